@@ -1,0 +1,68 @@
+"""What `rungway inspect` reports about a dataset."""
+
+from collections import Counter, defaultdict
+from typing import Any
+
+import numpy as np
+
+from intake.dataset import Dataset
+from intake.errors import DataError
+from intake.settings import DataSettings
+from intake.splits import Split, leaked_test_rows, make_splits, split_notes
+
+EXAMPLES = 5
+
+
+def summarise(dataset: Dataset, settings: DataSettings, seed: int) -> dict[str, Any]:
+    """Data that can be read but not trained on is still described; `problems` says what would stop a run."""
+    try:
+        splits, problems = make_splits(dataset, settings, [seed]), []
+    except DataError as error:
+        splits, problems = [], str(error).splitlines()
+    leaked = leaked_test_rows(dataset)
+    return {
+        "rows": len(dataset.train),
+        "text_column": dataset.text_column,
+        "label_column": dataset.label_column,
+        "labels": dict(Counter(row.label for row in dataset.train).most_common()),
+        "test_rows": len(dataset.test),
+        "test_labels": dict(Counter(row.label for row in dataset.test).most_common()),
+        "duplicates": _duplicates(dataset),
+        "leakage": {"test_rows": len(leaked), "examples": [dataset.rows[index].origin for index in leaked[:EXAMPLES]]},
+        "lengths": {
+            "characters": _spread([len(row.text) for row in dataset.train]),
+            "words": _spread([len(row.text.split()) for row in dataset.train]),
+        },
+        "splits": [_describe(dataset, split) for split in splits],
+        "notes": dataset.notes + split_notes(dataset, splits),
+        "problems": problems,
+    }
+
+
+def _duplicates(dataset: Dataset) -> dict[str, Any]:
+    copies = defaultdict(list)
+    for text_id, row in zip(dataset.text_ids, dataset.train, strict=False):
+        copies[text_id].append(row)
+    conflicts = [rows for rows in copies.values() if len({row.label for row in rows}) > 1]
+    return {
+        "rows": len(dataset.train) - len(copies),
+        "conflicting_texts": len(conflicts),
+        "examples": [[row.origin for row in rows[:EXAMPLES]] for rows in conflicts[:EXAMPLES]],
+    }
+
+
+def _spread(values: list[int]) -> dict[str, int]:
+    points = np.percentile(values, [0, 50, 95, 100]).round().astype(int).tolist()
+    return dict(zip(("min", "median", "p95", "max"), points, strict=True))
+
+
+def _describe(dataset: Dataset, split: Split) -> dict[str, Any]:
+    trained = {dataset.text_ids[index] for index in split.train}
+    return {
+        "cell": split.name,
+        "group": split.group,
+        "train": len(split.train),
+        "validation": len(split.validation),
+        "test": len(split.test),
+        "leaked": sum(dataset.text_ids[index] in trained for index in split.validation + split.test),
+    }

@@ -1,0 +1,77 @@
+"""A table as it was typed, whatever format it came in."""
+
+import json
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from intake.errors import DataError
+
+
+class Number(str):
+    """A JSON number in its own spelling, so that `1.0` and `1` stay different labels."""
+
+
+@dataclass
+class Table:
+    source: str
+    columns: list[str]
+    rows: list[list[object]]
+    lines: list[int]
+    """Where each row starts, counted in `unit`s from 1."""
+    unit: str = "line"
+    notes: list[str] = field(default_factory=list)
+
+    def where(self, index: int) -> str:
+        return f"{self.source}, {self.unit} {self.lines[index]}"
+
+    def matching(self, names: Sequence[str]) -> list[int]:
+        keys = {column_key(name) for name in names}
+        return [index for index, column in enumerate(self.columns) if column_key(column) in keys]
+
+    def find_column(self, role: str, name: str | None, usual: Sequence[str] = ()) -> int:
+        """The column called `name`; without one, the column called `role`, else the only one with a usual name."""
+        if name is not None and self.columns.count(name) == 1:
+            return self.columns.index(name)
+        found = self.matching([name]) if name is not None else self.matching([role]) or self.matching(usual)
+        if len(found) == 1:
+            return found[0]
+        if found:
+            cause = f"{' and '.join(repr(self.columns[index]) for index in found)} could each be the {role} column"
+        elif name is not None:
+            cause = f"there is no column {name!r}"
+        else:
+            cause = f"cannot tell which column holds the {role}"
+        raise DataError(
+            f"{self.source}: {cause}. Its columns are {', '.join(map(repr, self.columns))}. "
+            f"Choose with --{role}-column, or data.{role}_column in rungway.yaml."
+        )
+
+
+def column_key(name: str) -> str:
+    """A column's name without the case, padding and word separators that people vary."""
+    return re.sub(r"[\s_\-\ufeff\u200b]+", "_", name.casefold()).strip("_")
+
+
+def plain(value: object) -> object:
+    """A cell with its JSON numbers as numbers again."""
+    if isinstance(value, Number):
+        return json.loads(value)
+    if isinstance(value, list):
+        return [plain(item) for item in value]
+    if isinstance(value, dict):
+        return {key: plain(item) for key, item in value.items()}
+    return value
+
+
+def as_text(value: object) -> str:
+    """A cell as its author would spell it. A missing value is the empty string."""
+    if isinstance(value, str):
+        return str(value)
+    if value is None or value != value:  # NaN is how a Parquet float column spells "missing"
+        return ""
+    if isinstance(value, bool | list | dict):
+        return json.dumps(plain(value), ensure_ascii=False, default=str)
+    if isinstance(value, bytes):
+        return value.decode(errors="replace")
+    return str(value)
