@@ -1,0 +1,71 @@
+"""What has been spent and what is held, from the CSV and the lease records together."""
+
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from decimal import Decimal
+
+from ledger.books import Books
+from ledger.leases import Lease
+from ledger.rollup import find_rows
+from ledger.schema import Entry, validate
+from ledger.settings import BudgetSettings
+from ledger.sheet import Sheet
+
+
+@dataclass(frozen=True)
+class Charge:
+    when: datetime
+    target: str
+    run_id: str | None
+    usd: Decimal
+
+
+@dataclass(frozen=True)
+class Balance:
+    entries: list[Entry]
+    leases: list[Lease]
+    charges: list[Charge]
+    """The CSV's rows, and the closed leases that are not in it yet."""
+    now: datetime
+    since: datetime | None
+    """When the budget's period began; None when it covers the whole project."""
+
+    @property
+    def counted(self) -> list[Charge]:
+        return [charge for charge in self.charges if self.since is None or charge.when >= self.since]
+
+    @property
+    def spent(self) -> Decimal:
+        return sum((charge.usd for charge in self.counted), Decimal(0))
+
+    @property
+    def held(self) -> Decimal:
+        return sum((lease.held(self.now) for lease in self.leases), Decimal(0))
+
+    def spent_by(self, run_id: str, target: str | None = None) -> Decimal:
+        own = (charge for charge in self.charges if charge.run_id == run_id and target in (None, charge.target))
+        return sum((charge.usd for charge in own), Decimal(0))
+
+
+def read_balance(books: Books, budget: BudgetSettings, now: datetime) -> Balance:
+    return balance_of(books.sheet(), books.leases(), budget, now)
+
+
+def balance_of(sheet: Sheet, leases: list[Lease], budget: BudgetSettings, now: datetime) -> Balance:
+    monthly = budget.period == "month"
+    entries = validate(sheet, exact_dates=monthly)
+    closed = [lease for lease in leases if not lease.is_open]
+    rows = find_rows(entries, closed)
+    charges = [Charge(entry.timestamp, entry.target, entry.run_id, entry.cost_usd) for entry in entries]
+    for lease in closed:
+        # A lease counts in the month it ends in, where it was held. Its record outranks an edited estimate.
+        index = rows.get(lease.name)
+        typed_bill = entries[index].actual_cost_usd if index is not None and lease.billed_usd is None else None
+        cost = lease.cost(now) if typed_bill is None else typed_bill
+        charge = Charge(lease.gone_at or now, lease.target, lease.run_id, cost)
+        if index is None:
+            charges.append(charge)
+        else:
+            charges[index] = charge
+    month = now.astimezone(UTC).replace(day=1, hour=0, minute=0, second=0, microsecond=0)
+    return Balance(entries, leases, charges, now, month if monthly else None)

@@ -1,0 +1,9 @@
+"""What can be wrong with the books."""
+
+
+class LedgerError(Exception):
+    """The ledger or a lease record cannot be trusted. Nothing is rented until it is mended."""
+
+
+class BudgetError(Exception):
+    """A cap refuses more spending, or has been passed."""

@@ -1,0 +1,36 @@
+"""The four budget levels."""
+
+from decimal import Decimal
+from typing import Literal
+
+from ledger.errors import BudgetError
+from ledger.money import usd
+from ledger.settings import BudgetSettings
+
+Level = Literal["ok", "review", "soft-cap", "hard-cap"]
+
+
+def level_of(spent: Decimal, budget: BudgetSettings) -> Level:
+    if spent > budget.hard_cap_usd:
+        return "hard-cap"
+    if spent >= budget.soft_cap_usd:
+        return "soft-cap"
+    return "review" if spent >= budget.review_usd else "ok"
+
+
+def warning_for(spent: Decimal, budget: BudgetSettings) -> str | None:
+    so_far = f"{usd(spent)} has been spent{' this month' if budget.period == 'month' else ''}"
+    return {
+        "ok": None,
+        "review": f"{so_far}, which reaches the review threshold of {usd(budget.review_usd)}.",
+        "soft-cap": f"{so_far}, which reaches the soft cap of {usd(budget.soft_cap_usd)}. "
+        "Renting more needs a decision: `rungway ledger approve --up-to USD --reason TEXT`.",
+        "hard-cap": f"{so_far}, which is over the hard cap of {usd(budget.hard_cap_usd)}.",
+    }[level_of(spent, budget)]
+
+
+def pass_gate(spent: Decimal, budget: BudgetSettings) -> Level:
+    level = level_of(spent, budget)
+    if level == "hard-cap":
+        raise BudgetError(warning_for(spent, budget))
+    return level

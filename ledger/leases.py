@@ -1,0 +1,104 @@
+"""The record of one machine rented once. The CSV is derived from these."""
+
+import json
+from datetime import datetime
+from decimal import Decimal
+from pathlib import Path
+from typing import Any, Literal
+
+from pydantic import AwareDatetime, BaseModel, ConfigDict, Field, ValidationError
+
+from intake.writing import write_text
+from ledger.errors import LedgerError
+from ledger.money import cost_of
+from ledger.settings import Usd
+
+FORMAT_VERSION = 1
+SAFE_NAME = r"^[A-Za-z0-9][A-Za-z0-9._-]*$"  # these become folder names
+
+Outcome = Literal[
+    "completed", "failed", "out-of-memory", "expired", "stalled", "cancelled", "lost", "never-started", "no-capacity"
+]
+
+
+class Bill(BaseModel):
+    usd: Usd
+    since: AwareDatetime
+    """When it was first read at this amount."""
+
+
+class Lease(BaseModel):
+    model_config = ConfigDict(extra="allow")
+
+    format_version: int = FORMAT_VERSION
+    name: str = Field(pattern=SAFE_NAME)
+    owner: str
+    """The copy of the project that rented the machine. No other copy touches it."""
+    run_id: str = Field(pattern=SAFE_NAME)
+    target: str = Field(pattern=SAFE_NAME)
+    compute: dict[str, Any]
+    """Enough to reach the provider again when the configuration has changed or is broken. Never credentials."""
+    gpu: str | None = None
+    datacenter: str | None = None
+    hourly_usd: Usd
+    reserved_usd: Usd
+    hard_cap_usd: Usd
+    """The project's hard cap when this was reserved."""
+    created_at: AwareDatetime
+    start_by: AwareDatetime
+    """A machine whose runner is silent at this time is given up."""
+    deadline: AwareDatetime
+    gone_at: AwareDatetime | None = None
+    """Set only once the provider has confirmed that the machine is gone."""
+    outcome: Outcome | None = None
+    collected: bool = False
+    """Everything that the job left has been pulled and verified."""
+    cleared: bool = False
+    """What outlived the machine has been deleted."""
+    termination_refused: bool = False
+    bill: Bill | None = None
+    """The provider's latest word."""
+    billed_usd: Usd | None = None
+    """The bill that counts in place of our estimate."""
+
+    @property
+    def provider(self) -> str:
+        return str(self.compute.get("provider"))
+
+    @property
+    def is_open(self) -> bool:
+        return self.gone_at is None
+
+    @property
+    def is_settled(self) -> bool:
+        return not self.is_open and self.collected and self.cleared
+
+    def seconds(self, now: datetime) -> float:
+        return max(((self.gone_at or now) - self.created_at).total_seconds(), 0)
+
+    def estimate(self, now: datetime) -> Decimal:
+        return cost_of(self.hourly_usd, self.seconds(now))
+
+    def cost(self, now: datetime) -> Decimal:
+        return self.estimate(now) if self.billed_usd is None else self.billed_usd
+
+    def held(self, now: datetime) -> Decimal:
+        return max(self.reserved_usd, self.estimate(now)) if self.is_open else Decimal(0)
+
+
+def save_lease(folder: Path, lease: Lease) -> None:
+    write_text(folder / f"{lease.name}.json", lease.model_dump_json(indent=2) + "\n")
+
+
+def load_lease(path: Path) -> Lease:
+    try:
+        record = json.loads(path.read_bytes())
+        if isinstance(record, dict) and record.get("format_version") not in (None, FORMAT_VERSION):
+            raise LedgerError(f"{path} was written by a newer Rungway. Upgrade to read it.")
+        return Lease.model_validate(record)
+    except ValidationError as error:
+        first = error.errors()[0]
+        cause = f"{'.'.join(map(str, first['loc']))}: {first['msg']}"
+    except (ValueError, OSError) as error:
+        cause = str(error)
+    raise LedgerError(f"{path}: the lease record is damaged ({cause}). Restore it from version control or a backup.")

@@ -1,0 +1,15 @@
+"""Dollar arithmetic and display."""
+
+from decimal import ROUND_UP, Decimal
+
+MICRO = Decimal("0.000001")
+
+
+def cost_of(hourly_usd: Decimal, seconds: float) -> Decimal:
+    """Rounded up, so that the books never show less than was spent."""
+    return (hourly_usd * Decimal(f"{max(seconds, 0):.6f}") / 3600).quantize(MICRO, ROUND_UP)
+
+
+def usd(amount: Decimal | float) -> str:
+    """Cents, and more places only where cents would show a cost as nothing."""
+    return f"${amount:.4f}" if 0 < amount < Decimal("0.01") else f"${amount:,.2f}"

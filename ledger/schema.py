@@ -1,0 +1,92 @@
+"""The pandera schema of the ledger. No row counts towards a total until the whole file has passed it."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from datetime import datetime
+from decimal import Decimal
+from functools import partial
+from typing import Any
+
+import pandas as pd
+import pandera.pandas as pa
+
+from intake.errors import list_problems
+from ledger.errors import LedgerError
+from ledger.sheet import NUMBERS, Sheet
+
+NOT_NEGATIVE = pa.Check(lambda value: value >= 0, element_wise=True, error="is negative")
+WHOLE = pa.Check(lambda value: value == int(value), element_wise=True, error="is not a whole number")
+
+SCHEMA = pa.DataFrameSchema(
+    {
+        "timestamp": pa.Column(object),
+        "target": pa.Column(object),
+        "est_cost_usd": pa.Column(object, NOT_NEGATIVE, nullable=True),
+        "actual_cost_usd": pa.Column(object, NOT_NEGATIVE, nullable=True),
+        "gpu_hours": pa.Column(object, NOT_NEGATIVE, nullable=True),
+        "api_calls": pa.Column(object, [NOT_NEGATIVE, WHOLE], nullable=True),
+        "notes": pa.Column(object, nullable=True),
+        "lease": pa.Column(
+            object,
+            pa.Check(lambda names: ~names.duplicated(keep=False), error="is booked more than once"),
+            nullable=True,
+        ),
+        "run_id": pa.Column(object, nullable=True),
+        # What the row counts at: the bill, else the estimate. Unknown is not zero.
+        "cost_usd": pa.Column(object),
+    },
+    name="cost ledger",
+)
+
+
+@dataclass(frozen=True)
+class Entry:
+    timestamp: datetime
+    target: str
+    est_cost_usd: Decimal | None
+    actual_cost_usd: Decimal | None
+    gpu_hours: Decimal | None
+    api_calls: Decimal | None
+    notes: str | None
+    lease: str | None
+    run_id: str | None
+    cost_usd: Decimal
+
+
+def validate(sheet: Sheet, *, exact_dates: bool = False) -> list[Entry]:
+    """The typed rows, or a LedgerError that names each bad cell."""
+    parsers: dict[str, Callable[[str], Any]] = {
+        **dict.fromkeys(("target", "notes", "lease", "run_id"), str.strip),
+        **dict.fromkeys(NUMBERS, sheet.notation.number),
+        "timestamp": partial(sheet.notation.time, exact=exact_dates),
+    }
+    cells = {name: sheet.column(name) for name in parsers}
+    values: dict[str, list[Any]] = {name: [None] * len(sheet.rows) for name in parsers}
+    causes: dict[tuple[int, str], str] = {}
+    for name, parse in parsers.items():
+        for index, cell in enumerate(cells[name]):
+            try:
+                values[name][index] = parse(cell) if cell.strip() else None
+            except ValueError as error:
+                causes[index, name] = f"{cell!r} {error}"
+    pairs = zip(values["actual_cost_usd"], values["est_cost_usd"], strict=True)
+    values["cost_usd"] = [estimate if actual is None else actual for actual, estimate in pairs]
+
+    try:
+        SCHEMA.validate(pd.DataFrame(values, dtype=object), lazy=True)
+    except pa.errors.SchemaErrors as errors:
+        for index, name, check in errors.failure_cases[["index", "column", "check"]].itertuples(index=False):
+            if name != "cost_usd":
+                cause = "is empty" if check == "not_nullable" else f"{cells[name][index]!r} {check}"
+                causes.setdefault((index, name), cause)
+            elif (index, "actual_cost_usd") not in causes:
+                causes.setdefault(
+                    (index, "est_cost_usd"), "is empty, and so is actual_cost_usd; write 0 if it was free"
+                )
+    if causes:
+        problems = [
+            f"{sheet.path}, line {sheet.lines[index]}, column {name}: {cause}."
+            for (index, name), cause in sorted(causes.items())
+        ]
+        raise LedgerError(list_problems(problems))
+    return [Entry(**dict(zip(values, row, strict=True))) for row in zip(*values.values(), strict=True)]

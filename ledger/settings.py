@@ -1,0 +1,41 @@
+"""The `budget:` section of the configuration."""
+
+from decimal import Decimal
+from typing import Annotated, Literal, Self
+
+from pydantic import BaseModel, ConfigDict, Field, model_validator
+
+Usd = Annotated[Decimal, Field(ge=0, le=10**9, allow_inf_nan=False)]
+
+DEFAULT_RUN_CAP_USD = Decimal(125)
+DEFAULT_RUNG_CAPS_USD = {"frozen-probe": Decimal(40), "lora": Decimal(60), "full-ft": Decimal(100)}
+# These describe the project and not one run, so only the project's own rungway.yaml may set them.
+PROJECT_ONLY = ("review_usd", "soft_cap_usd", "hard_cap_usd", "period")
+
+
+class BudgetSettings(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True)
+
+    run_cap_usd: Usd | None = None
+    rung_caps_usd: dict[str, Usd] = Field(default_factory=dict)
+    review_usd: Usd = Decimal(80)
+    soft_cap_usd: Usd = Decimal(125)
+    hard_cap_usd: Usd = Decimal(200)
+    period: Literal["project", "month"] = "project"
+    wait_minutes: float = Field(default=30, ge=0, allow_inf_nan=False)
+
+    @model_validator(mode="after")
+    def _thresholds_rise(self) -> Self:
+        # Defaults are left out: someone who only lowers the hard cap should not have to restate the other two.
+        given = [name for name in ("review_usd", "soft_cap_usd", "hard_cap_usd") if name in self.model_fields_set]
+        values = [getattr(self, name) for name in given]
+        if values != sorted(values):
+            raise ValueError(f"the thresholds must not fall: {' <= '.join(given)}")
+        return self
+
+    @property
+    def run_cap(self) -> Decimal:
+        return DEFAULT_RUN_CAP_USD if self.run_cap_usd is None else self.run_cap_usd
+
+    def rung_cap(self, rung: str) -> Decimal | None:
+        return (DEFAULT_RUNG_CAPS_USD | self.rung_caps_usd).get(rung)

@@ -1,0 +1,84 @@
+"""The ledger CSV as cells, read and written in the style that its owner keeps it in."""
+
+import csv
+import io
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from intake.decoding import WINDOWS_WESTERN, read_text
+from intake.delimited import Layout, parse_delimited
+from intake.errors import DataError
+from intake.table import column_key
+from intake.writing import write_text
+from ledger.cells import Notation
+from ledger.errors import LedgerError
+
+REQUIRED = ("timestamp", "target", "est_cost_usd", "actual_cost_usd", "gpu_hours", "api_calls", "notes")
+OURS = ("lease", "run_id", "provider", "gpu", "datacenter", "hourly_usd", "outcome")
+NUMBERS = ("est_cost_usd", "actual_cost_usd", "gpu_hours", "api_calls")
+
+
+@dataclass
+class Sheet:
+    path: Path
+    header: list[str] = field(default_factory=lambda: [*REQUIRED, *OURS])
+    rows: list[list[str]] = field(default_factory=list)
+    lines: list[int] = field(default_factory=list)
+    layout: Layout = field(default_factory=Layout)
+    encoding: str = "utf-8"
+    notation: Notation = field(default_factory=Notation)
+
+    def __post_init__(self) -> None:
+        self._positions = {column_key(name): index for index, name in enumerate(self.header)}
+
+    def column(self, name: str) -> list[str]:
+        """Empty cells where the file lacks the column."""
+        index = self._positions.get(name)
+        return ["" if index is None else row[index] for row in self.rows]
+
+    def append(self) -> int:
+        self.rows.append([""] * len(self.header))
+        self.lines.append(self.lines[-1] + 1 if self.lines else len(self.layout.preamble) + 2)
+        return len(self.rows) - 1
+
+    def update(self, index: int, cells: dict[str, str]) -> bool:
+        """Sets cells of one row, adding columns as needed, and says whether anything changed."""
+        before = list(self.rows[index])
+        for name, value in cells.items():
+            if name not in self._positions:
+                self._positions[name] = len(self.header)
+                self.header.append(name)
+                for row in self.rows:
+                    row.append("")
+            self.rows[index][self._positions[name]] = value
+        return self.rows[index] != before
+
+    def save(self) -> None:
+        lines = list(self.layout.preamble)
+        for cells in (self.header, *self.rows):
+            # With both line-end characters in its terminator, the writer quotes a cell that holds either.
+            line = io.StringIO()
+            csv.writer(line, delimiter=self.layout.delimiter, lineterminator="\r\n").writerow(cells)
+            lines.append(line.getvalue().removesuffix("\r\n"))
+        # Windows-1252 cannot hold every note, and Excel reads UTF-8 when it is marked.
+        encoding = "utf-8-sig" if self.encoding == WINDOWS_WESTERN else self.encoding
+        try:
+            write_text(self.path, self.layout.newline.join([*lines, ""]), encoding)
+        except OSError as error:
+            raise LedgerError(f"{self.path}: cannot be written ({error.strerror}); it is unchanged.") from None
+
+
+def read_sheet(path: Path) -> Sheet:
+    try:
+        text, encoding, _ = read_text(path, str(path))
+        table, layout = parse_delimited(text, str(path), REQUIRED)
+    except DataError as error:
+        raise LedgerError(str(error)) from None
+    if missing := [name for name in REQUIRED if not table.matching([name])]:
+        raise LedgerError(f"{path}: the header lacks {', '.join(missing)}. A ledger begins {','.join(REQUIRED)}.")
+    if doubled := [name for name in (*REQUIRED, *OURS) if len(table.matching([name])) > 1]:
+        raise LedgerError(f"{path}: the header has {', '.join(doubled)} more than once.")
+    sheet = Sheet(path, table.columns, [list(map(str, row)) for row in table.rows], table.lines, layout, encoding)
+    numbers = (cell for name in NUMBERS for cell in sheet.column(name))
+    sheet.notation = Notation.of(numbers, sheet.column("timestamp"), layout.delimiter)
+    return sheet
