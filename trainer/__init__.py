@@ -1,0 +1,1 @@
+"""The training job. It is uploaded as it is, so it imports nothing else of Rungway."""

@@ -1,0 +1,118 @@
+"""What a trained cell leaves behind. Each folder appears whole or not at all."""
+
+import json
+import os
+import platform
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import asdict
+from importlib.metadata import PackageNotFoundError, version
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from trainer.card import model_card
+from trainer.data import CellRows, Corpus, Matrix, Trained
+from trainer.inference import MODEL_FILE
+from trainer.metrics import score
+from trainer.spec import FORMAT_VERSION, RECORD_FILE, TrainSpec, cell_folder, predictions_file
+
+LIBRARIES = ("torch", "transformers", "tokenizers", "peft", "safetensors", "scikit-learn", "numpy", "pyarrow")
+
+
+def write_cell(outputs: Path, spec: TrainSpec, corpus: Corpus, rows: CellRows, trained: Trained) -> None:
+    """The cell's folder comes last, because it marks the cell as done."""
+    epochs = [_scores(corpus, rows, probabilities) for probabilities in trained.probabilities]
+    record = _record(spec, rows, trained)
+    if rows.cell.name == spec.model_cell:
+        with _whole_folder(outputs / "model") as folder:
+            trained.save_model(folder)
+            about = {key: record.get(key) for key in ("rung", "model", "max_length")}
+            _write_json(folder / MODEL_FILE, {**about, "labels": spec.labels, "text_column": spec.text_column})
+            (folder / "README.md").write_text(model_card(record, epochs[-1]["test"]), encoding="utf-8")
+
+    with _whole_folder(cell_folder(outputs, rows.cell.name)) as folder:
+        for epoch, probabilities in enumerate(trained.probabilities, start=1):
+            pq.write_table(_predictions(corpus, rows, probabilities), folder / predictions_file(epoch))
+        history = [
+            {"epoch": epoch, **{split: _without_classes(each) for split, each in scores.items()}}
+            for epoch, scores in enumerate(epochs, start=1)
+        ]
+        _write_json(folder / "metrics.json", {**epochs[-1], "epochs": history})
+        (folder / "log.jsonl").write_text("".join(json.dumps(line) + "\n" for line in trained.log))
+        _write_json(folder / RECORD_FILE, record)
+
+
+@contextmanager
+def _whole_folder(path: Path) -> Iterator[Path]:
+    partial = path.with_name(f"{path.name}.partial")
+    shutil.rmtree(partial, ignore_errors=True)
+    partial.mkdir(parents=True)
+    yield partial
+    shutil.rmtree(path, ignore_errors=True)
+    partial.rename(path)
+
+
+def _write_json(path: Path, content: dict[str, Any]) -> None:
+    text = json.dumps({"format_version": FORMAT_VERSION, **content}, indent=2, allow_nan=False)
+    path.write_text(text + "\n")
+
+
+def _without_classes(scores: dict[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in scores.items() if name != "per_class"}
+
+
+def _scores(corpus: Corpus, rows: CellRows, probabilities: Matrix) -> dict[str, Any]:
+    validation, test = np.split(probabilities, [len(rows.validation)])
+    return {
+        "validation": score(corpus.targets[rows.validation], validation, corpus.labels),
+        "test": score(corpus.targets[rows.test], test, corpus.labels),
+    }
+
+
+def _predictions(corpus: Corpus, rows: CellRows, probabilities: Matrix) -> pa.Table:
+    return pa.table(
+        {
+            "row": rows.scored,
+            "split": ["validation"] * len(rows.validation) + ["test"] * len(rows.test),
+            "label": [corpus.labels[target] for target in corpus.targets[rows.scored]],
+            "prediction": [corpus.labels[target] for target in probabilities.argmax(axis=1)],
+            **{f"prob_{label}": probabilities[:, index] for index, label in enumerate(corpus.labels)},
+        }
+    )
+
+
+def _record(spec: TrainSpec, rows: CellRows, trained: Trained) -> dict[str, Any]:
+    versions = {"python": platform.python_version()}
+    for library in LIBRARIES:
+        with suppress(PackageNotFoundError):
+            versions[library] = version(library)
+    return {
+        "rung": spec.rung,
+        "cell": rows.cell.name,
+        "seed": rows.cell.seed,
+        "fold": rows.cell.fold,
+        "group": rows.cell.group,
+        "rows": {"train": len(rows.train), "validation": len(rows.validation), "test": len(rows.test)},
+        "predictions": predictions_file(len(trained.probabilities)),
+        "train_rows_seen": trained.rows_seen,
+        "train_seconds": trained.seconds,
+        **trained.details,
+        "model": spec.model and asdict(spec.model),
+        "recipe": asdict(spec.recipe),
+        **spec.provenance,
+        "versions": versions,
+        "host": {"platform": platform.platform(), "cpu": _cpu_name(), "cpus": os.cpu_count()},
+    }
+
+
+def _cpu_name() -> str:
+    with suppress(OSError):
+        for line in Path("/proc/cpuinfo").read_text().splitlines():
+            if line.startswith("model name"):
+                return line.partition(":")[2].strip()
+    return platform.processor() or platform.machine()

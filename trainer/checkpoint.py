@@ -1,0 +1,70 @@
+"""A cell's training state in one safetensors file, replaced atomically and read without unpickling."""
+
+import json
+import os
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import torch
+from safetensors import SafetensorError
+from safetensors.torch import load_file, save_file
+
+from trainer.data import Matrix
+from trainer.errors import TrainerError
+from trainer.spec import FORMAT_VERSION
+
+
+@dataclass
+class Progress:
+    """With the weights and the optimiser, all that a resume needs: order, schedule and dropout follow from `step`."""
+
+    step: int = 0
+    seconds: float = 0.0
+    log: list[dict[str, Any]] = field(default_factory=list)
+    probabilities: list[Matrix] = field(default_factory=list)
+
+
+def save_checkpoint(
+    path: Path, parameters: dict[str, torch.nn.Parameter], optimizer: torch.optim.Optimizer, progress: Progress
+) -> None:
+    state = {"format_version": FORMAT_VERSION, "step": progress.step, "seconds": progress.seconds, "log": progress.log}
+    # As a tensor, because the header that holds metadata has a size limit and the log does not.
+    tensors = {"state": torch.frombuffer(bytearray(json.dumps(state).encode()), dtype=torch.uint8)}
+    tensors |= {f"probabilities/{epoch}": torch.from_numpy(each) for epoch, each in enumerate(progress.probabilities)}
+    for name, parameter in parameters.items():
+        tensors[f"weight/{name}"] = parameter
+        tensors |= {f"optimizer/{key}/{name}": value for key, value in optimizer.state.get(parameter, {}).items()}
+    partial = path.with_name(f"{path.name}.partial")
+    save_file({name: tensor.detach().cpu().contiguous() for name, tensor in tensors.items()}, partial)
+    with partial.open("rb") as file:
+        os.fsync(file.fileno())
+    partial.replace(path)
+
+
+def load_checkpoint(
+    path: Path, parameters: dict[str, torch.nn.Parameter], optimizer: torch.optim.Optimizer
+) -> Progress:
+    advice = "Delete it to train this cell from the start."
+    try:
+        tensors = load_file(path)
+        state = json.loads(tensors["state"].numpy().tobytes())
+        if state["format_version"] != FORMAT_VERSION:
+            raise TrainerError(f"Checkpoint {path.name} was written by a newer Rungway. Upgrade to resume from it.")
+        with torch.no_grad():
+            for name, parameter in parameters.items():
+                parameter.copy_(tensors[f"weight/{name}"])
+    except (SafetensorError, KeyError, ValueError) as error:
+        raise TrainerError(f"Checkpoint {path.name} is damaged or from another model ({error!r}). {advice}") from error
+
+    ordered = [parameter for group in optimizer.param_groups for parameter in group["params"]]
+    position = {id(parameter): index for index, parameter in enumerate(ordered)}
+    saved = optimizer.state_dict()
+    for key, tensor in tensors.items():
+        if key.startswith("optimizer/"):
+            _, moment, name = key.split("/", 2)
+            saved["state"].setdefault(position[id(parameters[name])], {})[moment] = tensor.clone()
+    optimizer.load_state_dict(saved)
+    epochs = sum(key.startswith("probabilities/") for key in tensors)
+    probabilities = [tensors[f"probabilities/{epoch}"].numpy().copy() for epoch in range(epochs)]
+    return Progress(state["step"], state["seconds"], state["log"], probabilities)

@@ -1,0 +1,65 @@
+"""Trains the cells of one job, and tells the controller how it ended."""
+
+import traceback
+from typing import Protocol
+
+from trainer.artifacts import write_cell
+from trainer.context import JobContext, Stopped
+from trainer.data import CellRows, Corpus, Trained, load_cell_rows, load_corpus
+from trainer.errors import SetupError, TrainerError
+from trainer.spec import SPEC_FILE, TrainSpec
+
+STOPPED_EXIT_CODE = 143
+
+
+class Rung(Protocol):
+    def train(self, rows: CellRows) -> Trained: ...
+
+
+def run_job(context: JobContext) -> int:
+    try:
+        train_cells(TrainSpec.load(context.inputs / SPEC_FILE), context)
+    except Stopped:
+        return STOPPED_EXIT_CODE
+    except Exception as error:
+        traceback.print_exc()
+        kind, message = diagnose(error)
+        context.emit("error", kind=kind, message=message)
+        return 1
+    return 0
+
+
+def train_cells(spec: TrainSpec, context: JobContext) -> None:
+    corpus = load_corpus(context.inputs, spec.labels)
+    rung = _make_rung(spec, corpus, context)
+    for cell in spec.cells:
+        context.raise_if_stopped()
+        context.emit("unit_started", unit=cell.name)
+        rows = load_cell_rows(context.inputs, cell)
+        write_cell(context.outputs, spec, corpus, rows, rung.train(rows))
+        (context.checkpoints / f"{cell.name}.safetensors").unlink(missing_ok=True)
+        context.emit("unit_done", unit=cell.name)
+
+
+def diagnose(error: Exception) -> tuple[str, str]:
+    """`setup` and `fatal` failures would recur, so only a `transient` one is worth the price of a retry."""
+    if isinstance(error, TrainerError):
+        return "setup" if isinstance(error, SetupError) else "fatal", str(error)
+    text = f"{type(error).__name__}: {error}"
+    if isinstance(error, MemoryError) or "out of memory" in text or "can't allocate memory" in text:
+        advice = "Lower recipe.max_length, or give this device a batch_table row with a smaller per_device."
+        return "fatal", f"Ran out of memory. {advice} ({text.splitlines()[0]})"
+    from_network = type(error).__module__.startswith(("httpx", "httpcore", "huggingface_hub"))
+    return "transient" if isinstance(error, OSError | RuntimeError) or from_network else "fatal", text
+
+
+def _make_rung(spec: TrainSpec, corpus: Corpus, context: JobContext) -> Rung:
+    # Imported here, so that the classical rung does not wait for torch.
+    if spec.rung == "classical-floor":
+        from trainer.classical import ClassicalRung
+
+        return ClassicalRung(spec, corpus, context)
+    from trainer.neural import NeuralRung
+
+    context.stop_on_sigterm()
+    return NeuralRung(spec, corpus, context)

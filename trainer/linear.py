@@ -1,0 +1,65 @@
+"""The linear layer that ends every rung."""
+
+import warnings
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from safetensors.numpy import load_file, save_file
+from scipy.special import softmax
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.linear_model import LogisticRegression
+
+from trainer.data import Indices, Matrix
+
+HEAD_FILE = "head.safetensors"
+MAX_ITERATIONS = 5000
+NEVER = -100.0
+"""The bias of a class with no training rows: finite, so that fine-tuning can start from it."""
+
+
+@dataclass(frozen=True)
+class Head:
+    weight: Matrix
+    """One row for each label, also with two labels."""
+    bias: Matrix
+
+    def probabilities(self, features: Any) -> Matrix:
+        return np.asarray(softmax(features @ self.weight.T + self.bias, axis=1), dtype=np.float32)
+
+    def save(self, folder: Path) -> None:
+        save_file({"weight": np.ascontiguousarray(self.weight), "bias": self.bias}, folder / HEAD_FILE)
+
+    @classmethod
+    def load(cls, folder: Path) -> "Head":
+        return cls(**load_file(folder / HEAD_FILE))
+
+
+def fit_head(features: Any, targets: Indices, classes: int, c: float, balanced: bool) -> tuple[Head, dict[str, Any]]:
+    """Logistic regression, and a line for the log that says whether it converged."""
+    model = LogisticRegression(C=c, class_weight="balanced" if balanced else None, max_iter=MAX_ITERATIONS)
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", ConvergenceWarning)
+        model.fit(features, targets)
+    coefficients, intercepts = model.coef_, model.intercept_
+    if len(model.classes_) == 2:  # one row of log-odds, which a softmax needs as two
+        coefficients = np.vstack([-coefficients, coefficients]) / 2
+        intercepts = np.concatenate([-intercepts, intercepts]) / 2
+    weight = np.zeros((classes, features.shape[1]), dtype=np.float32)
+    bias = np.full(classes, NEVER, dtype=np.float32)
+    weight[model.classes_], bias[model.classes_] = coefficients, intercepts
+    iterations = int(model.n_iter_.max())
+    return Head(weight, bias), {"iterations": iterations, "converged": iterations < MAX_ITERATIONS}
+
+
+def fit_probe(
+    embeddings: Matrix, targets: Indices, classes: int, c: float, balanced: bool
+) -> tuple[Head, dict[str, Any]]:
+    """Fits on standardised embeddings, so that one `c` suits every encoder, and folds the scaling into the head."""
+    mean, spread = embeddings.mean(axis=0), embeddings.std(axis=0)
+    # Some encoders have dimensions that never move; dividing by their spread would amplify rounding noise.
+    scale = np.maximum(spread, 0.5 * spread.mean() + 1e-12) * np.float32(np.sqrt(embeddings.shape[1]))
+    head, log = fit_head((embeddings - mean) / scale, targets, classes, c, balanced)
+    weight = (head.weight / scale).astype(np.float32)
+    return Head(weight, head.bias - weight @ mean), log
