@@ -1,0 +1,17 @@
+"""How renting can fail."""
+
+
+class SoldOutError(Exception):
+    """No offer could be had. The message lists every attempt."""
+
+
+class PullError(Exception):
+    """Results could not be pulled and verified. They stay where they are, for `reap` or `resume`."""
+
+
+class StillBillingError(Exception):
+    """A machine is not confirmed gone. Its lease stays open and keeps accruing."""
+
+
+class Cancelled(Exception):
+    """The controller was asked to stop before it had a machine."""

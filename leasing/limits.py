@@ -1,0 +1,89 @@
+"""The caps that apply to one reservation, and the room under each."""
+
+from dataclasses import dataclass
+from decimal import Decimal
+
+from ledger.balance import Balance
+from ledger.books import Books
+from ledger.decisions import approved_up_to
+from ledger.errors import BudgetError
+from ledger.leases import Lease
+from ledger.money import usd
+from ledger.settings import BudgetSettings
+
+APPROVE = "`rungway ledger approve --up-to USD --reason TEXT`"
+
+
+@dataclass(frozen=True)
+class Limit:
+    name: str
+    cap: Decimal
+    spent: Decimal
+    holders: dict[str, Decimal]
+    """What each open lease under this cap holds."""
+    advice: str
+
+    @property
+    def unspent(self) -> Decimal:
+        return self.cap - self.spent
+
+    @property
+    def room(self) -> Decimal:
+        return self.unspent - sum(self.holders.values())
+
+    def __str__(self) -> str:
+        return f"{self.name} is {usd(self.cap)}, and {usd(self.spent)} of it is spent"
+
+
+def limits_for(books: Books, balance: Balance, budget: BudgetSettings, run_id: str, target: str) -> list[Limit]:
+    def holders(leases: list[Lease]) -> dict[str, Decimal]:
+        return {f"{lease.name} (run {lease.run_id})": held for lease in leases if (held := lease.held(balance.now))}
+
+    _check_hard_cap_was_not_raised(books, balance, budget)
+    approved = approved_up_to(books, balance.since)
+    of_run = [lease for lease in balance.leases if lease.run_id == run_id]
+    everyone = holders(balance.leases)
+    limits = [
+        Limit(
+            "the project's hard cap",
+            budget.hard_cap_usd,
+            balance.spent,
+            everyone,
+            f"To go on, raise budget.hard_cap_usd in rungway.yaml and record why with {APPROVE}.",
+        ),
+        Limit(
+            "the approved amount" if approved > budget.soft_cap_usd else "the project's soft cap",
+            max(budget.soft_cap_usd, approved),
+            balance.spent,
+            everyone,
+            f"To go on, record a decision with {APPROVE}.",
+        ),
+        Limit(
+            "the run's cap",
+            budget.run_cap,
+            balance.spent_by(run_id),
+            holders(of_run),
+            f"To go on: `rungway resume {run_id} --cap USD`.",
+        ),
+    ]
+    if (rung_cap := budget.rung_cap(target)) is not None:
+        limits.append(
+            Limit(
+                f"the cap for {target}",
+                rung_cap,
+                balance.spent_by(run_id, target),
+                holders([lease for lease in of_run if lease.target == target]),
+                f"To go on, raise budget.rung_caps_usd.{target} in rungway.yaml, then `rungway resume {run_id}`.",
+            )
+        )
+    return limits
+
+
+def _check_hard_cap_was_not_raised(books: Books, balance: Balance, budget: BudgetSettings) -> None:
+    """Editing one number must not be enough to undo the cap that money was already spent under."""
+    recorded = max((lease.hard_cap_usd for lease in balance.leases if lease.hourly_usd), default=None)
+    if recorded is not None and budget.hard_cap_usd > max(recorded, approved_up_to(books)):
+        raise BudgetError(
+            f"The hard cap was raised from {usd(recorded)} to {usd(budget.hard_cap_usd)} without a decision. "
+            f"Record one: `rungway ledger approve --up-to {budget.hard_cap_usd:f} --reason TEXT`."
+        )

@@ -1,0 +1,119 @@
+"""Rule 8: looks after this copy's leases whose controller has died, and touches nothing else."""
+
+import json
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Literal
+
+from leasing.desk import Desk
+from leasing.errors import PullError, StillBillingError
+from leasing.pull import collect
+from leasing.rental import Rental
+from leasing.teardown import tear_down
+from ledger.errors import LedgerError
+from ledger.leases import Lease, Outcome
+from ledger.rollup import roll_up
+from providers import runner
+from providers.errors import ProviderError
+
+STALL_SLACK_S = 60
+
+Action = Literal["closed", "would-close", "left", "uncollected", "still-billing"]
+
+
+@dataclass(frozen=True)
+class Finding:
+    lease: str
+    run_id: str | None
+    action: Action
+    reason: str
+
+
+def reap(
+    desk: Desk, *, now: bool = False, dry_run: bool = False, only: Callable[[Lease], bool] = lambda lease: True
+) -> list[Finding]:
+    """`now` also ends healthy jobs. One lease's trouble never keeps the others from being looked after."""
+    leases, damaged = desk.books.readable_leases()
+    findings = [Finding(name, None, "still-billing", error) for name, error in damaged.items()]
+    for lease in leases:
+        if lease.is_settled or not only(lease):
+            continue
+        try:
+            action, reason = _reap_one(desk, lease, now, dry_run)
+        except (ProviderError, StillBillingError, LedgerError, OSError) as error:
+            action, reason = "still-billing" if lease.is_open else "uncollected", str(error)
+        findings.append(Finding(lease.name, lease.run_id, action, reason))
+    return findings
+
+
+def reap_and_book(
+    desk: Desk, *, now: bool = False, dry_run: bool = False, only: Callable[[Lease], bool] = lambda lease: True
+) -> tuple[list[Finding], str | None]:
+    """Also gives the reason why the CSV could not be brought up to date, which never holds up the reaping."""
+    findings = reap(desk, now=now, dry_run=dry_run, only=only)
+    if not dry_run and desk.books.lease_folder.exists():
+        try:
+            roll_up(desk.books)
+        except LedgerError as error:
+            return findings, str(error)
+    return findings, None
+
+
+def _reap_one(desk: Desk, lease: Lease, now: bool, dry_run: bool) -> tuple[Action, str]:
+    if lease.owner != desk.books.copy_id():
+        return "left", "another copy of the project rented it"
+    rental = Rental.adopt(desk, lease.name)
+    if rental is None:
+        # A frozen controller still holds its lock. The record is its own, but the deadline is not.
+        if (desk.clock.now() - lease.deadline).total_seconds() > STALL_SLACK_S and lease.is_open and not dry_run:
+            desk.provider(lease.compute).terminate(lease.name)
+        return "left", "its controller is alive"
+    try:
+        outcome, reason = _diagnose(rental)
+        if reason is None and not now:
+            return (
+                "left",
+                f"its job is healthy; `rungway resume {lease.run_id}` follows it, `rungway reap --now` ends it",
+            )
+        if reason is None:
+            outcome, reason = "cancelled", "it had no controller"
+        if dry_run:
+            return "would-close", reason
+        try:
+            with suppress(OSError):
+                rental.record(outcome=rental.lease.outcome or outcome)
+            collect(rental)
+        except PullError as error:
+            return "uncollected", str(error)
+        finally:
+            tear_down(rental)
+        return "closed", reason
+    finally:
+        rental.release()
+
+
+def _diagnose(rental: Rental) -> tuple[Outcome | None, str | None]:
+    """Why the lease should end, and the outcome that this implies. No reason means a healthy job."""
+    lease, now = rental.lease, rental.desk.clock.now()
+    if not lease.is_open:
+        return None, "its results were waiting"
+    if lease.outcome:
+        return None, f"it was {lease.outcome} but never closed"
+    try:
+        state = rental.provider.machine(lease.name).state
+        if state != "running":
+            return None, "it never started" if state == "absent" else "its job had ended"
+        heartbeat = rental.read(runner.HEARTBEAT)
+    except ProviderError:
+        if rental.past_deadline:
+            return "expired", "it was past its deadline"
+        raise
+    if rental.past_deadline:
+        return "expired", "it was past its deadline"
+    if heartbeat is None:
+        return ("never-started", "it never started") if now >= lease.start_by else (None, None)
+    with suppress(ValueError, TypeError, KeyError):
+        if now.timestamp() > json.loads(heartbeat)["stalls_at"] + STALL_SLACK_S:
+            return "stalled", "its job had stalled"
+    return None, None

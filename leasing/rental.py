@@ -1,0 +1,67 @@
+"""A lease in the hands of its one controller."""
+
+from pathlib import Path
+from typing import Any
+
+from filelock import BaseFileLock, Timeout
+
+from leasing.desk import Desk
+from leasing.folders import RunFolder
+from ledger.leases import Lease
+from providers.protocol import Provider
+
+
+class Rental:
+    """Whoever holds the lease's file lock controls its machine and its record."""
+
+    def __init__(self, desk: Desk, lease: Lease, provider: Provider, lock: BaseFileLock) -> None:
+        self.desk, self.lease, self.provider, self._lock = desk, lease, provider, lock
+        self.folder = RunFolder(desk.books.root, lease.run_id)
+        self.exhausts: str | None = None
+        """The cap, if any, of which this lease reserved all that was left, and how to raise it."""
+        self.verified: dict[Path, str] = {}
+        """The SHA-256 of each file known to be in place, so that it is not hashed again for every snapshot."""
+
+    @classmethod
+    def adopt(cls, desk: Desk, name: str) -> "Rental | None":
+        """Takes over a lease whose controller is dead. None while it has one."""
+        lock = desk.books.lock(name)
+        try:
+            lock.acquire(timeout=0.3)  # long enough to outlast a `status` that is only looking
+        except Timeout:
+            return None
+        try:
+            lease = desk.books.lease(name)  # read under the lock: the last controller may have just closed it
+            return cls(desk, lease, desk.provider(lease.compute), lock)
+        except BaseException:
+            lock.release()
+            raise
+
+    @property
+    def name(self) -> str:
+        return self.lease.name
+
+    @property
+    def logs(self) -> Path:
+        return self.folder.logs(self.name)
+
+    @property
+    def past_deadline(self) -> bool:
+        return self.desk.clock.now() >= self.lease.deadline
+
+    def read(self, path: str, offset: int = 0) -> bytes | None:
+        try:
+            return b"".join(self.provider.read(self.name, path, offset))
+        except FileNotFoundError:
+            return None
+
+    def record(self, **changes: Any) -> None:
+        lease = self.lease.model_copy(update=changes)
+        if lease != self.lease:
+            self.desk.books.save(lease)
+            self.lease = lease
+
+    def release(self) -> None:
+        self._lock.release(force=True)
+        if self.lease.is_settled:  # nobody changes a settled lease, so its lock has nothing left to guard
+            Path(self._lock.lock_file).unlink(missing_ok=True)

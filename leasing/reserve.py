@@ -1,0 +1,116 @@
+"""Rules 1 to 3: reserve under one lock, write the lease before any create call, and fix its deadline."""
+
+import secrets
+from collections.abc import Callable
+from dataclasses import dataclass
+from datetime import timedelta
+from decimal import ROUND_DOWN, Decimal
+
+from leasing.desk import Desk
+from leasing.errors import Cancelled
+from leasing.limits import Limit, limits_for
+from leasing.rental import Rental
+from ledger.balance import Balance, read_balance
+from ledger.errors import BudgetError
+from ledger.leases import Lease
+from ledger.money import MICRO, cost_of, usd
+from ledger.settings import BudgetSettings
+from providers.protocol import Offer, Provider
+
+RECHECK_S = 2.0
+
+
+@dataclass(frozen=True)
+class Request:
+    run_id: str
+    target: str
+    budget: BudgetSettings
+    max_runtime_s: float
+    needs_s: Callable[[Offer], float | None] = lambda offer: None
+    """A generous guess at how long the job takes on an offer. None asks for all that the run's cap buys."""
+
+
+class _HeldByOthers(Exception):
+    """There would be room, were it not for other leases' holds."""
+
+
+def reserve(desk: Desk, request: Request, provider: Provider, offer: Offer) -> Rental:
+    """Waits, holding nothing, while only other leases' holds are in the way."""
+    give_up_at = desk.clock.now() + timedelta(minutes=request.budget.wait_minutes)
+    announced = False
+    while not desk.cancelled():
+        try:
+            return _try_to_reserve(desk, request, provider, offer)
+        except _HeldByOthers as blocked:
+            if desk.clock.now() >= give_up_at:
+                raise BudgetError(f"{blocked} See `rungway status`; `rungway reap` frees abandoned holds.") from None
+            if not announced:
+                message = f"{blocked} Waiting up to {request.budget.wait_minutes:g} minutes."
+                desk.notify({"event": "waiting_for_budget", "message": message})
+                announced = True
+        desk.pause(RECHECK_S)
+    raise Cancelled
+
+
+def _try_to_reserve(desk: Desk, request: Request, provider: Provider, offer: Offer) -> Rental:
+    books = desk.books
+    owner = books.copy_id()
+    with books.lock():
+        balance = read_balance(books, request.budget, desk.clock.now())  # a damaged ledger stops us here
+        amount, seconds, exhausted = Decimal(0), request.max_runtime_s, None
+        if offer.hourly_usd:
+            amount, exhausted = _amount(desk, request, offer, balance)
+            seconds = min(seconds, float(amount / offer.hourly_usd * 3600) - offer.margin_s)
+        now = desk.clock.now()
+        lease = Lease(
+            name=f"rungway-{owner}-{now:%y%m%d-%H%M%S}-{secrets.token_hex(3)}",
+            owner=owner,
+            run_id=request.run_id,
+            target=request.target,
+            compute=provider.settings(),
+            gpu=offer.gpu,
+            datacenter=offer.datacenter,
+            hourly_usd=offer.hourly_usd,
+            reserved_usd=amount,
+            hard_cap_usd=request.budget.hard_cap_usd,
+            created_at=now,
+            start_by=now + timedelta(seconds=offer.boot_limit_s),
+            deadline=now + timedelta(seconds=seconds),
+        )
+        lock = books.lock(lease.name)
+        lock.acquire()  # before the record exists, so that `reap` never sees it without a controller
+        try:
+            books.save(lease)
+        except BaseException:
+            lock.release()
+            raise
+    rental = Rental(desk, lease, provider, lock)
+    if exhausted:
+        rental.exhausts = f"{exhausted.name} of {usd(exhausted.cap)}. {exhausted.advice}"
+    return rental
+
+
+def _amount(desk: Desk, request: Request, offer: Offer, balance: Balance) -> tuple[Decimal, Limit | None]:
+    """What to reserve, and the limit that this uses up."""
+    limits = limits_for(desk.books, balance, request.budget, request.run_id, request.target)
+    seconds = min(max(request.needs_s(offer) or request.max_runtime_s, offer.shortest_s), request.max_runtime_s)
+    least = cost_of(offer.hourly_usd, min(offer.shortest_s, seconds) + offer.margin_s)
+    run_left = request.budget.run_cap - balance.spent_by(request.run_id)
+    wanted = min(cost_of(offer.hourly_usd, seconds + offer.margin_s), run_left)
+
+    poorest = min(limits, key=lambda limit: limit.unspent)
+    if poorest.unspent < least:
+        raise BudgetError(
+            f"No room for another lease: {poorest}. The shortest lease at {usd(offer.hourly_usd)} an hour needs "
+            f"{usd(least)}. {poorest.advice}"
+        )
+    tightest = min(limits, key=lambda limit: limit.room)
+    if tightest.room < wanted and (poorest.unspent >= wanted or tightest.room < least):
+        raise _HeldByOthers(_describe_holds(tightest))
+    amount = min(wanted, tightest.room)
+    return amount.quantize(MICRO, ROUND_DOWN), poorest if amount == poorest.unspent else None
+
+
+def _describe_holds(limit: Limit) -> str:
+    holders = ", ".join(f"{usd(held)} by {name}" for name, held in limit.holders.items())
+    return f"No room yet: {limit}. Other leases hold {holders}."

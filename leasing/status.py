@@ -1,0 +1,67 @@
+"""A look at the leases that are not settled. It changes nothing."""
+
+from dataclasses import dataclass
+from datetime import datetime
+from decimal import Decimal
+
+from leasing.desk import Desk
+from ledger.leases import Lease
+from providers.errors import ProviderError
+
+
+@dataclass(frozen=True)
+class LeaseStatus:
+    lease: str
+    run_id: str
+    target: str
+    provider: str
+    gpu: str | None
+    datacenter: str | None
+    state: str
+    billing: bool
+    has_controller: bool
+    hourly_usd: Decimal
+    accrued_usd: Decimal
+    reserved_usd: Decimal
+    deadline: datetime
+    seconds_left: float
+
+
+def unsettled_leases(desk: Desk) -> tuple[list[LeaseStatus], list[str]]:
+    """Also gives the error of each record that cannot be read."""
+    leases, damaged = desk.books.readable_leases()
+    return [_status(desk, lease) for lease in leases if not lease.is_settled], list(damaged.values())
+
+
+def _status(desk: Desk, lease: Lease) -> LeaseStatus:
+    now = until = desk.clock.now()
+    has_controller = desk.books.is_locked(lease.name)
+    if lease.owner != desk.books.copy_id():
+        state, billing = "another copy's", lease.is_open
+    elif not lease.is_open:
+        state, billing = "gone, storage kept" if lease.collected else "gone, results waiting", False
+    else:
+        try:
+            machine = desk.provider(lease.compute).machine(lease.name)
+            state, billing = machine.state, machine.billing
+            until = lease.created_at if state == "absent" else machine.gone_at or now
+        except ProviderError:
+            state, billing = "unknown", True
+        state = "teardown pending" if lease.termination_refused and billing else state
+        state += "" if has_controller else ", no controller"
+    return LeaseStatus(
+        lease=lease.name,
+        run_id=lease.run_id,
+        target=lease.target,
+        provider=lease.provider,
+        gpu=lease.gpu,
+        datacenter=lease.datacenter,
+        state=state,
+        billing=billing,
+        has_controller=has_controller,
+        hourly_usd=lease.hourly_usd,
+        accrued_usd=lease.estimate(until),
+        reserved_usd=lease.reserved_usd,
+        deadline=lease.deadline,
+        seconds_left=(lease.deadline - now).total_seconds(),
+    )

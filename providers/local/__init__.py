@@ -1,0 +1,1 @@
+"""The user's own machine, driven like a rented one."""

@@ -1,0 +1,317 @@
+"""The runner: starts a job's command, holds it to its deadline, numbers its events and last writes a manifest.
+
+This file is uploaded with every job and runs on whatever Python the machine has, so it uses the standard library only.
+"""
+
+from __future__ import annotations
+
+import argparse
+import ctypes
+import hashlib
+import json
+import os
+import signal
+import subprocess
+import sys
+import threading
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+FORMAT_VERSION = 1
+JOB_VARIABLE = "RUNGWAY_JOB_DIR"
+
+SPEC = "job.json"
+LOG = "job.log"
+EVENTS = "events.jsonl"
+REPORTED = "reported.jsonl"  # the command's own events, before they are numbered
+HEARTBEAT = "heartbeat.json"
+SNAPSHOT = "snapshot.json"  # like the manifest, while the job runs
+MANIFEST = "manifest.json"
+STOP = "stop"
+OUTPUTS, CHECKPOINTS = "outputs", "checkpoints"
+
+TICK_S = 0.05
+BEAT_S = 0.25
+STOP_GRACE_S = 15.0  # Prefect kills a cancelled run after 30 s, and the pull and teardown must fit in as well
+DEADLINE_GRACE_S = 120.0
+SUSPENDED_S = 30.0
+PR_SET_PDEATHSIG, PR_SET_CHILD_SUBREAPER = 1, 36
+
+Listing = dict[str, tuple[int, int, int]]
+
+
+def write_json(path: Path, content: dict[str, Any]) -> None:
+    partial = path.with_name(f"{path.name}.{os.getpid()}.partial")
+    partial.write_text(json.dumps({"format_version": FORMAT_VERSION, **content}))
+    partial.replace(path)
+
+
+def beat(folder: Path, at: float, stalls_at: float | None = None) -> None:
+    write_json(folder / HEARTBEAT, {"at": at, "stalls_at": stalls_at})
+
+
+def write_manifest(folder: Path, hasher: Hasher, outcome: str, **details: Any) -> None:
+    files = hasher.describe(hasher.listing())
+    write_json(folder / MANIFEST, {"outcome": outcome, **details, "areas": [OUTPUTS, CHECKPOINTS], "files": files})
+
+
+class Hasher:
+    """Sizes and SHA-256 sums of a job's results. A file is read again only when it has changed."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self._known: dict[str, tuple[tuple[int, int, int], dict[str, Any]]] = {}
+
+    def listing(self) -> Listing:
+        found = {}
+        for area in (OUTPUTS, CHECKPOINTS):
+            for parent, folders, names in os.walk(self.folder / area):
+                folders[:] = [name for name in folders if not name.endswith(".partial")]
+                for path in (Path(parent, name) for name in names if not name.endswith(".partial")):
+                    with suppress(OSError):
+                        if path.is_file():
+                            stat = path.stat()
+                            name = path.relative_to(self.folder).as_posix()
+                            found[name] = (stat.st_size, stat.st_mtime_ns, stat.st_ino)
+        return found
+
+    def describe(self, listing: Listing) -> dict[str, dict[str, Any]]:
+        described = {}
+        for name, signature in listing.items():
+            known = self._known.get(name)
+            if known is None or known[0] != signature:
+                digest, size = hashlib.sha256(), 0
+                with (self.folder / name).open("rb") as file:
+                    while chunk := file.read(1 << 20):
+                        digest.update(chunk)
+                        size += len(chunk)
+                known = self._known[name] = signature, {"size": size, "sha256": digest.hexdigest()}
+            described[name] = known[1]
+        return described
+
+
+def prctl(option: int, value: int) -> None:
+    if sys.platform == "linux":
+        ctypes.CDLL(None).prctl(option, ctypes.c_ulong(value), 0, 0, 0)
+
+
+def process_table() -> dict[int, tuple[int, int]]:
+    """The parent and the process group of each live process."""
+    table = {}
+    if sys.platform == "linux":
+        for stat in Path("/proc").glob("[0-9]*"):
+            with suppress(OSError, ValueError):
+                state, parent, group = (stat / "stat").read_bytes().rpartition(b")")[2].split()[:3]
+                if state != b"Z":
+                    table[int(stat.name)] = int(parent), int(group)
+    else:
+        listing = subprocess.run(["ps", "-axo", "pid=,ppid=,pgid=,stat=,comm="], capture_output=True, check=False)
+        for pid, parent, group, state, *name in map(bytes.split, listing.stdout.splitlines()):
+            if not state.startswith(b"Z") and name != [b"ps"]:
+                table[int(pid)] = int(parent), int(group)
+    return table
+
+
+def oom_kills() -> int:
+    """The kernel's out-of-memory killer sends a plain SIGKILL; only its counter tells it from any other."""
+    for counters in ("/sys/fs/cgroup/memory.events", "/proc/vmstat"):
+        with suppress(OSError, KeyError):
+            return int(dict(line.split() for line in Path(counters).read_text().splitlines())["oom_kill"])
+    return 0
+
+
+class Runner:
+    def __init__(self, folder: Path, deadline: float) -> None:
+        self.folder, self.deadline = folder, deadline
+        self.spec = json.loads((folder / SPEC).read_bytes())
+        self.stop_at = deadline - min(DEADLINE_GRACE_S, 0.2 * (deadline - time.time()))
+        self.hasher = Hasher(folder)
+        self.ended = threading.Event()
+        self.signalled = False
+        self.exit_code: int | None = None
+        self.error: dict[str, Any] | None = None
+        self._sequence = self._relayed = 0
+        self._beaten_at = self._ticked_at = time.time()
+        self._activity: object = None
+        self._active_at = time.monotonic()
+        self._results: Listing = {}
+
+    def run(self) -> None:
+        for name in (self.spec["workdir"], "inputs", OUTPUTS, CHECKPOINTS):
+            (self.folder / name).mkdir(parents=True, exist_ok=True)
+        (self.folder / REPORTED).touch()
+        if time.time() >= self.deadline:
+            return write_manifest(self.folder, self.hasher, "expired")
+        for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
+            signal.signal(number, lambda *_: setattr(self, "signalled", True))
+        prctl(PR_SET_CHILD_SUBREAPER, 1)  # a process that detaches itself becomes our child, and stays in reach
+        beat(self.folder, time.time())
+        self.emit({"event": "job_started", "deadline": self.deadline})
+        outcome = self.supervise()
+        self.ended.set()
+        self.relay_events()
+        self.emit({"event": "job_ended", "outcome": outcome, "exit_code": self.exit_code})
+        return write_manifest(self.folder, self.hasher, outcome, exit_code=self.exit_code, error=self.error)
+
+    def supervise(self) -> str:
+        oom_kills_before = oom_kills()
+        try:
+            self.command = self.start()
+        except OSError as error:
+            self.error = {"kind": "fatal", "message": f"{self.spec['command'][0]} cannot be run: {error.strerror}."}
+            return "failed"
+        try:
+            threading.Thread(target=self.publish_snapshots, daemon=True).start()
+            self.wait(lambda: self.exit_code is not None or self.reason_to_stop() is not None)
+            reason = self.reason_to_stop() if self.exit_code is None else None
+            # Whatever is left, be it the command or only its children, is asked first and then killed.
+            grace = {"expired": DEADLINE_GRACE_S, None: 1.0}.get(reason, STOP_GRACE_S)
+            kill_at = min(self.deadline, time.time() + grace)
+            self.signal_tree(signal.SIGTERM)
+            self.wait(lambda: time.time() >= kill_at or not self.tree())
+        finally:
+            while self.signal_tree(signal.SIGKILL):
+                time.sleep(0.01)
+            self.tick(force_beat=True)
+        if reason or self.exit_code == 0:
+            return reason or "completed"
+        if self.exit_code in (-signal.SIGKILL, 128 + signal.SIGKILL) and oom_kills() > oom_kills_before:
+            return "out-of-memory"
+        return "failed"
+
+    def start(self) -> subprocess.Popen[bytes]:
+        environment = {
+            **os.environ,
+            **self.spec["env"],
+            "PYTHONUNBUFFERED": "1",
+            JOB_VARIABLE: str(self.folder),
+            "RUNGWAY_INPUT_DIR": str(self.folder / "inputs"),
+            "RUNGWAY_OUTPUT_DIR": str(self.folder / OUTPUTS),
+            "RUNGWAY_CHECKPOINT_DIR": str(self.folder / CHECKPOINTS),
+            "RUNGWAY_EVENTS": str(self.folder / REPORTED),
+            "RUNGWAY_STOP_AT": str(int(self.stop_at)),
+            "RUNGWAY_DEADLINE": str(int(self.deadline)),
+        }
+        with (self.folder / LOG).open("ab") as log:
+            return subprocess.Popen(
+                [*([sys.executable] if self.spec["in_python"] else []), *self.spec["command"]],
+                cwd=self.folder / self.spec["workdir"],
+                env=environment,
+                stdin=subprocess.DEVNULL,
+                stdout=log,
+                stderr=log,
+                start_new_session=True,
+                # If the runner is killed, so is the command. No other thread exists yet, which makes this safe.
+                preexec_fn=lambda: prctl(PR_SET_PDEATHSIG, signal.SIGKILL),  # noqa: PLW1509
+            )
+
+    def reason_to_stop(self) -> str | None:
+        if self.signalled or (self.folder / STOP).exists():
+            return "cancelled"
+        if time.time() >= self.stop_at:
+            return "expired"
+        patience = self.patience_left()
+        return "stalled" if patience is not None and patience < 0 else None
+
+    def patience_left(self) -> float | None:
+        limit = self.spec["no_progress_s"]
+        return None if limit is None else float(limit - (time.monotonic() - self._active_at))
+
+    def wait(self, done: Callable[[], bool]) -> None:
+        while not done():
+            time.sleep(TICK_S)
+            self.tick()
+
+    def tick(self, force_beat: bool = False) -> None:
+        with suppress(ChildProcessError):
+            while (child := os.waitpid(-1, os.WNOHANG))[0]:
+                if child[0] == self.command.pid:
+                    self.exit_code = self.command.returncode = os.waitstatus_to_exitcode(child[1])
+        now = time.time()
+        if now - self._ticked_at > SUSPENDED_S and now > self.deadline:
+            now = self.deadline  # the whole machine slept through its deadline, and nothing ran meanwhile
+        else:
+            self._ticked_at = now
+        with suppress(OSError):  # a full disk must not stop the deadline from being kept
+            activity = [(self.folder / name).stat().st_size for name in (LOG, REPORTED)], self._results
+            if activity != self._activity:
+                self._activity, self._active_at = activity, time.monotonic()
+            if force_beat or now - self._beaten_at >= BEAT_S:
+                self._beaten_at, patience = now, self.patience_left()
+                beat(self.folder, now, None if patience is None else now + patience)
+            self.relay_events()
+
+    def tree(self) -> set[int]:
+        table = process_table()
+        found = {os.getpid()} | {pid for pid, (_, group) in table.items() if group == self.command.pid}
+        while more := {pid for pid, (parent, _) in table.items() if parent in found} - found:
+            found |= more
+        return found - {os.getpid()}
+
+    def signal_tree(self, number: int) -> bool:
+        reached = False
+        for pid in self.tree():
+            with suppress(ProcessLookupError, PermissionError):
+                os.kill(pid, number)
+                reached = True
+        return reached
+
+    def emit(self, event: dict[str, Any]) -> None:
+        self._sequence += 1
+        with suppress(OSError), (self.folder / EVENTS).open("a") as file:
+            file.write(json.dumps({**event, "seq": self._sequence, "time": time.time()}) + "\n")
+
+    def relay_events(self) -> None:
+        with (self.folder / REPORTED).open("rb") as file:
+            file.seek(self._relayed)
+            lines = file.readlines(1 << 18)  # bounded, so that a flood of events cannot delay the deadline
+        for line in (line for line in lines if line.endswith(b"\n")):
+            self._relayed += len(line)
+            with suppress(ValueError, RecursionError):
+                event = json.loads(line)
+                if isinstance(event, dict) and isinstance(event.get("event"), str):
+                    if event["event"] == "error":
+                        self.error = {key: str(event.get(key, "")) for key in ("kind", "message")}
+                    self.emit(event)
+
+    def publish_snapshots(self) -> None:
+        """Lists the results that are at rest, for the controller to pull. In a thread, because hashing takes time."""
+        published: object = None
+        pause = 0.2
+        while not self.ended.wait(pause):
+            started = time.monotonic()
+            before = self._results = self.hasher.listing()
+            pause = max(0.2, 20 * (time.monotonic() - started))
+            if before == published or self.ended.wait(0.2):
+                continue
+            with suppress(OSError):
+                files = self.hasher.describe({k: v for k, v in self.hasher.listing().items() if before.get(k) == v})
+                after = self.hasher.listing()
+                moving = {name for name in before.keys() | after.keys() if before.get(name) != after.get(name)}
+                # A checkpoint is of use only as a whole; outputs are of use one by one, once they are all listed.
+                areas = [OUTPUTS, CHECKPOINTS]
+                if any(name.startswith(CHECKPOINTS) for name in moving):
+                    areas.remove(CHECKPOINTS)
+                if before.keys() == after.keys():
+                    files = {k: v for k, v in files.items() if k not in moving and k.split("/")[0] in areas}
+                    write_json(self.folder / SNAPSHOT, {"areas": areas, "files": files})
+                    published = None if moving else before
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--deadline", type=float, required=True, help="seconds since the Unix epoch")
+    parser.add_argument("--detach", action="store_true")
+    arguments = parser.parse_args()
+    if arguments.detach and os.fork():
+        os._exit(0)
+    folder = Path(__file__).resolve().parent
+    if not (folder / MANIFEST).exists():  # a restarted container must not run a finished job again
+        Runner(folder, arguments.deadline).run()
+
+
+if __name__ == "__main__":
+    main()
