@@ -1,0 +1,25 @@
+"""What follows a crash or a cancellation. It may run in another process, with only the parameters to go on."""
+
+from typing import Any
+
+from prefect import Flow
+from prefect.client.schemas.objects import FlowRun, State
+
+from flows.project import find_project
+from leasing.desk import Desk
+from leasing.reap import reap, reap_and_book
+from ledger.books import Books
+from tasks.runs import new_run_id
+
+
+def run_id_of(flow_run: FlowRun) -> str:
+    """Derived from the flow run unless it was given one, so that every retry and hook finds the same folder."""
+    return str(flow_run.parameters.get("run_id") or new_run_id(flow_run.created, flow_run.id.hex[-6:]))
+
+
+def reap_after(flow: Flow[..., Any], flow_run: FlowRun, state: State[Any]) -> None:
+    """A crash leaves a healthy job for `resume`. A cancellation means that the user wants it ended."""
+    desk = Desk(Books(find_project(flow_run.parameters.get("project")).root))
+    if not state.is_crashed():
+        reap(desk, now=True, only=lambda lease: lease.run_id == run_id_of(flow_run))
+    reap_and_book(desk)

@@ -1,0 +1,30 @@
+"""Holds back Ctrl-C, SIGTERM and SIGHUP while a machine may exist."""
+
+import signal
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+HELD = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+
+
+@contextmanager
+def holding_signals() -> Iterator[Callable[[], bool]]:
+    """Yields a function that says whether one has arrived, and delivers the first on the way out.
+
+    An exception thrown from a handler could land between a create call and its record, or in the middle of teardown.
+    A flag cannot, however many signals follow.
+    """
+    received: list[int] = []
+    previous = {}
+    if threading.current_thread() is threading.main_thread():
+        for number in HELD:
+            if signal.getsignal(number) is not signal.SIG_IGN:  # as under nohup
+                previous[number] = signal.signal(number, lambda number, _: received.append(number))
+    try:
+        yield lambda: bool(received)
+    finally:
+        for number, handler in previous.items():
+            signal.signal(number, handler)
+        if received:
+            signal.raise_signal(received[0])

@@ -1,0 +1,57 @@
+"""The eight steps, in order. Every kind of job goes through this one function."""
+
+from contextlib import suppress
+
+from flows.chain import Chain
+from flows.setup import Setup
+from flows.signals import holding_signals
+from tasks.attempt import Attempt
+from tasks.gate import gate
+from tasks.persist import persist
+from tasks.preflight import preflight
+from tasks.provision import provision
+from tasks.rollup import rollup
+from tasks.step import publish
+from tasks.teardown import teardown
+from tasks.train import train
+from tasks.validate import validate_ledger
+from tasks.work import Work
+
+
+def run_steps(setup: Setup, work: Work) -> None:
+    attempt, steps = _attempt(setup, work), Chain()
+    try:
+        steps.run(preflight, attempt)
+        with holding_signals() as attempt.desk.cancelled:
+            try:
+                # A lost machine or an expired lease goes round again, with the unfinished units.
+                while not steps.errors and not attempt.desk.cancelled() and attempt.has_work():
+                    if steps.run(provision, attempt):
+                        steps.run(train, attempt)
+                    steps.run(persist, attempt)
+                    steps.run(teardown, attempt)
+            finally:
+                _leave_no_machine(attempt)
+            steps.run(rollup, attempt)
+            steps.run(validate_ledger, attempt)
+            steps.run(gate, attempt)
+    finally:
+        attempt.lock.release(force=True)
+    steps.finish()
+
+
+def _attempt(setup: Setup, work: Work) -> Attempt:
+    config = setup.config
+    if config.costs_money([work.target]):
+        setup.project.require_real()
+    compute = config.compute_for(work.target)
+    return Attempt(setup.folder, work, compute, config.budget, config.max_runtime_hours * 3600, publish)
+
+
+def _leave_no_machine(attempt: Attempt) -> None:
+    """If Prefect itself failed with a lease in hand, the same three steps run as plain functions."""
+    if attempt.rental:
+        with suppress(Exception):
+            persist.fn(attempt)
+        teardown.fn(attempt)
+        rollup.fn(attempt)

@@ -1,0 +1,6 @@
+"""`python -m rungway`."""
+
+from rungway.cli.app import main
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,1 @@
+"""The command line. Modules here import lazily, so that `--help` stays instant."""

@@ -1,0 +1,94 @@
+"""`rungway status`, `logs` and `reap`. None of them needs Prefect, the configuration or a sound CSV."""
+
+from dataclasses import asdict
+from typing import Annotated
+
+from typer import Argument, Exit, Option
+
+from rungway.cli import options
+from rungway.cli.terminal import explaining_errors, log_line, note, say, show_json, show_table, warn
+
+
+def status(project: options.Project = None, config: options.Config = None, as_json: options.Json = False) -> None:
+    """List live leases with their burn rate and deadline."""
+    with explaining_errors(as_json):
+        from flows.project import find_project
+        from leasing.desk import Desk
+        from leasing.status import unsettled_leases
+        from ledger.books import Books
+        from ledger.money import usd
+        from tasks.scoreboard import duration
+
+        leases, damaged = unsettled_leases(Desk(Books(find_project(project).root)))
+        burn = sum(lease.hourly_usd for lease in leases if lease.billing)
+        for message in damaged:
+            warn(message)
+        if as_json:
+            show_json({"leases": [asdict(lease) for lease in leases], "hourly_usd": burn, "problems": damaged})
+        elif not leases:
+            say("No live leases.")
+        else:
+            rows = [
+                [
+                    f"{lease.run_id} {lease.target}",
+                    " ".join(filter(None, (lease.provider, lease.gpu, lease.datacenter))),
+                    lease.state,
+                    f"{usd(lease.hourly_usd)}/h",
+                    f"{usd(lease.accrued_usd)} of {usd(lease.reserved_usd)}",
+                    f"in {duration(lease.seconds_left)}" if lease.seconds_left > 0 else "passed",
+                ]
+                for lease in leases
+            ]
+            show_table([["Run", "Machine", "State", "Rate", "Spent", "Deadline"], *rows])
+            say(f"\nBurning {usd(burn)} an hour.")
+            if any(not lease.has_controller for lease in leases):
+                say("`rungway resume RUN` takes over a lease with no controller; `rungway reap` closes finished ones.")
+        raise Exit(2 if damaged else 0)
+
+
+def logs(
+    run_id: Annotated[str | None, Argument(metavar="[RUN]", help="A run or a lease. Default: the latest run.")] = None,
+    follow: Annotated[bool, Option("--follow", "-f", help="Keep printing until the run has no live lease.")] = False,
+    project: options.Project = None,
+    config: options.Config = None,
+) -> None:
+    """Print the output of a run's jobs."""
+    with explaining_errors():
+        from flows.project import find_project
+        from rungway.following import job_output
+
+        for lease, line in job_output(find_project(project), run_id, follow=follow):
+            if line is None:
+                note(f"--- {lease.target} on {lease.name}", "dim")
+            else:
+                say(log_line(line))
+
+
+def reap(
+    now: Annotated[bool, Option("--now", help="Also end healthy jobs that have no controller.")] = False,
+    dry_run: Annotated[bool, Option("--dry-run", help="Only say what would be done.")] = False,
+    project: options.Project = None,
+    config: options.Config = None,
+    as_json: options.Json = False,
+) -> None:
+    """Rescue, end and book the leases that dead controllers left."""
+    with explaining_errors(as_json):
+        from flows.project import find_project
+        from flows.signals import holding_signals
+        from leasing.desk import Desk
+        from leasing.reap import reap_and_book
+        from ledger.books import Books
+
+        with holding_signals():
+            findings, ledger_problem = reap_and_book(Desk(Books(find_project(project).root)), now=now, dry_run=dry_run)
+        if as_json:
+            show_json({"leases": [asdict(finding) for finding in findings], "ledger_error": ledger_problem})
+        else:
+            for finding in findings:
+                say(f"{finding.lease}: {finding.action}: {finding.reason}")
+            if not findings:
+                say("Nothing to reap.")
+        if ledger_problem:
+            note(f"Error: the CSV was not updated; the lease records hold the costs.\n{ledger_problem}", "red")
+        actions = {finding.action for finding in findings}
+        raise Exit(5 if "still-billing" in actions else 2 if ledger_problem else int("uncollected" in actions))

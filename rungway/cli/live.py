@@ -1,0 +1,123 @@
+"""Shows a run as it goes: what it is doing, the time left and the dollars so far."""
+
+import time
+from contextlib import suppress
+from decimal import Decimal
+from typing import Self
+
+from rich.progress import BarColumn, Progress, SpinnerColumn, TextColumn
+
+from leasing.desk import Event
+from ledger.money import usd
+from rungway.cli.terminal import err, log_line, note, printable, warn
+from tasks.scoreboard import duration
+
+LINE_EVERY_S = 15
+"""Without a terminal there is no bar, only a line now and then."""
+NOTES = ("warning", "waiting_for_budget", "failover", "retrying", "budget_level")
+
+
+class LiveView:
+    def __init__(self, run_id: str, *, show_output: bool) -> None:
+        self._run_id, self._show_output = run_id, show_output
+        self._bar = Progress(
+            SpinnerColumn(),
+            TextColumn("{task.description}", markup=False),
+            BarColumn(bar_width=20),
+            TextColumn("{task.fields[tail]}", markup=False),
+            console=err,
+            transient=True,
+            disable=not err.is_terminal,
+            refresh_per_second=4,
+            redirect_stdout=False,
+        )
+        self._task = self._bar.add_task("starting Prefect", total=None, tail="")
+        self._said: set[str] = set()
+        self._partial_line = ""
+        self._target = self._phase = self._unit = ""
+        self._units: list[str] = []
+        self._first: tuple[float, int] | None = None
+        self._fraction: float | None = None
+        self._seconds_left: float | None = None
+        self._earlier_usd = self._lease_usd = Decimal(0)
+        self._lease_began = self._last_line = time.monotonic()
+
+    def __enter__(self) -> Self:
+        note(f"Run    {self._run_id}")
+        self._bar.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        with suppress(OSError):
+            self._bar.stop()
+
+    def __call__(self, event: Event) -> None:
+        kind = event["event"]
+        if kind in NOTES:
+            if event["message"] not in self._said and event.get("level") != "hard-cap":  # that one is the error
+                self._said.add(event["message"])
+                warn(event["message"])
+        elif kind == "flash_attn_fallback" and event["gpu"] not in ("CPU", "MPS"):  # where it is no news
+            warn(f"{event['gpu']} uses {event['attention']} attention ({event['reason']}).")
+        elif kind == "resumed":
+            note(f"{self._target}: resumed {event['cell']} from step {event['step']}")
+        elif kind == "output" and self._show_output:
+            self._echo(event["text"])
+        elif kind in ("lease_started", "lease_ended"):
+            self._on_lease(event)
+        elif kind == "unit_started":
+            self._unit = event["unit"]
+        elif kind in ("phase", "progress"):
+            self._on_progress(event)
+        elif kind == "tick":
+            self._lease_usd = event["lease_usd"]
+            self._draw()
+
+    def _echo(self, text: str) -> None:
+        *lines, self._partial_line = (self._partial_line + text).split("\n")
+        if lines := [log_line(line) for line in lines]:
+            note("\n".join(lines))
+
+    def _on_lease(self, event: Event) -> None:
+        if event["event"] == "lease_started":
+            self._target, self._units, self._earlier_usd = event["target"], event["units"], event["run_usd"]
+            self._lease_usd, self._lease_began = Decimal(0), time.monotonic()
+            self._on_progress({"phase": "running" if self._show_output else "starting"})
+            if event["reattached"]:
+                note(f"{self._target}: reattached to {event['lease']}")
+            return
+        if self._partial_line:
+            self._echo("\n")
+        took = duration(time.monotonic() - self._lease_began)
+        note(f"{self._target}: {event['outcome']} after {took}, {usd(self._earlier_usd + event['lease_usd'])} so far")
+        self._bar.update(self._task, description="booking", tail="")
+
+    def _on_progress(self, event: Event) -> None:
+        if event["phase"] != self._phase or event.get("done", 0) < (self._first or (0, 0))[1]:
+            self._phase, self._first, self._fraction, self._seconds_left = event["phase"], None, None, None
+        if total := event.get("total"):
+            done = event["done"]
+            self._first = self._first or (event["time"], done)
+            self._fraction = done / total
+            if done > self._first[1]:
+                # The cells after this one take about as many steps; embedding is done once for all of them.
+                later = len(self._units) - self._units.index(self._unit) - 1 if self._unit in self._units else 0
+                left = total - done + (later * total if self._phase == "training" else 0)
+                self._seconds_left = left * (event["time"] - self._first[0]) / (done - self._first[1])
+        self._draw()
+
+    def _draw(self) -> None:
+        several = len(self._units) > 1 and self._unit in self._units
+        cell = f" cell {self._units.index(self._unit) + 1}/{len(self._units)}" if several else ""
+        description = printable(f"{self._target}{cell}: {self._phase}")
+        parts = [
+            *([] if self._fraction is None else [f"{self._fraction:.0%}"]),
+            *([] if self._seconds_left is None else [f"{duration(self._seconds_left)} left"]),
+            f"{usd(self._earlier_usd + self._lease_usd)} so far",
+        ]
+        self._bar.tasks[0].total = None if self._fraction is None else 1
+        self._bar.update(self._task, description=description, completed=self._fraction or 0, tail=", ".join(parts))
+        self._bar.tasks[0].finished_time = None  # a full bar is the end of a phase, and the spinner goes on
+        if not err.is_terminal and not self._show_output and time.monotonic() - self._last_line >= LINE_EVERY_S:
+            self._last_line = time.monotonic()
+            note(f"{description}, {', '.join(parts)}")

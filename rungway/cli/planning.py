@@ -1,0 +1,160 @@
+"""Before the flow: checks what was asked, shows the plan, gets consent to spend, and creates the run."""
+
+import os
+import shlex
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any
+
+import typer
+from pydantic import ValidationError
+
+from flows.config import FLAGS, Layer, Loaded, RunConfig, load_config
+from flows.config_errors import explain
+from flows.project import Project, find_project
+from flows.setup import remember_overrides, set_up
+from leasing.folders import RunFolder
+from ledger.balance import read_balance
+from ledger.books import Books
+from ledger.errors import LedgerError
+from ledger.money import usd
+from providers.registry import build_provider
+from rungway.cli.terminal import ask, can_ask, note, short, warn
+from rungway.scaffold import create_project
+from tasks.command_work import TARGET, create_command_run, read_secrets
+from tasks.errors import ConfigError
+from tasks.rung_work import unfinished_cells
+from tasks.runs import choose_run, leases_of, load_run, new_run_id
+from tasks.settings import Command
+from tasks.training_run import Draft, draft_run
+from tasks.upload import Upload, choose_files
+
+SHOWN_LEFT_OUT = 12
+
+
+def start_ladder(where: Path | None, config_file: Path | None, flags: Layer, yes: bool) -> RunFolder:
+    project, loaded = _load(where, config_file, flags)
+    draft = draft_run(loaded.config.experiment)
+    _show_draft(draft)
+    _get_consent(project, loaded.config, list(loaded.config.rungs), yes)
+    folder = RunFolder(project.root, new_run_id())
+    draft.create(folder, loaded.overrides)
+    return folder
+
+
+def start_command(
+    where: Path | None, config_file: Path | None, flags: Layer, asked: dict[str, Any], yes: bool
+) -> RunFolder:
+    project, loaded = _load(where, config_file, flags)
+    if loaded.config.costs_money([TARGET]) and loaded.config.budget.run_cap_usd is None:
+        raise ConfigError("A command reserves its whole cap, so say what that is: --cap USD.")
+    here = Path.cwd().resolve()
+    here = here if here.is_relative_to(project.root) else project.root
+    asked = asked | {"include": [_inside(project, here, pattern) for pattern in asked["include"]]}
+    try:
+        command = Command(**asked, workdir=here.relative_to(project.root).as_posix())
+    except ValidationError as error:
+        raise ConfigError(explain(error, Command, FLAGS)) from None
+    if command.requirements and not Path(command.requirements).is_file():
+        raise ConfigError(f"--requirements {command.requirements}: no such file.")
+    read_secrets(command)
+    project.root.mkdir(parents=True, exist_ok=True)
+    upload = choose_files(project.root, command.include)
+    _show_command(command, upload, loaded.config)
+    _get_consent(project, loaded.config, [TARGET], yes)
+    folder = RunFolder(project.root, new_run_id())
+    create_command_run(folder, command, upload, loaded.overrides)
+    return folder
+
+
+def reopen(
+    run_id: str | None, where: Path | None, config_file: Path | None, cap: str | None, provider: str | None, yes: bool
+) -> RunFolder:
+    project = find_project(where)
+    folder = choose_run(project.root, run_id)
+    record = load_run(folder)
+    setup = set_up(folder.run_id, project.root, config_file and config_file.resolve(), cap_usd=cap, provider=provider)
+    # Consent is for new leases. Following or collecting one that exists spends nothing more.
+    leases = leases_of(folder)
+    in_hand = {lease.target for lease in leases if lease.is_open or not lease.collected}
+    if training := record.training:
+        left: list[str] = [rung for rung in training.experiment.rungs if unfinished_cells(folder, training, rung)]
+    else:
+        may_start = record.command and (record.command.resumable or not leases)
+        left = [TARGET] if may_start and all(lease.outcome != "completed" for lease in leases) else []
+    if to_rent := [target for target in left if target not in in_hand]:
+        _get_consent(project, setup.config, to_rent, yes)
+    remember_overrides(setup)
+    return folder
+
+
+def _load(where: Path | None, config_file: Path | None, flags: Layer) -> tuple[Project, Loaded]:
+    project = find_project(where)
+    loaded = load_config(project, config_file, flags)
+    for message in loaded.notes:
+        warn(message)
+    return project, loaded
+
+
+def _inside(project: Project, here: Path, pattern: str) -> str:
+    path = Path(os.path.normpath(here / pattern))
+    return path.relative_to(project.root).as_posix() if path.is_relative_to(project.root) else pattern
+
+
+def _show_draft(draft: Draft) -> None:
+    training, first = draft.training, draft.splits[0]
+    cells = f", in the first of {len(draft.splits)} cells" if len(draft.splits) > 1 else ""
+    files = " and ".join(short(path) for path in (draft.dataset.source, training.experiment.data.test) if path)
+    note(f"Data   {files}: {len(training.labels):,} classes")
+    note(f"Rows   {len(first.train):,} train, {len(first.validation):,} validation, {len(first.test):,} test{cells}")
+    if training.model:
+        note(f"Model  {short(training.model.name)} at {training.model.revision.removeprefix('sha256:')[:12]}")
+    for message in training.notes:
+        warn(message)
+
+
+def _show_command(command: Command, upload: Upload, config: RunConfig) -> None:
+    note(f"Run    {shlex.join(command.argv)}")
+    note(f"Upload {len(upload.files):,} files, {upload.size / 1e6:,.1f} MB")
+    # Secrets first: those are what a command is most likely to miss.
+    left_out = sorted(upload.left_out.items(), key=lambda item: "secret" not in item[1])
+    for name, reason in left_out[:SHOWN_LEFT_OUT]:
+        note(f"       left out: {name} ({reason})")
+    if len(left_out) > SHOWN_LEFT_OUT:
+        note(f"       left out: {len(left_out) - SHOWN_LEFT_OUT:,} more")
+    if command.secrets:
+        note(f"Secret {', '.join(command.secrets)}")
+    if (command.gpus or command.image) and any(entry["provider"] == "local" for entry in config.compute):
+        warn("--gpu and --image apply to rented machines. On local, the command runs on this machine as it is.")
+
+
+def _get_consent(project: Project, config: RunConfig, targets: list[str], yes: bool) -> None:
+    if not config.costs_money(targets):
+        return
+    offer_one = not project.is_real and can_ask() and not yes
+    if offer_one and ask(f"A paid run needs a project. Create one in {project.root}?"):
+        create_project(project.root)
+    project.require_real()
+    books, budget = Books(project.root), config.budget
+    for target in targets:
+        offers = [
+            f"{offer.place(entry['provider'])} at {usd(offer.hourly_usd)} an hour"
+            for entry in config.compute_for(target)
+            for offer in build_provider(entry, books.private()).offers()
+        ]
+        more = f", or {len(offers) - 1} more offers" if len(offers) > 1 else ""
+        cap = min(cap for cap in (budget.run_cap, budget.rung_cap(target)) if cap is not None)
+        note(f"Plan   {target}: {offers[0] if offers else 'nothing is in stock'}{more}; at most {usd(cap)}")
+    try:
+        balance = read_balance(books, budget, datetime.now(UTC))
+    except LedgerError:
+        return  # preflight refuses to rent, once it has reaped what earlier runs left
+    note(
+        f"Budget at most {usd(budget.run_cap)} for this run. The project has spent {usd(balance.spent)} and holds "
+        f"{usd(balance.held)}, under a hard cap of {usd(budget.hard_cap_usd)}."
+    )
+    if not yes and not can_ask():
+        raise ConfigError("This run costs money, and there is no terminal to ask. Pass --yes to go ahead.")
+    if not yes and not ask("Go ahead?"):
+        note("Nothing was started.")
+        raise typer.Exit(1)

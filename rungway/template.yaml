@@ -1,0 +1,57 @@
+# Every key is optional, and each is shown at its default. Paths are relative to this file.
+
+data:
+  # CSV, TSV, JSON, JSON Lines or Parquet, or hf://OWNER/NAME.
+  train: null
+  test: null                # your own test file; without one, test_fraction is split off
+  text_column: null         # found by name unless you set it
+  label_column: null
+  test_fraction: 0.2
+  validation_fraction: null # a fifth of a small set; 1,000 rows or 5% of a larger one
+  folds: null               # cross-validate over this many folds ...
+  group_column: null        # ... or leave one group out at a time, by this column
+  split_seed: 42
+  encoding: null            # only for files that are not UTF-8, UTF-16 or Windows-1252
+
+# Any encoder on the Hugging Face Hub (NAME or NAME@REVISION), or a folder.
+# Without a GPU, sentence-transformers/all-MiniLM-L6-v2 is far quicker.
+model: answerdotai/ModernBERT-base
+rungs: [classical-floor, frozen-probe, lora]  # and full-ft
+seeds: [42]
+metric: macro_f1            # or accuracy; the table shows it and the recommendation goes by it
+
+recipe:
+  epochs: 2
+  max_length: 8192          # in tokens; the model's own limit applies too
+  learning_rate: 1.0e-4
+  warmup_fraction: 0.1
+  weight_decay: 0.01
+  max_grad_norm: 1.0
+  class_weights: true       # balanced
+  lora_r: 8
+  lora_alpha: 16
+  lora_dropout: 0.1
+  tfidf_features: 15000     # for words, and again for characters
+  tfidf_c: 10               # inverse regularisation of classical-floor
+  probe_c: 10               # and of frozen-probe
+  attention: flash_attention_2  # falls back to sdpa, then eager
+  checkpoint_seconds: 300
+
+# Tried in order.
+compute:
+  - {provider: local, hourly_rate_usd: 0}
+
+# How a device splits each step's 32 rows, as in {RTX 4070: {per_device: 2, grad_accum: 16}}.
+batch_table: {}
+max_runtime_hours: 24       # of one lease
+no_progress_minutes: 30     # a trainer that is silent for this long is stopped
+
+budget:
+  run_cap_usd: 125          # for one command; --cap overrides it
+  rung_caps_usd: {frozen-probe: 40, lora: 60, full-ft: 100}
+  wait_minutes: 30          # how long to wait for money that other runs are holding
+  # These four are the project's. No flag, --config file or flow parameter can change them.
+  review_usd: 80            # from here, a warning
+  soft_cap_usd: 125         # past this, renting needs `rungway ledger approve`
+  hard_cap_usd: 200         # over this, the gate fails the run
+  period: project           # or month

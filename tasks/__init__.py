@@ -1,0 +1,1 @@
+"""The steps of the flow, one module each, and what they share."""

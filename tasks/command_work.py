@@ -1,0 +1,118 @@
+"""The user's own command, as a job."""
+
+import os
+import shutil
+import signal
+from pathlib import Path
+from typing import Any
+
+from leasing.folders import RunFolder
+from leasing.manifest import Manifest
+from ledger.errors import BudgetError
+from ledger.leases import Lease
+from providers.job import Job, files_under
+from providers.protocol import Offer
+from tasks.errors import ConfigError, JobError
+from tasks.runs import new_record, save_run
+from tasks.settings import Command, Execution
+from tasks.upload import Upload
+from trainer.batch_table import row_for
+
+TARGET = "command"
+CODE_FOLDER = "code"
+REQUIREMENTS_FILE = "requirements.txt"
+NOT_STARTED = ("never-started", "no-capacity")
+# The command reaches the shell only as "$@", so its arguments are never expanded or split.
+WITH_REQUIREMENTS = f"""\
+packages="$RUNGWAY_JOB_DIR/packages"
+"$(command -v python || command -v python3)" -m pip install --quiet --target "$packages" \
+--requirement "$RUNGWAY_INPUT_DIR/{REQUIREMENTS_FILE}" || exit
+export PYTHONPATH="$packages${{PYTHONPATH:+:$PYTHONPATH}}" PATH="$packages/bin:$PATH"
+exec "$@"
+"""
+
+
+def read_secrets(command: Command) -> dict[str, str]:
+    if missing := [name for name in command.secrets if name not in os.environ]:
+        # Only what precedes "=" is shown, in case someone typed the value too.
+        names = ", ".join(name.partition("=")[0] for name in missing)
+        raise ConfigError(f"--secret takes the name of an environment variable that is set. Not set: {names}.")
+    return {name: os.environ[name] for name in command.secrets}
+
+
+def create_command_run(folder: RunFolder, command: Command, upload: Upload, overrides: dict[str, Any]) -> None:
+    """Copies the files, so that every lease of the run starts the same code whatever is edited meanwhile."""
+    copies = {folder.path / CODE_FOLDER / name: path for name, path in upload.files.items()}
+    if command.requirements:
+        copies[folder.path / REQUIREMENTS_FILE] = Path(command.requirements)
+    for copy, original in copies.items():
+        copy.parent.mkdir(parents=True, exist_ok=True)
+        shutil.copy(original, copy)
+    save_run(folder, new_record(folder, overrides, command=command))
+
+
+class CommandWork:
+    target = TARGET
+
+    def __init__(self, folder: RunFolder, command: Command, execution: Execution) -> None:
+        self._folder, self._command, self._execution = folder, command, execution
+        self.resumable = command.resumable
+
+    def prepare(self) -> None:
+        self._folder.outputs(TARGET).mkdir(exist_ok=True)
+
+    def unfinished(self, leases: list[Lease]) -> list[str]:
+        return [] if any(lease.outcome == "completed" for lease in leases) else [TARGET]
+
+    def job(self, offer: Offer, leases: list[Lease]) -> Job:
+        command, folder = self._command, self._folder
+        if not command.resumable and (started := [lease for lease in leases if lease.outcome not in NOT_STARTED]):
+            raise self._cannot_restart(started[-1])
+        row, _ = row_for(offer.gpu or "CPU", self._execution.batch_table, rented=offer.rented)
+        files = files_under(folder.path / CODE_FOLDER, "code") | files_under(folder.checkpoints(TARGET), "checkpoints")
+        argv = command.argv
+        if command.requirements:
+            files[f"inputs/{REQUIREMENTS_FILE}"] = folder.path / REQUIREMENTS_FILE
+            argv = ["sh", "-c", WITH_REQUIREMENTS, "sh", *argv]
+        return Job(
+            units=[TARGET],
+            command=argv,
+            workdir=f"code/{command.workdir}",
+            files=files,
+            env={
+                "RUNGWAY_RUN_ID": folder.run_id,
+                "RUNGWAY_GPU": offer.gpu or "",
+                "RUNGWAY_PER_DEVICE_BATCH": str(row.per_device),
+                "RUNGWAY_GRAD_ACCUM": str(row.grad_accum),
+            },
+            secrets=read_secrets(command),
+            no_progress_s=command.no_progress_minutes and command.no_progress_minutes * 60,
+            image=command.image,
+        )
+
+    def needs_s(self, offer: Offer) -> None:
+        return None
+
+    def failure(self, manifest: Manifest, log: str) -> Exception | None:
+        if manifest.outcome == "out-of-memory":
+            return JobError(f"The command ran out of memory and was killed by the system. Its log: {log}")
+        if manifest.outcome != "failed":
+            return None
+        if manifest.exit_code is None and manifest.error:
+            return JobError(manifest.error.message)
+        code = manifest.exit_code or 0
+        ended = f"was killed ({signal.strsignal(-code)})" if code < 0 else f"exited with code {code}"
+        return JobError(f"The command {ended}. Its log: {log}")
+
+    def _cannot_restart(self, last: Lease) -> Exception:
+        advice = "Only a command started with --resumable is run again."
+        lasted_s = (last.deadline - last.created_at).total_seconds()
+        if last.outcome == "expired" and lasted_s < self._execution.max_runtime_hours * 3600 - 1:
+            return BudgetError(f"The command was stopped when its reservation ran out. {advice}")
+        what = {
+            "expired": "was stopped at max_runtime_hours",
+            "stalled": "was stopped because it made no progress",
+            "lost": "lost its machine",
+            "cancelled": "was cancelled",
+        }.get(str(last.outcome), "failed")
+        return JobError(f"The command {what}. {advice} Its log: `rungway logs {last.run_id}`.")

@@ -1,0 +1,36 @@
+"""Step 1: everything that can go wrong for free goes wrong here."""
+
+from typing import Any
+
+from filelock import Timeout
+
+from leasing.folders import RunFolder
+from leasing.reap import reap
+from tasks.attempt import Attempt
+from tasks.runs import busy
+from tasks.settings import Experiment
+from tasks.step import step
+from tasks.training_run import draft_run
+
+
+@step("preflight")
+def preflight(attempt: Attempt) -> None:
+    desk = attempt.desk
+    try:
+        attempt.lock.acquire(timeout=1)
+    except Timeout:
+        raise busy(attempt.folder) from None
+    # Our own leases are left to provision, which reattaches to them and learns how their jobs ended.
+    for finding in reap(desk, only=lambda lease: not attempt.owns(lease)):
+        if finding.action != "left":
+            message = f"Lease {finding.lease} of an earlier run is {finding.action}: {finding.reason}"
+            desk.notify({"event": "warning", "message": message.rstrip(".") + "."})
+    attempt.work.prepare()
+    if not attempt.unsettled():  # a broken ledger blocks renting, but never the rescue of what is already rented
+        attempt.balance()
+
+
+@step("preflight")
+def create_run(folder: RunFolder, experiment: Experiment, overrides: dict[str, Any]) -> None:
+    """The part of preflight that a ladder does once for all of its rungs."""
+    draft_run(experiment).create(folder, overrides)

@@ -1,0 +1,10 @@
+"""Step 6: books the closed leases in the CSV."""
+
+from ledger.rollup import roll_up
+from tasks.attempt import Attempt
+from tasks.step import step
+
+
+@step("rollup")
+def rollup(attempt: Attempt) -> None:
+    roll_up(attempt.desk.books)

@@ -1,0 +1,42 @@
+"""How a step becomes a Prefect task, and how a run's events reach Prefect."""
+
+import logging
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any, TypeVar
+
+from prefect import Task, get_run_logger, task
+from prefect.cache_policies import NO_CACHE
+from prefect.events import emit_event
+
+from leasing.desk import Event
+from tasks.progress import announce
+
+R = TypeVar("R")
+
+PREFECT_EVENTS = ("flash_attn_fallback", "failover", "budget_level", "teardown_unconfirmed")
+WARNINGS = (*PREFECT_EVENTS, "warning", "retrying")
+NOT_LOGGED = ("tick", "progress", "step_ended")
+
+
+def step(name: str) -> Callable[[Callable[..., R]], Task[..., R]]:
+    """Never cached or persisted: a retry would be handed a machine that is already gone.
+
+    Never tagged either: a task with any tag cannot start while the API is down, and teardown must.
+    """
+    return task(name=name, task_run_name=name, cache_policy=NO_CACHE, persist_result=False)
+
+
+def publish(event: Event) -> None:
+    """Logs and events are queued and sent in the background, so an outage of the API delays nothing."""
+    announce(event)
+    kind = event["event"]
+    details: dict[str, Any] = {k: v for k, v in event.items() if k not in ("event", "seq", "time", "from_job")}
+    with suppress(Exception):
+        if kind in PREFECT_EVENTS:
+            resource = {"prefect.resource.id": f"rungway.run.{event['run_id']}"}
+            emit_event(f"rungway.{kind}", resource, payload=details)
+        if kind not in NOT_LOGGED:
+            facts = " ".join(f"{key}={value}" for key, value in details.items() if key not in ("run_id", "target"))
+            text = event.get("message") or event.get("text") or f"{kind} {facts}"
+            get_run_logger().log(logging.WARNING if kind in WARNINGS else logging.INFO, "%s", text.rstrip()[-20_000:])

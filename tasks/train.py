@@ -1,0 +1,24 @@
+"""Step 3: follows the job until it ends, and fails if the job did."""
+
+from contextlib import suppress
+
+from leasing.errors import PullError
+from leasing.pull import final_manifest
+from leasing.watch import watch
+from providers import runner
+from providers.errors import ProviderError
+from tasks.attempt import Attempt
+from tasks.step import step
+
+
+@step("train")
+def train(attempt: Attempt) -> None:
+    if (rental := attempt.rental) is None:
+        return
+    if rental.lease.is_open:
+        watch(rental)
+    manifest = None
+    with suppress(ProviderError, PullError):  # persist tries harder, and reports
+        manifest = final_manifest(rental)
+    if manifest and (error := attempt.work.failure(manifest, str(rental.logs / runner.LOG))):
+        raise error
