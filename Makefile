@@ -1,8 +1,9 @@
 PYTHON ?= python3
+SEED ?= 0
 BIN := .venv/bin
 READY := .venv/.ready
 
-.PHONY: demo test test-slow lint format install constraints
+.PHONY: demo test test-slow faults lint format install constraints
 
 demo: $(READY)
 	$(BIN)/rungway demo
@@ -12,6 +13,10 @@ test: $(READY)
 
 test-slow: $(READY)
 	$(BIN)/pytest -m slow
+
+faults: $(READY)
+	$(BIN)/python -m tests.faults.matrix --seed $(SEED)
+	MONEY_EXAMPLES=300 $(BIN)/pytest -q tests/leasing/test_state_machine.py
 
 lint: $(READY)
 	$(BIN)/ruff check .

@@ -7,7 +7,7 @@ from typing import Any
 
 from pydantic import Field, ValidationError, field_validator
 
-from flows.config_errors import explain
+from flows.config_errors import explain, fields_of
 from flows.project import Project
 from flows.yaml_file import read_yaml
 from intake.settings import DataSettings
@@ -110,7 +110,7 @@ def _validate(layer: Layer, source: str) -> RunConfig:
             raise ConfigError(f"{source}: compute.provider: should be one of {', '.join(PROVIDERS)}{given}.")
         model = PROVIDERS[entry["provider"]].settings
         try:
-            compute.append(model.model_validate(_without_nulls(entry)).model_dump(mode="json"))
+            compute.append(model.model_validate(_without_nulls(entry, model)).model_dump(mode="json"))
         except ValidationError as error:
             raise ConfigError(explain(error, model, source, "compute.")) from None
     return config.model_copy(update={"compute": compute})
@@ -125,10 +125,14 @@ def _read_layer(path: Path) -> Layer:
     return _anchor_paths(layer, path.resolve().parent)
 
 
-def _without_nulls(layer: Layer) -> Layer:
-    """A key with no value means its default."""
-    kept = {key: value for key, value in layer.items() if value is not None}
-    return {key: _without_nulls(value) if isinstance(value, dict) else value for key, value in kept.items()}
+def _without_nulls(layer: Layer, shape: Any = RunConfig) -> Layer:
+    """A known key with no value means its default. An unknown one stays, to be reported."""
+    known = fields_of(shape)
+    return {
+        key: _without_nulls(value, known.get(key)) if isinstance(value, dict) else value
+        for key, value in layer.items()
+        if value is not None or key not in {*known, PROVIDER_FLAG}
+    }
 
 
 def _anchor_paths(layer: Layer, base: Path) -> Layer:

@@ -44,16 +44,16 @@ def _nearest(key: str, known: list[str]) -> str | None:
     return best if best and likeness(best) >= 0.7 else None
 
 
-def _keys(shape: Any, prefix: str = "") -> Iterator[str]:
-    fields: dict[str, Any]
+def fields_of(shape: Any) -> dict[str, Any]:
+    """The keys of a section with their types. Empty for anything that is not a section."""
     if isinstance(shape, type) and issubclass(shape, BaseModel):
-        fields = {name: field.annotation for name, field in shape.model_fields.items()}
-    elif dataclasses.is_dataclass(shape):
-        fields = {field.name: field.type for field in dataclasses.fields(shape)}
-    else:
-        for inner in get_args(shape):
-            yield from _keys(inner, prefix)
-        return
-    for name, inner in fields.items():
+        return {name: field.annotation for name, field in shape.model_fields.items()}
+    return {field.name: field.type for field in dataclasses.fields(shape)} if dataclasses.is_dataclass(shape) else {}
+
+
+def _keys(shape: Any, prefix: str = "") -> Iterator[str]:
+    for name, inner in fields_of(shape).items():
         yield prefix + name
         yield from _keys(inner, f"{prefix}{name}.")
+    for inner in get_args(shape):
+        yield from _keys(inner, prefix)

@@ -14,7 +14,7 @@ SEPARATOR = re.compile(r"\s*,?\s*")
 LONE_SURROGATE = re.compile("[\ud800-\udfff]")
 
 
-def parse_json(text: str, source: str) -> Table:
+def parse_json(text: str, source: str, *, unwrap: bool = True) -> Table:
     """Reads objects one after another, a list of objects, or one object that wraps the rows or the columns."""
     if "\n" not in text:
         text = text.replace("\r", "\n")
@@ -25,7 +25,8 @@ def parse_json(text: str, source: str) -> Table:
     except RecursionError:
         raise DataError(f"{source}: the JSON is nested too deeply to be a table.") from None
     unit = "line" if len({line for line, _ in values}) == len(values) else "record"
-    if len(values) == 1 and (wrapped := _unwrap(values[0][1])) is not None:
+    alone = len(values) == 1 and text.lstrip().startswith("{")
+    if unwrap and alone and (wrapped := _unwrap(values[0][1])) is not None:
         unit, values = "record", [(0, record) for record in wrapped]
 
     lines = [line for line, _ in values] if unit == "line" else list(range(1, len(values) + 1))

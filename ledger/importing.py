@@ -40,9 +40,9 @@ def import_paths(books: Books, paths: Sequence[Path]) -> Imported:
     """All or nothing: every record is read before the ledger is touched."""
     result, found = Imported(), []
     for path in (file for given in paths for file in _files(given)):
-        table = parse_json(read_text(path, str(path)).text, str(path))
+        table = parse_json(read_text(path, str(path)).text, str(path), unwrap=False)
         is_manifest = path.name == MANIFEST_NAME or {"run_id", "pulled_at_utc"} <= set(table.columns)
-        found += _manifest(path, result) if is_manifest else _api_calls(table, result)
+        found += _manifest(table, result) if is_manifest else _api_calls(table, result)
 
     with books.lock():
         sheet = books.sheet()
@@ -102,11 +102,10 @@ class _Record:
             raise DataError(f"{self.where}: the time {cause}.") from None
 
 
-def _manifest(path: Path, result: Imported) -> list[OutsideCost]:
-    table = parse_json(f"[{read_text(path, str(path)).text}]", str(path))  # in a list, it is one row whatever it holds
-    record = _Record(str(path), dict(zip(table.columns, table.rows[0], strict=True)) if table.rows else {})
-    if not (run_id := record.text("run_id")):
-        raise DataError(f"{path}: the manifest has no run_id.")
+def _manifest(table: Table, result: Imported) -> list[OutsideCost]:
+    record = _Record(table.source, dict(zip(table.columns, table.rows[0], strict=True)) if table.rows else {})
+    if len(table.rows) != 1 or not (run_id := record.text("run_id")):
+        raise DataError(f"{table.source}: a manifest is one object with a run_id.")
     seconds, rate = record.amount("wall_time_sec"), record.amount("gpu_price_per_hour_usd")
     hours = None if seconds is None else (seconds / 3600).quantize(MICRO)
     usd = record.amount("estimated_cost_usd")

@@ -1,0 +1,2 @@
+data: {folds: 5}
+rungs: [classical-floor, frozen-probe]

@@ -1,0 +1,54 @@
+"""Fixtures shared by the whole suite."""
+
+import os
+import sys
+import tempfile
+from pathlib import Path
+
+import pytest
+
+from rungway.server import NO_TELEMETRY
+from tests import support
+
+# Before anything imports Prefect: no test may see the developer's own server, database or keys.
+for name in [name for name in os.environ if name.startswith(("PREFECT_", "RUNGWAY_", "RUNPOD_", "MODAL_"))]:
+    del os.environ[name]
+HOME = tempfile.TemporaryDirectory(prefix="rungway-tests-")
+os.environ.update(NO_TELEMETRY, PREFECT_HOME=HOME.name, HF_HUB_DISABLE_TELEMETRY="1", CUDA_VISIBLE_DEVICES="")
+os.environ["PATH"] = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
+
+
+@pytest.fixture(scope="session")
+def server(tmp_path_factory):
+    """One real Prefect server for the whole test run."""
+    with support.prefect_server(tmp_path_factory.mktemp("prefect")) as api:
+        yield api
+
+
+@pytest.fixture
+def project(tmp_path):
+    """A folder with a small labelled file, for commands that need no Prefect."""
+    with support.Project(tmp_path / "project") as project:
+        yield project
+
+
+@pytest.fixture
+def served(project, server):
+    """The same, with the test run's Prefect server configured."""
+    project.env["PREFECT_API_URL"] = server.url
+    return project
+
+
+@pytest.fixture(scope="session")
+def tiny_model(tmp_path_factory):
+    """A real two-layer BERT with random weights, small enough to train in milliseconds."""
+    import torch
+    from transformers import BertConfig, BertModel, BertTokenizer
+
+    folder = tmp_path_factory.mktemp("tiny-bert")
+    words = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", *support.WORDS]
+    torch.manual_seed(0)
+    sizes = {"hidden_size": 32, "num_hidden_layers": 2, "num_attention_heads": 2, "intermediate_size": 64}
+    BertModel(BertConfig(vocab_size=len(words), max_position_embeddings=64, **sizes)).save_pretrained(folder)
+    BertTokenizer(vocab={word: index for index, word in enumerate(words)}).save_pretrained(folder)
+    return folder

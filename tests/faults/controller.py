@@ -1,0 +1,90 @@
+"""The real `rungway` command, with one fault set to strike as a step begins or ends.
+
+python -m tests.faults.controller STEP before|after FAULT ARGUMENTS...
+"""
+
+import functools
+import os
+import signal
+import socket
+import sys
+import threading
+from contextlib import suppress
+from pathlib import Path
+from urllib.parse import urlsplit
+
+from rungway.server import QUIET
+
+
+class Relay:
+    """Stands between this process and the Prefect API, until it is cut."""
+
+    def __init__(self, url):
+        self.server = urlsplit(url).hostname, urlsplit(url).port
+        self.sockets = [socket.create_server(("127.0.0.1", 0))]
+        self.url = f"http://127.0.0.1:{self.sockets[0].getsockname()[1]}/api"
+        threading.Thread(target=self.accept, daemon=True).start()
+
+    def accept(self):
+        with suppress(OSError):
+            while True:
+                pair = self.sockets[0].accept()[0], socket.create_connection(self.server)
+                self.sockets += pair
+                for ends in (pair, pair[::-1]):
+                    threading.Thread(target=self.pump, args=ends, daemon=True).start()
+
+    def pump(self, source, target):
+        with suppress(OSError):
+            while data := source.recv(65536):
+                target.sendall(data)
+            target.shutdown(socket.SHUT_WR)
+
+    def cut(self):
+        for each in self.sockets:
+            with suppress(OSError):
+                each.shutdown(socket.SHUT_RDWR)
+            each.close()
+
+
+def around(task, moment, action):
+    real = task.fn
+
+    @functools.wraps(real)
+    def wrapped(attempt):
+        if moment == "before":
+            action()
+        try:
+            return real(attempt)
+        finally:
+            if moment == "after":
+                action()
+
+    task.fn = wrapped
+
+
+def main(step, moment, fault, *arguments):
+    relay = Relay(os.environ["PREFECT_API_URL"])
+    os.environ.update(QUIET, PREFECT_API_URL=relay.url)
+    from flows import steps
+    from rungway.cli.app import app
+
+    struck = Path(os.environ["FAULT_STRUCK"])
+
+    def strike():
+        if struck.exists():
+            return None
+        struck.touch()
+        if fault == "exception":
+            raise RuntimeError("injected")
+        if fault == "api-down":
+            return relay.cut()
+        return os.kill(os.getpid(), getattr(signal, fault))
+
+    around(getattr(steps, step), moment, strike)
+    if fault == "api-down":  # all that is left after the gate is a minute of Prefect trying to report the state
+        around(steps.gate, "after", lambda: os._exit(0))
+    app(list(arguments), prog_name="rungway")
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

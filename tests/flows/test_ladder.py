@@ -1,0 +1,125 @@
+"""The real command, a real Prefect server and real training."""
+
+import json
+import signal
+
+import pytest
+
+from tests.support import DOLLAR_A_SECOND, read_csv, read_lines, wait_for, write_csv
+
+STEPS = ["preflight", "provision", "train", "persist", "teardown", "rollup", "validate-ledger", "gate"]
+CLASSICAL = ("run", "data.csv", "--rungs", "classical-floor")
+
+
+def test_a_ladder_trains_books_recommends_and_predicts(served, server, tiny_model):
+    result = served.json("run", "data.csv", "--model", tiny_model, "--seeds", "1,2", "--rungs", "lora,classical-floor")
+    assert [(rung["rung"], rung["status"], rung["cost_usd"]) for rung in result["rungs"]] == [
+        ("classical-floor", "completed", 0),
+        ("lora", "completed", 0),
+    ]
+    floor, lora = result["rungs"]
+    assert floor["metrics"]["accuracy"] > 0.9
+    assert lora["gain"]["value"] == pytest.approx(lora["metrics"]["macro_f1"] - floor["metrics"]["macro_f1"])
+    assert (result["recommended"], lora["train_rows_per_s"] > 0) == ("classical-floor", True)
+    assert "Use classical-floor" in (served.root / result["report"]).read_text()
+    assert [row["target"] for row in served.ledger_rows()] == ["classical-floor", "lora"]
+    assert not served.processes()
+    assert not list(served.root.glob(".rungway/machines/*"))
+    ours = [path for path in served.root.rglob("*.json") if path.parent.name != "adapter"]
+    assert all(json.loads(path.read_text())["format_version"] == 1 for path in ours)
+
+    flow_run = server.flow_runs(served, "train-rung")[1]
+    steps = server.steps(flow_run, 8)
+    assert [step["name"] for step in steps] == STEPS
+    assert [step["task_inputs"]["wait_for"][0]["id"] for step in steps[1:]] == [step["id"] for step in steps[:-1]]
+    assert not any(step["tags"] or step["cache_key"] for step in steps)
+    logs = server.read("logs", logs={"flow_run_id": {"any_": [flow_run["id"]]}})
+    assert any("flash_attn_fallback" in log["message"] for log in logs)
+
+    write_csv(
+        served.root / "new.csv", [("007", "rain storm wind"), ("008", "=soup bread tea"), ("009", "")], ("id", "Text")
+    )
+    served.run("predict", lora["model_dir"], "new.csv", "--out", "out.csv")
+    rows = read_csv(served.root / "out.csv")
+    assert list(rows[0]) == ["id", "Text", "prediction", "prob_01", "prob_1.0", "prob_NA"]
+    assert [(row["id"], row["Text"]) for row in rows] == [
+        ("007", "rain storm wind"),
+        ("008", "'=soup bread tea"),
+        ("009", ""),
+    ]
+    assert sum(float(value) for value in list(rows[0].values())[3:]) == pytest.approx(1, abs=1e-5)
+    served.run("predict", floor["model_dir"], "new.csv", "--out", "out.jsonl")
+    assert [(row["Text"], row["prediction"]) for row in read_lines(served.root / "out.jsonl")] == [
+        ("rain storm wind", "NA"),
+        ("=soup bread tea", "01"),
+        ("", None),
+    ]
+
+
+def test_over_the_hard_cap_the_gate_fails_once_and_nothing_is_lost(served, server):
+    served.spend(200.01)
+    result = served.json(*CLASSICAL, expect=3)
+    assert "over the hard cap" in result["error"]
+    assert (served.root / result["rungs"][0]["model_dir"] / "head.safetensors").exists()
+    assert [row["target"] for row in served.ledger_rows()] == ["earlier", "classical-floor"]
+    [flow_run] = server.flow_runs(served, "train-rung")
+    assert (flow_run["state_type"], flow_run["run_count"]) == ("FAILED", 1)
+    assert [step["name"] for step in server.steps(flow_run, 8) if step["state_type"] == "FAILED"] == ["gate"]
+
+
+def test_a_damaged_ledger_exits_2_before_anything_is_rented(served, server):
+    served.spend("about 90")
+    before = served.books.csv.read_bytes()
+    assert served.run(*CLASSICAL, expect=2).stderr.count("line 2, column est_cost_usd") == 1
+    assert (served.books.csv.read_bytes(), served.books.leases()) == (before, [])
+    assert server.flow_runs(served, "train-rung")[0]["run_count"] == 1
+
+
+def start_long_lora(project, model, *arguments, **settings):
+    project.configure(model=str(model), recipe={"epochs": 100, "checkpoint_seconds": 1}, **settings)
+    return project.start("run", "data.csv", "--rungs", "lora", "--yes", *arguments)
+
+
+def assert_resumed_without_repeating_a_step(project):
+    log = read_lines(project.run_folder() / "lora" / "cells" / "seed-42" / "log.jsonl")
+    assert [line["step"] > 0 for line in log if line["event"] == "resumed"] == [True]
+    assert [line["step"] for line in log if line["event"] == "step"] == list(range(1, 301))
+
+
+@pytest.mark.parametrize(("victim", "outcome", "attempts"), [("trainer", "failed", 2), ("runner.py", "lost", 1)])
+def test_a_job_killed_in_mid_training_resumes_from_its_checkpoint(
+    served, server, tiny_model, victim, outcome, attempts
+):
+    controller = start_long_lora(served, tiny_model)
+    wait_for(lambda: list(served.root.glob("runs/*/checkpoints/lora/*")), "a pulled checkpoint")
+    served.job_process(victim).kill()
+    served.finish(controller)
+    assert_resumed_without_repeating_a_step(served)
+    assert [row["outcome"] for row in served.ledger_rows()] == [outcome, "completed"]
+    # A lost machine loops within the attempt; any other transient failure is a flow retry.
+    assert server.flow_runs(served, "train-rung")[0]["run_count"] == attempts
+
+
+def test_ctrl_c_checkpoints_and_resume_goes_on_at_another_batch_row(served, tiny_model):
+    controller = start_long_lora(served, tiny_model, compute=DOLLAR_A_SECOND)
+    wait_for(lambda: list(served.root.glob("runs/*/checkpoints/lora/*")), "a pulled checkpoint")
+    controller.send_signal(signal.SIGINT)
+    assert "rungway resume" in served.finish(controller, expect=130).stderr
+    assert not served.processes()
+    served.configure(batch_table={"CPU": {"per_device": 32, "grad_accum": 1}}, recipe={"epochs": 1})
+    assert served.json("resume")["cost_usd"] == pytest.approx(float(served.ledger_rows()[0]["est_cost_usd"]))
+    assert_resumed_without_repeating_a_step(served)
+    assert (
+        json.loads(next(served.root.glob("runs/*/lora/cells/*/record.json")).read_text())["batch"]["per_device"] == 32
+    )
+
+
+def test_a_non_finite_gradient_is_not_retried_or_ranked(served, server, tiny_model):
+    served.configure(
+        model=str(tiny_model), recipe={"learning_rate": 1e30}, rungs=["classical-floor", "lora", "full-ft"]
+    )
+    result = served.json("run", "data.csv", expect=1)
+    assert "not finite" in result["error"]
+    assert [rung["status"] for rung in result["rungs"]] == ["completed", "failed", "skipped"]
+    assert result["recommended"] == "classical-floor"
+    assert [run["run_count"] for run in server.flow_runs(served, "train-rung")] == [1, 1]

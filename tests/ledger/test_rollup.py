@@ -1,0 +1,98 @@
+import resource
+import signal
+import subprocess
+import sys
+from decimal import Decimal
+
+import pytest
+
+from ledger.books import Books
+from ledger.errors import LedgerError
+from ledger.rollup import roll_up
+from tests.ledger.helpers import balance, books_with, lease
+from tests.support import HEADER, read_csv
+
+
+def test_a_closed_lease_counts_once_before_and_after_rollup(tmp_path):
+    books = Books(tmp_path)
+    books.save(lease())
+    books.save(lease("open", hours=None))
+    assert (balance(books).spent, balance(books).held) == (Decimal("1.5"), 10)
+    assert roll_up(books)
+    assert (balance(books).spent, balance(books).held) == (Decimal("1.5"), 10)
+    assert books.csv.read_text().startswith(HEADER.strip() + ",")
+    [row] = read_csv(books.csv)
+    assert (row["est_cost_usd"], row["actual_cost_usd"], row["gpu_hours"]) == ("1.50", "", "1.00")
+
+
+def test_an_open_lease_holds_what_it_has_accrued_once_that_is_more(tmp_path):
+    books = Books(tmp_path)
+    books.save(lease(hours=None, reserved_usd=Decimal(1)))
+    assert balance(books).held == 3
+
+
+def test_rollup_keeps_the_users_rows_columns_notes_and_style(tmp_path):
+    header = HEADER.strip().replace(",", ";").title() + ";Grant"
+    theirs = '21.03.2026;judge;61,50;;;;"café; two\r\nlines";G-7'
+    books = books_with(tmp_path, f"Spend;;\r\n{header}\r\n{theirs}\r\n".encode("utf-8-sig"))
+    books.save(lease())
+    roll_up(books)
+    text = books.csv.read_bytes().decode()
+    assert text.startswith(f"\ufeffSpend;;\r\n{header};lease;")
+    assert f"\r\n{theirs};" in text
+
+    books.csv.write_bytes(text.replace(";1,50;;1,00;0;;;", ";0,01;1,75;1,00;0;my note;G-8;").encode())
+    assert roll_up(books)
+    assert ";1,50;1,75;1,00;0;my note;G-8;" in books.csv.read_text()
+    assert balance(books).spent == Decimal("63.25")
+    before = books.csv.read_bytes()
+    assert not roll_up(books)
+    assert books.csv.read_bytes() == before
+
+
+def test_cutting_the_file_back_to_seven_columns_books_nothing_twice(tmp_path):
+    books = Books(tmp_path)
+    books.save(lease("one"))
+    books.save(lease("two"))
+    roll_up(books)
+    books.csv.write_text("".join(",".join(line.split(",")[:7]) + "\n" for line in books.csv.read_text().splitlines()))
+    assert balance(books).spent == 3
+    roll_up(books)
+    assert [row["lease"] for row in read_csv(books.csv)] == ["one", "two"]
+
+
+def test_a_damaged_ledger_is_left_untouched(tmp_path):
+    books = books_with(tmp_path, content := HEADER + "2026-03-02,a,lots,,,,\n")
+    books.save(lease())
+    with pytest.raises(LedgerError):
+        roll_up(books)
+    assert books.csv.read_text() == content
+
+
+@pytest.mark.parametrize(("content", "message"), [("{", "damaged"), ('{"format_version": 9}', "newer Rungway")])
+def test_a_lease_record_that_cannot_be_read_gives_no_total(tmp_path, content, message):
+    books = Books(tmp_path)
+    books.save(lease())
+    (books.lease_folder / "one.json").write_text(content)
+    with pytest.raises(LedgerError, match=message):
+        balance(books)
+
+
+@pytest.mark.parametrize("killed", [False, True])
+def test_a_full_disk_or_a_kill_in_mid_write_leaves_the_ledger_whole(tmp_path, killed):
+    books = books_with(tmp_path, content := HEADER + "2026-03-02,a,1,,,,a note\n" * 400)
+    books.save(lease())
+    # Past the size limit a write fails as on a full disk; with SIGXFSZ at its default, the process dies there instead.
+    script = (
+        "import resource, signal, sys; from pathlib import Path\n"
+        "from ledger.books import Books; from ledger.rollup import roll_up\n"
+        f"signal.signal(signal.SIGXFSZ, signal.{'SIG_DFL' if killed else 'SIG_IGN'})\n"
+        f"resource.setrlimit({resource.RLIMIT_CORE}, (0, 0))\n"
+        f"resource.setrlimit({resource.RLIMIT_FSIZE}, (4096, 4096))\n"
+        "roll_up(Books(Path(sys.argv[1])))"
+    )
+    done = subprocess.run([sys.executable, "-c", script, tmp_path], capture_output=True, text=True, check=False)
+    assert done.returncode == -signal.SIGXFSZ if killed else "it is unchanged" in done.stderr
+    assert books.csv.read_text() == content
+    assert roll_up(books)
+    assert balance(books).spent == Decimal("401.5")

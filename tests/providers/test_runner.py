@@ -1,0 +1,65 @@
+import ast
+import json
+import sys
+from pathlib import Path
+
+import pytest
+
+from providers import runner
+from tests.providers.rigs import local
+from tests.providers.test_contract import Launched
+from tests.support import wait_for
+
+
+@pytest.fixture
+def rig(tmp_path):
+    with local(tmp_path) as rig:
+        yield rig
+
+
+def test_the_runner_needs_only_the_standard_library():
+    nodes = list(ast.walk(ast.parse(Path(runner.__file__).read_text(), feature_version=(3, 9))))
+    imported = [alias.name for node in nodes if isinstance(node, ast.Import) for alias in node.names]
+    imported += [node.module for node in nodes if isinstance(node, ast.ImportFrom)]
+    assert {name.split(".")[0] for name in imported} <= sys.stdlib_module_names
+
+
+def test_events_are_numbered_and_junk_is_dropped(rig):
+    lines = ['{"event": "a"}', "junk", "[1]", '{"event": "error", "kind": "fatal", "message": "no", "seq": 99}']
+    job = Launched(rig, "".join(f"echo '{line}' >> \"$RUNGWAY_EVENTS\"; " for line in lines) + "exit 7")
+    manifest = job.manifest()
+    assert (manifest["outcome"], manifest["exit_code"], manifest["error"]["message"]) == ("failed", 7, "no")
+    events = [json.loads(line) for line in job.read("events.jsonl").splitlines()]
+    assert [(event["seq"], event["event"]) for event in events] == list(
+        enumerate(["job_started", "a", "error", "job_ended"], 1)
+    )
+
+
+def test_a_silent_job_is_stopped_and_a_talking_one_is_not(rig):
+    silent = Launched(rig, "sleep 100", no_progress_s=1.5)
+    talking = Launched(rig, "for n in $(seq 15); do echo $n; sleep 0.2; done", no_progress_s=1.5)
+    assert (silent.manifest()["outcome"], talking.manifest()["outcome"]) == ("stalled", "completed")
+
+
+def test_what_a_finished_command_left_running_is_ended(rig):
+    assert Launched(rig, "(setsid sleep 100 &); true").manifest()["outcome"] == "completed"
+    wait_for(lambda: not rig.machines_alive(), "the processes to go", 5)
+
+
+def test_half_written_files_are_in_no_manifest(rig):
+    job = Launched(rig, 'cd "$RUNGWAY_OUTPUT_DIR"; mkdir b.partial; touch a a.partial b.partial/c; mkfifo pipe')
+    assert list(job.manifest()["files"]) == ["outputs/a"]
+
+
+def test_a_job_that_is_launched_past_its_deadline_never_runs(rig):
+    job = Launched(rig, "echo ran", seconds=-1)
+    assert (job.manifest()["outcome"], job.read("job.log")) == ("expired", b"")
+    assert rig.provider.machine(job.name).state == "absent"
+
+
+def test_credentials_reach_a_local_job_only_by_name(rig, monkeypatch):
+    for name in ("RUNPOD_API_KEY", "PREFECT_API_AUTH_STRING", "AWS_SECRET_ACCESS_KEY", "TOKENIZERS_PARALLELISM"):
+        monkeypatch.setenv(name, "planted")
+    job = Launched(rig, "env | grep planted")
+    job.manifest()
+    assert job.read("job.log") == b"TOKENIZERS_PARALLELISM=planted\n"

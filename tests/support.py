@@ -1,0 +1,204 @@
+"""Drives the real command and a real Prefect server."""
+
+import csv
+import json
+import os
+import random
+import socket
+import subprocess
+import sys
+import time
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+import httpx
+import psutil
+import pytest
+import yaml
+
+from ledger.books import Books
+
+REPOSITORY = Path(__file__).parent.parent
+BIN = Path(sys.executable).parent
+MINILM = "sentence-transformers/all-MiniLM-L6-v2"
+HEADER = "timestamp,target,est_cost_usd,actual_cost_usd,gpu_hours,api_calls,notes\n"
+DOLLAR_A_SECOND = [{"provider": "local", "hourly_rate_usd": 3600}]
+
+TOPICS = {
+    "NA": ["rain", "cloud", "storm", "wind", "snow", "sun"],
+    "01": ["bread", "soup", "rice", "bean", "cake", "tea"],
+    "1.0": ["goal", "team", "match", "coach", "ball", "score"],
+}
+FILLER = ["the", "a", "today", "very", "some", "good", "bad", "was", "is", "more", "no", "again"]
+WORDS = [word for words in (*TOPICS.values(), FILLER) for word in words]
+
+
+def labelled_rows(count, seed=0):
+    """Distinct texts of mixed lengths, in unbalanced classes whose labels look like numbers or missing values."""
+    rng, rows = random.Random(seed), {}
+    while len(rows) < count:
+        label = rng.choices(list(TOPICS), [6, 3, 2])[0]
+        words = rng.choices(TOPICS[label], k=3) + rng.choices(FILLER, k=rng.randint(1, 12))
+        rng.shuffle(words)
+        rows[" ".join(words)] = label
+    return list(rows.items())
+
+
+def write_csv(path, rows, header=("text", "label")):
+    with path.open("w", newline="", encoding="utf-8") as file:
+        csv.writer(file).writerows([header, *rows])
+    return path
+
+
+def read_csv(path):
+    with path.open(newline="", encoding="utf-8") as file:
+        return list(csv.DictReader(file))
+
+
+def read_lines(path):
+    return [json.loads(line) for line in path.read_text().splitlines()]
+
+
+def shared(name):
+    path = REPOSITORY.parent / "shared" / name
+    if not path.exists():
+        pytest.skip(f"{path} is not there")
+    return path
+
+
+def wait_for(condition, what, seconds=120):
+    give_up_at = time.monotonic() + seconds
+    while not (result := condition()):
+        assert time.monotonic() < give_up_at, f"gave up waiting for {what}"
+        time.sleep(0.05)
+    return result
+
+
+def processes_with(variable, prefix):
+    """The live processes whose environment marks them as started by this test."""
+    found = []
+    for process in psutil.process_iter():
+        with suppress(psutil.Error, OSError):
+            if process.environ().get(variable, "").startswith(str(prefix)):
+                found.append(process)
+    return found
+
+
+def free_port():
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return probe.getsockname()[1]
+
+
+class Project:
+    def __init__(self, root):
+        root.mkdir(parents=True, exist_ok=True)
+        self.root, self.books = root, Books(root)
+        self.env = {**os.environ, "STARTED_BY_TEST": str(root)}
+        write_csv(root / "data.csv", labelled_rows(120))
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        for process in self.processes():
+            with suppress(psutil.Error):
+                process.kill()
+
+    def configure(self, **settings):
+        (self.root / "rungway.yaml").write_text(yaml.safe_dump(settings))
+        return self
+
+    def write(self, name, text):
+        (self.root / name).parent.mkdir(parents=True, exist_ok=True)
+        (self.root / name).write_text(text)
+        return self.root / name
+
+    def spend(self, amount):
+        self.write("ledger/cost_ledger.csv", f"{HEADER}2026-03-02T09:15:00Z,earlier,{amount},,0,0,\n")
+
+    def start(self, *arguments, program=(BIN / "rungway",), **options):
+        options = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE, **options}
+        options.setdefault("cwd", self.root)
+        command = [*map(str, program), *map(str, arguments)]
+        return subprocess.Popen(command, env=self.env, text=True, start_new_session=True, **options)
+
+    def run(self, *arguments, expect=0, **options):
+        return self.finish(self.start(*arguments, **options), expect)
+
+    def finish(self, process, expect=0):
+        out, err = process.communicate(timeout=600)
+        assert process.returncode == expect, f"exit {process.returncode}\n{out}\n{err}"
+        assert "Traceback" not in (err or ""), err
+        return subprocess.CompletedProcess(process.args, process.returncode, out, err)
+
+    def json(self, *arguments, expect=0):
+        at = arguments.index("--") if "--" in arguments else len(arguments)
+        return json.loads(self.run(*arguments[:at], "--json", *arguments[at:], expect=expect).stdout)
+
+    def processes(self):
+        return processes_with("STARTED_BY_TEST", self.root)
+
+    def job_processes(self):
+        return processes_with("RUNGWAY_JOB_DIR", self.root)
+
+    def job_process(self, word):
+        return next(process for process in self.job_processes() if any(word in part for part in process.cmdline()))
+
+    def ledger_rows(self):
+        return read_csv(self.books.csv)
+
+    def run_folder(self):
+        [folder] = (path for path in (self.root / "runs").iterdir() if path.is_dir())
+        return folder
+
+
+class Api:
+    def __init__(self, url):
+        self.url = url
+
+    def read(self, kind, **filters):
+        response = httpx.post(f"{self.url}/{kind}/filter", json=filters, trust_env=False, timeout=30)
+        return response.raise_for_status().json()
+
+    def flow_runs(self, project, flow):
+        runs = self.read("flow_runs", flows={"name": {"any_": [flow]}}, sort="START_TIME_DESC")
+        return [run for run in reversed(runs) if run["parameters"].get("project") == str(project.root)]
+
+    def steps(self, flow_run, count):
+        def recorded():
+            tasks = self.read("task_runs", flow_runs={"id": {"any_": [flow_run["id"]]}})
+            final = [task for task in tasks if task["state_type"] in ("COMPLETED", "FAILED")]
+            return len(final) >= count and sorted(final, key=lambda task: task["start_time"])
+
+        return wait_for(recorded, f"{count} task runs")
+
+
+@contextmanager
+def prefect_server(home):
+    from rungway.server import NO_TELEMETRY
+
+    port = free_port()
+    quick = {"PREFECT_SERVER_SERVICES_TASK_RUN_RECORDER_FLUSH_INTERVAL": "1", "PREFECT_SERVER_UI_ENABLED": "false"}
+    with (home / "server.log").open("w") as log:
+        process = subprocess.Popen(
+            [BIN / "prefect", "--no-prompt", "server", "start", "--host", "127.0.0.1", "--port", str(port)],
+            env={**os.environ, **NO_TELEMETRY, **quick, "PREFECT_HOME": str(home)},
+            cwd=home,
+            stdin=subprocess.DEVNULL,
+            stdout=log,
+            stderr=log,
+        )
+
+    def healthy():
+        assert process.poll() is None, (home / "server.log").read_text()
+        with suppress(httpx.TransportError):
+            return httpx.get(f"http://127.0.0.1:{port}/api/health", trust_env=False).is_success
+
+    try:
+        wait_for(healthy, "the Prefect server", 240)
+        yield Api(f"http://127.0.0.1:{port}/api")
+    finally:
+        for each in [*psutil.Process(process.pid).children(recursive=True), process]:
+            each.kill()
+        process.wait()

@@ -1,0 +1,40 @@
+"""The default model, and the example from an installed copy."""
+
+import json
+import shutil
+import subprocess
+import sys
+
+import pytest
+
+from tasks.settings import DEFAULT_REVISION
+from tests.support import REPOSITORY, read_lines
+
+pytestmark = pytest.mark.slow
+
+
+def test_modernbert_trains_lora_on_88_modules_and_records_its_fallback(served):
+    result = served.json("run", "data.csv", "--rungs", "lora")
+    cell = served.run_folder() / "lora" / "cells" / "seed-42"
+    record = json.loads((cell / "record.json").read_text())
+    assert (record["adapted_modules"], record["steps"], record["attention"]) == (88, 6, "sdpa")
+    assert record["model"]["revision"] == DEFAULT_REVISION
+    events = read_lines(next(served.run_folder().glob("leases/*/events.jsonl")))
+    [fallback] = (event for event in events if event["event"] == "flash_attn_fallback")
+    assert (fallback["gpu"], "CUDA" in fallback["reason"]) == ("CPU", True)
+    assert result["rungs"][0]["metrics"]["accuracy"] > 0.6
+
+
+def test_an_installed_wheel_runs_the_example_beside_the_users_own_modules(project, tmp_path):
+    subprocess.run([sys.executable, "-m", "build", "--outdir", tmp_path, REPOSITORY], check=True, capture_output=True)
+    subprocess.run([sys.executable, "-m", "venv", tmp_path / "env"], check=True)
+    [wheel] = tmp_path.glob("*.whl")
+    install = ["pip", "install", "--quiet", "--constraint", REPOSITORY / "constraints.txt", wheel]
+    subprocess.run([tmp_path / "env/bin/python", "-m", *install], check=True, capture_output=True)
+    for name in ("flows/__init__.py", "tasks.py", "trainer.py"):
+        project.write(name, "raise SystemExit('the user\\'s own module was imported')")
+    result = json.loads(project.run("demo", "--json", program=[tmp_path / "env/bin/rungway"]).stdout)
+    scores = [rung["metrics"]["macro_f1"] for rung in result["rungs"]]
+    assert len(scores) == 4
+    assert scores[0] + 0.1 < max(scores[2:])
+    shutil.rmtree(tmp_path / "env")

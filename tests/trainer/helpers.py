@@ -1,0 +1,73 @@
+"""Builds a job's folder as the controller does, and trains it in this process or a new one."""
+
+import json
+import os
+import subprocess
+import sys
+
+from leasing.folders import RunFolder
+from providers.protocol import Offer
+from tasks.rung_work import RungWork
+from tasks.settings import Execution, Experiment
+from tests.support import labelled_rows, read_lines, write_csv
+from trainer.context import JobContext
+from trainer.job import run_job
+from trainer.spec import SPEC_FILE, TrainSpec
+
+
+class TrainingJob:
+    def __init__(self, root, rung, model, rows=None, header=("text", "label"), data=None, seeds=(42,), **recipe):
+        root.mkdir(exist_ok=True)
+        path = write_csv(root / "data.csv", rows or labelled_rows(110), header)
+        settings = {"train": str(path), **(data or {})}
+        experiment = Experiment(data=settings, model=str(model), rungs=[rung], recipe=recipe, seeds=list(seeds))
+        work = RungWork(RunFolder(root, "run"), rung, experiment, Execution(), {})
+        work.prepare()
+        self.folder = root / "job"
+        work.job(Offer(0, rented=False), []).write_to(self.folder)
+        self.inputs, self.outputs, self.checkpoints = (self.folder / n for n in ("inputs", "outputs", "checkpoints"))
+        self.checkpoints.mkdir()
+        self.events_file = self.folder / "events.jsonl"
+        self.events_file.touch()
+        self.cell = self.outputs / "cells" / "seed-42"
+
+    @property
+    def spec(self):
+        return TrainSpec.load(self.inputs / SPEC_FILE)
+
+    def context(self, kind=JobContext):
+        return kind(self.inputs, self.outputs, self.checkpoints, self.events_file)
+
+    def use_row(self, per_device):
+        spec = json.loads((self.inputs / SPEC_FILE).read_text())
+        spec["batch_table"] = {"CPU": {"per_device": per_device, "grad_accum": 32 // per_device}}
+        (self.inputs / SPEC_FILE).write_text(json.dumps(spec))
+        return self
+
+    def train(self):
+        assert run_job(self.context()) == 0, self.events("error")
+        return self
+
+    def train_until(self, step):
+        """Asks to stop, as SIGTERM does, once `step` is done."""
+
+        class Stopping(JobContext):
+            def progress(self, phase, done, total, **details):
+                self.stop_requested |= phase == "training" and done >= step
+
+        assert run_job(self.context(Stopping)) == 143
+        return self
+
+    def start(self):
+        folders = {"INPUT_DIR": self.inputs, "OUTPUT_DIR": self.outputs, "CHECKPOINT_DIR": self.checkpoints}
+        env = {f"RUNGWAY_{name}": str(path) for name, path in {**folders, "EVENTS": self.events_file}.items()}
+        return subprocess.Popen([sys.executable, "-m", "trainer"], cwd=self.folder / "code", env=os.environ | env)
+
+    def events(self, kind):
+        return [event for event in read_lines(self.events_file) if event["event"] == kind]
+
+    def steps(self):
+        return [line for line in read_lines(self.cell / "log.jsonl") if line["event"] == "step"]
+
+    def record(self):
+        return json.loads((self.cell / "record.json").read_text())
