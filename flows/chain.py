@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import Any, cast
+from uuid import UUID
 
 from prefect import Flow, Task, allow_failure, get_client
 from prefect.client.schemas.objects import FlowRunPolicy, State
@@ -12,6 +13,8 @@ from prefect.states import get_state_exception
 from flows.hooks import run_id_of
 from tasks.errors import describe, is_final, worst
 from tasks.progress import announce
+
+_final_failures: dict[UUID, Exception] = {}
 
 
 class Chain:
@@ -44,14 +47,18 @@ def this_run_id() -> str:
 @contextmanager
 def retrying_only_what_may_pass() -> Iterator[None]:
     """A flow has no retry condition, so a final failure takes away its own run's retries before it is raised."""
+    context = FlowRunContext.get()
+    assert context is not None
+    run = context.flow_run
+    assert run is not None
+    if run.id in _final_failures:  # the API was away when its retries should have been taken
+        raise _final_failures[run.id]
     try:
         yield
     except Exception as error:
-        context = FlowRunContext.get()
-        if context is None or (run := context.flow_run) is None:
-            raise
         if is_final(error):
-            with suppress(Exception), get_client(sync_client=True) as client:  # no API, no retry
+            _final_failures[run.id] = error
+            with suppress(Exception), get_client(sync_client=True) as client:
                 client.update_flow_run(run.id, empirical_policy=FlowRunPolicy(retries=0, retry_delay=0))
         elif run.run_count <= (run.empirical_policy.retries or 0):
             announce(

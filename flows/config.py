@@ -1,6 +1,7 @@
 """The run configuration: rungway.yaml, then `--config`, then flags or flow parameters."""
 
 import os
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -39,11 +40,15 @@ class RunConfig(Experiment, Execution):
     def experiment(self) -> Experiment:
         return Experiment(**{name: getattr(self, name) for name in Experiment.model_fields})
 
-    def compute_for(self, target: str) -> list[dict[str, Any]]:
-        """The classical rung needs no GPU, so it is always local."""
+    def compute_for(self, target: str, gpus: Sequence[str] = ()) -> list[dict[str, Any]]:
+        """The classical rung needs no GPU, so it is always local. `gpus` replaces each provider's order."""
         if target != "classical-floor":
-            return self.compute
-        return [entry for entry in self.compute if entry["provider"] == "local"] or [LocalSettings().model_dump()]
+            return [
+                entry | {"gpu_order": list(gpus)} if gpus and "gpu_order" in entry else entry for entry in self.compute
+            ]
+        return [entry for entry in self.compute if entry["provider"] == "local"] or [
+            LocalSettings().model_dump(mode="json")
+        ]
 
     def costs_money(self, targets: list[str]) -> bool:
         entries = [entry for target in targets for entry in self.compute_for(target)]

@@ -10,6 +10,7 @@ from leasing.desk import Desk
 from leasing.reap import reap, reap_and_book
 from ledger.books import Books
 from tasks.runs import new_run_id
+from tasks.secrets import load_secret
 
 
 def run_id_of(flow_run: FlowRun) -> str:
@@ -19,7 +20,7 @@ def run_id_of(flow_run: FlowRun) -> str:
 
 def reap_after(flow: Flow[..., Any], flow_run: FlowRun, state: State[Any]) -> None:
     """A crash leaves a healthy job for `resume`. A cancellation means that the user wants it ended."""
-    desk = Desk(Books(find_project(flow_run.parameters.get("project")).root))
+    desk = Desk(Books(find_project(flow_run.parameters.get("project")).root), load_secret=load_secret)
     if not state.is_crashed():
         reap(desk, now=True, only=lambda lease: lease.run_id == run_id_of(flow_run))
     reap_and_book(desk)

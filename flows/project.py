@@ -28,12 +28,14 @@ class Project:
             )
 
 
-def find_project(given: str | Path | None = None, start: Path | None = None) -> Project:
+def find_project(given: str | Path | None = None, start: Path | None = None, *, may_be_new: bool = False) -> Project:
     """The given folder, else the nearest one upwards that has a rungway.yaml, else where we are."""
     if given is not None:
         root = Path(given).expanduser().resolve()
         if root.exists() and not root.is_dir():
             raise ConfigError(f"The project must be a folder, and {root} is a file. For a file, use --config.")
+        if not (root.exists() or may_be_new):  # "nothing to reap" in a mistyped folder would be a false all-clear
+            raise ConfigError(f"There is no project folder {root}.")
         return Project(root)
     start = (start or Path.cwd()).resolve()
     return Project(next((folder for folder in (start, *start.parents) if (folder / CONFIG_FILE).is_file()), start))

@@ -9,6 +9,7 @@ from tasks.attempt import Attempt
 from tasks.gate import gate
 from tasks.persist import persist
 from tasks.preflight import preflight
+from tasks.progress import announce
 from tasks.provision import provision
 from tasks.rollup import rollup
 from tasks.step import publish
@@ -37,6 +38,7 @@ def run_steps(setup: Setup, work: Work) -> None:
             steps.run(gate, attempt)
     finally:
         attempt.lock.release(force=True)
+    announce({"event": "attempt_ended", "errors": steps.errors})
     steps.finish()
 
 
@@ -44,7 +46,8 @@ def _attempt(setup: Setup, work: Work) -> Attempt:
     config = setup.config
     if config.costs_money([work.target]):
         setup.project.require_real()
-    compute = config.compute_for(work.target)
+    command = setup.record.command if setup.record else None
+    compute = config.compute_for(work.target, command.gpus if command else ())
     return Attempt(setup.folder, work, compute, config.budget, config.max_runtime_hours * 3600, publish)
 
 

@@ -29,8 +29,13 @@ class Layout:
     """The lines above the header, without their line ends."""
 
 
-def parse_delimited(text: str, source: str, usual: Collection[str], prefer: str = ",") -> tuple[Table, Layout]:
-    """`usual` are names that the header is likely to hold; they tell it from a title above it."""
+def parse_delimited(
+    text: str, source: str, usual: Collection[str], prefer: str = ",", *, strict: bool = False
+) -> tuple[Table, Layout]:
+    """`usual` are names that the header is likely to hold; they tell it from a title above it.
+
+    `strict` also refuses surplus fields that are empty: in a row that ends in empty cells, that is how a shift shows.
+    """
     csv.field_size_limit(MAX_FIELD_CHARACTERS)
     if not text.strip():
         raise DataError(f"{source}: the file is empty.")
@@ -47,7 +52,7 @@ def parse_delimited(text: str, source: str, usual: Collection[str], prefer: str 
         if cells == records[0][1] and width > 1:  # files joined with `cat` repeat their header
             table.notes.append(f"{source}, line {line} repeats the header and was skipped.")
             continue
-        if any(cell.strip() for cell in cells[width:]):
+        if any(cell.strip() for cell in cells[width:]) or (strict and len(cells) > len(records[0][1])):
             problems.append(
                 f"{source}, line {line}: {len(cells)} fields, but the header has {width}. "
                 f"Put double quotes around a value that holds {delimiter!r}."

@@ -73,6 +73,8 @@ def split_notes(dataset: Dataset, splits: list[Split]) -> list[str]:
         where = f"group {split.group!r}" if split.group else f"fold {split.fold}"
         if missing := set(counts) - set(lone) - {dataset.rows[index].label for index in split.train}:
             notes.append(f"With {where} held out, no training rows are left for {_some(sorted(missing))}.")
+            if split is splits[0]:
+                notes.append("The saved models come from that cell, so they will never predict what it lacks.")
         if dropped := len(dataset.rows) - len(split.train) - len(split.validation) - len(split.test):
             notes.append(f"With {where} held out, copies of its texts are left out of training: {dropped:,} rows.")
     return notes

@@ -1,14 +1,14 @@
 """What the money rules are handed from outside, so that tests can supply their own time and providers."""
 
+import json
 import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
-from pathlib import Path
 from typing import Any
 
 from ledger.books import Books
-from providers.protocol import Provider
+from providers.protocol import Provider, Surroundings, no_secrets
 from providers.registry import build_provider
 
 Event = dict[str, Any]
@@ -26,12 +26,18 @@ class Clock:
 class Desk:
     books: Books
     clock: Clock = field(default_factory=Clock)
-    build_provider: Callable[[Mapping[str, Any], Path], Provider] = build_provider
+    build_provider: Callable[[Mapping[str, Any], Surroundings], Provider] = build_provider
     notify: Callable[[Event], None] = lambda event: None
     cancelled: Callable[[], bool] = lambda: False
+    load_secret: Callable[[str], str] = no_secrets
+    _providers: dict[str, Provider] = field(default_factory=dict, repr=False)
 
     def provider(self, compute: Mapping[str, Any]) -> Provider:
-        return self.build_provider(compute, self.books.private())
+        """Built once, so that its key is read once."""
+        key = json.dumps(compute, sort_keys=True, default=str)
+        if key not in self._providers:
+            self._providers[key] = self.build_provider(compute, Surroundings(self.books.private_path, self.load_secret))
+        return self._providers[key]
 
     def pause(self, seconds: float) -> None:
         """Sleeps, but not for long past a cancellation."""

@@ -9,6 +9,10 @@ class PullError(Exception):
     """Results could not be pulled and verified. They stay where they are, for `reap` or `resume`."""
 
 
+class ResultsWaitingError(PullError):
+    """The machine is gone, and its results are on storage that only another machine can read."""
+
+
 class StillBillingError(Exception):
     """A machine is not confirmed gone. Its lease stays open and keeps accruing."""
 

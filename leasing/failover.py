@@ -1,5 +1,6 @@
 """Tries each offer of each provider in turn, until one machine is running the job."""
 
+from collections import Counter
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 
@@ -9,56 +10,99 @@ from leasing.rental import Rental
 from leasing.reserve import Request, reserve
 from leasing.teardown import tear_down
 from ledger.errors import BudgetError
-from providers.errors import NoCapacityError, ProviderError
+from providers.errors import AccountError, BadMachineError, NoCapacityError, ProviderError
 from providers.job import Job
-from providers.protocol import Offer, Provider
+from providers.protocol import Launch, Offer, Provider
 
 WAITS_BETWEEN_PASSES_S = (10, 20, 40)
+# Each one is paid for, and a fault that they all share, such as a broken image, would otherwise eat the whole cap.
+BAD_MACHINES_A_PROVIDER = 5
 
 
-def rent(desk: Desk, request: Request, providers: Sequence[Provider], job_for: Callable[[Offer], Job]) -> Rental:
+def rent(
+    desk: Desk,
+    request: Request,
+    providers: Sequence[Provider],
+    job_for: Callable[[Offer], Job],
+    offers_of: Callable[[Provider], list[Offer]] = lambda provider: provider.offers(),
+) -> Rental:
     attempts: list[str] = []
-    for wait in (*WAITS_BETWEEN_PASSES_S, None):
+    bad_machines: Counter[Provider] = Counter()
+
+    def passed_over(place: str, reason: object) -> None:
+        attempts.append(f"{place}: {reason}")
+        desk.notify({"event": "failover", "message": attempts[-1]})
+
+    for number, wait in enumerate((*WAITS_BETWEEN_PASSES_S, 0)):
         refusal: BudgetError | None = None
-        sold_out = False
-        for provider in providers:
+        worth_another_pass = False
+        for provider in (each for each in providers if bad_machines[each] < BAD_MACHINES_A_PROVIDER):
             try:
-                offers = provider.offers()
+                offers, reason = _worth_trying(offers_of(provider), first_pass=number == 0), "nothing is in stock"
+            except AccountError:
+                raise
             except ProviderError as error:
-                attempts.append(f"{provider.name}: {error}")
-                offers = []
-            sold_out |= not offers
+                offers, reason = [], str(error)
+            if not offers:
+                worth_another_pass = True
+                passed_over(provider.name, reason)
             for offer in offers:
                 try:
                     return _launch(desk, request, provider, offer, job_for(offer))
                 except BudgetError as error:  # a later offer may be cheaper
                     refusal = refusal or error
-                except NoCapacityError as error:
-                    sold_out = True
-                    attempts.append(f"{offer.place(provider.name)}: {error}")
-                    desk.notify({"event": "failover", "message": attempts[-1]})
-        if refusal and (wait is None or not sold_out):
-            raise refusal
-        desk.pause(wait or 0)
+                except (NoCapacityError, BadMachineError) as error:
+                    if desk.cancelled():
+                        raise Cancelled from None
+                    worth_another_pass = True
+                    passed_over(offer.place(provider.name), error)
+                    bad_machines[provider] += isinstance(error, BadMachineError)
+                    if bad_machines[provider] >= BAD_MACHINES_A_PROVIDER:
+                        passed_over(provider.name, f"given up after {BAD_MACHINES_A_PROVIDER} unusable machines")
+                        break
+        if not (wait and worth_another_pass):
+            break
+        desk.pause(wait)
         if desk.cancelled():
             raise Cancelled
-    raise SoldOutError("\n".join(["No machine could be had. Tried:", *(f"  {attempt}" for attempt in attempts)]))
+    tried = "\n".join(["Tried:", *(f"  {attempt}" for attempt in attempts)])
+    if refusal:
+        raise BudgetError(f"{refusal}\n{tried}") if attempts else refusal
+    raise SoldOutError(f"No machine could be had. {tried}")
+
+
+def _worth_trying(offers: list[Offer], first_pass: bool) -> list[Offer]:
+    """Stock is only a hint, so what is listed as sold out is asked for too: last, and once."""
+    sold_out = [offer for offer in offers if offer.stock == "NONE"]
+    return [offer for offer in offers if offer.stock != "NONE"] + (sold_out if first_pass else [])
 
 
 def _launch(desk: Desk, request: Request, provider: Provider, offer: Offer, job: Job) -> Rental:
     rental = reserve(desk, request, provider, offer)
+
+    def go_on() -> bool:
+        return not (desk.cancelled() or rental.past_deadline)
+
     try:
-        provider.launch(rental.name, offer, job, rental.lease.deadline)
+        provider.launch(Launch(rental.name, offer, job, rental.lease.deadline, go_on, desk.notify))
     except BaseException as error:
-        if isinstance(error, ProviderError) and not isinstance(error, NoCapacityError):
-            with suppress(ProviderError):  # the reply may be all that was lost, and a second create would bill twice
-                if provider.machine(rental.name).billing:
-                    return rental
+        unclear = isinstance(error, ProviderError) and not isinstance(
+            error, NoCapacityError | BadMachineError | AccountError
+        )
+        if unclear and _may_be_running(rental):  # the reply may be all that was lost, and a second would bill twice
+            return rental
         with suppress(OSError):
             outcome = "no-capacity" if isinstance(error, NoCapacityError) else "never-started"
             rental.record(outcome=outcome, collected=True)
         tear_down(rental)
-        if isinstance(error, ProviderError):
-            raise NoCapacityError(str(error)) from error
+        if unclear:
+            raise BadMachineError(str(error)) from error
         raise
     return rental
+
+
+def _may_be_running(rental: Rental) -> bool:
+    try:
+        return rental.provider.machine(rental.name).state != "absent"
+    except ProviderError:
+        return True

@@ -37,7 +37,8 @@ class Limit:
 
 def limits_for(books: Books, balance: Balance, budget: BudgetSettings, run_id: str, target: str) -> list[Limit]:
     def holders(leases: list[Lease]) -> dict[str, Decimal]:
-        return {f"{lease.name} (run {lease.run_id})": held for lease in leases if (held := lease.held(balance.now))}
+        held = {f"{lease.name} (run {lease.run_id})": lease.held(balance.now, balance.copy_id) for lease in leases}
+        return {name: amount for name, amount in held.items() if amount}
 
     _check_hard_cap_was_not_raised(books, balance, budget)
     approved = approved_up_to(books, balance.since)

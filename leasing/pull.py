@@ -10,25 +10,29 @@ from pathlib import Path
 
 from intake.writing import write_text
 from leasing.desk import Event
-from leasing.errors import PullError
+from leasing.errors import PullError, ResultsWaitingError
 from leasing.manifest import Listed, Manifest, parse_manifest
 from leasing.rental import Rental
 from providers import runner
-from providers.errors import ProviderError
+from providers.errors import ProviderError, StorageOfflineError
 
 PULL_TRIES = 3
-STOP_PATIENCE = timedelta(seconds=runner.STOP_GRACE_S + 5)
+STOP_PATIENCE = timedelta(seconds=runner.STOP_GRACE_S + 120)  # large results take time to hash
 
 
 def collect(rental: Rental) -> None:
     """Ends the job if it is still running, and pulls all that it left."""
     if rental.lease.collected:
         return
-    _end_job(rental)
+    if rental.lease.is_open:
+        _end_job(rental)
     for attempt in range(1, PULL_TRIES + 1):
         try:
-            _pull_everything(rental)
+            _pull_everything(rental, last_try=attempt == PULL_TRIES)
             return
+        except StorageOfflineError as error:
+            message = f"{rental.name}: {error}. `rungway resume {rental.lease.run_id}` fetches them."
+            raise ResultsWaitingError(message) from None
         except (PullError, ProviderError, OSError) as error:
             if attempt == PULL_TRIES:
                 raise PullError(
@@ -41,7 +45,8 @@ def collect(rental: Rental) -> None:
 
 
 def final_manifest(rental: Rental) -> Manifest | None:
-    raw = rental.read(runner.MANIFEST)
+    ours = rental.logs / runner.MANIFEST
+    raw = ours.read_bytes() if ours.exists() else None if rental.lease.collected else rental.read(runner.MANIFEST)
     return None if raw is None else parse_manifest(raw)
 
 
@@ -54,7 +59,7 @@ def pull_logs(rental: Rental) -> tuple[list[Event], str]:
     return events, _append_new(rental, runner.LOG, whole_lines=False).decode(errors="replace")
 
 
-def pull_files(rental: Rental, manifest: Manifest) -> None:
+def pull_files(rental: Rental, manifest: Manifest, *, interruptible: bool = False) -> None:
     places = {
         runner.OUTPUTS: rental.folder.outputs(rental.lease.target),
         runner.CHECKPOINTS: rental.folder.checkpoints(rental.lease.target),
@@ -68,7 +73,7 @@ def pull_files(rental: Rental, manifest: Manifest) -> None:
         names = sorted(wanted, key=lambda name: (not name.startswith(runner.OUTPUTS), name))
         missing = [name for name in names if not _in_place(rental, wanted[name], manifest.files[name])]
         for index, name in enumerate(missing):
-            _download(rental, name, manifest.files[name], staging / str(index))
+            _download(rental, name, manifest.files[name], staging / str(index), interruptible)
         for index, name in enumerate(missing):
             wanted[name].parent.mkdir(parents=True, exist_ok=True)
             (staging / str(index)).replace(wanted[name])
@@ -83,7 +88,9 @@ def _end_job(rental: Rental) -> None:
     """Gives the job time to checkpoint. If it takes longer, or the deadline is here, the machine goes first."""
     clock = rental.desk.clock
     with suppress(ProviderError):
-        if rental.provider.machine(rental.name).state == "running" and rental.lease.outcome != "never-started":
+        billing = rental.provider.machine(rental.name).billing
+        rental.seen_billing |= billing
+        if billing and rental.lease.outcome != "never-started":
             rental.provider.stop(rental.name)
             give_up_at = min(rental.lease.deadline + timedelta(seconds=1), clock.now() + STOP_PATIENCE)
             while clock.now() < give_up_at and rental.provider.machine(rental.name).state == "running":
@@ -98,7 +105,7 @@ def _terminate_quietly(rental: Rental) -> None:
         rental.provider.terminate(rental.name)
 
 
-def _pull_everything(rental: Rental) -> None:
+def _pull_everything(rental: Rental, last_try: bool) -> None:
     pull_logs(rental)
     manifest = final_manifest(rental)
     if manifest:
@@ -107,13 +114,26 @@ def _pull_everything(rental: Rental) -> None:
     elif rental.provider.machine(rental.name).billing and rental.lease.outcome != "never-started":
         raise PullError("the job has not ended")
     elif snapshot := rental.read(runner.SNAPSHOT):
-        with suppress(PullError):  # the machine died after moving on from it; what was pulled earlier stands
-            pull_files(rental, parse_manifest(snapshot))
+        _salvage(rental, parse_manifest(snapshot), last_try)
     # What the controller saw, such as a stall, says more than the runner's view of being stopped.
     said = manifest.outcome if manifest else None
     started = (rental.logs / runner.EVENTS).exists()
     seen = rental.lease.outcome if said in (None, "cancelled", "lost") else None
     rental.record(collected=True, outcome=seen or said or ("lost" if started else "never-started"))
+    with suppress(ProviderError, OSError):
+        rental.provider.acknowledge(rental.name)
+
+
+def _salvage(rental: Rental, snapshot: Manifest, last_try: bool) -> None:
+    """A lost machine may have moved on from its last snapshot. Then each area that still matches is taken alone."""
+    if not last_try:
+        return pull_files(rental, snapshot)
+    for area in snapshot.areas:
+        files = {name: listed for name, listed in snapshot.files.items() if name.startswith(f"{area}/")}
+        if files:
+            with suppress(PullError):
+                pull_files(rental, snapshot.model_copy(update={"areas": [area], "files": files}))
+    return None
 
 
 def _append_new(rental: Rental, name: str, whole_lines: bool) -> bytes:
@@ -137,14 +157,15 @@ def _in_place(rental: Rental, path: Path, listed: Listed) -> bool:
     return rental.verified[path] == listed.sha256
 
 
-def _download(rental: Rental, name: str, listed: Listed, path: Path) -> None:
+def _download(rental: Rental, name: str, listed: Listed, path: Path, interruptible: bool) -> None:
     digest = hashlib.sha256()
     with path.open("wb") as file:
         try:
             for chunk in rental.provider.read(rental.name, name):
                 digest.update(chunk)
                 file.write(chunk)
-                if file.tell() > listed.size:
+                # A snapshot can wait; a stop request cannot.
+                if file.tell() > listed.size or (interruptible and rental.desk.cancelled()):
                     break
         except FileNotFoundError:
             raise PullError(f"{name} is listed but missing") from None

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from leasing.desk import Desk
-from leasing.errors import PullError, StillBillingError
+from leasing.errors import PullError, ResultsWaitingError, StillBillingError
 from leasing.pull import collect
 from leasing.rental import Rental
 from leasing.teardown import tear_down
@@ -54,7 +54,7 @@ def reap_and_book(
     findings = reap(desk, now=now, dry_run=dry_run, only=only)
     if not dry_run and desk.books.lease_folder.exists():
         try:
-            roll_up(desk.books)
+            roll_up(desk.books, desk.clock.now())
         except LedgerError as error:
             return findings, str(error)
     return findings, None
@@ -70,7 +70,7 @@ def _reap_one(desk: Desk, lease: Lease, now: bool, dry_run: bool) -> tuple[Actio
             desk.provider(lease.compute).terminate(lease.name)
         return "left", "its controller is alive"
     try:
-        outcome, reason = _diagnose(rental)
+        outcome, reason = _diagnose(rental, insist=now)
         if reason is None and not now:
             return (
                 "left",
@@ -84,6 +84,8 @@ def _reap_one(desk: Desk, lease: Lease, now: bool, dry_run: bool) -> tuple[Actio
             with suppress(OSError):
                 rental.record(outcome=rental.lease.outcome or outcome)
             collect(rental)
+        except ResultsWaitingError as error:  # fetching them costs money, which is for `resume` to ask about
+            return "left", str(error).partition(": ")[2]
         except PullError as error:
             return "uncollected", str(error)
         finally:
@@ -93,7 +95,7 @@ def _reap_one(desk: Desk, lease: Lease, now: bool, dry_run: bool) -> tuple[Actio
         rental.release()
 
 
-def _diagnose(rental: Rental) -> tuple[Outcome | None, str | None]:
+def _diagnose(rental: Rental, insist: bool) -> tuple[Outcome | None, str | None]:
     """Why the lease should end, and the outcome that this implies. No reason means a healthy job."""
     lease, now = rental.lease, rental.desk.clock.now()
     if not lease.is_open:
@@ -108,6 +110,8 @@ def _diagnose(rental: Rental) -> tuple[Outcome | None, str | None]:
     except ProviderError:
         if rental.past_deadline:
             return "expired", "it was past its deadline"
+        if insist:  # it may not answer and still be terminated
+            return None, None
         raise
     if rental.past_deadline:
         return "expired", "it was past its deadline"

@@ -27,15 +27,17 @@ def reconcile(desk: Desk) -> list[Line]:
     """One line for each closed, paid lease. Running it again at once changes nothing."""
     paid = [lease for lease in desk.books.leases() if not lease.is_open and lease.estimate(desk.clock.now())]
     lines = [_reconcile_one(desk, lease) for lease in paid]
-    roll_up(desk.books)
+    roll_up(desk.books, desk.clock.now())
     return lines
 
 
 def _reconcile_one(desk: Desk, lease: Lease) -> Line:
-    now, why_not = desk.clock.now(), "the provider has no bill for it"
+    now, why_not = desk.clock.now(), "the provider has no complete bill for it"
     final = lease.billed_usd is not None and lease.bill is not None and now - lease.bill.since > RECHECKED_FOR
     if lease.owner != desk.books.copy_id():
         why_not = "another copy of the project rented it"
+    elif not lease.is_settled:
+        why_not = "its storage is still kept"
     elif not final and (rental := Rental.adopt(desk, lease.name)):
         try:
             _read_bill(rental)

@@ -60,7 +60,7 @@ def _try_to_reserve(desk: Desk, request: Request, provider: Provider, offer: Off
         amount, seconds, exhausted = Decimal(0), request.max_runtime_s, None
         if offer.hourly_usd:
             amount, exhausted = _amount(desk, request, offer, balance)
-            seconds = min(seconds, float(amount / offer.hourly_usd * 3600) - offer.margin_s)
+            seconds = min(seconds, _seconds_bought(offer, amount))
         now = desk.clock.now()
         lease = Lease(
             name=f"rungway-{owner}-{now:%y%m%d-%H%M%S}-{secrets.token_hex(3)}",
@@ -71,11 +71,13 @@ def _try_to_reserve(desk: Desk, request: Request, provider: Provider, offer: Off
             gpu=offer.gpu,
             datacenter=offer.datacenter,
             hourly_usd=offer.hourly_usd,
+            storage_hourly_usd=offer.storage_hourly_usd,
             reserved_usd=amount,
             hard_cap_usd=request.budget.hard_cap_usd,
             created_at=now,
             start_by=now + timedelta(seconds=offer.boot_limit_s),
             deadline=now + timedelta(seconds=seconds),
+            paid_until=now + timedelta(seconds=seconds + offer.margin_s),
         )
         lock = books.lock(lease.name)
         lock.acquire()  # before the record exists, so that `reap` never sees it without a controller
@@ -94,9 +96,9 @@ def _amount(desk: Desk, request: Request, offer: Offer, balance: Balance) -> tup
     """What to reserve, and the limit that this uses up."""
     limits = limits_for(desk.books, balance, request.budget, request.run_id, request.target)
     seconds = min(max(request.needs_s(offer) or request.max_runtime_s, offer.shortest_s), request.max_runtime_s)
-    least = cost_of(offer.hourly_usd, min(offer.shortest_s, seconds) + offer.margin_s)
+    least = _price(offer, min(offer.shortest_s, seconds))
     run_left = request.budget.run_cap - balance.spent_by(request.run_id)
-    wanted = min(cost_of(offer.hourly_usd, seconds + offer.margin_s), run_left)
+    wanted = min(_price(offer, seconds), run_left)
 
     poorest = min(limits, key=lambda limit: limit.unspent)
     if poorest.unspent < least:
@@ -108,7 +110,20 @@ def _amount(desk: Desk, request: Request, offer: Offer, balance: Balance) -> tup
     if tightest.room < wanted and (poorest.unspent >= wanted or tightest.room < least):
         raise _HeldByOthers(_describe_holds(tightest))
     amount = min(wanted, tightest.room)
+    if amount < wanted:
+        desk.notify({"event": "warning", "message": f"The lease is cut to {usd(amount)}, because {tightest}."})
     return amount.quantize(MICRO, ROUND_DOWN), poorest if amount == poorest.unspent else None
+
+
+def _price(offer: Offer, seconds: float) -> Decimal:
+    """Storage is billed for each hour begun, hence one hour more."""
+    by_the_second = cost_of(offer.hourly_usd + offer.storage_hourly_usd, seconds + offer.margin_s)
+    return by_the_second + offer.storage_hourly_usd + offer.set_aside_usd
+
+
+def _seconds_bought(offer: Offer, amount: Decimal) -> float:
+    by_the_second = amount - offer.storage_hourly_usd - offer.set_aside_usd
+    return float(by_the_second / (offer.hourly_usd + offer.storage_hourly_usd) * 3600) - offer.margin_s
 
 
 def _describe_holds(limit: Limit) -> str:

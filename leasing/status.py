@@ -21,6 +21,7 @@ class LeaseStatus:
     billing: bool
     has_controller: bool
     hourly_usd: Decimal
+    storage_daily_usd: Decimal
     accrued_usd: Decimal
     reserved_usd: Decimal
     deadline: datetime
@@ -44,7 +45,11 @@ def _status(desk: Desk, lease: Lease) -> LeaseStatus:
         try:
             machine = desk.provider(lease.compute).machine(lease.name)
             state, billing = machine.state, machine.billing
-            until = lease.created_at if state == "absent" else machine.gone_at or now
+            until = (
+                lease.created_at
+                if state == "absent"
+                else machine.gone_at or (now if billing else min(now, lease.paid_until))
+            )
         except ProviderError:
             state, billing = "unknown", True
         state = "teardown pending" if lease.termination_refused and billing else state
@@ -60,7 +65,8 @@ def _status(desk: Desk, lease: Lease) -> LeaseStatus:
         billing=billing,
         has_controller=has_controller,
         hourly_usd=lease.hourly_usd,
-        accrued_usd=lease.estimate(until),
+        storage_daily_usd=24 * lease.storage_hourly_usd,
+        accrued_usd=lease.model_copy(update={"gone_at": lease.gone_at or until}).estimate(now),
         reserved_usd=lease.reserved_usd,
         deadline=lease.deadline,
         seconds_left=(lease.deadline - now).total_seconds(),

@@ -2,44 +2,49 @@
 
 from contextlib import suppress
 from datetime import datetime, timedelta
+from decimal import Decimal
 
 from leasing.errors import StillBillingError
 from leasing.rental import Rental
 from ledger.money import usd
-from providers.errors import ProviderError
+from providers.errors import AccountError, ProviderError
 from providers.protocol import Machine
 
 PATIENCE = timedelta(minutes=2)
 
 
-def tear_down(rental: Rental) -> None:
+def tear_down(rental: Rental, *, patient: bool = True) -> None:
     """Ends the machine, closes its lease and lets go of it. Uncollected results are never deleted."""
     try:
         if rental.lease.is_open:
-            rental.record(gone_at=_confirm_gone(rental))
-        if rental.lease.collected and not rental.lease.cleared:
+            machine = _confirm_gone(rental, PATIENCE if patient else timedelta(0))
+            rate = max(rental.lease.hourly_usd, machine.hourly_usd or Decimal(0))
+            rental.record(gone_at=_billing_ended(rental, machine), hourly_usd=rate)
+        if rental.lease.collected and not rental.lease.cleared_at:
             with suppress(ProviderError):  # `reap` tries again
                 rental.provider.discard(rental.name)
-                rental.record(cleared=True)
+                rental.record(cleared_at=rental.desk.clock.now())
     finally:
         rental.release()
 
 
-def _confirm_gone(rental: Rental) -> datetime:
+def _confirm_gone(rental: Rental, patience: timedelta) -> Machine:
     clock, lease = rental.desk.clock, rental.lease
-    give_up_at, wait = clock.now() + PATIENCE, 0.05
-    seen_billing = lease.termination_refused
+    give_up_at, wait = clock.now() + patience, 0.05
     while True:
         reason = "the provider still lists it"
         with suppress(ProviderError):
-            seen_billing |= rental.provider.machine(lease.name).billing
+            rental.seen_billing |= rental.provider.machine(lease.name).billing
         try:
             rental.provider.terminate(lease.name)
         except ProviderError as error:
             reason = str(error)
         try:
             if not (machine := rental.provider.machine(lease.name)).billing:
-                return _billing_ended(rental, machine, seen_billing)
+                return machine
+        except AccountError as error:  # waiting will not bring the right key
+            reason = str(error).rstrip(".")
+            break
         except ProviderError as error:
             reason = str(error)
         if clock.now() >= give_up_at:
@@ -56,13 +61,13 @@ def _confirm_gone(rental: Rental) -> datetime:
     raise StillBillingError(message)
 
 
-def _billing_ended(rental: Rental, machine: Machine, seen_billing: bool) -> datetime:
+def _billing_ended(rental: Rental, machine: Machine) -> datetime:
     lease, now = rental.lease, rental.desk.clock.now()
     if machine.state == "absent":
         return lease.created_at
     if machine.gone_at:
         return max(machine.gone_at, lease.created_at)
-    if seen_billing or not lease.hourly_usd:
+    if rental.seen_billing:
         return now
     # It went while nobody looked. Unknown is not zero: book the most that its own deadline allowed.
-    return min(now, lease.created_at + timedelta(seconds=int(lease.reserved_usd / lease.hourly_usd * 3600)))
+    return min(now, lease.paid_until)

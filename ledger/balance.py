@@ -26,6 +26,7 @@ class Balance:
     leases: list[Lease]
     charges: list[Charge]
     """The CSV's rows, and the closed leases that are not in it yet."""
+    copy_id: str | None
     now: datetime
     since: datetime | None
     """When the budget's period began; None when it covers the whole project."""
@@ -40,7 +41,7 @@ class Balance:
 
     @property
     def held(self) -> Decimal:
-        return sum((lease.held(self.now) for lease in self.leases), Decimal(0))
+        return sum((lease.held(self.now, self.copy_id) for lease in self.leases), Decimal(0))
 
     def spent_by(self, run_id: str, target: str | None = None) -> Decimal:
         own = (charge for charge in self.charges if charge.run_id == run_id and target in (None, charge.target))
@@ -48,10 +49,12 @@ class Balance:
 
 
 def read_balance(books: Books, budget: BudgetSettings, now: datetime) -> Balance:
-    return balance_of(books.sheet(), books.leases(), budget, now)
+    return balance_of(books.sheet(), books.leases(), books.known_copy_id(), budget, now)
 
 
-def balance_of(sheet: Sheet, leases: list[Lease], budget: BudgetSettings, now: datetime) -> Balance:
+def balance_of(
+    sheet: Sheet, leases: list[Lease], copy_id: str | None, budget: BudgetSettings, now: datetime
+) -> Balance:
     monthly = budget.period == "month"
     entries = validate(sheet, exact_dates=monthly)
     closed = [lease for lease in leases if not lease.is_open]
@@ -68,4 +71,4 @@ def balance_of(sheet: Sheet, leases: list[Lease], budget: BudgetSettings, now: d
         else:
             charges[index] = charge
     month = now.astimezone(UTC).replace(day=1, hour=0, minute=0, second=0, microsecond=0)
-    return Balance(entries, leases, charges, now, month if monthly else None)
+    return Balance(entries, leases, charges, copy_id, now, month if monthly else None)

@@ -1,5 +1,6 @@
 """Where a project keeps its accounts."""
 
+import json
 import secrets
 from dataclasses import dataclass
 from pathlib import Path
@@ -8,8 +9,10 @@ from filelock import FileLock, Timeout
 
 from intake.writing import write_text
 from ledger.errors import LedgerError
-from ledger.leases import Lease, load_lease, save_lease
-from ledger.sheet import Sheet, read_sheet
+from ledger.leases import FORMAT_VERSION, Lease, load_lease, save_lease
+from ledger.sheet import REQUIRED, Sheet, read_sheet
+
+OUTSIDE_COSTS = "ledger-has-outside-costs"
 
 
 @dataclass(frozen=True)
@@ -28,9 +31,13 @@ class Books:
     def lease_folder(self) -> Path:
         return self.root / "ledger" / "leases"
 
+    @property
+    def private_path(self) -> Path:
+        return self.root / ".rungway"
+
     def private(self) -> Path:
         """The folder for what belongs to this copy of the project alone. It keeps itself out of git."""
-        folder = self.root / ".rungway"
+        folder = self.private_path
         if not (folder / ".gitignore").exists():
             write_text(folder / ".gitignore", "*\n")
         return folder
@@ -40,22 +47,46 @@ class Books:
         return FileLock(self.private() / "locks" / f"{name}.lock", thread_local=False)
 
     def is_locked(self, name: str) -> bool:
+        if not (self.private_path / "locks" / f"{name}.lock").exists():
+            return False
         try:
             with self.lock(name).acquire(timeout=0.1):
                 return False
         except Timeout:
             return True
 
+    def known_copy_id(self) -> str | None:
+        """A project that was moved keeps its inode, and one that was restored keeps its path. A copy has neither."""
+        folder = self.private_path
+        try:
+            stored = json.loads((folder / "copy.json").read_bytes())
+        except (FileNotFoundError, ValueError):
+            return None
+        same = stored["path"] == str(folder.resolve()) or stored["inode"] == folder.stat().st_ino
+        return str(stored["id"]) if same else None
+
     def copy_id(self) -> str:
-        path = self.private() / "copy-id"
-        if not path.exists():
-            with self.lock("copy-id"):
-                if not path.exists():
-                    write_text(path, secrets.token_hex(4) + "\n")
-        return path.read_text().strip()
+        folder = self.private()
+        with self.lock("copy"):
+            identity = {"id": self.known_copy_id() or secrets.token_hex(4), "path": str(folder.resolve())}
+            text = json.dumps({"format_version": FORMAT_VERSION, **identity, "inode": folder.stat().st_ino})
+            if not (path := folder / "copy.json").exists() or path.read_text() != text:
+                write_text(path, text)
+        return identity["id"]
 
     def sheet(self) -> Sheet:
-        return read_sheet(self.csv) if self.csv.exists() else Sheet(self.csv)
+        if self.csv.exists():
+            return read_sheet(self.csv)
+        if (self.private_path / OUTSIDE_COSTS).exists():  # starting afresh would reset the cap
+            raise LedgerError(
+                f"{self.csv} is missing, and it held costs that no lease record can rebuild. Restore it, or to start "
+                f"again, create it with just this line: {','.join(REQUIRED)}"
+            )
+        return Sheet(self.csv)
+
+    def note_outside_costs(self, sheet: Sheet) -> None:
+        if not all(sheet.column("lease")):
+            (self.private() / OUTSIDE_COSTS).touch()
 
     def readable_leases(self) -> tuple[list[Lease], dict[str, str]]:
         """The sound records, oldest first, and the error of each other one by its name."""

@@ -54,19 +54,23 @@ def import_paths(books: Books, paths: Sequence[Path]) -> Imported:
         new = []
         for cost in found:
             key = str(cost.source)
-            if key in booked and cost.api_calls <= booked[key][1]:
+            if key in booked and not (
+                cost.api_calls and (cost.usd > booked[key][0] or cost.api_calls > booked[key][1])
+            ):
                 result.already_booked += 1
                 continue
-            usd, calls = booked[key]  # a log that has grown adds only its new calls
-            new.append(replace(cost, usd=max(cost.usd - usd, Decimal(0)), api_calls=cost.api_calls - calls))
-            booked[key] = cost.usd, cost.api_calls
+            usd, calls = booked[key]  # a log that has grown, or was corrected upwards, adds only the difference
+            new.append(replace(cost, usd=max(cost.usd - usd, Decimal(0)), api_calls=max(cost.api_calls - calls, 0)))
+            booked[key] = max(usd, cost.usd), max(calls, cost.api_calls)
         if new or not books.csv.exists():
-            append_and_save(sheet, new)
+            append_and_save(books, sheet, new)
     result.added, result.added_usd = len(new), sum((cost.usd for cost in new), Decimal(0))
     return result
 
 
 def _files(path: Path) -> list[Path]:
+    if path.suffix.lower() in (".csv", ".tsv"):
+        raise DataError(f"{path}: only runpod-deploy manifests and JSON Lines logs of API calls can be imported.")
     if not path.is_dir():
         return [path]
     if manifests := sorted(path.rglob(MANIFEST_NAME)):

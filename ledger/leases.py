@@ -1,6 +1,7 @@
 """The record of one machine rented once. The CSV is derived from these."""
 
 import json
+import math
 from datetime import datetime
 from decimal import Decimal
 from pathlib import Path
@@ -41,6 +42,8 @@ class Lease(BaseModel):
     gpu: str | None = None
     datacenter: str | None = None
     hourly_usd: Usd
+    storage_hourly_usd: Usd = Decimal(0)
+    """Of what outlives the machine, for each hour begun until `cleared_at`."""
     reserved_usd: Usd
     hard_cap_usd: Usd
     """The project's hard cap when this was reserved."""
@@ -48,13 +51,15 @@ class Lease(BaseModel):
     start_by: AwareDatetime
     """A machine whose runner is silent at this time is given up."""
     deadline: AwareDatetime
+    paid_until: AwareDatetime
+    """The deadline and its margin: the latest that a machine with a working watchdog can bill."""
     gone_at: AwareDatetime | None = None
     """Set only once the provider has confirmed that the machine is gone."""
     outcome: Outcome | None = None
     collected: bool = False
     """Everything that the job left has been pulled and verified."""
-    cleared: bool = False
-    """What outlived the machine has been deleted."""
+    cleared_at: AwareDatetime | None = None
+    """When what outlived the machine was deleted."""
     termination_refused: bool = False
     bill: Bill | None = None
     """The provider's latest word."""
@@ -71,19 +76,22 @@ class Lease(BaseModel):
 
     @property
     def is_settled(self) -> bool:
-        return not self.is_open and self.collected and self.cleared
+        return not self.is_open and self.collected and self.cleared_at is not None
 
     def seconds(self, now: datetime) -> float:
         return max(((self.gone_at or now) - self.created_at).total_seconds(), 0)
 
     def estimate(self, now: datetime) -> Decimal:
-        return cost_of(self.hourly_usd, self.seconds(now))
+        stored_hours = math.ceil(max(((self.cleared_at or now) - self.created_at).total_seconds(), 1) / 3600)
+        return cost_of(self.hourly_usd, self.seconds(now)) + self.storage_hourly_usd * stored_hours
 
     def cost(self, now: datetime) -> Decimal:
         return self.estimate(now) if self.billed_usd is None else self.billed_usd
 
-    def held(self, now: datetime) -> Decimal:
-        return max(self.reserved_usd, self.estimate(now)) if self.is_open else Decimal(0)
+    def held(self, now: datetime, copy_id: str | None) -> Decimal:
+        """Another copy's lease may have closed long ago, so only our own go on accruing."""
+        accrued = self.estimate(now) if self.owner == copy_id else Decimal(0)
+        return max(self.reserved_usd, accrued) if self.is_open else Decimal(0)
 
 
 def save_lease(folder: Path, lease: Lease) -> None:

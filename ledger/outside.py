@@ -28,10 +28,10 @@ def book(books: Books, costs: Sequence[OutsideCost]) -> None:
     with books.lock():
         sheet = books.sheet()
         validate(sheet)
-        append_and_save(sheet, costs)
+        append_and_save(books, sheet, costs)
 
 
-def append_and_save(sheet: Sheet, costs: Sequence[OutsideCost]) -> None:
+def append_and_save(books: Books, sheet: Sheet, costs: Sequence[OutsideCost]) -> None:
     """The caller holds the ledger's lock."""
     number = sheet.notation.format
     for cost in costs:
@@ -46,3 +46,4 @@ def append_and_save(sheet: Sheet, costs: Sequence[OutsideCost]) -> None:
         sheet.update(sheet.append(), cells | ({"source": defuse(cost.source)} if cost.source else {}))
     validate(sheet)  # never write what the next read would refuse
     sheet.save()
+    books.note_outside_costs(sheet)

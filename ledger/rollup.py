@@ -11,7 +11,7 @@ from ledger.schema import Entry, validate
 from ledger.sheet import Sheet
 
 
-def roll_up(books: Books) -> bool:
+def roll_up(books: Books, now: datetime | None = None) -> bool:
     """Rebuilds the rows of closed leases, and says whether the file changed.
 
     Every other row and column, the notes, and a bill that the user typed in are kept. A damaged file is not touched.
@@ -23,9 +23,10 @@ def roll_up(books: Books) -> bool:
         changed = not books.csv.exists()
         for lease in closed:
             index = booked[lease.name] if lease.name in booked else sheet.append()
-            changed |= sheet.update(index, _cells(lease, sheet))
+            changed |= sheet.update(index, _cells(lease, sheet, now or datetime.now(UTC)))
         if changed:
             sheet.save()
+        books.note_outside_costs(sheet)
         return changed
 
 
@@ -42,15 +43,14 @@ def find_rows(entries: list[Entry], leases: list[Lease]) -> dict[str, int]:
     return rows
 
 
-def _cells(lease: Lease, sheet: Sheet) -> dict[str, str]:
-    assert lease.gone_at is not None
+def _cells(lease: Lease, sheet: Sheet, now: datetime) -> dict[str, str]:
     number = sheet.notation.format
-    hours = Decimal(lease.seconds(lease.gone_at) / 3600 if lease.gpu else 0).quantize(MICRO)
+    hours = Decimal(lease.seconds(now) / 3600 if lease.gpu else 0).quantize(MICRO)
     bill = {} if lease.billed_usd is None else {"actual_cost_usd": number(lease.billed_usd)}
     return {
         "timestamp": f"{lease.created_at.astimezone(UTC):%Y-%m-%dT%H:%M:%SZ}",
         "target": lease.target,
-        "est_cost_usd": number(lease.estimate(lease.gone_at)),
+        "est_cost_usd": number(lease.estimate(now)),
         **bill,
         "gpu_hours": number(hours),
         "api_calls": "0",

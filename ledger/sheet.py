@@ -71,7 +71,7 @@ class Sheet:
 def read_sheet(path: Path) -> Sheet:
     try:
         text, encoding, _ = read_text(path, str(path))
-        table, layout = parse_delimited(text, str(path), REQUIRED)
+        table, layout = parse_delimited(text, str(path), REQUIRED, strict=True)
     except DataError as error:
         raise LedgerError(str(error)) from None
     if missing := [name for name in REQUIRED if not table.matching([name])]:
@@ -79,6 +79,14 @@ def read_sheet(path: Path) -> Sheet:
     if doubled := [name for name in (*REQUIRED, *OURS) if len(table.matching([name])) > 1]:
         raise LedgerError(f"{path}: the header has {', '.join(doubled)} more than once.")
     sheet = Sheet(path, table.columns, [list(map(str, row)) for row in table.rows], table.lines, layout, encoding)
+    for index, row in enumerate(sheet.rows):
+        if any(_looks_like_a_row(line, layout.delimiter) for cell in row for line in cell.splitlines()[1:]):
+            raise LedgerError(f"{table.where(index)}: a quotation mark seems to have swallowed the rows below it.")
     numbers = (cell for name in NUMBERS for cell in sheet.column(name))
     sheet.notation = Notation.of(numbers, sheet.column("timestamp"), layout.delimiter)
     return sheet
+
+
+def _looks_like_a_row(line: str, delimiter: str) -> bool:
+    cells = line.split(delimiter)
+    return len(cells) >= len(REQUIRED) and sum(cell[:1].isdigit() for cell in cells[2:6]) > 0

@@ -6,4 +6,16 @@ class ProviderError(Exception):
 
 
 class NoCapacityError(ProviderError):
-    """The offer is sold out and nothing was created. Try the next one."""
+    """The offer is sold out and no machine was created. Try the next one."""
+
+
+class BadMachineError(ProviderError):
+    """A machine was created, but the job was not started on it. End it, book it, and try the next offer."""
+
+
+class AccountError(ProviderError):
+    """The key, the balance or a setting is wrong. Only the user can mend it, so do not try again."""
+
+
+class StorageOfflineError(ProviderError):
+    """The results have outlived their machine, and it takes another to read them. See `recovery_offers`."""

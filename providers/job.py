@@ -1,8 +1,7 @@
 """A job: the same folder of spec, inputs and code on every provider."""
 
 import json
-import shutil
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from providers import runner
@@ -25,8 +24,21 @@ class Job:
     no_progress_s: float | None = None
     image: str | None = None
     """For providers that start containers; None means their default."""
+    packages: list[str] = field(default_factory=list)
+    """Pins that `in_python` needs. A provider whose machines may lack them installs them first."""
+    keep_stray_files: bool = False
+    """For a command that may not know of the output folder: if it leaves that empty, pull what it wrote instead."""
 
-    def write_to(self, folder: Path) -> None:
+    def after_installing(self, script: str) -> "Job":
+        """The same job behind a shell script, which may use and change `$python`."""
+        failure = json.dumps({"event": "error", "kind": "transient", "message": "its packages could not be installed"})
+        wrapper = (
+            f'python="$RUNGWAY_PYTHON"\n{{\n{script}\n}} || {{ echo \'{failure}\' >> "$RUNGWAY_EVENTS"; exit 1; }}\n'
+            'exec "$python" "$@"'
+        )
+        return replace(self, command=["sh", "-c", wrapper, "sh", *self.command], in_python=False, packages=[])
+
+    def contents(self) -> dict[str, Path | bytes]:
         spec = {
             "format_version": runner.FORMAT_VERSION,
             "units": self.units,
@@ -35,14 +47,9 @@ class Job:
             "in_python": self.in_python,
             "env": self.env,
             "no_progress_s": self.no_progress_s,
+            "keep_stray_files": self.keep_stray_files,
         }
-        files = {**self.files, runner.SPEC: json.dumps(spec, indent=2).encode(), "runner.py": Path(runner.__file__)}
-        for name, source in files.items():
-            (folder / name).parent.mkdir(parents=True, exist_ok=True)
-            if isinstance(source, bytes):
-                (folder / name).write_bytes(source)
-            else:
-                shutil.copy(source, folder / name)
+        return {**self.files, runner.SPEC: json.dumps(spec, indent=2).encode(), "runner.py": Path(runner.__file__)}
 
 
 def files_under(folder: Path, prefix: str, pattern: str = "**/*") -> dict[str, Path | bytes]:

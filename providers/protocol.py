@@ -1,11 +1,13 @@
 """What every provider does. Machines are found by their lease's name, never by a remembered id."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from datetime import datetime
 from decimal import Decimal
+from pathlib import Path
 from typing import Any, Literal, Protocol
 
+from providers.errors import AccountError
 from providers.job import Job
 
 
@@ -19,15 +21,49 @@ class Offer:
     datacenter: str | None = None
     rented: bool = True
     """False for the user's own hardware."""
+    remote: bool = True
+    """False if the job sees this machine's files."""
+    stock: str | None = None
+    """NONE, LOW, MEDIUM or HIGH, where the provider gives a hint."""
     shortest_s: float = 600
     """A lease any shorter could not boot and do anything."""
     boot_limit_s: float = 600
     """A machine whose runner is still silent after this long is given up."""
     margin_s: float = 60
     """Paid for but not used, to cover the time from the deadline to the machine being gone."""
+    results_outlive: bool = True
+    """False if what is not collected by the deadline goes with the machine."""
+    storage_hourly_usd: Decimal = Decimal(0)
+    """Of what outlives the machine, for each hour begun until it is discarded."""
+    set_aside_usd: Decimal = Decimal(0)
+    """Reserved but not spent on this machine, so that the caps still have room to recover its results."""
+    recovers: str | None = None
+    """The lease whose stored results this machine is for reading."""
 
     def place(self, provider: str) -> str:
         return " ".join(filter(None, (provider, self.gpu, self.datacenter)))
+
+
+@dataclass(frozen=True)
+class Launch:
+    name: str
+    offer: Offer
+    job: Job
+    deadline: datetime
+    go_on: Callable[[], bool] = lambda: True
+    """A launch that takes time asks this as it goes, and raises BadMachineError when told no."""
+    notify: Callable[[dict[str, Any]], None] = lambda event: None
+
+
+def no_secrets(name: str) -> str:
+    raise AccountError(f"The Prefect Secret block {name!r} cannot be read here.")
+
+
+@dataclass(frozen=True)
+class Surroundings:
+    private: Path
+    """A folder for whatever a provider keeps on this side."""
+    load_secret: Callable[[str], str] = no_secrets
 
 
 @dataclass(frozen=True)
@@ -36,6 +72,8 @@ class Machine:
     """`stopped`: the job has ended but the machine still bills. `absent`: it is certain that none ever ran."""
     gone_at: datetime | None = None
     """When billing ended, if the provider knows."""
+    hourly_usd: Decimal | None = None
+    """The real all-in rate, if it is above the quote."""
 
     @property
     def billing(self) -> bool:
@@ -51,26 +89,35 @@ class Provider(Protocol):
     def settings(self) -> dict[str, Any]:
         """JSON from which the registry can rebuild this provider. No credentials."""
 
+    def check(self, image: str | None) -> list[str]:
+        """Raises AccountError for a wrong key or setting, and gives notes on the rest. Spends nothing."""
+
     def offers(self) -> list[Offer]:
         """In the order in which to try them. Spends nothing."""
 
-    def launch(self, name: str, offer: Offer, job: Job, deadline: datetime) -> None:
-        """Starts the job's runner on a new machine, which must stop billing by `deadline` with no help from us."""
+    def launch(self, launch: Launch) -> None:
+        """Starts the job's runner on a new machine, which must stop billing by the deadline with no help from us."""
 
     def machine(self, name: str) -> Machine:
         """Says `gone` only on the provider's word. Not knowing is a ProviderError."""
 
     def read(self, name: str, path: str, offset: int = 0) -> Iterator[bytes]:
-        """A file of the job's folder, also after the machine has gone. FileNotFoundError if there is none."""
+        """A file of the job's folder, or of what outlived it. Raises FileNotFoundError or StorageOfflineError."""
 
     def stop(self, name: str) -> None:
         """Asks the job to checkpoint and exit, and returns at once."""
+
+    def acknowledge(self, name: str) -> None:
+        """The results are verified on this side. Drops any copy that can be reached only through the machine."""
 
     def terminate(self, name: str) -> None:
         """Ends the machine now. Ending what is already gone succeeds. Stored results survive."""
 
     def discard(self, name: str) -> None:
         """Deletes what outlived the machine. Deleting nothing succeeds."""
+
+    def recovery_offers(self, name: str) -> list[Offer]:
+        """After a StorageOfflineError: machines through which `read` works again while one is up, cheapest first."""
 
     def bill(self, name: str, start: datetime, end: datetime) -> Decimal | None:
         """What the provider charged for the whole lease. None if it has no bill, or none that reaches `end` yet."""

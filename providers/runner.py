@@ -29,6 +29,7 @@ EVENTS = "events.jsonl"
 REPORTED = "reported.jsonl"  # the command's own events, before they are numbered
 HEARTBEAT = "heartbeat.json"
 SNAPSHOT = "snapshot.json"  # like the manifest, while the job runs
+ENDING = "ending.json"  # how the job ended, ahead of the manifest, whose hashing takes time
 MANIFEST = "manifest.json"
 STOP = "stop"
 OUTPUTS, CHECKPOINTS = "outputs", "checkpoints"
@@ -53,9 +54,34 @@ def beat(folder: Path, at: float, stalls_at: float | None = None) -> None:
     write_json(folder / HEARTBEAT, {"at": at, "stalls_at": stalls_at})
 
 
-def write_manifest(folder: Path, hasher: Hasher, outcome: str, **details: Any) -> None:
+def write_manifest(folder: Path, hasher: Hasher) -> None:
+    ending = {"outcome": "lost"}
+    with suppress(OSError, ValueError):
+        ending = json.loads((folder / ENDING).read_bytes())
+    for area in (OUTPUTS, CHECKPOINTS):
+        for parent, folders, names in os.walk(folder / area, topdown=False):
+            for name in (name for name in (*folders, *names) if not is_utf8(name)):
+                Path(parent, name).rename(Path(parent, os.fsencode(name).decode(errors="backslashreplace")))
     files = hasher.describe(hasher.listing())
-    write_json(folder / MANIFEST, {"outcome": outcome, **details, "areas": [OUTPUTS, CHECKPOINTS], "files": files})
+    write_json(folder / MANIFEST, {**ending, "areas": [OUTPUTS, CHECKPOINTS], "files": files})
+
+
+def is_utf8(name: str) -> bool:
+    return name.encode(errors="ignore").decode() == name
+
+
+def list_files(folder: Path, area: str, skip: Callable[[Path], bool]) -> Listing:
+    """Follows links, since `latest` is often one, but not round in a circle."""
+    found = {}
+    for parent, folders, names in os.walk(folder / area, followlinks=True):
+        above = {path.resolve() for path in (Path(parent), *Path(parent).parents)}
+        folders[:] = [n for n in folders if not skip(Path(parent, n)) and Path(parent, n).resolve() not in above]
+        for path in (Path(parent, name) for name in names):
+            with suppress(OSError):
+                if path.is_file() and not skip(path):
+                    stat = path.stat()
+                    found[path.relative_to(folder).as_posix()] = (stat.st_size, stat.st_mtime_ns, stat.st_ino)
+    return found
 
 
 class Hasher:
@@ -66,17 +92,10 @@ class Hasher:
         self._known: dict[str, tuple[tuple[int, int, int], dict[str, Any]]] = {}
 
     def listing(self) -> Listing:
-        found = {}
-        for area in (OUTPUTS, CHECKPOINTS):
-            for parent, folders, names in os.walk(self.folder / area):
-                folders[:] = [name for name in folders if not name.endswith(".partial")]
-                for path in (Path(parent, name) for name in names if not name.endswith(".partial")):
-                    with suppress(OSError):
-                        if path.is_file():
-                            stat = path.stat()
-                            name = path.relative_to(self.folder).as_posix()
-                            found[name] = (stat.st_size, stat.st_mtime_ns, stat.st_ino)
-        return found
+        def skip(path: Path) -> bool:
+            return path.name.endswith(".partial") or not is_utf8(path.name)
+
+        return {**list_files(self.folder, OUTPUTS, skip), **list_files(self.folder, CHECKPOINTS, skip)}
 
     def describe(self, listing: Listing) -> dict[str, dict[str, Any]]:
         described = {}
@@ -115,6 +134,12 @@ def process_table() -> dict[int, tuple[int, int]]:
     return table
 
 
+def with_descendants(pids: set[int], table: dict[int, tuple[int, int]]) -> set[int]:
+    while more := {pid for pid, (parent, _) in table.items() if parent in pids} - pids:
+        pids = pids | more
+    return pids
+
+
 def oom_kills() -> int:
     """The kernel's out-of-memory killer sends a plain SIGKILL; only its counter tells it from any other."""
     for counters in ("/sys/fs/cgroup/memory.events", "/proc/vmstat"):
@@ -127,7 +152,7 @@ class Runner:
     def __init__(self, folder: Path, deadline: float) -> None:
         self.folder, self.deadline = folder, deadline
         self.spec = json.loads((folder / SPEC).read_bytes())
-        self.stop_at = deadline - min(DEADLINE_GRACE_S, 0.2 * (deadline - time.time()))
+        self.stop_at = round(deadline - min(DEADLINE_GRACE_S, 0.2 * (deadline - time.time())))
         self.hasher = Hasher(folder)
         self.ended = threading.Event()
         self.signalled = False
@@ -144,17 +169,40 @@ class Runner:
             (self.folder / name).mkdir(parents=True, exist_ok=True)
         (self.folder / REPORTED).touch()
         if time.time() >= self.deadline:
-            return write_manifest(self.folder, self.hasher, "expired")
+            write_json(self.folder / ENDING, {"outcome": "expired"})
+            return write_manifest(self.folder, self.hasher)
         for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
             signal.signal(number, lambda *_: setattr(self, "signalled", True))
         prctl(PR_SET_CHILD_SUBREAPER, 1)  # a process that detaches itself becomes our child, and stays in reach
         beat(self.folder, time.time())
         self.emit({"event": "job_started", "deadline": self.deadline})
+        uploaded = self.working_files()
         outcome = self.supervise()
         self.ended.set()
-        self.relay_events()
+        write_json(self.folder / ENDING, {"outcome": outcome, "exit_code": self.exit_code, "error": self.error})
+        self.keep_stray_files([name for name, now in self.working_files().items() if uploaded.get(name) != now])
         self.emit({"event": "job_ended", "outcome": outcome, "exit_code": self.exit_code})
-        return write_manifest(self.folder, self.hasher, outcome, exit_code=self.exit_code, error=self.error)
+        return write_manifest(self.folder, self.hasher)
+
+    def working_files(self) -> Listing:
+        def skip(path: Path) -> bool:
+            return path.name.startswith((".", "__pycache__")) or path.is_symlink() or (path / "pyvenv.cfg").exists()
+
+        return list_files(self.folder, "code", skip) if self.spec["keep_stray_files"] else {}
+
+    def keep_stray_files(self, names: list[str]) -> None:
+        if not names:
+            return
+        shown = ", ".join(ascii(name.partition("/")[2]) for name in sorted(names)[:3]) + ", ..." * (len(names) > 3)
+        message = f"The command wrote {shown} outside $RUNGWAY_OUTPUT_DIR. Only that folder's files are kept."
+        if not any(name.startswith(OUTPUTS) for name in self.hasher.listing()):
+            message = f"The command left $RUNGWAY_OUTPUT_DIR empty, so what it wrote beside itself is kept: {shown}"
+            for name in names:
+                target = self.folder / OUTPUTS / name.partition("/")[2]
+                with suppress(OSError):
+                    target.parent.mkdir(parents=True, exist_ok=True)
+                    os.link(self.folder / name, target)
+        self.emit({"event": "warning", "message": message})
 
     def supervise(self) -> str:
         oom_kills_before = oom_kills()
@@ -166,7 +214,8 @@ class Runner:
         try:
             threading.Thread(target=self.publish_snapshots, daemon=True).start()
             self.wait(lambda: self.exit_code is not None or self.reason_to_stop() is not None)
-            reason = self.reason_to_stop() if self.exit_code is None else None
+            # A command that watches RUNGWAY_STOP_AT and leaves by itself has not finished either.
+            reason = self.reason_to_stop() if self.exit_code is None or time.time() >= self.stop_at else None
             # Whatever is left, be it the command or only its children, is asked first and then killed.
             grace = {"expired": DEADLINE_GRACE_S, None: 1.0}.get(reason, STOP_GRACE_S)
             kill_at = min(self.deadline, time.time() + grace)
@@ -188,11 +237,12 @@ class Runner:
             **self.spec["env"],
             "PYTHONUNBUFFERED": "1",
             JOB_VARIABLE: str(self.folder),
+            "RUNGWAY_PYTHON": sys.executable,
             "RUNGWAY_INPUT_DIR": str(self.folder / "inputs"),
             "RUNGWAY_OUTPUT_DIR": str(self.folder / OUTPUTS),
             "RUNGWAY_CHECKPOINT_DIR": str(self.folder / CHECKPOINTS),
             "RUNGWAY_EVENTS": str(self.folder / REPORTED),
-            "RUNGWAY_STOP_AT": str(int(self.stop_at)),
+            "RUNGWAY_STOP_AT": str(self.stop_at),
             "RUNGWAY_DEADLINE": str(int(self.deadline)),
         }
         with (self.folder / LOG).open("ab") as log:
@@ -246,10 +296,8 @@ class Runner:
 
     def tree(self) -> set[int]:
         table = process_table()
-        found = {os.getpid()} | {pid for pid, (_, group) in table.items() if group == self.command.pid}
-        while more := {pid for pid, (parent, _) in table.items() if parent in found} - found:
-            found |= more
-        return found - {os.getpid()}
+        group = {pid for pid, (_, group) in table.items() if group == self.command.pid}
+        return with_descendants({os.getpid(), *group}, table) - {os.getpid()}
 
     def signal_tree(self, number: int) -> bool:
         reached = False

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from dataclasses import dataclass
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from decimal import Decimal
 from pathlib import Path
 from typing import Any
@@ -69,11 +69,11 @@ def open_account(csv: Path | None, where: Path | None, config_file: Path | None)
     project = find_project(where)
     books, loaded = Books(project.root), load_config(project, config_file)
     if csv is None and not books.csv.exists():
-        raise LedgerError(f"{books.csv}: no such file. A run or `rungway init` creates it.")
+        raise LedgerError(f"{books.csv}: no such file. A run or `rungway ledger add` creates it.")
     sheet = read_sheet(csv or books.csv)
     leases = books.leases() if sheet.path.resolve() == books.csv.resolve() else []
     budget = loaded.config.budget
-    return Account(balance_of(sheet, leases, budget, datetime.now(UTC)), budget, loaded.notes)
+    return Account(balance_of(sheet, leases, books.known_copy_id(), budget, datetime.now(UTC)), budget, loaded.notes)
 
 
 def real_books(where: Path | None, config_file: Path | None) -> Books:
@@ -100,6 +100,9 @@ def typed_amount(text: str, name: str) -> Decimal:
 
 def typed_time(text: str | None) -> datetime:
     try:
-        return datetime.now(UTC) if text is None else Notation().time(text, exact=True)
+        moment = datetime.now(UTC) if text is None else Notation().time(text, exact=True)
     except ValueError as error:
         raise ConfigError(f"--date: {text!r} {error}.") from None
+    if moment > datetime.now(UTC) + timedelta(days=1):
+        raise ConfigError(f"--date: {text!r} is in the future.")
+    return moment

@@ -6,18 +6,18 @@ from contextlib import suppress
 from flows.project import Project
 from leasing.desk import Desk
 from leasing.folders import RunFolder
-from ledger.books import Books
 from ledger.leases import Lease
 from providers import runner
 from providers.errors import ProviderError
-from tasks.runs import choose_run, controller_lock, leases_of, load_run
+from rungway.desks import desk_for
+from tasks.runs import CONTROLLER_LOG, choose_run, controller_lock, leases_of, load_run
 
 POLL_S = 0.3
 
 
-def job_output(project: Project, given: str | None, *, follow: bool) -> Iterator[tuple[Lease, str | None]]:
-    """Each line with its lease. None for a line marks the start of a lease."""
-    desk = Desk(Books(project.root))
+def job_output(project: Project, given: str | None, *, follow: bool) -> Iterator[tuple[bool, str]]:
+    """Each line, and whether it is a job's own output and not a word about it."""
+    desk = desk_for(project.root)
     named = next((lease for lease in desk.books.readable_leases()[0] if lease.name == given), None)
     folder = choose_run(project.root, named.run_id if named else given)
     load_run(folder)
@@ -30,16 +30,20 @@ def job_output(project: Project, given: str | None, *, follow: bool) -> Iterator
         for lease in leases:
             if lease.name not in offsets:
                 offsets[lease.name] = 0
-                yield lease, None
+                yield False, f"--- {lease.target} on {lease.name}"
             new = _read(desk, folder, lease, offsets[lease.name])
             if lease.name in running:
                 new = new[: new.rfind(b"\n") + 1]
             offsets[lease.name] += len(new)
             for line in new.decode(errors="replace").removesuffix("\n").split("\n") if new else ():
-                yield lease, line
+                yield True, line
         if not (driven or running):
-            return
+            break
         desk.clock.sleep(POLL_S)
+    if (log := folder.path / CONTROLLER_LOG).exists():  # a detached run has nowhere else to say why it failed
+        _, found, error = log.read_text(errors="replace").rpartition("\nError: ")
+        if found:
+            yield False, f"--- its detached controller ended with: {error.strip()}"
 
 
 def _is_running(desk: Desk, lease: Lease) -> bool:

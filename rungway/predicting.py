@@ -50,7 +50,7 @@ def predict_file(
             f"Cells that a spreadsheet would run as a formula were given a leading apostrophe: {defused:,}. "
             "Use --verbatim, JSON or Parquet to keep them as they are."
         )
-    return len(texts), notes
+    return len(texts) - len(empty), notes
 
 
 def _joined(shards: list[Table]) -> Table:

@@ -18,7 +18,7 @@ from uuid import UUID
 from filelock import FileLock
 
 from leasing.desk import Event
-from tasks.errors import ConfigError, JobError
+from tasks.errors import ConfigError, JobError, is_explained
 from tasks.progress import listening
 
 NO_TELEMETRY = {
@@ -27,8 +27,13 @@ NO_TELEMETRY = {
     "PREFECT_CLOUD_ENABLE_ORCHESTRATION_TELEMETRY": "false",
     "PREFECT_TELEMETRY_ENABLE_RESOURCE_METRICS": "false",
 }
-# Only the console is silenced: run logs still reach the API.
-QUIET = {"PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL": "CRITICAL", "PREFECT_LOGGING_INTERNAL_LEVEL": "CRITICAL"}
+# Only the console is silenced: run logs still reach the API. With Prefect's own 5 retries, each call to an API
+# that has gone away would take a minute.
+QUIET = {
+    "PREFECT_CLIENT_MAX_RETRIES": "2",
+    "PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL": "CRITICAL",
+    "PREFECT_LOGGING_INTERNAL_LEVEL": "CRITICAL",
+}
 EMBEDDED = {
     "PREFECT_SERVER_UI_ENABLED": "false",
     "PREFECT__SERVER_EPHEMERAL": "1",
@@ -70,6 +75,17 @@ def prefect_api() -> Iterator[None]:
         finally:
             with suppress(Exception):  # the run's own outcome is what the user must hear
                 _wait_until_recorded(task_runs)
+
+
+def api_is_away(error: BaseException | None) -> bool:
+    """Providers and the Hub raise errors of their own, so a bare one from httpx is Prefect's."""
+    import httpx
+
+    while error and not is_explained(error):
+        if isinstance(error, httpx.HTTPError):
+            return True
+        error = error.__cause__ or error.__context__
+    return False
 
 
 def _check_reachable(url: str) -> None:

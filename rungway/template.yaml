@@ -40,6 +40,8 @@ recipe:
 # Tried in order.
 compute:
   - {provider: local, hourly_rate_usd: 0}
+  # - {provider: runpod, gpu_order: [NVIDIA A100-SXM4-80GB], datacenters: [US-MD-1], max_hourly_usd: 2.50}
+  # - {provider: ssh, host: my-gpu-box}
 
 # How a device splits each step's 32 rows, as in {RTX 4070: {per_device: 2, grad_accum: 16}}.
 batch_table: {}

@@ -5,12 +5,15 @@ from typing import Any
 
 from leasing.desk import Desk, Event
 from leasing.folders import RunFolder
+from leasing.manifest import Manifest
 from leasing.rental import Rental
 from ledger.balance import Balance, read_balance
 from ledger.books import Books
 from ledger.leases import Lease
 from ledger.settings import BudgetSettings
+from providers import runner
 from tasks.runs import leases_of
+from tasks.secrets import load_secret
 from tasks.work import Work
 
 
@@ -32,13 +35,23 @@ class Attempt:
         self.folder, self.work, self.compute, self.budget = folder, work, compute, budget
         self.max_runtime_s = max_runtime_s
         about = {"run_id": folder.run_id, "target": work.target}
-        self.desk = Desk(Books(folder.project), notify=lambda event: publish({**event, **about}))
+        self.desk = Desk(
+            Books(folder.project), notify=lambda event: publish({**event, **about}), load_secret=load_secret
+        )
         self.lock = self.desk.books.lock(f"run-{folder.run_id}-{work.target}")
         self.rental: Rental | None = None
         """The lease in hand, from provision to teardown."""
+        self._judged: set[str] = set()
         self.previous: Rental | None = None
         self.progress_marks: list[object] = []
         """The state of the work as each lease began."""
+
+    def raise_if_job_failed(self, manifest: Manifest | None) -> None:
+        """Once for each lease: as soon as its manifest can be read, which may be only after the pull."""
+        if manifest and self.rental and self.rental.name not in self._judged:
+            self._judged.add(self.rental.name)
+            if error := self.work.failure(manifest, str(self.rental.logs / runner.LOG)):
+                raise error
 
     def owns(self, lease: Lease) -> bool:
         return (lease.run_id, lease.target) == (self.folder.run_id, self.work.target)

@@ -56,7 +56,7 @@ class CommandWork:
 
     def __init__(self, folder: RunFolder, command: Command, execution: Execution) -> None:
         self._folder, self._command, self._execution = folder, command, execution
-        self.resumable = command.resumable
+        self.resumable, self.image, self.batch_table = command.resumable, command.image, execution.batch_table
 
     def prepare(self) -> None:
         self._folder.outputs(TARGET).mkdir(exist_ok=True)
@@ -88,6 +88,7 @@ class CommandWork:
             secrets=read_secrets(command),
             no_progress_s=command.no_progress_minutes and command.no_progress_minutes * 60,
             image=command.image,
+            keep_stray_files=True,
         )
 
     def needs_s(self, offer: Offer) -> None:

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from intake.errors import DataError
 from leasing.errors import Cancelled, PullError, SoldOutError, StillBillingError
 from ledger.errors import BudgetError, LedgerError
+from providers.errors import AccountError, ProviderError
 from trainer.errors import SetupError
 
 
@@ -23,12 +24,12 @@ class TransientJobError(Exception):
 # Most urgent first: where several apply, the first one decides.
 EXIT_CODES: tuple[tuple[int, tuple[type[Exception], ...]], ...] = (
     (5, (StillBillingError,)),
-    (2, (ConfigError, DataError, LedgerError, SetupError)),
+    (2, (ConfigError, DataError, LedgerError, SetupError, AccountError)),
     (3, (BudgetError,)),
     (4, (SoldOutError,)),
     (1, (JobError, Cancelled)),
 )
-RETRIED = (TransientJobError, PullError)
+RETRIED = (TransientJobError, PullError, ProviderError)
 
 
 def _rank(error: BaseException) -> int:

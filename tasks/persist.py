@@ -1,11 +1,17 @@
 """Step 4: pulls outputs and checkpoints, verified by hash, before the machine goes."""
 
-from leasing.pull import collect
+from contextlib import suppress
+
+from leasing.errors import ResultsWaitingError
+from leasing.pull import collect, final_manifest
 from tasks.attempt import Attempt
 from tasks.step import step
 
 
 @step("persist")
 def persist(attempt: Attempt) -> None:
-    if attempt.rental:
-        collect(attempt.rental)
+    if (rental := attempt.rental) is None:
+        return
+    with suppress(ResultsWaitingError):  # provision recovers them, once this lease is closed
+        collect(rental)
+        attempt.raise_if_job_failed(final_manifest(rental))

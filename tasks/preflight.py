@@ -7,6 +7,7 @@ from filelock import Timeout
 from leasing.folders import RunFolder
 from leasing.reap import reap
 from tasks.attempt import Attempt
+from tasks.compute import survey
 from tasks.runs import busy
 from tasks.settings import Experiment
 from tasks.step import step
@@ -28,6 +29,9 @@ def preflight(attempt: Attempt) -> None:
     attempt.work.prepare()
     if not attempt.unsettled():  # a broken ledger blocks renting, but never the rescue of what is already rented
         attempt.balance()
+        if attempt.has_work():
+            for message in survey(desk, attempt.compute, attempt.work.image, attempt.work.batch_table).notes:
+                desk.notify({"event": "warning", "message": message})
 
 
 @step("preflight")

@@ -1,6 +1,7 @@
 """Step 2: takes over the lease that a dead controller left, or reserves and rents a new one."""
 
 from leasing.failover import rent
+from leasing.recover import recover
 from leasing.rental import Rental
 from leasing.reserve import Request
 from ledger.errors import BudgetError
@@ -41,7 +42,14 @@ def _reattach(attempt: Attempt) -> Rental | None:
             raise ConfigError(f"Lease {lease.name} was rented by another copy of this project. Resume the run there.")
         while not (rental := Rental.adopt(desk, lease.name)):  # a `reap` is looking at it
             desk.clock.sleep(0.2)
-        if rental.lease.is_open or not rental.lease.collected:
+        if rental.lease.is_open:
+            return rental
+        if not rental.lease.collected:
+            try:
+                recover(rental, Request(attempt.folder.run_id, lease.target, attempt.budget, attempt.max_runtime_s))
+            except BaseException:
+                rental.release()
+                raise
             return rental
         rental.release()
     return None
@@ -61,6 +69,7 @@ def _rent(attempt: Attempt) -> Rental | None:
         return guess and guess * 2 ** sum(lease.outcome == "expired" for lease in leases)
 
     request = Request(attempt.folder.run_id, work.target, attempt.budget, attempt.max_runtime_s, needs_s)
+    attempt.desk.notify({"event": "renting"})
     providers = [attempt.desk.provider(entry) for entry in attempt.compute]
     return rent(attempt.desk, request, providers, lambda offer: work.job(offer, leases))
 

@@ -31,7 +31,7 @@ def _markdown(result: dict[str, Any], training: Training) -> str:
         f"Data: {training.experiment.data.train}, {training.rows:,} rows in {len(training.labels)} classes",
         f"Data SHA-256: {training.data_sha256}",
         *([f"Model: {training.model.name} at {training.model.revision}"] if training.model else []),
-        f"Cells: {', '.join(cell.name for cell in training.cells)}",
+        f"Cells: {', '.join(f'{cell.name} ({cell.group})' if cell.group else cell.name for cell in training.cells)}",
         *training.notes,
     ]
     models = [f"[{rung['rung']}]({rung['model_dir']}/README.md)" for rung in result["rungs"] if rung["model_dir"]]

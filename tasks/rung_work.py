@@ -2,7 +2,8 @@
 
 import os
 import signal
-from importlib.metadata import version
+from contextlib import suppress
+from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
 from typing import Any
 
@@ -17,13 +18,27 @@ from tasks.runs import Training, find_run
 from tasks.settings import Execution, Experiment
 from tasks.training_run import DATA_FOLDER, draft_run
 from trainer.errors import SetupError
-from trainer.spec import RECORD_FILE, SPEC_FILE, Cell, TrainSpec, cell_folder
+from trainer.spec import MODEL_FOLDER, RECORD_FILE, SPEC_FILE, Cell, TrainSpec, cell_folder
 
 # Far below what the hardware can do. A reservation only has to be enough; what is not used is freed.
 SLOW_CPU_FLOPS, SLOW_GPU_FLOPS = 2e10, 5e12
 CHARACTERS_PER_TOKEN = 3
 START_UP_S = 120
+# `kernels` is how transformers fetches a prebuilt flash-attention kernel, where one exists for the machine.
+PINNED = (
+    "transformers", "tokenizers", "peft", "accelerate", "safetensors", "huggingface-hub", "kernels", "scikit-learn",
+    "scipy", "numpy", "pyarrow",
+)  # fmt: skip
 HUB_SECRETS = ("HF_TOKEN", "HUGGING_FACE_HUB_TOKEN")
+
+
+def trainer_packages() -> list[str]:
+    """Pinned to what is installed here, so that a model loads at home as it was saved. torch is the machine's own."""
+    pins = []
+    for name in PINNED:
+        with suppress(PackageNotFoundError):
+            pins.append(f"{name}=={version(name)}")
+    return [*pins, "torch>=2.8"]
 
 
 def unfinished_cells(folder: RunFolder, training: Training, rung: str) -> list[Cell]:
@@ -44,11 +59,12 @@ def padded_seconds(training: Training, rung: str, cells: int, offer: Offer) -> f
 
 class RungWork:
     resumable = True
+    image: str | None = None
 
     def __init__(
         self, folder: RunFolder, rung: str, experiment: Experiment, execution: Execution, overrides: dict[str, Any]
     ) -> None:
-        self.target = rung
+        self.target, self.batch_table = rung, execution.batch_table
         self._folder, self._experiment, self._execution, self._overrides = folder, experiment, execution, overrides
 
     def prepare(self) -> None:
@@ -78,14 +94,18 @@ class RungWork:
                 "rungway": version("rungway"),
             },
         )
+        model = spec.model
+        travels = offer.remote and model is not None and model.is_folder
         return Job(
             units=[cell.name for cell in spec.cells],
             command=["-m", "trainer"],
             in_python=True,
+            packages=trainer_packages(),
             files={
                 **files_under(Path(trainer.__file__).parent, "code/trainer", "*.py"),
                 **files_under(self._folder.path / DATA_FOLDER, "inputs"),
                 **files_under(self._folder.checkpoints(self.target), "checkpoints"),
+                **(files_under(Path(model.name), f"inputs/{MODEL_FOLDER}", "*") if travels and model else {}),
                 f"inputs/{SPEC_FILE}": spec.dumps().encode(),
             },
             env={"HF_HUB_DISABLE_TELEMETRY": "1", "RUNGWAY_RENTED": str(int(offer.rented))},

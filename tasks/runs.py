@@ -20,6 +20,7 @@ from trainer.spec import Cell, ModelRef
 
 FORMAT_VERSION = 1
 RUN_FILE = "run.json"
+CONTROLLER_LOG = "controller.log"
 
 
 class Training(BaseModel):
@@ -77,6 +78,12 @@ def choose_run(project: Path, given: str | None) -> RunFolder:
 def controller_lock(folder: RunFolder) -> str:
     """The lock that the command line holds for as long as it drives a run."""
     return f"controller-{folder.run_id}"
+
+
+def driven_runs(project: Path) -> list[str]:
+    books = Books(project)
+    locks = {run_id: controller_lock(RunFolder(project, run_id)) for run_id in run_ids(project)}
+    return [run_id for run_id, lock in locks.items() if books.is_locked(lock)]
 
 
 def busy(folder: RunFolder) -> ConfigError:

@@ -16,7 +16,7 @@ R = TypeVar("R")
 
 PREFECT_EVENTS = ("flash_attn_fallback", "failover", "budget_level", "teardown_unconfirmed")
 WARNINGS = (*PREFECT_EVENTS, "warning", "retrying")
-NOT_LOGGED = ("tick", "progress", "step_ended")
+NOT_LOGGED = ("tick", "progress", "step_ended", "renting")
 
 
 def step(name: str) -> Callable[[Callable[..., R]], Task[..., R]]:

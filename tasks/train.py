@@ -5,7 +5,6 @@ from contextlib import suppress
 from leasing.errors import PullError
 from leasing.pull import final_manifest
 from leasing.watch import watch
-from providers import runner
 from providers.errors import ProviderError
 from tasks.attempt import Attempt
 from tasks.step import step
@@ -20,5 +19,4 @@ def train(attempt: Attempt) -> None:
     manifest = None
     with suppress(ProviderError, PullError):  # persist tries harder, and reports
         manifest = final_manifest(rental)
-    if manifest and (error := attempt.work.failure(manifest, str(rental.logs / runner.LOG))):
-        raise error
+    attempt.raise_if_job_failed(manifest)

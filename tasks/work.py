@@ -6,6 +6,7 @@ from leasing.manifest import Manifest
 from ledger.leases import Lease
 from providers.job import Job
 from providers.protocol import Offer
+from trainer.batch_table import BatchRow
 
 
 class Work(Protocol):
@@ -13,6 +14,8 @@ class Work(Protocol):
     """Its name in the ledger, and its folder in the run."""
     resumable: bool
     """Whether it may go on with a new lease."""
+    image: str | None
+    batch_table: dict[str, BatchRow]
 
     def prepare(self) -> None:
         """Checks all that can be checked for free, and creates the run if it does not exist."""

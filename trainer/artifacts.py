@@ -69,8 +69,8 @@ def _without_classes(scores: dict[str, Any]) -> dict[str, Any]:
 def _scores(corpus: Corpus, rows: CellRows, probabilities: Matrix) -> dict[str, Any]:
     validation, test = np.split(probabilities, [len(rows.validation)])
     return {
-        "validation": score(corpus.targets[rows.validation], validation, corpus.labels),
-        "test": score(corpus.targets[rows.test], test, corpus.labels),
+        "validation": score(corpus.targets[rows.validation], validation, corpus.labels, corpus.positive),
+        "test": score(corpus.targets[rows.test], test, corpus.labels, corpus.positive),
     }
 
 

@@ -10,7 +10,8 @@ from trainer.data import Indices, Matrix
 CALIBRATION_BINS = 15
 
 
-def score(targets: Indices, probabilities: Matrix, labels: list[str]) -> dict[str, Any]:
+def score(targets: Indices, probabilities: Matrix, labels: list[str], positive: str | None) -> dict[str, Any]:
+    """With two classes, AUROC and AUPRC score `positive`. With more, they are means over the classes."""
     predicted = probabilities.argmax(axis=1)
     precision, recall, f1, support = precision_recall_fscore_support(
         targets, predicted, labels=np.arange(len(labels)), zero_division=np.nan
@@ -27,8 +28,6 @@ def score(targets: Indices, probabilities: Matrix, labels: list[str]) -> dict[st
             "auprc": float(average_precision_score(is_class, confidence)) if ranked else None,
             "support": int(support[index]),
         }
-    # With two classes, convention scores the positive one: the rarer, or on a tie the second.
-    positive = (labels[0] if support[0] < support[1] else labels[1]) if len(labels) == 2 else None
     averaged = list(per_class.values()) if positive is None else [per_class[positive]]
     return {
         "rows": len(targets),

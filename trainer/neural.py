@@ -1,5 +1,6 @@
 """`frozen-probe`, `lora` and `full-ft`: one encoder, loaded and tokenised for once, serves every cell of the job."""
 
+import os
 import time
 from dataclasses import asdict
 from functools import cached_property
@@ -18,7 +19,7 @@ from trainer.errors import TrainerError
 from trainer.linear import Head, fit_probe
 from trainer.loop import Loop
 from trainer.network import Network
-from trainer.spec import TrainSpec
+from trainer.spec import MODEL_FOLDER, TrainSpec
 
 # Without flash attention, memory grows with the square of the length. Above this many tokens in a micro-batch,
 # activations are recomputed and not kept.
@@ -30,12 +31,16 @@ class NeuralRung:
         assert spec.model is not None
         self.spec, self.corpus, self.context = spec, corpus, context
         self.device = find_device()
+        if context.rented and self.device.kind != "cuda" and os.environ.get("CUDA_VISIBLE_DEVICES") != "":
+            raise RuntimeError("torch cannot use this machine's GPU, and its CPU is not what is being paid for")
         self.batch_row, warning = row_for(self.device.name, spec.batch_table, rented=context.rented)
         if warning:
             context.emit("warning", message=warning)
 
         context.emit("phase", phase="loading the model")
-        self.encoder, self.tokenizer = load_encoder(spec.model.name, spec.model.hub_revision, self.device)
+        uploaded = context.inputs / MODEL_FOLDER
+        name = str(uploaded) if uploaded.exists() else spec.model.name
+        self.encoder, self.tokenizer = load_encoder(name, spec.model.hub_revision, self.device)
         self.attention = choose_attention(self.encoder, self.device, spec.recipe.attention)
         if self.attention.passed_over:
             reason = "; ".join(f"{path}: {why}" for path, why in self.attention.passed_over.items())

@@ -12,6 +12,8 @@ FORMAT_VERSION = 1
 SPEC_FILE = "spec.json"
 ROWS_FILE = "rows.parquet"
 SPLITS_FILE = "splits.parquet"
+MODEL_FOLDER = "model"
+"""Among the inputs: a copy of a base model that is a folder on the controller's machine."""
 RECORD_FILE = "record.json"
 
 

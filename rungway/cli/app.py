@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from rungway import __version__
-from rungway.cli import data, leases, ledger, start, train
+from rungway.cli import clouds, data, leases, ledger, start, train
 
 app = typer.Typer(
     help="Train a ladder of text classifiers under a dollar cap, and learn which rung is worth its price.",
@@ -28,6 +28,8 @@ app.command()(train.resume)
 app.command()(leases.status)
 app.command()(leases.logs)
 app.command()(leases.reap)
+app.command()(clouds.gpus)
+app.command()(clouds.doctor)
 app.add_typer(ledger.app, name="ledger")
 
 

@@ -1,6 +1,7 @@
 """Runs a run's flow from the command line, and reports how it ended."""
 
 import json
+import os
 import signal
 import subprocess
 import sys
@@ -19,16 +20,16 @@ from leasing.folders import RunFolder
 from ledger.books import Books
 from ledger.money import usd
 from rungway.cli.live import LiveView
-from rungway.cli.terminal import err, note, say, short, show_json, show_table
-from rungway.server import prefect_api
+from rungway.cli.terminal import err, note, say, short, show_json, show_table, warn
+from rungway.server import api_is_away, prefect_api
 from tasks.command_work import TARGET
-from tasks.errors import describe, exit_code, is_explained, worst
+from tasks.errors import JobError, describe, exit_code, is_explained, worst
 from tasks.progress import listening
 from tasks.results import RESULT_FILE
-from tasks.runs import RunRecord, busy, controller_lock, leases_of, load_run
+from tasks.rung_work import unfinished_cells
+from tasks.runs import CONTROLLER_LOG, RunRecord, busy, controller_lock, leases_of, load_run
 from tasks.scoreboard import duration, scoreboard
 
-CONTROLLER_LOG = "controller.log"
 STATUSES = {0: "completed", 1: "failed", 2: "invalid", 3: "over-budget", 4: "no-capacity", 5: "still-billing"}
 
 
@@ -45,15 +46,23 @@ def control(folder: RunFolder, *, detach: bool, as_json: bool) -> None:
     interruptions = _interrupt_once()
     error: BaseException | None = None
     (folder.path / RESULT_FILE).unlink(missing_ok=True)
+    attempts: list[list[BaseException]] = []
     try:
-        with LiveView(folder.run_id, show_output=record.command is not None) as view, listening(view), prefect_api():
+        with (
+            listening(lambda event: attempts.append(event["errors"]) if event["event"] == "attempt_ended" else None),
+            LiveView(folder.run_id, show_output=record.command is not None) as view,
+            listening(view),
+            prefect_api(),
+        ):
             _run_flow(folder, record)
     except BaseException as raised:
         error = raised
     for number in HELD:  # only the closing words are left
         signal.signal(number, signal.SIG_IGN)
 
-    code, message = _ending(folder, error, interruptions)
+    if outage := api_is_away(error):
+        error = _outcome_without_api(folder, record, attempts)
+    code, message = _ending(folder, record, error, interruptions)
     document = {
         **_results(folder, record),
         "status": STATUSES.get(code, "cancelled"),
@@ -68,7 +77,30 @@ def control(folder: RunFolder, *, detach: bool, as_json: bool) -> None:
         _show_ladder(document)
     if message:
         note(message if code > 128 else f"Error: {message}", "red")
+    if outage:  # at a normal exit, Prefect would go on trying to deliver its logs for minutes
+        sys.stdout.flush()
+        os._exit(code)
     raise typer.Exit(code)
+
+
+def _outcome_without_api(
+    folder: RunFolder, record: RunRecord, attempts: list[list[BaseException]]
+) -> BaseException | None:
+    """The steps need no API, so what they did decides the exit code, and not what Prefect could record."""
+    from tasks.report import report
+
+    warn("The Prefect API stopped answering, so its record of this run is incomplete.")
+    report.fn(folder, None)
+    if attempts and attempts[-1]:
+        return worst(attempts[-1])
+    if attempts and _all_done(folder, record):
+        return None
+    return JobError(f"The run cannot go on without the Prefect API. To finish it: rungway resume {folder.run_id}")
+
+
+def _all_done(folder: RunFolder, record: RunRecord) -> bool:
+    training = record.training
+    return training is None or not any(unfinished_cells(folder, training, rung) for rung in training.experiment.rungs)
 
 
 def _run_flow(folder: RunFolder, record: RunRecord) -> None:
@@ -97,7 +129,9 @@ def _interrupt_once() -> list[int]:
     return received
 
 
-def _ending(folder: RunFolder, error: BaseException | None, interruptions: list[int]) -> tuple[int, str | None]:
+def _ending(
+    folder: RunFolder, record: RunRecord, error: BaseException | None, interruptions: list[int]
+) -> tuple[int, str | None]:
     if error is None:
         return 0, None
     books = Books(folder.project)
@@ -106,7 +140,9 @@ def _ending(folder: RunFolder, error: BaseException | None, interruptions: list[
         billing = StillBillingError(f"{', '.join(abandoned)} may still be billing. Run `rungway reap --now`.")
         error = billing if interruptions else worst([billing, error])
     elif interruptions and not abandoned:
-        return 128 + interruptions[0], f"Stopped, with nothing left running. To go on: rungway resume {folder.run_id}"
+        resumable = record.command is None or record.command.resumable
+        advice = f" To go on:\n  rungway resume {folder.run_id}" if resumable else ""
+        return 128 + interruptions[0], f"Stopped, with nothing left running.{advice}"
     if not is_explained(error) and not isinstance(error, OSError):
         err.print("".join(traceback.format_exception(error)), soft_wrap=True)
     return exit_code(error), describe(error)
@@ -154,6 +190,8 @@ def _detach(folder: RunFolder, record: RunRecord, as_json: bool) -> None:
     # Until it holds the run's lock, `logs -f` and `resume` would take the run for abandoned.
     while controller.poll() is None and not Books(folder.project).is_locked(controller_lock(folder)):
         time.sleep(0.1)
+    if controller.poll():
+        raise JobError(f"The detached controller did not start. Its log: {log.name}")
     if as_json:
         show_json({**_results(folder, record), "status": "detached", "pid": controller.pid})
     else:

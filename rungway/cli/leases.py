@@ -6,31 +6,42 @@ from typing import Annotated
 from typer import Argument, Exit, Option
 
 from rungway.cli import options
-from rungway.cli.terminal import explaining_errors, log_line, note, say, show_json, show_table, warn
+from rungway.cli.terminal import explaining_errors, log_line, note, out, say, show_json, show_table, warn
 
 
 def status(project: options.Project = None, config: options.Config = None, as_json: options.Json = False) -> None:
     """List live leases with their burn rate and deadline."""
     with explaining_errors(as_json):
         from flows.project import find_project
-        from leasing.desk import Desk
         from leasing.status import unsettled_leases
-        from ledger.books import Books
         from ledger.money import usd
+        from rungway.desks import desk_for
+        from tasks.runs import driven_runs
         from tasks.scoreboard import duration
 
-        leases, damaged = unsettled_leases(Desk(Books(find_project(project).root)))
+        root = find_project(project).root
+        leases, damaged = unsettled_leases(desk_for(root))
+        waiting = sorted(set(driven_runs(root)) - {lease.run_id for lease in leases})
+        for run_id in waiting:
+            note(f"Run {run_id} has a controller, which is starting, waiting or between leases.")
         burn = sum(lease.hourly_usd for lease in leases if lease.billing)
         for message in damaged:
             warn(message)
         if as_json:
-            show_json({"leases": [asdict(lease) for lease in leases], "hourly_usd": burn, "problems": damaged})
+            show_json(
+                {
+                    "leases": [asdict(lease) for lease in leases],
+                    "hourly_usd": burn,
+                    "waiting_runs": waiting,
+                    "problems": damaged,
+                }
+            )
         elif not leases:
-            say("No live leases.")
+            say(f"No live leases in {root}.")
         else:
             rows = [
                 [
-                    f"{lease.run_id} {lease.target}",
+                    f"{lease.run_id} {lease.target}\n{lease.lease}",
                     " ".join(filter(None, (lease.provider, lease.gpu, lease.datacenter))),
                     lease.state,
                     f"{usd(lease.hourly_usd)}/h",
@@ -41,6 +52,8 @@ def status(project: options.Project = None, config: options.Config = None, as_js
             ]
             show_table([["Run", "Machine", "State", "Rate", "Spent", "Deadline"], *rows])
             say(f"\nBurning {usd(burn)} an hour.")
+            if stored := sum(lease.storage_daily_usd for lease in leases):
+                say(f"Volumes cost {usd(stored)} a day until their results are collected, or `reap --abandon LEASE`.")
             if any(not lease.has_controller for lease in leases):
                 say("`rungway resume RUN` takes over a lease with no controller; `rungway reap` closes finished ones.")
         raise Exit(2 if damaged else 0)
@@ -57,16 +70,18 @@ def logs(
         from flows.project import find_project
         from rungway.following import job_output
 
-        for lease, line in job_output(find_project(project), run_id, follow=follow):
-            if line is None:
-                note(f"--- {lease.target} on {lease.name}", "dim")
-            else:
-                say(log_line(line))
+        for is_output, line in job_output(find_project(project), run_id, follow=follow):
+            (say if is_output else note)(log_line(line))
+            if out.quiet:  # nobody is reading any more
+                break
 
 
 def reap(
     now: Annotated[bool, Option("--now", help="Also end healthy jobs that have no controller.")] = False,
     dry_run: Annotated[bool, Option("--dry-run", help="Only say what would be done.")] = False,
+    give_up: Annotated[
+        str | None, Option("--abandon", metavar="LEASE", help="Close this lease, deleting its uncollected results.")
+    ] = None,
     project: options.Project = None,
     config: options.Config = None,
     as_json: options.Json = False,
@@ -75,19 +90,22 @@ def reap(
     with explaining_errors(as_json):
         from flows.project import find_project
         from flows.signals import holding_signals
-        from leasing.desk import Desk
+        from leasing.abandon import abandon
         from leasing.reap import reap_and_book
-        from ledger.books import Books
+        from rungway.desks import desk_for
 
+        desk = desk_for(find_project(project).root)
         with holding_signals():
-            findings, ledger_problem = reap_and_book(Desk(Books(find_project(project).root)), now=now, dry_run=dry_run)
+            if give_up:
+                note(f"{give_up}: {'would be abandoned' if dry_run else abandon(desk, give_up)}.")
+            findings, ledger_problem = reap_and_book(desk, now=now, dry_run=dry_run)
         if as_json:
             show_json({"leases": [asdict(finding) for finding in findings], "ledger_error": ledger_problem})
         else:
             for finding in findings:
                 say(f"{finding.lease}: {finding.action}: {finding.reason}")
             if not findings:
-                say("Nothing to reap.")
+                say(f"Nothing to reap in {desk.books.root}.")
         if ledger_problem:
             note(f"Error: the CSV was not updated; the lease records hold the costs.\n{ledger_problem}", "red")
         actions = {finding.action for finding in findings}

@@ -167,12 +167,12 @@ def reconcile(project: options.Project = None, config: options.Config = None, as
     with explaining_errors(as_json):
         from dataclasses import asdict
 
-        from leasing.desk import Desk
         from leasing.reconcile import reconcile as reconcile_leases
         from ledger.money import usd
         from rungway.accounts import real_books
+        from rungway.desks import desk_for
 
-        lines = reconcile_leases(Desk(real_books(project, config)))
+        lines = reconcile_leases(desk_for(real_books(project, config).root))
         drift = sum(line.billed_usd - line.estimate_usd for line in lines if line.billed_usd is not None)
         if as_json:
             return show_json({"leases": [asdict(line) for line in lines], "drift_usd": drift})

@@ -14,7 +14,7 @@ from tasks.scoreboard import duration
 
 LINE_EVERY_S = 15
 """Without a terminal there is no bar, only a line now and then."""
-NOTES = ("warning", "waiting_for_budget", "failover", "retrying", "budget_level")
+NOTES = ("warning", "waiting_for_budget", "failover", "retrying", "budget_level", "recovering")
 
 
 class LiveView:
@@ -32,7 +32,6 @@ class LiveView:
             redirect_stdout=False,
         )
         self._task = self._bar.add_task("starting Prefect", total=None, tail="")
-        self._said: set[str] = set()
         self._partial_line = ""
         self._target = self._phase = self._unit = ""
         self._units: list[str] = []
@@ -54,8 +53,7 @@ class LiveView:
     def __call__(self, event: Event) -> None:
         kind = event["event"]
         if kind in NOTES:
-            if event["message"] not in self._said and event.get("level") != "hard-cap":  # that one is the error
-                self._said.add(event["message"])
+            if event.get("level") != "hard-cap":  # that one is the error
                 warn(event["message"])
         elif kind == "flash_attn_fallback" and event["gpu"] not in ("CPU", "MPS"):  # where it is no news
             warn(f"{event['gpu']} uses {event['attention']} attention ({event['reason']}).")
@@ -65,6 +63,9 @@ class LiveView:
             self._echo(event["text"])
         elif kind in ("lease_started", "lease_ended"):
             self._on_lease(event)
+        elif kind == "renting":
+            self._target = event["target"]
+            self._on_progress({"phase": "finding a machine"})
         elif kind == "unit_started":
             self._unit = event["unit"]
         elif kind in ("phase", "progress"):
@@ -77,6 +78,7 @@ class LiveView:
         *lines, self._partial_line = (self._partial_line + text).split("\n")
         if lines := [log_line(line) for line in lines]:
             note("\n".join(lines))
+        self._phase = log_line(self._partial_line)[:50] or "running"  # a progress bar never ends its line
 
     def _on_lease(self, event: Event) -> None:
         if event["event"] == "lease_started":

@@ -18,13 +18,15 @@ from ledger.balance import read_balance
 from ledger.books import Books
 from ledger.errors import LedgerError
 from ledger.money import usd
-from providers.registry import build_provider
 from rungway.cli.terminal import ask, can_ask, note, short, warn
+from rungway.desks import desk_for
 from rungway.scaffold import create_project
-from tasks.command_work import TARGET, create_command_run, read_secrets
+from tasks.command_work import NOT_STARTED, TARGET, create_command_run, read_secrets
+from tasks.compute import survey
 from tasks.errors import ConfigError
 from tasks.rung_work import unfinished_cells
 from tasks.runs import choose_run, leases_of, load_run, new_run_id
+from tasks.scoreboard import duration
 from tasks.settings import Command
 from tasks.training_run import Draft, draft_run
 from tasks.upload import Upload, choose_files
@@ -33,7 +35,8 @@ SHOWN_LEFT_OUT = 12
 
 
 def start_ladder(where: Path | None, config_file: Path | None, flags: Layer, yes: bool) -> RunFolder:
-    project, loaded = _load(where, config_file, flags)
+    project = find_project(where, may_be_new=True)
+    loaded = _load(project, config_file, flags)
     draft = draft_run(loaded.config.experiment)
     _show_draft(draft)
     _get_consent(project, loaded.config, list(loaded.config.rungs), yes)
@@ -45,7 +48,8 @@ def start_ladder(where: Path | None, config_file: Path | None, flags: Layer, yes
 def start_command(
     where: Path | None, config_file: Path | None, flags: Layer, asked: dict[str, Any], yes: bool
 ) -> RunFolder:
-    project, loaded = _load(where, config_file, flags)
+    project = find_project(where)
+    loaded = _load(project, config_file, flags)
     if loaded.config.costs_money([TARGET]) and loaded.config.budget.run_cap_usd is None:
         raise ConfigError("A command reserves its whole cap, so say what that is: --cap USD.")
     here = Path.cwd().resolve()
@@ -58,10 +62,9 @@ def start_command(
     if command.requirements and not Path(command.requirements).is_file():
         raise ConfigError(f"--requirements {command.requirements}: no such file.")
     read_secrets(command)
-    project.root.mkdir(parents=True, exist_ok=True)
     upload = choose_files(project.root, command.include)
     _show_command(command, upload, loaded.config)
-    _get_consent(project, loaded.config, [TARGET], yes)
+    _get_consent(project, loaded.config, [TARGET], yes, command)
     folder = RunFolder(project.root, new_run_id())
     create_command_run(folder, command, upload, loaded.overrides)
     return folder
@@ -74,26 +77,26 @@ def reopen(
     folder = choose_run(project.root, run_id)
     record = load_run(folder)
     setup = set_up(folder.run_id, project.root, config_file and config_file.resolve(), cap_usd=cap, provider=provider)
-    # Consent is for new leases. Following or collecting one that exists spends nothing more.
     leases = leases_of(folder)
-    in_hand = {lease.target for lease in leases if lease.is_open or not lease.collected}
     if training := record.training:
         left: list[str] = [rung for rung in training.experiment.rungs if unfinished_cells(folder, training, rung)]
     else:
-        may_start = record.command and (record.command.resumable or not leases)
-        left = [TARGET] if may_start and all(lease.outcome != "completed" for lease in leases) else []
-    if to_rent := [target for target in left if target not in in_hand]:
-        _get_consent(project, setup.config, to_rent, yes)
+        # A command that cannot be started again needs a new machine only to read what its last one stored.
+        started = [lease for lease in leases if lease.target == TARGET and lease.outcome not in NOT_STARTED]
+        may_start = not started or (record.command is not None and record.command.resumable)
+        to_recover = any(not lease.collected and lease.provider not in ("local", "ssh") for lease in started)
+        done = any(lease.outcome == "completed" for lease in started)
+        left = [TARGET] if (may_start and not done) or to_recover else []
+    _get_consent(project, setup.config, left, yes, record.command)
     remember_overrides(setup)
     return folder
 
 
-def _load(where: Path | None, config_file: Path | None, flags: Layer) -> tuple[Project, Loaded]:
-    project = find_project(where)
+def _load(project: Project, config_file: Path | None, flags: Layer) -> Loaded:
     loaded = load_config(project, config_file, flags)
     for message in loaded.notes:
         warn(message)
-    return project, loaded
+    return loaded
 
 
 def _inside(project: Project, here: Path, pattern: str) -> str:
@@ -122,13 +125,41 @@ def _show_command(command: Command, upload: Upload, config: RunConfig) -> None:
         note(f"       left out: {name} ({reason})")
     if len(left_out) > SHOWN_LEFT_OUT:
         note(f"       left out: {len(left_out) - SHOWN_LEFT_OUT:,} more")
+    note("Keeps  what the command writes to $RUNGWAY_OUTPUT_DIR")
     if command.secrets:
         note(f"Secret {', '.join(command.secrets)}")
-    if (command.gpus or command.image) and any(entry["provider"] == "local" for entry in config.compute):
-        warn("--gpu and --image apply to rented machines. On local, the command runs on this machine as it is.")
+    if (command.gpus or command.image) and any("gpu_order" not in entry for entry in config.compute):
+        warn("--gpu and --image apply to rented machines. On your own, the command runs on the machine as it is.")
 
 
-def _get_consent(project: Project, config: RunConfig, targets: list[str], yes: bool) -> None:
+def _show_offers(project: Project, config: RunConfig, targets: list[str], command: Command | None) -> None:
+    desk, surveys = desk_for(project.root), {}
+    for target in targets:
+        compute = config.compute_for(target, command.gpus if command else ())
+        if (key := repr(compute)) not in surveys:
+            surveys[key] = survey(desk, compute, command.image if command else None, config.batch_table)
+        offers = sorted(surveys[key].offers, key=lambda each: each[1].stock == "NONE")
+        first = next((f"{offer.place(name)} at {usd(offer.hourly_usd)} an hour" for name, offer in offers), "no offers")
+        dearest = max((offer.hourly_usd for _, offer in offers), default=0)
+        more = f", else {len(offers) - 1} more at up to {usd(dearest)}" if len(offers) > 1 else ""
+        cap = min(cap for cap in (config.budget.run_cap, config.budget.rung_cap(target)) if cap is not None)
+        rate = offers[0][1].hourly_usd if offers else 0
+        buys = f", which buys under {duration(float(cap / rate * 3600))}" if rate else ""
+        note(f"Plan   {target}: {first}{more}; at most {usd(cap)}{buys}")
+        if bare := [offer for _, offer in offers if not offer.results_outlive]:
+            hours = min(config.max_runtime_hours, float(cap / min(offer.hourly_usd for offer in bare)))
+            warn(
+                f"With no volume in {', '.join(dict.fromkeys(str(offer.datacenter) for offer in bare))}, a finished "
+                f"pod there bills until it is collected, and its results go with it at its deadline, in {hours:.1f} "
+                "hours at the latest. `rungway status` shows the deadline."
+            )
+    for message in (message for each in surveys.values() for message in each.notes):
+        warn(message)
+
+
+def _get_consent(
+    project: Project, config: RunConfig, targets: list[str], yes: bool, command: Command | None = None
+) -> None:
     if not config.costs_money(targets):
         return
     offer_one = not project.is_real and can_ask() and not yes
@@ -136,23 +167,19 @@ def _get_consent(project: Project, config: RunConfig, targets: list[str], yes: b
         create_project(project.root)
     project.require_real()
     books, budget = Books(project.root), config.budget
-    for target in targets:
-        offers = [
-            f"{offer.place(entry['provider'])} at {usd(offer.hourly_usd)} an hour"
-            for entry in config.compute_for(target)
-            for offer in build_provider(entry, books.private()).offers()
-        ]
-        more = f", or {len(offers) - 1} more offers" if len(offers) > 1 else ""
-        cap = min(cap for cap in (budget.run_cap, budget.rung_cap(target)) if cap is not None)
-        note(f"Plan   {target}: {offers[0] if offers else 'nothing is in stock'}{more}; at most {usd(cap)}")
+    _show_offers(project, config, targets, command)
     try:
         balance = read_balance(books, budget, datetime.now(UTC))
-    except LedgerError:
-        return  # preflight refuses to rent, once it has reaped what earlier runs left
+        so_far = f"The project has spent {usd(balance.spent)} and holds {usd(balance.held)}"
+    except LedgerError:  # preflight refuses to rent, once it has reaped what earlier runs left
+        return
     note(
-        f"Budget at most {usd(budget.run_cap)} for this run. The project has spent {usd(balance.spent)} and holds "
-        f"{usd(balance.held)}, under a hard cap of {usd(budget.hard_cap_usd)}."
+        f"Budget at most {usd(budget.run_cap)} for this run. {so_far}, under a hard cap of {usd(budget.hard_cap_usd)}."
     )
+    confirm(yes)
+
+
+def confirm(yes: bool) -> None:
     if not yes and not can_ask():
         raise ConfigError("This run costs money, and there is no terminal to ask. Pass --yes to go ahead.")
     if not yes and not ask("Go ahead?"):

@@ -7,7 +7,7 @@ from typing import Annotated
 from typer import Argument, Option
 
 from rungway.cli import options, train
-from rungway.cli.terminal import explaining_errors, note, say, short, show_json
+from rungway.cli.terminal import explaining_errors, note, say, short, show_json, warn
 
 DEMO_FOLDER = "rungway-demo"
 
@@ -24,6 +24,8 @@ def init(
 
         root = (project or Path()).resolve()
         if data and not data.startswith("hf://"):
+            if not Path(data).exists():
+                warn(f"{data} does not exist yet.")
             data = os.path.relpath(Path(data).resolve(), root)
         path = create_project(root, data, config)
         if as_json:

@@ -8,6 +8,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from datetime import datetime
 from decimal import Decimal
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -19,9 +20,20 @@ from rich.table import Table
 COLOURS = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
 CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 
-# No markup, emoji codes or highlighting: users' text stays text.
-out = Console(markup=False, emoji=False, highlight=False)
-err = Console(markup=False, emoji=False, highlight=False, stderr=True)
+
+class PlainConsole(Console):
+    """No markup, emoji codes or highlighting: users' text stays text."""
+
+    def __init__(self, *, stderr: bool = False, width: int | None = None) -> None:
+        super().__init__(markup=False, emoji=False, highlight=False, stderr=stderr, width=width)
+
+    def on_broken_pipe(self) -> None:
+        """rich would exit, and `rungway run | head` must not cancel a paid job."""
+        os.dup2(os.open(os.devnull, os.O_WRONLY), self.file.fileno())
+        self.quiet = True
+
+
+out, err = PlainConsole(), PlainConsole(stderr=True)
 
 
 def printable(text: str) -> str:
@@ -42,7 +54,9 @@ def note(text: str, style: str | None = None) -> None:
         err.print(printable(text), style=style, soft_wrap=True)
 
 
+@cache
 def warn(text: str) -> None:
+    """Each note is said once."""
     note(f"Note: {text}", "yellow")
 
 
@@ -56,7 +70,7 @@ def show_table(rows: Sequence[Sequence[str]], right: Sequence[int] = (), bold: i
     if out.is_terminal:
         out.print(table)
     else:
-        Console(markup=False, emoji=False, highlight=False, width=1000).print(table)
+        PlainConsole(width=1000).print(table)
 
 
 def show_json(document: dict[str, Any]) -> None:

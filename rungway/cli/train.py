@@ -79,7 +79,10 @@ def execute(
     config: options.Config = None,
     as_json: options.Json = False,
 ) -> None:
-    """Run your own command under the same cap and ledger."""
+    """Run your own command under the same cap and ledger.
+
+    It runs in a copy of the project. Write results to $RUNGWAY_OUTPUT_DIR and checkpoints to $RUNGWAY_CHECKPOINT_DIR.
+    """
     with explaining_errors(as_json):
         from flows.config import flag_layer
         from rungway.cli.control import control

@@ -81,8 +81,6 @@ def main(step, moment, fault, *arguments):
         return os.kill(os.getpid(), getattr(signal, fault))
 
     around(getattr(steps, step), moment, strike)
-    if fault == "api-down":  # all that is left after the gate is a minute of Prefect trying to report the state
-        around(steps.gate, "after", lambda: os._exit(0))
     app(list(arguments), prog_name="rungway")
 
 

@@ -35,6 +35,7 @@ def lease(name="one", hours=1.0, **changes):
         "created_at": began,
         "start_by": began,
         "deadline": NOW,
+        "paid_until": NOW,
         "gone_at": hours and began + timedelta(hours=hours),
     }
     return Lease(**fields | changes)

@@ -27,8 +27,10 @@ def test_a_closed_lease_counts_once_before_and_after_rollup(tmp_path):
 
 def test_an_open_lease_holds_what_it_has_accrued_once_that_is_more(tmp_path):
     books = Books(tmp_path)
-    books.save(lease(hours=None, reserved_usd=Decimal(1)))
+    books.save(lease(hours=None, reserved_usd=Decimal(1), owner=books.copy_id()))
     assert balance(books).held == 3
+    books.save(lease(hours=None, reserved_usd=Decimal(1), owner="another-copy"))
+    assert balance(books).held == 1
 
 
 def test_rollup_keeps_the_users_rows_columns_notes_and_style(tmp_path):

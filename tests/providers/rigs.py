@@ -7,7 +7,10 @@ from unittest import mock
 
 import psutil
 
+from providers.protocol import Surroundings
 from providers.registry import build_provider
+from tests.standins.openssh import serving_openssh
+from tests.standins.runpod import serving_runpod
 from tests.support import processes_with
 
 
@@ -31,11 +34,45 @@ def marking_processes(folder):
 def local(folder):
     with marking_processes(folder) as started:
         yield SimpleNamespace(
-            provider=build_provider({"provider": "local"}, folder),
+            provider=build_provider({"provider": "local"}, Surroundings(folder)),
             machines_alive=lambda: int(bool(started())),
             stored=lambda: list(folder.glob("machines/*")),
             short_s=3,
         )
 
 
-RIGS = {"local": local}
+@contextmanager
+def ssh(folder):
+    with marking_processes(folder) as started, serving_openssh(folder / "box", folder) as config:
+
+        def is_the_connection(process):
+            with suppress(psutil.Error):
+                return "bytes.fromhex" in " ".join(process.cmdline())
+            return True
+
+        settings = {"provider": "ssh", "host": "gpu-box", "ssh_config": str(config), "folder": "~/with space"}
+        yield SimpleNamespace(
+            provider=build_provider(settings, Surroundings(folder)),
+            machines_alive=lambda: int(not all(map(is_the_connection, started()))),
+            stored=lambda: list(folder.glob("box/with space/jobs/*")),
+            short_s=4,
+            box=folder / "box",
+        )
+
+
+QUICK_RUNPOD = {"provider": "runpod", "margin_seconds": 3, "poll_seconds": 0.1, "boot_limit_minutes": 0.5}
+
+
+@contextmanager
+def runpod(folder):
+    with marking_processes(folder), serving_runpod() as standin, mock.patch.dict(os.environ, standin.environment):
+        yield SimpleNamespace(
+            provider=build_provider(QUICK_RUNPOD, Surroundings(folder / "with space")),
+            machines_alive=lambda: len(standin.live_pods()),
+            stored=standin.live_volumes,
+            short_s=10,
+            standin=standin,
+        )
+
+
+RIGS = {"local": local, "ssh": ssh, "runpod": runpod}

@@ -1,4 +1,4 @@
-"""What every provider must do. A new provider adds its name to `provider`."""
+"""What every provider must do. A new provider adds a rig to `RIGS`."""
 
 import hashlib
 import json
@@ -9,6 +9,7 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 from providers.job import Job
+from providers.protocol import Launch
 from providers.registry import PROVIDERS
 from tests.providers.rigs import RIGS
 from tests.support import wait_for
@@ -25,7 +26,7 @@ class Launched:
         self.provider, self.name = rig.provider, f"rungway-test-{secrets.token_hex(4)}"
         self.deadline = datetime.now(UTC) + timedelta(seconds=seconds)
         job = Job(units=["one"], command=["sh", "-c", script], **job)
-        self.provider.launch(self.name, self.provider.offers()[0], job, self.deadline)
+        self.provider.launch(Launch(self.name, self.provider.offers()[0], job, self.deadline))
 
     def read(self, path, offset=0):
         return b"".join(self.provider.read(self.name, path, offset))
@@ -82,7 +83,7 @@ def test_the_machine_keeps_its_deadline_with_no_help(rig):
     wait_for(rig.machines_alive, "the machine to start")
     wait_for(lambda: not rig.machines_alive(), "the machine to go", rig.short_s + 30)
     assert time.time() < job.deadline.timestamp() + job.provider.offers()[0].margin_s
-    assert not job.provider.machine(job.name).billing
+    wait_for(lambda: not job.provider.machine(job.name).billing, "the provider to say so", 5)
 
 
 def test_a_name_that_was_never_launched(rig):

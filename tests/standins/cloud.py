@@ -67,7 +67,11 @@ class Cloud:
     def offers(self):
         return self.catalog
 
-    def launch(self, name, offer, job, deadline):
+    def acknowledge(self, name):
+        self._answer()
+
+    def launch(self, launch):
+        name, offer, deadline = launch.name, launch.offer, launch.deadline
         fault, now = self.next_launches.popleft() if self.next_launches else None, self.clock.now()
         if fault == "sold-out":
             raise NoCapacityError("sold out")

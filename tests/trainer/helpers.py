@@ -24,7 +24,9 @@ class TrainingJob:
         work = RungWork(RunFolder(root, "run"), rung, experiment, Execution(), {})
         work.prepare()
         self.folder = root / "job"
-        work.job(Offer(0, rented=False), []).write_to(self.folder)
+        for name, source in work.job(Offer(0, rented=False, remote=False), []).contents().items():
+            (self.folder / name).parent.mkdir(parents=True, exist_ok=True)
+            (self.folder / name).write_bytes(source if isinstance(source, bytes) else source.read_bytes())
         self.inputs, self.outputs, self.checkpoints = (self.folder / n for n in ("inputs", "outputs", "checkpoints"))
         self.checkpoints.mkdir()
         self.events_file = self.folder / "events.jsonl"

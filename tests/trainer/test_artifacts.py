@@ -11,6 +11,7 @@ from sklearn import metrics
 
 from tests.support import labelled_rows
 from tests.trainer.helpers import TrainingJob
+from trainer.data import Corpus
 from trainer.inference import SavedModel
 from trainer.metrics import score
 from trainer.recipe import RUNGS
@@ -99,7 +100,8 @@ def test_a_cell_does_not_depend_on_the_cells_before_it(tmp_path, tiny_model):
 
 def test_two_classes_are_scored_on_the_rarer_one():
     positive = np.array([0.9, 0.4, 0.7, 0.1, 0.1], dtype="float32")
-    scores = score(np.array([0, 0, 1, 1, 1]), np.stack([positive, 1 - positive], axis=1), ["attack", "safe"])
+    corpus = Corpus([""] * 5, np.array([0, 0, 1, 1, 1]), ["attack", "safe"])
+    scores = score(corpus.targets, np.stack([positive, 1 - positive], axis=1), corpus.labels, corpus.positive)
     assert scores["positive_label"] == "attack"
     assert scores["auroc"] == pytest.approx(5 / 6)
     assert scores["auprc"] == pytest.approx((1 + 2 / 3) / 2)

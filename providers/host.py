@@ -1,0 +1,212 @@
+"""The job folders of one machine: upload, start, look, end, delete.
+
+It runs where the jobs do: in our own process for `local`, and at the far end of an SSH connection otherwise. So, like
+the runner, it uses the standard library only, and speaks in JSON values and bytes.
+"""
+
+from __future__ import annotations
+
+import ctypes
+import fcntl
+import hashlib
+import json
+import os
+import re
+import shutil
+import signal
+import subprocess
+import sys
+import time
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from providers import runner
+
+ALIVE = "alive.lock"
+ENVIRONMENT = "environment.json"
+GREETING = b"rungway-host-ready\n"
+# A job gets only the secrets that it names.
+WITHHELD = re.compile(r"^(PREFECT|RUNGWAY)_|(^|_)(KEY|APIKEY|TOKEN|SECRET|PASSWORD|PASSWD|CREDENTIALS?)(_|$)", re.I)
+
+
+class Host:
+    def __init__(self, root: str) -> None:
+        self.root = Path(root).expanduser().absolute()
+
+    def now(self) -> float:
+        return time.time()
+
+    def gpu(self) -> str | None:
+        """Asks the driver and not torch, which may not be installed yet."""
+        visible = os.environ.get("CUDA_VISIBLE_DEVICES", "0").split(",")[0]
+        try:
+            return None if visible in ("", "-1") else _nvidia_smi(f"--id={visible}", "--query-gpu=name") or None
+        except (OSError, subprocess.SubprocessError):
+            return None
+
+    def gpu_fault(self, min_cuda: str) -> str | None:
+        """Why this machine's GPU cannot be trained on, if it cannot."""
+        self.load_environment()
+        try:
+            banner = _nvidia_smi()
+        except (OSError, subprocess.SubprocessError) as error:
+            return f"nvidia-smi fails ({str(getattr(error, 'stdout', '') or error).strip()[:200]})"
+        found = re.search(r"CUDA Version: (\d+)\.(\d+)", banner)
+        if found and tuple(map(int, found.groups())) < tuple(map(int, min_cuda.split("."))):
+            return f"its driver supports CUDA {found[1]}.{found[2]}, and the image needs {min_cuda}"
+        with suppress(OSError):  # some broken hosts still answer nvidia-smi
+            if os.environ.get("CUDA_VISIBLE_DEVICES") != "" and (code := ctypes.CDLL("libcuda.so.1").cuInit(0)):
+                return f"CUDA does not initialise (error {code})"
+        return None
+
+    def load_environment(self) -> bool:
+        """A container's environment reaches its first process, and not SSH commands. False until that has saved it."""
+        with suppress(FileNotFoundError):
+            os.environ.update(json.loads((self.root / ENVIRONMENT).read_bytes()))
+            return True
+        return False
+
+    def write(self, name: str, path: str, offset: int, executable: bool, data: bytes = b"") -> None:
+        """Part of a file of a job that is not launched yet. Repeating it is harmless, so an upload can resume."""
+        self.root.mkdir(parents=True, exist_ok=True, mode=0o700)
+        target = self.root / f"{name}.partial" / path
+        target.parent.mkdir(parents=True, exist_ok=True)
+        with os.fdopen(os.open(target, os.O_WRONLY | os.O_CREAT, 0o755 if executable else 0o644), "wb") as file:
+            file.seek(offset)
+            file.write(data)
+
+    def launch(self, name: str, deadline: float, secrets: dict[str, str], digests: dict[str, str]) -> None:
+        folder, partial = self.root / name, self.root / f"{name}.partial"
+        if folder.exists():  # the reply to the first call was lost
+            return
+        for path, expected in digests.items():
+            digest = hashlib.sha256()
+            with (partial / path).open("rb") as file:
+                while chunk := file.read(1 << 20):
+                    digest.update(chunk)
+            if digest.hexdigest() != expected:
+                raise OSError(f"{path} was damaged on its way to the machine")
+        python = (self.load_environment() and shutil.which("python3")) or sys.executable
+        inherited = {key: value for key, value in os.environ.items() if not WITHHELD.search(key)}
+        # The runner inherits this lock, so the job counts as running from before its folder appears.
+        with (partial / ALIVE).open("w") as alive, (partial / runner.LOG).open("ab") as log:
+            fcntl.flock(alive, fcntl.LOCK_EX)
+            partial.rename(folder)
+            started = subprocess.run(
+                [python, "-I", str(folder / "runner.py"), "--deadline", str(deadline), "--detach"],
+                env={**inherited, **secrets, runner.JOB_VARIABLE: str(folder)},
+                cwd=folder,
+                stdin=subprocess.DEVNULL,
+                stdout=log,
+                stderr=log,
+                pass_fds=[alive.fileno()],
+                start_new_session=True,
+                check=False,
+            )
+        if started.returncode:
+            raise OSError(f"the runner did not start: {(folder / runner.LOG).read_text(errors='replace')[-300:]}")
+
+    def state(self, name: str) -> tuple[str, float | None]:
+        """As in `Machine`, where the machine is the job's processes: its state, and when the last of them ended."""
+        folder = self.root / name
+        if is_locked(folder / ALIVE):
+            return "running", None
+        if not (folder / runner.MANIFEST).exists() and _processes(folder):  # the runner was killed, but not its job
+            return "stopped", None
+        try:
+            return "gone", json.loads((folder / runner.HEARTBEAT).read_bytes())["at"]
+        except FileNotFoundError:
+            return "absent", None
+        except ValueError:  # a power cut emptied the file
+            return "gone", (folder / runner.HEARTBEAT).stat().st_mtime
+
+    def read(self, name: str, path: str, offset: int, size: int) -> bytes:
+        with (self.root / name / path).open("rb") as file:
+            file.seek(offset)
+            return file.read(size)
+
+    def touch(self, path: str) -> None:
+        (self.root / path).touch()
+
+    def stop(self, name: str) -> None:
+        if not is_locked(self.root / name / ALIVE):  # nobody is left to ask, or to write the manifest
+            return self.terminate(name)
+        with suppress(OSError):  # on a full disk, terminating still works
+            (self.root / name / runner.STOP).touch()
+        return None
+
+    def terminate(self, name: str) -> None:
+        folder = self.root / name
+        if not folder.exists():
+            return
+        killed = False
+        for _ in range(200):  # a process may fork while we look
+            if not (pids := _processes(folder)):
+                break
+            killed = True
+            for pid in pids:
+                with suppress(OSError):
+                    os.kill(pid, signal.SIGKILL)
+            time.sleep(0.02)
+        else:
+            raise OSError(f"processes {sorted(pids)} outlive SIGKILL")
+        if not (folder / runner.MANIFEST).exists():
+            with suppress(OSError):  # on a full disk, the last snapshot stands in for the manifest
+                if killed and not (folder / runner.ENDING).exists():
+                    runner.beat(folder, time.time())
+                runner.write_manifest(folder, runner.Hasher(folder))
+
+    def discard(self, name: str) -> None:
+        for folder in (self.root / name, self.root / f"{name}.partial"):
+            shutil.rmtree(folder, ignore_errors=True)
+
+
+def is_locked(path: Path) -> bool:
+    try:
+        with path.open() as file:
+            fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return True
+    except FileNotFoundError:
+        pass
+    return False
+
+
+def _nvidia_smi(*arguments: str) -> str:
+    command = ["nvidia-smi", *arguments, *(["--format=csv,noheader"] if arguments else [])]
+    return subprocess.run(command, capture_output=True, text=True, timeout=20, check=True).stdout.strip()
+
+
+def _processes(folder: Path) -> set[int]:
+    """Those that carry the job's mark, and their descendants. A stored process id could be a stranger's by now."""
+    table, environments = runner.process_table(), {}
+    if sys.platform == "linux":
+        for pid in table:
+            with suppress(OSError):
+                environments[pid] = Path(f"/proc/{pid}/environ").read_bytes()
+    else:
+        listing = subprocess.run(["ps", "-axEww", "-o", "pid=,command="], capture_output=True, check=False).stdout
+        environments = {int(line.split()[0]): line for line in listing.splitlines() if line.split()[0].isdigit()}
+    mark = re.compile(rf"(^|[\0 ]){runner.JOB_VARIABLE}=[^\0]*/{re.escape(folder.name)}([\0 ]|$)".encode())
+    marked = {pid for pid, environment in environments.items() if mark.search(environment)}
+    return runner.with_descendants(marked, table) - {os.getpid()}
+
+
+def serve(root: str) -> None:
+    """Answers calls on standard input. A message is a line of JSON, then as many raw bytes as its `size` says."""
+    requests, replies = sys.stdin.buffer, sys.stdout.buffer
+    replies.write(GREETING)
+    replies.flush()
+    while line := requests.readline():
+        call = json.loads(line)
+        extra = {"data": requests.read(call["size"])} if call["size"] else {}
+        reply: dict[str, Any] = {}
+        data = b""
+        try:
+            result = getattr(Host(call["root"] or root), call["method"])(*call["arguments"], **extra)
+            data, reply = (result, {"bytes": True}) if isinstance(result, bytes) else (b"", {"result": result})
+        except OSError as error:
+            reply = {"error": str(error), "missing": isinstance(error, FileNotFoundError)}
+        replies.write(json.dumps({**reply, "size": len(data)}).encode() + b"\n" + data)
+        replies.flush()

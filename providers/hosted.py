@@ -1,0 +1,92 @@
+"""The controller's side of `providers.host`, shared by every provider whose jobs are folders on a machine."""
+
+import hashlib
+import io
+import os
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator
+from datetime import UTC, datetime
+from decimal import Decimal
+from typing import Any, Protocol
+
+from providers.errors import BadMachineError, ProviderError
+from providers.job import Job
+from providers.protocol import Launch, Machine, Offer
+
+CHUNK_BYTES = 4 << 20
+
+
+class Link(Protocol):
+    """A way to reach a `Host`."""
+
+    skew_s: float
+    """How far the host's clock is ahead of ours."""
+
+    def call(self, method: str, *arguments: Any, data: bytes = b"", root: str | None = None) -> Any:
+        """Raises FileNotFoundError or ProviderError."""
+
+
+def start_job(link: Link, name: str, job: Job, deadline: datetime, go_on: Callable[[], bool]) -> None:
+    digests = {}
+    for path, source in job.contents().items():
+        digest, executable = hashlib.sha256(), not isinstance(source, bytes) and os.access(source, os.X_OK)
+        with io.BytesIO(source) if isinstance(source, bytes) else source.open("rb") as file:
+            while True:
+                if not go_on():
+                    raise BadMachineError("the upload was cut short")
+                offset, chunk = file.tell(), file.read(CHUNK_BYTES)
+                link.call("write", name, path, offset, executable, data=chunk)
+                digest.update(chunk)
+                if len(chunk) < CHUNK_BYTES:
+                    break
+        digests[path] = digest.hexdigest()
+    link.call("launch", name, deadline.timestamp() + link.skew_s, job.secrets, digests)
+
+
+def read_file(link: Link, name: str, path: str, offset: int, root: str | None = None) -> Iterator[bytes]:
+    """Each chunk is its own call, so a dropped connection costs one chunk and not the file."""
+    while True:
+        chunk = link.call("read", name, path, offset, CHUNK_BYTES, root=root)
+        yield chunk
+        if len(chunk) < CHUNK_BYTES:
+            return
+        offset += len(chunk)
+
+
+class OwnMachine(ABC):
+    """The user's own hardware. Its "machine" is the job's processes: terminating ends them and nothing else."""
+
+    @property
+    @abstractmethod
+    def link(self) -> Link: ...
+
+    def check(self, image: str | None) -> list[str]:
+        return []
+
+    def launch(self, launch: Launch) -> None:
+        start_job(self.link, launch.name, launch.job, launch.deadline, launch.go_on)
+
+    def machine(self, name: str) -> Machine:
+        state, ended = self.link.call("state", name)
+        return Machine(state, ended and datetime.fromtimestamp(ended - self.link.skew_s, UTC))
+
+    def read(self, name: str, path: str, offset: int = 0) -> Iterator[bytes]:
+        return read_file(self.link, name, path, offset)
+
+    def stop(self, name: str) -> None:
+        self.link.call("stop", name)
+
+    def acknowledge(self, name: str) -> None:  # noqa: B027
+        """The folder can be deleted at any time, so `discard` does it."""
+
+    def terminate(self, name: str) -> None:
+        self.link.call("terminate", name)
+
+    def discard(self, name: str) -> None:
+        self.link.call("discard", name)
+
+    def recovery_offers(self, name: str) -> list[Offer]:
+        raise ProviderError("its results can be read without another machine")
+
+    def bill(self, name: str, start: datetime, end: datetime) -> Decimal | None:
+        return None

@@ -1,0 +1,1 @@
+"""Pods on RunPod, through its REST v2 API and SSH."""

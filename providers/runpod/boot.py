@@ -1,0 +1,154 @@
+"""From an offer to a running job: volume, pod, first SSH, GPU check, upload."""
+
+import json
+import shlex
+import time
+from contextlib import suppress
+from datetime import timedelta
+from decimal import Decimal
+from pathlib import Path
+
+from providers.errors import AccountError, BadMachineError, NoCapacityError, ProviderError
+from providers.hosted import start_job
+from providers.protocol import Launch
+from providers.runpod import watchdog
+from providers.runpod.catalog import disk_hourly_usd
+from providers.runpod.client import Json, RefusedError, base_url
+from providers.runpod.pod import Pod
+
+MOUNT = "/workspace"
+STORE = f"{MOUNT}/rungway"
+LONGEST_DRAIN_S = 180
+# The pod is thrown away, so its own Python will do. Nothing may compile on billed time.
+INSTALL = '"$python" -m pip install --break-system-packages --no-cache-dir --only-binary :all: {packages}'
+# The image points its caches at the volume, where locks can hang.
+CACHES = {"HF_HOME": "/root/.cache/huggingface", "PIP_CACHE_DIR": "/root/.cache/pip", "UV_CACHE_DIR": "/root/.cache/uv"}
+
+
+def boot(pod: Pod, launch: Launch, volume_id: str | None) -> None:
+    """`volume_id` is one that exists already: the user's own, or the one that a recovery is to read."""
+    offer = launch.offer
+    start_by = min(time.time() + offer.boot_limit_s, launch.deadline.timestamp())
+    pod.note(
+        key_fingerprint=pod.client.fingerprint, datacenter=offer.datacenter, volume_id=volume_id, start_by=start_by
+    )
+    if offer.storage_hourly_usd:
+        _create_volume(pod, launch)
+    created = _create_pod(pod, launch)
+    launch.notify({"event": "phase", "phase": f"booting {offer.gpu} in {offer.datacenter}"})
+    _check_price(pod, launch, created)
+    _wait_until_ready(pod, launch, start_by)
+    if not offer.recovers and (fault := pod.session.call("gpu_fault", pod.settings.min_cuda)):
+        raise BadMachineError(f"its GPU is unusable: {fault}")
+
+    def go_on() -> bool:
+        pod.session.call("touch", watchdog.CONTACT)
+        return launch.go_on()
+
+    job = launch.job
+    if job.packages:
+        job = job.after_installing(INSTALL.format(packages=shlex.join(job.packages)))
+    # The job ends ahead of the pod, which leaves time to pull its last checkpoint or copy it to the volume.
+    drain = min(LONGEST_DRAIN_S, 0.15 * (launch.deadline.timestamp() - time.time()))
+    launch.notify({"event": "phase", "phase": "uploading"})
+    pod.note(launched=True)
+    start_job(pod.session, pod.name, job, launch.deadline - timedelta(seconds=drain), go_on)
+
+
+def _create_volume(pod: Pod, launch: Launch) -> None:
+    pod.note(volume_asked=True)
+    try:
+        volume = pod.client.create_volume(pod.name, pod.settings.volume_gb, str(launch.offer.datacenter))
+    except RefusedError as error:
+        pod.note(volume_asked=False)
+        if error.status in (0, 429):
+            raise NoCapacityError(str(error)) from None
+        message = (
+            f"No network volume could be had in {launch.offer.datacenter} ({error}). The results must be collected by "
+            f"{launch.deadline:%Y-%m-%d %H:%M} UTC, when the pod goes."
+        )
+        launch.notify({"event": "warning", "message": message})
+    except AccountError:
+        raise
+    except ProviderError as error:  # it may exist; `discard` finds it by its name
+        raise NoCapacityError(f"its volume could not be created ({error})") from None
+    else:
+        pod.note(volume_id=volume["id"])
+
+
+def _create_pod(pod: Pod, launch: Launch) -> Json:
+    settings, offer, volume_id = pod.settings, launch.offer, pod.notes.volume_id
+    orders = {
+        "lease": pod.name,
+        "api": base_url(),
+        "deadline": launch.deadline.timestamp(),
+        "start_by": pod.notes.start_by,
+        "collect_within_s": settings.collect_within_minutes * 60,
+        "margin_s": settings.margin_seconds,
+        "store": STORE if volume_id else None,
+        "mirror": bool(volume_id and not offer.recovers),
+    }
+    body = {
+        "name": pod.name,
+        "image": launch.job.image or settings.image,
+        "cloud": "SECURE",
+        # Without `count`, RunPod reports a stock-out.
+        "gpu": {"id": offer.gpu, "count": 1, "minCudaVersion": settings.min_cuda},
+        "dataCenterIds": [offer.datacenter],
+        "disk": settings.disk_gb,
+        "ports": ["22/tcp"],
+        "env": {"PUBLIC_KEY": pod.make_key(), watchdog.SETTINGS_VARIABLE: json.dumps(orders), **CACHES},
+        "cmd": ["python3", "-I", "-c", Path(watchdog.__file__).read_text()],
+        **({"mounts": {"network": [{"volumeId": volume_id, "path": MOUNT}]}} if volume_id else {}),
+    }
+    pod.note(create_sent_at=time.time())
+    try:
+        created = pod.client.create_pod(body)
+    except (NoCapacityError, AccountError):
+        pod.note(create_sent_at=None)
+        raise
+    except ProviderError as error:
+        return _look_for_it(pod, error)
+    pod.note(pod_id=created["id"])
+    return created
+
+
+def _look_for_it(pod: Pod, unclear: ProviderError) -> Json:
+    """A new pod can be listed late, so only a clean look after the margin shows that there is none."""
+    give_up_at = time.time() + 2 * pod.settings.margin_seconds
+    while time.time() < give_up_at:
+        with suppress(ProviderError):
+            if found := pod.find():
+                return found
+            pod.note(create_sent_at=None)
+            break
+        time.sleep(pod.settings.poll_seconds)
+    raise NoCapacityError(str(unclear))
+
+
+def _check_price(pod: Pod, launch: Launch, found: Json) -> None:
+    """Zero means unknown. Whether `cost` includes the disk is not documented, so the all-in quote is the bar."""
+    cost, quoted = Decimal(str(found.get("cost") or 0)), launch.offer.hourly_usd
+    if cost > quoted:
+        pod.note(hourly_usd=cost + disk_hourly_usd(pod.settings))
+        raise BadMachineError(f"it costs ${cost} an hour, and ${quoted:.4f} was quoted")
+
+
+def _wait_until_ready(pod: Pod, launch: Launch, start_by: float) -> None:
+    """RUNNING says nothing. Ready means that an SSH command works, and shows that the watchdog is there."""
+    reason = "its watchdog never started"
+    while time.time() < start_by and launch.go_on():
+        try:
+            found = pod.find()
+            if found is None or found["status"] in ("ERROR", "EXITED"):
+                raise BadMachineError(f"the pod {'reached ' + found['status'] if found else 'vanished'} while booting")
+            _check_price(pod, launch, found)
+            if (found.get("ssh") or {}).get("direct") and pod.session.call("load_environment"):
+                return
+            reason = "its watchdog never started" if (found.get("ssh") or {}).get("direct") else "it has no SSH address"
+        except (BadMachineError, AccountError):
+            raise
+        except ProviderError as error:
+            reason = str(error)
+        time.sleep(min(3 * pod.settings.poll_seconds, max(start_by - time.time(), 0)))
+    raise BadMachineError(f"the pod did not boot in time: {reason}")

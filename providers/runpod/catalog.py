@@ -1,0 +1,134 @@
+"""Turns RunPod's live catalog and the user's lists into offers."""
+
+import difflib
+import re
+from dataclasses import dataclass, field
+from decimal import ROUND_UP, Decimal
+
+from providers.errors import AccountError
+from providers.protocol import Offer
+from providers.runpod.client import Client, Json, RefusedError
+from providers.runpod.settings import DEFAULT_GPUS, RunPodSettings
+
+ALIASES = {"nvidia h100 sxm": "NVIDIA H100 80GB HBM3"}
+# Real ids. One that the catalog lacks today is skipped; any other name that it lacks is a typing mistake.
+KNOWN_GPUS = (
+    *DEFAULT_GPUS,
+    *(f"NVIDIA {name}" for name in ("L4", "L40", "A40", "B200", "RTX A4000", "RTX A5000", "RTX A6000")),
+    *(f"NVIDIA GeForce RTX {number}" for number in (3090, 4090, 5090)),
+)
+DISK_USD_PER_GB_MONTH = Decimal("0.10")
+VOLUME_USD_PER_GB_MONTH = Decimal("0.07")
+HOURS_A_MONTH = 720
+
+
+@dataclass
+class Catalog:
+    settings: RunPodSettings
+    gpus: dict[str, Json]
+    """Those that have a price, by id."""
+    datacenters: dict[str, Json]
+    own_volume: Json | None
+    notes: list[str] = field(default_factory=list)
+
+    @classmethod
+    def fetch(cls, client: Client, settings: RunPodSettings) -> "Catalog":
+        try:
+            listed, places = client.gpus(settings.min_cuda), {place["id"]: place for place in client.datacenters()}
+            volumes = [] if settings.volume in ("auto", "none") else client.volumes()
+        except RefusedError as error:
+            if error.status == 403:
+                raise AccountError(f"The RunPod key needs the catalog, pods and volumes scopes. {error}") from None
+            raise
+        for name in (name for name in settings.datacenters if name not in places):
+            raise AccountError(f"RunPod has no datacenter {name}.{_suggest(name, list(places))}")
+        own = [volume for volume in volumes if settings.volume in (volume["id"], volume["name"])]
+        if len(own) != 1 and settings.volume not in ("auto", "none"):
+            raise AccountError(f"compute.volume: your account has {len(own)} network volumes called {settings.volume}.")
+        priced = {gpu["id"]: gpu for gpu in listed if (gpu.get("price") or {}).get("secure")}
+        return cls(settings, priced, places, own[0] if own else None)
+
+    @property
+    def places(self) -> list[str]:
+        """A volume pins a pod to its datacenter."""
+        return [self.own_volume["dataCenter"]] if self.own_volume else self.settings.datacenters
+
+    def wanted_gpus(self) -> list[str]:
+        ids = list(dict.fromkeys(gpu for name in self.settings.gpu_order for gpu in self._resolve(name)))
+        limit = self.settings.max_hourly_usd
+        dear = [gpu for gpu in ids if limit is not None and self.hourly_usd(gpu) > limit]
+        if dear:
+            self._note(f"Over max_hourly_usd, and skipped: {', '.join(dear)}.")
+        return [gpu for gpu in ids if gpu not in dear]
+
+    def offers(self) -> list[Offer]:
+        """Each GPU in every datacenter before the next GPU, so that a stock-out changes the place before the price."""
+        return [self.offer(gpu, place) for gpu in self.wanted_gpus() for place in self.places]
+
+    def cheapest_in(self, place: str) -> list[str]:
+        stocked = [gpu for gpu in self.gpus if self.stock(gpu, place) != "NONE"]
+        return sorted(stocked, key=self.hourly_usd)
+
+    def stock(self, gpu: str, place: str) -> str:
+        levels = {each["id"]: each["availability"] for each in self.gpus[gpu].get("dataCenters") or []}
+        return str(levels.get(place, "NONE"))
+
+    def hourly_usd(self, gpu: str) -> Decimal:
+        return Decimal(str(self.gpus[gpu]["price"]["secure"])) + disk_hourly_usd(self.settings)
+
+    def offer(self, gpu: str, place: str) -> Offer:
+        settings = self.settings
+        ours = settings.volume == "auto" and bool(self.datacenters[place].get("networkVolumeTypes"))
+        outlives = ours or self.own_volume is not None
+        boot_s = settings.boot_limit_minutes * 60
+        # If nobody is there when the job ends, a second pod has to read the volume, under the same caps.
+        reader = self.hourly_usd(next(iter(self.cheapest_in(place)), gpu))
+        recovery = reader * Decimal(boot_s + 2 * settings.margin_seconds) / 3600 if outlives else Decimal(0)
+        return Offer(
+            hourly_usd=self.hourly_usd(gpu),
+            gpu=gpu,
+            datacenter=place,
+            stock=self.stock(gpu, place),
+            shortest_s=boot_s,
+            boot_limit_s=boot_s,
+            margin_s=settings.margin_seconds,
+            storage_hourly_usd=_hourly(VOLUME_USD_PER_GB_MONTH * settings.volume_gb) if ours else Decimal(0),
+            set_aside_usd=recovery.quantize(Decimal("0.000001"), ROUND_UP),
+            results_outlive=outlives,
+        )
+
+    def _resolve(self, name: str) -> list[str]:
+        """An id, a display name, or words such as `A100` that stand for every GPU with them, cheapest first."""
+        name = ALIASES.get(name.lower(), name)
+        exact = [key for key, gpu in self.gpus.items() if name.lower() in (key.lower(), str(gpu["name"]).lower())]
+        if exact:
+            return exact
+        if name.lower() not in map(str.lower, KNOWN_GPUS):
+            if similar := [key for key in self.gpus if _words(name) and _words(name) <= _words(key)]:
+                return sorted(similar, key=self.hourly_usd)
+            raise AccountError(
+                f"RunPod has no GPU {name!r}.{_suggest(name, list(self.gpus))} See `rungway gpus --all`."
+            )
+        self._note(f"RunPod does not offer {name} now, so it is skipped.")
+        return []
+
+    def _note(self, message: str) -> None:
+        if message not in self.notes:
+            self.notes.append(message)
+
+
+def disk_hourly_usd(settings: RunPodSettings) -> Decimal:
+    return _hourly(DISK_USD_PER_GB_MONTH * settings.disk_gb)
+
+
+def _hourly(usd_a_month: Decimal) -> Decimal:
+    return (usd_a_month / HOURS_A_MONTH).quantize(Decimal("0.000001"), ROUND_UP)
+
+
+def _words(name: str) -> set[str]:
+    return set(re.findall(r"[a-z0-9]+", re.sub(r"(\d)gb?\b", r"\1", name.lower())))
+
+
+def _suggest(name: str, known: list[str]) -> str:
+    nearest = difflib.get_close_matches(name, known, n=1, cutoff=0.5)
+    return f" Did you mean {nearest[0]}?" if nearest else ""

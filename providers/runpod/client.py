@@ -1,0 +1,177 @@
+"""RunPod's REST v2 API. Errors are sorted by what the caller should do next."""
+
+import hashlib
+import os
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from datetime import UTC, datetime
+from decimal import Decimal
+from email.utils import parsedate_to_datetime
+from typing import Any
+
+import httpx
+
+from providers.errors import AccountError, NoCapacityError, ProviderError
+
+DEFAULT_URL = "https://api.runpod.io"
+USER_AGENT = "rungway"  # RunPod's proxy turns away some libraries' default
+TRIES = 4
+LONGEST_WAIT_S = 60
+SOLD_OUT = ("no longer any instances", "does not have the resources", "no instances")
+
+Json = dict[str, Any]
+
+
+class RefusedError(ProviderError):
+    """The request certainly had no effect."""
+
+    def __init__(self, status: int, detail: str) -> None:
+        super().__init__(f"RunPod answered {status}: {detail}" if status else f"RunPod cannot be reached: {detail}")
+        self.status, self.detail = status, detail
+
+
+def base_url() -> str:
+    """From the environment only: a configuration file from someone else must not be able to redirect the key."""
+    return os.environ.get("RUNPOD_API_BASE_URL", DEFAULT_URL).rstrip("/")
+
+
+class Client:
+    def __init__(self, key: str, sleep: Callable[[float], None] = time.sleep) -> None:
+        self.fingerprint = hashlib.sha256(key.encode()).hexdigest()[:8]
+        self._sleep = sleep
+        self._date: datetime | None = None
+        self._http = httpx.Client(
+            base_url=base_url(),
+            headers={"Authorization": f"Bearer {key}", "User-Agent": USER_AGENT},
+            timeout=httpx.Timeout(30, connect=10),
+        )
+
+    def now(self) -> datetime:
+        """By RunPod's clock, as of its last answer: that is the one that closes billing hours."""
+        return self._date or datetime.now(UTC)
+
+    def gpus(self, min_cuda: str) -> list[Json]:
+        query = {"include": "AVAILABILITY", "product": "POD", "cloud": "SECURE", "count": 1, "minCudaVersion": min_cuda}
+        return self._list("/v2/catalog/gpus", "gpus", query)
+
+    def datacenters(self) -> list[Json]:
+        return self._list("/v2/catalog/datacenters", "dataCenters")
+
+    def pods_named(self, name: str) -> list[Json]:
+        return [pod for pod in self._list("/v2/pods", "pods") if pod.get("name") == name]
+
+    def pod(self, pod_id: str) -> Json | None:
+        return self._unless_missing("GET", f"/v2/pods/{pod_id}")
+
+    def create_pod(self, body: Json) -> Json:
+        """Not idempotent. After a plain ProviderError the pod may exist, so look its name up before anything else."""
+        try:
+            return self._request("POST", "/v2/pods", body=body)
+        except RefusedError as error:
+            if error.status == 402:
+                raise AccountError(f"RunPod will not rent: {error.detail}") from None
+            if error.status == 400 and any(text in error.detail.lower() for text in SOLD_OUT):
+                raise NoCapacityError("sold out") from None
+            if error.status in (400, 413, 422):  # another offer would be refused in the same words
+                raise AccountError(f"RunPod rejected the pod's settings: {error.detail}") from None
+            raise NoCapacityError(str(error)) from None
+
+    def delete_pod(self, pod_id: str) -> None:
+        self._unless_missing("DELETE", f"/v2/pods/{pod_id}")
+
+    def volumes(self) -> list[Json]:
+        return self._list("/v2/network-volumes", "networkVolumes")
+
+    def create_volume(self, name: str, size_gb: int, datacenter: str) -> Json:
+        return self._request(
+            "POST", "/v2/network-volumes", body={"name": name, "size": size_gb, "dataCenter": datacenter}
+        )
+
+    def delete_volume(self, volume_id: str) -> None:
+        self._unless_missing("DELETE", f"/v2/network-volumes/{volume_id}")
+
+    def bill(self, kind: str, id_field: str, item: str, start: datetime, end: datetime) -> list[Json]:
+        """The hourly records of one of `pods` or `network-volumes`."""
+        first, last = (f"{moment.astimezone(UTC):%Y-%m-%dT%H:%M:%SZ}" for moment in (start, end))
+        query = {id_field: item, "bucketSize": "hour", "startTime": first, "endTime": last}
+        return [
+            record for record in self._list(f"/v2/billing/{kind}", "records", query) if record.get(id_field) == item
+        ]
+
+    def balance(self) -> Decimal | None:
+        """Advice only: REST has no balance, and the GraphQL API that does is being retired."""
+        with suppress(httpx.HTTPError, ValueError, LookupError, TypeError, ArithmeticError):
+            reply = self._http.post("/graphql", json={"query": "query { myself { clientBalance } }"}, timeout=10)
+            return Decimal(str(reply.json()["data"]["myself"]["clientBalance"]))
+        return None
+
+    def _list(self, path: str, key: str, query: Json | None = None) -> list[Json]:
+        items: list[Json] = []
+        cursors: list[str] = []
+        while True:
+            page = self._request("GET", path, {**(query or {}), **({"cursor": cursors[-1]} if cursors else {})})
+            if not isinstance(page.get(key), list):  # taken for an empty list, it would make a live pod look gone
+                raise ProviderError(f"RunPod's answer for {path} has no {key}")
+            items += page[key]
+            pagination = page.get("pagination") or {}
+            if not pagination.get("hasNextPage"):
+                return items
+            if pagination.get("nextCursor") in (None, *cursors):
+                raise ProviderError(f"RunPod's pages for {path} do not advance")
+            cursors.append(pagination["nextCursor"])
+
+    def _unless_missing(self, method: str, path: str) -> Json | None:
+        try:
+            return self._request(method, path)
+        except RefusedError as error:
+            if error.status == 404:
+                return None
+            raise
+
+    def _request(self, method: str, path: str, query: Json | None = None, body: Json | None = None) -> Json:
+        for attempt in range(TRIES):
+            wait = 0.5 * 2**attempt
+            try:
+                response = self._http.request(method, path, params=query, json=body)
+                with suppress(ValueError, KeyError):
+                    self._date = parsedate_to_datetime(response.headers["Date"]).astimezone(UTC)
+                return _read(response)
+            except (httpx.ConnectError, httpx.ConnectTimeout) as error:
+                failure: ProviderError = RefusedError(0, str(error) or "timed out")
+            except httpx.HTTPError as error:
+                failure = ProviderError(f"RunPod did not answer ({type(error).__name__})")
+            except AccountError:
+                raise
+            except ProviderError as error:
+                if isinstance(error, RefusedError) and error.status != 429:
+                    raise
+                failure = error
+                with suppress(ValueError, KeyError):
+                    wait = min(max(int(response.headers["Retry-After"]), 0), LONGEST_WAIT_S)
+            if attempt == TRIES - 1 or (method == "POST" and not isinstance(failure, RefusedError)):
+                break
+            self._sleep(wait)
+        raise failure
+
+
+def _read(response: httpx.Response) -> Json:
+    if response.status_code == 204:
+        return {}
+    try:
+        content = response.json()
+    except ValueError:
+        content = None
+    status = response.status_code
+    if not isinstance(content, dict):  # a proxy's page, which says nothing about what RunPod did, even with a 404
+        raise (
+            RefusedError(status, "too many requests") if status == 429 else ProviderError(f"HTTP {status} from a proxy")
+        )
+    if response.is_success:
+        return content
+    detail = "; ".join(map(str, [content.get("detail") or content.get("title"), *(content.get("errors") or [])]))
+    if status == 401:
+        raise AccountError(f"RunPod does not accept the key ({detail}).")
+    if 400 <= status < 500 and status != 408:
+        raise RefusedError(status, detail)
+    raise ProviderError(f"RunPod answered {status}: {detail}")

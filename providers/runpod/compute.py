@@ -1,0 +1,164 @@
+"""RunPod behind the provider protocol."""
+
+import json
+import time
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import replace
+from datetime import UTC, datetime, timedelta
+from decimal import Decimal
+from functools import cached_property
+from typing import Any
+
+from providers.errors import AccountError, ProviderError, StorageOfflineError
+from providers.hosted import read_file
+from providers.protocol import Launch, Machine, Offer, Surroundings
+from providers.runner import MANIFEST
+from providers.runpod import watchdog
+from providers.runpod.billing import closed_bill
+from providers.runpod.boot import boot
+from providers.runpod.catalog import Catalog
+from providers.runpod.client import Client
+from providers.runpod.credentials import find_key
+from providers.runpod.images import check_image
+from providers.runpod.pod import Pod
+from providers.runpod.settings import RunPodSettings
+
+RECOVERY_OFFERS = 5
+
+
+class RunPodProvider:
+    name = "runpod"
+
+    def __init__(self, settings: RunPodSettings, surroundings: Surroundings) -> None:
+        self._settings, self._surroundings = settings, surroundings
+        self.poll_s = settings.poll_seconds
+        self._pods: dict[str, Pod] = {}
+        self._readers: dict[str, Pod] = {}
+        """For a lease whose pod is gone, the pod that now has its volume."""
+
+    @cached_property
+    def client(self) -> Client:
+        return Client(find_key(self._settings, self._surroundings.load_secret))
+
+    def catalog(self) -> Catalog:
+        return Catalog.fetch(self.client, self._settings)
+
+    def settings(self) -> dict[str, Any]:
+        return self._settings.model_dump(mode="json")
+
+    def check(self, image: str | None) -> list[str]:
+        catalog = self.catalog()
+        offers = catalog.offers()
+        notes = [*catalog.notes, *filter(None, [check_image(image or self._settings.image)])]
+        if offers and (balance := self.client.balance()) is not None and balance < 2 * offers[0].hourly_usd:
+            notes.append(
+                f"Your RunPod balance is ${balance:.2f}. Renting needs an hour's credit, and pods stop at zero."
+            )
+        return notes
+
+    def offers(self) -> list[Offer]:
+        return self.catalog().offers()
+
+    def launch(self, launch: Launch) -> None:
+        pod, source = self._pod(launch.name), launch.offer.recovers
+        if source:
+            boot(pod, launch, self._pod(source).notes.volume_id)
+            self._readers[source] = pod
+        else:
+            own = None if self._settings.volume in ("auto", "none") else self.catalog().own_volume
+            boot(pod, launch, own["id"] if own else None)
+
+    def machine(self, name: str) -> Machine:
+        return self._pod(name).machine()
+
+    def read(self, name: str, path: str, offset: int = 0) -> Iterator[bytes]:
+        pod = self._pod(name)
+        if not pod.notes.launched:
+            raise FileNotFoundError(path)
+        holder = self._readers.get(name, pod)
+        try:
+            holder.session.call("touch", watchdog.CONTACT)
+            for chunk in read_file(holder.session, name, path, offset, holder.store() if holder is not pod else None):
+                yield chunk
+                if len(chunk) > 1 << 20:  # a long pull must not look like nobody being there
+                    holder.session.call("touch", watchdog.CONTACT)
+        except ProviderError:
+            if holder is not pod or pod.machine().billing:
+                raise
+            if pod.notes.volume_id is None or pod.notes.stale_volume:
+                raise FileNotFoundError(path) from None
+            raise StorageOfflineError(f"the pod is gone, and its results are on volume {pod.notes.volume_id}") from None
+
+    def is_mirrored(self, name: str) -> bool:
+        """Whether the finished job's manifest has reached the volume."""
+        pod = self._pod(name)
+        try:
+            return bool(pod.notes.volume_id and pod.session.call("read", name, MANIFEST, 0, 1, root=pod.store()))
+        except FileNotFoundError:
+            return False
+
+    def stop(self, name: str) -> None:
+        if (pod := self._pod(name)).notes.launched:
+            pod.session.call("stop", name)
+
+    def acknowledge(self, name: str) -> None:
+        """Deletes our folder on the volume, which may be the user's own, while a pod can still reach it."""
+        pod = self._pod(name)
+        holder = self._readers.pop(name, pod)
+        if not pod.notes.launched or pod.notes.stale_volume:
+            return
+        if holder is not pod:
+            with suppress(FileNotFoundError, ValueError, KeyError):
+                farewell = json.loads(b"".join(read_file(holder.session, name, watchdog.FAREWELL, 0, holder.store())))
+                if farewell["removing"]:
+                    pod.note(
+                        gone_at=farewell["at"] - holder.session.skew_s + watchdog.tick_s(self._settings.margin_seconds)
+                    )
+        else:
+            pod.session.call("touch", watchdog.COLLECTED)
+        if holder.notes.volume_id and not pod.notes.volume_asked:
+            holder.session.call("discard", name, root=holder.store())
+
+    def terminate(self, name: str) -> None:
+        self._pod(name).remove()
+
+    def discard(self, name: str) -> None:
+        pod = self._pod(name)
+        if pod.notes.volume_asked:
+            if pod.notes.key_fingerprint != self.client.fingerprint and not pod.same_account():
+                raise AccountError("this is not the RunPod key that created its volume")
+            named = (
+                [] if pod.notes.volume_id else [each["id"] for each in self.client.volumes() if each["name"] == name]
+            )
+            for volume_id in filter(None, [pod.notes.volume_id, *named]):
+                self.client.delete_volume(volume_id)
+                pod.note(volume_id=volume_id, volume_deleted_at=time.time())
+        for file in ("key", "known_hosts"):  # the notes stay: the bill is asked for by the pod's id
+            (pod.folder / file).unlink(missing_ok=True)
+
+    def recovery_offers(self, name: str) -> list[Offer]:
+        catalog, place = self.catalog(), str(self._pod(name).notes.datacenter)
+        limit = self._settings.max_hourly_usd
+        offers = [catalog.offer(gpu, place) for gpu in catalog.cheapest_in(place)[:RECOVERY_OFFERS]]
+        free = Decimal(0)
+        return [
+            replace(offer, recovers=name, storage_hourly_usd=free, set_aside_usd=free)
+            for offer in offers
+            if limit is None or offer.hourly_usd <= limit
+        ]
+
+    def bill(self, name: str, start: datetime, end: datetime) -> Decimal | None:
+        notes, slack = self._pod(name).notes, timedelta(seconds=self._settings.margin_seconds)
+        parts = [closed_bill(self.client, "pods", notes.pod_id, start, end, slack)] if notes.pod_id else []
+        if notes.volume_asked and notes.volume_id and notes.volume_deleted_at:
+            deleted = datetime.fromtimestamp(notes.volume_deleted_at, UTC)
+            parts.append(closed_bill(self.client, "network-volumes", notes.volume_id, start, deleted, slack))
+        known = [part for part in parts if part is not None]
+        unnamed = notes.create_sent_at is not None and notes.pod_id is None
+        return sum(known, Decimal(0)) if known and known == parts and not unnamed else None
+
+    def _pod(self, name: str) -> Pod:
+        if name not in self._pods:
+            self._pods[name] = Pod(name, self._surroundings.private / "runpod" / name, self.client, self._settings)
+        return self._pods[name]

@@ -1,0 +1,156 @@
+"""One lease's pod: what we know of it on this side, and how it is found, reached and removed."""
+
+import json
+import time
+from contextlib import suppress
+from datetime import UTC, datetime
+from decimal import Decimal
+from pathlib import Path
+from typing import Any
+
+from cryptography.hazmat.primitives import serialization
+from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
+from pydantic import BaseModel
+
+from providers import runner
+from providers.errors import AccountError, ProviderError
+from providers.protocol import Machine
+from providers.runpod import watchdog
+from providers.runpod.client import Client, Json
+from providers.runpod.settings import RunPodSettings
+from providers.ssh.session import Session
+
+ASK_API_EVERY_S = 60
+
+
+class PodNotes(BaseModel):
+    """Each is written before the call that it describes, so a crash leaves too much to check and not too little."""
+
+    key_fingerprint: str | None = None
+    datacenter: str | None = None
+    volume_asked: bool = False
+    volume_id: str | None = None
+    create_sent_at: float | None = None
+    """None again once it is certain that no pod came of it."""
+    pod_id: str | None = None
+    hourly_usd: Decimal | None = None
+    start_by: float | None = None
+    launched: bool = False
+    gone_at: float | None = None
+    deleted_at: float | None = None
+    volume_deleted_at: float | None = None
+    stale_volume: bool = False
+    """The pod was lost while we were pulling from it, so its volume holds nothing that we lack."""
+
+
+class Pod:
+    def __init__(self, name: str, folder: Path, client: Client, settings: RunPodSettings) -> None:
+        self.name, self.folder, self.client, self.settings = name, folder, client, settings
+        path = folder / "pod.json"
+        self.notes = PodNotes.model_validate_json(path.read_bytes()) if path.exists() else PodNotes()
+        self.session = Session(self._destination, "python3", watchdog.ROOT)
+        self._seen_running_at = self._asked_api_at = 0.0
+        self._store: str | None = None
+        self._last: Json | None = None
+
+    def note(self, **changes: Any) -> None:
+        self.notes = self.notes.model_copy(update=changes)
+        self.folder.mkdir(parents=True, exist_ok=True, mode=0o700)
+        runner.write_json(self.folder / "pod.json", self.notes.model_dump(mode="json"))
+
+    def make_key(self) -> str:
+        """A key pair for this lease alone. Gives the public half."""
+        key, encoding = Ed25519PrivateKey.generate(), serialization.Encoding
+        path = self.folder / "key"
+        path.touch(mode=0o600)
+        path.write_bytes(
+            key.private_bytes(encoding.PEM, serialization.PrivateFormat.OpenSSH, serialization.NoEncryption())
+        )
+        return key.public_key().public_bytes(encoding.OpenSSH, serialization.PublicFormat.OpenSSH).decode()
+
+    def find(self) -> Json | None:
+        """The live pod, or None if there certainly is none. A ProviderError while that cannot be told."""
+        notes = self.notes
+        if notes.create_sent_at is None or notes.gone_at:
+            return None
+        pod = self.client.pod(notes.pod_id) if notes.pod_id else next(iter(self.client.pods_named(self.name)), None)
+        self._asked_api_at = time.time()
+        self._last = pod if pod and pod.get("status") != "TERMINATED" else None
+        if self._last:
+            if notes.pod_id is None:
+                with suppress(OSError):  # a full disk must not keep a pod from being removed
+                    self.note(pod_id=self._last["id"])
+        elif notes.key_fingerprint != self.client.fingerprint and not self.same_account():
+            raise AccountError("this is not the RunPod key that rented it, and another account's key sees no pod")
+        elif notes.pod_id is None and time.time() < notes.create_sent_at + self.settings.margin_seconds:
+            raise ProviderError("RunPod has not said whether it created the pod")
+        return self._last
+
+    def machine(self) -> Machine:
+        """SSH answers most questions, which keeps many runs at once within the API's quota."""
+        if self._last is None or time.time() - self._asked_api_at > ASK_API_EVERY_S:
+            self.find()
+        state = "stopped"
+        if self._last and self.notes.launched:
+            try:
+                state = "running" if self.session.call("state", self.name)[0] == "running" else "stopped"
+                self._seen_running_at = time.time() if state == "running" else 0.0
+            except ProviderError:  # out of touch is not gone: only the API can say that
+                state = "running" if (pod := self.find()) and pod["status"] not in ("EXITED", "ERROR") else "stopped"
+        if self._last:
+            return Machine("running" if state == "running" else "stopped", hourly_usd=self.notes.hourly_usd)
+        return self._gone()
+
+    def remove(self) -> None:
+        if pod := self.find():
+            self._last = None
+            self.client.delete_pod(pod["id"])
+            with suppress(OSError):
+                self.note(deleted_at=time.time())
+
+    def store(self) -> str:
+        """Where the volume keeps our folders, as this pod sees it."""
+        if self._store is None:
+            saved = json.loads(self.session.call("read", ".", watchdog.ENVIRONMENT, 0, 1 << 20))
+            self._store = json.loads(saved[watchdog.SETTINGS_VARIABLE])["store"]
+        return str(self._store)
+
+    def _gone(self) -> Machine:
+        notes, now = self.notes, time.time()
+        if notes.create_sent_at is None:
+            return Machine("absent")
+        self.session.close()
+        if now - self._seen_running_at < min(60, self.settings.collect_within_minutes * 30) and not notes.gone_at:
+            with suppress(OSError):
+                self.note(stale_volume=True, gone_at=now)
+        ended = self.notes.deleted_at or self.notes.gone_at
+        if ended is None and not notes.launched and notes.start_by:  # with no job, its watchdog waited no longer
+            ended = min(now, notes.start_by + self.settings.collect_within_minutes * 60 + self.settings.margin_seconds)
+        return Machine("gone", datetime.fromtimestamp(ended, UTC) if ended else None, notes.hourly_usd)
+
+    def same_account(self) -> bool:
+        """A new key of the same account still sees the lease's volume."""
+        return any(volume["id"] == self.notes.volume_id for volume in self.client.volumes())
+
+    def _destination(self) -> list[str]:
+        direct = ((self.find() or {}).get("ssh") or {}).get("direct")
+        if not direct:
+            raise ProviderError("the pod has no SSH address")
+        options = {
+            "IdentityFile": _quoted(self.folder / "key"),
+            "IdentitiesOnly": "yes",
+            "IdentityAgent": "none",
+            # A pod makes its host key at boot, so the first one seen is trusted, for this lease only and on any port.
+            "UserKnownHostsFile": _quoted(self.folder / "known_hosts"),
+            "GlobalKnownHostsFile": "/dev/null",
+            "HostKeyAlias": self.name,
+            "StrictHostKeyChecking": "accept-new",
+            "Port": int(direct["port"]),
+            "User": direct.get("username") or "root",
+        }
+        return ["-F", "/dev/null", *(f"-o{name}={value}" for name, value in options.items()), "--", direct["host"]]
+
+
+def _quoted(path: Path) -> str:
+    """As ssh reads a path in an option: it splits at spaces and expands %."""
+    return '"' + str(path).replace("\\", "\\\\").replace('"', '\\"').replace("%", "%%") + '"'
