@@ -1,6 +1,7 @@
 """Fixtures shared by the whole suite."""
 
 import os
+import signal
 import sys
 import tempfile
 from pathlib import Path
@@ -55,3 +56,11 @@ def tiny_model(tmp_path_factory):
     BertModel(BertConfig(vocab_size=len(words), max_position_embeddings=64, **sizes)).save_pretrained(folder)
     BertTokenizer(vocab={word: index for index, word in enumerate(words)}).save_pretrained(folder)
     return folder
+
+
+@pytest.fixture(autouse=True)
+def _restore_sigterm():
+    """A job that is trained in this process installs its own handler."""
+    handler = signal.getsignal(signal.SIGTERM)
+    yield
+    signal.signal(signal.SIGTERM, handler)

@@ -8,6 +8,7 @@ import socket
 import subprocess
 import sys
 import time
+import zipfile
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
@@ -82,6 +83,16 @@ def processes_with(variable, prefix):
             if process.environ().get(variable, "").startswith(str(prefix)):
                 found.append(process)
     return found
+
+
+def write_wheel(folder):
+    """A package that greets when it is imported."""
+    with zipfile.ZipFile(path := folder / "greeting-1-py3-none-any.whl", "w") as wheel:
+        wheel.writestr("greeting.py", "print('hello from the wheel')")
+        wheel.writestr("greeting-1.dist-info/METADATA", "Metadata-Version: 2.1\nName: greeting\nVersion: 1\n")
+        wheel.writestr("greeting-1.dist-info/WHEEL", "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n")
+        wheel.writestr("greeting-1.dist-info/RECORD", "")
+    return path
 
 
 def free_port():

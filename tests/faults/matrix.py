@@ -44,7 +44,7 @@ def fresh(provider, api):
         Project(Path(folder, "project")) as project,
         SIDES[provider](project) as side,
     ):
-        project.configure(compute=side.compute)
+        project.configure(compute=list(side.compute))
         project.env.update(
             PREFECT_API_URL=api.url,
             PREFECT_HOME=folder,
@@ -87,7 +87,7 @@ def exceptions(provider, api):
             if refused and side.refusing_termination is None:
                 continue
             controller = project.start(*command(side, HUNG))
-            wait_for(side.charged, "the job to start")
+            wait_for(lambda: list(project.root.glob("runs/*/leases/*/job.log")), "the job to start")
             controller.kill()
             controller.communicate()
             with side.refusing_termination() if refused else nullcontext(side.lose_watchdog()):

@@ -3,25 +3,28 @@
 import signal
 from contextlib import contextmanager
 
+from tests.providers.rigs import QUICK_RUNPOD
+from tests.standins.openssh import serving_openssh
+from tests.standins.runpod import serving_runpod
 from tests.support import DOLLAR_A_SECOND
 
 HUNG = "trap '' TERM; (setsid sh -c \"{witness}\" &); echo started; sleep 600"
 FINISHING = '(setsid sh -c "{witness}" &); echo started; sleep 1; echo done > $RUNGWAY_OUTPUT_DIR/result'
 
 
-class Local:
+class OwnMachine:
     """A process of the job notes the time for as long as it lives, at a dollar a second."""
 
-    cap = 6
-    compute = DOLLAR_A_SECOND
+    # Nothing can refuse a SIGKILL, so the other exception to the cap does not arise here.
+    refusing_termination = None
 
-    def __init__(self, project):
-        self.project, self.times = project, project.root.parent / "times"
+    def __init__(self, project, compute, cap):
+        self.project, self.compute, self.cap, self.times = project, compute, cap, project.root.parent / "times"
         self.times.mkdir()
         self.witness = f"while date +%s.%N >> {self.times}/\\$\\$; do sleep 0.05; done"
 
     def machines(self):
-        return len({process.environ()["RUNGWAY_JOB_DIR"] for process in self.project.job_processes()})
+        return min(len(self.project.job_processes()), 1)
 
     def charged(self):
         lives = [[float(line) for line in path.read_text().split()] for path in self.times.iterdir()]
@@ -30,13 +33,47 @@ class Local:
     def lose_watchdog(self):
         self.project.job_process("runner.py").send_signal(signal.SIGKILL)
 
-    # Nothing can refuse a SIGKILL, so the other exception to the cap does not arise here.
-    refusing_termination = None
+
+class RunPod:
+    """The stand-in's own bill, with an A100 at about a dollar a second."""
+
+    cap, witness = 18, "true"
+    compute = (QUICK_RUNPOD | {"boot_limit_minutes": 0.2, "collect_within_minutes": 0.05},)
+
+    def __init__(self, standin):
+        self.standin, self.charged = standin, standin.charged
+
+    def machines(self):
+        return len(self.standin.live_pods())
+
+    def lose_watchdog(self):
+        self.standin.live_pods()[0].process.send_signal(signal.SIGSTOP)
+
+    @contextmanager
+    def refusing_termination(self):
+        self.standin.refuses_deletes = True
+        yield
+        self.lose_watchdog()  # or it would be the one to end the pod, unseen
+        self.standin.refuses_deletes = False
 
 
 @contextmanager
 def local(project):
-    yield Local(project)
+    yield OwnMachine(project, DOLLAR_A_SECOND, 6)
 
 
-SIDES = {"local": local}
+@contextmanager
+def ssh(project):
+    with serving_openssh(project.root.with_name(f"{project.root.name}-box"), project.root) as config:
+        entry = {"provider": "ssh", "host": "gpu-box", "ssh_config": str(config), "hourly_rate_usd": 3600}
+        yield OwnMachine(project, [entry], 8)
+
+
+@contextmanager
+def runpod(project):
+    with serving_runpod(price_factor=2000) as standin:
+        project.env.update(standin.environment)
+        yield RunPod(standin)
+
+
+SIDES = {"local": local, "ssh": ssh, "runpod": runpod}

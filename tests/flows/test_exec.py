@@ -1,15 +1,15 @@
 """`rungway exec` at a dollar a second: the money rules with real processes and signals."""
 
 import json
+import shutil
 import signal
 import sys
 import time
-import zipfile
 from pathlib import Path
 
 import pytest
 
-from tests.support import DOLLAR_A_SECOND, wait_for
+from tests.support import DOLLAR_A_SECOND, wait_for, write_wheel
 
 COUNTER = """
 import os, pathlib, signal, sys, time
@@ -70,12 +70,7 @@ def test_a_command_gets_its_arguments_files_and_named_secrets(paid):
 
 
 def test_requirements_are_installed_first(paid):
-    with zipfile.ZipFile(paid.root / "greeting-1-py3-none-any.whl", "w") as wheel:
-        wheel.writestr("greeting.py", "print('hello from the wheel')")
-        wheel.writestr("greeting-1.dist-info/METADATA", "Metadata-Version: 2.1\nName: greeting\nVersion: 1\n")
-        wheel.writestr("greeting-1.dist-info/WHEEL", "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n")
-        wheel.writestr("greeting-1.dist-info/RECORD", "")
-    paid.write("needs.txt", "./greeting-1-py3-none-any.whl")
+    paid.write("needs.txt", f"./{write_wheel(paid.root).name}")
     done = paid.run("exec", "-y", "--cap", "99", "--requirements", "needs.txt", "--", "python", "-m", "greeting")
     assert "hello from the wheel" in done.stderr
 
@@ -177,3 +172,35 @@ def test_a_detached_run_goes_on_alone(paid):
     assert paid.run("logs", "-f", result["run_id"]).stdout == "from 0\nfinished\n"
     wait_for(lambda: not paid.processes(), "the controller to end")
     assert [row["outcome"] for row in paid.ledger_rows()] == ["completed"]
+
+
+def test_a_script_that_knows_no_output_folder_does_not_lose_its_model(served):
+    done = served.run("exec", "--", "sh", "-c", "mkdir out; echo weights > out/model")
+    assert "left $RUNGWAY_OUTPUT_DIR empty" in done.stderr
+    assert [path.name for path in (served.run_folder() / "command").rglob("*")] == ["out", "model"]
+
+
+def test_a_closed_pipe_does_not_cancel_the_job(served):
+    chatty = "for n in $(seq 20); do echo $n; sleep 0.1; done"
+    controller = served.start("exec", "--", "sh", "-c", chatty)
+    controller.stderr.readline()
+    controller.stderr.close()
+    controller.stdout.close()
+    assert controller.wait(120) == 0
+    assert [row["outcome"] for row in served.ledger_rows()] == ["completed"]
+
+
+def test_resume_asks_before_a_new_lease_may_follow(paid):
+    controller = start(paid, "--cap", "99", "--resumable", *count_to(9999))
+    controller.kill()
+    controller.communicate()
+    assert "Pass --yes" in paid.run("resume", expect=2).stderr
+
+
+def test_reap_in_a_copy_of_the_project_leaves_the_originals_job_alone(paid, tmp_path):
+    start(paid, "--cap", "99", *count_to(9999))
+    shutil.copytree(paid.root, tmp_path / "copy", ignore=shutil.ignore_patterns("*.partial"))
+    [finding] = paid.json("reap", "--now", "--project", tmp_path / "copy")["leases"]
+    assert (finding["action"], "another copy" in finding["reason"]) == ("left", True)
+    assert "unconfirmed" in paid.run("reap", "--abandon", finding["lease"], "--project", tmp_path / "copy").stderr
+    assert paid.job_process("count.py").is_running()

@@ -222,3 +222,17 @@ def test_a_higher_bill_counts_at_once_and_a_lower_one_when_it_has_settled(world,
         assert (row["est_cost_usd"], row["actual_cost_usd"], line.billed_usd) == ("0.60", expected, Decimal(settled))
         assert world.balance().spent == Decimal(expected or "0.6")
         world.clock.sleep(3600)
+
+
+def test_a_lost_reply_and_a_failed_lookup_do_not_pay_twice(world):
+    world.cloud.next_launches.append("reply-lost")
+    world.cloud.down_until = world.after(30)
+    assert (world.finish(world.rent()).outcome, len(world.cloud.pods)) == ("completed", 1)
+
+
+def test_the_last_snapshot_of_a_lost_machine_is_fetched_again_when_it_arrives_corrupt(world):
+    rental = world.rent()
+    pod = world.cloud.pods[rental.name]
+    pod.dies_at, pod.files, world.cloud.corrupt_reads = world.clock.now(), {"checkpoints/step": b"7"}, 1
+    assert world.finish(rental).outcome == "lost"
+    assert (rental.folder.checkpoints("lora") / "step").read_bytes() == b"7"

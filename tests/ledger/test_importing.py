@@ -46,6 +46,8 @@ def test_a_log_that_grows_or_is_renamed_adds_only_its_new_calls(tmp_path):
     log.write_text(log.read_text() + call)
     assert import_paths(books, [log.rename(tmp_path / "old.jsonl")]).added_usd == Decimal("0.001")
     assert import_paths(books, [tmp_path / "old.jsonl"]).added == 0
+    log.write_text((tmp_path / "old.jsonl").read_text().replace("0.5", "90.5"))
+    assert import_paths(books, [log]).added_usd == 90
     assert sum(entry.api_calls for entry in balance(books).entries) == 5
 
 

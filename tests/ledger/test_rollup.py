@@ -8,8 +8,9 @@ import pytest
 
 from ledger.books import Books
 from ledger.errors import LedgerError
+from ledger.outside import OutsideCost, book
 from ledger.rollup import roll_up
-from tests.ledger.helpers import balance, books_with, lease
+from tests.ledger.helpers import NOW, balance, books_with, lease
 from tests.support import HEADER, read_csv
 
 
@@ -98,3 +99,16 @@ def test_a_full_disk_or_a_kill_in_mid_write_leaves_the_ledger_whole(tmp_path, ki
     assert books.csv.read_text() == content
     assert roll_up(books)
     assert balance(books).spent == Decimal("401.5")
+
+
+def test_a_deleted_ledger_is_rebuilt_only_if_the_lease_records_hold_all_of_it(tmp_path):
+    books = Books(tmp_path)
+    books.save(lease())
+    roll_up(books)
+    books.csv.unlink()
+    roll_up(books)
+    book(books, [OutsideCost(NOW, "judge", Decimal(190))])
+    assert balance(books).spent == Decimal("191.5")
+    books.csv.unlink()
+    with pytest.raises(LedgerError, match="no lease record can rebuild"):
+        balance(books)

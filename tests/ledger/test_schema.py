@@ -39,7 +39,8 @@ def test_a_row_counts_at_its_bill_else_its_estimate(tmp_path, content, total):
         ("yesterday,a,1,,,,", "column timestamp: 'yesterday' is not a date"),
         ("2026-02-30,a,1,,,,", "not a date on the calendar"),
         ("2026-03-02,a,1,,,1.5,", "column api_calls: '1.5' is not a whole number"),
-        ("2026-03-02,a,1,50,,0,0,shifted", "8 fields"),
+        ("2026-03-02,a,150,25,,0,0,", "8 fields"),
+        ('2026-03-02,a,90,,0,0,"oops\n2026-03-03,a,150,,0,0,5"', "line 2: a quotation mark seems to have swallowed"),
     ],
 )
 def test_a_damaged_cell_is_named(tmp_path, row, message):

@@ -5,7 +5,8 @@ from pathlib import Path
 
 import pytest
 
-from providers import runner
+from providers import host, runner
+from providers.runpod import watchdog
 from tests.providers.rigs import local
 from tests.providers.test_contract import Launched
 from tests.support import wait_for
@@ -17,11 +18,14 @@ def rig(tmp_path):
         yield rig
 
 
-def test_the_runner_needs_only_the_standard_library():
-    nodes = list(ast.walk(ast.parse(Path(runner.__file__).read_text(), feature_version=(3, 9))))
+@pytest.mark.parametrize("module", [runner, host, watchdog])
+def test_what_runs_on_the_machine_needs_only_the_standard_library(module):
+    nodes = list(ast.walk(ast.parse(Path(module.__file__).read_text(), feature_version=(3, 9))))
     imported = [alias.name for node in nodes if isinstance(node, ast.Import) for alias in node.names]
     imported += [node.module for node in nodes if isinstance(node, ast.ImportFrom)]
-    assert {name.split(".")[0] for name in imported} <= sys.stdlib_module_names
+    assert {name.split(".")[0] for name in imported} <= sys.stdlib_module_names | (
+        {"providers"} if module is host else set()
+    )
 
 
 def test_events_are_numbered_and_junk_is_dropped(rig):
@@ -63,3 +67,21 @@ def test_credentials_reach_a_local_job_only_by_name(rig, monkeypatch):
     job = Launched(rig, "env | grep planted")
     job.manifest()
     assert job.read("job.log") == b"TOKENIZERS_PARALLELISM=planted\n"
+
+
+def test_linked_folders_and_oddly_named_files_are_results_too(rig):
+    script = 'mkdir ck; echo 1 > ck/w; cd "$RUNGWAY_OUTPUT_DIR"; ln -s "$OLDPWD/ck" best; ln -s . loop; '
+    script += "touch $(printf 'caf\\351')"
+    assert sorted(Launched(rig, script).manifest()["files"]) == ["outputs/best/w", "outputs/caf\\xe9"]
+
+
+def test_a_command_that_leaves_at_its_stop_time_has_not_finished(rig):
+    script = "trap '' TERM; while [ $(date +%s) -lt $RUNGWAY_STOP_AT ]; do :; done"
+    assert Launched(rig, script, seconds=4).manifest()["outcome"] == "expired"
+
+
+def test_a_job_that_finished_stays_finished_when_its_runner_is_killed_while_hashing(rig):
+    job = Launched(rig, 'truncate -s 1G "$RUNGWAY_OUTPUT_DIR/big"')
+    wait_for(lambda: rig.stored()[0].joinpath("ending.json").exists(), "its end")
+    job.terminate()
+    assert job.manifest()["outcome"] == "completed"

@@ -52,6 +52,7 @@ def test_init_makes_a_project_and_never_overwrites_one(project):
         ("run data.csv --config nope.yaml", "nope.yaml: no such file"),
         ("exec --secret NOT_SET=value -- true", "Not set: NOT_SET."),
         ("predict . data.csv --out x.csv", "is not a model"),
+        ("reap --project typo", "There is no project folder"),
         ("resume nope", "There is no run nope"),
         ("ledger check", "no such file"),
         ("ledger add judge 1", "is not a project"),

@@ -1,5 +1,6 @@
 """The embedded Prefect server."""
 
+import json
 import os
 import signal
 import sqlite3
@@ -16,6 +17,12 @@ from tests.support import free_port, wait_for
 def embedded(project, tmp_path_factory):
     project.env["PREFECT_HOME"] = str(tmp_path_factory.getbasetemp() / "embedded")
     return project
+
+
+def embedded_server(controller):
+    return next(
+        each for each in psutil.Process(controller.pid).children() if "rungway.server_process" in each.cmdline()
+    )
 
 
 def query(project, sql):
@@ -36,9 +43,7 @@ def test_it_is_silent_loses_no_task_run_and_leaves_no_process(embedded):
 def test_it_needs_a_password_and_goes_with_its_controller(embedded, number):
     controller = embedded.start("exec", "--", "sleep", "300")
     wait_for(embedded.job_processes, "the job", 240)
-    [server] = (
-        each for each in psutil.Process(controller.pid).children() if "rungway.server_process" in each.cmdline()
-    )
+    server = embedded_server(controller)
     [(host, port)] = {each.laddr for each in server.net_connections() if each.status == "LISTEN"}
     assert host == "127.0.0.1"
     assert httpx.post(f"http://{host}:{port}/api/flow_runs/filter", trust_env=False).status_code == 401
@@ -53,3 +58,14 @@ def test_it_needs_a_password_and_goes_with_its_controller(embedded, number):
 def test_a_configured_server_that_is_down_is_named(project):
     project.env["PREFECT_API_URL"] = f"http://127.0.0.1:{free_port()}/api"
     assert "unset PREFECT_API_URL" in project.run("exec", "--", "true", expect=2).stderr
+
+
+def test_a_job_that_outlives_the_api_still_ends_with_its_own_result(embedded):
+    controller = embedded.start(
+        "exec", "--json", "--", "sh", "-c", f"until [ -e {embedded.root}/go ]; do sleep 0.1; done"
+    )
+    wait_for(embedded.job_processes, "the job", 240)
+    embedded_server(controller).kill()
+    embedded.write("go", "")
+    done = embedded.finish(controller)
+    assert (json.loads(done.stdout)["status"], "stopped answering" in done.stderr) == ("completed", True)

@@ -77,7 +77,7 @@ class Pod:
         up = self.status == "RUNNING" and self.starts and self.fault != "no-ssh"
         direct = {"host": "127.0.0.1", "port": self.port, "username": "root", "command": "ssh"} if up else None
         return {
-            **{"args": "", "mounts": {}, "ports": [], "env": {}, "cloud": "SECURE"},
+            **{"args": "", "disk": 20, "mounts": {}, "ports": [], "env": {}, "cloud": "SECURE"},
             **{key: value for key, value in self.body.items() if key not in ("gpu", "dataCenterIds")},
             "id": self.id,
             "status": self.status,

@@ -1,0 +1,262 @@
+"""The money rules over the real RunPod provider, against the stand-in and its own bill."""
+
+import json
+import os
+import time
+from decimal import Decimal
+
+import pytest
+
+from leasing.abandon import abandon
+from leasing.desk import Desk
+from leasing.errors import Cancelled, ResultsWaitingError, SoldOutError, StillBillingError
+from leasing.failover import rent
+from leasing.pull import collect
+from leasing.reap import reap
+from leasing.reconcile import reconcile
+from leasing.recover import recover
+from leasing.rental import Rental
+from leasing.reserve import Request
+from leasing.status import unsettled_leases
+from leasing.teardown import tear_down
+from leasing.watch import watch
+from ledger.balance import read_balance
+from ledger.books import Books
+from ledger.settings import BudgetSettings
+from providers.job import Job
+from tests.providers.rigs import QUICK_RUNPOD, runpod
+from tests.standins.runpod import KEY, Answer
+from tests.support import wait_for
+
+WRITES = 'echo weights > "$RUNGWAY_OUTPUT_DIR/model"'
+A100 = "NVIDIA A100-SXM4-80GB"
+
+
+class Account:
+    def __init__(self, root, standin):
+        self.root, self.standin, self.events = root, standin, []
+        self.desk = self.new_desk()
+
+    def new_desk(self):
+        """As a new process would have it, knowing only what is on disk."""
+        return Desk(Books(self.root), notify=self.events.append)
+
+    def request(self, seconds=600):
+        return Request("run", "command", BudgetSettings(run_cap_usd=5), seconds)
+
+    def rent(self, script=WRITES, seconds=600, job=None, **settings):
+        provider = self.desk.provider(QUICK_RUNPOD | settings)
+        job = Job(["one"], ["sh", "-c", script], **(job or {}))
+        return rent(self.desk, self.request(seconds), [provider], lambda _: job)
+
+    def finish(self, rental):
+        watch(rental)
+        collect(rental)
+        tear_down(rental)
+        return rental.lease
+
+    def model(self):
+        return (self.root / "runs" / "run" / "command" / "model").read_text()
+
+    def spent(self):
+        return float(read_balance(self.desk.books, BudgetSettings(), self.desk.clock.now()).spent)
+
+    def outcomes(self):
+        return [lease.outcome for lease in self.desk.books.leases()]
+
+    def assert_clean_and_booked(self):
+        assert (self.standin.live_pods(), self.standin.live_volumes()) == ([], [])
+        assert all(lease.is_settled for lease in self.desk.books.leases())
+        assert self.standin.charged() <= self.spent() < self.standin.charged() + 0.002
+
+
+@pytest.fixture
+def account(tmp_path):
+    with runpod(tmp_path) as rig:
+        yield Account(tmp_path / "project", rig.standin)
+
+
+@pytest.mark.parametrize(
+    ("fault", "reason"),
+    [
+        ("sold-out", "sold out"),
+        ("500-before", "answered 500"),
+        ("never-boots", "did not boot in time"),
+        ("no-ssh", "no SSH address"),
+        ("error", "reached ERROR"),
+        ("dearer", r"costs $2.685 an hour"),
+        ("broken-gpu", "Failed to initialize NVML"),
+        ("old-driver", "supports CUDA 12.2"),
+    ],
+)
+def test_a_bad_offer_is_ended_booked_and_passed_over(account, fault, reason):
+    account.standin.next_creates.append(fault)
+    lease = account.finish(account.rent(boot_limit_minutes=0.1 if fault in ("never-boots", "no-ssh") else 1))
+    assert (lease.gpu, lease.outcome, account.model()) == (A100, "completed", "weights\n")
+    assert lease.datacenter != "US-MD-1"
+    assert reason in next(event["message"] for event in account.events if event["event"] == "failover")
+    account.assert_clean_and_booked()
+
+
+@pytest.mark.parametrize("fault", ["500-after", "drop-after", "crashes-once"])
+def test_a_pod_that_is_there_after_all_is_used_and_not_doubled(account, fault):
+    account.standin.next_creates.append(fault)
+    assert account.finish(account.rent()).outcome == "completed"
+    assert len(account.standin.pods) == 1
+    account.assert_clean_and_booked()
+
+
+def test_stock_is_only_a_hint(account):
+    account.standin.unlisted, account.standin.sold_out = {(A100, "US-MD-1")}, {(A100, "US-WA-1")}
+    lease = account.finish(account.rent(gpu_order=[A100], datacenters=["US-MD-1", "US-WA-1"]))
+    assert (lease.datacenter, account.outcomes()) == ("US-MD-1", ["no-capacity", "completed"])
+
+
+def test_a_fault_that_every_pod_shares_does_not_eat_the_cap(account):
+    account.standin.next_creates += ["error"] * 20
+    account.desk.pause = lambda seconds: None
+    with pytest.raises(SoldOutError, match="given up after 5") as raised:
+        account.rent()
+    assert (len(account.standin.pods), str(raised.value).count("reached ERROR")) == (5, 5)
+    account.assert_clean_and_booked()
+
+
+def test_a_cancellation_during_boot_leaves_nothing(account):
+    account.standin.next_creates.append("never-boots")
+    account.desk.cancelled = lambda: bool(account.standin.pods)
+    with pytest.raises(Cancelled):
+        account.rent()
+    account.assert_clean_and_booked()
+
+
+def test_no_secret_is_in_the_pods_visible_settings_and_no_key_reaches_the_job(account):
+    rental = account.rent('env > "$RUNGWAY_OUTPUT_DIR/model"', job={"secrets": {"HF_TOKEN": "planted"}})
+    account.finish(rental)
+    [pod] = account.standin.pods.values()
+    assert not any(secret in json.dumps(pod.body) for secret in ("planted", KEY))
+    assert "HF_TOKEN=planted" in account.model()
+    assert f"RUNPOD_POD_ID={pod.id}" in account.model()
+    assert not any(key in account.model() for key in (KEY, pod.key))
+    assert not any(KEY.encode() in path.read_bytes() for path in account.root.rglob("*") if path.is_file())
+    assert not list(account.root.glob(".rungway/runpod/*/key"))
+
+
+def test_a_transfer_resumes_where_its_connection_dropped(account):
+    rental = account.rent('head -c 20000000 /dev/urandom > "$RUNGWAY_OUTPUT_DIR/big"')
+    [pod] = account.standin.pods.values()
+    (pod.home / "drop-after-bytes").write_text("9000000")  # so no single connection can carry the file
+    account.finish(rental)
+    assert (account.root / "runs/run/command/big").read_bytes() == (
+        pod.home / "rungway" / rental.name / "outputs/big"
+    ).read_bytes()
+
+
+@pytest.mark.parametrize(
+    ("allowed", "status"), [("delete", "TERMINATED"), ("terminate", "TERMINATED"), ("stop", "EXITED")]
+)
+def test_the_watchdog_tries_each_way_and_holds_its_deadline_across_restarts(account, allowed, status):
+    account.standin.pod_key_may = {allowed}
+    rental = account.rent("sleep 600", seconds=6, volume="none")
+    rental.release()
+    [pod] = account.standin.pods.values()
+    pod.kill_container()
+    wait_for(lambda: pod.ended_at, "the pod to end", 30)
+    assert (pod.status, pod.starts) == (status, 2)
+    assert rental.lease.deadline.timestamp() <= pod.ended_at <= rental.lease.paid_until.timestamp()
+    reap(account.new_desk())
+    assert not account.standin.live_pods()
+
+
+def test_a_pod_that_nobody_ever_connects_to_removes_itself(account):
+    account.standin.next_creates.append("no-ssh")
+    # The controller hangs as soon as it has created the pod.
+    account.desk.notify = lambda _: wait_for(lambda: not account.standin.live_pods(), "the pod to go", 30)
+    account.desk.cancelled = lambda: bool(account.standin.pods)
+    with pytest.raises(Cancelled):
+        account.rent(boot_limit_minutes=0.05)
+    [pod] = account.standin.pods.values()
+    assert account.standin.requests.count(("DELETE", f"/v2/pods/{pod.id}")) == 1
+    assert 2 < pod.ended_at - pod.created_at < 10
+
+
+def leave_uncollected(account, **settings):
+    account.rent(collect_within_minutes=0.02, **settings).release()
+    wait_for(lambda: not account.standin.live_pods(), "the pod to remove itself", 30)
+    time.sleep(2)
+    account.desk = account.new_desk()
+    [finding] = reap(account.desk, now=True)
+    assert (finding.action, "rungway resume run" in finding.reason) == ("left", True)
+    return finding.lease
+
+
+def test_results_that_nobody_collects_wait_on_the_volume_and_are_fetched_through_the_cheapest_pod(account):
+    name = leave_uncollected(account)
+    [status], _ = unsettled_leases(account.desk)
+    assert (status.state, status.storage_daily_usd) == ("gone, results waiting", Decimal("0.023352"))
+    booked_blind = account.desk.books.lease(name).gone_at
+
+    rental = Rental.adopt(account.desk, name)
+    with pytest.raises(ResultsWaitingError):
+        collect(rental)
+    recover(rental, account.request())
+    tear_down(rental)
+    assert (account.model(), rental.lease.gone_at < booked_blind) == ("weights\n", True)
+    assert [(lease.target, lease.gpu) for lease in account.desk.books.leases()][1] == ("recovery", "NVIDIA RTX A4000")
+    account.assert_clean_and_booked()
+
+
+def test_uncollected_results_are_deleted_only_when_asked(account):
+    name = leave_uncollected(account)
+    assert len(account.standin.live_volumes()) == 1
+    abandon(account.desk, name)
+    assert (account.standin.live_volumes(), unsettled_leases(account.desk)) == ([], ([], []))
+
+
+def test_the_users_own_volume_is_used_and_left_as_it_was(account):
+    volume = account.standin.create_volume({"name": "mine", "size": 50, "dataCenter": "US-CA-2"})
+    (volume.folder / "theirs").write_text("")
+    lease = account.finish(account.rent(volume="mine"))
+    assert (lease.datacenter, lease.storage_hourly_usd, account.standin.live_volumes()) == ("US-CA-2", 0, [volume])
+    assert [path.name for path in volume.folder.rglob("*") if path.is_file()] == ["theirs"]
+
+
+def test_without_a_volume_a_finished_pod_waits_for_its_controller(account):
+    account.standin.refuses_volumes = True
+    rental = account.rent(collect_within_minutes=0.01)
+    assert any("must be collected by" in event.get("message", "") for event in account.events)
+    rental.release()
+    time.sleep(3)
+    assert [finding.action for finding in reap(account.new_desk())] == ["closed"]
+    assert (account.model(), account.standin.live_pods()) == ("weights\n", [])
+
+
+def test_a_failing_delete_keeps_the_lease_open(account):
+    rental = account.rent()
+    watch(rental)
+    collect(rental)
+    account.standin.next_answers += [("DELETE", "/v2/pods/.*", Answer(403, "access denied"))]
+    with pytest.raises(StillBillingError, match="403"):
+        tear_down(rental, patient=False)
+    assert [finding.action for finding in reap(account.new_desk())] == ["closed"]
+    account.assert_clean_and_booked()
+
+
+@pytest.mark.parametrize(
+    ("key", "action"), [("", "still-billing"), ("another-accounts-key", "still-billing"), ("our-new-key", "closed")]
+)
+def test_only_our_own_account_can_confirm_that_a_pod_is_gone(account, monkeypatch, tmp_path, key, action):
+    account.rent("sleep 600").release()
+    monkeypatch.setenv("HOME", str(tmp_path))
+    os.environ["RUNPOD_API_KEY"] = key
+    assert [finding.action for finding in reap(account.new_desk(), now=True)] == [action]
+    assert len(account.standin.live_pods()) == (action != "closed") == account.desk.books.leases()[0].is_open
+
+
+def test_the_bill_counts_only_once_its_hours_have_closed_and_been_published(account):
+    account.finish(account.rent())
+    for account.standin.hours_ahead in (0, 1):
+        account.standin.bill_delay_hours = 2
+        assert reconcile(account.desk)[0].state.startswith("not reconciled")
+    account.standin.hours_ahead = 4
+    [line] = reconcile(account.desk)
+    assert float(line.billed_usd) == pytest.approx(account.standin.charged(), abs=1e-5)
