@@ -80,17 +80,21 @@ def _reap_one(desk: Desk, lease: Lease, now: bool, dry_run: bool) -> tuple[Actio
             outcome, reason = "cancelled", "it had no controller"
         if dry_run:
             return "would-close", reason
+        with suppress(OSError):
+            rental.record(outcome=rental.lease.outcome or outcome)
+        action: Action = "closed"
         try:
-            with suppress(OSError):
-                rental.record(outcome=rental.lease.outcome or outcome)
-            collect(rental)
+            collect(rental, patient=False)
         except ResultsWaitingError as error:  # fetching them costs money, which is for `resume` to ask about
-            return "left", str(error).partition(": ")[2]
+            action, reason = "left", str(error).partition(": ")[2]
         except PullError as error:
-            return "uncollected", str(error)
-        finally:
-            tear_down(rental)
-        return "closed", reason
+            action, reason = "uncollected", str(error)
+            if lease.is_open and not (now or rental.past_deadline):  # the machine may hold the only copy
+                return "still-billing", f"{error} It is left up until its deadline; `rungway reap --now` ends it."
+        tear_down(rental)
+        if action == "closed" and not rental.lease.is_settled:
+            return "still-billing", "its machine is gone, but its storage could not be deleted"
+        return action, reason
     finally:
         rental.release()
 

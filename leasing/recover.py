@@ -13,17 +13,19 @@ from providers.errors import ProviderError
 from providers.job import Job
 
 TARGET = "recovery"
-TRANSFER_S = 1800
+TRANSFER_S = 4 * 3600
 
 
 def recover(rental: Rental, request: Request) -> None:
     """`rental` is a closed lease. `request` is its run's, whose caps apply."""
     with suppress(ResultsWaitingError):
-        return collect(rental)
+        return collect(rental, patient=False)
     desk = rental.desk
-    desk.notify(
-        {"event": "recovering", "message": f"Renting the cheapest machine that can read {rental.name}'s results."}
+    message = (
+        f"Renting the cheapest machine that can read the results of {rental.name}. "
+        f"To do without them instead: `rungway reap --abandon {rental.name}`."
     )
+    desk.notify({"event": "recovering", "message": message})
     reader = rent(
         desk,
         replace(request, target=TARGET, needs_s=lambda offer: offer.boot_limit_s + TRANSFER_S),

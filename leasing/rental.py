@@ -21,6 +21,7 @@ class Rental:
         """The cap, if any, of which this lease reserved all that was left, and how to raise it."""
         self.seen_billing = lease.termination_refused
         """Whether the machine was still up when we set about ending it."""
+        self.bytes_pulled = 0
         self.verified: dict[Path, str] = {}
         """The SHA-256 of each file known to be in place, so that it is not hashed again for every snapshot."""
 

@@ -115,15 +115,19 @@ def _amount(desk: Desk, request: Request, offer: Offer, balance: Balance) -> tup
     return amount.quantize(MICRO, ROUND_DOWN), poorest if amount == poorest.unspent else None
 
 
+def _worst_hourly(offer: Offer) -> Decimal:
+    return offer.hourly_usd + offer.tolerance_usd + offer.storage_hourly_usd
+
+
 def _price(offer: Offer, seconds: float) -> Decimal:
     """Storage is billed for each hour begun, hence one hour more."""
-    by_the_second = cost_of(offer.hourly_usd + offer.storage_hourly_usd, seconds + offer.margin_s)
+    by_the_second = cost_of(_worst_hourly(offer), seconds + offer.margin_s)
     return by_the_second + offer.storage_hourly_usd + offer.set_aside_usd
 
 
 def _seconds_bought(offer: Offer, amount: Decimal) -> float:
     by_the_second = amount - offer.storage_hourly_usd - offer.set_aside_usd
-    return float(by_the_second / (offer.hourly_usd + offer.storage_hourly_usd) * 3600) - offer.margin_s
+    return float(by_the_second / _worst_hourly(offer) * 3600) - offer.margin_s
 
 
 def _describe_holds(limit: Limit) -> str:

@@ -11,6 +11,7 @@ from providers.errors import AccountError, ProviderError
 from providers.protocol import Machine
 
 PATIENCE = timedelta(minutes=2)
+STORAGE_TRIES = 5
 
 
 def tear_down(rental: Rental, *, patient: bool = True) -> None:
@@ -21,11 +22,24 @@ def tear_down(rental: Rental, *, patient: bool = True) -> None:
             rate = max(rental.lease.hourly_usd, machine.hourly_usd or Decimal(0))
             rental.record(gone_at=_billing_ended(rental, machine), hourly_usd=rate)
         if rental.lease.collected and not rental.lease.cleared_at:
-            with suppress(ProviderError):  # `reap` tries again
-                rental.provider.discard(rental.name)
-                rental.record(cleared_at=rental.desk.clock.now())
+            _clear_storage(rental, STORAGE_TRIES if patient else 1)
     finally:
         rental.release()
+
+
+def _clear_storage(rental: Rental, tries: int) -> None:
+    """Storage can stay attached for a moment after its machine has gone."""
+    for attempt in range(tries):
+        rental.desk.clock.sleep(2**attempt - 1)
+        try:
+            rental.provider.discard(rental.name)
+        except ProviderError as error:
+            reason = str(error)
+        else:
+            return rental.record(cleared_at=rental.desk.clock.now())
+    daily = usd(24 * rental.lease.storage_hourly_usd)
+    message = f"The storage of {rental.name} ({daily} a day) is not deleted yet: {reason}. `rungway reap` tries again."
+    return rental.desk.notify({"event": "warning", "message": message})
 
 
 def _confirm_gone(rental: Rental, patience: timedelta) -> Machine:

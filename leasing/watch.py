@@ -5,40 +5,48 @@ from datetime import timedelta
 
 from leasing.errors import PullError
 from leasing.manifest import parse_manifest
-from leasing.pull import pull_files, pull_logs
 from leasing.rental import Rental
+from leasing.transfer import pull_files, pull_logs
 from providers import runner
 from providers.errors import ProviderError
 
 START_GRACE = timedelta(seconds=30)
-OUT_OF_TOUCH = timedelta(minutes=2)
+WARN_AFTER_S = 120
+GIVE_UP_AFTER_S = 1800
 
 
 def watch(rental: Rental) -> None:
     """Returns when the job has ended or must be ended. Losing touch with the provider is not the end of a job."""
     desk = rental.desk
+    start_by = max(rental.lease.start_by, desk.clock.now() + START_GRACE)  # a long upload may have used up the limit
     pulled: bytes | None = None
-    heard_at = desk.clock.now()
-    start_by = max(rental.lease.start_by, heard_at + START_GRACE)  # a long upload may have used up the boot limit
+    silent_s = unreachable_s = 0.0
+    now = desk.clock.now()
     while True:
-        now = desk.clock.now()
-        with suppress(ProviderError):
+        before, now, listed = now, desk.clock.now(), False
+        try:
             if rental.provider.machine(rental.name).state != "running":
                 with suppress(ProviderError):
                     _relay(rental)
                 return None
+            listed = True
             _relay(rental)
-            heard_at = now
+            silent_s = unreachable_s = 0.0
             if now >= start_by and not (rental.logs / runner.EVENTS).exists():
                 return rental.record(outcome="never-started")
             if (snapshot := rental.read(runner.SNAPSHOT)) and snapshot != pulled:
                 with suppress(PullError):  # the job has moved on, and will publish a newer snapshot
                     pull_files(rental, parse_manifest(snapshot), interruptible=True)
                 pulled = snapshot
-        if now - heard_at > OUT_OF_TOUCH:
-            heard_at = rental.lease.deadline  # said once
-            message = f"{rental.name} does not answer. Its job may be fine, and it stops by its deadline; still trying."
-            desk.notify({"event": "warning", "message": message})
+        except ProviderError as error:
+            waited_s = min((now - before).total_seconds(), 60)  # a laptop's sleep is not the machine's silence
+            if silent_s < WARN_AFTER_S <= silent_s + waited_s:
+                message = f"{rental.name} does not answer ({error}). Its job may be fine; still trying."
+                desk.notify({"event": "warning", "message": message})
+            silent_s += waited_s
+            unreachable_s += waited_s * listed  # the provider answers, so it is not our own network that is down
+        if unreachable_s >= GIVE_UP_AFTER_S:
+            return rental.record(outcome="lost")
         if desk.cancelled():
             return rental.record(outcome="cancelled")
         if now >= rental.lease.deadline:

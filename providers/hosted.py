@@ -3,10 +3,13 @@
 import hashlib
 import io
 import os
+import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from datetime import UTC, datetime
 from decimal import Decimal
+from functools import partial
 from typing import Any, Protocol
 
 from providers.errors import BadMachineError, ProviderError
@@ -14,6 +17,7 @@ from providers.job import Job
 from providers.protocol import Launch, Machine, Offer
 
 CHUNK_BYTES = 4 << 20
+UPLOAD_WAITS_S = (1, 2, 4, 8, 15)
 
 
 class Link(Protocol):
@@ -35,12 +39,23 @@ def start_job(link: Link, name: str, job: Job, deadline: datetime, go_on: Callab
                 if not go_on():
                     raise BadMachineError("the upload was cut short")
                 offset, chunk = file.tell(), file.read(CHUNK_BYTES)
-                link.call("write", name, path, offset, executable, data=chunk)
+                _insist(partial(link.call, "write", name, path, offset, executable, data=chunk), go_on)
                 digest.update(chunk)
                 if len(chunk) < CHUNK_BYTES:
                     break
         digests[path] = digest.hexdigest()
     link.call("launch", name, deadline.timestamp() + link.skew_s, job.secrets, digests)
+
+
+def _insist(call: Callable[[], object], go_on: Callable[[], bool]) -> None:
+    """A short outage should not cost a machine that has already been paid to boot."""
+    for wait in UPLOAD_WAITS_S:
+        with suppress(ProviderError):
+            call()
+            return
+        if go_on():
+            time.sleep(wait)
+    call()
 
 
 def read_file(link: Link, name: str, path: str, offset: int, root: str | None = None) -> Iterator[bytes]:

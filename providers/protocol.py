@@ -31,6 +31,8 @@ class Offer:
     """A machine whose runner is still silent after this long is given up."""
     margin_s: float = 60
     """Paid for but not used, to cover the time from the deadline to the machine being gone."""
+    tolerance_usd: Decimal = Decimal(0)
+    """How far above the quote the real hourly rate may be. It is reserved, and booked only if it comes to pass."""
     results_outlive: bool = True
     """False if what is not collected by the deadline goes with the machine."""
     storage_hourly_usd: Decimal = Decimal(0)

@@ -61,7 +61,7 @@ def free_checks(desk: Desk, config: RunConfig) -> Iterator[Check]:
 def live_checks(desk: Desk, config: RunConfig, entry: dict[str, Any], show: Callable[[Check], None]) -> None:
     """Goes through the same leases and caps as any run."""
     patience_s = 2 * entry["margin_seconds"]
-    provider = desk.provider(entry | {"collect_within_minutes": patience_s / 12 / 60})
+    provider = desk.provider(entry | {"collect_within_minutes": patience_s / 4 / 60})
     assert isinstance(provider, RunPodProvider)
     catalog = provider.catalog()
     stocked = [catalog.offer(gpu, place) for place in catalog.places for gpu in catalog.cheapest_in(place)]
@@ -90,12 +90,13 @@ def _examine(rental: Rental, provider: RunPodProvider, patience_s: float, show: 
     lease, clock = rental.lease, rental.desk.clock
     waited = lease.seconds(clock.now())
     show(Check("boot", "ok", f"watchdog, SSH and driver of {lease.gpu} in {lease.datacenter} after {waited:.0f} s"))
-    for pod in provider.client.pods_named(lease.name):
-        show(
-            Check(
-                "price", "ok", f"RunPod's cost is ${pod.get('cost')} an hour; we book ${lease.hourly_usd} with the disk"
-            )
+    cost = next((pod.get("cost") for pod in provider.client.pods_named(lease.name)), None)
+    booked = f"we book ${lease.hourly_usd} an hour with the disk"
+    show(
+        Check(
+            "price", "ok" if cost else "note", f"RunPod's own figure is {f'${cost}' if cost else 'missing'}; {booked}"
         )
+    )
     watch(rental)
     if lease.storage_hourly_usd or lease.compute["volume"] not in ("auto", "none"):
         give_up_at = clock.now() + timedelta(seconds=patience_s)
@@ -114,6 +115,9 @@ def _examine(rental: Rental, provider: RunPodProvider, patience_s: float, show: 
         with suppress(ProviderError):
             if not provider.machine(lease.name).billing:
                 return show(Check("self-removal", "ok", "the pod removed itself with its own key"))
+            if any(pod["status"] == "EXITED" for pod in provider.client.pods_named(lease.name)):
+                detail = "the pod could only stop itself; that ends its GPU bill, and `reap` removes it"
+                return show(Check("self-removal", "note", detail))
         clock.sleep(provider.poll_s)
     advice = "so a pod whose controller dies bills until `rungway reap`; keep the controller alive, or schedule `reap`"
     return show(Check("self-removal", "failed", f"the pod did not remove itself, {advice}"))

@@ -3,6 +3,7 @@
 Prefect's own temporary server has no password, dies with the first Ctrl-C, outlives a SIGTERM, and drops task runs.
 """
 
+import logging
 import os
 import secrets
 import socket
@@ -48,6 +49,7 @@ FLUSH_LIMIT_S = 15
 def prefect_api() -> Iterator[None]:
     """Enter this before anything imports Prefect, which reads its settings once."""
     os.environ.update(NO_TELEMETRY)
+    logging.raiseExceptions = False  # or each batch of logs that cannot be sent is complained about
     for name, value in QUIET.items():
         os.environ.setdefault(name, value)
     from prefect.settings import PREFECT_API_AUTH_STRING, PREFECT_API_URL, get_current_settings, temporary_settings

@@ -25,7 +25,7 @@ NOT_STARTED = ("never-started", "no-capacity")
 # The command reaches the shell only as "$@", so its arguments are never expanded or split.
 WITH_REQUIREMENTS = f"""\
 packages="$RUNGWAY_JOB_DIR/packages"
-"$(command -v python || command -v python3)" -m pip install --quiet --target "$packages" \
+"$(command -v python || command -v python3)" -m pip install --quiet --prefer-binary --target "$packages" \
 --requirement "$RUNGWAY_INPUT_DIR/{REQUIREMENTS_FILE}" || exit
 export PYTHONPATH="$packages${{PYTHONPATH:+:$PYTHONPATH}}" PATH="$packages/bin:$PATH"
 exec "$@"

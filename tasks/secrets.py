@@ -1,6 +1,7 @@
 """Reads credentials from Prefect Secret blocks."""
 
 from functools import cache
+from typing import cast
 
 from providers.errors import AccountError
 
@@ -11,7 +12,7 @@ def load_secret(name: str) -> str:
     from prefect.blocks.system import Secret
 
     try:
-        block = Secret[str].load(name, _sync=True)  # type: ignore[call-arg]
+        block = cast("Secret[object]", Secret.load(name))
     except Exception as error:
         raise AccountError(f"The Prefect Secret block {name!r} could not be read ({type(error).__name__}).") from None
-    return str(block.get())  # type: ignore[union-attr]
+    return str(block.get())

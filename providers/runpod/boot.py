@@ -28,6 +28,9 @@ CACHES = {"HF_HOME": "/root/.cache/huggingface", "PIP_CACHE_DIR": "/root/.cache/
 def boot(pod: Pod, launch: Launch, volume_id: str | None) -> None:
     """`volume_id` is one that exists already: the user's own, or the one that a recovery is to read."""
     offer = launch.offer
+    if leaked := [name for name, value in launch.job.secrets.items() if pod.client.is_key(value)]:
+        raise AccountError(f"The secret {leaked[0]} is your RunPod account key, which never goes to a pod.")
+    pod.note(paid_until=launch.deadline.timestamp() + offer.margin_s)
     start_by = min(time.time() + offer.boot_limit_s, launch.deadline.timestamp())
     pod.note(
         key_fingerprint=pod.client.fingerprint, datacenter=offer.datacenter, volume_id=volume_id, start_by=start_by
@@ -35,6 +38,9 @@ def boot(pod: Pod, launch: Launch, volume_id: str | None) -> None:
     if offer.storage_hourly_usd:
         _create_volume(pod, launch)
     created = _create_pod(pod, launch)
+    if pod.notes.volume_id is None:
+        message = f"This pod has no volume. Its results must be collected by {launch.deadline:%Y-%m-%d %H:%M} UTC."
+        launch.notify({"event": "warning", "message": message})
     launch.notify({"event": "phase", "phase": f"booting {offer.gpu} in {offer.datacenter}"})
     _check_price(pod, launch, created)
     _wait_until_ready(pod, launch, start_by)
@@ -42,7 +48,8 @@ def boot(pod: Pod, launch: Launch, volume_id: str | None) -> None:
         raise BadMachineError(f"its GPU is unusable: {fault}")
 
     def go_on() -> bool:
-        pod.session.call("touch", watchdog.CONTACT)
+        with suppress(ProviderError):
+            pod.session.call("touch", watchdog.CONTACT)
         return launch.go_on()
 
     job = launch.job
@@ -63,14 +70,11 @@ def _create_volume(pod: Pod, launch: Launch) -> None:
         pod.note(volume_asked=False)
         if error.status in (0, 429):
             raise NoCapacityError(str(error)) from None
-        message = (
-            f"No network volume could be had in {launch.offer.datacenter} ({error}). The results must be collected by "
-            f"{launch.deadline:%Y-%m-%d %H:%M} UTC, when the pod goes."
-        )
-        launch.notify({"event": "warning", "message": message})
+        launch.notify({"event": "warning", "message": f"No volume could be had in {launch.offer.datacenter}. {error}"})
     except AccountError:
         raise
     except ProviderError as error:  # it may exist; `discard` finds it by its name
+        pod.note(volume_unclear_at=time.time())
         raise NoCapacityError(f"its volume could not be created ({error})") from None
     else:
         pod.note(volume_id=volume["id"])
@@ -81,8 +85,8 @@ def _create_pod(pod: Pod, launch: Launch) -> Json:
     orders = {
         "lease": pod.name,
         "api": base_url(),
-        "deadline": launch.deadline.timestamp(),
-        "start_by": pod.notes.start_by,
+        "deadline": launch.deadline.timestamp() + pod.client.skew_s,
+        "start_by": (pod.notes.start_by or 0) + pod.client.skew_s,
         "collect_within_s": settings.collect_within_minutes * 60,
         "margin_s": settings.margin_seconds,
         "store": STORE if volume_id else None,
@@ -108,6 +112,7 @@ def _create_pod(pod: Pod, launch: Launch) -> Json:
         pod.note(create_sent_at=None)
         raise
     except ProviderError as error:
+        pod.note(create_sent_at=time.time())  # after a time-out, the margin counts from now
         return _look_for_it(pod, error)
     pod.note(pod_id=created["id"])
     return created
@@ -129,7 +134,9 @@ def _look_for_it(pod: Pod, unclear: ProviderError) -> Json:
 def _check_price(pod: Pod, launch: Launch, found: Json) -> None:
     """Zero means unknown. Whether `cost` includes the disk is not documented, so the all-in quote is the bar."""
     cost, quoted = Decimal(str(found.get("cost") or 0)), launch.offer.hourly_usd
-    if cost > quoted:
+    if quoted < cost <= quoted + launch.offer.tolerance_usd:
+        pod.note(hourly_usd=cost)
+    elif cost > quoted:
         pod.note(hourly_usd=cost + disk_hourly_usd(pod.settings))
         raise BadMachineError(f"it costs ${cost} an hour, and ${quoted:.4f} was quoted")
 

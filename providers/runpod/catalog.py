@@ -20,6 +20,8 @@ KNOWN_GPUS = (
 DISK_USD_PER_GB_MONTH = Decimal("0.10")
 VOLUME_USD_PER_GB_MONTH = Decimal("0.07")
 HOURS_A_MONTH = 720
+ROUNDING_USD = Decimal("0.01")
+UNCOLLECTED_HOURS = 72
 
 
 @dataclass
@@ -82,8 +84,11 @@ class Catalog:
         outlives = ours or self.own_volume is not None
         boot_s = settings.boot_limit_minutes * 60
         # If nobody is there when the job ends, a second pod has to read the volume, under the same caps.
-        reader = self.hourly_usd(next(iter(self.cheapest_in(place)), gpu))
-        recovery = reader * Decimal(boot_s + 2 * settings.margin_seconds) / 3600 if outlives else Decimal(0)
+        # The cheapest one may be sold out by then, and the volume bills meanwhile.
+        reader = self.hourly_usd([gpu, *self.cheapest_in(place)[:2]][-1]) + ROUNDING_USD
+        storage = _hourly(VOLUME_USD_PER_GB_MONTH * settings.volume_gb) if ours else Decimal(0)
+        reading = reader * Decimal(boot_s + 2 * settings.margin_seconds) / 3600
+        recovery = reading + storage * UNCOLLECTED_HOURS if outlives else Decimal(0)
         return Offer(
             hourly_usd=self.hourly_usd(gpu),
             gpu=gpu,
@@ -92,7 +97,8 @@ class Catalog:
             shortest_s=boot_s,
             boot_limit_s=boot_s,
             margin_s=settings.margin_seconds,
-            storage_hourly_usd=_hourly(VOLUME_USD_PER_GB_MONTH * settings.volume_gb) if ours else Decimal(0),
+            tolerance_usd=ROUNDING_USD,
+            storage_hourly_usd=storage,
             set_aside_usd=recovery.quantize(Decimal("0.000001"), ROUND_UP),
             results_outlive=outlives,
         )

@@ -38,7 +38,9 @@ def base_url() -> str:
 
 class Client:
     def __init__(self, key: str, sleep: Callable[[float], None] = time.sleep) -> None:
-        self.fingerprint = hashlib.sha256(key.encode()).hexdigest()[:8]
+        self.fingerprint = _fingerprint(key)
+        self.skew_s = 0.0
+        """How far RunPod's clock, and so a pod's, is ahead of ours. Zero within what a Date header can resolve."""
         self._sleep = sleep
         self._date: datetime | None = None
         self._http = httpx.Client(
@@ -46,6 +48,9 @@ class Client:
             headers={"Authorization": f"Bearer {key}", "User-Agent": USER_AGENT},
             timeout=httpx.Timeout(30, connect=10),
         )
+
+    def is_key(self, text: str) -> bool:
+        return _fingerprint(text.strip()) == self.fingerprint
 
     def now(self) -> datetime:
         """By RunPod's clock, as of its last answer: that is the one that closes billing hours."""
@@ -73,7 +78,7 @@ class Client:
                 raise AccountError(f"RunPod will not rent: {error.detail}") from None
             if error.status == 400 and any(text in error.detail.lower() for text in SOLD_OUT):
                 raise NoCapacityError("sold out") from None
-            if error.status in (400, 413, 422):  # another offer would be refused in the same words
+            if error.status in (413, 422):  # another offer would be refused too; only free text tells a 400 apart
                 raise AccountError(f"RunPod rejected the pod's settings: {error.detail}") from None
             raise NoCapacityError(str(error)) from None
 
@@ -136,6 +141,8 @@ class Client:
                 response = self._http.request(method, path, params=query, json=body)
                 with suppress(ValueError, KeyError):
                     self._date = parsedate_to_datetime(response.headers["Date"]).astimezone(UTC)
+                    skew_s = self._date.timestamp() - time.time()
+                    self.skew_s = skew_s if abs(skew_s) > 5 else 0.0
                 return _read(response)
             except (httpx.ConnectError, httpx.ConnectTimeout) as error:
                 failure: ProviderError = RefusedError(0, str(error) or "timed out")
@@ -153,6 +160,10 @@ class Client:
                 break
             self._sleep(wait)
         raise failure
+
+
+def _fingerprint(key: str) -> str:
+    return hashlib.sha256(key.encode(errors="replace")).hexdigest()[:8]
 
 
 def _read(response: httpx.Response) -> Json:

@@ -13,7 +13,7 @@ from typing import Any
 from providers.errors import AccountError, ProviderError, StorageOfflineError
 from providers.hosted import read_file
 from providers.protocol import Launch, Machine, Offer, Surroundings
-from providers.runner import MANIFEST
+from providers.runner import CHECKPOINTS, MANIFEST, OUTPUTS
 from providers.runpod import watchdog
 from providers.runpod.billing import closed_bill
 from providers.runpod.boot import boot
@@ -21,7 +21,7 @@ from providers.runpod.catalog import Catalog
 from providers.runpod.client import Client
 from providers.runpod.credentials import find_key
 from providers.runpod.images import check_image
-from providers.runpod.pod import Pod
+from providers.runpod.pod import DEAD, Pod
 from providers.runpod.settings import RunPodSettings
 
 RECOVERY_OFFERS = 5
@@ -84,6 +84,8 @@ class RunPodProvider:
                 if len(chunk) > 1 << 20:  # a long pull must not look like nobody being there
                     holder.session.call("touch", watchdog.CONTACT)
         except ProviderError:
+            if path.startswith((OUTPUTS, CHECKPOINTS)):
+                pod.fell_behind()
             if holder is not pod or pod.machine().billing:
                 raise
             if pod.notes.volume_id is None or pod.notes.stale_volume:
@@ -93,13 +95,17 @@ class RunPodProvider:
     def is_mirrored(self, name: str) -> bool:
         """Whether the finished job's manifest has reached the volume."""
         pod = self._pod(name)
+        pod.session.call("touch", watchdog.CONTACT)
         try:
             return bool(pod.notes.volume_id and pod.session.call("read", name, MANIFEST, 0, 1, root=pod.store()))
         except FileNotFoundError:
             return False
 
     def stop(self, name: str) -> None:
-        if (pod := self._pod(name)).notes.launched:
+        pod = self._pod(name)
+        if (found := pod.find()) and found["status"] in DEAD:  # its disk is gone, and it will never answer
+            pod.remove()
+        elif pod.notes.launched:
             pod.session.call("stop", name)
 
     def acknowledge(self, name: str) -> None:
@@ -111,7 +117,7 @@ class RunPodProvider:
         if holder is not pod:
             with suppress(FileNotFoundError, ValueError, KeyError):
                 farewell = json.loads(b"".join(read_file(holder.session, name, watchdog.FAREWELL, 0, holder.store())))
-                if farewell["removing"]:
+                if farewell["removing"] or pod.notes.exited:
                     pod.note(
                         gone_at=farewell["at"] - holder.session.skew_s + watchdog.tick_s(self._settings.margin_seconds)
                     )
@@ -131,9 +137,11 @@ class RunPodProvider:
             named = (
                 [] if pod.notes.volume_id else [each["id"] for each in self.client.volumes() if each["name"] == name]
             )
+            if not named and time.time() < (pod.notes.volume_unclear_at or 0) + self._settings.margin_seconds:
+                raise ProviderError("RunPod has not said whether it created the volume")
             for volume_id in filter(None, [pod.notes.volume_id, *named]):
                 self.client.delete_volume(volume_id)
-                pod.note(volume_id=volume_id, volume_deleted_at=time.time())
+                pod.note(volume_id=volume_id, volume_deleted_at=time.time(), volume_unclear_at=None)
         for file in ("key", "known_hosts"):  # the notes stay: the bill is asked for by the pod's id
             (pod.folder / file).unlink(missing_ok=True)
 

@@ -21,6 +21,7 @@ from providers.runpod.settings import RunPodSettings
 from providers.ssh.session import Session
 
 ASK_API_EVERY_S = 60
+DEAD = ("EXITED", "ERROR")
 
 
 class PodNotes(BaseModel):
@@ -35,12 +36,16 @@ class PodNotes(BaseModel):
     pod_id: str | None = None
     hourly_usd: Decimal | None = None
     start_by: float | None = None
+    paid_until: float | None = None
+    volume_unclear_at: float | None = None
+    exited: bool = False
+    """It was found stopped, which ends its billing, at a time that RunPod does not tell."""
     launched: bool = False
     gone_at: float | None = None
     deleted_at: float | None = None
     volume_deleted_at: float | None = None
     stale_volume: bool = False
-    """The pod was lost while we were pulling from it, so its volume holds nothing that we lack."""
+    """We were level with the pod up to the moment it was lost, so its volume holds nothing that we lack."""
 
 
 class Pod:
@@ -77,9 +82,10 @@ class Pod:
         self._asked_api_at = time.time()
         self._last = pod if pod and pod.get("status") != "TERMINATED" else None
         if self._last:
-            if notes.pod_id is None:
+            exited = self._last.get("status") == "EXITED"
+            if notes.pod_id is None or exited != notes.exited:
                 with suppress(OSError):  # a full disk must not keep a pod from being removed
-                    self.note(pod_id=self._last["id"])
+                    self.note(pod_id=self._last["id"], exited=exited)
         elif notes.key_fingerprint != self.client.fingerprint and not self.same_account():
             raise AccountError("this is not the RunPod key that rented it, and another account's key sees no pod")
         elif notes.pod_id is None and time.time() < notes.create_sent_at + self.settings.margin_seconds:
@@ -96,10 +102,15 @@ class Pod:
                 state = "running" if self.session.call("state", self.name)[0] == "running" else "stopped"
                 self._seen_running_at = time.time() if state == "running" else 0.0
             except ProviderError:  # out of touch is not gone: only the API can say that
-                state = "running" if (pod := self.find()) and pod["status"] not in ("EXITED", "ERROR") else "stopped"
+                state = "running" if (pod := self.find()) and pod["status"] not in DEAD else "stopped"
+                if self._last:  # the job may get ahead of us from here on
+                    self.fell_behind()
         if self._last:
             return Machine("running" if state == "running" else "stopped", hourly_usd=self.notes.hourly_usd)
         return self._gone()
+
+    def fell_behind(self) -> None:
+        self._seen_running_at = 0.0
 
     def remove(self) -> None:
         if pod := self.find():
@@ -124,6 +135,8 @@ class Pod:
             with suppress(OSError):
                 self.note(stale_volume=True, gone_at=now)
         ended = self.notes.deleted_at or self.notes.gone_at
+        if notes.exited:
+            ended = min(moment for moment in (ended, notes.gone_at, notes.paid_until, now) if moment)
         if ended is None and not notes.launched and notes.start_by:  # with no job, its watchdog waited no longer
             ended = min(now, notes.start_by + self.settings.collect_within_minutes * 60 + self.settings.margin_seconds)
         return Machine("gone", datetime.fromtimestamp(ended, UTC) if ended else None, notes.hourly_usd)

@@ -147,11 +147,11 @@ def _show_offers(project: Project, config: RunConfig, targets: list[str], comman
         buys = f", which buys under {duration(float(cap / rate * 3600))}" if rate else ""
         note(f"Plan   {target}: {first}{more}; at most {usd(cap)}{buys}")
         if bare := [offer for _, offer in offers if not offer.results_outlive]:
-            hours = min(config.max_runtime_hours, float(cap / min(offer.hourly_usd for offer in bare)))
+            hours = min(config.max_runtime_hours, float(cap / max(offer.hourly_usd for offer in bare)))
             warn(
                 f"With no volume in {', '.join(dict.fromkeys(str(offer.datacenter) for offer in bare))}, a finished "
-                f"pod there bills until it is collected, and its results go with it at its deadline, in {hours:.1f} "
-                "hours at the latest. `rungway status` shows the deadline."
+                f"pod there bills until it is collected, and its results go with it at its deadline, which the "
+                f"cap alone can bring under {hours:.1f} hours. The exact time is shown when the pod starts."
             )
     for message in (message for each in surveys.values() for message in each.notes):
         warn(message)

@@ -37,7 +37,7 @@ class OwnMachine:
 class RunPod:
     """The stand-in's own bill, with an A100 at about a dollar a second."""
 
-    cap, witness = 18, "true"
+    cap, witness = 22, "true"
     compute = (QUICK_RUNPOD | {"boot_limit_minutes": 0.2, "collect_within_minutes": 0.05},)
 
     def __init__(self, standin):

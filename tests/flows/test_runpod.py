@@ -35,7 +35,9 @@ def test_lora_meets_two_stock_outs_and_a_lost_pod(served, standin, tiny_model, t
     standin.live_pods()[0].end()
     [rung] = json.loads(served.finish(controller).stdout)["rungs"]
 
-    assert [(row["gpu"], row["datacenter"], row["outcome"]) for row in served.ledger_rows()] == [
+    assert [
+        (row["gpu"], row["datacenter"], row["outcome"]) for row in served.ledger_rows() if row["target"] == "lora"
+    ] == [
         (A100, "US-MD-1", "no-capacity"),
         (A100, "US-WA-1", "no-capacity"),
         (A100, "US-CA-2", "lost"),
@@ -112,7 +114,7 @@ def test_an_empty_account_is_not_retried(served, standin, server):
 
 def test_the_plan_says_by_when_results_without_a_volume_must_be_collected(served, standin):
     served.configure(compute=[QUICK_RUNPOD | {"datacenters": ["EU-RO-1"], "gpu_order": [A100]}])
-    assert "in 2.0 hours at the latest" in served.run("exec", "--cap", "3.6", "--", "true", expect=2).stderr
+    assert "under 2.0 hours" in served.run("exec", "--cap", "3.6", "--", "true", expect=2).stderr
 
 
 def test_gpus_shows_stock_and_price(served, standin):
@@ -122,7 +124,9 @@ def test_gpus_shows_stock_and_price(served, standin):
     assert "Try gpu_order: [NVIDIA L40S, " in served.run("gpus").stdout
 
 
-@pytest.mark.parametrize(("allowed", "result", "code"), [({"delete"}, "ok", 0), (set(), "failed", 1)])
+@pytest.mark.parametrize(
+    ("allowed", "result", "code"), [({"delete"}, "ok", 0), ({"stop"}, "note", 0), (set(), "failed", 1)]
+)
 def test_doctor_finds_out_whether_a_pod_can_remove_itself(served, standin, allowed, result, code):
     standin.pod_key_may = allowed
     checks = {check["name"]: check["result"] for check in served.json("doctor", "--live", "-y", expect=code)["checks"]}

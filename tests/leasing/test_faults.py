@@ -14,6 +14,7 @@ from leasing.status import unsettled_leases
 from leasing.teardown import tear_down
 from leasing.watch import watch
 from ledger.rollup import roll_up
+from providers.errors import ProviderError
 from tests.standins.cloud import Pod
 from tests.support import read_csv
 
@@ -236,3 +237,18 @@ def test_the_last_snapshot_of_a_lost_machine_is_fetched_again_when_it_arrives_co
     pod.dies_at, pod.files, world.cloud.corrupt_reads = world.clock.now(), {"checkpoints/step": b"7"}, 1
     assert world.finish(rental).outcome == "lost"
     assert (rental.folder.checkpoints("lora") / "step").read_bytes() == b"7"
+
+
+def test_a_machine_that_is_listed_but_never_answers_is_given_up(world):
+    world.cloud.job_s = None
+    rental = world.rent()
+    reachable = world.cloud.read
+
+    def read(name, path, offset=0):
+        if world.cloud.alive():
+            raise ProviderError("no route to host")
+        return reachable(name, path, offset)
+
+    world.cloud.read, world.cloud.poll_s = read, 30
+    assert (world.finish(rental).outcome, world.cloud.alive()) == ("lost", [])
+    assert 1800 <= rental.lease.seconds(world.clock.now()) < 1900

@@ -67,7 +67,7 @@ def test_an_unclear_create_is_never_sent_again(standin, client, fault):
             Answer(400, "There are no longer any instances available with the requested specifications."),
             NoCapacityError,
         ),
-        (Answer(400, "mounts conflict"), AccountError),
+        (Answer(400, "words that we do not know"), NoCapacityError),
         (Answer(401, "missing bearer token"), AccountError),
         (Answer(402, "Your account balance is too low to rent a pod."), AccountError),
         (Answer(403, "access denied"), NoCapacityError),

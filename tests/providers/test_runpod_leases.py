@@ -2,7 +2,9 @@
 
 import json
 import os
+import threading
 import time
+from datetime import timedelta
 from decimal import Decimal
 
 import pytest
@@ -23,6 +25,7 @@ from leasing.watch import watch
 from ledger.balance import read_balance
 from ledger.books import Books
 from ledger.settings import BudgetSettings
+from providers.errors import AccountError
 from providers.job import Job
 from tests.providers.rigs import QUICK_RUNPOD, runpod
 from tests.standins.runpod import KEY, Answer
@@ -163,8 +166,10 @@ def test_the_watchdog_tries_each_way_and_holds_its_deadline_across_restarts(acco
     wait_for(lambda: pod.ended_at, "the pod to end", 30)
     assert (pod.status, pod.starts) == (status, 2)
     assert rental.lease.deadline.timestamp() <= pod.ended_at <= rental.lease.paid_until.timestamp()
+    time.sleep(max(rental.lease.paid_until.timestamp() + 1 - time.time(), 0))
     reap(account.new_desk())
     assert not account.standin.live_pods()
+    assert account.desk.books.lease(rental.name).gone_at <= rental.lease.paid_until + timedelta(milliseconds=1)
 
 
 def test_a_pod_that_nobody_ever_connects_to_removes_itself(account):
@@ -260,3 +265,41 @@ def test_the_bill_counts_only_once_its_hours_have_closed_and_been_published(acco
     account.standin.hours_ahead = 4
     [line] = reconcile(account.desk)
     assert float(line.billed_usd) == pytest.approx(account.standin.charged(), abs=1e-5)
+
+
+def test_an_outage_during_the_last_pull_does_not_cost_the_only_copy(account):
+    rental = account.rent(volume="none")
+    watch(rental)
+    [pod] = account.standin.pods.values()
+    (outage := pod.home / "drop-after-bytes").write_text("0")
+    threading.Timer(6, outage.unlink).start()
+    collect(rental)
+    tear_down(rental)
+    assert account.model() == "weights\n"
+
+
+def test_a_volume_that_got_ahead_of_us_is_not_deleted_when_its_pod_is_lost(account):
+    rental = account.rent(f"until [ -e ~/go ]; do sleep 0.1; done; {WRITES}")
+    [pod] = account.standin.pods.values()
+    assert rental.provider.machine(rental.name).state == "running"
+    (pod.home / "drop-after-bytes").write_text("0")
+    assert rental.provider.machine(rental.name).state == "running"
+    (pod.home / "go").touch()
+    wait_for(lambda: list(pod.volume.folder.rglob("manifest.json")), "the mirror")
+    pod.end()
+    with pytest.raises(ResultsWaitingError):
+        collect(rental)
+    tear_down(rental)
+    assert account.standin.live_volumes() == [pod.volume]
+
+
+def test_the_account_key_is_refused_as_a_secret(account):
+    with pytest.raises(AccountError, match="never goes to a pod"):
+        account.rent(job={"secrets": {"ANY_NAME": KEY}})
+    assert (account.standin.pods, account.standin.volumes) == ({}, {})
+
+
+def test_a_volume_that_is_still_attached_is_deleted_a_moment_later(account):
+    account.standin.next_answers.append(("DELETE", "/v2/network-volumes/.*", Answer(400, "in use")))
+    account.finish(account.rent())
+    account.assert_clean_and_booked()
