@@ -18,6 +18,9 @@ HOME = tempfile.TemporaryDirectory(prefix="rungway-tests-")
 os.environ.update(NO_TELEMETRY, PREFECT_HOME=HOME.name, HF_HUB_DISABLE_TELEMETRY="1", CUDA_VISIBLE_DEVICES="")
 # Unless a test points them at a stand-in, these lead to a closed port and never to the real services.
 os.environ.update(dict.fromkeys(("RUNPOD_API_BASE_URL", "RUNGWAY_DOCKER_HUB"), "http://127.0.0.1:9"))
+# Every HTTPS client honours these, so tests and their children reach the model hub and no other host.
+if not {"https_proxy", "all_proxy"} & set(map(str.lower, os.environ)):
+    os.environ.update(support.FENCE)
 os.environ["OMP_NUM_THREADS"] = "1"  # tiny models gain nothing from threads, which spin when the cores are shared
 os.environ["PATH"] = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
 

@@ -30,6 +30,8 @@ MINILM = "sentence-transformers/all-MiniLM-L6-v2"
 HEADER = "timestamp,target,est_cost_usd,actual_cost_usd,gpu_hours,api_calls,notes\n"
 DOLLAR_A_SECOND = [{"provider": "local", "hourly_rate_usd": 3600}]
 
+FENCE = {"https_proxy": "http://127.0.0.1:9", "no_proxy": "127.0.0.1,localhost,huggingface.co,hf.co"}
+
 TOPICS = {
     "NA": ["rain", "cloud", "storm", "wind", "snow", "sun"],
     "01": ["bread", "soup", "rice", "bean", "cake", "tea"],

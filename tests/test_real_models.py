@@ -1,6 +1,7 @@
 """The default model, and the example from an installed copy."""
 
 import json
+import os
 import shutil
 import subprocess
 import sys
@@ -8,7 +9,7 @@ import sys
 import pytest
 
 from tasks.settings import DEFAULT_REVISION
-from tests.support import REPOSITORY, read_lines
+from tests.support import FENCE, REPOSITORY, read_lines
 
 pytestmark = pytest.mark.slow
 
@@ -25,7 +26,9 @@ def test_modernbert_trains_lora_on_88_modules_and_records_its_fallback(served):
     assert result["rungs"][0]["metrics"]["accuracy"] > 0.6
 
 
-def test_an_installed_wheel_runs_the_example_beside_the_users_own_modules(project, tmp_path):
+def test_an_installed_wheel_runs_the_example_beside_the_users_own_modules(project, tmp_path, monkeypatch):
+    if os.environ.get("https_proxy") == FENCE["https_proxy"]:  # installing needs the package index
+        monkeypatch.delenv("https_proxy")
     subprocess.run([sys.executable, "-m", "build", "--outdir", tmp_path, REPOSITORY], check=True, capture_output=True)
     subprocess.run([sys.executable, "-m", "venv", tmp_path / "env"], check=True)
     [wheel] = tmp_path.glob("*.whl")

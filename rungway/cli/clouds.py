@@ -60,7 +60,7 @@ def doctor(
     with explaining_errors(as_json):
         from flows.config import flag_layer, load_config
         from flows.project import find_project
-        from rungway.cli.planning import confirm
+        from rungway.cli.consent import confirm
         from rungway.desks import desk_for
         from rungway.doctor import Check, free_checks, live_checks
         from tasks.errors import ConfigError

@@ -1,12 +1,10 @@
-"""Before the flow: checks what was asked, shows the plan, gets consent to spend, and creates the run."""
+"""Before the flow: checks what was asked, shows it, and creates the run."""
 
 import os
 import shlex
-from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
-import typer
 from pydantic import ValidationError
 
 from flows.config import FLAGS, Layer, Loaded, RunConfig, load_config
@@ -14,19 +12,12 @@ from flows.config_errors import explain
 from flows.project import Project, find_project
 from flows.setup import remember_overrides, set_up
 from leasing.folders import RunFolder
-from ledger.balance import read_balance
-from ledger.books import Books
-from ledger.errors import LedgerError
-from ledger.money import usd
-from rungway.cli.terminal import ask, can_ask, note, short, warn
-from rungway.desks import desk_for
-from rungway.scaffold import create_project
+from rungway.cli.consent import get_consent
+from rungway.cli.terminal import note, short, warn
 from tasks.command_work import NOT_STARTED, TARGET, create_command_run, read_secrets
-from tasks.compute import survey
 from tasks.errors import ConfigError
 from tasks.rung_work import unfinished_cells
 from tasks.runs import choose_run, leases_of, load_run, new_run_id
-from tasks.scoreboard import duration
 from tasks.settings import Command
 from tasks.training_run import Draft, draft_run
 from tasks.upload import Upload, choose_files
@@ -39,7 +30,7 @@ def start_ladder(where: Path | None, config_file: Path | None, flags: Layer, yes
     loaded = _load(project, config_file, flags)
     draft = draft_run(loaded.config.experiment)
     _show_draft(draft)
-    _get_consent(project, loaded.config, list(loaded.config.rungs), yes)
+    get_consent(project, loaded.config, list(loaded.config.rungs), yes)
     folder = RunFolder(project.root, new_run_id())
     draft.create(folder, loaded.overrides)
     return folder
@@ -64,7 +55,7 @@ def start_command(
     read_secrets(command)
     upload = choose_files(project.root, command.include)
     _show_command(command, upload, loaded.config)
-    _get_consent(project, loaded.config, [TARGET], yes, command)
+    get_consent(project, loaded.config, [TARGET], yes, command)
     folder = RunFolder(project.root, new_run_id())
     create_command_run(folder, command, upload, loaded.overrides)
     return folder
@@ -87,7 +78,7 @@ def reopen(
         to_recover = any(not lease.collected and lease.provider not in ("local", "ssh") for lease in started)
         done = any(lease.outcome == "completed" for lease in started)
         left = [TARGET] if (may_start and not done) or to_recover else []
-    _get_consent(project, setup.config, left, yes, record.command)
+    get_consent(project, setup.config, left, yes, record.command)
     remember_overrides(setup)
     return folder
 
@@ -130,58 +121,3 @@ def _show_command(command: Command, upload: Upload, config: RunConfig) -> None:
         note(f"Secret {', '.join(command.secrets)}")
     if (command.gpus or command.image) and any("gpu_order" not in entry for entry in config.compute):
         warn("--gpu and --image apply to rented machines. On your own, the command runs on the machine as it is.")
-
-
-def _show_offers(project: Project, config: RunConfig, targets: list[str], command: Command | None) -> None:
-    desk, surveys = desk_for(project.root), {}
-    for target in targets:
-        compute = config.compute_for(target, command.gpus if command else ())
-        if (key := repr(compute)) not in surveys:
-            surveys[key] = survey(desk, compute, command.image if command else None, config.batch_table)
-        offers = sorted(surveys[key].offers, key=lambda each: each[1].stock == "NONE")
-        first = next((f"{offer.place(name)} at {usd(offer.hourly_usd)} an hour" for name, offer in offers), "no offers")
-        dearest = max((offer.hourly_usd for _, offer in offers), default=0)
-        more = f", else {len(offers) - 1} more at up to {usd(dearest)}" if len(offers) > 1 else ""
-        cap = min(cap for cap in (config.budget.run_cap, config.budget.rung_cap(target)) if cap is not None)
-        rate = offers[0][1].hourly_usd if offers else 0
-        buys = f", which buys under {duration(float(cap / rate * 3600))}" if rate else ""
-        note(f"Plan   {target}: {first}{more}; at most {usd(cap)}{buys}")
-        if bare := [offer for _, offer in offers if not offer.results_outlive]:
-            hours = min(config.max_runtime_hours, float(cap / max(offer.hourly_usd for offer in bare)))
-            warn(
-                f"With no volume in {', '.join(dict.fromkeys(str(offer.datacenter) for offer in bare))}, a finished "
-                f"pod there bills until it is collected, and its results go with it at its deadline, which the "
-                f"cap alone can bring under {hours:.1f} hours. The exact time is shown when the pod starts."
-            )
-    for message in (message for each in surveys.values() for message in each.notes):
-        warn(message)
-
-
-def _get_consent(
-    project: Project, config: RunConfig, targets: list[str], yes: bool, command: Command | None = None
-) -> None:
-    if not config.costs_money(targets):
-        return
-    offer_one = not project.is_real and can_ask() and not yes
-    if offer_one and ask(f"A paid run needs a project. Create one in {project.root}?"):
-        create_project(project.root)
-    project.require_real()
-    books, budget = Books(project.root), config.budget
-    _show_offers(project, config, targets, command)
-    try:
-        balance = read_balance(books, budget, datetime.now(UTC))
-        so_far = f"The project has spent {usd(balance.spent)} and holds {usd(balance.held)}"
-    except LedgerError:  # preflight refuses to rent, once it has reaped what earlier runs left
-        return
-    note(
-        f"Budget at most {usd(budget.run_cap)} for this run. {so_far}, under a hard cap of {usd(budget.hard_cap_usd)}."
-    )
-    confirm(yes)
-
-
-def confirm(yes: bool) -> None:
-    if not yes and not can_ask():
-        raise ConfigError("This run costs money, and there is no terminal to ask. Pass --yes to go ahead.")
-    if not yes and not ask("Go ahead?"):
-        note("Nothing was started.")
-        raise typer.Exit(1)

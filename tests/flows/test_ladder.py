@@ -2,10 +2,12 @@
 
 import json
 import signal
+import sys
 
 import pytest
 
-from tests.support import DOLLAR_A_SECOND, read_csv, read_lines, wait_for, write_csv
+from tests.standins.openssh import serving_openssh
+from tests.support import DOLLAR_A_SECOND, free_port, read_csv, read_lines, wait_for, write_csv
 
 STEPS = ["preflight", "provision", "train", "persist", "teardown", "rollup", "validate-ledger", "gate"]
 CLASSICAL = ("run", "data.csv", "--rungs", "classical-floor")
@@ -123,3 +125,14 @@ def test_a_non_finite_gradient_is_not_retried_or_ranked(served, server, tiny_mod
     assert [rung["status"] for rung in result["rungs"]] == ["completed", "failed", "skipped"]
     assert result["recommended"] == "classical-floor"
     assert [run["run_count"] for run in server.flow_runs(served, "train-rung")] == [1, 1]
+
+
+def test_a_host_that_is_down_is_passed_over_for_one_that_trains_over_ssh(served, tiny_model, tmp_path):
+    with serving_openssh(tmp_path / "box", served.root) as config:
+        box = {"provider": "ssh", "host": "gpu-box", "ssh_config": str(config), "python": sys.executable}
+        served.configure(compute=[box | {"port": free_port()}, box], model=str(tiny_model))
+        done = served.run("run", "data.csv", "--rungs", "frozen-probe")
+    assert "Connection refused" in done.stderr
+    assert [(row["provider"], row["outcome"]) for row in served.ledger_rows()] == [("ssh", "completed")]
+    assert (served.run_folder() / "frozen-probe" / "model" / "head.safetensors").exists()
+    assert not list(tmp_path.glob("box/.cache/rungway/jobs/*"))

@@ -17,7 +17,17 @@ from tests.support import free_port, processes_with
 
 HOURS_A_MONTH = 720
 # What an image would have baked in, or what this machine needs to reach the model hub.
-PASSED_ON = ("STARTED_BY_TEST", "OMP_", "OPENBLAS_", "HF_HUB_", "HF_ENDPOINT", "SSL_CERT", "REQUESTS_CA")
+PASSED_ON = (
+    "STARTED_BY_TEST",
+    "OMP_",
+    "OPENBLAS_",
+    "HF_HUB_",
+    "HF_ENDPOINT",
+    "SSL_CERT",
+    "REQUESTS_CA",
+    "https_proxy",
+    "no_proxy",
+)
 
 
 def stamp(seconds):

@@ -1,0 +1,76 @@
+"""Shows what a run may cost, and asks before it does."""
+
+from datetime import UTC, datetime
+
+import typer
+
+from flows.config import RunConfig
+from flows.project import Project
+from ledger.balance import read_balance
+from ledger.books import Books
+from ledger.errors import LedgerError
+from ledger.money import usd
+from rungway.cli.terminal import ask, can_ask, note, warn
+from rungway.desks import desk_for
+from rungway.scaffold import create_project
+from tasks.compute import survey
+from tasks.errors import ConfigError
+from tasks.scoreboard import duration
+from tasks.settings import Command
+
+
+def get_consent(
+    project: Project, config: RunConfig, targets: list[str], yes: bool, command: Command | None = None
+) -> None:
+    if not config.costs_money(targets):
+        return
+    offer_one = not project.is_real and can_ask() and not yes
+    if offer_one and ask(f"A paid run needs a project. Create one in {project.root}?"):
+        create_project(project.root)
+    project.require_real()
+    books, budget = Books(project.root), config.budget
+    _show_offers(project, config, targets, command)
+    try:
+        balance = read_balance(books, budget, datetime.now(UTC))
+        so_far = f"The project has spent {usd(balance.spent)} and holds {usd(balance.held)}"
+    except LedgerError:
+        if yes:  # preflight refuses to rent, once it has reaped what earlier runs left
+            return
+        raise
+    note(
+        f"Budget at most {usd(budget.run_cap)} for this run. {so_far}, under a hard cap of {usd(budget.hard_cap_usd)}."
+    )
+    confirm(yes)
+
+
+def confirm(yes: bool) -> None:
+    if not yes and not can_ask():
+        raise ConfigError("This run costs money, and there is no terminal to ask. Pass --yes to go ahead.")
+    if not yes and not ask("Go ahead?"):
+        note("Nothing was started.")
+        raise typer.Exit(1)
+
+
+def _show_offers(project: Project, config: RunConfig, targets: list[str], command: Command | None) -> None:
+    desk, surveys = desk_for(project.root), {}
+    for target in targets:
+        compute = config.compute_for(target, command.gpus if command else ())
+        if (key := repr(compute)) not in surveys:
+            surveys[key] = survey(desk, compute, command.image if command else None, config.batch_table)
+        offers = sorted(surveys[key].offers, key=lambda each: each[1].stock == "NONE")
+        first = next((f"{offer.place(name)} at {usd(offer.hourly_usd)} an hour" for name, offer in offers), "no offers")
+        dearest = max((offer.hourly_usd for _, offer in offers), default=0)
+        more = f", else {len(offers) - 1} more at up to {usd(dearest)}" if len(offers) > 1 else ""
+        cap = min(cap for cap in (config.budget.run_cap, config.budget.rung_cap(target)) if cap is not None)
+        rate = offers[0][1].hourly_usd if offers else 0
+        buys = f", which buys under {duration(float(cap / rate * 3600))}" if rate else ""
+        note(f"Plan   {target}: {first}{more}; at most {usd(cap)}{buys}")
+        if bare := [offer for _, offer in offers if not offer.results_outlive]:
+            hours = min(config.max_runtime_hours, float(cap / max(offer.hourly_usd for offer in bare)))
+            warn(
+                f"With no volume in {', '.join(dict.fromkeys(str(offer.datacenter) for offer in bare))}, a finished "
+                f"pod there bills until it is collected, and its results go with it at its deadline, which the "
+                f"cap alone can bring under {hours:.1f} hours. The exact time is shown when the pod starts."
+            )
+    for message in (message for each in surveys.values() for message in each.notes):
+        warn(message)

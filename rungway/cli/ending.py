@@ -1,0 +1,106 @@
+"""How a run ended: its exit code, its JSON document and its closing words."""
+
+import json
+import traceback
+from datetime import UTC, datetime
+from typing import Any
+
+from leasing.errors import StillBillingError
+from leasing.folders import RunFolder
+from ledger.books import Books
+from ledger.money import usd
+from rungway.cli.terminal import err, note, say, short, show_json, show_table, warn
+from tasks.command_work import TARGET
+from tasks.errors import JobError, describe, exit_code, is_explained, worst
+from tasks.results import RESULT_FILE
+from tasks.rung_work import unfinished_cells
+from tasks.runs import RunRecord, leases_of
+from tasks.scoreboard import duration, scoreboard
+
+STATUSES = {0: "completed", 1: "failed", 2: "invalid", 3: "over-budget", 4: "no-capacity", 5: "still-billing"}
+
+
+def show_ending(folder: RunFolder, record: RunRecord, code: int, message: str | None, *, as_json: bool) -> None:
+    document = {
+        **results_of(folder, record),
+        "status": STATUSES.get(code, "cancelled"),
+        "exit_code": code,
+        "error": message,
+    }
+    if as_json:
+        show_json(document)
+    elif record.command:
+        _show_command(document)
+    elif document["recommended"]:
+        _show_ladder(document)
+    if message:
+        note(message if code > 128 else f"Error: {message}", "red")
+
+
+def outcome_without_api(
+    folder: RunFolder, record: RunRecord, attempts: list[list[BaseException]]
+) -> BaseException | None:
+    """The steps need no API, so what they did decides the exit code, and not what Prefect could record."""
+    from tasks.report import report
+
+    warn("The Prefect API stopped answering, so its record of this run is incomplete.")
+    report.fn(folder, None)
+    if attempts and attempts[-1]:
+        return worst(attempts[-1])
+    if attempts and _all_done(folder, record):
+        return None
+    return JobError(f"The run cannot go on without the Prefect API. To finish it: rungway resume {folder.run_id}")
+
+
+def _all_done(folder: RunFolder, record: RunRecord) -> bool:
+    training = record.training
+    return training is None or not any(unfinished_cells(folder, training, rung) for rung in training.experiment.rungs)
+
+
+def judge_ending(
+    folder: RunFolder, record: RunRecord, error: BaseException | None, interruptions: list[int]
+) -> tuple[int, str | None]:
+    if error is None:
+        return 0, None
+    books = Books(folder.project)
+    abandoned = [lease.name for lease in leases_of(folder) if lease.is_open and not books.is_locked(lease.name)]
+    if abandoned and not isinstance(error, StillBillingError):
+        billing = StillBillingError(f"{', '.join(abandoned)} may still be billing. Run `rungway reap --now`.")
+        error = billing if interruptions else worst([billing, error])
+    elif interruptions and not abandoned:
+        resumable = record.command is None or record.command.resumable
+        advice = f" To go on:\n  rungway resume {folder.run_id}" if resumable else ""
+        return 128 + interruptions[0], f"Stopped, with nothing left running.{advice}"
+    if not is_explained(error) and not isinstance(error, OSError):
+        err.print("".join(traceback.format_exception(error)), soft_wrap=True)
+    return exit_code(error), describe(error)
+
+
+def results_of(folder: RunFolder, record: RunRecord) -> dict[str, Any]:
+    now, leases = datetime.now(UTC), leases_of(folder)
+    common = {"run_id": folder.run_id, "cost_usd": float(sum(lease.cost(now) for lease in leases))}
+    if record.command:
+        return {**common, "seconds": sum(lease.seconds(now) for lease in leases), "outputs": folder.outputs(TARGET)}
+    if not (folder.path / RESULT_FILE).exists():
+        return {**common, "recommended": None, "report": None, "rungs": []}
+    result: dict[str, Any] = json.loads((folder.path / RESULT_FILE).read_bytes())
+    result["report"] = folder.path / result["report"]
+    for rung in result["rungs"]:
+        rung["model_dir"] = rung["model_dir"] and folder.path / rung["model_dir"]
+    return result
+
+
+def _show_ladder(result: dict[str, Any]) -> None:
+    chosen = [rung["rung"] for rung in result["rungs"]].index(result["recommended"])
+    say()
+    show_table(scoreboard(result), right=(3, 4), bold=chosen)
+    say(f"\n{result['verdict']}", "bold")
+    say(f"Model   {short(result['rungs'][chosen]['model_dir'])}")
+    say(f"Report  {short(result['report'])}")
+
+
+def _show_command(result: dict[str, Any]) -> None:
+    if result["seconds"]:
+        took = f"{duration(result['seconds'])} and {usd(result['cost_usd'])}"
+        say(f"Run {result['run_id']}: {result['status']}, after {took}.")
+        say(f"Outputs  {short(result['outputs'])}")
