@@ -12,7 +12,7 @@ def load_secret(name: str) -> str:
     from prefect.blocks.system import Secret
 
     try:
-        block = cast("Secret[object]", Secret.load(name))
+        block = cast("Secret[str]", Secret.load(name))
     except Exception as error:
         raise AccountError(f"The Prefect Secret block {name!r} could not be read ({type(error).__name__}).") from None
     return str(block.get())
