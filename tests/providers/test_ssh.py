@@ -24,7 +24,8 @@ def test_the_job_survives_a_dropped_connection_and_large_files_travel_both_ways(
     script = f'echo up; until [ -e {rig.box}/go ]; do sleep 0.1; done; cp big "$RUNGWAY_OUTPUT_DIR"'
     job = Launched(rig, script, files={"code/big": data})
     job.wait_until_logged(b"up")
-    [connection] = (child for child in psutil.Process().children() if str(rig.box / "config") in child.cmdline())
+    children = (child.as_dict(["pid", "cmdline"], ad_value=[]) for child in psutil.Process().children())
+    [connection] = (psutil.Process(child["pid"]) for child in children if str(rig.box / "config") in child["cmdline"])
     connection.kill()
     (rig.box / "go").touch()
     assert job.manifest()["outcome"] == "completed"

@@ -34,7 +34,8 @@ def serving_openssh(folder, mark):
         f"Host gpu-box\n HostName 127.0.0.1\n Port {port}\n User {getpass.getuser()}\n IdentityFile {folder}/key\n"
         f" IdentitiesOnly yes\n UserKnownHostsFile {folder}/known_hosts\n"
     )
-    process = subprocess.Popen([SSHD, "-D", "-f", folder / "sshd_config", "-E", folder / "log"], env={})
+    with (folder / "log").open("w") as log:  # given a path, a late child would create it again during clean-up
+        process = subprocess.Popen([SSHD, "-D", "-e", "-f", folder / "sshd_config"], env={}, stderr=log)
 
     def listening():
         assert process.poll() is None, (folder / "log").read_text()
