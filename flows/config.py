@@ -43,9 +43,7 @@ class RunConfig(Experiment, Execution):
     def compute_for(self, target: str, gpus: Sequence[str] = ()) -> list[dict[str, Any]]:
         """The classical rung needs no GPU, so it is always local. `gpus` replaces each provider's order."""
         if target != "classical-floor":
-            return [
-                entry | {"gpu_order": list(gpus)} if gpus and "gpu_order" in entry else entry for entry in self.compute
-            ]
+            return [_with_gpus(entry, gpus) if gpus and "gpu_order" in entry else entry for entry in self.compute]
         return [entry for entry in self.compute if entry["provider"] == "local"] or [
             LocalSettings().model_dump(mode="json")
         ]
@@ -108,17 +106,22 @@ def _validate(layer: Layer, source: str) -> RunConfig:
         config = RunConfig.model_validate(layer)
     except ValidationError as error:
         raise ConfigError(explain(error, RunConfig, source)) from None
-    compute = []
-    for entry in config.compute:
-        if str(entry.get("provider")) not in PROVIDERS:
-            given = f", not {entry['provider']!r}" if "provider" in entry else ""
-            raise ConfigError(f"{source}: compute.provider: should be one of {', '.join(PROVIDERS)}{given}.")
-        model = PROVIDERS[entry["provider"]].settings
-        try:
-            compute.append(model.model_validate(_without_nulls(entry, model)).model_dump(mode="json"))
-        except ValidationError as error:
-            raise ConfigError(explain(error, model, source, "compute.")) from None
-    return config.model_copy(update={"compute": compute})
+    return config.model_copy(update={"compute": [_validate_entry(entry, source) for entry in config.compute]})
+
+
+def _validate_entry(entry: Layer, source: str) -> Layer:
+    if str(entry.get("provider")) not in PROVIDERS:
+        given = f", not {entry['provider']!r}" if "provider" in entry else ""
+        raise ConfigError(f"{source}: compute.provider: should be one of {', '.join(PROVIDERS)}{given}.")
+    model = PROVIDERS[entry["provider"]].settings
+    try:
+        return model.model_validate(_without_nulls(entry, model)).model_dump(mode="json")
+    except ValidationError as error:
+        raise ConfigError(explain(error, model, source, "compute.")) from None
+
+
+def _with_gpus(entry: Layer, gpus: Sequence[str]) -> Layer:
+    return _validate_entry(entry | {"gpu_order": list(gpus)}, "--gpu")
 
 
 def _read_layer(path: Path) -> Layer:

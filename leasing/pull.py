@@ -80,11 +80,16 @@ def _pull_everything(rental: Rental, last_try: bool) -> None:
     manifest = final_manifest(rental)
     if manifest:
         pull_files(rental, manifest)
+    else:
+        machine = rental.provider.machine(rental.name)
+        if machine.billing and rental.lease.outcome != "never-started":
+            raise PullError("the job has not ended")
+        if snapshot := rental.read(runner.SNAPSHOT):
+            _salvage(rental, parse_manifest(snapshot), last_try)
+        if machine.out_of_memory:
+            manifest = Manifest(format_version=1, outcome="out-of-memory", areas=[], files={})
+    if manifest:
         write_text(rental.logs / runner.MANIFEST, manifest.model_dump_json(indent=2))
-    elif rental.provider.machine(rental.name).billing and rental.lease.outcome != "never-started":
-        raise PullError("the job has not ended")
-    elif snapshot := rental.read(runner.SNAPSHOT):
-        _salvage(rental, parse_manifest(snapshot), last_try)
     # What the controller saw, such as a stall, says more than the runner's view of being stopped.
     said = manifest.outcome if manifest else None
     started = (rental.logs / runner.EVENTS).exists()

@@ -8,7 +8,7 @@ from filelock import BaseFileLock, Timeout
 from leasing.desk import Desk
 from leasing.folders import RunFolder
 from ledger.leases import Lease
-from providers.protocol import Provider
+from providers.protocol import Machine, Provider
 
 
 class Rental:
@@ -63,6 +63,12 @@ class Rental:
         if lease != self.lease:
             self.desk.books.save(lease)
             self.lease = lease
+
+    def note(self, machine: Machine) -> None:
+        """Keeps what the provider says of the costs, where it says more than the offer did."""
+        facts = {name: getattr(machine, name) for name in ("started_at", "extra_usd", "storage_hourly_usd")}
+        rate = max(self.lease.hourly_usd, machine.hourly_usd or 0)
+        self.record(hourly_usd=rate, **{name: fact for name, fact in facts.items() if fact is not None})
 
     def release(self) -> None:
         self._lock.release(force=True)

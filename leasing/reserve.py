@@ -2,7 +2,7 @@
 
 import secrets
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import timedelta
 from decimal import ROUND_DOWN, Decimal
 
@@ -53,6 +53,7 @@ def reserve(desk: Desk, request: Request, provider: Provider, offer: Offer) -> R
 
 
 def _try_to_reserve(desk: Desk, request: Request, provider: Provider, offer: Offer) -> Rental:
+    request = replace(request, max_runtime_s=min(request.max_runtime_s, offer.longest_s))
     books = desk.books
     owner = books.copy_id()
     with books.lock():

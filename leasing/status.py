@@ -45,6 +45,7 @@ def _status(desk: Desk, lease: Lease) -> LeaseStatus:
         try:
             machine = desk.provider(lease.compute).machine(lease.name)
             state, billing = machine.state, machine.billing
+            lease = lease.model_copy(update={"started_at": machine.started_at or lease.started_at})
             until = (
                 lease.created_at
                 if state == "absent"

@@ -2,7 +2,6 @@
 
 from contextlib import suppress
 from datetime import datetime, timedelta
-from decimal import Decimal
 
 from leasing.errors import StillBillingError
 from leasing.rental import Rental
@@ -19,8 +18,8 @@ def tear_down(rental: Rental, *, patient: bool = True) -> None:
     try:
         if rental.lease.is_open:
             machine = _confirm_gone(rental, PATIENCE if patient else timedelta(0))
-            rate = max(rental.lease.hourly_usd, machine.hourly_usd or Decimal(0))
-            rental.record(gone_at=_billing_ended(rental, machine), hourly_usd=rate)
+            rental.note(machine)
+            rental.record(gone_at=_billing_ended(rental, machine))
         if rental.lease.collected and not rental.lease.cleared_at:
             _clear_storage(rental, STORAGE_TRIES if patient else 1)
     finally:

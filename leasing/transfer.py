@@ -20,6 +20,8 @@ def pull_logs(rental: Rental) -> tuple[list[Event], str]:
     for line in _append_new(rental, runner.EVENTS, whole_lines=True).splitlines():
         with suppress(ValueError):  # a line that a full disk cut short
             events.append(json.loads(line))
+    for event in (event for event in events if event.get("event") == "gpu_seen"):
+        rental.record(gpu_seen=str(event.get("gpu")))
     return events, _append_new(rental, runner.LOG, whole_lines=False).decode(errors="replace")
 
 

@@ -25,11 +25,13 @@ def watch(rental: Rental) -> None:
     while True:
         before, now, listed = now, desk.clock.now(), False
         try:
-            if rental.provider.machine(rental.name).state != "running":
+            if (machine := rental.provider.machine(rental.name)).state != "running":
                 with suppress(ProviderError):
                     _relay(rental)
                 return None
             listed = True
+            with suppress(OSError):
+                rental.note(machine)
             _relay(rental)
             silent_s = unreachable_s = 0.0
             if now >= start_by and not (rental.logs / runner.EVENTS).exists():

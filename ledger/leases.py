@@ -40,14 +40,21 @@ class Lease(BaseModel):
     compute: dict[str, Any]
     """Enough to reach the provider again when the configuration has changed or is broken. Never credentials."""
     gpu: str | None = None
+    """As requested and billed."""
+    gpu_seen: str | None = None
+    """As the driver names it, where the provider may hand over another."""
     datacenter: str | None = None
     hourly_usd: Usd
     storage_hourly_usd: Usd = Decimal(0)
     """Of what outlives the machine, for each hour begun until `cleared_at`."""
+    extra_usd: Usd = Decimal(0)
+    """Costs that do not run with the clock, such as building the image."""
     reserved_usd: Usd
     hard_cap_usd: Usd
     """The project's hard cap when this was reserved."""
     created_at: AwareDatetime
+    started_at: AwareDatetime | None = None
+    """When billing began, if that was after `created_at`."""
     start_by: AwareDatetime
     """A machine whose runner is silent at this time is given up."""
     deadline: AwareDatetime
@@ -79,11 +86,11 @@ class Lease(BaseModel):
         return not self.is_open and self.collected and self.cleared_at is not None
 
     def seconds(self, now: datetime) -> float:
-        return max(((self.gone_at or now) - self.created_at).total_seconds(), 0)
+        return max(((self.gone_at or now) - (self.started_at or self.created_at)).total_seconds(), 0)
 
     def estimate(self, now: datetime) -> Decimal:
         stored_hours = math.ceil(max(((self.cleared_at or now) - self.created_at).total_seconds(), 1) / 3600)
-        return cost_of(self.hourly_usd, self.seconds(now)) + self.storage_hourly_usd * stored_hours
+        return cost_of(self.hourly_usd, self.seconds(now)) + self.storage_hourly_usd * stored_hours + self.extra_usd
 
     def cost(self, now: datetime) -> Decimal:
         return self.estimate(now) if self.billed_usd is None else self.billed_usd

@@ -78,6 +78,12 @@ class OwnMachine(ABC):
     def check(self, image: str | None) -> list[str]:
         return []
 
+    def dated_offers(self) -> tuple[list[Offer], str]:
+        return [], ""
+
+    def stock(self, everything: bool) -> None:
+        return None
+
     def launch(self, launch: Launch) -> None:
         start_job(self.link, launch.name, launch.job, launch.deadline, launch.go_on)
 

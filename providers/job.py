@@ -6,6 +6,15 @@ from pathlib import Path
 
 from providers import runner
 
+# The command reaches the shell only as "$@", so its arguments are never expanded or split.
+WITH_REQUIREMENTS = """\
+packages="$RUNGWAY_JOB_DIR/packages"
+"$(command -v python || command -v python3)" -m pip install --quiet --prefer-binary --target "$packages" \
+--requirement "$RUNGWAY_INPUT_DIR/requirements.txt" || exit
+export PYTHONPATH="$packages${PYTHONPATH:+:$PYTHONPATH}" PATH="$packages/bin:$PATH"
+exec "$@"
+"""
+
 
 @dataclass(frozen=True)
 class Job:
@@ -26,6 +35,8 @@ class Job:
     """For providers that start containers; None means their default."""
     packages: list[str] = field(default_factory=list)
     """Pins that `in_python` needs. A provider whose machines may lack them installs them first."""
+    requirements: Path | None = None
+    """The user's pip requirements. Unless a provider has built them into its image, the machine installs them."""
     keep_stray_files: bool = False
     """For a command that may not know of the output folder: if it leaves that empty, pull what it wrote instead."""
 
@@ -42,14 +53,15 @@ class Job:
         spec = {
             "format_version": runner.FORMAT_VERSION,
             "units": self.units,
-            "command": self.command,
+            "command": ["sh", "-c", WITH_REQUIREMENTS, "sh", *self.command] if self.requirements else self.command,
             "workdir": self.workdir,
             "in_python": self.in_python,
             "env": self.env,
             "no_progress_s": self.no_progress_s,
             "keep_stray_files": self.keep_stray_files,
         }
-        return {**self.files, runner.SPEC: json.dumps(spec, indent=2).encode(), "runner.py": Path(runner.__file__)}
+        files = {**self.files, **({"inputs/requirements.txt": self.requirements} if self.requirements else {})}
+        return {**files, runner.SPEC: json.dumps(spec, indent=2).encode(), "runner.py": Path(runner.__file__)}
 
 
 def files_under(folder: Path, prefix: str, pattern: str = "**/*") -> dict[str, Path | bytes]:

@@ -1,5 +1,6 @@
 """What every provider does. Machines are found by their lease's name, never by a remembered id."""
 
+import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from datetime import datetime
@@ -25,8 +26,13 @@ class Offer:
     """False if the job sees this machine's files."""
     stock: str | None = None
     """NONE, LOW, MEDIUM or HIGH, where the provider gives a hint."""
+    memory_gb: int | None = None
+    """Of the GPU, where it is known."""
     shortest_s: float = 600
     """A lease any shorter could not boot and do anything."""
+    longest_s: float = math.inf
+    usual_boot_s: float = 0
+    """For estimates: the billed time until the command starts."""
     boot_limit_s: float = 600
     """A machine whose runner is still silent after this long is given up."""
     margin_s: float = 60
@@ -76,10 +82,40 @@ class Machine:
     """When billing ended, if the provider knows."""
     hourly_usd: Decimal | None = None
     """The real all-in rate, if it is above the quote."""
+    started_at: datetime | None = None
+    """The earliest that billing can have begun, where uploading and queueing come first and are free."""
+    extra_usd: Decimal | None = None
+    """What the lease cost apart from the machine's time, such as building its image."""
+    storage_hourly_usd: Decimal | None = None
+    """The real rate of what it left, where that depends on the size."""
+    out_of_memory: bool = False
+    """The provider ended it for that reason, so its runner could not say so."""
 
     @property
     def billing(self) -> bool:
         return self.state in ("running", "stopped")
+
+
+@dataclass(frozen=True)
+class StockLine:
+    gpu: str
+    memory_gb: int
+    hourly_usd: Decimal
+    stock: dict[str, str]
+    """By datacenter."""
+
+    @property
+    def available(self) -> bool:
+        return any(level != "NONE" for level in self.stock.values())
+
+
+@dataclass(frozen=True)
+class StockReport:
+    datacenters: list[str]
+    """Empty where the provider tells nothing of its stock."""
+    gpus: list[StockLine]
+    suggested_order: list[str] | None
+    notes: list[str]
 
 
 class Provider(Protocol):
@@ -96,6 +132,12 @@ class Provider(Protocol):
 
     def offers(self) -> list[Offer]:
         """In the order in which to try them. Spends nothing."""
+
+    def dated_offers(self) -> tuple[list[Offer], str]:
+        """The same from a built-in price table, with its date. For planning without credentials, never for renting."""
+
+    def stock(self, everything: bool) -> StockReport | None:
+        """The listed GPUs, or all that can be rented. None for the user's own hardware."""
 
     def launch(self, launch: Launch) -> None:
         """Starts the job's runner on a new machine, which must stop billing by the deadline with no help from us."""

@@ -7,6 +7,8 @@ from pydantic import BaseModel
 
 from providers.local.compute import LocalProvider
 from providers.local.settings import LocalSettings
+from providers.modal.compute import ModalProvider
+from providers.modal.settings import ModalSettings
 from providers.protocol import Provider, Surroundings
 from providers.runpod.compute import RunPodProvider
 from providers.runpod.settings import RunPodSettings
@@ -23,7 +25,9 @@ PROVIDERS = {
     "local": Registration(LocalSettings, LocalProvider),
     "ssh": Registration(SshSettings, SshProvider),
     "runpod": Registration(RunPodSettings, RunPodProvider),
+    "modal": Registration(ModalSettings, ModalProvider),
 }
+CLOUDS = [name for name, each in PROVIDERS.items() if "gpu_order" in each.settings.model_fields]
 
 
 def build_provider(settings: Mapping[str, Any], surroundings: Surroundings) -> Provider:

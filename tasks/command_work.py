@@ -22,14 +22,6 @@ TARGET = "command"
 CODE_FOLDER = "code"
 REQUIREMENTS_FILE = "requirements.txt"
 NOT_STARTED = ("never-started", "no-capacity")
-# The command reaches the shell only as "$@", so its arguments are never expanded or split.
-WITH_REQUIREMENTS = f"""\
-packages="$RUNGWAY_JOB_DIR/packages"
-"$(command -v python || command -v python3)" -m pip install --quiet --prefer-binary --target "$packages" \
---requirement "$RUNGWAY_INPUT_DIR/{REQUIREMENTS_FILE}" || exit
-export PYTHONPATH="$packages${{PYTHONPATH:+:$PYTHONPATH}}" PATH="$packages/bin:$PATH"
-exec "$@"
-"""
 
 
 def read_secrets(command: Command) -> dict[str, str]:
@@ -70,13 +62,10 @@ class CommandWork:
             raise self._cannot_restart(started[-1])
         row, _ = row_for(offer.gpu or "CPU", self._execution.batch_table, rented=offer.rented)
         files = files_under(folder.path / CODE_FOLDER, "code") | files_under(folder.checkpoints(TARGET), "checkpoints")
-        argv = command.argv
-        if command.requirements:
-            files[f"inputs/{REQUIREMENTS_FILE}"] = folder.path / REQUIREMENTS_FILE
-            argv = ["sh", "-c", WITH_REQUIREMENTS, "sh", *argv]
         return Job(
             units=[TARGET],
-            command=argv,
+            command=command.argv,
+            requirements=folder.path / REQUIREMENTS_FILE if command.requirements else None,
             workdir=f"code/{command.workdir}",
             files=files,
             env={

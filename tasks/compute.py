@@ -6,7 +6,9 @@ from typing import Any
 
 from leasing.desk import Desk
 from providers.errors import AccountError, ProviderError
-from providers.protocol import Offer
+from providers.protocol import Offer, StockReport
+from providers.registry import CLOUDS
+from tasks.errors import worst
 from trainer.batch_table import BatchRow, row_for
 
 
@@ -34,3 +36,19 @@ def survey(desk: Desk, compute: list[dict[str, Any]], image: str | None, batch_t
                 row_for(offer.gpu, batch_table, rented=True)
             result.offers.append((provider.name, offer))
     return result
+
+
+def stock_reports(desk: Desk, compute: list[dict[str, Any]], everything: bool) -> list[tuple[str, StockReport]]:
+    """Of the clouds in the list. If it has none, of each that there are credentials for."""
+    clouds = [entry for entry in compute if entry["provider"] in CLOUDS] or [{"provider": name} for name in CLOUDS]
+    reports, errors = [], []
+    for provider in map(desk.provider, clouds):
+        try:
+            report = provider.stock(everything)
+        except ProviderError as error:
+            errors.append(error)
+            report = StockReport([], [], None, [f"{provider.name}: {error}"])
+        reports += [(provider.name, report)] if report else []
+    if len(errors) == len(clouds):
+        raise worst(errors)
+    return reports

@@ -16,8 +16,9 @@ for name in [name for name in os.environ if name.startswith(("PREFECT_", "RUNGWA
     del os.environ[name]
 HOME = tempfile.TemporaryDirectory(prefix="rungway-tests-")
 os.environ.update(NO_TELEMETRY, PREFECT_HOME=HOME.name, HF_HUB_DISABLE_TELEMETRY="1", CUDA_VISIBLE_DEVICES="")
+CLOUD_ADDRESSES = ("RUNPOD_API_BASE_URL", "RUNGWAY_DOCKER_HUB", "MODAL_SERVER_URL", "MODAL_STREAMS_URL")
 # Unless a test points them at a stand-in, these lead to a closed port and never to the real services.
-os.environ.update(dict.fromkeys(("RUNPOD_API_BASE_URL", "RUNGWAY_DOCKER_HUB"), "http://127.0.0.1:9"))
+os.environ.update(dict.fromkeys(CLOUD_ADDRESSES, "http://127.0.0.1:9"), MODAL_CONFIG_PATH=f"{HOME.name}/no-modal.toml")
 # Every HTTPS client honours these, so tests and their children reach the model hub and no other host.
 if not {"https_proxy", "all_proxy"} & set(map(str.lower, os.environ)):
     os.environ.update(support.FENCE)

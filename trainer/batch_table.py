@@ -21,9 +21,11 @@ class BatchRow:
 
 
 BATCH_TABLE = {
+    "B300": BatchRow(32, 1),
     "B200": BatchRow(32, 1),
     "H200": BatchRow(16, 2),
     "H100": BatchRow(16, 2),
+    "RTX PRO 6000": BatchRow(16, 2),
     "A100-80G": BatchRow(16, 2),
     "A100-40G": BatchRow(8, 4),
     "L40S": BatchRow(8, 4),

@@ -6,10 +6,11 @@ import time
 from contextlib import suppress
 from datetime import timedelta
 from decimal import Decimal
-from pathlib import Path
 
+from providers import mirror
 from providers.errors import AccountError, BadMachineError, NoCapacityError, ProviderError
 from providers.hosted import start_job
+from providers.program import one_program
 from providers.protocol import Launch
 from providers.runpod import watchdog
 from providers.runpod.catalog import disk_hourly_usd
@@ -102,7 +103,7 @@ def _create_pod(pod: Pod, launch: Launch) -> Json:
         "disk": settings.disk_gb,
         "ports": ["22/tcp"],
         "env": {"PUBLIC_KEY": pod.make_key(), watchdog.SETTINGS_VARIABLE: json.dumps(orders), **CACHES},
-        "cmd": ["python3", "-I", "-c", Path(watchdog.__file__).read_text()],
+        "cmd": ["python3", "-I", "-c", one_program(watchdog, mirror)],
         **({"mounts": {"network": [{"volumeId": volume_id, "path": MOUNT}]}} if volume_id else {}),
     }
     pod.note(create_sent_at=time.time())

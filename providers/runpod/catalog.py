@@ -22,6 +22,7 @@ VOLUME_USD_PER_GB_MONTH = Decimal("0.07")
 HOURS_A_MONTH = 720
 ROUNDING_USD = Decimal("0.01")
 UNCOLLECTED_HOURS = 72
+USUAL_BOOT_S = 180
 
 
 @dataclass
@@ -94,7 +95,9 @@ class Catalog:
             gpu=gpu,
             datacenter=place,
             stock=self.stock(gpu, place),
+            memory_gb=self.gpus[gpu]["memory"],
             shortest_s=boot_s,
+            usual_boot_s=min(USUAL_BOOT_S, boot_s),
             boot_limit_s=boot_s,
             margin_s=settings.margin_seconds,
             tolerance_usd=ROUNDING_USD,

@@ -12,7 +12,7 @@ from typing import Any
 
 from providers.errors import AccountError, ProviderError, StorageOfflineError
 from providers.hosted import read_file
-from providers.protocol import Launch, Machine, Offer, Surroundings
+from providers.protocol import Launch, Machine, Offer, StockReport, Surroundings
 from providers.runner import CHECKPOINTS, MANIFEST, OUTPUTS
 from providers.runpod import watchdog
 from providers.runpod.billing import closed_bill
@@ -22,7 +22,9 @@ from providers.runpod.client import Client
 from providers.runpod.credentials import find_key
 from providers.runpod.images import check_image
 from providers.runpod.pod import DEAD, Pod
+from providers.runpod.prices import PRICES_DATE, dated_catalog
 from providers.runpod.settings import RunPodSettings
+from providers.runpod.stock import stock_report
 
 RECOVERY_OFFERS = 5
 
@@ -59,6 +61,12 @@ class RunPodProvider:
 
     def offers(self) -> list[Offer]:
         return self.catalog().offers()
+
+    def dated_offers(self) -> tuple[list[Offer], str]:
+        return dated_catalog(self._settings).offers(), PRICES_DATE
+
+    def stock(self, everything: bool) -> StockReport:
+        return stock_report(self.catalog(), everything)
 
     def launch(self, launch: Launch) -> None:
         pod, source = self._pod(launch.name), launch.offer.recovers

@@ -1,30 +1,7 @@
 """What `rungway gpus` shows."""
 
-from dataclasses import dataclass
-from decimal import Decimal
-
+from providers.protocol import StockLine, StockReport
 from providers.runpod.catalog import Catalog
-
-
-@dataclass(frozen=True)
-class StockLine:
-    gpu: str
-    memory_gb: int
-    hourly_usd: Decimal
-    stock: dict[str, str]
-    """By datacenter."""
-
-    @property
-    def available(self) -> bool:
-        return any(level != "NONE" for level in self.stock.values())
-
-
-@dataclass(frozen=True)
-class StockReport:
-    datacenters: list[str]
-    gpus: list[StockLine]
-    suggested_order: list[str] | None
-    notes: list[str]
 
 
 def stock_report(catalog: Catalog, everything: bool) -> StockReport:

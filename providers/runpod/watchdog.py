@@ -7,7 +7,6 @@ exits, because RunPod restarts a container whose command ends, and goes on billi
 from __future__ import annotations
 
 import fcntl
-import hashlib
 import json
 import os
 import shutil
@@ -19,13 +18,14 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from providers import mirror
+
 SETTINGS_VARIABLE = "RUNGWAY_WATCHDOG"
 ROOT = "~/rungway"  # on the container's disk: locks and renames can hang on a network volume
 ENVIRONMENT = "environment.json"
 CONTACT = "contact"
 COLLECTED = "collected"
 FAREWELL = "farewell.json"
-LOGS = ("job.log", "events.jsonl")
 
 
 def tick_s(margin_s: float) -> float:
@@ -37,12 +37,6 @@ def log(message: str) -> None:
         print(f"rungway watchdog: {message}", flush=True)
 
 
-def write_whole(path: Path, content: bytes) -> None:
-    partial = path.with_name(f"{path.name}.partial")
-    partial.write_bytes(content)
-    partial.replace(path)
-
-
 class Watchdog:
     def __init__(self, settings: dict[str, Any]) -> None:
         self.settings, self.root = settings, Path(ROOT).expanduser()
@@ -52,7 +46,6 @@ class Watchdog:
         self.safe = bool(settings["store"]) and not settings["mirror"]
         """Whether all that the job will ever leave is on the volume. A pod that only reads one leaves nothing."""
         self.ended_at: float | None = None
-        self.copied: dict[str, str] = {}
 
     def run(self) -> None:
         with suppress(Exception):  # whatever else fails, the deadline is kept
@@ -71,7 +64,7 @@ class Watchdog:
         if self.store:  # in a thread, because a volume can hang
             threading.Thread(target=self.keep_mirroring, daemon=True).start()
         environment = {name: value for name, value in os.environ.items() if name != "RUNPOD_API_KEY"}
-        write_whole(self.root / ENVIRONMENT, json.dumps(environment).encode())
+        mirror.write_whole(self.root / ENVIRONMENT, json.dumps(environment).encode())
         subprocess.Popen(["/start.sh"], stdin=subprocess.DEVNULL)  # the image's own command, which starts sshd
 
     def reason_to_go_early(self) -> str | None:
@@ -99,45 +92,20 @@ class Watchdog:
         return False
 
     def keep_mirroring(self) -> None:
+        copier = mirror.Mirror(self.job, Path(str(self.store)))
         while not (self.safe or (self.root / COLLECTED).exists()):
             time.sleep(self.tick_s)
             try:
                 if self.job.exists():
-                    self.mirror()
+                    over = not self.job_is_running()
+                    copier.copy(over)
+                    self.safe = over
             except (OSError, ValueError) as error:
                 log(f"results are not on the volume yet: {error}")
                 time.sleep(10 * self.tick_s)
         while not (self.root / COLLECTED).exists():
             time.sleep(self.tick_s)
         shutil.rmtree(str(self.store), ignore_errors=True)
-
-    def mirror(self) -> None:
-        """Copies what the runner has listed. The last good copy stays whole until the new one is all there."""
-        assert self.store is not None
-        over = not self.job_is_running()
-        name = next((name for name in ("manifest.json", "snapshot.json") if (self.job / name).exists()), None)
-        raw = (self.job / name).read_bytes() if name else b'{"files": {}, "areas": []}'
-        listing = json.loads(raw)
-        if not over and ("checkpoints" not in listing["areas"] or self.copied.get("listing") == raw.decode()):
-            return
-        changed = {
-            path: file["sha256"] for path, file in listing["files"].items() if self.copied.get(path) != file["sha256"]
-        }
-        self.store.mkdir(parents=True, exist_ok=True)
-        for path in changed:
-            (self.store / path).parent.mkdir(parents=True, exist_ok=True)
-            if copy_and_hash(self.job / path, self.store / f"{path}.partial") != changed[path]:
-                raise ValueError(f"{path} changed while it was copied")
-        for path in changed:
-            (self.store / f"{path}.partial").replace(self.store / path)
-        for path in (path for path in LOGS if (self.job / path).exists()):
-            copy_and_hash(self.job / path, self.store / path)
-        if name:
-            write_whole(self.store / name, raw)
-        for path in self.copied.keys() - listing["files"].keys() - {"listing"}:
-            (self.store / path).unlink(missing_ok=True)
-        self.copied = {path: file["sha256"] for path, file in listing["files"].items()} | {"listing": raw.decode()}
-        self.safe = over
 
     def remove_pod(self) -> None:
         """Which of these a pod's own key may do is not documented, so each is tried. Stopping at least ends the GPU."""
@@ -169,7 +137,7 @@ class Watchdog:
 
         def write() -> None:
             with suppress(OSError):
-                write_whole(
+                mirror.write_whole(
                     Path(str(self.store), FAREWELL), json.dumps({"at": time.time(), "removing": removing}).encode()
                 )
 
@@ -186,17 +154,6 @@ class Watchdog:
         }
         request = urllib.request.Request(url, json.dumps(body).encode() if body else None, headers, method=method)
         urllib.request.urlopen(request, timeout=10).close()
-
-
-def copy_and_hash(source: Path, target: Path) -> str:
-    digest = hashlib.sha256()
-    with source.open("rb") as reader, target.open("wb") as writer:
-        while chunk := reader.read(1 << 20):
-            digest.update(chunk)
-            writer.write(chunk)
-        writer.flush()
-        os.fsync(writer.fileno())
-    return digest.hexdigest()
 
 
 if __name__ == "__main__":

@@ -13,42 +13,45 @@ DOCTOR_CAP_USD = "0.50"
 
 
 def gpus(
-    everything: Annotated[bool, Option("--all", help="Every GPU that RunPod has, not only your list.")] = False,
+    everything: Annotated[bool, Option("--all", help="Every GPU that can be rented, not only your lists.")] = False,
+    provider: options.Provider = None,
     project: options.Project = None,
     config: options.Config = None,
     as_json: options.Json = False,
 ) -> None:
-    """Show RunPod's live stock and prices by datacenter."""
+    """Show the clouds' live prices, and their stock by datacenter."""
     with explaining_errors(as_json):
         from flows.config import flag_layer, load_config
         from flows.project import find_project
         from ledger.money import usd
-        from providers.runpod.compute import RunPodProvider
-        from providers.runpod.stock import stock_report
         from rungway.desks import desk_for
+        from tasks.compute import stock_reports
 
         found = find_project(project)
-        entry = load_config(found, config, flag_layer(Path.cwd(), provider="runpod")).config.compute[0]
-        provider = desk_for(found.root).provider(entry)
-        assert isinstance(provider, RunPodProvider)
-        report = stock_report(provider.catalog(), everything)
+        compute = load_config(found, config, flag_layer(Path.cwd(), provider=provider)).config.compute
+        reports = stock_reports(desk_for(found.root), compute, everything)
         if as_json:
-            show_json(asdict(report))
+            show_json({"providers": [{"provider": name, **asdict(report)} for name, report in reports]})
             return
-        rows = [
-            [line.gpu, f"{line.memory_gb} GB", usd(line.hourly_usd), *(level.lower() for level in line.stock.values())]
-            for line in report.gpus
-        ]
-        show_table([["GPU", "Memory", "Per hour", *report.datacenters], *rows], right=(1, 2))
-        say("\nPrices include the disk. Stock is a hint, not a promise.")
-        for message in report.notes:
-            warn(message)
-        if report.suggested_order:
-            say(f"The top of your list is sold out. Try gpu_order: [{', '.join(report.suggested_order)}]")
+        for name, report in reports:
+            rows = [
+                [line.gpu, f"{line.memory_gb} GB", usd(line.hourly_usd), *map(str.lower, line.stock.values())]
+                for line in report.gpus
+            ]
+            if rows:
+                show_table([[f"GPU on {name}", "Memory", "Per hour", *report.datacenters], *rows], right=(1, 2))
+                say()
+            for message in report.notes:
+                warn(message)
+            if report.suggested_order:
+                say(f"The top of your list is sold out. Try gpu_order: [{', '.join(report.suggested_order)}]\n")
+        say("Prices are all in: GPU, CPU, memory and disk. Stock is a hint, not a promise.")
 
 
 def doctor(
-    live: Annotated[bool, Option("--live", help="Also rent the cheapest pod for a few minutes, and test it.")] = False,
+    live: Annotated[
+        bool, Option("--live", help="Also rent each cloud's cheapest GPU for a few minutes, and test it.")
+    ] = False,
     cap: options.Cap = DOCTOR_CAP_USD,
     provider: options.Provider = None,
     yes: options.Yes = False,
@@ -62,15 +65,18 @@ def doctor(
         from flows.project import find_project
         from rungway.cli.consent import confirm
         from rungway.desks import desk_for
-        from rungway.doctor import Check, free_checks, live_checks
+        from rungway.doctor.checks import Check, free_checks
+        from rungway.doctor.modal import examine_modal
+        from rungway.doctor.runpod import examine_runpod
         from tasks.errors import ConfigError
 
         found = find_project(project)
         settings = load_config(found, config, flag_layer(Path.cwd(), provider=provider, cap_usd=cap)).config
         desk, checks = desk_for(found.root), list[Check]()
-        pods = [entry for entry in settings.compute if entry["provider"] == "runpod"]
-        if live and not pods:
-            raise ConfigError("--live tests RunPod, which is not in the compute list. Add --provider runpod.")
+        examiners = {"runpod": examine_runpod, "modal": examine_modal}
+        clouds = {entry["provider"]: entry for entry in reversed(settings.compute) if entry["provider"] in examiners}
+        if live and not clouds:
+            raise ConfigError("--live tests a cloud, and the compute list has none. Add --provider runpod or modal.")
 
         def show(check: Check) -> None:
             checks.append(check)
@@ -81,9 +87,11 @@ def doctor(
         code = 2 if any(check.result == "failed" for check in checks) else 0
         if live and not code:
             found.require_real()
-            note(f"Plan   one pod for a few minutes, at most ${settings.budget.run_cap}, booked as `doctor`.")
+            each = f"at most ${settings.budget.run_cap}, booked as `doctor`"
+            note("\n".join(f"Plan   one machine on {name} for a few minutes, {each}." for name in clouds))
             confirm(yes)
-            live_checks(desk, settings, pods[0], show)
+            for name, entry in clouds.items():
+                examiners[name](desk, settings, entry, show)
             code = int(any(check.result == "failed" for check in checks))
         if as_json:
             show_json({"checks": [asdict(check) for check in checks]})

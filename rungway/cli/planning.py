@@ -12,6 +12,7 @@ from flows.config_errors import explain
 from flows.project import Project, find_project
 from flows.setup import remember_overrides, set_up
 from leasing.folders import RunFolder
+from providers.registry import CLOUDS
 from rungway.cli.consent import get_consent
 from rungway.cli.terminal import note, short, warn
 from tasks.command_work import NOT_STARTED, TARGET, create_command_run, read_secrets
@@ -75,7 +76,7 @@ def reopen(
         # A command that cannot be started again needs a new machine only to read what its last one stored.
         started = [lease for lease in leases if lease.target == TARGET and lease.outcome not in NOT_STARTED]
         may_start = not started or (record.command is not None and record.command.resumable)
-        to_recover = any(not lease.collected and lease.provider not in ("local", "ssh") for lease in started)
+        to_recover = any(not lease.collected and lease.provider in CLOUDS for lease in started)
         done = any(lease.outcome == "completed" for lease in started)
         left = [TARGET] if (may_start and not done) or to_recover else []
     get_consent(project, setup.config, left, yes, record.command)

@@ -3,7 +3,10 @@
 import signal
 from contextlib import contextmanager
 
-from tests.providers.rigs import QUICK_RUNPOD
+import psutil
+
+from tests.providers.rigs import QUICK_MODAL, QUICK_RUNPOD
+from tests.standins.modal import serving_modal
 from tests.standins.openssh import serving_openssh
 from tests.standins.runpod import serving_runpod
 from tests.support import DOLLAR_A_SECOND
@@ -57,6 +60,38 @@ class RunPod:
         self.standin.refuses_deletes = False
 
 
+class Modal:
+    """The stand-in's own bill, with an L4 at about a dollar a second."""
+
+    cap, witness, compute = 22, "true", (QUICK_MODAL,)
+
+    def __init__(self, standin):
+        self.standin, self.charged = standin, standin.charged
+
+    def machines(self):
+        return len(self.standin.live_sandboxes())
+
+    def lose_watchdog(self):
+        """Modal's timeout has to fail, and our entrypoint with it."""
+        self.standin.enforces_timeouts = False
+        for process in psutil.Process(self.standin.live_sandboxes()[0].process.pid).children():
+            process.suspend()
+
+    @contextmanager
+    def refusing_termination(self):
+        self.lose_watchdog()
+        self.standin.refuses_terminate = True
+        yield
+        self.standin.refuses_terminate = False
+
+
+@contextmanager
+def modal(project):
+    with serving_modal(price_factor=2400) as standin:
+        project.env.update(standin.environment)
+        yield Modal(standin)
+
+
 @contextmanager
 def local(project):
     yield OwnMachine(project, DOLLAR_A_SECOND, 6)
@@ -76,4 +111,4 @@ def runpod(project):
         yield RunPod(standin)
 
 
-SIDES = {"local": local, "ssh": ssh, "runpod": runpod}
+SIDES = {"local": local, "ssh": ssh, "runpod": runpod, "modal": modal}

@@ -119,7 +119,7 @@ def test_the_plan_says_by_when_results_without_a_volume_must_be_collected(served
 
 def test_gpus_shows_stock_and_price(served, standin):
     standin.unlisted = {(A100, place) for place in PLACES}
-    first = served.json("gpus")["gpus"][0]
+    first = served.json("gpus")["providers"][0]["gpus"][0]
     assert (first["gpu"], first["hourly_usd"], first["stock"]["US-MD-1"]) == (A100, 1.795556, "NONE")
     assert "Try gpu_order: [NVIDIA L40S, " in served.run("gpus").stdout
 

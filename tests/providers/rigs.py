@@ -9,6 +9,7 @@ import psutil
 
 from providers.protocol import Surroundings
 from providers.registry import build_provider
+from tests.standins.modal import serving_modal
 from tests.standins.openssh import serving_openssh
 from tests.standins.runpod import serving_runpod
 from tests.support import processes_with
@@ -75,4 +76,25 @@ def runpod(folder):
         )
 
 
-RIGS = {"local": local, "ssh": ssh, "runpod": runpod}
+QUICK_MODAL = {
+    "provider": "modal",
+    "margin_seconds": 3,
+    "poll_seconds": 0.1,
+    "queue_minutes": 0.05,
+    "boot_limit_minutes": 0.15,
+}
+
+
+@contextmanager
+def modal(folder):
+    with marking_processes(folder), serving_modal() as standin, mock.patch.dict(os.environ, standin.environment):
+        yield SimpleNamespace(
+            provider=build_provider(QUICK_MODAL, Surroundings(folder)),
+            machines_alive=lambda: len(standin.live_sandboxes()),
+            stored=lambda: standin.stored("jobs/"),
+            short_s=13,
+            standin=standin,
+        )
+
+
+RIGS = {"local": local, "ssh": ssh, "runpod": runpod, "modal": modal}

@@ -4,6 +4,7 @@ import hashlib
 import json
 import secrets
 import time
+from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 
 import pytest
@@ -32,7 +33,11 @@ class Launched:
         return b"".join(self.provider.read(self.name, path, offset))
 
     def wait_until_logged(self, text):
-        wait_for(lambda: text in self.read("job.log"), text)
+        def logged():
+            with suppress(FileNotFoundError):
+                return text in self.read("job.log")
+
+        wait_for(logged, text)
 
     def manifest(self):
         wait_for(lambda: self.provider.machine(self.name).state != "running", "the job to end")
@@ -45,13 +50,15 @@ class Launched:
 
 def test_a_job_gets_its_files_and_secrets_and_leaves_a_manifest(rig):
     script = 'cat a.txt "$RUNGWAY_INPUT_DIR/b.txt" > "$RUNGWAY_OUTPUT_DIR/out"; echo "$PLAIN ${#HIDDEN}"'
+    script += '; cp "$RUNGWAY_JOB_DIR/job.json" "$RUNGWAY_OUTPUT_DIR/spec"'
     files = {"code/a.txt": b"one ", "inputs/b.txt": b"two"}
     job = Launched(rig, script, files=files, env={"PLAIN": "seen"}, secrets={"HIDDEN": "hunter2"})
     manifest = job.manifest()
     assert manifest["outcome"] == "completed"
-    assert manifest["files"] == {"outputs/out": {"size": 7, "sha256": hashlib.sha256(b"one two").hexdigest()}}
+    assert manifest["files"]["outputs/out"] == {"size": 7, "sha256": hashlib.sha256(b"one two").hexdigest()}
+    assert sorted(manifest["files"]) == ["outputs/out", "outputs/spec"]
     assert (job.read("outputs/out", 4), job.read("job.log")) == (b"two", b"seen 7\n")
-    assert b"hunter2" not in job.read("job.json") + json.dumps(rig.provider.settings()).encode()
+    assert b"hunter2" not in job.read("outputs/spec") + json.dumps(rig.provider.settings()).encode()
     with pytest.raises(FileNotFoundError):
         job.read("outputs/other")
 

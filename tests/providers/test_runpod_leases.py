@@ -10,73 +10,28 @@ from decimal import Decimal
 import pytest
 
 from leasing.abandon import abandon
-from leasing.desk import Desk
 from leasing.errors import Cancelled, ResultsWaitingError, SoldOutError, StillBillingError
-from leasing.failover import rent
 from leasing.pull import collect
 from leasing.reap import reap
 from leasing.reconcile import reconcile
 from leasing.recover import recover
 from leasing.rental import Rental
-from leasing.reserve import Request
 from leasing.status import unsettled_leases
 from leasing.teardown import tear_down
 from leasing.watch import watch
-from ledger.balance import read_balance
-from ledger.books import Books
-from ledger.settings import BudgetSettings
 from providers.errors import AccountError
-from providers.job import Job
-from tests.providers.rigs import QUICK_RUNPOD, runpod
+from tests.providers.account import WRITES, Account
+from tests.providers.rigs import runpod
 from tests.standins.runpod import KEY, Answer
 from tests.support import wait_for
 
-WRITES = 'echo weights > "$RUNGWAY_OUTPUT_DIR/model"'
 A100 = "NVIDIA A100-SXM4-80GB"
-
-
-class Account:
-    def __init__(self, root, standin):
-        self.root, self.standin, self.events = root, standin, []
-        self.desk = self.new_desk()
-
-    def new_desk(self):
-        """As a new process would have it, knowing only what is on disk."""
-        return Desk(Books(self.root), notify=self.events.append)
-
-    def request(self, seconds=600):
-        return Request("run", "command", BudgetSettings(run_cap_usd=5), seconds)
-
-    def rent(self, script=WRITES, seconds=600, job=None, **settings):
-        provider = self.desk.provider(QUICK_RUNPOD | settings)
-        job = Job(["one"], ["sh", "-c", script], **(job or {}))
-        return rent(self.desk, self.request(seconds), [provider], lambda _: job)
-
-    def finish(self, rental):
-        watch(rental)
-        collect(rental)
-        tear_down(rental)
-        return rental.lease
-
-    def model(self):
-        return (self.root / "runs" / "run" / "command" / "model").read_text()
-
-    def spent(self):
-        return float(read_balance(self.desk.books, BudgetSettings(), self.desk.clock.now()).spent)
-
-    def outcomes(self):
-        return [lease.outcome for lease in self.desk.books.leases()]
-
-    def assert_clean_and_booked(self):
-        assert (self.standin.live_pods(), self.standin.live_volumes()) == ([], [])
-        assert all(lease.is_settled for lease in self.desk.books.leases())
-        assert self.standin.charged() <= self.spent() < self.standin.charged() + 0.002
 
 
 @pytest.fixture
 def account(tmp_path):
     with runpod(tmp_path) as rig:
-        yield Account(tmp_path / "project", rig.standin)
+        yield Account(tmp_path / "project", rig)
 
 
 @pytest.mark.parametrize(

@@ -1,0 +1,1 @@
+"""Modal: one GPU Sandbox for each lease, with its folder on a Volume."""

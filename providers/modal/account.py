@@ -1,0 +1,139 @@
+"""The user's Modal workspace, through the official client, with a deadline on every call."""
+
+import asyncio
+import os
+import warnings
+from collections.abc import AsyncIterable, Awaitable, Callable, Iterator
+from contextlib import contextmanager
+from decimal import Decimal
+from functools import cached_property
+from typing import Any, TypeVar
+
+from providers.errors import AccountError, ProviderError
+from providers.modal.settings import ModalSettings
+
+T = TypeVar("T")
+
+# The client alone would try a dead server for a minute, and a throttling one for ever.
+CALL_LIMIT_S = 20
+BLOCK_LIMIT_S = 300
+LOG_IN = "Log in with `modal setup`, set MODAL_TOKEN_ID and MODAL_TOKEN_SECRET, or name a block in compute.token_block."
+
+
+@contextmanager
+def sorting_errors() -> Iterator[None]:
+    from modal import exception
+
+    try:
+        yield
+    except (ProviderError, FileNotFoundError):
+        raise
+    except exception.NotFoundError as error:
+        raise FileNotFoundError(str(error)) from None
+    except exception.AuthError as error:
+        raise AccountError(f"Modal does not accept the token ({error}). {LOG_IN}") from None
+    except (exception.PermissionDeniedError, exception.VersionError) as error:
+        raise AccountError(f"Modal refuses: {error}") from None
+    except Exception as error:  # its own, gRPC's and those of the HTTP client that moves the bytes
+        if isinstance(error, exception.Error) and "spend limit" in str(error).lower():
+            raise spend_limit(error) from None
+        raise ProviderError(f"Modal: {type(error).__name__}: {error}".removesuffix(": ")) from error
+
+
+def spend_limit(detail: object) -> AccountError:
+    return AccountError(f"The Modal workspace has reached its spend limit ({detail}). Raise it there, then resume.")
+
+
+def call(awaitable: Awaitable[T], limit_s: float = CALL_LIMIT_S) -> T:
+    """Raises FileNotFoundError or ProviderError."""
+
+    async def bounded() -> T:
+        return await asyncio.wait_for(awaitable, limit_s)
+
+    with sorting_errors():
+        return asyncio.run(bounded())
+
+
+def stream(items: AsyncIterable[T], limit_s: float | None = BLOCK_LIMIT_S) -> Iterator[T]:
+    """The limit is for each item."""
+    iterator = aiter(items)
+
+    async def following() -> list[T]:
+        try:
+            return [await asyncio.wait_for(anext(iterator), limit_s)]
+        except StopAsyncIteration:
+            return []
+
+    with asyncio.Runner() as loop, sorting_errors():
+        while found := loop.run(following()):
+            yield found[0]
+
+
+class Account:
+    """`modal` is imported on first use, since that takes most of a second."""
+
+    def __init__(self, settings: ModalSettings, load_secret: Callable[[str], str]) -> None:
+        self._settings, self._load_secret = settings, load_secret
+
+    @cached_property
+    def client(self) -> Any:
+        import modal
+
+        token = [os.environ.get(f"MODAL_TOKEN_{part}", "").strip() for part in ("ID", "SECRET")]
+        if not all(token) and self._settings.token_block:
+            token = self._load_secret(self._settings.token_block).strip().split(":")
+            if len(token) != 2:
+                raise AccountError(f"The block {self._settings.token_block!r} should hold TOKEN_ID:TOKEN_SECRET.")
+        if not all(part.isascii() and part.isprintable() for part in token):  # gRPC's own error would quote it
+            raise AccountError("The Modal token holds a line break or another stray character. Copy it again.")
+        try:
+            return call(modal.Client.from_credentials.aio(*token) if all(token) else modal.Client.from_env.aio())
+        except AccountError:
+            raise AccountError(f"No Modal login was found. {LOG_IN}") from None
+
+    @property
+    def where(self) -> dict[str, Any]:
+        return {"client": self.client, "environment_name": self._settings.environment}
+
+    @cached_property
+    def workspace(self) -> Any:
+        import modal
+
+        return call(modal.Workspace.from_context(client=self.client).hydrate.aio())
+
+    @cached_property
+    def app(self) -> Any:
+        import modal
+
+        return call(modal.App.lookup.aio(self._settings.app, create_if_missing=True, **self.where))
+
+    @cached_property
+    def volume(self) -> Any:
+        import modal
+
+        return call(modal.Volume.from_name(self._settings.volume, create_if_missing=True, **self.where).hydrate.aio())
+
+    def rates(self) -> dict[str, Decimal]:
+        """Empty if the workspace's plan does not give them."""
+        from modal.exception import InvalidError, PermissionDeniedError, UnimplementedError
+
+        workspace = self.workspace
+
+        async def read() -> dict[str, Decimal]:
+            try:
+                rates = await workspace.billing.rates.aio()
+            except (InvalidError, PermissionDeniedError, UnimplementedError):
+                return {}
+            with warnings.catch_warnings(action="ignore"):  # about keys that are to be retired
+                return dict(rates)
+
+        return call(read())
+
+    def size_of(self, folder: str) -> int:
+        from modal.volume import FileEntryType
+
+        try:
+            entries = call(self.volume.listdir.aio(folder, recursive=True))
+        except FileNotFoundError:
+            return 0
+        return sum(entry.size for entry in entries if entry.type == FileEntryType.FILE)

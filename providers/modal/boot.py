@@ -1,0 +1,201 @@
+"""From an offer to a running job: image, upload, queue. No GPU is billed before the last of them ends."""
+
+import asyncio
+import io
+import json
+import os
+import re
+import sys
+import tarfile
+import tempfile
+import time
+from collections.abc import Awaitable
+from contextlib import suppress
+from dataclasses import replace
+from decimal import Decimal
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any, TypeVar
+
+from providers import mirror
+from providers.errors import AccountError, BadMachineError, NoCapacityError, ProviderError
+from providers.job import Job
+from providers.modal import entry
+from providers.modal.account import call, spend_limit
+from providers.modal.sandbox import BUILD_LIMIT_S, Sandbox
+from providers.program import one_program
+from providers.protocol import Launch
+
+T = TypeVar("T")
+
+MOUNT = "/rungway"
+CACHE = "cache"
+SHORTEST_TIMEOUT_S, LONGEST_TIMEOUT_S = 10, 86400
+LONGEST_DRAIN_S = 180
+# A line that names a file or a folder of the project, which a build cannot see.
+LOCAL_REQUIREMENT = re.compile(r"^\s*(-[rcef]|--(req|con|edit|find)|[./~]|[^#:\s]*(/|\.whl))|file:|\$\{", re.MULTILINE)
+
+
+def boot(sandbox: Sandbox, launch: Launch, build_hourly_usd: Decimal) -> None:
+    sandbox.note(workspace=sandbox.account.workspace.name, build_hourly_usd=build_hourly_usd)
+    image, job = _describe_image(launch.job, launch.job.image or sandbox.settings.image)
+    _build(sandbox, launch, image)
+    _upload(sandbox, launch, job)
+    _create(sandbox, launch, image)
+    _wait_until_ready(sandbox, launch)
+
+
+def _describe_image(job: Job, tag: str | None) -> tuple[Any, Job]:
+    """Also gives the job, less what the image now holds. torch has a layer of its own, which every job shares."""
+    import modal
+
+    if tag:
+        image = modal.Image.from_registry(tag).entrypoint([])
+    else:
+        image = modal.Image.debian_slim(python_version="{}.{}".format(*sys.version_info))
+        image = image.pip_install(f"torch=={version('torch').partition('+')[0]}", "numpy")
+    if job.packages:
+        image = image.pip_install(*job.packages, extra_options="--only-binary :all:")
+    if job.requirements and not LOCAL_REQUIREMENT.search(job.requirements.read_text(errors="replace")):
+        return image.pip_install_from_requirements(str(job.requirements)), replace(job, requirements=None)
+    return image, job
+
+
+def _build(sandbox: Sandbox, launch: Launch, image: Any) -> None:
+    from modal.exception import ImageBuildError
+
+    launch.notify({"event": "phase", "phase": "building the image"})
+    app = sandbox.account.app
+    sandbox.note(build_began_at=time.time())
+    try:
+        _while_wanted(image.build.aio(app), launch, BUILD_LIMIT_S)
+    except ProviderError as error:
+        if isinstance(error.__cause__, ImageBuildError):  # it would fail on every GPU alike
+            raise AccountError(f"Modal could not build the image: {error.__cause__}") from None
+        raise
+    finally:
+        sandbox.note(build_ended_at=time.time())
+
+
+def _upload(sandbox: Sandbox, launch: Launch, job: Job) -> None:
+    """As one archive: a Volume is slow with many small files."""
+    launch.notify({"event": "phase", "phase": "uploading"})
+    volume, program = sandbox.account.volume, one_program(entry, mirror).encode()
+
+    async def put(path: Path) -> None:
+        async with volume.batch_upload.aio(force=True) as batch:
+            batch.put_file(path, f"{sandbox.folder}/{entry.ARCHIVE}")
+            batch.put_file(io.BytesIO(program), f"{sandbox.folder}/{entry.PROGRAM}")
+
+    with tempfile.TemporaryDirectory() as scratch:
+        _pack(job, path := Path(scratch, entry.ARCHIVE))
+        sandbox.note(stored_bytes=path.stat().st_size)
+        _while_wanted(put(path), launch, launch.deadline.timestamp() - time.time())
+
+
+def _pack(job: Job, path: Path) -> None:
+    with tarfile.open(path, "w") as archive:
+        for name, source in job.contents().items():
+            member = tarfile.TarInfo(name)
+            with io.BytesIO(source) if isinstance(source, bytes) else source.open("rb") as file:
+                member.size, member.mtime = file.seek(0, os.SEEK_END), int(time.time())
+                member.mode = 0o755 if isinstance(source, Path) and os.access(source, os.X_OK) else 0o644
+                file.seek(0)
+                archive.addfile(member, file)
+
+
+def _create(sandbox: Sandbox, launch: Launch, image: Any) -> None:
+    import modal
+    from modal import exception
+
+    settings, account, now = sandbox.settings, sandbox.account, time.time()
+    timeout_s = min(int(launch.deadline.timestamp() - now), LONGEST_TIMEOUT_S)
+    if timeout_s < SHORTEST_TIMEOUT_S:
+        raise BadMachineError("building its image and uploading used up the lease")
+    drain_s, queue_s = min(LONGEST_DRAIN_S, 0.15 * timeout_s), settings.queue_minutes * 60
+    orders = {
+        "deadline": launch.deadline.timestamp(),
+        "timeout_s": timeout_s,
+        "start_by": min(now + queue_s + settings.boot_limit_minutes * 60, launch.deadline.timestamp() - drain_s),
+        "drain_s": drain_s,
+        "batch_s": 2 * settings.poll_seconds,
+    }
+    store = f"{MOUNT}/{sandbox.folder}"
+    options = {
+        "app": account.app,
+        "client": account.client,
+        "name": sandbox.name,
+        "tags": {"rungway": sandbox.name.split("-")[1], "lease": sandbox.name},
+        "image": image,
+        "gpu": launch.offer.gpu,
+        "cpu": (settings.cpu, settings.cpu),
+        "memory": (settings.memory_gb * 1024,) * 2,
+        "timeout": timeout_s,
+        "region": settings.region,
+        "volumes": {MOUNT: account.volume},
+        "env": {"HF_HUB_CACHE": f"{MOUNT}/{CACHE}"},
+        "secrets": [modal.Secret.from_dict(dict(launch.job.secrets))] if launch.job.secrets else [],
+    }
+
+    async def create() -> Any:
+        """It returns only once a GPU is found. Cancelling it withdraws the request, and teardown confirms that."""
+        arguments = ("python3", "-I", f"{store}/{entry.PROGRAM}", store, json.dumps(orders))
+        request = asyncio.ensure_future(modal.Sandbox.create.aio(*arguments, **options))
+        try:
+            while not (await asyncio.wait([request], timeout=min(settings.poll_seconds, 1)))[0]:
+                with suppress(ProviderError):
+                    await asyncio.to_thread(sandbox.status)  # notes how long it was free of charge
+                if not launch.go_on() or time.time() >= now + queue_s:
+                    raise NoCapacityError(f"still in the queue after {time.time() - now:.0f} s")
+            return request.result()
+        except (exception.AlreadyExistsError, exception.ConflictError):
+            return None  # the client's own retry met its first try, or the Sandbox has already ended
+        except (exception.InvalidError, exception.ResourceExhaustedError, exception.PermissionDeniedError) as error:
+            if await asyncio.to_thread(sandbox.status) is None:
+                sandbox.note(create_sent_at=None)
+            raise _refusal(error) from None
+        finally:
+            request.cancel()
+            await asyncio.wait([request], timeout=10)
+
+    launch.notify({"event": "phase", "phase": f"waiting for {launch.offer.gpu} on Modal"})
+    sandbox.note(create_sent_at=time.time(), timeout_s=timeout_s)
+    if created := call(create(), queue_s + 120):
+        sandbox.note(sandbox_id=created.object_id)
+
+
+def _refusal(error: Exception) -> ProviderError:
+    """A spend limit and a stock-out arrive as the same class."""
+    if "insufficient capacity" in str(error).lower():
+        return NoCapacityError(str(error))
+    return spend_limit(error) if "spend limit" in str(error).lower() else AccountError(f"Modal refuses: {error}")
+
+
+def _wait_until_ready(sandbox: Sandbox, launch: Launch) -> None:
+    settings = sandbox.settings
+    queue_ends_at = (sandbox.notes.create_sent_at or 0) + settings.queue_minutes * 60
+    give_up_at = max(time.time(), queue_ends_at) + settings.boot_limit_minutes * 60
+    while (status := sandbox.status()) is None or status.state.value in ("created", "scheduled", "starting"):
+        if status and status.state.value == "created" and time.time() >= queue_ends_at:
+            raise NoCapacityError(f"still in the queue after {settings.queue_minutes * 60:.0f} s")
+        if not launch.go_on() or time.time() >= give_up_at:
+            raise BadMachineError("the Sandbox did not start in time")
+        time.sleep(min(settings.poll_seconds, 1))
+    notes = sandbox.notes
+    if notes.reason == "spend_limit":
+        raise spend_limit("Modal ended the Sandbox")
+    if notes.reason == "scheduling_timeout":
+        raise NoCapacityError("Modal gave up finding one")
+    if notes.reason == "start_failed" or notes.exit_code == entry.TOO_LATE:
+        raise BadMachineError(f"the Sandbox did not start ({status.message or notes.reason})")
+
+
+def _while_wanted(work: Awaitable[T], launch: Launch, limit_s: float) -> T:
+    async def attend() -> T:
+        task = asyncio.ensure_future(work)
+        while not (await asyncio.wait([task], timeout=0.2))[0]:
+            if not launch.go_on():
+                raise BadMachineError("the launch was cut short")
+        return task.result()
+
+    return call(attend(), limit_s)

@@ -1,0 +1,147 @@
+"""Modal behind the provider protocol."""
+
+import time
+from collections.abc import Iterable, Iterator
+from datetime import UTC, datetime, timedelta
+from decimal import Decimal
+from typing import Any
+
+from providers.errors import AccountError, ProviderError
+from providers.modal import prices
+from providers.modal.account import Account, call, stream
+from providers.modal.boot import CACHE, LONGEST_TIMEOUT_S, boot
+from providers.modal.prices import GPUS, Rates, rounded_up
+from providers.modal.sandbox import BUILD_LIMIT_S, Sandbox
+from providers.modal.settings import ModalSettings
+from providers.protocol import Launch, Machine, Offer, StockLine, StockReport, Surroundings
+
+HOUR = timedelta(hours=1)
+RATES_FRESH_S = 60
+USUAL_BOOT_S = 30
+# Every reservation sets aside a week of this much on the Volume. Only what was really stored is booked.
+SET_ASIDE_BYTES, SET_ASIDE_HOURS = 5 << 30, 168
+
+
+class ModalProvider:
+    name = "modal"
+
+    def __init__(self, settings: ModalSettings, surroundings: Surroundings) -> None:
+        self._settings, self._private = settings, surroundings.private
+        self.poll_s = settings.poll_seconds
+        self._account = Account(settings, surroundings.load_secret)
+        self._sandboxes: dict[str, Sandbox] = {}
+        self._live_rates: tuple[float, dict[str, Decimal]] = (0, {})
+
+    def settings(self) -> dict[str, Any]:
+        return self._settings.model_dump(mode="json")
+
+    def check(self, image: str | None) -> list[str]:
+        call(self._account.client.hello.aio())
+        rates = self._rates()
+        dear = {offer.gpu for offer in self._offers(rates, self._settings.gpu_order)} - {o.gpu for o in self.offers()}
+        skipped = [f"Over max_hourly_usd, and skipped: {', '.join(sorted(map(str, dear)))}."] if dear else []
+        return [*_table_note(rates), *skipped]
+
+    def offers(self) -> list[Offer]:
+        return self._affordable(self._rates())
+
+    def dated_offers(self) -> tuple[list[Offer], str]:
+        return self._affordable(Rates({}, Decimal(1))), prices.PRICES_DATE
+
+    def stock(self, everything: bool) -> StockReport:
+        rates = self._rates()
+        offers = self._offers(
+            rates, [gpu for gpu in GPUS if "!" not in gpu] if everything else self._settings.gpu_order
+        )
+        lines = [StockLine(str(offer.gpu), offer.memory_gb or 0, offer.hourly_usd, {}) for offer in offers]
+        notes = [*_table_note(rates), "Modal tells nothing of its stock: a GPU that is sold out shows as a wait."]
+        return StockReport([], lines, None, notes)
+
+    def cache_monthly_usd(self) -> Decimal:
+        return prices.storage_hourly_usd(self._account.size_of(CACHE)) * 720
+
+    def launch(self, launch: Launch) -> None:
+        try:
+            building = self._rates().container_usd(self._settings.cpu, self._settings.memory_gb)
+            boot(self._sandbox(launch.name), launch, building)
+        except FileNotFoundError as error:  # such as an environment or an image that does not exist
+            raise AccountError(f"Modal: {error}") from None
+
+    def machine(self, name: str) -> Machine:
+        return self._sandbox(name).machine()
+
+    def read(self, name: str, path: str, offset: int = 0) -> Iterator[bytes]:
+        return self._sandbox(name).read(path, offset)
+
+    def stop(self, name: str) -> None:
+        self._sandbox(name).stop()
+
+    def acknowledge(self, name: str) -> None:
+        """The Volume can be reached without a machine, so `discard` deletes the folder."""
+
+    def terminate(self, name: str) -> None:
+        self._sandbox(name).terminate()
+
+    def discard(self, name: str) -> None:
+        self._sandbox(name).discard()
+
+    def recovery_offers(self, name: str) -> list[Offer]:
+        raise ProviderError("its results can be read without another machine")
+
+    def bill(self, name: str, start: datetime, end: datetime) -> Decimal | None:
+        """Modal itemises only the Sandbox, so our figure for its build and its storage is added."""
+        sandbox = self._sandbox(name)
+        first, last = (moment.astimezone(UTC).replace(minute=0, second=0, microsecond=0) for moment in (start, end))
+        if sandbox.notes.sandbox_id is None or datetime.now(UTC) < last + HOUR:
+            return None
+        try:
+            stats = self._account.app.sandboxes.stats.aio(since=first, until=last + HOUR, tags={"lease": name})
+            cost = sum((group.cost for group in stream(stats)), Decimal(0))
+        except (AccountError, FileNotFoundError) as error:
+            raise ProviderError(f"this Modal workspace gives no costs for each Sandbox ({error})") from None
+        return rounded_up(cost + sandbox.other_usd()) if cost else None
+
+    def _sandbox(self, name: str) -> Sandbox:
+        if name not in self._sandboxes:
+            self._sandboxes[name] = Sandbox(name, self._private, self._account, self._settings)
+        return self._sandboxes[name]
+
+    def _rates(self) -> Rates:
+        if time.time() - self._live_rates[0] > RATES_FRESH_S:
+            self._live_rates = time.time(), self._account.rates()
+        return Rates(self._live_rates[1])
+
+    def _affordable(self, rates: Rates) -> list[Offer]:
+        limit = self._settings.max_hourly_usd
+        return [o for o in self._offers(rates, self._settings.gpu_order) if limit is None or o.hourly_usd <= limit]
+
+    def _offers(self, rates: Rates, gpus: Iterable[str]) -> list[Offer]:
+        settings = self._settings
+        surcharge, highest = prices.region_factors(settings.region)
+        container = rates.container_usd(settings.cpu, settings.memory_gb)
+        starting_s = (settings.queue_minutes + settings.boot_limit_minutes) * 60
+        return [
+            Offer(
+                hourly_usd=rounded_up((rates.gpu_usd(gpu) + container) * surcharge),
+                gpu=gpu,
+                datacenter=settings.region,
+                memory_gb=GPUS[gpu].memory_gb,
+                shortest_s=starting_s,
+                longest_s=LONGEST_TIMEOUT_S,
+                usual_boot_s=min(USUAL_BOOT_S, starting_s),
+                boot_limit_s=BUILD_LIMIT_S + starting_s,
+                margin_s=settings.margin_seconds,
+                tolerance_usd=rounded_up((rates.gpu_usd(gpu) + container) * (highest - surcharge)),
+                set_aside_usd=rounded_up(prices.storage_hourly_usd(SET_ASIDE_BYTES) * SET_ASIDE_HOURS),
+            )
+            for gpu in gpus
+        ]
+
+
+def _table_note(rates: Rates) -> list[str]:
+    what = f"for {', '.join(sorted(rates.from_table))}" if rates.live else "to this workspace"
+    note = (
+        f"Modal gives no rates {what}, so its prices of {prices.PRICES_DATE} are used, times {prices.SAFETY_FACTOR} "
+        "for safety."
+    )
+    return [note] if rates.from_table else []

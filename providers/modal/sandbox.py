@@ -1,0 +1,205 @@
+"""One lease's Sandbox: what we know of it on this side, and how it is found, read and ended."""
+
+import time
+from collections.abc import Iterator
+from contextlib import suppress
+from datetime import UTC, datetime
+from decimal import Decimal
+from pathlib import Path
+from typing import Any
+
+from pydantic import BaseModel
+
+from providers import mirror, runner
+from providers.errors import AccountError, ProviderError
+from providers.modal.account import Account, call, stream
+from providers.modal.entry import TOO_LATE
+from providers.modal.feed import Feed
+from providers.modal.prices import BILLED_AFTER_DELETION_HOURS, rounded_up, storage_hourly_usd
+from providers.modal.settings import ModalSettings
+from providers.protocol import Machine
+
+BUILD_LIMIT_S = 1800
+OUT_OF_MEMORY = ("memory_limit", "memory_thrashing")
+
+
+class Notes(BaseModel):
+    """Each is written before the call that it describes, so a crash leaves too much to check and not too little."""
+
+    workspace: str | None = None
+    build_hourly_usd: Decimal = Decimal(0)
+    build_began_at: float | None = None
+    build_ended_at: float | None = None
+    stored_bytes: int | None = None
+    """None until the upload begins."""
+    measured: bool = False
+    """Whether that includes what the job left."""
+    create_sent_at: float | None = None
+    """None again once it is certain that no Sandbox came of it."""
+    timeout_s: int = 0
+    sandbox_id: str | None = None
+    queued_at: float | None = None
+    """When it was last seen waiting, and so not yet billing."""
+    gone_at: float | None = None
+    reason: str | None = None
+    exit_code: int | None = None
+    discarded: bool = False
+
+
+class Sandbox:
+    def __init__(self, name: str, private: Path, account: Account, settings: ModalSettings) -> None:
+        self.name, self.account, self.settings = name, account, settings
+        self.folder = f"jobs/{name}"
+        self._path = private / "modal" / f"{name}.json"
+        self.notes = self._load_notes()
+        self._handle: Any = None
+        self._feed = Feed(lambda: stream(self._new_handle().stdout, None))
+        self._alive_at = 0.0
+        self._committed = False
+
+    def note(self, **changes: Any) -> None:
+        self.notes = self.notes.model_copy(update=changes)
+        self._path.parent.mkdir(parents=True, exist_ok=True)
+        runner.write_json(self._path, self.notes.model_dump(mode="json"))
+
+    def status(self) -> Any:
+        """Modal's own word, or None if it has no such Sandbox. An end is noted, since Modal may later forget it."""
+        import modal
+
+        self._check_workspace()
+        asked_at = time.time()
+        try:
+            if self._handle is None and self.notes.sandbox_id:
+                self._handle = self._new_handle()
+            elif self._handle is None:
+                where = {"include_terminated": True, **self.account.where}
+                self._handle = call(modal.Sandbox.from_name.aio(self.settings.app, self.name, **where))
+                self._note_if_possible(sandbox_id=self._handle.object_id)
+            status = call(self._handle.status.aio())
+        except FileNotFoundError:
+            return None
+        if status.state.value == "terminated":
+            # `since` is by Modal's clock, and we saw it up and then gone by ours.
+            gone_at = min(max(status.since.timestamp(), self._alive_at), time.time())
+            self._note_if_possible(gone_at=gone_at, reason=status.termination_reason.value, exit_code=status.exit_code)
+        else:
+            self._alive_at = asked_at
+            if status.state.value == "created":
+                self._note_if_possible(queued_at=asked_at)
+        return status
+
+    def machine(self) -> Machine:
+        if self.notes.create_sent_at is None:  # another process may be launching it
+            self.notes = self._load_notes()
+        sent_at = self.notes.create_sent_at
+        if sent_at is not None and self.notes.gone_at is None and self.status() is None:
+            if self.notes.sandbox_id:
+                return Machine("gone", started_at=self._started_at(), **self._other_costs())
+            if time.time() < sent_at + self.settings.margin_seconds:
+                raise ProviderError("Modal has not said whether it created the Sandbox")
+            sent_at = None
+        if sent_at is None:
+            return Machine("absent", **self._other_costs())
+        if self.notes.gone_at is None:
+            return Machine("running", started_at=self._started_at())
+        ended, starved = _moment(self.notes.gone_at), self.notes.reason in OUT_OF_MEMORY
+        return Machine("gone", ended, started_at=self._started_at(), out_of_memory=starved, **self._other_costs())
+
+    def read(self, path: str, offset: int) -> Iterator[bytes]:
+        if self.notes.stored_bytes is None or self.notes.discarded:
+            raise FileNotFoundError(path)
+        self._check_workspace()
+        running = self.notes.sandbox_id and self.notes.gone_at is None
+        if running and path in mirror.LOGS and (new := self._feed.read(path, offset)) is not None:
+            yield new
+            return
+        self._wait_for_last_commit()
+        for block in stream(self.account.volume.read_file.aio(f"{self.folder}/{path}")):
+            yield block[offset:]
+            offset = max(offset - len(block), 0)
+
+    def stop(self) -> None:
+        status = self.status() if self.notes.create_sent_at and self.notes.gone_at is None else None
+        if status is None or status.state.value in ("terminating", "terminated"):
+            return
+        if status.state.value == "created":
+            self.terminate()
+        else:
+            self._handle.stdin.write(b"stop\n")
+            with suppress(ProviderError):  # it has just ended; if not, the controller terminates it
+                call(self._handle.stdin.drain.aio())
+
+    def terminate(self) -> None:
+        if self.notes.create_sent_at and self.notes.gone_at is None and self.status() and self.notes.gone_at is None:
+            with suppress(FileNotFoundError):
+                call(self._handle.terminate.aio())
+
+    def discard(self) -> None:
+        if self.notes.stored_bytes is not None and not self.notes.discarded:
+            self._check_workspace()
+            self._wait_for_last_commit()  # or it would bring the folder back
+            with suppress(FileNotFoundError):
+                call(self.account.volume.remove_file.aio(self.folder, recursive=True))
+            self._note_if_possible(discarded=True)
+
+    def other_usd(self) -> Decimal:
+        """The image's build, and the days for which Modal may go on billing what is deleted."""
+        notes = self.notes
+        began = notes.build_began_at or 0
+        building_s = min((notes.build_ended_at or time.time()) - began, BUILD_LIMIT_S) if began else 0
+        kept = storage_hourly_usd(notes.stored_bytes or 0) * BILLED_AFTER_DELETION_HOURS
+        return rounded_up(notes.build_hourly_usd * Decimal(building_s) / 3600 + kept)
+
+    def _other_costs(self) -> dict[str, Any]:
+        if self.notes.gone_at and not (self.notes.measured or self.notes.discarded):
+            with suppress(ProviderError):  # the size of the upload will have to do
+                self._wait_for_last_commit()
+                size = self.account.size_of(self.folder) + (self.notes.stored_bytes or 0)
+                self._note_if_possible(stored_bytes=size, measured=True)
+        rate = rounded_up(storage_hourly_usd(self.notes.stored_bytes or 0))
+        return {"extra_usd": self.other_usd(), "storage_hourly_usd": rate}
+
+    def _started_at(self) -> datetime:
+        """Modal tells only when a Sandbox entered its present state, so this is the latest of several lower bounds."""
+        notes, settings = self.notes, self.settings
+        bounds = [notes.create_sent_at or 0, notes.queued_at or 0]
+        if notes.gone_at and notes.reason == "scheduling_timeout":
+            bounds.append(notes.gone_at)
+        elif notes.gone_at and notes.exit_code == TOO_LATE:
+            bounds.append(notes.gone_at - settings.boot_limit_minutes * 60)
+        elif notes.gone_at and notes.reason in ("exited", "timeout"):
+            bounds.append(notes.gone_at - notes.timeout_s - settings.margin_seconds)
+        return _moment(max(bounds))
+
+    def _wait_for_last_commit(self) -> None:
+        """A job that ended by itself wrote a manifest last. After any other end, there may never be one."""
+        if self.notes.gone_at is None or self.notes.reason == "scheduling_timeout":
+            return
+        clean = self.notes.reason == "exited" and self.notes.exit_code == 0
+        give_up_at = self.notes.gone_at + self.settings.margin_seconds * (1 if clean else 0.1)
+        while time.time() < give_up_at and not self._committed:
+            with suppress(FileNotFoundError):
+                self._committed = bool(call(self.account.volume.listdir.aio(f"{self.folder}/{runner.MANIFEST}")))
+            if not self._committed:
+                time.sleep(min(self.settings.poll_seconds, 0.5))
+
+    def _check_workspace(self) -> None:
+        """Another workspace would truthfully say that it has no such Sandbox."""
+        if self.notes.workspace not in (None, self.account.workspace.name):
+            raise AccountError(f"It is in the Modal workspace {self.notes.workspace}, and this login is for another.")
+
+    def _new_handle(self) -> Any:
+        import modal
+
+        return modal.Sandbox.from_id(str(self.notes.sandbox_id), client=self.account.client)
+
+    def _note_if_possible(self, **changes: Any) -> None:
+        with suppress(OSError):  # a full disk must not stand in the way of teardown
+            self.note(**changes)
+
+    def _load_notes(self) -> Notes:
+        return Notes.model_validate_json(self._path.read_bytes()) if self._path.exists() else Notes()
+
+
+def _moment(seconds: float) -> datetime:
+    return datetime.fromtimestamp(seconds, UTC)
