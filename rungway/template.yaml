@@ -35,12 +35,14 @@ recipe:
   tfidf_c: 10               # inverse regularisation of classical-floor
   probe_c: 10               # and of frozen-probe
   attention: flash_attention_2  # falls back to sdpa, then eager
+  batching: length          # or table, to run the device's batch_table row literally
   checkpoint_seconds: 300
 
 # Tried in order.
 compute:
   - {provider: local, hourly_rate_usd: 0}
   # - {provider: runpod, gpu_order: [NVIDIA A100-SXM4-80GB], datacenters: [US-MD-1], max_hourly_usd: 2.50}
+  # - {provider: modal, gpu_order: [L4, A10]}
   # - {provider: ssh, host: my-gpu-box}
 
 # How a device splits each step's 32 rows, as in {RTX 4070: {per_device: 2, grad_accum: 16}}.

@@ -1,9 +1,9 @@
-"""`python -m trainer`, as the runner starts it."""
+"""`python -m trainer [SPEC]`, as the runner starts it."""
 
 import sys
 
 from trainer.context import JobContext
-from trainer.job import run_job
+from trainer.job import run_job, train_cells
 
 if __name__ == "__main__":
-    sys.exit(run_job(JobContext.from_environment()))
+    sys.exit(run_job(JobContext.from_environment(), lambda context: train_cells(context, *sys.argv[1:])))

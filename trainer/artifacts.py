@@ -11,40 +11,38 @@ from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from trainer.card import model_card
 from trainer.data import CellRows, Corpus, Matrix, Trained
 from trainer.inference import MODEL_FILE
-from trainer.metrics import score
 from trainer.spec import FORMAT_VERSION, RECORD_FILE, TrainSpec, cell_folder, predictions_file
 
 LIBRARIES = ("torch", "transformers", "tokenizers", "peft", "safetensors", "scikit-learn", "numpy", "pyarrow")
 
 
 def write_cell(outputs: Path, spec: TrainSpec, corpus: Corpus, rows: CellRows, trained: Trained) -> None:
-    """The cell's folder comes last, because it marks the cell as done."""
-    epochs = [_scores(corpus, rows, probabilities) for probabilities in trained.probabilities]
+    """The cell's folder comes last, because it marks the cell as done. Its scores are left for after teardown."""
     record = _record(spec, rows, trained)
     if rows.cell.name == spec.model_cell:
         with _whole_folder(outputs / "model") as folder:
             trained.save_model(folder)
             about = {key: record.get(key) for key in ("rung", "model", "max_length")}
-            _write_json(folder / MODEL_FILE, {**about, "labels": spec.labels, "text_column": spec.text_column})
-            (folder / "README.md").write_text(model_card(record, epochs[-1]["test"]), encoding="utf-8")
+            write_json(folder / MODEL_FILE, {**about, "labels": spec.labels, "text_column": spec.text_column})
 
     with _whole_folder(cell_folder(outputs, rows.cell.name)) as folder:
         for epoch, probabilities in enumerate(trained.probabilities, start=1):
             pq.write_table(_predictions(corpus, rows, probabilities), folder / predictions_file(epoch))
-        history = [
-            {"epoch": epoch, **{split: _without_classes(each) for split, each in scores.items()}}
-            for epoch, scores in enumerate(epochs, start=1)
-        ]
-        _write_json(folder / "metrics.json", {**epochs[-1], "epochs": history})
         (folder / "log.jsonl").write_text("".join(json.dumps(line) + "\n" for line in trained.log))
-        _write_json(folder / RECORD_FILE, record)
+        write_json(folder / RECORD_FILE, record)
+
+
+def describe_host() -> dict[str, Any]:
+    versions = {"python": platform.python_version()}
+    for library in LIBRARIES:
+        with suppress(PackageNotFoundError):
+            versions[library] = version(library)
+    return {"versions": versions, "host": {"platform": platform.platform(), "cpu": _cpu_name(), "cpus": os.cpu_count()}}
 
 
 @contextmanager
@@ -57,21 +55,10 @@ def _whole_folder(path: Path) -> Iterator[Path]:
     partial.rename(path)
 
 
-def _write_json(path: Path, content: dict[str, Any]) -> None:
-    text = json.dumps({"format_version": FORMAT_VERSION, **content}, indent=2, allow_nan=False)
-    path.write_text(text + "\n")
-
-
-def _without_classes(scores: dict[str, Any]) -> dict[str, Any]:
-    return {name: value for name, value in scores.items() if name != "per_class"}
-
-
-def _scores(corpus: Corpus, rows: CellRows, probabilities: Matrix) -> dict[str, Any]:
-    validation, test = np.split(probabilities, [len(rows.validation)])
-    return {
-        "validation": score(corpus.targets[rows.validation], validation, corpus.labels, corpus.positive),
-        "test": score(corpus.targets[rows.test], test, corpus.labels, corpus.positive),
-    }
+def write_json(path: Path, content: dict[str, Any]) -> None:
+    partial = path.with_name(f"{path.name}.partial")
+    partial.write_text(json.dumps({"format_version": FORMAT_VERSION, **content}, indent=2, allow_nan=False) + "\n")
+    partial.replace(path)
 
 
 def _predictions(corpus: Corpus, rows: CellRows, probabilities: Matrix) -> pa.Table:
@@ -87,10 +74,6 @@ def _predictions(corpus: Corpus, rows: CellRows, probabilities: Matrix) -> pa.Ta
 
 
 def _record(spec: TrainSpec, rows: CellRows, trained: Trained) -> dict[str, Any]:
-    versions = {"python": platform.python_version()}
-    for library in LIBRARIES:
-        with suppress(PackageNotFoundError):
-            versions[library] = version(library)
     return {
         "rung": spec.rung,
         "cell": rows.cell.name,
@@ -101,12 +84,11 @@ def _record(spec: TrainSpec, rows: CellRows, trained: Trained) -> dict[str, Any]
         "predictions": predictions_file(len(trained.probabilities)),
         "train_rows_seen": trained.rows_seen,
         "train_seconds": trained.seconds,
+        **describe_host(),
         **trained.details,
         "model": spec.model and asdict(spec.model),
         "recipe": asdict(spec.recipe),
         **spec.provenance,
-        "versions": versions,
-        "host": {"platform": platform.platform(), "cpu": _cpu_name(), "cpus": os.cpu_count()},
     }
 
 

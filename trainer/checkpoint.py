@@ -14,6 +14,8 @@ from trainer.data import Matrix
 from trainer.errors import TrainerError
 from trainer.spec import FORMAT_VERSION
 
+IN_STATE = ("step", "seconds", "loss_scale", "log")
+
 
 @dataclass
 class Progress:
@@ -21,6 +23,8 @@ class Progress:
 
     step: int = 0
     seconds: float = 0.0
+    loss_scale: float = 2.0**14
+    """Used in fp16 alone."""
     log: list[dict[str, Any]] = field(default_factory=list)
     probabilities: list[Matrix] = field(default_factory=list)
 
@@ -28,7 +32,7 @@ class Progress:
 def save_checkpoint(
     path: Path, parameters: dict[str, torch.nn.Parameter], optimizer: torch.optim.Optimizer, progress: Progress
 ) -> None:
-    state = {"format_version": FORMAT_VERSION, "step": progress.step, "seconds": progress.seconds, "log": progress.log}
+    state = {"format_version": FORMAT_VERSION, **{name: getattr(progress, name) for name in IN_STATE}}
     # As a tensor, because the header that holds metadata has a size limit and the log does not.
     tensors = {"state": torch.frombuffer(bytearray(json.dumps(state).encode()), dtype=torch.uint8)}
     tensors |= {f"probabilities/{epoch}": torch.from_numpy(each) for epoch, each in enumerate(progress.probabilities)}
@@ -67,4 +71,4 @@ def load_checkpoint(
     optimizer.load_state_dict(saved)
     epochs = sum(key.startswith("probabilities/") for key in tensors)
     probabilities = [tensors[f"probabilities/{epoch}"].numpy().copy() for epoch in range(epochs)]
-    return Progress(state["step"], state["seconds"], state["log"], probabilities)
+    return Progress(**{name: state[name] for name in IN_STATE}, probabilities=probabilities)

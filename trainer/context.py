@@ -22,6 +22,8 @@ class JobContext:
     checkpoints: Path
     events: Path
     rented: bool = False
+    shared: Path | None = None
+    """A folder that the machine's other trials see too."""
     stop_requested: bool = False
     _last_progress: float = field(default=0.0, repr=False)
 
@@ -29,7 +31,8 @@ class JobContext:
     def from_environment(cls) -> "JobContext":
         names = ("INPUT_DIR", "OUTPUT_DIR", "CHECKPOINT_DIR", "EVENTS")
         inputs, outputs, checkpoints, events = (Path(os.environ[f"RUNGWAY_{name}"]) for name in names)
-        return cls(inputs, outputs, checkpoints, events, rented=os.environ.get("RUNGWAY_RENTED") == "1")
+        shared = Path(os.environ["RUNGWAY_SHARED_DIR"]) if "RUNGWAY_SHARED_DIR" in os.environ else None
+        return cls(inputs, outputs, checkpoints, events, os.environ.get("RUNGWAY_RENTED") == "1", shared)
 
     def stop_on_sigterm(self) -> None:
         """Only sets a flag: the loop picks the moment at which its state is whole."""

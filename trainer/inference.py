@@ -52,26 +52,29 @@ class SavedModel:
             raise SetupError(f"{self.folder} cannot be loaded: {error}") from error
 
     def _load_neural(self) -> Callable[[list[str]], Matrix]:
+        from trainer.attention import choose_attention
         from trainer.device import find_device
-        from trainer.encoder import Tokens, embed, load_encoder
         from trainer.linear import Head
+        from trainer.loading import load_encoder, load_tokenizer
         from trainer.network import ADAPTER_FOLDER, ENCODER_FOLDER
+        from trainer.tokens import Tokens
 
         device, head, base = find_device(), Head.load(self.folder), ModelRef(**self.about["model"])
+        source = base.name, base.hub_revision
         if self.about["rung"] == "full-ft":
-            encoder, tokenizer = load_encoder(str(_existing(self.folder / ENCODER_FOLDER)), None, device)
-        else:
-            encoder, tokenizer = load_encoder(base.name, base.hub_revision, device)
+            source = str(_existing(self.folder / ENCODER_FOLDER)), None
+        encoder, tokenizer = load_encoder(*source, device), load_tokenizer(*source)
+        feeder, _ = choose_attention(encoder, device, "sdpa")
         if self.about["rung"] == "lora":
             from peft import PeftModel
 
             # Without this file peft would look for a pickle, and then on the Hub.
             adapter = _existing(self.folder / ADAPTER_FOLDER / "adapter_model.safetensors").parent
-            encoder = PeftModel.from_pretrained(encoder, adapter)
+            encoder = PeftModel.from_pretrained(encoder, adapter).merge_and_unload()
 
         def probabilities(texts: list[str]) -> Matrix:
-            tokens = Tokens(tokenizer, texts, self.about["max_length"])
-            return head.probabilities(embed(encoder, tokens, np.arange(len(texts)), device))
+            tokens = Tokens.of(tokenizer, texts, self.about["max_length"])
+            return head.probabilities(feeder.embed(encoder, tokens, np.arange(len(texts))))
 
         return probabilities
 

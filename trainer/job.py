@@ -1,13 +1,14 @@
 """Trains the cells of one job, and tells the controller how it ended."""
 
 import traceback
+from collections.abc import Callable
 from typing import Protocol
 
 from trainer.artifacts import write_cell
 from trainer.context import JobContext, Stopped
-from trainer.data import CellRows, Corpus, Trained, load_cell_rows, load_corpus
+from trainer.data import CellRows, Trained, load_cell_rows, load_corpus
 from trainer.errors import SetupError, TrainerError
-from trainer.spec import SPEC_FILE, TrainSpec
+from trainer.spec import EMBEDDINGS_FILE, RECORD_FILE, SPEC_FILE, TrainSpec, cell_folder
 
 STOPPED_EXIT_CODE = 143
 
@@ -16,9 +17,37 @@ class Rung(Protocol):
     def train(self, rows: CellRows) -> Trained: ...
 
 
-def run_job(context: JobContext) -> int:
+def train_cells(context: JobContext, spec_file: str = SPEC_FILE) -> None:
+    spec = TrainSpec.load(context.inputs / spec_file)
+    corpus = load_corpus(context.inputs, spec.labels)
+    rung: Rung
+    # Imported here, so that the classical rung does not wait for torch.
+    if spec.rung == "classical-floor":
+        from trainer.classical import ClassicalRung
+
+        rung = ClassicalRung(spec, corpus, context)
+    else:
+        from trainer.neural import NeuralRung
+
+        context.stop_on_sigterm()
+        rung = neural = NeuralRung(spec, corpus, context)
+        if spec.embed_only:
+            context.emit("unit_started", unit=EMBEDDINGS_FILE)
+            return neural.embeddings().save(context.outputs / EMBEDDINGS_FILE)
+    for cell in spec.cells:
+        context.raise_if_stopped()
+        if not (cell_folder(context.outputs, cell.name) / RECORD_FILE).exists():
+            context.emit("unit_started", unit=cell.name)
+            rows = load_cell_rows(context.inputs, cell)
+            write_cell(context.outputs, spec, corpus, rows, rung.train(rows))
+            (context.checkpoints / f"{cell.name}.safetensors").unlink(missing_ok=True)
+            context.emit("unit_done", unit=cell.name)
+    return None
+
+
+def run_job(context: JobContext, work: Callable[[JobContext], None] = train_cells) -> int:
     try:
-        train_cells(TrainSpec.load(context.inputs / SPEC_FILE), context)
+        work(context)
     except Stopped:
         return STOPPED_EXIT_CODE
     except Exception as error:
@@ -27,18 +56,6 @@ def run_job(context: JobContext) -> int:
         context.emit("error", kind=kind, message=message)
         return 1
     return 0
-
-
-def train_cells(spec: TrainSpec, context: JobContext) -> None:
-    corpus = load_corpus(context.inputs, spec.labels)
-    rung = _make_rung(spec, corpus, context)
-    for cell in spec.cells:
-        context.raise_if_stopped()
-        context.emit("unit_started", unit=cell.name)
-        rows = load_cell_rows(context.inputs, cell)
-        write_cell(context.outputs, spec, corpus, rows, rung.train(rows))
-        (context.checkpoints / f"{cell.name}.safetensors").unlink(missing_ok=True)
-        context.emit("unit_done", unit=cell.name)
 
 
 def diagnose(error: Exception) -> tuple[str, str]:
@@ -51,15 +68,3 @@ def diagnose(error: Exception) -> tuple[str, str]:
         return "fatal", f"Ran out of memory. {advice} ({text.splitlines()[0]})"
     from_network = type(error).__module__.startswith(("httpx", "httpcore", "huggingface_hub"))
     return "transient" if isinstance(error, OSError | RuntimeError) or from_network else "fatal", text
-
-
-def _make_rung(spec: TrainSpec, corpus: Corpus, context: JobContext) -> Rung:
-    # Imported here, so that the classical rung does not wait for torch.
-    if spec.rung == "classical-floor":
-        from trainer.classical import ClassicalRung
-
-        return ClassicalRung(spec, corpus, context)
-    from trainer.neural import NeuralRung
-
-    context.stop_on_sigterm()
-    return NeuralRung(spec, corpus, context)

@@ -8,8 +8,6 @@ from typing import Any
 import numpy as np
 from safetensors.numpy import load_file, save_file
 from scipy.special import softmax
-from sklearn.exceptions import ConvergenceWarning
-from sklearn.linear_model import LogisticRegression
 
 from trainer.data import Indices, Matrix
 
@@ -28,16 +26,19 @@ class Head:
     def probabilities(self, features: Any) -> Matrix:
         return np.asarray(softmax(features @ self.weight.T + self.bias, axis=1), dtype=np.float32)
 
-    def save(self, folder: Path) -> None:
-        save_file({"weight": np.ascontiguousarray(self.weight), "bias": self.bias}, folder / HEAD_FILE)
+    def save(self, folder: Path, name: str = HEAD_FILE) -> None:
+        save_file({"weight": np.ascontiguousarray(self.weight), "bias": self.bias}, folder / name)
 
     @classmethod
-    def load(cls, folder: Path) -> "Head":
-        return cls(**load_file(folder / HEAD_FILE))
+    def load(cls, folder: Path, name: str = HEAD_FILE) -> "Head":
+        return cls(**load_file(folder / name))
 
 
 def fit_head(features: Any, targets: Indices, classes: int, c: float, balanced: bool) -> tuple[Head, dict[str, Any]]:
     """Logistic regression, and a line for the log that says whether it converged."""
+    from sklearn.exceptions import ConvergenceWarning  # a job that is given its heads never needs these
+    from sklearn.linear_model import LogisticRegression
+
     model = LogisticRegression(C=c, class_weight="balanced" if balanced else None, max_iter=MAX_ITERATIONS)
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", ConvergenceWarning)

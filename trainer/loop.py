@@ -10,15 +10,21 @@ from typing import Any
 import numpy as np
 import torch
 
-from trainer.batch_table import BatchRow
+from trainer.batching import Batching
 from trainer.checkpoint import Progress, load_checkpoint, save_checkpoint
 from trainer.context import JobContext, Stopped
 from trainer.data import CellRows, Corpus, Indices, balanced_weights
-from trainer.encoder import Tokens, embed
+from trainer.encoder import Batch
 from trainer.errors import TrainerError
 from trainer.network import Network
-from trainer.recipe import Recipe
+from trainer.recipe import EFFECTIVE_BATCH, Recipe
 from trainer.schedule import Schedule
+from trainer.tokens import Tokens
+
+SCALE_GROWS_EVERY = 200
+
+MicroBatch = tuple[Batch, torch.Tensor, torch.Tensor]
+"""With each row's target, and its share of the step's loss."""
 
 
 @dataclass
@@ -28,7 +34,7 @@ class Loop:
     tokens: Tokens
     rows: CellRows
     recipe: Recipe
-    batch_row: BatchRow
+    batching: Batching
     context: JobContext
     checkpoint: Path
 
@@ -42,6 +48,7 @@ class Loop:
         biases_and_norms = [parameter for parameter in self.parameters.values() if parameter.ndim <= 1]
         groups: list[dict[str, Any]] = [{"params": matrices}, {"params": biases_and_norms, "weight_decay": 0.0}]
         self.optimizer = torch.optim.AdamW(groups, weight_decay=self.recipe.weight_decay, fused=True)
+        self._prefetched: dict[int, list[MicroBatch]] = {}
 
     def run(self, hardware: dict[str, Any]) -> Progress:
         """Trains to the end, from the checkpoint if there is one. `hardware` goes into the log beside its steps."""
@@ -52,12 +59,13 @@ class Loop:
         progress.log.append({"event": "resumed" if progress.step else "started", "step": progress.step, **hardware})
         saved_step, saved_at = progress.step, time.monotonic()
         try:
-            self._try_largest_micro_batch()
+            self.try_largest_micro_batch()
             while len(progress.probabilities) < self.recipe.epochs:
                 if progress.step == (len(progress.probabilities) + 1) * self.schedule.steps_per_epoch:
                     self._predict(progress)
                     continue
-                self._step(progress)
+                self.step(progress)
+                self.context.progress("training", progress.step, self.schedule.steps, loss=progress.log[-1]["loss"])
                 if time.monotonic() - saved_at >= self.recipe.checkpoint_seconds:
                     self._save(progress)
                     saved_step, saved_at = progress.step, time.monotonic()
@@ -67,48 +75,47 @@ class Loop:
             raise
         return progress
 
-    def accumulate(self, rows: Indices) -> float:
-        """Leaves the gradient of the step's weighted mean loss on the parameters, and returns that loss.
+    def prepare(self, rows: Indices) -> list[MicroBatch]:
+        """Each row's share is its class weight over that of the whole step.
 
-        Each micro-batch is divided by the weight of the whole step. A mean for each micro-batch would make the
-        gradient depend on how the step is split, and so on the GPU.
+        A mean for each micro-batch would make the gradient depend on how the step is split, and so on the GPU.
         """
-        device = self.network.device
-        self.network.train()
+        feeder, ordered = self.network.feeder, self.tokens.longest_first(rows)
+        step_weight = self.class_weights[self.corpus.targets[rows]].sum(dtype=np.float64)
+        shares, put = (self.class_weights / step_weight).astype(np.float32), feeder.device.put
+        return [
+            (feeder.batch(self.tokens, micro), put(self.corpus.targets[micro]), put(shares[self.corpus.targets[micro]]))
+            for micro in self.batching.split(ordered, self.tokens.lengths[ordered])
+        ]
+
+    def accumulate(self, micro_batches: list[MicroBatch], scale: float = 1.0) -> torch.Tensor:
+        """Leaves the gradient of the step's loss, times `scale`, on the parameters. It never waits for the device."""
+        if not self.network.training or not self.network.encoder.training:
+            self.network.train()
         self.optimizer.zero_grad()
-        step_weight = float(self.class_weights[self.corpus.targets[rows]].sum(dtype=np.float64))
-        weights = torch.from_numpy(self.class_weights).to(device.kind)
-        total = torch.zeros((), device=device.kind)
-        ordered = self.tokens.longest_first(rows)  # rows of like length share a micro-batch, with little padding
-        for start in range(0, len(ordered), self.batch_row.per_device):
+        losses = []
+        for batch, targets, shares in micro_batches:
             self.context.raise_if_stopped()
-            micro = ordered[start : start + self.batch_row.per_device]
-            logits = self.network(self.tokens.batch(micro, device))
-            targets = torch.from_numpy(self.corpus.targets[micro]).to(device.kind)
-            loss = torch.nn.functional.cross_entropy(logits, targets, weight=weights, reduction="sum") / step_weight
-            loss.backward()
-            total += loss.detach()
-        return total.item()
+            loss = (torch.nn.functional.cross_entropy(self.network(batch), targets, reduction="none") * shares).sum()
+            (loss * scale).backward()
+            losses.append(loss.detach())
+        return torch.stack(losses).sum()
 
-    def _try_largest_micro_batch(self) -> None:
+    def try_largest_micro_batch(self) -> None:
         """If the data does not fit, find out now and not an hour into the bill."""
-        self.accumulate(self.tokens.longest_first(self.rows.train)[: self.batch_row.per_device])
+        longest = self.tokens.longest_first(self.rows.train)[:EFFECTIVE_BATCH]
+        self.accumulate(self.prepare(longest)[:1]).item()
 
-    def _step(self, progress: Progress) -> None:
+    def step(self, progress: Progress) -> None:
         started, step = time.perf_counter(), progress.step
         rows, rate = self.schedule.rows(step), self.schedule.learning_rate(step)
-        torch.manual_seed(self.schedule.dropout_seed(step))
-        loss = self.accumulate(rows)
-        norm = torch.nn.utils.clip_grad_norm_(self.parameters.values(), self.recipe.max_grad_norm).item()
-        if not (math.isfinite(loss) and math.isfinite(norm)):
-            raise TrainerError(
-                f"The gradient is not finite at step {step + 1} of {self.rows.cell.name} (loss {loss}, norm {norm}). "
-                "Lower recipe.learning_rate, or set recipe.attention to sdpa or eager."
-            )
+        loss, norm = self._find_gradient(progress)
         for group in self.optimizer.param_groups:
             group["lr"] = rate
         self.optimizer.step()
         progress.step += 1
+        if progress.step % SCALE_GROWS_EVERY == 0:
+            progress.loss_scale = min(2 * progress.loss_scale, Progress.loss_scale)
         progress.seconds += time.perf_counter() - started
         progress.log.append(
             {
@@ -122,14 +129,38 @@ class Loop:
                 "rows_crc32": zlib.crc32(rows.astype("<i8").tobytes()),
             }
         )
-        self.context.progress("training", progress.step, self.schedule.steps, loss=loss)
+
+    def _find_gradient(self, progress: Progress) -> tuple[float, float]:
+        """Leaves it clipped, and gives the loss and the norm. Reading those is the step's only wait for the device."""
+        step, scaled = progress.step, self.network.feeder.device.precision == "fp16"
+        micro_batches = self._prefetched.pop(step, None) or self.prepare(self.schedule.rows(step))
+        while True:
+            scale = progress.loss_scale if scaled else 1.0
+            torch.manual_seed(self.schedule.dropout_seed(step))
+            total = self.accumulate(micro_batches, scale)
+            gradients = [each.grad for each in self.parameters.values() if each.grad is not None]
+            length = torch.nn.utils.get_total_norm(gradients) / scale
+            self._prefetched = {step + 1: self.prepare(self.schedule.rows(step + 1))}  # while the device is busy
+            loss, norm = torch.stack([total, length]).tolist()
+            if math.isfinite(norm) or not math.isfinite(loss) or scale <= 1:
+                break
+            # torch's GradScaler would skip the step, and the experiment would then depend on the GPU.
+            progress.loss_scale /= 2
+        if not (math.isfinite(loss) and math.isfinite(norm)):
+            raise TrainerError(
+                f"The gradient is not finite at step {step + 1} of {self.rows.cell.name} (loss {loss}, norm {norm}). "
+                "Lower recipe.learning_rate, or set recipe.attention to sdpa or eager."
+            )
+        if (factor := min(self.recipe.max_grad_norm / (norm + 1e-6), 1.0) / scale) != 1:
+            torch._foreach_mul_(gradients, factor)
+        return loss, norm
 
     def _predict(self, progress: Progress) -> None:
         def on_progress(*_: int) -> None:
             self.context.raise_if_stopped()
             self.context.progress("training", progress.step, self.schedule.steps)
 
-        vectors = embed(self.network.encoder, self.tokens, self.rows.scored, self.network.device, on_progress)
+        vectors = self.network.feeder.embed(self.network.encoder, self.tokens, self.rows.scored, on_progress)
         probabilities = self.network.head().probabilities(vectors)
         if not np.isfinite(probabilities).all():
             raise TrainerError(

@@ -2,14 +2,15 @@
 
 import copy
 import re
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import torch
 from transformers.pytorch_utils import Conv1D
 
-from trainer.device import Device
-from trainer.encoder import Batch, pool
+from trainer.cpu import tune_for_cpu
+from trainer.encoder import Batch, Feeder
 from trainer.errors import SetupError
 from trainer.linear import Head
 from trainer.recipe import Recipe
@@ -19,21 +20,23 @@ ENCODER_FOLDER = "encoder"
 
 
 class Network(torch.nn.Module):
-    def __init__(self, base: Any, head: Head, recipe: Recipe, device: Device, *, lora: bool) -> None:
+    def __init__(self, base: Any, head: Head, recipe: Recipe, feeder: Feeder, *, lora: bool) -> None:
         """Works on a copy of `base`, which serves every cell."""
         super().__init__()
-        self.device, self.lora = device, lora
+        self.feeder, self.lora = feeder, lora
         self.encoder = copy.deepcopy(base)
         self.adapted = projections(base) if lora else []
         if lora:
             self.encoder = _with_adapters(self.encoder, self.adapted, recipe)
         self.weight = torch.nn.Parameter(torch.tensor(head.weight))
         self.bias = torch.nn.Parameter(torch.tensor(head.bias))
-        self.to(device.kind)
+        self.to(feeder.device.kind)
+        if feeder.device.is_cpu:
+            tune_for_cpu(self)
 
     def forward(self, batch: Batch) -> torch.Tensor:
         """Logits, in fp32 whatever the encoder ran in."""
-        return torch.nn.functional.linear(pool(self.encoder, batch, self.device), self.weight, self.bias)
+        return torch.nn.functional.linear(self.feeder.pool(self.encoder, batch), self.weight, self.bias)
 
     def trainable(self) -> dict[str, torch.nn.Parameter]:
         return {name: parameter for name, parameter in self.named_parameters() if parameter.requires_grad}
@@ -66,4 +69,16 @@ def _with_adapters(encoder: Any, targets: list[str], recipe: Recipe) -> Any:
     settings = LoraConfig(
         r=recipe.lora_r, lora_alpha=recipe.lora_alpha, lora_dropout=recipe.lora_dropout, target_modules=targets
     )
-    return get_peft_model(encoder, settings)
+    adapted = get_peft_model(encoder, settings)
+    for name in targets:
+        layer = encoder.get_submodule(name)
+        layer.forward = partial(_adapt, layer)
+    return adapted
+
+
+def _adapt(layer: Any, inputs: torch.Tensor) -> torch.Tensor:
+    """peft's sum, less its casts and its two passes over the output: the scale and the addition ride on a product."""
+    output = layer.base_layer(inputs)
+    narrow = torch.nn.functional.linear(layer.lora_dropout["default"](inputs), layer.lora_A["default"].weight)
+    up, scale = layer.lora_B["default"].weight, layer.scaling["default"]
+    return torch.addmm(output.flatten(0, -2), narrow.flatten(0, -2), up.T, alpha=scale).view(output.shape)

@@ -6,6 +6,7 @@ from dataclasses import dataclass, fields
 RUNGS = ("classical-floor", "frozen-probe", "lora", "full-ft")
 """Cheapest first."""
 ATTENTION_PATHS = ("flash_attention_2", "sdpa", "eager")
+BATCHINGS = ("length", "table")
 EFFECTIVE_BATCH = 32
 
 MAY_BE_ZERO = ("warmup_fraction", "weight_decay", "lora_dropout", "checkpoint_seconds")
@@ -28,11 +29,13 @@ class Recipe:
     tfidf_c: float = 10.0
     probe_c: float = 10.0
     attention: str = ATTENTION_PATHS[0]
+    batching: str = BATCHINGS[0]
     checkpoint_seconds: float = 300.0
 
     def __post_init__(self) -> None:
-        if self.attention not in ATTENTION_PATHS:
-            raise ValueError(f"attention must be one of {', '.join(ATTENTION_PATHS)}")
+        for name, choices in (("attention", ATTENTION_PATHS), ("batching", BATCHINGS)):
+            if getattr(self, name) not in choices:
+                raise ValueError(f"{name} must be one of {', '.join(choices)}")
         for name in (field.name for field in fields(self) if field.type in (int, float)):
             value = getattr(self, name)
             if not math.isfinite(value) or value < 0 or (value == 0 and name not in MAY_BE_ZERO):

@@ -14,7 +14,13 @@ ROWS_FILE = "rows.parquet"
 SPLITS_FILE = "splits.parquet"
 MODEL_FOLDER = "model"
 """Among the inputs: a copy of a base model that is a folder on the controller's machine."""
+HEADS_FOLDER = "heads"
+"""Among the inputs and the outputs: the probe's solution for each cell."""
+EMBEDDINGS_FILE = "embeddings.safetensors"
 RECORD_FILE = "record.json"
+METRICS_FILE = "metrics.json"
+SMOKE_FILE = "smoke.json"
+"""Among the inputs, what is asked; among the outputs, what was measured."""
 
 
 @dataclass(frozen=True)
@@ -55,6 +61,8 @@ class TrainSpec:
     batch_table: dict[str, BatchRow]
     provenance: dict[str, Any]
     """Copied into each cell's record."""
+    embed_only: bool = False
+    """Whether `frozen-probe` leaves its fitting to the controller."""
 
     def dumps(self) -> str:
         return json.dumps({"format_version": FORMAT_VERSION, **asdict(self)}, indent=2)

@@ -71,8 +71,8 @@ def test_a_long_queue_is_given_up_and_not_booked_as_gpu_time(account):
     queued, served = account.desk.books.leases()
     assert [(lease.gpu, lease.outcome) for lease in (queued, served)] == [("L4", "no-capacity"), ("A10", "completed")]
     first, second = account.standin.sandboxes.values()
-    assert first.started_at is None
-    assert first.ended_at < second.started_at
+    assert (first.started_at, first.state, second.gpu) == (None, "terminated", "A10")
+    assert queued.gone_at < served.created_at
     assert queued.seconds(queued.gone_at) < 2 < (queued.gone_at - queued.created_at).total_seconds()
     account.assert_clean_and_booked()
 

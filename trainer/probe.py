@@ -1,0 +1,62 @@
+"""`frozen-probe` past the embeddings. It needs no GPU and no torch, so the controller does it after teardown."""
+
+import json
+import time
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from safetensors import safe_open
+from safetensors.numpy import save_file
+
+from trainer.data import CellRows, Corpus, Matrix, Trained
+from trainer.linear import Head, fit_probe
+from trainer.recipe import Recipe
+from trainer.spec import FORMAT_VERSION, HEADS_FOLDER
+
+
+@dataclass(frozen=True)
+class Embeddings:
+    vectors: Matrix
+    """One for each row."""
+    seconds: float
+    details: dict[str, Any]
+    """Where and how they were made, for the record of each cell."""
+
+    def save(self, path: Path) -> None:
+        about = json.dumps({"format_version": FORMAT_VERSION, "seconds": self.seconds, "details": self.details})
+        path.parent.mkdir(parents=True, exist_ok=True)
+        partial = path.with_name(f"{path.name}.partial")
+        save_file({"vectors": self.vectors}, partial, {"about": about})
+        partial.replace(path)
+
+    @classmethod
+    def load(cls, path: Path) -> "Embeddings":
+        with safe_open(path, "numpy") as file:
+            about = json.loads(file.metadata()["about"])
+            return cls(file.get_tensor("vectors"), about["seconds"], about["details"])
+
+
+@dataclass(frozen=True)
+class Probe:
+    embeddings: Embeddings
+    corpus: Corpus
+    recipe: Recipe
+    outputs: Path
+
+    def fit(self, rows: CellRows) -> tuple[Head, dict[str, Any]]:
+        """The head is kept, for the rungs above to start from."""
+        vectors, targets = self.embeddings.vectors[rows.train], self.corpus.targets[rows.train]
+        head, log = fit_probe(vectors, targets, len(self.corpus.labels), self.recipe.probe_c, self.recipe.class_weights)
+        folder, name = self.outputs / HEADS_FOLDER, f"{rows.cell.name}.safetensors"
+        folder.mkdir(parents=True, exist_ok=True)
+        head.save(folder, f"{name}.partial")
+        (folder / f"{name}.partial").replace(folder / name)
+        return head, log
+
+    def train(self, rows: CellRows) -> Trained:
+        started = time.perf_counter()
+        head, log = self.fit(rows)
+        seconds = time.perf_counter() - started + self.embeddings.seconds * len(rows.train) / len(self.corpus.targets)
+        probabilities = head.probabilities(self.embeddings.vectors[rows.scored])
+        return Trained([probabilities], [log], len(rows.train), seconds, head.save, dict(self.embeddings.details))

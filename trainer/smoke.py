@@ -1,0 +1,119 @@
+"""`python -m trainer.smoke`: a few real steps, timed, of the user's recipe or of a causal language model."""
+
+import json
+import sys
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from trainer.context import JobContext
+from trainer.job import run_job
+from trainer.spec import SMOKE_FILE, SPEC_FILE, ModelRef, TrainSpec
+
+Step = Callable[[], tuple[float, int]]
+"""Takes one optimiser step, and gives its loss and its number of tokens."""
+
+
+def smoke(context: JobContext) -> None:
+    began = time.perf_counter()  # before torch is imported, which is part of what a job pays for
+    import numpy as np
+
+    from trainer.artifacts import describe_host, write_json
+    from trainer.neural import paid_for_device
+
+    asked, device = json.loads((context.inputs / SMOKE_FILE).read_bytes()), paid_for_device(context)
+    step, details = _language_model(context, asked) if asked["causal"] else _recipe(context, asked["steps"])
+    device.synchronise()
+    load_s = time.perf_counter() - began
+    context.stop_on_sigterm()
+    context.emit("unit_started", unit="smoke")
+    seconds, losses, tokens = [], [], []
+    for number in range(asked["steps"]):
+        context.raise_if_stopped()
+        started = time.perf_counter()
+        loss, count = step()
+        device.synchronise()
+        seconds.append(time.perf_counter() - started)
+        losses.append(loss)
+        tokens.append(count)
+        context.progress("training", number + 1, asked["steps"], loss=loss)
+    measured = {
+        "load_s": load_s,
+        "steps": len(seconds),
+        "step_median_s": float(np.median(seconds)),
+        "step_p95_s": float(np.percentile(seconds, 95)),
+        "tokens_per_s": sum(tokens) / sum(seconds),
+        "peak_memory_mb": device.peak_memory_mb(),
+        "first_loss": losses[0],
+        "last_loss": losses[-1],
+    }
+    write_json(Path(context.outputs, SMOKE_FILE), {**measured, **details, **describe_host()})
+
+
+def _recipe(context: JobContext, steps: int) -> tuple[Step, dict[str, Any]]:
+    """The head starts from noise, since the probe would take a pass over all the data and change no timing."""
+    from dataclasses import replace
+
+    import numpy as np
+
+    from trainer.checkpoint import Progress
+    from trainer.data import load_cell_rows, load_corpus
+    from trainer.neural import NeuralRung
+    from trainer.recipe import EFFECTIVE_BATCH
+
+    spec = TrainSpec.load(context.inputs / SPEC_FILE)
+    rows = load_cell_rows(context.inputs, spec.cells[0])
+    epochs = max(spec.recipe.epochs, steps * EFFECTIVE_BATCH // len(rows.train) + 1)
+    spec = replace(spec, recipe=replace(spec.recipe, epochs=epochs))
+    rung = NeuralRung(spec, load_corpus(context.inputs, spec.labels), context)
+    head = rung.blank_head()
+    noise = np.random.default_rng(0).normal(0, 0.02, head.weight.shape).astype(np.float32)
+    loop, progress = rung.loop(rows, replace(head, weight=noise)), Progress()
+    loop.try_largest_micro_batch()
+
+    def step() -> tuple[float, int]:
+        tokens = int(rung.tokens.lengths[loop.schedule.rows(progress.step)].sum())
+        loop.step(progress)
+        return progress.log[-1]["loss"], tokens
+
+    return step, rung.hardware()
+
+
+def _language_model(context: JobContext, asked: dict[str, Any]) -> tuple[Step, dict[str, Any]]:
+    """Trains all its weights on one batch of random tokens, which takes as long as any text."""
+    import math
+
+    import torch
+    from transformers import AutoModelForCausalLM
+
+    from trainer.errors import TrainerError
+    from trainer.loading import loading
+    from trainer.neural import paid_for_device, source_of
+
+    device, (name, revision) = paid_for_device(context), source_of(ModelRef(**asked["model"]), context)
+    context.emit("phase", phase="loading the model")
+    with loading(name, "a causal language model"):
+        model: Any = AutoModelForCausalLM.from_pretrained(name, revision=revision, dtype=torch.float32)
+    model.to(device.kind).train()
+    torch.manual_seed(0)
+    ids = torch.randint(model.config.vocab_size, (asked["batch"], asked["sequence_length"]), device=device.kind)
+    optimizer = torch.optim.AdamW(model.parameters(), asked["learning_rate"], fused=True)
+    scaler = torch.GradScaler(device.kind, enabled=device.precision == "fp16")
+
+    def step() -> tuple[float, int]:
+        optimizer.zero_grad()
+        with device.autocast():
+            loss = model(input_ids=ids, labels=ids, use_cache=False).loss
+        scaler.scale(loss).backward()
+        scaler.step(optimizer)
+        scaler.update()
+        if not math.isfinite(value := loss.item()):
+            raise TrainerError(f"The loss is not finite ({value}). Lower recipe.learning_rate.")
+        return value, ids.numel()
+
+    return step, {"device": device.name, "attention": model.config._attn_implementation, "precision": device.precision}
+
+
+if __name__ == "__main__":
+    sys.exit(run_job(JobContext.from_environment(), smoke))
