@@ -17,6 +17,10 @@ class JobError(Exception):
     """The job failed, and would fail again."""
 
 
+class ExportError(Exception):
+    """The results could not be copied to their destination. They are still in the run's folder."""
+
+
 class TransientJobError(Exception):
     """The job failed, but might not next time."""
 
@@ -27,7 +31,7 @@ EXIT_CODES: tuple[tuple[int, tuple[type[Exception], ...]], ...] = (
     (2, (ConfigError, DataError, LedgerError, SetupError, AccountError)),
     (3, (BudgetError,)),
     (4, (SoldOutError,)),
-    (1, (JobError, Cancelled)),
+    (1, (JobError, ExportError, Cancelled)),
 )
 RETRIED = (TransientJobError, PullError, ProviderError)
 
