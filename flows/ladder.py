@@ -73,5 +73,5 @@ def ladder(
         if not steps.run(train_rung, rung, project=str(setup.project.root), run_id=setup.folder.run_id):
             failed = rung
             break
-    steps.run(report, setup.folder, failed)
+    steps.run(report, setup.folder, setup.config.budget, failed)
     steps.finish()

@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from rungway import __version__
-from rungway.cli import clouds, data, leases, ledger, start, train
+from rungway.cli import clouds, data, leases, ledger, report, start, train
 
 app = typer.Typer(
     help="Train a ladder of text classifiers under a dollar cap, and learn which rung is worth its price.",
@@ -23,6 +23,7 @@ app.command()(start.init)
 app.command()(data.inspect)
 app.command()(train.run)
 app.command()(data.predict)
+app.command()(report.report)
 app.command("exec", context_settings={"allow_interspersed_args": False})(train.execute)
 app.command()(train.resume)
 app.command()(leases.status)

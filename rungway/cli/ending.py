@@ -41,10 +41,11 @@ def outcome_without_api(
     folder: RunFolder, record: RunRecord, attempts: list[list[BaseException]]
 ) -> BaseException | None:
     """The steps need no API, so what they did decides the exit code, and not what Prefect could record."""
+    from flows.setup import set_up
     from tasks.report import report
 
     warn("The Prefect API stopped answering, so its record of this run is incomplete.")
-    report.fn(folder, None)
+    report.fn(folder, set_up(folder.run_id, folder.project).config.budget, None)
     if attempts and attempts[-1]:
         return worst(attempts[-1])
     if attempts and _all_done(folder, record):
