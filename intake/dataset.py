@@ -2,17 +2,21 @@
 
 import hashlib
 import json
-from collections import defaultdict
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, partial
+from itertools import chain
 from pathlib import Path
 from typing import NamedTuple
 
 from intake import hub
-from intake.errors import DataError, list_problems
-from intake.reading import read_table
+from intake.errors import DataError, Problems
+from intake.labels import explain_flag_columns, label_notes, trimmed
+from intake.limits import check_rows
+from intake.reading import open_table
 from intake.settings import DataSettings
-from intake.table import Table, as_text
+from intake.stream import Stream, Wanted
+from intake.table import Failed, Table, as_text
 
 TEXT_NAMES = (
     "text", "texts", "sentence", "content", "body", "message", "review", "comment", "document", "utterance", "query",
@@ -61,12 +65,12 @@ class Dataset:
         return digest.hexdigest()
 
 
-def open_tables(source: str, settings: DataSettings, split: str = "train") -> list[Table]:
+def open_tables(source: str, wanted: Wanted, split: str = "train") -> list[Stream]:
     """A file as one table, or a split of a Hub dataset as one table for each shard."""
     if not source.startswith(hub.PREFIX):
-        return [read_table(Path(source), _usual_names(settings), settings.encoding)]
+        return [open_table(Path(source), wanted)]
     dataset = hub.open_dataset(source)
-    if tables := _hub_tables(dataset, settings, split):
+    if tables := _hub_tables(dataset, wanted, split):
         return tables
     raise DataError(
         f"{source}: there is no {dataset.named_split or split} split among {', '.join(dataset.files[:10])}."
@@ -76,43 +80,36 @@ def open_tables(source: str, settings: DataSettings, split: str = "train") -> li
 def load_dataset(settings: DataSettings) -> Dataset:
     if settings.train is None:
         raise DataError("No data was given. Name a file, as in `rungway run data.csv`, or set data.train.")
-    tables = open_tables(settings.train, settings)
+    names = [*TEXT_NAMES, *LABEL_NAMES, *filter(None, (settings.text_column, settings.label_column))]
+    wanted = Wanted(names, partial(_columns, settings=settings), settings.encoding)
     notes: list[str] = []
-    train = _labelled_rows(tables, settings, notes, settings.group_column)
-    text, label = (tables[0].columns[index] for index in _columns(tables[0], settings))
+    train, (text, label) = _labelled_rows(open_tables(settings.train, wanted), settings, notes, settings.group_column)
     test: list[Row] = []
     if settings.test is not None:
-        test = _labelled_rows(open_tables(settings.test, settings, "test"), settings, notes)
+        test, _ = _labelled_rows(open_tables(settings.test, wanted, "test"), settings, notes)
     elif settings.train.startswith(hub.PREFIX):
-        test = _own_hub_test(settings.train, settings, {row.label for row in train}, notes)
+        test = _own_hub_test(settings.train, wanted, settings, {row.label for row in train}, notes)
     dataset = Dataset(settings.train, train, test, text, label, notes)
-    notes += _lookalike_labels(dataset.labels)
+    notes += label_notes(dataset.labels)
     return dataset
 
 
-def _usual_names(settings: DataSettings) -> list[str]:
-    return [*TEXT_NAMES, *LABEL_NAMES, *filter(None, (settings.text_column, settings.label_column))]
-
-
-def _hub_tables(dataset: hub.HubDataset, settings: DataSettings, split: str) -> list[Table]:
+def _hub_tables(dataset: hub.HubDataset, wanted: Wanted, split: str) -> list[Stream]:
     return [
-        read_table(
-            dataset.download(file),
-            _usual_names(settings),
-            settings.encoding,
-            source=f"{hub.PREFIX}{dataset.repo}@{dataset.commit[:12]}/{file}",
-        )
+        open_table(dataset.download(file), wanted, f"{hub.PREFIX}{dataset.repo}@{dataset.commit[:12]}/{file}")
         for file in dataset.split(split)
     ]
 
 
-def _own_hub_test(address: str, settings: DataSettings, labels: set[str], notes: list[str]) -> list[Row]:
+def _own_hub_test(
+    address: str, wanted: Wanted, settings: DataSettings, labels: set[str], notes: list[str]
+) -> list[Row]:
     """The dataset's own test split, unless the address picks one file or split, or the labels are withheld."""
     dataset = hub.open_dataset(address)
-    if dataset.one_file or dataset.named_split or not (tables := _hub_tables(dataset, settings, "test")):
+    if dataset.one_file or dataset.named_split or not (tables := _hub_tables(dataset, wanted, "test")):
         return []
     try:
-        rows = _labelled_rows(tables, settings, notes)
+        rows, _ = _labelled_rows(tables, settings, notes)
     except DataError as error:
         notes.append(f"The dataset's test split is not used: {str(error).splitlines()[0]}")
         return []
@@ -124,6 +121,8 @@ def _own_hub_test(address: str, settings: DataSettings, labels: set[str], notes:
 
 def _columns(table: Table, settings: DataSettings) -> tuple[int, int]:
     text = table.find_column("text", settings.text_column, TEXT_NAMES)
+    if settings.label_column is None and not table.matching(LABEL_NAMES):
+        explain_flag_columns(table)
     label = table.find_column("label", settings.label_column, LABEL_NAMES)
     if text == label:
         raise DataError(f"{table.source}: column {table.columns[text]!r} cannot be both the text and the label.")
@@ -131,39 +130,52 @@ def _columns(table: Table, settings: DataSettings) -> tuple[int, int]:
 
 
 def _labelled_rows(
-    tables: list[Table], settings: DataSettings, notes: list[str], group_column: str | None = None
-) -> list[Row]:
-    rows, problems = [], []
-    for table in tables:
-        if not table.rows:
+    streams: list[Stream], settings: DataSettings, notes: list[str], group_column: str | None = None
+) -> tuple[list[Row], list[str]]:
+    """The rows, and the names of the text and label columns."""
+    rows: list[Row] = []
+    names: list[str] = []
+    problems = Problems()
+    for stream in streams:
+        parts = stream.parts()
+        if (first := next(parts, None)) is None:
             continue
-        notes += table.notes
-        used = [*_columns(table, settings), *([table.find_column("group", group_column)] if group_column else [])]
-        for index, cells in enumerate(table.rows):
-            values = [as_text(cells[column]) for column in used]
-            for role, column, value in zip(("text", "label", "group"), used, values, strict=False):
-                if isinstance(cells[column], list | dict):
-                    cause = "is a list or an object; each row needs exactly one"
-                elif not value.strip():
-                    cause = "is empty"
-                else:
-                    continue
-                problems.append(f"{table.where(index)}: the {role} (column {table.columns[column]!r}) {cause}.")
-            group = values[2].strip() if group_column else None
-            rows.append(Row(values[0], values[1].strip(), group, table.where(index)))
-    if problems:
-        raise DataError(list_problems(problems))
+        used = [*_columns(first, settings), *([first.find_column("group", group_column)] if group_column else [])]
+        names = names or [first.columns[column] for column in used[:2]]
+        for part in chain([first], parts):
+            rows += _rows_of(part, used, problems)
+            check_rows(part.source, len(rows))
+        notes += stream.head.notes
+    problems.raise_any()
     if not rows:
-        raise DataError(f"{tables[0].source}: there are no rows.")
-    return rows
+        raise DataError(f"{streams[0].head.source}: there are no rows.")
+    return rows, names
 
 
-def _lookalike_labels(labels: list[str]) -> list[str]:
-    spellings = defaultdict(list)
-    for label in labels:
-        spellings[label.casefold()].append(label)
-    return [
-        f"Labels {' and '.join(map(repr, same))} differ only in case, and count as different classes."
-        for same in spellings.values()
-        if len(same) > 1
-    ]
+def _rows_of(part: Table, used: list[int], problems: Problems) -> Iterator[Row]:
+    cells = [[row[column] for row in part.rows] for column in used]
+    texts = list(map(as_text, cells[0]))
+    labels, *groups = (_names(column) for column in cells[1:])
+    values = [texts, labels, *groups]
+    kinds = {kind for column in cells for kind in map(type, column)}
+    if kinds & {list, dict, Failed} or not all(all(map(str.strip, column)) for column in values):
+        for index in range(len(texts)):
+            for role, column, raw, value in zip(("text", "label", "group"), used, cells, values, strict=False):
+                if cause := _fault(raw[index], value[index]):
+                    problems.add(f"{part.where(index)}: the {role} (column {part.columns[column]!r}) {cause}.")
+    return map(Row, texts, labels, groups[0] if groups else [None] * len(texts), map(part.where, range(len(texts))))
+
+
+def _names(cells: Iterable[object]) -> list[str]:
+    """Labels or groups. Equal ones share a string, since there are few of them and many rows."""
+    typed = list(map(as_text, cells))
+    names = {each: trimmed(each) for each in set(typed)}
+    return [names[each] for each in typed]
+
+
+def _fault(cell: object, value: str) -> str | None:
+    if isinstance(cell, list | dict):
+        return "is a list or an object; each row needs exactly one"
+    if isinstance(cell, Failed):
+        return cell.cause
+    return None if value.strip() else "is empty"

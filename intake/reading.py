@@ -1,52 +1,76 @@
 """Opens a file of any supported format as a table."""
 
-import json
-from collections.abc import Collection
+import re
 from pathlib import Path
 
-from intake.decoding import read_bytes, read_text
-from intake.delimited import parse_delimited
+from intake.decoding import OLD_OFFICE, ZIP, open_bytes, open_text
+from intake.delimited import open_delimited
 from intake.errors import DataError
-from intake.json_rows import parse_json
-from intake.table import Table
+from intake.json_rows import open_json
+from intake.limits import MAX_DATASET_BYTES, MAX_ROWS, check_rows, spell
+from intake.stream import Stream, Wanted
 
 JSON_SUFFIXES = (".json", ".jsonl", ".ndjson")
 SUFFIXES = (".parquet", *JSON_SUFFIXES, ".csv", ".tsv")
+WORKBOOK_SUFFIXES = (".xlsx", ".xlsm")
+WITH_SHEET = re.compile(r"(.+?\.xls[xm])#(.+)", re.IGNORECASE)
+LOOKS_LIKE_JSON = re.compile(r'\s*(\[\s*)?\{\s*"')
+LOOKS_LIKE_MARKUP = re.compile(r"\s*<(!doctype|html|\?xml|table)\b", re.IGNORECASE)
 
 
-def read_table(path: Path, usual: Collection[str], encoding: str | None = None, source: str | None = None) -> Table:
-    """`usual` are likely column names, and `source` is what messages call the file."""
-    source = source or str(path)
-    suffix = path.suffix.lower()
-    if suffix == ".parquet" or read_bytes(path, source, 4) == b"PAR1":
-        return _read_parquet(path, source)
-    text, _, notes = read_text(path, source, encoding)
-    if suffix in JSON_SUFFIXES or text.lstrip().startswith(('{"', '[{"')):
-        table = parse_json(text, source)
+def split_sheet(path: Path) -> tuple[Path, str | None]:
+    """FILE.xlsx#SHEET as the file and the sheet."""
+    match = WITH_SHEET.fullmatch(path.name)
+    return (path.with_name(match[1]), match[2]) if match and not path.exists() else (path, None)
+
+
+def open_table(path: Path, wanted: Wanted, source: str | None = None) -> Stream:
+    """`source` is what messages call the file."""
+    path, sheet = split_sheet(path)
+    source, suffix = source or str(path), path.suffix.lower()
+    if path.exists() and not path.is_file():
+        kind = "a folder" if path.is_dir() else "a pipe or a device, which cannot be read twice"
+        raise DataError(f"{source}: this is {kind}. Name a file.")
+    with open_bytes(path, source) as raw:
+        magic = raw.read(4)
+    if wanted.in_memory and path.stat().st_size > MAX_DATASET_BYTES:
+        raise DataError(
+            f"{source}: the file is larger than {spell(MAX_DATASET_BYTES)}, the limit for training. Use a sample."
+        )
+    _check_name(source, suffix, magic)
+
+    # These two import their libraries, which the other formats should not wait for.
+    if suffix in WORKBOOK_SUFFIXES:
+        from intake.workbook import open_workbook
+
+        return open_workbook(path, source, sheet, wanted)
+    if suffix == ".parquet" or magic == b"PAR1":
+        from intake.parquet import open_parquet
+
+        return open_parquet(path, source, wanted)
+
+    file = open_text(path, source, wanted.encoding)
+    start = file.start(1000)
+    if LOOKS_LIKE_MARKUP.match(start):
+        raise DataError(f"{source}: this is a web page or XML, not a table; download or save the data as CSV or .xlsx.")
+    if suffix in JSON_SUFFIXES or LOOKS_LIKE_JSON.match(start):
+        if wanted.in_memory and file.line_count > MAX_ROWS:  # far sooner than parsing them would
+            check_rows(source, sum(line.startswith("{") for line in file.lines()))
+        stream = open_json(file.open, source, in_memory=wanted.in_memory)
+        stream.head.notes += file.notes
+        return stream
+    return open_delimited(file, wanted, prefer="\t" if suffix == ".tsv" else ",")[0]
+
+
+def _check_name(source: str, suffix: str, magic: bytes) -> None:
+    if magic == OLD_OFFICE:
+        cause = "this is an old .xls Excel workbook, or one with a password; save it as .xlsx without one, or as CSV"
+    elif magic == ZIP and suffix in (".ods", ".numbers", ".xlsb"):
+        cause = f"{suffix} files cannot be read; save it as .xlsx or CSV"
+    elif magic == ZIP and suffix not in WORKBOOK_SUFFIXES:
+        cause = "this is an Excel workbook or a zip archive; end its name with .xlsx, or unpack it"
+    elif magic != ZIP and suffix in WORKBOOK_SUFFIXES:
+        cause = "this is not an Excel workbook, despite its name; if it is CSV, end its name with .csv"
     else:
-        table, _ = parse_delimited(text, source, usual, prefer="\t" if suffix == ".tsv" else ",")
-    table.notes += notes
-    return table
-
-
-def _read_parquet(path: Path, source: str) -> Table:
-    import pyarrow as pa
-    import pyarrow.parquet as pq
-
-    read_bytes(path, source, 0)  # a missing file gets the same message as in other formats
-    try:
-        data = pq.ParquetFile(path).read()
-    except (pa.ArrowException, OSError) as error:
-        raise DataError(f"{source}: not a readable Parquet file ({error}).") from None
-    # Hub datasets store a class as its position, and the names in the file's metadata.
-    features = json.loads((data.schema.metadata or {}).get(b"huggingface", "{}")).get("info", {}).get("features", {})
-    columns = []
-    for name, column in zip(data.column_names, data.columns, strict=True):
-        values = column.to_pylist()
-        feature = features.get(name)
-        if isinstance(feature, dict) and feature.get("names") and pa.types.is_integer(column.type):
-            names = dict(enumerate(feature["names"]))
-            values = [names.get(value) for value in values]
-        columns.append(values)
-    rows = [list(row) for row in zip(*columns, strict=True)]
-    return Table(source, list(data.column_names), rows, list(range(1, len(rows) + 1)), unit="row")
+        return
+    raise DataError(f"{source}: {cause}.")

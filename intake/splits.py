@@ -6,11 +6,14 @@ same rows; a cell's own seed carves its validation rows from the rest.
 
 from collections import Counter, defaultdict
 from dataclasses import dataclass
+from itertools import compress
 
 import numpy as np
 
 from intake.dataset import Dataset
 from intake.errors import DataError, list_problems
+from intake.labels import spelling_key
+from intake.limits import MAX_CLASSES
 from intake.settings import DataSettings
 
 MAX_GROUPS = 100
@@ -95,8 +98,8 @@ def _some(labels: list[str]) -> str:
 
 
 def _without(dataset: Dataset, rows: list[int], held: list[int]) -> list[int]:
-    held_texts = {dataset.text_ids[index] for index in held}
-    return [index for index in rows if dataset.text_ids[index] not in held_texts]
+    text_ids = np.array(dataset.text_ids)
+    return list(compress(rows, np.isin(text_ids[rows], text_ids[held], invert=True).tolist()))
 
 
 def _shuffled_classes(dataset: Dataset, rows: list[int], rng: np.random.Generator) -> list[list[list[int]]]:
@@ -108,7 +111,7 @@ def _shuffled_classes(dataset: Dataset, rows: list[int], rng: np.random.Generato
     for bundle in bundles.values():
         by_label[dataset.rows[bundle[0]].label].append(bundle)
     classes = [by_label[label] for label in sorted(by_label)]
-    return [[members[index] for index in rng.permutation(len(members))] for members in classes]
+    return [[members[index] for index in rng.permutation(len(members)).tolist()] for members in classes]
 
 
 def _carve(dataset: Dataset, rows: list[int], fraction: float, rng: np.random.Generator) -> list[int]:
@@ -121,13 +124,16 @@ def _carve(dataset: Dataset, rows: list[int], fraction: float, rng: np.random.Ge
         owed = fraction * sum(map(len, bundles))
         due = min(max(due, -0.5), 1.0) + owed
         for bundle in bundles:
-            labels = Counter(dataset.rows[index].label for index in bundle)
-            if any(left[label] <= count for label, count in labels.items()):
+            if spare and due < 0.5:  # not even a single row would fit
+                break
+            labels = [dataset.rows[index].label for index in bundle]
+            if any(left[label] <= labels.count(label) for label in set(labels)):
                 continue
             spare = spare or bundle
             if len(bundle) <= due + 0.5:
                 taken += bundle
-                left.subtract(labels)
+                for label in labels:
+                    left[label] -= 1
                 due -= len(bundle)
     return sorted(taken or spare)
 
@@ -166,8 +172,18 @@ def _check_labels(dataset: Dataset, settings: DataSettings) -> None:
             f"{dataset.source}: every row has its own value of {dataset.label_column!r}, so there is nothing to "
             "learn from. Add rows, or choose another column with --label-column."
         )
-    unseen = [row for row in dataset.test if row.label not in labels]
-    problems = [f"{row.origin}: the label {row.label!r} does not occur in {settings.train}." for row in unseen]
+    if len(labels) > MAX_CLASSES:
+        raise DataError(
+            f"{dataset.source}: {dataset.label_column!r} has {len(labels):,} different values, and the limit is "
+            f"{MAX_CLASSES:,} classes. Merge the rare ones, or choose another column with --label-column."
+        )
+    spellings = {spelling_key(label): f", which has {label!r}" for label in dataset.labels}
+    problems = [
+        f"{row.origin}: the label {row.label!r} does not occur in {settings.train}"
+        f"{spellings.get(spelling_key(row.label), '')}."
+        for row in dataset.test
+        if row.label not in labels
+    ]
     if problems:
         raise DataError(list_problems(problems))
 

@@ -40,12 +40,14 @@ def summarise(dataset: Dataset, settings: DataSettings, seed: int) -> dict[str, 
 
 
 def _duplicates(dataset: Dataset) -> dict[str, Any]:
+    counts = Counter(dataset.text_ids[: len(dataset.train)])
     copies = defaultdict(list)
     for text_id, row in zip(dataset.text_ids, dataset.train, strict=False):
-        copies[text_id].append(row)
+        if counts[text_id] > 1:
+            copies[text_id].append(row)
     conflicts = [rows for rows in copies.values() if len({row.label for row in rows}) > 1]
     return {
-        "rows": len(dataset.train) - len(copies),
+        "rows": len(dataset.train) - len(counts),
         "conflicting_texts": len(conflicts),
         "examples": [[row.origin for row in rows[:EXAMPLES]] for rows in conflicts[:EXAMPLES]],
     }

@@ -4,12 +4,33 @@ import json
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from typing import Self
 
 from intake.errors import DataError
 
 
 class Number(str):
     """A JSON number in its own spelling, so that `1.0` and `1` stay different labels."""
+
+
+class Shown(str):
+    """A workbook's number, date or truth value, as its cell displays it."""
+
+    value: object
+    number_format: str
+
+    def __new__(cls, text: str, value: object, number_format: str) -> Self:
+        shown = super().__new__(cls, text)
+        shown.value, shown.number_format = value, number_format
+        return shown
+
+
+class Failed(str):
+    """A workbook's cell that has no value: an error such as #N/A, or, if empty, a formula that was never calculated."""
+
+    @property
+    def cause(self) -> str:
+        return f"is the error {self}" if self else "is a formula with no saved result; open the workbook and save it"
 
 
 @dataclass
@@ -28,6 +49,10 @@ class Table:
     def matching(self, names: Sequence[str]) -> list[int]:
         keys = {column_key(name) for name in names}
         return [index for index, column in enumerate(self.columns) if column_key(column) in keys]
+
+    def require_distinct_names(self) -> None:
+        if len(set(self.columns)) < len(self.columns):
+            raise DataError(f"{self.source}: two columns share a name, which only CSV, TSV and .xlsx can hold.")
 
     def find_column(self, role: str, name: str | None, usual: Sequence[str] = ()) -> int:
         """The column called `name`; without one, the column called `role`, else the only one with a usual name."""
@@ -54,9 +79,12 @@ def column_key(name: str) -> str:
 
 
 def plain(value: object) -> object:
-    """A cell with its JSON numbers as numbers again."""
+    """A cell with its numbers as numbers again, unless a workbook's format makes more of them, as in 007."""
     if isinstance(value, Number):
-        return json.loads(value)
+        # What no float or int can hold stays text.
+        return json.loads(value) if abs(float(value)) != float("inf") else str(value)
+    if isinstance(value, Shown):
+        return value.value if value.number_format == "General" else str(value)
     if isinstance(value, list):
         return [plain(item) for item in value]
     if isinstance(value, dict):

@@ -4,10 +4,12 @@ import csv
 import io
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import cast
 
-from intake.decoding import WINDOWS_WESTERN, read_text
-from intake.delimited import Layout, parse_delimited
+from intake.decoding import WINDOWS_WESTERN, hold_text
+from intake.delimited import Layout, open_delimited
 from intake.errors import DataError
+from intake.stream import Wanted
 from intake.table import column_key
 from intake.writing import write_text
 from ledger.cells import Notation
@@ -70,16 +72,19 @@ class Sheet:
 
 def read_sheet(path: Path) -> Sheet:
     try:
-        text, encoding, _ = read_text(path, str(path))
-        table, layout = parse_delimited(text, str(path), REQUIRED, strict=True)
+        file = hold_text(path, str(path))
+        stream, layout = open_delimited(file, Wanted(REQUIRED), strict=True)
+        table = stream.whole()
     except DataError as error:
         raise LedgerError(str(error)) from None
     if missing := [name for name in REQUIRED if not table.matching([name])]:
         raise LedgerError(f"{path}: the header lacks {', '.join(missing)}. A ledger begins {','.join(REQUIRED)}.")
     if doubled := [name for name in (*REQUIRED, *OURS) if len(table.matching([name])) > 1]:
         raise LedgerError(f"{path}: the header has {', '.join(doubled)} more than once.")
-    sheet = Sheet(path, table.columns, [list(map(str, row)) for row in table.rows], table.lines, layout, encoding)
+    sheet = Sheet(path, table.columns, cast(list[list[str]], table.rows), table.lines, layout, file.encoding)
     for index, row in enumerate(sheet.rows):
+        if "".join(row).isprintable():  # no cell has a second line
+            continue
         if any(_looks_like_a_row(line, layout.delimiter) for cell in row for line in cell.splitlines()[1:]):
             raise LedgerError(f"{table.where(index)}: a quotation mark seems to have swallowed the rows below it.")
     numbers = (cell for name in NUMBERS for cell in sheet.column(name))

@@ -1,16 +1,19 @@
-"""Labels a file with a saved model."""
+"""Labels a file with a saved model, a part at a time."""
 
+from collections.abc import Callable, Iterator
+from dataclasses import replace
 from itertools import count
 from pathlib import Path
 
-from intake.dataset import TEXT_NAMES, open_tables
+from intake.dataset import LABEL_NAMES, TEXT_NAMES, open_tables
 from intake.errors import DataError
+from intake.output import write_table, writer_for
+from intake.reading import split_sheet
 from intake.settings import DataSettings
-from intake.table import Table, as_text
-from intake.writing import check_format, write_table
+from intake.stream import Stream, Wanted
+from intake.table import Failed, Table, as_text
+from trainer.data import Matrix
 from trainer.inference import SavedModel
-
-ROWS_AT_ONCE = 8192
 
 
 def predict_file(
@@ -18,46 +21,67 @@ def predict_file(
 ) -> tuple[int, list[str]]:
     """Writes the input's columns, `prediction` and `prob_LABEL`. Returns the number of rows, and notes for the user."""
     model = SavedModel.open(model_dir)
-    check_format(out)
-    if out.exists() and Path(source).exists() and out.samefile(source):
+    writer = writer_for(out, verbatim=verbatim)
+    file, _ = split_sheet(Path(source))
+    if out.exists() and file.exists() and out.samefile(file):
         raise DataError(f"{out}: --out would overwrite the input. Choose another name.")
     trained_on = model.about["text_column"]
-    table = _joined(open_tables(source, settings.model_copy(update={"text_column": text_column or trained_on}), "test"))
-    if not table.rows:
-        raise DataError(f"{table.source}: there are no rows.")
-    column = table.find_column(
-        "text", text_column or (trained_on if table.matching([trained_on]) else None), TEXT_NAMES
-    )
 
-    labels, notes = model.labels, list(table.notes)
+    def find_text(table: Table) -> int:
+        name = text_column or (trained_on if table.matching([trained_on]) else None)
+        return table.find_column("text", name, TEXT_NAMES)
+
+    names = [*TEXT_NAMES, *LABEL_NAMES, *filter(None, (text_column or trained_on, settings.label_column))]
+    shards = open_tables(source, Wanted(names, find_text, settings.encoding, in_memory=False), "test")
+    labels = model.labels
     added = ["prediction", *(f"prob_{label}" for label in labels)]
-    for index, name in enumerate(table.columns):
-        if name in added:  # as when the input is an earlier output
-            taken = set(table.columns)
-            table.columns[index] = next(new for n in count(1) if (new := "input_" * n + name) not in taken)
-    texts = [as_text(row[column]) for row in table.rows]
-    if empty := [index for index, text in enumerate(texts) if not text.strip()]:
-        notes.append(f"Rows with no text get no prediction: {len(empty):,}, first at {table.where(empty[0])}.")
+    columns = [*_renamed(shards[0].head.columns, added), *added]
+
+    # A first pass finds a fault in the last row before the model has spent hours on the others.
+    rows, empty, first_empty, stand_in = 0, 0, "", [labels[0], *[0.0] * len(labels)]
+    for part in _parts(shards):
+        blank = [index for index, text in enumerate(_texts(part, find_text(part))) if not text]
+        first_empty = first_empty or (part.where(blank[0]) if blank else "")
+        rows, empty = rows + len(part.rows), empty + len(blank)
+        writer.plan(replace(part, columns=columns, rows=[row + stand_in for row in part.rows]))
+    if not rows:
+        raise DataError(f"{shards[0].head.source}: there are no rows.")
+    notes = [note for shard in shards for note in shard.head.notes]
+    if empty:
+        notes.append(f"Rows with no text get no prediction: {empty:,}, first at {first_empty}.")
 
     probabilities_of = model.load()
-    for start in range(0, len(texts), ROWS_AT_ONCE):
-        for index, probabilities in enumerate(probabilities_of(texts[start : start + ROWS_AT_ONCE]), start):
-            answer = [labels[probabilities.argmax()], *(round(float(each), 8) for each in probabilities)]
-            table.rows[index] += answer if texts[index].strip() else [None] * len(added)
-    table.columns += added
-    if defused := write_table(table, out, verbatim=verbatim):
-        notes.append(
-            f"Cells that a spreadsheet would run as a formula were given a leading apostrophe: {defused:,}. "
-            "Use --verbatim, JSON or Parquet to keep them as they are."
-        )
-    return len(texts) - len(empty), notes
+    answered = (_answered(part, find_text(part), labels, probabilities_of) for part in _parts(shards))
+    notes += write_table(writer, columns, answered, out)
+    return rows - empty, notes
 
 
-def _joined(shards: list[Table]) -> Table:
-    first, *others = shards
-    for shard in others:
-        if shard.columns != first.columns:
-            raise DataError(f"{shard.source}: its columns differ from those of {first.source}.")
-        first.rows += shard.rows
-        first.lines += shard.lines
-    return first
+def _parts(shards: list[Stream]) -> Iterator[Table]:
+    for shard in shards:
+        if shard.head.columns != shards[0].head.columns:
+            raise DataError(f"{shard.head.source}: its columns differ from those of {shards[0].head.source}.")
+        yield from shard.parts()
+
+
+def _renamed(columns: list[str], added: list[str]) -> list[str]:
+    """Moves aside the columns whose names we need, as when the input is an earlier output."""
+    renamed = list(columns)
+    for index, name in enumerate(columns):
+        if name in added:
+            renamed[index] = next(new for n in count(1) if (new := "input_" * n + name) not in renamed)
+    return renamed
+
+
+def _texts(part: Table, column: int) -> list[str]:
+    """Empty where a row has no text."""
+    texts = ("" if isinstance(row[column], Failed) else as_text(row[column]) for row in part.rows)
+    return [text if text.strip() else "" for text in texts]
+
+
+def _answered(part: Table, column: int, labels: list[str], probabilities_of: Callable[[list[str]], Matrix]) -> Table:
+    texts = _texts(part, column)
+    probabilities = probabilities_of(texts)
+    best, rounded = probabilities.argmax(axis=1).tolist(), probabilities.astype(float).round(8).tolist()
+    for row, text, index, shares in zip(part.rows, texts, best, rounded, strict=True):
+        row.extend([labels[index], *shares] if text else [None] * (1 + len(labels)))
+    return part

@@ -51,7 +51,7 @@ def inspect(
 def predict(
     model_dir: Annotated[Path, Argument(help="A model that a rung left: runs/RUN/RUNG/model.")],
     data: Annotated[str, Argument(help="The texts, in any format that `run` reads.")],
-    out: Annotated[Path, Option(metavar="FILE", help="Where to write: .csv, .tsv, .json, .jsonl or .parquet.")],
+    out: Annotated[Path, Option(metavar="FILE", help="Where to write: .csv, .tsv, .json, .jsonl, .parquet or .xlsx.")],
     text_column: options.TextColumn = None,
     encoding: options.Encoding = None,
     verbatim: Annotated[

@@ -15,7 +15,9 @@ Detach = Annotated[bool, Option("--detach", help="Go on in the background, so th
 Cap = Annotated[str | None, Option(metavar="USD", help="The most that the whole run may spend.")]
 Provider = Annotated[str | None, Option(metavar="NAME", help="Use only this provider.")]
 
-Data = Annotated[str | None, Argument(help="A CSV, TSV, JSON, JSON Lines or Parquet file, or hf://OWNER/NAME.")]
+Data = Annotated[
+    str | None, Argument(help="A CSV, TSV, JSON, JSON Lines or Parquet file, FILE.xlsx[#SHEET], or hf://OWNER/NAME.")
+]
 Test = Annotated[str | None, Option(metavar="FILE", help="Your own test set. Default: split one off.")]
 TextColumn = Annotated[str | None, Option(metavar="NAME", help="The column that holds the text.")]
 LabelColumn = Annotated[str | None, Option(metavar="NAME", help="The column that holds the label.")]

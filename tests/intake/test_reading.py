@@ -5,8 +5,10 @@ import pyarrow.parquet as pq
 import pytest
 
 from intake.dataset import load_dataset
+from intake.decoding import CHUNK
 from intake.errors import DataError
 from intake.settings import DataSettings
+from intake.splits import make_splits
 from tests.support import shared
 
 ROWS = [("null", "None"), ('say "hi", twice', "NA"), ("two\nlines", "01"), ("café", "1"), ("=SUM(A1)", "1.0")]
@@ -45,6 +47,11 @@ SAME_DATA = {
     "other-names.csv": CSV.replace("text,label", "Message,Category"),
     "trailing-separator.csv": CSV.replace("label\n", "label,\n").replace("None\n", "None,\n"),
     "joined.csv": CSV.replace("café", "text,label\ncafé"),
+    "joined-with-marks.csv": "\ufeff" + CSV.replace("café", "\ufefftext,label\ncafé"),
+    "dos.csv": "\ufeff\ufeff" + CSV + "\x1a",
+    "joined.jsonl": "".join(f"\ufeff{json.dumps(record)}\n" for record in RECORDS),
+    "utf16.jsonl": "\r\n".join(json.dumps(record, ensure_ascii=False) for record in RECORDS).encode("utf-16"),
+    "json.txt": json.dumps(RECORDS, indent=2),
     "lines.jsonl": "\n".join(map(json.dumps, RECORDS)) + "\n\n",
     "lines.json": "\r\n".join(map(json.dumps, RECORDS)),
     "list.json": json.dumps(RECORDS, indent=2),
@@ -65,6 +72,13 @@ def test_parquet_reads_and_hashes_like_csv(tmp_path):
     dataset = load_dataset(DataSettings(train=str(tmp_path / "data.parquet")))
     assert pairs(dataset) == ROWS
     assert dataset.sha256() == load(tmp_path, "a.csv", CSV).sha256() != load(tmp_path, "b.csv", CSV + "x,1\n").sha256()
+
+
+@pytest.mark.parametrize("encoding", ["PLAIN", "DELTA_BYTE_ARRAY", "DELTA_LENGTH_BYTE_ARRAY"])
+def test_parquet_reads_whatever_its_encoding_and_row_groups(tmp_path, encoding):
+    options = {"use_dictionary": ["label"], "column_encoding": {"text": encoding}, "row_group_size": 2}
+    pq.write_table(pa.Table.from_pylist(RECORDS), tmp_path / "data.parquet", **options)
+    assert pairs(load_dataset(DataSettings(train=str(tmp_path / "data.parquet")))) == ROWS
 
 
 def test_json_numbers_keep_their_spelling(tmp_path):
@@ -106,6 +120,10 @@ def test_another_script_needs_its_encoding_named(tmp_path):
         ("a.jsonl", '{"text": "a", "label": "b"}\n{"text": "a", "label": ["b", "c"]}\n', r"line 2: .* is a list"),
         ("a.jsonl", '{"text": "a", "label": "b"}\n\n{"text": "a", "label": null}\n', r"line 3: the label .* is empty"),
         ("a.json", '[{"text": "a", "label": "b"},', "never closed"),
+        ("a.json", "```json\n[]\n```", r"line 1: not valid JSON .* at '```json'"),
+        ("a.jsonl", '{"text": "a", "label": "b", "more": ["\\ud83d"]}', "line 1: .* half of a character"),
+        ("a.csv", "<!DOCTYPE html>\n<title>Sign in</title>", "a web page"),
+        ("a.csv", "text,toxic,threat\na,0,1\nb,1,1\n", "'toxic', 'threat' look like one 0/1 column for each label"),
         ("a.parquet", "text,label\n", "not a readable Parquet file"),
     ],
 )
@@ -128,3 +146,65 @@ def test_padding_is_no_part_of_a_label_but_case_is(tmp_path):
 def test_labels_that_look_missing():
     dataset = load_dataset(DataSettings(train=str(shared("inputs/labels-like-missing.csv"))))
     assert (len(dataset.train), dataset.labels) == (10, ["01", "1", "1.0", "NA", "None"])
+    assert pairs(dataset)[::3] == [
+        ("null", "None"),
+        ("NA", "NA"),
+        ("plain one", "1"),
+        ("naïve 数据", "1.0"),
+    ]
+
+
+def test_unseen_padding_is_no_part_of_a_label_and_near_twins_are_named(tmp_path):
+    dataset = load(tmp_path, "a.csv", "text,label\na,\u200bno reply\xa0\nb,no reply\nc,no\xa0reply\n")
+    assert dataset.labels == ["no reply", "no\xa0reply"]
+    assert "differ only in spacing" in dataset.notes[0]
+
+
+@pytest.mark.parametrize(
+    ("labels", "noted"),
+    [
+        (["bug", "ui", "bug;ui"], True),
+        (["bug|ui", "ui|docs", "bug | docs"], True),
+        (["['bug']", "['bug', 'ui']", "['ui']"], True),
+        (["bug", "ui", "bug, ui"], True),
+        (["Bills, overdue", "Bills", "Cards, lost"], False),
+    ],
+)
+def test_several_labels_in_one_cell_are_pointed_out(tmp_path, labels, noted):
+    dataset = load(tmp_path, "a.csv", "text,label\n" + "".join(f'a,"{label}"\n' for label in labels))
+    assert dataset.labels == sorted(labels)
+    assert ["several labels in one cell" in note for note in dataset.notes] == [True] * noted
+
+
+def test_one_of_several_flag_columns_can_be_chosen(tmp_path):
+    assert load(tmp_path, "a.csv", "text,toxic,threat\na,0,1\nb,1,1\n", label_column="toxic").labels == ["0", "1"]
+
+
+def test_a_test_label_that_training_spells_otherwise_is_shown_both_ways(tmp_path):
+    (tmp_path / "test.csv").write_text("text,label\nd,SPAM\n")
+    dataset = load(tmp_path, "a.csv", "text,label\na,spam\nb,spam\nc,ham\n", test=str(tmp_path / "test.csv"))
+    with pytest.raises(DataError, match=r"test.csv, line 2: the label 'SPAM' does not occur .*, which has 'spam'"):
+        make_splits(dataset, DataSettings(), [0])
+
+
+def test_what_lies_past_the_first_chunk_counts_as_much(tmp_path):
+    rows = CHUNK // 1000 + 1
+    start = ("text,label\r\n" + f"{'x' * 1000},a\r\n" * rows).encode()
+    assert pairs(load(tmp_path, "a.csv", start + "café,b".encode("cp1252")))[-1] == ("café", "b")
+    with pytest.raises(DataError, match=f"line {rows + 3}: the text is not valid UTF-8"):
+        load(tmp_path, "a.csv", start + "é,b\r\n".encode() + b"\x81,b")
+    lines = [json.dumps({"text": "x" * 1000, "label": "a"})] * rows
+    with pytest.raises(DataError, match=f"line {rows + 1}: not valid JSON"):
+        load(tmp_path, "a.jsonl", "\n".join([*lines, "{oops}", *lines]))
+
+
+def test_a_json_row_may_be_cut_anywhere_by_the_end_of_a_chunk(tmp_path):
+    row = r'{"text": "é\"\ud83d\ude00", "label": -1.50e3, "more": [null, true, -Infinity]}'
+    for cut in range(0, len(row) + 2, 2):
+        content = f"[{row},".ljust(CHUNK - cut) + f"{row}]"
+        assert pairs(load(tmp_path, "a.json", content)) == [('é"😀', "-1.50e3")] * 2
+
+
+def test_a_folder_is_not_a_dataset(tmp_path):
+    with pytest.raises(DataError, match="this is a folder"):
+        load_dataset(DataSettings(train=str(tmp_path)))

@@ -1,0 +1,112 @@
+"""Parquet files, a few rows at a time."""
+
+import json
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+
+from intake.errors import DataError
+from intake.limits import (
+    MAX_FIELD_CHARACTERS,
+    MIB,
+    PARQUET_ALLOWANCE_BYTES,
+    check_columns,
+    check_expansion,
+    check_field,
+    check_rows,
+)
+from intake.stream import PART_ROWS, PART_SIZE, Record, Stream, Wanted
+from intake.table import Table
+
+
+def open_parquet(path: Path, source: str, wanted: Wanted) -> Stream:
+    with _opened(path, source) as file:
+        metadata, schema = file.metadata, file.schema_arrow
+        check_columns(source, len(schema.names))
+        if wanted.in_memory:
+            check_rows(source, metadata.num_rows)
+        declared = sum(_declared_bytes(metadata.row_group(group)) for group in range(metadata.num_row_groups))
+    check_expansion(source, path.stat().st_size, declared, PARQUET_ALLOWANCE_BYTES)
+    head = Table(source, list(schema.names), [], [], unit="row")
+    return Stream(head, partial(_records, path, source, [_class_names(schema, field) for field in schema]))
+
+
+@contextmanager
+def _opened(path: Path, source: str, **options: Any) -> Iterator[Any]:
+    try:
+        # Without a buffer size, a row group's columns are read whole, and one row group can be the whole file.
+        with pq.ParquetFile(path, buffer_size=MIB, pre_buffer=False, **options) as file:
+            yield file
+    except (pa.ArrowException, OSError, ValueError, OverflowError) as error:
+        raise DataError(f"{source}: not a readable Parquet file ({error}).") from None
+
+
+def _records(path: Path, source: str, class_names: list[dict[int, str] | None]) -> Iterator[Record]:
+    packed, unpacked, number = path.stat().st_size, 0, 0
+    for batch in _batches(path, source):
+        size = batch.nbytes
+        unpacked += size
+        check_expansion(source, packed, unpacked, PARQUET_ALLOWANCE_BYTES)
+        columns = [
+            list(map(names.get, column.to_pylist())) if names else column.to_pylist()
+            for column, names in zip(batch.columns, class_names, strict=True)
+        ]
+        for cells in zip(*columns, strict=True):
+            number += 1
+            if size > MAX_FIELD_CHARACTERS:
+                longest = max((len(cell) for cell in cells if isinstance(cell, str)), default=0)
+                check_field(f"{source}, row {number}", longest)
+            yield number, cells, size // len(batch)
+
+
+def _batches(path: Path, source: str) -> Iterator[Any]:
+    with _opened(path, source) as file:
+        for group in range(file.num_row_groups):
+            if rows := (about := file.metadata.row_group(group)).num_rows:
+                row_bytes = _declared_bytes(about) // rows + _repeatable_bytes(path, source, file.metadata, group)
+                size = min(max(PART_SIZE // max(row_bytes, 1), 1), PART_ROWS)
+                for batch in file.iter_batches(size, [group], use_threads=False):
+                    yield pa.record_batch(list(map(_written_out, batch.columns)), names=batch.schema.names)
+
+
+def _repeatable_bytes(path: Path, source: str, metadata: Any, group: int) -> int:
+    """A dictionary stores a text once however many rows repeat it, so any row may be as long as its longest."""
+    columns = enumerate(map(metadata.row_group(group).column, range(metadata.num_columns)))
+    coded = [index for index, each in columns if each.physical_type == "BYTE_ARRAY" and each.has_dictionary_page]
+    with _opened(path, source, metadata=metadata, read_dictionary=coded) as file:
+        try:
+            return sum(map(_longest_entry, next(file.iter_batches(1, [group], use_threads=False)).columns))
+        except (pa.ArrowNotImplementedError, StopIteration):  # a writer may give up on its dictionary at once
+            return 0
+
+
+def _declared_bytes(group: Any) -> int:
+    """A run of equal values takes almost no room, but each of them will."""
+    columns = map(group.column, range(group.num_columns))
+    return sum(max(column.total_uncompressed_size, column.num_values) for column in columns)
+
+
+def _longest_entry(column: Any) -> int:
+    if not pa.types.is_dictionary(column.type) or pa.types.is_primitive(column.type.value_type):
+        return 0
+    return pc.max(pc.binary_length(column.dictionary)).as_py() or 0
+
+
+def _written_out(column: Any) -> Any:
+    """Categories as their values, so that the size that is counted is the size that they take."""
+    return column.dictionary_decode() if pa.types.is_dictionary(column.type) else column
+
+
+def _class_names(schema: Any, field: Any) -> dict[int, str] | None:
+    """Hub datasets store a class as its position, and the names in the file's metadata."""
+    try:
+        names = json.loads(schema.metadata[b"huggingface"])["info"]["features"][field.name]["names"]
+        return dict(enumerate(names)) if pa.types.is_integer(field.type) else None
+    except (KeyError, TypeError, ValueError, RecursionError):
+        return None

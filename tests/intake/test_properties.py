@@ -1,0 +1,81 @@
+import csv
+import json
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from intake.errors import DataError
+from intake.output import write_table, writer_for
+from intake.table import Table
+from tests.intake.helpers import pairs_in, saved, workbook
+
+AWKWARD = [*"\"',;|\t\r\n =\\\x1a\x85\u2028\ufeff<&é数😀", "_x000D_", "null", "#N/A", "01", "\r\n"]
+TEXTS = st.lists(st.sampled_from(AWKWARD) | st.characters(codec="utf-8", min_codepoint=1), max_size=6).map("".join)
+LABELS = st.sampled_from(["NA", "None", "01", "1", "1.0", "a b", "a,b", 'a"b', "=x", "#N/A"])
+ROWS = st.lists(st.tuples(TEXTS.filter(str.strip), LABELS), min_size=1, max_size=5)
+ENCODINGS = st.sampled_from(["utf-8", "utf-8-sig", "utf-16", "utf-32"])
+
+
+def seeded(examples):
+    return settings(derandomize=True, deadline=None, database=None, max_examples=examples)
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    return tmp_path_factory.mktemp("properties")
+
+
+@seeded(120)
+@given(ROWS, st.sampled_from(",;|\t"), ENCODINGS, st.booleans(), st.sampled_from(["", 'Tickets, "spring\r\n\r\n']))
+def test_delimited_rows_survive_any_dialect(folder, rows, delimiter, encoding, quote_all, title):
+    with (folder / "a.csv").open("w", encoding=encoding, newline="") as file:
+        file.write(title)
+        csv.writer(file, delimiter=delimiter, quoting=int(quote_all)).writerows([("text", "label"), *rows])
+    assert pairs_in(folder / "a.csv") == rows
+
+
+@seeded(80)
+@given(ROWS, ENCODINGS, st.booleans(), st.sampled_from(["lines", "list", "wrapped"]))
+def test_json_rows_survive_any_shape(folder, rows, encoding, escaped, shape):
+    records = [{"text": text, "label": label} for text, label in rows]
+    values = {"lines": records, "list": [records], "wrapped": [{"data": records}]}[shape]
+    (folder / "a.json").write_text("\n".join(json.dumps(each, ensure_ascii=escaped) for each in values), encoding)
+    assert pairs_in(folder / "a.json") == rows
+
+
+@pytest.mark.parametrize("suffix", ["csv", "tsv", "json", "jsonl", "parquet", "xlsx"])
+@seeded(25)
+@given(ROWS)
+def test_what_is_written_reads_back(folder, suffix, rows):
+    path, table = folder / f"b.{suffix}", Table("rows", ["text", "label"], list(map(list, rows)), [0] * len(rows))
+    writer = writer_for(path, verbatim=True)
+    writer.plan(table)
+    write_table(writer, table.columns, [table], path)
+    assert pairs_in(path) == rows
+
+
+@pytest.fixture(scope="module")
+def sound(folder):
+    import pyarrow as pa
+    import pyarrow.parquet as pq
+
+    pq.write_table(pa.table({"text": ["a", "b"], "label": [1, 2]}), folder / "c.parquet")
+    return {
+        "csv": b'text,label\n"a\nb",1\nc,2\n',
+        "json": b'{"data": [{"text": "a\\u00e9", "label": 1}, {"text": "b", "label": 2}]}',
+        "parquet": (folder / "c.parquet").read_bytes(),
+        "xlsx": saved(workbook(Data=[("text", "label"), ("a", 1)]), folder / "c.xlsx").read_bytes(),
+    }
+
+
+@seeded(200)
+@given(st.sampled_from(["csv", "json", "parquet", "xlsx"]), st.floats(0, 1), st.integers(0, 3), st.binary(max_size=3))
+def test_a_damaged_file_is_read_or_refused_by_name(folder, sound, suffix, where, lost, gained):
+    path, at = folder / f"damaged.{suffix}", int(where * len(sound[suffix]))
+    path.write_bytes(sound[suffix][:at] + gained + sound[suffix][at + lost :])
+    try:
+        outcome = all(text.strip() and label for text, label in pairs_in(path))
+    except DataError as error:
+        outcome = str(error).startswith(str(path))
+    assert outcome
