@@ -60,12 +60,58 @@ def test_only_the_project_sets_its_thresholds(project):
         ("batch_table: {T4: {per_device: 3, grad_accum: 4}}", "must be 32"),
         ("budget: {hard_cap_usd: 5}\nbudget: {period: month}", "line 2: .* budget is set twice"),
         ("data:\n\ttrain: a.csv", "line 2: .* not tabs"),
+        ("Budget: {hard_cap_usd: 5}", "unknown key Budget. Did you mean budget?"),
+        ("budget:\n  Hard_Cap_USD: 5", "Did you mean budget.hard_cap_usd?"),
+        ("budget:\n  hard_cap_usd: 1,500", "line 2: hard_cap_usd: '1,500' could be 1500 or 1.500"),
+        ("budget:\n  hard_cap_usd: 5 EUR", "line 2: hard_cap_usd: '5 EUR' is not a number"),
+        ("data: {label_column: \u201ca, b\u201d}", "line 1: .* curly quote"),
+        (r"data: C:\Users\me\a.csv", "line 1: data is a Windows path"),
+        (r'data: "C:\temp\new.csv"', "line 1: data is a Windows path"),
+        (r'data: "C:\Users\me\a.csv"', "line 1: .* write a path with /"),
+        (r'data: {train: "data\train.csv"}', "line 1: .* write a path with /"),
+        ("data: &a {train: *a}", "line 1: .* inside its own definition"),
+        ("seeds: !!int a", "not valid YAML"),
         ("- a list", "expected settings"),
     ],
 )
 def test_a_mistake_is_named(project, text, message):
     with pytest.raises(ConfigError, match=f"rungway.yaml.*{message}"):
         load(project, text)
+
+
+CLEAN = """\
+data:
+  train: "in/café.csv"  # ours
+  label_column: 'Team: new'
+seeds: [1, 2]
+compute:
+  - {provider: local, hourly_rate_usd: 2.5}
+budget:
+  hard_cap_usd: 1500
+  rung_caps_usd: {lora: 5}
+"""
+SAME_SETTINGS = {
+    "bom": CLEAN.encode("utf-8-sig"),
+    "utf-16": CLEAN.replace("\n", "\r\n").encode("utf-16"),
+    "windows-1252": CLEAN.encode("cp1252"),
+    "old mac": CLEAN.replace("\n", "\r"),
+    "tabs": CLEAN.replace("usd: ", "usd:\t").replace("\n", "\t\n\t\n").replace("  #", "\t#"),
+    "no-break spaces": CLEAN.replace(" ", "\xa0"),
+    "curly quotes": CLEAN.replace('"in/café.csv"', "\u201cin/café.csv\u201d").replace("[1", "[\u20181\u2019"),
+    "dollars": CLEAN.replace("1500", "$1,500").replace("2.5", "$2.50").replace("lora: 5", "lora: 5 USD"),
+    "decimal comma": CLEAN.replace("1500", "1 500,00"),
+    "backslashes": CLEAN.replace('"in/café.csv"', r".\in\café.csv"),
+    "aliases": CLEAN.replace("{lora: 5}", "{<<: [&a {<<: {lora: 9}, lora: 5}, *a]}"),
+}
+
+
+@pytest.mark.parametrize("name", SAME_SETTINGS)
+def test_settings_as_people_type_them_read_like_clean_ones(project, name):
+    expected, content = load(project, CLEAN).config, SAME_SETTINGS[name]
+    (project.root / "rungway.yaml").write_bytes(content if isinstance(content, bytes) else content.encode())
+    loaded = load_config(Project(project.root)).config
+    assert Decimal(loaded.compute[0]["hourly_rate_usd"]) == Decimal("2.5")
+    assert loaded.model_dump(exclude={"compute"}) == expected.model_dump(exclude={"compute"})
 
 
 def test_the_project_is_the_nearest_folder_upwards(project, tmp_path):
