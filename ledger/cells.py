@@ -13,6 +13,7 @@ SHAPES = {
     ".": re.compile(r"[+-]?(\d+|[1-9]\d{0,2}(,\d{3})+|(?=\.\d))(\.\d*)?([eE][+-]?\d{1,2})?"),
     ",": re.compile(r"[+-]?(\d+|[1-9]\d{0,2}(\.\d{3})+|(?=,\d))(,\d*)?([eE][+-]?\d{1,2})?"),
 }
+PLAIN_DECIMAL = re.compile(r"0\.\d+|\d+\.(\d\d?|\d{4,})")
 COMPACT_TIME = re.compile(r"\d{8}T\d{6}Z")
 NUMERIC_DATE = re.compile(
     r"(?P<a>\d{1,4})(?P<mark>[./-])(?P<b>\d{1,2})(?P=mark)(?P<c>\d{1,4})\.?"
@@ -93,6 +94,8 @@ class Notation:
 
 def _readings(text: str) -> dict[str, Decimal]:
     """The value under each decimal mark that the text fits."""
+    if PLAIN_DECIMAL.fullmatch(text):  # nearly every cell, and the whole ledger is read for each reservation
+        return {".": Decimal(text)}
     bare = GROUPING.sub("", CURRENCY.sub("", text.strip()).strip())
     return {
         mark: Decimal(bare.replace("," if mark == "." else ".", "").replace(mark, "."))

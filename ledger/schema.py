@@ -1,10 +1,10 @@
 """The pandera schema of the ledger. No row counts towards a total until the whole file has passed it."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from datetime import datetime
 from decimal import Decimal
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 import pandas as pd
@@ -64,9 +64,10 @@ def validate(sheet: Sheet, *, exact_dates: bool = False) -> list[Entry]:
     values: dict[str, list[Any]] = {name: [None] * len(sheet.rows) for name in parsers}
     causes: dict[tuple[int, str], str] = {}
     for name, parse in parsers.items():
+        parse_once = cache(parse)  # most columns repeat a few values
         for index, cell in enumerate(cells[name]):
             try:
-                values[name][index] = parse(cell) if cell.strip() else None
+                values[name][index] = parse_once(cell) if cell.strip() else None
             except ValueError as error:
                 causes[index, name] = f"{cell!r} {error}"
     pairs = zip(values["actual_cost_usd"], values["est_cost_usd"], strict=True)
@@ -89,4 +90,4 @@ def validate(sheet: Sheet, *, exact_dates: bool = False) -> list[Entry]:
             for (index, name), cause in sorted(causes.items())
         ]
         raise LedgerError(list_problems(problems))
-    return [Entry(**dict(zip(values, row, strict=True))) for row in zip(*values.values(), strict=True)]
+    return list(map(Entry, *(values[field.name] for field in fields(Entry))))
