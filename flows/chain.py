@@ -1,18 +1,23 @@
 """Runs steps one after another so that the UI draws them joined, and a failure does not skip the clean-up."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from typing import Any, cast
+from typing import Any, ParamSpec, TypeVar, cast
 from uuid import UUID
 
-from prefect import Flow, Task, allow_failure, get_client
-from prefect.client.schemas.objects import FlowRunPolicy, State
+from prefect import Flow, Task, allow_failure, flow, get_client
+from prefect.client.schemas.objects import FlowRun, FlowRunPolicy, State
 from prefect.context import FlowRunContext
 from prefect.states import get_state_exception
 
-from flows.hooks import run_id_of
+from flows.hooks import reap_after, run_id_of
 from tasks.errors import describe, is_final, worst
 from tasks.progress import announce
+
+P = ParamSpec("P")
+R = TypeVar("R")
+
+RETRIES, RETRY_DELAY_S = 3, 10
 
 _final_failures: dict[UUID, Exception] = {}
 
@@ -37,20 +42,34 @@ class Chain:
             raise worst(self.errors)
 
 
-def this_run_id() -> str:
+def this_flow_run() -> FlowRun:
     context = FlowRunContext.get()
     assert context is not None
     assert context.flow_run is not None
-    return run_id_of(context.flow_run)
+    return context.flow_run
+
+
+def this_run_id() -> str:
+    return run_id_of(this_flow_run())
+
+
+def job_flow(name: str, run_name: str | Callable[[], str], retries: int) -> Callable[[Callable[P, R]], Flow[P, R]]:
+    """A flow that may rent machines."""
+    return flow(
+        name=name,
+        flow_run_name=run_name,
+        retries=retries,
+        retry_delay_seconds=RETRY_DELAY_S if retries else None,
+        persist_result=False,
+        on_crashed=[reap_after],
+        on_cancellation=[reap_after],
+    )
 
 
 @contextmanager
 def retrying_only_what_may_pass() -> Iterator[None]:
     """A flow has no retry condition, so a final failure takes away its own run's retries before it is raised."""
-    context = FlowRunContext.get()
-    assert context is not None
-    run = context.flow_run
-    assert run is not None
+    run = this_flow_run()
     if run.id in _final_failures:  # the API was away when its retries should have been taken
         raise _final_failures[run.id]
     try:

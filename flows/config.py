@@ -10,13 +10,15 @@ from pydantic import Field, ValidationError, field_validator
 
 from flows.config_errors import explain, fields_of
 from flows.project import Project
+from flows.schedule_settings import Schedule
 from flows.yaml_file import read_yaml
 from intake.settings import DataSettings
 from ledger.settings import PROJECT_ONLY, BudgetSettings
 from providers.local.settings import LocalSettings
 from providers.registry import PROVIDERS
 from tasks.errors import ConfigError
-from tasks.settings import Execution, Experiment
+from tasks.export import refuse_credentials
+from tasks.settings import Execution, Experiment, Sweep
 from trainer.recipe import RUNGS
 
 Layer = dict[str, Any]
@@ -28,11 +30,20 @@ FLAGS = "Options"
 class RunConfig(Experiment, Execution):
     compute: list[dict[str, Any]] = Field(default=[{"provider": "local"}], min_length=1)
     budget: BudgetSettings = BudgetSettings()
+    sweep: Sweep = Sweep()
+    schedules: list[Schedule] = Field(default_factory=list)
+
+    @field_validator("schedules")
+    @classmethod
+    def _names_differ(cls, schedules: list[Schedule]) -> list[Schedule]:
+        if len({schedule.name for schedule in schedules}) < len(schedules):
+            raise ValueError("two schedules have the same name")
+        return schedules
 
     @field_validator("budget")
     @classmethod
     def _caps_name_rungs(cls, budget: BudgetSettings) -> BudgetSettings:
-        if unknown := set(budget.rung_caps_usd) - set(RUNGS):
+        if unknown := set(budget.rung_caps_usd) - {*RUNGS, "smoke"}:
             raise ValueError(f"rung_caps_usd names {', '.join(sorted(unknown))}; the rungs are {', '.join(RUNGS)}")
         return budget
 
@@ -66,11 +77,17 @@ def flag_layer(base: Path, **flags: Any) -> Layer:
     data = {key: flags.pop(key, None) for key in DataSettings.model_fields}
     data["train"] = flags.pop("data", None)
     cap = flags.pop("cap_usd", None)
-    layer = _without_nulls({**flags, "data": data, "budget": {"run_cap_usd": None if cap is None else str(cap)}})
+    budget = {"run_cap_usd": None if cap is None else str(cap), "rung_caps_usd": flags.pop("rung_caps_usd", None)}
+    layer = _without_nulls({**flags, "data": data, "budget": budget})
     # A flag for one kind of folds replaces the file's choice of the other.
     if {"folds", "group_column"} & set(layer["data"]):
         layer["data"] = {"folds": None, "group_column": None, **layer["data"]}
     return _anchor_paths(layer, base)
+
+
+def smoke_cap(cap_usd: object) -> Layer:
+    """Flags by which a smoke run's `--cap` also replaces the $5 that any smoke run is held to."""
+    return {} if cap_usd is None else {"cap_usd": cap_usd, "rung_caps_usd": {"smoke": str(cap_usd)}}
 
 
 def load_config(project: Project, config_file: Path | None = None, *layers: Layer) -> Loaded:
@@ -84,6 +101,8 @@ def load_config(project: Project, config_file: Path | None = None, *layers: Laye
     for layer in layers:
         overrides = merge(overrides, layer)
     merged = merge(own, overrides)
+    if isinstance(destination := merged.get("copy_to"), str):
+        refuse_credentials(destination)  # before the run's record can store it
     provider = merged.pop(PROVIDER_FLAG, None)
     if provider is not None:
         listed = [entry for entry in merged.get("compute", []) if entry.get("provider") == provider]
@@ -93,11 +112,11 @@ def load_config(project: Project, config_file: Path | None = None, *layers: Laye
 
 
 def merge(below: Layer, above: Layer) -> Layer:
-    """Sections merge key by key; a list replaces the one below it."""
+    """Sections merge key by key; a list, or a sweep's values, replaces the one below it."""
     merged = dict(below)
     for key, value in above.items():
         both = isinstance(value, dict) and isinstance(below.get(key), dict)
-        merged[key] = merge(below[key], value) if both else value
+        merged[key] = merge(below[key], value) if both and key != "values" else value
     return merged
 
 
@@ -154,6 +173,8 @@ def _anchor_paths(layer: Layer, base: Path) -> Layer:
     model = layer.get("model")
     if isinstance(model, str) and (model.startswith((".", "~")) or (base / model / "config.json").exists()):
         layer["model"] = anchored(model)
+    if isinstance(destination := layer.get("copy_to"), str) and "://" not in destination:
+        layer["copy_to"] = anchored(destination)
     return layer
 
 

@@ -6,6 +6,7 @@ from prefect import Flow
 from prefect.client.schemas.objects import FlowRun, State
 
 from flows.project import find_project
+from flows.setup import noted_run
 from leasing.desk import Desk
 from leasing.reap import reap, reap_and_book
 from ledger.books import Books
@@ -22,5 +23,6 @@ def reap_after(flow: Flow[..., Any], flow_run: FlowRun, state: State[Any]) -> No
     """A crash leaves a healthy job for `resume`. A cancellation means that the user wants it ended."""
     desk = Desk(Books(find_project(flow_run.parameters.get("project")).root), load_secret=load_secret)
     if not state.is_crashed():
-        reap(desk, now=True, only=lambda lease: lease.run_id == run_id_of(flow_run))
+        run_id = noted_run(desk.books.root, flow_run.id) or run_id_of(flow_run)
+        reap(desk, now=True, only=lambda lease: lease.run_id == run_id)
     reap_and_book(desk)

@@ -1,77 +1,69 @@
 """The `ladder` flow."""
 
-from prefect import flow
+from typing import Annotated, Any
 
-from flows.chain import Chain, this_run_id
-from flows.hooks import reap_after
-from flows.setup import remember_overrides, set_up
+from prefect import State
+from prefect.states import Completed
+from pydantic import Field
+
+from flows import parameters
+from flows.chain import Chain, job_flow, this_run_id
+from flows.scheduling import taking_turn
+from flows.setup import Setup, remember_overrides, set_up
 from flows.train_rung import train_rung
+from tasks.copying import copy_results
 from tasks.preflight import create_run
 from tasks.report import report
+from tasks.reporting.pages import REPORT_FILE
+from tasks.results import RESULT_FILE, reason_to_stop
+from tasks.runs import load_run
 from tasks.settings import Rung
+from tasks.showing import board
 
 
-@flow(
-    name="ladder",
-    flow_run_name=this_run_id,
-    retries=0,
-    persist_result=False,
-    on_crashed=[reap_after],
-    on_cancellation=[reap_after],
-)
+@job_flow("ladder", lambda: f"ladder {this_run_id()}", retries=0)
 def ladder(
-    project: str | None = None,
-    config: str | None = None,
-    rungs: list[Rung] | None = None,
-    data: str | None = None,
-    test: str | None = None,
-    text_column: str | None = None,
-    label_column: str | None = None,
-    model: str | None = None,
-    seeds: list[int] | None = None,
-    provider: str | None = None,
-    cap_usd: float | None = None,
-    run_id: str | None = None,
-) -> None:
-    """Train the rungs, cheapest first, and say which is worth its price. What is left empty comes from rungway.yaml.
+    data: parameters.Data = None,
+    rungs: Annotated[str | list[Rung] | None, Field(description="As in frozen-probe,lora.")] = None,
+    cap_usd: parameters.Cap = None,
+    provider: parameters.Provider = None,
+    model: parameters.Model = None,
+    seeds: parameters.Seeds = None,
+    test: parameters.Test = None,
+    text_column: parameters.TextColumn = None,
+    label_column: parameters.LabelColumn = None,
+    config: parameters.Config = None,
+    project: parameters.Project = None,
+    run_id: parameters.RunId = None,
+    schedule: parameters.Schedule = None,
+) -> State[Any] | None:
+    """Train the rungs, cheapest first, and say which is worth its price. What is left empty comes from rungway.yaml."""
+    columns = {"text_column": text_column, "label_column": label_column}
+    flags = {"data": data, "test": test, "model": model, "seeds": seeds, "provider": provider, "cap_usd": cap_usd}
+    setup = set_up(this_run_id(), project, config, rungs=rungs, **columns, **flags)
+    with taking_turn(setup, schedule) as reason_to_skip:
+        if reason_to_skip:
+            return Completed(name="Skipped", message=reason_to_skip)
+        _climb(setup)
+    return None
 
-    Args:
-        project: The project's folder. Other paths are relative to it.
-        config: A file of settings to lay over rungway.yaml. It cannot change the project's thresholds.
-        rungs: The rungs to train.
-        data: A labelled file, or hf://OWNER/NAME.
-        test: A test file. Without one, test rows are split off.
-        text_column: The column that holds the text.
-        label_column: The column that holds the label.
-        model: An encoder on the Hugging Face Hub, or a folder.
-        seeds: Each seed trains one more cell for each fold.
-        provider: Use only this provider.
-        cap_usd: The most that all the rungs together may spend.
-        run_id: An earlier run to resume, with the data and recipe that it was started with.
-    """
-    setup = set_up(
-        this_run_id(),
-        project,
-        config,
-        rungs=rungs,
-        data=data,
-        test=test,
-        text_column=text_column,
-        label_column=label_column,
-        model=model,
-        seeds=seeds,
-        provider=provider,
-        cap_usd=cap_usd,
-    )
-    steps, failed = Chain(), None
+
+def _climb(setup: Setup) -> None:
+    folder, config = setup.folder, setup.config
+    steps, failed, reason = Chain(), None, None
     if setup.record is None:
-        steps.run(create_run, setup.folder, setup.config.experiment, setup.overrides)
+        steps.run(create_run, folder, config.experiment, setup.overrides)
         steps.finish()
     remember_overrides(setup)
-    for rung in setup.config.rungs:
+    for rung in config.rungs:
         # A rung that fails stops the climb: a dearer one would meet the same cap, data or hardware.
-        if not steps.run(train_rung, rung, project=str(setup.project.root), run_id=setup.folder.run_id):
+        if not steps.run(train_rung, rung, project=str(folder.project), run_id=folder.run_id):
             failed = rung
             break
-    steps.run(report, setup.folder, setup.config.budget, failed)
+        if (training := load_run(folder).training) and (reason := reason_to_stop(folder, training, rung, config)):
+            break
+    steps.run(report, folder, config.budget, failed, reason)
+    if config.copy_to:
+        steps.run(copy_results, folder, [RESULT_FILE, REPORT_FILE], config.copy_to)
+    board.flush()
     steps.finish()

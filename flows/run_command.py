@@ -1,24 +1,13 @@
 """The `run-command` flow, behind `rungway exec`."""
 
-from prefect import flow
-
-from flows.chain import retrying_only_what_may_pass
-from flows.hooks import reap_after
+from flows.chain import RETRIES, job_flow, retrying_only_what_may_pass
 from flows.setup import set_up
 from flows.steps import run_steps
 from tasks.command_work import CommandWork
 from tasks.errors import ConfigError
 
 
-@flow(
-    name="run-command",
-    flow_run_name="{run_id}",
-    retries=3,
-    retry_delay_seconds=10,
-    persist_result=False,
-    on_crashed=[reap_after],
-    on_cancellation=[reap_after],
-)
+@job_flow("run-command", "command {run_id}", RETRIES)
 def run_command(project: str, run_id: str) -> None:
     """Run the command that `rungway exec` stored. It is no parameter, since parameters are served in clear."""
     with retrying_only_what_may_pass():

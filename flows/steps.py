@@ -6,12 +6,14 @@ from flows.chain import Chain
 from flows.setup import Setup
 from flows.signals import holding_signals
 from tasks.attempt import Attempt
+from tasks.copying import copy_results
 from tasks.gate import gate
 from tasks.persist import persist
 from tasks.preflight import preflight
 from tasks.progress import announce
 from tasks.provision import provision
 from tasks.rollup import rollup
+from tasks.showing import board
 from tasks.step import publish
 from tasks.teardown import teardown
 from tasks.train import train
@@ -36,19 +38,22 @@ def run_steps(setup: Setup, work: Work) -> None:
             steps.run(rollup, attempt)
             steps.run(validate_ledger, attempt)
             steps.run(gate, attempt)
+        if setup.config.copy_to and not (setup.record and setup.record.series):
+            steps.run(copy_results, setup.folder, [work.target], setup.config.copy_to)
     finally:
         attempt.lock.release(force=True)
+        board.flush()
     announce({"event": "attempt_ended", "errors": steps.errors})
     steps.finish()
 
 
 def _attempt(setup: Setup, work: Work) -> Attempt:
     config = setup.config
-    if config.costs_money([work.target]):
+    if config.costs_money([work.runs_as]):
         setup.project.require_real()
     command = setup.record.command if setup.record else None
-    compute = config.compute_for(work.target, command.gpus if command else ())
-    return Attempt(setup.folder, work, compute, config.budget, config.max_runtime_hours * 3600, publish)
+    compute = config.compute_for(work.runs_as, command.gpus if command else ())
+    return Attempt(setup.folder, work, compute, config.budget, config, publish)
 
 
 def _leave_no_machine(attempt: Attempt) -> None:

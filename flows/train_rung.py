@@ -1,67 +1,47 @@
 """The `train-rung` flow."""
 
-from prefect import flow
+from typing import Annotated, Any
 
-from flows.chain import retrying_only_what_may_pass, this_run_id
-from flows.hooks import reap_after
+from prefect import State
+from prefect.states import Completed
+from pydantic import Field
+
+from flows import parameters
+from flows.chain import RETRIES, job_flow, retrying_only_what_may_pass, this_flow_run, this_run_id
+from flows.full_ft import clear_full_ft
+from flows.scheduling import taking_turn
 from flows.setup import set_up
 from flows.steps import run_steps
 from tasks.rung_work import RungWork
 from tasks.settings import Rung
 
 
-@flow(
-    name="train-rung",
-    flow_run_name="{rung}",
-    retries=3,
-    retry_delay_seconds=10,
-    persist_result=False,
-    on_crashed=[reap_after],
-    on_cancellation=[reap_after],
-)
+@job_flow("train-rung", lambda: f"{this_flow_run().parameters['rung']} {this_run_id()}", RETRIES)
 def train_rung(
-    rung: Rung,
-    project: str | None = None,
-    config: str | None = None,
-    data: str | None = None,
-    test: str | None = None,
-    text_column: str | None = None,
-    label_column: str | None = None,
-    model: str | None = None,
-    seeds: list[int] | None = None,
-    provider: str | None = None,
-    cap_usd: float | None = None,
-    run_id: str | None = None,
-) -> None:
-    """Train one rung, book its cost and pass the budget gate. What is left empty comes from rungway.yaml.
-
-    Args:
-        rung: The rung to train.
-        project: The project's folder. Other paths are relative to it.
-        config: A file of settings to lay over rungway.yaml. It cannot change the project's thresholds.
-        data: A labelled file, or hf://OWNER/NAME.
-        test: A test file. Without one, test rows are split off.
-        text_column: The column that holds the text.
-        label_column: The column that holds the label.
-        model: An encoder on the Hugging Face Hub, or a folder.
-        seeds: Each seed trains one more cell for each fold.
-        provider: Use only this provider.
-        cap_usd: The most that this run may spend.
-        run_id: An earlier run to resume, with the data and recipe that it was started with.
-    """
+    rung: Annotated[Rung, Field(description="The rung to train.")],
+    data: parameters.Data = None,
+    cap_usd: parameters.Cap = None,
+    provider: parameters.Provider = None,
+    model: parameters.Model = None,
+    seeds: parameters.Seeds = None,
+    test: parameters.Test = None,
+    text_column: parameters.TextColumn = None,
+    label_column: parameters.LabelColumn = None,
+    config: parameters.Config = None,
+    project: parameters.Project = None,
+    run_id: parameters.RunId = None,
+    schedule: parameters.Schedule = None,
+) -> State[Any] | None:
+    """Train one rung, book its cost and pass the budget gate. What is left empty comes from rungway.yaml."""
     with retrying_only_what_may_pass():
-        setup = set_up(
-            this_run_id(),
-            project,
-            config,
-            rungs=[rung],
-            data=data,
-            test=test,
-            text_column=text_column,
-            label_column=label_column,
-            model=model,
-            seeds=seeds,
-            provider=provider,
-            cap_usd=cap_usd,
-        )
-        run_steps(setup, RungWork(setup.folder, rung, setup.config.experiment, setup.config, setup.overrides))
+        columns = {"text_column": text_column, "label_column": label_column}
+        flags = {"data": data, "test": test, "model": model, "seeds": seeds, "provider": provider, "cap_usd": cap_usd}
+        setup = set_up(this_run_id(), project, config, rungs=[rung], **columns, **flags)
+        with taking_turn(setup, schedule) as reason_to_skip:
+            if reason_to_skip:
+                return Completed(name="Skipped", message=reason_to_skip)
+            work = RungWork(setup.folder, rung, setup.config.experiment, setup.config, setup.overrides)
+            if rung == "full-ft":
+                clear_full_ft(setup, work)
+            run_steps(setup, work)
+    return None

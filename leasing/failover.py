@@ -1,8 +1,9 @@
 """Tries each offer of each provider in turn, until one machine is running the job."""
 
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
+from typing import TypeVar
 
 from leasing.desk import Desk
 from leasing.errors import Cancelled, SoldOutError
@@ -13,6 +14,8 @@ from ledger.errors import BudgetError
 from providers.errors import AccountError, BadMachineError, NoCapacityError, ProviderError
 from providers.job import Job
 from providers.protocol import Launch, Offer, Provider
+
+T = TypeVar("T")
 
 WAITS_BETWEEN_PASSES_S = (10, 20, 40)
 # Each one is paid for, and a fault that they all share, such as a broken image, would otherwise eat the whole cap.
@@ -28,38 +31,49 @@ def rent(
 ) -> Rental:
     attempts: list[str] = []
     bad_machines: Counter[Provider] = Counter()
+    worth_another_pass = False
 
     def passed_over(place: str, reason: object) -> None:
+        nonlocal worth_another_pass
+        worth_another_pass = True
         attempts.append(f"{place}: {reason}")
-        desk.notify({"event": "failover", "message": attempts[-1]})
+        desk.notify({"event": "failover", "place": place, "reason": str(reason), "message": attempts[-1]})
 
-    for number, wait in enumerate((*WAITS_BETWEEN_PASSES_S, 0)):
-        refusal: BudgetError | None = None
-        worth_another_pass = False
+    def candidates(first_pass: bool) -> Iterator[tuple[Provider, Offer]]:
+        """A provider is asked only when its turn comes."""
         for provider in (each for each in providers if bad_machines[each] < BAD_MACHINES_A_PROVIDER):
             try:
-                offers, reason = _worth_trying(offers_of(provider), first_pass=number == 0), "nothing is in stock"
+                offers, reason = offers_of(provider), "nothing is in stock"
             except AccountError:
                 raise
             except ProviderError as error:
                 offers, reason = [], str(error)
-            if not offers:
-                worth_another_pass = True
+            unfit = {offer: why for offer in offers if (why := request.unfit(offer))}
+            attempts.extend(f"{offer.place(provider.name)}: {why}" for offer, why in unfit.items() if first_pass)
+            # Stock is only a hint, so what is listed as sold out is asked for too: last, and once.
+            fit = [offer for offer in offers if offer not in unfit and (first_pass or offer.stock != "NONE")]
+            if not fit and (not offers or len(unfit) < len(offers)):
                 passed_over(provider.name, reason)
-            for offer in offers:
-                try:
-                    return _launch(desk, request, provider, offer, job_for(offer))
-                except BudgetError as error:  # a later offer may be cheaper
-                    refusal = refusal or error
-                except (NoCapacityError, BadMachineError) as error:
-                    if desk.cancelled():
-                        raise Cancelled from None
-                    worth_another_pass = True
-                    passed_over(offer.place(provider.name), error)
-                    bad_machines[provider] += isinstance(error, BadMachineError)
-                    if bad_machines[provider] >= BAD_MACHINES_A_PROVIDER:
-                        passed_over(provider.name, f"given up after {BAD_MACHINES_A_PROVIDER} unusable machines")
-                        break
+            yield from ((provider, offer) for offer in in_order(fit, lambda offer: offer, None))
+
+    for number, wait in enumerate((*WAITS_BETWEEN_PASSES_S, 0)):
+        refusal: BudgetError | None = None
+        worth_another_pass = False
+        found = candidates(first_pass=number == 0)
+        for provider, offer in in_order(found, lambda each: each[1], request.rank) if request.rank else found:
+            if bad_machines[provider] >= BAD_MACHINES_A_PROVIDER:
+                continue
+            try:
+                return _launch(desk, request, provider, offer, job_for(offer))
+            except BudgetError as error:  # a later offer may be cheaper
+                refusal = refusal or error
+            except (NoCapacityError, BadMachineError) as error:
+                if desk.cancelled():
+                    raise Cancelled from None
+                passed_over(offer.place(provider.name), error)
+                bad_machines[provider] += isinstance(error, BadMachineError)
+                if bad_machines[provider] >= BAD_MACHINES_A_PROVIDER:
+                    passed_over(provider.name, f"given up after {BAD_MACHINES_A_PROVIDER} unusable machines")
         if not (wait and worth_another_pass):
             break
         desk.pause(wait)
@@ -71,10 +85,9 @@ def rent(
     raise SoldOutError(f"No machine could be had. {tried}")
 
 
-def _worth_trying(offers: list[Offer], first_pass: bool) -> list[Offer]:
-    """Stock is only a hint, so what is listed as sold out is asked for too: last, and once."""
-    sold_out = [offer for offer in offers if offer.stock == "NONE"]
-    return [offer for offer in offers if offer.stock != "NONE"] + (sold_out if first_pass else [])
+def in_order(items: Iterable[T], offer_of: Callable[[T], Offer], rank: Callable[[Offer], float] | None) -> list[T]:
+    """What is in stock comes first. Ties keep the order of the lists."""
+    return sorted(items, key=lambda item: (offer_of(item).stock == "NONE", rank(offer_of(item)) if rank else 0))
 
 
 def _launch(desk: Desk, request: Request, provider: Provider, offer: Offer, job: Job) -> Rental:

@@ -19,6 +19,8 @@ class Rental:
         self.folder = RunFolder(desk.books.root, lease.run_id)
         self.exhausts: str | None = None
         """The cap, if any, of which this lease reserved all that was left, and how to raise it."""
+        self.cut_short = False
+        """Whether the caps left it less time than its job asked for."""
         self.seen_billing = lease.termination_refused
         """Whether the machine was still up when we set about ending it."""
         self.bytes_pulled = 0

@@ -1,5 +1,6 @@
 """Rules 1 to 3: reserve under one lock, write the lease before any create call, and fix its deadline."""
 
+import math
 import secrets
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -28,6 +29,12 @@ class Request:
     max_runtime_s: float
     needs_s: Callable[[Offer], float | None] = lambda offer: None
     """A generous guess at how long the job takes on an offer. None asks for all that the run's cap buys."""
+    side_by_side: int = 1
+    """The run's leases that share what is left of its cap."""
+    rank: Callable[[Offer], float] | None = None
+    """The lowest is tried first. None keeps the order of the lists."""
+    unfit: Callable[[Offer], str | None] = lambda offer: None
+    """Why the job cannot run on an offer."""
 
 
 class _HeldByOthers(Exception):
@@ -88,6 +95,7 @@ def _try_to_reserve(desk: Desk, request: Request, provider: Provider, offer: Off
             lock.release()
             raise
     rental = Rental(desk, lease, provider, lock)
+    rental.cut_short = seconds < min(request.needs_s(offer) or math.inf, request.max_runtime_s) - 1
     if exhausted:
         rental.exhausts = f"{exhausted.name} of {usd(exhausted.cap)}. {exhausted.advice}"
     return rental
@@ -97,9 +105,9 @@ def _amount(desk: Desk, request: Request, offer: Offer, balance: Balance) -> tup
     """What to reserve, and the limit that this uses up."""
     limits = limits_for(desk.books, balance, request.budget, request.run_id, request.target)
     seconds = min(max(request.needs_s(offer) or request.max_runtime_s, offer.shortest_s), request.max_runtime_s)
-    least = _price(offer, min(offer.shortest_s, seconds))
+    least = price_of(offer, min(offer.shortest_s, seconds))
     run_left = request.budget.run_cap - balance.spent_by(request.run_id)
-    wanted = min(_price(offer, seconds), run_left)
+    wanted = min(price_of(offer, seconds), max(run_left / request.side_by_side, least), run_left)
 
     poorest = min(limits, key=lambda limit: limit.unspent)
     if poorest.unspent < least:
@@ -120,7 +128,7 @@ def _worst_hourly(offer: Offer) -> Decimal:
     return offer.hourly_usd + offer.tolerance_usd + offer.storage_hourly_usd
 
 
-def _price(offer: Offer, seconds: float) -> Decimal:
+def price_of(offer: Offer, seconds: float) -> Decimal:
     """Storage is billed for each hour begun, hence one hour more."""
     by_the_second = cost_of(_worst_hourly(offer), seconds + offer.margin_s)
     return by_the_second + offer.storage_hourly_usd + offer.set_aside_usd

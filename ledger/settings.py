@@ -8,7 +8,7 @@ from pydantic import BaseModel, ConfigDict, Field, model_validator
 Usd = Annotated[Decimal, Field(ge=0, le=10**9, allow_inf_nan=False)]
 
 DEFAULT_RUN_CAP_USD = Decimal(125)
-DEFAULT_RUNG_CAPS_USD = {"frozen-probe": Decimal(40), "lora": Decimal(60), "full-ft": Decimal(100)}
+DEFAULT_RUNG_CAPS_USD = {"frozen-probe": Decimal(40), "lora": Decimal(60), "full-ft": Decimal(100), "smoke": Decimal(5)}
 # These describe the project and not one run, so only the project's own rungway.yaml may set them.
 PROJECT_ONLY = ("review_usd", "soft_cap_usd", "hard_cap_usd", "period")
 

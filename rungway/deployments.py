@@ -1,14 +1,64 @@
-"""The entrypoints that Prefect deployments name."""
+"""The entrypoints and the steps that deployments/prefect.yaml names."""
 
 import os
+from datetime import UTC, datetime, timedelta
 
+from prefect import get_client
+from prefect.client.schemas.actions import DeploymentScheduleCreate
+from prefect.client.schemas.schedules import CronSchedule, IntervalSchedule
+from prefect.exceptions import ObjectNotFound
+
+from flows.config import load_config
 from flows.ladder import ladder
 from flows.project import find_project
+from flows.schedule_settings import Schedule
+from flows.series import sweep
+from flows.smoke import smoke
 from flows.train_rung import train_rung
+from flows.upkeep import reap, reconcile
+from trainer.recipe import RUNGS
 
-__all__ = ["ladder", "locate_project", "train_rung"]
+__all__ = ["apply_schedules", "ladder", "locate_project", "reap", "reconcile", "smoke", "sweep", "train_rung"]
+
+# Fixed, so that deploying again neither restarts an interval nor fires it.
+ANCHOR = datetime(2026, 1, 1, tzinfo=UTC)
 
 
 def locate_project() -> dict[str, str]:
-    """A build step of prefect.yaml: the absolute path of RUNGWAY_PROJECT, or of the project that `deploy` is run in."""
+    """The absolute path of RUNGWAY_PROJECT, or of the project that `deploy` is run in."""
     return {"path": str(find_project(os.environ.get("RUNGWAY_PROJECT")).root)}
+
+
+def apply_schedules(project: str) -> dict[str, str]:
+    """Replaces the schedules that came from rungway.yaml, and leaves those that were made in the UI.
+
+    prefect.yaml cannot take a list from a step. A deployment that is not there yet is created bare, and keeps its
+    schedules when `deploy` fills it in.
+    """
+    wanted = load_config(find_project(project)).config.schedules
+    with get_client(sync_client=True) as client:
+        for rung in (*RUNGS, None):
+            flow, name = (train_rung.name, rung) if rung else (ladder.name, "default")
+            own = [_as_prefects(schedule) for schedule in wanted if schedule.rung == rung]
+            try:
+                deployment = client.read_deployment_by_name(f"{flow}/{name}")
+            except ObjectNotFound:
+                if own:
+                    client.create_deployment(client.create_flow_from_name(flow), name, schedules=own)
+                continue
+            for earlier in (each for each in deployment.schedules if "schedule" in each.parameters):
+                client.delete_deployment_schedule(deployment.id, earlier.id)
+            if own:
+                client.create_deployment_schedules(deployment.id, own)
+    return {}
+
+
+def _as_prefects(schedule: Schedule) -> DeploymentScheduleCreate:
+    clock: CronSchedule | IntervalSchedule
+    if schedule.cron:
+        clock = CronSchedule(cron=schedule.cron, timezone=schedule.timezone)
+    else:
+        every = timedelta(minutes=schedule.every_minutes or 0)
+        clock = IntervalSchedule(interval=every, anchor_date=ANCHOR, timezone=schedule.timezone)
+    parameters = {**schedule.parameters.model_dump(exclude_none=True), "schedule": schedule.name}
+    return DeploymentScheduleCreate(schedule=clock, active=schedule.active, parameters=parameters, slug=schedule.name)

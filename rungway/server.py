@@ -1,8 +1,9 @@
-"""Gives the command line a Prefect API: the one that the user configured, or an embedded one for this command alone.
+"""Gives the command line a Prefect API: the user's, that of `rungway serve`, or an embedded one for this command.
 
 Prefect's own temporary server has no password, dies with the first Ctrl-C, outlives a SIGTERM, and drops task runs.
 """
 
+import json
 import logging
 import os
 import secrets
@@ -16,7 +17,7 @@ from pathlib import Path
 from typing import Any
 from uuid import UUID
 
-from filelock import FileLock
+from filelock import FileLock, Timeout
 
 from leasing.desk import Event
 from tasks.errors import ConfigError, JobError, is_explained
@@ -38,9 +39,13 @@ QUIET = {
 EMBEDDED = {
     "PREFECT_SERVER_UI_ENABLED": "false",
     "PREFECT__SERVER_EPHEMERAL": "1",
+}
+WITH_UI = {"PREFECT_SERVER_UI_ENABLED": "true", "PREFECT_SERVER_UI_SHOW_PROMOTIONAL_CONTENT": "false"}
+PROMPT = {
     "PREFECT_SERVER_SERVICES_TASK_RUN_RECORDER_FLUSH_INTERVAL": "1",
     "PREFECT_SERVER_SERVICES_EVENT_PERSISTER_FLUSH_INTERVAL": "1",
 }
+SERVE_LOCK, SERVE_FILE = "rungway-serve.lock", "rungway-serve.json"
 START_LIMIT_S = 240
 FLUSH_LIMIT_S = 15
 
@@ -56,8 +61,17 @@ def prefect_api() -> Iterator[None]:
 
     settings = get_current_settings()
     if settings.api.url:
-        _check_reachable(settings.api.url)
+        check_reachable(settings.api.url)
         yield
+        return
+    if served := _served(settings.home):
+        _bypass_proxies()
+        with temporary_settings({PREFECT_API_URL: served["url"], PREFECT_API_AUTH_STRING: served["password"]}):
+            try:
+                yield
+            finally:
+                with suppress(Exception):
+                    _wait_until_recorded(set())
         return
 
     task_runs: set[UUID] = set()
@@ -68,7 +82,7 @@ def prefect_api() -> Iterator[None]:
 
     password = f"rungway:{secrets.token_urlsafe(24)}"
     with (
-        _embedded_server(settings.home, password) as url,
+        running_server(settings.home, password) as url,
         temporary_settings({PREFECT_API_URL: url, PREFECT_API_AUTH_STRING: password}),
         listening(note_task_run),
     ):
@@ -90,7 +104,7 @@ def api_is_away(error: BaseException | None) -> bool:
     return False
 
 
-def _check_reachable(url: str) -> None:
+def check_reachable(url: str) -> None:
     from prefect import get_client
 
     with get_client(sync_client=True) as client:
@@ -103,22 +117,44 @@ def _check_reachable(url: str) -> None:
             ) from None
 
 
-@contextmanager
-def _embedded_server(home: Path, password: str) -> Iterator[str]:
+def _served(home: Path) -> dict[str, str] | None:
+    """The server of a `rungway serve` that is running now."""
+    try:
+        with FileLock(home / SERVE_LOCK).acquire(timeout=0):
+            return None
+    except Timeout:
+        with suppress(OSError, ValueError):
+            served: dict[str, str] = json.loads((home / SERVE_FILE).read_bytes())
+            return served if served["url"] else None
+    return None
+
+
+def _bypass_proxies() -> None:
     direct = os.environ.get("no_proxy") or os.environ.get("NO_PROXY")
     os.environ.update(dict.fromkeys(("no_proxy", "NO_PROXY"), f"{direct},127.0.0.1" if direct else "127.0.0.1"))
+
+
+@contextmanager
+def running_server(home: Path, password: str, port: int | None = None) -> Iterator[str]:
+    """With a port, it has its UI and its scheduler too."""
+    _bypass_proxies()
     home.mkdir(parents=True, exist_ok=True)
     log_path = home / "rungway-server.log"
     # Bound here and handed over, so that no other process can take the port in between.
     with socket.socket() as listener, log_path.open("ab") as log:
-        listener.bind(("127.0.0.1", 0))
+        listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        try:
+            listener.bind(("127.0.0.1", port or 0))
+        except OSError as error:
+            raise ConfigError(f"Port {port} cannot be used ({error.strerror}). Choose another with --port.") from None
         url = f"http://127.0.0.1:{listener.getsockname()[1]}/api"
+        kind = EMBEDDED if port is None else {"PREFECT_SERVER_UI_API_URL": "/api", **WITH_UI}
         # One at a time, because two servers that both find a new database would both migrate it.
         starting = FileLock(home / "rungway-server.lock")
         starting.acquire()
         process = subprocess.Popen(
             [sys.executable, "-P", "-m", "rungway.server_process", str(listener.fileno())],
-            env={**os.environ, **EMBEDDED, "PREFECT_SERVER_API_AUTH_STRING": password},
+            env={**os.environ, **PROMPT, **kind, "PREFECT_SERVER_API_AUTH_STRING": password},
             stdin=subprocess.PIPE,
             stdout=log,
             stderr=log,
@@ -144,7 +180,7 @@ def _wait_until_healthy(process: subprocess.Popen[Any], url: str, log_path: Path
                 if client.get(f"{url}/health").is_success:
                     return
             time.sleep(0.05)
-    raise JobError(f"The embedded Prefect server did not start. Its log: {log_path}")
+    raise JobError(f"The Prefect server did not start. Its log: {log_path}")
 
 
 def _wait_until_recorded(task_runs: set[UUID]) -> None:

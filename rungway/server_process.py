@@ -1,4 +1,4 @@
-"""The embedded Prefect server's own process. It lives until its standard input closes, however its parent ends."""
+"""The process of a Prefect server that we start. It lives until its standard input closes, however its parent ends."""
 
 import os
 import socket

@@ -1,7 +1,7 @@
 # Every key is optional, and each is shown at its default. Paths are relative to this file.
 
 data:
-  # CSV, TSV, JSON, JSON Lines or Parquet, or hf://OWNER/NAME.
+  # CSV, TSV, JSON, JSON Lines, Parquet or xlsx, or hf://OWNER/NAME.
   train: null
   test: null                # your own test file; without one, test_fraction is split off
   text_column: null         # found by name unless you set it
@@ -49,10 +49,27 @@ compute:
 batch_table: {}
 max_runtime_hours: 24       # of one lease
 no_progress_minutes: 30     # a trainer that is silent for this long is stopped
+strategy: ordered           # or cheapest, for the whole job, or fastest
+target_score: null          # stop the ladder at the first rung that reaches this on validation
+stop_without_gain: false    # stop it at a rung that is not reliably better than those below
+before_full_ft: nothing     # or smoke, or approval in the Prefect UI
+copy_to: null               # after teardown: a folder, a URL such as s3://BUCKET/runs, or hf://OWNER/NAME
+
+sweep:
+  values: {}                # as in {learning_rate: [1e-4, 3e-4], lora_r: "log:4..64"}
+  rung: lora
+  samples: null             # draw this many trials, in place of the whole grid
+  seed: 0
+  max_parallel: 1
+
+# For `rungway serve` and `prefect deploy`. A scheduled run spends without asking. Leave out `rung` for the ladder.
+schedules:
+  # - {name: nightly, rung: lora, cron: "0 2 * * *", timezone: UTC, skip_unchanged: true, parameters: {cap_usd: 2}}
+  # - {name: hourly, rung: classical-floor, every_minutes: 60, active: false}
 
 budget:
   run_cap_usd: 125          # for one command; --cap overrides it
-  rung_caps_usd: {frozen-probe: 40, lora: 60, full-ft: 100}
+  rung_caps_usd: {frozen-probe: 40, lora: 60, full-ft: 100, smoke: 5}
   wait_minutes: 30          # how long to wait for money that other runs are holding
   # These four are the project's. No flag, --config file or flow parameter can change them.
   review_usd: 80            # from here, a warning

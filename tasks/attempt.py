@@ -12,8 +12,9 @@ from ledger.books import Books
 from ledger.leases import Lease
 from ledger.settings import BudgetSettings
 from providers import runner
-from tasks.runs import leases_of
+from tasks.runs import leases_of, work_lock
 from tasks.secrets import load_secret
+from tasks.settings import Execution
 from tasks.work import Work
 
 
@@ -29,16 +30,16 @@ class Attempt:
         work: Work,
         compute: list[dict[str, Any]],
         budget: BudgetSettings,
-        max_runtime_s: float,
+        execution: Execution,
         publish: Callable[[Event], None],
     ) -> None:
         self.folder, self.work, self.compute, self.budget = folder, work, compute, budget
-        self.max_runtime_s = max_runtime_s
+        self.execution, self.max_runtime_s = execution, min(execution.max_runtime_hours * 3600, work.longest_s)
         about = {"run_id": folder.run_id, "target": work.target}
         self.desk = Desk(
             Books(folder.project), notify=lambda event: publish({**event, **about}), load_secret=load_secret
         )
-        self.lock = self.desk.books.lock(f"run-{folder.run_id}-{work.target}")
+        self.lock = self.desk.books.lock(work_lock(folder, work.target))
         self.rental: Rental | None = None
         """The lease in hand, from provision to teardown."""
         self._judged: set[str] = set()

@@ -2,9 +2,8 @@
 
 import os
 import shutil
-import signal
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 from leasing.folders import RunFolder
 from leasing.manifest import Manifest
@@ -12,10 +11,10 @@ from ledger.errors import BudgetError
 from ledger.leases import Lease
 from providers.job import Job, files_under
 from providers.protocol import Offer
-from tasks.errors import ConfigError, JobError
-from tasks.runs import new_record, save_run
+from tasks.errors import ConfigError, JobError, how_it_ended
 from tasks.settings import Command, Execution
 from tasks.upload import Upload
+from tasks.work import Work
 from trainer.batch_table import row_for
 
 TARGET = "command"
@@ -32,23 +31,53 @@ def read_secrets(command: Command) -> dict[str, str]:
     return {name: os.environ[name] for name in command.secrets}
 
 
-def create_command_run(folder: RunFolder, command: Command, upload: Upload, overrides: dict[str, Any]) -> None:
+def store_code(folder: RunFolder, command: Command, upload: Upload) -> None:
     """Copies the files, so that every lease of the run starts the same code whatever is edited meanwhile."""
+    shutil.rmtree(folder.path / CODE_FOLDER, ignore_errors=True)
     copies = {folder.path / CODE_FOLDER / name: path for name, path in upload.files.items()}
     if command.requirements:
         copies[folder.path / REQUIREMENTS_FILE] = Path(command.requirements)
     for copy, original in copies.items():
         copy.parent.mkdir(parents=True, exist_ok=True)
         shutil.copy(original, copy)
-    save_run(folder, new_record(folder, overrides, command=command))
 
 
-class CommandWork:
+def command_job(folder: RunFolder, command: Command, execution: Execution, offer: Offer) -> Job:
+    row, _ = row_for(offer.gpu or "CPU", execution.batch_table, rented=offer.rented)
+    return Job(
+        units=[TARGET],
+        command=command.argv,
+        requirements=folder.path / REQUIREMENTS_FILE if command.requirements else None,
+        workdir=f"code/{command.workdir}",
+        files=files_under(folder.path / CODE_FOLDER, "code"),
+        env={
+            "RUNGWAY_RUN_ID": folder.run_id,
+            "RUNGWAY_GPU": offer.gpu or "",
+            "RUNGWAY_PER_DEVICE_BATCH": str(row.per_device),
+            "RUNGWAY_GRAD_ACCUM": str(row.grad_accum),
+        },
+        secrets=read_secrets(command),
+        no_progress_s=command.no_progress_minutes and command.no_progress_minutes * 60,
+        image=command.image,
+    )
+
+
+def command_failure(manifest: Manifest, log: str) -> Exception | None:
+    if manifest.outcome == "out-of-memory":
+        return JobError(f"The command ran out of memory and was killed by the system. Its log: {log}")
+    if manifest.outcome != "failed":
+        return None
+    if manifest.exit_code is None and manifest.error:
+        return JobError(manifest.error.message)
+    return JobError(f"The command {how_it_ended(manifest.exit_code)}. Its log: {log}")
+
+
+class CommandWork(Work):
     target = TARGET
 
     def __init__(self, folder: RunFolder, command: Command, execution: Execution) -> None:
         self._folder, self._command, self._execution = folder, command, execution
-        self.resumable, self.image, self.batch_table = command.resumable, command.image, execution.batch_table
+        self.resumable, self.image = command.resumable, command.image
 
     def prepare(self) -> None:
         self._folder.outputs(TARGET).mkdir(exist_ok=True)
@@ -57,42 +86,14 @@ class CommandWork:
         return [] if any(lease.outcome == "completed" for lease in leases) else [TARGET]
 
     def job(self, offer: Offer, leases: list[Lease]) -> Job:
-        command, folder = self._command, self._folder
-        if not command.resumable and (started := [lease for lease in leases if lease.outcome not in NOT_STARTED]):
+        if not self.resumable and (started := [lease for lease in leases if lease.outcome not in NOT_STARTED]):
             raise self._cannot_restart(started[-1])
-        row, _ = row_for(offer.gpu or "CPU", self._execution.batch_table, rented=offer.rented)
-        files = files_under(folder.path / CODE_FOLDER, "code") | files_under(folder.checkpoints(TARGET), "checkpoints")
-        return Job(
-            units=[TARGET],
-            command=command.argv,
-            requirements=folder.path / REQUIREMENTS_FILE if command.requirements else None,
-            workdir=f"code/{command.workdir}",
-            files=files,
-            env={
-                "RUNGWAY_RUN_ID": folder.run_id,
-                "RUNGWAY_GPU": offer.gpu or "",
-                "RUNGWAY_PER_DEVICE_BATCH": str(row.per_device),
-                "RUNGWAY_GRAD_ACCUM": str(row.grad_accum),
-            },
-            secrets=read_secrets(command),
-            no_progress_s=command.no_progress_minutes and command.no_progress_minutes * 60,
-            image=command.image,
-            keep_stray_files=True,
-        )
-
-    def needs_s(self, offer: Offer) -> None:
-        return None
+        job = command_job(self._folder, self._command, self._execution, offer)
+        checkpoints = files_under(self._folder.checkpoints(TARGET), "checkpoints")
+        return replace(job, files=job.files | checkpoints, keep_stray_files=True)
 
     def failure(self, manifest: Manifest, log: str) -> Exception | None:
-        if manifest.outcome == "out-of-memory":
-            return JobError(f"The command ran out of memory and was killed by the system. Its log: {log}")
-        if manifest.outcome != "failed":
-            return None
-        if manifest.exit_code is None and manifest.error:
-            return JobError(manifest.error.message)
-        code = manifest.exit_code or 0
-        ended = f"was killed ({signal.strsignal(-code)})" if code < 0 else f"exited with code {code}"
-        return JobError(f"The command {ended}. Its log: {log}")
+        return command_failure(manifest, log)
 
     def _cannot_restart(self, last: Lease) -> Exception:
         advice = "Only a command started with --resumable is run again."

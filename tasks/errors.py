@@ -1,5 +1,6 @@
 """The failures of a run: their exit codes, and which of them a retry could mend."""
 
+import signal
 from collections.abc import Iterable
 
 from intake.errors import DataError
@@ -65,3 +66,8 @@ def worst(errors: Iterable[BaseException]) -> BaseException:
 def describe(error: BaseException) -> str:
     message = str(error) if is_explained(error) else f"{type(error).__name__}: {error}"
     return "\n".join([message, *getattr(error, "__notes__", [])])
+
+
+def how_it_ended(exit_code: int | None) -> str:
+    code = exit_code or 0
+    return f"was killed ({signal.strsignal(-code)})" if code < 0 else f"exited with code {code}"

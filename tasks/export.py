@@ -19,9 +19,8 @@ SECRET_NAME = re.compile("key|secret|token|passw|credential|connection_string", 
 SHORTEST_SECRET = 6
 
 
-def check_destination(destination: str) -> None:
-    """Asks no server, so it cannot tell whether the credentials are good."""
-    # These two come first, and do not repeat the destination.
+def refuse_credentials(destination: str) -> None:
+    """The errors do not repeat the destination."""
     if LOGIN.search(destination):
         raise ConfigError(
             "The export destination has credentials in its URL, and would be stored and shown with them. "
@@ -32,6 +31,11 @@ def check_destination(destination: str) -> None:
             "The export destination has a query after `?`, which may hold credentials and cannot name a folder. "
             "Put them in the environment or in the storage's own configuration file."
         )
+
+
+def check_destination(destination: str) -> None:
+    """Asks no server, so it cannot tell whether the credentials are good."""
+    refuse_credentials(destination)
     if destination.startswith(HUB):
         _check_hub(destination)
     elif "://" not in destination or destination.startswith("file://"):

@@ -3,14 +3,15 @@
 import hashlib
 import json
 from pathlib import Path
+from typing import Any
 
 from tasks.errors import ConfigError
 from tasks.settings import DEFAULT_MODEL, DEFAULT_REVISION
 from trainer.spec import ModelRef
 
 
-def resolve_model(name: str) -> tuple[ModelRef, int]:
-    """Takes `NAME`, `NAME@REVISION` or an absolute folder. Also gives a rough count of parameters."""
+def resolve_model(name: str) -> tuple[ModelRef, dict[str, Any]]:
+    """Takes `NAME`, `NAME@REVISION` or an absolute folder. Also gives its config.json."""
     if Path(name).is_absolute():
         config = Path(name) / "config.json"
         if not config.is_file():
@@ -26,9 +27,7 @@ def resolve_model(name: str) -> tuple[ModelRef, int]:
         raise ConfigError(f"model: the config.json of {name} is not valid JSON.") from None
     if settings.get("is_encoder_decoder"):
         raise ConfigError(f"model: {name} is an encoder-decoder. Choose an encoder, such as {DEFAULT_MODEL}.")
-    width = settings.get("hidden_size") or settings.get("dim") or 1024
-    layers = settings.get("num_hidden_layers") or settings.get("n_layers") or 24
-    return model, 12 * layers * width**2
+    return model, settings
 
 
 def _download_config(repository: str, revision: str | None) -> Path:

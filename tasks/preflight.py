@@ -8,6 +8,8 @@ from leasing.folders import RunFolder
 from leasing.reap import reap
 from tasks.attempt import Attempt
 from tasks.compute import survey
+from tasks.export import check_destination
+from tasks.plan import offer_table, plan_offers
 from tasks.runs import busy
 from tasks.settings import Experiment
 from tasks.step import step
@@ -26,12 +28,18 @@ def preflight(attempt: Attempt) -> None:
         if finding.action != "left":
             message = f"Lease {finding.lease} of an earlier run is {finding.action}: {finding.reason}"
             desk.notify({"event": "warning", "message": message.rstrip(".") + "."})
-    attempt.work.prepare()
+    work, execution = attempt.work, attempt.execution
+    work.prepare()
     if not attempt.unsettled():  # a broken ledger blocks renting, but never the rescue of what is already rented
         attempt.balance()
+        if execution.copy_to:
+            check_destination(execution.copy_to)
         if attempt.has_work():
-            for message in survey(desk, attempt.compute, attempt.work.image, attempt.work.batch_table).notes:
+            found = survey(desk, attempt.compute, work.image, execution.batch_table)
+            for message in found.notes:
                 desk.notify({"event": "warning", "message": message})
+            lines = plan_offers(work, found.offers, execution.strategy)
+            desk.notify({"event": "plan", "rows": offer_table(lines)})
 
 
 @step("preflight")

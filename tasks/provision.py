@@ -10,6 +10,7 @@ from tasks.attempt import Attempt
 from tasks.errors import ConfigError, JobError
 from tasks.runs import leases_of
 from tasks.step import step
+from tasks.work import ranking
 
 BARREN_LEASES = 2
 
@@ -68,7 +69,16 @@ def _rent(attempt: Attempt) -> Rental | None:
         guess = work.needs_s(offer)  # each lease that ran out shows the guess to be too low
         return guess and guess * 2 ** sum(lease.outcome == "expired" for lease in leases)
 
-    request = Request(attempt.folder.run_id, work.target, attempt.budget, attempt.max_runtime_s, needs_s)
+    request = Request(
+        attempt.folder.run_id,
+        work.target,
+        attempt.budget,
+        attempt.max_runtime_s,
+        needs_s,
+        side_by_side=work.side_by_side,
+        rank=ranking(work, attempt.execution.strategy),
+        unfit=work.unfit,
+    )
     attempt.desk.notify({"event": "renting"})
     providers = [attempt.desk.provider(entry) for entry in attempt.compute]
     return rent(attempt.desk, request, providers, lambda offer: work.job(offer, leases))
@@ -79,8 +89,9 @@ def _insist_on_progress(attempt: Attempt, unfinished: list[str]) -> None:
     mark = unfinished, [(path, path.stat().st_mtime_ns) for path in files]
     if attempt.progress_marks[-BARREN_LEASES:] == [mark] * BARREN_LEASES:
         endings = " and ".join(str(lease.outcome) for lease in attempt.leases()[-BARREN_LEASES:])
-        raise JobError(
-            f"{attempt.work.target} made no progress in {BARREN_LEASES} leases in a row ({endings}), so no more are "
-            f"rented. See `rungway logs {attempt.folder.run_id}`."
-        )
+        run_id, last = attempt.folder.run_id, attempt.previous
+        barren = f"{attempt.work.target} made no progress in {BARREN_LEASES} leases in a row ({endings})"
+        if last and last.cut_short and last.lease.outcome == "expired":
+            raise BudgetError(f"{barren}, which the caps cut short. To go on: `rungway resume {run_id} --cap USD`.")
+        raise JobError(f"{barren}, so no more are rented. See `rungway logs {run_id}`.")
     attempt.progress_marks.append(mark)

@@ -8,14 +8,23 @@ from ledger.settings import BudgetSettings
 from tasks.reporting.pages import REPORT_FILE, write_run_page
 from tasks.results import RESULT_FILE, summarise
 from tasks.runs import FORMAT_VERSION, find_run
-from tasks.step import step
+from tasks.scoreboard import scoreboard
+from tasks.step import publish, step
 
 
 @step("report")
-def report(folder: RunFolder, budget: BudgetSettings, failed: str | None) -> None:
+def report(folder: RunFolder, budget: BudgetSettings, failed: str | None, reason: str | None = None) -> None:
     record = find_run(folder)
-    if record is None or record.training is None:  # preflight refused, and there is no run to report on
+    if (
+        record is None or record.training is None or record.kind != "ladder"
+    ):  # preflight refused, and there is no run to report on
         return
-    result = {"format_version": FORMAT_VERSION, **summarise(folder, record.training, failed), "report": REPORT_FILE}
+    result = {
+        "format_version": FORMAT_VERSION,
+        **summarise(folder, record.training, failed, reason),
+        "report": REPORT_FILE,
+    }
     write_text(folder.path / RESULT_FILE, json.dumps(result, indent=2) + "\n")
     write_run_page(folder, result, budget)
+    verdict = result["verdict"] or "No rung finished."
+    publish({"event": "results", "run_id": folder.run_id, "rows": scoreboard(result), "about": verdict})

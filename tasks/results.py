@@ -12,15 +12,18 @@ from leasing.folders import RunFolder
 from tasks.bootstrap import Predictions, Score, bootstrap
 from tasks.rung_work import unfinished_cells
 from tasks.runs import Training, leases_of
+from tasks.scoreboard import METRIC_NAMES
+from tasks.settings import Execution
 from trainer.spec import RECORD_FILE, cell_folder
 
 RESULT_FILE = "result.json"
-METRIC_NAMES = {"macro_f1": "macro F1", "accuracy": "accuracy"}
 FEW_VALIDATION_ROWS = 200
 
 
-def summarise(folder: RunFolder, training: Training, failed: str | None = None) -> dict[str, Any]:
-    """`failed` is the rung at which the ladder stopped. Paths are relative to the run's folder."""
+def summarise(
+    folder: RunFolder, training: Training, failed: str | None = None, reason: str | None = None
+) -> dict[str, Any]:
+    """The ladder stopped at the `failed` rung, or chose to for a `reason`. Paths are relative to the run's folder."""
     now, leases, metric = datetime.now(UTC), leases_of(folder), training.experiment.metric
     done: list[str] = [rung for rung in training.experiment.rungs if not unfinished_cells(folder, training, rung)]
     records = {rung: _records(folder, training, rung) for rung in done}
@@ -38,6 +41,7 @@ def summarise(folder: RunFolder, training: Training, failed: str | None = None) 
             "status": "completed" if rung in done else "failed" if rung == failed else "skipped",
             "cost_usd": float(sum(lease.cost(now) for lease in own)),
             "seconds": sum(lease.seconds(now) for lease in own),
+            "reason": None if rung in done else reason,
             **dict.fromkeys(("train_rows_per_s", "model_dir", "metrics", "intervals", "validation", "gain")),
         }
     for below, rung in zip([None, *done], done, strict=False):
@@ -67,6 +71,25 @@ def summarise(folder: RunFolder, training: Training, failed: str | None = None) 
         "cost_usd": float(sum(lease.cost(now) for lease in leases)),
         "rungs": list(rungs.values()),
     }
+
+
+def reason_to_stop(folder: RunFolder, training: Training, rung: str, execution: Execution) -> str | None:
+    """Why the rungs above `rung` are not worth training. Like the recommendation, it never looks at the test rows."""
+    rungs, metric, target = training.experiment.rungs, training.experiment.metric, execution.target_score
+    if rung == rungs[-1] or not (target or execution.stop_without_gain):
+        return None
+    done = [each for each in rungs[: list[str](rungs).index(rung) + 1] if not unfinished_cells(folder, training, each)]
+    pooled = {
+        str(each): _predictions(folder, training, _records(folder, training, each), "validation") for each in done
+    }
+    scores = {name: each[metric] for name, each in bootstrap(pooled, len(training.labels)).items()}
+    own = scores.pop(rung)
+    if target and own.value >= target:
+        return f"{rung} reached {own.value:.3f} {METRIC_NAMES[metric]} on validation, and the target is {target:g}."
+    best = max(scores, key=lambda name: scores[name].value, default=None)
+    if execution.stop_without_gain and best and (own - scores[best]).interval[0] <= 0:
+        return f"{rung} brought no reliable gain over {best} on validation."
+    return None
 
 
 def recommend(validation: dict[str, Score], costs: dict[str, float]) -> str:

@@ -1,4 +1,4 @@
-"""Step 6: books the closed leases in the CSV."""
+"""Step 6: books the closed leases in the CSV, and then does the part of the work that needed no machine."""
 
 from ledger.rollup import roll_up
 from tasks.attempt import Attempt
@@ -7,4 +7,8 @@ from tasks.step import step
 
 @step("rollup")
 def rollup(attempt: Attempt) -> None:
-    roll_up(attempt.desk.books)
+    try:
+        roll_up(attempt.desk.books)
+    finally:
+        if attempt.lock.is_locked:  # or another controller has this work
+            attempt.work.finish(lambda: not attempt.desk.cancelled())

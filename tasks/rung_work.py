@@ -1,135 +1,114 @@
 """One rung of a run, as a job for the trainer."""
 
-import os
-import signal
-from contextlib import suppress
-from importlib.metadata import PackageNotFoundError, version
+from collections.abc import Callable
+from dataclasses import replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-import trainer
 from leasing.folders import RunFolder
 from leasing.manifest import Manifest
 from ledger.leases import Lease
 from providers.job import Job, files_under
 from providers.protocol import Offer
-from tasks.errors import ConfigError, JobError, TransientJobError
-from tasks.runs import Training, find_run
+from tasks.errors import ConfigError
+from tasks.estimate import Estimate, estimate, too_small
+from tasks.history import Sample, read_history
+from tasks.runs import RunRecord, Training, find_run
 from tasks.settings import Execution, Experiment
+from tasks.trainer_job import spec_for, trainer_failure, trainer_job
 from tasks.training_run import DATA_FOLDER, draft_run
-from trainer.errors import SetupError
-from trainer.spec import MODEL_FOLDER, RECORD_FILE, SPEC_FILE, Cell, TrainSpec, cell_folder
-
-# Far below what the hardware can do. A reservation only has to be enough; what is not used is freed.
-SLOW_CPU_FLOPS, SLOW_GPU_FLOPS = 2e10, 5e12
-CHARACTERS_PER_TOKEN = 3
-START_UP_S = 120
-# `kernels` is how transformers fetches a prebuilt flash-attention kernel, where one exists for the machine.
-PINNED = (
-    "transformers", "tokenizers", "peft", "accelerate", "safetensors", "huggingface-hub", "kernels", "scikit-learn",
-    "scipy", "numpy", "pyarrow",
-)  # fmt: skip
-HUB_SECRETS = ("HF_TOKEN", "HUGGING_FACE_HUB_TOKEN")
+from tasks.work import Work
+from trainer.recipe import RUNGS
+from trainer.spec import EMBEDDINGS_FILE, HEADS_FOLDER, METRICS_FILE, RECORD_FILE, SPEC_FILE, Cell, cell_folder
 
 
-def trainer_packages() -> list[str]:
-    """Pinned to what is installed here, so that a model loads at home as it was saved. torch is the machine's own."""
-    pins = []
-    for name in PINNED:
-        with suppress(PackageNotFoundError):
-            pins.append(f"{name}=={version(name)}")
-    return [*pins, "torch>=2.8"]
-
-
-def unfinished_cells(folder: RunFolder, training: Training, rung: str) -> list[Cell]:
+def unfinished_cells(folder: RunFolder, training: Training, rung: str, mark: str = METRICS_FILE) -> list[Cell]:
+    """A cell is trained once it has its record, and finished once it has its scores."""
     outputs = folder.outputs(rung)
-    return [cell for cell in training.cells if not (cell_folder(outputs, cell.name) / RECORD_FILE).exists()]
+    return [cell for cell in training.cells if not (cell_folder(outputs, cell.name) / mark).exists()]
 
 
-def padded_seconds(training: Training, rung: str, cells: int, offer: Offer) -> float:
-    fitting = cells * training.rows * len(training.labels) * 1e-4
-    if rung == "classical-floor":
-        return START_UP_S + fitting + cells * training.characters * 1e-5
-    recipe = training.experiment.recipe
-    tokens = min(training.characters / CHARACTERS_PER_TOKEN, training.rows * recipe.max_length)
-    passes = 1 if rung == "frozen-probe" else 1 + 3 * cells * recipe.epochs  # a backward pass costs two forward
-    flops = 2 * training.model_parameters * tokens * passes
-    return offer.shortest_s + START_UP_S + fitting + flops / (SLOW_GPU_FLOPS if offer.gpu else SLOW_CPU_FLOPS)
+def untrained_cells(folder: RunFolder, training: Training, rung: str) -> list[Cell]:
+    """Those that need a machine. The probe needs none once the texts are embedded."""
+    embedded = (folder.outputs(rung) / EMBEDDINGS_FILE).exists()
+    return [] if embedded else unfinished_cells(folder, training, rung, RECORD_FILE)
 
 
-class RungWork:
-    resumable = True
-    image: str | None = None
+def finish_rung(folder: RunFolder, record: RunRecord, rung: str, go_on: Callable[[], bool] = lambda: True) -> None:
+    assert record.training is not None
+    if folder.outputs(rung).exists() and (cells := unfinished_cells(folder, record.training, rung)):
+        from trainer.finishing import finish_cells  # scikit-learn, which a command's run never needs
 
+        spec = replace(spec_for(record, rung, Execution()), cells=cells)
+        finish_cells(spec, folder.path / DATA_FOLDER, folder.outputs(rung), go_on)
+
+
+class RungWork(Work):
     def __init__(
         self, folder: RunFolder, rung: str, experiment: Experiment, execution: Execution, overrides: dict[str, Any]
     ) -> None:
-        self.target, self.batch_table = rung, execution.batch_table
+        self.target = rung
         self._folder, self._experiment, self._execution, self._overrides = folder, experiment, execution, overrides
+        self._record: RunRecord | None = None
 
     def prepare(self) -> None:
-        self._record = find_run(self._folder) or draft_run(self._experiment).create(self._folder, self._overrides)
-        training = self._record.training
-        if training is None or self.target not in training.experiment.rungs:
+        self.use(find_run(self._folder) or draft_run(self._experiment).create(self._folder, self._overrides))
+
+    def use(self, record: RunRecord) -> None:
+        if record.kind != "ladder" or record.training is None or self.target not in record.training.experiment.rungs:
             raise ConfigError(f"Run {self._folder.run_id} has no {self.target} rung. Start a new run for it.")
-        self._training = training
+        self._record, self._training = record, record.training
 
     def unfinished(self, leases: list[Lease]) -> list[str]:
         return [cell.name for cell in self._cells()]
 
     def job(self, offer: Offer, leases: list[Lease]) -> Job:
-        training, record, neural = self._training, self._record, self.target != "classical-floor"
-        spec = TrainSpec(
-            rung=self.target,
-            cells=self._cells(),
-            model_cell=training.cells[0].name,
-            labels=training.labels,
-            text_column=training.text_column,
-            model=training.model if neural else None,
-            recipe=training.experiment.recipe,
-            batch_table=self._execution.batch_table,
-            provenance={
-                **record.model_dump(include={"run_id", "git_commit", "git_dirty"}),
-                "data_sha256": training.data_sha256,
-                "rungway": version("rungway"),
-            },
-        )
-        model = spec.model
-        travels = offer.remote and model is not None and model.is_folder
-        return Job(
-            units=[cell.name for cell in spec.cells],
-            command=["-m", "trainer"],
-            in_python=True,
-            packages=trainer_packages(),
-            files={
-                **files_under(Path(trainer.__file__).parent, "code/trainer", "*.py"),
-                **files_under(self._folder.path / DATA_FOLDER, "inputs"),
-                **files_under(self._folder.checkpoints(self.target), "checkpoints"),
-                **(files_under(Path(model.name), f"inputs/{MODEL_FOLDER}", "*") if travels and model else {}),
-                f"inputs/{SPEC_FILE}": spec.dumps().encode(),
-            },
-            env={"HF_HUB_DISABLE_TELEMETRY": "1", "RUNGWAY_RENTED": str(int(offer.rented))},
-            secrets={name: os.environ[name] for name in HUB_SECRETS if name in os.environ},
-            # scikit-learn is silent while it fits, however long that takes.
-            no_progress_s=self._execution.no_progress_minutes * 60 if neural else None,
-        )
-
-    def needs_s(self, offer: Offer) -> float:
-        return padded_seconds(self._training, self.target, len(self._cells()), offer)
+        assert self._record is not None
+        spec = spec_for(self._record, self.target, self._execution)
+        spec = replace(spec, cells=self._cells(), embed_only=self.target == "frozen-probe")
+        files = files_under(self._folder.checkpoints(self.target), "checkpoints") | self._heads()
+        job = trainer_job(self._folder, offer, spec.model, self.unfinished(leases), files)
+        # scikit-learn is silent while it fits, however long that takes.
+        patience_s = self._execution.no_progress_minutes * 60 if spec.model else None
+        return replace(job, files=job.files | {f"inputs/{SPEC_FILE}": spec.dumps().encode()}, no_progress_s=patience_s)
 
     def failure(self, manifest: Manifest, log: str) -> Exception | None:
-        see = f"Its log: {log}"
-        if manifest.outcome == "out-of-memory":
-            advice = "Lower recipe.max_length, or add a batch_table row with a smaller per_device and resume."
-            return JobError(f"{self.target} ran out of memory and was killed by the system. {advice}")
-        if manifest.outcome != "failed":
-            return None
-        if manifest.error:
-            kind = {"setup": SetupError, "transient": TransientJobError}.get(manifest.error.kind, JobError)
-            return kind(f"{self.target} failed: {manifest.error.message}\n{see}")
-        code = manifest.exit_code or 0
-        ended = f"was killed ({signal.strsignal(-code)})" if code < 0 else f"exited with code {code}"
-        return TransientJobError(f"The trainer of {self.target} {ended}. {see}")
+        return trainer_failure(self.target, manifest, log)
+
+    def finish(self, go_on: Callable[[], bool]) -> None:
+        if self._record:
+            finish_rung(self._folder, self._record, self.target, go_on)
+
+    def estimate(self, offer: Offer) -> Estimate:
+        training = self._training
+        first_neural = next((rung for rung in training.experiment.rungs if rung != "classical-floor"), None)
+        embeds = self.target == first_neural and len(self._heads()) < len(training.cells)
+        recipe = training.experiment.recipe
+        return estimate(training, self.target, recipe, offer, self._history, len(self._cells()), embeds)
+
+    def unfit(self, offer: Offer) -> str | None:
+        return too_small(self._training, self.target, offer)
+
+    @cached_property
+    def _history(self) -> list[Sample]:
+        return read_history(self._folder.project)
 
     def _cells(self) -> list[Cell]:
-        return unfinished_cells(self._folder, self._training, self.target)
+        return untrained_cells(self._folder, self._training, self.target)
+
+    def _heads(self) -> dict[str, Path | bytes]:
+        """The probe's solutions, from whichever rung fitted them, so that no other embeds the texts again."""
+        found: dict[str, Path | bytes] = {}
+        for rung in reversed(RUNGS):
+            found |= files_under(self._folder.outputs(rung) / HEADS_FOLDER, f"inputs/{HEADS_FOLDER}", "*.safetensors")
+        return found
+
+
+def drafted_rungs(project: Path, training: Training, execution: Execution) -> dict[str, Work]:
+    """The rungs of a run that does not exist yet, to be estimated."""
+    folder, works = RunFolder(project, ".draft"), dict[str, Work]()
+    for rung in training.experiment.rungs:
+        works[rung] = work = RungWork(folder, rung, training.experiment, execution, {})
+        work.use(RunRecord(run_id=folder.run_id, training=training))
+    return works

@@ -4,6 +4,8 @@ import json
 import re
 import secrets
 import subprocess
+from collections.abc import Iterator
+from contextlib import suppress
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
@@ -15,12 +17,28 @@ from leasing.folders import RunFolder
 from ledger.books import Books
 from ledger.leases import SAFE_NAME, Lease
 from tasks.errors import ConfigError
-from tasks.settings import Command, Experiment
+from tasks.settings import Command, Experiment, Series, Smoke
 from trainer.spec import Cell, ModelRef
 
 FORMAT_VERSION = 1
 RUN_FILE = "run.json"
 CONTROLLER_LOG = "controller.log"
+
+
+class Size(BaseModel):
+    """What an estimate of time and memory needs to know of the model, and of the data in its tokens."""
+
+    parameters: int
+    block_parameters: int
+    """Those that every token is multiplied by."""
+    layers: int
+    width: int
+    tokens: int
+    distinct_tokens: int
+    """With each repeated text once."""
+    longest: int
+    attended_pairs: int
+    """Over all rows and layers."""
 
 
 class Training(BaseModel):
@@ -34,8 +52,10 @@ class Training(BaseModel):
     text_column: str
     cells: list[Cell]
     model: ModelRef | None
-    model_parameters: int
-    """A rough count, without embeddings, for sizing reservations."""
+    train_share: float
+    scored_share: float
+    """Of all rows, in the average cell."""
+    size: Size | None
     notes: list[str]
 
 
@@ -51,6 +71,12 @@ class RunRecord(BaseModel):
     """What `--config` and flags laid over rungway.yaml, outside the experiment. A resume lays it over today's file."""
     training: Training | None = None
     command: Command | None = None
+    smoke: Smoke | None = None
+    series: Series | None = None
+
+    @property
+    def kind(self) -> str:
+        return self.series.kind if self.series else "smoke" if self.smoke else "command" if self.command else "ladder"
 
 
 def new_run_id(when: datetime | None = None, suffix: str | None = None) -> str:
@@ -75,9 +101,21 @@ def choose_run(project: Path, given: str | None) -> RunFolder:
     return run_folder(project, known[-1] if given is None else Path(given).name)
 
 
+def readable_runs(project: Path) -> Iterator[tuple[RunFolder, RunRecord]]:
+    """Newest first. A damaged run is reported when it is opened, and not to those who only look past it."""
+    for folder in (RunFolder(project, run_id) for run_id in reversed(run_ids(project))):
+        with suppress(ConfigError, OSError):
+            yield folder, load_run(folder)
+
+
 def controller_lock(folder: RunFolder) -> str:
     """The lock that the command line holds for as long as it drives a run."""
     return f"controller-{folder.run_id}"
+
+
+def work_lock(folder: RunFolder, target: str) -> str:
+    """The lock of whichever process takes one of a run's targets through the eight steps."""
+    return f"run-{folder.run_id}-{target}"
 
 
 def driven_runs(project: Path) -> list[str]:

@@ -3,7 +3,8 @@
 from typing import Any
 
 from ledger.money import usd
-from tasks.results import METRIC_NAMES
+
+METRIC_NAMES = {"macro_f1": "macro F1", "accuracy": "accuracy"}
 
 
 def duration(seconds: float) -> str:

@@ -1,6 +1,8 @@
 """How a step becomes a Prefect task, and how a run's events reach Prefect."""
 
 import logging
+import math
+import time
 from collections.abc import Callable
 from contextlib import suppress
 from typing import Any, TypeVar
@@ -11,12 +13,16 @@ from prefect.events import emit_event
 
 from leasing.desk import Event
 from tasks.progress import announce
+from tasks.showing import board
 
 R = TypeVar("R")
 
-PREFECT_EVENTS = ("flash_attn_fallback", "failover", "budget_level", "teardown_unconfirmed")
+PREFECT_EVENTS = ("flash_attn_fallback", "failover", "budget_level", "teardown_unconfirmed", "approval_needed")
 WARNINGS = (*PREFECT_EVENTS, "warning", "retrying")
-NOT_LOGGED = ("tick", "progress", "step_ended", "renting")
+NOT_LOGGED = ("tick", "step_ended", "renting", "round", "plan", "budget", "results")
+LOG_PROGRESS_EVERY_S = 10
+
+_logged_at: dict[tuple[str, str], float] = {}
 
 
 def step(name: str) -> Callable[[Callable[..., R]], Task[..., R]]:
@@ -28,7 +34,7 @@ def step(name: str) -> Callable[[Callable[..., R]], Task[..., R]]:
 
 
 def publish(event: Event) -> None:
-    """Logs and events are queued and sent in the background, so an outage of the API delays nothing."""
+    """Logs, events and artifacts are queued and sent in the background, so an outage of the API delays nothing."""
     announce(event)
     kind = event["event"]
     details: dict[str, Any] = {k: v for k, v in event.items() if k not in ("event", "seq", "time", "from_job")}
@@ -36,7 +42,22 @@ def publish(event: Event) -> None:
         if kind in PREFECT_EVENTS:
             resource = {"prefect.resource.id": f"rungway.run.{event['run_id']}"}
             emit_event(f"rungway.{kind}", resource, payload=details)
-        if kind not in NOT_LOGGED:
-            facts = " ".join(f"{key}={value}" for key, value in details.items() if key not in ("run_id", "target"))
-            text = event.get("message") or event.get("text") or f"{kind} {facts}"
-            get_run_logger().log(logging.WARNING if kind in WARNINGS else logging.INFO, "%s", text.rstrip()[-20_000:])
+        if kind not in NOT_LOGGED and (kind != "progress" or _is_due(event)):
+            get_run_logger().log(logging.WARNING if kind in WARNINGS else logging.INFO, "%s", _line(kind, details))
+        board.show(event)
+
+
+def _is_due(event: Event) -> bool:
+    key, now = (event["run_id"], event["target"]), time.monotonic()
+    if due := event["done"] == event["total"] or now - _logged_at.get(key, -math.inf) >= LOG_PROGRESS_EVERY_S:
+        _logged_at[key] = now
+    return bool(due)
+
+
+def _line(kind: str, details: dict[str, Any]) -> str:
+    if kind == "progress":
+        loss = f", loss {details['loss']:.4f}" if "loss" in details else ""
+        return f"{details['phase']}: {details['done']:,} of {details['total']:,}{loss}"
+    facts = ", ".join(f"{key} {value}" for key, value in details.items() if key not in ("run_id", "target"))
+    text = details.get("message") or details.get("text") or details.get("phase") or f"{kind.replace('_', ' ')}: {facts}"
+    return str(text).rstrip()[-20_000:]

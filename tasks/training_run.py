@@ -14,7 +14,9 @@ from leasing.folders import RunFolder
 from tasks.models import resolve_model
 from tasks.runs import RunRecord, Training, new_record, save_run
 from tasks.settings import Experiment
+from tasks.tokenising import tokenise
 from trainer.spec import ROWS_FILE, SPLITS_FILE, Cell
+from trainer.tokens import Tokens, tokens_file
 
 DATA_FOLDER = "data"
 
@@ -26,8 +28,9 @@ class Draft:
     training: Training
     dataset: Dataset
     splits: list[Split]
+    tokens: Tokens | None
 
-    def create(self, folder: RunFolder, overrides: dict[str, Any]) -> RunRecord:
+    def create(self, folder: RunFolder, overrides: dict[str, Any], **what: Any) -> RunRecord:
         rows = self.dataset.rows
         columns = {name: [getattr(row, name) for row in rows] for name in ("text", "label", "group", "origin")}
         tables = {
@@ -37,7 +40,9 @@ class Draft:
         for name, table in tables.items():
             with replacing(folder.path / DATA_FOLDER / name) as scratch:
                 pq.write_table(table, scratch)
-        record = new_record(folder, overrides, training=self.training)
+        if self.tokens:
+            save_tokens(folder, self.tokens, self.training.experiment.recipe.max_length)
+        record = new_record(folder, overrides, training=self.training, **what)
         save_run(folder, record)
         return record
 
@@ -45,7 +50,13 @@ class Draft:
 def draft_run(experiment: Experiment) -> Draft:
     dataset = load_dataset(experiment.data)
     splits = make_splits(dataset, experiment.data, experiment.seeds)
-    model, parameters = (None, 0) if experiment.rungs == ["classical-floor"] else resolve_model(experiment.model)
+    model, tokens, size, notes = None, None, None, dataset.notes + split_notes(dataset, splits)
+    if experiment.rungs != ["classical-floor"]:
+        model, _ = resolve_model(experiment.model)
+        tokens, size = tokenise(model, [row.text for row in dataset.rows], experiment.recipe.max_length)
+        if cut := int((tokens.lengths >= tokens.max_length).sum()):
+            notes.append(f"{cut:,} texts reach the limit of {tokens.max_length:,} tokens and are cut there.")
+    in_all_cells = len(splits) * len(dataset.rows)
     training = Training(
         experiment=experiment,
         data_sha256=dataset.sha256(),
@@ -55,10 +66,17 @@ def draft_run(experiment: Experiment) -> Draft:
         text_column=dataset.text_column,
         cells=[Cell(split.name, split.seed, split.fold, split.group) for split in splits],
         model=model,
-        model_parameters=parameters,
-        notes=dataset.notes + split_notes(dataset, splits),
+        train_share=sum(len(split.train) for split in splits) / in_all_cells,
+        scored_share=sum(len(split.validation) + len(split.test) for split in splits) / in_all_cells,
+        size=size,
+        notes=notes,
     )
-    return Draft(training, dataset, splits)
+    return Draft(training, dataset, splits, tokens)
+
+
+def save_tokens(folder: RunFolder, tokens: Tokens, max_length: int) -> None:
+    with replacing(folder.path / DATA_FOLDER / tokens_file(max_length)) as scratch:
+        tokens.save(scratch)
 
 
 def _roles(split: Split, rows: int) -> Any:

@@ -1,33 +1,74 @@
-"""What the eight steps need to know about the thing that is being run. A rung and a command are both work."""
+"""What the eight steps need to know about the thing that is run: a rung, a command, a smoke run or a batch."""
 
-from typing import Protocol
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Callable
 
 from leasing.manifest import Manifest
 from ledger.leases import Lease
 from providers.job import Job
 from providers.protocol import Offer
-from trainer.batch_table import BatchRow
+from tasks.estimate import Estimate
+from tasks.settings import Strategy
+from tasks.workload import speed_of
+
+# A reservation only has to be enough; what is not used is freed.
+RESERVED_TIMES_OVER, START_UP_S = 3, 120
 
 
-class Work(Protocol):
+class Work(ABC):
     target: str
     """Its name in the ledger, and its folder in the run."""
-    resumable: bool
+    resumable = True
     """Whether it may go on with a new lease."""
-    image: str | None
-    batch_table: dict[str, BatchRow]
+    image: str | None = None
+    longest_s = math.inf
+    side_by_side = 1
+    """How many such jobs share the run's cap at once."""
 
-    def prepare(self) -> None:
+    @property
+    def runs_as(self) -> str:
+        """The rung whose `compute:` list applies."""
+        return self.target
+
+    def prepare(self) -> None:  # noqa: B027
         """Checks all that can be checked for free, and creates the run if it does not exist."""
 
+    @abstractmethod
     def unfinished(self, leases: list[Lease]) -> list[str]:
-        """The units that are left, given the leases that this work has had."""
+        """The units that still need a machine, given the leases that this work has had."""
 
+    @abstractmethod
     def job(self, offer: Offer, leases: list[Lease]) -> Job:
         """The unfinished units with their checkpoints. Raises if they may not be started again."""
 
-    def needs_s(self, offer: Offer) -> float | None:
-        """A generous guess at the job's time. None reserves the whole cap."""
-
+    @abstractmethod
     def failure(self, manifest: Manifest, log: str) -> Exception | None:
         """The error that a job's end amounts to. None if it is done, or goes on with a new lease."""
+
+    def finish(self, go_on: Callable[[], bool]) -> None:  # noqa: B027
+        """Whatever needs no machine, once that is gone. It may be called again, and after a failure."""
+
+    def estimate(self, offer: Offer) -> Estimate | None:
+        return None
+
+    def unfit(self, offer: Offer) -> str | None:
+        """Why it cannot run on an offer."""
+        return None
+
+    def needs_s(self, offer: Offer) -> float | None:
+        """A generous guess at the job's time. None reserves the whole cap."""
+        estimate = self.estimate(offer)
+        return estimate and offer.shortest_s + START_UP_S + RESERVED_TIMES_OVER * estimate.range_s[1]
+
+
+def ranking(work: Work | None, strategy: Strategy) -> Callable[[Offer], float] | None:
+    """Work with no estimate, such as the user's own command, goes by the hour's price or the GPU's rating."""
+
+    def cost(offer: Offer) -> float:
+        return float(estimate.usd(offer) if work and (estimate := work.estimate(offer)) else offer.hourly_usd)
+
+    def time(offer: Offer) -> float:
+        return estimate.seconds if work and (estimate := work.estimate(offer)) else 1 / speed_of(offer.gpu).flops
+
+    return {"ordered": None, "cheapest": cost, "fastest": time}[strategy]

@@ -3,9 +3,12 @@
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import TypeVar
 
 from trainer.errors import SetupError
 from trainer.recipe import EFFECTIVE_BATCH
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -47,11 +50,13 @@ SPELLINGS = {"80GB": "80G", "40GB": "40G", "A10G": "A10"}
 
 
 def find_row(device: str, extra: Mapping[str, BatchRow]) -> BatchRow | None:
-    """Matches whole words, so that an L40S is not an L40 or an L4. The user's rows come first, then the most exact."""
-    for table in (extra, BATCH_TABLE):
-        if matches := [name for name in table if _words(name) and _words(name) <= _words(device)]:
-            return table[max(matches, key=lambda name: len(_words(name)))]
-    return None
+    return best_match(device, extra) or best_match(device, BATCH_TABLE)
+
+
+def best_match(device: str, table: Mapping[str, T]) -> T | None:
+    """Matches whole words, so that an L40S is not an L40 or an L4, and takes the most exact name."""
+    matches = [name for name in table if _words(name) and _words(name) <= _words(device)]
+    return table[max(matches, key=lambda name: len(_words(name)))] if matches else None
 
 
 def row_for(device: str, extra: Mapping[str, BatchRow], *, rented: bool) -> tuple[BatchRow, str | None]:

@@ -32,7 +32,7 @@ def _keep_freed_memory() -> None:
 
 @cache
 def prefers_onednn() -> bool:
-    """torch multiplies fp32 matrices with MKL, which leaves AVX-512 unused on AMD. It also ships oneDNN, which does not."""
+    """torch multiplies fp32 matrices with MKL, which is half as fast as its oneDNN on an AMD with AVX-512."""
     with suppress(OSError, AttributeError, RuntimeError):
         if "AuthenticAMD" in Path("/proc/cpuinfo").read_text() and torch.backends.cpu.get_cpu_capability() == "AVX512":
             left, right = torch.arange(12.0).view(3, 4), torch.arange(8.0).view(4, 2)

@@ -12,7 +12,7 @@ LEVELS = 1 << 16
 
 
 def draw_mask(like: torch.Tensor, rate: float) -> tuple[torch.Tensor, float]:
-    """Ones and zeros, and the factor that makes up for the zeros. Seeded from torch, whose state a recompute restores."""
+    """Ones and zeros, and the factor that makes up for them. Seeded from torch, whose state a recompute restores."""
     dropped = min(round(rate * LEVELS), LEVELS - 1)
     bits = np.random.SFC64(int(torch.randint(1 << 62, ()))).random_raw((like.numel() + 3) // 4)
     kept = bits.view(np.uint16)[: like.numel()] >= dropped

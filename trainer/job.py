@@ -1,5 +1,6 @@
 """Trains the cells of one job, and tells the controller how it ended."""
 
+import sys
 import traceback
 from collections.abc import Callable
 from typing import Protocol
@@ -53,6 +54,7 @@ def run_job(context: JobContext, work: Callable[[JobContext], None] = train_cell
     except Exception as error:
         traceback.print_exc()
         kind, message = diagnose(error)
+        print(message, file=sys.stderr)
         context.emit("error", kind=kind, message=message)
         return 1
     return 0

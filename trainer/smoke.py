@@ -7,7 +7,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from trainer.context import JobContext
+from trainer.context import JobContext, Stopped
 from trainer.job import run_job
 from trainer.spec import SMOKE_FILE, SPEC_FILE, ModelRef, TrainSpec
 
@@ -30,9 +30,14 @@ def smoke(context: JobContext) -> None:
     context.emit("unit_started", unit="smoke")
     seconds, losses, tokens = [], [], []
     for number in range(asked["steps"]):
-        context.raise_if_stopped()
         started = time.perf_counter()
-        loss, count = step()
+        try:
+            context.raise_if_stopped()
+            loss, count = step()
+        except Stopped:  # the steps so far are a measurement too
+            if not seconds:
+                raise
+            break
         device.synchronise()
         seconds.append(time.perf_counter() - started)
         losses.append(loss)
@@ -41,6 +46,7 @@ def smoke(context: JobContext) -> None:
     measured = {
         "load_s": load_s,
         "steps": len(seconds),
+        "step_mean_s": float(np.mean(seconds)),
         "step_median_s": float(np.median(seconds)),
         "step_p95_s": float(np.percentile(seconds, 95)),
         "tokens_per_s": sum(tokens) / sum(seconds),
@@ -77,7 +83,7 @@ def _recipe(context: JobContext, steps: int) -> tuple[Step, dict[str, Any]]:
         loop.step(progress)
         return progress.log[-1]["loss"], tokens
 
-    return step, rung.hardware()
+    return step, {"rung": spec.rung, **rung.hardware()}
 
 
 def _language_model(context: JobContext, asked: dict[str, Any]) -> tuple[Step, dict[str, Any]]:

@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from rungway import __version__
-from rungway.cli import clouds, data, leases, ledger, report, start, train
+from rungway.cli import clouds, data, leases, ledger, plan, report, series, serve, start, train
 
 app = typer.Typer(
     help="Train a ladder of text classifiers under a dollar cap, and learn which rung is worth its price.",
@@ -21,10 +21,15 @@ app = typer.Typer(
 app.command()(start.demo)
 app.command()(start.init)
 app.command()(data.inspect)
+app.command()(plan.plan)
 app.command()(train.run)
 app.command()(data.predict)
 app.command()(report.report)
 app.command("exec", context_settings={"allow_interspersed_args": False})(train.execute)
+app.command()(train.smoke)
+app.command()(series.sweep)
+app.command("map")(series.map_items)
+app.command()(serve.serve)
 app.command()(train.resume)
 app.command()(leases.status)
 app.command()(leases.logs)

@@ -1,5 +1,6 @@
 """Shows what a run may cost, and asks before it does."""
 
+from collections.abc import Mapping
 from datetime import UTC, datetime
 
 import typer
@@ -15,21 +16,31 @@ from rungway.desks import desk_for
 from rungway.scaffold import create_project
 from tasks.compute import survey
 from tasks.errors import ConfigError
+from tasks.plan import likely, plan_offers
 from tasks.scoreboard import duration
 from tasks.settings import Command
+from tasks.work import Work
 
 
 def get_consent(
-    project: Project, config: RunConfig, targets: list[str], yes: bool, command: Command | None = None
+    project: Project,
+    config: RunConfig,
+    targets: list[str],
+    yes: bool,
+    command: Command | None = None,
+    *,
+    works: Mapping[str, Work] | None = None,
+    runs_as: str | None = None,
 ) -> None:
-    if not config.costs_money(targets):
+    """`works` add estimates, for the targets that have them."""
+    if not config.costs_money([runs_as] if runs_as else targets):
         return
     offer_one = not project.is_real and can_ask() and not yes
     if offer_one and ask(f"A paid run needs a project. Create one in {project.root}?"):
         create_project(project.root)
     project.require_real()
     books, budget = Books(project.root), config.budget
-    _show_offers(project, config, targets, command)
+    _show_offers(project, config, targets, command, works or {})
     try:
         balance = read_balance(books, budget, datetime.now(UTC))
         so_far = f"The project has spent {usd(balance.spent)} and holds {usd(balance.held)}"
@@ -51,20 +62,26 @@ def confirm(yes: bool) -> None:
         raise typer.Exit(1)
 
 
-def _show_offers(project: Project, config: RunConfig, targets: list[str], command: Command | None) -> None:
+def _show_offers(
+    project: Project, config: RunConfig, targets: list[str], command: Command | None, works: Mapping[str, Work]
+) -> None:
     desk, surveys = desk_for(project.root), {}
     for target in targets:
         compute = config.compute_for(target, command.gpus if command else ())
         if (key := repr(compute)) not in surveys:
             surveys[key] = survey(desk, compute, command.image if command else None, config.batch_table)
-        offers = sorted(surveys[key].offers, key=lambda each: each[1].stock == "NONE")
+        lines = plan_offers(works.get(target), surveys[key].offers, config.strategy)
+        offers = [(line.provider, line.offer) for line in sorted(lines, key=lambda line: line.offer.stock == "NONE")]
+        expected = (
+            f"; about {usd(taken.estimate.usd(taken.offer))}" if (taken := likely(lines)) and taken.estimate else ""
+        )
         first = next((f"{offer.place(name)} at {usd(offer.hourly_usd)} an hour" for name, offer in offers), "no offers")
         dearest = max((offer.hourly_usd for _, offer in offers), default=0)
         more = f", else {len(offers) - 1} more at up to {usd(dearest)}" if len(offers) > 1 else ""
         cap = min(cap for cap in (config.budget.run_cap, config.budget.rung_cap(target)) if cap is not None)
         rate = offers[0][1].hourly_usd if offers else 0
         buys = f", which buys under {duration(float(cap / rate * 3600))}" if rate else ""
-        note(f"Plan   {target}: {first}{more}; at most {usd(cap)}{buys}")
+        note(f"Plan   {target}: {first}{more}{expected}; at most {usd(cap)}{buys}")
         if bare := [offer for _, offer in offers if not offer.results_outlive]:
             hours = min(config.max_runtime_hours, float(cap / max(offer.hourly_usd for offer in bare)))
             warn(

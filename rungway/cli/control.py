@@ -5,6 +5,7 @@ import signal
 import subprocess
 import sys
 import time
+from importlib import import_module
 from types import FrameType
 
 import typer
@@ -14,13 +15,22 @@ from flows.signals import HELD
 from leasing.folders import RunFolder
 from ledger.books import Books
 from rungway.cli.ending import judge_ending, outcome_without_api, results_of, show_ending
-from rungway.cli.live import LiveView
+from rungway.cli.live import view_for
 from rungway.cli.terminal import say, short, show_json
 from rungway.server import api_is_away, prefect_api
 from tasks.errors import JobError
 from tasks.progress import listening
 from tasks.results import RESULT_FILE
 from tasks.runs import CONTROLLER_LOG, RunRecord, busy, controller_lock, load_run
+
+# By name, because Prefect may be imported only once its settings are in place.
+FLOWS = {
+    "ladder": ("flows.ladder", "ladder"),
+    "command": ("flows.run_command", "run_command"),
+    "smoke": ("flows.smoke", "smoke"),
+    "sweep": ("flows.series", "sweep"),
+    "map": ("flows.series", "map_items"),
+}
 
 
 def control(folder: RunFolder, *, detach: bool, as_json: bool) -> None:
@@ -40,7 +50,7 @@ def control(folder: RunFolder, *, detach: bool, as_json: bool) -> None:
     try:
         with (
             listening(lambda event: attempts.append(event["errors"]) if event["event"] == "attempt_ended" else None),
-            LiveView(folder.run_id, show_output=record.command is not None) as view,
+            view_for(record) as view,
             listening(view),
             prefect_api(),
         ):
@@ -61,14 +71,8 @@ def control(folder: RunFolder, *, detach: bool, as_json: bool) -> None:
 
 
 def _run_flow(folder: RunFolder, record: RunRecord) -> None:
-    if record.command:
-        from flows.run_command import run_command
-
-        run_command(project=str(folder.project), run_id=folder.run_id)
-    else:
-        from flows.ladder import ladder
-
-        ladder(project=str(folder.project), run_id=folder.run_id)
+    module, name = FLOWS[record.kind]
+    getattr(import_module(module), name)(project=str(folder.project), run_id=folder.run_id)
 
 
 def _interrupt_once() -> list[int]:

@@ -93,12 +93,14 @@ def reap(
         from leasing.abandon import abandon
         from leasing.reap import reap_and_book
         from rungway.desks import desk_for
+        from tasks.collected import finish_collected
 
         desk = desk_for(find_project(project).root)
         with holding_signals():
             if give_up:
                 note(f"{give_up}: {'would be abandoned' if dry_run else abandon(desk, give_up)}.")
             findings, ledger_problem = reap_and_book(desk, now=now, dry_run=dry_run)
+        finish_collected(desk, findings)
         if as_json:
             show_json({"leases": [asdict(finding) for finding in findings], "ledger_error": ledger_problem})
         else:

@@ -1,5 +1,6 @@
 """Shows a run as it goes: what it is doing, the time left and the dollars so far."""
 
+import threading
 import time
 from contextlib import suppress
 from decimal import Decimal
@@ -10,6 +11,7 @@ from rich.progress import BarColumn, Progress, SpinnerColumn, TextColumn
 from leasing.desk import Event
 from ledger.money import usd
 from rungway.cli.terminal import err, log_line, note, printable, warn
+from tasks.runs import RunRecord
 from tasks.scoreboard import duration
 
 LINE_EVERY_S = 15
@@ -17,9 +19,11 @@ LINE_EVERY_S = 15
 NOTES = ("warning", "waiting_for_budget", "failover", "retrying", "budget_level", "recovering")
 
 
-class LiveView:
-    def __init__(self, run_id: str, *, show_output: bool) -> None:
-        self._run_id, self._show_output = run_id, show_output
+class View:
+    """One line at the foot of the terminal, under the notes."""
+
+    def __init__(self, run_id: str) -> None:
+        self._run_id, self._last_line = run_id, time.monotonic()
         self._bar = Progress(
             SpinnerColumn(),
             TextColumn("{task.description}", markup=False),
@@ -32,14 +36,6 @@ class LiveView:
             redirect_stdout=False,
         )
         self._task = self._bar.add_task("starting Prefect", total=None, tail="")
-        self._partial_line = ""
-        self._target = self._phase = self._unit = ""
-        self._units: list[str] = []
-        self._first: tuple[float, int] | None = None
-        self._fraction: float | None = None
-        self._seconds_left: float | None = None
-        self._earlier_usd = self._lease_usd = Decimal(0)
-        self._lease_began = self._last_line = time.monotonic()
 
     def __enter__(self) -> Self:
         note(f"Run    {self._run_id}")
@@ -51,11 +47,80 @@ class LiveView:
             self._bar.stop()
 
     def __call__(self, event: Event) -> None:
+        if event["event"] in NOTES and event.get("level") != "hard-cap":  # that one is the error
+            warn(event["message"])
+        elif event["event"] == "copied":
+            note(event["message"])
+
+    def _show(self, description: str, fraction: float | None, parts: list[str], *, also_as_line: bool = True) -> None:
+        self._bar.tasks[0].total = None if fraction is None else 1
+        self._bar.update(self._task, description=printable(description), completed=fraction or 0, tail=", ".join(parts))
+        self._bar.tasks[0].finished_time = None  # a full bar is the end of a phase, and the spinner goes on
+        if also_as_line and not err.is_terminal and time.monotonic() - self._last_line >= LINE_EVERY_S:
+            self._last_line = time.monotonic()
+            note(f"{description}, {', '.join(parts)}")
+
+
+class SeriesView(View):
+    """Its events come from the threads of several batches."""
+
+    def __init__(self, run_id: str, word: str) -> None:
+        super().__init__(run_id)
+        self._word, self._lock = word, threading.Lock()
+        self._total = self._done_before = 0
+        self._done_at_start: int | None = None
+        self._usd_before = self._usd_at_start = Decimal(0)
+        self._began: float | None = None
+        self._lease_of: dict[str, str] = {}
+        self._done: dict[str, int] = {}
+        self._usd: dict[str, Decimal] = {}
+
+    def __call__(self, event: Event) -> None:
+        super().__call__(event)
         kind = event["event"]
-        if kind in NOTES:
-            if event.get("level") != "hard-cap":  # that one is the error
-                warn(event["message"])
-        elif kind == "flash_attn_fallback" and event["gpu"] not in ("CPU", "MPS"):  # where it is no news
+        with self._lock:
+            if kind == "round":
+                self._total, self._done_before, self._usd_before = event["total"], event["done"], event["run_usd"]
+                self._done, self._usd = {}, {}
+                if self._done_at_start is None:
+                    self._done_at_start, self._usd_at_start = self._done_before, Decimal(self._usd_before)
+            elif kind == "lease_started":
+                self._lease_of[event["target"]], self._began = event["lease"], self._began or time.monotonic()
+            elif kind == "progress":
+                self._done[self._lease_of[event["target"]]] = event["done"]
+            elif kind in ("tick", "lease_ended"):
+                self._usd[self._lease_of[event["target"]]] = event["lease_usd"]
+                self._draw()
+            if kind == "lease_ended" and event["outcome"] != "completed":
+                note(f"{event['target']}: {event['outcome']}")
+
+    def _draw(self) -> None:
+        done = min(self._done_before + sum(self._done.values()), self._total)  # a lost machine's are counted twice
+        spent, parts = self._usd_before + sum(self._usd.values()), []
+        if (new := done - (self._done_at_start or 0)) > 0 and self._began:
+            projected = spent + (spent - self._usd_at_start) * (self._total - done) / new
+            parts = [f"{new / (time.monotonic() - self._began) * 60:,.1f} a minute", f"{usd(projected)} projected"]
+        parts.insert(len(parts) // 2, f"{usd(spent)} so far")
+        self._show(f"{done:,} of {self._total:,} {self._word}", done / self._total, parts)
+
+
+class JobView(View):
+    def __init__(self, run_id: str, *, show_output: bool) -> None:
+        super().__init__(run_id)
+        self._show_output = show_output
+        self._partial_line = ""
+        self._target = self._phase = self._unit = ""
+        self._units: list[str] = []
+        self._first: tuple[float, int] | None = None
+        self._fraction: float | None = None
+        self._seconds_left: float | None = None
+        self._earlier_usd = self._lease_usd = Decimal(0)
+        self._lease_began = time.monotonic()
+
+    def __call__(self, event: Event) -> None:
+        super().__call__(event)
+        kind = event["event"]
+        if kind == "flash_attn_fallback" and event["gpu"] not in ("CPU", "MPS"):  # where it is no news
             warn(f"{event['gpu']} uses {event['attention']} attention ({event['reason']}).")
         elif kind == "resumed":
             note(f"{self._target}: resumed {event['cell']} from step {event['step']}")
@@ -111,15 +176,15 @@ class LiveView:
     def _draw(self) -> None:
         several = len(self._units) > 1 and self._unit in self._units
         cell = f" cell {self._units.index(self._unit) + 1}/{len(self._units)}" if several else ""
-        description = printable(f"{self._target}{cell}: {self._phase}")
         parts = [
             *([] if self._fraction is None else [f"{self._fraction:.0%}"]),
             *([] if self._seconds_left is None else [f"{duration(self._seconds_left)} left"]),
             f"{usd(self._earlier_usd + self._lease_usd)} so far",
         ]
-        self._bar.tasks[0].total = None if self._fraction is None else 1
-        self._bar.update(self._task, description=description, completed=self._fraction or 0, tail=", ".join(parts))
-        self._bar.tasks[0].finished_time = None  # a full bar is the end of a phase, and the spinner goes on
-        if not err.is_terminal and not self._show_output and time.monotonic() - self._last_line >= LINE_EVERY_S:
-            self._last_line = time.monotonic()
-            note(f"{description}, {', '.join(parts)}")
+        self._show(f"{self._target}{cell}: {self._phase}", self._fraction, parts, also_as_line=not self._show_output)
+
+
+def view_for(record: RunRecord) -> View:
+    if record.series:
+        return SeriesView(record.run_id, "trials" if record.kind == "sweep" else "items")
+    return JobView(record.run_id, show_output=record.kind == "command")

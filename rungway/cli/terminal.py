@@ -79,7 +79,7 @@ def show_json(document: dict[str, Any]) -> None:
             return value.isoformat()
         return float(value) if isinstance(value, Decimal) else str(value)
 
-    print(json.dumps(document, indent=2, default=encode))
+    print(json.dumps(document, indent=2, default=encode), flush=True)
 
 
 def short(path: str | Path) -> str:

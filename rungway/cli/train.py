@@ -1,4 +1,4 @@
-"""`rungway run`, `exec` and `resume`: the commands that can spend money."""
+"""`rungway run`, `smoke`, `exec` and `resume`."""
 
 from pathlib import Path
 from typing import Annotated
@@ -17,13 +17,10 @@ def run(
     group_column: options.GroupColumn = None,
     folds: options.Folds = None,
     encoding: options.Encoding = None,
-    rungs: Annotated[
-        str | None, Option(metavar="A,B", help="Any of classical-floor, frozen-probe, lora and full-ft.")
-    ] = None,
-    model: Annotated[
-        str | None, Option(metavar="NAME", help="An encoder on the Hugging Face Hub, or a folder.")
-    ] = None,
-    seeds: Annotated[str | None, Option(metavar="1,2", help="Train once for each seed.")] = None,
+    rungs: options.Rungs = None,
+    model: options.Model = None,
+    seeds: options.Seeds = None,
+    strategy: options.Strategy = None,
     provider: options.Provider = None,
     cap: options.Cap = None,
     yes: options.Yes = False,
@@ -36,7 +33,7 @@ def run(
     with explaining_errors(as_json):
         from flows.config import flag_layer
         from rungway.cli.control import control
-        from rungway.cli.planning import start_ladder
+        from rungway.cli.starting import start_ladder
 
         flags = flag_layer(
             Path.cwd(),
@@ -50,28 +47,56 @@ def run(
             rungs=rungs,
             model=model,
             seeds=seeds,
+            strategy=strategy,
             provider=provider,
             cap_usd=cap,
         )
         control(start_ladder(project, config, flags, yes), detach=detach, as_json=as_json)
 
 
+def smoke(
+    data: options.Data = None,
+    rung: Annotated[str, Option(metavar="NAME", help="lora or full-ft.")] = "lora",
+    model: Annotated[str | None, Option(metavar="NAME", help="An encoder, or a causal language model.")] = None,
+    steps: Annotated[int, Option(metavar="N")] = 50,
+    batch: Annotated[int, Option(metavar="N", help="For a language model: rows in a step.")] = 4,
+    sequence_length: Annotated[
+        int, Option("--sequence-length", "--seq-len", metavar="N", help="For a language model: tokens in a row.")
+    ] = 512,
+    minutes: Annotated[float, Option(metavar="N", help="Stop after this long, with the steps so far.")] = 30,
+    text_column: options.TextColumn = None,
+    label_column: options.LabelColumn = None,
+    provider: options.Provider = None,
+    cap: Annotated[str | None, Option(metavar="USD", help="The most that it may spend. Default: 5.")] = None,
+    yes: options.Yes = False,
+    project: options.Project = None,
+    config: options.Config = None,
+    as_json: options.Json = False,
+) -> None:
+    """Time a few real steps of your recipe, or of a causal language model, before paying for more."""
+    with explaining_errors(as_json):
+        from flows.config import flag_layer, smoke_cap
+        from rungway.cli.control import control
+        from rungway.cli.starting import start_smoke
+
+        columns = {"text_column": text_column, "label_column": label_column}
+        flags = flag_layer(Path.cwd(), data=data, model=model, provider=provider, **columns, **smoke_cap(cap))
+        asked = {"rung": rung, "steps": steps, "batch": batch, "sequence_length": sequence_length, "minutes": minutes}
+        control(start_smoke(project, config, flags, asked, yes), detach=False, as_json=as_json)
+
+
 def execute(
     command: Annotated[list[str], Argument(metavar="-- COMMAND...", help="Runs as typed, without a shell.")],
     cap: options.Cap = None,
-    include: Annotated[
-        list[str] | None, Option(metavar="PATH", help="Also upload this path or glob, though it is ignored.")
-    ] = None,
-    requirements: Annotated[Path | None, Option(metavar="FILE", help="pip requirements to install first.")] = None,
-    secret: Annotated[list[str] | None, Option(metavar="NAME", help="Pass this environment variable.")] = None,
-    gpu: Annotated[list[str] | None, Option(metavar="NAME", help="Rent this GPU; repeat it to give an order.")] = None,
-    image: Annotated[str | None, Option(metavar="NAME", help="The container image on a rented machine.")] = None,
+    include: options.Include = None,
+    requirements: options.Requirements = None,
+    secret: options.Secret = None,
+    gpu: options.Gpu = None,
+    image: options.Image = None,
     resumable: Annotated[
         bool, Option("--resumable", help="The command resumes from its checkpoints, so it may be started again.")
     ] = False,
-    no_progress_minutes: Annotated[
-        float | None, Option(metavar="N", help="Stop it when it neither prints nor writes for this long.")
-    ] = None,
+    no_progress_minutes: options.NoProgress = None,
     provider: options.Provider = None,
     yes: options.Yes = False,
     detach: options.Detach = False,
@@ -86,18 +111,10 @@ def execute(
     with explaining_errors(as_json):
         from flows.config import flag_layer
         from rungway.cli.control import control
-        from rungway.cli.planning import start_command
+        from rungway.cli.starting import asked_command, start_command
 
-        asked = {
-            "argv": command,
-            "include": include or [],
-            "requirements": requirements and str(requirements.resolve()),
-            "secrets": secret or [],
-            "gpus": gpu or [],
-            "image": image,
-            "resumable": resumable,
-            "no_progress_minutes": no_progress_minutes,
-        }
+        asked = asked_command(command, include, requirements, secret, gpu, image, no_progress_minutes)
+        asked["resumable"] = resumable
         flags = flag_layer(Path.cwd(), provider=provider, cap_usd=cap)
         control(start_command(project, config, flags, asked, yes), detach=detach, as_json=as_json)
 
@@ -115,6 +132,6 @@ def resume(
     """Reattach to a run, collect it, or finish it from its checkpoints."""
     with explaining_errors(as_json):
         from rungway.cli.control import control
-        from rungway.cli.planning import reopen
+        from rungway.cli.starting import reopen
 
         control(reopen(run_id, project, config, cap, provider, yes), detach=detach, as_json=as_json)

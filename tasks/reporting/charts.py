@@ -15,7 +15,7 @@ from matplotlib.ticker import FuncFormatter, MaxNLocator
 
 from tasks.reporting.curves import Line
 from tasks.reporting.spend import Spend
-from tasks.results import METRIC_NAMES
+from tasks.scoreboard import METRIC_NAMES
 from trainer.recipe import RUNGS
 
 INK, MUTED, RULE, ACCENT = "#1d2530", "#5c6673", "#e3e6ea", "#17695f"

@@ -38,10 +38,11 @@ class Run:
 
     @property
     def subject(self) -> str:
+        kind = f"{self.record.kind}: " if self.record and self.record.kind not in ("ladder", "command") else ""
         if self.training:
-            return data_name(self.training)
+            return kind + data_name(self.training)
         if self.record and self.record.command:
-            return shlex.join(self.record.command.argv)
+            return kind + shlex.join(self.record.command.argv)
         return ", ".join(dict.fromkeys(lease.target for lease in self.leases))
 
     @property
@@ -92,7 +93,7 @@ def read_run(folder: RunFolder, now: datetime, result: Result | None = None, lea
     leases = leases_of(folder) if leases is None else leases
     record, cost = load_run(folder), _cost(leases, now)
     try:
-        if record.training and result is None:
+        if record.training and record.kind == "ladder" and result is None:
             result = current_result(folder, record.training, leases, now)
     except UNREADABLE as error:
         return Run(folder, leases, cost, record, problem=f"Its results cannot be read ({error}).")

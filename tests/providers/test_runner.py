@@ -5,7 +5,8 @@ from pathlib import Path
 
 import pytest
 
-from providers import host, runner
+from providers import host, mirror, runner, worker
+from providers.modal import entry
 from providers.runpod import watchdog
 from tests.providers.rigs import local
 from tests.providers.test_contract import Launched
@@ -18,14 +19,15 @@ def rig(tmp_path):
         yield rig
 
 
-@pytest.mark.parametrize("module", [runner, host, watchdog])
+@pytest.mark.parametrize("module", [runner, host, watchdog, mirror, entry, worker])
 def test_what_runs_on_the_machine_needs_only_the_standard_library(module):
     nodes = list(ast.walk(ast.parse(Path(module.__file__).read_text(), feature_version=(3, 9))))
     imported = [alias.name for node in nodes if isinstance(node, ast.Import) for alias in node.names]
     imported += [node.module for node in nodes if isinstance(node, ast.ImportFrom)]
-    assert {name.split(".")[0] for name in imported} <= sys.stdlib_module_names | (
-        {"providers"} if module is host else set()
-    )
+    assert {name.split(".")[0] for name in imported} <= sys.stdlib_module_names | {"providers"}
+    ours = {alias.name for node in nodes if getattr(node, "module", None) == "providers" for alias in node.names}
+    assert ours <= {host: {"runner"}, watchdog: {"mirror"}, entry: {"mirror"}}.get(module, set())
+    assert not [name for name in imported if name.startswith("providers.")]
 
 
 def test_events_are_numbered_and_junk_is_dropped(rig):

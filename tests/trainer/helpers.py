@@ -11,6 +11,7 @@ from tasks.rung_work import RungWork
 from tasks.settings import Execution, Experiment
 from tests.support import labelled_rows, read_lines, write_csv
 from trainer.context import JobContext
+from trainer.finishing import finish_cells
 from trainer.job import run_job
 from trainer.spec import SPEC_FILE, TrainSpec
 
@@ -48,6 +49,7 @@ class TrainingJob:
 
     def train(self):
         assert run_job(self.context()) == 0, self.events("error")
+        finish_cells(self.spec, self.inputs, self.outputs)
         return self
 
     def train_until(self, step):

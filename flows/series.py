@@ -1,0 +1,139 @@
+"""The `sweep` and `map` flows, which deal their units out to `run-batch` subflows."""
+
+import contextvars
+from concurrent.futures import ThreadPoolExecutor
+from datetime import UTC, datetime
+from functools import cache
+from typing import Annotated
+
+from filelock import Timeout
+from pydantic import Field
+
+from flows import parameters
+from flows.chain import RETRIES, Chain, job_flow, retrying_only_what_may_pass, this_flow_run, this_run_id
+from flows.setup import Setup, note_run, set_up
+from flows.signals import holding_signals
+from flows.steps import run_steps
+from leasing.desk import Desk
+from ledger.books import Books
+from providers.protocol import Offer
+from tasks.compute import survey
+from tasks.copying import copy_results
+from tasks.errors import ConfigError, JobError, exit_code
+from tasks.runs import RunRecord, busy, leases_of
+from tasks.secrets import load_secret
+from tasks.series.batch_work import BatchWork
+from tasks.series.creating import dealer_lock, draft_recipe_sweep
+from tasks.series.dealing import Dealer
+from tasks.series.store import Batch, Store
+from tasks.series.summary import SERIES_FILES, series_table, shortfall, summarise_series
+from tasks.series.units import parse_values
+from tasks.settings import MOST_MACHINES, Rung
+from tasks.showing import board
+from tasks.step import publish
+
+
+@job_flow("sweep", lambda: f"sweep {this_run_id()}", retries=0)
+def sweep(
+    values: Annotated[str | None, Field(description="As in learning_rate=1e-4,3e-4 lora_r=4,8.")] = None,
+    rung: Annotated[Rung | None, Field(description="The rung whose recipe is varied.")] = None,
+    samples: Annotated[int | None, Field(ge=1, description="Draw this many trials, in place of the grid.")] = None,
+    max_parallel: Annotated[int | None, Field(ge=1, le=MOST_MACHINES, description="Machines at once.")] = None,
+    data: parameters.Data = None,
+    cap_usd: parameters.Cap = None,
+    provider: parameters.Provider = None,
+    model: parameters.Model = None,
+    config: parameters.Config = None,
+    project: parameters.Project = None,
+    run_id: parameters.RunId = None,
+) -> None:
+    """Try recipe settings under one cap, and rank them on validation. What is left empty comes from rungway.yaml."""
+    asked = {
+        "values": values and parse_values(values.split()),
+        "rung": rung,
+        "samples": samples,
+        "max_parallel": max_parallel,
+    }
+    flags = {"data": data, "model": model, "provider": provider, "cap_usd": cap_usd, "sweep": asked}
+    setup = set_up(this_run_id(), project, config, **flags)
+    if setup.record is None:
+        draft = draft_recipe_sweep(setup.config.experiment, setup.config.sweep)
+        folder = draft.earlier_run(setup.project.root) or setup.folder
+        note_run(this_flow_run().id, folder)
+        draft.store(folder, setup.overrides)
+        setup = set_up(folder.run_id, project)
+    _run_series(setup)
+
+
+@job_flow("map", "map {run_id}", retries=0)
+def map_items(project: str, run_id: str) -> None:
+    """Run the command that `rungway map` stored, over its items."""
+    _run_series(set_up(run_id, project))
+
+
+@job_flow("run-batch", "{batch} {run_id}", RETRIES)
+def run_batch(project: str, run_id: str, batch: str) -> None:
+    """Take one machine's share of a sweep or a map through the eight steps."""
+    with retrying_only_what_may_pass():
+        setup = set_up(run_id, project)
+        run_steps(setup, BatchWork(setup.folder, _record_of(setup), Store(setup.folder).batch(batch), setup.config))
+
+
+def _run_series(setup: Setup) -> None:
+    folder, record, steps = setup.folder, _record_of(setup), Chain()
+    lock = Books(folder.project).lock(dealer_lock(folder))
+    try:
+        lock.acquire(timeout=1)
+    except Timeout:
+        raise busy(folder) from None
+    try:
+        with holding_signals() as cancelled:
+            dealer, fresh_units = Dealer(folder, record, setup.config, cache(lambda: _offers(setup))), True
+            while not cancelled() and (batches := dealer.deal(fresh_units)):
+                before = dealer.finished()
+                errors = _run_round(setup, dealer, batches)
+                steps.errors = errors if fresh_units else steps.errors + errors
+                if any(exit_code(error) in (2, 5) for error in errors):
+                    break
+                # What one machine could not be had for, another may do; but only while something is getting done.
+                fresh_units = dealer.finished() > before or (fresh_units and not errors)
+            summary = summarise_series(folder, record)
+    finally:
+        lock.release()
+    publish({"event": "results", "run_id": folder.run_id, "rows": series_table(summary)})
+    if message := shortfall(summary):
+        steps.errors.append(JobError(message))
+    if setup.config.copy_to:
+        steps.run(copy_results, folder, SERIES_FILES, setup.config.copy_to)
+    board.flush()
+    steps.finish()
+
+
+def _run_round(setup: Setup, dealer: Dealer, batches: list[Batch]) -> list[BaseException]:
+    folder, now = setup.folder, datetime.now(UTC)
+    spent = sum(lease.cost(now) for lease in leases_of(folder) if not lease.is_open)
+    counts = {"done": dealer.finished(), "total": len(dealer.units)}
+    publish({"event": "round", "run_id": folder.run_id, "run_usd": spent, **counts})
+
+    def run_one(batch: Batch) -> list[BaseException]:
+        own = Chain()
+        own.run(run_batch, str(folder.project), folder.run_id, batch.name)
+        return own.errors
+
+    with ThreadPoolExecutor(len(batches)) as pool:
+        running = [pool.submit(contextvars.copy_context().run, run_one, batch) for batch in batches]
+    return [error for each in running for error in each.result()]
+
+
+def _offers(setup: Setup) -> list[Offer]:
+    record, desk = _record_of(setup), Desk(Books(setup.folder.project), load_secret=load_secret)
+    rung = record.training.experiment.rungs[0] if record.training else record.kind
+    compute = setup.config.compute_for(rung, record.command.gpus if record.command else ())
+    image = record.command.image if record.command else None
+    return [offer for _, offer in survey(desk, compute, image, setup.config.batch_table).offers]
+
+
+def _record_of(setup: Setup) -> RunRecord:
+    if setup.record is None or setup.record.series is None:
+        raise ConfigError(f"Run {setup.folder.run_id} is neither a sweep nor a map.")
+    return setup.record

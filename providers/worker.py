@@ -1,0 +1,176 @@
+"""The command of a job with many units: runs them some at a time, and packs their outputs in batches.
+
+One file for each batch keeps the cost of hashing, committing and pulling from growing with the number of units. It runs
+on whatever Python the machine has, so it uses the standard library only.
+"""
+
+from __future__ import annotations
+
+import json
+import os
+import shutil
+import signal
+import subprocess
+import sys
+import threading
+import time
+import zipfile
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+ORDERS = "units.json"
+RESULTS = "results.json"
+PYTHON = "<python>"
+"""As a unit's program: the Python that has the trainer's packages."""
+TRIAL_RUN = 10
+PACK_EVERY_S = 3.0
+REPORT_EVERY_S = 0.5
+LOG_TAIL_BYTES = 2000
+
+Unit = dict[str, Any]
+
+
+class Worker:
+    def __init__(self, job: Path) -> None:
+        self.job, self.orders = job, json.loads((job / "inputs" / ORDERS).read_bytes())
+        self.environment = {**os.environ, "RUNGWAY_SHARED_DIR": str(job / "shared")}
+        self.signalled = False
+        self.lock = threading.Lock()
+        self.unpacked: list[Unit] = []
+        self.running: dict[subprocess.Popen[bytes], tuple[Path, object, float]] = {}
+        self.done = self.failed = self.packs = 0
+
+    def run(self) -> int:
+        signal.signal(signal.SIGTERM, lambda *_: setattr(self, "signalled", True))
+        (self.job / "shared").mkdir()
+        with ThreadPoolExecutor(1) as pool:
+            outcome, packed_at = pool.submit(self.run_all), time.monotonic()
+            while not outcome.done():
+                with suppress(Exception):
+                    outcome.result(REPORT_EVERY_S)
+                self.end_stalled()
+                if time.monotonic() - packed_at >= PACK_EVERY_S:
+                    self.pack()
+                    packed_at = time.monotonic()
+                self.report(
+                    "progress", phase="units", done=self.done, failed=self.failed, total=len(self.orders["units"])
+                )
+        self.pack()
+        return outcome.result()
+
+    def run_all(self) -> int:
+        """Until something has worked, a few units go first, so that a broken command is not paid for in full."""
+        units = self.orders["units"]
+        first = max(TRIAL_RUN, self.orders["at_a_time"]) if self.orders["unproven"] else len(units)
+        self.run_some(units[:first])
+        if units[first:] and not self.done and not self.stopping():
+            self.report(
+                "error", kind="fatal", message=f"Its first {first} units all failed, so the rest were not tried."
+            )
+            return 1
+        self.run_some(units[first:])
+        return 0
+
+    def run_some(self, units: list[Unit]) -> None:
+        again = self.orders["retry_alone"]
+        with ThreadPoolExecutor(self.orders["at_a_time"]) as pool:
+            settled = list(pool.map(lambda unit: self.attempt(unit, last=not again), units))
+        for unit in (units[index] for index, final in enumerate(settled) if not final):
+            self.attempt(unit, last=True)
+
+    def attempt(self, unit: Unit, last: bool) -> bool:
+        """Says whether the unit needs no more tries on this machine."""
+        if self.stopping():
+            return True
+        folder, checkpoints = self.job / "units" / unit["id"], self.job / "checkpoints" / unit["id"]
+        outputs = checkpoints / "outputs" if self.orders["outputs_resume"] else folder / "outputs"
+        shutil.rmtree(folder, ignore_errors=True)
+        for path in (folder, checkpoints, outputs):
+            path.mkdir(parents=True, exist_ok=True)
+        own = {"OUTPUT_DIR": outputs, "CHECKPOINT_DIR": checkpoints, "EVENTS": folder / "events", "UNIT": unit["id"]}
+        own["VALUES"] = json.dumps(unit["values"], ensure_ascii=False)
+        environment = {**self.environment, **{f"RUNGWAY_{name}": str(value) for name, value in own.items()}}
+        started = time.monotonic()
+        code = self.call([sys.executable if word == PYTHON else word for word in unit["argv"]], environment, folder)
+        seconds = time.monotonic() - started
+        if code:
+            time.sleep(0.05)  # a request to stop may have reached the unit ahead of us
+        if self.stopping() or (code and not last):  # one that was asked to stop is unfinished, whatever its code
+            return False
+        error = _last_words(folder / "log", code) if code else None
+        if error:
+            print(f"{unit['id']} failed: {error}", flush=True)
+        with self.lock:
+            self.done, self.failed = self.done + (not code), self.failed + bool(code)
+            self.unpacked.append({"id": unit["id"], "seconds": seconds, "error": error, "outputs": outputs})
+        return True
+
+    def call(self, argv: list[str], environment: dict[str, str], folder: Path) -> int:
+        with (folder / "log").open("wb") as log:
+            try:
+                process = subprocess.Popen(argv, env=environment, stdout=log, stderr=log, start_new_session=True)
+            except (OSError, ValueError) as error:
+                log.write(f"{argv[0]} cannot be run: {error}".encode(errors="replace"))
+                return 127
+        with self.lock:
+            self.running[process] = folder, None, time.monotonic()
+        process.wait()
+        with self.lock:
+            del self.running[process]
+        return process.returncode
+
+    def stopping(self) -> bool:
+        return self.signalled or time.time() >= float(os.environ["RUNGWAY_STOP_AT"]) or (self.job / "stop").exists()
+
+    def end_stalled(self) -> None:
+        with self.lock:
+            for process, (folder, seen, since) in self.running.items() if self.orders["no_progress_s"] else ():
+                with suppress(OSError):
+                    activity = [path.stat().st_size for path in sorted(folder.rglob("*"))]
+                    if activity != seen:
+                        self.running[process] = folder, activity, time.monotonic()
+                    elif time.monotonic() - since > self.orders["no_progress_s"]:
+                        with (folder / "log").open("a") as log:
+                            log.write("\nIt was stopped because it made no progress.\n")
+                        os.killpg(process.pid, signal.SIGKILL)
+
+    def pack(self) -> None:
+        with self.lock:
+            results, self.unpacked = self.unpacked, []
+        if not results:
+            return
+        self.packs += 1
+        path = self.job / "outputs" / f"{self.job.name}-{self.packs:06}.zip"
+        partial = path.with_name(f"{path.name}.partial")
+        with zipfile.ZipFile(partial, "w", strict_timestamps=False) as pack:
+            for result in results:
+                outputs, log = result.pop("outputs"), self.job / "units" / result["id"] / "log"
+                for file in (file for file in outputs.rglob("*") if file.is_file() and not result["error"]):
+                    name = os.fsencode(file.relative_to(outputs)).decode(errors="backslashreplace")
+                    pack.write(file, f"outputs/{result['id']}/{name}")
+                if log.stat().st_size:
+                    pack.write(log, f"logs/{result['id']}.log")
+            about = {"format_version": 1, "memory_gb": self.orders["memory_gb"], "results": results}
+            pack.writestr(RESULTS, json.dumps(about))
+        partial.replace(path)
+        for result in results:  # only now, since a checkpoint may go only once the result that replaces it is there
+            for area in ("units", "checkpoints"):
+                shutil.rmtree(self.job / area / result["id"], ignore_errors=True)
+
+    def report(self, event: str, **details: Any) -> None:
+        with Path(os.environ["RUNGWAY_EVENTS"]).open("a") as file:
+            file.write(json.dumps({"event": event, **details}) + "\n")
+
+
+def _last_words(log: Path, code: int) -> str:
+    with log.open("rb") as file:
+        file.seek(max(log.stat().st_size - LOG_TAIL_BYTES, 0))
+        lines = file.read().decode(errors="replace").strip().splitlines()
+    ended = f"signal {-code}" if code < 0 else f"exit code {code}"
+    return f"{lines[-1].strip()} ({ended})" if lines else ended
+
+
+if __name__ == "__main__":
+    sys.exit(Worker(Path(os.environ["RUNGWAY_JOB_DIR"])).run())

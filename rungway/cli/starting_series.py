@@ -1,0 +1,88 @@
+"""Before a sweep's or a map's flow: checks what was asked, shows it, and creates or finds the run."""
+
+from pathlib import Path
+from typing import Any
+
+from flows.config import Layer, Loaded
+from flows.project import Project, find_project
+from leasing.folders import RunFolder
+from rungway.cli.consent import get_consent
+from rungway.cli.starting import checked, draft_command, load_with_notes, show_draft
+from rungway.cli.terminal import note, warn
+from tasks.errors import ConfigError
+from tasks.runs import new_run_id
+from tasks.series.creating import SeriesDraft, draft_recipe_sweep
+from tasks.series.store import Store
+from tasks.series.units import digest, is_range, items_of, names_in, trials_of
+from tasks.settings import Series
+
+
+def start_recipe_sweep(where: Path | None, config_file: Path | None, flags: Layer, fresh: bool, yes: bool) -> RunFolder:
+    project = find_project(where, may_be_new=True)
+    loaded = load_with_notes(project, config_file, flags)
+    series = draft_recipe_sweep(loaded.config.experiment, loaded.config.sweep)
+    assert series.draft is not None
+    show_draft(series.draft)
+    return _start(project, loaded, series, loaded.config.sweep.rung, fresh, yes)
+
+
+def start_command_sweep(
+    where: Path | None,
+    config_file: Path | None,
+    flags: Layer,
+    asked: dict[str, Any],
+    ranking: dict[str, Any],
+    fresh: bool,
+    yes: bool,
+) -> RunFolder:
+    project = find_project(where)
+    loaded = load_with_notes(project, config_file, flags)
+    sweep = loaded.config.sweep
+    units = trials_of(sweep)
+    if not ranking["metric"]:
+        raise ConfigError(
+            "Say what to rank by: --metric KEY, which the command writes to $RUNGWAY_OUTPUT_DIR/metrics.json."
+        )
+    if unused := sorted(set(sweep.values) - names_in(asked["argv"])):
+        warn(f"The command has no {{{unused[0]}}}, so it sees that value only in $RUNGWAY_VALUES.")
+    command, upload = draft_command(project, loaded.config, asked)
+    identity = digest("sweep", command.argv, command.workdir)
+    series = checked(Series, kind="sweep", identity=identity, machines=sweep.max_parallel, **ranking)
+    return _start(project, loaded, SeriesDraft(series, units, None, command, upload), "sweep", fresh, yes)
+
+
+def start_map(
+    where: Path | None,
+    config_file: Path | None,
+    flags: Layer,
+    asked: dict[str, Any],
+    items: str,
+    shape: dict[str, Any],
+    fresh: bool,
+    yes: bool,
+) -> RunFolder:
+    project = find_project(where)
+    loaded = load_with_notes(project, config_file, flags)
+    units = items_of(items, asked["argv"], loaded.config.data.encoding)
+    names = list(next(iter(units.values())))
+    if not names_in(asked["argv"]) & set(names):
+        placeholders = ", ".join(f"{{{name}}}" for name in names[:10])
+        warn(f"The command has none of {placeholders}, so it sees its item only in $RUNGWAY_VALUES.")
+    command, upload = draft_command(project, loaded.config, asked)
+    source = "range" if is_range(items) else items if items.startswith("hf://") else Path(items).name
+    series = checked(Series, kind="map", identity=digest("map", command.argv, command.workdir, source), **shape)
+    return _start(project, loaded, SeriesDraft(series, units, None, command, upload), "map", fresh, yes)
+
+
+def _start(project: Project, loaded: Loaded, draft: SeriesDraft, target: str, fresh: bool, yes: bool) -> RunFolder:
+    series, earlier = draft.series, None if fresh else draft.earlier_run(project.root)
+    word = "Trials" if series.kind == "sweep" else "Items "
+    note(f"{word} {len(draft.units):,}, on up to {series.machines} machine{'s' * (series.machines > 1)}")
+    if earlier:
+        done = sum(not result.error for result in Store(earlier).latest().values() if result.id in draft.units)
+        note(f"Again  run {earlier.run_id} has done {done:,} of them, and its cap covers both. --fresh starts anew.")
+    # A rung's own cap is for the ladder; a sweep has one cap for all its trials.
+    get_consent(project, loaded.config, [series.kind], yes, draft.command, runs_as=target)
+    folder = earlier or RunFolder(project.root, new_run_id())
+    draft.store(folder, loaded.overrides)
+    return folder

@@ -1,0 +1,123 @@
+"""`rungway serve`: a server with its UI, or the user's own, and a process that runs the deployments."""
+
+import json
+import os
+import secrets
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from filelock import FileLock, Timeout
+
+from flows.setup import SERVED_RUNS
+from leasing.reap import Finding, reap_and_book
+from ledger.books import Books
+from rungway.desks import desk_for
+from rungway.server import NO_TELEMETRY, SERVE_FILE, SERVE_LOCK, check_reachable, running_server
+from tasks.errors import ConfigError, JobError
+
+READY = b"ready"
+SERVE_LOG = "serve.log"
+STOP_LIMIT_S = 90
+
+
+@dataclass(frozen=True)
+class Api:
+    url: str
+    ui: str | None
+    password: str | None
+    """None for the user's own server, whose settings are in their environment already."""
+
+
+def prefect_file() -> Path:
+    """In the package once it is installed, and beside it in a clone."""
+    package = Path(__file__).parent
+    return next(
+        path for path in (package / "prefect.yaml", package.parent / "deployments/prefect.yaml") if path.exists()
+    )
+
+
+@contextmanager
+def serving_api(port: int) -> Iterator[Api]:
+    os.environ.update(NO_TELEMETRY)
+    from prefect.settings import get_current_settings
+
+    settings = get_current_settings()
+    if settings.api.url:
+        check_reachable(settings.api.url)
+        yield Api(settings.api.url, settings.ui_url, None)
+        return
+    settings.home.mkdir(parents=True, exist_ok=True)
+    lock, path = FileLock(settings.home / SERVE_LOCK), settings.home / SERVE_FILE
+    try:
+        lock.acquire(timeout=0.5)
+    except Timeout:
+        raise ConfigError(
+            f"`rungway serve` is already running on {settings.home}. For a second project, set another PREFECT_HOME "
+            "and --port."
+        ) from None
+    password = f"rungway:{secrets.token_urlsafe(24)}"
+    with suppress(OSError, ValueError, KeyError):  # the same one each time, so that a browser stays logged in
+        password = json.loads(path.read_bytes())["password"]
+    path.touch(mode=0o600)
+    path.write_text(json.dumps({"format_version": 1, "url": None, "password": password}))
+    try:
+        with running_server(settings.home, password, port) as url:
+            path.write_text(json.dumps({"format_version": 1, "url": url, "password": password}))
+            yield Api(url, url.removesuffix("/api"), password)
+    finally:
+        lock.release()
+
+
+@contextmanager
+def running_deployments(project: Path, api: Api, unconfirmed: list[Finding]) -> Iterator[Callable[[], bool]]:
+    """Yields a function that says whether they are still being run. On the way out, it tears their machines down."""
+    log_path = Books(project).private() / SERVE_LOG
+    environment = {**os.environ, **NO_TELEMETRY, "PREFECT_API_URL": api.url}
+    environment |= {"PREFECT_API_AUTH_STRING": api.password} if api.password else {}
+    environment.setdefault("PREFECT_RUNNER_POLL_FREQUENCY", "3")
+    environment.setdefault("PREFECT_RUNNER_PROCESS_LIMIT", "32")  # or five long runs would keep `reap` waiting
+    reader, writer = os.pipe()
+    with tempfile.NamedTemporaryFile("r") as served, log_path.open("wb") as log, open(reader, "rb") as ready:  # noqa: PTH123
+        process = subprocess.Popen(
+            [sys.executable, "-P", "-m", "rungway.serve_process", project, str(writer)],
+            env={**environment, SERVED_RUNS: served.name},
+            cwd=project,
+            stdin=subprocess.PIPE,
+            stdout=log,
+            stderr=log,
+            pass_fds=[writer],
+            start_new_session=True,  # Prefect kills its runs within seconds of a Ctrl-C, teardown or not
+        )
+        os.close(writer)
+        try:
+            if ready.read(len(READY)) != READY:
+                raise JobError(f"The deployments could not be registered. See {log_path}")
+            yield lambda: process.poll() is None
+        finally:
+            with suppress(subprocess.TimeoutExpired):
+                process.communicate(timeout=STOP_LIMIT_S)
+            process.kill()
+            process.wait()
+            unconfirmed += _tear_down({tuple(json.loads(line)) for line in served})
+
+
+def _tear_down(runs: set[tuple[str, str]]) -> list[Finding]:
+    """Ends whatever the runs' own teardown left, and gives what may still be billing."""
+    findings: list[Finding] = []
+    give_up_at = time.monotonic() + STOP_LIMIT_S
+    for project in {project for project, _ in runs}:
+        desk, own = desk_for(Path(project)), {run_id for place, run_id in runs if place == project}
+        while True:
+            found, _ = reap_and_book(desk, now=True, only=lambda lease: lease.run_id in own)  # noqa: B023
+            driven = [finding for finding in found if desk.books.is_locked(finding.lease)]
+            if not driven or time.monotonic() >= give_up_at:
+                break
+            time.sleep(1)
+        findings += [finding for finding in found if finding.action == "still-billing" or finding in driven]
+    return findings
