@@ -1,22 +1,37 @@
 PYTHON ?= python3
 SEED ?= 0
+JOBS ?= 2
+BENCH ?=
 BIN := .venv/bin
 READY := .venv/.ready
 
-.PHONY: demo test test-slow faults lint format install constraints
+.PHONY: demo test test-slow faults bench gpu-check lint format install constraints
 
 demo: $(READY)
 	$(BIN)/rungway demo
 
 test: $(READY)
-	$(BIN)/pytest
+	$(BIN)/pytest -n $(JOBS) --dist worksteal
 
 test-slow: $(READY)
-	$(BIN)/pytest -m slow
+	$(BIN)/pytest -n $(JOBS) -m slow
 
 faults: $(READY)
 	$(BIN)/python -m tests.faults.matrix --seed $(SEED)
 	MONEY_EXAMPLES=300 $(BIN)/pytest -q tests/leasing/test_state_machine.py
+
+bench: $(READY)
+	$(BIN)/python -m benchmarks.speed $(BENCH)
+
+# In an environment of its own, which takes the machine's torch if there is one.
+gpu-check:
+	$(PYTHON) -m venv --system-site-packages .venv-gpu
+	grep -v '^torch==' constraints.txt > .venv-gpu/constraints.txt
+	.venv-gpu/bin/python -m pip install --quiet --constraint .venv-gpu/constraints.txt --requirement tests/gpu/requirements.txt
+	.venv-gpu/bin/python -c 'import sys, torch; sys.exit(not torch.cuda.is_available() and "torch sees no CUDA GPU")'
+	.venv-gpu/bin/python -m pytest -s --noconftest -o addopts=-ra tests/gpu
+	.venv-gpu/bin/python -m benchmarks.speed --model answerdotai/ModernBERT-base --max-length 2048 --rows 1280 \
+		--only training --only short_texts
 
 lint: $(READY)
 	$(BIN)/ruff check .

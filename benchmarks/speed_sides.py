@@ -48,7 +48,7 @@ def rungway(asked: argparse.Namespace, corpus: Corpus, scratch: Path) -> float:
     from trainer.neural import NeuralRung
     from trainer.tokens import Tokens, tokens_file
 
-    torch.backends.mkldnn.enabled = asked.side != "rungway-mkl"  # type: ignore[assignment]
+    torch.backends.mkldnn.enabled = asked.side != "rungway-mkl"
     recipe, tokenizer = Recipe(epochs=1, max_length=asked.max_length), load_tokenizer(asked.model, None)
     started = time.perf_counter()
     Tokens.of(tokenizer, corpus.texts, asked.max_length).save(scratch / tokens_file(asked.max_length))
@@ -114,8 +114,9 @@ def stock_trainer(asked: argparse.Namespace, corpus: Corpus, scratch: Path) -> f
         trainer = transformers.Trainer(model, arguments, collator, rows)
         started = time.perf_counter()
         trainer.train()
-        if rows := [examples[row] for row in test]:
-            trainer.predict(rows)
+        if len(test):
+            scored: Any = [examples[row] for row in test]
+            trainer.predict(scored)
         seconds += time.perf_counter() - started
     return seconds * SEEDS * FOLDS / len(cells) if probing else seconds
 

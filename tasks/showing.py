@@ -8,7 +8,7 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
-from typing import Any
+from typing import Any, cast
 from uuid import UUID
 
 from prefect import artifacts
@@ -60,7 +60,7 @@ class Board:
         if run in self._bars:
             artifacts.update_progress_artifact(self._bars[run], percent, about)
         else:
-            self._bars[run] = artifacts.create_progress_artifact(percent, _key("progress", event), about)
+            self._bars[run] = cast(UUID, artifacts.create_progress_artifact(percent, _key("progress", event), about))
 
     def _later(self, call: Callable[[], object]) -> None:
         self._calls.put(partial(contextvars.copy_context().run, call))

@@ -59,7 +59,7 @@ class Work(ABC):
     def needs_s(self, offer: Offer) -> float | None:
         """A generous guess at the job's time. None reserves the whole cap."""
         estimate = self.estimate(offer)
-        return estimate and offer.shortest_s + START_UP_S + RESERVED_TIMES_OVER * estimate.range_s[1]
+        return offer.shortest_s + START_UP_S + RESERVED_TIMES_OVER * estimate.range_s[1] if estimate else None
 
 
 def ranking(work: Work | None, strategy: Strategy) -> Callable[[Offer], float] | None:

@@ -172,12 +172,27 @@ class Project:
 
 
 class Api:
-    def __init__(self, url):
+    def __init__(self, url, password=None):
         self.url = url
+        self._http = httpx.Client(
+            base_url=url, auth=password and tuple(password.split(":")), trust_env=False, timeout=30
+        )
+
+    def get(self, path):
+        return self._http.get(path).raise_for_status().json()
+
+    def patch(self, path, **body):
+        self._http.patch(path, json=body).raise_for_status()
+
+    def post(self, path, **body):
+        for _ in range(20):  # SQLite answers 503 while it is busy
+            if (response := self._http.post(path, json=body)).status_code != 503:
+                break
+            time.sleep(0.5)
+        return response.raise_for_status().json() if response.content else None
 
     def read(self, kind, **filters):
-        response = httpx.post(f"{self.url}/{kind}/filter", json=filters, trust_env=False, timeout=30)
-        return response.raise_for_status().json()
+        return self.post(f"{kind}/filter", **filters)
 
     def flow_runs(self, project, flow):
         runs = self.read("flow_runs", flows={"name": {"any_": [flow]}}, sort="START_TIME_DESC")
@@ -194,10 +209,10 @@ class Api:
 
 @contextmanager
 def prefect_server(home):
-    from rungway.server import NO_TELEMETRY
+    from rungway.server import NO_TELEMETRY, PROMPT
 
     port = free_port()
-    quick = {"PREFECT_SERVER_SERVICES_TASK_RUN_RECORDER_FLUSH_INTERVAL": "1", "PREFECT_SERVER_UI_ENABLED": "false"}
+    quick = {**PROMPT, "PREFECT_SERVER_UI_ENABLED": "false"}
     with (home / "server.log").open("w") as log:
         process = subprocess.Popen(
             [BIN / "prefect", "--no-prompt", "server", "start", "--host", "127.0.0.1", "--port", str(port)],

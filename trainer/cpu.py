@@ -17,7 +17,9 @@ M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3
 def tune_for_cpu(encoder: torch.nn.Module) -> None:
     """Changes no parameter and no name, so the model is saved as ever."""
     _keep_freed_memory()
-    faster = {torch.nn.Dropout: Dropout, **({torch.nn.Linear: OneDnnLinear} if prefers_onednn() else {})}
+    faster: dict[type, type] = {torch.nn.Dropout: Dropout}
+    if prefers_onednn():
+        faster[torch.nn.Linear] = OneDnnLinear
     for module in encoder.modules():
         module.__class__ = faster.get(type(module), type(module))
 
@@ -36,7 +38,7 @@ def prefers_onednn() -> bool:
     with suppress(OSError, AttributeError, RuntimeError):
         if "AuthenticAMD" in Path("/proc/cpuinfo").read_text() and torch.backends.cpu.get_cpu_capability() == "AVX512":
             left, right = torch.arange(12.0).view(3, 4), torch.arange(8.0).view(4, 2)
-            return torch.backends.mkldnn.enabled and torch.equal(_times_transposed(left, right.T), left @ right)
+            return bool(torch.backends.mkldnn.enabled) and torch.equal(_times_transposed(left, right.T), left @ right)
     return False
 
 

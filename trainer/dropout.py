@@ -9,6 +9,7 @@ import numpy as np
 import torch
 
 LEVELS = 1 << 16
+BLOCK_SCORES = 1 << 19
 
 
 def draw_mask(like: torch.Tensor, rate: float) -> tuple[torch.Tensor, float]:
@@ -44,11 +45,47 @@ class Dropout(torch.nn.Dropout):
         return dropped
 
 
+class _Attend(torch.autograd.Function):
+    """torch's fused attention has no dropout on a CPU. This takes as many heads at a time as stay in the cache."""
+
+    @staticmethod
+    def forward(
+        ctx: Any, q: torch.Tensor, k: torch.Tensor, v: torch.Tensor, bias: torch.Tensor | None, rate: float
+    ) -> torch.Tensor:
+        output, saved = torch.empty_like(q), []
+        size = max(BLOCK_SCORES // (q.shape[1] * k.shape[1]), 1)
+        ctx.blocks = [slice(start, start + size) for start in range(0, len(q), size)]
+        for heads in ctx.blocks:
+            scores = q[heads] @ k[heads].mT
+            weights = (scores if bias is None else scores.add_(bias[heads])).softmax(-1)
+            mask, ctx.factor = draw_mask(weights, rate)
+            torch.bmm(scores.copy_(mask).mul_(weights), v[heads], out=output[heads])
+            saved += [weights, mask]
+        ctx.save_for_backward(q, k, v, output.mul_(ctx.factor), *saved)
+        return output
+
+    @staticmethod
+    def backward(ctx: Any, gradient: torch.Tensor) -> tuple[torch.Tensor | None, ...]:
+        q, k, v, output, *saved = ctx.saved_tensors
+        for_q, for_k, for_v = map(torch.empty_like, (q, k, v))
+        # What the softmax subtracts from each of a query's scores is the same as this, which is far smaller to find.
+        along, scaled = (gradient * output).sum(-1, keepdim=True), gradient * ctx.factor
+        for heads, weights, mask in zip(ctx.blocks, saved[::2], saved[1::2], strict=True):
+            kept = mask.to(weights.dtype).mul_(weights)
+            torch.bmm(kept.mT, scaled[heads], out=for_v[heads])
+            for_scores = kept.mul_(scaled[heads] @ v[heads].mT).addcmul_(weights, along[heads], value=-1)
+            torch.bmm(for_scores, k[heads], out=for_q[heads])
+            torch.bmm(for_scores.mT, q[heads], out=for_k[heads])
+        return for_q, for_k, for_v, None, None
+
+
 def attend_with_dropout(
     q: torch.Tensor, k: torch.Tensor, v: torch.Tensor, mask: torch.Tensor | None, rate: float, scale: float
 ) -> torch.Tensor:
-    scores = (q * scale) @ k.mT
+    """Shaped as for torch's own: (rows, heads, tokens, size)."""
+    bias = None
     if mask is not None:
-        scores = scores.add_(torch.where(mask, 0.0, -torch.inf))
-    weights: torch.Tensor = _Drop.apply(scores.softmax(-1), rate)
-    return weights @ v
+        bias = torch.where(mask, 0.0, -torch.inf).to(q.dtype)
+        bias = bias.expand(*q.shape[:2], *bias.shape[-2:]).flatten(0, 1)
+    output: torch.Tensor = _Attend.apply(*(each.flatten(0, 1).contiguous() for each in (q * scale, k, v)), bias, rate)
+    return output.unflatten(0, q.shape[:2])

@@ -14,7 +14,7 @@ from trainer.packing import Layout
 from trainer.tokens import Tokens
 
 INFERENCE_ROWS = 128
-CPU_TOKENS = 1024
+CPU_TOKENS = 768
 """Larger micro-batches fall out of a CPU's cache, and are slower for each token."""
 INFERENCE_GPU_TOKENS = 16384
 

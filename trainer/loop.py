@@ -90,8 +90,7 @@ class Loop:
 
     def accumulate(self, micro_batches: list[MicroBatch], scale: float = 1.0) -> torch.Tensor:
         """Leaves the gradient of the step's loss, times `scale`, on the parameters. It never waits for the device."""
-        if not self.network.training or not self.network.encoder.training:
-            self.network.train()
+        self.network.train()
         self.optimizer.zero_grad()
         losses = []
         for batch, targets, shares in micro_batches:

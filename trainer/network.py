@@ -78,7 +78,8 @@ def _with_adapters(encoder: Any, targets: list[str], recipe: Recipe) -> Any:
 
 def _adapt(layer: Any, inputs: torch.Tensor) -> torch.Tensor:
     """peft's sum, less its casts and its two passes over the output: the scale and the addition ride on a product."""
-    output = layer.base_layer(inputs)
-    narrow = torch.nn.functional.linear(layer.lora_dropout["default"](inputs), layer.lora_A["default"].weight)
-    up, scale = layer.lora_B["default"].weight, layer.scaling["default"]
-    return torch.addmm(output.flatten(0, -2), narrow.flatten(0, -2), up.T, alpha=scale).view(output.shape)
+    rows = inputs.flatten(0, -2)
+    output: torch.Tensor = layer.base_layer(rows)
+    narrow = torch.nn.functional.linear(layer.lora_dropout["default"](rows), layer.lora_A["default"].weight)
+    output.addmm_(narrow, layer.lora_B["default"].weight.T.to(output.dtype), alpha=layer.scaling["default"])
+    return output.view(*inputs.shape[:-1], -1)

@@ -71,7 +71,7 @@ class NeuralRung:
         progress = loop.run(self.hardware() | split)
         details = {
             "steps": progress.step,
-            "gradient_checkpointing": loop.network.encoder.is_gradient_checkpointing,
+            "gradient_checkpointing": self._recomputes(rows),
             "adapted_modules": len(loop.network.adapted),
             "trainable_parameters": sum(parameter.numel() for parameter in loop.parameters.values()),
             **split,
@@ -89,13 +89,10 @@ class NeuralRung:
         head = head or (self.blank_head() if checkpoint.exists() else self._first_head(rows))
         torch.manual_seed(rows.cell.seed)
         network = Network(self.encoder, head, recipe, self.feeder, lora=self.spec.rung == "lora")
-        batching = self._batching()
-        longest = np.sort(self.tokens.lengths[rows.train])[::-1][:EFFECTIVE_BATCH]
-        largest = max(map(batching.size, batching.split(longest, longest)))
-        flash = self.feeder.path == "flash_attention_2"
-        if not flash and largest > GRADIENT_CHECKPOINTING_TOKENS and self.encoder.supports_gradient_checkpointing:
-            network.encoder.gradient_checkpointing_enable()
-        return Loop(network, self.corpus, self.tokens, rows, recipe, batching, self.context, checkpoint)
+        if self._recomputes(rows):  # the newer name is not in every transformers that we support
+            encoder = network.encoder
+            (getattr(encoder, "activation_checkpointing_enable", None) or encoder.gradient_checkpointing_enable)()
+        return Loop(network, self.corpus, self.tokens, rows, recipe, self._batching(), self.context, checkpoint)
 
     def blank_head(self) -> Head:
         width = self.feeder.embed(self.encoder, self.tokens, np.array([self.tokens.lengths.argmin()])).shape[1]
@@ -144,6 +141,11 @@ class NeuralRung:
             ceiling = min(ceiling, GRADIENT_CHECKPOINTING_TOKENS)
         literal = self.batch_row.per_device if self.spec.recipe.batching == "table" else None
         return replace(self.feeder.batching(ceiling), rows=literal)
+
+    def _recomputes(self, rows: CellRows) -> bool:
+        batching, longest = self._batching(), np.sort(self.tokens.lengths[rows.train])[::-1][:EFFECTIVE_BATCH]
+        large = max(map(batching.size, batching.split(longest, longest))) > GRADIENT_CHECKPOINTING_TOKENS
+        return large and self.feeder.path != "flash_attention_2" and self.encoder.supports_gradient_checkpointing
 
     def _details(self) -> dict[str, Any]:
         return {

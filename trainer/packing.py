@@ -40,7 +40,10 @@ class Layout:
     def of(cls, lengths: Indices, device: Device) -> "Layout":
         cuts = cheapest_cuts(lengths.tolist(), lambda rows, width: rows * width**2 + device.overhead_pairs)
         masks = [np.arange(part[0]) < part[:, None] for part in np.split(lengths, cuts)]
-        groups = [Group(*mask.shape, None if mask.all() else device.put(mask[:, None, None, :])) for mask in masks]
+        groups = [
+            Group(len(mask), mask.shape[1], None if mask.all() else device.put(mask[:, None, None, :]))
+            for mask in masks
+        ]
         is_token = np.concatenate([mask.ravel() for mask in masks])
         if is_token.all():
             return cls(groups, None, None)
@@ -79,7 +82,7 @@ def packed_sdpa(
 def _attend(
     q: torch.Tensor, k: torch.Tensor, v: torch.Tensor, mask: torch.Tensor | None, dropout: float, scale: float | None
 ) -> torch.Tensor:
-    if dropout and q.is_cpu:
+    if dropout and q.is_cpu and q.dtype == torch.float32:
         return attend_with_dropout(q, k, v, mask, dropout, scale or q.shape[-1] ** -0.5)
     return scaled_dot_product_attention(q, k, v, mask, dropout, scale=scale)
 

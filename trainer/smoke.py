@@ -28,7 +28,7 @@ def smoke(context: JobContext) -> None:
     load_s = time.perf_counter() - began
     context.stop_on_sigterm()
     context.emit("unit_started", unit="smoke")
-    seconds, losses, tokens = [], [], []
+    seconds, losses, tokens = list[float](), list[float](), list[int]()
     for number in range(asked["steps"]):
         started = time.perf_counter()
         try:

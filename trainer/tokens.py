@@ -49,7 +49,7 @@ class Tokens:
         return cls(saved["ids"], saved["offsets"], saved["text_ids"], *saved["pad_and_max_length"].tolist())
 
     def save(self, path: Path) -> None:
-        arrays = {"ids": self.ids, "offsets": self.offsets, "text_ids": self.text_ids}
+        arrays: dict[str, Any] = {"ids": self.ids, "offsets": self.offsets, "text_ids": self.text_ids}
         save_file({**arrays, "pad_and_max_length": np.array([self.pad, self.max_length])}, path)
 
     @cached_property

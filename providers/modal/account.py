@@ -130,7 +130,7 @@ class Account:
         return call(read())
 
     def size_of(self, folder: str) -> int:
-        from modal.volume import FileEntryType
+        from modal.types import FileEntryType
 
         try:
             entries = call(self.volume.listdir.aio(folder, recursive=True))

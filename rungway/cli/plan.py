@@ -54,7 +54,7 @@ def plan(
             f"\nExpected {usd(whole.expected_usd)}, or up to {usd(whole.high_usd)} with the 20% buffer. "
             f"However it goes, the caps stop it at {usd(whole.worst_case_usd)}."
         )
-        left = max(whole.room_usd - whole.high_usd, 0)
+        left = max(float(whole.room_usd - whole.high_usd), 0)
         say(f"That leaves {usd(left)} of the {usd(whole.room_usd)} that is free under {whole.tightest}.")
         for message in whole.notes:
             warn(message)

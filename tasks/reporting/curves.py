@@ -8,7 +8,7 @@ import numpy as np
 
 from leasing.folders import RunFolder
 from tasks.runs import Training
-from trainer.spec import RECORD_FILE, cell_folder
+from trainer.spec import METRICS_FILE, cell_folder
 
 POINTS = 100
 
@@ -40,12 +40,12 @@ def read_curves(folder: RunFolder, training: Training) -> tuple[dict[str, Curves
     for rung in training.experiment.rungs:
         loss, validation, fitted, window = [], [], [], 1
         for place in (cell_folder(folder.outputs(rung), cell.name) for cell in training.cells):
-            if not (place / RECORD_FILE).exists():
+            if not (place / METRICS_FILE).exists():
                 continue
             log = [json.loads(line) for line in (place / "log.jsonl").read_bytes().splitlines()]
             fitted += [line for line in log if "iterations" in line]
             if losses := [line["loss"] for line in log if line.get("event") == "step"]:
-                epochs = json.loads((place / "metrics.json").read_bytes())["epochs"]
+                epochs = json.loads((place / METRICS_FILE).read_bytes())["epochs"]
                 scores = [each["validation"][training.experiment.metric] for each in epochs]
                 validation.append(([each["epoch"] for each in epochs], scores))
                 window = max(window, math.ceil(len(losses) / POINTS))

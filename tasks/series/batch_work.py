@@ -56,7 +56,7 @@ class BatchWork(Work):
             assert training is not None
             specs: dict[str, Path | bytes] = {f"inputs/{unit}.json": self._spec(unit).dumps().encode() for unit in left}
             job = trainer_job(self._folder, offer, training.model, left, specs)
-            job = replace(job, no_progress_s=training.model and self._execution.no_progress_minutes * 60)
+            job = replace(job, no_progress_s=self._execution.no_progress_minutes * 60 if training.model else None)
             argvs = [[worker.PYTHON, "-m", "trainer", f"{unit}.json"] for unit in left]
         mapping = self._series.kind == "map"
         orders = {

@@ -1,68 +1,198 @@
-"""deployments/prefect.yaml against a real server and worker, from a folder full of names like ours."""
+"""The deployments against a real server, run by `rungway serve` and by a worker alike."""
 
 import json
+import os
+import signal
 import subprocess
+import sys
+import threading
+from datetime import UTC, datetime, timedelta
+from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import httpx
 import pytest
-from prefect.workers.process import ProcessWorker
 
-from tests.support import BIN, DOLLAR_A_SECOND, REPOSITORY, Project, wait_for
+from tests.flows.routes import running
+from tests.support import REPOSITORY, wait_for
 
-PREFECT = (BIN / "prefect", "--no-prompt")
+pytestmark = pytest.mark.slow
 
-
-@pytest.fixture(scope="module")
-def deployed(tmp_path_factory, server, tiny_model):
-    with Project(tmp_path_factory.mktemp("deployed")) as project:
-        project.env.update(PREFECT_API_URL=server.url, PREFECT_WORKER_QUERY_SECONDS="1")
-        project.configure(data={"train": "data.csv"}, model=str(tiny_model))
-        for name in ("flows/__init__.py", "tasks.py", "trainer.py"):
-            project.write(name, "raise SystemExit('the user\\'s own module was imported')")
-        # Not `prefect work-pool create`, which makes the server ask GitHub for worker metadata.
-        template = ProcessWorker.get_default_base_job_template()
-        pool = {"name": "rungway", "type": "process", "base_job_template": template}
-        httpx.post(f"{server.url}/work_pools/", json=pool, trust_env=False).raise_for_status()
-        project.run("deploy", "--all", "--prefect-file", REPOSITORY / "deployments" / "prefect.yaml", program=PREFECT)
-        with (project.root / "worker.log").open("w") as log:
-            elsewhere = tmp_path_factory.mktemp("worker")
-            options = {"program": PREFECT, "cwd": elsewhere, "stdout": log, "stderr": subprocess.STDOUT}
-            worker = project.start("worker", "start", "--pool", "rungway", **options)
-        yield project
-        worker.kill()
-        worker.wait()
+SCHEDULES = [
+    {"name": "leap-day", "rung": "classical-floor", "cron": "0 2 29 2 *", "skip_unchanged": True},
+    {"name": "often", "rung": "classical-floor", "every_minutes": 1, "active": False, "parameters": {"seeds": [7]}},
+]
+ENDLESS = {"compute": [{"provider": "local", "hourly_rate_usd": 36}], "recipe": {"epochs": 100_000}, "rungs": "lora"}
 
 
-def watch(project, name, *parameters, expect=0):
-    options = [word for parameter in parameters for word in ("-p", parameter)]
-    process = project.start("deployment", "run", name, *options, "--watch", "--watch-interval", "1", program=PREFECT)
-    out, err = process.communicate(timeout=300)
-    assert process.returncode == expect, out + err + (project.root / "worker.log").read_text()
+@pytest.fixture(scope="module", params=["serve", "worker"])
+def route(request, tmp_path_factory, tiny_model):
+    settings = {"data": {"train": "data.csv"}, "model": str(tiny_model), "schedules": SCHEDULES}
+    with running(request.param, tmp_path_factory.mktemp(request.param), **settings) as route:
+        route.kind, route.settings = request.param, settings
+        yield route
 
 
-def test_a_deployment_trains_a_rung_in_the_project_it_was_deployed_from(deployed, server):
-    stored = {each["name"]: each["parameters"]["project"] for each in server.read("deployments")}
-    assert stored == dict.fromkeys(
-        ["classical-floor", "frozen-probe", "lora", "full-ft", "default"], str(deployed.root)
-    )
-    watch(deployed, "train-rung/lora")
-    assert list(deployed.root.glob("runs/*/lora/model/adapter/adapter_model.safetensors"))
-    assert deployed.ledger_rows()[-1]["outcome"] == "completed"
+def start(route, name, settings=None, **parameters):
+    if settings:
+        parameters["config"] = str(route.project.write("extra.yaml", json.dumps(settings)))
+    return route.start_run(name, **parameters)
 
 
-def test_bad_data_fails_in_preflight_and_is_not_retried(deployed, server):
-    deployed.write("bad.csv", "text,label\nfine,a\nunlabelled,\n")
-    watch(deployed, "train-rung/lora", "data=bad.csv", expect=1)
-    flow_run = server.flow_runs(deployed, "train-rung")[-1]
-    assert (flow_run["run_count"], "bad.csv, line 3" in flow_run["state"]["message"]) == (1, True)
-    assert [step["name"] for step in server.steps(flow_run, 4) if step["state_type"] == "FAILED"] == ["preflight"]
+def ended(route, flow_run_id):
+    def final():
+        run = route.flow_run(flow_run_id)
+        return run["state_type"] in ("COMPLETED", "FAILED", "CANCELLED", "CRASHED") and run
+
+    return wait_for(final, "the flow run to end", 240)
 
 
-def test_cancelling_a_ladder_leaves_no_machine(deployed, server):
-    deployed.write("paid.yaml", json.dumps({"compute": DOLLAR_A_SECOND, "recipe": {"epochs": 10000}, "rungs": "lora"}))
-    deployed.run("deployment", "run", "ladder/default", "-p", "config=paid.yaml", program=PREFECT)
-    wait_for(deployed.job_processes, "the job")
-    deployed.run("flow-run", "cancel", server.flow_runs(deployed, "ladder")[-1]["id"], program=PREFECT)
-    wait_for(lambda: deployed.books.leases()[-1].is_settled, "the lease to close")
-    assert (deployed.books.leases()[-1].outcome, deployed.job_processes()) == ("cancelled", [])
-    wait_for(lambda: server.flow_runs(deployed, "ladder")[-1]["state_type"] == "CANCELLED", "the state")
+def leases_of(route, flow_run_id):
+    return [lease for lease in route.project.books.leases() if lease.run_id.endswith(flow_run_id[-6:])]
+
+
+def trainer_at_work(route, flow_run_id, event=b'"training"'):
+    def events():
+        return route.project.root.glob(f"runs/*{flow_run_id[-6:]}/leases/*/events.jsonl")
+
+    wait_for(lambda: any(event in path.read_bytes() for path in events()), "training", 240)
+
+
+def test_both_routes_register_the_same_deployments_and_schedules(route):
+    flows = {flow["id"]: flow["name"] for flow in route.api.read("flows")}
+    stored = {f"{flows[each['flow_id']]}/{each['name']}": each for each in route.api.read("deployments")}
+    assert {name: {(each["slug"], each["active"]) for each in own["schedules"]} for name, own in stored.items()} == {
+        "train-rung/classical-floor": {("leap-day", True), ("often", False)},
+        **{f"train-rung/{rung}": set() for rung in ("frozen-probe", "lora", "full-ft")},
+        **{f"{flow}/default": set() for flow in ("ladder", "smoke", "sweep")},
+        "reap/default": {("every-five-minutes", True)},
+        "reconcile/default": {("daily", True)},
+    }
+    assert {each["parameters"]["project"] for each in stored.values()} == {str(route.project.root)}
+    for each in stored.values():
+        assert all(field["description"] for field in each["parameter_openapi_schema"]["properties"].values())
+    with pytest.raises(httpx.HTTPStatusError):
+        route.start_run("train-rung/lora", cap_usd=-1)
+
+
+def test_a_deployment_trains_a_rung_and_shows_it(route):
+    route.watch("train-rung/lora", "seeds=1,2", "cap_usd=3")
+    run = route.api.flow_runs(route.project, "train-rung")[-1]
+    [lease] = leases_of(route, run["id"])
+    assert run["name"] == f"lora {lease.run_id}"
+    assert len(list(route.project.root.glob(f"runs/{lease.run_id}/lora/cells/*/metrics.json"))) == 2
+    own = {"flow_run_id": {"any_": [run["id"]]}}
+    artifacts = {each["key"]: each["data"] for each in route.api.read("artifacts", artifacts=own)}
+    assert (artifacts["progress-lora"], "Hard cap | $200.00" in artifacts["budget-lora"]) == (100, True)
+    assert "| local |" in artifacts["plan-lora"]
+    assert any("training: 6 of 6, loss" in each["message"] for each in route.api.read("logs", logs=own))
+
+
+def test_a_transient_failure_is_retried_and_resumes_with_both_attempts_booked(route):
+    run = start(route, "train-rung/lora", ENDLESS | {"recipe": {"epochs": 150, "checkpoint_seconds": 0.5}})
+    trainer_at_work(route, run, b'"checkpoint"')
+    route.project.job_process("trainer").kill()
+    assert (ended(route, run)["state_type"], route.flow_run(run)["run_count"]) == ("COMPLETED", 2)
+    run_id = leases_of(route, run)[0].run_id
+    rows = [row for row in route.project.ledger_rows() if row["run_id"] == run_id]
+    assert [(row["outcome"], float(row["est_cost_usd"]) > 0) for row in rows] == [("failed", True), ("completed", True)]
+    assert '"resumed"' in (route.project.root / "runs" / run_id / "lora/cells/seed-42/log.jsonl").read_text()
+
+
+def test_a_budget_failure_is_not_retried_and_no_parameter_raises_the_hard_cap(route):
+    dear = {"compute": [{"provider": "local", "hourly_rate_usd": 360_000}], "budget": {"hard_cap_usd": 10**6}}
+    run = ended(route, start(route, "train-rung/classical-floor", dear, cap_usd=10**6))
+    assert (run["state_type"], run["run_count"], leases_of(route, run["id"])) == ("FAILED", 1, [])
+    assert "No room for another lease" in run["state"]["message"]
+
+
+def test_a_schedule_fires_and_is_skipped_when_live_late_or_unchanged(route):
+    api, project = route.api, route.project
+    deployment = api.get("deployments/name/train-rung/classical-floor")
+    project.configure(**route.settings | {"schedules": [SCHEDULES[0], SCHEDULES[1] | {"active": True}]})
+    again = "import sys; from rungway.deployments import apply_schedules; apply_schedules(sys.argv[1])"
+    project.run("-P", "-c", again, project.root, program=[sys.executable])
+
+    def fired():
+        runs = api.flow_runs(project, "train-rung")
+        return [run for run in runs if run["auto_scheduled"] and run["state_name"] == "Completed"]
+
+    [run, *_] = wait_for(fired, "the schedule", 300)
+    assert list(project.root.glob(f"runs/*{run['id'][-6:]}/classical-floor/cells/seed-7/metrics.json"))
+    long_ago = {"scheduled_time": (datetime.now(UTC) - timedelta(seconds=90)).isoformat()}
+    body = {"parameters": {"schedule": "often"}, "state": {"type": "SCHEDULED", "state_details": long_ago}}
+    late = ended(route, api.post(f"deployments/{deployment['id']}/create_flow_run", **body)["id"])
+    assert (late["state_name"], "later than its interval" in late["state"]["message"]) == ("Skipped", True)
+    project.configure(**route.settings)
+    project.run("-P", "-c", again, project.root, program=[sys.executable])
+
+    def leap_day():
+        return ended(route, route.start_run("train-rung/classical-floor", schedule="leap-day"))["state"]
+
+    with project.books.lock("schedule-leap-day"):
+        assert "still live" in leap_day()["message"]
+    assert leap_day()["name"] == "Completed"
+    assert "as they were" in leap_day()["message"]
+
+
+def test_full_ft_waits_for_approval_before_renting_and_the_example_sends_word(route):
+    posted = []
+
+    class Hook(BaseHTTPRequestHandler):
+        def do_POST(self):
+            posted.append(json.loads(self.rfile.read(int(self.headers["Content-Length"]))))
+            self.send_response(200)
+            self.end_headers()
+
+    with HTTPServer(("127.0.0.1", 0), Hook) as hook:
+        threading.Thread(target=hook.serve_forever, daemon=True).start()
+        url = f"http://127.0.0.1:{hook.server_port}/"
+        route.project.run(REPOSITORY / "examples" / "notify.py", url, program=[sys.executable])
+        run = start(route, "train-rung/full-ft", {"before_full_ft": "approval"})
+        wait_for(lambda: route.flow_run(run)["state_type"] == "PAUSED", "the pause")
+        wait_for(lambda: posted, "the notification")
+        hook.shutdown()
+    assert (posted[0]["event"], "up to $100.00" in posted[0]["text"]) == ("rungway.approval_needed", True)
+    assert leases_of(route, run) == []
+    route.api.post(f"flow_runs/{run}/resume")
+    assert ended(route, run)["state_type"] == "COMPLETED"
+
+
+def test_cancelling_a_ladder_leaves_no_machine(route):
+    trainer_at_work(route, run := start(route, "ladder/default", ENDLESS))
+    route.prefect("flow-run", "cancel", run)
+    assert ended(route, run)["state_type"] == "CANCELLED"
+    wait_for(lambda: leases_of(route, run)[0].is_settled, "the lease to close")
+    assert (leases_of(route, run)[0].outcome, route.project.job_processes()) == ("cancelled", [])
+
+
+def test_after_the_worker_is_killed_the_scheduled_reap_collects_the_finished_job(route):
+    trainer_at_work(route, run := start(route, "train-rung/lora", ENDLESS | {"recipe": {"epochs": 100}}))
+    route.kill()
+    wait_for(lambda: not route.project.job_processes(), "the job to finish")
+    assert leases_of(route, run)[0].is_open
+    route.start()
+    reap = route.api.get("deployments/name/reap/default")
+    [schedule] = reap["schedules"]
+    route.api.patch(f"deployments/{reap['id']}/schedules/{schedule['id']}", schedule={"interval": 20})
+    wait_for(lambda: leases_of(route, run)[0].is_settled, "the scheduled reap", 240)
+    route.api.patch(f"deployments/{reap['id']}/schedules/{schedule['id']}", schedule={"interval": 300})
+    [lease] = leases_of(route, run)
+    wait_for(lambda: list(route.project.root.glob(f"runs/{lease.run_id}/lora/cells/*/metrics.json")), "its scores")
+    assert [row["outcome"] for row in route.project.ledger_rows() if row["lease"] == lease.name] == ["completed"]
+
+
+def test_serve_needs_its_password_shows_command_line_runs_and_tears_down_when_stopped(route):
+    if route.kind != "serve":
+        pytest.skip("a worker is not ours to stop")
+    project = route.project
+    assert httpx.post(f"{route.api.url}/flow_runs/filter", trust_env=False).status_code == 401
+    assert (route.elsewhere / "rungway-serve.json").stat().st_mode & 0o077 == 0
+    bare = {name: value for name, value in project.env.items() if not name.startswith("PREFECT_API_")}
+    subprocess.run(["rungway", "exec", "--", "true"], env=bare, cwd=project.root, check=True)
+    assert [run["state_type"] for run in route.api.flow_runs(project, "run-command")] == ["COMPLETED"]
+
+    trainer_at_work(route, run := start(route, "train-rung/lora", ENDLESS))
+    os.killpg(route.process.pid, signal.SIGINT)
+    assert "nothing left running" in project.finish(route.process).stderr
+    assert (leases_of(route, run)[0].is_settled, project.ledger_rows()[-1]["outcome"]) == (True, "cancelled")
+    wait_for(lambda: not project.processes(), "its processes to go", 20)

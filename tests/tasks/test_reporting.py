@@ -83,6 +83,7 @@ def train(root, run_id, rows, **settings):
         shutil.copytree(folder.path / "data", job, dirs_exist_ok=True)
         (job / SPEC_FILE).write_bytes(work.job(Offer(0, rented=False, remote=False), []).files[f"inputs/{SPEC_FILE}"])
         assert run_job(JobContext(job, folder.outputs(rung), job, job / "events.jsonl")) == 0
+        work.finish(lambda: True)
 
 
 @pytest.fixture(scope="module")

@@ -1,3 +1,5 @@
+import shutil
+
 import pyarrow.parquet as pq
 import pytest
 import torch
@@ -8,6 +10,7 @@ from trainer.attention import choose_attention
 from trainer.batch_table import BatchRow, find_row, row_for
 from trainer.device import CPU
 from trainer.errors import SetupError
+from trainer.job import run_job
 
 
 @pytest.mark.parametrize(
@@ -39,14 +42,14 @@ def test_an_unlisted_gpu_is_a_warning_if_owned_and_an_error_if_rented():
 
 def test_a_model_without_sdpa_falls_back_to_eager():
     config = MPNetConfig(hidden_size=16, num_hidden_layers=1, num_attention_heads=2, intermediate_size=16)
-    attention = choose_attention(AutoModel.from_config(config), CPU, "flash_attention_2")
-    assert (attention.path, list(attention.passed_over)) == ("eager", ["flash_attention_2", "sdpa"])
+    feeder, passed_over = choose_attention(AutoModel.from_config(config).eval(), CPU, "flash_attention_2")
+    assert (feeder.path, list(passed_over)) == ("eager", ["flash_attention_2", "sdpa"])
 
 
 def test_a_kernel_that_loads_but_returns_nan_is_passed_over(tiny_model, monkeypatch):
     monkeypatch.setattr(torch.nn.functional, "scaled_dot_product_attention", lambda query, *_, **__: query * torch.nan)
-    attention = choose_attention(AutoModel.from_pretrained(tiny_model), CPU, "sdpa")
-    assert (attention.path, "non-finite" in attention.passed_over["sdpa"]) == ("eager", True)
+    feeder, passed_over = choose_attention(AutoModel.from_pretrained(tiny_model), CPU, "sdpa")
+    assert (feeder.path, "non-finite" in passed_over["sdpa"]) == ("eager", True)
 
 
 def test_the_attention_paths_agree(tmp_path, tiny_model):
@@ -57,3 +60,11 @@ def test_the_attention_paths_agree(tmp_path, tiny_model):
     assert not jobs[0].events("flash_attn_fallback")
     tables = [pq.read_table(job.cell / "predictions-epoch-1.parquet")["prob_NA"].to_pylist() for job in jobs]
     assert tables[0] == pytest.approx(tables[1], abs=1e-3)
+
+
+def test_a_model_that_cannot_be_loaded_is_not_taken_for_a_missing_kernel(tmp_path, tiny_model):
+    job = TrainingJob(tmp_path / "job", "lora", shutil.copytree(tiny_model, tmp_path / "model"))
+    (tmp_path / "model" / "config.json").write_text('{"model_type": "bret"}')
+    assert run_job(job.context()) == 1
+    [error] = job.events("error")
+    assert (error["kind"], "bret" in error["message"], job.events("flash_attn_fallback")) == ("setup", True, [])

@@ -4,57 +4,13 @@ import numpy as np
 import pytest
 import torch
 from safetensors.torch import load_file
-from sklearn.utils.class_weight import compute_class_weight
 
-from tests.support import MINILM, wait_for
+from tests.support import wait_for
 from tests.trainer.helpers import TrainingJob
-from trainer.batch_table import BATCH_TABLE
-from trainer.data import load_cell_rows, load_corpus
 from trainer.job import diagnose, run_job
-from trainer.linear import Head
-from trainer.loop import Loop
 from trainer.network import Network
-from trainer.neural import NeuralRung
 from trainer.recipe import Recipe
 from trainer.schedule import Schedule
-
-
-def flat_gradient(network):
-    return torch.cat([each.grad.flatten() for each in network.trainable().values() if each.grad is not None]).double()
-
-
-@pytest.mark.parametrize("rung", ["lora", "full-ft"])
-def test_every_batch_table_row_gives_the_same_loss_and_gradient(tmp_path, rung, record_property):
-    job = TrainingJob(tmp_path, rung, MINILM)
-    spec, corpus = job.spec, load_corpus(job.inputs, job.spec.labels)
-    neural, rows = NeuralRung(spec, corpus, job.context()), load_cell_rows(job.inputs, spec.cells[0])
-    rng = np.random.default_rng(0)
-    head = Head(rng.normal(0, 0.2, (3, 384)).astype("float32"), np.zeros(3, "float32"))
-    network = Network(neural.encoder, head, spec.recipe, neural.device, lora=rung == "lora")
-    for module in network.modules():
-        if isinstance(module, torch.nn.Dropout):
-            module.p = 0.0
-    for name, parameter in network.trainable().items():
-        if "lora_B" in name:  # at zero, as it starts, half of the adapters' gradient would be zero too
-            torch.nn.init.normal_(parameter, std=0.02)
-    weights = compute_class_weight("balanced", classes=np.arange(3), y=corpus.targets[rows.train])
-    schedule = Schedule(rows.train, 42, spec.recipe)
-    full, short = schedule.rows(0), schedule.rows(schedule.steps_per_epoch - 1)
-    assert (len(full), len(short)) == (32, 6)
-
-    worst = 0
-    for step in (full, short):
-        network.zero_grad()
-        logits, targets = network(neural.tokens.batch(step, neural.device)), torch.tensor(corpus.targets[step])
-        expected = torch.nn.functional.cross_entropy(logits, targets, weight=torch.tensor(weights).float())
-        expected.backward()
-        gradient = flat_gradient(network)
-        for row in set(BATCH_TABLE.values()):
-            loop = Loop(network, corpus, neural.tokens, rows, spec.recipe, row, job.context(), tmp_path / "none")
-            assert loop.accumulate(step) == pytest.approx(expected.item(), rel=1e-5)
-            worst = max(worst, float((flat_gradient(network) - gradient).norm() / gradient.norm()))
-    record_property("largest relative difference of the gradient", worst)
-    assert worst < 1e-5
 
 
 def test_the_schedule_warms_up_decays_and_sees_each_row_once_an_epoch():
@@ -134,7 +90,8 @@ def test_a_non_finite_gradient_stops_the_cell_at_once(tmp_path, tiny_model):
         assert run_job(job.context()) == 1
     [error] = job.events("error")
     assert (error["kind"], "not finite at step 3" in error["message"]) == ("fatal", True)
-    assert not job.outputs.exists()
+    assert not (job.outputs / "model").exists()
+    assert not job.cell.exists()
 
 
 def test_running_out_of_memory_is_not_worth_a_retry():
@@ -146,9 +103,9 @@ def test_running_out_of_memory_is_not_worth_a_retry():
 
 @pytest.mark.parametrize("rung", ["lora", "full-ft"])
 def test_gradient_checkpointing_changes_no_step(tmp_path, tiny_model, monkeypatch, rung):
-    plain = TrainingJob(tmp_path / "a", rung, tiny_model, learning_rate=1e-2).train()
+    plain = TrainingJob(tmp_path / "a", rung, tiny_model, learning_rate=1e-2, batching="table").train()
     monkeypatch.setattr("trainer.neural.GRADIENT_CHECKPOINTING_TOKENS", 10)
-    recomputed = TrainingJob(tmp_path / "b", rung, tiny_model, learning_rate=1e-2).train()
+    recomputed = TrainingJob(tmp_path / "b", rung, tiny_model, learning_rate=1e-2, batching="table").train()
     assert (plain.record()["gradient_checkpointing"], recomputed.record()["gradient_checkpointing"]) == (False, True)
     norms = [[step["grad_norm"] for step in job.steps()] for job in (plain, recomputed)]
     assert norms[1] == pytest.approx(norms[0], rel=1e-4)

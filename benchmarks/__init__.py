@@ -1,0 +1,1 @@
+"""Each figure in docs/benchmarks.md comes from one of these."""

@@ -1,0 +1,155 @@
+"""`rungway sweep` and `rungway map`, through the real command."""
+
+import json
+import signal
+import sys
+from collections import Counter
+
+import pytest
+
+from tests.providers.rigs import QUICK_MODAL, QUICK_RUNPOD
+from tests.standins.modal import serving_modal
+from tests.standins.runpod import PLACES, serving_runpod
+from tests.support import DOLLAR_A_SECOND, read_csv, wait_for, write_csv
+
+A100 = "NVIDIA A100-SXM4-80GB"
+SAVES = 'echo "$0" > "$RUNGWAY_OUTPUT_DIR/out"'
+
+
+def outputs_of(project):
+    return {path.parent.name: path.read_text().strip() for path in project.run_folder().glob("outputs/*/out")}
+
+
+def test_a_recipe_sweep_ranks_its_trials_survives_a_failure_and_skips_what_is_done(served, server, tiny_model):
+    served.configure(model=str(tiny_model), compute=[{"provider": "local", "hourly_rate_usd": 36}])
+    arguments = "sweep", "data.csv", "--rung", "full-ft", "--set", "max_length=8", "-y", "--set"
+    first = served.json(*arguments, "learning_rate=1e30,1e-2", expect=1)
+    assert [(each["values"]["learning_rate"], each["status"]) for each in first["trials"]] == [
+        ("1e-2", "completed"),
+        ("1e30", "failed"),
+    ]
+    assert "not finite" in first["error"]
+    assert sum(each["cost_usd"] for each in first["trials"]) == pytest.approx(first["cost_usd"])
+    assert len(served.ledger_rows()) == 1
+
+    second = served.json(*arguments, "learning_rate=1e-2,1e-9")
+    assert (second["run_id"], second["completed"]) == (first["run_id"], 2)
+    assert json.loads((served.run_folder() / "batches/sweep-0002.json").read_text())["units"] == [
+        each["id"] for each in second["trials"] if each["values"]["learning_rate"] == "1e-9"
+    ]
+    best = served.run_folder() / "outputs" / second["best"]
+    scores = json.loads((best / "cells/seed-42/metrics.json").read_text())["validation"]
+    assert scores["macro_f1"] == second["trials"][0]["score"] >= second["trials"][1]["score"]
+    assert json.loads((best / "model/classifier.json").read_text())["max_length"] == 8
+    [batch, _] = server.flow_runs(served, "run-batch")
+    assert batch["parent_task_run_id"]
+    assert len(server.steps(batch, 8)) == 8
+
+
+@pytest.mark.slow
+def test_nine_trials_over_both_clouds_stay_inside_a_small_cap_and_finish_under_a_larger(served, record_property):
+    script = 'sleep 12; echo "{\\"loss\\": $(( ($0 - 2) * ($0 - 2) + $1 ))}" > "$RUNGWAY_OUTPUT_DIR/metrics.json"'
+    grid = "--set", "a=1,2,3", "--set", "b=1,2,3", "--metric", "loss", "--minimise", "--max-parallel", "2", "-y"
+    command = "--", "sh", "-c", script, "{a}", "{b}"
+    pods = QUICK_RUNPOD | {"gpu_order": [A100], "datacenters": PLACES[:1], "boot_limit_minutes": 0.3, "volume": "none"}
+    served.configure(compute=[pods, QUICK_MODAL | {"gpu_order": ["L4", "A10"]}])
+    with serving_runpod(price_factor=200) as runpod, serving_modal(price_factor=200) as modal:
+        served.env.update(runpod.environment | modal.environment)
+        runpod.next_creates += ["sold-out", None, "sold-out", "sold-out"]
+        modal.sold_out = {"L4"}
+        first = served.json("sweep", *grid, "--cap", "9", *command, expect=3)
+        within = runpod.charged() + modal.charged()
+        assert 0 < first["completed"] < 9
+        assert within <= first["cost_usd"] <= 9
+
+        second = served.json("sweep", *grid, "--cap", "30", *command)
+        assert min(runpod.charged(), modal.charged()) > 0
+        assert runpod.charged() + modal.charged() <= second["cost_usd"] <= 30
+        assert (runpod.live_pods(), modal.live_sandboxes(), modal.stored("jobs/")) == ([], [], [])
+    assert (second["run_id"], second["completed"]) == (first["run_id"], 9)
+    assert (second["trials"][0]["values"], second["trials"][0]["score"]) == ({"a": "2", "b": "1"}, 1)
+    results = [json.loads(path.read_text())["results"] for path in served.run_folder().glob("batches/*/*.json")]
+    assert sum(map(len, results)) == 9
+    record_property("sweep", (first["completed"], within, first["cost_usd"], second["cost_usd"]))
+
+
+def test_each_item_yields_one_output_though_a_lease_and_then_the_controller_are_killed(served):
+    witness = served.root.parent / "starts"
+    script = f'echo "$0" >> {witness}; [ "$0" -lt 60 ] || until [ -e {witness}.go ]; do sleep 0.1; done; {SAVES}'
+    arguments = "map", "--items", "120", "--machines", "2", "--at-a-time", "2", "--", "sh", "-c", script, "{item}"
+    controller = served.start(*arguments)
+    wait_for(lambda: len({path.parent for path in served.root.glob("runs/*/map-*/*.zip")}) == 2, "a pack from each")
+    wait_for(lambda: len(witness.read_text().split()) == 64, "the items that wait")
+    served.job_process("runner.py").kill()
+    wait_for(lambda: len(served.books.leases()) == 3 and len(witness.read_text().split()) >= 66, "a new lease")
+    controller.kill()
+    controller.communicate()
+    witness.with_suffix(".go").touch()
+
+    result = served.json(*arguments)
+    assert (result["completed"], outputs_of(served)) == (120, {str(item): str(item) for item in range(120)})
+    packs = [json.loads(path.read_text()) for path in served.run_folder().glob("batches/*/*.json")]
+    assert sorted(int(each["id"]) for pack in packs for each in pack["results"]) == list(range(120))
+    assert len(served.ledger_rows()) == 3
+    assert all(lease.is_settled for lease in served.books.leases())
+
+
+def test_rows_reach_the_command_as_text_and_only_failures_run_again(served):
+    rows = [("a b; touch pwned", "=1+1"), ("é{note}", "x"), ("bad", "x"), ("é{note}", "x")]
+    write_csv(served.root / "rows.csv", rows, ("Text ", "note"))
+    script = (
+        f'echo "$0" >> {served.root.parent}/starts; [ "$0" != bad -o -e mended ] || {{ echo oh no; exit 7; }}; {SAVES}'
+    )
+    arguments = "map", "--items", "rows.csv", "--at-a-time", "2", "--", "sh", "-c", script, "{Text}"
+    first = served.json(*arguments, expect=1)
+    assert [(each["values"]["Text"], each["error"]) for each in first["failures"]] == [("bad", "oh no (exit code 7)")]
+    table = read_csv(served.run_folder() / "units.csv")
+    assert [outputs_of(served).get(row["id"]) for row in table] == ["a b; touch pwned", "é{note}", None, "é{note}"]
+    assert table[0]["note"] == "'=1+1"
+
+    served.write("mended", "")
+    assert served.json(*arguments)["completed"] == 4
+    starts = Counter((served.root.parent / "starts").read_text().splitlines())
+    assert starts == {"a b; touch pwned": 1, "é{note}": 2, "bad": 3}
+
+
+def test_an_item_that_fails_alone_goes_to_a_larger_gpu(served):
+    served.configure(compute=[QUICK_MODAL | {"gpu_order": ["L4", "A10", "L40S"]}])
+    script = f'[ "$0" != 2 -o "$RUNGWAY_GPU" = L40S ] && {SAVES}'
+    with serving_modal() as modal:
+        served.env.update(modal.environment)
+        result = served.json("map", "--items", "5", "--cap", "2", "-y", "--", "sh", "-c", script, "{item}")
+    assert (result["completed"], [row["gpu"] for row in served.ledger_rows()]) == (5, ["L4", "L40S"])
+
+
+def test_a_broken_command_is_not_paid_for_in_full(served):
+    result = served.json("map", "--items", "500", "--", "no-such-program", "{item}", expect=1)
+    assert (result["failed"], result["unfinished"], "cannot be run" in result["error"]) == (10, 490, True)
+
+
+def test_ctrl_c_tears_down_every_machine_and_they_share_one_cap(served):
+    served.configure(compute=DOLLAR_A_SECOND)
+    controller = served.start(
+        "map", "--items", "3", "--machines", "3", "--cap", "120", "-y", "--", "sleep", "1{item}00"
+    )
+    wait_for(lambda: sum(each.name() == "sleep" for each in served.job_processes()) == 3, "three items")
+    assert [lease.reserved_usd for lease in served.books.leases()] == [40] * 3
+    controller.send_signal(signal.SIGINT)
+    served.finish(controller, expect=130)
+    assert ([row["outcome"] for row in served.ledger_rows()], served.job_processes()) == (["cancelled"] * 3, [])
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["sweep", "data.csv", "--set", "lr=1,2"], "lr is not a recipe setting"),
+        (["sweep", "data.csv", "--set", "epochs=two"], "epochs=two"),
+        (["sweep", "data.csv", "--set", "epochs=1..9"], "how many samples"),
+        (["sweep", "--set", "a=1", "--", sys.executable, "{a}"], "--metric KEY"),
+        (["map", "--items", "9999999999", "--", "true"], "1 to 1,000,000"),
+        (["map", "--items", "3", "--machines", "0", "--", "true"], "machines"),
+    ],
+)
+def test_mistakes_are_named_before_anything_starts(project, arguments, message):
+    assert message in project.run(*arguments, expect=2).stderr
+    assert not (project.root / "runs").exists()

@@ -1,0 +1,56 @@
+"""What is in examples/, run as its README says."""
+
+import json
+import shutil
+import signal
+import sys
+
+import pytest
+
+import rungway
+from flows.config import load_config
+from flows.project import Project
+from tests.support import REPOSITORY, wait_for
+
+EXAMPLES = REPOSITORY / "examples"
+
+
+@pytest.mark.parametrize("path", sorted(EXAMPLES.glob("*.yaml")), ids=lambda path: path.name)
+def test_each_file_of_settings_changes_something(tmp_path, path):
+    assert load_config(Project(tmp_path), path).config != load_config(Project(tmp_path)).config
+
+
+def test_the_python_api(served):
+    done = served.run(EXAMPLES / "from_python.py", "data.csv", "rain and snow", program=[sys.executable])
+    assert done.stdout == "NA, by a model with an accuracy of 1.00\nThe project has spent $0.00\n"
+
+
+def test_the_python_api_raises_what_the_command_would_say(project):
+    with pytest.raises(rungway.RungwayError, match="missing") as raised:
+        rungway.run("-missing.csv", project=project.root)
+    assert raised.value.exit_code == 2
+    project.spend(250)
+    with pytest.raises(rungway.RungwayError) as raised:
+        rungway.check_ledger(project=project.root)
+    assert (raised.value.exit_code, raised.value.result["level"]) == (3, "hard-cap")
+    with pytest.raises(rungway.RungwayError, match="not a model"):
+        rungway.Classifier(project.root)
+
+
+def test_the_shard_job(served):
+    shutil.copy(EXAMPLES / "shards" / "count_primes.py", served.root)
+    served.run("map", "--items", "10", "--machines", "2", "--", "python", "count_primes.py", "{item}")
+    assert sum(int(path.read_text()) for path in served.run_folder().glob("outputs/*/primes.txt")) == 78_498
+
+
+@pytest.mark.slow
+def test_the_image_classifier_resumes_from_its_checkpoint(served):
+    shutil.copy(EXAMPLES / "own-script" / "train_digits.py", served.root)
+    controller = served.start("exec", "--resumable", "--", "python", "train_digits.py", "--epochs", "60")
+    wait_for(
+        lambda: any("epoch 3:" in log.read_text() for log in served.root.glob("runs/*/leases/*/job.log")), "epochs"
+    )
+    controller.send_signal(signal.SIGINT)
+    served.finish(controller, expect=130)
+    assert "resuming after epoch" in served.run("resume").stderr
+    assert json.loads((served.run_folder() / "command" / "metrics.json").read_text())["accuracy"] > 0.9
