@@ -1,17 +1,16 @@
 """Accuracy on Banking77's official test set, through the real command. Exits 1 if a rung misses its target.
 
-python benchmarks/banking77.py FOLDER    # holds train.csv and test.csv, from PolyAI (CC BY 4.0)
+python -m benchmarks.banking77 FOLDER    # holds train.csv and test.csv, from PolyAI (CC BY 4.0)
 """
 
 import argparse
-import json
-import subprocess
 import sys
 import tempfile
 from pathlib import Path
 
-MODEL = "sentence-transformers/all-MiniLM-L6-v2"
-TARGETS = {"classical-floor": 0.90, "frozen-probe": 0.925}
+from benchmarks.command import MINILM, rungway
+
+TARGETS = {"classical-floor": 0.90, "frozen-probe": 0.925, "lora": 0.925, "full-ft": 0.93}
 
 
 def main() -> int:
@@ -19,16 +18,13 @@ def main() -> int:
     parser.add_argument("folder", type=Path)
     folder = parser.parse_args().folder
     with tempfile.TemporaryDirectory() as project:
-        data = [str(folder / "train.csv"), "--test", str(folder / "test.csv")]
-        options = ["--model", MODEL, "--rungs", ",".join(TARGETS), "--project", project, "--json"]
-        done = subprocess.run(
-            [sys.executable, "-m", "rungway", "run", *data, *options], stdout=subprocess.PIPE, check=True
-        )
-    rungs = json.loads(done.stdout)["rungs"]
-    for rung in rungs:
-        accuracy, target = rung["metrics"]["accuracy"], TARGETS[rung["rung"]]
-        print(f"{rung['rung']:16} accuracy {accuracy:.4f} (target {target}), {rung['seconds']:.0f} s")
-    return int(any(rung["metrics"]["accuracy"] < TARGETS[rung["rung"]] for rung in rungs))
+        data = folder / "train.csv", "--test", folder / "test.csv"
+        rungs = rungway(Path(project), "run", *data, "--model", MINILM, "--rungs", ",".join(TARGETS))["rungs"]
+    accuracy = {rung["rung"]: rung["metrics"]["accuracy"] for rung in rungs}
+    targets = TARGETS | {"lora": accuracy["frozen-probe"]}
+    for name, target in targets.items():
+        print(f"{name:16} accuracy {accuracy[name]:.4f} (target {target:.4f})")
+    return int(any(accuracy[name] < target for name, target in targets.items()))
 
 
 if __name__ == "__main__":

@@ -17,11 +17,12 @@ from pathlib import Path
 from statistics import median
 
 import numpy as np
+import torch
 
 REPOSITORY = Path(__file__).parent.parent
 USUAL = "random:16"
-TUNED = ("batch_rebalance:4", "batch_rebalance:2", "batch_rebalance:8", "group_by_length:4")
-TUNED_FOR_SHORT = ("group_by_length:32", "group_by_length:16", "batch_rebalance:16", "batch_rebalance:8")
+TUNED = ("batch_rebalance:4", "batch_rebalance:2", "group_by_length:2")
+TUNED_FOR_SHORT = ("group_by_length:32", "group_by_length:16", "batch_rebalance:16")
 PROBE_CELLS_RUN = 1
 
 Row = tuple[str, str]
@@ -44,7 +45,7 @@ class Bench:
     def training(self, rung: str) -> None:
         rows = self.long[: self.asked.rows]
         best = self.fastest(TUNED, rung, rows)
-        found = self.measure(["rungway", "rungway-mkl", best, USUAL], rung, rows)
+        found = self.measure(["rungway", "rungway-mkl", best], rung, rows) | self.measure([USUAL], rung, rows, 1)
         ours = found["rungway"]
         self.judge("against Trainer as usually set up", found[USUAL].seconds / ours.seconds, least=6)
         self.judge("against Trainer at its best", found[best].seconds / ours.seconds, least=1.3)
@@ -61,7 +62,8 @@ class Bench:
         self.judge("the same, with MKL's products on both sides", found[best].seconds / found["rungway-mkl"].seconds, 1)
 
     def probe(self, rung: str) -> None:
-        found = self.measure(["rungway", "sentence-transformers", USUAL], rung, self.long[: self.asked.rows])
+        rows = self.long[: self.asked.rows]
+        found = self.measure(["rungway", "sentence-transformers"], rung, rows) | self.measure([USUAL], rung, rows, 1)
         ours = found["rungway"].seconds
         self.judge("against Trainer with a frozen backbone", found[USUAL].seconds / ours, least=50)
         self.judge("against sentence-transformers", found["sentence-transformers"].seconds / ours, least=1)
@@ -73,6 +75,9 @@ class Bench:
         self.judge("memory, with 10x the rows", large.peak_mb / small.peak_mb, most=1.5)
 
     def fastest(self, sides: tuple[str, ...], rung: str, rows: list[Row]) -> str:
+        if torch.cuda.is_available():
+            larger = [f"{sampler}:{size}" for sampler in ("batch_rebalance", "group_by_length") for size in (8, 16, 32)]
+            sides = (*larger, *(f"{side}:flash_attention_2" for side in larger))
         found = self.measure(list(sides), rung, rows, repeats=1)
         return min(found, key=lambda side: found[side].seconds)
 
@@ -91,9 +96,12 @@ class Bench:
         for side in sides * (repeats or self.asked.repeats):
             command = [sys.executable, "-m", "benchmarks.speed_sides", side, rung, str(data), *options]
             done = subprocess.run(command, cwd=REPOSITORY, capture_output=True, text=True, check=False)
-            if done.returncode:
+            if done.returncode and (repeats is None or len(sides) == 1):
                 sys.exit(f"{side} failed:\n{done.stderr}")
-            runs[side].append(json.loads(done.stdout.splitlines()[-1]))
+            if done.returncode:  # a candidate for Trainer's best that does not fit, or lacks its kernel
+                print(f"  {side:24}failed: {done.stderr.strip().splitlines()[-1][:80]}")
+            else:
+                runs[side].append(json.loads(done.stdout.splitlines()[-1]))
         found = {}
         for side, each in runs.items():
             found[side] = figure = Figure(*(median(run[key] for run in each) for key in ("seconds", "peak_mb")))

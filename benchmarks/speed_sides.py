@@ -78,7 +78,7 @@ def stock_trainer(asked: argparse.Namespace, corpus: Corpus, scratch: Path) -> f
     import peft
     import transformers
 
-    sampler, per_device = asked.side.split(":")
+    sampler, per_device, *attention = asked.side.split(":")
     tokenizer, precision = transformers.AutoTokenizer.from_pretrained(asked.model), find_device().precision
     encoded = tokenizer(corpus.texts, truncation=True, max_length=asked.max_length)["input_ids"]
     examples = [{"input_ids": ids, "labels": int(target)} for ids, target in zip(encoded, corpus.targets, strict=True)]
@@ -87,6 +87,8 @@ def stock_trainer(asked: argparse.Namespace, corpus: Corpus, scratch: Path) -> f
     for train, test in cells if probing else [(everything, everything[:0])]:
         classifier = transformers.AutoModelForSequenceClassification
         model = classifier.from_pretrained(asked.model, num_labels=len(corpus.labels), dtype=torch.float32)
+        for path in attention:
+            model.set_attn_implementation(path)
         model.base_model.requires_grad_(not probing)
         if asked.rung == "lora":
             recipe = Recipe()
@@ -112,6 +114,9 @@ def stock_trainer(asked: argparse.Namespace, corpus: Corpus, scratch: Path) -> f
         collator = transformers.DataCollatorWithPadding(tokenizer, pad_to_multiple_of=8)
         rows: Any = [examples[row] for row in train]
         trainer = transformers.Trainer(model, arguments, collator, rows)
+        with find_device().autocast():  # our side has warmed its kernels too, in choosing its attention
+            model(**collator(rows[:3]).to(model.device)).loss.backward()
+        model.zero_grad()
         started = time.perf_counter()
         trainer.train()
         if len(test):
@@ -138,7 +143,9 @@ def sentence_transformers(asked: argparse.Namespace, corpus: Corpus, scratch: Pa
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("side", help="rungway, rungway-mkl, sentence-transformers, or Trainer's SAMPLER:PER_DEVICE")
+    parser.add_argument(
+        "side", help="rungway, rungway-mkl, sentence-transformers, or Trainer's SAMPLER:ROWS[:ATTENTION]"
+    )
     parser.add_argument("rung")
     parser.add_argument("data", type=Path)
     parser.add_argument("--model", required=True)

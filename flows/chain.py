@@ -11,8 +11,10 @@ from prefect.context import FlowRunContext
 from prefect.states import get_state_exception
 
 from flows.hooks import reap_after, run_id_of
+from flows.setup import Setup, remember_overrides, set_up
 from tasks.errors import describe, is_final, worst
 from tasks.progress import announce
+from tasks.runs import load_run
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -51,6 +53,16 @@ def this_flow_run() -> FlowRun:
 
 def this_run_id() -> str:
     return run_id_of(this_flow_run())
+
+
+def set_up_flow(project: str, config: str, **flags: Any) -> Setup:
+    """A run that exists keeps these flags, which is how its subflows learn of them."""
+    given = {name: value for name, value in flags.items() if value != ""}
+    setup = set_up(this_run_id(), project, config or None, **given)
+    if this_flow_run().parameters.get("run_id"):
+        load_run(setup.folder)  # a mistyped id must not start a new run
+    remember_overrides(setup)
+    return setup
 
 
 def job_flow(name: str, run_name: str | Callable[[], str], retries: int) -> Callable[[Callable[P, R]], Flow[P, R]]:

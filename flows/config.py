@@ -103,6 +103,9 @@ def load_config(project: Project, config_file: Path | None = None, *layers: Laye
     merged = merge(own, overrides)
     if isinstance(destination := merged.get("copy_to"), str):
         refuse_credentials(destination)  # before the run's record can store it
+    if (wait := own.get("before_full_ft", "nothing")) not in ("nothing", merged.get("before_full_ft")):
+        merged["before_full_ft"] = wait
+        notes.append(f"before_full_ft stays {wait}, as in the project's own rungway.yaml.")
     provider = merged.pop(PROVIDER_FLAG, None)
     if provider is not None:
         listed = [entry for entry in merged.get("compute", []) if entry.get("provider") == provider]

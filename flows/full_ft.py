@@ -1,5 +1,8 @@
 """What `full-ft` can be made to wait for. Both come before any of its machines is rented."""
 
+from collections.abc import Callable
+from decimal import Decimal
+
 from prefect import pause_flow_run, runtime
 from prefect.exceptions import FlowPauseTimeout
 
@@ -8,27 +11,28 @@ from flows.setup import Setup
 from flows.smoke import smoke
 from ledger.money import usd
 from tasks.errors import JobError
-from tasks.rung_work import RungWork
 from tasks.runs import leases_of, load_run
 from tasks.smoke_work import has_passed_smoke
 from tasks.step import publish
 
+RUNG = "full-ft"
 APPROVAL_LIMIT_S = 24 * 3600
 
 
-def clear_full_ft(setup: Setup, work: RungWork) -> None:
+def clear_full_ft(setup: Setup, prepare: Callable[[], None] = lambda: None) -> None:
     needed, folder = setup.config.before_full_ft, setup.folder
-    if needed == "nothing" or any(lease.target == work.target for lease in leases_of(folder)):
+    if needed == "nothing" or any(lease.target.startswith((RUNG, "sweep")) for lease in leases_of(folder)):
         return
-    work.prepare()  # so that nobody is asked to approve bad data
+    prepare()  # so that nobody is asked to approve bad data
     if needed == "smoke" and not has_passed_smoke(folder.project, load_run(folder)):
         steps = Chain()
         steps.run(smoke, project=str(folder.project), run_id=folder.run_id)
         steps.finish()
     elif needed == "approval" and runtime.deployment.id:  # the command line has shown its plan and asked
-        cap = min(filter(None, (setup.config.budget.run_cap, setup.config.budget.rung_cap(work.target))), default=0)
+        budget, sweeping = setup.config.budget, load_run(folder).series is not None
+        cap = min(budget.run_cap, budget.run_cap if sweeping else budget.rung_cap(RUNG) or Decimal(0))
         message = f"full-ft may spend up to {usd(cap)}. Resume this run to approve that, or cancel it."
-        publish({"event": "approval_needed", "run_id": folder.run_id, "target": work.target, "message": message})
+        publish({"event": "approval_needed", "run_id": folder.run_id, "target": RUNG, "message": message})
         try:
             pause_flow_run(timeout=APPROVAL_LIMIT_S, poll_interval=2, key="approval")
         except FlowPauseTimeout:

@@ -12,6 +12,7 @@ from leasing.reap import reap, reap_and_book
 from ledger.books import Books
 from tasks.runs import new_run_id
 from tasks.secrets import load_secret
+from tasks.step import publish
 
 
 def run_id_of(flow_run: FlowRun) -> str:
@@ -19,9 +20,14 @@ def run_id_of(flow_run: FlowRun) -> str:
     return str(flow_run.parameters.get("run_id") or new_run_id(flow_run.created, flow_run.id.hex[-6:]))
 
 
+def desk_in_flow(project: str | None, run_id: str) -> Desk:
+    books = Books(find_project(project).root)
+    return Desk(books, notify=lambda event: publish({"run_id": run_id, **event}), load_secret=load_secret)
+
+
 def reap_after(flow: Flow[..., Any], flow_run: FlowRun, state: State[Any]) -> None:
     """A crash leaves a healthy job for `resume`. A cancellation means that the user wants it ended."""
-    desk = Desk(Books(find_project(flow_run.parameters.get("project")).root), load_secret=load_secret)
+    desk = desk_in_flow(flow_run.parameters.get("project"), run_id_of(flow_run))
     if not state.is_crashed():
         run_id = noted_run(desk.books.root, flow_run.id) or run_id_of(flow_run)
         reap(desk, now=True, only=lambda lease: lease.run_id == run_id)

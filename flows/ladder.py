@@ -7,9 +7,9 @@ from prefect.states import Completed
 from pydantic import Field
 
 from flows import parameters
-from flows.chain import Chain, job_flow, this_run_id
+from flows.chain import Chain, job_flow, set_up_flow, this_run_id
 from flows.scheduling import taking_turn
-from flows.setup import Setup, remember_overrides, set_up
+from flows.setup import Setup
 from flows.train_rung import train_rung
 from tasks.copying import copy_results
 from tasks.preflight import create_run
@@ -23,24 +23,24 @@ from tasks.showing import board
 
 @job_flow("ladder", lambda: f"ladder {this_run_id()}", retries=0)
 def ladder(
-    data: parameters.Data = None,
-    rungs: Annotated[str | list[Rung] | None, Field(description="As in frozen-probe,lora.")] = None,
+    data: parameters.Data = "",
+    rungs: Annotated[str | list[Rung], Field(description="As in frozen-probe,lora.")] = "",
     cap_usd: parameters.Cap = None,
-    provider: parameters.Provider = None,
-    model: parameters.Model = None,
-    seeds: parameters.Seeds = None,
-    test: parameters.Test = None,
-    text_column: parameters.TextColumn = None,
-    label_column: parameters.LabelColumn = None,
-    config: parameters.Config = None,
-    project: parameters.Project = None,
-    run_id: parameters.RunId = None,
-    schedule: parameters.Schedule = None,
+    provider: parameters.Provider = "",
+    model: parameters.Model = "",
+    seeds: parameters.Seeds = "",
+    test: parameters.Test = "",
+    text_column: parameters.TextColumn = "",
+    label_column: parameters.LabelColumn = "",
+    config: parameters.Config = "",
+    project: parameters.Project = "",
+    run_id: parameters.RunId = "",
+    schedule: parameters.Schedule = "",
 ) -> State[Any] | None:
     """Train the rungs, cheapest first, and say which is worth its price. What is left empty comes from rungway.yaml."""
     columns = {"text_column": text_column, "label_column": label_column}
     flags = {"data": data, "test": test, "model": model, "seeds": seeds, "provider": provider, "cap_usd": cap_usd}
-    setup = set_up(this_run_id(), project, config, rungs=rungs, **columns, **flags)
+    setup = set_up_flow(project, config, rungs=rungs, **columns, **flags)
     with taking_turn(setup, schedule) as reason_to_skip:
         if reason_to_skip:
             return Completed(name="Skipped", message=reason_to_skip)
@@ -54,7 +54,6 @@ def _climb(setup: Setup) -> None:
     if setup.record is None:
         steps.run(create_run, folder, config.experiment, setup.overrides)
         steps.finish()
-    remember_overrides(setup)
     for rung in config.rungs:
         # A rung that fails stops the climb: a dearer one would meet the same cap, data or hardware.
         if not steps.run(train_rung, rung, project=str(folder.project), run_id=folder.run_id):

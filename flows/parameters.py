@@ -1,25 +1,26 @@
-"""The flows' parameters, described once for the UI's forms."""
+"""The flows' parameters, described once for the UI's forms.
+
+Text is optional by being empty, because the form hides any field that may be None behind a tab.
+"""
 
 from typing import Annotated
 
 from pydantic import Field
 
-Project = Annotated[str | None, Field(description="The project's folder. Other paths are relative to it.")]
+Project = Annotated[str, Field(description="The project's folder. Other paths are relative to it.")]
 Config = Annotated[
-    str | None, Field(description="A file of settings to lay over rungway.yaml. It cannot change the thresholds.")
+    str, Field(description="A file of settings to lay over rungway.yaml. It cannot change the thresholds.")
 ]
-Data = Annotated[str | None, Field(description="A labelled file, or hf://OWNER/NAME.")]
-Test = Annotated[str | None, Field(description="A test file. Without one, test rows are split off.")]
-TextColumn = Annotated[str | None, Field(description="The column that holds the text.")]
-LabelColumn = Annotated[str | None, Field(description="The column that holds the label.")]
-Model = Annotated[str | None, Field(description="A model on the Hugging Face Hub, or a folder.")]
-Seeds = Annotated[str | int | list[int] | None, Field(description="As in 1,2,3. Each seed trains once more.")]
-Provider = Annotated[str | None, Field(description="Use only this provider: local, ssh, runpod or modal.")]
+Data = Annotated[str, Field(description="A labelled file, or hf://OWNER/NAME.")]
+Test = Annotated[str, Field(description="A test file. Without one, test rows are split off.")]
+TextColumn = Annotated[str, Field(description="The column that holds the text.")]
+LabelColumn = Annotated[str, Field(description="The column that holds the label.")]
+Model = Annotated[str, Field(description="A model on the Hugging Face Hub, or a folder.")]
+Seeds = Annotated[str | int | list[int], Field(description="As in 1,2,3. Each seed trains once more.")]
+Provider = Annotated[str, Field(description="Use only this provider: local, ssh, runpod or modal.")]
 Cap = Annotated[
     Annotated[float, Field(ge=0)] | None,
-    Field(title="Cap in USD", description="The most that this run may spend. The project's caps still apply."),
+    Field(description="The most that this run may spend, in dollars. The project's caps still apply."),
 ]
-RunId = Annotated[
-    str | None, Field(description="An earlier run to resume, with the data and recipe that it began with.")
-]
-Schedule = Annotated[str | None, Field(description="Set by a schedule of rungway.yaml. Leave it empty.")]
+RunId = Annotated[str, Field(description="An earlier run to resume, with the data and recipe that it began with.")]
+Schedule = Annotated[str, Field(description="Set by a schedule of rungway.yaml. Leave it empty.")]

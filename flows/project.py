@@ -30,7 +30,7 @@ class Project:
 
 def find_project(given: str | Path | None = None, start: Path | None = None, *, may_be_new: bool = False) -> Project:
     """The given folder, else the nearest one upwards that has a rungway.yaml, else where we are."""
-    if given is not None:
+    if given:
         root = Path(given).expanduser().resolve()
         if root.exists() and not root.is_dir():
             raise ConfigError(f"The project must be a folder, and {root} is a file. For a file, use --config.")

@@ -1,7 +1,7 @@
 """An entry of `schedules:` in rungway.yaml."""
 
 from datetime import datetime, timedelta
-from typing import Self
+from typing import Any, Self
 from zoneinfo import ZoneInfo, available_timezones
 
 from pydantic import BaseModel, ConfigDict, Field, field_validator, model_validator
@@ -57,6 +57,9 @@ class Schedule(BaseModel):
             except (CronSimError, StopIteration) as error:
                 raise ValueError(f"{self.cron!r} is not a cron expression ({str(error).lower()})") from None
         return self
+
+    def flow_parameters(self) -> dict[str, Any]:
+        return {**self.parameters.model_dump(exclude_none=True), "schedule": self.name}
 
     def following(self, due: datetime) -> datetime:
         """When the next run after that one is due."""

@@ -11,6 +11,7 @@ from uuid import UUID
 from filelock import BaseFileLock, Timeout
 
 from flows.chain import this_flow_run
+from flows.config import load_config
 from flows.setup import Setup
 from intake.dataset import load_dataset
 from intake.writing import write_text
@@ -23,10 +24,10 @@ _held: dict[UUID, tuple[BaseFileLock, str | None]] = {}
 
 
 @contextmanager
-def taking_turn(setup: Setup, name: str | None) -> Iterator[str | None]:
+def taking_turn(setup: Setup, name: str) -> Iterator[str | None]:
     """Yields the reason to skip this run, if there is one."""
     run, books = this_flow_run(), Books(setup.project.root)
-    if name is None:
+    if not name:
         yield None
         return
     if run.id not in _held and (reason := _claim(setup, name, books)):
@@ -40,9 +41,13 @@ def taking_turn(setup: Setup, name: str | None) -> Iterator[str | None]:
 
 def _claim(setup: Setup, name: str, books: Books) -> str | None:
     run = this_flow_run()
-    schedule = next((each for each in setup.config.schedules if each.name == name and each.active), None)
+    schedules = load_config(setup.project).config.schedules
+    schedule = next((each for each in schedules if each.name == name and each.active), None)
     if schedule is None:
         return "Its schedule is no longer active in rungway.yaml."
+    asked = {**schedule.flow_parameters(), "rung": schedule.rung}
+    if any(run.parameters.get(key) != value for key, value in asked.items()):
+        return "Its schedule has changed in rungway.yaml. Restart `rungway serve`, or deploy again."
     if run.expected_start_time and schedule.following(run.expected_start_time) <= datetime.now(UTC):
         return "It is later than its interval, so a newer run is already due."
     lock = books.lock(f"schedule-{name}")

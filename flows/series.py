@@ -10,18 +10,18 @@ from filelock import Timeout
 from pydantic import Field
 
 from flows import parameters
-from flows.chain import RETRIES, Chain, job_flow, retrying_only_what_may_pass, this_flow_run, this_run_id
+from flows.chain import RETRIES, Chain, job_flow, retrying_only_what_may_pass, set_up_flow, this_flow_run, this_run_id
+from flows.full_ft import clear_full_ft
+from flows.hooks import desk_in_flow
 from flows.setup import Setup, note_run, set_up
 from flows.signals import holding_signals
 from flows.steps import run_steps
-from leasing.desk import Desk
 from ledger.books import Books
 from providers.protocol import Offer
 from tasks.compute import survey
 from tasks.copying import copy_results
 from tasks.errors import ConfigError, JobError, exit_code
 from tasks.runs import RunRecord, busy, leases_of
-from tasks.secrets import load_secret
 from tasks.series.batch_work import BatchWork
 from tasks.series.creating import dealer_lock, draft_recipe_sweep
 from tasks.series.dealing import Dealer
@@ -35,33 +35,35 @@ from tasks.step import publish
 
 @job_flow("sweep", lambda: f"sweep {this_run_id()}", retries=0)
 def sweep(
-    values: Annotated[str | None, Field(description="As in learning_rate=1e-4,3e-4 lora_r=4,8.")] = None,
+    values: Annotated[str, Field(description="As in learning_rate=1e-4,3e-4 lora_r=4,8.")] = "",
     rung: Annotated[Rung | None, Field(description="The rung whose recipe is varied.")] = None,
     samples: Annotated[int | None, Field(ge=1, description="Draw this many trials, in place of the grid.")] = None,
     max_parallel: Annotated[int | None, Field(ge=1, le=MOST_MACHINES, description="Machines at once.")] = None,
-    data: parameters.Data = None,
+    data: parameters.Data = "",
     cap_usd: parameters.Cap = None,
-    provider: parameters.Provider = None,
-    model: parameters.Model = None,
-    config: parameters.Config = None,
-    project: parameters.Project = None,
-    run_id: parameters.RunId = None,
+    provider: parameters.Provider = "",
+    model: parameters.Model = "",
+    config: parameters.Config = "",
+    project: parameters.Project = "",
+    run_id: parameters.RunId = "",
 ) -> None:
     """Try recipe settings under one cap, and rank them on validation. What is left empty comes from rungway.yaml."""
     asked = {
-        "values": values and parse_values(values.split()),
+        "values": parse_values(values.split()) or None,
         "rung": rung,
         "samples": samples,
         "max_parallel": max_parallel,
     }
     flags = {"data": data, "model": model, "provider": provider, "cap_usd": cap_usd, "sweep": asked}
-    setup = set_up(this_run_id(), project, config, **flags)
+    setup = set_up_flow(project, config, **flags)
     if setup.record is None:
         draft = draft_recipe_sweep(setup.config.experiment, setup.config.sweep)
         folder = draft.earlier_run(setup.project.root) or setup.folder
         note_run(this_flow_run().id, folder)
         draft.store(folder, setup.overrides)
         setup = set_up(folder.run_id, project)
+    if (training := _record_of(setup).training) and training.experiment.rungs == ["full-ft"]:
+        clear_full_ft(setup)
     _run_series(setup)
 
 
@@ -126,7 +128,7 @@ def _run_round(setup: Setup, dealer: Dealer, batches: list[Batch]) -> list[BaseE
 
 
 def _offers(setup: Setup) -> list[Offer]:
-    record, desk = _record_of(setup), Desk(Books(setup.folder.project), load_secret=load_secret)
+    record, desk = _record_of(setup), desk_in_flow(str(setup.project.root), setup.folder.run_id)
     rung = record.training.experiment.rungs[0] if record.training else record.kind
     compute = setup.config.compute_for(rung, record.command.gpus if record.command else ())
     image = record.command.image if record.command else None

@@ -34,7 +34,7 @@ def set_up(run_id: str, project: str | Path | None, config: str | Path | None = 
     folder = run_folder(found.root, run_id)
     if served := os.environ.get(SERVED_RUNS):
         with Path(served).open("a") as file:
-            file.write(json.dumps([str(found.root), run_id]) + "\n")
+            file.write(json.dumps([str(found.root), run_id, os.getpid()]) + "\n")
     layer = flag_layer(found.root, **flags)
     config_file = None if config is None else found.root / Path(config).expanduser()
     if (record := find_run(folder)) is None:

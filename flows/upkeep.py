@@ -3,23 +3,19 @@
 from prefect import flow, get_run_logger
 
 from flows import parameters
-from flows.project import find_project
+from flows.hooks import desk_in_flow
 from flows.signals import holding_signals
-from leasing.desk import Desk
 from leasing.errors import StillBillingError
 from leasing.reap import reap_and_book
 from leasing.reconcile import reconcile as reconcile_leases
-from ledger.books import Books
 from ledger.errors import LedgerError
 from tasks.collected import finish_collected
-from tasks.secrets import load_secret
-from tasks.step import publish
 
 
 @flow(name="reap", flow_run_name="reap", persist_result=False)
-def reap(project: parameters.Project = None) -> None:
+def reap(project: parameters.Project = "") -> None:
     """Collect, end and book the leases that dead controllers left. It fails while a machine may still be billing."""
-    desk = _desk(project)
+    desk = desk_in_flow(project, "reap")
     with holding_signals():
         findings, ledger_problem = reap_and_book(desk)
     finish_collected(desk, findings)
@@ -32,13 +28,8 @@ def reap(project: parameters.Project = None) -> None:
 
 
 @flow(name="reconcile", flow_run_name="reconcile", persist_result=False)
-def reconcile(project: parameters.Project = None) -> None:
+def reconcile(project: parameters.Project = "") -> None:
     """Fill in the billed amounts that the providers have published."""
-    for line in reconcile_leases(_desk(project)):
+    for line in reconcile_leases(desk_in_flow(project, "reconcile")):
         billed = "" if line.billed_usd is None else f", billed ${line.billed_usd}"
         get_run_logger().info("%s: booked $%s%s: %s", line.lease, line.estimate_usd, billed, line.state)
-
-
-def _desk(project: str | None) -> Desk:
-    books = Books(find_project(project).root)
-    return Desk(books, notify=lambda event: publish({"run_id": "reap", **event}), load_secret=load_secret)

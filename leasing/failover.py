@@ -3,12 +3,13 @@
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from typing import TypeVar
 
 from leasing.desk import Desk
 from leasing.errors import Cancelled, SoldOutError
 from leasing.rental import Rental
-from leasing.reserve import Request, reserve
+from leasing.reserve import Request, WaitedInVainError, reserve
 from leasing.teardown import tear_down
 from ledger.errors import BudgetError
 from providers.errors import AccountError, BadMachineError, NoCapacityError, ProviderError
@@ -67,6 +68,8 @@ def rent(
                 return _launch(desk, request, provider, offer, job_for(offer))
             except BudgetError as error:  # a later offer may be cheaper
                 refusal = refusal or error
+                if isinstance(error, WaitedInVainError):  # once is enough
+                    request = replace(request, budget=request.budget.model_copy(update={"wait_minutes": 0}))
             except (NoCapacityError, BadMachineError) as error:
                 if desk.cancelled():
                     raise Cancelled from None

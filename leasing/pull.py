@@ -27,15 +27,17 @@ def collect(rental: Rental, *, patient: bool = True) -> None:
         return None
     desk, pulled = rental.desk, rental.bytes_pulled
     give_up_at = desk.clock.now() + OUTAGE_PATIENCE
+    mismatches = 0
     for attempt in count(1):
         try:
             if rental.lease.is_open:
                 _end_job(rental)
-            return _pull_everything(rental, last_try=attempt >= PULL_TRIES)
+            return _pull_everything(rental, last_try=mismatches >= PULL_TRIES - 1)
         except StorageOfflineError as error:
             message = f"{rental.name}: {error}. `rungway resume {rental.lease.run_id}` fetches them."
             raise ResultsWaitingError(message) from None
         except (PullError, ProviderError, OSError) as error:
+            mismatches += isinstance(error, PullError)
             if rental.bytes_pulled > pulled:
                 pulled, give_up_at = rental.bytes_pulled, desk.clock.now() + OUTAGE_PATIENCE
             outage = isinstance(error, ProviderError) and not isinstance(error, AccountError)

@@ -37,6 +37,10 @@ class Request:
     """Why the job cannot run on an offer."""
 
 
+class WaitedInVainError(BudgetError):
+    """Other leases' holds outlasted the wait."""
+
+
 class _HeldByOthers(Exception):
     """There would be room, were it not for other leases' holds."""
 
@@ -50,7 +54,9 @@ def reserve(desk: Desk, request: Request, provider: Provider, offer: Offer) -> R
             return _try_to_reserve(desk, request, provider, offer)
         except _HeldByOthers as blocked:
             if desk.clock.now() >= give_up_at:
-                raise BudgetError(f"{blocked} See `rungway status`; `rungway reap` frees abandoned holds.") from None
+                raise WaitedInVainError(
+                    f"{blocked} See `rungway status`; `rungway reap` frees abandoned holds."
+                ) from None
             if not announced:
                 message = f"{blocked} Waiting up to {request.budget.wait_minutes:g} minutes."
                 desk.notify({"event": "waiting_for_budget", "message": message})
@@ -116,10 +122,12 @@ def _amount(desk: Desk, request: Request, offer: Offer, balance: Balance) -> tup
             f"{usd(least)}. {poorest.advice}"
         )
     tightest = min(limits, key=lambda limit: limit.room)
-    if tightest.room < wanted and (poorest.unspent >= wanted or tightest.room < least):
+    # Leases that share a cap would otherwise wait for each other, over a cent that one of them has booked.
+    worth_waiting = poorest.unspent >= wanted and request.side_by_side == 1
+    if tightest.room < wanted and (worth_waiting or tightest.room < least):
         raise _HeldByOthers(_describe_holds(tightest))
     amount = min(wanted, tightest.room)
-    if amount < wanted:
+    if amount < wanted and request.side_by_side == 1:
         desk.notify({"event": "warning", "message": f"The lease is cut to {usd(amount)}, because {tightest}."})
     return amount.quantize(MICRO, ROUND_DOWN), poorest if amount == poorest.unspent else None
 

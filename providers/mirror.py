@@ -29,7 +29,7 @@ class Mirror:
         listing = json.loads(raw)
         self.store.mkdir(parents=True, exist_ok=True)
         self._append_logs()
-        if not over and ("checkpoints" not in listing["areas"] or self._listing == raw):
+        if "checkpoints" not in listing["areas"] or (self._listing == raw and not over):
             return
         sums = {path: file["sha256"] for path, file in listing["files"].items()}
         changed = [path for path in sums if self._copied.get(path) != sums[path]]

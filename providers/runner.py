@@ -44,9 +44,13 @@ PR_SET_PDEATHSIG, PR_SET_CHILD_SUBREAPER = 1, 36
 Listing = dict[str, tuple[int, int, int]]
 
 
-def write_json(path: Path, content: dict[str, Any]) -> None:
+def write_json(path: Path, content: dict[str, Any], durable: bool = False) -> None:
     partial = path.with_name(f"{path.name}.{os.getpid()}.partial")
-    partial.write_text(json.dumps({"format_version": FORMAT_VERSION, **content}))
+    with partial.open("w") as file:
+        file.write(json.dumps({"format_version": FORMAT_VERSION, **content}))
+        if durable:
+            file.flush()
+            os.fsync(file.fileno())
     partial.replace(path)
 
 

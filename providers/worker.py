@@ -15,7 +15,7 @@ import sys
 import threading
 import time
 import zipfile
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -40,25 +40,31 @@ class Worker:
         self.lock = threading.Lock()
         self.unpacked: list[Unit] = []
         self.running: dict[subprocess.Popen[bytes], tuple[Path, object, float]] = {}
-        self.done = self.failed = self.packs = 0
+        self.done = self.packs = 0
 
     def run(self) -> int:
         signal.signal(signal.SIGTERM, lambda *_: setattr(self, "signalled", True))
         (self.job / "shared").mkdir()
         with ThreadPoolExecutor(1) as pool:
-            outcome, packed_at = pool.submit(self.run_all), time.monotonic()
-            while not outcome.done():
-                with suppress(Exception):
-                    outcome.result(REPORT_EVERY_S)
-                self.end_stalled()
-                if time.monotonic() - packed_at >= PACK_EVERY_S:
-                    self.pack()
-                    packed_at = time.monotonic()
-                self.report(
-                    "progress", phase="units", done=self.done, failed=self.failed, total=len(self.orders["units"])
-                )
+            outcome = pool.submit(self.run_all)
+            try:
+                self.attend(outcome)
+            finally:
+                self.signalled = True  # if results cannot be packed, no more of them are to be paid for
         self.pack()
         return outcome.result()
+
+    def attend(self, outcome: Future[int]) -> None:
+        packed_at = time.monotonic()
+        while not outcome.done():
+            wait([outcome], REPORT_EVERY_S)
+            self.end_stalled()
+            if time.monotonic() - packed_at >= PACK_EVERY_S:
+                self.pack()
+                packed_at = time.monotonic()
+            with self.lock:
+                running = [folder.name for folder, _, _ in self.running.values()]
+            self.report("progress", phase="units", done=self.done, total=len(self.orders["units"]), running=running)
 
     def run_all(self) -> int:
         """Until something has worked, a few units go first, so that a broken command is not paid for in full."""
@@ -74,9 +80,8 @@ class Worker:
         return 0
 
     def run_some(self, units: list[Unit]) -> None:
-        again = self.orders["retry_alone"]
         with ThreadPoolExecutor(self.orders["at_a_time"]) as pool:
-            settled = list(pool.map(lambda unit: self.attempt(unit, last=not again), units))
+            settled = list(pool.map(lambda unit: self.attempt(unit, last=False), units))
         for unit in (units[index] for index, final in enumerate(settled) if not final):
             self.attempt(unit, last=True)
 
@@ -97,13 +102,15 @@ class Worker:
         seconds = time.monotonic() - started
         if code:
             time.sleep(0.05)  # a request to stop may have reached the unit ahead of us
-        if self.stopping() or (code and not last):  # one that was asked to stop is unfinished, whatever its code
+        if self.stopping():  # one that was asked to stop is unfinished, whatever its code
+            return True
+        if code and not last and (self.orders["retry_alone"] or _was_transient(folder / "events")):
             return False
-        error = _last_words(folder / "log", code) if code else None
+        error = _last_words(folder / "log", code) if code else _unreadable(outputs)
         if error:
             print(f"{unit['id']} failed: {error}", flush=True)
         with self.lock:
-            self.done, self.failed = self.done + (not code), self.failed + bool(code)
+            self.done += not error
             self.unpacked.append({"id": unit["id"], "seconds": seconds, "error": error, "outputs": outputs})
         return True
 
@@ -156,12 +163,22 @@ class Worker:
             pack.writestr(RESULTS, json.dumps(about))
         partial.replace(path)
         for result in results:  # only now, since a checkpoint may go only once the result that replaces it is there
-            for area in ("units", "checkpoints"):
+            for area in ("units",) if result["error"] else ("units", "checkpoints"):
                 shutil.rmtree(self.job / area / result["id"], ignore_errors=True)
 
     def report(self, event: str, **details: Any) -> None:
         with Path(os.environ["RUNGWAY_EVENTS"]).open("a") as file:
             file.write(json.dumps({"event": event, **details}) + "\n")
+
+
+def _was_transient(events: Path) -> bool:
+    """The trainer says so of a failure that a second try may not meet."""
+    return events.exists() and b'"kind": "transient"' in events.read_bytes()
+
+
+def _unreadable(outputs: Path) -> str | None:
+    closed = next((file for file in outputs.rglob("*") if file.is_file() and not os.access(file, os.R_OK)), None)
+    return f"its output {closed.name!a} cannot be read" if closed else None
 
 
 def _last_words(log: Path, code: int) -> str:

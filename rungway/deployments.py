@@ -1,6 +1,7 @@
 """The entrypoints and the steps that deployments/prefect.yaml names."""
 
 import os
+from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 
 from prefect import get_client
@@ -16,6 +17,7 @@ from flows.series import sweep
 from flows.smoke import smoke
 from flows.train_rung import train_rung
 from flows.upkeep import reap, reconcile
+from tasks.errors import ConfigError
 from trainer.recipe import RUNGS
 
 __all__ = ["apply_schedules", "ladder", "locate_project", "reap", "reconcile", "smoke", "sweep", "train_rung"]
@@ -26,7 +28,20 @@ ANCHOR = datetime(2026, 1, 1, tzinfo=UTC)
 
 def locate_project() -> dict[str, str]:
     """The absolute path of RUNGWAY_PROJECT, or of the project that `deploy` is run in."""
-    return {"path": str(find_project(os.environ.get("RUNGWAY_PROJECT")).root)}
+    project = str(find_project(os.environ.get("RUNGWAY_PROJECT")).root)
+    refuse_another_projects_server(project)
+    return {"path": project}
+
+
+def refuse_another_projects_server(project: str) -> None:
+    """The names are the same for every project, and the other's machines would no longer be reaped."""
+    with get_client(sync_client=True) as client, suppress(ObjectNotFound):
+        deployed = client.read_deployment_by_name(f"{reap.name}/default")
+        if (other := deployed.parameters.get("project")) != project and not deployed.paused:
+            raise ConfigError(
+                f"This Prefect server runs the deployments of {other}. Use another server or workspace, or pause "
+                "reap/default there to hand them over."
+            )
 
 
 def apply_schedules(project: str) -> dict[str, str]:
@@ -39,7 +54,7 @@ def apply_schedules(project: str) -> dict[str, str]:
     with get_client(sync_client=True) as client:
         for rung in (*RUNGS, None):
             flow, name = (train_rung.name, rung) if rung else (ladder.name, "default")
-            own = [_as_prefects(schedule) for schedule in wanted if schedule.rung == rung]
+            own = [_as_prefects(schedule) for schedule in wanted if schedule.rung == rung and schedule.active]
             try:
                 deployment = client.read_deployment_by_name(f"{flow}/{name}")
             except ObjectNotFound:
@@ -48,6 +63,8 @@ def apply_schedules(project: str) -> dict[str, str]:
                 continue
             for earlier in (each for each in deployment.schedules if "schedule" in each.parameters):
                 client.delete_deployment_schedule(deployment.id, earlier.id)
+                for same in (each for each in own if each.slug == earlier.slug):
+                    same.active = earlier.active  # one that was paused in the UI must not start spending again
             if own:
                 client.create_deployment_schedules(deployment.id, own)
     return {}
@@ -60,5 +77,4 @@ def _as_prefects(schedule: Schedule) -> DeploymentScheduleCreate:
     else:
         every = timedelta(minutes=schedule.every_minutes or 0)
         clock = IntervalSchedule(interval=every, anchor_date=ANCHOR, timezone=schedule.timezone)
-    parameters = {**schedule.parameters.model_dump(exclude_none=True), "schedule": schedule.name}
-    return DeploymentScheduleCreate(schedule=clock, active=schedule.active, parameters=parameters, slug=schedule.name)
+    return DeploymentScheduleCreate(schedule=clock, parameters=schedule.flow_parameters(), slug=schedule.name)

@@ -8,6 +8,8 @@ import threading
 from pathlib import Path
 
 import yaml
+from prefect import get_client
+from prefect.client.schemas.actions import DeploymentUpdate
 from prefect.runner import Runner
 from prefect.schedules import Interval
 from prefect.types.entrypoint import EntrypointType
@@ -18,7 +20,8 @@ from rungway.serving import READY, prefect_file
 
 
 async def run_deployments(project: str, ready: int) -> None:
-    runner = Runner(name="rungway")
+    runner = Runner(name="rungway", pause_on_shutdown=False)  # Prefect's way also turns off a lone schedule
+    registered = []
     for entry in apply_values(
         yaml.safe_load(prefect_file().read_text())["deployments"], {"project": {"path": project}}
     ):
@@ -32,11 +35,16 @@ async def run_deployments(project: str, ready: int) -> None:
             entrypoint_type=EntrypointType.MODULE_PATH,
         )
         deployment.entrypoint = entry["entrypoint"].replace(":", ".")  # through `rungway`, past the user's own `flows`
-        await runner.aadd_deployment(deployment)
+        registered.append(await runner.aadd_deployment(deployment))
     await asyncio.to_thread(deployments.apply_schedules, project)
     os.write(ready, READY)
     os.close(ready)
-    await runner.start()
+    try:
+        await runner.start()
+    finally:
+        async with get_client() as client:
+            for deployment_id in registered:
+                await client.update_deployment(deployment_id, DeploymentUpdate(paused=True))
 
 
 def stop_with_parent() -> None:

@@ -3,6 +3,7 @@
 import json
 import os
 import secrets
+import signal
 import subprocess
 import sys
 import tempfile
@@ -17,6 +18,7 @@ from filelock import FileLock, Timeout
 from flows.setup import SERVED_RUNS
 from leasing.reap import Finding, reap_and_book
 from ledger.books import Books
+from providers.runner import process_table
 from rungway.desks import desk_for
 from rungway.server import NO_TELEMETRY, SERVE_FILE, SERVE_LOCK, check_reachable, running_server
 from tasks.errors import ConfigError, JobError
@@ -24,6 +26,7 @@ from tasks.errors import ConfigError, JobError
 READY = b"ready"
 SERVE_LOG = "serve.log"
 STOP_LIMIT_S = 90
+CANCEL_FIRST_S = 3
 
 
 @dataclass(frozen=True)
@@ -82,6 +85,10 @@ def running_deployments(project: Path, api: Api, unconfirmed: list[Finding]) -> 
     environment |= {"PREFECT_API_AUTH_STRING": api.password} if api.password else {}
     environment.setdefault("PREFECT_RUNNER_POLL_FREQUENCY", "3")
     environment.setdefault("PREFECT_RUNNER_PROCESS_LIMIT", "32")  # or five long runs would keep `reap` waiting
+    if api.password is None:  # our own server has one `serve` at a time, and is that one's
+        from rungway.deployments import refuse_another_projects_server
+
+        refuse_another_projects_server(str(project))
     reader, writer = os.pipe()
     with tempfile.NamedTemporaryFile("r") as served, log_path.open("wb") as log, open(reader, "rb") as ready:  # noqa: PTH123
         process = subprocess.Popen(
@@ -100,24 +107,39 @@ def running_deployments(project: Path, api: Api, unconfirmed: list[Finding]) -> 
                 raise JobError(f"The deployments could not be registered. See {log_path}")
             yield lambda: process.poll() is None
         finally:
-            with suppress(subprocess.TimeoutExpired):
-                process.communicate(timeout=STOP_LIMIT_S)
-            process.kill()
-            process.wait()
-            unconfirmed += _tear_down({tuple(json.loads(line)) for line in served})
+            _stop(process, lambda: {pid for *_, pid in _served_runs(served.name)})
+            unconfirmed += _tear_down({(place, run_id) for place, run_id, _ in _served_runs(served.name)})
+
+
+def _served_runs(path: str) -> list[tuple[str, str, int]]:
+    return [tuple(json.loads(line)) for line in Path(path).read_text().splitlines()]
+
+
+def _stop(process: subprocess.Popen[bytes], flow_pids: Callable[[], set[int]]) -> None:
+    """Prefect cancels its runs one after another, and the last would go on renting meanwhile. So each is told here."""
+
+    def living() -> set[int]:
+        return {pid for pid, (_, group) in process_table().items() if group == process.pid}
+
+    assert process.stdin is not None
+    process.stdin.close()
+    began, told = time.monotonic(), set[int]()
+    while (pids := living()) and time.monotonic() < began + STOP_LIMIT_S:
+        time.sleep(0.2)
+        for pid in (pids & flow_pids()) - told if time.monotonic() > began + CANCEL_FIRST_S else ():
+            told.add(pid)
+            with suppress(ProcessLookupError):
+                os.kill(pid, signal.SIGTERM)
+    with suppress(ProcessLookupError, PermissionError):
+        os.killpg(process.pid, signal.SIGKILL)
+    process.wait()
 
 
 def _tear_down(runs: set[tuple[str, str]]) -> list[Finding]:
     """Ends whatever the runs' own teardown left, and gives what may still be billing."""
     findings: list[Finding] = []
-    give_up_at = time.monotonic() + STOP_LIMIT_S
     for project in {project for project, _ in runs}:
         desk, own = desk_for(Path(project)), {run_id for place, run_id in runs if place == project}
-        while True:
-            found, _ = reap_and_book(desk, now=True, only=lambda lease: lease.run_id in own)  # noqa: B023
-            driven = [finding for finding in found if desk.books.is_locked(finding.lease)]
-            if not driven or time.monotonic() >= give_up_at:
-                break
-            time.sleep(1)
-        findings += [finding for finding in found if finding.action == "still-billing" or finding in driven]
+        found, _ = reap_and_book(desk, now=True, only=lambda lease: lease.run_id in own)  # noqa: B023
+        findings += [finding for finding in found if finding.action == "still-billing"]
     return findings

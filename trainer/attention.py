@@ -60,7 +60,8 @@ def _probe(encoder: Any, feeder: Feeder) -> torch.Tensor | str:
     except torch.OutOfMemoryError:
         raise
     except Exception as error:  # kernels fail in their own ways, at import or at their first call
-        return f"{type(error).__name__}: {str(error).strip().partition(chr(10))[0]}"
+        causes = filter(None, (error, error.__context__))  # a Hub kernel's failure hides behind "not installed"
+        return ", after ".join(f"{type(each).__name__}: {str(each).strip().partition(chr(10))[0]}" for each in causes)
     finally:
         encoder.zero_grad()
 

@@ -31,7 +31,12 @@ def load_tokenizer(name: str, revision: str | None) -> Any:
 def load_encoder(name: str, revision: str | None, device: Device) -> Any:
     """Attention is chosen afterwards, so no load error can pass for a fallback."""
     with loading(name):
-        model = AutoModel.from_pretrained(name, revision=revision, dtype=torch.float32, trust_remote_code=False)
+        config = AutoConfig.from_pretrained(name, revision=revision, trust_remote_code=False)
+        if hasattr(config, "deterministic_flash_attn"):  # ModernBERT's own setting outranks the environment's
+            config.deterministic_flash_attn = True
+        model = AutoModel.from_pretrained(
+            name, revision=revision, config=config, dtype=torch.float32, trust_remote_code=False
+        )
     if device.is_cpu:
         tune_for_cpu(model)
     return model.to(device.kind).eval()

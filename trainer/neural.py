@@ -1,5 +1,6 @@
 """`frozen-probe`, `lora` and `full-ft`: one encoder, loaded once, serves every cell of the job."""
 
+import gc
 import os
 import time
 from dataclasses import asdict, replace
@@ -27,9 +28,10 @@ from trainer.recipe import EFFECTIVE_BATCH
 from trainer.spec import HEADS_FOLDER, MODEL_FOLDER, ModelRef, TrainSpec
 from trainer.tokens import Tokens, tokens_file
 
-# Without flash attention, memory can grow with the square of the length. Above this many tokens in a micro-batch,
-# activations are recomputed and not kept.
+# Above this many tokens in a micro-batch, activations are recomputed and not kept. ModernBERT-base keeps about 0.7 MB
+# for each token, so a BATCH_TABLE row at 8,192 tokens would not fit even with flash attention.
 GRADIENT_CHECKPOINTING_TOKENS = 8192
+FLASH_TOKENS_A_ROW = 2048
 
 
 def paid_for_device(context: JobContext) -> Device:
@@ -61,6 +63,8 @@ class NeuralRung:
         if self.passed_over:
             reason = "; ".join(f"{path}: {why}" for path, why in self.passed_over.items())
             context.emit("flash_attn_fallback", gpu=self.device.name, attention=self.feeder.path, reason=reason)
+        if not (self.feeder.packed or self.device.is_cpu):
+            context.emit("warning", message="This model gives other numbers without padding, so its rows are padded.")
         self.tokens = Tokens.load(context.inputs / tokens_file(spec.recipe.max_length))
 
     def train(self, rows: CellRows) -> Trained:
@@ -87,6 +91,7 @@ class NeuralRung:
     def loop(self, rows: CellRows, head: Head | None = None) -> Loop:
         recipe, checkpoint = self.spec.recipe, self.context.checkpoints / f"{rows.cell.name}.safetensors"
         head = head or (self.blank_head() if checkpoint.exists() else self._first_head(rows))
+        gc.collect()  # the last cell's adapters refer to themselves, and hold its whole encoder on the device
         torch.manual_seed(rows.cell.seed)
         network = Network(self.encoder, head, recipe, self.feeder, lora=self.spec.rung == "lora")
         if self._recomputes(rows):  # the newer name is not in every transformers that we support
@@ -136,16 +141,19 @@ class NeuralRung:
 
     def _batching(self) -> Batching:
         """The BATCH_TABLE row is a ceiling on memory: that many rows at full length."""
-        ceiling = self.batch_row.per_device * self.tokens.max_length
-        if self.feeder.path != "flash_attention_2":  # two micro-batches are cheaper than one that is computed twice
-            ceiling = min(ceiling, GRADIENT_CHECKPOINTING_TOKENS)
+        ceiling = min(self.batch_row.per_device * self.tokens.max_length, self._kept_tokens())
         literal = self.batch_row.per_device if self.spec.recipe.batching == "table" else None
         return replace(self.feeder.batching(ceiling), rows=literal)
 
     def _recomputes(self, rows: CellRows) -> bool:
         batching, longest = self._batching(), np.sort(self.tokens.lengths[rows.train])[::-1][:EFFECTIVE_BATCH]
-        large = max(map(batching.size, batching.split(longest, longest))) > GRADIENT_CHECKPOINTING_TOKENS
-        return large and self.feeder.path != "flash_attention_2" and self.encoder.supports_gradient_checkpointing
+        large = max(map(batching.size, batching.split(longest, longest))) > self._kept_tokens()
+        return large and self.encoder.supports_gradient_checkpointing
+
+    def _kept_tokens(self) -> int:
+        """Two micro-batches of this size are cheaper than one that is computed twice."""
+        flash = self.feeder.path == "flash_attention_2"
+        return max(GRADIENT_CHECKPOINTING_TOKENS, self.batch_row.per_device * FLASH_TOKENS_A_ROW * flash)
 
     def _details(self) -> dict[str, Any]:
         return {

@@ -89,7 +89,7 @@ def _upload(sandbox: Sandbox, launch: Launch, job: Job) -> None:
 
     with tempfile.TemporaryDirectory() as scratch:
         _pack(job, path := Path(scratch, entry.ARCHIVE))
-        sandbox.note(stored_bytes=path.stat().st_size)
+        sandbox.note(stored_bytes=path.stat().st_size, volume_id=volume.object_id)
         _while_wanted(put(path), launch, launch.deadline.timestamp() - time.time())
 
 
@@ -175,7 +175,16 @@ def _wait_until_ready(sandbox: Sandbox, launch: Launch) -> None:
     settings = sandbox.settings
     queue_ends_at = (sandbox.notes.create_sent_at or 0) + settings.queue_minutes * 60
     give_up_at = max(time.time(), queue_ends_at) + settings.boot_limit_minutes * 60
-    while (status := sandbox.status()) is None or status.state.value in ("created", "scheduled", "starting"):
+
+    def look() -> Any:
+        try:
+            return sandbox.status()
+        except AccountError:
+            raise
+        except ProviderError:
+            return None
+
+    while (status := look()) is None or status.state.value in ("created", "scheduled", "starting"):
         if status and status.state.value == "created" and time.time() >= queue_ends_at:
             raise NoCapacityError(f"still in the queue after {settings.queue_minutes * 60:.0f} s")
         if not launch.go_on() or time.time() >= give_up_at:

@@ -99,7 +99,9 @@ class ModalProvider:
             cost = sum((group.cost for group in stream(stats)), Decimal(0))
         except (AccountError, FileNotFoundError) as error:
             raise ProviderError(f"this Modal workspace gives no costs for each Sandbox ({error})") from None
-        return rounded_up(cost + sandbox.other_usd()) if cost else None
+        hours = Decimal((sandbox.notes.discarded_at or time.time()) - start.timestamp()) / 3600
+        stored = prices.storage_hourly_usd(sandbox.notes.stored_bytes or 0) * hours
+        return rounded_up(cost + sandbox.other_usd() + stored) if cost else None
 
     def _sandbox(self, name: str) -> Sandbox:
         if name not in self._sandboxes:

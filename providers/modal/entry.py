@@ -129,7 +129,7 @@ def main(store: str, orders: str) -> int:
     if time.time() >= settings["start_by"]:
         return TOO_LATE
     Entry(Path(store), settings).run()
-    return 0
+    return int(not Path(store, "manifest.json").exists())  # 0 tells the controller that a manifest is on its way
 
 
 if __name__ == "__main__":

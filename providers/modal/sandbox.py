@@ -27,6 +27,7 @@ class Notes(BaseModel):
     """Each is written before the call that it describes, so a crash leaves too much to check and not too little."""
 
     workspace: str | None = None
+    volume_id: str | None = None
     build_hourly_usd: Decimal = Decimal(0)
     build_began_at: float | None = None
     build_ended_at: float | None = None
@@ -43,7 +44,7 @@ class Notes(BaseModel):
     gone_at: float | None = None
     reason: str | None = None
     exit_code: int | None = None
-    discarded: bool = False
+    discarded_at: float | None = None
 
 
 class Sandbox:
@@ -60,7 +61,7 @@ class Sandbox:
     def note(self, **changes: Any) -> None:
         self.notes = self.notes.model_copy(update=changes)
         self._path.parent.mkdir(parents=True, exist_ok=True)
-        runner.write_json(self._path, self.notes.model_dump(mode="json"))
+        runner.write_json(self._path, self.notes.model_dump(mode="json"), durable=True)
 
     def status(self) -> Any:
         """Modal's own word, or None if it has no such Sandbox. An end is noted, since Modal may later forget it."""
@@ -106,17 +107,22 @@ class Sandbox:
         return Machine("gone", ended, started_at=self._started_at(), out_of_memory=starved, **self._other_costs())
 
     def read(self, path: str, offset: int) -> Iterator[bytes]:
-        if self.notes.stored_bytes is None or self.notes.discarded:
+        if self.notes.stored_bytes is None or self.notes.discarded_at:
             raise FileNotFoundError(path)
-        self._check_workspace()
+        self._check_volume()
         running = self.notes.sandbox_id and self.notes.gone_at is None
         if running and path in mirror.LOGS and (new := self._feed.read(path, offset)) is not None:
             yield new
             return
         self._wait_for_last_commit()
-        for block in stream(self.account.volume.read_file.aio(f"{self.folder}/{path}")):
-            yield block[offset:]
-            offset = max(offset - len(block), 0)
+        try:
+            for block in stream(self.account.volume.read_file.aio(f"{self.folder}/{path}")):
+                yield block[offset:]
+                offset = max(offset - len(block), 0)
+        except FileNotFoundError:
+            if path == runner.MANIFEST and self._ended_cleanly():  # taken as lost, its folder would be deleted
+                raise ProviderError("the job has ended, but Modal does not show its last commit yet") from None
+            raise
 
     def stop(self) -> None:
         status = self.status() if self.notes.create_sent_at and self.notes.gone_at is None else None
@@ -135,12 +141,12 @@ class Sandbox:
                 call(self._handle.terminate.aio())
 
     def discard(self) -> None:
-        if self.notes.stored_bytes is not None and not self.notes.discarded:
-            self._check_workspace()
+        if self.notes.stored_bytes is not None and not self.notes.discarded_at:
+            self._check_volume()
             self._wait_for_last_commit()  # or it would bring the folder back
             with suppress(FileNotFoundError):
                 call(self.account.volume.remove_file.aio(self.folder, recursive=True))
-            self._note_if_possible(discarded=True)
+            self._note_if_possible(discarded_at=time.time())
 
     def other_usd(self) -> Decimal:
         """The image's build, and the days for which Modal may go on billing what is deleted."""
@@ -151,7 +157,7 @@ class Sandbox:
         return rounded_up(notes.build_hourly_usd * Decimal(building_s) / 3600 + kept)
 
     def _other_costs(self) -> dict[str, Any]:
-        if self.notes.gone_at and not (self.notes.measured or self.notes.discarded):
+        if self.notes.gone_at and not (self.notes.measured or self.notes.discarded_at):
             with suppress(ProviderError):  # the size of the upload will have to do
                 self._wait_for_last_commit()
                 size = self.account.size_of(self.folder) + (self.notes.stored_bytes or 0)
@@ -171,12 +177,14 @@ class Sandbox:
             bounds.append(notes.gone_at - notes.timeout_s - settings.margin_seconds)
         return _moment(max(bounds))
 
+    def _ended_cleanly(self) -> bool:
+        return self.notes.reason == "exited" and self.notes.exit_code == 0
+
     def _wait_for_last_commit(self) -> None:
         """A job that ended by itself wrote a manifest last. After any other end, there may never be one."""
         if self.notes.gone_at is None or self.notes.reason == "scheduling_timeout":
             return
-        clean = self.notes.reason == "exited" and self.notes.exit_code == 0
-        give_up_at = self.notes.gone_at + self.settings.margin_seconds * (1 if clean else 0.1)
+        give_up_at = self.notes.gone_at + self.settings.margin_seconds * (1 if self._ended_cleanly() else 0.1)
         while time.time() < give_up_at and not self._committed:
             with suppress(FileNotFoundError):
                 self._committed = bool(call(self.account.volume.listdir.aio(f"{self.folder}/{runner.MANIFEST}")))
@@ -188,6 +196,12 @@ class Sandbox:
         if self.notes.workspace not in (None, self.account.workspace.name):
             raise AccountError(f"It is in the Modal workspace {self.notes.workspace}, and this login is for another.")
 
+    def _check_volume(self) -> None:
+        """Another environment has a Volume of the same name, without the results."""
+        self._check_workspace()
+        if self.notes.volume_id not in (None, self.account.volume.object_id):
+            raise AccountError(f"Its results are on Volume {self.notes.volume_id}, in another Modal environment.")
+
     def _new_handle(self) -> Any:
         import modal
 
@@ -198,7 +212,10 @@ class Sandbox:
             self.note(**changes)
 
     def _load_notes(self) -> Notes:
-        return Notes.model_validate_json(self._path.read_bytes()) if self._path.exists() else Notes()
+        try:
+            return Notes.model_validate_json(self._path.read_bytes()) if self._path.exists() else Notes()
+        except ValueError:
+            raise AccountError(f"{self._path} is damaged. Modal's own timeout still ends the Sandbox.") from None
 
 
 def _moment(seconds: float) -> datetime:

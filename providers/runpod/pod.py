@@ -61,7 +61,7 @@ class Pod:
     def note(self, **changes: Any) -> None:
         self.notes = self.notes.model_copy(update=changes)
         self.folder.mkdir(parents=True, exist_ok=True, mode=0o700)
-        runner.write_json(self.folder / "pod.json", self.notes.model_dump(mode="json"))
+        runner.write_json(self.folder / "pod.json", self.notes.model_dump(mode="json"), durable=True)
 
     def make_key(self) -> str:
         """A key pair for this lease alone. Gives the public half."""

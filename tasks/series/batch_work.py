@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
@@ -9,7 +10,7 @@ from pathlib import Path
 from leasing.folders import RunFolder
 from leasing.manifest import Manifest
 from ledger.leases import Lease
-from providers import worker
+from providers import runner, worker
 from providers.job import Job, files_under
 from providers.protocol import Offer
 from tasks.command_work import command_failure, command_job
@@ -63,8 +64,8 @@ class BatchWork(Work):
             "units": [
                 {"id": unit, "argv": argv, "values": self._values[unit]} for unit, argv in zip(left, argvs, strict=True)
             ],
-            "at_a_time": 1 if self._batch.larger_than_gb else self._series.at_a_time,
-            "retry_alone": mapping and not self._batch.larger_than_gb,
+            "at_a_time": 1 if self._batch.alone else self._series.at_a_time,
+            "retry_alone": mapping and not self._batch.alone,
             "unproven": mapping and all(result.error for result in self._store.results()),
             # A trial's finished cells travel with its checkpoints, and are not trained again.
             "outputs_resume": bool(training and len(training.cells) > 1),
@@ -77,6 +78,13 @@ class BatchWork(Work):
         return replace(job, units=left, command=start, in_python=True, files=files_in_all, no_progress_s=None)
 
     def failure(self, manifest: Manifest, log: str) -> Exception | None:
+        if manifest.outcome == "out-of-memory" and (running := _last_running(Path(log).with_name(runner.EVENTS))):
+            # The whole machine went, so the worker could not say whose fault it was. The other units go on.
+            self._store.unpack(self._batch, settled=False)
+            blame = {"seconds": 0.0, "error": "its machine ran out of memory", "alone": len(running) == 1}
+            results = [{"id": unit, **blame} for unit in set(running) & set(self._left())]
+            self._store.save_results(self._batch, f"{Path(log).parent.name}-0", {"memory_gb": None, "results": results})
+            return None
         if manifest.error and manifest.error.kind == "fatal":
             return JobError(f"{self.target}: {manifest.error.message} Its log: {log}")
         return command_failure(manifest, log) if self._record.command else trainer_failure(self.target, manifest, log)
@@ -127,3 +135,11 @@ class BatchWork(Work):
             for unit, path in places.items()
             for name, file in files_under(path, f"checkpoints/{unit}").items()
         }
+
+
+def _last_running(events: Path) -> list[str]:
+    with suppress(OSError, ValueError, IndexError):
+        return list(
+            json.loads([line for line in events.read_bytes().splitlines() if b'"running"' in line][-1])["running"]
+        )
+    return []

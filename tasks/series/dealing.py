@@ -3,13 +3,19 @@
 import math
 from collections import defaultdict
 from collections.abc import Callable
+from typing import NamedTuple
 
 from leasing.folders import RunFolder
 from providers.protocol import Offer
 from tasks.runs import RunRecord, leases_of
 from tasks.series.batch_work import BatchWork
-from tasks.series.store import Batch, Store
+from tasks.series.store import Batch, Result, Store
 from tasks.settings import Execution
+
+
+class Retry(NamedTuple):
+    alone: bool
+    larger_than_gb: int | None = None
 
 
 class Dealer:
@@ -22,36 +28,48 @@ class Dealer:
         self._folder, self._record, self._execution, self._offers = folder, record, execution, offers
         self._series, self.store = record.series, Store(folder)
         self.units, self._ours = self.store.units(), set[str]()
+        self._dealt: set[tuple[str, Retry]] = set()
 
     def finished(self) -> int:
         return sum(not result.error for result in self.store.latest().values() if result.id in self.units)
 
     def deal(self, fresh_units: bool) -> list[Batch]:
-        """Batches that still have a machine or results to collect come first. `fresh_units` allows untried ones."""
+        """Batches that still have a machine or results to collect come first. Without `fresh_units`, only failed
+        items are dealt, and only to a kind of try that they have not been dealt to, so that the rounds must end.
+        """
         unsettled = {lease.target for lease in leases_of(self._folder) if lease.is_open or not lease.collected}
         earlier = self.store.batches()
         live = [batch for batch in earlier if batch.name in unsettled]
         for batch in (batch for batch in earlier if batch not in live):  # a `reap` may have collected it
             self._work(batch).finish(lambda: True)
         latest, taken = self.store.latest(), {unit for batch in live for unit in batch.units}
-        piles: dict[int | None, list[str]] = defaultdict(list)
+        piles: dict[Retry, list[str]] = defaultdict(list)
         for unit in (unit for unit in self.units if unit not in taken):
-            result = latest.get(unit)
-            if result is None or (result.error and result.batch not in self._ours):
-                piles[None] += [unit] * fresh_units
-            elif result.error and self._series.kind == "map" and result.memory_gb:
-                piles[result.memory_gb].append(unit)
-        batches = list(live) if fresh_units else []
-        for failed_on, units in piles.items():
-            if units and (failed_on is None or any((offer.memory_gb or 0) > failed_on for offer in self._offers())):
-                count = self._machines_for(units, self._series.machines - len(batches))
-                numbers = range(len(self.store.batches()) + 1, len(self.store.batches()) + 1 + count)
-                width = len(batches) + count
-                for index, number in enumerate(numbers):
-                    batches.append(Batch(f"{self._series.kind}-{number:04}", units[index::count], width, failed_on))
-                    self.store.save_batch(batches[-1])
+            retry = self._next_try(latest.get(unit))
+            if retry and (fresh_units or (retry.alone and (unit, retry) not in self._dealt)):
+                piles[retry].append(unit)
+        batches, number = list(live) if fresh_units else [], len(earlier)
+        for retry, units in piles.items():
+            count = self._machines_for(units, self._series.machines - len(batches))
+            self._dealt |= {(unit, retry) for unit in units if count and retry.alone}
+            width = len(batches) + count
+            for index in range(count):
+                batches.append(
+                    Batch(f"{self._series.kind}-{(number := number + 1):04}", units[index::count], width, *retry)
+                )
+                self.store.save_batch(batches[-1])
         self._ours |= {batch.name for batch in batches}
         return batches
+
+    def _next_try(self, last: Result | None) -> Retry | None:
+        if last is None or (last.error and last.batch not in self._ours):
+            return Retry(alone=False)
+        if not last.error or self._series.kind != "map":
+            return None
+        if not last.alone:
+            return Retry(alone=True)
+        larger = last.memory_gb and any((offer.memory_gb or 0) > last.memory_gb for offer in self._offers())
+        return Retry(alone=True, larger_than_gb=last.memory_gb) if larger else None
 
     def _machines_for(self, units: list[str], free: int) -> int:
         """No more than would each spend longer on their trials than on booting."""

@@ -24,6 +24,8 @@ class Batch:
     """Its target in the ledger."""
     units: list[str]
     side_by_side: int
+    alone: bool = False
+    """One unit at a time, and one try each."""
     larger_than_gb: int | None = None
     """For units that failed on a GPU of this size."""
 
@@ -35,6 +37,8 @@ class Result:
     error: str | None
     batch: str
     memory_gb: int | None
+    alone: bool = True
+    """False if it went down with others, so that the failure may not be its own."""
 
 
 @dataclass
@@ -80,16 +84,23 @@ class Store:
 
     def unpack(self, batch: Batch, settled: bool) -> None:
         """The index comes last, since it marks its units as done. A pack is kept while a machine may still list it."""
-        pulled = self.folder.outputs(batch.name)
-        for path in sorted(pulled.glob("*.zip")):
-            index = self.folder.path / "batches" / batch.name / f"{path.stem}.json"
-            if not index.exists():
-                self._extract(path, index, set(batch.units))
-        if settled and pulled.exists():
-            os.sync()  # the packs were flushed to disk as they were pulled, and what came out of them was not
-            shutil.rmtree(pulled)
+        pulled, folder = self.folder.outputs(batch.name), self.folder.path / "batches" / batch.name
+        new = [path for path in sorted(pulled.glob("*.zip")) if not (folder / f"{path.stem}.json").exists()]
+        indexes = {path.stem: self._extract(path, set(batch.units)) for path in new}
+        if indexes:
+            os.sync()
+        for name, index in indexes.items():
+            self.save_results(batch, name, index)
+        if settled:
+            shutil.rmtree(pulled, ignore_errors=True)
+            done = {result.id for result in self.results(batch.name) if not result.error}
+            for path in (path for path in self.folder.checkpoints("").glob("*/*") if path.name in done):
+                shutil.rmtree(path, ignore_errors=True)
 
-    def _extract(self, path: Path, index: Path, dealt: set[str]) -> None:
+    def save_results(self, batch: Batch, name: str, index: dict[str, Any]) -> None:
+        _save(self.folder.path / "batches" / batch.name / f"{name}.json", index)
+
+    def _extract(self, path: Path, dealt: set[str]) -> dict[str, Any]:
         """It comes from another machine, so it may write only where its own batch's units belong."""
         with zipfile.ZipFile(path) as pack:
             about = json.loads(pack.read(RESULTS))
@@ -103,7 +114,7 @@ class Store:
                 is_log = area == LOGS_FOLDER and unit.removesuffix(".log") in ids and rest == [""]
                 if is_log or (area == OUTPUTS_FOLDER and unit in ids and ".." not in rest):
                     pack.extract(member, self.folder.path)
-        _save(index, {"memory_gb": about["memory_gb"], "results": results})
+        return {"memory_gb": about["memory_gb"], "results": results}
 
 
 def _save(path: Path, content: dict[str, Any]) -> None:

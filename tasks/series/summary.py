@@ -91,7 +91,7 @@ def _costs(folder: RunFolder, results: list[Result]) -> dict[str, float]:
         spent[lease.target] += float(lease.cost(now))
     costs: dict[str, float] = defaultdict(float)
     for batch in store.batches():
-        times = {each.id: each.seconds for each in results if each.batch == batch.name} or dict.fromkeys(
+        times = {each.id: max(each.seconds, 1e-3) for each in results if each.batch == batch.name} or dict.fromkeys(
             batch.units, 1.0
         )
         whole = sum(times.values())

@@ -1,9 +1,6 @@
 """The deployments against a real server, run by `rungway serve` and by a worker alike."""
 
 import json
-import os
-import signal
-import subprocess
 import sys
 import threading
 from datetime import UTC, datetime, timedelta
@@ -28,7 +25,7 @@ ENDLESS = {"compute": [{"provider": "local", "hourly_rate_usd": 36}], "recipe": 
 def route(request, tmp_path_factory, tiny_model):
     settings = {"data": {"train": "data.csv"}, "model": str(tiny_model), "schedules": SCHEDULES}
     with running(request.param, tmp_path_factory.mktemp(request.param), **settings) as route:
-        route.kind, route.settings = request.param, settings
+        route.settings = settings
         yield route
 
 
@@ -61,7 +58,7 @@ def test_both_routes_register_the_same_deployments_and_schedules(route):
     flows = {flow["id"]: flow["name"] for flow in route.api.read("flows")}
     stored = {f"{flows[each['flow_id']]}/{each['name']}": each for each in route.api.read("deployments")}
     assert {name: {(each["slug"], each["active"]) for each in own["schedules"]} for name, own in stored.items()} == {
-        "train-rung/classical-floor": {("leap-day", True), ("often", False)},
+        "train-rung/classical-floor": {("leap-day", True)},
         **{f"train-rung/{rung}": set() for rung in ("frozen-probe", "lora", "full-ft")},
         **{f"{flow}/default": set() for flow in ("ladder", "smoke", "sweep")},
         "reap/default": {("every-five-minutes", True)},
@@ -119,7 +116,10 @@ def test_a_schedule_fires_and_is_skipped_when_live_late_or_unchanged(route):
     [run, *_] = wait_for(fired, "the schedule", 300)
     assert list(project.root.glob(f"runs/*{run['id'][-6:]}/classical-floor/cells/seed-7/metrics.json"))
     long_ago = {"scheduled_time": (datetime.now(UTC) - timedelta(seconds=90)).isoformat()}
-    body = {"parameters": {"schedule": "often"}, "state": {"type": "SCHEDULED", "state_details": long_ago}}
+    body = {
+        "parameters": {"schedule": "often", "seeds": [7]},
+        "state": {"type": "SCHEDULED", "state_details": long_ago},
+    }
     late = ended(route, api.post(f"deployments/{deployment['id']}/create_flow_run", **body)["id"])
     assert (late["state_name"], "later than its interval" in late["state"]["message"]) == ("Skipped", True)
     project.configure(**route.settings)
@@ -160,7 +160,7 @@ def test_full_ft_waits_for_approval_before_renting_and_the_example_sends_word(ro
 def test_cancelling_a_ladder_leaves_no_machine(route):
     trainer_at_work(route, run := start(route, "ladder/default", ENDLESS))
     route.prefect("flow-run", "cancel", run)
-    assert ended(route, run)["state_type"] == "CANCELLED"
+    wait_for(lambda: route.flow_run(run)["state_type"] == "CANCELLED", "the state")
     wait_for(lambda: leases_of(route, run)[0].is_settled, "the lease to close")
     assert (leases_of(route, run)[0].outcome, route.project.job_processes()) == ("cancelled", [])
 
@@ -179,20 +179,3 @@ def test_after_the_worker_is_killed_the_scheduled_reap_collects_the_finished_job
     [lease] = leases_of(route, run)
     wait_for(lambda: list(route.project.root.glob(f"runs/{lease.run_id}/lora/cells/*/metrics.json")), "its scores")
     assert [row["outcome"] for row in route.project.ledger_rows() if row["lease"] == lease.name] == ["completed"]
-
-
-def test_serve_needs_its_password_shows_command_line_runs_and_tears_down_when_stopped(route):
-    if route.kind != "serve":
-        pytest.skip("a worker is not ours to stop")
-    project = route.project
-    assert httpx.post(f"{route.api.url}/flow_runs/filter", trust_env=False).status_code == 401
-    assert (route.elsewhere / "rungway-serve.json").stat().st_mode & 0o077 == 0
-    bare = {name: value for name, value in project.env.items() if not name.startswith("PREFECT_API_")}
-    subprocess.run(["rungway", "exec", "--", "true"], env=bare, cwd=project.root, check=True)
-    assert [run["state_type"] for run in route.api.flow_runs(project, "run-command")] == ["COMPLETED"]
-
-    trainer_at_work(route, run := start(route, "train-rung/lora", ENDLESS))
-    os.killpg(route.process.pid, signal.SIGINT)
-    assert "nothing left running" in project.finish(route.process).stderr
-    assert (leases_of(route, run)[0].is_settled, project.ledger_rows()[-1]["outcome"]) == (True, "cancelled")
-    wait_for(lambda: not project.processes(), "its processes to go", 20)

@@ -122,6 +122,30 @@ def test_an_item_that_fails_alone_goes_to_a_larger_gpu(served):
     assert (result["completed"], [row["gpu"] for row in served.ledger_rows()]) == (5, ["L4", "L40S"])
 
 
+def test_a_larger_gpu_that_the_cap_cannot_buy_ends_the_run(served):
+    served.configure(compute=[QUICK_MODAL | {"gpu_order": ["L4", "B200"]}])
+    with serving_modal(price_factor=100) as modal:
+        served.env.update(modal.environment)
+        result = served.json("map", "--items", "2", "--cap", "2", "-y", "--", "test", "{item}", "=", "0", expect=3)
+    assert (result["completed"], result["failed"], len(served.ledger_rows())) == (1, 1, 1)
+
+
+def test_an_item_that_takes_its_machine_down_is_found_out_and_holds_up_no_other(served):
+    served.configure(compute=[QUICK_MODAL | {"gpu_order": ["L4"]}])
+    script = f'[ "$0" = 0 ] || [ "$0" = 1 -a ! -e {served.root}/killed ] && sleep 100; {SAVES}'
+    with serving_modal() as modal:
+        served.env.update(modal.environment)
+        options = "--items", "4", "--at-a-time", "2", "--cap", "2", "-y", "--json"
+        controller = served.start("map", *options, "--", "sh", "-c", script, "{item}")
+        for running in ('["0", "1"]', '["1", "0"]'), ('["0"]',):
+            logs = lambda: "".join(path.read_text() for path in served.root.glob("runs/*/leases/*/events.jsonl"))  # noqa: E731
+            wait_for(lambda: any(f'"running": {ids}' in logs() for ids in running), "the item")  # noqa: B023
+            served.write("killed", "")
+            modal.kill(*modal.live_sandboxes(), "memory_limit")
+        result = json.loads(served.finish(controller, expect=1).stdout)
+    assert (result["completed"], [each["id"] for each in result["failures"]]) == (3, ["0"])
+
+
 def test_a_broken_command_is_not_paid_for_in_full(served):
     result = served.json("map", "--items", "500", "--", "no-such-program", "{item}", expect=1)
     assert (result["failed"], result["unfinished"], "cannot be run" in result["error"]) == (10, 490, True)

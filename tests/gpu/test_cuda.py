@@ -56,8 +56,9 @@ def exact(tmp_path_factory):
 @pytest.mark.parametrize("path", ATTENTION_PATHS)
 def test_each_attention_path_gives_the_gradient_of_fp32_on_a_cpu(tmp_path, exact, path, batching):
     loop, neural = make_loop(tmp_path, "full-ft", attention=path, batching=batching)
-    if neural.feeder.path != path:
+    if path == ATTENTION_PATHS[0] and neural.device.precision != "bf16":
         pytest.skip(neural.passed_over[path])
+    assert neural.passed_over == {}
     assert neural.feeder.packed == (path != "eager")
     assert torch.cosine_similarity(gradient_of(loop), exact, dim=0) > 0.99
 
@@ -89,8 +90,10 @@ def test_a_resume_is_bit_identical(tmp_path, rung, precision):
 
 
 @pytest.mark.skipif(ON_CPU, reason="it measures a GPU's memory")
-def test_this_gpus_batch_table_row_holds_rows_of_full_length(tmp_path):
-    loop, neural = make_loop(tmp_path, "full-ft", longest=8192, lengths=np.full(ROWS, 8192))
+@pytest.mark.parametrize("batching", ["length", "table"])
+@pytest.mark.parametrize("rung", ["lora", "full-ft"])
+def test_this_gpus_batch_table_row_holds_rows_of_full_length(tmp_path, rung, batching):
+    loop, neural = make_loop(tmp_path, rung, longest=8192, lengths=np.full(ROWS, 8192), batching=batching)
     loop.step(progress := Progress())
     print(f"{neural.device.name}: {neural.device.peak_memory_mb():,} MB at {neural.batch_row}, {neural.feeder.path}")
     assert np.isfinite(progress.log[-1]["grad_norm"])

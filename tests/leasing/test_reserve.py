@@ -9,7 +9,7 @@ from leasing.desk import Desk
 from leasing.errors import Cancelled, SoldOutError
 from leasing.failover import rent
 from leasing.pull import collect
-from leasing.reserve import Request
+from leasing.reserve import Request, reserve
 from leasing.teardown import tear_down
 from leasing.watch import watch
 from ledger.books import Books
@@ -152,3 +152,19 @@ def test_twenty_processes_race_for_a_budget_that_fits_three(tmp_path):
     assert len(marks) == 40
     assert max(marks[:end].count("+") - marks[:end].count("-") for end in range(40)) <= 3
     assert most_open == 3
+
+
+def test_leases_that_share_a_cap_shrink_and_do_not_wait_for_each_other(world):
+    request = Request("run", "map", BudgetSettings(run_cap_usd=10, wait_minutes=0), 86400, side_by_side=2)
+    first, second = (reserve(world.desk, request, world.cloud, world.cloud.catalog[0]) for _ in range(2))
+    first.record(gone_at=world.after(1000), collected=True)
+    third = reserve(world.desk, request, world.cloud, world.cloud.catalog[0])
+    assert (second.lease.reserved_usd, third.lease.reserved_usd) == (5, 4)
+
+
+def test_the_wait_for_others_holds_is_not_repeated_for_each_offer(world):
+    holder, began = world.rent("holder"), world.clock.now()
+    world.cloud.catalog *= 5
+    with pytest.raises(BudgetError, match=holder.name):
+        world.rent()
+    assert 60 <= (world.clock.now() - began).total_seconds() < 70

@@ -252,3 +252,14 @@ def test_the_feed_drops_repeats_and_sends_a_reader_to_the_volume_for_gaps():
     assert (feed.read("a", 0), feed.read("b", 0)) == (None, None)
     wait_for(lambda: feed.read("b", 9) == b"late", "the replay")
     assert (feed.read("a", 1), feed.read("b", 1)) == (b"one\xc3", None)
+
+
+def test_a_commit_that_is_later_than_the_margin_is_not_taken_for_a_lost_job(account):
+    account.standin.commit_delay_s = 7
+    rental = account.rent(margin_seconds=0.5)
+    wait_for(lambda: not account.standin.live_sandboxes(), "the job to end")
+    rental.release()
+    assert [finding.action for finding in reap(account.new_desk(), now=True)] == ["uncollected"]
+    wait_for(lambda: any(path.endswith("manifest.json") for path in account.standin.stored()), "the commit")
+    reap(account.new_desk())
+    assert (account.model(), account.outcomes()) == ("weights\n", ["completed"])

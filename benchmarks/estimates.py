@@ -1,0 +1,36 @@
+"""How far `plan` is from the time that a rung then takes, after one earlier run on other data. Exits 1 past 25%.
+
+python -m benchmarks.estimates EARLIER.csv LATER.csv [LATER.csv ...]
+"""
+
+import argparse
+import shutil
+import sys
+import tempfile
+from pathlib import Path
+
+from benchmarks.command import MINILM, rungway
+
+OPTIONS = ["--model", MINILM, "--rungs", "frozen-probe,lora,full-ft"]
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("earlier", type=Path)
+    parser.add_argument("later", type=Path, nargs="+")
+    asked, worst = parser.parse_args(), 0.0
+    with tempfile.TemporaryDirectory() as scratch:
+        rungway(first := Path(scratch, "first"), "run", asked.earlier, *OPTIONS)
+        for number, data in enumerate(asked.later):
+            project = shutil.copytree(first, Path(scratch, str(number)))
+            plan, result = (rungway(project, command, data, *OPTIONS) for command in ("plan", "run"))
+            for planned, done in zip(plan["rungs"], result["rungs"], strict=True):
+                expected = planned["offers"][0]["expected_s"]
+                worst = max(worst, abs(error := expected / done["seconds"] - 1))
+                times = f"planned {expected:5.1f} s, took {done['seconds']:5.1f} s"
+                print(f"{data.name:20}{done['rung']:14}{times}: {error:+.0%}", flush=True)
+    return int(worst > 0.25)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

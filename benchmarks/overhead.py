@@ -1,0 +1,85 @@
+"""What Rungway itself costs in time: for a trivial job, and for each of a map's items. Set PREFECT_API_URL first.
+
+python -m benchmarks.overhead
+"""
+
+import json
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable
+from pathlib import Path
+from statistics import median
+
+import psutil
+
+from benchmarks.command import command_line, rungway
+from ledger.books import Books
+from providers import runner
+
+RUNS, ITEMS, MACHINES = 7, 10_000, 4
+ITEM = ["sh", "-c", 'echo "$0" > "$RUNGWAY_OUTPUT_DIR/out"', "{item}"]
+
+
+def trivial_job(project: Path) -> bool:
+    walls = []
+    for _ in range(RUNS + 1):
+        started = time.perf_counter()
+        rungway(project, "exec", "--", "true")
+        walls.append(time.perf_counter() - started)
+    idles = []
+    for lease in Books(project).leases():
+        events = (project / "runs" / lease.run_id / "leases" / lease.name / runner.EVENTS).read_text().splitlines()
+        assert lease.cleared_at is not None
+        idles.append(lease.cleared_at.timestamp() - json.loads(events[-1])["time"])
+    wall, idle = median(walls[1:]), median(idles[1:])
+    print(f"a trivial job: {wall:.2f} s in all (target 3), {idle:.2f} s from its end to torn down (target 5)")
+    return wall < 3 and idle < 5
+
+
+def many_items(project: Path) -> bool:
+    """The time that the items' own processes take is counted as ours too."""
+    arguments = "--items", ITEMS, "--machines", MACHINES, "--", *ITEM
+    started = time.perf_counter()
+    controller = subprocess.Popen(command_line(project, "map", *arguments), stderr=subprocess.DEVNULL)
+    wait_until(lambda: len({path.parent for path in project.glob("runs/*/map-*/*.zip")}) == MACHINES)
+    runners = [each for each in psutil.process_iter(["cmdline"]) if is_runner_of(project, each.info["cmdline"])]
+    runners[0].kill()
+    wait_until(lambda: len(Books(project).leases()) > MACHINES)
+    controller.kill()
+    controller.wait()
+    result = rungway(project, "map", *arguments)
+    each_ms = (time.perf_counter() - started) / ITEMS * 1000
+
+    outputs, run = Path(result["outputs"]), Path(result["outputs"]).parent
+    right = sum((outputs / str(item) / "out").read_text() == f"{item}\n" for item in range(ITEMS))
+    results = sum(len(json.loads(path.read_bytes())["results"]) for path in run.glob("batches/*/*.json"))
+    endings = ", ".join(str(lease.outcome) for lease in Books(project).leases())
+    print(f"{ITEMS:,} items: {right:,} right outputs from {results:,} results, {each_ms:.1f} ms each (target 20)")
+    print(f"  leases: {endings}")
+    return right == results == ITEMS and each_ms < 20
+
+
+def is_runner_of(project: Path, words: list[str] | None) -> bool:
+    return any(word.startswith(str(project)) and word.endswith("runner.py") for word in words or ())
+
+
+def wait_until(condition: Callable[[], bool]) -> None:
+    give_up_at = time.monotonic() + 300
+    while not condition():
+        if time.monotonic() > give_up_at:
+            sys.exit("The map did not get as far as the faults.")
+        time.sleep(0.05)
+
+
+def main() -> int:
+    if "PREFECT_API_URL" not in os.environ:
+        sys.exit(__doc__)
+    with tempfile.TemporaryDirectory() as scratch:
+        return int(not all([trivial_job(Path(scratch, "job")), many_items(Path(scratch, "map"))]))
+
+
+if __name__ == "__main__":
+    sys.exit(main())

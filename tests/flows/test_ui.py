@@ -1,0 +1,60 @@
+"""Prefect's UI under `rungway serve`, in headless Chromium. SCREENSHOTS names a folder to keep its pictures in."""
+
+import os
+import shutil
+from pathlib import Path
+
+import pytest
+from playwright.sync_api import expect, sync_playwright
+
+from tests.flows.routes import running
+from tests.support import wait_for
+
+CHROMIUM = shutil.which("chromium") or shutil.which("google-chrome")
+OFFLINE = ["--disable-background-networking", "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"]
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(CHROMIUM is None, reason="Chromium is not installed")
+def test_a_run_starts_from_the_form_and_shows_its_graph_artifacts_and_report(tmp_path):
+    pictures = Path(os.environ.get("SCREENSHOTS", tmp_path))
+    expect.set_options(timeout=60_000)
+    settings = {"rungs": "classical-floor", "compute": {"provider": "local", "hourly_rate_usd": 36}}
+    with running("serve", tmp_path, **settings) as route, sync_playwright() as playwright:
+        browser = playwright.chromium.launch(executable_path=CHROMIUM, args=OFFLINE)
+        page, ui = browser.new_page(viewport={"width": 1400, "height": 1000}), route.facts["ui_url"]
+        page.goto(ui)
+        page.locator("input[type=password]").fill(route.facts["password"])
+        page.keyboard.press("Enter")
+        page.wait_for_url("**/dashboard*")
+
+        page.goto(f"{ui}/v2/deployments/deployment/{route.api.get('deployments/name/ladder/default')['id']}/run")
+        expect(page.get_by_text("A labelled file, or hf://OWNER/NAME.")).to_be_visible()
+        page.get_by_role("tabpanel", name="Form").get_by_role("textbox").first.fill("data.csv")
+        page.screenshot(path=pictures / "form.png")
+        page.get_by_role("button", name="Submit").click()
+
+        def finished():
+            return [run for run in route.api.flow_runs(route.project, "ladder") if run["state_type"] == "COMPLETED"]
+
+        [ladder], [rung] = wait_for(finished, "the ladder", 240), route.api.flow_runs(route.project, "train-rung")
+        route.api.steps(rung, 8)
+        graph = route.api.get(f"flow_runs/{rung['id']}/graph-v2")
+        assert sorted(len(node["parents"]) for _, node in graph["nodes"]) == [0] + [1] * 7
+        page.goto(f"{ui}/v2/runs/flow-run/{rung['id']}")
+        expect(page.locator("canvas")).to_be_visible()
+        expect(page.get_by_text("unit done: unit seed-42")).to_be_attached()
+        page.wait_for_timeout(2000)  # the graph is drawn on a canvas, which cannot be asked whether it is done
+        page.screenshot(path=pictures / "graph.png")
+        page.get_by_role("tab", name="Artifacts").click()
+        expect(page.get_by_text("budget-classical-floor")).to_be_visible()
+        page.screenshot(path=pictures / "artifacts.png", full_page=True)
+
+        [results] = route.api.read("artifacts", artifacts={"flow_run_id": {"any_": [ladder["id"]]}})
+        page.goto(f"{ui}/v2/artifacts/artifact/{results['id']}")
+        expect(page.get_by_role("cell", name="classical-floor")).to_be_visible()
+        page.screenshot(path=pictures / "results.png")
+
+        page.goto((route.project.run_folder() / "report.html").as_uri())
+        expect(page.get_by_role("heading", level=1)).to_contain_text("Use classical-floor")
+        page.screenshot(path=pictures / "report.png", full_page=True)

@@ -1,0 +1,80 @@
+"""The manual against the code."""
+
+import re
+import shlex
+
+import pytest
+import typer
+import yaml
+
+from flows.config import RunConfig, load_config
+from flows.config_errors import fields_of
+from flows.project import Project
+from providers.registry import PROVIDERS
+from rungway.cli.app import app
+from tests.support import REPOSITORY
+
+PAGES = [REPOSITORY / "README.md", REPOSITORY / "examples" / "README.md", *sorted(REPOSITORY.glob("docs/*.md"))]
+TEMPLATE = REPOSITORY / "rungway" / "template.yaml"
+ROOT = typer.main.get_command(app)
+
+
+def page(name):
+    return (REPOSITORY / "docs" / name).read_text()
+
+
+def blocks(text, language):
+    return re.findall(rf"```{language}\n(.*?)```", text, re.DOTALL)
+
+
+def test_every_command_is_listed():
+    listed = set(re.findall(r"`(?:rungway )?(?:ledger )?([a-z]+)[ `]", page("commands.md").partition("##")[0]))
+    assert {*ROOT.commands, *ROOT.commands["ledger"].commands} - {"ledger"} <= listed
+
+
+@pytest.mark.parametrize("path", PAGES, ids=lambda path: str(path.relative_to(REPOSITORY)))
+def test_every_command_flag_setting_and_link_on_a_page_exists(path, tmp_path):
+    text = path.read_text()
+    lines = [line for block in blocks(text, "sh") for line in block.splitlines() if line.startswith("rungway ")]
+    for line in [*lines, *re.findall(r"`(rungway [a-z][^`]*)`", text)]:
+        _, name, *words = shlex.split(line.partition(" -- ")[0], comments=True)
+        command = ROOT.commands[name]
+        command = command.commands[words[0]] if name == "ledger" else command
+        known = {flag for parameter in command.params for flag in parameter.opts}
+        assert set(re.findall(r"(?<![\w-])--?[a-z][a-z-]*", " ".join(words))) <= known, line
+    for block in (block for block in blocks(text, "yaml") if not block.startswith("-")):
+        (tmp_path / "rungway.yaml").write_text(block)
+        load_config(Project(tmp_path))
+    for target, _, anchor in (link.partition("#") for link in re.findall(r"\]\((?!http)([^)]+)\)", text)):
+        linked = path.parent / target if target else path
+        assert linked.exists(), target
+        headings = re.findall(r"^#+ (.*)", linked.read_text(), re.MULTILINE) if anchor else [""]
+        assert anchor in [re.sub(r"[^\w -]", "", each.lower()).replace(" ", "-") for each in headings], anchor
+
+
+def test_the_template_has_every_key_and_the_manual_every_section():
+    def keys(shape):
+        return {name: keys(inner) for name, inner in fields_of(shape).items()}
+
+    def typed(section, shape):
+        return {name: typed(section[name], inner) if inner else {} for name, inner in shape.items() if name in section}
+
+    assert typed(yaml.safe_load(TEMPLATE.read_text()), keys(RunConfig)) == keys(RunConfig)
+    assert [name for name in keys(RunConfig) if f"`{name}`" not in page("commands.md")] == []
+
+
+@pytest.mark.parametrize("name", PROVIDERS)
+def test_each_providers_keys_are_documented(name):
+    section = page("providers.md").partition(f"\n## {name}\n")[2].partition("\n## ")[0]
+    assert {key for key in fields_of(PROVIDERS[name].settings) if f"`{key}`" not in section} <= {"provider", "spot"}
+
+
+def test_the_deployments_and_their_parameters_are_documented():
+    from rungway import deployments
+
+    table = page("prefect.md").partition("## Deployments")[2].partition("## Schedules")[0]
+    for entry in yaml.safe_load((REPOSITORY / "deployments" / "prefect.yaml").read_text())["deployments"]:
+        flow = getattr(deployments, entry["entrypoint"].partition(":")[2])
+        assert [
+            word for word in (f"{flow.name}/{entry['name']}", *flow.parameters.properties) if f"`{word}`" not in table
+        ] == []
