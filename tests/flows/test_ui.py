@@ -2,6 +2,7 @@
 
 import os
 import shutil
+from itertools import pairwise
 from pathlib import Path
 
 import pytest
@@ -38,9 +39,11 @@ def test_a_run_starts_from_the_form_and_shows_its_graph_artifacts_and_report(tmp
             return [run for run in route.api.flow_runs(route.project, "ladder") if run["state_type"] == "COMPLETED"]
 
         [ladder], [rung] = wait_for(finished, "the ladder", 240), route.api.flow_runs(route.project, "train-rung")
-        route.api.steps(rung, 8)
+        steps = route.api.steps(rung, 8)
         graph = route.api.get(f"flow_runs/{rung['id']}/graph-v2")
-        assert sorted(len(node["parents"]) for _, node in graph["nodes"]) == [0] + [1] * 7
+        labels = {key: node["label"] for key, node in graph["nodes"]}
+        edges = {(labels[parent["id"]], node["label"]) for _, node in graph["nodes"] for parent in node["parents"]}
+        assert edges == set(pairwise(step["name"] for step in steps))
         page.goto(f"{ui}/v2/runs/flow-run/{rung['id']}")
         expect(page.locator("canvas")).to_be_visible()
         expect(page.get_by_text("unit done: unit seed-42")).to_be_attached()

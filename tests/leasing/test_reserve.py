@@ -163,8 +163,9 @@ def test_leases_that_share_a_cap_shrink_and_do_not_wait_for_each_other(world):
 
 
 def test_the_wait_for_others_holds_is_not_repeated_for_each_offer(world):
-    holder, began = world.rent("holder"), world.clock.now()
+    world.budget |= {"hard_cap_usd": 100}
+    holder, began = world.rent("holder", "command"), world.clock.now()
     world.cloud.catalog *= 5
     with pytest.raises(BudgetError, match=holder.name):
-        world.rent()
+        world.rent(target="command")
     assert 60 <= (world.clock.now() - began).total_seconds() < 70
