@@ -20,7 +20,8 @@ from ledger.books import Books
 from providers import runner
 
 RUNS, ITEMS, MACHINES = 7, 10_000, 4
-ITEM = ["sh", "-c", 'echo "$0" > "$RUNGWAY_OUTPUT_DIR/out"', "{item}"]
+# The second half of the items waits for the faults, which would otherwise come too late.
+ITEM = f'[ "$0" -lt {ITEMS // 2} ] || until [ -e "$1" ]; do sleep 0.1; done; echo "$0" > "$RUNGWAY_OUTPUT_DIR/out"'
 
 
 def trivial_job(project: Path) -> bool:
@@ -41,7 +42,7 @@ def trivial_job(project: Path) -> bool:
 
 def many_items(project: Path) -> bool:
     """The time that the items' own processes take is counted as ours too."""
-    arguments = "--items", ITEMS, "--machines", MACHINES, "--", *ITEM
+    arguments = "--items", ITEMS, "--machines", MACHINES, "--", "sh", "-c", ITEM, "{item}", project / "go"
     started = time.perf_counter()
     controller = subprocess.Popen(command_line(project, "map", *arguments), stderr=subprocess.DEVNULL)
     wait_until(lambda: len({path.parent for path in project.glob("runs/*/map-*/*.zip")}) == MACHINES)
@@ -50,6 +51,7 @@ def many_items(project: Path) -> bool:
     wait_until(lambda: len(Books(project).leases()) > MACHINES)
     controller.kill()
     controller.wait()
+    (project / "go").touch()
     result = rungway(project, "map", *arguments)
     each_ms = (time.perf_counter() - started) / ITEMS * 1000
 
@@ -67,7 +69,7 @@ def is_runner_of(project: Path, words: list[str] | None) -> bool:
 
 
 def wait_until(condition: Callable[[], bool]) -> None:
-    give_up_at = time.monotonic() + 300
+    give_up_at = time.monotonic() + 90
     while not condition():
         if time.monotonic() > give_up_at:
             sys.exit("The map did not get as far as the faults.")

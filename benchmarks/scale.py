@@ -1,6 +1,6 @@
 """CPU time and peak memory at two sizes, ten times apart. Exits 1 if a cost outgrows its input.
 
-python benchmarks/scale.py [inspect] [ledger] [predict]
+python -m benchmarks.scale [inspect] [ledger] [predict]
 """
 
 import argparse

@@ -5,7 +5,6 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.sparse import csr_array
 
 RESAMPLES = 2000
 CELLS_AT_ONCE = 5_000_000
@@ -56,6 +55,8 @@ def bootstrap(rungs: dict[str, Predictions], classes: int) -> dict[str, dict[str
 
 def _tallies(predictions: Predictions, rows: Integers, classes: int) -> tuple[Any, Any, Any]:
     """For each row and class: how often it was rightly predicted, was the truth, and was predicted."""
+    from scipy.sparse import csr_array  # slow to import, and only a ladder gets here
+
     position = np.searchsorted(rows, predictions.rows)
 
     def tally(counts: Any, columns: Integers) -> Any:

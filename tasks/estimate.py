@@ -58,7 +58,9 @@ def estimate(
     factor = sum(sample.work_s for sample in used) / sum(sample.modelled_s for sample in used)
     kind = "smoke run" if all(sample.smoke for sample in used) else "run"
     source = f"{len(used)} earlier {kind}{'s' * (len(used) > 1)}" + ("" if all(best) else " of another rung or model")
-    return Estimate(median(each.fixed_s for each in used), factor * modelled_s, 1.15 if all(best) else 1.5, source)
+    # Booting and loading are the same for every rung, and a project's first lease is slower than those that follow.
+    fixed_s = median(each.fixed_s for each in [one for one in alike if likeness(one)[1] == best[1]][: 3 * SAMPLES_USED])
+    return Estimate(fixed_s, factor * modelled_s, 1.15 if all(best) else 1.5, source)
 
 
 def too_small(training: Training, rung: str, offer: Offer) -> str | None:

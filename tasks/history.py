@@ -48,11 +48,11 @@ def _sample(folder: RunFolder, record: RunRecord, lease: Lease) -> Iterator[Samp
     training, smoke = record.training, lease.target == "smoke"
     if training is None or lease.gone_at is None or not (smoke or lease.target in RUNGS):
         return
-    first, cells = _read_events(folder.logs(lease.name) / runner.EVENTS)
+    first, done = _read_events(folder.logs(lease.name) / runner.EVENTS)
     # A controller that came back late booked the wait, and a resumed job did only part of its work.
     if "resumed" in first or lease.gone_at.timestamp() - first["job_ended"] > 600:
         return
-    work_s = first["job_ended"] - first["unit_started"]
+    work_s, cells = max(done, default=first["job_ended"]) - first["unit_started"], len(done)
     fixed_s = max(lease.seconds(lease.gone_at) - work_s, 0)
     if smoke:
         measured = json.loads((folder.outputs("smoke") / SMOKE_FILE).read_bytes())
@@ -65,13 +65,13 @@ def _sample(folder: RunFolder, record: RunRecord, lease: Lease) -> Iterator[Samp
     yield Sample(lease.provider, lease.gpu, rung, model, smoke, fixed_s, work_s, modelled_s)
 
 
-def _read_events(path: Path) -> tuple[dict[str, float], int]:
-    """When each kind of event first came, and how many cells were done."""
+def _read_events(path: Path) -> tuple[dict[str, float], list[float]]:
+    """When each kind of event first came, and when each unit was done."""
     first: dict[str, float] = {}
-    cells = 0
+    done = []
     with path.open("rb") as file:
         for line in (line for line in file if b'"training"' not in line):  # a day's job has 300,000 of those
             event: dict[str, Any] = json.loads(line)
             first.setdefault(event["phase"] if event["event"] == "progress" else event["event"], event["time"])
-            cells += event["event"] == "unit_done"
-    return first, cells
+            done += [event["time"]] * (event["event"] == "unit_done")
+    return first, done

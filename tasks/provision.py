@@ -27,8 +27,8 @@ def provision(attempt: Attempt) -> None:
         {
             "event": "lease_started",
             "lease": lease.name,
-            "provider": lease.provider,
-            "gpu": lease.gpu,
+            "place": " ".join(filter(None, (lease.provider, lease.gpu, lease.datacenter))),
+            "deadline": lease.deadline,
             "reattached": reattached,
             "units": attempt.work.unfinished(attempt.leases()),
             "run_usd": sum(each.cost(lease.created_at) for each in leases_of(attempt.folder) if not each.is_open),

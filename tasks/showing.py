@@ -18,8 +18,8 @@ from leasing.desk import Event
 
 PROGRESS_EVERY_S = 5
 TABLES = {
-    "plan": "The offers, in the order in which they are tried.",
-    "failover": "The machines that were passed over.",
+    "plan": "The offers, in order.",
+    "failover": "The offers that were passed over.",
     "budget": "The budget at the gate.",
     "results": "The results.",
 }

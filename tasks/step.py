@@ -21,6 +21,19 @@ PREFECT_EVENTS = ("flash_attn_fallback", "failover", "budget_level", "teardown_u
 WARNINGS = (*PREFECT_EVENTS, "warning", "retrying")
 NOT_LOGGED = ("tick", "step_ended", "renting", "round", "plan", "budget", "results")
 LOG_PROGRESS_EVERY_S = 10
+SENTENCES = {
+    "lease_started": "Lease {lease} is running on {place}, until {deadline:%Y-%m-%d %H:%M} UTC at the latest.",
+    "lease_ended": "Lease {lease} is gone: {outcome}, for ${lease_usd:.4f}.",
+    "job_started": "The job has started.",
+    "job_ended": "The job has ended: {outcome}.",
+    "gpu_seen": "The machine's GPU is {gpu}.",
+    "unit_started": "Starting {unit}.",
+    "unit_done": "Finished {unit}.",
+    "checkpoint": "Saved {cell} at step {step}.",
+    "resumed": "Resumed {cell} from step {step}.",
+    "flash_attn_fallback": "{gpu} uses {attention} attention ({reason}).",
+    "phase": "{phase}",
+}
 
 _logged_at: dict[tuple[str, str], float] = {}
 
@@ -58,6 +71,7 @@ def _line(kind: str, details: dict[str, Any]) -> str:
     if kind == "progress":
         loss = f", loss {details['loss']:.4f}" if "loss" in details else ""
         return f"{details['phase']}: {details['done']:,} of {details['total']:,}{loss}"
+    with suppress(KeyError):  # the user's own command may report events of any name
+        return SENTENCES[kind].format(**details)
     facts = ", ".join(f"{key} {value}" for key, value in details.items() if key not in ("run_id", "target"))
-    text = details.get("message") or details.get("text") or details.get("phase") or f"{kind.replace('_', ' ')}: {facts}"
-    return str(text).rstrip()[-20_000:]
+    return str(details.get("message") or details.get("text") or f"{kind}: {facts}").rstrip()[-20_000:]

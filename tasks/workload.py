@@ -41,7 +41,7 @@ def speed_of(gpu: str | None) -> Speed:
 
 
 def work_seconds(training: Training, rung: str, recipe: Recipe, gpu: str | None, cells: int, embeds: bool) -> float:
-    """From the first unit's start to the job's end. `embeds` if it has no probe's head to start from."""
+    """From the first unit's start to the last one's end. `embeds` if it has no probe's head to start from."""
     fit_s = training.rows * training.train_share * len(training.labels) * 5e-6
     if rung == "classical-floor" or training.size is None:
         return cells * (0.2 + training.characters * 2e-6 + fit_s)

@@ -1,6 +1,7 @@
 """What makes an encoder faster on a CPU, at the same precision."""
 
 import ctypes
+import os
 import platform
 from contextlib import suppress
 from functools import cache
@@ -17,6 +18,8 @@ M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3
 def tune_for_cpu(encoder: torch.nn.Module) -> None:
     """Changes no parameter and no name, so the model is saved as ever."""
     _keep_freed_memory()
+    for name in ("LRU_CACHE_CAPACITY", "ONEDNN_PRIMITIVE_CACHE_CAPACITY"):
+        os.environ.setdefault(name, "32")  # oneDNN keeps 1,024 kernels, and each micro-batch has a new shape
     faster: dict[type, type] = {torch.nn.Dropout: Dropout}
     if prefers_onednn():
         faster[torch.nn.Linear] = OneDnnLinear

@@ -34,7 +34,8 @@ def train_cells(context: JobContext, spec_file: str = SPEC_FILE) -> None:
         rung = neural = NeuralRung(spec, corpus, context)
         if spec.embed_only:
             context.emit("unit_started", unit=EMBEDDINGS_FILE)
-            return neural.embeddings().save(context.outputs / EMBEDDINGS_FILE)
+            neural.embeddings().save(context.outputs / EMBEDDINGS_FILE)
+            return context.emit("unit_done", unit=EMBEDDINGS_FILE)
     for cell in spec.cells:
         context.raise_if_stopped()
         if not (cell_folder(context.outputs, cell.name) / RECORD_FILE).exists():

@@ -1,5 +1,6 @@
 """The `rungway` command."""
 
+import gc
 import os
 from typing import Annotated
 
@@ -55,4 +56,9 @@ def _options(
 
 
 def main() -> None:
-    app(prog_name="rungway")
+    # Prefect and pandas are a great many objects that live to the end. Searching them for cycles takes a second.
+    gc.set_threshold(200_000)
+    try:
+        app(prog_name="rungway")
+    finally:
+        gc.freeze()

@@ -52,7 +52,7 @@ def test_lora_loses_its_pod_finds_runpod_sold_out_and_finishes_on_modal(served, 
     assert plans[0] == plans[1]
 
 
-def test_a_preempted_command_finds_modal_full_and_ends_at_home_from_its_checkpoint(served, standin):
+def test_a_preempted_command_finds_modal_full_and_ends_at_home_from_its_checkpoint(served, standin, server):
     served.configure(compute=[QUICK_MODAL | {"gpu_order": ["L4"]}, {"provider": "local"}])
     standin.grace_s = 10
     script = """cd "$RUNGWAY_CHECKPOINT_DIR"; [ -e step ] && exec cp step "$RUNGWAY_OUTPUT_DIR"
@@ -65,6 +65,12 @@ def test_a_preempted_command_finds_modal_full_and_ends_at_home_from_its_checkpoi
     endings = [(row["provider"], row["outcome"]) for row in served.ledger_rows()]
     assert endings == [("modal", "lost"), ("modal", "no-capacity"), ("local", "completed")]
     assert (served.run_folder() / "command" / "step").read_text() == "7\n"
+    [flow_run] = server.flow_runs(served, "run-command")
+    artifacts = server.read("artifacts", artifacts={"flow_run_id": {"any_": [flow_run["id"]]}})
+    assert "| modal L4 | still in the queue" in {each["key"]: each["data"] for each in artifacts}["failover-command"]
+    wanted = {"resource": {"id": [f"rungway.run.{served.run_folder().name}"]}}
+    [event] = wait_for(lambda: server.read("events", filter=wanted)["events"], "the event")
+    assert (event["event"], event["payload"]["place"]) == ("rungway.failover", "modal L4")
 
 
 @pytest.mark.parametrize("source", ["file", "block"])

@@ -46,7 +46,7 @@ def test_a_run_starts_from_the_form_and_shows_its_graph_artifacts_and_report(tmp
         assert edges == set(pairwise(step["name"] for step in steps))
         page.goto(f"{ui}/v2/runs/flow-run/{rung['id']}")
         expect(page.locator("canvas")).to_be_visible()
-        expect(page.get_by_text("unit done: unit seed-42")).to_be_attached()
+        expect(page.get_by_text("Finished seed-42.")).to_be_attached()
         page.wait_for_timeout(2000)  # the graph is drawn on a canvas, which cannot be asked whether it is done
         page.screenshot(path=pictures / "graph.png")
         page.get_by_role("tab", name="Artifacts").click()
