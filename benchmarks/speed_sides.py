@@ -115,7 +115,7 @@ def stock_trainer(asked: argparse.Namespace, corpus: Corpus, scratch: Path) -> f
         rows: Any = [examples[row] for row in train]
         trainer = transformers.Trainer(model, arguments, collator, rows)
         with find_device().autocast():  # our side has warmed its kernels too, in choosing its attention
-            model(**collator(rows[:3]).to(model.device)).loss.backward()
+            model(**{name: each.to(model.device) for name, each in collator(rows[:3]).items()}).loss.backward()
         model.zero_grad()
         started = time.perf_counter()
         trainer.train()

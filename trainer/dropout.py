@@ -88,4 +88,4 @@ def attend_with_dropout(
         bias = torch.where(mask, 0.0, -torch.inf).to(q.dtype)
         bias = bias.expand(*q.shape[:2], *bias.shape[-2:]).flatten(0, 1)
     output: torch.Tensor = _Attend.apply(*(each.flatten(0, 1).contiguous() for each in (q * scale, k, v)), bias, rate)
-    return output.unflatten(0, q.shape[:2])
+    return output.view(*q.shape[:-1], -1)
