@@ -101,5 +101,6 @@ def _keep_only(kept: set[Path], folder: Path) -> None:
     for path in [*sorted(folder.rglob("*"), reverse=True), folder, folder.parent]:
         if path.is_file() and path not in kept:
             path.unlink()
-        elif path.is_dir() and not any(path.iterdir()):
-            path.rmdir()
+        elif path.is_dir():
+            with suppress(OSError):  # it is not empty, or another batch of the run has just removed it
+                path.rmdir()

@@ -50,12 +50,16 @@ class Job:
         return replace(self, command=["sh", "-c", wrapper, "sh", *self.command], in_python=False, packages=[])
 
     def contents(self) -> dict[str, Path | bytes]:
+        command, in_python = self.command, self.in_python
+        if self.requirements:
+            python = ["sh", "-c", 'exec "$RUNGWAY_PYTHON" "$@"', "sh"] if in_python else []
+            command, in_python = ["sh", "-c", WITH_REQUIREMENTS, "sh", *python, *command], False
         spec = {
             "format_version": runner.FORMAT_VERSION,
             "units": self.units,
-            "command": ["sh", "-c", WITH_REQUIREMENTS, "sh", *self.command] if self.requirements else self.command,
+            "command": command,
             "workdir": self.workdir,
-            "in_python": self.in_python,
+            "in_python": in_python,
             "env": self.env,
             "no_progress_s": self.no_progress_s,
             "keep_stray_files": self.keep_stray_files,

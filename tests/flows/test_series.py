@@ -10,7 +10,7 @@ import pytest
 from tests.providers.rigs import QUICK_MODAL, QUICK_RUNPOD
 from tests.standins.modal import serving_modal
 from tests.standins.runpod import PLACES, serving_runpod
-from tests.support import DOLLAR_A_SECOND, read_csv, wait_for, write_csv
+from tests.support import DOLLAR_A_SECOND, read_csv, wait_for, write_csv, write_wheel
 
 A100 = "NVIDIA A100-SXM4-80GB"
 SAVES = 'echo "$0" > "$RUNGWAY_OUTPUT_DIR/out"'
@@ -111,6 +111,13 @@ def test_rows_reach_the_command_as_text_and_only_failures_run_again(served):
     assert served.json(*arguments)["completed"] == 4
     starts = Counter((served.root.parent / "starts").read_text().splitlines())
     assert starts == {"a b; touch pwned": 1, "é{note}": 2, "bad": 3}
+
+
+def test_items_see_the_requirements(served, tmp_path):
+    served.write("requirements.txt", str(write_wheel(tmp_path)))
+    served.env["PIP_NO_INDEX"] = "1"
+    served.run("map", "--items", "1", "--requirements", "requirements.txt", "--", "python", "-c", "import greeting")
+    assert (served.run_folder() / "logs" / "0.log").read_text() == "hello from the wheel\n"
 
 
 def test_an_item_that_fails_alone_goes_to_a_larger_gpu(served):
