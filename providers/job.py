@@ -39,6 +39,8 @@ class Job:
     """The user's pip requirements. Unless a provider has built them into its image, the machine installs them."""
     keep_stray_files: bool = False
     """For a command that may not know of the output folder: if it leaves that empty, pull what it wrote instead."""
+    stray_folder: str | None = None
+    """Pull those files in any case, in this folder of the outputs."""
 
     def after_installing(self, script: str) -> "Job":
         """The same job behind a shell script, which may use and change `$python`."""
@@ -63,6 +65,7 @@ class Job:
             "env": self.env,
             "no_progress_s": self.no_progress_s,
             "keep_stray_files": self.keep_stray_files,
+            "stray_folder": self.stray_folder,
         }
         files = {**self.files, **({"inputs/requirements.txt": self.requirements} if self.requirements else {})}
         return {**files, runner.SPEC: json.dumps(spec, indent=2).encode(), "runner.py": Path(runner.__file__)}

@@ -199,10 +199,13 @@ class Runner:
             return
         shown = ", ".join(ascii(name.partition("/")[2]) for name in sorted(names)[:3]) + ", ..." * (len(names) > 3)
         message = f"The command wrote {shown} outside $RUNGWAY_OUTPUT_DIR. Only that folder's files are kept."
-        if not any(name.startswith(OUTPUTS) for name in self.hasher.listing()):
+        place = self.spec["stray_folder"] or ""
+        if place or not any(name.startswith(OUTPUTS) for name in self.hasher.listing()):
             message = f"The command left $RUNGWAY_OUTPUT_DIR empty, so what it wrote beside itself is kept: {shown}"
+            if place:
+                message = f"What the command wrote outside $RUNGWAY_OUTPUT_DIR is kept in {OUTPUTS}/{place}: {shown}"
             for name in names:
-                target = self.folder / OUTPUTS / name.partition("/")[2]
+                target = self.folder / OUTPUTS / place / name.partition("/")[2]
                 with suppress(OSError):
                     target.parent.mkdir(parents=True, exist_ok=True)
                     os.link(self.folder / name, target)

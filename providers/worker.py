@@ -60,6 +60,11 @@ class Worker:
             wait([outcome], REPORT_EVERY_S)
             self.end_stalled()
             if time.monotonic() - packed_at >= PACK_EVERY_S:
+                if self.unpacked:
+                    print(
+                        f"{self.done:,} of {len(self.orders['units']):,} done; each one's output is in its log",
+                        flush=True,
+                    )
                 self.pack()
                 packed_at = time.monotonic()
             with self.lock:

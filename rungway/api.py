@@ -64,8 +64,8 @@ class Classifier:
         self.labels = saved.labels
 
     def probabilities(self, texts: Sequence[str]) -> list[dict[str, float]]:
-        if isinstance(texts, str):
-            raise TypeError("pass a list of texts, and not one text")
+        if isinstance(texts, str) or not all(isinstance(text, str) for text in texts):
+            raise TypeError("pass a list of strings: not one string, and with no None or NaN among them")
         rows = self._probabilities(list(texts)).tolist() if len(texts) else []
         return [dict(zip(self.labels, row, strict=True)) for row in rows]
 

@@ -73,10 +73,11 @@ def forecast(project: Path, config: RunConfig, training: Training) -> Forecast:
             notes.append(f"No offer for {rung} is both in stock and large enough, so the totals leave it out.")
             continue
         expected, high = expected + taken.estimate.usd(taken.offer), high + taken.range_usd[1]
-        if taken.range_usd[1] > own_room:
+        if taken.offer.hourly_usd and (least := price_of(taken.offer, taken.offer.shortest_s)) > own_room:
+            reason = f"its shortest lease reserves {usd(least)}, and the caps leave it {usd(own_room)}"
+            notes.append(f"{rung} would be refused on {taken.offer.place(taken.provider)}: {reason}.")
+        elif taken.range_usd[1] > own_room:
             notes.append(f"{rung} may cost {usd(taken.range_usd[1])}, and the caps leave it {usd(own_room)}.")
-        elif taken.offer.hourly_usd and (least := price_of(taken.offer, taken.offer.shortest_s)) > own_room:
-            notes.append(f"The shortest lease for {rung} reserves {usd(least)}, and the caps leave it {usd(own_room)}.")
     return Forecast(plans, expected, high, worst, room, tightest.name, dated, list(dict.fromkeys(notes)))
 
 

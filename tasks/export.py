@@ -23,12 +23,12 @@ def refuse_credentials(destination: str) -> None:
     """The errors do not repeat the destination."""
     if LOGIN.search(destination):
         raise ConfigError(
-            "The export destination has credentials in its URL, and would be stored and shown with them. "
+            "copy_to has credentials in its URL, and would be stored and shown with them. "
             "Put them in the environment or in the storage's own configuration file."
         )
     if "://" in destination and "?" in destination:
         raise ConfigError(
-            "The export destination has a query after `?`, which may hold credentials and cannot name a folder. "
+            "copy_to has a query after `?`, which may hold credentials and cannot name a folder. "
             "Put them in the environment or in the storage's own configuration file."
         )
 
@@ -58,7 +58,7 @@ def export(folder: RunFolder, names: list[str], destination: str) -> str:
         cause = str(error) if isinstance(error, ConfigError) else f"{where}: {type(error).__name__}: {error}"
         # Without the chain, since a driver's own error may quote a signed URL.
         raise ExportError(
-            f"The export failed. {_without_secrets(cause).rstrip('.')}.\nThe results are safe in {folder.path}."
+            f"The copy failed. {_without_secrets(cause).rstrip('.')}.\nThe results are safe in {folder.path}."
         ) from None
     return where
 
@@ -71,21 +71,20 @@ def _check_hub(destination: str) -> None:
     try:
         validate_repo_id(match[1] if match else "")
     except ValueError:
-        raise ConfigError(f"Cannot export to {destination}: a model repository is written {HUB}OWNER/NAME.") from None
+        raise ConfigError(f"copy_to {destination}: a model repository is written {HUB}OWNER/NAME.") from None
     if not get_token():
         raise ConfigError(
-            f"Cannot export to {destination} without a Hub token. Set HF_TOKEN to one that can write, or run "
-            "`hf auth login`."
+            f"copy_to {destination} without a Hub token. Set HF_TOKEN to one that can write, or run `hf auth login`."
         )
 
 
 def _check_folder(destination: str) -> None:
     path = Path(os.path.expanduser(destination.removeprefix("file://")))  # noqa: PTH111 (Path's raises on ~nobody)
     if not path.is_absolute():
-        raise ConfigError(f"Cannot export to {destination!r}: give an absolute path, or a URL such as s3://BUCKET.")
+        raise ConfigError(f"copy_to {destination!r}: give an absolute path, or a URL such as s3://BUCKET.")
     nearest = next(each for each in (path, *path.parents) if os.path.lexists(each))
     if not (os.access(nearest, os.W_OK) and nearest.is_dir()):
-        raise ConfigError(f"Cannot export to {destination}: {nearest} is not a folder that can be written to.")
+        raise ConfigError(f"copy_to {destination}: {nearest} is not a folder that can be written to.")
 
 
 def _check_drivers(destination: str) -> None:
@@ -95,13 +94,12 @@ def _check_drivers(destination: str) -> None:
             fsspec.get_filesystem_class(protocol)
         except ValueError:
             raise ConfigError(
-                f"Cannot export to {destination}: fsspec knows no protocol {protocol!r}. Common ones are s3, gs, az "
-                "and sftp."
+                f"copy_to {destination}: fsspec knows no protocol {protocol!r}. Common ones are s3, gs, az and sftp."
             ) from None
         except ImportError as error:
             package = getattr(error.__cause__, "name", None) or "a driver"
             raise ConfigError(
-                f"Cannot export to {destination}: {protocol} needs {package}, which is not installed in Rungway's "
+                f"copy_to {destination}: {protocol} needs {package}, which is not installed in Rungway's "
                 f"environment ({error})."
             ) from None
 

@@ -24,9 +24,13 @@ def gpus(
         from flows.config import flag_layer, load_config
         from flows.project import find_project
         from ledger.money import usd
+        from providers.registry import CLOUDS
         from rungway.desks import desk_for
         from tasks.compute import stock_reports
+        from tasks.errors import ConfigError
 
+        if provider not in (None, *CLOUDS):
+            raise ConfigError(f"--provider: only {' and '.join(CLOUDS)} have GPUs to list.")
         found = find_project(project)
         compute = load_config(found, config, flag_layer(Path.cwd(), provider=provider)).config.compute
         reports = stock_reports(desk_for(found.root), compute, everything)

@@ -7,6 +7,7 @@ import typer
 
 from flows.config import RunConfig
 from flows.project import Project
+from leasing.reserve import price_of
 from ledger.balance import read_balance
 from ledger.books import Books
 from ledger.errors import LedgerError
@@ -81,6 +82,8 @@ def _show_offers(
         cap = min(cap for cap in (config.budget.run_cap, config.budget.rung_cap(target)) if cap is not None)
         rate = offers[0][1].hourly_usd if offers else 0
         buys = f", which buys under {duration(float(cap / rate * 3600))}" if rate else ""
+        if rate and (least := price_of(offers[0][1], offers[0][1].shortest_s)) > cap:
+            buys = f", and its shortest lease needs {usd(least)}"
         note(f"Plan   {target}: {first}{more}{expected}; at most {usd(cap)}{buys}")
         if bare := [offer for _, offer in offers if not offer.results_outlive]:
             hours = min(config.max_runtime_hours, float(cap / max(offer.hourly_usd for offer in bare)))

@@ -50,12 +50,14 @@ def plan(
                 "bold",
             )
             show_table(offer_table(each.lines, each.room_usd), right=(3, 6))
-        say(
-            f"\nExpected {usd(whole.expected_usd)}, or up to {usd(whole.high_usd)} with the 20% buffer. "
-            f"However it goes, the caps stop it at {usd(whole.worst_case_usd)}."
-        )
-        left = max(float(whole.room_usd - whole.high_usd), 0)
-        say(f"That leaves {usd(left)} of the {usd(whole.room_usd)} that is free under {whole.tightest}.")
+        if any(line.offer.hourly_usd for each in whole.rungs for line in each.lines):
+            left = usd(max(float(whole.room_usd - whole.high_usd), 0))
+            say(f"\nExpected    {usd(whole.expected_usd)}")
+            say(f"High        {usd(whole.high_usd)}, the top of the ranges, which includes a 20% buffer")
+            say(f"Worst case  {usd(whole.worst_case_usd)}, where the caps would stop it")
+            say(f"Left        {left} after the high figure, of {usd(whole.room_usd)} free under {whole.tightest}")
+        else:
+            say("\nThis run is free.")
         for message in whole.notes:
             warn(message)
     return None

@@ -17,13 +17,14 @@ from rungway.cli.consent import get_consent
 from rungway.cli.terminal import note, short, warn
 from tasks.command_work import NOT_STARTED, TARGET, read_secrets, store_code
 from tasks.errors import ConfigError
+from tasks.export import check_destination
 from tasks.rung_work import drafted_rungs, untrained_cells
 from tasks.runs import RunRecord, choose_run, leases_of, load_run, new_record, new_run_id, save_run
 from tasks.settings import Command, Smoke
 from tasks.smoke_work import TARGET as SMOKE
 from tasks.smoke_work import create_smoke_run, draft_smoke, smoke_result
 from tasks.training_run import Draft, draft_run
-from tasks.upload import Upload, choose_files
+from tasks.upload import OUR_RECORDS, Upload, choose_files
 
 Settings = TypeVar("Settings", bound=BaseModel)
 
@@ -141,6 +142,8 @@ def checked(model: type[Settings], **values: Any) -> Settings:
 
 def load_with_notes(project: Project, config_file: Path | None, flags: Layer) -> Loaded:
     loaded = load_config(project, config_file, flags)
+    if loaded.config.copy_to:
+        check_destination(loaded.config.copy_to)
     for message in loaded.notes:
         warn(message)
     return loaded
@@ -164,10 +167,11 @@ def show_draft(draft: Draft) -> None:
 
 
 def _show_command(command: Command, upload: Upload, config: RunConfig) -> None:
-    note(f"Run    {shlex.join(command.argv)}")
+    note(f"Start  {shlex.join(command.argv)}")
     note(f"Upload {len(upload.files):,} files, {upload.size / 1e6:,.1f} MB")
     # Secrets first: those are what a command is most likely to miss.
-    left_out = sorted(upload.left_out.items(), key=lambda item: "secret" not in item[1])
+    theirs = (item for item in upload.left_out.items() if item[0].rstrip("/") not in OUR_RECORDS)
+    left_out = sorted(theirs, key=lambda item: "secret" not in item[1])
     for name, reason in left_out[:SHOWN_LEFT_OUT]:
         note(f"       left out: {name} ({reason})")
     if len(left_out) > SHOWN_LEFT_OUT:

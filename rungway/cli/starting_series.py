@@ -1,5 +1,6 @@
 """Before a sweep's or a map's flow: checks what was asked, shows it, and creates or finds the run."""
 
+import re
 from pathlib import Path
 from typing import Any
 
@@ -43,8 +44,7 @@ def start_command_sweep(
         raise ConfigError(
             "Say what to rank by: --metric KEY, which the command writes to $RUNGWAY_OUTPUT_DIR/metrics.json."
         )
-    if unused := sorted(set(sweep.values) - names_in(asked["argv"])):
-        warn(f"The command has no {{{unused[0]}}}, so it sees that value only in $RUNGWAY_VALUES.")
+    _check_placeholders(asked["argv"], list(sweep.values))
     command, upload = draft_command(project, loaded.config, asked)
     identity = digest("sweep", command.argv, command.workdir)
     series = checked(Series, kind="sweep", identity=identity, machines=sweep.max_parallel, **ranking)
@@ -64,14 +64,23 @@ def start_map(
     project = find_project(where)
     loaded = load_with_notes(project, config_file, flags)
     units = items_of(items, asked["argv"], loaded.config.data.encoding)
-    names = list(next(iter(units.values())))
-    if not names_in(asked["argv"]) & set(names):
-        placeholders = ", ".join(f"{{{name}}}" for name in names[:10])
-        warn(f"The command has none of {placeholders}, so it sees its item only in $RUNGWAY_VALUES.")
+    _check_placeholders(asked["argv"], list(next(iter(units.values()))))
     command, upload = draft_command(project, loaded.config, asked)
     source = "range" if is_range(items) else items if items.startswith("hf://") else Path(items).name
     series = checked(Series, kind="map", identity=digest("map", command.argv, command.workdir, source), **shape)
     return _start(project, loaded, SeriesDraft(series, units, None, command, upload), "map", fresh, yes)
+
+
+def _check_placeholders(argv: list[str], names: list[str]) -> None:
+    """Braces also belong to shells and to Python, so a strange name is an error only if no known one is used."""
+    strange = [name for word in argv for name in re.findall(r"(?<!\$)\{(\w[\w -]*)\}", word) if name not in names]
+    known, used = ", ".join(f"{{{name}}}" for name in names[:10]), names_in(argv) & set(names)
+    if strange and not used:
+        raise ConfigError(f"The command has {{{strange[0]}}}, and the names to choose from are {known}.")
+    if strange:
+        warn(f"{{{strange[0]}}} is none of {known}, and is passed on as it stands.")
+    elif not used:
+        warn(f"The command has none of {known}, so it sees its values only in $RUNGWAY_VALUES.")
 
 
 def _start(project: Project, loaded: Loaded, draft: SeriesDraft, target: str, fresh: bool, yes: bool) -> RunFolder:
@@ -80,7 +89,7 @@ def _start(project: Project, loaded: Loaded, draft: SeriesDraft, target: str, fr
     note(f"{word} {len(draft.units):,}, on up to {series.machines} machine{'s' * (series.machines > 1)}")
     if earlier:
         done = sum(not result.error for result in Store(earlier).latest().values() if result.id in draft.units)
-        note(f"Again  run {earlier.run_id} has done {done:,} of them, and its cap covers both. --fresh starts anew.")
+        note(f"Again  run {earlier.run_id} has done {done:,} of them, and its spend counts. --fresh starts anew.")
     # A rung's own cap is for the ladder; a sweep has one cap for all its trials.
     get_consent(project, loaded.config, [series.kind], yes, draft.command, runs_as=target)
     folder = earlier or RunFolder(project.root, new_run_id())

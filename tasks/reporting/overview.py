@@ -15,6 +15,7 @@ from tasks.errors import ConfigError
 from tasks.results import RESULT_FILE, summarise
 from tasks.rung_work import unfinished_cells
 from tasks.runs import RunRecord, Training, leases_of, load_run, run_ids
+from tasks.series.summary import series_table, series_verdict
 
 Result = dict[str, Any]
 # What a file that was deleted, cut short or edited raises on its way through json and pyarrow.
@@ -29,12 +30,18 @@ class Run:
     cost_usd: float
     record: RunRecord | None = None
     result: Result | None = None
+    series: Result | None = None
+    """The summary of a sweep or a map."""
     problem: str | None = None
     """Why the record or the result could not be read."""
 
     @property
     def training(self) -> Training | None:
         return self.record.training if self.record else None
+
+    @property
+    def series_table(self) -> list[list[str]]:
+        return series_table(self.series) if self.series else []
 
     @property
     def subject(self) -> str:
@@ -49,6 +56,8 @@ class Run:
     def verdict(self) -> str:
         if self.problem:
             return self.problem
+        if self.series:
+            return series_verdict(self.series)
         if self.result:
             return str(self.result["verdict"] or "No rung finished.")
         if not self.leases:
@@ -93,6 +102,8 @@ def read_run(folder: RunFolder, now: datetime, result: Result | None = None, lea
     leases = leases_of(folder) if leases is None else leases
     record, cost = load_run(folder), _cost(leases, now)
     try:
+        if record.series and (folder.path / RESULT_FILE).exists():
+            return Run(folder, leases, cost, record, series=json.loads((folder.path / RESULT_FILE).read_bytes()))
         if record.training and record.kind == "ladder" and result is None:
             result = current_result(folder, record.training, leases, now)
     except UNREADABLE as error:

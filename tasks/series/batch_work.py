@@ -18,7 +18,7 @@ from tasks.errors import JobError
 from tasks.estimate import Estimate, estimate, too_small
 from tasks.history import Sample, read_history
 from tasks.runs import RunRecord, leases_of
-from tasks.series.store import Batch, Store
+from tasks.series.store import STRAY_FOLDER, Batch, Store
 from tasks.series.units import fill_in, recipe_for
 from tasks.settings import Execution
 from tasks.trainer_job import spec_for, trainer_failure, trainer_job
@@ -52,6 +52,7 @@ class BatchWork(Work):
         left, command, training = self._left(), self._record.command, self._record.training
         if command:
             job = command_job(self._folder, command, self._execution, offer)
+            job = replace(job, keep_stray_files=True, stray_folder=f"{STRAY_FOLDER}/{self.target}")
             argvs = [fill_in(command.argv, self._values[unit]) for unit in left]
         else:
             assert training is not None

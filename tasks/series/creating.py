@@ -7,6 +7,7 @@ from typing import Any
 from leasing.folders import RunFolder
 from ledger.books import Books
 from tasks.command_work import store_code
+from tasks.errors import ConfigError
 from tasks.runs import RunRecord, busy, controller_lock, find_run, new_record, readable_runs, save_run
 from tasks.series.store import Store
 from tasks.series.units import Units, digest, recipe_for, trials_of
@@ -14,6 +15,15 @@ from tasks.settings import Command, Experiment, Series, Sweep
 from tasks.tokenising import tokenise
 from tasks.training_run import Draft, draft_run, save_tokens
 from tasks.upload import Upload
+from trainer.recipe import RUNGS
+
+# By the start of a setting's name. All others are for the two rungs that take steps.
+APPLIES_TO = {
+    "tfidf_": RUNGS[:1],
+    "class_weights": RUNGS,
+    "lora_": ("lora",),
+    **dict.fromkeys(("probe_", "max_length", "attention"), RUNGS[1:]),
+}
 
 
 def dealer_lock(folder: RunFolder) -> str:
@@ -59,6 +69,10 @@ def draft_recipe_sweep(experiment: Experiment, sweep: Sweep) -> SeriesDraft:
     units = trials_of(sweep)
     for values in units.values():
         recipe_for(experiment.recipe, values)
+    for name in sweep.values:
+        rungs = next((rungs for prefix, rungs in APPLIES_TO.items() if name.startswith(prefix)), RUNGS[2:])
+        if sweep.rung not in rungs:
+            raise ConfigError(f"sweep: {name} changes nothing in {sweep.rung}. It is for --rung {' or '.join(rungs)}.")
     draft = draft_run(experiment.model_copy(update={"rungs": [sweep.rung]}))
     same = draft.training.experiment.model_dump(mode="json"), draft.training.data_sha256, draft.training.model
     return SeriesDraft(Series(kind="sweep", identity=digest(same), machines=sweep.max_parallel), units, draft)

@@ -16,6 +16,7 @@ from tasks.runs import FORMAT_VERSION
 from tasks.series.units import Units
 
 OUTPUTS_FOLDER, LOGS_FOLDER = "outputs", "logs"
+STRAY_FOLDER = "stray"
 
 
 @dataclass(frozen=True)
@@ -92,6 +93,11 @@ class Store:
         for name, index in indexes.items():
             self.save_results(batch, name, index)
         if settled:
+            (outputs := self.folder.path / OUTPUTS_FOLDER).mkdir(exist_ok=True)
+            if (pulled / STRAY_FOLDER).exists():
+                shutil.copytree(
+                    pulled / STRAY_FOLDER, outputs / STRAY_FOLDER, copy_function=os.replace, dirs_exist_ok=True
+                )
             shutil.rmtree(pulled, ignore_errors=True)
             done = {result.id for result in self.results(batch.name) if not result.error}
             for path in (path for path in self.folder.checkpoints("").glob("*/*") if path.name in done):

@@ -21,6 +21,7 @@ from trainer.spec import METRICS_FILE, cell_folder
 TABLE_FILE = "units.csv"
 SERIES_FILES = [RESULT_FILE, TABLE_FILE, OUTPUTS_FOLDER, LOGS_FOLDER]
 LISTED_FAILURES = 100
+STATUSES = ("completed", "failed", "unfinished")
 
 
 def summarise_series(folder: RunFolder, record: RunRecord) -> dict[str, Any]:
@@ -32,7 +33,7 @@ def summarise_series(folder: RunFolder, record: RunRecord) -> dict[str, Any]:
     summary: dict[str, Any] = {
         "run_id": folder.run_id,
         "cost_usd": float(sum(lease.cost(now) for lease in leases)),
-        **{status: sum(unit["status"] == status for unit in units) for status in ("completed", "failed", "unfinished")},
+        **{status: sum(unit["status"] == status for unit in units) for status in STATUSES},
         "outputs": OUTPUTS_FOLDER,
         "table": TABLE_FILE,
     }
@@ -56,25 +57,37 @@ def summarise_series(folder: RunFolder, record: RunRecord) -> dict[str, Any]:
 
 def series_table(summary: dict[str, Any]) -> list[list[str]]:
     if "trials" not in summary:
-        counts = [f"{summary[status]:,}" for status in ("completed", "failed", "unfinished")]
+        counts = [f"{summary[status]:,}" for status in STATUSES]
         return [["Completed", "Failed", "Unfinished", "Cost"], [*counts, usd(summary["cost_usd"])]]
     names, metric = list(summary["trials"][0]["values"]), summary["metric"]
     score = f"Validation {METRIC_NAMES[metric]}" if metric in METRIC_NAMES else metric or "Status"
     rows = [["Trial", *names, score, "Time", "Cost"]]
     for trial in summary["trials"]:
         spent = [duration(trial["seconds"]), usd(trial["cost_usd"])] if trial["seconds"] is not None else ["", ""]
-        quality = trial["status"] if trial["score"] is None else f"{trial['score']:.4g}"
+        quality = (
+            trial["status"].replace("completed", "no score") if trial["score"] is None else f"{trial['score']:.4g}"
+        )
         rows.append([trial["id"], *trial["values"].values(), quality, *spent])
     return rows
 
 
+def series_verdict(summary: dict[str, Any]) -> str:
+    total = sum(summary[status] for status in STATUSES)
+    others = "".join(f", {summary[status]:,} {status}" for status in STATUSES[1:] if summary[status])
+    counts = f"{summary['completed']:,} of {total:,} {'trials' if 'trials' in summary else 'items'} completed{others}."
+    return f"{counts} The best is {_described(summary['trials'][0])}." if summary.get("best") else counts
+
+
 def shortfall(summary: dict[str, Any]) -> str | None:
-    units = summary.get("trials") or summary["failures"]
-    word, first = "trials" if "trials" in summary else "items", next((u for u in units if u["error"]), None)
-    parts = [f"{summary['unfinished']:,} {word} are unfinished."] if summary["unfinished"] else []
-    if first:
-        parts.append(f"{summary['failed']:,} {word} failed, the first being {first['id']}: {first['error']}.")
-    return " ".join([*parts, "The same command again skips those that are done."]) if parts else None
+    if not (summary["failed"] or summary["unfinished"]):
+        return None
+    first = next((unit for unit in summary.get("trials") or summary["failures"] if unit["error"]), None)
+    failure = f"\n{_described(first)} failed: {first['error']}. See {LOGS_FOLDER}/{first['id']}.log." if first else ""
+    return f"{series_verdict(summary)}{failure}\nThe same command again skips those that are done."
+
+
+def _described(unit: dict[str, Any]) -> str:
+    return ", ".join(f"{name}={value}" for name, value in unit["values"].items())[:200]
 
 
 def _unit(unit: str, values: dict[str, str], result: Result | None, cost: float) -> dict[str, Any]:

@@ -73,6 +73,8 @@ def items_of(source: str, argv: list[str], encoding: str | None) -> Units:
         numbers = range(*map(int, source.split(":")))
         _check_count(len(numbers), source)
         return {str(number): {"item": str(number)} for number in numbers}
+    if re.fullmatch(r"\d+(\.\.|-)\d+", source):
+        raise ConfigError(f"--items {source}: write a range as START:STOP, which leaves out STOP.")
     rows = _rows_of(source, names_in(argv), encoding)
     _check_count(len(rows), source)
     units: Units = {}

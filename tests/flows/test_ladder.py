@@ -36,7 +36,7 @@ def test_a_ladder_trains_books_recommends_and_predicts(served, server, tiny_mode
     assert [step["task_inputs"]["wait_for"][0]["id"] for step in steps[1:]] == [step["id"] for step in steps[:-1]]
     assert not any(step["tags"] or step["cache_key"] for step in steps)
     logs = server.read("logs", logs={"flow_run_id": {"any_": [flow_run["id"]]}})
-    assert any("flash_attn_fallback" in log["message"] for log in logs)
+    assert any("CPU uses sdpa attention" in log["message"] for log in logs)
 
     write_csv(
         served.root / "new.csv", [("007", "rain storm wind"), ("008", "=soup bread tea"), ("009", "")], ("id", "Text")

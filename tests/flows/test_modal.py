@@ -22,6 +22,7 @@ def standin(served):
         yield standin
 
 
+@pytest.mark.slow
 def test_lora_loses_its_pod_finds_runpod_sold_out_and_finishes_on_modal(served, standin, tiny_model, tmp_path):
     recipe = {"epochs": 10, "checkpoint_seconds": 2}
     served.configure(compute=[QUICK_RUNPOD | {"gpu_order": [A100]}, QUICK_MODAL], model=MINILM, recipe=recipe)

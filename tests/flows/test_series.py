@@ -4,6 +4,7 @@ import json
 import signal
 import sys
 from collections import Counter
+from pathlib import Path
 
 import pytest
 
@@ -41,6 +42,8 @@ def test_a_recipe_sweep_ranks_its_trials_survives_a_failure_and_skips_what_is_do
     scores = json.loads((best / "cells/seed-42/metrics.json").read_text())["validation"]
     assert scores["macro_f1"] == second["trials"][0]["score"] >= second["trials"][1]["score"]
     assert json.loads((best / "model/classifier.json").read_text())["max_length"] == 8
+    page = Path(served.json("report", second["run_id"])["report"]).read_text()
+    assert ("2 of 2 trials completed. The best is max_length=8" in page, second["best"] in page) == (True, True)
     [batch, _] = server.flow_runs(served, "run-batch")
     assert batch["parent_task_run_id"]
     assert len(server.steps(batch, 8)) == 8
@@ -113,10 +116,13 @@ def test_rows_reach_the_command_as_text_and_only_failures_run_again(served):
     assert starts == {"a b; touch pwned": 1, "é{note}": 2, "bad": 3}
 
 
-def test_items_see_the_requirements(served, tmp_path):
+def test_items_see_the_requirements_and_keep_what_they_write_beside_themselves(served, tmp_path):
     served.write("requirements.txt", str(write_wheel(tmp_path)))
     served.env["PIP_NO_INDEX"] = "1"
-    served.run("map", "--items", "1", "--requirements", "requirements.txt", "--", "python", "-c", "import greeting")
+    command = "python", "-c", "import greeting; open('result-{item}', 'w').write('kept')"
+    done = served.run("map", "--items", "1", "--requirements", "requirements.txt", "--", *command)
+    assert "is kept in outputs/stray/map-0001" in done.stderr
+    assert (served.run_folder() / "outputs/stray/map-0001/result-0").read_text() == "kept"
     assert (served.run_folder() / "logs" / "0.log").read_text() == "hello from the wheel\n"
 
 
@@ -178,6 +184,8 @@ def test_ctrl_c_tears_down_every_machine_and_they_share_one_cap(served):
         (["sweep", "data.csv", "--set", "epochs=1..9"], "how many samples"),
         (["sweep", "--set", "a=1", "--", sys.executable, "{a}"], "--metric KEY"),
         (["map", "--items", "9999999999", "--", "true"], "1 to 1,000,000"),
+        (["sweep", "data.csv", "--set", "tfidf_c=1,2"], "changes nothing in lora"),
+        (["map", "--items", "3", "--", "echo", "{url}"], "to choose from are {item}"),
         (["map", "--items", "3", "--machines", "0", "--", "true"], "machines"),
     ],
 )

@@ -60,6 +60,7 @@ def test_a_configured_server_that_is_down_is_named(project):
     assert "unset PREFECT_API_URL" in project.run("exec", "--", "true", expect=2).stderr
 
 
+@pytest.mark.slow
 def test_a_job_that_outlives_the_api_still_ends_with_its_own_result(embedded):
     controller = embedded.start(
         "exec", "--json", "--", "sh", "-c", f"until [ -e {embedded.root}/go ]; do sleep 0.1; done"
