@@ -144,6 +144,30 @@ def with_descendants(pids: set[int], table: dict[int, tuple[int, int]]) -> set[i
     return pids
 
 
+def parents_first(pids: set[int], table: dict[int, tuple[int, int]]) -> list[int]:
+    ordered: list[int] = []
+    while pids:
+        generation = {pid for pid in pids if table[pid][0] not in pids} or pids  # a reused id can close a circle
+        ordered, pids = [*ordered, *generation], pids - generation
+    return ordered
+
+
+def is_data_loader(pid: int) -> bool:
+    """PyTorch raises in the training process, even while it saves, if anyone else signals one of its workers."""
+    with suppress(OSError):
+        return Path(f"/proc/{pid}/comm").read_bytes() == b"pt_data_worker\n"
+    return False
+
+
+def signal_each(pids: list[int], number: int) -> bool:
+    reached = False
+    for pid in pids:
+        with suppress(ProcessLookupError, PermissionError):
+            os.kill(pid, number)
+            reached = True
+    return reached
+
+
 def oom_kills() -> int:
     """The kernel's out-of-memory killer sends a plain SIGKILL; only its counter tells it from any other."""
     for counters in ("/sys/fs/cgroup/memory.events", "/proc/vmstat"):
@@ -226,10 +250,10 @@ class Runner:
             # Whatever is left, be it the command or only its children, is asked first and then killed.
             grace = {"expired": DEADLINE_GRACE_S, None: 1.0}.get(reason, STOP_GRACE_S)
             kill_at = min(self.deadline, time.time() + grace)
-            self.signal_tree(signal.SIGTERM)
-            self.wait(lambda: time.time() >= kill_at or not self.tree())
+            signal_each([pid for pid in self.tree() if not is_data_loader(pid)], signal.SIGTERM)
+            self.wait(lambda: time.time() >= kill_at or all(map(is_data_loader, self.tree())))
         finally:
-            while self.signal_tree(signal.SIGKILL):
+            while signal_each(self.tree(), signal.SIGKILL):
                 time.sleep(0.01)
             self.tick(force_beat=True)
         if reason or self.exit_code == 0:
@@ -301,18 +325,11 @@ class Runner:
                 beat(self.folder, now, None if patience is None else now + patience)
             self.relay_events()
 
-    def tree(self) -> set[int]:
+    def tree(self) -> list[int]:
+        """Parents come first: one that saw its child end before its own SIGTERM came would leave without saving."""
         table = process_table()
         group = {pid for pid, (_, group) in table.items() if group == self.command.pid}
-        return with_descendants({os.getpid(), *group}, table) - {os.getpid()}
-
-    def signal_tree(self, number: int) -> bool:
-        reached = False
-        for pid in self.tree():
-            with suppress(ProcessLookupError, PermissionError):
-                os.kill(pid, number)
-                reached = True
-        return reached
+        return parents_first(with_descendants({os.getpid(), *group}, table) - {os.getpid()}, table)
 
     def emit(self, event: dict[str, Any]) -> None:
         self._sequence += 1

@@ -106,7 +106,7 @@ class Worker:
         code = self.call([sys.executable if word == PYTHON else word for word in unit["argv"]], environment, folder)
         seconds = time.monotonic() - started
         if code:
-            time.sleep(0.05)  # a request to stop may have reached the unit ahead of us
+            time.sleep(0.05)  # a request to stop may have ended the unit before our own handler has run
         if self.stopping():  # one that was asked to stop is unfinished, whatever its code
             return True
         if code and not last and (self.orders["retry_alone"] or _was_transient(folder / "events")):

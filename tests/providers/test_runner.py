@@ -12,6 +12,26 @@ from tests.providers.rigs import local
 from tests.providers.test_contract import Launched
 from tests.support import wait_for
 
+# Each shell saves on SIGTERM, unless the end of its child lets it leave first. The subshells spread the process ids.
+NESTED_SHELLS = """
+trap ': > "$RUNGWAY_CHECKPOINT_DIR/$1"; exit' TERM
+for _ in 1 2 3 4 5 6 7 8 9; do (:); done
+if [ "$1" = 0 ]; then echo up; sleep 100 & else sh nested.sh $(($1 - 1)) & fi
+wait
+"""
+LOADER = """
+import os, pathlib, signal, time, torch
+batches = iter(torch.utils.data.DataLoader(range(100), num_workers=1))
+next(batches)
+asked = []
+signal.signal(signal.SIGTERM, lambda *_: asked.append(True))
+print("up")
+while not asked:
+    time.sleep(0.01)
+time.sleep(1)
+pathlib.Path(os.environ["RUNGWAY_CHECKPOINT_DIR"], "step").write_text(str(next(batches)))
+"""
+
 
 @pytest.fixture
 def rig(tmp_path):
@@ -45,6 +65,29 @@ def test_a_silent_job_is_stopped_and_a_talking_one_is_not(rig):
     silent = Launched(rig, "sleep 100", no_progress_s=1.5)
     talking = Launched(rig, "for n in $(seq 15); do echo $n; sleep 0.2; done", no_progress_s=1.5)
     assert (silent.manifest()["outcome"], talking.manifest()["outcome"]) == ("stalled", "completed")
+
+
+def stopped(job):
+    job.wait_until_logged(b"up")
+    job.provider.stop(job.name)
+    return job.manifest()
+
+
+def test_a_process_is_asked_to_stop_before_the_child_that_it_waits_for(rig):
+    job = Launched(rig, "exec sh nested.sh 59", files={"code/nested.sh": NESTED_SHELLS.encode()})
+    assert set(stopped(job)["files"]) == {f"checkpoints/{level}" for level in range(60)}
+
+
+def test_parents_come_first_when_process_ids_have_wrapped_round():
+    table = {32767: (1, 0), 300: (32767, 0), 7: (300, 0), 8: (9, 0), 9: (8, 0)}
+    ordered = runner.parents_first(set(table), table)
+    assert (ordered[:3], sorted(ordered[3:])) == ([32767, 300, 7], [8, 9])
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="its workers are told by their name, which only Linux shows")
+def test_a_training_loop_keeps_its_data_loader_while_it_saves(rig):
+    job = Launched(rig, 'exec "$RUNGWAY_PYTHON" train.py', files={"code/train.py": LOADER.encode()})
+    assert list(stopped(job)["files"]) == ["checkpoints/step"], job.read("job.log")
 
 
 def test_what_a_finished_command_left_running_is_ended(rig):
