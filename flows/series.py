@@ -2,7 +2,6 @@
 
 import contextvars
 from concurrent.futures import ThreadPoolExecutor
-from datetime import UTC, datetime
 from functools import cache
 from typing import Annotated
 
@@ -21,8 +20,8 @@ from providers.protocol import Offer
 from tasks.compute import survey
 from tasks.copying import copy_results
 from tasks.errors import ConfigError, JobError, exit_code
-from tasks.runs import RunRecord, busy, leases_of
-from tasks.series.batch_work import BatchWork
+from tasks.runs import RunRecord, busy, spent_by
+from tasks.series.batch_work import BatchWork, WholeSeries
 from tasks.series.creating import dealer_lock, draft_recipe_sweep
 from tasks.series.dealing import Dealer
 from tasks.series.store import Batch, Store
@@ -78,7 +77,8 @@ def run_batch(project: str, run_id: str, batch: str) -> None:
     """Take one machine's share of a sweep or a map through the eight steps."""
     with retrying_only_what_may_pass():
         setup = set_up(run_id, project)
-        run_steps(setup, BatchWork(setup.folder, _record_of(setup), Store(setup.folder).batch(batch), setup.config))
+        store = Store(setup.folder)
+        run_steps(setup, BatchWork(store, _record_of(setup), store.batch(batch), setup.config))
 
 
 def _run_series(setup: Setup) -> None:
@@ -90,7 +90,8 @@ def _run_series(setup: Setup) -> None:
         raise busy(folder) from None
     try:
         with holding_signals() as cancelled:
-            dealer, fresh_units = Dealer(folder, record, setup.config, cache(lambda: _offers(setup))), True
+            store = Store(folder)
+            dealer, fresh_units = Dealer(store, record, setup.config, cache(lambda: _offers(setup, store))), True
             while not cancelled() and (batches := dealer.deal(fresh_units)):
                 before = dealer.finished()
                 errors = _run_round(setup, dealer, batches)
@@ -112,10 +113,8 @@ def _run_series(setup: Setup) -> None:
 
 
 def _run_round(setup: Setup, dealer: Dealer, batches: list[Batch]) -> list[BaseException]:
-    folder, now = setup.folder, datetime.now(UTC)
-    spent = sum(lease.cost(now) for lease in leases_of(folder) if not lease.is_open)
-    counts = {"done": dealer.finished(), "total": len(dealer.units)}
-    publish({"event": "round", "run_id": folder.run_id, "run_usd": spent, **counts})
+    folder, counts = setup.folder, {"done": dealer.finished(), "total": len(dealer.units)}
+    publish({"event": "round", "run_id": folder.run_id, "run_usd": spent_by(folder), **counts})
 
     def run_one(batch: Batch) -> list[BaseException]:
         own = Chain()
@@ -127,12 +126,10 @@ def _run_round(setup: Setup, dealer: Dealer, batches: list[Batch]) -> list[BaseE
     return [error for each in running for error in each.result()]
 
 
-def _offers(setup: Setup) -> list[Offer]:
-    record, desk = _record_of(setup), desk_in_flow(str(setup.project.root), setup.folder.run_id)
-    rung = record.training.experiment.rungs[0] if record.training else record.kind
-    compute = setup.config.compute_for(rung, record.command.gpus if record.command else ())
-    image = record.command.image if record.command else None
-    return [offer for _, offer in survey(desk, compute, image, setup.config.batch_table).offers]
+def _offers(setup: Setup, store: Store) -> list[Offer]:
+    work = WholeSeries.left_to_do(store, _record_of(setup), setup.config)
+    desk = desk_in_flow(str(setup.project.root), setup.folder.run_id)
+    return [offer for _, offer in survey(desk, setup.compute_for(work), work.image, setup.config.batch_table).offers]
 
 
 def _record_of(setup: Setup) -> RunRecord:

@@ -13,6 +13,7 @@ from intake.writing import write_text
 from leasing.folders import RunFolder
 from ledger.books import Books
 from tasks.runs import RunRecord, find_run, run_folder, save_run
+from tasks.work import Work
 
 SERVED_RUNS = "RUNGWAY_SERVED_RUNS"
 """Names the file from which `rungway serve` learns whose machines to tear down when it is stopped."""
@@ -26,6 +27,10 @@ class Setup:
     """None until preflight has created the run."""
     config: RunConfig
     overrides: Layer
+
+    def compute_for(self, work: Work) -> list[dict[str, Any]]:
+        command = self.record.command if self.record else None
+        return self.config.compute_for(work.runs_as, command.gpus if command else ())
 
 
 def set_up(run_id: str, project: str | Path | None, config: str | Path | None = None, **flags: Any) -> Setup:

@@ -51,9 +51,7 @@ def _attempt(setup: Setup, work: Work) -> Attempt:
     config = setup.config
     if config.costs_money([work.runs_as]):
         setup.project.require_real()
-    command = setup.record.command if setup.record else None
-    compute = config.compute_for(work.runs_as, command.gpus if command else ())
-    return Attempt(setup.folder, work, compute, config.budget, config, publish)
+    return Attempt(setup.folder, work, setup.compute_for(work), config.budget, config, publish)
 
 
 def _leave_no_machine(attempt: Attempt) -> None:

@@ -51,6 +51,8 @@ class Attempt:
         """Once for each lease: as soon as its manifest can be read, which may be only after the pull."""
         if manifest and self.rental and self.rental.name not in self._judged:
             self._judged.add(self.rental.name)
+            if self.work.blame_units(self.rental.lease, manifest):
+                return
             if error := self.work.failure(manifest, str(self.rental.logs / runner.LOG)):
                 raise error
 

@@ -16,7 +16,7 @@ from tasks.compute import Survey, survey
 from tasks.estimate import Estimate
 from tasks.scoreboard import duration
 from tasks.settings import Execution, Strategy
-from tasks.work import Work, ranking
+from tasks.work import Work, ranking, seconds_to_reserve
 from trainer.batch_table import find_row
 
 WORTH_MENTIONING = Decimal("0.8")
@@ -40,15 +40,14 @@ class Line:
 
 def plan_offers(work: Work | None, offers: list[tuple[str, Offer]], strategy: Strategy) -> list[Line]:
     """In the order in which a run tries them. Those that it would skip come last."""
-    rank = ranking(work, strategy)
+    estimates = {offer: work.estimate(offer) for _, offer in offers} if work else {}
+    rank = ranking(estimates.get, strategy)
     turns = [offers] if rank else [list(own) for _, own in groupby(offers, key=lambda each: each[0])]
     lines = []
     for name, offer in (each for turn in turns for each in in_order(turn, lambda each: each[1], rank)):
-        needs_s = work.needs_s(offer) if work else None
+        needs_s = seconds_to_reserve(offer, estimates.get(offer))
         reserved = price_of(offer, needs_s) if needs_s and offer.hourly_usd else None
-        lines.append(
-            Line(name, offer, work.estimate(offer) if work else None, work.unfit(offer) if work else None, reserved)
-        )
+        lines.append(Line(name, offer, estimates.get(offer), work.unfit(offer) if work else None, reserved))
     return sorted(lines, key=lambda line: line.unfit is not None)
 
 

@@ -1,5 +1,7 @@
 """Step 2: takes over the lease that a dead controller left, or reserves and rents a new one."""
 
+from functools import cache
+
 from leasing.failover import rent
 from leasing.recover import recover
 from leasing.rental import Rental
@@ -8,9 +10,9 @@ from ledger.errors import BudgetError
 from providers.protocol import Offer
 from tasks.attempt import Attempt
 from tasks.errors import ConfigError, JobError
-from tasks.runs import leases_of
+from tasks.runs import spent_by
 from tasks.step import step
-from tasks.work import ranking
+from tasks.work import ranking, seconds_to_reserve
 
 BARREN_LEASES = 2
 
@@ -31,7 +33,7 @@ def provision(attempt: Attempt) -> None:
             "deadline": lease.deadline,
             "reattached": reattached,
             "units": attempt.work.unfinished(attempt.leases()),
-            "run_usd": sum(each.cost(lease.created_at) for each in leases_of(attempt.folder) if not each.is_open),
+            "run_usd": spent_by(attempt.folder),
         }
     )
 
@@ -65,8 +67,10 @@ def _rent(attempt: Attempt) -> Rental | None:
         raise BudgetError(f"{work.target} stopped, with its checkpoints pulled, because it reached {last.exhausts}")
     _insist_on_progress(attempt, unfinished)
 
+    estimate_of = cache(work.estimate)
+
     def needs_s(offer: Offer) -> float | None:
-        guess = work.needs_s(offer)  # each lease that ran out shows the guess to be too low
+        guess = seconds_to_reserve(offer, estimate_of(offer))  # each lease that ran out shows it to be too low
         return guess and guess * 2 ** sum(lease.outcome == "expired" for lease in leases)
 
     request = Request(
@@ -76,7 +80,7 @@ def _rent(attempt: Attempt) -> Rental | None:
         attempt.max_runtime_s,
         needs_s,
         side_by_side=work.side_by_side,
-        rank=ranking(work, attempt.execution.strategy),
+        rank=ranking(estimate_of, attempt.execution.strategy),
         unfit=work.unfit,
     )
     attempt.desk.notify({"event": "renting"})

@@ -7,6 +7,7 @@ import subprocess
 from collections.abc import Iterator
 from contextlib import suppress
 from datetime import UTC, datetime
+from decimal import Decimal
 from pathlib import Path
 from typing import Any
 
@@ -131,6 +132,12 @@ def busy(folder: RunFolder) -> ConfigError:
 def leases_of(folder: RunFolder) -> list[Lease]:
     """Another run's damaged record is reported elsewhere, and must not hide this run's results."""
     return [lease for lease in Books(folder.project).readable_leases()[0] if lease.run_id == folder.run_id]
+
+
+def spent_by(folder: RunFolder) -> Decimal:
+    """The cost so far of the run's closed leases."""
+    now = datetime.now(UTC)
+    return sum((lease.cost(now) for lease in leases_of(folder) if not lease.is_open), Decimal(0))
 
 
 def new_record(folder: RunFolder, overrides: dict[str, Any], **what: Any) -> RunRecord:

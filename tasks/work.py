@@ -42,6 +42,10 @@ class Work(ABC):
     def job(self, offer: Offer, leases: list[Lease]) -> Job:
         """The unfinished units with their checkpoints. Raises if they may not be started again."""
 
+    def blame_units(self, lease: Lease, manifest: Manifest) -> bool:
+        """Puts a job's bad end down to some of its units, so that the others go on. Says whether it could."""
+        return False
+
     @abstractmethod
     def failure(self, manifest: Manifest, log: str) -> Exception | None:
         """The error that a job's end amounts to. None if it is done, or goes on with a new lease."""
@@ -56,19 +60,19 @@ class Work(ABC):
         """Why it cannot run on an offer."""
         return None
 
-    def needs_s(self, offer: Offer) -> float | None:
-        """A generous guess at the job's time. None reserves the whole cap."""
-        estimate = self.estimate(offer)
-        return offer.shortest_s + START_UP_S + RESERVED_TIMES_OVER * estimate.range_s[1] if estimate else None
+
+def seconds_to_reserve(offer: Offer, estimate: Estimate | None) -> float | None:
+    """A generous guess at the job's time. None reserves the whole cap."""
+    return offer.shortest_s + START_UP_S + RESERVED_TIMES_OVER * estimate.range_s[1] if estimate else None
 
 
-def ranking(work: Work | None, strategy: Strategy) -> Callable[[Offer], float] | None:
+def ranking(estimate_of: Callable[[Offer], Estimate | None], strategy: Strategy) -> Callable[[Offer], float] | None:
     """Work with no estimate, such as the user's own command, goes by the hour's price or the GPU's rating."""
 
     def cost(offer: Offer) -> float:
-        return float(estimate.usd(offer) if work and (estimate := work.estimate(offer)) else offer.hourly_usd)
+        return float(estimate.usd(offer) if (estimate := estimate_of(offer)) else offer.hourly_usd)
 
     def time(offer: Offer) -> float:
-        return estimate.seconds if work and (estimate := work.estimate(offer)) else 1 / speed_of(offer.gpu).flops
+        return estimate.seconds if (estimate := estimate_of(offer)) else 1 / speed_of(offer.gpu).flops
 
     return {"ordered": None, "cheapest": cost, "fastest": time}[strategy]

@@ -18,7 +18,10 @@ from rungway.scaffold import create_project
 from tasks.compute import survey
 from tasks.errors import ConfigError
 from tasks.plan import likely, plan_offers
+from tasks.runs import RunRecord
 from tasks.scoreboard import duration
+from tasks.series.batch_work import WholeSeries
+from tasks.series.store import Store
 from tasks.settings import Command
 from tasks.work import Work
 
@@ -31,17 +34,17 @@ def get_consent(
     command: Command | None = None,
     *,
     works: Mapping[str, Work] | None = None,
-    runs_as: str | None = None,
 ) -> None:
     """`works` add estimates, for the targets that have them."""
-    if not config.costs_money([runs_as] if runs_as else targets):
+    works = works or {}
+    if not config.costs_money([_runs_as(target, works) for target in targets]):
         return
     offer_one = not project.is_real and can_ask() and not yes
     if offer_one and ask(f"A paid run needs a project. Create one in {project.root}?"):
         create_project(project.root)
     project.require_real()
     books, budget = Books(project.root), config.budget
-    _show_offers(project, config, targets, command, works or {})
+    _show_offers(project, config, targets, command, works)
     try:
         balance = read_balance(books, budget, datetime.now(UTC))
         so_far = f"The project has spent {usd(balance.spent)} and holds {usd(balance.held)}"
@@ -55,6 +58,12 @@ def get_consent(
     confirm(yes)
 
 
+def get_series_consent(project: Project, config: RunConfig, store: Store, record: RunRecord, yes: bool) -> None:
+    """A rung's own cap is for the ladder; a sweep has one cap for all its trials."""
+    works = {record.kind: WholeSeries.left_to_do(store, record, config)}
+    get_consent(project, config, [record.kind], yes, record.command, works=works)
+
+
 def confirm(yes: bool) -> None:
     if not yes and not can_ask():
         raise ConfigError("This run costs money, and there is no terminal to ask. Pass --yes to go ahead.")
@@ -63,12 +72,16 @@ def confirm(yes: bool) -> None:
         raise typer.Exit(1)
 
 
+def _runs_as(target: str, works: Mapping[str, Work]) -> str:
+    return works[target].runs_as if target in works else target
+
+
 def _show_offers(
     project: Project, config: RunConfig, targets: list[str], command: Command | None, works: Mapping[str, Work]
 ) -> None:
     desk, surveys = desk_for(project.root), {}
     for target in targets:
-        compute = config.compute_for(target, command.gpus if command else ())
+        compute = config.compute_for(_runs_as(target, works), command.gpus if command else ())
         if (key := repr(compute)) not in surveys:
             surveys[key] = survey(desk, compute, command.image if command else None, config.batch_table)
         lines = plan_offers(works.get(target), surveys[key].offers, config.strategy)

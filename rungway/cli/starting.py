@@ -13,13 +13,14 @@ from flows.project import Project, find_project
 from flows.setup import remember_overrides, set_up
 from leasing.folders import RunFolder
 from providers.registry import CLOUDS
-from rungway.cli.consent import get_consent
+from rungway.cli.consent import get_consent, get_series_consent
 from rungway.cli.terminal import note, short, warn
 from tasks.command_work import NOT_STARTED, TARGET, read_secrets, store_code
 from tasks.errors import ConfigError
 from tasks.export import check_destination
 from tasks.rung_work import drafted_rungs, untrained_cells
 from tasks.runs import RunRecord, choose_run, leases_of, load_run, new_record, new_run_id, save_run
+from tasks.series.store import Store
 from tasks.settings import Command, Smoke
 from tasks.smoke_work import TARGET as SMOKE
 from tasks.smoke_work import create_smoke_run, draft_smoke, smoke_result
@@ -113,7 +114,10 @@ def reopen(
     record = load_run(folder)
     caps = smoke_cap(cap) if record.smoke else {"cap_usd": cap}
     setup = set_up(folder.run_id, project.root, config_file and config_file.resolve(), provider=provider, **caps)
-    get_consent(project, setup.config, _may_rent_for(folder, record), yes, record.command)
+    if record.series:
+        get_series_consent(project, setup.config, Store(folder), record, yes)
+    else:
+        get_consent(project, setup.config, _may_rent_for(folder, record), yes, record.command)
     remember_overrides(setup)
     return folder
 
@@ -121,8 +125,6 @@ def reopen(
 def _may_rent_for(folder: RunFolder, record: RunRecord) -> list[str]:
     if record.smoke:
         return [] if smoke_result(folder) else [SMOKE]
-    if record.series:
-        return list(record.training.experiment.rungs) if record.training else [record.kind]
     if training := record.training:
         return [rung for rung in training.experiment.rungs if untrained_cells(folder, training, rung)]
     # A command that cannot be started again needs a new machine only to read what its last one stored.

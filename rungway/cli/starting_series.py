@@ -7,11 +7,11 @@ from typing import Any
 from flows.config import Layer, Loaded
 from flows.project import Project, find_project
 from leasing.folders import RunFolder
-from rungway.cli.consent import get_consent
+from rungway.cli.consent import get_series_consent
 from rungway.cli.starting import checked, draft_command, load_with_notes, show_draft
 from rungway.cli.terminal import note, warn
 from tasks.errors import ConfigError
-from tasks.runs import new_run_id
+from tasks.runs import RunRecord, new_run_id
 from tasks.series.creating import SeriesDraft, draft_recipe_sweep
 from tasks.series.store import Store
 from tasks.series.units import digest, is_range, items_of, names_in, trials_of
@@ -24,7 +24,7 @@ def start_recipe_sweep(where: Path | None, config_file: Path | None, flags: Laye
     series = draft_recipe_sweep(loaded.config.experiment, loaded.config.sweep)
     assert series.draft is not None
     show_draft(series.draft)
-    return _start(project, loaded, series, loaded.config.sweep.rung, fresh, yes)
+    return _start(project, loaded, series, fresh, yes)
 
 
 def start_command_sweep(
@@ -48,7 +48,7 @@ def start_command_sweep(
     command, upload = draft_command(project, loaded.config, asked)
     identity = digest("sweep", command.argv, command.workdir)
     series = checked(Series, kind="sweep", identity=identity, machines=sweep.max_parallel, **ranking)
-    return _start(project, loaded, SeriesDraft(series, units, None, command, upload), "sweep", fresh, yes)
+    return _start(project, loaded, SeriesDraft(series, units, None, command, upload), fresh, yes)
 
 
 def start_map(
@@ -68,7 +68,7 @@ def start_map(
     command, upload = draft_command(project, loaded.config, asked)
     source = "range" if is_range(items) else items if items.startswith("hf://") else Path(items).name
     series = checked(Series, kind="map", identity=digest("map", command.argv, command.workdir, source), **shape)
-    return _start(project, loaded, SeriesDraft(series, units, None, command, upload), "map", fresh, yes)
+    return _start(project, loaded, SeriesDraft(series, units, None, command, upload), fresh, yes)
 
 
 def _check_placeholders(argv: list[str], names: list[str]) -> None:
@@ -83,15 +83,17 @@ def _check_placeholders(argv: list[str], names: list[str]) -> None:
         warn(f"The command has none of {known}, so it sees its values only in $RUNGWAY_VALUES.")
 
 
-def _start(project: Project, loaded: Loaded, draft: SeriesDraft, target: str, fresh: bool, yes: bool) -> RunFolder:
+def _start(project: Project, loaded: Loaded, draft: SeriesDraft, fresh: bool, yes: bool) -> RunFolder:
     series, earlier = draft.series, None if fresh else draft.earlier_run(project.root)
     word = "Trials" if series.kind == "sweep" else "Items "
     note(f"{word} {len(draft.units):,}, on up to {series.machines} machine{'s' * (series.machines > 1)}")
-    if earlier:
-        done = sum(not result.error for result in Store(earlier).latest().values() if result.id in draft.units)
-        note(f"Again  run {earlier.run_id} has done {done:,} of them, and its spend counts. --fresh starts anew.")
-    # A rung's own cap is for the ladder; a sweep has one cap for all its trials.
-    get_consent(project, loaded.config, [series.kind], yes, draft.command, runs_as=target)
     folder = earlier or RunFolder(project.root, new_run_id())
+    store = Store.drafted(folder, draft.units)
+    if earlier:
+        done = len(store.finished())
+        note(f"Again  run {earlier.run_id} has done {done:,} of them, and its spend counts. --fresh starts anew.")
+    training = draft.draft.training if draft.draft else None
+    record = RunRecord(run_id=folder.run_id, series=series, training=training, command=draft.command)
+    get_series_consent(project, loaded.config, store, record, yes)
     draft.store(folder, loaded.overrides)
     return folder

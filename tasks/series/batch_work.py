@@ -1,13 +1,13 @@
 """One batch of a series, as a job for the worker."""
 
 import json
+import math
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 
-from leasing.folders import RunFolder
 from leasing.manifest import Manifest
 from ledger.leases import Lease
 from providers import runner, worker
@@ -32,11 +32,10 @@ TRIAL_SET_UP_S = 10
 
 
 class BatchWork(Work):
-    def __init__(self, folder: RunFolder, record: RunRecord, batch: Batch, execution: Execution) -> None:
+    def __init__(self, store: Store, record: RunRecord, batch: Batch, execution: Execution) -> None:
         assert record.series is not None
-        self._folder, self._record, self._batch, self._execution = folder, record, batch, execution
-        self._series, self._store = record.series, Store(folder)
-        self._values = self._store.units()
+        self._store, self._record, self._batch, self._execution = store, record, batch, execution
+        self._folder, self._series, self._values = store.folder, record.series, store.units()
         self.target, self.side_by_side = batch.name, batch.side_by_side
         self.image = record.command.image if record.command else None
 
@@ -78,14 +77,18 @@ class BatchWork(Work):
         start = ["-I", "-c", START_WORKER]
         return replace(job, units=left, command=start, in_python=True, files=files_in_all, no_progress_s=None)
 
+    def blame_units(self, lease: Lease, manifest: Manifest) -> bool:
+        """When the whole machine runs out of memory, the worker cannot say whose fault it was."""
+        events = self._folder.logs(lease.name) / runner.EVENTS
+        if manifest.outcome != "out-of-memory" or not (running := _last_running(events)):
+            return False
+        self._store.unpack(self._batch, settled=False)
+        blame = {"seconds": 0.0, "error": "its machine ran out of memory", "alone": len(running) == 1}
+        results = [{"id": unit, **blame} for unit in set(running) & set(self._left())]
+        self._store.save_results(self._batch, f"{lease.name}-0", {"memory_gb": None, "results": results})
+        return True
+
     def failure(self, manifest: Manifest, log: str) -> Exception | None:
-        if manifest.outcome == "out-of-memory" and (running := _last_running(Path(log).with_name(runner.EVENTS))):
-            # The whole machine went, so the worker could not say whose fault it was. The other units go on.
-            self._store.unpack(self._batch, settled=False)
-            blame = {"seconds": 0.0, "error": "its machine ran out of memory", "alone": len(running) == 1}
-            results = [{"id": unit, **blame} for unit in set(running) & set(self._left())]
-            self._store.save_results(self._batch, f"{Path(log).parent.name}-0", {"memory_gb": None, "results": results})
-            return None
         if manifest.error and manifest.error.kind == "fatal":
             return JobError(f"{self.target}: {manifest.error.message} Its log: {log}")
         return command_failure(manifest, log) if self._record.command else trainer_failure(self.target, manifest, log)
@@ -136,6 +139,30 @@ class BatchWork(Work):
             for unit, path in places.items()
             for name, file in files_under(path, f"checkpoints/{unit}").items()
         }
+
+
+class WholeSeries(BatchWork):
+    """Some of a series' units before they are dealt into batches. It is estimated, and never run."""
+
+    def __init__(self, store: Store, record: RunRecord, units: list[str], execution: Execution) -> None:
+        super().__init__(store, record, Batch("undealt", units, 1), execution)
+
+    @classmethod
+    def left_to_do(cls, store: Store, record: RunRecord, execution: Execution) -> "WholeSeries":
+        done = store.finished()
+        return cls(store, record, [unit for unit in store.units() if unit not in done], execution)
+
+    def machines(self, offer: Offer | None, free: int) -> int:
+        """No more than would each spend longer on their trials than on booting."""
+        most = min(max(free, 0), math.ceil(len(self._batch.units) / self._series.at_a_time))
+        if offer and offer.rented and most > 1 and (on_one := super().estimate(offer)):
+            return min(most, max(math.ceil(on_one.work_s / on_one.fixed_s), 1))
+        return most
+
+    def estimate(self, offer: Offer) -> Estimate | None:
+        """The billed time of all its machines together."""
+        on_one = super().estimate(offer)
+        return on_one and replace(on_one, fixed_s=on_one.fixed_s * self.machines(offer, self._series.machines))
 
 
 def _last_running(events: Path) -> list[str]:

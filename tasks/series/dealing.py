@@ -1,14 +1,12 @@
 """Deals a series' units into batches, round by round. Only the controller deals, so no unit is in two live batches."""
 
-import math
 from collections import defaultdict
 from collections.abc import Callable
 from typing import NamedTuple
 
-from leasing.folders import RunFolder
 from providers.protocol import Offer
 from tasks.runs import RunRecord, leases_of
-from tasks.series.batch_work import BatchWork
+from tasks.series.batch_work import BatchWork, WholeSeries
 from tasks.series.store import Batch, Result, Store
 from tasks.settings import Execution
 
@@ -22,16 +20,16 @@ class Dealer:
     """Lives for one command. What failed under an earlier command is tried again, since its cause may be mended."""
 
     def __init__(
-        self, folder: RunFolder, record: RunRecord, execution: Execution, offers: Callable[[], list[Offer]]
+        self, store: Store, record: RunRecord, execution: Execution, offers: Callable[[], list[Offer]]
     ) -> None:
         assert record.series is not None
-        self._folder, self._record, self._execution, self._offers = folder, record, execution, offers
-        self._series, self.store = record.series, Store(folder)
+        self._folder, self._record, self._execution, self._offers = store.folder, record, execution, offers
+        self._series, self.store = record.series, store
         self.units, self._ours = self.store.units(), set[str]()
         self._dealt: set[tuple[str, Retry]] = set()
 
     def finished(self) -> int:
-        return sum(not result.error for result in self.store.latest().values() if result.id in self.units)
+        return len(self.store.finished())
 
     def deal(self, fresh_units: bool) -> list[Batch]:
         """Batches that still have a machine or results to collect come first. Without `fresh_units`, only failed
@@ -41,7 +39,7 @@ class Dealer:
         earlier = self.store.batches()
         live = [batch for batch in earlier if batch.name in unsettled]
         for batch in (batch for batch in earlier if batch not in live):  # a `reap` may have collected it
-            self._work(batch).finish(lambda: True)
+            BatchWork(self.store, self._record, batch, self._execution).finish(lambda: True)
         latest, taken = self.store.latest(), {unit for batch in live for unit in batch.units}
         piles: dict[Retry, list[str]] = defaultdict(list)
         for unit in (unit for unit in self.units if unit not in taken):
@@ -72,12 +70,5 @@ class Dealer:
         return Retry(alone=True, larger_than_gb=last.memory_gb) if larger else None
 
     def _machines_for(self, units: list[str], free: int) -> int:
-        """No more than would each spend longer on their trials than on booting."""
-        most = min(free, math.ceil(len(units) / self._series.at_a_time))
-        offers = self._offers() if self._record.training and most > 1 else []
-        if offers and offers[0].rented and (whole := self._work(Batch("all", units, 1)).estimate(offers[0])):
-            most = min(most, max(math.ceil(whole.work_s / whole.fixed_s), 1))
-        return max(most, 0)
-
-    def _work(self, batch: Batch) -> BatchWork:
-        return BatchWork(self._folder, self._record, batch, self._execution)
+        offers = self._offers() if self._record.training and min(free, len(units)) > 1 else []
+        return WholeSeries(self.store, self._record, units, self._execution).machines(next(iter(offers), None), free)

@@ -45,7 +45,13 @@ class Result:
 @dataclass
 class Store:
     folder: RunFolder
+    _units: Units | None = None
     _read: dict[Path, list[Result]] = field(default_factory=dict)
+
+    @classmethod
+    def drafted(cls, folder: RunFolder, units: Units) -> "Store":
+        """With units that are not saved yet."""
+        return cls(folder, units)
 
     def outputs(self, unit: str) -> Path:
         return self.folder.path / OUTPUTS_FOLDER / unit
@@ -54,10 +60,13 @@ class Store:
         return self.folder.path / LOGS_FOLDER / f"{unit}.log"
 
     def units(self) -> Units:
-        return dict(_load(self.folder.path / "units.json")["units"])
+        if self._units is None:
+            self._units = dict(_load(self.folder.path / "units.json")["units"])
+        return self._units
 
     def save_units(self, units: Units) -> None:
         _save(self.folder.path / "units.json", {"units": units})
+        self._units = units
 
     def batches(self) -> list[Batch]:
         """Oldest first."""
@@ -82,6 +91,9 @@ class Store:
     def latest(self) -> dict[str, Result]:
         """A unit that has finished is never dealt again, so its last result is the one that counts."""
         return {result.id: result for result in self.results()}
+
+    def finished(self) -> set[str]:
+        return {unit for unit, result in self.latest().items() if not result.error and unit in self.units()}
 
     def unpack(self, batch: Batch, settled: bool) -> None:
         """The index comes last, since it marks its units as done. A pack is kept while a machine may still list it."""

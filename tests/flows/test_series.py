@@ -1,6 +1,7 @@
 """`rungway sweep` and `rungway map`, through the real command."""
 
 import json
+import re
 import signal
 import sys
 from collections import Counter
@@ -47,6 +48,25 @@ def test_a_recipe_sweep_ranks_its_trials_survives_a_failure_and_skips_what_is_do
     [batch, _] = server.flow_runs(served, "run-batch")
     assert batch["parent_task_run_id"]
     assert len(server.steps(batch, 8)) == 8
+
+
+@pytest.mark.slow
+def test_a_paid_sweep_shows_the_cost_of_the_trials_that_are_left_and_its_own_cap(served, tiny_model):
+    served.configure(model=str(tiny_model), compute=[{"provider": "local", "hourly_rate_usd": 360}])
+
+    def asked(*arguments):
+        plan = re.search(r"Plan +sweep:(.*)", served.run(*arguments, expect=2).stderr)[1]
+        about = re.search(r"about \$([\d.]+)", plan)
+        return about and float(about[1]), re.search(r"at most (\S+),", plan)[1]
+
+    sweep = "sweep", "data.csv", "--rung", "lora", "--cap", "100", "--set"
+    (one, cap), (three, _) = asked(*sweep, "lora_r=2"), asked(*sweep, "lora_r=2,4,8")
+    assert (0 < one < three, cap) == (True, "$100.00")
+    assert not (served.root / "runs").exists()
+
+    served.run(*sweep, "lora_r=2", "-y")
+    assert asked("resume") == (None, "$100.00")  # not the $60 of the rung in a ladder
+    assert asked(*sweep, "lora_r=2,4")[0] < asked(*sweep, "lora_r=8,4")[0]
 
 
 @pytest.mark.slow

@@ -49,7 +49,7 @@ def work_of(project, tiny_model):
 def test_a_run_takes_the_offer_that_the_plan_names(work_of, tmp_path, strategy, tokens, gpu):
     work, world = work_of(tokens), World(tmp_path / "world")
     world.cloud.catalog = [L4, H100, B200]
-    request = Request("run", "full-ft", BudgetSettings(), 3600, rank=ranking(work, strategy), unfit=work.unfit)
+    request = Request("run", "full-ft", BudgetSettings(), 3600, rank=ranking(work.estimate, strategy), unfit=work.unfit)
     rental = rent(world.desk, request, [world.cloud], lambda _: Job(["one"], ["true"]))
     planned = likely(plan_offers(work, [("cloud", offer) for offer in world.cloud.catalog], strategy))
     assert rental.lease.gpu == planned.offer.gpu == gpu
