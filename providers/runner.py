@@ -9,6 +9,7 @@ import argparse
 import ctypes
 import hashlib
 import json
+import math
 import os
 import signal
 import subprocess
@@ -180,7 +181,7 @@ class Runner:
     def __init__(self, folder: Path, deadline: float) -> None:
         self.folder, self.deadline = folder, deadline
         self.spec = json.loads((folder / SPEC).read_bytes())
-        self.stop_at = round(deadline - min(DEADLINE_GRACE_S, 0.2 * (deadline - time.time())))
+        self.stop_at = math.floor(deadline - min(DEADLINE_GRACE_S, 0.2 * (deadline - time.time())))
         self.hasher = Hasher(folder)
         self.ended = threading.Event()
         self.signalled = False

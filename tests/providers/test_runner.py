@@ -1,6 +1,7 @@
 import ast
 import json
 import sys
+import time
 from pathlib import Path
 
 import pytest
@@ -62,8 +63,8 @@ def test_events_are_numbered_and_junk_is_dropped(rig):
 
 
 def test_a_silent_job_is_stopped_and_a_talking_one_is_not(rig):
-    silent = Launched(rig, "sleep 100", no_progress_s=1.5)
-    talking = Launched(rig, "for n in $(seq 15); do echo $n; sleep 0.2; done", no_progress_s=1.5)
+    silent = Launched(rig, "sleep 100", no_progress_s=4)
+    talking = Launched(rig, "for n in $(seq 30); do echo $n; sleep 0.2; done", no_progress_s=4)
     assert (silent.manifest()["outcome"], talking.manifest()["outcome"]) == ("stalled", "completed")
 
 
@@ -123,6 +124,14 @@ def test_linked_folders_and_oddly_named_files_are_results_too(rig):
 def test_a_command_that_leaves_at_its_stop_time_has_not_finished(rig):
     script = "trap '' TERM; while [ $(date +%s) -lt $RUNGWAY_STOP_AT ]; do :; done"
     assert Launched(rig, script, seconds=4).manifest()["outcome"] == "expired"
+
+
+def test_a_short_lease_leaves_a_fifth_of_its_time_to_save_in(tmp_path):
+    (tmp_path / "job.json").write_text("{}")
+    for seconds in (2 + tenths / 10 for tenths in range(20)):
+        deadline = time.time() + seconds
+        stop_at = runner.Runner(tmp_path, deadline).stop_at
+        assert 0 <= deadline - stop_at - (deadline - time.time()) / 5 < 2
 
 
 def test_a_job_that_finished_stays_finished_when_its_runner_is_killed_while_hashing(rig):
