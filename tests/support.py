@@ -92,6 +92,13 @@ def processes_with(variable, prefix):
     return found
 
 
+def command_line(process):
+    """Empty for a process that has gone since it was listed."""
+    with suppress(psutil.NoSuchProcess):
+        return process.cmdline()
+    return []
+
+
 def write_wheel(folder):
     """A package that greets when it is imported."""
     with zipfile.ZipFile(path := folder / "greeting-1-py3-none-any.whl", "w") as wheel:
@@ -161,7 +168,7 @@ class Project:
         return processes_with("RUNGWAY_JOB_DIR", self.root)
 
     def job_process(self, word):
-        return next(process for process in self.job_processes() if any(word in part for part in process.cmdline()))
+        return next(each for each in self.job_processes() if any(word in part for part in command_line(each)))
 
     def ledger_rows(self):
         return read_csv(self.books.csv)
@@ -182,11 +189,14 @@ class Api:
         return self._http.get(path).raise_for_status().json()
 
     def patch(self, path, **body):
-        self._http.patch(path, json=body).raise_for_status()
+        self._send("PATCH", path, body)
 
     def post(self, path, **body):
+        return self._send("POST", path, body)
+
+    def _send(self, method, path, body):
         for _ in range(20):  # SQLite answers 503 while it is busy
-            if (response := self._http.post(path, json=body)).status_code != 503:
+            if (response := self._http.request(method, path, json=body)).status_code != 503:
                 break
             time.sleep(0.5)
         return response.raise_for_status().json() if response.content else None

@@ -73,7 +73,7 @@ def test_both_routes_register_the_same_deployments_and_schedules(route):
 
 def test_a_deployment_trains_a_rung_and_shows_it(route):
     route.watch("train-rung/lora", "seeds=1,2", "cap_usd=3")
-    run = route.api.flow_runs(route.project, "train-rung")[-1]
+    *_, run = (each for each in route.api.flow_runs(route.project, "train-rung") if not each["auto_scheduled"])
     [lease] = leases_of(route, run["id"])
     assert run["name"] == f"lora {lease.run_id}"
     assert len(list(route.project.root.glob(f"runs/{lease.run_id}/lora/cells/*/metrics.json"))) == 2

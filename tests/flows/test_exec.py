@@ -97,8 +97,8 @@ def test_a_run_that_hits_its_cap_is_finished_by_resume_with_more(paid):
 
 
 def test_an_expired_lease_is_followed_by_another_while_the_cap_has_room(paid, server):
-    paid.configure(compute=DOLLAR_A_SECOND, max_runtime_hours=3 / 3600)
-    paid.run("exec", "-y", "--cap", "60", "--resumable", *count_to(30))
+    paid.configure(compute=DOLLAR_A_SECOND, max_runtime_hours=5 / 3600)
+    paid.run("exec", "-y", "--cap", "60", "--resumable", *count_to(45))
     *earlier, last = (row["outcome"] for row in paid.ledger_rows())
     assert (set(earlier), last) == ({"expired"}, "completed")
     assert server.flow_runs(paid, "run-command")[0]["run_count"] == 1

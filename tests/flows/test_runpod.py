@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from tests.providers.rigs import QUICK_RUNPOD
+from tests.providers.rigs import LEAVES_SOON, QUICK_RUNPOD
 from tests.standins.runpod import KEY, PLACES, serving_runpod
 from tests.support import MINILM, labelled_rows, read_lines, wait_for
 from tests.trainer.helpers import TrainingJob
@@ -27,7 +27,7 @@ def booked(project):
 
 @pytest.mark.slow
 def test_lora_meets_two_stock_outs_and_a_lost_pod(served, standin, tiny_model, tmp_path, record_property):
-    recipe = {"epochs": 10, "checkpoint_seconds": 2}
+    recipe = {"epochs": 25, "checkpoint_seconds": 2}
     served.configure(compute=[QUICK_RUNPOD], model=MINILM, recipe=recipe)
     standin.next_creates += ["sold-out", "sold-out"]
     controller = served.start("run", "data.csv", "--rungs", "lora", "--provider", "runpod", "--yes", "--json")
@@ -61,7 +61,7 @@ def test_lora_meets_two_stock_outs_and_a_lost_pod(served, standin, tiny_model, t
 def test_with_the_controller_killed_the_pod_goes_when_the_job_ends_and_resume_gets_the_model(
     served, standin, tiny_model
 ):
-    served.configure(compute=[QUICK_RUNPOD | {"collect_within_minutes": 0.05}], model=str(tiny_model))
+    served.configure(compute=[QUICK_RUNPOD | LEAVES_SOON], model=str(tiny_model))
     controller = served.start("run", "data.csv", "--rungs", "lora", "--yes")
     wait_for(lambda: list(served.root.glob("runs/*/leases/*/events.jsonl")), "the job")
     controller.kill()
@@ -75,7 +75,7 @@ def test_with_the_controller_killed_the_pod_goes_when_the_job_ends_and_resume_ge
         ("recovery", "completed"),
     ]
     assert (standin.live_pods(), standin.live_volumes()) == ([], [])
-    assert standin.charged() <= booked(served) < 1.05 * standin.charged()
+    assert standin.charged() <= booked(served) < standin.charged() + 0.002
     served.run("predict", rung["model_dir"], "data.csv", "--out", "out.csv")
 
 

@@ -12,7 +12,7 @@ import pytest
 from tests.providers.rigs import QUICK_MODAL, QUICK_RUNPOD
 from tests.standins.modal import serving_modal
 from tests.standins.runpod import PLACES, serving_runpod
-from tests.support import DOLLAR_A_SECOND, read_csv, wait_for, write_csv, write_wheel
+from tests.support import DOLLAR_A_SECOND, command_line, read_csv, wait_for, write_csv, write_wheel
 
 A100 = "NVIDIA A100-SXM4-80GB"
 SAVES = 'echo "$0" > "$RUNGWAY_OUTPUT_DIR/out"'
@@ -189,7 +189,7 @@ def test_ctrl_c_tears_down_every_machine_and_they_share_one_cap(served):
     controller = served.start(
         "map", "--items", "3", "--machines", "3", "--cap", "120", "-y", "--", "sleep", "1{item}00"
     )
-    wait_for(lambda: sum(each.name() == "sleep" for each in served.job_processes()) == 3, "three items")
+    wait_for(lambda: sum(command_line(each)[:1] == ["sleep"] for each in served.job_processes()) == 3, "three items")
     assert [lease.reserved_usd for lease in served.books.leases()] == [40] * 3
     controller.send_signal(signal.SIGINT)
     served.finish(controller, expect=130)

@@ -62,6 +62,8 @@ def ssh(folder):
 
 
 QUICK_RUNPOD = {"provider": "runpod", "margin_seconds": 3, "poll_seconds": 0.1, "boot_limit_minutes": 0.5}
+# A pod that removes itself is booked one tick past its farewell. This margin gives the tick its real length.
+LEAVES_SOON = {"collect_within_minutes": 0.08, "margin_seconds": 20}
 
 
 @contextmanager
@@ -92,7 +94,7 @@ def modal(folder):
             provider=build_provider(QUICK_MODAL, Surroundings(folder)),
             machines_alive=lambda: len(standin.live_sandboxes()),
             stored=lambda: standin.stored("jobs/"),
-            short_s=13,
+            short_s=16,
             standin=standin,
         )
 

@@ -25,9 +25,10 @@ def rig(request, tmp_path):
 class Launched:
     def __init__(self, rig, script, seconds=120, **job):
         self.provider, self.name = rig.provider, f"rungway-test-{secrets.token_hex(4)}"
+        offer = self.provider.offers()[0]
         self.deadline = datetime.now(UTC) + timedelta(seconds=seconds)
         job = Job(units=["one"], command=["sh", "-c", script], **job)
-        self.provider.launch(Launch(self.name, self.provider.offers()[0], job, self.deadline))
+        self.provider.launch(Launch(self.name, offer, job, self.deadline))
 
     def read(self, path, offset=0):
         return b"".join(self.provider.read(self.name, path, offset))

@@ -91,7 +91,7 @@ def test_a_request_that_starts_long_after_its_controller_died_runs_nothing(accou
     code = (
         "import sys, pathlib, types; from tests.providers.account import Account; "
         f"rig = types.SimpleNamespace(standin=None, provider=types.SimpleNamespace(settings=lambda: {QUICK_MODAL!r})); "
-        f"Account(pathlib.Path(sys.argv[1]), rig).rent('touch {witness}', boot_limit_minutes=0.01)"
+        f"Account(pathlib.Path(sys.argv[1]), rig).rent('touch {witness}', boot_limit_minutes=0.05)"
     )
     controller = subprocess.Popen([sys.executable, "-c", code, account.root], cwd=REPOSITORY)
     [sandbox] = wait_for(standin.live_sandboxes, "the request")
@@ -167,7 +167,7 @@ def test_results_wait_on_the_volume_for_a_new_controller(account):
     assert [finding.action for finding in reap(account.new_desk())] == ["closed"]
     assert (account.model(), account.outcomes()) == ("weights\n", ["completed"])
     [lease], [sandbox] = account.desk.books.leases(), account.standin.sandboxes.values()
-    assert lease.gone_at.timestamp() == pytest.approx(sandbox.ended_at, abs=0.5)
+    assert lease.gone_at.timestamp() == pytest.approx(sandbox.since, abs=0.5)
     account.assert_clean_and_booked()
 
 

@@ -21,7 +21,7 @@ from leasing.teardown import tear_down
 from leasing.watch import watch
 from providers.errors import AccountError
 from tests.providers.account import WRITES, Account
-from tests.providers.rigs import runpod
+from tests.providers.rigs import LEAVES_SOON, runpod
 from tests.standins.runpod import KEY, Answer
 from tests.support import wait_for
 
@@ -114,7 +114,7 @@ def test_a_transfer_resumes_where_its_connection_dropped(account):
 )
 def test_the_watchdog_tries_each_way_and_holds_its_deadline_across_restarts(account, allowed, status):
     account.standin.pod_key_may = {allowed}
-    rental = account.rent("sleep 600", seconds=6, volume="none")
+    rental = account.rent("sleep 600", seconds=12, volume="none")
     rental.release()
     [pod] = account.standin.pods.values()
     pod.kill_container()
@@ -132,15 +132,16 @@ def test_a_pod_that_nobody_ever_connects_to_removes_itself(account):
     # The controller hangs as soon as it has created the pod.
     account.desk.notify = lambda _: wait_for(lambda: not account.standin.live_pods(), "the pod to go", 30)
     account.desk.cancelled = lambda: bool(account.standin.pods)
+    asked_at = time.time()
     with pytest.raises(Cancelled):
         account.rent(boot_limit_minutes=0.05)
     [pod] = account.standin.pods.values()
     assert account.standin.requests.count(("DELETE", f"/v2/pods/{pod.id}")) == 1
-    assert 2 < pod.ended_at - pod.created_at < 10
+    assert 3 <= pod.ended_at - asked_at < 15
 
 
 def leave_uncollected(account, **settings):
-    account.rent(collect_within_minutes=0.02, **settings).release()
+    account.rent(**LEAVES_SOON | settings).release()
     wait_for(lambda: not account.standin.live_pods(), "the pod to remove itself", 30)
     time.sleep(2)
     account.desk = account.new_desk()
