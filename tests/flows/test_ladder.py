@@ -88,6 +88,7 @@ def assert_resumed_without_repeating_a_step(project):
     assert [line["step"] for line in log if line["event"] == "step"] == list(range(1, 301))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("victim", "outcome", "attempts"), [("trainer", "failed", 2), ("runner.py", "lost", 1)])
 def test_a_job_killed_in_mid_training_resumes_from_its_checkpoint(
     served, server, tiny_model, victim, outcome, attempts
@@ -102,6 +103,7 @@ def test_a_job_killed_in_mid_training_resumes_from_its_checkpoint(
     assert server.flow_runs(served, "train-rung")[0]["run_count"] == attempts
 
 
+@pytest.mark.slow
 def test_ctrl_c_checkpoints_and_resume_goes_on_at_another_batch_row(served, tiny_model):
     controller = start_long_lora(served, tiny_model, compute=DOLLAR_A_SECOND)
     wait_for(lambda: list(served.root.glob("runs/*/checkpoints/lora/*")), "a pulled checkpoint")
@@ -116,6 +118,7 @@ def test_ctrl_c_checkpoints_and_resume_goes_on_at_another_batch_row(served, tiny
     )
 
 
+@pytest.mark.slow
 def test_a_non_finite_gradient_is_not_retried_or_ranked(served, server, tiny_model):
     served.configure(
         model=str(tiny_model), recipe={"learning_rate": 1e30}, rungs=["classical-floor", "lora", "full-ft"]

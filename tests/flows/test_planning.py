@@ -32,6 +32,7 @@ def test_a_plan_rents_nothing_and_without_credentials_says_that_its_prices_are_d
     assert not (project.root / "runs").exists()
 
 
+@pytest.mark.slow
 def test_full_ft_waits_for_a_smoke_run_which_then_corrects_the_plan(served, tiny_model):
     served.configure(model=str(tiny_model), rungs="full-ft", before_full_ft="smoke", data={"train": "data.csv"})
     served.run("run")
@@ -66,6 +67,7 @@ def test_smoke_trains_smollm(served):
     assert measured["peak_memory_mb"] > 135 * 16
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("setting", "trained", "reason"),
     [({"target_score": 0.8}, 1, "the target is 0.8"), ({"stop_without_gain": True}, 2, "no reliable gain over")],

@@ -22,6 +22,7 @@ def outputs_of(project):
     return {path.parent.name: path.read_text().strip() for path in project.run_folder().glob("outputs/*/out")}
 
 
+@pytest.mark.slow
 def test_a_recipe_sweep_ranks_its_trials_survives_a_failure_and_skips_what_is_done(served, server, tiny_model):
     served.configure(model=str(tiny_model), compute=[{"provider": "local", "hourly_rate_usd": 36}])
     arguments = "sweep", "data.csv", "--rung", "full-ft", "--set", "max_length=8", "-y", "--set"
