@@ -153,16 +153,19 @@ class WholeSeries(BatchWork):
         return cls(store, record, [unit for unit in store.units() if unit not in done], execution)
 
     def machines(self, offer: Offer | None, free: int) -> int:
-        """No more than would each spend longer on their trials than on booting."""
-        most = min(max(free, 0), math.ceil(len(self._batch.units) / self._series.at_a_time))
-        if offer and offer.rented and most > 1 and (on_one := super().estimate(offer)):
-            return min(most, max(math.ceil(on_one.work_s / on_one.fixed_s), 1))
-        return most
+        return self._machines(super().estimate(offer) if offer and offer.rented else None, free)
 
     def estimate(self, offer: Offer) -> Estimate | None:
         """The billed time of all its machines together."""
-        on_one = super().estimate(offer)
-        return on_one and replace(on_one, fixed_s=on_one.fixed_s * self.machines(offer, self._series.machines))
+        if (on_one := super().estimate(offer)) is None:
+            return None
+        count = self._machines(on_one if offer.rented else None, self._series.machines)
+        return replace(on_one, fixed_s=on_one.fixed_s * count)
+
+    def _machines(self, on_one_rented: Estimate | None, free: int) -> int:
+        """No more than would each spend longer on their trials than on booting."""
+        most = min(max(free, 0), math.ceil(len(self._batch.units) / self._series.at_a_time))
+        return min(most, max(math.ceil(on_one_rented.work_s / on_one_rented.fixed_s), 1)) if on_one_rented else most
 
 
 def _last_running(events: Path) -> list[str]:
