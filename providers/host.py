@@ -145,9 +145,7 @@ class Host:
             if not (pids := _processes(folder)):
                 break
             killed = True
-            for pid in pids:
-                with suppress(OSError):
-                    os.kill(pid, signal.SIGKILL)
+            runner.signal_each(pids, signal.SIGKILL)
             time.sleep(0.02)
         else:
             raise OSError(f"processes {sorted(pids)} outlive SIGKILL")

@@ -16,7 +16,7 @@ import subprocess
 import sys
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -160,7 +160,7 @@ def is_data_loader(pid: int) -> bool:
     return False
 
 
-def signal_each(pids: list[int], number: int) -> bool:
+def signal_each(pids: Iterable[int], number: int) -> bool:
     reached = False
     for pid in pids:
         with suppress(ProcessLookupError, PermissionError):
