@@ -74,7 +74,8 @@ def _check_hub(destination: str) -> None:
         raise ConfigError(f"copy_to {destination}: a model repository is written {HUB}OWNER/NAME.") from None
     if not get_token():
         raise ConfigError(
-            f"copy_to {destination} without a Hub token. Set HF_TOKEN to one that can write, or run `hf auth login`."
+            f"copy_to {destination} cannot work without a Hub token. "
+            "Set HF_TOKEN to one that can write, or run `hf auth login`."
         )
 
 
