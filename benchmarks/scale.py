@@ -100,8 +100,8 @@ def reserve_once(project: Path) -> Cost:
 def train_floor(folder: Path) -> Path:
     from leasing.folders import RunFolder
     from providers.protocol import Offer
-    from tasks.rung_work import RungWork
-    from tasks.settings import Execution, Experiment
+    from rungway_core.config.settings import Execution, Experiment
+    from rungway_core.work.ladder import RungWork
     from trainer.context import JobContext
     from trainer.inference import MODEL_FILE
     from trainer.job import run_job

@@ -12,9 +12,9 @@ from prefect.states import get_state_exception
 
 from flows.hooks import reap_after, run_id_of
 from flows.setup import Setup, remember_overrides, set_up
-from tasks.errors import describe, is_final, worst
-from tasks.progress import announce
-from tasks.runs import load_run
+from rungway_core.errors import describe, is_final, worst
+from rungway_core.events import announce
+from rungway_core.runs.run import load_run
 
 P = ParamSpec("P")
 R = TypeVar("R")

@@ -10,10 +10,10 @@ from flows.chain import Chain
 from flows.setup import Setup
 from flows.smoke import smoke
 from ledger.money import usd
-from tasks.errors import JobError
-from tasks.runs import leases_of, load_run
-from tasks.smoke_work import has_passed_smoke
-from tasks.step import publish
+from rungway_core.errors import JobError
+from rungway_core.runs.run import leases_of, load_run
+from rungway_core.work.smoke import has_passed_smoke
+from tasks.publishing import publish
 
 RUNG = "full-ft"
 APPROVAL_LIMIT_S = 24 * 3600

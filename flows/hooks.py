@@ -5,14 +5,14 @@ from typing import Any
 from prefect import Flow
 from prefect.client.schemas.objects import FlowRun, State
 
-from flows.project import find_project
 from flows.setup import noted_run
 from leasing.desk import Desk
 from leasing.reap import reap, reap_and_book
 from ledger.books import Books
-from tasks.runs import new_run_id
+from rungway_core.config.project import find_project
+from rungway_core.runs.run import new_run_id
+from tasks.publishing import publish
 from tasks.secrets import load_secret
-from tasks.step import publish
 
 
 def run_id_of(flow_run: FlowRun) -> str:

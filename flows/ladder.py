@@ -11,14 +11,14 @@ from flows.chain import Chain, job_flow, set_up_flow, this_run_id
 from flows.scheduling import taking_turn
 from flows.setup import Setup
 from flows.train_rung import train_rung
-from tasks.copying import copy_results
+from rungway_core.config.settings import Rung
+from rungway_core.reports.pages import REPORT_FILE
+from rungway_core.runs.run import load_run
+from rungway_core.verdict.recommendation import RESULT_FILE, reason_to_stop
+from tasks.artifacts import board
+from tasks.copy import copy_results
 from tasks.preflight import create_run
 from tasks.report import report
-from tasks.reporting.pages import REPORT_FILE
-from tasks.results import RESULT_FILE, reason_to_stop
-from tasks.runs import load_run
-from tasks.settings import Rung
-from tasks.showing import board
 
 
 @job_flow("ladder", lambda: f"ladder {this_run_id()}", retries=0)

@@ -3,8 +3,8 @@
 from flows.chain import RETRIES, job_flow, retrying_only_what_may_pass
 from flows.setup import set_up
 from flows.steps import run_steps
-from tasks.command_work import CommandWork
-from tasks.errors import ConfigError
+from rungway_core.errors import ConfigError
+from rungway_core.work.command import CommandWork
 
 
 @job_flow("run-command", "command {run_id}", RETRIES)

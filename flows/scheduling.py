@@ -11,13 +11,13 @@ from uuid import UUID
 from filelock import BaseFileLock, Timeout
 
 from flows.chain import this_flow_run
-from flows.config import load_config
 from flows.setup import Setup
 from intake.dataset import load_dataset
 from intake.writing import write_text
 from ledger.books import Books
-from tasks.runs import FORMAT_VERSION
-from tasks.series.units import digest
+from rungway_core.config.loading import load_config
+from rungway_core.runs.run import FORMAT_VERSION
+from rungway_core.work.series.units import digest
 
 _held: dict[UUID, tuple[BaseFileLock, str | None]] = {}
 """A scheduled run has a process of its own, and keeps its lock from one retry to the next."""

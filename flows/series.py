@@ -13,23 +13,23 @@ from flows.chain import RETRIES, Chain, job_flow, retrying_only_what_may_pass, s
 from flows.full_ft import clear_full_ft
 from flows.hooks import desk_in_flow
 from flows.setup import Setup, note_run, set_up
-from flows.signals import holding_signals
 from flows.steps import run_steps
+from leasing.signals import holding_signals
 from ledger.books import Books
 from providers.protocol import Offer
-from tasks.compute import survey
-from tasks.copying import copy_results
-from tasks.errors import ConfigError, JobError, exit_code
-from tasks.runs import RunRecord, busy, spent_by
-from tasks.series.batch_work import BatchWork, WholeSeries
-from tasks.series.creating import dealer_lock, draft_recipe_sweep
-from tasks.series.dealing import Dealer
-from tasks.series.store import Batch, Store
-from tasks.series.summary import SERIES_FILES, series_table, shortfall, summarise_series
-from tasks.series.units import parse_values
-from tasks.settings import MOST_MACHINES, Rung
-from tasks.showing import board
-from tasks.step import publish
+from rungway_core.config.settings import MOST_MACHINES, Rung
+from rungway_core.errors import ConfigError, JobError, exit_code
+from rungway_core.planning.offers import survey
+from rungway_core.runs.run import RunRecord, busy, spent_by
+from rungway_core.work.series.batch import BatchWork, WholeSeries
+from rungway_core.work.series.rounds import Dealer
+from rungway_core.work.series.series import dealer_lock, draft_recipe_sweep
+from rungway_core.work.series.store import Batch, Store
+from rungway_core.work.series.summary import SERIES_FILES, series_table, shortfall, summarise_series
+from rungway_core.work.series.units import parse_values
+from tasks.artifacts import board
+from tasks.copy import copy_results
+from tasks.publishing import publish
 
 
 @job_flow("sweep", lambda: f"sweep {this_run_id()}", retries=0)

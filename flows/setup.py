@@ -7,13 +7,13 @@ from pathlib import Path
 from typing import Any
 from uuid import UUID
 
-from flows.config import Layer, RunConfig, flag_layer, load_config
-from flows.project import Project, find_project
 from intake.writing import write_text
 from leasing.folders import RunFolder
 from ledger.books import Books
-from tasks.runs import RunRecord, find_run, run_folder, save_run
-from tasks.work import Work
+from rungway_core.config.loading import Layer, RunConfig, flag_layer, load_config
+from rungway_core.config.project import Project, find_project
+from rungway_core.runs.run import RunRecord, find_run, run_folder, save_run
+from rungway_core.work.base import Work
 
 SERVED_RUNS = "RUNGWAY_SERVED_RUNS"
 """Names the file from which `rungway serve` learns whose machines to tear down when it is stopped."""

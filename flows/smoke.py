@@ -6,12 +6,12 @@ from pydantic import Field
 
 from flows import parameters
 from flows.chain import RETRIES, job_flow, retrying_only_what_may_pass, set_up_flow, this_run_id
-from flows.config import smoke_cap
 from flows.steps import run_steps
-from tasks.settings import Smoke
-from tasks.showing import board
-from tasks.smoke_work import TARGET, SmokeWork, create_smoke_run, draft_smoke, smoke_result, smoke_table
-from tasks.step import publish
+from rungway_core.config.loading import smoke_cap
+from rungway_core.config.settings import Smoke
+from rungway_core.work.smoke import TARGET, SmokeWork, create_smoke_run, draft_smoke, smoke_result, smoke_table
+from tasks.artifacts import board
+from tasks.publishing import publish
 
 
 @job_flow("smoke", lambda: f"smoke {this_run_id()}", RETRIES)

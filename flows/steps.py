@@ -4,21 +4,21 @@ from contextlib import suppress
 
 from flows.chain import Chain
 from flows.setup import Setup
-from flows.signals import holding_signals
+from leasing.signals import holding_signals
+from rungway_core.events import announce
+from rungway_core.work.base import Work
+from tasks.artifacts import board
 from tasks.attempt import Attempt
-from tasks.copying import copy_results
+from tasks.copy import copy_results
 from tasks.gate import gate
 from tasks.persist import persist
 from tasks.preflight import preflight
-from tasks.progress import announce
 from tasks.provision import provision
+from tasks.publishing import publish
 from tasks.rollup import rollup
-from tasks.showing import board
-from tasks.step import publish
 from tasks.teardown import teardown
 from tasks.train import train
 from tasks.validate import validate_ledger
-from tasks.work import Work
 
 
 def run_steps(setup: Setup, work: Work) -> None:

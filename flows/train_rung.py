@@ -11,8 +11,8 @@ from flows.chain import RETRIES, job_flow, retrying_only_what_may_pass, set_up_f
 from flows.full_ft import clear_full_ft
 from flows.scheduling import taking_turn
 from flows.steps import run_steps
-from tasks.rung_work import RungWork
-from tasks.settings import Rung
+from rungway_core.config.settings import Rung
+from rungway_core.work.ladder import RungWork
 
 
 @job_flow("train-rung", lambda: f"{this_flow_run().parameters['rung']} {this_run_id()}", RETRIES)

@@ -4,12 +4,12 @@ from prefect import flow, get_run_logger
 
 from flows import parameters
 from flows.hooks import desk_in_flow
-from flows.signals import holding_signals
 from leasing.errors import StillBillingError
 from leasing.reap import reap_and_book
 from leasing.reconcile import reconcile as reconcile_leases
+from leasing.signals import holding_signals
 from ledger.errors import LedgerError
-from tasks.collected import finish_collected
+from rungway_core.work.kinds import finish_collected
 
 
 @flow(name="reap", flow_run_name="reap", persist_result=False)

@@ -6,7 +6,7 @@ from importlib.machinery import PathFinder
 from importlib.util import module_from_spec
 from pathlib import Path
 
-PACKAGES = ("flows", "tasks", "leasing", "providers", "ledger", "trainer", "intake")
+PACKAGES = ("flows", "tasks", "rungway_core", "leasing", "providers", "ledger", "trainer", "intake")
 HOME = Path(__file__).parent.parent
 
 

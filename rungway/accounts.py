@@ -7,8 +7,6 @@ from decimal import Decimal
 from pathlib import Path
 from typing import Any
 
-from flows.config import load_config
-from flows.project import find_project
 from ledger.balance import Balance, balance_of
 from ledger.books import Books
 from ledger.cells import Notation
@@ -17,7 +15,9 @@ from ledger.gate import Level, level_of, warning_for
 from ledger.money import usd
 from ledger.settings import BudgetSettings
 from ledger.sheet import read_sheet
-from tasks.errors import ConfigError
+from rungway_core.config.loading import load_config
+from rungway_core.config.project import find_project
+from rungway_core.errors import ConfigError
 
 
 @dataclass(frozen=True)

@@ -9,15 +9,15 @@ from prefect.client.schemas.actions import DeploymentScheduleCreate
 from prefect.client.schemas.schedules import CronSchedule, IntervalSchedule
 from prefect.exceptions import ObjectNotFound
 
-from flows.config import load_config
 from flows.ladder import ladder
-from flows.project import find_project
-from flows.schedule_settings import Schedule
 from flows.series import sweep
 from flows.smoke import smoke
 from flows.train_rung import train_rung
 from flows.upkeep import reap, reconcile
-from tasks.errors import ConfigError
+from rungway_core.config.loading import load_config
+from rungway_core.config.project import find_project
+from rungway_core.config.schedules import Schedule
+from rungway_core.errors import ConfigError
 from trainer.recipe import RUNGS
 
 __all__ = ["apply_schedules", "ladder", "locate_project", "reap", "reconcile", "smoke", "sweep", "train_rung"]

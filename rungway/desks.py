@@ -14,7 +14,7 @@ def _load_secret(name: str) -> str:
     """Prefect is started only if a key is in a block and nowhere else."""
     from providers.errors import AccountError
     from rungway.server import prefect_api
-    from tasks.errors import ConfigError, JobError
+    from rungway_core.errors import ConfigError, JobError
     from tasks.secrets import load_secret
 
     try:

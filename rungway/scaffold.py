@@ -4,13 +4,13 @@ import json
 from importlib.resources import files
 from pathlib import Path
 
-from flows.config import load_config
-from flows.project import CONFIG_FILE, Project
 from intake.decoding import read_text
 from intake.writing import write_text
 from ledger.books import Books
 from ledger.rollup import roll_up
-from tasks.errors import ConfigError
+from rungway_core.config.loading import load_config
+from rungway_core.config.project import CONFIG_FILE, Project
+from rungway_core.errors import ConfigError
 
 EXAMPLE_DATA = "messages.csv"
 

@@ -20,8 +20,8 @@ from uuid import UUID
 from filelock import FileLock, Timeout
 
 from leasing.desk import Event
-from tasks.errors import ConfigError, JobError, is_explained
-from tasks.progress import listening
+from rungway_core.errors import ConfigError, JobError, is_explained
+from rungway_core.events import listening
 
 NO_TELEMETRY = {
     "DO_NOT_TRACK": "1",

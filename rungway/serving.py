@@ -21,7 +21,7 @@ from ledger.books import Books
 from providers.runner import process_table
 from rungway.desks import desk_for
 from rungway.server import NO_TELEMETRY, SERVE_FILE, SERVE_LOCK, check_reachable, running_server
-from tasks.errors import ConfigError, JobError
+from rungway_core.errors import ConfigError, JobError
 
 READY = b"ready"
 SERVE_LOG = "serve.log"

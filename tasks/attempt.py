@@ -12,10 +12,10 @@ from ledger.books import Books
 from ledger.leases import Lease
 from ledger.settings import BudgetSettings
 from providers import runner
-from tasks.runs import leases_of, work_lock
+from rungway_core.config.settings import Execution
+from rungway_core.runs.run import leases_of, work_lock
+from rungway_core.work.base import Work
 from tasks.secrets import load_secret
-from tasks.settings import Execution
-from tasks.work import Work
 
 
 class Attempt:

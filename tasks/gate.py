@@ -3,7 +3,7 @@
 from ledger.gate import level_of, pass_gate, warning_for
 from ledger.money import usd
 from tasks.attempt import Attempt
-from tasks.step import step
+from tasks.publishing import step
 
 
 @step("gate")

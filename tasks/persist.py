@@ -5,7 +5,7 @@ from contextlib import suppress
 from leasing.errors import ResultsWaitingError
 from leasing.pull import collect, final_manifest
 from tasks.attempt import Attempt
-from tasks.step import step
+from tasks.publishing import step
 
 
 @step("persist")

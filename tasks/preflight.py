@@ -6,14 +6,14 @@ from filelock import Timeout
 
 from leasing.folders import RunFolder
 from leasing.reap import reap
+from rungway_core.config.settings import Experiment
+from rungway_core.planning.offers import survey
+from rungway_core.planning.plan import offer_table, plan_offers
+from rungway_core.runs.copies import check_destination
+from rungway_core.runs.run import busy
+from rungway_core.runs.training_data import draft_run
 from tasks.attempt import Attempt
-from tasks.compute import survey
-from tasks.export import check_destination
-from tasks.plan import offer_table, plan_offers
-from tasks.runs import busy
-from tasks.settings import Experiment
-from tasks.step import step
-from tasks.training_run import draft_run
+from tasks.publishing import step
 
 
 @step("preflight")

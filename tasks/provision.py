@@ -8,11 +8,11 @@ from leasing.rental import Rental
 from leasing.reserve import Request
 from ledger.errors import BudgetError
 from providers.protocol import Offer
+from rungway_core.errors import ConfigError, JobError
+from rungway_core.runs.run import spent_by
+from rungway_core.work.base import ranking, seconds_to_reserve
 from tasks.attempt import Attempt
-from tasks.errors import ConfigError, JobError
-from tasks.runs import spent_by
-from tasks.step import step
-from tasks.work import ranking, seconds_to_reserve
+from tasks.publishing import step
 
 BARREN_LEASES = 2
 

@@ -5,11 +5,11 @@ import json
 from intake.writing import write_text
 from leasing.folders import RunFolder
 from ledger.settings import BudgetSettings
-from tasks.reporting.pages import REPORT_FILE, write_run_page
-from tasks.results import RESULT_FILE, summarise
-from tasks.runs import FORMAT_VERSION, find_run
-from tasks.scoreboard import scoreboard
-from tasks.step import publish, step
+from rungway_core.reports.pages import REPORT_FILE, write_run_page
+from rungway_core.runs.run import FORMAT_VERSION, find_run
+from rungway_core.verdict.recommendation import RESULT_FILE, summarise
+from rungway_core.verdict.scoreboard import scoreboard
+from tasks.publishing import publish, step
 
 
 @step("report")

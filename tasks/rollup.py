@@ -2,7 +2,7 @@
 
 from ledger.rollup import roll_up
 from tasks.attempt import Attempt
-from tasks.step import step
+from tasks.publishing import step
 
 
 @step("rollup")

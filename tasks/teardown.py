@@ -2,7 +2,7 @@
 
 from leasing.teardown import tear_down
 from tasks.attempt import Attempt
-from tasks.step import step
+from tasks.publishing import step
 
 
 @step("teardown")

@@ -7,7 +7,7 @@ from leasing.pull import final_manifest
 from leasing.watch import watch
 from providers.errors import ProviderError
 from tasks.attempt import Attempt
-from tasks.step import step
+from tasks.publishing import step
 
 
 @step("train")

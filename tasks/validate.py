@@ -2,7 +2,7 @@
 
 from ledger.schema import validate
 from tasks.attempt import Attempt
-from tasks.step import step
+from tasks.publishing import step
 
 
 @step("validate-ledger")

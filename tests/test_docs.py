@@ -7,11 +7,11 @@ import pytest
 import typer
 import yaml
 
-from flows.config import RunConfig, load_config
-from flows.config_errors import fields_of
-from flows.project import Project
 from providers.registry import PROVIDERS
 from rungway.cli.app import app
+from rungway_core.config.loading import RunConfig, load_config
+from rungway_core.config.project import Project
+from rungway_core.config.validation import fields_of
 from tests.support import REPOSITORY
 
 PAGES = [REPOSITORY / "README.md", REPOSITORY / "examples" / "README.md", *sorted(REPOSITORY.glob("docs/*.md"))]

@@ -8,8 +8,8 @@ import sys
 import pytest
 
 import rungway
-from flows.config import load_config
-from flows.project import Project
+from rungway_core.config.loading import load_config
+from rungway_core.config.project import Project
 from tests.support import REPOSITORY, wait_for
 
 EXAMPLES = REPOSITORY / "examples"

@@ -8,7 +8,7 @@ import sys
 
 import pytest
 
-from tasks.settings import DEFAULT_REVISION
+from rungway_core.config.settings import DEFAULT_REVISION
 from tests.support import FENCE, REPOSITORY, read_lines
 
 pytestmark = pytest.mark.slow

@@ -21,13 +21,13 @@ def gpus(
 ) -> None:
     """Show the clouds' live prices, and their stock by datacenter."""
     with explaining_errors(as_json):
-        from flows.config import flag_layer, load_config
-        from flows.project import find_project
         from ledger.money import usd
         from providers.registry import CLOUDS
         from rungway.desks import desk_for
-        from tasks.compute import stock_reports
-        from tasks.errors import ConfigError
+        from rungway_core.config.loading import flag_layer, load_config
+        from rungway_core.config.project import find_project
+        from rungway_core.errors import ConfigError
+        from rungway_core.planning.offers import stock_reports
 
         if provider not in (None, *CLOUDS):
             raise ConfigError(f"--provider: only {' and '.join(CLOUDS)} have GPUs to list.")
@@ -65,14 +65,14 @@ def doctor(
 ) -> None:
     """Check the configuration, the ledger and each provider."""
     with explaining_errors(as_json):
-        from flows.config import flag_layer, load_config
-        from flows.project import find_project
         from rungway.cli.consent import confirm
         from rungway.desks import desk_for
         from rungway.doctor.checks import Check, free_checks
         from rungway.doctor.modal import examine_modal
         from rungway.doctor.runpod import examine_runpod
-        from tasks.errors import ConfigError
+        from rungway_core.config.loading import flag_layer, load_config
+        from rungway_core.config.project import find_project
+        from rungway_core.errors import ConfigError
 
         found = find_project(project)
         settings = load_config(found, config, flag_layer(Path.cwd(), provider=provider, cap_usd=cap)).config

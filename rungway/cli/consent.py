@@ -5,8 +5,6 @@ from datetime import UTC, datetime
 
 import typer
 
-from flows.config import RunConfig
-from flows.project import Project
 from leasing.reserve import price_of
 from ledger.balance import read_balance
 from ledger.books import Books
@@ -15,15 +13,17 @@ from ledger.money import usd
 from rungway.cli.terminal import ask, can_ask, note, warn
 from rungway.desks import desk_for
 from rungway.scaffold import create_project
-from tasks.compute import survey
-from tasks.errors import ConfigError
-from tasks.plan import likely, plan_offers
-from tasks.runs import RunRecord
-from tasks.scoreboard import duration
-from tasks.series.batch_work import WholeSeries
-from tasks.series.store import Store
-from tasks.settings import Command
-from tasks.work import Work
+from rungway_core.config.loading import RunConfig
+from rungway_core.config.project import Project
+from rungway_core.config.settings import Command
+from rungway_core.errors import ConfigError
+from rungway_core.planning.offers import survey
+from rungway_core.planning.plan import likely, plan_offers
+from rungway_core.runs.run import RunRecord
+from rungway_core.verdict.scoreboard import duration
+from rungway_core.work.base import Work
+from rungway_core.work.series.batch import WholeSeries
+from rungway_core.work.series.store import Store
 
 
 def get_consent(

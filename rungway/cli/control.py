@@ -11,17 +11,17 @@ from types import FrameType
 import typer
 from filelock import Timeout
 
-from flows.signals import HELD
 from leasing.folders import RunFolder
+from leasing.signals import HELD
 from ledger.books import Books
 from rungway.cli.ending import judge_ending, outcome_without_api, results_of, show_ending
 from rungway.cli.live import view_for
 from rungway.cli.terminal import say, short, show_json
 from rungway.server import api_is_away, prefect_api
-from tasks.errors import JobError
-from tasks.progress import listening
-from tasks.results import RESULT_FILE
-from tasks.runs import CONTROLLER_LOG, RunRecord, busy, controller_lock, load_run
+from rungway_core.errors import JobError
+from rungway_core.events import listening
+from rungway_core.runs.run import CONTROLLER_LOG, RunRecord, busy, controller_lock, load_run
+from rungway_core.verdict.recommendation import RESULT_FILE
 
 # By name, because Prefect may be imported only once its settings are in place.
 FLOWS = {

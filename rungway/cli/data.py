@@ -25,10 +25,10 @@ def inspect(
 ) -> None:
     """Show a dataset's counts, duplicates, leakage and text lengths."""
     with explaining_errors(as_json):
-        from flows.config import flag_layer, load_config
-        from flows.project import find_project
         from intake.dataset import load_dataset
         from intake.summary import summarise
+        from rungway_core.config.loading import flag_layer, load_config
+        from rungway_core.config.project import find_project
 
         flags = flag_layer(
             Path.cwd(),
@@ -63,9 +63,9 @@ def predict(
 ) -> None:
     """Label new texts with a trained model."""
     with explaining_errors(as_json):
-        from flows.config import flag_layer, load_config
-        from flows.project import find_project
         from rungway.predicting import predict_file
+        from rungway_core.config.loading import flag_layer, load_config
+        from rungway_core.config.project import find_project
 
         settings = load_config(find_project(project), config, flag_layer(Path.cwd(), encoding=encoding)).config.data
         rows, notes = predict_file(model_dir, data, out, text_column, settings, verbatim=verbatim)

@@ -11,14 +11,14 @@ from leasing.folders import RunFolder
 from ledger.books import Books
 from ledger.money import usd
 from rungway.cli.terminal import err, note, say, short, show_json, show_table, warn
-from tasks.command_work import TARGET
-from tasks.errors import ConfigError, JobError, describe, exit_code, is_explained, worst
-from tasks.results import RESULT_FILE
-from tasks.rung_work import unfinished_cells
-from tasks.runs import RunRecord, leases_of
-from tasks.scoreboard import duration, scoreboard
-from tasks.series.summary import series_table, shortfall, summarise_series
-from tasks.smoke_work import smoke_result, smoke_table
+from rungway_core.errors import ConfigError, JobError, describe, exit_code, is_explained, worst
+from rungway_core.runs.run import RunRecord, leases_of
+from rungway_core.verdict.recommendation import RESULT_FILE
+from rungway_core.verdict.scoreboard import duration, scoreboard
+from rungway_core.work.command import TARGET
+from rungway_core.work.ladder import unfinished_cells
+from rungway_core.work.series.summary import series_table, shortfall, summarise_series
+from rungway_core.work.smoke import smoke_result, smoke_table
 
 SHOWN_TRIALS = 20
 STATUSES = {0: "completed", 1: "failed", 2: "invalid", 3: "over-budget", 4: "no-capacity", 5: "still-billing"}

@@ -12,12 +12,12 @@ from rungway.cli.terminal import explaining_errors, log_line, note, out, say, sh
 def status(project: options.Project = None, config: options.Config = None, as_json: options.Json = False) -> None:
     """List live leases with their burn rate and deadline."""
     with explaining_errors(as_json):
-        from flows.project import find_project
         from leasing.status import unsettled_leases
         from ledger.money import usd
         from rungway.desks import desk_for
-        from tasks.runs import driven_runs
-        from tasks.scoreboard import duration
+        from rungway_core.config.project import find_project
+        from rungway_core.runs.run import driven_runs
+        from rungway_core.verdict.scoreboard import duration
 
         root = find_project(project).root
         leases, damaged = unsettled_leases(desk_for(root))
@@ -67,8 +67,8 @@ def logs(
 ) -> None:
     """Print the output of a run's jobs."""
     with explaining_errors():
-        from flows.project import find_project
-        from rungway.following import job_output
+        from rungway_core.config.project import find_project
+        from rungway_core.runs.logs import job_output
 
         for is_output, line in job_output(find_project(project), run_id, follow=follow):
             (say if is_output else note)(log_line(line))
@@ -88,12 +88,12 @@ def reap(
 ) -> None:
     """Rescue, end and book the leases that dead controllers left."""
     with explaining_errors(as_json):
-        from flows.project import find_project
-        from flows.signals import holding_signals
         from leasing.abandon import abandon
         from leasing.reap import reap_and_book
+        from leasing.signals import holding_signals
         from rungway.desks import desk_for
-        from tasks.collected import finish_collected
+        from rungway_core.config.project import find_project
+        from rungway_core.work.kinds import finish_collected
 
         desk = desk_for(find_project(project).root)
         with holding_signals():

@@ -143,11 +143,11 @@ def approve(
 ) -> None:
     """Record the decision to spend past the soft cap, or to raise the hard cap."""
     with explaining_errors(as_json):
-        from flows.config import load_config
-        from flows.project import find_project
         from ledger import decisions
         from ledger.money import usd
         from rungway.accounts import real_books, typed_amount, typed_time
+        from rungway_core.config.loading import load_config
+        from rungway_core.config.project import find_project
 
         if not reason.strip():
             raise typer.BadParameter("a decision needs a reason", param_hint="--reason")

@@ -11,8 +11,8 @@ from rich.progress import BarColumn, Progress, SpinnerColumn, TextColumn
 from leasing.desk import Event
 from ledger.money import usd
 from rungway.cli.terminal import err, log_line, note, printable, warn
-from tasks.runs import RunRecord
-from tasks.scoreboard import duration
+from rungway_core.runs.run import RunRecord
+from rungway_core.verdict.scoreboard import duration
 
 LINE_EVERY_S = 15
 """Without a terminal there is no bar, only a line now and then."""

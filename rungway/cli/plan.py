@@ -26,13 +26,13 @@ def plan(
 ) -> None:
     """Show what `run` would rent, how long it would take and what it would cost. It rents nothing."""
     with explaining_errors(as_json):
-        from flows.config import flag_layer
-        from flows.project import find_project
         from ledger.money import usd
         from rungway.cli.starting import load_with_notes, show_draft
-        from rungway.forecast import forecast
-        from tasks.plan import likely, offer_table
-        from tasks.training_run import draft_run
+        from rungway_core.config.loading import flag_layer
+        from rungway_core.config.project import find_project
+        from rungway_core.planning.forecast import forecast
+        from rungway_core.planning.plan import likely, offer_table
+        from rungway_core.runs.training_data import draft_run
 
         columns = {"text_column": text_column, "label_column": label_column, "group_column": group_column}
         rows = {"data": data, "test": test, "folds": folds, "encoding": encoding, **columns}

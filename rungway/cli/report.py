@@ -21,11 +21,11 @@ def report(
 ) -> None:
     """Write one HTML page about the whole project, or about one run."""
     with explaining_errors(as_json):
-        from flows.config import load_config
-        from flows.project import find_project
-        from tasks.errors import ConfigError
-        from tasks.reporting.pages import write_project_page, write_run_page
-        from tasks.runs import choose_run, run_ids
+        from rungway_core.config.loading import load_config
+        from rungway_core.config.project import find_project
+        from rungway_core.errors import ConfigError
+        from rungway_core.reports.pages import write_project_page, write_run_page
+        from rungway_core.runs.run import choose_run, run_ids
 
         found = find_project(project)
         loaded = load_config(found, config)

@@ -48,12 +48,12 @@ def sweep(
 ) -> None:
     """Try a grid or a random sample of recipe settings, or of a command's arguments, under one cap."""
     with explaining_errors(as_json):
-        from flows.config import flag_layer
         from rungway.cli.control import control
         from rungway.cli.starting import asked_command
         from rungway.cli.starting_series import start_command_sweep, start_recipe_sweep
-        from tasks.errors import ConfigError
-        from tasks.series.units import names_in, parse_values
+        from rungway_core.config.loading import flag_layer
+        from rungway_core.errors import ConfigError
+        from rungway_core.work.series.units import names_in, parse_values
 
         words = words or []
         space = {"values": parse_values(values) if values else None, "samples": samples, "seed": seed}
@@ -97,10 +97,10 @@ def map_items(
     Each item gets a $RUNGWAY_OUTPUT_DIR of its own. The same command again skips the items that are done.
     """
     with explaining_errors(as_json):
-        from flows.config import flag_layer
         from rungway.cli.control import control
         from rungway.cli.starting import asked_command
         from rungway.cli.starting_series import start_map
+        from rungway_core.config.loading import flag_layer
 
         asked = asked_command(command, include, requirements, secret, gpu, image, no_progress_minutes)
         flags = flag_layer(Path.cwd(), provider=provider, cap_usd=cap, encoding=encoding)

@@ -20,13 +20,13 @@ def serve(
 ) -> None:
     """Start Prefect's server and UI, or join PREFECT_API_URL, and run the project's deployments and schedules."""
     with explaining_errors(as_json):
-        from flows.config import load_config
-        from flows.project import find_project
-        from flows.signals import holding_signals
         from leasing.errors import StillBillingError
         from leasing.reap import Finding
+        from leasing.signals import holding_signals
         from rungway.serving import prefect_file, running_deployments, serving_api
-        from tasks.errors import ConfigError, JobError
+        from rungway_core.config.loading import load_config
+        from rungway_core.config.project import find_project
+        from rungway_core.errors import ConfigError, JobError
 
         if show_file:
             return say(str(prefect_file()))

@@ -7,25 +7,25 @@ from typing import Any, TypeVar
 
 from pydantic import BaseModel, ValidationError
 
-from flows.config import FLAGS, Layer, Loaded, RunConfig, load_config, smoke_cap
-from flows.config_errors import explain
-from flows.project import Project, find_project
 from flows.setup import remember_overrides, set_up
 from leasing.folders import RunFolder
 from providers.registry import CLOUDS
 from rungway.cli.consent import get_consent, get_series_consent
 from rungway.cli.terminal import note, short, warn
-from tasks.command_work import NOT_STARTED, TARGET, read_secrets, store_code
-from tasks.errors import ConfigError
-from tasks.export import check_destination
-from tasks.rung_work import drafted_rungs, untrained_cells
-from tasks.runs import RunRecord, choose_run, leases_of, load_run, new_record, new_run_id, save_run
-from tasks.series.store import Store
-from tasks.settings import Command, Smoke
-from tasks.smoke_work import TARGET as SMOKE
-from tasks.smoke_work import create_smoke_run, draft_smoke, smoke_result
-from tasks.training_run import Draft, draft_run
-from tasks.upload import OUR_RECORDS, Upload, choose_files
+from rungway_core.config.loading import FLAGS, Layer, Loaded, RunConfig, load_config, smoke_cap
+from rungway_core.config.project import Project, find_project
+from rungway_core.config.settings import Command, Smoke
+from rungway_core.config.validation import explain
+from rungway_core.errors import ConfigError
+from rungway_core.runs.copies import check_destination
+from rungway_core.runs.run import RunRecord, choose_run, leases_of, load_run, new_record, new_run_id, save_run
+from rungway_core.runs.training_data import Draft, draft_run
+from rungway_core.work.command import NOT_STARTED, TARGET, read_secrets, store_code
+from rungway_core.work.ladder import drafted_rungs, untrained_cells
+from rungway_core.work.series.store import Store
+from rungway_core.work.smoke import TARGET as SMOKE
+from rungway_core.work.smoke import create_smoke_run, draft_smoke, smoke_result
+from rungway_core.work.upload import OUR_RECORDS, Upload, choose_files
 
 Settings = TypeVar("Settings", bound=BaseModel)
 

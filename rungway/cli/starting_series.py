@@ -4,18 +4,18 @@ import re
 from pathlib import Path
 from typing import Any
 
-from flows.config import Layer, Loaded
-from flows.project import Project, find_project
 from leasing.folders import RunFolder
 from rungway.cli.consent import get_series_consent
 from rungway.cli.starting import checked, draft_command, load_with_notes, show_draft
 from rungway.cli.terminal import note, warn
-from tasks.errors import ConfigError
-from tasks.runs import RunRecord, new_run_id
-from tasks.series.creating import SeriesDraft, draft_recipe_sweep
-from tasks.series.store import Store
-from tasks.series.units import digest, is_range, items_of, names_in, trials_of
-from tasks.settings import Series
+from rungway_core.config.loading import Layer, Loaded
+from rungway_core.config.project import Project, find_project
+from rungway_core.config.settings import Series
+from rungway_core.errors import ConfigError
+from rungway_core.runs.run import RunRecord, new_run_id
+from rungway_core.work.series.series import SeriesDraft, draft_recipe_sweep
+from rungway_core.work.series.store import Store
+from rungway_core.work.series.units import digest, is_range, items_of, names_in, trials_of
 
 
 def start_recipe_sweep(where: Path | None, config_file: Path | None, flags: Layer, fresh: bool, yes: bool) -> RunFolder:

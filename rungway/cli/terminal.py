@@ -99,7 +99,7 @@ def ask(question: str) -> bool:
 @contextmanager
 def explaining_errors(as_json: bool = False) -> Iterator[None]:
     """Turns a failure into its message and exit code. Only our own bugs get a traceback."""
-    from tasks.errors import describe, exit_code, is_explained
+    from rungway_core.errors import describe, exit_code, is_explained
 
     try:
         yield

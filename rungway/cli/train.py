@@ -31,9 +31,9 @@ def run(
 ) -> None:
     """Train the ladder on labelled text and recommend a rung."""
     with explaining_errors(as_json):
-        from flows.config import flag_layer
         from rungway.cli.control import control
         from rungway.cli.starting import start_ladder
+        from rungway_core.config.loading import flag_layer
 
         flags = flag_layer(
             Path.cwd(),
@@ -75,9 +75,9 @@ def smoke(
 ) -> None:
     """Time a few real steps of your recipe, or of a causal language model, before paying for more."""
     with explaining_errors(as_json):
-        from flows.config import flag_layer, smoke_cap
         from rungway.cli.control import control
         from rungway.cli.starting import start_smoke
+        from rungway_core.config.loading import flag_layer, smoke_cap
 
         columns = {"text_column": text_column, "label_column": label_column}
         flags = flag_layer(Path.cwd(), data=data, model=model, provider=provider, **columns, **smoke_cap(cap))
@@ -109,9 +109,9 @@ def execute(
     It runs in a copy of the project. Write results to $RUNGWAY_OUTPUT_DIR and checkpoints to $RUNGWAY_CHECKPOINT_DIR.
     """
     with explaining_errors(as_json):
-        from flows.config import flag_layer
         from rungway.cli.control import control
         from rungway.cli.starting import asked_command, start_command
+        from rungway_core.config.loading import flag_layer
 
         asked = asked_command(command, include, requirements, secret, gpu, image, no_progress_minutes)
         asked["resumable"] = resumable

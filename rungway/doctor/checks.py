@@ -6,13 +6,12 @@ from dataclasses import dataclass
 from datetime import timedelta
 from typing import Literal
 
-from flows.config import RunConfig
-from flows.signals import holding_signals
 from leasing.desk import Desk
 from leasing.failover import rent
 from leasing.pull import collect
 from leasing.rental import Rental
 from leasing.reserve import Request
+from leasing.signals import holding_signals
 from leasing.teardown import tear_down
 from ledger.balance import read_balance
 from ledger.errors import LedgerError
@@ -21,8 +20,9 @@ from ledger.rollup import roll_up
 from providers.errors import AccountError, ProviderError
 from providers.job import Job
 from providers.protocol import Offer, Provider
-from tasks.compute import survey
-from tasks.runs import new_run_id
+from rungway_core.config.loading import RunConfig
+from rungway_core.planning.offers import survey
+from rungway_core.runs.run import new_run_id
 from trainer.errors import SetupError
 
 TARGET = "doctor"

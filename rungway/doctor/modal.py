@@ -2,12 +2,12 @@
 
 from typing import Any
 
-from flows.config import RunConfig
 from leasing.desk import Desk
 from ledger.money import usd
 from providers import runner
 from providers.modal.compute import ModalProvider
 from rungway.doctor.checks import PROBE, Check, Show, check_output, comes_true, passed, trial_lease
+from rungway_core.config.loading import RunConfig
 
 CHEAP_GPUS = ["T4", "L4", "A10"]
 UNTIL_STOPPED = f"trap exit TERM; {PROBE}; sleep 3600 & wait"

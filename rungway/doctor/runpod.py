@@ -4,12 +4,12 @@ from dataclasses import replace
 from decimal import Decimal
 from typing import Any
 
-from flows.config import RunConfig
 from leasing.desk import Desk
 from leasing.rental import Rental
 from leasing.watch import watch
 from providers.runpod.compute import RunPodProvider
 from rungway.doctor.checks import PROBE, Check, Show, check_output, comes_true, passed, trial_lease
+from rungway_core.config.loading import RunConfig
 
 
 def examine_runpod(desk: Desk, config: RunConfig, entry: dict[str, Any], show: Show) -> None:

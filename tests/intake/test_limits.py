@@ -21,7 +21,7 @@ CAPPED = """
 import json, resource, sys
 from pathlib import Path
 import openpyxl, pyarrow.parquet, pyarrow.compute
-from flows.yaml_file import read_yaml
+from rungway_core.config.yaml_file import read_yaml
 from intake.dataset import DataSettings, load_dataset
 from ledger.sheet import read_sheet
 

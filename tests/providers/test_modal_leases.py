@@ -11,8 +11,6 @@ from decimal import Decimal
 
 import pytest
 
-from flows.config import load_config
-from flows.project import Project
 from leasing.errors import SoldOutError, StillBillingError
 from leasing.pull import collect
 from leasing.reap import reap
@@ -21,7 +19,9 @@ from leasing.teardown import tear_down
 from providers.errors import AccountError
 from providers.modal.entry import frame
 from providers.modal.feed import Feed
-from tasks.errors import ConfigError
+from rungway_core.config.loading import load_config
+from rungway_core.config.project import Project
+from rungway_core.errors import ConfigError
 from tests.providers.account import WRITES, Account
 from tests.providers.rigs import QUICK_MODAL, modal
 from tests.support import REPOSITORY, wait_for

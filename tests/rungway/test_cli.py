@@ -105,6 +105,6 @@ def test_the_users_own_modules_never_stand_in_for_ours(project):
     for name in ("flows/__init__.py", "tasks.py", "trainer.py"):
         project.write(name, "")
     assert project.run("-m", "rungway", "inspect", "data.csv", program=PYTHON).stderr == ""
-    assert "tasks.py" in project.run("-c", "import rungway, tasks.errors", program=PYTHON).stderr
+    assert "tasks.py" in project.run("-c", "import rungway, tasks.copy", program=PYTHON).stderr
     _, error = project.start("-c", "import tasks, rungway", program=PYTHON).communicate()
     assert "shadows Rungway's own `tasks` package" in error

@@ -7,8 +7,8 @@ import sys
 
 from leasing.folders import RunFolder
 from providers.protocol import Offer
-from tasks.rung_work import RungWork
-from tasks.settings import Execution, Experiment
+from rungway_core.config.settings import Execution, Experiment
+from rungway_core.work.ladder import RungWork
 from tests.support import labelled_rows, read_lines, write_csv
 from trainer.context import JobContext
 from trainer.finishing import finish_cells

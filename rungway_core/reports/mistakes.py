@@ -1,0 +1,124 @@
+"""What a rung gets wrong on the test rows: by class, by pair of classes, and row by row."""
+
+import json
+from collections import Counter
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow.parquet as pq
+
+from leasing.folders import RunFolder
+from rungway_core.runs.run import Training
+from rungway_core.runs.training_data import DATA_FOLDER
+from trainer.spec import RECORD_FILE, ROWS_FILE, cell_folder
+
+MATRIX_UP_TO = 12
+"""Classes. A larger matrix fits neither a page nor a reader."""
+SHOWN = 10
+
+
+@dataclass(frozen=True)
+class ClassScore:
+    label: str
+    support: int
+    precision: float | None
+    recall: float | None
+    f1: float | None
+
+
+@dataclass(frozen=True)
+class Mistake:
+    text: str
+    origin: str
+    label: str
+    prediction: str
+    confidence: float
+    wrong_in: int
+    scored_in: int
+    """Cells."""
+
+
+@dataclass(frozen=True)
+class Errors:
+    """Pooled over cells, so a row counts once for each cell that tested it."""
+
+    predictions: int
+    wrong: int
+    classes: list[ClassScore]
+    matrix: list[list[int]] | None
+    """A row for each true class. None with too many classes."""
+    worst: list[ClassScore]
+    confusions: list[tuple[str, str, int]]
+    mistakes: list[Mistake]
+
+
+def read_errors(folder: RunFolder, training: Training, rung: str) -> Errors:
+    labels = training.labels
+    pairs: Counter[tuple[str, str]] = Counter()
+    scored: Counter[int] = Counter()
+    wrong: dict[int, list[tuple[float, str]]] = {}
+    for cell in training.cells:
+        place = cell_folder(folder.outputs(rung), cell.name)
+        final = json.loads((place / RECORD_FILE).read_bytes())["predictions"]
+        table = pq.read_table(place / final, filters=[("split", "==", "test")])
+        confidence = np.zeros(len(table))
+        for label in labels:
+            confidence = np.maximum(confidence, table[f"prob_{label}"].to_numpy())
+        rows, truth, predicted = (table[name].to_pylist() for name in ("row", "label", "prediction"))
+        scored.update(rows)
+        pairs.update(zip(truth, predicted, strict=True))
+        for row, label, prediction, sure in zip(rows, truth, predicted, confidence.tolist(), strict=True):
+            if label != prediction:
+                wrong.setdefault(row, []).append((sure, prediction))
+
+    classes = _class_scores(pairs, labels)
+    imperfect = [score for score in classes if score.support and score.f1 != 1]
+    confusions = [(label, guess, count) for (label, guess), count in pairs.most_common() if label != guess]
+    return Errors(
+        predictions=pairs.total(),
+        wrong=sum(count for *_, count in confusions),
+        classes=classes,
+        matrix=[[pairs[label, guess] for guess in labels] for label in labels] if len(labels) <= MATRIX_UP_TO else None,
+        worst=sorted(imperfect, key=lambda score: (score.f1, -score.support))[:SHOWN],
+        confusions=confusions[:SHOWN],
+        mistakes=_most_confident(folder, wrong, scored),
+    )
+
+
+def _class_scores(pairs: Counter[tuple[str, str]], labels: list[str]) -> list[ClassScore]:
+    support: Counter[str] = Counter()
+    guesses: Counter[str] = Counter()
+    for (label, guess), count in pairs.items():
+        support[label] += count
+        guesses[guess] += count
+
+    def share(label: str, out_of: float) -> float | None:
+        return pairs[label, label] / out_of if out_of else None
+
+    return [
+        ClassScore(
+            label,
+            support[label],
+            precision=share(label, guesses[label]),
+            recall=share(label, support[label]),
+            f1=share(label, (support[label] + guesses[label]) / 2),
+        )
+        for label in labels
+    ]
+
+
+def _most_confident(
+    folder: RunFolder, wrong: dict[int, list[tuple[float, str]]], scored: Counter[int]
+) -> list[Mistake]:
+    """Each row once, at its most confident: five seeds must not fill the list with two texts."""
+    chosen = sorted(wrong, key=lambda row: -max(wrong[row])[0])[:SHOWN]
+    if not chosen:
+        return []
+    table = pq.read_table(folder.path / DATA_FOLDER / ROWS_FILE, filters=[("row", "in", chosen)])
+    rows = {each["row"]: each for each in table.to_pylist()}
+    mistakes = []
+    for row in chosen:
+        confidence, prediction = max(wrong[row])
+        text, origin, label = (rows[row][name] for name in ("text", "origin", "label"))
+        mistakes.append(Mistake(text, origin, label, prediction, confidence, len(wrong[row]), scored[row]))
+    return mistakes

@@ -1,0 +1,1 @@
+"""A run's folder: its record, its data, its logs and its copies."""

@@ -1,0 +1,1 @@
+"""A ladder's scores, their intervals, and the rung to recommend."""

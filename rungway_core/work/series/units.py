@@ -1,0 +1,111 @@
+"""The units of a series: a sweep's trials, or a map's items. A unit is known by its values, not by its position."""
+
+import hashlib
+import json
+import re
+from collections import Counter
+from dataclasses import asdict
+from pathlib import Path
+
+from pydantic import TypeAdapter, ValidationError
+
+from intake.dataset import open_tables
+from intake.decoding import read_text
+from intake.stream import Wanted
+from intake.table import as_text
+from rungway_core.config.settings import Sweep
+from rungway_core.errors import ConfigError
+from rungway_core.work.series.sweep_space import choose_trials
+from trainer.recipe import Recipe
+
+MOST_ITEMS = 1_000_000
+PLACEHOLDER = re.compile(r"\{([^{}]+)\}")
+
+Values = dict[str, str]
+Units = dict[str, Values]
+"""By id, in order."""
+
+
+def digest(*things: object) -> str:
+    return hashlib.sha256(json.dumps(things, sort_keys=True, default=str).encode()).hexdigest()
+
+
+def parse_values(settings: list[str]) -> dict[str, str]:
+    """From `NAME=A,B`."""
+    pairs = [setting.partition("=") for setting in settings]
+    if wrong := [name for name, found, choices in pairs if not (name and found and choices)]:
+        raise ConfigError(f"sweep: {wrong[0]!r} should be written NAME=A,B or NAME=LOW..HIGH.")
+    values = {name.strip().removeprefix("recipe."): choices for name, _, choices in pairs}
+    if len(values) < len(pairs):
+        raise ConfigError("sweep: a name is set twice. Give all of its values at once, as in NAME=A,B.")
+    return values
+
+
+def trials_of(sweep: Sweep) -> Units:
+    if not sweep.values:
+        raise ConfigError("A sweep needs values to try: --set NAME=A,B or sweep.values in rungway.yaml.")
+    try:
+        trials = choose_trials(sweep.values, sweep.samples, sweep.seed)
+    except ValueError as error:
+        raise ConfigError(f"sweep: {error}.") from None
+    return {f"trial-{digest(trial)[:8]}": trial for trial in trials}
+
+
+def recipe_for(base: Recipe, values: Values) -> Recipe:
+    if unknown := [name for name in values if name not in asdict(base)]:
+        raise ConfigError(f"sweep: {unknown[0]} is not a recipe setting. They are {', '.join(asdict(base))}.")
+    try:
+        return TypeAdapter(Recipe).validate_python(asdict(base) | values)
+    except ValidationError as error:
+        problem = error.errors()[0]
+        cause = problem["msg"].removeprefix("Value error, ").partition(", unable to")[0]
+        where = f"{problem['loc'][0]}={problem['input']}: " if problem["loc"] else ""
+        raise ConfigError(f"sweep: {where}{cause}.") from None
+
+
+def is_range(source: str) -> bool:
+    return re.fullmatch(r"\d{1,15}(:\d{1,15}(:[1-9]\d{0,14})?)?", source) is not None
+
+
+def items_of(source: str, argv: list[str], encoding: str | None) -> Units:
+    """`N` or `START:STOP[:STEP]` as in Python's range, a .txt file with one item on each line, or a table."""
+    if is_range(source):
+        numbers = range(*map(int, source.split(":")))
+        _check_count(len(numbers), source)
+        return {str(number): {"item": str(number)} for number in numbers}
+    if re.fullmatch(r"\d+(\.\.|-)\d+", source):
+        raise ConfigError(f"--items {source}: write a range as START:STOP, which leaves out STOP.")
+    rows = _rows_of(source, names_in(argv), encoding)
+    _check_count(len(rows), source)
+    units: Units = {}
+    seen: Counter[str] = Counter()
+    for row in rows:
+        seen[name := digest(row)[:16]] += 1
+        units[name if seen[name] == 1 else f"{name}-{seen[name]}"] = row
+    return units
+
+
+def fill_in(argv: list[str], values: Values) -> list[str]:
+    """Only known names are replaced, and each word stays one argument whatever the value holds."""
+    return [PLACEHOLDER.sub(lambda found: values.get(found[1], found[0]), word) for word in argv]
+
+
+def names_in(argv: list[str]) -> set[str]:
+    return {name for word in argv for name in PLACEHOLDER.findall(word)}
+
+
+def _rows_of(source: str, names: set[str], encoding: str | None) -> list[Values]:
+    if source.lower().endswith(".txt"):
+        lines = re.split(r"\r\n|\r|\n", read_text(Path(source), source).text)
+        return [{"item": line} for line in lines if line.strip()]
+    parts = (part for shard in open_tables(source, Wanted(names, encoding=encoding)) for part in shard.parts())
+    return [
+        {name.strip(): as_text(cell) for name, cell in zip(part.columns, row, strict=True)}
+        for part in parts
+        for row in part.rows
+    ]
+
+
+def _check_count(count: int, source: str) -> None:
+    if not 0 < count <= MOST_ITEMS:
+        raise ConfigError(f"{source} has {count:,} items, and a map takes 1 to {MOST_ITEMS:,}.")

@@ -1,0 +1,117 @@
+"""Chooses which of the project's files go to the machine with the user's command."""
+
+import os
+import re
+from dataclasses import dataclass, field
+from fnmatch import fnmatch
+from pathlib import Path
+
+from pathspec import GitIgnoreSpec
+
+from rungway_core.errors import ConfigError
+
+SECRET_NAMES = (
+    ".env", ".env.*", "*.env", ".envrc", ".netrc", ".pypirc", ".npmrc", ".git-credentials", ".pgpass", ".modal.toml",
+    ".ssh", ".aws", ".gnupg", ".kube", ".runpod", ".prefect", "id_rsa*", "id_dsa*", "id_ecdsa*", "id_ed25519*",
+    "*.pem", "*.key", "*.p12", "*.pfx", "*.ppk", "credentials.json", "client_secret*.json", "kaggle.json",
+)  # fmt: skip
+PRIVATE_KEY = re.compile(rb"-----BEGIN [A-Z ]*PRIVATE KEY( BLOCK)?-----(\s|\\n)+[A-Za-z0-9+/]{4}")
+NEVER = (".git", ".rungway")
+OUR_RECORDS = ("runs", "ledger/leases", "ledger/cost_ledger.csv", "ledger/cost_decisions.md")
+
+Rules = list[tuple[Path, GitIgnoreSpec]]
+
+
+@dataclass
+class Upload:
+    files: dict[str, Path] = field(default_factory=dict)
+    """By their path in the project."""
+    left_out: dict[str, str] = field(default_factory=dict)
+    """Each file or folder that stays behind, with the reason."""
+
+    @property
+    def size(self) -> int:
+        return sum(path.stat().st_size for path in self.files.values())
+
+
+def choose_files(project: Path, include: list[str]) -> Upload:
+    """`include` are paths or globs, relative to the project. They override everything but the rule on secrets."""
+    wanted: set[Path] = set()
+    for pattern in include:
+        if Path(pattern).is_absolute() or ".." in Path(pattern).parts:
+            raise ConfigError(f"--include {pattern}: only what is inside the project, {project}, can be uploaded.")
+        if not (matches := [project / pattern] if (project / pattern).exists() else list(project.glob(pattern))):
+            raise ConfigError(f"--include {pattern} matches nothing in {project}.")
+        wanted.update(matches)
+    chooser = _Chooser(project, wanted)
+    repository = next((folder for folder in (project, *project.parents) if (folder / ".git").exists()), project)
+    above = [folder for folder in reversed(project.parents) if folder.is_relative_to(repository)]
+    rules = [rule for folder in above for rule in _rules_of(folder)]
+    # A project that its enclosing repository ignores as a whole is not governed by that repository's rules.
+    chooser.walk(project, [] if _is_ignored(project, rules) else rules, None, forced=project in wanted)
+    return chooser.upload
+
+
+class _Chooser:
+    def __init__(self, project: Path, wanted: set[Path]) -> None:
+        self.project, self.wanted, self.upload = project, wanted, Upload()
+        self.on_the_way = {parent for path in wanted for parent in path.parents}
+
+    def walk(self, folder: Path, rules: Rules, excluded: str | None, forced: bool) -> None:
+        rules = rules + _rules_of(folder)
+        for path in sorted(folder.iterdir()):
+            if path.name in NEVER or path.name == "__pycache__":
+                continue
+            name = path.relative_to(self.project).as_posix()
+            asked = forced or path in self.wanted
+            reason = None if asked else excluded or self._reason(path, name, rules)
+            if _is_secret(path):
+                reason = "may hold a secret"
+            elif path.is_dir() and (reason is None or path in self.on_the_way):
+                if not any(path.samefile(parent) for parent in path.parents):
+                    self.walk(path, rules, reason, asked)
+                    continue
+                reason = "links to a folder above itself"
+            elif reason is None and not (path.is_file() and os.access(path, os.R_OK)):
+                reason = "is not a readable file"
+            if reason is None:
+                self.upload.files[name] = path
+            else:
+                self.upload.left_out[name + "/" * path.is_dir()] = reason
+
+    def _reason(self, path: Path, name: str, rules: Rules) -> str | None:
+        if name in OUR_RECORDS:
+            return "belongs to Rungway"
+        if _is_ignored(path, rules):
+            return "is in .gitignore"
+        if path.is_dir() and (path / "pyvenv.cfg").exists():
+            return "is a virtual environment"
+        return None if path.resolve().is_relative_to(self.project) else "links to outside the project"
+
+
+def _rules_of(folder: Path) -> Rules:
+    files = [path for path in (folder / ".git" / "info" / "exclude", folder / ".gitignore") if path.is_file()]
+    lines = [line for path in files for line in path.read_text("utf-8-sig", errors="replace").splitlines()]
+    try:
+        return [(folder, GitIgnoreSpec.from_lines(lines))] if lines else []
+    except ValueError as error:
+        raise ConfigError(f"{folder / '.gitignore'}: {error}") from None
+
+
+def _is_ignored(path: Path, rules: Rules) -> bool:
+    """As in git, the deepest .gitignore that has something to say decides."""
+    for folder, spec in reversed(rules):
+        verdict = spec.check_file(path.relative_to(folder).as_posix() + "/" * path.is_dir()).include
+        if verdict is not None:
+            return verdict
+    return False
+
+
+def _is_secret(path: Path) -> bool:
+    names = {path.name.lower(), Path(os.path.realpath(path)).name.lower()}
+    if any(fnmatch(name, pattern) for name in names for pattern in SECRET_NAMES):
+        return not (path / "pyvenv.cfg").exists() if path.is_dir() else True
+    if not (path.is_file() and os.access(path, os.R_OK)):
+        return False
+    with path.open("rb") as file:
+        return bool(PRIVATE_KEY.search(file.read(8192)))
