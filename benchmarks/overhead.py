@@ -17,7 +17,7 @@ import psutil
 
 from benchmarks.command import command_line, rungway
 from ledger.books import Books
-from providers import runner
+from providers.machine import runner
 
 RUNS, ITEMS, MACHINES = 7, 10_000, 4
 # The second half of the items waits for the faults, which would otherwise come too late.

@@ -6,7 +6,7 @@ from pydantic import BaseModel, Field, ValidationError, field_validator
 
 from leasing.errors import PullError
 from ledger.leases import Outcome
-from providers.runner import CHECKPOINTS, OUTPUTS
+from providers.machine.runner import CHECKPOINTS, OUTPUTS
 
 
 class Listed(BaseModel):

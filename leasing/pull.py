@@ -9,8 +9,8 @@ from leasing.errors import PullError, ResultsWaitingError
 from leasing.manifest import Manifest, parse_manifest
 from leasing.rental import Rental
 from leasing.transfer import pull_files, pull_logs
-from providers import runner
 from providers.errors import AccountError, ProviderError, StorageOfflineError
+from providers.machine import runner
 
 PULL_TRIES = 3
 OUTAGE_PATIENCE = timedelta(minutes=30)

@@ -14,8 +14,8 @@ from leasing.teardown import tear_down
 from ledger.errors import LedgerError
 from ledger.leases import Lease, Outcome
 from ledger.rollup import roll_up
-from providers import runner
 from providers.errors import ProviderError
+from providers.machine import runner
 
 STALL_SLACK_S = 60
 

@@ -11,7 +11,7 @@ from leasing.desk import Event
 from leasing.errors import PullError
 from leasing.manifest import Listed, Manifest
 from leasing.rental import Rental
-from providers import runner
+from providers.machine import runner
 
 
 def pull_logs(rental: Rental) -> tuple[list[Event], str]:

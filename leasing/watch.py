@@ -7,8 +7,8 @@ from leasing.errors import PullError
 from leasing.manifest import parse_manifest
 from leasing.rental import Rental
 from leasing.transfer import pull_files, pull_logs
-from providers import runner
 from providers.errors import ProviderError
+from providers.machine import runner
 
 START_GRACE = timedelta(seconds=30)
 WARN_AFTER_S = 120

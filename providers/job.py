@@ -4,7 +4,7 @@ import json
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from providers import runner
+from providers.machine import runner
 
 # The command reaches the shell only as "$@", so its arguments are never expanded or split.
 WITH_REQUIREMENTS = """\

@@ -5,7 +5,7 @@ from types import ModuleType
 
 PROLOGUE = """\
 import sys, types
-package = sys.modules["providers"] = types.ModuleType("providers")
+package = sys.modules["providers.machine"] = types.ModuleType("providers.machine")
 for name, source in {sources!r}:
     module = types.ModuleType(name)
     setattr(package, name, module)

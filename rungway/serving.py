@@ -18,7 +18,7 @@ from filelock import FileLock, Timeout
 from flows.setup import SERVED_RUNS
 from leasing.reap import Finding, reap_and_book
 from ledger.books import Books
-from providers.runner import process_table
+from providers.machine.runner import process_table
 from rungway.desks import desk_for
 from rungway.server import NO_TELEMETRY, SERVE_FILE, SERVE_LOCK, check_reachable, running_server
 from rungway_core.errors import ConfigError, JobError

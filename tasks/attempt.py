@@ -11,7 +11,7 @@ from ledger.balance import Balance, read_balance
 from ledger.books import Books
 from ledger.leases import Lease
 from ledger.settings import BudgetSettings
-from providers import runner
+from providers.machine import runner
 from rungway_core.config.settings import Execution
 from rungway_core.runs.run import leases_of, work_lock
 from rungway_core.work.base import Work

@@ -3,9 +3,9 @@
 from typing import Any
 
 from providers.errors import ProviderError
-from providers.host import Host
-from providers.hosted import Link, OwnMachine
+from providers.link import Link, OwnMachine
 from providers.local.settings import LocalSettings
+from providers.machine.host import Host
 from providers.protocol import Offer, Surroundings
 
 

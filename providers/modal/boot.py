@@ -17,10 +17,10 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any, TypeVar
 
-from providers import mirror
 from providers.errors import AccountError, BadMachineError, NoCapacityError, ProviderError
 from providers.job import Job
-from providers.modal import entry
+from providers.machine import mirror
+from providers.machine import sandbox_entry as entry
 from providers.modal.account import call, spend_limit
 from providers.modal.sandbox import BUILD_LIMIT_S, Sandbox
 from providers.program import one_program

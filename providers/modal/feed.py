@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 
 from providers.errors import ProviderError
-from providers.modal.entry import unframe
+from providers.machine.sandbox_entry import unframe
 
 KEPT_BYTES = 16 << 20
 

@@ -10,10 +10,10 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from providers import mirror, runner
 from providers.errors import AccountError, ProviderError
+from providers.machine import mirror, runner
+from providers.machine.sandbox_entry import TOO_LATE
 from providers.modal.account import Account, call, stream
-from providers.modal.entry import TOO_LATE
 from providers.modal.feed import Feed
 from providers.modal.prices import BILLED_AFTER_DELETION_HOURS, rounded_up, storage_hourly_usd
 from providers.modal.settings import ModalSettings

@@ -7,12 +7,11 @@ from contextlib import suppress
 from datetime import timedelta
 from decimal import Decimal
 
-from providers import mirror
 from providers.errors import AccountError, BadMachineError, NoCapacityError, ProviderError
-from providers.hosted import start_job
+from providers.link import start_job
+from providers.machine import mirror, watchdog
 from providers.program import one_program
 from providers.protocol import Launch
-from providers.runpod import watchdog
 from providers.runpod.catalog import disk_hourly_usd
 from providers.runpod.client import Json, RefusedError, base_url
 from providers.runpod.pod import Pod

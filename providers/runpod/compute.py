@@ -11,10 +11,10 @@ from functools import cached_property
 from typing import Any
 
 from providers.errors import AccountError, ProviderError, StorageOfflineError
-from providers.hosted import read_file
+from providers.link import read_file
+from providers.machine import watchdog
+from providers.machine.runner import CHECKPOINTS, MANIFEST, OUTPUTS
 from providers.protocol import Launch, Machine, Offer, StockReport, Surroundings
-from providers.runner import CHECKPOINTS, MANIFEST, OUTPUTS
-from providers.runpod import watchdog
 from providers.runpod.billing import closed_bill
 from providers.runpod.boot import boot
 from providers.runpod.catalog import Catalog

@@ -12,10 +12,9 @@ from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 from pydantic import BaseModel
 
-from providers import runner
 from providers.errors import AccountError, ProviderError
+from providers.machine import runner, watchdog
 from providers.protocol import Machine
-from providers.runpod import watchdog
 from providers.runpod.client import Client, Json
 from providers.runpod.settings import RunPodSettings
 from providers.ssh.session import Session

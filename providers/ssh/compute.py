@@ -6,7 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from providers.hosted import Link, OwnMachine
+from providers.link import Link, OwnMachine
 from providers.protocol import Launch, Offer, Surroundings
 from providers.ssh.session import Session
 from providers.ssh.settings import SshSettings

@@ -14,8 +14,8 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import IO, Any
 
-from providers import host, runner
 from providers.errors import AccountError, ProviderError
+from providers.machine import host, runner
 
 OPTIONS = {
     "BatchMode": "yes",
@@ -34,7 +34,7 @@ RECONNECTS = 2
 # The two modules travel over the connection itself, so nothing has to be installed on the host first.
 BOOTSTRAP = """\
 import json, sys, types
-package = sys.modules["providers"] = types.ModuleType("providers")
+package = sys.modules["providers.machine"] = types.ModuleType("providers.machine")
 for name, source in json.loads(sys.stdin.buffer.readline()):
     module = types.ModuleType(name)
     exec(compile(source, name, "exec"), module.__dict__)

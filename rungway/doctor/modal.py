@@ -4,7 +4,7 @@ from typing import Any
 
 from leasing.desk import Desk
 from ledger.money import usd
-from providers import runner
+from providers.machine import runner
 from providers.modal.compute import ModalProvider
 from rungway.doctor.checks import PROBE, Check, Show, check_output, comes_true, passed, trial_lease
 from rungway_core.config.loading import RunConfig

@@ -11,7 +11,7 @@ from typing import Any
 from leasing.folders import RunFolder
 from ledger.books import Books
 from ledger.leases import Lease
-from providers import runner
+from providers.machine import runner
 from rungway_core.planning.cost_model import step_seconds, work_seconds
 from rungway_core.runs.run import RunRecord, readable_runs
 from trainer.recipe import RUNGS

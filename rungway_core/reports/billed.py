@@ -10,7 +10,7 @@ from pathlib import Path
 
 from leasing.folders import RunFolder
 from ledger.leases import Lease
-from providers import runner
+from providers.machine import runner
 from trainer.recipe import RUNGS
 
 PARTS = BOOT, SET_UP, TRAINING, TRANSFER = "boot", "set-up", "training", "transfer"

@@ -6,8 +6,8 @@ from contextlib import suppress
 from leasing.desk import Desk
 from leasing.folders import RunFolder
 from ledger.leases import Lease
-from providers import runner
 from providers.errors import ProviderError
+from providers.machine import runner
 from rungway.desks import desk_for
 from rungway_core.config.project import Project
 from rungway_core.runs.run import CONTROLLER_LOG, choose_run, controller_lock, leases_of, load_run

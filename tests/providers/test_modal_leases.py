@@ -17,7 +17,7 @@ from leasing.reap import reap
 from leasing.reconcile import reconcile
 from leasing.teardown import tear_down
 from providers.errors import AccountError
-from providers.modal.entry import frame
+from providers.machine.sandbox_entry import frame
 from providers.modal.feed import Feed
 from rungway_core.config.loading import load_config
 from rungway_core.config.project import Project

@@ -6,9 +6,9 @@ from pathlib import Path
 
 import pytest
 
-from providers import host, mirror, runner, worker
-from providers.modal import entry
-from providers.runpod import watchdog
+from providers.machine import host, mirror, runner, watchdog
+from providers.machine import sandbox_entry as entry
+from providers.machine import unit_pool as worker
 from tests.providers.rigs import local
 from tests.providers.test_contract import Launched
 from tests.support import wait_for

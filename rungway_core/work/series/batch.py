@@ -10,8 +10,9 @@ from pathlib import Path
 
 from leasing.manifest import Manifest
 from ledger.leases import Lease
-from providers import runner, worker
 from providers.job import Job, files_under
+from providers.machine import runner
+from providers.machine import unit_pool as worker
 from providers.protocol import Offer
 from rungway_core.config.settings import Execution
 from rungway_core.errors import JobError

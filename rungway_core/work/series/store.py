@@ -10,7 +10,7 @@ from typing import Any
 
 from intake.writing import write_text
 from leasing.folders import RunFolder
-from providers.worker import RESULTS
+from providers.machine.unit_pool import RESULTS
 from rungway_core.errors import ConfigError
 from rungway_core.runs.run import FORMAT_VERSION
 from rungway_core.work.series.units import Units

@@ -18,7 +18,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from providers import mirror
+from providers.machine import mirror
 
 SETTINGS_VARIABLE = "RUNGWAY_WATCHDOG"
 ROOT = "~/rungway"  # on the container's disk: locks and renames can hang on a network volume

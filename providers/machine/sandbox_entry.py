@@ -19,7 +19,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from providers import mirror
+from providers.machine import mirror
 
 PROGRAM = "entry.py"
 ARCHIVE = "job.tar"

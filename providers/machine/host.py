@@ -21,7 +21,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from providers import runner
+from providers.machine import runner
 
 ALIVE = "alive.lock"
 ENVIRONMENT = "environment.json"

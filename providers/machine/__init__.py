@@ -1,0 +1,1 @@
+"""All that runs on the machine, on whatever Python it has. These modules use the standard library only."""
