@@ -84,7 +84,7 @@ def write_ledger(project: Path, rows: int) -> None:
 
 
 def reserve_once(project: Path) -> Cost:
-    from leasing.desk import Desk
+    from leasing.controller import Desk
     from leasing.reserve import Request, reserve
     from ledger.books import Books
     from ledger.settings import BudgetSettings

@@ -6,7 +6,7 @@ from prefect import Flow
 from prefect.client.schemas.objects import FlowRun, State
 
 from flows.setup import noted_run
-from leasing.desk import Desk
+from leasing.controller import Desk
 from leasing.reap import reap, reap_and_book
 from ledger.books import Books
 from rungway_core.config.project import find_project

@@ -31,11 +31,11 @@ def writer_for(path: Path, *, verbatim: bool = False) -> Writer:
     if suffix in JSON_SUFFIXES:
         return JsonWriter(as_list=suffix == ".json")
     if suffix == ".parquet":
-        from intake.parquet_output import ParquetWriter
+        from intake.formats.parquet_output import ParquetWriter
 
         return ParquetWriter()
     if suffix == ".xlsx":
-        from intake.workbook_output import WorkbookWriter
+        from intake.formats.workbook_output import WorkbookWriter
 
         return WorkbookWriter()
     raise DataError(f"{path}: cannot tell which format to write. End the name with {', '.join(SUFFIXES)} or .xlsx.")

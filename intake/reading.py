@@ -4,9 +4,9 @@ import re
 from pathlib import Path
 
 from intake.decoding import OLD_OFFICE, ZIP, open_bytes, open_text
-from intake.delimited import open_delimited
 from intake.errors import DataError
-from intake.json_rows import open_json
+from intake.formats.delimited import open_delimited
+from intake.formats.json_rows import open_json
 from intake.limits import MAX_DATASET_BYTES, MAX_ROWS, check_rows, spell
 from intake.stream import Stream, Wanted
 
@@ -41,11 +41,11 @@ def open_table(path: Path, wanted: Wanted, source: str | None = None) -> Stream:
 
     # These two import their libraries, which the other formats should not wait for.
     if suffix in WORKBOOK_SUFFIXES:
-        from intake.workbook import open_workbook
+        from intake.formats.workbook import open_workbook
 
         return open_workbook(path, source, sheet, wanted)
     if suffix == ".parquet" or magic == b"PAR1":
-        from intake.parquet import open_parquet
+        from intake.formats.parquet import open_parquet
 
         return open_parquet(path, source, wanted)
 

@@ -2,7 +2,7 @@
 
 from contextlib import suppress
 
-from leasing.desk import Desk
+from leasing.controller import Desk
 from leasing.errors import StillBillingError
 from leasing.rental import Rental
 from leasing.teardown import tear_down

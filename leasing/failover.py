@@ -6,7 +6,7 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import TypeVar
 
-from leasing.desk import Desk
+from leasing.controller import Desk
 from leasing.errors import Cancelled, SoldOutError
 from leasing.rental import Rental
 from leasing.reserve import Request, WaitedInVainError, reserve

@@ -6,7 +6,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Literal
 
-from leasing.desk import Desk
+from leasing.controller import Desk
 from leasing.errors import PullError, ResultsWaitingError, StillBillingError
 from leasing.pull import collect
 from leasing.rental import Rental

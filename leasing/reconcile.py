@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from datetime import timedelta
 from decimal import Decimal
 
-from leasing.desk import Desk
+from leasing.controller import Desk
 from leasing.rental import Rental
 from ledger.leases import Bill, Lease
 from ledger.rollup import roll_up

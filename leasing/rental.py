@@ -5,7 +5,7 @@ from typing import Any
 
 from filelock import BaseFileLock, Timeout
 
-from leasing.desk import Desk
+from leasing.controller import Desk
 from leasing.folders import RunFolder
 from ledger.leases import Lease
 from providers.protocol import Machine, Provider

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from datetime import timedelta
 from decimal import ROUND_DOWN, Decimal
 
-from leasing.desk import Desk
+from leasing.controller import Desk
 from leasing.errors import Cancelled
 from leasing.limits import Limit, limits_for
 from leasing.rental import Rental

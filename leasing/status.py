@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from datetime import datetime
 from decimal import Decimal
 
-from leasing.desk import Desk
+from leasing.controller import Desk
 from ledger.leases import Lease
 from providers.errors import ProviderError
 

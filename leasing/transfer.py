@@ -7,7 +7,7 @@ import shutil
 from contextlib import suppress
 from pathlib import Path
 
-from leasing.desk import Event
+from leasing.controller import Event
 from leasing.errors import PullError
 from leasing.manifest import Listed, Manifest
 from leasing.rental import Rental

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from intake.decoding import read_text
 from intake.errors import DataError
-from intake.json_rows import parse_json
+from intake.formats.json_rows import parse_json
 from intake.table import Table, as_text, column_key
 from ledger.books import Books
 from ledger.cells import COMPACT_TIME, Notation

@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import cast
 
 from intake.decoding import WINDOWS_WESTERN, hold_text
-from intake.delimited import Layout, open_delimited
 from intake.errors import DataError
+from intake.formats.delimited import Layout, open_delimited
 from intake.stream import Wanted
 from intake.table import column_key
 from intake.writing import write_text

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from leasing.desk import Desk
+from leasing.controller import Desk
 from ledger.books import Books
 
 
@@ -13,7 +13,7 @@ def desk_for(project: Path) -> Desk:
 def _load_secret(name: str) -> str:
     """Prefect is started only if a key is in a block and nowhere else."""
     from providers.errors import AccountError
-    from rungway.server import prefect_api
+    from rungway.prefect_server.embedded import prefect_api
     from rungway_core.errors import ConfigError, JobError
     from tasks.secrets import load_secret
 

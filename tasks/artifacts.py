@@ -14,7 +14,7 @@ from uuid import UUID
 from prefect import artifacts
 from prefect.context import FlowRunContext
 
-from leasing.desk import Event
+from leasing.controller import Event
 
 PROGRESS_EVERY_S = 5
 TABLES = {

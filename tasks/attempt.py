@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
-from leasing.desk import Desk, Event
+from leasing.controller import Desk, Event
 from leasing.folders import RunFolder
 from leasing.manifest import Manifest
 from leasing.rental import Rental

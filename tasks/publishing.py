@@ -11,7 +11,7 @@ from prefect import Task, get_run_logger, task
 from prefect.cache_policies import NO_CACHE
 from prefect.events import emit_event
 
-from leasing.desk import Event
+from leasing.controller import Event
 from rungway_core.events import announce
 from tasks.artifacts import board
 

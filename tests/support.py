@@ -219,7 +219,7 @@ class Api:
 
 @contextmanager
 def prefect_server(home):
-    from rungway.server import NO_TELEMETRY, PROMPT
+    from rungway.prefect_server.embedded import NO_TELEMETRY, PROMPT
 
     port = free_port()
     quick = {**PROMPT, "PREFECT_SERVER_UI_ENABLED": "false"}

@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 import torch
 
-from trainer.batching import Batching
 from trainer.data import Indices, Matrix
 from trainer.device import Device
-from trainer.packing import Layout
+from trainer.speed.batching import Batching
+from trainer.speed.packing import Layout
 from trainer.tokens import Tokens
 
 INFERENCE_ROWS = 128

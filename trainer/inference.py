@@ -44,7 +44,7 @@ class SavedModel:
         """A function from texts to probabilities, with one column for each label."""
         try:
             if self.about["rung"] == "classical-floor":
-                from trainer.classical import ClassicalModel
+                from trainer.rungs.tfidf import ClassicalModel
 
                 return ClassicalModel.load(self.folder).probabilities
             return self._load_neural()
@@ -52,11 +52,11 @@ class SavedModel:
             raise SetupError(f"{self.folder} cannot be loaded: {error}") from error
 
     def _load_neural(self) -> Callable[[list[str]], Matrix]:
-        from trainer.attention import choose_attention
         from trainer.device import find_device
         from trainer.linear import Head
         from trainer.loading import load_encoder, load_tokenizer
         from trainer.network import ADAPTER_FOLDER, ENCODER_FOLDER
+        from trainer.speed.attention import choose_attention
         from trainer.tokens import Tokens
 
         device, head, base = find_device(), Head.load(self.folder), ModelRef(**self.about["model"])

@@ -24,7 +24,7 @@ def train_cells(context: JobContext, spec_file: str = SPEC_FILE) -> None:
     rung: Rung
     # Imported here, so that the classical rung does not wait for torch.
     if spec.rung == "classical-floor":
-        from trainer.classical import ClassicalRung
+        from trainer.rungs.tfidf import ClassicalRung
 
         rung = ClassicalRung(spec, corpus, context)
     else:

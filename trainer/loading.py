@@ -8,9 +8,9 @@ import torch
 from transformers import AutoConfig, AutoModel, AutoTokenizer
 from transformers.utils import logging
 
-from trainer.cpu import tune_for_cpu
 from trainer.device import Device
 from trainer.errors import SetupError
+from trainer.speed.cpu import tune_for_cpu
 
 
 @contextmanager

@@ -10,7 +10,6 @@ from typing import Any
 import numpy as np
 import torch
 
-from trainer.batching import Batching
 from trainer.checkpoint import Progress, load_checkpoint, save_checkpoint
 from trainer.context import JobContext, Stopped
 from trainer.data import CellRows, Corpus, Indices, balanced_weights
@@ -19,6 +18,7 @@ from trainer.errors import TrainerError
 from trainer.network import Network
 from trainer.recipe import EFFECTIVE_BATCH, Recipe
 from trainer.schedule import Schedule
+from trainer.speed.batching import Batching
 from trainer.tokens import Tokens
 
 SCALE_GROWS_EVERY = 200

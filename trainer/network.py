@@ -9,11 +9,11 @@ from typing import Any
 import torch
 from transformers.pytorch_utils import Conv1D
 
-from trainer.cpu import tune_for_cpu
 from trainer.encoder import Batch, Feeder
 from trainer.errors import SetupError
 from trainer.linear import Head
 from trainer.recipe import Recipe
+from trainer.speed.cpu import tune_for_cpu
 
 ADAPTER_FOLDER = "adapter"
 ENCODER_FOLDER = "encoder"

@@ -12,20 +12,20 @@ import numpy as np
 import torch
 
 from trainer.artifacts import describe_host
-from trainer.attention import choose_attention
-from trainer.batch_table import row_for
-from trainer.batching import Batching
 from trainer.context import JobContext
 from trainer.data import CellRows, Corpus, Trained
 from trainer.device import Device, find_device, make_repeatable
 from trainer.errors import TrainerError
+from trainer.gpus import row_for
 from trainer.linear import Head
 from trainer.loading import load_encoder, load_tokenizer
 from trainer.loop import Loop
 from trainer.network import Network
-from trainer.probe import Embeddings, Probe
 from trainer.recipe import EFFECTIVE_BATCH
+from trainer.rungs.probe import Embeddings, Probe
 from trainer.spec import HEADS_FOLDER, MODEL_FOLDER, ModelRef, TrainSpec
+from trainer.speed.attention import choose_attention
+from trainer.speed.batching import Batching
 from trainer.tokens import Tokens, tokens_file
 
 # Above this many tokens in a micro-batch, activations are recomputed and not kept. ModernBERT-base keeps about 0.7 MB

@@ -5,7 +5,7 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
-from trainer.batch_table import BatchRow
+from trainer.gpus import BatchRow
 from trainer.recipe import Recipe
 
 FORMAT_VERSION = 1

@@ -7,7 +7,8 @@ from typing import Annotated
 import typer
 
 from rungway import __version__
-from rungway.cli import clouds, data, leases, ledger, plan, report, series, serve, start, train
+from rungway.cli import clouds, data, leases, ledger, plan, report, series, serve, train
+from rungway.cli import new_project as start
 
 app = typer.Typer(
     help="Train a ladder of text classifiers under a dollar cap, and learn which rung is worth its price.",

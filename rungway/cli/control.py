@@ -17,7 +17,7 @@ from ledger.books import Books
 from rungway.cli.ending import judge_ending, outcome_without_api, results_of, show_ending
 from rungway.cli.live import view_for
 from rungway.cli.terminal import say, short, show_json
-from rungway.server import api_is_away, prefect_api
+from rungway.prefect_server.embedded import api_is_away, prefect_api
 from rungway_core.errors import JobError
 from rungway_core.events import listening
 from rungway_core.runs.run import CONTROLLER_LOG, RunRecord, busy, controller_lock, load_run

@@ -8,7 +8,7 @@ from typing import Self
 
 from rich.progress import BarColumn, Progress, SpinnerColumn, TextColumn
 
-from leasing.desk import Event
+from leasing.controller import Event
 from ledger.money import usd
 from rungway.cli.terminal import err, log_line, note, printable, warn
 from rungway_core.runs.run import RunRecord

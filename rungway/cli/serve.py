@@ -23,7 +23,7 @@ def serve(
         from leasing.errors import StillBillingError
         from leasing.reap import Finding
         from leasing.signals import holding_signals
-        from rungway.serving import prefect_file, running_deployments, serving_api
+        from rungway.prefect_server.supervisor import prefect_file, running_deployments, serving_api
         from rungway_core.config.loading import load_config
         from rungway_core.config.project import find_project
         from rungway_core.errors import ConfigError, JobError

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from datetime import timedelta
 from typing import Literal
 
-from leasing.desk import Desk
+from leasing.controller import Desk
 from leasing.failover import rent
 from leasing.pull import collect
 from leasing.rental import Rental

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from leasing.desk import Desk
+from leasing.controller import Desk
 from ledger.money import usd
 from providers.machine import runner
 from providers.modal.compute import ModalProvider

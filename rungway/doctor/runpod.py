@@ -4,7 +4,7 @@ from dataclasses import replace
 from decimal import Decimal
 from typing import Any
 
-from leasing.desk import Desk
+from leasing.controller import Desk
 from leasing.rental import Rental
 from leasing.watch import watch
 from providers.runpod.compute import RunPodProvider

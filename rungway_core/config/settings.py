@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 from pydantic import BaseModel, ConfigDict, Field, field_validator
 
 from intake.settings import DataSettings
-from trainer.batch_table import BatchRow
+from trainer.gpus import BatchRow
 from trainer.recipe import RUNGS, Recipe
 from trainer.spec import ModelRef
 

@@ -8,7 +8,7 @@ import os
 from dataclasses import dataclass
 
 from rungway_core.runs.run import Size, Training
-from trainer.batch_table import best_match
+from trainer.gpus import best_match
 from trainer.recipe import EFFECTIVE_BATCH, Recipe
 
 # The makers' dense half-precision peaks, in TFLOPS.

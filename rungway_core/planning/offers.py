@@ -4,12 +4,12 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from leasing.desk import Desk
+from leasing.controller import Desk
 from providers.errors import AccountError, ProviderError
 from providers.protocol import Offer, StockReport
 from providers.registry import CLOUDS
 from rungway_core.errors import worst
-from trainer.batch_table import BatchRow, row_for
+from trainer.gpus import BatchRow, row_for
 
 
 @dataclass(frozen=True)

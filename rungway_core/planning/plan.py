@@ -5,7 +5,7 @@ from decimal import Decimal
 from itertools import groupby
 from typing import Any
 
-from leasing.desk import Desk
+from leasing.controller import Desk
 from leasing.failover import in_order
 from leasing.reserve import price_of
 from ledger.money import cost_of, usd
@@ -17,7 +17,7 @@ from rungway_core.planning.estimates import Estimate
 from rungway_core.planning.offers import Survey, survey
 from rungway_core.verdict.scoreboard import duration
 from rungway_core.work.base import Work, ranking, seconds_to_reserve
-from trainer.batch_table import find_row
+from trainer.gpus import find_row
 
 WORTH_MENTIONING = Decimal("0.8")
 

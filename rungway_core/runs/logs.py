@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from contextlib import suppress
 
-from leasing.desk import Desk
+from leasing.controller import Desk
 from leasing.folders import RunFolder
 from ledger.leases import Lease
 from providers.errors import ProviderError

@@ -15,7 +15,7 @@ from rungway_core.config.settings import Command, Execution
 from rungway_core.errors import ConfigError, JobError, how_it_ended
 from rungway_core.work.base import Work
 from rungway_core.work.upload import Upload
-from trainer.batch_table import row_for
+from trainer.gpus import row_for
 
 TARGET = "command"
 CODE_FOLDER = "code"

@@ -4,7 +4,7 @@ from contextlib import suppress
 
 from filelock import Timeout
 
-from leasing.desk import Desk
+from leasing.controller import Desk
 from leasing.folders import RunFolder
 from leasing.reap import Finding
 from rungway_core.errors import ConfigError

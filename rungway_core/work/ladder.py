@@ -38,7 +38,7 @@ def untrained_cells(folder: RunFolder, training: Training, rung: str) -> list[Ce
 def finish_rung(folder: RunFolder, record: RunRecord, rung: str, go_on: Callable[[], bool] = lambda: True) -> None:
     assert record.training is not None
     if folder.outputs(rung).exists() and (cells := unfinished_cells(folder, record.training, rung)):
-        from trainer.finishing import finish_cells  # scikit-learn, which a command's run never needs
+        from trainer.scoring import finish_cells  # scikit-learn, which a command's run never needs
 
         spec = replace(spec_for(record, rung, Execution()), cells=cells)
         finish_cells(spec, folder.path / DATA_FOLDER, folder.outputs(rung), go_on)

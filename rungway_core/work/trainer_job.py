@@ -65,7 +65,7 @@ def trainer_job(
         in_python=True,
         packages=trainer_packages(),
         files={
-            **files_under(Path(trainer.__file__).parent, "code/trainer", "*.py"),
+            **files_under(Path(trainer.__file__).parent, "code/trainer", "**/*.py"),
             **files_under(folder.path / DATA_FOLDER, "inputs"),
             **files,
         },

@@ -13,7 +13,7 @@ from contextlib import suppress
 from pathlib import Path
 from urllib.parse import urlsplit
 
-from rungway.server import QUIET
+from rungway.prefect_server.embedded import QUIET
 
 
 class Relay:

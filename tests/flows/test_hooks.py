@@ -4,7 +4,7 @@ from prefect.client.schemas.objects import FlowRun
 from prefect.states import Cancelling, Crashed
 
 from flows.hooks import reap_after
-from leasing.desk import Desk
+from leasing.controller import Desk
 from leasing.failover import rent
 from leasing.reserve import Request
 from ledger.settings import BudgetSettings

@@ -5,7 +5,7 @@ from decimal import Decimal
 
 import pytest
 
-from leasing.desk import Desk
+from leasing.controller import Desk
 from leasing.errors import Cancelled, SoldOutError
 from leasing.failover import rent
 from leasing.pull import collect

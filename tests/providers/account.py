@@ -1,6 +1,6 @@
 """The money rules over a real cloud provider and its stand-in, without Prefect."""
 
-from leasing.desk import Desk
+from leasing.controller import Desk
 from leasing.failover import rent
 from leasing.pull import collect
 from leasing.reserve import Request

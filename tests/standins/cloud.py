@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
 from decimal import Decimal
 
-from leasing.desk import Desk
+from leasing.controller import Desk
 from leasing.failover import rent
 from leasing.pull import collect
 from leasing.reserve import Request

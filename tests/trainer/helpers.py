@@ -11,8 +11,8 @@ from rungway_core.config.settings import Execution, Experiment
 from rungway_core.work.ladder import RungWork
 from tests.support import labelled_rows, read_lines, write_csv
 from trainer.context import JobContext
-from trainer.finishing import finish_cells
 from trainer.job import run_job
+from trainer.scoring import finish_cells
 from trainer.spec import SPEC_FILE, TrainSpec
 
 

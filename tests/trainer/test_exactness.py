@@ -14,16 +14,16 @@ from transformers import AutoConfig, AutoModel, AutoTokenizer
 
 from tests.support import MINILM
 from tests.trainer.helpers import TrainingJob
-from trainer import dropout
-from trainer.attention import choose_attention
-from trainer.batch_table import BATCH_TABLE
-from trainer.batching import Batching
 from trainer.checkpoint import Progress
 from trainer.data import load_cell_rows, load_corpus
 from trainer.device import CPU, Device
+from trainer.gpus import BATCH_TABLE
 from trainer.linear import Head
 from trainer.network import projections
 from trainer.neural import NeuralRung
+from trainer.speed import dropout
+from trainer.speed.attention import choose_attention
+from trainer.speed.batching import Batching
 from trainer.tokens import Tokens
 
 

@@ -6,11 +6,11 @@ import torch
 from transformers import AutoModel, MPNetConfig
 
 from tests.trainer.helpers import TrainingJob
-from trainer.attention import choose_attention
-from trainer.batch_table import BatchRow, find_row, row_for
 from trainer.device import CPU
 from trainer.errors import SetupError
+from trainer.gpus import BatchRow, find_row, row_for
 from trainer.job import run_job
+from trainer.speed.attention import choose_attention
 
 
 @pytest.mark.parametrize(

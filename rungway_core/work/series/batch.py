@@ -98,7 +98,7 @@ class BatchWork(Work):
         settled = all(lease.collected for lease in leases_of(self._folder) if lease.target == self.target)
         self._store.unpack(self._batch, settled)
         if training := self._record.training:
-            from trainer.finishing import finish_cells
+            from trainer.scoring import finish_cells
 
             for unit in (each.id for each in self._store.results(self.target) if each.id in self._values):
                 outputs = self._store.outputs(unit)

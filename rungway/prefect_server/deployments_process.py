@@ -16,7 +16,7 @@ from prefect.types.entrypoint import EntrypointType
 from prefect.utilities.templating import apply_values
 
 from rungway import deployments
-from rungway.serving import READY, prefect_file
+from rungway.prefect_server.supervisor import READY, prefect_file
 
 
 async def run_deployments(project: str, ready: int) -> None:

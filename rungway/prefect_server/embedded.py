@@ -19,7 +19,7 @@ from uuid import UUID
 
 from filelock import FileLock, Timeout
 
-from leasing.desk import Event
+from leasing.controller import Event
 from rungway_core.errors import ConfigError, JobError, is_explained
 from rungway_core.events import listening
 
@@ -153,7 +153,7 @@ def running_server(home: Path, password: str, port: int | None = None) -> Iterat
         starting = FileLock(home / "rungway-server.lock")
         starting.acquire()
         process = subprocess.Popen(
-            [sys.executable, "-P", "-m", "rungway.server_process", str(listener.fileno())],
+            [sys.executable, "-P", "-m", "rungway.prefect_server.api_process", str(listener.fileno())],
             env={**os.environ, **PROMPT, **kind, "PREFECT_SERVER_API_AUTH_STRING": password},
             stdin=subprocess.PIPE,
             stdout=log,

@@ -21,7 +21,9 @@ def embedded(project, tmp_path_factory):
 
 def embedded_server(controller):
     return next(
-        each for each in psutil.Process(controller.pid).children() if "rungway.server_process" in each.cmdline()
+        each
+        for each in psutil.Process(controller.pid).children()
+        if "rungway.prefect_server.api_process" in each.cmdline()
     )
 
 

@@ -11,10 +11,10 @@ import torch
 from torch.nn.functional import scaled_dot_product_attention
 from transformers import AttentionInterface
 
-from trainer.batching import cheapest_cuts
 from trainer.data import Indices
 from trainer.device import Device
-from trainer.dropout import attend_with_dropout
+from trainer.speed.batching import cheapest_cuts
+from trainer.speed.dropout import attend_with_dropout
 
 PACKED_SDPA = "packed_sdpa"
 WINDOW_BLOCK = 256

@@ -11,7 +11,7 @@ import openpyxl
 from openpyxl.cell import WriteOnlyCell
 
 from intake.errors import DataError
-from intake.sheet_survey import LAST_COLUMN, LAST_ROW
+from intake.formats.sheet_survey import LAST_COLUMN, LAST_ROW
 from intake.table import Shown, Table, as_text, plain
 from intake.writing import defuse
 

@@ -12,7 +12,7 @@ from trainer.artifacts import write_cell, write_json
 from trainer.card import model_card
 from trainer.data import Corpus, load_cell_rows, load_corpus
 from trainer.metrics import score
-from trainer.probe import Embeddings, Probe
+from trainer.rungs.probe import Embeddings, Probe
 from trainer.spec import EMBEDDINGS_FILE, METRICS_FILE, RECORD_FILE, TrainSpec, cell_folder, predictions_file
 
 

@@ -10,8 +10,8 @@ from trainer.device import Device
 from trainer.encoder import Feeder
 from trainer.errors import SetupError
 from trainer.loading import first_position
-from trainer.packing import PACKED_SDPA
 from trainer.recipe import ATTENTION_PATHS
+from trainer.speed.packing import PACKED_SDPA
 from trainer.tokens import Tokens
 
 PROBE_TOKENS = 80

@@ -20,7 +20,7 @@ from leasing.reap import Finding, reap_and_book
 from ledger.books import Books
 from providers.machine.runner import process_table
 from rungway.desks import desk_for
-from rungway.server import NO_TELEMETRY, SERVE_FILE, SERVE_LOCK, check_reachable, running_server
+from rungway.prefect_server.embedded import NO_TELEMETRY, SERVE_FILE, SERVE_LOCK, check_reachable, running_server
 from rungway_core.errors import ConfigError, JobError
 
 READY = b"ready"
@@ -39,7 +39,7 @@ class Api:
 
 def prefect_file() -> Path:
     """In the package once it is installed, and beside it in a clone."""
-    package = Path(__file__).parent
+    package = Path(__file__).parent.parent
     return next(
         path for path in (package / "prefect.yaml", package.parent / "deployments/prefect.yaml") if path.exists()
     )
@@ -92,7 +92,7 @@ def running_deployments(project: Path, api: Api, unconfirmed: list[Finding]) -> 
     reader, writer = os.pipe()
     with tempfile.NamedTemporaryFile("r") as served, log_path.open("wb") as log, open(reader, "rb") as ready:  # noqa: PTH123
         process = subprocess.Popen(
-            [sys.executable, "-P", "-m", "rungway.serve_process", project, str(writer)],
+            [sys.executable, "-P", "-m", "rungway.prefect_server.deployments_process", project, str(writer)],
             env={**environment, SERVED_RUNS: served.name},
             cwd=project,
             stdin=subprocess.PIPE,

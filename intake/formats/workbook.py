@@ -13,10 +13,10 @@ from typing import Any, NamedTuple
 
 import openpyxl
 
-from intake.cell_formats import display
 from intake.errors import DataError
+from intake.formats.cell_formats import display
+from intake.formats.sheet_survey import SheetSurvey
 from intake.limits import MAX_FIELD_CHARACTERS, MAX_SHEET_CELLS, WORKBOOK_ALLOWANCE_BYTES, check_expansion, check_field
-from intake.sheet_survey import SheetSurvey
 from intake.stream import SAMPLE_ROWS, TITLE_ROWS, Record, Stream, Wanted
 from intake.table import Failed, Shown, Table, column_key
 

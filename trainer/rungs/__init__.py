@@ -1,0 +1,1 @@
+"""The table of rungs, and one module for each."""

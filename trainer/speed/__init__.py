@@ -1,0 +1,1 @@
+"""What makes training faster without changing its gradient."""
