@@ -15,8 +15,7 @@ from intake.labels import explain_flag_columns, label_notes, trimmed
 from intake.limits import check_rows
 from intake.reading import open_table
 from intake.settings import DataSettings
-from intake.stream import Stream, Wanted
-from intake.table import Failed, Table, as_text
+from intake.table import Failed, ReadOptions, Stream, Table, as_text
 
 TEXT_NAMES = (
     "text", "texts", "sentence", "content", "body", "message", "review", "comment", "document", "utterance", "query",
@@ -65,12 +64,12 @@ class Dataset:
         return digest.hexdigest()
 
 
-def open_tables(source: str, wanted: Wanted, split: str = "train") -> list[Stream]:
+def open_tables(source: str, options: ReadOptions, split: str = "train") -> list[Stream]:
     """A file as one table, or a split of a Hub dataset as one table for each shard."""
     if not source.startswith(hub.PREFIX):
-        return [open_table(Path(source), wanted)]
+        return [open_table(Path(source), options)]
     dataset = hub.open_dataset(source)
-    if tables := _hub_tables(dataset, wanted, split):
+    if tables := _hub_tables(dataset, options, split):
         return tables
     raise DataError(
         f"{source}: there is no {dataset.named_split or split} split among {', '.join(dataset.files[:10])}."
@@ -81,32 +80,32 @@ def load_dataset(settings: DataSettings) -> Dataset:
     if settings.train is None:
         raise DataError("No data was given. Name a file, as in `rungway run data.csv`, or set data.train.")
     names = [*TEXT_NAMES, *LABEL_NAMES, *filter(None, (settings.text_column, settings.label_column))]
-    wanted = Wanted(names, partial(_columns, settings=settings), settings.encoding)
+    options = ReadOptions(names, partial(_columns, settings=settings), settings.encoding)
     notes: list[str] = []
-    train, (text, label) = _labelled_rows(open_tables(settings.train, wanted), settings, notes, settings.group_column)
+    train, (text, label) = _labelled_rows(open_tables(settings.train, options), settings, notes, settings.group_column)
     test: list[Row] = []
     if settings.test is not None:
-        test, _ = _labelled_rows(open_tables(settings.test, wanted, "test"), settings, notes)
+        test, _ = _labelled_rows(open_tables(settings.test, options, "test"), settings, notes)
     elif settings.train.startswith(hub.PREFIX):
-        test = _own_hub_test(settings.train, wanted, settings, {row.label for row in train}, notes)
+        test = _own_hub_test(settings.train, options, settings, {row.label for row in train}, notes)
     dataset = Dataset(settings.train, train, test, text, label, notes)
     notes += label_notes(dataset.labels)
     return dataset
 
 
-def _hub_tables(dataset: hub.HubDataset, wanted: Wanted, split: str) -> list[Stream]:
+def _hub_tables(dataset: hub.HubDataset, options: ReadOptions, split: str) -> list[Stream]:
     return [
-        open_table(dataset.download(file), wanted, f"{hub.PREFIX}{dataset.repo}@{dataset.commit[:12]}/{file}")
+        open_table(dataset.download(file), options, f"{hub.PREFIX}{dataset.repo}@{dataset.commit[:12]}/{file}")
         for file in dataset.split(split)
     ]
 
 
 def _own_hub_test(
-    address: str, wanted: Wanted, settings: DataSettings, labels: set[str], notes: list[str]
+    address: str, options: ReadOptions, settings: DataSettings, labels: set[str], notes: list[str]
 ) -> list[Row]:
     """The dataset's own test split, unless the address picks one file or split, or the labels are withheld."""
     dataset = hub.open_dataset(address)
-    if dataset.one_file or dataset.named_split or not (tables := _hub_tables(dataset, wanted, "test")):
+    if dataset.one_file or dataset.named_split or not (tables := _hub_tables(dataset, options, "test")):
         return []
     try:
         rows, _ = _labelled_rows(tables, settings, notes)

@@ -2,6 +2,7 @@
 
 import codecs
 import io
+import math
 import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -9,19 +10,21 @@ from dataclasses import dataclass, field
 from functools import partial
 from itertools import islice
 from pathlib import Path
-from typing import BinaryIO, NamedTuple, TextIO
+from typing import BinaryIO, TextIO, cast
+
+from charset_normalizer import from_bytes
 
 from intake.errors import DataError
 from intake.limits import MAX_TEXT_BYTES, MIB, spell
 
-# UTF-32's little-endian mark begins with UTF-16's, so it is tried first.
-BYTE_ORDER_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF8, "utf-8-sig"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
+WINDOWS_WESTERN = "cp1252"
+NARROW = ["utf_8", WINDOWS_WESTERN, "utf_16", "utf_32"]
+WIDE = ["utf_16", "utf_32", "utf_16_le", "utf_16_be"]
+OTHER_SCRIPT = re.compile(rb"[\x80-\xff]{3,}|[\xc2-\xdf][\x80-\xbf]")
+"""What Western text hardly ever holds, and Cyrillic, Asian or damaged UTF-8 text is full of."""
+UNDECODABLE = "\udfff"
+"""Stands for bytes that are not valid. No valid text holds half of a surrogate pair."""
+codecs.register_error("rungway-mark", lambda error: (UNDECODABLE, cast(UnicodeDecodeError, error).end))
 ZIP, OLD_OFFICE = b"PK\x03\x04", b"\xd0\xcf\x11\xe0"
 NOT_TEXT = {
     ZIP: "an Excel workbook or a zip archive",
@@ -30,15 +33,8 @@ NOT_TEXT = {
     b"%PDF": "a PDF",
     b"{\\rtf": "rich text",
 }
-WINDOWS_WESTERN = "cp1252"
 DOS_END_MARK = "\x1a"
 CHUNK = MIB
-
-
-class Decoded(NamedTuple):
-    text: str
-    encoding: str
-    notes: list[str]
 
 
 @dataclass
@@ -84,9 +80,9 @@ def open_text(path: Path, source: str, encoding: str | None = None) -> TextFile:
     return _examine(source, partial(open_bytes, path, source), encoding)
 
 
-def hold_text(path: Path, source: str, limit: int = MAX_TEXT_BYTES) -> TextFile:
+def hold_text(path: Path, limit: int = MAX_TEXT_BYTES) -> TextFile:
     """Reads the bytes once, so that the file may be a pipe, or be replaced meanwhile."""
-    with open_bytes(path, source) as file:
+    with open_bytes(path, source := str(path)) as file:
         too_large = path.stat().st_size > limit  # a pipe has no size, and is cut off instead
         raw = b"" if too_large else b"".join(islice(iter(partial(file.read, CHUNK), b""), limit // CHUNK + 1))
     if too_large or len(raw) > limit:
@@ -94,102 +90,77 @@ def hold_text(path: Path, source: str, limit: int = MAX_TEXT_BYTES) -> TextFile:
     return _examine(source, partial(io.BytesIO, raw), None)
 
 
-def read_text(path: Path, source: str, limit: int = MAX_TEXT_BYTES) -> Decoded:
-    file = hold_text(path, source, limit)
-    return Decoded(file.start(), file.encoding, file.notes)
+def read_text(path: Path, limit: int = MAX_TEXT_BYTES) -> str:
+    return hold_text(path, limit).start()
 
 
-def _examine(source: str, opener: Callable[[], BinaryIO], encoding: str | None) -> TextFile:
-    with opener() as file:
-        start = file.read(8)
+def _examine(source: str, opener: Callable[[], BinaryIO], stated: str | None) -> TextFile:
+    with opener() as stream:
+        sample = _sample(stream)
     for magic, kind in NOT_TEXT.items():
-        if start.startswith(magic):
+        if sample.startswith(magic):
             raise DataError(
                 f"{source}: this is {kind}, not a text file. Save or unpack it as CSV or plain text (UTF-8)."
             )
-    marked = next((name for mark, name in BYTE_ORDER_MARKS if start.startswith(mark)), None)
-    stated = marked or encoding or _unmarked_utf16(start)
-    try:
-        return _measure(TextFile(source, opener, stated or "utf-8"))
-    except _Undecodable as error:
-        if stated or not _looks_western(opener):
-            name = (stated or "utf-8").removesuffix("-sig").upper()
-            raise DataError(
-                f"{source}, line {error.args[0]}: the text is not valid {name}. "
-                "Save the file as UTF-8, or name a dataset's encoding with --encoding."
-            ) from None
-    note = f"{source} is not UTF-8 and was read as Windows-1252; if accents look wrong, use --encoding."
-    return _measure(TextFile(source, opener, WINDOWS_WESTERN, [note]))
+    file = TextFile(source, opener, _encoding_of(sample, stated))
+    if file.encoding == WINDOWS_WESTERN != stated:
+        file.notes.append(f"{source} is not UTF-8 and was read as Windows-1252; if accents look wrong, use --encoding.")
+    _measure(file)
+    return file
 
 
-class _Undecodable(Exception):
-    """Carries the line."""
+def _sample(stream: BinaryIO) -> bytes:
+    """The file's start and its first piece that is not plain ASCII, which ends between two characters."""
+    pieces = iter(partial(stream.read, CHUNK), b"")
+    if (sample := bytearray(next(pieces, b""))).isascii():
+        sample += next((piece for piece in pieces if not piece.isascii()), b"")
+    while not sample[-2:].isascii() and len(sample) < 3 * CHUNK and (more := stream.read(4)):
+        sample += more
+    return bytes(sample)
 
 
-def _measure(file: TextFile) -> TextFile:
+def _encoding_of(sample: bytes, stated: str | None) -> str:
+    """A byte order mark outranks the stated encoding. UTF-8 is also the answer when none fits, to name the bad line."""
+    candidates = WIDE if sample[:8].count(0) > 1 else NARROW
+    # The library's limit on how odd a text may look would turn away sound rows of symbols, or of accents.
+    matches = from_bytes(sample, cp_isolation=candidates, steps=1, chunk_size=64, threshold=math.inf)
+    match = min(matches, key=lambda each: (each.encoding != "utf_8", each.encoding != WINDOWS_WESTERN), default=None)
+    if match and match.bom:
+        return "utf-8-sig" if match.encoding == "utf_8" else codecs.lookup(match.encoding).name
+    if stated or match is None or (match.encoding == WINDOWS_WESTERN and _is_another_script(sample)):
+        return stated or "utf-8"
+    return codecs.lookup(match.encoding).name
+
+
+def _is_another_script(sample: bytes) -> bool:
+    """Nearly any bytes decode as Windows-1252, and nobody should pay to train on the garbage."""
+    return 2 * sum(map(len, OTHER_SCRIPT.findall(sample))) >= len(re.findall(rb"[\x80-\xff]", sample))
+
+
+def _measure(file: TextFile) -> None:
     length = 0
-    for index, text in enumerate(_decoded(file)):
-        if (position := text.find("\0")) >= 0:
-            line = file.line_count + text.count("\n", 0, position)
-            raise DataError(f"{file.source}, line {line}: there is a NUL byte, so the file is damaged or is not text.")
+    for index, text in enumerate(_pieces(file)):
+        if bad := min((position for mark in ("\0", UNDECODABLE) if (position := text.find(mark) + 1)), default=0):
+            cause = (
+                "there is a NUL byte, so the file is damaged or is not text."
+                if text[bad - 1] == "\0"
+                else f"the text is not valid {file.encoding.removesuffix('-sig').upper()}. "
+                "Save the file as UTF-8, or name a dataset's encoding with --encoding."
+            )
+            raise DataError(f"{file.source}, line {file.line_count + text.count(chr(10), 0, bad)}: {cause}")
         if not index:
             file.extra_marks = len(text) - len(text.lstrip("\ufeff"))
         first, last = text.find("\n"), text.rfind("\n")
         file.longest_line = max(file.longest_line, (length + (len(text) if first < 0 else first), file.line_count))
         length = length + len(text) if last < 0 else len(text) - last - 1
         file.line_count += text.count("\n")
-        if text:
-            file.has_end_mark = text.endswith(DOS_END_MARK)
-    return file
+        file.has_end_mark = text.endswith(DOS_END_MARK)
 
 
-def _decoded(file: TextFile) -> Iterator[str]:
-    """The text in pieces, with every kind of line end as a line feed."""
-    decoder = codecs.getincrementaldecoder(file.encoding)()
-    newlines = io.IncrementalNewlineDecoder(None, translate=True)
-    with file.open_bytes() as stream:
-        while True:
-            raw, state = stream.read(CHUNK), decoder.getstate()
-            try:
-                yield newlines.decode(decoder.decode(raw, final=not raw), final=not raw)
-            except UnicodeError:
-                decoder.setstate(state)
-                sound = newlines.decode(_sound_start(decoder, raw), final=True)
-                raise _Undecodable(file.line_count + sound.count("\n")) from None
-            if not raw:
-                return
-
-
-def _sound_start(decoder: codecs.IncrementalDecoder, raw: bytes) -> str:
-    """Found byte by byte, since decoders differ in what an error's position counts from."""
-    pieces = []
-    for index in range(len(raw)):
+def _pieces(file: TextFile) -> Iterator[str]:
+    """The text, with every kind of line end as a line feed."""
+    with io.TextIOWrapper(file.open_bytes(), file.encoding, "rungway-mark") as text:
         try:
-            pieces.append(decoder.decode(raw[index : index + 1]))
-        except UnicodeError:
-            break
-    return "".join(pieces)
-
-
-def _unmarked_utf16(start: bytes) -> str | None:
-    if len(start) == 8 and not any(start[1::2]) and all(start[::2]):
-        return "utf-16-le"
-    if len(start) == 8 and not any(start[::2]) and all(start[1::2]):
-        return "utf-16-be"
-    return None
-
-
-def _looks_western(opener: Callable[[], BinaryIO]) -> bool:
-    """Western text has lone accents among ASCII letters. Other scripts, and damaged UTF-8, have runs of high bytes."""
-    valid_utf8 = long_runs = total = 0
-    with opener() as file:
-        while raw := file.read(CHUNK):
-            try:
-                raw.decode(WINDOWS_WESTERN)
-            except UnicodeDecodeError:
-                return False
-            runs = re.findall(rb"[\x80-\xff]+", raw)
-            valid_utf8 += sum(len(run) for run in runs if "\ufffd" not in run.decode(errors="replace"))
-            long_runs += sum(len(run) for run in runs if len(run) > 2)
-            total += sum(map(len, runs))
-    return valid_utf8 < 0.2 * total and long_runs < 0.3 * total
+            yield from iter(partial(text.read, CHUNK), "")
+        except UnicodeError:  # UTF-16 was stated, and the file has no byte order mark
+            yield UNDECODABLE

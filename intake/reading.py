@@ -8,7 +8,7 @@ from intake.errors import DataError
 from intake.formats.delimited import open_delimited
 from intake.formats.json_rows import open_json
 from intake.limits import MAX_DATASET_BYTES, MAX_ROWS, check_rows, spell
-from intake.stream import Stream, Wanted
+from intake.table import ReadOptions, Stream
 
 JSON_SUFFIXES = (".json", ".jsonl", ".ndjson")
 SUFFIXES = (".parquet", *JSON_SUFFIXES, ".csv", ".tsv")
@@ -24,7 +24,7 @@ def split_sheet(path: Path) -> tuple[Path, str | None]:
     return (path.with_name(match[1]), match[2]) if match and not path.exists() else (path, None)
 
 
-def open_table(path: Path, wanted: Wanted, source: str | None = None) -> Stream:
+def open_table(path: Path, options: ReadOptions, source: str | None = None) -> Stream:
     """`source` is what messages call the file."""
     path, sheet = split_sheet(path)
     source, suffix = source or str(path), path.suffix.lower()
@@ -33,7 +33,7 @@ def open_table(path: Path, wanted: Wanted, source: str | None = None) -> Stream:
         raise DataError(f"{source}: this is {kind}. Name a file.")
     with open_bytes(path, source) as raw:
         magic = raw.read(4)
-    if wanted.in_memory and path.stat().st_size > MAX_DATASET_BYTES:
+    if options.in_memory and path.stat().st_size > MAX_DATASET_BYTES:
         raise DataError(
             f"{source}: the file is larger than {spell(MAX_DATASET_BYTES)}, the limit for training. Use a sample."
         )
@@ -43,23 +43,23 @@ def open_table(path: Path, wanted: Wanted, source: str | None = None) -> Stream:
     if suffix in WORKBOOK_SUFFIXES:
         from intake.formats.workbook import open_workbook
 
-        return open_workbook(path, source, sheet, wanted)
+        return open_workbook(path, source, sheet, options)
     if suffix == ".parquet" or magic == b"PAR1":
         from intake.formats.parquet import open_parquet
 
-        return open_parquet(path, source, wanted)
+        return open_parquet(path, source, options)
 
-    file = open_text(path, source, wanted.encoding)
+    file = open_text(path, source, options.encoding)
     start = file.start(1000)
     if LOOKS_LIKE_MARKUP.match(start):
         raise DataError(f"{source}: this is a web page or XML, not a table; download or save the data as CSV or .xlsx.")
     if suffix in JSON_SUFFIXES or LOOKS_LIKE_JSON.match(start):
-        if wanted.in_memory and file.line_count > MAX_ROWS:  # far sooner than parsing them would
+        if options.in_memory and file.line_count > MAX_ROWS:  # far sooner than parsing them would
             check_rows(source, sum(line.startswith("{") for line in file.lines()))
-        stream = open_json(file.open, source, in_memory=wanted.in_memory)
+        stream = open_json(file.open, source, in_memory=options.in_memory)
         stream.head.notes += file.notes
         return stream
-    return open_delimited(file, wanted, prefer="\t" if suffix == ".tsv" else ",")[0]
+    return open_delimited(file, options, prefer="\t" if suffix == ".tsv" else ",")[0]
 
 
 def _check_name(source: str, suffix: str, magic: bytes) -> None:

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from decimal import Decimal
 
-from ledger.balance import Balance
+from ledger.balance import Balance, total
 from ledger.books import Books
 from ledger.decisions import approved_up_to
 from ledger.errors import BudgetError
@@ -62,17 +62,17 @@ def limits_for(books: Books, balance: Balance, budget: BudgetSettings, run_id: s
         Limit(
             "the run's cap",
             budget.run_cap,
-            balance.spent_by(run_id),
+            total(balance.charges, run_id=run_id),
             holders(of_run),
             f"To go on: `rungway resume {run_id} --cap USD`.",
         ),
     ]
-    if (rung_cap := budget.rung_cap(target)) is not None:
+    if (rung_cap := budget.rung_caps_usd.get(target)) is not None:
         limits.append(
             Limit(
                 f"the cap for {target}",
                 rung_cap,
-                balance.spent_by(run_id, target),
+                total(balance.charges, run_id=run_id, target=target),
                 holders([lease for lease in of_run if lease.target == target]),
                 f"To go on, raise budget.rung_caps_usd.{target} in rungway.yaml, then `rungway resume {run_id}`.",
             )

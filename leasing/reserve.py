@@ -11,7 +11,7 @@ from leasing.controller import Desk
 from leasing.errors import Cancelled
 from leasing.limits import Limit, limits_for
 from leasing.rental import Rental
-from ledger.balance import Balance, read_balance
+from ledger.balance import Balance, read_balance, total
 from ledger.errors import BudgetError
 from ledger.leases import Lease
 from ledger.money import MICRO, cost_of, usd
@@ -112,7 +112,7 @@ def _amount(desk: Desk, request: Request, offer: Offer, balance: Balance) -> tup
     limits = limits_for(desk.books, balance, request.budget, request.run_id, request.target)
     seconds = min(max(request.needs_s(offer) or request.max_runtime_s, offer.shortest_s), request.max_runtime_s)
     least = price_of(offer, min(offer.shortest_s, seconds))
-    run_left = request.budget.run_cap - balance.spent_by(request.run_id)
+    run_left = request.budget.run_cap - total(balance.charges, run_id=request.run_id)
     wanted = min(price_of(offer, seconds), max(run_left / request.side_by_side, least), run_left)
 
     poorest = min(limits, key=lambda limit: limit.unspent)

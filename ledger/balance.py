@@ -1,10 +1,12 @@
 """What has been spent and what is held, from the CSV and the lease records together."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from decimal import Decimal
 
 from ledger.books import Books
+from ledger.errors import LedgerError
 from ledger.leases import Lease
 from ledger.rollup import find_rows
 from ledger.schema import Entry, validate
@@ -18,6 +20,15 @@ class Charge:
     target: str
     run_id: str | None
     usd: Decimal
+    provider: str
+    """Empty for a cost from outside Rungway."""
+    lease: str | None = None
+
+
+def total(charges: Iterable[Charge], **only: str) -> Decimal:
+    """Every cost that is shown or gated is this sum. `only` picks charges by their fields, as in `run_id=...`."""
+    picked = (each for each in charges if all(getattr(each, name) == value for name, value in only.items()))
+    return sum((charge.usd for charge in picked), Decimal(0))
 
 
 @dataclass(frozen=True)
@@ -37,15 +48,11 @@ class Balance:
 
     @property
     def spent(self) -> Decimal:
-        return sum((charge.usd for charge in self.counted), Decimal(0))
+        return total(self.counted)
 
     @property
     def held(self) -> Decimal:
         return sum((lease.held(self.now, self.copy_id) for lease in self.leases), Decimal(0))
-
-    def spent_by(self, run_id: str, target: str | None = None) -> Decimal:
-        own = (charge for charge in self.charges if charge.run_id == run_id and target in (None, charge.target))
-        return sum((charge.usd for charge in own), Decimal(0))
 
 
 def read_balance(books: Books, budget: BudgetSettings, now: datetime) -> Balance:
@@ -57,18 +64,34 @@ def balance_of(
 ) -> Balance:
     monthly = budget.period == "month"
     entries = validate(sheet, exact_dates=monthly)
-    closed = [lease for lease in leases if not lease.is_open]
-    rows = find_rows(entries, closed)
-    charges = [Charge(entry.timestamp, entry.target, entry.run_id, entry.cost_usd) for entry in entries]
-    for lease in closed:
+    month = now.astimezone(UTC).replace(day=1, hour=0, minute=0, second=0, microsecond=0)
+    charges = _charges(entries, sheet.column("provider"), [lease for lease in leases if not lease.is_open], now)
+    return Balance(entries, leases, charges, copy_id, now, month if monthly else None)
+
+
+def charges_so_far(books: Books, now: datetime) -> list[Charge]:
+    """For showing costs: what the gate counts, and what open leases have run up. Damage hides only what it touches."""
+    try:
+        entries, providers = validate(sheet := books.sheet()), sheet.column("provider")
+    except (LedgerError, OSError):
+        entries, providers = [], []
+    return _charges(entries, providers, books.readable_leases()[0], now)
+
+
+def _charges(entries: list[Entry], providers: list[str], leases: list[Lease], now: datetime) -> list[Charge]:
+    rows = find_rows(entries, leases)
+    charges = [
+        Charge(entry.timestamp, entry.target, entry.run_id, entry.cost_usd, provider.strip())
+        for entry, provider in zip(entries, providers, strict=True)
+    ]
+    for lease in leases:
         # A lease counts in the month it ends in, where it was held. Its record outranks an edited estimate.
         index = rows.get(lease.name)
         typed_bill = entries[index].actual_cost_usd if index is not None and lease.billed_usd is None else None
         cost = lease.cost(now) if typed_bill is None else typed_bill
-        charge = Charge(lease.gone_at or now, lease.target, lease.run_id, cost)
+        charge = Charge(lease.gone_at or now, lease.target, lease.run_id, cost, lease.provider, lease.name)
         if index is None:
             charges.append(charge)
         else:
             charges[index] = charge
-    month = now.astimezone(UTC).replace(day=1, hour=0, minute=0, second=0, microsecond=0)
-    return Balance(entries, leases, charges, copy_id, now, month if monthly else None)
+    return charges

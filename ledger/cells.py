@@ -7,6 +7,8 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 from decimal import Decimal
 
+from dateutil.parser import parse
+
 CURRENCY = re.compile(r"^(US\$|\$|USD)|(\$|USD)$", re.IGNORECASE)
 GROUPING = re.compile(r"(?<=\d)[\s'\u2019](?=\d{3})")
 SHAPES = {
@@ -15,12 +17,10 @@ SHAPES = {
 }
 PLAIN_DECIMAL = re.compile(r"0\.\d+|\d+\.(\d\d?|\d{4,})")
 COMPACT_TIME = re.compile(r"\d{8}T\d{6}Z")
-NUMERIC_DATE = re.compile(
-    r"(?P<a>\d{1,4})(?P<mark>[./-])(?P<b>\d{1,2})(?P=mark)(?P<c>\d{1,4})\.?"
-    r"(?:[ T,]+(?P<hour>\d{1,2}):(?P<minute>\d\d)(?::(?P<second>\d\d))?\s*(?P<half>[AP]M)?)?",
-    re.IGNORECASE,
-)
-NAMED_MONTHS = ("%d %b %Y", "%d %B %Y", "%b %d, %Y", "%B %d, %Y", "%d-%b-%Y", "%d-%b-%y")
+NUMERIC_DATE = re.compile(r"(?<![\d.:/-])(?P<a>\d\d?)(?P<mark>[./ -])(?P<b>\d\d?)(?P=mark)\d")
+NEEDLESS_PM = re.compile(r"((?<![\d:])(1[3-9]|2[0-3]):[\d:]+)\s*PM", re.IGNORECASE)
+# dateutil takes what a text lacks from a default, so a whole date reads the same under both of these.
+DEFAULT_DAYS = (datetime(2000, 1, 1, tzinfo=UTC), datetime(2004, 3, 3, tzinfo=UTC))
 
 
 @dataclass(frozen=True)
@@ -36,7 +36,7 @@ class Notation:
         marks = {next(iter(readings)) for text in set(numbers) if len(readings := _readings(text)) == 1}
         if not marks and delimiter == ",":
             marks = {"."}
-        dates = [date for text in times if (date := NUMERIC_DATE.fullmatch(text.strip())) and len(date["a"]) <= 2]
+        dates = [date for text in times if (date := NUMERIC_DATE.search(text))]
         orders = {int(date["a"]) > 12 for date in dates if max(int(date["a"]), int(date["b"])) > 12}
         return cls(marks.pop() if len(marks) == 1 else None, orders.pop() if len(orders) == 1 else None)
 
@@ -60,36 +60,31 @@ class Notation:
 
     def time(self, text: str, *, exact: bool) -> datetime:
         """A date that reads both day-first and month-first is refused only when `exact` says that it matters."""
-        text = text.strip()
-        if date := NUMERIC_DATE.fullmatch(text):
-            return self._numeric_time(date, exact)
-        inside = COMPACT_TIME.search(text)  # some tools write a run id where the time belongs
-        with suppress(ValueError):
-            moment = datetime.fromisoformat(inside[0] if inside else text.removesuffix(" UTC"))
+        text = inside[0] if (inside := COMPACT_TIME.search(text)) else text.strip()  # a run id, in some tools' ledgers
+        day_first = self._day_comes_first(text, exact)
+        with suppress(ValueError):  # nearly every cell, and a hundred times quicker than dateutil
+            moment = datetime.fromisoformat(text.removesuffix(" UTC"))
             return moment.astimezone(UTC) if moment.tzinfo else moment.replace(tzinfo=UTC)
-        for day in NAMED_MONTHS:
-            for clock in ("", " %H:%M", " %H:%M:%S"):
-                with suppress(ValueError):
-                    return datetime.strptime(text, day + clock).replace(tzinfo=UTC)
-        raise ValueError("is not a date; write it as 2026-03-21 or 2026-03-21T09:15:00Z")
+        with suppress(ValueError, ArithmeticError):
+            plain = "" if text.isdigit() else NEEDLESS_PM.sub(r"\1", text)  # 010226 has no sure order
+            [moment] = {parse(plain, dayfirst=day_first, default=day, tzinfos=_offset) for day in DEFAULT_DAYS}
+            return moment.astimezone(UTC)
+        raise ValueError("is not a date on the calendar; write it as 2026-03-21 or 2026-03-21T09:15:00Z")
 
-    def _numeric_time(self, date: re.Match[str], exact: bool) -> datetime:
-        first, second, third = int(date["a"]), int(date["b"]), int(date["c"])
-        if len(date["a"]) == 4:
-            year, month, day = first, second, third
-        else:
-            day_first = True if date["mark"] == "." else first > 12 if max(first, second) > 12 else self.day_first
-            if day_first is None and first != second and exact:
-                raise ValueError("could be day-first or month-first; write it as 2026-03-21")
-            day, month = (first, second) if day_first else (second, first)
-            year = third + 2000 if third < 100 else third
-        hour = int(date["hour"] or 0)
-        if date["half"]:
-            hour = hour % 12 + (12 if date["half"].upper() == "PM" else 0)
-        try:
-            return datetime(year, month, day, hour, int(date["minute"] or 0), int(date["second"] or 0), tzinfo=UTC)
-        except ValueError:
-            raise ValueError("is not a date on the calendar") from None
+    def _day_comes_first(self, text: str, exact: bool) -> bool:
+        if not (date := NUMERIC_DATE.search(text)):
+            return False
+        first, second = int(date["a"]), int(date["b"])
+        day_first = True if date["mark"] == "." else first > 12 if max(first, second) > 12 else self.day_first
+        if day_first is None and first != second and exact:
+            raise ValueError("could be day-first or month-first; write it as 2026-03-21")
+        return bool(day_first)
+
+
+def _offset(zone: str | None, seconds: int | None) -> int:
+    if zone and seconds is None:  # a name such as CST stands for several zones
+        raise ValueError(zone)
+    return seconds or 0
 
 
 def _readings(text: str) -> dict[str, Decimal]:

@@ -37,6 +37,6 @@ def approved_up_to(books: Books, since: datetime | None = None) -> Decimal:
 
 def _read(books: Books) -> str:
     try:
-        return read_text(books.decisions, str(books.decisions)).text if books.decisions.exists() else ""
+        return read_text(books.decisions) if books.decisions.exists() else ""
     except DataError as error:
         raise LedgerError(str(error)) from None

@@ -29,8 +29,6 @@ def warning_for(spent: Decimal, budget: BudgetSettings) -> str | None:
     }[level_of(spent, budget)]
 
 
-def pass_gate(spent: Decimal, budget: BudgetSettings) -> Level:
-    level = level_of(spent, budget)
-    if level == "hard-cap":
+def pass_gate(spent: Decimal, budget: BudgetSettings) -> None:
+    if level_of(spent, budget) == "hard-cap":
         raise BudgetError(warning_for(spent, budget))
-    return level

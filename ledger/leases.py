@@ -78,6 +78,15 @@ class Lease(BaseModel):
         return str(self.compute.get("provider"))
 
     @property
+    def place(self) -> str:
+        return " ".join(filter(None, (self.provider, self.gpu, self.datacenter)))
+
+    @property
+    def needs_controller(self) -> bool:
+        """Whether its machine is still up, or its results are still to be collected."""
+        return self.is_open or not self.collected
+
+    @property
     def is_open(self) -> bool:
         return self.gone_at is None
 

@@ -5,9 +5,13 @@ from decimal import ROUND_UP, Decimal
 MICRO = Decimal("0.000001")
 
 
+def rounded_up(amount: Decimal) -> Decimal:
+    """Upwards, so that the books never show less than was spent."""
+    return amount.quantize(MICRO, ROUND_UP)
+
+
 def cost_of(hourly_usd: Decimal, seconds: float) -> Decimal:
-    """Rounded up, so that the books never show less than was spent."""
-    return (hourly_usd * Decimal(f"{max(seconds, 0):.6f}") / 3600).quantize(MICRO, ROUND_UP)
+    return rounded_up(hourly_usd * Decimal(f"{max(seconds, 0):.6f}") / 3600)
 
 
 def usd(amount: Decimal | float) -> str:

@@ -1,14 +1,28 @@
 """The `budget:` section of the configuration."""
 
+import re
 from decimal import Decimal
 from typing import Annotated, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field, model_validator
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
-Usd = Annotated[Decimal, Field(ge=0, le=10**9, allow_inf_nan=False)]
+from ledger.cells import Notation
+
+
+def _as_typed(value: object) -> object:
+    """Takes $1,500, 5 USD and 2,50. A bare 1,500 is ambiguous, but someone who writes $1,500 uses a decimal point."""
+    if not isinstance(value, str) or not re.search(r"[$,\s']|usd", value, re.IGNORECASE):
+        return value
+    try:
+        return Notation("." if value.startswith("$") else None).number(value)
+    except ValueError as error:
+        raise ValueError(f"{value!r} {error}") from None
+
+
+AS_TYPED = BeforeValidator(_as_typed)
+Usd = Annotated[Decimal, Field(ge=0, le=10**9, allow_inf_nan=False), AS_TYPED]
 
 DEFAULT_RUN_CAP_USD = Decimal(125)
-DEFAULT_RUNG_CAPS_USD = {"frozen-probe": Decimal(40), "lora": Decimal(60), "full-ft": Decimal(100), "smoke": Decimal(5)}
 # These describe the project and not one run, so only the project's own rungway.yaml may set them.
 PROJECT_ONLY = ("review_usd", "soft_cap_usd", "hard_cap_usd", "period")
 
@@ -18,6 +32,7 @@ class BudgetSettings(BaseModel):
 
     run_cap_usd: Usd | None = None
     rung_caps_usd: dict[str, Usd] = Field(default_factory=dict)
+    """By target. The configuration fills in the defaults, since the books know nothing of rungs."""
     review_usd: Usd = Decimal(80)
     soft_cap_usd: Usd = Decimal(125)
     hard_cap_usd: Usd = Decimal(200)
@@ -36,6 +51,3 @@ class BudgetSettings(BaseModel):
     @property
     def run_cap(self) -> Decimal:
         return DEFAULT_RUN_CAP_USD if self.run_cap_usd is None else self.run_cap_usd
-
-    def rung_cap(self, rung: str) -> Decimal | None:
-        return (DEFAULT_RUNG_CAPS_USD | self.rung_caps_usd).get(rung)

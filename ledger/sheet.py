@@ -9,8 +9,7 @@ from typing import cast
 from intake.decoding import WINDOWS_WESTERN, hold_text
 from intake.errors import DataError
 from intake.formats.delimited import Layout, open_delimited
-from intake.stream import Wanted
-from intake.table import column_key
+from intake.table import ReadOptions, column_key
 from intake.writing import write_text
 from ledger.cells import Notation
 from ledger.errors import LedgerError
@@ -72,8 +71,8 @@ class Sheet:
 
 def read_sheet(path: Path) -> Sheet:
     try:
-        file = hold_text(path, str(path))
-        stream, layout = open_delimited(file, Wanted(REQUIRED), strict=True)
+        file = hold_text(path)
+        stream, layout = open_delimited(file, ReadOptions(REQUIRED), strict=True)
         table = stream.whole()
     except DataError as error:
         raise LedgerError(str(error)) from None

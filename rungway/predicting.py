@@ -10,8 +10,7 @@ from intake.errors import DataError
 from intake.output import write_table, writer_for
 from intake.reading import split_sheet
 from intake.settings import DataSettings
-from intake.stream import Stream, Wanted
-from intake.table import Failed, Table, as_text
+from intake.table import Failed, ReadOptions, Stream, Table, as_text
 from trainer.data import Matrix
 from trainer.inference import SavedModel
 
@@ -32,7 +31,7 @@ def predict_file(
         return table.find_column("text", name, TEXT_NAMES)
 
     names = [*TEXT_NAMES, *LABEL_NAMES, *filter(None, (text_column or trained_on, settings.label_column))]
-    shards = open_tables(source, Wanted(names, find_text, settings.encoding, in_memory=False), "test")
+    shards = open_tables(source, ReadOptions(names, find_text, settings.encoding, in_memory=False), "test")
     labels = model.labels
     added = ["prediction", *(f"prob_{label}" for label in labels)]
     columns = [*_renamed(shards[0].head.columns, added), *added]

@@ -23,7 +23,7 @@ def create_project(root: Path, data: str | None = None, starting_from: Path | No
         if data:
             raise ConfigError("Give either a data file or --config to start from, not both.")
         load_config(Project(starting_from.resolve().parent), starting_from)
-        text = read_text(starting_from, str(starting_from)).text
+        text = read_text(starting_from)
     else:
         text = (files("rungway") / "template.yaml").read_text()
         if data:  # a JSON string is a YAML string, whatever the name holds

@@ -8,13 +8,15 @@ from collections import Counter
 from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import partial
-from itertools import islice
+from itertools import chain, islice
+from operator import ne
+from pathlib import Path
 
 from intake.decoding import TextFile
 from intake.errors import DataError, Problems
 from intake.limits import MAX_FIELD_CHARACTERS, MAX_LINE_CHARACTERS, MAX_ROWS, check_columns, check_rows
-from intake.stream import SAMPLE_ROWS, TITLE_ROWS, Record, Stream, Wanted
-from intake.table import Table, column_key
+from intake.table import SAMPLE_ROWS, TITLE_ROWS, ReadOptions, Record, Stream, Table, as_text, column_key
+from intake.writing import defuse
 
 DELIMITERS = ",;\t|"
 SAMPLE_CHARACTERS = 1_000_000
@@ -66,21 +68,23 @@ class _Dialect:
             ) from None
 
 
-def open_delimited(file: TextFile, wanted: Wanted, prefer: str = ",", *, strict: bool = False) -> tuple[Stream, Layout]:
+def open_delimited(
+    file: TextFile, options: ReadOptions, prefer: str = ",", *, strict: bool = False
+) -> tuple[Stream, Layout]:
     """`strict` also refuses surplus fields that are empty: in a row that ends in empty cells, a shift shows so."""
     csv.field_size_limit(MAX_FIELD_CHARACTERS)
     length, line = file.longest_line
     if length > MAX_LINE_CHARACTERS:
         raise DataError(f"{file.source}, line {line}: it is longer than {MAX_LINE_CHARACTERS:,} characters, the limit.")
     sample = io.StringIO(file.start(SAMPLE_CHARACTERS), newline="").readlines() or [""]
-    delimiter, header_line = _find_header(sample, wanted.keys, prefer)
+    delimiter, header_line = _find_header(sample, options.keys, prefer)
     dialect = _find_dialect(file, delimiter, header_line, sample[header_line - 1])
     records = dialect.records(file.lines(), file.source)
     _, header = next(records, (0, []))
     if not header:
         raise DataError(f"{file.source}: the file is empty.")
     check_columns(f"{file.source}, line {header_line}", len(header))
-    if wanted.in_memory and file.line_count > MAX_ROWS:
+    if options.in_memory and file.line_count > MAX_ROWS:
         check_rows(file.source, _count_rows(file, dialect))
 
     width = _filled_width(header)
@@ -165,3 +169,27 @@ def _find_dialect(file: TextFile, delimiter: str, header_line: int, header: str)
         return quoted if sum(1 for _ in quoted.records(file.lines(), file.source)) == widths.total() else literal
     except DataError:
         return literal
+
+
+@dataclass(frozen=True)
+class DelimitedWriter:
+    delimiter: str
+    verbatim: bool
+
+    def plan(self, part: Table) -> None:
+        """Anything fits."""
+
+    def write(self, columns: list[str], parts: Iterable[Table], path: Path) -> list[str]:
+        defused = 0
+        with path.open("w", encoding="utf-8", newline="") as file:
+            writer = csv.writer(file, delimiter=self.delimiter)
+            for row in chain([list[object](columns)], (row for part in parts for row in part.rows)):
+                cells = list(map(as_text, row))
+                safe = cells if self.verbatim else list(map(defuse, cells))
+                defused += sum(map(ne, cells, safe))
+                writer.writerow(safe)
+        note = (
+            f"Cells that a spreadsheet would run as a formula were given a leading apostrophe: {defused:,}. "
+            "Use --verbatim or another format to keep them as they are."
+        )
+        return [note] if defused else []

@@ -2,11 +2,14 @@
 
 import io
 import json
+import math
 import re
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager
+from dataclasses import dataclass
 from functools import partial
 from itertools import islice
+from pathlib import Path
 from typing import Any, TextIO
 
 from intake.decoding import CHUNK
@@ -20,8 +23,7 @@ from intake.limits import (
     check_field,
     check_rows,
 )
-from intake.stream import Record, Stream
-from intake.table import Number, Table
+from intake.table import Number, Record, Stream, Table, as_text, plain
 
 DECODER = json.JSONDecoder(parse_int=Number, parse_float=Number, parse_constant=lambda _: None)
 # Files joined with `cat` have byte order marks and DOS end marks between their rows.
@@ -194,3 +196,27 @@ def _unwrap(document: Any) -> list[Any] | None:
         if all(part.keys() == parts[0].keys() for part in parts):
             return [{column: part[key] for column, part in document.items()} for key in parts[0]]
     return None
+
+
+@dataclass(frozen=True)
+class JsonWriter:
+    as_list: bool
+
+    def plan(self, part: Table) -> None:
+        part.require_distinct_names()
+
+    def write(self, columns: list[str], parts: Iterable[Table], path: Path) -> list[str]:
+        encode = json.JSONEncoder(ensure_ascii=False, default=as_text).encode
+        opening, separator, closing = ("[\n", ",\n", "\n]\n") if self.as_list else ("", "\n", "\n")
+        with path.open("w", encoding="utf-8") as file:
+            file.write(opening)
+            for index, row in enumerate(row for part in parts for row in part.rows):
+                cells = map(_json_value, row)
+                file.write((separator if index else "") + encode(dict(zip(columns, cells, strict=True))))
+            file.write(closing)
+        return []
+
+
+def _json_value(cell: object) -> object:
+    """JSON has neither NaN nor infinity."""
+    return (as_text(cell) or None) if isinstance(cell, float) and not math.isfinite(cell) else plain(cell)

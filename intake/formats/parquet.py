@@ -1,7 +1,7 @@
-"""Parquet files, a few rows at a time."""
+"""Parquet files, read and written a few rows at a time."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
@@ -21,15 +21,14 @@ from intake.limits import (
     check_field,
     check_rows,
 )
-from intake.stream import PART_ROWS, PART_SIZE, Record, Stream, Wanted
-from intake.table import Table
+from intake.table import PART_ROWS, PART_SIZE, ReadOptions, Record, Stream, Table, as_text, plain
 
 
-def open_parquet(path: Path, source: str, wanted: Wanted) -> Stream:
+def open_parquet(path: Path, source: str, options: ReadOptions) -> Stream:
     with _opened(path, source) as file:
         metadata, schema = file.metadata, file.schema_arrow
         check_columns(source, len(schema.names))
-        if wanted.in_memory:
+        if options.in_memory:
             check_rows(source, metadata.num_rows)
         declared = sum(_declared_bytes(metadata.row_group(group)) for group in range(metadata.num_row_groups))
     check_expansion(source, path.stat().st_size, declared, PARQUET_ALLOWANCE_BYTES)
@@ -110,3 +109,45 @@ def _class_names(schema: Any, field: Any) -> dict[int, str] | None:
         return dict(enumerate(names)) if pa.types.is_integer(field.type) else None
     except (KeyError, TypeError, ValueError, RecursionError):
         return None
+
+
+class ParquetWriter:
+    """A column's type must suit every row, and be known before the first is written."""
+
+    def __init__(self) -> None:
+        self._types: dict[str, Any] = {}
+        self._as_text: set[str] = set()
+        """Columns that mix types, as JSON and workbooks may."""
+        self._beyond_float: set[str] = set()
+
+    def plan(self, part: Table) -> None:
+        part.require_distinct_names()
+        for name, cells in zip(part.columns, zip(*part.rows, strict=True), strict=True):
+            if name in self._as_text:
+                continue
+            try:
+                values = pa.array(list(map(plain, cells)))
+                kinds = [pa.schema([(name, kind)]) for kind in (self._types.get(name, pa.null()), values.type)]
+                self._types[name] = pa.unify_schemas(kinds, promote_options="permissive").types[0]
+            except (pa.ArrowException, OverflowError, TypeError):
+                self._as_text.add(name)
+                continue
+            if pa.types.is_integer(values.type) and any(abs(each or 0) > 2**53 for each in values.to_pylist()):
+                self._beyond_float.add(name)
+            if name in self._beyond_float and pa.types.is_floating(self._types[name]):
+                self._as_text.add(name)
+
+    def write(self, columns: list[str], parts: Iterable[Table], path: Path) -> list[str]:
+        schema = pa.schema([(name, pa.string() if name in self._as_text else self._types[name]) for name in columns])
+        try:
+            with pq.ParquetWriter(path, schema) as writer:
+                for part in parts:
+                    arrays = list(map(self._array, schema, zip(*part.rows, strict=True)))
+                    writer.write_table(pa.Table.from_arrays(arrays, schema=schema))
+        except pa.ArrowException as error:
+            raise DataError(f"Parquet cannot hold these rows ({error}). Write JSON Lines or CSV instead.") from None
+        return []
+
+    def _array(self, field: Any, cells: Iterable[object]) -> Any:
+        convert = as_text if field.name in self._as_text else plain
+        return pa.array([None if cell is None else convert(cell) for cell in cells], field.type)

@@ -1,27 +1,47 @@
-"""Excel workbooks: find the sheet and its header, and read each cell as it is displayed."""
+"""Excel workbooks. A cell is read as it is displayed, and text is written as text whatever it begins with."""
 
 import re
 import warnings
 import zipfile
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from datetime import date, time
+from decimal import Decimal
 from functools import partial
 from itertools import islice
 from pathlib import Path
 from statistics import median_low
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import openpyxl
+from openpyxl.cell import WriteOnlyCell
 
 from intake.errors import DataError
 from intake.formats.cell_formats import display
-from intake.formats.sheet_survey import SheetSurvey
+from intake.formats.sheet_survey import LAST_COLUMN, LAST_ROW, SheetSurvey
 from intake.limits import MAX_FIELD_CHARACTERS, MAX_SHEET_CELLS, WORKBOOK_ALLOWANCE_BYTES, check_expansion, check_field
-from intake.stream import SAMPLE_ROWS, TITLE_ROWS, Record, Stream, Wanted
-from intake.table import Failed, Shown, Table, column_key
+from intake.table import (
+    SAMPLE_ROWS,
+    TITLE_ROWS,
+    Failed,
+    ReadOptions,
+    Record,
+    Shown,
+    Stream,
+    Table,
+    as_text,
+    column_key,
+    plain,
+)
+from intake.writing import defuse
 
 # How the format stores what XML cannot hold, such as a carriage return, and an underscore that would look like that.
 ESCAPE = re.compile(r"_x(00[01][0-9A-F]|005F|FFF[EF])_", re.IGNORECASE)
+LONGEST_CELL = 32_767
+EXACT_BELOW = 10**15
+"""Excel rounds a number to 15 digits, which would change a long id."""
+NEEDS_ESCAPE = re.compile("[\x00-\x08\x0b-\x1f\ufffe\uffff]|_(?=x[0-9A-Fa-f]{4})")
+ELSEWHERE = "Write CSV, JSON Lines or Parquet instead."
 
 Cells = dict[int, str]
 """The filled cells of a row, by column."""
@@ -35,7 +55,7 @@ class _Sheet(NamedTuple):
     file_bytes: int
 
 
-def open_workbook(path: Path, source: str, sheet_name: str | None, wanted: Wanted) -> Stream:
+def open_workbook(path: Path, source: str, sheet_name: str | None, options: ReadOptions) -> Stream:
     warnings.filterwarnings("ignore", module="openpyxl")  # about styles and extensions, which are not read
     with _explained(source):
         with zipfile.ZipFile(path) as archive:  # it never yields more than a member declares
@@ -52,13 +72,13 @@ def open_workbook(path: Path, source: str, sheet_name: str | None, wanted: Wante
     else:
         sheets = [sheet for sheet in sheets if sheet.sheet_state == "visible"]
 
-    opened = {sheet: _open_sheet(_surveyed(sheet, f"{source}#{sheet.title}", file_bytes), wanted) for sheet in sheets}
+    opened = {sheet: _open_sheet(_surveyed(sheet, f"{source}#{sheet.title}", file_bytes), options) for sheet in sheets}
     streams = {sheet: stream for sheet, stream in opened.items() if stream}
     if not streams:
         raise DataError(f"{source}: the {'workbook' if sheet_name is None else 'sheet'} is empty.")
     if len(streams) == 1:
         return next(iter(streams.values()))
-    fitting = [sheet for sheet, stream in streams.items() if _fits(stream, wanted)]
+    fitting = [sheet for sheet, stream in streams.items() if _fits(stream, options)]
     if len(fitting) == 1:
         stream = streams[fitting[0]]
         stream.head.notes.append(f"{source}: sheet {fitting[0].title!r} was read, as no other has the columns.")
@@ -83,9 +103,9 @@ def _titles(sheets: list[Any]) -> str:
     return ", ".join(repr(sheet.title) for sheet in sheets)
 
 
-def _fits(stream: Stream, wanted: Wanted) -> bool:
+def _fits(stream: Stream, options: ReadOptions) -> bool:
     try:
-        wanted.find_columns(stream.head)
+        options.find_columns(stream.head)
     except DataError:
         return False
     return next(stream.records(), None) is not None
@@ -103,11 +123,11 @@ def _surveyed(sheet: Any, source: str, file_bytes: int) -> _Sheet:
     return _Sheet(sheet, survey, source, file_bytes)
 
 
-def _open_sheet(sheet: _Sheet, wanted: Wanted) -> Stream | None:
+def _open_sheet(sheet: _Sheet, options: ReadOptions) -> Stream | None:
     top = list(islice(_rows(sheet), SAMPLE_ROWS))
     if not top:
         return None
-    header_row, header = top[_find_header([cells for _, cells in top], wanted.keys)]
+    header_row, header = top[_find_header([cells for _, cells in top], options.keys)]
     # As in a CSV, a column with no name is kept if it holds something.
     columns = sorted({*header, *(column for column, last in sheet.survey.last_filled.items() if last > header_row)})
     head = Table(sheet.source, [header.get(column, "").strip() for column in columns], [], [], unit="row")
@@ -165,3 +185,56 @@ def _text(cell: Any) -> str:
     if isinstance(cell.value, str):
         return ESCAPE.sub(lambda match: chr(int(match[1], 16)), cell.value)
     return Shown(display(cell.value, cell.number_format), cell.value, cell.number_format)
+
+
+class WorkbookWriter:
+    def __init__(self) -> None:
+        self._rows = 1
+
+    def plan(self, part: Table) -> None:
+        self._rows += len(part.rows)
+        if self._rows > LAST_ROW or len(part.columns) > LAST_COLUMN:
+            raise DataError(
+                f"{part.source}: an Excel sheet holds only {LAST_ROW:,} rows and {LAST_COLUMN:,} columns. {ELSEWHERE}"
+            )
+        for index, row in enumerate(part.rows):
+            if any(len(_escaped(as_text(cell))) > LONGEST_CELL for cell in row if not isinstance(cell, float)):
+                raise DataError(
+                    f"{part.where(index)}: an Excel cell holds only {LONGEST_CELL:,} characters. {ELSEWHERE}"
+                )
+
+    def write(self, columns: list[str], parts: Iterable[Table], path: Path) -> list[str]:
+        workbook = openpyxl.Workbook(write_only=True)
+        sheet = workbook.create_sheet("predictions")
+        sheet.freeze_panes = "A2"
+        try:
+            sheet.append([_cell(sheet, name) for name in columns])
+            for row in (row for part in parts for row in part.rows):
+                sheet.append([_cell(sheet, value) for value in row])
+        finally:
+            sheet.close()  # left open after an error, it would complain when the program exits
+        workbook.save(path)
+        return []
+
+
+def _escaped(text: str) -> str:
+    return NEEDS_ESCAPE.sub(lambda match: f"_x{ord(match[0]):04X}_", text)
+
+
+def _cell(sheet: Any, value: Any) -> Any:
+    if isinstance(value, Shown):
+        cell = WriteOnlyCell(sheet, cast(Any, value.value))
+        cell.number_format = value.number_format
+        return cell
+    native = plain(value)
+    if isinstance(native, int | float | Decimal) and abs(float(native)) < EXACT_BELOW:
+        return native
+    if isinstance(native, date | time) and getattr(native, "tzinfo", None) is None:
+        return native
+    if not (text := as_text(value)):
+        return None
+    cell = WriteOnlyCell(sheet, _escaped(text))
+    cell.data_type = "s"  # openpyxl would make a formula of =A1, and an error of #N/A
+    if defuse(text) != text:
+        cell.quotePrefix = True  # so that it stays text when someone edits it
+    return cell

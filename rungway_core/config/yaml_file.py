@@ -63,7 +63,7 @@ TextLoader.yaml_implicit_resolvers = {
 
 def read_yaml(path: Path) -> dict[str, Any]:
     try:
-        text = read_text(path, str(path), MAX_CONFIG_BYTES).text
+        text = read_text(path, MAX_CONFIG_BYTES)
         content = yaml.load("".join(map(_plain_spaces, text.splitlines(keepends=True))), TextLoader)
     except DataError as error:
         raise ConfigError(str(error)) from None

@@ -10,8 +10,7 @@ import pytest
 from intake.errors import DataError
 from intake.output import write_table, writer_for
 from intake.settings import DataSettings
-from intake.stream import PART_ROWS
-from intake.table import Table
+from intake.table import PART_ROWS, Table
 from rungway.predicting import predict_file
 from tests.intake.helpers import run_script, saved, workbook
 from tests.support import read_csv, read_lines, write_csv

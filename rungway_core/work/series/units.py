@@ -11,8 +11,7 @@ from pydantic import TypeAdapter, ValidationError
 
 from intake.dataset import open_tables
 from intake.decoding import read_text
-from intake.stream import Wanted
-from intake.table import as_text
+from intake.table import ReadOptions, as_text
 from rungway_core.config.settings import Sweep
 from rungway_core.errors import ConfigError
 from rungway_core.work.series.sweep_space import choose_trials
@@ -96,9 +95,9 @@ def names_in(argv: list[str]) -> set[str]:
 
 def _rows_of(source: str, names: set[str], encoding: str | None) -> list[Values]:
     if source.lower().endswith(".txt"):
-        lines = re.split(r"\r\n|\r|\n", read_text(Path(source), source).text)
+        lines = re.split(r"\r\n|\r|\n", read_text(Path(source)))
         return [{"item": line} for line in lines if line.strip()]
-    parts = (part for shard in open_tables(source, Wanted(names, encoding=encoding)) for part in shard.parts())
+    parts = (part for shard in open_tables(source, ReadOptions(names, encoding=encoding)) for part in shard.parts())
     return [
         {name.strip(): as_text(cell) for name, cell in zip(part.columns, row, strict=True)}
         for part in parts
