@@ -84,33 +84,32 @@ def write_ledger(project: Path, rows: int) -> None:
 
 
 def reserve_once(project: Path) -> Cost:
-    from leasing.controller import Desk
+    from leasing.controller import Controller
     from leasing.reserve import Request, reserve
     from ledger.books import Books
     from ledger.settings import BudgetSettings
     from providers.protocol import Offer
 
-    desk = Desk(Books(project))
-    provider, request = desk.provider({"provider": "local"}), Request("run", "lora", BudgetSettings(), 3600)
+    controller = Controller(Books(project))
+    provider, request = controller.provider({"provider": "local"}), Request("run", "lora", BudgetSettings(), 3600)
     started = time.process_time()
-    reserve(desk, request, provider, Offer(Decimal(1))).release()
+    reserve(controller, request, provider, Offer(Decimal(1))).release()
     return Cost(time.process_time() - started, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / RSS_PER_MIB)
 
 
 def train_floor(folder: Path) -> Path:
-    from leasing.folders import RunFolder
     from providers.protocol import Offer
-    from rungway_core.config.settings import Execution, Experiment
-    from rungway_core.work.ladder import RungWork
+    from rungway_core.runs.run import Run
+    from rungway_core.work.ladder import LadderWork
     from trainer.context import JobContext
     from trainer.inference import MODEL_FILE
     from trainer.job import run_job
 
     data = {"train": str(write_texts(folder / "train.csv", 2000))}
-    experiment = Experiment.model_validate({"data": data, "rungs": ["classical-floor"]})
-    work, job = RungWork(RunFolder(folder, "run"), "classical-floor", experiment, Execution(), {}), folder / "job"
-    work.prepare()
-    for name, source in work.job(Offer(Decimal(0), rented=False, remote=False), []).contents().items():
+    work = LadderWork.draft(Run(folder).configure(None, {"data": data, "rungs": ["classical-floor"]}))
+    work.run.save()
+    [target], job = work.demands(), folder / "job"
+    for name, source in target.job(Offer(Decimal(0), rented=False, remote=False), []).contents().items():
         (job / name).parent.mkdir(parents=True, exist_ok=True)
         (job / name).write_bytes(source if isinstance(source, bytes) else source.read_bytes())
     if run_job(JobContext(job / "inputs", job / "outputs", job / "checkpoints", job / "events.jsonl")):

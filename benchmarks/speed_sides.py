@@ -45,7 +45,7 @@ def cross_validation(corpus: Corpus) -> list[CellRows]:
 def rungway(asked: argparse.Namespace, corpus: Corpus, scratch: Path) -> float:
     from trainer.checkpoint import Progress
     from trainer.loading import load_tokenizer
-    from trainer.neural import NeuralRung
+    from trainer.neural import NeuralTrainer
     from trainer.tokens import Tokens, tokens_file
 
     torch.backends.mkldnn.enabled = asked.side != "rungway-mkl"
@@ -54,13 +54,13 @@ def rungway(asked: argparse.Namespace, corpus: Corpus, scratch: Path) -> float:
     Tokens.of(tokenizer, corpus.texts, asked.max_length).save(scratch / tokens_file(asked.max_length))
     tokenising_s = time.perf_counter() - started
     spec = TrainSpec(asked.rung, [], "", corpus.labels, "text", ModelRef(asked.model, "main"), recipe, {}, {})
-    rung = NeuralRung(spec, corpus, JobContext(scratch, scratch, scratch, scratch / "events"))
+    rung = NeuralTrainer(spec, corpus, JobContext(scratch, scratch, scratch, scratch / "events"))
     if asked.rung == "frozen-probe":
         import sklearn.linear_model  # noqa: F401  # no side is timed on its imports
 
         started = time.perf_counter()
         for rows in cross_validation(corpus):
-            rung.train(rows)
+            rung.probe.train(rows)
         return time.perf_counter() - started + tokenising_s
 
     everything, head = np.arange(len(corpus.texts)), rung.blank_head()

@@ -1,1 +1,1 @@
-"""Prefect flows and the run configuration: the order of the steps, and no logic of their own."""
+"""The Prefect flows: the order of the steps, and no logic of their own."""

@@ -6,15 +6,12 @@ from typing import Any, ParamSpec, TypeVar, cast
 from uuid import UUID
 
 from prefect import Flow, Task, allow_failure, flow, get_client
-from prefect.client.schemas.objects import FlowRun, FlowRunPolicy, State
-from prefect.context import FlowRunContext
+from prefect.client.schemas.objects import FlowRunPolicy, State
 from prefect.states import get_state_exception
 
-from flows.hooks import reap_after, run_id_of
-from flows.setup import Setup, remember_overrides, set_up
+from flows.current_run import reap_after, run_id_of, this_flow_run
 from rungway_core.errors import describe, is_final, worst
-from rungway_core.events import announce
-from rungway_core.runs.run import load_run
+from rungway_core.events import StepEnded, announce, warn
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -34,7 +31,7 @@ class Chain:
         after = [allow_failure(self._last)] if self._last else []
         state: State[Any] = cast(Any, step)(*arguments, **named, wait_for=after, return_state=True)
         self._last = state
-        announce({"event": "step_ended", "step": step.name, "task_run_id": state.state_details.task_run_id})
+        announce(StepEnded(task_run_id=state.state_details.task_run_id))
         if not state.is_completed():
             self.errors.append(cast(BaseException, get_state_exception(state)))
         return state.is_completed()
@@ -44,29 +41,12 @@ class Chain:
             raise worst(self.errors)
 
 
-def this_flow_run() -> FlowRun:
-    context = FlowRunContext.get()
-    assert context is not None
-    assert context.flow_run is not None
-    return context.flow_run
+def job_flow(name: str, *, retries: int = 0, label: str = "") -> Callable[[Callable[P, R]], Flow[P, R]]:
+    """Makes a flow that may rent machines. Its runs are named after their `label`, which may hold a {parameter}."""
 
+    def run_name() -> str:
+        return f"{(label or name).format_map(this_flow_run().parameters)} {run_id_of(this_flow_run())}"
 
-def this_run_id() -> str:
-    return run_id_of(this_flow_run())
-
-
-def set_up_flow(project: str, config: str, **flags: Any) -> Setup:
-    """A run that exists keeps these flags, which is how its subflows learn of them."""
-    given = {name: value for name, value in flags.items() if value != ""}
-    setup = set_up(this_run_id(), project, config or None, **given)
-    if this_flow_run().parameters.get("run_id"):
-        load_run(setup.folder)  # a mistyped id must not start a new run
-    remember_overrides(setup)
-    return setup
-
-
-def job_flow(name: str, run_name: str | Callable[[], str], retries: int) -> Callable[[Callable[P, R]], Flow[P, R]]:
-    """A flow that may rent machines."""
     return flow(
         name=name,
         flow_run_name=run_name,
@@ -92,10 +72,5 @@ def retrying_only_what_may_pass() -> Iterator[None]:
             with suppress(Exception), get_client(sync_client=True) as client:
                 client.update_flow_run(run.id, empirical_policy=FlowRunPolicy(retries=0, retry_delay=0))
         elif run.run_count <= (run.empirical_policy.retries or 0):
-            announce(
-                {
-                    "event": "retrying",
-                    "message": f"{describe(error)}\nRetrying in {run.empirical_policy.retry_delay} s.",
-                }
-            )
+            warn(f"{describe(error)}\nRetrying in {run.empirical_policy.retry_delay} s.")
         raise

@@ -1,30 +1,38 @@
-"""The `ladder` flow."""
+"""The `ladder` flow, and `train-rung`, which it runs for each rung."""
 
 from typing import Annotated, Any
 
-from prefect import State
-from prefect.states import Completed
+from prefect import State, pause_flow_run, runtime
+from prefect.exceptions import FlowPauseTimeout
 from pydantic import Field
 
 from flows import parameters
-from flows.chain import Chain, job_flow, set_up_flow, this_run_id
+from flows.chain import RETRIES, Chain, job_flow, retrying_only_what_may_pass
+from flows.current_run import this_run
 from flows.scheduling import taking_turn
-from flows.setup import Setup
-from flows.train_rung import train_rung
-from rungway_core.config.settings import Rung
-from rungway_core.reports.pages import REPORT_FILE
-from rungway_core.runs.run import load_run
-from rungway_core.verdict.recommendation import RESULT_FILE, reason_to_stop
-from tasks.artifacts import board
+from flows.single_job import smoke
+from flows.steps import run_steps
+from ledger.money import usd
+from rungway_core.config.settings import RungName
+from rungway_core.errors import JobError
+from rungway_core.events import ApprovalNeeded
+from rungway_core.planning.demand import Demand
+from rungway_core.runs.run import REPORT_FILE, RESULT_FILE, Run
+from rungway_core.verdict.recommendation import reason_to_stop
+from rungway_core.work.kinds import work_as
+from rungway_core.work.ladder import LadderWork, RungTarget
+from rungway_core.work.smoke import SmokeWork
 from tasks.copy import copy_results
-from tasks.preflight import create_run
+from tasks.publishing import publish
 from tasks.report import report
 
+APPROVAL_LIMIT_S = 24 * 3600
 
-@job_flow("ladder", lambda: f"ladder {this_run_id()}", retries=0)
+
+@job_flow("ladder")
 def ladder(
     data: parameters.Data = "",
-    rungs: Annotated[str | list[Rung], Field(description="As in frozen-probe,lora.")] = "",
+    rungs: Annotated[str | list[RungName], Field(description="The rungs to train, with commas between them.")] = "",
     cap_usd: parameters.Cap = None,
     provider: parameters.Provider = "",
     model: parameters.Model = "",
@@ -38,31 +46,77 @@ def ladder(
     schedule: parameters.Schedule = "",
 ) -> State[Any] | None:
     """Train the rungs, cheapest first, and say which is worth its price. What is left empty comes from rungway.yaml."""
-    columns = {"text_column": text_column, "label_column": label_column}
-    flags = {"data": data, "test": test, "model": model, "seeds": seeds, "provider": provider, "cap_usd": cap_usd}
-    setup = set_up_flow(project, config, rungs=rungs, **columns, **flags)
-    with taking_turn(setup, schedule) as reason_to_skip:
-        if reason_to_skip:
-            return Completed(name="Skipped", message=reason_to_skip)
-        _climb(setup)
-    return None
+    rows = {"data": data, "test": test, "text_column": text_column, "label_column": label_column}
+    run = this_run(project, config, rungs=rungs, model=model, seeds=seeds, provider=provider, cap=cap_usd, **rows)
+    with taking_turn(run, schedule) as skipped:
+        if not skipped:
+            _climb(_ladder_of(run))
+        return skipped
 
 
-def _climb(setup: Setup) -> None:
-    folder, config = setup.folder, setup.config
-    steps, failed, reason = Chain(), None, None
-    if setup.record is None:
-        steps.run(create_run, folder, config.experiment, setup.overrides)
-        steps.finish()
-    for rung in config.rungs:
+@job_flow("train-rung", retries=RETRIES, label="{rung}")
+def train_rung(
+    rung: Annotated[RungName, Field(description="The rung to train.")],
+    data: parameters.Data = "",
+    cap_usd: parameters.Cap = None,
+    provider: parameters.Provider = "",
+    model: parameters.Model = "",
+    seeds: parameters.Seeds = "",
+    test: parameters.Test = "",
+    text_column: parameters.TextColumn = "",
+    label_column: parameters.LabelColumn = "",
+    config: parameters.Config = "",
+    project: parameters.Project = "",
+    run_id: parameters.RunId = "",
+    schedule: parameters.Schedule = "",
+) -> State[Any] | None:
+    """Train one rung, book its cost and pass the budget gate. What is left empty comes from rungway.yaml."""
+    with retrying_only_what_may_pass():
+        rows = {"data": data, "test": test, "text_column": text_column, "label_column": label_column}
+        run = this_run(project, config, rungs=[rung], model=model, seeds=seeds, provider=provider, cap=cap_usd, **rows)
+        with taking_turn(run, schedule) as skipped:
+            if not skipped:
+                clear_full_fine_tune(target := RungTarget(_ladder_of(run).run, rung))
+                run_steps(target)
+            return skipped
+
+
+def _ladder_of(run: Run) -> LadderWork:
+    if not run.exists:
+        LadderWork.draft(run).run.save()
+    return work_as(LadderWork, run)
+
+
+def _climb(work: LadderWork) -> None:
+    run, steps = work.run, Chain()
+    for rung in run.training.experiment.rungs:
         # A rung that fails stops the climb: a dearer one would meet the same cap, data or hardware.
-        if not steps.run(train_rung, rung, project=str(folder.project), run_id=folder.run_id):
-            failed = rung
+        if not steps.run(train_rung, rung, project=str(run.project), run_id=run.run_id):
+            work.failed_rung = rung
             break
-        if (training := load_run(folder).training) and (reason := reason_to_stop(folder, training, rung, config)):
+        if reason := reason_to_stop(run, rung):
+            work.reason_to_stop = reason
             break
-    steps.run(report, folder, config.budget, failed, reason)
-    if config.copy_to:
-        steps.run(copy_results, folder, [RESULT_FILE, REPORT_FILE], config.copy_to)
-    board.flush()
+    steps.run(report, work)
+    if run.config.copy_to:
+        steps.run(copy_results, run, [RESULT_FILE, REPORT_FILE], run.config.copy_to)
     steps.finish()
+
+
+def clear_full_fine_tune(demand: Demand) -> None:
+    """Waits for what `before_full_ft` asks for, before the first machine is rented for such a rung or its sweep."""
+    run, rung, budget = demand.run, demand.rung, demand.run.config.budget
+    if not (rung and rung.tunes_encoder) or any(lease.target.startswith(demand.name) for lease in run.leases()):
+        return
+    if run.config.before_full_ft == "smoke" and not SmokeWork(run).has_passed():
+        steps = Chain()
+        steps.run(smoke, project=str(run.project), run_id=run.run_id)
+        steps.finish()
+    elif run.config.before_full_ft == "approval" and runtime.deployment.id:  # the command line has already asked
+        cap = min(budget.run_cap, budget.rung_caps_usd.get(demand.name, budget.run_cap))
+        message = f"{rung.name} may spend up to {usd(cap)}. Resume this run to approve that, or cancel it."
+        publish(ApprovalNeeded(message=message), run.run_id, rung.name)
+        try:
+            pause_flow_run(timeout=APPROVAL_LIMIT_S, poll_interval=2, key="approval")
+        except FlowPauseTimeout:
+            raise JobError(f"Nobody approved {rung.name} within 24 hours, so nothing was rented for it.") from None

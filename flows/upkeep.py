@@ -3,22 +3,23 @@
 from prefect import flow, get_run_logger
 
 from flows import parameters
-from flows.hooks import desk_in_flow
 from leasing.errors import StillBillingError
 from leasing.reap import reap_and_book
 from leasing.reconcile import reconcile as reconcile_leases
 from leasing.signals import holding_signals
 from ledger.errors import LedgerError
-from rungway_core.work.kinds import finish_collected
+from rungway_core.config.project import find_project
+from rungway_core.work.kinds import score_reaped
+from tasks.attempt import flow_controller
 
 
 @flow(name="reap", flow_run_name="reap", persist_result=False)
 def reap(project: parameters.Project = "") -> None:
     """Collect, end and book the leases that dead controllers left. It fails while a machine may still be billing."""
-    desk = desk_in_flow(project, "reap")
+    controller = flow_controller(find_project(project), "reap")
     with holding_signals():
-        findings, ledger_problem = reap_and_book(desk)
-    finish_collected(desk, findings)
+        findings, ledger_problem = reap_and_book(controller)
+    score_reaped(controller.books, findings)
     for finding in findings:
         get_run_logger().info("%s: %s: %s", finding.lease, finding.action, finding.reason)
     if billing := [f"{each.lease}: {each.reason}" for each in findings if each.action == "still-billing"]:
@@ -30,6 +31,6 @@ def reap(project: parameters.Project = "") -> None:
 @flow(name="reconcile", flow_run_name="reconcile", persist_result=False)
 def reconcile(project: parameters.Project = "") -> None:
     """Fill in the billed amounts that the providers have published."""
-    for line in reconcile_leases(desk_in_flow(project, "reconcile")):
+    for line in reconcile_leases(flow_controller(find_project(project), "reconcile")):
         billed = "" if line.billed_usd is None else f", billed ${line.billed_usd}"
         get_run_logger().info("%s: booked $%s%s: %s", line.lease, line.estimate_usd, billed, line.state)

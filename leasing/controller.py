@@ -1,4 +1,4 @@
-"""What the money rules are handed from outside, so that tests can supply their own time and providers."""
+"""The process that controls leases, as the money rules see it. Tests supply their own clock and providers."""
 
 import json
 import time
@@ -7,11 +7,10 @@ from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from typing import Any
 
+from leasing.events import Event, Notice
 from ledger.books import Books
-from providers.protocol import Provider, Surroundings, no_secrets
+from providers.protocol import Provider, ProviderContext, no_secrets
 from providers.registry import build_provider
-
-Event = dict[str, Any]
 
 
 class Clock:
@@ -23,10 +22,10 @@ class Clock:
 
 
 @dataclass
-class Desk:
+class Controller:
     books: Books
     clock: Clock = field(default_factory=Clock)
-    build_provider: Callable[[Mapping[str, Any], Surroundings], Provider] = build_provider
+    build_provider: Callable[[Mapping[str, Any], ProviderContext], Provider] = build_provider
     notify: Callable[[Event], None] = lambda event: None
     cancelled: Callable[[], bool] = lambda: False
     load_secret: Callable[[str], str] = no_secrets
@@ -36,8 +35,13 @@ class Desk:
         """Built once, so that its key is read once."""
         key = json.dumps(compute, sort_keys=True, default=str)
         if key not in self._providers:
-            self._providers[key] = self.build_provider(compute, Surroundings(self.books.private_path, self.load_secret))
+            self._providers[key] = self.build_provider(
+                compute, ProviderContext(self.books.private_path, self.load_secret)
+            )
         return self._providers[key]
+
+    def warn(self, message: str) -> None:
+        self.notify(Notice(message=message))
 
     def pause(self, seconds: float) -> None:
         """Sleeps, but not for long past a cancellation."""

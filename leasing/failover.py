@@ -6,8 +6,9 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import TypeVar
 
-from leasing.controller import Desk
+from leasing.controller import Controller
 from leasing.errors import Cancelled, SoldOutError
+from leasing.events import Failover, Phase
 from leasing.rental import Rental
 from leasing.reserve import Request, WaitedInVainError, reserve
 from leasing.teardown import tear_down
@@ -24,7 +25,7 @@ BAD_MACHINES_A_PROVIDER = 5
 
 
 def rent(
-    desk: Desk,
+    controller: Controller,
     request: Request,
     providers: Sequence[Provider],
     job_for: Callable[[Offer], Job],
@@ -38,7 +39,7 @@ def rent(
         nonlocal worth_another_pass
         worth_another_pass = True
         attempts.append(f"{place}: {reason}")
-        desk.notify({"event": "failover", "place": place, "reason": str(reason), "message": attempts[-1]})
+        controller.notify(Failover(place=place, reason=str(reason), message=attempts[-1]))
 
     def candidates(first_pass: bool) -> Iterator[tuple[Provider, Offer]]:
         """A provider is asked only when its turn comes."""
@@ -65,13 +66,13 @@ def rent(
             if bad_machines[provider] >= BAD_MACHINES_A_PROVIDER:
                 continue
             try:
-                return _launch(desk, request, provider, offer, job_for(offer))
+                return _launch(controller, request, provider, offer, job_for(offer))
             except BudgetError as error:  # a later offer may be cheaper
                 refusal = refusal or error
                 if isinstance(error, WaitedInVainError):  # once is enough
                     request = replace(request, budget=request.budget.model_copy(update={"wait_minutes": 0}))
             except (NoCapacityError, BadMachineError) as error:
-                if desk.cancelled():
+                if controller.cancelled():
                     raise Cancelled from None
                 passed_over(offer.place(provider.name), error)
                 bad_machines[provider] += isinstance(error, BadMachineError)
@@ -79,8 +80,8 @@ def rent(
                     passed_over(provider.name, f"given up after {BAD_MACHINES_A_PROVIDER} unusable machines")
         if not (wait and worth_another_pass):
             break
-        desk.pause(wait)
-        if desk.cancelled():
+        controller.pause(wait)
+        if controller.cancelled():
             raise Cancelled
     tried = "\n".join(["Tried:", *(f"  {attempt}" for attempt in attempts)])
     if refusal:
@@ -93,14 +94,17 @@ def in_order(items: Iterable[T], offer_of: Callable[[T], Offer], rank: Callable[
     return sorted(items, key=lambda item: (offer_of(item).stock == "NONE", rank(offer_of(item)) if rank else 0))
 
 
-def _launch(desk: Desk, request: Request, provider: Provider, offer: Offer, job: Job) -> Rental:
-    rental = reserve(desk, request, provider, offer)
+def _launch(controller: Controller, request: Request, provider: Provider, offer: Offer, job: Job) -> Rental:
+    rental = reserve(controller, request, provider, offer)
 
     def go_on() -> bool:
-        return not (desk.cancelled() or rental.past_deadline)
+        return not (controller.cancelled() or rental.past_deadline)
+
+    def on_phase(phase: str) -> None:
+        controller.notify(Phase(phase=phase))
 
     try:
-        provider.launch(Launch(rental.name, offer, job, rental.lease.deadline, go_on, desk.notify))
+        provider.launch(Launch(rental.name, offer, job, rental.lease.deadline, go_on, on_phase, controller.warn))
     except BaseException as error:
         unclear = isinstance(error, ProviderError) and not isinstance(
             error, NoCapacityError | BadMachineError | AccountError

@@ -1,13 +1,11 @@
 """Where a run keeps what is pulled from its machines."""
 
-from dataclasses import dataclass
 from pathlib import Path
 
 
-@dataclass(frozen=True)
 class RunFolder:
-    project: Path
-    run_id: str
+    def __init__(self, project: Path, run_id: str) -> None:
+        self.project, self.run_id = project, run_id
 
     @property
     def path(self) -> Path:

@@ -40,7 +40,6 @@ def limits_for(books: Books, balance: Balance, budget: BudgetSettings, run_id: s
         held = {f"{lease.name} (run {lease.run_id})": lease.held(balance.now, balance.copy_id) for lease in leases}
         return {name: amount for name, amount in held.items() if amount}
 
-    _check_hard_cap_was_not_raised(books, balance, budget)
     approved = approved_up_to(books, balance.since)
     of_run = [lease for lease in balance.leases if lease.run_id == run_id]
     everyone = holders(balance.leases)
@@ -80,7 +79,7 @@ def limits_for(books: Books, balance: Balance, budget: BudgetSettings, run_id: s
     return limits
 
 
-def _check_hard_cap_was_not_raised(books: Books, balance: Balance, budget: BudgetSettings) -> None:
+def check_hard_cap_was_not_raised(books: Books, balance: Balance, budget: BudgetSettings) -> None:
     """Editing one number must not be enough to undo the cap that money was already spent under."""
     recorded = max((lease.hard_cap_usd for lease in balance.leases if lease.hourly_usd), default=None)
     if recorded is not None and budget.hard_cap_usd > max(recorded, approved_up_to(books)):

@@ -1,4 +1,4 @@
-"""Rule 6: persist before teardown."""
+"""Collects all that a job left, before its machine is torn down."""
 
 from contextlib import suppress
 from datetime import timedelta
@@ -11,6 +11,7 @@ from leasing.rental import Rental
 from leasing.transfer import pull_files, pull_logs
 from providers.errors import AccountError, ProviderError, StorageOfflineError
 from providers.machine import runner
+from providers.protocol import HasOfflineStorage
 
 PULL_TRIES = 3
 OUTAGE_PATIENCE = timedelta(minutes=30)
@@ -25,8 +26,8 @@ def collect(rental: Rental, *, patient: bool = True) -> None:
     """
     if rental.lease.collected:
         return None
-    desk, pulled = rental.desk, rental.bytes_pulled
-    give_up_at = desk.clock.now() + OUTAGE_PATIENCE
+    controller, pulled = rental.controller, rental.bytes_pulled
+    give_up_at = controller.clock.now() + OUTAGE_PATIENCE
     mismatches = 0
     for attempt in count(1):
         try:
@@ -39,15 +40,15 @@ def collect(rental: Rental, *, patient: bool = True) -> None:
         except (PullError, ProviderError, OSError) as error:
             mismatches += isinstance(error, PullError)
             if rental.bytes_pulled > pulled:
-                pulled, give_up_at = rental.bytes_pulled, desk.clock.now() + OUTAGE_PATIENCE
+                pulled, give_up_at = rental.bytes_pulled, controller.clock.now() + OUTAGE_PATIENCE
             outage = isinstance(error, ProviderError) and not isinstance(error, AccountError)
-            in_time = desk.clock.now() < give_up_at and not (rental.past_deadline or desk.cancelled())
+            in_time = controller.clock.now() < give_up_at and not (rental.past_deadline or controller.cancelled())
             if attempt >= PULL_TRIES and not (patient and outage and in_time and rental.lease.is_open):
                 raise PullError(
                     f"The results of {rental.name} could not be pulled: {error}. What is stored of them is kept; "
                     f"`rungway resume {rental.lease.run_id}` tries again."
                 ) from error
-        desk.clock.sleep(min(attempt, 10))
+        controller.clock.sleep(min(attempt, 10))
     return None
 
 
@@ -59,7 +60,7 @@ def final_manifest(rental: Rental) -> Manifest | None:
 
 def _end_job(rental: Rental) -> None:
     """Gives the job time to checkpoint. If it takes longer, or the deadline is here, the machine goes first."""
-    clock, provider = rental.desk.clock, rental.provider
+    clock, provider = rental.controller.clock, rental.provider
     try:
         billing = provider.machine(rental.name).billing
         rental.seen_billing |= billing
@@ -97,8 +98,9 @@ def _pull_everything(rental: Rental, last_try: bool) -> None:
     started = (rental.logs / runner.EVENTS).exists()
     seen = rental.lease.outcome if said in (None, "cancelled", "lost") else None
     rental.record(collected=True, outcome=seen or said or ("lost" if started else "never-started"))
-    with suppress(ProviderError, OSError):
-        rental.provider.acknowledge(rental.name)
+    if isinstance(rental.provider, HasOfflineStorage):
+        with suppress(ProviderError, OSError):
+            rental.provider.acknowledge(rental.name)
 
 
 def _salvage(rental: Rental, snapshot: Manifest, last_try: bool) -> None:

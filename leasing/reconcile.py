@@ -1,14 +1,15 @@
-"""Rule 5: checks our estimates against the providers' bills."""
+"""Checks our estimates against the providers' bills."""
 
 from dataclasses import dataclass
 from datetime import timedelta
 from decimal import Decimal
 
-from leasing.controller import Desk
+from leasing.controller import Controller
 from leasing.rental import Rental
 from ledger.leases import Bill, Lease
 from ledger.rollup import roll_up
 from providers.errors import ProviderError
+from providers.protocol import HasBills
 
 # A bill that has read the same for this long has stopped changing.
 SETTLES_AFTER = timedelta(hours=1)
@@ -16,29 +17,31 @@ RECHECKED_FOR = timedelta(days=7)
 
 
 @dataclass(frozen=True)
-class Line:
+class BillCheck:
     lease: str
     estimate_usd: Decimal
     billed_usd: Decimal | None
     state: str
 
 
-def reconcile(desk: Desk) -> list[Line]:
+def reconcile(controller: Controller) -> list[BillCheck]:
     """One line for each closed, paid lease. Running it again at once changes nothing."""
-    paid = [lease for lease in desk.books.leases() if not lease.is_open and lease.estimate(desk.clock.now())]
-    lines = [_reconcile_one(desk, lease) for lease in paid]
-    roll_up(desk.books, desk.clock.now())
+    paid = [
+        lease for lease in controller.books.leases() if not lease.is_open and lease.estimate(controller.clock.now())
+    ]
+    lines = [_reconcile_one(controller, lease) for lease in paid]
+    roll_up(controller.books, controller.clock.now())
     return lines
 
 
-def _reconcile_one(desk: Desk, lease: Lease) -> Line:
-    now, why_not = desk.clock.now(), "the provider has no complete bill for it"
+def _reconcile_one(controller: Controller, lease: Lease) -> BillCheck:
+    now, why_not = controller.clock.now(), "the provider has no complete bill for it"
     final = lease.billed_usd is not None and lease.bill is not None and now - lease.bill.since > RECHECKED_FOR
-    if lease.owner != desk.books.copy_id():
+    if lease.owner != controller.books.copy_id():
         why_not = "another copy of the project rented it"
     elif not lease.is_settled:
         why_not = "its storage is still kept"
-    elif not final and (rental := Rental.adopt(desk, lease.name)):
+    elif not final and (rental := Rental.adopt(controller, lease.name)):
         try:
             _read_bill(rental)
         except ProviderError as error:
@@ -50,14 +53,15 @@ def _reconcile_one(desk: Desk, lease: Lease) -> Line:
         state = f"not reconciled: {why_not}"
     else:
         state = "reconciled" if lease.billed_usd == lease.bill.usd else "lower than booked; waiting for it to settle"
-    return Line(lease.name, lease.estimate(now), lease.bill.usd if lease.bill else None, state)
+    return BillCheck(lease.name, lease.estimate(now), lease.bill.usd if lease.bill else None, state)
 
 
 def _read_bill(rental: Rental) -> None:
     """A higher bill counts at once. A lower one may only be late, so it counts once it has stopped changing."""
-    lease, now = rental.lease, rental.desk.clock.now()
+    lease, now = rental.lease, rental.controller.clock.now()
     assert lease.gone_at is not None
-    amount = rental.provider.bill(lease.name, lease.created_at, lease.gone_at)
+    provider = rental.provider
+    amount = provider.bill(lease.name, lease.created_at, lease.gone_at) if isinstance(provider, HasBills) else None
     if amount is None:
         return
     bill = lease.bill if lease.bill and lease.bill.usd == amount else Bill(usd=amount, since=now)

@@ -11,6 +11,7 @@ from leasing.reserve import Request
 from leasing.teardown import tear_down
 from providers.errors import ProviderError
 from providers.job import Job
+from providers.protocol import HasOfflineStorage
 
 TARGET = "recovery"
 TRANSFER_S = 4 * 3600
@@ -20,18 +21,19 @@ def recover(rental: Rental, request: Request) -> None:
     """`rental` is a closed lease. `request` is its run's, whose caps apply."""
     with suppress(ResultsWaitingError):
         return collect(rental, patient=False)
-    desk = rental.desk
+    controller, provider = rental.controller, rental.provider
+    assert isinstance(provider, HasOfflineStorage)  # no other provider's results can be waiting
     message = (
         f"Renting the cheapest machine that can read the results of {rental.name}. "
         f"To do without them instead: `rungway reap --abandon {rental.name}`."
     )
-    desk.notify({"event": "recovering", "message": message})
+    controller.warn(message)
     reader = rent(
-        desk,
+        controller,
         replace(request, target=TARGET, needs_s=lambda offer: offer.boot_limit_s + TRANSFER_S),
         [rental.provider],
         lambda offer: Job([TARGET], ["true"]),  # we read through the machine; its job has nothing to do
-        offers_of=lambda provider: provider.recovery_offers(rental.name),
+        offers_of=lambda _: provider.recovery_offers(rental.name),
     )
     try:
         collect(rental)

@@ -5,7 +5,7 @@ from typing import Any
 
 from filelock import BaseFileLock, Timeout
 
-from leasing.controller import Desk
+from leasing.controller import Controller
 from leasing.folders import RunFolder
 from ledger.leases import Lease
 from providers.protocol import Machine, Provider
@@ -14,9 +14,9 @@ from providers.protocol import Machine, Provider
 class Rental:
     """Whoever holds the lease's file lock controls its machine and its record."""
 
-    def __init__(self, desk: Desk, lease: Lease, provider: Provider, lock: BaseFileLock) -> None:
-        self.desk, self.lease, self.provider, self._lock = desk, lease, provider, lock
-        self.folder = RunFolder(desk.books.root, lease.run_id)
+    def __init__(self, controller: Controller, lease: Lease, provider: Provider, lock: BaseFileLock) -> None:
+        self.controller, self.lease, self.provider, self._lock = controller, lease, provider, lock
+        self.folder = RunFolder(controller.books.root, lease.run_id)
         self.exhausts: str | None = None
         """The cap, if any, of which this lease reserved all that was left, and how to raise it."""
         self.cut_short = False
@@ -28,16 +28,16 @@ class Rental:
         """The SHA-256 of each file known to be in place, so that it is not hashed again for every snapshot."""
 
     @classmethod
-    def adopt(cls, desk: Desk, name: str) -> "Rental | None":
+    def adopt(cls, controller: Controller, name: str) -> "Rental | None":
         """Takes over a lease whose controller is dead. None while it has one."""
-        lock = desk.books.lock(name)
+        lock = controller.books.lock(name)
         try:
             lock.acquire(timeout=0.3)  # long enough to outlast a `status` that is only looking
         except Timeout:
             return None
         try:
-            lease = desk.books.lease(name)  # read under the lock: the last controller may have just closed it
-            return cls(desk, lease, desk.provider(lease.compute), lock)
+            lease = controller.books.lease(name)  # read under the lock: the last controller may have just closed it
+            return cls(controller, lease, controller.provider(lease.compute), lock)
         except BaseException:
             lock.release()
             raise
@@ -52,7 +52,7 @@ class Rental:
 
     @property
     def past_deadline(self) -> bool:
-        return self.desk.clock.now() >= self.lease.deadline
+        return self.controller.clock.now() >= self.lease.deadline
 
     def read(self, path: str, offset: int = 0) -> bytes | None:
         try:
@@ -63,7 +63,7 @@ class Rental:
     def record(self, **changes: Any) -> None:
         lease = self.lease.model_copy(update=changes)
         if lease != self.lease:
-            self.desk.books.save(lease)
+            self.controller.books.save(lease)
             self.lease = lease
 
     def note(self, machine: Machine) -> None:
@@ -74,5 +74,5 @@ class Rental:
 
     def release(self) -> None:
         self._lock.release(force=True)
-        if self.lease.is_settled:  # nobody changes a settled lease, so its lock has nothing left to guard
+        if self.lease.is_settled:  # only `reconcile` comes back to it, and makes the lock file anew
             Path(self._lock.lock_file).unlink(missing_ok=True)

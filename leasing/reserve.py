@@ -1,4 +1,4 @@
-"""Rules 1 to 3: reserve under one lock, write the lease before any create call, and fix its deadline."""
+"""Reserves under one lock, writes the lease before any create call, and fixes its deadline."""
 
 import math
 import secrets
@@ -7,9 +7,9 @@ from dataclasses import dataclass, replace
 from datetime import timedelta
 from decimal import ROUND_DOWN, Decimal
 
-from leasing.controller import Desk
+from leasing.controller import Controller
 from leasing.errors import Cancelled
-from leasing.limits import Limit, limits_for
+from leasing.limits import Limit, check_hard_cap_was_not_raised, limits_for
 from leasing.rental import Rental
 from ledger.balance import Balance, read_balance, total
 from ledger.errors import BudgetError
@@ -45,43 +45,42 @@ class _HeldByOthers(Exception):
     """There would be room, were it not for other leases' holds."""
 
 
-def reserve(desk: Desk, request: Request, provider: Provider, offer: Offer) -> Rental:
+def reserve(controller: Controller, request: Request, provider: Provider, offer: Offer) -> Rental:
     """Waits, holding nothing, while only other leases' holds are in the way."""
-    give_up_at = desk.clock.now() + timedelta(minutes=request.budget.wait_minutes)
+    give_up_at = controller.clock.now() + timedelta(minutes=request.budget.wait_minutes)
     announced = False
-    while not desk.cancelled():
+    while not controller.cancelled():
         try:
-            return _try_to_reserve(desk, request, provider, offer)
+            return _try_to_reserve(controller, request, provider, offer)
         except _HeldByOthers as blocked:
-            if desk.clock.now() >= give_up_at:
+            if controller.clock.now() >= give_up_at:
                 raise WaitedInVainError(
                     f"{blocked} See `rungway status`; `rungway reap` frees abandoned holds."
                 ) from None
             if not announced:
-                message = f"{blocked} Waiting up to {request.budget.wait_minutes:g} minutes."
-                desk.notify({"event": "waiting_for_budget", "message": message})
+                controller.warn(f"{blocked} Waiting up to {request.budget.wait_minutes:g} minutes.")
                 announced = True
-        desk.pause(RECHECK_S)
+        controller.pause(RECHECK_S)
     raise Cancelled
 
 
-def _try_to_reserve(desk: Desk, request: Request, provider: Provider, offer: Offer) -> Rental:
+def _try_to_reserve(controller: Controller, request: Request, provider: Provider, offer: Offer) -> Rental:
     request = replace(request, max_runtime_s=min(request.max_runtime_s, offer.longest_s))
-    books = desk.books
+    books = controller.books
     owner = books.copy_id()
     with books.lock():
-        balance = read_balance(books, request.budget, desk.clock.now())  # a damaged ledger stops us here
+        balance = read_balance(books, request.budget, controller.clock.now())  # a damaged ledger stops us here
         amount, seconds, exhausted = Decimal(0), request.max_runtime_s, None
         if offer.hourly_usd:
-            amount, exhausted = _amount(desk, request, offer, balance)
+            amount, exhausted = _amount(controller, request, offer, balance)
             seconds = min(seconds, _seconds_bought(offer, amount))
-        now = desk.clock.now()
+        now = controller.clock.now()
         lease = Lease(
             name=f"rungway-{owner}-{now:%y%m%d-%H%M%S}-{secrets.token_hex(3)}",
             owner=owner,
             run_id=request.run_id,
             target=request.target,
-            compute=provider.settings(),
+            compute=provider.settings.model_dump(mode="json"),
             gpu=offer.gpu,
             datacenter=offer.datacenter,
             hourly_usd=offer.hourly_usd,
@@ -100,16 +99,17 @@ def _try_to_reserve(desk: Desk, request: Request, provider: Provider, offer: Off
         except BaseException:
             lock.release()
             raise
-    rental = Rental(desk, lease, provider, lock)
+    rental = Rental(controller, lease, provider, lock)
     rental.cut_short = seconds < min(request.needs_s(offer) or math.inf, request.max_runtime_s) - 1
     if exhausted:
         rental.exhausts = f"{exhausted.name} of {usd(exhausted.cap)}. {exhausted.advice}"
     return rental
 
 
-def _amount(desk: Desk, request: Request, offer: Offer, balance: Balance) -> tuple[Decimal, Limit | None]:
+def _amount(controller: Controller, request: Request, offer: Offer, balance: Balance) -> tuple[Decimal, Limit | None]:
     """What to reserve, and the limit that this uses up."""
-    limits = limits_for(desk.books, balance, request.budget, request.run_id, request.target)
+    check_hard_cap_was_not_raised(controller.books, balance, request.budget)
+    limits = limits_for(controller.books, balance, request.budget, request.run_id, request.target)
     seconds = min(max(request.needs_s(offer) or request.max_runtime_s, offer.shortest_s), request.max_runtime_s)
     least = price_of(offer, min(offer.shortest_s, seconds))
     run_left = request.budget.run_cap - total(balance.charges, run_id=request.run_id)
@@ -128,7 +128,7 @@ def _amount(desk: Desk, request: Request, offer: Offer, balance: Balance) -> tup
         raise _HeldByOthers(_describe_holds(tightest))
     amount = min(wanted, tightest.room)
     if amount < wanted and request.side_by_side == 1:
-        desk.notify({"event": "warning", "message": f"The lease is cut to {usd(amount)}, because {tightest}."})
+        controller.warn(f"The lease is cut to {usd(amount)}, because {tightest}.")
     return amount.quantize(MICRO, ROUND_DOWN), poorest if amount == poorest.unspent else None
 
 

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from datetime import datetime
 from decimal import Decimal
 
-from leasing.controller import Desk
+from leasing.controller import Controller
 from ledger.leases import Lease
 from providers.errors import ProviderError
 
@@ -28,22 +28,22 @@ class LeaseStatus:
     seconds_left: float
 
 
-def unsettled_leases(desk: Desk) -> tuple[list[LeaseStatus], list[str]]:
+def unsettled_leases(controller: Controller) -> tuple[list[LeaseStatus], list[str]]:
     """Also gives the error of each record that cannot be read."""
-    leases, damaged = desk.books.readable_leases()
-    return [_status(desk, lease) for lease in leases if not lease.is_settled], list(damaged.values())
+    leases, damaged = controller.books.readable_leases()
+    return [_status(controller, lease) for lease in leases if not lease.is_settled], list(damaged.values())
 
 
-def _status(desk: Desk, lease: Lease) -> LeaseStatus:
-    now = until = desk.clock.now()
-    has_controller = desk.books.is_locked(lease.name)
-    if lease.owner != desk.books.copy_id():
+def _status(controller: Controller, lease: Lease) -> LeaseStatus:
+    now = until = controller.clock.now()
+    has_controller = controller.books.is_locked(lease.name)
+    if lease.owner != controller.books.copy_id():
         state, billing = "another copy's", lease.is_open
     elif not lease.is_open:
         state, billing = "gone, storage kept" if lease.collected else "gone, results waiting", False
     else:
         try:
-            machine = desk.provider(lease.compute).machine(lease.name)
+            machine = controller.provider(lease.compute).machine(lease.name)
             state, billing = machine.state, machine.billing
             lease = lease.model_copy(update={"started_at": machine.started_at or lease.started_at})
             until = (

@@ -1,9 +1,10 @@
-"""Rules 4 and 7: gone means confirmed gone, and getting there needs neither Prefect nor the CSV."""
+"""Gone means confirmed gone, and getting there needs neither Prefect nor the CSV."""
 
 from contextlib import suppress
 from datetime import datetime, timedelta
 
 from leasing.errors import StillBillingError
+from leasing.events import TeardownUnconfirmed
 from leasing.rental import Rental
 from ledger.money import usd
 from providers.errors import AccountError, ProviderError
@@ -29,20 +30,20 @@ def tear_down(rental: Rental, *, patient: bool = True) -> None:
 def _clear_storage(rental: Rental, tries: int) -> None:
     """Storage can stay attached for a moment after its machine has gone."""
     for attempt in range(tries):
-        rental.desk.clock.sleep(2**attempt - 1)
+        rental.controller.clock.sleep(2**attempt - 1)
         try:
             rental.provider.discard(rental.name)
         except ProviderError as error:
             reason = str(error)
         else:
-            return rental.record(cleared_at=rental.desk.clock.now())
+            return rental.record(cleared_at=rental.controller.clock.now())
     daily = usd(24 * rental.lease.storage_hourly_usd)
     message = f"The storage of {rental.name} ({daily} a day) is not deleted yet: {reason}. `rungway reap` tries again."
-    return rental.desk.notify({"event": "warning", "message": message})
+    return rental.controller.warn(message)
 
 
 def _confirm_gone(rental: Rental, patience: timedelta) -> Machine:
-    clock, lease = rental.desk.clock, rental.lease
+    clock, lease = rental.controller.clock, rental.lease
     give_up_at, wait = clock.now() + patience, 0.05
     while True:
         reason = "the provider still lists it"
@@ -70,12 +71,12 @@ def _confirm_gone(rental: Rental, patience: timedelta) -> Machine:
         f"{lease.name} on {lease.provider} is not confirmed gone ({reason}), and may still be billing "
         f"{usd(lease.hourly_usd)} an hour. Run `rungway reap` until it is."
     )
-    rental.desk.notify({"event": "teardown_unconfirmed", "lease": lease.name, "message": message})
+    rental.controller.notify(TeardownUnconfirmed(lease=lease.name, message=message))
     raise StillBillingError(message)
 
 
 def _billing_ended(rental: Rental, machine: Machine) -> datetime:
-    lease, now = rental.lease, rental.desk.clock.now()
+    lease, now = rental.lease, rental.controller.clock.now()
     if machine.state == "absent":
         return lease.created_at
     if machine.gone_at:

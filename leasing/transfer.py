@@ -1,14 +1,13 @@
 """Copies files off a machine, verified by hash. A transfer that fails changes nothing here, and resumes."""
 
 import hashlib
-import json
 import os
 import shutil
 from contextlib import suppress
 from pathlib import Path
 
-from leasing.controller import Event
 from leasing.errors import PullError
+from leasing.events import Event, GpuSeen, parse_job_event
 from leasing.manifest import Listed, Manifest
 from leasing.rental import Rental
 from providers.machine import runner
@@ -16,12 +15,9 @@ from providers.machine import runner
 
 def pull_logs(rental: Rental) -> tuple[list[Event], str]:
     """Appends to our copies of the job's events and log, and returns what is new in each."""
-    events = []
-    for line in _append_new(rental, runner.EVENTS, whole_lines=True).splitlines():
-        with suppress(ValueError):  # a line that a full disk cut short
-            events.append(json.loads(line))
-    for event in (event for event in events if event.get("event") == "gpu_seen"):
-        rental.record(gpu_seen=str(event.get("gpu")))
+    events = list(map(parse_job_event, _append_new(rental, runner.EVENTS, whole_lines=True).splitlines()))
+    for event in (event for event in events if isinstance(event, GpuSeen)):
+        rental.record(gpu_seen=event.gpu)
     return events, _append_new(rental, runner.LOG, whole_lines=False).decode(errors="replace")
 
 
@@ -66,16 +62,11 @@ def _append_new(rental: Rental, name: str, whole_lines: bool) -> bytes:
     return new
 
 
-def _sha256(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
-
-
 def _in_place(rental: Rental, path: Path, listed: Listed) -> bool:
     if not path.is_file() or path.stat().st_size != listed.size:
         return False
     if path not in rental.verified:
-        rental.verified[path] = _sha256(path)
+        rental.verified[path] = runner.describe_file(path)["sha256"]
     return rental.verified[path] == listed.sha256
 
 
@@ -86,13 +77,13 @@ def _download(rental: Rental, name: str, listed: Listed, path: Path, interruptib
                 rental.bytes_pulled += file.write(chunk)
                 if file.tell() > listed.size:
                     break
-                if interruptible and rental.desk.cancelled():
+                if interruptible and rental.controller.cancelled():
                     raise PullError("cancelled")
         except FileNotFoundError:
             raise PullError(f"{name} is listed but missing") from None
         file.flush()
         os.fsync(file.fileno())  # the machine's copy is deleted next
-    if _sha256(path) != listed.sha256:
+    if runner.describe_file(path)["sha256"] != listed.sha256:
         path.unlink()
         raise PullError(f"{name} does not match its SHA-256")
 

@@ -4,6 +4,7 @@ from contextlib import suppress
 from datetime import timedelta
 
 from leasing.errors import PullError
+from leasing.events import Output, Tick
 from leasing.manifest import parse_manifest
 from leasing.rental import Rental
 from leasing.transfer import pull_files, pull_logs
@@ -17,13 +18,15 @@ GIVE_UP_AFTER_S = 1800
 
 def watch(rental: Rental) -> None:
     """Returns when the job has ended or must be ended. Losing touch with the provider is not the end of a job."""
-    desk = rental.desk
-    start_by = max(rental.lease.start_by, desk.clock.now() + START_GRACE)  # a long upload may have used up the limit
+    controller = rental.controller
+    start_by = max(
+        rental.lease.start_by, controller.clock.now() + START_GRACE
+    )  # a long upload may have used up the limit
     pulled: bytes | None = None
     silent_s = unreachable_s = 0.0
-    now = desk.clock.now()
+    now = controller.clock.now()
     while True:
-        before, now, listed = now, desk.clock.now(), False
+        before, now, listed = now, controller.clock.now(), False
         try:
             if (machine := rental.provider.machine(rental.name)).state != "running":
                 with suppress(ProviderError):
@@ -43,23 +46,22 @@ def watch(rental: Rental) -> None:
         except ProviderError as error:
             waited_s = min((now - before).total_seconds(), 60)  # a laptop's sleep is not the machine's silence
             if silent_s < WARN_AFTER_S <= silent_s + waited_s:
-                message = f"{rental.name} does not answer ({error}). Its job may be fine; still trying."
-                desk.notify({"event": "warning", "message": message})
+                controller.warn(f"{rental.name} does not answer ({error}). Its job may be fine; still trying.")
             silent_s += waited_s
             unreachable_s += waited_s * listed  # the provider answers, so it is not our own network that is down
         if unreachable_s >= GIVE_UP_AFTER_S:
             return rental.record(outcome="lost")
-        if desk.cancelled():
+        if controller.cancelled():
             return rental.record(outcome="cancelled")
         if now >= rental.lease.deadline:
             return rental.record(outcome="expired")
-        desk.notify({"event": "tick", "lease_usd": rental.lease.estimate(desk.clock.now())})
-        desk.pause(min(rental.provider.poll_s, (rental.lease.deadline - desk.clock.now()).total_seconds()))
+        controller.notify(Tick(lease_usd=rental.lease.estimate(controller.clock.now())))
+        controller.pause(min(rental.provider.poll_s, (rental.lease.deadline - controller.clock.now()).total_seconds()))
 
 
 def _relay(rental: Rental) -> None:
     events, output = pull_logs(rental)
     for event in events:
-        rental.desk.notify({**event, "from_job": True})
+        rental.controller.notify(event)
     if output:
-        rental.desk.notify({"event": "output", "text": output})
+        rental.controller.notify(Output(text=output))

@@ -1,6 +1,7 @@
 """What has been spent and what is held, from the CSV and the lease records together."""
 
-from collections.abc import Iterable
+from collections import defaultdict
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from decimal import Decimal
@@ -29,6 +30,14 @@ def total(charges: Iterable[Charge], **only: str) -> Decimal:
     """Every cost that is shown or gated is this sum. `only` picks charges by their fields, as in `run_id=...`."""
     picked = (each for each in charges if all(getattr(each, name) == value for name, value in only.items()))
     return sum((charge.usd for charge in picked), Decimal(0))
+
+
+def shares(charges: Iterable[Charge], name_of: Callable[[Charge], str]) -> list[tuple[str, Decimal]]:
+    """Gives the total under each name, the largest first."""
+    totals: dict[str, Decimal] = defaultdict(Decimal)
+    for charge in charges:
+        totals[name_of(charge)] += charge.usd
+    return sorted(totals.items(), key=lambda share: -share[1])
 
 
 @dataclass(frozen=True)

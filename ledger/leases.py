@@ -20,6 +20,7 @@ SAFE_NAME = r"^[A-Za-z0-9][A-Za-z0-9._-]*$"  # these become folder names
 Outcome = Literal[
     "completed", "failed", "out-of-memory", "expired", "stalled", "cancelled", "lost", "never-started", "no-capacity"
 ]
+NOT_STARTED = ("never-started", "no-capacity")
 
 
 class Bill(BaseModel):
@@ -46,7 +47,7 @@ class Lease(BaseModel):
     datacenter: str | None = None
     hourly_usd: Usd
     storage_hourly_usd: Usd = Decimal(0)
-    """Of what outlives the machine, for each hour begun until `cleared_at`."""
+    """The price of what outlives the machine, for each hour begun until `cleared_at`."""
     extra_usd: Usd = Decimal(0)
     """Costs that do not run with the clock, such as building the image."""
     reserved_usd: Usd

@@ -7,36 +7,37 @@ from decimal import Decimal
 from functools import cache, partial
 from typing import Any
 
-import pandas as pd
-import pandera.pandas as pa
-
 from intake.errors import list_problems
 from ledger.errors import LedgerError
 from ledger.sheet import NUMBERS, Sheet
 
-NOT_NEGATIVE = pa.Check(lambda value: value >= 0, element_wise=True, error="is negative")
-WHOLE = pa.Check(lambda value: value == int(value), element_wise=True, error="is not a whole number")
 
-SCHEMA = pa.DataFrameSchema(
-    {
-        "timestamp": pa.Column(object),
-        "target": pa.Column(object),
-        "est_cost_usd": pa.Column(object, NOT_NEGATIVE, nullable=True),
-        "actual_cost_usd": pa.Column(object, NOT_NEGATIVE, nullable=True),
-        "gpu_hours": pa.Column(object, NOT_NEGATIVE, nullable=True),
-        "api_calls": pa.Column(object, [NOT_NEGATIVE, WHOLE], nullable=True),
-        "notes": pa.Column(object, nullable=True),
-        "lease": pa.Column(
-            object,
-            pa.Check(lambda names: ~names.duplicated(keep=False), error="is booked more than once"),
-            nullable=True,
-        ),
-        "run_id": pa.Column(object, nullable=True),
-        # What the row counts at: the bill, else the estimate. Unknown is not zero.
-        "cost_usd": pa.Column(object),
-    },
-    name="cost ledger",
-)
+@cache
+def schema() -> Any:
+    import pandera.pandas as pa  # with pandas it takes a second, which `status` and `logs` should not wait for
+
+    not_negative = pa.Check(lambda value: value >= 0, element_wise=True, error="is negative")
+    whole = pa.Check(lambda value: value == int(value), element_wise=True, error="is not a whole number")
+    return pa.DataFrameSchema(
+        {
+            "timestamp": pa.Column(object),
+            "target": pa.Column(object),
+            "est_cost_usd": pa.Column(object, not_negative, nullable=True),
+            "actual_cost_usd": pa.Column(object, not_negative, nullable=True),
+            "gpu_hours": pa.Column(object, not_negative, nullable=True),
+            "api_calls": pa.Column(object, [not_negative, whole], nullable=True),
+            "notes": pa.Column(object, nullable=True),
+            "lease": pa.Column(
+                object,
+                pa.Check(lambda names: ~names.duplicated(keep=False), error="is booked more than once"),
+                nullable=True,
+            ),
+            "run_id": pa.Column(object, nullable=True),
+            # What the row counts at: the bill, else the estimate. Unknown is not zero.
+            "cost_usd": pa.Column(object),
+        },
+        name="cost ledger",
+    )
 
 
 @dataclass(frozen=True)
@@ -55,6 +56,9 @@ class Entry:
 
 def validate(sheet: Sheet, *, exact_dates: bool = False) -> list[Entry]:
     """The typed rows, or a LedgerError that names each bad cell."""
+    import pandas as pd
+    from pandera.errors import SchemaErrors
+
     parsers: dict[str, Callable[[str], Any]] = {
         **dict.fromkeys(("target", "notes", "lease", "run_id"), str.strip),
         **dict.fromkeys(NUMBERS, sheet.notation.number),
@@ -74,8 +78,8 @@ def validate(sheet: Sheet, *, exact_dates: bool = False) -> list[Entry]:
     values["cost_usd"] = [estimate if actual is None else actual for actual, estimate in pairs]
 
     try:
-        SCHEMA.validate(pd.DataFrame(values, dtype=object), lazy=True)
-    except pa.errors.SchemaErrors as errors:
+        schema().validate(pd.DataFrame(values, dtype=object), lazy=True)
+    except SchemaErrors as errors:
         for index, name, check in errors.failure_cases[["index", "column", "check"]].itertuples(index=False):
             if name != "cost_usd":
                 cause = "is empty" if check == "not_nullable" else f"{cells[name][index]!r} {check}"

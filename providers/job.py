@@ -3,8 +3,11 @@
 import json
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from types import ModuleType
 
 from providers.machine import runner
+
+Files = dict[str, Path | bytes]
 
 # The command reaches the shell only as "$@", so its arguments are never expanded or split.
 WITH_REQUIREMENTS = """\
@@ -13,6 +16,14 @@ packages="$RUNGWAY_JOB_DIR/packages"
 --requirement "$RUNGWAY_INPUT_DIR/requirements.txt" || exit
 export PYTHONPATH="$packages${PYTHONPATH:+:$PYTHONPATH}" PATH="$packages/bin:$PATH"
 exec "$@"
+"""
+LOADER = """\
+import sys, types
+package = sys.modules["providers.machine"] = types.ModuleType("providers.machine")
+for name, source in {sources!r}:
+    module = types.ModuleType(name)
+    setattr(package, name, module)
+    exec(compile(source, name, "exec"), module.__dict__)
 """
 
 
@@ -25,7 +36,7 @@ class Job:
     workdir: str = "code"
     in_python: bool = False
     """Whether `command` is arguments for the machine's own Python."""
-    files: dict[str, Path | bytes] = field(default_factory=dict)
+    files: Files = field(default_factory=dict)
     """By their path in the job's folder: under `code/`, `inputs/` or `checkpoints/`."""
     env: dict[str, str] = field(default_factory=dict)
     secrets: dict[str, str] = field(default_factory=dict, repr=False)
@@ -51,7 +62,7 @@ class Job:
         )
         return replace(self, command=["sh", "-c", wrapper, "sh", *self.command], in_python=False, packages=[])
 
-    def contents(self) -> dict[str, Path | bytes]:
+    def contents(self) -> Files:
         command, in_python = self.command, self.in_python
         if self.requirements:
             python = ["sh", "-c", 'exec "$RUNGWAY_PYTHON" "$@"', "sh"] if in_python else []
@@ -71,6 +82,12 @@ class Job:
         return {**files, runner.SPEC: json.dumps(spec, indent=2).encode(), "runner.py": Path(runner.__file__)}
 
 
-def files_under(folder: Path, prefix: str, pattern: str = "**/*") -> dict[str, Path | bytes]:
+def files_under(folder: Path, prefix: str, pattern: str = "**/*") -> Files:
     paths = (path for path in sorted(folder.glob(pattern)) if path.is_file())
     return {f"{prefix}/{path.relative_to(folder).as_posix()}": path for path in paths}
+
+
+def one_program(main: ModuleType, *needs: ModuleType) -> str:
+    """Joins modules of `providers.machine` into one program, in which `main` can import the others as usual."""
+    named = [*((module.__name__.rpartition(".")[2], module) for module in needs), ("__main__", main)]
+    return LOADER.format(sources=[(name, Path(str(module.__file__)).read_text()) for name, module in named])

@@ -1,20 +1,18 @@
-"""The controller's side of `providers.host`, shared by every provider whose jobs are folders on a machine."""
+"""The controller's side of `providers.machine.host`, shared by every provider whose jobs are folders on a machine."""
 
 import hashlib
 import io
 import os
 import time
-from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from datetime import UTC, datetime
-from decimal import Decimal
 from functools import partial
 from typing import Any, Protocol
 
 from providers.errors import BadMachineError, ProviderError
 from providers.job import Job
-from providers.protocol import Launch, Machine, Offer
+from providers.protocol import Launch, Machine, Provider
 
 CHUNK_BYTES = 4 << 20
 UPLOAD_WAITS_S = (1, 2, 4, 8, 15)
@@ -68,21 +66,10 @@ def read_file(link: Link, name: str, path: str, offset: int, root: str | None = 
         offset += len(chunk)
 
 
-class OwnMachine(ABC):
+class OwnMachine(Provider):
     """The user's own hardware. Its "machine" is the job's processes: terminating ends them and nothing else."""
 
-    @property
-    @abstractmethod
-    def link(self) -> Link: ...
-
-    def check(self, image: str | None) -> list[str]:
-        return []
-
-    def dated_offers(self) -> tuple[list[Offer], str]:
-        return [], ""
-
-    def stock(self, everything: bool) -> None:
-        return None
+    link: Link
 
     def launch(self, launch: Launch) -> None:
         start_job(self.link, launch.name, launch.job, launch.deadline, launch.go_on)
@@ -97,17 +84,8 @@ class OwnMachine(ABC):
     def stop(self, name: str) -> None:
         self.link.call("stop", name)
 
-    def acknowledge(self, name: str) -> None:  # noqa: B027
-        """The folder can be deleted at any time, so `discard` does it."""
-
     def terminate(self, name: str) -> None:
         self.link.call("terminate", name)
 
     def discard(self, name: str) -> None:
         self.link.call("discard", name)
-
-    def recovery_offers(self, name: str) -> list[Offer]:
-        raise ProviderError("its results can be read without another machine")
-
-    def bill(self, name: str, start: datetime, end: datetime) -> Decimal | None:
-        return None

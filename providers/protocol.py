@@ -1,15 +1,17 @@
-"""What every provider does. Machines are found by their lease's name, never by a remembered id."""
+"""What every provider does, and what some also can. The docstrings are the contract."""
 
 import math
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from datetime import datetime
 from decimal import Decimal
 from pathlib import Path
-from typing import Any, Literal, Protocol
+from typing import Literal, Protocol, runtime_checkable
 
 from providers.errors import AccountError
 from providers.job import Job
+from providers.settings import ComputeSettings
 
 
 @dataclass(frozen=True)
@@ -27,7 +29,7 @@ class Offer:
     stock: str | None = None
     """NONE, LOW, MEDIUM or HIGH, where the provider gives a hint."""
     memory_gb: int | None = None
-    """Of the GPU, where it is known."""
+    """The GPU's memory, where it is known."""
     shortest_s: float = 600
     """A lease any shorter could not boot and do anything."""
     longest_s: float = math.inf
@@ -42,7 +44,7 @@ class Offer:
     results_outlive: bool = True
     """False if what is not collected by the deadline goes with the machine."""
     storage_hourly_usd: Decimal = Decimal(0)
-    """Of what outlives the machine, for each hour begun until it is discarded."""
+    """The price of what outlives the machine, for each hour begun until it is discarded."""
     set_aside_usd: Decimal = Decimal(0)
     """Reserved but not spent on this machine, so that the caps still have room to recover its results."""
     recovers: str | None = None
@@ -60,7 +62,8 @@ class Launch:
     deadline: datetime
     go_on: Callable[[], bool] = lambda: True
     """A launch that takes time asks this as it goes, and raises BadMachineError when told no."""
-    notify: Callable[[dict[str, Any]], None] = lambda event: None
+    on_phase: Callable[[str], None] = lambda phase: None
+    warn: Callable[[str], None] = lambda message: None
 
 
 def no_secrets(name: str) -> str:
@@ -68,7 +71,7 @@ def no_secrets(name: str) -> str:
 
 
 @dataclass(frozen=True)
-class Surroundings:
+class ProviderContext:
     private: Path
     """A folder for whatever a provider keeps on this side."""
     load_secret: Callable[[str], str] = no_secrets
@@ -118,50 +121,69 @@ class StockReport:
     notes: list[str]
 
 
-class Provider(Protocol):
-    """Any call may raise ProviderError."""
+class Provider(ABC):
+    """A machine is addressed by its lease's name. Any call may raise ProviderError."""
 
     name: str
     poll_s: float
+    settings: ComputeSettings
+    """It goes into each lease's record, so that the provider can be built again. It holds no credentials."""
 
-    def settings(self) -> dict[str, Any]:
-        """JSON from which the registry can rebuild this provider. No credentials."""
-
-    def check(self, image: str | None) -> list[str]:
-        """Raises AccountError for a wrong key or setting, and gives notes on the rest. Spends nothing."""
-
+    @abstractmethod
     def offers(self) -> list[Offer]:
-        """In the order in which to try them. Spends nothing."""
+        """Gives them in the order in which to try them, and spends nothing."""
 
-    def dated_offers(self) -> tuple[list[Offer], str]:
-        """The same from a built-in price table, with its date. For planning without credentials, never for renting."""
-
-    def stock(self, everything: bool) -> StockReport | None:
-        """The listed GPUs, or all that can be rented. None for the user's own hardware."""
-
+    @abstractmethod
     def launch(self, launch: Launch) -> None:
         """Starts the job's runner on a new machine, which must stop billing by the deadline with no help from us."""
 
+    @abstractmethod
     def machine(self, name: str) -> Machine:
         """Says `gone` only on the provider's word. Not knowing is a ProviderError."""
 
+    @abstractmethod
     def read(self, name: str, path: str, offset: int = 0) -> Iterator[bytes]:
-        """A file of the job's folder, or of what outlived it. Raises FileNotFoundError or StorageOfflineError."""
+        """Reads a file of the job, or of what outlived it. Raises FileNotFoundError or StorageOfflineError."""
 
+    @abstractmethod
     def stop(self, name: str) -> None:
         """Asks the job to checkpoint and exit, and returns at once."""
 
-    def acknowledge(self, name: str) -> None:
-        """The results are verified on this side. Drops any copy that can be reached only through the machine."""
-
+    @abstractmethod
     def terminate(self, name: str) -> None:
         """Ends the machine now. Ending what is already gone succeeds. Stored results survive."""
 
+    @abstractmethod
     def discard(self, name: str) -> None:
         """Deletes what outlived the machine. Deleting nothing succeeds."""
 
-    def recovery_offers(self, name: str) -> list[Offer]:
-        """After a StorageOfflineError: machines through which `read` works again while one is up, cheapest first."""
 
+@runtime_checkable
+class HasCatalog(Protocol):
+    """A provider that rents GPUs to an account. None of these calls spends anything."""
+
+    def check(self, image: str | None) -> list[str]:
+        """Raises AccountError for a wrong key or setting, and gives notes on the rest."""
+
+    def dated_offers(self) -> tuple[list[Offer], str]:
+        """Gives offers from built-in prices, and their date. They are for planning without credentials only."""
+
+    def stock(self, everything: bool) -> StockReport:
+        """Lists the user's GPUs, or all that can be rented."""
+
+
+@runtime_checkable
+class HasBills(Protocol):
     def bill(self, name: str, start: datetime, end: datetime) -> Decimal | None:
-        """What the provider charged for the whole lease. None if it has no bill, or none that reaches `end` yet."""
+        """Gives what was charged for the whole lease, or None while no bill reaches `end`."""
+
+
+@runtime_checkable
+class HasOfflineStorage(Protocol):
+    """A provider whose stored results can be reached only through a machine."""
+
+    def acknowledge(self, name: str) -> None:
+        """Learns that the results are verified on this side, and drops its copy while a machine can still reach it."""
+
+    def recovery_offers(self, name: str) -> list[Offer]:
+        """Gives the machines through which `read` works again after a StorageOfflineError, cheapest first."""

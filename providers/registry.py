@@ -3,22 +3,19 @@
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
-from pydantic import BaseModel
-
-from providers.local.compute import LocalProvider
-from providers.local.settings import LocalSettings
+from providers.local.compute import LocalProvider, LocalSettings
 from providers.modal.compute import ModalProvider
 from providers.modal.settings import ModalSettings
-from providers.protocol import Provider, Surroundings
+from providers.protocol import Provider, ProviderContext
 from providers.runpod.compute import RunPodProvider
 from providers.runpod.settings import RunPodSettings
-from providers.ssh.compute import SshProvider
-from providers.ssh.settings import SshSettings
+from providers.settings import CloudSettings, ComputeSettings
+from providers.ssh.compute import SshProvider, SshSettings
 
 
 class Registration(NamedTuple):
-    settings: type[BaseModel]
-    build: Callable[[Any, Surroundings], Provider]
+    settings: type[ComputeSettings]
+    build: Callable[[Any, ProviderContext], Provider]
 
 
 PROVIDERS = {
@@ -27,9 +24,9 @@ PROVIDERS = {
     "runpod": Registration(RunPodSettings, RunPodProvider),
     "modal": Registration(ModalSettings, ModalProvider),
 }
-CLOUDS = [name for name, each in PROVIDERS.items() if "gpu_order" in each.settings.model_fields]
+CLOUDS = [name for name, each in PROVIDERS.items() if issubclass(each.settings, CloudSettings)]
 
 
-def build_provider(settings: Mapping[str, Any], surroundings: Surroundings) -> Provider:
+def build_provider(settings: Mapping[str, Any], context: ProviderContext) -> Provider:
     registration = PROVIDERS[settings["provider"]]
-    return registration.build(registration.settings.model_validate(settings), surroundings)
+    return registration.build(registration.settings.model_validate(settings), context)

@@ -9,16 +9,15 @@ from prefect.client.schemas.actions import DeploymentScheduleCreate
 from prefect.client.schemas.schedules import CronSchedule, IntervalSchedule
 from prefect.exceptions import ObjectNotFound
 
-from flows.ladder import ladder
+from flows.ladder import ladder, train_rung
 from flows.series import sweep
-from flows.smoke import smoke
-from flows.train_rung import train_rung
+from flows.single_job import smoke
 from flows.upkeep import reap, reconcile
 from rungway_core.config.loading import load_config
 from rungway_core.config.project import find_project
-from rungway_core.config.schedules import Schedule
+from rungway_core.config.settings import Schedule
 from rungway_core.errors import ConfigError
-from trainer.recipe import RUNGS
+from trainer.rungs.table import RUNGS
 
 __all__ = ["apply_schedules", "ladder", "locate_project", "reap", "reconcile", "smoke", "sweep", "train_rung"]
 
@@ -28,7 +27,7 @@ ANCHOR = datetime(2026, 1, 1, tzinfo=UTC)
 
 def locate_project() -> dict[str, str]:
     """The absolute path of RUNGWAY_PROJECT, or of the project that `deploy` is run in."""
-    project = str(find_project(os.environ.get("RUNGWAY_PROJECT")).root)
+    project = str(find_project(os.environ.get("RUNGWAY_PROJECT")))
     refuse_another_projects_server(project)
     return {"path": project}
 
@@ -50,7 +49,7 @@ def apply_schedules(project: str) -> dict[str, str]:
     prefect.yaml cannot take a list from a step. A deployment that is not there yet is created bare, and keeps its
     schedules when `deploy` fills it in.
     """
-    wanted = load_config(find_project(project)).config.schedules
+    wanted = load_config(find_project(project)).schedules
     with get_client(sync_client=True) as client:
         for rung in (*RUNGS, None):
             flow, name = (train_rung.name, rung) if rung else (ladder.name, "default")

@@ -1,17 +1,18 @@
-"""Step 8: fails the run if the project is over its hard cap. Models and ledger are already written."""
+"""Step 9: fails the run if the project is over its hard cap. Models and ledger are already written."""
 
+from ledger.balance import total
 from ledger.gate import level_of, pass_gate, warning_for
 from ledger.money import usd
-from tasks.attempt import Attempt
-from tasks.publishing import step
+from rungway_core.events import BudgetLevel, Table
+from tasks.attempt import Attempt, step
 
 
 @step("gate")
 def gate(attempt: Attempt) -> None:
-    balance, budget, notify = attempt.balance(), attempt.budget, attempt.desk.notify
+    balance, budget, notify = attempt.balance(), attempt.config.budget, attempt.controller.notify
     spent, level = balance.spent, level_of(balance.spent, budget)
     amounts = {
-        "Spent by this run": balance.spent_by(attempt.folder.run_id),
+        "Spent by this run": total(balance.charges, run_id=attempt.run.run_id),
         "This run's cap": budget.run_cap,
         "Spent by the project": spent,
         "Held by open leases": balance.held,
@@ -20,7 +21,7 @@ def gate(attempt: Attempt) -> None:
         "Hard cap": budget.hard_cap_usd,
     }
     rows = [["Budget", "Amount"], ["Level", level], *([name, usd(amount)] for name, amount in amounts.items())]
-    notify({"event": "budget", "rows": rows})
+    notify(Table(subject="budget", rows=rows))
     if message := warning_for(spent, budget):
-        notify({"event": "budget_level", "level": level, "total_usd": float(spent), "message": message})
+        notify(BudgetLevel(level=level, total_usd=float(spent), message=message))
     pass_gate(spent, budget)

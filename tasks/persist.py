@@ -4,8 +4,7 @@ from contextlib import suppress
 
 from leasing.errors import ResultsWaitingError
 from leasing.pull import collect, final_manifest
-from tasks.attempt import Attempt
-from tasks.publishing import step
+from tasks.attempt import Attempt, step
 
 
 @step("persist")

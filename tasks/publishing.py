@@ -1,77 +1,107 @@
-"""How a step becomes a Prefect task, and how a run's events reach Prefect."""
+"""Sends a run's events to Prefect, as logs, events and artifacts. All go in the background, so no outage delays us."""
 
+import contextvars
 import logging
 import math
+import queue
+import re
+import threading
 import time
 from collections.abc import Callable
 from contextlib import suppress
-from typing import Any, TypeVar
+from functools import partial
+from typing import cast
+from uuid import UUID
 
-from prefect import Task, get_run_logger, task
-from prefect.cache_policies import NO_CACHE
+from prefect import artifacts, get_run_logger
+from prefect.context import FlowRunContext
 from prefect.events import emit_event
 
-from leasing.controller import Event
-from rungway_core.events import announce
-from tasks.artifacts import board
+from leasing.events import Event, Failover, Notice, Progress
+from rungway_core.events import LeaseStarted, Table, announce
 
-R = TypeVar("R")
-
-PREFECT_EVENTS = ("flash_attn_fallback", "failover", "budget_level", "teardown_unconfirmed", "approval_needed")
-WARNINGS = (*PREFECT_EVENTS, "warning", "retrying")
-NOT_LOGGED = ("tick", "step_ended", "renting", "round", "plan", "budget", "results")
-LOG_PROGRESS_EVERY_S = 10
-SENTENCES = {
-    "lease_started": "Lease {lease} is running on {place}, until {deadline:%Y-%m-%d %H:%M} UTC at the latest.",
-    "lease_ended": "Lease {lease} is gone: {outcome}, for ${lease_usd:.4f}.",
-    "job_started": "The job has started.",
-    "job_ended": "The job has ended: {outcome}.",
-    "gpu_seen": "The machine's GPU is {gpu}.",
-    "unit_started": "Starting {unit}.",
-    "unit_done": "Finished {unit}.",
-    "checkpoint": "Saved {cell} at step {step}.",
-    "resumed": "Resumed {cell} from step {step}.",
-    "flash_attn_fallback": "{gpu} uses {attention} attention ({reason}).",
-    "phase": "{phase}",
+PROGRESS_EVERY_S = 10
+DESCRIPTIONS = {
+    "plan": "The offers, in order.",
+    "failover": "The offers that were passed over.",
+    "budget": "The budget at the gate.",
+    "results": "The results.",
 }
 
-_logged_at: dict[tuple[str, str], float] = {}
+
+def publish(event: Event, run_id: str, target: str = "") -> None:
+    announce(event, target)
+    with suppress(Exception):  # nothing about Prefect may come before teardown
+        if event.alert:
+            payload = {**event.model_dump(), "run_id": run_id, **({"target": target} if target else {})}
+            emit_event(f"rungway.{event.alert}", {"prefect.resource.id": f"rungway.run.{run_id}"}, payload=payload)
+        if (context := FlowRunContext.get()) and context.flow_run:
+            writer.write(context.flow_run.id, event, target)
 
 
-def step(name: str) -> Callable[[Callable[..., R]], Task[..., R]]:
-    """Never cached or persisted: a retry would be handed a machine that is already gone.
+class RunWriter:
+    """Writes a flow run's log and artifacts. Artifacts go through a thread, since each call waits for the API."""
 
-    Never tagged either: a task with any tag cannot start while the API is down, and teardown must.
-    """
-    return task(name=name, task_run_name=name, cache_policy=NO_CACHE, persist_result=False)
+    def __init__(self) -> None:
+        self._calls: queue.Queue[Callable[[], object]] = queue.Queue()
+        threading.Thread(target=self._work, daemon=True).start()
+        self._passed_over: dict[UUID, list[list[str]]] = {}
+        self._bars: dict[UUID, UUID] = {}
+        self._progressed_at: dict[UUID, float] = {}
+
+    def write(self, flow_run: UUID, event: Event, target: str) -> None:
+        if isinstance(event, Progress):
+            if event.done != event.total and time.monotonic() < self._progressed_at.get(flow_run, -math.inf):
+                return
+            self._progressed_at[flow_run] = time.monotonic() + PROGRESS_EVERY_S
+            self._later(self._move_bar, flow_run, event, target)
+        elif isinstance(event, Failover):
+            self._passed_over.setdefault(flow_run, []).append([event.place, event.reason])
+        elif isinstance(event, LeaseStarted | Table) and (rows := self._passed_over.pop(flow_run, None)):
+            self._later(_create_table, Table(subject="failover", rows=[["Offer", "Why not"], *rows]), target)
+        if isinstance(event, Table):
+            self._later(_create_table, event, target)
+        if line := str(event).rstrip()[-20_000:]:
+            get_run_logger().log(logging.WARNING if event.alert or isinstance(event, Notice) else logging.INFO, line)
+
+    def flush(self, limit_s: float = 3) -> None:
+        with self._calls.all_tasks_done:
+            self._calls.all_tasks_done.wait_for(lambda: not self._calls.unfinished_tasks, limit_s)
+
+    def _move_bar(self, flow_run: UUID, event: Progress, target: str) -> None:
+        percent, about = 100 * event.done / event.total, f"{target}: {_as_text(event.phase)}"
+        if flow_run in self._bars:
+            artifacts.update_progress_artifact(self._bars[flow_run], percent, about)
+        else:
+            self._bars[flow_run] = cast(
+                UUID, artifacts.create_progress_artifact(percent, _key("progress", target), about)
+            )
+
+    def _later(self, call: Callable[..., object], *arguments: object) -> None:
+        self._calls.put(partial(contextvars.copy_context().run, call, *arguments))
+
+    def _work(self) -> None:
+        while True:
+            call = self._calls.get()
+            with suppress(Exception):
+                call()
+            self._calls.task_done()
 
 
-def publish(event: Event) -> None:
-    """Logs, events and artifacts are queued and sent in the background, so an outage of the API delays nothing."""
-    announce(event)
-    kind = event["event"]
-    details: dict[str, Any] = {k: v for k, v in event.items() if k not in ("event", "seq", "time", "from_job")}
-    with suppress(Exception):
-        if kind in PREFECT_EVENTS:
-            resource = {"prefect.resource.id": f"rungway.run.{event['run_id']}"}
-            emit_event(f"rungway.{kind}", resource, payload=details)
-        if kind not in NOT_LOGGED and (kind != "progress" or _is_due(event)):
-            get_run_logger().log(logging.WARNING if kind in WARNINGS else logging.INFO, "%s", _line(kind, details))
-        board.show(event)
+def _create_table(table: Table, target: str) -> None:
+    header, *body = ([_as_text(cell) for cell in row] for row in table.rows)
+    lines = [f"| {' | '.join(cells)} |" for cells in (header, ["---"] * len(header), *body)]
+    text = "\n".join([f"**{_as_text(table.headline)}**", "", *lines] if table.headline else lines)
+    artifacts.create_markdown_artifact(text, _key(table.subject, target), DESCRIPTIONS[table.subject])
 
 
-def _is_due(event: Event) -> bool:
-    key, now = (event["run_id"], event["target"]), time.monotonic()
-    if due := event["done"] == event["total"] or now - _logged_at.get(key, -math.inf) >= LOG_PROGRESS_EVERY_S:
-        _logged_at[key] = now
-    return bool(due)
+def _key(subject: str, target: str) -> str:
+    return re.sub(r"[^a-z0-9]+", "-", f"{subject}-{target}".lower()).strip("-")
 
 
-def _line(kind: str, details: dict[str, Any]) -> str:
-    if kind == "progress":
-        loss = f", loss {details['loss']:.4f}" if "loss" in details else ""
-        return f"{details['phase']}: {details['done']:,} of {details['total']:,}{loss}"
-    with suppress(KeyError):  # the user's own command may report events of any name
-        return SENTENCES[kind].format(**details)
-    facts = ", ".join(f"{key} {value}" for key, value in details.items() if key not in ("run_id", "target"))
-    return str(details.get("message") or details.get("text") or f"{kind}: {facts}").rstrip()[-20_000:]
+def _as_text(text: str) -> str:
+    """Numeric references keep users' text from being read as Markdown, HTML or the edge of a cell."""
+    return re.sub(r"[\\`*_\[\]<>&|~]|://", lambda found: f"&#{ord(found[0][0])};{found[0][1:]}", " ".join(text.split()))
+
+
+writer = RunWriter()

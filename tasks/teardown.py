@@ -1,8 +1,8 @@
 """Step 5: ends the machine and confirms that it is gone."""
 
 from leasing.teardown import tear_down
-from tasks.attempt import Attempt
-from tasks.publishing import step
+from rungway_core.events import LeaseEnded
+from tasks.attempt import Attempt, step
 
 
 @step("teardown")
@@ -11,6 +11,5 @@ def teardown(attempt: Attempt) -> None:
         return
     attempt.rental, attempt.previous = None, rental
     tear_down(rental)
-    lease = rental.lease
-    cost = lease.cost(attempt.desk.clock.now())
-    attempt.desk.notify({"event": "lease_ended", "lease": lease.name, "outcome": lease.outcome, "lease_usd": cost})
+    cost = rental.lease.cost(attempt.controller.clock.now())
+    attempt.controller.notify(LeaseEnded(lease=rental.lease, lease_usd=cost))

@@ -6,8 +6,7 @@ from leasing.errors import PullError
 from leasing.pull import final_manifest
 from leasing.watch import watch
 from providers.errors import ProviderError
-from tasks.attempt import Attempt
-from tasks.publishing import step
+from tasks.attempt import Attempt, step
 
 
 @step("train")

@@ -1,10 +1,9 @@
-"""Step 7: checks the CSV, as it now stands on disk, against its schema."""
+"""Step 8: checks the CSV, as it now stands on disk, against its schema."""
 
 from ledger.schema import validate
-from tasks.attempt import Attempt
-from tasks.publishing import step
+from tasks.attempt import Attempt, step
 
 
 @step("validate-ledger")
 def validate_ledger(attempt: Attempt) -> None:
-    validate(attempt.desk.books.sheet(), exact_dates=attempt.budget.period == "month")
+    validate(attempt.run.books.sheet(), exact_dates=attempt.config.budget.period == "month")

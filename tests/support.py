@@ -67,6 +67,13 @@ def read_lines(path):
     return [json.loads(line) for line in path.read_text().splitlines()]
 
 
+def new_run(root, run_id="run", **settings):
+    """A run that is configured with these settings, and not drafted yet."""
+    from rungway_core.runs.run import Run
+
+    return Run(root, run_id).configure(None, settings)
+
+
 def shared(name):
     path = REPOSITORY.parent / "shared" / name
     if not path.exists():

@@ -9,8 +9,8 @@ import yaml
 
 from providers.registry import PROVIDERS
 from rungway.cli.app import app
-from rungway_core.config.loading import RunConfig, load_config
-from rungway_core.config.project import Project
+from rungway_core.config.loading import load_config
+from rungway_core.config.settings import Settings
 from rungway_core.config.validation import fields_of
 from tests.support import REPOSITORY
 
@@ -44,7 +44,7 @@ def test_every_command_flag_setting_and_link_on_a_page_exists(path, tmp_path):
         assert set(re.findall(r"(?<![\w-])--?[a-z][a-z-]*", " ".join(words))) <= known, line
     for block in (block for block in blocks(text, "yaml") if not block.startswith("-")):
         (tmp_path / "rungway.yaml").write_text(block)
-        load_config(Project(tmp_path))
+        load_config(tmp_path)
     for target, _, anchor in (link.partition("#") for link in re.findall(r"\]\((?!http)([^)]+)\)", text)):
         linked = path.parent / target if target else path
         assert linked.exists(), target
@@ -59,8 +59,8 @@ def test_the_template_has_every_key_and_the_manual_every_section():
     def typed(section, shape):
         return {name: typed(section[name], inner) if inner else {} for name, inner in shape.items() if name in section}
 
-    assert typed(yaml.safe_load(TEMPLATE.read_text()), keys(RunConfig)) == keys(RunConfig)
-    assert [name for name in keys(RunConfig) if f"`{name}`" not in page("commands.md")] == []
+    assert typed(yaml.safe_load(TEMPLATE.read_text()), keys(Settings)) == keys(Settings)
+    assert [name for name in keys(Settings) if f"`{name}`" not in page("commands.md")] == []
 
 
 @pytest.mark.parametrize("name", PROVIDERS)

@@ -8,16 +8,29 @@ import sys
 import pytest
 
 import rungway
-from rungway_core.config.loading import load_config
-from rungway_core.config.project import Project
+from rungway_core.work.series.units import trials_of
 from tests.support import REPOSITORY, wait_for
 
 EXAMPLES = REPOSITORY / "examples"
 
 
+SETS = {
+    "cross-validation.yaml": (
+        lambda config: (config.data.folds, config.rungs),
+        (5, ["classical-floor", "frozen-probe"]),
+    ),
+    "metered.yaml": (lambda config: config.compute, [{"provider": "local", "hourly_rate_usd": "1.80"}]),
+    "sweep.yaml": (
+        lambda config: list(trials_of(config.sweep).values()),
+        [{"learning_rate": rate, "lora_r": rank} for rate in ("1e-4", "1e-3") for rank in ("4", "16")],
+    ),
+}
+
+
 @pytest.mark.parametrize("path", sorted(EXAMPLES.glob("*.yaml")), ids=lambda path: path.name)
-def test_each_file_of_settings_changes_something(tmp_path, path):
-    assert load_config(Project(tmp_path), path).config != load_config(Project(tmp_path)).config
+def test_each_file_of_settings_sets_what_the_readme_says(tmp_path, path):
+    pick, expected = SETS[path.name]
+    assert pick(load_config(tmp_path, path)) == expected
 
 
 def test_the_python_api(served):

@@ -22,7 +22,8 @@ def test_modernbert_trains_lora_on_88_modules_and_records_its_fallback(served):
     assert record["model"]["revision"] == DEFAULT_REVISION
     events = read_lines(next(served.run_folder().glob("leases/*/events.jsonl")))
     [fallback] = (event for event in events if event["event"] == "flash_attn_fallback")
-    assert (fallback["gpu"], "CUDA" in fallback["reason"]) == ("CPU", True)
+    assert fallback["gpu"] == "CPU"
+    assert "CUDA" in fallback["reason"]
     assert result["rungs"][0]["metrics"]["accuracy"] > 0.6
 
 

@@ -2,6 +2,9 @@
 
 from typing import Any
 
+from trainer.rungs.table import RUNGS
+from trainer.spec import ModelRef
+
 CARD = """\
 ---
 pipeline_tag: text-classification
@@ -27,23 +30,7 @@ Needs {needs}. Run it from this folder, or change `folder`.
 ```
 """
 
-CLASSICAL = """\
-import json, numpy as np, scipy
-from pathlib import Path
-from safetensors.numpy import load_file
-from sklearn.feature_extraction.text import TfidfVectorizer
-
-folder, texts = Path("."), ["Your text here"]
-labels, head = json.loads((folder / "classifier.json").read_bytes())["labels"], load_file(folder / "head.safetensors")
-blocks = []
-for p in json.loads((folder / "tfidf.json").read_bytes())["vectorizers"]:
-    tfidf = TfidfVectorizer(analyzer=p["analyzer"], ngram_range=tuple(p["ngram_range"]), vocabulary=p["vocabulary"], sublinear_tf=True)
-    tfidf.idf_ = np.array(p["idf"])
-    blocks.append(tfidf.transform(texts))
-probabilities = scipy.special.softmax(scipy.sparse.hstack(blocks) @ head["weight"].T + head["bias"], axis=1)
-print([labels[i] for i in probabilities.argmax(1)])"""  # noqa: E501
-
-NEURAL = """\
+ENCODER_USAGE = """\
 import json, torch
 from pathlib import Path
 {imports}from safetensors.torch import load_file
@@ -59,35 +46,27 @@ with torch.no_grad():
 probabilities = ((hidden * mask).sum(1) / mask.sum(1) @ head["weight"].T + head["bias"]).softmax(1)
 print([labels[i] for i in probabilities.argmax(1)])"""
 
-WHAT = {
-    "classical-floor": "TF-IDF features and logistic regression.",
-    "frozen-probe": "A linear layer over the mean token embedding of `{name}`, which is unchanged.",
-    "lora": "LoRA adapters on `{name}`, and a linear layer over its mean token embedding.",
-    "full-ft": "`{name}` with all weights fine-tuned, and a linear layer over its mean token embedding.",
-}
-
 
 def model_card(record: dict[str, Any], test: dict[str, Any]) -> str:
-    rung, model = record["rung"], record["model"] or {}
-    needs, code = "scikit-learn and safetensors", CLASSICAL
-    if rung != "classical-floor":
-        lora = rung == "lora"
-        revision = "" if model["revision"].startswith("sha256:") else f", revision={model['revision']!r}"
-        needs = "torch, transformers and peft" if lora else "torch and transformers"
-        code = NEURAL.format(
-            imports="from peft import PeftModel\n" if lora else "",
-            source='folder / "encoder"' if rung == "full-ft" else f"{model['name']!r}{revision}",
-            adapter='encoder = PeftModel.from_pretrained(encoder, folder / "adapter")\n' if lora else "",
-            max_length=record["max_length"],
-        )
+    rung = RUNGS[record["rung"]]
+    needs, code = rung.module.usage(record)
     return CARD.format(
         **test,
-        rung=rung,
-        what=WHAT[rung].format(name=model.get("name")),
+        rung=rung.name,
+        what=rung.about.format(name=(record["model"] or {}).get("name")),
         classes=len(test["per_class"]),
         cell=record["cell"],
         train=record["rows"]["train"],
         data=record.get("data_sha256"),
         needs=needs,
         code=code,
+    )
+
+
+def encoder_usage(record: dict[str, Any], source: str = "", imports: str = "", adapter: str = "") -> str:
+    """Without a `source`, the code loads the run's base model."""
+    model = ModelRef(**record["model"])
+    base = repr(model.name) + ("" if model.is_folder else f", revision={model.revision!r}")
+    return ENCODER_USAGE.format(
+        imports=imports, source=source or base, adapter=adapter, max_length=record["max_length"]
     )

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 import pyarrow.parquet as pq
@@ -53,6 +53,10 @@ class Trained:
     save_model: Callable[[Path], None]
     details: dict[str, Any] = field(default_factory=dict)
     """What the rung adds to the cell's record."""
+
+
+class Trainer(Protocol):
+    def train(self, rows: CellRows) -> Trained: ...
 
 
 def load_corpus(inputs: Path, labels: list[str]) -> Corpus:

@@ -1,9 +1,9 @@
-"""How each kind of device splits the 32 rows of a step. The split changes memory use, never the gradient."""
+"""The one table of GPUs. A provider adds only its own names and prices for them."""
 
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 from trainer.errors import SetupError
 from trainer.recipe import EFFECTIVE_BATCH
@@ -13,6 +13,8 @@ T = TypeVar("T")
 
 @dataclass(frozen=True)
 class BatchRow:
+    """How a device splits the 32 rows of a step. The split changes memory use, never the gradient."""
+
     per_device: int
     grad_accum: int
 
@@ -23,30 +25,42 @@ class BatchRow:
             )
 
 
-BATCH_TABLE = {
-    "B300": BatchRow(32, 1),
-    "B200": BatchRow(32, 1),
-    "H200": BatchRow(16, 2),
-    "H100": BatchRow(16, 2),
-    "RTX PRO 6000": BatchRow(16, 2),
-    "A100-80G": BatchRow(16, 2),
-    "A100-40G": BatchRow(8, 4),
-    "L40S": BatchRow(8, 4),
-    "L40": BatchRow(4, 8),
-    "A40": BatchRow(4, 8),
-    "A6000": BatchRow(4, 8),
-    "RTX 5090": BatchRow(4, 8),
-    "RTX 4090": BatchRow(2, 16),
-    "RTX 3090": BatchRow(2, 16),
-    "A5000": BatchRow(2, 16),
-    "A10": BatchRow(2, 16),
-    "L4": BatchRow(2, 16),
-    "T4": BatchRow(1, 32),
-    "MPS": BatchRow(4, 8),
-    "CPU": BatchRow(8, 4),
+class Gpu(NamedTuple):
+    memory_gb: int
+    peak_tflops: int
+    """The maker's figure for dense half precision."""
+    batch: BatchRow
+
+
+GPUS = {
+    "B300": Gpu(288, 2250, BatchRow(32, 1)),
+    "B200": Gpu(180, 2250, BatchRow(32, 1)),
+    "H200": Gpu(141, 989, BatchRow(16, 2)),
+    "H100": Gpu(80, 989, BatchRow(16, 2)),
+    "H100 NVL": Gpu(94, 989, BatchRow(16, 2)),
+    "H100 PCIe": Gpu(80, 756, BatchRow(16, 2)),
+    "RTX PRO 6000": Gpu(96, 500, BatchRow(16, 2)),
+    "A100-80G": Gpu(80, 312, BatchRow(16, 2)),
+    "A100-40G": Gpu(40, 312, BatchRow(8, 4)),
+    "L40S": Gpu(48, 362, BatchRow(8, 4)),
+    "L40": Gpu(48, 181, BatchRow(4, 8)),
+    "A40": Gpu(48, 150, BatchRow(4, 8)),
+    "A6000": Gpu(48, 155, BatchRow(4, 8)),
+    "RTX 5090": Gpu(32, 210, BatchRow(4, 8)),
+    "RTX 4090": Gpu(24, 165, BatchRow(2, 16)),
+    "RTX 3090": Gpu(24, 71, BatchRow(2, 16)),
+    "A5000": Gpu(24, 111, BatchRow(2, 16)),
+    "A10": Gpu(24, 125, BatchRow(2, 16)),
+    "L4": Gpu(24, 121, BatchRow(2, 16)),
+    "T4": Gpu(16, 65, BatchRow(1, 32)),
 }
+BATCH_TABLE = {name: gpu.batch for name, gpu in GPUS.items()} | {"MPS": BatchRow(4, 8), "CPU": BatchRow(8, 4)}
 UNLISTED = BatchRow(2, 16)
 SPELLINGS = {"80GB": "80G", "40GB": "40G", "A10G": "A10"}
+
+
+def memory_gb(device: str) -> int | None:
+    return gpu.memory_gb if (gpu := best_match(device, GPUS)) else None
 
 
 def find_row(device: str, extra: Mapping[str, BatchRow]) -> BatchRow | None:

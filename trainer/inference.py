@@ -11,7 +11,9 @@ from safetensors import SafetensorError
 
 from trainer.data import Matrix
 from trainer.errors import SetupError
+from trainer.rungs.table import RUNGS
 from trainer.spec import FORMAT_VERSION, ModelRef
+from trainer.tokens import Tokens
 
 MODEL_FILE = "classifier.json"
 
@@ -32,7 +34,7 @@ class SavedModel:
             raise SetupError(
                 f"{folder} is not a model: it has no readable {MODEL_FILE}. Models are in runs/RUN/RUNG/model."
             ) from None
-        if about.get("format_version") != FORMAT_VERSION:
+        if about.get("format_version") != FORMAT_VERSION or about.get("rung") not in RUNGS:
             raise SetupError(f"{folder} was written by a newer Rungway. Upgrade to load it.")
         return cls(folder, about)
 
@@ -43,43 +45,37 @@ class SavedModel:
     def load(self) -> Callable[[list[str]], Matrix]:
         """A function from texts to probabilities, with one column for each label."""
         try:
-            if self.about["rung"] == "classical-floor":
-                from trainer.rungs.tfidf import ClassicalModel
-
-                return ClassicalModel.load(self.folder).probabilities
-            return self._load_neural()
+            return RUNGS[self.about["rung"]].module.load(self.folder, self.about)
         except (OSError, ValueError, SafetensorError) as error:
             raise SetupError(f"{self.folder} cannot be loaded: {error}") from error
 
-    def _load_neural(self) -> Callable[[list[str]], Matrix]:
-        from trainer.device import find_device
-        from trainer.linear import Head
-        from trainer.loading import load_encoder, load_tokenizer
-        from trainer.network import ADAPTER_FOLDER, ENCODER_FOLDER
-        from trainer.speed.attention import choose_attention
-        from trainer.tokens import Tokens
 
-        device, head, base = find_device(), Head.load(self.folder), ModelRef(**self.about["model"])
-        source = base.name, base.hub_revision
-        if self.about["rung"] == "full-ft":
-            source = str(_existing(self.folder / ENCODER_FOLDER)), None
-        encoder, tokenizer = load_encoder(*source, device), load_tokenizer(*source)
-        feeder, _ = choose_attention(encoder, device, "sdpa")
-        if self.about["rung"] == "lora":
-            from peft import PeftModel
+def load_encoder_model(
+    folder: Path,
+    about: dict[str, Any],
+    own_encoder: Path | None = None,
+    restore: Callable[[Any], Any] = lambda base: base,
+) -> Callable[[list[str]], Matrix]:
+    """Loads the base model unless there is an `own_encoder`. `restore` puts back what training added to it."""
+    from trainer.device import find_device
+    from trainer.linear import Head
+    from trainer.loading import load_encoder, load_tokenizer
+    from trainer.speed.attention import choose_attention
 
-            # Without this file peft would look for a pickle, and then on the Hub.
-            adapter = _existing(self.folder / ADAPTER_FOLDER / "adapter_model.safetensors").parent
-            encoder = PeftModel.from_pretrained(encoder, adapter).merge_and_unload()
+    device, head, base = find_device(), Head.load(folder), ModelRef(**about["model"])
+    source = (str(own_encoder), None) if own_encoder else (base.name, base.hub_revision)
+    encoder, tokenizer = load_encoder(*source, device), load_tokenizer(*source)
+    feeder, _ = choose_attention(encoder, device, "sdpa")
+    encoder = restore(encoder)
 
-        def probabilities(texts: list[str]) -> Matrix:
-            tokens = Tokens.of(tokenizer, texts, self.about["max_length"])
-            return head.probabilities(feeder.embed(encoder, tokens, np.arange(len(texts))))
+    def probabilities(texts: list[str]) -> Matrix:
+        tokens = Tokens.of(tokenizer, texts, about["max_length"])
+        return head.probabilities(feeder.embed(encoder, tokens, np.arange(len(texts))))
 
-        return probabilities
+    return probabilities
 
 
-def _existing(path: Path) -> Path:
+def existing(path: Path) -> Path:
     if not path.exists():
         raise FileNotFoundError(f"{path.name} is missing")
     return path

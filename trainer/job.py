@@ -3,39 +3,28 @@
 import sys
 import traceback
 from collections.abc import Callable
-from typing import Protocol
 
 from trainer.artifacts import write_cell
 from trainer.context import JobContext, Stopped
-from trainer.data import CellRows, Trained, load_cell_rows, load_corpus
+from trainer.data import load_cell_rows, load_corpus
 from trainer.errors import SetupError, TrainerError
+from trainer.rungs.table import RUNGS
 from trainer.spec import EMBEDDINGS_FILE, RECORD_FILE, SPEC_FILE, TrainSpec, cell_folder
 
 STOPPED_EXIT_CODE = 143
 
 
-class Rung(Protocol):
-    def train(self, rows: CellRows) -> Trained: ...
-
-
 def train_cells(context: JobContext, spec_file: str = SPEC_FILE) -> None:
     spec = TrainSpec.load(context.inputs / spec_file)
     corpus = load_corpus(context.inputs, spec.labels)
-    rung: Rung
-    # Imported here, so that the classical rung does not wait for torch.
-    if spec.rung == "classical-floor":
-        from trainer.rungs.tfidf import ClassicalRung
+    if spec.embed_only:
+        from trainer.neural import NeuralTrainer  # torch, which a local rung should not wait for
 
-        rung = ClassicalRung(spec, corpus, context)
-    else:
-        from trainer.neural import NeuralRung
-
-        context.stop_on_sigterm()
-        rung = neural = NeuralRung(spec, corpus, context)
-        if spec.embed_only:
-            context.emit("unit_started", unit=EMBEDDINGS_FILE)
-            neural.embeddings().save(context.outputs / EMBEDDINGS_FILE)
-            return context.emit("unit_done", unit=EMBEDDINGS_FILE)
+        neural = NeuralTrainer(spec, corpus, context)
+        context.emit("unit_started", unit=EMBEDDINGS_FILE)
+        neural.embeddings().save(context.outputs / EMBEDDINGS_FILE)
+        return context.emit("unit_done", unit=EMBEDDINGS_FILE)
+    rung = RUNGS[spec.rung].module.trainer(spec, corpus, context)
     for cell in spec.cells:
         context.raise_if_stopped()
         if not (cell_folder(context.outputs, cell.name) / RECORD_FILE).exists():

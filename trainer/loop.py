@@ -1,4 +1,4 @@
-"""The one training loop, for `lora` and `full-ft`."""
+"""The one training loop, and the network that it trains, for every rung that takes steps."""
 
 import math
 import time
@@ -13,18 +13,42 @@ import torch
 from trainer.checkpoint import Progress, load_checkpoint, save_checkpoint
 from trainer.context import JobContext, Stopped
 from trainer.data import CellRows, Corpus, Indices, balanced_weights
-from trainer.encoder import Batch
+from trainer.encoder import Batch, Feeder
 from trainer.errors import TrainerError
-from trainer.network import Network
+from trainer.linear import Head
 from trainer.recipe import EFFECTIVE_BATCH, Recipe
 from trainer.schedule import Schedule
 from trainer.speed.batching import Batching
+from trainer.speed.cpu import tune_for_cpu
 from trainer.tokens import Tokens
 
 SCALE_GROWS_EVERY = 200
 
 MicroBatch = tuple[Batch, torch.Tensor, torch.Tensor]
 """With each row's target, and its share of the step's loss."""
+
+
+class Network(torch.nn.Module):
+    """An encoder, masked mean pooling and one linear layer."""
+
+    def __init__(self, encoder: Any, head: Head, feeder: Feeder) -> None:
+        super().__init__()
+        self.encoder, self.feeder = encoder, feeder
+        self.weight = torch.nn.Parameter(torch.tensor(head.weight))
+        self.bias = torch.nn.Parameter(torch.tensor(head.bias))
+        self.to(feeder.device.kind)
+        if feeder.device.is_cpu:
+            tune_for_cpu(self)
+
+    def forward(self, batch: Batch) -> torch.Tensor:
+        """Logits, in fp32 whatever the encoder ran in."""
+        return torch.nn.functional.linear(self.feeder.pool(self.encoder, batch), self.weight, self.bias)
+
+    def trainable(self) -> dict[str, torch.nn.Parameter]:
+        return {name: parameter for name, parameter in self.named_parameters() if parameter.requires_grad}
+
+    def head(self) -> Head:
+        return Head(self.weight.detach().cpu().numpy(), self.bias.detach().cpu().numpy())
 
 
 @dataclass

@@ -1,5 +1,6 @@
-"""`frozen-probe`, `lora` and `full-ft`: one encoder, loaded once, serves every cell of the job."""
+"""What the rungs with an encoder share. One encoder, loaded once, serves every cell of the job."""
 
+import copy
 import gc
 import os
 import time
@@ -18,11 +19,11 @@ from trainer.device import Device, find_device, make_repeatable
 from trainer.errors import TrainerError
 from trainer.gpus import row_for
 from trainer.linear import Head
-from trainer.loading import load_encoder, load_tokenizer
-from trainer.loop import Loop
-from trainer.network import Network
+from trainer.loading import load_encoder
+from trainer.loop import Loop, Network
 from trainer.recipe import EFFECTIVE_BATCH
 from trainer.rungs.probe import Embeddings, Probe
+from trainer.rungs.table import RUNGS
 from trainer.spec import HEADS_FOLDER, MODEL_FOLDER, ModelRef, TrainSpec
 from trainer.speed.attention import choose_attention
 from trainer.speed.batching import Batching
@@ -46,11 +47,12 @@ def source_of(model: ModelRef, context: JobContext) -> tuple[str, str | None]:
     return str(uploaded) if uploaded.exists() else model.name, model.hub_revision
 
 
-class NeuralRung:
+class NeuralTrainer:
     def __init__(self, spec: TrainSpec, corpus: Corpus, context: JobContext, device: Device | None = None) -> None:
         assert spec.model is not None
         self.spec, self.corpus, self.context = spec, corpus, context
-        self.device = device or paid_for_device(context)
+        context.stop_on_sigterm()
+        self.rung, self.device = RUNGS[spec.rung].module, device or paid_for_device(context)
         make_repeatable(self.device)
         self.batch_row, warning = row_for(self.device.name, spec.batch_table, rented=context.rented)
         if warning:
@@ -68,22 +70,21 @@ class NeuralRung:
         self.tokens = Tokens.load(context.inputs / tokens_file(spec.recipe.max_length))
 
     def train(self, rows: CellRows) -> Trained:
-        if self.spec.rung == "frozen-probe":
-            return self._probe.train(rows)
         loop = self.loop(rows)
         split = {"batch": asdict(self.batch_row), "batching": self.spec.recipe.batching}
         progress = loop.run(self.hardware() | split)
         details = {
             "steps": progress.step,
             "gradient_checkpointing": self._recomputes(rows),
-            "adapted_modules": len(loop.network.adapted),
+            "adapted_modules": sum(hasattr(module, "base_layer") for module in loop.network.modules()),
             "trainable_parameters": sum(parameter.numel() for parameter in loop.parameters.values()),
             **split,
             **self._details(),
         }
 
         def save(folder: Path) -> None:
-            loop.network.save(folder, None if loop.network.lora else load_tokenizer(*self.source))
+            loop.network.head().save(folder)
+            self.rung.save(loop.network.encoder, folder, self.source)
 
         seen = len(rows.train) * self.spec.recipe.epochs
         return Trained(progress.probabilities, progress.log, seen, progress.seconds, save, details)
@@ -93,7 +94,7 @@ class NeuralRung:
         head = head or (self.blank_head() if checkpoint.exists() else self._first_head(rows))
         gc.collect()  # the last cell's adapters refer to themselves, and hold its whole encoder on the device
         torch.manual_seed(rows.cell.seed)
-        network = Network(self.encoder, head, recipe, self.feeder, lora=self.spec.rung == "lora")
+        network = Network(self.rung.adapt(copy.deepcopy(self.encoder), recipe), head, self.feeder)
         if self._recomputes(rows):  # the newer name is not in every transformers that we support
             encoder = network.encoder
             (getattr(encoder, "activation_checkpointing_enable", None) or encoder.gradient_checkpointing_enable)()
@@ -128,14 +129,14 @@ class NeuralRung:
         return embeddings
 
     @cached_property
-    def _probe(self) -> Probe:
+    def probe(self) -> Probe:
         return Probe(self.embeddings(), self.corpus, self.spec.recipe, self.context.outputs)
 
     def _first_head(self, rows: CellRows) -> Head:
         folder, name = self.context.inputs / HEADS_FOLDER, f"{rows.cell.name}.safetensors"
         if (folder / name).exists():
             return Head.load(folder, name)
-        probe = self._probe
+        probe = self.probe
         self.context.emit("phase", phase="fitting the probe")
         return probe.fit(rows)[0]
 

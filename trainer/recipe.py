@@ -1,10 +1,8 @@
-"""The rungs and the `recipe:` section of the configuration. Standard library only, so it is cheap to import."""
+"""The `recipe:` section of the configuration. Standard library only, so it is cheap to import."""
 
 import math
 from dataclasses import dataclass, fields
 
-RUNGS = ("classical-floor", "frozen-probe", "lora", "full-ft")
-"""Cheapest first."""
 ATTENTION_PATHS = ("flash_attention_2", "sdpa", "eager")
 BATCHINGS = ("length", "table")
 EFFECTIVE_BATCH = 32

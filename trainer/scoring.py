@@ -16,7 +16,7 @@ from trainer.rungs.probe import Embeddings, Probe
 from trainer.spec import EMBEDDINGS_FILE, METRICS_FILE, RECORD_FILE, TrainSpec, cell_folder, predictions_file
 
 
-def finish_cells(spec: TrainSpec, inputs: Path, outputs: Path, go_on: Callable[[], bool] = lambda: True) -> None:
+def score_cells(spec: TrainSpec, inputs: Path, outputs: Path, go_on: Callable[[], bool] = lambda: True) -> None:
     """Does what it can for each of the spec's cells, with what has been pulled so far."""
     corpus, embedded = load_corpus(inputs, spec.labels), outputs / EMBEDDINGS_FILE
     probe = Probe(Embeddings.load(embedded), corpus, spec.recipe, outputs) if embedded.exists() else None

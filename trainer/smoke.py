@@ -65,14 +65,14 @@ def _recipe(context: JobContext, steps: int) -> tuple[Step, dict[str, Any]]:
 
     from trainer.checkpoint import Progress
     from trainer.data import load_cell_rows, load_corpus
-    from trainer.neural import NeuralRung
+    from trainer.neural import NeuralTrainer
     from trainer.recipe import EFFECTIVE_BATCH
 
     spec = TrainSpec.load(context.inputs / SPEC_FILE)
     rows = load_cell_rows(context.inputs, spec.cells[0])
     epochs = max(spec.recipe.epochs, steps * EFFECTIVE_BATCH // len(rows.train) + 1)
     spec = replace(spec, recipe=replace(spec.recipe, epochs=epochs))
-    rung = NeuralRung(spec, load_corpus(context.inputs, spec.labels), context)
+    rung = NeuralTrainer(spec, load_corpus(context.inputs, spec.labels), context)
     head = rung.blank_head()
     noise = np.random.default_rng(0).normal(0, 0.02, head.weight.shape).astype(np.float32)
     loop, progress = rung.loop(rows, replace(head, weight=noise)), Progress()

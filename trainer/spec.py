@@ -62,7 +62,7 @@ class TrainSpec:
     provenance: dict[str, Any]
     """Copied into each cell's record."""
     embed_only: bool = False
-    """Whether `frozen-probe` leaves its fitting to the controller."""
+    """Whether the job only embeds the texts, and leaves the probe's fits to the controller."""
 
     def dumps(self) -> str:
         return json.dumps({"format_version": FORMAT_VERSION, **asdict(self)}, indent=2)

@@ -14,6 +14,7 @@ jobs:
     timeout-minutes: 60
     steps:
       - uses: actions/checkout@v4
+        with: {fetch-depth: 0}  # the tests run the released commit too
       - uses: actions/setup-python@v5
         with:
           python-version: "3.11"

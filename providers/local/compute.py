@@ -1,12 +1,16 @@
 """A local "machine" is a detached runner in a folder of its own. It bills for as long as the job's processes live."""
 
-from typing import Any
+from typing import Any, Literal
 
 from providers.errors import ProviderError
-from providers.link import Link, OwnMachine
-from providers.local.settings import LocalSettings
+from providers.link import OwnMachine
 from providers.machine.host import Host
-from providers.protocol import Offer, Surroundings
+from providers.protocol import Offer, ProviderContext
+from providers.settings import OwnMachineSettings
+
+
+class LocalSettings(OwnMachineSettings, frozen=True):
+    provider: Literal["local"] = "local"
 
 
 class InProcess:
@@ -26,18 +30,12 @@ class InProcess:
 
 class LocalProvider(OwnMachine):
     name = "local"
+    settings: LocalSettings
     poll_s = 0.2
 
-    def __init__(self, settings: LocalSettings, surroundings: Surroundings) -> None:
-        self._settings, self._link = settings, InProcess(str(surroundings.private / "machines"))
-
-    @property
-    def link(self) -> Link:
-        return self._link
-
-    def settings(self) -> dict[str, Any]:
-        return self._settings.model_dump(mode="json")
+    def __init__(self, settings: LocalSettings, context: ProviderContext) -> None:
+        self.settings, self.link = settings, InProcess(str(context.private / "machines"))
 
     def offers(self) -> list[Offer]:
-        rate, gpu = self._settings.hourly_rate_usd, self.link.call("gpu")
+        rate, gpu = self.settings.hourly_rate_usd, self.link.call("gpu")
         return [Offer(rate, gpu, rented=False, remote=False, shortest_s=3, boot_limit_s=120, margin_s=2)]

@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import ctypes
 import fcntl
-import hashlib
 import json
 import os
 import re
@@ -81,11 +80,7 @@ class Host:
         if folder.exists():  # the reply to the first call was lost
             return
         for path, expected in digests.items():
-            digest = hashlib.sha256()
-            with (partial / path).open("rb") as file:
-                while chunk := file.read(1 << 20):
-                    digest.update(chunk)
-            if digest.hexdigest() != expected:
+            if runner.describe_file(partial / path)["sha256"] != expected:
                 raise OSError(f"{path} was damaged on its way to the machine")
         python = (self.load_environment() and shutil.which("python3")) or sys.executable
         inherited = {key: value for key, value in os.environ.items() if not WITHHELD.search(key)}
@@ -208,3 +203,7 @@ def serve(root: str) -> None:
             reply = {"error": str(error), "missing": isinstance(error, FileNotFoundError)}
         replies.write(json.dumps({**reply, "size": len(data)}).encode() + b"\n" + data)
         replies.flush()
+
+
+if __name__ == "__main__":
+    serve(sys.argv[1])

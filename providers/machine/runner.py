@@ -89,6 +89,15 @@ def list_files(folder: Path, area: str, skip: Callable[[Path], bool]) -> Listing
     return found
 
 
+def describe_file(path: Path) -> dict[str, Any]:
+    digest, size = hashlib.sha256(), 0
+    with path.open("rb") as file:
+        while chunk := file.read(1 << 20):
+            digest.update(chunk)
+            size += len(chunk)
+    return {"size": size, "sha256": digest.hexdigest()}
+
+
 class Hasher:
     """Sizes and SHA-256 sums of a job's results. A file is read again only when it has changed."""
 
@@ -107,12 +116,7 @@ class Hasher:
         for name, signature in listing.items():
             known = self._known.get(name)
             if known is None or known[0] != signature:
-                digest, size = hashlib.sha256(), 0
-                with (self.folder / name).open("rb") as file:
-                    while chunk := file.read(1 << 20):
-                        digest.update(chunk)
-                        size += len(chunk)
-                known = self._known[name] = signature, {"size": size, "sha256": digest.hexdigest()}
+                known = self._known[name] = signature, describe_file(self.folder / name)
             described[name] = known[1]
         return described
 

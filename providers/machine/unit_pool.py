@@ -32,7 +32,7 @@ LOG_TAIL_BYTES = 2000
 Unit = dict[str, Any]
 
 
-class Worker:
+class UnitPool:
     def __init__(self, job: Path) -> None:
         self.job, self.orders = job, json.loads((job / "inputs" / ORDERS).read_bytes())
         self.environment = {**os.environ, "RUNGWAY_SHARED_DIR": str(job / "shared")}
@@ -195,4 +195,4 @@ def _last_words(log: Path, code: int) -> str:
 
 
 if __name__ == "__main__":
-    sys.exit(Worker(Path(os.environ["RUNGWAY_JOB_DIR"])).run())
+    sys.exit(UnitPool(Path(os.environ["RUNGWAY_JOB_DIR"])).run())

@@ -18,12 +18,10 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from providers.errors import AccountError, BadMachineError, NoCapacityError, ProviderError
-from providers.job import Job
-from providers.machine import mirror
-from providers.machine import sandbox_entry as entry
+from providers.job import Job, one_program
+from providers.machine import mirror, sandbox_entry
 from providers.modal.account import call, spend_limit
 from providers.modal.sandbox import BUILD_LIMIT_S, Sandbox
-from providers.program import one_program
 from providers.protocol import Launch
 
 T = TypeVar("T")
@@ -64,7 +62,7 @@ def _describe_image(job: Job, tag: str | None) -> tuple[Any, Job]:
 def _build(sandbox: Sandbox, launch: Launch, image: Any) -> None:
     from modal.exception import ImageBuildError
 
-    launch.notify({"event": "phase", "phase": "building the image"})
+    launch.on_phase("building the image")
     app = sandbox.account.app
     sandbox.note(build_began_at=time.time())
     try:
@@ -79,16 +77,16 @@ def _build(sandbox: Sandbox, launch: Launch, image: Any) -> None:
 
 def _upload(sandbox: Sandbox, launch: Launch, job: Job) -> None:
     """As one archive: a Volume is slow with many small files."""
-    launch.notify({"event": "phase", "phase": "uploading"})
-    volume, program = sandbox.account.volume, one_program(entry, mirror).encode()
+    launch.on_phase("uploading")
+    volume, program = sandbox.account.volume, one_program(sandbox_entry, mirror).encode()
 
     async def put(path: Path) -> None:
         async with volume.batch_upload.aio(force=True) as batch:
-            batch.put_file(path, f"{sandbox.folder}/{entry.ARCHIVE}")
-            batch.put_file(io.BytesIO(program), f"{sandbox.folder}/{entry.PROGRAM}")
+            batch.put_file(path, f"{sandbox.folder}/{sandbox_entry.ARCHIVE}")
+            batch.put_file(io.BytesIO(program), f"{sandbox.folder}/{sandbox_entry.PROGRAM}")
 
     with tempfile.TemporaryDirectory() as scratch:
-        _pack(job, path := Path(scratch, entry.ARCHIVE))
+        _pack(job, path := Path(scratch, sandbox_entry.ARCHIVE))
         sandbox.note(stored_bytes=path.stat().st_size, volume_id=volume.object_id)
         _while_wanted(put(path), launch, launch.deadline.timestamp() - time.time())
 
@@ -139,7 +137,7 @@ def _create(sandbox: Sandbox, launch: Launch, image: Any) -> None:
 
     async def create() -> Any:
         """It returns only once a GPU is found. Cancelling it withdraws the request, and teardown confirms that."""
-        arguments = ("python3", "-I", f"{store}/{entry.PROGRAM}", store, json.dumps(orders))
+        arguments = ("python3", "-I", f"{store}/{sandbox_entry.PROGRAM}", store, json.dumps(orders))
         request = asyncio.ensure_future(modal.Sandbox.create.aio(*arguments, **options))
         try:
             while not (await asyncio.wait([request], timeout=min(settings.poll_seconds, 1)))[0]:
@@ -158,7 +156,7 @@ def _create(sandbox: Sandbox, launch: Launch, image: Any) -> None:
             request.cancel()
             await asyncio.wait([request], timeout=10)
 
-    launch.notify({"event": "phase", "phase": f"waiting for {launch.offer.gpu} on Modal"})
+    launch.on_phase(f"waiting for {launch.offer.gpu} on Modal")
     sandbox.note(create_sent_at=time.time(), timeout_s=timeout_s)
     if created := call(create(), queue_s + 120):
         sandbox.note(sandbox_id=created.object_id)
@@ -195,7 +193,7 @@ def _wait_until_ready(sandbox: Sandbox, launch: Launch) -> None:
         raise spend_limit("Modal ended the Sandbox")
     if notes.reason == "scheduling_timeout":
         raise NoCapacityError("Modal gave up finding one")
-    if notes.reason == "start_failed" or notes.exit_code == entry.TOO_LATE:
+    if notes.reason == "start_failed" or notes.exit_code == sandbox_entry.TOO_LATE:
         raise BadMachineError(f"the Sandbox did not start ({status.message or notes.reason})")
 
 

@@ -4,16 +4,17 @@ import time
 from collections.abc import Iterable, Iterator
 from datetime import UTC, datetime, timedelta
 from decimal import Decimal
-from typing import Any
 
+from ledger.money import rounded_up
 from providers.errors import AccountError, ProviderError
 from providers.modal import prices
 from providers.modal.account import Account, call, stream
 from providers.modal.boot import CACHE, LONGEST_TIMEOUT_S, boot
-from providers.modal.prices import GPUS, Rates, rounded_up
+from providers.modal.prices import PRICES, Rates
 from providers.modal.sandbox import BUILD_LIMIT_S, Sandbox
 from providers.modal.settings import ModalSettings
-from providers.protocol import Launch, Machine, Offer, StockLine, StockReport, Surroundings
+from providers.protocol import Launch, Machine, Offer, Provider, ProviderContext, StockLine, StockReport
+from trainer.gpus import memory_gb
 
 HOUR = timedelta(hours=1)
 RATES_FRESH_S = 60
@@ -22,23 +23,21 @@ USUAL_BOOT_S = 30
 SET_ASIDE_BYTES, SET_ASIDE_HOURS = 5 << 30, 168
 
 
-class ModalProvider:
+class ModalProvider(Provider):
     name = "modal"
+    settings: ModalSettings
 
-    def __init__(self, settings: ModalSettings, surroundings: Surroundings) -> None:
-        self._settings, self._private = settings, surroundings.private
+    def __init__(self, settings: ModalSettings, context: ProviderContext) -> None:
+        self.settings, self._private = settings, context.private
         self.poll_s = settings.poll_seconds
-        self._account = Account(settings, surroundings.load_secret)
+        self._account = Account(settings, context.load_secret)
         self._sandboxes: dict[str, Sandbox] = {}
         self._live_rates: tuple[float, dict[str, Decimal]] = (0, {})
-
-    def settings(self) -> dict[str, Any]:
-        return self._settings.model_dump(mode="json")
 
     def check(self, image: str | None) -> list[str]:
         call(self._account.client.hello.aio())
         rates = self._rates()
-        dear = {offer.gpu for offer in self._offers(rates, self._settings.gpu_order)} - {o.gpu for o in self.offers()}
+        dear = {offer.gpu for offer in self._offers(rates, self.settings.gpu_order)} - {o.gpu for o in self.offers()}
         skipped = [f"Over max_hourly_usd, and skipped: {', '.join(sorted(map(str, dear)))}."] if dear else []
         return [*_table_note(rates), *skipped]
 
@@ -51,7 +50,7 @@ class ModalProvider:
     def stock(self, everything: bool) -> StockReport:
         rates = self._rates()
         offers = self._offers(
-            rates, [gpu for gpu in GPUS if "!" not in gpu] if everything else self._settings.gpu_order
+            rates, [gpu for gpu in PRICES if "!" not in gpu] if everything else self.settings.gpu_order
         )
         lines = [StockLine(str(offer.gpu), offer.memory_gb or 0, offer.hourly_usd, {}) for offer in offers]
         notes = [*_table_note(rates), "Modal tells nothing of its stock: a GPU that is sold out shows as a wait."]
@@ -62,7 +61,7 @@ class ModalProvider:
 
     def launch(self, launch: Launch) -> None:
         try:
-            building = self._rates().container_usd(self._settings.cpu, self._settings.memory_gb)
+            building = self._rates().container_usd(self.settings.cpu, self.settings.memory_gb)
             boot(self._sandbox(launch.name), launch, building)
         except FileNotFoundError as error:  # such as an environment or an image that does not exist
             raise AccountError(f"Modal: {error}") from None
@@ -76,17 +75,11 @@ class ModalProvider:
     def stop(self, name: str) -> None:
         self._sandbox(name).stop()
 
-    def acknowledge(self, name: str) -> None:
-        """The Volume can be reached without a machine, so `discard` deletes the folder."""
-
     def terminate(self, name: str) -> None:
         self._sandbox(name).terminate()
 
     def discard(self, name: str) -> None:
         self._sandbox(name).discard()
-
-    def recovery_offers(self, name: str) -> list[Offer]:
-        raise ProviderError("its results can be read without another machine")
 
     def bill(self, name: str, start: datetime, end: datetime) -> Decimal | None:
         """Modal itemises only the Sandbox, so our figure for its build and its storage is added."""
@@ -105,7 +98,7 @@ class ModalProvider:
 
     def _sandbox(self, name: str) -> Sandbox:
         if name not in self._sandboxes:
-            self._sandboxes[name] = Sandbox(name, self._private, self._account, self._settings)
+            self._sandboxes[name] = Sandbox(name, self._private, self._account, self.settings)
         return self._sandboxes[name]
 
     def _rates(self) -> Rates:
@@ -114,11 +107,10 @@ class ModalProvider:
         return Rates(self._live_rates[1])
 
     def _affordable(self, rates: Rates) -> list[Offer]:
-        limit = self._settings.max_hourly_usd
-        return [o for o in self._offers(rates, self._settings.gpu_order) if limit is None or o.hourly_usd <= limit]
+        return [each for each in self._offers(rates, self.settings.gpu_order) if self.settings.affords(each.hourly_usd)]
 
     def _offers(self, rates: Rates, gpus: Iterable[str]) -> list[Offer]:
-        settings = self._settings
+        settings = self.settings
         surcharge, highest = prices.region_factors(settings.region)
         container = rates.container_usd(settings.cpu, settings.memory_gb)
         starting_s = (settings.queue_minutes + settings.boot_limit_minutes) * 60
@@ -127,7 +119,7 @@ class ModalProvider:
                 hourly_usd=rounded_up((rates.gpu_usd(gpu) + container) * surcharge),
                 gpu=gpu,
                 datacenter=settings.region,
-                memory_gb=GPUS[gpu].memory_gb,
+                memory_gb=memory_gb(gpu),
                 shortest_s=starting_s,
                 longest_s=LONGEST_TIMEOUT_S,
                 usual_boot_s=min(USUAL_BOOT_S, starting_s),

@@ -1,8 +1,8 @@
-"""Modal's GPUs, and the all-in rate of a Sandbox."""
+"""Modal's prices, and the all-in rate of a Sandbox."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from decimal import ROUND_UP, Decimal
+from decimal import Decimal
 from typing import NamedTuple
 
 PRICES_DATE = "2026-10-19"
@@ -16,24 +16,19 @@ class Price(NamedTuple):
     usd_a_second: str
 
 
-class Gpu(NamedTuple):
-    memory_gb: int
-    price: Price
-
-
-GPUS = {
-    "T4": Gpu(16, Price("gpu_hour_cost_t4", "0.000164")),
-    "L4": Gpu(24, Price("gpu_hour_cost_l4", "0.000222")),
-    "A10": Gpu(24, Price("gpu_hour_cost_a10g", "0.000306")),
-    "L40S": Gpu(48, Price("gpu_hour_cost_l40s", "0.000542")),
-    "A100-40GB": Gpu(40, Price("gpu_hour_cost_a100_40gb", "0.000583")),
-    "A100-80GB": Gpu(80, Price("gpu_hour_cost_a100_80gb", "0.000694")),
-    "RTX-PRO-6000": Gpu(96, Price("gpu_hour_cost_rtx6000", "0.000842")),
-    "H100": Gpu(80, Price("gpu_hour_cost_h100", "0.001097")),
-    "H100!": Gpu(80, Price("gpu_hour_cost_h100", "0.001097")),  # never upgraded to an H200
-    "H200": Gpu(141, Price("gpu_hour_cost_h200", "0.001261")),
-    "B200": Gpu(180, Price("gpu_hour_cost_b200", "0.001736")),
-    "B300": Gpu(288, Price("gpu_hour_cost_b300", "0.001972")),
+PRICES = {
+    "T4": Price("gpu_hour_cost_t4", "0.000164"),
+    "L4": Price("gpu_hour_cost_l4", "0.000222"),
+    "A10": Price("gpu_hour_cost_a10g", "0.000306"),
+    "L40S": Price("gpu_hour_cost_l40s", "0.000542"),
+    "A100-40GB": Price("gpu_hour_cost_a100_40gb", "0.000583"),
+    "A100-80GB": Price("gpu_hour_cost_a100_80gb", "0.000694"),
+    "RTX-PRO-6000": Price("gpu_hour_cost_rtx6000", "0.000842"),
+    "H100": Price("gpu_hour_cost_h100", "0.001097"),
+    "H100!": Price("gpu_hour_cost_h100", "0.001097"),  # never upgraded to an H200
+    "H200": Price("gpu_hour_cost_h200", "0.001261"),
+    "B200": Price("gpu_hour_cost_b200", "0.001736"),
+    "B300": Price("gpu_hour_cost_b300", "0.001972"),
 }
 ALIASES = {"A10G": "A10", "A100": "A100-40GB", "A100-40G": "A100-40GB", "A100-80G": "A100-80GB"}
 CORE = Price("cpu_hour_cost_sandbox", "0.00003942")
@@ -48,10 +43,6 @@ def region_factors(region: str | None) -> tuple[Decimal, Decimal]:
     if region is None:
         return Decimal(1), Decimal(1)
     return (Decimal("1.15"), Decimal("1.5")) if region.lower() in BROAD_REGIONS else (Decimal("1.75"), Decimal("1.75"))
-
-
-def rounded_up(usd: Decimal) -> Decimal:
-    return usd.quantize(Decimal("0.000001"), ROUND_UP)
 
 
 def storage_hourly_usd(size: int) -> Decimal:
@@ -69,7 +60,7 @@ class Rates:
         return self._hourly(CORE) * Decimal(str(cores)) + self._hourly(MEMORY_GIB) * memory_gb
 
     def gpu_usd(self, gpu: str) -> Decimal:
-        return self._hourly(GPUS[gpu].price)
+        return self._hourly(PRICES[gpu])
 
     def _hourly(self, price: Price) -> Decimal:
         if self.live.get(price.key):  # a rate of zero would buy a lease without end

@@ -10,12 +10,13 @@ from typing import Any
 
 from pydantic import BaseModel
 
+from ledger.money import rounded_up
 from providers.errors import AccountError, ProviderError
 from providers.machine import mirror, runner
 from providers.machine.sandbox_entry import TOO_LATE
 from providers.modal.account import Account, call, stream
 from providers.modal.feed import Feed
-from providers.modal.prices import BILLED_AFTER_DELETION_HOURS, rounded_up, storage_hourly_usd
+from providers.modal.prices import BILLED_AFTER_DELETION_HOURS, storage_hourly_usd
 from providers.modal.settings import ModalSettings
 from providers.protocol import Machine
 

@@ -1,22 +1,20 @@
 """A `provider: modal` entry of the `compute:` list."""
 
 import difflib
-from decimal import Decimal
 from typing import Literal
 
-from pydantic import BaseModel, ConfigDict, Field, field_validator
+from pydantic import Field, field_validator
 
-from providers.modal.prices import ALIASES, GPUS
+from providers.modal.prices import ALIASES, PRICES
+from providers.settings import CloudSettings, Names, Positive
 
 NAME = r"^[A-Za-z0-9][A-Za-z0-9._-]{0,62}$"
 
 
-class ModalSettings(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True)
-
+class ModalSettings(CloudSettings, frozen=True):
+    why_no_spot = "Modal has no spot tier: every GPU is preemptible, at the list price"
     provider: Literal["modal"] = "modal"
-    gpu_order: list[str] = Field(default=["L4", "A10", "L40S", "A100-80GB", "H100"], min_length=1)
-    max_hourly_usd: Decimal | None = Field(default=None, gt=0, allow_inf_nan=False)
+    gpu_order: Names = Field(default=["L4", "A10", "L40S", "A100-80GB", "H100"])
     cpu: float = Field(default=2, ge=0.125, le=64)
     """Physical cores. Both this and the memory are limits, since Modal bills whatever is used."""
     memory_gb: int = Field(default=16, ge=1, le=1024)
@@ -30,36 +28,23 @@ class ModalSettings(BaseModel):
     """The name of a Prefect Secret block that holds TOKEN_ID:TOKEN_SECRET."""
     queue_minutes: float = Field(default=5, gt=0, le=20)
     """Modal shows a stock-out as a wait. This is how long we wait for each GPU."""
-    boot_limit_minutes: float = Field(default=5, gt=0, allow_inf_nan=False)
-    margin_seconds: float = Field(default=120, gt=0, allow_inf_nan=False)
+    boot_limit_minutes: Positive = 5
+    margin_seconds: Positive = 120
     """How long Modal may take to list a new Sandbox, to end one, or to show its last commit."""
     poll_seconds: float = Field(default=2, gt=0, le=60)
-    spot: bool = False
-
-    @field_validator("gpu_order", mode="before")
-    @classmethod
-    def _one_or_many(cls, value: object) -> object:
-        return value.split(",") if isinstance(value, str) else value
 
     @field_validator("gpu_order")
     @classmethod
     def _known(cls, names: list[str]) -> list[str]:
         return list(dict.fromkeys(map(_gpu_named, names)))
 
-    @field_validator("spot")
-    @classmethod
-    def _no_spot(cls, spot: bool) -> bool:
-        if spot:
-            raise ValueError("Modal has no spot tier: every GPU is preemptible, at the list price. Remove this key")
-        return spot
-
 
 def _gpu_named(typed: str) -> str:
     """The client sends any name on, and Modal refuses a wrong one only when the Sandbox is created."""
     name = "-".join(typed.upper().removeprefix("NVIDIA").split())
     name = ALIASES.get(name, name)
-    if name not in GPUS:
-        nearest = difflib.get_close_matches(name, GPUS, n=1, cutoff=0.5)
+    if name not in PRICES:
+        nearest = difflib.get_close_matches(name, PRICES, n=1, cutoff=0.5)
         hint = f"Did you mean {nearest[0]}? " if nearest else ""
-        raise ValueError(f"Modal has no GPU {typed!r}. {hint}It has {', '.join(GPUS)}")
+        raise ValueError(f"Modal has no GPU {typed!r}. {hint}It has {', '.join(PRICES)}")
     return name

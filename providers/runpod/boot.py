@@ -8,9 +8,9 @@ from datetime import timedelta
 from decimal import Decimal
 
 from providers.errors import AccountError, BadMachineError, NoCapacityError, ProviderError
+from providers.job import one_program
 from providers.link import start_job
 from providers.machine import mirror, watchdog
-from providers.program import one_program
 from providers.protocol import Launch
 from providers.runpod.catalog import disk_hourly_usd
 from providers.runpod.client import Json, RefusedError, base_url
@@ -39,9 +39,8 @@ def boot(pod: Pod, launch: Launch, volume_id: str | None) -> None:
         _create_volume(pod, launch)
     created = _create_pod(pod, launch)
     if pod.notes.volume_id is None:
-        message = f"This pod has no volume. Its results must be collected by {launch.deadline:%Y-%m-%d %H:%M} UTC."
-        launch.notify({"event": "warning", "message": message})
-    launch.notify({"event": "phase", "phase": f"booting {offer.gpu} in {offer.datacenter}"})
+        launch.warn(f"This pod has no volume. Its results must be collected by {launch.deadline:%Y-%m-%d %H:%M} UTC.")
+    launch.on_phase(f"booting {offer.gpu} in {offer.datacenter}")
     _check_price(pod, launch, created)
     _wait_until_ready(pod, launch, start_by)
     if not offer.recovers and (fault := pod.session.call("gpu_fault", pod.settings.min_cuda)):
@@ -57,7 +56,7 @@ def boot(pod: Pod, launch: Launch, volume_id: str | None) -> None:
         job = job.after_installing(INSTALL.format(packages=shlex.join(job.packages)))
     # The job ends ahead of the pod, which leaves time to pull its last checkpoint or copy it to the volume.
     drain = min(LONGEST_DRAIN_S, 0.15 * (launch.deadline.timestamp() - time.time()))
-    launch.notify({"event": "phase", "phase": "uploading"})
+    launch.on_phase("uploading")
     pod.note(launched=True)
     start_job(pod.session, pod.name, job, launch.deadline - timedelta(seconds=drain), go_on)
 
@@ -70,7 +69,7 @@ def _create_volume(pod: Pod, launch: Launch) -> None:
         pod.note(volume_asked=False)
         if error.status in (0, 429):
             raise NoCapacityError(str(error)) from None
-        launch.notify({"event": "warning", "message": f"No volume could be had in {launch.offer.datacenter}. {error}"})
+        launch.warn(f"No volume could be had in {launch.offer.datacenter}. {error}")
     except AccountError:
         raise
     except ProviderError as error:  # it may exist; `discard` finds it by its name

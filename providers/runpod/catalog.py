@@ -1,22 +1,35 @@
-"""Turns RunPod's live catalog and the user's lists into offers."""
+"""Turns RunPod's catalog and the user's lists into offers, and into what `rungway gpus` shows."""
 
 import difflib
 import re
 from dataclasses import dataclass, field
-from decimal import ROUND_UP, Decimal
+from decimal import Decimal
 
+from ledger.money import rounded_up
 from providers.errors import AccountError
-from providers.protocol import Offer
+from providers.protocol import Offer, StockLine, StockReport
 from providers.runpod.client import Client, Json, RefusedError
 from providers.runpod.settings import DEFAULT_GPUS, RunPodSettings
+from trainer.gpus import memory_gb
 
 ALIASES = {"nvidia h100 sxm": "NVIDIA H100 80GB HBM3"}
+PRICES_DATE = "2026-08 to 2026-11"
+# Display names and Secure Cloud prices as last published, for planning without a key. They move too fast for a cap.
+PRICES = {
+    "NVIDIA A100-SXM4-80GB": ("A100 SXM", "1.79"),
+    "NVIDIA A100 80GB PCIe": ("A100 PCIe", "1.79"),
+    "NVIDIA H100 80GB HBM3": ("H100 SXM", "3.99"),
+    "NVIDIA H100 NVL": ("H100 NVL", "3.19"),
+    "NVIDIA H100 PCIe": ("H100 PCIe", "2.89"),
+    "NVIDIA H200": ("H200 SXM", "4.59"),
+    "NVIDIA L4": ("L4", "0.49"),
+    "NVIDIA RTX A6000": ("RTX A6000", "0.53"),
+    "NVIDIA GeForce RTX 4090": ("RTX 4090", "0.74"),
+    "NVIDIA GeForce RTX 5090": ("RTX 5090", "0.99"),
+}
+UNPRICED = ("L40", "A40", "B200", "RTX A4000", "RTX A5000", "GeForce RTX 3090")
 # Real ids. One that the catalog lacks today is skipped; any other name that it lacks is a typing mistake.
-KNOWN_GPUS = (
-    *DEFAULT_GPUS,
-    *(f"NVIDIA {name}" for name in ("L4", "L40", "A40", "B200", "RTX A4000", "RTX A5000", "RTX A6000")),
-    *(f"NVIDIA GeForce RTX {number}" for number in (3090, 4090, 5090)),
-)
+REAL_IDS = (*DEFAULT_GPUS, *PRICES, *(f"NVIDIA {name}" for name in UNPRICED))
 DISK_USD_PER_GB_MONTH = Decimal("0.10")
 VOLUME_USD_PER_GB_MONTH = Decimal("0.07")
 HOURS_A_MONTH = 720
@@ -51,6 +64,16 @@ class Catalog:
         priced = {gpu["id"]: gpu for gpu in listed if (gpu.get("price") or {}).get("secure")}
         return cls(settings, priced, places, own[0] if own else None)
 
+    @classmethod
+    def dated(cls, settings: RunPodSettings) -> "Catalog":
+        place = settings.datacenters[0]
+        listed = [{"id": place, "availability": "UNKNOWN"}]
+        gpus = {
+            gpu: {"name": name, "memory": memory_gb(gpu), "price": {"secure": price}, "dataCenters": listed}
+            for gpu, (name, price) in PRICES.items()
+        }
+        return cls(settings.model_copy(update={"datacenters": [place]}), gpus, {place: {}}, None)
+
     @property
     def places(self) -> list[str]:
         """A volume pins a pod to its datacenter."""
@@ -58,9 +81,7 @@ class Catalog:
 
     def wanted_gpus(self) -> list[str]:
         ids = list(dict.fromkeys(gpu for name in self.settings.gpu_order for gpu in self._resolve(name)))
-        limit = self.settings.max_hourly_usd
-        dear = [gpu for gpu in ids if limit is not None and self.hourly_usd(gpu) > limit]
-        if dear:
+        if dear := [gpu for gpu in ids if not self.settings.affords(self.hourly_usd(gpu))]:
             self._note(f"Over max_hourly_usd, and skipped: {', '.join(dear)}.")
         return [gpu for gpu in ids if gpu not in dear]
 
@@ -87,7 +108,7 @@ class Catalog:
         # If nobody is there when the job ends, a second pod has to read the volume, under the same caps.
         # The cheapest one may be sold out by then, and the volume bills meanwhile.
         reader = self.hourly_usd([gpu, *self.cheapest_in(place)[:2]][-1]) + ROUNDING_USD
-        storage = _hourly(VOLUME_USD_PER_GB_MONTH * settings.volume_gb) if ours else Decimal(0)
+        storage = rounded_up(VOLUME_USD_PER_GB_MONTH * settings.volume_gb / HOURS_A_MONTH) if ours else Decimal(0)
         reading = reader * Decimal(boot_s + 2 * settings.margin_seconds) / 3600
         recovery = reading + storage * UNCOLLECTED_HOURS if outlives else Decimal(0)
         return Offer(
@@ -102,7 +123,7 @@ class Catalog:
             margin_s=settings.margin_seconds,
             tolerance_usd=ROUNDING_USD,
             storage_hourly_usd=storage,
-            set_aside_usd=recovery.quantize(Decimal("0.000001"), ROUND_UP),
+            set_aside_usd=rounded_up(recovery),
             results_outlive=outlives,
         )
 
@@ -112,7 +133,7 @@ class Catalog:
         exact = [key for key, gpu in self.gpus.items() if name.lower() in (key.lower(), str(gpu["name"]).lower())]
         if exact:
             return exact
-        if name.lower() not in map(str.lower, KNOWN_GPUS):
+        if name.lower() not in map(str.lower, REAL_IDS):
             if similar := [key for key in self.gpus if _words(name) and _words(name) <= _words(key)]:
                 return sorted(similar, key=self.hourly_usd)
             raise AccountError(
@@ -127,11 +148,7 @@ class Catalog:
 
 
 def disk_hourly_usd(settings: RunPodSettings) -> Decimal:
-    return _hourly(DISK_USD_PER_GB_MONTH * settings.disk_gb)
-
-
-def _hourly(usd_a_month: Decimal) -> Decimal:
-    return (usd_a_month / HOURS_A_MONTH).quantize(Decimal("0.000001"), ROUND_UP)
+    return rounded_up(DISK_USD_PER_GB_MONTH * settings.disk_gb / HOURS_A_MONTH)
 
 
 def _words(name: str) -> set[str]:
@@ -141,3 +158,24 @@ def _words(name: str) -> set[str]:
 def _suggest(name: str, known: list[str]) -> str:
     nearest = difflib.get_close_matches(name, known, n=1, cutoff=0.5)
     return f" Did you mean {nearest[0]}?" if nearest else ""
+
+
+def stock_report(catalog: Catalog, everything: bool) -> StockReport:
+    def line(gpu: str) -> StockLine:
+        stock = {place: catalog.stock(gpu, place) for place in catalog.places}
+        return StockLine(gpu, catalog.gpus[gpu]["memory"], catalog.hourly_usd(gpu), stock)
+
+    listed = [line(gpu) for gpu in catalog.wanted_gpus()]
+    whole = [line(gpu) for gpu in sorted(catalog.gpus, key=catalog.hourly_usd)]
+    suggested, notes = None, list(catalog.notes)
+    if listed and not listed[0].available:
+        in_stock = sorted((each for each in listed if each.available), key=lambda each: each.hourly_usd)
+        # With the whole list sold out, look beyond it, but not at less memory than the user would have taken.
+        least = min(each.memory_gb for each in listed)
+        in_stock = in_stock or [each for each in whole if each.available and each.memory_gb >= least][:3]
+        if in_stock:
+            suggested = list(dict.fromkeys(each.gpu for each in (*in_stock, *listed)))
+        top = listed[0].gpu
+        if elsewhere := [place for place in catalog.datacenters if catalog.stock(top, place) != "NONE"]:
+            notes.append(f"{top} is in stock in {', '.join(elsewhere)}, outside your datacenters.")
+    return StockReport(catalog.places, whole if everything else listed, suggested, notes)

@@ -8,32 +8,30 @@ from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 from decimal import Decimal
 from functools import cached_property
-from typing import Any
 
 from providers.errors import AccountError, ProviderError, StorageOfflineError
 from providers.link import read_file
 from providers.machine import watchdog
 from providers.machine.runner import CHECKPOINTS, MANIFEST, OUTPUTS
-from providers.protocol import Launch, Machine, Offer, StockReport, Surroundings
+from providers.protocol import Launch, Machine, Offer, Provider, ProviderContext, StockReport
 from providers.runpod.billing import closed_bill
 from providers.runpod.boot import boot
-from providers.runpod.catalog import Catalog
+from providers.runpod.catalog import PRICES_DATE, Catalog, stock_report
 from providers.runpod.client import Client
 from providers.runpod.credentials import find_key
 from providers.runpod.images import check_image
 from providers.runpod.pod import DEAD, Pod
-from providers.runpod.prices import PRICES_DATE, dated_catalog
 from providers.runpod.settings import RunPodSettings
-from providers.runpod.stock import stock_report
 
 RECOVERY_OFFERS = 5
 
 
-class RunPodProvider:
+class RunPodProvider(Provider):
     name = "runpod"
+    settings: RunPodSettings
 
-    def __init__(self, settings: RunPodSettings, surroundings: Surroundings) -> None:
-        self._settings, self._surroundings = settings, surroundings
+    def __init__(self, settings: RunPodSettings, context: ProviderContext) -> None:
+        self.settings, self._context = settings, context
         self.poll_s = settings.poll_seconds
         self._pods: dict[str, Pod] = {}
         self._readers: dict[str, Pod] = {}
@@ -41,18 +39,15 @@ class RunPodProvider:
 
     @cached_property
     def client(self) -> Client:
-        return Client(find_key(self._settings, self._surroundings.load_secret))
+        return Client(find_key(self.settings, self._context.load_secret))
 
     def catalog(self) -> Catalog:
-        return Catalog.fetch(self.client, self._settings)
-
-    def settings(self) -> dict[str, Any]:
-        return self._settings.model_dump(mode="json")
+        return Catalog.fetch(self.client, self.settings)
 
     def check(self, image: str | None) -> list[str]:
         catalog = self.catalog()
         offers = catalog.offers()
-        notes = [*catalog.notes, *filter(None, [check_image(image or self._settings.image)])]
+        notes = [*catalog.notes, *filter(None, [check_image(image or self.settings.image)])]
         if offers and (balance := self.client.balance()) is not None and balance < 2 * offers[0].hourly_usd:
             notes.append(
                 f"Your RunPod balance is ${balance:.2f}. Renting needs an hour's credit, and pods stop at zero."
@@ -63,7 +58,7 @@ class RunPodProvider:
         return self.catalog().offers()
 
     def dated_offers(self) -> tuple[list[Offer], str]:
-        return dated_catalog(self._settings).offers(), PRICES_DATE
+        return Catalog.dated(self.settings).offers(), PRICES_DATE
 
     def stock(self, everything: bool) -> StockReport:
         return stock_report(self.catalog(), everything)
@@ -74,7 +69,7 @@ class RunPodProvider:
             boot(pod, launch, self._pod(source).notes.volume_id)
             self._readers[source] = pod
         else:
-            own = None if self._settings.volume in ("auto", "none") else self.catalog().own_volume
+            own = None if self.settings.volume in ("auto", "none") else self.catalog().own_volume
             boot(pod, launch, own["id"] if own else None)
 
     def machine(self, name: str) -> Machine:
@@ -127,7 +122,7 @@ class RunPodProvider:
                 farewell = json.loads(b"".join(read_file(holder.session, name, watchdog.FAREWELL, 0, holder.store())))
                 if farewell["removing"] or pod.notes.exited:
                     pod.note(
-                        gone_at=farewell["at"] - holder.session.skew_s + watchdog.tick_s(self._settings.margin_seconds)
+                        gone_at=farewell["at"] - holder.session.skew_s + watchdog.tick_s(self.settings.margin_seconds)
                     )
         else:
             pod.session.call("touch", watchdog.COLLECTED)
@@ -145,7 +140,7 @@ class RunPodProvider:
             named = (
                 [] if pod.notes.volume_id else [each["id"] for each in self.client.volumes() if each["name"] == name]
             )
-            if not named and time.time() < (pod.notes.volume_unclear_at or 0) + self._settings.margin_seconds:
+            if not named and time.time() < (pod.notes.volume_unclear_at or 0) + self.settings.margin_seconds:
                 raise ProviderError("RunPod has not said whether it created the volume")
             for volume_id in filter(None, [pod.notes.volume_id, *named]):
                 self.client.delete_volume(volume_id)
@@ -155,17 +150,16 @@ class RunPodProvider:
 
     def recovery_offers(self, name: str) -> list[Offer]:
         catalog, place = self.catalog(), str(self._pod(name).notes.datacenter)
-        limit = self._settings.max_hourly_usd
         offers = [catalog.offer(gpu, place) for gpu in catalog.cheapest_in(place)[:RECOVERY_OFFERS]]
         free = Decimal(0)
         return [
             replace(offer, recovers=name, storage_hourly_usd=free, set_aside_usd=free)
             for offer in offers
-            if limit is None or offer.hourly_usd <= limit
+            if self.settings.affords(offer.hourly_usd)
         ]
 
     def bill(self, name: str, start: datetime, end: datetime) -> Decimal | None:
-        notes, slack = self._pod(name).notes, timedelta(seconds=self._settings.margin_seconds)
+        notes, slack = self._pod(name).notes, timedelta(seconds=self.settings.margin_seconds)
         parts = [closed_bill(self.client, "pods", notes.pod_id, start, end, slack)] if notes.pod_id else []
         if notes.volume_asked and notes.volume_id and notes.volume_deleted_at:
             deleted = datetime.fromtimestamp(notes.volume_deleted_at, UTC)
@@ -176,5 +170,5 @@ class RunPodProvider:
 
     def _pod(self, name: str) -> Pod:
         if name not in self._pods:
-            self._pods[name] = Pod(name, self._surroundings.private / "runpod" / name, self.client, self._settings)
+            self._pods[name] = Pod(name, self._context.private / "runpod" / name, self.client, self.settings)
         return self._pods[name]

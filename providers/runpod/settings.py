@@ -1,9 +1,10 @@
 """A `provider: runpod` entry of the `compute:` list."""
 
-from decimal import Decimal
 from typing import Literal
 
-from pydantic import BaseModel, ConfigDict, Field, field_validator
+from pydantic import Field, field_validator
+
+from providers.settings import CloudSettings, Names, Positive
 
 DEFAULT_IMAGE = "runpod/pytorch:1.0.3-cu1281-torch291-ubuntu2404"
 DEFAULT_GPUS = [
@@ -20,13 +21,11 @@ DEFAULT_GPUS = [
 ]
 
 
-class RunPodSettings(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True)
-
+class RunPodSettings(CloudSettings, frozen=True):
+    why_no_spot = "RunPod withdrew spot pods in 2026, so every pod is on demand"
     provider: Literal["runpod"] = "runpod"
-    gpu_order: list[str] = Field(default=DEFAULT_GPUS, min_length=1)
-    datacenters: list[str] = Field(default=["US-MD-1", "US-WA-1", "US-CA-2"], min_length=1)
-    max_hourly_usd: Decimal | None = Field(default=None, gt=0, allow_inf_nan=False)
+    gpu_order: Names = DEFAULT_GPUS
+    datacenters: Names = Field(default=["US-MD-1", "US-WA-1", "US-CA-2"])
     image: str = Field(default=DEFAULT_IMAGE, min_length=1)
     min_cuda: str = Field(default="12.8", pattern=r"^\d+\.\d+$")
     disk_gb: int = Field(default=40, ge=5)
@@ -36,27 +35,14 @@ class RunPodSettings(BaseModel):
     key_block: str | None = None
     """The name of a Prefect Secret block that holds the API key."""
     profile: str = "default"
-    boot_limit_minutes: float = Field(default=10, gt=0, allow_inf_nan=False)
-    collect_within_minutes: float = Field(default=3, gt=0, allow_inf_nan=False)
+    boot_limit_minutes: Positive = 10
+    collect_within_minutes: Positive = 3
     """How long a finished job waits for its controller before it removes its pod."""
-    margin_seconds: float = Field(default=60, gt=0, allow_inf_nan=False)
+    margin_seconds: Positive = 60
     """How long RunPod may take to list a new pod or to remove one."""
     poll_seconds: float = Field(default=1, gt=0, le=60)
-    spot: bool = False
-
-    @field_validator("gpu_order", "datacenters", mode="before")
-    @classmethod
-    def _one_or_many(cls, value: object) -> object:
-        return [part.strip() for part in value.split(",")] if isinstance(value, str) else value
 
     @field_validator("datacenters")
     @classmethod
     def _upper_case(cls, names: list[str]) -> list[str]:
         return list(dict.fromkeys(name.strip().upper() for name in names))
-
-    @field_validator("spot")
-    @classmethod
-    def _no_spot(cls, spot: bool) -> bool:
-        if spot:
-            raise ValueError("RunPod withdrew spot pods in 2026, so every pod is on demand. Remove this key")
-        return spot

@@ -4,12 +4,14 @@ import hashlib
 import shlex
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Literal
 
-from providers.link import Link, OwnMachine
-from providers.protocol import Launch, Offer, Surroundings
+from pydantic import Field
+
+from providers.link import OwnMachine
+from providers.protocol import Launch, Offer, ProviderContext
+from providers.settings import OwnMachineSettings
 from providers.ssh.session import Session
-from providers.ssh.settings import SshSettings
 
 # One venv for each set of pins, made on first use. It sees the system's packages, so an installed torch is reused.
 IN_A_VENV = """\
@@ -21,32 +23,38 @@ fi && python="$venv/bin/python"\
 """
 
 
+class SshSettings(OwnMachineSettings, frozen=True):
+    provider: Literal["ssh"] = "ssh"
+    host: str = Field(pattern=r"^[^\s-]\S*$")
+    """Whatever `ssh HOST` accepts: a name from ~/.ssh/config, or user@address."""
+    port: int | None = Field(default=None, gt=0, lt=65536)
+    ssh_config: str | None = None
+    """A file to use in place of ~/.ssh/config."""
+    python: str | None = None
+    """A Python on the host that already has the trainer's packages. Without one, we keep a venv in `folder`."""
+    folder: str = "~/.cache/rungway"
+
+
 class SshProvider(OwnMachine):
     name = "ssh"
+    settings: SshSettings
     poll_s = 0.5
 
-    def __init__(self, settings: SshSettings, surroundings: Surroundings) -> None:
-        self._settings = settings
+    def __init__(self, settings: SshSettings, context: ProviderContext) -> None:
+        self.settings = settings
         config = ["-F", str(Path(settings.ssh_config).expanduser())] if settings.ssh_config else []
         port = ["-p", str(settings.port)] if settings.port else []
         destination = [*config, *port, "--", settings.host]
-        self._session = Session(lambda: destination, settings.python or "python3", f"{settings.folder}/jobs")
-
-    @property
-    def link(self) -> Link:
-        return self._session
-
-    def settings(self) -> dict[str, Any]:
-        return self._settings.model_dump(mode="json")
+        self.link = Session(lambda: destination, settings.python or "python3", f"{settings.folder}/jobs")
 
     def offers(self) -> list[Offer]:
         """Connects, so that a host that is down is passed over before a lease is written."""
-        rate, gpu = self._settings.hourly_rate_usd, self.link.call("gpu")
-        return [Offer(rate, gpu, self._settings.host, rented=False, shortest_s=5, boot_limit_s=3600, margin_s=3)]
+        rate, gpu = self.settings.hourly_rate_usd, self.link.call("gpu")
+        return [Offer(rate, gpu, self.settings.host, rented=False, shortest_s=5, boot_limit_s=3600, margin_s=3)]
 
     def launch(self, launch: Launch) -> None:
         job = launch.job
-        if job.packages and self._settings.python is None:
+        if job.packages and self.settings.python is None:
             packages = shlex.join(job.packages)
             key = hashlib.sha256(packages.encode()).hexdigest()[:12]
             job = job.after_installing(IN_A_VENV.format(key=key, packages=packages))

@@ -11,10 +11,10 @@ import subprocess
 import tempfile
 import time
 from collections.abc import Callable
-from pathlib import Path
 from typing import IO, Any
 
 from providers.errors import AccountError, ProviderError
+from providers.job import one_program
 from providers.machine import host, runner
 
 OPTIONS = {
@@ -31,16 +31,8 @@ OPTIONS = {
 }
 SILENCE_LIMIT_S = 120
 RECONNECTS = 2
-# The two modules travel over the connection itself, so nothing has to be installed on the host first.
-BOOTSTRAP = """\
-import json, sys, types
-package = sys.modules["providers.machine"] = types.ModuleType("providers.machine")
-for name, source in json.loads(sys.stdin.buffer.readline()):
-    module = types.ModuleType(name)
-    exec(compile(source, name, "exec"), module.__dict__)
-    setattr(package, name, module)
-package.host.serve(sys.argv[1])
-"""
+# The program travels over the connection itself, so nothing has to be installed on the host first.
+BOOTSTRAP = "import json, sys; exec(json.loads(sys.stdin.buffer.readline()))"
 
 
 class Session:
@@ -88,8 +80,7 @@ class Session:
     def _connect(self) -> None:
         # Quoted for the remote shell, except for a leading ~/, which it should expand.
         python = "~/" + shlex.quote(self._python[2:]) if self._python.startswith("~/") else shlex.quote(self._python)
-        code = f"exec(bytes.fromhex('{BOOTSTRAP.encode().hex()}'))"  # on one line, which every login shell can quote
-        remote = f'{python} -I -c "{code}" {shlex.quote(self._root)}'
+        remote = f'{python} -I -c "{BOOTSTRAP}" {shlex.quote(self._root)}'
         command = ["ssh", *(f"-o{name}={value}" for name, value in OPTIONS.items()), *self._destination(), remote]
         self._stderr, self._received = tempfile.TemporaryFile(), bytearray()  # noqa: SIM115
         try:
@@ -103,11 +94,8 @@ class Session:
             )
         except FileNotFoundError:
             raise AccountError("The `ssh` program was not found. Install an OpenSSH client.") from None
-        sources = [
-            (name, Path(str(module.__file__)).read_text()) for name, module in (("runner", runner), ("host", host))
-        ]
         try:
-            self._send(json.dumps(sources).encode() + b"\n")
+            self._send(json.dumps(one_program(host, runner)).encode() + b"\n")
             while not self._line().endswith(host.GREETING):  # a login script may print first
                 pass
             before = time.time()

@@ -7,8 +7,8 @@ from typing import Annotated
 import typer
 
 from rungway import __version__
-from rungway.cli import clouds, data, leases, ledger, plan, report, series, serve, train
-from rungway.cli import new_project as start
+from rungway.cli import clouds, data, leases, ledger, new_project, runs, serve
+from rungway.cli.options import command
 
 app = typer.Typer(
     help="Train a ladder of text classifiers under a dollar cap, and learn which rung is worth its price.",
@@ -20,24 +20,14 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
 )
-app.command()(start.demo)
-app.command()(start.init)
-app.command()(data.inspect)
-app.command()(plan.plan)
-app.command()(train.run)
-app.command()(data.predict)
-app.command()(report.report)
-app.command("exec", context_settings={"allow_interspersed_args": False})(train.execute)
-app.command()(train.smoke)
-app.command()(series.sweep)
-app.command("map")(series.map_items)
-app.command()(serve.serve)
-app.command()(train.resume)
-app.command()(leases.status)
-app.command()(leases.logs)
-app.command()(leases.reap)
-app.command()(clouds.gpus)
-app.command()(clouds.doctor)
+COMMANDS = (
+    new_project.demo, new_project.init, data.inspect, runs.plan, runs.run, data.predict, runs.report, runs.exec_,
+    runs.smoke, runs.sweep, runs.map_, serve.serve, runs.resume, leases.status, leases.logs, leases.reap, clouds.gpus,
+    clouds.doctor,
+)  # fmt: skip
+for function in COMMANDS:
+    settings = {"allow_interspersed_args": function is not runs.exec_}  # what follows its command is the command's
+    app.command(function.__name__.rstrip("_"), context_settings=settings)(command(function))
 app.add_typer(ledger.app, name="ledger")
 
 

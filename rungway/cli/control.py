@@ -1,78 +1,104 @@
-"""Runs a run's flow from the command line, here or detached."""
+"""Takes a drafted or reopened run from the question whether it may spend, through its flow, to its closing words."""
 
 import os
 import signal
 import subprocess
 import sys
 import time
-from importlib import import_module
+import traceback
 from types import FrameType
 
 import typer
-from filelock import Timeout
 
-from leasing.folders import RunFolder
+from leasing.errors import StillBillingError
+from leasing.events import Event
 from leasing.signals import HELD
-from ledger.books import Books
-from rungway.cli.ending import judge_ending, outcome_without_api, results_of, show_ending
-from rungway.cli.live import view_for
-from rungway.cli.terminal import say, short, show_json
-from rungway.prefect_server.embedded import api_is_away, prefect_api
-from rungway_core.errors import JobError
-from rungway_core.events import listening
-from rungway_core.runs.run import CONTROLLER_LOG, RunRecord, busy, controller_lock, load_run
-from rungway_core.verdict.recommendation import RESULT_FILE
+from ledger.errors import LedgerError
+from ledger.money import usd
+from rungway.cli.live import JobView, SeriesView
+from rungway.cli.new_project import create_project
+from rungway.cli.options import Common, Spending
+from rungway.cli.terminal import answer, ask, can_ask, confirm, err, note, say, table_of, warn
+from rungway.prefect_server.embedded import api_is_away, controller_for, prefect_api
+from rungway_core.config.project import is_project, require_project
+from rungway_core.errors import JobError, describe, exit_code, is_explained, worst
+from rungway_core.events import AttemptEnded, listening
+from rungway_core.planning.demand import costs_money
+from rungway_core.planning.plan import Plan
+from rungway_core.runs.run import CONTROLLER_LOG, RESULT_FILE
+from rungway_core.wording import short
+from rungway_core.work.base import Work
 
-# By name, because Prefect may be imported only once its settings are in place.
-FLOWS = {
-    "ladder": ("flows.ladder", "ladder"),
-    "command": ("flows.run_command", "run_command"),
-    "smoke": ("flows.smoke", "smoke"),
-    "sweep": ("flows.series", "sweep"),
-    "map": ("flows.series", "map_items"),
-}
+SHOWN_ROWS = 20
+STATUSES = {0: "completed", 1: "failed", 2: "invalid", 3: "over-budget", 4: "no-capacity", 5: "still-billing"}
 
 
-def control(folder: RunFolder, *, detach: bool, as_json: bool) -> None:
-    record, books = load_run(folder), Books(folder.project)
-    lock = books.lock(controller_lock(folder))
+def start(work: Work, spending: Spending, common: Common) -> None:
+    _get_consent(work, spending.yes)
+    work.run.save()
+    with work.run.locked("controller", wait_s=0.5):
+        if not spending.detach:
+            _control(work, common.as_json)
+    _detach(work, common.as_json)
+
+
+def _get_consent(work: Work, yes: bool) -> None:
+    project, demands = work.run.project, work.demands()
+    if not any(costs_money(demand.compute) for demand in demands):
+        return
+    if not (yes or is_project(project)) and can_ask() and ask(f"A paid run needs a project. Create one in {project}?"):
+        create_project(project)
+    require_project(project)
+    plan = Plan(controller_for(project), demands)
     try:
-        lock.acquire(timeout=0.5)
-    except Timeout:
-        raise busy(folder) from None
-    if detach:
-        lock.release()
-        return _detach(folder, record, as_json)
-    interruptions = _interrupt_once()
+        so_far = f"The project has spent {usd(plan.balance.spent)} and holds {usd(plan.balance.held)}"
+        summaries = [f"Plan   {target}: {plan.summary(target)}" for target in plan.quotes]
+    except LedgerError:
+        if yes:  # preflight refuses to rent, once it has reaped what earlier runs left
+            return
+        raise
+    note("\n".join(summaries))
+    for message in (*(risk for target in plan.quotes for risk in plan.risks(target)), *plan.notes):
+        warn(message)
+    hard_cap = usd(work.run.config.budget.hard_cap_usd)
+    note(f"Budget at most {usd(plan.worst_case_usd)} for this run. {so_far}, under a hard cap of {hard_cap}.")
+    confirm(yes)
+
+
+def _control(work: Work, as_json: bool) -> None:
+    run, interruptions, attempts = work.run, _interrupt_once(), list[list[BaseException]]()
+    view = SeriesView(work.units_are) if work.units_are else JobView(shows_output=work.shows_output)
+
+    def listen(event: Event, target: str) -> None:
+        attempts.extend([event.errors] if isinstance(event, AttemptEnded) else [])
+        view.listen(event, target)
+
     error: BaseException | None = None
-    (folder.path / RESULT_FILE).unlink(missing_ok=True)
-    attempts: list[list[BaseException]] = []
+    (run.path / RESULT_FILE).unlink(missing_ok=True)
+    note(f"Run    {run.run_id}")
     try:
-        with (
-            listening(lambda event: attempts.append(event["errors"]) if event["event"] == "attempt_ended" else None),
-            view_for(record) as view,
-            listening(view),
-            prefect_api(),
-        ):
-            _run_flow(folder, record)
+        with view, listening(listen), prefect_api():
+            _run_flow(work)
     except BaseException as raised:
         error = raised
     for number in HELD:  # only the closing words are left
         signal.signal(number, signal.SIG_IGN)
-
     if outage := api_is_away(error):
-        error = outcome_without_api(folder, record, attempts)
-    code, message = judge_ending(folder, record, error, interruptions)
-    show_ending(folder, record, code, message, as_json=as_json)
+        error = _outcome_without_api(work, attempts)
+    code, message = _judge(work, error, interruptions) if error else (0, None)
+    _show_ending(work, code, message, as_json)
     if outage:  # at a normal exit, Prefect would go on trying to deliver its logs for minutes
         sys.stdout.flush()
         os._exit(code)
     raise typer.Exit(code)
 
 
-def _run_flow(folder: RunFolder, record: RunRecord) -> None:
-    module, name = FLOWS[record.kind]
-    getattr(import_module(module), name)(project=str(folder.project), run_id=folder.run_id)
+def _run_flow(work: Work) -> None:
+    from flows import current_run, ladder, series, single_job  # Prefect, which reads its settings when it is imported
+
+    flows = ladder.ladder, single_job.run_command, single_job.smoke, series.sweep, series.map_items
+    current_run.share(work.run)
+    next(flow for flow in flows if flow.name == work.flow)(project=str(work.run.project), run_id=work.run.run_id)
 
 
 def _interrupt_once() -> list[int]:
@@ -90,22 +116,62 @@ def _interrupt_once() -> list[int]:
     return received
 
 
-def _detach(folder: RunFolder, record: RunRecord, as_json: bool) -> None:
-    with (folder.path / CONTROLLER_LOG).open("ab") as log:
-        controller = subprocess.Popen(
-            [sys.executable, "-P", "-m", "rungway", "resume", folder.run_id, "--yes", "--project", folder.project],
-            stdin=subprocess.DEVNULL,
-            stdout=log,
-            stderr=log,
-            start_new_session=True,
-        )
+def _outcome_without_api(work: Work, attempts: list[list[BaseException]]) -> BaseException | None:
+    """The steps need no API, so what they did decides the exit code, and not what Prefect could record."""
+    from tasks.report import report
+
+    warn("The Prefect API stopped answering, so its record of this run is incomplete.")
+    report.fn(work)
+    if attempts and attempts[-1]:
+        return worst(attempts[-1])
+    if left := work.shortfall():
+        warn(left)
+    elif attempts:
+        return None
+    return JobError(f"The run cannot go on without the Prefect API. To finish it: rungway resume {work.run.run_id}")
+
+
+def _judge(work: Work, error: BaseException, interruptions: list[int]) -> tuple[int, str]:
+    run = work.run
+    abandoned = [lease.name for lease in run.leases() if lease.is_open and not run.books.is_locked(lease.name)]
+    if abandoned and not isinstance(error, StillBillingError):
+        billing = StillBillingError(f"{', '.join(abandoned)} may still be billing. Run `rungway reap --now`.")
+        error = billing if interruptions else worst([billing, error])
+    elif interruptions and not abandoned:
+        advice = f" To go on:\n  rungway resume {run.run_id}" if work.resumable else ""
+        return 128 + interruptions[0], f"Stopped, with nothing left running.{advice}"
+    if not is_explained(error) and not isinstance(error, OSError):
+        err.print("".join(traceback.format_exception(error)), soft_wrap=True)
+    return exit_code(error), describe(error)
+
+
+def _show_ending(work: Work, code: int, message: str | None, as_json: bool) -> None:
+    results = {**work.results(), "status": STATUSES.get(code, "cancelled"), "exit_code": code, "error": message}
+    if not as_json and (table := work.table(results)):
+        say()
+        say(table_of(table.rows[: SHOWN_ROWS + 1], table.number_columns, table.best_row))
+        if hidden := len(table.rows[SHOWN_ROWS + 1 :]):
+            say(f"({hidden:,} more are in the table)")
+        if table.headline:
+            say(f"\n{table.headline}", "bold")
+    answer(as_json, results, *work.closing_words(results))
+    if message:
+        note(message if code > 128 else f"Error: {message}", "red")
+
+
+def _detach(work: Work, as_json: bool) -> None:
+    run = work.run
+    command = [sys.executable, "-P", "-m", "rungway", "resume", run.run_id, "--yes", "--project", str(run.project)]
+    with (run.path / CONTROLLER_LOG).open("ab") as log:
+        process = subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=log, stderr=log, start_new_session=True)
     # Until it holds the run's lock, `logs -f` and `resume` would take the run for abandoned.
-    while controller.poll() is None and not Books(folder.project).is_locked(controller_lock(folder)):
+    while process.poll() is None and not run.has_controller:
         time.sleep(0.1)
-    if controller.poll():
+    if process.poll():
         raise JobError(f"The detached controller did not start. Its log: {log.name}")
-    if as_json:
-        show_json({**results_of(folder, record), "status": "detached", "pid": controller.pid})
-    else:
-        say(f"Run {folder.run_id} goes on in the background; `kill {controller.pid}` stops it and tears down.")
-        say(f"Follow it with `rungway logs -f {folder.run_id}`. Its result will be in {short(log.name)}.")
+    answer(
+        as_json,
+        {**work.results(), "status": "detached", "pid": process.pid},
+        f"Run {run.run_id} goes on in the background; `kill {process.pid}` stops it and tears down.",
+        f"Follow it with `rungway logs -f {run.run_id}`. Its result will be in {short(log.name)}.",
+    )

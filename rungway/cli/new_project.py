@@ -1,15 +1,19 @@
-"""`rungway init` and `rungway demo`: the first commands."""
+"""`rungway init` and `rungway demo`, which write new projects."""
 
+import json
 import os
+from importlib.resources import files
 from pathlib import Path
 from typing import Annotated
 
 from typer import Argument, Option
 
-from rungway.cli import options, train
-from rungway.cli.terminal import explaining_errors, note, say, short, show_json, warn
+from intake.writing import write_text
+from rungway.cli import options, runs
+from rungway.cli.terminal import answer, note, warn
+from rungway_core.wording import short
 
-DEMO_FOLDER = "rungway-demo"
+DEMO_FOLDER, EXAMPLE_DATA = "rungway-demo", "messages.csv"
 
 
 def init(
@@ -19,31 +23,53 @@ def init(
     as_json: options.Json = False,
 ) -> None:
     """Create a project: a commented rungway.yaml and an empty ledger."""
-    with explaining_errors(as_json):
-        from rungway.scaffold import create_project
-
-        root = (project or Path()).resolve()
-        if data and not data.startswith("hf://"):
-            if not Path(data).exists():
-                warn(f"{data} does not exist yet.")
-            data = os.path.relpath(Path(data).resolve(), root)
-        path = create_project(root, data, config)
-        if as_json:
-            show_json({"project": root, "config": path})
-        else:
-            say(f"Created {short(path)}. Next: rungway run{'' if data else ' DATA.csv'}")
+    root = (project or Path()).resolve()
+    if data and not data.startswith("hf://"):
+        if not Path(data).exists():
+            warn(f"{data} does not exist yet.")
+        data = os.path.relpath(Path(data).resolve(), root)
+    path = create_project(root, data, config)
+    words = f"Created {short(path)}. Next: rungway run{'' if data else ' DATA.csv'}"
+    answer(as_json, {"project": root, "config": path}, words)
 
 
 def demo(
     project: Annotated[Path | None, Option(metavar="DIR", help=f"Where to put it. Default: ./{DEMO_FOLDER}.")] = None,
-    config: options.Config = None,
+    config: options.ConfigFile = None,
     as_json: options.Json = False,
 ) -> None:
     """Train all four rungs on the bundled example, for free."""
-    root = (project or Path(DEMO_FOLDER)).resolve()
-    with explaining_errors(as_json):
-        from rungway.scaffold import copy_example
+    from rungway_core.config.project import CONFIG_FILE, is_project
+    from rungway_core.errors import ConfigError
 
-        copy_example(root)
-        note(f"The example is in {short(root)}. Its texts are model-written and model-labelled.")
-    train.run(project=root, config=config, as_json=as_json)
+    root = (project or Path(DEMO_FOLDER)).resolve()
+    if is_project(root) and not (root / EXAMPLE_DATA).exists():
+        raise ConfigError(f"{root} is a project of yours. Give the example a folder of its own with --project.")
+    for name in (EXAMPLE_DATA, CONFIG_FILE):
+        if not (root / name).exists():  # an example that is already there is kept, with any edits
+            write_text(root / name, (files("rungway") / "example" / name).read_text(encoding="utf-8"))
+    note(f"The example is in {short(root)}. Its texts are model-written and model-labelled.")
+    runs.run(options.Ladder(), options.Spending(), options.Common(root, config, as_json))
+
+
+def create_project(root: Path, data: str | None = None, starting_from: Path | None = None) -> Path:
+    from intake.decoding import read_text
+    from ledger.books import Books
+    from ledger.rollup import roll_up
+    from rungway_core.config.loading import load_config
+    from rungway_core.config.project import CONFIG_FILE, is_project
+    from rungway_core.errors import ConfigError
+
+    if is_project(root):
+        raise ConfigError(f"{root / CONFIG_FILE} already exists, and is left as it is.")
+    if starting_from and data:
+        raise ConfigError("Give either a data file or --config to start from, not both.")
+    if starting_from:
+        load_config(starting_from.resolve().parent, starting_from)
+    text = read_text(starting_from) if starting_from else (files("rungway") / "template.yaml").read_text()
+    if data:  # a JSON string is a YAML string, whatever the name holds
+        text = text.replace("  train: null", f"  train: {json.dumps(data, ensure_ascii=False)}")
+    write_text(root / CONFIG_FILE, text)
+    if not Books(root).csv.exists():
+        roll_up(Books(root))
+    return root / CONFIG_FILE

@@ -1,41 +1,139 @@
-"""Options that several commands share."""
+"""The options that commands share. A parameter whose type is one of these groups stands for all of its fields."""
 
+import inspect
+from collections.abc import Callable
+from dataclasses import asdict, dataclass, fields, is_dataclass
+from functools import wraps
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
+
+from rungway.cli.terminal import explaining_errors
+from trainer.rungs.table import RUNGS
+
+if TYPE_CHECKING:
+    from leasing.controller import Controller
+    from rungway_core.config.loading import Config
+    from rungway_core.runs.run import Run
 
 Project = Annotated[
     Path | None, Option(metavar="DIR", help="The project. Default: the nearest folder upwards with a rungway.yaml.")
 ]
-Config = Annotated[Path | None, Option(metavar="FILE", help="Settings to lay over the project's rungway.yaml.")]
+ConfigFile = Annotated[Path | None, Option(metavar="FILE", help="Settings to lay over the project's rungway.yaml.")]
 Json = Annotated[bool, Option("--json", help="Print one JSON document on standard output.")]
 Yes = Annotated[bool, Option("--yes", "-y", help="Spend money without asking.")]
-Detach = Annotated[bool, Option("--detach", help="Go on in the background, so that the terminal can close.")]
 Cap = Annotated[str | None, Option(metavar="USD", help="The most that the whole run may spend.")]
 Provider = Annotated[str | None, Option(metavar="NAME", help="Use only this provider.")]
-
 Data = Annotated[
     str | None, Argument(help="A CSV, TSV, JSON, JSON Lines or Parquet file, FILE.xlsx[#SHEET], or hf://OWNER/NAME.")
 ]
 Test = Annotated[str | None, Option(metavar="FILE", help="Your own test set. Default: split one off.")]
 TextColumn = Annotated[str | None, Option(metavar="NAME", help="The column that holds the text.")]
-LabelColumn = Annotated[str | None, Option(metavar="NAME", help="The column that holds the label.")]
-GroupColumn = Annotated[str | None, Option(metavar="NAME", help="Leave one group out at a time, by this column.")]
-Folds = Annotated[int | None, Option(metavar="K", help="Cross-validate over K stratified folds.")]
 Encoding = Annotated[str | None, Option(metavar="NAME", help="The data's encoding, if it is not UTF-8.")]
 Model = Annotated[str | None, Option(metavar="NAME", help="An encoder on the Hugging Face Hub, or a folder.")]
-Rungs = Annotated[str | None, Option(metavar="A,B", help="Any of classical-floor, frozen-probe, lora and full-ft.")]
-Seeds = Annotated[str | None, Option(metavar="1,2", help="Train once for each seed.")]
-Strategy = Annotated[str | None, Option(metavar="NAME", help="How to choose an offer: ordered, cheapest or fastest.")]
+Repeated = list[str] | None
 
-Include = Annotated[
-    list[str] | None, Option(metavar="PATH", help="Also upload this path or glob, though it is ignored.")
-]
-Requirements = Annotated[Path | None, Option(metavar="FILE", help="pip requirements to install first.")]
-Secret = Annotated[list[str] | None, Option(metavar="NAME", help="Pass this environment variable.")]
-Gpu = Annotated[list[str] | None, Option(metavar="NAME", help="Rent this GPU; repeat it to give an order.")]
-Image = Annotated[str | None, Option(metavar="NAME", help="The container image on a rented machine.")]
-NoProgress = Annotated[
-    float | None, Option(metavar="N", help="Stop it when it neither prints nor writes for this long.")
-]
+
+@dataclass
+class Common:
+    project: Project = None
+    config: ConfigFile = None
+    as_json: Json = False
+
+    def root(self, *, may_be_new: bool = False) -> Path:
+        from rungway_core.config.project import find_project
+
+        return find_project(self.project, may_be_new=may_be_new)
+
+    def load(self, **flags: Any) -> "Config":
+        from rungway_core.config.loading import flag_layer, load_config
+
+        return load_config(self.root(), self.config, flag_layer(Path.cwd(), **flags))
+
+    def new_run(self, *, may_be_new: bool = False, **flags: Any) -> "Run":
+        from rungway_core.config.loading import flag_layer
+        from rungway_core.runs.copies import check_destination
+        from rungway_core.runs.run import Run
+
+        run = Run(self.root(may_be_new=may_be_new)).configure(self.config, flag_layer(Path.cwd(), **flags))
+        if run.config.copy_to:
+            check_destination(run.config.copy_to)
+        return run
+
+    def controller(self) -> "Controller":
+        from rungway.prefect_server.embedded import controller_for
+
+        return controller_for(self.root())
+
+
+@dataclass
+class Spending:
+    provider: Provider = None
+    cap: Cap = None
+    yes: Yes = False
+    detach: Annotated[bool, Option("--detach", help="Go on in the background, so that the terminal can close.")] = False
+
+    @property
+    def flags(self) -> dict[str, Any]:
+        return {"provider": self.provider, "cap": self.cap}
+
+
+@dataclass
+class Columns:
+    text_column: TextColumn = None
+    label_column: Annotated[str | None, Option(metavar="NAME", help="The column that holds the label.")] = None
+
+
+@dataclass
+class Rows(Columns):
+    data: Data = None
+    test: Test = None
+    group_column: Annotated[str | None, Option(metavar="NAME", help="Leave one group out at a time, by this.")] = None
+    folds: Annotated[int | None, Option(metavar="K", help="Cross-validate over K stratified folds.")] = None
+    encoding: Encoding = None
+
+
+@dataclass
+class Ladder(Rows):
+    rungs: Annotated[str | None, Option(metavar="A,B", help=f"Any of {', '.join(RUNGS)}.")] = None
+    model: Model = None
+    seeds: Annotated[str | None, Option(metavar="1,2", help="Train once for each seed.")] = None
+    strategy: Annotated[str | None, Option(metavar="NAME", help="Choose offers: ordered, cheapest or fastest.")] = None
+
+
+@dataclass
+class OwnCommand:
+    include: Annotated[Repeated, Option(metavar="PATH", help="Also upload this path or glob, if it is ignored.")] = None
+    requirements: Annotated[Path | None, Option(metavar="FILE", help="pip requirements to install first.")] = None
+    secrets: Annotated[Repeated, Option("--secret", metavar="NAME", help="Pass this environment variable.")] = None
+    gpus: Annotated[Repeated, Option("--gpu", metavar="NAME", help="Rent this GPU; repeat it to give an order.")] = None
+    image: Annotated[str | None, Option(metavar="NAME", help="The container image on a rented machine.")] = None
+    no_progress_minutes: Annotated[
+        float | None, Option(metavar="N", help="Stop it when it neither prints nor writes for this long.")
+    ] = None
+
+    def asked(self, argv: list[str], **more: Any) -> dict[str, Any]:
+        given = asdict(self) | {"requirements": self.requirements and str(self.requirements.resolve()), **more}
+        return {"argv": argv, "include": []} | {name: value for name, value in given.items() if value is not None}
+
+
+def command(function: Callable[..., None]) -> Callable[..., None]:
+    """Spreads the function's groups into options for typer, and turns its failures into messages and exit codes."""
+    own = inspect.signature(function).parameters
+    groups: dict[str, Any] = {name: each.annotation for name, each in own.items() if is_dataclass(each.annotation)}
+    spread = [
+        parameter.replace(kind=parameter.KEYWORD_ONLY)
+        for name, each in own.items()
+        for parameter in (inspect.signature(each.annotation).parameters.values() if name in groups else [each])
+    ]
+
+    @wraps(function)
+    def gathered(**values: Any) -> None:
+        with explaining_errors(values.get("as_json", False)):
+            made = {name: kind(*(values.pop(field.name) for field in fields(kind))) for name, kind in groups.items()}
+            function(**values, **made)
+
+    gathered.__signature__ = inspect.Signature(spread)  # type: ignore[attr-defined]
+    gathered.__annotations__ = {parameter.name: parameter.annotation for parameter in spread}
+    return gathered

@@ -9,7 +9,6 @@ from contextlib import contextmanager, suppress
 from datetime import datetime
 from decimal import Decimal
 from functools import cache
-from pathlib import Path
 from typing import Any
 
 import typer
@@ -45,8 +44,12 @@ def log_line(line: str) -> str:
     return COLOURS.sub("", line.rstrip("\r").rpartition("\r")[2])
 
 
-def say(text: str = "", style: str | None = None) -> None:
-    out.print(printable(text), style=style, soft_wrap=True)
+def say(line: str | Table = "", style: str | None = None) -> None:
+    """A table's cells are never cut or wrapped when the output is not a terminal."""
+    if isinstance(line, Table):
+        (out if out.is_terminal else PlainConsole(width=1000)).print(line)
+    else:
+        out.print(printable(line), style=style, soft_wrap=True)
 
 
 def note(text: str, style: str | None = None) -> None:
@@ -60,31 +63,28 @@ def warn(text: str) -> None:
     note(f"Note: {text}", "yellow")
 
 
-def show_table(rows: Sequence[Sequence[str]], right: Sequence[int] = (), bold: int | None = None) -> None:
-    """The first row is the header. Cells are never cut or wrapped when the output is not a terminal."""
+def table_of(rows: Sequence[Sequence[str]], right: Sequence[int] = (), bold: int | None = None) -> Table:
+    """The first row is the header."""
     table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, padding=(0, 1, 0, 0))
     for index, name in enumerate(rows[0]):
         table.add_column(name, justify="right" if index in right else "left", overflow="fold")
     for index, row in enumerate(rows[1:]):
         table.add_row(*map(printable, row), style="bold green" if index == bold else None)
-    if out.is_terminal:
-        out.print(table)
-    else:
-        PlainConsole(width=1000).print(table)
+    return table
 
 
-def show_json(document: dict[str, Any]) -> None:
+def answer(as_json: bool, document: dict[str, Any], *lines: str | Table) -> None:
+    """Prints a command's result: the document for a program, or the lines for a person."""
+
     def encode(value: object) -> float | str:
         if isinstance(value, datetime):
             return value.isoformat()
         return float(value) if isinstance(value, Decimal) else str(value)
 
-    print(json.dumps(document, indent=2, default=encode), flush=True)
-
-
-def short(path: str | Path) -> str:
-    """Relative to the current folder, if it is beneath it."""
-    return os.path.relpath(path) if Path(path).is_relative_to(Path.cwd()) else str(path)
+    if as_json:
+        print(json.dumps(document, indent=2, default=encode), flush=True)
+    for line in () if as_json else lines:
+        say(line)
 
 
 def can_ask() -> bool:
@@ -96,19 +96,37 @@ def ask(question: str) -> bool:
     return sys.stdin.readline().strip().lower() in ("y", "yes")
 
 
+def confirm(yes: bool) -> None:
+    from rungway_core.errors import ConfigError
+
+    if not yes and not can_ask():
+        raise ConfigError("This run costs money, and there is no terminal to ask. Pass --yes to go ahead.")
+    if not yes and not ask("Go ahead?"):
+        note("Nothing was started.")
+        raise typer.Exit(1)
+
+
 @contextmanager
 def explaining_errors(as_json: bool = False) -> Iterator[None]:
-    """Turns a failure into its message and exit code. Only our own bugs get a traceback."""
+    """Shows notes as they come, and turns a failure into its message and exit code. Only our bugs get a traceback."""
+    from leasing.events import Notice
     from rungway_core.errors import describe, exit_code, is_explained
+    from rungway_core.events import BudgetLevel, Info, listening
+
+    def show(event: object, target: str) -> None:
+        if isinstance(event, Notice) or (isinstance(event, BudgetLevel) and event.level != "hard-cap"):
+            warn(event.message)
+        elif isinstance(event, Info):
+            note(event.message)
 
     try:
-        yield
+        with listening(show):
+            yield
     except (typer.Exit, typer.BadParameter, BrokenPipeError):
         raise
     except Exception as error:
         if not is_explained(error) and not isinstance(error, OSError):
             err.print_exception(max_frames=10)
         note(f"Error: {describe(error)}", "red")
-        if as_json:
-            show_json({"error": describe(error), "exit_code": exit_code(error)})
+        answer(as_json, {"error": describe(error), "exit_code": exit_code(error)})
         raise typer.Exit(exit_code(error)) from None

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from datetime import timedelta
 from typing import Literal
 
-from leasing.controller import Desk
+from leasing.controller import Controller
 from leasing.failover import rent
 from leasing.pull import collect
 from leasing.rental import Rental
@@ -20,7 +20,7 @@ from ledger.rollup import roll_up
 from providers.errors import AccountError, ProviderError
 from providers.job import Job
 from providers.protocol import Offer, Provider
-from rungway_core.config.loading import RunConfig
+from rungway_core.config.loading import Config
 from rungway_core.planning.offers import survey
 from rungway_core.runs.run import new_run_id
 from trainer.errors import SetupError
@@ -30,28 +30,28 @@ TARGET = "doctor"
 PROBE = 'nvidia-smi --query-gpu=name --format=csv,noheader | tee "$RUNGWAY_OUTPUT_DIR/gpu.txt"'
 
 
-Result = Literal["ok", "note", "failed"]
+Grade = Literal["ok", "note", "failed"]
 
 
 @dataclass(frozen=True)
 class Check:
     name: str
-    result: Result
+    result: Grade
     detail: str
 
 
 Show = Callable[[Check], None]
 
 
-def free_checks(desk: Desk, config: RunConfig) -> Iterator[Check]:
+def free_checks(controller: Controller, config: Config) -> Iterator[Check]:
     try:
-        balance = read_balance(desk.books, config.budget, desk.clock.now())
+        balance = read_balance(controller.books, config.budget, controller.clock.now())
         yield Check("ledger", "ok", f"{usd(balance.spent)} spent, {usd(balance.held)} held")
     except LedgerError as error:
         yield Check("ledger", "failed", str(error))
     for entry in config.compute:
         try:
-            found = survey(desk, [entry], None, config.batch_table)
+            found = survey(controller, [entry], config.batch_table)
         except (AccountError, SetupError) as error:
             yield Check(entry["provider"], "failed", str(error))
             continue
@@ -62,22 +62,24 @@ def free_checks(desk: Desk, config: RunConfig) -> Iterator[Check]:
 
 @contextmanager
 def trial_lease(
-    desk: Desk, config: RunConfig, provider: Provider, offers: list[Offer], script: str, show: Show
+    controller: Controller, config: Config, provider: Provider, offers: list[Offer], script: str, show: Show
 ) -> Iterator[Rental]:
     """Goes through the same reservation, teardown and booking as any run."""
     request = Request(new_run_id(), TARGET, config.budget, 3600, lambda offer: offer.shortest_s + 4 * offer.margin_s)
-    with holding_signals() as desk.cancelled:
+    with holding_signals() as controller.cancelled:
         try:
-            rental = rent(desk, request, [provider], lambda _: Job([TARGET], ["sh", "-c", script]), lambda _: offers)
+            rental = rent(
+                controller, request, [provider], lambda _: Job([TARGET], ["sh", "-c", script]), lambda _: offers
+            )
             try:
                 yield rental
             finally:
                 rental.record(collected=True)  # there is nothing on it worth a recovery
                 tear_down(rental)
         finally:
-            roll_up(desk.books)
+            roll_up(controller.books)
     lease = rental.lease
-    show(Check("clean-up", passed(lease.is_settled), f"{lease.name} cost {usd(lease.cost(desk.clock.now()))}"))
+    show(Check("clean-up", passed(lease.is_settled), f"{lease.name} cost {usd(lease.cost(controller.clock.now()))}"))
     show(Check("billing", "note", "run `rungway ledger reconcile` in a few hours to compare that with the bill"))
 
 
@@ -88,16 +90,16 @@ def check_output(rental: Rental) -> Check:
     return Check("job", passed(bool(gpu)), f"it ran on {gpu}, and its output verified" if gpu else "it saw no GPU")
 
 
-def passed(condition: bool) -> Result:
+def passed(condition: bool) -> Grade:
     return "ok" if condition else "failed"
 
 
 def comes_true(rental: Rental, condition: Callable[[], object], within_s: float) -> bool:
-    desk = rental.desk
-    give_up_at = desk.clock.now() + timedelta(seconds=within_s)
-    while desk.clock.now() < give_up_at and not desk.cancelled():
+    controller = rental.controller
+    give_up_at = controller.clock.now() + timedelta(seconds=within_s)
+    while controller.clock.now() < give_up_at and not controller.cancelled():
         with suppress(ProviderError):
             if condition():
                 return True
-        desk.clock.sleep(rental.provider.poll_s)
+        controller.clock.sleep(rental.provider.poll_s)
     return False

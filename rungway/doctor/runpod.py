@@ -4,24 +4,24 @@ from dataclasses import replace
 from decimal import Decimal
 from typing import Any
 
-from leasing.controller import Desk
+from leasing.controller import Controller
 from leasing.rental import Rental
 from leasing.watch import watch
 from providers.runpod.compute import RunPodProvider
 from rungway.doctor.checks import PROBE, Check, Show, check_output, comes_true, passed, trial_lease
-from rungway_core.config.loading import RunConfig
+from rungway_core.config.loading import Config
 
 
-def examine_runpod(desk: Desk, config: RunConfig, entry: dict[str, Any], show: Show) -> None:
+def examine_runpod(controller: Controller, config: Config, entry: dict[str, Any], show: Show) -> None:
     patience_s = 2 * entry["margin_seconds"]
-    provider = desk.provider(entry | {"collect_within_minutes": patience_s / 4 / 60})
+    provider = controller.provider(entry | {"collect_within_minutes": patience_s / 4 / 60})
     assert isinstance(provider, RunPodProvider)
     catalog = provider.catalog()
     stocked = [catalog.offer(gpu, place) for place in catalog.places for gpu in catalog.cheapest_in(place)]
     offers = [replace(offer, set_aside_usd=Decimal(0)) for offer in sorted(stocked, key=lambda each: each.hourly_usd)]
-    with trial_lease(desk, config, provider, offers, PROBE, show) as rental:
+    with trial_lease(controller, config, provider, offers, PROBE, show) as rental:
         lease = rental.lease
-        waited = lease.seconds(desk.clock.now())
+        waited = lease.seconds(controller.clock.now())
         show(Check("boot", "ok", f"watchdog, SSH and driver of {lease.gpu} in {lease.datacenter} after {waited:.0f} s"))
         cost = next((pod.get("cost") for pod in provider.client.pods_named(lease.name)), None)
         theirs = f"RunPod's own figure is {f'${cost}' if cost else 'missing'}"

@@ -12,16 +12,19 @@ import subprocess
 import sys
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 from uuid import UUID
 
 from filelock import FileLock, Timeout
 
-from leasing.controller import Event
+from leasing.controller import Controller
+from leasing.events import Event
+from ledger.books import Books
+from providers.errors import AccountError
 from rungway_core.errors import ConfigError, JobError, is_explained
-from rungway_core.events import listening
+from rungway_core.events import StepEnded, listening
 
 NO_TELEMETRY = {
     "DO_NOT_TRACK": "1",
@@ -64,33 +67,44 @@ def prefect_api() -> Iterator[None]:
         check_reachable(settings.api.url)
         yield
         return
-    if served := _served(settings.home):
-        _bypass_proxies()
-        with temporary_settings({PREFECT_API_URL: served["url"], PREFECT_API_AUTH_STRING: served["password"]}):
-            try:
-                yield
-            finally:
-                with suppress(Exception):
-                    _wait_until_recorded(set())
-        return
-
     task_runs: set[UUID] = set()
 
-    def note_task_run(event: Event) -> None:
-        if event["event"] == "step_ended" and event["task_run_id"]:
-            task_runs.add(event["task_run_id"])
+    def note_task_run(event: Event, target: str) -> None:
+        if isinstance(event, StepEnded) and event.task_run_id:
+            task_runs.add(event.task_run_id)
 
-    password = f"rungway:{secrets.token_urlsafe(24)}"
-    with (
-        running_server(settings.home, password) as url,
-        temporary_settings({PREFECT_API_URL: url, PREFECT_API_AUTH_STRING: password}),
-        listening(note_task_run),
-    ):
+    _bypass_proxies()
+    with ExitStack() as stack:
+        if served := _served(settings.home):
+            url, password = served["url"], served["password"]
+        else:
+            url = stack.enter_context(running_server(settings.home, password := new_password()))
+            stack.enter_context(listening(note_task_run))
+        stack.enter_context(temporary_settings({PREFECT_API_URL: url, PREFECT_API_AUTH_STRING: password}))
         try:
             yield
         finally:
             with suppress(Exception):  # the run's own outcome is what the user must hear
                 _wait_until_recorded(task_runs)
+
+
+def new_password() -> str:
+    return f"rungway:{secrets.token_urlsafe(24)}"
+
+
+def controller_for(project: Path) -> Controller:
+    """Gives a controller for use outside a flow. It starts Prefect only if a key is in a block and nowhere else."""
+
+    def load_block(name: str) -> str:
+        try:
+            with prefect_api():
+                from tasks.attempt import load_secret
+
+                return load_secret(name)
+        except (ConfigError, JobError) as error:
+            raise AccountError(f"The Prefect Secret block {name!r} could not be read. {error}") from None
+
+    return Controller(Books(project), load_secret=load_block)
 
 
 def api_is_away(error: BaseException | None) -> bool:

@@ -2,7 +2,6 @@
 
 import json
 import os
-import secrets
 import signal
 import subprocess
 import sys
@@ -15,13 +14,21 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
-from flows.setup import SERVED_RUNS
-from leasing.reap import Finding, reap_and_book
+from leasing.errors import StillBillingError
+from leasing.reap import reap_and_book
 from ledger.books import Books
 from providers.machine.runner import process_table
-from rungway.desks import desk_for
-from rungway.prefect_server.embedded import NO_TELEMETRY, SERVE_FILE, SERVE_LOCK, check_reachable, running_server
+from rungway.prefect_server.embedded import (
+    NO_TELEMETRY,
+    SERVE_FILE,
+    SERVE_LOCK,
+    check_reachable,
+    controller_for,
+    new_password,
+    running_server,
+)
 from rungway_core.errors import ConfigError, JobError
+from rungway_core.runs.run import SERVED_RUNS
 
 READY = b"ready"
 SERVE_LOG = "serve.log"
@@ -64,7 +71,7 @@ def serving_api(port: int) -> Iterator[Api]:
             f"`rungway serve` is already running on {settings.home}. For a second project, set another PREFECT_HOME "
             "and --port."
         ) from None
-    password = f"rungway:{secrets.token_urlsafe(24)}"
+    password = new_password()
     with suppress(OSError, ValueError, KeyError):  # the same one each time, so that a browser stays logged in
         password = json.loads(path.read_bytes())["password"]
     path.touch(mode=0o600)
@@ -78,7 +85,7 @@ def serving_api(port: int) -> Iterator[Api]:
 
 
 @contextmanager
-def running_deployments(project: Path, api: Api, unconfirmed: list[Finding]) -> Iterator[Callable[[], bool]]:
+def running_deployments(project: Path, api: Api) -> Iterator[Callable[[], bool]]:
     """Yields a function that says whether they are still being run. On the way out, it tears their machines down."""
     log_path = Books(project).private() / SERVE_LOG
     environment = {**os.environ, **NO_TELEMETRY, "PREFECT_API_URL": api.url}
@@ -108,7 +115,7 @@ def running_deployments(project: Path, api: Api, unconfirmed: list[Finding]) -> 
             yield lambda: process.poll() is None
         finally:
             _stop(process, lambda: {pid for *_, pid in _served_runs(served.name)})
-            unconfirmed += _tear_down({(place, run_id) for place, run_id, _ in _served_runs(served.name)})
+            _tear_down({(place, run_id) for place, run_id, _ in _served_runs(served.name)})
 
 
 def _served_runs(path: str) -> list[tuple[str, str, int]]:
@@ -135,11 +142,12 @@ def _stop(process: subprocess.Popen[bytes], flow_pids: Callable[[], set[int]]) -
     process.wait()
 
 
-def _tear_down(runs: set[tuple[str, str]]) -> list[Finding]:
-    """Ends whatever the runs' own teardown left, and gives what may still be billing."""
-    findings: list[Finding] = []
+def _tear_down(runs: set[tuple[str, str]]) -> None:
+    """Ends whatever the runs' own teardown left."""
+    left: list[str] = []
     for project in {project for project, _ in runs}:
-        desk, own = desk_for(Path(project)), {run_id for place, run_id in runs if place == project}
-        found, _ = reap_and_book(desk, now=True, only=lambda lease: lease.run_id in own)  # noqa: B023
-        findings += [finding for finding in found if finding.action == "still-billing"]
-    return findings
+        controller = controller_for(Path(project))
+        found, _ = reap_and_book(controller, now=True, only=lambda lease: (project, lease.run_id) in runs)  # noqa: B023
+        left += [finding.lease for finding in found if finding.action == "still-billing"]
+    if left:
+        raise StillBillingError(f"{', '.join(left)} may still be billing. Run `rungway reap --now`.")

@@ -1,6 +1,5 @@
 """Finds the project: the folder whose ledger and caps a command counts against."""
 
-from dataclasses import dataclass
 from pathlib import Path
 
 from rungway_core.errors import ConfigError
@@ -8,27 +7,19 @@ from rungway_core.errors import ConfigError
 CONFIG_FILE = "rungway.yaml"
 
 
-@dataclass(frozen=True)
-class Project:
-    root: Path
-
-    @property
-    def config_file(self) -> Path:
-        return self.root / CONFIG_FILE
-
-    @property
-    def is_real(self) -> bool:
-        return self.config_file.is_file()
-
-    def require_real(self) -> None:
-        if not self.is_real:
-            raise ConfigError(
-                f"A paid run needs a project, so that its cap does not reset with a change of folder, and {self.root} "
-                f"has no {CONFIG_FILE}. Create one with `rungway init`, or name one with --project."
-            )
+def is_project(folder: Path) -> bool:
+    return (folder / CONFIG_FILE).is_file()
 
 
-def find_project(given: str | Path | None = None, start: Path | None = None, *, may_be_new: bool = False) -> Project:
+def require_project(folder: Path) -> None:
+    if not is_project(folder):
+        raise ConfigError(
+            f"A paid run needs a project, so that its cap does not reset with a change of folder, and {folder} "
+            f"has no {CONFIG_FILE}. Create one with `rungway init`, or name one with --project."
+        )
+
+
+def find_project(given: str | Path | None = None, start: Path | None = None, *, may_be_new: bool = False) -> Path:
     """The given folder, else the nearest one upwards that has a rungway.yaml, else where we are."""
     if given:
         root = Path(given).expanduser().resolve()
@@ -36,6 +27,6 @@ def find_project(given: str | Path | None = None, start: Path | None = None, *, 
             raise ConfigError(f"The project must be a folder, and {root} is a file. For a file, use --config.")
         if not (root.exists() or may_be_new):  # "nothing to reap" in a mistyped folder would be a false all-clear
             raise ConfigError(f"There is no project folder {root}.")
-        return Project(root)
+        return root
     start = (start or Path.cwd()).resolve()
-    return Project(next((folder for folder in (start, *start.parents) if (folder / CONFIG_FILE).is_file()), start))
+    return next(filter(is_project, (start, *start.parents)), start)

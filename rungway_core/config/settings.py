@@ -1,51 +1,56 @@
-"""The settings that the steps themselves need."""
+"""Every key of rungway.yaml."""
 
-from typing import Annotated, Literal
+from datetime import datetime, timedelta
+from decimal import Decimal
+from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
+from zoneinfo import ZoneInfo, available_timezones
 
-from pydantic import BaseModel, ConfigDict, Field, field_validator
+from cronsim import CronSim, CronSimError
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, field_validator, model_validator
 
 from intake.settings import DataSettings
+from ledger.settings import AS_TYPED, BudgetSettings
+from providers.settings import Names, Positive, as_list
 from trainer.gpus import BatchRow
-from trainer.recipe import RUNGS, Recipe
-from trainer.spec import ModelRef
+from trainer.recipe import Recipe
+from trainer.rungs.table import RUNGS, STEPPED
 
 DEFAULT_MODEL = "answerdotai/ModernBERT-base"
 DEFAULT_REVISION = "8949b909ec900327062f0ebf497f51aef5e6f0c8"
+MOST_MACHINES = 64
+SMOKE = "smoke"
+DEFAULT_CAPS_USD = {rung.name: Decimal(rung.cap_usd) for rung in RUNGS.values() if rung.cap_usd} | {SMOKE: Decimal(5)}
 
-Rung = Literal["classical-floor", "frozen-probe", "lora", "full-ft"]
-Metric = Literal["macro_f1", "accuracy"]
+if TYPE_CHECKING:
+    RungName = str
+    SteppedRungName = str
+else:
+    RungName, SteppedRungName = Literal[*RUNGS], Literal[*STEPPED]
 Seed = Annotated[int, Field(ge=0, lt=2**32)]
 Strategy = Literal["ordered", "cheapest", "fastest"]
-MOST_MACHINES = 64
+ONE_OR_MANY = BeforeValidator(as_list)
 
 
-def _as_list(value: object) -> object:
-    if isinstance(value, str):
-        return [part.strip() for part in value.split(",") if part.strip()]
-    return [value] if isinstance(value, int | float) else value
-
-
-class Experiment(BaseModel):
-    """What decides a run's results. It is fixed when the run is created."""
-
+class Section(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True)
+
+
+class Experiment(Section):
+    """What decides a run's results. It is fixed when the run is created."""
 
     data: DataSettings = DataSettings()
     model: str = Field(default=DEFAULT_MODEL, min_length=1)
-    rungs: list[Rung] = Field(default=["classical-floor", "frozen-probe", "lora"], min_length=1)
-    seeds: list[Seed] = Field(default=[42], min_length=1)
+    rungs: Annotated[list[RungName], Field(min_length=1), ONE_OR_MANY] = Field(
+        default=[rung.name for rung in RUNGS.values() if rung.by_default]
+    )
+    seeds: Annotated[list[Seed], Field(min_length=1), ONE_OR_MANY] = Field(default=[42])
     recipe: Recipe = Recipe()
-    metric: Metric = "macro_f1"
-
-    @field_validator("rungs", "seeds", mode="before")
-    @classmethod
-    def _one_or_many(cls, value: object) -> object:
-        return _as_list(value)
+    metric: Literal["macro_f1", "accuracy"] = "macro_f1"
 
     @field_validator("rungs")
     @classmethod
-    def _cheapest_first(cls, rungs: list[Rung]) -> list[Rung]:
-        return sorted(set(rungs), key=RUNGS.index)
+    def _cheapest_first(cls, rungs: list[str]) -> list[str]:
+        return [name for name in RUNGS if name in rungs]
 
     @field_validator("seeds")
     @classmethod
@@ -53,14 +58,77 @@ class Experiment(BaseModel):
         return list(dict.fromkeys(seeds))
 
 
-class Execution(BaseModel):
-    """How jobs are run. It may change between a run's leases without changing the experiment."""
+class Sweep(Section):
+    model_config = ConfigDict(coerce_numbers_to_str=True)
 
-    model_config = ConfigDict(extra="forbid", frozen=True)
+    values: dict[str, Names] = Field(default_factory=dict)
+    """For each setting, its choices. LOW..HIGH and log:LOW..HIGH are ranges."""
+    rung: RungName = STEPPED[0]
+    samples: int | None = Field(default=None, ge=1)
+    seed: int = 0
+    max_parallel: int = Field(default=1, ge=1, le=MOST_MACHINES)
 
+
+class ScheduledParameters(Section):
+    config: str | None = None
+    data: str | None = None
+    test: str | None = None
+    text_column: str | None = None
+    label_column: str | None = None
+    model: str | None = None
+    seeds: list[Seed] | None = None
+    provider: str | None = None
+    cap_usd: Annotated[float, Field(ge=0, allow_inf_nan=False), AS_TYPED] | None = None
+
+
+class Schedule(Section):
+    name: str = Field(pattern=r"^[a-z0-9][a-z0-9-]*$")
+    rung: RungName | None = None
+    """Without one, the schedule runs the whole ladder."""
+    cron: str | None = None
+    every_minutes: float | None = Field(default=None, ge=0.1, le=10**7)
+    timezone: str = "UTC"
+    active: bool = True
+    skip_unchanged: bool = False
+    parameters: ScheduledParameters = ScheduledParameters()
+
+    @field_validator("timezone")
+    @classmethod
+    def _known_zone(cls, name: str) -> str:
+        if name != "UTC" and name not in available_timezones():
+            raise ValueError(f"{name!r} is not a time zone; write it as in Europe/Berlin")
+        return name
+
+    @model_validator(mode="after")
+    def _one_clock(self) -> Self:
+        if (self.cron is None) == (self.every_minutes is None):
+            raise ValueError(f"{self.name} needs either cron or every_minutes")
+        if self.cron is not None:
+            try:
+                if len(self.cron.split()) != 5:  # with a sixth, the parser here and Prefect's would disagree
+                    raise CronSimError("it takes five fields")
+                self.following(datetime.now(ZoneInfo(self.timezone)))
+            except (CronSimError, StopIteration) as error:
+                raise ValueError(f"{self.cron!r} is not a cron expression ({str(error).lower()})") from None
+        return self
+
+    def flow_parameters(self) -> dict[str, Any]:
+        return {**self.parameters.model_dump(exclude_none=True), "schedule": self.name}
+
+    def following(self, due: datetime) -> datetime:
+        """Gives the time of the run that follows the one that was `due`."""
+        if self.cron is None:
+            return due + timedelta(minutes=self.every_minutes or 0)
+        return next(CronSim(self.cron, due.astimezone(ZoneInfo(self.timezone))))
+
+
+class Settings(Experiment):
+    """Beyond the experiment, these say how jobs are run, and may change between a run's leases."""
+
+    compute: list[dict[str, Any]] = Field(default=[{"provider": "local"}], min_length=1)
     batch_table: dict[str, BatchRow] = Field(default_factory=dict)
     max_runtime_hours: float = Field(default=24, gt=0, le=24 * 365)
-    no_progress_minutes: float = Field(default=30, gt=0, allow_inf_nan=False)
+    no_progress_minutes: Positive = 30
     strategy: Strategy = "ordered"
     target_score: float | None = Field(default=None, gt=0, le=1)
     """The ladder stops at the first rung that reaches this on validation."""
@@ -68,65 +136,23 @@ class Execution(BaseModel):
     """The ladder stops at a rung that is not reliably better than all below it."""
     before_full_ft: Literal["nothing", "smoke", "approval"] = "nothing"
     copy_to: str | None = None
+    budget: BudgetSettings = Field(default=BudgetSettings(), validate_default=True)
+    sweep: Sweep = Sweep()
+    schedules: list[Schedule] = Field(default_factory=list)
 
-
-class Smoke(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True)
-
-    rung: Literal["lora", "full-ft"] = "lora"
-    steps: int = Field(default=50, ge=1, le=10_000)
-    minutes: float = Field(default=30, gt=0, le=24 * 60)
-    language_model: ModelRef | None = None
-    """A causal one, in place of the recipe."""
-    batch: int = Field(default=4, ge=1)
-    sequence_length: int = Field(default=512, ge=2)
-
-
-class Sweep(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True, coerce_numbers_to_str=True)
-
-    values: dict[str, Annotated[list[str], Field(min_length=1)]] = Field(default_factory=dict)
-    """For each setting, its choices. LOW..HIGH and log:LOW..HIGH are ranges."""
-    rung: Rung = "lora"
-    samples: int | None = Field(default=None, ge=1)
-    seed: int = 0
-    max_parallel: int = Field(default=1, ge=1, le=MOST_MACHINES)
-
-    @field_validator("values", mode="before")
+    @field_validator("schedules")
     @classmethod
-    def _one_or_many(cls, values: object) -> object:
-        return {name: _as_list(each) for name, each in values.items()} if isinstance(values, dict) else values
+    def _names_differ(cls, schedules: list[Schedule]) -> list[Schedule]:
+        if len({schedule.name for schedule in schedules}) < len(schedules):
+            raise ValueError("two schedules have the same name")
+        return schedules
 
+    @field_validator("budget")
+    @classmethod
+    def _with_default_caps(cls, budget: BudgetSettings) -> BudgetSettings:
+        if unknown := set(budget.rung_caps_usd) - {*RUNGS, SMOKE}:
+            raise ValueError(f"rung_caps_usd names {', '.join(sorted(unknown))}; the rungs are {', '.join(RUNGS)}")
+        return budget.model_copy(update={"rung_caps_usd": DEFAULT_CAPS_USD | budget.rung_caps_usd})
 
-class Series(BaseModel):
-    """A sweep or a map: many units of work under one cap."""
-
-    model_config = ConfigDict(extra="forbid", frozen=True)
-
-    kind: Literal["sweep", "map"]
-    identity: str
-    """The same for a second run of the same thing, which then goes on with this one."""
-    machines: int = Field(default=1, ge=1, le=MOST_MACHINES)
-    at_a_time: int = Field(default=1, ge=1, le=1024)
-    """On each machine."""
-    metric: str | None = None
-    """For a sweep of a command: the key in its metrics.json."""
-    minimise: bool = False
-
-
-class Command(BaseModel):
-    """The user's own command, as `rungway exec` was given it."""
-
-    model_config = ConfigDict(extra="forbid", frozen=True)
-
-    argv: list[str] = Field(min_length=1)
-    workdir: str = "."
-    """Relative to the project."""
-    include: list[str] = Field(default_factory=list)
-    requirements: str | None = None
-    image: str | None = None
-    gpus: list[str] = Field(default_factory=list)
-    secrets: list[str] = Field(default_factory=list)
-    """Names only."""
-    resumable: bool = False
-    no_progress_minutes: float | None = Field(default=None, gt=0, allow_inf_nan=False)
+    def experiment(self, **changes: Any) -> Experiment:
+        return Experiment(**{name: getattr(self, name) for name in Experiment.model_fields} | changes)

@@ -3,14 +3,29 @@
 import dataclasses
 import difflib
 from collections.abc import Iterator
-from typing import Any, get_args
+from typing import Any, TypeVar, get_args
 
 from pydantic import BaseModel, ValidationError
 
+from rungway_core.errors import ConfigError
+
+Model = TypeVar("Model", bound=BaseModel)
+
+FLAGS = "Options"
 UNKNOWN_KEY = ("extra_forbidden", "unexpected_keyword_argument")
 
 
-def explain(error: ValidationError, model: type[BaseModel], source: str, prefix: str = "") -> str:
+def validated(
+    model: type[Model], values: dict[str, Any], source: str = FLAGS, prefix: str = "", context: object = None
+) -> Model:
+    """`source` names the file that the values are from, and `prefix` their section."""
+    try:
+        return model.model_validate(values, context=context)
+    except ValidationError as error:
+        raise ConfigError(_explain(error, model, source, prefix)) from None
+
+
+def _explain(error: ValidationError, model: type[BaseModel], source: str, prefix: str) -> str:
     known = list(_keys(model))
     lines = []
     for problem in error.errors():

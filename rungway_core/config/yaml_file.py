@@ -9,11 +9,9 @@ import yaml
 from intake.decoding import read_text
 from intake.errors import DataError
 from intake.limits import MAX_CONFIG_BYTES, MAX_CONFIG_VALUES, MAX_NESTING
-from ledger.cells import Notation
 from rungway_core.errors import ConfigError
 
 KEPT_TAGS = ("tag:yaml.org,2002:null", "tag:yaml.org,2002:merge")
-PATH_KEYS = ("data", "train", "test", "model")
 CURLY_QUOTES = "\u2018\u2019\u201a\u201c\u201d\u201e\u00ab\u00bb"
 # Text pasted from a web page or a word processor has these where YAML needs a plain space.
 ODD_SPACES = "\u00a0\u2002-\u200a\u202f\u3000"
@@ -111,33 +109,9 @@ def _mend(node: yaml.Node) -> None:
             raise Mistake(f'{node.value} begins with a curly quote; use a straight one (")', node)
         node.value = node.value[1:-1]
     seen = set()
-    for key, value in node.value if isinstance(node, yaml.MappingNode) else ():
+    for key, _ in node.value if isinstance(node, yaml.MappingNode) else ():
         if not isinstance(key, yaml.ScalarNode):
             continue
         if key.value in seen:  # the second would silently win, and the first may be the cap
             raise yaml.MarkedYAMLError(problem=f"{key.value} is set twice", problem_mark=key.start_mark)
         seen.add(key.value)
-        if key.value.endswith("_usd"):
-            for amount in [each for _, each in value.value] if isinstance(value, yaml.MappingNode) else [value]:
-                _mend_amount(key.value, amount)
-        elif key.value in PATH_KEYS and isinstance(value, yaml.ScalarNode):
-            _mend_path(key.value, value)
-
-
-def _mend_amount(key: str, node: yaml.Node) -> None:
-    if not isinstance(node, yaml.ScalarNode) or not re.search(r"[$,\s']|usd", node.value, re.IGNORECASE):
-        return
-    try:
-        # A bare 1,500 is refused as ambiguous. Someone who writes $1,500 uses a decimal point.
-        amount = Notation("." if node.value.startswith("$") else None).number(node.value)
-    except ValueError as error:
-        raise Mistake(f"{key}: {node.value!r} {error}", node) from None
-    node.value = node.value if amount is None else f"{amount:f}"
-
-
-def _mend_path(key: str, node: yaml.ScalarNode) -> None:
-    if re.match(r"[A-Za-z]:[\\/\x00-\x1f]|\\\\", node.value):
-        raise Mistake(f"{key} is a Windows path; give it relative to this file, or under WSL as /mnt/c/...", node)
-    if node.style == '"' and re.search("[\x00-\x1f\x85\u2028\u2029]", node.value):
-        raise Mistake(f"{key} reads as {node.value!r}. {BACKSLASH_ADVICE}", node)
-    node.value = node.value.replace("\\", "/")

@@ -7,20 +7,13 @@ import math
 import os
 from dataclasses import dataclass
 
-from rungway_core.runs.run import Size, Training
-from trainer.gpus import best_match
+from rungway_core.runs.record import Size, Training
+from trainer.gpus import GPUS, best_match
 from trainer.recipe import EFFECTIVE_BATCH, Recipe
+from trainer.rungs.table import Rung
 
-# The makers' dense half-precision peaks, in TFLOPS.
-PEAKS = {
-    "T4": 65, "L4": 121, "A10": 125, "A40": 150, "A5000": 111, "A6000": 155, "L40": 181, "L40S": 362, "RTX 3090": 71,
-    "RTX 4090": 165, "RTX 5090": 210, "A100": 312, "RTX PRO 6000": 500, "H100 PCIe": 756, "H100": 989, "H200": 989,
-    "B200": 2250, "B300": 2250,
-}  # fmt: skip
 UNLISTED_PEAK, SHARE_OF_PEAK = 60, 0.25
 FLOPS_A_CORE = 5e10
-# A step's work as a number of forward passes. LoRA needs no gradient for the frozen weights.
-PASSES = {"lora": 2.9, "full-ft": 3.4}
 
 
 @dataclass(frozen=True)
@@ -36,37 +29,36 @@ class Speed:
 def speed_of(gpu: str | None) -> Speed:
     if gpu is None:
         return Speed(FLOPS_A_CORE * min(os.cpu_count() or 1, 16), 3.5, 2e-3, 2.5e-9)
-    peak = best_match(gpu, PEAKS) or UNLISTED_PEAK
+    peak = known.peak_tflops if (known := best_match(gpu, GPUS)) else UNLISTED_PEAK
     return Speed(peak * 1e12 * SHARE_OF_PEAK, 1.5, 2e-3, 6e-9 / peak)
 
 
-def work_seconds(training: Training, rung: str, recipe: Recipe, gpu: str | None, cells: int, embeds: bool) -> float:
+def work_seconds(training: Training, rung: Rung, recipe: Recipe, gpu: str | None, cells: int, embeds: bool) -> float:
     """From the first unit's start to the last one's end. `embeds` if it has no probe's head to start from."""
     fit_s = training.rows * training.train_share * len(training.labels) * 5e-6
-    if rung == "classical-floor" or training.size is None:
-        return cells * (0.2 + training.characters * 2e-6 + fit_s)
+    if rung.local or training.size is None:
+        return cells * (0.2 + training.characters * rung.seconds_a_character + fit_s)
     size, speed = training.size, speed_of(gpu)
     embedding_s = _forward_seconds(size, speed) * size.distinct_tokens / size.tokens
-    if rung == "frozen-probe":
+    if rung.only_embeds:
         return embedding_s
     steps = math.ceil(training.rows * training.train_share / EFFECTIVE_BATCH)
     epoch_s = steps * step_seconds(training, rung, gpu) + training.scored_share * _forward_seconds(size, speed)
     return cells * recipe.epochs * epoch_s + (embedding_s + cells * fit_s / 4 if embeds else 0)
 
 
-def step_seconds(training: Training, rung: str, gpu: str | None) -> float:
+def step_seconds(training: Training, rung: Rung, gpu: str | None) -> float:
     assert training.size is not None
     size, speed = training.size, speed_of(gpu)
-    update_s = size.parameters * speed.update_s_a_parameter if rung == "full-ft" else 0
-    passes_s = PASSES[rung] * _forward_seconds(size, speed) * EFFECTIVE_BATCH / training.rows
+    update_s = size.parameters * speed.update_s_a_parameter if rung.tunes_encoder else 0
+    passes_s = rung.passes * _forward_seconds(size, speed) * EFFECTIVE_BATCH / training.rows
     return passes_s + size.layers * speed.step_s_a_layer + update_s
 
 
-def least_memory_gb(size: Size, rung: str) -> float:
+def least_memory_gb(size: Size, rung: Rung) -> float:
     """The base model and its copy, the optimiser's state, and the longest row alone. The real need is higher."""
-    copies = {"frozen-probe": 1, "lora": 2, "full-ft": 5}[rung]
-    activations = size.longest * size.width * 34 * (1 if rung == "frozen-probe" else size.layers)
-    return (4 * copies * size.parameters + activations) / 1e9
+    activations = size.longest * size.width * 34 * (1 if rung.only_embeds else size.layers)
+    return (4 * rung.weight_copies * size.parameters + activations) / 1e9
 
 
 def _forward_seconds(size: Size, speed: Speed) -> float:

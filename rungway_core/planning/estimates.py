@@ -1,19 +1,29 @@
-"""The time and cost of a job on an offer: `workload`'s figure, corrected by the closest thing in `history`."""
+"""The time of a rung on an offer: the cost model's figure, corrected by what the project's earlier leases measured."""
 
+from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
-from decimal import Decimal
+from itertools import islice
+from pathlib import Path
 from statistics import median
 
-from ledger.money import cost_of
+from leasing.events import JobEnded, Progress, Resumed, UnitDone, UnitStarted
+from ledger.books import Books
+from ledger.leases import Lease
 from providers.protocol import Offer
-from rungway_core.planning.cost_model import least_memory_gb, work_seconds
-from rungway_core.planning.history import Sample
-from rungway_core.runs.run import Training
+from rungway_core.config.settings import SMOKE
+from rungway_core.errors import ConfigError
+from rungway_core.planning.cost_model import step_seconds, work_seconds
+from rungway_core.runs.logs import job_events
+from rungway_core.runs.record import Training
+from rungway_core.runs.run import Run, readable_runs
 from trainer.recipe import Recipe
+from trainer.rungs.table import RUNGS, Rung
+from trainer.spec import SMOKE_FILE
 
 BUFFER = 1.2
-SAMPLES_USED = 3
-SET_UP_S = {"classical-floor": 3.0, "neural": 12.0}
+RUNS_LOOKED_AT, SAMPLES_USED = 30, 3
+LOCAL_SET_UP_S, ENCODER_SET_UP_S = 3.0, 12.0
 
 
 @dataclass(frozen=True)
@@ -33,42 +43,66 @@ class Estimate:
     def range_s(self) -> tuple[float, float]:
         return self.seconds / self.spread, self.seconds * self.spread * BUFFER
 
-    def usd(self, offer: Offer) -> Decimal:
-        return cost_of(offer.hourly_usd, self.seconds)
+
+@dataclass(frozen=True)
+class Sample:
+    lease: Lease
+    rung: Rung
+    model: str | None
+    fixed_s: float
+    work_s: float
+    modelled_s: float
 
 
 def estimate(
-    training: Training, rung: str, recipe: Recipe, offer: Offer, history: list[Sample], cells: int, embeds: bool
+    training: Training, rung: Rung, recipe: Recipe, offer: Offer, history: list[Sample], cells: int, embeds: bool
 ) -> Estimate:
-    gpu, neural = offer.gpu, rung != "classical-floor"
-    modelled_s = work_seconds(training, rung, recipe, gpu, cells, embeds)
-    same_hardware = [each for each in history if each.gpu == gpu and (each.provider != "local") == offer.remote]
-    alike = [each for each in same_hardware if (each.rung != "classical-floor") == neural]
+    modelled_s = work_seconds(training, rung, recipe, offer.gpu, cells, embeds)
+    wanted = offer.gpu, offer.remote, rung.local
+    alike = [each for each in history if (each.lease.gpu, each.lease.provider != "local", each.rung.local) == wanted]
     if not alike:
-        fixed_s = offer.usual_boot_s + SET_UP_S["neural" if neural else rung]
+        fixed_s = offer.usual_boot_s + (LOCAL_SET_UP_S if rung.local else ENCODER_SET_UP_S)
         return Estimate(fixed_s, modelled_s, 2.0, "token counts and the hardware's rating")
-    model = training.model.name if training.model else None
 
     def likeness(sample: Sample) -> tuple[bool, bool]:
-        return sample.rung == rung, sample.model == model or not neural
+        return sample.rung == rung, rung.local or sample.model == (training.model and training.model.name)
 
     best = max(map(likeness, alike))
     used = [sample for sample in alike if likeness(sample) == best][:SAMPLES_USED]
     # A sum weighs long runs the most, and they say the most about speed.
     factor = sum(sample.work_s for sample in used) / sum(sample.modelled_s for sample in used)
-    kind = "smoke run" if all(sample.smoke for sample in used) else "run"
+    kind = "smoke run" if all(sample.lease.target == SMOKE for sample in used) else "run"
     source = f"{len(used)} earlier {kind}{'s' * (len(used) > 1)}" + ("" if all(best) else " of another rung or model")
     # Booting and loading are the same for every rung, and a project's first lease is slower than those that follow.
     fixed_s = median(each.fixed_s for each in [one for one in alike if likeness(one)[1] == best[1]][: 3 * SAMPLES_USED])
     return Estimate(fixed_s, factor * modelled_s, 1.15 if all(best) else 1.5, source)
 
 
-def too_small(training: Training, rung: str, offer: Offer) -> str | None:
-    if training.size is None or offer.memory_gb is None or rung == "classical-floor":
-        return None
-    needed = least_memory_gb(training.size, rung)
-    return (
-        f"too small: {rung} needs over {needed:.0f} GB, and it has {offer.memory_gb}"
-        if needed > offer.memory_gb
-        else None
-    )
+def read_history(project: Path) -> list[Sample]:
+    """Newest first. Only a lease that began its work afresh and finished it says what that work takes."""
+    runs = {run.run_id: run for run in islice(readable_runs(project), RUNS_LOOKED_AT) if run.record.training}
+    samples: list[Sample] = []
+    for lease in reversed(Books(project).readable_leases()[0]):
+        if lease.outcome == "completed" and lease.run_id in runs and lease.target in (*RUNGS, SMOKE):
+            with suppress(ConfigError, KeyError):
+                samples += _sample(runs[lease.run_id], lease)
+    return samples
+
+
+def _sample(run: Run, lease: Lease) -> Iterator[Sample]:
+    events, training = job_events(run, lease, JobEnded, Progress, Resumed, UnitStarted, UnitDone), run.training
+    first = {type(event): event.time for event in reversed(events)}
+    # A controller that came back late booked the wait, and a resumed job did only part of its work.
+    if lease.gone_at is None or Resumed in first or lease.gone_at.timestamp() - first[JobEnded] > 600:
+        return
+    done = [event.time for event in events if isinstance(event, UnitDone)]
+    work_s = max(done, default=first[JobEnded]) - first[UnitStarted]
+    fixed_s = max(lease.seconds(lease.gone_at) - work_s, 0)
+    if lease.target == SMOKE:
+        measured = run.read_json(f"{SMOKE}/{SMOKE_FILE}")
+        rung, work_s = RUNGS[measured["rung"]], measured["steps"] * measured["step_mean_s"]
+        modelled_s = measured["steps"] * step_seconds(training, rung, lease.gpu)
+    else:
+        rung, embeds = RUNGS[lease.target], any(isinstance(e, Progress) and e.phase == "embedding" for e in events)
+        modelled_s = work_seconds(training, rung, training.experiment.recipe, lease.gpu, len(done), embeds)
+    yield Sample(lease, rung, training.model.name if training.model else None, fixed_s, work_s, modelled_s)

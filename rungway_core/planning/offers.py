@@ -1,54 +1,82 @@
-"""Checks the `compute:` list against the providers, spending nothing."""
+"""Asks the providers of a `compute:` list what they have, and spends nothing."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field, replace
 from typing import Any
 
-from leasing.controller import Desk
+from leasing.controller import Controller
 from providers.errors import AccountError, ProviderError
-from providers.protocol import Offer, StockReport
+from providers.protocol import HasCatalog, Offer, StockReport
 from providers.registry import CLOUDS
 from rungway_core.errors import worst
-from trainer.gpus import BatchRow, row_for
+from trainer.gpus import BatchRow, find_row, row_for
+
+Compute = list[dict[str, Any]]
+BatchTable = Mapping[str, BatchRow]
 
 
-@dataclass(frozen=True)
+@dataclass
 class Survey:
-    offers: list[tuple[str, Offer]]
-    """With their provider's name, in the order of the lists."""
-    notes: list[str]
+    offers: list[tuple[str, Offer]] = field(default_factory=list)
+    """Each offer with its provider's name, in the order of the lists."""
+    notes: list[str] = field(default_factory=list)
+    dated: list[str] = field(default_factory=list)
+    """The providers whose prices are not live."""
 
 
-def survey(desk: Desk, compute: list[dict[str, Any]], image: str | None, batch_table: Mapping[str, BatchRow]) -> Survey:
-    """Raises for what only the user can mend. A provider that is merely down is left to failover."""
-    result = Survey([], [])
-    for provider in map(desk.provider, compute):
+def survey(
+    controller: Controller, compute: Compute, batch_table: BatchTable, image: str | None = None, *, guess: bool = False
+) -> Survey:
+    """Raises for what only the user can mend, or with `guess` takes dated prices. A provider that is down is noted."""
+    found = Survey()
+    for provider in map(controller.provider, compute):
+        offers = []
         try:
-            result.notes.extend(provider.check(image))
+            found.notes += provider.check(image) if isinstance(provider, HasCatalog) else []
             offers = provider.offers()
-        except AccountError:
-            raise
+        except AccountError as error:
+            if not guess:
+                raise
+            found.notes.append(str(error))
         except ProviderError as error:
-            result.notes.append(f"{provider.name} does not answer: {error}")
-            continue
+            found.notes.append(f"{provider.name} does not answer: {error}")
         for offer in offers:
             if offer.rented and offer.gpu:
                 row_for(offer.gpu, batch_table, rented=True)
-            result.offers.append((provider.name, offer))
-    return result
+        if guess and not offers and isinstance(provider, HasCatalog):
+            dated, date = provider.dated_offers()
+            offers = [replace(offer, stock=None) for offer in dated]
+            found.notes.append(f"The prices for {provider.name} are not live: they are from a table of {date}.")
+            found.dated.append(provider.name)
+        found.offers += [(provider.name, offer) for offer in offers]
+    return found
 
 
-def stock_reports(desk: Desk, compute: list[dict[str, Any]], everything: bool) -> list[tuple[str, StockReport]]:
-    """Of the clouds in the list. If it has none, of each that there are credentials for."""
+def unlisted_offers(controller: Controller, compute: Compute, batch_table: BatchTable) -> Iterator[tuple[str, Offer]]:
+    """Every other GPU that the clouds could rent out now, in enough detail for an estimate."""
+    for provider in map(controller.provider, compute):
+        try:
+            stock = provider.stock(everything=True).gpus if isinstance(provider, HasCatalog) else []
+            listed = provider.offers() if stock else []
+        except ProviderError:
+            continue
+        for line in stock if listed else ():
+            usable = (line.available or not line.stock) and find_row(line.gpu, batch_table)
+            if usable and line.gpu not in {offer.gpu for offer in listed}:
+                changes: dict[str, Any] = {"gpu": line.gpu, "hourly_usd": line.hourly_usd, "memory_gb": line.memory_gb}
+                yield provider.name, replace(listed[0], datacenter=None, stock=None, **changes)
+
+
+def stock_reports(controller: Controller, compute: Compute, everything: bool) -> list[tuple[str, StockReport]]:
+    """Reports on the clouds in the list or, if it has none, on each that there are credentials for."""
     clouds = [entry for entry in compute if entry["provider"] in CLOUDS] or [{"provider": name} for name in CLOUDS]
     reports, errors = [], []
-    for provider in map(desk.provider, clouds):
+    for provider in map(controller.provider, clouds):
         try:
-            report = provider.stock(everything)
+            reports += [(provider.name, provider.stock(everything))] if isinstance(provider, HasCatalog) else []
         except ProviderError as error:
             errors.append(error)
-            report = StockReport([], [], None, [f"{provider.name}: {error}"])
-        reports += [(provider.name, report)] if report else []
+            reports.append((provider.name, StockReport([], [], None, [f"{provider.name}: {error}"])))
     if len(errors) == len(clouds):
         raise worst(errors)
     return reports

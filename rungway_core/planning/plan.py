@@ -1,132 +1,144 @@
-"""What a job would cost on each offer, and which one a run would take. It rents nothing."""
+"""A run's offers, estimates and limits. `rungway plan`, the question before spending and preflight all show this."""
 
-from dataclasses import dataclass, replace
+from collections.abc import Iterator, Sequence
 from decimal import Decimal
-from itertools import groupby
+from functools import cached_property
 from typing import Any
 
-from leasing.controller import Desk
-from leasing.failover import in_order
+from leasing.controller import Controller
+from leasing.limits import Limit, limits_for
 from leasing.reserve import price_of
-from ledger.money import cost_of, usd
-from providers.errors import AccountError, ProviderError
-from providers.protocol import Offer
-from providers.registry import CLOUDS
-from rungway_core.config.settings import Execution, Strategy
-from rungway_core.planning.estimates import Estimate
-from rungway_core.planning.offers import Survey, survey
-from rungway_core.verdict.scoreboard import duration
-from rungway_core.work.base import Work, ranking, seconds_to_reserve
-from trainer.gpus import find_row
+from ledger.balance import Balance, read_balance
+from ledger.money import usd
+from rungway_core.planning.demand import Demand
+from rungway_core.planning.offers import Survey, survey, unlisted_offers
+from rungway_core.planning.quotes import Quote, likely, quote
+from rungway_core.wording import duration
 
+NOTHING = Decimal(0)
 WORTH_MENTIONING = Decimal("0.8")
 
 
-@dataclass(frozen=True)
-class Line:
-    provider: str
-    offer: Offer
-    estimate: Estimate | None
-    unfit: str | None
-    reserved_usd: Decimal | None
-    """What its first lease would hold, before any cap."""
+class Plan:
+    def __init__(self, controller: Controller, demands: Sequence[Demand], *, guess: bool = False) -> None:
+        """With `guess`, a cloud that cannot be asked is planned from its dated prices."""
+        self._controller, self._run, self._demands = controller, demands[0].run, demands
+        config, command, surveys = self._run.config, self._run.record.command, dict[str, Survey]()
+        self.quotes: dict[str, list[Quote]] = {}
+        for demand in demands:
+            if (key := repr(demand.compute)) not in surveys:
+                image = command.image if command else None
+                surveys[key] = survey(controller, demand.compute, config.batch_table, image, guess=guess)
+            self.quotes[demand.name] = quote(demand, surveys[key].offers, config.strategy)
+        self.notes = [note for each in surveys.values() for note in each.notes]
+        self._dated = {name for each in surveys.values() for name in each.dated}
+        self.taken = {name: taken for name, quotes in self.quotes.items() if (taken := likely(quotes))}
+        self.expected_usd = sum((each.expected_usd for each in self.taken.values()), NOTHING)
+        self.high_usd = sum((each.range_usd[1] for each in self.taken.values() if each.estimate), NOTHING)
+
+    @cached_property
+    def balance(self) -> Balance:
+        return read_balance(self._controller.books, self._run.config.budget, self._controller.clock.now())
+
+    def limits(self, target: str = "") -> list[Limit]:
+        """The caps on one target or, without one, on the whole run. A reservation meets the same ones."""
+        return limits_for(self._controller.books, self.balance, self._run.config.budget, self._run.run_id, target)
+
+    def most_usd(self, target: str = "") -> Decimal:
+        """What the caps allow however it goes, which includes what other leases may yet give back."""
+        return max(min(limit.unspent for limit in self.limits(target)), NOTHING)
+
+    def room_usd(self, target: str = "") -> Decimal:
+        """What is free now. For a target, those before it have first cost what is expected."""
+        earlier = list(self.quotes)[: list(self.quotes).index(target)] if target else []
+        expected = sum(self.taken[name].expected_usd for name in earlier if name in self.taken)
+        of_run, own = (min(limit.room for limit in self.limits(name)) for name in ("", target))
+        return max(min(of_run - expected, own), NOTHING)
 
     @property
-    def range_usd(self) -> tuple[Decimal, ...]:
-        return (
-            tuple(cost_of(self.offer.hourly_usd, seconds) for seconds in self.estimate.range_s) if self.estimate else ()
-        )
+    def paid(self) -> list[str]:
+        return [name for name, quotes in self.quotes.items() if any(each.offer.hourly_usd for each in quotes)]
 
+    @property
+    def worst_case_usd(self) -> Decimal:
+        return min(sum(map(self.most_usd, self.paid), NOTHING), self.most_usd())
 
-def plan_offers(work: Work | None, offers: list[tuple[str, Offer]], strategy: Strategy) -> list[Line]:
-    """In the order in which a run tries them. Those that it would skip come last."""
-    estimates = {offer: work.estimate(offer) for _, offer in offers} if work else {}
-    rank = ranking(estimates.get, strategy)
-    turns = [offers] if rank else [list(own) for _, own in groupby(offers, key=lambda each: each[0])]
-    lines = []
-    for name, offer in (each for turn in turns for each in in_order(turn, lambda each: each[1], rank)):
-        needs_s = seconds_to_reserve(offer, estimates.get(offer))
-        reserved = price_of(offer, needs_s) if needs_s and offer.hourly_usd else None
-        lines.append(Line(name, offer, estimates.get(offer), work.unfit(offer) if work else None, reserved))
-    return sorted(lines, key=lambda line: line.unfit is not None)
+    def summary(self, target: str) -> str:
+        quotes, cap = sorted(self.quotes[target], key=lambda each: each.offer.stock == "NONE"), self.most_usd(target)
+        if not quotes:
+            return f"no offers; at most {usd(cap)}"
+        first, taken, dearest = quotes[0].offer, self.taken.get(target), max(each.offer.hourly_usd for each in quotes)
+        more = f", else {len(quotes) - 1} more at up to {usd(dearest)}" if quotes[1:] else ""
+        expected = f"; about {usd(taken.expected_usd)}" if taken and taken.estimate else ""
+        buys = f", which buys under {duration(float(cap / first.hourly_usd * 3600))}" if first.hourly_usd else ""
+        if first.hourly_usd and (least := price_of(first, first.shortest_s)) > cap:
+            buys = f", and its shortest lease needs {usd(least)}"
+        return f"{quotes[0].place} at {usd(first.hourly_usd)} an hour{more}{expected}; at most {usd(cap)}{buys}"
 
+    def risks(self, target: str) -> Iterator[str]:
+        if bare := [each.offer for each in self.quotes[target] if not each.offer.results_outlive]:
+            bought_hours = float(self.most_usd(target) / max(offer.hourly_usd for offer in bare))
+            yield (
+                f"With no volume in {', '.join(dict.fromkeys(str(offer.datacenter) for offer in bare))}, a finished "
+                "pod there bills until it is collected, and its results go with it at its deadline, which the "
+                f"cap alone can bring under {min(self._run.config.max_runtime_hours, bought_hours):.1f} hours. "
+                "The exact time is shown when the pod starts."
+            )
 
-def likely(lines: list[Line]) -> Line | None:
-    return next((line for line in lines if not line.unfit and line.offer.stock != "NONE"), None)
+    def advice(self) -> list[str]:
+        config = self._run.config
+        live = [entry for entry in config.compute if entry["provider"] not in self._dated]
+        rents = any(each.offer.rented for each in self.taken.values())
+        unlisted = list(unlisted_offers(self._controller, live, config.batch_table)) if rents else []
+        at_home = self._controller.provider(config.compute_for(local=True)[0]).offers()[0]
+        notes = list(self.notes)
+        for demand in self._demands:
+            other = likely(quote(demand, unlisted, "cheapest"))
+            notes += self._advice_on(demand.name, other, quote(demand, [("local", at_home)], "ordered")[0])
+        return list(dict.fromkeys(notes))
 
+    def _advice_on(self, name: str, other: Quote | None, local: Quote) -> Iterator[str]:
+        yield from (f"{each.offer.gpu} is {each.unfit}." for each in self.quotes[name] if each.unfit)
+        if (taken := self.taken.get(name)) is None or taken.estimate is None:
+            yield f"No offer for {name} is both in stock and large enough, so the totals leave it out."
+            return
+        offer, room = taken.offer, self.room_usd(name)
+        if offer.rented and other and other.estimate and other.expected_usd < WORTH_MENTIONING * taken.expected_usd:
+            yield (
+                f"{other.offer.gpu} on {other.provider} is not in your gpu_order, and would do {name} for about "
+                f"{usd(other.expected_usd)} in {duration(other.estimate.seconds)}, against {usd(taken.expected_usd)}."
+            )
+        if offer.rented and local.estimate and local.estimate.seconds < taken.estimate.fixed_s:
+            yield (
+                f"{name} would finish here in about {duration(local.estimate.seconds)}, before {taken.provider} had "
+                f"booted ({duration(taken.estimate.fixed_s)}). Try --provider local."
+            )
+        if offer.hourly_usd and (least := price_of(offer, offer.shortest_s)) > room:
+            reason = f"its shortest lease reserves {usd(least)}, and the caps leave it {usd(room)}"
+            yield f"{name} would be refused on {taken.place}: {reason}."
+        elif taken.range_usd[1] > room:
+            yield f"{name} may cost {usd(taken.range_usd[1])}, and the caps leave it {usd(room)}."
 
-def survey_or_guess(desk: Desk, compute: list[dict[str, Any]], execution: Execution) -> tuple[Survey, list[str]]:
-    """A cloud that cannot be asked is planned from its dated prices. Also gives the names of those."""
-    whole, dated = Survey([], []), []
-    for entry in compute:
-        try:
-            found = survey(desk, [entry], None, execution.batch_table)
-        except AccountError as error:
-            found = Survey([], [str(error)])
-        if not found.offers and entry["provider"] in CLOUDS:
-            offers, date = desk.provider(entry).dated_offers()
-            found.offers.extend((entry["provider"], replace(offer, stock=None)) for offer in offers)
-            found.notes.append(f"The prices for {entry['provider']} are not live: they are from a table of {date}.")
-            dated.append(entry["provider"])
-        whole.offers.extend(found.offers)
-        whole.notes.extend(found.notes)
-    return whole, dated
+    def as_json(self) -> dict[str, Any]:
+        return {
+            "rungs": [{"rung": name, "offers": list(self._offers_as_json(name))} for name in self.quotes],
+            **{name: getattr(self, name) for name in ("expected_usd", "high_usd", "worst_case_usd")},
+            "room_usd": self.room_usd(),
+            "left_usd": self.room_usd() - self.high_usd,
+            "notes": self.advice(),
+        }
 
-
-def unlisted_offers(desk: Desk, compute: list[dict[str, Any]], execution: Execution) -> list[tuple[str, Offer]]:
-    """Every GPU that the listed clouds could rent out now, in enough detail for an estimate."""
-    offers = []
-    for provider in map(desk.provider, compute):
-        try:
-            report, listed = provider.stock(everything=True), provider.offers()
-        except ProviderError:
-            continue
-        for line in report.gpus if report and listed else ():
-            usable = (line.available or not line.stock) and find_row(line.gpu, execution.batch_table)
-            if usable and line.gpu not in {offer.gpu for offer in listed}:
-                changes: dict[str, Any] = {"gpu": line.gpu, "hourly_usd": line.hourly_usd, "memory_gb": line.memory_gb}
-                offers.append((provider.name, replace(listed[0], datacenter=None, stock=None, **changes)))
-    return offers
-
-
-def advise(work: Work, lines: list[Line], unlisted: list[tuple[str, Offer]], at_home: Offer) -> list[str]:
-    advice = list(dict.fromkeys(f"{line.offer.gpu} is {line.unfit}." for line in lines if line.unfit))
-    taken = likely(lines)
-    if taken is None or taken.estimate is None or not taken.offer.rented:
-        return advice
-    other = likely(plan_offers(work, unlisted, "cheapest"))
-    cost = taken.estimate.usd(taken.offer)
-    if other and other.estimate and (less := other.estimate.usd(other.offer)) < WORTH_MENTIONING * cost:
-        advice.append(
-            f"{other.offer.gpu} on {other.provider} is not in your gpu_order, and would do {work.target} for about "
-            f"{usd(less)} in {duration(other.estimate.seconds)}, against {usd(cost)}."
-        )
-    if (local := work.estimate(at_home)) and local.seconds < taken.estimate.fixed_s:
-        advice.append(
-            f"{work.target} would finish here in about {duration(local.seconds)}, before {taken.provider} had booted "
-            f"({duration(taken.estimate.fixed_s)}). Try --provider local."
-        )
-    return advice
-
-
-def offer_table(lines: list[Line], cap: Decimal | None = None) -> list[list[str]]:
-    """The header, then a row for each GPU in its first datacenter. With a cap, also its lease's worst case."""
-    taken = likely(lines)
-    rows = [["", "Offer", "Stock", "Per hour", "Time", "Cost", *(["Lease at most"] if cap is not None else [])]]
-    for same in _by_gpu(lines).values():
-        line = same[0]
-        time = " to ".join(map(duration, line.estimate.range_s)) if line.estimate else ""
-        cost = " to ".join(dict.fromkeys(map(usd, line.range_usd)))
-        worst = [] if cap is None else ["" if line.unfit else usd(min(line.reserved_usd or 0, cap))]
-        place = line.offer.place(line.provider) + (f" +{len(same) - 1}" if same[1:] else "")
-        stock = (line.offer.stock or "").lower()
-        figures = ["too small", ""] if line.unfit else [time, cost]
-        rows.append(["->" * (line is taken), place, stock, usd(line.offer.hourly_usd), *figures, *worst])
-    return rows
-
-
-def _by_gpu(lines: list[Line]) -> dict[object, list[Line]]:
-    groups: dict[object, list[Line]] = {}
-    for line in lines:
-        groups.setdefault((line.provider, line.offer.gpu, line.offer.hourly_usd), []).append(line)
-    return groups
+    def _offers_as_json(self, target: str) -> Iterator[dict[str, Any]]:
+        room = self.room_usd(target)
+        for each in self.quotes[target]:
+            assert each.estimate is not None
+            yield {
+                **{name: getattr(each, name) for name in ("provider", "unfit", "expected_usd", "range_usd")},
+                **{name: getattr(each.offer, name) for name in ("gpu", "datacenter", "stock", "hourly_usd")},
+                "live_price": each.provider not in self._dated,
+                "taken": each is self.taken.get(target),
+                "expected_s": each.estimate.seconds,
+                "range_s": each.estimate.range_s,
+                "worst_case_usd": min(each.reserved_usd, room),
+                "source": each.estimate.source,
+            }

@@ -4,6 +4,7 @@ import io
 import re
 from collections.abc import Callable
 from datetime import UTC, timedelta
+from itertools import cycle
 from typing import Any
 
 import matplotlib.style
@@ -13,15 +14,15 @@ from matplotlib.dates import AutoDateLocator, ConciseDateFormatter, date2num
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, MaxNLocator
 
-from rungway_core.reports.curves import Line
+from rungway_core.reports.curves import Curve
 from rungway_core.reports.spend import Spend
-from rungway_core.verdict.scoreboard import METRIC_NAMES
-from trainer.recipe import RUNGS
+from rungway_core.wording import METRIC_NAMES
+from trainer.rungs.table import RUNGS
 
 INK, MUTED, RULE, ACCENT = "#1d2530", "#5c6673", "#e3e6ea", "#17695f"
 # Each rung has a shape as well as a colour, for grey print and colour-blind readers.
-COLOURS = dict(zip(RUNGS, ("#6b7683", "#2f74b5", "#17856f", "#c9741a"), strict=True))
-MARKERS = dict(zip(RUNGS, "osD^", strict=True))
+COLOURS = dict(zip(RUNGS, cycle(("#6b7683", "#2f74b5", "#17856f", "#c9741a", "#8a4fa8", "#b3365f"))))
+MARKERS = dict(zip(RUNGS, cycle("osD^vPX")))
 THRESHOLD_COLOURS = ("#8a7414", "#b8620f", "#b3362b")
 SIZE_INCHES = (4.8, 3.0)  # as wide as a phone, so that the text is legible without a second layout
 STYLE = {
@@ -54,7 +55,7 @@ def quality_chart(rungs: list[dict[str, Any]], metric: str, recommended: str | N
 
     def draw(axes: Axes) -> None:
         across = [rung["seconds"] / seconds if free else rung["cost_usd"] for rung in rungs]
-        for x, rung in sorted(zip(across, rungs, strict=True), key=lambda pair: RUNGS.index(pair[1]["rung"])):
+        for x, rung in sorted(zip(across, rungs, strict=True), key=lambda pair: list(RUNGS).index(pair[1]["rung"])):
             name, y = rung["rung"], rung["metrics"][metric]
             # Not errorbar: a bootstrap interval need not contain its estimate.
             axes.plot([x, x], rung["intervals"][metric], color=COLOURS[name], marker="_", linewidth=1.2)
@@ -74,7 +75,7 @@ def quality_chart(rungs: list[dict[str, Any]], metric: str, recommended: str | N
     return _svg(f"Test {METRIC_NAMES[metric]} against {'time' if free else 'dollars'}, with 95% intervals", draw)
 
 
-def epoch_chart(lines: dict[str, list[Line]], quantity: str, *, scores: bool) -> Markup:
+def epoch_chart(lines: dict[str, list[Curve]], quantity: str, *, scores: bool) -> Markup:
     """A line for each cell of each rung."""
 
     def draw(axes: Axes) -> None:

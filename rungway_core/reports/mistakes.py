@@ -1,16 +1,15 @@
 """What a rung gets wrong on the test rows: by class, by pair of classes, and row by row."""
 
-import json
 from collections import Counter
 from dataclasses import dataclass
+from functools import reduce
 
 import numpy as np
 import pyarrow.parquet as pq
 
-from leasing.folders import RunFolder
-from rungway_core.runs.run import Training
-from rungway_core.runs.training_data import DATA_FOLDER
-from trainer.spec import RECORD_FILE, ROWS_FILE, cell_folder
+from rungway_core.runs.cells import final_predictions
+from rungway_core.runs.run import DATA_FOLDER, Run
+from trainer.spec import ROWS_FILE
 
 MATRIX_UP_TO = 12
 """Classes. A larger matrix fits neither a page nor a reader."""
@@ -35,7 +34,7 @@ class Mistake:
     confidence: float
     wrong_in: int
     scored_in: int
-    """Cells."""
+    """Like `wrong_in`, this counts cells."""
 
 
 @dataclass(frozen=True)
@@ -52,24 +51,15 @@ class Errors:
     mistakes: list[Mistake]
 
 
-def read_errors(folder: RunFolder, training: Training, rung: str) -> Errors:
-    labels = training.labels
-    pairs: Counter[tuple[str, str]] = Counter()
-    scored: Counter[int] = Counter()
+def read_errors(run: Run, rung: str) -> Errors:
+    labels, table = run.training.labels, final_predictions(run, rung, "test")
+    confidence = reduce(np.maximum, (table[f"prob_{label}"].to_numpy() for label in labels))
+    rows, truth, predicted = (table[name].to_pylist() for name in ("row", "label", "prediction"))
+    pairs = Counter(zip(truth, predicted, strict=True))
     wrong: dict[int, list[tuple[float, str]]] = {}
-    for cell in training.cells:
-        place = cell_folder(folder.outputs(rung), cell.name)
-        final = json.loads((place / RECORD_FILE).read_bytes())["predictions"]
-        table = pq.read_table(place / final, filters=[("split", "==", "test")])
-        confidence = np.zeros(len(table))
-        for label in labels:
-            confidence = np.maximum(confidence, table[f"prob_{label}"].to_numpy())
-        rows, truth, predicted = (table[name].to_pylist() for name in ("row", "label", "prediction"))
-        scored.update(rows)
-        pairs.update(zip(truth, predicted, strict=True))
-        for row, label, prediction, sure in zip(rows, truth, predicted, confidence.tolist(), strict=True):
-            if label != prediction:
-                wrong.setdefault(row, []).append((sure, prediction))
+    for row, label, prediction, sure in zip(rows, truth, predicted, confidence.tolist(), strict=True):
+        if label != prediction:
+            wrong.setdefault(row, []).append((sure, prediction))
 
     classes = _class_scores(pairs, labels)
     imperfect = [score for score in classes if score.support and score.f1 != 1]
@@ -81,7 +71,7 @@ def read_errors(folder: RunFolder, training: Training, rung: str) -> Errors:
         matrix=[[pairs[label, guess] for guess in labels] for label in labels] if len(labels) <= MATRIX_UP_TO else None,
         worst=sorted(imperfect, key=lambda score: (score.f1, -score.support))[:SHOWN],
         confusions=confusions[:SHOWN],
-        mistakes=_most_confident(folder, wrong, scored),
+        mistakes=_most_confident(run, wrong, Counter(rows)),
     )
 
 
@@ -107,14 +97,12 @@ def _class_scores(pairs: Counter[tuple[str, str]], labels: list[str]) -> list[Cl
     ]
 
 
-def _most_confident(
-    folder: RunFolder, wrong: dict[int, list[tuple[float, str]]], scored: Counter[int]
-) -> list[Mistake]:
+def _most_confident(run: Run, wrong: dict[int, list[tuple[float, str]]], scored: Counter[int]) -> list[Mistake]:
     """Each row once, at its most confident: five seeds must not fill the list with two texts."""
     chosen = sorted(wrong, key=lambda row: -max(wrong[row])[0])[:SHOWN]
     if not chosen:
         return []
-    table = pq.read_table(folder.path / DATA_FOLDER / ROWS_FILE, filters=[("row", "in", chosen)])
+    table = pq.read_table(run.path / DATA_FOLDER / ROWS_FILE, filters=[("row", "in", chosen)])
     rows = {each["row"]: each for each in table.to_pylist()}
     mistakes = []
     for row in chosen:

@@ -1,105 +1,145 @@
 """Gathers the facts of a run's page and of the project's, and writes them."""
 
 import os
+from collections import Counter
+from dataclasses import dataclass, field
 from datetime import UTC, datetime
+from decimal import Decimal
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote
 
-from leasing.folders import RunFolder
+from ledger.balance import Charge, charges_so_far, total
 from ledger.books import Books
 from ledger.errors import LedgerError
 from ledger.leases import Lease
 from ledger.settings import BudgetSettings
+from rungway_core.errors import ConfigError
 from rungway_core.reports.billed import PARTS, UNRECORDED, add_up, billed_time, by_target
 from rungway_core.reports.curves import read_curves
-from rungway_core.reports.mistakes import Errors, read_errors
-from rungway_core.reports.overview import UNREADABLE, Result, Run, comparisons, data_name, read_run, read_runs
+from rungway_core.reports.mistakes import read_errors
 from rungway_core.reports.rendering import write_page
 from rungway_core.reports.spend import read_spend
-from rungway_core.runs.run import Training
+from rungway_core.runs.record import Training
+from rungway_core.runs.run import REPORT_FILE, Run, run_ids
+from rungway_core.work.base import Results, Work
+from rungway_core.work.kinds import work_of
 
-REPORT_FILE = "report.html"
+# What a file that was deleted, cut short or edited raises on its way through json and pyarrow.
+UNREADABLE = (OSError, ValueError, KeyError, TypeError)
+SPLIT_SETTINGS = {"folds", "group_column", "test_fraction", "validation_fraction", "split_seed"}
 
 
-def write_run_page(folder: RunFolder, result: Result | None, budget: BudgetSettings, out: Path | None = None) -> Path:
-    """Without `result`, it is read from the run's folder or worked out again."""
-    now, out = datetime.now(UTC), out or folder.path / REPORT_FILE
-    run = read_run(folder, now, result)
-    facts = _training_facts(folder, run.training, run.result) if run.training and run.result else {}
-    facts |= _shared_facts(folder.project, run.leases, budget, now, out)
-    return write_page(out, "run.html", _private_folders(folder.project, [run]), run=run, **facts)
+class Review:
+    """A run as a page shows it. A run that cannot be read has a `problem`, and hides no other."""
+
+    work: Work | None = None
+    result: Results | None = None
+    problem: str | None = None
+
+    def __init__(self, project: Path, run_id: str, leases: list[Lease], charges: list[Charge]) -> None:
+        self.run, self.leases = Run(project, run_id), [lease for lease in leases if lease.run_id == run_id]
+        self.cost_usd = total(charges := [charge for charge in charges if charge.run_id == run_id])
+        try:
+            self.run = Run.open(project, run_id)
+            self.work = work_of(self.run)
+            self.result = self.work.review(charges)
+        except ConfigError as error:
+            self.problem = str(error)
+        except UNREADABLE as error:
+            self.problem = f"Its results cannot be read ({error})."
+        self.training, self.recommended = self.run.record.training, self.result and self.result.get("recommended")
+        self.subject = self.work.subject if self.work else ", ".join(dict.fromkeys(each.target for each in self.leases))
+        self.verdict = self.problem or (self.result["verdict"] if self.result else self._endings())
+
+    def _endings(self) -> str:
+        """Leases may run in turn or side by side, so no one of them speaks for the run."""
+        endings = Counter("still open" if lease.is_open else lease.outcome or "unknown" for lease in self.leases)
+        if len(self.leases) < 2:
+            return f"{next(iter(endings), 'nothing was rented').capitalize()}."
+        return f"{len(self.leases)} leases: {', '.join(f'{count} {name}' for name, count in endings.most_common())}."
+
+
+@dataclass
+class Comparison:
+    """The finished rungs of all runs with the same data and metric. Each carries its `run_id`."""
+
+    training: Training
+    rungs: list[Results] = field(default_factory=list)
+    splits_differ: bool = False
+
+
+def write_run_page(run: Run, budget: BudgetSettings, out: Path | None = None) -> Path:
+    review = Review(run.project, run.run_id, leases := run.leases(), charges := run.charges())
+    facts = {"review": review, **_training_facts(run, review.result or {})}
+    return _write(out or run.path / REPORT_FILE, "run.html", run.books, [review], leases, charges, budget, facts)
 
 
 def write_project_page(project: Path, budget: BudgetSettings, out: Path | None = None) -> Path:
-    now, out = datetime.now(UTC), out or project / "runs" / REPORT_FILE
-    leases, _ = Books(project).readable_leases()  # the section on spend names the damaged ones
-    runs = read_runs(project, leases, now)
-    pages = {run.folder.run_id: run.folder.path / REPORT_FILE for run in runs}
-    return write_page(
-        out,
-        "project.html",
-        _private_folders(project, runs),
-        name=project.name,
-        runs=runs,
-        pages={run_id: page if page.exists() else page.parent for run_id, page in pages.items()},
-        comparisons=comparisons(runs),
-        **_shared_facts(project, leases, budget, now, out),
-    )
+    books = Books(project)  # its section on spend names the damaged leases
+    leases, charges = books.readable_leases()[0], charges_so_far(books, datetime.now(UTC))
+    reviews = [Review(project, run_id, leases, charges) for run_id in reversed(run_ids(project))]
+    reviews.sort(key=lambda each: (each.work is not None, each.run.record.created_at), reverse=True)
+    pages = {
+        each.run.run_id: page if (page := each.run.path / REPORT_FILE).exists() else page.parent for each in reviews
+    }
+    facts = {"name": project.name, "reviews": reviews, "pages": pages, "comparisons": _comparisons(reviews)}
+    return _write(out or project / "runs" / REPORT_FILE, "project.html", books, reviews, leases, charges, budget, facts)
 
 
-def _training_facts(folder: RunFolder, training: Training, result: Result) -> dict[str, Any]:
+def _comparisons(reviews: list[Review]) -> list[Comparison]:
+    groups: dict[tuple[str, str], Comparison] = {}
+    for each in reviews:
+        if each.training and each.result and each.recommended:
+            group = groups.setdefault((each.training.data_sha256, each.result["metric"]), Comparison(each.training))
+            group.rungs += [{**rung, "run_id": each.run.run_id} for rung in each.result["rungs"] if rung["metrics"]]
+            ours, theirs = (
+                one.experiment.data.model_dump(include=SPLIT_SETTINGS) for one in (each.training, group.training)
+            )
+            group.splits_differ |= ours != theirs
+    return list(groups.values())
+
+
+def _training_facts(run: Run, result: Results) -> dict[str, Any]:
     """A file that has gone missing costs its own section, and not the page."""
-    errors: dict[str, Errors] = {}
-    problems: dict[str, str] = {}
-    for rung in (rung["rung"] for rung in result["rungs"] if rung["metrics"]):
+    errors, problems = {}, {}
+    for rung in (rung["rung"] for rung in result.get("rungs", []) if rung["metrics"]):
         try:
-            errors[rung] = read_errors(folder, training, rung)
+            errors[rung] = read_errors(run, rung)
         except UNREADABLE as error:
             problems[rung] = f"The predictions or texts of {rung} cannot be read ({error})."
     try:
-        curves, fits = read_curves(folder, training)
+        curves, fits = read_curves(run) if "rungs" in result else ({}, {})
     except UNREADABLE as error:
         curves, fits, problems["logs"] = {}, {}, f"The training logs cannot be read ({error})."
-    return {
-        "errors": errors,
-        "problems": problems,
-        "fits": fits,
-        "curves": curves,
-        "loss": {rung: each.loss for rung, each in curves.items()},
-        "validation": {rung: each.validation for rung, each in curves.items()},
-    }
+    lines = {name: {rung: getattr(each, name) for rung, each in curves.items()} for name in ("loss", "validation")}
+    return {"errors": errors, "problems": problems, "fits": fits, "curves": curves, **lines}
 
 
-def _shared_facts(
-    project: Path, leases: list[Lease], budget: BudgetSettings, now: datetime, out: Path
-) -> dict[str, Any]:
-    from tasks.reporting import charts  # matplotlib takes a second to import, and every flow imports this module
+def _write(
+    out: Path,
+    template: str,
+    books: Books,
+    reviews: list[Review],
+    leases: list[Lease],
+    charges: list[Charge],
+    budget: BudgetSettings,
+    facts: dict[str, Any],
+) -> Path:
+    """Adds the facts about time and money, which both pages have."""
+    from rungway_core.reports import charts  # matplotlib takes a second to import, and every flow imports this module
 
-    def link(path: Path) -> str:
-        return quote(os.fsencode(os.path.relpath(path, out.parent)))
-
-    billed = [billed_time(project, lease, now) for lease in leases]
+    now, costs = datetime.now(UTC), {charge.lease: charge.usd for charge in charges}
+    billed = [billed_time(books.root, lease, costs.get(lease.name, Decimal(0)), now) for lease in leases]
+    facts |= {"now": now, "charts": charts, "add_up": add_up, "parts": (*PARTS, UNRECORDED)}
+    facts |= {"billed": billed, "targets": by_target(billed), "spend": None, "ledger_problem": None}
+    facts["link"] = lambda path: quote(os.fsencode(os.path.relpath(path, out.parent)))
     try:
-        spend, ledger_problem = read_spend(Books(project), budget, now), None
+        facts["spend"] = read_spend(books, budget, now)
     except (LedgerError, OSError) as error:
-        spend, ledger_problem = None, str(error)
-    return {
-        "now": now,
-        "charts": charts,
-        "link": link,
-        "data_name": data_name,
-        "add_up": add_up,
-        "parts": (*PARTS, UNRECORDED),
-        "billed": billed,
-        "targets": by_target(billed),
-        "spend": spend,
-        "ledger_problem": ledger_problem,
-    }
-
-
-def _private_folders(project: Path, runs: list[Run]) -> list[Path]:
-    trainings = [run.training for run in runs if run.training]
+        facts["ledger_problem"] = str(error)
+    trainings = [each.training for each in reviews if each.training]
     files = [name for each in trainings for name in (each.experiment.data.train, each.experiment.data.test)]
     files += [each.model.name for each in trainings if each.model]
-    return [project, *(Path(name).parent for name in files if name and Path(name).is_absolute())]
+    private = [books.root, *(Path(name).parent for name in files if name and Path(name).is_absolute())]
+    return write_page(out, template, private, **facts)

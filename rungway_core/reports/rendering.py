@@ -10,7 +10,7 @@ from markupsafe import Markup
 
 from intake.writing import write_text
 from ledger.money import usd
-from rungway_core.verdict.scoreboard import METRIC_NAMES, duration
+from rungway_core.wording import METRIC_NAMES, duration
 
 # Controls, overrides of the writing direction, and the surrogates of a file name that is not UTF-8.
 UNPRINTABLE = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")

@@ -1,13 +1,17 @@
-"""Pins a model's name to the exact revision that every lease of the run will load."""
+"""Pins a run's model to the revision that every lease will load, checks it, and tokenises for it before renting."""
 
 import hashlib
 import json
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from rungway_core.config.settings import DEFAULT_MODEL, DEFAULT_REVISION
 from rungway_core.errors import ConfigError
+from rungway_core.runs.record import Size
 from trainer.spec import ModelRef
+from trainer.tokens import Tokens
 
 
 def resolve_model(name: str) -> tuple[ModelRef, dict[str, Any]]:
@@ -51,3 +55,29 @@ def _hash_folder(folder: Path) -> str:
         with path.open("rb") as file:
             digest.update(path.name.encode() + hashlib.file_digest(file, "sha256").digest())
     return digest.hexdigest()
+
+
+def tokenise(model: ModelRef, texts: list[str], max_length: int) -> tuple[Tokens, Size]:
+    from trainer.loading import load_outline, load_tokenizer, longest_input  # torch, which most commands never need
+
+    try:
+        outline = load_outline(model.name, model.hub_revision)
+        tokenizer = load_tokenizer(model.name, model.hub_revision)
+    except OSError as error:
+        raise ConfigError(f"model: the tokenizer of {model.name} cannot be loaded: {error}") from None
+    tokens, config = Tokens.of(tokenizer, texts, longest_input(outline, tokenizer, max_length)), outline.config
+    layers, lengths = getattr(config, "num_hidden_layers", 12), tokens.lengths
+    local = list(getattr(config, "layer_types", None) or []).count("sliding_attention")
+    nearby = np.minimum(lengths, 2 * (getattr(config, "sliding_window", None) or 0))
+    counts = {name: parameter.numel() for name, parameter in outline.named_parameters()}
+    size = Size(
+        parameters=sum(counts.values()),
+        block_parameters=sum(count for name, count in counts.items() if any(map(str.isdigit, name.split(".")))),
+        layers=layers,
+        width=getattr(config, "hidden_size", 768),
+        tokens=int(lengths.sum()),
+        distinct_tokens=len(tokens.ids),
+        longest=int(lengths.max()),
+        attended_pairs=int((layers - local) * (lengths**2).sum() + local * (lengths * nearby).sum()),
+    )
+    return tokens, size

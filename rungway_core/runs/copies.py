@@ -9,28 +9,13 @@ from pathlib import Path
 import fsspec  # type: ignore[import-untyped, unused-ignore]
 
 from leasing.folders import RunFolder
+from rungway_core.config.paths import refuse_credentials
 from rungway_core.errors import ConfigError, ExportError
 
 HUB = "hf://"
 HUB_REPOSITORY = re.compile(r"hf://(?!(?:datasets|spaces|buckets)/)([\w.-]+/[\w.-]+)/?")
-# A name alone before the @ is no secret in sftp://USER@HOST or abfs://CONTAINER@ACCOUNT. On the web it is a token.
-LOGIN = re.compile(r"://[^/@]*:(?!\d+/)[^@]*@|(?:https?|hf)://[^/@]*@")
 SECRET_NAME = re.compile("key|secret|token|passw|credential|connection_string", re.IGNORECASE)
 SHORTEST_SECRET = 6
-
-
-def refuse_credentials(destination: str) -> None:
-    """The errors do not repeat the destination."""
-    if LOGIN.search(destination):
-        raise ConfigError(
-            "copy_to has credentials in its URL, and would be stored and shown with them. "
-            "Put them in the environment or in the storage's own configuration file."
-        )
-    if "://" in destination and "?" in destination:
-        raise ConfigError(
-            "copy_to has a query after `?`, which may hold credentials and cannot name a folder. "
-            "Put them in the environment or in the storage's own configuration file."
-        )
 
 
 def check_destination(destination: str) -> None:
@@ -44,7 +29,7 @@ def check_destination(destination: str) -> None:
         _check_drivers(destination)
 
 
-def export(folder: RunFolder, names: list[str], destination: str) -> str:
+def copy_files(folder: RunFolder, names: list[str], destination: str) -> str:
     """Copies those of `names` that the run's folder has, over any earlier copy, and returns where they are."""
     where = f"{destination}{'' if destination.endswith('/') else '/'}{folder.run_id}"
     try:

@@ -1,93 +1,144 @@
-"""`run.json`: what a run is, written once before anything is rented."""
+"""A run: its folder, its record, its configuration and its cost."""
 
 import json
 import re
 import secrets
 import subprocess
-from collections.abc import Iterator
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
 from decimal import Decimal
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
-from pydantic import AwareDatetime, BaseModel, ConfigDict, Field, ValidationError
+from filelock import Timeout
 
 from intake.writing import write_text
 from leasing.folders import RunFolder
+from ledger.balance import Charge, charges_so_far, total
 from ledger.books import Books
 from ledger.leases import SAFE_NAME, Lease
-from rungway_core.config.settings import Command, Experiment, Series, Smoke
+from rungway_core.config.loading import Config, Layer, load_config
 from rungway_core.errors import ConfigError
-from trainer.spec import Cell, ModelRef
+from rungway_core.runs.record import FORMAT_VERSION, RunRecord, Training
 
-FORMAT_VERSION = 1
-RUN_FILE = "run.json"
-CONTROLLER_LOG = "controller.log"
-
-
-class Size(BaseModel):
-    """What an estimate of time and memory needs to know of the model, and of the data in its tokens."""
-
-    parameters: int
-    block_parameters: int
-    """Those that every token is multiplied by."""
-    layers: int
-    width: int
-    tokens: int
-    distinct_tokens: int
-    """With each repeated text once."""
-    longest: int
-    attended_pairs: int
-    """Over all rows and layers."""
+RUN_FILE, RESULT_FILE, REPORT_FILE, CONTROLLER_LOG = "run.json", "result.json", "report.html", "controller.log"
+DATA_FOLDER = "data"
+SERVED_RUNS = "RUNGWAY_SERVED_RUNS"
+"""Names the file from which `rungway serve` learns whose machines to tear down when it is stopped."""
 
 
-class Training(BaseModel):
-    """An experiment with its data read and its model resolved."""
+class Run(RunFolder):
+    config: Config
+    """Set by `configure`. Rescuing a run or reporting on it needs none."""
 
-    experiment: Experiment
-    data_sha256: str
-    rows: int
-    characters: int
-    labels: list[str]
-    text_column: str
-    cells: list[Cell]
-    model: ModelRef | None
-    train_share: float
-    scored_share: float
-    """Of all rows, in the average cell."""
-    size: Size | None
-    notes: list[str]
+    def __init__(self, project: Path, run_id: str | None = None) -> None:
+        """Makes a new, empty run. A `Work` drafts it, and nothing is written until `save`."""
+        super().__init__(project, run_id or new_run_id())
+        self.books, self.record = Books(project), RunRecord(run_id=self.run_id)
+        self.before_saving: list[Callable[[], object]] = []
+        """Each of these writes some of the files that the draft needs."""
 
+    @classmethod
+    def open(cls, project: Path, given: str | None = None) -> Self:
+        """Takes a run's id or its folder, and without either opens the latest run."""
+        if given is None and not (known := run_ids(project)):
+            raise ConfigError(f"There are no runs in {project}.")
+        if not re.fullmatch(SAFE_NAME, run_id := known[-1] if given is None else Path(given).name):
+            raise ConfigError(f"{run_id!r} is not a run id. Run ids are the folder names in {project / 'runs'}.")
+        if not (run := cls(project, run_id)).exists:
+            latest = ", ".join(run_ids(project)[-3:]) or "none"
+            raise ConfigError(f"There is no run {run_id} in {project}. The latest runs: {latest}.")
+        try:
+            run.record = RunRecord.model_validate(run.read_json(RUN_FILE))
+        except ValueError as error:
+            raise ConfigError(f"{run.path / RUN_FILE} is damaged: {str(error).splitlines()[0]}") from None
+        return run
 
-class RunRecord(BaseModel):
-    model_config = ConfigDict(extra="allow")
+    def configure(self, file: Path | None = None, flags: Layer | None = None) -> Self:
+        """A run that exists keeps its experiment. Its caps and machines are today's, under its own overrides."""
+        fixed = self.training.experiment.model_dump(mode="json") if self.record.training else {}
+        self.config = load_config(self.project, file, flags or {}, fixed, stored=self.record.overrides)
+        return self
 
-    format_version: int = FORMAT_VERSION
-    run_id: str
-    created_at: AwareDatetime = Field(default_factory=lambda: datetime.now(UTC))
-    git_commit: str | None = None
-    git_dirty: bool | None = None
-    overrides: dict[str, Any] = Field(default_factory=dict)
-    """What `--config` and flags laid over rungway.yaml, outside the experiment. A resume lays it over today's file."""
-    training: Training | None = None
-    command: Command | None = None
-    smoke: Smoke | None = None
-    series: Series | None = None
+    def define(self, **parts: Any) -> None:
+        self.record = self.record.model_copy(update=parts)
+
+    def save(self) -> None:
+        """Creates the run, or keeps its new overrides, so that a cap that was raised for one resume stays raised."""
+        if self.exists and not self.before_saving and self.record.overrides == self.config.overrides:
+            return
+        if not self.exists:
+            commit = self._git("rev-parse", "HEAD")
+            # The books change with every run, and say nothing about the code or the data.
+            changes = commit and self._git("status", "--porcelain", "--untracked-files=no", "--", ".", ":!ledger")
+            self.define(created_at=datetime.now(UTC), git_commit=commit, git_dirty=bool(changes) if commit else None)
+        while self.before_saving:
+            self.before_saving.pop(0)()
+        if not (ignore := self.path.parent / ".gitignore").exists() and not run_ids(self.project):
+            write_text(ignore, "# Runs hold copies of your data and large models.\n*\n")
+        self.define(overrides=self.config.overrides)
+        write_text(self.path / RUN_FILE, self.record.model_dump_json(indent=2) + "\n")
 
     @property
-    def kind(self) -> str:
-        return self.series.kind if self.series else "smoke" if self.smoke else "command" if self.command else "ladder"
+    def exists(self) -> bool:
+        return (self.path / RUN_FILE).exists()
+
+    @property
+    def training(self) -> Training:
+        assert self.record.training is not None
+        return self.record.training
+
+    def read_json(self, name: str | Path) -> dict[str, Any]:
+        try:
+            content = dict(json.loads((self.path / name).read_bytes()))
+        except (OSError, ValueError, TypeError) as error:
+            raise ConfigError(f"{self.path / name} is damaged or missing: {error}") from None
+        if content.pop("format_version", None) != FORMAT_VERSION:
+            raise ConfigError(f"{self.path / name} was written by a newer Rungway. Upgrade to open it.")
+        return content
+
+    def write_json(self, name: str, content: dict[str, Any], indent: int | None = None) -> None:
+        write_text(self.path / name, json.dumps({"format_version": FORMAT_VERSION, **content}, indent=indent) + "\n")
+
+    def leases(self) -> list[Lease]:
+        """Another run's damaged record is reported elsewhere, and must not hide this run's results."""
+        return [lease for lease in self.books.readable_leases()[0] if lease.run_id == self.run_id]
+
+    def charges(self) -> list[Charge]:
+        """Their total is the run's cost: what the gate counts, and what its open leases have run up."""
+        return [charge for charge in charges_so_far(self.books, datetime.now(UTC)) if charge.run_id == self.run_id]
+
+    def spent(self) -> Decimal:
+        """The run's cost without its open leases."""
+        still_open = {lease.name for lease in self.leases() if lease.is_open}
+        return total(charge for charge in self.charges() if charge.lease not in still_open)
+
+    @contextmanager
+    def locked(self, holder: str, target: str = "", wait_s: float = 1) -> Iterator[None]:
+        """Holds the lock of the run's `controller`, of a series' `dealer`, or of the `run` of one target's steps."""
+        lock = self.books.lock("-".join(filter(None, (holder, self.run_id, target))))
+        try:
+            held = lock.acquire(timeout=wait_s)
+        except Timeout:
+            follow = f"Follow it with `rungway logs -f {self.run_id}`."
+            raise ConfigError(f"Run {self.run_id} has a live controller. {follow}") from None
+        with held:
+            yield
+
+    @property
+    def has_controller(self) -> bool:
+        return self.books.is_locked(f"controller-{self.run_id}")
+
+    def _git(self, *arguments: str) -> str | None:
+        with suppress(OSError, subprocess.SubprocessError):
+            done = subprocess.run(["git", "-C", self.project, *arguments], capture_output=True, timeout=20, check=True)
+            return done.stdout.decode(errors="replace").strip()
+        return None
 
 
 def new_run_id(when: datetime | None = None, suffix: str | None = None) -> str:
     return f"{(when or datetime.now(UTC)).astimezone(UTC):%Y%m%d-%H%M%S}-{suffix or secrets.token_hex(3)}"
-
-
-def run_folder(project: Path, run_id: str) -> RunFolder:
-    if not re.fullmatch(SAFE_NAME, run_id):
-        raise ConfigError(f"{run_id!r} is not a run id. Run ids are the folder names in {project / 'runs'}.")
-    return RunFolder(project, run_id)
 
 
 def run_ids(project: Path) -> list[str]:
@@ -95,88 +146,8 @@ def run_ids(project: Path) -> list[str]:
     return sorted(path.parent.name for path in (project / "runs").glob(f"*/{RUN_FILE}"))
 
 
-def choose_run(project: Path, given: str | None) -> RunFolder:
-    """Takes a run's id or its folder; without either, the latest run."""
-    if given is None and not (known := run_ids(project)):
-        raise ConfigError(f"There are no runs in {project}.")
-    return run_folder(project, known[-1] if given is None else Path(given).name)
-
-
-def readable_runs(project: Path) -> Iterator[tuple[RunFolder, RunRecord]]:
+def readable_runs(project: Path) -> Iterator[Run]:
     """Newest first. A damaged run is reported when it is opened, and not to those who only look past it."""
-    for folder in (RunFolder(project, run_id) for run_id in reversed(run_ids(project))):
-        with suppress(ConfigError, OSError):
-            yield folder, load_run(folder)
-
-
-def controller_lock(folder: RunFolder) -> str:
-    """The lock that the command line holds for as long as it drives a run."""
-    return f"controller-{folder.run_id}"
-
-
-def work_lock(folder: RunFolder, target: str) -> str:
-    """The lock of whichever process takes one of a run's targets through the eight steps."""
-    return f"run-{folder.run_id}-{target}"
-
-
-def driven_runs(project: Path) -> list[str]:
-    books = Books(project)
-    locks = {run_id: controller_lock(RunFolder(project, run_id)) for run_id in run_ids(project)}
-    return [run_id for run_id, lock in locks.items() if books.is_locked(lock)]
-
-
-def busy(folder: RunFolder) -> ConfigError:
-    return ConfigError(f"Run {folder.run_id} has a live controller. Follow it with `rungway logs -f {folder.run_id}`.")
-
-
-def leases_of(folder: RunFolder) -> list[Lease]:
-    """Another run's damaged record is reported elsewhere, and must not hide this run's results."""
-    return [lease for lease in Books(folder.project).readable_leases()[0] if lease.run_id == folder.run_id]
-
-
-def spent_by(folder: RunFolder) -> Decimal:
-    """The cost so far of the run's closed leases."""
-    now = datetime.now(UTC)
-    return sum((lease.cost(now) for lease in leases_of(folder) if not lease.is_open), Decimal(0))
-
-
-def new_record(folder: RunFolder, overrides: dict[str, Any], **what: Any) -> RunRecord:
-    commit = _git(folder.project, "rev-parse", "HEAD")
-    # The books change with every run, and say nothing about the code or the data.
-    changes = commit and _git(folder.project, "status", "--porcelain", "--untracked-files=no", "--", ".", ":!ledger")
-    dirty = bool(changes) if commit else None
-    return RunRecord(run_id=folder.run_id, git_commit=commit, git_dirty=dirty, overrides=overrides, **what)
-
-
-def save_run(folder: RunFolder, record: RunRecord) -> None:
-    if not (ignore := folder.path.parent / ".gitignore").exists() and run_ids(folder.project) == []:
-        write_text(ignore, "# Runs hold copies of your data and large models.\n*\n")
-    write_text(folder.path / RUN_FILE, record.model_dump_json(indent=2) + "\n")
-
-
-def find_run(folder: RunFolder) -> RunRecord | None:
-    path = folder.path / RUN_FILE
-    if not path.exists():
-        return None
-    try:
-        raw = json.loads(path.read_bytes())
-        if isinstance(raw, dict) and raw.get("format_version") != FORMAT_VERSION:
-            raise ConfigError(f"{path} was written by a newer Rungway. Upgrade to open it.")
-        return RunRecord.model_validate(raw)
-    except (ValueError, ValidationError) as error:
-        raise ConfigError(f"{path} is damaged: {str(error).splitlines()[0]}") from None
-
-
-def load_run(folder: RunFolder) -> RunRecord:
-    if record := find_run(folder):
-        return record
-    latest = ", ".join(run_ids(folder.project)[-3:]) or "none"
-    raise ConfigError(f"There is no run {folder.run_id} in {folder.project}. The latest runs: {latest}.")
-
-
-def _git(folder: Path, *arguments: str) -> str | None:
-    try:
-        done = subprocess.run(["git", "-C", folder, *arguments], capture_output=True, timeout=20, check=True)
-    except (OSError, subprocess.SubprocessError):
-        return None
-    return done.stdout.decode(errors="replace").strip()
+    for run_id in reversed(run_ids(project)):
+        with suppress(ConfigError):
+            yield Run.open(project, run_id)

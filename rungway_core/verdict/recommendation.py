@@ -1,51 +1,37 @@
-"""A ladder's results and its verdict, worked out from the run's folder and its leases alone."""
+"""A ladder's results and its verdict, worked out from the run's folder and the books alone."""
 
-import json
 from datetime import UTC, datetime
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
-import pyarrow.parquet as pq
 
-from leasing.folders import RunFolder
-from rungway_core.config.settings import Execution
-from rungway_core.runs.run import Training, leases_of
+from ledger.balance import total
+from rungway_core.runs.cells import cell_records, final_predictions, finished_rungs
+from rungway_core.runs.run import Run
 from rungway_core.verdict.intervals import Predictions, Score, bootstrap
-from rungway_core.verdict.scoreboard import METRIC_NAMES
-from rungway_core.work.ladder import unfinished_cells
-from trainer.spec import RECORD_FILE, cell_folder
+from rungway_core.wording import METRIC_NAMES
 
-RESULT_FILE = "result.json"
 FEW_VALIDATION_ROWS = 200
 
 
-def summarise(
-    folder: RunFolder, training: Training, failed: str | None = None, reason: str | None = None
-) -> dict[str, Any]:
+def summarise(run: Run, failed: str | None = None, reason: str | None = None) -> dict[str, Any]:
     """The ladder stopped at the `failed` rung, or chose to for a `reason`. Paths are relative to the run's folder."""
-    now, leases, metric = datetime.now(UTC), leases_of(folder), training.experiment.metric
-    done: list[str] = [rung for rung in training.experiment.rungs if not unfinished_cells(folder, training, rung)]
-    records = {rung: _records(folder, training, rung) for rung in done}
-    pooled = {
-        split: {rung: _predictions(folder, training, records[rung], split) for rung in done}
-        for split in ("validation", "test")
-    }
-    validation, test = (bootstrap(each, len(training.labels)) if done else {} for each in pooled.values())
-
-    rungs: dict[str, dict[str, Any]] = {}
-    for rung in map(str, training.experiment.rungs):
-        own = [lease for lease in leases if lease.target == rung]
-        rungs[rung] = {
+    now, leases, charges, done = datetime.now(UTC), run.leases(), run.charges(), finished_rungs(run)
+    metric, test, validation = run.training.experiment.metric, _scores(run, done, "test"), _scores(run, done)
+    rungs: dict[str, dict[str, Any]] = {
+        rung: {
             "rung": rung,
             "status": "completed" if rung in done else "failed" if rung == failed else "skipped",
-            "cost_usd": float(sum(lease.cost(now) for lease in own)),
-            "seconds": sum(lease.seconds(now) for lease in own),
+            "cost_usd": float(total(charges, target=rung)),
+            "seconds": sum(lease.seconds(now) for lease in leases if lease.target == rung),
             "reason": None if rung in done else reason,
             **dict.fromkeys(("train_rows_per_s", "model_dir", "metrics", "intervals", "validation", "gain")),
         }
+        for rung in run.training.experiment.rungs
+    }
     for below, rung in zip([None, *done], done, strict=False):
-        seen, seconds = (sum(record[key] for record in records[rung]) for key in ("train_rows_seen", "train_seconds"))
+        records = cell_records(run, rung).values()
+        seen, seconds = (sum(record[key] for record in records) for key in ("train_rows_seen", "train_seconds"))
         rungs[rung] |= {
             "train_rows_per_s": seen / seconds,
             "model_dir": f"{rung}/model",
@@ -58,36 +44,32 @@ def summarise(
             rungs[rung]["gain"] = {"over": below, "value": gain.value, "interval": gain.interval}
 
     recommended = verdict = None
-    if done:
-        scores = {rung: validation[rung][metric] for rung in done}
+    if scores := {rung: validation[rung][metric] for rung in done}:
         recommended = recommend(scores, {rung: rungs[rung]["cost_usd"] for rung in done})
-        rows = len(np.unique(pooled["validation"][recommended].rows))
+        rows = len(np.unique(_predictions(run, recommended, "validation").rows))
         verdict = _verdict(recommended, scores, METRIC_NAMES[metric], rows)
     return {
-        "run_id": folder.run_id,
+        "run_id": run.run_id,
         "metric": metric,
         "recommended": recommended,
         "verdict": verdict,
-        "cost_usd": float(sum(lease.cost(now) for lease in leases)),
+        "cost_usd": float(total(charges)),
         "rungs": list(rungs.values()),
     }
 
 
-def reason_to_stop(folder: RunFolder, training: Training, rung: str, execution: Execution) -> str | None:
+def reason_to_stop(run: Run, rung: str) -> str | None:
     """Why the rungs above `rung` are not worth training. Like the recommendation, it never looks at the test rows."""
-    rungs, metric, target = training.experiment.rungs, training.experiment.metric, execution.target_score
-    if rung == rungs[-1] or not (target or execution.stop_without_gain):
+    rungs, metric, target = run.training.experiment.rungs, run.training.experiment.metric, run.config.target_score
+    if rung == rungs[-1] or not (target or run.config.stop_without_gain):
         return None
-    done = [each for each in rungs[: list[str](rungs).index(rung) + 1] if not unfinished_cells(folder, training, each)]
-    pooled = {
-        str(each): _predictions(folder, training, _records(folder, training, each), "validation") for each in done
-    }
-    scores = {name: each[metric] for name, each in bootstrap(pooled, len(training.labels)).items()}
+    done = [each for each in finished_rungs(run) if rungs.index(each) <= rungs.index(rung)]
+    scores = {name: each[metric] for name, each in _scores(run, done).items()}
     own = scores.pop(rung)
     if target and own.value >= target:
         return f"{rung} reached {own.value:.3f} {METRIC_NAMES[metric]} on validation, and the target is {target:g}."
     best = max(scores, key=lambda name: scores[name].value, default=None)
-    if execution.stop_without_gain and best and (own - scores[best]).interval[0] <= 0:
+    if run.config.stop_without_gain and best and (own - scores[best]).interval[0] <= 0:
         return f"{rung} brought no reliable gain over {best} on validation."
     return None
 
@@ -114,15 +96,14 @@ def _verdict(rung: str, validation: dict[str, Score], metric: str, rows: int) ->
     )
 
 
-def _records(folder: RunFolder, training: Training, rung: str) -> list[dict[str, Any]]:
-    paths = [cell_folder(folder.outputs(rung), cell.name) / RECORD_FILE for cell in training.cells]
-    return [json.loads(path.read_bytes()) for path in paths]
+def _scores(run: Run, rungs: list[str], split: str = "validation") -> dict[str, dict[str, Score]]:
+    return (
+        bootstrap({rung: _predictions(run, rung, split) for rung in rungs}, len(run.training.labels)) if rungs else {}
+    )
 
 
-def _predictions(folder: RunFolder, training: Training, records: list[dict[str, Any]], split: str) -> Predictions:
-    paths = [cell_folder(folder.outputs(each["rung"]), each["cell"]) / each["predictions"] for each in records]
-    columns, wanted = ["row", "label", "prediction"], [("split", "==", split)]
-    table = pa.concat_tables(pq.read_table(path, columns=columns, filters=wanted) for path in paths)
-    position = {label: index for index, label in enumerate(training.labels)}
+def _predictions(run: Run, rung: str, split: str) -> Predictions:
+    table = final_predictions(run, rung, split, columns := ["row", "label", "prediction"])
+    position = {label: index for index, label in enumerate(run.training.labels)}
     truth, predicted = (np.array([position[label] for label in table[name].to_pylist()]) for name in columns[1:])
     return Predictions(table["row"].to_numpy(), truth, predicted)

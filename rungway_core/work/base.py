@@ -1,78 +1,111 @@
-"""What the eight steps need to know about the thing that is run: a rung, a command, a smoke run or a batch."""
+"""A `Work` is a kind of run. A `Target` is the part of it that goes through the steps, on one machine at a time."""
 
 import math
+import shlex
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from datetime import UTC, datetime
+from typing import Any
 
 from leasing.manifest import Manifest
+from ledger.balance import Charge, total
 from ledger.leases import Lease
 from providers.job import Job
 from providers.protocol import Offer
-from rungway_core.config.settings import Strategy
-from rungway_core.planning.cost_model import speed_of
-from rungway_core.planning.estimates import Estimate
+from rungway_core.events import Table
+from rungway_core.planning.demand import Demand
+from rungway_core.runs.record import FORMAT_VERSION
+from rungway_core.runs.run import RESULT_FILE, Run
 
-# A reservation only has to be enough; what is not used is freed.
-RESERVED_TIMES_OVER, START_UP_S = 3, 120
+Results = dict[str, Any]
 
 
-class Work(ABC):
-    target: str
-    """Its name in the ledger, and its folder in the run."""
+class Target(Demand, ABC):
     resumable = True
     """Whether it may go on with a new lease."""
-    image: str | None = None
     longest_s = math.inf
     side_by_side = 1
     """How many such jobs share the run's cap at once."""
+    copied = True
+    """Whether its own folder goes to `copy_to`."""
+
+    def leases(self) -> list[Lease]:
+        return [lease for lease in self.run.leases() if lease.target == self.name]
+
+    @abstractmethod
+    def unfinished(self) -> list[str]:
+        """Names the units that still need a machine."""
+
+    @abstractmethod
+    def job(self, offer: Offer, earlier: list[Lease]) -> Job:
+        """Makes a job of the unfinished units and their checkpoints. Raises if they may not be started again."""
+
+    @abstractmethod
+    def judge(self, lease: Lease, manifest: Manifest, log: str) -> None:
+        """Raises the error that a job's end amounts to, unless the job is done or goes on with a new lease."""
+
+    def score(self, go_on: Callable[[], bool] = lambda: True) -> None:
+        """Does the part that needs no machine, once that is gone. It may be called again, and after a failure."""
+
+
+class Work(ABC):
+    """Each kind has a `draft`, which checks all that can be checked for free and fills in a new `Run`."""
+
+    flow: str
+    resumable = True
+    units_are: str | None = None
+    """What the terminal counts, if it follows many machines and not one job."""
+    shows_output = False
+    """Whether the terminal echoes what the job prints."""
+    page_section: str | None = None
+    """The template that shows its results in a report."""
+    page_when_done = False
+
+    def __init__(self, run: Run) -> None:
+        self.run = run
+
+    @staticmethod
+    def cap_flags(cap: object) -> dict[str, Any]:
+        """Gives the flags that `--cap` stands for."""
+        return {"cap": cap}
+
+    @abstractmethod
+    def demands(self) -> Sequence[Demand]:
+        """Lists the jobs that machines may still be rented for."""
+
+    def conclude(self) -> None:  # noqa: B027
+        """Writes down the results so far."""
+
+    def shortfall(self) -> str | None:
+        """Says what is left to do, where the steps' own errors do not."""
+        return None
+
+    def results(self) -> Results:
+        """Gives the document of `--json`."""
+        seconds = sum(lease.seconds(datetime.now(UTC)) for lease in self.run.leases())
+        return {"run_id": self.run.run_id, "cost_usd": float(total(self.run.charges())), "seconds": seconds}
+
+    def stored_results(self, *paths: str) -> Results | None:
+        """Gives what `conclude` wrote, with the keys that hold `paths` made absolute."""
+        if not (self.run.path / RESULT_FILE).exists():
+            return None
+        stored = {"format_version": FORMAT_VERSION, **self.run.read_json(RESULT_FILE)}
+        return stored | {key: self.run.path / stored[key] for key in paths}
+
+    def table(self, results: Results) -> Table | None:
+        return None
+
+    def closing_words(self, results: Results) -> list[str]:
+        return []
+
+    def review(self, charges: list[Charge]) -> Results | None:
+        """Gives the results for a report, at today's costs and with a `verdict`. None leaves that to the leases."""
+        return None
 
     @property
-    def runs_as(self) -> str:
-        """The rung whose `compute:` list applies."""
-        return self.target
-
-    def prepare(self) -> None:  # noqa: B027
-        """Checks all that can be checked for free, and creates the run if it does not exist."""
-
-    @abstractmethod
-    def unfinished(self, leases: list[Lease]) -> list[str]:
-        """The units that still need a machine, given the leases that this work has had."""
-
-    @abstractmethod
-    def job(self, offer: Offer, leases: list[Lease]) -> Job:
-        """The unfinished units with their checkpoints. Raises if they may not be started again."""
-
-    def blame_units(self, lease: Lease, manifest: Manifest) -> bool:
-        """Puts a job's bad end down to some of its units, so that the others go on. Says whether it could."""
-        return False
-
-    @abstractmethod
-    def failure(self, manifest: Manifest, log: str) -> Exception | None:
-        """The error that a job's end amounts to. None if it is done, or goes on with a new lease."""
-
-    def finish(self, go_on: Callable[[], bool]) -> None:  # noqa: B027
-        """Whatever needs no machine, once that is gone. It may be called again, and after a failure."""
-
-    def estimate(self, offer: Offer) -> Estimate | None:
-        return None
-
-    def unfit(self, offer: Offer) -> str | None:
-        """Why it cannot run on an offer."""
-        return None
-
-
-def seconds_to_reserve(offer: Offer, estimate: Estimate | None) -> float | None:
-    """A generous guess at the job's time. None reserves the whole cap."""
-    return offer.shortest_s + START_UP_S + RESERVED_TIMES_OVER * estimate.range_s[1] if estimate else None
-
-
-def ranking(estimate_of: Callable[[Offer], Estimate | None], strategy: Strategy) -> Callable[[Offer], float] | None:
-    """Work with no estimate, such as the user's own command, goes by the hour's price or the GPU's rating."""
-
-    def cost(offer: Offer) -> float:
-        return float(estimate.usd(offer) if (estimate := estimate_of(offer)) else offer.hourly_usd)
-
-    def time(offer: Offer) -> float:
-        return estimate.seconds if (estimate := estimate_of(offer)) else 1 / speed_of(offer.gpu).flops
-
-    return {"ordered": None, "cheapest": cost, "fastest": time}[strategy]
+    def subject(self) -> str:
+        """Names the data or the command. A report gets passed on, so it names no folders."""
+        record = self.run.record
+        return (
+            record.training.data_name if record.training else shlex.join(record.command.argv) if record.command else ""
+        )

@@ -1,26 +1,109 @@
-"""The user's own command, as a job."""
+"""The user's own command: alone, or for each unit of a series."""
 
 import os
+import shlex
 import shutil
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
+from typing import Any, Self
 
-from leasing.folders import RunFolder
 from leasing.manifest import Manifest
 from ledger.errors import BudgetError
-from ledger.leases import Lease
+from ledger.leases import NOT_STARTED, Lease
+from ledger.money import usd
 from providers.job import Job, files_under
 from providers.protocol import Offer
-from rungway_core.config.settings import Command, Execution
+from providers.registry import CLOUDS
+from rungway_core.config.validation import validated
 from rungway_core.errors import ConfigError, JobError, how_it_ended
-from rungway_core.work.base import Work
-from rungway_core.work.upload import Upload
+from rungway_core.events import inform, warn
+from rungway_core.planning.demand import costs_money
+from rungway_core.runs.record import Command
+from rungway_core.runs.run import Run
+from rungway_core.wording import duration, short
+from rungway_core.work.base import Results, Target, Work
+from rungway_core.work.upload import choose_files
 from trainer.gpus import row_for
 
-TARGET = "command"
 CODE_FOLDER = "code"
 REQUIREMENTS_FILE = "requirements.txt"
-NOT_STARTED = ("never-started", "no-capacity")
+
+
+class CommandWork(Work, Target):
+    flow, name, shows_output = "run-command", "command", True
+
+    def __init__(self, run: Run) -> None:
+        assert run.record.command is not None
+        self.run, self._command, self.resumable = run, run.record.command, run.record.command.resumable
+
+    @classmethod
+    def draft(cls, run: Run, asked: dict[str, Any]) -> Self:
+        draft_command(run, asked)
+        run.before_saving.append(partial(run.outputs(cls.name).mkdir, parents=True, exist_ok=True))
+        return cls(run)
+
+    def demands(self) -> list[Self]:
+        """A command that cannot be started again needs a new machine only to read what its last one stored."""
+        started = [lease for lease in self.leases() if lease.outcome not in NOT_STARTED]
+        to_recover = any(not lease.collected and lease.provider in CLOUDS for lease in started)
+        return [self] if to_recover or ((self.resumable or not started) and self.unfinished()) else []
+
+    def unfinished(self) -> list[str]:
+        return [] if any(lease.outcome == "completed" for lease in self.leases()) else [self.name]
+
+    def job(self, offer: Offer, earlier: list[Lease]) -> Job:
+        if not self.resumable and (started := [lease for lease in earlier if lease.outcome not in NOT_STARTED]):
+            raise self._cannot_restart(started[-1])
+        job = command_job(self.run, self._command, offer)
+        return replace(job, files=job.files | files_under(self.run.checkpoints(self.name), "checkpoints"))
+
+    def judge(self, lease: Lease, manifest: Manifest, log: str) -> None:
+        judge_command(manifest, log)
+
+    def results(self) -> Results:
+        return super().results() | {"outputs": self.run.outputs(self.name)}
+
+    def closing_words(self, results: Results) -> list[str]:
+        took = f"{duration(results['seconds'])} and {usd(results['cost_usd'])}"
+        words = [f"Run {self.run.run_id}: {results['status']}, after {took}.", f"Outputs  {short(results['outputs'])}"]
+        return words if results["seconds"] else []
+
+    def _cannot_restart(self, last: Lease) -> Exception:
+        advice = "Only a command started with --resumable is run again."
+        lasted_s = (last.deadline - last.created_at).total_seconds()
+        if last.outcome == "expired" and lasted_s < self.run.config.max_runtime_hours * 3600 - 1:
+            return BudgetError(f"The command was stopped when its reservation ran out. {advice}")
+        what = {
+            "expired": "was stopped at max_runtime_hours",
+            "stalled": "was stopped because it made no progress",
+            "lost": "lost its machine",
+            "cancelled": "was cancelled",
+        }.get(str(last.outcome), "failed")
+        return JobError(f"The command {what}. {advice} Its log: `rungway logs {last.run_id}`.")
+
+
+def draft_command(run: Run, asked: dict[str, Any]) -> Command:
+    """`asked` has the fields of a `Command`, with paths as they were typed in the current folder."""
+    if costs_money(run.config.compute) and run.config.budget.run_cap_usd is None:
+        raise ConfigError("A command reserves its whole cap, so say what that is: --cap USD.")
+    here = here if (here := Path.cwd().resolve()).is_relative_to(run.project) else run.project
+    include = [_inside(run.project, here, pattern) for pattern in asked["include"]]
+    command = validated(Command, asked | {"include": include, "workdir": here.relative_to(run.project).as_posix()})
+    if command.requirements and not Path(command.requirements).is_file():
+        raise ConfigError(f"--requirements {command.requirements}: no such file.")
+    read_secrets(command)
+    upload = choose_files(run.project, command.include)
+    run.define(command=command)
+    run.before_saving.append(partial(_store_code, run, command, upload.files))
+    for line in (f"Start  {shlex.join(command.argv)}", *upload.describe()):
+        inform(line)
+    inform("Keeps  what the command writes to $RUNGWAY_OUTPUT_DIR")
+    if command.secrets:
+        inform(f"Secret {', '.join(command.secrets)}")
+    if (command.gpus or command.image) and any("gpu_order" not in entry for entry in run.config.compute):
+        warn("--gpu and --image apply to rented machines. On your own, the command runs on the machine as it is.")
+    return command
 
 
 def read_secrets(command: Command) -> dict[str, str]:
@@ -31,27 +114,16 @@ def read_secrets(command: Command) -> dict[str, str]:
     return {name: os.environ[name] for name in command.secrets}
 
 
-def store_code(folder: RunFolder, command: Command, upload: Upload) -> None:
-    """Copies the files, so that every lease of the run starts the same code whatever is edited meanwhile."""
-    shutil.rmtree(folder.path / CODE_FOLDER, ignore_errors=True)
-    copies = {folder.path / CODE_FOLDER / name: path for name, path in upload.files.items()}
-    if command.requirements:
-        copies[folder.path / REQUIREMENTS_FILE] = Path(command.requirements)
-    for copy, original in copies.items():
-        copy.parent.mkdir(parents=True, exist_ok=True)
-        shutil.copy(original, copy)
-
-
-def command_job(folder: RunFolder, command: Command, execution: Execution, offer: Offer) -> Job:
-    row, _ = row_for(offer.gpu or "CPU", execution.batch_table, rented=offer.rented)
+def command_job(run: Run, command: Command, offer: Offer) -> Job:
+    row, _ = row_for(offer.gpu or "CPU", run.config.batch_table, rented=offer.rented)
     return Job(
-        units=[TARGET],
+        units=[CommandWork.name],
         command=command.argv,
-        requirements=folder.path / REQUIREMENTS_FILE if command.requirements else None,
+        requirements=run.path / REQUIREMENTS_FILE if command.requirements else None,
         workdir=f"code/{command.workdir}",
-        files=files_under(folder.path / CODE_FOLDER, "code"),
+        files=files_under(run.path / CODE_FOLDER, "code"),
         env={
-            "RUNGWAY_RUN_ID": folder.run_id,
+            "RUNGWAY_RUN_ID": run.run_id,
             "RUNGWAY_GPU": offer.gpu or "",
             "RUNGWAY_PER_DEVICE_BATCH": str(row.per_device),
             "RUNGWAY_GRAD_ACCUM": str(row.grad_accum),
@@ -59,51 +131,30 @@ def command_job(folder: RunFolder, command: Command, execution: Execution, offer
         secrets=read_secrets(command),
         no_progress_s=command.no_progress_minutes and command.no_progress_minutes * 60,
         image=command.image,
+        keep_stray_files=True,
     )
 
 
-def command_failure(manifest: Manifest, log: str) -> Exception | None:
+def judge_command(manifest: Manifest, log: str) -> None:
     if manifest.outcome == "out-of-memory":
-        return JobError(f"The command ran out of memory and was killed by the system. Its log: {log}")
-    if manifest.outcome != "failed":
-        return None
-    if manifest.exit_code is None and manifest.error:
-        return JobError(manifest.error.message)
-    return JobError(f"The command {how_it_ended(manifest.exit_code)}. Its log: {log}")
+        raise JobError(f"The command ran out of memory and was killed by the system. Its log: {log}")
+    if manifest.outcome == "failed" and manifest.exit_code is None and manifest.error:
+        raise JobError(manifest.error.message)
+    if manifest.outcome == "failed":
+        raise JobError(f"The command {how_it_ended(manifest.exit_code)}. Its log: {log}")
 
 
-class CommandWork(Work):
-    target = TARGET
+def _inside(project: Path, here: Path, pattern: str) -> str:
+    path = Path(os.path.normpath(here / pattern))
+    return path.relative_to(project).as_posix() if path.is_relative_to(project) else pattern
 
-    def __init__(self, folder: RunFolder, command: Command, execution: Execution) -> None:
-        self._folder, self._command, self._execution = folder, command, execution
-        self.resumable, self.image = command.resumable, command.image
 
-    def prepare(self) -> None:
-        self._folder.outputs(TARGET).mkdir(exist_ok=True)
-
-    def unfinished(self, leases: list[Lease]) -> list[str]:
-        return [] if any(lease.outcome == "completed" for lease in leases) else [TARGET]
-
-    def job(self, offer: Offer, leases: list[Lease]) -> Job:
-        if not self.resumable and (started := [lease for lease in leases if lease.outcome not in NOT_STARTED]):
-            raise self._cannot_restart(started[-1])
-        job = command_job(self._folder, self._command, self._execution, offer)
-        checkpoints = files_under(self._folder.checkpoints(TARGET), "checkpoints")
-        return replace(job, files=job.files | checkpoints, keep_stray_files=True)
-
-    def failure(self, manifest: Manifest, log: str) -> Exception | None:
-        return command_failure(manifest, log)
-
-    def _cannot_restart(self, last: Lease) -> Exception:
-        advice = "Only a command started with --resumable is run again."
-        lasted_s = (last.deadline - last.created_at).total_seconds()
-        if last.outcome == "expired" and lasted_s < self._execution.max_runtime_hours * 3600 - 1:
-            return BudgetError(f"The command was stopped when its reservation ran out. {advice}")
-        what = {
-            "expired": "was stopped at max_runtime_hours",
-            "stalled": "was stopped because it made no progress",
-            "lost": "lost its machine",
-            "cancelled": "was cancelled",
-        }.get(str(last.outcome), "failed")
-        return JobError(f"The command {what}. {advice} Its log: `rungway logs {last.run_id}`.")
+def _store_code(run: Run, command: Command, files: dict[str, Path]) -> None:
+    """Copies the files, so that every lease of the run starts the same code whatever is edited meanwhile."""
+    shutil.rmtree(run.path / CODE_FOLDER, ignore_errors=True)
+    copies = {run.path / CODE_FOLDER / name: path for name, path in files.items()}
+    if command.requirements:
+        copies[run.path / REQUIREMENTS_FILE] = Path(command.requirements)
+    for copy, original in copies.items():
+        copy.parent.mkdir(parents=True, exist_ok=True)
+        shutil.copy(original, copy)

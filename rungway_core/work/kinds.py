@@ -1,23 +1,46 @@
-"""Finishes the work of leases that `reap` collected, as far as that needs no machine."""
+"""The one place that asks what kind a stored run is."""
 
 from contextlib import suppress
+from typing import TypeVar
 
-from filelock import Timeout
-
-from leasing.controller import Desk
-from leasing.folders import RunFolder
 from leasing.reap import Finding
+from ledger.books import Books
 from rungway_core.errors import ConfigError
-from rungway_core.runs.run import find_run, work_lock
-from trainer.recipe import RUNGS
+from rungway_core.runs.run import Run
+from rungway_core.work.base import Work
+from rungway_core.work.command import CommandWork
+from rungway_core.work.ladder import LadderWork, RungTarget
+from rungway_core.work.series.series import SeriesWork
+from rungway_core.work.smoke import SmokeWork
+
+Kind = TypeVar("Kind", bound=Work)
+
+# Format 1 tells a run's kind by the first of these parts that its record has.
+KINDS: dict[str, type[Work]] = {
+    "series": SeriesWork,
+    "smoke": SmokeWork,
+    "command": CommandWork,
+    "training": LadderWork,
+}
 
 
-def finish_collected(desk: Desk, findings: list[Finding]) -> None:
-    """A series is left to its next command, which has to deal out the rest anyway."""
-    for lease in (desk.books.lease(finding.lease) for finding in findings if finding.action == "closed"):
-        folder = RunFolder(desk.books.root, lease.run_id)
-        with suppress(ConfigError, Timeout), desk.books.lock(work_lock(folder, lease.target)).acquire(timeout=0):
-            if lease.target in RUNGS and (record := find_run(folder)):
-                from rungway_core.work.ladder import finish_rung
+def work_of(run: Run) -> Work:
+    for part, kind in KINDS.items():
+        if getattr(run.record, part):
+            return kind(run)
+    raise ConfigError(f"The record of run {run.run_id} names no work.")
 
-                finish_rung(folder, record, lease.target)
+
+def work_as(kind: type[Kind], run: Run) -> Kind:
+    if not isinstance(work := work_of(run), kind):
+        raise ConfigError(f"Run {run.run_id} belongs to the {work.flow} flow. Start a new run for this one.")
+    return work
+
+
+def score_reaped(books: Books, findings: list[Finding]) -> None:
+    """Scores the rungs that `reap` collected. A series is left to its next command, which deals out the rest anyway."""
+    for lease in (books.lease(finding.lease) for finding in findings if finding.action == "closed"):
+        with suppress(ConfigError):
+            target = RungTarget(work_as(LadderWork, Run.open(books.root, lease.run_id)).run, lease.target)
+            with target.run.locked("run", lease.target, wait_s=0):
+                target.score()

@@ -1,114 +1,137 @@
-"""One rung of a run, as a job for the trainer."""
+"""A ladder: one job for the trainer for each rung, and a verdict."""
 
 from collections.abc import Callable
-from dataclasses import replace
-from functools import cached_property
-from pathlib import Path
-from typing import Any
+from contextlib import suppress
+from typing import Self
 
-from leasing.folders import RunFolder
 from leasing.manifest import Manifest
+from ledger.balance import Charge, total
 from ledger.leases import Lease
-from providers.job import Job, files_under
+from ledger.money import usd
+from providers.job import Files, Job, files_under
 from providers.protocol import Offer
-from rungway_core.config.settings import Execution, Experiment
 from rungway_core.errors import ConfigError
-from rungway_core.planning.estimates import Estimate, estimate, too_small
-from rungway_core.planning.history import Sample, read_history
-from rungway_core.runs.run import RunRecord, Training, find_run
-from rungway_core.runs.training_data import DATA_FOLDER, draft_run
-from rungway_core.work.base import Work
-from rungway_core.work.trainer_job import spec_for, trainer_failure, trainer_job
-from trainer.recipe import RUNGS
-from trainer.spec import EMBEDDINGS_FILE, HEADS_FOLDER, METRICS_FILE, RECORD_FILE, SPEC_FILE, Cell, cell_folder
+from rungway_core.events import Table
+from rungway_core.planning.estimates import Estimate, estimate
+from rungway_core.runs.cells import cells_without, finished_rungs
+from rungway_core.runs.run import DATA_FOLDER, REPORT_FILE, RESULT_FILE, Run
+from rungway_core.runs.training_data import draft_training
+from rungway_core.verdict.recommendation import summarise
+from rungway_core.wording import METRIC_NAMES, duration, short
+from rungway_core.work.base import Results, Target, Work
+from rungway_core.work.trainer_job import judge_trainer, spec_for, trainer_job
+from trainer.rungs.table import RUNGS, Rung
+from trainer.spec import EMBEDDINGS_FILE, HEADS_FOLDER, METRICS_FILE, RECORD_FILE, SPEC_FILE, Cell
+
+NO_VERDICT = "No rung finished."
 
 
-def unfinished_cells(folder: RunFolder, training: Training, rung: str, mark: str = METRICS_FILE) -> list[Cell]:
-    """A cell is trained once it has its record, and finished once it has its scores."""
-    outputs = folder.outputs(rung)
-    return [cell for cell in training.cells if not (cell_folder(outputs, cell.name) / mark).exists()]
+class RungTarget(Target):
+    rung: Rung
 
+    def __init__(self, run: Run, name: str) -> None:
+        if name not in run.training.experiment.rungs:
+            raise ConfigError(f"Run {run.run_id} has no {name} rung. Start a new run for it.")
+        self.run, self.name, self.rung = run, name, RUNGS[name]
 
-def untrained_cells(folder: RunFolder, training: Training, rung: str) -> list[Cell]:
-    """Those that need a machine. The probe needs none once the texts are embedded."""
-    embedded = (folder.outputs(rung) / EMBEDDINGS_FILE).exists()
-    return [] if embedded else unfinished_cells(folder, training, rung, RECORD_FILE)
+    def unfinished(self) -> list[str]:
+        return [cell.name for cell in self._untrained()]
 
+    def job(self, offer: Offer, earlier: list[Lease]) -> Job:
+        spec = spec_for(self.run, self.name, cells=self._untrained(), embed_only=self.rung.only_embeds)
+        files = files_under(self.run.checkpoints(self.name), "checkpoints") | self._heads()
+        return trainer_job(self.run, offer, spec.model, self.unfinished(), {SPEC_FILE: spec}, files)
 
-def finish_rung(folder: RunFolder, record: RunRecord, rung: str, go_on: Callable[[], bool] = lambda: True) -> None:
-    assert record.training is not None
-    if folder.outputs(rung).exists() and (cells := unfinished_cells(folder, record.training, rung)):
-        from trainer.scoring import finish_cells  # scikit-learn, which a command's run never needs
+    def judge(self, lease: Lease, manifest: Manifest, log: str) -> None:
+        judge_trainer(self.name, manifest, log)
 
-        spec = replace(spec_for(record, rung, Execution()), cells=cells)
-        finish_cells(spec, folder.path / DATA_FOLDER, folder.outputs(rung), go_on)
+    def score(self, go_on: Callable[[], bool] = lambda: True) -> None:
+        run, outputs = self.run, self.run.outputs(self.name)
+        if outputs.exists() and (cells := cells_without(run, self.name, METRICS_FILE)):
+            from trainer.scoring import score_cells  # scikit-learn, which a command's run never needs
 
-
-class RungWork(Work):
-    def __init__(
-        self, folder: RunFolder, rung: str, experiment: Experiment, execution: Execution, overrides: dict[str, Any]
-    ) -> None:
-        self.target = rung
-        self._folder, self._experiment, self._execution, self._overrides = folder, experiment, execution, overrides
-        self._record: RunRecord | None = None
-
-    def prepare(self) -> None:
-        self.use(find_run(self._folder) or draft_run(self._experiment).create(self._folder, self._overrides))
-
-    def use(self, record: RunRecord) -> None:
-        if record.kind != "ladder" or record.training is None or self.target not in record.training.experiment.rungs:
-            raise ConfigError(f"Run {self._folder.run_id} has no {self.target} rung. Start a new run for it.")
-        self._record, self._training = record, record.training
-
-    def unfinished(self, leases: list[Lease]) -> list[str]:
-        return [cell.name for cell in self._cells()]
-
-    def job(self, offer: Offer, leases: list[Lease]) -> Job:
-        assert self._record is not None
-        spec = spec_for(self._record, self.target, self._execution)
-        spec = replace(spec, cells=self._cells(), embed_only=self.target == "frozen-probe")
-        files = files_under(self._folder.checkpoints(self.target), "checkpoints") | self._heads()
-        job = trainer_job(self._folder, offer, spec.model, self.unfinished(leases), files)
-        # scikit-learn is silent while it fits, however long that takes.
-        patience_s = self._execution.no_progress_minutes * 60 if spec.model else None
-        return replace(job, files=job.files | {f"inputs/{SPEC_FILE}": spec.dumps().encode()}, no_progress_s=patience_s)
-
-    def failure(self, manifest: Manifest, log: str) -> Exception | None:
-        return trainer_failure(self.target, manifest, log)
-
-    def finish(self, go_on: Callable[[], bool]) -> None:
-        if self._record:
-            finish_rung(self._folder, self._record, self.target, go_on)
+            score_cells(spec_for(run, self.name, cells=cells), run.path / DATA_FOLDER, outputs, go_on)
 
     def estimate(self, offer: Offer) -> Estimate:
-        training = self._training
-        first_neural = next((rung for rung in training.experiment.rungs if rung != "classical-floor"), None)
-        embeds = self.target == first_neural and len(self._heads()) < len(training.cells)
+        training = self.run.training
+        first_with_encoder = next((rung for rung in training.experiment.rungs if not RUNGS[rung].local), None)
+        embeds = self.name == first_with_encoder and len(self._heads()) < len(training.cells)
         recipe = training.experiment.recipe
-        return estimate(training, self.target, recipe, offer, self._history, len(self._cells()), embeds)
+        return estimate(training, self.rung, recipe, offer, self.history, len(self._untrained()), embeds)
 
-    def unfit(self, offer: Offer) -> str | None:
-        return too_small(self._training, self.target, offer)
+    def _untrained(self) -> list[Cell]:
+        """The cells that need a machine. The probe needs none once the texts are embedded."""
+        embedded = (self.run.outputs(self.name) / EMBEDDINGS_FILE).exists()
+        return [] if embedded else cells_without(self.run, self.name, RECORD_FILE)
 
-    @cached_property
-    def _history(self) -> list[Sample]:
-        return read_history(self._folder.project)
-
-    def _cells(self) -> list[Cell]:
-        return untrained_cells(self._folder, self._training, self.target)
-
-    def _heads(self) -> dict[str, Path | bytes]:
+    def _heads(self) -> Files:
         """The probe's solutions, from whichever rung fitted them, so that no other embeds the texts again."""
-        found: dict[str, Path | bytes] = {}
+        found: Files = {}
         for rung in reversed(RUNGS):
-            found |= files_under(self._folder.outputs(rung) / HEADS_FOLDER, f"inputs/{HEADS_FOLDER}", "*.safetensors")
+            found |= files_under(self.run.outputs(rung) / HEADS_FOLDER, f"inputs/{HEADS_FOLDER}", "*.safetensors")
         return found
 
 
-def drafted_rungs(project: Path, training: Training, execution: Execution) -> dict[str, Work]:
-    """The rungs of a run that does not exist yet, to be estimated."""
-    folder, works = RunFolder(project, ".draft"), dict[str, Work]()
-    for rung in training.experiment.rungs:
-        works[rung] = work = RungWork(folder, rung, training.experiment, execution, {})
-        work.use(RunRecord(run_id=folder.run_id, training=training))
-    return works
+class LadderWork(Work):
+    flow, page_section, page_when_done = "ladder", "ladder.html", True
+    failed_rung: str | None = None
+    reason_to_stop: str | None = None
+
+    @classmethod
+    def draft(cls, run: Run) -> Self:
+        draft_training(run, run.config.experiment())
+        return cls(run)
+
+    def demands(self) -> list[RungTarget]:
+        targets = (RungTarget(self.run, rung) for rung in self.run.training.experiment.rungs)
+        return [target for target in targets if target.unfinished()]
+
+    def conclude(self) -> None:
+        summary = summarise(self.run, self.failed_rung, self.reason_to_stop)
+        self.run.write_json(RESULT_FILE, {**summary, "report": REPORT_FILE}, indent=2)
+
+    def shortfall(self) -> str | None:
+        left = [rung for rung in self.run.training.experiment.rungs if rung not in finished_rungs(self.run)]
+        return f"Not trained yet: {', '.join(left)}." if left else None
+
+    def results(self) -> Results:
+        if (results := self.stored_results("report")) is None:
+            return super().results() | {"recommended": None, "report": None, "rungs": []}
+        for rung in results["rungs"]:
+            rung["model_dir"] = rung["model_dir"] and self.run.path / rung["model_dir"]
+        return results
+
+    def table(self, results: Results) -> Table | None:
+        if not results["recommended"]:
+            return None
+        metric, best = results["metric"], [rung["rung"] for rung in results["rungs"]].index(results["recommended"])
+        rows = [["Rung", f"Test {METRIC_NAMES[metric]} (95%)", "Gain (95%)", "Time", "Cost"]]
+        for rung in results["rungs"]:
+            quality, gain = rung["status"], ""
+            if rung["metrics"]:
+                quality = "{:.3f} ({:.3f}-{:.3f})".format(rung["metrics"][metric], *rung["intervals"][metric])
+            if rung["gain"]:
+                gain = "{:+.3f} ({:+.3f},{:+.3f})".format(rung["gain"]["value"], *rung["gain"]["interval"])
+            spent = [duration(rung["seconds"]), usd(rung["cost_usd"])] if rung["seconds"] else ["", ""]
+            rows.append([rung["rung"], quality, gain, *spent])
+        return Table(subject="results", rows=rows, headline=results["verdict"], number_columns=(3, 4), best_row=best)
+
+    def closing_words(self, results: Results) -> list[str]:
+        if not results["recommended"]:
+            return []
+        stopped = [f"The ladder stopped early: {reason}"] if (reason := results["rungs"][-1]["reason"]) else []
+        model = self.run.outputs(results["recommended"]) / "model"
+        return [*stopped, f"Model   {short(model)}", f"Report  {short(results['report'])}"]
+
+    def review(self, charges: list[Charge]) -> Results:
+        """The stored result knows why a rung did not finish, so it stands until more has been trained."""
+        done = finished_rungs(self.run)
+        with suppress(ConfigError, KeyError, TypeError):
+            stored = self.run.read_json(RESULT_FILE)
+            if [rung["rung"] for rung in stored["rungs"] if rung["metrics"]] == done:
+                rungs = [rung | {"cost_usd": float(total(charges, target=rung["rung"]))} for rung in stored["rungs"]]
+                return stored | {"rungs": rungs, "verdict": stored["verdict"] or NO_VERDICT}
+        endings = {lease.target: lease.outcome for lease in self.run.leases() if lease.target not in done}
+        failed = (rung for rung, outcome in endings.items() if outcome in ("failed", "out-of-memory"))
+        summary = summarise(self.run, next(failed, None))
+        return summary | {"verdict": summary["verdict"] or NO_VERDICT}

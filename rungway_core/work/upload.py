@@ -18,6 +18,7 @@ SECRET_NAMES = (
 PRIVATE_KEY = re.compile(rb"-----BEGIN [A-Z ]*PRIVATE KEY( BLOCK)?-----(\s|\\n)+[A-Za-z0-9+/]{4}")
 NEVER = (".git", ".rungway")
 OUR_RECORDS = ("runs", "ledger/leases", "ledger/cost_ledger.csv", "ledger/cost_decisions.md")
+SHOWN_LEFT_OUT = 12
 
 Rules = list[tuple[Path, GitIgnoreSpec]]
 
@@ -29,9 +30,14 @@ class Upload:
     left_out: dict[str, str] = field(default_factory=dict)
     """Each file or folder that stays behind, with the reason."""
 
-    @property
-    def size(self) -> int:
-        return sum(path.stat().st_size for path in self.files.values())
+    def describe(self) -> list[str]:
+        size = sum(path.stat().st_size for path in self.files.values())
+        # Secrets first: those are what a command is most likely to miss.
+        theirs = (item for item in self.left_out.items() if item[0].rstrip("/") not in OUR_RECORDS)
+        left_out = [f"{name} ({reason})" for name, reason in sorted(theirs, key=lambda item: "secret" not in item[1])]
+        if len(left_out) > SHOWN_LEFT_OUT:
+            left_out[SHOWN_LEFT_OUT:] = [f"{len(left_out) - SHOWN_LEFT_OUT:,} more"]
+        return [f"Upload {len(self.files):,} files, {size / 1e6:,.1f} MB", *(f"       left out: {e}" for e in left_out)]
 
 
 def choose_files(project: Path, include: list[str]) -> Upload:

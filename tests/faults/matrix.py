@@ -13,7 +13,7 @@ from pathlib import Path
 from tests.faults.sides import FINISHING, HUNG, SIDES
 from tests.support import REPOSITORY, Project, prefect_server, wait_for
 
-STEPS = ("preflight", "provision", "train", "persist", "teardown", "rollup", "validate_ledger", "gate")
+STEPS = ("preflight", "provision", "train", "persist", "teardown", "rollup", "validate_ledger", "gate", "score")
 FAULTS = ("exception", "SIGINT", "SIGTERM", "SIGKILL", "api-down")
 
 

@@ -79,7 +79,8 @@ def test_a_deployment_trains_a_rung_and_shows_it(route):
     assert len(list(route.project.root.glob(f"runs/{lease.run_id}/lora/cells/*/metrics.json"))) == 2
     own = {"flow_run_id": {"any_": [run["id"]]}}
     artifacts = {each["key"]: each["data"] for each in route.api.read("artifacts", artifacts=own)}
-    assert (artifacts["progress-lora"], "Hard cap | $200.00" in artifacts["budget-lora"]) == (100, True)
+    assert artifacts["progress-lora"] == 100
+    assert "Hard cap | $200.00" in artifacts["budget-lora"]
     assert "| local |" in artifacts["plan-lora"]
     assert any("training: 6 of 6, loss" in each["message"] for each in route.api.read("logs", logs=own))
 
@@ -121,7 +122,8 @@ def test_a_schedule_fires_and_is_skipped_when_live_late_or_unchanged(route):
         "state": {"type": "SCHEDULED", "state_details": long_ago},
     }
     late = ended(route, api.post(f"deployments/{deployment['id']}/create_flow_run", **body)["id"])
-    assert (late["state_name"], "later than its interval" in late["state"]["message"]) == ("Skipped", True)
+    assert late["state_name"] == "Skipped"
+    assert "later than its interval" in late["state"]["message"]
     project.configure(**route.settings)
     project.run("-P", "-c", again, project.root, program=[sys.executable])
 
@@ -151,7 +153,8 @@ def test_full_ft_waits_for_approval_before_renting_and_the_example_sends_word(ro
         wait_for(lambda: route.flow_run(run)["state_type"] == "PAUSED", "the pause")
         wait_for(lambda: posted, "the notification")
         hook.shutdown()
-    assert (posted[0]["event"], "up to $100.00" in posted[0]["text"]) == ("rungway.approval_needed", True)
+    assert posted[0]["event"] == "rungway.approval_needed"
+    assert "up to $100.00" in posted[0]["text"]
     assert leases_of(route, run) == []
     route.api.post(f"flow_runs/{run}/resume")
     assert ended(route, run)["state_type"] == "COMPLETED"

@@ -60,7 +60,8 @@ def test_a_command_gets_its_arguments_files_and_named_secrets(paid):
     result = json.loads(done.stdout)
     argv, files, env = json.loads(Path(result["outputs"], "seen.json").read_text())
     assert (argv, files) == (arguments, ["count.py", "data.csv", "rungway.yaml"])
-    assert (env["MY_TOKEN"], "OTHER_TOKEN" in env) == (14, False)
+    assert env["MY_TOKEN"] == 14
+    assert "OTHER_TOKEN" not in env
     assert int(env["RUNGWAY_PER_DEVICE_BATCH"]) * int(env["RUNGWAY_GRAD_ACCUM"]) == 32
     [lease] = paid.books.leases()
     assert (lease.reserved_usd, int(env["RUNGWAY_DEADLINE"])) == (60, int(lease.deadline.timestamp()))
@@ -91,7 +92,8 @@ def test_the_whole_tree_dies_at_the_cap_and_the_outputs_are_kept(paid):
 def test_a_run_that_hits_its_cap_is_finished_by_resume_with_more(paid):
     first = paid.json("exec", "-y", "--cap", "6", "--resumable", *count_to(50), expect=3)
     step = int((paid.run_folder() / "checkpoints" / "command" / "step").read_text())
-    assert (0 < step < 50, first["cost_usd"] <= 6) == (True, True)
+    assert 0 < step < 50
+    assert first["cost_usd"] <= 6
     assert f"from {step}" in paid.run("resume", first["run_id"], "-y", "--cap", "60").stderr
     assert Path(first["outputs"], "result").read_text() == "50"
 
@@ -201,6 +203,7 @@ def test_reap_in_a_copy_of_the_project_leaves_the_originals_job_alone(paid, tmp_
     start(paid, "--cap", "99", *count_to(9999))
     shutil.copytree(paid.root, tmp_path / "copy", ignore=shutil.ignore_patterns("*.partial"))
     [finding] = paid.json("reap", "--now", "--project", tmp_path / "copy")["leases"]
-    assert (finding["action"], "another copy" in finding["reason"]) == ("left", True)
+    assert finding["action"] == "left"
+    assert "another copy" in finding["reason"]
     assert "unconfirmed" in paid.run("reap", "--abandon", finding["lease"], "--project", tmp_path / "copy").stderr
     assert paid.job_process("count.py").is_running()

@@ -3,8 +3,8 @@ from uuid import uuid4
 from prefect.client.schemas.objects import FlowRun
 from prefect.states import Cancelling, Crashed
 
-from flows.hooks import reap_after
-from leasing.controller import Desk
+from flows.current_run import reap_after
+from leasing.controller import Controller
 from leasing.failover import rent
 from leasing.reserve import Request
 from ledger.settings import BudgetSettings
@@ -13,9 +13,9 @@ from tests.support import wait_for
 
 
 def orphan(project, run_id, *command):
-    desk = Desk(project.books)
-    request, local = Request(run_id, "command", BudgetSettings(), 120), desk.provider({"provider": "local"})
-    rental = rent(desk, request, [local], lambda _: Job(["one"], list(command)))
+    controller = Controller(project.books)
+    request, local = Request(run_id, "command", BudgetSettings(), 120), controller.provider({"provider": "local"})
+    rental = rent(controller, request, [local], lambda _: Job(["one"], list(command)))
     rental.release()
     return lambda: local.machine(rental.name).state
 

@@ -9,7 +9,7 @@ import pytest
 from tests.standins.openssh import serving_openssh
 from tests.support import DOLLAR_A_SECOND, free_port, read_csv, read_lines, wait_for, write_csv
 
-STEPS = ["preflight", "provision", "train", "persist", "teardown", "rollup", "validate-ledger", "gate"]
+STEPS = ["preflight", "provision", "train", "persist", "teardown", "rollup", "score", "validate-ledger", "gate"]
 CLASSICAL = ("run", "data.csv", "--rungs", "classical-floor")
 
 
@@ -22,7 +22,8 @@ def test_a_ladder_trains_books_recommends_and_predicts(served, server, tiny_mode
     floor, lora = result["rungs"]
     assert floor["metrics"]["accuracy"] > 0.9
     assert lora["gain"]["value"] == pytest.approx(lora["metrics"]["macro_f1"] - floor["metrics"]["macro_f1"])
-    assert (result["recommended"], lora["train_rows_per_s"] > 0) == ("classical-floor", True)
+    assert result["recommended"] == "classical-floor"
+    assert lora["train_rows_per_s"] > 0
     assert "Use classical-floor" in (served.root / result["report"]).read_text()
     assert [row["target"] for row in served.ledger_rows()] == ["classical-floor", "lora"]
     assert not served.processes()
@@ -31,7 +32,7 @@ def test_a_ladder_trains_books_recommends_and_predicts(served, server, tiny_mode
     assert all(json.loads(path.read_text())["format_version"] == 1 for path in ours)
 
     flow_run = server.flow_runs(served, "train-rung")[1]
-    steps = server.steps(flow_run, 8)
+    steps = server.steps(flow_run, 9)
     assert [step["name"] for step in steps] == STEPS
     assert [step["task_inputs"]["wait_for"][0]["id"] for step in steps[1:]] == [step["id"] for step in steps[:-1]]
     assert not any(step["tags"] or step["cache_key"] for step in steps)
@@ -66,7 +67,20 @@ def test_over_the_hard_cap_the_gate_fails_once_and_nothing_is_lost(served, serve
     assert [row["target"] for row in served.ledger_rows()] == ["earlier", "classical-floor"]
     [flow_run] = server.flow_runs(served, "train-rung")
     assert (flow_run["state_type"], flow_run["run_count"]) == ("FAILED", 1)
-    assert [step["name"] for step in server.steps(flow_run, 8) if step["state_type"] == "FAILED"] == ["gate"]
+    assert [step["name"] for step in server.steps(flow_run, 9) if step["state_type"] == "FAILED"] == ["gate"]
+
+
+def test_a_fault_in_scoring_fails_that_step_and_not_the_ledgers(served, server):
+    served.run(*CLASSICAL)
+    [cell] = served.run_folder().glob("classical-floor/cells/*")
+    (cell / "metrics.json").unlink()
+    (cell / "predictions-epoch-1.parquet").write_text("damaged")
+    controller = served.start("resume")
+    flow_run = wait_for(lambda: server.flow_runs(served, "train-rung")[1:], "the second run")[0]
+    steps = {step["name"]: step["state_type"] for step in server.steps(flow_run, 5)}
+    controller.kill()  # it would go on to its retries
+    assert [name for name, state in steps.items() if state == "FAILED"] == ["score"]
+    assert (steps["rollup"], steps["gate"]) == ("COMPLETED", "COMPLETED")
 
 
 def test_a_damaged_ledger_exits_2_before_anything_is_rented(served, server):

@@ -55,7 +55,9 @@ def test_a_language_model_is_smoked_on_a_cloud_under_five_dollars_and_thirty_min
         done = served.run("smoke", "--model", tmp_path / "lm", "--seq-len", "16", "--steps", "20", "-y", "--json")
     result, [lease] = json.loads(done.stdout), served.books.leases()
     assert result["smoke"]["last_loss"] < result["smoke"]["first_loss"]
-    assert (result["smoke"]["steps"], result["cost_usd"] > 0, "at most $5.00" in done.stderr) == (20, True, True)
+    assert result["smoke"]["steps"] == 20
+    assert result["cost_usd"] > 0
+    assert "at most $5.00" in done.stderr
     assert (lease.deadline - lease.created_at).total_seconds() == pytest.approx(1800, abs=1)
 
 

@@ -45,10 +45,11 @@ def test_a_recipe_sweep_ranks_its_trials_survives_a_failure_and_skips_what_is_do
     assert scores["macro_f1"] == second["trials"][0]["score"] >= second["trials"][1]["score"]
     assert json.loads((best / "model/classifier.json").read_text())["max_length"] == 8
     page = Path(served.json("report", second["run_id"])["report"]).read_text()
-    assert ("2 of 2 trials completed. The best is max_length=8" in page, second["best"] in page) == (True, True)
+    assert "2 of 2 trials completed. The best is max_length=8" in page
+    assert second["best"] in page
     [batch, _] = server.flow_runs(served, "run-batch")
     assert batch["parent_task_run_id"]
-    assert len(server.steps(batch, 8)) == 8
+    assert len(server.steps(batch, 9)) == 9
 
 
 @pytest.mark.slow
@@ -62,7 +63,8 @@ def test_a_paid_sweep_shows_the_cost_of_the_trials_that_are_left_and_its_own_cap
 
     sweep = "sweep", "data.csv", "--rung", "lora", "--cap", "100", "--set"
     (one, cap), (three, _) = asked(*sweep, "lora_r=2"), asked(*sweep, "lora_r=2,4,8")
-    assert (0 < one < three, cap) == (True, "$100.00")
+    assert 0 < one < three
+    assert cap == "$100.00"
     assert not (served.root / "runs").exists()
 
     served.run(*sweep, "lora_r=2", "-y")
@@ -182,7 +184,9 @@ def test_an_item_that_takes_its_machine_down_is_found_out_and_holds_up_no_other(
 
 def test_a_broken_command_is_not_paid_for_in_full(served):
     result = served.json("map", "--items", "500", "--", "no-such-program", "{item}", expect=1)
-    assert (result["failed"], result["unfinished"], "cannot be run" in result["error"]) == (10, 490, True)
+    assert result["failed"] == 10
+    assert result["unfinished"] == 490
+    assert "cannot be run" in result["error"]
 
 
 def test_ctrl_c_tears_down_every_machine_and_they_share_one_cap(served):

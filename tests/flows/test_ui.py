@@ -39,7 +39,7 @@ def test_a_run_starts_from_the_form_and_shows_its_graph_artifacts_and_report(tmp
             return [run for run in route.api.flow_runs(route.project, "ladder") if run["state_type"] == "COMPLETED"]
 
         [ladder], [rung] = wait_for(finished, "the ladder", 240), route.api.flow_runs(route.project, "train-rung")
-        steps = route.api.steps(rung, 8)
+        steps = route.api.steps(rung, 9)
         graph = route.api.get(f"flow_runs/{rung['id']}/graph-v2")
         labels = {key: node["label"] for key, node in graph["nodes"]}
         edges = {(labels[parent["id"]], node["label"]) for _, node in graph["nodes"] for parent in node["parents"]}

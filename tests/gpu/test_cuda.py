@@ -14,7 +14,7 @@ from trainer.checkpoint import Progress, load_checkpoint, save_checkpoint
 from trainer.context import JobContext
 from trainer.data import CellRows, Corpus
 from trainer.device import CPU, find_device
-from trainer.neural import NeuralRung
+from trainer.neural import NeuralTrainer
 from trainer.recipe import ATTENTION_PATHS, Recipe
 from trainer.spec import Cell, ModelRef, TrainSpec
 from trainer.tokens import Tokens, tokens_file
@@ -33,7 +33,7 @@ def make_loop(folder, rung="lora", device=None, longest=LONGEST, lengths=None, *
     Tokens(ids, np.cumsum([0, *lengths]), np.arange(ROWS), 0, longest).save(folder / tokens_file(longest))
     corpus = Corpus([""] * ROWS, rng.choice(3, ROWS, p=[0.6, 0.3, 0.1]), ["a", "b", "c"])
     spec = TrainSpec(rung, [], "", corpus.labels, "text", ModelRef(MODEL, "main"), recipe, {}, {})
-    neural = NeuralRung(spec, corpus, JobContext(folder, folder, folder, folder / "events"), device)
+    neural = NeuralTrainer(spec, corpus, JobContext(folder, folder, folder, folder / "events"), device)
     head, rows = neural.blank_head(), np.arange(ROWS)
     head = replace(head, weight=rng.normal(0, 0.05, head.weight.shape).astype(np.float32))
     return neural.loop(CellRows(Cell("cell", 0), rows, rows[:0], rows[:0]), head), neural

@@ -14,6 +14,7 @@ AWKWARD = [*"\"',;|\t\r\n =\\\x1a\x85\u2028\ufeff<&é数😀", "_x000D_", "null"
 TEXTS = st.lists(st.sampled_from(AWKWARD) | st.characters(codec="utf-8", min_codepoint=1), max_size=6).map("".join)
 LABELS = st.sampled_from(["NA", "None", "01", "1", "1.0", "a b", "a,b", 'a"b', "=x", "#N/A"])
 ROWS = st.lists(st.tuples(TEXTS.filter(str.strip), LABELS), min_size=1, max_size=5)
+SOUND_ROWS = [(f"text\nnumber {number}", f"class {number}") for number in range(8)]
 ENCODINGS = st.sampled_from(["utf-8", "utf-8-sig", "utf-16", "utf-32"])
 
 
@@ -60,22 +61,29 @@ def sound(folder):
     import pyarrow as pa
     import pyarrow.parquet as pq
 
-    pq.write_table(pa.table({"text": ["a", "b"], "label": [1, 2]}), folder / "c.parquet")
+    table = pa.table(dict(zip(("text", "label"), zip(*SOUND_ROWS, strict=True), strict=True)))
+    pq.write_table(table, folder / "c.parquet", compression="none", use_dictionary=False)
     return {
-        "csv": b'text,label\n"a\nb",1\nc,2\n',
-        "json": b'{"data": [{"text": "a\\u00e9", "label": 1}, {"text": "b", "label": 2}]}',
+        "csv": "".join(f'"{text}",{label}\n' for text, label in [("text", "label"), *SOUND_ROWS]).encode(),
+        "json": json.dumps({"data": table.to_pylist()}).encode(),
         "parquet": (folder / "c.parquet").read_bytes(),
-        "xlsx": saved(workbook(Data=[("text", "label"), ("a", 1)]), folder / "c.xlsx").read_bytes(),
+        "xlsx": saved(workbook(Data=[("text", "label"), *SOUND_ROWS]), folder / "c.xlsx").read_bytes(),
     }
 
 
-@seeded(200)
+@seeded(400)
 @given(st.sampled_from(["csv", "json", "parquet", "xlsx"]), st.floats(0, 1), st.integers(0, 3), st.binary(max_size=3))
-def test_a_damaged_file_is_read_or_refused_by_name(folder, sound, suffix, where, lost, gained):
+def test_damage_is_refused_by_name_or_changes_only_the_rows_that_it_touches(folder, sound, suffix, where, lost, gained):
     path, at = folder / f"damaged.{suffix}", int(where * len(sound[suffix]))
     path.write_bytes(sound[suffix][:at] + gained + sound[suffix][at + lost :])
     try:
-        outcome = all(text.strip() and label for text, label in pairs_in(path))
+        rows, refusal = pairs_in(path), None
     except DataError as error:
-        outcome = str(error).startswith(str(path))
-    assert outcome
+        rows, refusal = None, str(error)
+    if refusal:
+        assert refusal.startswith(str(path))
+    else:  # a workbook has checksums; elsewhere, a few bytes can reach across the end of one row
+        touched = 0 if suffix == "xlsx" else 2
+        assert len([row for row in rows if row not in SOUND_ROWS]) <= touched
+        assert len(kept := [row for row in SOUND_ROWS if row in rows]) >= len(SOUND_ROWS) - touched
+        assert [row for row in rows if row in SOUND_ROWS] == kept

@@ -35,6 +35,8 @@ SAME_DATA = {
     "bom.csv": CSV.encode("utf-8-sig"),
     "utf16.csv": CSV.encode("utf-16"),
     "unmarked-utf16.csv": CSV.encode("utf-16-le"),
+    "unmarked-utf16-be.csv": CSV.encode("utf-16-be"),
+    "symbols-first.csv": "*** ### ***\n" + CSV,
     "windows.csv": CSV.encode("cp1252"),
     "semicolons.csv": separated(";"),
     "pipes.txt": separated("|"),
@@ -93,6 +95,21 @@ def test_tsv_without_quoting_keeps_its_quotation_marks(tmp_path):
 
 def test_a_field_may_be_longer_than_the_csv_modules_default(tmp_path):
     assert len(load(tmp_path, "data.csv", f"text,label\n{'x' * 200_000},a\n").train[0].text) == 200_000
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16", "utf-16-le", "cp1252"])
+@pytest.mark.parametrize("text", ["não há ação", "°C ±5 ½", "£20", "é è à"])
+def test_a_file_that_is_dense_with_accents_or_symbols_is_read(tmp_path, text, encoding):
+    dataset = load(tmp_path, "a.csv", ("text,label\n" + f"{text},a\n" * 30).encode(encoding))
+    assert pairs(dataset) == [(text, "a")] * 30
+    assert ["Windows-1252" in note for note in dataset.notes] == [True] * (encoding == "cp1252")
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16", "utf-16-be"])
+def test_a_character_may_be_cut_anywhere_by_the_end_of_the_encodings_sample(tmp_path, encoding):
+    for padding in range(4):
+        text = "x" * padding + "😀" * (CHUNK // 4)
+        assert pairs(load(tmp_path, "a.csv", f"text,label\n{text},a".encode(encoding))) == [(text, "a")]
 
 
 def test_another_script_needs_its_encoding_named(tmp_path):

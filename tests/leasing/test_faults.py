@@ -29,12 +29,12 @@ def test_a_delete_that_fails_for_an_hour_keeps_the_lease_open_and_accruing(world
     world.cloud.refuses_until = world.after(3600)
     with pytest.raises(StillBillingError, match="HTTP 500"):
         world.finish(rental)
-    assert actions(reap(world.desk)) == ["still-billing"]
-    [status], _ = unsettled_leases(world.desk)
+    assert actions(reap(world.controller)) == ["still-billing"]
+    [status], _ = unsettled_leases(world.controller)
     assert status.state == "teardown pending, no controller"
     world.clock.time = world.cloud.refuses_until
     assert world.balance().held == Decimal("3.6")
-    assert actions(reap(world.desk)) == ["closed"]
+    assert actions(reap(world.controller)) == ["closed"]
     assert not world.cloud.alive()
     assert world.balance().spent == world.cloud.charged() == Decimal("3.6")
 
@@ -84,7 +84,7 @@ def test_a_fault_at_any_call_leaves_no_pod_of_ours_and_spares_a_strangers(world,
     if fault == "kill":
         shutil.copytree(frozen, world.books.lease_folder, dirs_exist_ok=True)
         cloud.down_until = world.clock.now()
-    reap(world.desk, now=True)
+    reap(world.controller, now=True)
     assert cloud.alive() == ["a-strangers"]
     assert len(cloud.pods) <= 2
     assert all(lease.is_settled for lease in world.books.leases())
@@ -96,7 +96,7 @@ def test_a_hung_job_with_a_dead_controller_ends_within_its_cap(world):
     world.rent(run_cap_usd=1).release()
     world.clock.sleep(86400)
     assert not world.cloud.alive()
-    reap(world.desk)
+    reap(world.controller)
     assert world.balance().spent == world.cloud.charged() < 1
 
 
@@ -111,7 +111,7 @@ def test_an_unknown_end_is_booked_at_the_most_that_the_deadline_allowed(world):
     world.cloud.tells_gone_at = False
     world.rent(run_cap_usd=1).release()
     world.clock.sleep(86400)
-    reap(world.desk)
+    reap(world.controller)
     assert world.cloud.charged() < world.balance().spent == 1
 
 
@@ -129,23 +129,24 @@ def test_nothing_of_ours_remains(world, ending):
     rental = world.rent(run_cap_usd="0.2" if ending == "cap" else 5)
     if ending == "crash":
         rental.release()
-        reap(world.desk, now=True)
+        reap(world.controller, now=True)
     else:
         world.finish(rental)
-    assert (world.cloud.alive(), world.cloud.pods[rental.name].stored) == ([], False)
-    assert unsettled_leases(world.desk) == ([], [])
+    assert world.cloud.alive() == []
+    assert not world.cloud.pods[rental.name].stored
+    assert unsettled_leases(world.controller) == ([], [])
 
 
 def test_stock_outs_cost_nothing_and_a_closed_lease_stops_changing(world):
     world.cloud.next_launches += ["sold-out"] * 3
     world.finish(world.rent())
     world.clock.sleep(86400)
-    reconcile(world.desk)
+    reconcile(world.controller)
     rows = read_csv(world.books.csv)
     assert [row["outcome"] for row in rows] == ["no-capacity"] * 3 + ["completed"]
     assert sum(float(row["gpu_hours"]) for row in rows) == pytest.approx(10 / 60, abs=1e-6)
     before = world.books.csv.read_bytes()
-    reconcile(world.desk)
+    reconcile(world.controller)
     assert (world.books.csv.read_bytes(), world.balance().spent) == (before, Decimal("0.6"))
 
 
@@ -177,9 +178,10 @@ def test_results_that_cannot_be_pulled_outlive_the_machine_until_they_can(world)
     with pytest.raises(PullError, match="does not match its SHA-256"):
         world.finish(rental)
     model = rental.folder.outputs("lora") / "model"
-    assert (world.cloud.alive(), model.exists()) == ([], False)
-    assert unsettled_leases(world.desk)[0][0].state == "gone, results waiting"
-    assert actions(reap(world.desk)) == ["closed"]
+    assert world.cloud.alive() == []
+    assert not model.exists()
+    assert unsettled_leases(world.controller)[0][0].state == "gone, results waiting"
+    assert actions(reap(world.controller)) == ["closed"]
     assert model.read_bytes() == b"weights"
 
 
@@ -195,10 +197,10 @@ def test_reap_leaves_what_is_not_its_to_end(world):
     foreign.record(owner="another-copy")
     healthy.release()
     foreign.release()
-    assert actions(reap(world.desk)) == ["left"] * 3
-    assert sorted(actions(reap(world.desk, now=True, dry_run=True))) == ["left", "left", "would-close"]
+    assert actions(reap(world.controller)) == ["left"] * 3
+    assert sorted(actions(reap(world.controller, now=True, dry_run=True))) == ["left", "left", "would-close"]
     assert len(world.cloud.alive()) == 3
-    reap(world.desk, now=True)
+    reap(world.controller, now=True)
     assert world.cloud.alive() == [controlled.name, foreign.name]
 
 
@@ -207,7 +209,7 @@ def test_reap_works_past_a_damaged_ledger_and_a_damaged_record(world):
     world.clock.sleep(700)
     world.books.csv.write_text("junk")
     (world.books.lease_folder / "a-damaged.json").write_text("{")
-    findings, problem = reap_and_book(world.desk)
+    findings, problem = reap_and_book(world.controller)
     assert (actions(findings), world.cloud.alive()) == (["still-billing", "closed"], [])
     assert "cost_ledger.csv" in problem
 
@@ -218,7 +220,7 @@ def test_a_higher_bill_counts_at_once_and_a_lower_one_when_it_has_settled(world,
     roll_up(world.books)
     world.cloud.bill_factor = Decimal(factor)
     for expected in (at_first, settled):
-        [line] = reconcile(world.desk)
+        [line] = reconcile(world.controller)
         [row] = read_csv(world.books.csv)
         assert (row["est_cost_usd"], row["actual_cost_usd"], line.billed_usd) == ("0.60", expected, Decimal(settled))
         assert world.balance().spent == Decimal(expected or "0.6")

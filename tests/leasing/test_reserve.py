@@ -5,7 +5,7 @@ from decimal import Decimal
 
 import pytest
 
-from leasing.controller import Desk
+from leasing.controller import Controller
 from leasing.errors import Cancelled, SoldOutError
 from leasing.failover import rent
 from leasing.pull import collect
@@ -91,7 +91,7 @@ def test_a_run_waits_for_other_holds_and_then_names_them(world):
 
 def test_a_cancellation_ends_the_wait(world):
     holder = world.rent("first", run_cap_usd=8, hard_cap_usd=10)
-    world.desk.cancelled = lambda: bool(world.events)
+    world.controller.cancelled = lambda: bool(world.events)
     with pytest.raises(Cancelled):
         world.rent("second", run_cap_usd=5, hard_cap_usd=10)
     assert world.cloud.alive() == [holder.name]
@@ -123,13 +123,15 @@ def test_no_capacity_lists_every_attempt_after_four_passes(world):
 
 
 def race(root, number, start):
-    desk = Desk(Books(root))
+    controller = Controller(Books(root))
     # $300 each under a cap of $1,000: room for three at once, even after all twenty have been paid for.
     budget = BudgetSettings(run_cap_usd=300, soft_cap_usd=1000, hard_cap_usd=1000)
     script = f"echo + >> {root}/log; sleep 1; echo - >> {root}/log"
     start.wait()
     request = Request(f"run-{number}", "command", budget, 3600)
-    rental = rent(desk, request, [desk.provider(DOLLAR_A_SECOND[0])], lambda _: Job(["one"], ["sh", "-c", script]))
+    rental = rent(
+        controller, request, [controller.provider(DOLLAR_A_SECOND[0])], lambda _: Job(["one"], ["sh", "-c", script])
+    )
     watch(rental)
     collect(rental)
     tear_down(rental)
@@ -156,9 +158,9 @@ def test_twenty_processes_race_for_a_budget_that_fits_three(tmp_path):
 
 def test_leases_that_share_a_cap_shrink_and_do_not_wait_for_each_other(world):
     request = Request("run", "map", BudgetSettings(run_cap_usd=10, wait_minutes=0), 86400, side_by_side=2)
-    first, second = (reserve(world.desk, request, world.cloud, world.cloud.catalog[0]) for _ in range(2))
+    first, second = (reserve(world.controller, request, world.cloud, world.cloud.catalog[0]) for _ in range(2))
     first.record(gone_at=world.after(1000), collected=True)
-    third = reserve(world.desk, request, world.cloud, world.cloud.catalog[0])
+    third = reserve(world.controller, request, world.cloud, world.cloud.catalog[0])
     assert (second.lease.reserved_usd, third.lease.reserved_usd) == (5, 4)
 
 

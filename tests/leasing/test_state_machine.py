@@ -39,7 +39,7 @@ class Money(RuleBasedStateMachine):
     def reserve_and_die_before_launch(self, run, rung, needs_s):
         request = Request(run, rung, BudgetSettings(**BUDGET), 86400, lambda _: needs_s)
         with suppress(BudgetError):
-            reserve(self.world.desk, request, self.cloud, self.cloud.catalog[0]).release()
+            reserve(self.world.controller, request, self.cloud, self.cloud.catalog[0]).release()
 
     @rule(
         run=runs,
@@ -82,7 +82,7 @@ class Money(RuleBasedStateMachine):
 
     @rule(now=st.booleans())
     def reap(self, now):
-        reap(self.world.desk, now=now)
+        reap(self.world.controller, now=now)
 
     @rule()
     def rollup(self):
@@ -93,7 +93,7 @@ class Money(RuleBasedStateMachine):
 
     @rule()
     def reconcile(self):
-        reconcile(self.world.desk)
+        reconcile(self.world.controller)
 
     @invariant()
     def the_providers_charges_pass_no_cap(self):
@@ -116,7 +116,7 @@ class Money(RuleBasedStateMachine):
         for rental in self.held:
             rental.release()
         self.cloud.down_until = self.cloud.refuses_until = self.world.clock.now()
-        reap(self.world.desk, now=True)
+        reap(self.world.controller, now=True)
         roll_up(self.world.books)
         booked = sum(Decimal(row["actual_cost_usd"] or row["est_cost_usd"]) for row in read_csv(self.world.books.csv))
         shutil.rmtree(self.world.books.root)

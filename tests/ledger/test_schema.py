@@ -1,7 +1,9 @@
+from datetime import UTC, datetime
 from decimal import Decimal
 
 import pytest
 
+from ledger.cells import Notation
 from ledger.errors import LedgerError
 from ledger.gate import level_of
 from ledger.settings import BudgetSettings
@@ -75,3 +77,16 @@ def test_a_monthly_budget_counts_this_month_and_needs_sure_dates(tmp_path):
 )
 def test_the_four_levels(spent, level):
     assert level_of(Decimal(spent), BudgetSettings()) == level
+
+
+@pytest.mark.parametrize(
+    "text", ["21.03.2026, 13:05", "3/21/26 1:05 PM", "21/3/2026 13:05 PM", "March 21, 2026 13:05", "21-Mar-26 13:05"]
+)
+def test_a_date_reads_the_same_however_it_is_spelt(text):
+    assert Notation().time(text, exact=True) == datetime(2026, 3, 21, 13, 5, tzinfo=UTC)
+
+
+@pytest.mark.parametrize("text", ["5", "March", "3/2", "010226", "01 02 2026", "Mon 1/2/2026", "21 Mar 2026 9:15 CST"])
+def test_a_part_of_a_date_or_an_ambiguous_one_is_refused(text):
+    with pytest.raises(ValueError, match="write it as"):
+        Notation().time(text, exact=True)

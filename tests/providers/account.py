@@ -1,6 +1,6 @@
 """The money rules over a real cloud provider and its stand-in, without Prefect."""
 
-from leasing.controller import Desk
+from leasing.controller import Controller
 from leasing.failover import rent
 from leasing.pull import collect
 from leasing.reserve import Request
@@ -19,19 +19,19 @@ class Account:
 
     def __init__(self, root, rig):
         self.root, self.rig, self.standin, self.events = root, rig, rig.standin, []
-        self.desk = self.new_desk()
+        self.controller = self.new_controller()
 
-    def new_desk(self):
+    def new_controller(self):
         """As a new process would have it, knowing only what is on disk."""
-        return Desk(Books(self.root), notify=self.events.append)
+        return Controller(Books(self.root), notify=self.events.append)
 
     def request(self, seconds=600):
         return Request("run", "command", BudgetSettings(run_cap_usd=self.cap_usd), seconds)
 
     def rent(self, script=WRITES, seconds=600, job=None, **settings):
-        provider = self.desk.provider(self.rig.provider.settings() | settings)
+        provider = self.controller.provider(self.rig.provider.settings.model_dump(mode="json") | settings)
         job = Job(["one"], ["sh", "-c", script], **(job or {}))
-        return rent(self.desk, self.request(seconds), [provider], lambda _: job)
+        return rent(self.controller, self.request(seconds), [provider], lambda _: job)
 
     def finish(self, rental):
         watch(rental)
@@ -43,12 +43,12 @@ class Account:
         return (self.root / "runs" / "run" / "command" / "model").read_text()
 
     def spent(self):
-        return float(read_balance(self.desk.books, BudgetSettings(), self.desk.clock.now()).spent)
+        return float(read_balance(self.controller.books, BudgetSettings(), self.controller.clock.now()).spent)
 
     def outcomes(self):
-        return [lease.outcome for lease in self.desk.books.leases()]
+        return [lease.outcome for lease in self.controller.books.leases()]
 
     def assert_clean_and_booked(self):
         assert (self.rig.machines_alive(), self.rig.stored()) == (0, [])
-        assert all(lease.is_settled for lease in self.desk.books.leases())
+        assert all(lease.is_settled for lease in self.controller.books.leases())
         assert self.standin.charged() <= self.spent() < self.standin.charged() + 0.002

@@ -7,8 +7,9 @@ from unittest import mock
 
 import psutil
 
-from providers.protocol import Surroundings
+from providers.protocol import ProviderContext
 from providers.registry import build_provider
+from providers.ssh.session import BOOTSTRAP
 from tests.standins.modal import serving_modal
 from tests.standins.openssh import serving_openssh
 from tests.standins.runpod import serving_runpod
@@ -35,7 +36,7 @@ def marking_processes(folder):
 def local(folder):
     with marking_processes(folder) as started:
         yield SimpleNamespace(
-            provider=build_provider({"provider": "local"}, Surroundings(folder)),
+            provider=build_provider({"provider": "local"}, ProviderContext(folder)),
             machines_alive=lambda: int(bool(started())),
             stored=lambda: list(folder.glob("machines/*")),
             short_s=3,
@@ -48,12 +49,12 @@ def ssh(folder):
 
         def is_the_connection(process):
             with suppress(psutil.Error):
-                return "bytes.fromhex" in " ".join(process.cmdline())
+                return BOOTSTRAP in " ".join(process.cmdline())
             return True
 
         settings = {"provider": "ssh", "host": "gpu-box", "ssh_config": str(config), "folder": "~/with space"}
         yield SimpleNamespace(
-            provider=build_provider(settings, Surroundings(folder)),
+            provider=build_provider(settings, ProviderContext(folder)),
             machines_alive=lambda: int(not all(map(is_the_connection, started()))),
             stored=lambda: list(folder.glob("box/with space/jobs/*")),
             short_s=4,
@@ -70,7 +71,7 @@ LEAVES_SOON = {"collect_within_minutes": 0.08, "margin_seconds": 20}
 def runpod(folder):
     with marking_processes(folder), serving_runpod() as standin, mock.patch.dict(os.environ, standin.environment):
         yield SimpleNamespace(
-            provider=build_provider(QUICK_RUNPOD, Surroundings(folder / "with space")),
+            provider=build_provider(QUICK_RUNPOD, ProviderContext(folder / "with space")),
             machines_alive=lambda: len(standin.live_pods()),
             stored=standin.live_volumes,
             short_s=10,
@@ -91,7 +92,7 @@ QUICK_MODAL = {
 def modal(folder):
     with marking_processes(folder), serving_modal() as standin, mock.patch.dict(os.environ, standin.environment):
         yield SimpleNamespace(
-            provider=build_provider(QUICK_MODAL, Surroundings(folder)),
+            provider=build_provider(QUICK_MODAL, ProviderContext(folder)),
             machines_alive=lambda: len(standin.live_sandboxes()),
             stored=lambda: standin.stored("jobs/"),
             short_s=16,

@@ -9,10 +9,12 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
+from providers.errors import StorageOfflineError
 from providers.job import Job
-from providers.protocol import Launch
-from providers.registry import PROVIDERS
+from providers.protocol import HasBills, HasCatalog, HasOfflineStorage, Launch
+from providers.registry import CLOUDS, PROVIDERS
 from tests.providers.rigs import RIGS
+from tests.standins.runpod_spec import SPEC_FILE
 from tests.support import wait_for
 
 
@@ -59,7 +61,7 @@ def test_a_job_gets_its_files_and_secrets_and_leaves_a_manifest(rig):
     assert manifest["files"]["outputs/out"] == {"size": 7, "sha256": hashlib.sha256(b"one two").hexdigest()}
     assert sorted(manifest["files"]) == ["outputs/out", "outputs/spec"]
     assert (job.read("outputs/out", 4), job.read("job.log")) == (b"two", b"seen 7\n")
-    assert b"hunter2" not in job.read("outputs/spec") + json.dumps(rig.provider.settings()).encode()
+    assert b"hunter2" not in job.read("outputs/spec") + rig.provider.settings.model_dump_json().encode()
     with pytest.raises(FileNotFoundError):
         job.read("outputs/other")
 
@@ -98,3 +100,63 @@ def test_a_name_that_was_never_launched(rig):
     assert not rig.provider.machine("rungway-test-none").billing
     rig.provider.terminate("rungway-test-none")
     rig.provider.discard("rungway-test-none")
+
+
+def test_a_cloud_and_only_a_cloud_has_a_catalog_and_bills(rig):
+    is_cloud = rig.provider.name in CLOUDS
+    assert isinstance(rig.provider, HasCatalog) == is_cloud
+    assert isinstance(rig.provider, HasBills) == is_cloud
+
+
+@pytest.mark.parametrize("rig", CLOUDS, indirect=True)
+def test_the_catalog_agrees_with_the_offers_and_rents_nothing(rig):
+    provider, offers = rig.provider, rig.provider.offers()
+    assert all(isinstance(note, str) for note in provider.check(None))
+    listed, everything = provider.stock(False).gpus, provider.stock(True).gpus
+    assert {(line.gpu, line.hourly_usd) for line in listed} == {(offer.gpu, offer.hourly_usd) for offer in offers}
+    assert {line.gpu for line in listed} < {line.gpu for line in everything}
+    dated, date = provider.dated_offers()
+    assert date.startswith("20")
+    assert (dated[0].gpu, dated[0].memory_gb) == (offers[0].gpu, offers[0].memory_gb)
+    assert all(offer.hourly_usd > 0 and offer.memory_gb for offer in dated)
+    assert (rig.machines_alive(), rig.stored()) == (0, [])
+
+
+@pytest.mark.parametrize("rig", CLOUDS, indirect=True)
+def test_an_hour_that_has_not_closed_has_no_bill(rig):
+    began, job = datetime.now(UTC), Launched(rig, "true")
+    job.manifest()
+    job.terminate()
+    assert rig.provider.bill(job.name, began, began + timedelta(minutes=10)) is None
+
+
+@pytest.mark.parametrize(
+    "rig", [name for name, each in PROVIDERS.items() if issubclass(each.build, HasOfflineStorage)], indirect=True
+)
+def test_offline_results_are_read_through_a_recovery_offer_until_they_are_discarded(rig):
+    provider, job = rig.provider, Launched(rig, 'echo kept > "$RUNGWAY_OUTPUT_DIR/out"')
+    job.manifest()
+    wait_for(lambda: provider.is_mirrored(job.name), "the copy")
+    job.terminate()
+    with pytest.raises(StorageOfflineError):
+        job.read("outputs/out")
+    offers = provider.recovery_offers(job.name)
+    assert [offer.hourly_usd for offer in offers] == sorted(offer.hourly_usd for offer in offers)
+    provider.launch(Launch("rungway-test-reader", offers[0], Job(["one"], ["true"]), job.deadline))
+    assert job.read("outputs/out") == b"kept\n"
+    provider.acknowledge(job.name)
+    with pytest.raises(StorageOfflineError):  # the reader has been let go
+        job.read("outputs/out")
+    provider.terminate("rungway-test-reader")
+    provider.discard(job.name)
+    assert (rig.machines_alive(), rig.stored()) == (0, [])
+
+
+@pytest.mark.skipif(
+    not SPEC_FILE.exists(), reason="with no copy of its OpenAPI document, RunPod's stand-in is unchecked"
+)
+@pytest.mark.parametrize("rig", ["runpod"], indirect=True)
+def test_the_runpod_stand_in_is_held_to_the_published_api(rig):
+    Launched(rig, "true").terminate()
+    assert rig.standin.violations == []
+    assert rig.standin.spec.violations("POST", "/v2/pods", {}, {"gpu": 7}, 201, {})

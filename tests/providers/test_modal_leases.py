@@ -20,7 +20,6 @@ from providers.errors import AccountError
 from providers.machine.sandbox_entry import frame
 from providers.modal.feed import Feed
 from rungway_core.config.loading import load_config
-from rungway_core.config.project import Project
 from rungway_core.errors import ConfigError
 from tests.providers.account import WRITES, Account
 from tests.providers.rigs import QUICK_MODAL, modal
@@ -37,7 +36,7 @@ def account(tmp_path):
 
 
 def provider_of(account, **settings):
-    return account.new_desk().provider(QUICK_MODAL | settings)
+    return account.new_controller().provider(QUICK_MODAL | settings)
 
 
 def wait_until_up(rental):
@@ -68,7 +67,7 @@ def test_one_bounded_sandbox_comes_after_the_build_and_the_upload(account, versi
 def test_a_long_queue_is_given_up_and_not_booked_as_gpu_time(account):
     account.standin.sold_out = {"L4"}
     account.finish(account.rent())
-    queued, served = account.desk.books.leases()
+    queued, served = account.controller.books.leases()
     assert [(lease.gpu, lease.outcome) for lease in (queued, served)] == [("L4", "no-capacity"), ("A10", "completed")]
     first, second = account.standin.sandboxes.values()
     assert (first.started_at, first.state, second.gpu) == (None, "terminated", "A10")
@@ -90,21 +89,23 @@ def test_a_request_that_starts_long_after_its_controller_died_runs_nothing(accou
     standin.sold_out = {"L4"}
     code = (
         "import sys, pathlib, types; from tests.providers.account import Account; "
-        f"rig = types.SimpleNamespace(standin=None, provider=types.SimpleNamespace(settings=lambda: {QUICK_MODAL!r})); "
+        "from providers.modal.settings import ModalSettings as S; "
+        f"rig = types.SimpleNamespace(standin=None, provider=types.SimpleNamespace(settings=S(**{QUICK_MODAL!r}))); "
         f"Account(pathlib.Path(sys.argv[1]), rig).rent('touch {witness}', boot_limit_minutes=0.05)"
     )
     controller = subprocess.Popen([sys.executable, "-c", code, account.root], cwd=REPOSITORY)
     [sandbox] = wait_for(standin.live_sandboxes, "the request")
     controller.send_signal(signal.SIGKILL)
     controller.wait()
-    assert [finding.action for finding in reap(account.new_desk())] == ["left"]
-    assert account.desk.books.leases()[0].is_open
+    assert [finding.action for finding in reap(account.new_controller())] == ["left"]
+    assert account.controller.books.leases()[0].is_open
 
     time.sleep(max(json.loads(sandbox.args[-1])["start_by"] - time.time(), 0))
     standin.sold_out = set()
     wait_for(lambda: not standin.live_sandboxes(), "the Sandbox to leave")
-    assert (sandbox.started_at is not None, witness.exists()) == (True, False)
-    assert [finding.action for finding in reap(account.new_desk())] == ["closed"]
+    assert sandbox.started_at is not None
+    assert not witness.exists()
+    assert [finding.action for finding in reap(account.new_controller())] == ["closed"]
     assert account.outcomes() == ["never-started"]
     account.assert_clean_and_booked()
 
@@ -164,9 +165,9 @@ def test_results_wait_on_the_volume_for_a_new_controller(account):
     account.rent(f"sleep 1; {WRITES}").release()
     wait_for(lambda: not account.standin.live_sandboxes(), "the Sandbox to end with its job")
     time.sleep(2)
-    assert [finding.action for finding in reap(account.new_desk())] == ["closed"]
+    assert [finding.action for finding in reap(account.new_controller())] == ["closed"]
     assert (account.model(), account.outcomes()) == ("weights\n", ["completed"])
-    [lease], [sandbox] = account.desk.books.leases(), account.standin.sandboxes.values()
+    [lease], [sandbox] = account.controller.books.leases(), account.standin.sandboxes.values()
     assert lease.gone_at.timestamp() == pytest.approx(sandbox.since, abs=0.5)
     account.assert_clean_and_booked()
 
@@ -175,8 +176,9 @@ def test_another_workspaces_login_cannot_call_the_sandbox_gone(account):
     wait_until_up(rental := account.rent(CHECKPOINTS))
     rental.release()
     account.standin.workspace = "other"
-    [finding] = reap(account.new_desk(), now=True)
-    assert (finding.action, "this login is for another" in finding.reason) == ("still-billing", True)
+    [finding] = reap(account.new_controller(), now=True)
+    assert finding.action == "still-billing"
+    assert "this login is for another" in finding.reason
 
 
 def test_a_refused_termination_keeps_the_lease_open(account):
@@ -185,7 +187,7 @@ def test_a_refused_termination_keeps_the_lease_open(account):
     with pytest.raises(StillBillingError):
         tear_down(rental, patient=False)
     account.standin.refuses_terminate = False
-    assert [finding.action for finding in reap(account.new_desk(), now=True)] == ["closed"]
+    assert [finding.action for finding in reap(account.new_controller(), now=True)] == ["closed"]
     account.assert_clean_and_booked()
 
 
@@ -211,14 +213,16 @@ def test_the_rate_is_all_in_and_falls_back_to_the_padded_table(account):
 
 def test_reconcile_reads_closed_hours_where_the_plan_allows(account):
     lease = account.finish(account.rent(f"sleep 1; {WRITES}"))
-    assert [line.billed_usd for line in reconcile(account.new_desk())] == [None]
+    assert [line.billed_usd for line in reconcile(account.new_controller())] == [None]
     account.standin.backdate(7200)
     times = {name: getattr(lease, name) - timedelta(hours=2) for name in ("created_at", "started_at", "gone_at")}
-    account.desk.books.save(lease.model_copy(update=times))
+    account.controller.books.save(lease.model_copy(update=times))
     account.standin.refuses_stats = True
-    assert reconcile(account.new_desk())[0].state.startswith("not reconciled: this Modal workspace gives no costs")
+    assert reconcile(account.new_controller())[0].state.startswith(
+        "not reconciled: this Modal workspace gives no costs"
+    )
     account.standin.refuses_stats = False
-    [line] = reconcile(account.new_desk())
+    [line] = reconcile(account.new_controller())
     assert line.billed_usd - lease.extra_usd == pytest.approx(Decimal(account.standin.charged()), abs=Decimal("2e-6"))
 
 
@@ -237,7 +241,7 @@ def test_requirements_are_built_into_the_image_unless_they_name_local_files(acco
 )
 def test_wrong_settings_are_refused_before_any_call(tmp_path, entry, message):
     with pytest.raises(ConfigError, match=message):
-        load_config(Project(tmp_path), None, {"compute": [{"provider": "modal", **entry}]})
+        load_config(tmp_path, None, {"compute": [{"provider": "modal", **entry}]})
 
 
 def test_the_feed_drops_repeats_and_sends_a_reader_to_the_volume_for_gaps():
@@ -259,7 +263,7 @@ def test_a_commit_that_is_later_than_the_margin_is_not_taken_for_a_lost_job(acco
     rental = account.rent(margin_seconds=0.5)
     wait_for(lambda: not account.standin.live_sandboxes(), "the job to end")
     rental.release()
-    assert [finding.action for finding in reap(account.new_desk(), now=True)] == ["uncollected"]
+    assert [finding.action for finding in reap(account.new_controller(), now=True)] == ["uncollected"]
     wait_for(lambda: any(path.endswith("manifest.json") for path in account.standin.stored()), "the commit")
-    reap(account.new_desk())
+    reap(account.new_controller())
     assert (account.model(), account.outcomes()) == ("weights\n", ["completed"])

@@ -6,9 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from providers.machine import host, mirror, runner, watchdog
-from providers.machine import sandbox_entry as entry
-from providers.machine import unit_pool as worker
+from providers.machine import runner
 from tests.providers.rigs import local
 from tests.providers.test_contract import Launched
 from tests.support import wait_for
@@ -40,15 +38,14 @@ def rig(tmp_path):
         yield rig
 
 
-@pytest.mark.parametrize("module", [runner, host, watchdog, mirror, entry, worker])
-def test_what_runs_on_the_machine_needs_only_the_standard_library(module):
-    nodes = list(ast.walk(ast.parse(Path(module.__file__).read_text(), feature_version=(3, 9))))
+@pytest.mark.parametrize("path", sorted(Path(runner.__file__).parent.glob("[a-z]*.py")), ids=lambda path: path.stem)
+def test_what_runs_on_the_machine_needs_only_the_standard_library(path):
+    nodes = list(ast.walk(ast.parse(path.read_text(), feature_version=(3, 9))))
     imported = [alias.name for node in nodes if isinstance(node, ast.Import) for alias in node.names]
     imported += [node.module for node in nodes if isinstance(node, ast.ImportFrom)]
-    assert {name.split(".")[0] for name in imported} <= sys.stdlib_module_names | {"providers"}
-    ours = {alias.name for node in nodes if getattr(node, "module", None) == "providers" for alias in node.names}
-    assert ours <= {host: {"runner"}, watchdog: {"mirror"}, entry: {"mirror"}}.get(module, set())
-    assert not [name for name in imported if name.startswith("providers.")]
+    assert {name.split(".")[0] for name in set(imported) - {"providers.machine"}} <= sys.stdlib_module_names
+    ours = {each.name for node in nodes if getattr(node, "module", None) == "providers.machine" for each in node.names}
+    assert ours <= {"host": {"runner"}, "watchdog": {"mirror"}, "sandbox_entry": {"mirror"}}.get(path.stem, set())
 
 
 def test_events_are_numbered_and_junk_is_dropped(rig):

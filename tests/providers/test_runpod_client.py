@@ -3,13 +3,13 @@ from decimal import Decimal
 import pytest
 
 from providers.errors import AccountError, NoCapacityError, ProviderError
-from providers.protocol import Surroundings
+from providers.protocol import ProviderContext
 from providers.registry import build_provider
+from providers.runpod.catalog import stock_report
 from providers.runpod.client import Client
 from providers.runpod.credentials import find_key
 from providers.runpod.images import check_image
 from providers.runpod.settings import RunPodSettings
-from providers.runpod.stock import stock_report
 from tests.standins.runpod import KEY, PLACES, Answer, serving_runpod
 
 A100, H100 = "NVIDIA A100-SXM4-80GB", "NVIDIA H100 80GB HBM3"
@@ -35,7 +35,7 @@ def client(standin, waits):
 
 
 def provider(tmp_path, **settings):
-    return build_provider({"provider": "runpod", **settings}, Surroundings(tmp_path))
+    return build_provider({"provider": "runpod", **settings}, ProviderContext(tmp_path))
 
 
 def test_pods_are_found_by_name_on_any_page(standin, client):

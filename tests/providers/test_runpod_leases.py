@@ -9,10 +9,10 @@ from decimal import Decimal
 
 import pytest
 
-from leasing.abandon import abandon
 from leasing.errors import Cancelled, ResultsWaitingError, SoldOutError, StillBillingError
+from leasing.events import Failover
 from leasing.pull import collect
-from leasing.reap import reap
+from leasing.reap import abandon, reap
 from leasing.reconcile import reconcile
 from leasing.recover import recover
 from leasing.rental import Rental
@@ -52,7 +52,7 @@ def test_a_bad_offer_is_ended_booked_and_passed_over(account, fault, reason):
     lease = account.finish(account.rent(boot_limit_minutes=0.1 if fault in ("never-boots", "no-ssh") else 1))
     assert (lease.gpu, lease.outcome, account.model()) == (A100, "completed", "weights\n")
     assert lease.datacenter != "US-MD-1"
-    assert reason in next(event["message"] for event in account.events if event["event"] == "failover")
+    assert reason in next(event.message for event in account.events if isinstance(event, Failover))
     account.assert_clean_and_booked()
 
 
@@ -72,7 +72,7 @@ def test_stock_is_only_a_hint(account):
 
 def test_a_fault_that_every_pod_shares_does_not_eat_the_cap(account):
     account.standin.next_creates += ["error"] * 20
-    account.desk.pause = lambda seconds: None
+    account.controller.pause = lambda seconds: None
     with pytest.raises(SoldOutError, match="given up after 5") as raised:
         account.rent()
     assert (len(account.standin.pods), str(raised.value).count("reached ERROR")) == (5, 5)
@@ -81,7 +81,7 @@ def test_a_fault_that_every_pod_shares_does_not_eat_the_cap(account):
 
 def test_a_cancellation_during_boot_leaves_nothing(account):
     account.standin.next_creates.append("never-boots")
-    account.desk.cancelled = lambda: bool(account.standin.pods)
+    account.controller.cancelled = lambda: bool(account.standin.pods)
     with pytest.raises(Cancelled):
         account.rent()
     account.assert_clean_and_booked()
@@ -123,16 +123,16 @@ def test_the_watchdog_tries_each_way_and_holds_its_deadline_across_restarts(acco
     assert (pod.status, pod.starts) == (status, 2)
     assert rental.lease.deadline.timestamp() <= pod.ended_at <= rental.lease.paid_until.timestamp()
     time.sleep(max(rental.lease.paid_until.timestamp() + 1 - time.time(), 0))
-    reap(account.new_desk())
+    reap(account.new_controller())
     assert not account.standin.live_pods()
-    assert account.desk.books.lease(rental.name).gone_at <= rental.lease.paid_until + timedelta(milliseconds=1)
+    assert account.controller.books.lease(rental.name).gone_at <= rental.lease.paid_until + timedelta(milliseconds=1)
 
 
 def test_a_pod_that_nobody_ever_connects_to_removes_itself(account):
     account.standin.next_creates.append("no-ssh")
     # The controller hangs as soon as it has created the pod.
-    account.desk.notify = lambda _: wait_for(lambda: not account.standin.live_pods(), "the pod to go", 30)
-    account.desk.cancelled = lambda: bool(account.standin.pods)
+    account.controller.notify = lambda _: wait_for(lambda: not account.standin.live_pods(), "the pod to go", 30)
+    account.controller.cancelled = lambda: bool(account.standin.pods)
     asked_at = time.time()
     with pytest.raises(Cancelled):
         account.rent(boot_limit_minutes=0.05)
@@ -145,33 +145,38 @@ def leave_uncollected(account, **settings):
     account.rent(**LEAVES_SOON | settings).release()
     wait_for(lambda: not account.standin.live_pods(), "the pod to remove itself", 30)
     time.sleep(2)
-    account.desk = account.new_desk()
-    [finding] = reap(account.desk, now=True)
-    assert (finding.action, "rungway resume run" in finding.reason) == ("left", True)
+    account.controller = account.new_controller()
+    [finding] = reap(account.controller, now=True)
+    assert finding.action == "left"
+    assert "rungway resume run" in finding.reason
     return finding.lease
 
 
 def test_results_that_nobody_collects_wait_on_the_volume_and_are_fetched_through_the_cheapest_pod(account):
     name = leave_uncollected(account)
-    [status], _ = unsettled_leases(account.desk)
+    [status], _ = unsettled_leases(account.controller)
     assert (status.state, status.storage_daily_usd) == ("gone, results waiting", Decimal("0.023352"))
-    booked_blind = account.desk.books.lease(name).gone_at
+    booked_blind = account.controller.books.lease(name).gone_at
 
-    rental = Rental.adopt(account.desk, name)
+    rental = Rental.adopt(account.controller, name)
     with pytest.raises(ResultsWaitingError):
         collect(rental)
     recover(rental, account.request())
     tear_down(rental)
-    assert (account.model(), rental.lease.gone_at < booked_blind) == ("weights\n", True)
-    assert [(lease.target, lease.gpu) for lease in account.desk.books.leases()][1] == ("recovery", "NVIDIA RTX A4000")
+    assert account.model() == "weights\n"
+    assert rental.lease.gone_at < booked_blind
+    assert [(lease.target, lease.gpu) for lease in account.controller.books.leases()][1] == (
+        "recovery",
+        "NVIDIA RTX A4000",
+    )
     account.assert_clean_and_booked()
 
 
 def test_uncollected_results_are_deleted_only_when_asked(account):
     name = leave_uncollected(account)
     assert len(account.standin.live_volumes()) == 1
-    abandon(account.desk, name)
-    assert (account.standin.live_volumes(), unsettled_leases(account.desk)) == ([], ([], []))
+    abandon(account.controller, name)
+    assert (account.standin.live_volumes(), unsettled_leases(account.controller)) == ([], ([], []))
 
 
 def test_the_users_own_volume_is_used_and_left_as_it_was(account):
@@ -185,10 +190,10 @@ def test_the_users_own_volume_is_used_and_left_as_it_was(account):
 def test_without_a_volume_a_finished_pod_waits_for_its_controller(account):
     account.standin.refuses_volumes = True
     rental = account.rent(collect_within_minutes=0.01)
-    assert any("must be collected by" in event.get("message", "") for event in account.events)
+    assert any("must be collected by" in str(event) for event in account.events)
     rental.release()
     time.sleep(3)
-    assert [finding.action for finding in reap(account.new_desk())] == ["closed"]
+    assert [finding.action for finding in reap(account.new_controller())] == ["closed"]
     assert (account.model(), account.standin.live_pods()) == ("weights\n", [])
 
 
@@ -199,7 +204,7 @@ def test_a_failing_delete_keeps_the_lease_open(account):
     account.standin.next_answers += [("DELETE", "/v2/pods/.*", Answer(403, "access denied"))]
     with pytest.raises(StillBillingError, match="403"):
         tear_down(rental, patient=False)
-    assert [finding.action for finding in reap(account.new_desk())] == ["closed"]
+    assert [finding.action for finding in reap(account.new_controller())] == ["closed"]
     account.assert_clean_and_booked()
 
 
@@ -210,17 +215,17 @@ def test_only_our_own_account_can_confirm_that_a_pod_is_gone(account, monkeypatc
     account.rent("sleep 600").release()
     monkeypatch.setenv("HOME", str(tmp_path))
     os.environ["RUNPOD_API_KEY"] = key
-    assert [finding.action for finding in reap(account.new_desk(), now=True)] == [action]
-    assert len(account.standin.live_pods()) == (action != "closed") == account.desk.books.leases()[0].is_open
+    assert [finding.action for finding in reap(account.new_controller(), now=True)] == [action]
+    assert len(account.standin.live_pods()) == (action != "closed") == account.controller.books.leases()[0].is_open
 
 
 def test_the_bill_counts_only_once_its_hours_have_closed_and_been_published(account):
     account.finish(account.rent())
     for account.standin.hours_ahead in (0, 1):
         account.standin.bill_delay_hours = 2
-        assert reconcile(account.desk)[0].state.startswith("not reconciled")
+        assert reconcile(account.controller)[0].state.startswith("not reconciled")
     account.standin.hours_ahead = 4
-    [line] = reconcile(account.desk)
+    [line] = reconcile(account.controller)
     assert float(line.billed_usd) == pytest.approx(account.standin.charged(), abs=1e-5)
 
 

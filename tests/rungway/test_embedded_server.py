@@ -38,7 +38,7 @@ def test_it_is_silent_loses_no_task_run_and_leaves_no_process(embedded):
     assert {line.split()[0] for line in done.stderr.splitlines()} == {"Data", "Rows", "Run", "classical-floor:"}
     assert "Use classical-floor" in done.stdout
     sql = "select t.state_name from task_run t join flow_run f on f.id = t.flow_run_id where f.parameters like ?"
-    assert query(embedded, sql) == [("Completed",)] * 10  # eight steps, the rung and the report
+    assert query(embedded, sql) == [("Completed",)] * 11  # nine steps, the rung and the report
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGKILL])
@@ -71,4 +71,5 @@ def test_a_job_that_outlives_the_api_still_ends_with_its_own_result(embedded):
     embedded_server(controller).kill()
     embedded.write("go", "")
     done = embedded.finish(controller)
-    assert (json.loads(done.stdout)["status"], "stopped answering" in done.stderr) == ("completed", True)
+    assert json.loads(done.stdout)["status"] == "completed"
+    assert "stopped answering" in done.stderr

@@ -2,41 +2,44 @@ from decimal import Decimal
 
 import pytest
 
-from ledger.settings import DEFAULT_RUNG_CAPS_USD
-from rungway.scaffold import create_project
-from rungway_core.config.loading import RunConfig, flag_layer, load_config
-from rungway_core.config.project import Project, find_project
+from rungway.cli.new_project import create_project
+from rungway_core.config.loading import flag_layer, load_config
+from rungway_core.config.project import find_project
+from rungway_core.config.settings import Settings
 from rungway_core.config.yaml_file import read_yaml
 from rungway_core.errors import ConfigError
+from rungway_core.events import listening
 
 
 def load(project, text, other=None, **flags):
     project.write("rungway.yaml", text)
     config = other and project.write("configs/other.yaml", other)
-    return load_config(Project(project.root), config, flag_layer(project.root / "cwd", **flags))
+    return load_config(project.root, config, flag_layer(project.root / "cwd", **flags))
 
 
 def test_the_template_shows_every_key_at_its_default(tmp_path):
     written = read_yaml(create_project(tmp_path))
-    loaded, default = (load_config(Project(root)).config.model_dump() for root in (tmp_path, tmp_path / "none"))
-    default["budget"] |= {"run_cap_usd": 125, "rung_caps_usd": DEFAULT_RUNG_CAPS_USD}
+    loaded, default = (load_config(root).model_dump() for root in (tmp_path, tmp_path / "none"))
+    default["budget"] |= {"run_cap_usd": 125}
     assert loaded == default
-    assert set(written) == set(RunConfig.model_fields)
+    assert set(written) == set(Settings.model_fields)
     assert all(set(written[section]) == set(default[section]) for section in ("data", "recipe", "budget"))
 
 
 def test_flags_lie_over_config_which_lies_over_the_project(project):
     own = "data: {train: a.csv, label_column: no}\nseeds: 010\nrecipe: {epochs: 3, learning_rate: 1e-3}"
     other = "data: {test: b.csv}\nrecipe: {epochs: 4}\nbudget: {run_cap_usd: 9}"
-    config = load(project, own, other, rungs="lora, classical-floor", cap_usd=0.1).config
+    config = load(project, own, other, rungs="lora, classical-floor", cap=0.1)
     assert (config.data.train, config.data.test) == (f"{project.root}/a.csv", f"{project.root}/configs/b.csv")
     assert (config.data.label_column, config.seeds, config.rungs) == ("no", [10], ["classical-floor", "lora"])
     assert (config.recipe.epochs, config.recipe.learning_rate, config.budget.run_cap) == (4, 1e-3, Decimal("0.1"))
 
 
 def test_only_the_project_sets_its_thresholds(project):
-    loaded = load(project, "budget: {hard_cap_usd: 50}", "budget: {hard_cap_usd: 900}")
-    assert (loaded.config.budget.hard_cap_usd, "hard_cap_usd" in loaded.notes[0]) == (50, True)
+    notes = []
+    with listening(lambda event, _: notes.append(event.message)):
+        assert load(project, "budget: {hard_cap_usd: 50}", "budget: {hard_cap_usd: 900}").budget.hard_cap_usd == 50
+    assert "hard_cap_usd" in notes[0]
     with pytest.raises(ConfigError, match="only from the project's own"):
         load(project, "budget: {hard_cap_usd: 50}", "budget: {hard_cap_usd: 5}")
 
@@ -62,13 +65,13 @@ def test_only_the_project_sets_its_thresholds(project):
         ("data:\n\ttrain: a.csv", "line 2: .* not tabs"),
         ("Budget: {hard_cap_usd: 5}", "unknown key Budget. Did you mean budget?"),
         ("budget:\n  Hard_Cap_USD: 5", "Did you mean budget.hard_cap_usd?"),
-        ("budget:\n  hard_cap_usd: 1,500", "line 2: hard_cap_usd: '1,500' could be 1500 or 1.500"),
-        ("budget:\n  hard_cap_usd: 5 EUR", "line 2: hard_cap_usd: '5 EUR' is not a number"),
+        ("budget:\n  hard_cap_usd: 1,500", "budget.hard_cap_usd: '1,500' could be 1500 or 1.500"),
+        ("budget:\n  hard_cap_usd: 5 EUR", "budget.hard_cap_usd: '5 EUR' is not a number"),
         ("data: {label_column: \u201ca, b\u201d}", "line 1: .* curly quote"),
-        (r"data: C:\Users\me\a.csv", "line 1: data is a Windows path"),
-        (r'data: "C:\temp\new.csv"', "line 1: data is a Windows path"),
+        (r"data: C:\Users\me\a.csv", "data.train: is a Windows path"),
+        (r'data: "C:\temp\new.csv"', "data.train: is a Windows path"),
         (r'data: "C:\Users\me\a.csv"', "line 1: .* write a path with /"),
-        (r'data: {train: "data\train.csv"}', "line 1: .* write a path with /"),
+        (r'data: {train: "data\train.csv"}', "data.train: .* write a path with /"),
         ("data: &a {train: *a}", "line 1: .* inside its own definition"),
         ("seeds: !!int a", "not valid YAML"),
         ("- a list", "expected settings"),
@@ -107,16 +110,16 @@ SAME_SETTINGS = {
 
 @pytest.mark.parametrize("name", SAME_SETTINGS)
 def test_settings_as_people_type_them_read_like_clean_ones(project, name):
-    expected, content = load(project, CLEAN).config, SAME_SETTINGS[name]
+    expected, content = load(project, CLEAN), SAME_SETTINGS[name]
     (project.root / "rungway.yaml").write_bytes(content if isinstance(content, bytes) else content.encode())
-    loaded = load_config(Project(project.root)).config
+    loaded = load_config(project.root)
     assert Decimal(loaded.compute[0]["hourly_rate_usd"]) == Decimal("2.5")
     assert loaded.model_dump(exclude={"compute"}) == expected.model_dump(exclude={"compute"})
 
 
 def test_the_project_is_the_nearest_folder_upwards(project, tmp_path):
     (deep := project.root / "a" / "b").mkdir(parents=True)
-    assert find_project(start=deep).root == deep
+    assert find_project(start=deep) == deep
     project.configure()
-    assert find_project(start=deep).root == project.root
-    assert find_project(tmp_path, start=deep).root == tmp_path
+    assert find_project(start=deep) == project.root
+    assert find_project(tmp_path, start=deep) == tmp_path

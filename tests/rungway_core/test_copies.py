@@ -8,7 +8,7 @@ from huggingface_hub import HfApi, constants
 
 from leasing.folders import RunFolder
 from rungway_core.errors import ConfigError, ExportError, exit_code, is_final
-from rungway_core.runs.copies import check_destination, export
+from rungway_core.runs.copies import check_destination, copy_files
 from tests.standins.hub import ModelRepository, serving_models
 
 NAMES = ["lora", "command", "report.html"]
@@ -54,20 +54,21 @@ def stored(destination):
 def failure(folder, destination):
     """All that a log would show of it."""
     with pytest.raises(ExportError) as raised:
-        export(folder, NAMES, destination)
+        copy_files(folder, NAMES, destination)
     assert f"The results are safe in {folder.path}" in str(raised.value)
-    assert (is_final(raised.value), exit_code(raised.value)) == (True, 1)  # a retry would run the rung's steps again
+    assert is_final(raised.value)
+    assert exit_code(raised.value) == 1
     return "".join(traceback.format_exception(raised.value.with_traceback(None)))
 
 
 @pytest.mark.parametrize("form", ["{}/copies", "file://{}/copies/", "memory://{}/copies"])
 def test_the_named_entries_are_copied_and_a_repeat_mends_the_copy(folder, tmp_path, form):
     destination = form.format(tmp_path)
-    where = export(folder, NAMES, destination)
+    where = copy_files(folder, NAMES, destination)
     assert (where, stored(destination)) == (f"{destination.rstrip('/')}/run-1", COPIED)
     with fsspec.open(f"{where}/report.html", "wb") as file:
         file.write(b"<b>")
-    export(folder, NAMES, destination)
+    copy_files(folder, NAMES, destination)
     assert stored(destination) == COPIED
 
 
@@ -104,13 +105,13 @@ def test_exporting_a_run_onto_itself_harms_nothing(folder):
 @pytest.mark.filterwarnings("error::UserWarning")
 def test_the_hub_gets_a_private_repository_and_one_commit(folder, hub):
     for _ in range(2):
-        assert export(folder, NAMES, "hf://acme/intents") == "hf://acme/intents/run-1"
+        assert copy_files(folder, NAMES, "hf://acme/intents") == "hf://acme/intents/run-1"
         assert hub == {"acme/intents": ModelRepository(private=True, files=COPIED, commits=["Add run run-1"])}
 
 
 def test_an_existing_repository_keeps_its_files(folder, hub):
     hub["acme/intents"] = ModelRepository(private=False, files={"README.md": b"ours"})
-    export(folder, NAMES, "hf://acme/intents/")
+    copy_files(folder, NAMES, "hf://acme/intents/")
     assert hub["acme/intents"].files == {"README.md": b"ours", **COPIED}
 
 

@@ -9,81 +9,113 @@ from leasing.failover import rent
 from leasing.reserve import Request
 from ledger.settings import BudgetSettings
 from providers.job import Job
-from providers.protocol import Offer
-from rungway_core.config.settings import Execution, Experiment
-from rungway_core.planning.estimates import estimate
-from rungway_core.planning.history import Sample
-from rungway_core.planning.plan import advise, likely, plan_offers
-from rungway_core.runs.run import Size
-from rungway_core.runs.training_data import draft_run
-from rungway_core.work.base import ranking
-from rungway_core.work.ladder import drafted_rungs
-from tests.standins.cloud import World
+from providers.protocol import Offer, StockLine, StockReport
+from providers.registry import build_provider
+from rungway_core.planning.demand import ranking
+from rungway_core.planning.estimates import Sample, estimate
+from rungway_core.planning.plan import Plan
+from rungway_core.runs.record import Size
+from rungway_core.work.ladder import LadderWork
+from tests.ledger.helpers import lease
+from tests.standins.cloud import Cloud, World
+from tests.support import new_run
+from trainer.rungs.table import RUNGS
 
 L4 = Offer(Decimal(1), "L4", memory_gb=24, usual_boot_s=120)
 H100 = Offer(Decimal(4), "H100", memory_gb=80, usual_boot_s=120)
 B200 = Offer(Decimal(30), "B200", memory_gb=180, usual_boot_s=120)
-HOME = Offer(Decimal(0), rented=False, remote=False)
+
+
+class CloudWithCatalog(Cloud):
+    def check(self, image):
+        return []
+
+    def dated_offers(self):
+        return [], "never"
+
+    def stock(self, everything):
+        return StockReport(
+            [], [StockLine(each.gpu, each.memory_gb, each.hourly_usd, {}) for each in (L4, B200)], None, []
+        )
 
 
 @pytest.fixture
-def work_of(project, tiny_model):
-    training = draft_run(
-        Experiment(data={"train": str(project.root / "data.csv")}, model=str(tiny_model), rungs="full-ft")
-    ).training
+def world(project):
+    world = World(project.root)
+    world.cloud = CloudWithCatalog(world.clock)
+    world.controller.build_provider = lambda entry, context: (
+        build_provider(entry, context) if entry["provider"] == "local" else world.cloud
+    )
+    return world
 
-    def work_of(tokens=None, parameters=150e6):
+
+@pytest.fixture
+def demand_of(project, tiny_model):
+    def demand_of(tokens=None, parameters=150e6, **settings):
+        data = {"train": str(project.root / "data.csv")}
+        run = new_run(project.root, data=data, model=str(tiny_model), rungs="full-ft", provider="modal", **settings)
+        [demand] = LadderWork.draft(run).demands()
         shape = {"parameters": parameters, "block_parameters": parameters, "layers": 22, "width": 768, "longest": 512}
-        size = tokens and Size(**shape, tokens=tokens, distinct_tokens=tokens, attended_pairs=0)
-        own = training.model_copy(update={"size": size or training.size})
-        return drafted_rungs(project.root, own, Execution())["full-ft"]
+        if size := tokens and Size(**shape, tokens=tokens, distinct_tokens=tokens, attended_pairs=0):
+            run.define(training=run.training.model_copy(update={"size": size}))
+        return demand
 
-    work_of.training = training
-    return work_of
+    return demand_of
 
 
 @pytest.mark.parametrize(
     ("strategy", "tokens", "gpu"),
     [("ordered", 1e8, "L4"), ("cheapest", 1e8, "H100"), ("cheapest", 1e4, "L4"), ("fastest", 1e8, "B200")],
 )
-def test_a_run_takes_the_offer_that_the_plan_names(work_of, tmp_path, strategy, tokens, gpu):
-    work, world = work_of(tokens), World(tmp_path / "world")
-    world.cloud.catalog = [L4, H100, B200]
-    request = Request("run", "full-ft", BudgetSettings(), 3600, rank=ranking(work.estimate, strategy), unfit=work.unfit)
-    rental = rent(world.desk, request, [world.cloud], lambda _: Job(["one"], ["true"]))
-    planned = likely(plan_offers(work, [("cloud", offer) for offer in world.cloud.catalog], strategy))
+def test_a_run_takes_the_offer_that_the_plan_names(demand_of, world, strategy, tokens, gpu):
+    demand, world.cloud.catalog = demand_of(tokens, strategy=strategy), [L4, H100, B200]
+    planned = Plan(world.controller, [demand]).taken["full-ft"]
+    rank = ranking(demand.estimate, strategy)
+    request = Request("run", "full-ft", BudgetSettings(), 3600, rank=rank, unfit=demand.unfit)
+    rental = rent(world.controller, request, [world.cloud], lambda _: Job(["one"], ["true"]))
     assert rental.lease.gpu == planned.offer.gpu == gpu
 
 
-def test_a_gpu_that_is_too_small_is_named_and_skipped(work_of):
-    work = work_of(1e6, parameters=2e9)
-    lines = plan_offers(work, [("cloud", L4), ("cloud", H100)], "ordered")
-    assert likely(lines).offer == H100
-    assert advise(work, lines, [], HOME) == ["L4 is too small: full-ft needs over 40 GB, and it has 24."]
+def test_a_gpu_that_is_too_small_is_named_and_skipped(demand_of, world):
+    world.cloud.catalog = [L4, H100]
+    plan = Plan(world.controller, [demand_of(1e6, parameters=2e9)])
+    assert plan.taken["full-ft"].offer == H100
+    assert plan.advice() == ["L4 is too small: full-ft needs over 40 GB, and it has 24."]
 
 
-def test_a_cheaper_unlisted_gpu_and_a_quicker_local_run_are_pointed_out(work_of):
-    work = work_of()
-    cheaper, local = advise(
-        work, plan_offers(work, [("cloud", H100)], "ordered"), [("cloud", L4), ("cloud", B200)], HOME
-    )
+def test_a_cheaper_unlisted_gpu_and_a_quicker_local_run_are_pointed_out(demand_of, world):
+    world.cloud.catalog = [H100]
+    cheaper, local = Plan(world.controller, [demand_of()]).advice()
     assert cheaper.startswith("L4 on cloud is not in your gpu_order")
     assert "before cloud had booted" in local
 
 
-def test_only_the_same_hardware_corrects_an_estimate_and_the_source_is_named(work_of):
-    training = work_of.training
-    slow = Sample("runpod", "L4", "full-ft", training.model.name, False, fixed_s=50, work_s=30, modelled_s=10)
+@pytest.mark.parametrize(("spent", "cap", "most"), [(0, 125, 100), (0, 7, 7), (120, 125, 5)])
+def test_the_question_and_the_plan_show_the_limit_that_a_reservation_meets(demand_of, world, project, spent, cap, most):
+    project.spend(spent)
+    demand, world.cloud.catalog = demand_of(budget={"run_cap_usd": cap}), [B200]
+    plan = Plan(world.controller, [demand])
+    assert f"at most ${most}.00" in plan.summary("full-ft")
+    assert plan.as_json()["worst_case_usd"] == most
+    request = Request("run", "full-ft", demand.run.config.budget, 86400)
+    assert rent(world.controller, request, [world.cloud], lambda _: Job(["one"], ["true"])).lease.reserved_usd == most
+
+
+def test_only_the_same_hardware_corrects_an_estimate_and_the_source_is_named(demand_of):
+    training, earlier = demand_of().run.training, lease("one", compute={"provider": "runpod"}, gpu="L4")
+    slow = Sample(earlier, RUNGS["full-ft"], training.model.name, fixed_s=50, work_s=30, modelled_s=10)
 
     def figure(offer, *history):
-        return estimate(training, "full-ft", training.experiment.recipe, offer, list(history), 1, embeds=False)
+        return estimate(training, RUNGS["full-ft"], training.experiment.recipe, offer, list(history), 1, embeds=False)
 
-    plain, corrected = figure(L4), figure(L4, replace(slow, rung="lora", work_s=99), slow)
+    plain, corrected = figure(L4), figure(L4, replace(slow, rung=RUNGS["lora"], work_s=99), slow)
     assert (corrected.fixed_s, corrected.work_s / plain.work_s, corrected.source) == (
         50,
         pytest.approx(3),
         "1 earlier run",
     )
-    assert figure(L4, replace(slow, smoke=True)).source == "1 earlier smoke run"
+    assert (
+        figure(L4, replace(slow, lease=earlier.model_copy(update={"target": "smoke"}))).source == "1 earlier smoke run"
+    )
     assert figure(H100, slow) == figure(H100)
     assert plain.range_s[1] == pytest.approx(plain.seconds * plain.spread * 1.2)

@@ -12,18 +12,20 @@ import pytest
 from sklearn.metrics import confusion_matrix, f1_score
 
 from leasing.folders import RunFolder
+from ledger.balance import read_balance, total
 from ledger.books import Books
+from ledger.rollup import roll_up
 from ledger.settings import BudgetSettings
 from providers.protocol import Offer
-from rungway_core.config.settings import Command, Execution, Experiment
 from rungway_core.reports.billed import billed_time
 from rungway_core.reports.curves import read_curves
 from rungway_core.reports.pages import write_project_page, write_run_page
-from rungway_core.runs.run import RunRecord, load_run, save_run
+from rungway_core.runs.record import Command
+from rungway_core.runs.run import Run
 from rungway_core.verdict.recommendation import summarise
-from rungway_core.work.ladder import RungWork
+from rungway_core.work.ladder import LadderWork
 from tests.ledger.helpers import NOW, books_with, lease
-from tests.support import HEADER, Project, labelled_rows, read_lines, write_csv
+from tests.support import HEADER, Project, labelled_rows, new_run, read_lines, write_csv
 from trainer.context import JobContext
 from trainer.job import run_job
 from trainer.spec import SPEC_FILE
@@ -73,17 +75,21 @@ class Page(HTMLParser):
 
 def train(root, run_id, rows, **settings):
     """Trains each rung for real, straight into the run's folder."""
-    folder, job = RunFolder(root, run_id), root / "job"
-    job.mkdir(exist_ok=True)
+    (job := root / "job").mkdir(exist_ok=True)
     data = {"train": str(write_csv(root / f"{run_id}.csv", rows)), **settings.pop("data", {})}
-    experiment = Experiment(data=data, **settings)
-    for rung in experiment.rungs:
-        work = RungWork(folder, rung, experiment, Execution(), {})
-        work.prepare()
-        shutil.copytree(folder.path / "data", job, dirs_exist_ok=True)
-        (job / SPEC_FILE).write_bytes(work.job(Offer(0, rented=False, remote=False), []).files[f"inputs/{SPEC_FILE}"])
-        assert run_job(JobContext(job, folder.outputs(rung), job, job / "events.jsonl")) == 0
-        work.finish(lambda: True)
+    work = LadderWork.draft(run := new_run(root, run_id, data=data, **settings))
+    run.save()
+    for target in work.demands():
+        shutil.copytree(run.path / "data", job, dirs_exist_ok=True)
+        (job / SPEC_FILE).write_bytes(target.job(Offer(0, rented=False, remote=False), []).files[f"inputs/{SPEC_FILE}"])
+        assert run_job(JobContext(job, run.outputs(target.name), job, job / "events.jsonl")) == 0
+        target.score()
+
+
+def command_run(root, run_id):
+    (run := new_run(root, run_id)).define(command=Command(argv=["echo", "<b>"]))
+    run.save()
+    return run
 
 
 @pytest.fixture(scope="module")
@@ -106,7 +112,7 @@ def root(trained, tmp_path):
 
 @pytest.fixture
 def few(root):
-    return RunFolder(root, "few")
+    return Run.open(root, "few")
 
 
 def book(root, name="one", events=(), **changes):
@@ -115,13 +121,16 @@ def book(root, name="one", events=(), **changes):
     Books(root).save(record)
     if events:
         (logs := RunFolder(root, record.run_id).logs(name)).mkdir(parents=True)
-        lines = [json.dumps({"event": kind, "time": record.created_at.timestamp() + at}) for kind, at in events]
+        facts = {"unit": "seed-1", "phase": "embedding", "done": 1, "total": 2, "outcome": "completed"}
+        lines = [
+            json.dumps({"event": kind, "time": record.created_at.timestamp() + at, **facts}) for kind, at in events
+        ]
         (logs / "events.jsonl").write_text("\n".join(lines) + '\n{"event": "job_ended", "ti')
     return record
 
 
-def run_page(folder, result=None, budget=BUDGET):
-    return Page(write_run_page(folder, result, budget))
+def run_page(folder, budget=BUDGET):
+    return Page(write_run_page(folder, budget))
 
 
 def pooled_test_rows(folder, rung):
@@ -134,9 +143,9 @@ def test_a_paid_ladders_page_leads_with_its_verdict_and_shows_what_was_measured(
     book(few.project, "paid", [("job_started", 300), ("unit_started", 420), ("job_ended", 3540)])
     book(few.project, "dud", hours=0.5, outcome="never-started")
     book(few.project, "none", gone_at=NOW - timedelta(hours=2), outcome="no-capacity")
-    training = load_run(few).training
-    result = summarise(few, training)
-    page = run_page(few, result, BudgetSettings(review_usd=2, soft_cap_usd=3, hard_cap_usd=4))
+    training = few.training
+    result = summarise(few)
+    page = run_page(few, BudgetSettings(review_usd=2, soft_cap_usd=3, hard_cap_usd=4))
 
     assert page["top"].startswith("Rungway · run few Use classical-floor: it has the best macro F1")
     assert "Quality against dollars" in page["quality"]
@@ -182,7 +191,7 @@ def test_a_free_run_is_plotted_against_time(few):
 
 
 def test_the_loss_curve_is_the_logs(few):
-    curves, fits = read_curves(few, load_run(few).training)
+    curves, fits = read_curves(few)
     log = read_lines(min(few.outputs("lora").glob("cells/*/log.jsonl")))
     epochs, losses = curves["lora"].loss[0]
     assert (len(curves["lora"].loss), epochs[-1], list(fits)) == (4, 2, ["classical-floor"])
@@ -190,7 +199,7 @@ def test_the_loss_curve_is_the_logs(few):
 
 
 def test_many_classes_give_the_worst_and_not_a_matrix(root):
-    page = run_page(folder := RunFolder(root, "many"))
+    page = run_page(folder := Run.open(root, "many"))
     rows = pooled_test_rows(folder, "classical-floor")
     truth, predicted = ([row[name] for row in rows] for name in ("label", "prediction"))
     scores = dict(zip(sorted(set(truth)), f1_score(truth, predicted, average=None), strict=True))
@@ -206,9 +215,9 @@ def test_many_classes_give_the_worst_and_not_a_matrix(root):
 def test_a_rewritten_page_keeps_why_rungs_did_not_finish(few):
     for rung in ("classical-floor", "lora"):
         shutil.rmtree(few.outputs(rung))
-    result = summarise(few, load_run(few).training, "classical-floor")
+    result = summarise(few, "classical-floor")
     result["rungs"][1]["reason"] = "over the <b>cap</b>"
-    (few.path / "result.json").write_text(json.dumps(result))
+    few.write_json("result.json", result)
     book(few.project, target="classical-floor", outcome="failed")
     page = run_page(few)
     assert "No rung finished." in page["top"]
@@ -253,26 +262,26 @@ def test_billed_time_adds_up_to_the_leases(tmp_path, events, changes, parts):
     record = book(tmp_path, events=events, **changes)
     if isinstance(parts, list):
         parts = dict(zip(("boot", "set-up", "training", "transfer"), parts, strict=True))
-    assert billed_time(tmp_path, record, NOW).parts == parts
+    assert billed_time(tmp_path, record, 0, NOW).parts == parts
     assert sum(parts.values()) == record.seconds(NOW)
 
 
 def test_the_projects_page_lists_every_run_and_compares_only_like_data(root):
     shutil.copytree(root / "runs/few", root / "runs/again")
-    save_run(RunFolder(root, "own"), RunRecord(run_id="own", command=Command(argv=["echo", "<b>"])))
-    save_run(RunFolder(root, "other"), RunRecord(run_id="other"))
+    command_run(root, "own")
+    command_run(root, "other")
     (root / "runs/broken").mkdir()
     (root / "runs/broken/run.json").write_text("{")
     books_with(root, f"{HEADER}2026-03-02,<i>labelling,90,,0,0,\n")
     book(root, "a")
     book(root, "b", run_id="own", target="command", outcome="failed", compute={"provider": "runpod"}, hours=2)
-    book(root, "c", run_id="other", target="sweep", hours=0.5)
-    write_run_page(RunFolder(root, "many"), None, BUDGET)
+    book(root, "c", run_id="other", target="map-0001", hours=0.5)
+    write_run_page(Run.open(root, "many"), BUDGET)
     page = Page(write_project_page(root, BUDGET, root / "shared" / "page.html"))
 
     assert "use classical-floor for many.csv; the project has spent $95.25 against a hard cap of $200" in page["top"]
     runs = {row[0].split()[0]: row[1:] for row in page.rows("runs")[1:]}
-    assert (runs["own"], runs["other"]) == (["echo '<b>'", "Failed.", "$3.00"], ["sweep", "Completed.", "$0.75"])
+    assert (runs["own"], runs["other"]) == (["echo '<b>'", "Failed.", "$3.00"], ["echo '<b>'", "Completed.", "$0.75"])
     assert runs["few"][::2] == ["few.csv 91 rows, 3 classes", "$1.50"]
     assert runs["broken"][1].startswith("runs/broken/run.json is damaged")
     assert {"../runs/many/report.html", "../runs/own"} <= set(page.links)
@@ -291,7 +300,7 @@ def test_a_new_project_has_a_page_too(tmp_path):
 
 
 def test_a_commands_page_has_its_time_and_no_scores(tmp_path):
-    save_run(folder := RunFolder(tmp_path, "own"), RunRecord(run_id="own", command=Command(argv=["echo", "<b>"])))
+    folder = command_run(tmp_path, "own")
     book(tmp_path, "a", JOB, run_id="own", target="command", outcome="expired")
     book(tmp_path, "b", JOB[:1], run_id="own", target="command", outcome=None, hours=None)
     page = run_page(folder)
@@ -317,3 +326,15 @@ def test_the_command_writes_either_page_without_torch_or_prefect(root):
     assert project.run("report", "runs/many", "--out", "page.html").stdout == "Report  page.html\n"
     assert Page(root / "page.html").links == ["runs/many/classical-floor/model/README.md"]
     assert "ends in .html" in project.run("report", "--out", "data.csv", expect=2).stderr
+
+
+def test_a_bill_typed_into_the_csv_is_the_runs_cost_wherever_that_is_shown(few):
+    book(few.project)
+    roll_up(few.books)
+    few.books.csv.write_text(few.books.csv.read_text().replace("1.50,,", "1.50,9.25,", 1))
+    assert total(read_balance(few.books, BUDGET, NOW).charges, run_id="few") == 9.25
+    (work := LadderWork(few)).conclude()
+    assert work.results()["cost_usd"] == work.results()["rungs"][1]["cost_usd"] == few.spent() == 9.25
+    page = run_page(few)
+    assert "The run cost $9.25" in page["top"]
+    assert page.rows("time")[1][-1] == "$9.25"

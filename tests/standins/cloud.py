@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
 from decimal import Decimal
 
-from leasing.controller import Desk
+from leasing.controller import Controller
 from leasing.failover import rent
 from leasing.pull import collect
 from leasing.reserve import Request
@@ -18,7 +18,8 @@ from ledger.books import Books
 from ledger.settings import BudgetSettings
 from providers.errors import NoCapacityError, ProviderError
 from providers.job import Job
-from providers.protocol import Machine, Offer
+from providers.protocol import Machine, Offer, Provider
+from providers.settings import ComputeSettings
 
 
 class FakeClock:
@@ -46,8 +47,8 @@ class Pod:
     stored: bool = True
 
 
-class Cloud:
-    name, poll_s = "cloud", 0.5
+class Cloud(Provider):
+    name, poll_s, settings = "cloud", 0.5, ComputeSettings(provider="cloud")
 
     def __init__(self, clock):
         self.clock, self.pods = clock, {}
@@ -61,14 +62,8 @@ class Cloud:
         self.corrupt_reads = 0
         self.bill_factor = Decimal(1)
 
-    def settings(self):
-        return {"provider": "cloud"}
-
     def offers(self):
         return self.catalog
-
-    def acknowledge(self, name):
-        self._answer()
 
     def launch(self, launch):
         name, offer, deadline = launch.name, launch.offer, launch.deadline
@@ -158,11 +153,11 @@ class World:
     def __init__(self, root, **budget):
         self.clock, self.books, self.events = FakeClock(), Books(root), []
         self.cloud, self.budget = Cloud(self.clock), budget
-        self.desk = Desk(self.books, self.clock, lambda *_: self.cloud, self.events.append)
+        self.controller = Controller(self.books, self.clock, lambda *_: self.cloud, self.events.append)
 
     def rent(self, run_id="run", target="lora", needs_s=None, max_runtime_s=86400, **budget):
         request = Request(run_id, target, BudgetSettings(**self.budget | budget), max_runtime_s, lambda _: needs_s)
-        return rent(self.desk, request, [self.cloud], lambda _: Job(["unit"], ["train"]))
+        return rent(self.controller, request, [self.cloud], lambda _: Job(["unit"], ["train"]))
 
     def finish(self, rental):
         watch(rental)

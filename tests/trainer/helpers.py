@@ -5,14 +5,12 @@ import os
 import subprocess
 import sys
 
-from leasing.folders import RunFolder
 from providers.protocol import Offer
-from rungway_core.config.settings import Execution, Experiment
-from rungway_core.work.ladder import RungWork
-from tests.support import labelled_rows, read_lines, write_csv
+from rungway_core.work.ladder import LadderWork
+from tests.support import labelled_rows, new_run, read_lines, write_csv
 from trainer.context import JobContext
 from trainer.job import run_job
-from trainer.scoring import finish_cells
+from trainer.scoring import score_cells
 from trainer.spec import SPEC_FILE, TrainSpec
 
 
@@ -21,9 +19,9 @@ class TrainingJob:
         root.mkdir(exist_ok=True)
         path = write_csv(root / "data.csv", rows or labelled_rows(110), header)
         settings = {"train": str(path), **(data or {})}
-        experiment = Experiment(data=settings, model=str(model), rungs=[rung], recipe=recipe, seeds=list(seeds))
-        work = RungWork(RunFolder(root, "run"), rung, experiment, Execution(), {})
-        work.prepare()
+        run = new_run(root, data=settings, model=str(model), rungs=[rung], recipe=recipe, seeds=list(seeds))
+        [work] = LadderWork.draft(run).demands()
+        run.save()
         self.folder = root / "job"
         for name, source in work.job(Offer(0, rented=False, remote=False), []).contents().items():
             (self.folder / name).parent.mkdir(parents=True, exist_ok=True)
@@ -49,7 +47,7 @@ class TrainingJob:
 
     def train(self):
         assert run_job(self.context()) == 0, self.events("error")
-        finish_cells(self.spec, self.inputs, self.outputs)
+        score_cells(self.spec, self.inputs, self.outputs)
         return self
 
     def train_until(self, step):

@@ -14,7 +14,7 @@ from tests.trainer.helpers import TrainingJob
 from trainer.data import Corpus
 from trainer.inference import SavedModel
 from trainer.metrics import score
-from trainer.recipe import RUNGS
+from trainer.rungs.table import RUNGS
 
 PROBABILITIES = ["prob_01", "prob_1.0", "prob_NA"]
 

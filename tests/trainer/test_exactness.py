@@ -19,9 +19,9 @@ from trainer.data import load_cell_rows, load_corpus
 from trainer.device import CPU, Device
 from trainer.gpus import BATCH_TABLE
 from trainer.linear import Head
-from trainer.network import projections
-from trainer.neural import NeuralRung
+from trainer.neural import NeuralTrainer
 from trainer.speed import dropout
+from trainer.speed.adapters import projections
 from trainer.speed.attention import choose_attention
 from trainer.speed.batching import Batching
 from trainer.tokens import Tokens
@@ -33,7 +33,7 @@ def flat_gradient(parameters):
 
 def loop_of(job, device=None, width=None):
     spec = job.spec
-    neural = NeuralRung(spec, load_corpus(job.inputs, spec.labels), job.context(), device)
+    neural = NeuralTrainer(spec, load_corpus(job.inputs, spec.labels), job.context(), device)
     head = width and Head(np.random.default_rng(0).normal(0, 0.2, (3, width)).astype("float32"), np.zeros(3, "float32"))
     return neural.loop(load_cell_rows(job.inputs, spec.cells[0]), head)
 
@@ -55,7 +55,9 @@ def test_every_split_gives_the_loss_and_gradient_of_one_plain_batch(tmp_path, ru
     head = [each.detach().clone().requires_grad_() for each in (network.weight, network.bias)]
     weights = torch.tensor(compute_class_weight("balanced", classes=np.arange(3), y=corpus.targets[loop.rows.train]))
     full, short = loop.schedule.rows(0), loop.schedule.rows(loop.schedule.steps_per_epoch - 1)
-    assert (len(full), len(short), network.feeder.packed) == (32, 6, True)
+    assert len(full) == 32
+    assert len(short) == 6
+    assert network.feeder.packed
 
     by_table = [replace(loop.batching, rows=size) for size in {row.per_device for row in BATCH_TABLE.values()}]
     worst = 0

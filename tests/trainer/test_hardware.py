@@ -34,7 +34,8 @@ def test_a_gpu_finds_its_own_row(device, per_device):
 
 def test_an_unlisted_gpu_is_a_warning_if_owned_and_an_error_if_rented():
     row, warning = row_for("NVIDIA RTX A4000", {}, rented=False)
-    assert (row, "no row for NVIDIA RTX A4000" in warning) == (BatchRow(2, 16), True)
+    assert row == BatchRow(2, 16)
+    assert "no row for NVIDIA RTX A4000" in warning
     with pytest.raises(SetupError, match="no row"):
         row_for("NVIDIA RTX A4000", {}, rented=True)
     assert row_for("NVIDIA RTX A4000", {"a4000": BatchRow(1, 32)}, rented=True) == (BatchRow(1, 32), None)
@@ -49,7 +50,8 @@ def test_a_model_without_sdpa_falls_back_to_eager():
 def test_a_kernel_that_loads_but_returns_nan_is_passed_over(tiny_model, monkeypatch):
     monkeypatch.setattr(torch.nn.functional, "scaled_dot_product_attention", lambda query, *_, **__: query * torch.nan)
     feeder, passed_over = choose_attention(AutoModel.from_pretrained(tiny_model), CPU, "sdpa")
-    assert (feeder.path, "non-finite" in passed_over["sdpa"]) == ("eager", True)
+    assert feeder.path == "eager"
+    assert "non-finite" in passed_over["sdpa"]
 
 
 def test_the_attention_paths_agree(tmp_path, tiny_model):
@@ -67,4 +69,6 @@ def test_a_model_that_cannot_be_loaded_is_not_taken_for_a_missing_kernel(tmp_pat
     (tmp_path / "model" / "config.json").write_text('{"model_type": "bret"}')
     assert run_job(job.context()) == 1
     [error] = job.events("error")
-    assert (error["kind"], "bret" in error["message"], job.events("flash_attn_fallback")) == ("setup", True, [])
+    assert error["kind"] == "setup"
+    assert "bret" in error["message"]
+    assert job.events("flash_attn_fallback") == []

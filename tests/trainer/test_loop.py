@@ -8,7 +8,7 @@ from safetensors.torch import load_file
 from tests.support import wait_for
 from tests.trainer.helpers import TrainingJob
 from trainer.job import diagnose, run_job
-from trainer.network import Network
+from trainer.loop import Network
 from trainer.recipe import Recipe
 from trainer.schedule import Schedule
 
@@ -76,7 +76,8 @@ def test_a_damaged_checkpoint_is_named_and_not_retried(tmp_path, tiny_model):
     path.write_bytes(path.read_bytes()[:-100])
     assert run_job(job.context()) == 1
     [error] = job.events("error")
-    assert (error["kind"], "seed-42.safetensors is damaged" in error["message"]) == ("fatal", True)
+    assert error["kind"] == "fatal"
+    assert "seed-42.safetensors is damaged" in error["message"]
 
 
 def test_a_non_finite_gradient_stops_the_cell_at_once(tmp_path, tiny_model):
@@ -89,7 +90,8 @@ def test_a_non_finite_gradient_stops_the_cell_at_once(tmp_path, tiny_model):
     with torch.nn.modules.module.register_module_forward_hook(poison_step_three):
         assert run_job(job.context()) == 1
     [error] = job.events("error")
-    assert (error["kind"], "not finite at step 3" in error["message"]) == ("fatal", True)
+    assert error["kind"] == "fatal"
+    assert "not finite at step 3" in error["message"]
     assert not (job.outputs / "model").exists()
     assert not job.cell.exists()
 
@@ -106,6 +108,7 @@ def test_gradient_checkpointing_changes_no_step(tmp_path, tiny_model, monkeypatc
     plain = TrainingJob(tmp_path / "a", rung, tiny_model, learning_rate=1e-2, batching="table").train()
     monkeypatch.setattr("trainer.neural.GRADIENT_CHECKPOINTING_TOKENS", 10)
     recomputed = TrainingJob(tmp_path / "b", rung, tiny_model, learning_rate=1e-2, batching="table").train()
-    assert (plain.record()["gradient_checkpointing"], recomputed.record()["gradient_checkpointing"]) == (False, True)
+    assert not plain.record()["gradient_checkpointing"]
+    assert recomputed.record()["gradient_checkpointing"]
     norms = [[step["grad_norm"] for step in job.steps()] for job in (plain, recomputed)]
     assert norms[1] == pytest.approx(norms[0], rel=1e-4)

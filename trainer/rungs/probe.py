@@ -1,4 +1,4 @@
-"""`frozen-probe` past the embeddings. It needs no GPU and no torch, so the controller does it after teardown."""
+"""A linear layer on a frozen encoder. Its fit needs no GPU and no torch, so the controller does that after teardown."""
 
 import json
 import time
@@ -9,10 +9,13 @@ from typing import Any
 from safetensors import safe_open
 from safetensors.numpy import save_file
 
+from trainer.card import encoder_usage
+from trainer.context import JobContext
 from trainer.data import CellRows, Corpus, Matrix, Trained
+from trainer.inference import load_encoder_model
 from trainer.linear import Head, fit_probe
 from trainer.recipe import Recipe
-from trainer.spec import FORMAT_VERSION, HEADS_FOLDER
+from trainer.spec import FORMAT_VERSION, HEADS_FOLDER, TrainSpec
 
 
 @dataclass(frozen=True)
@@ -60,3 +63,16 @@ class Probe:
         seconds = time.perf_counter() - started + self.embeddings.seconds * len(rows.train) / len(self.corpus.targets)
         probabilities = head.probabilities(self.embeddings.vectors[rows.scored])
         return Trained([probabilities], [log], len(rows.train), seconds, head.save, dict(self.embeddings.details))
+
+
+def trainer(spec: TrainSpec, corpus: Corpus, context: JobContext) -> Probe:
+    from trainer.neural import NeuralTrainer
+
+    return NeuralTrainer(spec, corpus, context).probe
+
+
+load = load_encoder_model
+
+
+def usage(record: dict[str, Any]) -> tuple[str, str]:
+    return "torch and transformers", encoder_usage(record)

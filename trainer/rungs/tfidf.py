@@ -1,7 +1,8 @@
-"""`classical-floor`: TF-IDF and logistic regression, stored as JSON and safetensors and never as a pickle."""
+"""TF-IDF and logistic regression, stored as JSON and safetensors and never as a pickle."""
 
 import json
 import time
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -18,10 +19,25 @@ from trainer.spec import FORMAT_VERSION, TrainSpec
 
 FEATURES_FILE = "tfidf.json"
 ANALYZERS = (("word", (1, 2)), ("char_wb", (3, 5)))
+USAGE = """\
+import json, numpy as np, scipy
+from pathlib import Path
+from safetensors.numpy import load_file
+from sklearn.feature_extraction.text import TfidfVectorizer
+
+folder, texts = Path("."), ["Your text here"]
+labels, head = json.loads((folder / "classifier.json").read_bytes())["labels"], load_file(folder / "head.safetensors")
+blocks = []
+for p in json.loads((folder / "tfidf.json").read_bytes())["vectorizers"]:
+    tfidf = TfidfVectorizer(analyzer=p["analyzer"], ngram_range=tuple(p["ngram_range"]), vocabulary=p["vocabulary"], sublinear_tf=True)
+    tfidf.idf_ = np.array(p["idf"])
+    blocks.append(tfidf.transform(texts))
+probabilities = scipy.special.softmax(scipy.sparse.hstack(blocks) @ head["weight"].T + head["bias"], axis=1)
+print([labels[i] for i in probabilities.argmax(1)])"""  # noqa: E501
 
 
 @dataclass(frozen=True)
-class ClassicalModel:
+class TfidfModel:
     vectorizers: list[TfidfVectorizer]
     head: Head
 
@@ -41,16 +57,8 @@ class ClassicalModel:
         (folder / FEATURES_FILE).write_text(json.dumps({"format_version": FORMAT_VERSION, "vectorizers": parts}))
         self.head.save(folder)
 
-    @classmethod
-    def load(cls, folder: Path) -> "ClassicalModel":
-        vectorizers = []
-        for part in json.loads((folder / FEATURES_FILE).read_bytes())["vectorizers"]:
-            vectorizers.append(_vectorizer(part["analyzer"], tuple(part["ngram_range"]), vocabulary=part["vocabulary"]))
-            vectorizers[-1].idf_ = np.array(part["idf"], dtype=np.float32)
-        return cls(vectorizers, Head.load(folder))
 
-
-class ClassicalRung:
+class TfidfTrainer:
     def __init__(self, spec: TrainSpec, corpus: Corpus, context: JobContext) -> None:
         self.recipe, self.corpus, self.context = spec.recipe, corpus, context
 
@@ -75,10 +83,25 @@ class ClassicalRung:
             self.recipe.class_weights,
         )
         seconds = time.perf_counter() - started
-        model = ClassicalModel(vectorizers, head)
+        model = TfidfModel(vectorizers, head)
         probabilities = model.probabilities(self.corpus.texts_of(rows.scored))
         details = {"device": "CPU", "precision": "fp32", "features": head.weight.shape[1]}
         return Trained([probabilities], [log], len(rows.train), seconds, model.save, details)
+
+
+trainer = TfidfTrainer
+
+
+def load(folder: Path, about: dict[str, Any]) -> Callable[[list[str]], Matrix]:
+    vectorizers = []
+    for part in json.loads((folder / FEATURES_FILE).read_bytes())["vectorizers"]:
+        vectorizers.append(_vectorizer(part["analyzer"], tuple(part["ngram_range"]), vocabulary=part["vocabulary"]))
+        vectorizers[-1].idf_ = np.array(part["idf"], dtype=np.float32)
+    return TfidfModel(vectorizers, Head.load(folder)).probabilities
+
+
+def usage(record: dict[str, Any]) -> tuple[str, str]:
+    return "scikit-learn and safetensors", USAGE
 
 
 def _vectorizer(analyzer: str, ngrams: tuple[int, ...], **options: Any) -> TfidfVectorizer:

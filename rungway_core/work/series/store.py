@@ -4,15 +4,12 @@ import json
 import os
 import shutil
 import zipfile
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
-from intake.writing import write_text
-from leasing.folders import RunFolder
 from providers.machine.unit_pool import RESULTS
-from rungway_core.errors import ConfigError
-from rungway_core.runs.run import FORMAT_VERSION
+from rungway_core.runs.run import Run
 from rungway_core.work.series.units import Units
 
 OUTPUTS_FOLDER, LOGS_FOLDER = "outputs", "logs"
@@ -28,11 +25,11 @@ class Batch:
     alone: bool = False
     """One unit at a time, and one try each."""
     larger_than_gb: int | None = None
-    """For units that failed on a GPU of this size."""
+    """The size of the GPU on which its units have already failed."""
 
 
 @dataclass(frozen=True)
-class Result:
+class UnitResult:
     id: str
     seconds: float
     error: str | None
@@ -42,53 +39,48 @@ class Result:
     """False if it went down with others, so that the failure may not be its own."""
 
 
-@dataclass
 class Store:
-    folder: RunFolder
-    _units: Units | None = None
-    _read: dict[Path, list[Result]] = field(default_factory=dict)
-
-    @classmethod
-    def drafted(cls, folder: RunFolder, units: Units) -> "Store":
-        """With units that are not saved yet."""
-        return cls(folder, units)
+    def __init__(self, run: Run, drafted: Units | None = None) -> None:
+        """`drafted` are units that are not saved yet."""
+        assert run.record.series is not None
+        self.run, self.series, self._units = run, run.record.series, drafted
+        self._read: dict[Path, list[UnitResult]] = {}
 
     def outputs(self, unit: str) -> Path:
-        return self.folder.path / OUTPUTS_FOLDER / unit
+        return self.run.path / OUTPUTS_FOLDER / unit
 
     def log(self, unit: str) -> Path:
-        return self.folder.path / LOGS_FOLDER / f"{unit}.log"
+        return self.run.path / LOGS_FOLDER / f"{unit}.log"
 
     def units(self) -> Units:
         if self._units is None:
-            self._units = dict(_load(self.folder.path / "units.json")["units"])
+            self._units = dict(self.run.read_json("units.json")["units"])
         return self._units
 
-    def save_units(self, units: Units) -> None:
-        _save(self.folder.path / "units.json", {"units": units})
-        self._units = units
+    def save_units(self) -> None:
+        self.run.write_json("units.json", {"units": self.units()})
 
     def batches(self) -> list[Batch]:
         """Oldest first."""
-        return [self.batch(path.stem) for path in sorted((self.folder.path / "batches").glob("*.json"))]
+        return [self.batch(path.stem) for path in sorted((self.run.path / "batches").glob("*.json"))]
 
     def batch(self, name: str) -> Batch:
-        return Batch(**_load(self.folder.path / "batches" / f"{name}.json"))
+        return Batch(**self.run.read_json(f"batches/{name}.json"))
 
     def save_batch(self, batch: Batch) -> None:
-        _save(self.folder.path / "batches" / f"{batch.name}.json", asdict(batch))
+        self.run.write_json(f"batches/{batch.name}.json", asdict(batch))
 
-    def results(self, batch: str = "*") -> list[Result]:
+    def results(self, batch: str = "*") -> list[UnitResult]:
         """Oldest first, with every failure."""
-        paths = sorted((self.folder.path / "batches").glob(f"{batch}/*.json"))
+        paths = sorted((self.run.path / "batches").glob(f"{batch}/*.json"))
         for path in (path for path in paths if path not in self._read):
-            pack = _load(path)
+            pack = self.run.read_json(path)
             self._read[path] = [
-                Result(**each, batch=path.parent.name, memory_gb=pack["memory_gb"]) for each in pack["results"]
+                UnitResult(**each, batch=path.parent.name, memory_gb=pack["memory_gb"]) for each in pack["results"]
             ]
         return [result for path in paths for result in self._read[path]]
 
-    def latest(self) -> dict[str, Result]:
+    def latest(self) -> dict[str, UnitResult]:
         """A unit that has finished is never dealt again, so its last result is the one that counts."""
         return {result.id: result for result in self.results()}
 
@@ -97,7 +89,7 @@ class Store:
 
     def unpack(self, batch: Batch, settled: bool) -> None:
         """The index comes last, since it marks its units as done. A pack is kept while a machine may still list it."""
-        pulled, folder = self.folder.outputs(batch.name), self.folder.path / "batches" / batch.name
+        pulled, folder = self.run.outputs(batch.name), self.run.path / "batches" / batch.name
         new = [path for path in sorted(pulled.glob("*.zip")) if not (folder / f"{path.stem}.json").exists()]
         indexes = {path.stem: self._extract(path, set(batch.units)) for path in new}
         if indexes:
@@ -105,18 +97,18 @@ class Store:
         for name, index in indexes.items():
             self.save_results(batch, name, index)
         if settled:
-            (outputs := self.folder.path / OUTPUTS_FOLDER).mkdir(exist_ok=True)
+            (outputs := self.run.path / OUTPUTS_FOLDER).mkdir(exist_ok=True)
             if (pulled / STRAY_FOLDER).exists():
                 shutil.copytree(
                     pulled / STRAY_FOLDER, outputs / STRAY_FOLDER, copy_function=os.replace, dirs_exist_ok=True
                 )
             shutil.rmtree(pulled, ignore_errors=True)
             done = {result.id for result in self.results(batch.name) if not result.error}
-            for path in (path for path in self.folder.checkpoints("").glob("*/*") if path.name in done):
+            for path in (path for path in self.run.checkpoints("").glob("*/*") if path.name in done):
                 shutil.rmtree(path, ignore_errors=True)
 
     def save_results(self, batch: Batch, name: str, index: dict[str, Any]) -> None:
-        _save(self.folder.path / "batches" / batch.name / f"{name}.json", index)
+        self.run.write_json(f"batches/{batch.name}/{name}.json", index)
 
     def _extract(self, path: Path, dealt: set[str]) -> dict[str, Any]:
         """It comes from another machine, so it may write only where its own batch's units belong."""
@@ -131,19 +123,5 @@ class Store:
                 area, unit, *rest = [*member.filename.split("/"), ""]
                 is_log = area == LOGS_FOLDER and unit.removesuffix(".log") in ids and rest == [""]
                 if is_log or (area == OUTPUTS_FOLDER and unit in ids and ".." not in rest):
-                    pack.extract(member, self.folder.path)
+                    pack.extract(member, self.run.path)
         return {"memory_gb": about["memory_gb"], "results": results}
-
-
-def _save(path: Path, content: dict[str, Any]) -> None:
-    write_text(path, json.dumps({"format_version": FORMAT_VERSION, **content}) + "\n")
-
-
-def _load(path: Path) -> dict[str, Any]:
-    try:
-        content: dict[str, Any] = json.loads(path.read_bytes())
-    except (OSError, ValueError) as error:
-        raise ConfigError(f"{path} is missing or damaged: {error}") from None
-    if content.pop("format_version", None) != FORMAT_VERSION:
-        raise ConfigError(f"{path} was written by a newer Rungway. Upgrade to open it.")
-    return content

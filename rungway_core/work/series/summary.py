@@ -4,18 +4,16 @@ import json
 import math
 from collections import defaultdict
 from contextlib import suppress
-from datetime import UTC, datetime
+from pathlib import Path
 from typing import Any
 
 from intake.output import write_table, writer_for
 from intake.table import Table
-from intake.writing import write_text
-from leasing.folders import RunFolder
+from ledger.balance import Charge, total
 from ledger.money import usd
-from rungway_core.runs.run import FORMAT_VERSION, RunRecord, leases_of
-from rungway_core.verdict.recommendation import RESULT_FILE
-from rungway_core.verdict.scoreboard import METRIC_NAMES, duration
-from rungway_core.work.series.store import LOGS_FOLDER, OUTPUTS_FOLDER, Result, Store
+from rungway_core.runs.run import RESULT_FILE
+from rungway_core.wording import METRIC_NAMES, duration
+from rungway_core.work.series.store import LOGS_FOLDER, OUTPUTS_FOLDER, Store, UnitResult
 from trainer.spec import METRICS_FILE, cell_folder
 
 TABLE_FILE = "units.csv"
@@ -24,25 +22,24 @@ LISTED_FAILURES = 100
 STATUSES = ("completed", "failed", "unfinished")
 
 
-def summarise_series(folder: RunFolder, record: RunRecord) -> dict[str, Any]:
+def summarise_series(store: Store) -> dict[str, Any]:
     """Writes it down too. Paths are relative to the run's folder."""
-    series, store, now = record.series, Store(folder), datetime.now(UTC)
-    assert series is not None
-    latest, costs, leases = store.latest(), _costs(folder, store.results()), leases_of(folder)
+    run, series, latest, charges = store.run, store.series, store.latest(), store.run.charges()
+    costs = _costs(store, charges)
     units = [_unit(unit, values, latest.get(unit), costs[unit]) for unit, values in store.units().items()]
     summary: dict[str, Any] = {
-        "run_id": folder.run_id,
-        "cost_usd": float(sum(lease.cost(now) for lease in leases)),
+        "run_id": run.run_id,
+        "cost_usd": float(total(charges)),
         **{status: sum(unit["status"] == status for unit in units) for status in STATUSES},
         "outputs": OUTPUTS_FOLDER,
         "table": TABLE_FILE,
     }
     if series.kind == "sweep":
         for unit in units:
-            unit["score"] = _score(store, record, unit["id"]) if unit["status"] == "completed" else None
+            unit["score"] = _score(store, unit["id"]) if unit["status"] == "completed" else None
         sign = 1 if series.minimise else -1
         units.sort(key=lambda unit: math.inf if unit["score"] is None else sign * unit["score"])
-        metric = record.training.experiment.metric if record.training else series.metric
+        metric = run.training.experiment.metric if run.record.training else series.metric
         summary |= {
             "metric": metric,
             "best": units[0]["id"] if units[0]["score"] is not None else None,
@@ -50,8 +47,8 @@ def summarise_series(folder: RunFolder, record: RunRecord) -> dict[str, Any]:
         }
     else:
         summary["failures"] = [unit for unit in units if unit["status"] == "failed"][:LISTED_FAILURES]
-    _write_table(folder, units)
-    write_text(folder.path / RESULT_FILE, json.dumps({"format_version": FORMAT_VERSION, **summary}, indent=2) + "\n")
+    _write_table(run.path / TABLE_FILE, units)
+    run.write_json(RESULT_FILE, summary, indent=2)
     return summary
 
 
@@ -72,9 +69,9 @@ def series_table(summary: dict[str, Any]) -> list[list[str]]:
 
 
 def series_verdict(summary: dict[str, Any]) -> str:
-    total = sum(summary[status] for status in STATUSES)
+    count = sum(summary[status] for status in STATUSES)
     others = "".join(f", {summary[status]:,} {status}" for status in STATUSES[1:] if summary[status])
-    counts = f"{summary['completed']:,} of {total:,} {'trials' if 'trials' in summary else 'items'} completed{others}."
+    counts = f"{summary['completed']:,} of {count:,} {'trials' if 'trials' in summary else 'items'} completed{others}."
     return f"{counts} The best is {_described(summary['trials'][0])}." if summary.get("best") else counts
 
 
@@ -90,47 +87,40 @@ def _described(unit: dict[str, Any]) -> str:
     return ", ".join(f"{name}={value}" for name, value in unit["values"].items())[:200]
 
 
-def _unit(unit: str, values: dict[str, str], result: Result | None, cost: float) -> dict[str, Any]:
+def _unit(unit: str, values: dict[str, str], result: UnitResult | None, cost: float) -> dict[str, Any]:
     status = "unfinished" if result is None else "failed" if result.error else "completed"
     seconds, error = (result.seconds, result.error) if result else (None, None)
     return {"id": unit, "values": values, "status": status, "seconds": seconds, "cost_usd": cost, "error": error}
 
 
-def _costs(folder: RunFolder, results: list[Result]) -> dict[str, float]:
+def _costs(store: Store, charges: list[Charge]) -> dict[str, float]:
     """A batch's whole cost, boots and lost machines included, is shared among its units by their time."""
-    now, store = datetime.now(UTC), Store(folder)
-    spent: dict[str, float] = defaultdict(float)
-    for lease in leases_of(folder):
-        spent[lease.target] += float(lease.cost(now))
     costs: dict[str, float] = defaultdict(float)
     for batch in store.batches():
-        times = {each.id: max(each.seconds, 1e-3) for each in results if each.batch == batch.name} or dict.fromkeys(
-            batch.units, 1.0
-        )
-        whole = sum(times.values())
+        times = {each.id: max(each.seconds, 1e-3) for each in store.results(batch.name)}
+        times = times or dict.fromkeys(batch.units, 1.0)
+        whole, spent = sum(times.values()), float(total(charges, target=batch.name))
         for unit, seconds in times.items():
-            costs[unit] += spent[batch.name] * seconds / whole
+            costs[unit] += spent * seconds / whole
     return costs
 
 
-def _score(store: Store, record: RunRecord, unit: str) -> float | None:
-    """A recipe's is its mean over the cells, on validation."""
+def _score(store: Store, unit: str) -> float | None:
+    """A recipe's score is its mean over the cells, on validation."""
     with suppress(OSError, ValueError, KeyError, TypeError):
-        if training := record.training:
+        if training := store.run.record.training:
             paths = [cell_folder(store.outputs(unit), cell.name) / METRICS_FILE for cell in training.cells]
             scores = [json.loads(path.read_bytes())["validation"][training.experiment.metric] for path in paths]
         else:
-            scores = [
-                json.loads((store.outputs(unit) / METRICS_FILE).read_bytes())[record.series and record.series.metric]
-            ]
+            scores = [json.loads((store.outputs(unit) / METRICS_FILE).read_bytes())[store.series.metric]]
         score = sum(map(float, scores)) / len(scores)
         return score if math.isfinite(score) else None
     return None
 
 
-def _write_table(folder: RunFolder, units: list[dict[str, Any]]) -> None:
+def _write_table(path: Path, units: list[dict[str, Any]]) -> None:
     own = [name for name in units[0] if name != "values"]
     theirs = [f"input_{name}" if name in own else name for name in units[0]["values"]]
     rows = [[*(unit[name] for name in own), *unit["values"].values()] for unit in units]
-    table, path = Table(TABLE_FILE, [*own, *theirs], rows, list(range(len(rows)))), folder.path / TABLE_FILE
+    table = Table(TABLE_FILE, [*own, *theirs], rows, list(range(len(rows))))
     write_table(writer_for(path), table.columns, [table], path)

@@ -29,15 +29,15 @@ def digest(*things: object) -> str:
     return hashlib.sha256(json.dumps(things, sort_keys=True, default=str).encode()).hexdigest()
 
 
-def parse_values(settings: list[str]) -> dict[str, str]:
-    """From `NAME=A,B`."""
+def parse_values(settings: list[str]) -> dict[str, str] | None:
+    """Reads settings written as `NAME=A,B`. None leaves the values to rungway.yaml."""
     pairs = [setting.partition("=") for setting in settings]
     if wrong := [name for name, found, choices in pairs if not (name and found and choices)]:
         raise ConfigError(f"sweep: {wrong[0]!r} should be written NAME=A,B or NAME=LOW..HIGH.")
     values = {name.strip().removeprefix("recipe."): choices for name, _, choices in pairs}
     if len(values) < len(pairs):
         raise ConfigError("sweep: a name is set twice. Give all of its values at once, as in NAME=A,B.")
-    return values
+    return values or None
 
 
 def trials_of(sweep: Sweep) -> Units:

@@ -1,0 +1,68 @@
+"""From a flow's parameters to its run, which is opened and configured once for all the flows of a process."""
+
+import json
+import os
+from pathlib import Path
+from typing import Any
+
+from prefect import Flow
+from prefect.client.schemas.objects import FlowRun, State
+from prefect.context import FlowRunContext
+
+from leasing.reap import reap, reap_and_book
+from ledger.books import Books
+from rungway_core.config.loading import flag_layer
+from rungway_core.config.project import find_project
+from rungway_core.runs.run import SERVED_RUNS, Run, new_run_id
+from tasks.attempt import flow_controller
+
+_runs: dict[tuple[Path, str], Run] = {}
+
+
+def this_flow_run() -> FlowRun:
+    context = FlowRunContext.get()
+    assert context is not None
+    assert context.flow_run is not None
+    return context.flow_run
+
+
+def run_id_of(flow_run: FlowRun) -> str:
+    """Derived from the flow run unless it was given one, so that every retry and hook finds the same folder."""
+    return str(flow_run.parameters.get("run_id") or new_run_id(flow_run.created, flow_run.id.hex[-6:]))
+
+
+def this_run(project: str, config: str = "", **flags: Any) -> Run:
+    """Gives the run that `run_id` names, else a new one that is still to be drafted."""
+    root, run_id = find_project(project), run_id_of(flow_run := this_flow_run())
+    if (root, run_id) not in _runs:
+        run = Run(root, run_id)
+        if run.exists or flow_run.parameters.get("run_id"):  # a mistyped id must not start a new run
+            run = Run.open(root, run_id)
+        given = flag_layer(root, **{name: value for name, value in flags.items() if value != ""})
+        run.configure(root / Path(config).expanduser() if config else None, given)
+        if run.exists:
+            run.save()
+        share(run)
+    return _runs[root, run_id]
+
+
+def share(run: Run) -> None:
+    """Hands a configured run to the flows that follow in this process, and tells `rungway serve` of it."""
+    _runs[run.project, run.run_id] = run
+    if served := os.environ.get(SERVED_RUNS):
+        with Path(served).open("a") as file:
+            file.write(json.dumps([str(run.project), run.run_id, os.getpid()]) + "\n")
+
+
+def note_of(books: Books, flow_run: FlowRun) -> Path:
+    """Holds the id of an earlier run that a flow run goes on with, of which its parameters say nothing."""
+    return books.private() / "flow-runs" / str(flow_run.id)
+
+
+def reap_after(flow: Flow[..., Any], flow_run: FlowRun, state: State[Any]) -> None:
+    """A crash leaves a healthy job for `resume`, and a cancellation ends it. This may run in another process."""
+    controller = flow_controller(find_project(flow_run.parameters.get("project")), run_id := run_id_of(flow_run))
+    if not state.is_crashed():
+        run_id = note.read_text() if (note := note_of(controller.books, flow_run)).exists() else run_id
+        reap(controller, now=True, only=lambda lease: lease.run_id == run_id)
+    reap_and_book(controller)

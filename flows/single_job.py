@@ -1,0 +1,46 @@
+"""The flows that run one job: `run-command`, behind `rungway exec`, and `smoke`."""
+
+from typing import Annotated
+
+from pydantic import Field
+
+from flows import parameters
+from flows.chain import RETRIES, job_flow, retrying_only_what_may_pass
+from flows.current_run import this_run
+from flows.steps import run_steps
+from rungway_core.config.settings import SteppedRungName
+from rungway_core.work.command import CommandWork
+from rungway_core.work.kinds import work_as
+from rungway_core.work.smoke import SmokeWork
+from tasks.report import report
+from trainer.rungs.table import STEPPED
+
+
+@job_flow("run-command", retries=RETRIES, label="command")
+def run_command(project: str, run_id: str) -> None:
+    """Run the command that `rungway exec` stored. It is no parameter, since parameters are served in clear."""
+    with retrying_only_what_may_pass():
+        run_steps(work_as(CommandWork, this_run(project)))
+
+
+@job_flow("smoke", retries=RETRIES)
+def smoke(
+    rung: Annotated[SteppedRungName, Field(description="The rung whose steps are timed.")] = STEPPED[0],
+    steps: Annotated[int, Field(ge=1, le=10_000, description="How many steps to take.")] = 50,
+    data: parameters.Data = "",
+    cap_usd: parameters.Cap = None,
+    provider: parameters.Provider = "",
+    model: parameters.Model = "",
+    batch: Annotated[int, Field(ge=1, description="For a causal language model: rows in a step.")] = 4,
+    sequence_length: Annotated[int, Field(ge=2, description="For a causal language model: tokens in a row.")] = 512,
+    config: parameters.Config = "",
+    project: parameters.Project = "",
+    run_id: parameters.RunId = "",
+) -> None:
+    """Time a few real steps of the recipe, or of a causal language model, for at most $5 unless told otherwise."""
+    with retrying_only_what_may_pass():
+        run = this_run(project, config, data=data, model=model, provider=provider, **SmokeWork.cap_flags(cap_usd))
+        if not run.exists:
+            SmokeWork.draft(run, rung=rung, steps=steps, batch=batch, sequence_length=sequence_length).run.save()
+        run_steps(work := SmokeWork(run))
+        report.fn(work, work.name)

@@ -1,0 +1,82 @@
+"""The ledger as the `ledger` commands see it."""
+
+from dataclasses import replace
+from datetime import UTC, datetime, timedelta
+from decimal import Decimal
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from ledger.balance import Balance, balance_of
+from ledger.books import Books
+from ledger.cells import Notation
+from ledger.errors import LedgerError
+from ledger.gate import level_of, warning_for
+from ledger.money import usd
+from ledger.sheet import read_sheet
+from rungway.cli.options import Common
+from rungway.cli.terminal import answer, warn
+from rungway_core.config.project import find_project, is_project
+from rungway_core.errors import ConfigError
+
+
+class Account:
+    def __init__(self, common: Common, csv: Path | None = None) -> None:
+        """A project's own CSV is judged by that project's thresholds and leases, wherever the command is run."""
+        if common.project is None and csv is not None and Books(csv.resolve().parent.parent).csv == csv.resolve():
+            common = replace(common, project=find_project(start=csv.resolve().parent))
+        self._common, self._csv, self._books, self.budget = common, csv, Books(common.root()), common.load().budget
+
+    def writable_books(self) -> Books:
+        """Money that was booked in a stray folder would count against no cap."""
+        if not (is_project(root := self._books.root) or self._common.project or self._books.csv.exists()):
+            raise ConfigError(f"{root} is not a project. Create one with `rungway init`, or name one with --project.")
+        return self._books
+
+    @cached_property
+    def balance(self) -> Balance:
+        books = self._books
+        if self._csv is None and not books.csv.exists():
+            raise LedgerError(f"{books.csv}: no such file. A run or `rungway ledger add` creates it.")
+        sheet = read_sheet(self._csv or books.csv)
+        leases = books.leases() if sheet.path.resolve() == books.csv.resolve() else []
+        return balance_of(sheet, leases, books.known_copy_id(), self.budget, datetime.now(UTC))
+
+    def show(self, lead: str = "", **more: Any) -> dict[str, Any]:
+        """Prints the totals with what deserves a warning, and gives them."""
+        balance, budget, level = self.balance, self.budget, level_of(self.balance.spent, self.budget)
+        totals = {"rows": len(balance.entries), "total_usd": balance.spent, "held_usd": balance.held, "level": level}
+        totals |= {"hard_cap_usd": budget.hard_cap_usd, "period": budget.period}
+        sentence = (
+            f"{lead}{level}: {usd(balance.spent)} spent{' this month' if budget.period == 'month' else ''} and "
+            f"{usd(balance.held)} held, under a hard cap of {usd(budget.hard_cap_usd)}. Rows: {len(balance.entries):,}."
+        )
+        answer(self._common.as_json, totals | more, sentence)
+        overruns = [
+            f"Lease {lease.name} ran past its reservation of {usd(lease.reserved_usd)}, to {usd(cost)}."
+            for lease in balance.leases
+            if (cost := lease.estimate(balance.now)) > lease.reserved_usd and not lease.is_open
+        ]
+        for message in filter(None, [*overruns[-5:], warning_for(balance.spent, budget)]):
+            warn(message)
+        return totals
+
+
+def typed_amount(text: str, name: str) -> Decimal:
+    try:
+        amount = Notation(decimal_mark=".").number(text)
+    except ValueError as error:
+        raise ConfigError(f"{name}: {text!r} {error}.") from None
+    if amount is None or amount < 0:
+        raise ConfigError(f"{name}: {text!r} must be 0 or more.")
+    return amount
+
+
+def typed_time(text: str | None) -> datetime:
+    try:
+        moment = datetime.now(UTC) if text is None else Notation().time(text, exact=True)
+    except ValueError as error:
+        raise ConfigError(f"--date: {text!r} {error}.") from None
+    if moment > datetime.now(UTC) + timedelta(days=1):
+        raise ConfigError(f"--date: {text!r} is in the future.")
+    return moment

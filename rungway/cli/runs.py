@@ -1,0 +1,213 @@
+"""The commands that plan, start, resume or report on a run."""
+
+from dataclasses import asdict, astuple
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Argument, Option
+
+from rungway.cli import options
+from rungway.cli.options import Columns, Common, Ladder, OwnCommand, Spending
+from rungway.cli.terminal import answer, say, table_of, warn
+from rungway_core.wording import short
+from trainer.rungs.table import STEPPED
+
+Fresh = Annotated[bool, Option("--fresh", help="Start a new run, and do not go on with an earlier one.")]
+
+
+def plan(ladder: Ladder, common: Common, provider: options.Provider = None, cap: options.Cap = None) -> None:
+    """Show what `run` would rent, how long it would take and what it would cost. It rents nothing."""
+    from leasing.limits import check_hard_cap_was_not_raised
+    from ledger.money import usd
+    from rungway_core.planning.plan import Plan
+    from rungway_core.planning.quotes import quote_table
+    from rungway_core.work.ladder import LadderWork
+
+    work = LadderWork.draft(common.new_run(**asdict(ladder), provider=provider, cap=cap))
+    whole = Plan(common.controller(), work.demands(), guess=True)
+    check_hard_cap_was_not_raised(work.run.books, whole.balance, work.run.config.budget)
+    if common.as_json:
+        return answer(True, whole.as_json())
+    for rung, quotes in whole.quotes.items():
+        taken = whole.taken.get(rung)
+        say(f"\n{rung}" + (f", estimated from {taken.estimate.source}" if taken and taken.estimate else ""), "bold")
+        say(table_of(quote_table(quotes, whole.room_usd(rung)), right=(3, 6)))
+    if whole.paid:
+        left, tightest = max(float(whole.room_usd() - whole.high_usd), 0), min(whole.limits(), key=lambda cap: cap.room)
+        say(f"\nExpected    {usd(whole.expected_usd)}")
+        say(f"High        {usd(whole.high_usd)}, the top of the ranges, which includes a 20% buffer")
+        say(f"Worst case  {usd(whole.worst_case_usd)}, where the caps would stop it")
+        say(f"Left        {usd(left)} after the high figure, of {usd(whole.room_usd())} free under {tightest.name}")
+    else:
+        say("\nThis run is free.")
+    for message in whole.advice():
+        warn(message)
+    return None
+
+
+def run(ladder: Ladder, spending: Spending, common: Common) -> None:
+    """Train the ladder on labelled text and recommend a rung."""
+    from rungway.cli.control import start
+    from rungway_core.work.ladder import LadderWork
+
+    start(LadderWork.draft(common.new_run(may_be_new=True, **asdict(ladder), **spending.flags)), spending, common)
+
+
+def smoke(
+    *,
+    data: options.Data = None,
+    rung: Annotated[str, Option(metavar="NAME", help=f"{' or '.join(STEPPED)}.")] = STEPPED[0],
+    model: Annotated[str | None, Option(metavar="NAME", help="An encoder, or a causal language model.")] = None,
+    steps: Annotated[int, Option(metavar="N")] = 50,
+    batch: Annotated[int, Option(metavar="N", help="For a language model: rows in a step.")] = 4,
+    sequence_length: Annotated[
+        int, Option("--sequence-length", "--seq-len", metavar="N", help="For a language model: tokens in a row.")
+    ] = 512,
+    minutes: Annotated[float, Option(metavar="N", help="Stop after this long, with the steps so far.")] = 30,
+    columns: Columns,
+    provider: options.Provider = None,
+    cap: Annotated[str | None, Option(metavar="USD", help="The most that it may spend. Default: 5.")] = None,
+    yes: options.Yes = False,
+    common: Common,
+) -> None:
+    """Time a few real steps of your recipe, or of a causal language model, before paying for more."""
+    from rungway.cli.control import start
+    from rungway_core.work.smoke import SmokeWork
+
+    flags = asdict(columns) | SmokeWork.cap_flags(cap)
+    new = common.new_run(may_be_new=True, data=data, model=model, provider=provider, **flags)
+    work = SmokeWork.draft(new, rung=rung, steps=steps, batch=batch, sequence_length=sequence_length, minutes=minutes)
+    start(work, Spending(yes=yes), common)
+
+
+def exec_(
+    command: Annotated[list[str], Argument(metavar="-- COMMAND...", help="Runs as typed, without a shell.")],
+    own: OwnCommand,
+    *,
+    resumable: Annotated[
+        bool, Option("--resumable", help="The command resumes from its checkpoints, so it may be started again.")
+    ] = False,
+    spending: Spending,
+    common: Common,
+) -> None:
+    """Run your own command under the same cap and ledger.
+
+    It runs in a copy of the project. Write results to $RUNGWAY_OUTPUT_DIR and checkpoints to $RUNGWAY_CHECKPOINT_DIR.
+    """
+    from rungway.cli.control import start
+    from rungway_core.work.command import CommandWork
+
+    work = CommandWork.draft(common.new_run(**spending.flags), own.asked(command, resumable=resumable))
+    start(work, spending, common)
+
+
+def sweep(
+    *,
+    words: Annotated[
+        list[str] | None,
+        Argument(metavar="[DATA | -- COMMAND...]", help="Labelled text, or a command with a {NAME} for each --set."),
+    ] = None,
+    values: Annotated[
+        list[str] | None, Option("--set", metavar="NAME=A,B", help="Values to try, or LOW..HIGH, or log:LOW..HIGH.")
+    ] = None,
+    samples: Annotated[int | None, Option(metavar="N", help="Draw N trials, in place of the whole grid.")] = None,
+    seed: Annotated[int | None, Option(metavar="N", help="For the draw.")] = None,
+    max_parallel: Annotated[int | None, Option(metavar="N", help="Machines at once.")] = None,
+    rung: Annotated[str | None, Option(metavar="NAME", help=f"The rung to vary. Default: {STEPPED[0]}.")] = None,
+    model: options.Model = None,
+    test: options.Test = None,
+    columns: Columns,
+    metric: Annotated[
+        str | None, Option(metavar="KEY", help="Rank by this: a key of a command's metrics.json.")
+    ] = None,
+    minimise: Annotated[bool, Option("--minimise", "--minimize", help="A command's lowest --metric is best.")] = False,
+    own: OwnCommand,
+    fresh: Fresh = False,
+    spending: Spending,
+    common: Common,
+) -> None:
+    """Try a grid or a random sample of recipe settings, or of a command's arguments, under one cap."""
+    from rungway.cli.control import start
+    from rungway_core.errors import ConfigError
+    from rungway_core.work.series.series import SeriesWork
+    from rungway_core.work.series.units import names_in, parse_values
+
+    words, space = words or [], {"samples": samples, "seed": seed, "rung": rung, "max_parallel": max_parallel}
+    flags: dict[str, Any] = spending.flags | {"sweep": {"values": parse_values(values or []), **space}}
+    if len(words) > 1 or names_in(words):
+        new = common.new_run(**flags)
+        work = SeriesWork.draft_command_sweep(new, own.asked(words), fresh=fresh, metric=metric, minimise=minimise)
+    elif minimise or any(astuple(own)):
+        raise ConfigError("Some of these options are for a sweep of your own command, which goes after `--`.")
+    else:
+        flags |= {"data": next(iter(words), None), "test": test, "model": model, "metric": metric, **asdict(columns)}
+        work = SeriesWork.draft_recipe_sweep(common.new_run(may_be_new=True, **flags), fresh=fresh)
+    start(work, spending, common)
+
+
+def map_(
+    command: Annotated[list[str], Argument(metavar="-- COMMAND...", help="With {item}, or {COLUMN} for a table.")],
+    *,
+    items: Annotated[str, Option(metavar="N|A:B|FILE", help="A range, the lines of a .txt, or the rows of a table.")],
+    machines: Annotated[int, Option(metavar="N", help="Machines at once.")] = 1,
+    at_a_time: Annotated[int, Option(metavar="K", help="Items at once on each machine.")] = 1,
+    own: OwnCommand,
+    encoding: options.Encoding = None,
+    fresh: Fresh = False,
+    spending: Spending,
+    common: Common,
+) -> None:
+    """Run your own command once for each item, on several machines, under one cap.
+
+    Each item gets a $RUNGWAY_OUTPUT_DIR of its own. The same command again skips the items that are done.
+    """
+    from rungway.cli.control import start
+    from rungway_core.work.series.series import SeriesWork
+
+    new = common.new_run(encoding=encoding, **spending.flags)
+    work = SeriesWork.draft_map(new, own.asked(command), items, fresh=fresh, machines=machines, at_a_time=at_a_time)
+    start(work, spending, common)
+
+
+def resume(
+    *,
+    run_id: Annotated[str | None, Argument(metavar="[RUN]", help="Default: the latest run.")] = None,
+    spending: Spending,
+    common: Common,
+) -> None:
+    """Reattach to a run, collect it, or finish it from its checkpoints."""
+    from rungway.cli.control import start
+    from rungway_core.config.loading import flag_layer
+    from rungway_core.runs.run import Run
+    from rungway_core.work.kinds import work_of
+
+    work = work_of(Run.open(common.root(), run_id))
+    work.run.configure(
+        common.config, flag_layer(Path.cwd(), provider=spending.provider, **work.cap_flags(spending.cap))
+    )
+    start(work, spending, common)
+
+
+def report(
+    *,
+    run: Annotated[str | None, Argument(help="A run's id or folder. Default: the whole project.")] = None,
+    out: Annotated[Path | None, Option(metavar="FILE", help="Default: report.html in runs/, or in the run's.")] = None,
+    common: Common,
+) -> None:
+    """Write one HTML page about the whole project, or about one run."""
+    from rungway_core.config.project import is_project
+    from rungway_core.errors import ConfigError
+    from rungway_core.reports.pages import write_project_page, write_run_page
+    from rungway_core.runs.run import Run, run_ids
+
+    root, budget, out = common.root(), common.load().budget, out and out.expanduser().resolve()
+    if out and (out.is_dir() or out.suffix.lower() not in (".html", ".htm")):  # such as the data, by a slip
+        raise ConfigError(f"--out takes a file whose name ends in .html, and {out} is not one.")
+    if run is not None:
+        opened = Run.open(root, run)
+        run, page = opened.run_id, write_run_page(opened, budget, out)
+    elif is_project(root) or run_ids(root):
+        page = write_project_page(root, budget, out)
+    else:
+        raise ConfigError(f"{root} has no rungway.yaml and no runs. Name the project with --project.")
+    answer(common.as_json, {"run_id": run, "report": page}, f"Report  {short(page)}")

@@ -1,0 +1,106 @@
+"""`run.json`: what a run is. It is written before anything is rented."""
+
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any, Literal
+
+from pydantic import AwareDatetime, BaseModel, Field
+
+from providers.settings import Positive
+from rungway_core.config.settings import MOST_MACHINES, Experiment, Section, SteppedRungName
+from trainer.rungs.table import STEPPED
+from trainer.spec import Cell, ModelRef
+
+FORMAT_VERSION = 1
+
+
+class Size(BaseModel):
+    """What an estimate of time and memory needs to know of the model, and of the data in its tokens."""
+
+    parameters: int
+    block_parameters: int
+    """The parameters that every token is multiplied by."""
+    layers: int
+    width: int
+    tokens: int
+    distinct_tokens: int
+    """The tokens, with each repeated text counted once."""
+    longest: int
+    attended_pairs: int
+    """The pairs of tokens that attention compares, over all rows and layers."""
+
+
+class Training(BaseModel):
+    """An experiment with its data read and its model resolved."""
+
+    experiment: Experiment
+    data_sha256: str
+    rows: int
+    characters: int
+    labels: list[str]
+    text_column: str
+    cells: list[Cell]
+    model: ModelRef | None
+    train_share: float
+    scored_share: float
+    """The share of all rows that the average cell is scored on."""
+    size: Size | None
+    notes: list[str]
+
+    @property
+    def data_name(self) -> str:
+        paths = filter(None, (self.experiment.data.train, self.experiment.data.test))
+        return " and ".join(path if path.startswith("hf://") else Path(path).name for path in paths)
+
+
+class Command(Section):
+    """The user's own command, as `rungway exec` was given it."""
+
+    argv: list[str] = Field(min_length=1)
+    workdir: str = "."
+    """Relative to the project."""
+    include: list[str] = Field(default_factory=list)
+    requirements: str | None = None
+    image: str | None = None
+    gpus: list[str] = Field(default_factory=list)
+    secrets: list[str] = Field(default_factory=list)
+    """The names of the variables, and never their values."""
+    resumable: bool = False
+    no_progress_minutes: Positive | None = None
+
+
+class Smoke(Section):
+    rung: SteppedRungName = STEPPED[0]
+    steps: int = Field(default=50, ge=1, le=10_000)
+    minutes: float = Field(default=30, gt=0, le=24 * 60)
+    language_model: ModelRef | None = None
+    """A causal language model, which is timed in place of the recipe."""
+    batch: int = Field(default=4, ge=1)
+    sequence_length: int = Field(default=512, ge=2)
+
+
+class Series(Section):
+    """A sweep or a map: many units of work under one cap."""
+
+    kind: Literal["sweep", "map"]
+    identity: str
+    """A second command with the same identity goes on with this run."""
+    machines: int = Field(default=1, ge=1, le=MOST_MACHINES)
+    at_a_time: int = Field(default=1, ge=1, le=1024)
+    metric: str | None = None
+    """The key in a command's metrics.json by which its trials are ranked."""
+    minimise: bool = False
+
+
+class RunRecord(BaseModel, extra="allow"):
+    format_version: int = FORMAT_VERSION
+    run_id: str
+    created_at: AwareDatetime = Field(default_factory=lambda: datetime.now(UTC))
+    git_commit: str | None = None
+    git_dirty: bool | None = None
+    overrides: dict[str, Any] = Field(default_factory=dict)
+    """What `--config` and flags laid over rungway.yaml, outside the experiment. A resume lays it over today's file."""
+    training: Training | None = None
+    command: Command | None = None
+    smoke: Smoke | None = None
+    series: Series | None = None

@@ -1,0 +1,39 @@
+"""A fine-tune of all the encoder's weights."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from trainer.card import encoder_usage
+from trainer.context import JobContext
+from trainer.data import Corpus, Matrix, Trainer
+from trainer.inference import existing, load_encoder_model
+from trainer.recipe import Recipe
+from trainer.spec import TrainSpec
+
+FOLDER = "encoder"
+
+
+def trainer(spec: TrainSpec, corpus: Corpus, context: JobContext) -> Trainer:
+    from trainer.neural import NeuralTrainer
+
+    return NeuralTrainer(spec, corpus, context)
+
+
+def adapt(encoder: Any, recipe: Recipe) -> Any:
+    return encoder
+
+
+def save(encoder: Any, folder: Path, source: tuple[str, str | None]) -> None:
+    from trainer.loading import load_tokenizer
+
+    encoder.save_pretrained(folder / FOLDER)
+    load_tokenizer(*source).save_pretrained(folder / FOLDER)
+
+
+def load(folder: Path, about: dict[str, Any]) -> Callable[[list[str]], Matrix]:
+    return load_encoder_model(folder, about, own_encoder=existing(folder / FOLDER))
+
+
+def usage(record: dict[str, Any]) -> tuple[str, str]:
+    return "torch and transformers", encoder_usage(record, source=f'folder / "{FOLDER}"')

@@ -1,0 +1,49 @@
+"""LoRA adapters on every projection of a frozen encoder."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from trainer.card import encoder_usage
+from trainer.context import JobContext
+from trainer.data import Corpus, Matrix, Trainer
+from trainer.inference import existing, load_encoder_model
+from trainer.recipe import Recipe
+from trainer.spec import TrainSpec
+
+FOLDER = "adapter"
+
+
+def trainer(spec: TrainSpec, corpus: Corpus, context: JobContext) -> Trainer:
+    from trainer.neural import NeuralTrainer
+
+    return NeuralTrainer(spec, corpus, context)
+
+
+def adapt(encoder: Any, recipe: Recipe) -> Any:
+    from trainer.speed.adapters import with_adapters
+
+    return with_adapters(encoder, recipe)
+
+
+def save(encoder: Any, folder: Path, source: tuple[str, str | None]) -> None:
+    # Left on "auto", peft asks the Hub whether the vocabulary has changed.
+    encoder.save_pretrained(folder / FOLDER, save_embedding_layers=False)
+    (folder / FOLDER / "README.md").unlink(missing_ok=True)  # peft's blank model card
+
+
+def load(folder: Path, about: dict[str, Any]) -> Callable[[list[str]], Matrix]:
+    from peft import PeftModel
+
+    # Without this file peft would look for a pickle, and then on the Hub.
+    adapter = existing(folder / FOLDER / "adapter_model.safetensors").parent
+    return load_encoder_model(
+        folder, about, restore=lambda base: PeftModel.from_pretrained(base, adapter).merge_and_unload()
+    )
+
+
+def usage(record: dict[str, Any]) -> tuple[str, str]:
+    adapter = f'encoder = PeftModel.from_pretrained(encoder, folder / "{FOLDER}")\n'
+    return "torch, transformers and peft", encoder_usage(
+        record, imports="from peft import PeftModel\n", adapter=adapter
+    )

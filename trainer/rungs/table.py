@@ -1,0 +1,87 @@
+"""The ladder's rungs. A new one is a row here and a module beside this one. Standard library only."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from importlib import import_module
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Protocol, cast
+
+if TYPE_CHECKING:
+    from trainer.context import JobContext
+    from trainer.data import Corpus, Matrix, Trainer
+    from trainer.recipe import Recipe
+    from trainer.spec import TrainSpec
+
+
+class RungModule(Protocol):
+    """The functions of a rung's module. It imports torch only inside them, since scoring should not wait for that."""
+
+    def trainer(self, spec: TrainSpec, corpus: Corpus, context: JobContext) -> Trainer: ...
+
+    def load(self, folder: Path, about: dict[str, Any]) -> Callable[[list[str]], Matrix]:
+        """Gives a function from texts to probabilities. `about` is the model's classifier.json."""
+
+    def usage(self, record: dict[str, Any]) -> tuple[str, str]:
+        """Gives the packages and the code that load the model without Rungway, for its card."""
+
+    def adapt(self, encoder: Any, recipe: Recipe) -> Any:
+        """Gives the encoder whose unfrozen weights are trained. Only a rung that takes steps needs this and `save`."""
+
+    def save(self, encoder: Any, folder: Path, source: tuple[str, str | None]) -> None: ...
+
+
+@dataclass(frozen=True)
+class Rung:
+    name: str
+    module_name: str
+    about: str
+    """What its model card says that it is. `{name}` stands for the encoder."""
+    settings: tuple[str, ...]
+    """How the names of the recipe's settings that it reads begin."""
+    cap_usd: int | None = None
+    by_default: bool = True
+    local: bool = False
+    """It needs neither an encoder nor a GPU, so nothing is rented for it."""
+    seconds_a_character: float = 0
+    """The time that a local rung takes to make its features."""
+    weight_copies: int = 0
+    """How many times the encoder's weights are held in memory, the optimiser's state included."""
+    passes: float = 0
+    """The work of one step, counted in forward passes. A rung with none is fitted in one go."""
+    tunes_encoder: bool = False
+    """It updates every weight, which is dear enough for `before_full_ft` to guard it."""
+
+    @property
+    def module(self) -> RungModule:
+        return cast(RungModule, import_module(f"trainer.rungs.{self.module_name}"))
+
+    @property
+    def only_embeds(self) -> bool:
+        return not (self.local or self.passes)
+
+
+ENCODING = ("class_weights", "probe_", "max_length", "attention")
+STEPPING = (*ENCODING, "epochs", "learning_rate", "warmup_", "weight_decay", "max_grad_", "batching", "checkpoint_")
+CHEAPEST_FIRST = [
+    Rung(
+        "classical-floor", "tfidf", "TF-IDF features and logistic regression.",
+        ("class_weights", "tfidf_"), local=True, seconds_a_character=2e-6,
+    ),
+    Rung(
+        "frozen-probe", "probe", "A linear layer over the mean token embedding of `{name}`, which is unchanged.",
+        ENCODING, cap_usd=40, weight_copies=1,
+    ),
+    Rung(
+        "lora", "lora", "LoRA adapters on `{name}`, and a linear layer over its mean token embedding.",
+        (*STEPPING, "lora_"), cap_usd=60, weight_copies=2, passes=2.9,
+    ),
+    Rung(
+        "full-ft", "full", "`{name}` with all weights fine-tuned, and a linear layer over its mean token embedding.",
+        STEPPING, cap_usd=100, by_default=False, weight_copies=5, passes=3.4, tunes_encoder=True,
+    ),
+]  # fmt: skip
+RUNGS = {rung.name: rung for rung in CHEAPEST_FIRST}
+STEPPED = [rung.name for rung in CHEAPEST_FIRST if rung.passes]
+"""The rungs that take steps. Smoke runs and sweeps use the first unless they are told otherwise."""
