@@ -20,9 +20,8 @@ from rungway_core.runs.run import Run
 from rungway_core.work.kinds import work_as
 from rungway_core.work.series.batch import BatchTarget
 from rungway_core.work.series.rounds import Rounds
-from rungway_core.work.series.series import SeriesWork
+from rungway_core.work.series.series import SERIES_FILES, SeriesWork
 from rungway_core.work.series.store import Batch
-from rungway_core.work.series.summary import SERIES_FILES
 from rungway_core.work.series.units import parse_values
 from tasks.attempt import flow_controller
 from tasks.copy import copy_results

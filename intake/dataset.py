@@ -11,9 +11,9 @@ from typing import NamedTuple
 
 from intake import hub
 from intake.errors import DataError, Problems
+from intake.files import open_table
 from intake.labels import explain_flag_columns, label_notes, trimmed
 from intake.limits import check_rows
-from intake.reading import open_table
 from intake.settings import DataSettings
 from intake.table import Failed, ReadOptions, Stream, Table, as_text
 

@@ -1,6 +1,6 @@
 """What can be wrong with a table."""
 
-from collections.abc import Iterable
+from collections.abc import Sequence
 
 SHOWN_PROBLEMS = 10
 
@@ -12,9 +12,8 @@ class DataError(Exception):
 class Problems:
     """Keeps the first few, so that a file that is wrong throughout floods neither the terminal nor memory."""
 
-    def __init__(self) -> None:
-        self.shown: list[str] = []
-        self.count = 0
+    def __init__(self, problems: Sequence[str] = ()) -> None:
+        self.shown, self.count = list(problems[:SHOWN_PROBLEMS]), len(problems)
 
     def add(self, problem: str) -> None:
         self.count += 1
@@ -28,11 +27,3 @@ class Problems:
     def __str__(self) -> str:
         hidden = self.count - len(self.shown)
         return "\n".join([*self.shown, *([f"... and {hidden:,} more"] if hidden else [])])
-
-
-def list_problems(problems: Iterable[str]) -> str:
-    """One problem a line."""
-    listed = Problems()
-    for problem in problems:
-        listed.add(problem)
-    return str(listed)

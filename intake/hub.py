@@ -10,7 +10,7 @@ from pathlib import Path, PurePosixPath
 from urllib.parse import unquote
 
 from intake.errors import DataError
-from intake.reading import SUFFIXES
+from intake.files import SUFFIXES
 
 PREFIX = "hf://"
 ADDRESS = re.compile(

@@ -11,7 +11,7 @@ from itertools import compress
 import numpy as np
 
 from intake.dataset import Dataset
-from intake.errors import DataError, list_problems
+from intake.errors import DataError, Problems
 from intake.labels import spelling_key
 from intake.limits import MAX_CLASSES
 from intake.settings import DataSettings
@@ -184,8 +184,7 @@ def _check_labels(dataset: Dataset, settings: DataSettings) -> None:
         for row in dataset.test
         if row.label not in labels
     ]
-    if problems:
-        raise DataError(list_problems(problems))
+    Problems(problems).raise_any()
 
 
 def _check_split(dataset: Dataset, split: Split) -> None:

@@ -1,21 +1,27 @@
-"""Collects all that a job left, before its machine is torn down."""
+"""Collects all that a job left: before its machine is torn down, or afterwards through a second machine."""
 
 from contextlib import suppress
+from dataclasses import replace
 from datetime import timedelta
 from itertools import count
 
 from intake.writing import write_text
 from leasing.errors import PullError, ResultsWaitingError
-from leasing.manifest import Manifest, parse_manifest
+from leasing.failover import rent
 from leasing.rental import Rental
-from leasing.transfer import pull_files, pull_logs
+from leasing.reserve import Request
+from leasing.teardown import tear_down
+from leasing.transfer import Manifest, parse_manifest, pull_files, pull_logs
 from providers.errors import AccountError, ProviderError, StorageOfflineError
+from providers.job import Job
 from providers.machine import runner
 from providers.protocol import HasOfflineStorage
 
 PULL_TRIES = 3
 OUTAGE_PATIENCE = timedelta(minutes=30)
 STOP_PATIENCE = timedelta(seconds=runner.STOP_GRACE_S + 120)  # large results take time to hash
+RECOVERY = "recovery"
+TRANSFER_S = 4 * 3600
 
 
 def collect(rental: Rental, *, patient: bool = True) -> None:
@@ -112,4 +118,36 @@ def _salvage(rental: Rental, snapshot: Manifest, last_try: bool) -> None:
         if files:
             with suppress(PullError):
                 pull_files(rental, snapshot.model_copy(update={"areas": [area], "files": files}))
+    return None
+
+
+def recover(rental: Rental, request: Request) -> None:
+    """`rental` is a closed lease. `request` is its run's, whose caps apply."""
+    with suppress(ResultsWaitingError):
+        return collect(rental, patient=False)
+    controller, provider = rental.controller, rental.provider
+    assert isinstance(provider, HasOfflineStorage)  # no other provider's results can be waiting
+    message = (
+        f"Renting the cheapest machine that can read the results of {rental.name}. "
+        f"To do without them instead: `rungway reap --abandon {rental.name}`."
+    )
+    controller.warn(message)
+    reader = rent(
+        controller,
+        replace(request, target=RECOVERY, needs_s=lambda offer: offer.boot_limit_s + TRANSFER_S),
+        [rental.provider],
+        lambda offer: Job([RECOVERY], ["true"]),  # we read through the machine; its job has nothing to do
+        offers_of=lambda _: provider.recovery_offers(rental.name),
+    )
+    try:
+        collect(rental)
+    finally:
+        with suppress(OSError):
+            reader.record(collected=True, outcome="completed" if rental.lease.collected else "failed")
+        tear_down(reader)
+    # Its end was booked at the latest that it could have been. The results may say when it really was.
+    with suppress(ProviderError):
+        ended = rental.provider.machine(rental.name).gone_at
+        if ended and rental.lease.gone_at and rental.lease.created_at < ended < rental.lease.gone_at:
+            rental.record(gone_at=ended)
     return None

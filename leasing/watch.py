@@ -5,9 +5,8 @@ from datetime import timedelta
 
 from leasing.errors import PullError
 from leasing.events import Output, Tick
-from leasing.manifest import parse_manifest
 from leasing.rental import Rental
-from leasing.transfer import pull_files, pull_logs
+from leasing.transfer import parse_manifest, pull_files, pull_logs
 from providers.errors import ProviderError
 from providers.machine import runner
 

@@ -9,7 +9,7 @@ from filelock import FileLock, Timeout
 
 from intake.writing import write_text
 from ledger.errors import LedgerError
-from ledger.leases import FORMAT_VERSION, Lease, load_lease, save_lease
+from ledger.leases import FORMAT_VERSION, Lease, load_lease
 from ledger.sheet import REQUIRED, Sheet, read_sheet
 
 OUTSIDE_COSTS = "ledger-has-outside-costs"
@@ -110,4 +110,4 @@ class Books:
 
     def save(self, lease: Lease) -> None:
         """Needs neither the CSV nor its lock, so that a broken ledger never stands in the way of teardown."""
-        save_lease(self.lease_folder, lease)
+        write_text(self.lease_folder / f"{lease.name}.json", lease.model_dump_json(indent=2) + "\n")

@@ -9,7 +9,6 @@ from typing import Any, Literal
 
 from pydantic import AwareDatetime, BaseModel, ConfigDict, Field, ValidationError
 
-from intake.writing import write_text
 from ledger.errors import LedgerError
 from ledger.money import cost_of
 from ledger.settings import Usd
@@ -109,10 +108,6 @@ class Lease(BaseModel):
         """Another copy's lease may have closed long ago, so only our own go on accruing."""
         accrued = self.estimate(now) if self.owner == copy_id else Decimal(0)
         return max(self.reserved_usd, accrued) if self.is_open else Decimal(0)
-
-
-def save_lease(folder: Path, lease: Lease) -> None:
-    write_text(folder / f"{lease.name}.json", lease.model_dump_json(indent=2) + "\n")
 
 
 def load_lease(path: Path) -> Lease:

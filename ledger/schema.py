@@ -7,7 +7,7 @@ from decimal import Decimal
 from functools import cache, partial
 from typing import Any
 
-from intake.errors import list_problems
+from intake.errors import Problems
 from ledger.errors import LedgerError
 from ledger.sheet import NUMBERS, Sheet
 
@@ -93,5 +93,5 @@ def validate(sheet: Sheet, *, exact_dates: bool = False) -> list[Entry]:
             f"{sheet.path}, line {sheet.lines[index]}, column {name}: {cause}."
             for (index, name), cause in sorted(causes.items())
         ]
-        raise LedgerError(list_problems(problems))
+        raise LedgerError(str(Problems(problems)))
     return list(map(Entry, *(values[field.name] for field in fields(Entry))))

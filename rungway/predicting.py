@@ -7,8 +7,7 @@ from pathlib import Path
 
 from intake.dataset import LABEL_NAMES, TEXT_NAMES, open_tables
 from intake.errors import DataError
-from intake.output import write_table, writer_for
-from intake.reading import split_sheet
+from intake.files import split_sheet, write_table, writer_for
 from intake.settings import DataSettings
 from intake.table import Failed, ReadOptions, Stream, Table, as_text
 from trainer.data import Matrix

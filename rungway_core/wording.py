@@ -1,9 +1,16 @@
 """How paths, times and metrics are written, in the terminal, the reports and the UI alike."""
 
 import os
+import re
 from pathlib import Path
 
 METRIC_NAMES = {"macro_f1": "macro F1", "accuracy": "accuracy"}
+# Controls, overrides of the writing direction, and the surrogates of a file name that is not UTF-8.
+UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+
+
+def printable(text: str) -> str:
+    return UNPRINTABLE.sub(lambda match: match[0].encode("unicode_escape").decode(), text)
 
 
 def short(path: str | Path) -> str:

@@ -11,9 +11,9 @@ from prefect.blocks.system import Secret
 from prefect.cache_policies import NO_CACHE
 
 from leasing.controller import Controller
-from leasing.manifest import Manifest
 from leasing.rental import Rental
 from leasing.reserve import Request
+from leasing.transfer import Manifest
 from ledger.balance import Balance, read_balance
 from ledger.books import Books
 from ledger.leases import Lease

@@ -2,8 +2,8 @@
 
 from leasing.reap import reap
 from rungway_core.events import Table
+from rungway_core.planning.demand import quote_table
 from rungway_core.planning.plan import Plan
-from rungway_core.planning.quotes import quote_table
 from rungway_core.runs.copies import check_destination
 from tasks.attempt import Attempt, step
 

@@ -4,7 +4,7 @@ from dataclasses import replace
 from functools import cache
 
 from leasing.failover import rent
-from leasing.recover import recover
+from leasing.pull import recover
 from leasing.rental import Rental
 from ledger.errors import BudgetError
 from providers.protocol import Offer

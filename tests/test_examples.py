@@ -8,6 +8,7 @@ import sys
 import pytest
 
 import rungway
+from rungway_core.config.loading import load_config
 from rungway_core.work.series.units import trials_of
 from tests.support import REPOSITORY, wait_for
 

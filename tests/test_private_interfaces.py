@@ -18,8 +18,8 @@ PREFECTS_APP = """
 from prefect.server.api.server import create_app
 import prefect.server.api.server as server
 asked = []
-real = server.create_api_app
-server.create_api_app = lambda **options: asked.append(options["ephemeral"]) or real(**options)
+real = server.create_ui_app
+server.create_ui_app = lambda ephemeral: asked.append(ephemeral) or real(ephemeral)
 print(callable(create_app()), *asked)
 """
 

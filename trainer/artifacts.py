@@ -3,9 +3,7 @@
 import json
 import os
 import platform
-import shutil
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from dataclasses import asdict
 from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
@@ -14,6 +12,7 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from trainer.context import whole
 from trainer.data import CellRows, Corpus, Matrix, Trained
 from trainer.inference import MODEL_FILE
 from trainer.spec import FORMAT_VERSION, RECORD_FILE, TrainSpec, cell_folder, predictions_file
@@ -25,12 +24,14 @@ def write_cell(outputs: Path, spec: TrainSpec, corpus: Corpus, rows: CellRows, t
     """The cell's folder comes last, because it marks the cell as done. Its scores are left for after teardown."""
     record = _record(spec, rows, trained)
     if rows.cell.name == spec.model_cell:
-        with _whole_folder(outputs / "model") as folder:
+        with whole(outputs / "model") as folder:
+            folder.mkdir()
             trained.save_model(folder)
             about = {key: record.get(key) for key in ("rung", "model", "max_length")}
             write_json(folder / MODEL_FILE, {**about, "labels": spec.labels, "text_column": spec.text_column})
 
-    with _whole_folder(cell_folder(outputs, rows.cell.name)) as folder:
+    with whole(cell_folder(outputs, rows.cell.name)) as folder:
+        folder.mkdir()
         for epoch, probabilities in enumerate(trained.probabilities, start=1):
             pq.write_table(_predictions(corpus, rows, probabilities), folder / predictions_file(epoch))
         (folder / "log.jsonl").write_text("".join(json.dumps(line) + "\n" for line in trained.log))
@@ -45,20 +46,9 @@ def describe_host() -> dict[str, Any]:
     return {"versions": versions, "host": {"platform": platform.platform(), "cpu": _cpu_name(), "cpus": os.cpu_count()}}
 
 
-@contextmanager
-def _whole_folder(path: Path) -> Iterator[Path]:
-    partial = path.with_name(f"{path.name}.partial")
-    shutil.rmtree(partial, ignore_errors=True)
-    partial.mkdir(parents=True)
-    yield partial
-    shutil.rmtree(path, ignore_errors=True)
-    partial.rename(path)
-
-
 def write_json(path: Path, content: dict[str, Any]) -> None:
-    partial = path.with_name(f"{path.name}.partial")
-    partial.write_text(json.dumps({"format_version": FORMAT_VERSION, **content}, indent=2, allow_nan=False) + "\n")
-    partial.replace(path)
+    with whole(path) as partial:
+        partial.write_text(json.dumps({"format_version": FORMAT_VERSION, **content}, indent=2, allow_nan=False) + "\n")
 
 
 def _predictions(corpus: Corpus, rows: CellRows, probabilities: Matrix) -> pa.Table:

@@ -10,6 +10,7 @@ import torch
 from safetensors import SafetensorError
 from safetensors.torch import load_file, save_file
 
+from trainer.context import whole
 from trainer.data import Matrix
 from trainer.errors import TrainerError
 from trainer.spec import FORMAT_VERSION
@@ -39,11 +40,10 @@ def save_checkpoint(
     for name, parameter in parameters.items():
         tensors[f"weight/{name}"] = parameter
         tensors |= {f"optimizer/{key}/{name}": value for key, value in optimizer.state.get(parameter, {}).items()}
-    partial = path.with_name(f"{path.name}.partial")
-    save_file({name: tensor.detach().cpu().contiguous() for name, tensor in tensors.items()}, partial)
-    with partial.open("rb") as file:
-        os.fsync(file.fileno())
-    partial.replace(path)
+    with whole(path) as partial:
+        save_file({name: tensor.detach().cpu().contiguous() for name, tensor in tensors.items()}, partial)
+        with partial.open("rb") as file:
+            os.fsync(file.fileno())
 
 
 def load_checkpoint(

@@ -2,8 +2,11 @@
 
 import json
 import os
+import shutil
 import signal
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -50,3 +53,14 @@ class JobContext:
         if done in (0, total) or time.monotonic() - self._last_progress >= PROGRESS_EVERY_S:
             self._last_progress = time.monotonic()
             self.emit("progress", phase=phase, done=done, total=total, **details)
+
+
+@contextmanager
+def whole(path: Path) -> Iterator[Path]:
+    """Yields a name that the runner never pulls. What is written there, be it a folder, then takes `path`'s place."""
+    partial = path.with_name(f"{path.name}.partial")
+    partial.parent.mkdir(parents=True, exist_ok=True)
+    shutil.rmtree(partial, ignore_errors=True)
+    yield partial
+    shutil.rmtree(path, ignore_errors=True)
+    partial.replace(path)

@@ -3,24 +3,32 @@
 import sys
 import traceback
 from collections.abc import Callable
+from typing import TYPE_CHECKING
 
 from trainer.artifacts import write_cell
 from trainer.context import JobContext, Stopped
-from trainer.data import load_cell_rows, load_corpus
+from trainer.data import Corpus, load_cell_rows, load_corpus
 from trainer.errors import SetupError, TrainerError
 from trainer.rungs.table import RUNGS
 from trainer.spec import EMBEDDINGS_FILE, RECORD_FILE, SPEC_FILE, TrainSpec, cell_folder
 
+if TYPE_CHECKING:
+    from trainer.neural import NeuralTrainer
+
 STOPPED_EXIT_CODE = 143
+
+
+def neural_trainer(spec: TrainSpec, corpus: Corpus, context: JobContext) -> "NeuralTrainer":
+    from trainer.neural import NeuralTrainer  # torch, which neither a local rung nor scoring should wait for
+
+    return NeuralTrainer(spec, corpus, context)
 
 
 def train_cells(context: JobContext, spec_file: str = SPEC_FILE) -> None:
     spec = TrainSpec.load(context.inputs / spec_file)
     corpus = load_corpus(context.inputs, spec.labels)
     if spec.embed_only:
-        from trainer.neural import NeuralTrainer  # torch, which a local rung should not wait for
-
-        neural = NeuralTrainer(spec, corpus, context)
+        neural = neural_trainer(spec, corpus, context)
         context.emit("unit_started", unit=EMBEDDINGS_FILE)
         neural.embeddings().save(context.outputs / EMBEDDINGS_FILE)
         return context.emit("unit_done", unit=EMBEDDINGS_FILE)

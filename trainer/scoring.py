@@ -7,13 +7,15 @@ from typing import Any
 
 import numpy as np
 import pyarrow.parquet as pq
+from sklearn.metrics import average_precision_score, precision_recall_fscore_support, roc_auc_score
 
 from trainer.artifacts import write_cell, write_json
 from trainer.card import model_card
-from trainer.data import Corpus, load_cell_rows, load_corpus
-from trainer.metrics import score
+from trainer.data import Corpus, Indices, Matrix, load_cell_rows, load_corpus
 from trainer.rungs.probe import Embeddings, Probe
 from trainer.spec import EMBEDDINGS_FILE, METRICS_FILE, RECORD_FILE, TrainSpec, cell_folder, predictions_file
+
+CALIBRATION_BINS = 15
 
 
 def score_cells(spec: TrainSpec, inputs: Path, outputs: Path, go_on: Callable[[], bool] = lambda: True) -> None:
@@ -54,3 +56,49 @@ def _scores(path: Path, corpus: Corpus) -> dict[str, Any]:
 
 def _without_classes(scores: dict[str, Any]) -> dict[str, Any]:
     return {name: value for name, value in scores.items() if name != "per_class"}
+
+
+def score(targets: Indices, probabilities: Matrix, labels: list[str], positive: str | None) -> dict[str, Any]:
+    """AUROC and AUPRC score `positive`, or without one are means. A score that the rows do not define is None."""
+    predicted = probabilities.argmax(axis=1)
+    precision, recall, f1, support = precision_recall_fscore_support(
+        targets, predicted, labels=np.arange(len(labels)), zero_division=np.nan
+    )
+    per_class = {}
+    for index, label in enumerate(labels):
+        ranked = 0 < support[index] < len(targets)  # ranking needs a row of the class and a row of another
+        is_class, confidence = targets == index, probabilities[:, index]
+        per_class[label] = {
+            "precision": _defined(precision[index]),
+            "recall": _defined(recall[index]),
+            "f1": _defined(f1[index]),
+            "auroc": float(roc_auc_score(is_class, confidence)) if ranked else None,
+            "auprc": float(average_precision_score(is_class, confidence)) if ranked else None,
+            "support": int(support[index]),
+        }
+    averaged = list(per_class.values()) if positive is None else [per_class[positive]]
+    return {
+        "rows": len(targets),
+        "accuracy": float((predicted == targets).mean()),
+        "macro_f1": float(np.nanmean(f1)),
+        "auroc": _mean([scores["auroc"] for scores in averaged]),
+        "auprc": _mean([scores["auprc"] for scores in averaged]),
+        "positive_label": positive,
+        "calibration_error": _calibration_error(probabilities.max(axis=1), predicted == targets),
+        "per_class": per_class,
+    }
+
+
+def _calibration_error(confidence: Any, correct: Any) -> float:
+    """Expected calibration error of the top label, over bins of equal width."""
+    bins = np.minimum((confidence * CALIBRATION_BINS).astype(int), CALIBRATION_BINS - 1)
+    return float(np.abs(np.bincount(bins, weights=confidence - correct)).sum() / len(correct))
+
+
+def _defined(value: float) -> float | None:
+    return None if np.isnan(value) else float(value)
+
+
+def _mean(values: list[float | None]) -> float | None:
+    defined = [value for value in values if value is not None]
+    return sum(defined) / len(defined) if defined else None

@@ -1,27 +1,33 @@
-"""`python -m trainer.smoke`: a few real steps, timed, of the user's recipe or of a causal language model."""
+"""A few real steps, timed, of the user's recipe or of a causal language model."""
 
 import json
-import sys
+import math
 import time
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+import torch
+from transformers import AutoModelForCausalLM
+
+from trainer.artifacts import describe_host, write_json
+from trainer.checkpoint import Progress
 from trainer.context import JobContext, Stopped
-from trainer.job import run_job
+from trainer.data import load_cell_rows, load_corpus
+from trainer.errors import TrainerError
+from trainer.loading import loading
+from trainer.neural import NeuralTrainer, paid_for_device, source_of
+from trainer.recipe import EFFECTIVE_BATCH
 from trainer.spec import SMOKE_FILE, SPEC_FILE, ModelRef, TrainSpec
 
 Step = Callable[[], tuple[float, int]]
 """Takes one optimiser step, and gives its loss and its number of tokens."""
 
 
-def smoke(context: JobContext) -> None:
-    began = time.perf_counter()  # before torch is imported, which is part of what a job pays for
-    import numpy as np
-
-    from trainer.artifacts import describe_host, write_json
-    from trainer.neural import paid_for_device
-
+def smoke(context: JobContext, began: float) -> None:
+    """`began` is before torch was imported, which is part of what a job pays for."""
     asked, device = json.loads((context.inputs / SMOKE_FILE).read_bytes()), paid_for_device(context)
     step, details = _language_model(context, asked) if asked["causal"] else _recipe(context, asked["steps"])
     device.synchronise()
@@ -59,15 +65,6 @@ def smoke(context: JobContext) -> None:
 
 def _recipe(context: JobContext, steps: int) -> tuple[Step, dict[str, Any]]:
     """The head starts from noise, since the probe would take a pass over all the data and change no timing."""
-    from dataclasses import replace
-
-    import numpy as np
-
-    from trainer.checkpoint import Progress
-    from trainer.data import load_cell_rows, load_corpus
-    from trainer.neural import NeuralTrainer
-    from trainer.recipe import EFFECTIVE_BATCH
-
     spec = TrainSpec.load(context.inputs / SPEC_FILE)
     rows = load_cell_rows(context.inputs, spec.cells[0])
     epochs = max(spec.recipe.epochs, steps * EFFECTIVE_BATCH // len(rows.train) + 1)
@@ -88,15 +85,6 @@ def _recipe(context: JobContext, steps: int) -> tuple[Step, dict[str, Any]]:
 
 def _language_model(context: JobContext, asked: dict[str, Any]) -> tuple[Step, dict[str, Any]]:
     """Trains all its weights on one batch of random tokens, which takes as long as any text."""
-    import math
-
-    import torch
-    from transformers import AutoModelForCausalLM
-
-    from trainer.errors import TrainerError
-    from trainer.loading import loading
-    from trainer.neural import paid_for_device, source_of
-
     device, (name, revision) = paid_for_device(context), source_of(ModelRef(**asked["model"]), context)
     context.emit("phase", phase="loading the model")
     with loading(name, "a causal language model"):
@@ -119,7 +107,3 @@ def _language_model(context: JobContext, asked: dict[str, Any]) -> tuple[Step, d
         return value, ids.numel()
 
     return step, {"device": device.name, "attention": model.config._attn_implementation, "precision": device.precision}
-
-
-if __name__ == "__main__":
-    sys.exit(run_job(JobContext.from_environment(), smoke))

@@ -4,6 +4,7 @@ import time
 from collections.abc import Iterable, Iterator
 from datetime import UTC, datetime, timedelta
 from decimal import Decimal
+from functools import cache
 
 from ledger.money import rounded_up
 from providers.errors import AccountError, ProviderError
@@ -28,10 +29,9 @@ class ModalProvider(Provider):
     settings: ModalSettings
 
     def __init__(self, settings: ModalSettings, context: ProviderContext) -> None:
-        self.settings, self._private = settings, context.private
-        self.poll_s = settings.poll_seconds
+        self.settings, self.poll_s = settings, settings.poll_seconds
         self._account = Account(settings, context.load_secret)
-        self._sandboxes: dict[str, Sandbox] = {}
+        self._sandbox = cache(lambda name: Sandbox(name, context.private, self._account, settings))
         self._live_rates: tuple[float, dict[str, Decimal]] = (0, {})
 
     def check(self, image: str | None) -> list[str]:
@@ -95,11 +95,6 @@ class ModalProvider(Provider):
         hours = Decimal((sandbox.notes.discarded_at or time.time()) - start.timestamp()) / 3600
         stored = prices.storage_hourly_usd(sandbox.notes.stored_bytes or 0) * hours
         return rounded_up(cost + sandbox.other_usd() + stored) if cost else None
-
-    def _sandbox(self, name: str) -> Sandbox:
-        if name not in self._sandboxes:
-            self._sandboxes[name] = Sandbox(name, self._private, self._account, self.settings)
-        return self._sandboxes[name]
 
     def _rates(self) -> Rates:
         if time.time() - self._live_rates[0] > RATES_FRESH_S:

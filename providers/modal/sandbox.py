@@ -1,7 +1,8 @@
 """One lease's Sandbox: what we know of it on this side, and how it is found, read and ended."""
 
+import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from datetime import UTC, datetime
 from decimal import Decimal
@@ -13,20 +14,19 @@ from pydantic import BaseModel
 from ledger.money import rounded_up
 from providers.errors import AccountError, ProviderError
 from providers.machine import mirror, runner
-from providers.machine.sandbox_entry import TOO_LATE
+from providers.machine.sandbox_entry import TOO_LATE, unframe
 from providers.modal.account import Account, call, stream
-from providers.modal.feed import Feed
 from providers.modal.prices import BILLED_AFTER_DELETION_HOURS, storage_hourly_usd
 from providers.modal.settings import ModalSettings
+from providers.notes import NoteKeeper
 from providers.protocol import Machine
 
 BUILD_LIMIT_S = 1800
 OUT_OF_MEMORY = ("memory_limit", "memory_thrashing")
+KEPT_BYTES = 16 << 20
 
 
 class Notes(BaseModel):
-    """Each is written before the call that it describes, so a crash leaves too much to check and not too little."""
-
     workspace: str | None = None
     volume_id: str | None = None
     build_hourly_usd: Decimal = Decimal(0)
@@ -48,21 +48,15 @@ class Notes(BaseModel):
     discarded_at: float | None = None
 
 
-class Sandbox:
+class Sandbox(NoteKeeper[Notes]):
     def __init__(self, name: str, private: Path, account: Account, settings: ModalSettings) -> None:
         self.name, self.account, self.settings = name, account, settings
         self.folder = f"jobs/{name}"
-        self._path = private / "modal" / f"{name}.json"
-        self.notes = self._load_notes()
+        super().__init__(private / "modal" / f"{name}.json", Notes)
         self._handle: Any = None
         self._feed = Feed(lambda: stream(self._new_handle().stdout, None))
         self._alive_at = 0.0
         self._committed = False
-
-    def note(self, **changes: Any) -> None:
-        self.notes = self.notes.model_copy(update=changes)
-        self._path.parent.mkdir(parents=True, exist_ok=True)
-        runner.write_json(self._path, self.notes.model_dump(mode="json"), durable=True)
 
     def status(self) -> Any:
         """Modal's own word, or None if it has no such Sandbox. An end is noted, since Modal may later forget it."""
@@ -76,23 +70,23 @@ class Sandbox:
             elif self._handle is None:
                 where = {"include_terminated": True, **self.account.where}
                 self._handle = call(modal.Sandbox.from_name.aio(self.settings.app, self.name, **where))
-                self._note_if_possible(sandbox_id=self._handle.object_id)
+                self.note_if_possible(sandbox_id=self._handle.object_id)
             status = call(self._handle.status.aio())
         except FileNotFoundError:
             return None
         if status.state.value == "terminated":
             # `since` is by Modal's clock, and we saw it up and then gone by ours.
             gone_at = min(max(status.since.timestamp(), self._alive_at), time.time())
-            self._note_if_possible(gone_at=gone_at, reason=status.termination_reason.value, exit_code=status.exit_code)
+            self.note_if_possible(gone_at=gone_at, reason=status.termination_reason.value, exit_code=status.exit_code)
         else:
             self._alive_at = asked_at
             if status.state.value == "created":
-                self._note_if_possible(queued_at=asked_at)
+                self.note_if_possible(queued_at=asked_at)
         return status
 
     def machine(self) -> Machine:
         if self.notes.create_sent_at is None:  # another process may be launching it
-            self.notes = self._load_notes()
+            self.read_notes()
         sent_at = self.notes.create_sent_at
         if sent_at is not None and self.notes.gone_at is None and self.status() is None:
             if self.notes.sandbox_id:
@@ -147,7 +141,7 @@ class Sandbox:
             self._wait_for_last_commit()  # or it would bring the folder back
             with suppress(FileNotFoundError):
                 call(self.account.volume.remove_file.aio(self.folder, recursive=True))
-            self._note_if_possible(discarded_at=time.time())
+            self.note_if_possible(discarded_at=time.time())
 
     def other_usd(self) -> Decimal:
         """The image's build, and the days for which Modal may go on billing what is deleted."""
@@ -162,7 +156,7 @@ class Sandbox:
             with suppress(ProviderError):  # the size of the upload will have to do
                 self._wait_for_last_commit()
                 size = self.account.size_of(self.folder) + (self.notes.stored_bytes or 0)
-                self._note_if_possible(stored_bytes=size, measured=True)
+                self.note_if_possible(stored_bytes=size, measured=True)
         rate = rounded_up(storage_hourly_usd(self.notes.stored_bytes or 0))
         return {"extra_usd": self.other_usd(), "storage_hourly_usd": rate}
 
@@ -208,16 +202,47 @@ class Sandbox:
 
         return modal.Sandbox.from_id(str(self.notes.sandbox_id), client=self.account.client)
 
-    def _note_if_possible(self, **changes: Any) -> None:
-        with suppress(OSError):  # a full disk must not stand in the way of teardown
-            self.note(**changes)
-
-    def _load_notes(self) -> Notes:
-        try:
-            return Notes.model_validate_json(self._path.read_bytes()) if self._path.exists() else Notes()
-        except ValueError:
-            raise AccountError(f"{self._path} is damaged. Modal's own timeout still ends the Sandbox.") from None
-
 
 def _moment(seconds: float) -> datetime:
     return datetime.fromtimestamp(seconds, UTC)
+
+
+class Feed:
+    """A running job's logs, from its Sandbox's output. The Volume has them too, but later, and only whole."""
+
+    def __init__(self, open_lines: Callable[[], Iterator[str]]) -> None:
+        self._open_lines = open_lines
+        self._lock = threading.Lock()
+        self._tails: dict[str, tuple[int, bytearray]] = {}
+        """For each log, the latest unbroken run of bytes, and where in the file it begins."""
+        self._thread: threading.Thread | None = None
+        self._caught_up: set[str] = set()
+
+    def read(self, name: str, offset: int) -> bytes | None:
+        """None if the Volume must be asked: at first, since the replay takes time, and wherever lines are missing."""
+        if self._thread is None or not self._thread.is_alive():
+            self._caught_up.clear()
+            self._thread = threading.Thread(target=self._follow, daemon=True)
+            self._thread.start()
+        if name not in self._caught_up:
+            self._caught_up.add(name)
+            return None
+        with self._lock:
+            start, tail = self._tails.get(name, (0, bytearray()))
+            return bytes(tail[offset - start :]) if offset >= start else None
+
+    def _follow(self) -> None:
+        with suppress(ProviderError, FileNotFoundError, RuntimeError):  # the last, as the interpreter shuts down
+            for line in self._open_lines():
+                with suppress(ValueError):
+                    self._add(*unframe(line))
+
+    def _add(self, name: str, offset: int, data: bytes) -> None:
+        with self._lock:
+            start, tail = self._tails.get(name, (0, bytearray()))
+            if offset > start + len(tail):
+                start, tail = offset, bytearray()
+            tail += data[start + len(tail) - offset :]
+            surplus = max(len(tail) - KEPT_BYTES, 0)
+            del tail[:surplus]
+            self._tails[name] = start + surplus, tail

@@ -1,24 +1,31 @@
-"""RunPod's REST v2 API. Errors are sorted by what the caller should do next."""
+"""RunPod's REST v2 API, its key and its bills. Errors are sorted by what the caller should do next."""
 
 import hashlib
 import os
 import time
+import tomllib
 from collections.abc import Callable
 from contextlib import suppress
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from decimal import Decimal
 from email.utils import parsedate_to_datetime
+from pathlib import Path
 from typing import Any
 
 import httpx
 
 from providers.errors import AccountError, NoCapacityError, ProviderError
+from providers.runpod.settings import RunPodSettings
 
 DEFAULT_URL = "https://api.runpod.io"
 USER_AGENT = "rungway"  # RunPod's proxy turns away some libraries' default
 TRIES = 4
 LONGEST_WAIT_S = 60
 SOLD_OUT = ("no longer any instances", "does not have the resources", "no instances")
+PROFILE_FILE = "~/.runpod/config.toml"
+HOUR = timedelta(hours=1)
+COMPLETE_AFTER = timedelta(days=2)
+ID_FIELDS = {"pods": "podId", "network-volumes": "networkVolumeId"}
 
 Json = dict[str, Any]
 
@@ -96,13 +103,24 @@ class Client:
     def delete_volume(self, volume_id: str) -> None:
         self._unless_missing("DELETE", f"/v2/network-volumes/{volume_id}")
 
-    def bill(self, kind: str, id_field: str, item: str, start: datetime, end: datetime) -> list[Json]:
-        """The hourly records of one of `pods` or `network-volumes`."""
-        first, last = (f"{moment.astimezone(UTC):%Y-%m-%dT%H:%M:%SZ}" for moment in (start, end))
-        query = {id_field: item, "bucketSize": "hour", "startTime": first, "endTime": last}
-        return [
-            record for record in self._list(f"/v2/billing/{kind}", "records", query) if record.get(id_field) == item
-        ]
+    def closed_bill(self, kind: str, item: str, start: datetime, end: datetime, slack: timedelta) -> Decimal | None:
+        """The total, once every hour from `start` to `end` has closed and has a record. Records arrive late.
+
+        Our times enclose RunPod's by up to `slack`. An end that nobody saw may be hours late, so an hour with no
+        record is taken as empty once `COMPLETE_AFTER` has passed.
+        """
+        first, last = (moment.astimezone(UTC).replace(minute=0, second=0, microsecond=0) for moment in (start, end))
+        hours_asked = {"startTime": f"{first:%Y-%m-%dT%H:%M:%SZ}", "endTime": f"{last + HOUR:%Y-%m-%dT%H:%M:%SZ}"}
+        listed = self._list(
+            f"/v2/billing/{kind}", "records", {ID_FIELDS[kind]: item, "bucketSize": "hour", **hours_asked}
+        )
+        records = [record for record in listed if record.get(ID_FIELDS[kind]) == item]
+        hours = (first + number * HOUR for number in range((last - first) // HOUR + 1))
+        needed = {hour for hour in hours if hour + HOUR > start + slack and hour < end - slack}
+        missing = needed - {datetime.fromisoformat(record["startTime"]) for record in records}
+        if not records or self.now() < last + (COMPLETE_AFTER if missing else HOUR):
+            return None
+        return sum((Decimal(str(record["totalAmount"])) for record in records), Decimal(0))
 
     def balance(self) -> Decimal | None:
         """Advice only: REST has no balance, and the GraphQL API that does is being retired."""
@@ -186,3 +204,30 @@ def _read(response: httpx.Response) -> Json:
     if 400 <= status < 500 and status != 408:
         raise RefusedError(status, detail)
     raise ProviderError(f"RunPod answered {status}: {detail}")
+
+
+def find_key(settings: RunPodSettings, load_secret: Callable[[str], str]) -> str:
+    """The key stays in this process: no record, log or pod ever holds it."""
+    key = os.environ.get("RUNPOD_API_KEY") or (settings.key_block and load_secret(settings.key_block))
+    key = (key or _saved_key(settings.profile) or "").strip()
+    if not key:
+        raise AccountError(
+            "No RunPod key was found. Set RUNPOD_API_KEY, name a Prefect Secret block in compute.key_block, "
+            f"or save it in {PROFILE_FILE} with `runpod config`."
+        )
+    if not (key.isascii() and key.isprintable()):  # the HTTP client's own error would quote it
+        raise AccountError("The RunPod key holds a line break or another stray character. Copy it again.")
+    return key
+
+
+def _saved_key(profile: str) -> str | None:
+    """The `runpod` package keeps a table for each profile; runpodctl keeps one key at the top of the same file."""
+    try:
+        saved = tomllib.loads(Path(PROFILE_FILE).expanduser().read_text("utf-8-sig"))
+    except FileNotFoundError:
+        return None
+    except (OSError, ValueError):
+        raise AccountError(f"{PROFILE_FILE} cannot be read as TOML.") from None
+    section = saved.get(profile)
+    key = section.get("api_key") if isinstance(section, dict) else saved.get("apikey") if profile == "default" else None
+    return key if isinstance(key, str) else None

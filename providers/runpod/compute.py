@@ -7,18 +7,16 @@ from contextlib import suppress
 from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 from decimal import Decimal
-from functools import cached_property
+from functools import cache, cached_property
 
 from providers.errors import AccountError, ProviderError, StorageOfflineError
 from providers.link import read_file
 from providers.machine import watchdog
 from providers.machine.runner import CHECKPOINTS, MANIFEST, OUTPUTS
 from providers.protocol import Launch, Machine, Offer, Provider, ProviderContext, StockReport
-from providers.runpod.billing import closed_bill
 from providers.runpod.boot import boot
 from providers.runpod.catalog import PRICES_DATE, Catalog, stock_report
-from providers.runpod.client import Client
-from providers.runpod.credentials import find_key
+from providers.runpod.client import Client, find_key
 from providers.runpod.images import check_image
 from providers.runpod.pod import DEAD, Pod
 from providers.runpod.settings import RunPodSettings
@@ -33,7 +31,7 @@ class RunPodProvider(Provider):
     def __init__(self, settings: RunPodSettings, context: ProviderContext) -> None:
         self.settings, self._context = settings, context
         self.poll_s = settings.poll_seconds
-        self._pods: dict[str, Pod] = {}
+        self._pod = cache(lambda name: Pod(name, context.private / "runpod" / name, self.client, settings))
         self._readers: dict[str, Pod] = {}
         """For a lease whose pod is gone, the pod that now has its volume."""
 
@@ -160,15 +158,10 @@ class RunPodProvider(Provider):
 
     def bill(self, name: str, start: datetime, end: datetime) -> Decimal | None:
         notes, slack = self._pod(name).notes, timedelta(seconds=self.settings.margin_seconds)
-        parts = [closed_bill(self.client, "pods", notes.pod_id, start, end, slack)] if notes.pod_id else []
+        parts = [self.client.closed_bill("pods", notes.pod_id, start, end, slack)] if notes.pod_id else []
         if notes.volume_asked and notes.volume_id and notes.volume_deleted_at:
             deleted = datetime.fromtimestamp(notes.volume_deleted_at, UTC)
-            parts.append(closed_bill(self.client, "network-volumes", notes.volume_id, start, deleted, slack))
+            parts.append(self.client.closed_bill("network-volumes", notes.volume_id, start, deleted, slack))
         known = [part for part in parts if part is not None]
         unnamed = notes.create_sent_at is not None and notes.pod_id is None
         return sum(known, Decimal(0)) if known and known == parts and not unnamed else None
-
-    def _pod(self, name: str) -> Pod:
-        if name not in self._pods:
-            self._pods[name] = Pod(name, self._context.private / "runpod" / name, self.client, self.settings)
-        return self._pods[name]

@@ -2,18 +2,17 @@
 
 import json
 import time
-from contextlib import suppress
 from datetime import UTC, datetime
 from decimal import Decimal
 from pathlib import Path
-from typing import Any
 
 from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 from pydantic import BaseModel
 
 from providers.errors import AccountError, ProviderError
-from providers.machine import runner, watchdog
+from providers.machine import watchdog
+from providers.notes import NoteKeeper
 from providers.protocol import Machine
 from providers.runpod.client import Client, Json
 from providers.runpod.settings import RunPodSettings
@@ -24,8 +23,6 @@ DEAD = ("EXITED", "ERROR")
 
 
 class PodNotes(BaseModel):
-    """Each is written before the call that it describes, so a crash leaves too much to check and not too little."""
-
     key_fingerprint: str | None = None
     datacenter: str | None = None
     volume_asked: bool = False
@@ -47,20 +44,14 @@ class PodNotes(BaseModel):
     """We were level with the pod up to the moment it was lost, so its volume holds nothing that we lack."""
 
 
-class Pod:
+class Pod(NoteKeeper[PodNotes]):
     def __init__(self, name: str, folder: Path, client: Client, settings: RunPodSettings) -> None:
         self.name, self.folder, self.client, self.settings = name, folder, client, settings
-        path = folder / "pod.json"
-        self.notes = PodNotes.model_validate_json(path.read_bytes()) if path.exists() else PodNotes()
+        super().__init__(folder / "pod.json", PodNotes)
         self.session = Session(self._destination, "python3", watchdog.ROOT)
         self._seen_running_at = self._asked_api_at = 0.0
         self._store: str | None = None
         self._last: Json | None = None
-
-    def note(self, **changes: Any) -> None:
-        self.notes = self.notes.model_copy(update=changes)
-        self.folder.mkdir(parents=True, exist_ok=True, mode=0o700)
-        runner.write_json(self.folder / "pod.json", self.notes.model_dump(mode="json"), durable=True)
 
     def make_key(self) -> str:
         """A key pair for this lease alone. Gives the public half."""
@@ -83,8 +74,7 @@ class Pod:
         if self._last:
             exited = self._last.get("status") == "EXITED"
             if notes.pod_id is None or exited != notes.exited:
-                with suppress(OSError):  # a full disk must not keep a pod from being removed
-                    self.note(pod_id=self._last["id"], exited=exited)
+                self.note_if_possible(pod_id=self._last["id"], exited=exited)
         elif notes.key_fingerprint != self.client.fingerprint and not self.same_account():
             raise AccountError("this is not the RunPod key that rented it, and another account's key sees no pod")
         elif notes.pod_id is None and time.time() < notes.create_sent_at + self.settings.margin_seconds:
@@ -115,8 +105,7 @@ class Pod:
         if pod := self.find():
             self._last = None
             self.client.delete_pod(pod["id"])
-            with suppress(OSError):
-                self.note(deleted_at=time.time())
+            self.note_if_possible(deleted_at=time.time())
 
     def store(self) -> str:
         """Where the volume keeps our folders, as this pod sees it."""
@@ -131,8 +120,7 @@ class Pod:
             return Machine("absent")
         self.session.close()
         if now - self._seen_running_at < min(60, self.settings.collect_within_minutes * 30) and not notes.gone_at:
-            with suppress(OSError):
-                self.note(stale_volume=True, gone_at=now)
+            self.note_if_possible(stale_volume=True, gone_at=now)
         ended = self.notes.deleted_at or self.notes.gone_at
         if notes.exited:
             ended = min(moment for moment in (ended, notes.gone_at, notes.paid_until, now) if moment)

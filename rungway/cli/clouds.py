@@ -51,9 +51,7 @@ def doctor(
     common: options.Common,
 ) -> None:
     """Check the configuration, the ledger and each provider."""
-    from rungway.doctor.checks import Check, free_checks
-    from rungway.doctor.modal import examine_modal
-    from rungway.doctor.runpod import examine_runpod
+    from rungway.doctor import Check, examine_modal, examine_runpod, free_checks
     from rungway_core.config.project import require_project
     from rungway_core.errors import ConfigError
 

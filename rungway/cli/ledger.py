@@ -85,7 +85,7 @@ def import_(
     common: Common,
 ) -> None:
     """Book costs from other tools' records. Importing the same records again adds nothing."""
-    from ledger.importing import import_paths
+    from ledger.outside import import_paths
     from rungway.cli.account import Account
 
     done = import_paths((account := Account(common)).writable_books(), paths)

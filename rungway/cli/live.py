@@ -9,9 +9,9 @@ from rich import progress
 
 from leasing.events import AttentionFallback, Event, Output, Phase, Progress, Resumed, Tick, UnitStarted
 from ledger.money import usd
-from rungway.cli.terminal import err, log_line, note, printable, warn
+from rungway.cli.terminal import err, log_line, note, warn
 from rungway_core.events import LeaseEnded, LeaseStarted, Renting, RoundStarted
-from rungway_core.wording import duration
+from rungway_core.wording import duration, printable
 
 LINE_EVERY_S = 15
 """Without a terminal there is no bar, only a line now and then."""

@@ -19,8 +19,8 @@ def plan(ladder: Ladder, common: Common, provider: options.Provider = None, cap:
     """Show what `run` would rent, how long it would take and what it would cost. It rents nothing."""
     from leasing.limits import check_hard_cap_was_not_raised
     from ledger.money import usd
+    from rungway_core.planning.demand import quote_table
     from rungway_core.planning.plan import Plan
-    from rungway_core.planning.quotes import quote_table
     from rungway_core.work.ladder import LadderWork
 
     work = LadderWork.draft(common.new_run(**asdict(ladder), provider=provider, cap=cap))

@@ -1,14 +1,21 @@
-"""What planning and renting need to know about a job."""
+"""What a job asks of a machine, and what it would take and cost on each offer."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from decimal import Decimal
 from functools import cached_property
+from itertools import groupby
 from typing import Any
 
+from leasing.failover import in_order
+from leasing.reserve import price_of
+from ledger.money import cost_of, usd
 from providers.protocol import Offer
 from rungway_core.config.settings import Strategy
 from rungway_core.planning.cost_model import least_memory_gb, speed_of
 from rungway_core.planning.estimates import Estimate, Sample, read_history
 from rungway_core.runs.run import Run
+from rungway_core.wording import duration
 from trainer.rungs.table import Rung
 
 # A reservation only has to be enough; what is not used is freed.
@@ -64,3 +71,57 @@ def ranking(estimate_of: Callable[[Offer], Estimate | None], strategy: Strategy)
         return estimate.seconds if (estimate := estimate_of(offer)) else 1 / speed_of(offer.gpu).flops
 
     return {"ordered": None, "cheapest": cost, "fastest": time}[strategy]
+
+
+@dataclass(frozen=True)
+class Quote:
+    provider: str
+    offer: Offer
+    estimate: Estimate | None
+    unfit: str | None
+
+    @property
+    def place(self) -> str:
+        return self.offer.place(self.provider)
+
+    @property
+    def expected_usd(self) -> Decimal:
+        return cost_of(self.offer.hourly_usd, self.estimate.seconds if self.estimate else 0)
+
+    @property
+    def range_usd(self) -> list[Decimal]:
+        return [cost_of(self.offer.hourly_usd, seconds) for seconds in self.estimate.range_s] if self.estimate else []
+
+    @property
+    def reserved_usd(self) -> Decimal:
+        """What its first lease would hold, before any cap."""
+        needs_s = seconds_to_reserve(self.offer, self.estimate)
+        return price_of(self.offer, needs_s) if needs_s and self.offer.hourly_usd else Decimal(0)
+
+
+def quote(demand: Demand, offers: Iterable[tuple[str, Offer]], strategy: Strategy) -> list[Quote]:
+    """Gives the offers in the order in which a run tries them. Those that it would skip come last."""
+    quotes = [Quote(name, offer, demand.estimate(offer), demand.unfit(offer)) for name, offer in offers]
+    rank = ranking({each.offer: each.estimate for each in quotes}.get, strategy)
+    turns = [quotes] if rank else [list(own) for _, own in groupby(quotes, key=lambda each: each.provider)]
+    ordered = (each for turn in turns for each in in_order(turn, lambda each: each.offer, rank))
+    return sorted(ordered, key=lambda each: each.unfit is not None)
+
+
+def likely(quotes: list[Quote]) -> Quote | None:
+    return next((each for each in quotes if not each.unfit and each.offer.stock != "NONE"), None)
+
+
+def quote_table(quotes: list[Quote], cap: Decimal | None = None) -> list[list[str]]:
+    """The header, then a row for each GPU in its first datacenter. With a cap, also its lease's worst case."""
+    by_gpu: dict[object, list[Quote]] = {}
+    for each in quotes:
+        by_gpu.setdefault((each.provider, each.offer.gpu, each.offer.hourly_usd), []).append(each)
+    rows = [["", "Offer", "Stock", "Per hour", "Time", "Cost", *(["Lease at most"] if cap is not None else [])]]
+    for first, *others in by_gpu.values():
+        time = " to ".join(map(duration, first.estimate.range_s)) if first.estimate else ""
+        figures = ["too small", ""] if first.unfit else [time, " to ".join(dict.fromkeys(map(usd, first.range_usd)))]
+        worst = [] if cap is None else ["" if first.unfit else usd(min(first.reserved_usd, cap))]
+        place, stock = first.place + (f" +{len(others)}" if others else ""), (first.offer.stock or "").lower()
+        rows.append(["->" * (first is likely(quotes)), place, stock, usd(first.offer.hourly_usd), *figures, *worst])
+    return rows

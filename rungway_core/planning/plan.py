@@ -10,9 +10,8 @@ from leasing.limits import Limit, limits_for
 from leasing.reserve import price_of
 from ledger.balance import Balance, read_balance
 from ledger.money import usd
-from rungway_core.planning.demand import Demand
+from rungway_core.planning.demand import Demand, Quote, likely, quote
 from rungway_core.planning.offers import Survey, survey, unlisted_offers
-from rungway_core.planning.quotes import Quote, likely, quote
 from rungway_core.wording import duration
 
 NOTHING = Decimal(0)

@@ -14,8 +14,8 @@ from matplotlib.dates import AutoDateLocator, ConciseDateFormatter, date2num
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, MaxNLocator
 
-from rungway_core.reports.curves import Curve
-from rungway_core.reports.spend import Spend
+from rungway_core.reports.ladder import Curve
+from rungway_core.reports.money import Spend
 from rungway_core.wording import METRIC_NAMES
 from trainer.rungs.table import RUNGS
 
@@ -99,13 +99,13 @@ def epoch_chart(lines: dict[str, list[Curve]], quantity: str, *, scores: bool) -
 
 def spend_chart(spend: Spend, run_id: str | None) -> Markup:
     def draw(axes: Axes) -> None:
-        first, last = spend.points[0].when, max(spend.points[-1].when, spend.now)
-        moments = [first - max((last - first) / 20, timedelta(minutes=5)), *(each.when for each in spend.points), last]
+        first, last = spend.charges[0].when, max(spend.charges[-1].when, spend.now)
+        moments = [first - max((last - first) / 20, timedelta(minutes=5)), *(each.when for each in spend.charges), last]
         days = date2num(moments)  # type: ignore[no-untyped-call]
-        totals = [0.0, *(float(point.total) for point in spend.points), float(spend.spent)]
+        totals = [0.0, *(float(total) for total in spend.running_totals), float(spend.spent)]
         axes.step(days, totals, where="post", color=ACCENT, linewidth=1.8, clip_on=False, zorder=3)
         axes.fill_between(days, totals, step="post", color=ACCENT, alpha=0.1, linewidth=0)
-        if own := [index for index, point in enumerate(spend.points, start=1) if run_id and point.run_id == run_id]:
+        if own := [index for index, point in enumerate(spend.charges, start=1) if run_id and point.run_id == run_id]:
             axes.plot(
                 days[own[-1]], totals[own[-1]], "o", color=ACCENT, clip_on=False, zorder=4, label="after this run"
             )

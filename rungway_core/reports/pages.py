@@ -15,11 +15,9 @@ from ledger.errors import LedgerError
 from ledger.leases import Lease
 from ledger.settings import BudgetSettings
 from rungway_core.errors import ConfigError
-from rungway_core.reports.billed import PARTS, UNRECORDED, add_up, billed_time, by_target
-from rungway_core.reports.curves import read_curves
-from rungway_core.reports.mistakes import read_errors
+from rungway_core.reports.ladder import read_curves, read_errors
+from rungway_core.reports.money import PARTS, UNRECORDED, Spend, add_up, billed_time, by_target
 from rungway_core.reports.rendering import write_page
-from rungway_core.reports.spend import read_spend
 from rungway_core.runs.record import Training
 from rungway_core.runs.run import REPORT_FILE, Run, run_ids
 from rungway_core.work.base import Results, Work
@@ -135,7 +133,7 @@ def _write(
     facts |= {"billed": billed, "targets": by_target(billed), "spend": None, "ledger_problem": None}
     facts["link"] = lambda path: quote(os.fsencode(os.path.relpath(path, out.parent)))
     try:
-        facts["spend"] = read_spend(books, budget, now)
+        facts["spend"] = Spend(books, budget, now)
     except (LedgerError, OSError) as error:
         facts["ledger_problem"] = str(error)
     trainings = [each.training for each in reviews if each.training]

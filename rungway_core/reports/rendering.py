@@ -10,10 +10,7 @@ from markupsafe import Markup
 
 from intake.writing import write_text
 from ledger.money import usd
-from rungway_core.wording import METRIC_NAMES, duration
-
-# Controls, overrides of the writing direction, and the surrogates of a file name that is not UTF-8.
-UNPRINTABLE = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+from rungway_core.wording import METRIC_NAMES, duration, printable
 
 
 def write_page(path: Path, template: str, private_folders: list[Path], **facts: Any) -> Path:
@@ -29,7 +26,7 @@ def write_page(path: Path, template: str, private_folders: list[Path], **facts: 
         loader=PackageLoader(__package__),
         autoescape=True,
         undefined=StrictUndefined,
-        finalize=lambda value: _printable(value) if type(value) is str else value,
+        finalize=lambda value: printable(value) if type(value) is str else value,
         lstrip_blocks=True,
     )
     environment.filters |= {"local": local, "usd": usd, "duration": _duration, "date": _date, "prose": _prose}
@@ -39,22 +36,18 @@ def write_page(path: Path, template: str, private_folders: list[Path], **facts: 
     return path
 
 
-def _printable(text: str) -> str:
-    return UNPRINTABLE.sub(lambda match: match[0].encode("unicode_escape").decode(), text)
-
-
 def _duration(seconds: float) -> str:
     return duration(seconds) if seconds >= 9.95 else f"{seconds:.1f}s"
 
 
 def _breakable(label: str) -> Markup:
     """Lets a long snake_case label wrap between its words."""
-    return Markup("_<wbr>").join(_printable(label).split("_"))
+    return Markup("_<wbr>").join(printable(label).split("_"))
 
 
 def _prose(message: str) -> Markup:
     """Our messages put commands in backticks."""
-    pieces = re.split("`([^`]+)`", _printable(message))
+    pieces = re.split("`([^`]+)`", printable(message))
     return Markup().join(Markup("<code>%s</code>") % piece if at % 2 else piece for at, piece in enumerate(pieces))
 
 

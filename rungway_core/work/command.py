@@ -8,7 +8,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any, Self
 
-from leasing.manifest import Manifest
+from leasing.transfer import Manifest
 from ledger.errors import BudgetError
 from ledger.leases import NOT_STARTED, Lease
 from ledger.money import usd

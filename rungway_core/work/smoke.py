@@ -4,7 +4,7 @@ import json
 from dataclasses import asdict, replace
 from typing import Any, Self
 
-from leasing.manifest import Manifest
+from leasing.transfer import Manifest
 from ledger.leases import Lease
 from ledger.money import usd
 from providers.job import Job
@@ -64,7 +64,7 @@ class SmokeWork(Work, Target):
         asked |= {"causal": bool(causal), "model": causal and asdict(causal), "learning_rate": rate}
         specs, model = {} if causal else {SPEC_FILE: spec_for(self.run, smoke.rung)}, causal or self.run.training.model
         job = trainer_job(self.run, offer, model, [SMOKE], specs, {f"inputs/{SMOKE_FILE}": json.dumps(asked).encode()})
-        return replace(job, command=["-m", "trainer.smoke"])
+        return replace(job, command=[*job.command, "--smoke"])
 
     def judge(self, lease: Lease, manifest: Manifest, log: str) -> None:
         if manifest.outcome in ("expired", "stalled") and not manifest.files:

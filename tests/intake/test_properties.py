@@ -6,7 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from intake.errors import DataError
-from intake.output import write_table, writer_for
+from intake.files import write_table, writer_for
 from intake.table import Table
 from tests.intake.helpers import pairs_in, saved, workbook
 

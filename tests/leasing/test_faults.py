@@ -7,11 +7,11 @@ from decimal import Decimal
 import pytest
 
 from leasing.errors import PullError, StillBillingError
-from leasing.manifest import parse_manifest
 from leasing.reap import reap, reap_and_book
 from leasing.reconcile import reconcile
 from leasing.status import unsettled_leases
 from leasing.teardown import tear_down
+from leasing.transfer import parse_manifest
 from leasing.watch import watch
 from ledger.rollup import roll_up
 from providers.errors import ProviderError

@@ -6,7 +6,7 @@ import pytest
 
 from intake.errors import DataError
 from ledger.books import Books
-from ledger.importing import MANIFEST_NAME, import_paths
+from ledger.outside import MANIFEST_NAME, import_paths
 from tests.ledger.helpers import balance, books_with
 from tests.support import HEADER, read_csv, shared
 

@@ -18,7 +18,7 @@ from leasing.reconcile import reconcile
 from leasing.teardown import tear_down
 from providers.errors import AccountError
 from providers.machine.sandbox_entry import frame
-from providers.modal.feed import Feed
+from providers.modal.sandbox import Feed
 from rungway_core.config.loading import load_config
 from rungway_core.errors import ConfigError
 from tests.providers.account import WRITES, Account

@@ -6,8 +6,7 @@ from providers.errors import AccountError, NoCapacityError, ProviderError
 from providers.protocol import ProviderContext
 from providers.registry import build_provider
 from providers.runpod.catalog import stock_report
-from providers.runpod.client import Client
-from providers.runpod.credentials import find_key
+from providers.runpod.client import Client, find_key
 from providers.runpod.images import check_image
 from providers.runpod.settings import RunPodSettings
 from tests.standins.runpod import KEY, PLACES, Answer, serving_runpod

@@ -11,10 +11,9 @@ import pytest
 
 from leasing.errors import Cancelled, ResultsWaitingError, SoldOutError, StillBillingError
 from leasing.events import Failover
-from leasing.pull import collect
+from leasing.pull import collect, recover
 from leasing.reap import abandon, reap
 from leasing.reconcile import reconcile
-from leasing.recover import recover
 from leasing.rental import Rental
 from leasing.status import unsettled_leases
 from leasing.teardown import tear_down

@@ -8,7 +8,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from intake.errors import DataError
-from intake.output import write_table, writer_for
+from intake.files import write_table, writer_for
 from intake.settings import DataSettings
 from intake.table import PART_ROWS, Table
 from rungway.predicting import predict_file

@@ -17,8 +17,8 @@ from ledger.books import Books
 from ledger.rollup import roll_up
 from ledger.settings import BudgetSettings
 from providers.protocol import Offer
-from rungway_core.reports.billed import billed_time
-from rungway_core.reports.curves import read_curves
+from rungway_core.reports.ladder import read_curves
+from rungway_core.reports.money import billed_time
 from rungway_core.reports.pages import write_project_page, write_run_page
 from rungway_core.runs.record import Command
 from rungway_core.runs.run import Run

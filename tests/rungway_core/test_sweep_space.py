@@ -1,6 +1,6 @@
 import pytest
 
-from rungway_core.work.series.sweep_space import choose_trials
+from rungway_core.work.series.units import choose_trials
 
 
 def test_a_grid_has_each_combination_once():

@@ -13,8 +13,8 @@ from tests.support import labelled_rows
 from tests.trainer.helpers import TrainingJob
 from trainer.data import Corpus
 from trainer.inference import SavedModel
-from trainer.metrics import score
 from trainer.rungs.table import RUNGS
+from trainer.scoring import score
 
 PROBABILITIES = ["prob_01", "prob_1.0", "prob_NA"]
 

@@ -8,9 +8,8 @@ from safetensors.torch import load_file
 from tests.support import wait_for
 from tests.trainer.helpers import TrainingJob
 from trainer.job import diagnose, run_job
-from trainer.loop import Network
+from trainer.loop import Network, Schedule
 from trainer.recipe import Recipe
-from trainer.schedule import Schedule
 
 
 def test_the_schedule_warms_up_decays_and_sees_each_row_once_an_epoch():

@@ -5,19 +5,14 @@ from pathlib import Path
 from typing import Any
 
 from trainer.card import encoder_usage
-from trainer.context import JobContext
-from trainer.data import Corpus, Matrix, Trainer
+from trainer.data import Matrix
 from trainer.inference import existing, load_encoder_model
+from trainer.job import neural_trainer
 from trainer.recipe import Recipe
-from trainer.spec import TrainSpec
 
 FOLDER = "adapter"
 
-
-def trainer(spec: TrainSpec, corpus: Corpus, context: JobContext) -> Trainer:
-    from trainer.neural import NeuralTrainer
-
-    return NeuralTrainer(spec, corpus, context)
+trainer = neural_trainer
 
 
 def adapt(encoder: Any, recipe: Recipe) -> Any:

@@ -10,9 +10,10 @@ from safetensors import safe_open
 from safetensors.numpy import save_file
 
 from trainer.card import encoder_usage
-from trainer.context import JobContext
+from trainer.context import JobContext, whole
 from trainer.data import CellRows, Corpus, Matrix, Trained
 from trainer.inference import load_encoder_model
+from trainer.job import neural_trainer
 from trainer.linear import Head, fit_probe
 from trainer.recipe import Recipe
 from trainer.spec import FORMAT_VERSION, HEADS_FOLDER, TrainSpec
@@ -28,10 +29,8 @@ class Embeddings:
 
     def save(self, path: Path) -> None:
         about = json.dumps({"format_version": FORMAT_VERSION, "seconds": self.seconds, "details": self.details})
-        path.parent.mkdir(parents=True, exist_ok=True)
-        partial = path.with_name(f"{path.name}.partial")
-        save_file({"vectors": self.vectors}, partial, {"about": about})
-        partial.replace(path)
+        with whole(path) as partial:
+            save_file({"vectors": self.vectors}, partial, {"about": about})
 
     @classmethod
     def load(cls, path: Path) -> "Embeddings":
@@ -51,10 +50,8 @@ class Probe:
         """The head is kept, for the rungs above to start from."""
         vectors, targets = self.embeddings.vectors[rows.train], self.corpus.targets[rows.train]
         head, log = fit_probe(vectors, targets, len(self.corpus.labels), self.recipe.probe_c, self.recipe.class_weights)
-        folder, name = self.outputs / HEADS_FOLDER, f"{rows.cell.name}.safetensors"
-        folder.mkdir(parents=True, exist_ok=True)
-        head.save(folder, f"{name}.partial")
-        (folder / f"{name}.partial").replace(folder / name)
+        with whole(self.outputs / HEADS_FOLDER / f"{rows.cell.name}.safetensors") as partial:
+            head.save(partial.parent, partial.name)
         return head, log
 
     def train(self, rows: CellRows) -> Trained:
@@ -66,9 +63,7 @@ class Probe:
 
 
 def trainer(spec: TrainSpec, corpus: Corpus, context: JobContext) -> Probe:
-    from trainer.neural import NeuralTrainer
-
-    return NeuralTrainer(spec, corpus, context).probe
+    return neural_trainer(spec, corpus, context).probe
 
 
 load = load_encoder_model

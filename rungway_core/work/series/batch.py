@@ -7,7 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from leasing.events import Progress
-from leasing.manifest import Manifest
+from leasing.transfer import Manifest
 from ledger.leases import Lease
 from providers.job import Files, Job, files_under
 from providers.machine import unit_pool

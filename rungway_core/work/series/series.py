@@ -1,25 +1,36 @@
-"""A sweep or a map. The same command again goes on with the run that it began earlier."""
+"""A sweep or a map, and what it has come to. The same command again goes on with the run that it began earlier."""
 
+import json
+import math
 import re
+from collections import defaultdict
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, Self
 
-from ledger.balance import Charge
+from intake.files import write_table, writer_for
+from intake.table import Table as Sheet
+from ledger.balance import Charge, total
 from ledger.money import usd
 from rungway_core.config.validation import validated
 from rungway_core.errors import ConfigError
 from rungway_core.events import Table, inform, warn
 from rungway_core.runs.record import Series
-from rungway_core.runs.run import Run, readable_runs
+from rungway_core.runs.run import RESULT_FILE, Run, readable_runs
 from rungway_core.runs.training_data import draft_training
-from rungway_core.wording import short
+from rungway_core.wording import METRIC_NAMES, duration, short
 from rungway_core.work.base import Results, Work
 from rungway_core.work.command import draft_command
-from rungway_core.work.series import summary
 from rungway_core.work.series.batch import Undealt
-from rungway_core.work.series.store import Store
+from rungway_core.work.series.store import LOGS_FOLDER, OUTPUTS_FOLDER, Store, UnitResult
 from rungway_core.work.series.units import Units, digest, is_range, items_of, names_in, recipe_for, trials_of
 from trainer.rungs.table import RUNGS
+from trainer.spec import METRICS_FILE, cell_folder
+
+TABLE_FILE = "units.csv"
+SERIES_FILES = [RESULT_FILE, TABLE_FILE, OUTPUTS_FOLDER, LOGS_FOLDER]
+LISTED_FAILURES = 100
+STATUSES = ("completed", "failed", "unfinished")
 
 
 class SeriesWork(Work):
@@ -88,10 +99,43 @@ class SeriesWork(Work):
         return [Undealt(self.store, [unit for unit in self.store.units() if unit not in done])]
 
     def conclude(self) -> None:
-        summary.summarise_series(self.store)
+        """Its paths are relative to the run's folder."""
+        run, store, series = self.run, self.store, self.store.series
+        latest, charges = store.latest(), run.charges()
+        costs = _costs(store, charges)
+        units = [_unit(unit, values, latest.get(unit), costs[unit]) for unit, values in store.units().items()]
+        summary: dict[str, Any] = {
+            "run_id": run.run_id,
+            "cost_usd": float(total(charges)),
+            **{status: sum(unit["status"] == status for unit in units) for status in STATUSES},
+            "outputs": OUTPUTS_FOLDER,
+            "table": TABLE_FILE,
+        }
+        if series.kind == "sweep":
+            for unit in units:
+                unit["score"] = _score(store, unit["id"]) if unit["status"] == "completed" else None
+            sign = 1 if series.minimise else -1
+            units.sort(key=lambda unit: math.inf if unit["score"] is None else sign * unit["score"])
+            metric = run.training.experiment.metric if run.record.training else series.metric
+            summary |= {
+                "metric": metric,
+                "best": units[0]["id"] if units[0]["score"] is not None else None,
+                "trials": units,
+            }
+        else:
+            summary["failures"] = [unit for unit in units if unit["status"] == "failed"][:LISTED_FAILURES]
+        _write_table(run.path / TABLE_FILE, units)
+        run.write_json(RESULT_FILE, summary, indent=2)
 
     def shortfall(self) -> str | None:
-        return summary.shortfall(self.results())
+        summary = self.results()
+        if not (summary["failed"] or summary["unfinished"]):
+            return None
+        first = next((unit for unit in summary.get("trials") or summary["failures"] if unit["error"]), None)
+        failure = (
+            f"\n{_described(first)} failed: {first['error']}. See {LOGS_FOLDER}/{first['id']}.log." if first else ""
+        )
+        return f"{_verdict(summary)}{failure}\nThe same command again skips those that are done."
 
     def results(self) -> Results:
         return self.stored_results("outputs", "table") or super().results()
@@ -99,7 +143,7 @@ class SeriesWork(Work):
     def table(self, results: Results) -> Table | None:
         if "table" not in results:
             return None
-        rows, best = summary.series_table(results), 0 if results.get("best") else None
+        rows, best = _table(results), 0 if results.get("best") else None
         return Table(subject="results", rows=rows, number_columns=(len(rows[0]) - 2, len(rows[0]) - 1), best_row=best)
 
     def closing_words(self, results: Results) -> list[str]:
@@ -114,7 +158,7 @@ class SeriesWork(Work):
 
     def review(self, charges: list[Charge]) -> Results | None:
         stored = self.stored_results()
-        return stored and stored | {"verdict": summary.series_verdict(stored)}
+        return stored and stored | {"verdict": _verdict(stored)}
 
     @property
     def subject(self) -> str:
@@ -131,3 +175,69 @@ def _check_placeholders(argv: list[str], names: list[str]) -> None:
         warn(f"{{{strange[0]}}} is none of {known}, and is passed on as it stands.")
     elif not used:
         warn(f"The command has none of {known}, so it sees its values only in $RUNGWAY_VALUES.")
+
+
+def _table(summary: dict[str, Any]) -> list[list[str]]:
+    if "trials" not in summary:
+        counts = [f"{summary[status]:,}" for status in STATUSES]
+        return [["Completed", "Failed", "Unfinished", "Cost"], [*counts, usd(summary["cost_usd"])]]
+    names, metric = list(summary["trials"][0]["values"]), summary["metric"]
+    score = f"Validation {METRIC_NAMES[metric]}" if metric in METRIC_NAMES else metric or "Status"
+    rows = [["Trial", *names, score, "Time", "Cost"]]
+    for trial in summary["trials"]:
+        spent = [duration(trial["seconds"]), usd(trial["cost_usd"])] if trial["seconds"] is not None else ["", ""]
+        quality = (
+            trial["status"].replace("completed", "no score") if trial["score"] is None else f"{trial['score']:.4g}"
+        )
+        rows.append([trial["id"], *trial["values"].values(), quality, *spent])
+    return rows
+
+
+def _verdict(summary: dict[str, Any]) -> str:
+    count = sum(summary[status] for status in STATUSES)
+    others = "".join(f", {summary[status]:,} {status}" for status in STATUSES[1:] if summary[status])
+    counts = f"{summary['completed']:,} of {count:,} {'trials' if 'trials' in summary else 'items'} completed{others}."
+    return f"{counts} The best is {_described(summary['trials'][0])}." if summary.get("best") else counts
+
+
+def _described(unit: dict[str, Any]) -> str:
+    return ", ".join(f"{name}={value}" for name, value in unit["values"].items())[:200]
+
+
+def _unit(unit: str, values: dict[str, str], result: UnitResult | None, cost: float) -> dict[str, Any]:
+    status = "unfinished" if result is None else "failed" if result.error else "completed"
+    seconds, error = (result.seconds, result.error) if result else (None, None)
+    return {"id": unit, "values": values, "status": status, "seconds": seconds, "cost_usd": cost, "error": error}
+
+
+def _costs(store: Store, charges: list[Charge]) -> dict[str, float]:
+    """A batch's whole cost, boots and lost machines included, is shared among its units by their time."""
+    costs: dict[str, float] = defaultdict(float)
+    for batch in store.batches():
+        times = {each.id: max(each.seconds, 1e-3) for each in store.results(batch.name)}
+        times = times or dict.fromkeys(batch.units, 1.0)
+        whole, spent = sum(times.values()), float(total(charges, target=batch.name))
+        for unit, seconds in times.items():
+            costs[unit] += spent * seconds / whole
+    return costs
+
+
+def _score(store: Store, unit: str) -> float | None:
+    """A recipe's score is its mean over the cells, on validation."""
+    with suppress(OSError, ValueError, KeyError, TypeError):
+        if training := store.run.record.training:
+            paths = [cell_folder(store.outputs(unit), cell.name) / METRICS_FILE for cell in training.cells]
+            scores = [json.loads(path.read_bytes())["validation"][training.experiment.metric] for path in paths]
+        else:
+            scores = [json.loads((store.outputs(unit) / METRICS_FILE).read_bytes())[store.series.metric]]
+        score = sum(map(float, scores)) / len(scores)
+        return score if math.isfinite(score) else None
+    return None
+
+
+def _write_table(path: Path, units: list[dict[str, Any]]) -> None:
+    own = [name for name in units[0] if name != "values"]
+    theirs = [f"input_{name}" if name in own else name for name in units[0]["values"]]
+    rows = [[*(unit[name] for name in own), *unit["values"].values()] for unit in units]
+    table = Sheet(TABLE_FILE, [*own, *theirs], rows, list(range(len(rows))))
+    write_table(writer_for(path), table.columns, [table], path)

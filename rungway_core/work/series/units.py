@@ -1,9 +1,13 @@
 """The units of a series: a sweep's trials, or a map's items. A unit is known by its values, not by its position."""
 
 import hashlib
+import itertools
 import json
+import math
+import random
 import re
 from collections import Counter
+from collections.abc import Mapping
 from dataclasses import asdict
 from pathlib import Path
 
@@ -14,7 +18,6 @@ from intake.decoding import read_text
 from intake.table import ReadOptions, as_text
 from rungway_core.config.settings import Sweep
 from rungway_core.errors import ConfigError
-from rungway_core.work.series.sweep_space import choose_trials
 from trainer.recipe import Recipe
 
 MOST_ITEMS = 1_000_000
@@ -23,6 +26,8 @@ PLACEHOLDER = re.compile(r"\{([^{}]+)\}")
 Values = dict[str, str]
 Units = dict[str, Values]
 """By id, in order."""
+MOST_TRIALS = 1000
+RANGE = re.compile(r"(log:)?\s*([-+]?[\d.]+?(?:e[-+]?\d+)?)\s*\.\.\s*([-+]?\d[\d.]*(?:e[-+]?\d+)?)", re.IGNORECASE)
 
 
 def digest(*things: object) -> str:
@@ -108,3 +113,35 @@ def _rows_of(source: str, names: set[str], encoding: str | None) -> list[Values]
 def _check_count(count: int, source: str) -> None:
     if not 0 < count <= MOST_ITEMS:
         raise ConfigError(f"{source} has {count:,} items, and a map takes 1 to {MOST_ITEMS:,}.")
+
+
+def choose_trials(values: Mapping[str, list[str]], samples: int | None, seed: int) -> list[Values]:
+    """More samples with the same seed begin with the same trials. Raises ValueError."""
+    ranged = [name for name, choices in values.items() if any(map(RANGE.fullmatch, choices))]
+    if ranged and samples is None:
+        raise ValueError(f"{ranged[0]} is a range, which has no grid. Say how many samples to draw")
+    grid = math.inf if ranged else math.prod(len(set(choices)) for choices in values.values())
+    if (count := min(samples or grid, grid)) > MOST_TRIALS:
+        raise ValueError(f"that is {count:,} trials, and a sweep takes at most {MOST_TRIALS:,}. Draw samples")
+    if samples is None:
+        choices = map(dict.fromkeys, values.values())
+        return [dict(zip(values, chosen, strict=True)) for chosen in itertools.product(*choices)]
+    rng, trials = random.Random(seed), dict[tuple[str, ...], None]()
+    for _ in range(100 * MOST_TRIALS):  # a short range of whole numbers may hold fewer than are asked for
+        trials[tuple(_draw(rng.choice(values[name]), rng) for name in sorted(values))] = None
+        if len(trials) == count:
+            break
+    return [{name: chosen[sorted(values).index(name)] for name in values} for chosen in trials]
+
+
+def _draw(choice: str, rng: random.Random) -> str:
+    if not (match := RANGE.fullmatch(choice)):
+        return choice
+    low, high = float(match[2]), float(match[3])
+    if not (0 if match[1] else -math.inf) < low < high < math.inf:
+        raise ValueError(f"the range {choice} must rise{', from above 0' if match[1] else ''}")
+    whole = all(re.fullmatch(r"[-+]?\d+", end) for end in match.group(2, 3))
+    if match[1]:
+        drawn = math.exp(rng.uniform(math.log(low), math.log(high)))
+        return str(round(drawn)) if whole else f"{drawn:.3g}"
+    return str(rng.randint(int(low), int(high))) if whole else f"{rng.uniform(low, high):.3g}"

@@ -1,14 +1,19 @@
-"""Where a lease's billed time went, from its record and its job's events."""
+"""The facts of money.html: where each lease's billed time went, and what the project has spent."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
 from datetime import datetime
 from decimal import Decimal
+from itertools import accumulate
 from pathlib import Path
 
 from leasing.events import Event, JobEnded, JobStarted, Progress, UnitStarted
 from leasing.folders import RunFolder
+from ledger.balance import read_balance, shares
+from ledger.books import Books
+from ledger.gate import level_of
 from ledger.leases import NOT_STARTED, Lease
+from ledger.settings import BudgetSettings
 from rungway_core.runs.logs import job_events
 from trainer.rungs.table import RUNGS
 
@@ -16,6 +21,8 @@ PARTS = BOOT, SET_UP, TRAINING, TRANSFER = "boot", "set-up", "training", "transf
 UNRECORDED = "unrecorded"
 """In place of the four parts, for a job that ran and whose events are not in this copy of the project."""
 OUTCOMES_OF_A_JOB = ("completed", "failed", "out-of-memory", "stalled")
+OUTSIDE = "outside Rungway"
+SHOWN_SHARES = 10
 
 
 @dataclass(frozen=True)
@@ -76,3 +83,27 @@ def add_up(billed: Iterable[Billed]) -> Total:
 def by_target(billed: list[Billed]) -> dict[str, Total]:
     targets = dict.fromkeys(one.lease.target for one in billed)
     return {target: add_up(one for one in billed if one.lease.target == target) for target in targets}
+
+
+class Spend:
+    """What the budget's period has cost, as the gate counts it: over time, by target and by provider."""
+
+    def __init__(self, books: Books, budget: BudgetSettings, now: datetime) -> None:
+        """Raises LedgerError rather than add up a part of the books."""
+        balance, self.now, self.period = read_balance(books, budget, now), now, budget.period
+        self.spent, self.held, self.level = balance.spent, balance.held, level_of(balance.spent, budget)
+        self.thresholds = {
+            "review": budget.review_usd,
+            "soft cap": budget.soft_cap_usd,
+            "hard cap": budget.hard_cap_usd,
+        }
+        self.charges = sorted(balance.counted, key=lambda charge: charge.when)
+        self.running_totals = list(accumulate(charge.usd for charge in self.charges))
+        self.by_target = _largest(shares(self.charges, lambda charge: charge.target))
+        self.by_provider = _largest(shares(self.charges, lambda charge: charge.provider or OUTSIDE))
+
+
+def _largest(amounts: list[tuple[str, Decimal]]) -> list[tuple[str, Decimal]]:
+    """An imported ledger may have a target for every row."""
+    rest = [amount for _, amount in amounts[SHOWN_SHARES:]]
+    return [*amounts[:SHOWN_SHARES], (f"{len(rest)} others", sum(rest, Decimal(0)))] if len(rest) > 1 else amounts

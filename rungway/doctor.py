@@ -1,0 +1,170 @@
+"""Checks a set-up: for free, and on a cloud's cheapest real machine for what no stand-in can show."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, replace
+from datetime import timedelta
+from decimal import Decimal
+from typing import Any, Literal
+
+from leasing.controller import Controller
+from leasing.failover import rent
+from leasing.pull import collect
+from leasing.rental import Rental
+from leasing.reserve import Request
+from leasing.signals import holding_signals
+from leasing.teardown import tear_down
+from leasing.watch import watch
+from ledger.balance import read_balance
+from ledger.errors import LedgerError
+from ledger.money import usd
+from ledger.rollup import roll_up
+from providers.errors import AccountError, ProviderError
+from providers.job import Job
+from providers.machine import runner
+from providers.modal.compute import ModalProvider
+from providers.protocol import Offer, Provider
+from providers.runpod.compute import RunPodProvider
+from rungway_core.config.loading import Config
+from rungway_core.planning.offers import survey
+from rungway_core.runs.run import new_run_id
+from trainer.errors import SetupError
+
+TARGET = "doctor"
+# Prints the GPU, and proves that a file makes the whole way home.
+PROBE = 'nvidia-smi --query-gpu=name --format=csv,noheader | tee "$RUNGWAY_OUTPUT_DIR/gpu.txt"'
+
+
+Grade = Literal["ok", "note", "failed"]
+CHEAP_GPUS = ["T4", "L4", "A10"]
+UNTIL_STOPPED = f"trap exit TERM; {PROBE}; sleep 3600 & wait"
+
+
+@dataclass(frozen=True)
+class Check:
+    name: str
+    result: Grade
+    detail: str
+
+
+Show = Callable[[Check], None]
+
+
+def free_checks(controller: Controller, config: Config) -> Iterator[Check]:
+    try:
+        balance = read_balance(controller.books, config.budget, controller.clock.now())
+        yield Check("ledger", "ok", f"{usd(balance.spent)} spent, {usd(balance.held)} held")
+    except LedgerError as error:
+        yield Check("ledger", "failed", str(error))
+    for entry in config.compute:
+        try:
+            found = survey(controller, [entry], config.batch_table)
+        except (AccountError, SetupError) as error:
+            yield Check(entry["provider"], "failed", str(error))
+            continue
+        stocked = sum(offer.stock != "NONE" for _, offer in found.offers)
+        yield Check(entry["provider"], passed(bool(found.offers)), f"{stocked} of {len(found.offers)} offers to be had")
+        yield from (Check(entry["provider"], "note", message) for message in found.notes)
+
+
+@contextmanager
+def trial_lease(
+    controller: Controller, config: Config, provider: Provider, offers: list[Offer], script: str, show: Show
+) -> Iterator[Rental]:
+    """Goes through the same reservation, teardown and booking as any run."""
+    request = Request(new_run_id(), TARGET, config.budget, 3600, lambda offer: offer.shortest_s + 4 * offer.margin_s)
+    with holding_signals() as controller.cancelled:
+        try:
+            rental = rent(
+                controller, request, [provider], lambda _: Job([TARGET], ["sh", "-c", script]), lambda _: offers
+            )
+            try:
+                yield rental
+            finally:
+                rental.record(collected=True)  # there is nothing on it worth a recovery
+                tear_down(rental)
+        finally:
+            roll_up(controller.books)
+    lease = rental.lease
+    show(Check("clean-up", passed(lease.is_settled), f"{lease.name} cost {usd(lease.cost(controller.clock.now()))}"))
+    show(Check("billing", "note", "run `rungway ledger reconcile` in a few hours to compare that with the bill"))
+
+
+def check_output(rental: Rental) -> Check:
+    collect(rental)
+    result = rental.folder.outputs(TARGET) / "gpu.txt"
+    gpu = result.read_text().strip() if result.exists() else ""
+    return Check("job", passed(bool(gpu)), f"it ran on {gpu}, and its output verified" if gpu else "it saw no GPU")
+
+
+def passed(condition: bool) -> Grade:
+    return "ok" if condition else "failed"
+
+
+def comes_true(rental: Rental, condition: Callable[[], object], within_s: float) -> bool:
+    controller = rental.controller
+    give_up_at = controller.clock.now() + timedelta(seconds=within_s)
+    while controller.clock.now() < give_up_at and not controller.cancelled():
+        with suppress(ProviderError):
+            if condition():
+                return True
+        controller.clock.sleep(rental.provider.poll_s)
+    return False
+
+
+def examine_runpod(controller: Controller, config: Config, entry: dict[str, Any], show: Show) -> None:
+    """Checks a pod's boot, its price, its volume, and above all that it can remove itself."""
+    patience_s = 2 * entry["margin_seconds"]
+    provider = controller.provider(entry | {"collect_within_minutes": patience_s / 4 / 60})
+    assert isinstance(provider, RunPodProvider)
+    catalog = provider.catalog()
+    stocked = [catalog.offer(gpu, place) for place in catalog.places for gpu in catalog.cheapest_in(place)]
+    offers = [replace(offer, set_aside_usd=Decimal(0)) for offer in sorted(stocked, key=lambda each: each.hourly_usd)]
+    with trial_lease(controller, config, provider, offers, PROBE, show) as rental:
+        lease = rental.lease
+        waited = lease.seconds(controller.clock.now())
+        show(Check("boot", "ok", f"watchdog, SSH and driver of {lease.gpu} in {lease.datacenter} after {waited:.0f} s"))
+        cost = next((pod.get("cost") for pod in provider.client.pods_named(lease.name)), None)
+        theirs = f"RunPod's own figure is {f'${cost}' if cost else 'missing'}"
+        show(Check("price", "ok" if cost else "note", f"{theirs}; we book ${lease.hourly_usd} an hour with the disk"))
+        watch(rental)
+        if lease.storage_hourly_usd or lease.compute["volume"] not in ("auto", "none"):
+            mirrored = comes_true(rental, lambda: provider.is_mirrored(lease.name), patience_s)
+            show(Check("volume", passed(mirrored), f"results {'reach' if mirrored else 'do not reach'} it"))
+        show(check_output(rental))
+        show(_check_self_removal(rental, provider, patience_s))
+
+
+def _check_self_removal(rental: Rental, provider: RunPodProvider, patience_s: float) -> Check:
+    def stopped() -> bool:
+        return any(pod["status"] == "EXITED" for pod in provider.client.pods_named(rental.name))
+
+    if not comes_true(rental, lambda: not provider.machine(rental.name).billing or stopped(), patience_s):
+        advice = (
+            "so a pod whose controller dies bills until `rungway reap`; keep the controller alive, or schedule `reap`"
+        )
+        return Check("self-removal", "failed", f"the pod did not remove itself, {advice}")
+    if stopped():
+        return Check(
+            "self-removal", "note", "the pod could only stop itself; that ends its GPU bill, and `reap` removes it"
+        )
+    return Check("self-removal", "ok", "the pod removed itself with its own key")
+
+
+def examine_modal(controller: Controller, config: Config, entry: dict[str, Any], show: Show) -> None:
+    """Checks a Sandbox's image, its logs, the request to stop, and its Volume."""
+    provider, patience_s = controller.provider(entry | {"gpu_order": CHEAP_GPUS}), entry["margin_seconds"]
+    assert isinstance(provider, ModalProvider)
+    with trial_lease(controller, config, provider, provider.offers(), UNTIL_STOPPED, show) as rental:
+        lease = rental.lease
+        waited = (controller.clock.now() - lease.created_at).total_seconds()
+        show(Check("boot", "ok", f"image, upload and queue for {lease.gpu} took {waited:.0f} s"))
+        heard = comes_true(rental, lambda: rental.read(runner.LOG), entry["boot_limit_minutes"] * 60)
+        show(Check("logs", passed(heard), f"the job's output {'arrives' if heard else 'does not arrive'} as it runs"))
+        provider.stop(rental.name)
+        ended = comes_true(rental, lambda: not provider.machine(rental.name).billing, patience_s)
+        outcome = "the Sandbox ended with it" if ended else "the Sandbox went on, so a cancelled job cannot checkpoint"
+        show(Check("stop", passed(ended), f"the job was asked to stop, and {outcome}"))
+        show(check_output(rental))
+    cache = usd(provider.cache_monthly_usd())
+    show(Check("cache", "note", f"models on the Volume {entry['volume']} cost {cache} a month, outside the ledger"))
