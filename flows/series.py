@@ -18,8 +18,7 @@ from rungway_core.errors import JobError, exit_code
 from rungway_core.events import RoundStarted
 from rungway_core.runs.run import Run
 from rungway_core.work.kinds import work_as
-from rungway_core.work.series.batch import BatchTarget
-from rungway_core.work.series.rounds import Rounds
+from rungway_core.work.series.batch import BatchTarget, Rounds
 from rungway_core.work.series.series import SERIES_FILES, SeriesWork
 from rungway_core.work.series.store import Batch
 from rungway_core.work.series.units import parse_values

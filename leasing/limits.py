@@ -5,8 +5,8 @@ from decimal import Decimal
 
 from ledger.balance import Balance, total
 from ledger.books import Books
-from ledger.decisions import approved_up_to
 from ledger.errors import BudgetError
+from ledger.gate import approved_up_to
 from ledger.leases import Lease
 from ledger.money import usd
 from ledger.settings import BudgetSettings

@@ -17,6 +17,7 @@ class Rental:
     def __init__(self, controller: Controller, lease: Lease, provider: Provider, lock: BaseFileLock) -> None:
         self.controller, self.lease, self.provider, self._lock = controller, lease, provider, lock
         self.folder = RunFolder(controller.books.root, lease.run_id)
+        self.name, self.logs = lease.name, self.folder.logs(lease.name)
         self.exhausts: str | None = None
         """The cap, if any, of which this lease reserved all that was left, and how to raise it."""
         self.cut_short = False
@@ -41,14 +42,6 @@ class Rental:
         except BaseException:
             lock.release()
             raise
-
-    @property
-    def name(self) -> str:
-        return self.lease.name
-
-    @property
-    def logs(self) -> Path:
-        return self.folder.logs(self.name)
 
     @property
     def past_deadline(self) -> bool:

@@ -2,7 +2,6 @@
 
 import json
 import secrets
-from dataclasses import dataclass
 from pathlib import Path
 
 from filelock import FileLock, Timeout
@@ -15,25 +14,12 @@ from ledger.sheet import REQUIRED, Sheet, read_sheet
 OUTSIDE_COSTS = "ledger-has-outside-costs"
 
 
-@dataclass(frozen=True)
 class Books:
-    root: Path
-
-    @property
-    def csv(self) -> Path:
-        return self.root / "ledger" / "cost_ledger.csv"
-
-    @property
-    def decisions(self) -> Path:
-        return self.root / "ledger" / "cost_decisions.md"
-
-    @property
-    def lease_folder(self) -> Path:
-        return self.root / "ledger" / "leases"
-
-    @property
-    def private_path(self) -> Path:
-        return self.root / ".rungway"
+    def __init__(self, root: Path) -> None:
+        self.root, self.private_path = root, root / ".rungway"
+        self.csv = root / "ledger" / "cost_ledger.csv"
+        self.decisions = root / "ledger" / "cost_decisions.md"
+        self.lease_folder = root / "ledger" / "leases"
 
     def private(self) -> Path:
         """The folder for what belongs to this copy of the project alone. It keeps itself out of git."""

@@ -1,5 +1,8 @@
 """Provider failures, named for the caller's next move."""
 
+import difflib
+from collections.abc import Iterable
+
 
 class ProviderError(Exception):
     """The call failed, or its result is unknown. Look the machine up by name before assuming anything."""
@@ -19,3 +22,8 @@ class AccountError(ProviderError):
 
 class StorageOfflineError(ProviderError):
     """The results have outlived their machine, and it takes another to read them. See `recovery_offers`."""
+
+
+def suggestion(name: str, known: Iterable[str]) -> str:
+    nearest = difflib.get_close_matches(name, list(known), n=1, cutoff=0.5)
+    return f" Did you mean {nearest[0]}?" if nearest else ""

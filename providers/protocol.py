@@ -1,6 +1,7 @@
 """What every provider does, and what some also can. The docstrings are the contract."""
 
 import math
+import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -64,6 +65,10 @@ class Launch:
     """A launch that takes time asks this as it goes, and raises BadMachineError when told no."""
     on_phase: Callable[[str], None] = lambda phase: None
     warn: Callable[[str], None] = lambda message: None
+
+    def drain_s(self) -> float:
+        """A cloud's job ends this long before its machine, which leaves time to save its last checkpoint."""
+        return min(180, 0.15 * (self.deadline.timestamp() - time.time()))
 
 
 def no_secrets(name: str) -> str:

@@ -3,7 +3,7 @@
 import math
 import time
 import zlib
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -26,22 +26,14 @@ MicroBatch = tuple[Batch, torch.Tensor, torch.Tensor]
 """With each row's target, and its share of the step's loss."""
 
 
-@dataclass
 class Schedule:
     """The rows, learning rate and dropout seed of a step depend on its number, and never on the device."""
 
-    train: Indices
-    seed: int
-    recipe: Recipe
-    _order: tuple[int, Indices] | None = field(default=None, repr=False)
-
-    @property
-    def steps_per_epoch(self) -> int:
-        return math.ceil(len(self.train) / EFFECTIVE_BATCH)
-
-    @property
-    def steps(self) -> int:
-        return self.steps_per_epoch * self.recipe.epochs
+    def __init__(self, train: Indices, seed: int, recipe: Recipe) -> None:
+        self.train, self.seed, self.recipe = train, seed, recipe
+        self.steps_per_epoch = math.ceil(len(train) / EFFECTIVE_BATCH)
+        self.steps = self.steps_per_epoch * recipe.epochs
+        self._order: tuple[int, Indices] | None = None
 
     def rows(self, step: int) -> Indices:
         epoch, position = divmod(step, self.steps_per_epoch)

@@ -1,7 +1,7 @@
 """The part of a job that needs no GPU: the probe's fits, the scores and the model card. It can be run again."""
 
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
 
@@ -61,32 +61,34 @@ def _without_classes(scores: dict[str, Any]) -> dict[str, Any]:
 def score(targets: Indices, probabilities: Matrix, labels: list[str], positive: str | None) -> dict[str, Any]:
     """AUROC and AUPRC score `positive`, or without one are means. A score that the rows do not define is None."""
     predicted = probabilities.argmax(axis=1)
-    precision, recall, f1, support = precision_recall_fscore_support(
-        targets, predicted, labels=np.arange(len(labels)), zero_division=np.nan
-    )
-    per_class = {}
-    for index, label in enumerate(labels):
-        ranked = 0 < support[index] < len(targets)  # ranking needs a row of the class and a row of another
+    per_class = dict(zip(labels, class_scores(targets, predicted, range(len(labels))), strict=True))
+    for index, scores in enumerate(per_class.values()):
+        ranked = 0 < scores["support"] < len(targets)  # ranking needs a row of the class and a row of another
         is_class, confidence = targets == index, probabilities[:, index]
-        per_class[label] = {
-            "precision": _defined(precision[index]),
-            "recall": _defined(recall[index]),
-            "f1": _defined(f1[index]),
-            "auroc": float(roc_auc_score(is_class, confidence)) if ranked else None,
-            "auprc": float(average_precision_score(is_class, confidence)) if ranked else None,
-            "support": int(support[index]),
-        }
+        scores["auroc"] = float(roc_auc_score(is_class, confidence)) if ranked else None
+        scores["auprc"] = float(average_precision_score(is_class, confidence)) if ranked else None
     averaged = list(per_class.values()) if positive is None else [per_class[positive]]
     return {
         "rows": len(targets),
         "accuracy": float((predicted == targets).mean()),
-        "macro_f1": float(np.nanmean(f1)),
+        "macro_f1": float(np.nanmean(np.array([scores["f1"] for scores in per_class.values()], dtype=float))),
         "auroc": _mean([scores["auroc"] for scores in averaged]),
         "auprc": _mean([scores["auprc"] for scores in averaged]),
         "positive_label": positive,
         "calibration_error": _calibration_error(probabilities.max(axis=1), predicted == targets),
         "per_class": per_class,
     }
+
+
+def class_scores(truth: Any, predicted: Any, classes: Iterable[Any], counts: Any = None) -> list[dict[str, Any]]:
+    """Gives each class's precision, recall, F1 and support. `counts` says how many rows each pair stands for."""
+    columns = precision_recall_fscore_support(
+        truth, predicted, labels=list(classes), sample_weight=counts, zero_division=np.nan
+    )
+    return [
+        {"precision": _defined(precision), "recall": _defined(recall), "f1": _defined(f1), "support": int(support)}
+        for precision, recall, f1, support in zip(*columns, strict=True)
+    ]
 
 
 def _calibration_error(confidence: Any, correct: Any) -> float:

@@ -29,7 +29,6 @@ T = TypeVar("T")
 MOUNT = "/rungway"
 CACHE = "cache"
 SHORTEST_TIMEOUT_S, LONGEST_TIMEOUT_S = 10, 86400
-LONGEST_DRAIN_S = 180
 # A line that names a file or a folder of the project, which a build cannot see.
 LOCAL_REQUIREMENT = re.compile(r"^\s*(-[rcef]|--(req|con|edit|find)|[./~]|[^#:\s]*(/|\.whl))|file:|\$\{", re.MULTILINE)
 
@@ -110,7 +109,7 @@ def _create(sandbox: Sandbox, launch: Launch, image: Any) -> None:
     timeout_s = min(int(launch.deadline.timestamp() - now), LONGEST_TIMEOUT_S)
     if timeout_s < SHORTEST_TIMEOUT_S:
         raise BadMachineError("building its image and uploading used up the lease")
-    drain_s, queue_s = min(LONGEST_DRAIN_S, 0.15 * timeout_s), settings.queue_minutes * 60
+    drain_s, queue_s = launch.drain_s(), settings.queue_minutes * 60
     orders = {
         "deadline": launch.deadline.timestamp(),
         "timeout_s": timeout_s,

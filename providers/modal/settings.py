@@ -1,10 +1,10 @@
 """A `provider: modal` entry of the `compute:` list."""
 
-import difflib
 from typing import Literal
 
 from pydantic import Field, field_validator
 
+from providers.errors import suggestion
 from providers.modal.prices import ALIASES, PRICES
 from providers.settings import CloudSettings, Names, Positive
 
@@ -44,7 +44,5 @@ def _gpu_named(typed: str) -> str:
     name = "-".join(typed.upper().removeprefix("NVIDIA").split())
     name = ALIASES.get(name, name)
     if name not in PRICES:
-        nearest = difflib.get_close_matches(name, PRICES, n=1, cutoff=0.5)
-        hint = f"Did you mean {nearest[0]}? " if nearest else ""
-        raise ValueError(f"Modal has no GPU {typed!r}. {hint}It has {', '.join(PRICES)}")
+        raise ValueError(f"Modal has no GPU {typed!r}.{suggestion(name, PRICES)} It has {', '.join(PRICES)}")
     return name

@@ -18,7 +18,6 @@ from providers.runpod.pod import Pod
 
 MOUNT = "/workspace"
 STORE = f"{MOUNT}/rungway"
-LONGEST_DRAIN_S = 180
 # The pod is thrown away, so its own Python will do. Nothing may compile on billed time.
 INSTALL = '"$python" -m pip install --break-system-packages --no-cache-dir --only-binary :all: {packages}'
 # The image points its caches at the volume, where locks can hang.
@@ -54,11 +53,9 @@ def boot(pod: Pod, launch: Launch, volume_id: str | None) -> None:
     job = launch.job
     if job.packages:
         job = job.after_installing(INSTALL.format(packages=shlex.join(job.packages)))
-    # The job ends ahead of the pod, which leaves time to pull its last checkpoint or copy it to the volume.
-    drain = min(LONGEST_DRAIN_S, 0.15 * (launch.deadline.timestamp() - time.time()))
     launch.on_phase("uploading")
     pod.note(launched=True)
-    start_job(pod.session, pod.name, job, launch.deadline - timedelta(seconds=drain), go_on)
+    start_job(pod.session, pod.name, job, launch.deadline - timedelta(seconds=launch.drain_s()), go_on)
 
 
 def _create_volume(pod: Pod, launch: Launch) -> None:

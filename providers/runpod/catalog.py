@@ -1,12 +1,11 @@
 """Turns RunPod's catalog and the user's lists into offers, and into what `rungway gpus` shows."""
 
-import difflib
 import re
 from dataclasses import dataclass, field
 from decimal import Decimal
 
 from ledger.money import rounded_up
-from providers.errors import AccountError
+from providers.errors import AccountError, suggestion
 from providers.protocol import Offer, StockLine, StockReport
 from providers.runpod.client import Client, Json, RefusedError
 from providers.runpod.settings import DEFAULT_GPUS, RunPodSettings
@@ -57,7 +56,7 @@ class Catalog:
                 raise AccountError(f"The RunPod key needs the catalog, pods and volumes scopes. {error}") from None
             raise
         for name in (name for name in settings.datacenters if name not in places):
-            raise AccountError(f"RunPod has no datacenter {name}.{_suggest(name, list(places))}")
+            raise AccountError(f"RunPod has no datacenter {name}.{suggestion(name, places)}")
         own = [volume for volume in volumes if settings.volume in (volume["id"], volume["name"])]
         if len(own) != 1 and settings.volume not in ("auto", "none"):
             raise AccountError(f"compute.volume: your account has {len(own)} network volumes called {settings.volume}.")
@@ -136,9 +135,7 @@ class Catalog:
         if name.lower() not in map(str.lower, REAL_IDS):
             if similar := [key for key in self.gpus if _words(name) and _words(name) <= _words(key)]:
                 return sorted(similar, key=self.hourly_usd)
-            raise AccountError(
-                f"RunPod has no GPU {name!r}.{_suggest(name, list(self.gpus))} See `rungway gpus --all`."
-            )
+            raise AccountError(f"RunPod has no GPU {name!r}.{suggestion(name, self.gpus)} See `rungway gpus --all`.")
         self._note(f"RunPod does not offer {name} now, so it is skipped.")
         return []
 
@@ -153,11 +150,6 @@ def disk_hourly_usd(settings: RunPodSettings) -> Decimal:
 
 def _words(name: str) -> set[str]:
     return set(re.findall(r"[a-z0-9]+", re.sub(r"(\d)gb?\b", r"\1", name.lower())))
-
-
-def _suggest(name: str, known: list[str]) -> str:
-    nearest = difflib.get_close_matches(name, known, n=1, cutoff=0.5)
-    return f" Did you mean {nearest[0]}?" if nearest else ""
 
 
 def stock_report(catalog: Catalog, everything: bool) -> StockReport:

@@ -12,8 +12,7 @@ from leasing.reserve import price_of
 from ledger.money import cost_of, usd
 from providers.protocol import Offer
 from rungway_core.config.settings import Strategy
-from rungway_core.planning.cost_model import least_memory_gb, speed_of
-from rungway_core.planning.estimates import Estimate, Sample, read_history
+from rungway_core.planning.estimates import Estimate, Sample, least_memory_gb, read_history, speed_of
 from rungway_core.runs.run import Run
 from rungway_core.wording import duration
 from trainer.rungs.table import Rung

@@ -5,6 +5,7 @@ import math
 from collections import Counter
 from dataclasses import dataclass
 from functools import reduce
+from typing import Any
 
 import numpy as np
 import pyarrow.parquet as pq
@@ -14,12 +15,12 @@ from rungway_core.runs.run import DATA_FOLDER, Run
 from trainer.spec import METRICS_FILE, ROWS_FILE, cell_folder
 
 POINTS = 100
-
-Curve = tuple[list[float], list[float]]
-"""Epochs, and the value at each."""
 MATRIX_UP_TO = 12
 """Classes. A larger matrix fits neither a page nor a reader."""
 SHOWN = 10
+
+Curve = tuple[list[float], list[float]]
+"""Epochs, and the value at each."""
 
 
 @dataclass(frozen=True)
@@ -74,15 +75,6 @@ def _thinned(losses: list[float], epochs: int) -> Curve:
 
 
 @dataclass(frozen=True)
-class ClassScore:
-    label: str
-    support: int
-    precision: float | None
-    recall: float | None
-    f1: float | None
-
-
-@dataclass(frozen=True)
 class Mistake:
     text: str
     origin: str
@@ -100,15 +92,17 @@ class Errors:
 
     predictions: int
     wrong: int
-    classes: list[ClassScore]
+    classes: list[dict[str, Any]]
     matrix: list[list[int]] | None
     """A row for each true class. None with too many classes."""
-    worst: list[ClassScore]
+    worst: list[dict[str, Any]]
     confusions: list[tuple[str, str, int]]
     mistakes: list[Mistake]
 
 
 def read_errors(run: Run, rung: str) -> Errors:
+    from trainer.scoring import class_scores  # scikit-learn, which a command's run never needs
+
     labels, table = run.training.labels, final_predictions(run, rung, "test")
     confidence = reduce(np.maximum, (table[f"prob_{label}"].to_numpy() for label in labels))
     rows, truth, predicted = (table[name].to_pylist() for name in ("row", "label", "prediction"))
@@ -118,40 +112,19 @@ def read_errors(run: Run, rung: str) -> Errors:
         if label != prediction:
             wrong.setdefault(row, []).append((sure, prediction))
 
-    classes = _class_scores(pairs, labels)
-    imperfect = [score for score in classes if score.support and score.f1 != 1]
+    scores = class_scores([label for label, _ in pairs], [guess for _, guess in pairs], labels, list(pairs.values()))
+    classes = [{"label": label, **score} for label, score in zip(labels, scores, strict=True)]
+    imperfect = [score for score in classes if score["support"] and score["f1"] != 1]
     confusions = [(label, guess, count) for (label, guess), count in pairs.most_common() if label != guess]
     return Errors(
         predictions=pairs.total(),
         wrong=sum(count for *_, count in confusions),
         classes=classes,
         matrix=[[pairs[label, guess] for guess in labels] for label in labels] if len(labels) <= MATRIX_UP_TO else None,
-        worst=sorted(imperfect, key=lambda score: (score.f1, -score.support))[:SHOWN],
+        worst=sorted(imperfect, key=lambda score: (score["f1"], -score["support"]))[:SHOWN],
         confusions=confusions[:SHOWN],
         mistakes=_most_confident(run, wrong, Counter(rows)),
     )
-
-
-def _class_scores(pairs: Counter[tuple[str, str]], labels: list[str]) -> list[ClassScore]:
-    support: Counter[str] = Counter()
-    guesses: Counter[str] = Counter()
-    for (label, guess), count in pairs.items():
-        support[label] += count
-        guesses[guess] += count
-
-    def share(label: str, out_of: float) -> float | None:
-        return pairs[label, label] / out_of if out_of else None
-
-    return [
-        ClassScore(
-            label,
-            support[label],
-            precision=share(label, guesses[label]),
-            recall=share(label, support[label]),
-            f1=share(label, (support[label] + guesses[label]) / 2),
-        )
-        for label in labels
-    ]
 
 
 def _most_confident(run: Run, wrong: dict[int, list[tuple[float, str]]], scored: Counter[int]) -> list[Mistake]:

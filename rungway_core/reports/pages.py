@@ -1,6 +1,7 @@
-"""Gathers the facts of a run's page and of the project's, and writes them."""
+"""Gathers the facts of a run's page and of the project's, and fills them in so that users' text stays text."""
 
 import os
+import re
 from collections import Counter
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
@@ -9,17 +10,22 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import quote
 
+from jinja2 import Environment, PackageLoader, StrictUndefined
+from markupsafe import Markup
+
+from intake.writing import write_text
 from ledger.balance import Charge, charges_so_far, total
 from ledger.books import Books
 from ledger.errors import LedgerError
 from ledger.leases import Lease
+from ledger.money import usd
 from ledger.settings import BudgetSettings
 from rungway_core.errors import ConfigError
 from rungway_core.reports.ladder import read_curves, read_errors
 from rungway_core.reports.money import PARTS, UNRECORDED, Spend, add_up, billed_time, by_target
-from rungway_core.reports.rendering import write_page
 from rungway_core.runs.record import Training
 from rungway_core.runs.run import REPORT_FILE, Run, run_ids
+from rungway_core.wording import METRIC_NAMES, duration, printable
 from rungway_core.work.base import Results, Work
 from rungway_core.work.kinds import work_of
 
@@ -140,4 +146,59 @@ def _write(
     files = [name for each in trainings for name in (each.experiment.data.train, each.experiment.data.test)]
     files += [each.model.name for each in trainings if each.model]
     private = [books.root, *(Path(name).parent for name in files if name and Path(name).is_absolute())]
-    return write_page(out, template, private, **facts)
+    write_text(out, _environment(private).get_template(template).render(facts))
+    return out
+
+
+def _environment(private_folders: list[Path]) -> Environment:
+    """`private_folders` are cut from the paths in messages, since a page gets passed on."""
+    prefixes = sorted({f"{folder}/" for folder in private_folders if folder.parent != folder}, key=len, reverse=True)
+
+    def local(message: str) -> str:
+        for prefix in prefixes:
+            message = re.sub(rf"(?<![\w./-]){re.escape(prefix)}", "", message)
+        return message
+
+    environment = Environment(
+        loader=PackageLoader(__package__),
+        autoescape=True,
+        undefined=StrictUndefined,
+        finalize=lambda value: printable(value) if type(value) is str else value,
+        lstrip_blocks=True,
+    )
+    environment.filters |= {"local": local, "usd": usd, "duration": _duration, "date": _date, "prose": _prose}
+    environment.filters |= {"score": _score, "count": _count, "clip": _clip, "breakable": _breakable}
+    environment.filters["metric"] = METRIC_NAMES.__getitem__
+    return environment
+
+
+def _duration(seconds: float) -> str:
+    return duration(seconds) if seconds >= 9.95 else f"{seconds:.1f}s"
+
+
+def _breakable(label: str) -> Markup:
+    """Lets a long snake_case label wrap between its words."""
+    return Markup("_<wbr>").join(printable(label).split("_"))
+
+
+def _prose(message: str) -> Markup:
+    """Our messages put commands in backticks."""
+    pieces = re.split("`([^`]+)`", printable(message))
+    return Markup().join(Markup("<code>%s</code>") % piece if at % 2 else piece for at, piece in enumerate(pieces))
+
+
+def _date(moment: datetime) -> str:
+    return f"{moment.astimezone(UTC):%Y-%m-%d %H:%M}"
+
+
+def _score(value: float | None) -> str:
+    return "n/a" if value is None else f"{value:.3f}"
+
+
+def _count(number: int, noun: str, plural: str | None = None) -> str:
+    return f"{number:,} {noun if number == 1 else plural or f'{noun}s'}"
+
+
+def _clip(text: str, length: int) -> str:
+    """Not at a space, as Jinja's `truncate` would: Chinese and Thai have none."""
+    return text if len(text) <= length else f"{text[:length]}…"

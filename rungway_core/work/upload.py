@@ -2,7 +2,6 @@
 
 import os
 import re
-from dataclasses import dataclass, field
 from fnmatch import fnmatch
 from pathlib import Path
 
@@ -23,12 +22,14 @@ SHOWN_LEFT_OUT = 12
 Rules = list[tuple[Path, GitIgnoreSpec]]
 
 
-@dataclass
 class Upload:
-    files: dict[str, Path] = field(default_factory=dict)
-    """By their path in the project."""
-    left_out: dict[str, str] = field(default_factory=dict)
-    """Each file or folder that stays behind, with the reason."""
+    def __init__(self, project: Path, wanted: set[Path]) -> None:
+        self.project, self.wanted = project, wanted
+        self.on_the_way = {parent for path in wanted for parent in path.parents}
+        self.files: dict[str, Path] = {}
+        """By their path in the project."""
+        self.left_out: dict[str, str] = {}
+        """Each file or folder that stays behind, with the reason."""
 
     def describe(self) -> list[str]:
         size = sum(path.stat().st_size for path in self.files.values())
@@ -38,30 +39,6 @@ class Upload:
         if len(left_out) > SHOWN_LEFT_OUT:
             left_out[SHOWN_LEFT_OUT:] = [f"{len(left_out) - SHOWN_LEFT_OUT:,} more"]
         return [f"Upload {len(self.files):,} files, {size / 1e6:,.1f} MB", *(f"       left out: {e}" for e in left_out)]
-
-
-def choose_files(project: Path, include: list[str]) -> Upload:
-    """`include` are paths or globs, relative to the project. They override everything but the rule on secrets."""
-    wanted: set[Path] = set()
-    for pattern in include:
-        if Path(pattern).is_absolute() or ".." in Path(pattern).parts:
-            raise ConfigError(f"--include {pattern}: only what is inside the project, {project}, can be uploaded.")
-        if not (matches := [project / pattern] if (project / pattern).exists() else list(project.glob(pattern))):
-            raise ConfigError(f"--include {pattern} matches nothing in {project}.")
-        wanted.update(matches)
-    chooser = _Chooser(project, wanted)
-    repository = next((folder for folder in (project, *project.parents) if (folder / ".git").exists()), project)
-    above = [folder for folder in reversed(project.parents) if folder.is_relative_to(repository)]
-    rules = [rule for folder in above for rule in _rules_of(folder)]
-    # A project that its enclosing repository ignores as a whole is not governed by that repository's rules.
-    chooser.walk(project, [] if _is_ignored(project, rules) else rules, None, forced=project in wanted)
-    return chooser.upload
-
-
-class _Chooser:
-    def __init__(self, project: Path, wanted: set[Path]) -> None:
-        self.project, self.wanted, self.upload = project, wanted, Upload()
-        self.on_the_way = {parent for path in wanted for parent in path.parents}
 
     def walk(self, folder: Path, rules: Rules, excluded: str | None, forced: bool) -> None:
         rules = rules + _rules_of(folder)
@@ -81,9 +58,9 @@ class _Chooser:
             elif reason is None and not (path.is_file() and os.access(path, os.R_OK)):
                 reason = "is not a readable file"
             if reason is None:
-                self.upload.files[name] = path
+                self.files[name] = path
             else:
-                self.upload.left_out[name + "/" * path.is_dir()] = reason
+                self.left_out[name + "/" * path.is_dir()] = reason
 
     def _reason(self, path: Path, name: str, rules: Rules) -> str | None:
         if name in OUR_RECORDS:
@@ -93,6 +70,24 @@ class _Chooser:
         if path.is_dir() and (path / "pyvenv.cfg").exists():
             return "is a virtual environment"
         return None if path.resolve().is_relative_to(self.project) else "links to outside the project"
+
+
+def choose_files(project: Path, include: list[str]) -> Upload:
+    """`include` are paths or globs, relative to the project. They override everything but the rule on secrets."""
+    wanted: set[Path] = set()
+    for pattern in include:
+        if Path(pattern).is_absolute() or ".." in Path(pattern).parts:
+            raise ConfigError(f"--include {pattern}: only what is inside the project, {project}, can be uploaded.")
+        if not (matches := [project / pattern] if (project / pattern).exists() else list(project.glob(pattern))):
+            raise ConfigError(f"--include {pattern} matches nothing in {project}.")
+        wanted.update(matches)
+    upload = Upload(project, wanted)
+    repository = next((folder for folder in (project, *project.parents) if (folder / ".git").exists()), project)
+    above = [folder for folder in reversed(project.parents) if folder.is_relative_to(repository)]
+    rules = [rule for folder in above for rule in _rules_of(folder)]
+    # A project that its enclosing repository ignores as a whole is not governed by that repository's rules.
+    upload.walk(project, [] if _is_ignored(project, rules) else rules, None, forced=project in wanted)
+    return upload
 
 
 def _rules_of(folder: Path) -> Rules:
