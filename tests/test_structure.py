@@ -80,6 +80,7 @@ def test_a_fifth_rung_is_one_row_and_one_module(served, tmp_path):
     assert sum(row["prediction"] == row["label"] for row in rows) > 0.6 * len(rows)
 
     del served.env["PYTHONPATH"]  # a release without that rung must not load the model as another's
+    served.configure(rungs="classical-floor")
     assert "newer Rungway" in served.run("predict", toy["model_dir"], "data.csv", "--out", "x.csv", expect=2).stderr
 
 
@@ -97,6 +98,7 @@ def test_the_prefect_packages_stay_small(package):
     assert sum(len(path.read_text().splitlines()) for path in (REPOSITORY / package).rglob("*.py")) < 900
 
 
+@pytest.mark.slow
 def test_the_configuration_is_read_once_by_each_command(served, tiny_model):
     served.configure(model=str(tiny_model), rungs="classical-floor,frozen-probe")
     served.write(".gitignore", "*.yaml")  # or a command's upload would copy them

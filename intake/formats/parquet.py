@@ -71,6 +71,7 @@ def _batches(path: Path, source: str) -> Iterator[Any]:
                 row_bytes = _declared_bytes(about) // rows + _repeatable_bytes(path, source, file.metadata, group)
                 size = min(max(PART_SIZE // max(row_bytes, 1), 1), PART_ROWS)
                 for batch in file.iter_batches(size, [group], use_threads=False):
+                    batch.validate(full=True)  # which is where text that is not UTF-8 shows
                     yield pa.record_batch(list(map(_written_out, batch.columns)), names=batch.schema.names)
 
 

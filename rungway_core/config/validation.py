@@ -26,12 +26,11 @@ def validated(
 
 
 def _explain(error: ValidationError, model: type[BaseModel], source: str, prefix: str) -> str:
-    known = list(_keys(model))
     lines = []
     for problem in error.errors():
         key = ".".join(part for part in problem["loc"] if isinstance(part, str))
         if problem["type"] in UNKNOWN_KEY:
-            nearest = _nearest(key, known)
+            nearest = _nearest(key, list(_keys(model)))
             lines.append(f"unknown key {prefix}{key}." + (f" Did you mean {prefix}{nearest}?" if nearest else ""))
             continue
         message = problem["msg"].removeprefix("Value error, ")

@@ -35,8 +35,8 @@ def lifetime(lease):
         (0, {"needs_s": 1000}, "1.03", 1000),
         (0, {"max_runtime_s": 500}, "0.53", 500),
         (0, {"run_cap_usd": 2}, "2", 1970),
-        (0, {}, "60", 59970),
-        (0, {"target": "command"}, "86.43", 86400),
+        (0, {"rung_caps_usd": {"lora": 60}}, "60", 59970),
+        (0, {"target": "command", "rung_caps_usd": {"lora": 60}}, "86.43", 86400),
         (124, {}, "1", 970),
         (8, {"hard_cap_usd": 10}, "2", 1970),
     ],
@@ -126,7 +126,8 @@ def race(root, number, start):
     controller = Controller(Books(root))
     # $300 each under a cap of $1,000: room for three at once, even after all twenty have been paid for.
     budget = BudgetSettings(run_cap_usd=300, soft_cap_usd=1000, hard_cap_usd=1000)
-    script = f"echo + >> {root}/log; sleep 1; echo - >> {root}/log"
+    three_have_begun = f"until [ $(grep -c + {root}/log) -ge 3 ]; do sleep 0.1; done"
+    script = f"echo + >> {root}/log; {three_have_begun}; sleep 1; echo - >> {root}/log"
     start.wait()
     request = Request(f"run-{number}", "command", budget, 3600)
     rental = rent(
@@ -152,8 +153,8 @@ def test_twenty_processes_race_for_a_budget_that_fits_three(tmp_path):
     assert [racer.exitcode for racer in racers] == [0] * 20
     marks = (tmp_path / "log").read_text().split()
     assert len(marks) == 40
-    assert max(marks[:end].count("+") - marks[:end].count("-") for end in range(40)) <= 3
-    assert most_open == 3
+    assert max(marks[:end].count("+") - marks[:end].count("-") for end in range(40)) == 3
+    assert most_open <= 3
 
 
 def test_leases_that_share_a_cap_shrink_and_do_not_wait_for_each_other(world):

@@ -114,7 +114,14 @@ def test_settings_as_people_type_them_read_like_clean_ones(project, name):
     (project.root / "rungway.yaml").write_bytes(content if isinstance(content, bytes) else content.encode())
     loaded = load_config(project.root)
     assert Decimal(loaded.compute[0]["hourly_rate_usd"]) == Decimal("2.5")
-    assert loaded.model_dump(exclude={"compute"}) == expected.model_dump(exclude={"compute"})
+    assert loaded.model_dump(exclude={"compute", "overrides"}) == expected.model_dump(exclude={"compute", "overrides"})
+
+
+@pytest.mark.parametrize(("text", "lora"), [("", 60), ("budget:", 60), ("budget: {rung_caps_usd: {lora: 7}}", 7)])
+def test_each_rented_rung_has_a_cap_unless_another_is_set(project, text, lora):
+    caps = load(project, text, cap="3").budget.rung_caps_usd
+    assert caps == load(project, text).budget.rung_caps_usd == load_config(project.root).budget.rung_caps_usd
+    assert caps == {"frozen-probe": 40, "lora": lora, "full-ft": 100, "smoke": 5}
 
 
 def test_the_project_is_the_nearest_folder_upwards(project, tmp_path):

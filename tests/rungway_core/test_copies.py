@@ -129,7 +129,7 @@ def test_a_refused_token_is_not_repeated(folder, monkeypatch, tmp_path):
         ("s4://bucket", "no protocol 's4'"),
         ("simplecache::s4://bucket", "no protocol 's4'"),
         ("copies", "absolute path"),
-        (f"{__file__}/copies", "test_export.py is not a folder"),
+        (f"{__file__}/copies", "test_copies.py is not a folder"),
         ("hf://intents", "hf://OWNER/NAME"),
         ("hf://acme/intents/folder", "hf://OWNER/NAME"),
         ("hf://acme/in..tents", "hf://OWNER/NAME"),

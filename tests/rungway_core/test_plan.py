@@ -90,7 +90,7 @@ def test_a_cheaper_unlisted_gpu_and_a_quicker_local_run_are_pointed_out(demand_o
     assert "before cloud had booted" in local
 
 
-@pytest.mark.parametrize(("spent", "cap", "most"), [(0, 125, 100), (0, 7, 7), (120, 125, 5)])
+@pytest.mark.parametrize(("spent", "cap", "most"), [(0, 125, 100), (0, 7, 7), (115, 125, 10)])
 def test_the_question_and_the_plan_show_the_limit_that_a_reservation_meets(demand_of, world, project, spent, cap, most):
     project.spend(spent)
     demand, world.cloud.catalog = demand_of(budget={"run_cap_usd": cap}), [B200]
