@@ -57,7 +57,7 @@ class Dataset:
         return [seen.setdefault(" ".join(row.text.casefold().split()), len(seen)) for row in self.rows]
 
     def sha256(self) -> str:
-        """Of the rows and not the bytes, so that the same data hashes alike in every format."""
+        """Hashes the rows and not the bytes, so that the same data hashes alike in every format."""
         digest = hashlib.sha256()
         for index, row in enumerate(self.rows):
             digest.update(json.dumps([row.text, row.label, row.group, index >= len(self.train)]).encode())

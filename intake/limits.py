@@ -14,11 +14,11 @@ MAX_SHEET_CELLS = 200_000_000
 """Rows times columns, since the empty cells between filled ones take time too."""
 MAX_FIELD_CHARACTERS = 10_000_000
 MAX_LINE_CHARACTERS = 20_000_000
-"""Of CSV and TSV. JSON is not read by the line."""
+"""This applies to CSV and TSV. JSON is not read by the line."""
 MAX_JSON_OBJECT_CHARACTERS = 500_000_000
 """One object can wrap a whole table."""
 MAX_NESTING = 64
-"""Of JSON and of the configuration."""
+"""This applies to JSON and to the configuration."""
 
 MAX_EXPANSION = 100
 """How many times its own size a workbook or Parquet file may unpack to, once past the allowance of its format."""
@@ -26,10 +26,10 @@ WORKBOOK_ALLOWANCE_BYTES = 64 * MIB
 PARQUET_ALLOWANCE_BYTES = 256 * MIB
 
 MAX_TEXT_BYTES = 256 * MIB
-"""Of a file that is read in one piece: the ledger, or a log of costs."""
+"""This applies to a file that is read in one piece: the ledger, or a log of costs."""
 MAX_CONFIG_BYTES = 256 * KIB
 MAX_CONFIG_VALUES = 100_000
-"""With every alias written out."""
+"""Values are counted with every alias written out."""
 
 
 def spell(size: int) -> str:

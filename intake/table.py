@@ -14,7 +14,7 @@ TITLE_ROWS = 20
 SAMPLE_ROWS = 200
 PART_ROWS = 4096
 PART_SIZE = 4_000_000
-"""In characters and cells together."""
+"""The size counts characters and cells together."""
 
 Record = tuple[int, Sequence[object], int]
 """Where a row starts, its cells, and roughly how many characters they hold."""

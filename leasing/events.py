@@ -14,7 +14,7 @@ class Event(BaseModel, arbitrary_types_allowed=True):
     alert: ClassVar[str | None] = None
     """Its name in Prefect's feed, after `rungway.`, if users may act on it."""
     time: float = Field(default=0, exclude=True)
-    """By the machine's clock, for an event of a job."""
+    """When an event of a job happened, by the machine's clock."""
 
     def __str__(self) -> str:
         return self.sentence.format(**vars(self))

@@ -32,7 +32,7 @@ class BudgetSettings(BaseModel):
 
     run_cap_usd: Usd | None = None
     rung_caps_usd: dict[str, Usd] = Field(default_factory=dict)
-    """By target. The configuration fills in the defaults, since the books know nothing of rungs."""
+    """The keys are targets. The configuration fills in the defaults, since the books know nothing of rungs."""
     review_usd: Usd = Decimal(80)
     soft_cap_usd: Usd = Decimal(125)
     hard_cap_usd: Usd = Decimal(200)

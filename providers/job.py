@@ -37,13 +37,13 @@ class Job:
     in_python: bool = False
     """Whether `command` is arguments for the machine's own Python."""
     files: Files = field(default_factory=dict)
-    """By their path in the job's folder: under `code/`, `inputs/` or `checkpoints/`."""
+    """The keys are paths in the job's folder, under `code/`, `inputs/` or `checkpoints/`."""
     env: dict[str, str] = field(default_factory=dict)
     secrets: dict[str, str] = field(default_factory=dict, repr=False)
     """Environment variables that are handed to the process and never written down."""
     no_progress_s: float | None = None
     image: str | None = None
-    """For providers that start containers; None means their default."""
+    """The image applies to providers that start containers; None means their default."""
     packages: list[str] = field(default_factory=list)
     """Pins that `in_python` needs. A provider whose machines may lack them installs them first."""
     requirements: Path | None = None

@@ -110,7 +110,7 @@ class StockLine:
     memory_gb: int
     hourly_usd: Decimal
     stock: dict[str, str]
-    """By datacenter."""
+    """The level of stock in each datacenter."""
 
     @property
     def available(self) -> bool:

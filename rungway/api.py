@@ -74,7 +74,7 @@ class Classifier:
 
 
 def _command(words: list[str], flags: dict[str, Any], argument: StrPath | None) -> dict[str, Any]:
-    """In a process of its own, which can hold back signals and set Prefect up without touching the caller's."""
+    """Runs in a process of its own, which can hold back signals and set Prefect up without touching the caller's."""
     words = [*words, "--json", *(f"--{name}={value}" for name, value in flags.items() if value is not None)]
     command = [sys.executable, "-P", "-m", "rungway", *words, *([] if argument is None else ["--", argument])]
     with subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE) as process:

@@ -8,6 +8,7 @@ import typer
 import yaml
 
 from providers.registry import PROVIDERS
+from rungway._packages import PACKAGES
 from rungway.cli.app import app
 from rungway_core.config.loading import load_config
 from rungway_core.config.settings import Settings
@@ -78,3 +79,14 @@ def test_the_deployments_and_their_parameters_are_documented():
         assert [
             word for word in (f"{flow.name}/{entry['name']}", *flow.parameters.properties) if f"`{word}`" not in table
         ] == []
+
+
+def test_the_architecture_page_has_every_folder_and_names_only_what_exists():
+    text, listed, above = page("architecture.md"), set(), []
+    for indent, name in re.findall(r"^( *)(\S+)", text.split("```")[1], re.MULTILINE):
+        above[len(indent) // 2 :] = [name]
+        listed.add(REPOSITORY.joinpath(*above))
+    folders = {path.parent for name in ("rungway", *PACKAGES) for path in (REPOSITORY / name).rglob("__init__.py")}
+    assert folders - listed == set()
+    named = {REPOSITORY / name for name in re.findall(r"`([\w/]+/\w+\.py)`", text)}
+    assert {path for path in listed | named if not path.exists()} == set()

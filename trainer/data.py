@@ -36,7 +36,7 @@ class Corpus:
 
     @property
     def positive(self) -> str | None:
-        """Of two classes, the rarer in the whole dataset, so that every cell and split scores the same one."""
+        """Names the rarer of two classes in the whole dataset, so that every cell and split scores the same one."""
         return self.labels[int(self.targets.mean() <= 0.5)] if len(self.labels) == 2 else None
 
     def texts_of(self, rows: Indices) -> list[str]:

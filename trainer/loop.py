@@ -23,7 +23,7 @@ from trainer.tokens import Tokens
 
 SCALE_GROWS_EVERY = 200
 MicroBatch = tuple[Batch, torch.Tensor, torch.Tensor]
-"""With each row's target, and its share of the step's loss."""
+"""A batch, each row's target, and each row's share of the step's loss."""
 
 
 class Schedule:

@@ -54,7 +54,7 @@ class Tokens:
 
     @cached_property
     def lengths(self) -> Indices:
-        """Of each row."""
+        """Counts the tokens of each row."""
         return np.diff(self.offsets)[self.text_ids]
 
     def longest_first(self, rows: Indices) -> Indices:

@@ -19,9 +19,9 @@ class SheetSurvey:
         self.last_filled: dict[int, int] = {}
         """By column, the last row that holds something. Formatting alone can reach a million rows further."""
         self.merged: dict[int, dict[int, int]] = defaultdict(dict)
-        """By first row and first column, the last row."""
+        """The last row of each merged range, by its first row and first column."""
         self.uncalculated: dict[int, set[int]] = defaultdict(set)
-        """By row, the columns."""
+        """The columns of the formulas with no result, by row."""
         self._depth = self._row = self._column = self._cells = 0
         self._kind: str | None = None
         self._awaiting_result = False

@@ -60,7 +60,7 @@ class Client:
         return _fingerprint(text.strip()) == self.fingerprint
 
     def now(self) -> datetime:
-        """By RunPod's clock, as of its last answer: that is the one that closes billing hours."""
+        """Reads RunPod's clock as of its last answer, since that clock closes billing hours."""
         return self._date or datetime.now(UTC)
 
     def gpus(self, min_cuda: str) -> list[Json]:

@@ -45,7 +45,7 @@ class Api:
 
 
 def prefect_file() -> Path:
-    """In the package once it is installed, and beside it in a clone."""
+    """The file is in the package once that is installed, and beside it in a clone."""
     package = Path(__file__).parent.parent
     return next(
         path for path in (package / "prefect.yaml", package.parent / "deployments/prefect.yaml") if path.exists()

@@ -27,7 +27,7 @@ class Upload:
         self.project, self.wanted = project, wanted
         self.on_the_way = {parent for path in wanted for parent in path.parents}
         self.files: dict[str, Path] = {}
-        """By their path in the project."""
+        """The keys are paths in the project."""
         self.left_out: dict[str, str] = {}
         """Each file or folder that stays behind, with the reason."""
 

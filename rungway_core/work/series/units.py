@@ -25,7 +25,7 @@ PLACEHOLDER = re.compile(r"\{([^{}]+)\}")
 
 Values = dict[str, str]
 Units = dict[str, Values]
-"""By id, in order."""
+"""Each unit's values by its id, in order."""
 MOST_TRIALS = 1000
 RANGE = re.compile(r"(log:)?\s*([-+]?[\d.]+?(?:e[-+]?\d+)?)\s*\.\.\s*([-+]?\d[\d.]*(?:e[-+]?\d+)?)", re.IGNORECASE)
 
