@@ -28,7 +28,7 @@ def this_flow_run() -> FlowRun:
 
 def run_id_of(flow_run: FlowRun) -> str:
     """Derived from the flow run unless it was given one, so that every retry and hook finds the same folder."""
-    return str(flow_run.parameters.get("run_id") or new_run_id(flow_run.created, flow_run.id.hex[-6:]))
+    return Path(flow_run.parameters.get("run_id") or new_run_id(flow_run.created, flow_run.id.hex[-6:])).name
 
 
 def this_run(project: str, config: str = "", **flags: Any) -> Run:

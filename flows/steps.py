@@ -55,5 +55,7 @@ def _leave_no_machine(attempt: Attempt) -> None:
         with suppress(Exception):
             persist.fn(attempt)
         teardown.fn(attempt)
-        rollup.fn(attempt)
-        score.fn(attempt)
+        try:
+            rollup.fn(attempt)
+        finally:
+            score.fn(attempt)

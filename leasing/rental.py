@@ -1,4 +1,4 @@
-"""A lease in the hands of its one controller."""
+"""A lease in the hands of its one controller, and the folder that keeps what is pulled from its machine."""
 
 from pathlib import Path
 from typing import Any
@@ -6,9 +6,26 @@ from typing import Any
 from filelock import BaseFileLock, Timeout
 
 from leasing.controller import Controller
-from leasing.folders import RunFolder
 from ledger.leases import Lease
 from providers.protocol import Machine, Provider
+
+
+class RunFolder:
+    def __init__(self, project: Path, run_id: str) -> None:
+        self.project, self.run_id = project, run_id
+
+    @property
+    def path(self) -> Path:
+        return self.project / "runs" / self.run_id
+
+    def outputs(self, target: str) -> Path:
+        return self.path / target
+
+    def checkpoints(self, target: str) -> Path:
+        return self.path / "checkpoints" / target
+
+    def logs(self, lease: str) -> Path:
+        return self.path / "leases" / lease
 
 
 class Rental:

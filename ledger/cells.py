@@ -18,6 +18,7 @@ SHAPES = {
 PLAIN_DECIMAL = re.compile(r"0\.\d+|\d+\.(\d\d?|\d{4,})")
 COMPACT_TIME = re.compile(r"\d{8}T\d{6}Z")
 NUMERIC_DATE = re.compile(r"(?<![\d.:/-])(?P<a>\d\d?)(?P<mark>[./ -])(?P<b>\d\d?)(?P=mark)\d")
+NO_SURE_ORDER = re.compile(r"\d+$|(3[2-9]|[4-9]\d)[./ -]")  # 010226, or 32/03/04
 NEEDLESS_PM = re.compile(r"((?<![\d:])(1[3-9]|2[0-3]):[\d:]+)\s*PM", re.IGNORECASE)
 # dateutil takes what a text lacks from a default, so a whole date reads the same under both of these.
 DEFAULT_DAYS = (datetime(2000, 1, 1, tzinfo=UTC), datetime(2004, 3, 3, tzinfo=UTC))
@@ -66,7 +67,7 @@ class Notation:
             moment = datetime.fromisoformat(text.removesuffix(" UTC"))
             return moment.astimezone(UTC) if moment.tzinfo else moment.replace(tzinfo=UTC)
         with suppress(ValueError, ArithmeticError):
-            plain = "" if text.isdigit() else NEEDLESS_PM.sub(r"\1", text)  # 010226 has no sure order
+            plain = "" if NO_SURE_ORDER.match(text) else NEEDLESS_PM.sub(r"\1", text)
             [moment] = {parse(plain, dayfirst=day_first, default=day, tzinfos=_offset) for day in DEFAULT_DAYS}
             return moment.astimezone(UTC)
         raise ValueError("is not a date on the calendar; write it as 2026-03-21 or 2026-03-21T09:15:00Z")

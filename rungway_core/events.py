@@ -89,7 +89,7 @@ def announce(event: Event, target: str = "") -> None:
         try:
             listener(event, target)
         except Exception:
-            logging.getLogger(__name__).exception("%r could not be shown.", event)
+            logging.getLogger(__name__).critical("%r could not be shown.", event, exc_info=True)
 
 
 def inform(message: str) -> None:

@@ -21,6 +21,7 @@ STOPPED_EXIT_CODE = 143
 def neural_trainer(spec: TrainSpec, corpus: Corpus, context: JobContext) -> "NeuralTrainer":
     from trainer.neural import NeuralTrainer  # torch, which neither a local rung nor scoring should wait for
 
+    context.stop_on_sigterm()
     return NeuralTrainer(spec, corpus, context)
 
 

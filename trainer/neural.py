@@ -51,7 +51,6 @@ class NeuralTrainer:
     def __init__(self, spec: TrainSpec, corpus: Corpus, context: JobContext, device: Device | None = None) -> None:
         assert spec.model is not None
         self.spec, self.corpus, self.context = spec, corpus, context
-        context.stop_on_sigterm()
         self.rung, self.device = RUNGS[spec.rung].module, device or paid_for_device(context)
         make_repeatable(self.device)
         self.batch_row, warning = row_for(self.device.name, spec.batch_table, rented=context.rented)

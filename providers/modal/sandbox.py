@@ -98,7 +98,7 @@ class Sandbox(NoteKeeper[Notes]):
             return Machine("absent", **self._other_costs())
         if self.notes.gone_at is None:
             return Machine("running", started_at=self._started_at())
-        ended, starved = _moment(self.notes.gone_at), self.notes.reason in OUT_OF_MEMORY
+        ended, starved = datetime.fromtimestamp(self.notes.gone_at, UTC), self.notes.reason in OUT_OF_MEMORY
         return Machine("gone", ended, started_at=self._started_at(), out_of_memory=starved, **self._other_costs())
 
     def read(self, path: str, offset: int) -> Iterator[bytes]:
@@ -170,7 +170,7 @@ class Sandbox(NoteKeeper[Notes]):
             bounds.append(notes.gone_at - settings.boot_limit_minutes * 60)
         elif notes.gone_at and notes.reason in ("exited", "timeout"):
             bounds.append(notes.gone_at - notes.timeout_s - settings.margin_seconds)
-        return _moment(max(bounds))
+        return datetime.fromtimestamp(max(bounds), UTC)
 
     def _ended_cleanly(self) -> bool:
         return self.notes.reason == "exited" and self.notes.exit_code == 0
@@ -201,10 +201,6 @@ class Sandbox(NoteKeeper[Notes]):
         import modal
 
         return modal.Sandbox.from_id(str(self.notes.sandbox_id), client=self.account.client)
-
-
-def _moment(seconds: float) -> datetime:
-    return datetime.fromtimestamp(seconds, UTC)
 
 
 class Feed:

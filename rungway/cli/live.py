@@ -71,7 +71,7 @@ class SeriesView(View):
                 self._lease_of[target], self._began = event.lease.name, self._began or time.monotonic()
             elif isinstance(event, Progress):
                 self._done[self._lease_of[target]] = event.done
-            elif isinstance(event, Tick | LeaseEnded):
+            elif isinstance(event, Tick | LeaseEnded) and self._rounds:  # a smoke run may come before the first
                 self._usd[self._lease_of.get(target, "")] = event.lease_usd
                 self._draw(self._rounds[0], self._rounds[-1])
             if isinstance(event, LeaseEnded) and event.lease.outcome != "completed":

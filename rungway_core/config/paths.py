@@ -29,25 +29,24 @@ class Paths(BaseModel, extra="allow"):
     model: str | None = None
     copy_to: str | None = None
 
-    @field_validator("train", "test", "model")
-    @classmethod
-    def _with_slashes(cls, path: str | None, info: ValidationInfo) -> str | None:
-        if path is None or not (info.context and info.context.is_file):
-            return path
-        if re.match(r"[A-Za-z]:[\\/\x00-\x1f]|\\\\", path):
-            raise ValueError("is a Windows path; give it relative to this file, or under WSL as /mnt/c/..")
-        if re.search("[\x00-\x1f\x85\u2028\u2029]", path):
-            raise ValueError(f"reads as {path!r}. {BACKSLASH_ADVICE.rstrip('.')}")
-        return path.replace("\\", "/")
-
     @field_validator("train", "test", "model", "copy_to")
     @classmethod
     def _absolute(cls, path: str | None, info: ValidationInfo) -> str | None:
         if path is None or "://" in path or not isinstance(info.context, Origin):
             return path
+        if info.context.is_file and info.field_name != "copy_to":
+            path = with_slashes(path)
         absolute = info.context.folder / Path(path).expanduser()
         on_hub = info.field_name == "model" and not (path.startswith((".", "~")) or (absolute / "config.json").exists())
         return path if on_hub else os.path.normpath(absolute)
+
+
+def with_slashes(path: str) -> str:
+    if re.match(r"[A-Za-z]:[\\/\x00-\x1f]|\\\\", path):
+        raise ValueError("is a Windows path; give it relative to this file, or under WSL as /mnt/c/..")
+    if re.search("[\x00-\x1f\x85\u2028\u2029]", path):
+        raise ValueError(f"reads as {path!r}. {BACKSLASH_ADVICE.rstrip('.')}")
+    return path.replace("\\", "/")
 
 
 def refuse_credentials(destination: str) -> None:

@@ -6,11 +6,12 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 from zoneinfo import ZoneInfo, available_timezones
 
 from cronsim import CronSim, CronSimError
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, field_validator, model_validator
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, field_validator, model_validator
 
 from intake.settings import DataSettings
 from ledger.settings import AS_TYPED, BudgetSettings
 from providers.settings import Names, Positive, as_list
+from rungway_core.config.paths import with_slashes
 from trainer.gpus import BatchRow
 from trainer.recipe import Recipe
 from trainer.rungs.table import RUNGS, STEPPED
@@ -71,11 +72,11 @@ class Sweep(Section):
 
 class ScheduledParameters(Section):
     config: str | None = None
-    data: str | None = None
-    test: str | None = None
+    data: Annotated[str, AfterValidator(with_slashes)] | None = None
+    test: Annotated[str, AfterValidator(with_slashes)] | None = None
     text_column: str | None = None
     label_column: str | None = None
-    model: str | None = None
+    model: Annotated[str, AfterValidator(with_slashes)] | None = None
     seeds: list[Seed] | None = None
     provider: str | None = None
     cap_usd: Annotated[float, Field(ge=0, allow_inf_nan=False), AS_TYPED] | None = None

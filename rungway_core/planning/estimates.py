@@ -30,6 +30,7 @@ from trainer.spec import SMOKE_FILE
 BUFFER = 1.2
 RUNS_LOOKED_AT, SAMPLES_USED = 30, 3
 LOCAL_SET_UP_S, ENCODER_SET_UP_S = 3.0, 12.0
+PEAKS = {name.partition("-")[0]: gpu.peak_tflops for name, gpu in GPUS.items()}  # whatever its memory
 UNLISTED_PEAK, SHARE_OF_PEAK = 60, 0.25
 FLOPS_A_CORE = 5e10
 
@@ -129,7 +130,7 @@ class Speed:
 def speed_of(gpu: str | None) -> Speed:
     if gpu is None:
         return Speed(FLOPS_A_CORE * min(os.cpu_count() or 1, 16), 3.5, 2e-3, 2.5e-9)
-    peak = known.peak_tflops if (known := best_match(gpu, GPUS)) else UNLISTED_PEAK
+    peak = best_match(gpu, PEAKS) or UNLISTED_PEAK
     return Speed(peak * 1e12 * SHARE_OF_PEAK, 1.5, 2e-3, 6e-9 / peak)
 
 

@@ -8,7 +8,7 @@ from itertools import accumulate
 from pathlib import Path
 
 from leasing.events import Event, JobEnded, JobStarted, Progress, UnitStarted
-from leasing.folders import RunFolder
+from leasing.rental import RunFolder
 from ledger.balance import read_balance, shares
 from ledger.books import Books
 from ledger.gate import level_of

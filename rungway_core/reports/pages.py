@@ -45,8 +45,7 @@ class Review:
         self.run, self.leases = Run(project, run_id), [lease for lease in leases if lease.run_id == run_id]
         self.cost_usd = total(charges := [charge for charge in charges if charge.run_id == run_id])
         try:
-            self.run = Run.open(project, run_id)
-            self.work = work_of(self.run)
+            self.work = work_of(self.run.load())
             self.result = self.work.review(charges)
         except ConfigError as error:
             self.problem = str(error)

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import fsspec  # type: ignore[import-untyped, unused-ignore]
 
-from leasing.folders import RunFolder
+from leasing.rental import RunFolder
 from rungway_core.config.paths import refuse_credentials
 from rungway_core.errors import ConfigError, ExportError
 

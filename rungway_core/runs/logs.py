@@ -6,7 +6,7 @@ from typing import Any
 
 from leasing.controller import Controller
 from leasing.events import Event, parse_job_event
-from leasing.folders import RunFolder
+from leasing.rental import RunFolder
 from ledger.leases import Lease
 from providers.errors import ProviderError
 from providers.machine import runner

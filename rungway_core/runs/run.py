@@ -14,7 +14,7 @@ from typing import Any, Self
 from filelock import Timeout
 
 from intake.writing import write_text
-from leasing.folders import RunFolder
+from leasing.rental import RunFolder
 from ledger.balance import Charge, charges_so_far, total
 from ledger.books import Books
 from ledger.leases import SAFE_NAME, Lease
@@ -49,11 +49,14 @@ class Run(RunFolder):
         if not (run := cls(project, run_id)).exists:
             latest = ", ".join(run_ids(project)[-3:]) or "none"
             raise ConfigError(f"There is no run {run_id} in {project}. The latest runs: {latest}.")
+        return run.load()
+
+    def load(self) -> Self:
         try:
-            run.record = RunRecord.model_validate(run.read_json(RUN_FILE))
+            self.record = RunRecord.model_validate(self.read_json(RUN_FILE))
         except ValueError as error:
-            raise ConfigError(f"{run.path / RUN_FILE} is damaged: {str(error).splitlines()[0]}") from None
-        return run
+            raise ConfigError(f"{self.path / RUN_FILE} is damaged: {str(error).splitlines()[0]}") from None
+        return self
 
     def configure(self, file: Path | None = None, flags: Layer | None = None) -> Self:
         """A run that exists keeps its experiment. Its caps and machines are today's, under its own overrides."""
@@ -150,4 +153,4 @@ def readable_runs(project: Path) -> Iterator[Run]:
     """Newest first. A damaged run is reported when it is opened, and not to those who only look past it."""
     for run_id in reversed(run_ids(project)):
         with suppress(ConfigError):
-            yield Run.open(project, run_id)
+            yield Run(project, run_id).load()

@@ -86,7 +86,9 @@ def test_a_date_reads_the_same_however_it_is_spelt(text):
     assert Notation().time(text, exact=True) == datetime(2026, 3, 21, 13, 5, tzinfo=UTC)
 
 
-@pytest.mark.parametrize("text", ["5", "March", "3/2", "010226", "01 02 2026", "Mon 1/2/2026", "21 Mar 2026 9:15 CST"])
+@pytest.mark.parametrize(
+    "text", ["5", "March", "3/2", "010226", "32/03/04", "01 02 2026", "Mon 1/2/2026", "21 Mar 2026 9:15 CST"]
+)
 def test_a_part_of_a_date_or_an_ambiguous_one_is_refused(text):
     with pytest.raises(ValueError, match="write it as"):
         Notation().time(text, exact=True)

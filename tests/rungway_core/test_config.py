@@ -124,6 +124,13 @@ def test_each_rented_rung_has_a_cap_unless_another_is_set(project, text, lora):
     assert caps == {"frozen-probe": 40, "lora": lora, "full-ft": 100, "smoke": 5}
 
 
+def test_a_schedules_paths_are_read_like_any_other(project):
+    schedule = "schedules: [{name: nightly, every_minutes: 60, parameters: {data: '%s'}}]"
+    assert load(project, schedule % r"in\train.csv").schedules[0].flow_parameters()["data"] == "in/train.csv"
+    with pytest.raises(ConfigError, match="is a Windows path"):
+        load(project, schedule % r"C:\train.csv")
+
+
 def test_the_project_is_the_nearest_folder_upwards(project, tmp_path):
     (deep := project.root / "a" / "b").mkdir(parents=True)
     assert find_project(start=deep) == deep

@@ -6,7 +6,7 @@ import pytest
 from fsspec.implementations.memory import MemoryFileSystem
 from huggingface_hub import HfApi, constants
 
-from leasing.folders import RunFolder
+from leasing.rental import RunFolder
 from rungway_core.errors import ConfigError, ExportError, exit_code, is_final
 from rungway_core.runs.copies import check_destination, copy_files
 from tests.standins.hub import ModelRepository, serving_models

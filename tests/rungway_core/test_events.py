@@ -1,7 +1,8 @@
 import json
 import re
 
-from leasing.events import JOB_EVENTS, Message, Notice, parse_job_event
+from leasing.events import JOB_EVENTS, Message, Notice, Tick, parse_job_event
+from rungway.cli.live import SeriesView
 from rungway_core.events import announce, listening
 from tests.support import REPOSITORY
 from tests.trainer.helpers import TrainingJob
@@ -36,3 +37,9 @@ def test_a_listeners_fault_is_shown_and_stops_nothing(caplog):
         announce(Notice(message="a"))
     assert len(heard) == 1
     assert "no attribute 'renamed'" in caplog.text
+
+
+def test_a_sweeps_view_sits_out_the_smoke_run_before_its_first_round(caplog):
+    with listening(SeriesView("trials").listen):
+        announce(Tick(lease_usd=1), "smoke")
+    assert caplog.text == ""

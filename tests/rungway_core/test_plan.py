@@ -12,7 +12,7 @@ from providers.job import Job
 from providers.protocol import Offer, StockLine, StockReport
 from providers.registry import build_provider
 from rungway_core.planning.demand import ranking
-from rungway_core.planning.estimates import Sample, estimate
+from rungway_core.planning.estimates import Sample, estimate, speed_of
 from rungway_core.planning.plan import Plan
 from rungway_core.runs.record import Size
 from rungway_core.work.ladder import LadderWork
@@ -119,3 +119,7 @@ def test_only_the_same_hardware_corrects_an_estimate_and_the_source_is_named(dem
     )
     assert figure(H100, slow) == figure(H100)
     assert plain.range_s[1] == pytest.approx(plain.seconds * plain.spread * 1.2)
+
+
+def test_an_a100_has_the_same_rating_whatever_its_memory():
+    assert speed_of("NVIDIA A100-SXM-64GB") == speed_of("NVIDIA A100 80GB PCIe") != speed_of("NVIDIA Unheard-of")

@@ -11,7 +11,7 @@ import pyarrow.parquet as pq
 import pytest
 from sklearn.metrics import confusion_matrix, f1_score
 
-from leasing.folders import RunFolder
+from leasing.rental import RunFolder
 from ledger.balance import read_balance, total
 from ledger.books import Books
 from ledger.rollup import roll_up
@@ -291,6 +291,12 @@ def test_the_projects_page_lists_every_run_and_compares_only_like_data(root):
     assert [spent[name] for name in ("<i>labelling", "command", "outside Rungway", "runpod", "local")] == [
         "$90.00", "$3.00", "$90.00", "$3.00", "$2.25",
     ]  # fmt: skip
+
+
+def test_a_run_whose_folder_was_renamed_stays_on_the_projects_page(root):
+    (root / "runs/few").rename(root / "runs/best model")
+    [row] = [row for row in Page(write_project_page(root, BUDGET)).rows("runs") if row[0].startswith("best model")]
+    assert row[1] == "few.csv 91 rows, 3 classes"
 
 
 def test_a_new_project_has_a_page_too(tmp_path):
