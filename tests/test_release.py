@@ -22,7 +22,7 @@ from rungway.cli.app import app
 def describe(command):
     if hasattr(command, "commands"):
         return {name: describe(each) for name, each in command.commands.items()}
-    facts = lambda each: [each.default, each.required, each.multiple, each.nargs, each.type.name]
+    facts = lambda each: [each.default, each.required, each.multiple, each.nargs, str(each.type_descriptor.annotation)]
     arguments = [each for each in command.params if each.param_type_name == "argument"]
     options = {flag: facts(each) for each in command.params if each not in arguments for flag in each.opts}
     return options | {str(position): facts(each) for position, each in enumerate(arguments)}

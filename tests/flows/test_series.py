@@ -67,8 +67,10 @@ def test_a_paid_sweep_shows_the_cost_of_the_trials_that_are_left_and_its_own_cap
     assert cap == "$100.00"
     assert not (served.root / "runs").exists()
 
-    served.run(*sweep, "lora_r=2", "-y")
-    assert asked("resume") == (None, "$100.00")  # not the $60 of the rung in a ladder
+    left = 100 - served.json(*sweep, "lora_r=2", "-y")["cost_usd"]
+    estimate, cap = asked("resume")
+    assert estimate is None
+    assert float(cap[1:]) == pytest.approx(left, abs=0.01)  # not the $60 of the rung in a ladder
     assert asked(*sweep, "lora_r=2,4")[0] < asked(*sweep, "lora_r=8,4")[0]
 
 
