@@ -37,6 +37,7 @@ def test_its_models_repeat_their_predictions(stored, rung):
     np.testing.assert_allclose(found, saved[[f"prob_{label}" for label in found]], atol=1e-4)
 
 
+@pytest.mark.slow
 def test_its_interrupted_run_goes_on_from_its_checkpoint_and_its_map_has_nothing_left(stored, served):
     stored.run("resume", stored.interrupted.name, "-y")
     log = read_lines(stored.interrupted / "lora" / "cells" / "seed-42" / "log.jsonl")

@@ -54,6 +54,7 @@ main()
 """
 
 
+@pytest.mark.slow
 def test_a_fifth_rung_is_one_row_and_one_module(served, tmp_path):
     for package in ("rungway", *PACKAGES):
         shutil.copytree(REPOSITORY / package, tmp_path / "source" / package)

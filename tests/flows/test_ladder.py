@@ -70,6 +70,7 @@ def test_over_the_hard_cap_the_gate_fails_once_and_nothing_is_lost(served, serve
     assert [step["name"] for step in server.steps(flow_run, 9) if step["state_type"] == "FAILED"] == ["gate"]
 
 
+@pytest.mark.slow
 def test_a_fault_in_scoring_fails_that_step_and_not_the_ledgers(served, server):
     served.run(*CLASSICAL)
     [cell] = served.run_folder().glob("classical-floor/cells/*")

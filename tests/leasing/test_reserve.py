@@ -140,7 +140,7 @@ def race(root, number, start):
 
 def test_twenty_processes_race_for_a_budget_that_fits_three(tmp_path):
     context = multiprocessing.get_context("forkserver")
-    context.set_forkserver_preload([__name__])
+    context.set_forkserver_preload([__name__, "pandera.pandas"])
     start = context.Barrier(20)
     racers = [context.Process(target=race, args=(tmp_path, number, start), daemon=True) for number in range(20)]
     for racer in racers:

@@ -32,6 +32,7 @@ def query(project, sql):
         return database.execute(sql, [f"%{project.root}%"]).fetchall()
 
 
+@pytest.mark.slow
 def test_it_is_silent_loses_no_task_run_and_leaves_no_process(embedded):
     done = embedded.run("run", "data.csv", "--rungs", "classical-floor")
     assert not embedded.processes()
