@@ -18,9 +18,8 @@ GIVE_UP_AFTER_S = 1800
 def watch(rental: Rental) -> None:
     """Returns when the job has ended or must be ended. Losing touch with the provider is not the end of a job."""
     controller = rental.controller
-    start_by = max(
-        rental.lease.start_by, controller.clock.now() + START_GRACE
-    )  # a long upload may have used up the limit
+    # A long upload may have used up the limit.
+    start_by = max(rental.lease.start_by, controller.clock.now() + START_GRACE)
     pulled: bytes | None = None
     silent_s = unreachable_s = 0.0
     now = controller.clock.now()
