@@ -1,12 +1,15 @@
 """Writes files whole or not at all, and without letting a spreadsheet mistake text for a formula."""
 
+import ctypes
 import os
 import re
 import secrets
-from collections.abc import Iterator
+import sys
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
+MANY_FILES = 200
 FORMULA = re.compile(r"[\t\r ]*[=+\-@].", re.DOTALL)
 SIGNED_NUMBER = re.compile(r"\s*[+-]\d*[.,]?\d+([eE][+-]?\d+)?\s*")
 
@@ -38,7 +41,17 @@ def write_text(path: Path, text: str, encoding: str = "utf-8") -> None:
         scratch.write_bytes(text.encode(encoding))
 
 
-def _sync(path: Path) -> None:
+def sync_files(paths: Sequence[Path | str]) -> None:
+    """Returns once these files are on disk. For thousands, one flush of their file system is far quicker."""
+    if len(paths) > MANY_FILES and sys.platform == "linux":
+        with Path(paths[0]).open("rb") as file:
+            if ctypes.CDLL(None).syncfs(file.fileno()) == 0:
+                return
+    for path in paths:
+        _sync(path)
+
+
+def _sync(path: Path | str) -> None:
     descriptor = os.open(path, os.O_RDONLY)
     try:
         os.fsync(descriptor)

@@ -1,99 +1,281 @@
-"""Where a project keeps its accounts."""
+"""A project's accounts: its journal, its team's, and the files that people read, edit and commit."""
 
+import hashlib
 import json
-import secrets
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext, suppress
+from functools import cache, cached_property, partial
 from pathlib import Path
+from typing import Any, TypeVar
 
-from filelock import FileLock, Timeout
+from filelock import Timeout
 
 from intake.writing import write_text
-from ledger.errors import LedgerError
-from ledger.leases import FORMAT_VERSION, Lease, load_lease
+from ledger import costs, lease_files
+from ledger.errors import JournalError, LedgerError
+from ledger.folder import Folder
+from ledger.home import PRIVATE, Home, recognise
+from ledger.journal import Journal, Record
+from ledger.lease_files import read_leases, record_of
+from ledger.leases import WHOLE_NOTES, Lease
+from ledger.locks import Lock
+from ledger.schema import Entry, validate
+from ledger.settings import NO_STORE, BudgetSettings
 from ledger.sheet import REQUIRED, Sheet, read_sheet
+from ledger.team import MEMBER, Team
+
+T = TypeVar("T")
 
 OUTSIDE_COSTS = "ledger-has-outside-costs"
+NOTES, COMPUTE = "notes", "compute"
+
+
+def _no_blocks(name: str) -> str:
+    raise LedgerError(f"the Secret block {name!r} cannot be read here")
+
+
+def _has(kind: str, journal: Journal) -> bool:
+    return bool(journal.columns("key", kind=kind))
 
 
 class Books:
-    def __init__(self, root: Path) -> None:
-        self.root, self.private_path = root, root / ".rungway"
-        self.csv = root / "ledger" / "cost_ledger.csv"
-        self.decisions = root / "ledger" / "cost_decisions.md"
-        self.lease_folder = root / "ledger" / "leases"
+    """Looking changes nothing in the working tree, and neither looking nor `save` needs a journal that works."""
+
+    def __init__(self, root: Path, load_secret: Callable[[str], str] = _no_blocks) -> None:
+        self.folder, self._load_secret = Folder.at(root), cache(load_secret)
+        self._spare: Journal | None = None
+        self._store: list[str | None] | None = None
+        self._team: Team | None = None
+        self._validated: tuple[str, list[Entry]] | None = None
+        self._has_scanned = self._has_marked = False
+
+    @property
+    def root(self) -> Path:
+        return self.folder.path
+
+    @property
+    def csv(self) -> Path:
+        return self.root / "ledger" / "cost_ledger.csv"
+
+    @property
+    def decisions(self) -> Path:
+        return self.root / "ledger" / "cost_decisions.md"
+
+    @property
+    def lease_folder(self) -> Path:
+        return self.root / "ledger" / "leases"
+
+    @cached_property
+    def home(self) -> Home:
+        self.root.mkdir(parents=True, exist_ok=True)
+        home = recognise(self.root)
+        self.folder.shelter = home.shelter
+        return home
+
+    @cached_property
+    def journal(self) -> Journal:
+        return Journal.in_file(self.home.journal)
 
     def private(self) -> Path:
-        """The folder for what belongs to this copy of the project alone. It keeps itself out of git."""
-        folder = self.private_path
+        """The folder in the working tree that belongs to this copy alone. Nothing in it matters to the money."""
+        home, folder = self.home, self.root / PRIVATE
         if not (folder / ".gitignore").exists():
             write_text(folder / ".gitignore", "*\n")
+        elif self._has_marked:
+            return folder
+        home.leave_markers(self.root)
+        self._has_marked = True
         return folder
 
-    def lock(self, name: str = "ledger") -> FileLock:
-        """The kernel releases it when its holder dies. `ledger` guards every reservation and every write of the CSV."""
-        return FileLock(self.private() / "locks" / f"{name}.lock", thread_local=False)
+    def lock(self, name: str = "ledger") -> Lock:
+        """`ledger` guards every reservation and every write of the CSV."""
+        with suppress(OSError):
+            self.private()
+        return Lock(self._lock_files(name))
 
     def is_locked(self, name: str) -> bool:
-        if not (self.private_path / "locks" / f"{name}.lock").exists():
-            return False
         try:
-            with self.lock(name).acquire(timeout=0.1):
+            with Lock([path for path in self._lock_files(name) if path.exists()]).acquire(timeout=0.1):
                 return False
         except Timeout:
             return True
 
-    def known_copy_id(self) -> str | None:
-        """A project that was moved keeps its inode, and one that was restored keeps its path. A copy has neither."""
-        folder = self.private_path
-        try:
-            stored = json.loads((folder / "copy.json").read_bytes())
-        except (FileNotFoundError, ValueError):
-            return None
-        same = stored["path"] == str(folder.resolve()) or stored["inode"] == folder.stat().st_ino
-        return str(stored["id"]) if same else None
+    def lock_names(self, pattern: str) -> set[str]:
+        """The names of the locks that may be held."""
+        return {found.stem for path in self._lock_files(pattern) for found in path.parent.glob(path.name)}
 
-    def copy_id(self) -> str:
-        folder = self.private()
-        with self.lock("copy"):
-            identity = {"id": self.known_copy_id() or secrets.token_hex(4), "path": str(folder.resolve())}
-            text = json.dumps({"format_version": FORMAT_VERSION, **identity, "inode": folder.stat().st_ino})
-            if not (path := folder / "copy.json").exists() or path.read_text() != text:
-                write_text(path, text)
-        return identity["id"]
+    def _lock_files(self, name: str) -> list[Path]:
+        return [folder / "locks" / f"{name}.lock" for folder in (self.home.path, self.root / PRIVATE)]
+
+    def however(self, action: Callable[[Journal], T]) -> T:
+        """While the journal cannot be used, one in memory stands in for it, and is merged into it afterwards."""
+        try:
+            if spare := self._spare:
+                self.journal.merge(spare.records())
+                self._spare = None
+            return action(self.journal)
+        except JournalError:
+            if (spare := self._spare) is None:
+                spare = self._spare = Journal.in_memory()
+                with suppress(JournalError):
+                    spare.merge(self.journal.records())
+                lease_files.take_in(spare, self.lease_folder)
+            return action(spare)
+
+    def join(self, budget: BudgetSettings) -> None:
+        """A store that has been used is remembered, so that a branch which does not name it cannot spend alone."""
+        if budget.store and self._store != (store := [budget.store, budget.store_block]):
+            self._store, self._team = store, None
+
+    @property
+    def team(self) -> Team | None:
+        if self._store is None:
+            self._store = json.loads(self.however(lambda journal: journal.fact("store")) or "[null, null]")
+        address, block = self._store
+        if self._team is None and address and address != NO_STORE:
+            self._team = Team(address, lambda: block and self._load_secret(block), self.home.id, self.journal)
+        return self._team
+
+    def share(self) -> str | None:
+        """Exchanges records with the team, if there is one. Gives the reason why that failed."""
+        if team := self.team:
+            team.exchange()
+        if self._store and self._store[0] and not (team and team.problem):
+            with suppress(JournalError):
+                if self.journal.fact("store") != (store := json.dumps(self._store)):
+                    self.journal.set_facts({"store": store})
+        return team.problem if team else None
+
+    def owners(self) -> set[str]:
+        """The copies whose leases this one may look after: itself and its team."""
+        members = self.however(lambda journal: journal.columns("key", kind=MEMBER)) if self.team else []
+        return {self.home.id, *(key for (key,) in members)}
+
+    @contextmanager
+    def reserving(self, *, paid: bool) -> Iterator[None]:
+        """Nobody who shares a cap with us can reserve meanwhile."""
+        if self.folder.is_lost:
+            raise LedgerError("The project's folder was deleted or moved. Go on with `rungway resume` where it is now.")
+        with self.lock(), self.team.exclusively() if paid and self.team else nullcontext():
+            yield
+
+    def scan(self) -> dict[str, str]:
+        """Takes in every lease file that has changed. Gives the error of each that cannot be made good, by its name."""
+        self._has_scanned = True
+        return self.however(lambda journal: lease_files.take_in(journal, self.lease_folder))
+
+    def select(self, **only: object) -> list[Lease]:
+        """Leases by `run_id`, `key` or being `live`, oldest first. A damaged record hides no other."""
+
+        def read(journal: Journal) -> list[Lease]:
+            # Another user of this folder, or an earlier release, tells of its leases through their files alone.
+            names = [name for (name,) in journal.columns("key", kind=lease_files.LEASE, live=True)]
+            lease_files.take_in(journal, self.lease_folder, {*names, str(only.get("key", ""))})
+            return read_leases(journal, 0, **only)
+
+        if not self._has_scanned and "key" not in only:
+            self.scan()
+        return self.however(read)
+
+    def unsettled(self) -> tuple[list[Lease], dict[str, str]]:
+        """The team's too. Also gives what `scan` does."""
+        damaged = self.scan()
+        self.share()
+        return self.select(live=True), damaged
+
+    def leases(self) -> list[Lease]:
+        """All of them or an error."""
+        if damaged := self.scan():
+            raise LedgerError("\n".join(damaged.values()))
+        return self.select()
+
+    def lease(self, name: str) -> Lease:
+        if not (found := self.select(key=name)):
+            raise LedgerError(f"There is no lease {name}.")
+        return found[0]
+
+    def create(self, lease: Lease) -> None:
+        """Raises unless the record is safely written, since a machine comes next."""
+        compute = json.dumps(lease.compute, sort_keys=True)
+        used = Record(COMPUTE, f"{lease.owner} {hashlib.sha256(compute.encode()).hexdigest()[:16]}", "0", compute)
+        self.journal.merge([record_of(lease), used, Record(NOTES, lease.name, f"{0:09}", json.dumps(WHOLE_NOTES))])
+        with suppress(OSError):
+            lease_files.write_file(self.lease_folder, lease)
+
+    def save(self, lease: Lease, **changes: Any) -> Lease:
+        """Lays `changes` over the latest version of the record, wherever that can be written, and gives the result.
+
+        It needs neither the CSV nor its lock, so that a broken ledger never stands in the way of teardown.
+        """
+
+        def write(journal: Journal) -> Lease:
+            with journal.writing():
+                latest = max([lease, *read_leases(journal, key=lease.name)], key=lambda each: each.rank)
+                saved = latest.model_copy(update={**changes, "revision": latest.revision + 1})
+                journal.merge([record_of(saved)])
+                with suppress(OSError):
+                    lease_files.write_file(self.lease_folder, saved)
+            return saved
+
+        saved = self.however(write)
+        self.share()
+        return saved
+
+    def is_in_use(self) -> bool:
+        """Whether the journal has anything that the files should show."""
+        return any(self.however(partial(_has, kind)) for kind in (lease_files.LEASE, costs.COST))
+
+    def computes_used(self) -> list[dict[str, Any]]:
+        used = self.however(lambda journal: journal.records(kind=COMPUTE))
+        return [json.loads(each.body) for each in used if each.key.startswith(self.home.id)]
+
+    def notes(self, name: str) -> dict[str, Any]:
+        found = self.however(lambda journal: journal.records(kind=NOTES, key=name))
+        return dict(json.loads(found[0].body)) if found else {}
+
+    def note(self, name: str, changes: dict[str, Any], *, surely: bool) -> None:
+        """Keeps a provider's notes on a lease. They are in the journals only, where no checkout can turn them back."""
+
+        def write(journal: Journal) -> None:
+            with journal.writing():
+                [old] = journal.records(kind=NOTES, key=name) or [Record(NOTES, name, "0", "{}")]
+                if (body := json.dumps(json.loads(old.body) | changes)) != old.body:
+                    journal.merge([old._replace(rank=f"{int(old.rank) + 1:09}", body=body)])
+
+        if surely and changes != WHOLE_NOTES:
+            with self.team.exclusively() if self.team else nullcontext():
+                write(self.journal)
+        else:
+            self.however(write)
+            self.share()
 
     def sheet(self) -> Sheet:
         if self.csv.exists():
             return read_sheet(self.csv)
-        if (self.private_path / OUTSIDE_COSTS).exists():  # starting afresh would reset the cap
-            raise LedgerError(
+        if (self.root / PRIVATE / OUTSIDE_COSTS).exists() and not self.journal.fact("sheet"):
+            raise LedgerError(  # an earlier release left that mark, and starting afresh would reset the cap
                 f"{self.csv} is missing, and it held costs that no lease record can rebuild. Restore it, or to start "
                 f"again, create it with just this line: {','.join(REQUIRED)}"
             )
         return Sheet(self.csv)
 
-    def note_outside_costs(self, sheet: Sheet) -> None:
-        if not all(sheet.column("lease")):
-            (self.private() / OUTSIDE_COSTS).touch()
+    def sheet_digest(self) -> str:
+        with suppress(FileNotFoundError):
+            return hashlib.sha256(self.csv.read_bytes()).hexdigest()
+        return "missing"
 
-    def readable_leases(self) -> tuple[list[Lease], dict[str, str]]:
-        """The sound records, oldest first, and the error of each other one by its name."""
-        leases, damaged = [], {}
-        for path in sorted(self.lease_folder.glob("[!.]*.json")):
-            try:
-                leases.append(load_lease(path))
-            except LedgerError as error:
-                damaged[path.stem] = str(error)
-        return sorted(leases, key=lambda lease: lease.created_at), damaged
+    def entries(self, *, exact_dates: bool) -> list[Entry]:
+        """The CSV's rows as they stand."""
+        digest = self.sheet_digest() + " exact" * exact_dates
+        if self._validated and self._validated[0].startswith(digest):
+            return self._validated[1]
+        return validate(self.sheet(), exact_dates=exact_dates)
 
-    def leases(self) -> list[Lease]:
-        """All of them or an error, for whoever adds up money."""
-        leases, damaged = self.readable_leases()
-        if damaged:
-            raise LedgerError("\n".join(damaged.values()))
-        return leases
-
-    def lease(self, name: str) -> Lease:
-        return load_lease(self.lease_folder / f"{name}.json")
-
-    def save(self, lease: Lease) -> None:
-        """Needs neither the CSV nor its lock, so that a broken ledger never stands in the way of teardown."""
-        write_text(self.lease_folder / f"{lease.name}.json", lease.model_dump_json(indent=2) + "\n")
+    def take_in_sheet(self, journal: Journal, *, exact_dates: bool = False) -> None:
+        """Validates the CSV and learns its own figures, unless it is byte for byte what was taken in last."""
+        digest = self.sheet_digest() + " exact" * exact_dates
+        if not (journal.fact("sheet") or "").startswith(digest):
+            sheet = self.sheet()
+            self._validated = digest, validate(sheet, exact_dates=exact_dates) if sheet.rows else []
+            costs.take_in(journal, sheet, self._validated[1])
+            journal.set_facts({"sheet": digest})

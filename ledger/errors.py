@@ -7,3 +7,7 @@ class LedgerError(Exception):
 
 class BudgetError(Exception):
     """A cap refuses more spending, or has been passed."""
+
+
+class JournalError(LedgerError):
+    """The project's journal, or its team's, cannot be read or written."""

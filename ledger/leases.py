@@ -2,7 +2,11 @@
 
 import json
 import math
-from datetime import datetime
+import re
+import secrets
+from collections.abc import Container
+from contextlib import suppress
+from datetime import UTC, datetime
 from decimal import Decimal
 from pathlib import Path
 from typing import Any, Literal
@@ -20,6 +24,8 @@ Outcome = Literal[
     "completed", "failed", "out-of-memory", "expired", "stalled", "cancelled", "lost", "never-started", "no-capacity"
 ]
 NOT_STARTED = ("never-started", "no-capacity")
+WHOLE_NOTES = {"whole": True}
+"""Among a provider's notes on a lease, this says that none is missing."""
 
 
 class Bill(BaseModel):
@@ -34,7 +40,7 @@ class Lease(BaseModel):
     format_version: int = FORMAT_VERSION
     name: str = Field(pattern=SAFE_NAME)
     owner: str
-    """The copy of the project that rented the machine. No other copy touches it."""
+    """The copy of the project that rented the machine. Only the members of its team may touch it too."""
     run_id: str = Field(pattern=SAFE_NAME)
     target: str = Field(pattern=SAFE_NAME)
     compute: dict[str, Any]
@@ -72,6 +78,22 @@ class Lease(BaseModel):
     """The provider's latest word."""
     billed_usd: Usd | None = None
     """The bill that counts in place of our estimate."""
+    revision: int = 0
+    reopened: int = 0
+    """How often the provider's inventory showed something of it after it was closed."""
+    found: bool = False
+    """Whether its record was rebuilt from that inventory."""
+    needs_bytes: int = 0
+    """The room that its results were last short of, with what was free then."""
+    results_in: str | None = None
+    """The host and folder of the team member that collected its results, if that was not its owner."""
+
+    @property
+    def rank(self) -> str:
+        """Of two versions of a record, the one that is further along counts; then the later; then the dearer."""
+        stage = f"{self.reopened:04}{not self.is_open:d}{self.collected:d}{self.cleared_at is not None:d}"
+        usd = self.reserved_usd if self.is_open else self.cost(self.created_at)
+        return f"{stage}{self.revision:09}{int(usd * 10**6):018}"
 
     @property
     def provider(self) -> str:
@@ -104,21 +126,44 @@ class Lease(BaseModel):
     def cost(self, now: datetime) -> Decimal:
         return self.estimate(now) if self.billed_usd is None else self.billed_usd
 
-    def held(self, now: datetime, copy_id: str | None) -> Decimal:
-        """Another copy's lease may have closed long ago, so only our own go on accruing."""
-        accrued = self.estimate(now) if self.owner == copy_id else Decimal(0)
+    def held(self, now: datetime, team: Container[str]) -> Decimal:
+        """Another copy's lease may have closed long ago, so only our team's go on accruing."""
+        accrued = self.estimate(now) if self.owner in team else Decimal(0)
         return max(self.reserved_usd, accrued) if self.is_open else Decimal(0)
+
+
+def prefix_of(owner: str) -> str:
+    return f"rungway-{owner}-"
+
+
+def new_name(owner: str, now: datetime) -> str:
+    return f"{prefix_of(owner)}{now:%y%m%d-%H%M%S}-{secrets.token_hex(3)}"
+
+
+def parts_of(name: str) -> tuple[str, datetime] | None:
+    """The owner and the time of creation, which a lease's name tells even when nothing else is left."""
+    with suppress(ValueError):
+        if parts := re.fullmatch(r"rungway-([0-9a-f]{8})-(\d{6}-\d{6})-[0-9a-f]{6}", name):
+            return parts[1], datetime.strptime(parts[2], "%y%m%d-%H%M%S").replace(tzinfo=UTC)
+    return None
+
+
+class NewerFormatError(LedgerError):
+    """A record that is sound, and that must not be written over."""
 
 
 def load_lease(path: Path) -> Lease:
     try:
         record = json.loads(path.read_bytes())
         if isinstance(record, dict) and record.get("format_version") not in (None, FORMAT_VERSION):
-            raise LedgerError(f"{path} was written by a newer Rungway. Upgrade to read it.")
+            raise NewerFormatError(f"{path} was written by a newer Rungway. Upgrade to read it.")
         return Lease.model_validate(record)
     except ValidationError as error:
         first = error.errors()[0]
         cause = f"{'.'.join(map(str, first['loc']))}: {first['msg']}"
     except (ValueError, OSError) as error:
         cause = str(error)
-    raise LedgerError(f"{path}: the lease record is damaged ({cause}). Restore it from version control or a backup.")
+    raise LedgerError(
+        f"{path}: the lease record is damaged ({cause}), and the journal has no copy. Restore it, or let "
+        f"`rungway reap` look for its machine, and then set it aside with `rungway reap --abandon {path.stem}`."
+    )

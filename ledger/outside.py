@@ -16,7 +16,9 @@ from intake.table import Table, as_text, column_key
 from intake.writing import defuse
 from ledger.books import Books
 from ledger.cells import COMPACT_TIME, Notation
+from ledger.costs import take_in
 from ledger.money import MICRO
+from ledger.rollup import current_sheet
 from ledger.schema import validate
 from ledger.sheet import Sheet
 
@@ -42,10 +44,10 @@ class OutsideCost:
 
 
 def book(books: Books, costs: Sequence[OutsideCost]) -> None:
+    books.share()
     with books.lock():
-        sheet = books.sheet()
-        validate(sheet)
-        _append_and_save(books, sheet, costs)
+        _append_and_save(books, current_sheet(books), costs)
+    books.share()
 
 
 def _append_and_save(books: Books, sheet: Sheet, costs: Sequence[OutsideCost]) -> None:
@@ -61,9 +63,10 @@ def _append_and_save(books: Books, sheet: Sheet, costs: Sequence[OutsideCost]) -
             "notes": defuse(cost.notes),
         }
         sheet.update(sheet.append(), cells | ({"source": defuse(cost.source)} if cost.source else {}))
-    validate(sheet)  # never write what the next read would refuse
-    sheet.save()
-    books.note_outside_costs(sheet)
+    entries = validate(sheet)  # never write what the next read would refuse
+    digest = sheet.save()
+    take_in(books.journal, sheet, entries)
+    books.journal.set_facts({"sheet": digest})
 
 
 @dataclass
@@ -83,8 +86,9 @@ def import_paths(books: Books, paths: Sequence[Path]) -> Imported:
         is_manifest = path.name == MANIFEST_NAME or {"run_id", "pulled_at_utc"} <= set(table.columns)
         found += _manifest(table, result) if is_manifest else _api_calls(table, result)
 
+    books.share()
     with books.lock():
-        sheet = books.sheet()
+        sheet = current_sheet(books)
         booked: dict[str, tuple[Decimal, int]] = defaultdict(lambda: (Decimal(0), 0))
         for entry, source, time in zip(validate(sheet), sheet.column("source"), sheet.column("timestamp"), strict=True):
             # Ledgers kept beside runpod-deploy have its run id where the time belongs.
@@ -103,6 +107,7 @@ def import_paths(books: Books, paths: Sequence[Path]) -> Imported:
             booked[key] = max(usd, cost.usd), max(calls, cost.api_calls)
         if new or not books.csv.exists():
             _append_and_save(books, sheet, new)
+    books.share()
     result.added, result.added_usd = len(new), sum((cost.usd for cost in new), Decimal(0))
     return result
 

@@ -1,46 +1,72 @@
-"""Brings the CSV up to date with the lease records."""
+"""Brings the files under `ledger/` up to date with the journal."""
 
+import json
 from datetime import UTC, datetime
 from decimal import Decimal
 
 from intake.writing import defuse
+from ledger import costs
 from ledger.books import Books
+from ledger.errors import LedgerError
+from ledger.lease_files import read_leases, write_lagging
 from ledger.leases import Lease
 from ledger.money import MICRO
-from ledger.schema import Entry, validate
+from ledger.schema import validate
 from ledger.sheet import Sheet
 
 
 def roll_up(books: Books, now: datetime | None = None) -> bool:
-    """Rebuilds the rows of closed leases, and says whether the file changed.
+    """Says whether the CSV changed."""
+    books.share()
+    with books.lock():
+        changed = _roll_up(books, now or datetime.now(UTC))
+    books.share()
+    return changed
+
+
+def current_sheet(books: Books) -> Sheet:
+    """The CSV with all that the journal knows, for whoever holds the ledger's lock and adds to it."""
+    _roll_up(books, datetime.now(UTC), create=False)
+    return books.sheet()
+
+
+def _roll_up(books: Books, now: datetime, create: bool = True) -> bool:
+    """Rebuilds the rows of closed leases, and puts back those that have gone missing.
 
     Every other row and column, the notes, and a bill that the user typed in are kept. A damaged file is not touched.
     """
-    with books.lock():
-        sheet = books.sheet()
-        closed = [lease for lease in books.leases() if not lease.is_open]
-        booked = find_rows(validate(sheet), closed)
-        changed = not books.csv.exists()
-        for lease in closed:
-            index = booked[lease.name] if lease.name in booked else sheet.append()
-            changed |= sheet.update(index, _cells(lease, sheet, now or datetime.now(UTC)))
-        if changed:
-            sheet.save()
-        books.note_outside_costs(sheet)
-        return changed
-
-
-def find_rows(entries: list[Entry], leases: list[Lease]) -> dict[str, int]:
-    """The row of each lease that has one. Time and target still find it after the `lease` column was cut off."""
-    rows = {entry.lease: index for index, entry in enumerate(entries) if entry.lease}
-    unnamed: dict[tuple[datetime, str], list[int]] = {}
-    for index, entry in enumerate(entries):
-        if not entry.lease:
-            unnamed.setdefault((entry.timestamp, entry.target), []).append(index)
-    for lease in leases:
-        if lease.name not in rows and (same := unnamed.get((lease.created_at.replace(microsecond=0), lease.target))):
-            rows[lease.name] = same.pop(0)
-    return rows
+    journal = books.journal
+    if damaged := books.scan():
+        raise LedgerError("\n".join(damaged.values()))
+    try:
+        write_lagging(journal, books.lease_folder, books.home.id)
+    except OSError as error:
+        raise LedgerError(f"{books.lease_folder}: cannot be written ({error.strerror}).") from None
+    seq, digest, sheet = journal.head().seq, books.sheet_digest(), books.sheet()
+    rolled_digest, rolled_seq = json.loads(journal.fact("rolled") or '["", 0]')
+    if digest == rolled_digest and not journal.columns("key", after=rolled_seq, kind=costs.COST):
+        # The file is as we left it, so only what has changed since needs a look.
+        found = costs.Matching({name: index for index, name in enumerate(sheet.column("lease"))}, {}, [])
+        leases = {lease.name: lease for lease in (*read_leases(journal, rolled_seq), *read_leases(journal, live=True))}
+    else:
+        found = costs.take_in(journal, sheet, validate(sheet) if sheet.rows else [])
+        seq, leases = journal.head().seq, {lease.name: lease for lease in read_leases(journal)}
+    changed = create and digest == "missing"
+    for cost in found.behind:
+        index = found.cost_rows.get(cost.key, found.lease_rows.get(lease := cost.cells.get("lease", "")))
+        index = found.cost_rows[cost.key] = sheet.append() if index is None else index
+        found.lease_rows[lease] = index
+        changed |= sheet.update(index, cost.as_cells(sheet))
+    for each in sorted((each for each in leases.values() if not each.is_open), key=lambda each: each.created_at):
+        index = found.lease_rows[each.name] if each.name in found.lease_rows else sheet.append()
+        changed |= sheet.update(index, _cells(each, sheet, now))
+    if changed:
+        digest = sheet.save()
+    if found.cost_rows:
+        journal.set_facts({"rows": json.dumps(list(found.cost_rows))})
+    if digest != "missing":
+        journal.set_facts({"rolled": json.dumps([digest, seq]), "sheet": digest})
+    return changed
 
 
 def _cells(lease: Lease, sheet: Sheet, now: datetime) -> dict[str, str]:

@@ -4,7 +4,7 @@ import re
 from decimal import Decimal
 from typing import Annotated, Literal, Self
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, field_validator, model_validator
 
 from ledger.cells import Notation
 
@@ -24,7 +24,8 @@ Usd = Annotated[Decimal, Field(ge=0, le=10**9, allow_inf_nan=False), AS_TYPED]
 
 DEFAULT_RUN_CAP_USD = Decimal(125)
 # These describe the project and not one run, so only the project's own rungway.yaml may set them.
-PROJECT_ONLY = ("review_usd", "soft_cap_usd", "hard_cap_usd", "period")
+PROJECT_ONLY = ("review_usd", "soft_cap_usd", "hard_cap_usd", "period", "store", "store_block")
+NO_STORE = "none"
 
 
 class BudgetSettings(BaseModel):
@@ -38,6 +39,22 @@ class BudgetSettings(BaseModel):
     hard_cap_usd: Usd = Decimal(200)
     period: Literal["project", "month"] = "project"
     wait_minutes: float = Field(default=30, ge=0, allow_inf_nan=False)
+    store: str | None = None
+    """The PostgreSQL database of a team's budget."""
+    store_block: str | None = None
+    """The name of a Prefect Secret block that holds its password."""
+
+    @field_validator("store")
+    @classmethod
+    def _an_address_alone(cls, address: str | None) -> str | None:
+        """The errors do not repeat it."""
+        if address is None or address == NO_STORE:
+            return address
+        if re.search(r"://[^/@]*:[^@]*@|password=", address):
+            raise ValueError("holds a password. Put that in RUNGWAY_STORE_PASSWORD, or name a block in store_block")
+        if not re.fullmatch(r"postgres(ql)?(\+\w+)?://([^\s/@]+@)?([^\s/:]*|\[[\w:]+\])(:\d+)?/\S+", address):
+            raise ValueError(f"should be postgresql://USER@HOST:PORT/DATABASE, or {NO_STORE} to leave a team")
+        return address
 
     @model_validator(mode="after")
     def _thresholds_rise(self) -> Self:

@@ -1,6 +1,7 @@
 """The ledger CSV as cells, read and written in the style that its owner keeps it in."""
 
 import csv
+import hashlib
 import io
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -54,7 +55,8 @@ class Sheet:
             self.rows[index][self._positions[name]] = value
         return self.rows[index] != before
 
-    def save(self) -> None:
+    def save(self) -> str:
+        """Gives the SHA-256 of what it wrote."""
         lines = list(self.layout.preamble)
         for cells in (self.header, *self.rows):
             # With both line-end characters in its terminator, the writer quotes a cell that holds either.
@@ -63,10 +65,12 @@ class Sheet:
             lines.append(line.getvalue().removesuffix("\r\n"))
         # Windows-1252 cannot hold every note, and Excel reads UTF-8 when it is marked.
         encoding = "utf-8-sig" if self.encoding == WINDOWS_WESTERN else self.encoding
+        text = self.layout.newline.join([*lines, ""])
         try:
-            write_text(self.path, self.layout.newline.join([*lines, ""]), encoding)
+            write_text(self.path, text, encoding)
         except OSError as error:
             raise LedgerError(f"{self.path}: cannot be written ({error.strerror}); it is unchanged.") from None
+        return hashlib.sha256(text.encode(encoding)).hexdigest()
 
 
 def read_sheet(path: Path) -> Sheet:

@@ -7,7 +7,7 @@ import pytest
 from intake.errors import DataError
 from ledger.books import Books
 from ledger.outside import MANIFEST_NAME, import_paths
-from tests.ledger.helpers import balance, books_with
+from tests.ledger.helpers import books_with
 from tests.support import HEADER, read_csv, shared
 
 
@@ -48,7 +48,7 @@ def test_a_log_that_grows_or_is_renamed_adds_only_its_new_calls(tmp_path):
     assert import_paths(books, [tmp_path / "old.jsonl"]).added == 0
     log.write_text((tmp_path / "old.jsonl").read_text().replace("0.5", "90.5"))
     assert import_paths(books, [log]).added_usd == 90
-    assert sum(entry.api_calls for entry in balance(books).entries) == 5
+    assert sum(entry.api_calls for entry in books.entries(exact_dates=False)) == 5
 
 
 def test_one_bad_line_books_nothing(tmp_path):

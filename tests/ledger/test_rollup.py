@@ -28,10 +28,10 @@ def test_a_closed_lease_counts_once_before_and_after_rollup(tmp_path):
 
 def test_an_open_lease_holds_what_it_has_accrued_once_that_is_more(tmp_path):
     books = Books(tmp_path)
-    books.save(lease(hours=None, reserved_usd=Decimal(1), owner=books.copy_id()))
+    books.save(lease(hours=None, reserved_usd=Decimal(1), owner=books.home.id))
     assert balance(books).held == 3
-    books.save(lease(hours=None, reserved_usd=Decimal(1), owner="another-copy"))
-    assert balance(books).held == 1
+    books.save(lease("two", hours=None, reserved_usd=Decimal(1), owner="another-copy"))
+    assert balance(books).held == 3 + 1
 
 
 def test_rollup_keeps_the_users_rows_columns_notes_and_style(tmp_path):
@@ -72,18 +72,31 @@ def test_a_damaged_ledger_is_left_untouched(tmp_path):
     assert books.csv.read_text() == content
 
 
-@pytest.mark.parametrize(("content", "message"), [("{", "damaged"), ('{"format_version": 9}', "newer Rungway")])
-def test_a_lease_record_that_cannot_be_read_gives_no_total(tmp_path, content, message):
+@pytest.mark.parametrize(
+    ("name", "content", "message"), [("unknown", "{", "damaged"), ("one", '{"format_version": 9}', "newer Rungway")]
+)
+def test_a_lease_record_that_cannot_be_read_or_made_good_gives_no_total(tmp_path, name, content, message):
     books = Books(tmp_path)
     books.save(lease())
-    (books.lease_folder / "one.json").write_text(content)
+    (books.lease_folder / f"{name}.json").write_text(content)
     with pytest.raises(LedgerError, match=message):
         balance(books)
 
 
+def test_a_damaged_record_is_written_again_from_the_journal(tmp_path):
+    books = Books(tmp_path)
+    books.save(lease())
+    before = (path := books.lease_folder / "one.json").read_text()
+    path.write_text("{")
+    assert balance(books).spent == Decimal("1.5")
+    roll_up(books)
+    assert path.read_text() == before
+
+
 @pytest.mark.parametrize("killed", [False, True])
 def test_a_full_disk_or_a_kill_in_mid_write_leaves_the_ledger_whole(tmp_path, killed):
-    books = books_with(tmp_path, content := HEADER + "2026-03-02,a,1,,,,a note\n" * 400)
+    padded = HEADER.strip() + ",own\n" + f"2026-03-02,a,1,,,,,{'x' * 5000}\n" * 400  # far larger than the journal
+    books = books_with(tmp_path, content := padded)
     books.save(lease())
     # Past the size limit a write fails as on a full disk; with SIGXFSZ at its default, the process dies there instead.
     script = (
@@ -91,7 +104,7 @@ def test_a_full_disk_or_a_kill_in_mid_write_leaves_the_ledger_whole(tmp_path, ki
         "from ledger.books import Books; from ledger.rollup import roll_up\n"
         f"signal.signal(signal.SIGXFSZ, signal.{'SIG_DFL' if killed else 'SIG_IGN'})\n"
         f"resource.setrlimit({resource.RLIMIT_CORE}, (0, 0))\n"
-        f"resource.setrlimit({resource.RLIMIT_FSIZE}, (4096, 4096))\n"
+        f"resource.setrlimit({resource.RLIMIT_FSIZE}, (10**6, 10**6))\n"
         "roll_up(Books(Path(sys.argv[1])))"
     )
     done = subprocess.run([sys.executable, "-c", script, tmp_path], capture_output=True, text=True, check=False)
@@ -101,14 +114,33 @@ def test_a_full_disk_or_a_kill_in_mid_write_leaves_the_ledger_whole(tmp_path, ki
     assert balance(books).spent == Decimal("401.5")
 
 
-def test_a_deleted_ledger_is_rebuilt_only_if_the_lease_records_hold_all_of_it(tmp_path):
+def test_a_deleted_ledger_is_rebuilt_with_its_outside_costs(tmp_path):
     books = Books(tmp_path)
     books.save(lease())
-    roll_up(books)
-    books.csv.unlink()
-    roll_up(books)
     book(books, [OutsideCost(NOW, "judge", Decimal(190))])
-    assert balance(books).spent == Decimal("191.5")
     books.csv.unlink()
+    assert balance(books).spent == Decimal("191.5")
+    roll_up(books)
+    assert [(row["target"], row["est_cost_usd"]) for row in read_csv(books.csv)] == [
+        ("judge", "190.00"),
+        ("lora", "1.50"),
+    ]
+
+
+def test_a_ledger_that_was_deleted_before_there_was_a_journal_gives_no_total(tmp_path):
+    ((books := Books(tmp_path)).private() / "ledger-has-outside-costs").touch()
     with pytest.raises(LedgerError, match="no lease record can rebuild"):
         balance(books)
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "total"),
+    [("a,5", "a,2", 9), ("a,5", "renamed,5", 12), ("03-02,a", "03-01,a", 12), ("2026-03-02,a,5,,,,x\n", "", 12)],
+)
+def test_an_edit_corrects_a_row_and_deleting_it_takes_nothing_back(tmp_path, old, new, total):
+    books = books_with(tmp_path, content := HEADER + "2026-03-02,a,5,,,,x\n2026-03-03,b,7,,,,\n")
+    assert balance(books).spent == 12
+    books.csv.write_text(content.replace(old, new))
+    assert balance(books).spent == total
+    books.csv.write_text(content)
+    assert balance(books).spent == 12
