@@ -1,11 +1,14 @@
 """A job: the same folder of spec, inputs and code on every provider."""
 
+import ast
 import json
+import sys
 from dataclasses import dataclass, field, replace
+from functools import cache
 from pathlib import Path
 from types import ModuleType
 
-from providers.machine import runner
+from providers.machine import layout, runner
 
 Files = dict[str, Path | bytes]
 
@@ -17,6 +20,7 @@ packages="$RUNGWAY_JOB_DIR/packages"
 export PYTHONPATH="$packages${PYTHONPATH:+:$PYTHONPATH}" PATH="$packages/bin:$PATH"
 exec "$@"
 """
+PACKAGE = "providers.machine"
 LOADER = """\
 import sys, types
 package = sys.modules["providers.machine"] = types.ModuleType("providers.machine")
@@ -37,10 +41,10 @@ class Job:
     in_python: bool = False
     """Whether `command` is arguments for the machine's own Python."""
     files: Files = field(default_factory=dict)
-    """The keys are paths in the job's folder, under `code/`, `inputs/` or `checkpoints/`."""
+    """The keys are paths in the job's folder, under `code/`, `inputs/` or `checkpoints/`. A folder is made empty."""
     env: dict[str, str] = field(default_factory=dict)
     secrets: dict[str, str] = field(default_factory=dict, repr=False)
-    """Environment variables that are handed to the process and never written down."""
+    """Environment variables that are handed to the process, never written down, and masked in its output."""
     no_progress_s: float | None = None
     image: str | None = None
     """The image applies to providers that start containers; None means their default."""
@@ -68,26 +72,47 @@ class Job:
             python = ["sh", "-c", 'exec "$RUNGWAY_PYTHON" "$@"', "sh"] if in_python else []
             command, in_python = ["sh", "-c", WITH_REQUIREMENTS, "sh", *python, *command], False
         spec = {
-            "format_version": runner.FORMAT_VERSION,
+            "format_version": layout.FORMAT_VERSION,
             "units": self.units,
             "command": command,
             "workdir": self.workdir,
             "in_python": in_python,
             "env": self.env,
+            "secrets": list(self.secrets),
             "no_progress_s": self.no_progress_s,
             "keep_stray_files": self.keep_stray_files,
             "stray_folder": self.stray_folder,
         }
         files = {**self.files, **({"inputs/requirements.txt": self.requirements} if self.requirements else {})}
-        return {**files, runner.SPEC: json.dumps(spec, indent=2).encode(), "runner.py": Path(runner.__file__)}
+        return {**files, layout.SPEC: json.dumps(spec, indent=2).encode(), layout.RUNNER: one_program(runner).encode()}
 
 
 def files_under(folder: Path, prefix: str, pattern: str = "**/*") -> Files:
-    paths = (path for path in sorted(folder.glob(pattern)) if path.is_file())
+    """Empty folders are among them."""
+    paths = (path for path in sorted(folder.glob(pattern)) if path.is_file() or is_empty_folder(path))
     return {f"{prefix}/{path.relative_to(folder).as_posix()}": path for path in paths}
 
 
-def one_program(main: ModuleType, *needs: ModuleType) -> str:
-    """Joins modules of `providers.machine` into one program, in which `main` can import the others as usual."""
-    named = [*((module.__name__.rpartition(".")[2], module) for module in needs), ("__main__", main)]
-    return LOADER.format(sources=[(name, Path(str(module.__file__)).read_text()) for name, module in named])
+def is_empty_folder(path: Path) -> bool:
+    return path.is_dir() and not any(path.iterdir())
+
+
+def mode_of(source: Path | bytes) -> int:
+    return layout.PLAIN_MODE if isinstance(source, bytes) else source.stat().st_mode & 0o777 | 0o400
+
+
+@cache
+def one_program(main: ModuleType) -> str:
+    """Joins a module of `providers.machine` and those that it imports from there into one program."""
+    sources: dict[str, str] = {}
+
+    def add(name: str, module: ModuleType) -> None:
+        source = Path(str(module.__file__)).read_text()
+        for node in ast.parse(source).body:
+            for needed in node.names if isinstance(node, ast.ImportFrom) and node.module == PACKAGE else ():
+                if needed.name not in sources:
+                    add(needed.name, sys.modules[f"{PACKAGE}.{needed.name}"])
+        sources[name] = source
+
+    add("__main__", main)
+    return LOADER.format(sources=list(sources.items()))

@@ -1,14 +1,13 @@
 """What every provider does, and what some also can. The docstrings are the contract."""
 
 import math
-import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import datetime
 from decimal import Decimal
 from pathlib import Path
-from typing import Literal, Protocol, runtime_checkable
+from typing import Any, Literal, Protocol, runtime_checkable
 
 from providers.errors import AccountError
 from providers.job import Job
@@ -65,21 +64,42 @@ class Launch:
     """A launch that takes time asks this as it goes, and raises BadMachineError when told no."""
     on_phase: Callable[[str], None] = lambda phase: None
     warn: Callable[[str], None] = lambda message: None
+    label: str = ""
+    """What the lease's record could be rebuilt from. A cloud stores it with the machine and with its storage."""
 
-    def drain_s(self) -> float:
+    def drain_s(self, now: float) -> float:
         """A cloud's job ends this long before its machine, which leaves time to save its last checkpoint."""
-        return min(180, 0.15 * (self.deadline.timestamp() - time.time()))
+        return min(180, 0.15 * (self.deadline.timestamp() - now))
 
 
 def no_secrets(name: str) -> str:
     raise AccountError(f"The Prefect Secret block {name!r} cannot be read here.")
 
 
+class Notebook(Protocol):
+    def notes(self, name: str) -> dict[str, Any]: ...
+
+    def note(self, name: str, changes: dict[str, Any], *, surely: bool) -> None: ...
+
+
+class Scratchpad(dict[str, dict[str, Any]]):
+    """A notebook for a provider that is used without books."""
+
+    def notes(self, name: str) -> dict[str, Any]:
+        return self.get(name, {})
+
+    def note(self, name: str, changes: dict[str, Any], *, surely: bool) -> None:
+        self[name] = self.notes(name) | changes
+
+
 @dataclass(frozen=True)
 class ProviderContext:
     private: Path
-    """A folder for whatever a provider keeps on this side."""
+    """A folder outside the working tree, for the files that a provider keeps on this side."""
     load_secret: Callable[[str], str] = no_secrets
+    notebook: Notebook = field(default_factory=Scratchpad)
+    former: Path | None = None
+    """Where a release without a journal kept those files."""
 
 
 @dataclass(frozen=True)
@@ -102,6 +122,20 @@ class Machine:
     @property
     def billing(self) -> bool:
         return self.state in ("running", "stopped")
+
+
+@dataclass(frozen=True)
+class Found:
+    """What a cloud has under one lease's name: a machine, storage, or both."""
+
+    name: str
+    has_machine: bool
+    label: str = ""
+    gpu: str | None = None
+    datacenter: str | None = None
+    hourly_usd: Decimal = Decimal(0)
+    """The most that its machine can cost, for when there is no label."""
+    storage_hourly_usd: Decimal = Decimal(0)
 
 
 @dataclass(frozen=True)
@@ -178,6 +212,35 @@ class HasCatalog(Protocol):
 
 
 @runtime_checkable
+class HasInventory(Protocol):
+    """A cloud. It has a clock of its own, and anyone with the account's key can see what it runs and stores."""
+
+    def now(self) -> datetime:
+        """Gives the time by which it bills. Every time of its leases is by this clock."""
+
+    def inventory(self, prefixes: tuple[str, ...]) -> list[Found]:
+        """Lists all that bills under names which begin so. It creates nothing."""
+
+    def look_afresh(self, name: str) -> None:
+        """Drops what was noted of a lease's end, since the inventory says otherwise."""
+
+    def has_login(self) -> bool:
+        """Whether this user has credentials in the usual places. It makes no call."""
+
+
+@runtime_checkable
+class HasCache(Protocol):
+    """A provider that keeps downloads from one lease to the next, and bills for them."""
+
+    cache_name: str
+
+    def cache_hourly_usd(self) -> Decimal: ...
+
+    def drop_cache(self) -> bool:
+        """Deletes it unless a machine may be using it, and says whether it did."""
+
+
+@runtime_checkable
 class HasBills(Protocol):
     def bill(self, name: str, start: datetime, end: datetime) -> Decimal | None:
         """Gives what was charged for the whole lease, or None while no bill reaches `end`."""
@@ -189,6 +252,12 @@ class HasOfflineStorage(Protocol):
 
     def acknowledge(self, name: str) -> None:
         """Learns that the results are verified on this side, and drops its copy while a machine can still reach it."""
+
+    def holds_only_copy(self, name: str) -> bool:
+        """Whether ending the machine now would take results with it that no storage has."""
+
+    def keep_up(self, name: str, level: bool) -> None:
+        """Learns whether all that the job has listed so far is on this side."""
 
     def recovery_offers(self, name: str) -> list[Offer]:
         """Gives the machines through which `read` works again after a StorageOfflineError, cheapest first."""

@@ -8,14 +8,14 @@ from providers.machine.host import Host
 from providers.protocol import Offer, ProviderContext
 from providers.settings import OwnMachineSettings
 
+JOBS = "machines"
+
 
 class LocalSettings(OwnMachineSettings, frozen=True):
     provider: Literal["local"] = "local"
 
 
 class InProcess:
-    skew_s = 0.0
-
     def __init__(self, root: str) -> None:
         self._root = root
 
@@ -34,8 +34,14 @@ class LocalProvider(OwnMachine):
     poll_s = 0.2
 
     def __init__(self, settings: LocalSettings, context: ProviderContext) -> None:
-        self.settings, self.link = settings, InProcess(str(context.private / "machines"))
+        super().__init__(InProcess(str(context.private / JOBS)), context)
+        self.settings = settings
 
     def offers(self) -> list[Offer]:
         rate, gpu = self.settings.hourly_rate_usd, self.link.call("gpu")
         return [Offer(rate, gpu, rented=False, remote=False, shortest_s=3, boot_limit_s=120, margin_s=2)]
+
+    def _root(self, name: str) -> str:
+        if self.context.former and (self.context.former / JOBS / name).exists():
+            return str(self.context.former / JOBS)
+        return self._job(name).notes.root or str(self.context.private / JOBS)

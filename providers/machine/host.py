@@ -20,7 +20,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from providers.machine import runner
+from providers.machine import layout, results, runner, steady
 
 ALIVE = "alive.lock"
 ENVIRONMENT = "environment.json"
@@ -66,31 +66,40 @@ class Host:
             return True
         return False
 
-    def write(self, name: str, path: str, offset: int, executable: bool, data: bytes = b"") -> None:
-        """Part of a file of a job that is not launched yet. Repeating it is harmless, so an upload can resume."""
-        self.root.mkdir(parents=True, exist_ok=True, mode=0o700)
-        target = self.root / f"{name}.partial" / path
-        target.parent.mkdir(parents=True, exist_ok=True)
-        with os.fdopen(os.open(target, os.O_WRONLY | os.O_CREAT, 0o755 if executable else 0o644), "wb") as file:
-            file.seek(offset)
-            file.write(data)
+    def write(self, name: str, pieces: list[tuple[str, int, int | None]], data: bytes = b"") -> None:
+        """Parts of the files of a job that is not launched yet, each with its path, offset and size.
 
-    def launch(self, name: str, deadline: float, secrets: dict[str, str], digests: dict[str, str]) -> None:
+        A folder has no size. Repeating a call is harmless, so an upload can resume.
+        """
+        self.root.mkdir(parents=True, exist_ok=True, mode=0o700)
+        rest = memoryview(data)
+        for path, offset, size in pieces:
+            target = self.root / f"{name}.partial" / path
+            (target if size is None else target.parent).mkdir(parents=True, exist_ok=True)
+            if size is not None:
+                with os.fdopen(os.open(target, os.O_WRONLY | os.O_CREAT, 0o600), "wb") as file:
+                    file.seek(offset)
+                    file.write(rest[:size])
+                rest = rest[size:]
+
+    def launch(self, name: str, deadline: float, secrets: dict[str, str], files: dict[str, tuple[str, int]]) -> None:
+        """`files` has the SHA-256 and the mode of each."""
         folder, partial = self.root / name, self.root / f"{name}.partial"
         if folder.exists():  # the reply to the first call was lost
             return
-        for path, expected in digests.items():
-            if runner.describe_file(partial / path)["sha256"] != expected:
+        for path, (expected, mode) in files.items():
+            if layout.sha256_of(partial / path) != expected:
                 raise OSError(f"{path} was damaged on its way to the machine")
+            (partial / path).chmod(mode)
         python = (self.load_environment() and shutil.which("python3")) or sys.executable
         inherited = {key: value for key, value in os.environ.items() if not WITHHELD.search(key)}
         # The runner inherits this lock, so the job counts as running from before its folder appears.
-        with (partial / ALIVE).open("w") as alive, (partial / runner.LOG).open("ab") as log:
+        with (partial / ALIVE).open("w") as alive, (partial / layout.LOG).open("ab") as log:
             fcntl.flock(alive, fcntl.LOCK_EX)
             partial.rename(folder)
             started = subprocess.run(
-                [python, "-I", str(folder / "runner.py"), "--deadline", str(deadline), "--detach"],
-                env={**inherited, **secrets, runner.JOB_VARIABLE: str(folder)},
+                [python, "-I", str(folder / layout.RUNNER), "--deadline", str(deadline), "--detach"],
+                env={**inherited, **secrets, layout.JOB_VARIABLE: str(folder)},
                 cwd=folder,
                 stdin=subprocess.DEVNULL,
                 stdout=log,
@@ -100,24 +109,32 @@ class Host:
                 check=False,
             )
         if started.returncode:
-            raise OSError(f"the runner did not start: {(folder / runner.LOG).read_text(errors='replace')[-300:]}")
+            raise OSError(f"the runner did not start: {(folder / layout.LOG).read_text(errors='replace')[-300:]}")
 
     def state(self, name: str) -> tuple[str, float | None]:
-        """As in `Machine`, where the machine is the job's processes: its state, and when the last of them ended."""
+        """As in `Machine`, where the machine is the job's processes: its state, and when the last of them ended.
+
+        `missing` says only that there is no folder, and not that nothing ever ran.
+        """
         folder = self.root / name
         if is_locked(folder / ALIVE):
             return "running", None
-        if not (folder / runner.MANIFEST).exists() and _processes(folder):  # the runner was killed, but not its job
+        if not (folder / layout.MANIFEST).exists() and _processes(folder):  # the runner was killed, but not its job
             return "stopped", None
         try:
-            return "gone", json.loads((folder / runner.HEARTBEAT).read_bytes())["at"]
+            return "gone", json.loads((folder / layout.HEARTBEAT).read_bytes())["at"]
         except FileNotFoundError:
-            return "absent", None
+            return "absent" if (folder / layout.SPEC).exists() and not (
+                folder / layout.EVENTS
+            ).exists() else "missing", None
         except ValueError:  # a power cut emptied the file
-            return "gone", (folder / runner.HEARTBEAT).stat().st_mtime
+            return "gone", (folder / layout.HEARTBEAT).stat().st_mtime
 
     def read(self, name: str, path: str, offset: int, size: int) -> bytes:
         with (self.root / name / path).open("rb") as file:
+            if path.startswith(layout.BLOBS):
+                with suppress(OSError):  # tells the runner that this version is still wanted
+                    os.utime(file.fileno())
             file.seek(offset)
             return file.read(size)
 
@@ -128,14 +145,11 @@ class Host:
         if not is_locked(self.root / name / ALIVE):  # nobody is left to ask, or to write the manifest
             return self.terminate(name)
         with suppress(OSError):  # on a full disk, terminating still works
-            (self.root / name / runner.STOP).touch()
+            (self.root / name / layout.STOP).touch()
         return None
 
     def terminate(self, name: str) -> None:
-        folder = self.root / name
-        if not folder.exists():
-            return
-        killed = False
+        folder, killed = self.root / name, False
         for _ in range(200):  # a process may fork while we look
             if not (pids := _processes(folder)):
                 break
@@ -144,11 +158,12 @@ class Host:
             time.sleep(0.02)
         else:
             raise OSError(f"processes {sorted(pids)} outlive SIGKILL")
-        if not (folder / runner.MANIFEST).exists():
+        if folder.exists() and not (folder / layout.MANIFEST).exists():
+            if killed and not (folder / layout.ENDING).exists():
+                with suppress(OSError):
+                    layout.beat(folder, _runners_time(folder))
             with suppress(OSError):  # on a full disk, the last snapshot stands in for the manifest
-                if killed and not (folder / runner.ENDING).exists():
-                    runner.beat(folder, time.time())
-                runner.write_manifest(folder, runner.Hasher(folder))
+                results.Lister(folder).write_manifest()
 
     def discard(self, name: str) -> None:
         for folder in (self.root / name, self.root / f"{name}.partial"):
@@ -166,6 +181,14 @@ def is_locked(path: Path) -> bool:
     return False
 
 
+def _runners_time(folder: Path) -> float:
+    """The wall clock may have been set since the job began."""
+    with suppress(OSError, ValueError, KeyError):
+        last = json.loads((folder / layout.HEARTBEAT).read_bytes())
+        return float(last["at"] + steady.ticks() - last["ticks"])
+    return time.time()
+
+
 def _nvidia_smi(*arguments: str) -> str:
     command = ["nvidia-smi", *arguments, *(["--format=csv,noheader"] if arguments else [])]
     return subprocess.run(command, capture_output=True, text=True, timeout=20, check=True).stdout.strip()
@@ -181,7 +204,7 @@ def _processes(folder: Path) -> set[int]:
     else:
         listing = subprocess.run(["ps", "-axEww", "-o", "pid=,command="], capture_output=True, check=False).stdout
         environments = {int(line.split()[0]): line for line in listing.splitlines() if line.split()[0].isdigit()}
-    mark = re.compile(rf"(^|[\0 ]){runner.JOB_VARIABLE}=[^\0]*/{re.escape(folder.name)}([\0 ]|$)".encode())
+    mark = re.compile(rf"(^|[\0 ]){layout.JOB_VARIABLE}=[^\0]*/{re.escape(folder.name)}([\0 ]|$)".encode())
     marked = {pid for pid, environment in environments.items() if mark.search(environment)}
     return runner.with_descendants(marked, table) - {os.getpid()}
 

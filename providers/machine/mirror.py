@@ -2,12 +2,17 @@
 
 from __future__ import annotations
 
+import errno
 import hashlib
 import json
 import os
+from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 LOGS = ("job.log", "events.jsonl")
+BLOBS = "blobs"
+NO_ROOM = (errno.ENOSPC, errno.EDQUOT)
 
 
 def write_whole(path: Path, content: bytes) -> None:
@@ -16,34 +21,84 @@ def write_whole(path: Path, content: bytes) -> None:
     partial.replace(path)
 
 
+class Unreadable(ValueError):
+    """A file on the machine is not as it was listed."""
+
+
 class Mirror:
     def __init__(self, job: Path, store: Path) -> None:
         self.job, self.store = job, store
-        self._copied: dict[str, str] = {}
+        self._copied: dict[tuple[str, str], str] = {}
+        """Where each file lies in the store, by its path in the job and its SHA-256. A blob needs none."""
         self._listing: bytes | None = None
 
     def copy(self, over: bool) -> None:
         """Copies what the runner has listed. The last good copy stays whole until the new one is all there."""
         name = next((name for name in ("manifest.json", "snapshot.json") if (self.job / name).exists()), None)
         raw = (self.job / name).read_bytes() if name else b'{"files": {}, "areas": []}'
-        listing = json.loads(raw)
-        self.store.mkdir(parents=True, exist_ok=True)
+        (self.store / BLOBS).mkdir(parents=True, exist_ok=True)
         self._append_logs()
-        if "checkpoints" not in listing["areas"] or (self._listing == raw and not over):
+        if self._listing == raw and not over:
             return
-        sums = {path: file["sha256"] for path, file in listing["files"].items()}
-        changed = [path for path in sums if self._copied.get(path) != sums[path]]
-        for path in changed:
-            (self.store / path).parent.mkdir(parents=True, exist_ok=True)
-            if _copy_and_hash(self.job / path, self.store / f"{path}.partial") != sums[path]:
-                raise ValueError(f"{path} changed while it was copied")
-        for path in changed:
-            (self.store / f"{path}.partial").replace(self.store / path)
+        listing = json.loads(raw)
+        if "checkpoints" not in listing["areas"]:
+            return
+        sources = {path: _source(path, entry) for path, entry in listing["files"].items()}
+        staged, unreadable = {}, {}
+        for source in sorted(set(sources.values()) - self._copied.keys(), key=lambda source: bool(source[1])):
+            try:
+                staged[source] = self._stage(*source)
+            except Unreadable as error:
+                if name != "manifest.json":  # the job has moved on, and will publish a newer snapshot
+                    raise
+                unreadable[source] = str(error)
+        copied = {**self._copied, **{source: self._place(path, source[0]) for source, path in staged.items()}}
+        for path, source in sources.items():
+            if source in unreadable:
+                del listing["files"][path]
+                listing.setdefault("skipped", {})[path] = unreadable[source]
+            elif copied[source] != source[0]:
+                listing["files"][path]["at"] = copied[source]
         if name:
-            write_whole(self.store / name, raw)
-        for path in self._copied.keys() - sums.keys():
-            (self.store / path).unlink(missing_ok=True)
-        self._copied, self._listing = sums, raw
+            write_whole(self.store / name, json.dumps(listing).encode())
+        self._copied = {source: copied[source] for source in sources.values() if source in copied}
+        self._listing = raw
+        for outdated in {*copied.values(), *self._stored_blobs()} - set(self._copied.values()):
+            with suppress(OSError):
+                (self.store / outdated).unlink()
+
+    def _stored_blobs(self) -> list[str]:
+        return [f"{BLOBS}/{path.name}" for path in (self.store / BLOBS).iterdir()]
+
+    def _stage(self, path: str, sha256: str) -> Path:
+        """Its name here is short whatever the file is called."""
+        digest, staged = hashlib.sha256(), self.store / BLOBS / hashlib.sha256(f"{path} {sha256}".encode()).hexdigest()
+        try:
+            reader = (self.job / path).open("rb")
+        except OSError as error:
+            raise Unreadable(str(error.strerror)) from None
+        with reader, staged.open("wb") as writer:
+            while chunk := reader.read(1 << 20):
+                digest.update(chunk)
+                writer.write(chunk)
+                if not sha256:  # tells the runner that this version is still wanted
+                    os.utime(reader.fileno())
+            writer.flush()
+            os.fsync(writer.fileno())
+        if sha256 not in ("", digest.hexdigest()):
+            raise Unreadable("it changed while it was copied")
+        return staged
+
+    def _place(self, staged: Path, path: str) -> str:
+        """A file whose name the store will not take, or that a folder is in the way of, stays a blob."""
+        try:
+            (self.store / path).parent.mkdir(parents=True, exist_ok=True)
+            staged.replace(self.store / path)
+        except OSError as error:
+            if error.errno in NO_ROOM:
+                raise
+            return f"{BLOBS}/{staged.name}"
+        return path
 
     def _append_logs(self) -> None:
         for name in (name for name in LOGS if (self.job / name).exists()):
@@ -53,12 +108,5 @@ class Mirror:
                     writer.write(chunk)
 
 
-def _copy_and_hash(source: Path, target: Path) -> str:
-    digest = hashlib.sha256()
-    with source.open("rb") as reader, target.open("wb") as writer:
-        while chunk := reader.read(1 << 20):
-            digest.update(chunk)
-            writer.write(chunk)
-        writer.flush()
-        os.fsync(writer.fileno())
-    return digest.hexdigest()
+def _source(path: str, entry: dict[str, Any]) -> tuple[str, str]:
+    return (entry["at"], "") if "at" in entry else (path, entry["sha256"])

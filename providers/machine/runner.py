@@ -1,13 +1,12 @@
 """The runner: starts a job's command, holds it to its deadline, numbers its events and last writes a manifest.
 
-This file is uploaded with every job and runs on whatever Python the machine has, so it uses the standard library only.
+It is uploaded with every job and runs on whatever Python the machine has, so it uses the standard library only.
 """
 
 from __future__ import annotations
 
 import argparse
 import ctypes
-import hashlib
 import json
 import math
 import os
@@ -18,22 +17,11 @@ import threading
 import time
 from collections.abc import Callable, Iterable
 from contextlib import suppress
+from io import BufferedReader
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
-FORMAT_VERSION = 1
-JOB_VARIABLE = "RUNGWAY_JOB_DIR"
-
-SPEC = "job.json"
-LOG = "job.log"
-EVENTS = "events.jsonl"
-REPORTED = "reported.jsonl"  # the command's own events, before they are numbered
-HEARTBEAT = "heartbeat.json"
-SNAPSHOT = "snapshot.json"  # like the manifest, while the job runs
-ENDING = "ending.json"  # how the job ended, ahead of the manifest, whose hashing takes time
-MANIFEST = "manifest.json"
-STOP = "stop"
-OUTPUTS, CHECKPOINTS = "outputs", "checkpoints"
+from providers.machine import layout, masking, results, steady
 
 TICK_S = 0.05
 BEAT_S = 0.25
@@ -41,84 +29,6 @@ STOP_GRACE_S = 15.0  # Prefect kills a cancelled run after 30 s, and the pull an
 DEADLINE_GRACE_S = 120.0
 SUSPENDED_S = 30.0
 PR_SET_PDEATHSIG, PR_SET_CHILD_SUBREAPER = 1, 36
-
-Listing = dict[str, tuple[int, int, int]]
-
-
-def write_json(path: Path, content: dict[str, Any], durable: bool = False) -> None:
-    partial = path.with_name(f"{path.name}.{os.getpid()}.partial")
-    with partial.open("w") as file:
-        file.write(json.dumps({"format_version": FORMAT_VERSION, **content}))
-        if durable:
-            file.flush()
-            os.fsync(file.fileno())
-    partial.replace(path)
-
-
-def beat(folder: Path, at: float, stalls_at: float | None = None) -> None:
-    write_json(folder / HEARTBEAT, {"at": at, "stalls_at": stalls_at})
-
-
-def write_manifest(folder: Path, hasher: Hasher) -> None:
-    ending = {"outcome": "lost"}
-    with suppress(OSError, ValueError):
-        ending = json.loads((folder / ENDING).read_bytes())
-    for area in (OUTPUTS, CHECKPOINTS):
-        for parent, folders, names in os.walk(folder / area, topdown=False):
-            for name in (name for name in (*folders, *names) if not is_utf8(name)):
-                Path(parent, name).rename(Path(parent, os.fsencode(name).decode(errors="backslashreplace")))
-    files = hasher.describe(hasher.listing())
-    write_json(folder / MANIFEST, {**ending, "areas": [OUTPUTS, CHECKPOINTS], "files": files})
-
-
-def is_utf8(name: str) -> bool:
-    return name.encode(errors="ignore").decode() == name
-
-
-def list_files(folder: Path, area: str, skip: Callable[[Path], bool]) -> Listing:
-    """Follows links, since `latest` is often one, but not round in a circle."""
-    found = {}
-    for parent, folders, names in os.walk(folder / area, followlinks=True):
-        above = {path.resolve() for path in (Path(parent), *Path(parent).parents)}
-        folders[:] = [n for n in folders if not skip(Path(parent, n)) and Path(parent, n).resolve() not in above]
-        for path in (Path(parent, name) for name in names):
-            with suppress(OSError):
-                if path.is_file() and not skip(path):
-                    stat = path.stat()
-                    found[path.relative_to(folder).as_posix()] = (stat.st_size, stat.st_mtime_ns, stat.st_ino)
-    return found
-
-
-def describe_file(path: Path) -> dict[str, Any]:
-    digest, size = hashlib.sha256(), 0
-    with path.open("rb") as file:
-        while chunk := file.read(1 << 20):
-            digest.update(chunk)
-            size += len(chunk)
-    return {"size": size, "sha256": digest.hexdigest()}
-
-
-class Hasher:
-    """Sizes and SHA-256 sums of a job's results. A file is read again only when it has changed."""
-
-    def __init__(self, folder: Path) -> None:
-        self.folder = folder
-        self._known: dict[str, tuple[tuple[int, int, int], dict[str, Any]]] = {}
-
-    def listing(self) -> Listing:
-        def skip(path: Path) -> bool:
-            return path.name.endswith(".partial") or not is_utf8(path.name)
-
-        return {**list_files(self.folder, OUTPUTS, skip), **list_files(self.folder, CHECKPOINTS, skip)}
-
-    def describe(self, listing: Listing) -> dict[str, dict[str, Any]]:
-        described = {}
-        for name, signature in listing.items():
-            known = self._known.get(name)
-            if known is None or known[0] != signature:
-                known = self._known[name] = signature, describe_file(self.folder / name)
-            described[name] = known[1]
-        return described
 
 
 def prctl(option: int, value: int) -> None:
@@ -184,44 +94,48 @@ def oom_kills() -> int:
 class Runner:
     def __init__(self, folder: Path, deadline: float) -> None:
         self.folder, self.deadline = folder, deadline
-        self.spec = json.loads((folder / SPEC).read_bytes())
-        self.stop_at = math.floor(deadline - min(DEADLINE_GRACE_S, 0.2 * (deadline - time.time())))
-        self.hasher = Hasher(folder)
-        self.ended = threading.Event()
+        self.spec = json.loads((folder / layout.SPEC).read_bytes())
+        self.stop_at = math.floor(deadline - min(DEADLINE_GRACE_S, 0.2 * (deadline - steady.now())))
+        self.lister, self.masker = results.Lister(folder), masking.Masker(self.spec["secrets"])
+        self.copier: threading.Thread | None = None
         self.signalled = False
         self.exit_code: int | None = None
         self.error: dict[str, Any] | None = None
         self._sequence = self._relayed = 0
-        self._beaten_at = self._ticked_at = time.time()
+        self._beaten_at = self._ticked_at = steady.now()
         self._activity: object = None
         self._active_at = time.monotonic()
-        self._results: Listing = {}
+        self._emitting = threading.Lock()
 
     def run(self) -> None:
-        for name in (self.spec["workdir"], "inputs", OUTPUTS, CHECKPOINTS):
+        for name in (self.spec["workdir"], "inputs", layout.OUTPUTS, layout.CHECKPOINTS):
             (self.folder / name).mkdir(parents=True, exist_ok=True)
-        (self.folder / REPORTED).touch()
-        if time.time() >= self.deadline:
-            write_json(self.folder / ENDING, {"outcome": "expired"})
-            return write_manifest(self.folder, self.hasher)
+        (self.folder / layout.REPORTED).touch()
+        if steady.now() >= self.deadline:
+            layout.write_json(self.folder / layout.ENDING, {"outcome": "expired"})
+            return self.lister.write_manifest()
         for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
             signal.signal(number, lambda *_: setattr(self, "signalled", True))
         prctl(PR_SET_CHILD_SUBREAPER, 1)  # a process that detaches itself becomes our child, and stays in reach
-        beat(self.folder, time.time())
+        layout.beat(self.folder, steady.now())
         self.emit({"event": "job_started", "deadline": self.deadline})
         uploaded = self.working_files()
         outcome = self.supervise()
-        self.ended.set()
-        write_json(self.folder / ENDING, {"outcome": outcome, "exit_code": self.exit_code, "error": self.error})
+        self.lister.ended.set()
+        if self.copier:
+            self.copier.join(5)
+        ending = {"outcome": outcome, "exit_code": self.exit_code, "error": self.error}
+        layout.write_json(self.folder / layout.ENDING, ending)
         self.keep_stray_files([name for name, now in self.working_files().items() if uploaded.get(name) != now])
         self.emit({"event": "job_ended", "outcome": outcome, "exit_code": self.exit_code})
-        return write_manifest(self.folder, self.hasher)
+        return self.lister.write_manifest()
 
-    def working_files(self) -> Listing:
-        def skip(path: Path) -> bool:
-            return path.name.startswith((".", "__pycache__")) or path.is_symlink() or (path / "pyvenv.cfg").exists()
+    def working_files(self) -> dict[str, results.Signature]:
+        def skip(entry: os.DirEntry[str]) -> bool:
+            hidden = entry.name.startswith((".", "__pycache__")) or entry.is_symlink()
+            return hidden or (entry.is_dir() and os.access(f"{entry.path}/pyvenv.cfg", os.F_OK))
 
-        return list_files(self.folder, "code", skip) if self.spec["keep_stray_files"] else {}
+        return results.Survey(self.folder, ["code"], skip).files if self.spec["keep_stray_files"] else {}
 
     def keep_stray_files(self, names: list[str]) -> None:
         if not names:
@@ -229,15 +143,20 @@ class Runner:
         shown = ", ".join(ascii(name.partition("/")[2]) for name in sorted(names)[:3]) + ", ..." * (len(names) > 3)
         message = f"The command wrote {shown} outside $RUNGWAY_OUTPUT_DIR. Only that folder's files are kept."
         place = self.spec["stray_folder"] or ""
-        if place or not any(name.startswith(OUTPUTS) for name in self.hasher.listing()):
+        if place or not any(name.startswith(layout.OUTPUTS) for name in self.lister.survey().files):
             message = f"The command left $RUNGWAY_OUTPUT_DIR empty, so what it wrote beside itself is kept: {shown}"
             if place:
-                message = f"What the command wrote outside $RUNGWAY_OUTPUT_DIR is kept in {OUTPUTS}/{place}: {shown}"
+                message = (
+                    f"What the command wrote outside $RUNGWAY_OUTPUT_DIR is kept in {layout.OUTPUTS}/{place}: {shown}"
+                )
             for name in names:
-                target = self.folder / OUTPUTS / place / name.partition("/")[2]
+                target = self.folder / layout.OUTPUTS / place / name.partition("/")[2]
                 with suppress(OSError):
                     target.parent.mkdir(parents=True, exist_ok=True)
                     os.link(self.folder / name, target)
+        self.warn(message)
+
+    def warn(self, message: str) -> None:
         self.emit({"event": "warning", "message": message})
 
     def supervise(self) -> str:
@@ -248,15 +167,19 @@ class Runner:
             self.error = {"kind": "fatal", "message": f"{self.spec['command'][0]} cannot be run: {error.strerror}."}
             return "failed"
         try:
-            threading.Thread(target=self.publish_snapshots, daemon=True).start()
+            threading.Thread(target=self.lister.keep_publishing, args=[self.warn], daemon=True).start()
+            if self.command.stdout:
+                self.copier = threading.Thread(target=self.copy_output, daemon=True)
+                self.copier.start()
             self.wait(lambda: self.exit_code is not None or self.reason_to_stop() is not None)
             # A command that watches RUNGWAY_STOP_AT and leaves by itself has not finished either.
-            reason = self.reason_to_stop() if self.exit_code is None or time.time() >= self.stop_at else None
+            reason = self.reason_to_stop() if self.exit_code is None or steady.now() >= self.stop_at else None
+            reason = reason or ("expired" if time.time() >= self.stop_at else None)  # the clock that it can read
             # Whatever is left, be it the command or only its children, is asked first and then killed.
             grace = {"expired": DEADLINE_GRACE_S, None: 1.0}.get(reason, STOP_GRACE_S)
-            kill_at = min(self.deadline, time.time() + grace)
+            kill_at = min(self.deadline, steady.now() + grace)
             signal_each([pid for pid in self.tree() if not is_data_loader(pid)], signal.SIGTERM)
-            self.wait(lambda: time.time() >= kill_at or all(map(is_data_loader, self.tree())))
+            self.wait(lambda: steady.now() >= kill_at or all(map(is_data_loader, self.tree())))
         finally:
             while signal_each(self.tree(), signal.SIGKILL):
                 time.sleep(0.01)
@@ -272,32 +195,36 @@ class Runner:
             **os.environ,
             **self.spec["env"],
             "PYTHONUNBUFFERED": "1",
-            JOB_VARIABLE: str(self.folder),
+            layout.JOB_VARIABLE: str(self.folder),
             "RUNGWAY_PYTHON": sys.executable,
             "RUNGWAY_INPUT_DIR": str(self.folder / "inputs"),
-            "RUNGWAY_OUTPUT_DIR": str(self.folder / OUTPUTS),
-            "RUNGWAY_CHECKPOINT_DIR": str(self.folder / CHECKPOINTS),
-            "RUNGWAY_EVENTS": str(self.folder / REPORTED),
+            "RUNGWAY_OUTPUT_DIR": str(self.folder / layout.OUTPUTS),
+            "RUNGWAY_CHECKPOINT_DIR": str(self.folder / layout.CHECKPOINTS),
+            "RUNGWAY_EVENTS": str(self.folder / layout.REPORTED),
             "RUNGWAY_STOP_AT": str(self.stop_at),
             "RUNGWAY_DEADLINE": str(int(self.deadline)),
         }
-        with (self.folder / LOG).open("ab") as log:
+        with (self.folder / layout.LOG).open("ab") as log:
             return subprocess.Popen(
                 [*([sys.executable] if self.spec["in_python"] else []), *self.spec["command"]],
                 cwd=self.folder / self.spec["workdir"],
                 env=environment,
                 stdin=subprocess.DEVNULL,
-                stdout=log,
-                stderr=log,
+                stdout=subprocess.PIPE if self.masker.forms else log,
+                stderr=subprocess.STDOUT,
                 start_new_session=True,
                 # If the runner is killed, so is the command. No other thread exists yet, which makes this safe.
                 preexec_fn=lambda: prctl(PR_SET_PDEATHSIG, signal.SIGKILL),  # noqa: PLW1509
             )
 
+    def copy_output(self) -> None:
+        with suppress(OSError), (self.folder / layout.LOG).open("ab") as log:
+            self.masker.copy(cast(BufferedReader, self.command.stdout), log)
+
     def reason_to_stop(self) -> str | None:
-        if self.signalled or (self.folder / STOP).exists():
+        if self.signalled or (self.folder / layout.STOP).exists():
             return "cancelled"
-        if time.time() >= self.stop_at:
+        if steady.now() >= self.stop_at:
             return "expired"
         patience = self.patience_left()
         return "stalled" if patience is not None and patience < 0 else None
@@ -316,18 +243,18 @@ class Runner:
             while (child := os.waitpid(-1, os.WNOHANG))[0]:
                 if child[0] == self.command.pid:
                     self.exit_code = self.command.returncode = os.waitstatus_to_exitcode(child[1])
-        now = time.time()
+        now = steady.now()
         if now - self._ticked_at > SUSPENDED_S and now > self.deadline:
             now = self.deadline  # the whole machine slept through its deadline, and nothing ran meanwhile
         else:
             self._ticked_at = now
         with suppress(OSError):  # a full disk must not stop the deadline from being kept
-            activity = [(self.folder / name).stat().st_size for name in (LOG, REPORTED)], self._results
+            activity = [(self.folder / name).stat().st_size for name in (layout.LOG, layout.REPORTED)], self.lister.seen
             if activity != self._activity:
                 self._activity, self._active_at = activity, time.monotonic()
             if force_beat or now - self._beaten_at >= BEAT_S:
                 self._beaten_at, patience = now, self.patience_left()
-                beat(self.folder, now, None if patience is None else now + patience)
+                layout.beat(self.folder, now, None if patience is None else now + patience)
             self.relay_events()
 
     def tree(self) -> list[int]:
@@ -337,45 +264,22 @@ class Runner:
         return parents_first(with_descendants({os.getpid(), *group}, table) - {os.getpid()}, table)
 
     def emit(self, event: dict[str, Any]) -> None:
-        self._sequence += 1
-        with suppress(OSError), (self.folder / EVENTS).open("a") as file:
-            file.write(json.dumps({**event, "seq": self._sequence, "time": time.time()}) + "\n")
+        with self._emitting, suppress(OSError), (self.folder / layout.EVENTS).open("a") as file:
+            self._sequence += 1
+            file.write(json.dumps({**event, "seq": self._sequence, "time": steady.now()}) + "\n")
 
     def relay_events(self) -> None:
-        with (self.folder / REPORTED).open("rb") as file:
+        with (self.folder / layout.REPORTED).open("rb") as file:
             file.seek(self._relayed)
             lines = file.readlines(1 << 18)  # bounded, so that a flood of events cannot delay the deadline
         for line in (line for line in lines if line.endswith(b"\n")):
             self._relayed += len(line)
             with suppress(ValueError, RecursionError):
-                event = json.loads(line)
+                event = self.masker.within(json.loads(line))
                 if isinstance(event, dict) and isinstance(event.get("event"), str):
                     if event["event"] == "error":
                         self.error = {key: str(event.get(key, "")) for key in ("kind", "message")}
                     self.emit(event)
-
-    def publish_snapshots(self) -> None:
-        """Lists the results that are at rest, for the controller to pull. In a thread, because hashing takes time."""
-        published: object = None
-        pause = 0.2
-        while not self.ended.wait(pause):
-            started = time.monotonic()
-            before = self._results = self.hasher.listing()
-            pause = max(0.2, 20 * (time.monotonic() - started))
-            if before == published or self.ended.wait(0.2):
-                continue
-            with suppress(OSError):
-                files = self.hasher.describe({k: v for k, v in self.hasher.listing().items() if before.get(k) == v})
-                after = self.hasher.listing()
-                moving = {name for name in before.keys() | after.keys() if before.get(name) != after.get(name)}
-                # A checkpoint is of use only as a whole; outputs are of use one by one, once they are all listed.
-                areas = [OUTPUTS, CHECKPOINTS]
-                if any(name.startswith(CHECKPOINTS) for name in moving):
-                    areas.remove(CHECKPOINTS)
-                if before.keys() == after.keys():
-                    files = {k: v for k, v in files.items() if k not in moving and k.split("/")[0] in areas}
-                    write_json(self.folder / SNAPSHOT, {"areas": areas, "files": files})
-                    published = None if moving else before
 
 
 def main() -> None:
@@ -385,8 +289,8 @@ def main() -> None:
     arguments = parser.parse_args()
     if arguments.detach and os.fork():
         os._exit(0)
-    folder = Path(__file__).resolve().parent
-    if not (folder / MANIFEST).exists():  # a restarted container must not run a finished job again
+    folder = Path(sys.argv[0]).resolve().parent
+    if not (folder / layout.MANIFEST).exists():  # a restarted container must not run a finished job again
         Runner(folder, arguments.deadline).run()
 
 

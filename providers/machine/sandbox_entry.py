@@ -78,7 +78,8 @@ class Entry:
 
     def unpack(self) -> None:
         with tarfile.open(self.store / ARCHIVE) as archive:
-            archive.extractall(self.job, **({"filter": "data"} if hasattr(tarfile, "data_filter") else {}))  # type: ignore[arg-type]
+            # It is our own, and every other filter would change the files' modes.
+            archive.extractall(self.job, **({"filter": "fully_trusted"} if hasattr(tarfile, "data_filter") else {}))  # type: ignore[arg-type]
         (self.store / ARCHIVE).unlink()
         with suppress(OSError, subprocess.SubprocessError):
             query = ["nvidia-smi", "--query-gpu=name", "--format=csv,noheader"]

@@ -20,6 +20,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from providers.machine import masking, results
+
 ORDERS = "units.json"
 RESULTS = "results.json"
 PYTHON = "<python>"
@@ -36,6 +38,7 @@ class UnitPool:
     def __init__(self, job: Path) -> None:
         self.job, self.orders = job, json.loads((job / "inputs" / ORDERS).read_bytes())
         self.environment = {**os.environ, "RUNGWAY_SHARED_DIR": str(job / "shared")}
+        self.masker = masking.Masker(json.loads((job / "job.json").read_bytes())["secrets"])
         self.signalled = False
         self.lock = threading.Lock()
         self.unpacked: list[Unit] = []
@@ -111,7 +114,8 @@ class UnitPool:
             return True
         if code and not last and (self.orders["retry_alone"] or _was_transient(folder / "events")):
             return False
-        error = _last_words(folder / "log", code) if code else _unreadable(outputs)
+        self.mask(folder / "log")
+        error = _last_words(folder / "log", code) if code else None
         if error:
             print(f"{unit['id']} failed: {error}", flush=True)
         with self.lock:
@@ -133,6 +137,12 @@ class UnitPool:
             del self.running[process]
         return process.returncode
 
+    def mask(self, log: Path) -> None:
+        if self.masker.forms:
+            with log.open("rb") as plain, (masked := log.with_name("masked")).open("wb") as file:
+                self.masker.copy(plain, file)
+            masked.replace(log)
+
     def stopping(self) -> bool:
         return self.signalled or time.time() >= float(os.environ["RUNGWAY_STOP_AT"]) or (self.job / "stop").exists()
 
@@ -150,24 +160,24 @@ class UnitPool:
 
     def pack(self) -> None:
         with self.lock:
-            results, self.unpacked = self.unpacked, []
-        if not results:
+            finished, self.unpacked = self.unpacked, []
+        if not finished:
             return
         self.packs += 1
         path = self.job / "outputs" / f"{self.job.name}-{self.packs:06}.zip"
         partial = path.with_name(f"{path.name}.partial")
         with zipfile.ZipFile(partial, "w", strict_timestamps=False) as pack:
-            for result in results:
+            for result in finished:
                 outputs, log = result.pop("outputs"), self.job / "units" / result["id"] / "log"
-                for file in (file for file in outputs.rglob("*") if file.is_file() and not result["error"]):
-                    name = os.fsencode(file.relative_to(outputs)).decode(errors="backslashreplace")
-                    pack.write(file, f"outputs/{result['id']}/{name}")
+                left_out = {} if result["error"] else _pack_outputs(pack, outputs, f"outputs/{result['id']}")
+                for name, reason in left_out.items():
+                    self.report("warning", message=f"{result['id']}: {name!a} is not among its results: {reason}.")
                 if log.stat().st_size:
                     pack.write(log, f"logs/{result['id']}.log")
-            about = {"format_version": 1, "memory_gb": self.orders["memory_gb"], "results": results}
+            about = {"format_version": 1, "memory_gb": self.orders["memory_gb"], "results": finished}
             pack.writestr(RESULTS, json.dumps(about))
         partial.replace(path)
-        for result in results:  # only now, since a checkpoint may go only once the result that replaces it is there
+        for result in finished:  # only now, since a checkpoint may go only once the result that replaces it is there
             for area in ("units",) if result["error"] else ("units", "checkpoints"):
                 shutil.rmtree(self.job / area / result["id"], ignore_errors=True)
 
@@ -181,9 +191,23 @@ def _was_transient(events: Path) -> bool:
     return events.exists() and b'"kind": "transient"' in events.read_bytes()
 
 
-def _unreadable(outputs: Path) -> str | None:
-    closed = next((file for file in outputs.rglob("*") if file.is_file() and not os.access(file, os.R_OK)), None)
-    return f"its output {closed.name!a} cannot be read" if closed else None
+def _pack_outputs(pack: zipfile.ZipFile, outputs: Path, folder: str) -> dict[str, str]:
+    """Gives the reason for each file that is left out."""
+    found = results.Survey(outputs.parent, [outputs.name], lambda entry: False)
+    left_out = dict(found.skipped)
+    for name in (*found.files, *found.empty):
+        path = outputs.parent / name
+        try:
+            if name in found.files:
+                if not os.access(path, os.R_OK):
+                    path.chmod(path.stat().st_mode | 0o400)
+                with path.open("rb") as file:  # once it is in the pack, it cannot be taken out
+                    file.read(1)
+        except OSError as error:
+            left_out[results.readable(name)] = str(error.strerror)
+        else:
+            pack.write(path, f"{folder}/{results.readable(name.partition('/')[2])}")
+    return left_out
 
 
 def _last_words(log: Path, code: int) -> str:

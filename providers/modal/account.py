@@ -1,7 +1,9 @@
 """The user's Modal workspace, through the official client, with a deadline on every call."""
 
 import asyncio
+import io
 import os
+import time
 import warnings
 from collections.abc import AsyncIterable, Awaitable, Callable, Iterator
 from contextlib import contextmanager
@@ -9,7 +11,9 @@ from decimal import Decimal
 from functools import cached_property
 from typing import Any, TypeVar
 
+from providers.clock import CloudClock
 from providers.errors import AccountError, ProviderError
+from providers.machine import steady
 from providers.modal.settings import ModalSettings
 
 T = TypeVar("T")
@@ -17,6 +21,7 @@ T = TypeVar("T")
 # The client alone would try a dead server for a minute, and a throttling one for ever.
 CALL_LIMIT_S = 20
 BLOCK_LIMIT_S = 300
+CLOCK_FILE = "clock"
 LOG_IN = "Log in with `modal setup`, set MODAL_TOKEN_ID and MODAL_TOKEN_SECRET, or name a block in compute.token_block."
 
 
@@ -74,6 +79,7 @@ class Account:
 
     def __init__(self, settings: ModalSettings, load_secret: Callable[[str], str]) -> None:
         self._settings, self._load_secret = settings, load_secret
+        self.clock = CloudClock(self._ask_the_time)
 
     @cached_property
     def client(self) -> Any:
@@ -112,6 +118,41 @@ class Account:
         import modal
 
         return call(modal.Volume.from_name(self._settings.volume, create_if_missing=True, **self.where).hydrate.aio())
+
+    def live_leases(self, tags: dict[str, str]) -> list[str]:
+        """The leases of the App's Sandboxes that have these tags and have not ended."""
+        import modal
+
+        try:
+            app = call(modal.App.lookup.aio(self._settings.app, **self.where))
+        except FileNotFoundError:
+            return []
+        sandboxes = list(stream(modal.Sandbox.list.aio(app_id=app.app_id, tags=tags, client=self.client), CALL_LIMIT_S))
+        return [call(each.get_tags.aio()).get("lease", "") for each in sandboxes]
+
+    def names_in(self, folder: str) -> list[str]:
+        """Unlike `volume`, it does not create one that is missing."""
+        import modal
+
+        try:
+            entries = call(modal.Volume.from_name(self._settings.volume, **self.where).listdir.aio(folder))
+        except FileNotFoundError:
+            return []
+        return [entry.path.rpartition("/")[2] for entry in entries]
+
+    def _ask_the_time(self) -> None:
+        """The API has no clock to read, but it stamps each file that it is sent."""
+
+        async def stamp(volume: Any) -> int:
+            async with volume.batch_upload.aio(force=True) as batch:
+                batch.put_file(io.BytesIO(os.urandom(8)), CLOCK_FILE)
+            return int((await volume.listdir.aio(CLOCK_FILE))[0].mtime)
+
+        try:
+            volume, asked_at = self.volume, steady.now()
+            self.clock.observe(call(stamp(volume)) or time.time(), asked_at)
+        except FileNotFoundError as error:  # such as an environment that does not exist
+            raise AccountError(f"Modal: {error}") from None
 
     def rates(self) -> dict[str, Decimal]:
         """Empty if the workspace's plan does not give them."""

@@ -18,10 +18,10 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from providers.errors import AccountError, BadMachineError, NoCapacityError, ProviderError
-from providers.job import Job, one_program
-from providers.machine import mirror, sandbox_entry
+from providers.job import Job, mode_of, one_program
+from providers.machine import sandbox_entry, steady
 from providers.modal.account import call, spend_limit
-from providers.modal.sandbox import BUILD_LIMIT_S, Sandbox
+from providers.modal.sandbox import BUILD_LIMIT_S, LABEL, Sandbox
 from providers.protocol import Launch
 
 T = TypeVar("T")
@@ -34,6 +34,7 @@ LOCAL_REQUIREMENT = re.compile(r"^\s*(-[rcef]|--(req|con|edit|find)|[./~]|[^#:\s
 
 
 def boot(sandbox: Sandbox, launch: Launch, build_hourly_usd: Decimal) -> None:
+    sandbox.begin_notes()
     sandbox.note(workspace=sandbox.account.workspace.name, build_hourly_usd=build_hourly_usd)
     image, job = _describe_image(launch.job, launch.job.image or sandbox.settings.image)
     _build(sandbox, launch, image)
@@ -63,7 +64,7 @@ def _build(sandbox: Sandbox, launch: Launch, image: Any) -> None:
 
     launch.on_phase("building the image")
     app = sandbox.account.app
-    sandbox.note(build_began_at=time.time())
+    sandbox.note(build_began_at=sandbox.now())
     try:
         _while_wanted(image.build.aio(app), launch, BUILD_LIMIT_S)
     except ProviderError as error:
@@ -71,32 +72,37 @@ def _build(sandbox: Sandbox, launch: Launch, image: Any) -> None:
             raise AccountError(f"Modal could not build the image: {error.__cause__}") from None
         raise
     finally:
-        sandbox.note(build_ended_at=time.time())
+        sandbox.note_if_possible(build_ended_at=sandbox.now())
 
 
 def _upload(sandbox: Sandbox, launch: Launch, job: Job) -> None:
     """As one archive: a Volume is slow with many small files."""
     launch.on_phase("uploading")
-    volume, program = sandbox.account.volume, one_program(sandbox_entry, mirror).encode()
+    volume, program = sandbox.account.volume, one_program(sandbox_entry).encode()
 
     async def put(path: Path) -> None:
         async with volume.batch_upload.aio(force=True) as batch:
             batch.put_file(path, f"{sandbox.folder}/{sandbox_entry.ARCHIVE}")
             batch.put_file(io.BytesIO(program), f"{sandbox.folder}/{sandbox_entry.PROGRAM}")
+            batch.put_file(io.BytesIO(launch.label.encode()), f"{sandbox.folder}/{LABEL}")
 
     with tempfile.TemporaryDirectory() as scratch:
         _pack(job, path := Path(scratch, sandbox_entry.ARCHIVE))
         sandbox.note(stored_bytes=path.stat().st_size, volume_id=volume.object_id)
-        _while_wanted(put(path), launch, launch.deadline.timestamp() - time.time())
+        _while_wanted(put(path), launch, launch.deadline.timestamp() - sandbox.now())
 
 
 def _pack(job: Job, path: Path) -> None:
     with tarfile.open(path, "w") as archive:
         for name, source in job.contents().items():
             member = tarfile.TarInfo(name)
+            member.mode, member.mtime = mode_of(source), int(time.time())
+            if isinstance(source, Path) and source.is_dir():
+                member.type = tarfile.DIRTYPE
+                archive.addfile(member)
+                continue
             with io.BytesIO(source) if isinstance(source, bytes) else source.open("rb") as file:
-                member.size, member.mtime = file.seek(0, os.SEEK_END), int(time.time())
-                member.mode = 0o755 if isinstance(source, Path) and os.access(source, os.X_OK) else 0o644
+                member.size = file.seek(0, os.SEEK_END)
                 file.seek(0)
                 archive.addfile(member, file)
 
@@ -105,11 +111,11 @@ def _create(sandbox: Sandbox, launch: Launch, image: Any) -> None:
     import modal
     from modal import exception
 
-    settings, account, now = sandbox.settings, sandbox.account, time.time()
+    settings, account, now = sandbox.settings, sandbox.account, sandbox.now()
     timeout_s = min(int(launch.deadline.timestamp() - now), LONGEST_TIMEOUT_S)
     if timeout_s < SHORTEST_TIMEOUT_S:
         raise BadMachineError("building its image and uploading used up the lease")
-    drain_s, queue_s = launch.drain_s(), settings.queue_minutes * 60
+    drain_s, queue_s, began = launch.drain_s(now), settings.queue_minutes * 60, steady.now()
     orders = {
         "deadline": launch.deadline.timestamp(),
         "timeout_s": timeout_s,
@@ -142,8 +148,8 @@ def _create(sandbox: Sandbox, launch: Launch, image: Any) -> None:
             while not (await asyncio.wait([request], timeout=min(settings.poll_seconds, 1)))[0]:
                 with suppress(ProviderError):
                     await asyncio.to_thread(sandbox.status)  # notes how long it was free of charge
-                if not launch.go_on() or time.time() >= now + queue_s:
-                    raise NoCapacityError(f"still in the queue after {time.time() - now:.0f} s")
+                if not await asyncio.to_thread(launch.go_on) or steady.now() - began >= queue_s:
+                    raise NoCapacityError(f"still in the queue after {steady.now() - began:.0f} s")
             return request.result()
         except (exception.AlreadyExistsError, exception.ConflictError):
             return None  # the client's own retry met its first try, or the Sandbox has already ended
@@ -156,7 +162,7 @@ def _create(sandbox: Sandbox, launch: Launch, image: Any) -> None:
             await asyncio.wait([request], timeout=10)
 
     launch.on_phase(f"waiting for {launch.offer.gpu} on Modal")
-    sandbox.note(create_sent_at=time.time(), timeout_s=timeout_s)
+    sandbox.note(create_sent_at=sandbox.now(), timeout_s=timeout_s)
     if created := call(create(), queue_s + 120):
         sandbox.note(sandbox_id=created.object_id)
 
@@ -171,7 +177,7 @@ def _refusal(error: Exception) -> ProviderError:
 def _wait_until_ready(sandbox: Sandbox, launch: Launch) -> None:
     settings = sandbox.settings
     queue_ends_at = (sandbox.notes.create_sent_at or 0) + settings.queue_minutes * 60
-    give_up_at = max(time.time(), queue_ends_at) + settings.boot_limit_minutes * 60
+    give_up_at = max(sandbox.now(), queue_ends_at) + settings.boot_limit_minutes * 60
 
     def look() -> Any:
         try:
@@ -182,9 +188,9 @@ def _wait_until_ready(sandbox: Sandbox, launch: Launch) -> None:
             return None
 
     while (status := look()) is None or status.state.value in ("created", "scheduled", "starting"):
-        if status and status.state.value == "created" and time.time() >= queue_ends_at:
+        if status and status.state.value == "created" and sandbox.now() >= queue_ends_at:
             raise NoCapacityError(f"still in the queue after {settings.queue_minutes * 60:.0f} s")
-        if not launch.go_on() or time.time() >= give_up_at:
+        if not launch.go_on() or sandbox.now() >= give_up_at:
             raise BadMachineError("the Sandbox did not start in time")
         time.sleep(min(settings.poll_seconds, 1))
     notes = sandbox.notes
@@ -200,7 +206,7 @@ def _while_wanted(work: Awaitable[T], launch: Launch, limit_s: float) -> T:
     async def attend() -> T:
         task = asyncio.ensure_future(work)
         while not (await asyncio.wait([task], timeout=0.2))[0]:
-            if not launch.go_on():
+            if not await asyncio.to_thread(launch.go_on):  # telling the time may take a call of its own
                 raise BadMachineError("the launch was cut short")
         return task.result()
 

@@ -1,20 +1,23 @@
 """Modal behind the provider protocol."""
 
-import time
+import os
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 from decimal import Decimal
 from functools import cache
+from pathlib import Path
 
 from ledger.money import rounded_up
 from providers.errors import AccountError, ProviderError
+from providers.machine import steady
 from providers.modal import prices
 from providers.modal.account import Account, call, stream
 from providers.modal.boot import CACHE, LONGEST_TIMEOUT_S, boot
 from providers.modal.prices import PRICES, Rates
-from providers.modal.sandbox import BUILD_LIMIT_S, Sandbox
+from providers.modal.sandbox import BUILD_LIMIT_S, JOBS, LABEL, Sandbox
 from providers.modal.settings import ModalSettings
-from providers.protocol import Launch, Machine, Offer, Provider, ProviderContext, StockLine, StockReport
+from providers.protocol import Found, Launch, Machine, Offer, Provider, ProviderContext, StockLine, StockReport
 from trainer.gpus import memory_gb
 
 HOUR = timedelta(hours=1)
@@ -31,7 +34,8 @@ class ModalProvider(Provider):
     def __init__(self, settings: ModalSettings, context: ProviderContext) -> None:
         self.settings, self.poll_s = settings, settings.poll_seconds
         self._account = Account(settings, context.load_secret)
-        self._sandbox = cache(lambda name: Sandbox(name, context.private, self._account, settings))
+        self._sandbox = cache(lambda name: Sandbox(name, context, self._account, settings))
+        self.cache_name = "/".join(filter(None, (settings.environment, settings.volume)))
         self._live_rates: tuple[float, dict[str, Decimal]] = (0, {})
 
     def check(self, image: str | None) -> list[str]:
@@ -56,8 +60,30 @@ class ModalProvider(Provider):
         notes = [*_table_note(rates), "Modal tells nothing of its stock: a GPU that is sold out shows as a wait."]
         return StockReport([], lines, None, notes)
 
-    def cache_monthly_usd(self) -> Decimal:
-        return prices.storage_hourly_usd(self._account.size_of(CACHE)) * 720
+    def now(self) -> datetime:
+        return datetime.fromtimestamp(self._account.clock.time(), UTC)
+
+    def has_login(self) -> bool:
+        saved = Path(os.environ.get("MODAL_CONFIG_PATH") or "~/.modal.toml").expanduser()
+        return bool(os.environ.get("MODAL_TOKEN_ID")) or saved.exists()
+
+    def inventory(self, prefixes: tuple[str, ...]) -> list[Found]:
+        tagged = (self._account.live_leases({"rungway": prefix.split("-")[1]}) for prefix in prefixes)
+        live = {name for names in tagged for name in names if name.startswith(prefixes)}
+        stored = {name for name in self._account.names_in(JOBS) if name.startswith(prefixes)}
+        return [self._found(name, name in live) for name in sorted(live | stored)]
+
+    def look_afresh(self, name: str) -> None:
+        self._sandbox(name).look_afresh()
+
+    def cache_hourly_usd(self) -> Decimal:
+        return prices.storage_hourly_usd(self._account.size_of(CACHE) if self._account.names_in(CACHE) else 0)
+
+    def drop_cache(self) -> bool:
+        if idle := not self._account.live_leases({}):
+            with suppress(FileNotFoundError):
+                call(self._account.volume.remove_file.aio(CACHE, recursive=True))
+        return idle
 
     def launch(self, launch: Launch) -> None:
         try:
@@ -85,20 +111,27 @@ class ModalProvider(Provider):
         """Modal itemises only the Sandbox, so our figure for its build and its storage is added."""
         sandbox = self._sandbox(name)
         first, last = (moment.astimezone(UTC).replace(minute=0, second=0, microsecond=0) for moment in (start, end))
-        if sandbox.notes.sandbox_id is None or datetime.now(UTC) < last + HOUR:
+        if sandbox.notes.sandbox_id is None or self.now() < last + HOUR:
             return None
         try:
             stats = self._account.app.sandboxes.stats.aio(since=first, until=last + HOUR, tags={"lease": name})
             cost = sum((group.cost for group in stream(stats)), Decimal(0))
         except (AccountError, FileNotFoundError) as error:
             raise ProviderError(f"this Modal workspace gives no costs for each Sandbox ({error})") from None
-        hours = Decimal((sandbox.notes.discarded_at or time.time()) - start.timestamp()) / 3600
+        hours = Decimal((sandbox.notes.discarded_at or sandbox.now()) - start.timestamp()) / 3600
         stored = prices.storage_hourly_usd(sandbox.notes.stored_bytes or 0) * hours
         return rounded_up(cost + sandbox.other_usd() + stored) if cost else None
 
+    def _found(self, name: str, has_machine: bool) -> Found:
+        with suppress(FileNotFoundError):
+            label = b"".join(stream(self._account.volume.read_file.aio(f"{JOBS}/{name}/{LABEL}")))
+            return Found(name, has_machine, label.decode(errors="replace"))
+        dearest = max(offer.hourly_usd for offer in self._offers(self._rates(), self.settings.gpu_order))
+        return Found(name, has_machine, hourly_usd=dearest)
+
     def _rates(self) -> Rates:
-        if time.time() - self._live_rates[0] > RATES_FRESH_S:
-            self._live_rates = time.time(), self._account.rates()
+        if steady.now() - self._live_rates[0] > RATES_FRESH_S:
+            self._live_rates = steady.now(), self._account.rates()
         return Rates(self._live_rates[1])
 
     def _affordable(self, rates: Rates) -> list[Offer]:

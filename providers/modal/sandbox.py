@@ -6,23 +6,24 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from datetime import UTC, datetime
 from decimal import Decimal
-from pathlib import Path
 from typing import Any
 
 from pydantic import BaseModel
 
 from ledger.money import rounded_up
 from providers.errors import AccountError, ProviderError
-from providers.machine import mirror, runner
+from providers.machine import layout, mirror
 from providers.machine.sandbox_entry import TOO_LATE, unframe
 from providers.modal.account import Account, call, stream
 from providers.modal.prices import BILLED_AFTER_DELETION_HOURS, storage_hourly_usd
 from providers.modal.settings import ModalSettings
 from providers.notes import NoteKeeper
-from providers.protocol import Machine
+from providers.protocol import Machine, ProviderContext
 
 BUILD_LIMIT_S = 1800
 OUT_OF_MEMORY = ("memory_limit", "memory_thrashing")
+JOBS = "jobs"
+LABEL = "label"
 KEPT_BYTES = 16 << 20
 
 
@@ -37,7 +38,7 @@ class Notes(BaseModel):
     measured: bool = False
     """Whether that includes what the job left."""
     create_sent_at: float | None = None
-    """None again once it is certain that no Sandbox came of it."""
+    """None again once it is certain that no Sandbox came of it, and 0 if it is not known."""
     timeout_s: int = 0
     sandbox_id: str | None = None
     queued_at: float | None = None
@@ -48,11 +49,14 @@ class Notes(BaseModel):
     discarded_at: float | None = None
 
 
+ASSUMED = Notes(create_sent_at=0, stored_bytes=0)
+
+
 class Sandbox(NoteKeeper[Notes]):
-    def __init__(self, name: str, private: Path, account: Account, settings: ModalSettings) -> None:
-        self.name, self.account, self.settings = name, account, settings
-        self.folder = f"jobs/{name}"
-        super().__init__(private / "modal" / f"{name}.json", Notes)
+    def __init__(self, name: str, context: ProviderContext, account: Account, settings: ModalSettings) -> None:
+        super().__init__(name, context.notebook, ASSUMED, context.former and context.former / "modal" / f"{name}.json")
+        self.account, self.settings, self.now = account, settings, account.clock.time
+        self.folder = f"{JOBS}/{name}"
         self._handle: Any = None
         self._feed = Feed(lambda: stream(self._new_handle().stdout, None))
         self._alive_at = 0.0
@@ -63,7 +67,9 @@ class Sandbox(NoteKeeper[Notes]):
         import modal
 
         self._check_workspace()
-        asked_at = time.time()
+        asked_at = 0.0
+        with suppress(ProviderError):  # it can be ended without knowing the time
+            asked_at = self.now()
         try:
             if self._handle is None and self.notes.sandbox_id:
                 self._handle = self._new_handle()
@@ -75,8 +81,7 @@ class Sandbox(NoteKeeper[Notes]):
         except FileNotFoundError:
             return None
         if status.state.value == "terminated":
-            # `since` is by Modal's clock, and we saw it up and then gone by ours.
-            gone_at = min(max(status.since.timestamp(), self._alive_at), time.time())
+            gone_at = max(status.since.timestamp(), self._alive_at)
             self.note_if_possible(gone_at=gone_at, reason=status.termination_reason.value, exit_code=status.exit_code)
         else:
             self._alive_at = asked_at
@@ -89,9 +94,9 @@ class Sandbox(NoteKeeper[Notes]):
             self.read_notes()
         sent_at = self.notes.create_sent_at
         if sent_at is not None and self.notes.gone_at is None and self.status() is None:
-            if self.notes.sandbox_id:
+            if self.notes.sandbox_id or not sent_at:
                 return Machine("gone", started_at=self._started_at(), **self._other_costs())
-            if time.time() < sent_at + self.settings.margin_seconds:
+            if self.now() < sent_at + self.settings.margin_seconds:
                 raise ProviderError("Modal has not said whether it created the Sandbox")
             sent_at = None
         if sent_at is None:
@@ -115,12 +120,12 @@ class Sandbox(NoteKeeper[Notes]):
                 yield block[offset:]
                 offset = max(offset - len(block), 0)
         except FileNotFoundError:
-            if path == runner.MANIFEST and self._ended_cleanly():  # taken as lost, its folder would be deleted
+            if path == layout.MANIFEST and self._ended_cleanly():  # taken as lost, its folder would be deleted
                 raise ProviderError("the job has ended, but Modal does not show its last commit yet") from None
             raise
 
     def stop(self) -> None:
-        status = self.status() if self.notes.create_sent_at and self.notes.gone_at is None else None
+        status = self.status() if self._may_be_up() else None
         if status is None or status.state.value in ("terminating", "terminated"):
             return
         if status.state.value == "created":
@@ -131,7 +136,7 @@ class Sandbox(NoteKeeper[Notes]):
                 call(self._handle.stdin.drain.aio())
 
     def terminate(self) -> None:
-        if self.notes.create_sent_at and self.notes.gone_at is None and self.status() and self.notes.gone_at is None:
+        if self._may_be_up() and self.status() and self.notes.gone_at is None:
             with suppress(FileNotFoundError):
                 call(self._handle.terminate.aio())
 
@@ -141,15 +146,23 @@ class Sandbox(NoteKeeper[Notes]):
             self._wait_for_last_commit()  # or it would bring the folder back
             with suppress(FileNotFoundError):
                 call(self.account.volume.remove_file.aio(self.folder, recursive=True))
-            self.note_if_possible(discarded_at=time.time())
+            self.note_if_possible(discarded_at=self.now())
+
+    def look_afresh(self) -> None:
+        ended = dict.fromkeys(("sandbox_id", "gone_at", "reason", "exit_code", "discarded_at"))
+        self.note_if_possible(**ended, create_sent_at=0, stored_bytes=self.notes.stored_bytes or 0)
+        self._handle = None
 
     def other_usd(self) -> Decimal:
         """The image's build, and the days for which Modal may go on billing what is deleted."""
         notes = self.notes
         began = notes.build_began_at or 0
-        building_s = min((notes.build_ended_at or time.time()) - began, BUILD_LIMIT_S) if began else 0
+        building_s = min((notes.build_ended_at or self.now()) - began, BUILD_LIMIT_S) if began else 0
         kept = storage_hourly_usd(notes.stored_bytes or 0) * BILLED_AFTER_DELETION_HOURS
         return rounded_up(notes.build_hourly_usd * Decimal(building_s) / 3600 + kept)
+
+    def _may_be_up(self) -> bool:
+        return self.notes.create_sent_at is not None and self.notes.gone_at is None
 
     def _other_costs(self) -> dict[str, Any]:
         if self.notes.gone_at and not (self.notes.measured or self.notes.discarded_at):
@@ -160,7 +173,7 @@ class Sandbox(NoteKeeper[Notes]):
         rate = rounded_up(storage_hourly_usd(self.notes.stored_bytes or 0))
         return {"extra_usd": self.other_usd(), "storage_hourly_usd": rate}
 
-    def _started_at(self) -> datetime:
+    def _started_at(self) -> datetime | None:
         """Modal tells only when a Sandbox entered its present state, so this is the latest of several lower bounds."""
         notes, settings = self.notes, self.settings
         bounds = [notes.create_sent_at or 0, notes.queued_at or 0]
@@ -168,9 +181,9 @@ class Sandbox(NoteKeeper[Notes]):
             bounds.append(notes.gone_at)
         elif notes.gone_at and notes.exit_code == TOO_LATE:
             bounds.append(notes.gone_at - settings.boot_limit_minutes * 60)
-        elif notes.gone_at and notes.reason in ("exited", "timeout"):
+        elif notes.gone_at and notes.timeout_s and notes.reason in ("exited", "timeout"):
             bounds.append(notes.gone_at - notes.timeout_s - settings.margin_seconds)
-        return datetime.fromtimestamp(max(bounds), UTC)
+        return datetime.fromtimestamp(max(bounds), UTC) if max(bounds) else None
 
     def _ended_cleanly(self) -> bool:
         return self.notes.reason == "exited" and self.notes.exit_code == 0
@@ -180,9 +193,9 @@ class Sandbox(NoteKeeper[Notes]):
         if self.notes.gone_at is None or self.notes.reason == "scheduling_timeout":
             return
         give_up_at = self.notes.gone_at + self.settings.margin_seconds * (1 if self._ended_cleanly() else 0.1)
-        while time.time() < give_up_at and not self._committed:
+        while self.now() < give_up_at and not self._committed:
             with suppress(FileNotFoundError):
-                self._committed = bool(call(self.account.volume.listdir.aio(f"{self.folder}/{runner.MANIFEST}")))
+                self._committed = bool(call(self.account.volume.listdir.aio(f"{self.folder}/{layout.MANIFEST}")))
             if not self._committed:
                 time.sleep(min(self.settings.poll_seconds, 0.5))
 

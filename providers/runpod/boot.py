@@ -4,13 +4,13 @@ import json
 import shlex
 import time
 from contextlib import suppress
-from datetime import timedelta
 from decimal import Decimal
 
+from ledger.money import cost_of
 from providers.errors import AccountError, BadMachineError, NoCapacityError, ProviderError
 from providers.job import one_program
-from providers.link import start_job
-from providers.machine import mirror, watchdog
+from providers.link import skew_of, upload
+from providers.machine import watchdog
 from providers.protocol import Launch
 from providers.runpod.catalog import disk_hourly_usd
 from providers.runpod.client import Json, RefusedError, base_url
@@ -29,8 +29,9 @@ def boot(pod: Pod, launch: Launch, volume_id: str | None) -> None:
     offer = launch.offer
     if leaked := [name for name, value in launch.job.secrets.items() if pod.client.is_key(value)]:
         raise AccountError(f"The secret {leaked[0]} is your RunPod account key, which never goes to a pod.")
+    pod.begin_notes()
     pod.note(paid_until=launch.deadline.timestamp() + offer.margin_s)
-    start_by = min(time.time() + offer.boot_limit_s, launch.deadline.timestamp())
+    start_by = min(pod.now() + offer.boot_limit_s, launch.deadline.timestamp())
     pod.note(
         key_fingerprint=pod.client.fingerprint, datacenter=offer.datacenter, volume_id=volume_id, start_by=start_by
     )
@@ -54,14 +55,17 @@ def boot(pod: Pod, launch: Launch, volume_id: str | None) -> None:
     if job.packages:
         job = job.after_installing(INSTALL.format(packages=shlex.join(job.packages)))
     launch.on_phase("uploading")
+    ends_at = launch.deadline.timestamp() - launch.drain_s(pod.now()) + skew_of(pod.session, pod.now)
+    files = upload(pod.session, pod.name, job, go_on)
     pod.note(launched=True)
-    start_job(pod.session, pod.name, job, launch.deadline - timedelta(seconds=launch.drain_s()), go_on)
+    pod.session.call("launch", pod.name, ends_at, job.secrets, files)
 
 
 def _create_volume(pod: Pod, launch: Launch) -> None:
     pod.note(volume_asked=True)
     try:
-        volume = pod.client.create_volume(pod.name, pod.settings.volume_gb, str(launch.offer.datacenter))
+        name = f"{pod.name} {launch.label}".strip()
+        volume = pod.client.create_volume(name, pod.settings.volume_gb, str(launch.offer.datacenter))
     except RefusedError as error:
         pod.note(volume_asked=False)
         if error.status in (0, 429):
@@ -70,7 +74,7 @@ def _create_volume(pod: Pod, launch: Launch) -> None:
     except AccountError:
         raise
     except ProviderError as error:  # it may exist; `discard` finds it by its name
-        pod.note(volume_unclear_at=time.time())
+        pod.note(volume_unclear_at=pod.now())
         raise NoCapacityError(f"its volume could not be created ({error})") from None
     else:
         pod.note(volume_id=volume["id"])
@@ -80,9 +84,10 @@ def _create_pod(pod: Pod, launch: Launch) -> Json:
     settings, offer, volume_id = pod.settings, launch.offer, pod.notes.volume_id
     orders = {
         "lease": pod.name,
+        "label": launch.label,
         "api": base_url(),
-        "deadline": launch.deadline.timestamp() + pod.client.skew_s,
-        "start_by": (pod.notes.start_by or 0) + pod.client.skew_s,
+        "deadline": launch.deadline.timestamp(),
+        "start_by": (pod.notes.start_by or 0),
         "collect_within_s": settings.collect_within_minutes * 60,
         "margin_s": settings.margin_seconds,
         "store": STORE if volume_id else None,
@@ -98,30 +103,31 @@ def _create_pod(pod: Pod, launch: Launch) -> Json:
         "disk": settings.disk_gb,
         "ports": ["22/tcp"],
         "env": {"PUBLIC_KEY": pod.make_key(), watchdog.SETTINGS_VARIABLE: json.dumps(orders), **CACHES},
-        "cmd": ["python3", "-I", "-c", one_program(watchdog, mirror)],
+        "cmd": ["python3", "-I", "-c", one_program(watchdog)],
         **({"mounts": {"network": [{"volumeId": volume_id, "path": MOUNT}]}} if volume_id else {}),
     }
-    pod.note(create_sent_at=time.time())
+    pod.note(create_sent_at=pod.now())
     try:
         created = pod.client.create_pod(body)
     except (NoCapacityError, AccountError):
         pod.note(create_sent_at=None)
         raise
     except ProviderError as error:
-        pod.note(create_sent_at=time.time())  # after a time-out, the margin counts from now
-        return _look_for_it(pod, error)
+        return _look_for_it(pod, launch, error)
     pod.note(pod_id=created["id"])
     return created
 
 
-def _look_for_it(pod: Pod, unclear: ProviderError) -> Json:
-    """A new pod can be listed late, so only a clean look after the margin shows that there is none."""
-    give_up_at = time.time() + 2 * pod.settings.margin_seconds
-    while time.time() < give_up_at:
+def _look_for_it(pod: Pod, launch: Launch, unclear: ProviderError) -> Json:
+    """A new pod can be listed late. After the margin we go on without it, and book what it could cost meanwhile."""
+    boot_s = (pod.notes.start_by or 0) - (pod.notes.create_sent_at or 0) + pod.settings.margin_seconds
+    pod.note_if_possible(create_sent_at=pod.now())  # after a time-out, the margin counts from now
+    give_up_at = pod.now() + 2 * pod.settings.margin_seconds
+    while pod.now() < give_up_at:
         with suppress(ProviderError):
             if found := pod.find():
                 return found
-            pod.note(create_sent_at=None)
+            pod.note(create_sent_at=None, doubt_usd=cost_of(launch.offer.hourly_usd, boot_s))
             break
         time.sleep(pod.settings.poll_seconds)
     raise NoCapacityError(str(unclear))
@@ -140,7 +146,7 @@ def _check_price(pod: Pod, launch: Launch, found: Json) -> None:
 def _wait_until_ready(pod: Pod, launch: Launch, start_by: float) -> None:
     """RUNNING says nothing. Ready means that an SSH command works, and shows that the watchdog is there."""
     reason = "its watchdog never started"
-    while time.time() < start_by and launch.go_on():
+    while pod.now() < start_by and launch.go_on():
         try:
             found = pod.find()
             if found is None or found["status"] in ("ERROR", "EXITED"):
@@ -153,5 +159,5 @@ def _wait_until_ready(pod: Pod, launch: Launch, start_by: float) -> None:
             raise
         except ProviderError as error:
             reason = str(error)
-        time.sleep(min(3 * pod.settings.poll_seconds, max(start_by - time.time(), 0)))
+        time.sleep(min(3 * pod.settings.poll_seconds, max(start_by - pod.now(), 0)))
     raise BadMachineError(f"the pod did not boot in time: {reason}")

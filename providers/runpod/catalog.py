@@ -107,7 +107,7 @@ class Catalog:
         # If nobody is there when the job ends, a second pod has to read the volume, under the same caps.
         # The cheapest one may be sold out by then, and the volume bills meanwhile.
         reader = self.hourly_usd([gpu, *self.cheapest_in(place)[:2]][-1]) + ROUNDING_USD
-        storage = rounded_up(VOLUME_USD_PER_GB_MONTH * settings.volume_gb / HOURS_A_MONTH) if ours else Decimal(0)
+        storage = volume_hourly_usd(settings.volume_gb) if ours else Decimal(0)
         reading = reader * Decimal(boot_s + 2 * settings.margin_seconds) / 3600
         recovery = reading + storage * UNCOLLECTED_HOURS if outlives else Decimal(0)
         return Offer(
@@ -146,6 +146,10 @@ class Catalog:
 
 def disk_hourly_usd(settings: RunPodSettings) -> Decimal:
     return rounded_up(DISK_USD_PER_GB_MONTH * settings.disk_gb / HOURS_A_MONTH)
+
+
+def volume_hourly_usd(size_gb: int) -> Decimal:
+    return rounded_up(VOLUME_USD_PER_GB_MONTH * size_gb / HOURS_A_MONTH)
 
 
 def _words(name: str) -> set[str]:

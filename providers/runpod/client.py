@@ -1,6 +1,7 @@
 """RunPod's REST v2 API, its key and its bills. Errors are sorted by what the caller should do next."""
 
 import hashlib
+import hmac
 import os
 import time
 import tomllib
@@ -14,7 +15,9 @@ from typing import Any
 
 import httpx
 
+from providers.clock import CloudClock
 from providers.errors import AccountError, NoCapacityError, ProviderError
+from providers.machine import steady
 from providers.runpod.settings import RunPodSettings
 
 DEFAULT_URL = "https://api.runpod.io"
@@ -46,10 +49,8 @@ def base_url() -> str:
 class Client:
     def __init__(self, key: str, sleep: Callable[[float], None] = time.sleep) -> None:
         self.fingerprint = _fingerprint(key)
-        self.skew_s = 0.0
-        """How far RunPod's clock, and so a pod's, is ahead of ours. Zero within what a Date header can resolve."""
-        self._sleep = sleep
-        self._date: datetime | None = None
+        self.clock = CloudClock(lambda: self._request("GET", "/v2/pods", {"limit": 1}))
+        self._key, self._sleep = key, sleep
         self._http = httpx.Client(
             base_url=base_url(),
             headers={"Authorization": f"Bearer {key}", "User-Agent": USER_AGENT},
@@ -59,9 +60,12 @@ class Client:
     def is_key(self, text: str) -> bool:
         return _fingerprint(text.strip()) == self.fingerprint
 
+    def seed_for(self, name: str) -> bytes:
+        """The same for everyone who has the key, and of no use for working the key out."""
+        return hmac.digest(self._key.encode(), f"rungway ssh {name}".encode(), "sha256")
+
     def now(self) -> datetime:
-        """Reads RunPod's clock as of its last answer, since that clock closes billing hours."""
-        return self._date or datetime.now(UTC)
+        return datetime.fromtimestamp(self.clock.time(), UTC)
 
     def gpus(self, min_cuda: str) -> list[Json]:
         query = {"include": "AVAILABILITY", "product": "POD", "cloud": "SECURE", "count": 1, "minCudaVersion": min_cuda}
@@ -70,8 +74,11 @@ class Client:
     def datacenters(self) -> list[Json]:
         return self._list("/v2/catalog/datacenters", "dataCenters")
 
+    def pods(self) -> list[Json]:
+        return self._list("/v2/pods", "pods")
+
     def pods_named(self, name: str) -> list[Json]:
-        return [pod for pod in self._list("/v2/pods", "pods") if pod.get("name") == name]
+        return [pod for pod in self.pods() if pod.get("name") == name]
 
     def pod(self, pod_id: str) -> Json | None:
         return self._unless_missing("GET", f"/v2/pods/{pod_id}")
@@ -154,13 +161,11 @@ class Client:
 
     def _request(self, method: str, path: str, query: Json | None = None, body: Json | None = None) -> Json:
         for attempt in range(TRIES):
-            wait = 0.5 * 2**attempt
+            wait, asked_at = 0.5 * 2**attempt, steady.now()
             try:
                 response = self._http.request(method, path, params=query, json=body)
                 with suppress(ValueError, KeyError):
-                    self._date = parsedate_to_datetime(response.headers["Date"]).astimezone(UTC)
-                    skew_s = self._date.timestamp() - time.time()
-                    self.skew_s = skew_s if abs(skew_s) > 5 else 0.0
+                    self.clock.observe(parsedate_to_datetime(response.headers["Date"]).timestamp(), asked_at)
                 return _read(response)
             except (httpx.ConnectError, httpx.ConnectTimeout) as error:
                 failure: ProviderError = RefusedError(0, str(error) or "timed out")

@@ -1,6 +1,7 @@
 """RunPod behind the provider protocol."""
 
 import json
+import os
 import time
 from collections.abc import Iterator
 from contextlib import suppress
@@ -8,17 +9,18 @@ from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 from decimal import Decimal
 from functools import cache, cached_property
+from pathlib import Path
 
 from providers.errors import AccountError, ProviderError, StorageOfflineError
 from providers.link import read_file
 from providers.machine import watchdog
-from providers.machine.runner import CHECKPOINTS, MANIFEST, OUTPUTS
-from providers.protocol import Launch, Machine, Offer, Provider, ProviderContext, StockReport
+from providers.machine.layout import BLOBS, CHECKPOINTS, MANIFEST, OUTPUTS
+from providers.protocol import Found, Launch, Machine, Offer, Provider, ProviderContext, StockReport
 from providers.runpod.boot import boot
-from providers.runpod.catalog import PRICES_DATE, Catalog, stock_report
-from providers.runpod.client import Client, find_key
+from providers.runpod.catalog import PRICES_DATE, Catalog, disk_hourly_usd, stock_report, volume_hourly_usd
+from providers.runpod.client import PROFILE_FILE, Client, find_key
 from providers.runpod.images import check_image
-from providers.runpod.pod import DEAD, Pod
+from providers.runpod.pod import DEAD, Pod, lease_of
 from providers.runpod.settings import RunPodSettings
 
 RECOVERY_OFFERS = 5
@@ -31,7 +33,7 @@ class RunPodProvider(Provider):
     def __init__(self, settings: RunPodSettings, context: ProviderContext) -> None:
         self.settings, self._context = settings, context
         self.poll_s = settings.poll_seconds
-        self._pod = cache(lambda name: Pod(name, context.private / "runpod" / name, self.client, settings))
+        self._pod = cache(lambda name: Pod(name, context, self.client, settings))
         self._readers: dict[str, Pod] = {}
         """For a lease whose pod is gone, the pod that now has its volume."""
 
@@ -64,7 +66,7 @@ class RunPodProvider(Provider):
     def launch(self, launch: Launch) -> None:
         pod, source = self._pod(launch.name), launch.offer.recovers
         if source:
-            boot(pod, launch, self._pod(source).notes.volume_id)
+            boot(pod, launch, self._pod(source).volume_id())
             self._readers[source] = pod
         else:
             own = None if self.settings.volume in ("auto", "none") else self.catalog().own_volume
@@ -77,19 +79,20 @@ class RunPodProvider(Provider):
         pod = self._pod(name)
         if not pod.notes.launched:
             raise FileNotFoundError(path)
-        holder = self._readers.get(name, pod)
+        holder, touched_at = self._readers.get(name, pod), time.monotonic()
         try:
             holder.session.call("touch", watchdog.CONTACT)
             for chunk in read_file(holder.session, name, path, offset, holder.store() if holder is not pod else None):
                 yield chunk
-                if len(chunk) > 1 << 20:  # a long pull must not look like nobody being there
+                if time.monotonic() > touched_at + 1:  # a long pull must not look like nobody being there
+                    touched_at = time.monotonic()
                     holder.session.call("touch", watchdog.CONTACT)
         except ProviderError:
-            if path.startswith((OUTPUTS, CHECKPOINTS)):
+            if path.startswith((OUTPUTS, CHECKPOINTS, BLOBS)):
                 pod.fell_behind()
             if holder is not pod or pod.machine().billing:
                 raise
-            if pod.notes.volume_id is None or pod.notes.stale_volume:
+            if pod.volume_id() is None or pod.notes.stale_volume:
                 raise FileNotFoundError(path) from None
             raise StorageOfflineError(f"the pod is gone, and its results are on volume {pod.notes.volume_id}") from None
 
@@ -98,9 +101,49 @@ class RunPodProvider(Provider):
         pod = self._pod(name)
         pod.session.call("touch", watchdog.CONTACT)
         try:
-            return bool(pod.notes.volume_id and pod.session.call("read", name, MANIFEST, 0, 1, root=pod.store()))
+            return bool(pod.volume_id() and pod.session.call("read", name, MANIFEST, 0, 1, root=pod.store()))
         except FileNotFoundError:
             return False
+
+    def holds_only_copy(self, name: str) -> bool:
+        """A job that is still running has its last checkpoint on the volume."""
+        pod = self._pod(name)
+        if not (pod.notes.launched and (found := pod.find())) or found["status"] in DEAD:
+            return False
+        if pod.volume_id() is None:
+            return True
+        with suppress(ProviderError, FileNotFoundError):
+            return bool(pod.session.call("read", name, MANIFEST, 0, 1)) and not self.is_mirrored(name)
+        return False
+
+    def keep_up(self, name: str, level: bool) -> None:
+        self._pod(name).level = level
+
+    def now(self) -> datetime:
+        return self.client.now()
+
+    def has_login(self) -> bool:
+        return bool(os.environ.get("RUNPOD_API_KEY")) or Path(PROFILE_FILE).expanduser().exists()
+
+    def inventory(self, prefixes: tuple[str, ...]) -> list[Found]:
+        found = {}
+        for volume in (each for each in self.client.volumes() if lease_of(each).startswith(prefixes)):
+            name, _, label = volume["name"].partition(" ")
+            rate = volume_hourly_usd(volume["size"])
+            found[name] = Found(name, False, label, datacenter=volume["dataCenter"], storage_hourly_usd=rate)
+        for listed in (each for each in self.client.pods() if str(each.get("name")).startswith(prefixes)):
+            if (pod := self.client.pod(listed["id"])) and pod["status"] != "TERMINATED":  # the list can lag
+                stored = found.get(name := pod["name"], Found(name, False))
+                orders = json.loads((pod.get("env") or {}).get(watchdog.SETTINGS_VARIABLE, "{}"))
+                rate = Decimal(str(pod.get("cost") or 0)) + disk_hourly_usd(self.settings)
+                place = (pod.get("gpu") or {}).get("id"), pod.get("dataCenterId")
+                found[name] = Found(
+                    name, True, orders.get("label", stored.label), *place, rate, stored.storage_hourly_usd
+                )
+        return list(found.values())
+
+    def look_afresh(self, name: str) -> None:
+        self._pod(name).look_afresh()
 
     def stop(self, name: str) -> None:
         pod = self._pod(name)
@@ -119,12 +162,10 @@ class RunPodProvider(Provider):
             with suppress(FileNotFoundError, ValueError, KeyError):
                 farewell = json.loads(b"".join(read_file(holder.session, name, watchdog.FAREWELL, 0, holder.store())))
                 if farewell["removing"] or pod.notes.exited:
-                    pod.note(
-                        gone_at=farewell["at"] - holder.session.skew_s + watchdog.tick_s(self.settings.margin_seconds)
-                    )
+                    pod.note_if_possible(gone_at=farewell["at"] + watchdog.tick_s(self.settings.margin_seconds))
         else:
             pod.session.call("touch", watchdog.COLLECTED)
-        if holder.notes.volume_id and not pod.notes.volume_asked:
+        if pod.volume_id() and not pod.notes.volume_asked:
             holder.session.call("discard", name, root=holder.store())
 
     def terminate(self, name: str) -> None:
@@ -132,21 +173,25 @@ class RunPodProvider(Provider):
 
     def discard(self, name: str) -> None:
         pod = self._pod(name)
-        if pod.notes.volume_asked:
-            if pod.notes.key_fingerprint != self.client.fingerprint and not pod.same_account():
-                raise AccountError("this is not the RunPod key that created its volume")
-            named = (
-                [] if pod.notes.volume_id else [each["id"] for each in self.client.volumes() if each["name"] == name]
+        if (known := pod.volume_id()) and pod.notes.volume_asked:
+            volumes = [known]
+        else:
+            listed = self.client.volumes() if pod.notes.volume_asked else []
+            volumes = [each["id"] for each in listed if lease_of(each) == name]
+        if pod.notes.volume_asked and not pod.same_account():
+            raise AccountError("this is not the RunPod key that created its volume")
+        if not volumes and (asked := pod.notes.volume_unclear_at) and pod.now() < asked + self.settings.margin_seconds:
+            raise ProviderError("RunPod has not said whether it created the volume")
+        for volume_id in volumes:
+            self.client.delete_volume(volume_id)  # refused while a pod has it, so there is none that we missed
+            pod.note_if_possible(
+                volume_id=volume_id, volume_deleted_at=pod.now(), volume_unclear_at=None, doubt_usd=Decimal(0)
             )
-            if not named and time.time() < (pod.notes.volume_unclear_at or 0) + self.settings.margin_seconds:
-                raise ProviderError("RunPod has not said whether it created the volume")
-            for volume_id in filter(None, [pod.notes.volume_id, *named]):
-                self.client.delete_volume(volume_id)
-                pod.note(volume_id=volume_id, volume_deleted_at=time.time(), volume_unclear_at=None)
         for file in ("key", "known_hosts"):  # the notes stay: the bill is asked for by the pod's id
             (pod.folder / file).unlink(missing_ok=True)
 
     def recovery_offers(self, name: str) -> list[Offer]:
+        self._pod(name).volume_id()
         catalog, place = self.catalog(), str(self._pod(name).notes.datacenter)
         offers = [catalog.offer(gpu, place) for gpu in catalog.cheapest_in(place)[:RECOVERY_OFFERS]]
         free = Decimal(0)

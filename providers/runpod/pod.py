@@ -1,7 +1,7 @@
 """One lease's pod: what we know of it on this side, and how it is found, reached and removed."""
 
 import json
-import time
+from contextlib import suppress
 from datetime import UTC, datetime
 from decimal import Decimal
 from pathlib import Path
@@ -11,9 +11,9 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 from pydantic import BaseModel
 
 from providers.errors import AccountError, ProviderError
-from providers.machine import watchdog
+from providers.machine import steady, watchdog
 from providers.notes import NoteKeeper
-from providers.protocol import Machine
+from providers.protocol import Machine, ProviderContext
 from providers.runpod.client import Client, Json
 from providers.runpod.settings import RunPodSettings
 from providers.ssh.session import Session
@@ -42,26 +42,54 @@ class PodNotes(BaseModel):
     volume_deleted_at: float | None = None
     stale_volume: bool = False
     """We were level with the pod up to the moment it was lost, so its volume holds nothing that we lack."""
+    doubt_usd: Decimal | None = None
+    """The most that a pod can cost which was asked for, and neither refused nor seen."""
+    look_for_volume: bool = False
+
+
+ASSUMED = PodNotes(create_sent_at=0, launched=True, look_for_volume=True)
+
+
+def lease_of(volume: Json) -> str:
+    """Our volumes are named after their lease, and then its label."""
+    return str(volume["name"]).partition(" ")[0]
 
 
 class Pod(NoteKeeper[PodNotes]):
-    def __init__(self, name: str, folder: Path, client: Client, settings: RunPodSettings) -> None:
-        self.name, self.folder, self.client, self.settings = name, folder, client, settings
-        super().__init__(folder / "pod.json", PodNotes)
+    def __init__(self, name: str, context: ProviderContext, client: Client, settings: RunPodSettings) -> None:
+        former = context.former and context.former / "runpod" / name
+        super().__init__(name, context.notebook, ASSUMED, former and former / "pod.json")
+        self.folder = former if former and (former / "key").exists() else context.private / "runpod" / name
+        self.client, self.settings, self.now = client, settings, client.clock.time
         self.session = Session(self._destination, "python3", watchdog.ROOT)
+        self.level = True
+        """Whether all that the job has listed is on this side."""
         self._seen_running_at = self._asked_api_at = 0.0
         self._store: str | None = None
         self._last: Json | None = None
 
     def make_key(self) -> str:
-        """A key pair for this lease alone. Gives the public half."""
-        key, encoding = Ed25519PrivateKey.generate(), serialization.Encoding
-        path = self.folder / "key"
-        path.touch(mode=0o600)
+        """A key pair for this lease alone, which the account's key can make again. Gives the public half."""
+        key, encoding = Ed25519PrivateKey.from_private_bytes(self.client.seed_for(self.name)), serialization.Encoding
+        self.folder.mkdir(parents=True, exist_ok=True, mode=0o700)
+        (path := self.folder / "key").touch(mode=0o600)
         path.write_bytes(
             key.private_bytes(encoding.PEM, serialization.PrivateFormat.OpenSSH, serialization.NoEncryption())
         )
         return key.public_key().public_bytes(encoding.OpenSSH, serialization.PublicFormat.OpenSSH).decode()
+
+    def volume_id(self) -> str | None:
+        if self.notes.look_for_volume:
+            volumes = self.client.volumes()
+            ours = [each for each in volumes if lease_of(each) == self.name]
+            for each in (ours or [each for each in volumes if self.settings.volume in (each["id"], each["name"])])[:1]:
+                facts = {"volume_id": each["id"], "datacenter": each["dataCenter"], "volume_asked": bool(ours)}
+                self.note_if_possible(**facts, look_for_volume=False)
+        return self.notes.volume_id
+
+    def look_afresh(self) -> None:
+        ended = dict.fromkeys(("pod_id", "gone_at", "deleted_at", "volume_deleted_at", "doubt_usd", "start_by"))
+        self.note_if_possible(**ended, create_sent_at=0, key_fingerprint=None, look_for_volume=True)
 
     def find(self) -> Json | None:
         """The live pod, or None if there certainly is none. A ProviderError while that cannot be told."""
@@ -69,27 +97,27 @@ class Pod(NoteKeeper[PodNotes]):
         if notes.create_sent_at is None or notes.gone_at:
             return None
         pod = self.client.pod(notes.pod_id) if notes.pod_id else next(iter(self.client.pods_named(self.name)), None)
-        self._asked_api_at = time.time()
+        self._asked_api_at = steady.now()
         self._last = pod if pod and pod.get("status") != "TERMINATED" else None
         if self._last:
             exited = self._last.get("status") == "EXITED"
             if notes.pod_id is None or exited != notes.exited:
                 self.note_if_possible(pod_id=self._last["id"], exited=exited)
-        elif notes.key_fingerprint != self.client.fingerprint and not self.same_account():
+        elif not self.same_account():
             raise AccountError("this is not the RunPod key that rented it, and another account's key sees no pod")
-        elif notes.pod_id is None and time.time() < notes.create_sent_at + self.settings.margin_seconds:
+        elif notes.pod_id is None and self.now() < notes.create_sent_at + self.settings.margin_seconds:
             raise ProviderError("RunPod has not said whether it created the pod")
         return self._last
 
     def machine(self) -> Machine:
         """SSH answers most questions, which keeps many runs at once within the API's quota."""
-        if self._last is None or time.time() - self._asked_api_at > ASK_API_EVERY_S:
+        if self._last is None or steady.now() - self._asked_api_at > ASK_API_EVERY_S:
             self.find()
         state = "stopped"
         if self._last and self.notes.launched:
             try:
                 state = "running" if self.session.call("state", self.name)[0] == "running" else "stopped"
-                self._seen_running_at = time.time() if state == "running" else 0.0
+                self._seen_running_at = self.now() if state == "running" else 0.0
             except ProviderError:  # out of touch is not gone: only the API can say that
                 state = "running" if (pod := self.find()) and pod["status"] not in DEAD else "stopped"
                 if self._last:  # the job may get ahead of us from here on
@@ -105,7 +133,7 @@ class Pod(NoteKeeper[PodNotes]):
         if pod := self.find():
             self._last = None
             self.client.delete_pod(pod["id"])
-            self.note_if_possible(deleted_at=time.time())
+            self.note_if_possible(deleted_at=self.now())
 
     def store(self) -> str:
         """Where the volume keeps our folders, as this pod sees it."""
@@ -115,12 +143,12 @@ class Pod(NoteKeeper[PodNotes]):
         return str(self._store)
 
     def _gone(self) -> Machine:
-        notes, now = self.notes, time.time()
-        if notes.create_sent_at is None:
-            return Machine("absent")
+        if (notes := self.notes).create_sent_at is None:
+            return Machine("absent", extra_usd=notes.doubt_usd)
         self.session.close()
+        now = self.now()
         if now - self._seen_running_at < min(60, self.settings.collect_within_minutes * 30) and not notes.gone_at:
-            self.note_if_possible(stale_volume=True, gone_at=now)
+            self.note_if_possible(stale_volume=self.level, gone_at=now)
         ended = self.notes.deleted_at or self.notes.gone_at
         if notes.exited:
             ended = min(moment for moment in (ended, notes.gone_at, notes.paid_until, now) if moment)
@@ -130,12 +158,17 @@ class Pod(NoteKeeper[PodNotes]):
 
     def same_account(self) -> bool:
         """A new key of the same account still sees the lease's volume."""
+        if self.notes.key_fingerprint in (None, self.client.fingerprint):
+            return True
         return any(volume["id"] == self.notes.volume_id for volume in self.client.volumes())
 
     def _destination(self) -> list[str]:
         direct = ((self.find() or {}).get("ssh") or {}).get("direct")
         if not direct:
             raise ProviderError("the pod has no SSH address")
+        if not (self.folder / "key").is_file() or not (self.folder / "key").stat().st_size:
+            with suppress(OSError):
+                self.make_key()
         options = {
             "IdentityFile": _quoted(self.folder / "key"),
             "IdentitiesOnly": "yes",

@@ -14,12 +14,13 @@ from providers.settings import OwnMachineSettings
 from providers.ssh.session import Session
 
 # One venv for each set of pins, made on first use. It sees the system's packages, so an installed torch is reused.
+# Jobs that start together take turns: the lock is the open file's, and the subshell keeps that open.
 IN_A_VENV = """\
 venv="$RUNGWAY_JOB_DIR/../../venv-{key}"
-if [ ! -e "$venv/ready" ]; then
+("$python" -c 'import fcntl; fcntl.flock(9, fcntl.LOCK_EX)' && if [ ! -e "$venv/ready" ]; then
     "$python" -m venv --system-site-packages "$venv" &&
     "$venv/bin/python" -m pip install --only-binary :all: {packages} && touch "$venv/ready"
-fi && python="$venv/bin/python"\
+fi) 9>> "$venv.lock" && python="$venv/bin/python"\
 """
 
 
@@ -45,7 +46,7 @@ class SshProvider(OwnMachine):
         config = ["-F", str(Path(settings.ssh_config).expanduser())] if settings.ssh_config else []
         port = ["-p", str(settings.port)] if settings.port else []
         destination = [*config, *port, "--", settings.host]
-        self.link = Session(lambda: destination, settings.python or "python3", f"{settings.folder}/jobs")
+        super().__init__(Session(lambda: destination, settings.python or "python3", f"{settings.folder}/jobs"), context)
 
     def offers(self) -> list[Offer]:
         """Connects, so that a host that is down is passed over before a lease is written."""

@@ -9,13 +9,12 @@ import select
 import shlex
 import subprocess
 import tempfile
-import time
 from collections.abc import Callable
 from typing import IO, Any
 
 from providers.errors import AccountError, ProviderError
 from providers.job import one_program
-from providers.machine import host, runner
+from providers.machine import host
 
 OPTIONS = {
     "BatchMode": "yes",
@@ -42,7 +41,6 @@ class Session:
         self._process: subprocess.Popen[bytes] | None = None
         self._stderr: IO[bytes] | None = None
         self._received = bytearray()
-        self.skew_s = 0.0
 
     def call(self, method: str, *arguments: Any, data: bytes = b"", root: str | None = None) -> Any:
         """Every method of a host can be repeated, so a call whose connection drops is simply made again."""
@@ -95,11 +93,9 @@ class Session:
         except FileNotFoundError:
             raise AccountError("The `ssh` program was not found. Install an OpenSSH client.") from None
         try:
-            self._send(json.dumps(one_program(host, runner)).encode() + b"\n")
+            self._send(json.dumps(one_program(host)).encode() + b"\n")
             while not self._line().endswith(host.GREETING):  # a login script may print first
                 pass
-            before = time.time()
-            self.skew_s = self._exchange("now", (), b"", None) - (before + time.time()) / 2
         except _Dropped:
             raise ProviderError(f"ssh: {self.close().removeprefix('ssh: ')}") from None
 

@@ -1,6 +1,9 @@
-"""The money rules over a real cloud provider and its stand-in, without Prefect."""
+"""The money rules over a real provider, and the stand-in of a cloud, without Prefect."""
+
+import pytest
 
 from leasing.controller import Controller
+from leasing.events import Notice
 from leasing.failover import rent
 from leasing.pull import collect
 from leasing.reserve import Request
@@ -10,6 +13,7 @@ from ledger.balance import read_balance
 from ledger.books import Books
 from ledger.settings import BudgetSettings
 from providers.job import Job
+from tests.support import wait_for
 
 WRITES = 'echo weights > "$RUNGWAY_OUTPUT_DIR/model"'
 
@@ -18,7 +22,7 @@ class Account:
     cap_usd = 5
 
     def __init__(self, root, rig):
-        self.root, self.rig, self.standin, self.events = root, rig, rig.standin, []
+        self.root, self.rig, self.standin, self.events = root, rig, getattr(rig, "standin", None), []
         self.controller = self.new_controller()
 
     def new_controller(self):
@@ -39,6 +43,16 @@ class Account:
         tear_down(rental)
         return rental.lease
 
+    def abandon_a_job(self, script=WRITES + "; echo up; sleep 600", **settings):
+        """As a controller that is killed leaves it."""
+        rental = self.rent(script, **settings)
+        wait_for(lambda: b"up" in (rental.read("job.log") or b""), "the job")
+        rental.release()
+        return rental.lease
+
+    def warnings(self):
+        return "\n".join(event.message for event in self.events if isinstance(event, Notice))
+
     def model(self):
         return (self.root / "runs" / "run" / "command" / "model").read_text()
 
@@ -52,3 +66,8 @@ class Account:
         assert (self.rig.machines_alive(), self.rig.stored()) == (0, [])
         assert all(lease.is_settled for lease in self.controller.books.leases())
         assert self.standin.charged() <= self.spent() < self.standin.charged() + 0.002
+
+
+def on(*providers):
+    """Runs a test of `tests/accidents` with an `account` on each of these."""
+    return pytest.mark.parametrize("account", providers, indirect=True)

@@ -45,7 +45,7 @@ def test_what_runs_on_the_machine_needs_only_the_standard_library(path):
     imported += [node.module for node in nodes if isinstance(node, ast.ImportFrom)]
     assert {name.split(".")[0] for name in set(imported) - {"providers.machine"}} <= sys.stdlib_module_names
     ours = {each.name for node in nodes if getattr(node, "module", None) == "providers.machine" for each in node.names}
-    assert ours <= {"host": {"runner"}, "watchdog": {"mirror"}, "sandbox_entry": {"mirror"}}.get(path.stem, set())
+    assert ours <= {each.stem for each in path.parent.glob("*.py")}
 
 
 def test_events_are_numbered_and_junk_is_dropped(rig):
@@ -124,7 +124,7 @@ def test_a_command_that_leaves_at_its_stop_time_has_not_finished(rig):
 
 
 def test_a_short_lease_leaves_a_fifth_of_its_time_to_save_in(tmp_path):
-    (tmp_path / "job.json").write_text("{}")
+    (tmp_path / "job.json").write_text('{"secrets": []}')
     for seconds in (2 + tenths / 10 for tenths in range(20)):
         deadline = time.time() + seconds
         stop_at = runner.Runner(tmp_path, deadline).stop_at

@@ -95,7 +95,7 @@ def test_no_secret_is_in_the_pods_visible_settings_and_no_key_reaches_the_job(ac
     assert f"RUNPOD_POD_ID={pod.id}" in account.model()
     assert not any(key in account.model() for key in (KEY, pod.key))
     assert not any(KEY.encode() in path.read_bytes() for path in account.root.rglob("*") if path.is_file())
-    assert not list(account.root.glob(".rungway/runpod/*/key"))
+    assert not list(account.controller.books.home.path.glob("runpod/*/key"))
 
 
 def test_a_transfer_resumes_where_its_connection_dropped(account):
@@ -157,7 +157,7 @@ def test_results_that_nobody_collects_wait_on_the_volume_and_are_fetched_through
     assert (status.state, status.storage_daily_usd) == ("gone, results waiting", Decimal("0.023352"))
     booked_blind = account.controller.books.lease(name).gone_at
 
-    rental = Rental.adopt(account.controller, name)
+    rental = Rental.adopt(account.controller, account.controller.books.lease(name))
     with pytest.raises(ResultsWaitingError):
         collect(rental)
     recover(rental, account.request())

@@ -47,3 +47,14 @@ def test_packages_go_into_a_venv_of_our_own(rig):
     assert job.manifest()["outcome"] == "completed", job.read("job.log")
     assert b"hello from the wheel" in job.read("job.log")
     assert list(rig.box.glob("with space/venv-*/ready"))
+
+
+@pytest.mark.slow
+def test_jobs_that_start_together_build_the_venv_once(rig):
+    packages, jobs = [str(write_wheel(rig.box))], [Launched(rig, "true") for _ in range(2)]
+    python = Job(["one"], ["-c", "import greeting"], in_python=True, packages=packages, env={"PIP_NO_INDEX": "1"})
+    for job in jobs:
+        job.name += "-python"
+        rig.provider.launch(Launch(job.name, rig.provider.offers()[0], python, job.deadline))
+    assert [job.manifest()["outcome"] for job in jobs] == ["completed"] * 2
+    assert sorted(b"Processing" in job.read("job.log") for job in jobs) == [False, True]

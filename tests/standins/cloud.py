@@ -2,10 +2,12 @@
 
 import hashlib
 import json
+import math
 from collections import deque
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime, timedelta
 from decimal import Decimal
+from functools import lru_cache
 
 from leasing.controller import Controller
 from leasing.failover import rent
@@ -16,10 +18,12 @@ from leasing.watch import watch
 from ledger.balance import read_balance
 from ledger.books import Books
 from ledger.settings import BudgetSettings
-from providers.errors import NoCapacityError, ProviderError
+from providers.errors import NoCapacityError, ProviderError, StorageOfflineError
 from providers.job import Job
-from providers.protocol import Machine, Offer, Provider
+from providers.protocol import Found, Launch, Machine, Offer, Provider
 from providers.settings import ComputeSettings
+
+CHUNK_BYTES = 32 << 10
 
 
 class FakeClock:
@@ -29,6 +33,8 @@ class FakeClock:
 
     def now(self):
         return self.time
+
+    wall = now
 
     def sleep(self, seconds):
         self.time += timedelta(seconds=seconds)
@@ -45,6 +51,17 @@ class Pod:
     outcome: str = "completed"
     files: dict = field(default_factory=lambda: {"outputs/model": b"weights"})
     stored: bool = True
+    cleared_at: datetime | None = None
+    launch: Launch | None = None
+
+    @property
+    def storage_hourly_usd(self):
+        return self.launch.offer.storage_hourly_usd if self.launch else Decimal(0)
+
+
+@lru_cache(16)
+def listing_of(content):
+    return {"size": len(content), "sha256": hashlib.sha256(content).hexdigest()}
 
 
 class Cloud(Provider):
@@ -57,9 +74,12 @@ class Cloud(Provider):
         """None hangs."""
         self.next_launches = deque()
         """One of sold-out, reply-lost, request-lost, never-boots and no-watchdog, for each coming launch."""
+        self.storage = "online"
+        """As Modal's Volume. `offline` is read only through a machine, as on RunPod. `none` goes with the machine."""
         self.down_until = self.refuses_until = clock.now()
         self.tells_gone_at = True
         self.corrupt_reads = 0
+        self.bytes_per_s = None
         self.bill_factor = Decimal(1)
 
     def offers(self):
@@ -74,9 +94,8 @@ class Cloud(Provider):
             assert name not in self.pods, "created twice"
             boots = fault != "never-boots"
             finishes_at = now + timedelta(seconds=self.job_s) if self.job_s and boots else None
-            self.pods[name] = Pod(
-                offer.hourly_usd, now, None if fault == "no-watchdog" else deadline, finishes_at, boots
-            )
+            dies_at = None if fault == "no-watchdog" else max(deadline, now)
+            self.pods[name] = Pod(offer.hourly_usd, now, dies_at, finishes_at, boots, launch=launch)
         if fault in ("reply-lost", "request-lost"):
             raise ProviderError("timed out")
 
@@ -84,63 +103,112 @@ class Cloud(Provider):
         self._answer()
         if (pod := self.pods.get(name)) is None:
             return Machine("absent")
-        if not self._alive(pod):
+        if not self.is_alive(pod):
             return Machine("gone", pod.dies_at if self.tells_gone_at else None)
-        return Machine("stopped" if self._finished(pod) else "running")
+        return Machine("stopped" if self.has_finished(pod) else "running")
 
     def read(self, name, path, offset=0):
-        self._answer()
-        pod, files = self.pods.get(name), {}
-        if pod and pod.boots and pod.stored:
-            listed = {k: {"size": len(v), "sha256": hashlib.sha256(v).hexdigest()} for k, v in pod.files.items()}
-            listing = {"format_version": 1, "areas": ["outputs", "checkpoints"], "files": listed}
-            files = {**pod.files, "events.jsonl": b'{"event": "job_started"}\n', "heartbeat.json": b"{}"}
-            if self._finished(pod):
-                files["manifest.json"] = json.dumps({**listing, "outcome": pod.outcome}).encode()
-            elif "checkpoints/step" in pod.files:
-                files["snapshot.json"] = json.dumps(listing).encode()
-        if path not in files:
-            raise FileNotFoundError(path)
-        corrupt = path in pod.files and self.corrupt_reads > 0
-        self.corrupt_reads -= corrupt
-        yield bytes(len(files[path])) if corrupt else files[path][offset:]
+        while True:
+            chunk = self._file(name, path)[offset : offset + CHUNK_BYTES]
+            corrupt = path in self.pods[name].files and self.corrupt_reads > 0
+            self.corrupt_reads -= corrupt
+            if self.bytes_per_s:
+                self.clock.sleep(len(chunk) / self.bytes_per_s)
+            yield bytes(len(chunk)) if corrupt else chunk
+            if len(chunk) < CHUNK_BYTES:
+                return
+            offset += CHUNK_BYTES
 
     def stop(self, name):
         self._answer()
-        if (pod := self.pods.get(name)) and pod.finishes_at and not self._finished(pod):
+        if (pod := self.pods.get(name)) and pod.finishes_at and not self.has_finished(pod):
             pod.finishes_at, pod.outcome = self.clock.now(), "cancelled"
 
     def terminate(self, name):
         self._answer()
         if self.clock.now() < self.refuses_until:
             raise ProviderError("HTTP 500")
-        if (pod := self.pods.get(name)) and self._alive(pod):
+        if (pod := self.pods.get(name)) and self.is_alive(pod):
             pod.dies_at = self.clock.now()
 
     def discard(self, name):
         self._answer()
-        if name in self.pods:
-            self.pods[name].stored = False
+        if pod := self.pods.get(name):
+            pod.stored, pod.cleared_at = False, pod.cleared_at or self.clock.now()
 
     def bill(self, name, start, end):
         self._answer()
-        return (self._cost(self.pods[name]) * self.bill_factor).quantize(Decimal("0.000001"))
+        return (self.cost(self.pods[name]) * self.bill_factor).quantize(Decimal("0.000001"))
+
+    def now(self):
+        return self.clock.now()
+
+    def inventory(self, prefixes):
+        self._answer()
+        return [
+            Found(name, self.is_alive(pod), pod.launch.label, None, None, pod.hourly_usd, pod.storage_hourly_usd)
+            for name, pod in self.pods.items()
+            if name.startswith(prefixes) and (self.is_alive(pod) or self.has_storage(pod))
+        ]
+
+    def look_afresh(self, name):
+        """Nothing is noted on this side."""
+
+    def has_login(self):
+        return True
+
+    def holds_only_copy(self, name):
+        self._answer()
+        return self.storage == "none" and name in self.alive()
+
+    def acknowledge(self, name):
+        """The storage goes with `discard`."""
+
+    def keep_up(self, name, level):
+        """The storage is never behind."""
+
+    def recovery_offers(self, name):
+        return [replace(self.catalog[0], hourly_usd=Decimal("0.36"), storage_hourly_usd=Decimal(0), recovers=name)]
 
     def alive(self):
-        return [name for name, pod in self.pods.items() if self._alive(pod)]
+        return [name for name, pod in self.pods.items() if self.is_alive(pod)]
 
     def charged(self, names=None):
-        return sum((self._cost(pod) for name, pod in self.pods.items() if names is None or name in names), Decimal(0))
+        return sum((self.cost(pod) for name, pod in self.pods.items() if names is None or name in names), Decimal(0))
 
-    def _cost(self, pod):
-        end = self.clock.now() if self._alive(pod) else pod.dies_at
-        return pod.hourly_usd * Decimal(str((end - pod.created_at).total_seconds())) / 3600
+    def cost(self, pod, until=None):
+        """Its storage bills for each hour begun."""
+        until = min(until or self.clock.now(), self.clock.now())
+        up, kept = (min(end or until, until) - pod.created_at for end in (pod.dies_at, pod.cleared_at))
+        by_the_second = pod.hourly_usd * Decimal(str(max(up.total_seconds(), 0))) / 3600
+        return by_the_second + pod.storage_hourly_usd * max(math.ceil(kept.total_seconds() / 3600), 0)
 
-    def _alive(self, pod):
+    def is_alive(self, pod):
         return pod.dies_at is None or self.clock.now() < pod.dies_at
 
-    def _finished(self, pod):
+    def has_storage(self, pod):
+        return pod.stored and self.storage != "none" and not (pod.launch and pod.launch.offer.recovers)
+
+    def has_finished(self, pod):
         return bool(pod.finishes_at) and pod.finishes_at <= min(self.clock.now(), pod.dies_at or self.clock.now())
+
+    def _file(self, name, path):
+        self._answer()
+        pod, files = self.pods.get(name), {}
+        if pod and pod.boots and pod.stored and (self.is_alive(pod) or self.has_storage(pod)):
+            readers = (each.launch.offer.recovers for each in self.pods.values() if each.launch and self.is_alive(each))
+            if self.storage == "offline" and not self.is_alive(pod) and name not in readers:
+                raise StorageOfflineError("the pod is gone, and its results are on a volume")
+            listed = {path: listing_of(content) for path, content in pod.files.items()}
+            listing = {"format_version": 1, "areas": ["outputs", "checkpoints"], "files": listed}
+            files = {**pod.files, "events.jsonl": b'{"event": "job_started"}\n', "heartbeat.json": b"{}"}
+            if self.has_finished(pod):
+                files["manifest.json"] = json.dumps({**listing, "outcome": pod.outcome}).encode()
+            elif "checkpoints/step" in pod.files:
+                files["snapshot.json"] = json.dumps(listing).encode()
+        if path not in files:
+            raise FileNotFoundError(path)
+        return files[path]
 
     def _answer(self):
         if self.clock.now() < self.down_until:

@@ -1,0 +1,47 @@
+"""The files of a job's folder, which the machine writes and the controller reads."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import os
+from pathlib import Path
+from typing import Any
+
+from providers.machine import steady
+
+FORMAT_VERSION = 1
+JOB_VARIABLE = "RUNGWAY_JOB_DIR"
+
+RUNNER = "runner.py"
+SPEC = "job.json"
+LOG = "job.log"
+EVENTS = "events.jsonl"
+REPORTED = "reported.jsonl"  # the command's own events, before they are numbered
+HEARTBEAT = "heartbeat.json"
+SNAPSHOT = "snapshot.json"  # like the manifest, while the job runs
+ENDING = "ending.json"  # how the job ended, ahead of the manifest, whose hashing takes time
+MANIFEST = "manifest.json"
+STOP = "stop"
+OUTPUTS, CHECKPOINTS = "outputs", "checkpoints"
+BLOBS = "blobs"  # files that never change: one version of a checkpoint, or many small results end to end
+PLAIN_MODE = 0o644
+
+
+def write_json(path: Path, content: dict[str, Any]) -> None:
+    partial = path.with_name(f"{path.name}.{os.getpid()}.partial")
+    partial.write_text(json.dumps({"format_version": FORMAT_VERSION, **content}))
+    partial.replace(path)
+
+
+def beat(folder: Path, at: float, stalls_at: float | None = None) -> None:
+    """With `ticks`, another process can tell the time by the runner's clock."""
+    write_json(folder / HEARTBEAT, {"at": at, "stalls_at": stalls_at, "ticks": steady.ticks()})
+
+
+def sha256_of(path: Path | str) -> str:
+    digest = hashlib.sha256()
+    with open(path, "rb") as file:  # noqa: PTH123
+        while chunk := file.read(1 << 20):
+            digest.update(chunk)
+    return digest.hexdigest()
