@@ -5,16 +5,22 @@ import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
-from typing import Any
+from typing import Any, cast
 
 from leasing.events import Event, Notice
 from ledger.books import Books
-from providers.protocol import Provider, ProviderContext, no_secrets
+from ledger.home import PRIVATE
+from providers.machine import steady
+from providers.protocol import HasInventory, Provider, ProviderContext, no_secrets
 from providers.registry import build_provider
 
 
 class Clock:
     def now(self) -> datetime:
+        """Never jumps, so it can measure a wait."""
+        return datetime.fromtimestamp(steady.now(), UTC)
+
+    def wall(self) -> datetime:
         return datetime.now(UTC)
 
     def sleep(self, seconds: float) -> None:
@@ -35,10 +41,13 @@ class Controller:
         """Built once, so that its key is read once."""
         key = json.dumps(compute, sort_keys=True, default=str)
         if key not in self._providers:
-            self._providers[key] = self.build_provider(
-                compute, ProviderContext(self.books.private_path, self.load_secret)
-            )
+            context = ProviderContext(self.books.home.path, self.load_secret, self.books, self.books.root / PRIVATE)
+            self._providers[key] = self.build_provider(compute, context)
         return self._providers[key]
+
+    def time_at(self, provider: Provider) -> datetime:
+        """The clock of a provider's leases. Raises ProviderError if a cloud has never told its own."""
+        return cast(HasInventory, provider).now() if hasattr(provider, "now") else self.clock.now()
 
     def warn(self, message: str) -> None:
         self.notify(Notice(message=message))

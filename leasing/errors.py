@@ -13,6 +13,14 @@ class ResultsWaitingError(PullError):
     """The machine is gone, and its results are on storage that only another machine can read."""
 
 
+class PullStoppedError(PullError):
+    """The results can be read, and something on this side stands in the way. Trying again at once would not help."""
+
+
+class NoRoomError(PullStoppedError):
+    """The disk is too full for them."""
+
+
 class StillBillingError(Exception):
     """A machine is not confirmed gone. Its lease stays open and keeps accruing."""
 

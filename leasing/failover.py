@@ -2,13 +2,13 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import suppress
 from dataclasses import replace
 from typing import TypeVar
 
 from leasing.controller import Controller
 from leasing.errors import Cancelled, SoldOutError
 from leasing.events import Failover, Phase
+from leasing.inventory import label_of
 from leasing.rental import Rental
 from leasing.reserve import Request, WaitedInVainError, reserve
 from leasing.teardown import tear_down
@@ -98,22 +98,22 @@ def _launch(controller: Controller, request: Request, provider: Provider, offer:
     rental = reserve(controller, request, provider, offer)
 
     def go_on() -> bool:
+        rental.keep_hold()
         return not (controller.cancelled() or rental.past_deadline)
 
     def on_phase(phase: str) -> None:
         controller.notify(Phase(phase=phase))
 
+    label = label_of(rental.lease)
     try:
-        provider.launch(Launch(rental.name, offer, job, rental.lease.deadline, go_on, on_phase, controller.warn))
+        provider.launch(Launch(rental.name, offer, job, rental.lease.deadline, go_on, on_phase, controller.warn, label))
     except BaseException as error:
         unclear = isinstance(error, ProviderError) and not isinstance(
             error, NoCapacityError | BadMachineError | AccountError
         )
         if unclear and _may_be_running(rental):  # the reply may be all that was lost, and a second would bill twice
             return rental
-        with suppress(OSError):
-            outcome = "no-capacity" if isinstance(error, NoCapacityError) else "never-started"
-            rental.record(outcome=outcome, collected=True)
+        rental.record(outcome="no-capacity" if isinstance(error, NoCapacityError) else "never-started", collected=True)
         tear_down(rental)
         if unclear:
             raise BadMachineError(str(error)) from error

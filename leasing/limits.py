@@ -1,12 +1,12 @@
 """The caps that apply to one reservation, and the room under each."""
 
+import json
 from dataclasses import dataclass
 from decimal import Decimal
 
 from ledger.balance import Balance, total
 from ledger.books import Books
 from ledger.errors import BudgetError
-from ledger.gate import approved_up_to
 from ledger.leases import Lease
 from ledger.money import usd
 from ledger.settings import BudgetSettings
@@ -35,14 +35,14 @@ class Limit:
         return f"{self.name} is {usd(self.cap)}, and {usd(self.spent)} of it is spent"
 
 
-def limits_for(books: Books, balance: Balance, budget: BudgetSettings, run_id: str, target: str) -> list[Limit]:
+def limits_for(balance: Balance, budget: BudgetSettings, run_id: str, target: str) -> list[Limit]:
     def holders(leases: list[Lease]) -> dict[str, Decimal]:
-        held = {f"{lease.name} (run {lease.run_id})": lease.held(balance.now, balance.copy_id) for lease in leases}
+        held = {f"{lease.name} (run {lease.run_id})": lease.held(balance.now, balance.owners) for lease in leases}
         return {name: amount for name, amount in held.items() if amount}
 
-    approved = approved_up_to(books, balance.since)
-    of_run = [lease for lease in balance.leases if lease.run_id == run_id]
-    everyone = holders(balance.leases)
+    approved = balance.decided.approved_usd
+    of_run = [lease for lease in balance.unsettled if lease.run_id == run_id]
+    everyone = holders(balance.unsettled)
     limits = [
         Limit(
             "the project's hard cap",
@@ -79,11 +79,22 @@ def limits_for(books: Books, balance: Balance, budget: BudgetSettings, run_id: s
     return limits
 
 
-def check_hard_cap_was_not_raised(books: Books, balance: Balance, budget: BudgetSettings) -> None:
-    """Editing one number must not be enough to undo the cap that money was already spent under."""
-    recorded = max((lease.hard_cap_usd for lease in balance.leases if lease.hourly_usd), default=None)
-    if recorded is not None and budget.hard_cap_usd > max(recorded, approved_up_to(books)):
+def check_budget_was_not_loosened(books: Books, balance: Balance, budget: BudgetSettings) -> None:
+    """Editing one line must not be enough to undo the cap that money was already spent under."""
+    recorded, decided = balance.highest_cap_usd, balance.decided
+    if recorded and budget.hard_cap_usd > max(recorded, decided.ever_approved_usd):
         raise BudgetError(
             f"The hard cap was raised from {usd(recorded)} to {usd(budget.hard_cap_usd)} without a decision. "
             f"Record one: `rungway ledger approve --up-to {budget.hard_cap_usd:f} --reason TEXT`."
+        )
+    period, decisions = json.loads(books.journal.fact("period") or '["month", 0]')
+    since_restart = (each for each in balance.charges if not decided.restarted_at or each.when >= decided.restarted_at)
+    if (
+        (period, budget.period) == ("project", "month")
+        and decided.count <= decisions
+        and (freed := total(since_restart) - balance.spent)
+    ):
+        raise BudgetError(
+            f"budget.period was changed to month without a decision, which would free the {usd(freed)} of earlier "
+            f"months. Record one: `rungway ledger approve --up-to {budget.soft_cap_usd:f} --reason TEXT`."
         )

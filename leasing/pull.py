@@ -1,66 +1,83 @@
 """Collects all that a job left: before its machine is torn down, or afterwards through a second machine."""
 
+import socket
 from contextlib import suppress
 from dataclasses import replace
-from datetime import timedelta
+from datetime import datetime, timedelta
 from itertools import count
 
 from intake.writing import write_text
-from leasing.errors import PullError, ResultsWaitingError
+from leasing.errors import NoRoomError, PullError, PullStoppedError, ResultsWaitingError, StillBillingError
 from leasing.failover import rent
+from leasing.logs import pull_logs
+from leasing.manifest import Manifest, parse_manifest
 from leasing.rental import Rental
 from leasing.reserve import Request
-from leasing.teardown import tear_down
-from leasing.transfer import Manifest, parse_manifest, pull_files, pull_logs
+from leasing.teardown import end_machine, holds_only_copy, tear_down
+from leasing.transfer import NO_ROOM, SPARE_BYTES, free_bytes, no_room, pull_files
+from leasing.watch import has_started
 from providers.errors import AccountError, ProviderError, StorageOfflineError
 from providers.job import Job
-from providers.machine import runner
+from providers.machine import layout, runner
 from providers.protocol import HasOfflineStorage
 
 PULL_TRIES = 3
 OUTAGE_PATIENCE = timedelta(minutes=30)
 STOP_PATIENCE = timedelta(seconds=runner.STOP_GRACE_S + 120)  # large results take time to hash
+SIGNAL_GRACE = timedelta(seconds=5)
+"""After a signal, what arrives within this time is still pulled."""
 RECOVERY = "recovery"
 TRANSFER_S = 4 * 3600
+NAMED_FILES = 10
 
 
 def collect(rental: Rental, *, patient: bool = True) -> None:
     """Ends the job if it is still running, and pulls all that it left.
 
-    `patient` sits out a lost connection, since teardown comes next and may take the only copy with it. The deadline
-    and a cancellation still win.
+    `patient` sits out a lost connection, and a full disk while the machine has the only copy. The deadline and a
+    cancellation still win.
     """
     if rental.lease.collected:
         return None
-    controller, pulled = rental.controller, rental.bytes_pulled
+    controller, pulled, resume = rental.controller, rental.bytes_pulled, f"`rungway resume {rental.lease.run_id}`"
     give_up_at = controller.clock.now() + OUTAGE_PATIENCE
-    mismatches = 0
+    mismatches, has_warned = 0, False
     for attempt in count(1):
         try:
             if rental.lease.is_open:
                 _end_job(rental)
             return _pull_everything(rental, last_try=mismatches >= PULL_TRIES - 1)
         except StorageOfflineError as error:
-            message = f"{rental.name}: {error}. `rungway resume {rental.lease.run_id}` fetches them."
-            raise ResultsWaitingError(message) from None
+            raise ResultsWaitingError(f"{rental.name}: {error}. {resume} fetches them.") from None
+        except NoRoomError as error:
+            if not (patient and holds_only_copy(rental)) or controller.cancelled():
+                raise NoRoomError(f"{error} They are kept: make room, then {resume}.") from None
+            if not has_warned:
+                until = f"{rental.lease.deadline:%Y-%m-%d %H:%M:%S} UTC"
+                controller.warn(f"{error} Its machine has the only copy, so it bills on until there is, or {until}.")
+            has_warned = True
+        except PullStoppedError:
+            raise
         except (PullError, ProviderError, OSError) as error:
             mismatches += isinstance(error, PullError)
             if rental.bytes_pulled > pulled:
                 pulled, give_up_at = rental.bytes_pulled, controller.clock.now() + OUTAGE_PATIENCE
             outage = isinstance(error, ProviderError) and not isinstance(error, AccountError)
-            in_time = controller.clock.now() < give_up_at and not (rental.past_deadline or controller.cancelled())
-            if attempt >= PULL_TRIES and not (patient and outage and in_time and rental.lease.is_open):
+            machine = rental.reader or rental
+            in_time = controller.clock.now() < give_up_at and not (machine.past_deadline or controller.cancelled())
+            if attempt >= PULL_TRIES and not (patient and outage and in_time and machine.lease.is_open):
                 raise PullError(
                     f"The results of {rental.name} could not be pulled: {error}. What is stored of them is kept; "
-                    f"`rungway resume {rental.lease.run_id}` tries again."
+                    f"{resume} tries again."
                 ) from error
-        controller.clock.sleep(min(attempt, 10))
+        rental.keep_hold()
+        controller.clock.sleep(min(attempt, 5))
     return None
 
 
 def final_manifest(rental: Rental) -> Manifest | None:
-    ours = rental.logs / runner.MANIFEST
-    raw = ours.read_bytes() if ours.exists() else None if rental.lease.collected else rental.read(runner.MANIFEST)
+    ours = rental.logs / layout.MANIFEST
+    raw = ours.read_bytes() if ours.exists() else None if rental.lease.collected else rental.read(layout.MANIFEST)
     return None if raw is None else parse_manifest(raw)
 
 
@@ -72,10 +89,10 @@ def _end_job(rental: Rental) -> None:
         rental.seen_billing |= billing
         if billing and rental.lease.outcome not in ("never-started", "lost"):
             provider.stop(rental.name)
-            give_up_at = min(rental.lease.deadline + timedelta(seconds=1), clock.now() + STOP_PATIENCE)
+            give_up_at = clock.now() + min(rental.lease.deadline + timedelta(seconds=1) - rental.now(), STOP_PATIENCE)
             while clock.now() < give_up_at and provider.machine(rental.name).state == "running":
                 clock.sleep(provider.poll_s)
-            if rental.read(runner.MANIFEST) is not None and not rental.past_deadline:
+            if rental.read(layout.MANIFEST) is not None and not rental.past_deadline:
                 return
     except ProviderError:
         if not rental.past_deadline:
@@ -84,41 +101,77 @@ def _end_job(rental: Rental) -> None:
         provider.terminate(rental.name)
 
 
+class _Attendant:
+    """Keeps the deadline, and heeds a signal, in the middle of the last transfer."""
+
+    def __init__(self, rental: Rental) -> None:
+        self._rental = rental
+        self._stop_at: datetime | None = None
+
+    def __call__(self) -> None:
+        controller, machine = self._rental.controller, self._rental.reader or self._rental
+        machine.keep_hold()
+        if machine.lease.is_open and machine.past_deadline and not machine.lease.termination_refused:
+            with suppress(StillBillingError):  # teardown insists, and reports; what is stored can still be read
+                end_machine(machine, patient=False)
+        if controller.cancelled():
+            self._stop_at = self._stop_at or controller.clock.now() + SIGNAL_GRACE
+            if controller.clock.now() >= self._stop_at:
+                raise PullStoppedError(
+                    f"The pull of {self._rental.name} was stopped. Its results are kept, and "
+                    f"`rungway resume {self._rental.lease.run_id}` goes on with it."
+                )
+
+    def go_on(self) -> bool:
+        self()
+        return True
+
+
 def _pull_everything(rental: Rental, last_try: bool) -> None:
-    pull_logs(rental)
-    manifest = final_manifest(rental)
-    if manifest:
-        pull_files(rental, manifest)
+    """The results come before the logs, which may be large and matter less."""
+    attend, books = _Attendant(rental), rental.controller.books
+    if manifest := final_manifest(rental):
+        pull_files(rental, manifest, attend, take_any=last_try)
     else:
         machine = rental.provider.machine(rental.name)
         if machine.billing and rental.lease.outcome != "never-started":
             raise PullError("the job has not ended")
-        if snapshot := rental.read(runner.SNAPSHOT):
-            _salvage(rental, parse_manifest(snapshot), last_try)
+        if rental.read(layout.ENDING) is not None:
+            raise PullError("the job has ended, and its machine could not list them; is that machine's disk full?")
+        if snapshot := rental.read(layout.SNAPSHOT):
+            _salvage(rental, parse_manifest(snapshot), attend, last_try)
         if machine.out_of_memory:
             manifest = Manifest(format_version=1, outcome="out-of-memory", areas=[], files={})
-    if manifest:
-        write_text(rental.logs / runner.MANIFEST, manifest.model_dump_json(indent=2))
+    try:
+        if manifest:
+            write_text(rental.logs / layout.MANIFEST, manifest.model_dump_json(exclude_defaults=True))
+        pull_logs(rental, attend.go_on, relay=False)
+    except OSError as error:
+        raise no_room(rental, SPARE_BYTES) if error.errno in NO_ROOM else error from None
+    skipped = list(manifest.skipped.items()) if manifest else []
+    for name, reason in skipped[:NAMED_FILES]:
+        rental.controller.warn(f"{name!a} is not among the results: {reason}.")
+    if skipped[NAMED_FILES:]:
+        rental.controller.warn(f"Nor are {len(skipped) - NAMED_FILES:,} more; see {rental.logs / layout.MANIFEST}.")
     # What the controller saw, such as a stall, says more than the runner's view of being stopped.
     said = manifest.outcome if manifest else None
-    started = (rental.logs / runner.EVENTS).exists()
     seen = rental.lease.outcome if said in (None, "cancelled", "lost") else None
-    rental.record(collected=True, outcome=seen or said or ("lost" if started else "never-started"))
+    outcome = seen or said or ("lost" if has_started(rental) else "never-started")
+    place = None if rental.lease.owner == books.home.id else f"{socket.gethostname()}:{rental.folder.path}"
+    rental.record(collected=True, outcome=outcome, results_in=place)
     if isinstance(rental.provider, HasOfflineStorage):
         with suppress(ProviderError, OSError):
             rental.provider.acknowledge(rental.name)
 
 
-def _salvage(rental: Rental, snapshot: Manifest, last_try: bool) -> None:
+def _salvage(rental: Rental, snapshot: Manifest, attend: _Attendant, last_try: bool) -> None:
     """A lost machine may have moved on from its last snapshot. Then each area that still matches is taken alone."""
-    if not last_try:
-        return pull_files(rental, snapshot)
-    for area in snapshot.areas:
-        files = {name: listed for name, listed in snapshot.files.items() if name.startswith(f"{area}/")}
-        if files:
-            with suppress(PullError):
-                pull_files(rental, snapshot.model_copy(update={"areas": [area], "files": files}))
-    return None
+    try:
+        pull_files(rental, snapshot, attend)
+    except PullError as error:
+        if isinstance(error, PullStoppedError) or not last_try:
+            raise
+        rental.controller.warn(f"{rental.name} was lost with a part of its results: {error}.")
 
 
 def recover(rental: Rental, request: Request) -> None:
@@ -127,12 +180,14 @@ def recover(rental: Rental, request: Request) -> None:
         return collect(rental, patient=False)
     controller, provider = rental.controller, rental.provider
     assert isinstance(provider, HasOfflineStorage)  # no other provider's results can be waiting
+    if free_bytes(rental.folder.path) < rental.lease.needs_bytes:
+        raise no_room(rental, rental.lease.needs_bytes)
     message = (
         f"Renting the cheapest machine that can read the results of {rental.name}. "
         f"To do without them instead: `rungway reap --abandon {rental.name}`."
     )
     controller.warn(message)
-    reader = rent(
+    reader = rental.reader = rent(
         controller,
         replace(request, target=RECOVERY, needs_s=lambda offer: offer.boot_limit_s + TRANSFER_S),
         [rental.provider],
@@ -142,8 +197,8 @@ def recover(rental: Rental, request: Request) -> None:
     try:
         collect(rental)
     finally:
-        with suppress(OSError):
-            reader.record(collected=True, outcome="completed" if rental.lease.collected else "failed")
+        rental.reader = None
+        reader.record(collected=True, outcome="completed" if rental.lease.collected else "failed")
         tear_down(reader)
     # Its end was booked at the latest that it could have been. The results may say when it really was.
     with suppress(ProviderError):

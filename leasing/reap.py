@@ -1,23 +1,27 @@
-"""Looks after this copy's leases whose controller has died, and touches nothing else."""
+"""Looks after the leases of this copy and its team whose controller has died, and touches nothing else."""
 
 import json
+import shutil
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
+from datetime import timedelta
 from typing import Literal
 
 from leasing.controller import Controller
-from leasing.errors import PullError, ResultsWaitingError, StillBillingError
+from leasing.errors import PullError, PullStoppedError, ResultsWaitingError, StillBillingError
 from leasing.pull import collect
 from leasing.rental import Rental
 from leasing.teardown import tear_down
+from ledger.books import Books
 from ledger.errors import LedgerError
 from ledger.leases import Lease, Outcome
 from ledger.rollup import roll_up
 from providers.errors import ProviderError
-from providers.machine import runner
+from providers.machine import layout
+from providers.protocol import HasInventory
 
-STALL_SLACK_S = 60
+STALL_SLACK = timedelta(seconds=60)
 
 Action = Literal["closed", "would-close", "left", "uncollected", "still-billing"]
 
@@ -38,11 +42,12 @@ def reap(
     only: Callable[[Lease], bool] = lambda lease: True,
 ) -> list[Finding]:
     """`now` also ends healthy jobs. One lease's trouble never keeps the others from being looked after."""
-    leases, damaged = controller.books.readable_leases()
+    leases, damaged = controller.books.unsettled()
     findings = [Finding(name, None, "still-billing", error) for name, error in damaged.items()]
-    for lease in leases:
-        if lease.is_settled or not only(lease):
-            continue
+    if not dry_run:
+        with suppress(OSError):
+            bring_home(controller.books)
+    for lease in filter(only, leases):
         try:
             action, reason = _reap_one(controller, lease, now, dry_run)
         except (ProviderError, StillBillingError, LedgerError, OSError) as error:
@@ -60,7 +65,7 @@ def reap_and_book(
 ) -> tuple[list[Finding], str | None]:
     """Also gives the reason why the CSV could not be brought up to date, which never holds up the reaping."""
     findings = reap(controller, now=now, dry_run=dry_run, only=only)
-    if not dry_run and controller.books.lease_folder.exists():
+    if not dry_run and (controller.books.lease_folder.exists() or controller.books.is_in_use()):
         try:
             roll_up(controller.books, controller.clock.now())
         except LedgerError as error:
@@ -69,16 +74,26 @@ def reap_and_book(
 
 
 def _reap_one(controller: Controller, lease: Lease, now: bool, dry_run: bool) -> tuple[Action, str]:
-    if lease.owner != controller.books.copy_id():
+    books = controller.books
+    if lease.owner not in books.owners():
         return "left", "another copy of the project rented it"
-    rental = Rental.adopt(controller, lease.name)
-    if rental is None:
-        # A frozen controller still holds its lock. The record is its own, but the deadline is not.
-        if (controller.clock.now() - lease.deadline).total_seconds() > STALL_SLACK_S and lease.is_open and not dry_run:
-            controller.provider(lease.compute).terminate(lease.name)
+    if (rental := Rental.adopt(controller, lease)) is None:
+        if lease.owner != books.home.id and books.team and books.team.problem:
+            return "left", "it is a team member's, and the budget store cannot say whether its controller is alive"
+        # A frozen controller still has its hold. The record is its own, but the deadline is not.
+        with suppress(ProviderError):
+            provider = controller.provider(lease.compute)
+            if lease.is_open and not dry_run and controller.time_at(provider) > lease.deadline + STALL_SLACK:
+                provider.terminate(lease.name)
         return "left", "its controller is alive"
     try:
+        if rental.lease.is_settled:
+            return "closed", "its controller has just closed it"
+        if lease.owner != books.home.id and not _within_reach(rental):
+            return _from_afar(rental, dry_run)
         outcome, reason = _diagnose(rental, insist=now)
+        if reason is None and rental.lease.found:
+            outcome, reason = "cancelled", "no record explained it"
         if reason is None and not now:
             return (
                 "left",
@@ -88,18 +103,23 @@ def _reap_one(controller: Controller, lease: Lease, now: bool, dry_run: bool) ->
             outcome, reason = "cancelled", "it had no controller"
         if dry_run:
             return "would-close", reason
-        with suppress(OSError):
-            rental.record(outcome=rental.lease.outcome or outcome)
+        rental.record(outcome=rental.lease.outcome or outcome)
         action: Action = "closed"
+        insist = now
         try:
             collect(rental, patient=False)
         except ResultsWaitingError as error:  # fetching them costs money, which is for `resume` to ask about
             action, reason = "left", str(error).partition(": ")[2]
+        except PullStoppedError as error:
+            action, reason, insist = "uncollected", str(error), False
         except PullError as error:
             action, reason = "uncollected", str(error)
             if lease.is_open and not (now or rental.past_deadline):  # the machine may hold the only copy
                 return "still-billing", f"{error} It is left up until its deadline; `rungway reap --now` ends it."
-        tear_down(rental)
+        try:
+            tear_down(rental, insist=insist)
+        except StillBillingError as error:
+            return "still-billing", f"{reason} {error}" if action == "uncollected" else str(error)
         if action == "closed" and not rental.lease.is_settled:
             return "still-billing", "its machine is gone, but its storage could not be deleted"
         return action, reason
@@ -107,9 +127,34 @@ def _reap_one(controller: Controller, lease: Lease, now: bool, dry_run: bool) ->
         rental.release()
 
 
+def _within_reach(rental: Rental) -> bool:
+    """A team member's `local` or `ssh` machine may not be the one that those words mean here."""
+    with suppress(ProviderError):
+        return isinstance(rental.provider, HasInventory) or (
+            (machine := rental.provider.machine(rental.name)).billing or machine.gone_at is not None
+        )
+    return False
+
+
+def _from_afar(rental: Rental, dry_run: bool) -> tuple[Action, str]:
+    """Its runner keeps the deadline, so after that its hold becomes a cost. Its owner collects the results."""
+    if rental.lease.is_open and rental.now() > rental.lease.paid_until + STALL_SLACK and not dry_run:
+        rental.record(gone_at=rental.lease.paid_until)
+    booked = "holds its reservation until its deadline" if rental.lease.is_open else "is booked up to its deadline"
+    return "left", f"it is on a team member's own machine, which cannot be seen from here; it {booked}"
+
+
+def bring_home(books: Books) -> None:
+    """Moves the results that arrived while the project's folder could not be found to where they belong."""
+    for run in () if books.root.resolve() == books.home.shelter.resolve() else books.home.shelter.glob("runs/*"):
+        if not any(books.is_locked(lease.name) for lease in books.select(run_id=run.name)):
+            shutil.copytree(run, books.root / "runs" / run.name, dirs_exist_ok=True)
+            shutil.rmtree(run)
+
+
 def _diagnose(rental: Rental, insist: bool) -> tuple[Outcome | None, str | None]:
     """Why the lease should end, and the outcome that this implies. No reason means a healthy job."""
-    lease, now = rental.lease, rental.controller.clock.now()
+    lease = rental.lease
     if not lease.is_open:
         return None, "its results were waiting"
     if lease.outcome:
@@ -118,11 +163,11 @@ def _diagnose(rental: Rental, insist: bool) -> tuple[Outcome | None, str | None]
         state = rental.provider.machine(lease.name).state
         if state != "running":
             return None, "it never started" if state == "absent" else "its job had ended"
-        heartbeat = rental.read(runner.HEARTBEAT)
+        heartbeat, now = rental.read(layout.HEARTBEAT), rental.now()
     except ProviderError:
         if rental.past_deadline:
             return "expired", "it was past its deadline"
-        if insist:  # it may not answer and still be terminated
+        if insist or lease.found:  # it may not answer and still be terminated
             return None, None
         raise
     if rental.past_deadline:
@@ -130,26 +175,32 @@ def _diagnose(rental: Rental, insist: bool) -> tuple[Outcome | None, str | None]
     if heartbeat is None:
         return ("never-started", "it never started") if now >= lease.start_by else (None, None)
     with suppress(ValueError, TypeError, KeyError):
-        if now.timestamp() > json.loads(heartbeat)["stalls_at"] + STALL_SLACK_S:
+        if now.timestamp() > json.loads(heartbeat)["stalls_at"] + STALL_SLACK.total_seconds():
             return "stalled", "its job had stalled"
     return None, None
 
 
 def abandon(controller: Controller, name: str) -> str:
     """Closes a lease that cannot be settled, without its results. Says what the user must check."""
-    if name not in {lease.name for lease in controller.books.readable_leases()[0] if not lease.is_settled}:
+    books = controller.books
+    unsettled, damaged = books.unsettled()
+    if name in damaged:
+        aside = (books.lease_folder / f"{name}.json").rename(books.lease_folder / f"{name}.damaged")
+        return f"its damaged record is now {aside}; if the CSV has no row for it, book it with `rungway ledger add`"
+    if (known := next((lease for lease in unsettled if lease.name == name), None)) is None:
         raise LedgerError(f"There is no unsettled lease {name}. `rungway status` lists them.")
-    if (rental := Rental.adopt(controller, name)) is None:
-        raise LedgerError(f"Lease {name} has a live controller. Stop that instead.")
+    if (rental := Rental.adopt(controller, known)) is None:
+        raise LedgerError(books.share() or f"Lease {name} has a live controller. Stop that instead.")
     try:
         rental.record(collected=True, outcome=rental.lease.outcome or "cancelled")
-        if rental.lease.owner == controller.books.copy_id():
+        if known.owner == books.home.id or (known.owner in books.owners() and _within_reach(rental)):
             with suppress(StillBillingError, ProviderError):
                 tear_down(rental, patient=False)
         lease, now = rental.lease, controller.clock.now()
         if lease.is_settled:
             return "its machine is gone and its storage is deleted"
-        rental.record(gone_at=lease.gone_at or min(now, lease.paid_until), cleared_at=now)
+        # Nobody saw it go, so it may bill until its deadline.
+        rental.record(gone_at=lease.gone_at or lease.paid_until, cleared_at=max(now, lease.gone_at or lease.paid_until))
         return f"it is booked as gone, unconfirmed; check on {lease.provider} that nothing called {name} is left"
     finally:
         rental.release()

@@ -26,6 +26,7 @@ class BillCheck:
 
 def reconcile(controller: Controller) -> list[BillCheck]:
     """One line for each closed, paid lease. Running it again at once changes nothing."""
+    controller.books.share()
     paid = [
         lease for lease in controller.books.leases() if not lease.is_open and lease.estimate(controller.clock.now())
     ]
@@ -37,11 +38,11 @@ def reconcile(controller: Controller) -> list[BillCheck]:
 def _reconcile_one(controller: Controller, lease: Lease) -> BillCheck:
     now, why_not = controller.clock.now(), "the provider has no complete bill for it"
     final = lease.billed_usd is not None and lease.bill is not None and now - lease.bill.since > RECHECKED_FOR
-    if lease.owner != controller.books.copy_id():
+    if lease.owner not in controller.books.owners():
         why_not = "another copy of the project rented it"
     elif not lease.is_settled:
         why_not = "its storage is still kept"
-    elif not final and (rental := Rental.adopt(controller, lease.name)):
+    elif not final and (rental := Rental.adopt(controller, lease)):
         try:
             _read_bill(rental)
         except ProviderError as error:
@@ -58,7 +59,7 @@ def _reconcile_one(controller: Controller, lease: Lease) -> BillCheck:
 
 def _read_bill(rental: Rental) -> None:
     """A higher bill counts at once. A lower one may only be late, so it counts once it has stopped changing."""
-    lease, now = rental.lease, rental.controller.clock.now()
+    lease, now = rental.lease, rental.now()
     assert lease.gone_at is not None
     provider = rental.provider
     amount = provider.bill(lease.name, lease.created_at, lease.gone_at) if isinstance(provider, HasBills) else None

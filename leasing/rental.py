@@ -1,18 +1,34 @@
 """A lease in the hands of its one controller, and the folder that keeps what is pulled from its machine."""
 
+import codecs
+import time
+from contextlib import suppress
+from datetime import datetime
 from pathlib import Path
 from typing import Any
 
-from filelock import BaseFileLock, Timeout
+from filelock import Timeout
 
 from leasing.controller import Controller
+from ledger.books import Books
+from ledger.errors import JournalError
+from ledger.folder import Folder
 from ledger.leases import Lease
+from providers.errors import ProviderError
 from providers.protocol import Machine, Provider
+
+OUTLAST_A_LOOK_S = 0.3
+"""`status` takes a lease's locks for a moment, to see whether they are free."""
 
 
 class RunFolder:
-    def __init__(self, project: Path, run_id: str) -> None:
-        self.project, self.run_id = project, run_id
+    def __init__(self, project: Path | Folder, run_id: str) -> None:
+        self._project, self.run_id = Folder.at(project) if isinstance(project, Path) else project, run_id
+
+    @property
+    def project(self) -> Path:
+        """Where the project is now, which a rename may have changed."""
+        return self._project.path
 
     @property
     def path(self) -> Path:
@@ -28,13 +44,52 @@ class RunFolder:
         return self.path / "leases" / lease
 
 
-class Rental:
-    """Whoever holds the lease's file lock controls its machine and its record."""
+class Hold:
+    """Whoever has it controls a lease's machine and its record: a lock on this host, and a claim among the team's."""
 
-    def __init__(self, controller: Controller, lease: Lease, provider: Provider, lock: BaseFileLock) -> None:
-        self.controller, self.lease, self.provider, self._lock = controller, lease, provider, lock
-        self.folder = RunFolder(controller.books.root, lease.run_id)
-        self.name, self.logs = lease.name, self.folder.logs(lease.name)
+    def __init__(self, books: Books, name: str) -> None:
+        self.lock, self.claim = books.lock(name), books.team.claim(name) if books.team else None
+
+    def take(self, *, own: bool, wait_s: float = 0) -> bool:
+        """With the team's database down, the lock is enough for a lease of our own, and no other's can be had."""
+        try:
+            self.lock.acquire(timeout=wait_s)
+        except Timeout:
+            return False
+        taken = own
+        with suppress(JournalError):
+            if not (taken := self.claim is None or self.claim.take()) and self.claim and wait_s:
+                time.sleep(wait_s)
+                taken = self.claim.take()
+        if not taken:
+            self.lock.release()
+        return taken
+
+    def release(self) -> None:
+        if self.claim:
+            self.claim.release()
+        self.lock.release()
+
+
+def has_controller(books: Books, lease: Lease) -> bool:
+    if (locked := books.is_locked(lease.name)) or not books.team or books.team.problem:
+        return locked or lease.owner in books.owners() - {books.home.id}
+    claim = books.team.claim(lease.name)
+    try:
+        return not claim.take()
+    except JournalError:
+        return lease.owner != books.home.id
+    finally:
+        claim.release()
+
+
+class Rental:
+    def __init__(self, controller: Controller, lease: Lease, provider: Provider, hold: Hold) -> None:
+        self.controller, self.lease, self.provider, self.hold = controller, lease, provider, hold
+        self.name, self.folder = lease.name, RunFolder(controller.books.folder, lease.run_id)
+        self.reader: Rental | None = None
+        """The second machine, through which this one's stored results are being read."""
+        self.decoder = codecs.getincrementaldecoder("utf-8")("replace")
         self.exhausts: str | None = None
         """The cap, if any, of which this lease reserved all that was left, and how to raise it."""
         self.cut_short = False
@@ -42,27 +97,41 @@ class Rental:
         self.seen_billing = lease.termination_refused
         """Whether the machine was still up when we set about ending it."""
         self.bytes_pulled = 0
-        self.verified: dict[Path, str] = {}
+        self.verified: dict[str, str] = {}
         """The SHA-256 of each file known to be in place, so that it is not hashed again for every snapshot."""
 
     @classmethod
-    def adopt(cls, controller: Controller, name: str) -> "Rental | None":
-        """Takes over a lease whose controller is dead. None while it has one."""
-        lock = controller.books.lock(name)
-        try:
-            lock.acquire(timeout=0.3)  # long enough to outlast a `status` that is only looking
-        except Timeout:
+    def adopt(cls, controller: Controller, lease: Lease) -> "Rental | None":
+        """Takes over a lease whose controller is dead. None while it has one, or while that cannot be told."""
+        books = controller.books
+        if not (hold := Hold(books, lease.name)).take(own=lease.owner == books.home.id, wait_s=OUTLAST_A_LOOK_S):
             return None
         try:
-            lease = controller.books.lease(name)  # read under the lock: the last controller may have just closed it
-            return cls(controller, lease, controller.provider(lease.compute), lock)
+            books.share()
+            lease = next(iter(books.select(key=lease.name)), lease)  # the last controller may have just closed it
+            return cls(controller, lease, controller.provider(lease.compute), hold)
         except BaseException:
-            lock.release()
+            hold.release()
             raise
 
     @property
+    def logs(self) -> Path:
+        return self.folder.logs(self.name)
+
+    def now(self) -> datetime:
+        """Gives the time by the lease's own clock. Raises ProviderError if that is not known."""
+        return self.controller.time_at(self.provider)
+
+    @property
     def past_deadline(self) -> bool:
-        return self.controller.clock.now() >= self.lease.deadline
+        """Our own clock may be wrong, and is no reason to end a cloud's machine."""
+        with suppress(ProviderError):
+            return self.now() >= self.lease.deadline
+        return False
+
+    def keep_hold(self) -> None:
+        if self.hold.claim:
+            self.hold.claim.renew()
 
     def read(self, path: str, offset: int = 0) -> bytes | None:
         try:
@@ -71,10 +140,8 @@ class Rental:
             return None
 
     def record(self, **changes: Any) -> None:
-        lease = self.lease.model_copy(update=changes)
-        if lease != self.lease:
-            self.controller.books.save(lease)
-            self.lease = lease
+        if any(getattr(self.lease, name) != value for name, value in changes.items()):
+            self.lease = self.controller.books.save(self.lease, **changes)
 
     def note(self, machine: Machine) -> None:
         """Keeps what the provider says of the costs, where it says more than the offer did."""
@@ -83,6 +150,7 @@ class Rental:
         self.record(hourly_usd=rate, **{name: fact for name, fact in facts.items() if fact is not None})
 
     def release(self) -> None:
-        self._lock.release(force=True)
-        if self.lease.is_settled:  # only `reconcile` comes back to it, and makes the lock file anew
-            Path(self._lock.lock_file).unlink(missing_ok=True)
+        self.hold.release()
+        if self.lease.is_settled:  # only `reconcile` comes back to it, and makes the lock files anew
+            with suppress(OSError):
+                self.hold.lock.remove()

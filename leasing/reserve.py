@@ -1,24 +1,27 @@
 """Reserves under one lock, writes the lease before any create call, and fixes its deadline."""
 
+import json
 import math
-import secrets
 from collections.abc import Callable
+from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from datetime import timedelta
 from decimal import ROUND_DOWN, Decimal
 
 from leasing.controller import Controller
 from leasing.errors import Cancelled
-from leasing.limits import Limit, check_hard_cap_was_not_raised, limits_for
-from leasing.rental import Rental
+from leasing.limits import Limit, check_budget_was_not_loosened, limits_for
+from leasing.rental import Hold, Rental
 from ledger.balance import Balance, read_balance, total
 from ledger.errors import BudgetError
-from ledger.leases import Lease
+from ledger.leases import Lease, new_name
 from ledger.money import MICRO, cost_of, usd
 from ledger.settings import BudgetSettings
-from providers.protocol import Offer, Provider
+from providers.errors import AccountError, NoCapacityError, ProviderError
+from providers.protocol import HasInventory, Offer, Provider
 
 RECHECK_S = 2.0
+CLOCK_TOLERANCE = timedelta(minutes=2)
 
 
 @dataclass(frozen=True)
@@ -67,49 +70,69 @@ def reserve(controller: Controller, request: Request, provider: Provider, offer:
 def _try_to_reserve(controller: Controller, request: Request, provider: Provider, offer: Offer) -> Rental:
     request = replace(request, max_runtime_s=min(request.max_runtime_s, offer.longest_s))
     books = controller.books
-    owner = books.copy_id()
-    with books.lock():
-        balance = read_balance(books, request.budget, controller.clock.now())  # a damaged ledger stops us here
-        amount, seconds, exhausted = Decimal(0), request.max_runtime_s, None
-        if offer.hourly_usd:
-            amount, exhausted = _amount(controller, request, offer, balance)
-            seconds = min(seconds, _seconds_bought(offer, amount))
-        now = controller.clock.now()
-        lease = Lease(
-            name=f"rungway-{owner}-{now:%y%m%d-%H%M%S}-{secrets.token_hex(3)}",
-            owner=owner,
-            run_id=request.run_id,
-            target=request.target,
-            compute=provider.settings.model_dump(mode="json"),
-            gpu=offer.gpu,
-            datacenter=offer.datacenter,
-            hourly_usd=offer.hourly_usd,
-            storage_hourly_usd=offer.storage_hourly_usd,
-            reserved_usd=amount,
-            hard_cap_usd=request.budget.hard_cap_usd,
-            created_at=now,
-            start_by=now + timedelta(seconds=offer.boot_limit_s),
-            deadline=now + timedelta(seconds=seconds),
-            paid_until=now + timedelta(seconds=seconds + offer.margin_s),
-        )
-        lock = books.lock(lease.name)
-        lock.acquire()  # before the record exists, so that `reap` never sees it without a controller
-        try:
-            books.save(lease)
-        except BaseException:
-            lock.release()
-            raise
-    rental = Rental(controller, lease, provider, lock)
+    books.join(request.budget)
+    try:
+        check_clock(controller, provider)
+    except AccountError:
+        raise
+    except ProviderError as error:
+        raise NoCapacityError(str(error)) from None
+    with ExitStack() as on_failure:
+        with books.reserving(paid=bool(offer.hourly_usd)):
+            lease, exhausted = _draft(controller, request, provider, offer)
+            hold = Hold(books, lease.name)
+            on_failure.callback(hold.release)
+            hold.take(own=True)  # before the record exists, so that `reap` never sees it without a controller
+            books.create(lease)
+        on_failure.pop_all()
+    rental, seconds = Rental(controller, lease, provider, hold), (lease.deadline - lease.created_at).total_seconds()
     rental.cut_short = seconds < min(request.needs_s(offer) or math.inf, request.max_runtime_s) - 1
     if exhausted:
         rental.exhausts = f"{exhausted.name} of {usd(exhausted.cap)}. {exhausted.advice}"
     return rental
 
 
+def check_clock(controller: Controller, provider: Provider) -> None:
+    """A lease goes by its provider's clock, but run ids, schedules and the month of a budget go by ours."""
+    if isinstance(provider, HasInventory) and abs(ahead := provider.now() - controller.clock.wall()) > CLOCK_TOLERANCE:
+        how = f"{abs(ahead) / timedelta(minutes=1):,.0f} minutes {'behind' if ahead > timedelta(0) else 'ahead of'}"
+        raise AccountError(
+            f"This computer's clock is {how} {provider.name}'s. Nothing is rented until it is set right."
+        )
+
+
+def _draft(controller: Controller, request: Request, provider: Provider, offer: Offer) -> tuple[Lease, Limit | None]:
+    owner = controller.books.home.id
+    balance = read_balance(controller.books, request.budget, controller.time_at(provider))  # damage stops us here
+    amount, seconds, exhausted = Decimal(0), request.max_runtime_s, None
+    if offer.hourly_usd:
+        amount, exhausted = _amount(controller, request, offer, balance)
+        seconds = min(seconds, _seconds_bought(offer, amount))
+    now = controller.time_at(provider)
+    return Lease(
+        name=new_name(owner, now),
+        owner=owner,
+        run_id=request.run_id,
+        target=request.target,
+        compute=provider.settings.model_dump(mode="json"),
+        gpu=offer.gpu,
+        datacenter=offer.datacenter,
+        hourly_usd=offer.hourly_usd,
+        storage_hourly_usd=offer.storage_hourly_usd,
+        reserved_usd=amount,
+        hard_cap_usd=request.budget.hard_cap_usd,
+        created_at=now,
+        start_by=now + timedelta(seconds=offer.boot_limit_s),
+        deadline=now + timedelta(seconds=seconds),
+        paid_until=now + timedelta(seconds=seconds + offer.margin_s),
+    ), exhausted
+
+
 def _amount(controller: Controller, request: Request, offer: Offer, balance: Balance) -> tuple[Decimal, Limit | None]:
     """What to reserve, and the limit that this uses up."""
-    check_hard_cap_was_not_raised(controller.books, balance, request.budget)
-    limits = limits_for(controller.books, balance, request.budget, request.run_id, request.target)
+    check_budget_was_not_loosened(controller.books, balance, request.budget)
+    controller.books.journal.set_facts({"period": json.dumps([request.budget.period, balance.decided.count])})
+    limits = limits_for(balance, request.budget, request.run_id, request.target)
     seconds = min(max(request.needs_s(offer) or request.max_runtime_s, offer.shortest_s), request.max_runtime_s)
     least = price_of(offer, min(offer.shortest_s, seconds))
     run_left = request.budget.run_cap - total(balance.charges, run_id=request.run_id)

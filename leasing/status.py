@@ -5,8 +5,10 @@ from datetime import datetime
 from decimal import Decimal
 
 from leasing.controller import Controller
+from leasing.rental import has_controller
 from ledger.leases import Lease
 from providers.errors import ProviderError
+from providers.registry import CLOUDS
 
 
 @dataclass(frozen=True)
@@ -30,20 +32,23 @@ class LeaseStatus:
 
 def unsettled_leases(controller: Controller) -> tuple[list[LeaseStatus], list[str]]:
     """Also gives the error of each record that cannot be read."""
-    leases, damaged = controller.books.readable_leases()
-    return [_status(controller, lease) for lease in leases if not lease.is_settled], list(damaged.values())
+    leases, damaged = controller.books.unsettled()
+    return [_status(controller, lease) for lease in leases], list(damaged.values())
 
 
 def _status(controller: Controller, lease: Lease) -> LeaseStatus:
     now = until = controller.clock.now()
-    has_controller = controller.books.is_locked(lease.name)
-    if lease.owner != controller.books.copy_id():
+    controlled = has_controller(controller.books, lease)
+    if lease.owner not in controller.books.owners():
         state, billing = "another copy's", lease.is_open
     elif not lease.is_open:
         state, billing = "gone, storage kept" if lease.collected else "gone, results waiting", False
+    elif lease.owner != controller.books.home.id and lease.provider not in CLOUDS:
+        state, billing = "a team member's" + ("" if controlled else ", no controller"), True
     else:
         try:
-            machine = controller.provider(lease.compute).machine(lease.name)
+            machine = (provider := controller.provider(lease.compute)).machine(lease.name)
+            now = controller.time_at(provider)
             state, billing = machine.state, machine.billing
             lease = lease.model_copy(update={"started_at": machine.started_at or lease.started_at})
             until = (
@@ -54,7 +59,7 @@ def _status(controller: Controller, lease: Lease) -> LeaseStatus:
         except ProviderError:
             state, billing = "unknown", True
         state = "teardown pending" if lease.termination_refused and billing else state
-        state += "" if has_controller else ", no controller"
+        state += "" if controlled else ", no controller"
     return LeaseStatus(
         lease=lease.name,
         run_id=lease.run_id,
@@ -64,7 +69,7 @@ def _status(controller: Controller, lease: Lease) -> LeaseStatus:
         datacenter=lease.datacenter,
         state=state,
         billing=billing,
-        has_controller=has_controller,
+        has_controller=controlled,
         hourly_usd=lease.hourly_usd,
         storage_daily_usd=24 * lease.storage_hourly_usd,
         accrued_usd=lease.model_copy(update={"gone_at": lease.gone_at or until}).estimate(now),

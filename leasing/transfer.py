@@ -1,138 +1,201 @@
 """Copies files off a machine, verified by hash. A transfer that fails changes nothing here, and resumes."""
 
+import errno
 import hashlib
+import math
 import os
 import shutil
+from collections import defaultdict
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from pathlib import Path
-from typing import Literal
 
-from pydantic import BaseModel, Field, ValidationError, field_validator
-
-from leasing.errors import PullError
-from leasing.events import Event, GpuSeen, parse_job_event
+from intake.writing import sync_files
+from leasing.errors import NoRoomError, PullError
+from leasing.manifest import Listed, Manifest
 from leasing.rental import Rental
-from ledger.leases import Outcome
-from providers.machine import runner
-from providers.machine.runner import CHECKPOINTS, OUTPUTS
+from providers.machine.layout import CHECKPOINTS, OUTPUTS, sha256_of
+
+NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+BLOCK_BYTES = 4096
+SPARE_BYTES = 1 << 20
+"""Left free for the books."""
 
 
-class Listed(BaseModel):
-    size: int = Field(ge=0)
-    sha256: str = Field(pattern=r"^[0-9a-f]{64}$")
+def pull_files(rental: Rental, manifest: Manifest, attend: Callable[[], None], *, take_any: bool = False) -> None:
+    """Puts each area in place whole, or raises PullError. With `take_any`, good outputs do not wait for bad ones.
 
-
-class Failure(BaseModel):
-    kind: str
-    message: str
-
-
-class Manifest(BaseModel):
-    """What a runner says of its job. It comes from another machine, so nothing in it is trusted unchecked."""
-
-    format_version: Literal[1]
-    outcome: Outcome | None = None
-    """None in the snapshot of a job that is still running."""
-    exit_code: int | None = None
-    error: Failure | None = None
-    areas: list[str]
-    files: dict[str, Listed]
-
-    @field_validator("files")
-    @classmethod
-    def _stay_inside(cls, files: dict[str, Listed]) -> dict[str, Listed]:
-        for name in files:
-            area, *parts = name.split("/")
-            if area not in (OUTPUTS, CHECKPOINTS) or not parts or {"", ".", ".."} & set(parts) or "\0" in name:
-                raise ValueError(f"{name!r} is outside the job's results")
-        return files
-
-
-def parse_manifest(raw: bytes) -> Manifest:
+    `attend` is called for each chunk, and raises to stop the transfer.
+    """
+    transfer = _Transfer(rental, manifest, attend)
     try:
-        return Manifest.model_validate_json(raw)
-    except ValidationError as error:
-        raise PullError(f"the job's manifest is not valid: {error.errors()[0]['msg']}") from None
+        transfer.fetch()
+        transfer.put_in_place(take_any)
+    except OSError as error:
+        if error.errno not in NO_ROOM:
+            raise
+        shutil.rmtree(transfer.staging, ignore_errors=True)  # or it would keep the disk full
+        raise no_room(rental, transfer.needs_bytes) from None
 
 
-def pull_logs(rental: Rental) -> tuple[list[Event], str]:
-    """Appends to our copies of the job's events and log, and returns what is new in each."""
-    events = list(map(parse_job_event, _append_new(rental, runner.EVENTS, whole_lines=True).splitlines()))
-    for event in (event for event in events if isinstance(event, GpuSeen)):
-        rental.record(gpu_seen=event.gpu)
-    return events, _append_new(rental, runner.LOG, whole_lines=False).decode(errors="replace")
+def free_bytes(path: Path) -> int:
+    return shutil.disk_usage(next(each for each in (path, *path.parents) if each.exists())).free
 
 
-def pull_files(rental: Rental, manifest: Manifest, *, interruptible: bool = False) -> None:
-    """All of them or none. `interruptible` gives way to a cancellation, as a snapshot can afford to."""
-    places = {
-        runner.OUTPUTS: rental.folder.outputs(rental.lease.target),
-        runner.CHECKPOINTS: rental.folder.checkpoints(rental.lease.target),
-    }
-    wanted = {name: places[name.partition("/")[0]] / name.partition("/")[2] for name in manifest.files}
-    # Outputs go first: a checkpoint may be dropped only once the result that replaces it is here.
-    names = sorted(wanted, key=lambda name: (not name.startswith(runner.OUTPUTS), name))
-    staging = rental.logs / "pull.partial"
-    staged = {
-        name: staging / hashlib.sha256(f"{name} {manifest.files[name].sha256}".encode()).hexdigest()
-        for name in names
-        if not _in_place(rental, wanted[name], manifest.files[name])
-    }
-    staging.mkdir(parents=True, exist_ok=True)
-    for outdated in set(staging.iterdir()) - set(staged.values()):
-        outdated.unlink()
-    for name, path in staged.items():
-        _download(rental, name, manifest.files[name], path, interruptible)
-    for name, path in staged.items():
-        wanted[name].parent.mkdir(parents=True, exist_ok=True)
-        path.replace(wanted[name])
-        rental.verified[wanted[name]] = manifest.files[name].sha256
-    shutil.rmtree(staging)
-    if runner.CHECKPOINTS in manifest.areas:
-        _keep_only(set(wanted.values()), places[runner.CHECKPOINTS])
+def no_room(rental: Rental, needs_bytes: int) -> NoRoomError:
+    rental.record(needs_bytes=needs_bytes)
+    needed, free = math.ceil(needs_bytes / 1e6), free_bytes(rental.folder.path) // 10**6
+    return NoRoomError(
+        f"There is no room for the results of {rental.name}: they need {needed:,} MB in {rental.folder.path}, "
+        + (f"which has {free:,} MB free." if free < needed else "and writing there fails as on a full disk.")
+    )
 
 
-def _append_new(rental: Rental, name: str, whole_lines: bool) -> bytes:
-    copy = rental.logs / name
-    new = rental.read(name, copy.stat().st_size if copy.exists() else 0) or b""
-    if whole_lines:
-        new = new[: new.rfind(b"\n") + 1]
-    if new:
-        copy.parent.mkdir(parents=True, exist_ok=True)
-        with copy.open("ab") as file:
-            file.write(new)
-    return new
+class _Transfer:
+    def __init__(self, rental: Rental, manifest: Manifest, attend: Callable[[], None]) -> None:
+        self.rental, self.manifest, self.attend = rental, manifest, attend
+        self.staging, self.places = str(rental.logs / "pull.partial"), self._places()
+        self.staged = {
+            name: f"{self.staging}/{hashlib.sha256(f'{name} {listed.sha256}'.encode()).hexdigest()}"
+            for name, listed in manifest.files.items()
+            if not self._is_in_place(self._path_of(name), listed)
+        }
+        self.needs_bytes = SPARE_BYTES + sum(manifest.files[name].size + BLOCK_BYTES for name in self.staged)
+        self.failed: dict[str, str] = {}
 
+    def fetch(self) -> None:
+        os.makedirs(self.staging, exist_ok=True)
+        begun = {entry.path: entry.stat().st_size for entry in os.scandir(self.staging)}
+        for outdated in begun.keys() - self.staged.values():
+            os.unlink(outdated)
+            del begun[outdated]
+        if self.staged and free_bytes(Path(self.staging)) < self.needs_bytes - sum(begun.values()):
+            raise OSError(errno.ENOSPC, "known beforehand")
+        sources = defaultdict(list)
+        # Checkpoints come first, since the machine keeps an old version only while it is being read.
+        for name in sorted(self.staged, key=lambda name: (name.startswith(OUTPUTS), self.manifest.files[name].offset)):
+            sources[self.manifest.files[name].at or name].append(name)
+        for source, names in sources.items():
+            stream = _Stream(self.rental, source, self.attend)
+            for name in names:
+                self._download(name, stream, begun.get(self.staged[name], 0))
+        sync_files([path for name, path in self.staged.items() if name not in self.failed])  # the original goes next
 
-def _in_place(rental: Rental, path: Path, listed: Listed) -> bool:
-    if not path.is_file() or path.stat().st_size != listed.size:
-        return False
-    if path not in rental.verified:
-        rental.verified[path] = runner.describe_file(path)["sha256"]
-    return rental.verified[path] == listed.sha256
+    def put_in_place(self, take_any: bool) -> None:
+        spoilt = {name.partition("/")[0] for name in self.failed} - ({OUTPUTS} if take_any else set())
+        self.places = self._places()
+        # Outputs go first: a checkpoint may be dropped only once the result that replaces it is here.
+        for name in sorted(self.staged.keys() - self.failed, key=lambda name: (not name.startswith(OUTPUTS), name)):
+            if name.partition("/")[0] not in spoilt:
+                self._place(name)
+        if self.failed:
+            name, why = next(iter(self.failed.items()))
+            raise PullError(f"{name} {why}" + f", as do {len(self.failed) - 1:,} more" * (len(self.failed) > 1))
+        shutil.rmtree(self.staging)
+        if CHECKPOINTS in self.manifest.areas:
+            _keep_only({self._path_of(name) for name in self.manifest.files}, Path(self.places[CHECKPOINTS]))
+        for name in self.manifest.folders if self.manifest.outcome else ():
+            with suppress(OSError):
+                os.makedirs(self._path_of(name), exist_ok=True)
 
+    def _places(self) -> dict[str, str]:
+        folder, target = self.rental.folder, self.rental.lease.target
+        return {OUTPUTS: str(folder.outputs(target)), CHECKPOINTS: str(folder.checkpoints(target))}
 
-def _download(rental: Rental, name: str, listed: Listed, path: Path, interruptible: bool) -> None:
-    with path.open("ab") as file:
+    def _path_of(self, name: str) -> str:
+        area, _, rest = name.partition("/")
+        return f"{self.places[area]}/{rest}"
+
+    def _is_in_place(self, path: str, listed: Listed) -> bool:
         try:
-            for chunk in rental.provider.read(rental.name, name, file.tell()) if file.tell() < listed.size else ():
-                rental.bytes_pulled += file.write(chunk)
-                if file.tell() > listed.size:
-                    break
-                if interruptible and rental.controller.cancelled():
-                    raise PullError("cancelled")
-        except FileNotFoundError:
-            raise PullError(f"{name} is listed but missing") from None
-        file.flush()
-        os.fsync(file.fileno())  # the machine's copy is deleted next
-    if runner.describe_file(path)["sha256"] != listed.sha256:
-        path.unlink()
-        raise PullError(f"{name} does not match its SHA-256")
+            facts = os.stat(path)
+            if facts.st_size == listed.size and path not in self.rental.verified:
+                self.rental.verified[path] = sha256_of(path)
+            if (same := facts.st_size == listed.size and self.rental.verified[path] == listed.sha256) and (
+                facts.st_mode & 0o777 != listed.mode
+            ):
+                os.chmod(path, listed.mode | 0o400)
+        except OSError:
+            return False
+        return same
+
+    def _download(self, name: str, stream: "_Stream", have: int) -> None:
+        listed, path = self.manifest.files[name], self.staged[name]
+        digest = hashlib.sha256()
+        with open(path, "a+b" if have else "wb", buffering=-1 if listed.size > BLOCK_BYTES else BLOCK_BYTES) as file:
+            file.seek(0)
+            while have and (earlier := file.read(1 << 20)):
+                digest.update(earlier)
+            try:
+                for chunk in stream.take(listed.offset + have, listed.size - have):
+                    digest.update(chunk)
+                    file.write(chunk)
+            except FileNotFoundError:
+                self.failed[name] = "is listed but missing"
+                return
+        if digest.hexdigest() != listed.sha256:
+            os.unlink(path)
+            self.failed[name] = "does not match its SHA-256"
+
+    def _place(self, name: str) -> None:
+        """A name that this file system will not take costs the file its place, and no more."""
+        listed, path = self.manifest.files[name], self._path_of(name)
+        try:
+            try:
+                os.replace(self.staged[name], path)
+            except (FileNotFoundError, NotADirectoryError, IsADirectoryError):
+                self._make_way(Path(path), Path(self.places[name.partition("/")[0]]))
+                os.replace(self.staged[name], path)
+        except OSError as error:
+            if error.errno not in (errno.ENAMETOOLONG, errno.EINVAL, errno.EILSEQ):
+                raise
+            os.replace(self.staged[name], path := str(self.rental.logs / f"unplaced-{listed.sha256[:16]}"))
+            self.rental.controller.warn(f"{name!a} cannot have that name here ({error.strerror}). It is {path}.")
+        with suppress(OSError):  # not every file system has modes
+            os.chmod(path, listed.mode | 0o400)
+        self.rental.verified[path] = listed.sha256
+
+    def _make_way(self, path: Path, area: Path) -> None:
+        """The job has made a folder of what was a file, or a file of what was a folder."""
+        for parent in (each for each in path.parents if each.is_relative_to(area) and each.is_file()):
+            parent.unlink()
+        if path.is_dir():
+            shutil.rmtree(path)
+        path.parent.mkdir(parents=True, exist_ok=True)
 
 
-def _keep_only(kept: set[Path], folder: Path) -> None:
+class _Stream:
+    """Reads one file of the machine from front to back, for all the results that lie in it."""
+
+    def __init__(self, rental: Rental, source: str, attend: Callable[[], None]) -> None:
+        self._rental, self._source, self._attend = rental, source, attend
+        self._chunks: Iterator[bytes] | None = None
+        self._position, self._rest = 0, memoryview(b"")
+
+    def take(self, start: int, size: int) -> Iterator[memoryview]:
+        while size > 0:
+            if self._chunks is None or start < self._position:
+                self._chunks = self._rental.provider.read(self._rental.name, self._source, start)
+                self._position, self._rest = start, memoryview(b"")
+            if start >= self._position + len(self._rest):
+                self._attend()
+                try:
+                    chunk = next(self._chunks, None)
+                except FileNotFoundError:
+                    self._chunks = None
+                    raise
+                if chunk is None:
+                    return
+                self._rental.bytes_pulled += len(chunk)
+                self._position, self._rest = self._position + len(self._rest), memoryview(chunk)
+            else:
+                yield (piece := self._rest[start - self._position :][:size])
+                start, size = start + len(piece), size - len(piece)
+
+
+def _keep_only(kept: set[str], folder: Path) -> None:
     for path in [*sorted(folder.rglob("*"), reverse=True), folder, folder.parent]:
-        if path.is_file() and path not in kept:
+        if path.is_file() and str(path) not in kept:
             path.unlink()
         elif path.is_dir():
             with suppress(OSError):  # it is not empty, or another batch of the run has just removed it

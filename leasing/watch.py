@@ -3,44 +3,44 @@
 from contextlib import suppress
 from datetime import timedelta
 
-from leasing.errors import PullError
-from leasing.events import Output, Tick
+from leasing.errors import NoRoomError, PullError
+from leasing.events import Tick
+from leasing.logs import pull_logs
+from leasing.manifest import parse_manifest
 from leasing.rental import Rental
-from leasing.transfer import parse_manifest, pull_files, pull_logs
+from leasing.transfer import pull_files
 from providers.errors import ProviderError
-from providers.machine import runner
+from providers.machine import layout
+from providers.protocol import HasOfflineStorage
 
 START_GRACE = timedelta(seconds=30)
+LOOK_UP_EVERY = timedelta(seconds=5)
 WARN_AFTER_S = 120
 GIVE_UP_AFTER_S = 1800
 
 
 def watch(rental: Rental) -> None:
     """Returns when the job has ended or must be ended. Losing touch with the provider is not the end of a job."""
-    controller = rental.controller
-    # A long upload may have used up the limit.
-    start_by = max(rental.lease.start_by, controller.clock.now() + START_GRACE)
-    pulled: bytes | None = None
+    controller, follower = rental.controller, _Follower(rental)
     silent_s = unreachable_s = 0.0
-    now = controller.clock.now()
+    began = now = controller.clock.now()
     while True:
         before, now, listed = now, controller.clock.now(), False
+        pause_s = rental.provider.poll_s
         try:
             if (machine := rental.provider.machine(rental.name)).state != "running":
                 with suppress(ProviderError):
-                    _relay(rental)
+                    follower.relay()
                 return None
             listed = True
-            with suppress(OSError):
-                rental.note(machine)
-            _relay(rental)
+            rental.note(machine)
+            follower.relay()
             silent_s = unreachable_s = 0.0
-            if now >= start_by and not (rental.logs / runner.EVENTS).exists():
+            # A long upload may have used up the limit.
+            if now >= began + START_GRACE and rental.now() >= rental.lease.start_by and not has_started(rental):
                 return rental.record(outcome="never-started")
-            if (snapshot := rental.read(runner.SNAPSHOT)) and snapshot != pulled:
-                with suppress(PullError):  # the job has moved on, and will publish a newer snapshot
-                    pull_files(rental, parse_manifest(snapshot), interruptible=True)
-                pulled = snapshot
+            follower.pull_snapshot()
+            pause_s = min(pause_s, (rental.lease.deadline - rental.now()).total_seconds())
         except ProviderError as error:
             waited_s = min((now - before).total_seconds(), 60)  # a laptop's sleep is not the machine's silence
             if silent_s < WARN_AFTER_S <= silent_s + waited_s:
@@ -51,15 +51,68 @@ def watch(rental: Rental) -> None:
             return rental.record(outcome="lost")
         if controller.cancelled():
             return rental.record(outcome="cancelled")
-        if now >= rental.lease.deadline:
+        if rental.past_deadline:
             return rental.record(outcome="expired")
-        controller.notify(Tick(lease_usd=rental.lease.estimate(controller.clock.now())))
-        controller.pause(min(rental.provider.poll_s, (rental.lease.deadline - controller.clock.now()).total_seconds()))
+        follower.tick()
+        controller.pause(pause_s)
 
 
-def _relay(rental: Rental) -> None:
-    events, output = pull_logs(rental)
-    for event in events:
-        rental.controller.notify(event)
-    if output:
-        rental.controller.notify(Output(text=output))
+def has_started(rental: Rental) -> bool:
+    """Our copy of its events may have been deleted, or have had no room."""
+    return (rental.logs / layout.EVENTS).exists() or rental.read(layout.HEARTBEAT) is not None
+
+
+class _Follower:
+    def __init__(self, rental: Rental) -> None:
+        self._rental, self._clock = rental, rental.controller.clock
+        self._pulled: bytes | None = None
+        self._pulling: bytes | None = None
+        """A snapshot is pulled to its end, across lost connections, however many newer ones appear."""
+        self._looked_up_at, self._has_warned = self._clock.now(), False
+
+    def relay(self) -> None:
+        until = self._clock.now() + LOOK_UP_EVERY
+        with suppress(OSError):  # a full disk here is no reason to end a healthy job
+            pull_logs(self._rental, lambda: self._clock.now() < until and not self._must_end())
+
+    def tick(self) -> None:
+        self._rental.keep_hold()
+        with suppress(ProviderError):
+            self._rental.controller.notify(Tick(lease_usd=self._rental.lease.estimate(self._rental.now())))
+
+    def pull_snapshot(self) -> None:
+        rental = self._rental
+        snapshot = self._pulling = self._pulling or rental.read(layout.SNAPSHOT)
+        if snapshot and snapshot != self._pulled:
+            self._keep_up(False)
+            self._looked_up_at = self._clock.now()
+            try:
+                pull_files(rental, parse_manifest(snapshot), self._attend)
+                self._pulled = snapshot
+                self._keep_up(snapshot == rental.read(layout.SNAPSHOT))
+            except NoRoomError as error:
+                if not self._has_warned:
+                    rental.controller.warn(f"{error} The job goes on; make room before it ends.")
+                self._has_warned = True
+                rental.controller.pause(min(5, (rental.lease.deadline - rental.now()).total_seconds()))
+            except (PullError, OSError):  # the job has moved on, and will publish a newer snapshot
+                self._pulled = snapshot
+        self._pulling = None
+
+    def _attend(self) -> None:
+        """A long transfer must not hide the deadline, a signal, the job's output or its end."""
+        if self._must_end():
+            raise PullError("the lease is ending")
+        if self._clock.now() >= self._looked_up_at + LOOK_UP_EVERY:
+            if self._rental.provider.machine(self._rental.name).state != "running":
+                raise PullError("the job has ended")
+            self.relay()
+            self.tick()
+            self._looked_up_at = self._clock.now()
+
+    def _must_end(self) -> bool:
+        return self._rental.controller.cancelled() or self._rental.past_deadline
+
+    def _keep_up(self, level: bool) -> None:
+        if isinstance(provider := self._rental.provider, HasOfflineStorage):
+            provider.keep_up(self._rental.name, level)

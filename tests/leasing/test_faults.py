@@ -7,11 +7,11 @@ from decimal import Decimal
 import pytest
 
 from leasing.errors import PullError, StillBillingError
-from leasing.reap import reap, reap_and_book
+from leasing.manifest import parse_manifest
+from leasing.reap import abandon, reap, reap_and_book
 from leasing.reconcile import reconcile
 from leasing.status import unsettled_leases
 from leasing.teardown import tear_down
-from leasing.transfer import parse_manifest
 from leasing.watch import watch
 from ledger.rollup import roll_up
 from providers.errors import ProviderError
@@ -57,7 +57,7 @@ def test_an_unclear_create_is_looked_up_and_never_doubled(world, fault):
     assert world.balance().spent == world.cloud.charged()
 
 
-@pytest.mark.parametrize("fault", [TimeoutError, KeyboardInterrupt, "kill"])
+@pytest.mark.parametrize("fault", [RuntimeError, KeyboardInterrupt, "kill"])
 @pytest.mark.parametrize("when", ["before", "after"])
 @pytest.mark.parametrize("call", ["launch", "machine", "read", "terminate", "discard"])
 def test_a_fault_at_any_call_leaves_no_pod_of_ours_and_spares_a_strangers(world, call, when, fault):
@@ -76,7 +76,7 @@ def test_a_fault_at_any_call_leaves_no_pod_of_ours_and_spares_a_strangers(world,
 
     setattr(cloud, call, faulty)
     rentals = []
-    with pytest.raises((TimeoutError, KeyboardInterrupt, SystemExit, StillBillingError)):  # noqa: PT012
+    with pytest.raises((RuntimeError, KeyboardInterrupt, SystemExit, StillBillingError)):  # noqa: PT012
         rentals.append(world.rent())
         world.finish(rentals[0])
     for rental in rentals:
@@ -211,7 +211,9 @@ def test_reap_works_past_a_damaged_ledger_and_a_damaged_record(world):
     (world.books.lease_folder / "a-damaged.json").write_text("{")
     findings, problem = reap_and_book(world.controller)
     assert (actions(findings), world.cloud.alive()) == (["still-billing", "closed"], [])
-    assert "cost_ledger.csv" in problem
+    assert "a-damaged.json" in problem
+    abandon(world.controller, "a-damaged")
+    assert "cost_ledger.csv" in reap_and_book(world.controller)[1]
 
 
 @pytest.mark.parametrize(("factor", "at_first", "settled"), [("1.1", "0.66", "0.66"), ("0.5", "", "0.30")])

@@ -13,8 +13,8 @@ from leasing.reserve import Request, reserve
 from leasing.teardown import tear_down
 from leasing.watch import watch
 from ledger.books import Books
+from ledger.decisions import approve
 from ledger.errors import BudgetError, LedgerError
-from ledger.gate import approve
 from ledger.settings import BudgetSettings
 from providers.job import Job
 from tests.ledger.helpers import books_with

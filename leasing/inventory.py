@@ -1,0 +1,117 @@
+"""The clouds' own lists are the last word on what exists. What bears our name, and no record explains, gets one."""
+
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from datetime import timedelta
+from decimal import Decimal
+from typing import Any
+
+from leasing.controller import Controller
+from leasing.rental import Rental
+from ledger.leases import Lease, parts_of, prefix_of
+from providers.errors import ProviderError
+from providers.protocol import Found, HasInventory, Provider
+from providers.registry import CLOUDS
+
+Compute = dict[str, Any]
+
+UNKNOWN_RUN = "found"
+# Entries that agree on these see the same machines and storage.
+ACCOUNT_KEYS = ("provider", "key_block", "profile", "token_block", "environment", "app", "volume")
+
+
+def label_of(lease: Lease) -> str:
+    seconds = (round((moment - lease.created_at).total_seconds()) + 1 for moment in (lease.deadline, lease.paid_until))
+    return " ".join(
+        map(str, (lease.run_id, lease.target, f"{lease.hourly_usd:f}", f"{lease.reserved_usd:f}", *seconds))
+    )
+
+
+def clouds_of(controller: Controller, configured: Iterable[Compute]) -> list[Provider]:
+    """Those that are configured or were ever used, and any other to which the user is logged in."""
+    entries = {
+        tuple(entry.get(key) for key in ACCOUNT_KEYS): entry
+        for entry in (*controller.books.computes_used(), *configured)
+        if entry["provider"] in CLOUDS
+    }
+    others = [controller.provider({"provider": name}) for name in CLOUDS if name not in {key[0] for key in entries}]
+    logged_in = [each for each in others if isinstance(each, HasInventory) and each.has_login()]
+    return [*map(controller.provider, entries.values()), *logged_in]
+
+
+def take_inventory(controller: Controller, providers: Iterable[Provider]) -> list[str]:
+    """Opens a lease for each thing that bills and has none. Gives what could not be looked at, and why."""
+    unchecked = []
+    for provider in providers:
+        if isinstance(provider, HasInventory):
+            try:
+                for found in _unexplained(controller, provider):
+                    _adopt(controller, provider, found)
+            except ProviderError as error:
+                unchecked.append(
+                    f"{provider.name} could not be asked what it runs and stores: {str(error).rstrip('.')}."
+                )
+    return unchecked
+
+
+def _unexplained(controller: Controller, provider: HasInventory) -> Iterator[Found]:
+    """The list comes first, since each thing on it had its record before it existed."""
+    books = controller.books
+    books.share()
+    listed = provider.inventory(tuple(map(prefix_of, sorted(books.owners()))))
+    in_touch = not (listed and books.share())
+    for found in (each for each in listed if in_touch or each.name.startswith(prefix_of(books.home.id))):
+        if parts_of(found.name) and not any(_explains(lease, found) for lease in books.select(key=found.name)):
+            yield found
+
+
+def _explains(lease: Lease, found: Found) -> bool:
+    return lease.is_open or not (found.has_machine or lease.cleared_at)
+
+
+def _adopt(controller: Controller, provider: Provider, found: Found) -> None:
+    assert isinstance(provider, HasInventory)
+    if (rental := Rental.adopt(controller, _rebuilt(provider, found))) is None:
+        return
+    try:
+        if not controller.books.select(key=found.name):
+            controller.books.save(rental.lease)
+            return
+        # It may have been torn down since it was listed.
+        for still in (each for each in provider.inventory((found.name,)) if not _explains(rental.lease, each)):
+            provider.look_afresh(found.name)
+            again = {"gone_at": None, "extra_usd": Decimal(0), "billed_usd": None} if still.has_machine else {}
+            rental.record(**again, cleared_at=None, found=True, reopened=rental.lease.reopened + 1)
+    finally:
+        rental.release()
+
+
+def _rebuilt(provider: Provider, found: Found) -> Lease:
+    """Without a label, which earlier releases did not leave, its deadline is taken to be a day after it began."""
+    owner, created_at = parts_of(found.name) or ("", None)
+    assert created_at is not None
+
+    def lease(run_id: str, target: str, hourly: Any, reserved: Any, deadline_s: Any, paid_s: Any) -> Lease:
+        deadline, paid_until = (created_at + timedelta(seconds=int(each)) for each in (deadline_s, paid_s))
+        return Lease(
+            name=found.name,
+            owner=owner,
+            run_id=run_id,
+            target=target,
+            compute=provider.settings.model_dump(mode="json"),
+            gpu=found.gpu,
+            datacenter=found.datacenter,
+            hourly_usd=hourly,
+            storage_hourly_usd=found.storage_hourly_usd,
+            reserved_usd=reserved,
+            hard_cap_usd=Decimal(0),
+            created_at=created_at,
+            start_by=deadline,
+            deadline=deadline,
+            paid_until=paid_until,
+            found=True,
+        )
+
+    with suppress(ValueError, TypeError):
+        return lease(*found.label.split())
+    return lease(UNKNOWN_RUN, found.name, found.hourly_usd, 24 * found.hourly_usd, 86400, 86400)
