@@ -33,8 +33,14 @@ def run_id_of(flow_run: FlowRun) -> str:
 
 def this_run(project: str, config: str = "", **flags: Any) -> Run:
     """Gives the run that `run_id` names, else a new one that is still to be drafted."""
-    root, run_id = find_project(project), run_id_of(flow_run := this_flow_run())
-    if (root, run_id) not in _runs:
+    run_id = run_id_of(flow_run := this_flow_run())
+    # The folder may have been renamed since the flow was given its path.
+    known = (
+        run for (root, its_id), run in _runs.items() if its_id == run_id and project in map(str, (root, run.project))
+    )
+    if run := next(known, None):
+        return run
+    if ((root := find_project(project)), run_id) not in _runs:
         run = Run(root, run_id)
         if run.exists or flow_run.parameters.get("run_id"):  # a mistyped id must not start a new run
             run = Run.open(root, run_id)

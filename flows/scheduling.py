@@ -7,18 +7,19 @@ from datetime import UTC, datetime
 from typing import Any
 from uuid import UUID
 
-from filelock import BaseFileLock, Timeout
+from filelock import Timeout
 from prefect import State
 from prefect.states import Completed
 
 from flows.current_run import this_flow_run
 from intake.dataset import load_dataset
 from intake.writing import write_text
+from ledger.locks import Lock
 from rungway_core.runs.record import FORMAT_VERSION
 from rungway_core.runs.run import Run
 from rungway_core.work.series.units import digest
 
-_held: dict[UUID, tuple[BaseFileLock, str | None]] = {}
+_held: dict[UUID, tuple[Lock, str | None]] = {}
 """A scheduled run has a process of its own, and keeps its lock from one retry to the next."""
 
 
@@ -49,7 +50,7 @@ def _claim(run: Run, name: str) -> str | None:
     except Timeout:
         return "The previous run of this schedule is still live."
     last, fingerprint, reason = _memory(run, name), None, None
-    if any(lease.is_open and lease.run_id == last.get("run_id") for lease in run.books.readable_leases()[0]):
+    if any(lease.is_open for lease in run.books.select(run_id=last.get("run_id", ""))):
         reason = f"The previous run of this schedule, {last['run_id']}, still has a machine."
     elif schedule.skip_unchanged:
         fingerprint = digest(run.config.experiment().model_dump(mode="json"), load_dataset(run.config.data).sha256())

@@ -9,6 +9,7 @@ from leasing.reconcile import reconcile as reconcile_leases
 from leasing.signals import holding_signals
 from ledger.errors import LedgerError
 from rungway_core.config.project import find_project
+from rungway_core.upkeep import join_team, look_around
 from rungway_core.work.kinds import score_reaped
 from tasks.attempt import flow_controller
 
@@ -17,7 +18,9 @@ from tasks.attempt import flow_controller
 def reap(project: parameters.Project = "") -> None:
     """Collect, end and book the leases that dead controllers left. It fails while a machine may still be billing."""
     controller = flow_controller(find_project(project), "reap")
-    with holding_signals():
+    for message in look_around(controller, tidy=True):
+        get_run_logger().warning(message)
+    with holding_signals() as controller.cancelled:
         findings, ledger_problem = reap_and_book(controller)
     score_reaped(controller.books, findings)
     for finding in findings:
@@ -31,6 +34,7 @@ def reap(project: parameters.Project = "") -> None:
 @flow(name="reconcile", flow_run_name="reconcile", persist_result=False)
 def reconcile(project: parameters.Project = "") -> None:
     """Fill in the billed amounts that the providers have published."""
-    for line in reconcile_leases(flow_controller(find_project(project), "reconcile")):
+    join_team(controller := flow_controller(find_project(project), "reconcile"))
+    for line in reconcile_leases(controller):
         billed = "" if line.billed_usd is None else f", billed ${line.billed_usd}"
         get_run_logger().info("%s: booked $%s%s: %s", line.lease, line.estimate_usd, billed, line.state)

@@ -11,7 +11,7 @@ from leasing.controller import Controller
 from leasing.failover import rent
 from leasing.pull import collect
 from leasing.rental import Rental
-from leasing.reserve import Request
+from leasing.reserve import Request, check_clock
 from leasing.signals import holding_signals
 from leasing.teardown import tear_down
 from leasing.watch import watch
@@ -19,15 +19,16 @@ from ledger.balance import read_balance
 from ledger.errors import LedgerError
 from ledger.money import usd
 from ledger.rollup import roll_up
-from providers.errors import AccountError, ProviderError
+from providers.errors import ProviderError
 from providers.job import Job
-from providers.machine import runner
+from providers.machine import layout
 from providers.modal.compute import ModalProvider
 from providers.protocol import Offer, Provider
 from providers.runpod.compute import RunPodProvider
 from rungway_core.config.loading import Config
 from rungway_core.planning.offers import survey
 from rungway_core.runs.run import new_run_id
+from rungway_core.upkeep import look_around
 from trainer.errors import SetupError
 
 TARGET = "doctor"
@@ -51,15 +52,23 @@ Show = Callable[[Check], None]
 
 
 def free_checks(controller: Controller, config: Config) -> Iterator[Check]:
+    yield from (Check("inventory", "note", message) for message in look_around(controller))
     try:
         balance = read_balance(controller.books, config.budget, controller.clock.now())
-        yield Check("ledger", "ok", f"{usd(balance.spent)} spent, {usd(balance.held)} held")
+        totals = f"{usd(balance.spent)} spent, {usd(balance.held)} held, in {controller.books.home.journal}"
+        yield Check("ledger", passed(not balance.stale), balance.stale or totals)
+        for lease in (lease for lease in balance.unsettled if lease.found):
+            yield Check(
+                "inventory", "note", f"no record explained {lease.name} on {lease.provider}; `rungway reap` ends it"
+            )
     except LedgerError as error:
         yield Check("ledger", "failed", str(error))
     for entry in config.compute:
         try:
             found = survey(controller, [entry], config.batch_table)
-        except (AccountError, SetupError) as error:
+            if found.offers:
+                check_clock(controller, controller.provider(entry))
+        except (ProviderError, SetupError) as error:
             yield Check(entry["provider"], "failed", str(error))
             continue
         stocked = sum(offer.stock != "NONE" for _, offer in found.offers)
@@ -122,7 +131,7 @@ def examine_runpod(controller: Controller, config: Config, entry: dict[str, Any]
     offers = [replace(offer, set_aside_usd=Decimal(0)) for offer in sorted(stocked, key=lambda each: each.hourly_usd)]
     with trial_lease(controller, config, provider, offers, PROBE, show) as rental:
         lease = rental.lease
-        waited = lease.seconds(controller.clock.now())
+        waited = lease.seconds(rental.now())
         show(Check("boot", "ok", f"watchdog, SSH and driver of {lease.gpu} in {lease.datacenter} after {waited:.0f} s"))
         cost = next((pod.get("cost") for pod in provider.client.pods_named(lease.name)), None)
         theirs = f"RunPod's own figure is {f'${cost}' if cost else 'missing'}"
@@ -157,14 +166,14 @@ def examine_modal(controller: Controller, config: Config, entry: dict[str, Any],
     assert isinstance(provider, ModalProvider)
     with trial_lease(controller, config, provider, provider.offers(), UNTIL_STOPPED, show) as rental:
         lease = rental.lease
-        waited = (controller.clock.now() - lease.created_at).total_seconds()
+        waited = (rental.now() - lease.created_at).total_seconds()
         show(Check("boot", "ok", f"image, upload and queue for {lease.gpu} took {waited:.0f} s"))
-        heard = comes_true(rental, lambda: rental.read(runner.LOG), entry["boot_limit_minutes"] * 60)
+        heard = comes_true(rental, lambda: rental.read(layout.LOG), entry["boot_limit_minutes"] * 60)
         show(Check("logs", passed(heard), f"the job's output {'arrives' if heard else 'does not arrive'} as it runs"))
         provider.stop(rental.name)
         ended = comes_true(rental, lambda: not provider.machine(rental.name).billing, patience_s)
         outcome = "the Sandbox ended with it" if ended else "the Sandbox went on, so a cancelled job cannot checkpoint"
         show(Check("stop", passed(ended), f"the job was asked to stop, and {outcome}"))
         show(check_output(rental))
-    cache = usd(provider.cache_monthly_usd())
-    show(Check("cache", "note", f"models on the Volume {entry['volume']} cost {cache} a month, outside the ledger"))
+    cache = usd(provider.cache_hourly_usd() * 720)
+    show(Check("cache", "note", f"models on the Volume {entry['volume']} cost {cache} a month, booked as model-cache"))

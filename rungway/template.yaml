@@ -71,8 +71,10 @@ budget:
   run_cap_usd: 125          # for one command; --cap overrides it
   rung_caps_usd: {frozen-probe: 40, lora: 60, full-ft: 100, smoke: 5}
   wait_minutes: 30          # how long to wait for money that other runs are holding
-  # These four are the project's. No flag, --config file or flow parameter can change them.
+  # These six are the project's. No flag, --config file or flow parameter can change them.
   review_usd: 80            # from here, a warning
   soft_cap_usd: 125         # past this, renting needs `rungway ledger approve`
   hard_cap_usd: 200         # over this, the gate fails the run
   period: project           # or month
+  store: null               # one budget for a team: postgresql://USER@HOST/DATABASE
+  store_block: null         # a Prefect Secret block with its password; else RUNGWAY_STORE_PASSWORD

@@ -4,7 +4,7 @@ import signal
 from collections.abc import Iterable
 
 from intake.errors import DataError
-from leasing.errors import Cancelled, PullError, SoldOutError, StillBillingError
+from leasing.errors import Cancelled, PullError, PullStoppedError, SoldOutError, StillBillingError
 from ledger.errors import BudgetError, LedgerError
 from providers.errors import AccountError, ProviderError
 from trainer.errors import SetupError
@@ -32,7 +32,7 @@ EXIT_CODES: tuple[tuple[int, tuple[type[Exception], ...]], ...] = (
     (2, (ConfigError, DataError, LedgerError, SetupError, AccountError)),
     (3, (BudgetError,)),
     (4, (SoldOutError,)),
-    (1, (JobError, ExportError, Cancelled)),
+    (1, (JobError, ExportError, Cancelled, PullStoppedError)),
 )
 RETRIED = (TransientJobError, PullError, ProviderError)
 

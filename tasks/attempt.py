@@ -1,7 +1,8 @@
 """What the steps of one attempt share, and how a step becomes a Prefect task."""
 
+import re
 from collections.abc import Callable
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from functools import cache, partial
 from pathlib import Path
 from typing import cast
@@ -11,14 +12,16 @@ from prefect.blocks.system import Secret
 from prefect.cache_policies import NO_CACHE
 
 from leasing.controller import Controller
+from leasing.errors import PullError
+from leasing.manifest import Manifest, parse_manifest
 from leasing.rental import Rental
 from leasing.reserve import Request
-from leasing.transfer import Manifest
 from ledger.balance import Balance, read_balance
 from ledger.books import Books
-from ledger.leases import Lease
+from ledger.leases import NOT_STARTED, Lease
 from providers.errors import AccountError
-from providers.machine import runner
+from providers.machine import layout
+from rungway_core.errors import JobError, TransientJobError
 from rungway_core.work.base import Target
 from tasks.publishing import publish
 
@@ -41,7 +44,14 @@ def load_secret(name: str) -> str:
 
 
 def flow_controller(project: Path, run_id: str, target: str = "") -> Controller:
-    return Controller(Books(project), notify=partial(publish, run_id=run_id, target=target), load_secret=load_secret)
+    return Controller(
+        Books(project, load_secret), notify=partial(publish, run_id=run_id, target=target), load_secret=load_secret
+    )
+
+
+def _symptom(manifest: Manifest) -> object:
+    """How a job failed, without the addresses, paths and counts that differ from one machine to the next."""
+    return manifest.outcome, manifest.exit_code, manifest.error and re.sub(r"\S*\d\S*", "", manifest.error.message)
 
 
 class Attempt:
@@ -53,24 +63,41 @@ class Attempt:
     def __init__(self, target: Target) -> None:
         self.target, self.run, self.config = target, target.run, target.run.config
         self.controller = flow_controller(self.run.project, self.run.run_id, target.name)
+        self.controller.books.join(self.config.budget)
         longest_s = min(self.config.max_runtime_hours * 3600, target.longest_s)
         self.request = Request(self.run.run_id, target.name, self.config.budget, longest_s)
         self.held, self.has_lock = ExitStack(), False
         self.rental: Rental | None = None
         """The lease in hand, from provision to teardown."""
         self.previous: Rental | None = None
-        self.progress_marks: list[object] = []
-        """The state of the work as each lease began."""
+        self.progress_marks = self.run.progress_marks.setdefault(target.name, [])
         self._judged: set[str] = set()
 
     def raise_if_job_failed(self, manifest: Manifest | None) -> None:
         """Once for each lease: as soon as its manifest can be read, which may be only after the pull."""
         if manifest and self.rental and self.rental.name not in self._judged:
             self._judged.add(self.rental.name)
-            self.target.judge(self.rental.lease, manifest, str(self.rental.logs / runner.LOG))
+            try:
+                self.target.judge(self.rental.lease, manifest, str(self.rental.logs / layout.LOG))
+            except TransientJobError as error:
+                if self._failed_so_before(self.rental, manifest):
+                    raise JobError(
+                        f"{error}\nThe machine before it failed the same way, so no more are rented."
+                    ) from None
+                raise
+
+    def _failed_so_before(self, rental: Rental, manifest: Manifest) -> bool:
+        """It goes by the run's files, so it holds across retries of the flow, and after `resume`."""
+        earlier = [
+            each for each in self.target.leases() if each.name != rental.name and each.outcome not in NOT_STARTED
+        ]
+        with suppress(OSError, PullError, IndexError):
+            last = parse_manifest((self.run.logs(earlier[-1].name) / layout.MANIFEST).read_bytes())
+            return _symptom(last) == _symptom(manifest)
+        return False
 
     def balance(self) -> Balance:
-        return read_balance(self.run.books, self.config.budget, self.controller.clock.now())
+        return read_balance(self.controller.books, self.config.budget, self.controller.clock.now())
 
     def unsettled(self) -> list[Lease]:
         return [lease for lease in self.target.leases() if lease.needs_controller]

@@ -10,6 +10,8 @@ from tasks.attempt import Attempt, step
 @step("gate")
 def gate(attempt: Attempt) -> None:
     balance, budget, notify = attempt.balance(), attempt.config.budget, attempt.controller.notify
+    if balance.stale:
+        attempt.controller.warn(balance.stale)
     spent, level = balance.spent, level_of(balance.spent, budget)
     amounts = {
         "Spent by this run": total(balance.charges, run_id=attempt.run.run_id),

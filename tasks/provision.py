@@ -4,8 +4,8 @@ from dataclasses import replace
 from functools import cache
 
 from leasing.failover import rent
-from leasing.pull import recover
 from leasing.rental import Rental
+from leasing.rescue import take_over
 from ledger.errors import BudgetError
 from providers.protocol import Offer
 from rungway_core.errors import ConfigError, JobError
@@ -23,38 +23,27 @@ def provision(attempt: Attempt) -> None:
     attempt.rental = rental = rental or _rent(attempt)
     if rental is None:
         return
-    units, spent = attempt.target.unfinished(), attempt.run.spent()
+    units, spent = attempt.target.unfinished(), attempt.run.spent(but=rental.name)
     attempt.controller.notify(LeaseStarted(lease=rental.lease, reattached=reattached, units=units, run_usd=spent))
 
 
 def _reattach(attempt: Attempt) -> Rental | None:
-    controller = attempt.controller
-    for lease in attempt.unsettled():
-        if lease.owner != controller.books.copy_id():
-            raise ConfigError(f"Lease {lease.name} was rented by another copy of this project. Resume the run there.")
-        while not (rental := Rental.adopt(controller, lease.name)):  # a `reap` is looking at it
-            controller.clock.sleep(0.2)
-        if rental.lease.is_open:
-            return rental
-        if not rental.lease.collected:
-            try:
-                recover(rental, attempt.request)
-            except BaseException:
-                rental.release()
-                raise
-            return rental
-        rental.release()
-    return None
+    taken = (take_over(attempt.controller, lease, attempt.request) for lease in attempt.unsettled())
+    return next(filter(None, taken), None)
 
 
 def _rent(attempt: Attempt) -> Rental | None:
     target, leases = attempt.target, attempt.target.leases()
     if not (unfinished := target.unfinished()):  # that `reap` collected the finished job
         return None
+    if not attempt.run.exists:
+        raise ConfigError(
+            f"{attempt.run.path} was deleted or moved while the run went on, so no more is rented for it."
+        )
     last = attempt.previous
     if last and last.exhausts and last.lease.outcome == "expired" and target.resumable:
         raise BudgetError(f"{target.name} stopped, with its checkpoints pulled, because it reached {last.exhausts}")
-    _insist_on_progress(attempt, unfinished)
+    mark = _insist_on_progress(attempt, unfinished)
 
     estimate_of = cache(target.estimate)
 
@@ -66,10 +55,13 @@ def _rent(attempt: Attempt) -> Rental | None:
     request = replace(attempt.request, needs_s=needs_s, side_by_side=target.side_by_side, rank=rank, unfit=target.unfit)
     attempt.controller.notify(Renting())
     providers = [attempt.controller.provider(entry) for entry in target.compute]
-    return rent(attempt.controller, request, providers, lambda offer: target.job(offer, leases))
+    rental = rent(attempt.controller, request, providers, lambda offer: target.job(offer, leases))
+    attempt.progress_marks.append(mark)
+    return rental
 
 
-def _insist_on_progress(attempt: Attempt, unfinished: list[str]) -> None:
+def _insist_on_progress(attempt: Attempt, unfinished: list[str]) -> object:
+    """Gives the state of the work, for the next lease to be compared with."""
     files = sorted(path for path in attempt.run.checkpoints(attempt.target.name).rglob("*") if path.is_file())
     mark = unfinished, [(path, path.stat().st_mtime_ns) for path in files]
     if attempt.progress_marks[-BARREN_LEASES:] == [mark] * BARREN_LEASES:
@@ -79,4 +71,4 @@ def _insist_on_progress(attempt: Attempt, unfinished: list[str]) -> None:
         if last and last.cut_short and last.lease.outcome == "expired":
             raise BudgetError(f"{barren}, which the caps cut short. To go on: `rungway resume {run_id} --cap USD`.")
         raise JobError(f"{barren}, so no more are rented. See `rungway logs {run_id}`.")
-    attempt.progress_marks.append(mark)
+    return mark

@@ -6,4 +6,4 @@ from tasks.attempt import Attempt, step
 
 @step("rollup")
 def rollup(attempt: Attempt) -> None:
-    roll_up(attempt.run.books)
+    roll_up(attempt.controller.books)

@@ -11,5 +11,5 @@ def teardown(attempt: Attempt) -> None:
         return
     attempt.rental, attempt.previous = None, rental
     tear_down(rental)
-    cost = rental.lease.cost(attempt.controller.clock.now())
+    cost = rental.lease.cost(rental.lease.gone_at or rental.lease.paid_until)
     attempt.controller.notify(LeaseEnded(lease=rental.lease, lease_usd=cost))

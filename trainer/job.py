@@ -1,5 +1,6 @@
 """Trains the cells of one job, and tells the controller how it ended."""
 
+import re
 import sys
 import traceback
 from collections.abc import Callable
@@ -16,6 +17,7 @@ if TYPE_CHECKING:
     from trainer.neural import NeuralTrainer
 
 STOPPED_EXIT_CODE = 143
+HARDWARE = re.compile(r"CUDA (error|driver|unknown error)|CUBLAS_STATUS|CUDNN_STATUS|cuDNN error|NCCL|ECC error")
 
 
 def neural_trainer(spec: TrainSpec, corpus: Corpus, context: JobContext) -> "NeuralTrainer":
@@ -68,4 +70,5 @@ def diagnose(error: Exception) -> tuple[str, str]:
         advice = "Lower recipe.max_length, or give this device a batch_table row with a smaller per_device."
         return "fatal", f"Ran out of memory. {advice} ({text.splitlines()[0]})"
     from_network = type(error).__module__.startswith(("httpx", "httpcore", "huggingface_hub"))
-    return "transient" if isinstance(error, OSError | RuntimeError) or from_network else "fatal", text
+    of_the_machine = isinstance(error, RuntimeError) and HARDWARE.search(text) and "device-side assert" not in text
+    return "transient" if isinstance(error, OSError) or from_network or of_the_machine else "fatal", text

@@ -7,12 +7,14 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from ledger.balance import Balance, balance_of
+from ledger.balance import Balance, balance_of, read_balance
 from ledger.books import Books
 from ledger.cells import Notation
 from ledger.errors import LedgerError
 from ledger.gate import level_of, warning_for
 from ledger.money import usd
+from ledger.rollup import roll_up
+from ledger.schema import Entry, validate
 from ledger.sheet import read_sheet
 from rungway.cli.options import Common
 from rungway.cli.terminal import answer, warn
@@ -25,7 +27,10 @@ class Account:
         """A project's own CSV is judged by that project's thresholds and leases, wherever the command is run."""
         if common.project is None and csv is not None and Books(csv.resolve().parent.parent).csv == csv.resolve():
             common = replace(common, project=find_project(start=csv.resolve().parent))
-        self._common, self._csv, self._books, self.budget = common, csv, Books(common.root()), common.load().budget
+        self._common, self._csv, self.budget = common, csv, common.load().budget
+        self._books = Books(common.root(), lambda name: common.controller().load_secret(name))
+        self._books.join(self.budget)
+        self._is_own = csv is None or csv.resolve() == self._books.csv.resolve()
 
     def writable_books(self) -> Books:
         """Money that was booked in a stray folder would count against no cap."""
@@ -36,28 +41,38 @@ class Account:
     @cached_property
     def balance(self) -> Balance:
         books = self._books
-        if self._csv is None and not books.csv.exists():
-            raise LedgerError(f"{books.csv}: no such file. A run or `rungway ledger add` creates it.")
-        sheet = read_sheet(self._csv or books.csv)
-        leases = books.leases() if sheet.path.resolve() == books.csv.resolve() else []
-        return balance_of(sheet, leases, books.known_copy_id(), self.budget, datetime.now(UTC))
+        if not self._is_own:
+            return balance_of(self.entries, self.budget, datetime.now(UTC))
+        if not books.csv.exists():
+            if not (books.share() or books.is_in_use()):
+                raise LedgerError(f"{books.csv}: no such file. A run or `rungway ledger add` creates it.")
+            roll_up(books)
+            warn(f"{books.csv} was missing, and has been written again from the journal.")
+        return read_balance(books, self.budget, datetime.now(UTC))
+
+    @cached_property
+    def entries(self) -> list[Entry]:
+        exact = self.budget.period == "month"
+        if self._csv and not self._is_own:
+            return validate(read_sheet(self._csv), exact_dates=exact)
+        return self._books.entries(exact_dates=exact) if self.balance else []
 
     def show(self, lead: str = "", **more: Any) -> dict[str, Any]:
         """Prints the totals with what deserves a warning, and gives them."""
         balance, budget, level = self.balance, self.budget, level_of(self.balance.spent, self.budget)
-        totals = {"rows": len(balance.entries), "total_usd": balance.spent, "held_usd": balance.held, "level": level}
+        totals = {"rows": len(self.entries), "total_usd": balance.spent, "held_usd": balance.held, "level": level}
         totals |= {"hard_cap_usd": budget.hard_cap_usd, "period": budget.period}
         sentence = (
             f"{lead}{level}: {usd(balance.spent)} spent{' this month' if budget.period == 'month' else ''} and "
-            f"{usd(balance.held)} held, under a hard cap of {usd(budget.hard_cap_usd)}. Rows: {len(balance.entries):,}."
+            f"{usd(balance.held)} held, under a hard cap of {usd(budget.hard_cap_usd)}. Rows: {len(self.entries):,}."
         )
         answer(self._common.as_json, totals | more, sentence)
         overruns = [
             f"Lease {lease.name} ran past its reservation of {usd(lease.reserved_usd)}, to {usd(cost)}."
-            for lease in balance.leases
+            for lease in (self._books.select() if self._is_own else [])
             if (cost := lease.estimate(balance.now)) > lease.reserved_usd and not lease.is_open
         ]
-        for message in filter(None, [*overruns[-5:], warning_for(balance.spent, budget)]):
+        for message in filter(None, [*overruns[-5:], balance.stale, warning_for(balance.spent, budget)]):
             warn(message)
         return totals
 

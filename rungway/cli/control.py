@@ -43,13 +43,16 @@ def start(work: Work, spending: Spending, common: Common) -> None:
 
 
 def _get_consent(work: Work, yes: bool) -> None:
-    project, demands = work.run.project, work.demands()
+    project, controller = work.run.project, controller_for(work.run.project)
+    controller.books.join(work.run.config.budget)
+    controller.books.share()
+    demands = work.demands()
     if not any(costs_money(demand.compute) for demand in demands):
         return
     if not (yes or is_project(project)) and can_ask() and ask(f"A paid run needs a project. Create one in {project}?"):
         create_project(project)
     require_project(project)
-    plan = Plan(controller_for(project), demands)
+    plan = Plan(controller, demands)
     try:
         so_far = f"The project has spent {usd(plan.balance.spent)} and holds {usd(plan.balance.held)}"
         summaries = [f"Plan   {target}: {plan.summary(target)}" for target in plan.quotes]
@@ -57,6 +60,8 @@ def _get_consent(work: Work, yes: bool) -> None:
         if yes:  # preflight refuses to rent, once it has reaped what earlier runs left
             return
         raise
+    if plan.balance.stale and not any(lease.needs_controller for lease in work.run.leases()):
+        raise LedgerError(plan.balance.stale)
     note("\n".join(summaries))
     for message in (*(risk for target in plan.quotes for risk in plan.risks(target)), *plan.notes):
         warn(message)
@@ -135,10 +140,13 @@ def _judge(work: Work, error: BaseException, interruptions: list[int]) -> tuple[
     run = work.run
     abandoned = [lease.name for lease in run.leases() if lease.is_open and not run.books.is_locked(lease.name)]
     if abandoned and not isinstance(error, StillBillingError):
-        billing = StillBillingError(f"{', '.join(abandoned)} may still be billing. Run `rungway reap --now`.")
+        advice = f"`rungway resume {run.run_id}` collects it; `rungway reap --now` ends it unless it has the only copy."
+        billing = StillBillingError(f"{', '.join(abandoned)} may still be billing. {advice}")
         error = billing if interruptions else worst([billing, error])
     elif interruptions and not abandoned:
         advice = f" To go on:\n  rungway resume {run.run_id}" if work.resumable else ""
+        if any(not lease.collected for lease in run.leases()):
+            advice = f" Its results wait on the provider's storage, which may bill:\n  rungway resume {run.run_id}"
         return 128 + interruptions[0], f"Stopped, with nothing left running.{advice}"
     if not is_explained(error) and not isinstance(error, OSError):
         err.print("".join(traceback.format_exception(error)), soft_wrap=True)
@@ -155,6 +163,8 @@ def _show_ending(work: Work, code: int, message: str | None, as_json: bool) -> N
         if table.headline:
             say(f"\n{table.headline}", "bold")
     answer(as_json, results, *work.closing_words(results))
+    if work.run.books.folder.is_lost:
+        warn("The project's folder was moved or deleted. `rungway reap` in its new place brings the results there.")
     if message:
         note(message if code > 128 else f"Error: {message}", "red")
 

@@ -14,13 +14,14 @@ from rungway_core.wording import duration
 def status(common: options.Common) -> None:
     """List live leases with their burn rate and deadline."""
     from leasing.status import unsettled_leases
-    from rungway_core.runs.run import Run, run_ids
+    from rungway_core.upkeep import look_around
 
-    root, (leases, damaged) = common.root(), unsettled_leases(common.controller())
-    idle = sorted(set(run_ids(root)) - {lease.run_id for lease in leases})
-    for run_id in (waiting := [run_id for run_id in idle if Run(root, run_id).has_controller]):
+    unchecked = look_around(controller := common.controller())
+    root, books, (leases, damaged) = common.root(), controller.books, unsettled_leases(controller)
+    held = {name.removeprefix("controller-") for name in books.lock_names("controller-*") if books.is_locked(name)}
+    for run_id in (waiting := sorted(held - {lease.run_id for lease in leases})):
         note(f"Run {run_id} has a controller, which is starting, waiting or between leases.")
-    for message in damaged:
+    for message in (*unchecked, *damaged):
         warn(message)
     rows = [
         [
@@ -40,6 +41,7 @@ def status(common: options.Common) -> None:
     if not all(lease.has_controller for lease in leases):
         words.append("`rungway resume RUN` takes over a lease with no controller; `rungway reap` closes finished ones.")
     document = {"leases": list(map(asdict, leases)), "hourly_usd": burn, "waiting_runs": waiting, "problems": damaged}
+    document["unchecked"] = unchecked
     answer(common.as_json, document, table if leases else f"No live leases in {root}.", *(words if leases else []))
     raise Exit(2 if damaged else 0)
 
@@ -71,18 +73,24 @@ def reap(
     """Rescue, end and book the leases that dead controllers left."""
     from leasing.reap import abandon, reap_and_book
     from leasing.signals import holding_signals
+    from rungway_core.upkeep import look_around
     from rungway_core.work.kinds import score_reaped
 
-    controller = common.controller()
-    with holding_signals():
+    for message in (unchecked := look_around(controller := common.controller(), tidy=not dry_run)):
+        warn(message)
+    with holding_signals() as controller.cancelled:
         if give_up:
             note(f"{give_up}: {'would be abandoned' if dry_run else abandon(controller, give_up)}.")
         findings, ledger_problem = reap_and_book(controller, now=now, dry_run=dry_run)
     score_reaped(controller.books, findings)
     lines = [f"{each.lease}: {each.action}: {each.reason}" for each in findings]
-    document = {"leases": list(map(asdict, findings)), "ledger_error": ledger_problem}
-    answer(common.as_json, document, *(lines or [f"Nothing to reap in {common.root()}."]))
+    document = {"leases": list(map(asdict, findings)), "ledger_error": ledger_problem, "unchecked": unchecked}
+    answer(
+        common.as_json,
+        document,
+        *(lines or [f"Nothing to reap in {common.root()}{', of what could be seen' * bool(unchecked)}."]),
+    )
     if ledger_problem:
-        note(f"Error: the CSV was not updated; the lease records hold the costs.\n{ledger_problem}", "red")
+        note(f"Error: the CSV was not updated; the journal holds the costs.\n{ledger_problem}", "red")
     actions = {finding.action for finding in findings}
     raise Exit(5 if "still-billing" in actions else 2 if ledger_problem else int("uncollected" in actions))

@@ -21,9 +21,12 @@ Csv = Annotated[Path | None, Argument(help="A ledger file. Default: the project'
 
 def check(*, csv: Csv = None, common: Common) -> None:
     """Validate the ledger and its total. Exits 2 if it is damaged or missing, 3 over the hard cap."""
+    from ledger.errors import LedgerError
     from rungway.cli.account import Account
 
-    raise typer.Exit(3 if Account(common, csv).show()["level"] == "hard-cap" else 0)
+    if stale := (account := Account(common, csv)).balance.stale:  # a part of the team's total is no total
+        raise LedgerError(stale)
+    raise typer.Exit(3 if account.show()["level"] == "hard-cap" else 0)
 
 
 def show(
@@ -37,7 +40,7 @@ def show(
     from rungway.cli.account import Account
 
     account = Account(common, csv)
-    entries, targets = account.balance.entries, shares(account.balance.counted, lambda charge: charge.target)
+    entries, targets = account.entries, shares(account.balance.counted, lambda charge: charge.target)
     if entries and not common.as_json:
         rows = [
             [
@@ -101,17 +104,33 @@ def approve(
     common: Common,
 ) -> None:
     """Record the decision to spend past the soft cap, or to raise the hard cap."""
-    from ledger import gate
+    from ledger import decisions
     from rungway.cli.account import Account, typed_amount
 
     if not reason.strip():
         raise typer.BadParameter("a decision needs a reason", param_hint="--reason")
     books, amount = (account := Account(common)).writable_books(), typed_amount(up_to, "--up-to")
-    gate.approve(books, amount, reason, datetime.now(UTC))
+    decisions.approve(books, amount, reason, datetime.now(UTC))
     words = f"Approved up to {usd(amount)}, in {short(books.decisions)}."
     answer(common.as_json, {"approved_usd": amount, "decisions": books.decisions}, words)
     if amount > (hard_cap := account.budget.hard_cap_usd):
         warn(f"The hard cap of {usd(hard_cap)} still applies, until budget.hard_cap_usd in rungway.yaml is raised.")
+
+
+def restart(
+    reason: Annotated[str, Option(metavar="TEXT", help="Why the budget starts again.")], common: Common
+) -> None:
+    """Record the decision to start the budget afresh. Earlier costs stay in the ledger, and count against no cap."""
+    from ledger import decisions
+    from rungway.cli.account import Account
+
+    if not reason.strip():
+        raise typer.BadParameter("a decision needs a reason", param_hint="--reason")
+    books = (account := Account(common)).writable_books()
+    before = account.balance.spent
+    decisions.restart(books, reason, datetime.now(UTC))
+    words = f"The budget starts afresh, after {usd(before)}. The decision is in {short(books.decisions)}."
+    answer(common.as_json, {"spent_before_usd": before, "decisions": books.decisions}, words)
 
 
 def reconcile(common: Common) -> None:
@@ -119,8 +138,9 @@ def reconcile(common: Common) -> None:
     from leasing.reconcile import reconcile as reconcile_leases
     from rungway.cli.account import Account
 
-    Account(common).writable_books()
-    checks, drift = reconcile_leases(common.controller()), Decimal(0)
+    (account := Account(common)).writable_books()
+    (controller := common.controller()).books.join(account.budget)
+    checks, drift = reconcile_leases(controller), Decimal(0)
     rows = [["Lease", "Estimate", "Billed", "Drift", "State"]]
     for each in checks:
         bill = ["", ""]
@@ -133,5 +153,5 @@ def reconcile(common: Common) -> None:
     answer(common.as_json, document, *(lines if checks else ["No paid leases to reconcile."]))
 
 
-for function in (check, show, add, import_, approve, reconcile):
+for function in (check, show, add, import_, approve, restart, reconcile):
     app.command(function.__name__.rstrip("_"))(command(function))

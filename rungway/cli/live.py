@@ -13,6 +13,7 @@ from rungway.cli.terminal import err, log_line, note, warn
 from rungway_core.events import LeaseEnded, LeaseStarted, Renting, RoundStarted
 from rungway_core.wording import duration, printable
 
+LONGEST_LINE = 1 << 20
 LINE_EVERY_S = 15
 """Without a terminal there is no bar, only a line now and then."""
 
@@ -75,7 +76,7 @@ class SeriesView(View):
                 self._usd[self._lease_of.get(target, "")] = event.lease_usd
                 self._draw(self._rounds[0], self._rounds[-1])
             if isinstance(event, LeaseEnded) and event.lease.outcome != "completed":
-                note(f"{target}: {event.lease.outcome}")
+                note(f"{target}: {_ending(event)}")
 
     def _draw(self, first: RoundStarted, latest: RoundStarted) -> None:
         done = min(latest.done + sum(self._done.values()), latest.total)  # a lost machine's are counted twice
@@ -117,7 +118,7 @@ class JobView(View):
             case LeaseEnded():
                 self._echo("\n" if self._partial_line else "")
                 took, spent = duration(time.monotonic() - self._lease_began), usd(self._earlier_usd + event.lease_usd)
-                note(f"{target}: {event.lease.outcome} after {took}, {spent} so far")
+                note(f"{target}: {_ending(event)} after {took}, {spent} so far")
                 self._bar.update(self._task, description="booking", tail="")
             case UnitStarted():
                 self._unit = event.unit
@@ -129,6 +130,7 @@ class JobView(View):
 
     def _echo(self, text: str) -> None:
         *lines, self._partial_line = (self._partial_line + text).split("\n")
+        self._partial_line = self._partial_line[-LONGEST_LINE:]
         if lines:
             note("\n".join(map(log_line, lines)))
         self._phase = log_line(self._partial_line)[:50] or "running"  # a progress bar never ends its line
@@ -153,3 +155,7 @@ class JobView(View):
                 parts.insert(1, f"{duration(left * (latest.time - first.time) / (latest.done - first.done))} left")
         cell = f" cell {number}/{len(self._units)}" if number and len(self._units) > 1 else ""
         self._show(f"{self._target}{cell}: {self._phase}", fraction, parts, also_as_line=not self._shows_output)
+
+
+def _ending(event: LeaseEnded) -> str:
+    return event.lease.outcome or "gone with its results uncollected"

@@ -70,6 +70,8 @@ def create_project(root: Path, data: str | None = None, starting_from: Path | No
     if data:  # a JSON string is a YAML string, whatever the name holds
         text = text.replace("  train: null", f"  train: {json.dumps(data, ensure_ascii=False)}")
     write_text(root / CONFIG_FILE, text)
-    if not Books(root).csv.exists():
-        roll_up(Books(root))
+    if not (books := Books(root)).csv.exists():
+        if books.is_in_use():
+            warn("This folder was a project before, and its costs still count. `rungway ledger restart` starts afresh.")
+        roll_up(books)
     return root / CONFIG_FILE

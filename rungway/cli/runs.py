@@ -17,7 +17,7 @@ Fresh = Annotated[bool, Option("--fresh", help="Start a new run, and do not go o
 
 def plan(ladder: Ladder, common: Common, provider: options.Provider = None, cap: options.Cap = None) -> None:
     """Show what `run` would rent, how long it would take and what it would cost. It rents nothing."""
-    from leasing.limits import check_hard_cap_was_not_raised
+    from leasing.limits import check_budget_was_not_loosened
     from ledger.money import usd
     from rungway_core.planning.demand import quote_table
     from rungway_core.planning.plan import Plan
@@ -25,7 +25,7 @@ def plan(ladder: Ladder, common: Common, provider: options.Provider = None, cap:
 
     work = LadderWork.draft(common.new_run(**asdict(ladder), provider=provider, cap=cap))
     whole = Plan(common.controller(), work.demands(), guess=True)
-    check_hard_cap_was_not_raised(work.run.books, whole.balance, work.run.config.budget)
+    check_budget_was_not_loosened(work.run.books, whole.balance, work.run.config.budget)
     if common.as_json:
         return answer(True, whole.as_json())
     for rung, quotes in whole.quotes.items():
@@ -177,10 +177,13 @@ def resume(
 ) -> None:
     """Reattach to a run, collect it, or finish it from its checkpoints."""
     from rungway.cli.control import start
+    from rungway.cli.rescue import rescue_without_folder
     from rungway_core.config.loading import flag_layer
     from rungway_core.runs.run import Run
     from rungway_core.work.kinds import work_of
 
+    if run_id and not Run(common.root(), Path(run_id).name).exists:
+        rescue_without_folder(Path(run_id).name, spending, common)
     work = work_of(Run.open(common.root(), run_id))
     work.run.configure(
         common.config, flag_layer(Path.cwd(), provider=spending.provider, **work.cap_flags(spending.cap))

@@ -24,7 +24,7 @@ from leasing.events import Event
 from ledger.books import Books
 from providers.errors import AccountError
 from rungway_core.errors import ConfigError, JobError, is_explained
-from rungway_core.events import StepEnded, listening
+from rungway_core.events import StepEnded, announce, listening
 
 NO_TELEMETRY = {
     "DO_NOT_TRACK": "1",
@@ -104,7 +104,7 @@ def controller_for(project: Path) -> Controller:
         except (ConfigError, JobError) as error:
             raise AccountError(f"The Prefect Secret block {name!r} could not be read. {error}") from None
 
-    return Controller(Books(project), load_secret=load_block)
+    return Controller(Books(project, load_block), notify=announce, load_secret=load_block)
 
 
 def api_is_away(error: BaseException | None) -> bool:

@@ -119,7 +119,8 @@ def _drop_thresholds(layer: Layer, given: BudgetSettings, own: BudgetSettings, s
         del layer["budget"][key]
         theirs, ours = getattr(given, key), getattr(own, key)
         message = f"{source}: budget.{key} comes only from the project's own rungway.yaml, where it is {ours}."
-        if theirs == "project" != ours or (key != "period" and theirs < ours):
+        stricter = theirs != ours if key.startswith("store") else key != "period" and theirs < ours
+        if stricter or theirs == "project" != ours:
             raise ConfigError(f"{message} Set it there, or limit this run with --cap.")
         if theirs != ours:
             warn(message)

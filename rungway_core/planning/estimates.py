@@ -91,8 +91,10 @@ def read_history(project: Path) -> list[Sample]:
     """Newest first. Only a lease that began its work afresh and finished it says what that work takes."""
     runs = {run.run_id: run for run in islice(readable_runs(project), RUNS_LOOKED_AT) if run.record.training}
     samples: list[Sample] = []
-    for lease in reversed(Books(project).readable_leases()[0]):
-        if lease.outcome == "completed" and lease.run_id in runs and lease.target in (*RUNGS, SMOKE):
+    books = Books(project)
+    leases = (lease for run_id in runs for lease in books.select(run_id=run_id))
+    for lease in sorted(leases, key=lambda lease: lease.created_at, reverse=True):
+        if lease.outcome == "completed" and lease.target in (*RUNGS, SMOKE):
             with suppress(ConfigError, KeyError):
                 samples += _sample(runs[lease.run_id], lease)
     return samples

@@ -41,7 +41,7 @@ class Plan:
 
     def limits(self, target: str = "") -> list[Limit]:
         """The caps on one target or, without one, on the whole run. A reservation meets the same ones."""
-        return limits_for(self._controller.books, self.balance, self._run.config.budget, self._run.run_id, target)
+        return limits_for(self.balance, self._run.config.budget, self._run.run_id, target)
 
     def most_usd(self, target: str = "") -> Decimal:
         """What the caps allow however it goes, which includes what other leases may yet give back."""

@@ -80,7 +80,7 @@ def write_run_page(run: Run, budget: BudgetSettings, out: Path | None = None) ->
 
 def write_project_page(project: Path, budget: BudgetSettings, out: Path | None = None) -> Path:
     books = Books(project)  # its section on spend names the damaged leases
-    leases, charges = books.readable_leases()[0], charges_so_far(books, datetime.now(UTC))
+    leases, charges = books.select(), charges_so_far(books, datetime.now(UTC))
     reviews = [Review(project, run_id, leases, charges) for run_id in reversed(run_ids(project))]
     reviews.sort(key=lambda each: (each.work is not None, each.run.record.created_at), reverse=True)
     pages = {

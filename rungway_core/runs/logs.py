@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
 from leasing.controller import Controller
@@ -9,16 +10,17 @@ from leasing.events import Event, parse_job_event
 from leasing.rental import RunFolder
 from ledger.leases import Lease
 from providers.errors import ProviderError
-from providers.machine import runner
+from providers.machine import layout
 from rungway_core.runs.run import CONTROLLER_LOG, Run
 
 POLL_S = 0.3
+CHUNK_BYTES = 1 << 20
 
 
 def job_events(folder: RunFolder, lease: Lease, *kinds: type[Event]) -> list[Any]:
     """Gives the events of those kinds that have been pulled, and of a run of training steps only the first."""
     events, stepping = [], False
-    with suppress(OSError), (folder.logs(lease.name) / runner.EVENTS).open("rb") as file:
+    with suppress(OSError), (folder.logs(lease.name) / layout.EVENTS).open("rb") as file:
         for line in file:
             was_stepping, stepping = stepping, b'"training"' in line  # a day's job has 300,000 of those
             if not (stepping and was_stepping) and isinstance(event := parse_job_event(line), kinds):
@@ -28,7 +30,7 @@ def job_events(folder: RunFolder, lease: Lease, *kinds: type[Event]) -> list[Any
 
 def job_output(controller: Controller, given: str | None, *, follow: bool) -> Iterator[tuple[bool, str]]:
     """Gives each line of a run or a lease, and whether it is a job's own output and not a word about it."""
-    named = next((lease for lease in controller.books.readable_leases()[0] if lease.name == given), None)
+    named = next(iter(controller.books.select(key=Path(given or "").name)), None)
     run = Run.open(controller.books.root, named.run_id if named else given)
     offsets: dict[str, int] = {}
     while True:
@@ -40,12 +42,10 @@ def job_output(controller: Controller, given: str | None, *, follow: bool) -> It
             if lease.name not in offsets:
                 offsets[lease.name] = 0
                 yield False, f"--- {lease.target} on {lease.name}"
-            new = _read(controller, run, lease, offsets[lease.name])
-            if lease.name in running:
-                new = new[: new.rfind(b"\n") + 1]
-            offsets[lease.name] += len(new)
-            for line in new.decode(errors="replace").removesuffix("\n").split("\n") if new else ():
-                yield True, line
+            chunks = _read(controller, run, lease, offsets[lease.name])
+            for line in _lines(chunks, finished=lease.name not in running):
+                offsets[lease.name] += len(line)
+                yield True, line.decode(errors="replace").removesuffix("\n")
         if not (driven or running):
             break
         controller.clock.sleep(POLL_S)
@@ -62,13 +62,25 @@ def _is_running(controller: Controller, lease: Lease) -> bool:
         return controller.clock.now() < lease.deadline
 
 
-def _read(controller: Controller, folder: RunFolder, lease: Lease, offset: int) -> bytes:
+def _lines(chunks: Iterator[bytes], finished: bool) -> Iterator[bytes]:
+    """A line that never ends comes in parts."""
+    rest = b""
+    for chunk in chunks:
+        *lines, rest = (rest + chunk).split(b"\n")
+        yield from (line + b"\n" for line in lines)
+        if len(rest) > CHUNK_BYTES:
+            yield rest
+            rest = b""
+    if rest and finished:
+        yield rest
+
+
+def _read(controller: Controller, folder: RunFolder, lease: Lease, offset: int) -> Iterator[bytes]:
     if not lease.collected:
         with suppress(ProviderError, FileNotFoundError):
-            return b"".join(controller.provider(lease.compute).read(lease.name, runner.LOG, offset))
-    try:
-        with (folder.logs(lease.name) / runner.LOG).open("rb") as file:
-            file.seek(offset)
-            return file.read()
-    except FileNotFoundError:
-        return b""
+            for chunk in controller.provider(lease.compute).read(lease.name, layout.LOG, offset):
+                offset += len(chunk)
+                yield chunk
+    with suppress(FileNotFoundError), (folder.logs(lease.name) / layout.LOG).open("rb") as file:
+        file.seek(offset)
+        yield from iter(lambda: file.read(CHUNK_BYTES), b"")

@@ -34,8 +34,11 @@ class Run(RunFolder):
 
     def __init__(self, project: Path, run_id: str | None = None) -> None:
         """Makes a new, empty run. A `Work` drafts it, and nothing is written until `save`."""
-        super().__init__(project, run_id or new_run_id())
-        self.books, self.record = Books(project), RunRecord(run_id=self.run_id)
+        self.books = Books(project)
+        super().__init__(self.books.folder, run_id or new_run_id())
+        self.record = RunRecord(run_id=self.run_id)
+        self.progress_marks: dict[str, list[object]] = {}
+        """For each target, the state of its work as each lease began. A flow's retries share them."""
         self.before_saving: list[Callable[[], object]] = []
         """Each of these writes some of the files that the draft needs."""
 
@@ -106,16 +109,16 @@ class Run(RunFolder):
 
     def leases(self) -> list[Lease]:
         """Another run's damaged record is reported elsewhere, and must not hide this run's results."""
-        return [lease for lease in self.books.readable_leases()[0] if lease.run_id == self.run_id]
+        return self.books.select(run_id=self.run_id)
 
     def charges(self) -> list[Charge]:
         """Their total is the run's cost: what the gate counts, and what its open leases have run up."""
-        return [charge for charge in charges_so_far(self.books, datetime.now(UTC)) if charge.run_id == self.run_id]
+        return charges_so_far(self.books, datetime.now(UTC), run_id=self.run_id)
 
-    def spent(self) -> Decimal:
-        """The run's cost without its open leases."""
-        still_open = {lease.name for lease in self.leases() if lease.is_open}
-        return total(charge for charge in self.charges() if charge.lease not in still_open)
+    def spent(self, but: str = "") -> Decimal:
+        """The run's cost without its open leases, and without the one named."""
+        left_out = {but, *(lease.name for lease in self.leases() if lease.is_open)}
+        return total(charge for charge in self.charges() if charge.lease not in left_out)
 
     @contextmanager
     def locked(self, holder: str, target: str = "", wait_s: float = 1) -> Iterator[None]:

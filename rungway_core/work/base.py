@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from datetime import UTC, datetime
 from typing import Any
 
-from leasing.transfer import Manifest
+from leasing.manifest import Manifest
 from ledger.balance import Charge, total
 from ledger.leases import Lease
 from providers.job import Job

@@ -8,7 +8,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any, Self
 
-from leasing.transfer import Manifest
+from leasing.manifest import Manifest
 from ledger.errors import BudgetError
 from ledger.leases import NOT_STARTED, Lease
 from ledger.money import usd
@@ -157,4 +157,7 @@ def _store_code(run: Run, command: Command, files: dict[str, Path]) -> None:
         copies[run.path / REQUIREMENTS_FILE] = Path(command.requirements)
     for copy, original in copies.items():
         copy.parent.mkdir(parents=True, exist_ok=True)
-        shutil.copy(original, copy)
+        if original.is_dir():
+            copy.mkdir(exist_ok=True)
+        else:
+            shutil.copy(original, copy)

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Self
 
-from leasing.transfer import Manifest
+from leasing.manifest import Manifest
 from ledger.balance import Charge, total
 from ledger.leases import Lease
 from ledger.money import usd

@@ -4,7 +4,7 @@ import json
 from dataclasses import asdict, replace
 from typing import Any, Self
 
-from leasing.transfer import Manifest
+from leasing.manifest import Manifest
 from ledger.leases import Lease
 from ledger.money import usd
 from providers.job import Job

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import trainer
-from leasing.transfer import Manifest
+from leasing.manifest import Manifest
 from providers.job import Files, Job, files_under
 from providers.protocol import Offer
 from rungway_core.errors import JobError, TransientJobError, how_it_ended

@@ -1,20 +1,14 @@
 """Chooses which of the project's files go to the machine with the user's command."""
 
 import os
-import re
-from fnmatch import fnmatch
 from pathlib import Path
 
 from pathspec import GitIgnoreSpec
 
+from providers.job import is_empty_folder
 from rungway_core.errors import ConfigError
+from rungway_core.work.credentials import credential_in, is_secret
 
-SECRET_NAMES = (
-    ".env", ".env.*", "*.env", ".envrc", ".netrc", ".pypirc", ".npmrc", ".git-credentials", ".pgpass", ".modal.toml",
-    ".ssh", ".aws", ".gnupg", ".kube", ".runpod", ".prefect", "id_rsa*", "id_dsa*", "id_ecdsa*", "id_ed25519*",
-    "*.pem", "*.key", "*.p12", "*.pfx", "*.ppk", "credentials.json", "client_secret*.json", "kaggle.json",
-)  # fmt: skip
-PRIVATE_KEY = re.compile(rb"-----BEGIN [A-Z ]*PRIVATE KEY( BLOCK)?-----(\s|\\n)+[A-Za-z0-9+/]{4}")
 NEVER = (".git", ".rungway")
 OUR_RECORDS = ("runs", "ledger/leases", "ledger/cost_ledger.csv", "ledger/cost_decisions.md")
 SHOWN_LEFT_OUT = 12
@@ -27,18 +21,21 @@ class Upload:
         self.project, self.wanted = project, wanted
         self.on_the_way = {parent for path in wanted for parent in path.parents}
         self.files: dict[str, Path] = {}
-        """The keys are paths in the project."""
+        """The keys are paths in the project. Empty folders are among them."""
         self.left_out: dict[str, str] = {}
         """Each file or folder that stays behind, with the reason."""
 
     def describe(self) -> list[str]:
-        size = sum(path.stat().st_size for path in self.files.values())
+        sizes = [path.stat().st_size for path in self.files.values() if path.is_file()]
         # Secrets first: those are what a command is most likely to miss.
         theirs = (item for item in self.left_out.items() if item[0].rstrip("/") not in OUR_RECORDS)
         left_out = [f"{name} ({reason})" for name, reason in sorted(theirs, key=lambda item: "secret" not in item[1])]
         if len(left_out) > SHOWN_LEFT_OUT:
             left_out[SHOWN_LEFT_OUT:] = [f"{len(left_out) - SHOWN_LEFT_OUT:,} more"]
-        return [f"Upload {len(self.files):,} files, {size / 1e6:,.1f} MB", *(f"       left out: {e}" for e in left_out)]
+        return [
+            f"Upload {len(sizes):,} files, {sum(sizes) / 1e6:,.1f} MB",
+            *(f"       left out: {e}" for e in left_out),
+        ]
 
     def walk(self, folder: Path, rules: Rules, excluded: str | None, forced: bool) -> None:
         rules = rules + _rules_of(folder)
@@ -48,8 +45,12 @@ class Upload:
             name = path.relative_to(self.project).as_posix()
             asked = forced or path in self.wanted
             reason = None if asked else excluded or self._reason(path, name, rules)
-            if _is_secret(path):
+            if is_secret(path):
                 reason = "may hold a secret"
+            elif reason is None and path not in self.wanted and (line := credential_in(path)):
+                reason = f"may hold a secret, on line {line}; `--include {name}` uploads it all the same"
+            elif reason is None and is_empty_folder(path):
+                pass
             elif path.is_dir() and (reason is None or path in self.on_the_way):
                 if not any(path.samefile(parent) for parent in path.parents):
                     self.walk(path, rules, reason, asked)
@@ -106,13 +107,3 @@ def _is_ignored(path: Path, rules: Rules) -> bool:
         if verdict is not None:
             return verdict
     return False
-
-
-def _is_secret(path: Path) -> bool:
-    names = {path.name.lower(), Path(os.path.realpath(path)).name.lower()}
-    if any(fnmatch(name, pattern) for name in names for pattern in SECRET_NAMES):
-        return not (path / "pyvenv.cfg").exists() if path.is_dir() else True
-    if not (path.is_file() and os.access(path, os.R_OK)):
-        return False
-    with path.open("rb") as file:
-        return bool(PRIVATE_KEY.search(file.read(8192)))

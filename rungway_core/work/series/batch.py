@@ -9,14 +9,13 @@ from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import replace
 from functools import cached_property
-from pathlib import Path
 from typing import NamedTuple
 
 from leasing.controller import Controller
 from leasing.events import Progress
-from leasing.transfer import Manifest
+from leasing.manifest import Manifest
 from ledger.leases import Lease
-from providers.job import Files, Job, files_under
+from providers.job import Files, Job, files_under, one_program
 from providers.machine import unit_pool
 from providers.protocol import Offer
 from rungway_core.errors import JobError
@@ -68,7 +67,7 @@ class BatchTarget(Target):
             "memory_gb": offer.memory_gb,
         }
         files = job.files | self._checkpoints(set(left))
-        files |= {f"inputs/{unit_pool.ORDERS}": json.dumps(orders).encode(), PROGRAM: Path(unit_pool.__file__)}
+        files |= {f"inputs/{unit_pool.ORDERS}": json.dumps(orders).encode(), PROGRAM: one_program(unit_pool).encode()}
         return replace(job, units=left, command=["-I", "-c", START], in_python=True, files=files, no_progress_s=None)
 
     def judge(self, lease: Lease, manifest: Manifest, log: str) -> None:

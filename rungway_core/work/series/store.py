@@ -1,14 +1,18 @@
 """A series in its run's folder: its units, the batches that they were dealt into, and what has come back."""
 
+import errno
 import json
 import os
 import shutil
 import zipfile
+from contextlib import suppress
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
+from intake.writing import sync_files
 from providers.machine.unit_pool import RESULTS
+from rungway_core.events import warn
 from rungway_core.runs.run import Run
 from rungway_core.work.series.units import Units
 
@@ -91,9 +95,9 @@ class Store:
         """The index comes last, since it marks its units as done. A pack is kept while a machine may still list it."""
         pulled, folder = self.run.outputs(batch.name), self.run.path / "batches" / batch.name
         new = [path for path in sorted(pulled.glob("*.zip")) if not (folder / f"{path.stem}.json").exists()]
-        indexes = {path.stem: self._extract(path, set(batch.units)) for path in new}
-        if indexes:
-            os.sync()
+        written: list[str] = []
+        indexes = {path.stem: self._extract(path, set(batch.units), written) for path in new}
+        sync_files(written)
         for name, index in indexes.items():
             self.save_results(batch, name, index)
         if settled:
@@ -110,7 +114,7 @@ class Store:
     def save_results(self, batch: Batch, name: str, index: dict[str, Any]) -> None:
         self.run.write_json(f"batches/{batch.name}/{name}.json", index)
 
-    def _extract(self, path: Path, dealt: set[str]) -> dict[str, Any]:
+    def _extract(self, path: Path, dealt: set[str], written: list[str]) -> dict[str, Any]:
         """It comes from another machine, so it may write only where its own batch's units belong."""
         with zipfile.ZipFile(path) as pack:
             about = json.loads(pack.read(RESULTS))
@@ -123,5 +127,16 @@ class Store:
                 area, unit, *rest = [*member.filename.split("/"), ""]
                 is_log = area == LOGS_FOLDER and unit.removesuffix(".log") in ids and rest == [""]
                 if is_log or (area == OUTPUTS_FOLDER and unit in ids and ".." not in rest):
-                    pack.extract(member, self.run.path)
+                    try:
+                        written.append(pack.extract(member, self.run.path))
+                    except OSError as error:
+                        if error.errno != errno.ENAMETOOLONG:
+                            raise
+                        written.append(str(aside := self.run.path / f"unplaced-{unit}-{member.CRC:08x}"))
+                        aside.write_bytes(pack.read(member))
+                        warn(f"{member.filename!a} cannot have that name here ({error.strerror}). It is {aside}.")
+                    with suppress(OSError):  # not every file system has modes
+                        Path(written[-1]).chmod(
+                            member.external_attr >> 16 & 0o777 | (0o700 if member.is_dir() else 0o400)
+                        )
         return {"memory_gb": about["memory_gb"], "results": results}

@@ -1,0 +1,31 @@
+"""`rungway resume` for a run whose folder is not here: it was cleaned away, or is a team member's."""
+
+import typer
+
+from leasing.rental import RunFolder
+from leasing.rescue import rescue
+from leasing.reserve import Request
+from leasing.signals import holding_signals
+from ledger.rollup import roll_up
+from rungway.cli.options import Common, Spending
+from rungway.cli.terminal import answer, confirm, note
+from rungway_core.upkeep import look_around
+from rungway_core.wording import short
+
+
+def rescue_without_folder(run_id: str, spending: Spending, common: Common) -> None:
+    """Returns only if the run has nothing left to collect."""
+    look_around(controller := common.controller())
+    if not (leases := [each for each in controller.books.select(run_id=run_id) if each.needs_controller]):
+        return
+    config, folder = common.load(cap=spending.cap), RunFolder(controller.books.folder, run_id)
+    note(f"Run {run_id} has no folder here, so it cannot go on. Its results are collected, which may rent a machine.")
+    confirm(spending.yes)
+    with holding_signals() as controller.cancelled:
+        try:
+            rescue(controller, Request(run_id, leases[0].target, config.budget, config.max_runtime_hours * 3600))
+        finally:
+            roll_up(controller.books)
+    document = {"run_id": run_id, "status": "collected", "outputs": folder.path}
+    answer(common.as_json, document, f"The results of run {run_id} are in {short(folder.path)}.")
+    raise typer.Exit
