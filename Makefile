@@ -3,9 +3,11 @@ SEED ?= 0
 JOBS ?= 2
 BENCH ?=
 BIN := .venv/bin
+# The tests start hundreds of processes, and each would otherwise compile our source again.
+unexport PYTHONDONTWRITEBYTECODE
 READY := .venv/.ready
 
-.PHONY: demo test test-slow faults bench gpu-check lint format install constraints
+.PHONY: demo test test-slow test-long faults simulate bench gpu-check lint format install constraints
 
 demo: $(READY)
 	$(BIN)/rungway demo
@@ -14,11 +16,16 @@ test: $(READY)
 	$(BIN)/pytest -n $(JOBS) --dist worksteal
 
 test-slow: $(READY)
-	$(BIN)/pytest -n $(JOBS) -m slow
+	$(BIN)/pytest -n $(JOBS) -m 'slow and not long' --durations 20
+
+test-long: $(READY)
+	$(BIN)/pytest -n $(JOBS) -m long
 
 faults: $(READY)
-	$(BIN)/python -m tests.faults.matrix --seed $(SEED)
-	MONEY_EXAMPLES=300 $(BIN)/pytest -q tests/leasing/test_state_machine.py
+	$(BIN)/python -m tests.faults.matrix --seed $(SEED) --jobs $(JOBS)
+
+simulate: $(READY)
+	$(BIN)/python -m tests.simulation.run --seed $(SEED) --jobs $(JOBS)
 
 bench: $(READY)
 	$(BIN)/python -m benchmarks.speed $(BENCH)

@@ -17,7 +17,7 @@ import psutil
 
 from benchmarks.command import command_line, rungway
 from ledger.books import Books
-from providers.machine import runner
+from providers.machine import layout
 
 RUNS, ITEMS, MACHINES = 7, 10_000, 4
 # The second half of the items waits for the faults, which would otherwise come too late.
@@ -32,7 +32,7 @@ def trivial_job(project: Path) -> bool:
         walls.append(time.perf_counter() - started)
     idles = []
     for lease in Books(project).leases():
-        events = (project / "runs" / lease.run_id / "leases" / lease.name / runner.EVENTS).read_text().splitlines()
+        events = (project / "runs" / lease.run_id / "leases" / lease.name / layout.EVENTS).read_text().splitlines()
         assert lease.cleared_at is not None
         idles.append(lease.cleared_at.timestamp() - json.loads(events[-1])["time"])
     wall, idle = median(walls[1:]), median(idles[1:])
@@ -65,7 +65,8 @@ def many_items(project: Path) -> bool:
 
 
 def is_runner_of(project: Path, words: list[str] | None) -> bool:
-    return any(word.startswith(str(project)) and word.endswith("runner.py") for word in words or ())
+    home = str(Books(project).home.path)
+    return any(word.startswith(home) and word.endswith("runner.py") for word in words or ())
 
 
 def wait_until(condition: Callable[[], bool]) -> None:

@@ -11,7 +11,7 @@ import pytest
 from rungway.prefect_server.embedded import NO_TELEMETRY
 from tests import support
 
-# Before anything imports Prefect: no test may see the developer's own server, database or keys.
+# Before anything imports Prefect: no test may see the developer's own server, database, journals or keys.
 for name in [name for name in os.environ if name.startswith(("PREFECT_", "RUNGWAY_", "RUNPOD_", "MODAL_"))]:
     del os.environ[name]
 HOME = tempfile.TemporaryDirectory(prefix="rungway-tests-")
@@ -22,6 +22,7 @@ os.environ.update(dict.fromkeys(CLOUD_ADDRESSES, "http://127.0.0.1:9"), MODAL_CO
 # Every HTTPS client honours these, so tests and their children reach the model hub and no other host.
 if not {"https_proxy", "all_proxy"} & set(map(str.lower, os.environ)):
     os.environ.update(support.FENCE)
+os.environ["XDG_STATE_HOME"] = f"{HOME.name}/state"
 os.environ["OMP_NUM_THREADS"] = "1"  # tiny models gain nothing from threads, which spin when the cores are shared
 os.environ["PATH"] = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
 
@@ -34,8 +35,9 @@ def server(tmp_path_factory):
 
 
 @pytest.fixture
-def project(tmp_path):
-    """A folder with a small labelled file, for commands that need no Prefect."""
+def project(tmp_path, tmp_path_factory, monkeypatch):
+    """A folder with a small labelled file, for commands that need no Prefect. Its state folder is its own."""
+    monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path_factory.mktemp("state")))
     with support.Project(tmp_path / "project") as project:
         yield project
 

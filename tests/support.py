@@ -4,6 +4,7 @@ import csv
 import json
 import os
 import random
+import resource
 import signal
 import socket
 import subprocess
@@ -61,6 +62,10 @@ def write_csv(path, rows, header=("text", "label")):
 def read_csv(path):
     with path.open(newline="", encoding="utf-8") as file:
         return list(csv.DictReader(file))
+
+
+def booked(root):
+    return sum(float(row["est_cost_usd"]) for row in read_csv(root / "ledger" / "cost_ledger.csv"))
 
 
 def read_lines(path):
@@ -172,7 +177,7 @@ class Project:
         return processes_with("STARTED_BY_TEST", self.root)
 
     def job_processes(self):
-        return processes_with("RUNGWAY_JOB_DIR", self.root)
+        return list({*self.processes()} & {*processes_with("RUNGWAY_JOB_DIR", "/")})
 
     def job_process(self, word):
         return next(each for each in self.job_processes() if any(word in part for part in command_line(each)))
@@ -252,3 +257,20 @@ def prefect_server(home):
         for each in [*psutil.Process(process.pid).children(recursive=True), process]:
             each.kill()
         process.wait()
+
+
+def git(root, *arguments):
+    identity = "-c", "user.name=test", "-c", "user.email=test@example.invalid", "-c", "maintenance.auto=false"
+    environment = {"PATH": os.environ["PATH"], "GIT_CONFIG_NOSYSTEM": "1"}
+    return subprocess.run(["git", *identity, *arguments], cwd=root, env=environment, capture_output=True, check=True)
+
+
+@contextmanager
+def no_file_larger_than(size):
+    """The kernel fails this process's writes past that size, as on a full disk. Yields a way to make room."""
+    before = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (size, before[1]))
+    try:
+        yield lambda: resource.setrlimit(resource.RLIMIT_FSIZE, before)
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, before)

@@ -34,6 +34,7 @@ def test_each_file_of_settings_sets_what_the_readme_says(tmp_path, path):
     assert pick(load_config(tmp_path, path)) == expected
 
 
+@pytest.mark.slow
 def test_the_python_api(served):
     done = served.run(EXAMPLES / "from_python.py", "data.csv", "rain and snow", program=[sys.executable])
     assert done.stdout == "NA, by a model with an accuracy of 1.00\nThe project has spent $0.00\n"
@@ -51,13 +52,14 @@ def test_the_python_api_raises_what_the_command_would_say(project):
         rungway.Classifier(project.root)
 
 
+@pytest.mark.slow
 def test_the_shard_job(served):
     shutil.copy(EXAMPLES / "shards" / "count_primes.py", served.root)
     served.run("map", "--items", "10", "--machines", "2", "--", "python", "count_primes.py", "{item}")
     assert sum(int(path.read_text()) for path in served.run_folder().glob("outputs/*/primes.txt")) == 78_498
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_the_image_classifier_resumes_from_its_checkpoint(served):
     shutil.copy(EXAMPLES / "own-script" / "train_digits.py", served.root)
     controller = served.start("exec", "--resumable", "--", "python", "train_digits.py", "--epochs", "60")

@@ -11,7 +11,7 @@ import pytest
 from rungway_core.config.settings import DEFAULT_REVISION
 from tests.support import FENCE, REPOSITORY, read_lines
 
-pytestmark = pytest.mark.slow
+pytestmark = pytest.mark.long
 
 
 def test_modernbert_trains_lora_on_88_modules_and_records_its_fallback(served):

@@ -1,6 +1,6 @@
-"""The real `rungway` command, with one fault set to strike as a step begins or ends.
+"""The real `rungway` command, with one fault set to strike as a step begins, runs or ends.
 
-python -m tests.faults.controller STEP before|after FAULT ARGUMENTS...
+python -m tests.faults.controller STEP before|during|after FAULT ARGUMENTS...
 """
 
 import functools
@@ -9,11 +9,13 @@ import signal
 import socket
 import sys
 import threading
+import time
 from contextlib import suppress
 from pathlib import Path
 from urllib.parse import urlsplit
 
 from rungway.prefect_server.embedded import QUIET
+from tests.faults import sabotage
 
 
 class Relay:
@@ -53,6 +55,8 @@ def around(task, moment, action):
     def wrapped(attempt):
         if moment == "before":
             action()
+        elif moment == "during":
+            threading.Thread(target=action, daemon=True).start()
         try:
             return real(attempt)
         finally:
@@ -66,22 +70,24 @@ def main(step, moment, fault, *arguments):
     relay = Relay(os.environ["PREFECT_API_URL"])
     os.environ.update(QUIET, PREFECT_API_URL=relay.url)
     from flows import steps
-    from rungway.cli.app import app
 
-    struck = Path(os.environ["FAULT_STRUCK"])
+    folder = Path(os.environ["FAULT_FOLDER"])
 
     def strike():
-        if struck.exists():
+        """The matrix looks at the provider's side first, and then says go."""
+        if (folder / "armed").exists():
             return None
-        struck.touch()
+        (folder / "armed").touch()
+        while not (folder / "go").exists():
+            time.sleep(0.01)
         if fault == "exception":
             raise RuntimeError("injected")
         if fault == "api-down":
             return relay.cut()
-        return os.kill(os.getpid(), getattr(signal, fault))
+        return os.kill(os.getpid(), getattr(signal, fault.partition("+")[0]))
 
     around(getattr(steps, step), moment, strike)
-    app(list(arguments), prog_name="rungway")
+    sabotage.main(*arguments)
 
 
 if __name__ == "__main__":

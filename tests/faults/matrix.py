@@ -1,128 +1,76 @@
-"""Strikes each step of the flow with each fault, runs `reap --now`, and asks the provider's side what is left."""
+"""Strikes the real command with each fault, and judges what is left from the provider's side. Exits 1 unless all is 0.
+
+python -m tests.faults.matrix                                   # also shows that each breakage turns it red
+python -m tests.faults.matrix --provider runpod --break pull    # the matrix itself, with that part broken
+"""
 
 import argparse
-import random
-import subprocess
 import sys
 import tempfile
-import time
-from contextlib import contextmanager, nullcontext
-from dataclasses import dataclass
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from tests.faults.sides import FINISHING, HUNG, SIDES
-from tests.support import REPOSITORY, Project, prefect_server, wait_for
-
-STEPS = ("preflight", "provision", "train", "persist", "teardown", "rollup", "validate_ledger", "gate", "score")
-FAULTS = ("exception", "SIGINT", "SIGTERM", "SIGKILL", "api-down")
-
-
-@dataclass
-class Result:
-    case: str
-    charged: float
-    machines_left: int
-    overshoot: float
-    not_booked: float
+from tests.faults.cases import Case, cases
+from tests.faults.sabotage import BREAKAGES
+from tests.faults.sides import SIDES
+from tests.faults.trial import Figures, trial
+from tests.support import prefect_server
 
 
-def cases(seed, short):
-    """The seed picks whether a fault strikes before or after its step, and whether the job hangs or finishes."""
-    rng = random.Random(seed)
-    pairs = [(step, fault) for step in STEPS for fault in FAULTS]
-    if short:  # each fault once, while there is a machine
-        pairs = list(zip(rng.choices(STEPS[2:5], k=len(FAULTS)), FAULTS, strict=True))
-    return [
-        (step, rng.choice(["before", "after"]), fault, rng.choice([HUNG, HUNG, FINISHING])) for step, fault in pairs
-    ]
-
-
-@contextmanager
-def fresh(provider, api):
-    with (
-        tempfile.TemporaryDirectory() as folder,
-        Project(Path(folder, "project")) as project,
-        SIDES[provider](project) as side,
-    ):
-        project.configure(compute=list(side.compute))
-        project.env.update(
-            PREFECT_API_URL=api.url,
-            PREFECT_HOME=folder,
-            PYTHONPATH=str(REPOSITORY),
-            FAULT_STRUCK=f"{folder}/struck",
-        )
-        yield project, side
-
-
-def command(side, job):
-    return "exec", "--yes", "--cap", side.cap, "--", "sh", "-c", job.format(witness=side.witness)
-
-
-def measure(case, project, side):
-    project.run("reap", "--now")
-    left, charged = side.machines(), side.charged()
-    booked = sum(float(row["est_cost_usd"]) for row in project.ledger_rows()) if project.books.csv.exists() else 0
-    result = Result(case, charged, left, max(charged - side.cap, 0), max(charged - booked, 0))
-    print(f"  {case:52} charged ${charged:5.2f}, booked ${booked:5.2f}, machines left {left}", flush=True)
-    return result
-
-
-def strike(provider, api, step, moment, fault, job):
-    with fresh(provider, api) as (project, side):
-        program = sys.executable, "-m", "tests.faults.controller", step, moment, fault
-        output = project.start(*command(side, job), program=program, stderr=subprocess.STDOUT).communicate(timeout=300)
-        assert Path(project.env["FAULT_STRUCK"]).exists(), f"the fault never struck:\n{output[0]}"
-        # Nobody comes to the rescue while a machine could still run up its bill.
-        give_up_at = time.monotonic() + side.cap + 3
-        while side.machines() and time.monotonic() < give_up_at:
-            time.sleep(0.2)
-        return measure(f"{fault} {moment} {step}, {'hung' if job == HUNG else 'finishing'} job", project, side)
-
-
-def exceptions(provider, api):
-    """The two ways in which a cap can be passed."""
-    results = []
-    for refused in (False, True):
-        with fresh(provider, api) as (project, side):
-            if refused and side.refusing_termination is None:
-                continue
-            controller = project.start(*command(side, HUNG))
-            wait_for(lambda: list(project.root.glob("runs/*/leases/*/job.log")), "the job to start")
-            controller.kill()
-            controller.communicate()
-            with side.refusing_termination() if refused else nullcontext(side.lose_watchdog()):
-                wait_for(lambda: side.charged() > side.cap + 1, "the cap to be passed")
-            case = "termination refused" if refused else "no watchdog and no controller"
-            results.append(measure(case, project, side))
-    return results
-
-
-def run_matrix(provider, api, seed=0, short=False):
+def run_matrix(provider, api, seed=0, short=False, broken=""):
     """Prints the figures, and says whether all that must be zero is."""
-    print(f"{provider}, seed {seed}:")
-    results = [strike(provider, api, *case) for case in cases(seed, short)]
-    apart = exceptions(provider, api)
-    left, overshoot = sum(each.machines_left for each in results), max(each.overshoot for each in results)
-    not_booked = sum(each.not_booked for each in results)
-    print(
-        f"{provider}: {len(results)} cases, machines left {left}, largest overshoot ${overshoot:.2f}, "
-        f"not booked ${not_booked:.2f} of ${sum(each.charged for each in results):.2f} charged"
-    )
-    for each in apart:
+    results, with_machine, charged = [], 0, 0.0
+    for case in cases(f"{provider} {seed}", short):
+        with trial(provider, api, broken) as each:
+            results.append(figures := each.strike(case))
+        with_machine, charged = with_machine + each.had_machine, charged + each.charged
         print(
-            f"{provider}, apart ({each.case}): machines left {each.machines_left}, overshoot ${each.overshoot:.2f}, "
-            f"not booked ${each.not_booked:.2f}"
+            f"  {provider:7}{case!s:48} ${each.charged:5.2f} charged: {figures if any(figures) else 'ok'}", flush=True
         )
-    return not (left or overshoot or not_booked or any(each.machines_left or each.not_booked for each in apart))
+    totals = Figures(*map(sum, zip(*results, strict=True)))
+    print(f"{provider}: {len(results)} cases, {with_machine} with a machine up, ${charged:.2f} charged; {totals}")
+    return not any(totals)
+
+
+def run_exceptions(provider, api, broken=""):
+    """The cap is passed, and nothing else may go wrong."""
+    passed = True
+    for name, refused in (("no watchdog and no controller", False), ("termination refused", True)):
+        with trial(provider, api, broken) as each:
+            if not refused or each.side.refusing_termination:
+                figures = each.pass_the_cap(refused=refused)
+                print(f"{provider}, apart ({name}): {figures}", flush=True)
+                passed &= not any(figures._replace(overshoot=0))
+    return passed
+
+
+def turns_red(broken, api):
+    with trial("runpod", api, broken) as each:
+        figures = each.strike(Case("train", "during", "SIGTERM", "finishing"))
+    print(f"runpod, with the {broken} broken: {figures}", flush=True)
+    return getattr(figures, BREAKAGES[broken][1]) > 0
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--provider", choices=SIDES, action="append")
-    arguments = parser.parse_args()
-    with tempfile.TemporaryDirectory() as home, prefect_server(Path(home)) as api:
-        passed = [run_matrix(provider, api, arguments.seed) for provider in arguments.provider or SIDES]
+    parser.add_argument("--short", action="store_true")
+    parser.add_argument("--break", choices=BREAKAGES, default="", dest="broken")
+    parser.add_argument("--jobs", type=int, default=2, help="providers at a time")
+    asked = parser.parse_args()
+
+    def judge(provider):
+        passed = run_matrix(provider, api, asked.seed, asked.short, asked.broken)
+        return passed if asked.short else run_exceptions(provider, api, asked.broken) and passed
+
+    with (
+        tempfile.TemporaryDirectory() as home,
+        prefect_server(Path(home)) as api,
+        ThreadPoolExecutor(asked.jobs) as pool,
+    ):
+        passed = list(pool.map(judge, asked.provider or reversed(SIDES)))
+        passed += [] if asked.provider else [turns_red(broken, api) for broken in BREAKAGES]
     return int(not all(passed))
 
 

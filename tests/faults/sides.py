@@ -1,7 +1,10 @@
 """What really ran and what it cost, on each provider's own side. Nothing here reads Rungway's records."""
 
 import signal
-from contextlib import contextmanager
+import sys
+import threading
+import time
+from contextlib import contextmanager, suppress
 
 import psutil
 
@@ -11,9 +14,6 @@ from tests.standins.openssh import serving_openssh
 from tests.standins.runpod import serving_runpod
 from tests.support import DOLLAR_A_SECOND
 
-HUNG = "trap '' TERM; (setsid sh -c \"{witness}\" &); echo started; sleep 600"
-FINISHING = '(setsid sh -c "{witness}" &); echo started; sleep 1; echo done > $RUNGWAY_OUTPUT_DIR/result'
-
 
 class OwnMachine:
     """A process of the job notes the time for as long as it lives, at a dollar a second."""
@@ -21,13 +21,36 @@ class OwnMachine:
     # Nothing can refuse a SIGKILL, so the other exception to the cap does not arise here.
     refusing_termination = None
 
-    def __init__(self, project, compute, cap):
+    def __init__(self, project, compute, cap, jobs):
         self.project, self.compute, self.cap, self.times = project, compute, cap, project.root.parent / "times"
         self.times.mkdir()
         self.witness = f"while date +%s.%N >> {self.times}/\\$\\$; do sleep 0.05; done"
+        self._jobs = jobs
 
     def machines(self):
         return min(len(self.project.job_processes()), 1)
+
+    def rented(self):
+        return len(list(self.times.iterdir()))
+
+    def storage(self):
+        return len(list(self.project.root.parent.glob(f"{self._jobs}/*")))
+
+    def has_checkpoint(self):
+        return any(self.project.root.parent.glob(f"{self._jobs}/*/checkpoints/*.safetensors"))
+
+    def watch_the_trainer(self):
+        """It has no witness among its own processes."""
+        runner = self.project.job_process("runner.py")
+
+        def note_the_time():
+            began = runner.create_time() + 1  # the system gives it to the second
+            with suppress(psutil.Error, OSError):
+                while runner.status() != psutil.STATUS_ZOMBIE and runner.children():
+                    (self.times / "trainer").write_text(f"{began} {time.time()}")
+                    time.sleep(0.1)
+
+        threading.Thread(target=note_the_time, daemon=True).start()
 
     def charged(self):
         lives = [[float(line) for line in path.read_text().split()] for path in self.times.iterdir()]
@@ -48,6 +71,15 @@ class RunPod:
 
     def machines(self):
         return len(self.standin.live_pods())
+
+    def rented(self):
+        return len(self.standin.pods)
+
+    def storage(self):
+        return len(self.standin.live_volumes())
+
+    def has_checkpoint(self):
+        return any(self.standin.root.glob("pod*/rungway/*/checkpoints/*.safetensors"))
 
     def lose_watchdog(self):
         self.standin.live_pods()[0].process.send_signal(signal.SIGSTOP)
@@ -70,6 +102,15 @@ class Modal:
 
     def machines(self):
         return len(self.standin.live_sandboxes())
+
+    def rented(self):
+        return len(self.standin.sandboxes)
+
+    def storage(self):
+        return len({path.split("/")[1] for path in self.standin.stored("jobs/")})
+
+    def has_checkpoint(self):
+        return any("/checkpoints/" in path for path in self.standin.stored("jobs/"))
 
     def lose_watchdog(self):
         """Modal's timeout has to fail, and our entrypoint with it."""
@@ -94,14 +135,14 @@ def modal(project):
 
 @contextmanager
 def local(project):
-    yield OwnMachine(project, DOLLAR_A_SECOND, 6)
+    yield OwnMachine(project, DOLLAR_A_SECOND, 6, "state/rungway/projects/*/machines")
 
 
 @contextmanager
 def ssh(project):
     with serving_openssh(project.root.with_name(f"{project.root.name}-box"), project.root) as config:
         entry = {"provider": "ssh", "host": "gpu-box", "ssh_config": str(config), "hourly_rate_usd": 3600}
-        yield OwnMachine(project, [entry], 8)
+        yield OwnMachine(project, [entry | {"python": sys.executable}], 8, "*-box/.cache/rungway/jobs")
 
 
 @contextmanager

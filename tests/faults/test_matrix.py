@@ -1,11 +1,19 @@
 import pytest
 
-from tests.faults.matrix import run_matrix
-from tests.faults.sides import SIDES
+from tests.faults.matrix import run_exceptions, run_matrix, turns_red
+
+pytestmark = pytest.mark.slow
 
 
-@pytest.mark.slow
-@pytest.mark.parametrize("provider", SIDES)
-def test_the_short_form_of_the_fault_matrix(provider, server, capsys):
-    with capsys.disabled():
-        assert run_matrix(provider, server, short=True)
+@pytest.mark.parametrize("provider", ["local", "runpod", "modal"])
+def test_the_short_form_of_the_fault_matrix(provider, server):
+    assert run_matrix(provider, server, short=True)
+
+
+@pytest.mark.parametrize("provider", ["local", "runpod"])
+def test_a_cap_that_is_passed_by_an_exception_is_booked_and_nothing_is_lost(provider, server):
+    assert run_exceptions(provider, server)
+
+
+def test_the_matrix_can_fail(server):
+    assert turns_red("pull", server)

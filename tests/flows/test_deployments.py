@@ -21,7 +21,7 @@ SCHEDULES = [
 ENDLESS = {"compute": [{"provider": "local", "hourly_rate_usd": 36}], "recipe": {"epochs": 100_000}, "rungs": "lora"}
 
 
-@pytest.fixture(scope="module", params=["serve", "worker"])
+@pytest.fixture(scope="module", params=["serve", pytest.param("worker", marks=pytest.mark.long)])
 def route(request, tmp_path_factory, tiny_model):
     settings = {"data": {"train": "data.csv"}, "model": str(tiny_model), "schedules": SCHEDULES}
     with running(request.param, tmp_path_factory.mktemp(request.param), **settings) as route:

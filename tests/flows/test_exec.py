@@ -89,6 +89,7 @@ def test_the_whole_tree_dies_at_the_cap_and_the_outputs_are_kept(paid):
     assert Path(result["outputs"], "result").read_text() == "saved\n"
 
 
+@pytest.mark.slow
 def test_a_run_that_hits_its_cap_is_finished_by_resume_with_more(paid):
     first = paid.json("exec", "-y", "--cap", "6", "--resumable", *count_to(50), expect=3)
     step = int((paid.run_folder() / "checkpoints" / "command" / "step").read_text())
@@ -142,6 +143,7 @@ def test_resume_reattaches_to_the_job_of_a_killed_controller(paid):
     assert [row["outcome"] for row in paid.ledger_rows()] == ["completed"]
 
 
+@pytest.mark.slow
 def test_the_next_run_begins_by_collecting_what_a_killed_controller_left(paid):
     controller = start(paid, "--cap", "99", *count_to(15))
     controller.kill()
@@ -155,6 +157,7 @@ def test_the_next_run_begins_by_collecting_what_a_killed_controller_left(paid):
     assert len(paid.ledger_rows()) == 2
 
 
+@pytest.mark.slow
 def test_a_controller_that_sleeps_past_the_deadline_books_only_the_machines_life(paid):
     controller = start(paid, "--cap", "9", "--json", *count_to(20))
     controller.send_signal(signal.SIGSTOP)

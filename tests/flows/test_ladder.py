@@ -27,7 +27,7 @@ def test_a_ladder_trains_books_recommends_and_predicts(served, server, tiny_mode
     assert "Use classical-floor" in (served.root / result["report"]).read_text()
     assert [row["target"] for row in served.ledger_rows()] == ["classical-floor", "lora"]
     assert not served.processes()
-    assert not list(served.root.glob(".rungway/machines/*"))
+    assert not list(served.books.home.path.glob("machines/*"))
     ours = [path for path in served.root.rglob("*.json") if path.parent.name != "adapter"]
     assert all(json.loads(path.read_text())["format_version"] == 1 for path in ours)
 
@@ -59,6 +59,7 @@ def test_a_ladder_trains_books_recommends_and_predicts(served, server, tiny_mode
     ]
 
 
+@pytest.mark.slow
 def test_over_the_hard_cap_the_gate_fails_once_and_nothing_is_lost(served, server):
     served.spend(200.01)
     result = served.json(*CLASSICAL, expect=3)
@@ -145,6 +146,7 @@ def test_a_non_finite_gradient_is_not_retried_or_ranked(served, server, tiny_mod
     assert [run["run_count"] for run in server.flow_runs(served, "train-rung")] == [1, 1]
 
 
+@pytest.mark.slow
 def test_a_host_that_is_down_is_passed_over_for_one_that_trains_over_ssh(served, tiny_model, tmp_path):
     with serving_openssh(tmp_path / "box", served.root) as config:
         box = {"provider": "ssh", "host": "gpu-box", "ssh_config": str(config), "python": sys.executable}

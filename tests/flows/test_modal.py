@@ -11,6 +11,8 @@ from tests.standins.runpod import PLACES, serving_runpod
 from tests.support import MINILM, labelled_rows, read_lines, wait_for
 from tests.trainer.helpers import TrainingJob
 
+pytestmark = pytest.mark.slow
+
 A100 = "NVIDIA A100-SXM4-80GB"
 
 
@@ -22,7 +24,6 @@ def standin(served):
         yield standin
 
 
-@pytest.mark.slow
 def test_lora_loses_its_pod_finds_runpod_sold_out_and_finishes_on_modal(served, standin, tiny_model, tmp_path):
     recipe = {"epochs": 10, "checkpoint_seconds": 2}
     served.configure(compute=[QUICK_RUNPOD | {"gpu_order": [A100]}, QUICK_MODAL], model=MINILM, recipe=recipe)

@@ -10,6 +10,8 @@ from tests.providers.rigs import QUICK_MODAL, QUICK_RUNPOD
 from tests.standins.modal import serving_modal
 from tests.standins.runpod import serving_runpod
 
+pytestmark = pytest.mark.slow
+
 
 def test_a_plan_rents_nothing_and_without_credentials_says_that_its_prices_are_dated(project, tiny_model):
     project.configure(compute=[QUICK_RUNPOD, QUICK_MODAL], model=str(tiny_model), strategy="cheapest")
@@ -32,7 +34,6 @@ def test_a_plan_rents_nothing_and_without_credentials_says_that_its_prices_are_d
     assert not (project.root / "runs").exists()
 
 
-@pytest.mark.slow
 def test_full_ft_waits_for_a_smoke_run_which_then_corrects_the_plan(served, tiny_model):
     served.configure(model=str(tiny_model), rungs="full-ft", before_full_ft="smoke", data={"train": "data.csv"})
     served.run("run")
@@ -61,7 +62,7 @@ def test_a_language_model_is_smoked_on_a_cloud_under_five_dollars_and_thirty_min
     assert (lease.deadline - lease.created_at).total_seconds() == pytest.approx(1800, abs=1)
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_smoke_trains_smollm(served):
     options = "--model", "HuggingFaceTB/SmolLM2-135M-Instruct", "--batch", "1", "--seq-len", "32", "--steps", "5"
     measured = served.json("smoke", *options)["smoke"]
@@ -69,7 +70,6 @@ def test_smoke_trains_smollm(served):
     assert measured["peak_memory_mb"] > 135 * 16
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize(
     ("setting", "trained", "reason"),
     [({"target_score": 0.8}, 1, "the target is 0.8"), ({"stop_without_gain": True}, 2, "no reliable gain over")],

@@ -10,6 +10,8 @@ from tests.standins.runpod import KEY, PLACES, serving_runpod
 from tests.support import MINILM, labelled_rows, read_lines, wait_for
 from tests.trainer.helpers import TrainingJob
 
+pytestmark = pytest.mark.slow
+
 A100 = "NVIDIA A100-SXM4-80GB"
 
 
@@ -25,7 +27,6 @@ def booked(project):
     return project.json("ledger", "check")["total_usd"]
 
 
-@pytest.mark.slow
 def test_lora_meets_two_stock_outs_and_a_lost_pod(served, standin, tiny_model, tmp_path, record_property):
     recipe = {"epochs": 25, "checkpoint_seconds": 2}
     served.configure(compute=[QUICK_RUNPOD], model=MINILM, recipe=recipe)
@@ -57,7 +58,6 @@ def test_lora_meets_two_stock_outs_and_a_lost_pod(served, standin, tiny_model, t
     assert plans[0] == plans[1]
 
 
-@pytest.mark.slow
 def test_with_the_controller_killed_the_pod_goes_when_the_job_ends_and_resume_gets_the_model(
     served, standin, tiny_model
 ):

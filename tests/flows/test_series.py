@@ -14,6 +14,8 @@ from tests.standins.modal import serving_modal
 from tests.standins.runpod import PLACES, serving_runpod
 from tests.support import DOLLAR_A_SECOND, command_line, read_csv, wait_for, write_csv, write_wheel
 
+pytestmark = pytest.mark.slow
+
 A100 = "NVIDIA A100-SXM4-80GB"
 SAVES = 'echo "$0" > "$RUNGWAY_OUTPUT_DIR/out"'
 
@@ -22,7 +24,6 @@ def outputs_of(project):
     return {path.parent.name: path.read_text().strip() for path in project.run_folder().glob("outputs/*/out")}
 
 
-@pytest.mark.slow
 def test_a_recipe_sweep_ranks_its_trials_survives_a_failure_and_skips_what_is_done(served, server, tiny_model):
     served.configure(model=str(tiny_model), compute=[{"provider": "local", "hourly_rate_usd": 36}])
     arguments = "sweep", "data.csv", "--rung", "full-ft", "--set", "max_length=8", "-y", "--set"
@@ -52,7 +53,6 @@ def test_a_recipe_sweep_ranks_its_trials_survives_a_failure_and_skips_what_is_do
     assert len(server.steps(batch, 9)) == 9
 
 
-@pytest.mark.slow
 def test_a_paid_sweep_shows_the_cost_of_the_trials_that_are_left_and_its_own_cap(served, tiny_model):
     served.configure(model=str(tiny_model), compute=[{"provider": "local", "hourly_rate_usd": 360}])
 
@@ -74,7 +74,7 @@ def test_a_paid_sweep_shows_the_cost_of_the_trials_that_are_left_and_its_own_cap
     assert asked(*sweep, "lora_r=2,4")[0] < asked(*sweep, "lora_r=8,4")[0]
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_nine_trials_over_both_clouds_stay_inside_a_small_cap_and_finish_under_a_larger(served, record_property):
     script = 'sleep 12; echo "{\\"loss\\": $(( ($0 - 2) * ($0 - 2) + $1 ))}" > "$RUNGWAY_OUTPUT_DIR/metrics.json"'
     grid = "--set", "a=1,2,3", "--set", "b=1,2,3", "--metric", "loss", "--minimise", "--max-parallel", "2", "-y"

@@ -42,6 +42,7 @@ def test_it_is_silent_loses_no_task_run_and_leaves_no_process(embedded):
     assert query(embedded, sql) == [("Completed",)] * 11  # nine steps, the rung and the report
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGKILL])
 def test_it_needs_a_password_and_goes_with_its_controller(embedded, number):
     controller = embedded.start("exec", "--", "sleep", "300")

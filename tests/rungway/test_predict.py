@@ -126,7 +126,7 @@ def test_the_input_is_never_overwritten(predict, tmp_path):
             predict(source, "new.xlsx")
 
 
-@pytest.mark.slow
+@pytest.mark.long
 @pytest.mark.skipif(sys.platform != "linux", reason="reads the peak from /proc")
 def test_memory_does_not_grow_with_the_input(model, tmp_path):
     width, sizes = 20_000, {"small": 1200, "large": 4200}

@@ -58,6 +58,7 @@ def test_a_resume_at_another_row_keeps_the_rows_and_learning_rate_of_each_step(t
     assert resumed.record()["batch"] == {"per_device": 4, "grad_accum": 8}
 
 
+@pytest.mark.slow
 def test_sigterm_in_another_process_leaves_a_checkpoint_that_resumes_exactly(tmp_path, tiny_model):
     job = TrainingJob(tmp_path / "b", "full-ft", tiny_model, epochs=25)
     process = job.start()

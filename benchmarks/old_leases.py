@@ -1,0 +1,77 @@
+"""Whether a long history slows a project down. Set PREFECT_API_URL first.
+
+python -m benchmarks.old_leases
+"""
+
+import os
+import sys
+import tempfile
+import time
+from datetime import UTC, datetime, timedelta
+from decimal import Decimal
+from pathlib import Path
+from statistics import median
+
+from benchmarks.command import rungway
+from ledger.books import Books
+from ledger.leases import Lease, new_name
+
+FEW, MANY, RUNS, TARGET = 200, 20_000, 7, 1.5
+
+
+def project_with(count: int, root: Path) -> Path:
+    """As a release without a journal left it: each lease in a file, and each in a run of its own."""
+    (books := Books(root)).lease_folder.mkdir(parents=True)
+    (root / "rungway.yaml").write_text("{}")
+    for number in range(count):
+        began = datetime.now(UTC) - timedelta(minutes=10 * (count - number))
+        ended = began + timedelta(seconds=10)
+        lease = Lease(
+            name=new_name(books.home.id, began),
+            owner=books.home.id,
+            run_id=f"run-{number}",
+            target="command",
+            compute={"provider": "local"},
+            hourly_usd=Decimal(1),
+            reserved_usd=Decimal(1),
+            hard_cap_usd=Decimal(200),
+            created_at=began,
+            start_by=ended,
+            deadline=ended,
+            paid_until=ended,
+            gone_at=ended,
+            cleared_at=ended,
+            outcome="completed",
+            collected=True,
+        )
+        (books.lease_folder / f"{lease.name}.json").write_text(lease.model_dump_json(indent=2))
+    return root
+
+
+def seconds(project: Path, *arguments: str) -> float:
+    started = time.perf_counter()
+    rungway(project, *arguments)
+    return time.perf_counter() - started
+
+
+def main() -> int:
+    if "PREFECT_API_URL" not in os.environ:
+        sys.exit(__doc__)
+    ratios = []
+    with tempfile.TemporaryDirectory() as scratch:
+        os.environ["XDG_STATE_HOME"] = scratch
+        projects = [project_with(count, Path(scratch, str(count))) for count in (FEW, MANY)]
+        first = [seconds(project, "exec", "--", "true") for project in projects]
+        print(f"the first exec, which takes the files into the journal: {first[0]:.2f} s and {first[1]:.2f} s")
+        for command in (["exec", "--", "true"], ["status"]):
+            in_turn = [[seconds(project, *command) for project in projects] for _ in range(RUNS)]
+            few, many = map(median, zip(*in_turn, strict=True))
+            ratios.append(many / few)
+            print(
+                f"{command[0]}: {few:.2f} s with {FEW}, {many:.2f} s with {MANY:,}: {many / few:.2f}x (target {TARGET})"
+            )
+    return int(max(ratios) > TARGET)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,80 @@
+"""Pulls many small results from an SSH host, against `tar` over the same connection.
+
+python -m benchmarks.small_files HOST [--ssh-config FILE]
+"""
+
+import argparse
+import os
+import shlex
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+from statistics import median
+
+from leasing.controller import Controller
+from leasing.failover import rent
+from leasing.pull import collect
+from leasing.reserve import Request
+from leasing.teardown import tear_down
+from ledger.books import Books
+from ledger.settings import BudgetSettings
+from providers.job import Job
+from providers.machine import layout
+
+FILES, RUNS, TARGET = 20_000, 5, 3
+# The files appear at once as the job ends, so that none is listed or pulled beforehand.
+WRITE = f"""
+import os
+for number in range({FILES}):
+    os.makedirs(f"all/{{number // 200}}", exist_ok=True)
+    with open(f"all/{{number // 200}}/{{number}}", "wb") as file:
+        file.write(os.urandom(1000))
+os.sync()
+os.rename("all", os.environ["RUNGWAY_OUTPUT_DIR"] + "/all")
+print(os.environ["RUNGWAY_OUTPUT_DIR"], end="")
+"""
+
+
+def one_run(root: Path, host: str, ssh_config: str | None) -> tuple[float, float, float]:
+    """The seconds of the machine's listing, of our pull, and of tar. The last two end with the files on disk."""
+    controller = Controller(Books(root))
+    provider = controller.provider({"provider": "ssh", "host": host, "ssh_config": ssh_config})
+    job = Job(["one"], ["-c", WRITE], in_python=True)
+    rental = rent(controller, Request("run", "command", BudgetSettings(), 3600), [provider], lambda _: job)
+    try:
+        while not (outputs := rental.read(layout.LOG)):
+            time.sleep(0.02)
+        ended = time.perf_counter()
+        while provider.machine(rental.name).billing:
+            time.sleep(0.02)
+        listed = time.perf_counter()
+        (root / "tar").mkdir()
+        ssh = ["ssh", *(["-F", ssh_config] if ssh_config else []), host, f"tar c -C {shlex.quote(outputs.decode())} ."]
+        subprocess.run(f"{shlex.join(ssh)} | tar x && sync -f .", shell=True, cwd=root / "tar", check=True)
+        untarred = time.perf_counter()
+        collect(rental)
+        pulled = time.perf_counter()
+    finally:
+        tear_down(rental)
+    subprocess.run(["diff", "-r", root / "tar", rental.folder.outputs("command")], check=True)
+    return listed - ended, pulled - untarred, untarred - listed
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("host")
+    parser.add_argument("--ssh-config")
+    asked = parser.parse_args()
+    with tempfile.TemporaryDirectory() as scratch:
+        os.environ["XDG_STATE_HOME"] = scratch
+        runs = [one_run(Path(scratch, str(number)), asked.host, asked.ssh_config) for number in range(RUNS)]
+    listing, ours, tar = map(median, zip(*runs, strict=True))
+    print(f"{FILES:,} files of 1 kB: {ours:.2f} s against tar's {tar:.2f} s: {ours / tar:.2f}x (target {TARGET})")
+    print(f"with the {listing:.2f} s in which the machine hashes and packs them: {(listing + ours) / tar:.2f}x")
+    return int(ours / tar > TARGET)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,76 @@
+"""Judges a history by what the cloud ran, stored and charged, against the files that the user has at the end."""
+
+from collections import Counter, defaultdict
+from datetime import timedelta
+from decimal import Decimal
+from itertools import pairwise
+
+from tests.support import read_csv
+
+ROUNDING = Decimal("0.00001")
+
+
+def judge(history):
+    cloud = history.cloud
+    return [
+        *(f"machine leaked: {name}" for name in {*history.leaked, *cloud.alive()}),
+        *(f"storage left: {name}" for name, pod in cloud.pods.items() if cloud.has_storage(pod)),
+        *_caps_passed(history),
+        *_misbooked(history),
+        *_results_lost(history),
+    ]
+
+
+def is_excused(cloud, name):
+    """The two exceptions: the provider would not end it, or it had neither a watchdog nor a controller."""
+    pod = cloud.pods[name]
+    refused = any(moment >= pod.launch.deadline - timedelta(minutes=3) for moment in cloud.failed_at[name])
+    return refused or cloud.ended_by.get(name) is not cloud.renters[name]
+
+
+def _caps_passed(history):
+    """Storage may bill on while it holds results, so it counts here for the hours that its machine had."""
+    cloud, budget, spent = history.cloud, history.capped, defaultdict(Decimal)
+    new_month = [history.capped_until.replace(month=4, day=1, hour=0, minute=0, second=0, microsecond=0)]
+    for name, pod in cloud.pods.items():
+        if pod.created_at < history.capped_until:
+            run_id, target, *_ = pod.launch.label.split()
+            end = min(pod.dies_at or cloud.now(), pod.launch.deadline if is_excused(cloud, name) else cloud.now())
+            so_far = [0, *(cloud.cost(pod, min(end, each)) for each in new_month * (budget.period == "month"))]
+            for period, (before, after) in enumerate(pairwise([*so_far, cost := cloud.cost(pod, end)])):
+                spent[f"the hard cap of period {period}", budget.hard_cap_usd] += after - before
+            spent[f"the cap of run {run_id}", budget.run_cap] += cost
+            if target in budget.rung_caps_usd:
+                spent[f"the cap of {target} in run {run_id}", budget.rung_caps_usd[target]] += cost
+    return [f"cap passed: {name} is ${cap}, and ${usd} was charged" for (name, cap), usd in spent.items() if usd > cap]
+
+
+def _misbooked(history):
+    cloud, path = history.cloud, history.root / "ledger" / "cost_ledger.csv"
+    rows = read_csv(path) if path.exists() else []
+    yield from (f"booked twice: {name}" for name, times in Counter(row["lease"] for row in rows).items() if times > 1)
+    booked = {row["lease"]: Decimal(row["est_cost_usd"]) for row in rows}
+    for name, pod in cloud.pods.items():
+        usd, charged = booked.get(name, 0), cloud.cost(pod)
+        if usd < charged - ROUNDING:
+            yield f"not booked: {name} was charged ${charged}, and booked at ${usd}"
+        # An end that nobody saw is booked at the reservation, or up to now if its teardown was not confirmed.
+        hours = (cloud.now() - pod.created_at) // timedelta(hours=1) + 1
+        overran = cloud.failed_at[name] or (pod.dies_at or cloud.now()) > pod.launch.deadline
+        unseen = pod.hourly_usd * hours if overran else Decimal(pod.launch.label.split()[3])
+        if usd > charged + (Decimal("0.01") if cloud.tells_gone_at else unseen) + pod.storage_hourly_usd * hours:
+            yield f"overbooked: {name} was charged ${charged}, and booked at ${usd}"
+
+
+def _results_lost(history):
+    """Without storage, results last as long as their machine: to its deadline, or until the user insists."""
+    cloud = history.cloud
+    history.look_for_results()
+    for name, pod in cloud.pods.items():
+        if pod.files and cloud.has_finished(pod) and name not in history.delivered:
+            ender = cloud.ended_by.get(name)
+            ended_early = ender and ender.name != "reap --now" and pod.dies_at < pod.launch.deadline
+            if cloud.storage != "none" or ended_early:
+                yield f"result lost: {name}"
+    for path in history.state.glob("rungway/projects/*/shelter/runs/*"):
+        yield f"results not brought home: {path.name}"
