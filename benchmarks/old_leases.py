@@ -59,7 +59,10 @@ def main() -> int:
         sys.exit(__doc__)
     ratios = []
     with tempfile.TemporaryDirectory() as scratch:
-        os.environ["XDG_STATE_HOME"] = scratch
+        # With no login in sight, `status` asks no cloud.
+        os.environ.update(
+            XDG_STATE_HOME=scratch, HOME=scratch, RUNPOD_API_KEY="", MODAL_TOKEN_ID="", MODAL_CONFIG_PATH=""
+        )
         projects = [project_with(count, Path(scratch, str(count))) for count in (FEW, MANY)]
         first = [seconds(project, "exec", "--", "true") for project in projects]
         print(f"the first exec, which takes the files into the journal: {first[0]:.2f} s and {first[1]:.2f} s")

@@ -7,6 +7,7 @@ from uuid import UUID
 
 from prefect import Flow, Task, allow_failure, flow, get_client
 from prefect.client.schemas.objects import FlowRunPolicy, State
+from prefect.exceptions import PrefectHTTPStatusError
 from prefect.states import get_state_exception
 
 from flows.current_run import reap_after, run_id_of, this_flow_run
@@ -29,7 +30,7 @@ class Chain:
     def run(self, step: Task[..., Any] | Flow[..., Any], *arguments: Any, **named: Any) -> bool:
         """Says whether the step succeeded. Its error is kept for `finish`."""
         after = [allow_failure(self._last)] if self._last else []
-        state: State[Any] = cast(Any, step)(*arguments, **named, wait_for=after, return_state=True)
+        state = _once_admitted(lambda: cast(Any, step)(*arguments, **named, wait_for=after, return_state=True))
         self._last = state
         announce(StepEnded(task_run_id=state.state_details.task_run_id))
         if not state.is_completed():
@@ -39,6 +40,17 @@ class Chain:
     def finish(self) -> None:
         if self.errors:
             raise worst(self.errors)
+
+
+def _once_admitted(start: Callable[[], State[Any]]) -> State[Any]:
+    """A server on SQLite answers 503 while it is busy, at times for longer than the client's few retries last."""
+    for _ in range(RETRIES):
+        try:
+            return start()
+        except PrefectHTTPStatusError as error:
+            if error.response.status_code != 503 or not error.request.url.path.endswith("_runs/"):  # not its creation
+                raise
+    return start()
 
 
 def job_flow(name: str, *, retries: int = 0, label: str = "") -> Callable[[Callable[P, R]], Flow[P, R]]:

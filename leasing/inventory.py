@@ -60,8 +60,11 @@ def _unexplained(controller: Controller, provider: HasInventory) -> Iterator[Fou
     books.share()
     listed = provider.inventory(tuple(map(prefix_of, sorted(books.owners()))))
     in_touch = not (listed and books.share())
-    for found in (each for each in listed if in_touch or each.name.startswith(prefix_of(books.home.id))):
-        if parts_of(found.name) and not any(_explains(lease, found) for lease in books.select(key=found.name)):
+    for found in (each for each in listed if parts_of(each.name)):
+        leases = books.select(key=found.name)
+        # A member's that the team never heard of was rented after that member left.
+        is_ours = found.name.startswith(prefix_of(books.home.id)) or (in_touch and leases)
+        if is_ours and not any(_explains(lease, found) for lease in leases):
             yield found
 
 

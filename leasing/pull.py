@@ -167,7 +167,7 @@ def _pull_everything(rental: Rental, last_try: bool) -> None:
 def _salvage(rental: Rental, snapshot: Manifest, attend: _Attendant, last_try: bool) -> None:
     """A lost machine may have moved on from its last snapshot. Then each area that still matches is taken alone."""
     try:
-        pull_files(rental, snapshot, attend)
+        pull_files(rental, snapshot, attend, take_any=last_try)
     except PullError as error:
         if isinstance(error, PullStoppedError) or not last_try:
             raise

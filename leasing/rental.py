@@ -58,9 +58,9 @@ class Hold:
             return False
         taken = own
         with suppress(JournalError):
-            if not (taken := self.claim is None or self.claim.take()) and self.claim and wait_s:
+            if not (taken := self.claim is None or self.claim.take(own=own)) and self.claim and wait_s:
                 time.sleep(wait_s)
-                taken = self.claim.take()
+                taken = self.claim.take(own=own)
         if not taken:
             self.lock.release()
         return taken
@@ -76,7 +76,7 @@ def has_controller(books: Books, lease: Lease) -> bool:
         return locked or lease.owner in books.owners() - {books.home.id}
     claim = books.team.claim(lease.name)
     try:
-        return not claim.take()
+        return not claim.take(own=lease.owner == books.home.id)
     except JournalError:
         return lease.owner != books.home.id
     finally:

@@ -83,7 +83,9 @@ class _Follower:
     def pull_snapshot(self) -> None:
         rental = self._rental
         snapshot = self._pulling = self._pulling or rental.read(layout.SNAPSHOT)
-        if snapshot and snapshot != self._pulled:
+        if not snapshot:
+            self._keep_up(True)
+        elif snapshot != self._pulled:
             self._keep_up(False)
             self._looked_up_at = self._clock.now()
             try:

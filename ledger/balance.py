@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import dataclass, field
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from decimal import Decimal
 from typing import NamedTuple
 
@@ -18,6 +18,8 @@ from ledger.lease_files import LEASE, read_leases
 from ledger.leases import Lease
 from ledger.schema import Entry
 from ledger.settings import BudgetSettings
+
+CLOCKS_AGREE_WITHIN = timedelta(minutes=2)
 
 
 class Charge(NamedTuple):
@@ -89,7 +91,9 @@ def read_balance(books: Books, budget: BudgetSettings, now: datetime) -> Balance
             unsettled = read_leases(journal, live=True)
             charges, caps = _charges(journal, [lease for lease in unsettled if not lease.is_open], now)
         highest = max([*caps, *(lease.hard_cap_usd for lease in unsettled if lease.hourly_usd)], default=None)
-        since = max(filter(None, (month, decided.restarted_at)), default=None)
+        # One that a wrong clock dated ahead would hide all that is spent until then.
+        restarted = decided.restarted_at if (decided.restarted_at or now) <= now + CLOCKS_AGREE_WITHIN else None
+        since = max(filter(None, (month, restarted)), default=None)
         return Balance(charges, now, since, unsettled, books.owners(), decided, highest, stale)
 
     # Where no journal can be created, as in some builds, the files are all that there is.

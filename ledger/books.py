@@ -22,7 +22,7 @@ from ledger.locks import Lock
 from ledger.schema import Entry, validate
 from ledger.settings import NO_STORE, BudgetSettings
 from ledger.sheet import REQUIRED, Sheet, read_sheet
-from ledger.team import MEMBER, Team
+from ledger.team import Team
 
 T = TypeVar("T")
 
@@ -148,8 +148,7 @@ class Books:
 
     def owners(self) -> set[str]:
         """The copies whose leases this one may look after: itself and its team."""
-        members = self.however(lambda journal: journal.columns("key", kind=MEMBER)) if self.team else []
-        return {self.home.id, *(key for (key,) in members)}
+        return {self.home.id, *(self.however(self.team.members) if self.team else ())}
 
     @contextmanager
     def reserving(self, *, paid: bool) -> Iterator[None]:

@@ -117,6 +117,15 @@ def take_in(journal: Journal, sheet: Sheet, entries: list[Entry]) -> Matching:
         was_here = set(json.loads(journal.fact("rows") or "[]"))
         for likeness in LIKENESSES if unmatched else ():
             edited += pair(likeness, lambda cost: [likeness(cost)] if cost.key in was_here else [])  # noqa: B023
+        for key in [key for key in edited if rows[paired[key]].usd < known[key].usd]:  # money would come back
+            was, now = known[key].cells, rows[paired[key]].cells
+            if "actual_cost_usd" in was.keys() - now.keys():  # the row as it was before its bill
+                stale.append(key)
+                edited.remove(key)
+            elif "lease" not in was and any(now.get(name) != was[name] for name in TEXTS if name in was):  # another row
+                unmatched[key] = known[key]
+                edited.remove(key)
+                del paired[key]
         changed = [known[key].changed_to(rows[paired[key]]) for key in edited]
         for index in sorted(rows.keys() - paired.values()):
             changed.append(replace(rows[index], key=next(key for key in _keys(rows[index]) if key not in known)))

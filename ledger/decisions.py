@@ -18,8 +18,8 @@ from ledger.cells import Notation
 from ledger.errors import LedgerError
 from ledger.journal import Journal, Record
 from ledger.money import usd
+from ledger.team import DECISION, VOID
 
-DECISION = "decision"
 HEADING = (
     "# Cost decisions\n\n"
     "`rungway ledger approve` adds a line here for each decision to spend past the soft cap or to raise the hard cap,\n"
@@ -57,7 +57,10 @@ def standing(books: Books, journal: Journal, month: datetime | None) -> Standing
         known = {each.key: each for each in journal.records(kind=DECISION)}
         new = _records(books, journal, [key for key in in_file if key not in known])
         journal.merge(new)
-    ordered = sorted([*known.values(), *new], key=lambda each: (each.rank, each.key))
+    ordered = sorted(
+        (each for each in (*known.values(), *new) if each.summary != VOID), key=lambda each: (each.rank, each.key)
+    )
+    in_file = [key for key in in_file if key not in known or known[key].summary != VOID]
     after = max((each.rank for each in ordered if each.key in in_file), default="")
     from_others = [each.key for each in ordered if each.rank > after and each.body != books.home.id]
     one, other = (_outcome(keys, month) for keys in ([each.key for each in ordered], [*in_file, *from_others]))
@@ -94,7 +97,7 @@ def _add(books: Books, decision: str, reason: str, now: datetime) -> None:
 
 
 def _records(books: Books, journal: Journal, keys: list[str]) -> list[Record]:
-    last = max((int(rank) for (rank,) in journal.columns("rank", kind=DECISION)), default=0)
+    last = max((int(rank[:9]) for (rank,) in journal.columns("rank", kind=DECISION)), default=0)
     return [Record(DECISION, key, f"{number:09}", books.home.id) for number, key in enumerate(keys, last + 1)]
 
 

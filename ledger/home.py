@@ -15,7 +15,7 @@ from platformdirs import user_state_path
 
 from intake.writing import write_text
 from ledger.folder import fingerprint
-from ledger.leases import FORMAT_VERSION, parts_of
+from ledger.leases import FORMAT_VERSION, parts_of, prefix_of
 
 PRIVATE, MARKER, GIT_MARKER = ".rungway", "copy.json", ".git/rungway-project"
 ID = re.compile(r"[0-9a-f]{8}")
@@ -87,9 +87,12 @@ def _claims(root: Path, folder: str | None) -> Iterator[str]:
     marker, marked = _read(private := root / PRIVATE / MARKER), _id_in(private)
     if marked and not Home.of(marked).address():  # from before the journal, or from another user of this folder
         same_path = marker.get("path") == str(private.parent)
-        if marker.get("folder") == folder or (same_path and marker.get("host") in (None, socket.gethostname())):
+        if marker.get("folder") == folder or (same_path and marker.get("host") == socket.gethostname()):
             yield marked
-        if "folder" not in marker and marker.get("inode") == private.parent.stat().st_ino:
+        # With the path alone it may be a copy on another host, so it takes the id only to end a lease.
+        if "folder" not in marker and (
+            marker.get("inode") == private.parent.stat().st_ino or (same_path and _has_unsettled_lease(root, marked))
+        ):
             yield marked
     owners = {parts[0] for path in root.glob("ledger/leases/*.json") if (parts := parts_of(path.stem))}
     last_here_first = sorted(owners, key=lambda owner: (Home.of(owner).address().get("path") != str(root), owner))
@@ -97,6 +100,10 @@ def _claims(root: Path, folder: str | None) -> Iterator[str]:
         address = Home.of(claimed).address()
         if address and (address.get("folder") == folder or fingerprint(Path(address["path"])) != address["folder"]):
             yield claimed
+
+
+def _has_unsettled_lease(root: Path, owner: str) -> bool:
+    return not all(_read(path).get("cleared_at") for path in root.glob(f"ledger/leases/{prefix_of(owner)}*.json"))
 
 
 def _had_a_project(root: Path) -> bool:

@@ -1,6 +1,7 @@
 """Brings the files under `ledger/` up to date with the journal."""
 
 import json
+import logging
 from datetime import UTC, datetime
 from decimal import Decimal
 
@@ -10,9 +11,11 @@ from ledger.books import Books
 from ledger.errors import LedgerError
 from ledger.lease_files import read_leases, write_lagging
 from ledger.leases import Lease
-from ledger.money import MICRO
+from ledger.money import MICRO, usd
 from ledger.schema import validate
 from ledger.sheet import Sheet
+
+log = logging.getLogger("rungway")
 
 
 def roll_up(books: Books, now: datetime | None = None) -> bool:
@@ -53,9 +56,15 @@ def _roll_up(books: Books, now: datetime, create: bool = True) -> bool:
         seq, leases = journal.head().seq, {lease.name: lease for lease in read_leases(journal)}
     changed = create and digest == "missing"
     for cost in found.behind:
-        index = found.cost_rows.get(cost.key, found.lease_rows.get(lease := cost.cells.get("lease", "")))
+        lease = cost.cells.get("lease")
+        index = found.cost_rows.get(cost.key, found.lease_rows.get(lease) if lease else None)
+        if cost.key in found.cost_rows:
+            log.warning(
+                f"Note: the ledger's row for {cost.cells.get('target')} showed an older figure, and is set back to "
+                f"{usd(cost.usd)}. If you meant that figure, enter it as a bill, or a cent off."
+            )
         index = found.cost_rows[cost.key] = sheet.append() if index is None else index
-        found.lease_rows[lease] = index
+        found.lease_rows |= {lease: index} if lease else {}
         changed |= sheet.update(index, cost.as_cells(sheet))
     for each in sorted((each for each in leases.values() if not each.is_open), key=lambda each: each.created_at):
         index = found.lease_rows[each.name] if each.name in found.lease_rows else sheet.append()

@@ -21,7 +21,8 @@ from ledger.errors import JournalError
 from ledger.journal import Journal, Record
 
 PASSWORD_VARIABLE = "RUNGWAY_STORE_PASSWORD"
-MEMBER = "member"
+MEMBER, DECISION, VOID = "member", "decision", "void"
+RESTART_GRACE_S = 60
 TRY_AGAIN_S = 10
 # No peer that has frozen or vanished may hold a lock, or hold us up, for long.
 CLIENT_LIMITS = {"connect_timeout": 5, "tcp_user_timeout": 15_000, "keepalives_idle": 10, "keepalives_interval": 5}
@@ -32,6 +33,13 @@ SERVER_LIMITS = {
     "tcp_keepalives_interval": 10,
     "tcp_keepalives_count": 4,
 }
+# A restart drops every claim. So each notes when the server had started, and an older one is respected for a while.
+NOTE_CLAIM = sql.text("""
+    INSERT INTO rungway_facts VALUES (:name, extract(epoch FROM pg_postmaster_start_time())::text)
+    ON CONFLICT (name) DO UPDATE SET value = excluded.value
+    WHERE rungway_facts.value = excluded.value OR extract(epoch FROM now() - pg_postmaster_start_time()) >= :grace_s
+    RETURNING true
+""")
 
 
 class Team:
@@ -83,6 +91,11 @@ class Team:
             with suppress(JournalError), self.exclusively():
                 pass
 
+    def members(self, journal: Journal) -> set[str]:
+        """Those of this database, and not of one that a member used before."""
+        token = json.loads(journal.fact("team") or '[""]')[0]
+        return {key.partition(" ")[2] for (key,) in journal.columns("key", kind=MEMBER) if key.startswith(f"{token} ")}
+
     def claim(self, lease: str) -> "Claim":
         return Claim(self._shared, lease)
 
@@ -92,9 +105,21 @@ class Team:
         head = self._shared.head()
         if token != head.token or received > head.seq:  # it is new, or was restored from a backup
             sent = received = 0
-            self._own.merge([Record(MEMBER, self._member, "0", "")])
+            self._own.merge([Record(MEMBER, f"{head.token} {self._member}", "0", "")])
+            if token != head.token and not self._has_member(head.token):
+                self._void_private_decisions()
         self._own.merge(self._shared.records(after=received))
         return int(sent)
+
+    def _has_member(self, token: str) -> bool:
+        return bool(self._shared.columns("key", kind=MEMBER, key=f"{token} {self._member}"))
+
+    def _void_private_decisions(self) -> None:
+        """What a newcomer decided alone must not free money that the others have spent."""
+        if self._shared.columns("key", kind=MEMBER):
+            shared = {key for (key,) in self._shared.columns("key", kind=DECISION)}
+            private = (each for each in self._own.records(kind=DECISION) if each.key not in shared)
+            self._own.merge([each._replace(rank=f"{each.rank}0", summary=VOID) for each in private])
 
     def _add_password(self, _dialect: object, _record: object, _arguments: object, options: dict[str, Any]) -> None:
         """Without one, libpq looks at PGPASSWORD and ~/.pgpass."""
@@ -110,15 +135,19 @@ class Claim:
 
     def __init__(self, shared: Journal, lease: str) -> None:
         self._shared, self._number = shared, int.from_bytes(hashlib.sha256(lease.encode()).digest()[:8], signed=True)
+        self._fact = f"claim:{lease}"
         self._connection: sql.Connection | None = None
         self._renewed_at = time.monotonic()
 
-    def take(self) -> bool:
-        """False while another has it. Raises JournalError if that cannot be told."""
+    def take(self, *, own: bool) -> bool:
+        """False while another has it, or may be about to renew it. Raises JournalError if that cannot be told."""
         self.release()
         try:
             self._connection = self._shared.engine.connect().execution_options(isolation_level="AUTOCOMMIT")
-            if not (taken := self._connection.scalar(sql.select(sql.func.pg_try_advisory_lock(self._as_bigint())))):
+            if taken := self._connection.scalar(sql.select(sql.func.pg_try_advisory_lock(self._as_bigint()))):
+                values = {"name": self._fact, "grace_s": 0 if own else RESTART_GRACE_S}
+                taken = self._connection.scalar(NOTE_CLAIM, values)
+            if not taken:
                 self.release()
         except DBAPIError as error:
             self.release()
@@ -129,7 +158,7 @@ class Claim:
         """Takes it again after the server was restarted."""
         if time.monotonic() > self._renewed_at + TRY_AGAIN_S and not self._is_connected():
             with suppress(JournalError):
-                self.take()
+                self.take(own=True)
             self._renewed_at = time.monotonic()
 
     def release(self) -> None:

@@ -17,7 +17,9 @@ if TYPE_CHECKING:
     from trainer.neural import NeuralTrainer
 
 STOPPED_EXIT_CODE = 143
-HARDWARE = re.compile(r"CUDA (error|driver|unknown error)|CUBLAS_STATUS|CUDNN_STATUS|cuDNN error|NCCL|ECC error")
+HARDWARE = re.compile(
+    r"CUDA (error|driver|unknown error)|CUBLAS_STATUS|CUDNN_STATUS|cuDNN error|NCCL|ECC error|this machine's GPU"
+)
 
 
 def neural_trainer(spec: TrainSpec, corpus: Corpus, context: JobContext) -> "NeuralTrainer":

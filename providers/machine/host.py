@@ -131,7 +131,13 @@ class Host:
             return "gone", (folder / layout.HEARTBEAT).stat().st_mtime
 
     def read(self, name: str, path: str, offset: int, size: int) -> bytes:
-        with (self.root / name / path).open("rb") as file:
+        try:
+            file = (self.root / name / path).open("rb")
+        except (IsADirectoryError, NotADirectoryError, PermissionError) as error:
+            if not path.startswith(tuple(results.AREAS)):
+                raise
+            raise FileNotFoundError(path) from error  # the job has changed it since it was listed
+        with file:
             if path.startswith(layout.BLOBS):
                 with suppress(OSError):  # tells the runner that this version is still wanted
                     os.utime(file.fileno())

@@ -5,6 +5,7 @@ from __future__ import annotations
 import errno
 import hashlib
 import json
+import math
 import os
 from contextlib import suppress
 from pathlib import Path
@@ -44,12 +45,14 @@ class Mirror:
         if "checkpoints" not in listing["areas"]:
             return
         sources = {path: _source(path, entry) for path, entry in listing["files"].items()}
+        sizes = {path: entry["size"] for path, entry in listing["files"].items()}
+        checkpoints = {source for path, source in sources.items() if path.startswith("checkpoints")}
         staged, unreadable = {}, {}
         for source in sorted(set(sources.values()) - self._copied.keys(), key=lambda source: bool(source[1])):
             try:
-                staged[source] = self._stage(*source)
+                staged[source] = self._stage(*source, sizes.get(source[0], math.inf))
             except Unreadable as error:
-                if name != "manifest.json":  # the job has moved on, and will publish a newer snapshot
+                if name != "manifest.json" and source in checkpoints:  # a newer snapshot will follow
                     raise
                 unreadable[source] = str(error)
         copied = {**self._copied, **{source: self._place(path, source[0]) for source, path in staged.items()}}
@@ -70,15 +73,15 @@ class Mirror:
     def _stored_blobs(self) -> list[str]:
         return [f"{BLOBS}/{path.name}" for path in (self.store / BLOBS).iterdir()]
 
-    def _stage(self, path: str, sha256: str) -> Path:
-        """Its name here is short whatever the file is called."""
+    def _stage(self, path: str, sha256: str, size: float) -> Path:
+        """Its name here is short whatever the file is called. What was appended since it was listed is left out."""
         digest, staged = hashlib.sha256(), self.store / BLOBS / hashlib.sha256(f"{path} {sha256}".encode()).hexdigest()
         try:
             reader = (self.job / path).open("rb")
         except OSError as error:
             raise Unreadable(str(error.strerror)) from None
         with reader, staged.open("wb") as writer:
-            while chunk := reader.read(1 << 20):
+            while chunk := reader.read(int(min(1 << 20, size - writer.tell()))):
                 digest.update(chunk)
                 writer.write(chunk)
                 if not sha256:  # tells the runner that this version is still wanted

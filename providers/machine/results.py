@@ -148,6 +148,11 @@ class Lister:
                 ending = json.loads((self.folder / layout.ENDING).read_bytes())
             unnamed = self._open_up()
             found = self.survey()
+            self._known = {
+                name: known
+                for name, known in self._known.items()
+                if name in found.files and self._still_is(name, known[1])
+            }
             files, failed = self._describe(found.files, {})
             listing = {"areas": AREAS, "files": files, "folders": found.empty}
             layout.write_json(
@@ -212,6 +217,12 @@ class Lister:
 
     def _was_renamed(self, name: str, pins: dict[str, str]) -> bool:
         return name in pins and not (self.folder / name).exists()
+
+    def _still_is(self, name: str, entry: Entry) -> bool:
+        """A write through `mmap` may leave a file's size and times as they were."""
+        with suppress(OSError):
+            return bool(layout.sha256_of(f"{self.folder}/{name}") == entry["sha256"])
+        return False
 
     def _changed(self, name: str, facts: Signature) -> bool:
         return name not in self._known or self._known[name][0] != facts

@@ -62,7 +62,7 @@ class Pod(NoteKeeper[PodNotes]):
         self.folder = former if former and (former / "key").exists() else context.private / "runpod" / name
         self.client, self.settings, self.now = client, settings, client.clock.time
         self.session = Session(self._destination, "python3", watchdog.ROOT)
-        self.level = True
+        self.level = False
         """Whether all that the job has listed is on this side."""
         self._seen_running_at = self._asked_api_at = 0.0
         self._store: str | None = None

@@ -94,6 +94,11 @@ def draft_command(run: Run, asked: dict[str, Any]) -> Command:
         raise ConfigError(f"--requirements {command.requirements}: no such file.")
     read_secrets(command)
     upload = choose_files(run.project, command.include)
+    for word in command.argv:
+        if "may hold a secret, on" in (
+            reason := upload.left_out.get(os.path.normpath(Path(command.workdir, word)), "")
+        ):
+            raise ConfigError(f"The command names {word}, which {reason}. To pass a key, use --secret.")
     run.define(command=command)
     run.before_saving.append(partial(_store_code, run, command, upload.files))
     for line in (f"Start  {shlex.join(command.argv)}", *upload.describe()):

@@ -52,6 +52,7 @@ def test_a_signal_stops_a_download_and_the_results_are_kept(world):
         ("mat1 and mat2 shapes cannot be multiplied", "fatal"),
         ("CUDA error: device-side assert triggered", "fatal"),
         ("CUDA error: uncorrectable ECC error encountered", "transient"),
+        ("torch cannot use this machine's GPU", "transient"),
     ],
 )
 def test_only_a_runtime_error_of_the_machine_is_worth_another_machine(text, kind):

@@ -212,3 +212,24 @@ def test_a_map_does_not_flush_every_disk_of_the_host(served):
     script = 'cd "$RUNGWAY_OUTPUT_DIR"; mkdir empty; touch tool; chmod 750 tool'
     outputs = Path(served.json("map", "--items", "1", "--", "sh", "-c", script, "{item}")["outputs"])
     assert ((outputs / "0/tool").stat().st_mode & 0o777, (outputs / "0/empty").is_dir()) == (0o750, True)
+
+
+def test_a_lost_machines_outputs_that_still_match_are_kept(world):
+    rental = world.rent()
+    pod = world.cloud.pods[rental.name]
+    pod.dies_at, pod.files = world.clock.now(), {"checkpoints/step": b"7", "outputs/good": b"1", "outputs/moved": b"2"}
+    read = world.cloud.read
+    world.cloud.read = lambda name, path, *rest: iter([b"3"]) if path == "outputs/moved" else read(name, path, *rest)
+    assert world.finish(rental).outcome == "lost"
+    assert [path.name for path in rental.folder.outputs("lora").iterdir()] == ["good"]
+
+
+@on("runpod")
+def test_a_controller_that_has_pulled_nothing_does_not_delete_a_lost_pods_volume(account):
+    lease = account.abandon_a_job('echo 7 > "$RUNGWAY_CHECKPOINT_DIR/step"; echo up; sleep 600')
+    wait_for(lambda: list(account.standin.live_volumes()[0].folder.rglob("snapshot.json")), "the volume's copy")
+    controller = account.new_controller()
+    assert controller.provider(lease.compute).machine(lease.name).state == "running"
+    account.standin.live_pods()[0].end()
+    [finding] = reap(controller)
+    assert ("rungway resume" in finding.reason, len(account.rig.stored())) == (True, 1)

@@ -27,11 +27,17 @@ CREDENTIALS = {
     ".config/gh/hosts.yml": f"github.com:\n    oauth_token: gho_{made_up(36)}\n",
     ".config/gcloud/application_default_credentials.json": json.dumps({"client_secret": f"d-{made_up(22)}"}, indent=2),
     "secrets.yaml": f"api_key: {made_up(32)}\n",
+    "launch.sh": f"export WANDB_API_KEY={made_up(40, '0123456789abcdef')}\n",
+    "notes.txt": f"WANDB_API_KEY={made_up(40, '0123456789abcdef')}\n",
+    "db.ini": f"url = postgresql://me:{made_up(14)}@db/x\n",
     "any_name.py": f'client = Client(api_key="{made_up(32)}")\n',
 }
 HARMLESS = {
     "train.py": 'password = os.environ["DB_PASSWORD"]\ntoken = tokenizer.eos_token\nSECRET_NAME = "wandb-key"\n',
     "config.yaml": "api_key: ${OPENAI_API_KEY}\npad_token: <pad>\nsecret_file: /run/secrets/db1\n",
+    "db.py": '# postgresql://user:password@localhost/db\nengine = "APACHESPARK"\n',
+    "tokens.yaml": "pad_token: reserved_special_token_0\n",
+    "run.sh": 'export HF_TOKEN=$(cat ~/token)\nexport API_KEY="$1"\n',
     "tickets.csv": "text,label\nmy password: Summer2024x is refused,login\n",
     "poetry.lock": f'hash = "sha256:{made_up(64, "0123456789abcdef")}"\n',
 }
@@ -50,6 +56,12 @@ def test_a_file_that_only_speaks_of_secrets_is_uploaded(project):
     for name, text in HARMLESS.items():
         project.write(name, text)
     assert choose_files(project.root, []).left_out == {}
+
+
+def test_a_command_that_names_such_a_file_is_refused_before_anything_is_rented(project):
+    project.write("train.py", CREDENTIALS["any_name.py"])
+    error = project.run("exec", "--", "python", "./train.py", expect=2).stderr
+    assert ("line 1; `--include train.py`" in error, project.books.leases()) == (True, [])
 
 
 def test_a_printed_secret_reaches_neither_the_logs_nor_prefect(served, server):

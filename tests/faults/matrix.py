@@ -10,6 +10,7 @@ import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+from tests import conftest  # noqa: F401  (its environment keeps the commands away from the real clouds)
 from tests.faults.cases import Case, cases
 from tests.faults.sabotage import BREAKAGES
 from tests.faults.sides import SIDES

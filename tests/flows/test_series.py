@@ -3,12 +3,15 @@
 import json
 import re
 import signal
+import socket
 import sys
 from collections import Counter
+from contextlib import suppress
 from pathlib import Path
 
 import pytest
 
+from tests.faults.controller import Relay
 from tests.providers.rigs import QUICK_MODAL, QUICK_RUNPOD
 from tests.standins.modal import serving_modal
 from tests.standins.runpod import PLACES, serving_runpod
@@ -219,3 +222,23 @@ def test_ctrl_c_tears_down_every_machine_and_they_share_one_cap(served):
 def test_mistakes_are_named_before_anything_starts(project, arguments, message):
     assert message in project.run(*arguments, expect=2).stderr
     assert not (project.root / "runs").exists()
+
+
+def test_a_batch_starts_though_the_server_is_busy_for_a_while(served, server):
+    refusals = [b"HTTP/1.1 503 Service Unavailable\r\nRetry-After: 0.1\r\nContent-Length: 0\r\n\r\n"] * 4
+
+    class Busy(Relay):
+        def pump(self, source, target):
+            with suppress(OSError):
+                while data := source.recv(65536):
+                    if refusals and data.startswith(b"POST /api/task_runs/ "):
+                        while not data.endswith(b"}"):
+                            data += source.recv(65536)
+                        source.sendall(refusals.pop())
+                    else:
+                        target.sendall(data)
+                target.shutdown(socket.SHUT_WR)
+
+    served.env["PREFECT_API_URL"] = (relay := Busy(server.url)).url
+    assert (served.json("map", "--items", "2", "--", "echo", "{item}")["completed"], refusals) == (2, [])
+    relay.cut()

@@ -5,6 +5,7 @@ import os
 import shutil
 import sys
 import time
+from datetime import timedelta
 from decimal import Decimal
 
 import pytest
@@ -15,7 +16,7 @@ from leasing.reap import reap, reap_and_book
 from leasing.reserve import Request, reserve
 from leasing.teardown import tear_down
 from ledger.books import Books
-from ledger.decisions import approve
+from ledger.decisions import approve, restart
 from ledger.errors import BudgetError, LedgerError
 from ledger.outside import OutsideCost, book
 from ledger.settings import BudgetSettings
@@ -122,6 +123,30 @@ def test_what_was_spent_alone_counts_once_and_a_branch_without_the_store_does_no
     assert member("one").balance().spent == member("other").balance().spent == Decimal("0.6")
     (other := member("other")).finish(other.rent("b"))
     assert World(tmp_path / "one").balance().spent == Decimal("1.2")
+
+
+def test_a_newcomers_own_restart_does_not_free_what_the_team_spent(member, tmp_path):
+    (one := member("one")).finish(one.rent())
+    restart(World(tmp_path / "newcomer").books, "alone", one.clock.now() + timedelta(seconds=1))
+    assert member("newcomer").balance().spent == member("one").balance().spent == Decimal("0.6")
+    restart(member("newcomer").books, "together", one.clock.now() + timedelta(seconds=2))
+    assert member("one").balance().spent == 0
+
+
+def test_the_machine_of_a_member_who_left_is_not_the_teams(member):
+    member("leaver").balance()
+    leaver, other = member("leaver"), member("other")
+    rental = leaver.rent(store="none")
+    take_inventory(other.controller, [other.cloud])
+    assert (reap(other.controller, now=True), other.cloud.alive()) == ([], [rental.name])
+
+
+def test_a_restart_of_the_database_does_not_make_a_live_lease_look_dead(member, postgres):
+    rental = member("one").rent()
+    with postgres.down():
+        pass
+    other = member("other")
+    assert (actions(reap(other.controller, now=True)), other.cloud.alive()) == (["left"], [rental.name])
 
 
 def test_a_new_database_is_filled_again_by_its_members(member, postgres, tmp_path):

@@ -2,11 +2,13 @@ import resource
 import signal
 import subprocess
 import sys
+from datetime import timedelta
 from decimal import Decimal
 
 import pytest
 
 from ledger.books import Books
+from ledger.decisions import restart
 from ledger.errors import LedgerError
 from ledger.outside import OutsideCost, book
 from ledger.rollup import roll_up
@@ -144,3 +146,25 @@ def test_an_edit_corrects_a_row_and_deleting_it_takes_nothing_back(tmp_path, old
     assert balance(books).spent == total
     books.csv.write_text(content)
     assert balance(books).spent == 12
+
+
+@pytest.mark.parametrize(("older", "total"), [("api,5,,,,labelling", 50), ("api,5,1,,,another thing", 51)])
+def test_a_row_from_a_commit_that_the_journal_never_saw_takes_nothing_back(tmp_path, older, total):
+    books = books_with(tmp_path, HEADER + "2026-03-02,api,5,50,,,labelling\n")
+    assert balance(books).spent == 50
+    books.csv.write_text(f"{HEADER}2026-03-02,{older}\n")
+    roll_up(books)
+    assert balance(books).spent == sum(Decimal(row["actual_cost_usd"]) for row in read_csv(books.csv)) == total
+
+
+def test_each_row_that_vanished_is_written_again(tmp_path):
+    books = books_with(tmp_path, HEADER + "".join(f"2026-03-0{day},a,{day}0,,,,\n" for day in (1, 2, 3)))
+    assert balance(books).spent == 60
+    books.csv.write_text(HEADER)
+    roll_up(books)
+    assert [row["est_cost_usd"] for row in read_csv(books.csv)] == ["10.00", "20.00", "30.00"]
+
+
+def test_a_restart_that_is_dated_ahead_hides_no_spending(tmp_path):
+    restart(books := books_with(tmp_path, HEADER + "2026-03-25,a,500,,,,\n"), "a fast clock", NOW + timedelta(days=1))
+    assert balance(books).spent == 500
