@@ -8,6 +8,7 @@ from typing import Any
 
 from leasing.controller import Controller
 from leasing.rental import Rental
+from ledger.errors import JournalError
 from ledger.leases import Lease, parts_of, prefix_of
 from providers.errors import ProviderError
 from providers.protocol import Found, HasInventory, Provider
@@ -16,6 +17,7 @@ from providers.registry import CLOUDS
 Compute = dict[str, Any]
 
 UNKNOWN_RUN = "found"
+LOOKED = "inventory:"
 # Entries that agree on these see the same machines and storage.
 ACCOUNT_KEYS = ("provider", "key_block", "profile", "token_block", "environment", "app", "volume")
 
@@ -45,13 +47,26 @@ def take_inventory(controller: Controller, providers: Iterable[Provider]) -> lis
     for provider in providers:
         if isinstance(provider, HasInventory):
             try:
-                for found in _unexplained(controller, provider):
-                    _adopt(controller, provider, found)
+                _look(controller, provider)
             except ProviderError as error:
                 unchecked.append(
                     f"{provider.name} could not be asked what it runs and stores: {str(error).rstrip('.')}."
                 )
     return unchecked
+
+
+def look_before_renting(controller: Controller, provider: Provider) -> None:
+    """A journal that has never seen this cloud's lists may stand in for one that was lost with its leases open."""
+    if isinstance(provider, HasInventory) and not controller.books.journal.fact(LOOKED + provider.name):
+        _look(controller, provider)
+
+
+def _look(controller: Controller, provider: Provider) -> None:
+    assert isinstance(provider, HasInventory)
+    for found in _unexplained(controller, provider):
+        _adopt(controller, provider, found)
+    with suppress(JournalError):
+        controller.books.journal.set_facts({LOOKED + provider.name: "yes"})
 
 
 def _unexplained(controller: Controller, provider: HasInventory) -> Iterator[Found]:

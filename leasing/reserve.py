@@ -10,6 +10,7 @@ from decimal import ROUND_DOWN, Decimal
 
 from leasing.controller import Controller
 from leasing.errors import Cancelled
+from leasing.inventory import look_before_renting
 from leasing.limits import Limit, check_budget_was_not_loosened, limits_for
 from leasing.rental import Hold, Rental
 from ledger.balance import Balance, read_balance, total
@@ -73,6 +74,7 @@ def _try_to_reserve(controller: Controller, request: Request, provider: Provider
     books.join(request.budget)
     try:
         check_clock(controller, provider)
+        look_before_renting(controller, provider)
     except AccountError:
         raise
     except ProviderError as error:

@@ -9,6 +9,7 @@ from pathlib import Path
 
 import pytest
 
+from leasing.errors import SoldOutError
 from leasing.reap import abandon, reap
 from leasing.teardown import tear_down
 from ledger.errors import BudgetError
@@ -215,3 +216,17 @@ def test_resume_collects_a_volume_after_the_runs_folder_was_cleaned_away(project
     project.run("resume", "run", "--yes")
     assert (account.rig.machines_alive(), account.rig.stored(), account.model()) == (0, [], "weights\n")
     assert account.standin.charged() <= booked(project.root)
+
+
+def test_with_every_record_lost_nothing_is_rented_until_the_cloud_has_said_what_it_runs(project, world):
+    world.cloud.job_s = None
+    (first := world.rent(hard_cap_usd=1)).release()
+    lose_every_file(project.root)
+    (again := World(project.root, wait_minutes=0, hard_cap_usd=1)).cloud = world.cloud
+    world.cloud.down_until = world.after(1)  # only its lists: it still creates machines
+    with pytest.raises(SoldOutError, match="connection refused"):
+        again.rent()
+    world.clock.sleep(2)
+    with pytest.raises(BudgetError, match=first.name):
+        again.rent()
+    assert world.cloud.alive() == [first.name]
