@@ -47,7 +47,8 @@ class Books:
         self._store: list[str | None] | None = None
         self._team: Team | None = None
         self._validated: tuple[str, list[Entry]] | None = None
-        self._has_scanned = self._has_marked = False
+        self._damaged: dict[str, str] | None = None
+        self._has_marked = False
 
     @property
     def root(self) -> Path:
@@ -158,10 +159,21 @@ class Books:
         with self.lock(), self.team.exclusively() if paid and self.team else nullcontext():
             yield
 
-    def scan(self) -> dict[str, str]:
-        """Takes in every lease file that has changed. Gives the error of each that cannot be made good, by its name."""
-        self._has_scanned = True
-        return self.however(lambda journal: lease_files.take_in(journal, self.lease_folder))
+    def scan(self, *, afresh: bool = False) -> dict[str, str]:
+        """Takes in the lease files that have changed. Gives the error of each that cannot be made good, by its name.
+
+        Those of settled leases are many, so they are looked at only the first time, and when asked `afresh`.
+        """
+
+        def take_in(journal: Journal) -> dict[str, str]:
+            names = None
+            if self._damaged is not None and not afresh:
+                settled = {name for (name,) in journal.columns("key", kind=lease_files.LEASE, live=False)}
+                names = (lease_files.names_in(self.lease_folder) - settled) | {*self._damaged}
+            return lease_files.take_in(journal, self.lease_folder, names)
+
+        self._damaged = self.however(take_in)
+        return self._damaged
 
     def select(self, **only: object) -> list[Lease]:
         """Leases by `run_id`, `key` or being `live`, oldest first. A damaged record hides no other."""
@@ -172,7 +184,7 @@ class Books:
             lease_files.take_in(journal, self.lease_folder, {*names, str(only.get("key", ""))})
             return read_leases(journal, 0, **only)
 
-        if not self._has_scanned and "key" not in only:
+        if self._damaged is None and "key" not in only:
             self.scan()
         return self.however(read)
 
@@ -184,7 +196,7 @@ class Books:
 
     def leases(self) -> list[Lease]:
         """All of them or an error."""
-        if damaged := self.scan():
+        if damaged := self.scan(afresh=True):
             raise LedgerError("\n".join(damaged.values()))
         return self.select()
 

@@ -66,13 +66,14 @@ def write_lagging(journal: Journal, folder: Path, owner: str) -> None:
                     write_file(folder, lease)
 
 
+def names_in(folder: Path) -> set[str]:
+    listed = os.listdir(folder) if folder.is_dir() else []  # noqa: PTH208
+    return {name.removesuffix(".json") for name in listed if name.endswith(".json") and name[0] != "."}
+
+
 def _stamps(folder: Path, names: Iterable[str] | None) -> dict[str, str]:
-    stamps = {}
-    if names is None:
-        listed = os.listdir(folder) if folder.is_dir() else []  # noqa: PTH208
-        names = (name.removesuffix(".json") for name in listed if name.endswith(".json") and name[0] != ".")
-    within = f"{folder}/"
-    for name in names:
+    stamps, within = {}, f"{folder}/"
+    for name in names_in(folder) if names is None else names:
         with suppress(FileNotFoundError):
             facts = os.stat(f"{within}{name}.json")  # noqa: PTH116
             stamps[name] = f"{facts.st_size} {facts.st_ctime_ns} {facts.st_ino} "

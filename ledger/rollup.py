@@ -39,7 +39,7 @@ def _roll_up(books: Books, now: datetime, create: bool = True) -> bool:
     Every other row and column, the notes, and a bill that the user typed in are kept. A damaged file is not touched.
     """
     journal = books.journal
-    if damaged := books.scan():
+    if damaged := books.scan(afresh=True):
         raise LedgerError("\n".join(damaged.values()))
     try:
         write_lagging(journal, books.lease_folder, books.home.id)
