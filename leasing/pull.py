@@ -26,6 +26,7 @@ OUTAGE_PATIENCE = timedelta(minutes=30)
 STOP_PATIENCE = timedelta(seconds=runner.STOP_GRACE_S + 120)  # large results take time to hash
 SIGNAL_GRACE = timedelta(seconds=5)
 """After a signal, what arrives within this time is still pulled."""
+REPRIEVE = timedelta(minutes=2)
 RECOVERY = "recovery"
 TRANSFER_S = 4 * 3600
 NAMED_FILES = 10
@@ -38,7 +39,24 @@ def collect(rental: Rental, *, patient: bool = True) -> None:
     cancellation still win.
     """
     if rental.lease.collected:
-        return None
+        return
+    try:
+        _reprieve_the_only_copy(rental)
+        _keep_pulling(rental, patient)
+    finally:
+        rental.reprieved_until = None
+
+
+def _reprieve_the_only_copy(rental: Rental) -> None:
+    """A machine that is up past its reservation has passed the cap already. It need not cost the results as well."""
+    lease, provider = rental.lease, rental.provider
+    if lease.is_open and isinstance(provider, HasOfflineStorage):
+        with suppress(ProviderError):
+            if (now := rental.now()) > lease.paid_until and provider.holds_only_copy(lease.name):
+                rental.reprieved_until = now + REPRIEVE
+
+
+def _keep_pulling(rental: Rental, patient: bool) -> None:
     controller, pulled, resume = rental.controller, rental.bytes_pulled, f"`rungway resume {rental.lease.run_id}`"
     give_up_at = controller.clock.now() + OUTAGE_PATIENCE
     mismatches, has_warned = 0, False

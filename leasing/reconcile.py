@@ -60,9 +60,10 @@ def _reconcile_one(controller: Controller, lease: Lease) -> BillCheck:
 def _read_bill(rental: Rental) -> None:
     """A higher bill counts at once. A lower one may only be late, so it counts once it has stopped changing."""
     lease, now = rental.lease, rental.now()
-    assert lease.gone_at is not None
-    provider = rental.provider
-    amount = provider.bill(lease.name, lease.created_at, lease.gone_at) if isinstance(provider, HasBills) else None
+    # An end that nobody saw was booked at the deadline. The machine may have outlived that, but not its clearing.
+    provider, end = rental.provider, lease.cleared_at if lease.gone_at == lease.paid_until else lease.gone_at
+    assert end is not None
+    amount = provider.bill(lease.name, lease.created_at, end) if isinstance(provider, HasBills) else None
     if amount is None:
         return
     bill = lease.bill if lease.bill and lease.bill.usd == amount else Bill(usd=amount, since=now)

@@ -96,6 +96,8 @@ class Rental:
         """Whether the caps left it less time than its job asked for."""
         self.seen_billing = lease.termination_refused
         """Whether the machine was still up when we set about ending it."""
+        self.reprieved_until: datetime | None = None
+        """Stands in for the deadline while the only copy is pulled from a machine that has long outlived it."""
         self.bytes_pulled = 0
         self.verified: dict[str, str] = {}
         """The SHA-256 of each file known to be in place, so that it is not hashed again for every snapshot."""
@@ -126,7 +128,7 @@ class Rental:
     def past_deadline(self) -> bool:
         """Our own clock may be wrong, and is no reason to end a cloud's machine."""
         with suppress(ProviderError):
-            return self.now() >= self.lease.deadline
+            return self.now() >= (self.reprieved_until or self.lease.deadline)
         return False
 
     def keep_hold(self) -> None:

@@ -224,10 +224,11 @@ class Journal:
         self._connection = None
 
     def _prepare(self, connection: sql.Connection) -> None:
-        version = sql.inspect(connection).has_table(HEAD.name) and connection.scalar(sql.select(HEAD.c.version))
-        if not version:  # several processes may be doing this at once
-            if self.engine.name != "sqlite":
-                connection.execute(sql.select(sql.func.pg_advisory_xact_lock(SCHEMA_LOCK, 0)))
+        if not (version := _version_of(connection)) and self.engine.name != "sqlite":
+            # Several hosts may be here at once. One that made its indexes again could deadlock with a writer.
+            connection.execute(sql.select(sql.func.pg_advisory_xact_lock(SCHEMA_LOCK, 0)))
+            version = _version_of(connection)
+        if not version:
             for table in (RECORDS, FACTS, HEAD):
                 connection.execute(CreateTable(table, if_not_exists=True))
                 for index in table.indexes:
@@ -236,6 +237,10 @@ class Journal:
             connection.execute(head.on_conflict_do_nothing())
         elif version != VERSION:
             raise JournalError(f"{self._file or self.engine.url} was written by a newer Rungway. Upgrade to use it.")
+
+
+def _version_of(connection: sql.Connection) -> int | None:
+    return connection.scalar(sql.select(HEAD.c.version)) if sql.inspect(connection).has_table(HEAD.name) else None
 
 
 def _inode_of(path: Path | None) -> int | None:

@@ -29,7 +29,7 @@ class CloudClock:
         # A clock that agrees is kept, since it has the fractions of a second that the stamp lacks.
         known = (each for each in (self._offset_s, self._wall_offset_s) if each is not None)
         agreeing = (each for each in known if least - RESOLUTION_S <= each <= most + RESOLUTION_S)
-        self._offset_s = next(agreeing, (least + most) / 2)
+        self._offset_s = next(agreeing, most)  # an end is better booked late than early
 
     def time(self) -> float:
         """Raises ProviderError until the cloud has answered once."""

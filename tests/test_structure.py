@@ -45,7 +45,7 @@ import atexit, sys
 opened = []
 
 def is_read(path, *_):
-    return str(path).endswith(".yaml") and "upload" not in sys._getframe(3).f_code.co_filename
+    return str(path).endswith(".yaml") and "credentials" not in sys._getframe(3).f_code.co_filename
 
 sys.addaudithook(lambda name, what: name == "open" and is_read(*what) and opened.append(str(what[0])))
 atexit.register(lambda: print("opened", *(each for each in opened if "site-packages" not in each), file=sys.stderr))

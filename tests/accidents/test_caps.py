@@ -8,6 +8,8 @@ import pytest
 
 from leasing.errors import PullError
 from leasing.pull import collect
+from leasing.reap import reap
+from leasing.reconcile import reconcile
 from leasing.teardown import tear_down
 from leasing.watch import watch
 from ledger.errors import BudgetError, LedgerError
@@ -126,3 +128,15 @@ def test_a_pod_that_is_listed_after_its_lease_was_closed_is_ended_and_booked(pro
     project.run("reap")
     assert not account.standin.live_pods()
     assert account.standin.charged() <= booked(project.root)
+
+
+def test_a_machine_that_outlives_its_deadline_and_then_goes_unseen_is_booked_from_its_bill(world):
+    world.cloud.tells_gone_at = False
+    world.cloud.next_launches.append("no-watchdog")
+    (rental := world.rent(run_cap_usd=1)).release()
+    world.cloud.pods[rental.name].dies_at = world.after(3 * 3600)
+    world.clock.sleep(86400)
+    reap(world.controller)
+    assert world.balance().spent == 1
+    reconcile(world.controller)
+    assert world.balance().spent == world.cloud.charged() == Decimal("10.8")

@@ -233,3 +233,15 @@ def test_a_controller_that_has_pulled_nothing_does_not_delete_a_lost_pods_volume
     account.standin.live_pods()[0].end()
     [finding] = reap(controller)
     assert ("rungway resume" in finding.reason, len(account.rig.stored())) == (True, 1)
+
+
+@pytest.mark.parametrize(("bytes_per_s", "arrives"), [(None, True), (1000, False)])
+def test_a_machine_that_outlived_its_deadline_has_two_minutes_to_give_up_the_only_copy(world, bytes_per_s, arrives):
+    world.cloud.storage, world.cloud.bytes_per_s = "none", bytes_per_s
+    world.cloud.next_launches.append("no-watchdog")
+    (rental := world.rent(run_cap_usd=1)).release()
+    world.cloud.pods[rental.name].files = {"outputs/model": bytes(10**6)}
+    world.clock.sleep(3600)
+    reap(world.controller)
+    assert ((rental.folder.outputs("lora") / "model").exists(), world.cloud.alive()) == (arrives, [])
+    assert world.cloud.charged() <= world.balance().spent < 3.6 + 0.18

@@ -41,14 +41,15 @@ class OwnMachine:
 
     def watch_the_trainer(self):
         """It has no witness among its own processes."""
-        runner = self.project.job_process("runner.py")
+        [trainer, *_] = self.project.job_process("runner.py").children()
 
         def note_the_time():
-            began = runner.create_time() + 1  # the system gives it to the second
+            began = now = time.time()
             with suppress(psutil.Error, OSError):
-                while runner.status() != psutil.STATUS_ZOMBIE and runner.children():
-                    (self.times / "trainer").write_text(f"{began} {time.time()}")
+                while trainer.status() != psutil.STATUS_ZOMBIE:
+                    (self.times / "trainer").write_text(f"{began} {now}")
                     time.sleep(0.1)
+                    now = time.time()
 
         threading.Thread(target=note_the_time, daemon=True).start()
 
@@ -110,7 +111,7 @@ class Modal:
         return len({path.split("/")[1] for path in self.standin.stored("jobs/")})
 
     def has_checkpoint(self):
-        return any("/checkpoints/" in path for path in self.standin.stored("jobs/"))
+        return any("/blobs/" in path for path in self.standin.stored("jobs/"))  # a checkpoint is kept in one
 
     def lose_watchdog(self):
         """Modal's timeout has to fail, and our entrypoint with it."""

@@ -37,7 +37,8 @@ def test_lora_loses_its_pod_finds_runpod_sold_out_and_finishes_on_modal(served, 
         assert (runpod.live_pods(), runpod.live_volumes()) == ([], [])
         charged = runpod.charged() + standin.charged()
 
-    assert [(row["provider"], row["outcome"]) for row in served.ledger_rows()] == [
+    assert [(row["provider"], row["outcome"] or row["target"]) for row in served.ledger_rows()] == [
+        ("modal", "model-cache"),
         ("runpod", "lost"),
         *[("runpod", "no-capacity")] * 3,
         ("modal", "completed"),

@@ -10,6 +10,7 @@ from unittest import mock
 
 from leasing.controller import Controller
 from leasing.errors import Cancelled, PullError, SoldOutError, StillBillingError
+from leasing.reconcile import reconcile
 from leasing.reserve import Request
 from ledger.decisions import approve
 from ledger.errors import BudgetError, LedgerError
@@ -148,3 +149,5 @@ class History:
             self._do("approve", lambda controller, _, usd: approve(controller.books, usd, "", START), Decimal(999))
             for run_id in sorted({pod.launch.label.split()[0] for pod in stored}):
                 self._do(f"resume {run_id}", commands.resume, self._request(run_id))
+        if any(verdict.only_its_bill_tells(self.cloud, name) for name in self.cloud.pods):
+            self._do("reconcile", lambda controller, *_: reconcile(controller), None)

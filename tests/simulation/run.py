@@ -17,7 +17,7 @@ from pathlib import Path
 from unittest import mock
 
 from tests.simulation.history import History
-from tests.simulation.verdict import is_excused
+from tests.simulation.verdict import is_excused, only_its_bill_tells
 
 IN_MEMORY = "/dev/shm" if Path("/dev/shm").is_dir() else None
 
@@ -43,6 +43,7 @@ def live(seed):
             "results delivered": len(history.delivered),
             "refusals at a cap": sum("No room" in line for line in history.log),
             "machines past their deadline by an exception": sum(is_excused(cloud, name) for name in overran),
+            "of them booked only from a bill": sum(only_its_bill_tells(cloud, name) for name in overran),
         }
     )
     return faults, history.log, counts

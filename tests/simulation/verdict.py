@@ -28,6 +28,12 @@ def is_excused(cloud, name):
     return refused or cloud.ended_by.get(name) is not cloud.renters[name]
 
 
+def only_its_bill_tells(cloud, name):
+    """It outlived its deadline, and was then lost unseen, on a cloud that does not say when."""
+    pod = cloud.pods[name]
+    return not (cloud.tells_gone_at or name in cloud.ended_by) and (pod.dies_at or cloud.now()) > pod.launch.deadline
+
+
 def _caps_passed(history):
     """Storage may bill on while it holds results, so it counts here for the hours that its machine had."""
     cloud, budget, spent = history.cloud, history.capped, defaultdict(Decimal)
@@ -50,8 +56,10 @@ def _misbooked(history):
     rows = read_csv(path) if path.exists() else []
     yield from (f"booked twice: {name}" for name, times in Counter(row["lease"] for row in rows).items() if times > 1)
     booked = {row["lease"]: Decimal(row["est_cost_usd"]) for row in rows}
+    billed = {row["lease"]: Decimal(row["actual_cost_usd"] or 0) for row in rows}
     for name, pod in cloud.pods.items():
         usd, charged = booked.get(name, 0), cloud.cost(pod)
+        usd = max(usd, billed.get(name, 0)) if only_its_bill_tells(cloud, name) else usd
         if usd < charged - ROUNDING:
             yield f"not booked: {name} was charged ${charged}, and booked at ${usd}"
         # An end that nobody saw is booked at the reservation, or up to now if its teardown was not confirmed.

@@ -138,7 +138,11 @@ class Cloud(Provider):
 
     def bill(self, name, start, end):
         self._answer()
-        return (self.cost(self.pods[name]) * self.bill_factor).quantize(Decimal("0.000001"))
+        if name not in self.pods:
+            return None
+        last_hour = end.replace(minute=0, second=0, microsecond=0)  # a bill comes by the hour
+        pod = replace(pod := self.pods[name], dies_at=min(pod.dies_at or end, last_hour + timedelta(hours=1)))
+        return (self.cost(pod) * self.bill_factor).quantize(Decimal("0.000001"))
 
     def now(self):
         return self.clock.now()
