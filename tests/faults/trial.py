@@ -96,7 +96,8 @@ class Trial:
             self._rungway("resume", run_id, "--yes", "--cap", 100)
         results = [*root.glob("runs/*/command/result"), *root.glob("runs/*/checkpoints/*/*.safetensors")]
         rows = self.project.ledger_rows() if (root / "ledger/cost_ledger.csv").exists() else []
-        amounts = sorted((float(row["est_cost_usd"]) for row in rows if row["outcome"] != "no-capacity"), reverse=True)
+        machines = (row for row in rows if row["outcome"] != "no-capacity" and row["target"] != "model-cache")
+        amounts = sorted((float(row["est_cost_usd"]) for row in machines), reverse=True)
         self.charged, rented = side.charged(), max(side.rented(), 1)
         return Figures(
             machines_left=max(left, side.machines()),
