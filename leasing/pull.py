@@ -13,7 +13,7 @@ from leasing.logs import pull_logs
 from leasing.manifest import Manifest, parse_manifest
 from leasing.rental import Rental
 from leasing.reserve import Request
-from leasing.teardown import end_machine, holds_only_copy, tear_down
+from leasing.teardown import end_machine, holds_only_copy, note_overrun, tear_down
 from leasing.transfer import NO_ROOM, SPARE_BYTES, free_bytes, no_room, pull_files
 from leasing.watch import has_started
 from providers.errors import AccountError, ProviderError, StorageOfflineError
@@ -115,6 +115,8 @@ def _end_job(rental: Rental) -> None:
     except ProviderError:
         if not rental.past_deadline:
             raise
+    with suppress(ProviderError):
+        note_overrun(rental)
     with suppress(ProviderError):  # teardown insists, and reports
         provider.terminate(rental.name)
 

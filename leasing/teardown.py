@@ -41,6 +41,12 @@ def end_machine(rental: Rental, *, patient: bool) -> None:
     rental.record(gone_at=ended)
 
 
+def note_overrun(rental: Rental) -> None:
+    """Before a machine is ended late: if we die next, its end must not be taken to have been at its deadline."""
+    if rental.seen_billing and rental.now() > rental.lease.paid_until:
+        rental.record(termination_refused=True)
+
+
 def holds_only_copy(rental: Rental) -> bool:
     lease, provider = rental.lease, rental.provider
     if lease.is_open and not lease.collected and lease.outcome not in ("never-started", "lost"):
@@ -91,8 +97,8 @@ def _confirm_gone(rental: Rental, patience: timedelta) -> tuple[Machine, datetim
         reason = "the provider still lists it"
         with suppress(ProviderError):
             rental.seen_billing |= (billing := rental.provider.machine(lease.name).billing)
-            if billing and rental.now() > lease.paid_until:  # if we die next, its end must not be taken for that time
-                rental.record(termination_refused=True)
+            if billing:
+                note_overrun(rental)
         try:
             rental.provider.terminate(lease.name)
         except ProviderError as error:

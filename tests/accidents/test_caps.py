@@ -1,5 +1,6 @@
 """Ways past a cap that need neither a lost file nor a wrong clock."""
 
+import sys
 import time
 from datetime import timedelta
 from decimal import Decimal
@@ -140,3 +141,17 @@ def test_a_machine_that_outlives_its_deadline_and_then_goes_unseen_is_booked_fro
     assert world.balance().spent == 1
     reconcile(world.controller)
     assert world.balance().spent == world.cloud.charged() == Decimal("10.8")
+
+
+def test_a_reaper_that_dies_as_it_ends_a_late_machine_leaves_none_of_it_unbooked(world):
+    world.cloud.tells_gone_at = False
+    world.cloud.next_launches.append("no-watchdog")
+    world.rent(run_cap_usd=1).release()
+    world.clock.sleep(3600)
+    terminate = world.cloud.terminate
+    world.cloud.terminate = lambda name: terminate(name) or sys.exit()
+    with pytest.raises(SystemExit):
+        reap(world.controller)
+    world.cloud.terminate = terminate
+    reap(world.controller)
+    assert world.balance().spent == world.cloud.charged() == Decimal("3.6")

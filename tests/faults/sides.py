@@ -12,7 +12,7 @@ from tests.providers.rigs import QUICK_MODAL, QUICK_RUNPOD
 from tests.standins.modal import serving_modal
 from tests.standins.openssh import serving_openssh
 from tests.standins.runpod import serving_runpod
-from tests.support import DOLLAR_A_SECOND
+from tests.support import DOLLAR_A_SECOND, wait_for
 
 
 class OwnMachine:
@@ -114,7 +114,8 @@ class Modal:
         return any("/blobs/" in path for path in self.standin.stored("jobs/"))  # a checkpoint is kept in one
 
     def lose_watchdog(self):
-        """Modal's timeout has to fail, and our entrypoint with it."""
+        """Modal's timeout has to fail, and our entrypoint with it. Results leave through it, so they go first."""
+        wait_for(lambda: any(path.endswith("/snapshot.json") for path in self.standin.stored("jobs/")), "the result")
         self.standin.enforces_timeouts = False
         for process in psutil.Process(self.standin.live_sandboxes()[0].process.pid).children():
             process.suspend()

@@ -4,7 +4,7 @@ import os
 import shutil
 from datetime import timedelta
 
-from tests.simulation.cloud import LARGE_BYTES
+from tests.simulation.cloud import LARGE_BYTES, NOTHING_FITS
 from tests.support import git
 
 
@@ -56,7 +56,7 @@ def clock_step(history):
 
 def full_disk(history):
     """Either the results do not fit, or not even the books do."""
-    history.scheduler.largest_file = history.rng.choice([LARGE_BYTES - 1, 1])
+    history.scheduler.largest_file = history.rng.choice([LARGE_BYTES - 1, NOTHING_FITS])
     history.scheduler.after(history.rng.choice([60, 1500]), lambda: setattr(history.scheduler, "largest_file", None))
 
 

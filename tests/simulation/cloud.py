@@ -11,6 +11,7 @@ from providers.errors import ProviderError
 from tests.standins.cloud import Cloud
 
 LARGE_BYTES = 300_000
+NOTHING_FITS = 1
 LONGEST_CALL_S = 1.0
 
 
@@ -40,6 +41,7 @@ class RemoteCloud(Cloud):
         kept = self.storage != "none"
         self.catalog = [replace(self.catalog[0], storage_hourly_usd=Decimal("0.01") * kept, results_outlive=kept)]
         self.failed_at, self.renters, self.ended_by = defaultdict(list), {}, {}
+        self.end_recordable = set()
 
     machine, stop, inventory, holds_only_copy = map(
         over_the_network, (Cloud.machine, Cloud.stop, Cloud.inventory, Cloud.holds_only_copy)
@@ -65,6 +67,8 @@ class RemoteCloud(Cloud):
         super().terminate(name)
         if was_alive:
             self.ended_by[name] = getcurrent()
+            if self.clock.largest_file != NOTHING_FITS:
+                self.end_recordable.add(name)
 
     @over_the_network
     def discard(self, name):

@@ -29,9 +29,11 @@ def is_excused(cloud, name):
 
 
 def only_its_bill_tells(cloud, name):
-    """It outlived its deadline, and was then lost unseen, on a cloud that does not say when."""
+    """It outlived its deadline, on a cloud that does not say when it went, and nobody could write that down."""
     pod = cloud.pods[name]
-    return not (cloud.tells_gone_at or name in cloud.ended_by) and (pod.dies_at or cloud.now()) > pod.launch.deadline
+    return (
+        not (cloud.tells_gone_at or name in cloud.end_recordable) and (pod.dies_at or cloud.now()) > pod.launch.deadline
+    )
 
 
 def _caps_passed(history):
