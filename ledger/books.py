@@ -28,6 +28,8 @@ T = TypeVar("T")
 
 OUTSIDE_COSTS = "ledger-has-outside-costs"
 NOTES, COMPUTE = "notes", "compute"
+EXACT = " exact"
+"""Follows the digest of a CSV that has no date which could be read two ways."""
 
 
 def _no_blocks(name: str) -> str:
@@ -49,6 +51,8 @@ class Books:
         self._validated: tuple[str, list[Entry]] | None = None
         self._damaged: dict[str, str] | None = None
         self._has_marked = False
+        self.rolled_up: tuple[str, str, Sheet] | None = None
+        """The CSV's digests before and after the latest rollup, and the rows that it changed."""
 
     @property
     def root(self) -> Path:
@@ -277,14 +281,24 @@ class Books:
 
     def entries(self, *, exact_dates: bool) -> list[Entry]:
         """The CSV's rows as they stand."""
-        digest = self.sheet_digest() + " exact" * exact_dates
+        digest = self.sheet_digest() + EXACT * exact_dates
         if self._validated and self._validated[0].startswith(digest):
             return self._validated[1]
         return validate(self.sheet(), exact_dates=exact_dates)
 
+    def check_sheet(self, *, exact_dates: bool) -> None:
+        """Validates the CSV as it stands on disk. Of one that had passed, only the rows that rollup changed since."""
+        digest, strictness = self.sheet_digest(), EXACT * exact_dates
+        passed = self.however(lambda journal: journal.fact("passed")) or ""
+        before, after, changes = self.rolled_up or ("", "", None)
+        is_known = after == digest and passed.startswith(before + strictness)
+        validate(changes if changes and is_known else self.sheet(), exact_dates=exact_dates)
+        with suppress(JournalError):
+            self.journal.set_facts({"passed": digest + strictness})
+
     def take_in_sheet(self, journal: Journal, *, exact_dates: bool = False) -> None:
         """Validates the CSV and learns its own figures, unless it is byte for byte what was taken in last."""
-        digest = self.sheet_digest() + " exact" * exact_dates
+        digest = self.sheet_digest() + EXACT * exact_dates
         if not (journal.fact("sheet") or "").startswith(digest):
             sheet = self.sheet()
             self._validated = digest, validate(sheet, exact_dates=exact_dates) if sheet.rows else []

@@ -56,14 +56,21 @@ def take_in(journal: Journal, folder: Path, names: Iterable[str] | None = None) 
 
 
 def write_lagging(journal: Journal, folder: Path, owner: str) -> None:
-    """Puts back the files that are missing, damaged or behind. Another's lease is written once it has closed."""
+    """Takes in every changed file, and puts back those that are missing, damaged or behind.
+
+    Another's lease is written once it has closed.
+    """
     stamps, seen = _stamps(folder, None), journal.facts(SEEN)
-    for name, rank in journal.columns("key", "rank", kind=LEASE):
-        if name not in stamps or seen.get(SEEN + name) != stamps[name] + rank:
-            with journal.writing():  # so that a controller's newer record cannot come between
-                [lease] = read_leases(journal, key=name)
-                if lease.owner == owner or not lease.is_open:
-                    write_file(folder, lease)
+    ranks = journal.columns("key", "rank", kind=LEASE)
+    differing = [name for name, rank in ranks if seen.get(SEEN + name) != stamps.get(name, "missing") + rank]
+    if damaged := take_in(journal, folder, differing):
+        raise LedgerError("\n".join(damaged.values()))
+    for name in differing:
+        with journal.writing():  # so that a controller's newer record cannot come between
+            [lease] = read_leases(journal, key=name)
+            is_current = journal.fact(SEEN + name) == _stamps(folder, [name]).get(name, "missing") + lease.rank
+            if not is_current and (lease.owner == owner or not lease.is_open):
+                write_file(folder, lease)
 
 
 def names_in(folder: Path) -> set[str]:

@@ -7,7 +7,7 @@ from decimal import Decimal
 
 from intake.writing import defuse
 from ledger import costs
-from ledger.books import Books
+from ledger.books import EXACT, Books
 from ledger.errors import LedgerError
 from ledger.lease_files import read_leases, write_lagging
 from ledger.leases import Lease
@@ -39,7 +39,7 @@ def _roll_up(books: Books, now: datetime, create: bool = True) -> bool:
     Every other row and column, the notes, and a bill that the user typed in are kept. A damaged file is not touched.
     """
     journal = books.journal
-    if damaged := books.scan(afresh=True):
+    if damaged := books.scan():
         raise LedgerError("\n".join(damaged.values()))
     try:
         write_lagging(journal, books.lease_folder, books.home.id)
@@ -47,6 +47,7 @@ def _roll_up(books: Books, now: datetime, create: bool = True) -> bool:
         raise LedgerError(f"{books.lease_folder}: cannot be written ({error.strerror}).") from None
     seq, digest, sheet = journal.head().seq, books.sheet_digest(), books.sheet()
     rolled_digest, rolled_seq = json.loads(journal.fact("rolled") or '["", 0]')
+    strictness = EXACT if journal.fact("sheet") == digest + EXACT else ""  # the dates that we write are exact
     if digest == rolled_digest and not journal.columns("key", after=rolled_seq, kind=costs.COST):
         # The file is as we left it, so only what has changed since needs a look.
         found = costs.Matching({name: index for index, name in enumerate(sheet.column("lease"))}, {}, [])
@@ -54,7 +55,6 @@ def _roll_up(books: Books, now: datetime, create: bool = True) -> bool:
     else:
         found = costs.take_in(journal, sheet, validate(sheet) if sheet.rows else [])
         seq, leases = journal.head().seq, {lease.name: lease for lease in read_leases(journal)}
-    changed = create and digest == "missing"
     for cost in found.behind:
         lease = cost.cells.get("lease")
         index = found.cost_rows.get(cost.key, found.lease_rows.get(lease) if lease else None)
@@ -65,16 +65,17 @@ def _roll_up(books: Books, now: datetime, create: bool = True) -> bool:
             )
         index = found.cost_rows[cost.key] = sheet.append() if index is None else index
         found.lease_rows |= {lease: index} if lease else {}
-        changed |= sheet.update(index, cost.as_cells(sheet))
+        sheet.update(index, cost.as_cells(sheet))
     for each in sorted((each for each in leases.values() if not each.is_open), key=lambda each: each.created_at):
         index = found.lease_rows[each.name] if each.name in found.lease_rows else sheet.append()
-        changed |= sheet.update(index, _cells(each, sheet, now))
-    if changed:
-        digest = sheet.save()
+        sheet.update(index, _cells(each, sheet, now))
+    changed = bool(sheet.changed) or (create and digest == "missing")
+    before, digest = digest, sheet.save() if changed else digest
+    books.rolled_up = before, digest, sheet.changes()
     if found.cost_rows:
         journal.set_facts({"rows": json.dumps(list(found.cost_rows))})
     if digest != "missing":
-        journal.set_facts({"rolled": json.dumps([digest, seq]), "sheet": digest})
+        journal.set_facts({"rolled": json.dumps([digest, seq]), "sheet": digest + strictness})
     return changed
 
 

@@ -3,7 +3,7 @@
 import csv
 import hashlib
 import io
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import cast
 
@@ -32,6 +32,7 @@ class Sheet:
 
     def __post_init__(self) -> None:
         self._positions = {column_key(name): index for index, name in enumerate(self.header)}
+        self.changed: set[int] = set()
 
     def column(self, name: str) -> list[str]:
         """Empty cells where the file lacks the column."""
@@ -43,8 +44,8 @@ class Sheet:
         self.lines.append(self.lines[-1] + 1 if self.lines else len(self.layout.preamble) + 2)
         return len(self.rows) - 1
 
-    def update(self, index: int, cells: dict[str, str]) -> bool:
-        """Sets cells of one row, adding columns as needed, and says whether anything changed."""
+    def update(self, index: int, cells: dict[str, str]) -> None:
+        """Sets cells of one row, adding columns as needed."""
         before = list(self.rows[index])
         for name, value in cells.items():
             if name not in self._positions:
@@ -53,7 +54,13 @@ class Sheet:
                 for row in self.rows:
                     row.append("")
             self.rows[index][self._positions[name]] = value
-        return self.rows[index] != before
+        if self.rows[index] != before:
+            self.changed.add(index)
+
+    def changes(self) -> "Sheet":
+        """Only the rows that `update` has changed."""
+        indices = sorted(self.changed)
+        return replace(self, rows=[self.rows[each] for each in indices], lines=[self.lines[each] for each in indices])
 
     def save(self) -> str:
         """Gives the SHA-256 of what it wrote."""

@@ -168,3 +168,33 @@ def test_each_row_that_vanished_is_written_again(tmp_path):
 def test_a_restart_that_is_dated_ahead_hides_no_spending(tmp_path):
     restart(books := books_with(tmp_path, HEADER + "2026-03-25,a,500,,,,\n"), "a fast clock", NOW + timedelta(days=1))
     assert balance(books).spent == 500
+
+
+@pytest.mark.parametrize("fault", ["in the new row", "in a row of another rollup", "typed in afterwards"])
+def test_the_check_after_rollup_misses_no_bad_row_of_a_file_that_had_passed(tmp_path, fault):
+    books = Books(tmp_path)
+    books.save(lease("first"))
+    roll_up(books)
+    books.check_sheet(exact_dates=True)
+
+    books.save(lease("second", created_at=NOW if fault == "typed in afterwards" else NOW.replace(year=12)))
+    roll_up(books)
+    if fault == "in a row of another rollup":
+        books.save(lease("third"))
+        roll_up(books)
+    if fault == "typed in afterwards":
+        books.csv.write_text(books.csv.read_text().replace("2026-03-25T12", "12-03-25T12"))
+    with pytest.raises(LedgerError, match="line 3, column timestamp"):
+        books.check_sheet(exact_dates=True)
+
+
+def test_a_date_that_passed_for_the_whole_project_is_checked_again_under_a_monthly_budget(tmp_path):
+    books = books_with(tmp_path, f"{HEADER}03/04/2026,judge,1,,,,\n")
+    roll_up(books)
+    books.check_sheet(exact_dates=False)
+    books.save(lease())
+    roll_up(books)
+    with pytest.raises(LedgerError, match="line 2, column timestamp"):
+        books.check_sheet(exact_dates=True)
+    with pytest.raises(LedgerError, match="line 2, column timestamp"):
+        balance(books, period="month")
