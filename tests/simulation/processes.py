@@ -60,6 +60,8 @@ class Scheduler:
         for process in self.processes:
             process.kill()
             process.throw(GreenletExit)
+        for process in self.processes:  # the collector frees no cycle through a greenlet, and its files would stay open
+            vars(process).clear()
 
 
 class Process(greenlet):
