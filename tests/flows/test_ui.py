@@ -6,6 +6,7 @@ from itertools import pairwise
 from pathlib import Path
 
 import pytest
+from playwright.sync_api import TimeoutError as NoAnswer
 from playwright.sync_api import expect, sync_playwright
 
 from tests.flows.routes import running
@@ -13,6 +14,17 @@ from tests.support import wait_for
 
 CHROMIUM = shutil.which("chromium") or shutil.which("google-chrome")
 OFFLINE = ["--disable-background-networking", "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"]
+
+
+def submit(page):
+    """Whether the run was created. Prefect's form does not try again when its server is busy, so its user has to."""
+    try:
+        with page.expect_response("**/create_flow_run", timeout=60_000) as answer:
+            page.get_by_role("button", name="Submit").click()
+    except NoAnswer:
+        return False
+    assert answer.value.ok or answer.value.status == 503, answer.value.text()
+    return answer.value.ok
 
 
 @pytest.mark.slow
@@ -33,7 +45,7 @@ def test_a_run_starts_from_the_form_and_shows_its_graph_artifacts_and_report(tmp
         expect(page.get_by_text("A labelled file, or hf://OWNER/NAME.")).to_be_visible()
         page.get_by_role("tabpanel", name="Form").get_by_role("textbox").first.fill("data.csv")
         page.screenshot(path=pictures / "form.png")
-        page.get_by_role("button", name="Submit").click()
+        wait_for(lambda: submit(page), "the form to create a run", 180)
 
         def finished():
             return [run for run in route.api.flow_runs(route.project, "ladder") if run["state_type"] == "COMPLETED"]
