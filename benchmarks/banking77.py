@@ -5,10 +5,9 @@ python -m benchmarks.banking77 FOLDER    # holds train.csv and test.csv, from Po
 
 import argparse
 import sys
-import tempfile
 from pathlib import Path
 
-from benchmarks.command import MINILM, rungway
+from benchmarks.command import MINILM, rungway, scratch_folder
 
 TARGETS = {"classical-floor": 0.90, "frozen-probe": 0.925, "lora": 0.925, "full-ft": 0.93}
 
@@ -17,7 +16,7 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
     folder = parser.parse_args().folder
-    with tempfile.TemporaryDirectory() as project:
+    with scratch_folder() as project:
         data = folder / "train.csv", "--test", folder / "test.csv"
         rungs = rungway(Path(project), "run", *data, "--model", MINILM, "--rungs", ",".join(TARGETS))["rungs"]
     accuracy = {rung["rung"]: rung["metrics"]["accuracy"] for rung in rungs}

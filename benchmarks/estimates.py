@@ -6,10 +6,9 @@ python -m benchmarks.estimates EARLIER.csv LATER.csv [LATER.csv ...]
 import argparse
 import shutil
 import sys
-import tempfile
 from pathlib import Path
 
-from benchmarks.command import MINILM, rungway
+from benchmarks.command import MINILM, rungway, scratch_folder
 
 OPTIONS = ["--model", MINILM, "--rungs", "frozen-probe,lora,full-ft"]
 
@@ -19,7 +18,7 @@ def main() -> int:
     parser.add_argument("earlier", type=Path)
     parser.add_argument("later", type=Path, nargs="+")
     asked, worst = parser.parse_args(), 0.0
-    with tempfile.TemporaryDirectory() as scratch:
+    with scratch_folder() as scratch:
         rungway(first := Path(scratch, "first"), "run", asked.earlier, *OPTIONS)
         for number, data in enumerate(asked.later):
             project = shutil.copytree(first, Path(scratch, str(number)))

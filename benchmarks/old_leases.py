@@ -5,14 +5,13 @@ python -m benchmarks.old_leases
 
 import os
 import sys
-import tempfile
 import time
 from datetime import UTC, datetime, timedelta
 from decimal import Decimal
 from pathlib import Path
 from statistics import median
 
-from benchmarks.command import rungway
+from benchmarks.command import rungway, scratch_folder
 from ledger.books import Books
 from ledger.leases import Lease, new_name
 
@@ -58,11 +57,9 @@ def main() -> int:
     if "PREFECT_API_URL" not in os.environ:
         sys.exit(__doc__)
     ratios = []
-    with tempfile.TemporaryDirectory() as scratch:
+    with scratch_folder() as scratch:
         # With no login in sight, `status` asks no cloud.
-        os.environ.update(
-            XDG_STATE_HOME=scratch, HOME=scratch, RUNPOD_API_KEY="", MODAL_TOKEN_ID="", MODAL_CONFIG_PATH=""
-        )
+        os.environ.update(HOME=scratch, RUNPOD_API_KEY="", MODAL_TOKEN_ID="", MODAL_CONFIG_PATH="")
         projects = [project_with(count, Path(scratch, str(count))) for count in (FEW, MANY)]
         first = [seconds(project, "exec", "--", "true") for project in projects]
         print(f"the first exec, which takes the files into the journal: {first[0]:.2f} s and {first[1]:.2f} s")

@@ -7,7 +7,6 @@ import json
 import os
 import subprocess
 import sys
-import tempfile
 import time
 from collections.abc import Callable
 from pathlib import Path
@@ -15,7 +14,7 @@ from statistics import median
 
 import psutil
 
-from benchmarks.command import command_line, rungway
+from benchmarks.command import command_line, rungway, scratch_folder
 from ledger.books import Books
 from providers.machine import layout
 
@@ -80,7 +79,7 @@ def wait_until(condition: Callable[[], bool]) -> None:
 def main() -> int:
     if "PREFECT_API_URL" not in os.environ:
         sys.exit(__doc__)
-    with tempfile.TemporaryDirectory() as scratch:
+    with scratch_folder() as scratch:
         return int(not all([trivial_job(Path(scratch, "job")), many_items(Path(scratch, "map"))]))
 
 

@@ -11,7 +11,6 @@ import random
 import resource
 import subprocess
 import sys
-import tempfile
 import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ProcessPoolExecutor
@@ -20,6 +19,8 @@ from decimal import Decimal
 from multiprocessing import get_context
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
+
+from benchmarks.command import scratch_folder
 
 CLASSES = 10
 PREDICT_FORMATS = ("csv", "jsonl", "parquet")
@@ -157,7 +158,7 @@ def main() -> int:
     chosen = parser.parse_args().parts or list(parts)
     if unknown := set(chosen) - set(parts):
         parser.error(f"there is no part {unknown.pop()}")
-    with tempfile.TemporaryDirectory() as folder:
+    with scratch_folder() as folder:
         met = [each for name in chosen for each in parts[name](Path(folder))]
     return int(not all(met))
 

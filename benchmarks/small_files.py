@@ -4,15 +4,14 @@ python -m benchmarks.small_files HOST [--ssh-config FILE]
 """
 
 import argparse
-import os
 import shlex
 import subprocess
 import sys
-import tempfile
 import time
 from pathlib import Path
 from statistics import median
 
+from benchmarks.command import scratch_folder
 from leasing.controller import Controller
 from leasing.failover import rent
 from leasing.pull import collect
@@ -67,8 +66,7 @@ def main() -> int:
     parser.add_argument("host")
     parser.add_argument("--ssh-config")
     asked = parser.parse_args()
-    with tempfile.TemporaryDirectory() as scratch:
-        os.environ["XDG_STATE_HOME"] = scratch
+    with scratch_folder() as scratch:
         runs = [one_run(Path(scratch, str(number)), asked.host, asked.ssh_config) for number in range(RUNS)]
     listing, ours, tar = map(median, zip(*runs, strict=True))
     print(f"{FILES:,} files of 1 kB: {ours:.2f} s against tar's {tar:.2f} s: {ours / tar:.2f}x (target {TARGET})")

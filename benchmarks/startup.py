@@ -3,9 +3,10 @@
 import statistics
 import subprocess
 import sys
-import tempfile
 import time
 from pathlib import Path
+
+from benchmarks.command import scratch_folder
 
 RUNGWAY = str(Path(sys.executable).with_name("rungway"))
 TARGETS_S = {"--help": 0.5, "ledger check": 3.0}
@@ -19,7 +20,7 @@ def seconds(arguments: str, folder: str) -> float:
 
 def main() -> int:
     missed = False
-    with tempfile.TemporaryDirectory() as folder:
+    with scratch_folder() as folder:
         seconds("init", folder)
         seconds("ledger add judge 1.50", folder)
         for arguments, target in TARGETS_S.items():
