@@ -85,6 +85,7 @@ def test_a_deployment_trains_a_rung_and_shows_it(route):
     assert any("training: 6 of 6, loss" in each["message"] for each in route.api.read("logs", logs=own))
 
 
+@pytest.mark.long
 def test_a_transient_failure_is_retried_and_resumes_with_both_attempts_booked(route):
     run = start(route, "train-rung/lora", ENDLESS | {"recipe": {"epochs": 150, "checkpoint_seconds": 0.5}})
     trainer_at_work(route, run, b'"checkpoint"')

@@ -105,7 +105,10 @@ def assert_resumed_without_repeating_a_step(project):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("victim", "outcome", "attempts"), [("trainer", "failed", 2), ("runner.py", "lost", 1)])
+@pytest.mark.parametrize(
+    ("victim", "outcome", "attempts"),
+    [("trainer", "failed", 2), pytest.param("runner.py", "lost", 1, marks=pytest.mark.long)],
+)
 def test_a_job_killed_in_mid_training_resumes_from_its_checkpoint(
     served, server, tiny_model, victim, outcome, attempts
 ):

@@ -27,6 +27,7 @@ def booked(project):
     return project.json("ledger", "check")["total_usd"]
 
 
+@pytest.mark.long
 def test_lora_meets_two_stock_outs_and_a_lost_pod(served, standin, tiny_model, tmp_path, record_property):
     recipe = {"epochs": 25, "checkpoint_seconds": 2}
     served.configure(compute=[QUICK_RUNPOD], model=MINILM, recipe=recipe)
@@ -58,6 +59,7 @@ def test_lora_meets_two_stock_outs_and_a_lost_pod(served, standin, tiny_model, t
     assert plans[0] == plans[1]
 
 
+@pytest.mark.long
 def test_with_the_controller_killed_the_pod_goes_when_the_job_ends_and_resume_gets_the_model(
     served, standin, tiny_model
 ):

@@ -138,6 +138,7 @@ def race(root, number, start):
     tear_down(rental)
 
 
+@pytest.mark.slow
 def test_twenty_processes_race_for_a_budget_that_fits_three(tmp_path):
     context = multiprocessing.get_context("forkserver")
     context.set_forkserver_preload([__name__, "pandera.pandas"])
