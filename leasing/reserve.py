@@ -118,6 +118,7 @@ def _draft(controller: Controller, request: Request, provider: Provider, offer: 
         target=request.target,
         compute=provider.settings.model_dump(mode="json"),
         gpu=offer.gpu,
+        gpu_count=offer.gpu_count,
         datacenter=offer.datacenter,
         hourly_usd=offer.hourly_usd,
         storage_hourly_usd=offer.storage_hourly_usd,

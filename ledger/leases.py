@@ -47,6 +47,7 @@ class Lease(BaseModel):
     """Enough to reach the provider again when the configuration has changed or is broken. Never credentials."""
     gpu: str | None = None
     """As requested and billed."""
+    gpu_count: int = Field(default=1, ge=1)
     gpu_seen: str | None = None
     """As the driver names it, where the provider may hand over another."""
     datacenter: str | None = None

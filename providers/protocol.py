@@ -49,6 +49,8 @@ class Offer:
     """Reserved but not spent on this machine, so that the caps still have room to recover its results."""
     recovers: str | None = None
     """The lease whose stored results this machine is for reading."""
+    gpu_count: int = 1
+    """The prices are for all of them, and `memory_gb` is for one."""
 
     def place(self, provider: str) -> str:
         return " ".join(filter(None, (provider, self.gpu, self.datacenter)))

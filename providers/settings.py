@@ -17,10 +17,12 @@ def as_list(value: Any) -> Any:
 
 Names = Annotated[list[str], Field(min_length=1), BeforeValidator(as_list)]
 Positive = Annotated[float, Field(gt=0, allow_inf_nan=False)]
+GpuCount = Annotated[int, Field(ge=1, le=16)]
 
 
 class ComputeSettings(BaseModel, extra="forbid", frozen=True):
     provider: str
+    gpus: GpuCount = 1
 
 
 class OwnMachineSettings(ComputeSettings, frozen=True):

@@ -128,6 +128,8 @@ class Settings(Experiment):
 
     compute: list[dict[str, Any]] = Field(default=[{"provider": "local"}], min_length=1)
     batch_table: dict[str, BatchRow] = Field(default_factory=dict)
+    cells_per_gpu: int | None = Field(default=None, ge=1, le=16)
+    """The most cells or trials that train side by side on one GPU. None goes by its memory and the cores."""
     max_runtime_hours: float = Field(default=24, gt=0, le=24 * 365)
     no_progress_minutes: Positive = 30
     strategy: Strategy = "ordered"
