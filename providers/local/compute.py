@@ -38,7 +38,7 @@ class LocalProvider(OwnMachine):
         self.settings = settings
 
     def offers(self) -> list[Offer]:
-        rate, gpu = self.settings.hourly_rate_usd, self.link.call("gpu")
+        rate, gpu = self.settings.hourly_rate_usd, next(iter(self.link.call("gpus")), None)
         return [Offer(rate, gpu, rented=False, remote=False, shortest_s=3, boot_limit_s=120, margin_s=2)]
 
     def _root(self, name: str) -> str:

@@ -20,7 +20,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from providers.machine import layout, results, runner, steady
+from providers.machine import layout, nvidia, results, runner, steady
 
 ALIVE = "alive.lock"
 ENVIRONMENT = "environment.json"
@@ -36,13 +36,9 @@ class Host:
     def now(self) -> float:
         return time.time()
 
-    def gpu(self) -> str | None:
-        """Asks the driver and not torch, which may not be installed yet."""
-        visible = os.environ.get("CUDA_VISIBLE_DEVICES", "0").split(",")[0]
-        try:
-            return None if visible in ("", "-1") else _nvidia_smi(f"--id={visible}", "--query-gpu=name") or None
-        except (OSError, subprocess.SubprocessError):
-            return None
+    def gpus(self) -> list[str]:
+        """The names of the GPUs that a job would see."""
+        return [name for (name,) in nvidia.visible("name")]
 
     def gpu_fault(self, min_cuda: str) -> str | None:
         """Why this machine's GPU cannot be trained on, if it cannot."""
