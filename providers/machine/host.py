@@ -40,8 +40,8 @@ class Host:
         """The names of the GPUs that a job would see."""
         return [name for (name,) in nvidia.visible("name")]
 
-    def gpu_fault(self, min_cuda: str) -> str | None:
-        """Why this machine's GPU cannot be trained on, if it cannot."""
+    def gpu_fault(self, min_cuda: str, count: int = 1) -> str | None:
+        """Why this machine, which should have `count` GPUs, cannot be trained on, if it cannot."""
         self.load_environment()
         try:
             banner = _nvidia_smi()
@@ -50,8 +50,11 @@ class Host:
         found = re.search(r"CUDA Version: (\d+)\.(\d+)", banner)
         if found and tuple(map(int, found.groups())) < tuple(map(int, min_cuda.split("."))):
             return f"its driver supports CUDA {found[1]}.{found[2]}, and the image needs {min_cuda}"
+        hidden = os.environ.get(nvidia.VISIBLE) == ""  # the image keeps them from CUDA on purpose
+        if (shown := len(nvidia.query("index", "name") if hidden else self.gpus())) < count:
+            return f"it shows {shown} of the {count} GPUs that are paid for"
         with suppress(OSError):  # some broken hosts still answer nvidia-smi
-            if os.environ.get("CUDA_VISIBLE_DEVICES") != "" and (code := ctypes.CDLL("libcuda.so.1").cuInit(0)):
+            if not hidden and (code := ctypes.CDLL("libcuda.so.1").cuInit(0)):
                 return f"CUDA does not initialise (error {code})"
         return None
 

@@ -14,7 +14,7 @@ from providers.machine import steady
 from providers.modal import prices
 from providers.modal.account import Account, call, stream
 from providers.modal.boot import CACHE, LONGEST_TIMEOUT_S, boot
-from providers.modal.prices import PRICES, Rates
+from providers.modal.prices import MOST_GPUS, PRICES, Rates
 from providers.modal.sandbox import BUILD_LIMIT_S, JOBS, LABEL, Sandbox
 from providers.modal.settings import ModalSettings
 from providers.protocol import Found, Launch, Machine, Offer, Provider, ProviderContext, StockLine, StockReport
@@ -41,9 +41,10 @@ class ModalProvider(Provider):
     def check(self, image: str | None) -> list[str]:
         call(self._account.client.hello.aio())
         rates = self._rates()
-        dear = {offer.gpu for offer in self._offers(rates, self.settings.gpu_order)} - {o.gpu for o in self.offers()}
-        skipped = [f"Over max_hourly_usd, and skipped: {', '.join(sorted(map(str, dear)))}."] if dear else []
-        return [*_table_note(rates), *skipped]
+        order = self.settings.gpu_order
+        dear = set(self._in_count(order)) - {offer.gpu for offer in self._affordable(rates)}
+        skipped = [f"Over max_hourly_usd, and skipped: {', '.join(sorted(dear))}."] if dear else []
+        return [*_table_note(rates), *self._count_note(order), *skipped]
 
     def offers(self) -> list[Offer]:
         return self._affordable(self._rates())
@@ -53,12 +54,11 @@ class ModalProvider(Provider):
 
     def stock(self, everything: bool) -> StockReport:
         rates = self._rates()
-        offers = self._offers(
-            rates, [gpu for gpu in PRICES if "!" not in gpu] if everything else self.settings.gpu_order
-        )
+        gpus = [gpu for gpu in PRICES if "!" not in gpu] if everything else self.settings.gpu_order
+        offers = self._offers(rates, self._in_count(gpus))
         lines = [StockLine(str(offer.gpu), offer.memory_gb or 0, offer.hourly_usd, {}) for offer in offers]
         notes = [*_table_note(rates), "Modal tells nothing of its stock: a GPU that is sold out shows as a wait."]
-        return StockReport([], lines, None, notes)
+        return StockReport([], lines, None, [*self._count_note(gpus), *notes])
 
     def now(self) -> datetime:
         return datetime.fromtimestamp(self._account.clock.time(), UTC)
@@ -135,17 +135,28 @@ class ModalProvider(Provider):
         return Rates(self._live_rates[1])
 
     def _affordable(self, rates: Rates) -> list[Offer]:
-        return [each for each in self._offers(rates, self.settings.gpu_order) if self.settings.affords(each.hourly_usd)]
+        offers = self._offers(rates, self._in_count(self.settings.gpu_order))
+        return [each for each in offers if self.settings.affords(each.hourly_usd)]
+
+    def _in_count(self, gpus: list[str]) -> list[str]:
+        """Those of which one Sandbox can have as many as a lease is to have."""
+        return [gpu for gpu in gpus if self.settings.gpus <= MOST_GPUS[gpu]]
+
+    def _count_note(self, gpus: list[str]) -> list[str]:
+        few = ", ".join(f"{gpu} (at most {MOST_GPUS[gpu]})" for gpu in gpus if gpu not in self._in_count(gpus))
+        return [f"Modal has no Sandbox with {self.settings.gpus} of these, so they are skipped: {few}."] if few else []
 
     def _offers(self, rates: Rates, gpus: Iterable[str]) -> list[Offer]:
         settings = self.settings
         surcharge, highest = prices.region_factors(settings.region)
-        container = rates.container_usd(settings.cpu, settings.memory_gb)
+        container = rates.container_usd(settings.sandbox_cores, settings.sandbox_memory_gb)
+        all_in = {gpu: rates.gpu_usd(gpu) * settings.gpus + container for gpu in gpus}
         starting_s = (settings.queue_minutes + settings.boot_limit_minutes) * 60
         return [
             Offer(
-                hourly_usd=rounded_up((rates.gpu_usd(gpu) + container) * surcharge),
+                hourly_usd=rounded_up(rate * surcharge),
                 gpu=gpu,
+                gpu_count=settings.gpus,
                 datacenter=settings.region,
                 memory_gb=memory_gb(gpu),
                 shortest_s=starting_s,
@@ -153,10 +164,10 @@ class ModalProvider(Provider):
                 usual_boot_s=min(USUAL_BOOT_S, starting_s),
                 boot_limit_s=BUILD_LIMIT_S + starting_s,
                 margin_s=settings.margin_seconds,
-                tolerance_usd=rounded_up((rates.gpu_usd(gpu) + container) * (highest - surcharge)),
+                tolerance_usd=rounded_up(rate * (highest - surcharge)),
                 set_aside_usd=rounded_up(prices.storage_hourly_usd(SET_ASIDE_BYTES) * SET_ASIDE_HOURS),
             )
-            for gpu in gpus
+            for gpu, rate in all_in.items()
         ]
 
 

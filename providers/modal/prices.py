@@ -31,6 +31,8 @@ PRICES = {
     "B300": Price("gpu_hour_cost_b300", "0.001972"),
 }
 ALIASES = {"A10G": "A10", "A100": "A100-40GB", "A100-40G": "A100-40GB", "A100-80G": "A100-80GB"}
+MOST_GPUS = dict.fromkeys(PRICES, 8) | {"A10": 4}
+"""In one Sandbox."""
 CORE = Price("cpu_hour_cost_sandbox", "0.00003942")
 MEMORY_GIB = Price("mem_gib_hour_cost_sandbox", "0.00000667")
 VOLUME_USD_PER_GIB_HOUR = Decimal("0.09") / 720

@@ -9,15 +9,16 @@ from providers.modal.prices import ALIASES, PRICES
 from providers.settings import CloudSettings, Names, Positive
 
 NAME = r"^[A-Za-z0-9][A-Za-z0-9._-]{0,62}$"
+MOST_CORES, MOST_MEMORY_GB = 64, 1024
 
 
 class ModalSettings(CloudSettings, frozen=True):
     why_no_spot = "Modal has no spot tier: every GPU is preemptible, at the list price"
     provider: Literal["modal"] = "modal"
     gpu_order: Names = Field(default=["L4", "A10", "L40S", "A100-80GB", "H100"])
-    cpu: float = Field(default=2, ge=0.125, le=64)
-    """Physical cores. Both this and the memory are limits, since Modal bills whatever is used."""
-    memory_gb: int = Field(default=16, ge=1, le=1024)
+    cpu: float = Field(default=2, ge=0.125, le=MOST_CORES)
+    """Physical cores. Both this and the memory are for each GPU, and are limits, since Modal bills what is used."""
+    memory_gb: int = Field(default=16, ge=1, le=MOST_MEMORY_GB)
     region: str | None = None
     image: str | None = None
     """A public image with Python. Without one, we build on Debian."""
@@ -32,6 +33,14 @@ class ModalSettings(CloudSettings, frozen=True):
     margin_seconds: Positive = 120
     """How long Modal may take to list a new Sandbox, to end one, or to show its last commit."""
     poll_seconds: float = Field(default=2, gt=0, le=60)
+
+    @property
+    def sandbox_cores(self) -> float:
+        return min(self.cpu * self.gpus, MOST_CORES)
+
+    @property
+    def sandbox_memory_gb(self) -> int:
+        return min(self.memory_gb * self.gpus, MOST_MEMORY_GB)
 
     @field_validator("gpu_order")
     @classmethod

@@ -43,7 +43,7 @@ def boot(pod: Pod, launch: Launch, volume_id: str | None) -> None:
     launch.on_phase(f"booting {offer.gpu} in {offer.datacenter}")
     _check_price(pod, launch, created)
     _wait_until_ready(pod, launch, start_by)
-    if not offer.recovers and (fault := pod.session.call("gpu_fault", pod.settings.min_cuda)):
+    if not offer.recovers and (fault := pod.session.call("gpu_fault", pod.settings.min_cuda, offer.gpu_count)):
         raise BadMachineError(f"its GPU is unusable: {fault}")
 
     def go_on() -> bool:
@@ -98,7 +98,7 @@ def _create_pod(pod: Pod, launch: Launch) -> Json:
         "image": launch.job.image or settings.image,
         "cloud": "SECURE",
         # Without `count`, RunPod reports a stock-out.
-        "gpu": {"id": offer.gpu, "count": 1, "minCudaVersion": settings.min_cuda},
+        "gpu": {"id": offer.gpu, "count": offer.gpu_count, "minCudaVersion": settings.min_cuda},
         "dataCenterIds": [offer.datacenter],
         "disk": settings.disk_gb,
         "ports": ["22/tcp"],

@@ -49,7 +49,8 @@ class Catalog:
     @classmethod
     def fetch(cls, client: Client, settings: RunPodSettings) -> "Catalog":
         try:
-            listed, places = client.gpus(settings.min_cuda), {place["id"]: place for place in client.datacenters()}
+            listed = client.gpus(settings.min_cuda, settings.gpus)
+            places = {place["id"]: place for place in client.datacenters()}
             volumes = [] if settings.volume in ("auto", "none") else client.volumes()
         except RefusedError as error:
             if error.status == 403:
@@ -80,6 +81,9 @@ class Catalog:
 
     def wanted_gpus(self) -> list[str]:
         ids = list(dict.fromkeys(gpu for name in self.settings.gpu_order for gpu in self._resolve(name)))
+        if few := [gpu for gpu in ids if not self.comes_in_count(gpu)]:
+            self._note(f"RunPod has no pod with {self.settings.gpus} of these, so they are skipped: {', '.join(few)}.")
+        ids = [gpu for gpu in ids if gpu not in few]
         if dear := [gpu for gpu in ids if not self.settings.affords(self.hourly_usd(gpu))]:
             self._note(f"Over max_hourly_usd, and skipped: {', '.join(dear)}.")
         return [gpu for gpu in ids if gpu not in dear]
@@ -94,10 +98,17 @@ class Catalog:
 
     def stock(self, gpu: str, place: str) -> str:
         levels = {each["id"]: each["availability"] for each in self.gpus[gpu].get("dataCenters") or []}
-        return str(levels.get(place, "NONE"))
+        return str(levels.get(place, "NONE")) if self.comes_in_count(gpu) else "NONE"
 
-    def hourly_usd(self, gpu: str) -> Decimal:
-        return Decimal(str(self.gpus[gpu]["price"]["secure"])) + disk_hourly_usd(self.settings)
+    def comes_in_count(self, gpu: str) -> bool:
+        """Whether RunPod has any machine with as many of this GPU as a lease is to have."""
+        most = (self.gpus[gpu].get("maxCount") or {}).get("secure")
+        return not most or self.settings.gpus <= most
+
+    def hourly_usd(self, gpu: str, count: int | None = None) -> Decimal:
+        """For the whole pod, which by default has the settings' number of GPUs."""
+        each = Decimal(str(self.gpus[gpu]["price"]["secure"]))
+        return each * (count or self.settings.gpus) + disk_hourly_usd(self.settings)
 
     def offer(self, gpu: str, place: str) -> Offer:
         settings = self.settings
@@ -106,13 +117,14 @@ class Catalog:
         boot_s = settings.boot_limit_minutes * 60
         # If nobody is there when the job ends, a second pod has to read the volume, under the same caps.
         # The cheapest one may be sold out by then, and the volume bills meanwhile.
-        reader = self.hourly_usd([gpu, *self.cheapest_in(place)[:2]][-1]) + ROUNDING_USD
+        reader = self.hourly_usd([gpu, *self.cheapest_in(place)[:2]][-1], count=1) + ROUNDING_USD
         storage = volume_hourly_usd(settings.volume_gb) if ours else Decimal(0)
         reading = reader * Decimal(boot_s + 2 * settings.margin_seconds) / 3600
         recovery = reading + storage * UNCOLLECTED_HOURS if outlives else Decimal(0)
         return Offer(
             hourly_usd=self.hourly_usd(gpu),
             gpu=gpu,
+            gpu_count=settings.gpus,
             datacenter=place,
             stock=self.stock(gpu, place),
             memory_gb=self.gpus[gpu]["memory"],
@@ -120,7 +132,7 @@ class Catalog:
             usual_boot_s=min(USUAL_BOOT_S, boot_s),
             boot_limit_s=boot_s,
             margin_s=settings.margin_seconds,
-            tolerance_usd=ROUNDING_USD,
+            tolerance_usd=ROUNDING_USD * settings.gpus,
             storage_hourly_usd=storage,
             set_aside_usd=rounded_up(recovery),
             results_outlive=outlives,

@@ -67,9 +67,10 @@ class Client:
     def now(self) -> datetime:
         return datetime.fromtimestamp(self.clock.time(), UTC)
 
-    def gpus(self, min_cuda: str) -> list[Json]:
-        query = {"include": "AVAILABILITY", "product": "POD", "cloud": "SECURE", "count": 1, "minCudaVersion": min_cuda}
-        return self._list("/v2/catalog/gpus", "gpus", query)
+    def gpus(self, min_cuda: str, count: int) -> list[Json]:
+        """The stock is of machines with `count` GPUs free, and the price is for one GPU."""
+        query = {"include": "AVAILABILITY", "product": "POD", "cloud": "SECURE"}
+        return self._list("/v2/catalog/gpus", "gpus", {**query, "count": count, "minCudaVersion": min_cuda})
 
     def datacenters(self) -> list[Json]:
         return self._list("/v2/catalog/datacenters", "dataCenters")

@@ -192,7 +192,8 @@ class RunPodProvider(Provider):
 
     def recovery_offers(self, name: str) -> list[Offer]:
         self._pod(name).volume_id()
-        catalog, place = self.catalog(), str(self._pod(name).notes.datacenter)
+        catalog = Catalog.fetch(self.client, self.settings.model_copy(update={"gpus": 1}))
+        place = str(self._pod(name).notes.datacenter)
         offers = [catalog.offer(gpu, place) for gpu in catalog.cheapest_in(place)[:RECOVERY_OFFERS]]
         free = Decimal(0)
         return [

@@ -267,3 +267,18 @@ def test_a_commit_that_is_later_than_the_margin_is_not_taken_for_a_lost_job(acco
     wait_for(lambda: any(path.endswith("manifest.json") for path in account.standin.stored()), "the commit")
     reap(account.new_controller())
     assert (account.model(), account.outcomes()) == ("weights\n", ["completed"])
+
+
+def test_a_sandbox_has_its_cores_and_memory_for_each_gpu(account):
+    lease = account.finish(account.rent('nvidia-smi --query-gpu=name > "$RUNGWAY_OUTPUT_DIR/model"', gpus=2))
+    [sandbox] = account.standin.sandboxes.values()
+    assert (sandbox.request.resources.milli_cpu_max, sandbox.request.resources.memory_mb_max) == (4000, 32768)
+    assert (lease.gpu, lease.gpu_count, account.model()) == ("L4", 2, "NVIDIA L4\n" * 2)
+    assert float(lease.hourly_usd) == pytest.approx(3600 * sum(sandbox.prices.values()), abs=1e-5)
+
+    eight = provider_of(account, gpus=8, max_hourly_usd=15, gpu_order=["L4", "A10", "L40S"])
+    assert [(offer.gpu, offer.gpu_count) for offer in eight.offers()] == [("L4", 8)]
+    assert eight.check(None) == [
+        "Modal has no Sandbox with 8 of these, so they are skipped: A10 (at most 4).",
+        "Over max_hourly_usd, and skipped: L40S.",
+    ]

@@ -151,3 +151,18 @@ def test_a_better_order_is_suggested_when_the_top_is_sold_out(standin, tmp_path)
     report = stock_report(runpod.catalog(), everything=False)
     assert report.suggested_order == ["NVIDIA L40S", H100, A100]
     assert "in stock in EU-RO-1" in report.notes[0]
+
+
+def test_offers_of_several_gpus_are_priced_and_stocked_as_whole_pods(standin, tmp_path):
+    standin.free_gpus["NVIDIA L4"] = 4
+    listed = {"gpu_order": ["L40S", "H100 NVL", "L4", A100], "datacenters": "US-WA-1", "max_hourly_usd": 8}
+    eight = provider(tmp_path, gpus=8, **listed)
+    assert [(offer.gpu, offer.gpu_count, offer.hourly_usd, offer.stock) for offer in eight.offers()] == [
+        ("NVIDIA L40S", 8, Decimal("7.925556"), "HIGH"),
+        ("NVIDIA L4", 8, Decimal("3.925556"), "NONE"),
+    ]
+    assert eight.check(None) == [
+        "RunPod has no pod with 8 of these, so they are skipped: NVIDIA H100 NVL.",
+        f"Over max_hourly_usd, and skipped: {A100}.",
+    ]
+    assert eight.offers()[0].set_aside_usd < 0.5  # for twelve minutes of one GPU, and three days of the volume

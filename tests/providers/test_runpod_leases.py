@@ -264,3 +264,14 @@ def test_a_volume_that_is_still_attached_is_deleted_a_moment_later(account):
     account.standin.next_answers.append(("DELETE", "/v2/network-volumes/.*", Answer(400, "in use")))
     account.finish(account.rent())
     account.assert_clean_and_booked()
+
+
+def test_a_pod_has_every_gpu_that_is_paid_for_and_is_recovered_through_one(account):
+    account.standin.next_creates.append("gpu-short")
+    rental = account.rent('nvidia-smi --query-gpu=name > "$RUNGWAY_OUTPUT_DIR/model"', gpus=2)
+    reader = rental.provider.recovery_offers(rental.name)[0]
+    lease = account.finish(rental)
+    assert "shows 1 of the 2 GPUs" in next(event.message for event in account.events if isinstance(event, Failover))
+    assert (lease.gpu_count, lease.hourly_usd, account.model()) == (2, Decimal("3.585556"), f"{A100}\n" * 2)
+    assert (reader.gpu_count, reader.hourly_usd) == (1, Decimal("0.255556"))
+    assert account.standin.charged() <= account.spent() < account.standin.charged() + 0.004

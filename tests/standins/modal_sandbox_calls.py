@@ -146,6 +146,8 @@ class SandboxCalls:
         gpu, layer = definition.resources.gpu_config.gpu_type, modal.layers.get(definition.image_id)
         if card(gpu) not in GPUS:
             raise GRPCError(Status.INVALID_ARGUMENT, f"{gpu} is not a valid GPU type")
+        if not 1 <= (count := definition.resources.gpu_config.count) <= (4 if card(gpu) == "A10" else 8):
+            raise GRPCError(Status.INVALID_ARGUMENT, f"{count} is not a valid number of {gpu} GPUs")
         if not 10 <= definition.timeout_secs <= 86400:
             raise GRPCError(Status.INVALID_ARGUMENT, "Timeout must be between 10s and 86400s (inclusive)")
         if layer is None or layer.result is not BUILT:

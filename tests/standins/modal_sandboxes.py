@@ -6,7 +6,6 @@ import os
 import queue
 import re
 import secrets
-import shlex
 import shutil
 import signal
 import subprocess
@@ -18,13 +17,14 @@ from pathlib import Path
 
 from modal_proto import api_pb2 as api
 
+from tests.standins.driver import nvidia_smi
 from tests.standins.modal_billing import GPUS, card, prices
 from tests.standins.modal_volumes import Mount
 
 TICK_S = 0.02
 # What an image would have baked in, or what is needed to reach the model hub. Its token must come as a secret.
 PASSED_ON = re.compile(
-    r"PATH|HOME|LANG|STARTED_BY_TEST|OMP_NUM_THREADS|CUDA_VISIBLE_DEVICES|HF_(?!TOKEN).*"
+    r"PATH|HOME|LANG|STARTED_BY_TEST|OMP_NUM_THREADS|HF_(?!TOKEN).*"
     r"|SSL_CERT_(FILE|DIR)|(REQUESTS|CURL)_CA_BUNDLE|(?i:(https?|all|no)_proxy)"
 )
 
@@ -148,7 +148,7 @@ class Sandbox:
         for folder in ("bin", "tmp", "work"):
             (self._home / folder).mkdir(parents=True)
         device = self.modal.upgrades.get(self.gpu, GPUS[card(self.gpu)][2])
-        smi = f"""case "$*" in *query-gpu*) echo {shlex.quote(device)};; *) echo 'CUDA Version: 13.0';; esac"""
+        smi = nvidia_smi(device, self.request.resources.gpu_config.count, "13.0")
         python = f'exec "{sys.executable}" "$@"'
         for name, script in {"python": python, "python3": python, "nvidia-smi": smi}.items():
             (self._home / "bin" / name).write_text(f"#!/bin/sh\n{script}\n")
@@ -164,6 +164,7 @@ class Sandbox:
 
     def _start(self):
         env = {name: value for name, value in os.environ.items() if PASSED_ON.fullmatch(name)}
+        env["CUDA_VISIBLE_DEVICES"] = ""  # its GPUs are only names
         env |= {name: self._relocated(value) for name, value in self.env.items()}
         env |= {"PATH": f"{self._home}/bin:{env.get('PATH', os.defpath)}", "TMPDIR": f"{self._home}/tmp"}
         init = [sys.executable, "-IS", Path(__file__).with_name("modal_init.py"), str(os.getpid())]

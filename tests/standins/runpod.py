@@ -34,6 +34,7 @@ GPUS = {
     "NVIDIA L4": ("L4", 24, 0.49),
     "NVIDIA RTX A4000": ("RTX A4000", 16, 0.25),
 }
+MOST_GPUS = dict.fromkeys(GPUS, 8) | {"NVIDIA H100 NVL": 4, "NVIDIA RTX A4000": 2}
 POD_FIELDS = {"name", "image", "gpu", "cloud", "dataCenterIds", "disk", "ports", "env", "entrypoint", "cmd", "mounts"}
 SOLD_OUT = (
     "There are no longer any instances available with the requested specifications. Please refresh and try again."
@@ -58,6 +59,8 @@ class RunPod:
         """(GPU, datacenter) pairs that the catalog shows as sold out."""
         self.sold_out = set()
         """Those that a create is refused for, whatever the catalog says."""
+        self.free_gpus = dict(MOST_GPUS)
+        """The most that any one machine has free."""
         self.next_creates = deque()
         """For each coming create: sold-out, 500-after, drop-after, 500-before, a fault of `Pod`, or None."""
         self.next_answers = deque()
@@ -144,11 +147,15 @@ class RunPod:
             raise Answer(400, "include and product need each other")
         gpus = []
         for gpu, (name, memory, price) in self.gpus.items():
-            places = [{"id": at, "name": at, "availability": "HIGH"} for at in PLACES if (gpu, at) not in self.unlisted]
+            stocked = PLACES if int(query.get("count", 1)) <= self.free_gpus[gpu] else ()
+            places = [
+                {"id": at, "name": at, "availability": "HIGH"} for at in stocked if (gpu, at) not in self.unlisted
+            ]
             facts = {"id": gpu, "name": name, "memory": memory, "pool": None, "manufacturer": "NVIDIA"}
             terms = {"secure": True, "community": False, "price": {"secure": price, "community": 0}}
             stock = {"availability": "HIGH", "dataCenters": places} if places else {"availability": "NONE"}
-            gpus.append({**facts, **terms, "maxCount": {"secure": 8, "community": 0}, **(stock if query else {})})
+            most = {"maxCount": {"secure": MOST_GPUS[gpu], "community": 0}}
+            gpus.append({**facts, **terms, **most, **(stock if query else {})})
         return gpus
 
     def _place(self, place):
@@ -175,7 +182,8 @@ class RunPod:
         if "mounts" in body and (volume is None or volume.deleted_at or volume.body["dataCenter"] != place):
             raise Answer(400, "the network volume is not in this data center")
         fault = self.next_creates.popleft() if self.next_creates else None
-        if fault == "sold-out" or (gpu, place) in self.sold_out or "count" not in body["gpu"]:
+        enough = 0 < body["gpu"].get("count", 0) <= self.free_gpus[gpu]
+        if fault == "sold-out" or (gpu, place) in self.sold_out or not enough:
             raise Answer(400, SOLD_OUT)
         if fault == "500-before":
             raise Answer(500, "internal error")

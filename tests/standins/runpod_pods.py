@@ -13,6 +13,7 @@ from pathlib import Path
 
 import psutil
 
+from tests.standins.driver import nvidia_smi
 from tests.support import free_port, processes_with
 
 HOURS_A_MONTH = 720
@@ -50,12 +51,13 @@ class Volume:
 
 
 class Pod:
-    """`fault` is one of no-ssh, never-boots, error, dearer, broken-gpu, old-driver, crashes-once and listed-late."""
+    """Its faults: no-ssh, never-boots, error, dearer, broken-gpu, gpu-short, old-driver, crashes-once, listed-late."""
 
     def __init__(self, root, body, price, volume, fault):
         self.id, self.key = f"pod{secrets.token_hex(5)}", f"pod-key-{secrets.token_hex(8)}"
         self.body, self.volume, self.fault = body, volume, fault
-        self.cost = price * (1.5 if fault == "dearer" else 1)
+        self.count = body["gpu"]["count"]
+        self.cost = price * self.count * (1.5 if fault == "dearer" else 1)
         self.status = "ERROR" if fault == "error" else "RUNNING"  # at once, as RunPod does, though nothing is up
         self.created_at, self.ended_at = time.time(), None
         self.listed_at = self.created_at + (1.5 if fault == "listed-late" else 0)
@@ -92,7 +94,7 @@ class Pod:
             "id": self.id,
             "status": self.status,
             "actions": ["terminate"],
-            "gpu": {"id": self.body["gpu"]["id"], "count": 1},
+            "gpu": {"id": self.body["gpu"]["id"], "count": self.count},
             "dataCenterId": self.body["dataCenterIds"][0],
             "ssh": {"proxy": None, "direct": direct},
             "cost": self.cost,
@@ -104,7 +106,7 @@ class Pod:
 
     def _furnish(self):
         cuda = "12.2" if self.fault == "old-driver" else "12.8"
-        smi = f"""case "$*" in *query-gpu*) echo '{self.body["gpu"]["id"]}';; *) echo 'CUDA Version: {cuda}';; esac"""
+        smi = nvidia_smi(self.body["gpu"]["id"], self.count - (self.fault == "gpu-short"), cuda)
         sshd = Path(__file__).with_name("sshd.py")
         for name, script in {
             "python3": f'exec "{sys.executable}" "$@"',
@@ -154,6 +156,7 @@ class Pod:
             "PATH": f"{self.home}/bin:/usr/bin:/bin",
             "CUDA_VISIBLE_DEVICES": "",
             "PIP_NO_INDEX": "1",
+            "RUNPOD_GPU_COUNT": str(self.count),
             "RUNPOD_POD_ID": self.id,
             "RUNPOD_API_KEY": self.key,
             "STANDIN_POD": self.id,
