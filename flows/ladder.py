@@ -35,6 +35,7 @@ def ladder(
     rungs: Annotated[str | list[RungName], Field(description="The rungs to train, with commas between them.")] = "",
     cap_usd: parameters.Cap = None,
     provider: parameters.Provider = "",
+    gpus: parameters.Gpus = None,
     model: parameters.Model = "",
     seeds: parameters.Seeds = "",
     test: parameters.Test = "",
@@ -47,7 +48,8 @@ def ladder(
 ) -> State[Any] | None:
     """Train the rungs, cheapest first, and say which is worth its price. What is left empty comes from rungway.yaml."""
     rows = {"data": data, "test": test, "text_column": text_column, "label_column": label_column}
-    run = this_run(project, config, rungs=rungs, model=model, seeds=seeds, provider=provider, cap=cap_usd, **rows)
+    spending = {"provider": provider, "gpus": gpus, "cap": cap_usd}
+    run = this_run(project, config, rungs=rungs, model=model, seeds=seeds, **spending, **rows)
     with taking_turn(run, schedule) as skipped:
         if not skipped:
             _climb(_ladder_of(run))
@@ -60,6 +62,7 @@ def train_rung(
     data: parameters.Data = "",
     cap_usd: parameters.Cap = None,
     provider: parameters.Provider = "",
+    gpus: parameters.Gpus = None,
     model: parameters.Model = "",
     seeds: parameters.Seeds = "",
     test: parameters.Test = "",
@@ -73,7 +76,8 @@ def train_rung(
     """Train one rung, book its cost and pass the budget gate. What is left empty comes from rungway.yaml."""
     with retrying_only_what_may_pass():
         rows = {"data": data, "test": test, "text_column": text_column, "label_column": label_column}
-        run = this_run(project, config, rungs=[rung], model=model, seeds=seeds, provider=provider, cap=cap_usd, **rows)
+        spending = {"provider": provider, "gpus": gpus, "cap": cap_usd}
+        run = this_run(project, config, rungs=[rung], model=model, seeds=seeds, **spending, **rows)
         with taking_turn(run, schedule) as skipped:
             if not skipped:
                 clear_full_fine_tune(target := RungTarget(_ladder_of(run).run, rung))

@@ -7,6 +7,8 @@ from typing import Annotated
 
 from pydantic import Field
 
+from providers.settings import GpuCount
+
 Project = Annotated[str, Field(description="The project's folder. Other paths are relative to it.")]
 Config = Annotated[
     str, Field(description="A file of settings to lay over rungway.yaml. It cannot change the thresholds.")
@@ -18,6 +20,7 @@ LabelColumn = Annotated[str, Field(description="The column that holds the label.
 Model = Annotated[str, Field(description="A model on the Hugging Face Hub, or a folder.")]
 Seeds = Annotated[str | int | list[int], Field(description="As in 1,2,3. Each seed trains once more.")]
 Provider = Annotated[str, Field(description="Use only this provider: local, ssh, runpod or modal.")]
+Gpus = Annotated[GpuCount | None, Field(description="The number of GPUs in each machine.")]
 Cap = Annotated[
     Annotated[float, Field(ge=0)] | None,
     Field(description="The most that this run may spend, in dollars. The project's caps still apply."),

@@ -36,6 +36,7 @@ def sweep(
     data: parameters.Data = "",
     cap_usd: parameters.Cap = None,
     provider: parameters.Provider = "",
+    gpus: parameters.Gpus = None,
     model: parameters.Model = "",
     config: parameters.Config = "",
     project: parameters.Project = "",
@@ -43,7 +44,7 @@ def sweep(
 ) -> None:
     """Try recipe settings under one cap, and rank them on validation. What is left empty comes from rungway.yaml."""
     space = {"values": parse_values(values.split()), "rung": rung, "samples": samples, "max_parallel": max_parallel}
-    run = this_run(project, config, data=data, model=model, provider=provider, cap=cap_usd, sweep=space)
+    run = this_run(project, config, data=data, model=model, provider=provider, gpus=gpus, cap=cap_usd, sweep=space)
     if not run.exists:
         SeriesWork.draft_recipe_sweep(run)  # which may find an earlier run to go on with
         write_text(note_of(run.books, this_flow_run()), run.run_id)

@@ -30,6 +30,7 @@ def smoke(
     data: parameters.Data = "",
     cap_usd: parameters.Cap = None,
     provider: parameters.Provider = "",
+    gpus: parameters.Gpus = None,
     model: parameters.Model = "",
     batch: Annotated[int, Field(ge=1, description="For a causal language model: rows in a step.")] = 4,
     sequence_length: Annotated[int, Field(ge=2, description="For a causal language model: tokens in a row.")] = 512,
@@ -39,7 +40,8 @@ def smoke(
 ) -> None:
     """Time a few real steps of the recipe, or of a causal language model, for at most $5 unless told otherwise."""
     with retrying_only_what_may_pass():
-        run = this_run(project, config, data=data, model=model, provider=provider, **SmokeWork.cap_flags(cap_usd))
+        spending = {"provider": provider, "gpus": gpus, **SmokeWork.cap_flags(cap_usd)}
+        run = this_run(project, config, data=data, model=model, **spending)
         if not run.exists:
             SmokeWork.draft(run, rung=rung, steps=steps, batch=batch, sequence_length=sequence_length).run.save()
         run_steps(work := SmokeWork(run))

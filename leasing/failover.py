@@ -13,7 +13,7 @@ from leasing.rental import Rental
 from leasing.reserve import Request, WaitedInVainError, reserve
 from leasing.teardown import tear_down
 from ledger.errors import BudgetError
-from providers.errors import AccountError, BadMachineError, NoCapacityError, ProviderError
+from providers.errors import AccountError, BadMachineError, NoCapacityError, ProviderError, TooFewGpusError
 from providers.job import Job
 from providers.protocol import Launch, Offer, Provider
 
@@ -35,9 +35,9 @@ def rent(
     bad_machines: Counter[Provider] = Counter()
     worth_another_pass = False
 
-    def passed_over(place: str, reason: object) -> None:
+    def passed_over(place: str, reason: object, *, for_good: bool = False) -> None:
         nonlocal worth_another_pass
-        worth_another_pass = True
+        worth_another_pass |= not for_good
         attempts.append(f"{place}: {reason}")
         controller.notify(Failover(place=place, reason=str(reason), message=attempts[-1]))
 
@@ -48,6 +48,10 @@ def rent(
                 offers, reason = offers_of(provider), "nothing is in stock"
             except AccountError:
                 raise
+            except TooFewGpusError as error:
+                if first_pass:
+                    passed_over(provider.name, error, for_good=True)
+                continue
             except ProviderError as error:
                 offers, reason = [], str(error)
             unfit = {offer: why for offer in offers if (why := request.unfit(offer))}

@@ -24,9 +24,9 @@ ACCOUNT_KEYS = ("provider", "key_block", "profile", "token_block", "environment"
 
 def label_of(lease: Lease) -> str:
     seconds = (round((moment - lease.created_at).total_seconds()) + 1 for moment in (lease.deadline, lease.paid_until))
-    return " ".join(
-        map(str, (lease.run_id, lease.target, f"{lease.hourly_usd:f}", f"{lease.reserved_usd:f}", *seconds))
-    )
+    words = lease.run_id, lease.target, f"{lease.hourly_usd:f}", f"{lease.reserved_usd:f}", *seconds
+    # The label of a lease with one GPU stays as earlier releases write and read it.
+    return " ".join(map(str, words if lease.gpu_count == 1 else (*words, lease.gpu_count)))
 
 
 def clouds_of(controller: Controller, configured: Iterable[Compute]) -> list[Provider]:
@@ -109,7 +109,9 @@ def _rebuilt(provider: Provider, found: Found) -> Lease:
     owner, created_at = parts_of(found.name) or ("", None)
     assert created_at is not None
 
-    def lease(run_id: str, target: str, hourly: Any, reserved: Any, deadline_s: Any, paid_s: Any) -> Lease:
+    def lease(
+        run_id: str, target: str, hourly: Any, reserved: Any, deadline_s: Any, paid_s: Any, gpus: Any = found.gpu_count
+    ) -> Lease:
         deadline, paid_until = (created_at + timedelta(seconds=int(each)) for each in (deadline_s, paid_s))
         return Lease(
             name=found.name,
@@ -118,6 +120,7 @@ def _rebuilt(provider: Provider, found: Found) -> Lease:
             target=target,
             compute=provider.settings.model_dump(mode="json"),
             gpu=found.gpu,
+            gpu_count=gpus,
             datacenter=found.datacenter,
             hourly_usd=hourly,
             storage_hourly_usd=found.storage_hourly_usd,

@@ -18,6 +18,7 @@ class LeaseStatus:
     target: str
     provider: str
     gpu: str | None
+    gpu_count: int
     datacenter: str | None
     state: str
     billing: bool
@@ -66,6 +67,7 @@ def _status(controller: Controller, lease: Lease) -> LeaseStatus:
         target=lease.target,
         provider=lease.provider,
         gpu=lease.gpu,
+        gpu_count=lease.gpu_count,
         datacenter=lease.datacenter,
         state=state,
         billing=billing,

@@ -102,7 +102,11 @@ class Lease(BaseModel):
 
     @property
     def place(self) -> str:
-        return " ".join(filter(None, (self.provider, self.gpu, self.datacenter)))
+        return " ".join(filter(None, (self.provider, self.hardware, self.datacenter)))
+
+    @property
+    def hardware(self) -> str | None:
+        return hardware_of(self.gpu, self.gpu_count)
 
     @property
     def needs_controller(self) -> bool:
@@ -131,6 +135,11 @@ class Lease(BaseModel):
         """Another copy's lease may have closed long ago, so only our team's go on accruing."""
         accrued = self.estimate(now) if self.owner in team else Decimal(0)
         return max(self.reserved_usd, accrued) if self.is_open else Decimal(0)
+
+
+def hardware_of(gpu: str | None, count: int) -> str | None:
+    """As in "L4" or "2 x L4". A lease that was rebuilt from its label may know the count and not the name."""
+    return gpu if count == 1 else f"{count} x {gpu or 'GPU'}"
 
 
 def prefix_of(owner: str) -> str:

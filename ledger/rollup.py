@@ -81,7 +81,8 @@ def _roll_up(books: Books, now: datetime, create: bool = True) -> bool:
 
 def _cells(lease: Lease, sheet: Sheet, now: datetime) -> dict[str, str]:
     number = sheet.notation.format
-    hours = Decimal(lease.seconds(now) / 3600 if lease.gpu else 0).quantize(MICRO)
+    gpus = lease.gpu_count if lease.gpu or lease.found else 0  # a cloud's inventory may not name the GPU
+    hours = Decimal(gpus * lease.seconds(now) / 3600).quantize(MICRO)
     bill = {} if lease.billed_usd is None else {"actual_cost_usd": number(lease.billed_usd)}
     return {
         "timestamp": f"{lease.created_at.astimezone(UTC):%Y-%m-%dT%H:%M:%SZ}",

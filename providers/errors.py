@@ -12,6 +12,10 @@ class NoCapacityError(ProviderError):
     """The offer is sold out and no machine was created. Try the next one."""
 
 
+class TooFewGpusError(ProviderError):
+    """This entry of the compute list will never have as many GPUs as are asked for. Go on to the next, at once."""
+
+
 class BadMachineError(ProviderError):
     """A machine was created, but the job was not started on it. End it, book it, and try the next offer."""
 

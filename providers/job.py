@@ -56,6 +56,8 @@ class Job:
     """For a command that may not know of the output folder: if it leaves that empty, pull what it wrote instead."""
     stray_folder: str | None = None
     """Pull those files in any case, in this folder of the outputs."""
+    gpu_limit: int | None = None
+    """The command sees only this many of the machine's visible GPUs, counted from the first."""
 
     def after_installing(self, script: str) -> "Job":
         """The same job behind a shell script, which may use and change `$python`."""
@@ -82,6 +84,7 @@ class Job:
             "no_progress_s": self.no_progress_s,
             "keep_stray_files": self.keep_stray_files,
             "stray_folder": self.stray_folder,
+            "gpu_limit": self.gpu_limit,
         }
         files = {**self.files, **({"inputs/requirements.txt": self.requirements} if self.requirements else {})}
         return {**files, layout.SPEC: json.dumps(spec, indent=2).encode(), layout.RUNNER: one_program(runner).encode()}

@@ -5,6 +5,7 @@ import io
 import time
 from collections.abc import Callable, Iterator
 from contextlib import suppress
+from dataclasses import replace
 from datetime import UTC, datetime
 from functools import partial
 from pathlib import Path
@@ -12,7 +13,7 @@ from typing import Any, Protocol
 
 from pydantic import BaseModel
 
-from providers.errors import BadMachineError, ProviderError
+from providers.errors import BadMachineError, ProviderError, TooFewGpusError
 from providers.job import Job, mode_of
 from providers.machine import steady
 from providers.notes import NoteKeeper
@@ -108,7 +109,8 @@ class OwnMachine(Provider):
     def launch(self, launch: Launch) -> None:
         job = self._job(launch.name)
         job.begin_notes()
-        files, skew_s = upload(self.link, launch.name, launch.job, launch.go_on), skew_of(self.link, steady.now)
+        limited = replace(launch.job, gpu_limit=launch.offer.gpu_count if launch.offer.gpu_count > 1 else None)
+        files, skew_s = upload(self.link, launch.name, limited, launch.go_on), skew_of(self.link, steady.now)
         job.note_if_possible(launched=True, skew_s=skew_s, root=self._root(launch.name))
         self.link.call("launch", launch.name, launch.deadline.timestamp() + skew_s, launch.job.secrets, files)
 
@@ -132,6 +134,14 @@ class OwnMachine(Provider):
 
     def discard(self, name: str) -> None:
         self._call("discard", name)
+
+    def _gpu(self, machine: str) -> str | None:
+        """Names the first GPU. One is the default count, so a machine with none is offered for that too."""
+        names, wanted = self.link.call("gpus"), self.settings.gpus
+        if wanted > max(len(names), 1):
+            has = f"{len(names)} ({', '.join(dict.fromkeys(names))})" if names else "none"
+            raise TooFewGpusError(f"{wanted} GPUs are asked for, and {machine} shows {has}")
+        return next(iter(names), None)
 
     def _root(self, name: str) -> str | None:
         return None

@@ -9,6 +9,7 @@ from decimal import Decimal
 from pathlib import Path
 from typing import Any, Literal, Protocol, runtime_checkable
 
+from ledger.leases import hardware_of
 from providers.errors import AccountError
 from providers.job import Job
 from providers.settings import ComputeSettings
@@ -53,7 +54,7 @@ class Offer:
     """The prices are for all of them, and `memory_gb` is for one."""
 
     def place(self, provider: str) -> str:
-        return " ".join(filter(None, (provider, self.gpu, self.datacenter)))
+        return " ".join(filter(None, (provider, hardware_of(self.gpu, self.gpu_count), self.datacenter)))
 
 
 @dataclass(frozen=True)
@@ -138,6 +139,8 @@ class Found:
     hourly_usd: Decimal = Decimal(0)
     """The most that its machine can cost, for when there is no label."""
     storage_hourly_usd: Decimal = Decimal(0)
+    gpu_count: int = 1
+    """For when the label does not say."""
 
 
 @dataclass(frozen=True)
@@ -172,7 +175,7 @@ class Provider(ABC):
 
     @abstractmethod
     def offers(self) -> list[Offer]:
-        """Gives them in the order in which to try them, and spends nothing."""
+        """Gives them in the order in which to try them, each with `settings.gpus` GPUs, and spends nothing."""
 
     @abstractmethod
     def launch(self, launch: Launch) -> None:

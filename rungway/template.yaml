@@ -44,6 +44,7 @@ compute:
   # - {provider: runpod, gpu_order: [NVIDIA A100-SXM4-80GB], datacenters: [US-MD-1], max_hourly_usd: 2.50}
   # - {provider: modal, gpu_order: [L4, A10]}
   # - {provider: ssh, host: my-gpu-box}
+gpus: null                  # GPUs in each machine; null leaves that to each entry's own `gpus`, which is 1
 
 # How a device splits each step's 32 rows, as in {RTX 4070: {per_device: 2, grad_accum: 16}}.
 batch_table: {}

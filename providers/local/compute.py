@@ -38,8 +38,10 @@ class LocalProvider(OwnMachine):
         self.settings = settings
 
     def offers(self) -> list[Offer]:
-        rate, gpu = self.settings.hourly_rate_usd, next(iter(self.link.call("gpus")), None)
-        return [Offer(rate, gpu, rented=False, remote=False, shortest_s=3, boot_limit_s=120, margin_s=2)]
+        rate, gpu, count = self.settings.hourly_rate_usd, self._gpu("this machine"), self.settings.gpus
+        return [
+            Offer(rate, gpu, rented=False, remote=False, shortest_s=3, boot_limit_s=120, margin_s=2, gpu_count=count)
+        ]
 
     def _root(self, name: str) -> str:
         if self.context.former and (self.context.former / JOBS / name).exists():

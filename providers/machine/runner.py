@@ -21,7 +21,7 @@ from io import BufferedReader
 from pathlib import Path
 from typing import Any, cast
 
-from providers.machine import layout, masking, results, steady
+from providers.machine import layout, masking, nvidia, results, steady
 
 TICK_S = 0.05
 BEAT_S = 0.25
@@ -204,6 +204,8 @@ class Runner:
             "RUNGWAY_STOP_AT": str(self.stop_at),
             "RUNGWAY_DEADLINE": str(int(self.deadline)),
         }
+        if self.spec["gpu_limit"]:
+            environment[nvidia.VISIBLE] = nvidia.first_visible(self.spec["gpu_limit"])
         with (self.folder / layout.LOG).open("ab") as log:
             return subprocess.Popen(
                 [*([sys.executable] if self.spec["in_python"] else []), *self.spec["command"]],

@@ -50,8 +50,9 @@ class SshProvider(OwnMachine):
 
     def offers(self) -> list[Offer]:
         """Connects, so that a host that is down is passed over before a lease is written."""
-        rate, gpu = self.settings.hourly_rate_usd, next(iter(self.link.call("gpus")), None)
-        return [Offer(rate, gpu, self.settings.host, rented=False, shortest_s=5, boot_limit_s=3600, margin_s=3)]
+        rate, host, count = self.settings.hourly_rate_usd, self.settings.host, self.settings.gpus
+        gpu = self._gpu(host)
+        return [Offer(rate, gpu, host, rented=False, shortest_s=5, boot_limit_s=3600, margin_s=3, gpu_count=count)]
 
     def launch(self, launch: Launch) -> None:
         job = launch.job

@@ -16,19 +16,27 @@ def gpus(
     *,
     everything: Annotated[bool, Option("--all", help="Every GPU that can be rented, not only your lists.")] = False,
     provider: options.Provider = None,
+    gpu_count: options.GpuCount = None,
     common: options.Common,
 ) -> None:
     """Show the clouds' live prices, and their stock by datacenter."""
+    from ledger.leases import hardware_of
     from providers.registry import CLOUDS
     from rungway_core.errors import ConfigError
     from rungway_core.planning.offers import stock_reports
 
     if provider not in (None, *CLOUDS):
         raise ConfigError(f"--provider: only {' and '.join(CLOUDS)} have GPUs to list.")
-    reports = stock_reports(common.controller(), common.load(provider=provider).compute, everything)
-    for name, report in [] if common.as_json else reports:
+    reports = stock_reports(common.controller(), common.load(provider=provider, gpus=gpu_count), everything)
+    for cloud, report in [] if common.as_json else reports:
+        name, count = cloud.name, cloud.settings.gpus
         rows = [
-            [line.gpu, f"{line.memory_gb} GB", usd(line.hourly_usd), *map(str.lower, line.stock.values())]
+            [
+                hardware_of(line.gpu, count) or "",
+                f"{line.memory_gb} GB",
+                usd(line.hourly_usd),
+                *map(str.lower, line.stock.values()),
+            ]
             for line in report.gpus
         ]
         if rows:
@@ -38,7 +46,8 @@ def gpus(
             warn(message)
         if report.suggested_order:
             say(f"The top of your list is sold out. Try gpu_order: [{', '.join(report.suggested_order)}]\n")
-    document = {"providers": [{"provider": name, **asdict(report)} for name, report in reports]}
+    listed = [{"provider": cloud.name, "gpu_count": cloud.settings.gpus, **asdict(report)} for cloud, report in reports]
+    document = {"providers": listed}
     answer(common.as_json, document, "Prices are all in: GPU, CPU, memory and disk. Stock is a hint, not a promise.")
 
 

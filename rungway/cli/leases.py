@@ -14,6 +14,7 @@ from rungway_core.wording import duration
 def status(common: options.Common) -> None:
     """List live leases with their burn rate and deadline."""
     from leasing.status import unsettled_leases
+    from ledger.leases import hardware_of
     from rungway_core.upkeep import look_around
 
     unchecked = look_around(controller := common.controller())
@@ -26,7 +27,7 @@ def status(common: options.Common) -> None:
     rows = [
         [
             f"{lease.run_id} {lease.target}\n{lease.lease}",
-            " ".join(filter(None, (lease.provider, lease.gpu, lease.datacenter))),
+            " ".join(filter(None, (lease.provider, hardware_of(lease.gpu, lease.gpu_count), lease.datacenter))),
             lease.state,
             f"{usd(lease.hourly_usd)}/h",
             f"{usd(lease.accrued_usd)} of {usd(lease.reserved_usd)}",

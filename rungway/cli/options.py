@@ -25,6 +25,7 @@ Json = Annotated[bool, Option("--json", help="Print one JSON document on standar
 Yes = Annotated[bool, Option("--yes", "-y", help="Spend money without asking.")]
 Cap = Annotated[str | None, Option(metavar="USD", help="The most that the whole run may spend.")]
 Provider = Annotated[str | None, Option(metavar="NAME", help="Use only this provider.")]
+GpuCount = Annotated[int | None, Option("--gpus", metavar="N", help="The number of GPUs in each machine. Default: 1.")]
 Data = Annotated[
     str | None, Argument(help="A CSV, TSV, JSON, JSON Lines or Parquet file, FILE.xlsx[#SHEET], or hf://OWNER/NAME.")
 ]
@@ -70,13 +71,14 @@ class Common:
 @dataclass
 class Spending:
     provider: Provider = None
+    gpu_count: GpuCount = None
     cap: Cap = None
     yes: Yes = False
     detach: Annotated[bool, Option("--detach", help="Go on in the background, so that the terminal can close.")] = False
 
     @property
     def flags(self) -> dict[str, Any]:
-        return {"provider": self.provider, "cap": self.cap}
+        return {"provider": self.provider, "gpus": self.gpu_count, "cap": self.cap}
 
 
 @dataclass

@@ -15,7 +15,13 @@ from trainer.rungs.table import STEPPED
 Fresh = Annotated[bool, Option("--fresh", help="Start a new run, and do not go on with an earlier one.")]
 
 
-def plan(ladder: Ladder, common: Common, provider: options.Provider = None, cap: options.Cap = None) -> None:
+def plan(
+    ladder: Ladder,
+    common: Common,
+    provider: options.Provider = None,
+    gpu_count: options.GpuCount = None,
+    cap: options.Cap = None,
+) -> None:
     """Show what `run` would rent, how long it would take and what it would cost. It rents nothing."""
     from leasing.limits import check_budget_was_not_loosened
     from ledger.money import usd
@@ -23,7 +29,7 @@ def plan(ladder: Ladder, common: Common, provider: options.Provider = None, cap:
     from rungway_core.planning.plan import Plan
     from rungway_core.work.ladder import LadderWork
 
-    work = LadderWork.draft(common.new_run(**asdict(ladder), provider=provider, cap=cap))
+    work = LadderWork.draft(common.new_run(**asdict(ladder), provider=provider, gpus=gpu_count, cap=cap))
     whole = Plan(common.controller(), work.demands(), guess=True)
     check_budget_was_not_loosened(work.run.books, whole.balance, work.run.config.budget)
     if common.as_json:
@@ -66,6 +72,7 @@ def smoke(
     minutes: Annotated[float, Option(metavar="N", help="Stop after this long, with the steps so far.")] = 30,
     columns: Columns,
     provider: options.Provider = None,
+    gpu_count: options.GpuCount = None,
     cap: Annotated[str | None, Option(metavar="USD", help="The most that it may spend. Default: 5.")] = None,
     yes: options.Yes = False,
     common: Common,
@@ -75,7 +82,7 @@ def smoke(
     from rungway_core.work.smoke import SmokeWork
 
     flags = asdict(columns) | SmokeWork.cap_flags(cap)
-    new = common.new_run(may_be_new=True, data=data, model=model, provider=provider, **flags)
+    new = common.new_run(may_be_new=True, data=data, model=model, provider=provider, gpus=gpu_count, **flags)
     work = SmokeWork.draft(new, rung=rung, steps=steps, batch=batch, sequence_length=sequence_length, minutes=minutes)
     start(work, Spending(yes=yes), common)
 
@@ -185,9 +192,8 @@ def resume(
     if run_id and not Run(common.root(), Path(run_id).name).exists:
         rescue_without_folder(Path(run_id).name, spending, common)
     work = work_of(Run.open(common.root(), run_id))
-    work.run.configure(
-        common.config, flag_layer(Path.cwd(), provider=spending.provider, **work.cap_flags(spending.cap))
-    )
+    flags = {"provider": spending.provider, "gpus": spending.gpu_count, **work.cap_flags(spending.cap)}
+    work.run.configure(common.config, flag_layer(Path.cwd(), **flags))
     start(work, spending, common)
 
 

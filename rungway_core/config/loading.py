@@ -25,9 +25,10 @@ class Config(Settings):
     """All that was laid over rungway.yaml, outside the experiment."""
 
     def compute_for(self, *, local: bool, gpus: Sequence[str] = ()) -> list[Layer]:
-        """`gpus` replaces each cloud's order."""
+        """`gpus` replaces each cloud's order. Work that is always `local` uses no GPU, so no count applies to it."""
         if local:
-            return [each for each in self.compute if each["provider"] == "local"] or [_entry({"provider": "local"})]
+            listed = [each | {"gpus": 1} for each in self.compute if each["provider"] == "local"]
+            return listed or [_entry({"provider": "local"})]
         order = {"gpu_order": list(gpus)}
         return [_entry(each | order, "--gpu") if gpus and "gpu_order" in each else each for each in self.compute]
 
@@ -79,7 +80,8 @@ def merge(below: Layer, above: Layer) -> Layer:
 
 def _settings(layer: Layer, source: str) -> Settings:
     settings = validated(Settings, layer, source)
-    return settings.model_copy(update={"compute": [_entry(entry, source) for entry in settings.compute]})
+    count = {"gpus": settings.gpus} if settings.gpus else {}
+    return settings.model_copy(update={"compute": [_entry(entry | count, source) for entry in settings.compute]})
 
 
 def _entry(entry: Layer, source: str = FLAGS) -> Layer:

@@ -10,7 +10,7 @@ from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Fie
 
 from intake.settings import DataSettings
 from ledger.settings import AS_TYPED, BudgetSettings
-from providers.settings import Names, Positive, as_list
+from providers.settings import GpuCount, Names, Positive, as_list
 from rungway_core.config.paths import with_slashes
 from trainer.gpus import BatchRow
 from trainer.recipe import Recipe
@@ -79,6 +79,7 @@ class ScheduledParameters(Section):
     model: Annotated[str, AfterValidator(with_slashes)] | None = None
     seeds: list[Seed] | None = None
     provider: str | None = None
+    gpus: GpuCount | None = None
     cap_usd: Annotated[float, Field(ge=0, allow_inf_nan=False), AS_TYPED] | None = None
 
 
@@ -127,6 +128,8 @@ class Settings(Experiment):
     """Beyond the experiment, these say how jobs are run, and may change between a run's leases."""
 
     compute: list[dict[str, Any]] = Field(default=[{"provider": "local"}], min_length=1)
+    gpus: GpuCount | None = None
+    """The GPUs in each machine, in place of each `compute` entry's own number."""
     batch_table: dict[str, BatchRow] = Field(default_factory=dict)
     cells_per_gpu: int | None = Field(default=None, ge=1, le=16)
     """The most cells or trials that train side by side on one GPU. None goes by its memory and the cores."""

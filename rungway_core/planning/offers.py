@@ -5,9 +5,10 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from leasing.controller import Controller
-from providers.errors import AccountError, ProviderError
-from providers.protocol import HasCatalog, Offer, StockReport
+from providers.errors import AccountError, ProviderError, TooFewGpusError
+from providers.protocol import HasCatalog, Offer, Provider, StockReport
 from providers.registry import CLOUDS
+from rungway_core.config.loading import Config
 from rungway_core.errors import worst
 from trainer.gpus import BatchRow, find_row, row_for
 
@@ -28,7 +29,7 @@ def survey(
     controller: Controller, compute: Compute, batch_table: BatchTable, image: str | None = None, *, guess: bool = False
 ) -> Survey:
     """Raises for what only the user can mend, or with `guess` takes dated prices. A provider that is down is noted."""
-    found = Survey()
+    found, too_few = Survey(), []
     for provider in map(controller.provider, compute):
         offers = []
         try:
@@ -38,6 +39,9 @@ def survey(
             if not guess:
                 raise
             found.notes.append(str(error))
+        except TooFewGpusError as error:
+            too_few.append(f"{provider.name}: {error}.")
+            continue
         except ProviderError as error:
             found.notes.append(f"{provider.name} does not answer: {error}")
         for offer in offers:
@@ -49,6 +53,9 @@ def survey(
             found.notes.append(f"The prices for {provider.name} are not live: they are from a table of {date}.")
             found.dated.append(provider.name)
         found.offers += [(provider.name, offer) for offer in offers]
+    if too_few and len(too_few) == len(compute):
+        raise AccountError(" ".join([*too_few, "Lower `gpus` (--gpus N), or add a provider that has as many."]))
+    found.notes += too_few
     return found
 
 
@@ -67,16 +74,17 @@ def unlisted_offers(controller: Controller, compute: Compute, batch_table: Batch
                 yield provider.name, replace(listed[0], datacenter=None, stock=None, **changes)
 
 
-def stock_reports(controller: Controller, compute: Compute, everything: bool) -> list[tuple[str, StockReport]]:
+def stock_reports(controller: Controller, config: Config, everything: bool) -> list[tuple[Provider, StockReport]]:
     """Reports on the clouds in the list or, if it has none, on each that there are credentials for."""
-    clouds = [entry for entry in compute if entry["provider"] in CLOUDS] or [{"provider": name} for name in CLOUDS]
-    reports, errors = [], []
+    listed = [entry for entry in config.compute if entry["provider"] in CLOUDS]
+    clouds = listed or [{"provider": name, "gpus": config.gpus or 1} for name in CLOUDS]
+    reports, errors = list[tuple[Provider, StockReport]](), []
     for provider in map(controller.provider, clouds):
         try:
-            reports += [(provider.name, provider.stock(everything))] if isinstance(provider, HasCatalog) else []
+            reports += [(provider, provider.stock(everything))] if isinstance(provider, HasCatalog) else []
         except ProviderError as error:
             errors.append(error)
-            reports.append((provider.name, StockReport([], [], None, [f"{provider.name}: {error}"])))
+            reports.append((provider, StockReport([], [], None, [f"{provider.name}: {error}"])))
     if len(errors) == len(clouds):
         raise worst(errors)
     return reports

@@ -9,6 +9,7 @@ from leasing.controller import Controller
 from leasing.limits import Limit, limits_for
 from leasing.reserve import price_of
 from ledger.balance import Balance, read_balance
+from ledger.leases import hardware_of
 from ledger.money import usd
 from rungway_core.planning.demand import Demand, Quote, likely, quote
 from rungway_core.planning.offers import Survey, survey, unlisted_offers
@@ -32,6 +33,9 @@ class Plan:
         self.notes = [note for each in surveys.values() for note in each.notes]
         self._dated = {name for each in surveys.values() for name in each.dated}
         self.taken = {name: taken for name, quotes in self.quotes.items() if (taken := likely(quotes))}
+        for demand in (each for each in demands if config.gpus and not (each.rung and each.rung.local)):
+            if (taken := self.taken.get(demand.name)) and not taken.offer.gpu:
+                self.notes.append(f"A GPU is asked for, and {taken.place} shows none: {demand.name} runs on its CPU.")
         self.expected_usd = sum((each.expected_usd for each in self.taken.values()), NOTHING)
         self.high_usd = sum((each.range_usd[1] for each in self.taken.values() if each.estimate), NOTHING)
 
@@ -104,7 +108,8 @@ class Plan:
         offer, room = taken.offer, self.room_usd(name)
         if offer.rented and other and other.estimate and other.expected_usd < WORTH_MENTIONING * taken.expected_usd:
             yield (
-                f"{other.offer.gpu} on {other.provider} is not in your gpu_order, and would do {name} for about "
+                f"{hardware_of(other.offer.gpu, other.offer.gpu_count)} on {other.provider} is not in your gpu_order, "
+                f"and would do {name} for about "
                 f"{usd(other.expected_usd)} in {duration(other.estimate.seconds)}, against {usd(taken.expected_usd)}."
             )
         if offer.rented and local.estimate and local.estimate.seconds < taken.estimate.fixed_s:
@@ -133,7 +138,10 @@ class Plan:
             assert each.estimate is not None
             yield {
                 **{name: getattr(each, name) for name in ("provider", "unfit", "expected_usd", "range_usd")},
-                **{name: getattr(each.offer, name) for name in ("gpu", "datacenter", "stock", "hourly_usd")},
+                **{
+                    name: getattr(each.offer, name)
+                    for name in ("gpu", "gpu_count", "datacenter", "stock", "hourly_usd")
+                },
                 "live_price": each.provider not in self._dated,
                 "taken": each is self.taken.get(target),
                 "expected_s": each.estimate.seconds,

@@ -130,6 +130,7 @@ def command_job(run: Run, command: Command, offer: Offer) -> Job:
         env={
             "RUNGWAY_RUN_ID": run.run_id,
             "RUNGWAY_GPU": offer.gpu or "",
+            "RUNGWAY_GPU_COUNT": str(offer.gpu_count if offer.gpu else 0),
             "RUNGWAY_PER_DEVICE_BATCH": str(row.per_device),
             "RUNGWAY_GRAD_ACCUM": str(row.grad_accum),
         },
