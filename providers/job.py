@@ -3,7 +3,7 @@
 import ast
 import json
 import sys
-from dataclasses import dataclass, field, replace
+from dataclasses import asdict, dataclass, field, replace
 from functools import cache
 from pathlib import Path
 from types import ModuleType
@@ -12,14 +12,6 @@ from providers.machine import layout, runner
 
 Files = dict[str, Path | bytes]
 
-# The command reaches the shell only as "$@", so its arguments are never expanded or split.
-WITH_REQUIREMENTS = """\
-packages="$RUNGWAY_JOB_DIR/packages"
-"$(command -v python || command -v python3)" -m pip install --quiet --prefer-binary --target "$packages" \
---requirement "$RUNGWAY_INPUT_DIR/requirements.txt" || exit
-export PYTHONPATH="$packages${PYTHONPATH:+:$PYTHONPATH}" PATH="$packages/bin:$PATH"
-exec "$@"
-"""
 PACKAGE = "providers.machine"
 LOADER = """\
 import sys, types
@@ -29,6 +21,19 @@ for name, source in {sources!r}:
     setattr(package, name, module)
     exec(compile(source, name, "exec"), module.__dict__)
 """
+
+
+@dataclass(frozen=True)
+class GpuCheck:
+    """What `providers.machine.gpu_check` holds the user's own command to."""
+
+    count: int
+    """The GPUs that it was given, which may be none."""
+    rented: bool
+    allow_cpu: bool = False
+    """Only warn of a torch that cannot use a rented GPU, and start the command all the same."""
+    patience_s: float = 180
+    """How long a rented GPU may go unused before the user is told."""
 
 
 @dataclass(frozen=True)
@@ -58,6 +63,9 @@ class Job:
     """Pull those files in any case, in this folder of the outputs."""
     gpu_limit: int | None = None
     """The command sees only this many of the machine's visible GPUs, counted from the first."""
+    gpu_check: GpuCheck | None = None
+    typed_command: list[str] | None = None
+    """The user's own, if `command` may only be what starts it. It tells which Python to install for and to check."""
 
     def after_installing(self, script: str) -> "Job":
         """The same job behind a shell script, which may use and change `$python`."""
@@ -69,22 +77,21 @@ class Job:
         return replace(self, command=["sh", "-c", wrapper, "sh", *self.command], in_python=False, packages=[])
 
     def contents(self) -> Files:
-        command, in_python = self.command, self.in_python
-        if self.requirements:
-            python = ["sh", "-c", 'exec "$RUNGWAY_PYTHON" "$@"', "sh"] if in_python else []
-            command, in_python = ["sh", "-c", WITH_REQUIREMENTS, "sh", *python, *command], False
         spec = {
             "format_version": layout.FORMAT_VERSION,
             "units": self.units,
-            "command": command,
+            "command": self.command,
             "workdir": self.workdir,
-            "in_python": in_python,
+            "in_python": self.in_python,
             "env": self.env,
             "secrets": list(self.secrets),
             "no_progress_s": self.no_progress_s,
             "keep_stray_files": self.keep_stray_files,
             "stray_folder": self.stray_folder,
             "gpu_limit": self.gpu_limit,
+            "gpu_check": asdict(self.gpu_check) if self.gpu_check else None,
+            "typed_command": self.typed_command,
+            "requirements": self.requirements is not None,
         }
         files = {**self.files, **({"inputs/requirements.txt": self.requirements} if self.requirements else {})}
         return {**files, layout.SPEC: json.dumps(spec, indent=2).encode(), layout.RUNNER: one_program(runner).encode()}

@@ -49,6 +49,7 @@ gpus: null                  # GPUs in each machine; null leaves that to each ent
 # How a device splits each step's 32 rows, as in {RTX 4070: {per_device: 2, grad_accum: 16}}.
 batch_table: {}
 cells_per_gpu: null         # the most cells or trials side by side on a GPU; null goes by memory and cores
+allow_cpu: false            # start your own command even if its torch cannot use the GPU that you rent
 max_runtime_hours: 24       # of one lease
 no_progress_minutes: 30     # a trainer that is silent for this long is stopped
 strategy: ordered           # or cheapest, for the whole job, or fastest

@@ -25,6 +25,7 @@ MANIFEST = "manifest.json"
 STOP = "stop"
 OUTPUTS, CHECKPOINTS = "outputs", "checkpoints"
 BLOBS = "blobs"  # files that never change: one version of a checkpoint, or many small results end to end
+NOT_STARTED = "not-started"  # the kind of an error that came before the user's command, and kept it from starting
 PLAIN_MODE = 0o644
 
 

@@ -3,32 +3,58 @@
 from __future__ import annotations
 
 import os
+import re
 import subprocess
+from collections.abc import Callable
+from typing import Any
 
 VISIBLE = "CUDA_VISIBLE_DEVICES"
+NONE = ("", "-1")
+"""The values of that variable which hide every GPU."""
 PATIENCE_S = 20
 
 
-def query(*fields: str) -> list[list[str]]:
-    """One row for each GPU that answers. With one GPU broken, nvidia-smi fails but still lists the others."""
-    command = ["nvidia-smi", f"--query-gpu={','.join(fields)}", "--format=csv,noheader,nounits"]
+def smi(*arguments: str, started: Callable[[Any], None] = lambda process: None) -> tuple[int, str]:
+    """Gives its exit code and its output, and hands its process to `started`.
+
+    One that hangs is not waited for, since even SIGKILL may not end it.
+    """
     try:
-        listing = subprocess.run(command, capture_output=True, text=True, timeout=PATIENCE_S, check=False).stdout
-    except (OSError, subprocess.SubprocessError):
-        return []
+        command = ["nvidia-smi", *arguments]
+        process = subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, errors="replace")
+    except OSError:
+        return 127, ""
+    started(process)
+    try:
+        output = process.communicate(timeout=PATIENCE_S)[0]
+    except subprocess.TimeoutExpired:
+        process.kill()
+        return 124, ""
+    return process.returncode, output
+
+
+def cuda_version() -> str | None:
+    """The newest that the driver supports."""
+    found = re.search(r"CUDA Version: (\d+\.\d+)", smi()[1])
+    return found[1] if found else None
+
+
+def query(*fields: str, started: Callable[[Any], None] = lambda process: None) -> list[list[str]]:
+    """One row for each GPU that answers. With one GPU broken, nvidia-smi fails but still lists the others."""
+    _, listing = smi(f"--query-gpu={','.join(fields)}", "--format=csv,noheader,nounits", started=started)
     rows = ([cell.strip() for cell in line.split(",", len(fields) - 1)] for line in listing.splitlines())
     return [row for row in rows if len(row) == len(fields)]
 
 
-def visible(*fields: str) -> list[list[str]]:
+def visible(*fields: str, started: Callable[[Any], None] = lambda process: None) -> list[list[str]]:
     """The rows of `query` for the GPUs that CUDA shows to a process with our environment, in that order.
 
     CUDA takes an index or the beginning of a UUID, and ignores everything from the first entry that names no GPU.
     """
     wanted = os.environ.get(VISIBLE)
-    if wanted in ("", "-1"):
+    if wanted in NONE:
         return []
-    rows = [row for row in query("index", "uuid", *fields) if row[0].isdigit()]
+    rows = [row for row in query("index", "uuid", *fields, started=started) if row[0].isdigit()]
     chosen = rows if wanted is None else []
     for entry in map(str.strip, wanted.split(",")) if wanted else ():
         named = [row for row in rows if entry == row[0] or (entry.startswith("GPU-") and row[1].startswith(entry))]

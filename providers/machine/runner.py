@@ -21,7 +21,7 @@ from io import BufferedReader
 from pathlib import Path
 from typing import Any, cast
 
-from providers.machine import layout, masking, nvidia, results, steady
+from providers.machine import gpu_check, layout, masking, nvidia, prologue, results, steady
 
 TICK_S = 0.05
 BEAT_S = 0.25
@@ -98,6 +98,7 @@ class Runner:
         self.stop_at = math.floor(deadline - min(DEADLINE_GRACE_S, 0.2 * (deadline - steady.now())))
         self.lister, self.masker = results.Lister(folder), masking.Masker(self.spec["secrets"])
         self.copier: threading.Thread | None = None
+        self.gpu_watch: gpu_check.Watch | None = None
         self.signalled = False
         self.exit_code: int | None = None
         self.error: dict[str, Any] | None = None
@@ -122,6 +123,8 @@ class Runner:
         uploaded = self.working_files()
         outcome = self.supervise()
         self.lister.ended.set()
+        if self.gpu_watch and outcome in ("completed", "expired"):
+            self.gpu_watch.conclude()
         if self.copier:
             self.copier.join(5)
         ending = {"outcome": outcome, "exit_code": self.exit_code, "error": self.error}
@@ -171,7 +174,11 @@ class Runner:
             if self.command.stdout:
                 self.copier = threading.Thread(target=self.copy_output, daemon=True)
                 self.copier.start()
+            if self.gpu_watch:
+                self.gpu_watch.start()
             self.wait(lambda: self.exit_code is not None or self.reason_to_stop() is not None)
+            if self.gpu_watch:
+                self.gpu_watch.stop()
             # A command that watches RUNGWAY_STOP_AT and leaves by itself has not finished either.
             reason = self.reason_to_stop() if self.exit_code is None or steady.now() >= self.stop_at else None
             reason = reason or ("expired" if time.time() >= self.stop_at else None)  # the clock that it can read
@@ -206,9 +213,14 @@ class Runner:
         }
         if self.spec["gpu_limit"]:
             environment[nvidia.VISIBLE] = nvidia.first_visible(self.spec["gpu_limit"])
+        command, checks_gpu = prologue.command_of(self.spec), gpu_check.applies(self.spec["gpu_check"], environment)
+        if checks_gpu or self.spec["requirements"]:
+            command = [sys.executable, "-I", str(self.folder / layout.RUNNER), "--prologue"]
+        if checks_gpu and self.spec["gpu_check"]["rented"]:
+            self.gpu_watch = gpu_check.Watch(self.folder, self.spec["gpu_check"], self.warn)
         with (self.folder / layout.LOG).open("ab") as log:
             return subprocess.Popen(
-                [*([sys.executable] if self.spec["in_python"] else []), *self.spec["command"]],
+                command,
                 cwd=self.folder / self.spec["workdir"],
                 env=environment,
                 stdin=subprocess.DEVNULL,
@@ -263,7 +275,9 @@ class Runner:
         """Parents come first: one that saw its child end before its own SIGTERM came would leave without saving."""
         table = process_table()
         group = {pid for pid, (_, group) in table.items() if group == self.command.pid}
-        return parents_first(with_descendants({os.getpid(), *group}, table) - {os.getpid()}, table)
+        pids, look = with_descendants({os.getpid(), *group}, table), self.gpu_watch and self.gpu_watch.process
+        ours = {os.getpid(), *([look.pid] if look and look.returncode is None else [])}
+        return parents_first(pids - ours, table)
 
     def emit(self, event: dict[str, Any]) -> None:
         with self._emitting, suppress(OSError), (self.folder / layout.EVENTS).open("a") as file:
@@ -286,12 +300,16 @@ class Runner:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--deadline", type=float, required=True, help="seconds since the Unix epoch")
+    role = parser.add_mutually_exclusive_group(required=True)
+    role.add_argument("--deadline", type=float, help="seconds since the Unix epoch")
+    role.add_argument("--prologue", action="store_true", help="prepare for the command, and become it")
     parser.add_argument("--detach", action="store_true")
     arguments = parser.parse_args()
     if arguments.detach and os.fork():
         os._exit(0)
     folder = Path(sys.argv[0]).resolve().parent
+    if arguments.prologue:
+        prologue.run(folder)
     if not (folder / layout.MANIFEST).exists():  # a restarted container must not run a finished job again
         Runner(folder, arguments.deadline).run()
 

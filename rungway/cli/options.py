@@ -114,10 +114,18 @@ class OwnCommand:
     no_progress_minutes: Annotated[
         float | None, Option(metavar="N", help="Stop it when it neither prints nor writes for this long.")
     ] = None
+    allow_cpu: Annotated[bool, Option("--allow-cpu", help="Start it even if its torch cannot use a rented GPU.")] = (
+        False
+    )
+
+    @property
+    def flags(self) -> dict[str, Any]:
+        return {"allow_cpu": self.allow_cpu or None}
 
     def asked(self, argv: list[str], **more: Any) -> dict[str, Any]:
         given = asdict(self) | {"requirements": self.requirements and str(self.requirements.resolve()), **more}
-        return {"argv": argv, "include": []} | {name: value for name, value in given.items() if value is not None}
+        own = {name: value for name, value in given.items() if value is not None and name not in self.flags}
+        return {"argv": argv, "include": []} | own
 
 
 def command(function: Callable[..., None]) -> Callable[..., None]:

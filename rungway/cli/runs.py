@@ -104,7 +104,7 @@ def exec_(
     from rungway.cli.control import start
     from rungway_core.work.command import CommandWork
 
-    work = CommandWork.draft(common.new_run(**spending.flags), own.asked(command, resumable=resumable))
+    work = CommandWork.draft(common.new_run(**spending.flags, **own.flags), own.asked(command, resumable=resumable))
     start(work, spending, common)
 
 
@@ -142,7 +142,7 @@ def sweep(
     words, space = words or [], {"samples": samples, "seed": seed, "rung": rung, "max_parallel": max_parallel}
     flags: dict[str, Any] = spending.flags | {"sweep": {"values": parse_values(values or []), **space}}
     if len(words) > 1 or names_in(words):
-        new = common.new_run(**flags)
+        new = common.new_run(**flags, **own.flags)
         work = SeriesWork.draft_command_sweep(new, own.asked(words), fresh=fresh, metric=metric, minimise=minimise)
     elif minimise or any(astuple(own)):
         raise ConfigError("Some of these options are for a sweep of your own command, which goes after `--`.")
@@ -171,7 +171,7 @@ def map_(
     from rungway.cli.control import start
     from rungway_core.work.series.series import SeriesWork
 
-    new = common.new_run(encoding=encoding, **spending.flags)
+    new = common.new_run(encoding=encoding, **spending.flags, **own.flags)
     work = SeriesWork.draft_map(new, own.asked(command), items, fresh=fresh, machines=machines, at_a_time=at_a_time)
     start(work, spending, common)
 

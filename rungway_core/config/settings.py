@@ -133,6 +133,8 @@ class Settings(Experiment):
     batch_table: dict[str, BatchRow] = Field(default_factory=dict)
     cells_per_gpu: int | None = Field(default=None, ge=1, le=16)
     """The most cells or trials that train side by side on one GPU. None goes by its memory and the cores."""
+    allow_cpu: bool = False
+    """Whether the user's own command starts on a rented machine whose GPU its torch cannot use."""
     max_runtime_hours: float = Field(default=24, gt=0, le=24 * 365)
     no_progress_minutes: Positive = 30
     strategy: Strategy = "ordered"

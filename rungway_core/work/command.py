@@ -12,7 +12,8 @@ from leasing.manifest import Manifest
 from ledger.errors import BudgetError
 from ledger.leases import NOT_STARTED, Lease
 from ledger.money import usd
-from providers.job import Job, files_under
+from providers.job import GpuCheck, Job, files_under
+from providers.machine import layout
 from providers.protocol import Offer
 from providers.registry import CLOUDS
 from rungway_core.config.validation import validated
@@ -121,6 +122,7 @@ def read_secrets(command: Command) -> dict[str, str]:
 
 def command_job(run: Run, command: Command, offer: Offer) -> Job:
     row, _ = row_for(offer.gpu or "CPU", run.config.batch_table, rented=offer.rented)
+    gpu_count = offer.gpu_count if offer.gpu else 0
     return Job(
         units=[CommandWork.name],
         command=command.argv,
@@ -130,7 +132,7 @@ def command_job(run: Run, command: Command, offer: Offer) -> Job:
         env={
             "RUNGWAY_RUN_ID": run.run_id,
             "RUNGWAY_GPU": offer.gpu or "",
-            "RUNGWAY_GPU_COUNT": str(offer.gpu_count if offer.gpu else 0),
+            "RUNGWAY_GPU_COUNT": str(gpu_count),
             "RUNGWAY_PER_DEVICE_BATCH": str(row.per_device),
             "RUNGWAY_GRAD_ACCUM": str(row.grad_accum),
         },
@@ -138,6 +140,8 @@ def command_job(run: Run, command: Command, offer: Offer) -> Job:
         no_progress_s=command.no_progress_minutes and command.no_progress_minutes * 60,
         image=command.image,
         keep_stray_files=True,
+        gpu_check=GpuCheck(gpu_count, offer.rented, run.config.allow_cpu),
+        typed_command=command.argv,
     )
 
 
@@ -146,6 +150,8 @@ def judge_command(manifest: Manifest, log: str) -> None:
         raise JobError(f"The command ran out of memory and was killed by the system. Its log: {log}")
     if manifest.outcome == "failed" and manifest.exit_code is None and manifest.error:
         raise JobError(manifest.error.message)
+    if manifest.outcome == "failed" and manifest.error and manifest.error.kind == layout.NOT_STARTED:
+        raise JobError(f"{manifest.error.message} Its log: {log}")
     if manifest.outcome == "failed":
         raise JobError(f"The command {how_it_ended(manifest.exit_code)}. Its log: {log}")
 

@@ -9,7 +9,8 @@ from pathlib import Path
 
 import pytest
 
-from tests.support import DOLLAR_A_SECOND, wait_for, write_wheel
+from tests.providers.nvidia_driver import install_driver
+from tests.support import DOLLAR_A_SECOND, free_port, wait_for, write_wheel
 
 COUNTER = """
 import os, pathlib, signal, sys, time
@@ -22,6 +23,22 @@ while done < int(sys.argv[1]):
     done += 1
 pathlib.Path(os.environ["RUNGWAY_OUTPUT_DIR"], "result").write_text(str(done))
 print("finished")
+"""
+RANKS = """
+import os, pathlib, signal, sys, time, torch
+from torch import distributed
+distributed.init_process_group("gloo")
+distributed.all_reduce(total := torch.ones(1))
+saved = pathlib.Path(os.environ["RUNGWAY_CHECKPOINT_DIR"], os.environ["RANK"])
+seen = f"{total.item():.0f} {os.environ['RUNGWAY_GPU_COUNT']} {os.environ['CUDA_VISIBLE_DEVICES']}"
+asked = []
+signal.signal(signal.SIGTERM, lambda *_: asked.append(True))
+distributed.barrier()
+print("from", os.environ["RANK"])
+while not asked:
+    time.sleep(0.1)
+time.sleep(1)
+saved.write_text(seen)
 """
 STUBBORN = "trap '' TERM; echo saved > $RUNGWAY_OUTPUT_DIR/result; (setsid sleep 300 &); echo from; sleep 300"
 
@@ -62,6 +79,7 @@ def test_a_command_gets_its_arguments_files_and_named_secrets(paid):
     assert (argv, files) == (arguments, ["count.py", "data.csv", "rungway.yaml"])
     assert env["MY_TOKEN"] == 14
     assert "OTHER_TOKEN" not in env
+    assert env["RUNGWAY_GPU_COUNT"] == "0"
     assert int(env["RUNGWAY_PER_DEVICE_BATCH"]) * int(env["RUNGWAY_GRAD_ACCUM"]) == 32
     [lease] = paid.books.leases()
     assert (lease.reserved_usd, int(env["RUNGWAY_DEADLINE"])) == (60, int(lease.deadline.timestamp()))
@@ -75,6 +93,24 @@ def test_requirements_are_installed_first(paid):
     paid.write("needs.txt", f"./{write_wheel(paid.root).name}")
     done = paid.run("exec", "-y", "--cap", "99", "--requirements", "needs.txt", "--", "python", "-m", "greeting")
     assert "hello from the wheel" in done.stderr
+
+
+@pytest.mark.long
+def test_torchrun_gets_the_gpus_that_were_asked_for_and_each_rank_saves_when_it_is_stopped(paid, tmp_path, monkeypatch):
+    driver = install_driver(tmp_path, monkeypatch, "L4", "L4", "L4")
+    paid.env |= {"PATH": f"{driver}:{paid.env['PATH']}", "CUDA_VISIBLE_DEVICES": "2,1,0", "GLOO_SOCKET_IFNAME": "lo"}
+    paid.write("ranks.py", RANKS)
+    assert "shows 3 (L4)" in paid.json("exec", "-y", "--cap", "99", "--gpus", "4", "--", "true", expect=2)["error"]
+    torchrun = "torchrun", "--nproc-per-node", "2", "--master-addr", "127.0.0.1", "--master-port", free_port()
+    controller = start(paid, "--cap", "120", "--gpus", "2", "--allow-cpu", "--", *torchrun, "ranks.py")
+    assert "local 2 x L4" in paid.run("status").stdout
+    controller.send_signal(signal.SIGINT)
+    said = paid.finish(controller, 130).stderr
+    assert all(words in said for words in ("local 2 x L4 at", "cannot use the GPU"))
+    assert [path.read_text() for path in paid.run_folder().glob("checkpoints/command/*")] == ["2 2 2,1"] * 2
+    [row] = paid.ledger_rows()
+    assert float(row["gpu_hours"]) * 3600 == pytest.approx(2 * float(row["est_cost_usd"]), rel=0.01)
+    assert not paid.processes()
 
 
 def test_a_failed_command_is_booked_and_not_run_again(paid):
