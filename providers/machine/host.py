@@ -90,7 +90,7 @@ class Host:
             if layout.sha256_of(partial / path) != expected:
                 raise OSError(f"{path} was damaged on its way to the machine")
             (partial / path).chmod(mode)
-        python = (self.load_environment() and shutil.which("python3")) or sys.executable
+        python = (self.load_environment() and _images_python()) or sys.executable
         inherited = {key: value for key, value in os.environ.items() if not WITHHELD.search(key)}
         # The runner inherits this lock, so the job counts as running from before its folder appears.
         with (partial / ALIVE).open("w") as alive, (partial / layout.LOG).open("ab") as log:
@@ -184,6 +184,17 @@ def is_locked(path: Path) -> bool:
     except FileNotFoundError:
         pass
     return False
+
+
+def _images_python() -> str | None:
+    """The one that has torch, or else the newer. On RunPod's Ubuntu 22.04 images, `python3` is neither."""
+    probe = "import sys, importlib.util as u; print(int(bool(u.find_spec('torch'))), *sys.version_info[:2])"
+    merits = {}
+    for python in filter(None, map(shutil.which, ("python3", "python"))):
+        with suppress(OSError, ValueError, subprocess.SubprocessError):
+            told = subprocess.run([python, "-c", probe], capture_output=True, timeout=20, check=True).stdout
+            merits[python] = [int(word) for word in told.split()]
+    return max(merits, key=merits.__getitem__, default=None)
 
 
 def _runners_time(folder: Path) -> float:

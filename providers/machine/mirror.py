@@ -47,7 +47,7 @@ class Mirror:
         sources = {path: _source(path, entry) for path, entry in listing["files"].items()}
         sizes = {path: entry["size"] for path, entry in listing["files"].items()}
         checkpoints = {source for path, source in sources.items() if path.startswith("checkpoints")}
-        staged, unreadable = {}, {}
+        staged, unreadable, earlier = {}, {}, set(self._stored_blobs())
         for source in sorted(set(sources.values()) - self._copied.keys(), key=lambda source: bool(source[1])):
             try:
                 staged[source] = self._stage(*source, sizes.get(source[0], math.inf))
@@ -55,6 +55,9 @@ class Mirror:
                 if name != "manifest.json" and source in checkpoints:  # a newer snapshot will follow
                     raise
                 unreadable[source] = str(error)
+            except OSError:  # left there, the pieces would keep a full store too full for the logs
+                self._delete([blob for blob in self._stored_blobs() if blob not in earlier])
+                raise
         copied = {**self._copied, **{source: self._place(path, source[0]) for source, path in staged.items()}}
         for path, source in sources.items():
             if source in unreadable:
@@ -66,7 +69,11 @@ class Mirror:
             write_whole(self.store / name, json.dumps(listing).encode())
         self._copied = {source: copied[source] for source in sources.values() if source in copied}
         self._listing = raw
-        for outdated in {*copied.values(), *self._stored_blobs()} - set(self._copied.values()):
+        self._delete([*copied.values(), *self._stored_blobs()])
+
+    def _delete(self, paths: list[str]) -> None:
+        """Spares those that the listing in the store needs."""
+        for outdated in set(paths) - set(self._copied.values()):
             with suppress(OSError):
                 (self.store / outdated).unlink()
 

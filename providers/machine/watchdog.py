@@ -10,6 +10,7 @@ import fcntl
 import json
 import os
 import shutil
+import socket
 import subprocess
 import threading
 import time
@@ -18,7 +19,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from providers.machine import mirror
+from providers.machine import layout, mirror
 
 SETTINGS_VARIABLE = "RUNGWAY_WATCHDOG"
 ROOT = "~/rungway"  # on the container's disk: locks and renames can hang on a network volume
@@ -26,6 +27,12 @@ ENVIRONMENT = "environment.json"
 CONTACT = "contact"
 COLLECTED = "collected"
 FAREWELL = "farewell.json"
+NO_START_SCRIPT = b"rungway: this image has no start script\r\n"
+FAILURES_BEFORE_WARNING = 5
+ONLY_COPY = (
+    "The pod has their only copy. Once the job is over, it bills until they are collected, "
+    "and they go with it at its deadline."
+)
 
 
 def tick_s(margin_s: float) -> float:
@@ -46,6 +53,7 @@ class Watchdog:
         self.safe = bool(settings["store"]) and not settings["mirror"]
         """Whether all that the job will ever leave is on the volume. A pod that only reads one leaves nothing."""
         self.ended_at: float | None = None
+        self.warning: str | None = None
 
     def run(self) -> None:
         with suppress(Exception):  # whatever else fails, the deadline is kept
@@ -65,7 +73,18 @@ class Watchdog:
             threading.Thread(target=self.keep_mirroring, daemon=True).start()
         environment = {name: value for name, value in os.environ.items() if name != "RUNPOD_API_KEY"}
         mirror.write_whole(self.root / ENVIRONMENT, json.dumps(environment).encode())
-        subprocess.Popen(["/start.sh"], stdin=subprocess.DEVNULL)  # the image's own command, which starts sshd
+        try:
+            subprocess.Popen(["/start.sh"], stdin=subprocess.DEVNULL)  # the image's own command, which starts sshd
+        except OSError as error:
+            log(f"nothing starts SSH: {error}")
+            threading.Thread(target=self.turn_callers_away, daemon=True).start()
+
+    def turn_callers_away(self) -> None:
+        """The SSH port is the one way to tell the controller, which would otherwise wait, and then try other pods."""
+        with socket.create_server(("", 22)) as listener:
+            while True:
+                with suppress(OSError), listener.accept()[0] as caller:
+                    caller.sendall(NO_START_SCRIPT)
 
     def reason_to_go_early(self) -> str | None:
         now = time.time()
@@ -92,20 +111,42 @@ class Watchdog:
         return False
 
     def keep_mirroring(self) -> None:
-        copier = mirror.Mirror(self.job, Path(str(self.store)))
+        copier, failures = mirror.Mirror(self.job, Path(str(self.store))), 0
         while not (self.safe or (self.root / COLLECTED).exists()):
             time.sleep(self.tick_s)
             try:
-                if self.job.exists():
+                if self.job.exists() and not (self.root / COLLECTED).exists():  # or its deleted copy would come back
                     over = not self.job_is_running()
                     copier.copy(over)
-                    self.safe = over
+                    self.safe, failures = over, 0
             except (OSError, ValueError) as error:
                 log(f"results are not on the volume yet: {error}")
+                failures += 1
+                if getattr(error, "errno", None) in mirror.NO_ROOM:
+                    advice = "Next time, raise compute.volume_gb, or make room on your own volume."
+                    self.warn(f"The pod's volume is full, so results are not copied to it. {ONLY_COPY} {advice}")
+                elif failures >= FAILURES_BEFORE_WARNING:
+                    self.warn(f"Results are not reaching the pod's volume ({error}). {ONLY_COPY}")
                 time.sleep(10 * self.tick_s)
         while not (self.root / COLLECTED).exists():
             time.sleep(self.tick_s)
         shutil.rmtree(str(self.store), ignore_errors=True)
+
+    def warn(self, message: str) -> None:
+        """Tells the user, once: through the runner or, when that has ended, straight in the job's events."""
+        event = {"event": "warning", "message": self.warning or message}
+        with suppress(OSError):
+            if not self.job_is_running():
+                events = (self.job / layout.EVENTS).read_text()
+                if json.dumps(event["message"]) not in events:
+                    self.append(layout.EVENTS, {**event, "seq": events.count("\n") + 1, "time": time.time()})
+            elif self.warning is None:
+                self.append(layout.REPORTED, event)
+            self.warning = event["message"]
+
+    def append(self, name: str, event: dict[str, Any]) -> None:
+        with (self.job / name).open("a") as file:
+            file.write(json.dumps(event) + "\n")
 
     def remove_pod(self) -> None:
         """Which of these a pod's own key may do is not documented, so each is tried. Stopping at least ends the GPU."""
@@ -114,6 +155,7 @@ class Watchdog:
         for way in (
             lambda: self.request("DELETE", url, None),
             lambda: self.request("POST", f"{url}/action", {"action": "terminate"}),
+            lambda: self.terminate_through_graphql(pod),
             lambda: subprocess.run(["runpodctl", "remove", "pod", pod], timeout=15, check=True),
             lambda: subprocess.run(["runpodctl", "pod", "delete", pod], timeout=15, check=True),
         ):
@@ -146,14 +188,21 @@ class Watchdog:
             writer.start()
             writer.join(self.tick_s)
 
-    def request(self, method: str, url: str, body: dict[str, str] | None) -> None:
+    def terminate_through_graphql(self, pod: str) -> None:
+        mutation = f"mutation {{ podTerminate(input: {{podId: {json.dumps(pod)}}}) }}"
+        reply = json.loads(self.request("POST", f"{self.settings['api']}/graphql", {"query": mutation}))
+        if reply.get("errors"):  # a refusal comes with HTTP 200
+            raise OSError(reply["errors"])
+
+    def request(self, method: str, url: str, body: dict[str, str] | None) -> bytes:
         headers = {
             "Authorization": f"Bearer {os.environ.get('RUNPOD_API_KEY', '')}",
             "User-Agent": "rungway-watchdog",
             "Content-Type": "application/json",
         }
         request = urllib.request.Request(url, json.dumps(body).encode() if body else None, headers, method=method)
-        urllib.request.urlopen(request, timeout=10).close()
+        with urllib.request.urlopen(request, timeout=10) as reply:
+            return bytes(reply.read())
 
 
 if __name__ == "__main__":

@@ -2,6 +2,7 @@
 
 import json
 import shlex
+import socket
 import time
 from contextlib import suppress
 from decimal import Decimal
@@ -12,7 +13,7 @@ from providers.job import one_program
 from providers.link import skew_of, upload
 from providers.machine import watchdog
 from providers.protocol import Launch
-from providers.runpod.catalog import disk_hourly_usd
+from providers.runpod.catalog import disk_hourly_usd, tier_priced_in
 from providers.runpod.client import Json, RefusedError, base_url
 from providers.runpod.pod import Pod
 
@@ -43,7 +44,8 @@ def boot(pod: Pod, launch: Launch, volume_id: str | None) -> None:
     launch.on_phase(f"booting {offer.gpu} in {offer.datacenter}")
     _check_price(pod, launch, created)
     _wait_until_ready(pod, launch, start_by)
-    if not offer.recovers and (fault := pod.session.call("gpu_fault", pod.settings.min_cuda, offer.gpu_count)):
+    min_cuda = pod.settings.cuda_for(launch.job.image)
+    if not offer.recovers and (fault := pod.session.call("gpu_fault", min_cuda, offer.gpu_count)):
         raise BadMachineError(f"its GPU is unusable: {fault}")
 
     def go_on() -> bool:
@@ -64,8 +66,9 @@ def boot(pod: Pod, launch: Launch, volume_id: str | None) -> None:
 def _create_volume(pod: Pod, launch: Launch) -> None:
     pod.note(volume_asked=True)
     try:
-        name = f"{pod.name} {launch.label}".strip()
-        volume = pod.client.create_volume(name, pod.settings.volume_gb, str(launch.offer.datacenter))
+        name, size_gb = f"{pod.name} {launch.label}".strip(), pod.settings.volume_gb
+        tier = tier_priced_in(launch.offer, size_gb)
+        volume = pod.client.create_volume(name, size_gb, str(launch.offer.datacenter), tier)
     except RefusedError as error:
         pod.note(volume_asked=False)
         if error.status in (0, 429):
@@ -98,12 +101,14 @@ def _create_pod(pod: Pod, launch: Launch) -> Json:
         "image": launch.job.image or settings.image,
         "cloud": "SECURE",
         # Without `count`, RunPod reports a stock-out.
-        "gpu": {"id": offer.gpu, "count": offer.gpu_count, "minCudaVersion": settings.min_cuda},
+        "gpu": {"id": offer.gpu, "count": offer.gpu_count, "minCudaVersion": settings.cuda_for(launch.job.image)},
         "dataCenterIds": [offer.datacenter],
         "disk": settings.disk_gb,
         "ports": ["22/tcp"],
         "env": {"PUBLIC_KEY": pod.make_key(), watchdog.SETTINGS_VARIABLE: json.dumps(orders), **CACHES},
-        "cmd": ["python3", "-I", "-c", one_program(watchdog)],
+        # Left to the image, the entrypoint would get the watchdog as its arguments, and might never run it.
+        "entrypoint": ["python3", "-I", "-c"],
+        "cmd": [one_program(watchdog)],
         **({"mounts": {"network": [{"volumeId": volume_id, "path": MOUNT}]}} if volume_id else {}),
     }
     pod.note(create_sent_at=pod.now())
@@ -147,17 +152,30 @@ def _wait_until_ready(pod: Pod, launch: Launch, start_by: float) -> None:
     """RUNNING says nothing. Ready means that an SSH command works, and shows that the watchdog is there."""
     reason = "its watchdog never started"
     while pod.now() < start_by and launch.go_on():
+        direct = None
         try:
             found = pod.find()
             if found is None or found["status"] in ("ERROR", "EXITED"):
                 raise BadMachineError(f"the pod {'reached ' + found['status'] if found else 'vanished'} while booting")
             _check_price(pod, launch, found)
-            if (found.get("ssh") or {}).get("direct") and pod.session.call("load_environment"):
+            if (direct := (found.get("ssh") or {}).get("direct")) and pod.session.call("load_environment"):
                 return
-            reason = "its watchdog never started" if (found.get("ssh") or {}).get("direct") else "it has no SSH address"
+            reason = "its watchdog never started" if direct else "it has no SSH address"
         except (BadMachineError, AccountError):
             raise
         except ProviderError as error:
             reason = str(error)
+            if direct and _lacks_start_script(direct):  # so would every other pod
+                raise AccountError(
+                    f"The image {launch.job.image or pod.settings.image} has no /start.sh that can be run, so nothing "
+                    "starts SSH on its pods. Use one of RunPod's images, or build yours on one."
+                ) from None
         time.sleep(min(3 * pod.settings.poll_seconds, max(start_by - pod.now(), 0)))
     raise BadMachineError(f"the pod did not boot in time: {reason}")
+
+
+def _lacks_start_script(direct: Json) -> bool:
+    """If so, the watchdog says it on the SSH port, in place of a server's greeting."""
+    with suppress(OSError), socket.create_connection((direct["host"], int(direct["port"])), timeout=5) as connection:
+        return connection.recv(len(watchdog.NO_START_SCRIPT)) == watchdog.NO_START_SCRIPT
+    return False

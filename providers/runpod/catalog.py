@@ -7,7 +7,7 @@ from decimal import Decimal
 from ledger.money import rounded_up
 from providers.errors import AccountError, suggestion
 from providers.protocol import Offer, StockLine, StockReport
-from providers.runpod.client import Client, Json, RefusedError
+from providers.runpod.client import Client, Json, RefusedError, ScopeError
 from providers.runpod.settings import DEFAULT_GPUS, RunPodSettings
 from trainer.gpus import memory_gb
 
@@ -30,7 +30,9 @@ UNPRICED = ("L40", "A40", "B200", "RTX A4000", "RTX A5000", "GeForce RTX 3090")
 # Real ids. One that the catalog lacks today is skipped; any other name that it lacks is a typing mistake.
 REAL_IDS = (*DEFAULT_GPUS, *PRICES, *(f"NVIDIA {name}" for name in UNPRICED))
 DISK_USD_PER_GB_MONTH = Decimal("0.10")
-VOLUME_USD_PER_GB_MONTH = Decimal("0.07")
+# The tiers of network volume, cheapest first.
+VOLUME_USD_PER_GB_MONTH = {"STANDARD": Decimal("0.07"), "HIGH_PERFORMANCE": Decimal("0.14")}
+VOLUME_NEEDS_BALANCE_USD = 5
 HOURS_A_MONTH = 720
 ROUNDING_USD = Decimal("0.01")
 UNCOLLECTED_HOURS = 72
@@ -49,12 +51,12 @@ class Catalog:
     @classmethod
     def fetch(cls, client: Client, settings: RunPodSettings) -> "Catalog":
         try:
-            listed = client.gpus(settings.min_cuda, settings.gpus)
+            listed = client.gpus(settings.cuda_for(), settings.gpus)
             places = {place["id"]: place for place in client.datacenters()}
             volumes = [] if settings.volume in ("auto", "none") else client.volumes()
         except RefusedError as error:
             if error.status == 403:
-                raise AccountError(f"The RunPod key needs the catalog, pods and volumes scopes. {error}") from None
+                raise ScopeError(error.status, error.detail) from None
             raise
         for name in (name for name in settings.datacenters if name not in places):
             raise AccountError(f"RunPod has no datacenter {name}.{suggestion(name, places)}")
@@ -76,11 +78,21 @@ class Catalog:
 
     @property
     def places(self) -> list[str]:
-        """A volume pins a pod to its datacenter."""
-        return [self.own_volume["dataCenter"]] if self.own_volume else self.settings.datacenters
+        """Those that can keep results come first. The user's own volume pins a pod to its datacenter."""
+        if self.own_volume:
+            return [self.own_volume["dataCenter"]]
+        return sorted(self.settings.datacenters, key=lambda place: self.volume_tier(place) is None)
+
+    def volume_tier(self, place: str) -> str | None:
+        """The cheapest in which a lease there can have a volume of its own."""
+        offered = self.datacenters[place].get("networkVolumeTypes") or [] if self.settings.volume == "auto" else []
+        return next((tier for tier in VOLUME_USD_PER_GB_MONTH if tier in offered), None)
+
+    def listed_gpus(self) -> list[str]:
+        return list(dict.fromkeys(gpu for name in self.settings.gpu_order for gpu in self._resolve(name)))
 
     def wanted_gpus(self) -> list[str]:
-        ids = list(dict.fromkeys(gpu for name in self.settings.gpu_order for gpu in self._resolve(name)))
+        ids = self.listed_gpus()
         if few := [gpu for gpu in ids if not self.comes_in_count(gpu)]:
             self._note(f"RunPod has no pod with {self.settings.gpus} of these, so they are skipped: {', '.join(few)}.")
         ids = [gpu for gpu in ids if gpu not in few]
@@ -112,13 +124,13 @@ class Catalog:
 
     def offer(self, gpu: str, place: str) -> Offer:
         settings = self.settings
-        ours = settings.volume == "auto" and bool(self.datacenters[place].get("networkVolumeTypes"))
-        outlives = ours or self.own_volume is not None
+        tier = self.volume_tier(place)
+        outlives = tier is not None or self.own_volume is not None
         boot_s = settings.boot_limit_minutes * 60
         # If nobody is there when the job ends, a second pod has to read the volume, under the same caps.
         # The cheapest one may be sold out by then, and the volume bills meanwhile.
         reader = self.hourly_usd([gpu, *self.cheapest_in(place)[:2]][-1], count=1) + ROUNDING_USD
-        storage = volume_hourly_usd(settings.volume_gb) if ours else Decimal(0)
+        storage = volume_hourly_usd(settings.volume_gb, tier) if tier else Decimal(0)
         reading = reader * Decimal(boot_s + 2 * settings.margin_seconds) / 3600
         recovery = reading + storage * UNCOLLECTED_HOURS if outlives else Decimal(0)
         return Offer(
@@ -160,8 +172,17 @@ def disk_hourly_usd(settings: RunPodSettings) -> Decimal:
     return rounded_up(DISK_USD_PER_GB_MONTH * settings.disk_gb / HOURS_A_MONTH)
 
 
-def volume_hourly_usd(size_gb: int) -> Decimal:
-    return rounded_up(VOLUME_USD_PER_GB_MONTH * size_gb / HOURS_A_MONTH)
+def volume_hourly_usd(size_gb: int, tier: str) -> Decimal:
+    """A tier that we do not know is taken to be the dearest."""
+    monthly = VOLUME_USD_PER_GB_MONTH.get(tier, max(VOLUME_USD_PER_GB_MONTH.values()))
+    return rounded_up(monthly * size_gb / HOURS_A_MONTH)
+
+
+def tier_priced_in(offer: Offer, size_gb: int) -> str:
+    """The tier whose price the offer has, so that the volume that is created is the one that is booked."""
+    return min(
+        VOLUME_USD_PER_GB_MONTH, key=lambda tier: abs(volume_hourly_usd(size_gb, tier) - offer.storage_hourly_usd)
+    )
 
 
 def _words(name: str) -> set[str]:
@@ -174,7 +195,7 @@ def stock_report(catalog: Catalog, everything: bool) -> StockReport:
         return StockLine(gpu, catalog.gpus[gpu]["memory"], catalog.hourly_usd(gpu), stock)
 
     listed = [line(gpu) for gpu in catalog.wanted_gpus()]
-    whole = [line(gpu) for gpu in sorted(catalog.gpus, key=catalog.hourly_usd)]
+    whole = [line(gpu) for gpu in sorted(catalog.gpus, key=catalog.hourly_usd) if catalog.comes_in_count(gpu)]
     suggested, notes = None, list(catalog.notes)
     if listed and not listed[0].available:
         in_stock = sorted((each for each in listed if each.available), key=lambda each: each.hourly_usd)

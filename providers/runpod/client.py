@@ -11,13 +11,14 @@ from datetime import UTC, datetime, timedelta
 from decimal import Decimal
 from email.utils import parsedate_to_datetime
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import httpx
 
 from providers.clock import CloudClock
 from providers.errors import AccountError, NoCapacityError, ProviderError
 from providers.machine import steady
+from providers.runpod import package
 from providers.runpod.settings import RunPodSettings
 
 DEFAULT_URL = "https://api.runpod.io"
@@ -26,11 +27,13 @@ TRIES = 4
 LONGEST_WAIT_S = 60
 SOLD_OUT = ("no longer any instances", "does not have the resources", "no instances")
 PROFILE_FILE = "~/.runpod/config.toml"
+SCOPES = "Give the key Read and Write on Pods and Volumes, and Read on Catalog and Billing, in RunPod's console."
 HOUR = timedelta(hours=1)
 COMPLETE_AFTER = timedelta(days=2)
 ID_FIELDS = {"pods": "podId", "network-volumes": "networkVolumeId"}
 
 Json = dict[str, Any]
+T = TypeVar("T")
 
 
 class RefusedError(ProviderError):
@@ -39,6 +42,17 @@ class RefusedError(ProviderError):
     def __init__(self, status: int, detail: str) -> None:
         super().__init__(f"RunPod answered {status}: {detail}" if status else f"RunPod cannot be reached: {detail}")
         self.status, self.detail = status, detail
+
+
+class ScopeError(RefusedError, AccountError):
+    """The key is good, but not for this call."""
+
+    def __str__(self) -> str:
+        return f"The RunPod key lacks a scope ({self.detail}). {SCOPES}"
+
+
+class DeniedError(NoCapacityError):
+    """The account may not rent this GPU or, if every GPU is denied, the key may not create pods."""
 
 
 def base_url() -> str:
@@ -76,19 +90,24 @@ class Client:
         return self._list("/v2/catalog/datacenters", "dataCenters")
 
     def pods(self) -> list[Json]:
-        return self._list("/v2/pods", "pods")
+        return _either(lambda: self._list("/v2/pods", "pods"), lambda: package.pods(self._key))
 
     def pods_named(self, name: str) -> list[Json]:
         return [pod for pod in self.pods() if pod.get("name") == name]
 
     def pod(self, pod_id: str) -> Json | None:
-        return self._unless_missing("GET", f"/v2/pods/{pod_id}")
+        path = f"/v2/pods/{pod_id}"
+        return _either(lambda: self._unless_missing("GET", path), lambda: package.pod(self._key, pod_id))
 
     def create_pod(self, body: Json) -> Json:
         """Not idempotent. After a plain ProviderError the pod may exist, so look its name up before anything else."""
         try:
             return self._request("POST", "/v2/pods", body=body)
+        except AccountError:
+            raise
         except RefusedError as error:
+            if error.status == 403:
+                raise DeniedError(str(error)) from None
             if error.status == 402:
                 raise AccountError(f"RunPod will not rent: {error.detail}") from None
             if error.status == 400 and any(text in error.detail.lower() for text in SOLD_OUT):
@@ -98,15 +117,20 @@ class Client:
             raise NoCapacityError(str(error)) from None
 
     def delete_pod(self, pod_id: str) -> None:
-        self._unless_missing("DELETE", f"/v2/pods/{pod_id}")
+        def terminate_and_look() -> None:
+            package.ask_to_terminate(self._key, pod_id)
+            if (left := package.pod(self._key, pod_id)) and left["status"] != "TERMINATED":
+                raise ProviderError("the pod is still there")
+
+        _either(lambda: self._unless_missing("DELETE", f"/v2/pods/{pod_id}"), terminate_and_look)
 
     def volumes(self) -> list[Json]:
         return self._list("/v2/network-volumes", "networkVolumes")
 
-    def create_volume(self, name: str, size_gb: int, datacenter: str) -> Json:
-        return self._request(
-            "POST", "/v2/network-volumes", body={"name": name, "size": size_gb, "dataCenter": datacenter}
-        )
+    def create_volume(self, name: str, size_gb: int, datacenter: str, tier: str) -> Json:
+        """Without a tier, it would get the datacenter's default, which can cost twice as much."""
+        body = {"name": name, "size": size_gb, "dataCenter": datacenter, "type": tier}
+        return self._request("POST", "/v2/network-volumes", body=body)
 
     def delete_volume(self, volume_id: str) -> None:
         self._unless_missing("DELETE", f"/v2/network-volumes/{volume_id}")
@@ -131,8 +155,12 @@ class Client:
         return sum((Decimal(str(record["totalAmount"])) for record in records), Decimal(0))
 
     def balance(self) -> Decimal | None:
-        """Advice only: REST has no balance, and the GraphQL API that does is being retired."""
-        with suppress(httpx.HTTPError, ValueError, LookupError, TypeError, ArithmeticError):
+        """The prepaid credit, as advice only. A key may lack both the billing scope and access to GraphQL."""
+        no_answer = httpx.HTTPError, ValueError, LookupError, TypeError, ArithmeticError
+        with suppress(*no_answer):
+            told = self._http.get("/v2/billing/balance", timeout=10).json()
+            return Decimal(str(told["balanceAmount"])) if told["billingMode"] == "PREPAID" else None
+        with suppress(*no_answer):
             reply = self._http.post("/graphql", json={"query": "query { myself { clientBalance } }"}, timeout=10)
             return Decimal(str(reply.json()["data"]["myself"]["clientBalance"]))
         return None
@@ -186,6 +214,20 @@ class Client:
         raise failure
 
 
+def _either(by_rest: Callable[[], T], by_graphql: Callable[[], T]) -> T:
+    """Both APIs are on one host and take one key, so GraphQL is not asked where either of those is at fault."""
+    try:
+        return by_rest()
+    except ProviderError as error:
+        if error.status == 0 if isinstance(error, RefusedError) else isinstance(error, AccountError):
+            raise
+        try:
+            return by_graphql()
+        except ProviderError as second:
+            error.args = (f"{error}; through GraphQL, {second}",)
+            raise error from None
+
+
 def _fingerprint(key: str) -> str:
     return hashlib.sha256(key.encode(errors="replace")).hexdigest()[:8]
 
@@ -206,7 +248,15 @@ def _read(response: httpx.Response) -> Json:
         return content
     detail = "; ".join(map(str, [content.get("detail") or content.get("title"), *(content.get("errors") or [])]))
     if status == 401:
-        raise AccountError(f"RunPod does not accept the key ({detail}).")
+        raise AccountError(
+            f"RunPod does not accept the key ({detail}). It may have expired: by default, a new key lasts 30 days."
+        )
+    if status == 400 and detail.lower().startswith("unauthorized"):
+        raise AccountError(
+            f"RunPod refuses this account ({detail}), as it does one that has no funds yet. Add credit in its console."
+        )
+    if status == 403 and any(text in detail.lower() for text in ("does not grant", "scope")):
+        raise ScopeError(status, detail)
     if 400 <= status < 500 and status != 408:
         raise RefusedError(status, detail)
     raise ProviderError(f"RunPod answered {status}: {detail}")
@@ -234,6 +284,8 @@ def _saved_key(profile: str) -> str | None:
         return None
     except (OSError, ValueError):
         raise AccountError(f"{PROFILE_FILE} cannot be read as TOML.") from None
-    section = saved.get(profile)
-    key = section.get("api_key") if isinstance(section, dict) else saved.get("apikey") if profile == "default" else None
+    if isinstance(section := saved.get(profile), dict):
+        key = package.saved_key(profile) or section.get("api_key")  # a byte order mark is too much for the package
+    else:
+        key = saved.get("apikey") if profile == "default" else None
     return key if isinstance(key, str) else None

@@ -11,14 +11,21 @@ from decimal import Decimal
 from functools import cache, cached_property
 from pathlib import Path
 
-from providers.errors import AccountError, ProviderError, StorageOfflineError
+from providers.errors import AccountError, ProviderError, StorageOfflineError, TooFewGpusError
 from providers.link import read_file
 from providers.machine import watchdog
 from providers.machine.layout import BLOBS, CHECKPOINTS, MANIFEST, OUTPUTS
 from providers.protocol import Found, Launch, Machine, Offer, Provider, ProviderContext, StockReport
 from providers.runpod.boot import boot
-from providers.runpod.catalog import PRICES_DATE, Catalog, disk_hourly_usd, stock_report, volume_hourly_usd
-from providers.runpod.client import PROFILE_FILE, Client, find_key
+from providers.runpod.catalog import (
+    PRICES_DATE,
+    VOLUME_NEEDS_BALANCE_USD,
+    Catalog,
+    disk_hourly_usd,
+    stock_report,
+    volume_hourly_usd,
+)
+from providers.runpod.client import PROFILE_FILE, SCOPES, Client, DeniedError, find_key
 from providers.runpod.images import check_image
 from providers.runpod.pod import DEAD, Pod, lease_of
 from providers.runpod.settings import RunPodSettings
@@ -36,6 +43,7 @@ class RunPodProvider(Provider):
         self._pod = cache(lambda name: Pod(name, context, self.client, settings))
         self._readers: dict[str, Pod] = {}
         """For a lease whose pod is gone, the pod that now has its volume."""
+        self._denied_gpus: set[str | None] = set()
 
     @cached_property
     def client(self) -> Client:
@@ -48,14 +56,22 @@ class RunPodProvider(Provider):
         catalog = self.catalog()
         offers = catalog.offers()
         notes = [*catalog.notes, *filter(None, [check_image(image or self.settings.image)])]
-        if offers and (balance := self.client.balance()) is not None and balance < 2 * offers[0].hourly_usd:
-            notes.append(
-                f"Your RunPod balance is ${balance:.2f}. Renting needs an hour's credit, and pods stop at zero."
-            )
+        if offers and (balance := self.client.balance()) is not None:
+            told = f"Your RunPod balance is ${balance:.2f}."
+            if balance < 2 * offers[0].hourly_usd:
+                notes.append(f"{told} Renting needs an hour's credit, and pods stop at zero.")
+            if balance < VOLUME_NEEDS_BALANCE_USD and any(offer.storage_hourly_usd for offer in offers):
+                notes.append(
+                    f"{told} A volume needs ${VOLUME_NEEDS_BALANCE_USD}. Without one, a finished pod bills until it is "
+                    "collected, and its results go with it at its deadline."
+                )
         return notes
 
     def offers(self) -> list[Offer]:
-        return self.catalog().offers()
+        catalog = self.catalog()
+        if (listed := catalog.listed_gpus()) and not any(map(catalog.comes_in_count, listed)):
+            raise TooFewGpusError(f"no pod has {self.settings.gpus} of any GPU in gpu_order")
+        return catalog.offers()
 
     def dated_offers(self) -> tuple[list[Offer], str]:
         return Catalog.dated(self.settings).offers(), PRICES_DATE
@@ -64,6 +80,17 @@ class RunPodProvider(Provider):
         return stock_report(self.catalog(), everything)
 
     def launch(self, launch: Launch) -> None:
+        try:
+            self._boot(launch)
+        except DeniedError as error:
+            self._denied_gpus.add(launch.offer.gpu)
+            if self._denied_gpus >= set(self.catalog().wanted_gpus()):
+                raise AccountError(
+                    f"Every GPU in gpu_order is denied to this key or account ({error}). {SCOPES}"
+                ) from None
+            raise
+
+    def _boot(self, launch: Launch) -> None:
         pod, source = self._pod(launch.name), launch.offer.recovers
         if source:
             boot(pod, launch, self._pod(source).volume_id())
@@ -129,16 +156,22 @@ class RunPodProvider(Provider):
         found = {}
         for volume in (each for each in self.client.volumes() if lease_of(each).startswith(prefixes)):
             name, _, label = volume["name"].partition(" ")
-            rate = volume_hourly_usd(volume["size"])
+            rate = volume_hourly_usd(volume["size"], volume.get("type", ""))
             found[name] = Found(name, False, label, datacenter=volume["dataCenter"], storage_hourly_usd=rate)
         for listed in (each for each in self.client.pods() if str(each.get("name")).startswith(prefixes)):
             if (pod := self.client.pod(listed["id"])) and pod["status"] != "TERMINATED":  # the list can lag
                 stored = found.get(name := pod["name"], Found(name, False))
                 orders = json.loads((pod.get("env") or {}).get(watchdog.SETTINGS_VARIABLE, "{}"))
                 rate = Decimal(str(pod.get("cost") or 0)) + disk_hourly_usd(self.settings)
-                place = (pod.get("gpu") or {}).get("id"), pod.get("dataCenterId")
-                found[name] = Found(
-                    name, True, orders.get("label", stored.label), *place, rate, stored.storage_hourly_usd
+                gpu = pod.get("gpu") or {}
+                found[name] = replace(
+                    stored,
+                    has_machine=True,
+                    label=orders.get("label", stored.label),
+                    gpu=gpu.get("id"),
+                    gpu_count=gpu.get("count") or 1,
+                    datacenter=pod.get("dataCenterId") or stored.datacenter,
+                    hourly_usd=rate,
                 )
         return list(found.values())
 

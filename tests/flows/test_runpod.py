@@ -41,10 +41,10 @@ def test_lora_meets_two_stock_outs_and_a_lost_pod(served, standin, tiny_model, t
     assert [
         (row["gpu"], row["datacenter"], row["outcome"]) for row in served.ledger_rows() if row["target"] == "lora"
     ] == [
-        (A100, "US-MD-1", "no-capacity"),
         (A100, "US-WA-1", "no-capacity"),
-        (A100, "US-CA-2", "lost"),
-        ("NVIDIA A100 80GB PCIe", "US-MD-1", "completed"),
+        (A100, "US-CA-2", "no-capacity"),
+        (A100, "US-MD-1", "lost"),
+        ("NVIDIA A100 80GB PCIe", "US-WA-1", "completed"),
     ]
     assert (standin.live_pods(), standin.live_volumes(), served.processes()) == ([], [], [])
     record_property("ledger and bill", (booked(served), standin.charged()))
@@ -108,6 +108,14 @@ def test_preflight_spends_nothing(served, standin, entry, key, message):
     served.configure(compute=[QUICK_RUNPOD | entry]).env["RUNPOD_API_KEY"] = key
     assert message in served.run("exec", "-y", "--cap", "1", "--", "true", expect=2).stderr
     assert (standin.pods, standin.volumes) == ({}, {})
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("scope", ["pods:read", "pods:write", "volumes:read"])
+def test_a_key_without_a_scope_is_told_which(served, standin, scope):
+    standin.key_lacks = {scope, "graphql"}
+    assert f"does not grant {scope}" in served.json("exec", "-y", "--cap", "1", "--", "true", expect=2)["error"]
+    assert (standin.pods, standin.live_volumes()) == ({}, [])
 
 
 def test_an_empty_account_is_not_retried(served, standin, server):

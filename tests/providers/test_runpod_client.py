@@ -1,15 +1,19 @@
+import os
+import subprocess
+import sys
 from decimal import Decimal
 
 import pytest
 
-from providers.errors import AccountError, NoCapacityError, ProviderError
+from providers.errors import AccountError, NoCapacityError, ProviderError, TooFewGpusError
 from providers.protocol import ProviderContext
 from providers.registry import build_provider
 from providers.runpod.catalog import stock_report
-from providers.runpod.client import Client, find_key
+from providers.runpod.client import Client, DeniedError, find_key
 from providers.runpod.images import check_image
-from providers.runpod.settings import RunPodSettings
+from providers.runpod.settings import DEFAULT_IMAGE, RunPodSettings
 from tests.standins.runpod import KEY, PLACES, Answer, serving_runpod
+from tests.support import REPOSITORY
 
 A100, H100 = "NVIDIA A100-SXM4-80GB", "NVIDIA H100 80GB HBM3"
 POD = {"name": "twin", "image": "x", "gpu": {"id": A100, "count": 1}, "dataCenterIds": ["US-MD-1"]}
@@ -69,7 +73,7 @@ def test_an_unclear_create_is_never_sent_again(standin, client, fault):
         (Answer(400, "words that we do not know"), NoCapacityError),
         (Answer(401, "missing bearer token"), AccountError),
         (Answer(402, "Your account balance is too low to rent a pod."), AccountError),
-        (Answer(403, "access denied"), NoCapacityError),
+        (Answer(403, "access denied"), DeniedError),
         (Answer(422, "Unknown GPU type"), AccountError),
         (Answer(502), ProviderError),
     ],
@@ -90,15 +94,15 @@ def test_no_failure_passes_for_a_termination(standin, client, answer):
         client.delete_pod("p")
 
 
-def test_the_key_comes_from_the_environment_a_block_or_the_saved_profile(monkeypatch, tmp_path):
+def test_the_key_comes_from_the_environment_a_block_or_runpodctl(monkeypatch, tmp_path):
     monkeypatch.setenv("HOME", str(tmp_path))
     blocks = {"team": "from-block"}
     with pytest.raises(AccountError, match="RUNPOD_API_KEY"):
         find_key(RunPodSettings(), blocks.get)
     (tmp_path / ".runpod").mkdir()
-    (tmp_path / ".runpod" / "config.toml").write_text('apikey = "from-runpodctl"\n[work]\napi_key = "from-profile"\n')
-    found = [find_key(RunPodSettings(**each), blocks.get) for each in ({}, {"profile": "work"}, {"key_block": "team"})]
-    assert found == ["from-runpodctl", "from-profile", "from-block"]
+    (tmp_path / ".runpod" / "config.toml").write_text('apikey = "from-runpodctl"\n')
+    found = [find_key(RunPodSettings(**each), blocks.get) for each in ({}, {"key_block": "team"})]
+    assert found == ["from-runpodctl", "from-block"]
     monkeypatch.setenv("RUNPOD_API_KEY", "from-environment\n")
     assert find_key(RunPodSettings(key_block="team"), blocks.get) == "from-environment"
 
@@ -106,8 +110,8 @@ def test_the_key_comes_from_the_environment_a_block_or_the_saved_profile(monkeyp
 def test_the_default_offers_change_the_place_before_the_price(standin, tmp_path):
     offers = provider(tmp_path).offers()
     assert [(offer.gpu, offer.datacenter) for offer in offers[2:4]] == [
-        (A100, "US-CA-2"),
-        ("NVIDIA A100 80GB PCIe", "US-MD-1"),
+        (A100, "US-MD-1"),
+        ("NVIDIA A100 80GB PCIe", "US-WA-1"),
     ]
     assert (len(offers), sum(offer.gpu == H100 for offer in offers)) == (21, 3)
     assert offers[0].hourly_usd == Decimal("1.795556")
@@ -139,7 +143,11 @@ def test_a_wrong_setting_is_refused_before_anything_is_created(standin, tmp_path
 
 def test_a_low_balance_and_an_unreachable_registry_are_only_advice(standin, tmp_path, monkeypatch):
     standin.balance = 1
-    assert "balance is $1.00" in provider(tmp_path, gpu_order=[A100]).check(None)[0]
+    for standin.key_lacks in ({"graphql"}, {"billing:read"}):
+        renting, volume = provider(tmp_path, gpu_order=[A100]).check(None)
+        assert ("balance is $1.00" in renting, "A volume needs $5" in volume) == (True, True)
+    standin.key_lacks, standin.billing_mode = set(), "INVOICED"
+    assert provider(tmp_path, gpu_order=[A100]).check(None) == []
     monkeypatch.setenv("RUNGWAY_DOCKER_HUB", "http://127.0.0.1:9")
     assert "could not be checked" in check_image("runpod/pytorch:1.0")
 
@@ -166,3 +174,101 @@ def test_offers_of_several_gpus_are_priced_and_stocked_as_whole_pods(standin, tm
         f"Over max_hourly_usd, and skipped: {A100}.",
     ]
     assert eight.offers()[0].set_aside_usd < 0.5  # for twelve minutes of one GPU, and three days of the volume
+    with pytest.raises(TooFewGpusError, match="no pod has 9"):
+        provider(tmp_path, gpus=9).offers()
+
+
+READS_A_PROFILE = """
+import logging, sys
+from providers.runpod import package
+from providers.runpod.client import find_key
+from providers.runpod.settings import RunPodSettings
+print("runpod" in sys.modules, find_key(RunPodSettings(profile="work"), None), package.saved_key("work"))
+print(logging.root.handlers, logging.root.level, logging.getLogger("urllib3").level)
+"""
+
+
+@pytest.mark.parametrize(
+    ("before", "packages_answer"),
+    [("", "saved"), *(pytest.param(text, None, marks=pytest.mark.long) for text in ("\ufeff", "[default]\n"))],
+)
+def test_the_package_reads_a_saved_profile_and_leaves_logging_alone(tmp_path, before, packages_answer):
+    (tmp_path / ".runpod").mkdir()
+    (tmp_path / ".runpod" / "config.toml").write_text(f'{before}[work]\napi_key = "saved"\n')
+    command, env = [sys.executable, "-c", READS_A_PROFILE], os.environ | {"HOME": str(tmp_path)}
+    done = subprocess.run(command, cwd=REPOSITORY, env=env, capture_output=True, text=True, check=False)
+    assert (done.stdout, done.stderr) == (f"False saved {packages_answer}\n[] 30 0\n", "")
+
+
+def test_without_rest_pods_are_listed_and_ended_through_the_package(standin, client):
+    standin.next_creates += ["never-boots"] * 2
+    first, late = (client.create_pod(POD | {"env": {"A": "b=c"}})["id"] for _ in range(2))
+    standin.pods[late].listed_at += 3600
+    standin.rest_answer = Answer(503, "unavailable")
+    assert [(pod["id"], pod["cost"], pod["env"]) for pod in client.pods_named("twin")] == [(first, 1.79, {"A": "b=c"})]
+    assert client.pod(late)["status"] == "RUNNING"
+    standin.refuses_deletes = True
+    with pytest.raises(ProviderError, match=r"503.*GraphQL, the pod is still there"):
+        client.delete_pod(first)
+    standin.refuses_deletes = False
+    client.delete_pod(first)
+    assert (client.pod(first), [pod.id for pod in standin.live_pods()]) == (None, [late])
+    assert sys.modules["runpod"].api_key != KEY
+
+
+@pytest.mark.parametrize("answer", [Answer(401, "Unauthorized"), Answer(410, "gone"), Answer(502), Answer(None)])
+def test_with_neither_api_answering_nothing_is_known(standin, client, answer):
+    standin.rest_answer = Answer(503, "unavailable")
+    for ask in (client.pods, lambda: client.pod("p")):
+        standin.next_answers.append(("POST", "/graphql", answer))
+        with pytest.raises(ProviderError) as raised:
+            ask()
+        assert type(raised.value) is ProviderError
+
+
+@pytest.mark.parametrize(
+    ("account", "message"),
+    [
+        ({"key_lacks": {"pods:write"}}, r"does not grant pods:write\). Give the key Read and Write on Pods"),
+        ({"ever_funded": False}, "no funds yet"),
+        ({"keys": {}}, "may have expired"),
+    ],
+)
+def test_what_is_wrong_with_the_account_is_said_and_is_no_stock_out(standin, client, account, message):
+    vars(standin).update(account)
+    with pytest.raises(AccountError, match=message):
+        client.create_pod(POD)
+
+
+def test_the_default_image_has_the_torch_that_is_tested():
+    [version] = (line[7:] for line in (REPOSITORY / "constraints.txt").read_text().split() if line[:7] == "torch==")
+    assert f"-torch{version.replace('.', '')}-" in DEFAULT_IMAGE
+
+
+@pytest.mark.parametrize(
+    ("settings", "flag", "cuda"),
+    [
+        ({}, None, "13.0"),
+        ({"min_cuda": "12.8"}, None, "13.0"),
+        ({"min_cuda": "13.1"}, None, "13.1"),
+        ({}, "runpod/pytorch:1.0.3-cu1281-torch291-ubuntu2404", "12.8"),
+        ({"image": "runpod/pytorch:1.0.3-cu1290-torch291-ubuntu2204"}, None, "12.9"),
+        ({"image": "me/mine:2.13-cuda13.0-cudnn9"}, None, "13.0"),
+        ({"image": "me/docu2025:latest"}, None, "12.8"),
+        ({"image": "me/mine:cu128", "min_cuda": "12.4"}, None, "12.4"),
+    ],
+)
+def test_the_driver_that_is_asked_for_follows_the_image(settings, flag, cuda):
+    as_stored = RunPodSettings(**settings).model_dump(mode="json")
+    assert RunPodSettings(**as_stored).cuda_for(flag) == cuda
+
+
+def test_datacenters_that_can_keep_results_come_first_at_their_cheapest_tier(standin, tmp_path):
+    standin.volume_types["US-WA-1"] = ["HIGH_PERFORMANCE"]
+    offers = provider(tmp_path, gpu_order=[A100], volume_gb=72).offers()
+    assert [(offer.datacenter, offer.results_outlive, offer.storage_hourly_usd) for offer in offers] == [
+        ("US-WA-1", True, Decimal("0.014")),
+        ("US-CA-2", True, Decimal("0.007")),
+        ("US-MD-1", False, 0),
+    ]
+    assert provider(tmp_path, volume="none").offers()[0].datacenter == "US-MD-1"

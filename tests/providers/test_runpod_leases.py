@@ -2,6 +2,7 @@
 
 import json
 import os
+import sys
 import threading
 import time
 from datetime import timedelta
@@ -22,6 +23,7 @@ from providers.errors import AccountError
 from tests.providers.account import WRITES, Account
 from tests.providers.rigs import LEAVES_SOON, runpod
 from tests.standins.runpod import KEY, Answer
+from tests.standins.runpod_pods import PLAIN_IMAGE, SERVER_IMAGE, Volume
 from tests.support import wait_for
 
 A100 = "NVIDIA A100-SXM4-80GB"
@@ -50,7 +52,7 @@ def test_a_bad_offer_is_ended_booked_and_passed_over(account, fault, reason):
     account.standin.next_creates.append(fault)
     lease = account.finish(account.rent(boot_limit_minutes=0.1 if fault in ("never-boots", "no-ssh") else 1))
     assert (lease.gpu, lease.outcome, account.model()) == (A100, "completed", "weights\n")
-    assert lease.datacenter != "US-MD-1"
+    assert lease.datacenter != "US-WA-1"
     assert reason in next(event.message for event in account.events if isinstance(event, Failover))
     account.assert_clean_and_booked()
 
@@ -140,6 +142,14 @@ def test_a_pod_that_nobody_ever_connects_to_removes_itself(account):
     assert 3 <= pod.ended_at - asked_at < 15
 
 
+def test_a_pod_whose_key_rest_refuses_removes_itself_through_graphql(account):
+    account.standin.pod_key_may = {"podTerminate", "stop"}
+    account.rent(collect_within_minutes=0.01).release()
+    [pod] = account.standin.pods.values()
+    wait_for(lambda: pod.ended_at, "the pod to end", 30)
+    assert pod.status == "TERMINATED"
+
+
 def leave_uncollected(account, **settings):
     account.rent(**LEAVES_SOON | settings).release()
     wait_for(lambda: not account.standin.live_pods(), "the pod to remove itself", 30)
@@ -201,6 +211,7 @@ def test_a_failing_delete_keeps_the_lease_open(account):
     watch(rental)
     collect(rental)
     account.standin.next_answers += [("DELETE", "/v2/pods/.*", Answer(403, "access denied"))]
+    account.standin.key_lacks = {"graphql"}
     with pytest.raises(StillBillingError, match="403"):
         tear_down(rental, patient=False)
     assert [finding.action for finding in reap(account.new_controller())] == ["closed"]
@@ -275,3 +286,67 @@ def test_a_pod_has_every_gpu_that_is_paid_for_and_is_recovered_through_one(accou
     assert (lease.gpu_count, lease.hourly_usd, account.model()) == (2, Decimal("3.585556"), f"{A100}\n" * 2)
     assert (reader.gpu_count, reader.hourly_usd) == (1, Decimal("0.255556"))
     assert account.standin.charged() <= account.spent() < account.standin.charged() + 0.004
+
+
+@pytest.mark.parametrize(("image", "cuda"), [(SERVER_IMAGE, "12.8"), ("runpod/pytorch:1.4-cu1300-ubuntu2204", "13.0")])
+def test_another_image_runs_the_watchdog_and_its_python_that_has_torch(account, image, cuda):
+    account.finish(account.rent('echo "$RUNGWAY_PYTHON" > "$RUNGWAY_OUTPUT_DIR/model"', job={"image": image}))
+    [pod] = account.standin.pods.values()
+    assert (account.model(), pod.body["gpu"]["minCudaVersion"]) == (f"{sys.executable}\n", cuda)
+
+
+def test_an_image_without_a_start_script_costs_one_short_boot(account):
+    with pytest.raises(AccountError, match=r"example/plain:1 has no /start\.sh"):
+        account.rent(image=PLAIN_IMAGE)
+    [pod] = account.standin.pods.values()
+    assert pod.ended_at - pod.created_at < 15
+    account.assert_clean_and_booked()
+
+
+def test_the_volume_is_of_the_tier_that_is_booked(account):
+    account.standin.volume_types["US-WA-1"] = ["HIGH_PERFORMANCE"]
+    account.standin.next_creates.append("sold-out")
+    account.finish(account.rent(volume_gb=72))
+    assert [volume.body["type"] for volume in account.standin.volumes.values()] == ["HIGH_PERFORMANCE", "STANDARD"]
+    account.assert_clean_and_booked()
+
+
+def test_a_key_that_is_denied_every_gpu_is_no_stock_out(account):
+    account.standin.next_answers += [("POST", "/v2/pods", Answer(403, "access denied"))] * 2
+    account.standin.balance = 4
+    with pytest.raises(AccountError, match="Every GPU in gpu_order is denied"):
+        account.rent(gpu_order=[A100, "L4"], datacenters="US-WA-1")
+    assert "You must have at least $5" in account.warnings()
+    assert (account.outcomes(), account.spent()) == (["no-capacity", "never-started"], pytest.approx(0, abs=0.002))
+
+
+def test_with_rest_down_a_new_controller_still_collects_and_ends_the_pod(account):
+    account.abandon_a_job(volume="none")
+    account.standin.rest_answer = Answer(410, "gone")
+    assert [finding.action for finding in reap(account.new_controller(), now=True)] == ["closed"]
+    assert account.model() == "weights\n"
+    account.assert_clean_and_booked()
+
+
+def block(volume):
+    [folder] = volume.folder.glob("rungway/*")
+    (folder / "manifest.json").mkdir()
+
+
+@pytest.mark.parametrize(
+    ("damage", "then", "message"),
+    [(Volume.fill, "until [ -e ~/end ]; do sleep 0.1; done", "volume is full"), (block, "true", "are not reaching")],
+    ids=["full-during-the-job", "failing-after-it"],
+)
+def test_a_volume_that_takes_no_more_is_warned_of_once(account, damage, then, message):
+    script = f"echo up; until [ -e ~/go ]; do sleep 0.1; done; echo more; {WRITES}; {then}"
+    rental = account.rent(script, margin_seconds=0.5)
+    [pod] = account.standin.pods.values()
+    wait_for(lambda: list(pod.volume.folder.rglob("job.log")), "the mirror")
+    damage(pod.volume)
+    (pod.home / "go").touch()
+    wait_for(lambda: message.encode() in (rental.read("events.jsonl") or b""), "the warning")
+    (pod.home / "end").touch()
+    time.sleep(0.6)  # for the mirror to fail again
+    account.finish(rental)
+    assert (account.warnings().count(message), account.model()) == (1, "weights\n")

@@ -1,4 +1,4 @@
-"""A stand-in for RunPod's REST v2 API, on loopback, whose pods are real processes behind a real SSH server.
+"""A stand-in for RunPod's APIs, on loopback, whose pods are real processes behind a real SSH server.
 
 python -m tests.standins.runpod    # prints the variables to export, and serves until Ctrl-C
 """
@@ -17,6 +17,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 from urllib.parse import parse_qsl, urlsplit
 
+from tests.standins.runpod_graphql import answer_graphql
 from tests.standins.runpod_pods import Pod, Volume, stamp
 from tests.standins.runpod_spec import SPEC_FILE, Spec
 
@@ -65,7 +66,14 @@ class RunPod:
         """For each coming create: sold-out, 500-after, drop-after, 500-before, a fault of `Pod`, or None."""
         self.next_answers = deque()
         """(method, path pattern, Answer): each is given once, in place of the real answer."""
-        self.pod_key_may = {"delete", "terminate", "stop"}
+        self.pod_key_may = {"delete", "terminate", "podTerminate", "stop"}
+        self.key_lacks = set()
+        """Scopes, such as pods:write, and `graphql`."""
+        self.rest_answer = None
+        """While it is set, it is the answer to every REST call."""
+        self.volume_types = {"US-WA-1": ["STANDARD"], "US-CA-2": ["HIGH_PERFORMANCE", "STANDARD"]}
+        """The first is the datacenter's default."""
+        self.billing_mode, self.ever_funded = "PREPAID", True
         self.refuses_deletes = self.refuses_volumes = False
         self.balance, self.page_size, self.hours_ahead, self.bill_delay_hours = 50.0, 2, 0, 1
 
@@ -95,16 +103,25 @@ class RunPod:
             return self._registry(path, token)
         if headers.get("User-Agent", "").startswith("Python-urllib"):
             raise Answer(403)
-        if pod := next((pod for pod in self.live_pods() if pod.key == token), None):
+        pod = next((pod for pod in self.live_pods() if pod.key == token), None)
+        if path == "/graphql":
+            if not pod and (token not in self.keys or "graphql" in self.key_lacks):
+                raise Answer(401, "Unauthorized")
+            return answer_graphql(self, body["query"], pod, ours=self.keys.get(token) == "ours")
+        if self.rest_answer:
+            raise self.rest_answer
+        if pod:
             action = "delete" if method == "DELETE" else (body or {}).get("action")
             if not path.startswith(f"/v2/pods/{pod.id}") or action not in self.pod_key_may:
                 raise Answer(403, "access denied")
         elif token not in self.keys:
             raise Answer(401, "missing bearer token")
+        else:
+            self._check_account(method, path)
         ours = self.keys.get(token) != "theirs"
         match method, path.strip("/").split("/"):
-            case "POST", ["graphql"]:
-                return 200, {"data": {"myself": {"clientBalance": self.balance}}}
+            case "GET", ["v2", "billing", "balance"]:
+                return 200, {"balanceAmount": self.balance, "billingMode": self.billing_mode}
             case "GET", ["v2", "catalog", "gpus"]:
                 return 200, {"gpus": self._catalog(query)}
             case "GET", ["v2", "catalog", "datacenters"]:
@@ -129,9 +146,21 @@ class RunPod:
     def create_volume(self, body):
         if self.refuses_volumes:
             raise Answer(403, "access denied")
-        volume = Volume(self.root, body)
+        if self.balance < 5:
+            raise Answer(400, "You must have at least $5 in your account to create a network volume")
+        types = self.volume_types.get(body["dataCenter"])
+        if not types or body.get("type", types[0]) not in types:
+            raise Answer(400, "the data center has no network volumes of this type")
+        volume = Volume(self.root, {"type": types[0], **body})
         self.volumes[volume.id] = volume
         return volume
+
+    def _check_account(self, method, path):
+        resource = path.split("/")[2].removeprefix("network-")
+        if (scope := f"{resource}:{'read' if method == 'GET' else 'write'}") in self.key_lacks:
+            raise Answer(403, f"this API key does not grant {scope}")
+        if method == "POST" and not self.ever_funded:
+            raise Answer(400, "Unauthorized")
 
     def _registry(self, path, token):
         if path == "/registry/token":
@@ -160,7 +189,7 @@ class RunPod:
 
     def _place(self, place):
         facts = {"id": place, "name": place, "region": "UNKNOWN", "compliance": [], "globalNetwork": False}
-        return {**facts, "networkVolumeTypes": [] if place == "EU-RO-1" else ["STANDARD"]}
+        return {**facts, "networkVolumeTypes": self.volume_types.get(place, [])}
 
     def _page(self, key, items, query):
         start = int(query.get("cursor", 0))

@@ -17,6 +17,9 @@ from tests.standins.driver import nvidia_smi
 from tests.support import free_port, processes_with
 
 HOURS_A_MONTH = 720
+VOLUME_PRICES = {"STANDARD": 0.07, "HIGH_PERFORMANCE": 0.14}
+# Images that are not RunPod's: one whose entrypoint ignores its arguments, and one without /start.sh.
+SERVER_IMAGE, PLAIN_IMAGE = "example/server:1", "example/plain:1"
 # What an image would have baked in, or what this machine needs to reach the model hub.
 PASSED_ON = (
     "STARTED_BY_TEST",
@@ -43,11 +46,17 @@ class Volume:
         self.created_at, self.deleted_at = time.time(), None
 
     def describe(self):
-        return {"id": self.id, "type": "STANDARD", **self.body}
+        return {"id": self.id, **self.body}
+
+    def fill(self):
+        """From now on, adding to a job's log on it fails for want of room."""
+        for log in list(self.folder.rglob("job.log")):
+            (full := log.with_name("full")).symlink_to("/dev/full")
+            full.replace(log)
 
     def charged(self):
         hours = math.ceil(((self.deleted_at or time.time()) - self.created_at) / 3600)
-        return hours * self.body["size"] * 0.07 / HOURS_A_MONTH
+        return hours * self.body["size"] * VOLUME_PRICES[self.body["type"]] / HOURS_A_MONTH
 
 
 class Pod:
@@ -105,21 +114,33 @@ class Pod:
         }
 
     def _furnish(self):
-        cuda = "12.2" if self.fault == "old-driver" else "12.8"
+        cuda = "12.2" if self.fault == "old-driver" else self.body["gpu"].get("minCudaVersion", "12.8")
+        # On Ubuntu 22.04, RunPod installs torch for `python`, and `python3` stays the system's.
+        python3 = Path(sys.executable).resolve() if self.body["image"].endswith("ubuntu2204") else sys.executable
         smi = nvidia_smi(self.body["gpu"]["id"], self.count - (self.fault == "gpu-short"), cuda)
         sshd = Path(__file__).with_name("sshd.py")
         for name, script in {
-            "python3": f'exec "{sys.executable}" "$@"',
+            "python3": f'exec "{python3}" "$@"',
             "python": f'exec "{sys.executable}" "$@"',
             "nvidia-smi": "echo 'Failed to initialize NVML'; exit 255" if self.fault == "broken-gpu" else smi,
             "runpodctl": "exit 1",
-            "start.sh": f'[ -n "$PUBLIC_KEY" ] && exec python3 -P "{sshd}" "$STANDIN_SSH_PORT" "$HOME"',
+            "start.sh": f'[ -n "$PUBLIC_KEY" ] && exec python -P "{sshd}" "$STANDIN_SSH_PORT" "$HOME"',
         }.items():
             (self.home / "bin" / name).write_text(f"#!/bin/sh\n{script}\n")
             (self.home / "bin" / name).chmod(0o755)
+        if self.body["image"] == PLAIN_IMAGE:
+            (self.home / "bin" / "start.sh").unlink()
+
+    def _command(self):
+        """As in Docker, `cmd` is arguments for the entrypoint, which is the image's unless the request has one."""
+        if self.fault == "crashes-once" and not self.starts:
+            return ["false"]
+        images_own = ["sh", "-c", "exec sleep 3600"] if self.body["image"] == SERVER_IMAGE else []
+        return [*(self.body.get("entrypoint") or images_own), *self.body.get("cmd", [])]
 
     def _relocated(self, text):
-        """A pod has no root file system of its own here, so the three absolute paths of one are rewritten."""
+        """A pod has no file system or network of its own here, so three absolute paths and a port are rewritten."""
+        text = text.replace('("", 22)', f'("127.0.0.1", {self.port})')
         for mount in self.body.get("mounts", {}).get("network", []):
             text = text.replace(mount["path"], str(self.volume.folder))
         return text.replace('"/start.sh"', f'"{self.home}/bin/start.sh"').replace("/root/.cache", f"{self.home}/.cache")
@@ -132,7 +153,7 @@ class Pod:
                     return
                 self.kill_container()
                 self.port = free_port()
-                command = ["false"] if self.fault == "crashes-once" and not self.starts else self.body.get("cmd")
+                command = self._command()
                 with (self.home / "container.log").open("a") as log:
                     self.process = subprocess.Popen(
                         [self._relocated(part) for part in command or [f"{self.home}/bin/start.sh"]],
