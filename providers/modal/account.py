@@ -3,6 +3,7 @@
 import asyncio
 import io
 import os
+import random
 import time
 import warnings
 from collections.abc import AsyncIterable, Awaitable, Callable, Iterator
@@ -21,6 +22,7 @@ T = TypeVar("T")
 # The client alone would try a dead server for a minute, and a throttling one for ever.
 CALL_LIMIT_S = 20
 BLOCK_LIMIT_S = 300
+LISTING_WAITS_S = (0.5, 1, 2, 4, 8)
 CLOCK_FILE = "clock"
 LOG_IN = "Log in with `modal setup`, set MODAL_TOKEN_ID and MODAL_TOKEN_SECRET, or name a block in compute.token_block."
 
@@ -38,11 +40,21 @@ def sorting_errors() -> Iterator[None]:
     except exception.AuthError as error:
         raise AccountError(f"Modal does not accept the token ({error}). {LOG_IN}") from None
     except (exception.PermissionDeniedError, exception.VersionError) as error:
-        raise AccountError(f"Modal refuses: {error}") from None
+        raise billing_refusal(error) or AccountError(f"Modal refuses: {error}") from None
     except Exception as error:  # its own, gRPC's and those of the HTTP client that moves the bytes
-        if isinstance(error, exception.Error) and "spend limit" in str(error).lower():
-            raise spend_limit(error) from None
+        if isinstance(error, exception.Error) and (refusal := billing_refusal(error)):
+            raise refusal from None
         raise ProviderError(f"Modal: {type(error).__name__}: {error}".removesuffix(": ")) from error
+
+
+def billing_refusal(error: Exception) -> AccountError | None:
+    """Only the text tells these from other errors of the same class."""
+    if "payment method" in str(error).lower():
+        return AccountError(
+            f"Modal rents GPUs only to a workspace with a payment method, even if it has credits ({error}). "
+            "Add one in the workspace's billing settings, then resume."
+        )
+    return spend_limit(error) if "spend limit" in str(error).lower() else None
 
 
 def spend_limit(detail: object) -> AccountError:
@@ -57,6 +69,18 @@ def call(awaitable: Awaitable[T], limit_s: float = CALL_LIMIT_S) -> T:
 
     with sorting_errors():
         return asyncio.run(bounded())
+
+
+def call_listing(listing: Callable[[], Awaitable[T]]) -> T:
+    """For a call that lists a Volume. That has a rate limit, which the client does not wait out by itself."""
+    for wait_s in LISTING_WAITS_S:
+        try:
+            return call(listing())
+        except ProviderError as error:
+            if "rate limit" not in str(error).lower():
+                raise
+        time.sleep(wait_s * random.uniform(1, 1.5))  # or runs side by side would all come back at once
+    return call(listing())
 
 
 def stream(items: AsyncIterable[T], limit_s: float | None = BLOCK_LIMIT_S) -> Iterator[T]:
@@ -134,8 +158,9 @@ class Account:
         """Unlike `volume`, it does not create one that is missing."""
         import modal
 
+        volume = modal.Volume.from_name(self._settings.volume, **self.where)
         try:
-            entries = call(modal.Volume.from_name(self._settings.volume, **self.where).listdir.aio(folder))
+            entries = call_listing(lambda: volume.listdir.aio(folder))
         except FileNotFoundError:
             return []
         return [entry.path.rpartition("/")[2] for entry in entries]
@@ -143,14 +168,14 @@ class Account:
     def _ask_the_time(self) -> None:
         """The API has no clock to read, but it stamps each file that it is sent."""
 
-        async def stamp(volume: Any) -> int:
+        async def stamp(volume: Any) -> tuple[float, float]:
+            asked_at = steady.now()
             async with volume.batch_upload.aio(force=True) as batch:
                 batch.put_file(io.BytesIO(os.urandom(8)), CLOCK_FILE)
-            return int((await volume.listdir.aio(CLOCK_FILE))[0].mtime)
+            return int((await volume.listdir.aio(CLOCK_FILE))[0].mtime) or time.time(), asked_at
 
         try:
-            volume, asked_at = self.volume, steady.now()
-            self.clock.observe(call(stamp(volume)) or time.time(), asked_at)
+            self.clock.observe(*call_listing(lambda: stamp(self.volume)))
         except FileNotFoundError as error:  # such as an environment that does not exist
             raise AccountError(f"Modal: {error}") from None
 
@@ -174,7 +199,7 @@ class Account:
         from modal.types import FileEntryType
 
         try:
-            entries = call(self.volume.listdir.aio(folder, recursive=True))
+            entries = call_listing(lambda: self.volume.listdir.aio(folder, recursive=True))
         except FileNotFoundError:
             return 0
         return sum(entry.size for entry in entries if entry.type == FileEntryType.FILE)

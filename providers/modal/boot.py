@@ -20,7 +20,7 @@ from typing import Any, TypeVar
 from providers.errors import AccountError, BadMachineError, NoCapacityError, ProviderError
 from providers.job import Job, mode_of, one_program
 from providers.machine import sandbox_entry, steady
-from providers.modal.account import call, spend_limit
+from providers.modal.account import billing_refusal, call, spend_limit
 from providers.modal.sandbox import BUILD_LIMIT_S, LABEL, Sandbox
 from providers.protocol import Launch
 
@@ -28,6 +28,11 @@ T = TypeVar("T")
 
 MOUNT = "/rungway"
 CACHE = "cache"
+BUILD_TRIES = 3
+# The client's own words for a build that was shut down or timed out, as opposed to a step of it that failed.
+BUILD_INTERRUPTED = re.compile(
+    r"Image build for \S+ (terminated due to external shut-down|timed out)|.*Please try again"
+)
 SHORTEST_TIMEOUT_S, LONGEST_TIMEOUT_S = 10, 86400
 # A line that names a file or a folder of the project, which a build cannot see.
 LOCAL_REQUIREMENT = re.compile(r"^\s*(-[rcef]|--(req|con|edit|find)|[./~]|[^#:\s]*(/|\.whl))|file:|\$\{", re.MULTILINE)
@@ -65,12 +70,18 @@ def _build(sandbox: Sandbox, launch: Launch, image: Any) -> None:
     launch.on_phase("building the image")
     app = sandbox.account.app
     sandbox.note(build_began_at=sandbox.now())
+    give_up_at = steady.now() + BUILD_LIMIT_S
     try:
-        _while_wanted(image.build.aio(app), launch, BUILD_LIMIT_S)
-    except ProviderError as error:
-        if isinstance(error.__cause__, ImageBuildError):  # it would fail on every GPU alike
-            raise AccountError(f"Modal could not build the image: {error.__cause__}") from None
-        raise
+        for _ in range(BUILD_TRIES):  # on the same offer, since the next may be dearer. Finished layers are kept.
+            try:
+                _while_wanted(image.build.aio(app), launch, give_up_at - steady.now())
+                return
+            except ProviderError as error:
+                if not isinstance(failure := error.__cause__, ImageBuildError):
+                    raise
+                if not BUILD_INTERRUPTED.match(str(failure)):  # it would fail on every GPU alike
+                    raise AccountError(f"Modal could not build the image: {failure}") from None
+        raise BadMachineError(f"its image's build was interrupted {BUILD_TRIES} times ({failure})")
     finally:
         sandbox.note_if_possible(build_ended_at=sandbox.now())
 
@@ -140,6 +151,9 @@ def _create(sandbox: Sandbox, launch: Launch, image: Any) -> None:
         "secrets": [modal.Secret.from_dict(dict(launch.job.secrets))] if launch.job.secrets else [],
     }
 
+    conflicts = exception.AlreadyExistsError, exception.ConflictError
+    refusals = exception.InvalidError, exception.ResourceExhaustedError, exception.PermissionDeniedError
+
     async def create() -> Any:
         """It returns only once a GPU is found. Cancelling it withdraws the request, and teardown confirms that."""
         arguments = ("python3", "-I", f"{store}/{sandbox_entry.PROGRAM}", store, json.dumps(orders))
@@ -151,9 +165,9 @@ def _create(sandbox: Sandbox, launch: Launch, image: Any) -> None:
                 if not await asyncio.to_thread(launch.go_on) or steady.now() - began >= queue_s:
                     raise NoCapacityError(f"still in the queue after {steady.now() - began:.0f} s")
             return request.result()
-        except (exception.AlreadyExistsError, exception.ConflictError):
-            return None  # the client's own retry met its first try, or the Sandbox has already ended
-        except (exception.InvalidError, exception.ResourceExhaustedError, exception.PermissionDeniedError) as error:
+        except (*conflicts, *refusals) as error:
+            if isinstance(error, conflicts) and not billing_refusal(error):
+                return None  # the client's own retry met its first try, or the Sandbox has already ended
             if await asyncio.to_thread(sandbox.status) is None:
                 sandbox.note(create_sent_at=None)
             raise _refusal(error) from None
@@ -171,7 +185,7 @@ def _refusal(error: Exception) -> ProviderError:
     """A spend limit and a stock-out arrive as the same class."""
     if "insufficient capacity" in str(error).lower():
         return NoCapacityError(str(error))
-    return spend_limit(error) if "spend limit" in str(error).lower() else AccountError(f"Modal refuses: {error}")
+    return billing_refusal(error) or AccountError(f"Modal refuses: {error}")
 
 
 def _wait_until_ready(sandbox: Sandbox, launch: Launch) -> None:

@@ -9,7 +9,7 @@ from functools import cache
 from pathlib import Path
 
 from ledger.money import rounded_up
-from providers.errors import AccountError, ProviderError
+from providers.errors import AccountError, ProviderError, TooFewGpusError
 from providers.machine import steady
 from providers.modal import prices
 from providers.modal.account import Account, call, stream
@@ -47,6 +47,8 @@ class ModalProvider(Provider):
         return [*_table_note(rates), *self._count_note(order), *skipped]
 
     def offers(self) -> list[Offer]:
+        if not self._in_count(self.settings.gpu_order):
+            raise TooFewGpusError(f"no Sandbox has {self.settings.gpus} of any GPU in gpu_order")
         return self._affordable(self._rates())
 
     def dated_offers(self) -> tuple[list[Offer], str]:

@@ -194,8 +194,10 @@ class Sandbox(NoteKeeper[Notes]):
             return
         give_up_at = self.notes.gone_at + self.settings.margin_seconds * (1 if self._ended_cleanly() else 0.1)
         while self.now() < give_up_at and not self._committed:
-            with suppress(FileNotFoundError):
-                self._committed = bool(call(self.account.volume.listdir.aio(f"{self.folder}/{layout.MANIFEST}")))
+            with suppress(FileNotFoundError):  # it is read and not listed, since listing has a rate limit
+                self._committed = bool(
+                    list(stream(self.account.volume.read_file.aio(f"{self.folder}/{layout.MANIFEST}")))
+                )
             if not self._committed:
                 time.sleep(min(self.settings.poll_seconds, 0.5))
 

@@ -10,13 +10,14 @@ from datetime import timedelta
 from decimal import Decimal
 
 import pytest
+from grpclib import Status
 
 from leasing.errors import SoldOutError, StillBillingError
 from leasing.pull import collect
 from leasing.reap import reap
 from leasing.reconcile import reconcile
 from leasing.teardown import tear_down
-from providers.errors import AccountError
+from providers.errors import AccountError, TooFewGpusError
 from providers.machine.sandbox_entry import frame
 from providers.modal.sandbox import Feed
 from rungway_core.config.loading import load_config
@@ -110,9 +111,17 @@ def test_a_request_that_starts_long_after_its_controller_died_runs_nothing(accou
     account.assert_clean_and_booked()
 
 
-@pytest.mark.parametrize(("fault", "message"), [("spend_limit", "spend limit"), ("build_fails", "build the image")])
-def test_what_only_the_user_can_mend_is_no_stock_out(account, fault, message):
-    setattr(account.standin, fault, True)
+@pytest.mark.parametrize(
+    ("fault", "value", "message"),
+    [
+        ("spend_limit", True, "spend limit"),
+        ("build_fails", True, "build the image"),
+        ("no_payment_method", Status.INVALID_ARGUMENT, "even if it has credits"),
+        ("no_payment_method", Status.FAILED_PRECONDITION, "even if it has credits"),
+    ],
+)
+def test_what_only_the_user_can_mend_is_no_stock_out(account, fault, value, message):
+    setattr(account.standin, fault, value)
     with pytest.raises(AccountError, match=message):
         account.rent()
     assert account.outcomes() == ["never-started"]
@@ -282,3 +291,22 @@ def test_a_sandbox_has_its_cores_and_memory_for_each_gpu(account):
         "Modal has no Sandbox with 8 of these, so they are skipped: A10 (at most 4).",
         "Over max_hourly_usd, and skipped: L40S.",
     ]
+    with pytest.raises(TooFewGpusError, match="no Sandbox has 9"):
+        provider_of(account, gpus=9).offers()
+
+
+def test_an_interrupted_build_is_tried_again_and_then_passed_over(account):
+    account.standin.interrupted_builds = 5
+    assert account.finish(account.rent()).gpu == "A10"
+    assert (account.outcomes(), len(account.standin.sandboxes)) == (["never-started", "completed"], 1)
+
+
+def test_the_rate_limit_on_listing_is_waited_out_and_waiting_for_a_commit_lists_nothing(account):
+    standin = account.standin
+    standin.listing_limit, standin.commit_delay_s = (1, 0.5), 1
+    rental = account.rent()
+    assert standin.requests.count("VolumeListFiles") > len(standin.listed_at)
+    before = len(standin.listed_at)
+    account.finish(rental)
+    assert (account.model(), len(standin.listed_at) - before <= 2) == ("weights\n", True)
+    account.assert_clean_and_booked()

@@ -42,6 +42,12 @@ class Modal:
         """That many coming creates succeed, and answer UNAVAILABLE."""
         self.truncated_downloads, self.truncates = 0, ""
         """That many coming blocks, of files whose path holds the text, are cut short and carry no digest."""
+        self.interrupted_builds = 0
+        """That many coming builds of a layer are shut down from outside."""
+        self.no_payment_method = None
+        """The status with which GPUs are then refused. Reports give the text, but not the status."""
+        self.listing_limit, self.listed_at = (100, 1), []
+        """At most this many listings of a Volume in this many seconds. The real numbers are not published."""
         self.drops_repeated_stdin = False
         """Every handle numbers its writes from 1. Whether Modal takes a second handle's for retries is unknown."""
         self.spend_limit = self.refuses_rates = self.refuses_stats = self.refuses_terminate = self.build_fails = False

@@ -10,6 +10,7 @@ from modal_proto import api_pb2 as api
 
 BUILT = api.GenericResult(status=api.GenericResult.GENERIC_STATUS_SUCCESS)
 FAILED = api.GenericResult(status=api.GenericResult.GENERIC_STATUS_FAILURE, exception="task exited with failure")
+SHUT_DOWN = api.GenericResult(status=api.GenericResult.GENERIC_STATUS_TERMINATED)
 BUILDER_VERSION = "2025.06"
 
 
@@ -37,7 +38,7 @@ class ImageCalls:
         modal, image = self.modal, request.image
         modal.check_app(request.app_id)
         image_id = f"im-{hashlib.sha256(image.SerializeToString(deterministic=True)).hexdigest()[:22]}"
-        if image_id not in modal.layers or modal.layers[image_id].result is FAILED:
+        if image_id not in modal.layers or modal.layers[image_id].result in (FAILED, SHUT_DOWN):
             base = self._layer(image.base_images[0].image_id) if image.base_images else None
             modal.layers[image_id] = layer = Layer(list(image.dockerfile_commands), base)
             asyncio.get_running_loop().call_later(modal.build_s, self._finish, layer)
@@ -56,5 +57,8 @@ class ImageCalls:
 
     def _finish(self, layer):
         layer.result = FAILED if self.modal.build_fails else BUILT
+        if self.modal.interrupted_builds > 0:
+            self.modal.interrupted_builds -= 1
+            layer.result = SHUT_DOWN
         if layer.result is BUILT:
             self.modal.images.append(layer.commands)

@@ -152,6 +152,8 @@ class SandboxCalls:
             raise GRPCError(Status.INVALID_ARGUMENT, "Timeout must be between 10s and 86400s (inclusive)")
         if layer is None or layer.result is not BUILT:
             raise GRPCError(Status.NOT_FOUND, f"Image {definition.image_id} not found")
+        if modal.no_payment_method:
+            raise GRPCError(modal.no_payment_method, f"Please add a payment method to use {gpu} GPU sandboxes.")
         if modal.spend_limit:
             raise GRPCError(Status.RESOURCE_EXHAUSTED, "workspace billing cycle spend limit reached")
         taken = {sandbox.name for sandbox in modal.live_sandboxes() if sandbox.app_id == request.app_id}

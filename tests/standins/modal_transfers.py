@@ -5,6 +5,7 @@ import hashlib
 import posixpath
 import secrets
 import shutil
+import time
 
 from aiohttp import web
 from google.protobuf.empty_pb2 import Empty
@@ -113,6 +114,10 @@ class VolumeCalls:
             raise GRPCError(Status.ALREADY_EXISTS, f"'{min(taken)}' already exists")
 
     def _list(self, volume, request):
+        (most, within_s), now = self.modal.listing_limit, time.monotonic()
+        if sum(moment > now - within_s for moment in self.modal.listed_at) >= most:
+            raise GRPCError(Status.RESOURCE_EXHAUSTED, "VolumeListFiles rate limit exceeded. Please wait and retry.")
+        self.modal.listed_at.append(now)
         entries, top = volume.entries(), relative(request.path)
         if self._entry(entries, top).kind != DIRECTORY:
             paths = [top]
