@@ -63,8 +63,7 @@ def rungway(asked: argparse.Namespace, corpus: Corpus, scratch: Path) -> float:
             rung.probe.train(rows)
         return time.perf_counter() - started + tokenising_s
 
-    everything, head = np.arange(len(corpus.texts)), rung.blank_head()
-    head.weight[:] = np.random.default_rng(0).normal(0, 0.02, head.weight.shape)  # as Trainer's side starts
+    everything, head = np.arange(len(corpus.texts)), rung.random_head()  # as Trainer's side starts
     loop, progress = rung.loop(CellRows(Cell("all", 0), everything, everything[:0], everything[:0]), head), Progress()
     started = time.perf_counter()
     while progress.step < loop.schedule.steps:

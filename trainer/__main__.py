@@ -1,23 +1,42 @@
-"""`python -m trainer [SPEC | --smoke]`, as the runner starts it."""
+"""`python -m trainer [SPEC | --smoke | --check | --trials FD]`, as the runner or the unit pool starts it."""
 
 import gc
+import os
 import sys
 import time
 
 from trainer.context import JobContext
-from trainer.job import run_job, train_cells
+from trainer.cores import share_cores
+from trainer.spec import SPEC_FILE, TrainSpec
 
 
-def work(context: JobContext) -> None:
-    if sys.argv[1:] != ["--smoke"]:
-        return train_cells(context, *sys.argv[1:])
-    began = time.perf_counter()
-    from trainer.smoke import smoke
+def work(context: JobContext) -> int | None:
+    began, (asked, *rest) = time.perf_counter(), sys.argv[1:] or [SPEC_FILE]
+    if asked in ("--smoke", "--check"):
+        from trainer.smoke import check, smoke
 
-    return smoke(context, began)
+        (smoke if asked == "--smoke" else check)(context, began)
+        return None
+    spec = None if asked == "--trials" else TrainSpec.load(context.inputs / asked)
+    if spec and not (spec.model and (context.gpus or (spec.cells_per_gpu or 1) > 1)):
+        from trainer.job import train_cells
+
+        train_cells(context, spec)
+        return None
+    os.environ["PYTORCH_NVML_BASED_CUDA_CHECK"] = "1"  # or a library's look for a GPU would start CUDA before a fork
+    from trainer.workers import serve_trials, spread_cells
+
+    return spread_cells(context, spec) if spec else serve_trials(context, int(*rest))
+
+
+def main() -> int:
+    share_cores()
+    from trainer.job import run_job
+
+    code = run_job(JobContext.from_environment(), work)
+    gc.freeze()  # or Python spends a billed second looking for cycles on its way out
+    return code
 
 
 if __name__ == "__main__":
-    code = run_job(JobContext.from_environment(), work)
-    gc.freeze()  # or Python spends a billed second looking for cycles on its way out
-    sys.exit(code)
+    sys.exit(main())

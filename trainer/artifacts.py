@@ -3,6 +3,7 @@
 import json
 import os
 import platform
+import shutil
 from contextlib import suppress
 from dataclasses import asdict
 from importlib.metadata import PackageNotFoundError, version
@@ -15,19 +16,21 @@ import pyarrow.parquet as pq
 from trainer.context import whole
 from trainer.data import CellRows, Corpus, Matrix, Trained
 from trainer.inference import MODEL_FILE
-from trainer.spec import FORMAT_VERSION, RECORD_FILE, TrainSpec, cell_folder, predictions_file
+from trainer.spec import DENSE_FILE, FORMAT_VERSION, RECORD_FILE, TrainSpec, cell_folder, predictions_file
 
 LIBRARIES = ("torch", "transformers", "tokenizers", "peft", "safetensors", "scikit-learn", "numpy", "pyarrow")
 
 
-def write_cell(outputs: Path, spec: TrainSpec, corpus: Corpus, rows: CellRows, trained: Trained) -> None:
+def write_cell(inputs: Path, outputs: Path, spec: TrainSpec, corpus: Corpus, rows: CellRows, trained: Trained) -> None:
     """The cell's folder comes last, because it marks the cell as done. Its scores are left for after teardown."""
     record = _record(spec, rows, trained)
     if rows.cell.name == spec.model_cell:
         with whole(outputs / "model") as folder:
             folder.mkdir()
             trained.save_model(folder)
-            about = {key: record.get(key) for key in ("rung", "model", "max_length")}
+            if spec.pooling.layers:
+                shutil.copy(inputs / DENSE_FILE, folder)
+            about = {key: record.get(key) for key in ("rung", "model", "max_length", "pooling")}
             write_json(folder / MODEL_FILE, {**about, "labels": spec.labels, "text_column": spec.text_column})
 
     with whole(cell_folder(outputs, rows.cell.name)) as folder:
@@ -77,6 +80,7 @@ def _record(spec: TrainSpec, rows: CellRows, trained: Trained) -> dict[str, Any]
         **describe_host(),
         **trained.details,
         "model": spec.model and asdict(spec.model),
+        "pooling": spec.model and asdict(spec.pooling),
         "recipe": asdict(spec.recipe),
         **spec.provenance,
     }

@@ -5,17 +5,16 @@ import os
 import shutil
 import signal
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager
+import zlib
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from trainer.errors import Stopped
+
 PROGRESS_EVERY_S = 0.25
-
-
-class Stopped(Exception):
-    """SIGTERM arrived, and whatever could be saved has been."""
 
 
 @dataclass
@@ -26,16 +25,39 @@ class JobContext:
     events: Path
     rented: bool = False
     shared: Path | None = None
-    """A folder that the machine's other trials see too."""
+    """A folder that the machine's other cells and trials see too."""
+    gpus: int = 0
+    """How many the job was given."""
+    wants_gpu: str = ""
+    """`required` where one is paid for or was asked for, and `expected` where the CPU would be a surprise."""
+    job_events: Path | None = None
+    """For a trial, whose own events stay on the machine: where those go that the user is to see."""
+    gpu_index: int = 0
+    crowded: bool = False
+    """Whether other cells may be using the same GPU."""
+    path_note: Path | None = None
+    """Where a worker notes its attention path, so that the next one is tried if this one takes the process down."""
+    encoder: Any = field(default=None, repr=False)
+    """The job's model, if the process that forked this one has loaded it."""
+    ruled_out: dict[str, str] = field(default_factory=dict)
+    """The attention paths that have taken a process down, each with the reason."""
     stop_requested: bool = False
     _last_progress: float = field(default=0.0, repr=False)
+    _said: set[str] = field(default_factory=set, repr=False)
 
     @classmethod
-    def from_environment(cls) -> "JobContext":
+    def from_environment(cls, variables: Mapping[str, str] = os.environ) -> "JobContext":
         names = ("INPUT_DIR", "OUTPUT_DIR", "CHECKPOINT_DIR", "EVENTS")
-        inputs, outputs, checkpoints, events = (Path(os.environ[f"RUNGWAY_{name}"]) for name in names)
-        shared = Path(os.environ["RUNGWAY_SHARED_DIR"]) if "RUNGWAY_SHARED_DIR" in os.environ else None
-        return cls(inputs, outputs, checkpoints, events, os.environ.get("RUNGWAY_RENTED") == "1", shared)
+        inputs, outputs, checkpoints, events = (Path(variables[f"RUNGWAY_{name}"]) for name in names)
+        return cls(
+            inputs,
+            outputs,
+            checkpoints,
+            events,
+            rented=variables.get("RUNGWAY_RENTED") == "1",
+            gpus=int(variables.get("RUNGWAY_GPU_COUNT", 0)),
+            wants_gpu=variables.get("RUNGWAY_WANTS_GPU", ""),
+        )
 
     def stop_on_sigterm(self) -> None:
         """Only sets a flag: the loop picks the moment at which its state is whole."""
@@ -46,13 +68,28 @@ class JobContext:
             raise Stopped
 
     def emit(self, event: str, **details: Any) -> None:
-        with self.events.open("a", encoding="utf-8") as file:
-            file.write(json.dumps({"event": event, **details}) + "\n")
+        _append(self.events, json.dumps({"event": event, **details}))
+
+    def announce(self, event: str, **details: Any) -> None:
+        """Tells the user, once for all the cells and trials of the machine."""
+        line = json.dumps({"event": event, **details})
+        if line in self._said:
+            return
+        self._said.add(line)
+        with suppress(FileExistsError):
+            if self.shared:
+                (self.shared / f"said-{zlib.crc32(line.encode())}").touch(exist_ok=False)
+            _append(self.job_events or self.events, line)
 
     def progress(self, phase: str, done: int, total: int, **details: Any) -> None:
         if done in (0, total) or time.monotonic() - self._last_progress >= PROGRESS_EVERY_S:
             self._last_progress = time.monotonic()
             self.emit("progress", phase=phase, done=done, total=total, **details)
+
+
+def _append(path: Path, line: str) -> None:
+    with path.open("a", encoding="utf-8") as file:
+        file.write(line + "\n")
 
 
 @contextmanager

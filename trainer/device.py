@@ -1,13 +1,18 @@
 """The device to train on, and the precision that it does well."""
 
+import gc
 import os
 import resource
+import shutil
 import sys
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from typing import Any
 
 import torch
+
+from trainer.context import JobContext
+from trainer.errors import SetupError, in_brief
 
 HALVES = {"bf16": torch.bfloat16, "fp16": torch.float16}
 
@@ -18,10 +23,17 @@ class Device:
     name: str
     """As BATCH_TABLE knows it."""
     precision: str
+    memory_bytes: int | None = None
+    """A CUDA GPU's whole memory."""
 
     @property
     def is_cpu(self) -> bool:
-        return self.kind == "cpu"
+        """It goes by the name, so that tests and benchmarks can take a GPU's branches on a CPU."""
+        return self.name == "CPU"
+
+    @property
+    def dtype(self) -> torch.dtype:
+        return HALVES.get(self.precision, torch.float32)
 
     @property
     def overhead_tokens(self) -> int:
@@ -43,8 +55,19 @@ class Device:
         return tensor.pin_memory().to("cuda", non_blocking=True) if self.kind == "cuda" else tensor.to(self.kind)
 
     def synchronise(self) -> None:
-        if not self.is_cpu:
+        if self.kind != "cpu":
             torch.accelerator.synchronize()
+
+    def seed(self, seed: int) -> None:
+        """torch.manual_seed also formats a stack trace for each kind of device that is absent, in every step."""
+        torch.default_generator.manual_seed(seed)
+        if self.kind != "cpu":
+            torch.get_device_module(self.kind).manual_seed(seed)
+
+    def release_memory(self) -> None:
+        if self.kind == "cuda":
+            gc.collect()
+            torch.cuda.empty_cache()
 
     def peak_memory_mb(self) -> int:
         if self.kind == "cuda":
@@ -58,8 +81,33 @@ CPU = Device("cpu", "CPU", "fp32")
 def find_device() -> Device:
     if torch.cuda.is_available():
         native_bf16 = torch.cuda.is_bf16_supported(including_emulation=False)
-        return Device("cuda", torch.cuda.get_device_name(), "bf16" if native_bf16 else "fp16")
+        gpu = torch.cuda.get_device_properties(torch.cuda.current_device())
+        return Device("cuda", gpu.name, "bf16" if native_bf16 else "fp16", gpu.total_memory)
     return Device("mps", "MPS", "fp32") if torch.backends.mps.is_available() else CPU
+
+
+def device_for(context: JobContext) -> Device:
+    """Never the CPU unannounced, where a GPU was paid for or expected. An empty CUDA_VISIBLE_DEVICES asks for it."""
+    device = find_device()
+    if not device.is_cpu or os.environ.get("CUDA_VISIBLE_DEVICES") == "":
+        return device
+    if context.rented:  # another machine may do better
+        raise RuntimeError(f"torch cannot use this machine's GPU, and its CPU is not what is paid for: {_why_no_gpu()}")
+    if context.wants_gpu == "required":
+        raise SetupError(f"No GPU can be used: {_why_no_gpu()}. To train on the CPU, set CUDA_VISIBLE_DEVICES=''.")
+    if context.wants_gpu or shutil.which("nvidia-smi"):
+        context.announce("warning", message=f"Training on the CPU, since no GPU can be used: {_why_no_gpu()}.")
+    return device
+
+
+def _why_no_gpu() -> str:
+    if torch.version.cuda is None:
+        return f"torch {torch.__version__} is a build without CUDA"
+    try:
+        torch.cuda.init()
+    except RuntimeError as error:
+        return f"torch {torch.__version__} is for CUDA {torch.version.cuda}, and says {in_brief(error)}"
+    return "torch finds none"
 
 
 def make_repeatable(device: Device) -> None:

@@ -1,7 +1,7 @@
-"""Feeds rows to any Hugging Face encoder, and gives the mean of each row's token embeddings."""
+"""Feeds rows to any Hugging Face encoder, and gives one vector for each."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -9,6 +9,7 @@ import torch
 
 from trainer.data import Indices, Matrix
 from trainer.device import Device
+from trainer.pooling import Pooler
 from trainer.speed.batching import Batching
 from trainer.speed.packing import Layout
 from trainer.tokens import Tokens
@@ -22,9 +23,8 @@ INFERENCE_GPU_TOKENS = 16384
 @dataclass(frozen=True)
 class Batch:
     inputs: dict[str, Any]
-    is_token: torch.Tensor
-    """For each row, which positions are its tokens."""
-    packed: bool
+    weights: list[torch.Tensor]
+    """For each mode of pooling and each row, the weight of each position."""
 
 
 @dataclass(frozen=True)
@@ -34,6 +34,8 @@ class Feeder:
     """The attention path."""
     packed: bool
     first_position: int = 0
+    pooler: Pooler = field(default_factory=Pooler)
+    inference_tokens: int = INFERENCE_GPU_TOKENS
 
     def batch(self, tokens: Tokens, rows: Indices) -> Batch:
         """`rows` come longest first. Nothing here waits for the device."""
@@ -42,25 +44,26 @@ class Feeder:
             mask = np.arange(lengths.max()) < lengths[:, None]
             padded = np.full(mask.shape, tokens.pad, dtype=np.int64)
             padded[mask] = ids
-            return Batch({"input_ids": put(padded), "attention_mask": put(mask.astype(np.int64))}, put(mask), False)
+            weights = self.pooler.token_weights(np.arange(lengths.max()), lengths[:, None])
+            return Batch({"input_ids": put(padded), "attention_mask": put(mask.astype(np.int64))}, [*map(put, weights)])
         bounds, owner = np.concatenate([[0], lengths.cumsum()]), np.repeat(np.arange(len(rows)), lengths)
-        positions = np.arange(len(ids)) - bounds[owner] + self.first_position
-        inputs: dict[str, Any] = {"input_ids": put(ids[None]), "position_ids": put(positions[None])}
+        positions = np.arange(len(ids)) - bounds[owner]
+        inputs: dict[str, Any] = {
+            "input_ids": put(ids[None]),
+            "position_ids": put(positions[None] + self.first_position),
+        }
         if self.path == "sdpa":
             inputs["layout"] = Layout.of(lengths, self.device)
         else:
             inputs |= dict.fromkeys(("cu_seq_lens_q", "cu_seq_lens_k"), put(bounds.astype(np.int32)))
             inputs |= dict.fromkeys(("max_length_q", "max_length_k"), int(lengths[0]))
-        return Batch(inputs, put(owner == np.arange(len(rows))[:, None]), True)
+        owns = owner == np.arange(len(rows))[:, None]
+        return Batch(inputs, [put(owns * each) for each in self.pooler.token_weights(positions, lengths[owner])])
 
     def pool(self, encoder: Any, batch: Batch) -> torch.Tensor:
         with self.device.autocast():
             hidden: torch.Tensor = encoder(**batch.inputs).last_hidden_state.float()
-        if batch.packed:
-            sums = batch.is_token.float() @ hidden.squeeze(0)
-        else:  # not a product with the mask: some kernels leave NaN at padded positions
-            sums = torch.where(batch.is_token.unsqueeze(-1), hidden, 0.0).sum(dim=1)
-        return sums / batch.is_token.sum(dim=1, keepdim=True)
+        return self.pooler(hidden, batch.weights, self.packed)
 
     def batching(self, ceiling: int) -> Batching:
         tokens = min(ceiling, CPU_TOKENS) if self.device.is_cpu else ceiling
@@ -72,7 +75,7 @@ class Feeder:
         """One vector for each row, computing each distinct text once. Progress counts tokens, which take the time."""
         _, first, inverse = np.unique(tokens.text_ids[rows], return_index=True, return_inverse=True)
         order = np.argsort(-tokens.lengths[rows[first]], kind="stable")
-        distinct, batching = rows[first][order], self.batching(INFERENCE_GPU_TOKENS)
+        distinct, batching = rows[first][order], self.batching(self.inference_tokens)
         done, total, parts = 0, int(tokens.lengths[distinct].sum()), []
         encoder.eval()
         with torch.no_grad():

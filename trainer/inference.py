@@ -1,6 +1,7 @@
 """Loads the model that a rung left."""
 
 import json
+import logging
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,13 +10,17 @@ from typing import Any
 import numpy as np
 from safetensors import SafetensorError
 
+from trainer.cores import share_cores
 from trainer.data import Matrix
 from trainer.errors import SetupError
+from trainer.model_folders import find_folder
 from trainer.rungs.table import RUNGS
-from trainer.spec import FORMAT_VERSION, ModelRef
+from trainer.spec import FORMAT_VERSION, ModelRef, Pooling
 from trainer.tokens import Tokens
 
 MODEL_FILE = "classifier.json"
+
+log = logging.getLogger("rungway")
 
 
 @dataclass(frozen=True)
@@ -44,6 +49,7 @@ class SavedModel:
 
     def load(self) -> Callable[[list[str]], Matrix]:
         """A function from texts to probabilities, with one column for each label."""
+        share_cores()
         try:
             return RUNGS[self.about["rung"]].module.load(self.folder, self.about)
         except (OSError, ValueError, SafetensorError) as error:
@@ -59,20 +65,31 @@ def load_encoder_model(
     """Loads the base model unless there is an `own_encoder`. `restore` puts back what training added to it."""
     from trainer.device import find_device
     from trainer.linear import Head
-    from trainer.loading import load_encoder, load_tokenizer
+    from trainer.loading import load_encoder, load_tokenizer, on_device
+    from trainer.pooling import Pooler
     from trainer.speed.attention import choose_attention
 
     device, head, base = find_device(), Head.load(folder), ModelRef(**about["model"])
-    source = (str(own_encoder), None) if own_encoder else (base.name, base.hub_revision)
-    encoder, tokenizer = load_encoder(*source, device), load_tokenizer(*source)
-    feeder, _ = choose_attention(encoder, device, "sdpa")
+    pooling = Pooling(**about.get("pooling") or {})
+    source = (str(own_encoder), None) if own_encoder else (_base_for(folder, base), base.hub_revision)
+    encoder, tokenizer = on_device(load_encoder(*source), device), load_tokenizer(*source)
+    feeder = choose_attention(encoder, device, Pooler.load(pooling, folder, device))
     encoder = restore(encoder)
 
     def probabilities(texts: list[str]) -> Matrix:
-        tokens = Tokens.of(tokenizer, texts, about["max_length"])
+        tokens = Tokens.of(tokenizer, pooling.prepared(texts), about["max_length"])
         return head.probabilities(feeder.embed(encoder, tokens, np.arange(len(texts))))
 
     return probabilities
+
+
+def _base_for(folder: Path, base: ModelRef) -> str:
+    if not base.is_folder:
+        return base.name
+    found, unchanged = find_folder(base, near=folder)
+    if not unchanged:  # the hash covers every file, so this may be no more than an edited README
+        log.warning(f"Note: the base model {found} has changed since {folder} was trained on it.")
+    return str(found)
 
 
 def existing(path: Path) -> Path:

@@ -1,16 +1,22 @@
 """Loads a Hugging Face encoder, or only as much of it as is needed to check it and to tokenise for it."""
 
+import copy
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
 import torch
-from transformers import AutoConfig, AutoModel, AutoTokenizer
+from transformers import AutoConfig, AutoModel, AutoModelForTextEncoding, AutoTokenizer
+from transformers.initialization import no_init_weights
 from transformers.utils import logging
 
 from trainer.device import Device
-from trainer.errors import SetupError
+from trainer.errors import SetupError, in_brief
+from trainer.spec import is_encoder_half
 from trainer.speed.cpu import tune_for_cpu
+
+CHECKED_WHOLE = 200_000_000
+"""Of a model with more parameters, only one layer is checked."""
 
 
 @contextmanager
@@ -28,24 +34,54 @@ def load_tokenizer(name: str, revision: str | None) -> Any:
         return AutoTokenizer.from_pretrained(name, revision=revision, trust_remote_code=False)
 
 
-def load_encoder(name: str, revision: str | None, device: Device) -> Any:
-    """Attention is chosen afterwards, so no load error can pass for a fallback."""
+def load_encoder(name: str, revision: str | None) -> Any:
+    """It stays on the host. Attention is chosen afterwards, so no load error can pass for a fallback."""
     with loading(name):
-        config = AutoConfig.from_pretrained(name, revision=revision, trust_remote_code=False)
-        if hasattr(config, "deterministic_flash_attn"):  # ModernBERT's own setting outranks the environment's
-            config.deterministic_flash_attn = True
-        model = AutoModel.from_pretrained(
-            name, revision=revision, config=config, dtype=torch.float32, trust_remote_code=False
-        )
+        config = _config(name, revision)
+        options = {"config": config, "dtype": torch.float32, "trust_remote_code": False}
+        return auto_class(config).from_pretrained(name, revision=revision, **options).eval()
+
+
+def on_device(encoder: Any, device: Device) -> Any:
     if device.is_cpu:
-        tune_for_cpu(model)
-    return model.to(device.kind).eval()
+        tune_for_cpu(encoder)
+    return encoder.to(device.kind)
 
 
 def load_outline(name: str, revision: str | None) -> Any:
     """The model's modules and shapes, without its weights."""
     with loading(name), torch.device("meta"):
-        return AutoModel.from_config(AutoConfig.from_pretrained(name, revision=revision, trust_remote_code=False))
+        config = _config(name, revision)
+        return auto_class(config).from_config(config)
+
+
+def check_encodes_text(name: str, outline: Any) -> None:
+    """Passes a few tokens through a model of the same kind, whose weights are neither downloaded nor set."""
+    config = copy.deepcopy(outline.config)
+    try:
+        if outline.num_parameters() > CHECKED_WHOLE:
+            config.num_hidden_layers = 1
+        with no_init_weights(), torch.no_grad():
+            model, ids = auto_class(config).from_config(config, dtype=torch.float32).eval(), torch.arange(5, 13)[None]
+            rows, tokens, _ = model(input_ids=ids, attention_mask=torch.ones_like(ids)).last_hidden_state.shape
+    except Exception as error:  # each architecture complains in its own way
+        raise SetupError(f"{name} does not run as a text encoder ({in_brief(error)}).") from None
+    if (rows, tokens) != ids.shape:
+        raise SetupError(f"{name} does not give an embedding for each token, so there is nothing to pool.")
+
+
+def _config(name: str, revision: str | None) -> Any:
+    config = AutoConfig.from_pretrained(name, revision=revision, trust_remote_code=False)
+    if hasattr(config, "deterministic_flash_attn"):  # ModernBERT's own setting outranks the environment's
+        config.deterministic_flash_attn = True
+    if getattr(config, "use_cache", False):  # a decoder would keep every layer's keys for a next token
+        config.use_cache = False
+    return config
+
+
+def auto_class(config: Any) -> Any:
+    """For the encoder half of a T5, AutoModel would make up a decoder."""
+    return AutoModelForTextEncoding if is_encoder_half(config.architectures) else AutoModel
 
 
 def first_position(model: Any) -> int:

@@ -11,13 +11,13 @@ import numpy as np
 import torch
 
 from trainer.checkpoint import Progress, load_checkpoint, save_checkpoint
-from trainer.context import JobContext, Stopped
+from trainer.context import JobContext
 from trainer.data import CellRows, Corpus, Indices, balanced_weights
-from trainer.encoder import Batch, Feeder
-from trainer.errors import TrainerError
+from trainer.encoder import Batch
+from trainer.errors import DeviceLost, Stopped, TrainerError
+from trainer.execution import Execution
 from trainer.linear import Head
 from trainer.recipe import EFFECTIVE_BATCH, Recipe
-from trainer.speed.batching import Batching
 from trainer.speed.cpu import tune_for_cpu
 from trainer.tokens import Tokens
 
@@ -54,20 +54,20 @@ class Schedule:
 
 
 class Network(torch.nn.Module):
-    """An encoder, masked mean pooling and one linear layer."""
+    """An encoder, its pooling and one linear layer."""
 
-    def __init__(self, encoder: Any, head: Head, feeder: Feeder) -> None:
+    def __init__(self, execution: Execution, head: Head) -> None:
         super().__init__()
-        self.encoder, self.feeder = encoder, feeder
+        self.encoder, self.execution = execution.encoder, execution
         self.weight = torch.nn.Parameter(torch.tensor(head.weight))
         self.bias = torch.nn.Parameter(torch.tensor(head.bias))
-        self.to(feeder.device.kind)
-        if feeder.device.is_cpu:
+        self.to(execution.device.kind)
+        if execution.device.is_cpu:
             tune_for_cpu(self)
 
     def forward(self, batch: Batch) -> torch.Tensor:
         """Logits, in fp32 whatever the encoder ran in."""
-        return torch.nn.functional.linear(self.feeder.pool(self.encoder, batch), self.weight, self.bias)
+        return torch.nn.functional.linear(self.execution.feeder.pool(self.encoder, batch), self.weight, self.bias)
 
     def trainable(self) -> dict[str, torch.nn.Parameter]:
         return {name: parameter for name, parameter in self.named_parameters() if parameter.requires_grad}
@@ -83,13 +83,12 @@ class Loop:
     tokens: Tokens
     rows: CellRows
     recipe: Recipe
-    batching: Batching
     context: JobContext
     checkpoint: Path
 
     def __post_init__(self) -> None:
         self.schedule = Schedule(self.rows.train, self.rows.cell.seed, self.recipe)
-        self.parameters = self.network.trainable()
+        self.execution, self.parameters = self.network.execution, self.network.trainable()
         classes = len(self.corpus.labels)
         balanced = balanced_weights(self.corpus.targets[self.rows.train], classes)
         self.class_weights = balanced if self.recipe.class_weights else np.ones(classes, dtype=np.float32)
@@ -99,27 +98,35 @@ class Loop:
         self.optimizer = torch.optim.AdamW(groups, weight_decay=self.recipe.weight_decay, fused=True)
         self._prefetched: dict[int, list[MicroBatch]] = {}
 
-    def run(self, hardware: dict[str, Any]) -> Progress:
-        """Trains to the end, from the checkpoint if there is one. `hardware` goes into the log beside its steps."""
-        progress = Progress()
+    def run(self, about: dict[str, Any]) -> Progress:
+        """Trains to the end, from the checkpoint if there is one. `about` goes into the log beside its steps."""
+        progress, execution, cell = Progress(), self.execution, self.rows.cell.name
         if self.checkpoint.exists():
             progress = load_checkpoint(self.checkpoint, self.parameters, self.optimizer)
-            self.context.emit("resumed", cell=self.rows.cell.name, step=progress.step)
-        progress.log.append({"event": "resumed" if progress.step else "started", "step": progress.step, **hardware})
+            self.context.emit("resumed", cell=cell, step=progress.step)
+        earlier = [line for line in progress.log if line["event"] == "adjusted"]
+        if alike := [line for line in earlier if line["device"] == execution.device.name]:
+            execution.restore(alike[-1])
+
+        def note(event: str, **details: Any) -> None:
+            progress.log.append({"event": event, "step": progress.step, **execution.state(), **details})
+
+        note("resumed" if progress.step else "started", **about)
+        execution.on_change = lambda reason: note("adjusted", reason=reason)
         saved_step, saved_at = progress.step, time.monotonic()
         try:
-            self.try_largest_micro_batch()
+            self.rehearse(progress.step)
             while len(progress.probabilities) < self.recipe.epochs:
                 if progress.step == (len(progress.probabilities) + 1) * self.schedule.steps_per_epoch:
                     self._predict(progress)
                     continue
                 self.step(progress)
-                self.context.progress("training", progress.step, self.schedule.steps, loss=progress.log[-1]["loss"])
+                self._report(progress, loss=progress.log[-1]["loss"])
                 if time.monotonic() - saved_at >= self.recipe.checkpoint_seconds:
                     self._save(progress)
                     saved_step, saved_at = progress.step, time.monotonic()
-        except Stopped:  # a step cut short has changed nothing but gradients, so the state is whole
-            if progress.step > saved_step:
+        except Stopped as stop:  # a step cut short has changed nothing but gradients, so the state is whole
+            if progress.step > saved_step and not isinstance(stop, DeviceLost):
                 self._save(progress)
             raise
         return progress
@@ -129,17 +136,18 @@ class Loop:
 
         A mean for each micro-batch would make the gradient depend on how the step is split, and so on the GPU.
         """
-        feeder, ordered = self.network.feeder, self.tokens.longest_first(rows)
+        feeder = self.execution.feeder
         step_weight = self.class_weights[self.corpus.targets[rows]].sum(dtype=np.float64)
         shares, put = (self.class_weights / step_weight).astype(np.float32), feeder.device.put
         return [
             (feeder.batch(self.tokens, micro), put(self.corpus.targets[micro]), put(shares[self.corpus.targets[micro]]))
-            for micro in self.batching.split(ordered, self.tokens.lengths[ordered])
+            for micro in self.execution.split(self.tokens, rows)
         ]
 
     def accumulate(self, micro_batches: list[MicroBatch], scale: float = 1.0) -> torch.Tensor:
         """Leaves the gradient of the step's loss, times `scale`, on the parameters. It never waits for the device."""
-        self.network.train()
+        if not self.network.encoder.training:  # setting it walks every module
+            self.network.train()
         self.optimizer.zero_grad()
         losses = []
         for batch, targets, shares in micro_batches:
@@ -149,18 +157,45 @@ class Loop:
             losses.append(loss.detach())
         return torch.stack(losses).sum()
 
-    def try_largest_micro_batch(self) -> None:
-        """If the data does not fit, find out now and not an hour into the bill."""
-        longest = self.tokens.longest_first(self.rows.train)[:EFFECTIVE_BATCH]
-        self.accumulate(self.prepare(longest)[:1]).item()
+    def rehearse(self, first_step: int = 0) -> None:
+        """Tries the hardest micro-batches of the steps to come as they will be met, and changes no weight.
+
+        What does not work or does not fit shows now, and not an hour into the bill.
+        """
+        steps = [self.schedule.rows(step) for step in range(first_step, self.schedule.steps)]
+        fresh = not self.optimizer.state
+
+        def work() -> None:
+            if fresh and not self.optimizer.state:  # a step at a rate of zero makes the optimiser take its memory
+                for parameter in self.parameters.values():
+                    parameter.grad = torch.zeros_like(parameter)
+                self._update(0.0)
+            largest, longest = self._hardest(steps)
+            self.execution.make_room_for(self.execution.batching.size(self.tokens.lengths[largest]))
+            # The second meets the gradients of the first, as all but the first micro-batch of a step do.
+            loss = self.accumulate([*self.prepare(longest), *self.prepare(largest)])
+            if not (loss + self._gradient_norm()[1]).isfinite():
+                raise TrainerError("The gradient is not finite in a trial of the first step.")
+
+        if steps:
+            self.execution.train(work, lambda: self.tokens.lengths[self._hardest(steps)[0]])
+        if fresh:
+            self.optimizer.state.clear()
+
+    def _hardest(self, steps: list[Indices]) -> tuple[Indices, Indices]:
+        """The micro-batch with the most tokens, and the longest row alone."""
+        lengths, size = self.tokens.lengths, self.execution.batching.size
+        micro_batches = [micro for rows in steps for micro in self.execution.split(self.tokens, rows)]
+        longest = max(micro_batches, key=lambda micro: lengths[micro[0]])[:1]
+        return max(micro_batches, key=lambda micro: size(lengths[micro])), longest
 
     def step(self, progress: Progress) -> None:
         started, step = time.perf_counter(), progress.step
         rows, rate = self.schedule.rows(step), self.schedule.learning_rate(step)
-        loss, norm = self._find_gradient(progress)
-        for group in self.optimizer.param_groups:
-            group["lr"] = rate
-        self.optimizer.step()
+        loss, norm = self.execution.train(
+            lambda: self._find_gradient(progress), lambda: self.tokens.lengths[self._hardest([rows])[0]]
+        )
+        self._update(rate)
         progress.step += 1
         if progress.step % SCALE_GROWS_EVERY == 0:
             progress.loss_scale = min(2 * progress.loss_scale, Progress.loss_scale)
@@ -180,16 +215,16 @@ class Loop:
 
     def _find_gradient(self, progress: Progress) -> tuple[float, float]:
         """Leaves it clipped, and gives the loss and the norm. Reading those is the step's only wait for the device."""
-        step, scaled = progress.step, self.network.feeder.device.precision == "fp16"
+        step, device = progress.step, self.execution.feeder.device
+        # After a failure nothing prefetched is left, so a step that is repeated is split anew.
         micro_batches = self._prefetched.pop(step, None) or self.prepare(self.schedule.rows(step))
         while True:
-            scale = progress.loss_scale if scaled else 1.0
-            torch.manual_seed(self.schedule.dropout_seed(step))
+            scale = progress.loss_scale if device.precision == "fp16" else 1.0
+            device.seed(self.schedule.dropout_seed(step))
             total = self.accumulate(micro_batches, scale)
-            gradients = [each.grad for each in self.parameters.values() if each.grad is not None]
-            length = torch.nn.utils.get_total_norm(gradients) / scale
-            self._prefetched = {step + 1: self.prepare(self.schedule.rows(step + 1))}  # while the device is busy
-            loss, norm = torch.stack([total, length]).tolist()
+            gradients, length = self._gradient_norm()
+            following = self.prepare(self.schedule.rows(step + 1))  # while the device is busy
+            loss, norm = torch.stack([total, length / scale]).tolist()
             if math.isfinite(norm) or not math.isfinite(loss) or scale <= 1:
                 break
             # torch's GradScaler would skip the step, and the experiment would then depend on the GPU.
@@ -197,19 +232,34 @@ class Loop:
         if not (math.isfinite(loss) and math.isfinite(norm)):
             raise TrainerError(
                 f"The gradient is not finite at step {step + 1} of {self.rows.cell.name} (loss {loss}, norm {norm}). "
-                "Lower recipe.learning_rate, or set recipe.attention to sdpa or eager."
+                "Lower recipe.learning_rate."
             )
         if (factor := min(self.recipe.max_grad_norm / (norm + 1e-6), 1.0) / scale) != 1:
             torch._foreach_mul_(gradients, factor)
+        self._prefetched = {step + 1: following}
         return loss, norm
+
+    def _gradient_norm(self) -> tuple[list[torch.Tensor], torch.Tensor]:
+        gradients = [each.grad for each in self.parameters.values() if each.grad is not None]
+        return gradients, torch.nn.utils.get_total_norm(gradients)
+
+    def _update(self, rate: float) -> None:
+        for group in self.optimizer.param_groups:
+            group["lr"] = rate
+        self.optimizer.step()
+
+    def _report(self, progress: Progress, **details: Any) -> None:
+        self.context.progress("training", progress.step, self.schedule.steps, cell=self.rows.cell.name, **details)
 
     def _predict(self, progress: Progress) -> None:
         def on_progress(*_: int) -> None:
             self.context.raise_if_stopped()
-            self.context.progress("training", progress.step, self.schedule.steps)
+            self._report(progress)
 
-        vectors = self.network.feeder.embed(self.network.encoder, self.tokens, self.rows.scored, on_progress)
-        probabilities = self.network.head().probabilities(vectors)
+        self._prefetched = {}  # they were made for an attention path that may give way now
+        probabilities = self.network.head().probabilities(
+            self.execution.embed(self.tokens, self.rows.scored, on_progress)
+        )
         if not np.isfinite(probabilities).all():
             raise TrainerError(
                 f"The predictions are not finite after step {progress.step}. Lower recipe.learning_rate."

@@ -3,7 +3,7 @@
 import math
 from dataclasses import dataclass, fields
 
-ATTENTION_PATHS = ("flash_attention_2", "sdpa", "eager")
+ATTENTION_PATHS = ("flash_attention_2", "torch_flash", "sdpa", "eager")
 BATCHINGS = ("length", "table")
 EFFECTIVE_BATCH = 32
 

@@ -26,7 +26,7 @@ def score_cells(spec: TrainSpec, inputs: Path, outputs: Path, go_on: Callable[[]
         folder = cell_folder(outputs, cell.name)
         if probe and not (folder / RECORD_FILE).exists():
             rows = load_cell_rows(inputs, cell)
-            write_cell(outputs, spec, corpus, rows, probe.train(rows))
+            write_cell(inputs, outputs, spec, corpus, rows, probe.train(rows))
         if (folder / RECORD_FILE).exists():
             _score_cell(folder, corpus, outputs / "model" if cell.name == spec.model_cell else None)
 

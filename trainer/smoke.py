@@ -14,21 +14,37 @@ from transformers import AutoModelForCausalLM
 
 from trainer.artifacts import describe_host, write_json
 from trainer.checkpoint import Progress
-from trainer.context import JobContext, Stopped
+from trainer.context import JobContext
 from trainer.data import load_cell_rows, load_corpus
-from trainer.errors import TrainerError
+from trainer.device import device_for
+from trainer.errors import Stopped, TrainerError
 from trainer.loading import loading
-from trainer.neural import NeuralTrainer, paid_for_device, source_of
-from trainer.recipe import EFFECTIVE_BATCH
+from trainer.neural import NeuralTrainer, source_of
+from trainer.recipe import EFFECTIVE_BATCH, Recipe
+from trainer.rungs.table import STEPPED
 from trainer.spec import SMOKE_FILE, SPEC_FILE, ModelRef, TrainSpec
 
+CHECK_STEPS = 5
 Step = Callable[[], tuple[float, int]]
 """Takes one optimiser step, and gives its loss and its number of tokens."""
+Details = Callable[[], dict[str, Any]]
+"""Says how the steps were taken, which may change as they are."""
+
+
+def check(context: JobContext, began: float) -> None:
+    """A smoke run that needs no data and no model. BERT's dropout is what some kernels refuse."""
+    from trainer.made_up import write_inputs, write_model
+
+    model = write_model(context.inputs / "made-up", "minilm", num_hidden_layers=2)
+    write_inputs(context.inputs, model, STEPPED[0], np.arange(EFFECTIVE_BATCH + 8) % 16 + 8, Recipe())
+    (context.inputs / SMOKE_FILE).write_text(json.dumps({"causal": False, "steps": CHECK_STEPS}))
+    context.rented = False  # the cheapest GPU may have no row in BATCH_TABLE; `wants_gpu` still insists on it
+    smoke(context, began)
 
 
 def smoke(context: JobContext, began: float) -> None:
     """`began` is before torch was imported, which is part of what a job pays for."""
-    asked, device = json.loads((context.inputs / SMOKE_FILE).read_bytes()), paid_for_device(context)
+    asked, device = json.loads((context.inputs / SMOKE_FILE).read_bytes()), device_for(context)
     step, details = _language_model(context, asked) if asked["causal"] else _recipe(context, asked["steps"])
     device.synchronise()
     load_s = time.perf_counter() - began
@@ -60,32 +76,30 @@ def smoke(context: JobContext, began: float) -> None:
         "first_loss": losses[0],
         "last_loss": losses[-1],
     }
-    write_json(Path(context.outputs, SMOKE_FILE), {**measured, **details, **describe_host()})
+    write_json(Path(context.outputs, SMOKE_FILE), {**measured, **details(), **describe_host()})
 
 
-def _recipe(context: JobContext, steps: int) -> tuple[Step, dict[str, Any]]:
+def _recipe(context: JobContext, steps: int) -> tuple[Step, Details]:
     """The head starts from noise, since the probe would take a pass over all the data and change no timing."""
     spec = TrainSpec.load(context.inputs / SPEC_FILE)
     rows = load_cell_rows(context.inputs, spec.cells[0])
     epochs = max(spec.recipe.epochs, steps * EFFECTIVE_BATCH // len(rows.train) + 1)
     spec = replace(spec, recipe=replace(spec.recipe, epochs=epochs))
     rung = NeuralTrainer(spec, load_corpus(context.inputs, spec.labels), context)
-    head = rung.blank_head()
-    noise = np.random.default_rng(0).normal(0, 0.02, head.weight.shape).astype(np.float32)
-    loop, progress = rung.loop(rows, replace(head, weight=noise)), Progress()
-    loop.try_largest_micro_batch()
+    loop, progress = rung.loop(rows, rung.random_head()), Progress()
+    loop.rehearse()
 
     def step() -> tuple[float, int]:
         tokens = int(rung.tokens.lengths[loop.schedule.rows(progress.step)].sum())
         loop.step(progress)
         return progress.log[-1]["loss"], tokens
 
-    return step, {"rung": spec.rung, **rung.hardware()}
+    return step, lambda: {"rung": spec.rung, **loop.execution.state()}
 
 
-def _language_model(context: JobContext, asked: dict[str, Any]) -> tuple[Step, dict[str, Any]]:
+def _language_model(context: JobContext, asked: dict[str, Any]) -> tuple[Step, Details]:
     """Trains all its weights on one batch of random tokens, which takes as long as any text."""
-    device, (name, revision) = paid_for_device(context), source_of(ModelRef(**asked["model"]), context)
+    device, (name, revision) = device_for(context), source_of(ModelRef(**asked["model"]), context)
     context.emit("phase", phase="loading the model")
     with loading(name, "a causal language model"):
         model: Any = AutoModelForCausalLM.from_pretrained(name, revision=revision, dtype=torch.float32)
@@ -106,4 +120,8 @@ def _language_model(context: JobContext, asked: dict[str, Any]) -> tuple[Step, d
             raise TrainerError(f"The loss is not finite ({value}). Lower recipe.learning_rate.")
         return value, ids.numel()
 
-    return step, {"device": device.name, "attention": model.config._attn_implementation, "precision": device.precision}
+    return step, lambda: {
+        "device": device.name,
+        "attention": model.config._attn_implementation,
+        "precision": device.precision,
+    }

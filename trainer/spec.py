@@ -1,7 +1,8 @@
 """What a training job is told: the files that the controller writes into the job's input folder."""
 
 import json
-from dataclasses import asdict, dataclass
+from collections.abc import Iterable
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +15,10 @@ ROWS_FILE = "rows.parquet"
 SPLITS_FILE = "splits.parquet"
 MODEL_FOLDER = "model"
 """Among the inputs: a copy of a base model that is a folder on the controller's machine."""
+TOKENIZER_FOLDER = "tokenizer"
+"""Among the inputs: the base model's tokenizer, so that no machine needs the packages that convert it."""
+DENSE_FILE = "dense.safetensors"
+"""Among the inputs, and in a model's folder: the weights of `Pooling.layers`."""
 HEADS_FOLDER = "heads"
 """Among the inputs and the outputs: the probe's solution for each cell."""
 EMBEDDINGS_FILE = "embeddings.safetensors"
@@ -40,6 +45,23 @@ class ModelRef:
 
 
 @dataclass(frozen=True)
+class Pooling:
+    """How a text becomes one vector. The defaults are those of a model that names none of this."""
+
+    modes: list[str] = field(default_factory=lambda: ["mean"])
+    """As sentence-transformers names them. Their results are put side by side."""
+    prompt: str = ""
+    prompt_tokens: int = 0
+    """How many tokens at the start of a row are left out of the pooling."""
+    lower_case: bool = False
+    layers: list[str] = field(default_factory=list)
+    """What follows the pooling: `Normalize`, or the activation of a linear layer, by its name in torch.nn."""
+
+    def prepared(self, texts: Iterable[str]) -> list[str]:
+        return [(self.prompt + text).lower() if self.lower_case else self.prompt + text for text in texts]
+
+
+@dataclass(frozen=True)
 class Cell:
     name: str
     seed: int
@@ -63,6 +85,8 @@ class TrainSpec:
     """Copied into each cell's record."""
     embed_only: bool = False
     """Whether the job only embeds the texts, and leaves the probe's fits to the controller."""
+    pooling: Pooling = field(default_factory=Pooling)
+    cells_per_gpu: int | None = None
 
     def dumps(self) -> str:
         return json.dumps({"format_version": FORMAT_VERSION, **asdict(self)}, indent=2)
@@ -73,9 +97,14 @@ class TrainSpec:
         del raw["format_version"]  # the spec travels with the code that reads it
         raw["cells"] = [Cell(**cell) for cell in raw["cells"]]
         raw["model"] = raw["model"] and ModelRef(**raw["model"])
+        raw["pooling"] = Pooling(**raw["pooling"])
         raw["recipe"] = Recipe(**raw["recipe"])
         raw["batch_table"] = {name: BatchRow(**row) for name, row in raw["batch_table"].items()}
         return cls(**raw)
+
+
+def is_encoder_half(architectures: list[str] | None) -> bool:
+    return any(name.endswith("T5EncoderModel") for name in architectures or [])
 
 
 def cell_folder(outputs: Path, cell: str) -> Path:

@@ -5,11 +5,17 @@ import os
 import subprocess
 import sys
 
+import numpy as np
+import torch
+
 from providers.protocol import Offer
 from rungway_core.work.ladder import LadderWork
 from tests.support import labelled_rows, new_run, read_lines, write_csv
 from trainer.context import JobContext
+from trainer.data import load_cell_rows, load_corpus
 from trainer.job import run_job
+from trainer.linear import Head
+from trainer.neural import NeuralTrainer
 from trainer.scoring import score_cells
 from trainer.spec import SPEC_FILE, TrainSpec
 
@@ -39,11 +45,12 @@ class TrainingJob:
     def context(self, kind=JobContext):
         return kind(self.inputs, self.outputs, self.checkpoints, self.events_file)
 
-    def use_row(self, per_device):
-        spec = json.loads((self.inputs / SPEC_FILE).read_text())
-        spec["batch_table"] = {"CPU": {"per_device": per_device, "grad_accum": 32 // per_device}}
-        (self.inputs / SPEC_FILE).write_text(json.dumps(spec))
+    def change_spec(self, **changes):
+        (self.inputs / SPEC_FILE).write_text(json.dumps(json.loads((self.inputs / SPEC_FILE).read_text()) | changes))
         return self
+
+    def use_row(self, per_device):
+        return self.change_spec(batch_table={"CPU": {"per_device": per_device, "grad_accum": 32 // per_device}})
 
     def train(self):
         assert run_job(self.context()) == 0, self.events("error")
@@ -60,10 +67,12 @@ class TrainingJob:
         assert run_job(self.context(Stopping)) == 143
         return self
 
-    def start(self):
+    def start(self, **variables):
         folders = {"INPUT_DIR": self.inputs, "OUTPUT_DIR": self.outputs, "CHECKPOINT_DIR": self.checkpoints}
         env = {f"RUNGWAY_{name}": str(path) for name, path in {**folders, "EVENTS": self.events_file}.items()}
-        return subprocess.Popen([sys.executable, "-m", "trainer"], cwd=self.folder / "code", env=os.environ | env)
+        return subprocess.Popen(
+            [sys.executable, "-m", "trainer"], cwd=self.folder / "code", env=os.environ | env | variables
+        )
 
     def events(self, kind):
         return [event for event in read_lines(self.events_file) if event["event"] == kind]
@@ -73,3 +82,26 @@ class TrainingJob:
 
     def record(self):
         return json.loads((self.cell / "record.json").read_text())
+
+
+def loop_of(job, device=None, width=None):
+    spec = job.spec
+    neural = NeuralTrainer(spec, load_corpus(job.inputs, spec.labels), job.context(), device)
+    head = width and Head(np.random.default_rng(0).normal(0, 0.2, (3, width)).astype("float32"), np.zeros(3, "float32"))
+    return neural.loop(load_cell_rows(job.inputs, spec.cells[0]), head)
+
+
+def without_dropout(loop):
+    """Also sets the adapters' B matrices, since at zero half of their gradient would be zero too."""
+    for module in loop.network.modules():
+        if isinstance(module, torch.nn.Dropout):
+            module.p = 0.0
+    torch.manual_seed(0)
+    for name, parameter in loop.parameters.items():
+        if "lora_B" in name:
+            torch.nn.init.normal_(parameter, std=0.02)
+    return loop
+
+
+def flat_gradient(parameters):
+    return torch.cat([each.grad.flatten() for each in parameters if each.grad is not None]).double()

@@ -13,13 +13,11 @@ from sklearn.utils.class_weight import compute_class_weight
 from transformers import AutoConfig, AutoModel, AutoTokenizer
 
 from tests.support import MINILM
-from tests.trainer.helpers import TrainingJob
+from tests.trainer.helpers import TrainingJob, flat_gradient, loop_of, without_dropout
 from trainer.checkpoint import Progress
-from trainer.data import load_cell_rows, load_corpus
 from trainer.device import CPU, Device
 from trainer.gpus import BATCH_TABLE
-from trainer.linear import Head
-from trainer.neural import NeuralTrainer
+from trainer.pooling import Pooler
 from trainer.speed import dropout
 from trainer.speed.adapters import projections
 from trainer.speed.attention import choose_attention
@@ -27,27 +25,11 @@ from trainer.speed.batching import Batching
 from trainer.tokens import Tokens
 
 
-def flat_gradient(parameters):
-    return torch.cat([each.grad.flatten() for each in parameters if each.grad is not None]).double()
-
-
-def loop_of(job, device=None, width=None):
-    spec = job.spec
-    neural = NeuralTrainer(spec, load_corpus(job.inputs, spec.labels), job.context(), device)
-    head = width and Head(np.random.default_rng(0).normal(0, 0.2, (3, width)).astype("float32"), np.zeros(3, "float32"))
-    return neural.loop(load_cell_rows(job.inputs, spec.cells[0]), head)
-
-
 @pytest.mark.parametrize("rung", ["lora", "full-ft"])
 def test_every_split_gives_the_loss_and_gradient_of_one_plain_batch(tmp_path, rung, record_property):
     loop = loop_of(TrainingJob(tmp_path, rung, MINILM), width=384)
     network, corpus = loop.network, loop.corpus
-    for module in network.modules():
-        if isinstance(module, torch.nn.Dropout):
-            module.p = 0.0
-    for name, parameter in network.trainable().items():
-        if "lora_B" in name:  # at zero, as it starts, half of the adapters' gradient would be zero too
-            torch.nn.init.normal_(parameter, std=0.02)
+    without_dropout(loop)
     plain = AutoModel.from_pretrained(MINILM)
     if rung == "lora":
         plain = get_peft_model(plain, LoraConfig(r=8, lora_alpha=16, target_modules=projections(plain)))
@@ -57,9 +39,11 @@ def test_every_split_gives_the_loss_and_gradient_of_one_plain_batch(tmp_path, ru
     full, short = loop.schedule.rows(0), loop.schedule.rows(loop.schedule.steps_per_epoch - 1)
     assert len(full) == 32
     assert len(short) == 6
-    assert network.feeder.packed
+    assert loop.execution.feeder.packed
 
-    by_table = [replace(loop.batching, rows=size) for size in {row.per_device for row in BATCH_TABLE.values()}]
+    by_table = [
+        replace(loop.execution.batching, rows=size) for size in {row.per_device for row in BATCH_TABLE.values()}
+    ]
     worst = 0
     for step in (full, short):
         batch = AutoTokenizer.from_pretrained(MINILM)(corpus.texts_of(step), padding=True, return_tensors="pt")
@@ -70,7 +54,11 @@ def test_every_split_gives_the_loss_and_gradient_of_one_plain_batch(tmp_path, ru
             each.grad = None
         expected.backward()
         gradient = flat_gradient([*head, *plain.parameters()])
-        for loop.batching in (*by_table, replace(by_table[0], rows=None), replace(by_table[0], rows=None, tokens=50)):
+        for loop.execution.batching in (
+            *by_table,
+            replace(by_table[0], rows=None),
+            replace(by_table[0], rows=None, tokens=50),
+        ):
             assert loop.accumulate(loop.prepare(step)).item() == pytest.approx(expected.item(), rel=1e-5)
             worst = max(worst, float((flat_gradient(network.parameters()) - gradient).norm() / gradient.norm()))
     record_property("largest relative difference of the gradient", worst)
@@ -92,7 +80,7 @@ def test_rows_end_to_end_embed_as_each_does_alone(kind, extra, packed):
     torch.manual_seed(0)
     config = AutoConfig.for_model(kind, max_position_embeddings=1024, initializer_range=0.2, **sizes | extra)
     plain = AutoModel.from_config(config).eval()
-    feeder, _ = choose_attention(encoder := copy.deepcopy(plain), CPU, "sdpa")
+    feeder = choose_attention(encoder := copy.deepcopy(plain), CPU, Pooler())
     assert feeder.packed == packed
     lengths = [3, 300, 40, 298, 7, 7, 41, 1]
     ids = np.random.default_rng(0).integers(5, 100, sum(lengths), dtype=np.int32)

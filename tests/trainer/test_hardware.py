@@ -5,11 +5,16 @@ import pytest
 import torch
 from transformers import AutoModel, MPNetConfig
 
+from providers.protocol import Offer
+from rungway_core.work.trainer_job import bare_trainer_job
+from tests.support import read_lines
 from tests.trainer.helpers import TrainingJob
-from trainer.device import CPU
+from trainer.context import JobContext
+from trainer.device import CPU, device_for
 from trainer.errors import SetupError
 from trainer.gpus import BatchRow, find_row, row_for
 from trainer.job import run_job
+from trainer.pooling import Pooler
 from trainer.speed.attention import choose_attention
 
 
@@ -43,15 +48,40 @@ def test_an_unlisted_gpu_is_a_warning_if_owned_and_an_error_if_rented():
 
 def test_a_model_without_sdpa_falls_back_to_eager():
     config = MPNetConfig(hidden_size=16, num_hidden_layers=1, num_attention_heads=2, intermediate_size=16)
-    feeder, passed_over = choose_attention(AutoModel.from_config(config).eval(), CPU, "flash_attention_2")
-    assert (feeder.path, list(passed_over)) == ("eager", ["flash_attention_2", "sdpa"])
+    assert choose_attention(AutoModel.from_config(config).eval(), CPU, Pooler()).path == "eager"
 
 
-def test_a_kernel_that_loads_but_returns_nan_is_passed_over(tiny_model, monkeypatch):
+def test_a_kernel_that_loads_but_returns_nan_is_passed_over(tmp_path, tiny_model, monkeypatch):
+    job = TrainingJob(tmp_path, "frozen-probe", tiny_model)
     monkeypatch.setattr(torch.nn.functional, "scaled_dot_product_attention", lambda query, *_, **__: query * torch.nan)
-    feeder, passed_over = choose_attention(AutoModel.from_pretrained(tiny_model), CPU, "sdpa")
-    assert feeder.path == "eager"
-    assert "non-finite" in passed_over["sdpa"]
+    record = job.train().record()
+    assert record["attention"] == "eager"
+    assert "non-finite" in record["attention_fallback"]["sdpa"]
+
+
+@pytest.mark.skipif(torch.cuda.is_available(), reason="it needs a torch that can use no GPU")
+@pytest.mark.parametrize(
+    ("offer", "kind"),
+    [
+        (Offer(1, "L4"), "transient"),
+        (Offer(1, "L4", rented=False), "setup"),
+        (Offer(0, "L4", rented=False, gpu_count=2), "setup"),
+        (Offer(0, "L4", rented=False, remote=False), "warning"),
+        (Offer(0, rented=False), "warning"),
+    ],
+    ids=["rented", "paid for", "asked for", "seen by the driver", "an ssh host"],
+)
+def test_the_cpu_never_stands_in_for_a_gpu_unannounced(tmp_path, monkeypatch, offer, kind):
+    folders = {f"RUNGWAY_{name}_DIR": str(tmp_path) for name in ("INPUT", "OUTPUT", "CHECKPOINT")}
+    variables = folders | {"RUNGWAY_EVENTS": str(tmp_path / "events")} | bare_trainer_job(offer, [], {}).env
+    context = JobContext.from_environment(variables)
+    assert device_for(context) == CPU  # an empty CUDA_VISIBLE_DEVICES asks for it
+    assert not context.events.exists()
+    monkeypatch.delenv("CUDA_VISIBLE_DEVICES")
+    assert run_job(context, lambda context: device_for(context) and 0) == (kind != "warning")
+    [event] = read_lines(context.events)
+    assert event.get("kind", event["event"]) == kind
+    assert f"torch {torch.__version__}" in event["message"]
 
 
 def test_the_attention_paths_agree(tmp_path, tiny_model):

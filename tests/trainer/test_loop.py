@@ -7,7 +7,8 @@ from safetensors.torch import load_file
 
 from tests.support import wait_for
 from tests.trainer.helpers import TrainingJob
-from trainer.job import diagnose, run_job
+from trainer.errors import diagnose
+from trainer.job import run_job
 from trainer.loop import Network, Schedule
 from trainer.recipe import Recipe
 
@@ -103,10 +104,23 @@ def test_running_out_of_memory_is_not_worth_a_retry():
     assert diagnose(ConnectionResetError())[0] == "transient"
 
 
+@pytest.mark.parametrize(
+    ("message", "kind"),
+    [
+        ("CUDA error: no kernel image is available for execution on the device", "setup"),
+        ("CUDA error: device-side assert triggered", "fatal"),
+        ("CUDA error: CUBLAS_STATUS_ALLOC_FAILED when calling `cublasCreate(handle)`", "fatal"),
+        ("CUDA error: uncorrectable ECC error encountered", "transient"),
+    ],
+)
+def test_only_a_fault_of_the_machine_is_worth_another(message, kind):
+    assert diagnose(RuntimeError(message))[0] == kind
+
+
 @pytest.mark.parametrize("rung", ["lora", "full-ft"])
 def test_gradient_checkpointing_changes_no_step(tmp_path, tiny_model, monkeypatch, rung):
     plain = TrainingJob(tmp_path / "a", rung, tiny_model, learning_rate=1e-2, batching="table").train()
-    monkeypatch.setattr("trainer.neural.GRADIENT_CHECKPOINTING_TOKENS", 10)
+    monkeypatch.setattr("trainer.neural.TABLE_TOKENS", 10)
     recomputed = TrainingJob(tmp_path / "b", rung, tiny_model, learning_rate=1e-2, batching="table").train()
     assert not plain.record()["gradient_checkpointing"]
     assert recomputed.record()["gradient_checkpointing"]

@@ -19,11 +19,9 @@ def adapt(encoder: Any, recipe: Recipe) -> Any:
     return encoder
 
 
-def save(encoder: Any, folder: Path, source: tuple[str, str | None]) -> None:
-    from trainer.loading import load_tokenizer
-
+def save(encoder: Any, folder: Path, save_tokenizer: Callable[[Path], None]) -> None:
     encoder.save_pretrained(folder / FOLDER)
-    load_tokenizer(*source).save_pretrained(folder / FOLDER)
+    save_tokenizer(folder / FOLDER)
 
 
 def load(folder: Path, about: dict[str, Any]) -> Callable[[list[str]], Matrix]:

@@ -21,7 +21,7 @@ def adapt(encoder: Any, recipe: Recipe) -> Any:
     return with_adapters(encoder, recipe)
 
 
-def save(encoder: Any, folder: Path, source: tuple[str, str | None]) -> None:
+def save(encoder: Any, folder: Path, save_tokenizer: Callable[[Path], None]) -> None:
     # Left on "auto", peft asks the Hub whether the vocabulary has changed.
     encoder.save_pretrained(folder / FOLDER, save_embedding_layers=False)
     (folder / FOLDER / "README.md").unlink(missing_ok=True)  # peft's blank model card

@@ -29,7 +29,7 @@ class RungModule(Protocol):
     def adapt(self, encoder: Any, recipe: Recipe) -> Any:
         """Gives the encoder whose unfrozen weights are trained. Only a rung that takes steps needs this and `save`."""
 
-    def save(self, encoder: Any, folder: Path, source: tuple[str, str | None]) -> None: ...
+    def save(self, encoder: Any, folder: Path, save_tokenizer: Callable[[Path], None]) -> None: ...
 
 
 @dataclass(frozen=True)
@@ -70,15 +70,15 @@ CHEAPEST_FIRST = [
         ("class_weights", "tfidf_"), local=True, seconds_a_character=2e-6,
     ),
     Rung(
-        "frozen-probe", "probe", "A linear layer over the mean token embedding of `{name}`, which is unchanged.",
+        "frozen-probe", "probe", "A linear layer over the pooled embedding of `{name}`, which is unchanged.",
         ENCODING, cap_usd=40, weight_copies=1,
     ),
     Rung(
-        "lora", "lora", "LoRA adapters on `{name}`, and a linear layer over its mean token embedding.",
+        "lora", "lora", "LoRA adapters on `{name}`, and a linear layer over its pooled embedding.",
         (*STEPPING, "lora_"), cap_usd=60, weight_copies=2, passes=2.9,
     ),
     Rung(
-        "full-ft", "full", "`{name}` with all weights fine-tuned, and a linear layer over its mean token embedding.",
+        "full-ft", "full", "`{name}` with all weights fine-tuned, and a linear layer over its pooled embedding.",
         STEPPING, cap_usd=100, by_default=False, weight_copies=5, passes=3.4, tunes_encoder=True,
     ),
 ]  # fmt: skip

@@ -1,11 +1,13 @@
 """peft's LoRA layers, with a faster forward pass."""
 
 import re
+from collections import defaultdict
 from functools import partial
 from typing import Any
 
 import torch
 from peft import LoraConfig, get_peft_model
+from torch.nn.functional import linear
 from transformers.pytorch_utils import Conv1D
 
 from trainer.errors import SetupError
@@ -14,8 +16,8 @@ from trainer.recipe import Recipe
 
 def projections(encoder: torch.nn.Module) -> list[str]:
     """Every attention and MLP projection: the linear modules inside the numbered blocks, and not the pooler."""
-    linear = (name for name, module in encoder.named_modules() if isinstance(module, torch.nn.Linear | Conv1D))
-    return [name for name in linear if re.search(r"\.\d+\.", name)]
+    found = (name for name, module in encoder.named_modules() if isinstance(module, torch.nn.Linear | Conv1D))
+    return [name for name in found if re.search(r"\.\d+\.", name)]
 
 
 def with_adapters(encoder: Any, recipe: Recipe) -> Any:
@@ -25,16 +27,47 @@ def with_adapters(encoder: Any, recipe: Recipe) -> Any:
         r=recipe.lora_r, lora_alpha=recipe.lora_alpha, lora_dropout=recipe.lora_dropout, target_modules=targets
     )
     adapted = get_peft_model(encoder, settings)
-    for name in targets:
-        layer = encoder.get_submodule(name)
-        layer.forward = partial(_adapt, layer)
+    layers, halves = [encoder.get_submodule(name) for name in targets], Halves()
+    for layer in layers:
+        layer.forward = partial(_adapt, layer, halves)
+    adapted.register_forward_pre_hook(lambda *_: halves.refresh(layers))
     return adapted
 
 
-def _adapt(layer: Any, inputs: torch.Tensor) -> torch.Tensor:
+class Halves:
+    """The weights in half precision. Autocast would convert each one with a kernel of its own, in every pass."""
+
+    def __init__(self) -> None:
+        self.frozen: dict[Any, tuple[torch.Tensor, torch.Tensor | None]] = {}
+        self.trained: dict[torch.Tensor, torch.Tensor] = {}
+        """By the parameter that each is made of. The B matrices are scaled too."""
+
+    def refresh(self, layers: list[Any]) -> None:
+        kind, self.trained = layers[0].base_layer.weight.device.type, {}
+        if not torch.is_autocast_enabled(kind):
+            self.frozen = {}
+            return
+        dtype, alike = torch.get_autocast_dtype(kind), defaultdict(list)
+        for layer in layers:
+            for matrix, scale in ((layer.lora_A, 1), (layer.lora_B, layer.scaling["default"])):
+                weight = matrix["default"].weight
+                alike[weight.shape, scale].append(weight)
+            if layer not in self.frozen:
+                base = layer.base_layer
+                weight = base.weight.T if isinstance(base, Conv1D) else base.weight
+                self.frozen[layer] = weight.to(dtype), None if base.bias is None else base.bias.to(dtype)
+        for (_, scale), weights in alike.items():
+            self.trained.update(zip(weights, (torch.stack(weights) * scale).to(dtype).unbind(), strict=True))
+
+
+def _adapt(layer: Any, halves: Halves, inputs: torch.Tensor) -> torch.Tensor:
     """The update is scaled and added inside the last matrix multiplication, which saves two passes over the output."""
-    rows = inputs.flatten(0, -2)
-    output: torch.Tensor = layer.base_layer(rows)
-    narrow = torch.nn.functional.linear(layer.lora_dropout["default"](rows), layer.lora_A["default"].weight)
-    output.addmm_(narrow, layer.lora_B["default"].weight.T.to(output.dtype), alpha=layer.scaling["default"])
+    rows, down, up = inputs.flatten(0, -2), layer.lora_A["default"].weight, layer.lora_B["default"].weight
+    if halves.trained:
+        down, up, scale = halves.trained[down], halves.trained[up], 1
+        rows = rows.to(down.dtype)
+        output = linear(rows, *halves.frozen[layer])
+    else:
+        output, scale = layer.base_layer(rows), layer.scaling["default"]
+    output.addmm_(linear(layer.lora_dropout["default"](rows), down), up.T, alpha=scale)
     return output.view(*inputs.shape[:-1], -1)

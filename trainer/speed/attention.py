@@ -1,5 +1,9 @@
-"""Picks the fastest attention path that works here: flash attention, then SDPA, then eager; unpadded if it can be."""
+"""Picks the fastest attention path that gives the right output here, and unpadded if it can be.
 
+Whether a path can also train shows in the real step, after which `trainer.execution` may come back for the next one.
+"""
+
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -8,10 +12,11 @@ import torch
 
 from trainer.device import Device
 from trainer.encoder import Feeder
-from trainer.errors import SetupError
+from trainer.errors import SetupError, in_brief, is_out_of_memory
 from trainer.loading import first_position
+from trainer.pooling import Pooler
 from trainer.recipe import ATTENTION_PATHS
-from trainer.speed.packing import PACKED_SDPA
+from trainer.speed.packing import IMPLEMENTATIONS
 from trainer.tokens import Tokens
 
 PROBE_TOKENS = 80
@@ -19,23 +24,47 @@ PROBE_TOKENS = 80
 AGREEMENT = {"fp32": 1e-4, "bf16": 5e-2, "fp16": 1e-2}
 
 
-def choose_attention(encoder: Any, device: Device, first: str) -> tuple[Feeder, dict[str, str]]:
-    """Also gives each faster path that was tried, with the reason it failed."""
+def paths_for(device: Device, first: str) -> dict[str, tuple[str, Device]]:
+    """Fastest first, by the names in a cell's record. Some models overflow in fp16 whatever their attention."""
+    paths = {path: (path, device) for path in ATTENTION_PATHS[ATTENTION_PATHS.index(first) :]}
+    in_fp32 = [path for path in paths if "flash" not in path and device.precision == "fp16"]
+    return paths | {f"{path} in fp32": (path, replace(device, precision="fp32")) for path in in_fp32}
+
+
+def choose_attention(encoder: Any, device: Device, pooler: Pooler) -> Feeder:
+    """For a model that only predicts, and so should wait for no kernel to be downloaded."""
     passed_over: dict[str, str] = {}
-    for path in ATTENTION_PATHS[ATTENTION_PATHS.index(first) :]:
-        padded = Feeder(device, path, packed=False, first_position=first_position(encoder))
-        if isinstance(expected := _probe(encoder, padded), str):
-            passed_over[path] = expected
-            continue
-        # A model that mixes tokens outside attention, or ignores our positions, gives other numbers, and stays padded.
-        packed = replace(padded, packed=True)
-        found = _probe(encoder, packed) if path != "eager" else ""
-        if not isinstance(found, str) and _agree(found, expected, AGREEMENT[device.precision]):
-            return packed, passed_over
-        encoder.set_attn_implementation(path)
-        return padded, passed_over
-    reasons = "; ".join(f"{path}: {reason}" for path, reason in passed_over.items())
-    raise SetupError(f"The model does not run as a text encoder on {device.name} ({reasons}).")
+    for name, way in paths_for(device, "sdpa").items():
+        if isinstance(found := try_path(encoder, *way, pooler), Feeder):
+            return found
+        passed_over[name] = found
+    raise SetupError(f"The model does not run as a text encoder on {device.name} ({reasons(passed_over)}).")
+
+
+def reasons(passed_over: Mapping[str, str]) -> str:
+    return "; ".join(f"{path}: {reason}" for path, reason in passed_over.items())
+
+
+def try_path(encoder: Any, path: str, device: Device, pooler: Pooler) -> Feeder | str:
+    """Leaves the encoder set to that path, or says why it cannot be."""
+    if "flash" in path and (device.precision != "bf16" or (device.kind != "cuda" and path != "torch_flash")):
+        return f"it needs a CUDA GPU with bf16, and this is {device.name}"
+    # The mean sees every token, so it shows a difference that the model's own pooling might hide.
+    padded = Feeder(device, "sdpa" if path == "torch_flash" else path, False, first_position(encoder))
+    if isinstance(expected := _probe(encoder, padded), str):
+        return expected
+    # A model that mixes tokens outside attention, or ignores our positions, gives other numbers, and stays padded.
+    packed = replace(padded, path=path, packed=True)
+    found = "this model's pooling needs padded rows"
+    if path != "eager" and not pooler.needs_padding:
+        output = _probe(encoder, packed)
+        if not isinstance(output, str) and _agree(output, expected, AGREEMENT[device.precision]):
+            return replace(packed, pooler=pooler)
+        found = output if isinstance(output, str) else "this model gives other numbers without padding"
+    if path == "torch_flash":
+        return found
+    encoder.set_attn_implementation(path)
+    return replace(padded, pooler=pooler)
 
 
 def _agree(found: torch.Tensor, expected: torch.Tensor, tolerance: float) -> bool:
@@ -44,26 +73,20 @@ def _agree(found: torch.Tensor, expected: torch.Tensor, tolerance: float) -> boo
 
 def _probe(encoder: Any, feeder: Feeder) -> torch.Tensor | str:
     """The output for rows of mixed lengths, or why there is none. A kernel can load and still return NaN."""
-    path, device = feeder.path, feeder.device
-    if path == "flash_attention_2" and (device.kind, device.precision) != ("cuda", "bf16"):
-        return f"it needs a CUDA GPU with bf16, and this is {device.name}"
+    wanted = IMPLEMENTATIONS.get(feeder.path, feeder.path) if feeder.packed else feeder.path
     try:
-        encoder.set_attn_implementation(PACKED_SDPA if feeder.packed and path == "sdpa" else path)
+        encoder.eval().set_attn_implementation(wanted)
         # A model that cannot switch only logs a warning. Flash attention may be served by a Hub kernel of that name.
-        if path.split("_")[0] not in encoder.config._attn_implementation:
-            return f"{type(encoder).__name__} does not support it"
-        output = feeder.pool(encoder, feeder.batch(_probe_rows(encoder), np.arange(3)))
-        output.square().mean().backward()
-        gradients = [parameter.grad for parameter in encoder.parameters() if parameter.grad is not None]
-        finite = torch.stack([tensor.sum().isfinite() for tensor in (output, *gradients)]).all()
-        return output.detach() if finite else "rows of mixed lengths gave a non-finite output or gradient"
-    except torch.OutOfMemoryError:
-        raise
+        if wanted.removesuffix("_attention_2") not in encoder.config._attn_implementation:
+            return f"{encoder.config.model_type} does not support it"
+        with torch.no_grad():
+            output = feeder.pool(encoder, feeder.batch(_probe_rows(encoder), np.arange(3)))
+        return output if output.isfinite().all() else "rows of mixed lengths gave a non-finite output"
     except Exception as error:  # kernels fail in their own ways, at import or at their first call
-        causes = filter(None, (error, error.__context__))  # a Hub kernel's failure hides behind "not installed"
-        return ", after ".join(f"{type(each).__name__}: {str(each).strip().partition(chr(10))[0]}" for each in causes)
-    finally:
-        encoder.zero_grad()
+        if is_out_of_memory(error):
+            raise
+        feeder.device.synchronise()  # raises if the failure has left CUDA unusable, which is no fault of the next path
+        return in_brief(error)
 
 
 def _probe_rows(encoder: Any) -> Tokens:

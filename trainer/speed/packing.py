@@ -16,7 +16,9 @@ from trainer.device import Device
 from trainer.speed.batching import cheapest_cuts
 from trainer.speed.dropout import attend_with_dropout
 
-PACKED_SDPA = "packed_sdpa"
+# For transformers, which looks for a package of its own if a name has "flash" in it.
+IMPLEMENTATIONS = {"sdpa": "packed_sdpa", "torch_flash": "packed_varlen"}
+MASK_ALIGNMENT = 16
 WINDOW_BLOCK = 256
 
 
@@ -26,6 +28,8 @@ class Group:
     width: int
     is_token: torch.Tensor | None
     """Shaped to mask the keys. None without padding."""
+    mask: torch.Tensor | None
+    """The same, in the form that the device's kernel takes without converting it in every layer."""
 
 
 @dataclass(frozen=True)
@@ -35,19 +39,48 @@ class Layout:
     """For each padded position, the token to put there. None without padding."""
     gather: torch.Tensor | None
     """For each token, its padded position."""
+    is_padding: torch.Tensor | None
 
     @classmethod
     def of(cls, lengths: Indices, device: Device) -> "Layout":
         cuts = cheapest_cuts(lengths.tolist(), lambda rows, width: rows * width**2 + device.overhead_pairs)
         masks = [np.arange(part[0]) < part[:, None] for part in np.split(lengths, cuts)]
-        groups = [
-            Group(len(mask), mask.shape[1], None if mask.all() else device.put(mask[:, None, None, :]))
-            for mask in masks
-        ]
-        is_token = np.concatenate([mask.ravel() for mask in masks])
+        groups, is_token = [_group(mask, device) for mask in masks], np.concatenate([mask.ravel() for mask in masks])
         if is_token.all():
-            return cls(groups, None, None)
-        return cls(groups, device.put(is_token.cumsum() - 1), device.put(np.flatnonzero(is_token)))
+            return cls(groups, None, None, None)
+        indices = is_token.cumsum() - 1, np.flatnonzero(is_token), ~is_token[:, None, None]
+        return cls(groups, *map(device.put, indices))
+
+
+def _group(is_token: Any, device: Device) -> Group:
+    rows, width = is_token.shape
+    if is_token.all():
+        return Group(rows, width, None, None)
+    keys = device.put(is_token[:, None, None, :])
+    if device.is_cpu:
+        return Group(rows, width, keys, keys)
+    bias = np.zeros((rows, 1, 1, width + -width % MASK_ALIGNMENT), dtype=np.float32)
+    bias[:, 0, 0, :width][~is_token] = -np.inf
+    return Group(rows, width, keys, device.put(bias).to(device.dtype)[..., :width])
+
+
+class _Rearrange(torch.autograd.Function):
+    """`index_select`, whose gradient is one too. torch's own adds by index, which deterministic mode does by sorting.
+
+    That is exact here, since nothing that is computed from padding is used.
+    """
+
+    @staticmethod
+    def forward(
+        ctx: Any, values: torch.Tensor, there: torch.Tensor, back: torch.Tensor, unused: torch.Tensor | None
+    ) -> torch.Tensor:
+        ctx.back, ctx.unused = back, unused
+        return values.index_select(0, there)
+
+    @staticmethod
+    def backward(ctx: Any, gradient: torch.Tensor) -> tuple[torch.Tensor | None, ...]:
+        moved = gradient.index_select(0, ctx.back)
+        return moved if ctx.unused is None else moved.masked_fill_(ctx.unused, 0), None, None, None
 
 
 def packed_sdpa(
@@ -66,23 +99,54 @@ def packed_sdpa(
     """Takes (1, heads, tokens, size) and gives (1, tokens, heads, size), as transformers expects."""
     sizes = [group.rows * group.width for group in layout.groups]
     flat = [each.squeeze(0).transpose(0, 1) for each in (query, key, value)]
-    padded = flat if layout.spread is None else [each.index_select(0, layout.spread) for each in flat]
+    if layout.spread is not None:
+        flat = [_Rearrange.apply(each, layout.spread, layout.gather, None) for each in flat]
     outputs = []
-    for group, *parts in zip(layout.groups, *(each.split(sizes) for each in padded), strict=True):
+    for group, *parts in zip(
+        layout.groups, *(each.split(sizes) if sizes[1:] else [each] for each in flat), strict=True
+    ):
         q, k, v = (part.unflatten(0, (group.rows, group.width)).transpose(1, 2) for part in parts)
         if sliding_window and group.width > sliding_window:
             output = _attend_nearby(q, k, v, group.is_token, dropout, scaling, reach=sliding_window - 1)
         else:
-            output = _attend(q, k, v, group.is_token, dropout, scaling)
+            output = _attend(q, k, v, group.mask, dropout, scaling)
         outputs.append(output.transpose(1, 2).flatten(0, 1))
-    joined = torch.cat(outputs)
-    return (joined if layout.gather is None else joined.index_select(0, layout.gather)).unsqueeze(0), None
+    joined = torch.cat(outputs) if outputs[1:] else outputs[0]
+    if layout.gather is not None:
+        joined = _Rearrange.apply(joined, layout.gather, layout.spread, layout.is_padding)
+    return joined.unsqueeze(0), None
+
+
+def packed_varlen(
+    module: torch.nn.Module,
+    query: torch.Tensor,
+    key: torch.Tensor,
+    value: torch.Tensor,
+    attention_mask: None,
+    *,
+    cu_seq_lens_q: torch.Tensor,
+    max_length_q: int,
+    dropout: float = 0.0,
+    scaling: float | None = None,
+    sliding_window: int | None = None,
+    **others: Any,
+) -> tuple[torch.Tensor, None]:
+    """The flash attention inside torch, which has dropout and needs no download. Its public forms lack dropout."""
+    if others.get("softcap") or others.get("s_aux") is not None:
+        raise NotImplementedError("torch's kernel has no capped scores and no sinks")
+    q, k, v = (each.squeeze(0).transpose(0, 1).to(value.dtype) for each in (query, key, value))
+    causal, reach = bool(getattr(module, "is_causal", False)), sliding_window - 1 if sliding_window else None
+    output, *_ = torch.ops.aten._flash_attention_forward(
+        q, k, v, cu_seq_lens_q, cu_seq_lens_q, max_length_q, max_length_q, dropout, causal, False,
+        scale=scaling, window_size_left=reach, window_size_right=0 if causal and reach else reach,
+    )  # fmt: skip
+    return output.unsqueeze(0), None
 
 
 def _attend(
     q: torch.Tensor, k: torch.Tensor, v: torch.Tensor, mask: torch.Tensor | None, dropout: float, scale: float | None
 ) -> torch.Tensor:
-    if dropout and q.is_cpu and q.dtype == torch.float32:
+    if dropout and q.is_cpu and q.dtype == torch.float32 and (mask is None or mask.dtype == torch.bool):
         return attend_with_dropout(q, k, v, mask, dropout, scale or q.shape[-1] ** -0.5)
     return scaled_dot_product_attention(q, k, v, mask, dropout, scale=scale)
 
@@ -108,4 +172,5 @@ def _attend_nearby(
     return torch.cat(blocks, dim=2)
 
 
-AttentionInterface.register(PACKED_SDPA, packed_sdpa)
+AttentionInterface.register(IMPLEMENTATIONS["sdpa"], packed_sdpa)
+AttentionInterface.register(IMPLEMENTATIONS["torch_flash"], packed_varlen)

@@ -1,0 +1,58 @@
+"""A job that needs no download: random weights in a real architecture, and rows of random tokens."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+import torch
+from tokenizers import Tokenizer
+from tokenizers.models import WordLevel
+from tokenizers.pre_tokenizers import Whitespace
+from transformers import AutoConfig, AutoModel, PreTrainedTokenizerFast
+
+from trainer.data import Indices
+from trainer.recipe import Recipe
+from trainer.spec import ROWS_FILE, SPEC_FILE, SPLITS_FILE, Cell, ModelRef, TrainSpec
+from trainer.tokens import Tokens, tokens_file
+
+WORDS, LABELS = 1000, ["a", "b", "c"]
+SMALL_VOCABULARY = {"vocab_size": WORDS, "pad_token_id": 0, "bos_token_id": 1, "eos_token_id": 2}
+ARCHITECTURES: dict[str, tuple[str, dict[str, Any]]] = {
+    "minilm": ("bert", {"hidden_size": 384, "num_hidden_layers": 6, "intermediate_size": 1536}),
+    "bert": ("bert", {}),
+    "modernbert": ("modernbert", {"cls_token_id": 1, "sep_token_id": 2}),
+    "qwen3": ("qwen3", {"hidden_size": 1024, "num_hidden_layers": 28, "num_attention_heads": 16,
+                        "num_key_value_heads": 8, "intermediate_size": 3072}),
+}  # fmt: skip
+"""Each with the sizes of its base model, dropout included."""
+
+
+def write_model(folder: Path, architecture: str, **changes: Any) -> Path:
+    """Its tokenizer knows the numbers below WORDS."""
+    kind, sizes = ARCHITECTURES[architecture]
+    torch.manual_seed(0)
+    AutoModel.from_config(AutoConfig.for_model(kind, **SMALL_VOCABULARY | sizes | changes)).save_pretrained(folder)
+    words = Tokenizer(WordLevel({str(number): number for number in range(WORDS)}, unk_token="3"))
+    words.pre_tokenizer = Whitespace()
+    PreTrainedTokenizerFast(tokenizer_object=words, pad_token="0").save_pretrained(folder)
+    return folder
+
+
+def write_inputs(folder: Path, model: Path, rung: str, lengths: Indices, recipe: Recipe, cells: int = 1) -> TrainSpec:
+    """The last eight rows are held out."""
+    rng, rows, names = np.random.default_rng(0), len(lengths), [f"seed-{seed}" for seed in range(cells)]
+    folder.mkdir(parents=True, exist_ok=True)
+    ids = rng.integers(5, WORDS, lengths.sum(), dtype=np.int32)
+    Tokens(ids, np.cumsum([0, *lengths]), np.arange(rows), 0, recipe.max_length).save(
+        folder / tokens_file(recipe.max_length)
+    )
+    labels = [LABELS[row % 5 % 3] for row in range(rows)]
+    pq.write_table(pa.table({"text": [""] * rows, "label": labels}), folder / ROWS_FILE)
+    roles = ["train"] * (rows - 8) + ["validation", "test"] * 4
+    pq.write_table(pa.table(dict.fromkeys(names, roles)), folder / SPLITS_FILE)
+    every_cell = [Cell(name, seed) for seed, name in enumerate(names)]
+    spec = TrainSpec(rung, every_cell, names[0], LABELS, "text", ModelRef(str(model), "sha256:"), recipe, {}, {})
+    (folder / SPEC_FILE).write_text(spec.dumps())
+    return spec

@@ -1,0 +1,48 @@
+"""What a model needs of a GPU's memory. The plan and the trainer both go by this. Standard library only."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from trainer.gpus import BatchRow
+from trainer.rungs.table import Rung
+
+TABLE_TOKENS = 8192
+"""The length of the rows that BATCH_TABLE counts."""
+BYTES_A_FEATURE = 3.7
+"""What a step in half precision keeps of a token, for each input and each output of a projection."""
+HEADROOM = 1.25
+MOST_ON_A_GPU = 4
+"""Cells side by side. With the GPU about a sixth busy for each, more would only queue."""
+CUDA_BYTES = 1 << 30
+"""What CUDA and its libraries take in each process."""
+
+
+@dataclass(frozen=True)
+class Footprint:
+    parameters: int
+    token_bytes: int
+
+    @classmethod
+    def of(cls, encoder: Any) -> "Footprint":
+        """The encoder may be an outline without weights."""
+        shapes = {name: parameter.shape for name, parameter in encoder.named_parameters()}
+        in_blocks = (shape for name, shape in shapes.items() if any(map(str.isdigit, name.split("."))))
+        features = sum(sum(shape) for shape in in_blocks if len(shape) == 2)
+        if encoder.config.model_type == "albert":  # its layers share one block
+            features *= encoder.config.num_hidden_layers
+        return cls(sum(shape.numel() for shape in shapes.values()), round(BYTES_A_FEATURE * features))
+
+    def bytes_for(self, rung: Rung, tokens: int, precision: str = "bf16") -> float:
+        """All that one cell takes, with micro-batches of so many tokens."""
+        kept = self.token_bytes * (2 if precision == "fp32" else 1)
+        return CUDA_BYTES + 4 * rung.weight_copies * self.parameters + HEADROOM * kept * tokens
+
+    def tokens_held(self, rung: Rung, memory_bytes: float, precision: str = "bf16") -> int:
+        """The largest micro-batch whose activations fit. One that is larger has them recomputed."""
+        empty, one = (self.bytes_for(rung, tokens, precision) for tokens in (0, 1))
+        return max(int((memory_bytes - empty) / max(one - empty, 1)), 1)
+
+
+def token_budget(row: BatchRow, tokens_held: int) -> int:
+    """The table's row is the starting point, whatever `max_length` is, and the model's own need may lower it."""
+    return min(row.per_device * TABLE_TOKENS, tokens_held)

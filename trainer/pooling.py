@@ -1,0 +1,61 @@
+"""From the embeddings of a row's tokens to one vector, in the way that the model was made for."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from safetensors.torch import load_file
+
+from trainer.data import Indices
+from trainer.device import Device
+from trainer.spec import DENSE_FILE, Pooling
+
+
+@dataclass(frozen=True)
+class Pooler:
+    pooling: Pooling = field(default_factory=Pooling)
+    dense: dict[str, torch.Tensor] = field(default_factory=dict)
+    """The weights of the layers after the pooling, which are never trained."""
+
+    @classmethod
+    def load(cls, pooling: Pooling, folder: Path, device: Device) -> "Pooler":
+        return cls(pooling, load_file(folder / DENSE_FILE, device.kind) if pooling.layers else {})
+
+    @property
+    def needs_padding(self) -> bool:
+        return "max" in self.pooling.modes
+
+    def token_weights(self, positions: Indices, lengths: Indices) -> list[Any]:
+        """For each mode, the weight of the token at each position of a row of each length."""
+        first = np.minimum(self.pooling.prompt_tokens, lengths - 1)
+        counts = (positions >= first) & (positions < lengths)
+        special = {"cls": positions == first, "lasttoken": positions == lengths - 1}
+        return [
+            (counts * (positions + 1)).astype(np.float32) if mode == "weightedmean" else special.get(mode, counts)
+            for mode in self.pooling.modes
+        ]
+
+    def __call__(self, hidden: torch.Tensor, weights: list[torch.Tensor], packed: bool) -> torch.Tensor:
+        parts = [_pool(mode, hidden, each, packed) for mode, each in zip(self.pooling.modes, weights, strict=True)]
+        vectors = torch.cat(parts, dim=1)
+        for number, layer in enumerate(self.pooling.layers):
+            if layer == "Normalize":
+                vectors = torch.nn.functional.normalize(vectors)
+            else:
+                weight, bias = self.dense[f"{number}.weight"], self.dense.get(f"{number}.bias")
+                vectors = getattr(torch.nn, layer)()(torch.nn.functional.linear(vectors, weight, bias))
+        return vectors
+
+
+def _pool(mode: str, hidden: torch.Tensor, weights: torch.Tensor, packed: bool) -> torch.Tensor:
+    """`weights` has a row for each text, and a column for each position of `hidden`."""
+    if mode == "max":
+        return torch.where(weights.unsqueeze(-1), hidden, -torch.inf).amax(dim=1)
+    if packed:
+        sums = weights.float() @ hidden.squeeze(0)
+    else:  # not only a product with the weights: some kernels leave NaN at padded positions
+        sums = (torch.where(weights.unsqueeze(-1) != 0, hidden, 0.0) * weights.unsqueeze(-1)).sum(dim=1)
+    total = weights.sum(dim=1, keepdim=True)
+    return sums / (total.sqrt() if mode == "mean_sqrt_len_tokens" else total)

@@ -1,0 +1,263 @@
+"""Runs cells and trials in processes of their own, spread over the GPUs and side by side on each.
+
+On short texts one process cannot keep a GPU busy. Each has its own random streams, and splits its steps as it would
+alone, so its results are the same to the bit. The model is loaded once, here, and the workers are forked from this
+process, which therefore never starts CUDA or a pool of threads.
+"""
+
+import gc
+import json
+import multiprocessing
+import os
+import signal
+import sys
+import tempfile
+from collections import deque
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from functools import cache, partial
+from multiprocessing.connection import Connection, wait
+from pathlib import Path
+from typing import Any
+
+import joblib
+import torch
+
+from trainer.context import JobContext
+from trainer.device import CPU, Device, find_device
+from trainer.errors import Crowded, DeviceLost, Stopped
+from trainer.gpus import row_for
+from trainer.job import run_job, train_cells
+from trainer.loading import load_encoder
+from trainer.memory import MOST_ON_A_GPU, Footprint, token_budget
+from trainer.neural import source_of, tokens_held
+from trainer.recipe import EFFECTIVE_BATCH
+from trainer.rungs.table import RUNGS
+from trainer.spec import TrainSpec
+from trainer.tokens import Tokens, tokens_file
+
+TICK_S = 0.2
+CRASHES = (-signal.SIGSEGV, -signal.SIGABRT, -signal.SIGILL, -signal.SIGFPE, -signal.SIGBUS)
+
+
+@dataclass
+class Task:
+    name: str
+    spec: TrainSpec
+    context: JobContext
+    log: Path | None = None
+    alone: bool = False
+    """Whether it is to have a GPU to itself."""
+
+
+@dataclass
+class Gpu:
+    index: int
+    visible_as: str | None
+    """For CUDA_VISIBLE_DEVICES. None leaves that as it is."""
+    device: Device = CPU
+    free_bytes: int | None = None
+    most_tasks: int = 1
+    running: dict[Any, Task] = field(default_factory=dict)
+    """By their processes."""
+
+
+class Workers:
+    def __init__(self, context: JobContext, spec: TrainSpec, shared: Path) -> None:
+        """`spec` is any of those to come, which all have the same model."""
+        assert spec.model is not None
+        self.context, self.shared, self.threads = context, shared, torch.get_num_threads()
+        self.waiting: deque[Task] = deque()
+        torch.set_num_threads(1)
+        context.stop_on_sigterm()
+        context.emit("phase", phase="loading the model")
+        self.encoder = load_encoder(*source_of(spec.model, context))
+        self.footprint = Footprint.of(self.encoder)
+        _import_what_workers_need(spec)
+        self.gpus = _gpus_of(context)
+        self.processes: Any = multiprocessing.get_context("fork" if sys.platform == "linux" else "spawn")
+        gc.freeze()  # a worker's collections would copy every page that holds an object
+        if not self._look_at_gpus() and sys.platform == "linux":  # some library has started CUDA after all
+            self.processes = multiprocessing.get_context("spawn")
+            self._look_at_gpus()
+        for gpu in self.gpus:
+            by_cores = min(joblib.cpu_count() // len(self.gpus), MOST_ON_A_GPU) if gpu.free_bytes else 1
+            gpu.most_tasks = spec.cells_per_gpu or max(by_cores, 1)
+
+    @property
+    def busy(self) -> bool:
+        return bool(self.waiting and not self.context.stop_requested) or any(gpu.running for gpu in self.gpus)
+
+    def start_what_fits(self) -> Iterator[tuple[Task, int]]:
+        """Gives each task that it starts, with its process id."""
+        while self.waiting and not self.context.stop_requested:
+            task = self.waiting[0]
+            gpu = min(
+                (gpu for gpu in self.gpus if self._fits(task, gpu)), key=lambda gpu: len(gpu.running), default=None
+            )
+            if gpu is None:
+                return
+            self.waiting.popleft()
+            task.alone |= not gpu.running and not self._fits(task, replace(gpu, running={None: task}))
+            task.context = replace(
+                task.context,
+                shared=self.shared,
+                gpu_index=gpu.index,
+                crowded=not task.alone,
+                path_note=self.shared / f"{task.name}.path",
+            )
+            encoder = self.encoder if self.processes.get_start_method() == "fork" else None
+            process = self.processes.Process(target=_work, args=(task, gpu.visible_as, self.threads, encoder))
+            process.start()
+            gpu.running[process] = task
+            yield task, process.pid
+
+    def collect(self, *also: Connection) -> Iterator[tuple[Task, int]]:
+        """Waits a moment, or until one of `also` can be read. Gives each task that has ended, with its exit code."""
+        wait([*also, *(process.sentinel for gpu in self.gpus for process in gpu.running)], TICK_S)
+        for gpu in self.gpus:
+            for process, task in list(gpu.running.items()):
+                if process.exitcode is not None:
+                    del gpu.running[process]
+                    if not self._goes_again(task, gpu, process.exitcode):
+                        yield task, process.exitcode
+                elif self.context.stop_requested:  # again and again, since a new worker may not be listening yet
+                    process.terminate()
+
+    def _goes_again(self, task: Task, gpu: Gpu, code: int) -> bool:
+        """It goes on from its last checkpoint."""
+        note = task.context.path_note
+        if task.context.crowded and code in (Crowded.exit_code, -signal.SIGKILL):  # the host's memory can run out too
+            task.alone, gpu.most_tasks = True, max(gpu.most_tasks - 1, 1)
+            print(f"{task.name} ran out of memory beside others, and goes on alone.", flush=True)
+        elif code in (DeviceLost.exit_code, *CRASHES) and note and note.exists() and (path := _read_note(note)):
+            task.context.ruled_out = task.context.ruled_out | path
+        else:
+            return False
+        self.waiting.appendleft(task)
+        return True
+
+    def _fits(self, task: Task, gpu: Gpu) -> bool:
+        tasks = [task, *gpu.running.values()]
+        if len(tasks) == 1:
+            return True
+        if len(tasks) > gpu.most_tasks or any(each.alone for each in tasks):
+            return False
+        return gpu.free_bytes is None or sum(self._need(each, gpu.device) for each in tasks) <= gpu.free_bytes
+
+    def _need(self, task: Task, device: Device) -> float:
+        spec, rung = task.spec, RUNGS[task.spec.rung]
+        longest = _longest_row(task.context.inputs / tokens_file(spec.recipe.max_length))
+        row, _ = row_for(device.name, spec.batch_table, rented=False)
+        budget = token_budget(row, tokens_held(self.footprint, rung, device, device.precision))
+        tokens = row.per_device * longest if spec.recipe.batching == "table" else min(EFFECTIVE_BATCH * longest, budget)
+        return self.footprint.bytes_for(rung, max(tokens, longest), device.precision)
+
+    def _look_at_gpus(self) -> bool:
+        """From processes of the kind that will use them. Says whether all could be seen that way."""
+        if os.environ.get("CUDA_VISIBLE_DEVICES") == "" or not self.context.gpus:
+            return True
+        scouts = []
+        for gpu in self.gpus:
+            ours, theirs = self.processes.Pipe(duplex=False)
+            scouts.append((gpu, ours, self.processes.Process(target=_scout, args=(gpu.visible_as, theirs))))
+            scouts[-1][2].start()
+            theirs.close()
+        for gpu, ours, process in scouts:
+            with suppress(EOFError):
+                gpu.device, gpu.free_bytes = ours.recv()
+            process.join()
+        return not any(process.exitcode for *_, process in scouts)
+
+
+def spread_cells(context: JobContext, spec: TrainSpec) -> int:
+    """The first cell that fails stops the others, which keep their checkpoints."""
+    with tempfile.TemporaryDirectory(dir=context.inputs.parent) as shared:
+        workers, codes = Workers(context, spec, Path(shared)), []
+        for cell in spec.cells[:1] if spec.embed_only else spec.cells:
+            only = spec.embed_only or len(spec.cells) <= len(workers.gpus)
+            workers.waiting.append(Task(cell.name, replace(spec, cells=[cell]), replace(context), alone=only))
+        while workers.busy:
+            list(workers.start_what_fits())
+            codes += [code for _, code in workers.collect() if code]
+            context.stop_requested |= bool(codes)
+    code = codes[0] if codes else Stopped.exit_code if workers.waiting else 0
+    return code if code >= 0 else 128 - code
+
+
+def serve_trials(context: JobContext, descriptor: int) -> int:
+    """Takes trials from the unit pool until that sends None, and tells it when each one starts and how it ends."""
+    with Connection(descriptor) as pool, tempfile.TemporaryDirectory(dir=context.inputs.parent) as shared:
+        os.register_at_fork(after_in_child=pool.close)
+        workers = None
+        with suppress(EOFError, ConnectionError):
+            while workers is None or workers.busy or not context.stop_requested:
+                while pool.poll(0 if workers else None):
+                    if (asked := pool.recv()) is None:
+                        return 0
+                    name, spec_file, variables, log = asked
+                    own = replace(JobContext.from_environment(variables), job_events=context.events)
+                    task = Task(name, TrainSpec.load(own.inputs / spec_file), own, Path(log))
+                    workers = workers or Workers(context, task.spec, Path(shared))
+                    workers.waiting.append(task)
+                assert workers is not None
+                for task, pid in workers.start_what_fits():
+                    pool.send((task.name, "started", pid))
+                for task, code in workers.collect(pool):
+                    pool.send((task.name, "ended", code))
+    return 0
+
+
+def _gpus_of(context: JobContext) -> list[Gpu]:
+    visible = os.environ.get("CUDA_VISIBLE_DEVICES")
+    if context.gpus <= 1 or visible == "":
+        return [Gpu(index, None) for index in range(max(context.gpus, 1))]
+    names = visible.split(",") if visible else map(str, range(context.gpus))
+    return [Gpu(index, name) for index, name in enumerate(names)][: context.gpus]
+
+
+def _import_what_workers_need(spec: TrainSpec) -> None:
+    import sklearn.linear_model  # noqa: F401
+
+    if RUNGS[spec.rung].passes:
+        import trainer.speed.adapters  # noqa: F401
+
+
+@cache
+def _longest_row(path: Path) -> int:
+    return int(Tokens.load(path).lengths.max())
+
+
+def _read_note(path: Path) -> dict[str, str]:
+    """It is read once, so that a worker which dies before it writes another is not started for ever."""
+    note: dict[str, str] = json.loads(path.read_bytes() or b"{}")
+    path.unlink()
+    return note
+
+
+def _enter(visible_as: str | None) -> None:
+    os.environ.pop("PYTORCH_NVML_BASED_CUDA_CHECK", None)  # it would not notice a driver that is too old
+    if visible_as is not None:
+        os.environ["CUDA_VISIBLE_DEVICES"] = visible_as
+
+
+def _scout(visible_as: str | None, reply: Connection) -> None:
+    _enter(visible_as)
+    if (device := find_device()).kind == "cuda":
+        reply.send((device, torch.cuda.mem_get_info()[0]))
+    else:
+        sys.exit(1)
+
+
+def _work(task: Task, visible_as: str | None, threads: int, encoder: Any) -> None:
+    task.context.stop_on_sigterm()
+    _enter(visible_as)
+    torch.set_num_threads(threads)
+    if task.log:
+        os.setsid()  # the pool ends a stalled trial by its group
+        with task.log.open("ab") as log:
+            for stream in (1, 2):
+                os.dup2(log.fileno(), stream)
+    task.context.encoder = encoder
+    sys.exit(run_job(task.context, partial(train_cells, spec=task.spec)))
