@@ -59,11 +59,12 @@ class Progress(Phase):
     done: int
     total: int
     loss: float | None = None
+    cell: str = ""
     running: list[str] = []
     """The units that a batch is working on."""
 
     def __str__(self) -> str:
-        return super().__str__() + ("" if self.loss is None else f", loss {self.loss:.4f}")
+        return f"{self.cell} " * bool(self.cell) + super().__str__() + ("" if self.loss is None else f", loss {self.loss:.4f}")
 
 
 class JobStarted(Event):

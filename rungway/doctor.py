@@ -1,5 +1,6 @@
 """Checks a set-up: for free, and on a cloud's cheapest real machine for what no stand-in can show."""
 
+import json
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
@@ -29,16 +30,22 @@ from rungway_core.config.loading import Config
 from rungway_core.planning.offers import survey
 from rungway_core.runs.run import new_run_id
 from rungway_core.upkeep import look_around
+from rungway_core.work.trainer_job import bare_trainer_job
 from trainer.errors import SetupError
+from trainer.spec import SMOKE_FILE
 
 TARGET = "doctor"
 # Prints the GPU, and proves that a file makes the whole way home.
 PROBE = 'nvidia-smi --query-gpu=name --format=csv,noheader | tee "$RUNGWAY_OUTPUT_DIR/gpu.txt"'
-
+TRAIN = f'{PROBE}; "$0" -m trainer --check'
+TRAINED = "The steps are over."
+UNTIL_STOPPED = f"trap exit TERM; {TRAIN}; echo {TRAINED}; sleep 3600 & wait"
+# The script's $0 is then the Python that the provider has installed the trainer's packages for.
+THROUGH_A_SHELL = 'import os, sys; os.execvp("sh", ["sh", "-c", sys.argv[1], sys.executable])'
+INSTALL_AND_TRAIN_S = 300
+CHEAP_GPUS = ["T4", "L4", "A10"]
 
 Grade = Literal["ok", "note", "failed"]
-CHEAP_GPUS = ["T4", "L4", "A10"]
-UNTIL_STOPPED = f"trap exit TERM; {PROBE}; sleep 3600 & wait"
 
 
 @dataclass(frozen=True)
@@ -81,12 +88,17 @@ def trial_lease(
     controller: Controller, config: Config, provider: Provider, offers: list[Offer], script: str, show: Show
 ) -> Iterator[Rental]:
     """Goes through the same reservation, teardown and booking as any run."""
-    request = Request(new_run_id(), TARGET, config.budget, 3600, lambda offer: offer.shortest_s + 4 * offer.margin_s)
+
+    def job(offer: Offer) -> Job:
+        return replace(bare_trainer_job(offer, [TARGET], {}), command=["-c", THROUGH_A_SHELL, script])
+
+    def needs_s(offer: Offer) -> float:
+        return offer.shortest_s + INSTALL_AND_TRAIN_S + 4 * offer.margin_s
+
+    request = Request(new_run_id(), TARGET, config.budget, 3600, needs_s)
     with holding_signals() as controller.cancelled:
         try:
-            rental = rent(
-                controller, request, [provider], lambda _: Job([TARGET], ["sh", "-c", script]), lambda _: offers
-            )
+            rental = rent(controller, request, [provider], job, lambda _: offers)
             try:
                 yield rental
             finally:
@@ -104,6 +116,19 @@ def check_output(rental: Rental) -> Check:
     result = rental.folder.outputs(TARGET) / "gpu.txt"
     gpu = result.read_text().strip() if result.exists() else ""
     return Check("job", passed(bool(gpu)), f"it ran on {gpu}, and its output verified" if gpu else "it saw no GPU")
+
+
+def check_training(rental: Rental) -> Check:
+    """Once the outputs are collected."""
+    if not (result := rental.folder.outputs(TARGET) / SMOKE_FILE).exists():
+        log = rental.logs / layout.LOG
+        last_words = log.read_text(errors="replace").replace(TRAINED, "").strip().splitlines() if log.exists() else []
+        return Check("training", "failed", f"no step was taken: {''.join(last_words[-1:])} See {log}")
+    found = json.loads(result.read_bytes())
+    how = f"{found['attention']} attention in {found['precision']}, with torch {found['versions']['torch']}"
+    skipped = "".join(f"; not {path} ({reason})" for path, reason in found["attention_fallback"].items())
+    took = f"{found['steps']} steps of a small BERT on {found['device']} took {found['step_median_s']:.3f} s each"
+    return Check("training", "ok", f"{took}, by {how}{skipped}")
 
 
 def passed(condition: bool) -> Grade:
@@ -124,12 +149,12 @@ def comes_true(rental: Rental, condition: Callable[[], object], within_s: float)
 def examine_runpod(controller: Controller, config: Config, entry: dict[str, Any], show: Show) -> None:
     """Checks a pod's boot, its price, its volume, and above all that it can remove itself."""
     patience_s = 2 * entry["margin_seconds"]
-    provider = controller.provider(entry | {"collect_within_minutes": patience_s / 4 / 60})
+    provider = controller.provider(entry | {"gpus": 1, "collect_within_minutes": patience_s / 4 / 60})
     assert isinstance(provider, RunPodProvider)
     catalog = provider.catalog()
     stocked = [catalog.offer(gpu, place) for place in catalog.places for gpu in catalog.cheapest_in(place)]
     offers = [replace(offer, set_aside_usd=Decimal(0)) for offer in sorted(stocked, key=lambda each: each.hourly_usd)]
-    with trial_lease(controller, config, provider, offers, PROBE, show) as rental:
+    with trial_lease(controller, config, provider, offers, TRAIN, show) as rental:
         lease = rental.lease
         waited = lease.seconds(rental.now())
         show(Check("boot", "ok", f"watchdog, SSH and driver of {lease.gpu} in {lease.datacenter} after {waited:.0f} s"))
@@ -141,6 +166,7 @@ def examine_runpod(controller: Controller, config: Config, entry: dict[str, Any]
             mirrored = comes_true(rental, lambda: provider.is_mirrored(lease.name), patience_s)
             show(Check("volume", passed(mirrored), f"results {'reach' if mirrored else 'do not reach'} it"))
         show(check_output(rental))
+        show(check_training(rental))
         show(_check_self_removal(rental, provider, patience_s))
 
 
@@ -162,7 +188,7 @@ def _check_self_removal(rental: Rental, provider: RunPodProvider, patience_s: fl
 
 def examine_modal(controller: Controller, config: Config, entry: dict[str, Any], show: Show) -> None:
     """Checks a Sandbox's image, its logs, the request to stop, and its Volume."""
-    provider, patience_s = controller.provider(entry | {"gpu_order": CHEAP_GPUS}), entry["margin_seconds"]
+    provider, patience_s = controller.provider(entry | {"gpus": 1, "gpu_order": CHEAP_GPUS}), entry["margin_seconds"]
     assert isinstance(provider, ModalProvider)
     with trial_lease(controller, config, provider, provider.offers(), UNTIL_STOPPED, show) as rental:
         lease = rental.lease
@@ -170,10 +196,12 @@ def examine_modal(controller: Controller, config: Config, entry: dict[str, Any],
         show(Check("boot", "ok", f"image, upload and queue for {lease.gpu} took {waited:.0f} s"))
         heard = comes_true(rental, lambda: rental.read(layout.LOG), entry["boot_limit_minutes"] * 60)
         show(Check("logs", passed(heard), f"the job's output {'arrives' if heard else 'does not arrive'} as it runs"))
+        comes_true(rental, lambda: TRAINED.encode() in (rental.read(layout.LOG) or b""), INSTALL_AND_TRAIN_S)
         provider.stop(rental.name)
         ended = comes_true(rental, lambda: not provider.machine(rental.name).billing, patience_s)
         outcome = "the Sandbox ended with it" if ended else "the Sandbox went on, so a cancelled job cannot checkpoint"
         show(Check("stop", passed(ended), f"the job was asked to stop, and {outcome}"))
         show(check_output(rental))
+        show(check_training(rental))
     cache = usd(provider.cache_hourly_usd() * 720)
     show(Check("cache", "note", f"models on the Volume {entry['volume']} cost {cache} a month, booked as model-cache"))

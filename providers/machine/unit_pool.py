@@ -15,12 +15,13 @@ import sys
 import threading
 import time
 import zipfile
+from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor, wait
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-from providers.machine import masking, results
+from providers.machine import masking, results, trial_server
 
 ORDERS = "units.json"
 RESULTS = "results.json"
@@ -42,7 +43,11 @@ class UnitPool:
         self.signalled = False
         self.lock = threading.Lock()
         self.unpacked: list[Unit] = []
-        self.running: dict[subprocess.Popen[bytes], tuple[Path, object, float]] = {}
+        self.running: dict[int, tuple[Path, object, float]] = {}
+        """By process id."""
+        self.units_on = [0] * self.orders["spread_over"]
+        """For each GPU, if each unit is to have one."""
+        self.server = trial_server.TrialServer(self.orders["server"]) if self.orders["server"] else None
         self.done = self.packs = 0
 
     def run(self) -> int:
@@ -55,7 +60,7 @@ class UnitPool:
             finally:
                 self.signalled = True  # if results cannot be packed, no more of them are to be paid for
         self.pack()
-        return outcome.result()
+        return (self.server.close() if self.server else 0) or outcome.result()
 
     def attend(self, outcome: Future[int]) -> None:
         packed_at = time.monotonic()
@@ -105,9 +110,8 @@ class UnitPool:
         own = {"OUTPUT_DIR": outputs, "CHECKPOINT_DIR": checkpoints, "EVENTS": folder / "events", "UNIT": unit["id"]}
         own["VALUES"] = json.dumps(unit["values"], ensure_ascii=False)
         environment = {**self.environment, **{f"RUNGWAY_{name}": str(value) for name, value in own.items()}}
-        started = time.monotonic()
-        code = self.call([sys.executable if word == PYTHON else word for word in unit["argv"]], environment, folder)
-        seconds = time.monotonic() - started
+        with self.on_a_gpu() as placement:
+            code, seconds = self.call(unit, {**environment, **placement}, folder)
         if code:
             time.sleep(0.05)  # a request to stop may have ended the unit before our own handler has run
         if self.stopping():  # one that was asked to stop is unfinished, whatever its code
@@ -123,19 +127,45 @@ class UnitPool:
             self.unpacked.append({"id": unit["id"], "seconds": seconds, "error": error, "outputs": outputs})
         return True
 
-    def call(self, argv: list[str], environment: dict[str, str], folder: Path) -> int:
-        with (folder / "log").open("wb") as log:
-            try:
-                process = subprocess.Popen(argv, env=environment, stdout=log, stderr=log, start_new_session=True)
-            except (OSError, ValueError) as error:
-                log.write(f"{argv[0]} cannot be run: {error}".encode(errors="replace"))
-                return 127
+    @contextmanager
+    def on_a_gpu(self) -> Iterator[dict[str, str]]:
+        """Yields the variables that leave a unit the GPU with the fewest others."""
+        if not self.units_on:
+            yield {}
+            return
         with self.lock:
-            self.running[process] = folder, None, time.monotonic()
-        process.wait()
+            index = self.units_on.index(min(self.units_on))
+            self.units_on[index] += 1
+        visible = os.environ.get("CUDA_VISIBLE_DEVICES")
+        name = str(index) if visible is None else visible and visible.split(",")[index]
+        try:
+            yield {"CUDA_VISIBLE_DEVICES": name, "RUNGWAY_GPU_COUNT": "1", "RUNGWAY_GPU_INDEX": str(index)}
+        finally:
+            with self.lock:
+                self.units_on[index] -= 1
+
+    def call(self, unit: Unit, environment: dict[str, str], folder: Path) -> tuple[int, float]:
+        """Gives the exit code and the seconds, which leave out any wait for a GPU."""
+        (folder / "log").touch()
+        began: list[float] = []
+
+        def started(pid: int) -> None:
+            """A trial may go on in another process."""
+            began.append(time.monotonic())
+            with self.lock:
+                self.running = {key: each for key, each in self.running.items() if each[0] != folder}
+                self.running[pid] = folder, None, began[-1]
+
+        if self.server:
+            code = self.server.train(unit["id"], unit["argv"][-1], environment, folder / "log", started)
+            self.signalled |= code is None  # the trials that are left are unfinished, and have not failed
+        else:
+            code = _run(
+                [sys.executable if word == PYTHON else word for word in unit["argv"]], environment, folder, started
+            )
         with self.lock:
-            del self.running[process]
-        return process.returncode
+            self.running = {key: each for key, each in self.running.items() if each[0] != folder}
+        return code or 0, time.monotonic() - began[0] if began else 0.0
 
     def mask(self, log: Path) -> None:
         if self.masker.forms:
@@ -148,15 +178,15 @@ class UnitPool:
 
     def end_stalled(self) -> None:
         with self.lock:
-            for process, (folder, seen, since) in self.running.items() if self.orders["no_progress_s"] else ():
+            for pid, (folder, seen, since) in self.running.items() if self.orders["no_progress_s"] else ():
                 with suppress(OSError):
                     activity = [path.stat().st_size for path in sorted(folder.rglob("*"))]
                     if activity != seen:
-                        self.running[process] = folder, activity, time.monotonic()
+                        self.running[pid] = folder, activity, time.monotonic()
                     elif time.monotonic() - since > self.orders["no_progress_s"]:
                         with (folder / "log").open("a") as log:
                             log.write("\nIt was stopped because it made no progress.\n")
-                        os.killpg(process.pid, signal.SIGKILL)
+                        os.killpg(pid, signal.SIGKILL)
 
     def pack(self) -> None:
         with self.lock:
@@ -184,6 +214,17 @@ class UnitPool:
     def report(self, event: str, **details: Any) -> None:
         with Path(os.environ["RUNGWAY_EVENTS"]).open("a") as file:
             file.write(json.dumps({"event": event, **details}) + "\n")
+
+
+def _run(argv: list[str], environment: dict[str, str], folder: Path, started: Callable[[int], None]) -> int:
+    with (folder / "log").open("wb") as log:
+        try:
+            process = subprocess.Popen(argv, env=environment, stdout=log, stderr=log, start_new_session=True)
+        except (OSError, ValueError) as error:
+            log.write(f"{argv[0]} cannot be run: {error}".encode(errors="replace"))
+            return 127
+    started(process.pid)
+    return process.wait()
 
 
 def _was_transient(events: Path) -> bool:

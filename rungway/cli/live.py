@@ -96,6 +96,8 @@ class JobView(View):
         self._units: list[str] = []
         self._progress: list[Progress] = []
         """The first and the latest of the present phase."""
+        self._steps: dict[str, int] = {}
+        """Those that each cell of the lease has taken."""
         self._earlier_usd = self._lease_usd = Decimal(0)
 
     def listen(self, event: Event, target: str) -> None:
@@ -105,12 +107,13 @@ class JobView(View):
                 warn(str(event))
             case Resumed():
                 note(f"{target}: resumed {event.cell} from step {event.step}")
+                self._steps[event.cell], self._progress = event.step, []
             case Output() if self._shows_output:
                 self._echo(event.text)
             case Renting():
                 self._enter(Phase(phase="finding a machine"))
             case LeaseStarted():
-                self._units, self._earlier_usd = event.units, event.run_usd
+                self._units, self._earlier_usd, self._steps = event.units, event.run_usd, {}
                 self._lease_usd, self._lease_began = Decimal(0), time.monotonic()
                 self._enter(Phase(phase="running" if self._shows_output else "starting"))
                 if event.reattached:
@@ -122,6 +125,10 @@ class JobView(View):
                 self._bar.update(self._task, description="booking", tail="")
             case UnitStarted():
                 self._unit = event.unit
+            case Progress() if event.cell:  # cells train side by side, and each takes about as many steps
+                self._steps[event.cell] = event.done
+                total = max(event.total * len(self._units), done := sum(self._steps.values()))
+                self._enter(event.model_copy(update={"done": done, "total": total}))
             case Phase():
                 self._enter(event)
             case Tick():
@@ -149,9 +156,7 @@ class JobView(View):
             first, latest = self._progress
             parts.insert(0, f"{(fraction := latest.done / latest.total):.0%}")
             if latest.done > first.done:
-                # The cells after this one take about as many steps; embedding is done once for all of them.
-                later = len(self._units) - number if number and self._phase == "training" else 0
-                left = latest.total * (1 + later) - latest.done
+                left = latest.total - latest.done
                 parts.insert(1, f"{duration(left * (latest.time - first.time) / (latest.done - first.done))} left")
         cell = f" cell {number}/{len(self._units)}" if number and len(self._units) > 1 else ""
         self._show(f"{self._target}{cell}: {self._phase}", fraction, parts, also_as_line=not self._shows_output)

@@ -11,10 +11,12 @@ from leasing.failover import in_order
 from leasing.reserve import price_of
 from ledger.money import cost_of, usd
 from providers.protocol import Offer
+from providers.registry import PROVIDERS
 from rungway_core.config.settings import Strategy
-from rungway_core.planning.estimates import Estimate, Sample, least_memory_gb, read_history, speed_of
+from rungway_core.planning.estimates import Estimate, Sample, least_memory_gb, read_history, speed_of, stored_gb
 from rungway_core.runs.run import Run
 from rungway_core.wording import duration
+from trainer.memory import MOST_ON_A_GPU
 from trainer.rungs.table import Rung
 
 # A reservation only has to be enough; what is not used is freed.
@@ -30,9 +32,29 @@ class Demand:
     @property
     def compute(self) -> list[dict[str, Any]]:
         command = self.run.record.command
-        return self.run.config.compute_for(
+        entries = self.run.config.compute_for(
             local=bool(self.rung and self.rung.local), gpus=command.gpus if command else ()
         )
+        return [self._with_room(entry) for entry in entries]
+
+    def _with_room(self, entry: dict[str, Any]) -> dict[str, Any]:
+        """A volume or disk that is left at its default size grows to hold the job's checkpoints."""
+        if not (self.rung and (size := self.run.training.size)):
+            return entry
+        at_once = entry["gpus"] * (self.run.config.cells_per_gpu or MOST_ON_A_GPU)
+        stored = stored_gb(
+            size, self.rung, at_once if self.run.record.series else min(len(self.run.training.cells), at_once)
+        )
+        # The disk also has the checkpoints that are being written, the base model and the packages.
+        needed, fields = (
+            {"volume_gb": stored, "disk_gb": 2 * stored + 10},
+            PROVIDERS[entry["provider"]].settings.model_fields,
+        )
+        return entry | {
+            key: max(entry[key], gb)
+            for key, gb in needed.items()
+            if key in fields and entry[key] == fields[key].default
+        }
 
     @cached_property
     def history(self) -> list[Sample]:

@@ -23,6 +23,7 @@ from rungway_core.runs.logs import job_events
 from rungway_core.runs.record import Size, Training
 from rungway_core.runs.run import Run, readable_runs
 from trainer.gpus import GPUS, best_match
+from trainer.memory import token_budget
 from trainer.recipe import EFFECTIVE_BATCH, Recipe
 from trainer.rungs.table import RUNGS, Rung
 from trainer.spec import SMOKE_FILE
@@ -66,7 +67,7 @@ class Sample:
 def estimate(
     training: Training, rung: Rung, recipe: Recipe, offer: Offer, history: list[Sample], cells: int, embeds: bool
 ) -> Estimate:
-    modelled_s = work_seconds(training, rung, recipe, offer.gpu, cells, embeds)
+    modelled_s = work_seconds(training, rung, recipe, offer.gpu, cells, embeds, offer.gpu_count)
     wanted = offer.gpu, offer.remote, rung.local
     alike = [each for each in history if (each.lease.gpu, each.lease.provider != "local", each.rung.local) == wanted]
     if not alike:
@@ -115,7 +116,9 @@ def _sample(run: Run, lease: Lease) -> Iterator[Sample]:
         modelled_s = measured["steps"] * step_seconds(training, rung, lease.gpu)
     else:
         rung, embeds = RUNGS[lease.target], any(isinstance(e, Progress) and e.phase == "embedding" for e in events)
-        modelled_s = work_seconds(training, rung, training.experiment.recipe, lease.gpu, len(done), embeds)
+        modelled_s = work_seconds(
+            training, rung, training.experiment.recipe, lease.gpu, len(done), embeds, lease.gpu_count
+        )
     yield Sample(lease, rung, training.model.name if training.model else None, fixed_s, work_s, modelled_s)
 
 
@@ -136,7 +139,9 @@ def speed_of(gpu: str | None) -> Speed:
     return Speed(peak * 1e12 * SHARE_OF_PEAK, 1.5, 2e-3, 6e-9 / peak)
 
 
-def work_seconds(training: Training, rung: Rung, recipe: Recipe, gpu: str | None, cells: int, embeds: bool) -> float:
+def work_seconds(
+    training: Training, rung: Rung, recipe: Recipe, gpu: str | None, cells: int, embeds: bool, gpu_count: int = 1
+) -> float:
     """From the first unit's start to the last one's end. `embeds` if it has no probe's head to start from."""
     fit_s = training.rows * training.train_share * len(training.labels) * 5e-6
     if rung.local or training.size is None:
@@ -147,7 +152,8 @@ def work_seconds(training: Training, rung: Rung, recipe: Recipe, gpu: str | None
         return embedding_s
     steps = math.ceil(training.rows * training.train_share / EFFECTIVE_BATCH)
     epoch_s = steps * step_seconds(training, rung, gpu) + training.scored_share * _forward_seconds(size, speed)
-    return cells * recipe.epochs * epoch_s + (embedding_s + cells * fit_s / 4 if embeds else 0)
+    turns = math.ceil(cells / gpu_count)
+    return turns * recipe.epochs * epoch_s + (embedding_s + turns * fit_s / 4 if embeds else 0)
 
 
 def step_seconds(training: Training, rung: Rung, gpu: str | None) -> float:
@@ -155,13 +161,29 @@ def step_seconds(training: Training, rung: Rung, gpu: str | None) -> float:
     size, speed = training.size, speed_of(gpu)
     update_s = size.parameters * speed.update_s_a_parameter if rung.tunes_encoder else 0
     passes_s = rung.passes * _forward_seconds(size, speed) * EFFECTIVE_BATCH / training.rows
-    return passes_s + size.layers * speed.step_s_a_layer + update_s
+    return passes_s + _micro_batches(training, rung, gpu) * size.layers * speed.step_s_a_layer + update_s
+
+
+def _micro_batches(training: Training, rung: Rung, gpu: str | None) -> int:
+    """Those of an average step, as the trainer splits it. On a GPU each one costs the host the same."""
+    if training.size is None or gpu is None or (known := best_match(gpu, GPUS)) is None:
+        return 1
+    if training.experiment.recipe.batching == "table":
+        return known.batch.grad_accum
+    budget = token_budget(known.batch, training.size.footprint.tokens_held(rung, known.memory_gb * 1e9))
+    return min(math.ceil(training.size.tokens * EFFECTIVE_BATCH / training.rows / budget), EFFECTIVE_BATCH)
 
 
 def least_memory_gb(size: Size, rung: Rung) -> float:
-    """The base model and its copy, the optimiser's state, and the longest row alone. The real need is higher."""
-    activations = size.longest * size.width * 34 * (1 if rung.only_embeds else size.layers)
-    return (4 * rung.weight_copies * size.parameters + activations) / 1e9
+    """The weights, the optimiser's state, and the longest row alone with its activations recomputed."""
+    footprint, layer_inputs = size.footprint, 0 if rung.only_embeds else 4 * size.width * size.layers
+    return (footprint.bytes_for(rung, size.longest // size.layers) + size.longest * layer_inputs) / 1e9
+
+
+def stored_gb(size: Size, rung: Rung, cells: int) -> int:
+    """What a job keeps on a machine: the model, and for each cell in training a checkpoint and the one before it."""
+    checkpoints = 2 * 12 * size.parameters * cells
+    return math.ceil((4 * size.parameters + checkpoints) / 1e9) + 1 if rung.tunes_encoder else 1
 
 
 def _forward_seconds(size: Size, speed: Speed) -> float:

@@ -8,8 +8,9 @@ from pydantic import AwareDatetime, BaseModel, Field
 
 from providers.settings import Positive
 from rungway_core.config.settings import MOST_MACHINES, Experiment, Section, SteppedRungName
+from trainer.memory import Footprint
 from trainer.rungs.table import STEPPED
-from trainer.spec import Cell, ModelRef
+from trainer.spec import Cell, ModelRef, Pooling
 
 FORMAT_VERSION = 1
 
@@ -28,6 +29,12 @@ class Size(BaseModel):
     longest: int
     attended_pairs: int
     """The pairs of tokens that attention compares, over all rows and layers."""
+    token_bytes: int | None = None
+    """What a step keeps of each token. A run of an earlier release has none."""
+
+    @property
+    def footprint(self) -> Footprint:
+        return Footprint(self.parameters, self.token_bytes or 44 * self.width * self.layers)
 
 
 class Training(BaseModel):
@@ -45,6 +52,7 @@ class Training(BaseModel):
     scored_share: float
     """The share of all rows that the average cell is scored on."""
     size: Size | None
+    pooling: Pooling = Field(default_factory=Pooling)
     notes: list[str]
 
     @property

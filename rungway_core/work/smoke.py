@@ -13,9 +13,10 @@ from rungway_core.config.settings import SMOKE
 from rungway_core.config.validation import validated
 from rungway_core.errors import ConfigError, JobError
 from rungway_core.events import Table
+from rungway_core.runs.base_model import resolve_model
 from rungway_core.runs.record import Smoke
 from rungway_core.runs.run import Run, readable_runs
-from rungway_core.runs.training_data import draft_training, resolve_model
+from rungway_core.runs.training_data import draft_training
 from rungway_core.wording import duration
 from rungway_core.work.base import Results, Target, Work
 from rungway_core.work.trainer_job import judge_trainer, spec_for, trainer_job

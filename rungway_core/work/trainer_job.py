@@ -1,6 +1,5 @@
 """What every job for the trainer has in common: its code, its packages, the run's data, and the ways it fails."""
 
-import os
 from contextlib import suppress
 from dataclasses import replace
 from importlib.metadata import PackageNotFoundError, version
@@ -14,6 +13,7 @@ from providers.protocol import Offer
 from rungway_core.errors import JobError, TransientJobError, how_it_ended
 from rungway_core.runs.run import DATA_FOLDER, Run
 from trainer.errors import SetupError
+from trainer.model_folders import find_folder
 from trainer.rungs.table import RUNGS
 from trainer.spec import MODEL_FOLDER, ModelRef, TrainSpec
 
@@ -22,7 +22,6 @@ PINNED = (
     "transformers", "tokenizers", "peft", "accelerate", "safetensors", "huggingface-hub", "kernels", "scikit-learn",
     "scipy", "numpy", "pyarrow",
 )  # fmt: skip
-HUB_SECRETS = ("HF_TOKEN", "HUGGING_FACE_HUB_TOKEN")
 
 
 def trainer_packages() -> list[str]:
@@ -31,7 +30,7 @@ def trainer_packages() -> list[str]:
     for name in PINNED:
         with suppress(PackageNotFoundError):
             pins.append(f"{name}=={version(name)}")
-    return [*pins, "torch>=2.8,<2.15"]
+    return [*pins, "torch>=2.9,<2.15"]
 
 
 def spec_for(run: Run, rung: str, **changes: Any) -> TrainSpec:
@@ -45,6 +44,7 @@ def spec_for(run: Run, rung: str, **changes: Any) -> TrainSpec:
         model=None if RUNGS[rung].local else training.model,
         recipe=training.experiment.recipe,
         batch_table={},
+        pooling=training.pooling,
         provenance={
             **run.record.model_dump(include={"run_id", "git_commit", "git_dirty"}),
             "data_sha256": training.data_sha256,
@@ -58,27 +58,50 @@ def trainer_job(
     run: Run, offer: Offer, model: ModelRef | None, units: list[str], specs: dict[str, TrainSpec], files: Files
 ) -> Job:
     """`specs` are by the names of their files."""
-    if model and model.is_folder and offer.remote:
-        files = files | files_under(Path(model.name), f"inputs/{MODEL_FOLDER}", "*")
+    if model and model.is_folder:
+        folder, unchanged = find_folder(model, near=run.path)
+        if not unchanged:
+            raise SetupError(f"The base model {folder} has changed since the run began. Restore it, or start anew.")
+        model = replace(model, name=str(folder))
+        files = files | (files_under(folder, f"inputs/{MODEL_FOLDER}", "*") if offer.remote else {})
+    machine: dict[str, Any] = {"batch_table": run.config.batch_table, "cells_per_gpu": run.config.cells_per_gpu}
     for name, spec in specs.items():
-        files = files | {f"inputs/{name}": replace(spec, batch_table=run.config.batch_table).dumps().encode()}
-    code = files_under(Path(trainer.__file__).parent, "code/trainer", "**/*.py")
-    return Job(
-        units=units,
-        command=["-m", "trainer"],
-        in_python=True,
-        packages=trainer_packages(),
-        files=code | files_under(run.path / DATA_FOLDER, "inputs") | files,
-        env={"HF_HUB_DISABLE_TELEMETRY": "1", "RUNGWAY_RENTED": str(int(offer.rented))},
-        secrets={name: os.environ[name] for name in HUB_SECRETS if name in os.environ},
+        files = files | {f"inputs/{name}": replace(spec, model=model, **machine).dumps().encode()}
+    return replace(
+        bare_trainer_job(offer, units, files_under(run.path / DATA_FOLDER, "inputs") | files),
+        secrets=hub_secrets(model),
         # scikit-learn is silent while it fits, however long that takes.
         no_progress_s=run.config.no_progress_minutes * 60 if model else None,
     )
 
 
+def bare_trainer_job(offer: Offer, units: list[str], files: Files) -> Job:
+    paid_or_asked = offer.gpu and (offer.hourly_usd or offer.gpu_count > 1)
+    return Job(
+        units=units,
+        command=["-m", "trainer"],
+        in_python=True,
+        packages=trainer_packages(),
+        files=files_under(Path(trainer.__file__).parent, "code/trainer", "**/*.py") | files,
+        env={
+            "HF_HUB_DISABLE_TELEMETRY": "1",
+            "RUNGWAY_RENTED": str(int(offer.rented)),
+            "RUNGWAY_GPU_COUNT": str(offer.gpu_count if offer.gpu else 0),
+            "RUNGWAY_WANTS_GPU": "required" if paid_or_asked else "expected" if offer.gpu or offer.remote else "",
+        },
+    )
+
+
+def hub_secrets(model: ModelRef | None) -> dict[str, str]:
+    """The token that passed preflight, be it a variable or a login, goes only with a model that is to be fetched."""
+    from huggingface_hub import get_token
+
+    return {"HF_TOKEN": token} if model and not model.is_folder and (token := get_token()) else {}
+
+
 def judge_trainer(name: str, manifest: Manifest, log: str) -> None:
     if manifest.outcome == "out-of-memory":
-        advice = "Lower recipe.max_length, or add a batch_table row with a smaller per_device and resume."
+        advice = "Give the host more memory, lower recipe.max_length, or choose a smaller model."
         raise JobError(f"{name} ran out of memory and was killed by the system. {advice}")
     if manifest.outcome == "failed" and manifest.error:
         kind = {"setup": SetupError, "transient": TransientJobError}.get(manifest.error.kind, JobError)

@@ -9,6 +9,7 @@ from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import replace
 from functools import cached_property
+from pathlib import Path
 from typing import NamedTuple
 
 from leasing.controller import Controller
@@ -33,7 +34,10 @@ from trainer.spec import METRICS_FILE, TrainSpec, cell_folder
 
 PROGRAM = "inputs/unit_pool.py"
 START = f'import os, runpy; runpy.run_path(os.environ["RUNGWAY_JOB_DIR"] + "/{PROGRAM}", run_name="__main__")'
-TRIAL_SET_UP_S = 10
+TRIAL_SET_UP_S = 3
+TRIALS_A_GPU = 16
+"""How many are handed to the trainer at once, which starts those that fit."""
+LAUNCHERS = {"torchrun", "torch.distributed.run", "torch.distributed.launch", "accelerate", "deepspeed", "mpirun"}
 
 
 class BatchTarget(Target):
@@ -56,9 +60,15 @@ class BatchTarget(Target):
         else:
             job = trainer_job(run, offer, run.training.model, left, {f"{u}.json": self._spec(u) for u in left}, {})
             argvs = {unit: [unit_pool.PYTHON, "-m", "trainer", f"{unit}.json"] for unit in left}
+        # The trainer places its own trials. A launcher such as torchrun takes all the GPUs for each of its units.
+        served = bool(self.rung and not self.rung.local)
+        spread = command is not None and offer.gpu_count > 1 and not LAUNCHERS & {Path(w).name for w in command.argv}
+        at_a_time = TRIALS_A_GPU * offer.gpu_count if served else max(self._series.at_a_time, offer.gpu_count * spread)
         orders = {
             "units": [{"id": unit, "argv": argv, "values": self._values[unit]} for unit, argv in argvs.items()],
-            "at_a_time": 1 if self._batch.alone else self._series.at_a_time,
+            "at_a_time": 1 if self._batch.alone else at_a_time,
+            "spread_over": offer.gpu_count * spread,
+            "server": ["-m", "trainer", "--trials"] if served else None,
             "retry_alone": mapping and not self._batch.alone,
             "unproven": mapping and all(result.error for result in self._store.results()),
             # A trial's finished cells travel with its checkpoints, and are not trained again.
@@ -98,11 +108,13 @@ class BatchTarget(Target):
         if self.rung is None or not (left := self._left()):
             return None
         training = self.run.training
+        alone, cells = replace(offer, gpu_count=1), len(training.cells)
         each = [
-            estimate(training, self.rung, self._spec(unit).recipe, offer, self.history, len(training.cells), not number)
+            estimate(training, self.rung, self._spec(unit).recipe, alone, self.history, cells, not number)
             for number, unit in enumerate(left)
         ]
-        return replace(each[0], work_s=sum(one.work_s for one in each) + TRIAL_SET_UP_S * (len(left) - 1))
+        on_one_gpu_s = sum(one.work_s for one in each) + TRIAL_SET_UP_S * (len(left) - 1)
+        return replace(each[0], work_s=on_one_gpu_s * math.ceil(len(left) / offer.gpu_count) / len(left))
 
     def unfit(self, offer: Offer) -> str | None:
         if (failed_on := self._batch.larger_than_gb) and (offer.memory_gb or 0) <= failed_on:
