@@ -2,12 +2,15 @@ PYTHON ?= python3
 SEED ?= 0
 JOBS ?= 2
 BENCH ?=
+WHEELS ?= wheels
+GPU_PYTHON ?= 3.12
+GPU_PACKAGES ?= peft accelerate psutil pyarrow scipy scikit-learn joblib threadpoolctl narwhals cloudpickle
 BIN := .venv/bin
 # The tests start hundreds of processes, and each would otherwise compile our source again.
 unexport PYTHONDONTWRITEBYTECODE
 READY := .venv/.ready
 
-.PHONY: demo test test-slow test-long faults simulate bench gpu-check lint format install constraints
+.PHONY: demo test test-slow test-long faults simulate bench gpu-check gpu-wheels lint format install constraints
 
 demo: $(READY)
 	$(BIN)/rungway demo
@@ -28,17 +31,25 @@ simulate: $(READY)
 	$(BIN)/python -m tests.simulation.run --seed $(SEED) --jobs $(JOBS)
 
 bench: $(READY)
+	$(BIN)/python -m benchmarks.operations
 	$(BIN)/python -m benchmarks.speed $(BENCH)
 
-# In an environment of its own, which takes the machine's torch if there is one.
+# With the machine's own torch and transformers, and no network. What else it lacks comes from the folder WHEELS.
+gpu-check: export PYTHONPATH := $(CURDIR)/.gpu-packages$(if $(PYTHONPATH),:$(PYTHONPATH))
+gpu-check: export HF_HUB_OFFLINE ?= 1
+gpu-check: export HF_HUB_DISABLE_TELEMETRY := 1
 gpu-check:
-	$(PYTHON) -m venv --system-site-packages .venv-gpu
-	grep -v '^torch==' constraints.txt > .venv-gpu/constraints.txt
-	.venv-gpu/bin/python -m pip install --quiet --constraint .venv-gpu/constraints.txt --requirement tests/gpu/requirements.txt
-	.venv-gpu/bin/python -c 'import sys, torch; sys.exit(not torch.cuda.is_available() and "torch sees no CUDA GPU")'
-	.venv-gpu/bin/python -m pytest -s --noconftest -o addopts=-ra tests/gpu
-	.venv-gpu/bin/python -m benchmarks.speed --model answerdotai/ModernBERT-base --max-length 2048 --rows 1280 \
-		--only training --only short_texts
+	for name in $(GPU_PACKAGES); do $(PYTHON) -c "import importlib.metadata as m; m.version('$$name')" 2> /dev/null || \
+		$(PYTHON) -m pip install --quiet --no-index --no-deps --find-links $(WHEELS) --target .gpu-packages $$name || exit; done
+	[ "$$RUNGWAY_CHECK_DEVICE" = cpu ] || \
+		$(PYTHON) -c 'import sys, torch; sys.exit(None if torch.cuda.is_available() else "torch sees no CUDA GPU")'
+	$(PYTHON) -m pytest -s --noconftest -p no:cacheprovider -o addopts=-ra --tb=short --durations 5 tests/gpu; \
+		tests=$$?; $(PYTHON) -m benchmarks.gpu && exit $$tests
+
+# On a machine with a network, for a GPU machine with Linux on x86-64.
+gpu-wheels:
+	$(PYTHON) -m pip download --quiet --no-deps --only-binary :all: --python-version $(GPU_PYTHON) --dest $(WHEELS) \
+		--platform manylinux_2_28_x86_64 --platform manylinux2014_x86_64 --constraint constraints.txt $(GPU_PACKAGES)
 
 lint: $(READY)
 	$(BIN)/ruff check .

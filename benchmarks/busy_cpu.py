@@ -1,0 +1,58 @@
+"""Training and `predict` beside a process that keeps one core busy. Exits 1 if either is over twice as slow.
+
+python -m benchmarks.busy_cpu
+
+Training is `full-ft` of MiniLM on the bundled example, timed by its own record. `predict` is the whole command.
+"""
+
+import json
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
+from pathlib import Path
+
+import rungway
+
+EXAMPLE = Path(rungway.__file__).parent / "example" / "messages.csv"
+MOST = 2.0
+
+
+@contextmanager
+def one_core_busy() -> Iterator[None]:
+    with subprocess.Popen([sys.executable, "-c", "while True: pass"]) as process:
+        try:
+            yield
+        finally:
+            process.kill()
+
+
+def measure(project: Path) -> tuple[float, float]:
+    """Gives the rows a second of training and of `predict`."""
+    found = rungway.run(EXAMPLE, rungs=["full-ft"], model="sentence-transformers/all-MiniLM-L6-v2", project=project)
+    model = Path(found["rungs"][0]["model_dir"])
+    record = json.loads(next(model.parent.glob("cells/*/record.json")).read_bytes())
+    header, *lines = EXAMPLE.read_text().splitlines()
+    rows = [f"{number} {line}".replace(f'{number} "', f'"{number} ', 1) for number in range(8) for line in lines]
+    (project / "new.csv").write_text("\n".join([header, *rows]))
+    began, command = time.perf_counter(), ["predict", str(model), "new.csv", "--out", "labelled.csv"]
+    subprocess.run([sys.executable, "-m", "rungway", *command], cwd=project, check=True, capture_output=True)
+    return record["train_rows_seen"] / record["train_seconds"], len(rows) / (time.perf_counter() - began)
+
+
+def main() -> int:
+    found = []
+    for company in (nullcontext(), one_core_busy()):
+        with tempfile.TemporaryDirectory() as scratch, company:
+            (Path(scratch) / "rungway.yaml").touch()
+            found.append(measure(Path(scratch)))
+    ratios = [idle / busy for idle, busy in zip(*found, strict=True)]
+    for name, idle, busy, ratio in zip(("training", "predict"), *found, ratios, strict=True):
+        print(f"{name}: {idle:.1f} rows/s idle, {busy:.1f} busy: {ratio:.2f}x slower (target {MOST:g} or less)")
+    return int(max(ratios) > MOST)
+
+
+if __name__ == "__main__":
+    sys.exit(main())
