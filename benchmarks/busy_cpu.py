@@ -8,15 +8,18 @@ Training is `full-ft` of MiniLM on the bundled example, timed by its own record.
 import json
 import subprocess
 import sys
-import tempfile
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
+from importlib.resources import files
 from pathlib import Path
 
-import rungway
+import pandas as pd
 
-EXAMPLE = Path(rungway.__file__).parent / "example" / "messages.csv"
+from benchmarks.command import MINILM, rungway, scratch_folder
+
+EXAMPLE = str(files("rungway") / "example" / "messages.csv")
+COPIES = 8
 MOST = 2.0
 
 
@@ -31,22 +34,20 @@ def one_core_busy() -> Iterator[None]:
 
 def measure(project: Path) -> tuple[float, float]:
     """Gives the rows a second of training and of `predict`."""
-    found = rungway.run(EXAMPLE, rungs=["full-ft"], model="sentence-transformers/all-MiniLM-L6-v2", project=project)
-    model = Path(found["rungs"][0]["model_dir"])
+    [rung] = rungway(project, "run", EXAMPLE, "--rungs", "full-ft", "--model", MINILM)["rungs"]
+    model = Path(rung["model_dir"])
     record = json.loads(next(model.parent.glob("cells/*/record.json")).read_bytes())
-    header, *lines = EXAMPLE.read_text().splitlines()
-    rows = [f"{number} {line}".replace(f'{number} "', f'"{number} ', 1) for number in range(8) for line in lines]
-    (project / "new.csv").write_text("\n".join([header, *rows]))
+    texts = [f"{number} {text}" for number in range(COPIES) for text in pd.read_csv(EXAMPLE)["text"]]
+    pd.DataFrame({"text": texts}).to_csv(project / "new.csv", index=False)
     began, command = time.perf_counter(), ["predict", str(model), "new.csv", "--out", "labelled.csv"]
     subprocess.run([sys.executable, "-m", "rungway", *command], cwd=project, check=True, capture_output=True)
-    return record["train_rows_seen"] / record["train_seconds"], len(rows) / (time.perf_counter() - began)
+    return record["train_rows_seen"] / record["train_seconds"], len(texts) / (time.perf_counter() - began)
 
 
 def main() -> int:
     found = []
     for company in (nullcontext(), one_core_busy()):
-        with tempfile.TemporaryDirectory() as scratch, company:
-            (Path(scratch) / "rungway.yaml").touch()
+        with scratch_folder() as scratch, company:
             found.append(measure(Path(scratch)))
     ratios = [idle / busy for idle, busy in zip(*found, strict=True)]
     for name, idle, busy, ratio in zip(("training", "predict"), *found, ratios, strict=True):

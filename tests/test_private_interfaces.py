@@ -13,6 +13,7 @@ from rungway.prefect_server.embedded import EMBEDDED
 from tests.intake.helpers import saved, workbook
 from trainer.recipe import Recipe
 from trainer.speed.adapters import projections, with_adapters
+from trainer.speed.packing import packed_varlen
 
 PREFECTS_APP = """
 from prefect.server.api.server import create_app
@@ -84,6 +85,14 @@ def test_torch_scales_a_list_of_tensors_in_place():
     gradients = [torch.ones(2), torch.ones(3, 1)]
     torch._foreach_mul_(gradients, 0.5)
     assert [each.sum().item() for each in gradients] == [1, 1.5]
+
+
+def test_torchs_flash_attention_takes_rows_end_to_end_with_dropout_and_a_window():
+    """A tensor without data reaches torch's own check of the arguments, which needs no GPU."""
+    q = torch.empty(1, 2, 12, 8, dtype=torch.bfloat16, device="meta", requires_grad=True)
+    bounds = torch.empty(3, dtype=torch.int32, device="meta")
+    output, _ = packed_varlen(None, q, q, q, None, cu_seq_lens_q=bounds, max_length_q=7, dropout=0.1, sliding_window=3)
+    assert (output.shape, output.requires_grad) == ((1, 12, 2, 8), True)
 
 
 @pytest.mark.skipif(not torch.backends.mkldnn.is_available(), reason="this torch has no oneDNN")

@@ -4,7 +4,10 @@ import json
 
 import pytest
 
+from tests.providers.rigs import QUICK_MODAL, QUICK_RUNPOD
 from tests.standins import gpu
+from tests.standins.modal import serving_modal
+from tests.standins.runpod import serving_runpod
 from tests.support import MINILM, read_lines
 
 pytestmark = pytest.mark.slow
@@ -44,3 +47,24 @@ def test_a_sweep_loads_its_model_once_and_its_trials_score_as_they_do_one_at_a_t
         scores.append({path.relative_to(run): path.read_bytes() for path in run.glob("outputs/**/*.parquet")})
     assert len(scores[0]) == 6
     assert scores[0] == scores[1]
+
+
+@pytest.mark.long
+@pytest.mark.parametrize(("serving", "entry"), [(serving_runpod, QUICK_RUNPOD), (serving_modal, QUICK_MODAL)])
+def test_four_cells_on_two_rented_gpus_predict_as_they_do_one_at_a_time(served, serving, entry, record_property):
+    ladder = {"data": "data.csv", "model": MINILM, "rungs": ["lora"], "seeds": [1, 2, 3, 4], "recipe": {"epochs": 8}}
+    served.configure(**ladder, compute=[entry])
+    predictions = []
+    for gpus in (2, 1):
+        with serving() as standin:
+            served.env.update(standin.environment)
+            run = served.root / "runs" / served.json("run", "--yes", "--fresh", "--gpus", gpus)["run_id"]
+            charged = standin.charged()
+        lease = [row for row in served.ledger_rows() if row["target"] == "lora"][-1]
+        record_property(f"{gpus} GPUs: ledger and bill", (lease["actual_cost_usd"], charged))
+        assert charged <= float(lease["actual_cost_usd"]) <= 1.01 * charged
+        records = [json.loads(path.read_text()) for path in run.glob("lora/cells/*/record.json")]
+        assert {record["gpu_index"] for record in records} == set(range(gpus))
+        predictions.append({path.relative_to(run): path.read_bytes() for path in run.glob("lora/cells/**/*.parquet")})
+    assert len(predictions[0]) >= 4
+    assert predictions[0] == predictions[1]

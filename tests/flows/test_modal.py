@@ -93,6 +93,6 @@ def test_the_login_comes_from_modals_own_file_or_a_block(served, standin, tmp_pa
 
 def test_doctor_tries_a_real_sandbox(served, standin):
     checks = {check["name"]: check["result"] for check in served.json("doctor", "--live", "-y")["checks"]}
-    assert [checks[name] for name in ("modal", "boot", "logs", "stop", "job", "clean-up")] == ["ok"] * 6
+    assert [checks[name] for name in ("modal", "boot", "logs", "stop", "job", "training", "clean-up")] == ["ok"] * 7
     assert (standin.live_sandboxes(), standin.stored("jobs/")) == ([], [])
     assert standin.charged() <= served.json("ledger", "check")["total_usd"] < 0.01

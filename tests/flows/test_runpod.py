@@ -137,14 +137,17 @@ def test_gpus_shows_stock_and_price(served, standin):
 
 
 @pytest.mark.parametrize(
-    ("allowed", "result", "code"), [({"delete"}, "ok", 0), ({"stop"}, "note", 0), (set(), "failed", 1)]
+    ("allowed", "result", "code"),
+    [
+        ({"delete"}, "ok", 0),
+        pytest.param({"stop"}, "note", 0, marks=pytest.mark.long),
+        pytest.param(set(), "failed", 1, marks=pytest.mark.long),
+    ],
 )
 def test_doctor_finds_out_whether_a_pod_can_remove_itself(served, standin, allowed, result, code):
     standin.pod_key_may = allowed
     checks = {check["name"]: check["result"] for check in served.json("doctor", "--live", "-y", expect=code)["checks"]}
-    assert [checks[name] for name in ("boot", "volume", "job", "self-removal", "clean-up")] == ["ok"] * 3 + [
-        result,
-        "ok",
-    ]
+    assert [checks[name] for name in ("boot", "volume", "job", "training", "clean-up")] == ["ok"] * 5
+    assert checks["self-removal"] == result
     assert (standin.live_pods(), standin.live_volumes()) == ([], [])
     assert standin.charged() <= booked(served) < 0.01

@@ -12,6 +12,7 @@ from pathlib import Path
 import torch
 from torch.optim.optimizer import register_optimizer_step_post_hook
 
+from tests.standins.driver import nvidia_smi
 from trainer.device import Device
 
 L4 = Device("cpu", "NVIDIA L4", "bf16")
@@ -82,6 +83,6 @@ def environment(folder, fault):
 def driver(folder, count):
     """The variables under which nvidia-smi lists so many L4s. torch still sees none."""
     folder.mkdir()
-    (folder / "nvidia-smi").write_text(DRIVER.format(count=count))
+    (folder / "nvidia-smi").write_text(f"#!/bin/sh\n{nvidia_smi(L4.name, count, '13.0')}\n")
     (folder / "nvidia-smi").chmod(0o755)
     return {"PATH": f"{folder}{os.pathsep}{os.environ['PATH']}", "CUDA_VISIBLE_DEVICES": ",".join(map(str, range(count)))}
