@@ -22,7 +22,7 @@ metric: macro_f1            # or accuracy; the table shows it and the recommenda
 
 recipe:
   epochs: 2
-  max_length: 8192          # in tokens; the model's own limit applies too
+  max_length: 8192          # in tokens, within the model's limit; at 8192, a sentence model's own length
   learning_rate: 1.0e-4
   warmup_fraction: 0.1
   weight_decay: 0.01
@@ -34,7 +34,7 @@ recipe:
   tfidf_features: 15000     # for words, and again for characters
   tfidf_c: 10               # inverse regularisation of classical-floor
   probe_c: 10               # and of frozen-probe
-  attention: flash_attention_2  # falls back to sdpa, then eager
+  attention: flash_attention_2  # falls back to torch_flash, sdpa, then eager
   batching: length          # or table, to run the device's batch_table row literally
   checkpoint_seconds: 300
 
