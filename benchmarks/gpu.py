@@ -56,7 +56,10 @@ def main() -> None:
                     print(f"{name} texts, {rung}: Trainer cannot do {side} ({in_brief(error)[:80]})")
             best[name, rung] = max(found.items(), key=lambda each: each[1])
         for name, rung in cases:
-            ours, (side, theirs) = rows_a_second("rungway", rung, corpus_of(workloads[name][0]), model), best[name, rung]
+            ours, (side, theirs) = (
+                rows_a_second("rungway", rung, corpus_of(workloads[name][0]), model),
+                best[name, rung],
+            )
             against = f"{theirs:,.0f} for Trainer at its best ({side}): {ours / theirs:.2f}x"
             print(f"{device.name}, {name} texts, {rung}: {ours:,.0f} rows/s, against {against}", flush=True)
 

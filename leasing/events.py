@@ -64,7 +64,11 @@ class Progress(Phase):
     """The units that a batch is working on."""
 
     def __str__(self) -> str:
-        return f"{self.cell} " * bool(self.cell) + super().__str__() + ("" if self.loss is None else f", loss {self.loss:.4f}")
+        return (
+            f"{self.cell} " * bool(self.cell)
+            + super().__str__()
+            + ("" if self.loss is None else f", loss {self.loss:.4f}")
+        )
 
 
 class JobStarted(Event):

@@ -170,7 +170,12 @@ def test_cells_side_by_side_give_the_bits_of_one_at_a_time(tmp_path, model, devi
     for most in (1, 4):
         (tmp_path / "inputs" / SPEC_FILE).write_text(replace(spec, cells_per_gpu=most).dumps())
         outputs, events = tmp_path / f"outputs-{most}", tmp_path / f"events-{most}"
-        folders = {"INPUT_DIR": tmp_path / "inputs", "OUTPUT_DIR": outputs, "CHECKPOINT_DIR": tmp_path, "EVENTS": events}
+        folders = {
+            "INPUT_DIR": tmp_path / "inputs",
+            "OUTPUT_DIR": outputs,
+            "CHECKPOINT_DIR": tmp_path,
+            "EVENTS": events,
+        }
         variables = {f"RUNGWAY_{name}": str(value) for name, value in (folders | {"GPU_COUNT": 1}).items()}
         began, root = time.perf_counter(), Path(__file__).parents[2]
         subprocess.run([sys.executable, "-m", "trainer"], cwd=root, env=os.environ | variables, check=True, timeout=200)

@@ -57,7 +57,7 @@ def test_a_plan_says_when_a_machine_has_fewer_gpus_than_are_asked_for(project):
 
     assert notes() == []
     assert notes(gpus=1) == ["A GPU is asked for, and local shows none: command runs on its CPU."]
-    with pytest.raises(AccountError, match="this machine shows none. Lower `gpus`"):
+    with pytest.raises(AccountError, match=r"this machine shows none\. Lower `gpus`"):
         notes(gpus=2)
     both = [{"provider": "local"}, {"provider": "modal"}]
     assert notes(gpus=2, compute=both) == ["local: 2 GPUs are asked for, and this machine shows none."]

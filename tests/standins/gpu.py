@@ -85,4 +85,7 @@ def driver(folder, count):
     folder.mkdir()
     (folder / "nvidia-smi").write_text(f"#!/bin/sh\n{nvidia_smi(L4.name, count, '13.0')}\n")
     (folder / "nvidia-smi").chmod(0o755)
-    return {"PATH": f"{folder}{os.pathsep}{os.environ['PATH']}", "CUDA_VISIBLE_DEVICES": ",".join(map(str, range(count)))}
+    return {
+        "PATH": f"{folder}{os.pathsep}{os.environ['PATH']}",
+        "CUDA_VISIBLE_DEVICES": ",".join(map(str, range(count))),
+    }
