@@ -41,7 +41,7 @@ def count(folder: Path, rung: str) -> int:
     neural = NeuralTrainer(spec, load_corpus(folder, spec.labels), context, Device("cpu", "NVIDIA L4", "bf16"))
     loop, progress = neural.loop(load_cell_rows(folder, spec.cells[0]), neural.random_head()), Progress()
     loop.step(progress)
-    with Counter() as counter:
+    with Counter() as counter:  # type: ignore[no-untyped-call]
         loop.step(progress)
     return int(counter.operations)
 

@@ -88,7 +88,8 @@ def torch_fault(python: str) -> str | None:
 def relies_on_torch(code: Path, command: list[str]) -> bool:
     """Whether the code imports torch and no other GPU framework. JAX programs often load data with a CPU torch."""
     found = False
-    for source in (*command, *code.rglob("*.py")):
+    sources: list[str | Path] = [*command, *code.rglob("*.py")]
+    for source in sources:
         with suppress(OSError):
             text = source if isinstance(source, str) else _beginning_of(source)
             if OTHER_FRAMEWORKS.search(text):
