@@ -5,6 +5,7 @@ It runs as the command's own process and then becomes the command, so the runner
 
 from __future__ import annotations
 
+import errno
 import json
 import os
 import re
@@ -43,6 +44,8 @@ def run(job: Path) -> NoReturn:
     try:
         os.execvp(command[0], command)
     except OSError as error:
+        if error.errno == errno.ENOEXEC:  # a script without a first line, which a shell runs itself
+            os.execvp("sh", ["sh", "-c", 'exec "$@"', "sh", *command])
         fail(f"{command[0]} cannot be run: {error.strerror}.")
 
 

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import json
 import os
+import re
 import shlex
 import shutil
 import subprocess
@@ -16,7 +17,8 @@ from pathlib import Path
 from typing import Any
 
 ENVIRONMENT = "packages"
-CONFLICTS = ("ResolutionImpossible", "ResolutionTooDeep", "resolution-too-deep")
+GOES_BACK = re.compile(rb"pip is looking at multiple versions of ([\w.-]+)")
+RELEASED_WITH_TORCH = {"torch", "torchvision", "torchaudio"}
 # This runs in the command's Python, which may be older than ours. --system-site-packages would not do, since it shows
 # the base interpreter's packages and not those of the environment that the machine's Python may be.
 CREATE = """\
@@ -58,7 +60,11 @@ def install(job: Path, python: str, warn: Callable[[str], None]) -> str:
     # Each of the first three overrides a setting of the user's pip that would send the packages elsewhere.
     pip = [*_pip_for(own_python), "install", "--no-user", "--target=", f"--prefix={root}", "--quiet", "--prefer-binary"]
     pip += ["--disable-pip-version-check", "--requirement", str(job / "inputs" / "requirements.txt")]
-    _run_keeping_torch(pip, machine["torch"], root / "constraints.txt")
+    if older := _run_keeping_torch(pip, machine["torch"], root):
+        warn(
+            f"With the machine's torch {machine['torch']} kept, pip passed over the newest {', '.join(older)}. "
+            "To get a newer release, and the torch that it needs, name its version in the requirements."
+        )
     for folder in own_site.glob("torch-[0-9]*.dist-info") if machine["torch"] else ():
         needed = folder.name[len("torch-") : -len(".dist-info")]
         warn(f"The requirements rule out the machine's torch {machine['torch']}, so the command gets torch {needed}.")
@@ -77,17 +83,24 @@ def _pip_for(python: str) -> list[str]:
     raise InstallError("the machine has no pip")
 
 
-def _run_keeping_torch(pip: list[str], torch: str | None, constraints: Path) -> None:
-    """Left alone, pip would take the newest torchvision, say, and replace the torch that suits the machine's driver."""
+def _run_keeping_torch(pip: list[str], torch: str | None, root: Path) -> list[str]:
+    """Left alone, pip would take the newest torchvision, say, and replace the torch that suits the machine's driver.
+
+    Gives the other packages for which it went back to an older release instead.
+    """
+    older: set[str] = set()
     if torch:
-        constraints.write_text(f"torch=={torch}\n")
-        code, output = _run([*pip, "--constraint", str(constraints)])
-    if not torch or (code and any(word in output for word in CONFLICTS)):
+        (constraints := root / "constraints.txt").write_text(f"torch=={torch}\n")
+        code, output = _run([*pip, "--constraint", str(constraints), "--log", str(log := root / "pip.log")])
+    if not torch or code:  # the search for a release that suits can also end at one too old to build
         code, output = _run(pip)
+    else:
+        older = {name.decode() for name in GOES_BACK.findall(log.read_bytes())}
     print(output, end="", flush=True)
     if code:
         reasons = [line[len("error: ") :] for line in output.splitlines() if line.lower().startswith("error: ")]
         raise InstallError(reasons[0][:300].rstrip(".") if reasons else f"pip exited with code {code}")
+    return sorted(older - RELEASED_WITH_TORCH)
 
 
 def _run(pip: list[str]) -> tuple[int, str]:

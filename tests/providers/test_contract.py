@@ -29,7 +29,7 @@ class Launched:
         self.provider, self.name = rig.provider, f"rungway-test-{secrets.token_hex(4)}"
         offer = self.provider.offers()[0]
         self.deadline = datetime.now(UTC) + timedelta(seconds=seconds)
-        job = Job(units=["one"], command=["sh", "-c", script], **job)
+        job = Job(**{"units": ["one"], "command": ["sh", "-c", script], **job})
         self.provider.launch(Launch(self.name, offer, job, self.deadline))
 
     def read(self, path, offset=0):

@@ -56,6 +56,8 @@ def rig(tmp_path, monkeypatch):
         ("torch", "2"),
         ("tidy", "2"),
         ("peft", "1", "torch"),
+        ("torchvision", "0.1", "torch==1"),
+        ("torchvision", "0.2", "torch==2"),
         ("vision", "1", "torch==1"),
         ("vision", "2", "torch==2"),
     ]:
@@ -89,7 +91,7 @@ def test_the_machines_torch_is_kept_and_every_way_to_start_python_sees_the_rest(
     script = shown("python -c", "torch", "tidy", "vision") + shown(f"{rig.machine}/bin/python -c", "peft")
     script += shown("torchrun", "peft", "editable") + shown("peftrun", "torch")
     elsewhere = {"PIP_USER": "1", "PIP_TARGET": str(rig.site), "PIP_PREFIX": str(rig.machine)}
-    needs = f"peft\nvision\ntidy==2\n./{own.name}"
+    needs = f"peft\ntorchvision\nvision\ntidy==2\n./{own.name}"
     _, log, warnings = run(rig, needs, script, elsewhere, files={f"code/{own.name}": own})
     assert log == [
         "torch 1+cu128 machine",
@@ -100,7 +102,9 @@ def test_the_machines_torch_is_kept_and_every_way_to_start_python_sees_the_rest(
         "editable 1 machine",
         "torch 1+cu128 machine",
     ]
-    assert not warnings
+    assert [warning.partition(". ")[0] for warning in warnings] == [
+        "With the machine's torch 1+cu128 kept, pip passed over the newest vision"
+    ]
 
 
 @pytest.mark.slow
@@ -133,3 +137,10 @@ def test_they_are_installed_for_the_python_that_the_command_names_even_if_the_sy
         pytest.skip("the system has no Python with pip")
     _, log, _ = run(rig, "tidy", shown(f"{DEBIANS} -c", "tidy"), typed_command=[str(DEBIANS)])
     assert log[-1] == "tidy 2 own"
+
+
+@pytest.mark.long
+def test_a_script_without_a_first_line_is_run_by_the_shell(rig, tmp_path):
+    (script := tmp_path / "bare").write_text('echo "ran $1"')
+    script.chmod(0o755)
+    assert run(rig, "", "", command=[str(script), "it"])[1] == ["ran it"]
