@@ -46,7 +46,7 @@ def main() -> None:
     cases = [(name, rung) for name in workloads for rung in ("lora", "full-ft")]
     with tempfile.TemporaryDirectory() as scratch:
         model, best = write_model(Path(scratch), "modernbert", **narrow if device.is_cpu else {}), {}
-        rows_a_second(f"{SAMPLERS[0]}:32", "full-ft", corpus_of(long_tailed[:64]), model)  # loads the kernels
+        rows_a_second(f"{SAMPLERS[0]}:32", "full-ft", corpus_of(workloads["short"][0][:64]), model)  # loads the kernels
         for name, rung in cases:  # Trainer's turns all come first, since ours changes a function of transformers
             found, (lengths, sizes) = {}, workloads[name]
             for side in (f"{sampler}:{size}" for sampler in SAMPLERS for size in sizes):

@@ -6,6 +6,8 @@ OUT_OF_MEMORY = re.compile(r"out of memory|can't allocate memory|(CUBLAS|CUDNN)_
 HARDWARE = re.compile(
     r"CUDA (error|driver|unknown error)|CUBLAS_STATUS|CUDNN_STATUS|cuDNN error|NCCL|ECC error|this machine's GPU"
 )
+TAKEN = "busy or unavailable"
+"""What CUDA tells a second process, where the driver gives each GPU to one."""
 HUB_REFUSALS = ("GatedRepoError", "RepositoryNotFoundError", "RevisionNotFoundError", "DisabledRepoError")
 
 
@@ -24,7 +26,7 @@ class Stopped(Exception):
 
 
 class Crowded(Stopped):
-    """A cell ran out of memory on a GPU that it shares. It is to go on with fewer cells beside it."""
+    """A cell found no room on a GPU that it shares. It is to go on with fewer cells beside it."""
 
     exit_code = 75
 

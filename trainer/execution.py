@@ -105,7 +105,7 @@ class Execution:
             except (Stopped, OSError):
                 raise
             except Exception as error:
-                reason = in_brief(error)
+                reason, ours = in_brief(error), str(error) if isinstance(error, TrainerError) else None
                 if not is_out_of_memory(error):
                     self._rule_out(error)
                     remedy = None
@@ -119,7 +119,10 @@ class Execution:
             if remedy:
                 self.context.announce("warning", message=f"{self.device.name} ran out of memory, so {remedy}.")
             else:
-                self._choose()
+                try:
+                    self._choose()
+                except SetupError as error:  # weights that have diverged fail on every path, and ours says why
+                    raise TrainerError(ours) if ours else error from None
             self.on_change(reason)
 
     def _rule_out(self, error: Exception) -> None:

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from trainer.artifacts import write_cell
 from trainer.context import JobContext
 from trainer.data import Corpus, load_cell_rows, load_corpus
-from trainer.errors import Crowded, Stopped, diagnose, is_out_of_memory
+from trainer.errors import TAKEN, Crowded, Stopped, diagnose, is_out_of_memory
 from trainer.rungs.table import RUNGS
 from trainer.spec import EMBEDDINGS_FILE, RECORD_FILE, SPEC_FILE, TrainSpec, cell_folder
 
@@ -51,7 +51,7 @@ def run_job(context: JobContext, work: Callable[[JobContext], int | None] = trai
     except Stopped as stop:
         return stop.exit_code
     except Exception as error:
-        if context.crowded and is_out_of_memory(error):
+        if context.crowded and (is_out_of_memory(error) or TAKEN in str(error)):
             return Crowded.exit_code
         traceback.print_exc()
         kind, message = diagnose(error)

@@ -1,6 +1,9 @@
-"""What a model needs of a GPU's memory. The plan and the trainer both go by this. Standard library only."""
+"""What a model needs of memory. The plan and the trainer both go by this. Standard library only."""
 
+import os
+from contextlib import suppress
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 from trainer.gpus import BatchRow
@@ -15,6 +18,8 @@ MOST_ON_A_GPU = 4
 """Cells side by side. With the GPU about a sixth busy for each, more would only queue."""
 CUDA_BYTES = 1 << 30
 """What CUDA and its libraries take in each process."""
+PROCESS_BYTES = 3 << 30
+"""What a process with CUDA's libraries takes of the host's memory."""
 
 
 @dataclass(frozen=True)
@@ -41,6 +46,22 @@ class Footprint:
         """The largest micro-batch whose activations fit. One that is larger has them recomputed."""
         empty, one = (self.bytes_for(rung, tokens, precision) for tokens in (0, 1))
         return max(int((memory_bytes - empty) / max(one - empty, 1)), 1)
+
+    def cells_held(self, rung: Rung, host_bytes: int) -> int:
+        """How many the host's memory holds. Each copies its trained weights and their moments there, to save them."""
+        each = PROCESS_BYTES + 12 * self.parameters * rung.tunes_encoder
+        return (host_bytes - PROCESS_BYTES - 4 * self.parameters) // each
+
+
+def host_memory_bytes() -> int:
+    """A container sees all of its host's memory, whatever its limit. Modal's sandbox does not show that limit."""
+    limits = [os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")]
+    for name in ("memory.max", "memory/memory.limit_in_bytes"):
+        with suppress(OSError, ValueError):
+            limits.append(int(Path("/sys/fs/cgroup", name).read_text()))
+    if told := os.environ.get("RUNGWAY_MEMORY_GB"):
+        limits.append(int(told) << 30)
+    return min(limits)
 
 
 def token_budget(row: BatchRow, tokens_held: int) -> int:

@@ -30,7 +30,7 @@ from trainer.errors import Crowded, DeviceLost, Stopped
 from trainer.gpus import row_for
 from trainer.job import run_job, train_cells
 from trainer.loading import load_encoder
-from trainer.memory import MOST_ON_A_GPU, Footprint, token_budget
+from trainer.memory import MOST_ON_A_GPU, Footprint, host_memory_bytes, token_budget
 from trainer.neural import source_of, tokens_held
 from trainer.recipe import EFFECTIVE_BATCH
 from trainer.rungs.table import RUNGS
@@ -81,9 +81,10 @@ class Workers:
         if not self._look_at_gpus() and sys.platform == "linux":  # some library has started CUDA after all
             self.processes = multiprocessing.get_context("spawn")
             self._look_at_gpus()
+        on_the_host = min(joblib.cpu_count(), self.footprint.cells_held(RUNGS[spec.rung], host_memory_bytes()))
         for gpu in self.gpus:
-            by_cores = min(joblib.cpu_count() // len(self.gpus), MOST_ON_A_GPU) if gpu.free_bytes else 1
-            gpu.most_tasks = spec.cells_per_gpu or max(by_cores, 1)
+            most = min(on_the_host // len(self.gpus), MOST_ON_A_GPU) if gpu.free_bytes else 1
+            gpu.most_tasks = spec.cells_per_gpu or max(most, 1)
 
     @property
     def busy(self) -> bool:
@@ -128,9 +129,11 @@ class Workers:
     def _goes_again(self, task: Task, gpu: Gpu, code: int) -> bool:
         """It goes on from its last checkpoint."""
         note = task.context.path_note
+        if task.log and task.log.with_name("stalled").exists():  # the unit pool has ended it
+            return False
         if task.context.crowded and code in (Crowded.exit_code, -signal.SIGKILL):  # the host's memory can run out too
             task.alone, gpu.most_tasks = True, max(gpu.most_tasks - 1, 1)
-            print(f"{task.name} ran out of memory beside others, and goes on alone.", flush=True)
+            print(f"{task.name} found no room beside others, and goes on alone.", flush=True)
         elif code in (DeviceLost.exit_code, *CRASHES) and note and note.exists() and (path := _read_note(note)):
             task.context.ruled_out = task.context.ruled_out | path
         else:

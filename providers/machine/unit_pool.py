@@ -21,7 +21,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-from providers.machine import masking, results, trial_server
+from providers.machine import layout, masking, results, trial_server
 
 ORDERS = "units.json"
 RESULTS = "results.json"
@@ -48,6 +48,8 @@ class UnitPool:
         self.units_on = [0] * self.orders["spread_over"]
         """For each GPU, if each unit is to have one."""
         self.server = trial_server.TrialServer(self.orders["server"]) if self.orders["server"] else None
+        self.server_heard = 0, time.monotonic()
+        """The size of the job's log, and since when neither it nor a trial has shown life."""
         self.done = self.packs = 0
 
     def run(self) -> int:
@@ -67,6 +69,7 @@ class UnitPool:
         while not outcome.done():
             wait([outcome], REPORT_EVERY_S)
             self.end_stalled()
+            self.end_stalled_server()
             if time.monotonic() - packed_at >= PACK_EVERY_S:
                 if self.unpacked:
                     print(
@@ -186,7 +189,20 @@ class UnitPool:
                     elif time.monotonic() - since > self.orders["no_progress_s"]:
                         with (folder / "log").open("a") as log:
                             log.write("\nIt was stopped because it made no progress.\n")
+                        (folder / "stalled").touch()  # or the trainer would take this for a lack of memory
                         os.killpg(pid, signal.SIGKILL)
+
+    def end_stalled_server(self) -> None:
+        """It loads the model before any trial has a process that could be watched."""
+        if not (self.server and self.orders["no_progress_s"]) or self.server.process.returncode is not None:
+            return
+        size, (seen, since) = (self.job / layout.LOG).stat().st_size, self.server_heard
+        if self.running or size != seen:
+            self.server_heard = size, time.monotonic()
+        elif time.monotonic() - since > self.orders["no_progress_s"]:
+            self.report("error", kind="transient", message="The trainer made no progress in starting its trials.")
+            self.server.process.kill()
+            self.server.process.wait()
 
     def pack(self) -> None:
         with self.lock:

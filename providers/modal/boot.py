@@ -147,7 +147,7 @@ def _create(sandbox: Sandbox, launch: Launch, image: Any) -> None:
         "timeout": timeout_s,
         "region": settings.region,
         "volumes": {MOUNT: account.volume},
-        "env": {"HF_HUB_CACHE": f"{MOUNT}/{CACHE}"},
+        "env": {"HF_HUB_CACHE": f"{MOUNT}/{CACHE}", "RUNGWAY_MEMORY_GB": str(settings.sandbox_memory_gb)},
         "secrets": [modal.Secret.from_dict(dict(launch.job.secrets))] if launch.job.secrets else [],
     }
 

@@ -101,7 +101,7 @@ def hub_secrets(model: ModelRef | None) -> dict[str, str]:
 
 def judge_trainer(name: str, manifest: Manifest, log: str) -> None:
     if manifest.outcome == "out-of-memory":
-        advice = "Give the host more memory, lower recipe.max_length, or choose a smaller model."
+        advice = "Give the host more memory, lower cells_per_gpu or recipe.max_length, or choose a smaller model."
         raise JobError(f"{name} ran out of memory and was killed by the system. {advice}")
     if manifest.outcome == "failed" and manifest.error:
         kind = {"setup": SetupError, "transient": TransientJobError}.get(manifest.error.kind, JobError)

@@ -27,6 +27,7 @@ from trainer.made_up import write_inputs, write_model
 from trainer.neural import NeuralTrainer
 from trainer.recipe import ATTENTION_PATHS, Recipe
 from trainer.spec import SPEC_FILE
+from trainer.speed.packing import packed_varlen
 
 ON_CPU = os.environ.get("RUNGWAY_CHECK_DEVICE") == "cpu"
 NARROW = {"hidden_size": 32, "intermediate_size": 48, "num_attention_heads": 2, "num_hidden_layers": 2}
@@ -107,6 +108,19 @@ def test_bert_trains_with_its_dropout_on_the_fastest_path_that_can(make_loop, ru
 
 
 @needs_cuda
+def test_torchs_flash_kernel_drops_the_same_weights_forwards_and_backwards(device):
+    """The output is linear in the values, so the two sums agree only if both passes have one mask."""
+    if device.precision != "bf16":
+        pytest.skip("it needs bf16")
+    q, k, v = (torch.randn(1, 4, 48, 32, device="cuda", dtype=device.dtype, requires_grad=True) for _ in range(3))
+    rows = {"cu_seq_lens_q": torch.tensor([0, 40, 48], device="cuda", dtype=torch.int32), "max_length_q": 40}
+    plain, dropped = (packed_varlen(torch.nn.Module(), q, k, v, None, **rows, dropout=p)[0] for p in (0.0, 0.5))
+    dropped.backward(dropped.detach())
+    assert (dropped - plain).norm() > 0.2 * plain.norm()
+    assert (v.float() * v.grad).sum().item() == pytest.approx(dropped.float().square().sum().item(), rel=0.02)
+
+
+@needs_cuda
 @pytest.mark.parametrize("path", ATTENTION_PATHS[:3])
 def test_micro_batches_never_wait_for_the_gpu(make_loop, path):
     skip_unless_offered(loop := make_loop("modernbert", "lora", attention=path, batching="table"), path)
@@ -130,6 +144,7 @@ def test_micro_batches_never_wait_for_the_gpu(make_loop, path):
 )
 def test_a_resume_is_bit_identical(tmp_path, make_loop, architecture, rung, precision, path):
     unbroken, progress = make_loop(architecture, rung, precision, attention=path), Progress()
+    skip_unless_offered(unbroken, path)
     unbroken.step(progress)
     save_checkpoint(tmp_path / "saved", unbroken.parameters, unbroken.optimizer, progress)
     unbroken.step(progress)

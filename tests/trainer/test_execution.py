@@ -20,7 +20,7 @@ from trainer.errors import Crowded
 from trainer.job import run_job
 from trainer.loop import Network
 from trainer.made_up import ARCHITECTURES, write_inputs, write_model
-from trainer.memory import Footprint
+from trainer.memory import Footprint, host_memory_bytes
 from trainer.neural import NeuralTrainer, tokens_held
 from trainer.recipe import Recipe
 from trainer.rungs.table import RUNGS
@@ -57,6 +57,29 @@ def test_a_kernel_that_fails_in_training_gives_way_and_is_recorded(tmp_path, tin
     assert paths == [("started", 0, "torch_flash"), ("adjusted", step, "sdpa")]
     assert [line["step"] for line in job.steps()] == [1, 2, 3, 4, 5, 6]
     assert job.record()["attention_fallback"]["torch_flash"] in job.events("flash_attn_fallback")[-1]["reason"]
+
+
+def test_weights_that_diverge_are_blamed_on_the_learning_rate_and_not_on_the_paths(tmp_path, tiny_model, monkeypatch):
+    monkeypatch.setattr("trainer.device.find_device", lambda: L4)
+    job = TrainingJob(tmp_path, "full-ft", tiny_model, learning_rate=1e30)
+    with flash_kernel():
+        assert run_job(job.context()) == 1
+    [error] = job.events("error")
+    assert (error["kind"], "learning_rate" in error["message"]) == ("fatal", True)
+
+
+@pytest.mark.parametrize(("crowded", "code"), [(True, Crowded.exit_code), (False, 1)])
+def test_a_cell_waits_its_turn_on_a_gpu_that_takes_one_process(tmp_path, crowded, code):
+    def refused(context):
+        raise RuntimeError("CUDA error: CUDA-capable device(s) is/are busy or unavailable")
+
+    assert run_job(JobContext(*[tmp_path] * 3, tmp_path / "events", crowded=crowded), refused) == code
+
+
+def test_the_hosts_memory_limits_the_cells_side_by_side(monkeypatch):
+    assert [footprint_of("modernbert").cells_held(RUNGS[rung], 16 << 30) for rung in ("lora", "full-ft")] == [4, 2]
+    monkeypatch.setenv("RUNGWAY_MEMORY_GB", "1")
+    assert host_memory_bytes() == 1 << 30
 
 
 def test_a_model_that_overflows_in_fp16_goes_on_in_fp32(tmp_path, tiny_model):
