@@ -35,7 +35,6 @@ def ladder(
     rungs: Annotated[str | list[RungName], Field(description="The rungs to train, with commas between them.")] = "",
     cap_usd: parameters.Cap = None,
     provider: parameters.Provider = "",
-    gpus: parameters.Gpus = None,
     model: parameters.Model = "",
     seeds: parameters.Seeds = "",
     test: parameters.Test = "",
@@ -45,6 +44,7 @@ def ladder(
     project: parameters.Project = "",
     run_id: parameters.RunId = "",
     schedule: parameters.Schedule = "",
+    gpus: parameters.Gpus = None,
 ) -> State[Any] | None:
     """Train the rungs, cheapest first, and say which is worth its price. What is left empty comes from rungway.yaml."""
     rows = {"data": data, "test": test, "text_column": text_column, "label_column": label_column}
@@ -62,7 +62,6 @@ def train_rung(
     data: parameters.Data = "",
     cap_usd: parameters.Cap = None,
     provider: parameters.Provider = "",
-    gpus: parameters.Gpus = None,
     model: parameters.Model = "",
     seeds: parameters.Seeds = "",
     test: parameters.Test = "",
@@ -72,6 +71,7 @@ def train_rung(
     project: parameters.Project = "",
     run_id: parameters.RunId = "",
     schedule: parameters.Schedule = "",
+    gpus: parameters.Gpus = None,
 ) -> State[Any] | None:
     """Train one rung, book its cost and pass the budget gate. What is left empty comes from rungway.yaml."""
     with retrying_only_what_may_pass():

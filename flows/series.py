@@ -36,11 +36,11 @@ def sweep(
     data: parameters.Data = "",
     cap_usd: parameters.Cap = None,
     provider: parameters.Provider = "",
-    gpus: parameters.Gpus = None,
     model: parameters.Model = "",
     config: parameters.Config = "",
     project: parameters.Project = "",
     run_id: parameters.RunId = "",
+    gpus: parameters.Gpus = None,
 ) -> None:
     """Try recipe settings under one cap, and rank them on validation. What is left empty comes from rungway.yaml."""
     space = {"values": parse_values(values.split()), "rung": rung, "samples": samples, "max_parallel": max_parallel}

@@ -30,13 +30,13 @@ def smoke(
     data: parameters.Data = "",
     cap_usd: parameters.Cap = None,
     provider: parameters.Provider = "",
-    gpus: parameters.Gpus = None,
     model: parameters.Model = "",
     batch: Annotated[int, Field(ge=1, description="For a causal language model: rows in a step.")] = 4,
     sequence_length: Annotated[int, Field(ge=2, description="For a causal language model: tokens in a row.")] = 512,
     config: parameters.Config = "",
     project: parameters.Project = "",
     run_id: parameters.RunId = "",
+    gpus: parameters.Gpus = None,
 ) -> None:
     """Time a few real steps of the recipe, or of a causal language model, for at most $5 unless told otherwise."""
     with retrying_only_what_may_pass():

@@ -81,7 +81,8 @@ def _roll_up(books: Books, now: datetime, create: bool = True) -> bool:
 
 def _cells(lease: Lease, sheet: Sheet, now: datetime) -> dict[str, str]:
     number = sheet.notation.format
-    gpus = lease.gpu_count if lease.gpu or lease.found else 0  # a cloud's inventory may not name the GPU
+    # A cloud's inventory may not name the GPU, and storage that it shows alone has no hourly price.
+    gpus = lease.gpu_count if lease.gpu or (lease.found and lease.hourly_usd) else 0
     hours = Decimal(gpus * lease.seconds(now) / 3600).quantize(MICRO)
     bill = {} if lease.billed_usd is None else {"actual_cost_usd": number(lease.billed_usd)}
     return {

@@ -22,7 +22,8 @@ GpuCount = Annotated[int, Field(ge=1, le=16)]
 
 class ComputeSettings(BaseModel, extra="forbid", frozen=True):
     provider: str
-    gpus: GpuCount = 1
+    gpus: GpuCount = Field(default=1, exclude_if=lambda count: count == 1)
+    """A lease keeps these settings, and an earlier release can only end it if it knows every key."""
 
 
 class OwnMachineSettings(ComputeSettings, frozen=True):

@@ -66,7 +66,8 @@ def test_the_template_has_every_key_and_the_manual_every_section():
 
 @pytest.mark.parametrize("name", PROVIDERS)
 def test_each_providers_keys_are_documented(name):
-    section = page("providers.md").partition(f"\n## {name}\n")[2].partition("\n## ")[0]
+    text = page("providers.md")
+    section = text.partition("\n## ")[0] + text.partition(f"\n## {name}\n")[2].partition("\n## ")[0]
     assert {key for key in fields_of(PROVIDERS[name].settings) if f"`{key}`" not in section} <= {"provider", "spot"}
 
 

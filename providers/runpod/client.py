@@ -63,7 +63,7 @@ def base_url() -> str:
 class Client:
     def __init__(self, key: str, sleep: Callable[[float], None] = time.sleep) -> None:
         self.fingerprint = _fingerprint(key)
-        self.clock = CloudClock(lambda: self._request("GET", "/v2/pods", {"limit": 1}))
+        self.clock = CloudClock(lambda: _either(lambda: self._request("GET", "/v2/pods", {"limit": 1}), self._ask_time))
         self._key, self._sleep = key, sleep
         self._http = httpx.Client(
             base_url=base_url(),
@@ -165,6 +165,19 @@ class Client:
             return Decimal(str(reply.json()["data"]["myself"]["clientBalance"]))
         return None
 
+    def _ask_time(self) -> Json:
+        """The package's replies have no headers, and a pod cannot be booked as ended without the time."""
+        asked_at = steady.now()
+        try:
+            self._note_time(self._http.post("/graphql", json={"query": "query { myself { id } }"}), asked_at)
+        except httpx.HTTPError as error:
+            raise ProviderError(f"RunPod did not answer ({type(error).__name__})") from None
+        return {}
+
+    def _note_time(self, response: httpx.Response, asked_at: float) -> None:
+        with suppress(ValueError, KeyError):
+            self.clock.observe(parsedate_to_datetime(response.headers["Date"]).timestamp(), asked_at)
+
     def _list(self, path: str, key: str, query: Json | None = None) -> list[Json]:
         items: list[Json] = []
         cursors: list[str] = []
@@ -193,8 +206,7 @@ class Client:
             wait, asked_at = 0.5 * 2**attempt, steady.now()
             try:
                 response = self._http.request(method, path, params=query, json=body)
-                with suppress(ValueError, KeyError):
-                    self.clock.observe(parsedate_to_datetime(response.headers["Date"]).timestamp(), asked_at)
+                self._note_time(response, asked_at)
                 return _read(response)
             except (httpx.ConnectError, httpx.ConnectTimeout) as error:
                 failure: ProviderError = RefusedError(0, str(error) or "timed out")

@@ -31,7 +31,7 @@ class RunPodSettings(CloudSettings, frozen=True):
     gpu_order: Names = DEFAULT_GPUS
     datacenters: Names = Field(default=["US-MD-1", "US-WA-1", "US-CA-2"])
     image: str = Field(default=DEFAULT_IMAGE, min_length=1)
-    min_cuda: str | None = Field(default=None, pattern=r"^\d+\.\d+$")
+    min_cuda: str | None = Field(default=None, pattern=r"^\d+\.\d+$", exclude_if=lambda version: not version)
     """None goes by the image."""
     disk_gb: int = Field(default=40, ge=5)
     volume: str = Field(default="auto", min_length=1)

@@ -24,13 +24,13 @@ class Config(Settings):
     overrides: Layer
     """All that was laid over rungway.yaml, outside the experiment."""
 
-    def compute_for(self, *, local: bool, gpus: Sequence[str] = ()) -> list[Layer]:
-        """`gpus` replaces each cloud's order. Work that is always `local` uses no GPU, so no count applies to it."""
+    def compute_for(self, *, local: bool, gpus: Sequence[str] = (), image: str | None = None) -> list[Layer]:
+        """`gpus` and `image` replace each cloud's own. Work that is always `local` uses no GPU, so it has no count."""
         if local:
-            listed = [each | {"gpus": 1} for each in self.compute if each["provider"] == "local"]
-            return listed or [_entry({"provider": "local"})]
-        order = {"gpu_order": list(gpus)}
-        return [_entry(each | order, "--gpu") if gpus and "gpu_order" in each else each for each in self.compute]
+            listed = [each for each in self.compute if each["provider"] == "local"]
+            return [_entry(each | {"gpus": 1}) for each in listed or [{"provider": "local"}]]
+        asked = {key: value for key, value in (("gpu_order", list(gpus)), ("image", image)) if value}
+        return [_entry(each | asked, "--gpu") if asked and "gpu_order" in each else each for each in self.compute]
 
 
 def flag_layer(base: Path, **flags: Any) -> Layer:

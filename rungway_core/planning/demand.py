@@ -32,19 +32,20 @@ class Demand:
     @property
     def compute(self) -> list[dict[str, Any]]:
         command = self.run.record.command
-        entries = self.run.config.compute_for(
-            local=bool(self.rung and self.rung.local), gpus=command.gpus if command else ()
-        )
+        asked: dict[str, Any] = {"gpus": command.gpus, "image": command.image} if command else {}
+        entries = self.run.config.compute_for(local=bool(self.rung and self.rung.local), **asked)
         return [self._with_room(entry) for entry in entries]
+
+    @property
+    def trials(self) -> int:
+        return 1
 
     def _with_room(self, entry: dict[str, Any]) -> dict[str, Any]:
         """A volume or disk that is left at its default size grows to hold the job's checkpoints."""
         if not (self.rung and (size := self.run.training.size)):
             return entry
-        at_once = entry["gpus"] * (self.run.config.cells_per_gpu or MOST_ON_A_GPU)
-        stored = stored_gb(
-            size, self.rung, at_once if self.run.record.series else min(len(self.run.training.cells), at_once)
-        )
+        at_once = entry.get("gpus", 1) * (self.run.config.cells_per_gpu or MOST_ON_A_GPU)
+        stored = stored_gb(size, self.rung, min(self.trials * len(self.run.training.cells), at_once))
         # The disk also has the checkpoints that are being written, the base model and the packages.
         needed, fields = (
             {"volume_gb": stored, "disk_gb": 2 * stored + 10},

@@ -58,7 +58,7 @@ def test_four_cells_on_two_rented_gpus_predict_as_they_do_one_at_a_time(served, 
     for gpus in (2, 1):
         with serving() as standin:
             served.env.update(standin.environment)
-            run = served.root / "runs" / served.json("run", "--yes", "--fresh", "--gpus", gpus)["run_id"]
+            run = served.root / "runs" / served.json("run", "--yes", "--gpus", gpus)["run_id"]
             charged = standin.charged()
         lease = [row for row in served.ledger_rows() if row["target"] == "lora"][-1]
         record_property(f"{gpus} GPUs: ledger and bill", (lease["actual_cost_usd"], charged))

@@ -1,6 +1,7 @@
 import os
 import subprocess
 import sys
+import time
 from decimal import Decimal
 
 import pytest
@@ -214,6 +215,11 @@ def test_without_rest_pods_are_listed_and_ended_through_the_package(standin, cli
     client.delete_pod(first)
     assert (client.pod(first), [pod.id for pod in standin.live_pods()]) == (None, [late])
     assert sys.modules["runpod"].api_key != KEY
+
+
+def test_the_time_is_known_when_rest_drops_every_call(standin, client):
+    standin.rest_answer = Answer(None)
+    assert client.now().timestamp() == pytest.approx(time.time(), abs=60)
 
 
 @pytest.mark.parametrize("answer", [Answer(401, "Unauthorized"), Answer(410, "gone"), Answer(502), Answer(None)])

@@ -18,7 +18,7 @@ def test_each_event_of_a_real_job_has_its_type(tmp_path, tiny_model):
 
 def test_the_names_are_those_that_the_uploaded_code_uses():
     paths = [*REPOSITORY.glob("trainer/**/*.py"), *REPOSITORY.glob("providers/machine/*.py")]
-    emitted = r'(?:\.emit|\.report)\(\s*(?:\{"event": )?"(\w+)"|dumps\(\{"event": "(\w+)"'
+    emitted = r'(?:\.emit|\.announce|\.report)\(\s*(?:\{"event": )?"(\w+)"|dumps\(\{"event": "(\w+)"'
     assert {"".join(found) for path in paths for found in re.findall(emitted, path.read_text())} == set(JOB_EVENTS)
 
 

@@ -5,9 +5,11 @@ import pytest
 from leasing.controller import Controller
 from providers.errors import AccountError
 from providers.registry import build_provider
+from providers.runpod.settings import RunPodSettings
 from rungway_core.errors import ConfigError
 from rungway_core.planning.plan import Plan
 from rungway_core.work.command import CommandWork
+from rungway_core.work.series.batch import LAUNCHER
 from tests.providers.nvidia_driver import install_driver
 from tests.rungway_core.test_config import load
 from tests.standins.cloud import Cloud, FakeClock
@@ -29,8 +31,33 @@ COMPUTE = "compute: [{provider: local, gpus: 2}, {provider: modal}]\n"
 )
 def test_the_count_lies_over_each_entrys_own_except_for_work_that_is_always_local(project, text, flags, counts):
     config = load(project, text, **flags)
-    assert [entry["gpus"] for entry in config.compute_for(local=False, gpus=["L4"])] == counts
-    assert [entry["gpus"] for entry in config.compute_for(local=True)] == [1]
+    assert [entry.get("gpus", 1) for entry in config.compute_for(local=False, gpus=["L4"])] == counts
+    assert [entry.get("gpus", 1) for entry in config.compute_for(local=True)] == [1]
+
+
+def test_settings_at_their_defaults_have_no_key_that_an_earlier_release_would_refuse_in_a_lease(project):
+    [entry] = load(project, "", provider="runpod", gpus=1).compute
+    assert not {"gpus", "min_cuda"} & set(entry)
+
+
+def test_stock_is_asked_for_with_the_cuda_of_the_commands_image(project):
+    run = new_run(project.root, budget={"run_cap_usd": 1}, compute=[{"provider": "runpod"}])
+    work = CommandWork.draft(run, {"argv": ["true"], "include": [], "image": "mine:cuda12.8"})
+    assert [RunPodSettings(**entry).cuda_for() for entry in work.compute] == ["12.8"]
+
+
+@pytest.mark.parametrize(
+    ("command", "takes_all"),
+    [
+        ("/opt/bin/torchrun train.py", True),
+        ("sh -c cd x;torchrun train.py", True),
+        ("python -m torch.distributed.run train.py", True),
+        ("python train.py --deepspeed deepspeed/zero.json", False),
+        ("python torchrun.py", False),
+    ],
+)
+def test_a_launcher_is_known_wherever_the_command_names_it(command, takes_all):
+    assert bool(LAUNCHER.search(command)) == takes_all
 
 
 @pytest.mark.parametrize("count", [0, 17, "L4"])

@@ -80,7 +80,7 @@ def test_a_gpu_that_is_too_small_is_named_and_skipped(demand_of, world):
     world.cloud.catalog = [L4, H100]
     plan = Plan(world.controller, [demand_of(1e6, parameters=2e9)])
     assert plan.taken["full-ft"].offer == H100
-    assert plan.advice() == ["L4 is too small: full-ft needs over 40 GB, and it has 24."]
+    assert plan.advice() == ["L4 is too small: full-ft needs over 41 GB, and it has 24."]
 
 
 def test_a_cheaper_unlisted_gpu_and_a_quicker_local_run_are_pointed_out(demand_of, world):

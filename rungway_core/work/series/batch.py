@@ -5,11 +5,11 @@ Only the controller deals, so no unit is in two live batches.
 
 import json
 import math
+import re
 from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import replace
 from functools import cached_property
-from pathlib import Path
 from typing import NamedTuple
 
 from leasing.controller import Controller
@@ -37,7 +37,9 @@ START = f'import os, runpy; runpy.run_path(os.environ["RUNGWAY_JOB_DIR"] + "/{PR
 TRIAL_SET_UP_S = 3
 TRIALS_A_GPU = 16
 """How many are handed to the trainer at once, which starts those that fit."""
-LAUNCHERS = {"torchrun", "torch.distributed.run", "torch.distributed.launch", "accelerate", "deepspeed", "mpirun"}
+LAUNCHER = re.compile(
+    r"(?<![\w.-])(torchrun|torch\.distributed\.(run|launch)|accelerate launch|deepspeed|mpirun)(?![\w./-])"
+)
 
 
 class BatchTarget(Target):
@@ -47,6 +49,10 @@ class BatchTarget(Target):
         self.run, self.name, self.side_by_side = store.run, batch.name, batch.side_by_side
         self._store, self._batch, self._series, self._values = store, batch, store.series, store.units()
         self.rung = RUNGS[self.run.training.experiment.rungs[0]] if self.run.record.training else None
+
+    @property
+    def trials(self) -> int:
+        return len(self._values)
 
     def unfinished(self) -> list[str]:
         self._store.unpack(self._batch, settled=False)
@@ -62,7 +68,7 @@ class BatchTarget(Target):
             argvs = {unit: [unit_pool.PYTHON, "-m", "trainer", f"{unit}.json"] for unit in left}
         # The trainer places its own trials. A launcher such as torchrun takes all the GPUs for each of its units.
         served = bool(self.rung and not self.rung.local)
-        spread = command is not None and offer.gpu_count > 1 and not LAUNCHERS & {Path(w).name for w in command.argv}
+        spread = command is not None and offer.gpu_count > 1 and not LAUNCHER.search(" ".join(command.argv))
         at_a_time = TRIALS_A_GPU * offer.gpu_count if served else max(self._series.at_a_time, offer.gpu_count * spread)
         orders = {
             "units": [{"id": unit, "argv": argv, "values": self._values[unit]} for unit, argv in argvs.items()],
