@@ -159,7 +159,7 @@ class Workers:
 
     def _look_at_gpus(self) -> bool:
         """From processes of the kind that will use them. Says whether all could be seen that way."""
-        if os.environ.get("CUDA_VISIBLE_DEVICES") == "" or not self.context.gpus:
+        if os.environ.get("CUDA_VISIBLE_DEVICES") == "" or not (self.context.gpus and torch.version.cuda):
             return True
         scouts = []
         for gpu in self.gpus:

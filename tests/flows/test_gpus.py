@@ -34,7 +34,7 @@ def test_items_get_a_gpu_each(served, tmp_path):
 
 @pytest.mark.long
 def test_a_sweep_loads_its_model_once_and_its_trials_score_as_they_do_one_at_a_time(served, tmp_path, tiny_model):
-    served.env |= gpu.driver(tmp_path / "bin", 2)
+    served.env |= gpu.environment(tmp_path / "site", "none") | gpu.driver(tmp_path / "bin", 2)
     scores = []
     for gpus in (2, 1):
         served.configure(data="data.csv", model=str(tiny_model), gpus=gpus)
@@ -54,15 +54,15 @@ def test_a_sweep_loads_its_model_once_and_its_trials_score_as_they_do_one_at_a_t
 def test_four_cells_on_two_rented_gpus_predict_as_they_do_one_at_a_time(served, serving, entry, record_property):
     ladder = {"data": "data.csv", "model": MINILM, "rungs": ["lora"], "seeds": [1, 2, 3, 4], "recipe": {"epochs": 8}}
     served.configure(**ladder, compute=[entry])
-    predictions = []
+    predictions, booked = [], []
     for gpus in (2, 1):
         with serving() as standin:
             served.env.update(standin.environment)
             run = served.root / "runs" / served.json("run", "--yes", "--gpus", gpus)["run_id"]
             charged = standin.charged()
-        lease = [row for row in served.ledger_rows() if row["target"] == "lora"][-1]
-        record_property(f"{gpus} GPUs: ledger and bill", (lease["actual_cost_usd"], charged))
-        assert charged <= float(lease["actual_cost_usd"]) <= 1.01 * charged
+        booked.append(served.json("ledger", "check")["total_usd"] - sum(booked))
+        record_property(f"{gpus} GPUs: ledger and bill", (booked[-1], charged))
+        assert booked[-1] == pytest.approx(charged, rel=0.01)
         records = [json.loads(path.read_text()) for path in run.glob("lora/cells/*/record.json")]
         assert {record["gpu_index"] for record in records} == set(range(gpus))
         predictions.append({path.relative_to(run): path.read_bytes() for path in run.glob("lora/cells/**/*.parquet")})
