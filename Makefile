@@ -38,6 +38,8 @@ bench: $(READY)
 gpu-check: export PYTHONPATH := $(CURDIR)/.gpu-packages$(if $(PYTHONPATH),:$(PYTHONPATH))
 gpu-check: export HF_HUB_OFFLINE ?= 1
 gpu-check: export HF_HUB_DISABLE_TELEMETRY := 1
+gpu-check: export HF_HUB_DISABLE_PROGRESS_BARS := 1
+gpu-check: export TRANSFORMERS_VERBOSITY ?= error
 gpu-check:
 	for name in $(GPU_PACKAGES); do $(PYTHON) -c "import importlib.metadata as m; m.version('$$name')" 2> /dev/null || \
 		$(PYTHON) -m pip install --quiet --no-index --no-deps --find-links $(WHEELS) --target .gpu-packages $$name || exit; done
