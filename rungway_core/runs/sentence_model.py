@@ -95,7 +95,7 @@ def _json(model: ModelRef, name: str, *, needed: bool = False) -> Any:
 def _file(model: ModelRef, name: str) -> Path | None:
     """A Hub that cannot be reached raises, since a model would otherwise be pooled in the wrong way."""
     from huggingface_hub import hf_hub_download, is_offline_mode, try_to_load_from_cache
-    from huggingface_hub.errors import LocalEntryNotFoundError, RemoteEntryNotFoundError
+    from huggingface_hub.errors import HfHubHTTPError, LocalEntryNotFoundError, RemoteEntryNotFoundError
 
     if model.is_folder:
         return path if (path := Path(model.name, name)).is_file() else None
@@ -105,7 +105,10 @@ def _file(model: ModelRef, name: str) -> Path | None:
         return Path(hf_hub_download(model.name, name, revision=model.revision))
     except RemoteEntryNotFoundError:
         return None
-    except LocalEntryNotFoundError:
-        if is_offline_mode():  # the cache is then all that there is of the model
+    except LocalEntryNotFoundError as error:
+        # A mirror's 404 lacks the Hub's own error code. Offline, the cache is all that there is of the model.
+        if is_offline_mode() or (
+            isinstance(cause := error.__cause__, HfHubHTTPError) and cause.response.status_code == 404
+        ):
             return None
         raise
