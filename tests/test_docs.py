@@ -67,8 +67,10 @@ def test_the_template_has_every_key_and_the_manual_every_section():
 @pytest.mark.parametrize("name", PROVIDERS)
 def test_each_providers_keys_are_documented(name):
     text = page("providers.md")
-    section = text.partition("\n## ")[0] + text.partition(f"\n## {name}\n")[2].partition("\n## ")[0]
-    assert {key for key in fields_of(PROVIDERS[name].settings) if f"`{key}`" not in section} <= {"provider", "spot"}
+    assert "Every entry takes `gpus`" in text.partition("\n## ")[0]
+    section = text.partition(f"\n## {name}\n")[2].partition("\n## ")[0]
+    missing = {key for key in fields_of(PROVIDERS[name].settings) if f"`{key}`" not in section}
+    assert missing <= {"provider", "spot", "gpus"}
 
 
 def test_the_deployments_and_their_parameters_are_documented():
