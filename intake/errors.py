@@ -1,6 +1,7 @@
 """What can be wrong with a table."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
+from itertools import islice
 
 SHOWN_PROBLEMS = 10
 
@@ -27,3 +28,7 @@ class Problems:
     def __str__(self) -> str:
         hidden = self.count - len(self.shown)
         return "\n".join([*self.shown, *([f"... and {hidden:,} more"] if hidden else [])])
+
+
+def some(names: Collection[str], shown: int = 5) -> str:
+    return ", ".join(map(repr, islice(names, shown))) + (f" and {len(names) - shown:,} more" * (len(names) > shown))

@@ -44,6 +44,10 @@ class Failed(str):
         return f"is the error {self}" if self else "is a formula with no saved result; open the workbook and save it"
 
 
+class Unlabelled(str):
+    """An empty cell that its format marks as not labelled yet, which is not the same as having no label."""
+
+
 @dataclass
 class Table:
     source: str
@@ -94,6 +98,8 @@ def plain(value: object) -> object:
     if isinstance(value, Number):
         # What no float or int can hold stays text.
         return json.loads(value) if abs(float(value)) != float("inf") else str(value)
+    if isinstance(value, Unlabelled):
+        return None
     if isinstance(value, Shown):
         return value.value if value.number_format == "General" else str(value)
     if isinstance(value, list):
