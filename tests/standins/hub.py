@@ -37,20 +37,25 @@ def serving(handler):
 
 
 @contextmanager
-def serving_datasets(repositories):
-    """`repositories` maps (name, revision) to its files. Yields the address to use as HF_ENDPOINT."""
-    by_commit = {commit_of(*key): files for key, files in repositories.items()}
+def serving_datasets(repositories, requests=None):
+    """`repositories` maps (name, revision) to its files, and `requests` gains each path. Yields the HF_ENDPOINT."""
 
     class Handler(Replying):
         def do_GET(self):
             path = unquote(urlsplit(self.path).path)
+            by_commit = {commit_of(*key): files for key, files in repositories.items()}
+            if requests is not None:
+                requests.append(path)
             if match := re.fullmatch(r"/api/datasets/([^/]+/[^/]+)(?:/revision/(.+))?", path):
                 commit = commit_of(match[1], match[2] or "main")
                 if commit in by_commit:
                     siblings = [{"rfilename": name} for name in by_commit[commit]]
                     return self.reply(200, json.dumps({"id": match[1], "sha": commit, "siblings": siblings}).encode())
+                if (match[1], "main") in repositories:
+                    return self.reply(404, b"{}", {"X-Error-Code": "RevisionNotFound"})
             elif match := re.fullmatch(r"/datasets/[^/]+/[^/]+/resolve/(\w+)/(.+)", path):
-                body = by_commit[match[1]][match[2]]
+                if (body := by_commit[match[1]].get(match[2])) is None:
+                    return self.reply(404, b"{}", {"X-Error-Code": "EntryNotFound", "X-Repo-Commit": match[1]})
                 return self.reply(200, body, {"X-Repo-Commit": match[1], "ETag": hashlib.sha1(body).hexdigest()})
             return self.reply(404, b"{}", {"X-Error-Code": "RepoNotFound"})
 
