@@ -14,7 +14,8 @@ import numpy as np
 import torch
 
 from benchmarks.speed_sides import rungway, stock_trainer
-from trainer.data import Corpus, Indices
+from trainer.corpus import Corpus
+from trainer.data import Indices
 from trainer.device import find_device
 from trainer.errors import in_brief
 from trainer.made_up import LABELS, WORDS, write_model

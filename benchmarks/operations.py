@@ -14,7 +14,8 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from trainer.checkpoint import Progress
 from trainer.context import JobContext
-from trainer.data import load_cell_rows, load_corpus
+from trainer.corpus import load_corpus
+from trainer.data import load_cell_rows
 from trainer.device import Device
 from trainer.made_up import write_inputs, write_model
 from trainer.neural import NeuralTrainer

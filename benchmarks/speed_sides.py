@@ -16,7 +16,8 @@ import numpy as np
 import torch
 
 from trainer.context import JobContext
-from trainer.data import CellRows, Corpus
+from trainer.corpus import Corpus
+from trainer.data import CellRows
 from trainer.device import find_device
 from trainer.recipe import EFFECTIVE_BATCH, Recipe
 from trainer.spec import Cell, ModelRef, TrainSpec

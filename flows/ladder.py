@@ -12,6 +12,7 @@ from flows.current_run import this_run
 from flows.scheduling import taking_turn
 from flows.single_job import smoke
 from flows.steps import run_steps
+from intake.settings import DataSettings
 from ledger.money import usd
 from rungway_core.config.settings import RungName
 from rungway_core.errors import JobError
@@ -45,9 +46,15 @@ def ladder(
     run_id: parameters.RunId = "",
     schedule: parameters.Schedule = "",
     gpus: parameters.Gpus = None,
+    validation: parameters.Validation = "",
+    split_column: parameters.SplitColumn = "",
+    pair_column: parameters.PairColumn = "",
+    multi_label: parameters.MultiLabel = False,
+    no_header: parameters.NoHeader = False,
+    extends: parameters.Extends = "",
 ) -> State[Any] | None:
     """Train the rungs, cheapest first, and say which is worth its price. What is left empty comes from rungway.yaml."""
-    rows = {"data": data, "test": test, "text_column": text_column, "label_column": label_column}
+    rows = _data_flags(locals())
     spending = {"provider": provider, "gpus": gpus, "cap": cap_usd}
     run = this_run(project, config, rungs=rungs, model=model, seeds=seeds, **spending, **rows)
     with taking_turn(run, schedule) as skipped:
@@ -72,10 +79,16 @@ def train_rung(
     run_id: parameters.RunId = "",
     schedule: parameters.Schedule = "",
     gpus: parameters.Gpus = None,
+    validation: parameters.Validation = "",
+    split_column: parameters.SplitColumn = "",
+    pair_column: parameters.PairColumn = "",
+    multi_label: parameters.MultiLabel = False,
+    no_header: parameters.NoHeader = False,
+    extends: parameters.Extends = "",
 ) -> State[Any] | None:
     """Train one rung, book its cost and pass the budget gate. What is left empty comes from rungway.yaml."""
     with retrying_only_what_may_pass():
-        rows = {"data": data, "test": test, "text_column": text_column, "label_column": label_column}
+        rows = _data_flags(locals())
         spending = {"provider": provider, "gpus": gpus, "cap": cap_usd}
         run = this_run(project, config, rungs=[rung], model=model, seeds=seeds, **spending, **rows)
         with taking_turn(run, schedule) as skipped:
@@ -83,6 +96,11 @@ def train_rung(
                 clear_full_fine_tune(target := RungTarget(_ladder_of(run).run, rung))
                 run_steps(target)
             return skipped
+
+
+def _data_flags(arguments: dict[str, Any]) -> dict[str, Any]:
+    """A box that is not ticked is left to rungway.yaml, as an empty field is."""
+    return {name: value for name, value in arguments.items() if value and name in ("data", *DataSettings.model_fields)}
 
 
 def _ladder_of(run: Run) -> LadderWork:

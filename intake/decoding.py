@@ -76,10 +76,6 @@ def open_bytes(path: Path, source: str) -> BinaryIO:
         raise DataError(f"{source}: cannot be read ({error.strerror}).") from None
 
 
-def open_text(path: Path, source: str, encoding: str | None = None) -> TextFile:
-    return _examine(source, partial(open_bytes, path, source), encoding)
-
-
 def hold_text(path: Path, limit: int = MAX_TEXT_BYTES) -> TextFile:
     """Reads the bytes once, so that the file may be a pipe, or be replaced meanwhile."""
     with open_bytes(path, source := str(path)) as file:
@@ -87,14 +83,14 @@ def hold_text(path: Path, limit: int = MAX_TEXT_BYTES) -> TextFile:
         raw = b"" if too_large else b"".join(islice(iter(partial(file.read, CHUNK), b""), limit // CHUNK + 1))
     if too_large or len(raw) > limit:
         raise DataError(f"{source}: the file is larger than {spell(limit)}, the limit for a file of this kind.")
-    return _examine(source, partial(io.BytesIO, raw), None)
+    return examine(source, partial(io.BytesIO, raw), None)
 
 
 def read_text(path: Path, limit: int = MAX_TEXT_BYTES) -> str:
     return hold_text(path, limit).start()
 
 
-def _examine(source: str, opener: Callable[[], BinaryIO], stated: str | None) -> TextFile:
+def examine(source: str, opener: Callable[[], BinaryIO], stated: str | None) -> TextFile:
     with opener() as stream:
         sample = _sample(stream)
     for magic, kind in NOT_TEXT.items():

@@ -2,78 +2,111 @@
 
 import re
 from collections.abc import Iterable
-from pathlib import Path
+from functools import partial
+from pathlib import Path, PurePosixPath
 from typing import Protocol
 
-from intake.decoding import OLD_OFFICE, ZIP, open_bytes, open_text
+from intake.archives import Entry, decompressed, members
+from intake.decoding import OLD_OFFICE, ZIP, examine
 from intake.errors import DataError
+from intake.folders import files_in, open_folder
 from intake.formats.delimited import DelimitedWriter, open_delimited
+from intake.formats.fasttext import is_fasttext, open_fasttext
 from intake.formats.json_rows import JsonWriter, open_json
-from intake.limits import MAX_DATASET_BYTES, MAX_ROWS, check_rows, spell
+from intake.limits import MAX_ROWS, check_rows, check_size
+from intake.source import WHOLE, Source
 from intake.table import ReadOptions, Stream, Table
 from intake.writing import replacing
 
 JSON_SUFFIXES = (".json", ".jsonl", ".ndjson")
 SUFFIXES = (".parquet", *JSON_SUFFIXES, ".csv", ".tsv")
 WORKBOOK_SUFFIXES = (".xlsx", ".xlsm")
-WITH_SHEET = re.compile(r"(.+?\.xls[xm])#(.+)", re.IGNORECASE)
+WITH_PART = re.compile(r"(.+?\.(?:xls[xm]|json|zip|gz|bz2|xz))#(.+)", re.IGNORECASE)
 LOOKS_LIKE_JSON = re.compile(r'\s*(\[\s*)?\{\s*"')
 LOOKS_LIKE_MARKUP = re.compile(r"\s*<(!doctype|html|\?xml|table)\b", re.IGNORECASE)
+MOST_NESTED_ARCHIVES = 3
 
 
-def split_sheet(path: Path) -> tuple[Path, str | None]:
-    """FILE.xlsx#SHEET as the file and the sheet."""
-    match = WITH_SHEET.fullmatch(path.name)
+def split_part(path: Path) -> tuple[Path, str | None]:
+    """FILE#PART as the file, and its sheet or split."""
+    match = WITH_PART.fullmatch(path.name)
     return (path.with_name(match[1]), match[2]) if match and not path.exists() else (path, None)
 
 
-def open_table(path: Path, options: ReadOptions, source: str | None = None) -> Stream:
-    """`source` is what messages call the file."""
-    path, sheet = split_sheet(path)
-    source, suffix = source or str(path), path.suffix.lower()
+def open_path(path: Path, options: ReadOptions, source: str | None = None) -> Source:
+    """`source` is what messages call the file or folder."""
+    path, part = split_part(path)
+    source = source or str(path)
+    if path.is_dir():
+        return open_folder(source, files_in(path, source), options, part, _open_entry)
     if path.exists() and not path.is_file():
-        kind = "a folder" if path.is_dir() else "a pipe or a device, which cannot be read twice"
-        raise DataError(f"{source}: this is {kind}. Name a file.")
-    with open_bytes(path, source) as raw:
-        magic = raw.read(4)
-    if options.in_memory and path.stat().st_size > MAX_DATASET_BYTES:
-        raise DataError(
-            f"{source}: the file is larger than {spell(MAX_DATASET_BYTES)}, the limit for training. Use a sample."
-        )
-    _check_name(source, suffix, magic)
+        raise DataError(f"{source}: this is a pipe or a device, which cannot be read twice. Name a file.")
+    return _open_entry(Entry.on_disk(path, source), options, part)
 
+
+def open_table(path: Path, options: ReadOptions, source: str | None = None) -> Stream:
+    """For a file that is to hold one table."""
+    if WHOLE not in (found := open_path(path, options, source)).sides:
+        raise DataError(f"{found.name}: this file holds several splits. Download it, and name it on its own.")
+    [stream] = found.tables(WHOLE)
+    stream.head.notes += found.notes
+    return stream
+
+
+def _open_entry(entry: Entry, options: ReadOptions, part: str | None, depth: int = 0) -> Source:
+    if options.in_memory:
+        check_size(entry.source, entry.size)
+    entry = decompressed(entry, options.in_memory)
+    source, suffix, start = entry.source, entry.suffix, entry.start(262)
+    _check_name(source, suffix, start)
     # These two import their libraries, which the other formats should not wait for.
     if suffix in WORKBOOK_SUFFIXES:
         from intake.formats.workbook import open_workbook
 
-        return open_workbook(path, source, sheet, options)
-    if suffix == ".parquet" or magic == b"PAR1":
+        return Source.whole(source, open_workbook(entry.as_path(), source, part, options))
+    if start.startswith(ZIP):
+        if PurePosixPath("[Content_Types].xml") in (files := members(entry, options.in_memory)):
+            raise DataError(
+                f"{source}: this is an Office document. If it is an Excel workbook, end its name with .xlsx."
+            )
+        if depth == MOST_NESTED_ARCHIVES:
+            raise DataError(f"{source}: there are too many archives inside each other. Unpack them.")
+        return open_folder(source, files, options, part, partial(_open_entry, depth=depth + 1))
+    if suffix == ".parquet" or start.startswith(b"PAR1"):
         from intake.formats.parquet import open_parquet
 
-        return open_parquet(path, source, options)
+        found = Source.whole(source, open_parquet(entry.as_path(), source, options))
+    else:
+        found = _open_text(entry, options, part)
+    if part and suffix not in JSON_SUFFIXES:
+        raise DataError(f"{source}: it is one table, and has no part {part!r}.")
+    return found
 
-    file = open_text(path, source, options.encoding)
-    start = file.start(1000)
-    if LOOKS_LIKE_MARKUP.match(start):
+
+def _open_text(entry: Entry, options: ReadOptions, part: str | None) -> Source:
+    file = examine(source := entry.source, entry.open, options.encoding)
+    if LOOKS_LIKE_MARKUP.match(start := file.start(20_000)):
         raise DataError(f"{source}: this is a web page or XML, not a table; download or save the data as CSV or .xlsx.")
-    if suffix in JSON_SUFFIXES or LOOKS_LIKE_JSON.match(start):
+    if entry.suffix in JSON_SUFFIXES or LOOKS_LIKE_JSON.match(start):
         if options.in_memory and file.line_count > MAX_ROWS:  # far sooner than parsing them would
             check_rows(source, sum(line.startswith("{") for line in file.lines()))
-        stream = open_json(file.open, source, in_memory=options.in_memory)
-        stream.head.notes += file.notes
-        return stream
-    return open_delimited(file, options, prefer="\t" if suffix == ".tsv" else ",")[0]
+        found = open_json(file.open, source, options, part)
+        found.notes.extend(file.notes)
+        return found
+    if is_fasttext(start, options):
+        return Source.whole(source, open_fasttext(file))
+    return Source.whole(source, open_delimited(file, options, {".tsv": "\t", ".csv": ","}.get(entry.suffix))[0])
 
 
-def _check_name(source: str, suffix: str, magic: bytes) -> None:
-    if magic == OLD_OFFICE:
+def _check_name(source: str, suffix: str, start: bytes) -> None:
+    if start.startswith(OLD_OFFICE):
         cause = "this is an old .xls Excel workbook, or one with a password; save it as .xlsx without one, or as CSV"
-    elif magic == ZIP and suffix in (".ods", ".numbers", ".xlsb"):
+    elif start.startswith(ZIP) and suffix in (".ods", ".numbers", ".xlsb"):
         cause = f"{suffix} files cannot be read; save it as .xlsx or CSV"
-    elif magic == ZIP and suffix not in WORKBOOK_SUFFIXES:
-        cause = "this is an Excel workbook or a zip archive; end its name with .xlsx, or unpack it"
-    elif magic != ZIP and suffix in WORKBOOK_SUFFIXES:
+    elif not start.startswith(ZIP) and suffix in WORKBOOK_SUFFIXES:
         cause = "this is not an Excel workbook, despite its name; if it is CSV, end its name with .csv"
+    elif start[257:] == b"ustar" and b"\0" in start:
+        cause = "this is a tar archive; unpack it, and name its folder"
     else:
         return
     raise DataError(f"{source}: {cause}.")

@@ -1,16 +1,25 @@
-"""Labels that may not mean what their author thinks: near twins, and several in one row."""
+"""Labels as people write them: several in a cell, a column for each, and near twins."""
 
+import ast
+import json
 import re
 import unicodedata
 from collections import Counter, defaultdict
+from collections.abc import Collection, Iterable
+from contextlib import suppress
+from itertools import combinations
 
-from intake.errors import DataError
 from intake.table import Table, as_text
 
 INVISIBLE = "\ufeff\u200b\u200e\u200f\u2060"
-SEPARATORS = re.compile(r"[;|,\n]")
+SEPARATORS = ";|,#\n\t\u3001\uff0c\uff1b"
 LIST_MARKS = " \t\r[]{}()'\""
-FLAGS = {"0", "1", "0.0", "1.0", "true", "false", ""}
+# As Python, NumPy, JSON and PostgreSQL print a list: ['a', 'b'], ['a' 'b'], ("a",), {a,b}.
+WRITTEN_LIST = re.compile(r"""\[[^][]*]|\[\s*['"].*['"]\s*]|\{[^{}]*}|\((?:\s*['"].*|[\d\s,]*)\)|set\(\)""", re.DOTALL)
+QUOTED = re.compile(r""""(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*'""")
+FLAGS = dict.fromkeys(("1", "1.0", "1,0", "true", "yes", "y", "x"), True) | dict.fromkeys(
+    ("0", "0.0", "0,0", "false", "no", "n", ""), False
+)
 SHOWN_TWINS = 5
 
 
@@ -26,7 +35,7 @@ def spelling_key(label: str) -> str:
     return " ".join(unicodedata.normalize("NFC", label).casefold().split())
 
 
-def label_notes(labels: list[str]) -> list[str]:
+def label_notes(labels: list[str], multi_label: bool) -> list[str]:
     spellings = defaultdict(list)
     for label in labels:
         spellings[spelling_key(label)].append(label)
@@ -39,30 +48,79 @@ def label_notes(labels: list[str]) -> list[str]:
     ]
     if len(twins) > SHOWN_TWINS:
         notes.append(f"More sets of labels that differ as little: {len(twins) - SHOWN_TWINS:,}.")
-    if combined := _combinations(labels):
+    if not multi_label and (combined := _combinations(labels)):
         notes.append(
             f"Labels such as {combined[0]!r} look like several labels in one cell ({len(combined):,} of them); "
-            "Rungway predicts one label for each text, so each combination counts as a class of its own."
+            "each combination counts as a class of its own unless you add --multi-label."
         )
     return notes
 
 
-def explain_flag_columns(table: Table) -> None:
-    """For a table with no label column: raises if it has a column for each label instead."""
-    flags = []
-    for index, name in enumerate(table.columns):
-        values = {as_text(row[index]).strip().lower() for row in table.rows}
-        if values <= FLAGS and values - {""}:
-            flags.append(name)
-    if len(flags) > 1:
-        raise DataError(
-            f"{table.source}: {', '.join(map(repr, flags[:10]))} look like one 0/1 column for each label, but Rungway "
-            "predicts one label for each text; choose one with --label-column, or combine them into a single column."
-        )
+def flag_of(cell: object) -> bool | None:
+    """Whether a cell of a 0/1 column says yes. None if it says neither."""
+    return FLAGS.get(trimmed(as_text(cell)).lower())
+
+
+def flag_columns(parts: Iterable[Table], taken: Collection[int] = ()) -> list[int]:
+    """The named columns that hold little but yes and no. A stray value is to be reported, not to cost its column."""
+    filled, flags = Counter[int](), Counter[int]()
+    for part in parts:
+        for column in (column for column, name in enumerate(part.columns) if name and column not in taken):
+            for cell, count in Counter(as_text(row[column])[:20] for row in part.rows).items():
+                filled[column] += count * bool(cell.strip())
+                flags[column] += count * bool(cell.strip() and flag_of(cell) is not None)
+    return [column for column, count in filled.items() if count and flags[column] >= 0.8 * count]
+
+
+def listed(cell: object) -> list[object] | None:
+    """The items of a cell that is a list, or is Label Studio's wrapping of one."""
+    if isinstance(cell, dict) and list(cell) == ["choices"]:
+        cell = cell["choices"]
+    return cell if isinstance(cell, list) and not any(isinstance(item, list | dict) for item in cell) else None
+
+
+def split_cells(cells: Collection[str], separator: str | None) -> tuple[dict[str, list[str]], str]:
+    """Gives each cell's labels, and the separators between them.
+
+    Those are the ones that leave the fewest distinct labels, so that `Bills, overdue;Cards` is cut only at the
+    semicolon if the other cells call for that.
+    """
+    lists = {cell: items for cell in cells if (items := _written_list(cell)) is not None}
+    others = [cell for cell in cells if cell not in lists]
+
+    def cut(marks: Iterable[str]) -> dict[str, list[str]]:
+        pattern = re.compile("|".join(map(_between_labels, marks)) or "$^")
+        return {cell: pattern.split(cell) for cell in others}
+
+    def distinct(marks: Iterable[str]) -> int:
+        return len({trimmed(part) for parts in cut(marks).values() for part in parts} - {""})
+
+    seen = [mark for mark in SEPARATORS if any(map(re.compile(_between_labels(mark)).search, others))]
+    choices = [marks for size in range(len(seen)) for marks in combinations(seen, size + 1)] or [(), (" ",)]
+    chosen = (separator,) if separator else min(choices, key=distinct)
+    return lists | cut(chosen), "".join(chosen)
+
+
+def _between_labels(mark: str) -> str:
+    """A hash that ends a word, as in C#, is part of it."""
+    return r"#(?![#\s;|,]|$)" if mark == "#" else re.escape(mark)
+
+
+def _written_list(cell: str) -> list[str] | None:
+    if not WRITTEN_LIST.fullmatch(cell):
+        return None
+    with suppress(ValueError, RecursionError):
+        if (items := listed(json.loads(cell, parse_int=str, parse_float=str))) is not None:
+            return list(map(as_text, items))
+    inside = cell.removeprefix("set")[1:-1]
+    if not QUOTED.sub("", inside).strip(", \r\n"):
+        with suppress(SyntaxError, ValueError):
+            return list(map(ast.literal_eval, QUOTED.findall(inside)))
+    return inside.split() if re.fullmatch(r"[\d\s]*", inside) else [part.strip('" ') for part in inside.split(",")]
 
 
 def _combinations(labels: list[str]) -> list[str]:
     """Labels whose parts all occur in other labels too. A class called "Bills, overdue" is not one of them."""
-    parts = {label: {part.strip(LIST_MARKS) for part in SEPARATORS.split(label)} - {""} for label in labels}
+    parts = {label: {part.strip(LIST_MARKS) for part in re.split(f"[{SEPARATORS}]", label)} - {""} for label in labels}
     uses = Counter(part for each in parts.values() for part in each)
     return [label for label, each in parts.items() if len(each) > 1 and all(uses[part] > 1 for part in each)]

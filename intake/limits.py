@@ -21,9 +21,9 @@ MAX_NESTING = 64
 """This applies to JSON and to the configuration."""
 
 MAX_EXPANSION = 100
-"""How many times its own size a workbook or Parquet file may unpack to, once past the allowance of its format."""
+"""How many times its own size a workbook, Parquet file or archive may unpack to, past its format's allowance."""
 WORKBOOK_ALLOWANCE_BYTES = 64 * MIB
-PARQUET_ALLOWANCE_BYTES = 256 * MIB
+PARQUET_ALLOWANCE_BYTES = ARCHIVE_ALLOWANCE_BYTES = 256 * MIB
 
 MAX_TEXT_BYTES = 256 * MIB
 """This applies to a file that is read in one piece: the ledger, or a log of costs."""
@@ -35,6 +35,13 @@ MAX_CONFIG_VALUES = 100_000
 def spell(size: int) -> str:
     unit, name = (GIB, "GiB") if size >= GIB else (MIB, "MiB") if size >= MIB else (KIB, "KiB")
     return f"{size / unit:,.1f}".removesuffix(".0") + f" {name}"
+
+
+def check_size(source: str, size: int) -> None:
+    if size > MAX_DATASET_BYTES:
+        raise DataError(
+            f"{source}: it is larger than {spell(MAX_DATASET_BYTES)}, the limit for training. Use a sample."
+        )
 
 
 def check_rows(source: str, rows: int) -> None:
@@ -52,9 +59,11 @@ def check_field(where: str, characters: int) -> None:
         raise DataError(f"{where}: a value is longer than {MAX_FIELD_CHARACTERS:,} characters, the limit. Shorten it.")
 
 
-def check_expansion(source: str, packed: int, unpacked: int, allowance: int) -> None:
+def check_expansion(
+    source: str, packed: int, unpacked: int, allowance: int, remedy: str = "save it as CSV or JSON Lines"
+) -> None:
     if unpacked > (most := max(allowance, MAX_EXPANSION * packed)):
         raise DataError(
             f"{source}: its {spell(packed)} unpack to more than {spell(most)}, the limit for a file of that size. "
-            "If the data is real, save it as CSV or JSON Lines."
+            f"If the data is real, {remedy}."
         )

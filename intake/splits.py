@@ -5,16 +5,18 @@ same rows; a cell's own seed carves its validation rows from the rest.
 """
 
 from collections import Counter, defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import compress
 
 import numpy as np
 
-from intake.dataset import Dataset
-from intake.errors import DataError, Problems
+from intake.dataset import HELD_OUT, Dataset, text_key
+from intake.errors import DataError, Problems, some
 from intake.labels import spelling_key
 from intake.limits import MAX_CLASSES
 from intake.settings import DataSettings
+from intake.strata import carve, deal_folds
 
 MAX_GROUPS = 100
 
@@ -35,57 +37,128 @@ class Split:
         return f"seed-{self.seed}" if self.fold is None else f"seed-{self.seed}-fold-{self.fold}"
 
 
-def make_splits(dataset: Dataset, settings: DataSettings, seeds: list[int]) -> list[Split]:
-    _check_labels(dataset, settings)
-    pool = list(range(len(dataset.train)))
-    own_test = list(range(len(dataset.train), len(dataset.rows)))
-    folded = bool(settings.folds or settings.group_column)
-    rng = np.random.default_rng(settings.split_seed)
-    held_out: list[tuple[str | None, list[int]]]
-    if settings.group_column:
-        held_out = list(_groups(dataset, settings.group_column).items())
-    elif settings.folds:
-        held_out = [(None, fold) for fold in _folds(dataset, pool, settings.folds, rng)]
-    else:
-        held_out = [(None, [] if own_test else _carve(dataset, pool, settings.test_fraction, rng))]
+@dataclass(frozen=True)
+class EarlierRun:
+    """How the run that this one extends divided its rows."""
 
-    splits = []
+    name: str
+    keys: list[str]
+    """The `text_key` of each row."""
+    splits: list[Split]
+    """By positions in `keys`. Its models came from the first."""
+
+    def sides(self, dataset: Dataset, seed: int, fold: int | None) -> list[str | None]:
+        """The side that each of the dataset's rows had in the cell most like that one. A new row has None."""
+        split = max(self.splits, key=lambda each: (each.fold == fold, each.seed == seed))
+        # A text that was trained on counts as that, even if a test file repeated it.
+        had = {self.keys[index]: side for side in (*HELD_OUT, "train") for index in getattr(split, side)}
+        return [had.get(text_key(row.text, row.pair)) for row in dataset.rows]
+
+
+def make_splits(
+    dataset: Dataset, settings: DataSettings, seeds: list[int], earlier: EarlierRun | None = None
+) -> list[Split]:
+    _check_labels(dataset, settings)
+    pool, own_validation, own_test = map(dataset.positions, ("train", "validation", "test"))
+    folded = bool(settings.folds or settings.group_column)
+    if folded and own_test and own_validation:
+        raise DataError("With validation and test rows of your own, no rows are left for folds or groups to hold out.")
+    held_out, splits = _held_out(dataset, settings, seeds[0], earlier), []
     for seed in seeds:
         for fold, (group, held) in enumerate(held_out, start=1):
             rest = _without(dataset, pool, held)
             if folded and own_test:  # the test set is given, so the folds take turns as validation
                 train, validation = rest, held
+            elif own_validation:
+                train, validation = rest, own_validation
             else:
                 fraction = settings.validation_fraction or _usual_validation_fraction(len(rest))
-                validation = _carve(dataset, rest, fraction, np.random.default_rng([seed, fold]))
+                had = earlier.sides(dataset, seed, fold if folded else None) if earlier else []
+                validation = _set_aside(dataset, rest, "validation", fraction, np.random.default_rng([seed, fold]), had)
                 train = _without(dataset, rest, validation)
             splits.append(Split(seed, fold if folded else None, group, train, validation, own_test or held))
             _check_split(dataset, splits[-1])
     return splits
 
 
-def split_notes(dataset: Dataset, splits: list[Split]) -> list[str]:
+def _held_out(
+    dataset: Dataset, settings: DataSettings, seed: int, earlier: EarlierRun | None
+) -> list[tuple[str | None, list[int]]]:
+    """The rows that each cell of a seed holds out, with their group."""
+    pool, rng = dataset.positions("train"), np.random.default_rng(settings.split_seed)
+    had = earlier.sides(dataset, seed, None) if earlier else []
+    if earlier and not any(had):
+        raise DataError(f"{dataset.source}: none of its texts is in run {earlier.name}. Are the text columns the same?")
+    if settings.group_column:
+        return list(_groups(dataset, settings.group_column).items())
+    if not (count := settings.folds):
+        return [(None, [] if dataset.test else _set_aside(dataset, pool, "test", settings.test_fraction, rng, had))]
+    if (distinct := len({dataset.text_ids[index] for index in pool})) < count:
+        raise DataError(f"{dataset.source}: {count} folds need at least {count} distinct texts; there are {distinct}.")
+    kept: list[list[int]] = [[] for _ in range(count)]
+    if earlier:
+        if max(split.fold or 0 for split in earlier.splits) != count or earlier.splits[0].group:
+            raise DataError(f"Run {earlier.name} was not divided into {count} folds, so no row can keep its fold.")
+        for fold, own in enumerate(kept, start=1):
+            had = earlier.sides(dataset, seed, fold)
+            own += [index for index in pool if had[index] == ("validation" if dataset.test else "test")]
+            pool = _without(dataset, pool, own)
+    return [(None, sorted(old + new)) for old, new in zip(kept, deal_folds(dataset, pool, count, rng), strict=True)]
+
+
+def _set_aside(
+    dataset: Dataset, rows: list[int], side: str, fraction: float, rng: np.random.Generator, had: Sequence[str | None]
+) -> list[int]:
+    """The rows that `had` this side, and a share of those that had none. Without any that had it, a share of all."""
+    if not any(had):
+        return carve(dataset, rows, fraction, rng)
+    kept, trained = ([index for index in rows if had[index] == each] for each in (side, "train"))
+    free = [index for index in rows if had[index] is None or not (kept or had[index] == "train")]
+    return sorted(kept + carve(dataset, free, fraction, rng, trained))
+
+
+def split_notes(dataset: Dataset, splits: list[Split], earlier: EarlierRun | None = None) -> list[str]:
     """What a reader of the scores should know about how the rows were divided."""
     notes = []
-    counts = Counter(row.label for row in dataset.train)
+    counts = Counter(label for row in dataset.train for label in row.labels)
     if lone := [label for label, count in counts.items() if count == 1]:
-        notes.append(f"Classes with a single row, which cannot be both learnt and tested: {_some(lone)}.")
-    if leaked := leaked_test_rows(dataset):
-        notes.append(f"Test rows that repeat a training text, which flatters the scores: {len(leaked):,}.")
+        notes.append(f"Classes with a single row, which cannot be both learnt and tested: {some(lone)}.")
+    for side in HELD_OUT:
+        if leaked := leaked_rows(dataset, side):
+            notes.append(
+                f"{side.title()} rows that repeat a training text, which flatters the scores: {len(leaked):,}."
+            )
     for split in (split for split in splits if split.seed == splits[0].seed):
-        where = f"group {split.group!r}" if split.group else f"fold {split.fold}"
-        if missing := set(counts) - set(lone) - {dataset.rows[index].label for index in split.train}:
-            notes.append(f"With {where} held out, no training rows are left for {_some(sorted(missing))}.")
+        where = f"group {split.group!r}" if split.group else f"fold {split.fold}" if split.fold else "the other rows"
+        if missing := set(counts) - set(lone) - _labels_in(dataset, split.train):
+            notes.append(f"With {where} held out, no training rows are left for {some(sorted(missing))}.")
             if split is splits[0]:
                 notes.append("The saved models come from that cell, so they will never predict what it lacks.")
         if dropped := len(dataset.rows) - len(split.train) - len(split.validation) - len(split.test):
             notes.append(f"With {where} held out, copies of its texts are left out of training: {dropped:,} rows.")
+    if dataset.multi_label and splits and (unset := set(counts) - _labels_in(dataset, splits[0].validation)):
+        notes.append(f"Labels with no validation row, whose threshold stays at 0.5: {some(sorted(unset))}.")
+    if earlier and splits:
+        had = earlier.sides(dataset, earlier.splits[0].seed, earlier.splits[0].fold)
+        moved = sum(
+            had[index] not in (side, None) for side in (*HELD_OUT, "train") for index in getattr(splits[0], side)
+        )
+        notes.append(
+            f"Rows that run {earlier.name} had too: {sum(map(bool, had)):,}. New rows: {had.count(None):,}."
+            + f" Your own splits or settings move {moved:,} of the former to another side." * bool(moved)
+        )
+        if seen := sum(had[index] == "train" for index in splits[0].test):
+            notes.append(f"Test rows that run {earlier.name} trained on, which flatters its models: {seen:,}.")
     return notes
 
 
-def leaked_test_rows(dataset: Dataset) -> list[int]:
+def leaked_rows(dataset: Dataset, side: str) -> list[int]:
     trained = set(dataset.text_ids[: len(dataset.train)])
-    return [index for index in range(len(dataset.train), len(dataset.rows)) if dataset.text_ids[index] in trained]
+    return [index for index in dataset.positions(side) if dataset.text_ids[index] in trained]
+
+
+def _labels_in(dataset: Dataset, rows: list[int]) -> set[str]:
+    return {label for index in rows for label in dataset.rows[index].labels}
 
 
 def _usual_validation_fraction(rows: int) -> float:
@@ -93,62 +166,9 @@ def _usual_validation_fraction(rows: int) -> float:
     return min(0.2, max(1000 / max(rows, 1), 0.05))
 
 
-def _some(labels: list[str]) -> str:
-    return ", ".join(map(repr, labels[:5])) + (f" and {len(labels) - 5} more" if len(labels) > 5 else "")
-
-
 def _without(dataset: Dataset, rows: list[int], held: list[int]) -> list[int]:
     text_ids = np.array(dataset.text_ids)
     return list(compress(rows, np.isin(text_ids[rows], text_ids[held], invert=True).tolist()))
-
-
-def _shuffled_classes(dataset: Dataset, rows: list[int], rng: np.random.Generator) -> list[list[list[int]]]:
-    """For each class, its bundles of rows that share a text. A bundle belongs to the class of its first row."""
-    bundles = defaultdict(list)
-    for index in rows:
-        bundles[dataset.text_ids[index]].append(index)
-    by_label = defaultdict(list)
-    for bundle in bundles.values():
-        by_label[dataset.rows[bundle[0]].label].append(bundle)
-    classes = [by_label[label] for label in sorted(by_label)]
-    return [[members[index] for index in rng.permutation(len(members)).tolist()] for members in classes]
-
-
-def _carve(dataset: Dataset, rows: list[int], fraction: float, rng: np.random.Generator) -> list[int]:
-    """About `fraction` of each class, never its last rows. Rounding carries over, so small classes add up."""
-    left = Counter(dataset.rows[index].label for index in rows)
-    taken: list[int] = []
-    spare: list[int] = []
-    due = 0.0
-    for bundles in _shuffled_classes(dataset, rows, rng):
-        owed = fraction * sum(map(len, bundles))
-        due = min(max(due, -0.5), 1.0) + owed
-        for bundle in bundles:
-            if spare and due < 0.5:  # not even a single row would fit
-                break
-            labels = [dataset.rows[index].label for index in bundle]
-            if any(left[label] <= labels.count(label) for label in set(labels)):
-                continue
-            spare = spare or bundle
-            if len(bundle) <= due + 0.5:
-                taken += bundle
-                for label in labels:
-                    left[label] -= 1
-                due -= len(bundle)
-    return sorted(taken or spare)
-
-
-def _folds(dataset: Dataset, rows: list[int], count: int, rng: np.random.Generator) -> list[list[int]]:
-    if (distinct := len({dataset.text_ids[index] for index in rows})) < count:
-        raise DataError(f"{dataset.source}: {count} folds need at least {count} distinct texts; there are {distinct}.")
-    folds: list[list[int]] = [[] for _ in range(count)]
-    for bundles in _shuffled_classes(dataset, rows, rng):
-        of_class = [0] * count
-        for bundle in sorted(bundles, key=len, reverse=True):
-            _, _, emptiest = min((of_class[fold], len(folds[fold]), fold) for fold in range(count))
-            folds[emptiest] += bundle
-            of_class[emptiest] += len(bundle)
-    return [sorted(fold) for fold in folds]
 
 
 def _groups(dataset: Dataset, column: str) -> dict[str, list[int]]:
@@ -164,25 +184,28 @@ def _groups(dataset: Dataset, column: str) -> dict[str, list[int]]:
 
 
 def _check_labels(dataset: Dataset, settings: DataSettings) -> None:
-    labels = set(dataset.labels)
-    if len(labels) < 2:
-        raise DataError(f"{dataset.source}: every row has the label {dataset.labels[0]!r}; a classifier needs two.")
-    if len(labels) == len(dataset.train):
+    labels, column = set(dataset.labels), some(dataset.label_columns)
+    if len({row.label for row in dataset.train}) < 2:
+        own = dataset.train[0].labels
+        has = f"the label{'s' * bool(own[1:])} {some(own)}" if own else f"no label in {column}"
+        raise DataError(f"{dataset.source}: every row has {has}; a classifier needs two.")
+    if len(labels) == sum(len(row.labels) for row in dataset.train):
         raise DataError(
-            f"{dataset.source}: every row has its own value of {dataset.label_column!r}, so there is nothing to "
+            f"{dataset.source}: every row has its own value of {column}, so there is nothing to "
             "learn from. Add rows, or choose another column with --label-column."
         )
     if len(labels) > MAX_CLASSES:
         raise DataError(
-            f"{dataset.source}: {dataset.label_column!r} has {len(labels):,} different values, and the limit is "
+            f"{dataset.source}: {column} has {len(labels):,} different values, and the limit is "
             f"{MAX_CLASSES:,} classes. Merge the rare ones, or choose another column with --label-column."
         )
     spellings = {spelling_key(label): f", which has {label!r}" for label in dataset.labels}
     problems = [
-        f"{row.origin}: the label {row.label!r} does not occur in {settings.train}"
-        f"{spellings.get(spelling_key(row.label), '')}."
-        for row in dataset.test
-        if row.label not in labels
+        f"{row.origin}: the label {label!r} does not occur in {'the training rows of ' * bool(settings.split_column)}"
+        f"{settings.train}{spellings.get(spelling_key(label), '')}."
+        for row in (*dataset.validation, *dataset.test)
+        for label in row.labels
+        if label not in labels
     ]
     Problems(problems).raise_any()
 

@@ -7,36 +7,48 @@ import numpy as np
 
 from intake.dataset import Dataset
 from intake.errors import DataError
+from intake.rows import Row
 from intake.settings import DataSettings
-from intake.splits import Split, leaked_test_rows, make_splits, split_notes
+from intake.splits import EarlierRun, Split, leaked_rows, make_splits, split_notes
 
 EXAMPLES = 5
 
 
-def summarise(dataset: Dataset, settings: DataSettings, seed: int) -> dict[str, Any]:
+def summarise(dataset: Dataset, settings: DataSettings, seed: int, earlier: EarlierRun | None = None) -> dict[str, Any]:
     """Data that can be read but not trained on is still described; `problems` says what would stop a run."""
     try:
-        splits, problems = make_splits(dataset, settings, [seed]), []
+        splits, problems = make_splits(dataset, settings, [seed], earlier), []
     except DataError as error:
         splits, problems = [], str(error).splitlines()
-    leaked = leaked_test_rows(dataset)
+    leaked = leaked_rows(dataset, "test")
+    texts = [row.text if row.pair is None else f"{row.text} {row.pair}" for row in dataset.train]
     return {
         "rows": len(dataset.train),
-        "text_column": dataset.text_column,
-        "label_column": dataset.label_column,
-        "labels": dict(Counter(row.label for row in dataset.train).most_common()),
+        "text_column": dataset.inputs.text_columns[0],
+        "text_columns": dataset.inputs.text_columns,
+        "pair_column": dataset.inputs.pair_column,
+        "label_column": dataset.label_columns[0],
+        "label_columns": dataset.label_columns,
+        "multi_label": dataset.multi_label,
+        "labels": _counts(dataset.train),
+        "rows_without_labels": sum(not row.labels for row in dataset.train),
+        "validation_rows": len(dataset.validation),
         "test_rows": len(dataset.test),
-        "test_labels": dict(Counter(row.label for row in dataset.test).most_common()),
+        "test_labels": _counts(dataset.test),
         "duplicates": _duplicates(dataset),
         "leakage": {"test_rows": len(leaked), "examples": [dataset.rows[index].origin for index in leaked[:EXAMPLES]]},
         "lengths": {
-            "characters": _spread([len(row.text) for row in dataset.train]),
-            "words": _spread([len(row.text.split()) for row in dataset.train]),
+            "characters": _spread(list(map(len, texts))),
+            "words": _spread([len(text.split()) for text in texts]),
         },
         "splits": [_describe(dataset, split) for split in splits],
-        "notes": dataset.notes + split_notes(dataset, splits),
+        "notes": dataset.notes + split_notes(dataset, splits, earlier),
         "problems": problems,
     }
+
+
+def _counts(rows: list[Row]) -> dict[str, int]:
+    return dict(Counter(label for row in rows for label in row.labels).most_common())
 
 
 def _duplicates(dataset: Dataset) -> dict[str, Any]:

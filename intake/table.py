@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Self
+from typing import Any, Self
 
 from intake.errors import DataError
 
@@ -16,7 +16,7 @@ PART_ROWS = 4096
 PART_SIZE = 4_000_000
 """The size counts characters and cells together."""
 
-Record = tuple[int, Sequence[object], int]
+Record = tuple[int | str, Sequence[object], int]
 """Where a row starts, its cells, and roughly how many characters they hold."""
 
 
@@ -48,18 +48,39 @@ class Unlabelled(str):
     """An empty cell that its format marks as not labelled yet, which is not the same as having no label."""
 
 
+class Several(list[str]):
+    """Labels to be written as a list where the format has lists, and elsewhere with a separator between them."""
+
+    def __init__(self, labels: Sequence[str], separator: str) -> None:
+        super().__init__(labels)
+        self.separator = separator
+
+
 @dataclass
 class Table:
     source: str
     columns: list[str]
     rows: list[list[object]]
-    lines: list[int]
-    """Where each row starts, counted in `unit`s from 1."""
+    lines: list[Any]
+    """Where each row starts, counted in `unit`s from 1; or the name of its file."""
     unit: str = "line"
     notes: list[str] = field(default_factory=list)
+    may_lack_header: bool = False
+    """Whether the names of the columns are merely the file's first row."""
+    marked_label: str | None = None
+    """The column that the format itself marks as the label."""
+
+    @property
+    def numbered(self) -> bool:
+        return self.columns == numbers(len(self.columns))
 
     def where(self, index: int) -> str:
         return f"{self.source}, {self.unit} {self.lines[index]}"
+
+    def note(self, message: str) -> None:
+        """The rows may be read more than once."""
+        if message not in self.notes:
+            self.notes.append(message)
 
     def matching(self, names: Sequence[str]) -> list[int]:
         keys = {column_key(name) for name in names}
@@ -82,10 +103,16 @@ class Table:
             cause = f"there is no column {name!r}"
         else:
             cause = f"cannot tell which column holds the {role}"
+        unless = " If those are a row of data and not names, use --no-header." * (self.may_lack_header and not found)
         raise DataError(
             f"{self.source}: {cause}. Its columns are {', '.join(map(repr, self.columns))}. "
-            f"Choose with --{role}-column, or data.{role}_column in rungway.yaml."
+            f"Choose with --{role}-column, or data.{role}_column in rungway.yaml.{unless}"
         )
+
+
+def numbers(columns: int) -> list[str]:
+    """What the columns of a table with no header are called."""
+    return [str(number) for number in range(1, columns + 1)]
 
 
 def column_key(name: str) -> str:
@@ -109,12 +136,21 @@ def plain(value: object) -> object:
     return value
 
 
+def class_name(cell: Any, names: dict[int, str]) -> object:
+    """The name of a class that the Hub stores as its position, or those of a list. There, -1 is no class."""
+    if isinstance(cell, list):
+        return Unlabelled() if -1 in cell else [class_name(item, names) for item in cell]
+    return Unlabelled() if cell == -1 else names.get(cell)
+
+
 def as_text(value: object) -> str:
     """A cell as its author would spell it. A missing value is the empty string."""
     if isinstance(value, str):
         return str(value)
     if value is None or value != value:  # NaN is how a Parquet float column spells "missing"
         return ""
+    if isinstance(value, Several):
+        return value.separator.join(value)
     if isinstance(value, bool | list | dict):
         return json.dumps(plain(value), ensure_ascii=False, default=str)
     if isinstance(value, bytes):
@@ -133,6 +169,7 @@ class ReadOptions:
     encoding: str | None = None
     in_memory: bool = True
     """Whether the rows will be kept, so that the limits on their number and size apply."""
+    no_header: bool = False
 
     @cached_property
     def keys(self) -> set[str]:
@@ -148,7 +185,7 @@ class Stream:
 
     def parts(self) -> Iterator[Table]:
         rows: list[list[object]] = []
-        lines: list[int] = []
+        lines: list[int | str] = []
         size = 0
         for line, cells, characters in self.records():
             rows.append(list(cells))

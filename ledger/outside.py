@@ -82,7 +82,7 @@ def import_paths(books: Books, paths: Sequence[Path]) -> Imported:
     """All or nothing: every record is read before the ledger is touched."""
     result, found = Imported(), []
     for path in (file for given in paths for file in _files(given)):
-        table = parse_json(read_text(path), str(path), unwrap=False)
+        table = parse_json(read_text(path), str(path))
         is_manifest = path.name == MANIFEST_NAME or {"run_id", "pulled_at_utc"} <= set(table.columns)
         found += _manifest(table, result) if is_manifest else _api_calls(table, result)
 

@@ -3,12 +3,16 @@
 import json
 import subprocess
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from os import PathLike
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 StrPath = str | PathLike[str]
+Data = StrPath | Any
+"""An address as the command takes it, or a DataFrame."""
 
 
 class RungwayError(Exception):
@@ -21,7 +25,7 @@ class RungwayError(Exception):
 
 
 def run(
-    data: StrPath | None = None,
+    data: Data | None = None,
     *,
     rungs: Sequence[str] | None = None,
     model: StrPath | None = None,
@@ -31,19 +35,33 @@ def run(
     project: StrPath | None = None,
     config: StrPath | None = None,
     yes: bool = False,
+    test: Data | None = None,
+    validation: Data | None = None,
+    text_column: str | Sequence[str] | None = None,
+    pair_column: str | None = None,
+    label_column: str | Sequence[str] | None = None,
+    multi_label: bool = False,
+    label_separator: str | None = None,
+    no_header: bool = False,
+    encoding: str | None = None,
+    split_column: str | None = None,
+    group_column: str | None = None,
+    folds: int | None = None,
+    extends: StrPath | None = None,
+    seeds: int | Sequence[int] | None = None,
+    strategy: str | None = None,
+    detach: bool = False,
 ) -> dict[str, Any]:
     """Trains the ladder, and gives the document of `rungway run --json`. A run that costs money needs `yes=True`."""
-    listed = rungs if rungs is None or isinstance(rungs, str) else ",".join(rungs)
-    flags = {
-        "rungs": listed,
-        "model": model,
-        "provider": provider,
-        "gpus": gpus,
-        "cap": cap_usd,
-        "project": project,
-        "config": config,
-    }
-    return _command(["run", *["--yes"] * yes], flags, data)
+    flags = dict(locals())
+    flags["cap"] = flags.pop("cap_usd")
+    for name in ("rungs", "seeds"):
+        flags[name] = None if flags[name] is None else ",".join(map(str, _several(flags[name])))
+    switches = [f"--{name}" for name in ("yes", "multi_label", "no_header", "detach") if flags.pop(name)]
+    with TemporaryDirectory(prefix="rungway-") as folder:  # the run keeps its own copy of the rows
+        for name in ("data", "validation", "test"):
+            flags[name] = _address_of(flags[name], Path(folder, f"{name}-frame.parquet"))
+        return _command(["run", *(switch.replace("_", "-") for switch in switches)], flags, flags.pop("data"))
 
 
 def check_ledger(csv: StrPath | None = None, *, project: StrPath | None = None) -> dict[str, Any]:
@@ -63,21 +81,86 @@ class Classifier:
             self._probabilities = saved.load()
         except SetupError as error:
             raise RungwayError(str(error)) from None
-        self.labels = saved.labels
+        self._saved, self.labels = saved, saved.labels
+        self.thresholds: dict[str, float] = dict(zip(self.labels, saved.about.get("thresholds") or [], strict=False))
+        """For a multi-label model, the probability from which each label is given."""
 
-    def probabilities(self, texts: Sequence[str]) -> list[dict[str, float]]:
-        if isinstance(texts, str) or not all(isinstance(text, str) for text in texts):
-            raise TypeError("pass a list of strings: not one string, and with no None or NaN among them")
-        rows = self._probabilities(list(texts)).tolist() if len(texts) else []
+    def probabilities(self, texts: Sequence[Any] | Any) -> list[dict[str, float]]:
+        """Takes texts, a tuple of the model's columns for each row, or a DataFrame that has those columns."""
+        rows = self._probabilities(given).tolist() if (given := self._texts(texts)) else []
         return [dict(zip(self.labels, row, strict=True)) for row in rows]
 
-    def predict(self, texts: Sequence[str]) -> list[str]:
-        return [max(row, key=row.__getitem__) for row in self.probabilities(texts)]
+    def predict(self, texts: Sequence[Any] | Any) -> list[Any]:
+        """Gives each row's label; a multi-label model gives a list of them, which may be empty."""
+        return self._saved.decide(self._probabilities(given)) if (given := self._texts(texts)) else []
+
+    def _texts(self, rows: Any) -> list[Any]:
+        from intake.inputs import Inputs
+
+        inputs = Inputs.of_model(self._saved.about)
+        if _is_frame(rows):
+            from intake.formats.frames import frame_as_table
+            from rungway.predicting import TextFinder
+
+            table, finder = frame_as_table(rows, "The DataFrame"), TextFinder(inputs)
+            with _as_our_error():
+                texts = finder.texts(table, finder.columns(table))
+            if None in texts:
+                raise RungwayError(f"{table.where(texts.index(None))}: it has no text. Drop such rows, or fill them.")
+            return texts
+
+        def text_of(row: Any) -> Any:
+            if isinstance(row, str) and not isinstance(rows, str) and inputs.pair_column is None:
+                return row
+            cells = _several(row) if inputs.columns[1:] and not isinstance(row, dict) else []
+            if len(cells) == len(inputs.columns) and all(isinstance(cell, str) for cell in cells):
+                return inputs.compose(cells)
+            wanted = f"tuples of {len(inputs.columns)} strings ({inputs})" if inputs.columns[1:] else "strings"
+            raise TypeError(f"pass a list of {wanted}, or a DataFrame: not one string, and with no None or NaN")
+
+        return list(map(text_of, [rows] if isinstance(rows, str | dict) else rows))
+
+
+def _several(value: Any) -> list[Any]:
+    return list(value) if isinstance(value, Iterable) and not isinstance(value, str) else [value]
+
+
+def _is_frame(value: object) -> bool:
+    """Polars, Arrow and Hugging Face tables count too."""
+    return hasattr(value, "columns") or hasattr(value, "column_names")
+
+
+def _address_of(data: Data | None, scratch: Path) -> StrPath | None:
+    if data is None or isinstance(data, str | PathLike):
+        return data
+    if not _is_frame(data):
+        raise TypeError(f"pass a path or a DataFrame, not {type(data).__name__}")
+    from intake.files import write_table, writer_for
+    from intake.formats.frames import frame_as_table
+
+    table, writer = frame_as_table(data, "The DataFrame"), writer_for(scratch)
+    if not table.rows:
+        raise RungwayError(f"{table.source} has no rows.")
+    with _as_our_error():
+        writer.plan(table)
+        write_table(writer, table.columns, [table], scratch)
+    return scratch
+
+
+@contextmanager
+def _as_our_error() -> Iterator[None]:
+    from intake.errors import DataError
+
+    try:
+        yield
+    except DataError as error:
+        raise RungwayError(str(error)) from None
 
 
 def _command(words: list[str], flags: dict[str, Any], argument: StrPath | None) -> dict[str, Any]:
     """Runs in a process of its own, which can hold back signals and set Prefect up without touching the caller's."""
-    words = [*words, "--json", *(f"--{name}={value}" for name, value in flags.items() if value is not None)]
+    given = ((name, each) for name, value in flags.items() if value is not None for each in _several(value))
+    words = [*words, "--json", *(f"--{name.replace('_', '-')}={value}" for name, value in given)]
     command = [sys.executable, "-P", "-m", "rungway", *words, *([] if argument is None else ["--", argument])]
     with subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE) as process:
         try:

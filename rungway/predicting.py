@@ -1,55 +1,87 @@
-"""Labels a file with a saved model, a part at a time."""
+"""Labels a file or a DataFrame with a saved model, a part at a time."""
 
-from collections.abc import Callable, Iterator
-from dataclasses import replace
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 from itertools import count
 from pathlib import Path
 
-from intake.dataset import LABEL_NAMES, TEXT_NAMES, open_tables
+from intake.columns import find_inputs, header_names, likely_text
 from intake.errors import DataError
-from intake.files import split_sheet, write_table, writer_for
+from intake.files import split_part, write_table, writer_for
+from intake.inputs import Inputs
+from intake.labels import SEPARATORS
+from intake.reading import open_source
 from intake.settings import DataSettings
-from intake.table import Failed, ReadOptions, Stream, Table, as_text
-from trainer.data import Matrix
+from intake.source import WHOLE
+from intake.table import Failed, ReadOptions, Several, Stream, Table, as_text
+from trainer.data import Predictor, Text
 from trainer.inference import SavedModel
 
 
+@dataclass(frozen=True)
+class TextFinder:
+    """Finds a model's texts in a table: in the columns that are asked for, else in those that it was trained on."""
+
+    trained: Inputs
+    text_columns: Sequence[str] = ()
+    pair_column: str | None = None
+
+    def columns(self, table: Table) -> list[int]:
+        trained, asked = self.trained, self.text_columns
+        if self.pair_column and trained.pair_column is None:
+            raise DataError("This model was trained on single texts, so it has no use for --pair-column.")
+        has_own = all(table.matching([name]) for name in trained.text_columns)
+        # In a file with no header, the text need not be where it was in the training file.
+        by_contents = table.numbered and likely_text(table) is not None
+        if not asked and (trained.columns[1:] or (has_own and not by_contents)):
+            asked = trained.text_columns
+        try:
+            return find_inputs(table, asked, self.pair_column or trained.pair_column)[1]
+        except DataError as error:
+            raise DataError(f"{error} The model was trained on {trained}." if trained.columns[1:] else error) from None
+
+    def texts(self, part: Table, columns: list[int]) -> list[Text | None]:
+        """None where a row has no text, or only half of a pair."""
+        cells = ([("" if isinstance(row[at], Failed) else as_text(row[at])) for at in columns] for row in part.rows)
+        texts = map(self.trained.compose, cells)
+        return [text if all(map(str.strip, [text] if isinstance(text, str) else text)) else None for text in texts]
+
+
 def predict_file(
-    model_dir: Path, source: str, out: Path, text_column: str | None, settings: DataSettings, *, verbatim: bool
+    model_dir: Path, address: str, out: Path, settings: DataSettings, *, verbatim: bool
 ) -> tuple[int, list[str]]:
     """Writes the input's columns, `prediction` and `prob_LABEL`. Returns the number of rows, and notes for the user."""
     model = SavedModel.open(model_dir)
     writer = writer_for(out, verbatim=verbatim)
-    file, _ = split_sheet(Path(source))
+    file, _ = split_part(Path(address))
     if out.exists() and file.exists() and out.samefile(file):
         raise DataError(f"{out}: --out would overwrite the input. Choose another name.")
-    trained_on = model.about["text_column"]
-
-    def find_text(table: Table) -> int:
-        name = text_column or (trained_on if table.matching([trained_on]) else None)
-        return table.find_column("text", name, TEXT_NAMES)
-
-    names = [*TEXT_NAMES, *LABEL_NAMES, *filter(None, (text_column or trained_on, settings.label_column))]
-    shards = open_tables(source, ReadOptions(names, find_text, settings.encoding, in_memory=False), "test")
-    labels = model.labels
+    finder = TextFinder(Inputs.of_model(model.about), settings.text_columns, settings.pair_column)
+    names = [*header_names(settings), *finder.trained.columns]
+    source = open_source(address, ReadOptions(names, finder.columns, settings.encoding, False, settings.no_header))
+    shards, labels = source.tables("test"), model.labels
     added = ["prediction", *(f"prob_{label}" for label in labels)]
     columns = [*_renamed(shards[0].head.columns, added), *added]
 
     # A first pass finds a fault in the last row before the model has spent hours on the others.
-    rows, empty, first_empty, stand_in = 0, 0, "", [labels[0], *[0.0] * len(labels)]
+    rows, empty, first_empty, used = 0, 0, "", list[int]()
+    stand_in = [labels[:1] if model.objective.multi_label else labels[0], *[0.0] * len(labels)]
     for part in _parts(shards):
-        blank = [index for index, text in enumerate(_texts(part, find_text(part))) if not text]
+        used = used or finder.columns(part)
+        blank = [index for index, text in enumerate(finder.texts(part, used)) if text is None]
         first_empty = first_empty or (part.where(blank[0]) if blank else "")
         rows, empty = rows + len(part.rows), empty + len(blank)
         writer.plan(replace(part, columns=columns, rows=[row + stand_in for row in part.rows]))
     if not rows:
         raise DataError(f"{shards[0].head.source}: there are no rows.")
-    notes = [note for shard in shards for note in shard.head.notes]
+    notes = [*source.notes, *(note for shard in shards for note in shard.head.notes)]
+    if WHOLE not in source.sides:
+        notes.append(f"{address}: its test split was read. Name another after a # sign.")
     if empty:
         notes.append(f"Rows with no text get no prediction: {empty:,}, first at {first_empty}.")
 
-    probabilities_of = model.load()
-    answered = (_answered(part, find_text(part), labels, probabilities_of) for part in _parts(shards))
+    predictor = model.load()
+    answered = (_answered(part, finder.texts(part, used), model, predictor) for part in _parts(shards))
     notes += write_table(writer, columns, answered, out)
     return rows - empty, notes
 
@@ -70,16 +102,15 @@ def _renamed(columns: list[str], added: list[str]) -> list[str]:
     return renamed
 
 
-def _texts(part: Table, column: int) -> list[str]:
-    """Empty where a row has no text."""
-    texts = ("" if isinstance(row[column], Failed) else as_text(row[column]) for row in part.rows)
-    return [text if text.strip() else "" for text in texts]
-
-
-def _answered(part: Table, column: int, labels: list[str], probabilities_of: Callable[[list[str]], Matrix]) -> Table:
-    texts = _texts(part, column)
-    probabilities = probabilities_of(texts)
-    best, rounded = probabilities.argmax(axis=1).tolist(), probabilities.astype(float).round(8).tolist()
-    for row, text, index, shares in zip(part.rows, texts, best, rounded, strict=True):
-        row.extend([labels[index], *shares] if text else [None] * (1 + len(labels)))
+def _answered(part: Table, texts: list[Text | None], model: SavedModel, predictor: Predictor) -> Table:
+    answers: Iterator[list[object]] = iter([])
+    if given := [text for text in texts if text is not None]:
+        decisions = model.decide(probabilities := predictor(given))
+        if model.objective.multi_label:
+            separator = next((mark for mark in SEPARATORS if mark not in "".join(model.labels)), "\n")
+            decisions = [Several(labels, separator) for labels in decisions]
+        rounded = probabilities.astype(float).round(8).tolist()
+        answers = ([decision, *shares] for decision, shares in zip(decisions, rounded, strict=True))
+    for row, text in zip(part.rows, texts, strict=True):
+        row.extend([None] * (1 + len(model.labels)) if text is None else next(answers))
     return part

@@ -1,11 +1,18 @@
 # Every key is optional, and each is shown at its default. Paths are relative to this file.
 
 data:
-  # CSV, TSV, JSON, JSON Lines, Parquet or xlsx, or hf://OWNER/NAME.
+  # CSV, TSV, JSON, Parquet, xlsx or fastText, packed or not; a folder for each class; or hf://OWNER/NAME.
   train: null
   test: null                # your own test file; without one, test_fraction is split off
-  text_column: null         # found by name unless you set it
-  label_column: null
+  validation: null          # and your own validation file
+  split_column: null        # or a column that says train, validation or test for each row
+  extends: null             # an earlier run, whose rows keep the side that they had
+  text_column: null         # found by name unless you set it; a list, as in [subject, body], is joined
+  pair_column: null         # the second text of a pair
+  label_column: null        # with multi_label, it may be a list of 0/1 columns
+  multi_label: false        # a text may have any number of labels
+  label_separator: null     # between the labels in a cell; found out unless you set it
+  no_header: false          # the first row is data, and the columns are called 1, 2, ...
   test_fraction: 0.2
   validation_fraction: null # a fifth of a small set; 1,000 rows or 5% of a larger one
   folds: null               # cross-validate over this many folds ...
@@ -18,7 +25,7 @@ data:
 model: answerdotai/ModernBERT-base
 rungs: [classical-floor, frozen-probe, lora]  # and full-ft
 seeds: [42]
-metric: macro_f1            # or accuracy; the table shows it and the recommendation goes by it
+metric: macro_f1            # or accuracy, or micro_f1 for multi-label data; the recommendation goes by it
 
 recipe:
   epochs: 2
@@ -32,7 +39,7 @@ recipe:
   lora_alpha: 16
   lora_dropout: 0.1
   tfidf_features: 15000     # for words, and again for characters
-  tfidf_c: 10               # inverse regularisation of classical-floor
+  tfidf_c: 10               # inverse regularisation of classical-floor; multi-label data gets a tenth
   probe_c: 10               # and of frozen-probe
   attention: flash_attention_2  # falls back to torch_flash, sdpa, then eager
   batching: length          # or table, to run the device's batch_table row literally

@@ -4,7 +4,7 @@ import os
 import re
 from pathlib import Path
 
-METRIC_NAMES = {"macro_f1": "macro F1", "accuracy": "accuracy"}
+METRIC_NAMES = {"macro_f1": "macro F1", "micro_f1": "micro F1", "accuracy": "accuracy"}
 # Controls, overrides of the writing direction, and the surrogates of a file name that is not UTF-8.
 UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 

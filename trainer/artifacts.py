@@ -14,8 +14,10 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from trainer.context import whole
-from trainer.data import CellRows, Corpus, Matrix, Trained
+from trainer.corpus import Corpus
+from trainer.data import CellRows, Matrix, Trained
 from trainer.inference import MODEL_FILE
+from trainer.objectives import Thresholds
 from trainer.spec import DENSE_FILE, FORMAT_VERSION, RECORD_FILE, TrainSpec, cell_folder, predictions_file
 
 LIBRARIES = ("torch", "transformers", "tokenizers", "peft", "safetensors", "scikit-learn", "numpy", "pyarrow")
@@ -23,20 +25,22 @@ LIBRARIES = ("torch", "transformers", "tokenizers", "peft", "safetensors", "scik
 
 def write_cell(inputs: Path, outputs: Path, spec: TrainSpec, corpus: Corpus, rows: CellRows, trained: Trained) -> None:
     """The cell's folder comes last, because it marks the cell as done. Its scores are left for after teardown."""
-    record = _record(spec, rows, trained)
+    truth = corpus.targets[rows.validation]
+    thresholds = [corpus.objective.choose_thresholds(truth, each[: len(truth)]) for each in trained.probabilities]
+    record = _record(spec, rows, trained) | {"thresholds": thresholds[-1]}
     if rows.cell.name == spec.model_cell:
         with whole(outputs / "model") as folder:
             folder.mkdir()
             trained.save_model(folder)
             if spec.pooling.layers:
                 shutil.copy(inputs / DENSE_FILE, folder)
-            about = {key: record.get(key) for key in ("rung", "model", "max_length", "pooling")}
+            about = {key: record.get(key) for key in ("rung", "model", "max_length", "pooling", "inputs", "thresholds")}
             write_json(folder / MODEL_FILE, {**about, "labels": spec.labels, "text_column": spec.text_column})
 
     with whole(cell_folder(outputs, rows.cell.name)) as folder:
         folder.mkdir()
-        for epoch, probabilities in enumerate(trained.probabilities, start=1):
-            pq.write_table(_predictions(corpus, rows, probabilities), folder / predictions_file(epoch))
+        for epoch, outcome in enumerate(zip(trained.probabilities, thresholds, strict=True), start=1):
+            pq.write_table(_predictions(corpus, rows, *outcome), folder / predictions_file(epoch))
         (folder / "log.jsonl").write_text("".join(json.dumps(line) + "\n" for line in trained.log))
         write_json(folder / RECORD_FILE, record)
 
@@ -54,13 +58,15 @@ def write_json(path: Path, content: dict[str, Any]) -> None:
         partial.write_text(json.dumps({"format_version": FORMAT_VERSION, **content}, indent=2, allow_nan=False) + "\n")
 
 
-def _predictions(corpus: Corpus, rows: CellRows, probabilities: Matrix) -> pa.Table:
+def _predictions(corpus: Corpus, rows: CellRows, probabilities: Matrix, thresholds: Thresholds) -> pa.Table:
+    objective = corpus.objective
+    kind = pa.list_(pa.string()) if objective.multi_label else pa.string()
     return pa.table(
         {
             "row": rows.scored,
             "split": ["validation"] * len(rows.validation) + ["test"] * len(rows.test),
-            "label": [corpus.labels[target] for target in corpus.targets[rows.scored]],
-            "prediction": [corpus.labels[target] for target in probabilities.argmax(axis=1)],
+            "label": pa.array(objective.names(corpus.targets[rows.scored]), kind),
+            "prediction": pa.array(objective.names(objective.decide(probabilities, thresholds)), kind),
             **{f"prob_{label}": probabilities[:, index] for index, label in enumerate(corpus.labels)},
         }
     )
@@ -81,6 +87,7 @@ def _record(spec: TrainSpec, rows: CellRows, trained: Trained) -> dict[str, Any]
         **trained.details,
         "model": spec.model and asdict(spec.model),
         "pooling": spec.model and asdict(spec.pooling),
+        "inputs": spec.inputs,
         "recipe": asdict(spec.recipe),
         **spec.provenance,
     }

@@ -39,19 +39,21 @@ class Feeder:
 
     def batch(self, tokens: Tokens, rows: Indices) -> Batch:
         """`rows` come longest first. Nothing here waits for the device."""
-        put, lengths, ids = self.device.put, tokens.lengths[rows], tokens.end_to_end(rows)
+        put, lengths, values = self.device.put, tokens.lengths[rows], {"input_ids": tokens.end_to_end(rows)}
+        if tokens.segments is not None:
+            values["token_type_ids"] = tokens.end_to_end(rows, tokens.segments)
         if not self.packed:
             mask = np.arange(lengths.max()) < lengths[:, None]
-            padded = np.full(mask.shape, tokens.pad, dtype=np.int64)
-            padded[mask] = ids
+            padded = {name: np.full(mask.shape, tokens.pad * (name == "input_ids"), dtype=np.int64) for name in values}
+            for name, each in values.items():
+                padded[name][mask] = each
+            padded["attention_mask"] = mask.astype(np.int64)
             weights = self.pooler.token_weights(np.arange(lengths.max()), lengths[:, None])
-            return Batch({"input_ids": put(padded), "attention_mask": put(mask.astype(np.int64))}, [*map(put, weights)])
+            return Batch({name: put(each) for name, each in padded.items()}, [*map(put, weights)])
         bounds, owner = np.concatenate([[0], lengths.cumsum()]), np.repeat(np.arange(len(rows)), lengths)
-        positions = np.arange(len(ids)) - bounds[owner]
-        inputs: dict[str, Any] = {
-            "input_ids": put(ids[None]),
-            "position_ids": put(positions[None] + self.first_position),
-        }
+        positions = np.arange(len(owner)) - bounds[owner]
+        values["position_ids"] = positions + self.first_position
+        inputs: dict[str, Any] = {name: put(each[None]) for name, each in values.items()}
         if self.path == "sdpa":
             inputs["layout"] = Layout.of(lengths, self.device)
         else:

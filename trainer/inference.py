@@ -11,9 +11,11 @@ import numpy as np
 from safetensors import SafetensorError
 
 from trainer.cores import share_cores
-from trainer.data import Matrix
+from trainer.data import Matrix, Predictor, Text
 from trainer.errors import SetupError
 from trainer.model_folders import find_folder
+from trainer.objectives import Objective, objective_of
+from trainer.pairs import apart, compared, is_paired
 from trainer.rungs.table import RUNGS
 from trainer.spec import FORMAT_VERSION, ModelRef, Pooling
 from trainer.tokens import Tokens
@@ -47,8 +49,15 @@ class SavedModel:
     def labels(self) -> list[str]:
         return list(self.about["labels"])
 
-    def load(self) -> Callable[[list[str]], Matrix]:
-        """A function from texts to probabilities, with one column for each label."""
+    @property
+    def objective(self) -> Objective:
+        return objective_of(self.about)
+
+    def decide(self, probabilities: Matrix) -> list[Any]:
+        """For each row its label, or the list of its labels."""
+        return self.objective.names(self.objective.decide(probabilities, self.about.get("thresholds")))
+
+    def load(self) -> Predictor:
         share_cores()
         try:
             return RUNGS[self.about["rung"]].module.load(self.folder, self.about)
@@ -61,7 +70,7 @@ def load_encoder_model(
     about: dict[str, Any],
     own_encoder: Path | None = None,
     restore: Callable[[Any], Any] = lambda base: base,
-) -> Callable[[list[str]], Matrix]:
+) -> Predictor:
     """Loads the base model unless there is an `own_encoder`. `restore` puts back what training added to it."""
     from trainer.device import find_device
     from trainer.linear import Head
@@ -76,9 +85,12 @@ def load_encoder_model(
     feeder = choose_attention(encoder, device, Pooler.load(pooling, folder, device))
     encoder = restore(encoder)
 
-    def probabilities(texts: list[str]) -> Matrix:
-        tokens = Tokens.of(tokenizer, pooling.prepared(texts), about["max_length"])
-        return head.probabilities(feeder.embed(encoder, tokens, np.arange(len(texts))))
+    in_halves = is_paired(about) and RUNGS[about["rung"]].only_embeds
+
+    def probabilities(texts: list[Text]) -> Matrix:
+        rows = pooling.prepared(apart(texts) if in_halves else texts)
+        vectors = feeder.embed(encoder, Tokens.of(tokenizer, rows, about["max_length"]), np.arange(len(rows)))
+        return objective_of(about).probabilities(head, compared(vectors) if in_halves else vectors)
 
     return probabilities
 

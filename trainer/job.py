@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING
 
 from trainer.artifacts import write_cell
 from trainer.context import JobContext
-from trainer.data import Corpus, load_cell_rows, load_corpus
+from trainer.corpus import Corpus, load_corpus
+from trainer.data import load_cell_rows
 from trainer.errors import TAKEN, Crowded, Stopped, diagnose, is_out_of_memory
 from trainer.rungs.table import RUNGS
 from trainer.spec import EMBEDDINGS_FILE, RECORD_FILE, SPEC_FILE, TrainSpec, cell_folder

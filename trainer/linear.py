@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 from safetensors.numpy import load_file, save_file
-from scipy.special import softmax
 
 from trainer.data import Indices, Matrix
 
@@ -23,8 +22,8 @@ class Head:
     """One row for each label, also with two labels."""
     bias: Matrix
 
-    def probabilities(self, features: Any) -> Matrix:
-        return np.asarray(softmax(features @ self.weight.T + self.bias, axis=1), dtype=np.float32)
+    def logits(self, features: Any) -> Any:
+        return features @ self.weight.T + self.bias
 
     def save(self, folder: Path, name: str = HEAD_FILE) -> None:
         save_file({"weight": np.ascontiguousarray(self.weight), "bias": self.bias}, folder / name)
@@ -34,12 +33,14 @@ class Head:
         return cls(**load_file(folder / name))
 
 
-def fit_head(features: Any, targets: Indices, classes: int, c: float, balanced: bool) -> tuple[Head, dict[str, Any]]:
+def fit_head(
+    features: Any, targets: Indices, classes: int, c: float, class_weight: str | dict[int, float] | None
+) -> tuple[Head, dict[str, Any]]:
     """Logistic regression, and a line for the log that says whether it converged."""
     from sklearn.exceptions import ConvergenceWarning  # a job that is given its heads never needs these
     from sklearn.linear_model import LogisticRegression
 
-    model = LogisticRegression(C=c, class_weight="balanced" if balanced else None, max_iter=MAX_ITERATIONS)
+    model = LogisticRegression(C=c, class_weight=class_weight, max_iter=MAX_ITERATIONS)
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", ConvergenceWarning)
         model.fit(features, targets)
@@ -52,15 +53,3 @@ def fit_head(features: Any, targets: Indices, classes: int, c: float, balanced: 
     weight[model.classes_], bias[model.classes_] = coefficients, intercepts
     iterations = int(model.n_iter_.max())
     return Head(weight, bias), {"iterations": iterations, "converged": iterations < MAX_ITERATIONS}
-
-
-def fit_probe(
-    embeddings: Matrix, targets: Indices, classes: int, c: float, balanced: bool
-) -> tuple[Head, dict[str, Any]]:
-    """Fits on standardised embeddings, so that one `c` suits every encoder, and folds the scaling into the head."""
-    mean, spread = embeddings.mean(axis=0), embeddings.std(axis=0)
-    # Some encoders have dimensions that never move; dividing by their spread would amplify rounding noise.
-    scale = np.maximum(spread, 0.5 * spread.mean() + 1e-12) * np.float32(np.sqrt(embeddings.shape[1]))
-    head, log = fit_head((embeddings - mean) / scale, targets, classes, c, balanced)
-    weight = (head.weight / scale).astype(np.float32)
-    return Head(weight, head.bias - weight @ mean), log

@@ -4,6 +4,7 @@ import math
 import time
 import zlib
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +13,8 @@ import torch
 
 from trainer.checkpoint import Progress, load_checkpoint, save_checkpoint
 from trainer.context import JobContext
-from trainer.data import CellRows, Corpus, Indices, balanced_weights
+from trainer.corpus import Corpus
+from trainer.data import CellRows, Indices
 from trainer.encoder import Batch
 from trainer.errors import DeviceLost, Stopped, TrainerError
 from trainer.execution import Execution
@@ -23,7 +25,7 @@ from trainer.tokens import Tokens
 
 SCALE_GROWS_EVERY = 200
 MicroBatch = tuple[Batch, torch.Tensor, torch.Tensor]
-"""A batch, each row's target, and each row's share of the step's loss."""
+"""A batch, its targets, and their shares of the step's loss."""
 
 
 class Schedule:
@@ -89,9 +91,9 @@ class Loop:
     def __post_init__(self) -> None:
         self.schedule = Schedule(self.rows.train, self.rows.cell.seed, self.recipe)
         self.execution, self.parameters = self.network.execution, self.network.trainable()
-        classes = len(self.corpus.labels)
-        balanced = balanced_weights(self.corpus.targets[self.rows.train], classes)
-        self.class_weights = balanced if self.recipe.class_weights else np.ones(classes, dtype=np.float32)
+        self.objective = self.corpus.objective
+        balanced = self.objective.class_weights(self.corpus.targets[self.rows.train])
+        self.class_weights = balanced if self.recipe.class_weights else np.ones_like(balanced)
         matrices = [parameter for parameter in self.parameters.values() if parameter.ndim > 1]
         biases_and_norms = [parameter for parameter in self.parameters.values() if parameter.ndim <= 1]
         groups: list[dict[str, Any]] = [{"params": matrices}, {"params": biases_and_norms, "weight_decay": 0.0}]
@@ -132,15 +134,10 @@ class Loop:
         return progress
 
     def prepare(self, rows: Indices) -> list[MicroBatch]:
-        """Each row's share is its class weight over that of the whole step.
-
-        A mean for each micro-batch would make the gradient depend on how the step is split, and so on the GPU.
-        """
-        feeder = self.execution.feeder
-        step_weight = self.class_weights[self.corpus.targets[rows]].sum(dtype=np.float64)
-        shares, put = (self.class_weights / step_weight).astype(np.float32), feeder.device.put
+        feeder, targets = self.execution.feeder, self.corpus.targets
+        shares, put = partial(self.objective.shares, self.class_weights, targets[rows]), feeder.device.put
         return [
-            (feeder.batch(self.tokens, micro), put(self.corpus.targets[micro]), put(shares[self.corpus.targets[micro]]))
+            (feeder.batch(self.tokens, micro), put(targets[micro]), put(shares(targets[micro])))
             for micro in self.execution.split(self.tokens, rows)
         ]
 
@@ -152,7 +149,7 @@ class Loop:
         losses = []
         for batch, targets, shares in micro_batches:
             self.context.raise_if_stopped()
-            loss = (torch.nn.functional.cross_entropy(self.network(batch), targets, reduction="none") * shares).sum()
+            loss = (self.objective.losses(self.network(batch), targets) * shares).sum()
             (loss * scale).backward()
             losses.append(loss.detach())
         return torch.stack(losses).sum()
@@ -257,9 +254,8 @@ class Loop:
             self._report(progress)
 
         self._prefetched = {}  # they were made for an attention path that may give way now
-        probabilities = self.network.head().probabilities(
-            self.execution.embed(self.tokens, self.rows.scored, on_progress)
-        )
+        vectors = self.execution.embed(self.tokens, self.rows.scored, on_progress)
+        probabilities = self.objective.probabilities(self.network.head(), vectors)
         if not np.isfinite(probabilities).all():
             raise TrainerError(
                 f"The predictions are not finite after step {progress.step}. Lower recipe.learning_rate."

@@ -18,7 +18,8 @@ import torch
 
 from trainer.artifacts import describe_host
 from trainer.context import JobContext
-from trainer.data import CellRows, Corpus, Trained
+from trainer.corpus import Corpus
+from trainer.data import CellRows, Trained
 from trainer.device import Device, device_for, make_repeatable
 from trainer.execution import Execution
 from trainer.gpus import memory_gb, row_for
@@ -64,7 +65,8 @@ class NeuralTrainer:
             fuse_rotary(encoder)
         self.pooler = Pooler.load(spec.pooling, context.inputs, self.device)
         self.frozen = self._execution(self.encoder, {})
-        self.tokens = Tokens.load(context.inputs / tokens_file(spec.recipe.max_length))
+        in_halves = corpus.paired and self.rung.only_embeds
+        self.tokens = Tokens.load(context.inputs / tokens_file(spec.recipe.max_length, in_halves))
 
     def train(self, rows: CellRows) -> Trained:
         loop, split = self.loop(rows), {"batch": asdict(self.batch_row), "batching": self.spec.recipe.batching}
@@ -101,7 +103,7 @@ class NeuralTrainer:
         return Head(weight, weight[:, 0])
 
     def random_head(self) -> Head:
-        """For timing. Under a blank one the encoder's first gradient would be zero."""
+        """Under a blank one the encoder's first gradient would be zero."""
         blank = self.blank_head()
         return Head(np.random.default_rng(0).normal(0, 0.02, blank.weight.shape).astype(np.float32), blank.bias)
 
@@ -129,7 +131,7 @@ class NeuralTrainer:
             self.context.progress("embedding", done, total)
 
         started = time.perf_counter()
-        vectors = self.frozen.embed(self.tokens, np.arange(len(self.corpus.targets)), on_progress)
+        vectors = self.frozen.embed(self.tokens, np.arange(len(self.tokens.lengths)), on_progress)
         return Embeddings(vectors, time.perf_counter() - started, self._details(self.frozen) | describe_host())
 
     @contextmanager
@@ -146,6 +148,8 @@ class NeuralTrainer:
             yield
 
     def _first_head(self, rows: CellRows) -> Head:
+        if self.corpus.paired:  # the probe compares two vectors, and a pair that is read at once gives one
+            return self.random_head()
         folder, name = self.context.inputs / HEADS_FOLDER, f"{rows.cell.name}.safetensors"
         if (folder / name).exists():
             return Head.load(folder, name)

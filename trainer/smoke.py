@@ -15,7 +15,8 @@ from transformers import AutoModelForCausalLM
 from trainer.artifacts import describe_host, write_json
 from trainer.checkpoint import Progress
 from trainer.context import JobContext
-from trainer.data import load_cell_rows, load_corpus
+from trainer.corpus import load_corpus
+from trainer.data import load_cell_rows
 from trainer.device import device_for
 from trainer.errors import Stopped, TrainerError
 from trainer.loading import loading

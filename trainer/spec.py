@@ -4,10 +4,13 @@ import json
 from collections.abc import Iterable
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from trainer.gpus import BatchRow
 from trainer.recipe import Recipe
+
+if TYPE_CHECKING:
+    from trainer.data import Text
 
 FORMAT_VERSION = 1
 SPEC_FILE = "spec.json"
@@ -57,8 +60,13 @@ class Pooling:
     layers: list[str] = field(default_factory=list)
     """What follows the pooling: `Normalize`, or the activation of a linear layer, by its name in torch.nn."""
 
-    def prepared(self, texts: Iterable[str]) -> list[str]:
-        return [(self.prompt + text).lower() if self.lower_case else self.prompt + text for text in texts]
+    def prepared(self, texts: Iterable["Text"]) -> list["Text"]:
+        """A pair that is read as one sequence has the prompt once."""
+        case = str.lower if self.lower_case else str
+        return [
+            case(self.prompt + text) if isinstance(text, str) else (case(self.prompt + text[0]), case(text[1]))
+            for text in texts
+        ]
 
 
 @dataclass(frozen=True)
@@ -87,6 +95,8 @@ class TrainSpec:
     """Whether the job only embeds the texts, and leaves the probe's fits to the controller."""
     pooling: Pooling = field(default_factory=Pooling)
     cells_per_gpu: int | None = None
+    inputs: dict[str, Any] | None = None
+    """The columns that make the text, to be stored with the model."""
 
     def dumps(self) -> str:
         return json.dumps({"format_version": FORMAT_VERSION, **asdict(self)}, indent=2)

@@ -10,14 +10,14 @@ import numpy as np
 from numpy.typing import NDArray
 from safetensors.numpy import load_file, save_file
 
-from trainer.data import Indices
+from trainer.data import Indices, Text
 
 TOKENISE_AT_ONCE = 2048
 
 
-def tokens_file(max_length: int) -> str:
-    """`max_length` is the recipe's. The model's own limit may be lower."""
-    return f"tokens-{max_length}.safetensors"
+def tokens_file(max_length: int, apart: bool = False) -> str:
+    """`max_length` is the recipe's. The model's own limit may be lower. `apart` has each text of a pair as a row."""
+    return f"tokens-{max_length}{'-apart' * apart}.safetensors"
 
 
 @dataclass(frozen=True)
@@ -29,27 +29,35 @@ class Tokens:
     """Each row's distinct text."""
     pad: int
     max_length: int
+    segments: NDArray[np.int8] | None = None
+    """For pairs, if the tokenizer marks it: which of the two texts each of `ids` belongs to."""
 
     @classmethod
-    def of(cls, tokenizer: Any, texts: Sequence[str], max_length: int) -> "Tokens":
+    def of(cls, tokenizer: Any, texts: Sequence[Text], max_length: int) -> "Tokens":
         distinct = {text: index for index, text in enumerate(dict.fromkeys(texts))}
         ordered, pad = list(distinct), tokenizer.pad_token_id or 0
-        parts, lengths = [], [0]
+        parts, segments, lengths = [], [], [0]
         for start in range(0, len(ordered), TOKENISE_AT_ONCE):
-            encoded = tokenizer(ordered[start : start + TOKENISE_AT_ONCE], truncation=True, max_length=max_length)
+            some = ordered[start : start + TOKENISE_AT_ONCE]
+            encoded = tokenizer(some, truncation=True, max_length=max_length)
+            if isinstance(some[0], tuple) and "token_type_ids" in encoded:
+                segments.append(np.concatenate([each or [0] for each in encoded["token_type_ids"]]).astype(np.int8))
             rows = [ids or [pad] for ids in encoded["input_ids"]]
             parts.append(np.concatenate(rows).astype(np.int32))
             lengths += map(len, rows)
         text_ids = np.array([distinct[text] for text in texts], dtype=np.int64)
-        return cls(np.concatenate(parts), np.cumsum(lengths), text_ids, pad, max_length)
+        marked = np.concatenate(segments) if segments else None
+        return cls(np.concatenate(parts), np.cumsum(lengths), text_ids, pad, max_length, marked)
 
     @classmethod
     def load(cls, path: Path) -> "Tokens":
         saved: dict[str, Any] = load_file(path)
-        return cls(saved["ids"], saved["offsets"], saved["text_ids"], *saved["pad_and_max_length"].tolist())
+        pad, max_length = saved["pad_and_max_length"].tolist()
+        return cls(saved["ids"], saved["offsets"], saved["text_ids"], pad, max_length, saved.get("segments"))
 
     def save(self, path: Path) -> None:
         arrays: dict[str, Any] = {"ids": self.ids, "offsets": self.offsets, "text_ids": self.text_ids}
+        arrays |= {} if self.segments is None else {"segments": self.segments}
         save_file({**arrays, "pad_and_max_length": np.array([self.pad, self.max_length])}, path)
 
     @cached_property
@@ -60,6 +68,8 @@ class Tokens:
     def longest_first(self, rows: Indices) -> Indices:
         return rows[np.argsort(-self.lengths[rows], kind="stable")]
 
-    def end_to_end(self, rows: Indices) -> Indices:
-        pieces = [self.ids[self.offsets[text] : self.offsets[text + 1]] for text in self.text_ids[rows]]
+    def end_to_end(self, rows: Indices, of: NDArray[Any] | None = None) -> Indices:
+        """The rows' ids, or their part `of` another array that has a value for each id."""
+        values = self.ids if of is None else of
+        pieces = [values[self.offsets[text] : self.offsets[text + 1]] for text in self.text_ids[rows]]
         return np.concatenate(pieces, dtype=np.int64)

@@ -1,12 +1,11 @@
 """CSV and TSV: find the separator and the header, and keep every cell as typed."""
 
-import _csv
 import csv
 import io
 import re
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import chain, islice
 from operator import ne
@@ -14,12 +13,17 @@ from pathlib import Path
 
 from intake.decoding import TextFile
 from intake.errors import DataError, Problems
+from intake.formats.dialects import Dialect, filled_width, settle_quotes
+from intake.formats.titles import check_titles, titles_without_header
 from intake.limits import MAX_FIELD_CHARACTERS, MAX_LINE_CHARACTERS, MAX_ROWS, check_columns, check_rows
-from intake.table import SAMPLE_ROWS, TITLE_ROWS, ReadOptions, Record, Stream, Table, as_text, column_key
+from intake.table import SAMPLE_ROWS, TITLE_ROWS, ReadOptions, Record, Stream, Table, as_text, column_key, numbers
 from intake.writing import defuse
 
 DELIMITERS = ",;\t|"
 SAMPLE_CHARACTERS = 1_000_000
+WHOLE_LINES = "\0"
+"""As a separator. No file that decodes has one."""
+SHOWN_LINES = 5
 
 
 @dataclass
@@ -32,100 +36,97 @@ class Layout:
     """The lines above the header, without their line ends."""
 
 
-@dataclass(frozen=True)
-class _Dialect:
-    delimiter: str
-    header_line: int
-    quotes: bool = True
-    pad: bool = False
-
-    def reader(self, lines: Iterable[str], *, strict: bool) -> _csv.Reader:
-        return csv.reader(
-            islice(lines, self.header_line - 1, None),
-            delimiter=self.delimiter,
-            quotechar='"' if self.quotes else None,
-            strict=strict,
-            skipinitialspace=self.pad,
-        )
-
-    def records(self, lines: Iterable[str], source: str, *, strict: bool = True) -> Iterator[tuple[int, list[str]]]:
-        """The records that are not blank, from the header on, each with the line it starts on."""
-        reader, line = self.reader(lines, strict=strict), self.header_line
-        try:
-            for cells in reader:
-                if any(map(str.strip, cells)):
-                    yield line, cells
-                line = self.header_line + reader.line_num
-        except csv.Error as error:
-            if "field limit" in str(error):
-                raise DataError(
-                    f"{source}, line {line}: a value is longer than {MAX_FIELD_CHARACTERS:,} characters, the limit. "
-                    "Shorten it, or close its quote."
-                ) from None
-            raise DataError(
-                f"{source}, line {line}: a quoted value does not end where its field does. "
-                'Close the quote, and write a quotation mark inside a value as "".'
-            ) from None
-
-
 def open_delimited(
-    file: TextFile, options: ReadOptions, prefer: str = ",", *, strict: bool = False
+    file: TextFile, options: ReadOptions, prefer: str | None = ",", *, strict: bool = False
 ) -> tuple[Stream, Layout]:
-    """`strict` also refuses surplus fields that are empty: in a row that ends in empty cells, a shift shows so."""
+    """`prefer` is the separator that the file's name suggests.
+
+    `strict` is for a file that is written back. It also refuses surplus fields that are empty: in a row that ends in
+    empty cells, a shift shows so.
+    """
     csv.field_size_limit(MAX_FIELD_CHARACTERS)
     length, line = file.longest_line
     if length > MAX_LINE_CHARACTERS:
         raise DataError(f"{file.source}, line {line}: it is longer than {MAX_LINE_CHARACTERS:,} characters, the limit.")
     sample = io.StringIO(file.start(SAMPLE_CHARACTERS), newline="").readlines() or [""]
-    delimiter, header_line = _find_header(sample, options.keys, prefer)
-    dialect = _find_dialect(file, delimiter, header_line, sample[header_line - 1])
+    declared = re.fullmatch(r'"?sep=(.)"?\s*', sample[0], re.IGNORECASE)  # Excel's own hint
+    choices, skip = (declared[1], 1) if declared else (DELIMITERS, 0)
+    if options.no_header:
+        dialect, width = _find_rows(file, sample, choices, skip, prefer)
+    else:
+        dialect, width = _find_header(sample, choices, skip, options.keys, prefer or ",")
+    check_columns(f"{file.source}, line {dialect.first_line}", width)
+    first = "".join(sample[dialect.first_line - 1 : dialect.first_line])
+    if dialect.quote and (dialect.delimiter == "\t" or not strict):
+        dialect = settle_quotes(file, dialect, first, width)
     records = dialect.records(file.lines(), file.source)
-    _, header = next(records, (0, []))
-    if not header:
+    if not (header := next(records, (0, []))[1]):
         raise DataError(f"{file.source}: the file is empty.")
-    check_columns(f"{file.source}, line {header_line}", len(header))
     if options.in_memory and file.line_count > MAX_ROWS:
-        check_rows(file.source, _count_rows(file, dialect))
+        check_rows(file.source, _count_rows(file, dialect) + options.no_header)
 
-    width = _filled_width(header)
-    if width < len(header):  # columns with no name are kept only if they hold something
-        width = max(width, max((_filled_width(cells[: len(header)]) for _, cells in records), default=0))
-    head = Table(file.source, [name.strip() for name in header[:width]], [], [], notes=file.notes)
-    newline = "\r\n" if sample[header_line - 1].endswith("\r\n") else "\n"
-    layout = Layout(delimiter, newline, [line.rstrip("\r\n") for line in sample[: header_line - 1]])
-    return Stream(head, partial(_rows, file, dialect, head, strict)), layout
+    if options.no_header:
+        head = Table(file.source, numbers(width), [], [], notes=file.notes)
+        if len(options.keys.intersection(map(column_key, header)) - set(head.columns)) >= min(width, 2):
+            head.notes.append(f"{file.source}, line {dialect.first_line} looks like a header, and is read as a row.")
+        return Stream(head, partial(_rows, file, dialect, head, None, strict)), Layout()
+    if (width := filled_width(header)) < len(header):  # columns with no name are kept only if they hold something
+        width = max(width, max((filled_width(cells[: len(header)]) for _, cells in records), default=0))
+    head = Table(file.source, [name.strip() for name in header[:width]], [], [], notes=file.notes, may_lack_header=True)
+    stream = Stream(head, partial(_rows, file, dialect, head, header, strict))
+    if not strict:
+        alone = replace(dialect, first_line=1)
+        titles = [
+            (at + 1, next(alone.reader([sample[at]], strict=False))) for at in range(skip, dialect.first_line - 1)
+        ]
+        check_titles(stream, titles)
+    newline = "\r\n" if first.endswith("\r\n") else "\n"
+    preamble = [line.rstrip("\r\n") for line in sample[: dialect.first_line - 1]]
+    return stream, Layout(dialect.delimiter, newline, preamble)
 
 
-def _rows(file: TextFile, dialect: _Dialect, head: Table, strict: bool) -> Iterator[Record]:
-    records = dialect.records(file.lines(), file.source)
-    _, header = next(records)
-    width, problems, repeats = len(head.columns), Problems(), 0
-    for line, cells in records:
+def _rows(file: TextFile, dialect: Dialect, head: Table, header: list[str] | None, strict: bool) -> Iterator[Record]:
+    width, named, problems = len(head.columns), filled_width(head.columns), Problems()
+    repeated, spilt, count, usual = 0, Problems(), 0, "the header has" if header else "most rows have"
+    for line, cells in islice(dialect.records(file.lines(), file.source), bool(header), None):
         # Files joined with `cat` repeat their header, byte order mark and all.
-        if width > 1 and cells[-1] == header[-1] and [cells[0].lstrip("\ufeff").strip('"'), *cells[1:]] == header:
-            note = f"{file.source}, line {line} repeats the header and was skipped, as is any other that does."
-            if not repeats and note not in head.notes:
-                head.notes.append(note)
-            repeats += 1
+        if (
+            header
+            and width > 1
+            and cells[-1] == header[-1]
+            and [cells[0].lstrip("\ufeff").strip('"'), *cells[1:]] == header
+        ):
+            repeated = repeated or line
             continue
-        row = cells
+        row, count = cells, count + 1
         if len(cells) != width:
-            if any(map(str.strip, cells[width:])) or (strict and len(cells) > len(header)):
+            # Without a header, nothing else shows whether it is this row or the others that a separator has cut.
+            short = not header and len(cells) < width and dialect.delimiter != "\t" and bool(cells[1:])
+            if short or filled_width(cells) > width or (strict and len(cells) > len(header or ())):
+                single = " Single quotes do not count." * any(cell.lstrip().startswith("'") for cell in cells)
                 problems.add(
-                    f"{file.source}, line {line}: {len(cells)} fields, but the header has {width}. "
-                    f"Put double quotes around a value that holds {dialect.delimiter!r}."
+                    f"{file.source}, line {line}: {len(cells)} fields, but {usual} "
+                    f"{width}. Put double quotes around a value that holds {dialect.delimiter!r}.{single}"
                 )
             row = [*cells[:width], *[""] * (width - len(cells))]
+        if named < width and filled_width(row) > named:
+            spilt.add(str(line))
         if not problems.count:
             yield line, row, sum(map(len, cells))
     problems.raise_any()
+    if repeated:
+        head.note(f"{file.source}, line {repeated} repeats the header and was skipped, as is any other that does.")
+    if 0 < spilt.count < count:
+        *others, last = spilt.shown[:SHOWN_LINES] + [f"{spilt.count - SHOWN_LINES:,} more"] * (
+            spilt.count > SHOWN_LINES
+        )
+        lines = f"lines {', '.join(others)} and {last} run" if others else f"line {last} runs"
+        head.note(
+            f"{file.source}: {lines} on into unnamed columns. Put double quotes around a text that holds a separator."
+        )
 
 
-def _filled_width(cells: list[str]) -> int:
-    return next((index for index in range(len(cells), 0, -1) if cells[index - 1].strip()), 0)
-
-
-def _count_rows(file: TextFile, dialect: _Dialect) -> int:
+def _count_rows(file: TextFile, dialect: Dialect) -> int:
     """Stops just past the limit, and keeps nothing."""
     try:
         return sum(islice(filter(None, map(any, dialect.reader(file.lines(), strict=True))), 1, MAX_ROWS + 2))
@@ -133,42 +134,52 @@ def _count_rows(file: TextFile, dialect: _Dialect) -> int:
         return 0  # reading the rows will name the line
 
 
-def _find_header(lines: list[str], usual: Collection[str], prefer: str) -> tuple[str, int]:
-    """The separator and header line that best explain the rows beneath."""
-    declared = re.fullmatch(r'"?sep=(.)"?\s*', lines[0], re.IGNORECASE)  # Excel's own hint
-    skip = 1 if declared else 0
-    best: tuple[tuple[float, ...], str, int] = ((-1,), prefer, 1)
-    for delimiter in declared[1] if declared else DELIMITERS:
+def _find_header(lines: list[str], choices: str, skip: int, usual: Collection[str], prefer: str) -> tuple[Dialect, int]:
+    """The separator and header line that best explain the rows beneath, and the header's width."""
+    best: tuple[tuple[float, ...], str, int, int] = ((-1,), prefer, 1, 0)
+    for delimiter in choices:
         # Each line is tried on its own, so that a stray quote in a title cannot swallow the header.
         for start in range(skip, min(len(lines), TITLE_ROWS)):
-            records = list(islice(_Dialect(delimiter, start + 1).records(lines, "", strict=False), SAMPLE_ROWS))
+            records = list(islice(Dialect(delimiter, start + 1).records(lines, "", strict=False), SAMPLE_ROWS))
             if not records or records[0][0] != start + 1:
                 continue
             header, body = records[0][1], records[1:]
-            named = len({column_key(cell) for cell in set(header)}.intersection(usual))
+            named = len({column_key(cell.strip(" '")) for cell in set(header)}.intersection(usual))
             filled = sum(bool(cell.strip()) for cell in header)
             fit = sum(len(cells) == len(header) for _, cells in body) / len(body) if body else 0
             # A data row can hold one usual name, such as the label "question"; only the top row may win on that.
             evidence = named if named > 1 or not any(line.strip() for line in lines[skip:start]) else 0
             score = (evidence, filled > 1, fit >= 0.5, -start, fit, delimiter == prefer)
-            best = max(best, (score, delimiter, start + 1))
-    return best[1], best[2]
+            best = max(best, (score, delimiter, start + 1, filled_width(header)))
+    _, delimiter, line, width = best
+    return Dialect(delimiter, line, pad=_is_padded(lines[line - 1 : line], delimiter)), width
 
 
-def _find_dialect(file: TextFile, delimiter: str, header_line: int, header: str) -> _Dialect:
-    # A header typed as `text, label` promises a space after each separator, also before a quoted value.
-    pad = delimiter != "\t" and header.count(f"{delimiter} ") == header.count(delimiter) > 0
-    quoted, literal = _Dialect(delimiter, header_line, pad=pad), _Dialect(delimiter, header_line, quotes=False)
-    if delimiter != "\t" or header.startswith('"') or not any('"' in line for line in file.lines()):
-        return quoted
-    # Many tools write TSV with no quoting at all, where a text may begin with a quotation mark.
-    widths = Counter(len(cells) for _, cells in literal.records(file.lines(), file.source))
-    if len(widths) > 1:
-        return quoted
-    try:
-        return quoted if sum(1 for _ in quoted.records(file.lines(), file.source)) == widths.total() else literal
-    except DataError:
-        return literal
+def _find_rows(file: TextFile, lines: list[str], choices: str, skip: int, prefer: str | None) -> tuple[Dialect, int]:
+    """For a file with no header: the separator that gives its rows the most even width, and that width."""
+    best: tuple[tuple[float, ...], Dialect, int] | None = None
+    for delimiter in choices:
+        dialect = Dialect(delimiter, skip + 1)
+        records = list(islice(dialect.records(lines, "", strict=False), SAMPLE_ROWS))
+        titles = titles_without_header([(line, sum(map(bool, map(str.strip, cells)))) for line, cells in records])
+        widths = Counter(len(cells) for _, cells in records[titles:] if cells[1:])
+        # Commas come in texts, so most rows must agree on them. A tab seldom does.
+        least = 0.2 if delimiter == "\t" else 0.5 if prefer else 0.9
+        for width, count in sorted(widths.items(), key=lambda each: (-each[1], each[0]))[:1]:
+            score = (fit := count / len(records[titles:]), delimiter == "\t", delimiter == prefer)
+            if fit >= least and (best is None or score > best[0]):
+                first = records[titles][0]
+                best = score, Dialect(delimiter, first, pad=_is_padded(lines[first - 1 : first], delimiter)), width
+    if best is None:
+        return Dialect(prefer, skip + 1) if prefer == "," else Dialect(WHOLE_LINES, skip + 1, quote=None), 1
+    if any(map(str.strip, lines[skip : best[1].first_line - 1])):
+        file.notes.append(f"{file.source}: what stands above line {best[1].first_line} was skipped as a title.")
+    return best[1:]
+
+
+def _is_padded(lines: list[str], delimiter: str) -> bool:
+    """A line typed as `text, label` promises a space after each separator, also before a quoted value."""
+    return delimiter != "\t" and any(line.count(f"{delimiter} ") == line.count(delimiter) > 0 for line in lines)
 
 
 @dataclass(frozen=True)

@@ -1,80 +1,98 @@
-"""JSON and JSON Lines, with numbers kept in their own spelling."""
+"""JSON and JSON Lines, in the shapes that rows come in."""
 
 import io
 import json
 import math
 import re
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from functools import partial
 from itertools import islice
 from pathlib import Path
-from typing import Any, TextIO
+from typing import Any
 
-from intake.decoding import CHUNK
 from intake.errors import DataError
-from intake.limits import (
-    MAX_COLUMNS,
-    MAX_FIELD_CHARACTERS,
-    MAX_JSON_OBJECT_CHARACTERS,
-    MAX_NESTING,
-    check_columns,
-    check_field,
-    check_rows,
-)
-from intake.table import Number, Record, Stream, Table, as_text, plain
+from intake.formats.json_values import BLANK, TOO_DEEP, Cursor, Opener, Value, values_in
+from intake.formats.label_studio import is_task, questions_of, task_as_row, unanswered
+from intake.limits import MAX_COLUMNS, MAX_FIELD_CHARACTERS, MAX_NESTING, check_columns, check_field, check_rows
+from intake.source import Source, side_of
+from intake.table import ReadOptions, Record, Stream, Table, as_text, column_key, numbers, plain
 
-DECODER = json.JSONDecoder(parse_int=Number, parse_float=Number, parse_constant=lambda _: None)
-# Files joined with `cat` have byte order marks and DOS end marks between their rows.
-BLANK = re.compile(r"[\s\ufeff\x1a]*")
-SEPARATOR = re.compile(r"[\s\ufeff\x1a]*,?[\s\ufeff\x1a]*")
 LONE_SURROGATE = re.compile("[\ud800-\udfff]")
-LONGEST_TOKEN = 16
-"""An error this near the end of what has been read may only mean that a literal or an escape was cut in two."""
-TOO_DEEP = f"the JSON is nested more than {MAX_NESTING} levels deep, the limit"
-
-Opener = Callable[[], AbstractContextManager[TextIO]]
-Value = tuple[int, Any, int]
-"""The line that a value starts on, the value, and its length."""
 
 
-def parse_json(text: str, source: str, *, unwrap: bool = True) -> Table:
-    return open_json(partial(io.StringIO, text), source, unwrap=unwrap).whole()
+def parse_json(text: str, source: str) -> Table:
+    """Each object as a row, with none taken for a wrapping of others."""
+    return _stream(partial(values_in, partial(io.StringIO, text), source), source, ReadOptions()).whole()
 
 
-def open_json(open_text: Opener, source: str, *, unwrap: bool = True, in_memory: bool = True) -> Stream:
-    """Reads objects one after another, a list of objects, or one object that wraps the rows or the columns."""
-    values: Callable[[], Iterable[Value]] = partial(_values, open_text, source)
-    if unwrap and (wrapped := _wrapped(open_text, source)) is not None:
-        values = wrapped.__iter__
+def open_json(open_text: Opener, source: str, options: ReadOptions, part: str | None = None) -> Source:
+    """Reads rows one after another, a list of rows, or one object that wraps the rows, the columns or the splits."""
+    document, length = _only_object(open_text, source)
 
-    # Any row may bring a new key, so the columns are known only after a first pass.
-    columns: dict[str, object] = {}
-    head, previous = Table(source, [], [], []), 0
+    def held(records: list[Any], name: str = source) -> list[Stream]:
+        return [_stream([(0, record, length // len(records)) for record in records].__iter__, name, options)]
+
+    tables = {key: rows for key, value in document.items() if (rows := _rows_in(value))}
+    if part is not None or (len(tables) > 1 and any(map(side_of, tables))):
+        return Source.of_parts(
+            source, {key: partial(held, rows, f"{source}#{key}") for key, rows in tables.items()}, part
+        )
+    if (records := _unwrap(document)) is not None:
+        return Source.whole(source, *held(records))
+    return Source.whole(source, _stream(partial(values_in, open_text, source), source, options))
+
+
+def _stream(values: Callable[[], Iterable[Value]], source: str, options: ReadOptions) -> Stream:
+    """Any row may bring a new key, so the columns are known only after a first pass."""
+    columns, questions = dict[str, object](), dict[str, None]()
+    head, previous, names = Table(source, [], [], []), 0, None
     for count, (line, record, _) in enumerate(values(), 1):
         if line == previous:
             head.unit = "record"
         previous = line
-        if isinstance(record, dict):
-            columns.update(record)
-            if len(columns) > MAX_COLUMNS:
-                check_columns(source, len(columns))
-        if in_memory:
+        if count == 1 and _is_header(record, options):
+            names = record
+        if is_task(record):
+            questions |= dict.fromkeys(questions_of(record))
+        columns.update(_as_object(record, names) or {})
+        if len(columns) > MAX_COLUMNS:
+            check_columns(source, len(columns))
+        if options.in_memory:
             check_rows(source, count)
-    head.columns = list(columns)
+    head.columns = list(columns | questions)
+    if len(questions) == 1:
+        head.marked_label = next(iter(questions))
     _check_cells(head.columns, source)
-    return Stream(head, partial(_records, values, head))
+    return Stream(head, partial(_records, values, head, names, questions))
 
 
-def _records(values: Callable[[], Iterable[Value]], head: Table) -> Iterator[Record]:
-    for count, (line, record, length) in enumerate(values(), 1):
+def _records(
+    values: Callable[[], Iterable[Value]], head: Table, names: list[str] | None, questions: Iterable[str]
+) -> Iterator[Record]:
+    for count, (line, record, length) in islice(enumerate(values(), 1), bool(names), None):
         place = line if head.unit == "line" else count
         where = f"{head.source}, {head.unit} {place}"
-        if not isinstance(record, dict):
+        if (row := _as_object(record, names)) is None:
             raise DataError(f'{where}: expected an object such as {{"text": ..., "label": ...}}.')
-        _check_cells(record.values(), where)
-        yield place, list(map(record.get, head.columns)), length
+        if questions and is_task(record):
+            row = dict.fromkeys(questions, unanswered(record)) | row
+        _check_cells(row.values(), where)
+        yield place, list(map(row.get, head.columns)), length
+
+
+def _is_header(record: object, options: ReadOptions) -> bool:
+    names = record if isinstance(record, list) and all(type(cell) is str for cell in record) else []
+    return not options.no_header and len(options.keys.intersection(map(column_key, names))) > 1
+
+
+def _as_object(record: object, names: list[str] | None) -> dict[str, Any] | None:
+    """The columns of a row that is a list are numbered, beyond those that a first row has named."""
+    if isinstance(record, list):
+        return dict(zip([*(names or []), *numbers(len(record))[len(names or []) :]], record, strict=False))
+    if isinstance(record, dict):
+        return task_as_row(record) if is_task(record) else record
+    return None
 
 
 def _check_cells(cells: Iterable[object], where: str, depth: int = 1) -> None:
@@ -90,90 +108,17 @@ def _check_cells(cells: Iterable[object], where: str, depth: int = 1) -> None:
             _check_cells(cell if isinstance(cell, list) else [*cell, *cell.values()], where, depth + 1)
 
 
-def _wrapped(open_text: Opener, source: str) -> list[Value] | None:
-    """The rows of a file that is one object around them all."""
+def _only_object(open_text: Opener, source: str) -> tuple[dict[str, Any], int]:
+    """The object that is the whole file, and its length. Empty for any other file."""
     with open_text() as file:
-        if _Cursor(file, source).skip(BLANK) != "{":
-            return None
-    first, *more = islice(_values(open_text, source), 2)
-    if more or (records := _unwrap(first[1])) is None:
-        return None
-    return [(0, record, first[2] // len(records)) for record in records]
+        if Cursor(file, source).skip(BLANK) != "{":
+            return {}, 0
+    first, *more = islice(values_in(open_text, source), 2)
+    return ({}, 0) if more or is_task(first[1]) else first[1:]
 
 
-def _values(open_text: Opener, source: str) -> Iterator[Value]:
-    """The top-level values, or the items of a top-level list."""
-    with open_text() as file:
-        cursor = _Cursor(file, source)
-        in_list = cursor.skip(BLANK) == "["
-        cursor.position += in_list
-        following = cursor.skip(BLANK)
-        while following:
-            if in_list and following == "]":
-                cursor.position += 1
-                if cursor.skip(BLANK):
-                    raise cursor.invalid("more follows the list; each row must be an object")
-                return
-            yield cursor.value()
-            following = cursor.skip(SEPARATOR)
-        if in_list:
-            raise cursor.invalid("the list is never closed; the file may be cut off")
-
-
-class _Cursor:
-    """A place in a file, of which only the current value and what follows it in the same chunk are held."""
-
-    def __init__(self, file: TextIO, source: str) -> None:
-        self._file, self._source = file, source
-        self._text = file.read(CHUNK)
-        self._line_end = "\r" if "\r" in self._text and "\n" not in self._text else "\n"
-        self.position, self._counted, self._line = 0, 0, 1
-
-    def skip(self, pattern: re.Pattern[str]) -> str:
-        """Returns the character that follows, or nothing at the end of the file."""
-        while True:
-            match = pattern.match(self._text, self.position)
-            self.position = match.end() if match else self.position
-            if self.position < len(self._text) or not self._read_more():
-                return self._text[self.position : self.position + 1]
-
-    def value(self) -> Value:
-        line = self._count_lines()
-        while True:
-            try:
-                value, end = DECODER.raw_decode(self._text, self.position)
-            except json.JSONDecodeError as error:
-                cut = error.msg.startswith("Unterminated") or error.pos > len(self._text) - LONGEST_TOKEN
-                if cut and self._read_more():
-                    continue
-                self.position = error.pos
-                found = self._text[error.pos : error.pos + 20].splitlines()[:1]
-                raise self.invalid(error.msg.removesuffix(" at") + (f" at {found[0]!r}" if found else "")) from None
-            except RecursionError:
-                raise DataError(f"{self._source}, line {line}: {TOO_DEEP}.") from None
-            length, self.position = end - self.position, end
-            return line, value, length
-
-    def invalid(self, cause: str) -> DataError:
-        return DataError(f"{self._source}, line {self._count_lines()}: not valid JSON ({cause}).")
-
-    def _count_lines(self) -> int:
-        self._line += self._text.count(self._line_end, self._counted, self.position)
-        self._counted = self.position
-        return self._line
-
-    def _read_more(self) -> bool:
-        line, held = self._count_lines(), len(self._text) - self.position
-        if held > MAX_JSON_OBJECT_CHARACTERS:
-            raise DataError(
-                f"{self._source}, line {line}: one JSON value is longer than {MAX_JSON_OBJECT_CHARACTERS:,} "
-                "characters, the limit. Save the rows as JSON Lines."
-            )
-        # A value is parsed again from its start, so growing fourfold keeps the total work linear.
-        more = self._file.read(max(CHUNK, min(3 * held, MAX_JSON_OBJECT_CHARACTERS + 1 - held)))
-        if more:
-            self._text, self.position, self._counted = self._text[self.position :] + more, 0, 0
-        return bool(more)
+def _rows_in(value: Any) -> list[Any] | None:
+    return value if isinstance(value, list) and value and isinstance(value[0], dict | list) else _unwrap(value)
 
 
 def _unwrap(document: Any) -> list[Any] | None:
@@ -188,6 +133,8 @@ def _unwrap(document: Any) -> list[Any] | None:
     lists = [part for part in parts if isinstance(part, list) and part and isinstance(part[0], dict)]
     if len(lists) == 1:
         return lists[0]
+    if len(parts) == 1 and isinstance(parts[0], list) and parts[0] and isinstance(parts[0][0], list):
+        return parts[0]
     if all(isinstance(part, list) for part in parts) and len(set(map(len, parts))) == 1:
         return [dict(zip(document, row, strict=True)) for row in zip(*parts, strict=True)]
     if all(isinstance(part, dict) for part in parts):

@@ -21,7 +21,7 @@ from intake.limits import (
     check_field,
     check_rows,
 )
-from intake.table import PART_ROWS, PART_SIZE, ReadOptions, Record, Stream, Table, as_text, plain
+from intake.table import PART_ROWS, PART_SIZE, ReadOptions, Record, Stream, Table, as_text, class_name, plain
 
 
 def open_parquet(path: Path, source: str, options: ReadOptions) -> Stream:
@@ -53,7 +53,7 @@ def _records(path: Path, source: str, class_names: list[dict[int, str] | None]) 
         unpacked += size
         check_expansion(source, packed, unpacked, PARQUET_ALLOWANCE_BYTES)
         columns = [
-            list(map(names.get, column.to_pylist())) if names else column.to_pylist()
+            [class_name(cell, names) for cell in column.to_pylist()] if names else column.to_pylist()
             for column, names in zip(batch.columns, class_names, strict=True)
         ]
         for cells in zip(*columns, strict=True):
@@ -106,9 +106,11 @@ def _written_out(column: Any) -> Any:
 def _class_names(schema: Any, field: Any) -> dict[int, str] | None:
     """Hub datasets store a class as its position, and the names in the file's metadata."""
     try:
-        names = json.loads(schema.metadata[b"huggingface"])["info"]["features"][field.name]["names"]
-        return dict(enumerate(names)) if pa.types.is_integer(field.type) else None
-    except (KeyError, TypeError, ValueError, RecursionError):
+        feature = json.loads(schema.metadata[b"huggingface"])["info"]["features"][field.name]
+        feature = feature[0] if isinstance(feature, list) else feature.get("feature", feature)  # a list of classes
+        kind = getattr(field.type, "value_type", field.type)
+        return dict(enumerate(feature["names"])) if pa.types.is_integer(kind) else None
+    except (LookupError, AttributeError, TypeError, ValueError, RecursionError):
         return None
 
 

@@ -19,6 +19,7 @@ from openpyxl.cell import WriteOnlyCell
 from intake.errors import DataError
 from intake.formats.cell_formats import display
 from intake.formats.sheet_survey import LAST_COLUMN, LAST_ROW, SheetSurvey
+from intake.formats.titles import check_titles, titles_without_header
 from intake.limits import MAX_FIELD_CHARACTERS, MAX_SHEET_CELLS, WORKBOOK_ALLOWANCE_BYTES, check_expansion, check_field
 from intake.table import (
     SAMPLE_ROWS,
@@ -31,6 +32,7 @@ from intake.table import (
     Table,
     as_text,
     column_key,
+    numbers,
     plain,
 )
 from intake.writing import defuse
@@ -127,11 +129,21 @@ def _open_sheet(sheet: _Sheet, options: ReadOptions) -> Stream | None:
     top = list(islice(_rows(sheet), SAMPLE_ROWS))
     if not top:
         return None
+    if options.no_header:
+        header_row = top[titles_without_header([(number, len(cells)) for number, cells in top])][0] - 1
+        columns = sorted(column for column, last in sheet.survey.last_filled.items() if last > header_row)
+        head = Table(sheet.source, numbers(len(columns)), [], [], unit="row")
+        if header_row >= top[0][0]:
+            head.note(f"{sheet.source}: what stands above row {header_row + 1} was skipped as a title.")
+        return Stream(head, partial(_records, sheet, head, header_row, columns))
     header_row, header = top[_find_header([cells for _, cells in top], options.keys)]
     # As in a CSV, a column with no name is kept if it holds something.
     columns = sorted({*header, *(column for column, last in sheet.survey.last_filled.items() if last > header_row)})
-    head = Table(sheet.source, [header.get(column, "").strip() for column in columns], [], [], unit="row")
-    return Stream(head, partial(_records, sheet, head, header_row, columns))
+    names = [header.get(column, "").strip() for column in columns]
+    head = Table(sheet.source, names, [], [], unit="row", may_lack_header=True)
+    stream = Stream(head, partial(_records, sheet, head, header_row, columns))
+    check_titles(stream, [(at, [cells.get(column, "") for column in columns]) for at, cells in top if at < header_row])
+    return stream
 
 
 def _find_header(rows: list[Cells], usual: set[str]) -> int:
@@ -149,7 +161,10 @@ def _find_header(rows: list[Cells], usual: set[str]) -> int:
 def _records(sheet: _Sheet, head: Table, header_row: int, columns: list[int]) -> Iterator[Record]:
     for number, cells in _rows(sheet):
         row = [cells.get(column, "") for column in columns]
-        if number <= header_row or (len(row) > 1 and row == head.columns):  # a pasted block repeats the header
+        if number <= header_row:
+            continue
+        if head.may_lack_header and len(row) > 1 and row == head.columns:  # as a pasted block does
+            head.note(f"{head.source}: the rows that repeat the header were skipped.")
             continue
         if (size := sum(map(len, row))) > MAX_FIELD_CHARACTERS:
             check_field(f"{head.source}, row {number}", max(map(len, row)))

@@ -6,6 +6,8 @@ from typing import Annotated, Any
 
 from typer import Argument, Option
 
+from intake.errors import some
+from intake.inputs import Inputs
 from rungway.cli import options
 from rungway.cli.terminal import answer, say, table_of, warn
 from rungway_core.wording import short
@@ -17,9 +19,11 @@ def inspect(rows: options.Rows, common: options.Common) -> None:
     """Show a dataset's counts, duplicates, leakage and text lengths."""
     from intake.dataset import load_dataset
     from intake.summary import summarise
+    from rungway_core.runs.earlier import earlier_run
 
     config = common.load(**asdict(rows))
-    summary = summarise(load_dataset(config.data), config.data, config.seeds[0])
+    earlier = earlier_run(common.root(), config.data.extends)
+    summary = summarise(load_dataset(config.data), config.data, config.seeds[0], earlier)
     answer(common.as_json, summary)
     if not common.as_json:
         _show_summary(summary)
@@ -31,6 +35,8 @@ def predict(
     *,
     out: Annotated[Path, Option(metavar="FILE", help="Where to write: .csv, .tsv, .json, .jsonl, .parquet or .xlsx.")],
     text_column: options.TextColumn = None,
+    pair_column: options.PairColumn = None,
+    no_header: options.NoHeader = None,
     encoding: options.Encoding = None,
     verbatim: Annotated[
         bool, Option("--verbatim", help="In CSV and TSV, put no apostrophe before text that looks like a formula.")
@@ -40,9 +46,10 @@ def predict(
     """Label new texts with a trained model."""
     from rungway.predicting import predict_file
 
-    rows, notes = predict_file(
-        model_dir, data, out, text_column, common.load(encoding=encoding).data, verbatim=verbatim
-    )
+    # The project's own settings for these describe its training file, and the model knows its columns.
+    own = {"text_column": text_column, "pair_column": pair_column, "no_header": bool(no_header)}
+    settings = common.load(encoding=encoding).data.model_copy(update=own)
+    rows, notes = predict_file(model_dir, data, out, settings, verbatim=verbatim)
     for message in notes:
         warn(message)
     answer(common.as_json, {"rows": rows, "out": out.resolve()}, f"Wrote {rows:,} predictions to {short(out)}.")
@@ -50,11 +57,14 @@ def predict(
 
 def _show_summary(summary: dict[str, Any]) -> None:
     labels, tested = summary["labels"], summary["test_labels"]
-    say(
-        f"{summary['rows']:,} rows in {len(labels):,} classes"
-        + (f", and {summary['test_rows']:,} test rows" if tested else "")
-        + f". Text: {summary['text_column']!r}. Label: {summary['label_column']!r}.\n"
+    inputs = Inputs(summary["text_columns"], summary["pair_column"])
+    kind = f"in {len(labels):,} classes"
+    if summary["multi_label"]:
+        kind = f"with any of {len(labels):,} labels ({summary['rows_without_labels']:,} with none)"
+    own = "".join(
+        f", and {count:,} {side} rows" for side in ("validation", "test") if (count := summary[f"{side}_rows"])
     )
+    say(f"{summary['rows']:,} rows {kind}{own}. Text: {inputs}. Label: {some(summary['label_columns'])}.\n")
     rows = [
         [label, f"{count:,}", f"{count / summary['rows']:.1%}", *([f"{tested.get(label, 0):,}"] if tested else [])]
         for label, count in labels.items()

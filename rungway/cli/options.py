@@ -27,13 +27,17 @@ Cap = Annotated[str | None, Option(metavar="USD", help="The most that the whole 
 Provider = Annotated[str | None, Option(metavar="NAME", help="Use only this provider.")]
 GpuCount = Annotated[int | None, Option("--gpus", metavar="N", help="The number of GPUs in each machine. Default: 1.")]
 Data = Annotated[
-    str | None, Argument(help="A CSV, TSV, JSON, JSON Lines or Parquet file, FILE.xlsx[#SHEET], or hf://OWNER/NAME.")
+    str | None,
+    Argument(help="CSV, TSV, JSON, Parquet, .xlsx or fastText, packed or not; a folder; or hf://OWNER/NAME."),
 ]
-Test = Annotated[str | None, Option(metavar="FILE", help="Your own test set. Default: split one off.")]
-TextColumn = Annotated[str | None, Option(metavar="NAME", help="The column that holds the text.")]
+Repeated = list[str] | None
+TextColumn = Annotated[
+    Repeated, Option(metavar="NAME", help="The column that holds the text; repeat it to join several.")
+]
+PairColumn = Annotated[str | None, Option(metavar="NAME", help="The column that holds the second text of a pair.")]
+NoHeader = Annotated[bool | None, Option("--no-header", help="The first row is data; the columns are called 1, 2, ...")]
 Encoding = Annotated[str | None, Option(metavar="NAME", help="The data's encoding, if it is not UTF-8.")]
 Model = Annotated[str | None, Option(metavar="NAME", help="An encoder on the Hugging Face Hub, or a folder.")]
-Repeated = list[str] | None
 
 
 @dataclass
@@ -84,13 +88,33 @@ class Spending:
 @dataclass
 class Columns:
     text_column: TextColumn = None
-    label_column: Annotated[str | None, Option(metavar="NAME", help="The column that holds the label.")] = None
+    pair_column: PairColumn = None
+    label_column: Annotated[
+        Repeated,
+        Option(metavar="NAME", help="The column that holds the label; with --multi-label, it may be repeated."),
+    ] = None
+    multi_label: Annotated[bool | None, Option("--multi-label", help="A text may have any number of labels.")] = None
+    label_separator: Annotated[
+        str | None, Option(metavar="MARK", help="What stands between the labels in a cell. Default: found out.")
+    ] = None
+    no_header: NoHeader = None
 
 
 @dataclass
-class Rows(Columns):
+class OwnSplits(Columns):
+    test: Annotated[str | None, Option(metavar="FILE", help="Your own test set. Default: split one off.")] = None
+    validation: Annotated[str | None, Option(metavar="FILE", help="Your own validation set.")] = None
+    split_column: Annotated[
+        str | None, Option(metavar="NAME", help="The column that says train, validation or test for each row.")
+    ] = None
+    extends: Annotated[str | None, Option(metavar="RUN", help="Keep rows on the side that they had in this run.")] = (
+        None
+    )
+
+
+@dataclass
+class Rows(OwnSplits):
     data: Data = None
-    test: Test = None
     group_column: Annotated[str | None, Option(metavar="NAME", help="Leave one group out at a time, by this.")] = None
     folds: Annotated[int | None, Option(metavar="K", help="Cross-validate over K stratified folds.")] = None
     encoding: Encoding = None

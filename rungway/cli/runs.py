@@ -7,7 +7,7 @@ from typing import Annotated, Any
 from typer import Argument, Option
 
 from rungway.cli import options
-from rungway.cli.options import Columns, Common, Ladder, OwnCommand, Spending
+from rungway.cli.options import Common, Ladder, OwnCommand, OwnSplits, Spending
 from rungway.cli.terminal import answer, say, table_of, warn
 from rungway_core.wording import short
 from trainer.rungs.table import STEPPED
@@ -70,7 +70,7 @@ def smoke(
         int, Option("--sequence-length", "--seq-len", metavar="N", help="For a language model: tokens in a row.")
     ] = 512,
     minutes: Annotated[float, Option(metavar="N", help="Stop after this long, with the steps so far.")] = 30,
-    columns: Columns,
+    columns: OwnSplits,
     provider: options.Provider = None,
     gpu_count: options.GpuCount = None,
     cap: Annotated[str | None, Option(metavar="USD", help="The most that it may spend. Default: 5.")] = None,
@@ -122,8 +122,7 @@ def sweep(
     max_parallel: Annotated[int | None, Option(metavar="N", help="Machines at once.")] = None,
     rung: Annotated[str | None, Option(metavar="NAME", help=f"The rung to vary. Default: {STEPPED[0]}.")] = None,
     model: options.Model = None,
-    test: options.Test = None,
-    columns: Columns,
+    columns: OwnSplits,
     metric: Annotated[
         str | None, Option(metavar="KEY", help="Rank by this: a key of a command's metrics.json.")
     ] = None,
@@ -147,7 +146,7 @@ def sweep(
     elif minimise or any(astuple(own)):
         raise ConfigError("Some of these options are for a sweep of your own command, which goes after `--`.")
     else:
-        flags |= {"data": next(iter(words), None), "test": test, "model": model, "metric": metric, **asdict(columns)}
+        flags |= {"data": next(iter(words), None), "model": model, "metric": metric, **asdict(columns)}
         work = SeriesWork.draft_recipe_sweep(common.new_run(may_be_new=True, **flags), fresh=fresh)
     start(work, spending, common)
 

@@ -25,11 +25,12 @@ class Paths(BaseModel, extra="allow"):
 
     data: "Paths | None" = None
     train: str | None = None
+    validation: str | None = None
     test: str | None = None
     model: str | None = None
     copy_to: str | None = None
 
-    @field_validator("train", "test", "model", "copy_to")
+    @field_validator("train", "validation", "test", "model", "copy_to")
     @classmethod
     def _absolute(cls, path: str | None, info: ValidationInfo) -> str | None:
         if path is None or "://" in path or not isinstance(info.context, Origin):

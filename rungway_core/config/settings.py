@@ -46,7 +46,7 @@ class Experiment(Section):
     )
     seeds: Annotated[list[Seed], Field(min_length=1), ONE_OR_MANY] = Field(default=[42])
     recipe: Recipe = Recipe()
-    metric: Literal["macro_f1", "accuracy"] = "macro_f1"
+    metric: Literal["macro_f1", "micro_f1", "accuracy"] = "macro_f1"
 
     @field_validator("rungs")
     @classmethod
@@ -74,8 +74,14 @@ class ScheduledParameters(Section):
     config: str | None = None
     data: Annotated[str, AfterValidator(with_slashes)] | None = None
     test: Annotated[str, AfterValidator(with_slashes)] | None = None
-    text_column: str | None = None
-    label_column: str | None = None
+    validation: Annotated[str, AfterValidator(with_slashes)] | None = None
+    text_column: str | list[str] | None = None
+    label_column: str | list[str] | None = None
+    pair_column: str | None = None
+    split_column: str | None = None
+    multi_label: bool | None = None
+    no_header: bool | None = None
+    extends: str | None = None
     model: Annotated[str, AfterValidator(with_slashes)] | None = None
     seeds: list[Seed] | None = None
     provider: str | None = None

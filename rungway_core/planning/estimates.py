@@ -153,7 +153,7 @@ def work_seconds(
     steps = math.ceil(training.rows * training.train_share / EFFECTIVE_BATCH)
     epoch_s = steps * step_seconds(training, rung, gpu) + training.scored_share * _forward_seconds(size, speed)
     turns = math.ceil(cells / gpu_count)
-    return turns * recipe.epochs * epoch_s + (embedding_s + turns * fit_s / 4 if embeds else 0)
+    return turns * recipe.epochs * epoch_s + (embedding_s + turns * fit_s / 4 if embeds and not training.paired else 0)
 
 
 def step_seconds(training: Training, rung: Rung, gpu: str | None) -> float:

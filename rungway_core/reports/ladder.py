@@ -4,7 +4,7 @@ import json
 import math
 from collections import Counter
 from dataclasses import dataclass
-from functools import reduce
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -12,6 +12,7 @@ import pyarrow.parquet as pq
 
 from rungway_core.runs.cells import final_predictions
 from rungway_core.runs.run import DATA_FOLDER, Run
+from trainer.metrics import label_scores
 from trainer.spec import METRICS_FILE, ROWS_FILE, cell_folder
 
 POINTS = 100
@@ -77,10 +78,12 @@ def _thinned(losses: list[float], epochs: int) -> Curve:
 @dataclass(frozen=True)
 class Mistake:
     text: str
+    pair: str | None
     origin: str
-    label: str
-    prediction: str
+    labels: list[str]
+    predicted: list[str]
     confidence: float
+    """With several labels, that of the surest wrong decision."""
     wrong_in: int
     scored_in: int
     """Like `wrong_in`, this counts cells."""
@@ -94,40 +97,45 @@ class Errors:
     wrong: int
     classes: list[dict[str, Any]]
     matrix: list[list[int]] | None
-    """A row for each true class. None with too many classes."""
+    """A row for each true class. None with too many classes, and for multi-label data."""
     worst: list[dict[str, Any]]
     confusions: list[tuple[str, str, int]]
+    """A label that was missed, one that was wrongly given instead, and how often."""
     mistakes: list[Mistake]
 
 
 def read_errors(run: Run, rung: str) -> Errors:
-    from trainer.scoring import class_scores  # scikit-learn, which a command's run never needs
+    objective, table = run.training.objective, final_predictions(run, rung, "test")
+    labels, rows = objective.labels, table["row"].to_pylist()
+    truth, guessed = (
+        objective.indicators(objective.encode(table[name].to_pylist())) for name in ("label", "prediction")
+    )
+    probabilities = np.stack([table[f"prob_{label}"].to_numpy() for label in labels], axis=1)
+    missed, added = truth & ~guessed, guessed & ~truth
+    # With one label, the surest wrong decision is the label that was given.
+    confidence = np.maximum(added * probabilities, missed * (1 - probabilities) * objective.multi_label).max(axis=1)
+    wrong: dict[int, list[tuple[float, list[str]]]] = {}
+    confusions = Counter[tuple[str, str]]()
+    names = np.array(labels, dtype=object)
+    for at in np.flatnonzero((truth != guessed).any(axis=1)):
+        wrong.setdefault(rows[at], []).append((float(confidence[at]), list(names[guessed[at]])))
+        confusions.update(product(names[missed[at]], names[added[at]]))
 
-    labels, table = run.training.labels, final_predictions(run, rung, "test")
-    confidence = reduce(np.maximum, (table[f"prob_{label}"].to_numpy() for label in labels))
-    rows, truth, predicted = (table[name].to_pylist() for name in ("row", "label", "prediction"))
-    pairs = Counter(zip(truth, predicted, strict=True))
-    wrong: dict[int, list[tuple[float, str]]] = {}
-    for row, label, prediction, sure in zip(rows, truth, predicted, confidence.tolist(), strict=True):
-        if label != prediction:
-            wrong.setdefault(row, []).append((sure, prediction))
-
-    scores = class_scores([label for label, _ in pairs], [guess for _, guess in pairs], labels, list(pairs.values()))
-    classes = [{"label": label, **score} for label, score in zip(labels, scores, strict=True)]
+    classes = [{"label": label, **score} for label, score in zip(labels, label_scores(truth, guessed), strict=True)]
     imperfect = [score for score in classes if score["support"] and score["f1"] != 1]
-    confusions = [(label, guess, count) for (label, guess), count in pairs.most_common() if label != guess]
+    fits = len(labels) <= MATRIX_UP_TO and not objective.multi_label
     return Errors(
-        predictions=pairs.total(),
-        wrong=sum(count for *_, count in confusions),
+        predictions=len(rows),
+        wrong=sum(map(len, wrong.values())),
         classes=classes,
-        matrix=[[pairs[label, guess] for guess in labels] for label in labels] if len(labels) <= MATRIX_UP_TO else None,
+        matrix=(truth.T.astype(int) @ guessed).tolist() if fits else None,
         worst=sorted(imperfect, key=lambda score: (score["f1"], -score["support"]))[:SHOWN],
-        confusions=confusions[:SHOWN],
+        confusions=[(*pair, count) for pair, count in confusions.most_common(SHOWN)],
         mistakes=_most_confident(run, wrong, Counter(rows)),
     )
 
 
-def _most_confident(run: Run, wrong: dict[int, list[tuple[float, str]]], scored: Counter[int]) -> list[Mistake]:
+def _most_confident(run: Run, wrong: dict[int, list[tuple[float, list[str]]]], scored: Counter[int]) -> list[Mistake]:
     """Each row once, at its most confident: five seeds must not fill the list with two texts."""
     chosen = sorted(wrong, key=lambda row: -max(wrong[row])[0])[:SHOWN]
     if not chosen:
@@ -136,7 +144,8 @@ def _most_confident(run: Run, wrong: dict[int, list[tuple[float, str]]], scored:
     rows = {each["row"]: each for each in table.to_pylist()}
     mistakes = []
     for row in chosen:
-        confidence, prediction = max(wrong[row])
-        text, origin, label = (rows[row][name] for name in ("text", "origin", "label"))
-        mistakes.append(Mistake(text, origin, label, prediction, confidence, len(wrong[row]), scored[row]))
+        confidence, predicted = max(wrong[row])
+        text, pair, origin, label = (rows[row].get(name) for name in ("text", "pair", "origin", "label"))
+        labels = label if isinstance(label, list) else [label]
+        mistakes.append(Mistake(text, pair, origin, labels, predicted, confidence, len(wrong[row]), scored[row]))
     return mistakes

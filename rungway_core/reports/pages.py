@@ -31,7 +31,7 @@ from rungway_core.work.kinds import work_of
 
 # What a file that was deleted, cut short or edited raises on its way through json and pyarrow.
 UNREADABLE = (OSError, ValueError, KeyError, TypeError)
-SPLIT_SETTINGS = {"folds", "group_column", "test_fraction", "validation_fraction", "split_seed"}
+SPLIT_SETTINGS = {"folds", "group_column", "test_fraction", "validation_fraction", "split_seed", "extends"}
 
 
 class Review:
@@ -142,7 +142,7 @@ def _write(
     except (LedgerError, OSError) as error:
         facts["ledger_problem"] = str(error)
     trainings = [each.training for each in reviews if each.training]
-    files = [name for each in trainings for name in (each.experiment.data.train, each.experiment.data.test)]
+    files = [name for each in trainings for name in each.experiment.data.files]
     files += [each.model.name for each in trainings if each.model]
     private = [books.root, *(Path(name).parent for name in files if name and Path(name).is_absolute())]
     write_text(out, _environment(private).get_template(template).render(facts))

@@ -11,6 +11,7 @@ from rungway_core.config.settings import DEFAULT_MODEL, DEFAULT_REVISION
 from rungway_core.errors import ConfigError
 from rungway_core.runs.record import Size
 from rungway_core.runs.sentence_model import read_sentence_model
+from trainer.data import Text
 from trainer.memory import Footprint
 from trainer.model_folders import revision_of
 from trainer.recipe import Recipe
@@ -75,7 +76,7 @@ class Encoder:
         ):
             raise ConfigError(f"model: {self.model.name} has no projections for {adapted[0]}. Leave that rung out.")
 
-    def tokenise(self, texts: list[str], pooling: Pooling, max_length: int) -> Tokens:
+    def tokenise(self, texts: list[Text], pooling: Pooling, max_length: int) -> Tokens:
         """The length that the model was made for holds unless the user has chosen one."""
         from trainer.loading import longest_input
 

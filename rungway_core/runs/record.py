@@ -2,15 +2,19 @@
 
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 from pydantic import AwareDatetime, BaseModel, Field
 
+from intake.inputs import Inputs
 from providers.settings import Positive
 from rungway_core.config.settings import MOST_MACHINES, Experiment, Section, SteppedRungName
 from trainer.memory import Footprint
 from trainer.rungs.table import STEPPED
 from trainer.spec import Cell, ModelRef, Pooling
+
+if TYPE_CHECKING:
+    from trainer.objectives import Objective
 
 FORMAT_VERSION = 1
 
@@ -54,10 +58,22 @@ class Training(BaseModel):
     size: Size | None
     pooling: Pooling = Field(default_factory=Pooling)
     notes: list[str]
+    inputs: Inputs | None = None
+    """A run of an earlier release has none, and only its `text_column`."""
+
+    @property
+    def paired(self) -> bool:
+        return self.experiment.data.pair_column is not None
+
+    @property
+    def objective(self) -> "Objective":
+        from trainer.objectives import objective_for  # SciPy, which a command's run never needs
+
+        return objective_for(self.labels, self.experiment.data.multi_label)
 
     @property
     def data_name(self) -> str:
-        paths = filter(None, (self.experiment.data.train, self.experiment.data.test))
+        paths = self.experiment.data.files
         return " and ".join(path if path.startswith("hf://") else Path(path).name for path in paths)
 
 

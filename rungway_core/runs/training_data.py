@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from functools import partial
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -12,11 +13,15 @@ from intake.dataset import Dataset, load_dataset
 from intake.splits import Split, make_splits, split_notes
 from intake.writing import replacing
 from rungway_core.config.settings import Experiment
+from rungway_core.errors import ConfigError
 from rungway_core.events import inform, warn
 from rungway_core.runs.base_model import Encoder
+from rungway_core.runs.earlier import earlier_run
 from rungway_core.runs.record import Training
 from rungway_core.runs.run import DATA_FOLDER, Run
 from rungway_core.wording import short
+from trainer.data import Text
+from trainer.pairs import apart
 from trainer.rungs.table import RUNGS
 from trainer.spec import DENSE_FILE, ROWS_FILE, SPLITS_FILE, TOKENIZER_FOLDER, Cell, Pooling
 from trainer.tokens import Tokens, tokens_file
@@ -24,9 +29,14 @@ from trainer.tokens import Tokens, tokens_file
 
 def draft_training(run: Run, experiment: Experiment, other_lengths: Iterable[int] = ()) -> None:
     """`other_lengths` are the values of max_length that a sweep needs tokens for."""
-    dataset = load_dataset(experiment.data)
-    splits, texts = make_splits(dataset, experiment.data, experiment.seeds), [row.text for row in dataset.rows]
-    model, size, pooling, notes = None, None, Pooling(), dataset.notes + split_notes(dataset, splits)
+    if experiment.metric == "micro_f1" and not experiment.data.multi_label:
+        raise ConfigError("metric: micro_f1 is for multi-label data. With one label for each text, it is the accuracy.")
+    dataset, earlier = load_dataset(experiment.data), earlier_run(run.project, experiment.data.extends)
+    splits, texts = (
+        make_splits(dataset, experiment.data, experiment.seeds, earlier),
+        [row.input for row in dataset.rows],
+    )
+    model, size, pooling, notes = None, None, Pooling(), dataset.notes + split_notes(dataset, splits, earlier)
     run.before_saving.append(partial(_save_rows, run, dataset, splits))
     own_ways = ""
     if not all(RUNGS[rung].local for rung in experiment.rungs):
@@ -44,9 +54,10 @@ def draft_training(run: Run, experiment: Experiment, other_lengths: Iterable[int
         experiment=experiment,
         data_sha256=dataset.sha256(),
         rows=len(texts),
-        characters=sum(map(len, texts)),
+        characters=sum(len(row.text) + len(row.pair or "") for row in dataset.rows),
         labels=dataset.labels,
-        text_column=dataset.text_column,
+        text_column=dataset.inputs.text_columns[0],
+        inputs=dataset.inputs,
         cells=[Cell(split.name, split.seed, split.fold, split.group) for split in splits],
         model=model,
         train_share=sum(len(split.train) for split in splits) / in_all_cells,
@@ -61,10 +72,11 @@ def draft_training(run: Run, experiment: Experiment, other_lengths: Iterable[int
 
 def _describe(training: Training, first: Split, own_ways: str) -> None:
     cells = f", in the first of {len(training.cells)} cells" if len(training.cells) > 1 else ""
-    files = " and ".join(
-        short(path) for path in (training.experiment.data.train, training.experiment.data.test) if path
-    )
-    inform(f"Data   {files}: {len(training.labels):,} classes")
+    data, inputs = training.experiment.data, training.inputs
+    kind = "labels, any number for each text" if data.multi_label else "classes"
+    inform(f"Data   {' and '.join(map(short, data.files))}: {len(training.labels):,} {kind}")
+    if inputs and inputs.columns[1:]:
+        inform(f"Text   {inputs}")
     inform(f"Rows   {len(first.train):,} train, {len(first.validation):,} validation, {len(first.test):,} test{cells}")
     if training.model:
         inform(f"Model  {short(training.model.name)} at {training.model.revision.removeprefix('sha256:')[:12]}")
@@ -77,8 +89,8 @@ def _describe(training: Training, first: Split, own_ways: str) -> None:
 def _save_rows(run: Run, dataset: Dataset, splits: list[Split]) -> None:
     if run.exists:  # a sweep that goes on keeps the splits that its finished trials had
         return
-    rows = dataset.rows
-    columns = {name: [getattr(row, name) for row in rows] for name in ("text", "label", "group", "origin")}
+    rows, names = dataset.rows, ["text", "label", "group", "origin", *["pair"] * run.training.paired]
+    columns = {name: [getattr(row, name) for row in rows] for name in names}
     tables = {
         ROWS_FILE: pa.table({"row": range(len(rows)), **columns}),
         SPLITS_FILE: pa.table({split.name: _roles(split, len(rows)) for split in splits}),
@@ -88,13 +100,15 @@ def _save_rows(run: Run, dataset: Dataset, splits: list[Split]) -> None:
             pq.write_table(table, scratch)
 
 
-def _save_inputs(run: Run, encoder: Encoder, texts: list[str], made: dict[int, Tokens], others: Iterable[int]) -> None:
+def _save_inputs(run: Run, encoder: Encoder, texts: list[Text], made: dict[int, Tokens], others: Iterable[int]) -> None:
     """A sweep that goes on keeps its tokens, and the pooling and prompt that its finished trials had."""
     folder = run.path / DATA_FOLDER
-    for length in {*made, *others}:
-        if not (run.exists and (folder / tokens_file(length)).exists()):
-            with replacing(folder / tokens_file(length)) as scratch:
-                (made.get(length) or encoder.tokenise(texts, run.training.pooling, length)).save(scratch)
+    embeds_halves = run.training.paired and any(RUNGS[rung].only_embeds for rung in run.training.experiment.rungs)
+    for length, halves in product({*made, *others}, {False, embeds_halves}):
+        if not (run.exists and (folder / tokens_file(length, halves)).exists()):
+            ready, own = (None, apart(texts)) if halves else (made.get(length), texts)
+            with replacing(folder / tokens_file(length, halves)) as scratch:
+                (ready or encoder.tokenise(own, run.training.pooling, length)).save(scratch)
     if run.exists:
         return
     if encoder.own.dense:

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 RESAMPLES = 2000
 CELLS_AT_ONCE = 5_000_000
-METRICS = ("accuracy", "macro_f1")
+METRICS = ("accuracy", "macro_f1", "micro_f1")
 
 Integers = NDArray[np.int64]
 
@@ -18,8 +18,9 @@ class Predictions:
     """Pooled over cells, so a row appears once for each cell that scored it."""
 
     rows: Integers
-    truth: Integers
-    predicted: Integers
+    truth: NDArray[Any]
+    """The position of each row's label; or for multi-label data, a truth value for each label."""
+    predicted: NDArray[Any]
 
 
 @dataclass(frozen=True)
@@ -53,21 +54,25 @@ def bootstrap(rungs: dict[str, Predictions], classes: int) -> dict[str, dict[str
     }
 
 
-def _tallies(predictions: Predictions, rows: Integers, classes: int) -> tuple[Any, Any, Any]:
-    """For each row and class: how often it was rightly predicted, was the truth, and was predicted."""
-    from scipy.sparse import csr_array  # slow to import, and only a ladder gets here
+def _tallies(predictions: Predictions, rows: Integers, classes: int) -> tuple[Any, ...]:
+    """For each row and class: how often it was rightly predicted, was the truth, and was predicted.
 
-    position = np.searchsorted(rows, predictions.rows)
+    Then for each row: how often it was wholly right, and was scored.
+    """
+    from scipy.sparse import csr_array, eye_array  # slow to import, and only a ladder gets here
 
-    def tally(counts: Any, columns: Integers) -> Any:
-        return csr_array((counts.astype(float), (position, columns)), shape=(len(rows), classes))
+    position, one_hot = np.searchsorted(rows, predictions.rows), eye_array(classes, format="csr")
+    by_row = eye_array(len(rows), format="csr")[position].T
+    truth, predicted = (
+        one_hot[each] if each.ndim == 1 else csr_array(each, dtype=float)
+        for each in (predictions.truth, predictions.predicted)
+    )
+    right = abs(truth - predicted).sum(axis=1) == 0
+    return tuple(by_row @ each for each in (truth * predicted, truth, predicted, right * 1.0, np.ones(len(right))))
 
-    ones, right = np.ones(len(position)), predictions.truth == predictions.predicted
-    return tally(right, predictions.truth), tally(ones, predictions.truth), tally(ones, predictions.predicted)
 
-
-def _metrics(weights: Any, right: Any, truth: Any, predicted: Any) -> Any:
-    hits, support, guesses = weights @ right, weights @ truth, weights @ predicted
+def _metrics(weights: Any, *tallies: Any) -> Any:
+    hits, support, guesses, right, scored = (weights @ each for each in tallies)
     seen = support + guesses
-    f1 = 2 * hits / np.maximum(seen, 1)
-    return np.stack([hits.sum(axis=1) / support.sum(axis=1), f1.sum(axis=1) / (seen > 0).sum(axis=1)])
+    macro = (2 * hits / np.maximum(seen, 1)).sum(axis=1) / np.maximum((seen > 0).sum(axis=1), 1)
+    return np.stack([right / scored, macro, 2 * hits.sum(axis=1) / np.maximum(seen.sum(axis=1), 1)])

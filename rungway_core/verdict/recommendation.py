@@ -97,13 +97,12 @@ def _verdict(rung: str, validation: dict[str, Score], metric: str, rows: int) ->
 
 
 def _scores(run: Run, rungs: list[str], split: str = "validation") -> dict[str, dict[str, Score]]:
-    return (
-        bootstrap({rung: _predictions(run, rung, split) for rung in rungs}, len(run.training.labels)) if rungs else {}
-    )
+    predictions, objective = {rung: _predictions(run, rung, split) for rung in rungs}, run.training.objective
+    scores = bootstrap(predictions, len(objective.labels)) if rungs else {}
+    return {rung: {name: own[name] for name in objective.metrics} for rung, own in scores.items()}
 
 
 def _predictions(run: Run, rung: str, split: str) -> Predictions:
     table = final_predictions(run, rung, split, columns := ["row", "label", "prediction"])
-    position = {label: index for index, label in enumerate(run.training.labels)}
-    truth, predicted = (np.array([position[label] for label in table[name].to_pylist()]) for name in columns[1:])
+    truth, predicted = (run.training.objective.encode(table[name].to_pylist()) for name in columns[1:])
     return Predictions(table["row"].to_numpy(), truth, predicted)

@@ -105,16 +105,21 @@ class LadderWork(Work):
         if not results["recommended"]:
             return None
         metric, best = results["metric"], [rung["rung"] for rung in results["rungs"]].index(results["recommended"])
-        rows = [["Rung", f"Test {METRIC_NAMES[metric]} (95%)", "Gain (95%)", "Time", "Cost"]]
+        # Multi-label data is scored both over its labels and over all their decisions.
+        beside = [name for name in ("macro_f1", "micro_f1") if name != metric] * self.run.training.objective.multi_label
+        names = [f"Test {METRIC_NAMES[metric]} (95%)", *(METRIC_NAMES[name].replace("m", "M", 1) for name in beside)]
+        rows = [["Rung", *names, "Gain (95%)", "Time", "Cost"]]
         for rung in results["rungs"]:
-            quality, gain = rung["status"], ""
-            if rung["metrics"]:
-                quality = "{:.3f} ({:.3f}-{:.3f})".format(rung["metrics"][metric], *rung["intervals"][metric])
+            quality, gain = [rung["status"], *[""] * len(beside)], ""
+            if scores := rung["metrics"]:
+                own = "{:.3f} ({:.3f}-{:.3f})".format(scores[metric], *rung["intervals"][metric])
+                quality = [own, *(f"{scores[name]:.3f}" for name in beside)]
             if rung["gain"]:
                 gain = "{:+.3f} ({:+.3f},{:+.3f})".format(rung["gain"]["value"], *rung["gain"]["interval"])
             spent = [duration(rung["seconds"]), usd(rung["cost_usd"])] if rung["seconds"] else ["", ""]
-            rows.append([rung["rung"], quality, gain, *spent])
-        return Table(subject="results", rows=rows, headline=results["verdict"], number_columns=(3, 4), best_row=best)
+            rows.append([rung["rung"], *quality, gain, *spent])
+        amounts = len(rows[0]) - 2, len(rows[0]) - 1
+        return Table(subject="results", rows=rows, headline=results["verdict"], number_columns=amounts, best_row=best)
 
     def closing_words(self, results: Results) -> list[str]:
         if not results["recommended"]:

@@ -1,7 +1,7 @@
 """What every job for the trainer has in common: its code, its packages, the run's data, and the ways it fails."""
 
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import asdict, replace
 from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
 from typing import Any
@@ -45,6 +45,7 @@ def spec_for(run: Run, rung: str, **changes: Any) -> TrainSpec:
         recipe=training.experiment.recipe,
         batch_table={},
         pooling=training.pooling,
+        inputs=training.inputs and asdict(training.inputs),
         provenance={
             **run.record.model_dump(include={"run_id", "git_commit", "git_dirty"}),
             "data_sha256": training.data_sha256,

@@ -20,7 +20,8 @@ import torch
 from tests.standins.gpu import L4, flash_kernel
 from trainer.checkpoint import Progress, load_checkpoint, save_checkpoint
 from trainer.context import JobContext
-from trainer.data import load_cell_rows, load_corpus
+from trainer.corpus import load_corpus
+from trainer.data import load_cell_rows
 from trainer.device import find_device
 from trainer.loading import load_encoder
 from trainer.made_up import write_inputs, write_model

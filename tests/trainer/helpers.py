@@ -12,7 +12,8 @@ from providers.protocol import Offer
 from rungway_core.work.ladder import LadderWork
 from tests.support import labelled_rows, new_run, read_lines, write_csv
 from trainer.context import JobContext
-from trainer.data import load_cell_rows, load_corpus
+from trainer.corpus import load_corpus
+from trainer.data import load_cell_rows
 from trainer.job import run_job
 from trainer.linear import Head
 from trainer.neural import NeuralTrainer

@@ -11,7 +11,7 @@ from sklearn import metrics
 
 from tests.support import labelled_rows
 from tests.trainer.helpers import TrainingJob
-from trainer.data import Corpus
+from trainer.corpus import Corpus
 from trainer.inference import SavedModel
 from trainer.rungs.table import RUNGS
 from trainer.scoring import score

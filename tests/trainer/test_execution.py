@@ -14,7 +14,8 @@ from tests.trainer.helpers import TrainingJob, flat_gradient, loop_of, without_d
 from tests.trainer.test_loop import assert_identical
 from trainer.checkpoint import Progress
 from trainer.context import JobContext
-from trainer.data import load_cell_rows, load_corpus
+from trainer.corpus import load_corpus
+from trainer.data import load_cell_rows
 from trainer.device import CPU, Device
 from trainer.errors import Crowded
 from trainer.job import run_job

@@ -20,7 +20,7 @@ from rungway_core.work.ladder import LadderWork
 from rungway_core.work.trainer_job import hub_secrets
 from tests.support import MINILM, labelled_rows, new_run, write_csv
 from tests.trainer.helpers import TrainingJob
-from trainer.data import load_corpus
+from trainer.corpus import load_corpus
 from trainer.errors import SetupError
 from trainer.rungs.probe import Embeddings
 from trainer.spec import ModelRef

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from trainer.card import encoder_usage
-from trainer.data import Matrix
+from trainer.data import Predictor
 from trainer.inference import existing, load_encoder_model
 from trainer.job import neural_trainer
 from trainer.recipe import Recipe
@@ -24,7 +24,7 @@ def save(encoder: Any, folder: Path, save_tokenizer: Callable[[Path], None]) -> 
     save_tokenizer(folder / FOLDER)
 
 
-def load(folder: Path, about: dict[str, Any]) -> Callable[[list[str]], Matrix]:
+def load(folder: Path, about: dict[str, Any]) -> Predictor:
     return load_encoder_model(folder, about, own_encoder=existing(folder / FOLDER))
 
 

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from trainer.card import encoder_usage
-from trainer.data import Matrix
+from trainer.data import Predictor
 from trainer.inference import existing, load_encoder_model
 from trainer.job import neural_trainer
 from trainer.recipe import Recipe
@@ -27,7 +27,7 @@ def save(encoder: Any, folder: Path, save_tokenizer: Callable[[Path], None]) -> 
     (folder / FOLDER / "README.md").unlink(missing_ok=True)  # peft's blank model card
 
 
-def load(folder: Path, about: dict[str, Any]) -> Callable[[list[str]], Matrix]:
+def load(folder: Path, about: dict[str, Any]) -> Predictor:
     from peft import PeftModel
 
     # Without this file peft would look for a pickle, and then on the Hub.

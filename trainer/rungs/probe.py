@@ -6,15 +6,18 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from safetensors import safe_open
 from safetensors.numpy import save_file
 
 from trainer.card import encoder_usage
 from trainer.context import JobContext, whole
-from trainer.data import CellRows, Corpus, Matrix, Trained
+from trainer.corpus import Corpus
+from trainer.data import CellRows, Indices, Matrix, Trained
 from trainer.inference import load_encoder_model
 from trainer.job import neural_trainer
-from trainer.linear import Head, fit_probe
+from trainer.linear import Head
+from trainer.pairs import compared
 from trainer.recipe import Recipe
 from trainer.spec import FORMAT_VERSION, HEADS_FOLDER, TrainSpec
 
@@ -22,7 +25,7 @@ from trainer.spec import FORMAT_VERSION, HEADS_FOLDER, TrainSpec
 @dataclass(frozen=True)
 class Embeddings:
     vectors: Matrix
-    """One for each row."""
+    """One for each row; for pairs, those of the first texts and then those of the second."""
     seconds: float
     details: dict[str, Any]
     """Where and how they were made, for the record of each cell."""
@@ -46,19 +49,31 @@ class Probe:
     recipe: Recipe
     outputs: Path
 
+    def features(self, rows: Indices) -> Matrix:
+        vectors = self.embeddings.vectors
+        return compared(vectors[np.r_[rows, rows + len(self.corpus.targets)]]) if self.corpus.paired else vectors[rows]
+
     def fit(self, rows: CellRows) -> tuple[Head, dict[str, Any]]:
-        """The head is kept, for the rungs above to start from."""
-        vectors, targets = self.embeddings.vectors[rows.train], self.corpus.targets[rows.train]
-        head, log = fit_probe(vectors, targets, len(self.corpus.labels), self.recipe.probe_c, self.recipe.class_weights)
-        with whole(self.outputs / HEADS_FOLDER / f"{rows.cell.name}.safetensors") as partial:
-            head.save(partial.parent, partial.name)
+        """Fits on standardised features, so that one `c` suits every encoder, and folds the scaling into the head."""
+        features, corpus, recipe = self.features(rows.train), self.corpus, self.recipe
+        mean, spread = features.mean(axis=0), features.std(axis=0)
+        # Some encoders have dimensions that never move; dividing by their spread would amplify rounding noise.
+        scale = np.maximum(spread, 0.5 * spread.mean() + 1e-12) * np.float32(np.sqrt(features.shape[1]))
+        if corpus.paired:  # the cosine says more than any other column, so it weighs as much as all of them
+            scale[-1] /= np.sqrt(features.shape[1])
+        standard, targets = (features - mean) / scale, corpus.targets[rows.train]
+        head, log = corpus.objective.fit(standard, targets, recipe.probe_c, recipe.class_weights)
+        head = Head(weight := (head.weight / scale).astype(np.float32), head.bias - weight @ mean)
+        if not corpus.paired:  # for the rungs above to start from; they read a pair in another way
+            with whole(self.outputs / HEADS_FOLDER / f"{rows.cell.name}.safetensors") as partial:
+                head.save(partial.parent, partial.name)
         return head, log
 
     def train(self, rows: CellRows) -> Trained:
         started = time.perf_counter()
         head, log = self.fit(rows)
         seconds = time.perf_counter() - started + self.embeddings.seconds * len(rows.train) / len(self.corpus.targets)
-        probabilities = head.probabilities(self.embeddings.vectors[rows.scored])
+        probabilities = self.corpus.objective.probabilities(head, self.features(rows.scored))
         return Trained([probabilities], [log], len(rows.train), seconds, head.save, dict(self.embeddings.details))
 
 

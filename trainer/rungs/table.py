@@ -10,7 +10,8 @@ from typing import TYPE_CHECKING, Any, Protocol, cast
 
 if TYPE_CHECKING:
     from trainer.context import JobContext
-    from trainer.data import Corpus, Matrix, Trainer
+    from trainer.corpus import Corpus
+    from trainer.data import Predictor, Trainer
     from trainer.recipe import Recipe
     from trainer.spec import TrainSpec
 
@@ -20,8 +21,8 @@ class RungModule(Protocol):
 
     def trainer(self, spec: TrainSpec, corpus: Corpus, context: JobContext) -> Trainer: ...
 
-    def load(self, folder: Path, about: dict[str, Any]) -> Callable[[list[str]], Matrix]:
-        """Gives a function from texts to probabilities. `about` is the model's classifier.json."""
+    def load(self, folder: Path, about: dict[str, Any]) -> Predictor:
+        """`about` is the model's classifier.json."""
 
     def usage(self, record: dict[str, Any]) -> tuple[str, str]:
         """Gives the packages and the code that load the model without Rungway, for its card."""

@@ -1,61 +1,94 @@
 """TF-IDF and logistic regression, stored as JSON and safetensors and never as a pickle."""
 
 import json
+import re
 import time
-from collections.abc import Callable
+import unicodedata
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from scipy.sparse import hstack
+from scipy.sparse import csr_array, hstack
 from sklearn.feature_extraction.text import TfidfVectorizer
 
+from trainer.card import deciding_code, example_code
 from trainer.context import JobContext
-from trainer.data import CellRows, Corpus, Matrix, Trained
+from trainer.corpus import Corpus
+from trainer.data import CellRows, Predictor, Text, Trained
 from trainer.errors import SetupError
-from trainer.linear import Head, fit_head
+from trainer.linear import Head
+from trainer.objectives import objective_of
+from trainer.pairs import COMPARING_CODE, apart, compared, is_paired
 from trainer.spec import FORMAT_VERSION, TrainSpec
 
 FEATURES_FILE = "tfidf.json"
-ANALYZERS = (("word", (1, 2)), ("char_wb", (3, 5)))
+SETTINGS = ("analyzer", "ngram_range", "token_pattern")
+# `\w` leaves out the vowel signs of Hindi and its relatives, and of Arabic and Hebrew, and so cuts their words apart.
+SIGNS = "".join(sign for sign in map(chr, range(0x590, 0x1AB0)) if unicodedata.category(sign) in ("Mn", "Mc"))
+# Thai, Lao, Tibetan, Burmese, Khmer, kana and Chinese characters.
+UNSPACED = "[\u0e00-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff\uf900-\ufaff\uff66-\uff9f\U00020000-\U0003134f]"
+UNSPACED_SHARE = 0.01
+"""Below this share of the texts, such characters are more likely part of an emoticon."""
+MULTI_LABEL_C = 0.1
+"""The share of `tfidf_c` that holds for multi-label data. One label against all others overfits sooner."""
 USAGE = """\
 import json, numpy as np, scipy
 from pathlib import Path
 from safetensors.numpy import load_file
 from sklearn.feature_extraction.text import TfidfVectorizer
 
-folder, texts = Path("."), ["Your text here"]
-labels, head = json.loads((folder / "classifier.json").read_bytes())["labels"], load_file(folder / "head.safetensors")
+folder, texts = Path("."), {example}
+about, head = json.loads((folder / "classifier.json").read_bytes()), load_file(folder / "head.safetensors")
 blocks = []
 for p in json.loads((folder / "tfidf.json").read_bytes())["vectorizers"]:
-    tfidf = TfidfVectorizer(analyzer=p["analyzer"], ngram_range=tuple(p["ngram_range"]), vocabulary=p["vocabulary"], sublinear_tf=True)
-    tfidf.idf_ = np.array(p["idf"])
-    blocks.append(tfidf.transform(texts))
-probabilities = scipy.special.softmax(scipy.sparse.hstack(blocks) @ head["weight"].T + head["bias"], axis=1)
-print([labels[i] for i in probabilities.argmax(1)])"""  # noqa: E501
+    idf, p["ngram_range"] = p.pop("idf"), tuple(p["ngram_range"])
+    tfidf = TfidfVectorizer(**p, sublinear_tf=True)
+    tfidf.idf_ = np.array(idf)
+    blocks.append(tfidf.transform({documents}))
+vectors = scipy.sparse.csr_array(scipy.sparse.hstack(blocks))
+{comparing}probabilities = scipy.special.{activation}
+{deciding}"""
 
 
 @dataclass(frozen=True)
-class TfidfModel:
+class Features:
     vectorizers: list[TfidfVectorizer]
-    head: Head
+    paired: bool
 
-    def probabilities(self, texts: list[str]) -> Matrix:
-        return self.head.probabilities(hstack([part.transform(texts) for part in self.vectorizers], format="csr"))
+    def documents(self, texts: list[Text]) -> list[Text]:
+        return apart(texts) if self.paired else texts
 
-    def save(self, folder: Path) -> None:
+    def joined(self, blocks: list[Any]) -> Any:
+        vectors = csr_array(hstack(blocks, format="csr"))
+        return compared(vectors) if self.paired else vectors
+
+    def of(self, texts: list[Text]) -> Any:
+        return self.joined([part.transform(self.documents(texts)) for part in self.vectorizers])
+
+    def fit(self, texts: list[Text], most: int) -> Any:
+        """Gives the features of the texts."""
+        documents, blocks = self.documents(texts), []
+        for settings in _settings_for(list(map(str, documents))):
+            vectorizer = _vectorizer(**settings, max_features=most)
+            try:
+                blocks.append(vectorizer.fit_transform(documents))
+            except ValueError:  # texts of emoji or single letters have characters but no words
+                continue
+            self.vectorizers.append(vectorizer)
+        if not blocks:
+            raise SetupError("The training texts yield no TF-IDF features.")
+        return self.joined(blocks)
+
+    def save(self, head: Head, folder: Path) -> None:
         parts = [
-            {
-                "analyzer": part.analyzer,
-                "ngram_range": part.ngram_range,
-                "vocabulary": part.get_feature_names_out().tolist(),
-                "idf": part.idf_.tolist(),
-            }
+            {name: getattr(part, name) for name in SETTINGS}
+            | {"vocabulary": part.get_feature_names_out().tolist(), "idf": part.idf_.tolist()}
             for part in self.vectorizers
         ]
         (folder / FEATURES_FILE).write_text(json.dumps({"format_version": FORMAT_VERSION, "vectorizers": parts}))
-        self.head.save(folder)
+        head.save(folder)
 
 
 class TfidfTrainer:
@@ -63,46 +96,56 @@ class TfidfTrainer:
         self.recipe, self.corpus, self.context = spec.recipe, corpus, context
 
     def train(self, rows: CellRows) -> Trained:
-        started = time.perf_counter()
+        started, recipe, corpus = time.perf_counter(), self.recipe, self.corpus
         self.context.emit("phase", phase="fitting")
-        vectorizers, blocks = [], []
-        for analyzer, ngrams in ANALYZERS:
-            vectorizer = _vectorizer(analyzer, ngrams, max_features=self.recipe.tfidf_features)
-            try:
-                blocks.append(vectorizer.fit_transform(self.corpus.texts_of(rows.train)))
-            except ValueError:  # texts of emoji or single letters have characters but no words
-                continue
-            vectorizers.append(vectorizer)
-        if not blocks:
-            raise SetupError("The training texts yield no TF-IDF features.")
-        head, log = fit_head(
-            hstack(blocks, format="csr"),
-            self.corpus.targets[rows.train],
-            len(self.corpus.labels),
-            self.recipe.tfidf_c,
-            self.recipe.class_weights,
-        )
+        features = Features([], corpus.paired)
+        vectors = features.fit(corpus.texts_of(rows.train), recipe.tfidf_features)
+        c = recipe.tfidf_c * (MULTI_LABEL_C if corpus.objective.multi_label else 1)
+        head, log = corpus.objective.fit(vectors, corpus.targets[rows.train], c, recipe.class_weights)
         seconds = time.perf_counter() - started
-        model = TfidfModel(vectorizers, head)
-        probabilities = model.probabilities(self.corpus.texts_of(rows.scored))
+        probabilities = corpus.objective.probabilities(head, features.of(corpus.texts_of(rows.scored)))
         details = {"device": "CPU", "precision": "fp32", "features": head.weight.shape[1]}
-        return Trained([probabilities], [log], len(rows.train), seconds, model.save, details)
+        return Trained([probabilities], [log], len(rows.train), seconds, partial(features.save, head), details)
 
 
 trainer = TfidfTrainer
 
 
-def load(folder: Path, about: dict[str, Any]) -> Callable[[list[str]], Matrix]:
-    vectorizers = []
+def load(folder: Path, about: dict[str, Any]) -> Predictor:
+    """A model keeps the features that it was trained with, whatever a new one would get."""
+    features, head, objective = Features([], is_paired(about)), Head.load(folder), objective_of(about)
     for part in json.loads((folder / FEATURES_FILE).read_bytes())["vectorizers"]:
-        vectorizers.append(_vectorizer(part["analyzer"], tuple(part["ngram_range"]), vocabulary=part["vocabulary"]))
-        vectorizers[-1].idf_ = np.array(part["idf"], dtype=np.float32)
-    return TfidfModel(vectorizers, Head.load(folder)).probabilities
+        settings = {name: part[name] for name in SETTINGS if name in part}
+        features.vectorizers.append(_vectorizer(**settings, vocabulary=part["vocabulary"]))
+        features.vectorizers[-1].idf_ = np.array(part["idf"], dtype=np.float32)
+    return lambda texts: objective.probabilities(head, features.of(texts))
 
 
 def usage(record: dict[str, Any]) -> tuple[str, str]:
-    return "scikit-learn and safetensors", USAGE
+    paired, logits = is_paired(record), 'vectors @ head["weight"].T + head["bias"]'
+    comparing = (
+        f"u, v = vectors[: len(texts)], vectors[len(texts) :]\nvectors = scipy.sparse.hstack({COMPARING_CODE})\n"
+    )
+    return "scikit-learn and safetensors", USAGE.format(
+        example=example_code(record),
+        documents="[pair[side] for side in (0, 1) for pair in texts]" if paired else "texts",
+        comparing=comparing * paired,
+        activation=f"expit({logits})" if record.get("thresholds") else f"softmax({logits}, axis=1)",
+        deciding=deciding_code(record),
+    )
 
 
-def _vectorizer(analyzer: str, ngrams: tuple[int, ...], **options: Any) -> TfidfVectorizer:
-    return TfidfVectorizer(analyzer=analyzer, ngram_range=ngrams, sublinear_tf=True, dtype=np.float32, **options)
+def _settings_for(documents: list[str]) -> list[dict[str, Any]]:
+    """Words and pieces of words; and, in scripts that put no spaces between words, runs of a few characters."""
+    words: dict[str, Any] = {"analyzer": "word", "ngram_range": (1, 2)}
+    beyond_ascii = [document for document in documents if not document.isascii()]
+    if any(map(re.compile(f"\\w[{SIGNS}]").search, beyond_ascii)):
+        words["token_pattern"] = f"\\w[\\w{SIGNS}]+"
+    settings = [words, {"analyzer": "char_wb", "ngram_range": (3, 5)}]
+    if sum(map(bool, map(re.compile(UNSPACED * 2).search, beyond_ascii))) >= UNSPACED_SHARE * len(documents):
+        settings.append({"analyzer": "word", "ngram_range": (1, 3), "token_pattern": UNSPACED})
+    return settings
+
+
+def _vectorizer(ngram_range: tuple[int, int], **options: Any) -> TfidfVectorizer:
+    return TfidfVectorizer(ngram_range=tuple(ngram_range), sublinear_tf=True, dtype=np.float32, **options)

@@ -13,8 +13,8 @@ from pathlib import Path
 
 from pydantic import TypeAdapter, ValidationError
 
-from intake.dataset import open_tables
 from intake.decoding import read_text
+from intake.reading import open_source
 from intake.table import ReadOptions, as_text
 from rungway_core.config.settings import Sweep
 from rungway_core.errors import ConfigError
@@ -102,7 +102,8 @@ def _rows_of(source: str, names: set[str], encoding: str | None) -> list[Values]
     if source.lower().endswith(".txt"):
         lines = re.split(r"\r\n|\r|\n", read_text(Path(source)))
         return [{"item": line} for line in lines if line.strip()]
-    parts = (part for shard in open_tables(source, ReadOptions(names, encoding=encoding)) for part in shard.parts())
+    shards = open_source(source, ReadOptions(names, encoding=encoding)).tables("train")
+    parts = (part for shard in shards for part in shard.parts())
     return [
         {name.strip(): as_text(cell) for name, cell in zip(part.columns, row, strict=True)}
         for part in parts

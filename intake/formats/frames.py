@@ -1,0 +1,22 @@
+"""pandas' DataFrames, and whatever else has a `to_pandas`."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from intake.table import Table
+
+
+def frame_as_table(frame: Any, source: str) -> Table:
+    """Rows are counted from 1, whatever the index."""
+    frame = frame if isinstance(frame, pd.DataFrame) else frame.to_pandas()
+    columns = [list(map(_cell, frame.iloc[:, at].astype(object))) for at in range(frame.shape[1])]
+    rows = list(map(list, zip(*columns, strict=True)))
+    return Table(source, list(map(str, frame.columns)), rows, list(range(1, len(rows) + 1)), unit="row")
+
+
+def _cell(value: Any) -> object:
+    if isinstance(value, list | tuple | set | frozenset | np.ndarray):
+        return [_cell(item) for item in (sorted(value, key=str) if isinstance(value, set | frozenset) else value)]
+    return None if pd.isna(value) is True else value.item() if isinstance(value, np.generic) else value

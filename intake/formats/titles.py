@@ -1,0 +1,38 @@
+"""What stands above a table, and is skipped. It must not be some of the table's own rows."""
+
+from collections import Counter
+from collections.abc import Sequence
+from contextlib import suppress
+from itertools import islice
+
+from intake.errors import DataError
+from intake.table import SAMPLE_ROWS, TITLE_ROWS, Stream
+
+
+def check_titles(stream: Stream, titles: Sequence[tuple[int, Sequence[str]]]) -> None:
+    """`titles` are the lines above the header, where sorting a sheet together with its header leaves rows."""
+    head, seen = stream.head, Counter[tuple[int, object]]()
+    named = sum(map(bool, head.columns))
+    if not (full := [(line, cells) for line, cells in titles if sum(map(bool, map(str.strip, cells))) >= named]):
+        return
+    with suppress(DataError):  # reading the rows will name the line
+        for _, row, _ in islice(stream.records(), SAMPLE_ROWS):
+            seen.update(each for each in enumerate(row) if each[1])
+    for line, cells in full:
+        if any(map(seen.__contains__, enumerate(cells))):
+            raise DataError(
+                f"{head.source}, {head.unit} {line}: this looks like a row, but it stands above the header. "
+                "Move the header to the top."
+            )
+    head.note(f"{head.source}, {head.unit} {full[0][0]} was skipped as a title, with all else above the header.")
+
+
+def titles_without_header(rows: Sequence[tuple[int, int]]) -> int:
+    """How many of the first rows are titles: they fill one cell, and an empty row or a wider table follows.
+
+    `rows` has the line and the number of filled cells of each row that is not blank.
+    """
+    lone = next((at for at, (_, filled) in enumerate(rows[:TITLE_ROWS]) if filled > 1), 0)
+    if lone and all(filled > 1 for _, filled in rows[lone:]) and rows[lone + TITLE_ROWS // 2 :]:
+        return lone
+    return max((at for at in range(1, lone + 1) if rows[at][0] > rows[at - 1][0] + 1), default=0)

@@ -1,0 +1,33 @@
+"""The run that a new one extends."""
+
+from pathlib import Path
+
+import pyarrow.parquet as pq
+
+from intake.dataset import text_key
+from intake.splits import EarlierRun, Split
+from rungway_core.errors import ConfigError
+from rungway_core.runs.run import DATA_FOLDER, Run
+from trainer.data import load_cell_rows
+from trainer.spec import ROWS_FILE
+
+
+def earlier_run(project: Path, given: str | None) -> EarlierRun | None:
+    if given is None:
+        return None
+    run = Run.open(project, given)
+    if run.record.training is None:
+        raise ConfigError(f"Run {run.run_id} trained on no labelled text, so there is nothing to extend.")
+    try:
+        rows = pq.read_table((folder := run.path / DATA_FOLDER) / ROWS_FILE).to_pydict()
+        cells = [load_cell_rows(folder, cell) for cell in run.training.cells]
+    except (OSError, ValueError) as error:
+        raise ConfigError(f"The rows of run {run.run_id} cannot be read, so it cannot be extended ({error}).") from None
+    keys = list(map(text_key, *(rows[name] for name in ("text", "pair") if name in rows)))
+    splits = [
+        Split(
+            own.cell.seed, own.cell.fold, own.cell.group, own.train.tolist(), own.validation.tolist(), own.test.tolist()
+        )
+        for own in cells
+    ]
+    return EarlierRun(run.run_id, keys, splits)
