@@ -76,8 +76,10 @@ def members(entry: Entry, in_memory: bool) -> dict[PurePosixPath, Entry]:
     try:
         archive = zipfile.ZipFile(entry.as_path())
     except DAMAGE as error:
-        cause = f"it starts like an Excel workbook or a zip archive, but cannot be read as one ({error})"
-        raise DataError(f"{entry.source}: {cause}.") from None
+        raise DataError(
+            f"{entry.source}: this is an Excel workbook or a damaged zip archive ({error}). "
+            "If it is a workbook, end its name with .xlsx."
+        ) from None
     files = [member for member in archive.infolist() if not member.is_dir()]
     _check(entry, sum(member.file_size for member in files), in_memory)  # none yields more than it declares
     found = {}

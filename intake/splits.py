@@ -109,11 +109,11 @@ def _held_out(
 def _set_aside(
     dataset: Dataset, rows: list[int], side: str, fraction: float, rng: np.random.Generator, had: Sequence[str | None]
 ) -> list[int]:
-    """The rows that `had` this side, and a share of those that had none. Without any that had it, a share of all."""
+    """The rows that `had` this side and a share of the new ones; failing those, of any that were not trained on."""
     if not any(had):
         return carve(dataset, rows, fraction, rng)
-    kept, trained = ([index for index in rows if had[index] == each] for each in (side, "train"))
-    free = [index for index in rows if had[index] is None or not (kept or had[index] == "train")]
+    kept, trained, new = ([index for index in rows if had[index] == each] for each in (side, "train", None))
+    free = new if kept or new else [index for index in rows if had[index] != "train"]
     return sorted(kept + carve(dataset, free, fraction, rng, trained))
 
 

@@ -53,6 +53,26 @@ def labelled_rows(count, seed=0):
     return list(rows.items())
 
 
+def tagged_rows(count, seed=0):
+    """Distinct texts with the words of none to three topics, and those topics."""
+    rng, rows = random.Random(seed), {}
+    while len(rows) < count:
+        labels = tuple(
+            sorted(label for label, share in zip(TOPICS, (0.5, 0.3, 0.15), strict=True) if rng.random() < share)
+        )
+        words = [word for label in labels for word in rng.choices(TOPICS[label], k=2)]
+        words += rng.choices(FILLER, k=rng.randint(2, 8))
+        rng.shuffle(words)
+        rows[" ".join(words)] = labels
+    return list(rows.items())
+
+
+def paired_rows(count, seed=0):
+    """Two texts, and whether they share their topic."""
+    rows = labelled_rows(2 * count, seed)
+    return [(a, b, "same" if x == y else "other") for (a, x), (b, y) in zip(rows[:count], rows[count:], strict=True)]
+
+
 def write_csv(path, rows, header=("text", "label")):
     with path.open("w", newline="", encoding="utf-8") as file:
         csv.writer(file).writerows([header, *rows])

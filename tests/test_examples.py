@@ -1,13 +1,16 @@
 """What is in examples/, run as its README says."""
 
+import inspect
 import json
 import shutil
 import signal
 import sys
 
 import pytest
+import typer
 
 import rungway
+from rungway.cli.app import app
 from rungway_core.config.loading import load_config
 from rungway_core.work.series.units import trials_of
 from tests.support import REPOSITORY, wait_for
@@ -38,6 +41,11 @@ def test_each_file_of_settings_sets_what_the_readme_says(tmp_path, path):
 def test_the_python_api(served):
     done = served.run(EXAMPLES / "from_python.py", "data.csv", "rain and snow", program=[sys.executable])
     assert done.stdout == "NA, by a model with an accuracy of 1.00\nThe project has spent $0.00\n"
+
+
+def test_the_python_api_has_every_option_of_the_command():
+    flags = {each.opts[0].lstrip("-").replace("-", "_") for each in typer.main.get_command(app).commands["run"].params}
+    assert flags ^ set(inspect.signature(rungway.run).parameters) == {"json", "cap", "cap_usd"}
 
 
 def test_the_python_api_raises_what_the_command_would_say(project):

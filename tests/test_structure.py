@@ -16,7 +16,8 @@ TOY_MODULE = """
 import numpy as np
 
 from trainer.data import Trained
-from trainer.linear import Head, fit_head
+from trainer.linear import Head
+from trainer.objectives import objective_of
 
 
 def features(texts):
@@ -29,12 +30,13 @@ class trainer:
 
     def train(self, rows):
         corpus = self.corpus
-        head, log = fit_head(features(corpus.texts_of(rows.train)), corpus.targets[rows.train], 3, 1.0, True)
-        return Trained([head.probabilities(features(corpus.texts_of(rows.scored)))], [log], 1, 1.0, head.save)
+        head, log = corpus.objective.fit(features(corpus.texts_of(rows.train)), corpus.targets[rows.train], 1.0, True)
+        probabilities = corpus.objective.probabilities(head, features(corpus.texts_of(rows.scored)))
+        return Trained([probabilities], [log], 1, 1.0, head.save)
 
 
 def load(folder, about):
-    return lambda texts: Head.load(folder).probabilities(features(texts))
+    return lambda texts: objective_of(about).probabilities(Head.load(folder), features(texts))
 
 
 def usage(record):

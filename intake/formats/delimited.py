@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from functools import partial
-from itertools import chain, islice
+from itertools import chain, islice, product
 from operator import ne
 from pathlib import Path
 
@@ -158,15 +158,15 @@ def _find_header(lines: list[str], choices: str, skip: int, usual: Collection[st
 def _find_rows(file: TextFile, lines: list[str], choices: str, skip: int, prefer: str | None) -> tuple[Dialect, int]:
     """For a file with no header: the separator that gives its rows the most even width, and that width."""
     best: tuple[tuple[float, ...], Dialect, int] | None = None
-    for delimiter in choices:
-        dialect = Dialect(delimiter, skip + 1)
+    for delimiter, quote in product(choices, ('"', None)):  # a stray quote would swallow the sample
+        dialect = Dialect(delimiter, skip + 1, quote)
         records = list(islice(dialect.records(lines, "", strict=False), SAMPLE_ROWS))
         titles = titles_without_header([(line, sum(map(bool, map(str.strip, cells)))) for line, cells in records])
         widths = Counter(len(cells) for _, cells in records[titles:] if cells[1:])
         # Commas come in texts, so most rows must agree on them. A tab seldom does.
         least = 0.2 if delimiter == "\t" else 0.5 if prefer else 0.9
         for width, count in sorted(widths.items(), key=lambda each: (-each[1], each[0]))[:1]:
-            score = (fit := count / len(records[titles:]), delimiter == "\t", delimiter == prefer)
+            score = (fit := count / len(records[titles:]), delimiter == "\t", bool(quote), delimiter == prefer)
             if fit >= least and (best is None or score > best[0]):
                 first = records[titles][0]
                 best = score, Dialect(delimiter, first, pad=_is_padded(lines[first - 1 : first], delimiter)), width

@@ -60,7 +60,7 @@ class _Span(NamedTuple):
     line: int
     lines: int
     rows: list[list[str]]
-    """The first few of its lines that have as many fields as a row."""
+    """The first few of its lines that have enough fields for a row."""
     all_fit: bool
 
 
@@ -81,7 +81,9 @@ def settle_quotes(file: TextFile, dialect: Dialect, first: str, width: int) -> D
         return literal if may_be_literal and _fits(file, literal, width) else dialect
 
     def familiar(span: _Span) -> bool:
-        return sum(not known.isdisjoint(enumerate(row)) for row in span.rows) > 1
+        """A separator in a text moves the fields after it, so they are also counted from the end."""
+        placed = ({*enumerate(row), *enumerate(row, width - filled_width(row))} for row in span.rows)
+        return sum(not known.isdisjoint(cells) for cells in placed) > 1
 
     if not (spans := [span for span in spans if familiar(span) or span.all_fit or may_be_literal]):
         return dialect
@@ -97,7 +99,7 @@ def settle_quotes(file: TextFile, dialect: Dialect, first: str, width: int) -> D
         file.notes.append(f"{where}: its quotation mark is taken as text, since the lines that follow are rows.")
         return literal
     file.notes.append(
-        f"{where}: a quoted value holds {span.lines - 1:,} more lines that look like rows, and is read as one value. "
+        f"{where}: a quoted value takes in the next {span.lines - 1:,} lines, which look like rows. "
         'If they are rows, write that value in quotes, with its own quotation mark as "".'
     )
     return dialect
@@ -107,7 +109,13 @@ def _survey(file: TextFile, dialect: Dialect, width: int) -> tuple[list[_Span], 
     """The records that may have swallowed rows, the short values of each column, and whether any column's repeat."""
     spans: list[_Span] = []
     raw, values, count = list[str](), Counter[tuple[int, str]](), 0
-    lines = (raw.append(line) or line for line in islice(file.lines(), dialect.first_line - 1, None))  # type: ignore[func-returns-value]
+
+    def remembering(lines: Iterable[str]) -> Iterator[str]:
+        for line in lines:
+            raw.append(line)
+            yield line
+
+    lines = remembering(islice(file.lines(), dialect.first_line - 1, None))
     for line, cells in replace(dialect, first_line=1).records(lines, file.source):
         if count * width < MOST_VALUES:
             count += 1
@@ -116,8 +124,9 @@ def _survey(file: TextFile, dialect: Dialect, width: int) -> tuple[list[_Span], 
             own = [
                 each.rstrip("\r\n").split(dialect.delimiter) for each in raw if each.strip(f" \r\n{dialect.delimiter}")
             ]
-            if (rows := [row for row in own if filled_width(row) <= width <= len(row)])[1:]:
-                spans.append(_Span(dialect.first_line + line - 1, len(own), rows[:SPAN_LINES], len(rows) == len(own)))
+            if (rows := [row for row in own if len(row) >= width])[1:]:
+                all_fit = all(filled_width(row) <= width <= len(row) for row in own)
+                spans.append(_Span(dialect.first_line + line - 1, len(own), rows[:SPAN_LINES], all_fit))
         raw.clear()
     return spans, set(values), any(times > 2 for times in values.values())
 

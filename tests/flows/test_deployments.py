@@ -10,7 +10,7 @@ import httpx
 import pytest
 
 from tests.flows.routes import running
-from tests.support import REPOSITORY, wait_for
+from tests.support import REPOSITORY, tagged_rows, wait_for, write_csv
 
 pytestmark = pytest.mark.slow
 
@@ -69,6 +69,17 @@ def test_both_routes_register_the_same_deployments_and_schedules(route):
         assert all(field["description"] for field in each["parameter_openapi_schema"]["properties"].values())
     with pytest.raises(httpx.HTTPStatusError):
         route.start_run("train-rung/lora", cap_usd=-1)
+
+
+def test_a_deployment_takes_several_columns_and_labels_and_no_header(route):
+    first, *rows = ((*text.split(" ", 1), ";".join(own)) for text, own in tagged_rows(120))
+    write_csv(route.project.root / "tags.csv", rows, first)
+    asked = {"text_column": ["1", "2"], "label_column": "3", "multi_label": True, "no_header": True}
+    flow_run_id = start(route, "train-rung/classical-floor", data="tags.csv", **asked)
+    assert ended(route, flow_run_id)["state_type"] == "COMPLETED"
+    [path] = route.project.root.glob(f"runs/*{flow_run_id[-6:]}/classical-floor/model/classifier.json")
+    about = json.loads(path.read_text())
+    assert (about["inputs"]["text_columns"], len(about["thresholds"])) == (["1", "2"], 3)
 
 
 def test_a_deployment_trains_a_rung_and_shows_it(route):

@@ -1,3 +1,4 @@
+import io
 import json
 import subprocess
 import sys
@@ -37,8 +38,26 @@ def saved(book, path, edits=()):
     return path
 
 
+def load(folder, name, content, **settings):
+    path = folder / name
+    path.write_bytes(content if isinstance(content, bytes) else content.encode())
+    return load_dataset(DataSettings(train=str(path), **settings))
+
+
+def pairs(dataset, side="train"):
+    return [(row.input, row.label) for row in getattr(dataset, side)]
+
+
 def pairs_in(path, **settings):
-    return [(row.text, row.label) for row in load_dataset(DataSettings(train=str(path), **settings)).train]
+    return pairs(load_dataset(DataSettings(train=str(path), **settings)))
+
+
+def zipped(files):
+    buffer = io.BytesIO()
+    with zipfile.ZipFile(buffer, "w", zipfile.ZIP_DEFLATED) as archive:
+        for name, content in files.items():
+            archive.writestr(name, content)
+    return buffer.getvalue()
 
 
 def run_script(script, *arguments):

@@ -1,5 +1,6 @@
 """Files past a limit are refused by a process whose memory and CPU time are capped."""
 
+import gzip
 import json
 import sys
 import zipfile
@@ -13,7 +14,7 @@ from intake.dataset import load_dataset
 from intake.errors import DataError
 from intake.settings import DataSettings
 from intake.splits import make_splits
-from tests.intake.helpers import pairs_in, run_script, saved, workbook
+from tests.intake.helpers import pairs_in, run_script, saved, workbook, zipped
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="only Linux enforces the cap on memory")
 
@@ -83,6 +84,19 @@ def merged_workbook(path):
     saved(book, path)
 
 
+def gzipped(make, times=1):
+    return lambda path: path.write_bytes(gzip.compress(make().encode(), 1) * times)
+
+
+def zip_that_declares(size):
+    def write(path):
+        with zipfile.ZipFile(path, "w") as archive:
+            archive.writestr("a.csv", b"a" * (size // limits.MAX_EXPANSION + 1))
+            archive.getinfo("a.csv").file_size = size
+
+    return write
+
+
 def edited_workbook(*edits):
     return lambda path: saved(workbook(Data=[HEADER, ROW]), path, edits)
 
@@ -110,6 +124,13 @@ CASES = {
     "merges.yaml": (text(lambda: laughs("{{<<: [{}]}}")), "over 100,000 values"),
     "repeats.parquet": (repeated_parquet(10**5, lambda: "x" * 10**6, store_schema=False), "unpack to more than 256"),
     "categories.parquet": (repeated_parquet(10**5, lambda: "x" * 10**6), "unpack to more than 256 MiB"),
+    "packed.csv.gz": (gzipped(lambda: "a" * limits.MIB, 9000), "unpack to more than"),
+    "rows.csv.gz": (gzipped(lambda: "text,label\n" + "a,b\n" * (limits.MAX_ROWS + 1)), "more than 10,000,000 rows"),
+    "size.zip": (zip_that_declares(limits.MAX_DATASET_BYTES + 1), "unpacked: it is larger than 8 GiB"),
+    "field.zip": (
+        lambda path: path.write_bytes(zipped({"a/1.txt": long_value(), "b/1.txt": "b"})),
+        "a/1.txt: a value is longer than 10,000,000",
+    ),
     "packed.xlsx": (padded_workbook, "unpack to more than 64 MiB"),
     "merged.xlsx": (merged_workbook, "unpack to more than 64 MiB"),
     "far.xlsx": (edited_workbook(("</sheetData>", FAR_CELL)), "the limit is 200,000,000 cells"),

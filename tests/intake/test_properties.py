@@ -1,5 +1,6 @@
 import csv
 import json
+import re
 
 import pytest
 from hypothesis import given, settings
@@ -8,7 +9,7 @@ from hypothesis import strategies as st
 from intake.errors import DataError
 from intake.files import write_table, writer_for
 from intake.table import Table
-from tests.intake.helpers import pairs_in, saved, workbook
+from tests.intake.helpers import load, pairs, pairs_in, saved, workbook
 
 AWKWARD = [*"\"',;|\t\r\n =\\\x1a\x85\u2028\ufeff<&é数😀", "_x000D_", "null", "#N/A", "01", "\r\n"]
 TEXTS = st.lists(st.sampled_from(AWKWARD) | st.characters(codec="utf-8", min_codepoint=1), max_size=6).map("".join)
@@ -34,6 +35,51 @@ def test_delimited_rows_survive_any_dialect(folder, rows, delimiter, encoding, q
         file.write(title)
         csv.writer(file, delimiter=delimiter, quoting=int(quote_all)).writerows([("text", "label"), *rows])
     assert pairs_in(folder / "a.csv") == rows
+
+
+PIECES = st.sampled_from(['"', '"', '""', "'", ",", ";", "|", "\t", " ", "word", "word", '24"'])
+CARELESS_ROWS = st.lists(
+    st.tuples(st.lists(PIECES, max_size=2), st.lists(PIECES, max_size=2), st.sampled_from([0] * 12 + [1, 2, -1])),
+    min_size=4,
+    max_size=9,
+)
+
+
+@seeded(1500)
+@given(CARELESS_ROWS, st.sampled_from(",;|\t"), st.booleans(), st.booleans(), st.booleans())
+def test_no_row_of_a_file_that_was_joined_without_quoting_is_lost_in_silence(
+    folder, typed, delimiter, label_first, header, multi_label
+):
+    """Rows have stray quotes and separators, and some have fields too many or too few. Each is known by its number."""
+    lines = [["label", "text"][:: 1 if label_first else -1]] * header
+    for number, (before, after, surplus) in enumerate([*typed, *[([], [], 0)] * 12]):
+        cells = [f"{''.join(before)}this is row {number} here{''.join(after)}", "ab"[number % 2]]
+        # A line with no label that opens or closes a quote is, to any reader, part of a text of several lines.
+        lines.append(
+            [cells[0].replace('"', "")] if surplus < 0 else cells[:: -1 if label_first else 1] + [""] * surplus
+        )
+    name, content = "a.tsv" if delimiter == "\t" else "a.csv", "".join(delimiter.join(line) + "\n" for line in lines)
+    try:
+        dataset, said = load(folder, name, content, no_header=not header, multi_label=multi_label), None
+    except DataError as error:
+        dataset, said = None, str(error)
+    found = dataset and [re.findall(r"row (\d+)", row.text) for row in dataset.train]
+    if found != [[str(number)] for number in range(len(typed) + 12)]:
+        assert re.search(r"line \d+", said or " ".join(dataset.notes)), said or (content, dataset.notes)
+
+
+@seeded(300)
+@given(
+    st.lists(st.tuples(*[st.sampled_from(["", "", '"', '" ', ' 24"', "'"])] * 2, st.booleans()), min_size=2, max_size=9)
+)
+def test_unquoted_tsv_gives_a_row_for_each_line_whatever_its_quotation_marks(folder, typed):
+    rows = [(f"{start}row {n}{end}", "ab"[n % 2]) for n, (start, end, _) in enumerate([*typed, *[("", "", 0)] * 2])]
+    ends = ["\t" * tab for *_, tab in typed] + ["", ""]
+    content = "text\tlabel\n" + "".join(
+        f"{text}\t{label}{end}\n" for (text, label), end in zip(rows, ends, strict=True)
+    )
+    found = pairs(load(folder, "a.tsv", content))
+    assert [(text.replace('"', ""), label) for text, label in found] == [(a.replace('"', ""), b) for a, b in rows]
 
 
 @seeded(80)

@@ -9,6 +9,7 @@ from intake.decoding import CHUNK
 from intake.errors import DataError
 from intake.settings import DataSettings
 from intake.splits import make_splits
+from tests.intake.helpers import load, pairs
 from tests.support import shared
 
 ROWS = [("null", "None"), ('say "hi", twice', "NA"), ("two\nlines", "01"), ("café", "1"), ("=SUM(A1)", "1.0")]
@@ -18,16 +19,6 @@ RECORDS = [{"text": text, "label": label} for text, label in ROWS]
 
 def separated(mark):
     return CSV.replace(",", mark).replace(f'""{mark} twice', '"", twice')
-
-
-def load(tmp_path, name, content, **settings):
-    path = tmp_path / name
-    path.write_bytes(content if isinstance(content, bytes) else content.encode())
-    return load_dataset(DataSettings(train=str(path), **settings))
-
-
-def pairs(dataset):
-    return [(row.text, row.label) for row in dataset.train]
 
 
 SAME_DATA = {

@@ -4,18 +4,20 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from intake.dataset import Dataset, Row
+from intake.dataset import Dataset, text_key
 from intake.errors import DataError
+from intake.inputs import Inputs
+from intake.rows import Row
 from intake.settings import DataSettings
-from intake.splits import make_splits, split_notes
-from tests.support import labelled_rows
+from intake.splits import EarlierRun, make_splits, split_notes
+from tests.support import labelled_rows, tagged_rows
 
 
 def dataset_of(train, test=()):
     def rows(items, name):
         return [Row(*item[:2], item[2] if item[2:] else None, f"{name}, line {n}") for n, item in enumerate(items, 2)]
 
-    return Dataset("train.csv", rows(train, "train.csv"), rows(test, "test.csv"), "text", "label")
+    return Dataset("train.csv", rows(train, "train.csv"), rows(test, "test.csv"), Inputs(("text",)), ["label"])
 
 
 def labels(dataset, rows):
@@ -94,3 +96,91 @@ def test_a_class_with_one_row_is_trained_on():
 def test_data_that_cannot_be_trained_on(train, test, message):
     with pytest.raises(DataError, match=message):
         make_splits(dataset_of(train, test), DataSettings(train="train.csv"), [0])
+
+
+def with_rare_labels(count):
+    rows = tagged_rows(count)
+    return [(text, (*own, *(f"rare {size}" for size in (5, 10, 20) if n < size))) for n, (text, own) in enumerate(rows)]
+
+
+@pytest.mark.parametrize("folds", [None, 5])
+def test_multi_label_splits_give_each_label_its_share(folds):
+    dataset = dataset_of([*with_rare_labels(1000), ("alone", ("lone",))])
+    splits = make_splits(dataset, DataSettings(folds=folds), [0])
+    totals = Counter(label for row in dataset.rows for label in row.labels or ["none"])
+    for split in splits:
+        assert sorted(split.train + split.validation + split.test) == list(range(1001))
+        assert len(split.test) == pytest.approx(200, rel=0.05)
+        tested = Counter(label for index in split.test for label in dataset.rows[index].labels or ["none"])
+        assert all(abs(tested[label] - total / 5) <= 1 for label, total in totals.items()), tested
+    assert folds or 1000 in splits[0].train
+
+
+def test_copies_are_judged_on_the_pair_in_either_order():
+    rows = [(f"question {n % 5}", f"answer {n}", "ab"[n % 2]) for n in range(100)]
+    dataset = dataset_of([])
+    dataset.train = [Row(a, label, None, "", b) for a, b, label in [*rows, *((b.upper(), a, y) for a, b, y in rows)]]
+    [split] = make_splits(dataset, DataSettings(), [0])
+    assert len(set(dataset.text_ids)) == 100
+    assert len(split.test) == 40
+    assert all(
+        {index % 100 + half for index in own for half in (0, 100)} == set(own) for own in (split.test, split.train)
+    )
+
+
+def test_the_users_own_validation_rows_are_used_as_they_are():
+    dataset = dataset_of(rows := labelled_rows(100))
+    dataset.validation = dataset_of([rows[0], *labelled_rows(9, seed=1)]).train
+    splits = make_splits(dataset, DataSettings(), [1, 2])
+    assert [split.validation for split in splits] == [list(range(100, 110))] * 2
+    assert (len(splits[0].train), len(splits[0].test)) == (80, 20)
+    assert "Validation rows that repeat a training text, which flatters the scores: 1." in split_notes(dataset, splits)
+
+
+def sides_of(dataset, split):
+    return {
+        dataset.rows[index].text: side for side in ("train", "validation", "test") for index in getattr(split, side)
+    }
+
+
+def as_earlier(dataset, splits):
+    return EarlierRun("old", [text_key(row.text) for row in dataset.rows], splits)
+
+
+@pytest.mark.parametrize("make_rows", [labelled_rows, tagged_rows])
+@pytest.mark.parametrize("folds", [None, 3])
+def test_rows_keep_their_side_when_the_file_grows_shrinks_and_is_reordered(make_rows, folds):
+    rows, asked = make_rows(600), DataSettings(folds=folds)
+    old, new = dataset_of(rows[:300]), dataset_of(rows[:20:-1])
+    before = make_splits(old, asked, [1, 2])
+    afresh, extended = (make_splits(new, asked, [1, 2], earlier) for earlier in (None, as_earlier(old, before)))
+    for was, alone, now in zip(before, afresh, extended, strict=True):
+        had, has = sides_of(old, was), sides_of(new, now)
+        assert {text: has[text] for text in had if text in has} == {text: had[text] for text in had if text in has}
+        assert any(had.get(text) == "train" for text, side in sides_of(new, alone).items() if side == "test")
+        added = Counter(side for text, side in has.items() if text not in had)
+        assert added["test"] == pytest.approx(300 / (folds or 5), abs=3)
+        assert added["validation"] > 30
+    assert "Rows that run old had too: 279. New rows: 300." in split_notes(new, extended, as_earlier(old, before))
+
+
+def test_a_run_that_had_a_test_file_lends_none_of_its_training_rows_to_a_new_test_set():
+    rows = labelled_rows(300)
+    old, new = dataset_of(rows[:200], [rows[0], *labelled_rows(9, seed=1)]), dataset_of(rows)
+    [was] = make_splits(old, DataSettings(), [0])
+    [now] = make_splits(new, DataSettings(), [0], as_earlier(old, [was]))
+    assert set(was.train) <= set(now.train)
+    assert set(was.validation) <= set(now.validation)
+    assert len(now.test) == 20
+
+
+def test_what_cannot_keep_its_sides_is_said():
+    old = dataset_of(rows := labelled_rows(100))
+    earlier = as_earlier(old, before := make_splits(old, DataSettings(), [0]))
+    with pytest.raises(DataError, match="was not divided into 3 folds"):
+        make_splits(old, DataSettings(folds=3), [0], earlier)
+    with pytest.raises(DataError, match="none of its texts is in run old"):
+        make_splits(dataset_of([(f"new {text}", label) for text, label in rows]), DataSettings(), [0], earlier)
+    new = dataset_of(rows[1:], [rows[index] for index in before[0].train[:3]])
+    notes = split_notes(new, make_splits(new, DataSettings(), [0], earlier), earlier)
+    assert "Test rows that run old trained on, which flatters its models: 3." in notes

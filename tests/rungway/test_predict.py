@@ -3,6 +3,7 @@ import sys
 from datetime import date
 
 import openpyxl
+import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
@@ -11,9 +12,10 @@ from intake.errors import DataError
 from intake.files import write_table, writer_for
 from intake.settings import DataSettings
 from intake.table import PART_ROWS, Table
+from rungway import Classifier, RungwayError
 from rungway.predicting import predict_file
-from tests.intake.helpers import run_script, saved, workbook
-from tests.support import read_csv, read_lines, write_csv
+from tests.intake.helpers import run_script, saved, workbook, zipped
+from tests.support import labelled_rows, read_csv, read_lines, write_csv
 from tests.trainer.helpers import TrainingJob
 
 LOOKALIKES = ["null", "NA", "None", "01", "1", "1.0"]
@@ -24,7 +26,7 @@ from rungway.predicting import DataSettings, predict_file
 
 model, folder, peaks = Path(sys.argv[1]), Path(sys.argv[2]), {}
 for path in [*sorted(folder.glob("small.*")), *sorted(folder.glob("large.*"))]:
-    rows, _ = predict_file(model, str(path), folder / f"out{path.suffix}", None, DataSettings(), verbatim=True)
+    rows, _ = predict_file(model, str(path), folder / f"out{path.suffix}", DataSettings(), verbatim=True)
     peaks[path.name] = rows, int(re.search(r"VmHWM:\\s*(\\d+)", Path("/proc/self/status").read_text())[1]) * 1024
 print(json.dumps(peaks))
 """
@@ -40,7 +42,7 @@ def model(tmp_path_factory):
 @pytest.fixture
 def predict(model, tmp_path):
     def run(source, name, **settings):
-        predict_file(model, str(source), tmp_path / name, None, DataSettings(**settings), verbatim=False)
+        predict_file(model, str(source), tmp_path / name, DataSettings(**settings), verbatim=False)
         return tmp_path / name
 
     return run
@@ -124,6 +126,37 @@ def test_the_input_is_never_overwritten(predict, tmp_path):
     for source in (path, f"{path}#New"):
         with pytest.raises(DataError, match="would overwrite the input"):
             predict(source, "new.xlsx")
+
+
+def test_texts_with_no_header_or_in_files_of_their_own(predict, tmp_path):
+    (tmp_path / "lines.txt").write_text('null\n"NA, or so; I think\nNone\n')
+    (tmp_path / "ids.tsv").write_text("".join(f"{n}\t{text} here\n" for n, text in enumerate(["null", "NA", "None"])))
+    (tmp_path / "files.zip").write_bytes(zipped({"new/1.txt": "null", "new/2.txt": "NA", "new/3.txt": "None"}))
+    for name in ("lines.txt", "ids.tsv", "files.zip"):
+        rows = read_lines(predict(tmp_path / name, "out.jsonl", no_header=True))
+        assert [row["prediction"] for row in rows] == ["null", "NA", "None"]
+    with pytest.raises(DataError, match="--no-header"):
+        predict(tmp_path / "ids.tsv", "out.csv")
+
+
+def test_a_model_finds_its_own_columns_in_a_file_or_a_data_frame(tmp_path):
+    rows = [(*text.split(" ", 1), label) for text, label in labelled_rows(60)]
+    job = TrainingJob(tmp_path, "classical-floor", "none", rows, ("a", "b", "label"), {"text_column": ["a", "b"]})
+    model = Classifier(folder := job.train().outputs / "model")
+    frame = pd.DataFrame({"text": "soup", "B": ["the storm", None], "a": ["rain", "goal"]}, index=[7, 3])
+    expected = model.probabilities(["rain\nthe storm", "goal"])
+    assert model.probabilities(frame) == model.probabilities([("rain", "the storm"), ("goal", "")]) == expected
+    assert model.predict(pa.Table.from_pandas(frame)) == ["NA", "1.0"]
+    frame.to_csv(tmp_path / "new.csv")
+    predict_file(folder, str(tmp_path / "new.csv"), tmp_path / "out.csv", DataSettings(), verbatim=False)
+    assert [row["prediction"] for row in read_csv(tmp_path / "out.csv")] == ["NA", "1.0"]
+    with pytest.raises(RungwayError, match=r"no column 'a'.* trained on 'a' \+ 'b'"):
+        model.predict(frame[["text", "B"]])
+    with pytest.raises(RungwayError, match="row 2: it has no text"):
+        model.predict(frame.assign(a=pd.NA))
+    for wrong in ("rain", [("rain",)], [None], {"a": "rain"}):
+        with pytest.raises(TypeError, match="tuples of 2 strings"):
+            model.predict(wrong)
 
 
 @pytest.mark.long

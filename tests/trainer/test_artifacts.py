@@ -14,7 +14,6 @@ from tests.trainer.helpers import TrainingJob
 from trainer.corpus import Corpus
 from trainer.inference import SavedModel
 from trainer.rungs.table import RUNGS
-from trainer.scoring import score
 
 PROBABILITIES = ["prob_01", "prob_1.0", "prob_NA"]
 
@@ -101,7 +100,8 @@ def test_a_cell_does_not_depend_on_the_cells_before_it(tmp_path, tiny_model):
 def test_two_classes_are_scored_on_the_rarer_one():
     positive = np.array([0.9, 0.4, 0.7, 0.1, 0.1], dtype="float32")
     corpus = Corpus([""] * 5, np.array([0, 0, 1, 1, 1]), ["attack", "safe"])
-    scores = score(corpus.targets, np.stack([positive, 1 - positive], axis=1), corpus.labels, corpus.positive)
+    probabilities = np.stack([positive, 1 - positive], axis=1)
+    scores = corpus.objective.score(corpus.targets, probabilities.argmax(axis=1), probabilities, corpus.positive)
     assert scores["positive_label"] == "attack"
     assert scores["auroc"] == pytest.approx(5 / 6)
     assert scores["auprc"] == pytest.approx((1 + 2 / 3) / 2)
