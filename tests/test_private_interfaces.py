@@ -114,16 +114,16 @@ def test_openpyxl_gives_the_xml_of_a_sheet(tmp_path):
 def test_datasets_resolves_a_readme_and_file_names_outside_its_loaders(tmp_path):
     from datasets.data_files import get_data_patterns, resolve_pattern, sanitize_patterns
     from datasets.info import DatasetInfosDict
-    from datasets.load import infer_module_for_data_files_list
     from datasets.utils.metadata import MetadataConfigs
     from huggingface_hub import DatasetCardData
 
     features = [{"name": "label", "dtype": {"class_label": {"names": ["NA"]}}}]
     card = DatasetCardData(configs=[{"config_name": "en", "data_files": "*.csv"}], dataset_info={"features": features})
+    (tmp_path / "rows.tsv").touch()
+    assert get_data_patterns(str(tmp_path)) == {"train": ["**"]}
     (tmp_path / "dev.csv").touch()
     assert MetadataConfigs.from_dataset_card_data(card).get_default_config_name() == "en"
     assert DatasetInfosDict.from_dataset_card_data(card)["default"].features["label"].names == ["NA"]
     assert sanitize_patterns("*.csv") == {"train": ["*.csv"]}
     assert list(get_data_patterns(str(tmp_path))) == ["validation"]
     assert resolve_pattern("*.csv", str(tmp_path)) == [str(tmp_path / "dev.csv")]
-    assert infer_module_for_data_files_list(["a.csv", "b.csv", "c.json"]) == ("csv", {})

@@ -124,6 +124,7 @@ def advised(error):
         ("hf://acme/script", {"train": ["NA", "spam"]}),
         ("hf://acme/script/default", {"train": ["NA", "spam"]}),
         ("hf://acme/languages/de", {"train": ["spam", "spam"]}),
+        ("hf://acme/mail/data/#test", {"whole": ["NA", "spam"]}),
     ],
 )
 def test_a_hub_dataset_is_read_with_its_class_names(hub, address, expected):
@@ -136,7 +137,7 @@ def test_a_hub_dataset_is_read_with_its_class_names(hub, address, expected):
     [
         ("hf://acme/missing", "no such dataset"),
         ("hf://acme/mail@v9", "did not list the dataset"),
-        ("hf://acme/languages", "sets ('de/train', 'en/train'). Name a folder, as in hf://acme/languages/de."),
+        ("hf://acme/languages", "'en/train.parquet'). Name a folder, as in hf://acme/languages/de."),
         ("hf://acme/languages/fr", "no CSV, TSV, JSON or Parquet file is there. It has 'de/train.parquet'"),
         ("hf://acme/mail#dev", "no dev split"),
         ("hf://mail", "hf://OWNER/NAME"),
@@ -144,7 +145,7 @@ def test_a_hub_dataset_is_read_with_its_class_names(hub, address, expected):
 )
 def test_a_wrong_address_is_explained(hub, address, message):
     with pytest.raises(DataError, match=re.escape(message)):
-        open_dataset(address, OPTIONS)
+        open_dataset(address, OPTIONS).tables("train")
 
 
 @pytest.mark.parametrize(
@@ -153,15 +154,12 @@ def test_a_wrong_address_is_explained(hub, address, message):
         ({"train": "train.csv", "validation": "dev.csv", "test": "test.csv"}, ""),
         ({"train": "train.csv", "test": "eval.csv"}, ""),
         ({"train": "train.csv", "validation": "eval.csv", "test": "test.csv"}, ""),
-        ({"train": "train.csv", "validation": "val.csv", "test": "test.csv"}, "eval_results/scores.json"),
+        ({"train": "train.csv", "validation": "val.csv", "test": "test.csv"}, "eval.csv"),
         ({"train": "Train.csv", "test": "Test.CSV"}, "config.json .ipynb_checkpoints/Train-checkpoint.csv"),
-        ({"train": "train.csv", "test": "test/rows.csv"}, ""),
-        ({"train": "dev/train.csv", "test": "dev/test.csv"}, ""),
-        ({"train": "eval/train.csv", "test": "test.csv"}, ""),
         ({"train": "train/holdout.csv"}, ""),
         ({"train": "train_dev.csv", "test": "test.csv"}, ""),
-        ({"train": "train.csv"}, "dev_matched.csv dev_mismatched.csv"),
-        ({"train": "evaluation_forms.csv"}, ""),
+        ({"train": "data/train-00000-of-00001.csv"}, "data/dev_a-00000-of-00001.csv data/dev_b-00000-of-00001.csv"),
+        ({"train": "data/full-00000-of-00001.csv"}, ""),
         ({"train": "rows.csv"}, "pictures.zip"),
         ({"train": "c4-00000-of-00002.csv c4-00001-of-00002.csv"}, ""),
         ({"train": "en-train-00000-of-00001.csv"}, ""),
@@ -176,7 +174,42 @@ def test_a_wrong_address_is_explained(hub, address, message):
 def test_without_configs_the_names_of_the_files_tell_the_splits(hub, expected, unread):
     source = hub.open(tables(" ".join([*expected.values(), unread])))
     assert files(source) == expected
-    assert all(name.split(".")[0].split("-0")[0] in noted(source) for name in unread.split())
+    assert all(re.split(r"\.\w+$|-0", name.removeprefix("data/"))[0] in noted(source) for name in unread.split())
+
+
+@pytest.mark.parametrize(
+    ("names", "expected"),
+    [
+        ("train.csv test/rows.csv", "train.csv"),
+        ("dev/train.csv dev/test.csv", "dev/train.csv"),
+        ("train.csv test.csv eval_results/scores.json", "train.csv"),
+        ("data/en-train-00000-of-00001.csv", "data/en-train-00000-of-00001.csv"),
+        ("train.csv train_extra.csv", "train.csv"),
+        ("train_1000.csv train_2000.csv", "train_1000.csv"),
+        ("data/de/train.csv data/en/train.csv", "data/de/train.csv"),
+    ],
+)
+def test_a_layout_without_one_train_split_is_refused_with_an_address_that_works(hub, names, expected):
+    with pytest.raises(DataError) as error:
+        hub.open(tables(names)).tables("train")
+    assert column(open_dataset(advised(error), OPTIONS), "train", 0) == [expected]
+
+
+@pytest.mark.parametrize(
+    ("ending", "expected"),
+    [("/dev", {"train": "dev/train.csv", "test": "dev/test.csv"}), ("/en/test", {"test": "en/test/0000.csv"})],
+)
+def test_the_name_of_a_folder_counts_only_if_its_files_name_no_split(hub, ending, expected):
+    assert files(hub.open(tables("dev/train.csv dev/test.csv en/test/0000.csv"), ending)) == expected
+
+
+@pytest.mark.parametrize(
+    "sides", [{"train": "train", "test": "eval"}, {"train": "train", "validation": "eval", "test": "test"}]
+)
+def test_an_eval_split_in_the_readme_is_used(hub, sides):
+    header = readme(configs=[config("default", **{split: f"{split[::-1]}.csv" for split in sides.values()})])
+    expected = {side: f"{split[::-1]}.csv" for side, split in sides.items()}
+    assert files(hub.open(tables(" ".join(expected.values())) | header)) == expected
 
 
 @pytest.mark.parametrize(
@@ -203,7 +236,7 @@ ROWS = tables("rows/en-a0.csv rows/en-a1.csv rows/en-b.csv rows/en-c.csv rows/en
 def test_the_readme_says_which_files_make_the_default_config(hub):
     source = hub.open(ROWS | readme(configs=[ENGLISH, GERMAN | {"default": True}]))
     assert files(source) == {"train": "rows/de-a.csv", "test": "rows/de-c.csv"}
-    assert noted(source) == f"{DATA}: these configs were not read: 'english'. Name one as in {DATA}/english."
+    assert noted(source) == f"{DATA}: these configs were not read: 'english'. Name one after a / sign to read it."
 
 
 def test_the_advice_for_several_configs_gives_a_whole_config_at_the_same_revision(hub):
@@ -219,8 +252,8 @@ def test_the_advice_for_several_configs_gives_a_whole_config_at_the_same_revisio
 def test_the_advice_for_several_folders_keeps_every_shard_and_the_test_split(hub):
     names = "{0}/train/0000.parquet {0}/train/0001.parquet {0}/test/0000.parquet"
     hub.repositories["acme/data", CONVERTED] = tables(f"{names.format('de')} {names.format('en')}")
-    with pytest.raises(DataError, match="several train sets") as error:
-        hub.open({"data.py": b""})
+    with pytest.raises(DataError, match="several sets") as error:
+        hub.open({"data.py": b""}).tables("train")
     source = open_dataset(advised(error), OPTIONS)
     assert (" ".join(files(source).values()), source.notes) == (names.format("de"), [])
 
@@ -237,8 +270,7 @@ def test_configs_that_differ_only_in_a_number_are_not_merged(hub):
     [
         ([{"config_name": "all", "data_dir": "rows"}], ""),
         ([{"config_name": "all", "data_files": "./rows/*.csv"}], ""),
-        ([{"config_name": name, "data_files": f"rows/{name}.csv"} for name in ("train", "test")], ""),
-        ([config("default", train="gone/*")], "the README lists 'gone/*', where the repository has no table"),
+        ([config("default", train="gone/*")], "no table matches the README's 'gone/*'"),
         ("none", "the README's header is faulty"),
     ],
 )
@@ -250,10 +282,18 @@ def test_file_names_decide_where_the_readme_does_not(hub, configs, note):
 
 def test_training_sets_of_several_sizes_are_not_merged(hub):
     source = hub.open(tables("train_8.csv train_16.csv train_64.csv test.csv"))
-    with pytest.raises(DataError, match=r"several train sets \('train_16', 'train_64', 'train_8'\).*--test") as error:
+    with pytest.raises(DataError, match=r"\('train_16.csv', 'train_64.csv', 'train_8.csv'\).*--test") as error:
         source.tables("train")
     assert column(source, "test", 0) == ["test.csv"]
     assert files(open_dataset(advised(error), OPTIONS)) == {"whole": "train_16.csv"}
+
+
+@pytest.mark.parametrize("ending", ["", "#train"])
+def test_training_splits_of_several_sizes_in_the_readme_are_not_merged(hub, ending):
+    header = readme(configs=[config("default", train_8="train_8.csv", train_16="train_16.csv")])
+    with pytest.raises(DataError, match="split among 'train_8', 'train_16'"):
+        hub.open(tables("train_8.csv train_16.csv") | header, ending)
+    assert files(open_dataset(f"{DATA}#train_8", OPTIONS)) == {"whole": "train_8.csv"}
 
 
 @pytest.mark.parametrize(
@@ -274,10 +314,14 @@ def test_a_split_that_the_hub_converted_in_part_says_so(hub, ending):
     assert "default/partial-train holds only the first part of its split" in noted(source)
 
 
-def test_compressed_tables_come_before_their_conversion_unless_only_that_resolves(hub):
+def test_packed_tables_give_way_to_their_conversion_unless_they_are_named(hub):
+    packed = tables("rows.csv.gz")
+    assert files(hub.open(packed)) == {"train": "rows.csv.gz"}
     hub.repositories["acme/data", CONVERTED] = tables("default/train/0000.parquet")
-    assert files(hub.open(tables("rows.csv.gz"))) == {"train": "rows.csv.gz"}
-    assert files(hub.open(tables("a.csv.gz b.csv.gz"))) == {"train": "default/train/0000.parquet"}
+    assert files(hub.open(packed)) == {"train": "default/train/0000.parquet"}
+    assert files(hub.open(packed, "/rows.csv.gz")) == {"whole": "rows.csv.gz"}
+    assert files(hub.open(packed, "@main")) == {"train": "rows.csv.gz"}
+    assert files(hub.open(packed | readme(configs=[config("all", train="rows*")]))) == {"train": "rows.csv.gz"}
 
 
 @pytest.mark.parametrize("name", ["train.csv", "train.jsonl", "train.parquet"])
@@ -286,24 +330,31 @@ def test_compressed_tables_come_before_their_conversion_unless_only_that_resolve
     [
         (["NA", "spam"], [1, 0, -1], ["spam", "NA", None]),
         (["NA", "spam"], ["spam", "NA"], ["spam", "NA"]),
-        (["NA", "spam"], [1, 2], ["1", "2"]),
-        (["1", "2", "3"], [0, 1, 2], ["1", "2", "3"]),
-        (["1", "2", "3"], ["1", "2"], ["1", "2"]),
-        ([], [0, 1, 2, -1], ["0", "1", "2", None]),
-        ([], [-1, 1], ["-1", "1"]),
-        ([], [-1, 0, 1], ["-1", "0", "1"]),
-        ([], [-2, -1, 0, 1, 2], ["-2", "-1", "0", "1", "2"]),
+        (["1", "2", "3"], ["1", "2", "-1"], ["1", "2", None]),
+        (["-1", "1"], ["-1", "1"], ["-1", "1"]),
     ],
 )
 def test_numbers_become_the_readmes_class_names_and_minus_one_no_label(hub, name, names, stored, expected):
-    source = hub.open({name: table(name, stored)} | (readme(dataset_info=info(*names)) if names else {}))
-    assert labels(source) == expected
+    assert labels(hub.open({name: table(name, stored)} | readme(dataset_info=info(*names)))) == expected
 
 
-@pytest.mark.parametrize(("train", "expected"), [([0, 1, 2], [None, "1"]), ([-1, 1], ["-1", "1"])])
-def test_the_training_split_decides_what_minus_one_means_in_the_others(hub, train, expected):
-    source = hub.open({"train.csv": table("train.csv", train), "test.csv": table("test.csv", [-1, 1])})
-    assert labels(source, "test") == expected
+@pytest.mark.parametrize(("name", "expected"), [("train.jsonl", ["1", "2"]), ("train.csv", ["0", "1"])])
+def test_among_names_that_are_numbers_only_a_typed_number_is_a_position(hub, name, expected):
+    assert labels(hub.open({name: table(name, [0, 1])} | readme(dataset_info=info(1, 2)))) == expected
+
+
+def test_a_number_beyond_the_class_names_is_refused(hub):
+    source = hub.open({"train.csv": table("train.csv", [1, 2])} | readme(dataset_info=info("NA", "spam")))
+    with pytest.raises(DataError, match="column 'label' holds 2, but the README only names 'NA', 'spam'"):
+        labels(source)
+
+
+@pytest.mark.parametrize("name", ["train.csv", "train.jsonl", "train.parquet"])
+@pytest.mark.parametrize(("stored", "notes"), [([-1, 0, 1, 2], 1), ([-1, 0, 1], 0), ([0, 1, 2], 0)])
+def test_without_class_names_minus_one_is_kept_and_noted_beside_a_number_above_one(hub, name, stored, notes):
+    [stream] = hub.open({name: table(name, stored)}).tables("train")
+    assert [as_text(label) for _, label in stream.whole().rows] == list(map(str, stored))
+    assert sum("-1 in column 'label' is read as a class" in note for note in stream.whole().notes) == notes
 
 
 def test_names_that_a_parquet_file_supplies_are_not_taken_for_positions(hub):
