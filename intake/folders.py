@@ -1,6 +1,6 @@
 """A folder or a zip archive: one table, a part for each split, or a folder of text files for each class."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from functools import partial
 from pathlib import Path, PurePosixPath
 
@@ -26,51 +26,50 @@ def files_in(folder: Path, source: str) -> Entries:
 def open_folder(
     source: str, entries: Entries, options: ReadOptions, part: str | None, open_entry: Callable[..., Source]
 ) -> Source:
-    children: dict[str, Entries] = {}
-    for name in sorted(entries):
-        if not any(each.startswith((".", "~$")) or each.lower() in CLUTTER for each in name.parts):
-            children.setdefault(name.parts[0], {})[PurePosixPath(*name.parts[1:])] = entries[name]
-    files = {name: own[PurePosixPath()] for name, own in children.items() if PurePosixPath() in own}
-    folders = {name: own for name, own in children.items() if name not in files}
-    tables = [name for name in files if _is_table(name)]
-    classes = len(folders) > 1 and not any(_is_table(str(name)) for own in folders.values() for name in own)
+    files, folders = _children(entries)
+    names, tables = [*files, *folders], [name for name in files if _is_table(name)]
+    nested_tables = any(_is_table(name.name) for own in folders.values() for name in own)
+    has_classes = len(folders) > 1 and not nested_tables
 
     def open_child(name: str, chosen: str | None = None) -> Source:
         if name in files:
             return open_entry(files[name], options, chosen)
         return open_folder(f"{source}/{name}", folders[name], options, chosen, open_entry)
 
-    if len(children) == 1 and (files or not _are_texts(*folders.values())):
-        return open_child(*children, part)
-    sided = [name for name in children if side_of(name)]
-    # A class may well be called "training" or "test", but then few of its fellows are.
-    named_sides = {side_of(name) for name in (sided if folders or tables or len(files) < 6 else [])}
-    if part or ({"train"} < named_sides and not (classes and 2 * len(sided) <= len(folders))):
-        return Source.of_parts(source, {name: partial(_tables_of, open_child, name) for name in children}, part)
-    if len(tables) == 1 and not classes:
-        found, others = open_child(*tables), [name for name in children if name not in tables]
+    if len(names) == 1:
+        return open_child(names[0], part)
+    # A class or a text may well be called "training" or "test", but then most of its fellows are not.
+    candidates = list(folders) if has_classes else [*tables, *folders] or names
+    sides = [side for name in candidates if (side := side_of(name))]
+    if part or ({"train"} < set(sides) and (tables or nested_tables or 2 * len(sides) > len(candidates))):
+        return Source.of_parts(source, {name: partial(_tables_of, open_child, name) for name in names}, part)
+    if has_classes:
+        texts = {f"{label}/{name}": (entry, label) for label, own in folders.items() for name, entry in own.items()}
+        return _texts(source, texts, options, list(files))
+    if len(only := tables or list(folders)) == 1:  # beside it lie such things as a licence
+        found, others = open_child(only[0]), [name for name in names if name not in only]
         return Source(found.name, found.sides, [*found.notes, f"{source}: {some(others)} went unread."])
-    if not children or (tables[1:] and not classes) or (len(folders) > 1 and not classes):
-        held = f"it holds {some(children)}. Name the file to read" if children else "it is empty"
+    if tables or folders or not files:
+        held = f"it holds {some(names)}. Name the file to read" if names else "it is empty"
         raise DataError(f"{source}: this is a folder or an archive, and {held}.")
-    if options.in_memory:
-        check_size(source, sum(entry.size for own in children.values() for entry in own.values()))
-    if not classes:  # texts to predict on
-        texts = [(str(name / inner), None, own[inner]) for name, own in children.items() for inner in own]
-        return Source.whole(source, _stream(source, texts, options, []))
-    texts = [(str(name / inner), name, own[inner]) for name, own in folders.items() for inner in own]
-    notes = [f"{source}: {some(files)} went unread, being in no class's folder."] if files else []
-    return Source.whole(source, _stream(source, texts, options, notes))
+    return _texts(source, {name: (entry, None) for name, entry in files.items()}, options, [])
+
+
+def _children(entries: Entries) -> tuple[dict[str, Entry], dict[str, Entries]]:
+    """The files and the folders at the top, without what a file manager leaves behind."""
+    files, folders = dict[str, Entry](), dict[str, Entries]()
+    for name in sorted(entries):
+        if any(each.startswith((".", "~$")) or each.lower() in CLUTTER for each in name.parts):
+            continue
+        if inner := name.parts[1:]:
+            folders.setdefault(name.parts[0], {})[PurePosixPath(*inner)] = entries[name]
+        else:
+            files[name.name] = entries[name]
+    return files, folders
 
 
 def _is_table(name: str) -> bool:
     return bool(TABLE_SUFFIXES.intersection(PurePosixPath(name.lower()).suffixes[-2:]))
-
-
-def _are_texts(entries: Entries) -> bool:
-    return len(entries) > 1 and all(
-        len(name.parts) == 1 and not (_is_table(name.name) or side_of(name.name)) for name in entries
-    )
 
 
 def _tables_of(open_child: Callable[[str], Source], name: str) -> list[Stream]:
@@ -80,20 +79,26 @@ def _tables_of(open_child: Callable[[str], Source], name: str) -> list[Stream]:
     return streams
 
 
-def _stream(source: str, texts: list[tuple[str, str | None, Entry]], options: ReadOptions, notes: list[str]) -> Stream:
-    """`texts` has each file's name, its class and itself."""
+def _texts(
+    source: str, texts: Mapping[str, tuple[Entry, str | None]], options: ReadOptions, unread: list[str]
+) -> Source:
+    """A row for each file. `texts` gives each one's class, unless they are there to be predicted on."""
     if options.in_memory:
         check_rows(source, len(texts))
-    head = Table(source, ["file", "text", *["label"] * (texts[0][1] is not None)], [], [], unit="file", notes=notes)
+        check_size(source, sum(entry.size for entry, _ in texts.values()))
+    labelled = any(label for _, label in texts.values())
+    head = Table(source, ["file", "text", *["label"] * labelled], [], [], unit="file")
 
     def records() -> Iterator[Record]:
         remarks = []
-        for name, label, entry in texts:
+        for name, (entry, label) in texts.items():
             file = examine(entry.source, entry.open, options.encoding)
             remarks += file.notes
             check_field(entry.source, len(text := file.start(MAX_FIELD_CHARACTERS + 1)))
-            yield name, [name, text.rstrip("\r\n"), label][: len(head.columns)], len(text)
+            yield name, [name, text.rstrip("\r\n"), *[label] * labelled], len(text)
         if remarks:
             head.note(remarks[0] + f" So were {len(remarks) - 1:,} more files." * bool(remarks[1:]))
 
-    return Stream(head, records)
+    if unread:
+        head.note(f"{source}: {some(unread)} went unread, being in no class's folder.")
+    return Source.whole(source, Stream(head, records))

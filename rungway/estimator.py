@@ -67,7 +67,7 @@ class Ladder(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
             each["model_dir"] for each in self.result_["rungs"] if each["rung"] == self.result_["recommended"]
         )
         self._columns = list(table.columns)
-        vars(self).pop("_classifier", None)
+        self.__dict__.pop("_classifier", None)
         return self
 
     def predict_proba(self, X: Any) -> NDArray[np.float64]:

@@ -1,5 +1,6 @@
 """The texts and labels of a job."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -14,7 +15,7 @@ from trainer.spec import ROWS_FILE
 
 @dataclass(frozen=True)
 class Corpus:
-    texts: list[Text]
+    texts: Sequence[Text]
     targets: Targets
     labels: list[str]
 

@@ -45,7 +45,7 @@ def spec_for(run: Run, rung: str, **changes: Any) -> TrainSpec:
         recipe=training.experiment.recipe,
         batch_table={},
         pooling=training.pooling,
-        inputs=training.inputs and asdict(training.inputs),
+        inputs=asdict(training.inputs) if training.inputs else None,
         provenance={
             **run.record.model_dump(include={"run_id", "git_commit", "git_dirty"}),
             "data_sha256": training.data_sha256,
