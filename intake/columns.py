@@ -34,9 +34,8 @@ def header_names(settings: DataSettings) -> list[str]:
 
 def find_inputs(table: Table, text_columns: Sequence[str], pair_column: str | None) -> tuple[Inputs, list[int]]:
     """Also gives the positions of its columns."""
-    with explaining_a_missing_header(table):
-        pair = [] if pair_column is None else [table.find_column("pair", pair_column)]
-        texts = [table.find_column("text", name) for name in text_columns] or [_usual_text(table, pair)]
+    pair = [] if pair_column is None else [table.find_column("pair", pair_column)]
+    texts = [table.find_column("text", name) for name in text_columns] or [_usual_text(table, pair)]
     if len({*texts, *pair}) < len(texts) + len(pair):
         raise DataError(f"{table.source}: a column is named twice among those that make the text.")
     names = tuple(table.columns[column] for column in texts)
@@ -45,9 +44,8 @@ def find_inputs(table: Table, text_columns: Sequence[str], pair_column: str | No
 
 def find_labels(table: Table, stream: Stream | None, settings: DataSettings, taken: list[int]) -> list[int]:
     """`table` is the start of the `stream`, and `taken` are the columns that serve for something else."""
-    with explaining_a_missing_header(table):
-        named = [table.find_column("label", name) for name in settings.label_columns]
-        found = named or _usual_labels(table, stream, settings.multi_label, taken)
+    named = [table.find_column("label", name) for name in settings.label_columns]
+    found = named or _usual_labels(table, stream, settings.multi_label, taken)
     if both := [table.columns[column] for column in found if column in taken]:
         raise DataError(f"{table.source}: column {both[0]!r} cannot be both the text and the label.")
     return found
@@ -56,9 +54,12 @@ def find_labels(table: Table, stream: Stream | None, settings: DataSettings, tak
 def _usual_labels(table: Table, stream: Stream | None, multi_label: bool, taken: list[int]) -> list[int]:
     if table.marked_label:
         return [table.columns.index(table.marked_label)]
-    if usual := next((names for names in (LABEL_NAMES, MORE_LABEL_NAMES) if table.matching(names)), ()):
+    # A sheet is chosen before its rows are read, and by the plain names alone.
+    usual = next((names for names in (LABEL_NAMES, MORE_LABEL_NAMES * bool(table.rows)) if table.matching(names)), ())
+    flags = flag_columns(stream.parts() if stream and multi_label else [] if usual else [table], taken)
+    if usual and not (flags[1:] and {*table.matching(usual)} <= {*flags}):
         return [table.find_column("label", None, usual)]
-    if (flags := flag_columns(stream.parts() if stream and multi_label else [table], taken))[1:]:
+    if flags[1:]:
         if multi_label:
             return flags
         raise DataError(
@@ -74,7 +75,7 @@ def _usual_text(table: Table, taken: list[int]) -> int:
         return guess
     if len(usual := [column for column in table.matching(TEXT_NAMES) if column not in taken]) == 1 and taken:
         return usual[0]
-    return table.find_column("text", None, TEXT_NAMES if usual else MORE_TEXT_NAMES)
+    return table.find_column("text", None, TEXT_NAMES if usual or not table.rows else MORE_TEXT_NAMES)
 
 
 def likely_text(table: Table, taken: Sequence[int] = ()) -> int | None:
@@ -83,6 +84,10 @@ def likely_text(table: Table, taken: Sequence[int] = ()) -> int | None:
     varied = {column: cells for column, cells in free.items() if _varies(cells)} or free
     words = sorted(((_words(cells), column) for column, cells in varied.items()), reverse=True)
     return words[0][1] if words and all(1.5 * count < words[0][0] for count, _ in words[1:]) else None
+
+
+def holds_words(table: Table, column: int) -> bool:
+    return bool(cells := _samples(table)[column]) and _words(cells) > 1.5
 
 
 def likely_label(table: Table, taken: Sequence[int], multi_label: bool = False) -> int | None:
@@ -114,7 +119,7 @@ def unused_notes(table: Table, used: list[int], settings: DataSettings) -> Itera
 
 
 @contextmanager
-def explaining_a_missing_header(table: Table) -> Iterator[None]:
+def explaining_a_missing_header(table: Table, *, for_training: bool) -> Iterator[None]:
     """To offer the first row's cells as the names to choose from would cost that row."""
     try:
         yield
@@ -125,9 +130,10 @@ def explaining_a_missing_header(table: Table) -> Iterator[None]:
         text = likely_text(numbered)
         label = None if text is None else likely_label(numbered, [text], multi_label=True)
         flags = [f" --{role}-column {at + 1}" for role, at in (("text", text), ("label", label)) if at is not None]
+        more = f"{''.join(flags)}, or data.no_header in rungway.yaml" * for_training
         raise DataError(
-            f"{table.source}: there seems to be no header row. Use --no-header{''.join(flags)}, or data.no_header in "
-            "rungway.yaml. The columns are then called 1, 2 and so on."
+            f"{table.source}: there seems to be no header row. Use --no-header{more}. "
+            "The columns are then called 1, 2 and so on."
         ) from None
 
 

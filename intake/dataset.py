@@ -93,8 +93,9 @@ def load_dataset(settings: DataSettings) -> Dataset:
         else:
             held[side] = _own_split(source, side, reader)
             offered.append(side)
-    if settings.multi_label:
-        reader.cut_labels(train, *held.values())
+    reader.settle_labels(train, *held.values())
+    if not train:
+        raise DataError(f"{settings.train}: no training row is left once those that are to be skipped are gone.")
     for side in offered:
         if held[side] and (cause := _unfit(side, held, train, settings)):
             held[side] = []
@@ -117,7 +118,8 @@ def _own_split(source: Source, side: str, reader: RowReader) -> list[Row]:
     try:
         return reader.read(source.tables(side))[None] if side in source.sides else []
     except DataError as error:
-        reader.notes.append(f"The dataset's {side} split is not used: {str(error).splitlines()[0]}")
+        cause = str(error).splitlines()[0].partition(" Its columns are")[0]
+        reader.notes.append(f"The dataset's {side} split is not used: {cause}")
         return []
 
 

@@ -5,7 +5,7 @@ import json
 import re
 import unicodedata
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Sequence
 from contextlib import suppress
 from itertools import combinations
 
@@ -17,9 +17,9 @@ LIST_MARKS = " \t\r[]{}()'\""
 # As Python, NumPy, JSON and PostgreSQL print a list: ['a', 'b'], ['a' 'b'], ("a",), {a,b}.
 WRITTEN_LIST = re.compile(r"""\[[^][]*]|\[\s*['"].*['"]\s*]|\{[^{}]*}|\((?:\s*['"].*|[\d\s,]*)\)|set\(\)""", re.DOTALL)
 QUOTED = re.compile(r""""(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*'""")
-FLAGS = dict.fromkeys(("1", "1.0", "1,0", "true", "yes", "y", "x"), True) | dict.fromkeys(
-    ("0", "0.0", "0,0", "false", "no", "n", ""), False
-)
+FLAGS = dict.fromkeys(("true", "yes", "y", "x"), True) | dict.fromkeys(("false", "no", "n", ""), False)
+ZERO_OR_ONE = re.compile(r"([01])([.,]0+)?(e[+-]?0+)?")
+PLACEHOLDERS = {"-", "?", "nan", "unsup", "unlabeled", "unlabelled"}
 SHOWN_TWINS = 5
 
 
@@ -48,6 +48,9 @@ def label_notes(labels: list[str], multi_label: bool) -> list[str]:
     ]
     if len(twins) > SHOWN_TWINS:
         notes.append(f"More sets of labels that differ as little: {len(twins) - SHOWN_TWINS:,}.")
+    # Among -1, 0 and 1 alone, -1 is the negative class.
+    for label in (label for label in labels if label.lower() in PLACEHOLDERS or (label == "-1" and "2" in labels)):
+        notes.append(f"{label!r} is read as a class. If it means that a row has no label, use --skip-label={label}.")
     if not multi_label and (combined := _combinations(labels)):
         notes.append(
             f"Labels such as {combined[0]!r} look like several labels in one cell ({len(combined):,} of them); "
@@ -58,7 +61,11 @@ def label_notes(labels: list[str], multi_label: bool) -> list[str]:
 
 def flag_of(cell: object) -> bool | None:
     """Whether a cell of a 0/1 column says yes. None if it says neither."""
-    return FLAGS.get(trimmed(as_text(cell)).lower())
+    if (flag := FLAGS.get(typed := trimmed(as_text(cell)).lower())) is None and (
+        number := ZERO_OR_ONE.fullmatch(typed)
+    ):
+        return number[1] == "1"
+    return flag
 
 
 def flag_columns(parts: Iterable[Table], taken: Collection[int] = ()) -> list[int]:
@@ -79,13 +86,15 @@ def listed(cell: object) -> list[object] | None:
     return cell if isinstance(cell, list) and not any(isinstance(item, list | dict) for item in cell) else None
 
 
-def split_cells(cells: Collection[str], separator: str | None) -> tuple[dict[str, list[str]], str]:
-    """Gives each cell's labels, and the separators between them.
+def split_cells(cells: Collection[str], whole: set[str], separator: str | None) -> tuple[dict[str, list[str]], str]:
+    """Gives each cell's labels, and the separators between them if those are in doubt. `whole` are known labels.
 
-    Those are the ones that leave the fewest distinct labels, so that `Bills, overdue;Cards` is cut only at the
+    The separators are those that leave the fewest distinct labels, so that `Bills, overdue;Cards` is cut only at the
     semicolon if the other cells call for that.
     """
     lists = {cell: items for cell in cells if (items := _written_list(cell)) is not None}
+    whole = whole.union(*lists.values())
+    lists |= {cell: [cell] for cell in cells if cell in whole}
     others = [cell for cell in cells if cell not in lists]
 
     def cut(marks: Iterable[str]) -> dict[str, list[str]]:
@@ -98,15 +107,24 @@ def split_cells(cells: Collection[str], separator: str | None) -> tuple[dict[str
     seen = [mark for mark in SEPARATORS if any(map(re.compile(_between_labels(mark)).search, others))]
     choices = [marks for size in range(len(seen)) for marks in combinations(seen, size + 1)] or [(), (" ",)]
     chosen = (separator,) if separator else min(choices, key=distinct)
-    return lists | cut(chosen), "".join(chosen)
+    in_doubt = not separator and (chosen[1:] or chosen == (" ",) or distinct(chosen) > distinct(()))
+    return lists | cut(chosen), "".join(chosen) if in_doubt else ""
+
+
+def as_positions(lists: Collection[Sequence[str]]) -> bool:
+    """Whether they are vectors such as [0, 1, 0, 0], with a place for each label."""
+    are_flags = all(ZERO_OR_ONE.fullmatch(item) or item in ("true", "false") for items in lists for item in items)
+    return are_flags and len(set(map(len, lists))) == 1 and any(len(set(items)) < len(items) for items in lists)
 
 
 def _between_labels(mark: str) -> str:
-    """A hash that ends a word, as in C#, is part of it."""
-    return r"#(?![#\s;|,]|$)" if mark == "#" else re.escape(mark)
+    """The hashes in `C#` and in `Issue #1` are part of the label."""
+    return r"#(?![#\s;|,]|$|(?<= #)\d)" if mark == "#" else re.escape(mark)
 
 
 def _written_list(cell: str) -> list[str] | None:
+    if re.fullmatch("(<[^<>]+>)+", cell):  # as Stack Exchange writes tags
+        return cell[1:-1].split("><")
     if not WRITTEN_LIST.fullmatch(cell):
         return None
     with suppress(ValueError, RecursionError):

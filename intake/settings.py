@@ -14,7 +14,7 @@ def _unwrapped(names: str | list[str]) -> str | list[str] | None:
     return names if isinstance(names, str) or names[1:] else next(iter(names), None)
 
 
-Columns = Annotated[str | list[str], AfterValidator(_unwrapped)]
+Names = Annotated[str | list[str], AfterValidator(_unwrapped)]
 UNLESS_SET = Field(exclude_if=lambda value: not value)
 
 
@@ -23,8 +23,8 @@ class DataSettings(BaseModel):
 
     train: str | None = None
     test: str | None = None
-    text_column: Columns | None = None
-    label_column: Columns | None = None
+    text_column: Names | None = None
+    label_column: Names | None = None
     group_column: str | None = None
     folds: int | None = Field(default=None, ge=2)
     test_fraction: float = Field(default=0.2, gt=0, lt=1)
@@ -39,6 +39,8 @@ class DataSettings(BaseModel):
     label_separator: Annotated[str | None, UNLESS_SET] = None
     no_header: Annotated[bool, UNLESS_SET] = False
     extends: Annotated[str | None, UNLESS_SET] = None
+    skip_empty: Annotated[bool, UNLESS_SET] = False
+    skip_label: Annotated[Names | None, UNLESS_SET] = None
 
     @property
     def text_columns(self) -> list[str]:
@@ -50,8 +52,18 @@ class DataSettings(BaseModel):
         return _listed(self.label_column)[0 if self.multi_label else -1 :]
 
     @property
+    def skipped_labels(self) -> list[str]:
+        return _listed(self.skip_label)
+
+    @property
     def files(self) -> list[str]:
         return [file for file in (self.train, self.validation, self.test) if file]
+
+    @field_validator("validation", "test", "split_column", "group_column", "pair_column", "label_separator", "extends")
+    @classmethod
+    def _unset_if_empty(cls, value: str | None) -> str | None:
+        """That is how a flag takes back what rungway.yaml has set."""
+        return value or None
 
     @field_validator("encoding")
     @classmethod

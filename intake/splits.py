@@ -13,6 +13,7 @@ import numpy as np
 
 from intake.dataset import HELD_OUT, Dataset, text_key
 from intake.errors import DataError, Problems, some
+from intake.inputs import Inputs
 from intake.labels import spelling_key
 from intake.limits import MAX_CLASSES
 from intake.settings import DataSettings
@@ -46,6 +47,7 @@ class EarlierRun:
     """The `text_key` of each row."""
     splits: list[Split]
     """By positions in `keys`. Its models came from the first."""
+    inputs: Inputs
 
     def sides(self, dataset: Dataset, seed: int, fold: int | None) -> list[str | None]:
         """The side that each of the dataset's rows had in the cell most like that one. A new row has None."""
@@ -88,7 +90,9 @@ def _held_out(
     pool, rng = dataset.positions("train"), np.random.default_rng(settings.split_seed)
     had = earlier.sides(dataset, seed, None) if earlier else []
     if earlier and not any(had):
-        raise DataError(f"{dataset.source}: none of its texts is in run {earlier.name}. Are the text columns the same?")
+        raise DataError(
+            f"{dataset.source}: none of its texts is in run {earlier.name}, whose text was {earlier.inputs}."
+        )
     if settings.group_column:
         return list(_groups(dataset, settings.group_column).items())
     if not (count := settings.folds):
@@ -128,6 +132,9 @@ def split_notes(dataset: Dataset, splits: list[Split], earlier: EarlierRun | Non
             notes.append(
                 f"{side.title()} rows that repeat a training text, which flatters the scores: {len(leaked):,}."
             )
+    validated = {dataset.text_ids[index] for index in dataset.positions("validation")}
+    if splits and (shared := sum(dataset.text_ids[index] in validated for index in splits[0].test)):
+        notes.append(f"Test rows that repeat a validation text, and so took part in the choices: {shared:,}.")
     for split in (split for split in splits if split.seed == splits[0].seed):
         where = f"group {split.group!r}" if split.group else f"fold {split.fold}" if split.fold else "the other rows"
         if missing := set(counts) - set(lone) - _labels_in(dataset, split.train):
@@ -147,6 +154,10 @@ def split_notes(dataset: Dataset, splits: list[Split], earlier: EarlierRun | Non
             f"Rows that run {earlier.name} had too: {sum(map(bool, had)):,}. New rows: {had.count(None):,}."
             + f" Your own splits or settings move {moved:,} of the former to another side." * bool(moved)
         )
+        if not dataset.test and not any(had[index] == "test" for index in splits[0].test):
+            notes.append(
+                f"None of that run's test rows is here, so there are only {len(splits[0].test):,}. Add --test."
+            )
         if seen := sum(had[index] == "train" for index in splits[0].test):
             notes.append(f"Test rows that run {earlier.name} trained on, which flatters its models: {seen:,}.")
     return notes

@@ -13,6 +13,14 @@ from typing import Any
 StrPath = str | PathLike[str]
 Data = StrPath | Any
 """An address as the command takes it, or a DataFrame."""
+SWITCHES = {
+    "multi_label": "--single-label",
+    "no_header": "--header",
+    "skip_empty": "--no-skip-empty",
+    "yes": None,
+    "detach": None,
+}
+"""The options that take no value, each with its opposite."""
 
 
 class RungwayError(Exception):
@@ -40,9 +48,11 @@ def run(
     text_column: str | Sequence[str] | None = None,
     pair_column: str | None = None,
     label_column: str | Sequence[str] | None = None,
-    multi_label: bool = False,
+    multi_label: bool | None = None,
     label_separator: str | None = None,
-    no_header: bool = False,
+    no_header: bool | None = None,
+    skip_empty: bool | None = None,
+    skip_label: str | Sequence[str] | None = None,
     encoding: str | None = None,
     split_column: str | None = None,
     group_column: str | None = None,
@@ -57,11 +67,15 @@ def run(
     flags["cap"] = flags.pop("cap_usd")
     for name in ("rungs", "seeds"):
         flags[name] = None if flags[name] is None else ",".join(map(str, _several(flags[name])))
-    switches = [f"--{name}" for name in ("yes", "multi_label", "no_header", "detach") if flags.pop(name)]
+    switches = [
+        f"--{name.replace('_', '-')}" if is_on else opposite
+        for name, opposite in SWITCHES.items()
+        if (is_on := flags.pop(name)) is not None
+    ]
     with TemporaryDirectory(prefix="rungway-") as folder:  # the run keeps its own copy of the rows
         for name in ("data", "validation", "test"):
             flags[name] = _address_of(flags[name], Path(folder, f"{name}-frame.parquet"))
-        return _command(["run", *(switch.replace("_", "-") for switch in switches)], flags, flags.pop("data"))
+        return _command(["run", *filter(None, switches)], flags, flags.pop("data"))
 
 
 def check_ledger(csv: StrPath | None = None, *, project: StrPath | None = None) -> dict[str, Any]:
@@ -127,7 +141,7 @@ def _several(value: Any) -> list[Any]:
 
 def _is_frame(value: object) -> bool:
     """Polars, Arrow and Hugging Face tables count too."""
-    return hasattr(value, "columns") or hasattr(value, "column_names")
+    return hasattr(value, "columns") or hasattr(value, "features")
 
 
 def _address_of(data: Data | None, scratch: Path) -> StrPath | None:

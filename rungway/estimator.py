@@ -13,6 +13,9 @@ from sklearn.utils.validation import check_consistent_length, check_is_fitted, c
 
 from rungway.api import Classifier, StrPath, run
 
+PROJECTS_OWN_DATA = ("validation", "test", "split_column", "group_column", "label_separator", "extends")
+"""What rungway.yaml says of the project's own file, and not of the rows that `fit` is given."""
+
 
 class Ladder(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
     """Each `fit` is a run of the project, and the estimator then predicts with the rung that it recommends.
@@ -42,6 +45,8 @@ class Ladder(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
     def fit(self, X: Any, y: Any) -> Self:
         table = _as_table(X)
         check_consistent_length(table, y)
+        if not hasattr(y, "toarray") and pd.DataFrame(y).isna().any(axis=None):
+            raise ValueError("y must have a label for each row, or a 0 or a 1 for each row and label.")
         check_classification_targets(y)
         self.multi_label_ = bool(is_multilabel(y))
         if self.multi_label_:
@@ -58,8 +63,11 @@ class Ladder(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         pair = None if self.pair_column is None else str(self.pair_column)
         chosen = [name for name in table.columns if name != pair] if self.text_column is None else self.text_column
         texts = list(map(str, [chosen] if isinstance(chosen, str | int) else chosen))
+        if copied := [name for name in texts if name in table and list(map(str, table[name])) == labels]:
+            raise ValueError(f"The column {copied[0]!r} of X is y itself. Drop it, or set text_column.")
         label = next(name for n in range(len(table.columns) + 1) if (name := "label" + "_" * n) not in table.columns)
-        columns: dict[str, Any] = {"text_column": texts, "pair_column": pair, "label_column": label}
+        columns: dict[str, Any] = {"text_column": texts, "pair_column": pair or "", "label_column": label}
+        columns |= dict.fromkeys(PROJECTS_OWN_DATA, "")
         self.result_ = run(
             table.assign(**{label: labels}), multi_label=self.multi_label_, **self.get_params() | columns
         )
@@ -74,7 +82,8 @@ class Ladder(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         """Has a column for each of `classes_`."""
         check_is_fitted(self)
         rows = self._classifier.probabilities(self._as_fitted(X))
-        return np.array([[row.get(name, 0.0) for name in self._names] for row in rows]).reshape(-1, len(self._names))
+        found = np.array([[row.get(name, 0.0) for name in self._names] for row in rows]).reshape(-1, len(self._names))
+        return found if self.multi_label_ else found / found.sum(axis=1, keepdims=True)  # to 64 bits, as metrics ask
 
     def predict(self, X: Any) -> NDArray[Any]:
         probabilities = self.predict_proba(X)

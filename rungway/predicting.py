@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from itertools import count
 from pathlib import Path
 
-from intake.columns import find_inputs, header_names, likely_text
+from intake.columns import explaining_a_missing_header, find_inputs, header_names, holds_words, likely_text
 from intake.errors import DataError
 from intake.files import split_part, write_table, writer_for
 from intake.inputs import Inputs
@@ -30,13 +30,14 @@ class TextFinder:
         trained, asked = self.trained, self.text_columns
         if self.pair_column and trained.pair_column is None:
             raise DataError("This model was trained on single texts, so it has no use for --pair-column.")
-        has_own = all(table.matching([name]) for name in trained.text_columns)
+        own = table.matching(trained.text_columns[:1])
         # In a file with no header, the text need not be where it was in the training file.
-        by_contents = table.numbered and likely_text(table) is not None
-        if not asked and (trained.columns[1:] or (has_own and not by_contents)):
+        moved = own and table.numbered and not holds_words(table, own[0]) and likely_text(table) is not None
+        if not asked and (trained.columns[1:] or (own and not moved)):
             asked = trained.text_columns
         try:
-            return find_inputs(table, asked, self.pair_column or trained.pair_column)[1]
+            with explaining_a_missing_header(table, for_training=False):
+                return find_inputs(table, asked, self.pair_column or trained.pair_column)[1]
         except DataError as error:
             raise DataError(f"{error} The model was trained on {trained}." if trained.columns[1:] else error) from None
 
@@ -75,6 +76,8 @@ def predict_file(
     if not rows:
         raise DataError(f"{shards[0].head.source}: there are no rows.")
     notes = [*source.notes, *(note for shard in shards for note in shard.head.notes)]
+    if shards[0].head.numbered and shards[0].head.columns[1:] and not settings.text_column:
+        notes.append(f"{address}: the text was taken from column {' and '.join(str(at + 1) for at in used)}.")
     if WHOLE not in source.sides:
         notes.append(f"{address}: its test split was read. Name another after a # sign.")
     if empty:

@@ -13,6 +13,8 @@ data:
   multi_label: false        # a text may have any number of labels
   label_separator: null     # between the labels in a cell; found out unless you set it
   no_header: false          # the first row is data, and the columns are called 1, 2, ...
+  skip_empty: false         # leave out rows that lack their text or their label, in place of refusing them
+  skip_label: null          # a label to leave out, or a list
   test_fraction: 0.2
   validation_fraction: null # a fifth of a small set; 1,000 rows or 5% of a larger one
   folds: null               # cross-validate over this many folds ...

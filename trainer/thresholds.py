@@ -20,9 +20,7 @@ def best_threshold(has_label: Any, probabilities: Any) -> float:
         return 0.5
     odds = logit(probabilities.astype(float).clip(1e-6, 1 - 1e-6))
     width = SOFTNESS * odds.std() + 1e-3
-
-    def f1(threshold: float) -> float:
-        given = expit((odds - threshold) / width)
-        return float(given[has_label].sum() / (given.sum() + has_label.sum()))
-
-    return round(float(expit(max(CANDIDATES, key=f1))), 6)
+    values, places = np.unique(odds.round(2), return_inverse=True)  # so that the time does not grow with the rows
+    given = expit((values - CANDIDATES[:, None]) / width)
+    f1 = given @ np.bincount(places, has_label) / (given @ np.bincount(places) + has_label.sum())
+    return round(float(expit(CANDIDATES[f1.argmax()])), 6)

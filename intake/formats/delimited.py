@@ -13,7 +13,7 @@ from pathlib import Path
 
 from intake.decoding import TextFile
 from intake.errors import DataError, Problems
-from intake.formats.dialects import Dialect, filled_width, settle_quotes
+from intake.formats.dialects import Dialect, filled_width, settle_quotes, single_quoted
 from intake.formats.titles import check_titles, titles_without_header
 from intake.limits import MAX_FIELD_CHARACTERS, MAX_LINE_CHARACTERS, MAX_ROWS, check_columns, check_rows
 from intake.table import SAMPLE_ROWS, TITLE_ROWS, ReadOptions, Record, Stream, Table, as_text, column_key, numbers
@@ -57,8 +57,9 @@ def open_delimited(
         dialect, width = _find_header(sample, choices, skip, options.keys, prefer or ",")
     check_columns(f"{file.source}, line {dialect.first_line}", width)
     first = "".join(sample[dialect.first_line - 1 : dialect.first_line])
-    if dialect.quote and (dialect.delimiter == "\t" or not strict):
-        dialect = settle_quotes(file, dialect, first, width)
+    if dialect.quote and width:
+        single = None if strict else single_quoted(file, dialect, first, width)
+        dialect = single or settle_quotes(file, dialect, first, width)
     records = dialect.records(file.lines(), file.source)
     if not (header := next(records, (0, []))[1]):
         raise DataError(f"{file.source}: the file is empty.")
@@ -87,7 +88,8 @@ def open_delimited(
 
 def _rows(file: TextFile, dialect: Dialect, head: Table, header: list[str] | None, strict: bool) -> Iterator[Record]:
     width, named, problems = len(head.columns), filled_width(head.columns), Problems()
-    repeated, spilt, count, usual = 0, Problems(), 0, "the header has" if header else "most rows have"
+    repeated, count, spilt, bare = 0, 0, Problems(), Problems()
+    usual = "the header has" if header else "most rows have"
     for line, cells in islice(dialect.records(file.lines(), file.source), bool(header), None):
         # Files joined with `cat` repeat their header, byte order mark and all.
         if (
@@ -109,6 +111,8 @@ def _rows(file: TextFile, dialect: Dialect, head: Table, header: list[str] | Non
                     f"{width}. Put double quotes around a value that holds {dialect.delimiter!r}.{single}"
                 )
             row = [*cells[:width], *[""] * (width - len(cells))]
+        if width > 1 and not cells[1:]:
+            bare.add(str(line))
         if named < width and filled_width(row) > named:
             spilt.add(str(line))
         if not problems.count:
@@ -117,13 +121,17 @@ def _rows(file: TextFile, dialect: Dialect, head: Table, header: list[str] | Non
     if repeated:
         head.note(f"{file.source}, line {repeated} repeats the header and was skipped, as is any other that does.")
     if 0 < spilt.count < count:
-        *others, last = spilt.shown[:SHOWN_LINES] + [f"{spilt.count - SHOWN_LINES:,} more"] * (
-            spilt.count > SHOWN_LINES
-        )
-        lines = f"lines {', '.join(others)} and {last} run" if others else f"line {last} runs"
         head.note(
-            f"{file.source}: {lines} on into unnamed columns. Put double quotes around a text that holds a separator."
+            f"{file.source}: {_lines(spilt)} {'run' if spilt.count > 1 else 'runs'} on into unnamed columns. "
+            "Put double quotes around a text that holds a separator."
         )
+    if bare.count and not strict:
+        head.note(f"{file.source}: there is no {dialect.delimiter!r} on {_lines(bare)}, so the other cells are empty.")
+
+
+def _lines(found: Problems) -> str:
+    *others, last = found.shown[:SHOWN_LINES] + [f"{found.count - SHOWN_LINES:,} more"] * (found.count > SHOWN_LINES)
+    return f"lines {', '.join(others)} and {last}" if others else f"line {last}"
 
 
 def _count_rows(file: TextFile, dialect: Dialect) -> int:
@@ -161,15 +169,16 @@ def _find_rows(file: TextFile, lines: list[str], choices: str, skip: int, prefer
     for delimiter, quote in product(choices, ('"', None)):  # a stray quote would swallow the sample
         dialect = Dialect(delimiter, skip + 1, quote)
         records = list(islice(dialect.records(lines, "", strict=False), SAMPLE_ROWS))
-        titles = titles_without_header([(line, sum(map(bool, map(str.strip, cells)))) for line, cells in records])
+        titles = titles_without_header(records)
         widths = Counter(len(cells) for _, cells in records[titles:] if cells[1:])
         # Commas come in texts, so most rows must agree on them. A tab seldom does.
         least = 0.2 if delimiter == "\t" else 0.5 if prefer else 0.9
         for width, count in sorted(widths.items(), key=lambda each: (-each[1], each[0]))[:1]:
             score = (fit := count / len(records[titles:]), delimiter == "\t", bool(quote), delimiter == prefer)
-            if fit >= least and (best is None or score > best[0]):
-                first = records[titles][0]
-                best = score, Dialect(delimiter, first, pad=_is_padded(lines[first - 1 : first], delimiter)), width
+            first = records[titles][0]
+            pad = _is_padded(lines[first - 1 : first], delimiter)  # which in a plain text file is mere punctuation
+            if fit >= least and (prefer or not pad or delimiter == "|") and (best is None or score > best[0]):
+                best = score, Dialect(delimiter, first, pad=pad), width
     if best is None:
         return Dialect(prefer, skip + 1) if prefer == "," else Dialect(WHOLE_LINES, skip + 1, quote=None), 1
     if any(map(str.strip, lines[skip : best[1].first_line - 1])):

@@ -2,7 +2,6 @@
 
 import _csv
 import csv
-from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -15,7 +14,6 @@ from intake.limits import MAX_FIELD_CHARACTERS
 
 MOST_VALUES, LONGEST_VALUE = 100_000, 200
 """How many of a file's short values, such as its labels, are remembered to know a row by."""
-MOST_SPANS, SPAN_LINES = 1000, 50
 
 
 @dataclass(frozen=True)
@@ -55,13 +53,12 @@ class Dialect:
 
 
 class _Span(NamedTuple):
-    """A quoted record of several lines, and what those would be as rows of their own."""
+    """A quoted record whose lines could each be a row."""
 
     line: int
-    lines: int
-    rows: list[list[str]]
-    """The first few of its lines that have enough fields for a row."""
-    all_fit: bool
+    last_line: int
+    familiar: bool
+    """Whether several of them have a value that other rows have in the same column."""
 
 
 def filled_width(cells: list[str]) -> int:
@@ -70,73 +67,76 @@ def filled_width(cells: list[str]) -> int:
 
 def settle_quotes(file: TextFile, dialect: Dialect, first: str, width: int) -> Dialect:
     """`first` is the table's first line, and `width` its number of columns. Adds to the file's notes."""
-    if (single := _single_quoted(file, dialect, first, width)) or not any('"' in line for line in file.lines()):
-        return single or dialect
     # Many tools write TSV with no quoting at all, where a text may begin with a quotation mark.
     literal = replace(dialect, quote=None)
     may_be_literal = dialect.delimiter == "\t" and not _all_quoted(first, dialect.delimiter, '"')
     try:
-        spans, known, has_labels = _survey(file, dialect, width)
+        span = None if _has_a_record_a_line(file, dialect) else _likeliest_span(file, dialect, width)
     except DataError:
         return literal if may_be_literal and _fits(file, literal, width) else dialect
-
-    def familiar(span: _Span) -> bool:
-        """A separator in a text moves the fields after it, so they are also counted from the end."""
-        placed = ({*enumerate(row), *enumerate(row, width - filled_width(row))} for row in span.rows)
-        return sum(not known.isdisjoint(cells) for cells in placed) > 1
-
-    if not (spans := [span for span in spans if familiar(span) or span.all_fit or may_be_literal]):
+    if span is None:
         return dialect
-    telling = [span for span in spans if familiar(span) or (span.all_fit and span.lines > 2 and not has_labels)]
-    where = f"{file.source}, line {(span := (telling or spans)[0]).line}"
-    if may_be_literal and telling and width > 1:
-        if not _fits(file, literal, width):
-            raise DataError(
-                f"{where}: a quotation mark is closed only on line {span.line + span.lines - 1}, and the lines between "
-                'look like rows. If they are, write that value in quotes, with its own mark as "". If they are one '
-                "value, save the file as CSV or JSON Lines."
-            )
+    where = f"{file.source}, line {span.line}"
+    if may_be_literal and _fits(file, literal, width):
         file.notes.append(f"{where}: its quotation mark is taken as text, since the lines that follow are rows.")
         return literal
+    if may_be_literal and span.familiar:
+        raise DataError(
+            f"{where}: a quotation mark is closed only on line {span.last_line}, and the lines between look like rows. "
+            'If they are, write that value in quotes, with its own mark as "". If they are one value, save the file '
+            "as CSV or JSON Lines."
+        )
     file.notes.append(
-        f"{where}: a quoted value takes in the next {span.lines - 1:,} lines, which look like rows. "
+        f"{where}: a quoted value takes in the next {span.last_line - span.line:,} lines, which look like rows. "
         'If they are rows, write that value in quotes, with its own quotation mark as "".'
     )
     return dialect
 
 
-def _survey(file: TextFile, dialect: Dialect, width: int) -> tuple[list[_Span], set[tuple[int, str]], bool]:
-    """The records that may have swallowed rows, the short values of each column, and whether any column's repeat."""
-    spans: list[_Span] = []
-    raw, values, count = list[str](), Counter[tuple[int, str]](), 0
+def _has_a_record_a_line(file: TextFile, dialect: Dialect) -> bool:
+    with suppress(csv.Error):
+        reader = dialect.reader(file.lines(), strict=True)
+        return sum(1 for _ in reader) == reader.line_num
+    return False
+
+
+def _likeliest_span(file: TextFile, dialect: Dialect, width: int) -> _Span | None:
+    """The first that is familiar, or else the first whose lines all have just the fields of a row."""
+    top = islice(dialect.records(file.lines(), file.source), MOST_VALUES // width + 1)
+    known = {each for _, cells in top for each in enumerate(cells) if 0 < len(each[1].strip()) <= LONGEST_VALUE}
+    raw, spans = list[str](), dict[bool, _Span]()
 
     def remembering(lines: Iterable[str]) -> Iterator[str]:
-        for line in lines:
-            raw.append(line)
+        for number, line in enumerate(lines, start=1):
+            raw.extend([line] * (number >= dialect.first_line))
             yield line
 
-    lines = remembering(islice(file.lines(), dialect.first_line - 1, None))
-    for line, cells in replace(dialect, first_line=1).records(lines, file.source):
-        if count * width < MOST_VALUES:
-            count += 1
-            values.update(each for each in enumerate(cells) if each[1].strip() and len(each[1]) <= LONGEST_VALUE)
-        if raw[1:] and len(spans) < MOST_SPANS and any("\n" in cell or "\r" in cell for cell in cells):
-            own = [
-                each.rstrip("\r\n").split(dialect.delimiter) for each in raw if each.strip(f" \r\n{dialect.delimiter}")
-            ]
-            if (rows := [row for row in own if len(row) >= width])[1:]:
-                all_fit = all(filled_width(row) <= width <= len(row) for row in own)
-                spans.append(_Span(dialect.first_line + line - 1, len(own), rows[:SPAN_LINES], all_fit))
+    for line, cells in dialect.records(remembering(file.lines()), file.source):
+        if raw[1:] and _has_line_break(cells):
+            own = list(replace(dialect, first_line=1, quote=None).records(raw, file.source))
+            # A separator in a text moves the fields after it, so they are also counted from the end.
+            placed = (
+                {*enumerate(row), *enumerate(row, width - filled_width(row))} for _, row in own if row[width - 1 :]
+            )
+            familiar = sum(not known.isdisjoint(values) for values in placed) > 1
+            if familiar or (own[1:] and all(_is_row(row, width) for _, row in own)):
+                spans.setdefault(familiar, _Span(line, line + own[-1][0] - own[0][0], familiar))
         raw.clear()
-    return spans, set(values), any(times > 2 for times in values.values())
+    return spans.get(True) or spans.get(False)
+
+
+def _is_row(cells: list[str], width: int) -> bool:
+    """Whether it has all the fields, and beyond them only empty ones."""
+    return filled_width(cells) <= width <= len(cells)
+
+
+def _has_line_break(cells: list[str]) -> bool:
+    return any("\n" in cell or "\r" in cell for cell in cells)
 
 
 def _fits(file: TextFile, dialect: Dialect, width: int) -> bool:
-    """Whether each record has all the fields, and beyond them only empty ones."""
     with suppress(DataError):
-        return all(
-            filled_width(cells) <= width <= len(cells) for _, cells in dialect.records(file.lines(), file.source)
-        )
+        return all(_is_row(cells, width) for _, cells in dialect.records(file.lines(), file.source))
     return False
 
 
@@ -145,14 +145,14 @@ def _all_quoted(line: str, delimiter: str, quote: str) -> bool:
     return all(cell[1:] and cell[0] == cell[-1] == quote for cell in cells if cell)
 
 
-def _single_quoted(file: TextFile, dialect: Dialect, first: str, width: int) -> Dialect | None:
+def single_quoted(file: TextFile, dialect: Dialect, first: str, width: int) -> Dialect | None:
     """Only where it is plain to see: in the first line, or because nothing else gives each line one row."""
     single, opening = replace(dialect, quote="'"), f"{dialect.delimiter}{' ' * dialect.pad}'"
     if _all_quoted(first, dialect.delimiter, "'"):
         return single if _fits(file, single, width) else None
-    if not any(line.startswith("'") or opening in line for line in file.lines()) or not _fits(file, single, width):
+    if not any(line.startswith("'") or opening in line for line in file.lines()):
         return None
-    if any("\n" in cell or "\r" in cell for _, cells in single.records(file.lines(), file.source) for cell in cells):
+    if not (_has_a_record_a_line(file, single) and _fits(file, single, width)):
         return None
     with suppress(DataError):
         if all(filled_width(cells) <= width for _, cells in dialect.records(file.lines(), file.source)):

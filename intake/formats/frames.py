@@ -5,13 +5,16 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from intake.table import Table
+from intake.table import Table, class_name
 
 
 def frame_as_table(frame: Any, source: str) -> Table:
     """Rows are counted from 1, whatever the index."""
-    frame = frame if isinstance(frame, pd.DataFrame) else frame.to_pandas()
+    features, frame = getattr(frame, "features", None), frame if isinstance(frame, pd.DataFrame) else frame.to_pandas()
     columns = [list(map(_cell, frame.iloc[:, at].astype(object))) for at in range(frame.shape[1])]
+    for at, feature in enumerate(features.values() if isinstance(features, dict) else ()):  # a Hugging Face dataset
+        if names := dict(enumerate(getattr(getattr(feature, "feature", feature), "names", ()))):
+            columns[at] = [class_name(cell, names) for cell in columns[at]]
     rows = list(map(list, zip(*columns, strict=True)))
     return Table(source, list(map(str, frame.columns)), rows, list(range(1, len(rows) + 1)), unit="row")
 

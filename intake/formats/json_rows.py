@@ -11,7 +11,7 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
-from intake.errors import DataError
+from intake.errors import DataError, some
 from intake.formats.json_values import BLANK, TOO_DEEP, Cursor, Opener, Value, values_in
 from intake.formats.label_studio import is_task, questions_of, task_as_row, unanswered
 from intake.limits import MAX_COLUMNS, MAX_FIELD_CHARACTERS, MAX_NESTING, check_columns, check_field, check_rows
@@ -63,6 +63,8 @@ def _stream(values: Callable[[], Iterable[Value]], source: str, options: ReadOpt
     head.columns = list(columns | questions)
     if len(questions) == 1:
         head.marked_label = next(iter(questions))
+    elif questions:
+        head.note(f"{source}: its annotations answer several questions, {some(questions)}. Each is a column.")
     _check_cells(head.columns, source)
     return Stream(head, partial(_records, values, head, names, questions))
 

@@ -6,8 +6,10 @@ from typing import Any
 from intake.table import Unlabelled, as_text
 
 
-def is_task(record: object) -> bool:
-    return isinstance(record, dict) and isinstance(record.get("data"), dict) and "annotations" in record
+def is_task(record: Any) -> bool:
+    """A task keeps its text under `data`."""
+    shaped = isinstance(record, dict) and isinstance(record.get("data"), dict) and "text" not in record
+    return shaped and isinstance(record.get("annotations"), list)
 
 
 def task_as_row(task: dict[str, Any]) -> dict[str, Any]:

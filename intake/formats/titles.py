@@ -27,12 +27,13 @@ def check_titles(stream: Stream, titles: Sequence[tuple[int, Sequence[str]]]) ->
     head.note(f"{head.source}, {head.unit} {full[0][0]} was skipped as a title, with all else above the header.")
 
 
-def titles_without_header(rows: Sequence[tuple[int, int]]) -> int:
-    """How many of the first rows are titles: they fill one cell, and an empty row or a wider table follows.
+def titles_without_header(rows: Sequence[tuple[int, Sequence[str]]]) -> int:
+    """How many of the first rows are titles. `rows` has those that are not blank, each with its line.
 
-    `rows` has the line and the number of filled cells of each row that is not blank.
+    A title fills one cell. So does a text with no label, and therefore an empty row must follow it, or else it must
+    lack the separators that all of a long table's rows have.
     """
-    lone = next((at for at, (_, filled) in enumerate(rows[:TITLE_ROWS]) if filled > 1), 0)
-    if lone and all(filled > 1 for _, filled in rows[lone:]) and rows[lone + TITLE_ROWS // 2 :]:
+    lone = next((at for at, (_, cells) in enumerate(rows[:TITLE_ROWS]) if sum(map(bool, map(str.strip, cells))) > 1), 0)
+    if all(bool(cells[1:]) == (at >= lone) for at, (_, cells) in enumerate(rows)) and rows[lone + TITLE_ROWS // 2 :]:
         return lone
     return max((at for at in range(1, lone + 1) if rows[at][0] > rows[at - 1][0] + 1), default=0)

@@ -130,7 +130,7 @@ def _open_sheet(sheet: _Sheet, options: ReadOptions) -> Stream | None:
     if not top:
         return None
     if options.no_header:
-        header_row = top[titles_without_header([(number, len(cells)) for number, cells in top])][0] - 1
+        header_row = top[titles_without_header([(number, ["", *cells.values()]) for number, cells in top])][0] - 1
         columns = sorted(column for column, last in sheet.survey.last_filled.items() if last > header_row)
         head = Table(sheet.source, numbers(len(columns)), [], [], unit="row")
         if header_row >= top[0][0]:

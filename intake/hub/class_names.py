@@ -4,25 +4,21 @@ import re
 from collections.abc import Iterator
 
 from intake.errors import DataError, some
-from intake.table import Record, Stream, as_text, class_name, column_key
+from intake.table import Record, Stream, as_text, class_name
 
 INTEGER = re.compile(r"-1|0|[1-9][0-9]{0,17}")
 
 
-def with_class_names(stream: Stream, names: dict[str, list[str]], label_keys: set[str]) -> Stream:
+def with_class_names(stream: Stream, names: dict[str, list[str]]) -> Stream:
     head = stream.head
     by_position = {column: dict(enumerate(known)) for column, known in names.items()}
     numeric = {column for column, known in names.items() if any(map(INTEGER.fullmatch, known))}
-    seen: dict[str, set[int]] = {column: set() for column in head.columns if column_key(column) in label_keys}
 
     def named(column: str, cell: object) -> object:
         items = cell if isinstance(cell, list) else [cell]
         if not items or not all(INTEGER.fullmatch(as_text(item)) for item in items):
             return cell
-        numbers, known = [int(as_text(item)) for item in items], names.get(column)
-        if not known:
-            seen.get(column, set()).update(numbers)
-            return cell
+        numbers, known = [int(as_text(item)) for item in items], names[column]
         # Where the names are themselves numbers, text may be a name rather than a position.
         if column in numeric and type(items[0]) is str and (-1 not in numbers or "-1" in known):
             return cell
@@ -34,9 +30,6 @@ def with_class_names(stream: Stream, names: dict[str, list[str]], label_keys: se
     def records() -> Iterator[Record]:
         for line, cells, size in stream.records():
             pairs = zip(head.columns, cells, strict=True)
-            yield line, [named(name, cell) if name in names or name in seen else cell for name, cell in pairs], size
-        for column in (column for column, numbers in seen.items() if -1 in numbers and max(numbers) > 1):
-            advice = "If it means that a row has no label, download the file and remove those rows."
-            head.note(f"{head.source}: -1 in column {column!r} is read as a class. {advice}")
+            yield line, [named(name, cell) if names.get(name) else cell for name, cell in pairs], size
 
     return Stream(head, records)

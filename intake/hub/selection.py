@@ -80,7 +80,7 @@ class Selection:
         names = next((known[name] for name in owners if name in known), {})
         root = f"{PREFIX}{repository.name}@{repository.commit[:12]}"
         streams = (open_table(repository.download(file), self.options, f"{root}/{file}") for file in files)
-        return [with_class_names(stream, names, self.options.keys) for stream in streams]
+        return [with_class_names(stream, names) for stream in streams]
 
     def _refusal(self, message: str, path: str) -> DataError:
         return DataError(f"{self.repository.address}: {message}, as in {self.repository.root}/{path}.")

@@ -35,7 +35,9 @@ TextColumn = Annotated[
     Repeated, Option(metavar="NAME", help="The column that holds the text; repeat it to join several.")
 ]
 PairColumn = Annotated[str | None, Option(metavar="NAME", help="The column that holds the second text of a pair.")]
-NoHeader = Annotated[bool | None, Option("--no-header", help="The first row is data; the columns are called 1, 2, ...")]
+NoHeader = Annotated[
+    bool | None, Option("--no-header/--header", help="The first row is data; the columns are called 1, 2, ...")
+]
 Encoding = Annotated[str | None, Option(metavar="NAME", help="The data's encoding, if it is not UTF-8.")]
 Model = Annotated[str | None, Option(metavar="NAME", help="An encoder on the Hugging Face Hub, or a folder.")]
 
@@ -93,11 +95,17 @@ class Columns:
         Repeated,
         Option(metavar="NAME", help="The column that holds the label; with --multi-label, it may be repeated."),
     ] = None
-    multi_label: Annotated[bool | None, Option("--multi-label", help="A text may have any number of labels.")] = None
+    multi_label: Annotated[
+        bool | None, Option("--multi-label/--single-label", help="A text may have any number of labels.")
+    ] = None
     label_separator: Annotated[
         str | None, Option(metavar="MARK", help="What stands between the labels in a cell. Default: found out.")
     ] = None
     no_header: NoHeader = None
+    skip_empty: Annotated[
+        bool | None, Option("--skip-empty/--no-skip-empty", help="Leave out rows that lack their text or their label.")
+    ] = None
+    skip_label: Annotated[Repeated, Option(metavar="LABEL", help="Leave out this label; it may be repeated.")] = None
 
 
 @dataclass

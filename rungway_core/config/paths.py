@@ -33,7 +33,12 @@ class Paths(BaseModel, extra="allow"):
     @field_validator("train", "validation", "test", "model", "copy_to")
     @classmethod
     def _absolute(cls, path: str | None, info: ValidationInfo) -> str | None:
-        if path is None or "://" in path or not isinstance(info.context, Origin):
+        if (
+            path is None
+            or (path == "" and info.field_name in ("validation", "test"))
+            or "://" in path
+            or not isinstance(info.context, Origin)
+        ):
             return path
         if info.context.is_file and info.field_name != "copy_to":
             path = with_slashes(path)

@@ -110,16 +110,15 @@ def read_errors(run: Run, rung: str) -> Errors:
     truth, guessed = (
         objective.indicators(objective.encode(table[name].to_pylist())) for name in ("label", "prediction")
     )
-    probabilities = np.stack([table[f"prob_{label}"].to_numpy() for label in labels], axis=1)
-    missed, added = truth & ~guessed, guessed & ~truth
-    # With one label, the surest wrong decision is the label that was given.
-    confidence = np.maximum(added * probabilities, missed * (1 - probabilities) * objective.multi_label).max(axis=1)
     wrong: dict[int, list[tuple[float, list[str]]]] = {}
-    confusions = Counter[tuple[str, str]]()
-    names = np.array(labels, dtype=object)
-    for at in np.flatnonzero((truth != guessed).any(axis=1)):
-        wrong.setdefault(rows[at], []).append((float(confidence[at]), list(names[guessed[at]])))
-        confusions.update(product(names[missed[at]], names[added[at]]))
+    confusions, names = Counter[tuple[str, str]](), np.array(labels, dtype=object)
+    columns = [table[f"prob_{label}"] for label in labels]
+    for at in np.flatnonzero((truth != guessed).any(axis=1)).tolist():
+        missed, added = np.flatnonzero(truth[at] & ~guessed[at]), np.flatnonzero(guessed[at] & ~truth[at])
+        sure = [columns[index][at].as_py() for index in added]
+        sure += [1 - columns[index][at].as_py() for index in missed if objective.multi_label]
+        wrong.setdefault(rows[at], []).append((max(sure), list(names[guessed[at]])))
+        confusions.update(product(names[missed], names[added]))
 
     classes = [{"label": label, **score} for label, score in zip(labels, label_scores(truth, guessed), strict=True)]
     imperfect = [score for score in classes if score["support"] and score["f1"] != 1]

@@ -5,6 +5,7 @@ from pathlib import Path
 import pyarrow.parquet as pq
 
 from intake.dataset import text_key
+from intake.inputs import Inputs
 from intake.splits import EarlierRun, Split
 from rungway_core.errors import ConfigError
 from rungway_core.runs.run import DATA_FOLDER, Run
@@ -30,4 +31,4 @@ def earlier_run(project: Path, given: str | None) -> EarlierRun | None:
         )
         for own in cells
     ]
-    return EarlierRun(run.run_id, keys, splits)
+    return EarlierRun(run.run_id, keys, splits, run.training.inputs or Inputs((run.training.text_column,)))

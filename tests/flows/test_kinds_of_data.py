@@ -92,7 +92,7 @@ import json, pickle
 import numpy as np, pandas as pd, rungway
 from sklearn.model_selection import cross_val_score
 
-single, tickets = pd.read_csv("data.csv", keep_default_na=False, dtype=str), pd.read_csv("tags.csv", keep_default_na=False)
+single, tickets = (pd.read_csv(name, keep_default_na=False, dtype=str) for name in ("data.csv", "tags.csv"))
 ladder, found = rungway.Ladder(rungs=["classical-floor"]), {}
 numbers = single.label.map({"NA": 10, "01": 2, "1.0": 33})
 found["cross-validated"] = cross_val_score(ladder, list(single.text), numbers, cv=2, scoring="roc_auc_ovr").tolist()
@@ -103,7 +103,7 @@ found["multi-label"] = ladder.score(columns.to_numpy(), flags), ladder.predict_p
 
 tickets["tags"] = [np.array(each.split("|")) if each else [] for each in tickets.tags]
 options = {"text_column": ["subject", "body"], "multi_label": True, "rungs": "classical-floor", "seeds": [1, 2]}
-result = rungway.run(tickets[:150], test=tickets[150:], **options)
+result = rungway.run(tickets[:150], test=tickets[150:], split_column="", **options)
 predicted = rungway.Classifier(result["rungs"][0]["model_dir"]).predict(tickets[150:].iloc[:, ::-1])
 found["frames"] = np.mean([own == list(due) for own, due in zip(predicted, tickets.tags[150:], strict=True)])
 print(json.dumps(found))
@@ -112,6 +112,7 @@ print(json.dumps(found))
 
 def test_data_frames_and_scikit_learn(served):
     write_tickets(served)
+    served.configure(data={"multi_label": True, "label_separator": "|", "split_column": "part"})
     found = json.loads(served.run("-c", FROM_PYTHON, program=[sys.executable]).stdout)
     assert min(*found["cross-validated"], found["multi-label"][0], found["frames"]) > 0.85
     assert (len(found["cross-validated"]), found["multi-label"][1]) == (2, [5, 4])

@@ -75,6 +75,7 @@ SAME_TAGS = {
     "Python": tagged(repr),
     "Python's tuples": tagged(lambda own: repr(tuple(own))),
     "Python's sets": tagged(lambda own: repr(set(own))),
+    "Stack Exchange": tagged(lambda own: "".join(f"<{each}>" for each in own)),
     "NumPy": tagged(lambda own: repr(own).replace(",", "")),
     "JSON in a cell": tagged(json.dumps),
     "Label Studio's CSV": tagged(lambda own: json.dumps({"choices": own}) if own[1:] else "".join(own)),
@@ -143,7 +144,7 @@ def test_following_our_advice_on_a_missing_header_costs_no_row(tmp_path):
     )
     for path in (tmp_path / "a.tsv", book):
         for settings in ({}, {"text_column": "2", "label_column": "1"}):
-            with pytest.raises(DataError, match="no header row. Use --no-header --text-column 2 --label-column 1,"):
+            with pytest.raises(DataError, match=r"no header row\. Use --no-header --text-column 2 --label-column 1,"):
                 pairs_in(path, **settings)
         assert len(pairs_in(path, no_header=True, text_column=2, label_column=1)) == 4
     assert "--no-header" in load(tmp_path, "a.tsv", TSV, text_column=ROWS[0][1], label_column="NA").notes[0]
@@ -151,7 +152,62 @@ def test_following_our_advice_on_a_missing_header_costs_no_row(tmp_path):
 
 
 def test_without_a_header_nothing_is_guessed_that_is_not_clear(tmp_path):
-    with pytest.raises(DataError, match="cannot tell which column holds the text. Its columns are '1', '2', '3'"):
+    with pytest.raises(DataError, match=r"cannot tell which column holds the text\. Its columns are '1', '2', '3'"):
         load(tmp_path, "a.tsv", "".join(f"{text}\t{text} too\t{label}\n" for label, text in ROWS), no_header=True)
     with pytest.raises(DataError, match="line 1: 3 fields, but most rows have 2"):
         load(tmp_path, "a.csv", TSV.replace("\t", ","), no_header=True)
+
+
+@pytest.mark.parametrize("spell", [json.dumps, lambda flags: json.dumps(str(flags).replace(",", ""))])
+def test_vectors_of_flags_are_read_by_position(tmp_path, spell):
+    lines = (f'{{"text": "t", "labels": {spell(flags)}}}\n' for flags in ([0, 1, 1], [0, 0, 0], [1, 0, 0]))
+    dataset = load(tmp_path, "a.jsonl", "".join(lines), multi_label=True)
+    assert ([row.label for row in dataset.train], "by position" in dataset.notes[0]) == ([("1", "2"), (), ("0",)], True)
+
+
+def test_a_label_that_a_list_shows_to_be_whole_is_not_cut_and_a_doubtful_cut_is_said(tmp_path):
+    rows = [
+        {"text": "t", "label": each}
+        for each in ("Bills, overdue", {"choices": ["Bills, overdue", "Cards"]}, "Issue #1")
+    ]
+    assert load(tmp_path, "a.json", json.dumps(rows), multi_label=True).labels == [
+        "Bills, overdue",
+        "Cards",
+        "Issue #1",
+    ]
+    assert "cut at ','" in load(tmp_path, "a.json", json.dumps(rows[::2]), multi_label=True).notes[0]
+
+
+def test_a_column_of_flags_with_a_usual_name_hides_no_other(tmp_path):
+    content = "text,toxic,target\nt,1E+00,0\nu,0,1\n"
+    assert pairs(load(tmp_path, "a.csv", content, multi_label=True)) == [("t", ("toxic",)), ("u", ("target",))]
+
+
+def test_a_first_row_with_no_label_is_no_title_and_a_line_with_no_separator_is_named(tmp_path):
+    rows = "no label here,\n" + "the lamp is late,a\nthe fee is wrong,b\n" * 10
+    assert len(load(tmp_path, "a.csv", rows, no_header=True, multi_label=True).train) == 21
+    assert "no ',' on line 23" in load(tmp_path, "a.csv", f"text,label\n{rows}```\n", multi_label=True).notes[0]
+
+
+def test_a_sheet_is_chosen_by_the_plain_names(tmp_path):
+    book = workbook(Legend=[("Label", "Title"), ("a", "The first")], Data=[("text", "label"), ("t", "a")])
+    assert pairs_in(saved(book, tmp_path / "a.xlsx")) == [("t", "a")]
+
+
+def test_rows_are_left_out_on_request_and_counted(tmp_path):
+    content = "text,label\none,a\n,a\nthree,\nfour,-\nfive,b\n"
+    with pytest.raises(DataError, match=r"line 3: the text .* --skip-empty"):
+        load(tmp_path, "a.csv", content)
+    assert "use --skip-label=-." in load(tmp_path, "a.csv", content, skip_empty=True).notes[-1]
+    dataset = load(tmp_path, "a.csv", content, skip_empty=True, skip_label="-")
+    assert pairs(dataset) == [("one", "a"), ("five", "b")]
+    assert ["left out: 2, first at" in dataset.notes[0], "'-' are left out: 1." in dataset.notes[1]] == [True, True]
+    dataset = load(tmp_path, "a.csv", content, skip_empty=True, skip_label=["-", "typo"], multi_label=True)
+    assert pairs(dataset) == [("one", ("a",)), ("four", ()), ("five", ("b",))]
+    assert "No row has the label 'typo'" in dataset.notes[1]
+
+
+@pytest.mark.parametrize(("labels", "notes"), [([-1, 0, 1, 2], 1), ([-1, 0, 1], 0), ([0, 1, 2], 0)])
+def test_minus_one_is_a_class_and_is_pointed_out_beside_a_number_above_one(tmp_path, labels, notes):
+    dataset = load(tmp_path, "a.csv", "text,label\n" + "".join(f"t,{label}\n" for label in labels))
+    assert (dataset.labels, len(dataset.notes)) == (list(map(str, labels)), notes)

@@ -350,11 +350,10 @@ def test_a_number_beyond_the_class_names_is_refused(hub):
 
 
 @pytest.mark.parametrize("name", ["train.csv", "train.jsonl", "train.parquet"])
-@pytest.mark.parametrize(("stored", "notes"), [([-1, 0, 1, 2], 1), ([-1, 0, 1], 0), ([0, 1, 2], 0)])
-def test_without_class_names_minus_one_is_kept_and_noted_beside_a_number_above_one(hub, name, stored, notes):
+def test_without_class_names_minus_one_is_kept(hub, name):
+    stored = [-1, 0, 1, 2]
     [stream] = hub.open({name: table(name, stored)}).tables("train")
     assert [as_text(label) for _, label in stream.whole().rows] == list(map(str, stored))
-    assert sum("-1 in column 'label' is read as a class" in note for note in stream.whole().notes) == notes
 
 
 def test_names_that_a_parquet_file_supplies_are_not_taken_for_positions(hub):

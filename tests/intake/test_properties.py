@@ -56,7 +56,9 @@ def test_no_row_of_a_file_that_was_joined_without_quoting_is_lost_in_silence(
         cells = [f"{''.join(before)}this is row {number} here{''.join(after)}", "ab"[number % 2]]
         # A line with no label that opens or closes a quote is, to any reader, part of a text of several lines.
         lines.append(
-            [cells[0].replace('"', "")] if surplus < 0 else cells[:: -1 if label_first else 1] + [""] * surplus
+            [cells[0].replace('"', "").replace(delimiter, "")]
+            if surplus < 0
+            else cells[:: -1 if label_first else 1] + [""] * surplus
         )
     name, content = "a.tsv" if delimiter == "\t" else "a.csv", "".join(delimiter.join(line) + "\n" for line in lines)
     try:

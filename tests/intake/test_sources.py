@@ -108,8 +108,17 @@ SPLIT = {
     ),
     "tables.zip": zipped({"x_train.csv": CSV, "x_valid.csv": as_csv(MORE), "x_test.csv": as_csv(LAST)}),
     "folders.zip": zipped(as_files(ROWS, "x/train/") | as_files(MORE, "x/val/") | as_files(LAST, "x/test/")),
+    "stray.zip": zipped(
+        {"train.csv": CSV, "dev.csv": as_csv(MORE), "test.csv": as_csv(LAST), "test_predictions.csv": CSV}
+    ),
+    "halves.json": json.dumps(
+        {"train": ROWS[:3], "oos_train": ROWS[3:], "val": MORE, "oos_test": LAST[:1], "test": LAST[1:]}
+    ),
+    "eval.zip": zipped({"train.csv": CSV, "eval.csv": as_csv(MORE), "test.csv": as_csv(LAST)}),
     "column.csv": "text,label,Part\n"
-    + "".join(f'"{a}",{b},{key}\n' for key, rows in [("Test ", LAST), ("TRAIN", ROWS), ("dev", MORE)] for a, b in rows),
+    + "".join(
+        f'"{a}",{b},{key}\n' for key, rows in [("Test ", LAST), ("TRAIN", ROWS), ("eval", MORE)] for a, b in rows
+    ),
 }
 
 
@@ -122,7 +131,7 @@ def test_a_datasets_own_splits_are_kept(tmp_path, name):
 def test_a_split_can_be_named_replaced_or_unfit(tmp_path):
     path = str(tmp_path / "a.json")
     whole = load(tmp_path, "a.json", json.dumps({"train": ROWS, "val": MORE, "test": LAST, "spare": MORE}))
-    assert "'spare' belong to no split" in whole.notes[0]
+    assert "'spare' went unread" in whole.notes[0]
     assert pairs_in(f"{path}#spare") == MORE
     tested_on_val = load_dataset(DataSettings(train=path, test=f"{path}#val"))
     assert (pairs(tested_on_val, "test"), tested_on_val.validation) == (MORE, [])
@@ -196,6 +205,15 @@ def test_what_may_have_cost_a_row_or_a_part_of_one_is_pointed_out(tmp_path):
     spilt = load(tmp_path, "a.csv", "label,text,\na,one,\nb,two, and more\na,three,\n")
     assert "line 3 runs on into unnamed columns" in spilt.notes[0]
     assert load(tmp_path, "a.csv", 'text,label\n"Dear all,\nit is late.\nThanks,\nthe desk",a\nfine,b\n').notes == []
+
+
+def test_swallowed_rows_are_found_after_any_number_of_sound_values_of_several_lines(tmp_path):
+    mails = '"Hi, team\nThanks, Bob",a\n' * 2000
+    assert "line 4002" in load(tmp_path, "a.csv", f'text,label\n{mails}"two,a\nthree,a\n24",a\n').notes[0]
+
+
+def test_unquoted_tsv_keeps_a_row_with_a_rare_label_between_its_quotation_marks(tmp_path):
+    assert load(tmp_path, "a.tsv", 'text\tlabel\n"one\trare\n24"\ta\n' + "t\ta\n" * 5).labels == ["a", "rare"]
 
 
 SPREAD = {"billing": 9, "repair": 8, "delivery": 7}

@@ -137,6 +137,12 @@ def test_the_users_own_validation_rows_are_used_as_they_are():
     assert "Validation rows that repeat a training text, which flatters the scores: 1." in split_notes(dataset, splits)
 
 
+def test_validation_rows_that_are_test_rows_too_are_pointed_out():
+    dataset = dataset_of(labelled_rows(60), labelled_rows(9, seed=1))
+    dataset.validation = dataset.test[:4]
+    assert "choices: 4." in split_notes(dataset, make_splits(dataset, DataSettings(), [0]))[0]
+
+
 def sides_of(dataset, split):
     return {
         dataset.rows[index].text: side for side in ("train", "validation", "test") for index in getattr(split, side)
@@ -144,7 +150,7 @@ def sides_of(dataset, split):
 
 
 def as_earlier(dataset, splits):
-    return EarlierRun("old", [text_key(row.text) for row in dataset.rows], splits)
+    return EarlierRun("old", [text_key(row.text) for row in dataset.rows], splits, dataset.inputs)
 
 
 @pytest.mark.parametrize("make_rows", [labelled_rows, tagged_rows])
@@ -172,6 +178,7 @@ def test_a_run_that_had_a_test_file_lends_none_of_its_training_rows_to_a_new_tes
     assert set(was.train) <= set(now.train)
     assert set(was.validation) <= set(now.validation)
     assert len(now.test) == 20
+    assert "there are only 20. Add --test." in split_notes(new, [now], as_earlier(old, [was]))[-1]
 
 
 def test_what_cannot_keep_its_sides_is_said():

@@ -10,10 +10,11 @@ import pytest
 
 from intake.errors import DataError
 from intake.files import write_table, writer_for
+from intake.inputs import Inputs
 from intake.settings import DataSettings
 from intake.table import PART_ROWS, Table
 from rungway import Classifier, RungwayError
-from rungway.predicting import predict_file
+from rungway.predicting import TextFinder, predict_file
 from tests.intake.helpers import run_script, saved, workbook, zipped
 from tests.support import labelled_rows, read_csv, read_lines, write_csv
 from tests.trainer.helpers import TrainingJob
@@ -132,11 +133,19 @@ def test_texts_with_no_header_or_in_files_of_their_own(predict, tmp_path):
     (tmp_path / "lines.txt").write_text('null\n"NA, or so; I think\nNone\n')
     (tmp_path / "ids.tsv").write_text("".join(f"{n}\t{text} here\n" for n, text in enumerate(["null", "NA", "None"])))
     (tmp_path / "files.zip").write_bytes(zipped({"new/1.txt": "null", "new/2.txt": "NA", "new/3.txt": "None"}))
+    (tmp_path / "commas.txt").write_text("null, null\nNA, NA\nNone, None\n")
+    assert read_lines(predict(tmp_path / "commas.txt", "out.jsonl", no_header=True))[0]["1"] == "null, null"
     for name in ("lines.txt", "ids.tsv", "files.zip"):
         rows = read_lines(predict(tmp_path / name, "out.jsonl", no_header=True))
         assert [row["prediction"] for row in rows] == ["null", "NA", "None"]
     with pytest.raises(DataError, match="--no-header"):
         predict(tmp_path / "ids.tsv", "out.csv")
+
+
+def test_without_a_header_the_column_that_was_trained_on_holds_while_it_has_words():
+    finder = TextFinder(Inputs(("1",)))
+    for first, column in (("Late lamp", 0), ("T-17", 1)):
+        assert finder.columns(Table("new", ["1", "2"], [[first, "it has not come in all this time"]], [1])) == [column]
 
 
 def test_a_model_finds_its_own_columns_in_a_file_or_a_data_frame(tmp_path):

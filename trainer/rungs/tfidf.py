@@ -25,8 +25,8 @@ from trainer.spec import FORMAT_VERSION, TrainSpec
 
 FEATURES_FILE = "tfidf.json"
 SETTINGS = ("analyzer", "ngram_range", "token_pattern")
-# `\w` leaves out the vowel signs of Hindi and its relatives, and of Arabic and Hebrew, and so cuts their words apart.
-SIGNS = "".join(sign for sign in map(chr, range(0x590, 0x1AB0)) if unicodedata.category(sign) in ("Mn", "Mc"))
+# `\w` leaves out the vowel signs of Hindi and its relatives, and so cuts their words apart.
+SIGNS = "".join(sign for sign in map(chr, range(0x900, 0x1AB0)) if unicodedata.category(sign) in ("Mn", "Mc"))
 # Thai, Lao, Tibetan, Burmese, Khmer, kana and Chinese characters.
 UNSPACED = "[\u0e00-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff\uf900-\ufaff\uff66-\uff9f\U00020000-\U0003134f]"
 UNSPACED_SHARE = 0.01
