@@ -11,6 +11,7 @@ from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils.multiclass import check_classification_targets, is_multilabel
 from sklearn.utils.validation import check_consistent_length, check_is_fitted, column_or_1d
 
+from intake.labels import trimmed
 from rungway.api import Classifier, StrPath, run
 
 PROJECTS_OWN_DATA = ("validation", "test", "split_column", "group_column", "label_separator", "extends")
@@ -52,18 +53,17 @@ class Ladder(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         if self.multi_label_:
             flags = np.asarray(y.toarray() if hasattr(y, "toarray") else y) > 0
             self.classes_ = np.arange(flags.shape[1])
-            self._names = [str(name).strip() for name in getattr(y, "columns", self.classes_)]
+            self._names = _names_for(getattr(y, "columns", self.classes_))
             labels: list[Any] = [[self._names[at] for at in np.flatnonzero(row)] for row in flags]
         else:
             self.classes_, positions = np.unique(column_or_1d(y, warn=True), return_inverse=True)
-            self._names = [str(name).strip() for name in self.classes_]
+            self._names = _names_for(self.classes_)
             labels = [self._names[at] for at in positions]
-        if len(set(self._names)) < len(self._names):
-            raise ValueError("Two labels differ only in the spaces around them.")
         pair = None if self.pair_column is None else str(self.pair_column)
         chosen = [name for name in table.columns if name != pair] if self.text_column is None else self.text_column
         texts = list(map(str, [chosen] if isinstance(chosen, str | int) else chosen))
-        if copied := [name for name in texts if name in table and list(map(str, table[name])) == labels]:
+        answers = [] if self.multi_label_ else list(map(str, np.ravel(y)))
+        if copied := [name for name in texts if name in table and list(map(str, table[name])) == answers]:
             raise ValueError(f"The column {copied[0]!r} of X is y itself. Drop it, or set text_column.")
         label = next(name for n in range(len(table.columns) + 1) if (name := "label" + "_" * n) not in table.columns)
         columns: dict[str, Any] = {"text_column": texts, "pair_column": pair or "", "label_column": label}
@@ -109,6 +109,12 @@ class Ladder(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         tags = super().__sklearn_tags__()
         tags.input_tags.string = tags.input_tags.one_d_array = tags.classifier_tags.multi_label = True
         return tags
+
+
+def _names_for(classes: Any) -> list[str]:
+    """What the run calls them: their own names, unless one is empty or two would read alike."""
+    names = [trimmed(str(name)) for name in classes]
+    return names if len(set(names) - {""}) == len(names) else list(map(str, range(len(names))))
 
 
 def _as_table(X: Any) -> pd.DataFrame:
