@@ -56,12 +56,13 @@ def _usual_labels(table: Table, stream: Stream | None, multi_label: bool, taken:
         return [table.columns.index(table.marked_label)]
     # A sheet is chosen before its rows are read, and by the plain names alone.
     usual = next((names for names in (LABEL_NAMES, MORE_LABEL_NAMES * bool(table.rows)) if table.matching(names)), ())
-    flags = flag_columns(stream.parts() if stream and multi_label else [] if usual else [table], taken)
-    if usual and not (flags[1:] and {*table.matching(usual)} <= {*flags}):
-        return [table.find_column("label", None, usual)]
-    if flags[1:]:
-        if multi_label:
+    if multi_label:
+        flags = flag_columns(stream.parts() if stream else [], taken)
+        if flags[1:] and {*table.matching(usual)} <= {*flags}:
             return flags
+    if usual:
+        return [table.find_column("label", None, usual)]
+    if not multi_label and (flags := flag_columns([table], taken))[1:]:
         raise DataError(
             f"{table.source}: {some([table.columns[column] for column in flags], 10)} look like one 0/1 column for "
             "each label. Add --multi-label to learn them all, or choose one with --label-column."

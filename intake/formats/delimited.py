@@ -5,7 +5,7 @@ import io
 import re
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import partial
 from itertools import chain, islice, product
 from operator import ne
@@ -75,12 +75,9 @@ def open_delimited(
         width = max(width, max((filled_width(cells[: len(header)]) for _, cells in records), default=0))
     head = Table(file.source, [name.strip() for name in header[:width]], [], [], notes=file.notes, may_lack_header=True)
     stream = Stream(head, partial(_rows, file, dialect, head, header, strict))
-    if not strict:
-        alone = replace(dialect, first_line=1)
-        titles = [
-            (at + 1, next(alone.reader([sample[at]], strict=False))) for at in range(skip, dialect.first_line - 1)
-        ]
-        check_titles(stream, titles)
+    if not strict:  # each line on its own, since a title may have a stray quote
+        alone = partial(csv.reader, delimiter=dialect.delimiter)
+        check_titles(stream, [(at + 1, next(alone([sample[at]]))) for at in range(skip, dialect.first_line - 1)])
     newline = "\r\n" if first.endswith("\r\n") else "\n"
     preamble = [line.rstrip("\r\n") for line in sample[: dialect.first_line - 1]]
     return stream, Layout(dialect.delimiter, newline, preamble)
@@ -91,13 +88,7 @@ def _rows(file: TextFile, dialect: Dialect, head: Table, header: list[str] | Non
     repeated, count, spilt, bare = 0, 0, Problems(), Problems()
     usual = "the header has" if header else "most rows have"
     for line, cells in islice(dialect.records(file.lines(), file.source), bool(header), None):
-        # Files joined with `cat` repeat their header, byte order mark and all.
-        if (
-            header
-            and width > 1
-            and cells[-1] == header[-1]
-            and [cells[0].lstrip("\ufeff").strip('"'), *cells[1:]] == header
-        ):
+        if header and cells[-1] == header[-1] and width > 1 and _repeats(header, cells):
             repeated = repeated or line
             continue
         row, count = cells, count + 1
@@ -127,6 +118,11 @@ def _rows(file: TextFile, dialect: Dialect, head: Table, header: list[str] | Non
         )
     if bare.count and not strict:
         head.note(f"{file.source}: there is no {dialect.delimiter!r} on {_lines(bare)}, so the other cells are empty.")
+
+
+def _repeats(header: list[str], cells: list[str]) -> bool:
+    """Files joined with `cat` repeat their header, byte order mark and all."""
+    return [cells[0].lstrip("\ufeff").strip('"'), *cells[1:]] == header
 
 
 def _lines(found: Problems) -> str:
