@@ -33,14 +33,12 @@ class Head:
         return cls(**load_file(folder / name))
 
 
-def fit_head(
-    features: Any, targets: Indices, classes: int, c: float, class_weight: str | dict[int, float] | None
-) -> tuple[Head, dict[str, Any]]:
+def fit_head(features: Any, targets: Indices, classes: int, c: float, balanced: bool) -> tuple[Head, dict[str, Any]]:
     """Logistic regression, and a line for the log that says whether it converged."""
     from sklearn.exceptions import ConvergenceWarning  # a job that is given its heads never needs these
     from sklearn.linear_model import LogisticRegression
 
-    model = LogisticRegression(C=c, class_weight=class_weight, max_iter=MAX_ITERATIONS)
+    model = LogisticRegression(C=c, class_weight="balanced" if balanced else None, max_iter=MAX_ITERATIONS)
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", ConvergenceWarning)
         model.fit(features, targets)

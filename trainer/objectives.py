@@ -103,7 +103,7 @@ class SingleLabel(Objective):
         return targets[:, None] == np.arange(len(self.labels))
 
     def fit(self, features: Any, targets: Targets, c: float, balanced: bool) -> tuple[Head, dict[str, Any]]:
-        return fit_head(features, targets, len(self.labels), c, "balanced" if balanced else None)
+        return fit_head(features, targets, len(self.labels), c, balanced)
 
     def class_weights(self, targets: Targets) -> Matrix:
         """scikit-learn's `balanced`, with no weight on a class that these rows lack."""
@@ -154,14 +154,14 @@ class MultiLabel(Objective):
         return targets
 
     def fit(self, features: Any, targets: Targets, c: float, balanced: bool) -> tuple[Head, dict[str, Any]]:
-        weights = self.class_weights(targets) if balanced else np.ones(len(self.labels))
+        """A label's weight shifts its log-odds after the fit. Within the fit, it would overfit a rare label's rows."""
         weight = np.zeros((len(self.labels), features.shape[1]), dtype=np.float32)
         bias, logs = np.where(targets.all(axis=0), -NEVER, NEVER).astype(np.float32), []
         for index in np.flatnonzero(targets.any(axis=0) & ~targets.all(axis=0)):
-            sides = {0: 1.0, 1: float(weights[index])}
-            head, log = fit_head(features, targets[:, index].astype(int), 2, c, sides)
+            head, log = fit_head(features, targets[:, index].astype(int), 2, c, balanced=False)
             weight[index], bias[index] = head.weight[1] - head.weight[0], head.bias[1] - head.bias[0]
             logs.append(log)
+        bias += np.log(self.class_weights(targets)) * balanced
         return Head(weight, bias), max(logs, key=lambda log: log["iterations"])
 
     def class_weights(self, targets: Targets) -> Matrix:

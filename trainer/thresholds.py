@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from scipy.special import expit, logit
 
-CANDIDATES = np.linspace(-8, 8, 321)
+CANDIDATES = np.linspace(-12, 12, 481)
 """In log-odds."""
 SOFTNESS = 0.1
 """How far a row reaches, in standard deviations of the log-odds."""

@@ -9,6 +9,7 @@ from pydantic import AwareDatetime, BaseModel, Field
 from intake.inputs import Inputs
 from providers.settings import Positive
 from rungway_core.config.settings import MOST_MACHINES, Experiment, Section, SteppedRungName
+from rungway_core.wording import in_turn
 from trainer.memory import Footprint
 from trainer.rungs.table import STEPPED
 from trainer.spec import Cell, ModelRef, Pooling
@@ -74,7 +75,7 @@ class Training(BaseModel):
     @property
     def data_name(self) -> str:
         paths = self.experiment.data.files
-        return " and ".join(path if path.startswith("hf://") else Path(path).name for path in paths)
+        return in_turn([path if path.startswith("hf://") else Path(path).name for path in paths])
 
 
 class Command(Section):

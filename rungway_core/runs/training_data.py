@@ -19,7 +19,7 @@ from rungway_core.runs.base_model import Encoder
 from rungway_core.runs.earlier import earlier_run
 from rungway_core.runs.record import Training
 from rungway_core.runs.run import DATA_FOLDER, Run
-from rungway_core.wording import short
+from rungway_core.wording import in_turn, short
 from trainer.data import Text
 from trainer.pairs import apart
 from trainer.rungs.table import RUNGS
@@ -74,7 +74,7 @@ def _describe(training: Training, first: Split, own_ways: str) -> None:
     cells = f", in the first of {len(training.cells)} cells" if len(training.cells) > 1 else ""
     data, inputs = training.experiment.data, training.inputs
     kind = "labels, any number for each text" if data.multi_label else "classes"
-    inform(f"Data   {' and '.join(map(short, data.files))}: {len(training.labels):,} {kind}")
+    inform(f"Data   {in_turn(list(map(short, data.files)))}: {len(training.labels):,} {kind}")
     if inputs and inputs.columns[1:]:
         inform(f"Text   {inputs}")
     inform(f"Rows   {len(first.train):,} train, {len(first.validation):,} validation, {len(first.test):,} test{cells}")
