@@ -4,7 +4,7 @@ Copies of a text always stay on one side. The test rows depend on `split_seed` a
 same rows; a cell's own seed carves its validation rows from the rest.
 """
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import compress
@@ -119,57 +119,6 @@ def _set_aside(
     kept, trained, new = ([index for index in rows if had[index] == each] for each in (side, "train", None))
     free = new if kept or new else [index for index in rows if had[index] != "train"]
     return sorted(kept + carve(dataset, free, fraction, rng, trained))
-
-
-def split_notes(dataset: Dataset, splits: list[Split], earlier: EarlierRun | None = None) -> list[str]:
-    """What a reader of the scores should know about how the rows were divided."""
-    notes = []
-    counts = Counter(label for row in dataset.train for label in row.labels)
-    if lone := [label for label, count in counts.items() if count == 1]:
-        notes.append(f"Classes with a single row, which cannot be both learnt and tested: {some(lone)}.")
-    for side in HELD_OUT:
-        if leaked := leaked_rows(dataset, side):
-            notes.append(
-                f"{side.title()} rows that repeat a training text, which flatters the scores: {len(leaked):,}."
-            )
-    validated = {dataset.text_ids[index] for index in dataset.positions("validation")}
-    if splits and (shared := sum(dataset.text_ids[index] in validated for index in splits[0].test)):
-        notes.append(f"Test rows that repeat a validation text, and so took part in the choices: {shared:,}.")
-    for split in (split for split in splits if split.seed == splits[0].seed):
-        where = f"group {split.group!r}" if split.group else f"fold {split.fold}" if split.fold else "the other rows"
-        if missing := set(counts) - set(lone) - _labels_in(dataset, split.train):
-            notes.append(f"With {where} held out, no training rows are left for {some(sorted(missing))}.")
-            if split is splits[0]:
-                notes.append("The saved models come from that cell, so they will never predict what it lacks.")
-        if dropped := len(dataset.rows) - len(split.train) - len(split.validation) - len(split.test):
-            notes.append(f"With {where} held out, copies of its texts are left out of training: {dropped:,} rows.")
-    if dataset.multi_label and splits and (unset := set(counts) - _labels_in(dataset, splits[0].validation)):
-        notes.append(f"Labels with no validation row, whose threshold stays at 0.5: {some(sorted(unset))}.")
-    if earlier and splits:
-        had = earlier.sides(dataset, earlier.splits[0].seed, earlier.splits[0].fold)
-        moved = sum(
-            had[index] not in (side, None) for side in (*HELD_OUT, "train") for index in getattr(splits[0], side)
-        )
-        notes.append(
-            f"Rows that run {earlier.name} had too: {sum(map(bool, had)):,}. New rows: {had.count(None):,}."
-            + f" Your own splits or settings move {moved:,} of the former to another side." * bool(moved)
-        )
-        if not dataset.test and not any(had[index] == "test" for index in splits[0].test):
-            notes.append(
-                f"None of that run's test rows is here, so there are only {len(splits[0].test):,}. Add --test."
-            )
-        if seen := sum(had[index] == "train" for index in splits[0].test):
-            notes.append(f"Test rows that run {earlier.name} trained on, which flatters its models: {seen:,}.")
-    return notes
-
-
-def leaked_rows(dataset: Dataset, side: str) -> list[int]:
-    trained = set(dataset.text_ids[: len(dataset.train)])
-    return [index for index in dataset.positions(side) if dataset.text_ids[index] in trained]
-
-
-def _labels_in(dataset: Dataset, rows: list[int]) -> set[str]:
-    return {label for index in rows for label in dataset.rows[index].labels}
 
 
 def _usual_validation_fraction(rows: int) -> float:

@@ -9,7 +9,8 @@ from intake.dataset import Dataset
 from intake.errors import DataError
 from intake.rows import Row
 from intake.settings import DataSettings
-from intake.splits import EarlierRun, Split, leaked_rows, make_splits, split_notes
+from intake.split_notes import leaked_rows, split_notes
+from intake.splits import EarlierRun, Split, make_splits
 
 EXAMPLES = 5
 

@@ -10,7 +10,8 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from intake.dataset import Dataset, load_dataset
-from intake.splits import Split, make_splits, split_notes
+from intake.split_notes import split_notes
+from intake.splits import Split, make_splits
 from intake.writing import replacing
 from rungway_core.config.settings import Experiment
 from rungway_core.errors import ConfigError

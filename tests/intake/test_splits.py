@@ -9,7 +9,8 @@ from intake.errors import DataError
 from intake.inputs import Inputs
 from intake.rows import Row
 from intake.settings import DataSettings
-from intake.splits import EarlierRun, make_splits, split_notes
+from intake.split_notes import split_notes
+from intake.splits import EarlierRun, make_splits
 from tests.support import labelled_rows, tagged_rows
 
 

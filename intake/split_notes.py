@@ -1,0 +1,56 @@
+"""What a reader of the scores should know about how the rows were divided."""
+
+from collections import Counter
+from collections.abc import Iterator
+
+from intake.dataset import HELD_OUT, Dataset
+from intake.errors import some
+from intake.splits import EarlierRun, Split
+
+
+def split_notes(dataset: Dataset, splits: list[Split], earlier: EarlierRun | None = None) -> list[str]:
+    notes = []
+    counts = Counter(label for row in dataset.train for label in row.labels)
+    if lone := [label for label, count in counts.items() if count == 1]:
+        notes.append(f"Classes with a single row, which cannot be both learnt and tested: {some(lone)}.")
+    for side in HELD_OUT:
+        if leaked := leaked_rows(dataset, side):
+            notes.append(
+                f"{side.title()} rows that repeat a training text, which flatters the scores: {len(leaked):,}."
+            )
+    validated = {dataset.text_ids[index] for index in dataset.positions("validation")}
+    if splits and (shared := sum(dataset.text_ids[index] in validated for index in splits[0].test)):
+        notes.append(f"Test rows that repeat a validation text, and so took part in the choices: {shared:,}.")
+    for split in (split for split in splits if split.seed == splits[0].seed):
+        where = f"group {split.group!r}" if split.group else f"fold {split.fold}" if split.fold else "the other rows"
+        if missing := set(counts) - set(lone) - _labels_in(dataset, split.train):
+            notes.append(f"With {where} held out, no training rows are left for {some(sorted(missing))}.")
+            if split is splits[0]:
+                notes.append("The saved models come from that cell, so they will never predict what it lacks.")
+        if dropped := len(dataset.rows) - len(split.train) - len(split.validation) - len(split.test):
+            notes.append(f"With {where} held out, copies of its texts are left out of training: {dropped:,} rows.")
+    if dataset.multi_label and splits and (unset := set(counts) - _labels_in(dataset, splits[0].validation)):
+        notes.append(f"Labels with no validation row, whose threshold stays at 0.5: {some(sorted(unset))}.")
+    return [*notes, *(_extension_notes(dataset, splits[0], earlier) if earlier and splits else [])]
+
+
+def _extension_notes(dataset: Dataset, split: Split, earlier: EarlierRun) -> Iterator[str]:
+    had = earlier.sides(dataset, earlier.splits[0].seed, earlier.splits[0].fold)
+    moved = sum(had[index] not in (side, None) for side in (*HELD_OUT, "train") for index in getattr(split, side))
+    yield (
+        f"Rows that run {earlier.name} had too: {sum(map(bool, had)):,}. New rows: {had.count(None):,}."
+        + f" Your own splits or settings move {moved:,} of the former to another side." * bool(moved)
+    )
+    if not dataset.test and not any(had[index] == "test" for index in split.test):
+        yield f"None of that run's test rows is here, so there are only {len(split.test):,}. Add --test."
+    if seen := sum(had[index] == "train" for index in split.test):
+        yield f"Test rows that run {earlier.name} trained on, which flatters its models: {seen:,}."
+
+
+def leaked_rows(dataset: Dataset, side: str) -> list[int]:
+    trained = set(dataset.text_ids[: len(dataset.train)])
+    return [index for index in dataset.positions(side) if dataset.text_ids[index] in trained]
+
+
+def _labels_in(dataset: Dataset, rows: list[int]) -> set[str]:
+    return {label for index in rows for label in dataset.rows[index].labels}
