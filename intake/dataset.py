@@ -2,6 +2,8 @@
 
 import hashlib
 import json
+from collections import Counter
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from functools import cached_property, partial
 
@@ -44,8 +46,12 @@ class Dataset:
         return not isinstance(self.train[0].label, str)
 
     @cached_property
+    def label_counts(self) -> Counter[str]:
+        return count_labels(self.train)
+
+    @cached_property
     def labels(self) -> list[str]:
-        return sorted(_labels_of(self.train))
+        return sorted(self.label_counts)
 
     @cached_property
     def text_ids(self) -> list[int]:
@@ -125,7 +131,7 @@ def _own_split(source: Source, side: str, reader: RowReader) -> list[Row]:
 
 def _unfit(side: str, held: dict[str, list[Row]], train: list[Row], settings: DataSettings) -> str | None:
     """Why a split that came with the dataset cannot serve."""
-    own, known = _labels_of(held[side]), _labels_of(train)
+    own, known = set(count_labels(held[side])), set(count_labels(train))
     if not own & known:
         return "its labels are withheld"
     if side == "test":
@@ -138,5 +144,8 @@ def _unfit(side: str, held: dict[str, list[Row]], train: list[Row], settings: Da
     return "it is the test set" if 2 * sum(row.input in tested for row in held[side]) > len(held[side]) else None
 
 
-def _labels_of(rows: list[Row]) -> set[str]:
-    return {label for row in rows for label in row.labels}
+def count_labels(rows: Iterable[Row]) -> Counter[str]:
+    counts = Counter[str]()
+    for own, count in Counter(row.label for row in rows).items():
+        counts.update(dict.fromkeys([own] if isinstance(own, str) else own, count))
+    return counts

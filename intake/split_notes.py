@@ -1,16 +1,15 @@
 """What a reader of the scores should know about how the rows were divided."""
 
-from collections import Counter
 from collections.abc import Iterator
 
-from intake.dataset import HELD_OUT, Dataset
+from intake.dataset import HELD_OUT, Dataset, count_labels
 from intake.errors import some
 from intake.splits import EarlierRun, Split
 
 
 def split_notes(dataset: Dataset, splits: list[Split], earlier: EarlierRun | None = None) -> list[str]:
     notes = []
-    counts = Counter(label for row in dataset.train for label in row.labels)
+    counts = dataset.label_counts
     if lone := [label for label, count in counts.items() if count == 1]:
         notes.append(f"Classes with a single row, which cannot be both learnt and tested: {some(lone)}.")
     for side in HELD_OUT:
@@ -53,4 +52,4 @@ def leaked_rows(dataset: Dataset, side: str) -> list[int]:
 
 
 def _labels_in(dataset: Dataset, rows: list[int]) -> set[str]:
-    return {label for index in rows for label in dataset.rows[index].labels}
+    return set(count_labels(map(dataset.rows.__getitem__, rows)))

@@ -149,7 +149,7 @@ def _check_labels(dataset: Dataset, settings: DataSettings) -> None:
         own = dataset.train[0].labels
         has = f"the label{'s' * bool(own[1:])} {some(own)}" if own else f"no label in {column}"
         raise DataError(f"{dataset.source}: every row has {has}; a classifier needs two.")
-    if len(labels) == sum(len(row.labels) for row in dataset.train):
+    if len(labels) == dataset.label_counts.total():
         raise DataError(
             f"{dataset.source}: every row has its own value of {column}, so there is nothing to "
             "learn from. Add rows, or choose another column with --label-column."

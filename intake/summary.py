@@ -5,9 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from intake.dataset import Dataset
+from intake.dataset import Dataset, count_labels
 from intake.errors import DataError
-from intake.rows import Row
 from intake.settings import DataSettings
 from intake.split_notes import leaked_rows, split_notes
 from intake.splits import EarlierRun, Split, make_splits
@@ -31,11 +30,11 @@ def summarise(dataset: Dataset, settings: DataSettings, seed: int, earlier: Earl
         "label_column": dataset.label_columns[0],
         "label_columns": dataset.label_columns,
         "multi_label": dataset.multi_label,
-        "labels": _counts(dataset.train),
-        "rows_without_labels": sum(not row.labels for row in dataset.train),
+        "labels": dict(dataset.label_counts.most_common()),
+        "rows_without_labels": sum(not row.label for row in dataset.train),
         "validation_rows": len(dataset.validation),
         "test_rows": len(dataset.test),
-        "test_labels": _counts(dataset.test),
+        "test_labels": dict(count_labels(dataset.test).most_common()),
         "duplicates": _duplicates(dataset),
         "leakage": {"test_rows": len(leaked), "examples": [dataset.rows[index].origin for index in leaked[:EXAMPLES]]},
         "lengths": {
@@ -46,10 +45,6 @@ def summarise(dataset: Dataset, settings: DataSettings, seed: int, earlier: Earl
         "notes": dataset.notes + split_notes(dataset, splits, earlier),
         "problems": problems,
     }
-
-
-def _counts(rows: list[Row]) -> dict[str, int]:
-    return dict(Counter(label for row in rows for label in row.labels).most_common())
 
 
 def _duplicates(dataset: Dataset) -> dict[str, Any]:

@@ -96,7 +96,7 @@ def settle_quotes(file: TextFile, dialect: Dialect, first: str, width: int) -> D
 def _has_a_record_a_line(file: TextFile, dialect: Dialect) -> bool:
     with suppress(csv.Error):
         reader = dialect.reader(file.lines(), strict=True)
-        return sum(1 for _ in reader) == reader.line_num
+        return all(count == reader.line_num for count, _ in enumerate(reader, start=1))
     return False
 
 
@@ -106,13 +106,14 @@ def _likeliest_span(file: TextFile, dialect: Dialect, width: int) -> _Span | Non
     known = {each for _, cells in top for each in enumerate(cells) if 0 < len(each[1].strip()) <= LONGEST_VALUE}
     raw, spans = list[str](), dict[bool, _Span]()
 
-    def remembering(lines: Iterable[str]) -> Iterator[str]:
-        for number, line in enumerate(lines, start=1):
-            raw.extend([line] * (number >= dialect.first_line))
+    def remembering(lines: Iterator[str]) -> Iterator[str]:
+        yield from islice(lines, dialect.first_line - 1)
+        for line in lines:
+            raw.append(line)
             yield line
 
     for line, cells in dialect.records(remembering(file.lines()), file.source):
-        if raw[1:] and _has_line_break(cells):
+        if len(raw) > 1 and _has_line_break(cells):
             own = list(replace(dialect, first_line=1, quote=None).records(raw, file.source))
             # A separator in a text moves the fields after it, so they are also counted from the end.
             placed = (

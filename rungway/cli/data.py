@@ -19,10 +19,12 @@ def inspect(rows: options.Rows, common: options.Common) -> None:
     """Show a dataset's counts, duplicates, leakage and text lengths."""
     from intake.dataset import load_dataset
     from intake.summary import summarise
-    from rungway_core.runs.earlier import earlier_run
 
-    config = common.load(**asdict(rows))
-    earlier = earlier_run(common.root(), config.data.extends)
+    config, earlier = common.load(**asdict(rows)), None
+    if config.data.extends:
+        from rungway_core.runs.earlier import earlier_run  # the books and Arrow, which are slow to import
+
+        earlier = earlier_run(common.root(), config.data.extends)
     summary = summarise(load_dataset(config.data), config.data, config.seeds[0], earlier)
     answer(common.as_json, summary)
     if not common.as_json:
