@@ -118,7 +118,7 @@ def as_positions(lists: Collection[Sequence[str]]) -> bool:
 
 
 def _between_labels(mark: str) -> str:
-    """The hashes in `C#` and in `Issue #1` are part of the label."""
+    """The hashes in `C#` and in `Room #1` are part of the label."""
     return r"#(?![#\s;|,]|$|(?<= #)\d)" if mark == "#" else re.escape(mark)
 
 

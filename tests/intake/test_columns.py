@@ -167,13 +167,12 @@ def test_vectors_of_flags_are_read_by_position(tmp_path, spell):
 
 def test_a_label_that_a_list_shows_to_be_whole_is_not_cut_and_a_doubtful_cut_is_said(tmp_path):
     rows = [
-        {"text": "t", "label": each}
-        for each in ("Bills, overdue", {"choices": ["Bills, overdue", "Cards"]}, "Issue #1")
+        {"text": "t", "label": each} for each in ("Bills, overdue", {"choices": ["Bills, overdue", "Cards"]}, "Room #1")
     ]
     assert load(tmp_path, "a.json", json.dumps(rows), multi_label=True).labels == [
         "Bills, overdue",
         "Cards",
-        "Issue #1",
+        "Room #1",
     ]
     assert "cut at ','" in load(tmp_path, "a.json", json.dumps(rows[::2]), multi_label=True).notes[0]
 

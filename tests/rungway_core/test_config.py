@@ -6,6 +6,7 @@ from rungway.cli.new_project import create_project
 from rungway_core.config.loading import flag_layer, load_config
 from rungway_core.config.project import find_project
 from rungway_core.config.settings import Settings
+from rungway_core.config.validation import fields_of
 from rungway_core.config.yaml_file import read_yaml
 from rungway_core.errors import ConfigError
 from rungway_core.events import listening
@@ -23,7 +24,10 @@ def test_the_template_shows_every_key_at_its_default(tmp_path):
     default["budget"] |= {"run_cap_usd": 125}
     assert loaded == default
     assert set(written) == set(Settings.model_fields)
-    assert all(set(written[section]) == set(default[section]) for section in ("data", "recipe", "budget"))
+    assert all(
+        set(written[section]) == set(fields_of(fields_of(Settings)[section]))
+        for section in ("data", "recipe", "budget")
+    )
 
 
 def test_flags_lie_over_config_which_lies_over_the_project(project):
