@@ -69,6 +69,11 @@ def test_every_command_flag_and_flow_parameter_is_still_there(project, released)
 
     old, new = with_the_release(project, released, interface), interface()
     assert "--cap" in old["commands"]["run"]
+    # These two have become repeatable, like `exec --include`, which takes one value as well.
+    for flags in old["commands"].values():
+        for name in {"--text-column", "--label-column"} & set(flags):
+            assert flags[name] == old["commands"]["run"]["--test"]
+            flags[name] = old["commands"]["exec"]["--include"]
     for kind, named in old.items():
         assert [name for name in named if not contains(new[kind].get(name, {}), named[name])] == []
 

@@ -42,7 +42,7 @@ def test_a_run_starts_from_the_form_and_shows_its_graph_artifacts_and_report(tmp
         page.wait_for_url("**/dashboard*")
 
         page.goto(f"{ui}/v2/deployments/deployment/{route.api.get('deployments/name/ladder/default')['id']}/run")
-        expect(page.get_by_text("A labelled file, or hf://OWNER/NAME.")).to_be_visible()
+        expect(page.get_by_text("A labelled file or folder, or hf://OWNER/NAME.")).to_be_visible()
         page.get_by_role("tabpanel", name="Form").get_by_role("textbox").first.fill("data.csv")
         page.screenshot(path=pictures / "form.png")
         wait_for(lambda: submit(page), "the form to create a run", 180)
