@@ -26,6 +26,8 @@ from rungway_core.work.smoke import SmokeWork
 from tasks.copy import copy_results
 from tasks.publishing import publish
 from tasks.report import report
+from tasks.ship import ship
+from trainer.spec import SHIP
 
 APPROVAL_LIMIT_S = 24 * 3600
 
@@ -52,11 +54,14 @@ def ladder(
     multi_label: parameters.MultiLabel = False,
     no_header: parameters.NoHeader = False,
     extends: parameters.Extends = "",
+    max_latency_ms: parameters.MaxLatency = None,
 ) -> State[Any] | None:
-    """Train the rungs, cheapest first, and say which is worth its price. What is left empty comes from rungway.yaml."""
+    """Train the rungs, cheapest first, and hand over the best model. What is left empty comes from rungway.yaml."""
     rows = _data_flags(locals())
     spending = {"provider": provider, "gpus": gpus, "cap": cap_usd}
-    run = this_run(project, config, rungs=rungs, model=model, seeds=seeds, **spending, **rows)
+    run = this_run(
+        project, config, rungs=rungs, model=model, seeds=seeds, max_latency_ms=max_latency_ms, **spending, **rows
+    )
     with taking_turn(run, schedule) as skipped:
         if not skipped:
             _climb(_ladder_of(run))
@@ -119,9 +124,10 @@ def _climb(work: LadderWork) -> None:
         if reason := reason_to_stop(run, rung):
             work.reason_to_stop = reason
             break
+    steps.run(ship, work)
     steps.run(report, work)
     if run.config.copy_to:
-        steps.run(copy_results, run, [RESULT_FILE, REPORT_FILE], run.config.copy_to)
+        steps.run(copy_results, run, [SHIP, RESULT_FILE, REPORT_FILE], run.config.copy_to)
     steps.finish()
 
 

@@ -7,7 +7,7 @@ from typing import Annotated
 
 from pydantic import Field
 
-from providers.settings import GpuCount
+from providers.settings import GpuCount, Positive
 
 Project = Annotated[str, Field(description="The project's folder. Other paths are relative to it.")]
 Config = Annotated[
@@ -23,7 +23,8 @@ SplitColumn = Annotated[str, Field(description="The column that says train, vali
 MultiLabel = Annotated[bool, Field(description="A text may have any number of labels.")]
 NoHeader = Annotated[bool, Field(description="The first row is data, and the columns are called 1, 2 and so on.")]
 Extends = Annotated[str, Field(description="An earlier run, whose rows keep the side that they had.")]
-Model = Annotated[str, Field(description="A model on the Hugging Face Hub, or a folder.")]
+Model = Annotated[str, Field(description="A model on the Hugging Face Hub, a folder, several to compare, or auto.")]
+MaxLatency = Annotated[Positive | None, Field(description="The milliseconds that the shipped model may take a text.")]
 Seeds = Annotated[str | int | list[int], Field(description="As in 1,2,3. Each seed trains once more.")]
 Provider = Annotated[str, Field(description="Use only this provider: local, ssh, runpod or modal.")]
 Gpus = Annotated[GpuCount | None, Field(description="The number of GPUs in each machine.")]

@@ -142,3 +142,8 @@ def _combinations(labels: list[str]) -> list[str]:
     parts = {label: {part.strip(LIST_MARKS) for part in re.split(f"[{SEPARATORS}]", label)} - {""} for label in labels}
     uses = Counter(part for each in parts.values() for part in each)
     return [label for label, each in parts.items() if len(each) > 1 and all(uses[part] > 1 for part in each)]
+
+
+def separator_for(labels: Sequence[str]) -> str:
+    """To write several of them in one cell."""
+    return next((mark for mark in SEPARATORS if mark not in "".join(labels)), "\n")

@@ -36,7 +36,7 @@ def run(
     data: Data | None = None,
     *,
     rungs: Sequence[str] | None = None,
-    model: StrPath | None = None,
+    model: StrPath | Sequence[StrPath] | None = None,
     provider: str | None = None,
     gpus: int | None = None,
     cap_usd: float | None = None,
@@ -61,11 +61,12 @@ def run(
     seeds: int | Sequence[int] | None = None,
     strategy: str | None = None,
     detach: bool = False,
+    max_latency_ms: float | None = None,
 ) -> dict[str, Any]:
     """Trains the ladder, and gives the document of `rungway run --json`. A run that costs money needs `yes=True`."""
     flags = dict(locals())
     flags["cap"] = flags.pop("cap_usd")
-    for name in ("rungs", "seeds"):
+    for name in ("rungs", "seeds", "model"):
         flags[name] = None if flags[name] is None else ",".join(map(str, _several(flags[name])))
     switches = [
         f"--{name.replace('_', '-')}" if is_on else opposite
@@ -84,7 +85,7 @@ def check_ledger(csv: StrPath | None = None, *, project: StrPath | None = None) 
 
 
 class Classifier:
-    """A model that a rung left, from its folder."""
+    """A model that a run shipped or a rung left, from its folder."""
 
     def __init__(self, model_dir: StrPath) -> None:
         from trainer.errors import SetupError

@@ -19,7 +19,7 @@ PROJECTS_OWN_DATA = ("validation", "test", "split_column", "group_column", "labe
 
 
 class Ladder(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
-    """Each `fit` is a run of the project, and the estimator then predicts with the rung that it recommends.
+    """Each `fit` is a run of the project, and the estimator then predicts with the model that it ships.
 
     `X` holds texts, or is a table. Of a table, the `text_column`s are joined; by default, all but the `pair_column`.
     `y` holds a label for each row, or for multi-label data a 0/1 column for each label.
@@ -29,7 +29,7 @@ class Ladder(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         self,
         *,
         rungs: Sequence[str] | None = None,
-        model: StrPath | None = None,
+        model: StrPath | Sequence[StrPath] | None = None,
         text_column: str | int | Sequence[str | int] | None = None,
         pair_column: str | int | None = None,
         provider: str | None = None,
@@ -38,10 +38,11 @@ class Ladder(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         project: StrPath | None = None,
         config: StrPath | None = None,
         yes: bool = False,
+        max_latency_ms: float | None = None,
     ) -> None:
         self.rungs, self.model, self.text_column, self.pair_column = rungs, model, text_column, pair_column
         self.provider, self.gpus, self.cap_usd = provider, gpus, cap_usd
-        self.project, self.config, self.yes = project, config, yes
+        self.project, self.config, self.yes, self.max_latency_ms = project, config, yes, max_latency_ms
 
     def fit(self, X: Any, y: Any) -> Self:
         table = _as_table(X)
@@ -71,9 +72,7 @@ class Ladder(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         self.result_ = run(
             table.assign(**{label: labels}), multi_label=self.multi_label_, **self.get_params() | columns
         )
-        [self.model_dir_] = (
-            each["model_dir"] for each in self.result_["rungs"] if each["rung"] == self.result_["recommended"]
-        )
+        self.model_dir_ = self.result_["ship"]["model_dir"]
         self._columns = list(table.columns)
         self.__dict__.pop("_classifier", None)
         return self

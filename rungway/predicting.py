@@ -5,11 +5,13 @@ from dataclasses import dataclass, replace
 from itertools import count
 from pathlib import Path
 
+import numpy as np
+
 from intake.columns import explaining_a_missing_header, find_inputs, header_names, holds_words, likely_text
 from intake.errors import DataError
 from intake.files import split_part, write_table, writer_for
 from intake.inputs import Inputs
-from intake.labels import SEPARATORS
+from intake.labels import separator_for
 from intake.reading import open_source
 from intake.settings import DataSettings
 from intake.source import WHOLE
@@ -51,7 +53,7 @@ class TextFinder:
 def predict_file(
     model_dir: Path, address: str, out: Path, settings: DataSettings, *, verbatim: bool
 ) -> tuple[int, list[str]]:
-    """Writes the input's columns, `prediction` and `prob_LABEL`. Returns the number of rows, and notes for the user."""
+    """Writes the input's columns and the model's answers. Returns the number of rows, and notes for the user."""
     model = SavedModel.open(model_dir)
     writer = writer_for(out, verbatim=verbatim)
     file, _ = split_part(Path(address))
@@ -61,12 +63,12 @@ def predict_file(
     names = [*header_names(settings), *finder.trained.columns]
     source = open_source(address, ReadOptions(names, finder.columns, settings.encoding, False, settings.no_header))
     shards, labels = source.tables("test"), model.labels
-    added = ["prediction", *(f"prob_{label}" for label in labels)]
+    added = ["prediction", *["confidence"] * model.is_shipped, *(f"prob_{label}" for label in labels)]
     columns = [*_renamed(shards[0].head.columns, added), *added]
 
     # A first pass finds a fault in the last row before the model has spent hours on the others.
     rows, empty, first_empty, used = 0, 0, "", list[int]()
-    stand_in = [labels[:1] if model.objective.multi_label else labels[0], *[0.0] * len(labels)]
+    stand_in = [labels[:1] if model.objective.multi_label else labels[0], *[0.0] * len(added[1:])]
     for part in _parts(shards):
         used = used or finder.columns(part)
         blank = [index for index, text in enumerate(finder.texts(part, used)) if text is None]
@@ -110,10 +112,12 @@ def _answered(part: Table, texts: list[Text | None], model: SavedModel, predicto
     if given := [text for text in texts if text is not None]:
         decisions = model.decide(probabilities := predictor(given))
         if model.objective.multi_label:
-            separator = next((mark for mark in SEPARATORS if mark not in "".join(model.labels)), "\n")
+            separator = separator_for(model.labels)
             decisions = [Several(labels, separator) for labels in decisions]
+        if model.is_shipped:
+            probabilities = np.c_[model.confidence(probabilities), probabilities]
         rounded = probabilities.astype(float).round(8).tolist()
         answers = ([decision, *shares] for decision, shares in zip(decisions, rounded, strict=True))
     for row, text in zip(part.rows, texts, strict=True):
-        row.extend([None] * (1 + len(model.labels)) if text is None else next(answers))
+        row.extend([None] * (1 + model.is_shipped + len(model.labels)) if text is None else next(answers))
     return part

@@ -22,17 +22,20 @@ data:
   split_seed: 42
   encoding: null            # only for files that are not UTF-8, UTF-16 or Windows-1252
 
-# Any encoder on the Hugging Face Hub (NAME or NAME@REVISION), or a folder.
-# Without a GPU, sentence-transformers/all-MiniLM-L6-v2 is far quicker.
-model: answerdotai/ModernBERT-base
+# auto tries a few encoders and climbs with the best. Or name one on the Hugging Face Hub (NAME or NAME@REVISION),
+# such as answerdotai/ModernBERT-base; or a folder; or a list of those to compare.
+model: auto
+auto_minutes: 5             # for trying encoders; and again for embedding all rows with a second one
 rungs: [classical-floor, frozen-probe, lora]  # and full-ft
 seeds: [42]
-metric: macro_f1            # or accuracy, or micro_f1 for multi-label data; the recommendation goes by it
+metric: macro_f1            # or accuracy, or micro_f1 for multi-label data; the verdict goes by it
+max_latency_ms: null        # the most that the shipped model may take for one text, on this machine
+label_names: true           # it learns from the labels' names too, if they are words and the rows are few
 
 recipe:
-  epochs: 2
+  epochs: null              # 2, or up to 6 where the rows are few
   max_length: 8192          # in tokens, within the model's limit; at 8192, a sentence model's own length
-  learning_rate: 1.0e-4
+  learning_rate: null       # 1.0e-3 for lora, 1.0e-4 for full-ft
   warmup_fraction: 0.1
   weight_decay: 0.01
   max_grad_norm: 1.0
@@ -41,8 +44,8 @@ recipe:
   lora_alpha: 16
   lora_dropout: 0.1
   tfidf_features: 15000     # for words, and again for characters
-  tfidf_c: 10               # inverse regularisation of classical-floor; multi-label data gets a tenth
-  probe_c: 10               # and of frozen-probe
+  tfidf_c: null             # inverse regularisation of classical-floor: 10, and cross-validated for shipping
+  probe_c: null             # and of frozen-probe
   attention: flash_attention_2  # falls back to torch_flash, sdpa, then eager
   batching: length          # or table, to run the device's batch_table row literally
   checkpoint_seconds: 300

@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections.abc import Sequence
 from pathlib import Path
 
 METRIC_NAMES = {"macro_f1": "macro F1", "micro_f1": "micro F1", "accuracy": "accuracy"}
@@ -26,3 +27,9 @@ def duration(seconds: float) -> str:
     minutes, seconds = divmod(round(seconds), 60)
     hours, minutes = divmod(minutes, 60)
     return f"{hours}h {minutes:02}m" if hours else f"{minutes}m {seconds:02}s" if minutes else f"{seconds}s"
+
+
+def span(interval: Sequence[float], between: str = "-") -> str:
+    """No number of rows makes a score certain, so its interval never reads 1.000 to 1.000."""
+    low, high = interval
+    return f"{min(low, 0.999):.3f}{between}{max(high, 0.001):.3f}"

@@ -91,7 +91,8 @@ class RunWriter:
 def _create_table(table: Table, target: str) -> None:
     header, *body = ([_as_text(cell) for cell in row] for row in table.rows)
     lines = [f"| {' | '.join(cells)} |" for cells in (header, ["---"] * len(header), *body)]
-    text = "\n".join([f"**{_as_text(table.headline)}**", "", *lines] if table.headline else lines)
+    first, *others = map(_as_text, table.headline.split("\n"))
+    text = "\n\n".join([*[f"**{first}**"] * bool(first), *others, "\n".join(lines)])
     artifacts.create_markdown_artifact(text, _key(table.subject, target), DESCRIPTIONS[table.subject])
 
 

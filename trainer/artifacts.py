@@ -40,7 +40,7 @@ def write_cell(inputs: Path, outputs: Path, spec: TrainSpec, corpus: Corpus, row
     with whole(cell_folder(outputs, rows.cell.name)) as folder:
         folder.mkdir()
         for epoch, outcome in enumerate(zip(trained.probabilities, thresholds, strict=True), start=1):
-            pq.write_table(_predictions(corpus, rows, *outcome), folder / predictions_file(epoch))
+            pq.write_table(predictions_table(corpus, rows, *outcome), folder / predictions_file(epoch))
         (folder / "log.jsonl").write_text("".join(json.dumps(line) + "\n" for line in trained.log))
         write_json(folder / RECORD_FILE, record)
 
@@ -58,7 +58,7 @@ def write_json(path: Path, content: dict[str, Any]) -> None:
         partial.write_text(json.dumps({"format_version": FORMAT_VERSION, **content}, indent=2, allow_nan=False) + "\n")
 
 
-def _predictions(corpus: Corpus, rows: CellRows, probabilities: Matrix, thresholds: Thresholds) -> pa.Table:
+def predictions_table(corpus: Corpus, rows: CellRows, probabilities: Matrix, thresholds: Thresholds) -> pa.Table:
     objective = corpus.objective
     kind = pa.list_(pa.string()) if objective.multi_label else pa.string()
     return pa.table(

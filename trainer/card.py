@@ -70,7 +70,7 @@ def model_card(record: dict[str, Any], test: dict[str, Any]) -> str:
         **test,
         rung=rung.name,
         what=rung.about.format(name=(record["model"] or {}).get("name")),
-        habits="".join(f"\n\n{sentence}" for sentence in _habits(record)),
+        habits="".join(f"\n\n{sentence}" for sentence in habits(record)),
         first_metric="Micro F1" if "micro_f1" in test else "Accuracy",
         first_score=test.get("micro_f1", test["accuracy"]),
         classes=len(test["per_class"]),
@@ -97,14 +97,14 @@ def deciding_code(record: dict[str, Any]) -> str:
     return f"print([{chosen} for row in probabilities])"
 
 
-def _habits(record: dict[str, Any]) -> Iterator[str]:
+def habits(record: dict[str, Any]) -> Iterator[str]:
     inputs = record.get("inputs") or {}
     if len(columns := inputs.get("text_columns", ())) > 1:
         yield f"Its text is the columns {_quoted(columns)}, in that order, one on each line, less any that is empty."
     if is_paired(record):
         yield f"It takes pairs, whose second text was in the column {_quoted([inputs['pair_column']])}."
     if record.get("thresholds"):
-        yield "A text gets every label whose probability reaches its threshold, which was chosen on validation rows."
+        yield "A text gets every label whose probability reaches its threshold, which was chosen on held-out rows."
 
 
 def _quoted(names: list[str]) -> str:

@@ -45,6 +45,16 @@ class Trained:
     """What the rung adds to the cell's record."""
 
 
+@dataclass(frozen=True)
+class Fitted:
+    """A linear model, fitted on some rows of a corpus."""
+
+    probabilities: Callable[[Indices], Matrix]
+    """For any of that corpus's rows."""
+    save: Callable[[Path], None]
+    log: dict[str, Any]
+
+
 class Trainer(Protocol):
     def train(self, rows: CellRows) -> Trained: ...
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
-from scipy.special import expit, softmax
+from scipy.special import expit, logit, softmax
 
 from trainer.data import Matrix, Targets
 from trainer.linear import NEVER, Head, fit_head
@@ -17,6 +17,8 @@ if TYPE_CHECKING:
     import torch
 
 Thresholds = Sequence[float] | None
+FLOOR = 1e-7
+"""In a blend, no probability counts as less than this, so that no one part can veto a label."""
 
 
 @dataclass(frozen=True)
@@ -56,7 +58,14 @@ class Objective(ABC):
     def losses(self, logits: "torch.Tensor", targets: "torch.Tensor") -> "torch.Tensor": ...
 
     @abstractmethod
-    def probabilities(self, head: Head, features: Any) -> Matrix: ...
+    def activation(self, logits: Any) -> Matrix: ...
+
+    @abstractmethod
+    def logits(self, probabilities: Matrix) -> Matrix:
+        """Undoes the activation."""
+
+    def probabilities(self, head: Head, features: Any) -> Matrix:
+        return self.activation(head.logits(features))
 
     @abstractmethod
     def choose_thresholds(self, targets: Targets, probabilities: Matrix) -> Thresholds: ...
@@ -119,8 +128,11 @@ class SingleLabel(Objective):
 
         return cross_entropy(logits, targets, reduction="none")
 
-    def probabilities(self, head: Head, features: Any) -> Matrix:
-        return np.asarray(softmax(head.logits(features), axis=1), dtype=np.float32)
+    def activation(self, logits: Any) -> Matrix:
+        return np.asarray(softmax(logits, axis=1), dtype=np.float32)
+
+    def logits(self, probabilities: Matrix) -> Matrix:
+        return np.asarray(np.log(probabilities.clip(FLOOR)))
 
     def choose_thresholds(self, targets: Targets, probabilities: Matrix) -> None:
         return None
@@ -177,8 +189,11 @@ class MultiLabel(Objective):
 
         return binary_cross_entropy_with_logits(logits, targets.float(), reduction="none")
 
-    def probabilities(self, head: Head, features: Any) -> Matrix:
-        return np.asarray(expit(head.logits(features)), dtype=np.float32)
+    def activation(self, logits: Any) -> Matrix:
+        return np.asarray(expit(logits), dtype=np.float32)
+
+    def logits(self, probabilities: Matrix) -> Matrix:
+        return np.asarray(logit(probabilities.clip(FLOOR, 1 - FLOOR)))
 
     def choose_thresholds(self, targets: Targets, probabilities: Matrix) -> list[float]:
         return list(map(best_threshold, targets.T, probabilities.T))

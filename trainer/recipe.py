@@ -1,7 +1,8 @@
 """The `recipe:` section of the configuration. Standard library only, so it is cheap to import."""
 
 import math
-from dataclasses import dataclass, fields
+from dataclasses import asdict, dataclass
+from typing import Any
 
 ATTENTION_PATHS = ("flash_attention_2", "torch_flash", "sdpa", "eager")
 BATCHINGS = ("length", "table")
@@ -9,13 +10,16 @@ EFFECTIVE_BATCH = 32
 
 MAY_BE_ZERO = ("warmup_fraction", "weight_decay", "lora_dropout", "checkpoint_seconds")
 BELOW_ONE = ("warmup_fraction", "lora_dropout")
+ENOUGH_STEPS, MOST_EPOCHS = 200, 6
 
 
 @dataclass(frozen=True)
-class Recipe:
-    epochs: int = 2
+class AskedRecipe:
+    """As the user wrote it. What is None is fitted to the rung and the data."""
+
+    epochs: int | None = None
     max_length: int = 8192
-    learning_rate: float = 1e-4
+    learning_rate: float | None = None
     warmup_fraction: float = 0.1
     weight_decay: float = 0.01
     max_grad_norm: float = 1.0
@@ -24,8 +28,8 @@ class Recipe:
     lora_alpha: int = 16
     lora_dropout: float = 0.1
     tfidf_features: int = 15_000
-    tfidf_c: float = 10.0
-    probe_c: float = 10.0
+    tfidf_c: float | None = None
+    probe_c: float | None = None
     attention: str = ATTENTION_PATHS[0]
     batching: str = BATCHINGS[0]
     checkpoint_seconds: float = 300.0
@@ -34,11 +38,29 @@ class Recipe:
         for name, choices in (("attention", ATTENTION_PATHS), ("batching", BATCHINGS)):
             if getattr(self, name) not in choices:
                 raise ValueError(f"{name} must be one of {', '.join(choices)}")
-        for name in (field.name for field in fields(self) if field.type in (int, float)):
-            value = getattr(self, name)
+        for name, value in ((name, value) for name, value in asdict(self).items() if type(value) in (int, float)):
             if not math.isfinite(value) or value < 0 or (value == 0 and name not in MAY_BE_ZERO):
                 raise ValueError(f"{name} must be {'0 or more' if name in MAY_BE_ZERO else 'above 0'}, not {value}")
             if name in BELOW_ONE and value >= 1:
                 raise ValueError(f"{name} must be below 1, not {value}")
         if self.max_length < 8:
             raise ValueError(f"max_length must be at least 8 tokens, not {self.max_length}")
+
+    def fitted(self, train_rows: int, learning_rate: float | None) -> "Recipe":
+        """`learning_rate` is the rung's own. Few rows make few steps, so they get more epochs."""
+        epochs = math.ceil(ENOUGH_STEPS / math.ceil(train_rows / EFFECTIVE_BATCH))
+        ours = {"epochs": min(max(epochs, Recipe.epochs), MOST_EPOCHS), "learning_rate": learning_rate}
+        asked: dict[str, Any] = {
+            name: ours.get(name) if value is None else value for name, value in asdict(self).items()
+        }
+        return Recipe(**{name: value for name, value in asked.items() if value is not None})
+
+
+@dataclass(frozen=True)
+class Recipe(AskedRecipe):
+    """As a job is given it, with nothing left open."""
+
+    epochs: int = 2
+    learning_rate: float = 1e-4
+    tfidf_c: float = 10.0
+    probe_c: float = 10.0

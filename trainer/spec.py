@@ -27,6 +27,8 @@ HEADS_FOLDER = "heads"
 EMBEDDINGS_FILE = "embeddings.safetensors"
 RECORD_FILE = "record.json"
 METRICS_FILE = "metrics.json"
+SHIP = "ship"
+"""The shipped model's folder in a run, and what its classifier.json has in place of a rung."""
 SMOKE_FILE = "smoke.json"
 """Among the inputs, what is asked; among the outputs, what was measured."""
 
@@ -41,6 +43,11 @@ class ModelRef:
     @property
     def is_folder(self) -> bool:
         return self.revision.startswith("sha256:")
+
+    @property
+    def address(self) -> str:
+        """As `model:` takes it."""
+        return self.name if self.is_folder else f"{self.name}@{self.revision}"
 
     @property
     def hub_revision(self) -> str | None:

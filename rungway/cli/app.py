@@ -11,7 +11,7 @@ from rungway.cli import clouds, data, leases, ledger, new_project, runs, serve
 from rungway.cli.options import command
 
 app = typer.Typer(
-    help="Train a ladder of text classifiers under a dollar cap, and learn which rung is worth its price.",
+    help="Train a ladder of text classifiers under a dollar cap, and get the best model for the money.",
     epilog="Exit codes: 0 done, 1 the job failed, 2 bad configuration, data or ledger, 3 budget, 4 no capacity, "
     "5 a machine may still be billing.",
     no_args_is_help=True,
@@ -21,9 +21,9 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
 )
 COMMANDS = (
-    new_project.demo, new_project.init, data.inspect, runs.plan, runs.run, data.predict, runs.report, runs.exec_,
-    runs.smoke, runs.sweep, runs.map_, serve.serve, runs.resume, leases.status, leases.logs, leases.reap, clouds.gpus,
-    clouds.doctor,
+    new_project.demo, new_project.init, data.inspect, data.audit, runs.plan, runs.run, data.predict, runs.report,
+    runs.exec_, runs.smoke, runs.sweep, runs.map_, serve.serve, runs.resume, leases.status, leases.logs, leases.reap,
+    clouds.gpus, clouds.doctor,
 )  # fmt: skip
 for function in COMMANDS:
     settings = {"allow_interspersed_args": function is not runs.exec_}  # what follows its command is the command's

@@ -126,7 +126,10 @@ def _outcome_without_api(work: Work, attempts: list[list[BaseException]]) -> Bas
     from tasks.report import report
 
     warn("The Prefect API stopped answering, so its record of this run is incomplete.")
-    report.fn(work)
+    try:
+        work.ship()
+    finally:
+        report.fn(work)
     if attempts and attempts[-1]:
         return worst(attempts[-1])
     if left := work.shortfall():
@@ -160,8 +163,8 @@ def _show_ending(work: Work, code: int, message: str | None, as_json: bool) -> N
         say(table_of(table.rows[: SHOWN_ROWS + 1], table.number_columns, table.best_row))
         if hidden := len(table.rows[SHOWN_ROWS + 1 :]):
             say(f"({hidden:,} more are in the table)")
-        if table.headline:
-            say(f"\n{table.headline}", "bold")
+        for number, paragraph in enumerate(table.headline.splitlines()):
+            say(f"\n{paragraph}", None if number else "bold")
     answer(as_json, results, *work.closing_words(results))
     if work.run.books.folder.is_lost:
         warn("The project's folder was moved or deleted. `rungway reap` in its new place brings the results there.")

@@ -1,4 +1,4 @@
-"""`rungway inspect` and `rungway predict`."""
+"""`rungway inspect`, `rungway audit` and `rungway predict`."""
 
 from dataclasses import asdict
 from pathlib import Path
@@ -31,11 +31,31 @@ def inspect(rows: options.Rows, common: options.Common) -> None:
         _show_summary(summary)
 
 
+def audit(
+    *,
+    data: options.Data = None,
+    out: options.Out,
+    columns: options.OwnSplits,
+    model: options.Model = None,
+    rungs: Annotated[str | None, Option(metavar="A,B", help="The linear rungs that judge the labels.")] = None,
+    encoding: options.Encoding = None,
+    common: options.Common,
+) -> None:
+    """List the rows whose labels are likely wrong, most suspect first. It runs on this machine, for free."""
+    from rungway_core.shipping.audit import audit_labels
+
+    found = audit_labels(common.new_run(data=data, model=model, rungs=rungs, encoding=encoding, **asdict(columns)), out)
+    words = "The model disagrees with {suspects:,} of {rows:,} labels, and is sure about {likely_wrong:,}.".format(
+        **found
+    )
+    answer(common.as_json, found | {"out": out.resolve()}, words, f"They are in {short(out)}, most suspect first.")
+
+
 def predict(
-    model_dir: Annotated[Path, Argument(help="A model that a rung left: runs/RUN/RUNG/model.")],
+    model_dir: Annotated[Path, Argument(help="A run's shipped model, runs/RUN/ship, or a rung's own.")],
     data: Annotated[str, Argument(help="The texts, in any format that `run` reads.")],
     *,
-    out: Annotated[Path, Option(metavar="FILE", help="Where to write: .csv, .tsv, .json, .jsonl, .parquet or .xlsx.")],
+    out: options.Out,
     text_column: options.TextColumn = None,
     pair_column: options.PairColumn = None,
     no_header: options.NoHeader = None,

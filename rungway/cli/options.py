@@ -39,7 +39,14 @@ NoHeader = Annotated[
     bool | None, Option("--no-header/--header", help="The first row is data; the columns are called 1, 2, ...")
 ]
 Encoding = Annotated[str | None, Option(metavar="NAME", help="The data's encoding, if it is not UTF-8.")]
-Model = Annotated[str | None, Option(metavar="NAME", help="An encoder on the Hugging Face Hub, or a folder.")]
+Model = Annotated[
+    str | None,
+    Option(
+        metavar="NAME", help="An encoder on the Hugging Face Hub, a folder, A,B to compare them, or auto (default)."
+    ),
+]
+MaxLatency = Annotated[float | None, Option(metavar="N", help="The most that the shipped model may take for one text.")]
+Out = Annotated[Path, Option(metavar="FILE", help="Where to write: .csv, .tsv, .json, .jsonl, .parquet or .xlsx.")]
 
 
 @dataclass
@@ -134,6 +141,7 @@ class Ladder(Rows):
     model: Model = None
     seeds: Annotated[str | None, Option(metavar="1,2", help="Train once for each seed.")] = None
     strategy: Annotated[str | None, Option(metavar="NAME", help="Choose offers: ordered, cheapest or fastest.")] = None
+    max_latency_ms: MaxLatency = None
 
 
 @dataclass

@@ -52,7 +52,7 @@ def plan(
 
 
 def run(ladder: Ladder, spending: Spending, common: Common) -> None:
-    """Train the ladder on labelled text and recommend a rung."""
+    """Train the ladder on labelled text and hand over the best model."""
     from rungway.cli.control import start
     from rungway_core.work.ladder import LadderWork
 
@@ -178,6 +178,7 @@ def map_(
 def resume(
     *,
     run_id: Annotated[str | None, Argument(metavar="[RUN]", help="Default: the latest run.")] = None,
+    max_latency_ms: options.MaxLatency = None,
     spending: Spending,
     common: Common,
 ) -> None:
@@ -192,7 +193,7 @@ def resume(
         rescue_without_folder(Path(run_id).name, spending, common)
     work = work_of(Run.open(common.root(), run_id))
     flags = {"provider": spending.provider, "gpus": spending.gpu_count, **work.cap_flags(spending.cap)}
-    work.run.configure(common.config, flag_layer(Path.cwd(), **flags))
+    work.run.configure(common.config, flag_layer(Path.cwd(), max_latency_ms=max_latency_ms, **flags))
     start(work, spending, common)
 
 

@@ -10,6 +10,7 @@ from pydantic import BaseModel, ValidationInfo, field_validator
 from rungway_core.config.yaml_file import BACKSLASH_ADVICE
 from rungway_core.errors import ConfigError
 
+AUTO = "auto"
 # A name alone before the @ is no secret in sftp://USER@HOST or abfs://CONTAINER@ACCOUNT. On the web it is a token.
 LOGIN = re.compile(r"://[^/@]*:(?!\d+/)[^@]*@|(?:https?|hf)://[^/@]*@")
 
@@ -27,10 +28,10 @@ class Paths(BaseModel, extra="allow"):
     train: str | None = None
     validation: str | None = None
     test: str | None = None
-    model: str | None = None
+    model: str | list[str] | None = None
     copy_to: str | None = None
 
-    @field_validator("train", "validation", "test", "model", "copy_to")
+    @field_validator("train", "validation", "test", "copy_to")
     @classmethod
     def _absolute(cls, path: str | None, info: ValidationInfo) -> str | None:
         if (
@@ -42,9 +43,33 @@ class Paths(BaseModel, extra="allow"):
             return path
         if info.context.is_file and info.field_name != "copy_to":
             path = with_slashes(path)
-        absolute = info.context.folder / Path(path).expanduser()
-        on_hub = info.field_name == "model" and not (path.startswith((".", "~")) or (absolute / "config.json").exists())
-        return path if on_hub else os.path.normpath(absolute)
+        return os.path.normpath(info.context.folder / Path(path).expanduser())
+
+    @field_validator("model")
+    @classmethod
+    def _models(cls, given: str | list[str] | None, info: ValidationInfo) -> str | list[str] | None:
+        """Commas stand between several, unless the whole is a model's folder."""
+        if not given or not isinstance(origin := info.context, Origin):
+            return given
+
+        def absolute(name: str) -> Path:
+            return origin.folder / Path(name).expanduser()
+
+        def is_folder(name: str) -> bool:
+            return (absolute(name) / "config.json").exists()
+
+        names = [given] if isinstance(given, str) else given
+        names = [with_slashes(name) if origin.is_file else name for name in names]
+        if isinstance(given, str) and not is_folder(names[0]):
+            names = [name.strip() for name in names[0].split(",") if name.strip()]
+        own = (
+            os.path.normpath(absolute(name)) if name.startswith((".", "~")) or is_folder(name) else name
+            for name in names
+        )
+        names = list(dict.fromkeys(own))
+        if AUTO in names and names[1:]:
+            raise ValueError(f"should be either {AUTO} or the models to compare")
+        return names[0] if len(names) == 1 else names
 
 
 def with_slashes(path: str) -> str:

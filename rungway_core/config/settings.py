@@ -11,13 +11,11 @@ from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Fie
 from intake.settings import DataSettings
 from ledger.settings import AS_TYPED, BudgetSettings
 from providers.settings import GpuCount, Names, Positive, as_list
-from rungway_core.config.paths import with_slashes
+from rungway_core.config.paths import AUTO, with_slashes
 from trainer.gpus import BatchRow
-from trainer.recipe import Recipe
+from trainer.recipe import AskedRecipe
 from trainer.rungs.table import RUNGS, STEPPED
 
-DEFAULT_MODEL = "answerdotai/ModernBERT-base"
-DEFAULT_REVISION = "8949b909ec900327062f0ebf497f51aef5e6f0c8"
 MOST_MACHINES = 64
 SMOKE = "smoke"
 DEFAULT_CAPS_USD = {rung.name: Decimal(rung.cap_usd) for rung in RUNGS.values() if rung.cap_usd} | {SMOKE: Decimal(5)}
@@ -40,12 +38,12 @@ class Experiment(Section):
     """What decides a run's results. It is fixed when the run is created."""
 
     data: DataSettings = DataSettings()
-    model: str = Field(default=DEFAULT_MODEL, min_length=1)
+    model: Annotated[str | list[str], Field(min_length=1)] = AUTO
     rungs: Annotated[list[RungName], Field(min_length=1), ONE_OR_MANY] = Field(
         default=[rung.name for rung in RUNGS.values() if rung.by_default]
     )
     seeds: Annotated[list[Seed], Field(min_length=1), ONE_OR_MANY] = Field(default=[42])
-    recipe: Recipe = Recipe()
+    recipe: AskedRecipe = AskedRecipe()
     metric: Literal["macro_f1", "micro_f1", "accuracy"] = "macro_f1"
 
     @field_validator("rungs")
@@ -148,6 +146,12 @@ class Settings(Experiment):
     """The ladder stops at the first rung that reaches this on validation."""
     stop_without_gain: bool = False
     """The ladder stops at a rung that is not reliably better than all below it."""
+    auto_minutes: Positive = 5
+    """How long encoders are tried for; and again, how long a second one may take to embed all rows."""
+    max_latency_ms: Positive | None = None
+    """What the shipped model may take for one text."""
+    label_names: bool = True
+    """Whether the shipped model learns from the labels' names too, if they are words and the rows are few."""
     before_full_ft: Literal["nothing", "smoke", "approval"] = "nothing"
     copy_to: str | None = None
     budget: BudgetSettings = Field(default=BudgetSettings(), validate_default=True)

@@ -117,7 +117,7 @@ def _sample(run: Run, lease: Lease) -> Iterator[Sample]:
     else:
         rung, embeds = RUNGS[lease.target], any(isinstance(e, Progress) and e.phase == "embedding" for e in events)
         modelled_s = work_seconds(
-            training, rung, training.experiment.recipe, lease.gpu, len(done), embeds, lease.gpu_count
+            training, rung, training.recipe_of(rung.name), lease.gpu, len(done), embeds, lease.gpu_count
         )
     yield Sample(lease, rung, training.model.name if training.model else None, fixed_s, work_s, modelled_s)
 

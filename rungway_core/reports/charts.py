@@ -97,6 +97,23 @@ def epoch_chart(lines: dict[str, list[Curve]], quantity: str, *, scores: bool) -
     return _svg(f"{quantity} by epoch", draw)
 
 
+def learning_chart(more_labels: dict[str, Any], metric: str) -> Markup:
+    rows, scores = zip(*((point["rows"], point["score"]) for point in more_labels["curve"]), strict=True)
+
+    def draw(axes: Axes) -> None:
+        ahead = [rows[-1], more_labels["rows"]], [scores[-1], more_labels["held_out_score"]]
+        axes.plot(*ahead, "o--", color=ACCENT, markerfacecolor="white", label="expected")
+        axes.plot(rows, scores, "o-", color=ACCENT, label="measured")
+        axes.set(xlabel="Training rows", ylabel=f"Held-out {METRIC_NAMES[metric]}")
+        axes.set_xlim(left=0)
+        axes.margins(y=0.15)
+        axes.xaxis.set_major_locator(MaxNLocator(5, integer=True))
+        _score_ticks(axes)
+        _legend(axes)
+
+    return _svg(f"The linear rungs' held-out {METRIC_NAMES[metric]} by training rows", draw)
+
+
 def spend_chart(spend: Spend, run_id: str | None) -> Markup:
     def draw(axes: Axes) -> None:
         first, last = spend.charges[0].when, max(spend.charges[-1].when, spend.now)

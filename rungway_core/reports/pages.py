@@ -23,11 +23,13 @@ from ledger.settings import BudgetSettings
 from rungway_core.errors import ConfigError
 from rungway_core.reports.ladder import read_curves, read_errors
 from rungway_core.reports.money import PARTS, UNRECORDED, Spend, add_up, billed_time, by_target
+from rungway_core.runs.cells import shipped
 from rungway_core.runs.record import Training
 from rungway_core.runs.run import REPORT_FILE, Run, run_ids
-from rungway_core.wording import METRIC_NAMES, duration, printable
+from rungway_core.wording import METRIC_NAMES, duration, printable, span
 from rungway_core.work.base import Results, Work
 from rungway_core.work.kinds import work_of
+from trainer.spec import SHIP
 
 # What a file that was deleted, cut short or edited raises on its way through json and pyarrow.
 UNREADABLE = (OSError, ValueError, KeyError, TypeError)
@@ -65,7 +67,7 @@ class Review:
 
 @dataclass
 class Comparison:
-    """The finished rungs of all runs with the same data and metric. Each carries its `run_id`."""
+    """The finished rungs of all runs with the same data and metric. Each carries its `run_id` and `cells`."""
 
     training: Training
     rungs: list[Results] = field(default_factory=list)
@@ -95,7 +97,8 @@ def _comparisons(reviews: list[Review]) -> list[Comparison]:
     for each in reviews:
         if each.training and each.result and each.recommended:
             group = groups.setdefault((each.training.data_sha256, each.result["metric"]), Comparison(each.training))
-            group.rungs += [{**rung, "run_id": each.run.run_id} for rung in each.result["rungs"] if rung["metrics"]]
+            whose = {"run_id": each.run.run_id, "cells": len(each.training.cells)}
+            group.rungs += [rung | whose for rung in each.result["rungs"] if rung["metrics"]]
             ours, theirs = (
                 one.experiment.data.model_dump(include=SPLIT_SETTINGS) for one in (each.training, group.training)
             )
@@ -105,8 +108,13 @@ def _comparisons(reviews: list[Review]) -> list[Comparison]:
 
 def _training_facts(run: Run, result: Results) -> dict[str, Any]:
     """A file that has gone missing costs its own section, and not the page."""
-    errors, problems = {}, {}
-    for rung in (rung["rung"] for rung in result.get("rungs", []) if rung["metrics"]):
+    errors, problems, evidence = {}, {}, None
+    try:
+        evidence = shipped(run) if result.get("ship") else None
+    except ConfigError as error:
+        problems["evidence"] = str(error)
+    finished = [rung["rung"] for rung in result.get("rungs", []) if rung["metrics"]]
+    for rung in finished + [SHIP] * bool(result.get("ship")):
         try:
             errors[rung] = read_errors(run, rung)
         except UNREADABLE as error:
@@ -116,7 +124,7 @@ def _training_facts(run: Run, result: Results) -> dict[str, Any]:
     except UNREADABLE as error:
         curves, fits, problems["logs"] = {}, {}, f"The training logs cannot be read ({error})."
     lines = {name: {rung: getattr(each, name) for rung, each in curves.items()} for name in ("loss", "validation")}
-    return {"errors": errors, "problems": problems, "fits": fits, "curves": curves, **lines}
+    return {"errors": errors, "problems": problems, "fits": fits, "curves": curves, "evidence": evidence, **lines}
 
 
 def _write(
@@ -167,7 +175,7 @@ def _environment(private_folders: list[Path]) -> Environment:
     )
     environment.filters |= {"local": local, "usd": usd, "duration": _duration, "date": _date, "prose": _prose}
     environment.filters |= {"score": _score, "count": _count, "clip": _clip, "breakable": _breakable}
-    environment.filters["metric"] = METRIC_NAMES.__getitem__
+    environment.filters |= {"metric": METRIC_NAMES.__getitem__, "span": lambda interval: span(interval, " to ")}
     return environment
 
 

@@ -3,14 +3,14 @@
 import json
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from rungway_core.config.settings import DEFAULT_MODEL, DEFAULT_REVISION
 from rungway_core.errors import ConfigError
 from rungway_core.runs.record import Size
 from rungway_core.runs.sentence_model import read_sentence_model
+from trainer.cores import share_cores
 from trainer.data import Text
 from trainer.memory import Footprint
 from trainer.model_folders import revision_of
@@ -18,6 +18,12 @@ from trainer.recipe import Recipe
 from trainer.rungs.table import RUNGS
 from trainer.spec import ModelRef, Pooling, is_encoder_half
 from trainer.tokens import Tokens
+
+if TYPE_CHECKING:
+    from trainer.embedder import Embedder
+
+MODERNBERT = ModelRef("answerdotai/ModernBERT-base", "8949b909ec900327062f0ebf497f51aef5e6f0c8")
+"""Its name alone stands for this revision."""
 
 
 def resolve_model(name: str) -> tuple[ModelRef, dict[str, Any]]:
@@ -31,14 +37,15 @@ def resolve_model(name: str) -> tuple[ModelRef, dict[str, Any]]:
         model = ModelRef(name, revision_of(Path(name)))
     else:
         repository, _, revision = name.partition("@")
-        config = _download_config(repository, revision or (DEFAULT_REVISION if repository == DEFAULT_MODEL else None))
+        pinned = MODERNBERT.revision if repository == MODERNBERT.name else None
+        config = _download_config(repository, revision or pinned)
         model = ModelRef(repository, config.parent.name)  # the cache keeps each commit in a folder of its name
     try:
         settings = json.loads(config.read_bytes())
     except ValueError:
         raise ConfigError(f"model: the config.json of {name} is not valid JSON.") from None
     if settings.get("is_encoder_decoder") and not is_encoder_half(settings.get("architectures")):
-        raise ConfigError(f"model: {name} is an encoder-decoder. Choose an encoder, such as {DEFAULT_MODEL}.")
+        raise ConfigError(f"model: {name} is an encoder-decoder. Choose an encoder, such as {MODERNBERT.name}.")
     if settings.get("quantization_config"):
         raise ConfigError(f"model: {name} is quantised. Choose the model that it was made from.")
     return model, settings
@@ -61,6 +68,7 @@ def _download_config(repository: str, revision: str | None) -> Path:
 
 class Encoder:
     def __init__(self, name: str, rungs: Iterable[str]) -> None:
+        share_cores()
         from trainer import loading  # torch, which most commands never need
 
         self.model, _ = resolve_model(name)
@@ -76,14 +84,40 @@ class Encoder:
         ):
             raise ConfigError(f"model: {self.model.name} has no projections for {adapted[0]}. Leave that rung out.")
 
-    def tokenise(self, texts: list[Text], pooling: Pooling, max_length: int) -> Tokens:
+    @property
+    def auto_class(self) -> str:
+        from trainer.loading import auto_class
+
+        return str(auto_class(self._outline.config).__name__)
+
+    @property
+    def parameters(self) -> int:
+        return int(self._outline.num_parameters())
+
+    @property
+    def block_parameters(self) -> int:
+        named = self._outline.named_parameters()
+        return sum(parameter.numel() for name, parameter in named if any(map(str.isdigit, name.split("."))))
+
+    def longest(self, max_length: int) -> int:
         """The length that the model was made for holds unless the user has chosen one."""
         from trainer.loading import longest_input
 
         wanted = min(max_length, self.own.max_length or max_length) if max_length == Recipe.max_length else max_length
-        tokens = Tokens.of(
-            self.tokenizer, pooling.prepared(texts), longest_input(self._outline, self.tokenizer, wanted)
-        )
+        return longest_input(self._outline, self.tokenizer, wanted)
+
+    def load(self, max_length: int) -> "Embedder":
+        """Downloads its weights, to embed texts on this machine."""
+        from trainer.embedder import Embedder
+
+        source = self.model.name, self.model.hub_revision
+        try:
+            return Embedder(source, self.own.pooling, self.own.dense, self.longest(max_length))
+        except OSError as error:
+            raise ConfigError(f"model: the weights of {self.model.name} cannot be loaded: {error}") from None
+
+    def tokenise(self, texts: list[Text], pooling: Pooling, max_length: int) -> Tokens:
+        tokens = Tokens.of(self.tokenizer, pooling.prepared(texts), self.longest(max_length))
         if tokens.ids.max() >= (known := getattr(self._outline.config, "vocab_size", None) or np.inf):
             raise ConfigError(
                 f"model: the tokenizer of {self.model.name} gives token {tokens.ids.max():,}, and the model has "
@@ -96,10 +130,9 @@ class Encoder:
         layers, lengths = getattr(config, "num_hidden_layers", 12), tokens.lengths
         local = list(getattr(config, "layer_types", None) or []).count("sliding_attention")
         nearby = np.minimum(lengths, 2 * (getattr(config, "sliding_window", None) or 0))
-        counts = {name: parameter.numel() for name, parameter in self._outline.named_parameters()}
         return Size(
-            parameters=sum(counts.values()),
-            block_parameters=sum(count for name, count in counts.items() if any(map(str.isdigit, name.split(".")))),
+            parameters=self.parameters,
+            block_parameters=self.block_parameters,
             layers=layers,
             width=getattr(config, "hidden_size", 768),
             token_bytes=Footprint.of(self._outline).token_bytes,

@@ -1,4 +1,4 @@
-"""What a rung's cells have left in the run's folder."""
+"""What a rung's cells, and the shipped model, have left in the run's folder."""
 
 import json
 from pathlib import Path
@@ -8,7 +8,14 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from rungway_core.runs.run import Run
-from trainer.spec import METRICS_FILE, RECORD_FILE, Cell, cell_folder
+from trainer.spec import METRICS_FILE, RECORD_FILE, SHIP, Cell, cell_folder
+
+EVIDENCE_FILE, PREDICTIONS_FILE = "evidence.json", "predictions.parquet"
+
+
+def shipped(run: Run) -> dict[str, Any] | None:
+    """Gives the evidence for the run's shipped model, if it has one."""
+    return run.read_json(f"{SHIP}/{EVIDENCE_FILE}") if (run.outputs(SHIP) / EVIDENCE_FILE).exists() else None
 
 
 def cells_without(run: Run, rung: str, mark: str) -> list[Cell]:
@@ -26,7 +33,11 @@ def cell_records(run: Run, rung: str) -> dict[Path, dict[str, Any]]:
     return {folder: json.loads((folder / RECORD_FILE).read_bytes()) for folder in folders}
 
 
-def final_predictions(run: Run, rung: str, split: str, columns: list[str] | None = None) -> Any:
-    """Pools the cells in one table, so a row appears once for each cell that scored it."""
-    paths = (folder / record["predictions"] for folder, record in cell_records(run, rung).items())
+def final_predictions(
+    run: Run, rung: str, split: str, columns: list[str] | None = None, cells: int | None = None
+) -> Any:
+    """Pools the cells, or the first `cells`, so a row appears once for each that scored it. `rung` may be SHIP."""
+    if rung == SHIP:
+        return pq.read_table(run.outputs(SHIP) / PREDICTIONS_FILE, columns=columns)
+    paths = [folder / record["predictions"] for folder, record in cell_records(run, rung).items()][:cells]
     return pa.concat_tables(pq.read_table(path, columns=columns, filters=[("split", "==", split)]) for path in paths)

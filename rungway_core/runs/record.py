@@ -11,7 +11,8 @@ from providers.settings import Positive
 from rungway_core.config.settings import MOST_MACHINES, Experiment, Section, SteppedRungName
 from rungway_core.wording import in_turn
 from trainer.memory import Footprint
-from trainer.rungs.table import STEPPED
+from trainer.recipe import AskedRecipe, Recipe
+from trainer.rungs.table import RUNGS, STEPPED
 from trainer.spec import Cell, ModelRef, Pooling
 
 if TYPE_CHECKING:
@@ -42,6 +43,31 @@ class Size(BaseModel):
         return Footprint(self.parameters, self.token_bytes or 44 * self.width * self.layers)
 
 
+class Tried(BaseModel):
+    """An encoder that was compared with others, or passed over."""
+
+    name: str
+    revision: str | None = None
+    passed_over: str | None = None
+    score: float | None = None
+    """Its probe's cross-validated metric."""
+    gain: float | None = None
+    """Over the winner, on the same rows."""
+    interval: list[float] | None = None
+    """Of the gain."""
+    latency_ms: float | None = None
+
+
+class Trial(BaseModel):
+    """How the run's encoder was chosen."""
+
+    rows: int
+    encoders: list[Tried]
+    winner: ModelRef
+    second: ModelRef | None = None
+    """One that adds to the winner, so that the shipped model may keep both."""
+
+
 class Training(BaseModel):
     """An experiment with its data read and its model resolved."""
 
@@ -61,6 +87,12 @@ class Training(BaseModel):
     notes: list[str]
     inputs: Inputs | None = None
     """A run of an earlier release has none, and only its `text_column`."""
+    trial: Trial | None = None
+
+    def recipe_of(self, rung: str, asked: AskedRecipe | None = None) -> Recipe:
+        """`asked` is a sweep's trial, in place of the experiment's own recipe."""
+        train_rows = round(self.rows * self.train_share)
+        return (asked or self.experiment.recipe).fitted(train_rows, RUNGS[rung].learning_rate)
 
     @property
     def paired(self) -> bool:

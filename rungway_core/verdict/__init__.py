@@ -1,1 +1,1 @@
-"""A ladder's scores, their intervals, and the rung to recommend."""
+"""A ladder's scores and their intervals; what to ship, the rung that is enough, and where the next dollar goes."""

@@ -27,29 +27,37 @@ class Predictions:
 class Score:
     value: float
     resampled: NDArray[np.float64]
+    rows: int
+    least: float = 0
 
     @property
     def interval(self) -> list[float]:
-        return [float(bound) for bound in np.percentile(self.resampled, [2.5, 97.5])]
+        """Resampling cannot draw an error that the rows lack, so it is at least as wide as they could hide."""
+        low, high = map(float, np.percentile(self.resampled, [2.5, 97.5]))
+        if high - low < (unseen := 1 - 0.025 ** (1 / self.rows)):
+            return [max(min(low, self.value - unseen), self.least), min(max(high, self.value + unseen), 1)]
+        return [low, high]
 
     def __sub__(self, other: "Score") -> "Score":
-        return Score(self.value - other.value, self.resampled - other.resampled)
+        return Score(self.value - other.value, self.resampled - other.resampled, self.rows, least=-1)
 
 
-def bootstrap(rungs: dict[str, Predictions], classes: int) -> dict[str, dict[str, Score]]:
+def bootstrap(rungs: dict[str, Predictions], classes: int, resamples: int = RESAMPLES) -> dict[str, dict[str, Score]]:
     """Each metric of each rung. Rows are drawn with all their predictions: more seeds are not more data."""
     rows = np.unique(np.concatenate([each.rows for each in rungs.values()]))
     tallies = {rung: _tallies(each, rows, classes) for rung, each in rungs.items()}
     rng = np.random.default_rng(0)
     parts = {rung: [_metrics(np.ones((1, len(rows))), *tally)] for rung, tally in tallies.items()}
     at_once = max(1, CELLS_AT_ONCE // len(rows))
-    for start in range(0, RESAMPLES, at_once):
-        draws = rng.integers(len(rows), size=(min(at_once, RESAMPLES - start), len(rows)))
+    for start in range(0, resamples, at_once):
+        draws = rng.integers(len(rows), size=(min(at_once, resamples - start), len(rows)))
         weights = np.stack([np.bincount(draw, minlength=len(rows)) for draw in draws]).astype(float)
         for rung, tally in tallies.items():
             parts[rung].append(_metrics(weights, *tally))
     return {
-        rung: {name: Score(float(row[0]), row[1:]) for name, row in zip(METRICS, np.hstack(each), strict=True)}
+        rung: {
+            name: Score(float(row[0]), row[1:], len(rows)) for name, row in zip(METRICS, np.hstack(each), strict=True)
+        }
         for rung, each in parts.items()
     }
 

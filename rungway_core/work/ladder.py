@@ -1,4 +1,4 @@
-"""A ladder: one job for the trainer for each rung, and a verdict."""
+"""A ladder: one job for the trainer for each rung, the model to ship, and a verdict."""
 
 from collections.abc import Callable
 from contextlib import suppress
@@ -15,13 +15,13 @@ from rungway_core.events import Table
 from rungway_core.planning.estimates import Estimate, estimate
 from rungway_core.runs.cells import cells_without, finished_rungs
 from rungway_core.runs.run import DATA_FOLDER, REPORT_FILE, RESULT_FILE, Run
-from rungway_core.runs.training_data import draft_training
-from rungway_core.verdict.recommendation import summarise
-from rungway_core.wording import METRIC_NAMES, duration, short
+from rungway_core.verdict.summary import summarise
+from rungway_core.wording import METRIC_NAMES, duration, short, span
 from rungway_core.work.base import Results, Target, Work
 from rungway_core.work.trainer_job import judge_trainer, spec_for, trainer_job
+from rungway_core.work.training_data import draft_training
 from trainer.rungs.table import RUNGS, Rung
-from trainer.spec import EMBEDDINGS_FILE, HEADS_FOLDER, METRICS_FILE, RECORD_FILE, SPEC_FILE, Cell
+from trainer.spec import EMBEDDINGS_FILE, HEADS_FOLDER, METRICS_FILE, RECORD_FILE, SHIP, SPEC_FILE, Cell
 
 NO_VERDICT = "No rung finished."
 
@@ -56,7 +56,7 @@ class RungTarget(Target):
         training = self.run.training
         first_with_encoder = next((rung for rung in training.experiment.rungs if not RUNGS[rung].local), None)
         embeds = self.name == first_with_encoder and len(self._heads()) < len(training.cells)
-        recipe = training.experiment.recipe
+        recipe = training.recipe_of(self.name)
         return estimate(training, self.rung, recipe, offer, self.history, len(self._untrained()), embeds)
 
     def _untrained(self) -> list[Cell]:
@@ -86,6 +86,11 @@ class LadderWork(Work):
         targets = (RungTarget(self.run, rung) for rung in self.run.training.experiment.rungs)
         return [target for target in targets if target.unfinished()]
 
+    def ship(self) -> None:
+        from rungway_core.shipping.build import build_ship  # scikit-learn, which a command's run never needs
+
+        build_ship(self.run)
+
     def conclude(self) -> None:
         summary = summarise(self.run, self.failed_rung, self.reason_to_stop)
         self.run.write_json(RESULT_FILE, {**summary, "report": REPORT_FILE}, indent=2)
@@ -96,28 +101,32 @@ class LadderWork(Work):
 
     def results(self) -> Results:
         if (results := self.stored_results("report")) is None:
-            return super().results() | {"recommended": None, "report": None, "rungs": []}
-        for rung in results["rungs"]:
-            rung["model_dir"] = rung["model_dir"] and self.run.path / rung["model_dir"]
+            return super().results() | {"recommended": None, "ship": None, "report": None, "rungs": []}
+        for model in filter(None, [*results["rungs"], results.setdefault("ship", None)]):
+            model["model_dir"] = model["model_dir"] and self.run.path / model["model_dir"]
         return results
 
     def table(self, results: Results) -> Table | None:
         if not results["recommended"]:
             return None
-        metric, best = results["metric"], [rung["rung"] for rung in results["rungs"]].index(results["recommended"])
+        metric, models, cells = results["metric"], list(results["rungs"]), len(self.run.training.cells)
+        best = [rung["rung"] for rung in models].index(results["recommended"])
+        # A score that is pooled over cells belongs to a recipe and to no model, so the two get no common column.
+        if results["ship"] and cells == 1:
+            best, models = len(models), [*models, results["ship"] | {"rung": SHIP, "seconds": 0}]
         # Multi-label data is scored both over its labels and over all their decisions.
         beside = [name for name in ("macro_f1", "micro_f1") if name != metric] * self.run.training.objective.multi_label
         names = [f"Test {METRIC_NAMES[metric]} (95%)", *(METRIC_NAMES[name].replace("m", "M", 1) for name in beside)]
-        rows = [["Rung", *names, "Gain (95%)", "Time", "Cost"]]
-        for rung in results["rungs"]:
-            quality, gain = [rung["status"], *[""] * len(beside)], ""
-            if scores := rung["metrics"]:
-                own = "{:.3f} ({:.3f}-{:.3f})".format(scores[metric], *rung["intervals"][metric])
+        rows = [["Rung" if cells == 1 else f"Rung, over {cells} cells", *names, "Gain (95%)", "Time", "Cost"]]
+        for model in models:
+            quality, gain = [model.get("status", ""), *[""] * len(beside)], ""
+            if scores := model["metrics"]:
+                own = f"{scores[metric]:.3f} ({span(model['intervals'][metric])})"
                 quality = [own, *(f"{scores[name]:.3f}" for name in beside)]
-            if rung["gain"]:
-                gain = "{:+.3f} ({:+.3f},{:+.3f})".format(rung["gain"]["value"], *rung["gain"]["interval"])
-            spent = [duration(rung["seconds"]), usd(rung["cost_usd"])] if rung["seconds"] else ["", ""]
-            rows.append([rung["rung"], *quality, gain, *spent])
+            if model["gain"]:
+                gain = "{:+.3f} ({:+.3f},{:+.3f})".format(model["gain"]["value"], *model["gain"]["interval"])
+            spent = [duration(model["seconds"]), usd(model["cost_usd"])] if model["seconds"] else ["", ""]
+            rows.append([model["rung"], *quality, gain, *spent])
         amounts = len(rows[0]) - 2, len(rows[0]) - 1
         return Table(subject="results", rows=rows, headline=results["verdict"], number_columns=amounts, best_row=best)
 
@@ -125,15 +134,16 @@ class LadderWork(Work):
         if not results["recommended"]:
             return []
         stopped = [f"The ladder stopped early: {reason}"] if (reason := results["rungs"][-1]["reason"]) else []
-        model = self.run.outputs(results["recommended"]) / "model"
-        return [*stopped, f"Model   {short(model)}", f"Report  {short(results['report'])}"]
+        model = self.run.outputs(SHIP if results["ship"] else f"{results['recommended']}/model")
+        return ["", *stopped, f"Model   {short(model)}", f"Report  {short(results['report'])}"]
 
     def review(self, charges: list[Charge]) -> Results:
         """The stored result knows why a rung did not finish, so it stands until more has been trained."""
         done = finished_rungs(self.run)
         with suppress(ConfigError, KeyError, TypeError):
             stored = self.run.read_json(RESULT_FILE)
-            if [rung["rung"] for rung in stored["rungs"] if rung["metrics"]] == done:
+            has_ship = bool(stored.get("ship")) == self.run.outputs(SHIP).exists()
+            if has_ship and [rung["rung"] for rung in stored["rungs"] if rung["metrics"]] == done:
                 rungs = [rung | {"cost_usd": float(total(charges, target=rung["rung"]))} for rung in stored["rungs"]]
                 return stored | {"rungs": rungs, "verdict": stored["verdict"] or NO_VERDICT}
         endings = {lease.target: lease.outcome for lease in self.run.leases() if lease.target not in done}

@@ -9,6 +9,7 @@ from ledger.leases import Lease
 from ledger.money import usd
 from providers.job import Job
 from providers.protocol import Offer
+from rungway_core.config.paths import AUTO
 from rungway_core.config.settings import SMOKE
 from rungway_core.config.validation import validated
 from rungway_core.errors import ConfigError, JobError
@@ -16,10 +17,11 @@ from rungway_core.events import Table
 from rungway_core.runs.base_model import resolve_model
 from rungway_core.runs.record import Smoke
 from rungway_core.runs.run import Run, readable_runs
-from rungway_core.runs.training_data import draft_training
 from rungway_core.wording import duration
 from rungway_core.work.base import Results, Target, Work
 from rungway_core.work.trainer_job import judge_trainer, spec_for, trainer_job
+from rungway_core.work.training_data import draft_training
+from trainer.recipe import Recipe
 from trainer.rungs.table import STEPPED
 from trainer.spec import SMOKE_FILE, SPEC_FILE
 
@@ -36,8 +38,9 @@ class SmokeWork(Work, Target):
 
     @classmethod
     def draft(cls, run: Run, **asked: Any) -> Self:
-        smoke, (model, about) = validated(Smoke, asked), resolve_model(run.config.model)
-        if any(name.endswith(CAUSAL) for name in about.get("architectures") or []):  # it needs no data
+        smoke, name = validated(Smoke, asked), run.config.model
+        model, about = resolve_model(name) if isinstance(name, str) and name != AUTO else (None, {})
+        if model and any(kind.endswith(CAUSAL) for kind in about.get("architectures") or []):  # it needs no data
             positions = about.get("max_position_embeddings") or about.get("n_positions") or smoke.sequence_length
             if smoke.sequence_length > positions:
                 raise ConfigError(f"{model.name} takes at most {positions:,} tokens, not {smoke.sequence_length:,}.")
@@ -59,7 +62,8 @@ class SmokeWork(Work, Target):
         return [] if _measured(self.run) else [SMOKE]
 
     def job(self, offer: Offer, earlier: list[Lease]) -> Job:
-        smoke, causal, rate = self._smoke, self._smoke.language_model, self.run.config.recipe.learning_rate
+        smoke, causal = self._smoke, self._smoke.language_model
+        rate = self.run.config.recipe.learning_rate or Recipe.learning_rate
         asked = smoke.model_dump(include={"steps", "batch", "sequence_length"})
         asked |= {"causal": bool(causal), "model": causal and asdict(causal), "learning_rate": rate}
         specs, model = {} if causal else {SPEC_FILE: spec_for(self.run, smoke.rung)}, causal or self.run.training.model

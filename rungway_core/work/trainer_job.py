@@ -42,7 +42,7 @@ def spec_for(run: Run, rung: str, **changes: Any) -> TrainSpec:
         labels=training.labels,
         text_column=training.text_column,
         model=None if RUNGS[rung].local else training.model,
-        recipe=training.experiment.recipe,
+        recipe=training.recipe_of(rung),
         batch_table={},
         pooling=training.pooling,
         inputs=asdict(training.inputs) if training.inputs else None,

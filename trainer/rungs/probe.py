@@ -13,7 +13,7 @@ from safetensors.numpy import save_file
 from trainer.card import encoder_usage
 from trainer.context import JobContext, whole
 from trainer.corpus import Corpus
-from trainer.data import CellRows, Indices, Matrix, Trained
+from trainer.data import CellRows, Fitted, Indices, Matrix, Trained
 from trainer.inference import load_encoder_model
 from trainer.job import neural_trainer
 from trainer.linear import Head
@@ -42,6 +42,30 @@ class Embeddings:
             return cls(file.get_tensor("vectors"), about["seconds"], about["details"])
 
 
+def _features(corpus: Corpus, vectors: Matrix, rows: Indices) -> Matrix:
+    return compared(vectors[np.r_[rows, rows + len(corpus.targets)]]) if corpus.paired else vectors[rows]
+
+
+def _fit_head(corpus: Corpus, vectors: Matrix, recipe: Recipe, rows: Indices) -> tuple[Head, dict[str, Any]]:
+    """Fits on standardised features, so that one `c` suits every encoder, and folds the scaling into the head."""
+    features = _features(corpus, vectors, rows)
+    mean, spread = features.mean(axis=0), features.std(axis=0)
+    # Some encoders have dimensions that never move; dividing by their spread would amplify rounding noise.
+    scale = np.maximum(spread, 0.5 * spread.mean() + 1e-12) * np.float32(np.sqrt(features.shape[1]))
+    if corpus.paired:  # the cosine says more than any other column, so it weighs as much as all of them
+        scale[-1] /= np.sqrt(features.shape[1])
+    standard = (features - mean) / scale
+    head, log = corpus.objective.fit(standard, corpus.targets[rows], recipe.probe_c, recipe.class_weights)
+    return Head(weight := (head.weight / scale).astype(np.float32), head.bias - weight @ mean), log
+
+
+def fit(corpus: Corpus, vectors: Matrix, recipe: Recipe, rows: Indices) -> Fitted:
+    head, log = _fit_head(corpus, vectors, recipe, rows)
+    return Fitted(
+        lambda others: corpus.objective.probabilities(head, _features(corpus, vectors, others)), head.save, log
+    )
+
+
 @dataclass(frozen=True)
 class Probe:
     embeddings: Embeddings
@@ -49,22 +73,9 @@ class Probe:
     recipe: Recipe
     outputs: Path
 
-    def features(self, rows: Indices) -> Matrix:
-        vectors = self.embeddings.vectors
-        return compared(vectors[np.r_[rows, rows + len(self.corpus.targets)]]) if self.corpus.paired else vectors[rows]
-
     def fit(self, rows: CellRows) -> tuple[Head, dict[str, Any]]:
-        """Fits on standardised features, so that one `c` suits every encoder, and folds the scaling into the head."""
-        features, corpus, recipe = self.features(rows.train), self.corpus, self.recipe
-        mean, spread = features.mean(axis=0), features.std(axis=0)
-        # Some encoders have dimensions that never move; dividing by their spread would amplify rounding noise.
-        scale = np.maximum(spread, 0.5 * spread.mean() + 1e-12) * np.float32(np.sqrt(features.shape[1]))
-        if corpus.paired:  # the cosine says more than any other column, so it weighs as much as all of them
-            scale[-1] /= np.sqrt(features.shape[1])
-        standard, targets = (features - mean) / scale, corpus.targets[rows.train]
-        head, log = corpus.objective.fit(standard, targets, recipe.probe_c, recipe.class_weights)
-        head = Head(weight := (head.weight / scale).astype(np.float32), head.bias - weight @ mean)
-        if not corpus.paired:  # for the rungs above to start from; they read a pair in another way
+        head, log = _fit_head(self.corpus, self.embeddings.vectors, self.recipe, rows.train)
+        if not self.corpus.paired:  # for the rungs above to start from; they read a pair in another way
             with whole(self.outputs / HEADS_FOLDER / f"{rows.cell.name}.safetensors") as partial:
                 head.save(partial.parent, partial.name)
         return head, log
@@ -73,7 +84,8 @@ class Probe:
         started = time.perf_counter()
         head, log = self.fit(rows)
         seconds = time.perf_counter() - started + self.embeddings.seconds * len(rows.train) / len(self.corpus.targets)
-        probabilities = self.corpus.objective.probabilities(head, self.features(rows.scored))
+        features = _features(self.corpus, self.embeddings.vectors, rows.scored)
+        probabilities = self.corpus.objective.probabilities(head, features)
         return Trained([probabilities], [log], len(rows.train), seconds, head.save, dict(self.embeddings.details))
 
 

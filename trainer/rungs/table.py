@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, Protocol, cast
 if TYPE_CHECKING:
     from trainer.context import JobContext
     from trainer.corpus import Corpus
-    from trainer.data import Predictor, Trainer
+    from trainer.data import Fitted, Indices, Matrix, Predictor, Trainer
     from trainer.recipe import Recipe
     from trainer.spec import TrainSpec
 
@@ -26,6 +26,9 @@ class RungModule(Protocol):
 
     def usage(self, record: dict[str, Any]) -> tuple[str, str]:
         """Gives the packages and the code that load the model without Rungway, for its card."""
+
+    def fit(self, corpus: Corpus, vectors: Matrix | None, recipe: Recipe, rows: Indices) -> Fitted:
+        """Only a rung with a `regulariser` needs this. `vectors` are the texts' embeddings, if it has an encoder."""
 
     def adapt(self, encoder: Any, recipe: Recipe) -> Any:
         """Gives the encoder whose unfrozen weights are trained. Only a rung that takes steps needs this and `save`."""
@@ -53,6 +56,10 @@ class Rung:
     """The work of one step, counted in forward passes. A rung with none is fitted in one go."""
     tunes_encoder: bool = False
     """It updates every weight, which is dear enough for `before_full_ft` to guard it."""
+    learning_rate: float | None = None
+    """Its default, where the recipe's own does not suit it."""
+    regulariser: str | None = None
+    """The setting that cross-validation chooses. A rung that has one is cheap enough to be refitted for shipping."""
 
     @property
     def module(self) -> RungModule:
@@ -68,15 +75,15 @@ STEPPING = (*ENCODING, "epochs", "learning_rate", "warmup_", "weight_decay", "ma
 CHEAPEST_FIRST = [
     Rung(
         "classical-floor", "tfidf", "TF-IDF features and logistic regression.",
-        ("class_weights", "tfidf_"), local=True, seconds_a_character=2e-6,
+        ("class_weights", "tfidf_"), local=True, seconds_a_character=2e-6, regulariser="tfidf_c",
     ),
     Rung(
         "frozen-probe", "probe", "A linear layer over the pooled embedding of `{name}`, which is unchanged.",
-        ENCODING, cap_usd=40, weight_copies=1,
+        ENCODING, cap_usd=40, weight_copies=1, regulariser="probe_c",
     ),
     Rung(
         "lora", "lora", "LoRA adapters on `{name}`, and a linear layer over its pooled embedding.",
-        (*STEPPING, "lora_"), cap_usd=60, weight_copies=2, passes=2.9,
+        (*STEPPING, "lora_"), cap_usd=60, weight_copies=2, passes=2.9, learning_rate=1e-3,
     ),
     Rung(
         "full-ft", "full", "`{name}` with all weights fine-tuned, and a linear layer over its pooled embedding.",
@@ -86,3 +93,5 @@ CHEAPEST_FIRST = [
 RUNGS = {rung.name: rung for rung in CHEAPEST_FIRST}
 STEPPED = [rung.name for rung in CHEAPEST_FIRST if rung.passes]
 """The rungs that take steps. Smoke runs and sweeps use the first unless they are told otherwise."""
+PROBE = next(rung for rung in CHEAPEST_FIRST if rung.only_embeds)
+"""The rung that encoders are compared on."""

@@ -16,11 +16,12 @@ from sklearn.feature_extraction.text import TfidfVectorizer
 from trainer.card import deciding_code, example_code
 from trainer.context import JobContext
 from trainer.corpus import Corpus
-from trainer.data import CellRows, Predictor, Text, Trained
+from trainer.data import CellRows, Fitted, Indices, Matrix, Predictor, Text, Trained
 from trainer.errors import SetupError
 from trainer.linear import Head
 from trainer.objectives import objective_of
 from trainer.pairs import COMPARING_CODE, apart, compared, is_paired
+from trainer.recipe import Recipe
 from trainer.spec import FORMAT_VERSION, TrainSpec
 
 FEATURES_FILE = "tfidf.json"
@@ -91,21 +92,30 @@ class Features:
         head.save(folder)
 
 
+def fit(corpus: Corpus, vectors: Matrix | None, recipe: Recipe, rows: Indices) -> Fitted:
+    features, objective = Features([], corpus.paired), corpus.objective
+    own = features.fit(corpus.texts_of(rows), recipe.tfidf_features)
+    c = recipe.tfidf_c * (MULTI_LABEL_C if objective.multi_label else 1)
+    head, log = objective.fit(own, corpus.targets[rows], c, recipe.class_weights)
+    return Fitted(
+        lambda others: objective.probabilities(head, features.of(corpus.texts_of(others))),
+        partial(features.save, head),
+        log | {"features": own.shape[1]},
+    )
+
+
 class TfidfTrainer:
     def __init__(self, spec: TrainSpec, corpus: Corpus, context: JobContext) -> None:
         self.recipe, self.corpus, self.context = spec.recipe, corpus, context
 
     def train(self, rows: CellRows) -> Trained:
-        started, recipe, corpus = time.perf_counter(), self.recipe, self.corpus
+        started = time.perf_counter()
         self.context.emit("phase", phase="fitting")
-        features = Features([], corpus.paired)
-        vectors = features.fit(corpus.texts_of(rows.train), recipe.tfidf_features)
-        c = recipe.tfidf_c * (MULTI_LABEL_C if corpus.objective.multi_label else 1)
-        head, log = corpus.objective.fit(vectors, corpus.targets[rows.train], c, recipe.class_weights)
+        fitted = fit(self.corpus, None, self.recipe, rows.train)
         seconds = time.perf_counter() - started
-        probabilities = corpus.objective.probabilities(head, features.of(corpus.texts_of(rows.scored)))
-        details = {"device": "CPU", "precision": "fp32", "features": head.weight.shape[1]}
-        return Trained([probabilities], [log], len(rows.train), seconds, partial(features.save, head), details)
+        details = {"device": "CPU", "precision": "fp32", "features": fitted.log.pop("features")}
+        probabilities = fitted.probabilities(rows.scored)
+        return Trained([probabilities], [fitted.log], len(rows.train), seconds, fitted.save, details)
 
 
 trainer = TfidfTrainer
@@ -114,6 +124,7 @@ trainer = TfidfTrainer
 def load(folder: Path, about: dict[str, Any]) -> Predictor:
     """A model keeps the features that it was trained with, whatever a new one would get."""
     features, head, objective = Features([], is_paired(about)), Head.load(folder), objective_of(about)
+    head = Head(np.asfortranarray(head.weight), head.bias)  # or SciPy would copy the weights for each call
     for part in json.loads((folder / FEATURES_FILE).read_bytes())["vectorizers"]:
         settings = {name: part[name] for name in SETTINGS if name in part}
         features.vectorizers.append(_vectorizer(**settings, vocabulary=part["vocabulary"]))

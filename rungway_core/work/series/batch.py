@@ -132,8 +132,9 @@ class BatchTarget(Target):
         return [unit for unit in self._batch.units if unit not in back and unit in self._values]
 
     def _spec(self, unit: str) -> TrainSpec:
-        experiment = self.run.training.experiment
-        return spec_for(self.run, experiment.rungs[0], recipe=recipe_for(experiment.recipe, self._values[unit]))
+        training = self.run.training
+        [rung], asked = training.experiment.rungs, recipe_for(training.experiment.recipe, self._values[unit])
+        return spec_for(self.run, rung, recipe=training.recipe_of(rung, asked))
 
     def _checkpoints(self, units: set[str]) -> Files:
         """Each unit's latest, from whichever batch it was in before."""

@@ -17,13 +17,13 @@ from rungway_core.errors import ConfigError
 from rungway_core.events import Table, inform, warn
 from rungway_core.runs.record import Series
 from rungway_core.runs.run import RESULT_FILE, Run, readable_runs
-from rungway_core.runs.training_data import draft_training
 from rungway_core.wording import METRIC_NAMES, duration, short
 from rungway_core.work.base import Results, Work
 from rungway_core.work.command import draft_command
 from rungway_core.work.series.batch import Undealt
 from rungway_core.work.series.store import LOGS_FOLDER, OUTPUTS_FOLDER, Store, UnitResult
 from rungway_core.work.series.units import Units, digest, is_range, items_of, names_in, recipe_for, trials_of
+from rungway_core.work.training_data import draft_training
 from trainer.rungs.table import RUNGS
 from trainer.spec import METRICS_FILE, cell_folder
 

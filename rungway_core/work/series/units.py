@@ -18,7 +18,7 @@ from intake.reading import open_source
 from intake.table import ReadOptions, as_text
 from rungway_core.config.settings import Sweep
 from rungway_core.errors import ConfigError
-from trainer.recipe import Recipe
+from trainer.recipe import AskedRecipe
 
 MOST_ITEMS = 1_000_000
 PLACEHOLDER = re.compile(r"\{([^{}]+)\}")
@@ -55,11 +55,11 @@ def trials_of(sweep: Sweep) -> Units:
     return {f"trial-{digest(trial)[:8]}": trial for trial in trials}
 
 
-def recipe_for(base: Recipe, values: Values) -> Recipe:
+def recipe_for(base: AskedRecipe, values: Values) -> AskedRecipe:
     if unknown := [name for name in values if name not in asdict(base)]:
         raise ConfigError(f"sweep: {unknown[0]} is not a recipe setting. They are {', '.join(asdict(base))}.")
     try:
-        return TypeAdapter(Recipe).validate_python(asdict(base) | values)
+        return TypeAdapter(AskedRecipe).validate_python(asdict(base) | values)
     except ValidationError as error:
         problem = error.errors()[0]
         cause = problem["msg"].removeprefix("Value error, ").partition(", unable to")[0]

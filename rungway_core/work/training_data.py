@@ -13,12 +13,13 @@ from intake.dataset import Dataset, load_dataset
 from intake.split_notes import split_notes
 from intake.splits import Split, make_splits
 from intake.writing import replacing
+from rungway_core.config.paths import AUTO
 from rungway_core.config.settings import Experiment
 from rungway_core.errors import ConfigError
 from rungway_core.events import inform, warn
 from rungway_core.runs.base_model import Encoder
 from rungway_core.runs.earlier import earlier_run
-from rungway_core.runs.record import Training
+from rungway_core.runs.record import Training, Trial
 from rungway_core.runs.run import DATA_FOLDER, Run
 from rungway_core.wording import in_turn, short
 from trainer.data import Text
@@ -39,9 +40,10 @@ def draft_training(run: Run, experiment: Experiment, other_lengths: Iterable[int
     )
     model, size, pooling, notes = None, None, Pooling(), dataset.notes + split_notes(dataset, splits, earlier)
     run.before_saving.append(partial(_save_rows, run, dataset, splits))
-    own_ways = ""
+    own_ways, trial = "", None
     if not all(RUNGS[rung].local for rung in experiment.rungs):
-        encoder, length = Encoder(experiment.model, experiment.rungs), experiment.recipe.max_length
+        name, trial = encoder_for(run, experiment, dataset, splits)
+        encoder, length = Encoder(name, experiment.rungs), experiment.recipe.max_length
         model, pooling, own_ways = encoder.model, encoder.own.pooling, encoder.own.describe()
         tokens = encoder.tokenise(texts, pooling, length)
         size = encoder.size(tokens)
@@ -66,9 +68,26 @@ def draft_training(run: Run, experiment: Experiment, other_lengths: Iterable[int
         size=size,
         pooling=pooling,
         notes=notes,
+        trial=trial,
     )
     run.define(training=training)
     _describe(training, splits[0], own_ways)
+
+
+def encoder_for(run: Run, experiment: Experiment, dataset: Dataset, splits: list[Split]) -> tuple[str, Trial | None]:
+    """The one that is named, or else the winner of a trial. The test rows of the model that is kept play no part."""
+    if isinstance(experiment.model, str) and experiment.model != AUTO:
+        return experiment.model, None
+    from rungway_core.shipping.trial import choose_encoder  # scikit-learn and torch
+    from trainer.device import find_device
+
+    train, passes = splits[0].train, 0.0
+    if all(entry["provider"] == "local" for entry in run.config.compute) and find_device().is_cpu:
+        epochs = experiment.recipe.fitted(len(train), None).epochs
+        trained = sum(RUNGS[rung].passes for rung in experiment.rungs) * len(train) / len(dataset.rows)
+        passes = 1 + len(splits) * epochs * trained
+    trial = choose_encoder(run, dataset, [*train, *splits[0].validation], passes)
+    return trial.winner.address, trial
 
 
 def _describe(training: Training, first: Split, own_ways: str) -> None:

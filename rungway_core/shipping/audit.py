@@ -1,0 +1,79 @@
+"""Lists a dataset's likely label errors. Every row is judged by linear rungs that have not seen it."""
+
+from pathlib import Path
+
+import numpy as np
+
+from intake.dataset import Dataset, load_dataset
+from intake.errors import DataError
+from intake.files import split_part, write_table, writer_for
+from intake.labels import separator_for
+from intake.table import Several, Table
+from rungway_core.config.paths import AUTO
+from rungway_core.errors import ConfigError
+from rungway_core.events import inform, warn
+from rungway_core.runs.base_model import Encoder
+from rungway_core.runs.run import Run
+from rungway_core.shipping.choice import Candidate, Part
+from rungway_core.shipping.learners import Learner
+from rungway_core.shipping.pool import Pool
+from rungway_core.shipping.serving import embed_rows
+from rungway_core.shipping.suspects import Suspect, find_suspects, likely_wrong
+from rungway_core.shipping.trial import choose_encoder
+from rungway_core.wording import short
+from trainer.rungs.table import RUNGS
+
+AUDIT_PASSES = 12
+"""An audit embeds the texts once. Counted so, `auto` passes over an encoder that needs more than five minutes."""
+
+
+def audit_labels(run: Run, out: Path) -> dict[str, int]:
+    """Takes a run's configuration only: nothing is rented, and no run is saved."""
+    config, writer = run.config, writer_for(out)
+    if out.exists() and any(
+        file.exists() and out.samefile(file) for file, _ in (split_part(Path(name)) for name in config.data.files)
+    ):
+        raise DataError(f"{out}: --out would overwrite the data. Choose another name.")
+    linear = [rung for rung in RUNGS.values() if rung.regulariser]
+    if not (rungs := [rung for rung in linear if rung.name in config.rungs]):
+        raise ConfigError(
+            f"An audit needs a linear rung. Add {' or '.join(rung.name for rung in linear)} to the rungs."
+        )
+    dataset = load_dataset(config.data)
+    for message in dataset.notes:
+        warn(message)
+    labels, rows = sorted({label for row in dataset.rows for label in row.labels}), range(len(dataset.rows))
+    pool = Pool.of(dataset, labels, rows, label_names=config.label_names, hold_out_all=True)
+    if not pool.folds:
+        raise DataError(f"{dataset.source}: there are too few texts or labels to judge some rows by the others.")
+    parts = []
+    for rung in rungs:
+        vectors = None
+        if not rung.local:
+            name = config.model
+            if not isinstance(name, str) or name == AUTO:
+                name = choose_encoder(run, dataset, list(rows), AUDIT_PASSES).winner.address
+            inform(f"Embedding {len(rows):,} rows with {short(name.partition('@')[0])}")
+            embed = Encoder(name, ()).load(config.recipe.max_length)
+            vectors = embed_rows(embed, pool.corpus, np.r_[pool.rows, pool.names])
+        inform(f"Cross-validating {rung.name}")
+        (learner := Learner(rung, pool, config.recipe, vectors)).tune()
+        parts.append(Part(rung.name, pool.held_out, learner.held_out()))
+    judge = Candidate(pool.corpus, parts)
+    table = _table(dataset, labels, suspects := find_suspects(judge))
+    writer.plan(table)
+    for message in write_table(writer, table.columns, [table], out):
+        warn(message)
+    return {"rows": len(judge.rows), "suspects": len(suspects), "likely_wrong": likely_wrong(judge)}
+
+
+def _table(dataset: Dataset, labels: list[str], suspects: list[Suspect]) -> Table:
+    separator = separator_for(labels)
+    columns, rows = ["text", *["pair"] * (dataset.inputs.pair_column is not None)], list[list[object]]()
+    for each in suspects:
+        row = dataset.rows[each.row]
+        answers = [Several(own, separator) if dataset.multi_label else own for own in (row.label, each.suggested)]
+        rows.append([*(getattr(row, name) for name in columns), *answers, round(each.doubt, 4), short(row.origin)])
+    return Table(
+        "The audit", [*columns, "label", "suggested", "doubt", "origin"], rows, list(range(1, len(rows) + 1)), "row"
+    )

@@ -1,0 +1,46 @@
+"""The learning curve of the linear rungs, and what it promises for twice the rows."""
+
+from collections.abc import Sequence
+from itertools import product
+from typing import Any
+
+import numpy as np
+
+from intake.strata import carve
+from rungway_core.shipping.choice import Candidate, Part
+from rungway_core.shipping.learners import Learner, side_by_side
+from trainer.data import Indices, Matrix
+
+SHARES = (0.25, 0.5)
+
+
+def learning_curve(learners: list[Learner], metric: str) -> list[dict[str, Any]]:
+    """The blend's held-out score when it learns from a quarter, a half and all of the rows that a fold leaves."""
+    pool, points = learners[0].pool, []
+    whole, folds = zip(*(pool.folds[number] for number in pool.some_folds), strict=True)
+    held = np.concatenate(folds)
+
+    def add_point(trained: Sequence[Indices], probabilities: list[Matrix]) -> None:
+        blend = Candidate(pool.corpus, [Part("", held, each) for each in probabilities])
+        points.append({"rows": round(np.mean(list(map(len, trained)))), "score": blend.score(metric)})
+
+    def predict(task: tuple[Learner, tuple[Indices, Indices]]) -> Matrix:
+        learner, (rows, fold) = task
+        return learner.fit(rows).probabilities(fold)
+
+    for share in SHARES:  # with one seed, the smaller sample is mostly within the larger
+        some = [np.array(carve(pool.dataset, rows.tolist(), share, np.random.default_rng(0)), int) for rows in whole]
+        if all(map(pool.can_fit, some)):
+            found = iter(side_by_side(predict, list(product(learners, zip(some, folds, strict=True)))))
+            add_point(some, [np.concatenate([next(found) for _ in folds]) for _ in learners])
+    add_point(whole, [learner.held_out(pool.some_folds) for learner in learners])
+    return points
+
+
+def extrapolated(curve: list[dict[str, Any]], rows: int) -> list[float] | None:
+    """The scores with so many rows and with twice as many, if the error goes on falling as a power of the rows."""
+    if len({point["rows"] for point in curve}) < 2:
+        return None
+    sizes, errors = np.array([(point["rows"], 1 - point["score"]) for point in curve]).T
+    power = min(np.polyfit(np.log(sizes), np.log(errors.clip(1e-4)), 1)[0], 0)
+    return [float(1 - errors[-1] * (size / sizes[-1]) ** power) for size in (rows, 2 * rows)]

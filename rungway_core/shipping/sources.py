@@ -1,0 +1,159 @@
+"""Where each part of a shipped model comes from: a linear rung that is refitted, or a rung's own model as it is."""
+
+import shutil
+from collections.abc import Callable, Iterator
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any, TypeVar
+
+import numpy as np
+import pyarrow.parquet as pq
+
+from rungway_core.errors import ConfigError
+from rungway_core.runs.base_model import Encoder
+from rungway_core.runs.cells import cell_records
+from rungway_core.runs.run import Run
+from rungway_core.shipping.choice import Part
+from rungway_core.shipping.learners import Learner
+from rungway_core.shipping.pool import Pool
+from rungway_core.shipping.serving import embed_rows, embedding_latency_ms, fits_here, latency_ms
+from trainer.artifacts import write_json
+from trainer.data import Indices, Matrix
+from trainer.errors import SetupError
+from trainer.inference import MODEL_FILE, SavedModel, load_embedder
+from trainer.rungs.probe import Embeddings
+from trainer.rungs.table import PROBE, RUNGS, Rung
+from trainer.spec import DENSE_FILE, EMBEDDINGS_FILE, ModelRef
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Source:
+    part: Part
+    folder: str
+    about: dict[str, Any]
+    """Its classifier.json, and what its card needs besides."""
+    finish: Callable[[Path], Matrix]
+    """Writes its model into that folder, and gives the probabilities of the test rows."""
+    base_parameters: int = 0
+    """Those of a base model that it refers to, and does not hold."""
+    learner: Learner | None = None
+
+
+@dataclass(frozen=True)
+class Sources:
+    run: Run
+    pool: Pool
+    refit_rows: Indices
+    test: Indices
+    notes: list[str]
+
+    def of(self, rungs: list[str]) -> Iterator[Source]:
+        for rung in map(RUNGS.__getitem__, rungs):
+            saved, (cell, record) = SavedModel.open(self.run.outputs(rung.name)), self._first_cell(rung)
+            about = saved.about | {"auto_class": record.get("auto_class", "AutoModel")}
+            if not rung.regulariser:
+                yield self._as_it_is(rung, saved, about, cell / record["predictions"])
+            elif rung.local:
+                learner = Learner(rung, self.pool, self.run.training.experiment.recipe)
+                yield self._refitted(rung.name, rung.name, learner, about, self._latency(saved), lambda _: None)
+            else:
+                yield self._probe(rung, saved, about)
+                if (trial := self.run.training.trial) and trial.second:
+                    yield from self._second_probe(trial.second, about)
+
+    def _first_cell(self, rung: Rung) -> tuple[Path, dict[str, Any]]:
+        return next(iter(cell_records(self.run, rung.name).items()))
+
+    def _as_it_is(self, rung: Rung, saved: SavedModel, about: dict[str, Any], predictions: Path) -> Source:
+        table, validation = pq.read_table(predictions), self.pool.folds[0].held_out
+        scored = np.stack([table[f"prob_{label}"].to_numpy() for label in saved.labels], axis=1)
+
+        def finish(folder: Path) -> Matrix:
+            shutil.copytree(saved.folder, folder, ignore=shutil.ignore_patterns("README.md"))
+            return scored[len(validation) :]
+
+        part = Part(rung.name, validation, scored[: len(validation)], self._latency(saved), not rung.local)
+        return Source(part, rung.name, about, finish, 0 if rung.local or rung.tunes_encoder else self._parameters)
+
+    def _probe(self, rung: Rung, saved: SavedModel, about: dict[str, Any]) -> Source:
+        pool, vectors, latency = self.pool, Embeddings.load(self.run.outputs(rung.name) / EMBEDDINGS_FILE).vectors, None
+        if embed := self._loaded(rung.name, lambda: load_embedder(saved.folder, saved.about)):
+            latency = embedding_latency_ms(embed, pool.corpus, pool.rows)
+            vectors = np.vstack([vectors, embed(pool.corpus.texts_of(pool.names))]) if len(pool.names) else vectors
+        else:
+            pool = pool.without_names()
+
+        def add_files(folder: Path) -> None:
+            if (saved.folder / DENSE_FILE).exists():
+                shutil.copy(saved.folder / DENSE_FILE, folder)
+
+        learner = Learner(rung, pool, self.run.training.experiment.recipe, vectors)
+        return self._refitted(rung.name, rung.name, learner, about, latency, add_files, self._parameters)
+
+    def _second_probe(self, model: ModelRef, about: dict[str, Any]) -> Iterator[Source]:
+        """Its embeddings are made here, for free; those of the test rows only if it is shipped."""
+        from safetensors.torch import save_file
+
+        pool, recipe = self.pool, self.run.training.experiment.recipe
+        try:
+            encoder = Encoder(model.address, ())
+            embed = encoder.load(recipe.max_length)
+        except (ConfigError, SetupError) as error:
+            self.notes.append(f"The second encoder was left out of the shipped model: {error}")
+            return
+        vectors = embed_rows(embed, pool.corpus, np.r_[pool.rows, pool.names])
+
+        def add_files(folder: Path) -> None:
+            embed_rows(embed, pool.corpus, self.test, vectors)
+            if encoder.own.dense:
+                save_file(encoder.own.dense, folder / DENSE_FILE)
+
+        own = {"model": asdict(encoder.model), "pooling": asdict(embed.pooling), "max_length": embed.max_length}
+        about, name = about | own | {"auto_class": encoder.auto_class}, f"a probe of {Path(model.name).name}"
+        learner, latency = Learner(PROBE, pool, recipe, vectors), embedding_latency_ms(embed, pool.corpus, pool.rows)
+        yield self._refitted(name, "second-probe", learner, about, latency, add_files, encoder.parameters)
+
+    def _refitted(
+        self,
+        name: str,
+        folder_name: str,
+        learner: Learner,
+        about: dict[str, Any],
+        latency: float | None,
+        add_files: Callable[[Path], None],
+        base_parameters: int = 0,
+    ) -> Source:
+        learner.tune()
+        corpus, rows = self.pool.corpus, self.pool.held_out
+        part = Part(name, rows, learner.held_out(), latency, not learner.rung.local)
+
+        def finish(folder: Path) -> Matrix:
+            folder.mkdir()
+            add_files(folder)
+            (fitted := learner.fit(self.refit_rows)).save(folder)
+            thresholds = corpus.objective.choose_thresholds(corpus.targets[rows], part.probabilities)
+            write_json(folder / MODEL_FILE, about | {"thresholds": thresholds})
+            return fitted.probabilities(self.test)
+
+        return Source(part, folder_name, about, finish, base_parameters, learner)
+
+    @property
+    def _parameters(self) -> int:
+        return size.parameters if (size := self.run.training.size) else 0
+
+    def _latency(self, saved: SavedModel) -> float | None:
+        predict = self._loaded(saved.about["rung"], saved.load)
+        return latency_ms(predict, self.pool.corpus.texts_of(self.pool.rows)) if predict else None
+
+    def _loaded(self, rung: str, load: Callable[[], T]) -> T | None:
+        """A model that cannot be loaded on this machine can be shipped all the same."""
+        try:
+            if RUNGS[rung].local or fits_here(self._parameters):
+                return load()
+            cause = "it is too large."
+        except (SetupError, OSError) as error:
+            cause = str(error)
+        self.notes.append(f"{rung} could not be timed on this machine: {cause}")
+        return None
