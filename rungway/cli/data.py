@@ -45,7 +45,7 @@ def audit(
     from rungway_core.shipping.audit import audit_labels
 
     found = audit_labels(common.new_run(data=data, model=model, rungs=rungs, encoding=encoding, **asdict(columns)), out)
-    words = "The model disagrees with {suspects:,} of {rows:,} labels, and is sure about {likely_wrong:,}.".format(
+    words = "The model disagrees with {suspects:,} of {rows:,} labels; {likely_wrong:,} are likely wrong.".format(
         **found
     )
     answer(common.as_json, found | {"out": out.resolve()}, words, f"They are in {short(out)}, most suspect first.")

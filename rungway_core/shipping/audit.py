@@ -14,11 +14,11 @@ from rungway_core.errors import ConfigError
 from rungway_core.events import inform, warn
 from rungway_core.runs.base_model import Encoder
 from rungway_core.runs.run import Run
-from rungway_core.shipping.choice import Candidate, Part
+from rungway_core.shipping.choice import Part
 from rungway_core.shipping.learners import Learner
 from rungway_core.shipping.pool import Pool
 from rungway_core.shipping.serving import embed_rows
-from rungway_core.shipping.suspects import Suspect, find_suspects, likely_wrong
+from rungway_core.shipping.suspects import Suspect, find_suspects
 from rungway_core.shipping.trial import choose_encoder
 from rungway_core.wording import short
 from trainer.rungs.table import RUNGS
@@ -59,12 +59,15 @@ def audit_labels(run: Run, out: Path) -> dict[str, int]:
         inform(f"Cross-validating {rung.name}")
         (learner := Learner(rung, pool, config.recipe, vectors)).tune()
         parts.append(Part(rung.name, pool.held_out, learner.held_out()))
-    judge = Candidate(pool.corpus, parts)
-    table = _table(dataset, labels, suspects := find_suspects(judge))
+    table = _table(dataset, labels, suspects := find_suspects(pool.corpus, parts))
     writer.plan(table)
     for message in write_table(writer, table.columns, [table], out):
         warn(message)
-    return {"rows": len(judge.rows), "suspects": len(suspects), "likely_wrong": likely_wrong(judge)}
+    return {
+        "rows": len(pool.held_out),
+        "suspects": len(suspects),
+        "likely_wrong": sum(each.is_likely for each in suspects),
+    }
 
 
 def _table(dataset: Dataset, labels: list[str], suspects: list[Suspect]) -> Table:

@@ -1,5 +1,6 @@
 """Builds `runs/RUN/ship/` from the rungs that have finished. The test rows only score what has been chosen."""
 
+import time
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -19,7 +20,7 @@ from rungway_core.shipping.choice import Candidate, candidates_of, choose, with_
 from rungway_core.shipping.curve import extrapolated, learning_curve
 from rungway_core.shipping.pool import Pool
 from rungway_core.shipping.sources import Source, Sources
-from rungway_core.shipping.suspects import likely_wrong
+from rungway_core.shipping.suspects import find_suspects
 from trainer.artifacts import predictions_table, write_json
 from trainer.blend import PARTS_FOLDER
 from trainer.context import whole
@@ -33,6 +34,7 @@ def build_ship(run: Run) -> None:
     basis = {"rungs": finished_rungs(run), **run.config.model_dump(include={"max_latency_ms", "label_names"})}
     if not basis["rungs"] or (shipped(run) or {}).get("basis") == basis:
         return
+    started = time.monotonic()
     training, dataset, notes = run.training, _stored_dataset(run), list[str]()
     rows, metric = load_cell_rows(run.path / DATA_FOLDER, training.cells[0]), training.experiment.metric
     train, validation, text_ids = rows.train.tolist(), rows.validation.tolist(), np.array(dataset.text_ids)
@@ -55,7 +57,11 @@ def build_ship(run: Run) -> None:
     facts["candidates"] = [_described(each, metric) for each in candidates]
     announce(Phase(phase="refitting"), SHIP)
     with whole(run.outputs(SHIP)) as folder:
-        _write(folder, run, pool, rows, chosen, [sources[part] for part in chosen.parts], facts | {"rows": len(refit)})
+        parts = [sources[part] for part in chosen.parts]
+        about, evidence = _write_model(folder, run, pool, rows, chosen, parts)
+        evidence |= facts | {"rows": len(refit), "seconds": time.monotonic() - started}
+        write_json(folder / EVIDENCE_FILE, evidence)
+        (folder / "README.md").write_text(ship_card(about, evidence, parts), encoding="utf-8")
     for message in notes:
         warn(message)
 
@@ -76,7 +82,7 @@ def _outlook(pool: Pool, candidates: list[Candidate], sources: dict[Any, Source]
     return {
         "curve": curve,
         "extrapolated": extrapolated(curve, len(pool.rows)),
-        "likely_wrong": likely_wrong(judge),
+        "likely_wrong": sum(each.is_likely for each in find_suspects(pool.corpus, judge.parts)),
         "checked_rows": len(judge.rows),
     }
 
@@ -91,9 +97,10 @@ def _described(candidate: Candidate, metric: str) -> dict[str, Any]:
     }
 
 
-def _write(
-    folder: Path, run: Run, pool: Pool, rows: CellRows, chosen: Candidate, sources: list[Source], facts: dict[str, Any]
-) -> None:
+def _write_model(
+    folder: Path, run: Run, pool: Pool, rows: CellRows, chosen: Candidate, sources: list[Source]
+) -> tuple[dict[str, Any], dict[str, Any]]:
+    """Gives its classifier.json, and what was measured of it."""
     corpus, objective, first = pool.corpus, pool.corpus.objective, sources[0].about
     (folder / PARTS_FOLDER).mkdir(parents=True)
     tested = [each.finish(folder / PARTS_FOLDER / each.folder) for each in sources]
@@ -110,7 +117,7 @@ def _write(
     probabilities, only_test = chosen.blend.probabilities(objective, tested), replace(rows, validation=rows.test[:0])
     pq.write_table(predictions_table(corpus, only_test, probabilities, chosen.thresholds), folder / PREDICTIONS_FILE)
     predicted = objective.decide(probabilities, chosen.thresholds)
-    evidence = {
+    return about, {
         **_described(chosen, run.training.experiment.metric),
         "size_mb": size / 1e6,
         "test": objective.score(corpus.targets[rows.test], predicted, probabilities, corpus.positive),
@@ -118,7 +125,4 @@ def _write(
         "label_names": max((len(each.learner.pool.names) for each in sources if each.learner), default=0),
         "commonest_label": corpus.labels[objective.indicators(corpus.targets[pool.rows]).sum(axis=0).argmax()],
         "data_sha256": run.training.data_sha256,
-        **facts,
     }
-    write_json(folder / EVIDENCE_FILE, evidence)
-    (folder / "README.md").write_text(ship_card(about, evidence, sources), encoding="utf-8")

@@ -17,7 +17,9 @@ SPREAD = 2.0
 """Of the prior on each weight and bias. Without one, rows that are all right would give infinite confidence."""
 
 
-def fit_blend(objective: Objective, parts: Sequence[Matrix], targets: Targets, bias: Any = 0.0) -> Blend:
+def fit_blend(
+    objective: Objective, parts: Sequence[Matrix], targets: Targets, bias: Any = 0.0, noise: float = NOISE
+) -> Blend:
     """With several labels for each text, each label's bias is fitted too. Otherwise it stays as given."""
     logits, count = np.stack([objective.logits(part) for part in parts]), len(parts)
     truth, bias = objective.indicators(targets), np.zeros(len(objective.labels)) + bias
@@ -29,25 +31,26 @@ def fit_blend(objective: Objective, parts: Sequence[Matrix], targets: Targets, b
     def loss_and_gradient(values: Any) -> tuple[float, Any]:
         weights, shift = (np.array(each, dtype=np.float32) for each in astuple(blend_at(values)))
         probabilities = objective.activation(np.tensordot(weights, logits, 1) + shift)
-        right, floor = _of_the_truth(objective, probabilities, truth)
-        slopes = (probabilities - truth) * (right / (right + floor))
+        by_model, by_noise = likelihoods(objective, probabilities, truth, noise)
+        slopes = (probabilities - truth) * (by_model / (by_model + by_noise))
         gradient = np.r_[np.tensordot(logits, slopes, 2), slopes.sum(axis=0) if objective.multi_label else []]
         strayed = (values - start) / SPREAD
-        loss = -np.log(right + floor).sum(dtype=np.float64) + strayed @ strayed / 2
+        loss = -np.log(by_model + by_noise).sum(dtype=np.float64) + strayed @ strayed / 2
         return loss / len(truth), (gradient + strayed / SPREAD) / len(truth)
 
     bounds = [(0, None)] * count + [(None, None)] * (len(start) - count)
     return blend_at(minimize(loss_and_gradient, start, jac=True, bounds=bounds, options={"ftol": 1e-6}).x)
 
 
-def log_losses(objective: Objective, probabilities: Matrix, targets: Targets) -> Any:
+def log_losses(objective: Objective, probabilities: Matrix, targets: Targets, noise: float = NOISE) -> Any:
     """One for each row."""
-    right, floor = _of_the_truth(objective, probabilities, objective.indicators(targets))
-    return -np.log((right + floor) / (1 + floor)).sum(axis=1, dtype=np.float64)
+    by_model, by_noise = likelihoods(objective, probabilities, objective.indicators(targets), noise)
+    return -np.log(by_model + by_noise).sum(axis=1, dtype=np.float64)
 
 
-def _of_the_truth(objective: Objective, probabilities: Matrix, truth: Any) -> tuple[Any, float]:
-    """For each row, the probability of the right answer to each of its decisions; and what noise adds to that."""
+def likelihoods(objective: Objective, probabilities: Matrix, truth: Any, noise: float) -> tuple[Any, float]:
+    """For each decision of each row: how likely the model makes the given answer, and how likely noise does."""
+    by_noise = noise / len(objective.labels)
     if objective.multi_label:
-        return np.where(truth, probabilities, 1 - probabilities), NOISE / len(objective.labels)
-    return probabilities[truth][:, None], NOISE / len(objective.labels)
+        return (1 - 2 * by_noise) * np.where(truth, probabilities, 1 - probabilities), by_noise
+    return (1 - noise) * probabilities[truth][:, None], by_noise

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from rungway_core.shipping.calibration import fit_blend, log_losses
+from rungway_core.shipping.calibration import NOISE, fit_blend, log_losses
 from rungway_core.verdict.intervals import Predictions, Score, bootstrap
 from trainer.corpus import Corpus
 from trainer.data import Indices, Matrix
@@ -33,14 +33,14 @@ class Part:
 
 
 class Candidate:
-    def __init__(self, corpus: Corpus, parts: Sequence[Part], bias: Any = 0.0) -> None:
-        self.corpus, self.parts = corpus, parts
+    def __init__(self, corpus: Corpus, parts: Sequence[Part], bias: Any = 0.0, noise: float = NOISE) -> None:
+        self.corpus, self.parts, self.noise = corpus, parts, noise
         self.rows = min((part.rows for part in parts), key=len)
         self.targets, held = corpus.targets[self.rows], [part.probabilities[: len(self.rows)] for part in parts]
-        self.blend = fit_blend(corpus.objective, held, self.targets, bias)
+        self.blend = fit_blend(corpus.objective, held, self.targets, bias, noise)
         # Akaike's correction: each value that was fitted on these rows flatters their sum by about one.
         fitted = len(parts) + len(corpus.labels) * corpus.objective.multi_label
-        self.losses = log_losses(corpus.objective, self.probabilities(), self.targets) + fitted / len(self.rows)
+        self.losses = log_losses(corpus.objective, self.probabilities(), self.targets, noise) + fitted / len(self.rows)
 
     @property
     def name(self) -> str:

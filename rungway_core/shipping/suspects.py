@@ -1,14 +1,16 @@
 """The rows whose label a model that has not seen them disagrees with."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from rungway_core.shipping.choice import Candidate
+from rungway_core.shipping.calibration import likelihoods
+from rungway_core.shipping.choice import Candidate, Part
+from trainer.corpus import Corpus
 
-SURE = 0.9
-"""From this doubt on, a label is called likely wrong."""
+NOISE_LEVELS = (0.003, 0.01, 0.03, 0.1, 0.3)
 
 
 @dataclass(frozen=True)
@@ -17,26 +19,20 @@ class Suspect:
     suggested: Any
     """A label, or a list of them."""
     doubt: float
-    """The probability of the suggestion, if it is either that or the row's own label."""
+    """The probability that the row's label is a slip, and not a hard case. With several, the most doubtful one's."""
+
+    @property
+    def is_likely(self) -> bool:
+        return self.doubt > 0.5
 
 
-def find_suspects(model: Candidate) -> list[Suspect]:
-    """Most suspect first. With several labels, the doubt is that of the row's most doubtful one."""
-    objective, probabilities = model.corpus.objective, model.probabilities().astype(float)
-    truth = objective.indicators(model.targets)
-    if objective.multi_label:
-        suggested, doubts = probabilities > 0.5, np.where(truth, 1 - probabilities, probabilities).max(axis=1)
-    else:
-        suggested, top = probabilities.argmax(axis=1), probabilities.max(axis=1)
-        doubts = top / (top + probabilities[truth])
-    order = np.argsort(-doubts, kind="stable")[: (doubts > 0.5).sum()]
-    found = zip(model.rows[order].tolist(), objective.names(suggested[order]), doubts[order].tolist(), strict=True)
-    return [Suspect(*each) for each in found]
-
-
-def likely_wrong(model: Candidate) -> int:
-    """Counts the rows where the model is sure of another answer, and not merely sure that theirs is not it."""
-    objective, probabilities = model.corpus.objective, model.probabilities()
-    truth = objective.indicators(model.targets)
-    against = np.where(truth, (1 - probabilities) * objective.multi_label, probabilities)
-    return int((against.max(axis=1) >= SURE).sum())
+def find_suspects(corpus: Corpus, parts: Sequence[Part]) -> list[Suspect]:
+    """Most suspect first. The labels are taken to be the blend's, but for the share of random ones that fits best."""
+    model = min((Candidate(corpus, parts, noise=noise) for noise in NOISE_LEVELS), key=lambda each: each.losses.sum())
+    objective, probabilities = corpus.objective, model.probabilities()
+    truth, suggested = objective.indicators(model.targets), objective.decide(probabilities, [0.5])
+    by_model, by_noise = likelihoods(objective, probabilities, truth, model.noise)
+    doubts = (by_noise / (by_model.astype(float) + by_noise)).max(axis=1)
+    disputed = np.flatnonzero((objective.indicators(suggested) != truth).any(axis=1))
+    order = disputed[np.argsort(-doubts[disputed], kind="stable")]
+    return list(map(Suspect, model.rows[order].tolist(), objective.names(suggested[order]), doubts[order].tolist()))

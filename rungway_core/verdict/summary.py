@@ -87,7 +87,7 @@ def _spending(run: Run, done: list[str], failed: str | None, reason: str | None)
 
 def _ship(evidence: dict[str, Any], kept: dict[str, Scores], best: str, metric: str) -> dict[str, Any]:
     return {
-        **{key: evidence[key] for key in ("name", "latency_ms", "size_mb", "notes")},
+        **{key: evidence[key] for key in ("name", "latency_ms", "size_mb", "seconds", "notes")},
         "model_dir": SHIP,
         **_with_intervals(kept[SHIP]),
         "calibration_error": evidence["test"]["calibration_error"],

@@ -113,7 +113,7 @@ class LadderWork(Work):
         best = [rung["rung"] for rung in models].index(results["recommended"])
         # A score that is pooled over cells belongs to a recipe and to no model, so the two get no common column.
         if results["ship"] and cells == 1:
-            best, models = len(models), [*models, results["ship"] | {"rung": SHIP, "seconds": 0}]
+            best, models = len(models), [*models, results["ship"] | {"rung": SHIP, "cost_usd": 0}]
         # Multi-label data is scored both over its labels and over all their decisions.
         beside = [name for name in ("macro_f1", "micro_f1") if name != metric] * self.run.training.objective.multi_label
         names = [f"Test {METRIC_NAMES[metric]} (95%)", *(METRIC_NAMES[name].replace("m", "M", 1) for name in beside)]
