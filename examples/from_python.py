@@ -9,7 +9,7 @@ try:
 except rungway.RungwayError as error:
     sys.exit(error.exit_code)
 
-best = next(rung for rung in result["rungs"] if rung["rung"] == result["recommended"])
-[label] = rungway.Classifier(best["model_dir"]).predict([sys.argv[2]])
-print(f"{label}, by a model with an accuracy of {best['metrics']['accuracy']:.2f}")
+ship = result["ship"]
+[label] = rungway.Classifier(ship["model_dir"]).predict([sys.argv[2]])
+print(f"{label}, by a model with an accuracy of {ship['metrics']['accuracy']:.2f}")
 print(f"The project has spent ${rungway.check_ledger()['total_usd']:.2f}")

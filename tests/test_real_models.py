@@ -1,4 +1,4 @@
-"""The default model, and the example from an installed copy."""
+"""ModernBERT-base, the encoders of `auto`, and the example from an installed copy."""
 
 import json
 import os
@@ -8,23 +8,36 @@ import sys
 
 import pytest
 
-from rungway_core.config.settings import DEFAULT_REVISION
-from tests.support import FENCE, REPOSITORY, read_lines
+from rungway_core.runs.base_model import MODERNBERT
+from rungway_core.shipping.encoders import LISTED
+from tests.support import FENCE, MINILM, REPOSITORY, read_csv, read_lines, write_csv
 
 pytestmark = pytest.mark.long
 
 
 def test_modernbert_trains_lora_on_88_modules_and_records_its_fallback(served):
+    served.configure(model=MODERNBERT.name, recipe={"epochs": 2})
     result = served.json("run", "data.csv", "--rungs", "lora")
     cell = served.run_folder() / "lora" / "cells" / "seed-42"
     record = json.loads((cell / "record.json").read_text())
     assert (record["adapted_modules"], record["steps"], record["attention"]) == (88, 6, "sdpa")
-    assert record["model"]["revision"] == DEFAULT_REVISION
+    assert record["model"]["revision"] == MODERNBERT.revision
     events = read_lines(next(served.run_folder().glob("leases/*/events.jsonl")))
     [fallback] = (event for event in events if event["event"] == "flash_attn_fallback")
     assert fallback["gpu"] == "CPU"
     assert "CUDA" in fallback["reason"]
     assert result["rungs"][0]["metrics"]["accuracy"] > 0.6
+
+
+def test_auto_tries_every_listed_encoder_and_climbs_with_a_base_model(served):
+    rows = read_csv(REPOSITORY / "rungway/example/messages.csv")
+    write_csv(served.root / "data.csv", [(row["text"], row["label"]) for row in rows])
+    served.configure(auto_minutes=60)
+    result = served.json("run", "data.csv", "--rungs", "frozen-probe")
+    tried = {each["name"]: each["revision"] for each in result["encoders"] if each["score"]}
+    assert tried == {each.name: each.revision for each in LISTED if not each.multilingual}
+    assert result["model"] == result["encoders"][0]["name"] != MINILM
+    assert result["ship"]["metrics"]["macro_f1"] > 0.8
 
 
 def test_an_installed_wheel_runs_the_example_beside_the_users_own_modules(project, tmp_path, monkeypatch):

@@ -125,7 +125,7 @@ class ParquetWriter:
 
     def plan(self, part: Table) -> None:
         part.require_distinct_names()
-        for name, cells in zip(part.columns, zip(*part.rows, strict=True), strict=True):
+        for name, cells in zip(part.columns, _by_column(part), strict=True):
             if name in self._as_text:
                 continue
             try:
@@ -145,7 +145,7 @@ class ParquetWriter:
         try:
             with pq.ParquetWriter(path, schema) as writer:
                 for part in parts:
-                    arrays = list(map(self._array, schema, zip(*part.rows, strict=True)))
+                    arrays = list(map(self._array, schema, _by_column(part)))
                     writer.write_table(pa.Table.from_arrays(arrays, schema=schema))
         except pa.ArrowException as error:
             raise DataError(f"Parquet cannot hold these rows ({error}). Write JSON Lines or CSV instead.") from None
@@ -154,3 +154,7 @@ class ParquetWriter:
     def _array(self, field: Any, cells: Iterable[object]) -> Any:
         convert = as_text if field.name in self._as_text else plain
         return pa.array([None if cell is None else convert(cell) for cell in cells], field.type)
+
+
+def _by_column(part: Table) -> list[tuple[object, ...]]:
+    return list(zip(*part.rows, strict=True)) or [()] * len(part.columns)

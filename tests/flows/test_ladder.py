@@ -51,6 +51,9 @@ def test_a_ladder_trains_books_recommends_and_predicts(served, server, tiny_mode
         ("009", ""),
     ]
     assert sum(float(value) for value in list(rows[0].values())[3:]) == pytest.approx(1, abs=1e-5)
+    served.run("predict", result["ship"]["model_dir"], "new.csv", "--out", "out.csv")
+    first, _, empty = read_csv(served.root / "out.csv")
+    assert (first["prediction"], first["confidence"], empty["confidence"]) == ("NA", first["prob_NA"], "")
     served.run("predict", floor["model_dir"], "new.csv", "--out", "out.jsonl")
     assert [(row["Text"], row["prediction"]) for row in read_lines(served.root / "out.jsonl")] == [
         ("rain storm wind", "NA"),

@@ -68,8 +68,10 @@ def test_a_run_starts_from_the_form_and_shows_its_graph_artifacts_and_report(tmp
         [results] = route.api.read("artifacts", artifacts={"flow_run_id": {"any_": [ladder["id"]]}})
         page.goto(f"{ui}/v2/artifacts/artifact/{results['id']}")
         expect(page.get_by_role("cell", name="classical-floor")).to_be_visible()
+        expect(page.get_by_text(f"It is in runs/{route.project.run_folder().name}/ship")).to_be_visible()
+        expect(page.get_by_text("Use classical-floor next time")).to_be_visible()
         page.screenshot(path=pictures / "results.png")
 
         page.goto((route.project.run_folder() / "report.html").as_uri())
-        expect(page.get_by_role("heading", level=1)).to_contain_text("Use classical-floor")
+        expect(page.get_by_role("heading", level=1)).to_contain_text("Ship classical-floor")
         page.screenshot(path=pictures / "report.png", full_page=True)

@@ -16,19 +16,16 @@ from ledger.balance import read_balance, total
 from ledger.books import Books
 from ledger.rollup import roll_up
 from ledger.settings import BudgetSettings
-from providers.protocol import Offer
 from rungway_core.reports.ladder import read_curves
 from rungway_core.reports.money import billed_time
 from rungway_core.reports.pages import write_project_page, write_run_page
 from rungway_core.runs.record import Command
 from rungway_core.runs.run import Run
-from rungway_core.verdict.recommendation import summarise
+from rungway_core.verdict.summary import summarise
 from rungway_core.work.ladder import LadderWork
 from tests.ledger.helpers import NOW, books_with, lease
-from tests.support import HEADER, Project, labelled_rows, new_run, read_lines, write_csv
-from trainer.context import JobContext
-from trainer.job import run_job
-from trainer.spec import SPEC_FILE
+from tests.rungway_core.helpers import train
+from tests.support import HEADER, Project, labelled_rows, new_run, read_lines
 
 BUDGET = BudgetSettings()
 MARKUP = "<script>alert(1)</script><img src=x> {{ 7*7 }} $a_b$"
@@ -73,19 +70,6 @@ class Page(HTMLParser):
         return [[" ".join(cell.split()) for cell in row] for row in self._rows[section]]
 
 
-def train(root, run_id, rows, **settings):
-    """Trains each rung for real, straight into the run's folder."""
-    (job := root / "job").mkdir(exist_ok=True)
-    data = {"train": str(write_csv(root / f"{run_id}.csv", rows)), **settings.pop("data", {})}
-    work = LadderWork.draft(run := new_run(root, run_id, data=data, **settings))
-    run.save()
-    for target in work.demands():
-        shutil.copytree(run.path / "data", job, dirs_exist_ok=True)
-        (job / SPEC_FILE).write_bytes(target.job(Offer(0, rented=False, remote=False), []).files[f"inputs/{SPEC_FILE}"])
-        assert run_job(JobContext(job, run.outputs(target.name), job, job / "events.jsonl")) == 0
-        target.score()
-
-
 def command_run(root, run_id):
     (run := new_run(root, run_id)).define(command=Command(argv=["echo", "<b>"]))
     run.save()
@@ -98,7 +82,7 @@ def trained(tmp_path_factory, tiny_model):
     rows = [(text, LABELS[label]) for text, label in labelled_rows(90)]
     rows += [(f"{MARKUP} \u202e{'rain storm snow wind ' * 40}", LABELS["01"])]  # mislabelled, so a sure mistake
     rungs = ["classical-floor", "lora"]
-    train(root, "few", rows, rungs=rungs, model=str(tiny_model), seeds=[1, 2], data={"folds": 2})
+    train(root, "few", rows, rungs=rungs, model=str(tiny_model), seeds=[1, 2], data={"folds": 2}, recipe={"epochs": 2})
     # Classes 0 to 3 share their texts' only word, and each other class has its own.
     rows = [(f"{'abcdefghijklmn'[max(n % 14, 3)] * 5} {n}", f"class_{n % 14}") for n in range(140)]
     train(root, "many", rows, rungs=["classical-floor"])
@@ -344,3 +328,21 @@ def test_a_bill_typed_into_the_csv_is_the_runs_cost_wherever_that_is_shown(few):
     page = run_page(few)
     assert "The run cost $9.25" in page["top"]
     assert page.rows("time")[1][-1] == "$9.25"
+
+
+def test_the_page_leads_with_what_to_ship_and_says_where_the_next_dollar_goes(few):
+    (work := LadderWork(few.configure())).ship()
+    work.conclude()
+    page, ship = run_page(few), work.results()["ship"]
+    assert page["top"].startswith(f"Rungway · run few Ship {ship['name']}: it scores {ship['metrics']['macro_f1']:.3f}")
+    assert re.search(r"It is in runs/few/ship, and takes .* MB.* Use \S+ next time.* The evidence is thin", page["top"])
+    assert "is scored on that cell’s test rows alone" in page["ship"]  # noqa: RUF001
+    assert page.rows("quality")[0][0] == "Rung, over 4 cells"
+    assert [row[0] for row in page.rows("advice")] == ["More labels", "Corrected labels", "A dearer rung"]
+    assert re.search(r"Training rows.*expected measured", page["advice"])
+    assert re.match(rf"What the shipped model gets wrong \w+ of {ship['test_rows']} test predictions", page["errors"])
+    assert not {"script", "img", "b"} & set(page.tags)
+    assert all((few.path / link).is_file() for link in page.links)
+
+    (few.path / "ship/evidence.json").write_text("{")
+    assert "evidence.json is damaged" in run_page(few)["top"]

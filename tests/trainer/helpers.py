@@ -26,6 +26,7 @@ class TrainingJob:
         root.mkdir(exist_ok=True)
         path = write_csv(root / "data.csv", rows or labelled_rows(110), header)
         settings = {"train": str(path), **(data or {})}
+        recipe = {"epochs": 2, "learning_rate": 1e-4} | recipe
         run = new_run(root, data=settings, model=str(model), rungs=[rung], recipe=recipe, seeds=list(seeds))
         [work] = LadderWork.draft(run).demands()
         run.save()

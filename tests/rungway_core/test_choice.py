@@ -1,0 +1,132 @@
+"""Blending, calibration and the choice among candidates, on made-up probabilities whose truth is known."""
+
+import numpy as np
+import pytest
+from scipy.special import expit, softmax
+
+from intake.dataset import Dataset
+from intake.rows import Row
+from rungway_core.shipping.choice import Candidate, Part, candidates_of, choose, with_class_shares
+from rungway_core.shipping.curve import extrapolated
+from rungway_core.shipping.learners import Learner
+from rungway_core.shipping.pool import Pool, names_as_texts
+from rungway_core.shipping.suspects import find_suspects
+from trainer.corpus import Corpus
+from trainer.recipe import AskedRecipe
+from trainer.rungs.table import PROBE
+
+ROWS = np.arange(3000)
+TRUTH = ROWS % 4
+CORPUS = Corpus([""] * len(ROWS), TRUTH, list("abcd"))
+
+
+def part(name, signal, latency_ms=10.0, seed=None, temperature=1.0, rows=None, encoder=True, truth=TRUTH):
+    """It sees the label through Gaussian noise. At a temperature of 1, its probabilities are exactly right."""
+    seen = signal * np.eye(4)[truth] + np.random.default_rng(seed or ord(name[0])).normal(size=(len(ROWS), 4))
+    probabilities = softmax(signal * seen / temperature, axis=1).astype(np.float32)
+    return Part(name, ROWS[:rows], probabilities[:rows], latency_ms, encoder)
+
+
+def chosen(*parts, **options):
+    return choose(candidates_of(CORPUS, list(parts)), "accuracy", **options).name
+
+
+def test_the_weights_undo_each_parts_temperature():
+    blend = Candidate(CORPUS, [part("a", 2, temperature=3), part("b", 1, temperature=0.5)]).blend
+    assert blend.weights == pytest.approx([3, 0.5], rel=0.1)
+
+
+def test_with_several_labels_each_ones_bias_is_put_right():
+    rng = np.random.default_rng(0)
+    odds = rng.normal(size=(len(ROWS), 2)) * 2
+    corpus = Corpus([""] * len(ROWS), rng.random(odds.shape) < expit(odds), ["a", "b"])
+    blend = Candidate(corpus, [Part("", ROWS, expit(odds / 2 + [1, -0.5]).astype(np.float32))]).blend
+    assert [*blend.weights, *blend.bias] == pytest.approx([2, -2, 1], abs=0.15)
+
+
+def test_rows_that_are_all_right_do_not_give_certainty():
+    model = Candidate(CORPUS, [part("a", 8, temperature=30, rows=12)])
+    assert 0.8 < model.probabilities().max(axis=1).mean() < 0.995
+
+
+def test_parts_that_err_apart_are_blended_and_one_that_knows_nothing_is_left_out():
+    assert chosen(part("a", 2), part("b", 1.5, 1, encoder=False), part("c", 0.01, 1, encoder=False)) == "a + b"
+
+
+def test_a_second_encoder_stays_only_if_it_earns_its_latency():
+    assert chosen(part("a", 2), part("b", 1.5)) == "a + b"
+    assert chosen(part("a", 2), part("b", 0.05)) == "a"
+
+
+def test_of_two_that_cannot_be_told_apart_the_far_cheaper_is_shipped():
+    def twin(latency_ms):
+        return part("cheap", 1.99, latency_ms, seed=1, encoder=False)
+
+    assert chosen(part("dear", 2, 10, seed=1), twin(1)) == "cheap"
+    assert chosen(part("dear", 2.3, 10, seed=1), twin(1)) == "dear"
+    assert chosen(part("dear", 9, 10), part("cheap", 8, 1, temperature=20, encoder=False)) == "cheap"
+
+
+def test_thin_validation_does_not_let_a_cheap_part_past_what_all_rows_show():
+    parts = part("a", 1.2, 1, encoder=False), part("b", 2.5), part("tuned", 2.5, rows=8)
+    assert "b" in chosen(*parts).split(" + ")
+
+
+def test_the_latency_limit_holds_and_an_untimed_part_does_not_pass_it():
+    parts = part("a", 1, 1, encoder=False), part("b", 2, 10), part("c", 3, None)
+    assert [chosen(*parts, max_latency_ms=limit) for limit in (None, 20, 10.5, 5, 0.1)] == [
+        "a + b + c", "a + b", "b", "a", "a",
+    ]  # fmt: skip
+
+
+def test_a_rare_class_gets_its_share_back():
+    truth = np.where(ROWS % 25 < 3, 1 + ROWS % 25, 0)
+    corpus = Corpus(CORPUS.texts, truth, CORPUS.labels)
+    balanced = Candidate(corpus, [part("a", 1.5, truth=truth)])
+    corrected = with_class_shares(balanced, np.bincount(truth), "accuracy")
+    assert corrected.score("accuracy") > balanced.score("accuracy") + 0.1
+    assert corrected.probabilities().mean(axis=0) == pytest.approx([0.88, 0.04, 0.04, 0.04], abs=0.01)
+
+
+@pytest.mark.parametrize("flipped", [0, 150])
+def test_slips_are_counted_and_hard_rows_are_not(flipped):
+    corpus = Corpus(CORPUS.texts, np.where(flipped > ROWS, (TRUTH + 1 + ROWS % 3) % 4, TRUTH), CORPUS.labels)
+    suspects = find_suspects(corpus, [part("a", 3)])
+    likely = [each for each in suspects if each.is_likely]
+    assert len(suspects) > 100 + 0.9 * flipped
+    assert len(likely) == pytest.approx(flipped, abs=40)
+    assert sum(each.row >= flipped for each in likely) < 30
+
+
+@pytest.mark.parametrize(("asked", "least_c", "accuracy"), [(None, 250, 0.95), (0.1, 0.1, 0.55)])
+def test_cross_validation_finds_the_regularisation_unless_the_user_set_it(asked, least_c, accuracy):
+    """The label is in a small difference between two features, which a strong penalty hides."""
+    rng, truth = np.random.default_rng(0), TRUTH[:400] % 2
+    common = rng.normal(size=(400, 1))
+    vectors = np.c_[common + 0.1 * truth[:, None], common, rng.normal(size=(400, 20))].astype(np.float32)
+    dataset = Dataset("", [Row(str(n), "ab"[own], None, "") for n, own in enumerate(truth)], [], None, [])
+    learner = Learner(PROBE, pool := Pool.of(dataset, ["a", "b"], range(400)), AskedRecipe(probe_c=asked), vectors)
+    learner.tune()
+    assert least_c <= learner.c <= (asked or np.inf)
+    assert np.mean(learner.held_out().argmax(axis=1) == truth[pool.held_out]) == pytest.approx(accuracy, abs=0.1)
+
+
+def test_the_curve_follows_a_power_law_and_never_promises_a_loss():
+    curve = [{"rows": rows, "score": 1 - rows**-0.5} for rows in (25, 50, 100)]
+    assert extrapolated(curve, 200) == pytest.approx([1 - 200**-0.5, 0.95])
+    assert extrapolated([{"rows": 10, "score": 0.9}, {"rows": 20, "score": 0.8}], 40) == pytest.approx([0.8, 0.8])
+    assert extrapolated(curve[:1], 200) is None
+
+
+@pytest.mark.parametrize(
+    ("labels", "texts"),
+    [
+        (["card_arrival", "lostCard", "Top-up/ATM"], ["card arrival", "lost card", "top up atm"]),
+        (["体育", "财经"], ["体育", "财经"]),
+        (["0", "1", "2"], []),
+        (["LABEL_0", "LABEL_1"], []),
+        (["A1", "B2", "other"], []),
+    ],
+)
+def test_only_names_that_are_words_become_rows(labels, texts):
+    assert list(names_as_texts(labels).values()) == texts
