@@ -63,7 +63,7 @@ class Banking:
         rows, rng = self.rows(), np.random.default_rng(0)
         flipped, labels = rng.choice(len(rows), FLIPS, replace=False), sorted(set(rows["category"]))
         others = [rng.choice([each for each in labels if each != own]) for own in rows["category"][flipped]]
-        rows.loc[flipped, "category"] = np.array(others)
+        rows["category"] = pd.Series(others, index=flipped).combine_first(rows["category"])
         rungway(self.project, "audit", self.written(rows), "--out", out := self.project / "suspects.parquet")
         planted = set(zip(rows["text"][flipped], others, strict=True))
         first = pd.read_parquet(out)[:FLIPS]

@@ -72,7 +72,8 @@ class Ladder(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         self.result_ = run(
             table.assign(**{label: labels}), multi_label=self.multi_label_, **self.get_params() | columns
         )
-        self.model_dir_ = self.result_["ship"]["model_dir"]
+        [enough] = (each for each in self.result_["rungs"] if each["rung"] == self.result_["recommended"])
+        self.model_dir_ = (self.result_["ship"] or enough)["model_dir"]
         self._columns = list(table.columns)
         self.__dict__.pop("_classifier", None)
         return self
@@ -85,10 +86,13 @@ class Ladder(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         return found if self.multi_label_ else found / found.sum(axis=1, keepdims=True)  # to 64 bits, as metrics ask
 
     def predict(self, X: Any) -> NDArray[Any]:
-        probabilities = self.predict_proba(X)
-        if thresholds := self._classifier.thresholds:
-            return (probabilities >= [thresholds.get(name, 1.0) for name in self._names]).astype(int)
-        return np.asarray(self.classes_[probabilities.argmax(axis=1)])
+        check_is_fitted(self)
+        answers = self._classifier.predict(self._as_fitted(X))
+        if self.multi_label_:
+            return np.array([[name in own for name in self._names] for own in answers], int).reshape(
+                -1, len(self._names)
+            )
+        return np.asarray(self.classes_[list(map(self._names.index, answers))])
 
     def _as_fitted(self, X: Any) -> pd.DataFrame:
         """Columns that have no names of their own go by their order."""

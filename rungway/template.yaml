@@ -29,6 +29,7 @@ auto_minutes: 5             # for trying encoders; and again for embedding all r
 rungs: [classical-floor, frozen-probe, lora]  # and full-ft
 seeds: [42]
 metric: macro_f1            # or accuracy, or micro_f1 for multi-label data; the verdict goes by it
+ship: true                  # end with a blended, refitted and calibrated model
 max_latency_ms: null        # the most that the shipped model may take for one text, on this machine
 label_names: true           # it learns from the labels' names too, if they are words and the rows are few
 

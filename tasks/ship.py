@@ -1,9 +1,9 @@
 """Makes the model to hand over. It comes after every teardown, so none of it is billed."""
 
-from rungway_core.work.base import Work
+from rungway_core.work.ladder import LadderWork
 from tasks.attempt import step
 
 
 @step("ship")
-def ship(work: Work) -> None:
+def ship(work: LadderWork) -> None:
     work.ship()

@@ -91,6 +91,8 @@ def example_code(record: dict[str, Any]) -> str:
 
 
 def deciding_code(record: dict[str, Any]) -> str:
+    if record.get("divisors"):
+        return 'print([about["labels"][i] for i in (probabilities / about["divisors"]).argmax(1)])'
     if not record.get("thresholds"):
         return 'print([about["labels"][i] for i in probabilities.argmax(1)])'
     chosen = '[label for label, p, least in zip(about["labels"], row, about["thresholds"]) if p >= least]'
@@ -103,6 +105,8 @@ def habits(record: dict[str, Any]) -> Iterator[str]:
         yield f"Its text is the columns {_quoted(columns)}, in that order, one on each line, less any that is empty."
     if is_paired(record):
         yield f"It takes pairs, whose second text was in the column {_quoted([inputs['pair_column']])}."
+    if record.get("divisors"):
+        yield "Its answer favours the rare labels: it is the likeliest once each probability is divided by its divisor."
     if record.get("thresholds"):
         yield "A text gets every label whose probability reaches its threshold, which was chosen on held-out rows."
 

@@ -12,7 +12,7 @@ from safetensors import SafetensorError
 
 from trainer.blend import PARTS_FOLDER, Blend
 from trainer.cores import share_cores
-from trainer.data import Matrix, Predictor, Text
+from trainer.data import Matrix, Predictor, Targets, Text
 from trainer.errors import SetupError
 from trainer.linear import Head
 from trainer.model_folders import find_folder
@@ -62,14 +62,17 @@ class SavedModel:
 
     def decide(self, probabilities: Matrix) -> list[Any]:
         """For each row its label, or the list of its labels."""
-        return self.objective.names(self.objective.decide(probabilities, self.about.get("thresholds")))
+        return self.objective.names(self._decided(probabilities))
 
     def confidence(self, probabilities: Matrix) -> Matrix:
         """The probability of each row's answer. With several labels, that of its least sure decision."""
-        if not self.objective.multi_label:
-            return np.asarray(probabilities.max(axis=1))
-        given = self.objective.decide(probabilities, self.about["thresholds"])
-        return np.asarray(np.where(given, probabilities, 1 - probabilities).min(axis=1))
+        given = self.objective.indicators(self._decided(probabilities))
+        if self.objective.multi_label:
+            return np.asarray(np.where(given, probabilities, 1 - probabilities).min(axis=1))
+        return np.asarray(probabilities[given])
+
+    def _decided(self, probabilities: Matrix) -> Targets:
+        return self.objective.decide(probabilities, self.about.get("thresholds") or self.about.get("divisors"))
 
     def load(self) -> Predictor:
         share_cores()

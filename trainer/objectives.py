@@ -138,12 +138,13 @@ class SingleLabel(Objective):
         return None
 
     def decide(self, probabilities: Matrix, thresholds: Thresholds) -> Targets:
-        return np.asarray(probabilities.argmax(axis=1))
+        """The likeliest label; or with thresholds, the one that is likeliest for its threshold."""
+        return np.asarray((probabilities / np.array(thresholds) if thresholds else probabilities).argmax(axis=1))
 
     def score(
         self, targets: Targets, predicted: Targets, probabilities: Matrix, positive: str | None
     ) -> dict[str, Any]:
-        error = calibration_error(probabilities.max(axis=1), predicted == targets)
+        error = calibration_error(probabilities[self.indicators(predicted)], predicted == targets)
         return self._common_scores(targets, predicted, probabilities, positive) | {"calibration_error": error}
 
 

@@ -126,10 +126,7 @@ def _outcome_without_api(work: Work, attempts: list[list[BaseException]]) -> Bas
     from tasks.report import report
 
     warn("The Prefect API stopped answering, so its record of this run is incomplete.")
-    try:
-        work.ship()
-    finally:
-        report.fn(work)
+    report.fn(work)
     if attempts and attempts[-1]:
         return worst(attempts[-1])
     if left := work.shortfall():

@@ -148,6 +148,7 @@ class Settings(Experiment):
     """The ladder stops at a rung that is not reliably better than all below it."""
     auto_minutes: Positive = 5
     """How long encoders are tried for; and again, how long a second one may take to embed all rows."""
+    ship: bool = True
     max_latency_ms: Positive | None = None
     """What the shipped model may take for one text."""
     label_names: bool = True

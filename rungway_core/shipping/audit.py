@@ -17,14 +17,14 @@ from rungway_core.runs.run import Run
 from rungway_core.shipping.choice import Part
 from rungway_core.shipping.learners import Learner
 from rungway_core.shipping.pool import Pool
-from rungway_core.shipping.serving import embed_rows
+from rungway_core.shipping.serving import embed_rows, is_cpu_only
 from rungway_core.shipping.suspects import Suspect, find_suspects
 from rungway_core.shipping.trial import choose_encoder
 from rungway_core.wording import short
 from trainer.rungs.table import RUNGS
 
-AUDIT_PASSES = 12
-"""An audit embeds the texts once. Counted so, `auto` passes over an encoder that needs more than five minutes."""
+AUDIT_PASSES = 30
+"""An audit embeds the texts once. Counted so, `auto` passes over an encoder that needs more than two minutes."""
 
 
 def audit_labels(run: Run, out: Path) -> dict[str, int]:
@@ -52,7 +52,7 @@ def audit_labels(run: Run, out: Path) -> dict[str, int]:
         if not rung.local:
             name = config.model
             if not isinstance(name, str) or name == AUTO:
-                name = choose_encoder(run, dataset, list(rows), AUDIT_PASSES).winner.address
+                name = choose_encoder(run, dataset, list(rows), AUDIT_PASSES * is_cpu_only()).winner.address
             inform(f"Embedding {len(rows):,} rows with {short(name.partition('@')[0])}")
             embed = Encoder(name, ()).load(config.recipe.max_length)
             vectors = embed_rows(embed, pool.corpus, np.r_[pool.rows, pool.names])

@@ -30,9 +30,9 @@ from trainer.spec import ROWS_FILE, SHIP
 
 
 def build_ship(run: Run) -> None:
-    """It is built again only if more rungs have finished, or its own settings have changed."""
+    """It is built again only if more rungs have finished, its own settings have changed, or something was amiss."""
     basis = {"rungs": finished_rungs(run), **run.config.model_dump(include={"max_latency_ms", "label_names"})}
-    if not basis["rungs"] or (shipped(run) or {}).get("basis") == basis:
+    if not basis["rungs"] or ((stored := shipped(run)) and stored["basis"] == basis and not stored["notes"]):
         return
     started = time.monotonic()
     training, dataset, notes = run.training, _stored_dataset(run), list[str]()
@@ -109,7 +109,8 @@ def _write_model(
         for each, weight in zip(sources, chosen.blend.weights, strict=True)
     ]
     about = {"rung": SHIP, **{key: first.get(key) for key in ("labels", "text_column", "inputs")}}
-    about |= {"thresholds": chosen.thresholds, "parts": parts, "bias": chosen.blend.bias}
+    about |= {"thresholds": None, "divisors": None, "parts": parts, "bias": chosen.blend.bias}
+    about["thresholds" if objective.multi_label else "divisors"] = chosen.thresholds
     write_json(folder / MODEL_FILE, about)
     bases = {str(each.about["model"]): each.base_parameters for each in sources if each.base_parameters}
     size = sum(path.stat().st_size for path in folder.rglob("*") if path.is_file()) + 4 * sum(bases.values())

@@ -1,5 +1,6 @@
 """The candidates for shipping, which are the parts and their blends, and the rule that picks one."""
 
+import copy
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -19,6 +20,7 @@ SEVERAL_TIMES = 3
 SAME_SCORE, SAME_LOSS = 0.005, 0.02
 """A lead up to this in the metric, or up to this share of the log loss, is too small to pay for."""
 RESAMPLES = 400
+THRESHOLD_FOLDS = 3
 
 
 @dataclass(frozen=True, eq=False)
@@ -64,7 +66,21 @@ class Candidate:
 
     @cached_property
     def _predicted(self) -> Any:
-        return self.corpus.objective.decide(self.probabilities(), self.thresholds)
+        """No row is decided by thresholds that it helped to choose, which would flatter a candidate with few rows."""
+        objective, probabilities = self.corpus.objective, self.probabilities()
+        if not objective.multi_label:
+            return objective.decide(probabilities, self.thresholds)
+        predicted, fold = np.zeros_like(self.targets), np.arange(len(self.rows)) % THRESHOLD_FOLDS
+        for held in (fold == number for number in range(THRESHOLD_FOLDS)):
+            thresholds = objective.choose_thresholds(self.targets[~held], probabilities[~held])
+            predicted[held] = objective.decide(probabilities[held], thresholds)
+        return predicted
+
+    def deciding_by(self, thresholds: Thresholds) -> "Candidate":
+        other = copy.copy(self)
+        other.__dict__.pop("_predicted", None)
+        other.thresholds = thresholds
+        return other
 
     def predictions(self, rows: int | None = None) -> Predictions:
         return Predictions(self.rows[:rows], self.targets[:rows], self._predicted[:rows])
@@ -109,14 +125,23 @@ def choose(candidates: list[Candidate], metric: str, max_latency_ms: float | Non
     return chosen
 
 
-def with_class_shares(chosen: Candidate, shares: Any, metric: str) -> Candidate:
-    """Balanced training hides how rare a class is. As much of that is put back as raises the metric."""
-    for strength in (0.5, 1):
-        other = Candidate(chosen.corpus, chosen.parts, strength * np.log(shares / shares.max()))
-        if (lead := other.lead_over(chosen, metric)).value <= lead.resampled.std():
-            break
-        chosen = other
-    return chosen
+def with_class_shares(chosen: Candidate, counts: Any, metric: str) -> Candidate:
+    """Balanced training hides how rare a class is. That is put back, if it matters to the probabilities.
+
+    The decision may then favour the rare classes again, as far as that raises the metric.
+    """
+    shares = counts / counts.sum()
+    tried = [Candidate(chosen.corpus, chosen.parts, strength * np.log(shares)) for strength in (0.5, 1)]
+    if (calibrated := min(tried, key=lambda each: each.losses.mean())).losses.mean() > chosen.losses.mean() * (
+        1 - SAME_LOSS
+    ):
+        return chosen
+    ruled = max(
+        (calibrated.deciding_by((shares**power).tolist()) for power in (0.25, 0.5, 1)),
+        key=lambda each: each.score(metric),
+    )
+    lead = ruled.lead_over(calibrated, metric)
+    return ruled if lead.value > lead.resampled.std() else calibrated
 
 
 def _is_cheaper(one: Candidate, than: Candidate) -> bool:

@@ -28,11 +28,16 @@ def learning_curve(learners: list[Learner], metric: str) -> list[dict[str, Any]]
         learner, (rows, fold) = task
         return learner.fit(rows).probabilities(fold)
 
-    for share in SHARES:  # with one seed, the smaller sample is mostly within the larger
-        some = [np.array(carve(pool.dataset, rows.tolist(), share, np.random.default_rng(0)), int) for rows in whole]
-        if all(map(pool.can_fit, some)):
-            found = iter(side_by_side(predict, list(product(learners, zip(some, folds, strict=True)))))
-            add_point(some, [np.concatenate([next(found) for _ in folds]) for _ in learners])
+    # With one seed, the smaller sample is mostly within the larger.
+    samples = [
+        [np.array(carve(pool.dataset, rows.tolist(), share, np.random.default_rng(0)), int) for rows in whole]
+        for share in SHARES
+    ]
+    samples = [some for some in samples if all(map(pool.can_fit, some))]
+    tasks = [task for some in samples for task in product(learners, zip(some, folds, strict=True))]
+    found = iter(side_by_side(predict, tasks, len(pool.rows)))
+    for some in samples:
+        add_point(some, [np.concatenate([next(found) for _ in folds]) for _ in learners])
     add_point(whole, [learner.held_out(pool.some_folds) for learner in learners])
     return points
 

@@ -71,7 +71,7 @@ def unsuited(texts: Sequence[Text], max_length: int, cpu_passes: float) -> dict[
 
     rule_out("the texts are in English", lambda each: english and each.multilingual, _smallest)
     rule_out("the texts are not in English", lambda each: foreign and not each.multilingual, _smallest)
-    rule_out("the run would take over an hour without a GPU", too_slow, _smallest)
+    rule_out("it would take too long without a GPU", too_slow, _smallest)
     rule_out("it would cut too many texts short", cuts, lambda left: max(left, key=lambda each: each.max_length))
     return reasons
 

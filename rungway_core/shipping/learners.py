@@ -1,13 +1,12 @@
 """Cross-validates the rungs that are cheap to fit, and chooses their regularisation."""
 
-import os
 from collections.abc import Callable, Iterable
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
 from itertools import product
 from typing import TypeVar
 
 import numpy as np
+from joblib import Parallel, cpu_count, delayed
 from threadpoolctl import threadpool_limits
 
 from rungway_core.shipping.calibration import fit_blend, log_losses
@@ -22,7 +21,7 @@ R = TypeVar("R")
 STEP, MOST_STEPS = 5, 3
 """The search for `c` multiplies or divides it by STEP, for as long as that lowers the log loss by WORTH_A_STEP."""
 WORTH_A_STEP = 0.005
-MOST_AT_ONCE = 4
+MOST_AT_ONCE, ROWS_AT_ONCE = 4, 400_000
 
 
 @dataclass
@@ -54,7 +53,9 @@ class Learner:
         """Leaves a value that the user set as it is."""
         if getattr(self.recipe, self._setting):
             return
-        self._fit_folds(product((self.c * STEP, self.c, self.c / STEP), self.pool.some_folds))
+        # The default usually stands, so its other folds are fitted in the same go, which keeps the cores busy.
+        neighbours = product((self.c * STEP, self.c / STEP), self.pool.some_folds)
+        self._fit_folds([*product([self.c], range(len(self.pool.folds))), *neighbours])
         factor = min(STEP, 1 / STEP, key=lambda factor: self._loss(self.c * factor))
         for _ in range(MOST_STEPS):
             if self._loss(self.c * factor) > self._loss(self.c) * (1 - WORTH_A_STEP):
@@ -74,17 +75,14 @@ class Learner:
             fold = self.pool.folds[key[1]]
             return self.fit(fold.train, key[0]).probabilities(fold.held_out)
 
-        missing = [key for key in keys if key not in self._held_out]
-        self._held_out |= zip(missing, side_by_side(predict, missing), strict=True)
+        missing = [key for key in dict.fromkeys(keys) if key not in self._held_out]
+        self._held_out |= zip(missing, side_by_side(predict, missing, len(self.pool.rows)), strict=True)
 
 
-def side_by_side(function: Callable[[T], R], items: list[T]) -> list[R]:
-    """Each fit gets a core. That is quicker than all cores on one fit, which spends little of its time in BLAS."""
-    if not items:
-        return []
-    threads = ThreadPoolExecutor(min(os.cpu_count() or 1, MOST_AT_ONCE))
-    try:
-        with threadpool_limits(1):
-            return list(threads.map(function, items))
-    finally:
-        threads.shutdown(wait=False, cancel_futures=True)
+def side_by_side(function: Callable[[T], R], items: list[T], rows: int) -> list[R]:
+    """Each fit gets a core, which is quicker than all cores on one. Fits on many `rows` take turns, to save memory."""
+    at_once = min(cpu_count(), MOST_AT_ONCE, len(items), ROWS_AT_ONCE // rows)
+    if at_once < 2:
+        return list(map(function, items))
+    with threadpool_limits(1):
+        return list(Parallel(at_once, backend="threading")(map(delayed(function), items)))

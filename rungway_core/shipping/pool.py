@@ -1,9 +1,10 @@
 """The rows that may fit or choose something, and the folds that they are held out in. No test row is among them."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import compress
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -19,7 +20,8 @@ ENOUGH_HELD_OUT = 2000
 """So many held-out rows are enough to compare two settings."""
 MANY_ROWS = 4000
 """From here on there are three folds and not five."""
-MOST_HELD_OUT = 60_000
+MOST_HELD_OUT, MOST_PROBABILITIES = 60_000, 30_000_000
+"""Past either, a third of that is held out once. It bounds the time and the memory."""
 WORD = re.compile(r"[^\W\d_]{2,}")
 
 
@@ -48,21 +50,18 @@ class Pool:
         hold_out_all: bool = False,
     ) -> Self:
         """The validation rows are the first fold, so that a refitted rung meets them just as a fine-tuned one did."""
-        rng, train, rows = np.random.default_rng(0), list(train), [*train, *validation]
-        if len(train) > MOST_HELD_OUT and not hold_out_all:
-            folds = [carve(dataset, train, MOST_HELD_OUT / 3 / len(train), rng)]
-        else:
-            folds = deal_folds(dataset, train, 3 if len(rows) >= MANY_ROWS else 5 - bool(validation), rng)
+        rows = [*train, *validation]
         few = len(rows) < FEW_ROWS_A_LABEL * len(labels) and dataset.rows[0].pair is None
         names = names_as_texts(labels) if label_names and few else {}
         targets = [row.label for row in dataset.rows] + [(name,) if dataset.multi_label else name for name in names]
         texts = [*(row.input for row in dataset.rows), *names.values()]
         corpus = Corpus(texts, objective_for(labels, dataset.multi_label).encode(targets), labels)
-        pool, text_ids = cls(dataset, corpus, np.array(rows), []), np.array(dataset.text_ids)
-        pool.folds.extend([Fold(np.array(train), np.array(validation))] if validation else [])
-        for held in map(np.array, filter(None, folds)):
-            if pool.can_fit(others := pool.rows[np.isin(text_ids[rows], text_ids[held], invert=True)]):
-                pool.folds.append(Fold(others, held))
+        pool = cls(dataset, corpus, np.array(rows), [Fold(np.array(train), np.array(validation))] if validation else [])
+        most = len(train) if hold_out_all else min(MOST_HELD_OUT, MOST_PROBABILITIES // len(labels))
+        count = 3 if len(rows) >= MANY_ROWS else 5 - bool(validation)
+        pool.folds.extend(
+            fold for fold in _folds(dataset, list(train), pool.rows, count, most) if pool.can_fit(fold.train)
+        )
         return pool
 
     @property
@@ -86,6 +85,21 @@ class Pool:
 
     def can_fit(self, rows: Indices) -> bool:
         return len(np.unique(self.corpus.targets[rows], axis=0)) > 1
+
+
+def _folds(dataset: Dataset, train: list[int], rows: Indices, count: int, most: int) -> Iterator[Fold]:
+    """Holds out parts of `train`. With groups, the test rows are of one that the model never saw, and so are these."""
+    rng, text_ids = np.random.default_rng(0), np.array(dataset.text_ids)
+    group_ids = np.unique([str(row.group) for row in dataset.rows], return_inverse=True)[1]
+    if by_group := len(groups := np.unique(group_ids[train])) > 1:
+        parts = [list(compress(train, np.isin(group_ids[train], groups[start::count]))) for start in range(count)]
+    else:
+        parts = deal_folds(dataset, train, count, rng)
+    if len(train) > most:
+        parts = [carve(dataset, parts[0], min(most / 3 / len(parts[0]), 1), rng)]
+    for held in map(np.array, filter(None, parts)):
+        alike = np.isin(text_ids[rows], text_ids[held]) | (by_group & np.isin(group_ids[rows], group_ids[held]))
+        yield Fold(rows[~alike], held)
 
 
 def names_as_texts(labels: list[str]) -> dict[str, str]:

@@ -54,3 +54,9 @@ def latency_ms(predict: Callable[[list[Text]], object], texts: Sequence[Text]) -
 def fits_here(parameters: int) -> bool:
     """A model that was trained on a rented machine may be too large for the controller's."""
     return 4 * parameters < os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES") / 2
+
+
+def is_cpu_only() -> bool:
+    from trainer.device import find_device  # torch, which a ladder without an encoder never needs
+
+    return find_device().is_cpu

@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 import pyarrow.parquet as pq
+from safetensors import SafetensorError
 
 from rungway_core.errors import ConfigError
 from rungway_core.runs.base_model import Encoder
@@ -49,19 +50,28 @@ class Sources:
     test: Indices
     notes: list[str]
 
-    def of(self, rungs: list[str]) -> Iterator[Source]:
-        for rung in map(RUNGS.__getitem__, rungs):
-            saved, (cell, record) = SavedModel.open(self.run.outputs(rung.name)), self._first_cell(rung)
-            about = saved.about | {"auto_class": record.get("auto_class", "AutoModel")}
-            if not rung.regulariser:
-                yield self._as_it_is(rung, saved, about, cell / record["predictions"])
-            elif rung.local:
-                learner = Learner(rung, self.pool, self.run.training.experiment.recipe)
-                yield self._refitted(rung.name, rung.name, learner, about, self._latency(saved), lambda _: None)
-            else:
-                yield self._probe(rung, saved, about)
-                if (trial := self.run.training.trial) and trial.second:
-                    yield from self._second_probe(trial.second, about)
+    def of(self, rungs: list[str]) -> list[Source]:
+        """A rung whose files are lost or damaged is left out, unless it is the only one."""
+        sources: list[Source] = []
+        for rung in rungs:
+            try:
+                sources += self._of_rung(RUNGS[rung])
+            except (SetupError, OSError, SafetensorError) as error:
+                if rung == rungs[-1] and not sources:
+                    raise
+                self.notes.append(f"{rung} was no candidate for shipping: {error}")
+        return sources
+
+    def _of_rung(self, rung: Rung) -> list[Source]:
+        saved, (cell, record) = SavedModel.open(self.run.outputs(rung.name)), self._first_cell(rung)
+        about = saved.about | {"auto_class": record.get("auto_class", "AutoModel")}
+        if not rung.regulariser:
+            return [self._as_it_is(rung, saved, about, cell / record["predictions"])]
+        if rung.local:
+            learner = Learner(rung, self.pool, self.run.training.experiment.recipe)
+            return [self._refitted(rung.name, rung.name, learner, about, self._latency(saved), lambda _: None)]
+        second = self.run.training.trial and self.run.training.trial.second
+        return [self._probe(rung, saved, about), *(self._second_probe(second, about) if second else [])]
 
     def _first_cell(self, rung: Rung) -> tuple[Path, dict[str, Any]]:
         return next(iter(cell_records(self.run, rung.name).items()))
@@ -153,7 +163,7 @@ class Sources:
             if RUNGS[rung].local or fits_here(self._parameters):
                 return load()
             cause = "it is too large."
-        except (SetupError, OSError) as error:
+        except (SetupError, OSError, SafetensorError) as error:
             cause = str(error)
         self.notes.append(f"{rung} could not be timed on this machine: {cause}")
         return None

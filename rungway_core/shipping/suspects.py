@@ -11,6 +11,8 @@ from rungway_core.shipping.choice import Candidate, Part
 from trainer.corpus import Corpus
 
 NOISE_LEVELS = (0.003, 0.01, 0.03, 0.1, 0.3)
+FEWEST_ROWS = 4
+"""A label with fewer cannot be learnt from the others. It may be a misspelling, but is not called likely wrong."""
 
 
 @dataclass(frozen=True)
@@ -32,7 +34,9 @@ def find_suspects(corpus: Corpus, parts: Sequence[Part]) -> list[Suspect]:
     objective, probabilities = corpus.objective, model.probabilities()
     truth, suggested = objective.indicators(model.targets), objective.decide(probabilities, [0.5])
     by_model, by_noise = likelihoods(objective, probabilities, truth, model.noise)
-    doubts = (by_noise / (by_model.astype(float) + by_noise)).max(axis=1)
+    doubts, rare = by_noise / (by_model.astype(float) + by_noise), truth & (truth.sum(axis=0) < FEWEST_ROWS)
+    unlearnt = rare if objective.multi_label else rare.any(axis=1, keepdims=True)
+    doubts = np.where(unlearnt, np.minimum(doubts, 0.5), doubts).max(axis=1)
     disputed = np.flatnonzero((objective.indicators(suggested) != truth).any(axis=1))
     order = disputed[np.argsort(-doubts[disputed], kind="stable")]
     return list(map(Suspect, model.rows[order].tolist(), objective.names(suggested[order]), doubts[order].tolist()))

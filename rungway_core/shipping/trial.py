@@ -34,12 +34,12 @@ from trainer.spec import ModelRef
 if TYPE_CHECKING:
     from trainer.embedder import Embedder
 
-FEWEST_ROWS, MOST_ROWS = 100, 2000
+FEWEST_ROWS, MOST_ROWS, FEWEST_ROWS_A_CLASS = 100, 2000, 5
 PLANNED_SHARE = 0.6
 """Of the time. The rest is for the fits, and for a machine that is slower than its cores suggest."""
 WORTH_A_SECOND = 0.01
 """The share of the log loss that a second encoder must save on the sample, to be embedded with at all."""
-NOT_DOWNLOADED = "it could not be downloaded"
+NOT_DOWNLOADED = "it could not be downloaded or loaded"
 NONE_DOWNLOADED = (
     "model: none of the encoders that `auto` tries could be downloaded. Check the connection to the Hugging Face Hub, "
     "or name a model's folder."
@@ -133,11 +133,15 @@ def _sample(encoders: list[Encoder], config: Config, dataset: Dataset, rows: Seq
     lengths, asked = np.array(token_counts([dataset.rows[row].input for row in rows])), config.recipe.max_length
     all_s = sum(cpu_seconds(each.block_parameters, lengths.clip(max=each.longest(asked))) for each in encoders)
     affordable = len(rows) * PLANNED_SHARE * 60 * config.auto_minutes / all_s
-    if (share := min(max(affordable, FEWEST_ROWS), MOST_ROWS) / len(rows)) < 1:
-        rows = carve(dataset, list(rows), share, np.random.default_rng(0))
+    rng, count, labels = np.random.default_rng(0), min(max(affordable, FEWEST_ROWS), MOST_ROWS), dataset.labels
+    if count < len(rows) and not dataset.multi_label:  # with too many classes, some of them stand for all
+        kept = set(rng.permutation(labels)[: int(count / FEWEST_ROWS_A_CLASS)])
+        rows = [row for row in rows if dataset.rows[row].label in kept]
+    if count < len(rows):
+        rows = carve(dataset, list(rows), count / len(rows), rng)
     # A dataset of the sample alone, so that no array has room for a million rows that are never embedded.
     sample = replace(dataset, train=[dataset.rows[row] for row in rows], validation=[], test=[])
-    pool = Pool.of(sample, dataset.labels, range(len(rows)), label_names=config.label_names)
+    pool = Pool.of(sample, sample.labels, range(len(rows)), label_names=config.label_names)
     if not pool.folds:
         raise ConfigError("model: there are too few rows to compare encoders on. Name one with --model.")
     return pool

@@ -2,6 +2,8 @@
 
 from typing import Any
 
+import numpy as np
+
 from rungway_core.verdict.intervals import Score
 from rungway_core.wording import METRIC_NAMES
 from trainer.rungs.table import RUNGS
@@ -9,34 +11,40 @@ from trainer.rungs.table import RUNGS
 WORTH_HAVING = 0.005
 MANY_WRONG, FEWEST_WRONG = 0.02, 5
 """The share and the number of likely wrong labels from which they come first, since checking those is cheap."""
+SHOWS_A_PLATEAU = 1000
+"""On fewer held-out rows, a flat learning curve is more likely noise."""
+UNLIKE = 0.05
+"""A test score whose whole interval is this far under the held-out score shows that the two kinds of rows differ."""
 
 
-def advise(evidence: dict[str, Any], validation: dict[str, Score], metric: str, score: float) -> dict[str, Any]:
-    """`score` is the shipped model's. It only turns the expected gain into an expected score."""
-    rows, ahead, wrong = evidence["rows"], evidence["extrapolated"], evidence["likely_wrong"]
-    twice = ahead[1] - ahead[0] if ahead else None
+def advise(evidence: dict[str, Any], validation: dict[str, Score], metric: str, test: Score) -> dict[str, Any]:
+    """`test` is the shipped model's score. It shows whether the held-out rows speak for the test rows."""
+    rows, ahead, wrong, checked = (evidence[key] for key in ("rows", "extrapolated", "likely_wrong", "checked_rows"))
+    twice, held_out = ahead[1] - ahead[0] if ahead else None, evidence["held_out_score"]
+    if twice is not None and twice < WORTH_HAVING and checked < SHOWS_A_PLATEAU:
+        twice = None
     *below, top = validation
     dearer = next(iter(list(RUNGS)[list(RUNGS).index(top) + 1 :]), None)
     step = validation[top].value - max(validation[rung].value for rung in below) if below else None
-    share, name = wrong / evidence["checked_rows"], METRIC_NAMES[metric]
+    flat = twice is not None and twice < WORTH_HAVING
 
-    more = f"{'There are too few rows' if evidence['curve'] else 'No linear rung was trained'} for a learning curve"
+    more = "The rows are too few to say what more would add" if evidence["curve"] else "There is no learning curve"
     if twice is not None:
-        more = f"Twice the {rows:,} rows should add about {twice:.3f} {name}"
-    checked = f"{wrong:,} of {evidence['checked_rows']:,} labels look wrong, and `rungway audit` lists them"
-    climbing = f"{dearer} has not been tried"
-    if step is not None:
-        climbing += f", and {top} {'gained' if step >= 0 else 'lost'} {abs(step):.3f} on validation"
-    if share >= MANY_WRONG and wrong >= FEWEST_WRONG:
-        choice, reasons = "corrected labels", [checked, more]
-    elif evidence["held_out_score"] > 1 - WORTH_HAVING:
+        more = f"Twice the {rows:,} rows should add about {twice:.3f} {METRIC_NAMES[metric]}"
+    errors = f"{wrong:,} of {checked:,} labels are likely wrong; `rungway audit DATA --out FILE` lists the suspects"
+    climbed = "" if step is None else f", and {top} gained {step:.3f} on validation"
+    if wrong >= max(MANY_WRONG * checked, FEWEST_WRONG):
+        choice, reasons = "corrected labels", [errors, more]
+    elif held_out - test.interval[1] > UNLIKE:
+        choice, reasons = "more labels", [f"Label texts like the test rows: on others the model scores {held_out:.3f}"]
+    elif held_out > 1 - WORTH_HAVING:
         choice, reasons = "nothing", ["The model is right on nearly all of the held-out rows"]
-    elif dearer and (RUNGS[top].local or (step or 0) > (twice or 0) or (twice is not None and twice < WORTH_HAVING)):
-        choice, reasons = "a dearer rung", [climbing, more]
-    elif twice is None or twice >= WORTH_HAVING:
-        choice, reasons = "more labels", [more] + [checked] * (wrong >= FEWEST_WRONG)
+    elif dearer and (RUNGS[top].local or (flat if step is None else step > (np.inf if twice is None else twice))):
+        choice, reasons = "a dearer rung", [f"{dearer} has not been trained{climbed}", more]
+    elif not flat:
+        choice, reasons = "more labels", [more] + [errors] * (wrong >= FEWEST_WRONG)
     else:
-        choice, reasons = "nothing", [f"{more}, and no dearer rung is left"]
+        choice, reasons = "nothing", [f"{more}, and {f'{top} added no more' if dearer else 'no dearer rung is left'}"]
     opening = "There is nothing more to buy" if choice == "nothing" else f"Spend the next dollar on {choice}"
     return {
         "next": choice.removeprefix("a ").replace(" ", "_"),
@@ -44,10 +52,10 @@ def advise(evidence: dict[str, Any], validation: dict[str, Score], metric: str, 
         "more_labels": {
             "rows": 2 * rows,
             "gain": twice,
-            "expected_score": None if twice is None else min(score + twice, 1),
-            "held_out_score": ahead and ahead[1],
+            "expected_score": None if twice is None else min(test.value + twice, 1),
+            "held_out_score": None if twice is None else ahead[1],
             "curve": evidence["curve"],
         },
-        "corrected_labels": {"likely_wrong": wrong, "checked_rows": evidence["checked_rows"]},
+        "corrected_labels": {"likely_wrong": wrong, "checked_rows": checked},
         "dearer_rung": {"rung": dearer, "last_gain": step},
     }

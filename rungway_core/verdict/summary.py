@@ -57,11 +57,16 @@ def summarise(run: Run, failed: str | None = None, reason: str | None = None) ->
         best = max(done, key=lambda rung: scores[rung].value)
         summary["baseline"] = {"label": commonest, **_with_intervals(kept[BASELINE])}
         summary["ship"] = _ship(evidence, kept, best, metric)
-        summary["advice"] = advise(evidence, scores, metric, kept[SHIP][metric].value)
+        summary["advice"] = advise(evidence, scores, metric, kept[SHIP][metric])
         rung_lead = (test[enough][metric] - test[BASELINE][metric]).value
         on_average = f", over its {summary['cells']} cells" * pooled
         lines[0] += f" On test it is {_above(rung_lead)} that baseline{on_average}."
-        lines = [_what_to_ship(run, summary), *lines, summary["advice"]["text"]]
+        has_own_test = test[enough][metric].rows == kept[SHIP][metric].rows  # or each fold has other test rows
+        lines = [
+            _what_to_ship(run, summary, has_own_test, bool(evidence["regularisation"])),
+            *lines,
+            summary["advice"]["text"],
+        ]
     thin = _thin_evidence(scores[enough].rows if done[1:] else None, kept[done[0]][metric].rows if evidence else None)
     return summary | {"verdict": "\n".join([*lines, *thin])}
 
@@ -97,16 +102,20 @@ def _ship(evidence: dict[str, Any], kept: dict[str, Scores], best: str, metric: 
     }
 
 
-def _what_to_ship(run: Run, summary: dict[str, Any]) -> str:
+def _what_to_ship(run: Run, summary: dict[str, Any], has_own_test: bool, refitted: bool) -> str:
     ship, metric = summary["ship"], summary["metric"]
     score = f"{ship['metrics'][metric]:.3f} {METRIC_NAMES[metric]} ({span(ship['intervals'][metric], ' to ')})"
-    lead, label = ship["over_baseline"], " ".join(summary["baseline"]["label"].split())
+    lead, label = ship["over_baseline"], _one_line(summary["baseline"]["label"])
     chance = ", which could be chance" * (lead["interval"][0] <= 0 < lead["value"])
     speed = "" if ship["latency_ms"] is None else f" and {_rounded(ship['latency_ms'])} ms a text on this machine"
+    cell, which = run.training.cells[0], ""
+    if cell.fold and not has_own_test:
+        which = f' of the group "{_one_line(cell.group)}", which it never saw' if cell.group else " of the first fold"
     return (
-        f"Ship {ship['name']}: it scores {score} on {ship['test_rows']:,} test rows. "
-        f'That is {_above(lead["value"])} always answering "{label[:60]}"{chance}. '
-        f"It is in runs/{run.run_id}/{SHIP}, and takes {_rounded(ship['size_mb'])} MB{speed}."
+        f"Ship {ship['name']}: it scores {score} on {ship['test_rows']:,} test rows{which}. "
+        f'That is {_above(lead["value"])} always answering "{label}"{chance}. '
+        f"It is in runs/{run.run_id}/{SHIP}, {'refitted and ' * refitted}calibrated, "
+        f"and takes {_rounded(ship['size_mb'])} MB{speed}."
     )
 
 
@@ -136,3 +145,7 @@ def _above(lead: float) -> str:
 
 def _rounded(amount: float) -> str:
     return f"{amount:,.0f}" if amount >= 10 else f"{amount:.2g}"
+
+
+def _one_line(text: str) -> str:
+    return " ".join(text.split())[:60]

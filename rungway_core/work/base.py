@@ -73,9 +73,6 @@ class Work(ABC):
     def demands(self) -> Sequence[Demand]:
         """Lists the jobs that machines may still be rented for."""
 
-    def ship(self) -> None:  # noqa: B027
-        """Makes the model to hand over, from what has been trained so far."""
-
     def conclude(self) -> None:  # noqa: B027
         """Writes down the results so far."""
 

@@ -87,9 +87,11 @@ class LadderWork(Work):
         return [target for target in targets if target.unfinished()]
 
     def ship(self) -> None:
+        """It takes minutes, and the news that a machine may still be billing must not wait for that."""
         from rungway_core.shipping.build import build_ship  # scikit-learn, which a command's run never needs
 
-        build_ship(self.run)
+        if self.run.config.ship and not any(lease.is_open for lease in self.run.leases()):
+            build_ship(self.run)
 
     def conclude(self) -> None:
         summary = summarise(self.run, self.failed_rung, self.reason_to_stop)
@@ -101,8 +103,9 @@ class LadderWork(Work):
 
     def results(self) -> Results:
         if (results := self.stored_results("report")) is None:
-            return super().results() | {"recommended": None, "ship": None, "report": None, "rungs": []}
-        for model in filter(None, [*results["rungs"], results.setdefault("ship", None)]):
+            results = super().results() | {"recommended": None, "report": None, "rungs": []}
+        results |= {key: results.get(key) for key in ("ship", "baseline", "advice")}
+        for model in filter(None, [*results["rungs"], results["ship"]]):
             model["model_dir"] = model["model_dir"] and self.run.path / model["model_dir"]
         return results
 
@@ -113,7 +116,9 @@ class LadderWork(Work):
         best = [rung["rung"] for rung in models].index(results["recommended"])
         # A score that is pooled over cells belongs to a recipe and to no model, so the two get no common column.
         if results["ship"] and cells == 1:
-            best, models = len(models), [*models, results["ship"] | {"rung": SHIP, "cost_usd": 0}]
+            over = results["ship"]["gain"]["over"]
+            name = SHIP if over == models[-1]["rung"] else f"{SHIP}, against {over}"
+            best, models = len(models), [*models, results["ship"] | {"rung": name, "cost_usd": 0}]
         # Multi-label data is scored both over its labels and over all their decisions.
         beside = [name for name in ("macro_f1", "micro_f1") if name != metric] * self.run.training.objective.multi_label
         names = [f"Test {METRIC_NAMES[metric]} (95%)", *(METRIC_NAMES[name].replace("m", "M", 1) for name in beside)]
@@ -134,6 +139,8 @@ class LadderWork(Work):
         if not results["recommended"]:
             return []
         stopped = [f"The ladder stopped early: {reason}"] if (reason := results["rungs"][-1]["reason"]) else []
+        if self.run.config.ship and not results["ship"]:
+            stopped.append(f"No model is shipped yet. To make one: rungway resume {self.run.run_id}")
         model = self.run.outputs(SHIP if results["ship"] else f"{results['recommended']}/model")
         return ["", *stopped, f"Model   {short(model)}", f"Report  {short(results['report'])}"]
 

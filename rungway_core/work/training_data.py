@@ -78,11 +78,11 @@ def encoder_for(run: Run, experiment: Experiment, dataset: Dataset, splits: list
     """The one that is named, or else the winner of a trial. The test rows of the model that is kept play no part."""
     if isinstance(experiment.model, str) and experiment.model != AUTO:
         return experiment.model, None
-    from rungway_core.shipping.trial import choose_encoder  # scikit-learn and torch
-    from trainer.device import find_device
+    from rungway_core.shipping.serving import is_cpu_only
+    from rungway_core.shipping.trial import choose_encoder  # scikit-learn, which a command's run never needs
 
     train, passes = splits[0].train, 0.0
-    if all(entry["provider"] == "local" for entry in run.config.compute) and find_device().is_cpu:
+    if all(entry["provider"] == "local" for entry in run.config.compute) and is_cpu_only():
         epochs = experiment.recipe.fitted(len(train), None).epochs
         trained = sum(RUNGS[rung].passes for rung in experiment.rungs) * len(train) / len(dataset.rows)
         passes = 1 + len(splits) * epochs * trained

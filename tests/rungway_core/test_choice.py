@@ -1,5 +1,7 @@
 """Blending, calibration and the choice among candidates, on made-up probabilities whose truth is known."""
 
+from itertools import product
+
 import numpy as np
 import pytest
 from scipy.special import expit, softmax
@@ -79,13 +81,44 @@ def test_the_latency_limit_holds_and_an_untimed_part_does_not_pass_it():
     ]  # fmt: skip
 
 
-def test_a_rare_class_gets_its_share_back():
+@pytest.mark.parametrize(("metric", "favours_rare"), [("accuracy", False), ("macro_f1", True)])
+def test_rare_classes_get_their_true_probabilities_whatever_the_decision(metric, favours_rare):
     truth = np.where(ROWS % 25 < 3, 1 + ROWS % 25, 0)
-    corpus = Corpus(CORPUS.texts, truth, CORPUS.labels)
-    balanced = Candidate(corpus, [part("a", 1.5, truth=truth)])
-    corrected = with_class_shares(balanced, np.bincount(truth), "accuracy")
-    assert corrected.score("accuracy") > balanced.score("accuracy") + 0.1
+    balanced = Candidate(Corpus(CORPUS.texts, truth, CORPUS.labels), [part("a", 1, truth=truth)])
+    corrected = with_class_shares(balanced, np.bincount(truth), metric)
+    assert corrected.score(metric) > balanced.score(metric) + 0.05
     assert corrected.probabilities().mean(axis=0) == pytest.approx([0.88, 0.04, 0.04, 0.04], abs=0.01)
+    assert bool(corrected.thresholds) == favours_rare
+
+
+def test_thresholds_from_few_rows_do_not_flatter_a_candidate():
+    rng = np.random.default_rng(0)
+    probabilities = expit(rng.normal(-3, 2, size=(len(ROWS), 20))).astype(np.float32)
+    corpus = Corpus(CORPUS.texts, rng.random(probabilities.shape) < probabilities, list(map(str, range(20))))
+    many, few = (Candidate(corpus, [Part("", ROWS[:rows], probabilities[:rows])]) for rows in (None, 100))
+    assert few.lead_over(many, "macro_f1").value < 0.01
+
+
+def test_a_class_of_one_row_is_listed_and_not_called_wrong():
+    corpus, seen = Corpus(CORPUS.texts, np.r_[4, TRUTH[1:]], list("abcde")), part("a", 5)
+    [suspect, *_] = find_suspects(corpus, [Part("", ROWS, np.c_[seen.probabilities, np.zeros(len(ROWS), "float32")])])
+    assert (suspect.row, suspect.is_likely) == (0, False)
+
+
+def test_folds_keep_copies_and_groups_apart_and_hold_out_little_of_much():
+    def pool(count, group=lambda n: None, labels="ab"):
+        rows = [Row(f"text {n % (count - 10)}", labels[n % len(labels)], group(n), "") for n in range(count)]
+        return rows, Pool.of(Dataset("", rows, [], None, []), sorted(labels), range(20, count), range(20)).folds
+
+    rows, (validation, *folds) = pool(200, lambda n: str(n % 7))
+    assert (list(validation.held_out), list(validation.train)) == (list(range(20)), list(range(20, 200)))
+    assert sorted(row for fold in folds for row in fold.held_out) == list(range(20, 200))
+    for fold, name in product(folds, ("text", "group")):
+        assert not {getattr(rows[row], name) for row in fold.train} & {
+            getattr(rows[row], name) for row in fold.held_out
+        }
+    [_, fold] = pool(15_000, labels=list(map(str, range(2500))))[1]
+    assert len(fold.held_out) <= 4000 < 10_000 < len(fold.train)
 
 
 @pytest.mark.parametrize("flipped", [0, 150])

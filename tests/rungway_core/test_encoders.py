@@ -76,7 +76,7 @@ def test_auto_passes_over_what_cannot_be_downloaded_or_does_not_finish_in_time(t
     training = draft(tmp_path, "run", EXAMPLE, auto_minutes=1e-6).run.training
     assert (training.model.revision, training.trial.rows) == (SMALL.revision, pytest.approx(100, abs=3))
     assert [each.passed_over for each in training.trial.encoders[:3]] == [
-        None, "`auto_minutes` ran out", "it could not be downloaded",
+        None, "`auto_minutes` ran out", "it could not be downloaded or loaded",
     ]  # fmt: skip
     monkeypatch.setattr(trial, "LISTED", [gone])
     with pytest.raises(ConfigError, match="none of the encoders that `auto` tries could be downloaded"):

@@ -335,7 +335,10 @@ def test_the_page_leads_with_what_to_ship_and_says_where_the_next_dollar_goes(fe
     work.conclude()
     page, ship = run_page(few), work.results()["ship"]
     assert page["top"].startswith(f"Rungway · run few Ship {ship['name']}: it scores {ship['metrics']['macro_f1']:.3f}")
-    assert re.search(r"It is in runs/few/ship, and takes .* MB.* Use \S+ next time.* The evidence is thin", page["top"])
+    assert re.search(
+        r"It is in runs/few/ship, refitted and calibrated, and takes .* MB.* Use \S+ next time.* The evidence is thin",
+        page["top"],
+    )
     assert "is scored on that cell’s test rows alone" in page["ship"]  # noqa: RUF001
     assert page.rows("quality")[0][0] == "Rung, over 4 cells"
     assert [row[0] for row in page.rows("advice")] == ["More labels", "Corrected labels", "A dearer rung"]

@@ -15,9 +15,10 @@ from rungway import Classifier
 from rungway_core.runs.cells import shipped
 from rungway_core.shipping import build
 from rungway_core.work.ladder import LadderWork
+from rungway_core.work.series.series import SeriesWork
 from tests.ledger.helpers import lease
 from tests.rungway_core.helpers import draft, ship, train
-from tests.support import FILLER, TOPICS, labelled_rows, paired_rows, tagged_rows, write_csv
+from tests.support import FILLER, TOPICS, labelled_rows, new_run, paired_rows, tagged_rows, write_csv
 from trainer.rungs.table import RUNGS
 
 KINDS = {
@@ -61,11 +62,17 @@ def test_the_folder_alone_repeats_its_score_with_every_kind_of_part(tmp_path, ti
     assert result["ship"]["size_mb"] > (tiny_model / "model.safetensors").stat().st_size * 1.8 / 1e6
     assert result["ship"]["latency_ms"] > 0
 
+    np.testing.assert_allclose(from_the_card(folder, texts, monkeypatch)["probabilities"], expected, atol=1e-4)
+
+
+def from_the_card(folder, texts, monkeypatch):
+    """Runs its code on these texts, and gives its variables."""
     code = re.search(r"```python\n(.*?)```", (folder / "README.md").read_text(), re.DOTALL)[1]
+    assert not re.search("rungway|trainer", code)
     monkeypatch.chdir(folder)
-    exec(re.sub(r'(?<=, )\[\(?"Your text here".*', repr(texts), code), found := {})
-    np.testing.assert_allclose(found["probabilities"], expected, atol=1e-4)
-    assert "rungway" not in code.lower()
+    found = {"print": lambda answers: found.update(printed=answers)}
+    exec(re.sub(r'(?<=, )\[\(?"Your text here".*', repr(texts), code), found)
+    return found
 
 
 def _all_parts(candidates):
@@ -82,7 +89,7 @@ def test_the_test_rows_choose_nothing_and_train_nothing(tmp_path):
         files = [
             path for path in sorted(run.outputs("ship").rglob("*")) if path.stem in ("classifier", "head", "tfidf")
         ]
-        return [path.read_bytes() for path in files], result["advice"]["text"], result["ship"]["metrics"]
+        return [path.read_bytes() for path in files], result["advice"]["more_labels"]["gain"], result["ship"]["metrics"]
 
     honest = hard_rows(60, seed=1)
     one, other = shipped_with("a", honest), shipped_with("b", [(f"{text} zebra", "NA") for text, _ in honest[:40]])
@@ -175,6 +182,55 @@ def test_a_base_model_that_cannot_be_loaded_here_costs_only_the_timing(tmp_path,
     model = work.results()["ship"]
     assert (model["latency_ms"], model["metrics"]["accuracy"] > 0.5) == (None, True)
     assert "could not be timed on this machine: The base model is no longer in" in model["notes"][0]
+
+
+def test_a_rung_whose_model_is_lost_is_left_out(tmp_path, tiny_model):
+    work = train(tmp_path, "run", labelled_rows(60), rungs=["classical-floor", "frozen-probe"], model=str(tiny_model))
+    shutil.rmtree(work.run.path / "frozen-probe/model")
+    work.ship()
+    assert shipped(work.run)["name"] == "classical-floor"
+    assert shipped(work.run)["notes"][0].startswith("frozen-probe was no candidate for shipping")
+
+
+def test_nothing_is_shipped_on_request_or_while_a_machine_may_be_billing(tmp_path):
+    result, run = ship(tmp_path, "run", labelled_rows(60), rungs=["classical-floor"], ship=False)
+    assert (result["ship"], result["verdict"].partition(":")[0]) == (None, "Use classical-floor")
+    run.books.save(lease("open", run_id="run", hours=None))
+    (work := LadderWork(run.configure(None, {"ship": True}))).ship()
+    assert shipped(run) is None
+    assert "No model is shipped yet. To make one: rungway resume run" in work.closing_words(result)
+
+
+def test_a_group_that_is_unlike_the_others_is_named_and_asked_for(tmp_path):
+    rows = [(text, label, "bcd"[n % 3]) for n, (text, label) in enumerate(labelled_rows(150))]
+    rows += [(f"zebra {n}", list(TOPICS)[n % 3], "a") for n in range(40)]
+    settings = {"header": ("text", "label", "site"), "data": {"group_column": "site"}, "rungs": ["classical-floor"]}
+    verdict = ship(tmp_path, "run", rows, **settings)[0]["verdict"]
+    assert 'on 40 test rows of the group "a", which it never saw' in verdict
+    assert "Spend the next dollar on more labels. Label texts like the test rows" in verdict
+
+
+def test_with_a_rare_class_the_probabilities_are_true_and_the_folder_decides_as_it_was_scored(tmp_path, monkeypatch):
+    rng = random.Random(0)
+    rows = [(text, "rare" if "rain" in text and rng.random() < 0.35 else "usual") for text, _ in hard_rows(1500)]
+    result, run = ship(tmp_path, "run", rows, rungs=["classical-floor"])
+    predictions, texts = scored_rows(run)
+    assert predictions.prob_rare.mean() == pytest.approx((predictions.label == "rare").mean(), abs=0.02)
+    assert (predictions.prediction == "rare").sum() > 2 * (predictions.prob_rare > 0.5).sum()
+    assert Classifier(folder := result["ship"]["model_dir"]).predict(texts) == list(predictions.prediction)
+    assert from_the_card(folder, texts, monkeypatch)["printed"] == list(predictions.prediction)
+
+
+def test_a_sweep_that_was_begun_with_the_former_defaults_goes_on(tmp_path):
+    def swept(run_id, **recipe):
+        data, sweep = {"train": str(tmp_path / "data.csv")}, {"rung": "classical-floor", "values": {"tfidf_c": [1, 2]}}
+        run = SeriesWork.draft_recipe_sweep(new_run(tmp_path, run_id, data=data, recipe=recipe, sweep=sweep)).run
+        run.save()
+        return run.run_id
+
+    write_csv(tmp_path / "data.csv", labelled_rows(60))
+    assert swept("first", epochs=2, learning_rate=1e-4, tfidf_c=10, probe_c=10) == swept("second") == "first"
+    assert swept("third", epochs=3) == "third"
 
 
 ODD = {

@@ -4,7 +4,7 @@ from scipy.stats import binomtest
 from sklearn.metrics import f1_score
 
 from rungway_core.verdict.advice import advise
-from rungway_core.verdict.intervals import Predictions, bootstrap
+from rungway_core.verdict.intervals import Predictions, Score, bootstrap
 from rungway_core.verdict.recommendation import recommend
 from rungway_core.wording import span
 
@@ -70,6 +70,8 @@ def test_a_perfect_score_has_the_exact_binomial_interval(rows, shown):
         ({"lora": 200, "full-ft": 150}, {}, "more_labels"),
         ({"lora": 200, "full-ft": 150}, {"extrapolated": [0.8, 0.801]}, "nothing"),
         ({"full-ft": 150}, {"extrapolated": None, "curve": []}, "more_labels"),
+        ({"frozen-probe": 150, "lora": 200}, {"extrapolated": [0.8, 0.801]}, "nothing"),
+        ({"full-ft": 150}, {"extrapolated": [0.5, 0.5], "checked_rows": 300}, "more_labels"),
         ({"frozen-probe": 200}, {"likely_wrong": 50}, "corrected_labels"),
         ({"classical-floor": 0}, {"held_out_score": 1.0}, "nothing"),
     ],
@@ -78,6 +80,11 @@ def test_the_next_dollar_goes_where_it_buys_most(errors, facts, expected):
     scores = bootstrap({rung: wrong_on(np.r_[:count]) for rung, count in errors.items()}, 4, resamples=0)
     evidence = {"rows": 1000, "checked_rows": 1000, "likely_wrong": 3, "held_out_score": 0.8, "curve": [{}]}
     evidence |= {"extrapolated": [0.8, 0.82]} | facts
-    advice = advise(evidence, {rung: own["accuracy"] for rung, own in scores.items()}, "accuracy", 0.7)
+    advice = advise(
+        evidence,
+        {rung: own["accuracy"] for rung, own in scores.items()},
+        "accuracy",
+        Score(0.8, np.array([0.7, 0.96]), 100),
+    )
     assert advice["next"] == expected
     assert expected.replace("_", " ") in advice["text"]

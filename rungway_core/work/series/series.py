@@ -24,6 +24,7 @@ from rungway_core.work.series.batch import Undealt
 from rungway_core.work.series.store import LOGS_FOLDER, OUTPUTS_FOLDER, Store, UnitResult
 from rungway_core.work.series.units import Units, digest, is_range, items_of, names_in, recipe_for, trials_of
 from rungway_core.work.training_data import draft_training
+from trainer.recipe import Recipe
 from trainer.rungs.table import RUNGS
 from trainer.spec import METRICS_FILE, cell_folder
 
@@ -51,8 +52,14 @@ class SeriesWork(Work):
                     f"sweep: {name} changes nothing in {sweep.rung}. It is for --rung {' or '.join(rungs)}."
                 )
         draft_training(run, run.config.experiment(rungs=[sweep.rung]), lengths)
-        same = run.training.experiment.model_dump(mode="json"), run.training.data_sha256, run.training.model
-        return cls._draft(run, units, fresh, kind="sweep", identity=digest(same), machines=sweep.max_parallel)
+        training, experiment = run.training, run.training.experiment.model_dump(mode="json")
+        # Format 1's release filled in what the user had not set. A sweep that it began goes on as it was.
+        filled = {name: getattr(Recipe, name) if own is None else own for name, own in experiment["recipe"].items()}
+        ours, former = (
+            digest((each, training.data_sha256, training.model))
+            for each in (experiment, experiment | {"recipe": filled})
+        )
+        return cls._draft(run, units, fresh, former, kind="sweep", identity=ours, machines=sweep.max_parallel)
 
     @classmethod
     def draft_command_sweep(cls, run: Run, asked: dict[str, Any], *, fresh: bool, **ranking: Any) -> Self:
@@ -66,7 +73,7 @@ class SeriesWork(Work):
         return cls._draft(run, units, fresh, kind="sweep", identity=identity, machines=sweep.max_parallel, **ranking)
 
     @classmethod
-    def draft_map(cls, run: Run, asked: dict[str, Any], items: str, *, fresh: bool, **shape: int) -> Self:
+    def draft_map(cls, run: Run, asked: dict[str, Any], items: str, *, fresh: bool, **shape: Any) -> Self:
         units = items_of(items, asked["argv"], run.config.data.encoding)
         _check_placeholders(asked["argv"], list(next(iter(units.values()))))
         command = draft_command(run, asked)
@@ -75,11 +82,12 @@ class SeriesWork(Work):
         return cls._draft(run, units, fresh, kind="map", identity=identity, **shape)
 
     @classmethod
-    def _draft(cls, run: Run, units: Units, fresh: bool, **fields: Any) -> Self:
+    def _draft(cls, run: Run, units: Units, fresh: bool, former_identity: str = "", **fields: Any) -> Self:
         """An earlier run takes on today's units, code and settings, and keeps what it has finished."""
         series, command = validated(Series, fields), run.record.command
         others = [] if fresh else readable_runs(run.project)
-        same = (each for each in others if each.record.series and each.record.series.identity == series.identity)
+        identities = series.identity, former_identity
+        same = (each for each in others if each.record.series and each.record.series.identity in identities)
         if earlier := next(same, None):
             with earlier.locked("dealer", wait_s=0.1), earlier.locked("controller", wait_s=0.1):
                 run.run_id, run.record = earlier.run_id, earlier.record
