@@ -44,3 +44,12 @@ def test_its_interrupted_run_goes_on_from_its_checkpoint_and_its_map_has_nothing
     assert [line["step"] > 0 for line in log if line["event"] == "resumed"] == [True]
     rows = len(stored.ledger_rows())
     assert (stored.json("resume", stored.mapped.name, "-y")["completed"], len(stored.ledger_rows())) == (3, rows)
+
+
+@pytest.mark.slow
+def test_its_finished_ladder_is_shipped_by_resume_and_keeps_its_rungs(stored, served):
+    before, rows = json.loads((stored.ladder / "result.json").read_text()), len(stored.ledger_rows())
+    result = stored.json("resume", stored.ladder.name, "-y", "--max-latency-ms", "0.000001")
+    assert [rung["metrics"] for rung in result["rungs"]] == [rung["metrics"] for rung in before["rungs"]]
+    assert ("so the fastest is shipped" in result["ship"]["notes"][0], len(stored.ledger_rows())) == (True, rows)
+    assert rungway.Classifier(result["ship"]["model_dir"]).labels == rungway.Classifier(stored.ladder / "lora").labels

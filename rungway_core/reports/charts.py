@@ -101,8 +101,9 @@ def learning_chart(more_labels: dict[str, Any], metric: str) -> Markup:
     rows, scores = zip(*((point["rows"], point["score"]) for point in more_labels["curve"]), strict=True)
 
     def draw(axes: Axes) -> None:
-        ahead = [rows[-1], more_labels["rows"]], [scores[-1], more_labels["held_out_score"]]
-        axes.plot(*ahead, "o--", color=ACCENT, markerfacecolor="white", label="expected")
+        if more_labels["gain"] is not None:
+            ahead = [rows[-1], more_labels["rows"]], [scores[-1], more_labels["held_out_score"]]
+            axes.plot(*ahead, "o--", color=ACCENT, markerfacecolor="white", label="expected")
         axes.plot(rows, scores, "o-", color=ACCENT, label="measured")
         axes.set(xlabel="Training rows", ylabel=f"Held-out {METRIC_NAMES[metric]}")
         axes.set_xlim(left=0)

@@ -93,7 +93,7 @@ def test_a_deployment_trains_a_rung_and_shows_it(route):
     assert artifacts["progress-lora"] == 100
     assert "Hard cap | $200.00" in artifacts["budget-lora"]
     assert "| local |" in artifacts["plan-lora"]
-    assert any("training: 6 of 6, loss" in each["message"] for each in route.api.read("logs", logs=own))
+    assert any("training: 18 of 18, loss" in each["message"] for each in route.api.read("logs", logs=own))
 
 
 @pytest.mark.long

@@ -80,4 +80,4 @@ def test_the_ladder_stops_climbing_and_copies_what_it_has(served, tiny_model, tm
     assert [rung["status"] for rung in result["rungs"]] == ["completed"] * trained + ["skipped"] * (3 - trained)
     assert reason in result["rungs"][-1]["reason"]
     copied = {path.name for path in (tmp_path / "copy" / result["run_id"]).iterdir()}
-    assert copied == {"report.html", "result.json", *(rung["rung"] for rung in result["rungs"][:trained])}
+    assert copied == {"report.html", "result.json", "ship", *(rung["rung"] for rung in result["rungs"][:trained])}

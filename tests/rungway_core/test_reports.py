@@ -342,7 +342,7 @@ def test_the_page_leads_with_what_to_ship_and_says_where_the_next_dollar_goes(fe
     assert "is scored on that cell’s test rows alone" in page["ship"]  # noqa: RUF001
     assert page.rows("quality")[0][0] == "Rung, over 4 cells"
     assert [row[0] for row in page.rows("advice")] == ["More labels", "Corrected labels", "A dearer rung"]
-    assert re.search(r"Training rows.*expected measured", page["advice"])
+    assert re.search(r"Training rows.*measured.*too few to say", page["advice"])
     assert re.match(rf"What the shipped model gets wrong \w+ of {ship['test_rows']} test predictions", page["errors"])
     assert not {"script", "img", "b"} & set(page.tags)
     assert all((few.path / link).is_file() for link in page.links)
