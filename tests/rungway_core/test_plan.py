@@ -106,7 +106,9 @@ def test_only_the_same_hardware_corrects_an_estimate_and_the_source_is_named(dem
     slow = Sample(earlier, RUNGS["full-ft"], training.model.name, fixed_s=50, work_s=30, modelled_s=10)
 
     def figure(offer, *history):
-        return estimate(training, RUNGS["full-ft"], training.recipe_of("full-ft"), offer, list(history), 1, embeds=False)
+        return estimate(
+            training, RUNGS["full-ft"], training.recipe_of("full-ft"), offer, list(history), 1, embeds=False
+        )
 
     plain, corrected = figure(L4), figure(L4, replace(slow, rung=RUNGS["lora"], work_s=99), slow)
     assert (corrected.fixed_s, corrected.work_s / plain.work_s, corrected.source) == (
