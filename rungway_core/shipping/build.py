@@ -12,6 +12,7 @@ from intake.dataset import Dataset
 from intake.inputs import Inputs
 from intake.rows import Row
 from leasing.events import Phase
+from rungway_core.errors import ConfigError
 from rungway_core.events import announce, warn
 from rungway_core.runs.cells import EVIDENCE_FILE, PREDICTIONS_FILE, finished_rungs, shipped
 from rungway_core.runs.run import DATA_FOLDER, Run
@@ -30,9 +31,8 @@ from trainer.spec import ROWS_FILE, SHIP
 
 
 def build_ship(run: Run) -> None:
-    """It is built again only if more rungs have finished, its own settings have changed, or something was amiss."""
     basis = {"rungs": finished_rungs(run), **run.config.model_dump(include={"max_latency_ms", "label_names"})}
-    if not basis["rungs"] or ((stored := shipped(run)) and stored["basis"] == basis and not stored["notes"]):
+    if not basis["rungs"] or _is_current(run, basis):
         return
     started = time.monotonic()
     training, dataset, notes = run.training, _stored_dataset(run), list[str]()
@@ -64,6 +64,15 @@ def build_ship(run: Run) -> None:
         (folder / "README.md").write_text(ship_card(about, evidence, parts), encoding="utf-8")
     for message in notes:
         warn(message)
+
+
+def _is_current(run: Run, basis: dict[str, Any]) -> bool:
+    """It is built again only if more rungs have finished, its own settings have changed, or something was amiss."""
+    try:
+        stored = shipped(run)
+    except ConfigError:
+        return False
+    return stored is not None and stored["basis"] == basis and not stored["notes"]
 
 
 def _stored_dataset(run: Run) -> Dataset:

@@ -132,14 +132,11 @@ def with_class_shares(chosen: Candidate, counts: Any, metric: str) -> Candidate:
     """
     shares = counts / counts.sum()
     tried = [Candidate(chosen.corpus, chosen.parts, strength * np.log(shares)) for strength in (0.5, 1)]
-    if (calibrated := min(tried, key=lambda each: each.losses.mean())).losses.mean() > chosen.losses.mean() * (
-        1 - SAME_LOSS
-    ):
+    calibrated = min(tried, key=lambda each: each.losses.mean())
+    if calibrated.losses.mean() > chosen.losses.mean() * (1 - SAME_LOSS):
         return chosen
-    ruled = max(
-        (calibrated.deciding_by((shares**power).tolist()) for power in (0.25, 0.5, 1)),
-        key=lambda each: each.score(metric),
-    )
+    rules = [calibrated.deciding_by((shares**power).tolist()) for power in (0.25, 0.5, 1)]
+    ruled = max(rules, key=lambda each: each.score(metric))
     lead = ruled.lead_over(calibrated, metric)
     return ruled if lead.value > lead.resampled.std() else calibrated
 

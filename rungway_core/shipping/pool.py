@@ -59,9 +59,8 @@ class Pool:
         pool = cls(dataset, corpus, np.array(rows), [Fold(np.array(train), np.array(validation))] if validation else [])
         most = len(train) if hold_out_all else min(MOST_HELD_OUT, MOST_PROBABILITIES // len(labels))
         count = 3 if len(rows) >= MANY_ROWS else 5 - bool(validation)
-        pool.folds.extend(
-            fold for fold in _folds(dataset, list(train), pool.rows, count, most) if pool.can_fit(fold.train)
-        )
+        folds = _folds(dataset, list(train), pool.rows, count, most)
+        pool.folds.extend(fold for fold in folds if pool.can_fit(fold.train))
         return pool
 
     @property

@@ -81,7 +81,7 @@ def _open(names: list[str], config: Config) -> tuple[list[Encoder], list[Tried]]
     encoders, lost = [], []
     for name in names:
         try:
-            encoders.append(Encoder(name, config.rungs))
+            encoders.append(Encoder(name, ()))
         except ConfigError as error:
             lost.append(_lost(name.partition("@")[0], error, config))
     return encoders, lost

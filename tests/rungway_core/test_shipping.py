@@ -166,6 +166,9 @@ def test_it_is_built_again_only_when_something_has_changed(tmp_path):
     before = shipped(run)
     LadderWork(run).ship()
     assert shipped(run) == before
+    (run.path / "ship/evidence.json").write_text("{")
+    LadderWork(run).ship()
+    assert shipped(run)["test"] == before["test"]
     LadderWork(run.configure(None, {"max_latency_ms": 1e-6})).ship()
     assert shipped(run)["notes"] == [
         "No model was timed within max_latency_ms, which is 1e-06, so the fastest is shipped."
