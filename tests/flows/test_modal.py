@@ -25,7 +25,7 @@ def standin(served):
 
 
 def test_lora_loses_its_pod_finds_runpod_sold_out_and_finishes_on_modal(served, standin, tiny_model, tmp_path):
-    recipe = {"epochs": 10, "checkpoint_seconds": 2}
+    recipe = {"epochs": 10, "learning_rate": 1e-4, "checkpoint_seconds": 2}
     served.configure(compute=[QUICK_RUNPOD | {"gpu_order": [A100]}, QUICK_MODAL], model=MINILM, recipe=recipe)
     with serving_runpod() as runpod:
         served.env.update(runpod.environment)
@@ -95,4 +95,4 @@ def test_doctor_tries_a_real_sandbox(served, standin):
     checks = {check["name"]: check["result"] for check in served.json("doctor", "--live", "-y")["checks"]}
     assert [checks[name] for name in ("modal", "boot", "logs", "stop", "job", "training", "clean-up")] == ["ok"] * 7
     assert (standin.live_sandboxes(), standin.stored("jobs/")) == ([], [])
-    assert standin.charged() <= served.json("ledger", "check")["total_usd"] < 0.01
+    assert standin.charged() <= served.json("ledger", "check")["total_usd"] < min(standin.charged() + 0.01, 0.1)

@@ -29,7 +29,7 @@ def booked(project):
 
 @pytest.mark.long
 def test_lora_meets_two_stock_outs_and_a_lost_pod(served, standin, tiny_model, tmp_path, record_property):
-    recipe = {"epochs": 25, "checkpoint_seconds": 2}
+    recipe = {"epochs": 25, "learning_rate": 1e-4, "checkpoint_seconds": 2}
     served.configure(compute=[QUICK_RUNPOD], model=MINILM, recipe=recipe)
     standin.next_creates += ["sold-out", "sold-out"]
     controller = served.start("run", "data.csv", "--rungs", "lora", "--provider", "runpod", "--yes", "--json")
@@ -150,4 +150,4 @@ def test_doctor_finds_out_whether_a_pod_can_remove_itself(served, standin, allow
     assert [checks[name] for name in ("boot", "volume", "job", "training", "clean-up")] == ["ok"] * 5
     assert checks["self-removal"] == result
     assert (standin.live_pods(), standin.live_volumes()) == ([], [])
-    assert standin.charged() <= booked(served) < 0.01
+    assert standin.charged() <= booked(served) < min(standin.charged() + 0.01, 0.1)

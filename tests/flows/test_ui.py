@@ -68,8 +68,8 @@ def test_a_run_starts_from_the_form_and_shows_its_graph_artifacts_and_report(tmp
         [results] = route.api.read("artifacts", artifacts={"flow_run_id": {"any_": [ladder["id"]]}})
         page.goto(f"{ui}/v2/artifacts/artifact/{results['id']}")
         expect(page.get_by_role("cell", name="classical-floor")).to_be_visible()
-        expect(page.get_by_text(f"It is in runs/{route.project.run_folder().name}/ship")).to_be_visible()
-        expect(page.get_by_text("Use classical-floor next time")).to_be_visible()
+        for words in (f"It is in runs/{route.project.run_folder().name}/ship", "Use classical-floor next time"):
+            expect(page.get_by_test_id("markdown-display").get_by_text(words)).to_be_visible()
         page.screenshot(path=pictures / "results.png")
 
         page.goto((route.project.run_folder() / "report.html").as_uri())
