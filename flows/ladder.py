@@ -55,13 +55,18 @@ def ladder(
     no_header: parameters.NoHeader = False,
     extends: parameters.Extends = "",
     max_latency_ms: parameters.MaxLatency = None,
+    unknown_label: parameters.UnknownLabel = "",
+    min_precision: parameters.MinPrecision = None,
+    max_fpr: parameters.MaxFpr = None,
+    positive: parameters.PositiveLabel = "",
+    max_abstain: parameters.MaxAbstain = None,
 ) -> State[Any] | None:
     """Train the rungs, cheapest first, and hand over the best model. What is left empty comes from rungway.yaml."""
     rows = _data_flags(locals())
     spending = {"provider": provider, "gpus": gpus, "cap": cap_usd}
-    run = this_run(
-        project, config, rungs=rungs, model=model, seeds=seeds, max_latency_ms=max_latency_ms, **spending, **rows
-    )
+    rule = {"min_precision": min_precision, "max_fpr": max_fpr, "positive": positive, "max_abstain": max_abstain}
+    shipping = {"max_latency_ms": max_latency_ms, **rule}
+    run = this_run(project, config, rungs=rungs, model=model, seeds=seeds, **shipping, **spending, **rows)
     with taking_turn(run, schedule) as skipped:
         if not skipped:
             _climb(_ladder_of(run))
@@ -90,6 +95,7 @@ def train_rung(
     multi_label: parameters.MultiLabel = False,
     no_header: parameters.NoHeader = False,
     extends: parameters.Extends = "",
+    unknown_label: parameters.UnknownLabel = "",
 ) -> State[Any] | None:
     """Train one rung, book its cost and pass the budget gate. What is left empty comes from rungway.yaml."""
     with retrying_only_what_may_pass():

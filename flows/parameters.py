@@ -34,3 +34,9 @@ Cap = Annotated[
 ]
 RunId = Annotated[str, Field(description="An earlier run to resume, with the data and recipe that it began with.")]
 Schedule = Annotated[str, Field(description="Set by a schedule of rungway.yaml. Leave it empty.")]
+UnknownLabel = Annotated[str, Field(description="The label of rows that have no class, and should be turned away.")]
+Share = Annotated[float, Field(ge=0, lt=1)] | None
+MinPrecision = Annotated[Share, Field(description="Answer as many texts as possible at this precision, as in 0.98.")]
+MaxFpr = Annotated[Share, Field(description="Give the positive label to at most this share of the other texts.")]
+PositiveLabel = Annotated[str, Field(description="The one label that max_fpr or min_precision is about.")]
+MaxAbstain = Annotated[Share, Field(description="Abstain on at most this share of the texts, the least sure ones.")]

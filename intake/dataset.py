@@ -16,6 +16,7 @@ from intake.rows import Row, RowReader
 from intake.settings import DataSettings
 from intake.source import Source
 from intake.table import ReadOptions, Table
+from intake.unknown import take_unknown
 
 HELD_OUT = ("test", "validation")
 
@@ -31,6 +32,8 @@ class Dataset:
     notes: list[str] = field(default_factory=list)
     validation: list[Row] = field(default_factory=list)
     """Likewise."""
+    unknown: dict[str, list[Row]] = field(default_factory=dict)
+    """The `validation` and `test` rows that belong to no class. They are no part of `rows`."""
 
     @cached_property
     def rows(self) -> list[Row]:
@@ -62,7 +65,8 @@ class Dataset:
     def sha256(self) -> str:
         """Hashes the rows and not the bytes, so that the same data hashes alike in every format."""
         digest = hashlib.sha256()
-        for rows, side in ((self.train, False), (self.validation, "validation"), (self.test, True)):
+        sides = (False, self.train), ("validation", self.validation), (True, self.test), *self.unknown.items()
+        for side, rows in sides:
             for row in rows:
                 digest.update(json.dumps([row.input, row.label, row.group, side]).encode())
         return digest.hexdigest()
@@ -106,10 +110,11 @@ def load_dataset(settings: DataSettings) -> Dataset:
         if held[side] and (cause := _unfit(side, held, train, settings)):
             held[side] = []
             reader.notes.append(f"The dataset's {side} split is not used: {cause}.")
+    unknown = take_unknown(settings, train, held)
 
     notes = list(dict.fromkeys(reader.notes))
     dataset = Dataset(
-        settings.train, train, held["test"], reader.inputs, reader.label_columns, notes, held["validation"]
+        settings.train, train, held["test"], reader.inputs, reader.label_columns, notes, held["validation"], unknown
     )
     notes += label_notes(dataset.labels, settings.multi_label)
     return dataset
@@ -136,7 +141,7 @@ def _unfit(side: str, held: dict[str, list[Row]], train: list[Row], settings: Da
         return "its labels are withheld"
     if side == "test":
         return None
-    if own - known:
+    if own - known - {settings.unknown_label}:
         return f"the training rows lack its labels {some(sorted(own - known))}"
     if settings.folds or settings.group_column or settings.validation_fraction:
         return "the settings ask for other validation rows"

@@ -145,3 +145,9 @@ def write_table(writer: Writer, columns: list[str], parts: Iterable[Table], path
             return writer.write(columns, parts, scratch)
     except OSError as error:
         raise DataError(f"{path}: cannot be written ({error.strerror or error}).") from None
+
+
+def refuse_to_overwrite(out: Path, addresses: list[str]) -> None:
+    files = (split_part(Path(address))[0] for address in addresses)
+    if out.exists() and any(file.exists() and out.samefile(file) for file in files):
+        raise DataError(f"{out}: --out would overwrite the input. Choose another name.")

@@ -41,6 +41,7 @@ class DataSettings(BaseModel):
     extends: Annotated[str | None, UNLESS_SET] = None
     skip_empty: Annotated[bool, UNLESS_SET] = False
     skip_label: Annotated[Names | None, UNLESS_SET] = None
+    unknown_label: Annotated[str | None, UNLESS_SET] = None
 
     @property
     def text_columns(self) -> list[str]:
@@ -59,7 +60,10 @@ class DataSettings(BaseModel):
     def files(self) -> list[str]:
         return [file for file in (self.train, self.validation, self.test) if file]
 
-    @field_validator("validation", "test", "split_column", "group_column", "pair_column", "label_separator", "extends")
+    @field_validator(
+        "validation", "test", "split_column", "group_column", "pair_column", "label_separator", "extends",
+        "unknown_label",
+    )  # fmt: skip
     @classmethod
     def _unset_if_empty(cls, value: str | None) -> str | None:
         """That is how a flag takes back what rungway.yaml has set."""
@@ -80,7 +84,9 @@ class DataSettings(BaseModel):
         return self
 
     @model_validator(mode="after")
-    def _separator_has_a_use(self) -> Self:
+    def _each_has_a_use(self) -> Self:
         if self.label_separator and not self.multi_label:
             raise ValueError("label_separator is for multi_label data, so set that too")
+        if self.unknown_label and self.multi_label:
+            raise ValueError("unknown_label is for single-label data; in multi-label data, give such rows no label")
         return self

@@ -34,6 +34,7 @@ def summarise(dataset: Dataset, settings: DataSettings, seed: int, earlier: Earl
         "rows_without_labels": sum(not row.label for row in dataset.train),
         "validation_rows": len(dataset.validation),
         "test_rows": len(dataset.test),
+        "unknown_rows": {side: len(rows) for side, rows in dataset.unknown.items()},
         "test_labels": dict(count_labels(dataset.test).most_common()),
         "duplicates": _duplicates(dataset),
         "leakage": {"test_rows": len(leaked), "examples": [dataset.rows[index].origin for index in leaked[:EXAMPLES]]},

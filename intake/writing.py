@@ -26,10 +26,11 @@ def replacing(path: Path) -> Iterator[Path]:
     path.parent.mkdir(parents=True, exist_ok=True)
     scratch = path.with_name(f".{path.name}.{secrets.token_hex(4)}.partial")
     try:
+        scratch.touch()
+        usual = scratch.stat().st_mode  # the umask's, which safetensors does not heed
         yield scratch
         _sync(scratch)
-        if path.exists():
-            scratch.chmod(path.stat().st_mode)
+        scratch.chmod(path.stat().st_mode if path.exists() else usual)
         scratch.replace(path)
         _sync(path.parent)
     finally:

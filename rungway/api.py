@@ -62,6 +62,11 @@ def run(
     strategy: str | None = None,
     detach: bool = False,
     max_latency_ms: float | None = None,
+    min_precision: float | None = None,
+    max_fpr: float | None = None,
+    positive: str | None = None,
+    max_abstain: float | None = None,
+    unknown_label: str | None = None,
 ) -> dict[str, Any]:
     """Trains the ladder, and gives the document of `rungway run --json`. A run that costs money needs `yes=True`."""
     flags = dict(locals())
@@ -93,21 +98,26 @@ class Classifier:
 
         try:
             saved = SavedModel.open(Path(model_dir))
-            self._probabilities = saved.load()
+            self._model = saved.load()
         except SetupError as error:
             raise RungwayError(str(error)) from None
         self._saved, self.labels = saved, saved.labels
-        self.thresholds: dict[str, float] = dict(zip(self.labels, saved.about.get("thresholds") or [], strict=False))
+        thresholds = saved.decider.thresholds.tolist() if saved.decider.multi_label else []
+        self.thresholds: dict[str, float] = dict(zip(self.labels, thresholds, strict=False))
         """For a multi-label model, the probability from which each label is given."""
 
     def probabilities(self, texts: Sequence[Any] | Any) -> list[dict[str, float]]:
         """Takes texts, a tuple of the model's columns for each row, or a DataFrame that has those columns."""
-        rows = self._probabilities(given).tolist() if (given := self._texts(texts)) else []
+        rows = self._model(given).tolist() if (given := self._texts(texts)) else []
         return [dict(zip(self.labels, row, strict=True)) for row in rows]
 
     def predict(self, texts: Sequence[Any] | Any) -> list[Any]:
         """Gives each row's label; a multi-label model gives a list of them, which may be empty."""
-        return self._saved.decide(self._probabilities(given)) if (given := self._texts(texts)) else []
+        return [answer["prediction"] for answer in self.answers(texts)]
+
+    def answers(self, texts: Sequence[Any] | Any) -> list[dict[str, Any]]:
+        """Gives each row's `prediction` and `confidence`; and if the model has a rule for that, `abstained`."""
+        return self._model.answers(given) if (given := self._texts(texts)) else []
 
     def _texts(self, rows: Any) -> list[Any]:
         from intake.inputs import Inputs
@@ -115,7 +125,7 @@ class Classifier:
         inputs = Inputs.of_model(self._saved.about)
         if _is_frame(rows):
             from intake.formats.frames import frame_as_table
-            from rungway.predicting import TextFinder
+            from intake.text_finder import TextFinder
 
             table, finder = frame_as_table(rows, "The DataFrame"), TextFinder(inputs)
             with _as_our_error():

@@ -14,7 +14,15 @@ from sklearn.utils.validation import check_consistent_length, check_is_fitted, c
 from intake.labels import trimmed
 from rungway.api import Classifier, StrPath, run
 
-PROJECTS_OWN_DATA = ("validation", "test", "split_column", "group_column", "label_separator", "extends")
+PROJECTS_OWN_DATA = (
+    "validation",
+    "test",
+    "split_column",
+    "group_column",
+    "label_separator",
+    "extends",
+    "unknown_label",
+)
 """What rungway.yaml says of the project's own file, and not of the rows that `fit` is given."""
 
 

@@ -1,53 +1,22 @@
 """Labels a file or a DataFrame with a saved model, a part at a time."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterator
+from dataclasses import replace
 from itertools import count
 from pathlib import Path
 
-import numpy as np
-
-from intake.columns import explaining_a_missing_header, find_inputs, header_names, holds_words, likely_text
+from intake.columns import header_names
 from intake.errors import DataError
-from intake.files import split_part, write_table, writer_for
+from intake.files import refuse_to_overwrite, write_table, writer_for
 from intake.inputs import Inputs
 from intake.labels import separator_for
 from intake.reading import open_source
 from intake.settings import DataSettings
 from intake.source import WHOLE
-from intake.table import Failed, ReadOptions, Several, Stream, Table, as_text
-from trainer.data import Predictor, Text
-from trainer.inference import SavedModel
-
-
-@dataclass(frozen=True)
-class TextFinder:
-    """Finds a model's texts in a table: in the columns that are asked for, else in those that it was trained on."""
-
-    trained: Inputs
-    text_columns: Sequence[str] = ()
-    pair_column: str | None = None
-
-    def columns(self, table: Table) -> list[int]:
-        trained, asked = self.trained, self.text_columns
-        if self.pair_column and trained.pair_column is None:
-            raise DataError("This model was trained on single texts, so it has no use for --pair-column.")
-        own = table.matching(trained.text_columns[:1])
-        # In a file with no header, the text need not be where it was in the training file.
-        moved = own and table.numbered and not holds_words(table, own[0]) and likely_text(table) is not None
-        if not asked and (trained.columns[1:] or (own and not moved)):
-            asked = trained.text_columns
-        try:
-            with explaining_a_missing_header(table, for_training=False):
-                return find_inputs(table, asked, self.pair_column or trained.pair_column)[1]
-        except DataError as error:
-            raise DataError(f"{error} The model was trained on {trained}." if trained.columns[1:] else error) from None
-
-    def texts(self, part: Table, columns: list[int]) -> list[Text | None]:
-        """None where a row has no text, or only half of a pair."""
-        cells = ([("" if isinstance(row[at], Failed) else as_text(row[at])) for at in columns] for row in part.rows)
-        texts = map(self.trained.compose, cells)
-        return [text if all(map(str.strip, [text] if isinstance(text, str) else text)) else None for text in texts]
+from intake.table import ReadOptions, Several, Stream, Table
+from intake.text_finder import TextFinder
+from trainer.data import Text
+from trainer.inference import Model, SavedModel
 
 
 def predict_file(
@@ -56,19 +25,20 @@ def predict_file(
     """Writes the input's columns and the model's answers. Returns the number of rows, and notes for the user."""
     model = SavedModel.open(model_dir)
     writer = writer_for(out, verbatim=verbatim)
-    file, _ = split_part(Path(address))
-    if out.exists() and file.exists() and out.samefile(file):
-        raise DataError(f"{out}: --out would overwrite the input. Choose another name.")
+    refuse_to_overwrite(out, [address])
     finder = TextFinder(Inputs.of_model(model.about), settings.text_columns, settings.pair_column)
     names = [*header_names(settings), *finder.trained.columns]
     source = open_source(address, ReadOptions(names, finder.columns, settings.encoding, False, settings.no_header))
     shards, labels = source.tables("test"), model.labels
-    added = ["prediction", *["confidence"] * model.is_shipped, *(f"prob_{label}" for label in labels)]
+    stand_ins: dict[str, object] = {"prediction": labels[:1] if model.objective.multi_label else labels[0]}
+    stand_ins |= {"confidence": 0.0} if model.is_shipped else {}
+    stand_ins |= {"abstained": False} if model.decider.abstention else {}
+    added = [*stand_ins, *(f"prob_{label}" for label in labels)]
     columns = [*_renamed(shards[0].head.columns, added), *added]
 
     # A first pass finds a fault in the last row before the model has spent hours on the others.
     rows, empty, first_empty, used = 0, 0, "", list[int]()
-    stand_in = [labels[:1] if model.objective.multi_label else labels[0], *[0.0] * len(added[1:])]
+    stand_in = [*stand_ins.values(), *[0.0] * len(labels)]
     for part in _parts(shards):
         used = used or finder.columns(part)
         blank = [index for index, text in enumerate(finder.texts(part, used)) if text is None]
@@ -85,8 +55,8 @@ def predict_file(
     if empty:
         notes.append(f"Rows with no text get no prediction: {empty:,}, first at {first_empty}.")
 
-    predictor = model.load()
-    answered = (_answered(part, finder.texts(part, used), model, predictor) for part in _parts(shards))
+    loaded = model.load()
+    answered = (_answered(part, finder.texts(part, used), loaded, list(stand_ins)) for part in _parts(shards))
     notes += write_table(writer, columns, answered, out)
     return rows - empty, notes
 
@@ -107,17 +77,16 @@ def _renamed(columns: list[str], added: list[str]) -> list[str]:
     return renamed
 
 
-def _answered(part: Table, texts: list[Text | None], model: SavedModel, predictor: Predictor) -> Table:
-    answers: Iterator[list[object]] = iter([])
+def _answered(part: Table, texts: list[Text | None], model: Model, names: list[str]) -> Table:
+    """Adds the values of those `names` to each row, and then the probabilities."""
+    saved, cells = model.saved, iter(list[list[object]]())
     if given := [text for text in texts if text is not None]:
-        decisions = model.decide(probabilities := predictor(given))
-        if model.objective.multi_label:
-            separator = separator_for(model.labels)
-            decisions = [Several(labels, separator) for labels in decisions]
-        if model.is_shipped:
-            probabilities = np.c_[model.confidence(probabilities), probabilities]
+        probabilities, similarity = model.read(given)
+        answers, separator = saved.decider.answers(probabilities, similarity), separator_for(saved.labels)
+        for answer in answers if saved.objective.multi_label else []:
+            answer["prediction"] = Several(answer["prediction"], separator)
         rounded = probabilities.astype(float).round(8).tolist()
-        answers = ([decision, *shares] for decision, shares in zip(decisions, rounded, strict=True))
+        cells = ([*map(answer.get, names), *shares] for answer, shares in zip(answers, rounded, strict=True))
     for row, text in zip(part.rows, texts, strict=True):
-        row.extend([None] * (1 + model.is_shipped + len(model.labels)) if text is None else next(answers))
+        row.extend([None] * (len(names) + len(saved.labels)) if text is None else next(cells))
     return part

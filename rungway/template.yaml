@@ -15,6 +15,7 @@ data:
   no_header: false          # the first row is data, and the columns are called 1, 2, ...
   skip_empty: false         # leave out rows that lack their text or their label, in place of refusing them
   skip_label: null          # a label to leave out, or a list
+  unknown_label: null       # the label of rows that belong to no class, and should be turned away
   test_fraction: 0.2
   validation_fraction: null # a fifth of a small set; 1,000 rows or 5% of a larger one
   folds: null               # cross-validate over this many folds ...
@@ -28,10 +29,16 @@ model: auto
 auto_minutes: 5             # for trying encoders; and again for embedding all rows with a second one
 rungs: [classical-floor, frozen-probe, lora]  # and full-ft
 seeds: [42]
-metric: macro_f1            # or accuracy, or micro_f1 for multi-label data; the verdict goes by it
+metric: macro_f1            # or accuracy, auroc, auprc, or micro_f1 for multi-label data; the verdict goes by it
 ship: true                  # end with a blended, refitted and calibrated model
 max_latency_ms: null        # the most that the shipped model may take for one text, on this machine
 label_names: true           # it learns from the labels' names too, if they are words and the rows are few
+
+# The shipped model's decision rule. `rungway threshold` changes it without training.
+min_precision: null         # answer as many texts as possible at this precision, as in 0.98
+max_abstain: null           # abstain on this share of the texts; with an unknown_label, 0.02 unless you set a rule
+max_fpr: null               # give the positive label to at most this share of the other texts
+positive: null              # the one label that max_fpr, or min_precision, is about
 
 recipe:
   epochs: null              # 2, or up to 6 where the rows are few

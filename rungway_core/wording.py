@@ -5,7 +5,21 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
-METRIC_NAMES = {"macro_f1": "macro F1", "micro_f1": "micro F1", "accuracy": "accuracy"}
+METRIC_NAMES = {
+    "macro_f1": "macro F1",
+    "micro_f1": "micro F1",
+    "accuracy": "accuracy",
+    "auroc": "AUROC",
+    "auprc": "AUPRC",
+}
+RATE_NAMES = {
+    "coverage": "Texts answered",
+    "precision": "Precision",
+    "recall": "Recall",
+    "fpr": "False-positive rate",
+    "in_scope_accuracy": "Answered and right",
+    "unknown_turned_away": "Unknown texts turned away",
+}
 # Controls, overrides of the writing direction, and the surrogates of a file name that is not UTF-8.
 UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 
@@ -33,3 +47,10 @@ def span(interval: Sequence[float], between: str = "-") -> str:
     """No number of rows makes a score certain, so its interval never reads 1.000 to 1.000."""
     low, high = interval
     return f"{min(low, 0.999):.3f}{between}{max(high, 0.001):.3f}"
+
+
+def percent(share: float) -> str:
+    """Only all is 100%, and only none is 0%."""
+    places = 2 if min(share, 1 - share) < 0.01 else 1
+    shown = min(max(100 * share, 0.01), 99.99) if 0 < share < 1 else 100 * share
+    return f"{round(shown, places):g}%"

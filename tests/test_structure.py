@@ -15,7 +15,7 @@ TOY_ROW = """    Rung("toy", "toy", "It counts characters.", ("class_weights",),
 TOY_MODULE = """
 import numpy as np
 
-from trainer.data import Trained
+from trainer.data import Predictor, Trained
 from trainer.linear import Head
 from trainer.objectives import objective_of
 
@@ -36,7 +36,7 @@ class trainer:
 
 
 def load(folder, about):
-    return lambda texts: objective_of(about).probabilities(Head.load(folder), features(texts))
+    return Predictor(features, lambda rows: objective_of(about).probabilities(Head.load(folder), rows))
 
 
 def usage(record):

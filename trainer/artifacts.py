@@ -10,14 +10,14 @@ from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
 from trainer.context import whole
 from trainer.corpus import Corpus
-from trainer.data import CellRows, Matrix, Trained
+from trainer.data import CellRows, Matrix, Targets, Trained
 from trainer.inference import MODEL_FILE
-from trainer.objectives import Thresholds
 from trainer.spec import DENSE_FILE, FORMAT_VERSION, RECORD_FILE, TrainSpec, cell_folder, predictions_file
 
 LIBRARIES = ("torch", "transformers", "tokenizers", "peft", "safetensors", "scikit-learn", "numpy", "pyarrow")
@@ -39,8 +39,9 @@ def write_cell(inputs: Path, outputs: Path, spec: TrainSpec, corpus: Corpus, row
 
     with whole(cell_folder(outputs, rows.cell.name)) as folder:
         folder.mkdir()
-        for epoch, outcome in enumerate(zip(trained.probabilities, thresholds, strict=True), start=1):
-            pq.write_table(predictions_table(corpus, rows, *outcome), folder / predictions_file(epoch))
+        for epoch, (each, own) in enumerate(zip(trained.probabilities, thresholds, strict=True), start=1):
+            table = predictions_table(corpus, rows, each, corpus.objective.decide(each, own))
+            pq.write_table(table, folder / predictions_file(epoch))
         (folder / "log.jsonl").write_text("".join(json.dumps(line) + "\n" for line in trained.log))
         write_json(folder / RECORD_FILE, record)
 
@@ -58,7 +59,7 @@ def write_json(path: Path, content: dict[str, Any]) -> None:
         partial.write_text(json.dumps({"format_version": FORMAT_VERSION, **content}, indent=2, allow_nan=False) + "\n")
 
 
-def predictions_table(corpus: Corpus, rows: CellRows, probabilities: Matrix, thresholds: Thresholds) -> pa.Table:
+def predictions_table(corpus: Corpus, rows: CellRows, probabilities: Matrix, predicted: Targets) -> pa.Table:
     objective = corpus.objective
     kind = pa.list_(pa.string()) if objective.multi_label else pa.string()
     return pa.table(
@@ -66,10 +67,14 @@ def predictions_table(corpus: Corpus, rows: CellRows, probabilities: Matrix, thr
             "row": rows.scored,
             "split": ["validation"] * len(rows.validation) + ["test"] * len(rows.test),
             "label": pa.array(objective.names(corpus.targets[rows.scored]), kind),
-            "prediction": pa.array(objective.names(objective.decide(probabilities, thresholds)), kind),
+            "prediction": pa.array(objective.names(predicted), kind),
             **{f"prob_{label}": probabilities[:, index] for index, label in enumerate(corpus.labels)},
         }
     )
+
+
+def probabilities_in(predictions: pa.Table, labels: list[str]) -> Matrix:
+    return np.stack([predictions[f"prob_{label}"].to_numpy() for label in labels], axis=1)
 
 
 def _record(spec: TrainSpec, rows: CellRows, trained: Trained) -> dict[str, Any]:

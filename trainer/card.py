@@ -9,10 +9,6 @@ from trainer.rungs.table import RUNGS
 from trainer.spec import DENSE_FILE, ModelRef, Pooling
 
 CARD = """\
----
-pipeline_tag: text-classification
----
-
 # Text classifier: {rung}
 
 {what} Its {classes} labels are listed in `classifier.json`.{habits}
@@ -102,16 +98,16 @@ def deciding_code(record: dict[str, Any]) -> str:
 def habits(record: dict[str, Any]) -> Iterator[str]:
     inputs = record.get("inputs") or {}
     if len(columns := inputs.get("text_columns", ())) > 1:
-        yield f"Its text is the columns {_quoted(columns)}, in that order, one on each line, less any that is empty."
+        yield f"Its text is the columns {quoted(columns)}, in that order, one on each line, less any that is empty."
     if is_paired(record):
-        yield f"It takes pairs, whose second text was in the column {_quoted([inputs['pair_column']])}."
+        yield f"It takes pairs, whose second text was in the column {quoted([inputs['pair_column']])}."
     if record.get("divisors"):
         yield "Its answer favours the rare labels: it is the likeliest once each probability is divided by its divisor."
     if record.get("thresholds"):
         yield "A text gets every label whose probability reaches its threshold, which was chosen on held-out rows."
 
 
-def _quoted(names: list[str]) -> str:
+def quoted(names: list[str]) -> str:
     """As code, so that no name is read as Markdown or HTML."""
     return ", ".join(f"`{' '.join(name.replace('`', ' ').split())}`" for name in names)
 

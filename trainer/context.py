@@ -98,6 +98,12 @@ def whole(path: Path) -> Iterator[Path]:
     partial = path.with_name(f"{path.name}.partial")
     partial.parent.mkdir(parents=True, exist_ok=True)
     shutil.rmtree(partial, ignore_errors=True)
+    partial.unlink(missing_ok=True)
+    partial.touch()
+    usual = partial.stat().st_mode  # the umask's, which safetensors does not heed
+    partial.unlink()
     yield partial
+    for file in filter(Path.is_file, [partial, *partial.rglob("*")]):
+        file.chmod(usual)
     shutil.rmtree(path, ignore_errors=True)
     partial.replace(path)

@@ -17,8 +17,27 @@ Targets = NDArray[Any]
 """The labels of some rows, as their `Objective` encodes them."""
 Text = str | tuple[str, str]
 """What a model is given for one row: a text, or a pair."""
-Predictor = Callable[[list[Text]], Matrix]
-"""Gives probabilities, with one column for each label."""
+
+
+@dataclass(frozen=True)
+class Predictor:
+    """A rung's model, loaded."""
+
+    features: Callable[[list[Text]], Any]
+    head: Callable[[Any], Matrix]
+    """From features to probabilities, with one column for each label."""
+
+    def __call__(self, texts: list[Text]) -> Matrix:
+        return self.head(self.features(texts))
+
+
+@dataclass(frozen=True)
+class EncoderWeights:
+    """Where a saved model's encoder comes from. By default it is the base model as it is."""
+
+    own: Path | None = None
+    restore: Callable[[Any], Any] = lambda base: base
+    """Puts back what training added to the base model."""
 
 
 @dataclass(frozen=True)

@@ -2,17 +2,20 @@
 
 import json
 import logging
-from collections.abc import Callable
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
+from zipfile import BadZipFile
 
-import numpy as np
 from safetensors import SafetensorError
 
 from trainer.blend import PARTS_FOLDER, Blend
 from trainer.cores import share_cores
-from trainer.data import Matrix, Predictor, Targets, Text
+from trainer.data import EncoderWeights, Matrix, Predictor, Text
+from trainer.decision import NEIGHBOURS_FILE, Decider, Neighbours
 from trainer.errors import SetupError
 from trainer.linear import Head
 from trainer.model_folders import find_folder
@@ -60,58 +63,87 @@ class SavedModel:
     def is_shipped(self) -> bool:
         return bool(self.about["rung"] == SHIP)
 
-    def decide(self, probabilities: Matrix) -> list[Any]:
-        """For each row its label, or the list of its labels."""
-        return self.objective.names(self._decided(probabilities))
+    @cached_property
+    def decider(self) -> Decider:
+        return Decider(self.about)
 
-    def confidence(self, probabilities: Matrix) -> Matrix:
-        """The probability of each row's answer. With several labels, that of its least sure decision."""
-        given = self.objective.indicators(self._decided(probabilities))
-        if self.objective.multi_label:
-            return np.asarray(np.where(given, probabilities, 1 - probabilities).min(axis=1))
-        return np.asarray(probabilities[given])
+    @cached_property
+    def parts(self) -> dict[str, "SavedModel"]:
+        """By their folders' names. A rung's model is its own one part."""
+        if not self.is_shipped:
+            return {self.about["rung"]: self}
+        return {part["folder"]: self.open(self.folder / PARTS_FOLDER / part["folder"]) for part in self.about["parts"]}
 
-    def _decided(self, probabilities: Matrix) -> Targets:
-        return self.objective.decide(probabilities, self.about.get("thresholds") or self.about.get("divisors"))
-
-    def load(self) -> Predictor:
+    def load_part(self) -> Predictor:
         share_cores()
-        if self.is_shipped:
-            parts = [self.open(self.folder / PARTS_FOLDER / part["folder"]).load() for part in self.about["parts"]]
-            blend, objective = Blend.of_model(self.about), self.objective
-            return lambda texts: blend.probabilities(objective, [part(texts) for part in parts])
-        try:
+        with self._loading():
             return RUNGS[self.about["rung"]].module.load(self.folder, self.about)
-        except (OSError, ValueError, SafetensorError) as error:
+
+    def load(self) -> "Model":
+        parts = {name: part.load_part() for name, part in self.parts.items()}
+        with self._loading():
+            neighbours = Neighbours.load(self.folder / NEIGHBOURS_FILE) if self.decider.abstention else None
+        return Model(self, parts, neighbours)
+
+    @contextmanager
+    def _loading(self) -> Iterator[None]:
+        try:
+            yield
+        except (OSError, ValueError, EOFError, BadZipFile, SafetensorError) as error:
             raise SetupError(f"{self.folder} cannot be loaded: {error}") from error
 
 
-def load_embedder(folder: Path, about: dict[str, Any], own_encoder: Path | None = None) -> "Embedder":
-    """Loads the base model unless there is an `own_encoder`."""
+@dataclass(frozen=True)
+class Model:
+    saved: SavedModel
+    parts: dict[str, Predictor]
+    neighbours: Neighbours | None
+
+    def read(self, texts: list[Text]) -> tuple[Matrix, Any]:
+        """Gives the probabilities; and if the model can abstain, each text's similarity to the training rows."""
+        saved, features = self.saved, {name: part.features(texts) for name, part in self.parts.items()}
+        each = [part.head(features[name]) for name, part in self.parts.items()]
+        probabilities = (
+            Blend.of_model(saved.about).probabilities(saved.objective, each) if saved.is_shipped else each[0]
+        )
+        if not (self.neighbours and (abstention := saved.decider.abstention)):
+            return probabilities, None
+        classes = saved.decider.classes(probabilities)
+        return probabilities, self.neighbours.similarity(features[abstention.part], classes)
+
+    def __call__(self, texts: list[Text]) -> Matrix:
+        return self.read(texts)[0]
+
+    def answers(self, texts: list[Text]) -> list[dict[str, Any]]:
+        return self.saved.decider.answers(*self.read(texts))
+
+
+def encoder_source(folder: Path, about: dict[str, Any], own_encoder: Path | None = None) -> tuple[str, str | None]:
+    """A name and a revision: the base model's, unless there is an `own_encoder`."""
+    base = ModelRef(**about["model"])
+    return (str(own_encoder), None) if own_encoder else (_base_for(folder, base), base.hub_revision)
+
+
+def load_embedder(folder: Path, about: dict[str, Any], weights: EncoderWeights | None = None) -> "Embedder":
     from safetensors.torch import load_file
 
     from trainer.embedder import Embedder
 
-    base, pooling = ModelRef(**about["model"]), Pooling(**about.get("pooling") or {})
-    source = (str(own_encoder), None) if own_encoder else (_base_for(folder, base), base.hub_revision)
-    return Embedder(source, pooling, load_file(folder / DENSE_FILE) if pooling.layers else {}, about["max_length"])
+    pooling, weights = Pooling(**about.get("pooling") or {}), weights or EncoderWeights()
+    dense = load_file(folder / DENSE_FILE) if pooling.layers else {}
+    embed = Embedder(encoder_source(folder, about, weights.own), pooling, dense, about["max_length"])
+    embed.encoder = weights.restore(embed.encoder)
+    return embed
 
 
-def load_encoder_model(
-    folder: Path,
-    about: dict[str, Any],
-    own_encoder: Path | None = None,
-    restore: Callable[[Any], Any] = lambda base: base,
-) -> Predictor:
-    """`restore` puts back what training added to the base model."""
-    head, embed = Head.load(folder), load_embedder(folder, about, own_encoder)
-    embed.encoder = restore(embed.encoder)
-    in_halves = is_paired(about) and RUNGS[about["rung"]].only_embeds
-
-    def probabilities(texts: list[Text]) -> Matrix:
-        return objective_of(about).probabilities(head, compared(embed(apart(texts))) if in_halves else embed(texts))
-
-    return probabilities
+def load_encoder_model(folder: Path, about: dict[str, Any]) -> Predictor:
+    rung = RUNGS[about["rung"]]
+    head, embed = Head.load(folder), load_embedder(folder, about, rung.module.weights(folder))
+    in_halves = is_paired(about) and rung.only_embeds
+    return Predictor(
+        lambda texts: compared(embed(apart(texts))) if in_halves else embed(texts),
+        partial(objective_of(about).probabilities, head),
+    )
 
 
 def _base_for(folder: Path, base: ModelRef) -> str:

@@ -29,6 +29,12 @@ def label_scores(truth: Any, guessed: Any, probabilities: Any = None) -> list[di
     return scores
 
 
+def worst_labels(labels: list[str], scores: list[dict[str, Any]], most: int = 10) -> list[dict[str, Any]]:
+    named = ({"label": label, **own} for label, own in zip(labels, scores, strict=True))
+    imperfect = (each for each in named if each["support"] and each["f1"] != 1)
+    return sorted(imperfect, key=lambda each: (each["f1"], -each["support"]))[:most]
+
+
 def calibration_error(confidence: Any, correct: Any) -> float:
     """Expected calibration error, over bins of equal width."""
     bins = np.minimum((confidence * CALIBRATION_BINS).astype(int), CALIBRATION_BINS - 1)

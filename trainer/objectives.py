@@ -1,7 +1,7 @@
 """One label for each text, or any number: how labels are encoded, learnt, decided and scored."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, ClassVar
 
@@ -153,7 +153,7 @@ class MultiLabel(Objective):
 
     multi_label, metrics = True, ("accuracy", "macro_f1", "micro_f1")
 
-    def encode(self, names: Sequence[Sequence[str]]) -> Targets:
+    def encode(self, names: Sequence[Iterable[str]]) -> Targets:
         position = {label: index for index, label in enumerate(self.labels)}
         targets = np.zeros((len(names), len(self.labels)), dtype=bool)
         for row, own in enumerate(names):

@@ -5,10 +5,9 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import pyarrow.parquet as pq
 
-from trainer.artifacts import write_cell, write_json
+from trainer.artifacts import probabilities_in, write_cell, write_json
 from trainer.card import model_card
 from trainer.corpus import Corpus, load_corpus
 from trainer.data import load_cell_rows
@@ -45,7 +44,7 @@ def _score_cell(folder: Path, corpus: Corpus, model: Path | None) -> None:
 def _scores(path: Path, corpus: Corpus) -> dict[str, Any]:
     table = pq.read_table(path)
     targets, splits = corpus.targets[table["row"].to_numpy()], table["split"].to_numpy()
-    probabilities = np.stack([table[f"prob_{label}"].to_numpy() for label in corpus.labels], axis=1)
+    probabilities = probabilities_in(table, corpus.labels)
     predicted = corpus.objective.encode(table["prediction"].to_pylist())
     return {
         split: corpus.objective.score(targets[own], predicted[own], probabilities[own], corpus.positive)

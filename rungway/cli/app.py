@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from rungway import __version__
-from rungway.cli import clouds, data, leases, ledger, new_project, runs, serve
+from rungway.cli import clouds, data, leases, ledger, models, new_project, runs, serve
 from rungway.cli.options import command
 
 app = typer.Typer(
@@ -21,9 +21,9 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
 )
 COMMANDS = (
-    new_project.demo, new_project.init, data.inspect, data.audit, runs.plan, runs.run, data.predict, runs.report,
-    runs.exec_, runs.smoke, runs.sweep, runs.map_, serve.serve, runs.resume, leases.status, leases.logs, leases.reap,
-    clouds.gpus, clouds.doctor,
+    new_project.demo, new_project.init, data.inspect, data.audit, runs.plan, runs.run, data.predict,
+    models.threshold, models.evaluate, models.export, runs.report, runs.exec_, runs.smoke, runs.sweep, runs.map_,
+    serve.serve, runs.resume, leases.status, leases.logs, leases.reap, clouds.gpus, clouds.doctor,
 )  # fmt: skip
 for function in COMMANDS:
     settings = {"allow_interspersed_args": function is not runs.exec_}  # what follows its command is the command's

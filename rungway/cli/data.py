@@ -1,7 +1,6 @@
 """`rungway inspect`, `rungway audit` and `rungway predict`."""
 
 from dataclasses import asdict
-from pathlib import Path
 from typing import Annotated, Any
 
 from typer import Argument, Option
@@ -52,7 +51,7 @@ def audit(
 
 
 def predict(
-    model_dir: Annotated[Path, Argument(help="A run's shipped model, runs/RUN/ship, or a rung's own.")],
+    model_dir: options.ModelDir,
     data: Annotated[str, Argument(help="The texts, in any format that `run` reads.")],
     *,
     out: options.Out,

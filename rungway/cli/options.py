@@ -45,6 +45,10 @@ Model = Annotated[
         metavar="NAME", help="An encoder on the Hugging Face Hub, a folder, A,B to compare them, or auto (default)."
     ),
 ]
+ModelDir = Annotated[Path, Argument(help="A run's shipped model, runs/RUN/ship, or a rung's own.")]
+UnknownLabel = Annotated[
+    str | None, Option(metavar="LABEL", help="Rows with this label belong to no class, and should be turned away.")
+]
 MaxLatency = Annotated[float | None, Option(metavar="N", help="The most that the shipped model may take for one text.")]
 Out = Annotated[Path, Option(metavar="FILE", help="Where to write: .csv, .tsv, .json, .jsonl, .parquet or .xlsx.")]
 
@@ -113,6 +117,23 @@ class Columns:
         bool | None, Option("--skip-empty/--no-skip-empty", help="Leave out rows that lack their text or their label.")
     ] = None
     skip_label: Annotated[Repeated, Option(metavar="LABEL", help="Leave out this label; it may be repeated.")] = None
+    unknown_label: UnknownLabel = None
+
+
+@dataclass
+class Rule:
+    min_precision: Annotated[
+        float | None, Option(metavar="P", help="Answer as many texts as possible at this precision, as in 0.98.")
+    ] = None
+    max_fpr: Annotated[
+        float | None, Option(metavar="F", help="Give the --positive label to at most this share of the other texts.")
+    ] = None
+    positive: Annotated[
+        str | None, Option(metavar="LABEL", help="The one label that --max-fpr or --min-precision is about.")
+    ] = None
+    max_abstain: Annotated[
+        float | None, Option(metavar="F", help="Abstain on at most this share of the texts, the least sure ones.")
+    ] = None
 
 
 @dataclass
@@ -136,7 +157,7 @@ class Rows(OwnSplits):
 
 
 @dataclass
-class Ladder(Rows):
+class Ladder(Rule, Rows):
     rungs: Annotated[str | None, Option(metavar="A,B", help=f"Any of {', '.join(RUNGS)}.")] = None
     model: Model = None
     seeds: Annotated[str | None, Option(metavar="1,2", help="Train once for each seed.")] = None

@@ -206,12 +206,10 @@ def report(
     """Write one HTML page about the whole project, or about one run."""
     from rungway_core.config.project import is_project
     from rungway_core.errors import ConfigError
-    from rungway_core.reports.pages import write_project_page, write_run_page
+    from rungway_core.reports.pages import checked_page_name, write_project_page, write_run_page
     from rungway_core.runs.run import Run, run_ids
 
-    root, budget, out = common.root(), common.load().budget, out and out.expanduser().resolve()
-    if out and (out.is_dir() or out.suffix.lower() not in (".html", ".htm")):  # such as the data, by a slip
-        raise ConfigError(f"--out takes a file whose name ends in .html, and {out} is not one.")
+    root, budget, out = common.root(), common.load().budget, out and checked_page_name(out)
     if run is not None:
         opened = Run.open(root, run)
         run, page = opened.run_id, write_run_page(opened, budget, out)

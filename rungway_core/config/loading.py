@@ -9,7 +9,7 @@ from ledger.settings import PROJECT_ONLY, BudgetSettings
 from providers.registry import PROVIDERS
 from rungway_core.config.paths import Origin, Paths, refuse_credentials
 from rungway_core.config.project import CONFIG_FILE, is_project
-from rungway_core.config.settings import Experiment, Settings
+from rungway_core.config.settings import Experiment, Rule, Settings
 from rungway_core.config.validation import FLAGS, fields_of, validated
 from rungway_core.config.yaml_file import read_yaml
 from rungway_core.errors import ConfigError
@@ -43,6 +43,9 @@ def flag_layer(base: Path, **flags: Any) -> Layer:
     # A flag for one kind of folds replaces the file's choice of the other.
     if {"folds", "group_column"} & set(layer["data"]):
         layer["data"] = {"folds": None, "group_column": None, **layer["data"]}
+    # A rule that is given by flags replaces the whole of the one before it, but for the label that max_fpr needs.
+    if (set(Rule.model_fields) - {"positive"}) & set(layer):
+        layer = {key: None for key in Rule.model_fields if key != "positive" or "max_fpr" not in layer} | layer
     return _located(layer, FLAGS, Origin(base, is_file=False))
 
 

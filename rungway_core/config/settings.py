@@ -44,7 +44,7 @@ class Experiment(Section):
     )
     seeds: Annotated[list[Seed], Field(min_length=1), ONE_OR_MANY] = Field(default=[42])
     recipe: AskedRecipe = AskedRecipe()
-    metric: Literal["macro_f1", "micro_f1", "accuracy"] = "macro_f1"
+    metric: Literal["macro_f1", "micro_f1", "accuracy", "auroc", "auprc"] = "macro_f1"
 
     @field_validator("rungs")
     @classmethod
@@ -55,6 +55,19 @@ class Experiment(Section):
     @classmethod
     def _each_once(cls, seeds: list[int]) -> list[int]:
         return list(dict.fromkeys(seeds))
+
+
+class Rule(Section):
+    """What the shipped model's answers are to keep to."""
+
+    min_precision: float | None = Field(default=None, gt=0, lt=1)
+    max_fpr: float | None = Field(default=None, gt=0, lt=1)
+    max_abstain: float | None = Field(default=None, ge=0, lt=1)
+    positive: str | None = Field(default=None, coerce_numbers_to_str=True)
+    """The one label that `min_precision` and `max_fpr` are about."""
+
+    def rule(self) -> dict[str, Any]:
+        return self.model_dump(include=set(Rule.model_fields), exclude_none=True)
 
 
 class Sweep(Section):
@@ -128,7 +141,7 @@ class Schedule(Section):
         return next(CronSim(self.cron, due.astimezone(ZoneInfo(self.timezone))))
 
 
-class Settings(Experiment):
+class Settings(Experiment, Rule):
     """Beyond the experiment, these say how jobs are run, and may change between a run's leases."""
 
     compute: list[dict[str, Any]] = Field(default=[{"provider": "local"}], min_length=1)

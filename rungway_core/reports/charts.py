@@ -16,7 +16,7 @@ from matplotlib.ticker import FuncFormatter, MaxNLocator
 
 from rungway_core.reports.ladder import Curve
 from rungway_core.reports.money import Spend
-from rungway_core.wording import METRIC_NAMES
+from rungway_core.wording import METRIC_NAMES, RATE_NAMES
 from trainer.rungs.table import RUNGS
 
 INK, MUTED, RULE, ACCENT = "#1d2530", "#5c6673", "#e3e6ea", "#17695f"
@@ -24,6 +24,11 @@ INK, MUTED, RULE, ACCENT = "#1d2530", "#5c6673", "#e3e6ea", "#17695f"
 COLOURS = dict(zip(RUNGS, cycle(("#6b7683", "#2f74b5", "#17856f", "#c9741a", "#8a4fa8", "#b3365f"))))
 MARKERS = dict(zip(RUNGS, cycle("osD^vPX")))
 THRESHOLD_COLOURS = ("#8a7414", "#b8620f", "#b3362b")
+CURVE_AXES = {
+    "coverage": ("coverage", "precision"),
+    "roc": ("fpr", "recall"),
+    "precision_recall": ("recall", "precision"),
+}
 SIZE_INCHES = (4.8, 3.0)  # as wide as a phone, so that the text is legible without a second layout
 STYLE = {
     "svg.fonttype": "none",
@@ -113,6 +118,23 @@ def learning_chart(more_labels: dict[str, Any], metric: str) -> Markup:
         _legend(axes)
 
     return _svg(f"The linear rungs' held-out {METRIC_NAMES[metric]} by training rows", draw)
+
+
+def rule_chart(name: str, points: list[list[float]], rates: dict[str, float]) -> Markup:
+    """One of a model's curves, with a dot where its rule's `rates` put it."""
+    across, up = CURVE_AXES[name]
+    x_name, y_name = RATE_NAMES[across], "Accuracy of the answers" if name == "coverage" else RATE_NAMES[up]
+
+    def draw(axes: Axes) -> None:
+        axes.plot(*points, color=ACCENT, linewidth=1.6, clip_on=False)
+        if {across, up} <= set(rates):
+            axes.plot(rates[across], rates[up], "o", color=INK, clip_on=False)
+        axes.set(xlabel=x_name, ylabel=y_name, xlim=(0, 1))
+        _score_ticks(axes)
+        for axis in (axes.xaxis, axes.yaxis):
+            axis.set_major_formatter(FuncFormatter(lambda share, _: f"{round(100 * share, 4):g}%"))
+
+    return _svg(f"{y_name} against {x_name.lower()}", draw)
 
 
 def spend_chart(spend: Spend, run_id: str | None) -> Markup:

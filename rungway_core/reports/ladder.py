@@ -3,17 +3,21 @@
 import json
 import math
 from collections import Counter
+from collections.abc import Callable
 from dataclasses import dataclass
 from itertools import product
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pyarrow.parquet as pq
 
 from rungway_core.runs.cells import final_predictions
 from rungway_core.runs.run import DATA_FOLDER, Run
-from trainer.metrics import label_scores
+from trainer.metrics import label_scores, worst_labels
 from trainer.spec import METRICS_FILE, ROWS_FILE, cell_folder
+
+if TYPE_CHECKING:
+    from trainer.objectives import Objective
 
 POINTS = 100
 MATRIX_UP_TO = 12
@@ -22,6 +26,8 @@ SHOWN = 10
 
 Curve = tuple[list[float], list[float]]
 """Epochs, and the value at each."""
+LookUp = Callable[[list[int]], dict[int, dict[str, Any]]]
+"""Gives the text, pair, origin and label of the rows with these numbers."""
 
 
 @dataclass(frozen=True)
@@ -105,7 +111,15 @@ class Errors:
 
 
 def read_errors(run: Run, rung: str) -> Errors:
-    objective, table = run.training.objective, final_predictions(run, rung, "test")
+    def look_up(rows: list[int]) -> dict[int, dict[str, Any]]:
+        table = pq.read_table(run.path / DATA_FOLDER / ROWS_FILE, filters=[("row", "in", rows)])
+        return {each["row"]: each for each in table.to_pylist()}
+
+    return errors_in(final_predictions(run, rung, "test"), run.training.objective, look_up)
+
+
+def errors_in(table: Any, objective: "Objective", look_up: LookUp) -> Errors:
+    """`table` is laid out like a cell's predictions."""
     labels, rows = objective.labels, table["row"].to_pylist()
     truth, guessed = (
         objective.indicators(objective.encode(table[name].to_pylist())) for name in ("label", "prediction")
@@ -120,31 +134,30 @@ def read_errors(run: Run, rung: str) -> Errors:
         wrong.setdefault(rows[at], []).append((max(sure), list(names[guessed[at]])))
         confusions.update(product(names[missed], names[added]))
 
-    classes = [{"label": label, **score} for label, score in zip(labels, label_scores(truth, guessed), strict=True)]
-    imperfect = [score for score in classes if score["support"] and score["f1"] != 1]
+    scores = label_scores(truth, guessed)
     fits = len(labels) <= MATRIX_UP_TO and not objective.multi_label
     return Errors(
         predictions=len(rows),
         wrong=sum(map(len, wrong.values())),
-        classes=classes,
+        classes=[{"label": label, **score} for label, score in zip(labels, scores, strict=True)],
         matrix=(truth.T.astype(int) @ guessed).tolist() if fits else None,
-        worst=sorted(imperfect, key=lambda score: (score["f1"], -score["support"]))[:SHOWN],
+        worst=worst_labels(labels, scores, SHOWN),
         confusions=[(*pair, count) for pair, count in confusions.most_common(SHOWN)],
-        mistakes=_most_confident(run, wrong, Counter(rows)),
+        mistakes=_most_confident(look_up, wrong, Counter(rows)),
     )
 
 
-def _most_confident(run: Run, wrong: dict[int, list[tuple[float, list[str]]]], scored: Counter[int]) -> list[Mistake]:
+def _most_confident(
+    look_up: LookUp, wrong: dict[int, list[tuple[float, list[str]]]], scored: Counter[int]
+) -> list[Mistake]:
     """Each row once, at its most confident: five seeds must not fill the list with two texts."""
     chosen = sorted(wrong, key=lambda row: -max(wrong[row])[0])[:SHOWN]
     if not chosen:
         return []
-    table = pq.read_table(run.path / DATA_FOLDER / ROWS_FILE, filters=[("row", "in", chosen)])
-    rows = {each["row"]: each for each in table.to_pylist()}
-    mistakes = []
+    rows, mistakes = look_up(chosen), []
     for row in chosen:
         confidence, predicted = max(wrong[row])
         text, pair, origin, label = (rows[row].get(name) for name in ("text", "pair", "origin", "label"))
-        labels = label if isinstance(label, list) else [label]
+        labels = [label] if isinstance(label, str) else list(label or ())
         mistakes.append(Mistake(text, pair, origin, labels, predicted, confidence, len(wrong[row]), scored[row]))
     return mistakes

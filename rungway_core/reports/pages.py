@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from decimal import Decimal
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 from urllib.parse import quote
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
@@ -21,15 +21,18 @@ from ledger.leases import Lease
 from ledger.money import usd
 from ledger.settings import BudgetSettings
 from rungway_core.errors import ConfigError
-from rungway_core.reports.ladder import read_curves, read_errors
+from rungway_core.reports.ladder import errors_in, read_curves, read_errors
 from rungway_core.reports.money import PARTS, UNRECORDED, Spend, add_up, billed_time, by_target
 from rungway_core.runs.cells import shipped
 from rungway_core.runs.record import Training
 from rungway_core.runs.run import REPORT_FILE, Run, run_ids
-from rungway_core.wording import METRIC_NAMES, duration, printable, span
+from rungway_core.wording import METRIC_NAMES, RATE_NAMES, duration, percent, printable, span
 from rungway_core.work.base import Results, Work
 from rungway_core.work.kinds import work_of
 from trainer.spec import SHIP
+
+if TYPE_CHECKING:
+    from rungway_core.evaluation import Evaluation
 
 # What a file that was deleted, cut short or edited raises on its way through json and pyarrow.
 UNREADABLE = (OSError, ValueError, KeyError, TypeError)
@@ -90,6 +93,24 @@ def write_project_page(project: Path, budget: BudgetSettings, out: Path | None =
     }
     facts = {"name": project.name, "reviews": reviews, "pages": pages, "comparisons": _comparisons(reviews)}
     return _write(out or project / "runs" / REPORT_FILE, "project.html", books, reviews, leases, charges, budget, facts)
+
+
+def write_evaluation_page(evaluation: "Evaluation", data: str, project: Path, out: Path) -> None:
+    from rungway_core.reports import charts
+
+    result, rows, objective = evaluation.document, evaluation.rows, evaluation.objective
+    errors = errors_in(evaluation.predictions, objective, lambda some: {row: rows[row]._asdict() for row in some})
+    facts = {"result": result, "errors": errors, "curves": evaluation.curves, "multi_label": objective.multi_label}
+    facts |= {"data": data if data.startswith("hf://") else Path(data).name, "now": datetime.now(UTC), "charts": charts}
+    models = [each["model_dir"] for each in (result, result["against"]) if each]
+    private = [project, Path(data).parent, *(each.parent for each in models if not each.is_relative_to(project))]
+    write_text(out, _environment(private).get_template("evaluation.html").render(facts))
+
+
+def checked_page_name(out: Path) -> Path:
+    if (out := out.expanduser().resolve()).is_dir() or out.suffix.lower() not in (".html", ".htm"):  # such as the data
+        raise ConfigError(f"--out takes a file whose name ends in .html, and {out} is not one.")
+    return out
 
 
 def _comparisons(reviews: list[Review]) -> list[Comparison]:
@@ -176,6 +197,7 @@ def _environment(private_folders: list[Path]) -> Environment:
     environment.filters |= {"local": local, "usd": usd, "duration": _duration, "date": _date, "prose": _prose}
     environment.filters |= {"score": _score, "count": _count, "clip": _clip, "breakable": _breakable}
     environment.filters |= {"metric": METRIC_NAMES.__getitem__, "span": lambda interval: span(interval, " to ")}
+    environment.filters |= {"rate": RATE_NAMES.__getitem__, "percent": percent}
     return environment
 
 

@@ -41,3 +41,10 @@ def final_predictions(
         return pq.read_table(run.outputs(SHIP) / PREDICTIONS_FILE, columns=columns)
     paths = [folder / record["predictions"] for folder, record in cell_records(run, rung).items()][:cells]
     return pa.concat_tables(pq.read_table(path, columns=columns, filters=[("split", "==", split)]) for path in paths)
+
+
+def positive_of(run: Run) -> int | None:
+    """The place of the label that the cells' AUROC and AUPRC are about, if there is one."""
+    folder = cell_folder(run.outputs(finished_rungs(run)[0]), run.training.cells[0].name)
+    label = run.read_json(folder / METRICS_FILE)["test"]["positive_label"]
+    return None if label is None else run.training.labels.index(label)

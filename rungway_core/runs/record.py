@@ -88,6 +88,8 @@ class Training(BaseModel):
     inputs: Inputs | None = None
     """A run of an earlier release has none, and only its `text_column`."""
     trial: Trial | None = None
+    own_validation: bool = False
+    """Whether the validation rows are the user's own, and were not split off."""
 
     def recipe_of(self, rung: str, asked: AskedRecipe | None = None) -> Recipe:
         """`asked` is a sweep's trial, in place of the experiment's own recipe."""

@@ -6,7 +6,7 @@ import numpy as np
 
 from intake.dataset import Dataset, load_dataset
 from intake.errors import DataError
-from intake.files import split_part, write_table, writer_for
+from intake.files import refuse_to_overwrite, write_table, writer_for
 from intake.labels import separator_for
 from intake.table import Several, Table
 from rungway_core.config.paths import AUTO
@@ -30,10 +30,7 @@ AUDIT_PASSES = 30
 def audit_labels(run: Run, out: Path) -> dict[str, int]:
     """Takes a run's configuration only: nothing is rented, and no run is saved."""
     config, writer = run.config, writer_for(out)
-    if out.exists() and any(
-        file.exists() and out.samefile(file) for file, _ in (split_part(Path(name)) for name in config.data.files)
-    ):
-        raise DataError(f"{out}: --out would overwrite the data. Choose another name.")
+    refuse_to_overwrite(out, config.data.files)
     linear = [rung for rung in RUNGS.values() if rung.regulariser]
     if not (rungs := [rung for rung in linear if rung.name in config.rungs]):
         raise ConfigError(

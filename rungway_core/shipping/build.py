@@ -1,46 +1,53 @@
 """Builds `runs/RUN/ship/` from the rungs that have finished. The test rows only score what has been chosen."""
 
 import time
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import pyarrow.parquet as pq
+from safetensors.numpy import save_file
 
-from intake.dataset import Dataset
-from intake.inputs import Inputs
-from intake.rows import Row
 from leasing.events import Phase
+from rungway_core.config.settings import Rule
 from rungway_core.errors import ConfigError
 from rungway_core.events import announce, warn
-from rungway_core.runs.cells import EVIDENCE_FILE, PREDICTIONS_FILE, finished_rungs, shipped
-from rungway_core.runs.run import DATA_FOLDER, Run
-from rungway_core.shipping.card import ship_card
+from rungway_core.runs.cells import EVIDENCE_FILE, finished_rungs, shipped
+from rungway_core.runs.rows import SEEN_FILE, fingerprints, stored_rows
+from rungway_core.runs.run import Run
 from rungway_core.shipping.choice import Candidate, candidates_of, choose, with_class_shares
 from rungway_core.shipping.curve import extrapolated, learning_curve
+from rungway_core.shipping.deciding import HELD_OUT_FILE, Deciding, learnt_rows
 from rungway_core.shipping.pool import Pool
+from rungway_core.shipping.rules import rule_of
 from rungway_core.shipping.sources import Source, Sources
 from rungway_core.shipping.suspects import find_suspects
-from trainer.artifacts import predictions_table, write_json
 from trainer.blend import PARTS_FOLDER
 from trainer.context import whole
-from trainer.data import CellRows, load_cell_rows
-from trainer.inference import MODEL_FILE
-from trainer.spec import ROWS_FILE, SHIP
+from trainer.inference import SavedModel
+from trainer.spec import SHIP
 
 
-def build_ship(run: Run) -> None:
+def build_ship(run: Run, *, only_the_rule: bool = False) -> None:
+    """With `only_the_rule`, a model that is shipped stays, and a rule that cannot be promised is refused."""
     basis = {"rungs": finished_rungs(run), **run.config.model_dump(include={"max_latency_ms", "label_names"})}
-    if not basis["rungs"] or _is_current(run, basis):
+    if not basis["rungs"]:
         return
-    started = time.monotonic()
-    training, dataset, notes = run.training, _stored_dataset(run), list[str]()
-    rows, metric = load_cell_rows(run.path / DATA_FOLDER, training.cells[0]), training.experiment.metric
-    train, validation, text_ids = rows.train.tolist(), rows.validation.tolist(), np.array(dataset.text_ids)
+    rule, stored = rule_of(run), _stored_evidence(run)
+    # It is built again only if more rungs have finished, its own settings have changed, or something was amiss.
+    if stored is None or (not only_the_rule and (stored["basis"] != basis or stored["notes"])):
+        _build(run, basis)
+    evidence = run.read_json(f"{SHIP}/{EVIDENCE_FILE}")
+    if evidence["asked"] != rule.rule() or (only_the_rule and (evidence["rule"] or {}).get("shortfall")):
+        announce(Phase(phase="setting the decision rule"), SHIP)
+        deciding = Deciding(run, SavedModel.open(run.outputs(SHIP)), *stored_rows(run.path, run.training), evidence)
+        deciding.change(rule, only_if_promised=only_the_rule)
+
+
+def _build(run: Run, basis: dict[str, Any]) -> None:
+    started, training, notes = time.monotonic(), run.training, list[str]()
+    (dataset, rows), metric = stored_rows(run.path, training), training.experiment.metric
+    train, validation, refit = rows.train.tolist(), rows.validation.tolist(), learnt_rows(dataset, rows)
     pool = Pool.of(dataset, training.labels, train, validation, label_names=run.config.label_names)
-    # The user's own validation file may repeat a text of their test file.
-    refit = np.r_[rows.train, rows.validation[np.isin(text_ids[validation], text_ids[rows.test], invert=True)]]
 
     announce(Phase(phase="cross-validating"), SHIP)
     sources = {each.part: each for each in Sources(run, pool, refit, rows.test, notes).of(basis["rungs"])}
@@ -58,28 +65,18 @@ def build_ship(run: Run) -> None:
     announce(Phase(phase="refitting"), SHIP)
     with whole(run.outputs(SHIP)) as folder:
         parts = [sources[part] for part in chosen.parts]
-        about, evidence = _write_model(folder, run, pool, rows, chosen, parts)
+        about, evidence = _write_model(folder, run, pool, chosen, parts)
         evidence |= facts | {"rows": len(refit), "seconds": time.monotonic() - started}
-        write_json(folder / EVIDENCE_FILE, evidence)
-        (folder / "README.md").write_text(ship_card(about, evidence, parts), encoding="utf-8")
+        Deciding(run, SavedModel(folder, about), dataset, rows, evidence).write(folder, Rule(), {})
     for message in notes:
         warn(message)
 
 
-def _is_current(run: Run, basis: dict[str, Any]) -> bool:
-    """It is built again only if more rungs have finished, its own settings have changed, or something was amiss."""
+def _stored_evidence(run: Run) -> dict[str, Any] | None:
     try:
-        stored = shipped(run)
+        return shipped(run) if (run.outputs(SHIP) / HELD_OUT_FILE).exists() else None
     except ConfigError:
-        return False
-    return stored is not None and stored["basis"] == basis and not stored["notes"]
-
-
-def _stored_dataset(run: Run) -> Dataset:
-    table = pq.read_table(run.path / DATA_FOLDER / ROWS_FILE).to_pydict()
-    labels = [label if isinstance(label, str) else tuple(label) for label in table["label"]]
-    columns = table["text"], labels, table["group"], table["origin"], table.get("pair", [None] * len(labels))
-    return Dataset(run.run_id, list(map(Row, *columns)), [], Inputs((run.training.text_column,)), [])
+        return None
 
 
 def _outlook(pool: Pool, candidates: list[Candidate], sources: dict[Any, Source], metric: str) -> dict[str, Any]:
@@ -107,30 +104,29 @@ def _described(candidate: Candidate, metric: str) -> dict[str, Any]:
 
 
 def _write_model(
-    folder: Path, run: Run, pool: Pool, rows: CellRows, chosen: Candidate, sources: list[Source]
+    folder: Path, run: Run, pool: Pool, chosen: Candidate, sources: list[Source]
 ) -> tuple[dict[str, Any], dict[str, Any]]:
-    """Gives its classifier.json, and what was measured of it."""
+    """Gives its classifier.json as it is without a rule, and what was measured of it."""
     corpus, objective, first = pool.corpus, pool.corpus.objective, sources[0].about
     (folder / PARTS_FOLDER).mkdir(parents=True)
     tested = [each.finish(folder / PARTS_FOLDER / each.folder) for each in sources]
     parts = [
-        {"name": each.part.name, "folder": each.folder, "weight": weight}
+        {"name": each.part.name, "folder": each.folder, "weight": weight, "auto_class": each.about["auto_class"]}
         for each, weight in zip(sources, chosen.blend.weights, strict=True)
     ]
     about = {"rung": SHIP, **{key: first.get(key) for key in ("labels", "text_column", "inputs")}}
     about |= {"thresholds": None, "divisors": None, "parts": parts, "bias": chosen.blend.bias}
     about["thresholds" if objective.multi_label else "divisors"] = chosen.thresholds
-    write_json(folder / MODEL_FILE, about)
+    np.save(folder / SEEN_FILE, np.unique(fingerprints(pool.dataset.rows[row] for row in pool.rows)))
     bases = {str(each.about["model"]): each.base_parameters for each in sources if each.base_parameters}
     size = sum(path.stat().st_size for path in folder.rglob("*") if path.is_file()) + 4 * sum(bases.values())
 
-    probabilities, only_test = chosen.blend.probabilities(objective, tested), replace(rows, validation=rows.test[:0])
-    pq.write_table(predictions_table(corpus, only_test, probabilities, chosen.thresholds), folder / PREDICTIONS_FILE)
-    predicted = objective.decide(probabilities, chosen.thresholds)
+    held_out = {"rows": chosen.rows, "probabilities": chosen.probabilities()}
+    held_out["test"] = chosen.blend.probabilities(objective, tested)
+    save_file({name: np.ascontiguousarray(each) for name, each in held_out.items()}, folder / HELD_OUT_FILE)
     return about, {
         **_described(chosen, run.training.experiment.metric),
         "size_mb": size / 1e6,
-        "test": objective.score(corpus.targets[rows.test], predicted, probabilities, corpus.positive),
         "regularisation": {each.part.name: each.learner.c for each in sources if each.learner},
         "label_names": max((len(each.learner.pool.names) for each in sources if each.learner), default=0),
         "commonest_label": corpus.labels[objective.indicators(corpus.targets[pool.rows]).sum(axis=0).argmax()],

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from rungway_core.shipping.calibration import NOISE, fit_blend, log_losses
-from rungway_core.verdict.intervals import Predictions, Score, bootstrap
+from rungway_core.verdict.intervals import RANKING_METRICS, Predictions, Score, bootstrap
 from trainer.corpus import Corpus
 from trainer.data import Indices, Matrix
 from trainer.objectives import Thresholds
@@ -82,16 +82,18 @@ class Candidate:
         other.thresholds = thresholds
         return other
 
-    def predictions(self, rows: int | None = None) -> Predictions:
-        return Predictions(self.rows[:rows], self.targets[:rows], self._predicted[:rows])
+    def predictions(self, metric: str, rows: int | None = None) -> Predictions:
+        probabilities, label = self.probabilities()[:rows] if metric in RANKING_METRICS else None, self.corpus.positive
+        positive = None if label is None else self.corpus.labels.index(label)
+        return Predictions(self.rows[:rows], self.targets[:rows], self._predicted[:rows], probabilities, positive)
 
     def score(self, metric: str, rows: int | None = None) -> float:
-        return bootstrap({"": self.predictions(rows)}, len(self.corpus.labels), resamples=0)[""][metric].value
+        return bootstrap({"": self.predictions(metric, rows)}, len(self.corpus.labels), resamples=0)[""][metric].value
 
     def lead_over(self, other: "Candidate", metric: str) -> Score:
         """On the rows that both have."""
         rows = min(len(self.rows), len(other.rows))
-        both = {"ours": self.predictions(rows), "theirs": other.predictions(rows)}
+        both = {"ours": self.predictions(metric, rows), "theirs": other.predictions(metric, rows)}
         scores = bootstrap(both, len(self.corpus.labels), RESAMPLES)
         return scores["ours"][metric] - scores["theirs"][metric]
 
@@ -101,7 +103,7 @@ class Candidate:
         lead, saved = self.score(metric, rows) - other.score(metric, rows), other.losses[:rows] - self.losses[:rows]
         least = max(saved.std() / math.sqrt(rows), SAME_LOSS * other.losses[:rows].mean())
         # Where no row is decided better, as when both get all of them right, more confidence is worth nothing.
-        differ = (self._predicted[:rows] != other._predicted[:rows]).any()
+        differ = lead != 0 or (self._predicted[:rows] != other._predicted[:rows]).any()
         return lead > SAME_SCORE or bool(differ and lead > -SAME_SCORE and saved.mean() > least)
 
 

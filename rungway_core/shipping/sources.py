@@ -18,7 +18,7 @@ from rungway_core.shipping.choice import Part
 from rungway_core.shipping.learners import Learner
 from rungway_core.shipping.pool import Pool
 from rungway_core.shipping.serving import embed_rows, embedding_latency_ms, fits_here, latency_ms
-from trainer.artifacts import write_json
+from trainer.artifacts import probabilities_in, write_json
 from trainer.data import Indices, Matrix
 from trainer.errors import SetupError
 from trainer.inference import MODEL_FILE, SavedModel, load_embedder
@@ -78,7 +78,7 @@ class Sources:
 
     def _as_it_is(self, rung: Rung, saved: SavedModel, about: dict[str, Any], predictions: Path) -> Source:
         table, validation = pq.read_table(predictions), self.pool.folds[0].held_out
-        scored = np.stack([table[f"prob_{label}"].to_numpy() for label in saved.labels], axis=1)
+        scored = probabilities_in(table, saved.labels)
 
         def finish(folder: Path) -> Matrix:
             shutil.copytree(saved.folder, folder, ignore=shutil.ignore_patterns("README.md"))
@@ -154,7 +154,7 @@ class Sources:
         return size.parameters if (size := self.run.training.size) else 0
 
     def _latency(self, saved: SavedModel) -> float | None:
-        predict = self._loaded(saved.about["rung"], saved.load)
+        predict = self._loaded(saved.about["rung"], saved.load_part)
         return latency_ms(predict, self.pool.corpus.texts_of(self.pool.rows)) if predict else None
 
     def _loaded(self, rung: str, load: Callable[[], T]) -> T | None:

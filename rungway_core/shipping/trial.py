@@ -161,7 +161,7 @@ def _enter(model: ModelRef, embed: "Embedder", pool: Pool, config: Config, deadl
 
 
 def _compared(entrants: list[Entrant], winner: Entrant, metric: str) -> list[Tried]:
-    predictions = {str(each.model): each.alone.predictions() for each in entrants}
+    predictions = {str(each.model): each.alone.predictions(metric) for each in entrants}
     scores = {name: own[metric] for name, own in bootstrap(predictions, len(winner.alone.corpus.labels)).items()}
     tried = []
     for each in sorted(entrants, key=lambda each: (each is not winner, -scores[str(each.model)].value)):

@@ -38,7 +38,7 @@ def advise(evidence: dict[str, Any], validation: dict[str, Score], metric: str, 
     elif held_out - test.interval[1] > UNLIKE:
         choice, reasons = "more labels", [f"Label texts like the test rows: on others the model scores {held_out:.3f}"]
     elif held_out > 1 - WORTH_HAVING:
-        choice, reasons = "nothing", ["The model is right on nearly all of the held-out rows"]
+        choice, reasons = "nothing", ["The model is nearly perfect on the held-out rows"]
     elif dearer and (RUNGS[top].local or (flat if step is None else step > (np.inf if twice is None else twice))):
         choice, reasons = "a dearer rung", [f"{dearer} has not been trained{climbed}", more]
     elif not flat:

@@ -1,5 +1,6 @@
 """Scores with intervals, from one set of resampled rows shared by all rungs so that their differences are paired."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,6 +10,7 @@ from numpy.typing import NDArray
 RESAMPLES = 2000
 CELLS_AT_ONCE = 5_000_000
 METRICS = ("accuracy", "macro_f1", "micro_f1")
+RANKING_METRICS = ("auroc", "auprc")
 
 Integers = NDArray[np.int64]
 
@@ -21,6 +23,10 @@ class Predictions:
     truth: NDArray[Any]
     """The position of each row's label; or for multi-label data, a truth value for each label."""
     predicted: NDArray[Any]
+    probabilities: NDArray[Any] | None = None
+    """With these, the RANKING_METRICS are scored too, which takes longer."""
+    positive: int | None = None
+    """The one label that those are about. Without it they are means over the labels."""
 
 
 @dataclass(frozen=True)
@@ -45,21 +51,37 @@ class Score:
 def bootstrap(rungs: dict[str, Predictions], classes: int, resamples: int = RESAMPLES) -> dict[str, dict[str, Score]]:
     """Each metric of each rung. Rows are drawn with all their predictions: more seeds are not more data."""
     rows = np.unique(np.concatenate([each.rows for each in rungs.values()]))
-    tallies = {rung: _tallies(each, rows, classes) for rung, each in rungs.items()}
+    scorers = {rung: _scorer(each, rows, classes) for rung, each in rungs.items()}
     rng = np.random.default_rng(0)
-    parts = {rung: [_metrics(np.ones((1, len(rows))), *tally)] for rung, tally in tallies.items()}
+    parts = {rung: [scorer(np.ones((1, len(rows))))] for rung, scorer in scorers.items()}
     at_once = max(1, CELLS_AT_ONCE // len(rows))
     for start in range(0, resamples, at_once):
         draws = rng.integers(len(rows), size=(min(at_once, resamples - start), len(rows)))
         weights = np.stack([np.bincount(draw, minlength=len(rows)) for draw in draws]).astype(float)
-        for rung, tally in tallies.items():
-            parts[rung].append(_metrics(weights, *tally))
+        for rung, scorer in scorers.items():
+            parts[rung].append(scorer(weights))
+    names = (*METRICS, *RANKING_METRICS)
     return {
         rung: {
-            name: Score(float(row[0]), row[1:], len(rows)) for name, row in zip(METRICS, np.hstack(each), strict=True)
+            name: Score(float(row[0]), row[1:], len(rows)) for name, row in zip(names, np.hstack(each), strict=False)
         }
         for rung, each in parts.items()
     }
+
+
+def _scorer(predictions: Predictions, rows: Integers, classes: int) -> Callable[[Any], Any]:
+    """From weightings of the rows to a line of scores for each metric."""
+    from rungway_core.verdict.ranking import ranking_metrics, ranking_tallies  # SciPy, as below
+
+    tallies, truth, scores = _tallies(predictions, rows, classes), predictions.truth, predictions.probabilities
+    if scores is None:
+        return lambda weights: _metrics(weights, *tallies)
+    position, positive = np.searchsorted(rows, predictions.rows), predictions.positive
+    labels = [
+        ranking_tallies(position, len(rows), truth == label if truth.ndim == 1 else truth[:, label], scores[:, label])
+        for label in (range(classes) if positive is None else [positive])
+    ]
+    return lambda weights: np.vstack([_metrics(weights, *tallies), ranking_metrics(weights, labels)])
 
 
 def _tallies(predictions: Predictions, rows: Integers, classes: int) -> tuple[Any, ...]:

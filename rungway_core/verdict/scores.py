@@ -1,10 +1,12 @@
 """The scores of a run's models, from the predictions that they left."""
 
+from dataclasses import replace
+
 import numpy as np
 
-from rungway_core.runs.cells import final_predictions
+from rungway_core.runs.cells import final_predictions, positive_of
 from rungway_core.runs.run import Run
-from rungway_core.verdict.intervals import Predictions, Score, bootstrap
+from rungway_core.verdict.intervals import RANKING_METRICS, Predictions, Score, bootstrap
 
 BASELINE = "baseline"
 
@@ -18,12 +20,18 @@ def scores_of(
     predictions, objective = {name: predictions_of(run, name, split, cells) for name in models}, run.training.objective
     if always is not None:
         rows, answer = predictions[models[0]], objective.encode([[always] if objective.multi_label else always])
-        predictions[BASELINE] = Predictions(rows.rows, rows.truth, np.repeat(answer, len(rows.rows), axis=0))
-    scores = bootstrap(predictions, len(objective.labels))
-    return {model: {name: own[name] for name in objective.metrics} for model, own in scores.items()}
+        flat = None if rows.probabilities is None else np.zeros_like(rows.probabilities)
+        predictions[BASELINE] = replace(rows, predicted=np.repeat(answer, len(rows.rows), axis=0), probabilities=flat)
+    scores, names = bootstrap(predictions, len(objective.labels)), (*objective.metrics, *RANKING_METRICS)
+    return {model: {name: own[name] for name in names if name in own} for model, own in scores.items()}
 
 
 def predictions_of(run: Run, model: str, split: str, cells: int | None = None) -> Predictions:
-    table = final_predictions(run, model, split, columns := ["row", "label", "prediction"], cells)
-    truth, predicted = (run.training.objective.encode(table[name].to_pylist()) for name in columns[1:])
-    return Predictions(table["row"].to_numpy(), truth, predicted)
+    from trainer.artifacts import probabilities_in  # SciPy, which a command's run never needs
+
+    objective, ranked = run.training.objective, run.training.experiment.metric in RANKING_METRICS
+    columns = ["row", "label", "prediction"]
+    table = final_predictions(run, model, split, None if ranked else columns, cells)
+    truth, predicted = (objective.encode(table[name].to_pylist()) for name in columns[1:])
+    probabilities, positive = (probabilities_in(table, objective.labels), positive_of(run)) if ranked else (None, None)
+    return Predictions(table["row"].to_numpy(), truth, predicted, probabilities, positive)

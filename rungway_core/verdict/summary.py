@@ -11,7 +11,7 @@ from rungway_core.verdict.advice import advise
 from rungway_core.verdict.intervals import Score
 from rungway_core.verdict.recommendation import reason_for, recommend
 from rungway_core.verdict.scores import BASELINE, scores_of
-from rungway_core.wording import METRIC_NAMES, span
+from rungway_core.wording import METRIC_NAMES, percent, span
 from trainer.spec import SHIP
 
 FEW_ROWS = 200
@@ -64,6 +64,7 @@ def summarise(run: Run, failed: str | None = None, reason: str | None = None) ->
         has_own_test = test[enough][metric].rows == kept[SHIP][metric].rows  # or each fold has other test rows
         lines = [
             _what_to_ship(run, summary, has_own_test, bool(evidence["regularisation"])),
+            *([rule_in_words(evidence["rule"])] if evidence["rule"] else []),
             *lines,
             summary["advice"]["text"],
         ]
@@ -92,7 +93,8 @@ def _spending(run: Run, done: list[str], failed: str | None, reason: str | None)
 
 def _ship(evidence: dict[str, Any], kept: dict[str, Scores], best: str, metric: str) -> dict[str, Any]:
     return {
-        **{key: evidence[key] for key in ("name", "latency_ms", "size_mb", "seconds", "notes")},
+        **{key: evidence[key] for key in ("name", "latency_ms", "seconds", "notes", "rule")},
+        "size_mb": evidence["size_mb"] + evidence["neighbours_mb"],
         "model_dir": SHIP,
         **_with_intervals(kept[SHIP]),
         "calibration_error": evidence["test"]["calibration_error"],
@@ -117,6 +119,16 @@ def _what_to_ship(run: Run, summary: dict[str, Any], has_own_test: bool, refitte
         f"It is in runs/{run.run_id}/{SHIP}, {'refitted and ' * refitted}calibrated, "
         f"and takes {_rounded(ship['size_mb'])} MB{speed}."
     )
+
+
+def rule_in_words(rule: dict[str, Any]) -> str:
+    bounds = [
+        f"{words} {percent(rule[key])}"
+        for key, words in (("min_precision", "a precision of at least"), ("max_fpr", "false positives of at most"))
+        if rule[key]
+    ]
+    promise = f" {rule['held_out_rows']:,} held-out rows vouch for {' and '.join(bounds)} on texts like them."
+    return f"On the test rows it {rule['text']}.{f' {why}' if (why := rule['shortfall']) else promise * bool(bounds)}"
 
 
 def _thin_evidence(validation: int | None, test: int | None) -> list[str]:

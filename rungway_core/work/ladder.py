@@ -11,7 +11,7 @@ from ledger.money import usd
 from providers.job import Files, Job, files_under
 from providers.protocol import Offer
 from rungway_core.errors import ConfigError
-from rungway_core.events import Table
+from rungway_core.events import Table, warn
 from rungway_core.planning.estimates import Estimate, estimate
 from rungway_core.runs.cells import cells_without, finished_rungs
 from rungway_core.runs.run import DATA_FOLDER, REPORT_FILE, RESULT_FILE, Run
@@ -80,6 +80,11 @@ class LadderWork(Work):
     @classmethod
     def draft(cls, run: Run) -> Self:
         draft_training(run, run.config.experiment())
+        if run.config.rule():
+            from rungway_core.shipping.rules import foreseen_shortfall, rule_of
+
+            if shortfall := foreseen_shortfall(rule_of(run), run.training.rows):
+                warn(shortfall)
         return cls(run)
 
     def demands(self) -> list[RungTarget]:
@@ -92,6 +97,23 @@ class LadderWork(Work):
 
         if self.run.config.ship and not any(lease.is_open for lease in self.run.leases()):
             build_ship(self.run)
+
+    def change_rule(self) -> None:
+        """Sets the configured decision rule, and keeps it for a later `resume`. A refused one changes nothing."""
+        from rungway_core.shipping.build import build_ship
+
+        run = self.run
+        if not finished_rungs(run) or any(lease.is_open for lease in run.leases()):
+            raise ConfigError(f"Run {run.run_id} has not finished. Go on with `rungway resume {run.run_id}` first.")
+        if not run.config.ship:
+            raise ConfigError("A decision rule is for the shipped model, and `ship` is false. Turn that on.")
+        build_ship(run, only_the_rule=True)
+        run.save()
+        with suppress(ConfigError, KeyError):  # why a rung did not finish is known only from the stored result
+            rungs = run.read_json(RESULT_FILE)["rungs"]
+            self.failed_rung = next((rung["rung"] for rung in rungs if rung["status"] == "failed"), None)
+            self.reason_to_stop = rungs[-1]["reason"]
+        self.conclude()
 
     def conclude(self) -> None:
         summary = summarise(self.run, self.failed_rung, self.reason_to_stop)

@@ -20,6 +20,7 @@ from rungway_core.events import inform, warn
 from rungway_core.runs.base_model import Encoder
 from rungway_core.runs.earlier import earlier_run
 from rungway_core.runs.record import Training, Trial
+from rungway_core.runs.rows import UNKNOWN_FILE
 from rungway_core.runs.run import DATA_FOLDER, Run
 from rungway_core.wording import in_turn, short
 from trainer.data import Text
@@ -69,6 +70,7 @@ def draft_training(run: Run, experiment: Experiment, other_lengths: Iterable[int
         pooling=pooling,
         notes=notes,
         trial=trial,
+        own_validation=splits[0].validation == dataset.positions("validation"),
     )
     run.define(training=training)
     _describe(training, splits[0], own_ways)
@@ -115,6 +117,9 @@ def _save_rows(run: Run, dataset: Dataset, splits: list[Split]) -> None:
         ROWS_FILE: pa.table({"row": range(len(rows)), **columns}),
         SPLITS_FILE: pa.table({split.name: _roles(split, len(rows)) for split in splits}),
     }
+    if dataset.unknown:
+        unknown = [row._asdict() | {"side": side} for side, own in dataset.unknown.items() for row in own]
+        tables[UNKNOWN_FILE] = pa.Table.from_pylist(unknown)
     for name, table in tables.items():
         with replacing(run.path / DATA_FOLDER / name) as scratch:
             pq.write_table(table, scratch)
@@ -134,7 +139,8 @@ def _save_inputs(run: Run, encoder: Encoder, texts: list[Text], made: dict[int, 
     if encoder.own.dense:
         from safetensors.torch import save_file
 
-        save_file(encoder.own.dense, folder / DENSE_FILE)
+        with replacing(folder / DENSE_FILE) as scratch:
+            save_file(encoder.own.dense, scratch)
     if any(RUNGS[rung].tunes_encoder for rung in run.training.experiment.rungs):
         encoder.tokenizer.save_pretrained(folder / TOKENIZER_FOLDER)
 

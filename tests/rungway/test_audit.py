@@ -50,7 +50,7 @@ def test_clean_labels_give_an_empty_list(tmp_path, suffix):
 
 
 def test_what_cannot_be_audited_is_refused(tmp_path):
-    with pytest.raises(DataError, match="would overwrite the data"):
+    with pytest.raises(DataError, match="would overwrite the input"):
         audit(tmp_path, labelled_rows(20), "rows.csv")
     with pytest.raises(DataError, match="too few texts or labels"):
         audit(tmp_path, [(text, "one") for text, _ in labelled_rows(20)])

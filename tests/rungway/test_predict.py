@@ -13,8 +13,9 @@ from intake.files import write_table, writer_for
 from intake.inputs import Inputs
 from intake.settings import DataSettings
 from intake.table import PART_ROWS, Table
+from intake.text_finder import TextFinder
 from rungway import Classifier, RungwayError
-from rungway.predicting import TextFinder, predict_file
+from rungway.predicting import predict_file
 from tests.intake.helpers import run_script, saved, workbook, zipped
 from tests.support import labelled_rows, read_csv, read_lines, write_csv
 from tests.trainer.helpers import TrainingJob

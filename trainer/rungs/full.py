@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from trainer.card import encoder_usage
-from trainer.data import Predictor
+from trainer.data import EncoderWeights
 from trainer.inference import existing, load_encoder_model
 from trainer.job import neural_trainer
 from trainer.recipe import Recipe
@@ -24,8 +24,11 @@ def save(encoder: Any, folder: Path, save_tokenizer: Callable[[Path], None]) -> 
     save_tokenizer(folder / FOLDER)
 
 
-def load(folder: Path, about: dict[str, Any]) -> Predictor:
-    return load_encoder_model(folder, about, own_encoder=existing(folder / FOLDER))
+def weights(folder: Path) -> EncoderWeights:
+    return EncoderWeights(own=existing(folder / FOLDER))
+
+
+load = load_encoder_model
 
 
 def usage(record: dict[str, Any]) -> tuple[str, str]:

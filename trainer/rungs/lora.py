@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from trainer.card import encoder_usage
-from trainer.data import Predictor
+from trainer.data import EncoderWeights
 from trainer.inference import existing, load_encoder_model
 from trainer.job import neural_trainer
 from trainer.recipe import Recipe
@@ -27,14 +27,15 @@ def save(encoder: Any, folder: Path, save_tokenizer: Callable[[Path], None]) -> 
     (folder / FOLDER / "README.md").unlink(missing_ok=True)  # peft's blank model card
 
 
-def load(folder: Path, about: dict[str, Any]) -> Predictor:
+def weights(folder: Path) -> EncoderWeights:
     from peft import PeftModel
 
     # Without this file peft would look for a pickle, and then on the Hub.
     adapter = existing(folder / FOLDER / "adapter_model.safetensors").parent
-    return load_encoder_model(
-        folder, about, restore=lambda base: PeftModel.from_pretrained(base, adapter).merge_and_unload()
-    )
+    return EncoderWeights(restore=lambda base: PeftModel.from_pretrained(base, adapter).merge_and_unload())
+
+
+load = load_encoder_model
 
 
 def usage(record: dict[str, Any]) -> tuple[str, str]:

@@ -13,7 +13,7 @@ from safetensors.numpy import save_file
 from trainer.card import encoder_usage
 from trainer.context import JobContext, whole
 from trainer.corpus import Corpus
-from trainer.data import CellRows, Fitted, Indices, Matrix, Trained
+from trainer.data import CellRows, EncoderWeights, Fitted, Indices, Matrix, Trained
 from trainer.inference import load_encoder_model
 from trainer.job import neural_trainer
 from trainer.linear import Head
@@ -42,13 +42,13 @@ class Embeddings:
             return cls(file.get_tensor("vectors"), about["seconds"], about["details"])
 
 
-def _features(corpus: Corpus, vectors: Matrix, rows: Indices) -> Matrix:
+def features_of(corpus: Corpus, vectors: Matrix, rows: Indices) -> Matrix:
     return compared(vectors[np.r_[rows, rows + len(corpus.targets)]]) if corpus.paired else vectors[rows]
 
 
 def _fit_head(corpus: Corpus, vectors: Matrix, recipe: Recipe, rows: Indices) -> tuple[Head, dict[str, Any]]:
     """Fits on standardised features, so that one `c` suits every encoder, and folds the scaling into the head."""
-    features = _features(corpus, vectors, rows)
+    features = features_of(corpus, vectors, rows)
     mean, spread = features.mean(axis=0), features.std(axis=0)
     # Some encoders have dimensions that never move; dividing by their spread would amplify rounding noise.
     scale = np.maximum(spread, 0.5 * spread.mean() + 1e-12) * np.float32(np.sqrt(features.shape[1]))
@@ -62,7 +62,7 @@ def _fit_head(corpus: Corpus, vectors: Matrix, recipe: Recipe, rows: Indices) ->
 def fit(corpus: Corpus, vectors: Matrix, recipe: Recipe, rows: Indices) -> Fitted:
     head, log = _fit_head(corpus, vectors, recipe, rows)
     return Fitted(
-        lambda others: corpus.objective.probabilities(head, _features(corpus, vectors, others)), head.save, log
+        lambda others: corpus.objective.probabilities(head, features_of(corpus, vectors, others)), head.save, log
     )
 
 
@@ -84,13 +84,17 @@ class Probe:
         started = time.perf_counter()
         head, log = self.fit(rows)
         seconds = time.perf_counter() - started + self.embeddings.seconds * len(rows.train) / len(self.corpus.targets)
-        features = _features(self.corpus, self.embeddings.vectors, rows.scored)
+        features = features_of(self.corpus, self.embeddings.vectors, rows.scored)
         probabilities = self.corpus.objective.probabilities(head, features)
         return Trained([probabilities], [log], len(rows.train), seconds, head.save, dict(self.embeddings.details))
 
 
 def trainer(spec: TrainSpec, corpus: Corpus, context: JobContext) -> Probe:
     return neural_trainer(spec, corpus, context).probe
+
+
+def weights(folder: Path) -> EncoderWeights:
+    return EncoderWeights()
 
 
 load = load_encoder_model

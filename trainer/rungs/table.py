@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, Protocol, cast
 if TYPE_CHECKING:
     from trainer.context import JobContext
     from trainer.corpus import Corpus
-    from trainer.data import Fitted, Indices, Matrix, Predictor, Trainer
+    from trainer.data import EncoderWeights, Fitted, Indices, Matrix, Predictor, Trainer
     from trainer.recipe import Recipe
     from trainer.spec import TrainSpec
 
@@ -23,6 +23,9 @@ class RungModule(Protocol):
 
     def load(self, folder: Path, about: dict[str, Any]) -> Predictor:
         """`about` is the model's classifier.json."""
+
+    def weights(self, folder: Path) -> EncoderWeights:
+        """Only a rung with an encoder needs this."""
 
     def usage(self, record: dict[str, Any]) -> tuple[str, str]:
         """Gives the packages and the code that load the model without Rungway, for its card."""

@@ -129,7 +129,7 @@ def load(folder: Path, about: dict[str, Any]) -> Predictor:
         settings = {name: part[name] for name in SETTINGS if name in part}
         features.vectorizers.append(_vectorizer(**settings, vocabulary=part["vocabulary"]))
         features.vectorizers[-1].idf_ = np.array(part["idf"], dtype=np.float32)
-    return lambda texts: objective.probabilities(head, features.of(texts))
+    return Predictor(features.of, partial(objective.probabilities, head))
 
 
 def usage(record: dict[str, Any]) -> tuple[str, str]:

@@ -1,0 +1,124 @@
+"""The commands that take a model towards production: `threshold`, `evaluate` and `export`."""
+
+from dataclasses import asdict
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+from typer import Argument, Option
+
+from rungway.cli import options
+from rungway.cli.terminal import answer, note, table_of
+from rungway_core.wording import METRIC_NAMES, short, span
+
+SHOWN_CLASSES = 5
+
+
+def threshold(
+    *,
+    run_id: Annotated[str | None, Argument(metavar="[RUN]", help="Its id or folder. Default: the latest run.")] = None,
+    rule: options.Rule,
+    unknown_label: options.UnknownLabel = None,
+    common: options.Common,
+) -> None:
+    """Change the shipped model's decision rule, without training. `--max-abstain 0` removes it."""
+    from rungway_core.config.loading import flag_layer
+    from rungway_core.errors import ConfigError
+    from rungway_core.reports.pages import write_run_page
+    from rungway_core.runs.run import Run
+    from rungway_core.verdict.summary import rule_in_words
+    from rungway_core.work.kinds import work_as
+    from rungway_core.work.ladder import LadderWork
+    from trainer.spec import SHIP
+
+    given = Path(run_id).parent.name if run_id and Path(run_id).name == SHIP else run_id
+    run = (work := work_as(LadderWork, Run.open(common.root(), given))).run
+    run.configure(common.config, flag_layer(Path.cwd(), **asdict(rule)))
+    if unknown_label not in (None, run.training.experiment.data.unknown_label):
+        raise ConfigError(
+            f"Run {run.run_id} did not set aside the rows with the label {unknown_label!r}. "
+            "Give --unknown-label to `rungway run`, or to `rungway evaluate` to see how many this model turns away."
+        )
+    with run.locked("controller"):
+        work.change_rule()
+        write_run_page(run, run.config.budget)
+    ship, report = (work.results()[key] for key in ("ship", "report"))
+    words = rule_in_words(ship["rule"]) if ship["rule"] else "The model has no decision rule, and answers every text."
+    places = f"Model   {short(ship['model_dir'])}", f"Report  {short(report)}"
+    answer(common.as_json, {"run_id": run.run_id, "ship": ship, "report": report}, words, "", *places)
+
+
+def evaluate(
+    model_dir: options.ModelDir,
+    data: Annotated[str, Argument(help="Labelled text, in any format that `run` reads.")],
+    *,
+    against: Annotated[Path | None, Option(metavar="MODEL_DIR", help="The model that this one might replace.")] = None,
+    metric: Annotated[str | None, Option(metavar="NAME", help=f"One of {', '.join(METRIC_NAMES)}.")] = None,
+    min_score: Annotated[
+        float | None, Option(metavar="N", min=0, max=1, help="Exit with code 1 if the metric is lower.")
+    ] = None,
+    out: Annotated[Path, Option(metavar="FILE", help="Where to write the page.")] = Path("evaluation.html"),
+    columns: options.Columns,
+    encoding: options.Encoding = None,
+    common: options.Common,
+) -> None:
+    """Score a saved model on labelled text, leaving out the rows that it was trained on."""
+    from rungway_core.config.loading import flag_layer, load_config
+    from rungway_core.evaluation import evaluate as evaluated
+    from rungway_core.reports.pages import checked_page_name, write_evaluation_page
+    from trainer.inference import SavedModel
+
+    page, multi_label = checked_page_name(out), SavedModel.open(model_dir).objective.multi_label
+    flags = flag_layer(Path.cwd(), data=data, metric=metric, encoding=encoding, **asdict(columns))
+    # The project's settings for these describe its training file, and the model knows its own.
+    own = dict.fromkeys(("text_column", "pair_column", "split_column", "group_column", "unknown_label"))
+    own |= {} if multi_label else {"label_separator": None}
+    flags["data"] = own | {"no_header": False} | flags["data"] | {"multi_label": multi_label}
+    config = load_config(common.root(), common.config, flags)
+    evaluation = evaluated(model_dir, against, config.data, config.metric)
+    document, score = evaluation.document, evaluation.document["metrics"][config.metric]
+    write_evaluation_page(evaluation, str(config.data.train), common.root(), page)
+    error = None
+    if min_score is not None and not score >= min_score:
+        error = f"The {METRIC_NAMES[config.metric]} is {score:.4f}, and --min-score asks for {min_score:g}."
+    ending = {"report": page, "error": error, "exit_code": int(bool(error))}
+    answer(common.as_json, document | ending, *_tables(document), document["verdict"], "", f"Report  {short(page)}")
+    if error:
+        note(f"Error: {error}", "red")
+        raise typer.Exit(1)
+
+
+def export(
+    model_dir: options.ModelDir,
+    *,
+    form: Annotated[str, Option("--format", metavar="NAME", help="onnx, onnx-int8 or transformers.")] = "onnx",
+    out: Annotated[Path, Option(metavar="DIR", help="A new folder, or an earlier export to replace.")],
+    data: Annotated[
+        str | None, Option(metavar="FILE", help="Texts to check it on. Default: the held-out rows of the model's run.")
+    ] = None,
+    min_agreement: Annotated[
+        float | None,
+        Option(metavar="F", min=0, max=1, help="Refuse it below this. Default: 0.999, and 0.97 for onnx-int8."),
+    ] = None,
+    common: options.Common,
+) -> None:
+    """Write a folder that answers as the model does, without Rungway or the Hugging Face Hub."""
+    from rungway_core.export.build import export_model
+
+    done = export_model(model_dir, form, out, data, min_agreement)
+    answer(common.as_json, done, done["text"], "", f"Export  {short(done['out'])}")
+
+
+def _tables(document: dict[str, Any]) -> list[Any]:
+    models = [document, *filter(None, [document["against"]])]
+    scores = [
+        [METRIC_NAMES[name], *(f"{each['metrics'][name]:.3f} ({span(each['intervals'][name])})" for each in models)]
+        for name in document["metrics"]
+    ]
+    header = ["Metric", "This model (95%)", "The old one (95%)"][: len(models) + 1]
+    worst = [
+        [each["label"], f"{each['support']:,}", *(f"{each[key] or 0:.3f}" for key in ("precision", "recall", "f1"))]
+        for each in document["worst_classes"][:SHOWN_CLASSES]
+    ]
+    classes = table_of([["Worst classes", "Rows", "Precision", "Recall", "F1"], *worst], right=(1, 2, 3, 4))
+    return [table_of([header, *scores]), "", *([classes, ""] if worst else [])]

@@ -1,0 +1,133 @@
+"""Gives the shipped model its decision rule, and scores it as it then decides. Nothing is trained."""
+
+import shutil
+from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow.parquet as pq
+from safetensors.numpy import load_file
+
+from intake.dataset import Dataset
+from rungway_core.config.settings import Rule
+from rungway_core.errors import ConfigError
+from rungway_core.events import warn
+from rungway_core.runs.cells import EVIDENCE_FILE, PREDICTIONS_FILE
+from rungway_core.runs.run import Run
+from rungway_core.shipping.card import ship_card
+from rungway_core.shipping.distances import Distances
+from rungway_core.shipping.rules import abstains, fit_abstention, fit_cutoffs
+from rungway_core.verdict.outcomes import Scored, curves, outcomes, sentence
+from trainer.artifacts import predictions_table, write_json
+from trainer.context import whole
+from trainer.corpus import Corpus
+from trainer.data import CellRows, Indices, Matrix
+from trainer.decision import NEIGHBOURS_FILE, Decider
+from trainer.inference import MODEL_FILE, Model, SavedModel
+
+HELD_OUT_FILE = "held-out.safetensors"
+"""The held-out `rows` and their `probabilities`, and those of the `test` rows."""
+ENOUGH_OF_THEIR_OWN = 1000
+"""So many validation rows that the user chose speak for new texts better than the training rows do."""
+
+
+@dataclass(frozen=True)
+class Deciding:
+    run: Run
+    saved: SavedModel
+    dataset: Dataset
+    cell: CellRows
+    evidence: dict[str, Any]
+
+    def change(self, rule: Rule, *, only_if_promised: bool = False) -> None:
+        """The folder has the old rule or the new one, and never a mixture."""
+        stored, shortfall = self._fit(rule)
+        if shortfall and only_if_promised:
+            raise ConfigError(f"{shortfall} The model is unchanged.")
+        if shortfall:
+            warn(f"{shortfall} The rule goes by the held-out rows' own rate.")
+        with whole(self.saved.folder) as folder:
+            shutil.copytree(self.saved.folder, folder, ignore=shutil.ignore_patterns(NEIGHBOURS_FILE))
+            self.write(folder, rule, stored, shortfall)
+
+    def write(self, folder: Path, rule: Rule, stored: dict[str, Any], shortfall: str | None = None) -> None:
+        """Writes every file that depends on the rule."""
+        corpus, unknown_label = self._corpus, self.run.training.experiment.data.unknown_label
+        about = self.saved.about | {"rule": stored or None, "unknown_label": unknown_label}
+        decider, rows, probabilities = Decider(about), self.cell.test, self._stored["test"]
+        predicted = decider.decide(probabilities)
+        table = predictions_table(corpus, replace(self.cell, validation=rows[:0]), probabilities, predicted)
+        test = self._scored("test", rows, probabilities, with_unknown=bool(stored), far=bool(decider.abstention))
+        if decider.abstention:
+            self._distances.neighbours.save(folder / NEIGHBOURS_FILE)
+            abstained = decider.abstains(test.probabilities, test.similarity)[: len(rows)]
+            table = table.append_column("abstained", [abstained])
+        facts = None
+        if stored:
+            facts = {**rule.model_dump(), **outcomes(decider, test), "shortfall": shortfall}
+            facts |= {"text": sentence(decider, facts["metrics"]), "held_out_rows": len(self._held_out)}
+        evidence = self.evidence | {
+            "asked": rule.rule(),
+            "rule": facts,
+            "curves": curves(decider, test, corpus.positive),
+            "test": corpus.objective.score(corpus.targets[rows], predicted, probabilities, corpus.positive),
+            "neighbours_mb": (folder / NEIGHBOURS_FILE).stat().st_size / 1e6 if decider.abstention else 0,
+        }
+        pq.write_table(table, folder / PREDICTIONS_FILE)
+        write_json(folder / MODEL_FILE, about)
+        write_json(folder / EVIDENCE_FILE, evidence)
+        (folder / "README.md").write_text(ship_card(SavedModel(folder, about), evidence), encoding="utf-8")
+
+    def _fit(self, rule: Rule) -> tuple[dict[str, Any], str | None]:
+        decider = Decider(self.saved.about | {"rule": None})
+        far = abstains(rule, decider.multi_label)
+        if not (far or rule.min_precision or rule.max_fpr):
+            return {}, None
+        rows, probabilities = (self._stored[name][self._held_out] for name in ("rows", "probabilities"))
+        held = self._scored("validation", rows, probabilities, with_unknown=True, far=far)
+        return fit_abstention(rule, decider, held, self._distances.part) if far else fit_cutoffs(rule, decider, held)
+
+    def _scored(self, side: str, rows: Indices, probabilities: Matrix, *, with_unknown: bool, far: bool) -> Scored:
+        """The rows, and after them that side's unknown ones. `far` asks for their distances too."""
+        classes = Decider(self.saved.about | {"rule": None}).classes
+        truth = self._corpus.objective.indicators(self._corpus.targets[rows])
+        similarity = self._distances.of_rows(rows, classes(probabilities), held_out=side != "test") if far else None
+        if texts := [row.input for row in self.dataset.unknown.get(side, []) if with_unknown]:
+            probabilities = np.vstack([probabilities, theirs := self._model(texts)])
+            truth = np.vstack([truth, np.zeros(theirs.shape, dtype=bool)])
+            similarity = np.r_[similarity, self._distances.of_texts(texts, classes(theirs))] if far else None
+        return Scored(truth, np.arange(len(truth)) >= len(rows), probabilities, similarity)
+
+    @cached_property
+    def _stored(self) -> dict[str, Any]:
+        return load_file(self.saved.folder / HELD_OUT_FILE)
+
+    @cached_property
+    def _held_out(self) -> Indices:
+        """Places among the stored rows. A text counts once, since its copies are no further evidence."""
+        rows, text_ids = self._stored["rows"], np.array(self.dataset.text_ids)
+        if self.run.training.own_validation and len(self.cell.validation) >= ENOUGH_OF_THEIR_OWN:
+            rows = rows[: len(self.cell.validation)]
+        return np.sort(np.unique(text_ids[rows], return_index=True)[1])
+
+    @cached_property
+    def _corpus(self) -> Corpus:
+        objective, rows = self.saved.objective, self.dataset.rows
+        return Corpus([row.input for row in rows], objective.encode([row.label for row in rows]), objective.labels)
+
+    @cached_property
+    def _model(self) -> Model:
+        return replace(self.saved, about=self.saved.about | {"rule": None}).load()
+
+    @cached_property
+    def _distances(self) -> Distances:
+        train = learnt_rows(self.dataset, self.cell)
+        return Distances(self.run, self.saved, self.dataset, self._corpus, train, self.evidence["latency_ms"])
+
+
+def learnt_rows(dataset: Dataset, cell: CellRows) -> Indices:
+    """The user's own validation file may repeat a text of their test file."""
+    text_ids = np.array(dataset.text_ids)
+    return np.r_[cell.train, cell.validation[np.isin(text_ids[cell.validation], text_ids[cell.test], invert=True)]]
