@@ -19,7 +19,7 @@ class JobError(Exception):
 
 
 class ExportError(Exception):
-    """The results could not be copied to their destination. They are still in the run's folder."""
+    """Results could not be copied to their destination, or a model could not be exported. The originals remain."""
 
 
 class TransientJobError(Exception):

@@ -10,8 +10,8 @@ import pyarrow as pa
 from intake.dataset import count_labels
 from intake.errors import DataError, some
 from intake.inputs import Inputs
-from intake.labelled import load_labelled
 from intake.labels import spelling_key
+from intake.new_rows import load_labelled
 from intake.rows import Row
 from intake.settings import DataSettings
 from intake.text_finder import TextFinder

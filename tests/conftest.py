@@ -16,6 +16,7 @@ for name in [name for name in os.environ if name.startswith(("PREFECT_", "RUNGWA
     del os.environ[name]
 HOME = tempfile.TemporaryDirectory(prefix="rungway-tests-")
 os.environ.update(NO_TELEMETRY, PREFECT_HOME=HOME.name, HF_HUB_DISABLE_TELEMETRY="1", CUDA_VISIBLE_DEVICES="")
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 CLOUD_ADDRESSES = ("RUNPOD_API_BASE_URL", "RUNGWAY_DOCKER_HUB", "MODAL_SERVER_URL", "MODAL_STREAMS_URL")
 # Unless a test points them at a stand-in, these lead to a closed port and never to the real services.
 os.environ.update(dict.fromkeys(CLOUD_ADDRESSES, "http://127.0.0.1:9"), MODAL_CONFIG_PATH=f"{HOME.name}/no-modal.toml")

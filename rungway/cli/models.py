@@ -1,5 +1,6 @@
 """The commands that take a model towards production: `threshold`, `evaluate` and `export`."""
 
+import os
 from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated, Any
@@ -100,12 +101,19 @@ def export(
         float | None,
         Option(metavar="F", min=0, max=1, help="Refuse it below this. Default: 0.999, and 0.97 for onnx-int8."),
     ] = None,
+    text_column: options.TextColumn = None,
+    pair_column: options.PairColumn = None,
+    no_header: options.NoHeader = None,
+    encoding: options.Encoding = None,
     common: options.Common,
 ) -> None:
     """Write a folder that answers as the model does, without Rungway or the Hugging Face Hub."""
+    os.environ["CUDA_VISIBLE_DEVICES"] = ""  # a GPU would give the original's answers in a lower precision
     from rungway_core.export.build import export_model
 
-    done = export_model(model_dir, form, out, data, min_agreement)
+    own = {"train": data, "text_column": text_column, "pair_column": pair_column, "no_header": bool(no_header)}
+    texts = common.load(encoding=encoding).data.model_copy(update=own)
+    done = export_model(model_dir, form, out, texts, min_agreement)
     answer(common.as_json, done, done["text"], "", f"Export  {short(done['out'])}")
 
 
