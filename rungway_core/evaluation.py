@@ -138,7 +138,8 @@ def _positive(model: SavedModel, rows: list[Row]) -> str | None:
         return None
     if model.decider.cutoffs:
         return model.labels[next(iter(model.decider.cutoffs))]
-    return min(model.labels[::-1], key=count_labels(rows).__getitem__) if len(model.labels) == 2 else None
+    counts = count_labels(rows)
+    return min(reversed(model.labels), key=lambda label: counts[label]) if len(model.labels) == 2 else None
 
 
 def _scored(saved: SavedModel, rows: list[Row], unknown: Any) -> Scored:

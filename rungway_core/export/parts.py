@@ -37,7 +37,7 @@ def write_parts(saved: SavedModel, folder: Path, precision: type) -> tuple[dict[
         (folder / name).mkdir(parents=True)
         head, rung = Head.load(part.folder), RUNGS[part.about["rung"]]
         # TF-IDF's layer is as large as an encoder, and its features are too small to feel a lower precision.
-        matrix = np.ascontiguousarray(head.weight.T, dtype=precision if rung.local else np.float32)
+        matrix: Any = np.ascontiguousarray(head.weight.T, dtype=precision if rung.local else np.float32)
         np.savez(folder / name / "head.npz", weight=matrix, bias=head.bias)
         compares = is_paired(part.about) and not rung.passes
         parts[name] = {"weight": weights.get(name, 1.0), "compares": compares, "encoder": None}

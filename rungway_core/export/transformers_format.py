@@ -31,7 +31,7 @@ def write(folder: Path, about: dict[str, Any], encoders: dict[str, Encoder]) -> 
     config = PooledConfig(
         id2label=dict(enumerate(about["labels"])),
         label2id={label: place for place, label in enumerate(about["labels"])},
-        problem_type=f"{'multi' if about['thresholds'] else 'single'}_label_classification",
+        problem_type="multi_label_classification" if about["thresholds"] else "single_label_classification",
         architectures=[model := PooledForSequenceClassification.__name__],
         dtype="float32",
     )

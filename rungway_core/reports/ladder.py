@@ -157,7 +157,7 @@ def _most_confident(
     rows, mistakes = look_up(chosen), []
     for row in chosen:
         confidence, predicted = max(wrong[row])
-        text, pair, origin, label = (rows[row].get(name) for name in ("text", "pair", "origin", "label"))
-        labels = [label] if isinstance(label, str) else list(label or ())
+        text, origin, label, pair = *(rows[row][name] for name in ("text", "origin", "label")), rows[row].get("pair")
+        labels = [label] if isinstance(label, str) else list(label)
         mistakes.append(Mistake(text, pair, origin, labels, predicted, confidence, len(wrong[row]), scored[row]))
     return mistakes

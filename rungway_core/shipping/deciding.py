@@ -130,4 +130,5 @@ class Deciding:
 def learnt_rows(dataset: Dataset, cell: CellRows) -> Indices:
     """The user's own validation file may repeat a text of their test file."""
     text_ids = np.array(dataset.text_ids)
-    return np.r_[cell.train, cell.validation[np.isin(text_ids[cell.validation], text_ids[cell.test], invert=True)]]
+    repeated = np.isin(text_ids[cell.validation], text_ids[cell.test])
+    return np.concatenate([cell.train, cell.validation[~repeated]])

@@ -10,6 +10,8 @@ from transformers.modeling_outputs import SequenceClassifierOutput
 from rungway_core.export.standalone.pooled import Pooled
 from rungway_core.export.standalone.runtime import Encode, Runtime
 
+TextClassificationPipeline: Any = transformers.TextClassificationPipeline
+
 
 class PooledConfig(transformers.PreTrainedConfig):
     model_type = "pooled-classifier"
@@ -31,7 +33,7 @@ class PooledForSequenceClassification(transformers.PreTrainedModel):
             self.parts[name] = Pooled(getattr(transformers, about["auto_class"]).from_config(own), about["pooling"])
         if config.head:
             self.classifier = torch.nn.Linear(config.head["width"], config.num_labels)
-        self.post_init()
+        self.post_init()  # type: ignore[no-untyped-call]
 
     def forward(self, input_ids: Any, attention_mask: Any, token_type_ids: Any = None) -> Any:
         """Gives calibrated logits. The decision rule is the pipeline's."""
@@ -46,7 +48,7 @@ class PooledForSequenceClassification(transformers.PreTrainedModel):
         return SequenceClassifierOutput(logits=logits)
 
 
-class AnsweringPipeline(transformers.TextClassificationPipeline):
+class AnsweringPipeline(TextClassificationPipeline):  # type: ignore[misc]
     """Answers in the usual shape, with the model's own decision. A multi-label model gives a list for each text."""
 
     def __init__(self, **options: Any) -> None:

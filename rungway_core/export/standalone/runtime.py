@@ -49,7 +49,7 @@ class Embedding:
     def __call__(self, *texts: str) -> Any:
         """Takes one text, or a pair that is read as one sequence."""
         case = str.lower if self.about["lower_case"] else str
-        tokens = self.tokenizer.encode(*map(case, [self.about["prompt"] + texts[0], *texts[1:]]))
+        tokens = self.tokenizer.encode(case(self.about["prompt"] + texts[0]), case(texts[1]) if texts[1:] else None)
         ids = tokens.ids or [self.about["pad"]]
         inputs = {"input_ids": ids, "attention_mask": [1] * len(ids), "token_type_ids": tokens.type_ids or [0]}
         return self.encode({name: np.array([inputs[name]], dtype=np.int64) for name in self.about["inputs"]})[0]
