@@ -3,7 +3,6 @@
 python -m benchmarks.shipping FOLDER [PART...]    # FOLDER holds train.csv and test.csv, from PolyAI (CC BY 4.0)
 """
 
-import argparse
 import sys
 import time
 from collections.abc import Iterator
@@ -15,13 +14,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from benchmarks.command import MINILM, rungway, scratch_folder
-from trainer.rungs.table import RUNGS
+from benchmarks.command import LINEAR, MINILM, Figure, measure, rungway
 
-LINEAR = "--rungs", ",".join(rung.name for rung in RUNGS.values() if rung.regulariser)
 SEEDS, FLIPS = (0, 1, 2), 500
-Figure = tuple[str, float, str, float]
-"""What was measured, its value, and whether it must be at least or at most its target."""
 
 
 @dataclass
@@ -87,18 +82,5 @@ class Banking:
         return [self.run(self.rows().groupby("category").sample(count, random_state=seed))["ship"] for seed in SEEDS]
 
 
-def main() -> int:
-    parts, parser = ["minilm", "audit", "auto", "ten", "five"], argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("folder", type=Path)
-    parser.add_argument("parts", nargs="*", metavar="PART", help=f"Any of {', '.join(parts)}. Default: all.")
-    asked, missed = parser.parse_args(), False
-    with scratch_folder() as project:
-        for part in asked.parts or parts:
-            for what, value, bound, target in getattr(Banking(asked.folder, Path(project)), part)():
-                print(f"{what} {value:.4f} ({bound} {target})", flush=True)
-                missed |= value < target if bound == "at least" else value > target
-    return int(missed)
-
-
 if __name__ == "__main__":
-    sys.exit(main())
+    sys.exit(measure(Banking, ["minilm", "audit", "auto", "ten", "five"], __doc__))
