@@ -6,6 +6,7 @@ import shutil
 import signal
 import sys
 
+import httpx
 import pytest
 import typer
 
@@ -13,7 +14,7 @@ import rungway
 from rungway.cli.app import app
 from rungway_core.config.loading import load_config
 from rungway_core.work.series.units import trials_of
-from tests.support import REPOSITORY, wait_for
+from tests.support import REPOSITORY, read_csv, wait_for
 
 EXAMPLES = REPOSITORY / "examples"
 
@@ -65,6 +66,25 @@ def test_the_shard_job(served):
     shutil.copy(EXAMPLES / "shards" / "count_primes.py", served.root)
     served.run("map", "--items", "10", "--machines", "2", "--", "python", "count_primes.py", "{item}")
     assert sum(int(path.read_text()) for path in served.run_folder().glob("outputs/*/primes.txt")) == 78_498
+
+
+@pytest.mark.slow
+def test_the_service_answers_from_an_int8_export(served):
+    data = REPOSITORY / "rungway/example/messages.csv"
+    served.run(EXAMPLES / "service/build.sh", data, program=["sh"])
+    rows, model = read_csv(data)[::5], rungway.Classifier(served.run_folder())
+    assert sum(path.stat().st_size for path in served.root.glob("router/*/encoder.onnx")) in range(1, 30_000_000)
+    service = served.start(EXAMPLES / "service/serve.py", "router", "--port", "0", program=[sys.executable])
+    with httpx.Client(base_url=service.stdout.readline().split()[-1], trust_env=False, timeout=120) as client:
+        texts = [*(row["text"] for row in rows), "Pluto was found in 1930."]
+        answers = client.post("/classify", json={"texts": texts}).json()["answers"]
+        assert client.get("/").json() == {"labels": model.labels}
+        for body in ("", "{", '{"texts": "one"}', '{"texts": [1]}', '{"texts": [" "]}'):
+            assert client.post("/classify", content=body).status_code == 400, body
+    same = [ours["prediction"] == theirs for ours, theirs in zip(answers, model.predict(texts), strict=True)]
+    assert (sum(same) >= 0.97 * len(texts), answers[-1]["abstained"]) == (True, True)
+    service.send_signal(signal.SIGINT)
+    service.communicate()
 
 
 @pytest.mark.long

@@ -128,6 +128,9 @@ def rule_in_words(rule: dict[str, Any]) -> str:
         if rule[key]
     ]
     promise = f" {rule['held_out_rows']:,} held-out rows vouch for {' and '.join(bounds)} on texts like them."
+    precision, fpr = (rule["intervals"].get(name, (0, 1)) for name in ("precision", "fpr"))
+    if precision[1] < (rule["min_precision"] or 0) or fpr[0] > (rule["max_fpr"] or 1):
+        promise += " The test rows do not bear that out, so they may be of another kind."
     return f"On the test rows it {rule['text']}.{f' {why}' if (why := rule['shortfall']) else promise * bool(bounds)}"
 
 

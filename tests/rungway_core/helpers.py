@@ -1,11 +1,29 @@
+import random
+import re
 import shutil
 
 from providers.protocol import Offer
+from rungway_core.config.loading import flag_layer
+from rungway_core.runs.run import Run
 from rungway_core.work.ladder import LadderWork
-from tests.support import new_run, write_csv
+from tests.support import FILLER, TOPICS, labelled_rows, new_run, paired_rows, tagged_rows, write_csv
 from trainer.context import JobContext
 from trainer.job import run_job
 from trainer.spec import SPEC_FILE
+
+KINDS = {
+    "single": (labelled_rows(110), {}),
+    "several": ([(text, "|".join(own)) for text, own in tagged_rows(110)], {"data": {"multi_label": True}}),
+    "pairs": (paired_rows(110), {"header": ("text", "other", "label"), "data": {"pair_column": "other"}}),
+}
+
+
+def hard_rows(count, seed=0):
+    """Each text has two words of its topic and one of any, in classes of equal size."""
+    rng, words = random.Random(seed), [word for own in TOPICS.values() for word in own]
+    labels = [list(TOPICS)[n % 3] for n in range(count)]
+    texts = ([rng.choice(TOPICS[label]), *rng.choices(words, k=2), *rng.choices(FILLER, k=5)] for label in labels)
+    return list(zip(map(" ".join, texts), labels, strict=True))
 
 
 def draft(root, run_id, rows, header=("text", "label"), **settings):
@@ -31,3 +49,28 @@ def ship(root, run_id, rows, **settings):
     (work := train(root, run_id, rows, **settings)).ship()
     work.conclude()
     return work.results(), work.run
+
+
+def with_rule(folder, **rule):
+    """Does to the run in that folder what `threshold` does."""
+    work = LadderWork(Run.open(folder.parents[1], folder.name).configure(None, flag_layer(folder, **rule)))
+    work.change_rule()
+    return work.results()
+
+
+def from_the_card(folder, texts, monkeypatch):
+    """Runs its code on these texts, and gives its variables."""
+    code = re.search(r"```python\n(.*?)```", (folder / "README.md").read_text(), re.DOTALL)[1]
+    assert not re.search("rungway|trainer", code)
+    monkeypatch.chdir(folder)
+    found = {"print": lambda answers: found.update(printed=answers)}
+    exec(re.sub(r'(?<=, )\[\(?"Your text here".*', repr(texts), code), found)
+    return found
+
+
+def all_parts(candidates, *_):
+    """The choice is tested on its own. This takes all parts, which a random encoder would never earn."""
+    parts = list(dict.fromkeys(part for each in candidates for part in each.parts))
+    blend = type(candidates[0])(candidates[0].corpus, parts)
+    blend.blend.weights[:] = [0.1, 0.2, 0.3, 0.4][: len(parts)]
+    return blend

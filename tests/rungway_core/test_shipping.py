@@ -17,23 +17,9 @@ from rungway_core.shipping import build
 from rungway_core.work.ladder import LadderWork
 from rungway_core.work.series.series import SeriesWork
 from tests.ledger.helpers import lease
-from tests.rungway_core.helpers import draft, ship, train
-from tests.support import FILLER, TOPICS, labelled_rows, new_run, paired_rows, tagged_rows, write_csv
+from tests.rungway_core.helpers import KINDS, all_parts, draft, from_the_card, hard_rows, ship, train
+from tests.support import TOPICS, labelled_rows, new_run, write_csv
 from trainer.rungs.table import RUNGS
-
-KINDS = {
-    "single": (labelled_rows(110), {}),
-    "several": ([(text, "|".join(own)) for text, own in tagged_rows(110)], {"data": {"multi_label": True}}),
-    "pairs": (paired_rows(110), {"header": ("text", "other", "label"), "data": {"pair_column": "other"}}),
-}
-
-
-def hard_rows(count, seed=0):
-    """Each text has two words of its topic and one of any, in classes of equal size."""
-    rng, words = random.Random(seed), [word for own in TOPICS.values() for word in own]
-    labels = [list(TOPICS)[n % 3] for n in range(count)]
-    texts = ([rng.choice(TOPICS[label]), *rng.choices(words, k=2), *rng.choices(FILLER, k=5)] for label in labels)
-    return list(zip(map(" ".join, texts), labels, strict=True))
 
 
 def scored_rows(run):
@@ -44,8 +30,7 @@ def scored_rows(run):
 
 @pytest.mark.parametrize("kind", KINDS)
 def test_the_folder_alone_repeats_its_score_with_every_kind_of_part(tmp_path, tiny_model, monkeypatch, kind):
-    """The choice is tested on its own. Here it takes all parts, which a random encoder would never earn."""
-    monkeypatch.setattr(build, "choose", lambda candidates, *_: _all_parts(candidates))
+    monkeypatch.setattr(build, "choose", all_parts)
     rows, settings = KINDS[kind]
     result, run = ship(
         tmp_path, "run", rows, rungs=list(RUNGS), model=str(tiny_model), recipe={"epochs": 1}, **settings
@@ -63,23 +48,6 @@ def test_the_folder_alone_repeats_its_score_with_every_kind_of_part(tmp_path, ti
     assert result["ship"]["latency_ms"] > 0
 
     np.testing.assert_allclose(from_the_card(folder, texts, monkeypatch)["probabilities"], expected, atol=1e-4)
-
-
-def from_the_card(folder, texts, monkeypatch):
-    """Runs its code on these texts, and gives its variables."""
-    code = re.search(r"```python\n(.*?)```", (folder / "README.md").read_text(), re.DOTALL)[1]
-    assert not re.search("rungway|trainer", code)
-    monkeypatch.chdir(folder)
-    found = {"print": lambda answers: found.update(printed=answers)}
-    exec(re.sub(r'(?<=, )\[\(?"Your text here".*', repr(texts), code), found)
-    return found
-
-
-def _all_parts(candidates):
-    parts = list(dict.fromkeys(part for each in candidates for part in each.parts))
-    blend = type(candidates[0])(candidates[0].corpus, parts)
-    blend.blend.weights[:] = [0.1, 0.2, 0.3, 0.4]
-    return blend
 
 
 def test_the_test_rows_choose_nothing_and_train_nothing(tmp_path):

@@ -10,7 +10,7 @@ import pytest
 import sentencepiece
 from sentence_transformers import SentenceTransformer
 from sentence_transformers.sentence_transformer import modules
-from transformers import AutoConfig, AutoModel, AutoTokenizer, T5EncoderModel
+from transformers import AutoConfig, AutoModel, T5EncoderModel
 
 from providers.protocol import Offer
 from rungway import Classifier, RungwayError
@@ -19,26 +19,14 @@ from rungway_core.runs.run import Run
 from rungway_core.work.ladder import LadderWork
 from rungway_core.work.trainer_job import hub_secrets
 from tests.support import MINILM, labelled_rows, new_run, write_csv
+from tests.trainer.encoders import NARROW, sentence_model, with_tokenizer
 from tests.trainer.helpers import TrainingJob
 from trainer.corpus import load_corpus
 from trainer.errors import SetupError
 from trainer.rungs.probe import Embeddings
 from trainer.spec import ModelRef
 
-NARROW = {"hidden_size": 32, "num_hidden_layers": 2, "num_attention_heads": 2, "intermediate_size": 32}
 TEXTS = ["rain storm today", "a very good soup was more cake"]
-
-
-def with_tokenizer(folder, model, tiny_model):
-    model.save_pretrained(folder)
-    AutoTokenizer.from_pretrained(tiny_model).save_pretrained(folder)
-    return folder
-
-
-def sentence_model(folder, base, *after, include_prompt=True, mode="mean", **options):
-    pooling = modules.Pooling(32, mode, include_prompt=include_prompt)
-    SentenceTransformer(modules=[modules.Transformer(str(base)), pooling, *after], **options).save(str(folder))
-    return folder
 
 
 def assert_embeds_as(job, expected):
