@@ -24,6 +24,7 @@ from rungway import Classifier
 from rungway.prefect_server.embedded import NO_TELEMETRY, new_password, running_server
 
 RESAMPLINGS, ROWS, FRESH_ROWS, EMOTIONS = 100, 2000, 5000, 6
+QUICK = "{tfidf_c: 2, tfidf_features: 3000}"
 RULES = {
     "--min-precision 0.9": lambda found: found.get("precision", 0) >= 0.9,
     "--min-precision 0.7 --positive admiration": lambda found: found.get("precision", 0) >= 0.7,
@@ -45,6 +46,7 @@ class Production:
     def promises(self) -> Iterator[Figure]:
         """Each resampling is a whole run on rows of its own, whose rule is then tried on fresh ones."""
         rows, found = self._emotions(), dict[str, list[dict[str, float]]]({rule: [] for rule in RULES})
+        (self.project / "quick.yaml").write_text(f"recipe: {QUICK}")
         with (
             mock.patch.dict(os.environ, NO_TELEMETRY, PREFECT_HOME=str(home := self.project / "prefect")),
             running_server(home, password := new_password()) as url,
@@ -54,7 +56,7 @@ class Production:
                 drawn = rows.sample(ROWS + FRESH_ROWS, random_state=seed)
                 drawn[:ROWS].to_csv(own := self.project / "own.csv", index=False)
                 drawn[ROWS:].to_csv(fresh := self.project / "fresh.csv", index=False)
-                run = "run", own, "--test", fresh, "--rungs", "classical-floor"
+                run = "run", own, "--test", fresh, "--rungs", "classical-floor", "--config", self.project / "quick.yaml"
                 for number, rule in enumerate(RULES):
                     ship = rungway(self.project, *(["threshold"] if number else run), *rule.split())["ship"]
                     found[rule].append({} if ship["rule"]["shortfall"] else ship["rule"]["metrics"])

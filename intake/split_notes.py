@@ -18,7 +18,7 @@ def split_notes(dataset: Dataset, splits: list[Split], earlier: EarlierRun | Non
                 f"{side.title()} rows that repeat a training text, which flatters the scores: {len(leaked):,}."
             )
     if dataset.unknown:
-        counts_of = " and ".join(f"{len(rows):,} for {side}" for side, rows in dataset.unknown.items())
+        counts_of = ", ".join(f"{len(rows):,} {side}" for side, rows in dataset.unknown.items() if rows)
         notes.append(f"Rows with the unknown label, which no model learns from: {counts_of}.")
     validated = {dataset.text_ids[index] for index in dataset.positions("validation")}
     if splits and (shared := sum(dataset.text_ids[index] in validated for index in splits[0].test)):

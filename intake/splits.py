@@ -167,6 +167,8 @@ def _check_labels(dataset: Dataset, settings: DataSettings) -> None:
         for label in row.labels
         if label not in labels
     ]
+    if problems and not (settings.multi_label or settings.unknown_label):
+        problems[0] += " If it means that a text has no class, name it with --unknown-label."
     Problems(problems).raise_any()
 
 

@@ -9,7 +9,7 @@ from intake.settings import DataSettings
 
 
 def take_unknown(settings: DataSettings, train: list[Row], held: dict[str, list[Row]]) -> dict[str, list[Row]]:
-    """Takes them out of the sides, in place, and gives those for `validation` and those for `test`."""
+    """Takes them out of the sides, in place, and gives those of `train`, `validation` and `test`."""
     if (label := settings.unknown_label) is None:
         return {}
     sides = {"train": train, **held}
@@ -27,6 +27,7 @@ def take_unknown(settings: DataSettings, train: list[Row], held: dict[str, list[
     count = 0 if has_own_test else round(settings.test_fraction * len(texts))
     tested = {texts[at] for at in np.random.default_rng(settings.split_seed).permutation(len(texts))[:count]}
     return {
-        "validation": [row for row in found["train"] if row.input not in tested] + found["validation"],
+        "train": [row for row in found["train"] if row.input not in tested],
+        "validation": found["validation"],
         "test": [row for row in found["train"] if row.input in tested] + found["test"],
     }

@@ -64,7 +64,12 @@ def evaluate(model_dir: Path, against: Path | None, settings: DataSettings, metr
     objective = objective_for(_all_labels(models, rows, str(settings.train)), multi_label)
     truth, positive = objective.encode([row.label for row in rows]), _positive(own, rows)
     scored = [_scored(model, table, ~known) for model, table in zip(models, tables, strict=True)]
-    ranked = metric in RANKING_METRICS or positive is not None
+    has = objective.indicators(truth)[:, slice(None) if positive is None else [objective.labels.index(positive)]]
+    ranked = bool(has.any(axis=0) @ ~has.all(axis=0)) and (metric in RANKING_METRICS or positive is not None)
+    if metric in RANKING_METRICS and not ranked:
+        raise DataError(
+            f"{settings.train}: {METRIC_NAMES[metric]} needs rows that have a label, and rows that lack it."
+        )
     answers = [_answers(model, each, objective) for model, each in zip(models, scored, strict=True)]
     place = None if positive is None else objective.labels.index(positive)
     both = {
@@ -78,6 +83,7 @@ def evaluate(model_dir: Path, against: Path | None, settings: DataSettings, metr
     ]
     (predicted, probabilities), gain = answers[0], scores["0"][metric] - scores["1"][metric] if against else None
     classes = label_scores(objective.indicators(truth), objective.indicators(predicted))
+    comparable = _kind_of_rule(own) == _kind_of_rule(models[-1])
     document = described[0] | {
         "rows": len(rows),
         "unknown_rows": int((~known).sum()),
@@ -88,12 +94,12 @@ def evaluate(model_dir: Path, against: Path | None, settings: DataSettings, metr
         "worst_classes": worst_labels(objective.labels, classes),
         "against": described[1] if against else None,
         "gain": gain and {"over": models[1].folder.resolve(), "value": gain.value, "interval": gain.interval},
-        "replace": gain and gain.interval[0] > 0,
+        "replace": gain and gain.interval[0] > 0 and comparable,
     }
     columns = {"row": range(len(rows)), "label": objective.names(truth), "prediction": objective.names(predicted)}
     table = pa.table(columns | {f"prob_{label}": probabilities[:, at] for at, label in enumerate(objective.labels)})
     lines = curves(own.decider, scored[0], positive)
-    return Evaluation(document | {"verdict": _verdict(document)}, objective, rows, table, lines)
+    return Evaluation(document | {"verdict": _verdict(document, comparable)}, objective, rows, table, lines)
 
 
 def _read(model: SavedModel, settings: DataSettings) -> list[Row]:
@@ -132,12 +138,14 @@ def _all_labels(models: list[SavedModel], rows: list[Row], source: str) -> list[
     return list(dict.fromkeys([*(label for model in models for label in model.labels), *sorted(counts)]))
 
 
+def _kind_of_rule(model: SavedModel) -> dict[str, set[str]]:
+    return {kind: set(settings) for kind, settings in (model.about.get("rule") or {}).items()}
+
+
 def _positive(model: SavedModel, rows: list[Row]) -> str | None:
-    """The label that its rule is about, or else the rarer of two classes."""
-    if model.objective.multi_label:
-        return None
-    if model.decider.cutoffs:
-        return model.labels[next(iter(model.decider.cutoffs))]
+    """The rarer of two classes: in the model's own data, if it has kept that, and otherwise in these rows."""
+    if model.objective.multi_label or model.is_shipped:
+        return model.about.get("positive_label")
     counts = count_labels(rows)
     return min(reversed(model.labels), key=lambda label: counts[label]) if len(model.labels) == 2 else None
 
@@ -171,10 +179,11 @@ def _described(model: SavedModel, rows: Scored, scores: dict[str, Score]) -> dic
     }
 
 
-def _verdict(document: dict[str, Any]) -> str:
+def _verdict(document: dict[str, Any], comparable: bool) -> str:
     metric, rows, seen = (document[key] for key in ("metric", "rows", "seen_in_training"))
     score = f"{document['metrics'][metric]:.3f} {METRIC_NAMES[metric]} ({span(document['intervals'][metric], ' to ')})"
-    lines = [f"The model scores {score} on {rows:,} rows."]
+    label = document["positive_label"] if metric in RANKING_METRICS else None
+    lines = [f"The model scores {score}{'' if label is None else f' for {label!r}'} on {rows:,} rows."]
     if seen:
         whose = "one of the models" if document["against"] else "it"
         lines[0] += f" {seen:,} more are left out, since {whose} was trained on them."
@@ -182,13 +191,17 @@ def _verdict(document: dict[str, Any]) -> str:
         lines.append(f"By its decision rule it {document['rule']['text']}.")
     elif document["unknown_rows"]:
         lines.append(f"It never abstains, so it answers all {document['unknown_rows']:,} texts that have no class.")
+    if (old := document["against"]) and old["rule"]:
+        lines.append(f"By its own rule the old model {old['rule']['text']}.")
     if gain := document["gain"]:
-        lead = "{:+.3f} {} (95% interval {:+.3f} to {:+.3f})".format(
-            gain["value"], METRIC_NAMES[metric], *gain["interval"]
-        )
-        advice = (
-            "Replace the old model: this one is better" if document["replace"] else "Keep the old model: this one is"
-        )
-        doubt = "" if document["replace"] else " worse" if gain["interval"][1] < 0 else " not reliably better"
-        lines.append(f"{advice}{doubt}. On the same rows it gains {lead}.")
+        low, high = gain["interval"]
+        advice = "Keep the old model: this one is " + ("worse" if high < 0 else "not reliably better")
+        if not comparable:
+            advice = (
+                "The two differ in their kind of rule. Give them the same with `rungway threshold` before you choose"
+            )
+        elif document["replace"]:
+            advice = "Replace the old model: this one is better"
+        lead = f"{gain['value']:+.3f} {METRIC_NAMES[metric]} (95% interval {low:+.3f} to {high:+.3f})"
+        lines.append(f"{advice}. On the same rows it gains {lead}.")
     return "\n".join(lines + [f"The evidence is thin: there are only {rows} rows."] * (rows < FEW_ROWS))

@@ -1,13 +1,13 @@
 """`rungway export`: writes the folder, checks it, and only then puts it in its place."""
 
 import json
-import shutil
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import partial
 from importlib.metadata import version
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 import numpy as np
@@ -53,19 +53,15 @@ def export_model(
     _refuse_to_replace(out)
     texts, least = texts_to_check(saved, data), form.min_agreement if min_agreement is None else min_agreement
     expected = saved.load().answers(texts)
-    with whole(out) as folder:
-        try:
-            packages = _write(saved, form, folder)
-            found = compare(expected, form.load(folder), texts, form.confidence_tolerance)
-            agrees = f"agrees with the original on {percent(found['agreement'])} of {found['rows']:,} texts"
-            if found["agreement"] < least:
-                other = "Use --format onnx, or" if form.precision is not np.float32 else "To take it as it is,"
-                advice = f"Nothing was written. {other} lower --min-agreement."
-                raise ExportError(f"The export {agrees}, and {percent(least)} is asked for. {advice}")
-            found = _finish(saved, folder, packages, {"format": name, **found})
-        except BaseException:
-            shutil.rmtree(folder, ignore_errors=True)
-            raise
+    with _replacing(out) as folder:
+        packages = _write(saved, form, folder)
+        found = compare(expected, form.load(folder), texts, form.confidence_tolerance)
+        agrees = f"agrees with the original on {percent(found['agreement'])} of {found['rows']:,} texts"
+        if found["agreement"] < least:
+            other = "Use --format onnx, or" if form.precision is not np.float32 else "To take it as it is,"
+            advice = f"Nothing was written. {other} lower --min-agreement."
+            raise ExportError(f"The export {agrees}, and {percent(least)} is asked for. {advice}")
+        found = _finish(saved, folder, packages, {"format": name, **found})
     takes = f"It takes {found['size_mb']:,.1f} MB, and {found['latency_ms']:.2g} ms a text on this machine."
     return found | {"model_dir": saved.folder.resolve(), "out": out, "text": f"The export {agrees}. {takes}"}
 
@@ -84,6 +80,18 @@ def _finish(saved: SavedModel, folder: Path, packages: list[str], found: dict[st
     (folder / "README.md").write_text(export_card(saved, about, found), encoding="utf-8")
     write_json(folder / EXPORT_FILE, about | {"check": found, "files": _files(folder)})
     return found | {"size_mb": size_mb(folder)}
+
+
+@contextmanager
+def _replacing(out: Path) -> Iterator[Path]:
+    out.parent.mkdir(parents=True, exist_ok=True)
+    with TemporaryDirectory(prefix=".export-", dir=out.parent) as scratch:
+        with whole(new := Path(scratch, "new")) as folder:
+            yield folder
+        _refuse_to_replace(out)
+        if out.exists():
+            out.rename(new.with_name("old"))
+        new.rename(out)
 
 
 def _refuse_to_replace(out: Path) -> None:

@@ -34,7 +34,8 @@ def stored_rows(home: Path, training: Training) -> tuple[Dataset, CellRows]:
     folder = home / DATA_FOLDER
     dataset = Dataset(home.name, _read(folder / ROWS_FILE), [], Inputs((training.text_column,)), [])
     if training.experiment.data.unknown_label:
-        dataset.unknown = {side: _read(folder / UNKNOWN_FILE, ("side", "==", side)) for side in ("validation", "test")}
+        sides = ("train", "validation", "test")
+        dataset.unknown = {side: _read(folder / UNKNOWN_FILE, ("side", "==", side)) for side in sides}
     return dataset, load_cell_rows(folder, training.cells[0])
 
 
@@ -47,8 +48,12 @@ def rows_of_model(folder: Path) -> ModelRows | None:
             (dataset, cell), shipped = stored_rows(home, training), folder.is_relative_to(home / SHIP)
             sides = (np.r_[cell.train, cell.validation], cell.test) if shipped else (cell.train, cell.scored)
             seen, unseen = ([dataset.rows[row] for row in side] for side in sides)
-            return ModelRows(seen, unseen + dataset.unknown.get("test", []))
+            return ModelRows(seen + unknown_for_choosing(dataset) * shipped, unseen + dataset.unknown.get("test", []))
     return None
+
+
+def unknown_for_choosing(dataset: Dataset) -> list[Row]:
+    return [row for side in ("train", "validation") for row in dataset.unknown.get(side, [])]
 
 
 def seen_by(folder: Path) -> Any:

@@ -1,5 +1,6 @@
 """Builds `runs/RUN/ship/` from the rungs that have finished. The test rows only score what has been chosen."""
 
+import shutil
 import time
 from pathlib import Path
 from typing import Any
@@ -11,8 +12,8 @@ from leasing.events import Phase
 from rungway_core.config.settings import Rule
 from rungway_core.errors import ConfigError
 from rungway_core.events import announce, warn
-from rungway_core.runs.cells import EVIDENCE_FILE, finished_rungs, shipped
-from rungway_core.runs.rows import SEEN_FILE, fingerprints, stored_rows
+from rungway_core.runs.cells import finished_rungs, shipped
+from rungway_core.runs.rows import SEEN_FILE, fingerprints, stored_rows, unknown_for_choosing
 from rungway_core.runs.run import Run
 from rungway_core.shipping.choice import Candidate, candidates_of, choose, with_class_shares
 from rungway_core.shipping.curve import extrapolated, learning_curve
@@ -23,6 +24,7 @@ from rungway_core.shipping.sources import Source, Sources
 from rungway_core.shipping.suspects import find_suspects
 from trainer.blend import PARTS_FOLDER
 from trainer.context import whole
+from trainer.decision import NEIGHBOURS_FILE
 from trainer.inference import SavedModel
 from trainer.spec import SHIP
 
@@ -35,15 +37,15 @@ def build_ship(run: Run, *, only_the_rule: bool = False) -> None:
     rule, stored = rule_of(run), _stored_evidence(run)
     # It is built again only if more rungs have finished, its own settings have changed, or something was amiss.
     if stored is None or (not only_the_rule and (stored["basis"] != basis or stored["notes"])):
-        _build(run, basis)
-    evidence = run.read_json(f"{SHIP}/{EVIDENCE_FILE}")
-    if evidence["asked"] != rule.rule() or (only_the_rule and (evidence["rule"] or {}).get("shortfall")):
-        announce(Phase(phase="setting the decision rule"), SHIP)
-        deciding = Deciding(run, SavedModel.open(run.outputs(SHIP)), *stored_rows(run.path, run.training), evidence)
-        deciding.change(rule, only_if_promised=only_the_rule)
+        _build(run, basis, rule, only_the_rule)
+    elif only_the_rule or stored["asked"] != rule.rule():
+        with whole(run.outputs(SHIP)) as folder:
+            shutil.copytree(run.outputs(SHIP), folder, ignore=shutil.ignore_patterns(NEIGHBOURS_FILE))
+            deciding = Deciding(run, SavedModel.open(folder), *stored_rows(run.path, run.training), stored)
+            deciding.apply(rule, only_if_promised=only_the_rule)
 
 
-def _build(run: Run, basis: dict[str, Any]) -> None:
+def _build(run: Run, basis: dict[str, Any], rule: Rule, only_if_promised: bool) -> None:
     started, training, notes = time.monotonic(), run.training, list[str]()
     (dataset, rows), metric = stored_rows(run.path, training), training.experiment.metric
     train, validation, refit = rows.train.tolist(), rows.validation.tolist(), learnt_rows(dataset, rows)
@@ -67,7 +69,7 @@ def _build(run: Run, basis: dict[str, Any]) -> None:
         parts = [sources[part] for part in chosen.parts]
         about, evidence = _write_model(folder, run, pool, chosen, parts)
         evidence |= facts | {"rows": len(refit), "seconds": time.monotonic() - started}
-        Deciding(run, SavedModel(folder, about), dataset, rows, evidence).write(folder, Rule(), {})
+        Deciding(run, SavedModel(folder, about), dataset, rows, evidence).apply(rule, only_if_promised=only_if_promised)
     for message in notes:
         warn(message)
 
@@ -117,7 +119,8 @@ def _write_model(
     about = {"rung": SHIP, **{key: first.get(key) for key in ("labels", "text_column", "inputs")}}
     about |= {"thresholds": None, "divisors": None, "parts": parts, "bias": chosen.blend.bias}
     about["thresholds" if objective.multi_label else "divisors"] = chosen.thresholds
-    np.save(folder / SEEN_FILE, np.unique(fingerprints(pool.dataset.rows[row] for row in pool.rows)))
+    seen = [*(pool.dataset.rows[row] for row in pool.rows), *unknown_for_choosing(pool.dataset)]
+    np.save(folder / SEEN_FILE, np.unique(fingerprints(seen)))
     bases = {str(each.about["model"]): each.base_parameters for each in sources if each.base_parameters}
     size = sum(path.stat().st_size for path in folder.rglob("*") if path.is_file()) + 4 * sum(bases.values())
 

@@ -1,6 +1,6 @@
 """Gives the shipped model its decision rule, and scores it as it then decides. Nothing is trained."""
 
-import shutil
+import random
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -10,22 +10,24 @@ import numpy as np
 import pyarrow.parquet as pq
 from safetensors.numpy import load_file
 
-from intake.dataset import Dataset
+from intake.dataset import Dataset, text_key
+from intake.rows import Row
+from leasing.events import Phase
 from rungway_core.config.settings import Rule
 from rungway_core.errors import ConfigError
-from rungway_core.events import warn
+from rungway_core.events import announce, warn
 from rungway_core.runs.cells import EVIDENCE_FILE, PREDICTIONS_FILE
 from rungway_core.runs.run import Run
 from rungway_core.shipping.card import ship_card
 from rungway_core.shipping.distances import Distances
-from rungway_core.shipping.rules import abstains, fit_abstention, fit_cutoffs
+from rungway_core.shipping.rules import abstains, fit_abstention, fit_cutoffs, weighing
 from rungway_core.verdict.outcomes import Scored, curves, outcomes, sentence
 from trainer.artifacts import predictions_table, write_json
-from trainer.context import whole
 from trainer.corpus import Corpus
 from trainer.data import CellRows, Indices, Matrix
 from trainer.decision import NEIGHBOURS_FILE, Decider
 from trainer.inference import MODEL_FILE, Model, SavedModel
+from trainer.spec import SHIP
 
 HELD_OUT_FILE = "held-out.safetensors"
 """The held-out `rows` and their `probabilities`, and those of the `test` rows."""
@@ -41,25 +43,28 @@ class Deciding:
     cell: CellRows
     evidence: dict[str, Any]
 
-    def change(self, rule: Rule, *, only_if_promised: bool = False) -> None:
-        """The folder has the old rule or the new one, and never a mixture."""
+    def apply(self, rule: Rule, *, only_if_promised: bool) -> None:
+        """The model's folder must not be in its place yet, or a failure would leave it without its rule."""
         stored, shortfall = self._fit(rule)
         if shortfall and only_if_promised:
             raise ConfigError(f"{shortfall} The model is unchanged.")
         if shortfall:
             warn(f"{shortfall} The rule goes by the held-out rows' own rate.")
-        with whole(self.saved.folder) as folder:
-            shutil.copytree(self.saved.folder, folder, ignore=shutil.ignore_patterns(NEIGHBOURS_FILE))
-            self.write(folder, rule, stored, shortfall)
+        self._write(self.saved.folder, rule, stored, shortfall)
 
-    def write(self, folder: Path, rule: Rule, stored: dict[str, Any], shortfall: str | None = None) -> None:
+    def _write(self, folder: Path, rule: Rule, stored: dict[str, Any], shortfall: str | None) -> None:
         """Writes every file that depends on the rule."""
         corpus, unknown_label = self._corpus, self.run.training.experiment.data.unknown_label
-        about = self.saved.about | {"rule": stored or None, "unknown_label": unknown_label}
+        about = self.saved.about | {
+            "rule": stored or None,
+            "unknown_label": unknown_label,
+            "positive_label": corpus.positive,
+        }
         decider, rows, probabilities = Decider(about), self.cell.test, self._stored["test"]
         predicted = decider.decide(probabilities)
         table = predictions_table(corpus, replace(self.cell, validation=rows[:0]), probabilities, predicted)
-        test = self._scored("test", rows, probabilities, with_unknown=bool(stored), far=bool(decider.abstention))
+        unknown = self.dataset.unknown.get("test", []) if stored else []
+        test = self._scored(rows, probabilities, unknown, far=bool(decider.abstention))
         if decider.abstention:
             self._distances.neighbours.save(folder / NEIGHBOURS_FILE)
             abstained = decider.abstains(test.probabilities, test.similarity)[: len(rows)]
@@ -68,9 +73,11 @@ class Deciding:
         if stored:
             facts = {**rule.model_dump(), **outcomes(decider, test), "shortfall": shortfall}
             facts |= {"text": sentence(decider, facts["metrics"]), "held_out_rows": len(self._held_out)}
+            facts["held_out_unknown"] = self._unknown[1] if unknown_label else None
         evidence = self.evidence | {
             "asked": rule.rule(),
             "rule": facts,
+            "has_cutoffs": bool(decider.cutoffs),
             "curves": curves(decider, test, corpus.positive),
             "test": corpus.objective.score(corpus.targets[rows], predicted, probabilities, corpus.positive),
             "neighbours_mb": (folder / NEIGHBOURS_FILE).stat().st_size / 1e6 if decider.abstention else 0,
@@ -85,16 +92,23 @@ class Deciding:
         far = abstains(rule, decider.multi_label)
         if not (far or rule.min_precision or rule.max_fpr):
             return {}, None
+        announce(Phase(phase="setting the decision rule"), SHIP)
         rows, probabilities = (self._stored[name][self._held_out] for name in ("rows", "probabilities"))
-        held = self._scored("validation", rows, probabilities, with_unknown=True, far=far)
-        return fit_abstention(rule, decider, held, self._distances.part) if far else fit_cutoffs(rule, decider, held)
+        unknown, in_proportion = self._unknown
+        every = self._scored(rows, probabilities, unknown, far=far, held_out=True)
+        held = every.first(len(rows) + in_proportion)
+        if not far:
+            return fit_cutoffs(rule, decider, held)
+        return fit_abstention(rule, decider, held, weighing(decider, every, self._distances.part))
 
-    def _scored(self, side: str, rows: Indices, probabilities: Matrix, *, with_unknown: bool, far: bool) -> Scored:
-        """The rows, and after them that side's unknown ones. `far` asks for their distances too."""
+    def _scored(
+        self, rows: Indices, probabilities: Matrix, unknown: list[Row], *, far: bool, held_out: bool = False
+    ) -> Scored:
+        """The rows, and after them the unknown ones. `far` asks for their distances too."""
         classes = Decider(self.saved.about | {"rule": None}).classes
         truth = self._corpus.objective.indicators(self._corpus.targets[rows])
-        similarity = self._distances.of_rows(rows, classes(probabilities), held_out=side != "test") if far else None
-        if texts := [row.input for row in self.dataset.unknown.get(side, []) if with_unknown]:
+        similarity = self._distances.of_rows(rows, classes(probabilities), held_out=held_out) if far else None
+        if texts := [row.input for row in unknown]:
             probabilities = np.vstack([probabilities, theirs := self._model(texts)])
             truth = np.vstack([truth, np.zeros(theirs.shape, dtype=bool)])
             similarity = np.r_[similarity, self._distances.of_texts(texts, classes(theirs))] if far else None
@@ -111,6 +125,21 @@ class Deciding:
         if self.run.training.own_validation and len(self.cell.validation) >= ENOUGH_OF_THEIR_OWN:
             rows = rows[: len(self.cell.validation)]
         return np.sort(np.unique(text_ids[rows], return_index=True)[1])
+
+    @cached_property
+    def _unknown(self) -> tuple[list[Row], int]:
+        """The distinct unknown rows that may choose, and how many of the first belong among the held-out rows.
+
+        If only a part of the training file is held out, all of its unknown rows would make them seem too common.
+        """
+        unknown, own = self.dataset.unknown, self.run.training.own_validation
+        theirs = {text_key(row.text, row.pair): row for row in unknown.get("validation", [])}
+        others = {text_key(row.text, row.pair): row for row in unknown.get("train", [])}
+        rest, text_ids = [row for key, row in others.items() if key not in theirs], np.array(self.dataset.text_ids)
+        from_the_file = self.cell.train if own else np.r_[self.cell.train, self.cell.validation]
+        share = np.isin(np.unique(text_ids[from_the_file]), text_ids[self._stored["rows"][self._held_out]]).mean()
+        random.Random(0).shuffle(rest)
+        return [*theirs.values(), *rest], len(theirs) + round(share * len(rest))
 
     @cached_property
     def _corpus(self) -> Corpus:

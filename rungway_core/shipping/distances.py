@@ -1,10 +1,12 @@
 """How like the training rows a text is, in the features of one part of the shipped model."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
 import numpy as np
+from scipy.sparse import csr_array
 
 from intake.dataset import Dataset
 from rungway_core.runs.run import Run
@@ -45,7 +47,10 @@ class Distances:
         return Neighbours(centre, vectors, np.cumsum([0, *sizes]))
 
     def of_rows(self, rows: Indices, classes: Indices, *, held_out: bool = False) -> Any:
-        """A held-out row has no neighbour that a new text would lack: itself, its copies and its group."""
+        """A held-out row has no neighbour that a new text would lack: itself, its copies and its group.
+
+        Nor has it terms that only it brought into the vocabulary, which would make it seem further than a new text.
+        """
         kept, kin = np.concatenate(self._kept), [np.array(self.dataset.text_ids)]
         groups = np.unique([str(row.group) for row in self.dataset.rows], return_inverse=True)[1]
         kin += [groups] * (len(np.unique(groups[self.train])) > 1)
@@ -53,7 +58,9 @@ class Distances:
         def apart(texts: Indices, among: slice) -> Any:
             return np.any([ids[rows[texts], None] == ids[kept[among]] for ids in kin], axis=0)
 
-        return self.neighbours.similarity(self._features(rows), classes, apart if held_out else None)
+        has_vocabulary = RUNGS[self.saved.parts[self.part].about["rung"]].local
+        features = self._without_rare_terms(rows) if held_out and has_vocabulary else self._features(rows)
+        return self.neighbours.similarity(features, classes, apart if held_out else None)
 
     def of_texts(self, texts: list[Text], classes: Indices) -> Any:
         return self.neighbours.similarity(self._read(texts), classes)
@@ -85,6 +92,17 @@ class Distances:
         chunks = np.split(rows, range(AT_ONCE, len(rows), AT_ONCE))
         return np.vstack([narrowed(features_of(self.corpus, self._embeddings, some)) for some in chunks])
 
+    def _without_rare_terms(self, rows: Indices) -> Any:
+        shared = sum((each != 0).sum(axis=0) for each in self._in_chunks(self.corpus.texts_of(self.train))) > 1
+        found = []
+        for whole in self._in_chunks(self.corpus.texts_of(rows)):
+            left = whole * shared
+            lengths = [np.sqrt((each * each).sum(axis=1))[:, None] for each in (whole, left)]
+            found.append(narrowed(csr_array(left)) * lengths[0] / np.maximum(lengths[1], 1e-12))
+        return np.vstack(found)
+
     def _read(self, texts: list[Text]) -> Any:
-        starts = range(0, len(texts), AT_ONCE)
-        return np.vstack([narrowed(self._model.features(texts[start : start + AT_ONCE])) for start in starts])
+        return np.vstack(list(map(narrowed, self._in_chunks(texts))))
+
+    def _in_chunks(self, texts: list[Text]) -> Iterator[Any]:
+        return (self._model.features(texts[start : start + AT_ONCE]) for start in range(0, len(texts), AT_ONCE))

@@ -16,9 +16,9 @@ from trainer.decision import Abstention, Decider
 
 GIVEN_UP = 0.02
 """The share of texts to abstain on, where there is an unknown label and no rule."""
-FAR_SHARE, POWER = 0.05, 2.0
+FAR_SHARE, POWER = 0.05, 1.0
 """The distance counts against so many of the held-out rows, the least like the training rows; and how steeply."""
-FAR_SHARES, POWERS, ENOUGH_UNKNOWN = (0.05, 0.25, 1.0), (1.0, 2.0, 4.0), 30
+FAR_SHARES, POWERS, ENOUGH_UNKNOWN = (0.05, 0.25, 1.0), (0.0, 1.0, 2.0, 4.0), 30
 
 
 def rule_of(run: Run) -> Rule:
@@ -65,10 +65,11 @@ def fit_cutoffs(rule: Rule, decider: Decider, rows: Scored) -> tuple[dict[str, A
     ) or None
 
 
-def fit_abstention(rule: Rule, decider: Decider, rows: Scored, part: str) -> tuple[dict[str, Any], str | None]:
+def fit_abstention(
+    rule: Rule, decider: Decider, rows: Scored, abstention: Abstention
+) -> tuple[dict[str, Any], str | None]:
     """Gives the stored rule, and any shortfall."""
     confidence, right, known = decider.confidence(rows.probabilities), rows.right(decider), ~rows.unknown
-    abstention = _weighing(rows, confidence, part)
     sureness = abstention.sureness(confidence, rows.similarity)
     most = float(np.quantile(sureness[known], rule.max_abstain or 0, method="lower"))
     cutoff = Cutoff(most)
@@ -81,11 +82,11 @@ def fit_abstention(rule: Rule, decider: Decider, rows: Scored, part: str) -> tup
     return {"abstention": asdict(replace(abstention, least=cutoff.value))}, cutoff.shortfall
 
 
-def _weighing(rows: Scored, confidence: Any, part: str) -> Abstention:
+def weighing(decider: Decider, rows: Scored, part: str) -> Abstention:
     """How much the distance counts. With enough unknown rows, as much as best tells them from the others."""
-    known = ~rows.unknown
+    known, confidence = ~rows.unknown, decider.confidence(rows.probabilities)
 
-    def weighing(far_share: float, power: float) -> Abstention:
+    def at(far_share: float, power: float) -> Abstention:
         return Abstention(part, max(float(np.quantile(rows.similarity[known], far_share)), 1e-6), power)
 
     def turned_away(abstention: Abstention) -> float:
@@ -94,5 +95,5 @@ def _weighing(rows: Scored, confidence: Any, part: str) -> Abstention:
         return float((sureness[rows.unknown, None] < cutoffs).mean())
 
     if rows.unknown.sum() < ENOUGH_UNKNOWN:
-        return weighing(FAR_SHARE, POWER)
-    return max((weighing(share, power) for share in FAR_SHARES for power in POWERS), key=turned_away)
+        return at(FAR_SHARE, POWER)
+    return max((at(share, power) for share in FAR_SHARES for power in POWERS), key=turned_away)

@@ -35,7 +35,7 @@ def advise(evidence: dict[str, Any], validation: dict[str, Score], metric: str, 
     climbed = "" if step is None else f", and {top} gained {step:.3f} on validation"
     if wrong >= max(MANY_WRONG * checked, FEWEST_WRONG):
         choice, reasons = "corrected labels", [errors, more]
-    elif held_out - test.interval[1] > UNLIKE:
+    elif held_out - test.interval[1] > UNLIKE and not evidence.get("has_cutoffs"):  # those give up score on purpose
         choice, reasons = "more labels", [f"Label texts like the test rows: on others the model scores {held_out:.3f}"]
     elif held_out > 1 - WORTH_HAVING:
         choice, reasons = "nothing", ["The model is nearly perfect on the held-out rows"]

@@ -26,6 +26,10 @@ class Scored:
     foreign: Any = False
     """Marks the rows with a label that the model lacks."""
 
+    def first(self, count: int) -> "Scored":
+        similarity = None if self.similarity is None else self.similarity[:count]
+        return Scored(self.truth[:count], self.unknown[:count], self.probabilities[:count], similarity)
+
     def given(self, decider: Decider) -> Any:
         decided = decider.decide(self.probabilities)
         return decided if decider.multi_label else decided[:, None] == np.arange(len(decider.labels))

@@ -127,7 +127,9 @@ def rule_in_words(rule: dict[str, Any]) -> str:
         for key, words in (("min_precision", "a precision of at least"), ("max_fpr", "false positives of at most"))
         if rule[key]
     ]
-    promise = f" {rule['held_out_rows']:,} held-out rows vouch for {' and '.join(bounds)} on texts like them."
+    rows, unknown = rule["held_out_rows"], rule["held_out_unknown"]
+    mixed = "" if unknown is None else f", of which {percent(unknown / (rows + unknown))} have no class"
+    promise = f" {rows + (unknown or 0):,} held-out rows vouch for {' and '.join(bounds)} on texts like them{mixed}."
     precision, fpr = (rule["intervals"].get(name, (0, 1)) for name in ("precision", "fpr"))
     if precision[1] < (rule["min_precision"] or 0) or fpr[0] > (rule["max_fpr"] or 1):
         promise += " The test rows do not bear that out, so they may be of another kind."

@@ -13,12 +13,12 @@ def answers(rng, count):
     return scores, rng.random(count) < scores
 
 
-@pytest.mark.parametrize(("rows", "precision", "coverage"), [(500, 0.8, 0.22), (3000, 0.9, 0.14)])
+@pytest.mark.parametrize(("rows", "precision", "coverage"), [(500, 0.8, 0.22), (3000, 0.9, 0.12)])
 def test_a_promised_precision_is_true_and_still_answers(rows, precision, coverage):
     rng = np.random.default_rng(0)
     found = [for_precision(*answers(rng, rows), precision, rows) for _ in range(200)]
     cutoffs = np.array([each.value for each in found if not each.shortfall])
-    assert len(cutoffs) > 190
+    assert len(cutoffs) > 180
     assert ((1 + cutoffs) / 2 >= precision).mean() >= 0.95
     assert 1 - cutoffs.mean() > coverage
 

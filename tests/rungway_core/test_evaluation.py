@@ -12,7 +12,7 @@ from intake.settings import DataSettings
 from rungway import Classifier
 from rungway_core.evaluation import evaluate
 from rungway_core.verdict.intervals import Predictions, bootstrap
-from tests.rungway_core.helpers import hard_rows, ship
+from tests.rungway_core.helpers import hard_rows, ship, with_rule
 from tests.support import REPOSITORY, labelled_rows, tagged_rows, write_csv
 
 FLOOR = {"rungs": ["classical-floor"], "recipe": {"tfidf_c": 2}}
@@ -104,6 +104,28 @@ def test_a_label_that_the_model_lacks_is_wrong_unless_it_is_the_unknown_one(runs
         scored(runs[0], [(text, f"{label}!") for text, label in NEW])
 
 
+def test_a_model_is_not_advised_to_replace_one_whose_promise_it_lacks(runs, scored, project):
+    with_rule(old := shutil.copytree(runs[0], project.root / "runs/old"), max_fpr=0.02, positive="01")
+    found = scored(runs[0], NEW, old)
+    assert (found["gain"]["interval"][0] > 0, found["replace"]) == (True, False)
+    assert found["against"]["rule"]["text"] in found["verdict"]
+
+
+def test_two_classes_keep_their_positive_one_and_a_single_class_has_no_ranking(tmp_path, scored):
+    own, new = ([(text, "yes" if label == "01" else "no") for text, label in rows] for rows in (OWN[:150], NEW))
+    run, yes = ship(tmp_path, "run", own, **FLOOR)[1].path, [row for row in new if row[1] == "yes"]
+    assert scored(run, yes + new[:9], metric="auprc")["positive_label"] == "yes"
+    assert "auroc" not in scored(run, yes)["metrics"]
+    with pytest.raises(DataError, match="rows that lack it"):
+        scored(run, yes, metric="auroc")
+
+
+def test_unknown_rows_that_chose_the_rule_are_left_out_too(tmp_path, scored):
+    rows = [*OWN[:150], *((f"{text}?", "other") for text, _ in labelled_rows(50))]
+    result, run = ship(tmp_path, "run", rows, data={"unknown_label": "other"}, **FLOOR)
+    assert scored(run.path, rows)["rule"]["metrics"] == pytest.approx(result["ship"]["rule"]["metrics"])
+
+
 def test_several_labels_are_scored_as_the_run_scored_them(tmp_path, scored):
     rows = [(text, "|".join(own[: n % 4])) for n, (text, own) in enumerate(tagged_rows(150))]
     result, run = ship(tmp_path, "run", rows, data={"multi_label": True}, **FLOOR)
@@ -115,8 +137,8 @@ def test_the_command_scores_a_released_model_writes_its_page_and_fails_a_build(p
     rows, stored = (
         pd.read_parquet(path) for path in (run / "data/rows.parquet", *run.glob("cl*/cells/*/predictions*"))
     )
-    write_csv(project.root / "new.csv", [*zip(rows.text, rows.label, strict=True)])
+    write_csv(project.root / "new.csv", [*zip(rows.text, rows.label, strict=True), (f"{rows.text[0]}!", "new")])
     found = project.json("evaluate", run / "classical-floor/model", "new.csv", "--min-score", "1", expect=1)
-    assert found["metrics"]["accuracy"] == pytest.approx((stored.label == stored.prediction).mean())
+    assert found["metrics"]["accuracy"] == pytest.approx((stored.label == stored.prediction).sum() / (len(stored) + 1))
     assert (found["seen_in_training"], found["exit_code"]) == (len(rows) - len(stored), 1)
     assert f"{found['metrics']['macro_f1']:.3f}" in (project.root / "evaluation.html").read_text()

@@ -4,6 +4,7 @@ import json
 import os
 import random
 import shutil
+import signal
 import stat
 
 import numpy as np
@@ -13,9 +14,11 @@ import pytest
 from intake.errors import DataError
 from rungway import Classifier
 from rungway_core.errors import ConfigError
+from rungway_core.runs.run import Run
 from rungway_core.verdict.summary import rule_in_words
+from rungway_core.work.ladder import LadderWork
 from tests.rungway_core.helpers import draft, from_the_card, hard_rows, ship, with_rule
-from tests.support import TOPICS, labelled_rows, read_csv, tagged_rows, write_csv
+from tests.support import FILLER, MINILM, labelled_rows, read_csv, shared, tagged_rows, write_csv
 
 FLOOR = {"rungs": ["classical-floor"], "recipe": {"tfidf_c": 2}}
 FRESH = hard_rows(900, seed=1)
@@ -38,10 +41,9 @@ def answered(run):
 
 
 def strangers(count, seed=0):
-    """One word of a topic, which makes a model sure, among words of which it has seen only pieces."""
-    rng, words = random.Random(seed), [word for own in TOPICS.values() for word in own]
-    texts = ([rng.choice(words), *("".join(rng.choices("qxzjv", k=5)) for _ in range(3))] for _ in range(count))
-    return [(" ".join(text), "other") for text in texts]
+    """Texts with the words of no topic."""
+    rng = random.Random(seed)
+    return [(" ".join(rng.choices(FILLER, k=6)), "other") for _ in range(count)]
 
 
 def test_a_precision_holds_on_fresh_rows_and_is_that_of_the_folder(run):
@@ -97,24 +99,50 @@ def test_the_test_rows_have_no_say_in_the_rule_and_may_contradict_it(tmp_path, r
     result, other = ship(tmp_path, "other", hard_rows(600), data=data, min_precision=0.85, **FLOOR)
     agreeing = rule_in_words(with_rule(run, min_precision=0.85)["ship"]["rule"])
     ours, theirs = (json.loads((each / "ship/classifier.json").read_bytes())["rule"] for each in (run, other.path))
-    assert ours["abstention"] == pytest.approx(theirs["abstention"], rel=0.05)
+    assert ours == theirs
     assert ("do not bear that out" in result["verdict"], "do not bear" in agreeing) == (True, False)
 
 
-def test_distance_turns_away_texts_that_the_probability_would_let_through(tmp_path):
-    data = {
-        "test": str(write_csv(tmp_path / "t.csv", labelled_rows(150, 1) + strangers(100))),
-        "unknown_label": "other",
-    }
-    result, run = ship(tmp_path, "run", labelled_rows(300) + strangers(40, 1), data=data, **FLOOR)
+@pytest.mark.slow
+def test_distance_turns_away_more_real_strangers_than_the_probability_would(tmp_path):
+    splits = json.loads(shared("data/clinc150/data_full.json").read_bytes())
+    labels = sorted({label for _, label in splits["train"]})[1::8]
+    settings = {"rungs": ["frozen-probe"], "model": MINILM, "max_abstain": 0.03}
+    train, known = ([row for row in splits[side] if row[1] in labels] for side in ("train", "val"))
+    data = {"test": str(write_csv(tmp_path / "t.csv", known + splits["oos_val"])), "unknown_label": "oos"}
+    result, run = ship(tmp_path, "run", train[::3], data=data, **settings)
     model, metrics = Classifier(run.path), result["ship"]["rule"]["metrics"]
-    own, others = (
-        pd.DataFrame(model.answers([t for t, _ in rows])) for rows in (labelled_rows(150, 1), strangers(100))
-    )
-    assert ("other" in model.labels, result["ship"]["test_rows"]) == (False, 150)
-    assert metrics["unknown_turned_away"] == others.abstained.mean()
+    own, others = (pd.DataFrame(model.answers([text for text, _ in rows])) for rows in (known, splits["oos_val"]))
+    assert (model.labels, result["ship"]["test_rows"]) == (labels, len(known))
+    by_probability = (others.confidence < sorted(own.confidence)[own.abstained.sum()]).mean()
+    assert metrics["unknown_turned_away"] == others.abstained.mean() > by_probability
     assert metrics["in_scope_accuracy"] > 0.9
-    assert metrics["unknown_turned_away"] > 0.5
+
+
+def test_unknown_rows_count_once_and_in_proportion_to_the_held_out_rows(tmp_path):
+    def promise(name, rows, **data):
+        result, _ = ship(tmp_path, name, rows, data={"unknown_label": "other", **data}, min_precision=0.8, **FLOOR)
+        return result["ship"]["rule"]["held_out_unknown"], result["verdict"]
+
+    own = str(write_csv(tmp_path / "validation.csv", hard_rows(1000, 2) + strangers(10, 1) * 3))
+    assert promise("own", hard_rows(150) + strangers(100), validation=own)[0] == 10
+    test = str(write_csv(tmp_path / "test.csv", hard_rows(30, 3) + strangers(10, 1)))
+    assert promise("all", hard_rows(450) + strangers(20), test=test)[0] == 20
+    assert "of which 0% have no class" in promise("none", hard_rows(450), test=test)[1]
+
+
+def test_a_rebuild_that_is_interrupted_leaves_the_model_with_its_rule(run, monkeypatch):
+    with_rule(run, max_abstain=0.2)
+    monkeypatch.setattr("rungway_core.shipping.deciding.ship_card", lambda *_: signal.raise_signal(signal.SIGINT))
+    with pytest.raises(KeyboardInterrupt):
+        LadderWork(Run.open(run.parents[1]).configure(None, {"max_latency_ms": 1000})).ship()
+    assert answered(run).abstained.any()
+
+
+def test_a_score_that_a_cutoff_gives_up_changes_no_advice(run):
+    strict, plain = with_rule(run, max_fpr=0.012, positive="01"), with_rule(run, max_abstain=0)
+    assert strict["ship"]["metrics"]["macro_f1"] < plain["ship"]["metrics"]["macro_f1"] - 0.1
+    assert strict["advice"]["text"] == plain["advice"]["text"]
 
 
 def test_an_unknown_label_is_named_or_refused(tmp_path):

@@ -56,6 +56,7 @@ class AnsweringPipeline(TextClassificationPipeline):  # type: ignore[misc]
         self.runtime = Runtime(Path(self.model.name_or_path), self.encoder)
 
     def encoder(self, folder: Path) -> Encode:
+        @torch.no_grad()
         def encode(inputs: dict[str, Any]) -> Any:
             tensors = {name: torch.from_numpy(each).to(self.device) for name, each in inputs.items()}
             return self.model.parts[folder.name](**tensors).float().cpu().numpy()

@@ -41,7 +41,7 @@ def main() -> int:
         try:
             line = raw.decode("utf-8-sig").rstrip("\r\n")
             cells = line.split("\t", tabs)
-            row = json.loads(line) if asked.json else cells if cells[1:] else line
+            row = json.loads(line) if asked.json and line.strip() else cells if cells[1:] else line
             answer: dict[str, Any] = model.answer(row, asked.probabilities) if line.strip() else {}
         except ValueError as error:
             answer, failed = {"error": str(error)}, True
