@@ -25,7 +25,7 @@ from rungway.prefect_server.embedded import NO_TELEMETRY, new_password, running_
 
 RESAMPLINGS, ROWS, FRESH_ROWS, EMOTIONS = 100, 2000, 5000, 6
 QUICK = "{tfidf_c: 2, tfidf_features: 3000}"
-RULES = {
+RULES: dict[str, Callable[[dict[str, float]], bool]] = {
     "--min-precision 0.9": lambda found: found.get("precision", 0) >= 0.9,
     "--min-precision 0.7 --positive admiration": lambda found: found.get("precision", 0) >= 0.7,
     "--max-fpr 0.02 --positive admiration": lambda found: found["fpr"] <= 0.02,

@@ -79,7 +79,9 @@ def test_the_service_answers_from_an_int8_export(served):
         texts = [*(row["text"] for row in rows), "Pluto was found in 1930."]
         answers = client.post("/classify", json={"texts": texts}).json()["answers"]
         assert client.get("/").json() == {"labels": model.labels}
-        for body in ("", "{", '{"texts": "one"}', '{"texts": [1]}', '{"texts": [" "]}'):
+        mixed = client.post("/classify", json={"texts": [1, " ", "Hello"]}).json()["answers"]
+        assert ["error" in each for each in mixed] == [True, True, False]
+        for body in ("", "{", '{"texts": "one"}'):
             assert client.post("/classify", content=body).status_code == 400, body
     same = [ours["prediction"] == theirs for ours, theirs in zip(answers, model.predict(texts), strict=True)]
     assert (sum(same) >= 0.97 * len(texts), answers[-1]["abstained"]) == (True, True)

@@ -46,6 +46,7 @@ class SavedModel:
             about = json.loads((folder / MODEL_FILE).read_bytes())
         except (OSError, ValueError):
             where = f"Models are in runs/RUN/{SHIP} and runs/RUN/RUNG/model."
+            where += " This is an export, which only its own code loads." * (folder / "export.json").exists()
             raise SetupError(f"{folder} is not a model: it has no readable {MODEL_FILE}. {where}") from None
         if about.get("format_version") != FORMAT_VERSION or about.get("rung") not in (*RUNGS, SHIP):
             raise SetupError(f"{folder} was written by a newer Rungway. Upgrade to load it.")

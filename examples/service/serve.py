@@ -27,10 +27,17 @@ class Handler(BaseHTTPRequestHandler):
         if self.path != "/classify":
             return self.reply(HTTPStatus.NOT_FOUND, {"error": "Post to /classify."})
         try:
-            answers = [self.model.answer(text) for text in self.texts()]
+            answers = list(map(self.answer, self.texts()))
         except ValueError as error:
             return self.reply(HTTPStatus.BAD_REQUEST, {"error": str(error)})
         return self.reply(HTTPStatus.OK, {"answers": answers})
+
+    def answer(self, text: Any) -> Any:
+        """One text that cannot be read spoils no other's answer."""
+        try:
+            return self.model.answer(text)
+        except ValueError as error:
+            return {"prediction": None, "error": str(error)}
 
     def texts(self) -> list[Any]:
         if not 0 < (size := int(self.headers.get("Content-Length", 0))) <= LARGEST_BODY:

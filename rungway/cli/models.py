@@ -1,6 +1,7 @@
 """The commands that take a model towards production: `threshold`, `evaluate` and `export`."""
 
 import os
+import shlex
 from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated, Any
@@ -26,14 +27,20 @@ def threshold(
     from rungway_core.config.loading import flag_layer
     from rungway_core.errors import ConfigError
     from rungway_core.reports.pages import write_run_page
+    from rungway_core.runs.cells import shipped
     from rungway_core.runs.run import Run
     from rungway_core.verdict.summary import rule_in_words
-    from rungway_core.work.kinds import work_as
+    from rungway_core.work.kinds import work_of
     from rungway_core.work.ladder import LadderWork
+    from trainer.inference import MODEL_FILE
     from trainer.spec import SHIP
 
-    given = Path(run_id).parent.name if run_id and Path(run_id).name == SHIP else run_id
-    run = (work := work_as(LadderWork, Run.open(common.root(), given))).run
+    if run_id and Path(run_id).name != SHIP and (Path(run_id) / MODEL_FILE).exists():
+        raise ConfigError(f"Only a run's shipped model takes a rule, and {run_id} is not one. Name the run.")
+    run = Run.open(common.root(), Path(run_id).parent.name if run_id and Path(run_id).name == SHIP else run_id)
+    if not isinstance(work := work_of(run), LadderWork):
+        raise ConfigError(f"Run {run.run_id} trained no classifier. Name one that `rungway run` started.")
+    before = (shipped(run) or {}).get("asked")
     run.configure(common.config, flag_layer(Path.cwd(), **asdict(rule)))
     if unknown_label not in (None, run.training.experiment.data.unknown_label):
         raise ConfigError(
@@ -45,6 +52,9 @@ def threshold(
         write_run_page(run, run.config.budget)
     ship, report = (work.results()[key] for key in ("ship", "report"))
     words = rule_in_words(ship["rule"]) if ship["rule"] else "The model has no decision rule, and answers every text."
+    if before and before != (shipped(run) or {})["asked"]:
+        flags = (f"--{key.replace('_', '-')}={value}" for key, value in before.items())
+        note(f"The rule was {shlex.join(flags)} until now.")
     places = f"Model   {short(ship['model_dir'])}", f"Report  {short(report)}"
     answer(common.as_json, {"run_id": run.run_id, "ship": ship, "report": report}, words, "", *places)
 
@@ -65,7 +75,7 @@ def evaluate(
 ) -> None:
     """Score a saved model on labelled text, leaving out the rows that it was trained on."""
     from rungway_core.config.loading import flag_layer, load_config
-    from rungway_core.evaluation import evaluate as evaluated
+    from rungway_core.evaluation.scores import evaluate as evaluated
     from rungway_core.reports.pages import checked_page_name, write_evaluation_page
     from trainer.inference import SavedModel
 
@@ -78,10 +88,10 @@ def evaluate(
     config = load_config(common.root(), common.config, flags)
     evaluation = evaluated(model_dir, against, config.data, config.metric)
     document, score = evaluation.document, evaluation.document["metrics"][config.metric]
-    write_evaluation_page(evaluation, str(config.data.train), common.root(), page)
     error = None
     if min_score is not None and not score >= min_score:
         error = f"The {METRIC_NAMES[config.metric]} is {score:.4f}, and --min-score asks for {min_score:g}."
+    write_evaluation_page(evaluation, str(config.data.train), common.root(), page, error)
     ending = {"report": page, "error": error, "exit_code": int(bool(error))}
     answer(common.as_json, document | ending, *_tables(document), document["verdict"], "", f"Report  {short(page)}")
     if error:

@@ -15,15 +15,18 @@ import numpy as np
 from intake.errors import some
 from intake.settings import DataSettings
 from rungway_core.errors import ConfigError, ExportError
+from rungway_core.events import warn
 from rungway_core.export import onnx_format, transformers_format
 from rungway_core.export.agreement import compare, size_mb, texts_to_check
 from rungway_core.export.card import export_card
 from rungway_core.export.parts import write_parts
 from rungway_core.export.standalone.runtime import EXPORT_FILE
-from rungway_core.wording import percent, short
+from rungway_core.wording import counted, percent, short
 from trainer.artifacts import write_json
 from trainer.context import whole
 from trainer.inference import SavedModel
+
+FEW_TEXTS = 100
 
 
 @dataclass(frozen=True)
@@ -50,19 +53,23 @@ def export_model(
     if name not in FORMATS:
         raise ConfigError(f"--format: there is no {name!r}. The formats are {some(list(FORMATS))}.")
     saved, form, out = SavedModel.open(model_dir), FORMATS[name], out.resolve()
+    if out.is_relative_to(saved.folder.resolve()):
+        raise ConfigError(f"{short(out)} is inside the model's own folder. Give --out another.")
     _refuse_to_replace(out)
     texts, least = texts_to_check(saved, data), form.min_agreement if min_agreement is None else min_agreement
+    if len(texts) < FEW_TEXTS:
+        warn(f"The check has only {counted(len(texts), 'text')}. Give it more with --data.")
     expected = saved.load().answers(texts)
     with _replacing(out) as folder:
         packages = _write(saved, form, folder)
         found = compare(expected, form.load(folder), texts, form.confidence_tolerance)
-        agrees = f"agrees with the original on {percent(found['agreement'])} of {found['rows']:,} texts"
+        agrees = f"agrees with the original on {percent(found['agreement'])} of {counted(len(texts), 'text')}"
         if found["agreement"] < least:
             other = "Use --format onnx, or" if form.precision is not np.float32 else "To take it as it is,"
             advice = f"Nothing was written. {other} lower --min-agreement."
             raise ExportError(f"The export {agrees}, and {percent(least)} is asked for. {advice}")
         found = _finish(saved, folder, packages, {"format": name, **found})
-    takes = f"It takes {found['size_mb']:,.1f} MB, and {found['latency_ms']:.2g} ms a text on this machine."
+    takes = f"It takes {max(found['size_mb'], 0.1):,.1f} MB, and {found['latency_ms']:.2g} ms a text on this machine."
     return found | {"model_dir": saved.folder.resolve(), "out": out, "text": f"The export {agrees}. {takes}"}
 
 

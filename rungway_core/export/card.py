@@ -64,7 +64,9 @@ def export_card(saved: SavedModel, about: dict[str, Any], found: dict[str, Any])
         "Its probabilities are calibrated." * saved.is_shipped,
         f"It takes {in_turn([quoted([name]) for name in columns])}, in that order." * bool(columns[1:]),
         "A text gets a list of labels, which may be empty." * saved.decider.multi_label,
-        "Its decision rule is built in." * bool(about["rule"]),
+        f"Its decision rule is built in: {_flags(saved.about['asked'])}." if about["rule"] else "",
+        "So its answer need not be the likeliest label."
+        * bool(saved.decider.cutoffs and not saved.decider.multi_label),
         "When `abstained` is true, the label is only its best guess." * bool(saved.decider.abstention),
     ]
     what = [RUNGS[part["rung"]].about.format(name=(part["model"] or {}).get("name")) for part in parts]
@@ -75,3 +77,7 @@ def export_card(saved: SavedModel, about: dict[str, Any], found: dict[str, Any])
         habits="".join(f"\n{sentence}" for sentence in habits if sentence),
         usage=usage.format(line="\\t".join(cells), row=json.dumps(cells if cells[1:] else cells[0])),
     )
+
+
+def _flags(asked: dict[str, Any]) -> str:
+    return quoted([f"{key}: {value}" for key, value in asked.items()])

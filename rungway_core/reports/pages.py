@@ -26,13 +26,13 @@ from rungway_core.reports.money import PARTS, UNRECORDED, Spend, add_up, billed_
 from rungway_core.runs.cells import shipped
 from rungway_core.runs.record import Training
 from rungway_core.runs.run import REPORT_FILE, Run, run_ids
-from rungway_core.wording import METRIC_NAMES, RATE_NAMES, duration, percent, printable, span
+from rungway_core.wording import METRIC_NAMES, RATE_NAMES, counted, duration, percent, printable, span
 from rungway_core.work.base import Results, Work
 from rungway_core.work.kinds import work_of
 from trainer.spec import SHIP
 
 if TYPE_CHECKING:
-    from rungway_core.evaluation import Evaluation
+    from rungway_core.evaluation.scores import Evaluation
 
 # What a file that was deleted, cut short or edited raises on its way through json and pyarrow.
 UNREADABLE = (OSError, ValueError, KeyError, TypeError)
@@ -95,7 +95,7 @@ def write_project_page(project: Path, budget: BudgetSettings, out: Path | None =
     return _write(out or project / "runs" / REPORT_FILE, "project.html", books, reviews, leases, charges, budget, facts)
 
 
-def write_evaluation_page(evaluation: "Evaluation", data: str, project: Path, out: Path) -> None:
+def write_evaluation_page(evaluation: "Evaluation", data: str, project: Path, out: Path, failure: str | None) -> None:
     from rungway_core.reports import charts
 
     result, rows, objective = evaluation.document, evaluation.rows, evaluation.objective
@@ -104,7 +104,7 @@ def write_evaluation_page(evaluation: "Evaluation", data: str, project: Path, ou
     facts |= {"data": data if data.startswith("hf://") else Path(data).name, "now": datetime.now(UTC), "charts": charts}
     models = [each["model_dir"] for each in (result, result["against"]) if each]
     private = [project, Path(data).parent, *(each.parent for each in models if not each.is_relative_to(project))]
-    write_text(out, _environment(private).get_template("evaluation.html").render(facts))
+    write_text(out, _environment(private).get_template("evaluation.html").render(facts, failure=failure))
 
 
 def checked_page_name(out: Path) -> Path:
@@ -195,7 +195,7 @@ def _environment(private_folders: list[Path]) -> Environment:
         lstrip_blocks=True,
     )
     environment.filters |= {"local": local, "usd": usd, "duration": _duration, "date": _date, "prose": _prose}
-    environment.filters |= {"score": _score, "count": _count, "clip": _clip, "breakable": _breakable}
+    environment.filters |= {"score": _score, "count": counted, "clip": _clip, "breakable": _breakable}
     environment.filters |= {"metric": METRIC_NAMES.__getitem__, "span": lambda interval: span(interval, " to ")}
     environment.filters |= {"rate": RATE_NAMES.__getitem__, "percent": percent}
     return environment
@@ -222,10 +222,6 @@ def _date(moment: datetime) -> str:
 
 def _score(value: float | None) -> str:
     return "n/a" if value is None else f"{value:.3f}"
-
-
-def _count(number: int, noun: str, plural: str | None = None) -> str:
-    return f"{number:,} {noun if number == 1 else plural or f'{noun}s'}"
 
 
 def _clip(text: str, length: int) -> str:

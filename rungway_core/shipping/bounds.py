@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from scipy.special import betainc
+from scipy.special import betainc, betaincinv
 
 from rungway_core.verdict.outcomes import by_cutoff
 from rungway_core.wording import percent
@@ -36,10 +36,12 @@ def for_precision(scores: Any, right: Any, precision: float, rows: int, floor: f
         return Cutoff(max(float(values[kept][-1]), floor))
     cause = f"A precision of {percent(precision)} cannot be promised"
     useful = hits >= USEFUL_SHARE * right.sum()
+    most = math.floor(100 * betaincinv(np.maximum(hits, 1e-9), said - hits + 1, RISK).max()) / 100
+    instead = f" These rows can promise {percent(most)}." if most else ""
     if not (reached := useful & (hits > precision * said)).any():
         best = len(values) - 1 - int((hits / said * useful)[::-1].argmax())
-        most = f"on the held-out rows the model reaches {percent(hits[best] / said[best])} at best"
-        return Cutoff(max(float(values[best]), floor), f"{cause}: {most}. It needs more or better labels.")
+        at_best = f"on the held-out rows the model reaches {percent(hits[best] / said[best])} at best"
+        return Cutoff(max(float(values[best]), floor), f"{cause}: {at_best}. It needs more or better labels.{instead}")
     times = next(
         (times for times in 1.05 ** np.arange(1, 300) if _would_do(times, said, hits, reached, precision)), 1e6
     )
@@ -47,7 +49,7 @@ def for_precision(scores: Any, right: Any, precision: float, rows: int, floor: f
         f"that takes {fewest_rows(1 - precision):,} answers without an error, or more with some. At this model's "
         f"rate it needs about {math.ceil(times * rows):,} held-out rows, and there are {rows:,}"
     )
-    return Cutoff(max(float(values[reached][-1]), floor), f"{cause}: {needs}.")
+    return Cutoff(max(float(values[reached][-1]), floor), f"{cause}: {needs}.{instead}")
 
 
 def for_fpr(negatives: Any, fpr: float) -> Cutoff:

@@ -57,6 +57,7 @@ class Deciding:
         corpus, unknown_label = self._corpus, self.run.training.experiment.data.unknown_label
         about = self.saved.about | {
             "rule": stored or None,
+            "asked": rule.rule(),
             "unknown_label": unknown_label,
             "positive_label": corpus.positive,
         }
@@ -99,7 +100,8 @@ class Deciding:
         held = every.first(len(rows) + in_proportion)
         if not far:
             return fit_cutoffs(rule, decider, held)
-        return fit_abstention(rule, decider, held, weighing(decider, every, self._distances.part))
+        abstention = weighing(decider, every, self._distances.part, self._distances.by_terms)
+        return fit_abstention(rule, decider, held, abstention)
 
     def _scored(
         self, rows: Indices, probabilities: Matrix, unknown: list[Row], *, far: bool, held_out: bool = False

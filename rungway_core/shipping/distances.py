@@ -38,6 +38,10 @@ class Distances:
         rungs = {name: RUNGS[part.about["rung"]] for name, part in self.saved.parts.items()}
         return min(rungs, key=lambda name: (rungs[name].local, not rungs[name].only_embeds))
 
+    @property
+    def by_terms(self) -> bool:
+        return RUNGS[self.saved.parts[self.part].about["rung"]].local
+
     @cached_property
     def neighbours(self) -> Neighbours:
         features, sizes = self._features(np.concatenate(self._kept)), list(map(len, self._kept))
@@ -58,8 +62,7 @@ class Distances:
         def apart(texts: Indices, among: slice) -> Any:
             return np.any([ids[rows[texts], None] == ids[kept[among]] for ids in kin], axis=0)
 
-        has_vocabulary = RUNGS[self.saved.parts[self.part].about["rung"]].local
-        features = self._without_rare_terms(rows) if held_out and has_vocabulary else self._features(rows)
+        features = self._without_rare_terms(rows) if held_out and self.by_terms else self._features(rows)
         return self.neighbours.similarity(features, classes, apart if held_out else None)
 
     def of_texts(self, texts: list[Text], classes: Indices) -> Any:

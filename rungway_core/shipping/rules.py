@@ -16,8 +16,9 @@ from trainer.decision import Abstention, Decider
 
 GIVEN_UP = 0.02
 """The share of texts to abstain on, where there is an unknown label and no rule."""
-FAR_SHARE, POWER = 0.05, 1.0
-"""The distance counts against so many of the held-out rows, the least like the training rows; and how steeply."""
+FAR_SHARE, POWER, POWER_BY_TERMS = 0.05, 4.0, 1.0
+"""The distance counts against so many of the held-out rows, the least like the training rows; and how steeply.
+TF-IDF does not see the terms that it lacks, so its distance says less than an encoder's."""
 FAR_SHARES, POWERS, ENOUGH_UNKNOWN = (0.05, 0.25, 1.0), (0.0, 1.0, 2.0, 4.0), 30
 
 
@@ -82,7 +83,7 @@ def fit_abstention(
     return {"abstention": asdict(replace(abstention, least=cutoff.value))}, cutoff.shortfall
 
 
-def weighing(decider: Decider, rows: Scored, part: str) -> Abstention:
+def weighing(decider: Decider, rows: Scored, part: str, by_terms: bool) -> Abstention:
     """How much the distance counts. With enough unknown rows, as much as best tells them from the others."""
     known, confidence = ~rows.unknown, decider.confidence(rows.probabilities)
 
@@ -95,5 +96,5 @@ def weighing(decider: Decider, rows: Scored, part: str) -> Abstention:
         return float((sureness[rows.unknown, None] < cutoffs).mean())
 
     if rows.unknown.sum() < ENOUGH_UNKNOWN:
-        return at(FAR_SHARE, POWER)
+        return at(FAR_SHARE, POWER_BY_TERMS if by_terms else POWER)
     return max((at(share, power) for share in FAR_SHARES for power in POWERS), key=turned_away)

@@ -66,6 +66,8 @@ def sentence(decider: Decider, metrics: dict[str, float]) -> str:
     rates = {name: percent(value) for name, value in metrics.items()}
     precision = f" at {rates['precision']} precision" if "precision" in rates else ""
     if decider.abstention:
+        if decider.multi_label and precision:
+            precision = f", with every label right in {rates['precision']} of its answers"
         if "unknown_turned_away" not in rates:
             return f"answers {rates.get('coverage', 'none')} of texts{precision}"
         return (
@@ -77,6 +79,18 @@ def sentence(decider: Decider, metrics: dict[str, float]) -> str:
     label = " ".join(decider.labels[next(iter(decider.cutoffs))].split())[:60]
     wrongly = f", and takes {rates['fpr']} of the others for it" if "fpr" in rates else ""
     return f'finds {rates.get("recall", "none")} of the "{label}" texts{precision}{wrongly}'
+
+
+def bounds_in_words(rule: dict[str, Any]) -> str:
+    """It is empty for a rule that promises nothing."""
+    kinds = {"min_precision": "a precision of at least", "max_fpr": "false positives of at most"}
+    return " and ".join(f"{words} {percent(rule[key])}" for key, words in kinds.items() if rule.get(key))
+
+
+def is_contradicted(rule: dict[str, Any]) -> bool:
+    """Whether the whole interval of a rate is on the wrong side of its bound."""
+    precision, fpr = (rule["intervals"].get(name, (0, 1)) for name in ("precision", "fpr"))
+    return bool(precision[1] < (rule.get("min_precision") or 0) or fpr[0] > (rule.get("max_fpr") or 1))
 
 
 def curves(decider: Decider, rows: Scored, positive: str | None) -> dict[str, list[list[float]]]:

@@ -9,6 +9,7 @@ from rungway_core.runs.cells import cell_records, finished_rungs, shipped
 from rungway_core.runs.run import Run
 from rungway_core.verdict.advice import advise
 from rungway_core.verdict.intervals import Score
+from rungway_core.verdict.outcomes import bounds_in_words, is_contradicted
 from rungway_core.verdict.recommendation import reason_for, recommend
 from rungway_core.verdict.scores import BASELINE, scores_of
 from rungway_core.wording import METRIC_NAMES, percent, span
@@ -122,18 +123,17 @@ def _what_to_ship(run: Run, summary: dict[str, Any], has_own_test: bool, refitte
 
 
 def rule_in_words(rule: dict[str, Any]) -> str:
-    bounds = [
-        f"{words} {percent(rule[key])}"
-        for key, words in (("min_precision", "a precision of at least"), ("max_fpr", "false positives of at most"))
-        if rule[key]
-    ]
-    rows, unknown = rule["held_out_rows"], rule["held_out_unknown"]
-    mixed = "" if unknown is None else f", of which {percent(unknown / (rows + unknown))} have no class"
-    promise = f" {rows + (unknown or 0):,} held-out rows vouch for {' and '.join(bounds)} on texts like them{mixed}."
-    precision, fpr = (rule["intervals"].get(name, (0, 1)) for name in ("precision", "fpr"))
-    if precision[1] < (rule["min_precision"] or 0) or fpr[0] > (rule["max_fpr"] or 1):
-        promise += " The test rows do not bear that out, so they may be of another kind."
-    return f"On the test rows it {rule['text']}.{f' {why}' if (why := rule['shortfall']) else promise * bool(bounds)}"
+    sentences, unknown = [f"On the test rows it {rule['text']}."], rule["held_out_unknown"]
+    if rule["shortfall"]:
+        sentences.append(rule["shortfall"])
+    elif bounds := bounds_in_words(rule):
+        rows = rule["held_out_rows"] + (unknown or 0)
+        mixed = "" if unknown is None else f", of which {percent(unknown / rows)} have no class"
+        sentences.append(f"{rows:,} held-out rows vouch for {bounds} on texts like them{mixed}.")
+        sentences += ["The test rows do not bear that out, so they may be of another kind."] * is_contradicted(rule)
+    elif rule["metrics"].get("unknown_turned_away", 1) < 0.5:
+        sentences.append(f"To turn away more, give `rungway threshold` a --max-abstain above {rule['max_abstain']:g}.")
+    return " ".join(sentences)
 
 
 def _thin_evidence(validation: int | None, test: int | None) -> list[str]:

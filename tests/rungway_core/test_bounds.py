@@ -1,5 +1,7 @@
 """A promised rate holds in a population whose true rates are known."""
 
+import re
+
 import numpy as np
 import pytest
 from scipy.stats import binom
@@ -45,6 +47,15 @@ def test_the_rows_that_it_asks_for_are_just_enough(rate, rows):
 
     assert (fewest_rows(rate), shortfalls(rows)) == (rows, (None, None))
     assert all(f"that takes {rows:,} " in each for each in shortfalls(rows - 1))
+
+
+def test_the_precision_that_it_offers_instead_can_be_promised():
+    scores, right = answers(np.random.default_rng(0), 300)
+    offered = int(re.search(r"can promise (\d+)%", for_precision(scores, right, 0.99, 300).shortfall)[1])
+    assert [for_precision(scores, right, each / 100, 300).shortfall is None for each in (offered, offered + 1)] == [
+        1,
+        0,
+    ]
 
 
 def test_a_precision_that_no_rows_would_show_is_told_apart():

@@ -10,7 +10,7 @@ from sklearn import metrics
 from intake.errors import DataError
 from intake.settings import DataSettings
 from rungway import Classifier
-from rungway_core.evaluation import evaluate
+from rungway_core.evaluation.scores import evaluate
 from rungway_core.verdict.intervals import Predictions, bootstrap
 from tests.rungway_core.helpers import hard_rows, ship, with_rule
 from tests.support import REPOSITORY, labelled_rows, tagged_rows, write_csv
@@ -100,7 +100,10 @@ def test_a_label_that_the_model_lacks_is_wrong_unless_it_is_the_unknown_one(runs
     assert scored(runs[0], rows)["metrics"]["accuracy"] == pytest.approx(0.75 * right)
     found = scored(runs[0], rows, unknown_label="new")
     assert (found["metrics"]["accuracy"], found["unknown_rows"]) == (right, 100)
-    with pytest.raises(DataError, match="Check --label-column"):
+    for label, cause in (("NEW", "lacks are 'new'"), ("NA", "a class of the model")):
+        with pytest.raises(DataError, match=cause):
+            scored(runs[0], rows, unknown_label=label)
+    with pytest.raises(DataError, match="Spell them alike"):
         scored(runs[0], [(text, f"{label}!") for text, label in NEW])
 
 
@@ -109,6 +112,17 @@ def test_a_model_is_not_advised_to_replace_one_whose_promise_it_lacks(runs, scor
     found = scored(runs[0], NEW, old)
     assert (found["gain"]["interval"][0] > 0, found["replace"]) == (True, False)
     assert found["against"]["rule"]["text"] in found["verdict"]
+
+
+def test_rows_that_contradict_a_promise_are_said_to(runs, scored, project):
+    with_rule(run := shutil.copytree(runs[0], project.root / "runs/run"), min_precision=0.75)
+    kept, broken = (scored(run, rows)["verdict"] for rows in (NEW, [(text, "NA") for text, _ in NEW]))
+    assert ("contradict" in kept, "at least 75%, and these rows contradict" in broken) == (False, True)
+
+
+def test_copies_narrow_no_interval(runs, scored):
+    once, often = scored(runs[0], NEW[:60]), scored(runs[0], NEW[:60] * 10)
+    assert (often["rows"], often["intervals"], "thin" in often["verdict"]) == (600, once["intervals"], True)
 
 
 def test_two_classes_keep_their_positive_one_and_a_single_class_has_no_ranking(tmp_path, scored):

@@ -195,6 +195,8 @@ def test_the_commands_set_change_and_remove_a_rule(served):
     assert served.json("resume")["ship"]["rule"] == second["rule"]
     assert "4,603" in served.run("threshold", "--max-fpr", "0.001", "--positive", "NA", expect=2).stderr
 
-    last = served.json("threshold", "--max-abstain", "0")["ship"]
+    removal = served.run("threshold", "--max-abstain", "0", "--json")
+    assert "was --max-fpr=0.05 --positive=NA until now" in removal.stderr
+    last = json.loads(removal.stdout)["ship"]
     assert (last["rule"], last["metrics"]) == (None, first["ship"]["metrics"])
     assert list(Classifier(folder).answers(["rain"])[0]) == ["prediction", "confidence"]

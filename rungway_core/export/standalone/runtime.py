@@ -119,8 +119,8 @@ class Runtime:
         paired = [] if inputs["pair_column"] is None else [inputs["pair_column"]]
         columns = [*inputs["text_columns"], *paired]
         if isinstance(row, Mapping):
-            row = [row[name] or "" for name in columns] if all(name in row for name in columns) else None
-        cells = list(row) if isinstance(row, list | tuple) else [row]
+            row = [row[name] for name in columns] if all(name in row for name in columns) else []
+        cells = ["" if cell is None else cell for cell in (row if isinstance(row, list | tuple) else [row])]
         if len(cells) not in (len(columns), 1 + len(paired)) or not all(isinstance(cell, str) for cell in cells):
             raise ValueError(f"The model takes a text for each of its columns, which are {columns}.")
         own = inputs["separator"].join(filter(str.strip, cells[: len(cells) - len(paired)]))

@@ -1,0 +1,1 @@
+"""`rungway evaluate`: a saved model on new labelled rows."""
