@@ -59,10 +59,9 @@ def export_model(
     texts, least = texts_to_check(saved, data), form.min_agreement if min_agreement is None else min_agreement
     if len(texts) < FEW_TEXTS:
         warn(f"The check has only {counted(len(texts), 'text')}. Give it more with --data.")
-    expected = saved.load().answers(texts)
     with _replacing(out) as folder:
         packages = _write(saved, form, folder)
-        found = compare(expected, form.load(folder), texts, form.confidence_tolerance)
+        found = compare(saved.load().answers(texts), form.load(folder), texts, form.confidence_tolerance)
         agrees = f"agrees with the original on {percent(found['agreement'])} of {counted(len(texts), 'text')}"
         if found["agreement"] < least:
             other = "Use --format onnx, or" if form.precision is not np.float32 else "To take it as it is,"

@@ -10,7 +10,14 @@ import numpy as np
 import pandas as pd
 import pytest
 from sentence_transformers.sentence_transformer import modules
-from transformers import AutoConfig, AutoModel, AutoModelForSequenceClassification, AutoTokenizer, pipeline
+from transformers import (
+    AutoConfig,
+    AutoModel,
+    AutoModelForSequenceClassification,
+    AutoTokenizer,
+    T5EncoderModel,
+    pipeline,
+)
 
 from intake.settings import DataSettings
 from rungway import Classifier
@@ -181,3 +188,29 @@ def test_a_released_adapter_is_merged_and_its_readme_runs_without_rungway_or_the
     assert json.loads(printed.replace("'", '"')) == [
         {"label": expected["prediction"], "score": pytest.approx(expected["confidence"], abs=1e-4)}
     ]
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("kind", ["roberta", "mpnet", "distilbert", "deberta-v2", "t5", "qwen3"])
+def test_other_architectures_export_in_every_format(tmp_path, tiny_model, kind):
+    own = {
+        "roberta": {"pad_token_id": 0},
+        "deberta-v2": {"relative_attention": True, "pos_att_type": "p2c|c2p", "position_buckets": 8},
+        "t5": {"d_kv": 16, "d_ff": 32},
+        "qwen3": {"num_key_value_heads": 1, "head_dim": 16},
+    }.get(kind, {})
+    config = AutoConfig.for_model(kind, vocab_size=64, **NARROW, **own)
+    base = with_tokenizer(
+        tmp_path / "base", (T5EncoderModel if kind == "t5" else AutoModel.from_config)(config), tiny_model
+    )
+    model = ship(tmp_path, "run", labelled_rows(110), rungs=["lora"], model=str(base), recipe={"epochs": 1})[1].path
+    assert [export(model, form, tmp_path / form)["agreement"] for form in ("onnx", "transformers")] == [1, 1]
+    assert_answers_alike(model, tmp_path / "onnx", AWKWARD, 1e-3)
+    assert export_model(model, "onnx-int8", tmp_path / "int8", DataSettings(), 0.9)["confidence_gap"] < 0.02
+
+
+def test_without_the_extra_onnx_says_what_to_install(tmp_path, tiny_model, monkeypatch):
+    model = ship(tmp_path, "run", labelled_rows(60), rungs=["frozen-probe"], model=str(tiny_model))[1].path
+    monkeypatch.setitem(sys.modules, "onnxscript", None)
+    with pytest.raises(ConfigError, match=r"ONNX needs onnxscript\. Install Rungway with its extra"):
+        export(model, "onnx", tmp_path / "out")
