@@ -42,6 +42,8 @@ class Production:
 
     def auto(self) -> Iterator[Figure]:
         yield from self._clinc("auto", 0.965, 0.70)
+        ship = rungway(self.project, "threshold", "--max-abstain", 0.01)["ship"]
+        print(f"  with --max-abstain 0.01: {ship['rule']['metrics']}")
 
     def promises(self) -> Iterator[Figure]:
         """Each resampling is a whole run on rows of its own, whose rule is then tried on fresh ones."""
