@@ -10,7 +10,9 @@ import subprocess
 import sys
 import time
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from runpy import run_path
 from statistics import median
@@ -23,7 +25,7 @@ from benchmarks.command import LINEAR, MINILM, Figure, measure, rungway
 from rungway import Classifier
 from rungway.prefect_server.embedded import NO_TELEMETRY, new_password, running_server
 
-RESAMPLINGS, ROWS, FRESH_ROWS, EMOTIONS = 100, 2000, 5000, 6
+SEEDS, ROWS, FRESH_ROWS, EMOTIONS = range(100, 200), 2000, 5000, 6
 QUICK = "{tfidf_c: 2, tfidf_features: 3000}"
 RULES: dict[str, Callable[[dict[str, float]], bool]] = {
     "--min-precision 0.9": lambda found: found.get("precision", 0) >= 0.9,
@@ -47,25 +49,17 @@ class Production:
 
     def promises(self) -> Iterator[Figure]:
         """Each resampling is a whole run on rows of its own, whose rule is then tried on fresh ones."""
-        rows, found = self._emotions(), dict[str, list[dict[str, float]]]({rule: [] for rule in RULES})
-        (self.project / "quick.yaml").write_text(f"recipe: {QUICK}")
+        resampling = partial(self._resampling, self._emotions())
         with (
             mock.patch.dict(os.environ, NO_TELEMETRY, PREFECT_HOME=str(home := self.project / "prefect")),
             running_server(home, password := new_password()) as url,
+            ThreadPoolExecutor(2) as pool,
         ):
-            os.environ.update(PREFECT_API_URL=url, PREFECT_API_AUTH_STRING=password)
-            for seed in range(RESAMPLINGS):
-                drawn = rows.sample(ROWS + FRESH_ROWS, random_state=seed)
-                drawn[:ROWS].to_csv(own := self.project / "own.csv", index=False)
-                drawn[ROWS:].to_csv(fresh := self.project / "fresh.csv", index=False)
-                run = "run", own, "--test", fresh, "--rungs", "classical-floor", "--config", self.project / "quick.yaml"
-                for number, rule in enumerate(RULES):
-                    ship = rungway(self.project, *(["threshold"] if number else run), *rule.split())["ship"]
-                    found[rule].append({} if ship["rule"]["shortfall"] else ship["rule"]["metrics"])
-                shutil.rmtree(Path(ship["model_dir"]).parent)
-        for rule, holds in RULES.items():
-            print(f"  {rule}:\n{pd.DataFrame(found[rule]).agg(['mean', 'min', 'max']).round(4)}", flush=True)
-            yield f"{rule}: kept", sum(bool(each and holds(each)) for each in found[rule]), "at least", 90
+            os.environ.update(PREFECT_API_URL=url, PREFECT_API_AUTH_STRING=password, OMP_NUM_THREADS="1")
+            found = zip(*pool.map(resampling, SEEDS), strict=True)
+        for (rule, holds), rates in zip(RULES.items(), found, strict=True):
+            print(f"  {rule}:\n{pd.DataFrame(rates).agg(['mean', 'min', 'max']).round(4)}", flush=True)
+            yield f"{rule}: kept", sum(bool(each and holds(each)) for each in rates), "at least", 90
 
     def export(self) -> Iterator[Figure]:
         train, test = (self.folder / "banking77" / name for name in ("train.csv", "test.csv"))
@@ -89,6 +83,18 @@ class Production:
         print(f"  {result['model']}: {result['ship']['name']}; {result['ship']['rule']['text']}", flush=True)
         yield f"CLINC150, {name}: in-scope accuracy", found["in_scope_accuracy"], "at least", accuracy
         yield f"CLINC150, {name}: out of scope turned away", found["unknown_turned_away"], "at least", turned_away
+
+    def _resampling(self, rows: pd.DataFrame, seed: int) -> list[dict[str, float]]:
+        """Gives each rule's rates on the fresh rows, or none if it was not promised."""
+        (project := self.project / str(seed)).mkdir()
+        (project / "rungway.yaml").write_text(f"recipe: {QUICK}")
+        drawn = rows.sample(ROWS + FRESH_ROWS, random_state=seed)
+        drawn[:ROWS].to_csv(own := project / "own.csv", index=False)
+        drawn[ROWS:].to_csv(fresh := project / "fresh.csv", index=False)
+        commands = [("run", own, "--test", fresh, "--rungs", "classical-floor"), *[("threshold",)] * (len(RULES) - 1)]
+        ships = [rungway(project, *words, *rule.split())["ship"] for words, rule in zip(commands, RULES, strict=True)]
+        shutil.rmtree(project)
+        return [{} if ship["rule"]["shortfall"] else ship["rule"]["metrics"] for ship in ships]
 
     def _emotions(self) -> pd.DataFrame:
         """The distinct training comments that have just one label, of the commonest emotions."""

@@ -12,6 +12,8 @@ from rungway_core.wording import percent
 
 RISK = 0.01
 """At 5%, the sampling noise of the new rows themselves would break more than one promise in ten."""
+PRECISION_RISK = 0.001
+"""A precision needs more room: the lowest of many cutoffs is taken, and the refitted model is surer than its folds."""
 USEFUL_SHARE = 0.05
 """A precision that is reached by less than this share of the right answers says little of what more rows would do."""
 
@@ -24,19 +26,19 @@ class Cutoff:
     """Why nothing is promised. The value then goes by the rows' own rate."""
 
 
-def fewest_rows(error_rate: float) -> int:
+def fewest_rows(error_rate: float, risk: float = RISK) -> int:
     """So many rows without an error bound the rate."""
-    return math.ceil(math.log(RISK) / math.log1p(-error_rate))
+    return math.ceil(math.log(risk) / math.log1p(-error_rate))
 
 
 def for_precision(scores: Any, right: Any, precision: float, rows: int, floor: float = 0) -> Cutoff:
     """The lowest one from `floor` on. `rows` counts the held-out rows that the scores are from."""
     values, said, hits = (each[: np.unique(scores[scores >= floor]).size or 1] for each in by_cutoff(scores, right))
-    if (kept := _bounded(said - hits, said, 1 - precision)).any():
+    if (kept := _bounded(said - hits, said, 1 - precision, PRECISION_RISK)).any():
         return Cutoff(max(float(values[kept][-1]), floor))
     cause = f"A precision of {percent(precision)} cannot be promised"
     useful = hits >= USEFUL_SHARE * right.sum()
-    most = math.floor(100 * betaincinv(np.maximum(hits, 1e-9), said - hits + 1, RISK).max()) / 100
+    most = math.floor(100 * betaincinv(np.maximum(hits, 1e-9), said - hits + 1, PRECISION_RISK).max()) / 100
     instead = f" These rows can promise {percent(most)}." if most else ""
     if not (reached := useful & (hits > precision * said)).any():
         best = len(values) - 1 - int((hits / said * useful)[::-1].argmax())
@@ -45,8 +47,9 @@ def for_precision(scores: Any, right: Any, precision: float, rows: int, floor: f
     times = next(
         (times for times in 1.05 ** np.arange(1, 300) if _would_do(times, said, hits, reached, precision)), 1e6
     )
+    fewest = fewest_rows(1 - precision, PRECISION_RISK)
     needs = (
-        f"that takes {fewest_rows(1 - precision):,} answers without an error, or more with some. At this model's "
+        f"that takes {fewest:,} answers without an error, or more with some. At this model's "
         f"rate it needs about {math.ceil(times * rows):,} held-out rows, and there are {rows:,}"
     )
     return Cutoff(max(float(values[reached][-1]), floor), f"{cause}: {needs}.{instead}")
@@ -62,9 +65,9 @@ def for_fpr(negatives: Any, fpr: float) -> Cutoff:
 
 
 def _would_do(times: float, said: Any, hits: Any, among: Any, precision: float) -> bool:
-    return bool(_bounded(times * (said - hits)[among], times * said[among], 1 - precision).any())
+    return bool(_bounded(times * (said - hits)[among], times * said[among], 1 - precision, PRECISION_RISK).any())
 
 
-def _bounded(errors: Any, rows: Any, rate: float) -> Any:
-    """Whether so few errors would be as rare as RISK, were the true rate as high as `rate`."""
-    return (errors < rows) & (betainc(np.maximum(rows - errors, 1e-9), errors + 1, 1 - rate) <= RISK)
+def _bounded(errors: Any, rows: Any, rate: float, risk: float = RISK) -> Any:
+    """Whether so few errors would be as rare as `risk`, were the true rate as high as `rate`."""
+    return (errors < rows) & (betainc(np.maximum(rows - errors, 1e-9), errors + 1, 1 - rate) <= risk)

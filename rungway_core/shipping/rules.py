@@ -9,7 +9,7 @@ from intake.errors import some
 from rungway_core.config.settings import Rule
 from rungway_core.errors import ConfigError
 from rungway_core.runs.run import Run
-from rungway_core.shipping.bounds import Cutoff, fewest_rows, for_fpr, for_precision
+from rungway_core.shipping.bounds import PRECISION_RISK, Cutoff, fewest_rows, for_fpr, for_precision
 from rungway_core.verdict.outcomes import Scored
 from rungway_core.wording import percent
 from trainer.decision import Abstention, Decider
@@ -45,8 +45,8 @@ def abstains(rule: Rule, multi_label: bool) -> bool:
 
 def foreseen_shortfall(rule: Rule, rows: int) -> str | None:
     """What is plain before any training. `rows` counts all of the data."""
-    rates = [rate for rate in (rule.max_fpr, rule.min_precision and 1 - rule.min_precision) if rate]
-    if rates and rows < (needed := fewest_rows(min(rates))):
+    for_a_precision = fewest_rows(1 - rule.min_precision, PRECISION_RISK) if rule.min_precision else 0
+    if rows < (needed := max(for_a_precision, fewest_rows(rule.max_fpr) if rule.max_fpr else 0)):
         return f"The rule cannot be promised: that takes at least {needed:,} held-out rows, and the data has {rows:,}."
     return None
 

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from scipy.stats import binom
 
-from rungway_core.shipping.bounds import RISK, fewest_rows, for_fpr, for_precision
+from rungway_core.shipping.bounds import RISK, for_fpr, for_precision
 
 
 def answers(rng, count):
@@ -15,7 +15,7 @@ def answers(rng, count):
     return scores, rng.random(count) < scores
 
 
-@pytest.mark.parametrize(("rows", "precision", "coverage"), [(500, 0.8, 0.22), (3000, 0.9, 0.12)])
+@pytest.mark.parametrize(("rows", "precision", "coverage"), [(1000, 0.8, 0.22), (5000, 0.9, 0.12)])
 def test_a_promised_precision_is_true_and_still_answers(rows, precision, coverage):
     rng = np.random.default_rng(0)
     found = [for_precision(*answers(rng, rows), precision, rows) for _ in range(200)]
@@ -39,14 +39,14 @@ def test_equal_scores_pass_together_or_not_at_all():
     assert (scores.astype(float) >= for_fpr(scores, 0.05).value).sum() == 0
 
 
-@pytest.mark.parametrize(("rate", "rows"), [(0.1, 44), (0.05, 90), (0.01, 459), (0.001, 4603)])
-def test_the_rows_that_it_asks_for_are_just_enough(rate, rows):
-    def shortfalls(count):
-        scores = np.linspace(0, 1, count)
-        return for_fpr(scores, rate).shortfall, for_precision(scores, scores >= 0, 1 - rate, count).shortfall
+@pytest.mark.parametrize(("rate", "negatives", "right"), [(0.1, 44, 66), (0.01, 459, 688), (0.001, 4603, 6905)])
+def test_the_rows_that_it_asks_for_are_just_enough(rate, negatives, right):
+    def shortfalls(fewer):
+        own, others = np.linspace(0, 1, right - fewer), np.linspace(0, 1, negatives - fewer)
+        return for_fpr(others, rate).shortfall, for_precision(own, own >= 0, 1 - rate, len(own)).shortfall
 
-    assert (fewest_rows(rate), shortfalls(rows)) == (rows, (None, None))
-    assert all(f"that takes {rows:,} " in each for each in shortfalls(rows - 1))
+    assert shortfalls(0) == (None, None)
+    assert [re.search(r"takes ([\d,]+)", each)[1] for each in shortfalls(1)] == [f"{negatives:,}", f"{right:,}"]
 
 
 def test_the_precision_that_it_offers_instead_can_be_promised():

@@ -89,7 +89,7 @@ def test_a_rule_that_cannot_be_kept_changes_nothing(run, rule, cause):
 
 def test_a_run_ships_the_nearest_rule_and_promises_nothing(tmp_path):
     result, _ = ship(tmp_path, "run", labelled_rows(90), min_precision=0.99, **FLOOR)
-    assert "459 answers" in result["ship"]["rule"]["shortfall"]
+    assert "688 answers" in result["ship"]["rule"]["shortfall"]
     assert ("cannot be promised" in result["verdict"], "vouch" in result["verdict"]) == (True, False)
 
 
