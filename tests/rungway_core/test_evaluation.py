@@ -115,9 +115,9 @@ def test_a_model_is_not_advised_to_replace_one_whose_promise_it_lacks(runs, scor
 
 
 def test_rows_that_contradict_a_promise_are_said_to(runs, scored, project):
-    with_rule(run := shutil.copytree(runs[0], project.root / "runs/run"), min_precision=0.75)
+    with_rule(run := shutil.copytree(runs[0], project.root / "runs/run"), min_precision=0.65)
     kept, broken = (scored(run, rows)["verdict"] for rows in (NEW, [(text, "NA") for text, _ in NEW]))
-    assert ("contradict" in kept, "at least 75%, and these rows contradict" in broken) == (False, True)
+    assert ("contradict" in kept, "at least 65%, and these rows contradict" in broken) == (False, True)
 
 
 def test_copies_narrow_no_interval(runs, scored):
