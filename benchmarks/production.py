@@ -91,10 +91,11 @@ class Production:
         drawn = rows.sample(ROWS + FRESH_ROWS, random_state=seed)
         drawn[:ROWS].to_csv(own := project / "own.csv", index=False)
         drawn[ROWS:].to_csv(fresh := project / "fresh.csv", index=False)
-        commands = [("run", own, "--test", fresh, "--rungs", "classical-floor"), *[("threshold",)] * (len(RULES) - 1)]
-        ships = [rungway(project, *words, *rule.split())["ship"] for words, rule in zip(commands, RULES, strict=True)]
+        first, *others = map(str.split, RULES)
+        results = [rungway(project, "run", own, "--test", fresh, "--rungs", "classical-floor", *first)]
+        results += [rungway(project, "threshold", *flags) for flags in others]
         shutil.rmtree(project)
-        return [{} if ship["rule"]["shortfall"] else ship["rule"]["metrics"] for ship in ships]
+        return [{} if (rule := each["ship"]["rule"])["shortfall"] else rule["metrics"] for each in results]
 
     def _emotions(self) -> pd.DataFrame:
         """The distinct training comments that have just one label, of the commonest emotions."""
