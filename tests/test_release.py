@@ -32,7 +32,7 @@ parameters = {
     flow.name: {name: [each.get("default"), each.get("enum")] for name, each in flow.parameters.properties.items()}
     for flow in flows
 }
-print(json.dumps({"commands": describe(typer.main.get_command(app)), "flows": parameters}))
+print(json.dumps({"commands": describe(typer.main.get_command(app)), "flows": parameters}, default=repr))
 """
 
 pytestmark = pytest.mark.slow
