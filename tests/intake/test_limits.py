@@ -151,6 +151,7 @@ def outcomes(tmp_path_factory):
             path.unlink()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", CASES)
 def test_a_file_past_a_limit_is_refused(outcomes, name):
     assert outcomes[name].startswith(("DataError", "ConfigError", "LedgerError")), outcomes[name]
