@@ -71,7 +71,7 @@ def test_the_shard_job(served):
 @pytest.mark.slow
 def test_the_service_answers_from_an_int8_export(served):
     data = REPOSITORY / "rungway/example/messages.csv"
-    served.run(EXAMPLES / "service/build.sh", data, program=["sh"])
+    assert "[INFO]" not in served.run(EXAMPLES / "service/build.sh", data, program=["sh"]).stderr
     rows, model = read_csv(data)[::5], rungway.Classifier(served.run_folder())
     assert sum(path.stat().st_size for path in served.root.glob("router/*/encoder.onnx")) in range(1, 30_000_000)
     service = served.start(EXAMPLES / "service/serve.py", "router", "--port", "0", program=[sys.executable])

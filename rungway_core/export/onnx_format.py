@@ -75,8 +75,11 @@ def _write_graph(encoder: Encoder, path: Path, int8: bool) -> None:
 def _quietly() -> Iterator[None]:
     """The exporter and the quantiser report on every node."""
     logging.disable(logging.WARNING)
+    # Importing the quantiser turns on every library's INFO log, unless the root logger has a handler.
+    logging.root.addHandler(handler := logging.NullHandler())
     try:
         with warnings.catch_warnings(action="ignore"):
             yield
     finally:
+        logging.root.removeHandler(handler)
         logging.disable(logging.NOTSET)
