@@ -30,7 +30,7 @@ def threshold(
     from rungway_core.runs.cells import shipped
     from rungway_core.runs.run import Run
     from rungway_core.verdict.summary import rule_in_words
-    from rungway_core.work.kinds import work_of
+    from rungway_core.work.kinds import work_as
     from rungway_core.work.ladder import LadderWork
     from trainer.inference import MODEL_FILE
     from trainer.spec import SHIP
@@ -38,8 +38,7 @@ def threshold(
     if run_id and Path(run_id).name != SHIP and (Path(run_id) / MODEL_FILE).exists():
         raise ConfigError(f"Only a run's shipped model takes a rule, and {run_id} is not one. Name the run.")
     run = Run.open(common.root(), Path(run_id).parent.name if run_id and Path(run_id).name == SHIP else run_id)
-    if not isinstance(work := work_of(run), LadderWork):
-        raise ConfigError(f"Run {run.run_id} trained no classifier. Name one that `rungway run` started.")
+    work = work_as(LadderWork, run, "trained no classifier. Name one that `rungway run` started.")
     before = (shipped(run) or {}).get("asked")
     run.configure(common.config, flag_layer(Path.cwd(), **asdict(rule)))
     if unknown_label not in (None, run.training.experiment.data.unknown_label):

@@ -31,9 +31,10 @@ def work_of(run: Run) -> Work:
     raise ConfigError(f"The record of run {run.run_id} names no work.")
 
 
-def work_as(kind: type[Kind], run: Run) -> Kind:
+def work_as(kind: type[Kind], run: Run, refusal: str | None = None) -> Kind:
     if not isinstance(work := work_of(run), kind):
-        raise ConfigError(f"Run {run.run_id} belongs to the {work.flow} flow. Start a new run for this one.")
+        why = refusal or f"belongs to the {work.flow} flow. Start a new run for this one."
+        raise ConfigError(f"Run {run.run_id} {why}")
     return work
 
 
