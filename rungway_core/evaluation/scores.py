@@ -51,7 +51,8 @@ def evaluate(model_dir: Path, against: Path | None, settings: DataSettings, metr
     truth, positive = objective.encode([row.label for row in rows]), _positive(own, rows)
     texts, text_ids = np.unique(fingerprints(rows), return_inverse=True)
     scored = [_scored(model, table, sample.unknown) for model, table in zip(models, sample.tables, strict=True)]
-    has = objective.indicators(truth)[:, slice(None) if positive is None else [objective.labels.index(positive)]]
+    true = objective.indicators(truth)
+    has = true[:, slice(None) if positive is None else [objective.labels.index(positive)]]
     ranked = bool(has.any(axis=0) @ ~has.all(axis=0)) and (metric in RANKING_METRICS or positive is not None)
     if metric in RANKING_METRICS and not ranked:
         raise DataError(
@@ -69,9 +70,8 @@ def evaluate(model_dir: Path, against: Path | None, settings: DataSettings, metr
         for number, (model, each) in enumerate(zip(models, scored, strict=True))
     ]
     (predicted, probabilities), gain = answers[0], scores["0"][metric] - scores["1"][metric] if against else None
-    classes = label_scores(objective.indicators(truth), objective.indicators(predicted))
-    given, lacking = objective.indicators(predicted).any(axis=0), ~objective.indicators(truth).any(axis=0)
-    if absent := [objective.labels[at] for at in np.flatnonzero(given & lacking)]:
+    classes = label_scores(true, given := objective.indicators(predicted))
+    if absent := [objective.labels[at] for at in np.flatnonzero(given.any(axis=0) & ~true.any(axis=0))]:
         warn(f"No row has {some(absent)}, which the model gave to some. Each counts in the macro F1 with a score of 0.")
     comparable = _kind_of_rule(own) == _kind_of_rule(models[-1])
     document = described[0] | {
