@@ -22,6 +22,7 @@ from rungway_core.errors import ConfigError
 from rungway_core.runs.logs import job_events
 from rungway_core.runs.record import Size, Training
 from rungway_core.runs.run import Run, readable_runs
+from rungway_core.wording import counted
 from trainer.gpus import GPUS, best_match
 from trainer.memory import token_budget
 from trainer.recipe import EFFECTIVE_BATCH, Recipe
@@ -82,7 +83,7 @@ def estimate(
     # A sum weighs long runs the most, and they say the most about speed.
     factor = sum(sample.work_s for sample in used) / sum(sample.modelled_s for sample in used)
     kind = "smoke run" if all(sample.lease.target == SMOKE for sample in used) else "run"
-    source = f"{len(used)} earlier {kind}{'s' * (len(used) > 1)}" + ("" if all(best) else " of another rung or model")
+    source = counted(len(used), f"earlier {kind}") + ("" if all(best) else " of another rung or model")
     # Booting and loading are the same for every rung, and a project's first lease is slower than those that follow.
     fixed_s = median(each.fixed_s for each in [one for one in alike if likeness(one)[1] == best[1]][: 3 * SAMPLES_USED])
     return Estimate(fixed_s, factor * modelled_s, 1.15 if all(best) else 1.5, source)

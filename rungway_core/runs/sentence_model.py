@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from rungway_core.errors import ConfigError
+from rungway_core.wording import counted
 from trainer.spec import ModelRef, Pooling
 
 # The older files have a switch for each mode. Those that are on are joined in this order.
@@ -28,7 +29,7 @@ class SentenceModel:
         pooling, layers = self.pooling, sum(layer != "Normalize" for layer in self.pooling.layers)
         parts = {
             f"{' and '.join(pooling.modes)} pooling": pooling.modes != Pooling().modes,
-            f"{layers} dense layer{'s' * (layers > 1)}": layers,
+            counted(layers, "dense layer"): layers,
             f"the prompt {pooling.prompt!r}": pooling.prompt,
             "lower case": pooling.lower_case,
         }

@@ -17,7 +17,7 @@ from rungway_core.errors import ConfigError
 from rungway_core.events import Table, inform, warn
 from rungway_core.runs.record import Series
 from rungway_core.runs.run import RESULT_FILE, Run, readable_runs
-from rungway_core.wording import METRIC_NAMES, duration, short
+from rungway_core.wording import METRIC_NAMES, counted, duration, short
 from rungway_core.work.base import Results, Work
 from rungway_core.work.command import draft_command
 from rungway_core.work.series.batch import Undealt
@@ -94,8 +94,7 @@ class SeriesWork(Work):
         run.define(series=series, command=command)
         work = cls(run, units)
         run.before_saving.append(work.store.save_units)
-        machines = f"{series.machines} machine{'s' * (series.machines > 1)}"
-        inform(f"{str(work.units_are).title():6} {len(units):,}, on up to {machines}")
+        inform(f"{str(work.units_are).title():6} {len(units):,}, on up to {counted(series.machines, 'machine')}")
         if earlier:
             done = len(work.store.finished())
             inform(f"Again  run {run.run_id} has done {done:,} of them, and its spend counts. --fresh starts anew.")
