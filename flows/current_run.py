@@ -13,6 +13,7 @@ from leasing.reap import reap, reap_and_book
 from ledger.books import Books
 from rungway_core.config.loading import flag_layer
 from rungway_core.config.project import find_project
+from rungway_core.runs.presence import attend
 from rungway_core.runs.run import SERVED_RUNS, Run, new_run_id
 from tasks.attempt import flow_controller
 
@@ -55,6 +56,7 @@ def this_run(project: str, config: str = "", **flags: Any) -> Run:
 def share(run: Run) -> None:
     """Hands a configured run to the flows that follow in this process, and tells `rungway serve` of it."""
     _runs[run.project, run.run_id] = run
+    attend(run)
     if served := os.environ.get(SERVED_RUNS):
         with Path(served).open("a") as file:
             file.write(json.dumps([str(run.project), run.run_id, os.getpid()]) + "\n")

@@ -96,20 +96,20 @@ class Books:
         """`ledger` guards every reservation and every write of the CSV."""
         with suppress(OSError):
             self.private()
-        return Lock(self._lock_files(name))
+        return Lock(self.lock_files(name))
 
     def is_locked(self, name: str) -> bool:
         try:
-            with Lock([path for path in self._lock_files(name) if path.exists()]).acquire(timeout=0.1):
+            with Lock([path for path in self.lock_files(name) if path.exists()]).acquire(timeout=0.1):
                 return False
         except Timeout:
             return True
 
     def lock_names(self, pattern: str) -> set[str]:
         """The names of the locks that may be held."""
-        return {found.stem for path in self._lock_files(pattern) for found in path.parent.glob(path.name)}
+        return {found.stem for path in self.lock_files(pattern) for found in path.parent.glob(path.name)}
 
-    def _lock_files(self, name: str) -> list[Path]:
+    def lock_files(self, name: str) -> list[Path]:
         return [folder / "locks" / f"{name}.lock" for folder in (self.home.path, self.root / PRIVATE)]
 
     def however(self, action: Callable[[Journal], T]) -> T:

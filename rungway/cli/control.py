@@ -25,12 +25,13 @@ from rungway_core.errors import JobError, describe, exit_code, is_explained, wor
 from rungway_core.events import AttemptEnded, listening
 from rungway_core.planning.demand import costs_money
 from rungway_core.planning.plan import Plan
+from rungway_core.runs.ending import CANCELLED, STATUSES, note_ending
+from rungway_core.runs.presence import attend
 from rungway_core.runs.run import CONTROLLER_LOG, RESULT_FILE
 from rungway_core.wording import short
 from rungway_core.work.base import Work
 
 SHOWN_ROWS = 20
-STATUSES = {0: "completed", 1: "failed", 2: "invalid", 3: "over-budget", 4: "no-capacity", 5: "still-billing"}
 
 
 def start(work: Work, spending: Spending, common: Common) -> None:
@@ -82,6 +83,7 @@ def _control(work: Work, as_json: bool) -> None:
     (run.path / RESULT_FILE).unlink(missing_ok=True)
     note(f"Run    {run.run_id}")
     try:
+        attend(run)
         with view, listening(listen), prefect_api():
             _run_flow(work)
     except BaseException as raised:
@@ -91,6 +93,7 @@ def _control(work: Work, as_json: bool) -> None:
     if outage := api_is_away(error):
         error = _outcome_without_api(work, attempts)
     code, message = _judge(work, error, interruptions) if error else (0, None)
+    note_ending(run, STATUSES.get(code, CANCELLED), message)
     _show_ending(work, code, message, as_json)
     if outage:  # at a normal exit, Prefect would go on trying to deliver its logs for minutes
         sys.stdout.flush()
@@ -154,7 +157,7 @@ def _judge(work: Work, error: BaseException, interruptions: list[int]) -> tuple[
 
 
 def _show_ending(work: Work, code: int, message: str | None, as_json: bool) -> None:
-    results = {**work.results(), "status": STATUSES.get(code, "cancelled"), "exit_code": code, "error": message}
+    results = {**work.results(), "status": STATUSES.get(code, CANCELLED), "exit_code": code, "error": message}
     if not as_json and (table := work.table(results)):
         say()
         say(table_of(table.rows[: SHOWN_ROWS + 1], table.number_columns, table.best_row))

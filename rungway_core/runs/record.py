@@ -154,6 +154,8 @@ class Series(Section):
 class RunRecord(BaseModel, extra="allow"):
     format_version: int = FORMAT_VERSION
     run_id: str
+    name: str | None = None
+    """The user's own, which stands for the id."""
     created_at: AwareDatetime = Field(default_factory=lambda: datetime.now(UTC))
     git_commit: str | None = None
     git_dirty: bool | None = None

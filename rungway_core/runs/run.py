@@ -23,7 +23,9 @@ from rungway_core.errors import ConfigError
 from rungway_core.runs.record import FORMAT_VERSION, RunRecord, Training
 
 RUN_FILE, RESULT_FILE, REPORT_FILE, CONTROLLER_LOG = "run.json", "result.json", "report.html", "controller.log"
-DATA_FOLDER = "data"
+ENDING_FILE, DATA_FOLDER = "ending.json", "data"
+PRESENCE = "attending"
+LONGEST_NAME = 64
 SERVED_RUNS = "RUNGWAY_SERVED_RUNS"
 """Names the file from which `rungway serve` learns whose machines to tear down when it is stopped."""
 
@@ -44,10 +46,10 @@ class Run(RunFolder):
 
     @classmethod
     def open(cls, project: Path, given: str | None = None) -> Self:
-        """Takes a run's id or its folder, and without either opens the latest run."""
+        """Takes a run's id, name or folder, and without any opens the latest run."""
         if given is None and not (known := run_ids(project)):
             raise ConfigError(f"There are no runs in {project}.")
-        if not re.fullmatch(SAFE_NAME, run_id := known[-1] if given is None else Path(given).name):
+        if not re.fullmatch(SAFE_NAME, run_id := known[-1] if given is None else id_of(project, given)):
             raise ConfigError(f"{run_id!r} is not a run id. Run ids are the folder names in {project / 'runs'}.")
         if not (run := cls(project, run_id)).exists:
             latest = ", ".join(run_ids(project)[-3:]) or "none"
@@ -134,7 +136,22 @@ class Run(RunFolder):
 
     @property
     def has_controller(self) -> bool:
-        return self.books.is_locked(f"controller-{self.run_id}")
+        return self.books.is_locked(f"controller-{self.run_id}") or bool(self.attendants())
+
+    def attendants(self) -> list[str]:
+        """Names the lock of each process that is working on the run: a command, or a deployment's flow."""
+        return list(filter(self.books.is_locked, self.books.lock_names(f"{PRESENCE}-{self.run_id}-*")))
+
+    def name_as(self, name: str | None) -> None:
+        """A name stands for the run's id, so no other run may have it."""
+        if not name or name == self.record.name:
+            return
+        if not re.fullmatch(SAFE_NAME, name) or len(name) > LONGEST_NAME:
+            rule = f"up to {LONGEST_NAME} letters, digits, dots, dashes and underscores"
+            raise ConfigError(f"--name {name!r}: a name has {rule}, and begins with a letter or a digit.")
+        if (other := id_of(self.project, name)) != self.run_id and Run(self.project, other).exists:
+            raise ConfigError(f"--name {name}: run {other} has that name. Choose another, or `rungway resume {name}`.")
+        self.define(name=name)
 
     def _git(self, *arguments: str) -> str | None:
         with suppress(OSError, subprocess.SubprocessError):
@@ -145,6 +162,13 @@ class Run(RunFolder):
 
 def new_run_id(when: datetime | None = None, suffix: str | None = None) -> str:
     return f"{(when or datetime.now(UTC)).astimezone(UTC):%Y%m%d-%H%M%S}-{suffix or secrets.token_hex(3)}"
+
+
+def id_of(project: Path, given: str) -> str:
+    """Turns a run's name or folder into its id. Anything else is left as it is, for the caller to refuse."""
+    if (project / "runs" / (word := Path(given).name) / RUN_FILE).exists():
+        return word
+    return next((run.run_id for run in readable_runs(project) if run.record.name == word), word)
 
 
 def run_ids(project: Path) -> list[str]:

@@ -141,7 +141,7 @@ class MortalBooks(Books):
 
     def is_locked(self, name):
         try:
-            with InstantLock([path for path in self._lock_files(name) if path.exists()]):
+            with InstantLock([path for path in self.lock_files(name) if path.exists()]):
                 return False
         except Timeout:
             return True

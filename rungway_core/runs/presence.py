@@ -1,0 +1,59 @@
+"""Shows that a process is working on a run, and lets `rungway cancel` reach it.
+
+A request is a file and not a signal, since a stored process id could be a stranger's by now, or another host's.
+"""
+
+import atexit
+import os
+import secrets
+import signal
+import threading
+import time
+from contextlib import suppress
+from pathlib import Path
+
+from ledger.locks import Lock
+from rungway_core.runs.run import ENDING_FILE, PRESENCE, Run
+
+LOOK_EVERY_S = 0.5
+
+_attended: set[str] = set()
+
+
+def attend(run: Run) -> None:
+    """From here until this process ends, the run counts as running, and a request to cancel it arrives as SIGTERM."""
+    if run.run_id in _attended:
+        return
+    _attended.add(run.run_id)
+    name = f"{PRESENCE}-{run.run_id}-{secrets.token_hex(4)}"
+    lock, requests = run.books.lock(name).acquire(), _request_files(run, name)
+    atexit.register(_leave, lock, requests)
+    with suppress(OSError):
+        (run.path / ENDING_FILE).unlink()
+
+    def obey() -> None:
+        while not any(map(os.path.exists, requests)):
+            time.sleep(LOOK_EVERY_S)
+        signal.pthread_kill(threading.main_thread().ident or 0, signal.SIGTERM)
+
+    threading.Thread(target=obey, daemon=True).start()
+
+
+def ask_to_stop(run: Run) -> None:
+    """Each request names one process's lock, so it cannot stop a later `resume`."""
+    for name in run.attendants():
+        for path in _request_files(run, name):
+            with suppress(OSError):
+                path.touch()
+
+
+def _request_files(run: Run, name: str) -> list[Path]:
+    return [path.with_suffix(".cancel") for path in run.books.lock_files(name)]
+
+
+def _leave(lock: Lock, requests: list[Path]) -> None:
+    with suppress(OSError):
+        lock.release()
+        lock.remove()
+        for path in requests:
+            path.unlink(missing_ok=True)
