@@ -70,6 +70,8 @@ gpus: null                  # GPUs in each machine; null leaves that to each ent
 batch_table: {}
 cells_per_gpu: null         # the most cells or trials side by side on a GPU; null goes by memory and cores
 allow_cpu: false            # start your own command even if its torch cannot use the GPU that you rent
+keep_data_days: 7           # `reap` deletes data that --data staged on a cloud, once it is unused for this long
+upload_mb_per_s: 50         # your link at its best; an upload that would outlast its lease even so is refused
 max_runtime_hours: 24       # of one lease
 no_progress_minutes: 30     # a trainer that is silent for this long is stopped
 strategy: ordered           # or cheapest, for the whole job, or fastest
@@ -89,6 +91,7 @@ sweep:
 schedules:
   # - {name: nightly, rung: lora, cron: "0 2 * * *", timezone: UTC, skip_unchanged: true, parameters: {cap_usd: 2}}
   # - {name: hourly, rung: classical-floor, every_minutes: 60, active: false}
+deployments: null           # those that `serve` registers after reap, as in [ladder, lora]; null for all
 
 budget:
   run_cap_usd: 125          # for one command; --cap overrides it

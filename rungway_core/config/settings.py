@@ -23,8 +23,10 @@ DEFAULT_CAPS_USD = {rung.name: Decimal(rung.cap_usd) for rung in RUNGS.values() 
 if TYPE_CHECKING:
     RungName = str
     SteppedRungName = str
+    DeploymentName = str
 else:
     RungName, SteppedRungName = Literal[*RUNGS], Literal[*STEPPED]
+    DeploymentName = Literal["reap", "ladder", *RUNGS, "reconcile", "smoke", "sweep"]
 Seed = Annotated[int, Field(ge=0, lt=2**32)]
 Strategy = Literal["ordered", "cheapest", "fastest"]
 ONE_OR_MANY = BeforeValidator(as_list)
@@ -152,6 +154,10 @@ class Settings(Experiment, Rule):
     """The most cells or trials that train side by side on one GPU. None goes by its memory and the cores."""
     allow_cpu: bool = False
     """Whether the user's own command starts on a rented machine whose GPU its torch cannot use."""
+    keep_data_days: float = Field(default=7, gt=0, le=3650)
+    """How long staged data that costs money is kept after its last use."""
+    upload_mb_per_s: Positive = 50
+    """The most that this machine's link can send. An upload that would outlast its lease even so is refused."""
     max_runtime_hours: float = Field(default=24, gt=0, le=24 * 365)
     no_progress_minutes: Positive = 30
     strategy: Strategy = "ordered"
@@ -171,6 +177,8 @@ class Settings(Experiment, Rule):
     budget: BudgetSettings = Field(default=BudgetSettings(), validate_default=True)
     sweep: Sweep = Sweep()
     schedules: list[Schedule] = Field(default_factory=list)
+    deployments: Annotated[list[DeploymentName], ONE_OR_MANY] | None = None
+    """Those that `rungway serve` registers after `reap`, in order. None stands for all."""
 
     @field_validator("schedules")
     @classmethod
