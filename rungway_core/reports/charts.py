@@ -16,13 +16,15 @@ from matplotlib.ticker import FuncFormatter, MaxNLocator
 
 from rungway_core.reports.ladder import Curve
 from rungway_core.reports.money import Spend
+from rungway_core.verdict.comparison import Comparison
 from rungway_core.wording import METRIC_NAMES, RATE_NAMES
 from trainer.rungs.table import RUNGS
+from trainer.spec import SHIP
 
 INK, MUTED, RULE, ACCENT = "#1d2530", "#5c6673", "#e3e6ea", "#17695f"
 # Each rung has a shape as well as a colour, for grey print and colour-blind readers.
-COLOURS = dict(zip(RUNGS, cycle(("#6b7683", "#2f74b5", "#17856f", "#c9741a", "#8a4fa8", "#b3365f"))))
-MARKERS = dict(zip(RUNGS, cycle("osD^vPX")))
+COLOURS = dict(zip(RUNGS, cycle(("#6b7683", "#2f74b5", "#17856f", "#c9741a", "#8a4fa8", "#b3365f")))) | {SHIP: INK}
+MARKERS = dict(zip(RUNGS, cycle("osD^vPX"))) | {SHIP: "*"}
 THRESHOLD_COLOURS = ("#8a7414", "#b8620f", "#b3362b")
 CURVE_AXES = {
     "coverage": ("coverage", "precision"),
@@ -60,12 +62,12 @@ def quality_chart(rungs: list[dict[str, Any]], metric: str, recommended: str | N
 
     def draw(axes: Axes) -> None:
         across = [rung["seconds"] / seconds if free else rung["cost_usd"] for rung in rungs]
-        for x, rung in sorted(zip(across, rungs, strict=True), key=lambda pair: list(RUNGS).index(pair[1]["rung"])):
+        for x, rung in sorted(zip(across, rungs, strict=True), key=lambda pair: list(COLOURS).index(pair[1]["rung"])):
             name, y = rung["rung"], rung["metrics"][metric]
             # Not errorbar: a bootstrap interval need not contain its estimate.
             axes.plot([x, x], rung["intervals"][metric], color=COLOURS[name], marker="_", linewidth=1.2)
-            axes.plot(x, y, MARKERS[name], color=COLOURS[name], markersize=7, label=name)
-            if name == recommended:
+            axes.plot(x, y, MARKERS[name], color=COLOURS[name], markersize=11 if name == SHIP else 7, label=name)
+            if name == recommended or rung.get("is_best"):
                 axes.plot(x, y, "o", markersize=16, markerfacecolor="none", color=INK, markeredgewidth=0.8)
         widest = max(across) or 1
         axes.set_xlim(-0.05 * widest, 1.1 * widest)
@@ -78,6 +80,16 @@ def quality_chart(rungs: list[dict[str, Any]], metric: str, recommended: str | N
         _legend(axes)
 
     return _svg(f"Test {METRIC_NAMES[metric]} against {'time' if free else 'dollars'}, with 95% intervals", draw)
+
+
+def comparison_chart(comparison: Comparison) -> Markup:
+    metric, best = comparison.metric, comparison.best
+    models = [
+        {"rung": each.model.rung, "cost_usd": each.model.cost_usd, "seconds": each.model.seconds}
+        | {"metrics": {metric: each.test.value}, "intervals": {metric: each.test.interval}, "is_best": each is best}
+        for each in comparison.placed
+    ]
+    return quality_chart(models, metric)
 
 
 def epoch_chart(lines: dict[str, list[Curve]], quantity: str, *, scores: bool) -> Markup:

@@ -2,8 +2,6 @@
 
 import os
 import re
-from collections import Counter
-from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from decimal import Decimal
 from pathlib import Path
@@ -14,7 +12,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
 from intake.writing import write_text
-from ledger.balance import Charge, charges_so_far, total
+from ledger.balance import Charge, charges_so_far
 from ledger.books import Books
 from ledger.errors import LedgerError
 from ledger.leases import Lease
@@ -23,58 +21,19 @@ from ledger.settings import BudgetSettings
 from rungway_core.errors import ConfigError
 from rungway_core.reports.ladder import errors_in, read_curves, read_errors
 from rungway_core.reports.money import PARTS, UNRECORDED, Spend, add_up, billed_time, by_target
+from rungway_core.reports.review import Review
 from rungway_core.runs.cells import shipped
-from rungway_core.runs.record import Training
 from rungway_core.runs.run import REPORT_FILE, Run, run_ids
-from rungway_core.wording import METRIC_NAMES, RATE_NAMES, counted, duration, percent, printable, span
-from rungway_core.work.base import Results, Work
-from rungway_core.work.kinds import work_of
+from rungway_core.verdict.comparison import compare
+from rungway_core.verdict.entrants import UNREADABLE, is_on_disk, model_folder
+from rungway_core.wording import METRIC_NAMES, RATE_NAMES, counted, duration, in_turn, percent, printable, span
+from rungway_core.work.base import Results
 from trainer.spec import SHIP
 
 if TYPE_CHECKING:
     from rungway_core.evaluation.scores import Evaluation
 
-# What a file that was deleted, cut short or edited raises on its way through json and pyarrow.
-UNREADABLE = (OSError, ValueError, KeyError, TypeError)
-SPLIT_SETTINGS = {"folds", "group_column", "test_fraction", "validation_fraction", "split_seed", "extends"}
-
-
-class Review:
-    """A run as a page shows it. A run that cannot be read has a `problem`, and hides no other."""
-
-    work: Work | None = None
-    result: Results | None = None
-    problem: str | None = None
-
-    def __init__(self, project: Path, run_id: str, leases: list[Lease], charges: list[Charge]) -> None:
-        self.run, self.leases = Run(project, run_id), [lease for lease in leases if lease.run_id == run_id]
-        self.cost_usd = total(charges := [charge for charge in charges if charge.run_id == run_id])
-        try:
-            self.work = work_of(self.run.load())
-            self.result = self.work.review(charges)
-        except ConfigError as error:
-            self.problem = str(error)
-        except UNREADABLE as error:
-            self.problem = f"Its results cannot be read ({error})."
-        self.training, self.recommended = self.run.record.training, self.result and self.result.get("recommended")
-        self.subject = self.work.subject if self.work else ", ".join(dict.fromkeys(each.target for each in self.leases))
-        self.verdict = self.problem or (self.result["verdict"] if self.result else self._endings())
-
-    def _endings(self) -> str:
-        """Leases may run in turn or side by side, so no one of them speaks for the run."""
-        endings = Counter("still open" if lease.is_open else lease.outcome or "unknown" for lease in self.leases)
-        if len(self.leases) < 2:
-            return f"{next(iter(endings), 'nothing was rented').capitalize()}."
-        return f"{len(self.leases)} leases: {', '.join(f'{count} {name}' for name, count in endings.most_common())}."
-
-
-@dataclass
-class Comparison:
-    """The finished rungs of all runs with the same data and metric. Each carries its `run_id` and `cells`."""
-
-    training: Training
-    rungs: list[Results] = field(default_factory=list)
-    splits_differ: bool = False
+FOLDERS_OF_A_PATH = re.compile(r"(?<![\w.:/~<-])/(?:[^\s/'\"`<>]+/)+(?=[^\s/])")
 
 
 def write_run_page(run: Run, budget: BudgetSettings, out: Path | None = None) -> Path:
@@ -91,7 +50,8 @@ def write_project_page(project: Path, budget: BudgetSettings, out: Path | None =
     pages = {
         each.run.run_id: page if (page := each.run.path / REPORT_FILE).exists() else page.parent for each in reviews
     }
-    facts = {"name": project.name, "reviews": reviews, "pages": pages, "comparisons": _comparisons(reviews)}
+    comparisons, older = compare([(each.run, each.result) for each in reviews if each.result and each.recommended])
+    facts = {"name": project.name, "reviews": reviews, "pages": pages, "comparisons": comparisons, "older": older}
     return _write(out or project / "runs" / REPORT_FILE, "project.html", books, reviews, leases, charges, budget, facts)
 
 
@@ -113,20 +73,6 @@ def checked_page_name(out: Path) -> Path:
     return out
 
 
-def _comparisons(reviews: list[Review]) -> list[Comparison]:
-    groups: dict[tuple[str, str], Comparison] = {}
-    for each in reviews:
-        if each.training and each.result and each.recommended:
-            group = groups.setdefault((each.training.data_sha256, each.result["metric"]), Comparison(each.training))
-            whose = {"run_id": each.run.run_id, "cells": len(each.training.cells)}
-            group.rungs += [rung | whose for rung in each.result["rungs"] if rung["metrics"]]
-            ours, theirs = (
-                one.experiment.data.model_dump(include=SPLIT_SETTINGS) for one in (each.training, group.training)
-            )
-            group.splits_differ |= ours != theirs
-    return list(groups.values())
-
-
 def _training_facts(run: Run, result: Results) -> dict[str, Any]:
     """A file that has gone missing costs its own section, and not the page."""
     errors, problems, evidence = {}, {}, None
@@ -135,7 +81,9 @@ def _training_facts(run: Run, result: Results) -> dict[str, Any]:
     except ConfigError as error:
         problems["evidence"] = str(error)
     finished = [rung["rung"] for rung in result.get("rungs", []) if rung["metrics"]]
-    for rung in finished + [SHIP] * bool(result.get("ship")):
+    models = [SHIP] * bool(result.get("ship")) + finished
+    kept = {model: model_folder(run, model) / "README.md" for model in models if is_on_disk(run, model)}
+    for rung in models:
         try:
             errors[rung] = read_errors(run, rung)
         except UNREADABLE as error:
@@ -145,7 +93,9 @@ def _training_facts(run: Run, result: Results) -> dict[str, Any]:
     except UNREADABLE as error:
         curves, fits, problems["logs"] = {}, {}, f"The training logs cannot be read ({error})."
     lines = {name: {rung: getattr(each, name) for rung, each in curves.items()} for name in ("loss", "validation")}
-    return {"errors": errors, "problems": problems, "fits": fits, "curves": curves, "evidence": evidence, **lines}
+    facts = {"errors": errors, "problems": problems, "fits": fits, "curves": curves, "evidence": evidence, **lines}
+    facts["cards"] = {model: card for model, card in kept.items() if card.exists()}
+    return facts | {"deleted": [model for model in models if model not in kept]}
 
 
 def _write(
@@ -172,20 +122,23 @@ def _write(
         facts["ledger_problem"] = str(error)
     trainings = [each.training for each in reviews if each.training]
     files = [name for each in trainings for name in each.experiment.data.files]
-    files += [each.model.name for each in trainings if each.model]
+    files += [name for each in reviews for name in each.encoders]
     private = [books.root, *(Path(name).parent for name in files if name and Path(name).is_absolute())]
     write_text(out, _environment(private).get_template(template).render(facts))
     return out
 
 
 def _environment(private_folders: list[Path]) -> Environment:
-    """`private_folders` are cut from the paths in messages, since a page gets passed on."""
+    """`private_folders` are cut from the paths in messages, and other paths keep only their last part.
+
+    A page gets passed on, and an error may name any folder.
+    """
     prefixes = sorted({f"{folder}/" for folder in private_folders if folder.parent != folder}, key=len, reverse=True)
 
     def local(message: str) -> str:
         for prefix in prefixes:
             message = re.sub(rf"(?<![\w./-]){re.escape(prefix)}", "", message)
-        return message
+        return FOLDERS_OF_A_PATH.sub("…/", message)
 
     environment = Environment(
         loader=PackageLoader(__package__),
@@ -197,7 +150,7 @@ def _environment(private_folders: list[Path]) -> Environment:
     environment.filters |= {"local": local, "usd": usd, "duration": _duration, "date": _date, "prose": _prose}
     environment.filters |= {"score": _score, "count": counted, "clip": _clip, "breakable": _breakable}
     environment.filters |= {"metric": METRIC_NAMES.__getitem__, "span": lambda interval: span(interval, " to ")}
-    environment.filters |= {"rate": RATE_NAMES.__getitem__, "percent": percent}
+    environment.filters |= {"rate": RATE_NAMES.__getitem__, "percent": percent, "in_turn": in_turn}
     return environment
 
 

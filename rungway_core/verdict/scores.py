@@ -26,10 +26,13 @@ def scores_of(
     return {model: {name: own[name] for name in names if name in own} for model, own in scores.items()}
 
 
-def predictions_of(run: Run, model: str, split: str, cells: int | None = None) -> Predictions:
+def predictions_of(
+    run: Run, model: str, split: str, cells: int | None = None, metric: str | None = None
+) -> Predictions:
+    """They hold what `metric` needs, or else the run's own."""
     from trainer.artifacts import probabilities_in  # SciPy, which a command's run never needs
 
-    objective, ranked = run.training.objective, run.training.experiment.metric in RANKING_METRICS
+    objective, ranked = run.training.objective, (metric or run.training.experiment.metric) in RANKING_METRICS
     columns = ["row", "label", "prediction"]
     table = final_predictions(run, model, split, None if ranked else columns, cells)
     truth, predicted = (objective.encode(table[name].to_pylist()) for name in columns[1:])

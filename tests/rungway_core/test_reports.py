@@ -19,6 +19,8 @@ from ledger.settings import BudgetSettings
 from rungway_core.reports.ladder import read_curves
 from rungway_core.reports.money import billed_time
 from rungway_core.reports.pages import write_project_page, write_run_page
+from rungway_core.reports.review import Review
+from rungway_core.runs.ending import note_ending
 from rungway_core.runs.record import Command
 from rungway_core.runs.run import Run
 from rungway_core.verdict.summary import summarise
@@ -263,7 +265,8 @@ def test_the_projects_page_lists_every_run_and_compares_only_like_data(root):
     write_run_page(Run.open(root, "many"), BUDGET)
     page = Page(write_project_page(root, BUDGET, root / "shared" / "page.html"))
 
-    assert "use classical-floor for many.csv; the project has spent $95.25 against a hard cap of $200" in page["top"]
+    assert "each has its own best model; the project has spent $95.25 against a hard cap of $200" in page["top"]
+    assert re.search("For many.csv, it is classical-floor of run many.*For few.csv, it is classical-floor", page["top"])
     runs = {row[0].split()[0]: row[1:] for row in page.rows("runs")[1:]}
     assert (runs["own"], runs["other"]) == (["echo '<b>'", "Failed.", "$3.00"], ["echo '<b>'", "Completed.", "$0.75"])
     assert runs["few"][::2] == ["few.csv 91 rows, 3 classes", "$1.50"]
@@ -349,3 +352,66 @@ def test_the_page_leads_with_what_to_ship_and_says_where_the_next_dollar_goes(fe
 
     (few.path / "ship/evidence.json").write_text("{")
     assert "evidence.json is damaged" in run_page(few)["top"]
+
+
+def without_lora(run):
+    shutil.rmtree(run.outputs("lora"))
+    return run
+
+
+@pytest.mark.parametrize(
+    ("status", "outcome", "opening"),
+    [
+        ("cancelled", "cancelled", "The run was cancelled"),
+        ("over-budget", "expired", "The run stopped at a cap"),
+        ("over-budget", None, "The run was refused by a cap"),
+        ("invalid", None, "The run was refused"),
+        ("no-capacity", "no-capacity", "The run found no machine"),
+        ("failed", "failed", "The run failed"),
+        ("still-billing", "completed", "The run failed"),
+        ("completed", None, "The run ended"),
+        (None, "cancelled", "The run was cancelled"),
+        (None, "expired", "The run reached its deadline"),
+        (None, "out-of-memory", "The run failed"),
+        (None, None, "The run ended"),
+    ],
+)
+def test_each_way_of_not_completing_reads_differently(tmp_path, trained, status, outcome, opening):
+    run = Run(tmp_path, "few")
+    run.path.mkdir(parents=True)
+    shutil.copy(trained / "runs/few/run.json", run.path)
+    if status:
+        note_ending(run, status, "Why.")
+    leases = [book(tmp_path, outcome=outcome)] if outcome else []
+    assert Review(tmp_path, "few", leases, []).stop.opening == opening
+
+
+def test_a_run_that_is_under_way_is_told_from_one_whose_controller_died(tmp_path, trained):
+    run = Run(tmp_path, "few")
+    run.path.mkdir(parents=True)
+    shutil.copy(trained / "runs/few/run.json", run.path)
+    leases = [book(tmp_path, outcome=None, hours=None)]
+    assert Review(tmp_path, "few", leases, []).stop.status == "still-billing"
+    with run.locked("controller"):
+        assert Review(tmp_path, "few", leases, []).stop.status == "running"
+        note_ending(run, "cancelled")
+        assert Review(tmp_path, "few", leases, []).stop.status == "cancelled"
+
+
+def test_a_failed_runs_page_gives_the_error_as_text_and_without_folders(few):
+    note_ending(without_lora(few), "failed", f"{MARKUP} in /home/ada/secret/train.py and {few.path}/run.json")
+    page = run_page(few)
+    assert f"The run failed before lora finished. {MARKUP} in …/train.py and runs/few/run.json" in page["top"]
+    assert re.search("rungway resume few.*What the finished rungs show Use classical-floor", page["top"])
+    assert not {"script", "img"} & set(page.tags)
+
+
+def test_a_pruned_run_has_no_dead_link_and_no_headline_for_a_deleted_model(few):
+    shutil.rmtree(few.project / "runs/many")
+    shutil.rmtree(few.outputs("classical-floor") / "model")
+    page = run_page(few)
+    assert "its model is no longer on disk" in page["top"]
+    assert page.links == ["lora/model/README.md"]
+    page = Page(write_project_page(few.project, BUDGET))
+    assert re.search(r"best model for few.csv is lora of run few.*uses the encoder tiny-bert\d\.", page["top"])
+    assert page.rows("comparison-2")[2][0] == "classical-floor few no longer on disk"
