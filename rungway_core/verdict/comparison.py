@@ -1,8 +1,9 @@
 """The best model among the runs that share a test set. Held-out rows choose it, and the test rows only score it."""
 
+import hashlib
 from collections import Counter
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import reduce
 from typing import Any
 
@@ -11,7 +12,7 @@ import numpy as np
 from rungway_core.runs.cells import final_predictions, positive_of
 from rungway_core.runs.run import Run
 from rungway_core.verdict.entrants import UNREADABLE, Answers, Contents, Entrant, Reader
-from rungway_core.verdict.intervals import RANKING_METRICS, RESAMPLES, Integers, Score, bootstrap
+from rungway_core.verdict.intervals import RANKING_METRICS, RESAMPLES, Integers, Predictions, Score, bootstrap
 
 MOST_TEST_SETS, MOST_MODELS = 6, 8
 """Intervals are what takes the time, so only so many test sets, and models of each, get them."""
@@ -64,8 +65,8 @@ class Comparison:
         return self.placed[0] if self.placed[0].model.is_on_disk else None
 
     @property
-    def data_names(self) -> list[str]:
-        return list(dict.fromkeys(run.training.data_name for run in self.runs))
+    def data_name(self) -> str:
+        return self.placed[0].model.run.training.data_name
 
     @property
     def has_one_data_set(self) -> bool:
@@ -110,7 +111,8 @@ def _test_rows(run: Run, result: dict[str, Any]) -> Integers | None:
 def _share_a_test_set(contents: Contents, one: Tested, other: Tested) -> bool:
     if len(one.rows) != len(other.rows):
         return False
-    return np.array_equal(*(np.sort(contents.keys(each.run, each.rows)) for each in (one, other)))
+    ours, theirs = (np.sort(contents.keys(each.run, each.rows)) for each in (one, other))
+    return np.array_equal(ours, theirs)
 
 
 def _compared(contents: Contents, tested: list[Tested]) -> Comparison | None:
@@ -142,14 +144,17 @@ def _compared(contents: Contents, tested: list[Tested]) -> Comparison | None:
 class Judge:
     metric: str
     classes: int
+    _known: dict[tuple[int, bytes], Score] = field(default_factory=dict)
 
     def winner(self, holder: Entrant, challenger: Entrant) -> Entrant:
         """A shipped model was chosen on more than one score, so a lead that could be chance does not unseat it."""
-        for chosen, other in ((holder, challenger), (challenger, holder)):
-            if chosen.was_chosen_over(other) and not other.was_chosen_over(chosen):
-                return other if self._is_reliably_ahead(other, chosen) else chosen
-        if lead := self.held_out(challenger, holder).lead:
-            return challenger if lead > 0 else holder
+        held_out = self.held_out(challenger, holder)
+        if held_out.is_paired or holder.run.training.data_sha256 == challenger.run.training.data_sha256:
+            for chosen, other in ((holder, challenger), (challenger, holder)):
+                if chosen.was_chosen_over(other) and not other.was_chosen_over(chosen):
+                    return other if self._is_reliably_ahead(other, chosen) else chosen
+        if held_out.lead:
+            return challenger if held_out.lead > 0 else holder
         return max(holder, challenger, key=lambda model: (model.is_shipped, model.run.training.rows))
 
     def held_out(self, model: Entrant, rival: Entrant) -> HeldOut:
@@ -185,5 +190,12 @@ class Judge:
         return self._scores([(model.held_out, rows)], rows, resamples=0)[0].value
 
     def _scores(self, answers: list[tuple[Answers, Any]], rows: Integers, resamples: int) -> list[Score]:
-        paired = {str(at): own.at(places, rows) for at, (own, places) in enumerate(answers)}
-        return [each[self.metric] for each in bootstrap(paired, self.classes, resamples).values()]
+        return [self._score(own.at(places, rows), resamples) for own, places in answers]
+
+    def _score(self, own: Predictions, resamples: int) -> Score:
+        """The same rows are resampled alike each time, so scores stay paired, and one that repeats is looked up."""
+        arrays = (each for each in (own.rows, own.truth, own.predicted, own.probabilities) if each is not None)
+        key = resamples, hashlib.sha256(b"".join(each.tobytes() for each in arrays)).digest()
+        if key not in self._known:
+            self._known[key] = bootstrap({"": own}, self.classes, resamples)[""][self.metric]
+        return self._known[key]

@@ -101,10 +101,10 @@ class Entrant:
         return is_on_disk(self.run, self.rung)
 
     def was_chosen_over(self, other: "Entrant") -> bool:
-        """Whether shipping had all that the other is made of among its candidates, on the same data."""
+        """Whether shipping had all that the other is made of among its candidates, and at least as many rows."""
         return (
             self.is_shipped
-            and self.run.training.data_sha256 == other.run.training.data_sha256
+            and self.run.training.rows >= other.run.training.rows
             and other.rungs <= self.rungs
             and set(other.encoders) <= set(encoders_of(self.run))
         )

@@ -34,9 +34,9 @@ def test_the_projects_headline_stays_with_the_best_model_when_a_worse_run_is_new
 
     assert f"The best model for data.csv is the shipped {best['name']} of run first-ladder;" in page["top"]
     assert f"It scores {best['metrics']['macro_f1']:.3f} macro F1" in page["top"]
-    assert "These 2 runs share" in page["comparison-2"]
+    assert "These 2 runs share" in page["comparison-1"]
     newest = page.rows("runs")[1][0].split()[0]
-    models = {row[0]: row[1:] for row in page.rows("comparison-2")[1:]}
+    models = {row[0]: row[1:] for row in page.rows("comparison-1")[1:]}
     assert re.fullmatch(r"-0\.\d+ -0\.\d+ to -0\.\d+", models[f"classical-floor {newest}"][3])
     assert models["frozen-probe first-ladder"][0] == tiny_model.name
     assert f"Encoder: {tiny_model.name}" in page.rows("runs")[2][2]

@@ -2,7 +2,9 @@
 
 import shutil
 
+import numpy as np
 import pytest
+from safetensors.numpy import load_file, save_file
 
 from rungway_core.runs.run import Run
 from rungway_core.verdict import comparison
@@ -64,6 +66,19 @@ def test_the_test_rows_choose_nothing(ladders):
     best, other = group.placed
     assert (best.model.run.run_id, other.held_out.is_paired) == ("misled", False)
     assert group.better_on_test is other
+
+
+def test_a_lead_that_could_be_chance_does_not_unseat_a_shipped_model(ladders):
+    [(run, result)] = ladders("good")
+    stored = load_file(path := run.path / "ship/held-out.safetensors")
+    leaders = []
+    for spoilt in (1, 20):
+        probabilities = stored["probabilities"].copy()
+        probabilities[:spoilt] = np.roll(probabilities[:spoilt], 1, axis=1)
+        save_file(stored | {"probabilities": probabilities}, path)
+        [group], _ = compare([(run, result)])
+        leaders.append((group.best.model.rung, group.placed[1].held_out.lead > 0))
+    assert leaders == [("ship", True), ("classical-floor", False)]
 
 
 def test_a_ranking_metric_compares_runs_that_have_other_labels(ladders):

@@ -272,7 +272,7 @@ def test_the_projects_page_lists_every_run_and_compares_only_like_data(root):
     assert runs["few"][::2] == ["few.csv 91 rows, 3 classes", "$1.50"]
     assert runs["broken"][1].startswith("runs/broken/run.json is damaged")
     assert {"../runs/many/report.html", "../runs/own"} <= set(page.links)
-    compared = [{row[0].split()[1] for row in page.rows(f"comparison-{at}")[1:]} for at in (2, 3)]
+    compared = [{row[0].split()[1] for row in page.rows(f"comparison-{at}")[1:]} for at in (1, 2)]
     assert compared == [{"many"}, {"few", "again"}]
     spent = {row[0]: row[2] for row in page.rows("spend")}
     assert [spent[name] for name in ("<i>labelling", "command", "outside Rungway", "runpod", "local")] == [
@@ -414,4 +414,11 @@ def test_a_pruned_run_has_no_dead_link_and_no_headline_for_a_deleted_model(few):
     assert page.links == ["lora/model/README.md"]
     page = Page(write_project_page(few.project, BUDGET))
     assert re.search(r"best model for few.csv is lora of run few.*uses the encoder tiny-bert\d\.", page["top"])
-    assert page.rows("comparison-2")[2][0] == "classical-floor few no longer on disk"
+    assert page.rows("comparison-1")[2][0] == "classical-floor few no longer on disk"
+
+
+def test_a_command_that_cannot_go_on_is_not_told_to_resume(tmp_path):
+    note_ending(run := command_run(tmp_path, "own"), "cancelled", "Stopped, with nothing left running.")
+    top = run_page(run)["top"]
+    assert "The run was cancelled. Stopped, with nothing left running. Only a command that was started with" in top
+    assert "rungway resume" not in top
