@@ -41,7 +41,8 @@ class Controller:
         """Built once, so that its key is read once."""
         key = json.dumps(compute, sort_keys=True, default=str)
         if key not in self._providers:
-            context = ProviderContext(self.books.home.path, self.load_secret, self.books, self.books.root / PRIVATE)
+            books = self.books
+            context = ProviderContext(books.home.path, self.load_secret, books, books.root / PRIVATE, books.home.id)
             self._providers[key] = self.build_provider(compute, context)
         return self._providers[key]
 

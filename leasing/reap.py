@@ -40,8 +40,12 @@ def reap(
     now: bool = False,
     dry_run: bool = False,
     only: Callable[[Lease], bool] = lambda lease: True,
+    careful: bool = False,
 ) -> list[Finding]:
-    """`now` also ends healthy jobs. One lease's trouble never keeps the others from being looked after."""
+    """One lease's trouble never keeps the others from being looked after.
+
+    `now` also ends healthy jobs and, unless `careful`, a machine whose results could not be pulled.
+    """
     leases, damaged = controller.books.unsettled()
     findings = [Finding(name, None, "still-billing", error) for name, error in damaged.items()]
     if not dry_run:
@@ -49,7 +53,7 @@ def reap(
             bring_home(controller.books)
     for lease in filter(only, leases):
         try:
-            action, reason = _reap_one(controller, lease, now, dry_run)
+            action, reason = _reap_one(controller, lease, now, dry_run, insist=now and not careful)
         except (ProviderError, StillBillingError, LedgerError, OSError) as error:
             action, reason = "still-billing" if lease.is_open else "uncollected", str(error)
         findings.append(Finding(lease.name, lease.run_id, action, reason))
@@ -62,9 +66,10 @@ def reap_and_book(
     now: bool = False,
     dry_run: bool = False,
     only: Callable[[Lease], bool] = lambda lease: True,
+    careful: bool = False,
 ) -> tuple[list[Finding], str | None]:
     """Also gives the reason why the CSV could not be brought up to date, which never holds up the reaping."""
-    findings = reap(controller, now=now, dry_run=dry_run, only=only)
+    findings = reap(controller, now=now, dry_run=dry_run, only=only, careful=careful)
     if not dry_run and (controller.books.lease_folder.exists() or controller.books.is_in_use()):
         try:
             roll_up(controller.books, controller.clock.now())
@@ -73,7 +78,7 @@ def reap_and_book(
     return findings, None
 
 
-def _reap_one(controller: Controller, lease: Lease, now: bool, dry_run: bool) -> tuple[Action, str]:
+def _reap_one(controller: Controller, lease: Lease, now: bool, dry_run: bool, insist: bool) -> tuple[Action, str]:
     books = controller.books
     if lease.owner not in books.owners():
         return "left", "another copy of the project rented it"
@@ -105,7 +110,6 @@ def _reap_one(controller: Controller, lease: Lease, now: bool, dry_run: bool) ->
             return "would-close", reason
         rental.record(outcome=rental.lease.outcome or outcome)
         action: Action = "closed"
-        insist = now
         try:
             collect(rental, patient=False)
         except ResultsWaitingError as error:  # fetching them costs money, which is for `resume` to ask about
@@ -114,7 +118,7 @@ def _reap_one(controller: Controller, lease: Lease, now: bool, dry_run: bool) ->
             action, reason, insist = "uncollected", str(error), False
         except PullError as error:
             action, reason = "uncollected", str(error)
-            if lease.is_open and not (now or rental.past_deadline):  # the machine may hold the only copy
+            if lease.is_open and not (insist or rental.past_deadline):  # the machine may hold the only copy
                 return "still-billing", f"{error} It is left up until its deadline; `rungway reap --now` ends it."
         try:
             tear_down(rental, insist=insist)

@@ -13,6 +13,7 @@ from leasing.errors import Cancelled
 from leasing.inventory import look_before_renting
 from leasing.limits import Limit, check_budget_was_not_loosened, limits_for
 from leasing.rental import Hold, Rental
+from leasing.staged import accrue_staged, note_use
 from ledger.balance import Balance, read_balance, total
 from ledger.errors import BudgetError
 from ledger.leases import Lease, new_name
@@ -79,12 +80,14 @@ def _try_to_reserve(controller: Controller, request: Request, provider: Provider
         raise
     except ProviderError as error:
         raise NoCapacityError(str(error)) from None
+    accrue_staged(controller)
     with ExitStack() as on_failure:
         with books.reserving(paid=bool(offer.hourly_usd)):
             lease, exhausted = _draft(controller, request, provider, offer)
             hold = Hold(books, lease.name)
             on_failure.callback(hold.release)
             hold.take(own=True)  # before the record exists, so that `reap` never sees it without a controller
+            note_use(controller, lease, offer)
             books.create(lease)
         on_failure.pop_all()
     rental, seconds = Rental(controller, lease, provider, hold), (lease.deadline - lease.created_at).total_seconds()
@@ -109,7 +112,7 @@ def _draft(controller: Controller, request: Request, provider: Provider, offer: 
     amount, seconds, exhausted = Decimal(0), request.max_runtime_s, None
     if offer.hourly_usd:
         amount, exhausted = _amount(controller, request, offer, balance)
-        seconds = min(seconds, _seconds_bought(offer, amount))
+        seconds = min(seconds, seconds_bought(offer, amount))
     now = controller.time_at(provider)
     return Lease(
         name=new_name(owner, now),
@@ -168,7 +171,7 @@ def price_of(offer: Offer, seconds: float) -> Decimal:
     return by_the_second + offer.storage_hourly_usd + offer.set_aside_usd
 
 
-def _seconds_bought(offer: Offer, amount: Decimal) -> float:
+def seconds_bought(offer: Offer, amount: Decimal) -> float:
     by_the_second = amount - offer.storage_hourly_usd - offer.set_aside_usd
     return float(by_the_second / _worst_hourly(offer) * 3600) - offer.margin_s
 

@@ -3,10 +3,11 @@
 from contextlib import suppress
 from datetime import datetime, timedelta
 
-from leasing.cache import book_cache
 from leasing.errors import StillBillingError
 from leasing.events import TeardownUnconfirmed
 from leasing.rental import Rental
+from leasing.staged import settle_staged
+from leasing.storage import book_cache
 from ledger.money import usd
 from providers.errors import AccountError, ProviderError
 from providers.protocol import HasOfflineStorage, Machine
@@ -31,6 +32,8 @@ def tear_down(rental: Rental, *, patient: bool = True, insist: bool = False) -> 
             _clear_storage(rental, STORAGE_TRIES if patient else 1)
             with suppress(ProviderError):
                 book_cache(rental.controller, rental.provider)
+            with suppress(ProviderError):
+                settle_staged(rental.controller, rental.lease, rental.provider)
     finally:
         rental.release()
 

@@ -3,6 +3,7 @@
 from decimal import ROUND_UP, Decimal
 
 MICRO = Decimal("0.000001")
+HOURS_A_MONTH = 720
 
 
 def rounded_up(amount: Decimal) -> Decimal:

@@ -3,12 +3,14 @@
 import ast
 import json
 import sys
+from collections.abc import Callable
 from dataclasses import asdict, dataclass, field, replace
 from functools import cache
 from pathlib import Path
 from types import ModuleType
 
 from providers.machine import layout, runner
+from providers.staging import Data, DataFolder
 
 Files = dict[str, Path | bytes]
 
@@ -66,6 +68,14 @@ class Job:
     gpu_check: GpuCheck | None = None
     typed_command: list[str] | None = None
     """The user's own, if `command` may only be what starts it. It tells which Python to install for and to check."""
+    data: Data = field(default_factory=dict)
+    """What the provider stages before the command starts."""
+    links: dict[str, str] = field(default_factory=dict)
+    """Where each of `data` then is on the machine. A relative path begins at the machine's RUNGWAY_STAGED_DIR."""
+
+    def with_data_at(self, place: Callable[[DataFolder], str]) -> "Job":
+        links = {name: f"{place(folder)}/{folder.only}".rstrip("/") for name, folder in self.data.items()}
+        return replace(self, links=links)
 
     def after_installing(self, script: str) -> "Job":
         """The same job behind a shell script, which may use and change `$python`."""
@@ -92,6 +102,7 @@ class Job:
             "gpu_check": asdict(self.gpu_check) if self.gpu_check else None,
             "typed_command": self.typed_command,
             "requirements": self.requirements is not None,
+            "links": self.links,
         }
         files = {**self.files, **({"inputs/requirements.txt": self.requirements} if self.requirements else {})}
         return {**files, layout.SPEC: json.dumps(spec, indent=2).encode(), layout.RUNNER: one_program(runner).encode()}

@@ -13,6 +13,7 @@ from ledger.leases import hardware_of
 from providers.errors import AccountError
 from providers.job import Job
 from providers.settings import ComputeSettings
+from providers.staging import Data, Staged, Staging
 
 
 @dataclass(frozen=True)
@@ -52,6 +53,9 @@ class Offer:
     """The lease whose stored results this machine is for reading."""
     gpu_count: int = 1
     """The prices are for all of them, and `memory_gb` is for one."""
+    disk_bytes: int | None = field(default=None, compare=False)
+    """The room for what is uploaded, where it is known."""
+    staging: Staging | None = None
 
     def place(self, provider: str) -> str:
         return " ".join(filter(None, (provider, hardware_of(self.gpu, self.gpu_count), self.datacenter)))
@@ -103,6 +107,8 @@ class ProviderContext:
     notebook: Notebook = field(default_factory=Scratchpad)
     former: Path | None = None
     """Where a release without a journal kept those files."""
+    owner: str = "0" * 8
+    """The project's id, which its staged data bears."""
 
 
 @dataclass(frozen=True)
@@ -243,6 +249,42 @@ class HasCache(Protocol):
 
     def drop_cache(self) -> bool:
         """Deletes it unless a machine may be using it, and says whether it did."""
+
+
+@runtime_checkable
+class HasStaging(Protocol):
+    """A provider whose `launch` stages a job's `data`, and uploads only what its storage lacks."""
+
+    staging_name: str
+    """Tells this account's or host's storage from that of the provider's other entries."""
+
+    def with_data(self, offers: list[Offer], data: Data) -> list[Offer]:
+        """Gives each offer its `staging`, and prefers the places that have the data. It creates nothing."""
+
+    def staged(self) -> list[Staged]:
+        """Lists this project's own."""
+
+    def unstage(self, staged: Staged) -> None:
+        """Deleting what is already gone succeeds."""
+
+
+class Pipe(Protocol):
+    """The standard input and output of a program on a machine."""
+
+    def send(self, data: bytes) -> None:
+        """Raises ProviderError once the program cannot be reached."""
+
+    def receive(self) -> Iterator[bytes]:
+        """Ends when the program or the connection does."""
+
+    def close(self) -> int | None:
+        """Gives the program's exit code, if it has ended."""
+
+
+@runtime_checkable
+class HasTerminal(Protocol):
+    def open_terminal(self, name: str) -> Pipe:
+        """Starts `providers.machine.terminal` beside the lease's job."""
 
 
 @runtime_checkable

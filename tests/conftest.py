@@ -50,6 +50,18 @@ def served(project, server):
     return project
 
 
+@pytest.fixture
+def account(request, project, tmp_path):
+    """On the provider that the test names. The project's commands reach the same stand-in."""
+    from tests.providers.account import Account
+    from tests.providers.rigs import RIGS
+
+    with RIGS[request.param](tmp_path) as rig:
+        project.env = os.environ | {"STARTED_BY_TEST": str(project.root)}
+        project.configure(compute=[rig.provider.settings.model_dump(mode="json", exclude_none=True)])
+        yield Account(project.root, rig)
+
+
 @pytest.fixture(scope="session")
 def tiny_model(tmp_path_factory):
     """A real two-layer BERT with random weights, small enough to train in milliseconds."""

@@ -1,12 +1,16 @@
 """A local "machine" is a detached runner in a folder of its own. It bills for as long as the job's processes live."""
 
+import sys
+from dataclasses import replace
 from typing import Any, Literal
 
 from providers.errors import ProviderError
-from providers.link import OwnMachine
 from providers.machine.host import Host
-from providers.protocol import Offer, ProviderContext
+from providers.own_machine import OwnMachine
+from providers.pipes import ProcessPipe, terminal_arguments
+from providers.protocol import Offer, Pipe, ProviderContext
 from providers.settings import OwnMachineSettings
+from providers.staging import FOLDER
 
 JOBS = "machines"
 
@@ -32,16 +36,19 @@ class LocalProvider(OwnMachine):
     name = "local"
     settings: LocalSettings
     poll_s = 0.2
+    reads_in_place = True
 
     def __init__(self, settings: LocalSettings, context: ProviderContext) -> None:
-        super().__init__(InProcess(str(context.private / JOBS)), context)
+        super().__init__(InProcess(str(context.private / JOBS)), context, "", str(context.private / FOLDER))
         self.settings = settings
 
     def offers(self) -> list[Offer]:
         rate, gpu, count = self.settings.hourly_rate_usd, self._gpu("this machine"), self.settings.gpus
-        return [
-            Offer(rate, gpu, rented=False, remote=False, shortest_s=3, boot_limit_s=120, margin_s=2, gpu_count=count)
-        ]
+        offer = Offer(rate, gpu, rented=False, remote=False, shortest_s=3, boot_limit_s=120, margin_s=2)
+        return [replace(offer, gpu_count=count, disk_bytes=self.link.call("free_bytes"))]
+
+    def open_terminal(self, name: str) -> Pipe:
+        return ProcessPipe([sys.executable, *terminal_arguments(f"{self._root(name)}/{name}")])
 
     def _root(self, name: str) -> str:
         if self.context.former and (self.context.former / JOBS / name).exists():

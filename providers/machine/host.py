@@ -1,4 +1,4 @@
-"""The job folders of one machine: upload, start, look, end, delete.
+"""The folders of one machine's jobs and staged data: upload, start, look, end, delete.
 
 It runs where the jobs do: in our own process for `local`, and at the far end of an SSH connection otherwise. So, like
 the runner, it uses the standard library only, and speaks in JSON values and bytes.
@@ -24,6 +24,7 @@ from providers.machine import layout, nvidia, results, runner, steady
 
 ALIVE = "alive.lock"
 ENVIRONMENT = "environment.json"
+SEALED_AT = 946_684_800
 GREETING = b"rungway-host-ready\n"
 # A job gets only the secrets that it names.
 WITHHELD = re.compile(r"^(PREFECT|RUNGWAY)_|(^|_)(KEY|APIKEY|TOKEN|SECRET|PASSWORD|PASSWD|CREDENTIALS?)(_|$)", re.I)
@@ -70,16 +71,49 @@ class Host:
 
         A folder has no size. Repeating a call is harmless, so an upload can resume.
         """
+        self.write_in(f"{name}.partial", pieces, data)
+
+    def write_in(self, folder: str, pieces: list[tuple[str, int, int | None]], data: bytes = b"") -> None:
         self.root.mkdir(parents=True, exist_ok=True, mode=0o700)
         rest = memoryview(data)
         for path, offset, size in pieces:
-            target = self.root / f"{name}.partial" / path
+            target = self.root / folder / path
             (target if size is None else target.parent).mkdir(parents=True, exist_ok=True)
             if size is not None:
                 with os.fdopen(os.open(target, os.O_WRONLY | os.O_CREAT, 0o600), "wb") as file:
                     file.seek(offset)
                     file.write(rest[:size])
                 rest = rest[size:]
+
+    def free_bytes(self) -> int:
+        return shutil.disk_usage(next(each for each in (self.root, *self.root.parents) if each.exists())).free
+
+    def locate(self, folder: str) -> str:
+        return str(self.root / folder)
+
+    def lacks(self, folder: str, sizes: dict[str, int]) -> list[str]:
+        """Those staged files that are not sealed: they are missing or unfinished, or a job has written to them."""
+
+        def is_sealed(path: str) -> bool:
+            with suppress(OSError):
+                facts = (self.root / folder / path).stat()
+                return (facts.st_size, int(facts.st_mtime)) == (sizes[path], SEALED_AT)
+            return False
+
+        return [path for path in sizes if not is_sealed(path)]
+
+    def seal(self, folder: str, sizes: dict[str, int]) -> None:
+        """Marks staged files as whole by their time, since a rename can hang on a network volume."""
+        for path, size in sizes.items():
+            os.truncate(self.root / folder / path, size)
+            os.utime(self.root / folder / path, (SEALED_AT, SEALED_AT))
+
+    def folders(self) -> list[tuple[str, int, float]]:
+        """The name, size and time of each folder."""
+        return [
+            (each.name, sum(path.lstat().st_size for path in each.rglob("*") if path.is_file()), each.stat().st_mtime)
+            for each in sorted(self.root.glob("*"))
+        ]
 
     def launch(self, name: str, deadline: float, secrets: dict[str, str], files: dict[str, tuple[str, int]]) -> None:
         """`files` has the SHA-256 and the mode of each."""

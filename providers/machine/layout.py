@@ -12,6 +12,7 @@ from providers.machine import steady
 
 FORMAT_VERSION = 1
 JOB_VARIABLE = "RUNGWAY_JOB_DIR"
+STAGED_VARIABLE = "RUNGWAY_STAGED_DIR"
 
 RUNNER = "runner.py"
 SPEC = "job.json"
@@ -23,10 +24,17 @@ SNAPSHOT = "snapshot.json"  # like the manifest, while the job runs
 ENDING = "ending.json"  # how the job ended, ahead of the manifest, whose hashing takes time
 MANIFEST = "manifest.json"
 STOP = "stop"
+COMMAND_PID = "command.pid"
+DATA = "data"  # a link to each piece of staged data
 OUTPUTS, CHECKPOINTS = "outputs", "checkpoints"
 BLOBS = "blobs"  # files that never change: one version of a checkpoint, or many small results end to end
 NOT_STARTED = "not-started"  # the kind of an error that came before the user's command, and kept it from starting
 PLAIN_MODE = 0o644
+
+
+def folder_variables(job: Path) -> dict[str, str]:
+    folders = {"INPUT": "inputs", "DATA": DATA, "OUTPUT": OUTPUTS, "CHECKPOINT": CHECKPOINTS}
+    return {JOB_VARIABLE: str(job), **{f"RUNGWAY_{kind}_DIR": str(job / name) for kind, name in folders.items()}}
 
 
 def write_json(path: Path, content: dict[str, Any]) -> None:

@@ -165,11 +165,14 @@ class Runner:
     def supervise(self) -> str:
         oom_kills_before = oom_kills()
         try:
+            self.link_data()
             self.command = self.start()
         except OSError as error:
             self.error = {"kind": "fatal", "message": f"{self.spec['command'][0]} cannot be run: {error.strerror}."}
             return "failed"
         try:
+            with suppress(OSError):
+                (self.folder / layout.COMMAND_PID).write_text(str(self.command.pid))
             threading.Thread(target=self.lister.keep_publishing, args=[self.warn], daemon=True).start()
             if self.command.stdout:
                 self.copier = threading.Thread(target=self.copy_output, daemon=True)
@@ -197,16 +200,19 @@ class Runner:
             return "out-of-memory"
         return "failed"
 
+    def link_data(self) -> None:
+        for name, place in self.spec["links"].items():
+            for folder in (self.folder / layout.DATA, self.folder / self.spec["workdir"]):
+                folder.mkdir(exist_ok=True)
+                (folder / name).symlink_to(Path(os.environ.get(layout.STAGED_VARIABLE, ""), place))
+
     def start(self) -> subprocess.Popen[bytes]:
         environment = {
             **os.environ,
             **self.spec["env"],
             "PYTHONUNBUFFERED": "1",
-            layout.JOB_VARIABLE: str(self.folder),
+            **layout.folder_variables(self.folder),
             "RUNGWAY_PYTHON": sys.executable,
-            "RUNGWAY_INPUT_DIR": str(self.folder / "inputs"),
-            "RUNGWAY_OUTPUT_DIR": str(self.folder / layout.OUTPUTS),
-            "RUNGWAY_CHECKPOINT_DIR": str(self.folder / layout.CHECKPOINTS),
             "RUNGWAY_EVENTS": str(self.folder / layout.REPORTED),
             "RUNGWAY_STOP_AT": str(self.stop_at),
             "RUNGWAY_DEADLINE": str(int(self.deadline)),

@@ -155,15 +155,22 @@ class Account:
         return [call(each.get_tags.aio()).get("lease", "") for each in sandboxes]
 
     def names_in(self, folder: str) -> list[str]:
+        return [entry.path.rpartition("/")[2] for entry in self._entries(folder, recursive=False)]
+
+    def files_in(self, folder: str) -> list[Any]:
+        from modal.types import FileEntryType
+
+        return [entry for entry in self._entries(folder, recursive=True) if entry.type == FileEntryType.FILE]
+
+    def _entries(self, folder: str, recursive: bool) -> list[Any]:
         """Unlike `volume`, it does not create one that is missing."""
         import modal
 
         volume = modal.Volume.from_name(self._settings.volume, **self.where)
         try:
-            entries = call_listing(lambda: volume.listdir.aio(folder))
+            return list(call_listing(lambda: volume.listdir.aio(folder, recursive=recursive)))
         except FileNotFoundError:
             return []
-        return [entry.path.rpartition("/")[2] for entry in entries]
 
     def _ask_the_time(self) -> None:
         """The API has no clock to read, but it stamps each file that it is sent."""
@@ -196,10 +203,4 @@ class Account:
         return call(read())
 
     def size_of(self, folder: str) -> int:
-        from modal.types import FileEntryType
-
-        try:
-            entries = call_listing(lambda: self.volume.listdir.aio(folder, recursive=True))
-        except FileNotFoundError:
-            return 0
-        return sum(entry.size for entry in entries if entry.type == FileEntryType.FILE)
+        return sum(entry.size for entry in self.files_in(folder))

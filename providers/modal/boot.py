@@ -19,16 +19,19 @@ from typing import Any, TypeVar
 
 from providers.errors import AccountError, BadMachineError, NoCapacityError, ProviderError
 from providers.job import Job, mode_of, one_program
-from providers.machine import sandbox_entry, steady
+from providers.machine import layout, sandbox_entry, steady
 from providers.modal.account import billing_refusal, call, spend_limit
 from providers.modal.sandbox import BUILD_LIMIT_S, LABEL, Sandbox
+from providers.modal.staging import VolumeStaging
 from providers.protocol import Launch
+from providers.staging import DataFolder, staging_phase, turn_to_stage
 
 T = TypeVar("T")
 
 MOUNT = "/rungway"
 CACHE = "cache"
 BUILD_TRIES = 3
+OPEN_FILES = 200
 # The client's own words for a build that was shut down or timed out, as opposed to a step of it that failed.
 BUILD_INTERRUPTED = re.compile(
     r"Image build for \S+ (terminated due to external shut-down|timed out)|.*Please try again"
@@ -43,7 +46,7 @@ def boot(sandbox: Sandbox, launch: Launch, build_hourly_usd: Decimal) -> None:
     sandbox.note(workspace=sandbox.account.workspace.name, build_hourly_usd=build_hourly_usd)
     image, job = _describe_image(launch.job, launch.job.image or sandbox.settings.image)
     _build(sandbox, launch, image)
-    _upload(sandbox, launch, job)
+    _upload(sandbox, launch, job.with_data_at(lambda folder: _stage(sandbox, launch, folder)))
     _create(sandbox, launch, image)
     _wait_until_ready(sandbox, launch)
 
@@ -103,6 +106,17 @@ def _upload(sandbox: Sandbox, launch: Launch, job: Job) -> None:
         _while_wanted(put(path), launch, launch.deadline.timestamp() - sandbox.now())
 
 
+def _stage(sandbox: Sandbox, launch: Launch, folder: DataFolder) -> str:
+    staging, volume = VolumeStaging(sandbox.account, sandbox.context.owner), sandbox.account.volume
+    with turn_to_stage(sandbox.context.private, folder.digest, launch.go_on):
+        missing, sent = staging.lacking(folder), 0
+        for batch in folder.in_batches(missing, OPEN_FILES):
+            launch.on_phase(staging_phase(sent, folder.size(missing)))
+            _while_wanted(staging.put(volume, folder, batch), launch, launch.deadline.timestamp() - sandbox.now())
+            sent += folder.size(batch)
+    return staging.path_of(folder.digest)
+
+
 def _pack(job: Job, path: Path) -> None:
     with tarfile.open(path, "w") as archive:
         for name, source in job.contents().items():
@@ -147,7 +161,11 @@ def _create(sandbox: Sandbox, launch: Launch, image: Any) -> None:
         "timeout": timeout_s,
         "region": settings.region,
         "volumes": {MOUNT: account.volume},
-        "env": {"HF_HUB_CACHE": f"{MOUNT}/{CACHE}", "RUNGWAY_MEMORY_GB": str(settings.sandbox_memory_gb)},
+        "env": {
+            "HF_HUB_CACHE": f"{MOUNT}/{CACHE}",
+            "RUNGWAY_MEMORY_GB": str(settings.sandbox_memory_gb),
+            layout.STAGED_VARIABLE: MOUNT,
+        },
         "secrets": [modal.Secret.from_dict(dict(launch.job.secrets))] if launch.job.secrets else [],
     }
 

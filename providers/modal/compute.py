@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 from decimal import Decimal
 from functools import cache
@@ -17,7 +18,9 @@ from providers.modal.boot import CACHE, LONGEST_TIMEOUT_S, boot
 from providers.modal.prices import MOST_GPUS, PRICES, Rates
 from providers.modal.sandbox import BUILD_LIMIT_S, JOBS, LABEL, Sandbox
 from providers.modal.settings import ModalSettings
-from providers.protocol import Found, Launch, Machine, Offer, Provider, ProviderContext, StockLine, StockReport
+from providers.modal.staging import VolumeStaging
+from providers.protocol import Found, Launch, Machine, Offer, Pipe, Provider, ProviderContext, StockLine, StockReport
+from providers.staging import Data, Staged
 from trainer.gpus import memory_gb
 
 HOUR = timedelta(hours=1)
@@ -36,6 +39,7 @@ class ModalProvider(Provider):
         self._account = Account(settings, context.load_secret)
         self._sandbox = cache(lambda name: Sandbox(name, context, self._account, settings))
         self.cache_name = "/".join(filter(None, (settings.environment, settings.volume)))
+        self.staging_name, self._staging = self.cache_name, VolumeStaging(self._account, context.owner)
         self._live_rates: tuple[float, dict[str, Decimal]] = (0, {})
 
     def check(self, image: str | None) -> list[str]:
@@ -86,6 +90,20 @@ class ModalProvider(Provider):
             with suppress(FileNotFoundError):
                 call(self._account.volume.remove_file.aio(CACHE, recursive=True))
         return idle
+
+    def with_data(self, offers: list[Offer], data: Data) -> list[Offer]:
+        staging = self._staging.needed_for(data)
+        return [replace(offer, staging=staging) for offer in offers]
+
+    def staged(self) -> list[Staged]:
+        return self._staging.listed(self.staging_name)
+
+    def unstage(self, staged: Staged) -> None:
+        with suppress(FileNotFoundError):
+            call(self._account.volume.remove_file.aio(staged.handle, recursive=True))
+
+    def open_terminal(self, name: str) -> Pipe:
+        return self._sandbox(name).open_terminal()
 
     def launch(self, launch: Launch) -> None:
         try:

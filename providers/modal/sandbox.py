@@ -14,11 +14,12 @@ from ledger.money import rounded_up
 from providers.errors import AccountError, ProviderError
 from providers.machine import layout, mirror
 from providers.machine.sandbox_entry import TOO_LATE, unframe
-from providers.modal.account import Account, call, stream
+from providers.modal.account import Account, call, sorting_errors, stream
 from providers.modal.prices import BILLED_AFTER_DELETION_HOURS, storage_hourly_usd
 from providers.modal.settings import ModalSettings
 from providers.notes import NoteKeeper
-from providers.protocol import Machine, ProviderContext
+from providers.pipes import CLOSE_WITHIN_S, terminal_arguments
+from providers.protocol import Machine, Pipe, ProviderContext
 
 BUILD_LIMIT_S = 1800
 OUT_OF_MEMORY = ("memory_limit", "memory_thrashing")
@@ -55,7 +56,7 @@ ASSUMED = Notes(create_sent_at=0, stored_bytes=0)
 class Sandbox(NoteKeeper[Notes]):
     def __init__(self, name: str, context: ProviderContext, account: Account, settings: ModalSettings) -> None:
         super().__init__(name, context.notebook, ASSUMED, context.former and context.former / "modal" / f"{name}.json")
-        self.account, self.settings, self.now = account, settings, account.clock.time
+        self.context, self.account, self.settings, self.now = context, account, settings, account.clock.time
         self.folder = f"{JOBS}/{name}"
         self._handle: Any = None
         self._feed = Feed(lambda: stream(self._new_handle().stdout, None))
@@ -148,6 +149,11 @@ class Sandbox(NoteKeeper[Notes]):
                 call(self.account.volume.remove_file.aio(self.folder, recursive=True))
             self.note_if_possible(discarded_at=self.now())
 
+    def open_terminal(self) -> Pipe:
+        if self.status() is None:
+            raise ProviderError("Modal has no such Sandbox")
+        return ExecPipe(call(self._handle.exec.aio("python3", *terminal_arguments(self.name), text=False)))
+
     def look_afresh(self) -> None:
         ended = dict.fromkeys(("sandbox_id", "gone_at", "reason", "exit_code", "discarded_at"))
         self.note_if_possible(**ended, create_sent_at=0, stored_bytes=self.notes.stored_bytes or 0)
@@ -216,6 +222,31 @@ class Sandbox(NoteKeeper[Notes]):
         import modal
 
         return modal.Sandbox.from_id(str(self.notes.sandbox_id), client=self.account.client)
+
+
+class ExecPipe:
+    def __init__(self, process: Any) -> None:
+        self._process = process
+
+    def send(self, data: bytes) -> None:
+        try:
+            with sorting_errors():
+                self._process.stdin.write(data)
+            call(self._process.stdin.drain.aio())
+        except FileNotFoundError as error:
+            raise ProviderError("the Sandbox has gone") from error
+
+    def receive(self) -> Iterator[bytes]:
+        with suppress(ProviderError, FileNotFoundError):
+            yield from stream(self._process.stdout, None)
+
+    def close(self) -> int | None:
+        with suppress(ProviderError, FileNotFoundError):
+            self._process.stdin.write_eof()
+            call(self._process.stdin.drain.aio(), CLOSE_WITHIN_S)
+        with suppress(ProviderError, FileNotFoundError):
+            return int(call(self._process.wait.aio(), CLOSE_WITHIN_S))
+        return None
 
 
 class Feed:

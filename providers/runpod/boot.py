@@ -5,17 +5,19 @@ import shlex
 import socket
 import time
 from contextlib import suppress
+from dataclasses import replace
 from decimal import Decimal
 
 from ledger.money import cost_of
 from providers.errors import AccountError, BadMachineError, NoCapacityError, ProviderError
 from providers.job import one_program
-from providers.link import skew_of, upload
+from providers.link import skew_of, stage, upload
 from providers.machine import watchdog
 from providers.protocol import Launch
 from providers.runpod.catalog import disk_hourly_usd, tier_priced_in
 from providers.runpod.client import Json, RefusedError, base_url
 from providers.runpod.pod import Pod
+from providers.staging import FOLDER, DataFolder
 
 MOUNT = "/workspace"
 STORE = f"{MOUNT}/rungway"
@@ -26,7 +28,7 @@ CACHES = {"HF_HOME": "/root/.cache/huggingface", "PIP_CACHE_DIR": "/root/.cache/
 
 
 def boot(pod: Pod, launch: Launch, volume_id: str | None) -> None:
-    """`volume_id` is one that exists already: the user's own, or the one that a recovery is to read."""
+    """`volume_id` is one that exists already: the user's own, one of staged data, or one that a recovery is to read."""
     offer = launch.offer
     if leaked := [name for name, value in launch.job.secrets.items() if pod.client.is_key(value)]:
         raise AccountError(f"The secret {leaked[0]} is your RunPod account key, which never goes to a pod.")
@@ -53,7 +55,11 @@ def boot(pod: Pod, launch: Launch, volume_id: str | None) -> None:
             pod.session.call("touch", watchdog.CONTACT)
         return launch.go_on()
 
-    job = launch.job
+    def staged(folder: DataFolder) -> str:
+        root = f"{pod.store() if pod.notes.volume_id else watchdog.ROOT}/{FOLDER}/{pod.context.owner}"
+        return stage(pod.session, root, folder, pod.context.private, replace(launch, go_on=go_on))
+
+    job = launch.job.with_data_at(staged)
     if job.packages:
         job = job.after_installing(INSTALL.format(packages=shlex.join(job.packages)))
     launch.on_phase("uploading")

@@ -4,7 +4,7 @@ import re
 from dataclasses import dataclass, field
 from decimal import Decimal
 
-from ledger.money import rounded_up
+from ledger.money import HOURS_A_MONTH, rounded_up
 from providers.errors import AccountError, suggestion
 from providers.protocol import Offer, StockLine, StockReport
 from providers.runpod.client import Client, Json, RefusedError, ScopeError
@@ -33,7 +33,6 @@ DISK_USD_PER_GB_MONTH = Decimal("0.10")
 # The tiers of network volume, cheapest first.
 VOLUME_USD_PER_GB_MONTH = {"STANDARD": Decimal("0.07"), "HIGH_PERFORMANCE": Decimal("0.14")}
 VOLUME_NEEDS_BALANCE_USD = 5
-HOURS_A_MONTH = 720
 ROUNDING_USD = Decimal("0.01")
 UNCOLLECTED_HOURS = 72
 USUAL_BOOT_S = 180
@@ -148,6 +147,7 @@ class Catalog:
             storage_hourly_usd=storage,
             set_aside_usd=rounded_up(recovery),
             results_outlive=outlives,
+            disk_bytes=settings.disk_gb * 10**9,
         )
 
     def _resolve(self, name: str) -> list[str]:

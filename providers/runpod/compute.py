@@ -15,7 +15,7 @@ from providers.errors import AccountError, ProviderError, StorageOfflineError, T
 from providers.link import read_file
 from providers.machine import watchdog
 from providers.machine.layout import BLOBS, CHECKPOINTS, MANIFEST, OUTPUTS
-from providers.protocol import Found, Launch, Machine, Offer, Provider, ProviderContext, StockReport
+from providers.protocol import Found, Launch, Machine, Offer, Pipe, Provider, ProviderContext, StockReport
 from providers.runpod.boot import boot
 from providers.runpod.catalog import (
     PRICES_DATE,
@@ -26,9 +26,11 @@ from providers.runpod.catalog import (
     volume_hourly_usd,
 )
 from providers.runpod.client import PROFILE_FILE, SCOPES, Client, DeniedError, find_key
+from providers.runpod.data_volumes import DataVolumes
 from providers.runpod.images import check_image
 from providers.runpod.pod import DEAD, Pod, lease_of
 from providers.runpod.settings import RunPodSettings
+from providers.staging import Data, Staged
 
 RECOVERY_OFFERS = 5
 
@@ -39,7 +41,7 @@ class RunPodProvider(Provider):
 
     def __init__(self, settings: RunPodSettings, context: ProviderContext) -> None:
         self.settings, self._context = settings, context
-        self.poll_s = settings.poll_seconds
+        self.poll_s, self.staging_name = settings.poll_seconds, settings.key_block or settings.profile
         self._pod = cache(lambda name: Pod(name, context, self.client, settings))
         self._readers: dict[str, Pod] = {}
         """For a lease whose pod is gone, the pod that now has its volume."""
@@ -95,9 +97,27 @@ class RunPodProvider(Provider):
         if source:
             boot(pod, launch, self._pod(source).volume_id())
             self._readers[source] = pod
+        elif launch.offer.staging and launch.offer.staging.keys:
+            pod.begin_notes()  # without them, a pod would be taken to exist if no volume can be had
+            boot(pod, launch, self._data_volumes().provide(launch))
         else:
             own = None if self.settings.volume in ("auto", "none") else self.catalog().own_volume
             boot(pod, launch, own["id"] if own else None)
+
+    def with_data(self, offers: list[Offer], data: Data) -> list[Offer]:
+        return self._data_volumes().fitted(offers, data)
+
+    def staged(self) -> list[Staged]:
+        return self._data_volumes().listed()
+
+    def unstage(self, staged: Staged) -> None:
+        self.client.delete_volume(staged.handle)
+
+    def _data_volumes(self) -> DataVolumes:
+        return DataVolumes(self.client, self.settings, self._context)
+
+    def open_terminal(self, name: str) -> Pipe:
+        return self._pod(name).session.open_terminal(name)
 
     def machine(self, name: str) -> Machine:
         return self._pod(name).machine()

@@ -60,7 +60,7 @@ class Pod(NoteKeeper[PodNotes]):
         former = context.former and context.former / "runpod" / name
         super().__init__(name, context.notebook, ASSUMED, former and former / "pod.json")
         self.folder = former if former and (former / "key").exists() else context.private / "runpod" / name
-        self.client, self.settings, self.now = client, settings, client.clock.time
+        self.context, self.client, self.settings, self.now = context, client, settings, client.clock.time
         self.session = Session(self._destination, "python3", watchdog.ROOT)
         self.level = False
         """Whether all that the job has listed is on this side."""

@@ -8,10 +8,11 @@ from typing import Literal
 
 from pydantic import Field
 
-from providers.link import OwnMachine
-from providers.protocol import Launch, Offer, ProviderContext
+from providers.own_machine import OwnMachine
+from providers.protocol import Launch, Offer, Pipe, ProviderContext
 from providers.settings import OwnMachineSettings
 from providers.ssh.session import Session
+from providers.staging import FOLDER
 
 # One venv for each set of pins, made on first use. It sees the system's packages, so an installed torch is reused.
 # Jobs that start together take turns: the lock is the open file's, and the subshell keeps that open.
@@ -46,13 +47,17 @@ class SshProvider(OwnMachine):
         config = ["-F", str(Path(settings.ssh_config).expanduser())] if settings.ssh_config else []
         port = ["-p", str(settings.port)] if settings.port else []
         destination = [*config, *port, "--", settings.host]
-        super().__init__(Session(lambda: destination, settings.python or "python3", f"{settings.folder}/jobs"), context)
+        self._session = Session(lambda: destination, settings.python or "python3", f"{settings.folder}/jobs")
+        super().__init__(self._session, context, settings.host, f"{settings.folder}/{FOLDER}/{context.owner}")
 
     def offers(self) -> list[Offer]:
         """Connects, so that a host that is down is passed over before a lease is written."""
         rate, host, count = self.settings.hourly_rate_usd, self.settings.host, self.settings.gpus
-        gpu = self._gpu(host)
-        return [Offer(rate, gpu, host, rented=False, shortest_s=5, boot_limit_s=3600, margin_s=3, gpu_count=count)]
+        offer = Offer(rate, self._gpu(host), host, rented=False, shortest_s=5, boot_limit_s=3600, margin_s=3)
+        return [replace(offer, gpu_count=count, disk_bytes=self.link.call("free_bytes"))]
+
+    def open_terminal(self, name: str) -> Pipe:
+        return self._session.open_terminal(name)
 
     def launch(self, launch: Launch) -> None:
         job = launch.job

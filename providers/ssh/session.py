@@ -14,7 +14,9 @@ from typing import IO, Any
 
 from providers.errors import AccountError, ProviderError
 from providers.job import one_program
-from providers.machine import host
+from providers.machine import host, terminal
+from providers.pipes import ProcessPipe
+from providers.protocol import Pipe
 
 OPTIONS = {
     "BatchMode": "yes",
@@ -75,11 +77,20 @@ class Session:
     def __del__(self) -> None:
         self.close()
 
-    def _connect(self) -> None:
+    def open_terminal(self, name: str) -> Pipe:
+        """On a connection of its own."""
+        pipe = ProcessPipe(self._command(f"/{name}"))
+        pipe.send(json.dumps(one_program(terminal)).encode() + b"\n")
+        return pipe
+
+    def _command(self, beneath: str = "") -> list[str]:
         # Quoted for the remote shell, except for a leading ~/, which it should expand.
         python = "~/" + shlex.quote(self._python[2:]) if self._python.startswith("~/") else shlex.quote(self._python)
-        remote = f'{python} -I -c "{BOOTSTRAP}" {shlex.quote(self._root)}'
-        command = ["ssh", *(f"-o{name}={value}" for name, value in OPTIONS.items()), *self._destination(), remote]
+        remote = f'{python} -I -c "{BOOTSTRAP}" {shlex.quote(self._root + beneath)}'
+        return ["ssh", *(f"-o{name}={value}" for name, value in OPTIONS.items()), *self._destination(), remote]
+
+    def _connect(self) -> None:
+        command = self._command()
         self._stderr, self._received = tempfile.TemporaryFile(), bytearray()  # noqa: SIM115
         try:
             self._process = subprocess.Popen(

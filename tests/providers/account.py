@@ -69,5 +69,5 @@ class Account:
 
 
 def on(*providers):
-    """Runs a test of `tests/accidents` with an `account` on each of these."""
+    """Runs a test with an `account` on each of these."""
     return pytest.mark.parametrize("account", providers, indirect=True)

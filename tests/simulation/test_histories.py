@@ -24,7 +24,7 @@ def test_a_seed_replays_its_history():
     [
         (pull, "pull_files", lambda *_, **__: None, "result lost"),
         (Cloud, "discard", lambda *_: None, "storage left"),
-        (reserve, "_seconds_bought", lambda *_: 2000, "cap passed"),
+        (reserve, "seconds_bought", lambda *_: 2000, "cap passed"),
         (lease_files.Lease, "seconds", lambda *_: 0, "not booked"),
         (commands, "take_inventory", lambda *_: None, "not booked"),
     ],

@@ -18,6 +18,7 @@ from grpclib import GRPCError, Status
 from modal_proto import api_pb2 as api
 
 from tests.standins.modal_billing import BillingCalls
+from tests.standins.modal_exec import ROUTER_TOKEN, ExecCalls
 from tests.standins.modal_images import ImageCalls
 from tests.standins.modal_sandbox_calls import SandboxCalls
 from tests.standins.modal_server import Service, listening
@@ -32,6 +33,8 @@ class Modal:
         self.root, self.price_factor, self.url, self.http_url = root, price_factor, None, None
         self.apps, self.secrets, self.layers, self.volumes, self.sandboxes = {}, {}, {}, {}, {}
         self.requests, self.images = [], []
+        self.bytes_put = 0
+        """The size of all files that clients have put on Volumes, whether or not their bytes had to be sent."""
         self.workspace = "ours"
         """What was made under another name is not found."""
         self.sold_out = set()
@@ -89,6 +92,8 @@ class Modal:
 
     def admit(self, call, headers):
         self.requests.append(call)
+        if call.startswith("TaskExec") and headers.get("authorization") == f"Bearer {ROUTER_TOKEN}":
+            return
         if (headers.get("x-modal-token-id"), headers.get("x-modal-token-secret")) != (TOKEN_ID, TOKEN_SECRET):
             raise GRPCError(Status.UNAUTHENTICATED, "Token not found")
 
@@ -139,6 +144,7 @@ def serving_modal(price_factor=1, port=0):
         modal = Modal(Path(root), price_factor)
         volumes = VolumeCalls(modal)
         groups = [AccountCalls(modal), ImageCalls(modal), SandboxCalls(modal), BillingCalls(modal), volumes]
+        groups.append(ExecCalls(modal))
         try:
             with listening(Service(modal.admit, groups), volumes.routes(), port) as (modal.url, modal.http_url):
                 yield modal

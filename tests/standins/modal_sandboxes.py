@@ -51,7 +51,7 @@ class Sandbox:
         self.stdin, self.last_stdin_index = queue.SimpleQueue(), 0
         """Chunks for the entrypoint to read, and None to close its input."""
         self._home, self._entrypoint, self._volumes = modal.root / self.id, entrypoint, volumes
-        self._mounts, self._readers, self._lock = {}, [], threading.Lock()
+        self._mounts, self._readers, self._others, self._lock = {}, [], [], threading.Lock()
         self._times_out_at = self.kill_at = math.inf
         self._schedule()  # here, or a client that finds a GPU free would still sit out a round of polling
         self._life = in_background(self._live)
@@ -100,6 +100,8 @@ class Sandbox:
                 self._run()
         finally:
             self.stdin.put(None)
+            for other in self._others:
+                other.terminate()
             with self._lock:
                 self.reason, self.ended_at = self.reason or "platform_error", self.ended_at or time.time()
                 shutil.rmtree(self._home, ignore_errors=True)
@@ -162,21 +164,24 @@ class Sandbox:
             text = re.sub(rf"(?<![\w.}}-]){re.escape(path)}(?![\w.-])", str(mount.folder), text)
         return text
 
-    def _start(self):
+    def execute(self, arguments):
+        """Starts another process in the container, which ends with it."""
+        pipes = dict.fromkeys(("stdin", "stdout"), subprocess.PIPE)
+        self._others.append(process := self._contained(arguments, **pipes))
+        return process
+
+    def _contained(self, arguments, **pipes):
         env = {name: value for name, value in os.environ.items() if PASSED_ON.fullmatch(name)}
         env["CUDA_VISIBLE_DEVICES"] = ""  # its GPUs are only names
         env |= {name: self._relocated(value) for name, value in self.env.items()}
         env |= {"PATH": f"{self._home}/bin:{env.get('PATH', os.defpath)}", "TMPDIR": f"{self._home}/tmp"}
         init = [sys.executable, "-IS", Path(__file__).with_name("modal_init.py"), str(os.getpid())]
-        self.process = subprocess.Popen(
-            [*init, *map(self._relocated, [*self._entrypoint, *self.args] or ["sleep", "infinity"])],
-            env=env,
-            cwd=self._home / "work",
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.PIPE,
-            start_new_session=True,
-        )
+        command = [*init, *map(self._relocated, arguments)]
+        return subprocess.Popen(command, env=env, cwd=self._home / "work", start_new_session=True, **pipes)
+
+    def _start(self):
+        pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
+        self.process = self._contained([*self._entrypoint, *self.args] or ["sleep", "infinity"], **pipes)
         in_background(self._feed)
         self._readers = [
             in_background(self._collect, self.process.stdout, self.logs[api.FILE_DESCRIPTOR_STDOUT]),

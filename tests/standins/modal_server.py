@@ -14,8 +14,10 @@ from grpclib import GRPCError, Status
 from grpclib.const import Cardinality, Handler
 from grpclib.server import Server
 from modal_proto import api_pb2 as api
+from modal_proto import task_command_router_pb2 as router
 
 SERVICE = api.DESCRIPTOR.services_by_name["ModalClient"]
+ROUTER = router.DESCRIPTOR.services_by_name["TaskCommandRouter"]
 
 
 class Service:
@@ -26,13 +28,14 @@ class Service:
 
     def __mapping__(self):
         return {
-            f"/{SERVICE.full_name}/{method.name}": Handler(
+            f"/{service.full_name}/{method.name}": Handler(
                 partial(self._answer, method.name),
                 Cardinality((method.client_streaming, method.server_streaming)),
                 GetMessageClass(method.input_type),
                 GetMessageClass(method.output_type),
             )
-            for method in SERVICE.methods
+            for service in (SERVICE, ROUTER)
+            for method in service.methods
         }
 
     async def _answer(self, name, stream):

@@ -56,6 +56,7 @@ class VolumeCalls:
         self._check_overwrites(volume, request, [file.filename for file in request.files])
         for file in request.files:
             content = shutil.copyfile(self.uploads / file.sha256_hex, volume.new_content())
+            self.modal.bytes_put += content.stat().st_size
             volume.put(relative(file.filename), Entry(FILE, content, file.mode or 0o644))
         return Empty()
 
@@ -74,6 +75,7 @@ class VolumeCalls:
                     whole.seek(j * BLOCK)  # the client leaves off the zeros that end a block
                     whole.write((self.uploads / block.contents_sha256.hex()).read_bytes())
                 whole.truncate(file.size)
+            self.modal.bytes_put += file.size
             volume.put(relative(file.path), Entry(FILE, content, file.mode or 0o644))
         return response
 

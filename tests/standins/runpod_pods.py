@@ -81,6 +81,10 @@ class Pod:
         seconds = min(self.ended_at or time.time(), end) - max(self.created_at, start)
         return max(seconds, 0) / 3600 * (self.cost + self.body.get("disk", 0) * 0.10 / HOURS_A_MONTH)
 
+    def bytes_received(self):
+        """Over SSH."""
+        return sum(map(int, (self.home / "received").read_text().split()))
+
     def end(self, status="TERMINATED"):
         with self._lock:
             self.status, self.ended_at = status, self.ended_at or time.time()

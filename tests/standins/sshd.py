@@ -38,8 +38,9 @@ def run(channel, command):
     process = subprocess.Popen(command, shell=True, cwd=home, env=env, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
 
     def feed():
-        with suppress(OSError), process.stdin:
+        with suppress(OSError), process.stdin, Path(home, "received").open("a", buffering=1) as received:
             while data := channel.recv(1 << 16):
+                print(len(data), file=received)
                 process.stdin.write(data)
                 process.stdin.flush()
 

@@ -1,0 +1,74 @@
+"""Books storage that outlives its leases, such as a provider's cache: one row for each piece and month, which grows."""
+
+from contextlib import suppress
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+from decimal import Decimal
+
+from leasing.controller import Controller
+from ledger.costs import cost_of_cells, read_costs
+from ledger.journal import Journal, Record
+from ledger.money import cost_of
+from providers.protocol import HasCache, Provider
+
+KIND, CACHE_TARGET = "cache", "model-cache"
+HOUR = timedelta(hours=1)
+
+
+@dataclass(frozen=True)
+class Storage:
+    provider: str
+    name: str
+    target: str
+
+    @property
+    def key(self) -> str:
+        return f"{self.provider}:{self.name}"
+
+
+def book_cache(controller: Controller, provider: Provider) -> None:
+    if isinstance(provider, HasCache):
+        cache, rate = Storage(provider.name, provider.cache_name, CACHE_TARGET), provider.cache_hourly_usd()
+        if rate or cache.key in billing_storage(controller):
+            book_storage(controller, cache, rate, controller.time_at(provider))
+
+
+def billing_storage(controller: Controller) -> dict[str, Decimal]:
+    """The hourly rate of each piece that billed when it was last looked at, by its key."""
+    records = controller.books.however(lambda journal: journal.records(kind=KIND))
+    return {record.key: rate for record in records if (rate := Decimal(record.summary))}
+
+
+def book_storage(
+    controller: Controller,
+    storage: Storage,
+    rate: Decimal,
+    now: datetime,
+    since: datetime | None = None,
+    extra_usd: Decimal = Decimal(0),
+) -> None:
+    """Books each hour begun since the last look, or `since` it was made, at the larger of its rates then and now."""
+
+    def book(journal: Journal) -> None:
+        with journal.writing():
+            paid_until, earlier_rate = min(since or now, now), Decimal(0)
+            with suppress(ValueError):
+                [last] = journal.records(kind=KIND, key=storage.key)
+                earlier_rate, booked_until = Decimal(last.summary), datetime.fromisoformat(last.body)
+                paid_until = booked_until if earlier_rate else max(paid_until, booked_until)
+            hours = max((now - paid_until) // HOUR + 1, 0)
+            if not (hours or extra_usd or rate != earlier_rate):
+                return
+            key, paid_until = f"{KIND}:{storage.key}:{now:%Y-%m}", paid_until + hours * HOUR
+            rank = f"{paid_until:%Y%m%d%H%M%S}{now:%Y%m%d%H%M%S%f}"
+            records = [Record(KIND, storage.key, rank, paid_until.isoformat(), summary=str(rate))]
+            if due := cost_of(max(rate, earlier_rate), hours * 3600) + extra_usd:
+                row = next(iter(read_costs(journal, key=key)), None)
+                cells = {"target": storage.target, "provider": storage.provider, "notes": storage.name}
+                when = datetime.fromisoformat(row.when) if row else now
+                cost = cost_of_cells(when, **cells, est_cost_usd=due + (row.usd if row else 0))
+                cost.key = key
+                records.append((row.changed_to(cost) if row else cost).record())
+            journal.merge(records, ties_too=True)
+
+    controller.books.however(book)
