@@ -67,20 +67,21 @@ def run(
     positive: str | None = None,
     max_abstain: float | None = None,
     unknown_label: str | None = None,
+    name: str | None = None,
 ) -> dict[str, Any]:
     """Trains the ladder, and gives the document of `rungway run --json`. A run that costs money needs `yes=True`."""
     flags = dict(locals())
     flags["cap"] = flags.pop("cap_usd")
-    for name in ("rungs", "seeds", "model"):
-        flags[name] = None if flags[name] is None else ",".join(map(str, _several(flags[name])))
+    for key in ("rungs", "seeds", "model"):
+        flags[key] = None if flags[key] is None else ",".join(map(str, _several(flags[key])))
     switches = [
         f"--{name.replace('_', '-')}" if is_on else opposite
         for name, opposite in SWITCHES.items()
         if (is_on := flags.pop(name)) is not None
     ]
     with TemporaryDirectory(prefix="rungway-") as folder:  # the run keeps its own copy of the rows
-        for name in ("data", "validation", "test"):
-            flags[name] = _address_of(flags[name], Path(folder, f"{name}-frame.parquet"))
+        for key in ("data", "validation", "test"):
+            flags[key] = _address_of(flags[key], Path(folder, f"{key}-frame.parquet"))
         return _command(["run", *filter(None, switches)], flags, flags.pop("data"))
 
 

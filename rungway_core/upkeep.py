@@ -3,10 +3,12 @@
 import shlex
 from collections.abc import Iterator
 from contextlib import suppress
+from datetime import timedelta
 
-from leasing.cache import book_cache
 from leasing.controller import Controller
 from leasing.inventory import clouds_of, take_inventory
+from leasing.staged import StagedData, providers_with_data, staged_on, unstage
+from leasing.storage import book_cache
 from ledger.balance import read_balance
 from ledger.errors import LedgerError
 from ledger.home import vanished
@@ -14,6 +16,7 @@ from ledger.journal import Journal
 from ledger.lease_files import read_leases
 from providers.errors import ProviderError
 from providers.protocol import HasCache
+from providers.registry import CLOUDS
 from rungway_core.config.loading import Config, load_config
 from rungway_core.errors import ConfigError
 
@@ -28,7 +31,8 @@ def join_team(controller: Controller) -> Config | None:
 def look_around(controller: Controller, *, tidy: bool = False) -> list[str]:
     """Gives a lease to whatever the clouds have of ours. Says what could not be looked at.
 
-    `tidy` also books the clouds' caches, and deletes them once the hard cap is reached.
+    `tidy` also books the clouds' caches, and deletes them once the hard cap is reached. It does the same for staged
+    data that costs money, which also goes once no lease has used it for `keep_data_days`.
     """
     books, config = controller.books, join_team(controller)
     books.scan()
@@ -40,7 +44,33 @@ def look_around(controller: Controller, *, tidy: bool = False) -> list[str]:
             book_cache(controller, cloud)
             if config and isinstance(cloud, HasCache) and _is_exhausted(controller, config):
                 cloud.drop_cache()
+    if tidy and config:
+        with suppress(LedgerError):
+            _drop_idle_data(controller, config)
     return [*unchecked, *filter(None, [books.share()]), *_left_by_vanished_projects()]
+
+
+def staged_data(controller: Controller, *, everywhere: bool = True) -> tuple[list[StagedData], list[str]]:
+    """Also says where it could not look. Without `everywhere`, it leaves out the user's own machines."""
+    used = {entry["provider"] for entry in controller.books.computes_used()}
+    clouds = (cloud for cloud in clouds_of(controller, []) if cloud.name in used)
+    found, unchecked = [], []
+    for provider in (each for each in providers_with_data(controller, clouds) if everywhere or each.name in CLOUDS):
+        try:
+            found += staged_on(controller, provider)
+        except ProviderError as error:
+            unchecked.append(f"{provider.name} could not be asked for its staged data: {str(error).rstrip('.')}.")
+    return found, unchecked
+
+
+def _drop_idle_data(controller: Controller, config: Config) -> None:
+    """What no record explains may hold results, so it is left to `prune`."""
+    idle_since = controller.clock.now() - timedelta(days=config.keep_data_days)
+    for data in staged_data(controller, everywhere=False)[0]:
+        if data.last_used and (data.last_used < idle_since or _is_exhausted(controller, config)):
+            with suppress(ProviderError):
+                if unstage(controller, data):
+                    controller.warn(f"The staged data {data.names} was deleted from {data.provider.name}.")
 
 
 def _left_by_vanished_projects() -> Iterator[str]:

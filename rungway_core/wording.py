@@ -47,6 +47,11 @@ def duration(seconds: float) -> str:
     return f"{hours}h {minutes:02}m" if hours else f"{minutes}m {seconds:02}s" if minutes else f"{seconds}s"
 
 
+def amount_of_data(size: float) -> str:
+    unit, scale = ("GB", 1e9) if size >= 1e9 else ("MB", 1e6) if size >= 1e6 else ("kB", 1e3)
+    return f"{size / scale:,.1f} {unit}"
+
+
 def span(interval: Sequence[float], between: str = "-") -> str:
     """No number of rows makes a score certain, so its interval never reads 1.000 to 1.000."""
     low, high = interval

@@ -55,7 +55,7 @@ def _rent(attempt: Attempt) -> Rental | None:
     request = replace(attempt.request, needs_s=needs_s, side_by_side=target.side_by_side, rank=rank, unfit=target.unfit)
     attempt.controller.notify(Renting())
     providers = [attempt.controller.provider(entry) for entry in target.compute]
-    rental = rent(attempt.controller, request, providers, lambda offer: target.job(offer, leases))
+    rental = rent(attempt.controller, request, providers, lambda offer: target.job(offer, leases), target.offers_of)
     attempt.progress_marks.append(mark)
     return rental
 

@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from rungway import __version__
-from rungway.cli import clouds, data, leases, ledger, models, new_project, runs, serve
+from rungway.cli import clouds, data, housekeeping, leases, ledger, models, new_project, prune, runs, serve, shell
 from rungway.cli.options import command
 
 app = typer.Typer(
@@ -23,7 +23,8 @@ app = typer.Typer(
 COMMANDS = (
     new_project.demo, new_project.init, data.inspect, data.audit, runs.plan, runs.run, data.predict,
     models.threshold, models.evaluate, models.export, runs.report, runs.exec_, runs.smoke, runs.sweep, runs.map_,
-    serve.serve, runs.resume, leases.status, leases.logs, leases.reap, clouds.gpus, clouds.doctor,
+    shell.shell, serve.serve, housekeeping.runs, runs.resume, housekeeping.cancel, leases.status, leases.logs,
+    leases.reap, prune.prune, clouds.gpus, clouds.doctor,
 )  # fmt: skip
 for function in COMMANDS:
     settings = {"allow_interspersed_args": function is not runs.exec_}  # what follows its command is the command's

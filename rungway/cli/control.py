@@ -27,7 +27,7 @@ from rungway_core.planning.demand import costs_money
 from rungway_core.planning.plan import Plan
 from rungway_core.runs.ending import CANCELLED, STATUSES, note_ending
 from rungway_core.runs.presence import attend
-from rungway_core.runs.run import CONTROLLER_LOG, RESULT_FILE
+from rungway_core.runs.run import CONTROLLER_LOG, RESULT_FILE, Run
 from rungway_core.wording import short
 from rungway_core.work.base import Work
 
@@ -35,7 +35,8 @@ SHOWN_ROWS = 20
 
 
 def start(work: Work, spending: Spending, common: Common) -> None:
-    _get_consent(work, spending.yes)
+    work.run.name_as(spending.name)  # only now is it known whether a sweep or a map goes on with an earlier run
+    get_consent(work, spending.yes)
     work.run.save()
     with work.run.locked("controller", wait_s=0.5):
         if not spending.detach:
@@ -43,7 +44,7 @@ def start(work: Work, spending: Spending, common: Common) -> None:
     _detach(work, common.as_json)
 
 
-def _get_consent(work: Work, yes: bool) -> None:
+def get_consent(work: Work, yes: bool) -> None:
     project, controller = work.run.project, controller_for(work.run.project)
     controller.books.join(work.run.config.budget)
     controller.books.share()
@@ -172,8 +173,8 @@ def _show_ending(work: Work, code: int, message: str | None, as_json: bool) -> N
         note(message if code > 128 else f"Error: {message}", "red")
 
 
-def _detach(work: Work, as_json: bool) -> None:
-    run = work.run
+def start_detached(run: Run) -> int:
+    """Gives the id of the controller's process."""
     command = [sys.executable, "-P", "-m", "rungway", "resume", run.run_id, "--yes", "--project", str(run.project)]
     with (run.path / CONTROLLER_LOG).open("ab") as log:
         process = subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=log, stderr=log, start_new_session=True)
@@ -182,9 +183,15 @@ def _detach(work: Work, as_json: bool) -> None:
         time.sleep(0.1)
     if process.poll():
         raise JobError(f"The detached controller did not start. Its log: {log.name}")
+    return process.pid
+
+
+def _detach(work: Work, as_json: bool) -> None:
+    run, pid = work.run, start_detached(work.run)
+    called = run.record.name or run.run_id
     answer(
         as_json,
-        {**work.results(), "status": "detached", "pid": process.pid},
-        f"Run {run.run_id} goes on in the background; `kill {process.pid}` stops it and tears down.",
-        f"Follow it with `rungway logs -f {run.run_id}`. Its result will be in {short(log.name)}.",
+        {**work.results(), "status": "detached", "pid": pid},
+        f"Run {run.run_id} goes on in the background; `rungway cancel {called}` stops it and tears down.",
+        f"Follow it with `rungway logs -f {called}`. Its result will be in {short(run.path / CONTROLLER_LOG)}.",
     )

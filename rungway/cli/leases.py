@@ -7,15 +7,16 @@ from typer import Argument, Exit, Option
 
 from ledger.money import usd
 from rungway.cli import options
+from rungway.cli.prune import described_data
 from rungway.cli.terminal import answer, log_line, note, out, say, table_of, warn
-from rungway_core.wording import duration
+from rungway_core.wording import amount_of_data, duration
 
 
 def status(common: options.Common) -> None:
     """List live leases with their burn rate and deadline."""
     from leasing.status import unsettled_leases
     from ledger.leases import hardware_of
-    from rungway_core.upkeep import look_around
+    from rungway_core.upkeep import look_around, staged_data
 
     unchecked = look_around(controller := common.controller())
     root, books, (leases, damaged) = common.root(), controller.books, unsettled_leases(controller)
@@ -42,8 +43,13 @@ def status(common: options.Common) -> None:
     if not all(lease.has_controller for lease in leases):
         words.append("`rungway resume RUN` takes over a lease with no controller; `rungway reap` closes finished ones.")
     document = {"leases": list(map(asdict, leases)), "hourly_usd": burn, "waiting_runs": waiting, "problems": damaged}
-    document["unchecked"] = unchecked
-    answer(common.as_json, document, table if leases else f"No live leases in {root}.", *(words if leases else []))
+    staged = list(map(described_data, staged_data(controller, everywhere=False)[0]))
+    document |= {"unchecked": unchecked, "staged": staged}
+    words = words if leases else []
+    for each in staged:
+        size, monthly = amount_of_data(each["bytes"]), usd(each["monthly_usd"])
+        words.append(f"{each['where']} keeps {size} for {monthly} a month, until `rungway prune`: {each['what']}")
+    answer(common.as_json, document, table if leases else f"No live leases in {root}.", *words)
     raise Exit(2 if damaged else 0)
 
 

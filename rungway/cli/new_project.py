@@ -37,6 +37,7 @@ def demo(
     project: Annotated[Path | None, Option(metavar="DIR", help=f"Where to put it. Default: ./{DEMO_FOLDER}.")] = None,
     config: options.ConfigFile = None,
     as_json: options.Json = False,
+    name: options.Name = None,
 ) -> None:
     """Train all four rungs on the bundled example, for free."""
     from rungway_core.config.project import CONFIG_FILE, is_project
@@ -45,11 +46,11 @@ def demo(
     root = (project or Path(DEMO_FOLDER)).resolve()
     if is_project(root) and not (root / EXAMPLE_DATA).exists():
         raise ConfigError(f"{root} is a project of yours. Give the example a folder of its own with --project.")
-    for name in (EXAMPLE_DATA, CONFIG_FILE):
-        if not (root / name).exists():  # an example that is already there is kept, with any edits
-            write_text(root / name, (files("rungway") / "example" / name).read_text(encoding="utf-8"))
+    for file in (EXAMPLE_DATA, CONFIG_FILE):
+        if not (root / file).exists():  # an example that is already there is kept, with any edits
+            write_text(root / file, (files("rungway") / "example" / file).read_text(encoding="utf-8"))
     note(f"The example is in {short(root)}. Its texts are model-written and model-labelled.")
-    runs.run(options.Ladder(), options.Spending(), options.Common(root, config, as_json))
+    runs.run(options.Ladder(), options.Spending(name=name), options.Common(root, config, as_json))
 
 
 def create_project(root: Path, data: str | None = None, starting_from: Path | None = None) -> Path:

@@ -24,6 +24,7 @@ ConfigFile = Annotated[Path | None, Option(metavar="FILE", help="Settings to lay
 Json = Annotated[bool, Option("--json", help="Print one JSON document on standard output.")]
 Yes = Annotated[bool, Option("--yes", "-y", help="Spend money without asking.")]
 Cap = Annotated[str | None, Option(metavar="USD", help="The most that the whole run may spend.")]
+Name = Annotated[str | None, Option(metavar="N", help="A name for the run, which then stands for its id.")]
 Provider = Annotated[str | None, Option(metavar="NAME", help="Use only this provider.")]
 GpuCount = Annotated[int | None, Option("--gpus", metavar="N", help="The number of GPUs in each machine. Default: 1.")]
 Data = Annotated[
@@ -69,12 +70,13 @@ class Common:
 
         return load_config(self.root(), self.config, flag_layer(Path.cwd(), **flags))
 
-    def new_run(self, *, may_be_new: bool = False, **flags: Any) -> "Run":
+    def new_run(self, *, may_be_new: bool = False, name: str | None = None, **flags: Any) -> "Run":
         from rungway_core.config.loading import flag_layer
         from rungway_core.runs.copies import check_destination
         from rungway_core.runs.run import Run
 
         run = Run(self.root(may_be_new=may_be_new)).configure(self.config, flag_layer(Path.cwd(), **flags))
+        run.name_as(name)
         if run.config.copy_to:
             check_destination(run.config.copy_to)
         return run
@@ -92,6 +94,7 @@ class Spending:
     cap: Cap = None
     yes: Yes = False
     detach: Annotated[bool, Option("--detach", help="Go on in the background, so that the terminal can close.")] = False
+    name: Name = None
 
     @property
     def flags(self) -> dict[str, Any]:
@@ -168,6 +171,9 @@ class Ladder(Rule, Rows):
 @dataclass
 class OwnCommand:
     include: Annotated[Repeated, Option(metavar="PATH", help="Also upload this path or glob, if it is ignored.")] = None
+    data: Annotated[
+        Repeated, Option(metavar="NAME=SOURCE", help="Stage this folder or bucket once, and show it as ./NAME.")
+    ] = None
     requirements: Annotated[Path | None, Option(metavar="FILE", help="pip requirements to install first.")] = None
     secrets: Annotated[Repeated, Option("--secret", metavar="NAME", help="Pass this environment variable.")] = None
     gpus: Annotated[Repeated, Option("--gpu", metavar="NAME", help="Rent this GPU; repeat it to give an order.")] = None

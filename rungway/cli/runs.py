@@ -38,6 +38,8 @@ def plan(
         taken = whole.taken.get(rung)
         say(f"\n{rung}" + (f", estimated from {taken.estimate.source}" if taken and taken.estimate else ""), "bold")
         say(table_of(quote_table(quotes, whole.room_usd(rung)), right=(3, 6)))
+        for line in whole.alternatives(rung):
+            say(line)
     if whole.paid:
         left, tightest = max(float(whole.room_usd() - whole.high_usd), 0), min(whole.limits(), key=lambda cap: cap.room)
         say(f"\nExpected    {usd(whole.expected_usd)}")
@@ -56,7 +58,8 @@ def run(ladder: Ladder, spending: Spending, common: Common) -> None:
     from rungway.cli.control import start
     from rungway_core.work.ladder import LadderWork
 
-    start(LadderWork.draft(common.new_run(may_be_new=True, **asdict(ladder), **spending.flags)), spending, common)
+    new = common.new_run(may_be_new=True, name=spending.name, **asdict(ladder), **spending.flags)
+    start(LadderWork.draft(new), spending, common)
 
 
 def smoke(
@@ -75,13 +78,14 @@ def smoke(
     gpu_count: options.GpuCount = None,
     cap: Annotated[str | None, Option(metavar="USD", help="The most that it may spend. Default: 5.")] = None,
     yes: options.Yes = False,
+    name: options.Name = None,
     common: Common,
 ) -> None:
     """Time a few real steps of your recipe, or of a causal language model, before paying for more."""
     from rungway.cli.control import start
     from rungway_core.work.smoke import SmokeWork
 
-    flags = asdict(columns) | SmokeWork.cap_flags(cap)
+    flags = asdict(columns) | SmokeWork.cap_flags(cap) | {"name": name}
     new = common.new_run(may_be_new=True, data=data, model=model, provider=provider, gpus=gpu_count, **flags)
     work = SmokeWork.draft(new, rung=rung, steps=steps, batch=batch, sequence_length=sequence_length, minutes=minutes)
     start(work, Spending(yes=yes), common)
@@ -104,8 +108,8 @@ def exec_(
     from rungway.cli.control import start
     from rungway_core.work.command import CommandWork
 
-    work = CommandWork.draft(common.new_run(**spending.flags, **own.flags), own.asked(command, resumable=resumable))
-    start(work, spending, common)
+    new = common.new_run(name=spending.name, **spending.flags, **own.flags)
+    start(CommandWork.draft(new, own.asked(command, resumable=resumable)), spending, common)
 
 
 def sweep(
@@ -186,10 +190,10 @@ def resume(
     from rungway.cli.control import start
     from rungway.cli.rescue import rescue_without_folder
     from rungway_core.config.loading import flag_layer
-    from rungway_core.runs.run import Run
+    from rungway_core.runs.run import Run, id_of
     from rungway_core.work.kinds import work_of
 
-    if run_id and not Run(common.root(), Path(run_id).name).exists:
+    if run_id and not Run(common.root(), id_of(common.root(), run_id)).exists:
         rescue_without_folder(Path(run_id).name, spending, common)
     work = work_of(Run.open(common.root(), run_id))
     flags = {"provider": spending.provider, "gpus": spending.gpu_count, **work.cap_flags(spending.cap)}
@@ -199,7 +203,7 @@ def resume(
 
 def report(
     *,
-    run: Annotated[str | None, Argument(help="A run's id or folder. Default: the whole project.")] = None,
+    run: Annotated[str | None, Argument(help="A run's id, name or folder. Default: the whole project.")] = None,
     out: Annotated[Path | None, Option(metavar="FILE", help="Default: report.html in runs/, or in the run's.")] = None,
     common: Common,
 ) -> None:

@@ -80,15 +80,15 @@ def with_slashes(path: str) -> str:
     return path.replace("\\", "/")
 
 
-def refuse_credentials(destination: str) -> None:
+def refuse_credentials(destination: str, setting: str = "copy_to") -> None:
     """The errors do not repeat the destination."""
     if LOGIN.search(destination):
         raise ConfigError(
-            "copy_to has credentials in its URL, and would be stored and shown with them. "
+            f"{setting} has credentials in its URL, and would be stored and shown with them. "
             "Put them in the environment or in the storage's own configuration file."
         )
     if "://" in destination and "?" in destination:
         raise ConfigError(
-            "copy_to has a query after `?`, which may hold credentials and cannot name a folder. "
+            f"{setting} has a query after `?`, which may hold credentials and cannot name a folder. "
             "Put them in the environment or in the storage's own configuration file."
         )

@@ -10,10 +10,11 @@ from typing import Any
 from leasing.failover import in_order
 from leasing.reserve import price_of
 from ledger.money import cost_of, usd
-from providers.protocol import Offer
+from providers.protocol import Offer, Provider
 from providers.registry import PROVIDERS
 from rungway_core.config.settings import Strategy
 from rungway_core.planning.estimates import Estimate, Sample, least_memory_gb, read_history, speed_of, stored_gb
+from rungway_core.planning.uploads import upload_problem, with_data
 from rungway_core.runs.run import Run
 from rungway_core.wording import duration
 from trainer.memory import MOST_ON_A_GPU
@@ -61,12 +62,17 @@ class Demand:
     def history(self) -> list[Sample]:
         return read_history(self.run.project)
 
+    def offers_of(self, provider: Provider) -> list[Offer]:
+        return with_data(self.run, provider, provider.offers())
+
     def estimate(self, offer: Offer) -> Estimate | None:
         """Gives None if nothing is known of the job's length, as with the user's own command."""
         return None
 
     def unfit(self, offer: Offer) -> str | None:
         """Says why the job cannot run on an offer, if it cannot."""
+        if reason := upload_problem(self.run, offer):
+            return reason
         if self.rung and offer.memory_gb and not self.rung.local and (size := self.run.training.size):
             needed = least_memory_gb(size, self.rung)
             if needed > offer.memory_gb:
@@ -132,6 +138,12 @@ def quote(demand: Demand, offers: Iterable[tuple[str, Offer]], strategy: Strateg
 
 def likely(quotes: list[Quote]) -> Quote | None:
     return next((each for each in quotes if not each.unfit and each.offer.stock != "NONE"), None)
+
+
+def cheapest(quotes: list[Quote]) -> Quote | None:
+    """Of those that could be had, for the whole job if its length is known."""
+    usable = (each for each in quotes if not each.unfit and each.offer.stock != "NONE")
+    return min(usable, key=lambda each: (each.expected_usd, each.offer.hourly_usd), default=None)
 
 
 def quote_table(quotes: list[Quote], cap: Decimal | None = None) -> list[list[str]]:

@@ -1,6 +1,6 @@
 """Asks the providers of a `compute:` list what they have, and spends nothing."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -26,7 +26,13 @@ class Survey:
 
 
 def survey(
-    controller: Controller, compute: Compute, batch_table: BatchTable, image: str | None = None, *, guess: bool = False
+    controller: Controller,
+    compute: Compute,
+    batch_table: BatchTable,
+    image: str | None = None,
+    *,
+    guess: bool = False,
+    offers_of: Callable[[Provider], list[Offer]] = lambda provider: provider.offers(),
 ) -> Survey:
     """Raises for what only the user can mend, or with `guess` takes dated prices. A provider that is down is noted."""
     found, too_few = Survey(), []
@@ -34,7 +40,7 @@ def survey(
         offers = []
         try:
             found.notes += provider.check(image) if isinstance(provider, HasCatalog) else []
-            offers = provider.offers()
+            offers = offers_of(provider)
         except AccountError as error:
             if not guess:
                 raise

@@ -11,9 +11,10 @@ from leasing.reserve import price_of
 from ledger.balance import Balance, read_balance
 from ledger.leases import hardware_of
 from ledger.money import usd
-from rungway_core.planning.demand import Demand, Quote, likely, quote
+from rungway_core.planning.demand import Demand, Quote, cheapest, likely, quote, quote_table
 from rungway_core.planning.offers import Survey, survey, unlisted_offers
-from rungway_core.wording import duration
+from rungway_core.planning.uploads import refuse_hopeless_upload, staging_in_words
+from rungway_core.wording import counted, duration
 
 NOTHING = Decimal(0)
 WORTH_MENTIONING = Decimal("0.8")
@@ -28,8 +29,10 @@ class Plan:
         for demand in demands:
             if (key := repr(demand.compute)) not in surveys:
                 image = command.image if command else None
-                surveys[key] = survey(controller, demand.compute, config.batch_table, image, guess=guess)
+                how: dict[str, Any] = {"guess": guess, "offers_of": demand.offers_of}
+                surveys[key] = survey(controller, demand.compute, config.batch_table, image, **how)
             self.quotes[demand.name] = quote(demand, surveys[key].offers, config.strategy)
+            refuse_hopeless_upload(self._run, surveys[key].offers)
         self.notes = [note for each in surveys.values() for note in each.notes]
         self._dated = {name for each in surveys.values() for name in each.dated}
         self.taken = {name: taken for name, quotes in self.quotes.items() if (taken := likely(quotes))}
@@ -67,18 +70,42 @@ class Plan:
         return min(sum(map(self.most_usd, self.paid), NOTHING), self.most_usd())
 
     def summary(self, target: str) -> str:
-        quotes, cap = sorted(self.quotes[target], key=lambda each: each.offer.stock == "NONE"), self.most_usd(target)
+        quotes, cap = (
+            sorted(self.quotes[target], key=lambda each: each is not self.taken.get(target)),
+            self.most_usd(target),
+        )
         if not quotes:
             return f"no offers; at most {usd(cap)}"
         first, taken, dearest = quotes[0].offer, self.taken.get(target), max(each.offer.hourly_usd for each in quotes)
         more = f", else {len(quotes) - 1} more at up to {usd(dearest)}" if quotes[1:] else ""
+        if taken and (least_dear := cheapest(quotes)) and least_dear.offer.hourly_usd < first.hourly_usd:
+            more += f" (the cheapest is {least_dear.place}, at {usd(least_dear.offer.hourly_usd)})"
         expected = f"; about {usd(taken.expected_usd)}" if taken and taken.estimate else ""
         buys = f", which buys under {duration(float(cap / first.hourly_usd * 3600))}" if first.hourly_usd else ""
         if first.hourly_usd and (least := price_of(first, first.shortest_s)) > cap:
             buys = f", and its shortest lease needs {usd(least)}"
         return f"{quotes[0].place} at {usd(first.hourly_usd)} an hour{more}{expected}; at most {usd(cap)}{buys}"
 
+    def alternatives(self, target: str) -> Iterator[str]:
+        """Says what `quote_table` leaves out, and which offer would cost least."""
+        quotes, taken = self.quotes[target], self.taken.get(target)
+        if folded := len(quotes) - len(quote_table(quotes)[1:]):
+            yield (
+                f"The table hides {counted(folded, 'offer')} of the same GPUs in other datacenters, counted as +N. "
+                "--json lists them."
+            )
+        if taken and (least := cheapest(quotes)) and quotes[1:]:
+            if least.expected_usd >= taken.expected_usd:
+                yield "The cheapest offer is the one that is taken."
+            else:
+                yield (
+                    f"The cheapest offer is {least.place}, at about {usd(least.expected_usd)} against "
+                    f"{usd(taken.expected_usd)}. --strategy cheapest takes it."
+                )
+
     def risks(self, target: str) -> Iterator[str]:
+        if (taken := self.taken.get(target)) and (words := staging_in_words(self._run, taken.provider, taken.offer)):
+            yield words
         if bare := [each.offer for each in self.quotes[target] if not each.offer.results_outlive]:
             bought_hours = float(self.most_usd(target) / max(offer.hourly_usd for offer in bare))
             yield (
@@ -133,7 +160,7 @@ class Plan:
         }
 
     def _offers_as_json(self, target: str) -> Iterator[dict[str, Any]]:
-        room = self.room_usd(target)
+        room, least = self.room_usd(target), cheapest(self.quotes[target])
         for each in self.quotes[target]:
             assert each.estimate is not None
             yield {
@@ -143,6 +170,7 @@ class Plan:
                     for name in ("gpu", "gpu_count", "datacenter", "stock", "hourly_usd")
                 },
                 "live_price": each.provider not in self._dated,
+                "cheapest": each is least,
                 "taken": each is self.taken.get(target),
                 "expected_s": each.estimate.seconds,
                 "range_s": each.estimate.range_s,

@@ -26,7 +26,7 @@ def check_destination(destination: str) -> None:
     elif "://" not in destination or destination.startswith("file://"):
         _check_folder(destination)
     else:
-        _check_drivers(destination)
+        check_drivers(destination)
 
 
 def copy_files(folder: RunFolder, names: list[str], destination: str) -> str:
@@ -43,7 +43,7 @@ def copy_files(folder: RunFolder, names: list[str], destination: str) -> str:
         cause = str(error) if isinstance(error, ConfigError) else f"{where}: {type(error).__name__}: {error}"
         # Without the chain, since a driver's own error may quote a signed URL.
         raise ExportError(
-            f"The copy failed. {_without_secrets(cause).rstrip('.')}.\nThe results are safe in {folder.path}."
+            f"The copy failed. {without_secrets(cause).rstrip('.')}.\nThe results are safe in {folder.path}."
         ) from None
     return where
 
@@ -73,19 +73,19 @@ def _check_folder(destination: str) -> None:
         raise ConfigError(f"copy_to {destination}: {nearest} is not a folder that can be written to.")
 
 
-def _check_drivers(destination: str) -> None:
+def check_drivers(destination: str, setting: str = "copy_to") -> None:
     for link in destination.split("::"):  # fsspec chains them, as in simplecache::s3://BUCKET
         protocol = link.partition("://")[0]
         try:
             fsspec.get_filesystem_class(protocol)
         except ValueError:
             raise ConfigError(
-                f"copy_to {destination}: fsspec knows no protocol {protocol!r}. Common ones are s3, gs, az and sftp."
+                f"{setting} {destination}: fsspec knows no protocol {protocol!r}. Common ones are s3, gs, az and sftp."
             ) from None
         except ImportError as error:
             package = getattr(error.__cause__, "name", None) or "a driver"
             raise ConfigError(
-                f"copy_to {destination}: {protocol} needs {package}, which is not installed in Rungway's "
+                f"{setting} {destination}: {protocol} needs {package}, which is not installed in Rungway's "
                 f"environment ({error})."
             ) from None
 
@@ -121,7 +121,7 @@ def _commit(files: dict[str, Path], repository: str, run_id: str) -> None:
         hub.create_commit(repository, additions, commit_message=f"Add run {run_id}")
 
 
-def _without_secrets(message: str) -> str:
+def without_secrets(message: str) -> str:
     from huggingface_hub import get_token
 
     settings = [os.environ, *(options for options in fsspec.config.conf.values() if isinstance(options, dict))]

@@ -39,12 +39,13 @@ def attend(run: Run) -> None:
     threading.Thread(target=obey, daemon=True).start()
 
 
-def ask_to_stop(run: Run) -> None:
-    """Each request names one process's lock, so it cannot stop a later `resume`."""
-    for name in run.attendants():
+def ask_to_stop(run: Run) -> bool:
+    """Says whether anyone is listening. Each request names one process's lock, so it cannot stop a later `resume`."""
+    for name in (names := run.attendants()):
         for path in _request_files(run, name):
             with suppress(OSError):
                 path.touch()
+    return bool(names)
 
 
 def _request_files(run: Run, name: str) -> list[Path]:

@@ -126,6 +126,11 @@ class Command(Section):
     """The names of the variables, and never their values."""
     resumable: bool = False
     no_progress_minutes: Positive | None = None
+    data: dict[str, str] = Field(default_factory=dict, exclude_if=lambda data: not data)
+    """The source of each piece of staged data, by its name."""
+    upload_bytes: int = 0
+    is_shell: bool = Field(default=False, exclude_if=lambda is_shell: not is_shell)
+    """Whether the machine is rented for `rungway shell`, and its job only waits."""
 
 
 class Smoke(Section):

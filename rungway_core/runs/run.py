@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
 from decimal import Decimal
+from functools import partial
 from pathlib import Path
 from typing import Any, Self
 
@@ -18,6 +19,7 @@ from leasing.rental import RunFolder
 from ledger.balance import Charge, charges_so_far, total
 from ledger.books import Books
 from ledger.leases import SAFE_NAME, Lease
+from providers.staging import Data
 from rungway_core.config.loading import Config, Layer, load_config
 from rungway_core.errors import ConfigError
 from rungway_core.runs.record import FORMAT_VERSION, RunRecord, Training
@@ -34,27 +36,34 @@ class Run(RunFolder):
     config: Config
     """Set by `configure`. Rescuing a run or reporting on it needs none."""
 
-    def __init__(self, project: Path, run_id: str | None = None) -> None:
+    def __init__(self, project: Path, run_id: str | None = None, books: Books | None = None) -> None:
         """Makes a new, empty run. A `Work` drafts it, and nothing is written until `save`."""
-        self.books = Books(project)
+        self.books = books or Books(project)
         super().__init__(self.books.folder, run_id or new_run_id())
         self.record = RunRecord(run_id=self.run_id)
         self.progress_marks: dict[str, list[object]] = {}
         """For each target, the state of its work as each lease began. A flow's retries share them."""
         self.before_saving: list[Callable[[], object]] = []
         """Each of these writes some of the files that the draft needs."""
+        self.data: Data | None = None
+        """Its staged data, once that is drafted or read."""
 
     @classmethod
     def open(cls, project: Path, given: str | None = None) -> Self:
         """Takes a run's id, name or folder, and without any opens the latest run."""
+        return cls(project, cls.locate(project, given)).load()
+
+    @staticmethod
+    def locate(project: Path, given: str | None) -> str:
+        """Gives the id of a run that exists, even if its record is damaged."""
         if given is None and not (known := run_ids(project)):
             raise ConfigError(f"There are no runs in {project}.")
         if not re.fullmatch(SAFE_NAME, run_id := known[-1] if given is None else id_of(project, given)):
             raise ConfigError(f"{run_id!r} is not a run id. Run ids are the folder names in {project / 'runs'}.")
-        if not (run := cls(project, run_id)).exists:
+        if not (project / "runs" / run_id / RUN_FILE).exists():
             latest = ", ".join(run_ids(project)[-3:]) or "none"
             raise ConfigError(f"There is no run {run_id} in {project}. The latest runs: {latest}.")
-        return run.load()
+        return run_id
 
     def load(self) -> Self:
         try:
@@ -87,10 +96,19 @@ class Run(RunFolder):
             write_text(ignore, "# Runs hold copies of your data and large models.\n*\n")
         self.define(overrides=self.config.overrides)
         write_text(self.path / RUN_FILE, self.record.model_dump_json(indent=2) + "\n")
+        if self.record.name:
+            with suppress(OSError):  # it is there already, or the file system has no links
+                (self.path.parent / self.record.name).symlink_to(self.run_id)
 
     @property
     def exists(self) -> bool:
         return (self.path / RUN_FILE).exists()
+
+    @property
+    def last_used(self) -> datetime:
+        """When a controller last wrote to its folder."""
+        written = (self.path / name for name in (RUN_FILE, RESULT_FILE, ENDING_FILE, "leases"))
+        return datetime.fromtimestamp(max(path.stat().st_mtime for path in written if path.exists()), UTC)
 
     @property
     def training(self) -> Training:
@@ -149,9 +167,14 @@ class Run(RunFolder):
         if not re.fullmatch(SAFE_NAME, name) or len(name) > LONGEST_NAME:
             rule = f"up to {LONGEST_NAME} letters, digits, dots, dashes and underscores"
             raise ConfigError(f"--name {name!r}: a name has {rule}, and begins with a letter or a digit.")
-        if (other := id_of(self.project, name)) != self.run_id and Run(self.project, other).exists:
+        if self.record.name:
+            raise ConfigError(f"--name {name}: run {self.run_id} is called {self.record.name} already.")
+        if Run(self.project, other := id_of(self.project, name)).exists:
             raise ConfigError(f"--name {name}: run {other} has that name. Choose another, or `rungway resume {name}`.")
+        if name == REPORT_FILE or (link := self.path.parent / name).exists():
+            raise ConfigError(f"--name {name}: that name is taken in {self.path.parent}. Choose another.")
         self.define(name=name)
+        self.before_saving.append(partial(link.unlink, missing_ok=True))  # that of a run which was deleted
 
     def _git(self, *arguments: str) -> str | None:
         with suppress(OSError, subprocess.SubprocessError):
@@ -166,14 +189,20 @@ def new_run_id(when: datetime | None = None, suffix: str | None = None) -> str:
 
 def id_of(project: Path, given: str) -> str:
     """Turns a run's name or folder into its id. Anything else is left as it is, for the caller to refuse."""
-    if (project / "runs" / (word := Path(given).name) / RUN_FILE).exists():
-        return word
+    folder = project / "runs" / (word := Path(given).name)
+    if (folder / RUN_FILE).exists():
+        return folder.readlink().name if _is_name(folder) else word
     return next((run.run_id for run in readable_runs(project) if run.record.name == word), word)
 
 
 def run_ids(project: Path) -> list[str]:
     """Oldest first."""
-    return sorted(path.parent.name for path in (project / "runs").glob(f"*/{RUN_FILE}"))
+    return sorted(path.parent.name for path in (project / "runs").glob(f"*/{RUN_FILE}") if not _is_name(path.parent))
+
+
+def _is_name(folder: Path) -> bool:
+    """A name is a link to a folder beside it. A link to elsewhere is a run that the user moved to another disk."""
+    return folder.is_symlink() and len(folder.readlink().parts) == 1
 
 
 def readable_runs(project: Path) -> Iterator[Run]:

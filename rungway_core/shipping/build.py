@@ -36,7 +36,10 @@ def build_ship(run: Run, *, only_the_rule: bool = False) -> None:
         return
     rule, stored = rule_of(run), _stored_evidence(run)
     # It is built again only if more rungs have finished, its own settings have changed, or something was amiss.
-    if stored is None or (not only_the_rule and (stored["basis"] != basis or stored["notes"])):
+    is_stale = stored is None or (not only_the_rule and (stored["basis"] != basis or stored["notes"]))
+    if stored and is_stale and not all((run.outputs(rung) / "model").exists() for rung in basis["rungs"]):
+        warn("The rungs' own models have been pruned, so the shipped model stays as it is.")
+    elif stored is None or is_stale:
         _build(run, basis, rule, only_the_rule)
     elif only_the_rule or stored["asked"] != rule.rule():
         with whole(run.outputs(SHIP)) as folder:

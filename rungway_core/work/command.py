@@ -13,22 +13,27 @@ from ledger.errors import BudgetError
 from ledger.leases import NOT_STARTED, Lease
 from ledger.money import usd
 from providers.job import GpuCheck, Job, files_under
-from providers.machine import layout
+from providers.machine import layout, terminal
+from providers.pipes import terminal_arguments
 from providers.protocol import Offer
 from providers.registry import CLOUDS
 from rungway_core.config.validation import validated
 from rungway_core.errors import ConfigError, JobError, how_it_ended
 from rungway_core.events import inform, warn
 from rungway_core.planning.demand import costs_money
+from rungway_core.runs.large_inputs import data_of, hashed, left_in_place, require_unchanged, save_inputs, stamp_of
 from rungway_core.runs.record import Command
 from rungway_core.runs.run import Run
 from rungway_core.wording import duration, short
 from rungway_core.work.base import Results, Target, Work
-from rungway_core.work.upload import choose_files
+from rungway_core.work.data_sources import parse_sources, read_source
+from rungway_core.work.upload import Upload, choose_files
 from trainer.gpus import row_for
 
 CODE_FOLDER = "code"
 REQUIREMENTS_FILE = "requirements.txt"
+SHELL_PATIENCE_S = 120
+"""How long a machine that is rented for a shell waits for a terminal, at first and after one was cut off."""
 
 
 class CommandWork(Work, Target):
@@ -53,6 +58,16 @@ class CommandWork(Work, Target):
     def unfinished(self) -> list[str]:
         return [] if any(lease.outcome == "completed" for lease in self.leases()) else [self.name]
 
+    def is_done(self) -> bool:
+        return not self.unfinished()
+
+    def spare_files(self) -> dict[str, list[Path]]:
+        return {"its copy of the project": [self.run.path / CODE_FOLDER]}
+
+    @property
+    def kind(self) -> str:
+        return "shell" if self._command.is_shell else "exec"
+
     def job(self, offer: Offer, earlier: list[Lease]) -> Job:
         if not self.resumable and (started := [lease for lease in earlier if lease.outcome not in NOT_STARTED]):
             raise self._cannot_restart(started[-1])
@@ -71,17 +86,19 @@ class CommandWork(Work, Target):
         return words if results["seconds"] else []
 
     def _cannot_restart(self, last: Lease) -> Exception:
-        advice = "Only a command started with --resumable is run again."
+        advice, subject = "Only a command started with --resumable is run again.", "command"
+        if self._command.is_shell:
+            advice, subject = "`rungway shell --cap USD` rents another machine.", "shell"
         lasted_s = (last.deadline - last.created_at).total_seconds()
         if last.outcome == "expired" and lasted_s < self.run.config.max_runtime_hours * 3600 - 1:
-            return BudgetError(f"The command was stopped when its reservation ran out. {advice}")
+            return BudgetError(f"The {subject} was stopped when its reservation ran out. {advice}")
         what = {
             "expired": "was stopped at max_runtime_hours",
             "stalled": "was stopped because it made no progress",
             "lost": "lost its machine",
             "cancelled": "was cancelled",
         }.get(str(last.outcome), "failed")
-        return JobError(f"The command {what}. {advice} Its log: `rungway logs {last.run_id}`.")
+        return JobError(f"The {subject} {what}. {advice} Its log: `rungway logs {last.run_id}`.")
 
 
 def draft_command(run: Run, asked: dict[str, Any]) -> Command:
@@ -90,26 +107,38 @@ def draft_command(run: Run, asked: dict[str, Any]) -> Command:
         raise ConfigError("A command reserves its whole cap, so say what that is: --cap USD.")
     here = here if (here := Path.cwd().resolve()).is_relative_to(run.project) else run.project
     include = [_inside(run.project, here, pattern) for pattern in asked["include"]]
-    command = validated(Command, asked | {"include": include, "workdir": here.relative_to(run.project).as_posix()})
+    sources, workdir = parse_sources(asked.get("data", [])), here.relative_to(run.project).as_posix()
+    command = validated(Command, asked | {"include": include, "workdir": workdir, "data": sources})
     if command.requirements and not Path(command.requirements).is_file():
         raise ConfigError(f"--requirements {command.requirements}: no such file.")
     read_secrets(command)
-    upload = choose_files(run.project, command.include)
+    upload = choose_files(run.project, command.include, set(sources.values()))
+    _check_data(run, command, upload)
     for word in command.argv:
         if "may hold a secret, on" in (
             reason := upload.left_out.get(os.path.normpath(Path(command.workdir, word)), "")
         ):
             raise ConfigError(f"The command names {word}, which {reason}. To pass a key, use --secret.")
-    run.define(command=command)
-    run.before_saving.append(partial(_store_code, run, command, upload.files))
-    for line in (f"Start  {shlex.join(command.argv)}", *upload.describe()):
+    run.define(command=(command := command.model_copy(update={"upload_bytes": sum(upload.sizes.values())})))
+    run.before_saving.append(partial(_store_code, run, command, upload))
+    for line in (*[f"Start  {shlex.join(command.argv)}"] * (not command.is_shell), *upload.describe()):
         inform(line)
+    run.data = {name: read_source(run, name, source) for name, source in sources.items()}
     inform("Keeps  what the command writes to $RUNGWAY_OUTPUT_DIR")
     if command.secrets:
         inform(f"Secret {', '.join(command.secrets)}")
     if (command.gpus or command.image) and any("gpu_order" not in entry for entry in run.config.compute):
         warn("--gpu and --image apply to rented machines. On your own, the command runs on the machine as it is.")
     return command
+
+
+def _check_data(run: Run, command: Command, upload: Upload) -> None:
+    for name, source in command.data.items():
+        if run.project.is_relative_to(source):
+            raise ConfigError(f"--data {name}: {source} holds the project and its runs. Name the data's own folder.")
+        link = Path(command.workdir, name)
+        if any(Path(path).is_relative_to(link) for path in upload.files):
+            raise ConfigError(f"--data {name}: the project has its own {link}, which is uploaded. Choose another name.")
 
 
 def read_secrets(command: Command) -> dict[str, str]:
@@ -123,12 +152,18 @@ def read_secrets(command: Command) -> dict[str, str]:
 def command_job(run: Run, command: Command, offer: Offer) -> Job:
     row, _ = row_for(offer.gpu or "CPU", run.config.batch_table, rented=offer.rented)
     gpu_count = offer.gpu_count if offer.gpu else 0
-    return Job(
+    data, in_place = data_of(run), left_in_place(run)
+    needs_sources = not (offer.remote and offer.staging and not offer.staging.missing_bytes)
+    for folder in (in_place, *(data.values() if needs_sources else ())):
+        require_unchanged(run, folder)
+    job = Job(
         units=[CommandWork.name],
         command=command.argv,
         requirements=run.path / REQUIREMENTS_FILE if command.requirements else None,
         workdir=f"code/{command.workdir}",
-        files=files_under(run.path / CODE_FOLDER, "code"),
+        files=files_under(run.path / CODE_FOLDER, "code")
+        | {f"code/{name}": run.project / name for name in in_place.files},
+        data=data,
         env={
             "RUNGWAY_RUN_ID": run.run_id,
             "RUNGWAY_GPU": offer.gpu or "",
@@ -143,6 +178,10 @@ def command_job(run: Run, command: Command, offer: Offer) -> Job:
         gpu_check=GpuCheck(gpu_count, offer.rented, run.config.allow_cpu),
         typed_command=command.argv,
     )
+    if command.is_shell:
+        keeper = terminal_arguments(terminal.KEEP, str(SHELL_PATIENCE_S))
+        return replace(job, command=keeper, in_python=True, env=job.env | {terminal.KEEPER_VARIABLE: "1"})
+    return job
 
 
 def judge_command(manifest: Manifest, log: str) -> None:
@@ -161,10 +200,12 @@ def _inside(project: Path, here: Path, pattern: str) -> str:
     return path.relative_to(project).as_posix() if path.is_relative_to(project) else pattern
 
 
-def _store_code(run: Run, command: Command, files: dict[str, Path]) -> None:
-    """Copies the files, so that every lease of the run starts the same code whatever is edited meanwhile."""
+def _store_code(run: Run, command: Command, upload: Upload) -> None:
+    """Every lease of the run must start the same files. Small ones are copied, and large ones are known by hash."""
+    large = {name: stamp_of(upload.files[name]) for name in upload.too_large_to_copy()}
+    save_inputs(run, data_of(run), hashed(run, str(run.project), large))
     shutil.rmtree(run.path / CODE_FOLDER, ignore_errors=True)
-    copies = {run.path / CODE_FOLDER / name: path for name, path in files.items()}
+    copies = {run.path / CODE_FOLDER / name: path for name, path in upload.files.items() if name not in large}
     if command.requirements:
         copies[run.path / REQUIREMENTS_FILE] = Path(command.requirements)
     for copy, original in copies.items():

@@ -28,10 +28,13 @@ VARIABLE = re.compile(r"(export )?[A-Z_]+=")
 CODE = (".py", ".ipynb", ".js", ".ts", ".r", ".jl", ".go", ".java", ".c", ".cpp", ".cu", ".rs")
 
 
+def has_secret_name(name: str) -> bool:
+    return any(fnmatch(name.lower(), pattern) for pattern in SECRET_NAMES)
+
+
 def is_secret(path: Path) -> bool:
     """Such a file is never uploaded."""
-    names = {path.name.lower(), Path(os.path.realpath(path)).name.lower()}
-    if any(fnmatch(name, pattern) for name in names for pattern in SECRET_NAMES):
+    if has_secret_name(path.name) or has_secret_name(Path(os.path.realpath(path)).name):
         return not (path / "pyvenv.cfg").exists() if path.is_dir() else True
     return bool(PRIVATE_KEY.search(_start_of(path, 8192)))
 

@@ -61,6 +61,9 @@ class SmokeWork(Work, Target):
     def unfinished(self) -> list[str]:
         return [] if _measured(self.run) else [SMOKE]
 
+    def is_done(self) -> bool:
+        return not self.unfinished()
+
     def job(self, offer: Offer, earlier: list[Lease]) -> Job:
         smoke, causal = self._smoke, self._smoke.language_model
         rate = self.run.config.recipe.learning_rate or Recipe.learning_rate

@@ -1,6 +1,7 @@
 """Chooses which of the project's files go to the machine with the user's command."""
 
 import os
+from collections.abc import Container
 from pathlib import Path
 
 from pathspec import GitIgnoreSpec
@@ -12,21 +13,41 @@ from rungway_core.work.credentials import credential_in, is_secret
 NEVER = (".git", ".rungway")
 OUR_RECORDS = ("runs", "ledger/leases", "ledger/cost_ledger.csv", "ledger/cost_decisions.md")
 SHOWN_LEFT_OUT = 12
+COPIED_BYTES = 32 << 20
 
 Rules = list[tuple[Path, GitIgnoreSpec]]
 
 
 class Upload:
-    def __init__(self, project: Path, wanted: set[Path]) -> None:
-        self.project, self.wanted = project, wanted
+    def __init__(self, project: Path, wanted: set[Path], staged: Container[str]) -> None:
+        self.project, self.wanted, self.staged = project, wanted, staged
         self.on_the_way = {parent for path in wanted for parent in path.parents}
         self.files: dict[str, Path] = {}
         """The keys are paths in the project. Empty folders are among them."""
         self.left_out: dict[str, str] = {}
         """Each file or folder that stays behind, with the reason."""
 
+    @property
+    def sizes(self) -> dict[str, int]:
+        return {name: path.stat().st_size for name, path in self.files.items() if path.is_file()}
+
+    def too_large_to_copy(self) -> list[str]:
+        """A run keeps copies up to COPIED_BYTES: first of what was not asked for with --include, smallest first."""
+        sizes = self.sizes
+
+        def turn(name: str) -> tuple[bool, int]:
+            return not self.wanted.isdisjoint((self.files[name], *self.files[name].parents)), sizes[name]
+
+        large, room = [], COPIED_BYTES
+        for name in sorted(sizes, key=turn):
+            if sizes[name] > room:
+                large.append(name)
+            else:
+                room -= sizes[name]
+        return large
+
     def describe(self) -> list[str]:
-        sizes = [path.stat().st_size for path in self.files.values() if path.is_file()]
+        sizes = self.sizes.values()
         # Secrets first: those are what a command is most likely to miss.
         theirs = (item for item in self.left_out.items() if item[0].rstrip("/") not in OUR_RECORDS)
         left_out = [f"{name} ({reason})" for name, reason in sorted(theirs, key=lambda item: "secret" not in item[1])]
@@ -45,7 +66,9 @@ class Upload:
             name = path.relative_to(self.project).as_posix()
             asked = forced or path in self.wanted
             reason = None if asked else excluded or self._reason(path, name, rules)
-            if is_secret(path):
+            if self.staged and str(path.resolve()) in self.staged:
+                reason = "is staged with --data"
+            elif is_secret(path):
                 reason = "may hold a secret"
             elif reason is None and path not in self.wanted and (line := credential_in(path)):
                 reason = f"may hold a secret, on line {line}; `--include {name}` uploads it all the same"
@@ -73,7 +96,7 @@ class Upload:
         return None if path.resolve().is_relative_to(self.project) else "links to outside the project"
 
 
-def choose_files(project: Path, include: list[str]) -> Upload:
+def choose_files(project: Path, include: list[str], staged: Container[str] = ()) -> Upload:
     """`include` are paths or globs, relative to the project. They override everything but the rule on secrets."""
     wanted: set[Path] = set()
     for pattern in include:
@@ -82,7 +105,7 @@ def choose_files(project: Path, include: list[str]) -> Upload:
         if not (matches := [project / pattern] if (project / pattern).exists() else list(project.glob(pattern))):
             raise ConfigError(f"--include {pattern} matches nothing in {project}.")
         wanted.update(matches)
-    upload = Upload(project, wanted)
+    upload = Upload(project, wanted, staged)
     repository = next((folder for folder in (project, *project.parents) if (folder / ".git").exists()), project)
     above = [folder for folder in reversed(project.parents) if folder.is_relative_to(repository)]
     rules = [rule for folder in above for rule in _rules_of(folder)]

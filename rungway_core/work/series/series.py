@@ -19,7 +19,7 @@ from rungway_core.runs.record import Series
 from rungway_core.runs.run import RESULT_FILE, Run, readable_runs
 from rungway_core.wording import METRIC_NAMES, counted, duration, short
 from rungway_core.work.base import Results, Work
-from rungway_core.work.command import draft_command
+from rungway_core.work.command import CODE_FOLDER, draft_command
 from rungway_core.work.series.batch import Undealt
 from rungway_core.work.series.store import LOGS_FOLDER, OUTPUTS_FOLDER, Store, UnitResult
 from rungway_core.work.series.units import Units, digest, is_range, items_of, names_in, recipe_for, trials_of
@@ -69,7 +69,7 @@ class SeriesWork(Work):
             raise ConfigError(f"Say what to rank by: --metric KEY, which the command writes to {where}.")
         _check_placeholders(asked["argv"], list(sweep.values))
         command = draft_command(run, asked)
-        identity = digest("sweep", command.argv, command.workdir)
+        identity = digest("sweep", command.argv, command.workdir, *command.data.items())
         return cls._draft(run, units, fresh, kind="sweep", identity=identity, machines=sweep.max_parallel, **ranking)
 
     @classmethod
@@ -78,7 +78,7 @@ class SeriesWork(Work):
         _check_placeholders(asked["argv"], list(next(iter(units.values()))))
         command = draft_command(run, asked)
         source = "range" if is_range(items) else items if items.startswith("hf://") else Path(items).name
-        identity = digest("map", command.argv, command.workdir, source)
+        identity = digest("map", command.argv, command.workdir, source, *command.data.items())
         return cls._draft(run, units, fresh, kind="map", identity=identity, **shape)
 
     @classmethod
@@ -104,6 +104,16 @@ class SeriesWork(Work):
         """A rung's own cap is for the ladder; a sweep has one cap for all its trials."""
         done = self.store.finished()
         return [Undealt(self.store, [unit for unit in self.store.units() if unit not in done])]
+
+    def is_done(self) -> bool:
+        return len(self.store.finished()) == len(self.store.units())
+
+    def spare_files(self) -> dict[str, list[Path]]:
+        if not self.run.record.training:
+            return {"its copy of the project": [self.run.path / CODE_FOLDER]}
+        best = self.results().get("best")
+        others = (unit for unit in self.store.units() if best and unit != best)
+        return {"the models of all but the best trial": [self.store.outputs(unit) / "model" for unit in others]}
 
     def conclude(self) -> None:
         """Its paths are relative to the run's folder."""

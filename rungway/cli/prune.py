@@ -1,0 +1,147 @@
+"""`rungway prune`."""
+
+from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta
+from enum import StrEnum
+from typing import TYPE_CHECKING, Annotated, Any
+
+from typer import Argument, Exit, Option
+
+from ledger.money import HOURS_A_MONTH, usd
+from rungway.cli.options import Common
+from rungway.cli.terminal import answer, ask, can_ask, note, say, table_of, warn
+from rungway_core.wording import amount_of_data
+
+if TYPE_CHECKING:
+    from collections.abc import Callable
+
+    from leasing.controller import Controller
+    from leasing.staged import StagedData
+    from rungway_core.work.pruning import Pruning, Scope
+
+
+class Kind(StrEnum):
+    runs = "runs"
+    data = "data"
+
+
+@dataclass
+class Deletion:
+    items: list[dict[str, Any]]
+    carry_out: "Callable[[], bool]"
+
+
+def prune(
+    *,
+    given: Annotated[list[str] | None, Argument(metavar="[RUN]...", help="Default: all runs, and staged data.")] = None,
+    older_than: Annotated[
+        float | None, Option(metavar="DAYS", min=0, max=36500, help="Only what has not been used for this long.")
+    ] = None,
+    only: Annotated[Kind | None, Option(help="Only the runs' files, or only staged data.")] = None,
+    whole: Annotated[bool, Option("--whole", help="Delete the runs' whole folders, with their results.")] = False,
+    shipped: Annotated[bool, Option("--shipped", help="With --whole, also runs that have a shipped model.")] = False,
+    dry_run: Annotated[bool, Option("--dry-run", help="Only show what would go.")] = False,
+    yes: Annotated[bool, Option("--yes", "-y", help="Delete without asking.")] = False,
+    common: Common,
+) -> None:
+    """Free disk and storage: checkpoints, models that were not chosen, and staged data. It shows them first."""
+    from rungway_core.errors import ConfigError
+    from rungway_core.runs.run import Run, run_ids
+    from rungway_core.upkeep import join_team, staged_data
+    from rungway_core.work.pruning import Scope, pruning_of
+
+    if shipped and not whole:
+        raise ConfigError("--shipped goes with --whole. Without that, a shipped model is never deleted.")
+    if whole and not given and older_than is None:
+        raise ConfigError("--whole deletes results, so name the runs, or give --older-than DAYS.")
+    if only == Kind.data and (given or whole):
+        raise ConfigError("Staged data belongs to no run, so --only data takes neither a run nor --whole.")
+    join_team(controller := common.controller())
+    controller.books.share()
+    root, scope, before = common.root(), Scope(whole, shipped), datetime.now(UTC) - timedelta(days=older_than or 0)
+    ids = dict.fromkeys(Run.locate(root, each) for each in given) if given else run_ids(root)
+    runs = (Run(root, run_id, controller.books) for run_id in (() if only == Kind.data else ids))
+    prunings = [pruning_of(run, scope) for run in runs if not older_than or run.last_used < before]
+    stores, unchecked = ([], []) if given or only == Kind.runs else staged_data(controller)
+    stores = [each for each in stores if not older_than or (each.last_used or each.staged.since) < before]
+
+    deletions = [_of_run(each, scope) for each in prunings if each.parts]
+    deletions += [_of_data(controller, each) for each in stores if not each.needed_by]
+    kept = [f"Run {each.run.run_id}: {each.kept}." for each in prunings if each.kept]
+    kept += [f"Staged data {each.names}: {', '.join(each.needed_by)} needs it." for each in stores if each.needed_by]
+    items = [item for deletion in deletions for item in deletion.items]
+    _show(items, kept, unchecked, common.as_json)
+
+    words, is_whole = "Nothing was deleted." if items else "There is nothing to prune.", dry_run or not items
+    if items and not dry_run and _agreed(yes):
+        for deletion in deletions:
+            is_gone = deletion.carry_out()
+            for item in deletion.items:
+                item["deleted"] = is_gone
+        is_whole = all(item["deleted"] for item in items)
+        words = "Freed {}." if is_whole else "Freed {}. The rest has come into use, or is out of reach."
+    freed = sum(item["bytes"] for item in items if item["deleted"])
+    document = {"items": items, "kept": kept, "unchecked": unchecked, "freed_bytes": freed}
+    answer(common.as_json, document, words.format(amount_of_data(freed)))
+    raise Exit(0 if is_whole else 1)
+
+
+def described_data(data: "StagedData") -> dict[str, Any]:
+    return {
+        "where": " ".join(filter(None, (data.provider.name, data.staged.place))),
+        "what": f"staged data: {data.names or 'of no known run, so it may hold results'}",
+        "bytes": data.staged.size,
+        "monthly_usd": data.staged.hourly_usd * HOURS_A_MONTH,
+        "last_used": data.last_used,
+    }
+
+
+def _of_data(controller: "Controller", data: "StagedData") -> Deletion:
+    from leasing.staged import unstage
+    from ledger.rollup import roll_up
+    from providers.errors import ProviderError
+
+    def carry_out() -> bool:
+        try:
+            is_gone = unstage(controller, data)
+        except ProviderError as error:
+            warn(f"The staged data {data.names} is still on {data.provider.name}: {error}")
+            return False
+        if data.staged.hourly_usd:
+            roll_up(controller.books)
+        return is_gone
+
+    return Deletion([described_data(data) | {"deleted": False}], carry_out)
+
+
+def _of_run(pruning: "Pruning", scope: "Scope") -> Deletion:
+    from rungway_core.work.pruning import carry_out
+
+    run = pruning.run
+    facts = {"where": " ".join(filter(None, (run.run_id, run.record.name))), "run_id": run.run_id, "deleted": False}
+    items = [facts | {"what": what, "bytes": size, "paths": pruning.parts[what]} for what, size in pruning.sizes()]
+    return Deletion(items, lambda: carry_out(pruning, scope))
+
+
+def _show(items: list[dict[str, Any]], kept: list[str], unchecked: list[str], as_json: bool) -> None:
+    """With --json it goes to standard error, since whoever is asked must still see it."""
+    rows = []
+    for item in items:
+        saves = f"saves {usd(item['monthly_usd'])} a month" if item.get("monthly_usd") else ""
+        rows.append([item["where"], item["what"], amount_of_data(item["bytes"]), saves])
+    if rows and as_json:
+        note("\n".join("  ".join(row) for row in rows))
+    elif rows:
+        say(table_of([["From", "What would go", "Size", ""], *rows], right=[2]))
+    for line in kept:
+        note(f"Kept   {line}")
+    for message in unchecked:
+        warn(message)
+
+
+def _agreed(yes: bool) -> bool:
+    from rungway_core.errors import ConfigError
+
+    if not yes and not can_ask():
+        raise ConfigError("Nothing was deleted, since there is no terminal to ask. Pass --yes to go ahead.")
+    return yes or ask("Delete these?")

@@ -1,0 +1,144 @@
+"""`rungway shell`: a terminal on a run's machine, or on one that is rented for it."""
+
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Argument, Exit
+
+from ledger.money import usd
+from rungway.cli import options
+from rungway.cli.options import Common, OwnCommand, Spending
+from rungway.cli.terminal import note
+from rungway_core.wording import duration, short
+
+if TYPE_CHECKING:
+    from leasing.controller import Controller
+    from ledger.leases import Lease
+    from rungway_core.runs.run import Run
+
+LOOK_EVERY_S = 0.3
+
+
+def shell(
+    *,
+    run_id: Annotated[
+        str | None, Argument(metavar="[RUN]", help="A run or a lease. Without one, a machine is rented.")
+    ] = None,
+    own: OwnCommand,
+    provider: options.Provider = None,
+    gpu_count: options.GpuCount = None,
+    cap: options.Cap = None,
+    name: options.Name = None,
+    yes: options.Yes = False,
+    project: options.Project = None,
+    config: options.ConfigFile = None,
+) -> None:
+    """Open a terminal on a run's machine. Or, with --cap, rent a machine for one, under the same deadline and books.
+
+    That machine goes when you leave the shell, and what you saved to $RUNGWAY_OUTPUT_DIR is pulled.
+    """
+    from dataclasses import astuple
+
+    from rungway_core.errors import ConfigError
+
+    common, spending = Common(project, config), Spending(provider, gpu_count, cap, yes)
+    if run_id is None and cap is None:
+        raise ConfigError("Name a run whose machine to join, or rent one with --cap USD. `rungway runs` lists them.")
+    if run_id is not None and any((*astuple(own), provider, gpu_count, cap, name)):
+        raise ConfigError("A run's machine is joined as it is. To rent one with these options, leave out the run.")
+    if own.no_progress_minutes:
+        raise ConfigError("--no-progress-minutes is for a command. A shell lasts until you leave it, or until its cap.")
+    raise Exit(_join(run_id, common) if run_id else _rent(own, spending, name, common))
+
+
+def _join(given: str, common: Common) -> int:
+    from rungway_core.errors import ConfigError
+    from rungway_core.runs.run import Run, id_of
+
+    controller, root = common.controller(), common.root()
+    named = next(iter(controller.books.select(key=given)), None)
+    if not (run := Run(root, named.run_id if named else id_of(root, given))).leases():
+        run = Run.open(root, given)
+    if (lease := _wait_for_machine(controller, run, named)) is None:
+        raise ConfigError(f"{given} has no machine that is running. `rungway shell --cap USD` rents one.")
+    return _attach(controller, run, lease)
+
+
+def _rent(own: OwnCommand, spending: Spending, name: str | None, common: Common) -> int:
+    from leasing.signals import holding_signals
+    from rungway.cli.control import get_consent, start_detached
+    from rungway_core.errors import JobError
+    from rungway_core.runs.ending import STATUSES, ending_of
+    from rungway_core.work.cancelling import stop_controllers
+    from rungway_core.work.command import CommandWork
+
+    run = common.new_run(name=name, **spending.flags, **own.flags)
+    work, controller = CommandWork.draft(run, own.asked(["shell"], is_shell=True)), common.controller()
+    get_consent(work, spending.yes)
+    run.save()
+    note(f"Run    {run.run_id}")
+    # A controller of its own keeps the books, whatever happens to this terminal.
+    with holding_signals(deliver=False) as controller.cancelled:
+        start_detached(run)
+        lease = _wait_for_machine(controller, run, None)
+        if lease and (code := _attach(controller, run, lease)) and not controller.cancelled():
+            return code
+        if lease:
+            note("Pulling the results. The machine goes once no other terminal is open on it.")
+        while run.has_controller and not controller.cancelled():
+            controller.pause(LOOK_EVERY_S)
+        stop_controllers(controller, run)
+    if (ending := ending_of(run)) is None:
+        raise JobError(f"Its controller has died, and the machine may be up. Run `rungway cancel {run.run_id}`.")
+    results = work.results()
+    if results["seconds"]:
+        note(f"Run {run.run_id}: {ending.status}, after {duration(results['seconds'])} and {usd(results['cost_usd'])}.")
+        note(f"Outputs  {short(results['outputs'])}")
+    if ending.message:
+        note(ending.message, "red")
+    return next((code for code, status in STATUSES.items() if status == ending.status), 130)
+
+
+def _wait_for_machine(controller: "Controller", run: "Run", named: "Lease | None") -> "Lease | None":
+    """A provider is asked only about a job that has begun, since its controller may still be launching it."""
+    from providers.machine import layout
+    from rungway_core.errors import ConfigError
+
+    has_said = False
+    while not controller.cancelled():
+        is_driven = run.has_controller
+        leases = [each for each in run.leases() if each.is_open and (named is None or each.name == named.name)]
+        begun = [each for each in leases if not is_driven or (run.logs(each.name) / layout.EVENTS).exists()]
+        live = [each for each in begun if controller.provider(each.compute).machine(each.name).state == "running"]
+        if live[1:]:
+            names = "".join(f"\n  {each.name}  {each.target}, on {each.place}" for each in live)
+            raise ConfigError(f"Run {run.run_id} has several machines. Name one of its leases:{names}")
+        if live or not is_driven or (named and not leases):
+            return next(iter(live), None)
+        if not has_said:
+            note("Waiting for the machine...")
+        has_said = True
+        controller.pause(LOOK_EVERY_S)
+    return None
+
+
+def _attach(controller: "Controller", run: "Run", lease: "Lease") -> int:
+    from providers.machine import terminal
+    from providers.protocol import HasTerminal
+    from rungway.cli.relay import relay
+    from rungway_core.errors import ConfigError
+    from rungway_core.work.command import SHELL_PATIENCE_S
+
+    if not isinstance(provider := controller.provider(lease.compute), HasTerminal):
+        raise ConfigError(f"{provider.name} cannot open a terminal.")
+    left = duration(max((lease.deadline - controller.time_at(provider)).total_seconds(), 0))
+    is_shell = run.exists and (command := run.load().record.command) and command.is_shell
+    after = "Leaving gives it back; only $RUNGWAY_OUTPUT_DIR is kept." if is_shell else "Leaving does not stop its job."
+    note(f"On {lease.place}, at {usd(lease.hourly_usd)} an hour, for at most {left} more. {after}")
+    ending = relay(provider.open_terminal(lease.name), controller.cancelled)
+    if ending == terminal.JOB_ENDED or not controller.books.lease(lease.name).is_open:
+        note("The machine's job has ended, and the shell with it.")
+    elif ending != terminal.CLOSED and not controller.cancelled():
+        waits = f", within {duration(SHELL_PATIENCE_S)}, or the machine is given back" if is_shell else ""
+        note(f"The connection was lost. Come back with `rungway shell {run.run_id}`{waits}.", "red")
+        return 1
+    return 0

@@ -1,0 +1,119 @@
+"""Staged data under the money rules, on the real providers."""
+
+from dataclasses import replace
+from datetime import timedelta
+from decimal import Decimal
+
+import pytest
+
+from leasing.controller import Clock
+from leasing.failover import rent
+from leasing.rescue import rescue
+from leasing.staged import accrue_staged, staged_on, unstage
+from providers.errors import AccountError
+from providers.job import Job
+from rungway_core.runs.run import Run
+from rungway_core.work.data_sources import read_source
+from tests.providers.account import on
+from tests.providers.rigs import LEAVES_SOON
+from tests.support import read_csv, wait_for
+
+pytestmark = pytest.mark.slow
+
+COPIES = 'cat set/a set/b > "$RUNGWAY_OUTPUT_DIR/model"'
+
+
+@pytest.fixture
+def data(project):
+    project.write("set/a", "one ")
+    project.write("set/b", "two")
+    return {"set": read_source(Run(project.root), "set", str(project.root / "set"))}
+
+
+def provider_of(account, **settings):
+    return account.controller.provider(account.rig.provider.settings.model_dump(mode="json") | settings)
+
+
+def rent_with(account, data, script=COPIES, **settings):
+    job, provider = Job(["one"], ["sh", "-c", script], data=data), provider_of(account, **settings)
+    return rent(
+        account.controller, account.request(), [provider], lambda _: job, lambda own: own.with_data(own.offers(), data)
+    )
+
+
+def missing(account, data):
+    provider = provider_of(account)
+    return provider.with_data(provider.offers(), data)[0].staging.missing_bytes
+
+
+@on("ssh")
+def test_a_host_keeps_it_and_gets_again_only_what_a_job_spoilt(project, account, data):
+    assert missing(account, data) == 7
+    account.finish(rent_with(account, data, f"{COPIES}; printf TWO > set/b"))
+    assert (account.model(), missing(account, data)) == ("one two", 3)
+    (project.root / "set" / "a").unlink()
+    account.finish(rent_with(account, data))
+    assert (account.model(), missing(account, data)) == ("one two", 0)
+    assert [item["bytes"] for item in project.json("prune", "--yes")["items"]] == [7]
+    assert missing(account, data) == 7
+
+
+@on("ssh", "modal")
+def test_a_file_that_changes_before_its_upload_is_never_kept_under_the_old_hash(project, account, data):
+    project.write("set/b", "owt")
+    with pytest.raises(AccountError, match="set/b has changed since the run began"):
+        rent_with(account, data)
+    assert missing(account, data) >= 3
+    assert all(lease.is_settled for lease in account.controller.books.leases())
+
+
+@on("runpod")
+def test_a_datacenter_without_a_machine_keeps_no_volume_and_the_one_with_the_data_comes_first(account, data):
+    account.standin.next_creates += ["sold-out"]
+    account.finish(rent_with(account, data))
+    assert [volume.body["dataCenter"] for volume in account.standin.live_volumes()] == ["US-CA-2"]
+    assert account.finish(rent_with(account, data)).datacenter == "US-CA-2"
+    assert (account.outcomes(), len(account.standin.volumes)) == (["no-capacity", "completed", "completed"], 2)
+    assert [path.name for path in account.standin.live_volumes()[0].folder.glob("*/*")] == ["staged"]
+    assert account.standin.charged() <= account.spent() < account.standin.charged() + 0.002
+
+
+@on("runpod")
+def test_a_volume_is_not_pruned_while_results_wait_on_it(project, account, data):
+    rental = rent_with(account, data, **LEAVES_SOON)
+    rental.release()
+    wait_for(lambda: not account.standin.live_pods(), "the pod to remove itself")
+    project.configure(compute=[account.rig.provider.settings.model_dump(mode="json")], keep_data_days=1e-9).run("reap")
+    assert f"{rental.name} needs it" in project.json("prune", "--yes")["kept"][0]
+    [held] = staged_on(account.controller, rental.provider)
+    assert not unstage(account.controller, replace(held, needed_by=[]))
+
+    account.controller = account.new_controller()
+    rescue(account.controller, account.request())
+    assert account.model() == "one two"
+    assert "The staged data set was deleted" in project.run("reap").stderr
+    assert account.standin.live_volumes() == []
+
+
+@on("modal")
+def test_it_counts_against_the_caps_as_time_passes_and_goes_at_the_hard_cap(project, account):
+    project.write("set/a", "x" * 50_000_000)
+    account.finish(
+        rent_with(account, {"set": read_source(Run(project.root), "set", str(project.root / "set"))}, "true")
+    )
+    hourly = Decimal(50_000_000) / 2**30 * Decimal("0.09") / 720
+
+    class Later(Clock):
+        def now(self):
+            return super().now() + timedelta(hours=100)
+
+    def booked():
+        project.run("reap")
+        return sum(float(row["est_cost_usd"]) for row in read_csv(project.books.csv) if row["target"] == "staged-data")
+
+    accrue_staged(replace(account.controller, clock=Later()))
+    assert booked() == pytest.approx(101 * float(hourly), rel=0.05)
+    assert account.standin.stored("staged/")
+    project.run("ledger", "add", "other", "200")
+    assert booked() == pytest.approx((101 + 96) * float(hourly), rel=0.05)  # Modal bills four days more
+    assert not account.standin.stored("staged/")
