@@ -1,0 +1,70 @@
+"""The tutorial's commands, taken from the page and run in order. The paid run goes to the RunPod stand-in."""
+
+import json
+import os
+import pty
+import re
+import subprocess
+
+import pytest
+
+from tests.standins.runpod import serving_runpod
+from tests.support import REPOSITORY, booked
+
+pytestmark = pytest.mark.slow
+
+PAGE = (REPOSITORY / "docs" / "tutorial.md").read_text()
+STEPS = re.findall(r"```sh\n([^`]*)```\n\n```text\n(.*?)```", PAGE, re.DOTALL)
+CUT = "..."
+RUN_ID, DURATION, NUMBER = r"\d{8}-\d{6}-[0-9a-f]{6}", r"\b(?:\d+m )?\d+s\b", r"[+-]?\d+\.\d+"
+SHIP_SCORE = r"^ship +(\d\.\d+)"
+
+
+def stable(text):
+    """Leaves what is the same on every machine: the words and the whole numbers, without their layout."""
+    return " ".join(re.sub(f"{RUN_ID}|{DURATION}|{NUMBER}|─+", "#", text).split())
+
+
+def assert_shows(printed, shown):
+    rest = stable(printed)
+    for part in filter(None, map(stable, shown.split(CUT))):
+        assert part in rest, f"The page shows\n{part}\nbut the command printed\n{printed}"
+        rest = rest.partition(part)[2]
+
+
+def type_in(project, commands, folder, scratch):
+    """Runs the commands at a terminal that answers yes. Gives their output, and the folder in which they ended."""
+    keyboard, terminal = pty.openpty()
+    try:
+        os.write(keyboard, b"y\n")
+        script = f'{commands}pwd > "$0"'
+        shell = ("bash", "-e", "-o", "pipefail", "-c")
+        options = {"stdin": terminal, "stderr": subprocess.STDOUT, "cwd": folder}
+        printed = project.run(script, scratch, program=shell, **options).stdout
+    finally:
+        os.close(keyboard)
+        os.close(terminal)
+    return printed, scratch.read_text().strip()
+
+
+def test_the_tutorial_does_what_it_shows(served, tmp_path):
+    assert len(STEPS) == PAGE.count("```sh")
+    folder = served.root
+    with serving_runpod() as standin:
+        served.env.update(standin.environment)
+        for commands, shown in STEPS:
+            printed, folder = type_in(served, commands, folder, tmp_path / "folder")
+            print(commands, printed, sep="")
+            assert "Traceback" not in printed
+            assert_shows(printed, shown)
+            scores = [list(map(float, re.findall(SHIP_SCORE, text, re.MULTILINE))) for text in (printed, shown)]
+            assert scores[0] == pytest.approx(scores[1], abs=0.03)
+
+        project = served.root / "messages"
+        assert (len(standin.pods), standin.live_pods(), standin.live_volumes()) == (1, [], [])
+        assert booked(project) == pytest.approx(standin.charged(), abs=0.005)
+        assert 0 < booked(project) < 1
+    for name in ("first", "rented"):
+        assert json.loads((project / "runs" / name / "ship" / "classifier.json").read_text())["parts"]
+        assert (project / "runs" / name / "report.html").exists()
+    assert served.processes() == []
