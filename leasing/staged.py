@@ -95,12 +95,17 @@ def settle_staged(controller: Controller, lease: Lease, provider: Provider) -> N
                 unstage(controller, data)
 
 
+def billing_data(controller: Controller) -> dict[Storage, Decimal]:
+    """The hourly rate of this project's staged data, as it was last seen."""
+    parts = ((key.split(":", 1), rate) for key, rate in billing_storage(controller).items())
+    ours = f"{controller.books.home.id}/"
+    return {Storage(provider, name, TARGET): rate for (provider, name), rate in parts if name.startswith(ours)}
+
+
 def accrue_staged(controller: Controller) -> None:
     """Books the hours that have begun since the last look, without asking anyone, so that the caps count them."""
-    for key, rate in billing_storage(controller).items():
-        provider, _, name = key.partition(":")
-        if name.startswith(f"{controller.books.home.id}/"):
-            book_storage(controller, Storage(provider, name, TARGET), rate, controller.clock.now())
+    for storage, rate in billing_data(controller).items():
+        book_storage(controller, storage, rate, controller.clock.now())
 
 
 def _book(controller: Controller, provider: Provider, found: list[StagedData]) -> None:
@@ -108,8 +113,8 @@ def _book(controller: Controller, provider: Provider, found: list[StagedData]) -
     for data in found:  # an unclear reply may have left two of one name
         rates[data.storage] = rates.get(data.storage, Decimal(0)) + data.staged.hourly_usd
     ours = _storage(controller, provider, "").key
-    for key in (key for key in billing_storage(controller) if key.startswith(ours)):
-        rates.setdefault(Storage(provider.name, key.partition(":")[2], TARGET), Decimal(0))
+    for storage in (each for each in billing_data(controller) if each.key.startswith(ours)):
+        rates.setdefault(storage, Decimal(0))
     since = {data.storage: data.staged.since for data in reversed(found)}
     for storage, rate in rates.items():
         if rate or storage not in since:

@@ -31,8 +31,7 @@ def join_team(controller: Controller) -> Config | None:
 def look_around(controller: Controller, *, tidy: bool = False) -> list[str]:
     """Gives a lease to whatever the clouds have of ours. Says what could not be looked at.
 
-    `tidy` also books the clouds' caches, and deletes them once the hard cap is reached. It does the same for staged
-    data that costs money, which also goes once no lease has used it for `keep_data_days`.
+    `tidy` also books the clouds' caches, and deletes them once the hard cap is reached. It tends staged data too.
     """
     books, config = controller.books, join_team(controller)
     books.scan()
@@ -45,8 +44,7 @@ def look_around(controller: Controller, *, tidy: bool = False) -> list[str]:
             if config and isinstance(cloud, HasCache) and _is_exhausted(controller, config):
                 cloud.drop_cache()
     if tidy and config:
-        with suppress(LedgerError):
-            _drop_idle_data(controller, config)
+        tend_staged_data(controller, config)
     return [*unchecked, *filter(None, [books.share()]), *_left_by_vanished_projects()]
 
 
@@ -63,14 +61,18 @@ def staged_data(controller: Controller, *, everywhere: bool = True) -> tuple[lis
     return found, unchecked
 
 
-def _drop_idle_data(controller: Controller, config: Config) -> None:
-    """What no record explains may hold results, so it is left to `prune`."""
+def tend_staged_data(controller: Controller, config: Config) -> None:
+    """Books what the clouds keep. It deletes what has been idle for `keep_data_days`, and all at the hard cap.
+
+    What no record explains may hold results, so it is left to `prune`.
+    """
     idle_since = controller.clock.now() - timedelta(days=config.keep_data_days)
-    for data in staged_data(controller, everywhere=False)[0]:
-        if data.last_used and (data.last_used < idle_since or _is_exhausted(controller, config)):
-            with suppress(ProviderError):
-                if unstage(controller, data):
-                    controller.warn(f"The staged data {data.names} was deleted from {data.provider.name}.")
+    with suppress(LedgerError):
+        for data in staged_data(controller, everywhere=False)[0]:
+            if data.last_used and (data.last_used < idle_since or _is_exhausted(controller, config)):
+                with suppress(ProviderError):
+                    if unstage(controller, data):
+                        controller.warn(f"The staged data {data.names} was deleted from {data.provider.name}.")
 
 
 def _left_by_vanished_projects() -> Iterator[str]:

@@ -139,9 +139,20 @@ class RunPodProvider(Provider):
                 pod.fell_behind()
             if holder is not pod or pod.machine().billing:
                 raise
+            if pod.volume_id() is None and pod.notes.look_for_volume and self.settings.volume == "auto":
+                self._look_among_data_volumes(pod)
             if pod.volume_id() is None or pod.notes.stale_volume:
                 raise FileNotFoundError(path) from None
             raise StorageOfflineError(f"the pod is gone, and its results are on volume {pod.notes.volume_id}") from None
+
+    def _look_among_data_volumes(self, pod: Pod) -> None:
+        """The notes that named the pod's volume are lost, which is no evidence that it had none."""
+        volumes = self.staged()
+        if volumes[1:]:
+            ids = ", ".join(volume.handle for volume in volumes)
+            raise ProviderError(f"its results may be in rungway/{pod.name} on any of the volumes {ids}")
+        for volume in volumes:
+            pod.note_if_possible(volume_id=volume.handle, datacenter=volume.place, look_for_volume=False)
 
     def is_mirrored(self, name: str) -> bool:
         """Whether the finished job's manifest has reached the volume."""

@@ -95,6 +95,21 @@ def test_a_volume_is_not_pruned_while_results_wait_on_it(project, account, data)
     assert account.standin.live_volumes() == []
 
 
+@on("runpod")
+def test_results_on_a_volume_of_data_are_found_without_the_journal(project, account, data):
+    (rental := rent_with(account, data, **LEAVES_SOON)).release()
+    wait_for(lambda: not account.standin.live_pods(), "the pod to remove itself")
+    for path in project.books.home.journal.parent.glob("journal.sqlite*"):
+        path.unlink()
+    name = account.standin.live_volumes()[0].body["name"].replace("-data-", "-data-other")
+    other = account.standin.create_volume({"name": name, "size": 10, "dataCenter": "US-WA-1"})
+    assert "on any of the volumes" in project.run("reap", expect=5).stdout
+    assert project.json("prune", "--yes")["items"] == []
+    other.deleted_at = other.created_at
+    rescue(account.new_controller(), account.request())
+    assert (account.model(), project.books.lease(rental.name).outcome) == ("one two", "completed")
+
+
 @on("modal")
 def test_it_counts_against_the_caps_as_time_passes_and_goes_at_the_hard_cap(project, account):
     project.write("set/a", "x" * 50_000_000)
