@@ -46,6 +46,7 @@ def prune(
 ) -> None:
     """Free disk and storage: checkpoints, models that were not chosen, and staged data. It shows them first."""
     from rungway_core.errors import ConfigError
+    from rungway_core.reports.pages import refresh_pages
     from rungway_core.runs.run import Run, run_ids
     from rungway_core.upkeep import join_team, staged_data
     from rungway_core.work.pruning import Scope, pruning_of
@@ -56,7 +57,7 @@ def prune(
         raise ConfigError("--whole deletes results, so name the runs, or give --older-than DAYS.")
     if only == Kind.data and (given or whole):
         raise ConfigError("Staged data belongs to no run, so --only data takes neither a run nor --whole.")
-    join_team(controller := common.controller())
+    config = join_team(controller := common.controller())
     controller.books.share()
     root, scope, before = common.root(), Scope(whole, shipped), datetime.now(UTC) - timedelta(days=older_than or 0)
     ids = dict.fromkeys(Run.locate(root, each) for each in given) if given else run_ids(root)
@@ -78,6 +79,8 @@ def prune(
             is_gone = deletion.carry_out()
             for item in deletion.items:
                 item["deleted"] = is_gone
+        if config and (pruned := [each.run for each in prunings if each.parts]):
+            refresh_pages(root, pruned, config.budget)
         is_whole = all(item["deleted"] for item in items)
         words = "Freed {}." if is_whole else "Freed {}. The rest has come into use, or is out of reach."
     freed = sum(item["bytes"] for item in items if item["deleted"])

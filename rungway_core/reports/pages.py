@@ -55,6 +55,14 @@ def write_project_page(project: Path, budget: BudgetSettings, out: Path | None =
     return _write(out or project / "runs" / REPORT_FILE, "project.html", books, reviews, leases, charges, budget, facts)
 
 
+def refresh_pages(project: Path, runs: list[Run], budget: BudgetSettings) -> None:
+    """Writes again those pages that exist, of these runs and of the project, so that none links to what is gone."""
+    for run in (each for each in runs if (each.path / REPORT_FILE).exists()):
+        write_run_page(run, budget)
+    if (project / "runs" / REPORT_FILE).exists():
+        write_project_page(project, budget)
+
+
 def write_evaluation_page(evaluation: "Evaluation", data: str, project: Path, out: Path, failure: str | None) -> None:
     from rungway_core.reports import charts
 

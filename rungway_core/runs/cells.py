@@ -11,6 +11,7 @@ from rungway_core.runs.run import Run
 from trainer.spec import METRICS_FILE, RECORD_FILE, SHIP, Cell, cell_folder
 
 EVIDENCE_FILE, PREDICTIONS_FILE = "evidence.json", "predictions.parquet"
+HELD_OUT_FILE = "held-out.safetensors"
 
 
 def shipped(run: Run) -> dict[str, Any] | None:

@@ -12,12 +12,12 @@ from leasing.events import Phase
 from rungway_core.config.settings import Rule
 from rungway_core.errors import ConfigError
 from rungway_core.events import announce, warn
-from rungway_core.runs.cells import finished_rungs, shipped
+from rungway_core.runs.cells import HELD_OUT_FILE, finished_rungs, shipped
 from rungway_core.runs.rows import SEEN_FILE, fingerprints, stored_rows, unknown_for_choosing
 from rungway_core.runs.run import Run
 from rungway_core.shipping.choice import Candidate, candidates_of, choose, with_class_shares
 from rungway_core.shipping.curve import extrapolated, learning_curve
-from rungway_core.shipping.deciding import HELD_OUT_FILE, Deciding, learnt_rows
+from rungway_core.shipping.deciding import Deciding, learnt_rows
 from rungway_core.shipping.pool import Pool
 from rungway_core.shipping.rules import rule_of
 from rungway_core.shipping.sources import Source, Sources

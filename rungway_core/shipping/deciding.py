@@ -16,7 +16,7 @@ from leasing.events import Phase
 from rungway_core.config.settings import Rule
 from rungway_core.errors import ConfigError
 from rungway_core.events import announce, warn
-from rungway_core.runs.cells import EVIDENCE_FILE, PREDICTIONS_FILE
+from rungway_core.runs.cells import EVIDENCE_FILE, HELD_OUT_FILE, PREDICTIONS_FILE
 from rungway_core.runs.run import Run
 from rungway_core.shipping.card import ship_card
 from rungway_core.shipping.distances import Distances
@@ -29,7 +29,6 @@ from trainer.decision import NEIGHBOURS_FILE, Decider
 from trainer.inference import MODEL_FILE, Model, SavedModel
 from trainer.spec import SHIP
 
-HELD_OUT_FILE = "held-out.safetensors"
 """The held-out `rows` and their `probabilities`, and those of the `test` rows."""
 ENOUGH_OF_THEIR_OWN = 1000
 """So many validation rows that the user chose speak for new texts better than the training rows do."""

@@ -14,14 +14,13 @@ from safetensors.numpy import load_file
 
 from intake.dataset import text_key
 from rungway_core.errors import ConfigError
-from rungway_core.runs.cells import shipped
+from rungway_core.runs.cells import HELD_OUT_FILE, shipped
 from rungway_core.runs.run import DATA_FOLDER, Run
 from rungway_core.verdict.intervals import RANKING_METRICS, Integers, Predictions
 from rungway_core.verdict.scores import predictions_of
 from trainer.rungs.table import RUNGS
 from trainer.spec import ROWS_FILE, SHIP
 
-HELD_OUT_FILE = "held-out.safetensors"
 UNREADABLE = (OSError, ValueError, KeyError, TypeError, ConfigError, SafetensorError)
 """What a file that was deleted, cut short or edited raises."""
 

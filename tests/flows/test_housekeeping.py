@@ -134,6 +134,7 @@ def test_prune_shows_first_and_leaves_the_shipped_model_and_the_books(served, ti
     assert "only --shipped takes" in pruned["kept"][0]
     assert pruned["freed_bytes"] == sum(size for path, size in sizes.items() if not path.exists()) > 0
     assert not list(served.root.glob("runs/best/*/model"))
+    assert "/model/README.md" not in (served.root / "runs/best/report.html").read_text()
     assert all(path.read_bytes() == content for path, content in (books | ship).items())
     assert listed(served) == [("best", "ladder", "completed")]
     assert served.json("threshold", "best", "--max-abstain", "0.1")["ship"]["rule"]

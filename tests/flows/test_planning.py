@@ -19,7 +19,13 @@ def test_a_plan_rents_nothing_and_without_credentials_says_that_its_prices_are_d
     with serving_runpod() as runpod:
         project.env.update(runpod.environment)
         plan = project.json("plan", "data.csv", "--rungs", "classical-floor,lora")
+        words = "plan", "data.csv", "--rungs", "lora", "--strategy", "ordered"
+        shown, offers = project.run(*words).stdout, project.json(*words)["rungs"][0]["offers"]
         assert (runpod.pods, runpod.volumes) == ({}, {})
+    [cheapest] = (offer for offer in offers if offer["cheapest"])
+    assert cheapest["expected_usd"] == min(offer["expected_usd"] for offer in offers)
+    assert f"The cheapest offer is {cheapest['provider']} {cheapest['gpu']}" in shown
+    assert f"hides {len(offers) - len({(offer['provider'], offer['gpu']) for offer in offers})} offers" in shown
     floor, lora = plan["rungs"]
     assert [offer["provider"] for offer in floor["offers"]] == ["local"]
     assert {(offer["provider"], offer["live_price"]) for offer in lora["offers"]} == {

@@ -11,7 +11,9 @@ from tests.support import DOLLAR_A_SECOND, HEADER, labelled_rows, shared, write_
 PYTHON = (sys.executable,)
 
 
-@pytest.mark.parametrize("command", [["--help"], ["ledger", "check"], ["reap"], ["status"], ["inspect", "data.csv"]])
+@pytest.mark.parametrize(
+    "command", [["--help"], ["ledger", "check"], ["reap"], ["status"], ["runs"], ["inspect", "data.csv"]]
+)
 def test_light_commands_import_neither_torch_nor_prefect(project, command):
     project.spend(1)
     imports = project.run("-X", "importtime", "-m", "rungway", *command, program=PYTHON).stderr
