@@ -2,39 +2,44 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from typing import Any, ParamSpec, TypeVar, cast
+from typing import Any, cast
 from uuid import UUID
 
-from prefect import Flow, Task, allow_failure, flow, get_client
+from prefect import Flow, Task, get_client
 from prefect.client.schemas.objects import FlowRunPolicy, State
 from prefect.exceptions import PrefectHTTPStatusError
 from prefect.states import get_state_exception
+from prefect.utilities.engine import link_state_to_flow_run_result, link_state_to_task_run_result
 
-from flows.current_run import reap_after, run_id_of, this_flow_run
+from flows.current_run import this_flow_run
 from rungway_core.errors import describe, is_final, worst
 from rungway_core.events import StepEnded, announce, warn
-
-P = ParamSpec("P")
-R = TypeVar("R")
+from tasks.outcomes import SIGNALLED
 
 RETRIES, RETRY_DELAY_S = 3, 10
 
 _final_failures: dict[UUID, Exception] = {}
 
 
+class Link:
+    """Stands for a step's result. Waiting for its state would draw no edge from a subflow, and stop at a failure."""
+
+
 class Chain:
     def __init__(self) -> None:
         self.errors: list[BaseException] = []
-        self._last: State[Any] | None = None
+        self._after: list[Link] = []
 
     def run(self, step: Task[..., Any] | Flow[..., Any], *arguments: Any, **named: Any) -> bool:
-        """Says whether the step succeeded. Its error is kept for `finish`."""
-        after = [allow_failure(self._last)] if self._last else []
-        state = _once_admitted(lambda: cast(Any, step)(*arguments, **named, wait_for=after, return_state=True))
-        self._last = state
+        """Says whether the step succeeded. Its error is kept for `finish`, but a signal is raised at once."""
+        state = _once_admitted(lambda: cast(Any, step)(*arguments, **named, wait_for=self._after, return_state=True))
+        self._after = [link := Link()]
+        (link_state_to_flow_run_result if isinstance(step, Flow) else link_state_to_task_run_result)(state, link)
         announce(StepEnded(task_run_id=state.state_details.task_run_id))
         if not state.is_completed():
-            self.errors.append(cast(BaseException, get_state_exception(state)))
+            if isinstance(error := cast(BaseException, get_state_exception(state)), SIGNALLED):
+                raise error
+            self.errors.append(error)
         return state.is_completed()
 
     def finish(self) -> None:
@@ -53,21 +58,9 @@ def _once_admitted(start: Callable[[], State[Any]]) -> State[Any]:
     return start()
 
 
-def job_flow(name: str, *, retries: int = 0, label: str = "") -> Callable[[Callable[P, R]], Flow[P, R]]:
-    """Makes a flow that may rent machines. Its runs are named after their `label`, which may hold a {parameter}."""
-
-    def run_name() -> str:
-        return f"{(label or name).format_map(this_flow_run().parameters)} {run_id_of(this_flow_run())}"
-
-    return flow(
-        name=name,
-        flow_run_name=run_name,
-        retries=retries,
-        retry_delay_seconds=RETRY_DELAY_S if retries else None,
-        persist_result=False,
-        on_crashed=[reap_after],
-        on_cancellation=[reap_after],
-    )
+def will_be_retried(error: BaseException | None) -> bool:
+    run = this_flow_run()
+    return isinstance(error, Exception) and not is_final(error) and run.run_count <= (run.empirical_policy.retries or 0)
 
 
 @contextmanager
@@ -83,6 +76,6 @@ def retrying_only_what_may_pass() -> Iterator[None]:
             _final_failures[run.id] = error
             with suppress(Exception), get_client(sync_client=True) as client:
                 client.update_flow_run(run.id, empirical_policy=FlowRunPolicy(retries=0, retry_delay=0))
-        elif run.run_count <= (run.empirical_policy.retries or 0):
+        elif will_be_retried(error):
             warn(f"{describe(error)}\nRetrying in {run.empirical_policy.retry_delay} s.")
         raise

@@ -2,8 +2,10 @@
 
 import json
 import os
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
+from uuid import UUID
 
 from prefect import Flow
 from prefect.client.schemas.objects import FlowRun, State
@@ -13,11 +15,13 @@ from leasing.reap import reap, reap_and_book
 from ledger.books import Books
 from rungway_core.config.loading import flag_layer
 from rungway_core.config.project import find_project
+from rungway_core.errors import ConfigError
 from rungway_core.runs.presence import attend
-from rungway_core.runs.run import SERVED_RUNS, Run, new_run_id
+from rungway_core.runs.run import SERVED_RUNS, Run, id_of, new_run_id
 from tasks.attempt import flow_controller
 
 _runs: dict[tuple[Path, str], Run] = {}
+_opened: dict[UUID, Run] = {}
 
 
 def this_flow_run() -> FlowRun:
@@ -29,28 +33,37 @@ def this_flow_run() -> FlowRun:
 
 def run_id_of(flow_run: FlowRun) -> str:
     """Derived from the flow run unless it was given one, so that every retry and hook finds the same folder."""
-    return Path(flow_run.parameters.get("run_id") or new_run_id(flow_run.created, flow_run.id.hex[-6:])).name
+    given, suffix = flow_run.parameters.get("run_id"), flow_run.id.hex[-6:]
+    queued = new_run_id(flow_run.created, suffix)  # which an earlier release went by
+    with suppress(ConfigError):
+        project = find_project(flow_run.parameters.get("project"))
+        if given or Run(project, queued).exists:
+            return id_of(project, given or queued)
+    return Path(given or new_run_id(flow_run.start_time or flow_run.created, suffix)).name
 
 
-def this_run(project: str, config: str = "", **flags: Any) -> Run:
+def this_run(project: str, config: str = "", name: str = "", **flags: Any) -> Run:
     """Gives the run that `run_id` names, else a new one that is still to be drafted."""
     run_id = run_id_of(flow_run := this_flow_run())
     # The folder may have been renamed since the flow was given its path.
     known = (
         run for (root, its_id), run in _runs.items() if its_id == run_id and project in map(str, (root, run.project))
     )
-    if run := next(known, None):
-        return run
-    if ((root := find_project(project)), run_id) not in _runs:
+    if (run := next(known, None) or _runs.get((root := find_project(project), run_id))) is None:
         run = Run(root, run_id)
         if run.exists or flow_run.parameters.get("run_id"):  # a mistyped id must not start a new run
             run = Run.open(root, run_id)
-        given = flag_layer(root, **{name: value for name, value in flags.items() if value != ""})
-        run.configure(root / Path(config).expanduser() if config else None, given)
+        given = flag_layer(root, **{key: value for key, value in flags.items() if value != ""})
+        run.configure(root / Path(config).expanduser() if config else None, given).name_as(name)
         if run.exists:
             run.save()
         share(run)
-    return _runs[root, run_id]
+    _opened[flow_run.id] = run
+    return run
+
+
+def opened_by(flow_run: FlowRun) -> Run | None:
+    return _opened.get(flow_run.id)
 
 
 def share(run: Run) -> None:

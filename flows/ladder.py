@@ -1,21 +1,26 @@
 """The `ladder` flow, and `train-rung`, which it runs for each rung."""
 
+from collections.abc import Callable
+from functools import partial
 from typing import Annotated, Any
 
 from prefect import State, pause_flow_run, runtime
 from prefect.exceptions import FlowPauseTimeout
+from prefect.states import Completed
 from pydantic import Field
 
 from flows import parameters
-from flows.chain import RETRIES, Chain, job_flow, retrying_only_what_may_pass
+from flows.chain import RETRIES, Chain, retrying_only_what_may_pass, will_be_retried
 from flows.current_run import this_run
+from flows.job_flow import ignore_further_signals, is_outermost, job_flow, note_outcome
 from flows.scheduling import taking_turn
 from flows.single_job import smoke
 from flows.steps import run_steps
 from intake.settings import DataSettings
 from ledger.money import usd
+from rungway_core.config.form_words import for_the_form
 from rungway_core.config.settings import RungName
-from rungway_core.errors import JobError
+from rungway_core.errors import JobError, worst
 from rungway_core.events import ApprovalNeeded
 from rungway_core.planning.demand import Demand
 from rungway_core.runs.run import REPORT_FILE, RESULT_FILE, Run
@@ -24,6 +29,7 @@ from rungway_core.work.kinds import work_as
 from rungway_core.work.ladder import LadderWork, RungTarget
 from rungway_core.work.smoke import SmokeWork
 from tasks.copy import copy_results
+from tasks.outcomes import SIGNALLED
 from tasks.publishing import publish
 from tasks.report import report
 from tasks.ship import ship
@@ -60,17 +66,16 @@ def ladder(
     max_fpr: parameters.MaxFpr = None,
     positive: parameters.PositiveLabel = "",
     max_abstain: parameters.MaxAbstain = None,
+    name: parameters.Name = "",
 ) -> State[Any] | None:
     """Train the rungs, cheapest first, and hand over the best model. What is left empty comes from rungway.yaml."""
     rows = _data_flags(locals())
     spending = {"provider": provider, "gpus": gpus, "cap": cap_usd}
     rule = {"min_precision": min_precision, "max_fpr": max_fpr, "positive": positive, "max_abstain": max_abstain}
     shipping = {"max_latency_ms": max_latency_ms, **rule}
-    run = this_run(project, config, rungs=rungs, model=model, seeds=seeds, **shipping, **spending, **rows)
+    run = this_run(project, config, name, rungs=rungs, model=model, seeds=seeds, **shipping, **spending, **rows)
     with taking_turn(run, schedule) as skipped:
-        if not skipped:
-            _climb(_ladder_of(run))
-        return skipped
+        return skipped or _hand_over(_ladder_of(run), _climb)
 
 
 @job_flow("train-rung", retries=RETRIES, label="{rung}")
@@ -96,17 +101,23 @@ def train_rung(
     no_header: parameters.NoHeader = False,
     extends: parameters.Extends = "",
     unknown_label: parameters.UnknownLabel = "",
+    name: parameters.Name = "",
 ) -> State[Any] | None:
     """Train one rung, book its cost and pass the budget gate. What is left empty comes from rungway.yaml."""
     with retrying_only_what_may_pass():
         rows = _data_flags(locals())
         spending = {"provider": provider, "gpus": gpus, "cap": cap_usd}
-        run = this_run(project, config, rungs=[rung], model=model, seeds=seeds, **spending, **rows)
+        run = this_run(project, config, name, rungs=[rung], model=model, seeds=seeds, **spending, **rows)
         with taking_turn(run, schedule) as skipped:
-            if not skipped:
-                clear_full_fine_tune(target := RungTarget(_ladder_of(run).run, rung))
+            if skipped:
+                return skipped
+            work, target = _ladder_of(run), RungTarget(run, rung)
+            if not is_outermost():
+                clear_full_fine_tune(target)
                 run_steps(target)
-            return skipped
+                return None
+            # Shipping takes minutes, which a schedule would pay each time. An earlier run's model must not go stale.
+            return _hand_over(work, partial(_train_alone, target), ships=bool(run_id))
 
 
 def _data_flags(arguments: dict[str, Any]) -> dict[str, Any]:
@@ -120,21 +131,51 @@ def _ladder_of(run: Run) -> LadderWork:
     return work_as(LadderWork, run)
 
 
-def _climb(work: LadderWork) -> None:
-    run, steps = work.run, Chain()
+def _climb(work: LadderWork, steps: Chain) -> None:
+    run = work.run
     for rung in run.training.experiment.rungs:
+        work.cancelled_rung = rung  # unless it gets to its end
+        succeeded, work.cancelled_rung = steps.run(train_rung, rung, project=str(run.project), run_id=run.run_id), None
         # A rung that fails stops the climb: a dearer one would meet the same cap, data or hardware.
-        if not steps.run(train_rung, rung, project=str(run.project), run_id=run.run_id):
+        if not succeeded:
             work.failed_rung = rung
             break
         if reason := reason_to_stop(run, rung):
             work.reason_to_stop = reason
             break
-    steps.run(ship, work)
-    steps.run(report, work)
+
+
+def _train_alone(target: RungTarget, work: LadderWork, steps: Chain) -> None:
+    work.cancelled_rung = target.name  # unless it gets to its end
+    try:
+        clear_full_fine_tune(target)
+        run_steps(target, steps)
+    except Exception as error:
+        if will_be_retried(error):
+            raise
+        work.failed_rung, steps.errors = target.name, [error]
+    work.cancelled_rung = None
+
+
+def _hand_over(work: LadderWork, train: Callable[[LadderWork, Chain], None], *, ships: bool = True) -> State[Any]:
+    """After a signal there is no time to ship or to copy, since Prefect kills a cancelled flow within 30 seconds."""
+    run, steps = work.run, Chain()
+    try:
+        train(work, steps)
+        if ships:
+            steps.run(ship, work)
+        note_outcome(worst(steps.errors) if steps.errors else None)
+        steps.run(report, work)
+    except SIGNALLED as stop:
+        ignore_further_signals()
+        note_outcome(stop)
+        if run.exists:
+            steps.run(report, work)
+        raise
     if run.config.copy_to:
         steps.run(copy_results, run, [SHIP, RESULT_FILE, REPORT_FILE], run.config.copy_to)
     steps.finish()
+    return Completed(message=for_the_form("\n".join(work.whereabouts(work.results()))))
 
 
 def clear_full_fine_tune(demand: Demand) -> None:

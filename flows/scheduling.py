@@ -3,18 +3,19 @@
 import json
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from datetime import UTC, datetime
 from typing import Any
 from uuid import UUID
 
 from filelock import Timeout
-from prefect import State
+from prefect import State, get_client
 from prefect.states import Completed
 
 from flows.current_run import this_flow_run
 from intake.dataset import load_dataset
 from intake.writing import write_text
 from ledger.locks import Lock
+from rungway_core.config.schedules import CLOCK, Terms, clock_of, is_overtaken, terms_of, variable_of
+from rungway_core.config.settings import Schedule
 from rungway_core.runs.record import FORMAT_VERSION
 from rungway_core.runs.run import Run
 from rungway_core.work.series.units import digest
@@ -39,10 +40,12 @@ def _claim(run: Run, name: str) -> str | None:
     schedule = next((each for each in run.config.schedules if each.name == name and each.active), None)
     if schedule is None:
         return "Its schedule is no longer active in rungway.yaml."
-    asked = {**schedule.flow_parameters(), "rung": schedule.rung}
-    if any(flow_run.parameters.get(key) != value for key, value in asked.items()):
+    if (terms := _terms_in_force(schedule)) is None:
         return "Its schedule has changed in rungway.yaml. Restart `rungway serve`, or deploy again."
-    if flow_run.expected_start_time and schedule.following(flow_run.expected_start_time) <= datetime.now(UTC):
+    clock = terms.pop(CLOCK)
+    if any(flow_run.parameters.get(key) != value for key, value in terms.items()):
+        return "Its schedule has changed since this run was queued."
+    if flow_run.expected_start_time and is_overtaken(clock, flow_run.expected_start_time):
         return "It is later than its interval, so a newer run is already due."
     lock = run.books.lock(f"schedule-{name}")
     try:
@@ -62,6 +65,20 @@ def _claim(run: Run, name: str) -> str | None:
     _held[flow_run.id] = lock, fingerprint
     _memory(run, name, run_id=run.run_id)
     return None
+
+
+def _terms_in_force(schedule: Schedule) -> Terms | None:
+    """Gives the server's terms, with any edits from the UI, or None if rungway.yaml has changed since registration."""
+    flow_run, own = this_flow_run(), terms_of(schedule)
+    with get_client(sync_client=True) as client:
+        registered = client.read_variable_by_name(variable_of(schedule.name))
+        stored = client.read_deployment_schedules(flow_run.deployment_id) if flow_run.deployment_id else []
+    found = next((each for each in stored if each.parameters.get("schedule") == schedule.name), None)
+    if not (found and registered and isinstance(registered.value, dict)):
+        return own | {"rung": schedule.rung}
+    if (registered.value.get("terms"), registered.value.get("rung")) != (own, schedule.rung):
+        return None
+    return {**found.parameters, CLOCK: clock_of(found.schedule.model_dump())}
 
 
 def _memory(run: Run, name: str, **changes: str | None) -> dict[str, Any]:

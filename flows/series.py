@@ -7,8 +7,9 @@ from typing import Annotated
 from pydantic import Field
 
 from flows import parameters
-from flows.chain import RETRIES, Chain, job_flow, retrying_only_what_may_pass
+from flows.chain import RETRIES, Chain, retrying_only_what_may_pass
 from flows.current_run import note_of, share, this_flow_run, this_run
+from flows.job_flow import job_flow
 from flows.ladder import clear_full_fine_tune
 from flows.steps import run_steps
 from intake.writing import write_text
@@ -41,12 +42,14 @@ def sweep(
     project: parameters.Project = "",
     run_id: parameters.RunId = "",
     gpus: parameters.Gpus = None,
+    name: parameters.Name = "",
 ) -> None:
     """Try recipe settings under one cap, and rank them on validation. What is left empty comes from rungway.yaml."""
     space = {"values": parse_values(values.split()), "rung": rung, "samples": samples, "max_parallel": max_parallel}
-    run = this_run(project, config, data=data, model=model, provider=provider, gpus=gpus, cap=cap_usd, sweep=space)
-    if not run.exists:
-        SeriesWork.draft_recipe_sweep(run)  # which may find an earlier run to go on with
+    flags = {"data": data, "model": model, "provider": provider, "gpus": gpus, "cap": cap_usd, "sweep": space}
+    # The draft may find an earlier run to go on with, which may have that name already.
+    if not (run := this_run(project, config, name if run_id else "", **flags)).exists:
+        SeriesWork.draft_recipe_sweep(run).run.name_as(name)
         write_text(note_of(run.books, this_flow_run()), run.run_id)
         run.save()
         share(run)

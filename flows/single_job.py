@@ -5,8 +5,9 @@ from typing import Annotated
 from pydantic import Field
 
 from flows import parameters
-from flows.chain import RETRIES, job_flow, retrying_only_what_may_pass
+from flows.chain import RETRIES, retrying_only_what_may_pass
 from flows.current_run import this_run
+from flows.job_flow import job_flow
 from flows.steps import run_steps
 from rungway_core.config.settings import SteppedRungName
 from rungway_core.work.command import CommandWork
@@ -37,11 +38,12 @@ def smoke(
     project: parameters.Project = "",
     run_id: parameters.RunId = "",
     gpus: parameters.Gpus = None,
+    name: parameters.Name = "",
 ) -> None:
     """Time a few real steps of the recipe, or of a causal language model, for at most $5 unless told otherwise."""
     with retrying_only_what_may_pass():
         spending = {"provider": provider, "gpus": gpus, **SmokeWork.cap_flags(cap_usd)}
-        run = this_run(project, config, data=data, model=model, **spending)
+        run = this_run(project, config, name, data=data, model=model, **spending)
         if not run.exists:
             SmokeWork.draft(run, rung=rung, steps=steps, batch=batch, sequence_length=sequence_length).run.save()
         run_steps(work := SmokeWork(run))

@@ -3,6 +3,7 @@
 from contextlib import suppress
 
 from flows.chain import Chain
+from leasing.errors import Cancelled
 from leasing.signals import holding_signals
 from rungway_core.config.project import require_project
 from rungway_core.events import AttemptEnded, announce
@@ -22,10 +23,10 @@ from tasks.train import train
 from tasks.validate import validate_ledger
 
 
-def run_steps(target: Target) -> None:
+def run_steps(target: Target, steps: Chain | None = None) -> None:
     if costs_money(target.compute):
         require_project(target.run.project)
-    attempt, steps = Attempt(target), Chain()
+    attempt, steps = Attempt(target), steps or Chain()
     with attempt.held:
         attempt.held.callback(writer.flush)
         steps.run(preflight, attempt)
@@ -45,6 +46,8 @@ def run_steps(target: Target) -> None:
             steps.run(gate, attempt)
         if attempt.config.copy_to and target.copied:
             steps.run(copy_results, attempt.run, [target.name], attempt.config.copy_to)
+    if attempt.controller.cancelled():  # a series' batch runs in a thread, where no signal is raised
+        steps.errors.append(Cancelled())
     announce(AttemptEnded(errors=steps.errors))
     steps.finish()
 

@@ -58,7 +58,7 @@ def worst(errors: Iterable[BaseException]) -> BaseException:
     """The error that decides the exit code, carrying the others as notes."""
     first, *others = sorted(errors, key=_rank)
     for message in dict.fromkeys(map(str, others)):
-        if message != str(first):
+        if message and message not in (str(first), *getattr(first, "__notes__", [])):
             first.add_note(message)
     return first
 

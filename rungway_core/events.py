@@ -21,6 +21,10 @@ class Info(Message):
     """A line for the terminal."""
 
 
+class Concluded(Message):
+    """A run's score, and where its model and its report are."""
+
+
 class Renting(Event):
     """The search for a machine has begun."""
 

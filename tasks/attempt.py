@@ -3,13 +3,14 @@
 import re
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
-from functools import cache, partial
+from functools import cache, partial, wraps
 from pathlib import Path
-from typing import cast
+from typing import Any, cast
 
-from prefect import Task, task
+from prefect import State, Task, task
 from prefect.blocks.system import Secret
 from prefect.cache_policies import NO_CACHE
+from prefect.context import TaskRunContext
 
 from leasing.controller import Controller
 from leasing.errors import PullError
@@ -23,15 +24,30 @@ from providers.errors import AccountError
 from providers.machine import layout
 from rungway_core.errors import JobError, TransientJobError
 from rungway_core.work.base import Target
+from tasks.outcomes import SIGNALLED, state_for
 from tasks.publishing import publish
 
 
-def step(name: str) -> Callable[[Callable[..., None]], Task[..., None]]:
+def step(name: str) -> Callable[[Callable[..., None]], Task[..., Any]]:
     """Never cached or persisted: a retry would be handed a machine that is already gone.
 
     Never tagged either: a task with any tag cannot start while the API is down, and teardown must.
     """
-    return task(name=name, task_run_name=name, cache_policy=NO_CACHE, persist_result=False)
+
+    def decorate(body: Callable[..., None]) -> Task[..., Any]:
+        @wraps(body)
+        def run_body(*arguments: Any, **named: Any) -> State[Any] | None:
+            try:
+                body(*arguments, **named)
+            except (Exception, *SIGNALLED) as error:
+                if (context := TaskRunContext.get()) is None or context.task.name != name:  # run as a plain function
+                    raise
+                return state_for(error)
+            return None
+
+        return task(name=name, task_run_name=name, cache_policy=NO_CACHE, persist_result=False)(run_body)
+
+    return decorate
 
 
 @cache

@@ -17,7 +17,8 @@ from prefect import artifacts, get_run_logger
 from prefect.context import FlowRunContext
 from prefect.events import emit_event
 
-from leasing.events import Event, Failover, Notice, Progress
+from leasing.events import Event, Failover, Message, Notice, Progress
+from rungway_core.config.form_words import for_the_form
 from rungway_core.events import LeaseStarted, Table, announce
 
 PROGRESS_EVERY_S = 10
@@ -62,6 +63,7 @@ class RunWriter:
         if isinstance(event, Table):
             self._later(_create_table, event, target)
         if line := str(event).rstrip()[-20_000:]:
+            line = for_the_form(line) if isinstance(event, Message) else line  # a job's own output stays as it is
             get_run_logger().log(logging.WARNING if event.alert or isinstance(event, Notice) else logging.INFO, line)
 
     def flush(self, limit_s: float = 3) -> None:
@@ -91,7 +93,7 @@ class RunWriter:
 def _create_table(table: Table, target: str) -> None:
     header, *body = ([_as_text(cell) for cell in row] for row in table.rows)
     lines = [f"| {' | '.join(cells)} |" for cells in (header, ["---"] * len(header), *body)]
-    first, *others = map(_as_text, table.headline.split("\n"))
+    first, *others = map(_as_text, for_the_form(table.headline).split("\n"))
     text = "\n\n".join([*[f"**{first}**"] * bool(first), *others, "\n".join(lines)])
     artifacts.create_markdown_artifact(text, _key(table.subject, target), DESCRIPTIONS[table.subject])
 

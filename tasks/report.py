@@ -1,9 +1,12 @@
 """A run's last step: writes its results for programs and for people, and shows them in the UI."""
 
+from rungway_core.events import Concluded
 from rungway_core.reports.pages import write_run_page
 from rungway_core.work.base import Work
 from tasks.attempt import step
 from tasks.publishing import publish, writer
+
+LAST_FLUSH_S = 10
 
 
 @step("report")
@@ -11,6 +14,9 @@ def report(work: Work, target: str = "") -> None:
     work.conclude()
     if work.page_when_done:
         write_run_page(work.run, work.run.config.budget)
-    if table := work.table(work.results()):
-        publish(table, work.run.run_id, target)
-        writer.flush()
+    lines = "\n".join(work.whereabouts(results := work.results()))
+    if table := work.table(results):
+        headline = "\n".join(filter(None, [table.headline, lines]))
+        publish(table.model_copy(update={"headline": headline}), work.run.run_id, target)
+    publish(Concluded(message=lines), work.run.run_id, target)
+    writer.flush(LAST_FLUSH_S)

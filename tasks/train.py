@@ -1,8 +1,8 @@
-"""Step 3: follows the job until it ends, and fails if the job did."""
+"""Step 3: follows the job until it ends, and fails if the job did. It is cancelled if it is told to stop first."""
 
 from contextlib import suppress
 
-from leasing.errors import PullError
+from leasing.errors import Cancelled, PullError
 from leasing.pull import final_manifest
 from leasing.watch import watch
 from providers.errors import ProviderError
@@ -15,6 +15,8 @@ def train(attempt: Attempt) -> None:
         return
     if rental.lease.is_open:
         watch(rental)
+    if rental.lease.outcome == "cancelled" and attempt.controller.cancelled():
+        raise Cancelled
     manifest = None
     with suppress(ProviderError, PullError):  # persist tries harder, and reports
         manifest = final_manifest(rental)

@@ -5,6 +5,7 @@ import shlex
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from datetime import UTC, datetime
+from pathlib import Path
 from typing import Any
 
 from leasing.manifest import Manifest
@@ -73,6 +74,18 @@ class Work(ABC):
     def demands(self) -> Sequence[Demand]:
         """Lists the jobs that machines may still be rented for."""
 
+    @abstractmethod
+    def is_done(self) -> bool:
+        """Whether nothing is left for a `resume` to do."""
+
+    def spare_files(self) -> dict[str, list[Path]]:
+        """What `prune` may delete once it is done, by what that is. None of it is the run's product."""
+        return {}
+
+    @property
+    def kind(self) -> str:
+        return self.flow
+
     def conclude(self) -> None:  # noqa: B027
         """Writes down the results so far."""
 
@@ -96,6 +109,10 @@ class Work(ABC):
         return None
 
     def closing_words(self, results: Results) -> list[str]:
+        return []
+
+    def whereabouts(self, results: Results) -> list[str]:
+        """Says what came of the run and where that is, with absolute paths, for someone who is not in its folder."""
         return []
 
     def review(self, charges: list[Charge]) -> Results | None:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from contextlib import suppress
+from pathlib import Path
 from typing import Self
 
 from leasing.manifest import Manifest
@@ -13,7 +14,8 @@ from providers.protocol import Offer
 from rungway_core.errors import ConfigError
 from rungway_core.events import Table, warn
 from rungway_core.planning.estimates import Estimate, estimate
-from rungway_core.runs.cells import cells_without, finished_rungs
+from rungway_core.runs.cells import cells_without, finished_rungs, shipped
+from rungway_core.runs.ending import STATUSES, ending_of
 from rungway_core.runs.run import DATA_FOLDER, REPORT_FILE, RESULT_FILE, Run
 from rungway_core.verdict.summary import summarise
 from rungway_core.wording import METRIC_NAMES, duration, short, span
@@ -75,6 +77,7 @@ class RungTarget(Target):
 class LadderWork(Work):
     flow, page_section, page_when_done = "ladder", "ladder.html", True
     failed_rung: str | None = None
+    cancelled_rung: str | None = None
     reason_to_stop: str | None = None
 
     @classmethod
@@ -90,6 +93,25 @@ class LadderWork(Work):
     def demands(self) -> list[RungTarget]:
         targets = (RungTarget(self.run, rung) for rung in self.run.training.experiment.rungs)
         return [target for target in targets if target.unfinished()]
+
+    def is_done(self) -> bool:
+        """A ladder that chose to stop early has shipped all the same."""
+        ending = ending_of(self.run)
+        return not self.shortfall() or bool(ending and ending.status == STATUSES[0] and self.run.outputs(SHIP).exists())
+
+    def spare_files(self) -> dict[str, list[Path]]:
+        """The shipped model has its own copy of its parts. Without one, the rungs' models are the product."""
+        run = self.run
+        if self.shortfall() or not (evidence := shipped(run)) or evidence["basis"]["rungs"] != finished_rungs(run):
+            return {}
+        folders = list(map(run.outputs, finished_rungs(run)))
+        return {
+            "the rungs' own models": [folder / "model" for folder in folders],
+            "embeddings and tokens": [
+                *(folder / EMBEDDINGS_FILE for folder in folders),
+                *sorted((run.path / DATA_FOLDER).glob("tokens-*.safetensors")),
+            ],
+        }
 
     def ship(self) -> None:
         """It takes minutes, and the news that a machine may still be billing must not wait for that."""
@@ -112,11 +134,15 @@ class LadderWork(Work):
         with suppress(ConfigError, KeyError):  # why a rung did not finish is known only from the stored result
             rungs = run.read_json(RESULT_FILE)["rungs"]
             self.failed_rung = next((rung["rung"] for rung in rungs if rung["status"] == "failed"), None)
+            self.cancelled_rung = next((rung["rung"] for rung in rungs if rung["status"] == "cancelled"), None)
             self.reason_to_stop = rungs[-1]["reason"]
         self.conclude()
 
     def conclude(self) -> None:
         summary = summarise(self.run, self.failed_rung, self.reason_to_stop)
+        for rung in summary["rungs"]:
+            if rung["rung"] == self.cancelled_rung and not rung["metrics"]:
+                rung["status"] = "cancelled"
         self.run.write_json(RESULT_FILE, {**summary, "report": REPORT_FILE}, indent=2)
 
     def shortfall(self) -> str | None:
@@ -128,7 +154,8 @@ class LadderWork(Work):
             results = super().results() | {"recommended": None, "report": None, "rungs": []}
         results |= {key: results.get(key) for key in ("ship", "baseline", "advice")}
         for model in filter(None, [*results["rungs"], results["ship"]]):
-            model["model_dir"] = model["model_dir"] and self.run.path / model["model_dir"]
+            folder = model["model_dir"] and self.run.path / model["model_dir"]
+            model["model_dir"] = folder if folder and folder.exists() else None  # `prune` takes the rungs' own
         return results
 
     def table(self, results: Results) -> Table | None:
@@ -165,6 +192,20 @@ class LadderWork(Work):
             stopped.append(f"No model is shipped yet. To make one: rungway resume {self.run.run_id}")
         model = self.run.outputs(SHIP if results["ship"] else f"{results['recommended']}/model")
         return ["", *stopped, f"Model   {short(model)}", f"Report  {short(results['report'])}"]
+
+    def whereabouts(self, results: Results) -> list[str]:
+        report = [f"Report: {results['report']}"] if results["report"] else []
+        if not results["recommended"]:
+            return report
+        ship, metric = results["ship"], results["metric"]
+        model = ship or next(rung for rung in results["rungs"] if rung["rung"] == results["recommended"])
+        # A rung's own score is pooled over its cells, and its folder holds the first cell's model.
+        score = (model.get("model_metrics") or model["metrics"])[metric]
+        name = f"The shipped model, {ship['name']}," if ship else f"The model of {model['rung']}"
+        lines = [f"{name} scores {score:.3f} {METRIC_NAMES[metric]} on test.", f"Model: {model['model_dir']}", *report]
+        if self.run.config.ship and not ship:
+            lines.append(f"To refit, calibrate and ship it: `rungway resume {self.run.run_id}`.")
+        return lines
 
     def review(self, charges: list[Charge]) -> Results:
         """The stored result knows why a rung did not finish, so it stands until more has been trained."""

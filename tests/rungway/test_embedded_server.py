@@ -57,7 +57,7 @@ def test_it_needs_a_password_and_goes_with_its_controller(embedded, number):
     embedded.finish(controller, expect=130 if number == signal.SIGINT else -number)
     wait_for(lambda: server not in embedded.processes(), "the server to go", 30)
     if number == signal.SIGINT:
-        assert query(embedded, "select state_name from flow_run where parameters like ?") == [("Crashed",)]
+        assert query(embedded, "select state_name from flow_run where parameters like ?") == [("Cancelled",)]
 
 
 def test_a_configured_server_that_is_down_is_named(project):

@@ -1,0 +1,129 @@
+"""What every flow that may rent machines shares: its name in the UI, its hooks, and how it records its ending."""
+
+import signal
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from contextvars import ContextVar
+from functools import wraps
+from inspect import signature
+from typing import Any, ParamSpec, TypeVar, cast
+
+from prefect import Flow, State, get_client
+from prefect.client.schemas.objects import FlowRun
+from prefect.exceptions import TerminationSignal
+
+from flows.chain import RETRY_DELAY_S, will_be_retried
+from flows.current_run import opened_by, reap_after, run_id_of, this_flow_run
+from leasing.reap import reap_and_book
+from rungway_core.config.form_words import speaking_of
+from rungway_core.runs.naming import is_made_up
+from rungway_core.work.outcome import record_ending
+from tasks.attempt import flow_controller
+from tasks.outcomes import SIGNALLED, is_cancellation, state_for
+
+P = ParamSpec("P")
+R = TypeVar("R")
+
+_enclosing: ContextVar[int] = ContextVar("enclosing", default=0)
+
+
+class JobFlow(Flow[P, R]):
+    def __call__(self, *arguments: Any, **named: Any) -> Any:
+        """The engine passes SIGTERM on to the caller's own handler only from a flow that has crashed."""
+        try:
+            return super().__call__(*arguments, **named)
+        except TerminationSignal as stop:
+            signal.raise_signal(stop.signal)
+            raise
+
+
+def job_flow(name: str, *, retries: int = 0, label: str = "") -> Callable[[Callable[P, R]], Flow[P, R]]:
+    """Makes a flow that may rent machines. Its runs are named after their `label`, which may hold a {parameter}."""
+
+    def run_name() -> str:
+        """A new run has no id before it has started, so Prefect's call to this may leave the name as it is."""
+        run = this_flow_run()
+        is_typed = run.deployment_id and not run.auto_scheduled and not is_made_up(run.name)
+        if is_typed or not (run.start_time or run.parameters.get("run_id")):
+            return run.name
+        return f"{(label or name).format_map(run.parameters)} {run_id_of(run)}"
+
+    def decorate(body: Callable[P, R]) -> Flow[P, R]:
+        @wraps(body)
+        def run_body(*arguments: P.args, **named: P.kwargs) -> R:
+            with _entered(list(signature(body).parameters)):
+                try:
+                    if (wanted := run_name()) != this_flow_run().name:
+                        with suppress(Exception), get_client(sync_client=True) as client:
+                            client.set_flow_run_name(this_flow_run().id, wanted)
+                    result = body(*arguments, **named)
+                except (Exception, *SIGNALLED) as error:
+                    return cast(R, _ended_by(error))
+                note_outcome(None)
+                return result
+
+        return JobFlow(
+            run_body,
+            name=name,
+            flow_run_name=run_name,
+            retries=retries,
+            retry_delay_seconds=RETRY_DELAY_S if retries else None,
+            persist_result=False,
+            on_crashed=[reap_after, _cancel_if_signalled],
+            on_cancellation=[reap_after],
+        )
+
+    return decorate
+
+
+def is_outermost() -> bool:
+    """A user's own flow may call ours, so Prefect's record of a parent does not tell."""
+    return _enclosing.get() == 1
+
+
+def note_outcome(error: BaseException | None) -> str | None:
+    """Records how the run ended, if this flow's ending is the run's, and gives the message of that."""
+    if not is_outermost() or (run := opened_by(this_flow_run())) is None or will_be_retried(error):
+        return None
+    return record_ending(run, error, cancelled=is_cancellation(error))
+
+
+def ignore_further_signals() -> None:
+    """Both Prefect and `rungway serve` send SIGTERM, and the second would turn a cancellation into a crash.
+
+    The engine puts the earlier handler back when the outermost flow ends.
+    """
+    if threading.current_thread() is threading.main_thread():
+        signal.signal(signal.SIGTERM, lambda *_: None)
+
+
+@contextmanager
+def _entered(fields: list[str]) -> Iterator[None]:
+    token = _enclosing.set(_enclosing.get() + 1)
+    try:
+        if this_flow_run().deployment_id:
+            with speaking_of(fields):
+                yield
+        else:
+            yield
+    finally:
+        _enclosing.reset(token)
+
+
+def _ended_by(error: BaseException) -> State[Any]:
+    if isinstance(error, SIGNALLED):
+        ignore_further_signals()
+        if is_outermost() and (run := opened_by(this_flow_run())):
+            with suppress(Exception):  # Prefect calls no hook for a flow that cancels itself
+                reap_and_book(flow_controller(run.project, run.run_id))
+    return state_for(error, note_outcome(error))
+
+
+def _cancel_if_signalled(flow: Flow[..., Any], flow_run: FlowRun, state: State[Any]) -> None:
+    """A signal that lands in the engine itself, as between two retries, is a cancellation too."""
+    if isinstance(state.data, SIGNALLED):
+        with get_client(sync_client=True) as client:
+            client.set_flow_run_state(flow_run.id, state_for(state.data), force=True)
+        if not _enclosing.get() and (run := opened_by(flow_run)):
+            record_ending(run, state.data, cancelled=True)

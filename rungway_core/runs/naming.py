@@ -1,0 +1,27 @@
+"""Tells a name that someone typed for a flow run from one that Prefect made up."""
+
+import re
+from contextlib import suppress
+
+# The form offers one of these adjectives and an animal, and sends that as if it had been typed.
+OFFERED = re.compile(
+    "(Awesome|Rustic|Small|Gorgeous|Fantastic|Sleek|Intelligent|Unbranded|Refined|Licensed|Generic|Practical"
+    "|Ergonomic|Handcrafted|Tasty|Handmade|Incredible)-[A-Z][a-zA-Z -]*"
+)
+
+
+def is_made_up(name: str) -> bool:
+    """Prefect's server joins two of coolname's words, as in amber-fox. In doubt, a name counts as typed."""
+    if OFFERED.fullmatch(name):
+        return True
+    with suppress(ImportError, KeyError, ValueError):
+        first, second = name.split("-")
+        return first in _words("adj_any") and second in _words("subj")
+    return False
+
+
+def _words(name: str) -> set[str]:
+    from coolname.data import config
+
+    entry: dict[str, list[str]] = config[name]  # type: ignore[assignment]
+    return set(entry.get("words", [])).union(*map(_words, entry.get("lists", [])))

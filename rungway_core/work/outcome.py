@@ -1,0 +1,42 @@
+"""Turns the error that ended a run's flow into the run's ending."""
+
+from contextlib import suppress
+
+from leasing.errors import StillBillingError
+from rungway_core.errors import ConfigError, describe, exit_code, worst
+from rungway_core.runs.ending import CANCELLED, STATUSES, note_ending
+from rungway_core.runs.run import RESULT_FILE, Run
+from rungway_core.work.kinds import work_of
+
+
+def record_ending(run: Run, error: BaseException | None, *, cancelled: bool = False) -> str | None:
+    """Gives the error's message, with the whereabouts of any results.
+
+    A run that another process is still working on has not ended, so nothing is recorded for it.
+    """
+    left = [lease.name for lease in run.leases() if lease.is_open and not run.books.is_locked(lease.name)]
+    if error and left and not isinstance(error, StillBillingError):
+        advice = f"`rungway resume {run.run_id}` collects it; `rungway reap --now` ends it unless it has the only copy."
+        billing = StillBillingError(f"{', '.join(left)} may still be billing: {advice}")
+        error, cancelled = billing if cancelled else worst([billing, error]), False
+    status, message = (STATUSES[exit_code(error)], describe(error)) if error else (STATUSES[0], None)
+    if cancelled:
+        status, message = CANCELLED, _stopped(run)
+    if not run.attendants()[1:]:
+        note_ending(run, status, message)
+    with suppress(ConfigError, KeyError):
+        if message and (run.path / RESULT_FILE).exists():
+            return "\n".join([message, *(work := work_of(run)).whereabouts(work.results())])
+    return message
+
+
+def _stopped(run: Run) -> str:
+    advice = ""
+    if any(not lease.collected for lease in run.leases()):
+        advice = (
+            f" Its results wait on the provider's storage, which may bill; `rungway resume {run.run_id}` gets them."
+        )
+    else:
+        with suppress(ConfigError):
+            advice = f" To go on: `rungway resume {run.run_id}`." * (run.exists and work_of(run).resumable)
+    return f"Stopped, with nothing left running.{advice}"
