@@ -12,48 +12,113 @@ build:
   - rungway.deployments.locate_project:
       id: project
 
-# Gives the rungs and the ladder the `schedules:` of rungway.yaml. Without those, nothing that spends money is scheduled.
-push:
-  - rungway.deployments.apply_schedules:
-      project: "{{ project.path }}"
-
 pull:
   - prefect.deployments.steps.set_working_directory:
       directory: "{{ project.path }}"
 
+# `deploy` overwrites a deployment's parameters. So its `push` step reads what was edited in the UI, and hands every
+# parameter back as `kept`. That step also applies the `schedules:` of rungway.yaml, without which nothing that spends
+# money is scheduled.
 definitions:
   pool: &pool
     work_pool: {name: rungway}
+  step: &step {id: kept, project: "{{ project.path }}"}
+  upkeep: &upkeep
+    project: "{{ kept.project }}"
+  job: &job
+    data: "{{ kept.data }}"
+    cap_usd: "{{ kept.cap_usd }}"
+    provider: "{{ kept.provider }}"
+    model: "{{ kept.model }}"
+    config: "{{ kept.config }}"
+    project: "{{ kept.project }}"
+    run_id: "{{ kept.run_id }}"
+    gpus: "{{ kept.gpus }}"
+    name: "{{ kept.name }}"
+  training: &training
+    <<: *job
+    seeds: "{{ kept.seeds }}"
+    test: "{{ kept.test }}"
+    text_column: "{{ kept.text_column }}"
+    label_column: "{{ kept.label_column }}"
+    schedule: "{{ kept.schedule }}"
+    validation: "{{ kept.validation }}"
+    split_column: "{{ kept.split_column }}"
+    pair_column: "{{ kept.pair_column }}"
+    multi_label: "{{ kept.multi_label }}"
+    no_header: "{{ kept.no_header }}"
+    extends: "{{ kept.extends }}"
+    unknown_label: "{{ kept.unknown_label }}"
   rung: &rung
-    <<: *pool
-    entrypoint: rungway.deployments:train_rung
-  single: &single
-    <<: *pool
-    name: default
-    parameters: {project: "{{ project.path }}"}
+    <<: *training
+    rung: "{{ kept.rung }}"
+  ladder: &ladder
+    <<: *training
+    rungs: "{{ kept.rungs }}"
+    max_latency_ms: "{{ kept.max_latency_ms }}"
+    min_precision: "{{ kept.min_precision }}"
+    max_fpr: "{{ kept.max_fpr }}"
+    positive: "{{ kept.positive }}"
+    max_abstain: "{{ kept.max_abstain }}"
+  smoke: &smoke
+    <<: *job
+    rung: "{{ kept.rung }}"
+    steps: "{{ kept.steps }}"
+    batch: "{{ kept.batch }}"
+    sequence_length: "{{ kept.sequence_length }}"
+  sweep: &sweep
+    <<: *job
+    values: "{{ kept.values }}"
+    rung: "{{ kept.rung }}"
+    samples: "{{ kept.samples }}"
+    max_parallel: "{{ kept.max_parallel }}"
 
+# A server may limit its deployments, so the most needed come first.
 deployments:
-  - <<: *rung
-    name: classical-floor
-    parameters: {rung: classical-floor, project: "{{ project.path }}"}
-  - <<: *rung
-    name: frozen-probe
-    parameters: {rung: frozen-probe, project: "{{ project.path }}"}
-  - <<: *rung
-    name: lora
-    parameters: {rung: lora, project: "{{ project.path }}"}
-  - <<: *rung
-    name: full-ft
-    parameters: {rung: full-ft, project: "{{ project.path }}"}
-  - <<: *single
-    entrypoint: rungway.deployments:ladder
-  - <<: *single
-    entrypoint: rungway.deployments:smoke
-  - <<: *single
-    entrypoint: rungway.deployments:sweep
-  - <<: *single
+  - <<: *pool
+    name: default
     entrypoint: rungway.deployments:reap
+    push: [rungway.deployments.keep_edits: {<<: *step, deployment: reap}]
+    parameters: *upkeep
     schedules: [{interval: 300, slug: every-five-minutes}]
-  - <<: *single
+  - <<: *pool
+    name: default
+    entrypoint: rungway.deployments:ladder
+    push: [rungway.deployments.keep_edits: {<<: *step, deployment: ladder}]
+    parameters: *ladder
+  - <<: *pool
+    name: classical-floor
+    entrypoint: rungway.deployments:train_rung
+    push: [rungway.deployments.keep_edits: {<<: *step, deployment: classical-floor}]
+    parameters: *rung
+  - <<: *pool
+    name: frozen-probe
+    entrypoint: rungway.deployments:train_rung
+    push: [rungway.deployments.keep_edits: {<<: *step, deployment: frozen-probe}]
+    parameters: *rung
+  - <<: *pool
+    name: lora
+    entrypoint: rungway.deployments:train_rung
+    push: [rungway.deployments.keep_edits: {<<: *step, deployment: lora}]
+    parameters: *rung
+  - <<: *pool
+    name: full-ft
+    entrypoint: rungway.deployments:train_rung
+    push: [rungway.deployments.keep_edits: {<<: *step, deployment: full-ft}]
+    parameters: *rung
+  - <<: *pool
+    name: default
     entrypoint: rungway.deployments:reconcile
+    push: [rungway.deployments.keep_edits: {<<: *step, deployment: reconcile}]
+    parameters: *upkeep
     schedules: [{interval: 86400, slug: daily}]
+  - <<: *pool
+    name: default
+    entrypoint: rungway.deployments:smoke
+    push: [rungway.deployments.keep_edits: {<<: *step, deployment: smoke}]
+    parameters: *smoke
+  - <<: *pool
+    name: default
+    entrypoint: rungway.deployments:sweep
+    push: [rungway.deployments.keep_edits: {<<: *step, deployment: sweep}]
+    parameters: *sweep

@@ -2,34 +2,40 @@
 
 import os
 from contextlib import suppress
-from datetime import UTC, datetime, timedelta
+from typing import Any
 
 from prefect import get_client
-from prefect.client.schemas.actions import DeploymentScheduleCreate
-from prefect.client.schemas.schedules import CronSchedule, IntervalSchedule
 from prefect.exceptions import ObjectNotFound
 
 from flows.ladder import ladder, train_rung
 from flows.series import sweep
 from flows.single_job import smoke
 from flows.upkeep import reap, reconcile
+from rungway.prefect_server.edits import Merger, edited_clocks
+from rungway.prefect_server.entries import Entry, describe_default_caps, read_entries
 from rungway_core.config.loading import load_config
 from rungway_core.config.project import find_project
-from rungway_core.config.settings import Schedule
 from rungway_core.errors import ConfigError
-from trainer.rungs.table import RUNGS
 
-__all__ = ["apply_schedules", "ladder", "locate_project", "reap", "reconcile", "smoke", "sweep", "train_rung"]
-
-# Fixed, so that deploying again neither restarts an interval nor fires it.
-ANCHOR = datetime(2026, 1, 1, tzinfo=UTC)
+__all__ = [
+    "apply_schedules",
+    "keep_edits",
+    "ladder",
+    "locate_project",
+    "reap",
+    "reconcile",
+    "smoke",
+    "sweep",
+    "train_rung",
+]
 
 
 def locate_project() -> dict[str, str]:
     """The absolute path of RUNGWAY_PROJECT, or of the project that `deploy` is run in."""
-    project = str(find_project(os.environ.get("RUNGWAY_PROJECT")))
-    refuse_another_projects_server(project)
-    return {"path": project}
+    project = find_project(os.environ.get("RUNGWAY_PROJECT"))
+    refuse_another_projects_server(str(project))
+    describe_default_caps(load_config(project).budget)  # for the deployments that follow, since this one's form is made
+    return {"path": str(project)}
 
 
 def refuse_another_projects_server(project: str) -> None:
@@ -43,37 +49,46 @@ def refuse_another_projects_server(project: str) -> None:
             )
 
 
-def apply_schedules(project: str) -> dict[str, str]:
-    """Replaces the schedules that came from rungway.yaml, and leaves those that were made in the UI.
-
-    prefect.yaml cannot take a list from a step. A deployment that is not there yet is created bare, and keeps its
-    schedules when `deploy` fills it in.
-    """
-    wanted = load_config(find_project(project)).schedules
+def keep_edits(project: str, deployment: str) -> dict[str, Any]:
+    """Applies a deployment's schedules, and gives its parameters with the UI's edits, for `deploy` to write back."""
+    entry = read_entries()[deployment]
     with get_client(sync_client=True) as client:
-        for rung in (*RUNGS, None):
-            flow, name = (train_rung.name, rung) if rung else (ladder.name, "default")
-            own = [_as_prefects(schedule) for schedule in wanted if schedule.rung == rung and schedule.active]
-            try:
-                deployment = client.read_deployment_by_name(f"{flow}/{name}")
-            except ObjectNotFound:
-                if own:
-                    client.create_deployment(client.create_flow_from_name(flow), name, schedules=own)
-                continue
-            for earlier in (each for each in deployment.schedules if "schedule" in each.parameters):
-                client.delete_deployment_schedule(deployment.id, earlier.id)
-                for same in (each for each in own if each.slug == earlier.slug):
-                    same.active = earlier.active  # one that was paused in the UI must not start spending again
-            if own:
-                client.create_deployment_schedules(deployment.id, own)
+        merger, stored = Merger(client, load_config(find_project(project))), entry.stored(client)
+        kept = merger.parameters(entry.label, entry.flow, entry.own_parameters(project), stored)
+        _apply_schedules(merger, entry)
+    for edit in edited_clocks(stored, entry.clocks) if stored and entry.clocks else ():
+        if edit != "paused":
+            merger.notes.append(f"{entry.label}: it was {edit} in the UI, and gets the schedule of prefect.yaml again.")
+    _say(merger.notes)
+    return {name: about.get("default") for name, about in entry.flow.parameters.properties.items()} | kept
+
+
+def apply_schedules(project: str) -> dict[str, str]:
+    """Merges the schedules of rungway.yaml into all the deployments, and leaves those that were made in the UI."""
+    with get_client(sync_client=True) as client:
+        merger = Merger(client, load_config(find_project(project)))
+        for entry in read_entries().values():
+            _apply_schedules(merger, entry)
+    _say(merger.notes)
     return {}
 
 
-def _as_prefects(schedule: Schedule) -> DeploymentScheduleCreate:
-    clock: CronSchedule | IntervalSchedule
-    if schedule.cron:
-        clock = CronSchedule(cron=schedule.cron, timezone=schedule.timezone)
-    else:
-        every = timedelta(minutes=schedule.every_minutes or 0)
-        clock = IntervalSchedule(interval=every, anchor_date=ANCHOR, timezone=schedule.timezone)
-    return DeploymentScheduleCreate(schedule=clock, parameters=schedule.flow_parameters(), slug=schedule.name)
+def _apply_schedules(merger: Merger, entry: Entry) -> None:
+    """prefect.yaml cannot take a list from a step.
+
+    So a deployment that is not there yet is created bare, and keeps its schedules when `deploy` fills it in.
+    """
+    client, stored = merger.client, entry.stored(merger.client)
+    if not entry.takes_schedules:
+        return
+    if not stored and any(each.rung == entry.rung and each.active for each in merger.config.schedules):
+        stored = client.read_deployment(
+            client.create_deployment(client.create_flow_from_name(entry.flow.name), entry.name)
+        )
+    if stored:
+        merger.schedules(entry.label, stored, entry.rung)
+
+
+def _say(notes: list[str]) -> None:
+    for note in notes:
+        print(f"Note: {note}", flush=True)

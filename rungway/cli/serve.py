@@ -6,12 +6,15 @@ from typing import Annotated
 from typer import Option
 
 from rungway.cli.options import Common
-from rungway.cli.terminal import answer, note, say
+from rungway.cli.terminal import answer, note, say, warn
 
 
 def serve(
     *,
     port: Annotated[int, Option(metavar="N", min=0, max=65535, help="For the UI and the API, on loopback.")] = 4200,
+    deployments: Annotated[
+        str | None, Option(metavar="A,B", help="Register only these after reap, as in ladder,lora. Default: all.")
+    ] = None,
     show_file: Annotated[
         bool, Option("--prefect-file", help="Only print where prefect.yaml is, to deploy it.")
     ] = False,
@@ -30,19 +33,24 @@ def serve(
             "serve takes its settings from a project's own rungway.yaml; a run can name another file in its "
             "`config` parameter. Create a project with `rungway init`, or name one with --project."
         )
-    schedules = [each.name for each in common.load().schedules if each.active]
+    chosen = common.load(deployments=deployments).deployments
     note("Starting...")
     with (
         holding_signals(deliver=False) as stopped,
         serving_api(port) as api,
-        running_deployments(common.root(), api) as alive,
+        running_deployments(common.root(), api, chosen) as (registered, alive),
     ):
-        lines = [f"UI        {api.ui or api.url}", f"Schedules {', '.join(['reap', 'reconcile', *schedules])}"]
+        schedules = registered.schedules
+        lines = [f"UI        {api.ui or api.url}", f"Deployed  {', '.join(registered.deployments)}"]
+        lines.append(f"Schedules {', '.join([*registered.upkeep, *schedules]) or 'none'}")
         if api.password:
             lines.insert(1, f"Password  {api.password}")
             lines.append(f"For `prefect`: export PREFECT_API_URL={api.url} PREFECT_API_AUTH_STRING={api.password}")
         document = {"api_url": api.url, "ui_url": api.ui, "password": api.password, "schedules": schedules}
+        document |= {key: getattr(registered, key) for key in ("deployments", "did_not_fit", "notes")}
         answer(common.as_json, document, *lines)
+        for message in registered.notes:
+            warn(message)
         note("Runs started here spend without asking. Ctrl-C cancels them and tears their machines down.")
         while alive() and not stopped():
             time.sleep(0.2)

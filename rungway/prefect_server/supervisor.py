@@ -7,9 +7,9 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from filelock import FileLock, Timeout
@@ -30,7 +30,6 @@ from rungway.prefect_server.embedded import (
 from rungway_core.errors import ConfigError, JobError
 from rungway_core.runs.run import SERVED_RUNS
 
-READY = b"ready"
 SERVE_LOG = "serve.log"
 STOP_LIMIT_S = 90
 CANCEL_FIRST_S = 3
@@ -42,6 +41,20 @@ class Api:
     ui: str | None
     password: str | None
     """None for the user's own server, whose settings are in their environment already."""
+
+
+@dataclass
+class Registered:
+    """What the process of the deployments reports, once it has registered them."""
+
+    deployments: list[str] = field(default_factory=list)
+    did_not_fit: list[str] = field(default_factory=list)
+    upkeep: list[str] = field(default_factory=list)
+    """Those of `reap` and `reconcile` whose schedules are on."""
+    schedules: list[str] = field(default_factory=list)
+    """Those of rungway.yaml that are on."""
+    notes: list[str] = field(default_factory=list)
+    refusal: str | None = None
 
 
 def prefect_file() -> Path:
@@ -85,8 +98,10 @@ def serving_api(port: int) -> Iterator[Api]:
 
 
 @contextmanager
-def running_deployments(project: Path, api: Api) -> Iterator[Callable[[], bool]]:
-    """Yields a function that says whether they are still being run. On the way out, it tears their machines down."""
+def running_deployments(
+    project: Path, api: Api, chosen: Sequence[str] | None = None
+) -> Iterator[tuple[Registered, Callable[[], bool]]]:
+    """Also yields a function that says whether they are still being run. At the end, it tears their machines down."""
     log_path = Books(project).private() / SERVE_LOG
     environment = {**os.environ, **NO_TELEMETRY, "PREFECT_API_URL": api.url}
     environment |= {"PREFECT_API_AUTH_STRING": api.password} if api.password else {}
@@ -97,9 +112,10 @@ def running_deployments(project: Path, api: Api) -> Iterator[Callable[[], bool]]
 
         refuse_another_projects_server(str(project))
     reader, writer = os.pipe()
+    arguments = str(project), str(writer), json.dumps(chosen)
     with tempfile.NamedTemporaryFile("r") as served, log_path.open("wb") as log, open(reader, "rb") as ready:  # noqa: PTH123
         process = subprocess.Popen(
-            [sys.executable, "-P", "-m", "rungway.prefect_server.deployments_process", project, str(writer)],
+            [sys.executable, "-P", "-m", "rungway.prefect_server.deployments_process", *arguments],
             env={**environment, SERVED_RUNS: served.name},
             cwd=project,
             stdin=subprocess.PIPE,
@@ -110,9 +126,11 @@ def running_deployments(project: Path, api: Api) -> Iterator[Callable[[], bool]]
         )
         os.close(writer)
         try:
-            if ready.read(len(READY)) != READY:
+            if not (report := ready.readline()):
                 raise JobError(f"The deployments could not be registered. See {log_path}")
-            yield lambda: process.poll() is None
+            if (registered := Registered(**json.loads(report))).refusal:
+                raise ConfigError(registered.refusal)
+            yield registered, lambda: process.poll() is None
         finally:
             _stop(process, lambda: {pid for *_, pid in _served_runs(served.name)})
             _tear_down({(place, run_id) for place, run_id, _ in _served_runs(served.name)})

@@ -1,0 +1,84 @@
+"""The deployments that prefect.yaml lists, and what their forms say of this project."""
+
+from dataclasses import dataclass
+from decimal import Decimal
+from typing import Annotated, Any
+
+import yaml
+from prefect import Flow
+from prefect.client.orchestration import SyncPrefectClient
+from prefect.client.schemas.responses import DeploymentResponse
+from prefect.exceptions import ObjectNotFound
+from pydantic import Field
+
+from flows.ladder import ladder, train_rung
+from flows.parameters import CAP_HELP, Cap
+from flows.series import sweep
+from flows.single_job import smoke
+from flows.upkeep import reap, reconcile
+from ledger.settings import BudgetSettings
+from rungway.prefect_server.supervisor import prefect_file
+from rungway_core.config.settings import SMOKE
+from rungway_core.wording import in_turn
+
+FLOWS: tuple[Flow[..., Any], ...] = ladder, train_rung, smoke, sweep, reap, reconcile
+
+
+@dataclass(frozen=True)
+class Entry:
+    flow: Flow[..., Any]
+    name: str
+    entrypoint: str
+    clocks: list[dict[str, Any]]
+
+    @property
+    def label(self) -> str:
+        return f"{self.flow.name}/{self.name}"
+
+    @property
+    def rung(self) -> str | None:
+        return self.name if self.flow is train_rung else None
+
+    @property
+    def word(self) -> str:
+        """Stands for it in the `deployments` key."""
+        return self.rung or self.flow.name
+
+    @property
+    def takes_schedules(self) -> bool:
+        """Whether the `schedules` of rungway.yaml may name it."""
+        return self.flow in (ladder, train_rung)
+
+    def own_parameters(self, project: str) -> dict[str, Any]:
+        return {"project": project, **({"rung": self.rung} if self.rung else {})}
+
+    def stored(self, client: SyncPrefectClient) -> DeploymentResponse | None:
+        try:
+            return client.read_deployment_by_name(self.label)
+        except ObjectNotFound:
+            return None
+
+
+def read_entries() -> dict[str, Entry]:
+    """Gives them by their words, in the order of the file."""
+    flows = {flow.fn.__name__: flow for flow in FLOWS}
+    entries = (
+        Entry(flows[each["entrypoint"].partition(":")[2]], each["name"], each["entrypoint"], each.get("schedules", []))
+        for each in yaml.safe_load(prefect_file().read_text())["deployments"]
+    )
+    return {entry.word: entry for entry in entries}
+
+
+def describe_default_caps(budget: BudgetSettings) -> None:
+    """Prefect draws a form from the flow's signature, and what an empty `cap_usd` stands for is the project's."""
+
+    def dollars(amount: Decimal) -> str:
+        return f"${amount:,.2f}".removesuffix(".00")
+
+    caps = budget.rung_caps_usd
+    rungs = in_turn([f"{name} to {dollars(cap)}" for name, cap in caps.items() if name != SMOKE])
+    default = f"Left empty, it is {dollars(budget.run_cap)}. Either way, rungway.yaml holds {rungs}."
+    of_smoke = f"Left empty, it is {dollars(min(budget.run_cap, caps[SMOKE]))}."
+    for flow in (each for each in FLOWS if "cap_usd" in each.parameters.properties):
+        text = f"{CAP_HELP} {of_smoke if flow is smoke else default}"
+        flow.fn.__annotations__["cap_usd"] = Annotated[Cap, Field(description=text)]
