@@ -1,5 +1,6 @@
 """The two ways of running the deployments: `rungway serve`, and a worker on a pool."""
 
+import html
 import json
 import subprocess
 from contextlib import ExitStack, contextmanager, suppress
@@ -7,7 +8,7 @@ from contextlib import ExitStack, contextmanager, suppress
 import psutil
 from prefect.workers.process import ProcessWorker
 
-from tests.support import BIN, Api, Project, prefect_server
+from tests.support import BIN, Api, Project, prefect_server, wait_for
 
 PREFECT = (BIN / "prefect", "--no-prompt")
 QUICK = {
@@ -25,9 +26,34 @@ class Route:
     def prefect(self, *arguments):
         return self.project.run(*arguments, program=PREFECT)
 
-    def start_run(self, name, **parameters):
-        deployment = self.api.get(f"deployments/name/{name}")
-        return self.api.post(f"deployments/{deployment['id']}/create_flow_run", parameters=parameters)["id"]
+    def deployment(self, name):
+        return self.api.get(f"deployments/name/{name}")
+
+    def edit(self, name, **parameters):
+        deployment = self.deployment(name)
+        self.api.patch(f"deployments/{deployment['id']}", parameters=deployment["parameters"] | parameters)
+
+    def edit_schedule(self, name, slug, **changes):
+        [schedule] = (each for each in self.deployment(name)["schedules"] if each["slug"] == slug)
+        self.api.patch(f"deployments/{schedule['deployment_id']}/schedules/{schedule['id']}", **changes)
+
+    def start_run(self, deployment, /, typed_name=None, **parameters):
+        body = {"parameters": parameters} | ({"name": typed_name} if typed_name else {})
+        return self.api.post(f"deployments/{self.deployment(deployment)['id']}/create_flow_run", **body)["id"]
+
+    def artifacts(self, flow_run_id):
+        found = self.api.read("artifacts", artifacts={"flow_run_id": {"any_": [flow_run_id]}})
+        return {each["key"]: html.unescape(str(each["data"])) for each in found}
+
+    def log_of(self, flow_run_id):
+        """Waits for the engine's last line, since logs are sent in batches."""
+
+        def whole():
+            lines = self.api.read("logs", logs={"flow_run_id": {"any_": [flow_run_id]}}, sort="TIMESTAMP_DESC")
+            ended = any("Finished in state" in each["message"] and not each["task_run_id"] for each in lines)
+            return ended and "\n".join(each["message"] for each in lines)
+
+        return wait_for(whole, "the end of the log")
 
     def flow_run(self, flow_run_id):
         return self.api.get(f"flow_runs/{flow_run_id}")
@@ -57,7 +83,7 @@ class Worker(Route):
 
     def deploy(self):
         path = self.project.run("serve", "--prefect-file").stdout.strip()
-        self.prefect("deploy", "--all", "--prefect-file", path)
+        return self.prefect("deploy", "--all", "--prefect-file", path)
 
     def start(self):
         with self.log.open("a") as log:
@@ -65,16 +91,20 @@ class Worker(Route):
             self.process = self.project.start("worker", "start", "--pool", "rungway", **options)
 
 
+def start_serving(project, *options):
+    process, text = project.start("serve", "--port", "0", "--json", *options), ""
+    while not text.endswith("\n}\n"):
+        text += (line := process.stdout.readline())
+        assert line, process.stderr.read()
+    return process, json.loads(text)
+
+
 class Serve(Route):
     def start(self):
         self.project.env = {k: v for k, v in self.project.env.items() if not k.startswith("PREFECT_API_")}
         self.project.env["PREFECT_HOME"] = str(self.elsewhere)
         self.log = self.project.books.private() / "serve.log"
-        self.process, text = self.project.start("serve", "--port", "0", "--json"), ""
-        while not text.endswith("\n}\n"):
-            text += (line := self.process.stdout.readline())
-            assert line, self.process.stderr.read()
-        self.facts = json.loads(text)
+        self.process, self.facts = start_serving(self.project)
         self.api = Api(self.facts["api_url"], self.facts["password"])
         self.project.env.update(PREFECT_API_URL=self.api.url, PREFECT_API_AUTH_STRING=self.facts["password"])
 

@@ -5,12 +5,17 @@ import sys
 import threading
 from datetime import UTC, datetime, timedelta
 from http.server import BaseHTTPRequestHandler, HTTPServer
+from itertools import pairwise
 
 import httpx
 import pytest
 
-from tests.flows.routes import running
-from tests.support import REPOSITORY, tagged_rows, wait_for, write_csv
+from rungway_core.runs.cells import shipped
+from rungway_core.runs.ending import ending_of
+from rungway_core.runs.presence import ask_to_stop
+from rungway_core.runs.run import Run
+from tests.flows.routes import Worker, running
+from tests.support import REPOSITORY, labelled_rows, tagged_rows, wait_for, write_csv
 
 pytestmark = pytest.mark.slow
 
@@ -18,7 +23,7 @@ SCHEDULES = [
     {"name": "leap-day", "rung": "classical-floor", "cron": "0 2 29 2 *", "skip_unchanged": True},
     {"name": "often", "rung": "classical-floor", "every_minutes": 1, "active": False, "parameters": {"seeds": [7]}},
 ]
-ENDLESS = {"compute": [{"provider": "local", "hourly_rate_usd": 36}], "recipe": {"epochs": 100_000}, "rungs": "lora"}
+ENDLESS = {"compute": [{"provider": "local", "hourly_rate_usd": 36}], "recipe": {"epochs": 5_000}, "rungs": "lora"}
 
 
 @pytest.fixture(scope="module", params=["serve", pytest.param("worker", marks=pytest.mark.long)])
@@ -29,10 +34,10 @@ def route(request, tmp_path_factory, tiny_model):
         yield route
 
 
-def start(route, name, settings=None, **parameters):
+def start(route, deployment, settings=None, **parameters):
     if settings:
         parameters["config"] = str(route.project.write("extra.yaml", json.dumps(settings)))
-    return route.start_run(name, **parameters)
+    return route.start_run(deployment, **parameters)
 
 
 def ended(route, flow_run_id):
@@ -45,6 +50,44 @@ def ended(route, flow_run_id):
 
 def leases_of(route, flow_run_id):
     return [lease for lease in route.project.books.leases() if lease.run_id.endswith(flow_run_id[-6:])]
+
+
+def run_of(route, flow_run_id):
+    [folder] = route.project.root.glob(f"runs/*{flow_run_id[-6:]}")
+    return Run.open(route.project.root, folder.name)
+
+
+def steps_of(route, flow_run_id, last):
+    def recorded():
+        tasks = route.api.read("task_runs", flow_runs={"id": {"any_": [flow_run_id]}})
+        states = {task["name"]: task["state_type"] for task in tasks}
+        return last in states and not {"PENDING", "RUNNING"} & set(states.values()) and states
+
+    return wait_for(recorded, "the steps")
+
+
+def rungs_of(route, flow_run_id):
+    return route.api.read("flow_runs", flow_runs={"parent_flow_run_id": {"any_": [flow_run_id]}}, sort="START_TIME_ASC")
+
+
+def assert_tells_the_result(route, flow_run_id, run, model):
+    result = run.read_json("result.json")
+    score = (result["ship"] or {}).get("metrics") or result["rungs"][0]["model_metrics"]
+    told = f"{score['macro_f1']:.3f} macro F1", f"Model: {run.path / model}", f"Report: {run.path / 'report.html'}"
+    artifact, state = route.artifacts(flow_run_id)["results"], route.flow_run(flow_run_id)["state"]
+    for text in (artifact, route.log_of(flow_run_id), state["message"]):
+        assert [words for words in told if words not in text] == []
+    assert (run.path / model / "classifier.json").exists()
+    assert (run.path / "report.html").exists()
+    assert ending_of(run).status == "completed"
+
+
+def assert_explained(route, flow_run_id, *words):
+    """In the form's words, and with nothing of the engine's."""
+    message, log = ended(route, flow_run_id)["state"]["message"], route.log_of(flow_run_id)
+    assert [each for each in words if each not in message or each not in log] == [], message
+    noise = "Traceback", "unexpected exception", "Crash", "--cap", "--text-column", "rungway resume"
+    assert [each for each in noise if each in message + log] == [], log
 
 
 def trainer_at_work(route, flow_run_id, event=b'"training"'):
@@ -67,6 +110,12 @@ def test_both_routes_register_the_same_deployments_and_schedules(route):
     assert {each["parameters"]["project"] for each in stored.values()} == {str(route.project.root)}
     for each in stored.values():
         assert all(field["description"] for field in each["parameter_openapi_schema"]["properties"].values())
+    caps = {
+        name: stored[name]["parameter_openapi_schema"]["properties"]["cap_usd"] for name in stored if name[:2] != "re"
+    }
+    assert "Left empty, it is $125. " in caps["train-rung/lora"]["description"]
+    assert "lora to $60" in caps["ladder/default"]["description"]
+    assert caps["smoke/default"]["description"].endswith("Left empty, it is $5.")
     with pytest.raises(httpx.HTTPStatusError):
         route.start_run("train-rung/lora", cap_usd=-1)
 
@@ -94,6 +143,45 @@ def test_a_deployment_trains_a_rung_and_shows_it(route):
     assert "Hard cap | $200.00" in artifacts["budget-lora"]
     assert "| local |" in artifacts["plan-lora"]
     assert any("training: 18 of 18, loss" in each["message"] for each in route.api.read("logs", logs=own))
+    assert_tells_the_result(route, run["id"], run_of(route, run["id"]), "lora/model")
+
+
+def test_a_ladder_that_stopped_at_a_cap_is_finished_from_the_rungs_form_by_its_name(route):
+    paid = {"compute": [{"provider": "local", "hourly_rate_usd": 36}], "rungs": "classical-floor,lora"}
+    capped = paid | {"budget": {"rung_caps_usd": {"lora": 0}}}
+    ladder = start(route, "ladder/default", capped, typed_name="first-try", name="tickets")
+    assert (ended(route, ladder)["state_type"], route.flow_run(ladder)["name"]) == ("FAILED", "first-try")
+    run = run_of(route, ladder)
+    assert_explained(route, ladder, f"then start a run with `run_id` set to {run.run_id}", f"Model: {run.path}/ship")
+    assert (ending_of(run).status, f"`rungway resume {run.run_id}`" in ending_of(run).message) == ("over-budget", True)
+    nodes = dict(route.api.get(f"flow_runs/{ladder}/graph-v2")["nodes"])
+    floor, lora = (each["id"] for each in rungs_of(route, ladder))
+    assert {parent["id"] for parent in nodes[lora]["parents"]} == {floor}
+    before, page = run.read_json("result.json"), (run.path / "report.html").read_text()
+
+    rung = start(route, "train-rung/lora", {"budget": {"rung_caps_usd": {"lora": 9}}}, run_id="tickets")
+    assert (ended(route, rung)["state_type"], route.flow_run(rung)["name"]) == ("COMPLETED", f"lora {run.run_id}")
+    after = run.read_json("result.json")
+    assert [[each["status"] for each in own["rungs"]][1] for own in (before, after)] == ["failed", "completed"]
+    assert before["cost_usd"] < after["cost_usd"] == pytest.approx(float(run.spent()))
+    assert ["the only rung" in text for text in (page, (run.path / "report.html").read_text())] == [True, False]
+    assert shipped(run)["basis"]["rungs"] == ["classical-floor", "lora"]
+    assert_tells_the_result(route, rung, run, "ship")
+    steps = [step["id"] for step in route.api.steps({"id": rung}, 11)]
+    nodes = dict(route.api.get(f"flow_runs/{rung}/graph-v2")["nodes"])
+    assert all({"id": earlier} in nodes[later]["parents"] for earlier, later in pairwise(steps))
+
+
+def test_errors_name_the_forms_fields(route):
+    write_csv(route.project.root / "bare.csv", (rows := labelled_rows(40))[1:], rows[0])
+    paid = {"compute": [{"provider": "local", "hourly_rate_usd": 36}]}
+    headless, capped = (
+        start(route, "ladder/default", data="bare.csv"),
+        start(route, "sweep/default", paid, cap_usd=0, values="lora_r=4,8"),
+    )
+    assert_explained(route, headless, "Use `no_header`, `text_column: 1`, `label_column: 2`")
+    assert_explained(route, capped, "a higher `cap_usd`")
+    assert ending_of(run_of(route, capped)).status == "over-budget"
 
 
 @pytest.mark.long
@@ -128,6 +216,9 @@ def test_a_schedule_fires_and_is_skipped_when_live_late_or_unchanged(route):
 
     [run, *_] = wait_for(fired, "the schedule", 300)
     assert list(project.root.glob(f"runs/*{run['id'][-6:]}/classical-floor/cells/seed-7/metrics.json"))
+    started = datetime.fromisoformat(run["start_time"]).astimezone(UTC)
+    assert run["name"] == f"classical-floor {started:%Y%m%d-%H%M%S}-{run['id'][-6:]}"
+    assert run["name"].endswith(run_of(route, run["id"]).run_id)
     long_ago = {"scheduled_time": (datetime.now(UTC) - timedelta(seconds=90)).isoformat()}
     body = {
         "parameters": {"schedule": "often", "seeds": [7]},
@@ -172,12 +263,50 @@ def test_full_ft_waits_for_approval_before_renting_and_the_example_sends_word(ro
     assert ended(route, run)["state_type"] == "COMPLETED"
 
 
-def test_cancelling_a_ladder_leaves_no_machine(route):
-    trainer_at_work(route, run := start(route, "ladder/default", ENDLESS))
+def test_cancelling_a_ladder_leaves_no_machine_and_reports_the_finished_rungs(route):
+    run = start(route, "ladder/default", ENDLESS | {"rungs": "classical-floor,lora"})
+    wait_for(lambda: leases_of(route, run)[1:], "the second rung", 240)
+    trainer_at_work(route, run, b'"loss"')
     route.prefect("flow-run", "cancel", run)
     wait_for(lambda: route.flow_run(run)["state_type"] == "CANCELLED", "the state")
-    wait_for(lambda: leases_of(route, run)[0].is_settled, "the lease to close")
-    assert (leases_of(route, run)[0].outcome, route.project.job_processes()) == ("cancelled", [])
+    [lease] = (each for each in leases_of(route, run) if each.target == "lora")
+    assert (lease.is_settled, lease.outcome, route.project.job_processes()) == (True, "cancelled", [])
+    floor, lora = rungs_of(route, run)
+    assert (floor["state_type"], lora["state_type"]) == ("COMPLETED", "CANCELLED")
+    assert steps_of(route, lora["id"], "gate")["train"] == "CANCELLED"
+    ours = run_of(route, run)
+    assert [each["status"] for each in ours.read_json("result.json")["rungs"]] == ["completed", "cancelled"]
+    assert f"Model: {ours.path}/classical-floor/model" in route.artifacts(run)["results"]
+    assert (ending_of(ours).status, (ours.path / "report.html").exists()) == ("cancelled", True)
+    assert_explained(route, run)
+
+
+def test_a_rung_that_is_asked_to_stop_ends_as_cancelled_and_so_does_its_train_step(route):
+    trainer_at_work(route, run := start(route, "train-rung/lora", ENDLESS))
+    ask_to_stop(ours := run_of(route, run))
+    assert (ended(route, run)["state_type"], route.flow_run(run)["run_count"]) == ("CANCELLED", 1)
+    steps = steps_of(route, run, "report")
+    assert {name: state for name, state in steps.items() if state != "COMPLETED"} == {"train": "CANCELLED"}
+    assert (ending_of(ours).status, leases_of(route, run)[0].outcome) == ("cancelled", "cancelled")
+    assert_explained(route, run, "Stopped, with nothing left running.")
+
+
+@pytest.mark.long
+def test_deploying_to_a_pool_again_keeps_what_was_edited(route):
+    from rungway import deployments
+
+    if not isinstance(route, Worker):
+        pytest.skip("test_serve.py restarts serve")
+    route.edit("sweep/default", cap_usd=2, values="lora_r=4,8")
+    route.edit_schedule("train-rung/classical-floor", "leap-day", schedule={"cron": "0 3 29 2 *"})
+    said = route.deploy().stdout
+    kept = route.deployment("sweep/default")["parameters"]
+    assert (kept["cap_usd"], kept["values"]) == (2, "lora_r=4,8")
+    assert route.deployment("train-rung/classical-floor")["schedules"][0]["schedule"]["cron"] == "0 3 29 2 *"
+    assert said.count("Note: ") == 3
+    for flow in (deployments.ladder, deployments.smoke, deployments.sweep, deployments.train_rung):
+        stored = route.deployment(f"{flow.name}/{'lora' if flow is deployments.train_rung else 'default'}")
+        assert set(stored["parameters"]) == set(flow.parameters.properties)
 
 
 def test_after_the_worker_is_killed_the_scheduled_reap_collects_the_finished_job(route):

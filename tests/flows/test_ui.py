@@ -9,6 +9,7 @@ import pytest
 from playwright.sync_api import TimeoutError as NoAnswer
 from playwright.sync_api import expect, sync_playwright
 
+from rungway_core.runs.naming import is_made_up
 from tests.flows.routes import running
 from tests.support import wait_for
 
@@ -44,6 +45,9 @@ def test_a_run_starts_from_the_form_and_shows_its_graph_artifacts_and_report(tmp
         page.goto(f"{ui}/v2/deployments/deployment/{route.api.get('deployments/name/ladder/default')['id']}/run")
         expect(page.get_by_text("A labelled file or folder, or hf://OWNER/NAME.")).to_be_visible()
         page.get_by_role("tabpanel", name="Form").get_by_role("textbox").first.fill("data.csv")
+        expect(page.get_by_text("Left empty, it is $125.")).to_be_visible()
+        assert is_made_up(page.get_by_label("Run Name").input_value())
+        page.get_by_label("Run Name").fill("my first ladder")
         page.screenshot(path=pictures / "form.png")
         wait_for(lambda: submit(page), "the form to create a run", 180)
 
@@ -51,6 +55,7 @@ def test_a_run_starts_from_the_form_and_shows_its_graph_artifacts_and_report(tmp
             return [run for run in route.api.flow_runs(route.project, "ladder") if run["state_type"] == "COMPLETED"]
 
         [ladder], [rung] = wait_for(finished, "the ladder", 240), route.api.flow_runs(route.project, "train-rung")
+        assert ladder["name"] == "my first ladder"
         steps = route.api.steps(rung, 9)
         graph = route.api.get(f"flow_runs/{rung['id']}/graph-v2")
         labels = {key: node["label"] for key, node in graph["nodes"]}
@@ -68,7 +73,9 @@ def test_a_run_starts_from_the_form_and_shows_its_graph_artifacts_and_report(tmp
         [results] = route.api.read("artifacts", artifacts={"flow_run_id": {"any_": [ladder["id"]]}})
         page.goto(f"{ui}/v2/artifacts/artifact/{results['id']}")
         expect(page.get_by_role("cell", name="classical-floor")).to_be_visible()
-        for words in (f"It is in runs/{route.project.run_folder().name}/ship", "Use classical-floor next time"):
+        folder = route.project.run_folder()
+        places = f"Model: {folder}/ship", f"Report: {folder}/report.html"
+        for words in (f"It is in runs/{folder.name}/ship", "Use classical-floor next time", *places):
             expect(page.get_by_test_id("markdown-display").get_by_text(words)).to_be_visible()
         page.screenshot(path=pictures / "results.png")
 
