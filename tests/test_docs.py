@@ -13,6 +13,8 @@ from rungway.cli.app import app
 from rungway_core.config.loading import load_config
 from rungway_core.config.settings import Settings
 from rungway_core.config.validation import fields_of
+from rungway_core.errors import EXIT_CODES
+from rungway_core.runs.ending import STATUSES
 from tests.support import REPOSITORY
 
 PAGES = [REPOSITORY / "README.md", REPOSITORY / "examples" / "README.md", *sorted(REPOSITORY.glob("docs/*.md"))]
@@ -35,7 +37,7 @@ def test_every_command_is_listed():
 
 @pytest.mark.parametrize("path", PAGES, ids=lambda path: str(path.relative_to(REPOSITORY)))
 def test_every_command_flag_setting_and_link_on_a_page_exists(path, tmp_path):
-    text = path.read_text()
+    text = path.read_text().replace("\\\n", " ")
     lines = [line for block in blocks(text, "sh") for line in block.splitlines() if line.startswith("rungway ")]
     for line in [*lines, *re.findall(r"`(rungway [a-z][^`]*)`", text)]:
         _, name, *words = shlex.split(line.partition(" -- ")[0], comments=True)
@@ -51,6 +53,17 @@ def test_every_command_flag_setting_and_link_on_a_page_exists(path, tmp_path):
         assert linked.exists(), target
         headings = re.findall(r"^#+ (.*)", linked.read_text(), re.MULTILINE) if anchor else [""]
         assert anchor in [re.sub(r"[^\w -]", "", each.lower()).replace(" ", "-") for each in headings], anchor
+
+
+def test_the_readme_lists_every_page():
+    table = PAGES[0].read_text().partition("## Documentation")[2]
+    assert [path.name for path in PAGES[1:] if f"]({path.relative_to(REPOSITORY)})" not in table] == []
+
+
+def test_every_exit_code_has_its_status_and_its_section():
+    text = page("exit-codes.md")
+    assert re.findall(r"^## (\d):", text, re.MULTILINE) == [str(code) for code, _ in EXIT_CODES]
+    assert [status for status in STATUSES.values() if f"`{status}`" not in text] == []
 
 
 def test_the_template_has_every_key_and_the_manual_every_section():
