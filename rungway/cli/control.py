@@ -82,7 +82,7 @@ def _control(work: Work, as_json: bool) -> None:
 
     error: BaseException | None = None
     (run.path / RESULT_FILE).unlink(missing_ok=True)
-    note(f"Run    {run.run_id}")
+    note(f"Run    {run.run_id}" + (f", called {run.record.name}" if run.record.name else ""))
     try:
         attend(run)
         with view, listening(listen), prefect_api():

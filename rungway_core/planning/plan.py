@@ -76,6 +76,8 @@ class Plan:
         )
         if not quotes:
             return f"no offers; at most {usd(cap)}"
+        if target not in self.paid:
+            return f"{quotes[0].place}, for free"
         first, taken, dearest = quotes[0].offer, self.taken.get(target), max(each.offer.hourly_usd for each in quotes)
         more = f", else {len(quotes) - 1} more at up to {usd(dearest)}" if quotes[1:] else ""
         if taken and (least_dear := cheapest(quotes)) and least_dear.offer.hourly_usd < first.hourly_usd:
