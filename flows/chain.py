@@ -14,7 +14,7 @@ from prefect.utilities.engine import link_state_to_flow_run_result, link_state_t
 from flows.current_run import this_flow_run
 from rungway_core.errors import describe, is_final, worst
 from rungway_core.events import StepEnded, announce, warn
-from tasks.outcomes import SIGNALLED
+from tasks.outcomes import signal_behind
 
 RETRIES, RETRY_DELAY_S = 3, 10
 
@@ -37,8 +37,8 @@ class Chain:
         (link_state_to_flow_run_result if isinstance(step, Flow) else link_state_to_task_run_result)(state, link)
         announce(StepEnded(task_run_id=state.state_details.task_run_id))
         if not state.is_completed():
-            if isinstance(error := cast(BaseException, get_state_exception(state)), SIGNALLED):
-                raise error
+            if stop := signal_behind(error := cast(BaseException, get_state_exception(state))):
+                raise stop
             self.errors.append(error)
         return state.is_completed()
 

@@ -9,18 +9,19 @@ from functools import wraps
 from inspect import signature
 from typing import Any, ParamSpec, TypeVar, cast
 
-from prefect import Flow, State, get_client
+from prefect import Flow, State, get_client, get_run_logger
 from prefect.client.schemas.objects import FlowRun
 from prefect.exceptions import TerminationSignal
 
 from flows.chain import RETRY_DELAY_S, will_be_retried
 from flows.current_run import opened_by, reap_after, run_id_of, this_flow_run
+from leasing.errors import Cancelled
 from leasing.reap import reap_and_book
 from rungway_core.config.form_words import speaking_of
 from rungway_core.runs.naming import is_made_up
 from rungway_core.work.outcome import record_ending
 from tasks.attempt import flow_controller
-from tasks.outcomes import SIGNALLED, is_cancellation, state_for
+from tasks.outcomes import SIGNALLED, is_cancellation, signal_behind, state_for
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -30,12 +31,13 @@ _enclosing: ContextVar[int] = ContextVar("enclosing", default=0)
 
 class JobFlow(Flow[P, R]):
     def __call__(self, *arguments: Any, **named: Any) -> Any:
-        """The engine passes SIGTERM on to the caller's own handler only from a flow that has crashed."""
+        """The engine passes a signal on to the flow's caller only if the flow has crashed."""
         try:
             return super().__call__(*arguments, **named)
-        except TerminationSignal as stop:
-            signal.raise_signal(stop.signal)
-            raise
+        except Cancelled as error:
+            if isinstance(stop := signal_behind(error), TerminationSignal):
+                signal.raise_signal(stop.signal)
+            raise stop or error from None
 
 
 def job_flow(name: str, *, retries: int = 0, label: str = "") -> Callable[[Callable[P, R]], Flow[P, R]]:
@@ -117,7 +119,9 @@ def _ended_by(error: BaseException) -> State[Any]:
         if is_outermost() and (run := opened_by(this_flow_run())):
             with suppress(Exception):  # Prefect calls no hook for a flow that cancels itself
                 reap_and_book(flow_controller(run.project, run.run_id))
-    return state_for(error, note_outcome(error))
+    if (state := state_for(error, note_outcome(error))).is_failed():
+        get_run_logger().error(state.message)
+    return state
 
 
 def _cancel_if_signalled(flow: Flow[..., Any], flow_run: FlowRun, state: State[Any]) -> None:

@@ -21,10 +21,17 @@ def is_cancellation(error: object) -> bool:
 def state_for(error: BaseException, message: str | None = None) -> State[Any]:
     """The state carries the error, so that its caller can raise it. A fault of ours is raised, for its traceback."""
     if is_cancellation(error):
-        return Cancelled(message=for_the_form(message or "It was asked to stop."), data=error)
+        # Prefect raises a state's error in its event loop, which a KeyboardInterrupt would end.
+        (carrier := errors.Cancelled()).__cause__ = error
+        return Cancelled(message=for_the_form(message or "It was asked to stop."), data=carrier)
     if not is_explained(error):
         raise error
     return Failed(message=for_the_form(message or describe(error)), data=error)
+
+
+def signal_behind(error: BaseException) -> BaseException | None:
+    """Takes the error of a state that `state_for` made."""
+    return error.__cause__ if isinstance(error, errors.Cancelled) and isinstance(error.__cause__, SIGNALLED) else None
 
 
 def _is_news(record: logging.LogRecord) -> bool:
