@@ -9,6 +9,7 @@ from typing import Any, cast
 
 from leasing.controller import Controller
 from leasing.storage import Storage, billing_storage, book_storage
+from ledger.journal import Journal
 from ledger.leases import Lease
 from providers.protocol import HasStaging, Offer, Provider
 from providers.staging import Staged
@@ -97,9 +98,12 @@ def settle_staged(controller: Controller, lease: Lease, provider: Provider) -> N
 
 def billing_data(controller: Controller) -> dict[Storage, Decimal]:
     """The hourly rate of this project's staged data, as it was last seen."""
-    parts = ((key.split(":", 1), rate) for key, rate in billing_storage(controller).items())
-    ours = f"{controller.books.home.id}/"
-    return {Storage(provider, name, TARGET): rate for (provider, name), rate in parts if name.startswith(ours)}
+    return controller.books.however(lambda journal: billing_data_of(journal, controller.books.home.id))
+
+
+def billing_data_of(journal: Journal, owner: str) -> dict[Storage, Decimal]:
+    parts = ((key.split(":", 1), rate) for key, rate in billing_storage(journal).items())
+    return {Storage(provider, name, TARGET): rate for (provider, name), rate in parts if name.startswith(f"{owner}/")}
 
 
 def accrue_staged(controller: Controller) -> None:

@@ -6,12 +6,12 @@ from datetime import datetime, timedelta
 from decimal import Decimal
 
 from leasing.controller import Controller
-from ledger.costs import cost_of_cells, read_costs
+from ledger.costs import STORAGE, cost_of_cells, read_costs
 from ledger.journal import Journal, Record
 from ledger.money import cost_of
 from providers.protocol import HasCache, Provider
 
-KIND, CACHE_TARGET = "cache", "model-cache"
+CACHE_TARGET = "model-cache"
 HOUR = timedelta(hours=1)
 
 
@@ -29,14 +29,13 @@ class Storage:
 def book_cache(controller: Controller, provider: Provider) -> None:
     if isinstance(provider, HasCache):
         cache, rate = Storage(provider.name, provider.cache_name, CACHE_TARGET), provider.cache_hourly_usd()
-        if rate or cache.key in billing_storage(controller):
+        if rate or cache.key in controller.books.however(billing_storage):
             book_storage(controller, cache, rate, controller.time_at(provider))
 
 
-def billing_storage(controller: Controller) -> dict[str, Decimal]:
+def billing_storage(journal: Journal) -> dict[str, Decimal]:
     """The hourly rate of each piece that billed when it was last looked at, by its key."""
-    records = controller.books.however(lambda journal: journal.records(kind=KIND))
-    return {record.key: rate for record in records if (rate := Decimal(record.summary))}
+    return {record.key: rate for record in journal.records(kind=STORAGE) if (rate := Decimal(record.summary))}
 
 
 def book_storage(
@@ -53,15 +52,15 @@ def book_storage(
         with journal.writing():
             paid_until, earlier_rate = min(since or now, now), Decimal(0)
             with suppress(ValueError):
-                [last] = journal.records(kind=KIND, key=storage.key)
+                [last] = journal.records(kind=STORAGE, key=storage.key)
                 earlier_rate, booked_until = Decimal(last.summary), datetime.fromisoformat(last.body)
                 paid_until = booked_until if earlier_rate else max(paid_until, booked_until)
             hours = max((now - paid_until) // HOUR + 1, 0)
             if not (hours or extra_usd or rate != earlier_rate):
                 return
-            key, paid_until = f"{KIND}:{storage.key}:{now:%Y-%m}", paid_until + hours * HOUR
+            key, paid_until = f"{STORAGE}:{storage.key}:{now:%Y-%m}", paid_until + hours * HOUR
             rank = f"{paid_until:%Y%m%d%H%M%S}{now:%Y%m%d%H%M%S%f}"
-            records = [Record(KIND, storage.key, rank, paid_until.isoformat(), summary=str(rate))]
+            records = [Record(STORAGE, storage.key, rank, paid_until.isoformat(), summary=str(rate))]
             if due := cost_of(max(rate, earlier_rate), hours * 3600) + extra_usd:
                 row = next(iter(read_costs(journal, key=key)), None)
                 cells = {"target": storage.target, "provider": storage.provider, "notes": storage.name}

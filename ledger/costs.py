@@ -19,6 +19,8 @@ from ledger.schema import Entry
 from ledger.sheet import Sheet
 
 COST = "cost"
+STORAGE = "cache"
+"""Begins the key of a cost that Rungway itself raises as the hours go by, and is the kind of the record of its rate."""
 TEXTS = ("target", "notes", "lease", "run_id", "provider", "source")
 AMOUNTS = ("est_cost_usd", "actual_cost_usd", "gpu_hours", "api_calls")
 

@@ -18,6 +18,7 @@ from ledger.folder import fingerprint
 from ledger.leases import FORMAT_VERSION, parts_of, prefix_of
 
 PRIVATE, MARKER, GIT_MARKER = ".rungway", "copy.json", ".git/rungway-project"
+HASHES = "hashes"
 ID = re.compile(r"[0-9a-f]{8}")
 
 log = logging.getLogger("rungway")
@@ -76,9 +77,10 @@ def recognise(root: Path) -> Home:
 
 
 def vanished() -> list[Home]:
-    """The projects whose folder is not where it was last seen, and that may have left a lease unsettled."""
-    locks = user_state_path("rungway").glob("projects/*/locks/rungway-*.lock")
-    addresses = {home: home.address() for home in map(Home.of, sorted({path.parts[-3] for path in locks}))}
+    """The projects whose folder is not where it was last seen, and that may have left a lease or staged data."""
+    signs = (user_state_path("rungway").glob(f"projects/*/{each}") for each in ("locks/rungway-*.lock", f"{HASHES}/*"))
+    ids = sorted({path.parts[-3] for paths in signs for path in paths})
+    addresses = {home: home.address() for home in map(Home.of, ids)}
     return [home for home, at in addresses.items() if at and fingerprint(Path(at["path"])) != at["folder"]]
 
 

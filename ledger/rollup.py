@@ -58,7 +58,7 @@ def _roll_up(books: Books, now: datetime, create: bool = True) -> bool:
     for cost in found.behind:
         lease = cost.cells.get("lease")
         index = found.cost_rows.get(cost.key, found.lease_rows.get(lease) if lease else None)
-        if cost.key in found.cost_rows:
+        if cost.key in found.cost_rows and not cost.key.startswith(f"{costs.STORAGE}:"):
             log.warning(
                 f"Note: the ledger's row for {cost.cells.get('target')} showed an older figure, and is set back to "
                 f"{usd(cost.usd)}. If you meant that figure, enter it as a bill, or a cent off."

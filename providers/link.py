@@ -61,8 +61,8 @@ def stage(link: Link, root: str, folder: DataFolder, private: Path, launch: Laun
             write = partial(link.call, "write_in", folder.digest, root=root)
             for path, digest in _send(write, batch, folder.open, launch.go_on).items():
                 folder.check(path, digest)
-            sizes = {path: folder.files[path].size for path in batch}
-            _insist(partial(link.call, "seal", folder.digest, sizes, root=root), launch.go_on)
+            files = {path: (folder.files[path].size, folder.files[path].mode) for path in batch}
+            _insist(partial(link.call, "seal", folder.digest, files, root=root), launch.go_on)
             sent += folder.size(batch)
     return str(link.call("locate", folder.digest, root=root))
 

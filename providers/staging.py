@@ -22,6 +22,11 @@ BATCH_BYTES = 256 << 20
 class Content(NamedTuple):
     size: int
     sha256: str
+    is_executable: bool = False
+
+    @property
+    def mode(self) -> int:
+        return 0o755 if self.is_executable else 0o644
 
 
 @dataclass(frozen=True)

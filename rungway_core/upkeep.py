@@ -7,7 +7,7 @@ from datetime import timedelta
 
 from leasing.controller import Controller
 from leasing.inventory import clouds_of, take_inventory
-from leasing.staged import StagedData, providers_with_data, staged_on, unstage
+from leasing.staged import StagedData, billing_data_of, providers_with_data, staged_on, unstage
 from leasing.storage import book_cache
 from ledger.balance import read_balance
 from ledger.errors import LedgerError
@@ -79,11 +79,16 @@ def _left_by_vanished_projects() -> Iterator[str]:
     """They are another project's, so they are named and not touched."""
     for home in vanished():
         with suppress(LedgerError, OSError):
-            if any(lease.owner == home.id for lease in read_leases(Journal.in_file(home.journal), live=True)):
+            journal, left = Journal.in_file(home.journal), {}
+            if any(lease.owner == home.id for lease in read_leases(journal, live=True)):
+                left["unsettled leases"] = "reap", "--now"
+            if billing_data_of(journal, home.id):
+                left["staged data that goes on billing"] = "prune", "--only data"
+            for what, (command, flags) in left.items():
                 home.shelter.mkdir(exist_ok=True)
                 yield (
-                    f"The project that was at {home.address()['path']} has unsettled leases. Run `rungway reap` where "
-                    f"it is now, or if it is gone: rungway reap --now --project {shlex.quote(str(home.shelter))}"
+                    f"The project that was at {home.address()['path']} has {what}. Run `rungway {command}` where it is "
+                    f"now, or if it is gone: rungway {command} {flags} --project {shlex.quote(str(home.shelter))}"
                 )
 
 

@@ -49,7 +49,7 @@ def duration(seconds: float) -> str:
 
 def amount_of_data(size: float) -> str:
     unit, scale = ("GB", 1e9) if size >= 1e9 else ("MB", 1e6) if size >= 1e6 else ("kB", 1e3)
-    return f"{size / scale:,.1f} {unit}"
+    return f"{size / scale:,.1f} {unit}" if size >= 1e3 else counted(round(size), "byte")
 
 
 def span(interval: Sequence[float], between: str = "-") -> str:

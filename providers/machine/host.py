@@ -102,9 +102,11 @@ class Host:
 
         return [path for path in sizes if not is_sealed(path)]
 
-    def seal(self, folder: str, sizes: dict[str, int]) -> None:
-        """Marks staged files as whole by their time, since a rename can hang on a network volume."""
-        for path, size in sizes.items():
+    def seal(self, folder: str, files: dict[str, tuple[int, int]]) -> None:
+        """Gives each its size and mode. Its time marks it as whole, since a rename can hang on a network volume."""
+        for path, (size, mode) in files.items():
+            with suppress(PermissionError):  # some network volumes have no modes
+                (self.root / folder / path).chmod(mode)
             os.truncate(self.root / folder / path, size)
             os.utime(self.root / folder / path, (SEALED_AT, SEALED_AT))
 

@@ -54,20 +54,34 @@ def keep(job: Path, patience_s: float) -> None:
 
 
 def attend(job: Path) -> int:
-    first = json.loads(sys.stdin.buffer.readline())
-    spec = json.loads((job / layout.SPEC).read_bytes())
-    # A shell's own job makes the lock once its requirements are installed.
-    while not (job / (IN_USE if KEEPER_VARIABLE in spec["env"] else layout.COMMAND_PID)).exists():
-        if has_ended(job):
-            return JOB_ENDED
+    spec, user = json.loads((job / layout.SPEC).read_bytes()), User()
+    if (ending := wait_until_ready(job, spec, user)) is None:
+        with (job / IN_USE).open("a") as lock:
+            fcntl.flock(lock, fcntl.LOCK_SH)
+            shell = Shell(job / spec["workdir"], environment_of(job, spec) | {"TERM": user.term}, user)
+            return leave(job, shell.follow(job))
+    return leave(job, ending)
+
+
+def wait_until_ready(job: Path, spec: dict[str, Any], user: User) -> int | None:
+    """A shell's own job makes the lock once its requirements are installed. Gives the ending, if one came first."""
+    if KEEPER_VARIABLE not in spec["env"]:
+        return None
+    if spec["requirements"] and user.size and not (job / IN_USE).exists():
+        print("Installing the requirements. Ctrl-C gives the machine back.", end="\r\n", flush=True)
+    while not (job / IN_USE).exists():
+        if has_ended(job) or user.is_gone:
+            return JOB_ENDED if has_ended(job) else DROPPED
+        if user.has_interrupted:
+            (job / layout.STOP).touch()
+            return CLOSED
         time.sleep(TICK_S)
-    with (job / IN_USE).open("a") as lock:
-        fcntl.flock(lock, fcntl.LOCK_SH)
-        shell = Shell(job / spec["workdir"], environment_of(job, spec) | {"TERM": first["term"]}, first["size"])
-        if (ending := shell.follow(job)) == CLOSED:
-            (job / LEFT).touch()
-        else:
-            (job / LEFT).unlink(missing_ok=True)
+    return None
+
+
+def leave(job: Path, ending: int) -> int:
+    with suppress(OSError):
+        (job / LEFT).touch() if ending == CLOSED else (job / LEFT).unlink()
     return ending
 
 
@@ -85,16 +99,38 @@ def environment_of(job: Path, spec: dict[str, Any]) -> dict[str, str]:
     return {**os.environ, **spec["env"], **layout.folder_variables(job)}
 
 
+class User:
+    """What is heard from the other end. Without a `size` it has no terminal, and the shell reads a script."""
+
+    def __init__(self) -> None:
+        first = json.loads(sys.stdin.buffer.readline())
+        self.term, self.size, self.has_interrupted = first["term"], first["size"], False
+        self.typed: queue.SimpleQueue[bytes | None] = queue.SimpleQueue()
+        self._heard_at = time.monotonic()
+        threading.Thread(target=self._listen, daemon=True).start()
+
+    @property
+    def is_gone(self) -> bool:
+        return time.monotonic() > self._heard_at + SILENCE_LIMIT_S
+
+    def _listen(self) -> None:
+        for message in map(json.loads, sys.stdin.buffer):
+            self._heard_at, self.size = time.monotonic(), message.get("size", self.size)
+            if "keys" in message or "end" in message:
+                self.has_interrupted |= bool(self.size) and "\x03" in message.get("keys", "")
+                self.typed.put(message["keys"].encode("latin-1") if "keys" in message else None)
+        self._heard_at = -math.inf
+
+
 class Shell:
-    def __init__(self, folder: Path, environment: dict[str, str], size: list[int] | None) -> None:
-        """Without a size, the user has no terminal, and the shell reads a script."""
+    def __init__(self, folder: Path, environment: dict[str, str], user: User) -> None:
         choices = (environment.get("SHELL", ""), "bash", "sh")
         program = next(filter(None, (shutil.which(each, path=environment.get("PATH")) for each in choices)))
-        self.is_terminal, self.heard_at = size is not None, time.monotonic()
-        if size:
+        self.user, self.size = user, None
+        if user.size:
             self.keys, their_input = os.openpty()
             self.screen, their_output = self.keys, their_input
-            self.resize(size)
+            self.resize()
         else:
             (their_input, self.keys), (self.screen, their_output) = os.pipe(), os.pipe()
         self.process = subprocess.Popen(
@@ -105,21 +141,20 @@ class Shell:
             stdout=their_output,
             stderr=their_output,
             start_new_session=True,
-            preexec_fn=(lambda: fcntl.ioctl(0, termios.TIOCSCTTY, 0)) if size else None,  # noqa: PLW1509
+            preexec_fn=(lambda: fcntl.ioctl(0, termios.TIOCSCTTY, 0)) if user.size else None,  # noqa: PLW1509
         )
         for descriptor in {their_input, their_output}:
             os.close(descriptor)
-        self.typed: queue.SimpleQueue[bytes | None] = queue.SimpleQueue()
-        for work in (self.listen, self.type):
-            threading.Thread(target=work, daemon=True).start()
+        threading.Thread(target=self.type, daemon=True).start()
 
     def follow(self, job: Path) -> int:
         try:
             while self.process.poll() is None:
                 if has_ended(job):
                     return JOB_ENDED
-                if time.monotonic() > self.heard_at + SILENCE_LIMIT_S:
+                if self.user.is_gone:
                     return DROPPED
+                self.resize()
                 self.show()
             until = time.monotonic() + 1  # a process that it left behind may never stop printing
             while self.show() and time.monotonic() < until:
@@ -141,25 +176,17 @@ class Shell:
         sys.stdout.buffer.flush()
         return bool(output)
 
-    def listen(self) -> None:
-        for message in map(json.loads, sys.stdin.buffer):
-            self.heard_at = time.monotonic()
-            if "size" in message:
-                self.resize(message["size"])
-            elif "keys" in message or "end" in message:
-                self.typed.put(message["keys"].encode("latin-1") if "keys" in message else None)
-        self.heard_at = -math.inf
-
     def type(self) -> None:
         """In a thread of its own, since a busy shell reads nothing, and signs of life must still be heard."""
-        with suppress(OSError), open(self.keys, "wb", closefd=not self.is_terminal) as keys:
-            for chunk in iter(self.typed.get, None):
+        with suppress(OSError), open(self.keys, "wb", closefd=not self.size) as keys:
+            for chunk in iter(self.user.typed.get, None):
                 keys.write(chunk)
                 keys.flush()
 
-    def resize(self, size: list[int]) -> None:
-        columns, lines = size
-        fcntl.ioctl(self.keys, termios.TIOCSWINSZ, struct.pack("HHHH", lines, columns, 0, 0))
+    def resize(self) -> None:
+        if self.size != self.user.size:
+            columns, lines = self.size = self.user.size
+            fcntl.ioctl(self.keys, termios.TIOCSWINSZ, struct.pack("HHHH", lines, columns, 0, 0))
 
 
 def main(place: str, *rest: str) -> int:

@@ -39,7 +39,8 @@ class ModalProvider(Provider):
         self._account = Account(settings, context.load_secret)
         self._sandbox = cache(lambda name: Sandbox(name, context, self._account, settings))
         self.cache_name = "/".join(filter(None, (settings.environment, settings.volume)))
-        self.staging_name, self._staging = self.cache_name, VolumeStaging(self._account, context.owner)
+        self.staging_name = "@".join(filter(None, (self.cache_name, settings.token_block)))
+        self._staging = VolumeStaging(self._account, context.owner)
         self._live_rates: tuple[float, dict[str, Decimal]] = (0, {})
 
     def check(self, image: str | None) -> list[str]:

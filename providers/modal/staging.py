@@ -42,7 +42,7 @@ class VolumeStaging:
             files = await asyncio.to_thread(lambda: list(map(checked, paths)))
             async with volume.batch_upload.aio(force=True) as batch:
                 for path, file in zip(paths, files, strict=True):
-                    batch.put_file(file, f"{self.path_of(folder.digest)}/{path}")
+                    batch.put_file(file, f"{self.path_of(folder.digest)}/{path}", folder.files[path].mode)
 
     def listed(self, place: str) -> list[Staged]:
         by_digest = defaultdict(list)

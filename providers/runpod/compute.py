@@ -99,10 +99,13 @@ class RunPodProvider(Provider):
             self._readers[source] = pod
         elif launch.offer.staging and launch.offer.staging.keys:
             pod.begin_notes()  # without them, a pod would be taken to exist if no volume can be had
-            boot(pod, launch, self._data_volumes().provide(launch))
+            boot(pod, launch, volume_id := self._data_volumes().provide(launch))
+            self._data_volumes().note_filled(volume_id, launch.job.data)
         else:
             own = None if self.settings.volume in ("auto", "none") else self.catalog().own_volume
             boot(pod, launch, own["id"] if own else None)
+            if own and launch.job.data:
+                self._data_volumes().note_filled(self.settings.volume, launch.job.data)
 
     def with_data(self, offers: list[Offer], data: Data) -> list[Offer]:
         return self._data_volumes().fitted(offers, data)

@@ -23,11 +23,11 @@ BLOCK_BYTES = 64 << 10
 
 class DataVolumes:
     def __init__(self, client: Client, settings: RunPodSettings, context: ProviderContext) -> None:
-        self._client, self._settings, self._private = client, settings, context.private
+        self._client, self._settings, self._context = client, settings, context
         self._prefix = f"{prefix_of(context.owner)}data-"
 
     def listed(self) -> list[Staged]:
-        """A volume's name has its hash, and the time at which its billing began."""
+        """A volume's name has its hash, its size and the time at which its billing began."""
         found = []
         for volume in self._client.volumes():
             if named := re.fullmatch(rf"{self._prefix}(\w+)-(\d+)", str(volume["name"])):
@@ -38,24 +38,31 @@ class DataVolumes:
         return sorted(found, key=lambda each: each.since)
 
     def fitted(self, offers: list[Offer], data: Data) -> list[Offer]:
-        size, digest, have = sum(each.size() for each in distinct(data)), joint_digest(data), self.listed()
+        size, have = sum(each.size() for each in distinct(data)), {each.key: each for each in self.listed()}
+
+        def key_of(offer: Offer) -> str:
+            return f"{self._name_of(data)}-{offer.datacenter}"
 
         def fit(offer: Offer) -> Offer:
-            if not offer.storage_hourly_usd:  # what the user's own volume has is known only once a pod is on it
-                staging = Staging(0) if offer.results_outlive else Staging(size, on_disk=True)
-                return replace(offer, staging=staging)
-            key = f"{digest}-{offer.datacenter}"
+            if not offer.results_outlive:
+                return replace(offer, staging=Staging(size, on_disk=True))
+            if not offer.storage_hourly_usd:
+                return replace(offer, staging=Staging(size * (not self._is_filled(self._settings.volume, data))))
             rate = volume_hourly_usd(self._size_gb(data), tier_priced_in(offer, self._settings.volume_gb))
-            missing = 0 if any(each.key == key for each in have) else size
+            is_there = key_of(offer) in have and self._is_filled(have[key_of(offer)].handle, data)
             return replace(
                 offer,
-                staging=Staging(missing, ((key, ", ".join(data)),), hourly_usd=rate),
+                staging=Staging(0 if is_there else size, ((key_of(offer), ", ".join(data)),), hourly_usd=rate),
                 storage_hourly_usd=Decimal(0),
                 set_aside_usd=offer.set_aside_usd - offer.storage_hourly_usd * UNCOLLECTED_HOURS,
             )
 
-        gpus, there = [offer.gpu for offer in offers], {each.place for each in have if each.key.startswith(digest)}
-        return sorted(map(fit, offers), key=lambda offer: (gpus.index(offer.gpu), offer.datacenter not in there))
+        gpus = [offer.gpu for offer in offers]
+        return sorted(map(fit, offers), key=lambda offer: (gpus.index(offer.gpu), key_of(offer) not in have))
+
+    def note_filled(self, volume: str, data: Data) -> None:
+        """Only a pod can see what a volume has, so the plan goes by what the last upload to it came to."""
+        self._context.notebook.note(f"volume-{volume}", dict.fromkeys(_digests(data), True), surely=False)
 
     def provide(self, launch: Launch) -> str:
         """Gives the volume's id. It is looked for by name first, so an unclear reply cannot lead to a second one."""
@@ -64,16 +71,27 @@ class DataVolumes:
         [(key, _)] = staging.keys
         tier = min(VOLUME_USD_PER_GB_MONTH, key=lambda tier: abs(volume_hourly_usd(size_gb, tier) - staging.hourly_usd))
         try:
-            with turn_to_stage(self._private, key, launch.go_on):
+            with turn_to_stage(self._context.private, key, launch.go_on):
                 if found := next((each for each in self.listed() if each.key == key), None):
                     return found.handle
-                name = f"{self._prefix}{joint_digest(launch.job.data)}-{int(self._client.now().timestamp())}"
+                name = f"{self._prefix}{self._name_of(launch.job.data)}-{int(self._client.now().timestamp())}"
                 return str(self._client.create_volume(name, size_gb, place, tier)["id"])
         except AccountError:
             raise
         except ProviderError as error:
             raise NoCapacityError(f"no volume for the staged data could be had ({error})") from None
 
+    def _is_filled(self, volume: str, data: Data) -> bool:
+        return _digests(data) <= self._context.notebook.notes(f"volume-{volume}").keys()
+
+    def _name_of(self, data: Data) -> str:
+        """With another `volume_gb` it is another volume, or the results might not fit."""
+        return f"{joint_digest(data)}x{self._size_gb(data)}"
+
     def _size_gb(self, data: Data) -> int:
         size = sum(folder.size() + BLOCK_BYTES * len(folder.files) for folder in distinct(data))
         return math.ceil(size / 10**9) + self._settings.volume_gb
+
+
+def _digests(data: Data) -> set[str]:
+    return {folder.digest for folder in data.values()}

@@ -48,7 +48,8 @@ class SshProvider(OwnMachine):
         port = ["-p", str(settings.port)] if settings.port else []
         destination = [*config, *port, "--", settings.host]
         self._session = Session(lambda: destination, settings.python or "python3", f"{settings.folder}/jobs")
-        super().__init__(self._session, context, settings.host, f"{settings.folder}/{FOLDER}/{context.owner}")
+        place = ":".join(map(str, filter(None, (settings.host, settings.port, settings.folder))))
+        super().__init__(self._session, context, place, f"{settings.folder}/{FOLDER}/{context.owner}")
 
     def offers(self) -> list[Offer]:
         """Connects, so that a host that is down is passed over before a lease is written."""

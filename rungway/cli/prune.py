@@ -69,7 +69,7 @@ def prune(
     deletions = [_of_run(each, scope) for each in prunings if each.parts]
     deletions += [_of_data(controller, each) for each in stores if not each.needed_by]
     kept = [f"Run {each.run.run_id}: {each.kept}." for each in prunings if each.kept]
-    kept += [f"Staged data {each.names}: {', '.join(each.needed_by)} needs it." for each in stores if each.needed_by]
+    kept += [f"Staged data {each.names}: {each.needed_by[0]} needs it." for each in stores if each.needed_by]
     items = [item for deletion in deletions for item in deletion.items]
     _show(items, kept, unchecked, common.as_json)
 

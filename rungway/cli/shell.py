@@ -79,14 +79,17 @@ def _rent(own: OwnCommand, spending: Spending, name: str | None, common: Common)
     # A controller of its own keeps the books, whatever happens to this terminal.
     with holding_signals(deliver=False) as controller.cancelled:
         start_detached(run)
-        lease = _wait_for_machine(controller, run, None)
-        if lease and (code := _attach(controller, run, lease)) and not controller.cancelled():
-            return code
-        if lease:
-            note("Pulling the results. The machine goes once no other terminal is open on it.")
-        while run.has_controller and not controller.cancelled():
+        if (lease := _wait_for_machine(controller, run, None)) is None:
+            stop_controllers(controller, run)
+        elif _attach(controller, run, lease):
+            return 1
+        elif run.has_controller:
+            note("Waiting for any other terminal to close, for the results, and for the machine to go...")
+        while run.has_controller:
+            if controller.cancelled():  # as when the window is closed, which must not end another terminal's work
+                note(f"Run {run.run_id} goes on with that by itself. `rungway cancel {run.run_id}` ends it at once.")
+                return 1
             controller.pause(LOOK_EVERY_S)
-        stop_controllers(controller, run)
     if (ending := ending_of(run)) is None:
         raise JobError(f"Its controller has died, and the machine may be up. Run `rungway cancel {run.run_id}`.")
     results = work.results()
@@ -137,7 +140,7 @@ def _attach(controller: "Controller", run: "Run", lease: "Lease") -> int:
     ending = relay(provider.open_terminal(lease.name), controller.cancelled)
     if ending == terminal.JOB_ENDED or not controller.books.lease(lease.name).is_open:
         note("The machine's job has ended, and the shell with it.")
-    elif ending != terminal.CLOSED and not controller.cancelled():
+    elif ending != terminal.CLOSED:
         waits = f", within {duration(SHELL_PATIENCE_S)}, or the machine is given back" if is_shell else ""
         note(f"The connection was lost. Come back with `rungway shell {run.run_id}`{waits}.", "red")
         return 1

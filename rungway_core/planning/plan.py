@@ -31,8 +31,8 @@ class Plan:
                 image = command.image if command else None
                 how: dict[str, Any] = {"guess": guess, "offers_of": demand.offers_of}
                 surveys[key] = survey(controller, demand.compute, config.batch_table, image, **how)
+                refuse_hopeless_upload(self._run, surveys[key].offers)
             self.quotes[demand.name] = quote(demand, surveys[key].offers, config.strategy)
-            refuse_hopeless_upload(self._run, surveys[key].offers)
         self.notes = [note for each in surveys.values() for note in each.notes]
         self._dated = {name for each in surveys.values() for name in each.dated}
         self.taken = {name: taken for name, quotes in self.quotes.items() if (taken := likely(quotes))}

@@ -16,17 +16,18 @@ BRIEF_S = 30
 
 
 def with_data(run: Run, provider: Provider, offers: list[Offer]) -> list[Offer]:
-    """Each reservation has room for the storage too, for as long as that is kept."""
     if not (data := data_of(run)):
         return offers
     if not isinstance(provider, HasStaging):
         raise ConfigError(f"--data: {provider.name} cannot stage data.")
-    hours = Decimal(run.config.keep_data_days * 24)
-    return [
-        replace(offer, set_aside_usd=offer.set_aside_usd + rounded_up(offer.staging.hourly_usd * hours))
-        for offer in provider.with_data(offers, data)
-        if offer.staging
-    ]
+    fitted = provider.with_data(offers, data)
+    return [replace(offer, set_aside_usd=offer.set_aside_usd + _keeping_usd(run, offer)) for offer in fitted]
+
+
+def _keeping_usd(run: Run, offer: Offer) -> Decimal:
+    """A lease that stages data reserves its storage too, for as long as that is kept."""
+    hourly_usd = offer.staging.hourly_usd if offer.staging and offer.staging.missing_bytes else Decimal(0)
+    return rounded_up(hourly_usd * Decimal(run.config.keep_data_days * 24))
 
 
 def upload_problem(run: Run, offer: Offer) -> str | None:
@@ -65,11 +66,12 @@ def staging_in_words(run: Run, provider: str, offer: Offer) -> str | None:
         return None
     if not staging.keys:
         alone = f"The data has no volume in {offer.datacenter}, so each lease there uploads it again."
-        return alone if staging.missing_bytes else None
+        return alone if staging.on_disk and staging.missing_bytes else None
     state = f"lacks {amount_of_data(staging.missing_bytes)} of" if staging.missing_bytes else "already has"
     if not staging.hourly_usd:
         return f"{provider} {state} the data, and keeps it until `rungway prune`."
+    kept_usd = _keeping_usd(run, offer)
     return (
         f"{provider} {state} the data. Keeping it costs {usd(staging.hourly_usd * HOURS_A_MONTH)} a month, until "
         f"`rungway prune` deletes it, or `rungway reap` does after {run.config.keep_data_days:g} days without use."
-    )
+    ) + f" The cap must have room for those days (keep_data_days), which cost {usd(kept_usd)}." * bool(kept_usd)

@@ -12,6 +12,7 @@ from trainer.spec import METRICS_FILE, RECORD_FILE, SHIP, Cell, cell_folder
 
 EVIDENCE_FILE, PREDICTIONS_FILE = "evidence.json", "predictions.parquet"
 HELD_OUT_FILE = "held-out.safetensors"
+"""The held-out `rows` and their `probabilities`, and those of the `test` rows."""
 
 
 def shipped(run: Run) -> dict[str, Any] | None:

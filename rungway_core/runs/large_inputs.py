@@ -3,6 +3,7 @@
 import hashlib
 import json
 import os
+import stat
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import replace
@@ -10,6 +11,7 @@ from pathlib import Path
 from typing import Any, cast
 
 from intake.writing import write_text
+from ledger.home import HASHES
 from providers.staging import Content, Data, DataFolder
 from rungway_core.errors import ConfigError
 from rungway_core.runs.run import Run
@@ -28,7 +30,7 @@ def stamp_of(path: Path) -> str:
 def hashed(run: Run, address: str, stamps: Stamps) -> DataFolder:
     """Reads only the files whose stamps have changed since the project last hashed them."""
     folder, known = DataFolder(address, {}), {}
-    memory = run.books.home.path / "hashes" / f"{hashlib.sha256(json.dumps(address).encode()).hexdigest()[:24]}.json"
+    memory = run.books.home.path / HASHES / f"{hashlib.sha256(json.dumps(address).encode()).hexdigest()[:24]}.json"
     with suppress(OSError, ValueError, TypeError):
         known = dict(json.loads(memory.read_bytes()))
     new = [path for path, stamp in stamps.items() if not stamp or known.get(path, [""])[0] != stamp]
@@ -36,7 +38,8 @@ def hashed(run: Run, address: str, stamps: Stamps) -> DataFolder:
         for path in new:
             with folder.open(path) as file:
                 sha256 = hashlib.file_digest(cast(Any, file), "sha256").hexdigest()
-                known[path] = [stamps[path], file.seek(0, os.SEEK_END), sha256]
+                is_executable = folder.is_local and Path(address, path).stat().st_mode & stat.S_IXUSR != 0
+                known[path] = [stamps[path], file.seek(0, os.SEEK_END), sha256, is_executable]
     finally:
         with suppress(OSError):
             if new:

@@ -191,18 +191,24 @@ def id_of(project: Path, given: str) -> str:
     """Turns a run's name or folder into its id. Anything else is left as it is, for the caller to refuse."""
     folder = project / "runs" / (word := Path(given).name)
     if (folder / RUN_FILE).exists():
-        return folder.readlink().name if _is_name(folder) else word
+        return _stands_for(folder) or word
     return next((run.run_id for run in readable_runs(project) if run.record.name == word), word)
 
 
 def run_ids(project: Path) -> list[str]:
     """Oldest first."""
-    return sorted(path.parent.name for path in (project / "runs").glob(f"*/{RUN_FILE}") if not _is_name(path.parent))
+    folders = (path.parent for path in (project / "runs").glob(f"*/{RUN_FILE}"))
+    return sorted(folder.name for folder in folders if not _stands_for(folder))
 
 
-def _is_name(folder: Path) -> bool:
-    """A name is a link to a folder beside it. A link to elsewhere is a run that the user moved to another disk."""
-    return folder.is_symlink() and len(folder.readlink().parts) == 1
+def _stands_for(folder: Path) -> str | None:
+    """Gives the run's id if the folder is only its name: a link, or what `cp -L` or an archive made of that."""
+    with suppress(OSError, ValueError, KeyError, TypeError):
+        if not re.fullmatch(r"\d{8}-\d{6}-[0-9a-f]{6}", folder.name):
+            record = json.loads((folder / RUN_FILE).read_bytes())
+            if folder.name == record["name"] != record["run_id"] and (folder.parent / record["run_id"]).exists():
+                return str(record["run_id"])
+    return folder.readlink().name if folder.is_symlink() and len(folder.readlink().parts) == 1 else None
 
 
 def readable_runs(project: Path) -> Iterator[Run]:

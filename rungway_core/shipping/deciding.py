@@ -29,7 +29,6 @@ from trainer.decision import NEIGHBOURS_FILE, Decider
 from trainer.inference import MODEL_FILE, Model, SavedModel
 from trainer.spec import SHIP
 
-"""The held-out `rows` and their `probabilities`, and those of the `test` rows."""
 ENOUGH_OF_THEIR_OWN = 1000
 """So many validation rows that the user chose speak for new texts better than the training rows do."""
 

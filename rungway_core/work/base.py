@@ -89,6 +89,10 @@ class Work(ABC):
     def conclude(self) -> None:  # noqa: B027
         """Writes down the results so far."""
 
+    def take_stock(self) -> None:
+        """Does so without a flow, for results that were collected after its controller had died."""
+        self.conclude()
+
     def shortfall(self) -> str | None:
         """Says what is left to do, where the steps' own errors do not."""
         return None

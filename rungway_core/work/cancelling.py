@@ -1,12 +1,15 @@
 """Stops a run from outside, as Ctrl-C would have: it saves, pulls, tears down and books."""
 
+from contextlib import suppress
+
 from leasing.controller import Controller
 from leasing.reap import Finding, reap_and_book
 from leasing.signals import holding_signals
+from rungway_core.errors import ConfigError
 from rungway_core.runs.ending import CANCELLED, note_ending
 from rungway_core.runs.presence import LOOK_EVERY_S, ask_to_stop
 from rungway_core.runs.run import Run
-from rungway_core.work.kinds import score_reaped
+from rungway_core.work.kinds import score_reaped, work_of
 
 UNHEARD_S = 30
 """How long a controller may hold the run without listening for a request, as one of an earlier release does."""
@@ -33,4 +36,7 @@ def end_orphans(controller: Controller, run: Run) -> tuple[list[Finding], str | 
     score_reaped(controller.books, findings)
     if had_machine and run.leases()[-1].outcome == "cancelled":
         note_ending(run, CANCELLED)
+    if any(finding.action == "closed" for finding in findings):
+        with suppress(ConfigError), run.locked("controller", wait_s=0):  # its folder may be gone
+            work_of(run.load()).take_stock()
     return findings, ledger_problem

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from rungway_core.errors import ConfigError
+from rungway_core.events import warn
 from rungway_core.runs.run import Run
 from rungway_core.work.kinds import work_of
 from trainer.spec import SHIP
@@ -47,6 +48,9 @@ def carry_out(shown: Pruning, scope: Scope) -> bool:
                 _delete(path)
     except ConfigError:
         return False
+    except OSError as error:
+        warn(f"{error.filename} cannot be deleted ({error.strerror}).")
+        return False
     if run.record.name and not run.exists and (link := run.path.parent / run.record.name).is_symlink():
         link.unlink()
     return True
@@ -63,6 +67,8 @@ def _pruning_at_rest(run: Run, scope: Scope) -> Pruning:
         return Pruning(run, kept=f"it has a machine or results to collect, which `rungway resume {run.run_id}` does")
     if any(run.logs(name).exists() for name in damaged):
         return Pruning(run, kept="the record of one of its leases is damaged; see `rungway status`")
+    if scope.whole and run.path.is_symlink():
+        return Pruning(run, kept=f"it is a link to {run.path.resolve()}, which is yours to delete")
     has_model = run.outputs(SHIP).exists()
     try:
         work = work_of(run.load())

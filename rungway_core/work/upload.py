@@ -8,6 +8,7 @@ from pathspec import GitIgnoreSpec
 
 from providers.job import is_empty_folder
 from rungway_core.errors import ConfigError
+from rungway_core.wording import amount_of_data, counted
 from rungway_core.work.credentials import credential_in, is_secret
 
 NEVER = (".git", ".rungway")
@@ -54,7 +55,7 @@ class Upload:
         if len(left_out) > SHOWN_LEFT_OUT:
             left_out[SHOWN_LEFT_OUT:] = [f"{len(left_out) - SHOWN_LEFT_OUT:,} more"]
         return [
-            f"Upload {len(sizes):,} files, {sum(sizes) / 1e6:,.1f} MB",
+            f"Upload {counted(len(sizes), 'file')}, {amount_of_data(sum(sizes))}",
             *(f"       left out: {e}" for e in left_out),
         ]
 

@@ -1,5 +1,7 @@
 """Staged data under the money rules, on the real providers."""
 
+import shlex
+import shutil
 from dataclasses import replace
 from datetime import timedelta
 from decimal import Decimal
@@ -58,7 +60,7 @@ def test_a_host_keeps_it_and_gets_again_only_what_a_job_spoilt(project, account,
     assert missing(account, data) == 7
 
 
-@on("ssh", "modal")
+@on("ssh", "runpod", "modal")
 def test_a_file_that_changes_before_its_upload_is_never_kept_under_the_old_hash(project, account, data):
     project.write("set/b", "owt")
     with pytest.raises(AccountError, match="set/b has changed since the run began"):
@@ -74,6 +76,8 @@ def test_a_datacenter_without_a_machine_keeps_no_volume_and_the_one_with_the_dat
     assert [volume.body["dataCenter"] for volume in account.standin.live_volumes()] == ["US-CA-2"]
     assert account.finish(rent_with(account, data)).datacenter == "US-CA-2"
     assert (account.outcomes(), len(account.standin.volumes)) == (["no-capacity", "completed", "completed"], 2)
+    provider = provider_of(account, volume_gb=50)
+    assert (missing(account, data), provider.with_data(provider.offers(), data)[0].staging.missing_bytes) == (0, 7)
     assert [path.name for path in account.standin.live_volumes()[0].folder.glob("*/*")] == ["staged"]
     assert account.standin.charged() <= account.spent() < account.standin.charged() + 0.002
 
@@ -110,6 +114,17 @@ def test_results_on_a_volume_of_data_are_found_without_the_journal(project, acco
     assert (account.model(), project.books.lease(rental.name).outcome) == ("one two", "completed")
 
 
+@on("runpod")
+def test_the_data_of_a_project_that_was_deleted_is_named_and_can_be_pruned(project, account, data, tmp_path):
+    account.finish(rent_with(account, data))
+    shutil.rmtree(project.root)
+    (other := tmp_path / "other").mkdir()
+    [message] = project.run("status", cwd=other).stderr.splitlines()
+    assert "staged data that goes on billing" in message
+    project.run(*shlex.split(message.rpartition(": rungway ")[2]), "--yes", cwd=other)
+    assert (account.standin.live_volumes(), project.run("status", cwd=other).stderr) == ([], "")
+
+
 @on("modal")
 def test_it_counts_against_the_caps_as_time_passes_and_goes_at_the_hard_cap(project, account):
     project.write("set/a", "x" * 50_000_000)
@@ -123,9 +138,10 @@ def test_it_counts_against_the_caps_as_time_passes_and_goes_at_the_hard_cap(proj
             return super().now() + timedelta(hours=100)
 
     def booked():
-        project.run("reap")
+        assert "older figure" not in project.run("reap").stderr
         return sum(float(row["est_cost_usd"]) for row in read_csv(project.books.csv) if row["target"] == "staged-data")
 
+    assert booked() == pytest.approx(float(hourly), rel=0.05)
     accrue_staged(replace(account.controller, clock=Later()))
     assert booked() == pytest.approx(101 * float(hourly), rel=0.05)
     assert account.standin.stored("staged/")

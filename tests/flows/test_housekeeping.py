@@ -46,6 +46,8 @@ def test_a_name_stands_for_one_run_only(project):
     shutil.rmtree(run.path)
     again = saved_command(project, "20260102-000000-bbbbbb", "first")
     assert (project.root / "runs/first").resolve() == again.path
+    copy = shutil.copytree(project.root, project.root.with_name("copy"))  # which follows links
+    assert (run_ids(copy), Run.open(copy, "first").run_id) == ([again.run_id], again.run_id)
     (project.root / "runs/first").unlink()  # as in a copy that was made without links
     assert Run.open(project.root, "first").run_id == again.run_id
 
@@ -103,6 +105,20 @@ def test_cancel_stops_a_detached_run_and_one_whose_controller_was_killed(served)
     assert ([row["outcome"] for row in served.ledger_rows()], served.job_processes()) == (["cancelled"] * 2, [])
     assert int((served.root / "runs/long/checkpoints/command/step").read_text()) > step
     assert "was not running" in served.run("cancel", "long").stdout
+
+
+@pytest.mark.slow
+def test_cancel_unpacks_what_a_map_without_a_controller_had_done(served):
+    script = 'echo "$0" > "$RUNGWAY_OUTPUT_DIR/out"; [ "$0" = 0 ] || { touch "$1"; sleep 600; }'
+    controller = served.start(
+        "map", "--items", "2", "--name", "m", "--", "sh", "-c", script, "{item}", served.root / "up"
+    )
+    wait_for((served.root / "up").exists, "the second item")
+    controller.kill()
+    controller.communicate()
+    served.run("cancel", "m")
+    assert [row["status"] for row in read_csv(served.root / "runs/m/units.csv")] == ["completed", "unfinished"]
+    assert [path.read_text() for path in served.root.glob("runs/m/outputs/*/out")] == ["0\n"]
 
 
 @pytest.mark.slow

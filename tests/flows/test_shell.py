@@ -83,11 +83,27 @@ def test_a_machine_that_is_rented_for_a_shell_is_booked_and_goes_when_the_user_l
     shell.type('wc -l < data.csv > "$RUNGWAY_OUTPUT_DIR/lines"; echo saved $((1+1))\n', "saved 2")
     [lease] = served.books.leases()
     assert (lease.reserved_usd, served.json("runs")["runs"][0]["kind"]) == (2, "shell")
-    shell.type("exit\n")
-    shell.ends_with(0)
+    other = Terminal(served, "poke")
+    other.type("echo here $((1+1))\n", "here 2")
+    shell.type("exit\n", "Waiting for any other terminal")
+    shell.process.send_signal(signal.SIGHUP)
+    shell.ends_with(1)
+    other.type("sleep 2; echo still $((1+1)); exit\n", "still 2")
+    wait_for(lambda: served.json("runs")["runs"][0]["status"] == "completed", "the run to end")
     assert (served.root / "runs/poke/command/lines").read_text().strip() == "121"
     assert [row["outcome"] for row in served.ledger_rows()] == ["completed"]
     account.assert_clean_and_booked()
+
+
+def test_ctrl_c_gives_back_a_shells_machine_that_is_still_installing(served):
+    served.configure(compute=[{"provider": "local", "hourly_rate_usd": 3.6}])
+    served.write("slow/pyproject.toml", '[build-system]\nrequires = []\nbuild-backend = "slow"\nbackend-path = ["."]\n')
+    served.write("slow/slow.py", "import time; time.sleep(600)")
+    shell = Terminal(served, "--cap", "2", "-y", "--requirements", served.write("needs.txt", "./slow"))
+    shell.expect("Installing the requirements")
+    shell.type("\x03")
+    shell.ends_with(1)
+    assert ([row["outcome"] for row in served.ledger_rows()], served.job_processes()) == (["cancelled"], [])
 
 
 @on("local")

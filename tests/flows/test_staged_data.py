@@ -13,7 +13,9 @@ from tests.providers.rigs import RIGS
 pytestmark = pytest.mark.slow
 
 MB = 10**6
-SUMS = 'cd images && sha256sum * sub/* 2> /dev/null > "$RUNGWAY_OUTPUT_DIR/sums"; ls -AL "$RUNGWAY_DATA_DIR"/images'
+SUMS = """cd images && ./empty && sha256sum * sub/* 2> /dev/null > "$RUNGWAY_OUTPUT_DIR/sums"
+ls -AL "$RUNGWAY_DATA_DIR/images"
+"""
 
 
 def uploaded(standin):
@@ -34,6 +36,7 @@ def test_a_second_lease_uploads_none_of_a_staged_200_mb_folder(served, tmp_path,
     files = {"large.bin": os.urandom(150 * MB), **{f"sub/{n} é.bin": os.urandom(MB) for n in range(50)}, "empty": b""}
     for name, content in {**files, ".env": b"KEY=1"}.items():
         (folder.parent / name).write_bytes(content)
+    (folder.parent / "empty").chmod(0o755)
     sums = sorted(f"{hashlib.sha256(content).hexdigest()}  {name}" for name, content in files.items())
     with RIGS[provider](tmp_path) as rig:
         standin, sent = rig.standin, []
@@ -50,7 +53,6 @@ def test_a_second_lease_uploads_none_of_a_staged_200_mb_folder(served, tmp_path,
             assert ".env" not in done.stderr.partition("Run ")[2]
             assert sum(path.stat().st_size for path in outputs.parent.rglob("*")) < MB
         record_property("bytes", sent)
-        print(provider, sent)
         assert sent[0] > 200 * MB > MB / 2 > sent[1]
 
         [listed] = served.json("status")["staged"]

@@ -14,6 +14,7 @@ from rungway_core.errors import ConfigError
 from rungway_core.planning.plan import Plan
 from rungway_core.runs.run import Run
 from rungway_core.work.command import CommandWork
+from rungway_core.work.series.series import SeriesWork
 from tests.providers.rigs import QUICK_RUNPOD
 from tests.standins.runpod import serving_runpod
 from tests.support import new_run
@@ -73,6 +74,20 @@ def test_data_is_known_by_its_content_wherever_it_comes_from(project, monkeypatc
     with pytest.raises(ConfigError, match=r"set/a\.txt has changed"):
         reopened(project.root).job(HERE, [])
     assert reopened(project.root).job(replace(HERE, remote=True, staging=Staging(0)), []).data == job.data
+
+
+def test_a_map_goes_on_with_data_that_has_moved_and_not_with_data_that_has_changed(project):
+    def run_id(source, new_id):
+        asked = {"argv": ["echo", "{item}"], "include": [], "data": [f"d={project.root / source}"]}
+        (run := SeriesWork.draft_map(new_run(project.root, new_id), asked, "2", fresh=False).run).save()
+        return run.run_id
+
+    project.write("set/a", "one")
+    assert run_id("set", "first") == "first"
+    (project.root / "set").rename(project.root / "moved")
+    assert run_id("moved", "second") == "first"
+    project.write("moved/a", "two")
+    assert run_id("moved", "third") == "third"
 
 
 @pytest.mark.parametrize(

@@ -15,12 +15,13 @@ from ledger.money import usd
 from rungway_core.config.validation import validated
 from rungway_core.errors import ConfigError
 from rungway_core.events import Table, inform, warn
+from rungway_core.runs.large_inputs import data_of
 from rungway_core.runs.record import Series
 from rungway_core.runs.run import RESULT_FILE, Run, readable_runs
 from rungway_core.wording import METRIC_NAMES, counted, duration, short
 from rungway_core.work.base import Results, Work
 from rungway_core.work.command import CODE_FOLDER, draft_command
-from rungway_core.work.series.batch import Undealt
+from rungway_core.work.series.batch import BatchTarget, Undealt
 from rungway_core.work.series.store import LOGS_FOLDER, OUTPUTS_FOLDER, Store, UnitResult
 from rungway_core.work.series.units import Units, digest, is_range, items_of, names_in, recipe_for, trials_of
 from rungway_core.work.training_data import draft_training
@@ -69,7 +70,7 @@ class SeriesWork(Work):
             raise ConfigError(f"Say what to rank by: --metric KEY, which the command writes to {where}.")
         _check_placeholders(asked["argv"], list(sweep.values))
         command = draft_command(run, asked)
-        identity = digest("sweep", command.argv, command.workdir, *command.data.items())
+        identity = digest("sweep", command.argv, command.workdir, *_contents_of(run))
         return cls._draft(run, units, fresh, kind="sweep", identity=identity, machines=sweep.max_parallel, **ranking)
 
     @classmethod
@@ -78,7 +79,7 @@ class SeriesWork(Work):
         _check_placeholders(asked["argv"], list(next(iter(units.values()))))
         command = draft_command(run, asked)
         source = "range" if is_range(items) else items if items.startswith("hf://") else Path(items).name
-        identity = digest("map", command.argv, command.workdir, source, *command.data.items())
+        identity = digest("map", command.argv, command.workdir, source, *_contents_of(run))
         return cls._draft(run, units, fresh, kind="map", identity=identity, **shape)
 
     @classmethod
@@ -114,6 +115,11 @@ class SeriesWork(Work):
         best = self.results().get("best")
         others = (unit for unit in self.store.units() if best and unit != best)
         return {"the models of all but the best trial": [self.store.outputs(unit) / "model" for unit in others]}
+
+    def take_stock(self) -> None:
+        for batch in self.store.batches():
+            BatchTarget(self.store, batch).score()
+        self.conclude()
 
     def conclude(self) -> None:
         """Its paths are relative to the run's folder."""
@@ -180,6 +186,11 @@ class SeriesWork(Work):
     @property
     def subject(self) -> str:
         return f"{self.flow}: {super().subject}"
+
+
+def _contents_of(run: Run) -> list[tuple[str, str]]:
+    """Units that saw other data do not belong in one table, and data that has only moved is the same."""
+    return sorted((name, folder.digest) for name, folder in data_of(run).items())
 
 
 def _check_placeholders(argv: list[str], names: list[str]) -> None:
