@@ -22,7 +22,7 @@ pull:
 definitions:
   pool: &pool
     work_pool: {name: rungway}
-  step: &step {id: kept, project: "{{ project.path }}"}
+  step: &step {project: "{{ project.path }}"}
   upkeep: &upkeep
     project: "{{ kept.project }}"
   job: &job

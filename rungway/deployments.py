@@ -60,7 +60,8 @@ def keep_edits(project: str, deployment: str) -> dict[str, Any]:
         if edit != "paused":
             merger.notes.append(f"{entry.label}: it was {edit} in the UI, and gets the schedule of prefect.yaml again.")
     _say(merger.notes)
-    return {name: about.get("default") for name, about in entry.flow.parameters.properties.items()} | kept
+    defaults = {name: about.get("default") for name, about in entry.flow.parameters.properties.items()}
+    return {"kept": defaults | kept}  # under one key, since Prefect lays a step's outputs over those before it
 
 
 def apply_schedules(project: str) -> dict[str, str]:
