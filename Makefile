@@ -1,6 +1,8 @@
 PYTHON ?= python3
 SEED ?= 0
 JOBS ?= 2
+# The slow tests spend much of their time waiting for deadlines and schedules.
+SLOW_JOBS ?= 3
 BENCH ?=
 WHEELS ?= wheels
 GPU_PYTHON ?= 3.12
@@ -19,7 +21,7 @@ test: $(READY)
 	$(BIN)/pytest -n $(JOBS) --dist worksteal
 
 test-slow: $(READY)
-	$(BIN)/pytest -n $(JOBS) -m 'slow and not long' --durations 20
+	$(BIN)/pytest -n $(SLOW_JOBS) -m 'slow and not long' --durations 20
 
 test-long: $(READY)
 	$(BIN)/pytest -n $(JOBS) -m long
