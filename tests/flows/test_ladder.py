@@ -162,3 +162,15 @@ def test_a_host_that_is_down_is_passed_over_for_one_that_trains_over_ssh(served,
     assert [(row["provider"], row["outcome"]) for row in served.ledger_rows()] == [("ssh", "completed")]
     assert (served.run_folder() / "frozen-probe" / "model" / "head.safetensors").exists()
     assert not list(tmp_path.glob("box/.cache/rungway/jobs/*"))
+
+
+@pytest.mark.long
+def test_a_signal_between_two_retries_is_a_cancellation_too(served, server, tiny_model):
+    controller = start_long_lora(served, tiny_model)
+    wait_for(lambda: list(served.root.glob("runs/*/checkpoints/lora/*")), "a pulled checkpoint")
+    served.job_process("trainer").kill()
+    wait_for(lambda: server.flow_runs(served, "train-rung")[0]["state_name"] == "AwaitingRetry", "the wait")
+    controller.terminate()
+    served.finish(controller, expect=143)
+    assert [server.flow_runs(served, flow)[0]["state_type"] for flow in ("ladder", "train-rung")] == ["CANCELLED"] * 2
+    assert (served.run_folder() / "report.html").exists()
