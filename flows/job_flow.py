@@ -18,9 +18,9 @@ from flows.current_run import opened_by, reap_after, run_id_of, this_flow_run
 from leasing.errors import Cancelled
 from leasing.reap import reap_and_book
 from rungway_core.config.form_words import speaking_of
-from rungway_core.runs.naming import is_made_up
 from rungway_core.work.outcome import record_ending
 from tasks.attempt import flow_controller
+from tasks.flow_run_names import is_made_up
 from tasks.outcomes import SIGNALLED, is_cancellation, signal_behind, state_for
 
 P = ParamSpec("P")

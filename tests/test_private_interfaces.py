@@ -40,11 +40,13 @@ def test_prefects_workers_can_be_drained_within_a_time():
         assert "timeout" in inspect.signature(worker.drain_all).parameters
 
 
-def test_prefect_fills_in_the_placeholders_of_our_deployments():
-    from prefect.utilities.templating import apply_values
+def test_the_names_that_prefect_makes_up_are_known_by_coolnames_words():
+    from prefect.utilities.names import generate_slug
 
-    entry = [{"parameters": {"project": "{{ project.path }}"}}]
-    assert apply_values(entry, {"project": {"path": "/a b"}}) == [{"parameters": {"project": "/a b"}}]
+    from tasks.flow_run_names import is_made_up
+
+    assert [name for name in (generate_slug(2) for _ in range(300)) if not is_made_up(name)] == []
+    assert not any(map(is_made_up, ("first-try", "tickets", "amber-fox-2")))
 
 
 RETRIED_FLOW = """

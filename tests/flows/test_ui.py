@@ -9,7 +9,7 @@ import pytest
 from playwright.sync_api import TimeoutError as NoAnswer
 from playwright.sync_api import expect, sync_playwright
 
-from rungway_core.runs.naming import is_made_up
+from tasks.flow_run_names import is_made_up
 from tests.flows.routes import running
 from tests.support import wait_for
 

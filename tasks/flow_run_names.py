@@ -1,7 +1,6 @@
 """Tells a name that someone typed for a flow run from one that Prefect made up."""
 
 import re
-from contextlib import suppress
 
 # The form offers one of these adjectives and an animal, and sends that as if it had been typed.
 OFFERED = re.compile(
@@ -12,12 +11,8 @@ OFFERED = re.compile(
 
 def is_made_up(name: str) -> bool:
     """Prefect's server joins two of coolname's words, as in amber-fox. In doubt, a name counts as typed."""
-    if OFFERED.fullmatch(name):
-        return True
-    with suppress(ImportError, KeyError, ValueError):
-        first, second = name.split("-")
-        return first in _words("adj_any") and second in _words("subj")
-    return False
+    first, _, second = name.partition("-")
+    return bool(OFFERED.fullmatch(name)) or (first in _words("adj_any") and second in _words("subj"))
 
 
 def _words(name: str) -> set[str]:
