@@ -1,8 +1,8 @@
 PYTHON ?= python3
 SEED ?= 0
 JOBS ?= 2
-# The slow tests spend much of their time waiting for deadlines and schedules.
-SLOW_JOBS ?= 3
+# One more than two cores, since many tests wait for deadlines and schedules.
+TEST_JOBS ?= 3
 BENCH ?=
 WHEELS ?= wheels
 GPU_PYTHON ?= 3.12
@@ -18,10 +18,10 @@ demo: $(READY)
 	$(BIN)/rungway demo
 
 test: $(READY)
-	$(BIN)/pytest -n $(JOBS) --dist worksteal
+	$(BIN)/pytest -n $(TEST_JOBS) --dist worksteal
 
 test-slow: $(READY)
-	$(BIN)/pytest -n $(SLOW_JOBS) -m 'slow and not long' --durations 20
+	$(BIN)/pytest -n $(TEST_JOBS) -m 'slow and not long' --durations 20
 
 test-long: $(READY)
 	$(BIN)/pytest -n $(JOBS) -m long

@@ -113,6 +113,7 @@ def test_a_map_that_it_left_on_a_pod_is_collected_and_the_pod_removed(served, re
     assert sorted(path.read_text() for path in served.run_folder().glob("outputs/*/out")) == ["0\n", "1\n", "2\n"]
 
 
+@pytest.mark.long
 def test_the_deployments_that_it_registered_still_run(project, released, tmp_path):
     project.configure(data={"train": "data.csv"}, rungs="classical-floor")
     project.env.update(PREFECT_WORKER_QUERY_SECONDS="1")
