@@ -14,7 +14,7 @@ from providers.job import one_program
 from providers.link import skew_of, stage, upload
 from providers.machine import watchdog
 from providers.protocol import Launch
-from providers.runpod.catalog import disk_hourly_usd, tier_priced_in
+from providers.runpod.catalog import disk_hourly_usd, tier_priced_at
 from providers.runpod.client import Json, RefusedError, base_url
 from providers.runpod.pod import Pod
 from providers.staging import FOLDER, DataFolder
@@ -73,7 +73,7 @@ def _create_volume(pod: Pod, launch: Launch) -> None:
     pod.note(volume_asked=True)
     try:
         name, size_gb = f"{pod.name} {launch.label}".strip(), pod.settings.volume_gb
-        tier = tier_priced_in(launch.offer, size_gb)
+        tier = tier_priced_at(launch.offer.storage_hourly_usd, size_gb)
         volume = pod.client.create_volume(name, size_gb, str(launch.offer.datacenter), tier)
     except RefusedError as error:
         pod.note(volume_asked=False)

@@ -178,11 +178,9 @@ def volume_hourly_usd(size_gb: int, tier: str) -> Decimal:
     return rounded_up(monthly * size_gb / HOURS_A_MONTH)
 
 
-def tier_priced_in(offer: Offer, size_gb: int) -> str:
-    """The tier whose price the offer has, so that the volume that is created is the one that is booked."""
-    return min(
-        VOLUME_USD_PER_GB_MONTH, key=lambda tier: abs(volume_hourly_usd(size_gb, tier) - offer.storage_hourly_usd)
-    )
+def tier_priced_at(hourly_usd: Decimal, size_gb: int) -> str:
+    """The tier that has an offer's price, so that the volume that is created is the one that is booked."""
+    return min(VOLUME_USD_PER_GB_MONTH, key=lambda tier: abs(volume_hourly_usd(size_gb, tier) - hourly_usd))
 
 
 def _words(name: str) -> set[str]:

@@ -12,7 +12,7 @@ from decimal import Decimal
 from ledger.leases import prefix_of
 from providers.errors import AccountError, NoCapacityError, ProviderError
 from providers.protocol import Launch, Offer, ProviderContext
-from providers.runpod.catalog import UNCOLLECTED_HOURS, VOLUME_USD_PER_GB_MONTH, tier_priced_in, volume_hourly_usd
+from providers.runpod.catalog import UNCOLLECTED_HOURS, tier_priced_at, volume_hourly_usd
 from providers.runpod.client import Client
 from providers.runpod.settings import RunPodSettings
 from providers.staging import Data, Staged, Staging, distinct, joint_digest, turn_to_stage
@@ -39,16 +39,17 @@ class DataVolumes:
 
     def fitted(self, offers: list[Offer], data: Data) -> list[Offer]:
         size, have = sum(each.size() for each in distinct(data)), {each.key: each for each in self.listed()}
+        name, size_gb = self._name_of(data), self._size_gb(data)
 
         def key_of(offer: Offer) -> str:
-            return f"{self._name_of(data)}-{offer.datacenter}"
+            return f"{name}-{offer.datacenter}"
 
         def fit(offer: Offer) -> Offer:
             if not offer.results_outlive:
                 return replace(offer, staging=Staging(size, on_disk=True))
             if not offer.storage_hourly_usd:
                 return replace(offer, staging=Staging(size * (not self._is_filled(self._settings.volume, data))))
-            rate = volume_hourly_usd(self._size_gb(data), tier_priced_in(offer, self._settings.volume_gb))
+            rate = volume_hourly_usd(size_gb, tier_priced_at(offer.storage_hourly_usd, self._settings.volume_gb))
             is_there = key_of(offer) in have and self._is_filled(have[key_of(offer)].handle, data)
             return replace(
                 offer,
@@ -69,7 +70,7 @@ class DataVolumes:
         staging, place, size_gb = launch.offer.staging, str(launch.offer.datacenter), self._size_gb(launch.job.data)
         assert staging is not None
         [(key, _)] = staging.keys
-        tier = min(VOLUME_USD_PER_GB_MONTH, key=lambda tier: abs(volume_hourly_usd(size_gb, tier) - staging.hourly_usd))
+        tier = tier_priced_at(staging.hourly_usd, size_gb)
         try:
             with turn_to_stage(self._context.private, key, launch.go_on):
                 if found := next((each for each in self.listed() if each.key == key), None):
