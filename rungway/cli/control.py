@@ -10,7 +10,6 @@ from types import FrameType
 
 import typer
 
-from leasing.errors import StillBillingError
 from leasing.events import Event
 from leasing.signals import HELD
 from ledger.errors import LedgerError
@@ -30,6 +29,7 @@ from rungway_core.runs.presence import attend
 from rungway_core.runs.run import CONTROLLER_LOG, RESULT_FILE, Run
 from rungway_core.wording import short
 from rungway_core.work.base import Work
+from rungway_core.work.outcome import failure_of, words_on_stopping
 
 SHOWN_ROWS = 20
 
@@ -93,7 +93,7 @@ def _control(work: Work, as_json: bool) -> None:
         signal.signal(number, signal.SIG_IGN)
     if outage := api_is_away(error):
         error = _outcome_without_api(work, attempts)
-    code, message = _judge(work, error, interruptions) if error else (0, None)
+    code, message = _judge(run, error, interruptions) if error else (0, None)
     note_ending(run, STATUSES.get(code, CANCELLED), message)
     _show_ending(work, code, message, as_json)
     if outage:  # at a normal exit, Prefect would go on trying to deliver its logs for minutes
@@ -140,21 +140,12 @@ def _outcome_without_api(work: Work, attempts: list[list[BaseException]]) -> Bas
     return JobError(f"The run cannot go on without the Prefect API. To finish it: rungway resume {work.run.run_id}")
 
 
-def _judge(work: Work, error: BaseException, interruptions: list[int]) -> tuple[int, str]:
-    run = work.run
-    abandoned = [lease.name for lease in run.leases() if lease.is_open and not run.books.is_locked(lease.name)]
-    if abandoned and not isinstance(error, StillBillingError):
-        advice = f"`rungway resume {run.run_id}` collects it; `rungway reap --now` ends it unless it has the only copy."
-        billing = StillBillingError(f"{', '.join(abandoned)} may still be billing. {advice}")
-        error = billing if interruptions else worst([billing, error])
-    elif interruptions and not abandoned:
-        advice = f" To go on:\n  rungway resume {run.run_id}" if work.resumable else ""
-        if any(not lease.collected for lease in run.leases()):
-            advice = f" Its results wait on the provider's storage, which may bill:\n  rungway resume {run.run_id}"
-        return 128 + interruptions[0], f"Stopped, with nothing left running.{advice}"
-    if not is_explained(error) and not isinstance(error, OSError):
-        err.print("".join(traceback.format_exception(error)), soft_wrap=True)
-    return exit_code(error), describe(error)
+def _judge(run: Run, error: BaseException, interruptions: list[int]) -> tuple[int, str]:
+    if (failure := failure_of(run, error, cancelled=bool(interruptions))) is None:
+        return 128 + interruptions[0], words_on_stopping(run)
+    if not is_explained(failure) and not isinstance(failure, OSError):
+        err.print("".join(traceback.format_exception(failure)), soft_wrap=True)
+    return exit_code(failure), describe(failure)
 
 
 def _show_ending(work: Work, code: int, message: str | None, as_json: bool) -> None:

@@ -36,7 +36,7 @@ BY_OUTCOME = {
     "never-started": ("failed", "Its last machine never started."),
 }
 FLOWS_WITH_A_FORM = ("ladder", "sweep", "smoke")
-OWN_ADVICE = re.compile(r"\s*To go on:\s+`?rungway resume \S+?(?P<cap> --cap USD)?`?\.?$", re.MULTILINE)
+OWN_ADVICE = re.compile(r"\s*To go on: `rungway resume \S+?(?P<cap> --cap USD)?`\.$", re.MULTILINE)
 """The end of a message, which the page replaces with advice for both the terminal and the UI."""
 
 

@@ -14,14 +14,12 @@ def record_ending(run: Run, error: BaseException | None, *, cancelled: bool = Fa
 
     A run that another process is still working on has not ended, so nothing is recorded for it.
     """
-    left = [lease.name for lease in run.leases() if lease.is_open and not run.books.is_locked(lease.name)]
-    if error and left and not isinstance(error, StillBillingError):
-        advice = f"`rungway resume {run.run_id}` collects it; `rungway reap --now` ends it unless it has the only copy."
-        billing = StillBillingError(f"{', '.join(left)} may still be billing: {advice}")
-        error, cancelled = billing if cancelled else worst([billing, error]), False
-    status, message = (STATUSES[exit_code(error)], describe(error)) if error else (STATUSES[0], None)
-    if cancelled:
-        status, message = CANCELLED, _stopped(run)
+    if error is None:
+        status, message = STATUSES[0], None
+    elif failure := failure_of(run, error, cancelled=cancelled):
+        status, message = STATUSES[exit_code(failure)], describe(failure)
+    else:
+        status, message = CANCELLED, words_on_stopping(run)
     if not run.attendants()[1:]:
         note_ending(run, status, message)
     with suppress(ConfigError, KeyError):
@@ -30,7 +28,19 @@ def record_ending(run: Run, error: BaseException | None, *, cancelled: bool = Fa
     return message
 
 
-def _stopped(run: Run) -> str:
+def failure_of(run: Run, error: BaseException, *, cancelled: bool) -> BaseException | None:
+    """A machine that is left without a controller outranks any error. A cancellation that left none is no failure."""
+    left = [lease.name for lease in run.leases() if lease.is_open and not run.books.is_locked(lease.name)]
+    if not left:
+        return None if cancelled else error
+    if isinstance(error, StillBillingError):
+        return error
+    advice = f"`rungway resume {run.run_id}` collects it, and `rungway cancel {run.run_id}` stops it safely."
+    billing = StillBillingError(f"{', '.join(left)} may still be billing: {advice}")
+    return billing if cancelled else worst([billing, error])
+
+
+def words_on_stopping(run: Run) -> str:
     advice = ""
     if any(not lease.collected for lease in run.leases()):
         advice = (
