@@ -18,7 +18,7 @@ from leasing.teardown import tear_down
 from leasing.watch import watch
 from ledger.balance import read_balance
 from ledger.errors import LedgerError
-from ledger.money import usd
+from ledger.money import HOURS_A_MONTH, usd
 from ledger.rollup import roll_up
 from providers.errors import ProviderError
 from providers.job import Job
@@ -203,5 +203,5 @@ def examine_modal(controller: Controller, config: Config, entry: dict[str, Any],
         show(Check("stop", passed(ended), f"the job was asked to stop, and {outcome}"))
         show(check_output(rental))
         show(check_training(rental))
-    cache = usd(provider.cache_hourly_usd() * 720)
+    cache = usd(provider.cache_hourly_usd() * HOURS_A_MONTH)
     show(Check("cache", "note", f"models on the Volume {entry['volume']} cost {cache} a month, booked as model-cache"))

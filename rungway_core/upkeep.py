@@ -44,7 +44,7 @@ def look_around(controller: Controller, *, tidy: bool = False) -> list[str]:
             if config and isinstance(cloud, HasCache) and _is_exhausted(controller, config):
                 cloud.drop_cache()
     if tidy and config:
-        tend_staged_data(controller, config)
+        unchecked += tend_staged_data(controller, config)
     return [*unchecked, *filter(None, [books.share()]), *_left_by_vanished_projects()]
 
 
@@ -61,18 +61,22 @@ def staged_data(controller: Controller, *, everywhere: bool = True) -> tuple[lis
     return found, unchecked
 
 
-def tend_staged_data(controller: Controller, config: Config) -> None:
+def tend_staged_data(controller: Controller, config: Config) -> list[str]:
     """Books what the clouds keep. It deletes what has been idle for `keep_data_days`, and all at the hard cap.
 
-    What no record explains may hold results, so it is left to `prune`.
+    What no record explains may hold results, so it is left to `prune`. Says where it could not look.
     """
-    idle_since = controller.clock.now() - timedelta(days=config.keep_data_days)
+    idle_since, unchecked = controller.clock.now() - timedelta(days=config.keep_data_days), list[str]()
     with suppress(LedgerError):
-        for data in staged_data(controller, everywhere=False)[0]:
+        found, unchecked = staged_data(controller, everywhere=False)
+        for data in found:
             if data.last_used and (data.last_used < idle_since or _is_exhausted(controller, config)):
-                with suppress(ProviderError):
+                try:
                     if unstage(controller, data):
                         controller.warn(f"The staged data {data.names} was deleted from {data.provider.name}.")
+                except ProviderError as error:
+                    controller.warn(f"The staged data {data.names} goes on billing on {data.provider.name}: {error}")
+    return unchecked
 
 
 def _left_by_vanished_projects() -> Iterator[str]:

@@ -9,5 +9,6 @@ from tasks.attempt import Attempt, step
 @step("rollup")
 def rollup(attempt: Attempt) -> None:
     if billing_data(attempt.controller) and not attempt.controller.cancelled():
-        tend_staged_data(attempt.controller, attempt.config)
+        for message in tend_staged_data(attempt.controller, attempt.config):
+            attempt.controller.warn(message)
     roll_up(attempt.controller.books)

@@ -19,6 +19,8 @@ def status(common: options.Common) -> None:
     from rungway_core.upkeep import look_around, staged_data
 
     unchecked = look_around(controller := common.controller())
+    stores, unlisted = staged_data(controller, everywhere=False)
+    unchecked += unlisted
     root, books, (leases, damaged) = common.root(), controller.books, unsettled_leases(controller)
     held = {name.removeprefix("controller-") for name in books.lock_names("controller-*") if books.is_locked(name)}
     for run_id in (waiting := sorted(held - {lease.run_id for lease in leases})):
@@ -43,7 +45,7 @@ def status(common: options.Common) -> None:
     if not all(lease.has_controller for lease in leases):
         words.append("`rungway resume RUN` takes over a lease with no controller; `rungway reap` closes finished ones.")
     document = {"leases": list(map(asdict, leases)), "hourly_usd": burn, "waiting_runs": waiting, "problems": damaged}
-    staged = list(map(described_data, staged_data(controller, everywhere=False)[0]))
+    staged = list(map(described_data, stores))
     document |= {"unchecked": unchecked, "staged": staged}
     words = words if leases else []
     for each in staged:
