@@ -68,6 +68,8 @@ class Job:
     gpu_check: GpuCheck | None = None
     typed_command: list[str] | None = None
     """The user's own, if `command` may only be what starts it. It tells which Python to install for and to check."""
+    in_place: DataFolder = field(default_factory=lambda: DataFolder("", {}))
+    """Those of `files` that are the user's originals and no copies. They can change while a machine boots."""
     data: Data = field(default_factory=dict)
     """What the provider stages before the command starts."""
     links: dict[str, str] = field(default_factory=dict)
@@ -76,6 +78,11 @@ class Job:
     def with_data_at(self, place: Callable[[DataFolder], str]) -> "Job":
         links = {name: f"{place(folder)}/{folder.only}".rstrip("/") for name, folder in self.data.items()}
         return replace(self, links=links)
+
+    def check_sent(self, sha256_of: Callable[[str], str]) -> None:
+        """Raises AccountError unless each of `in_place` was sent as the run knows it. Takes paths as in `files`."""
+        for name in self.in_place.files:
+            self.in_place.check(name, sha256_of(f"code/{name}"))
 
     def after_installing(self, script: str) -> "Job":
         """The same job behind a shell script, which may use and change `$python`."""

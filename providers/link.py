@@ -7,12 +7,12 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
-from typing import Any, BinaryIO, Protocol
+from typing import Any, Protocol
 
 from providers.errors import BadMachineError, ProviderError
 from providers.job import Job, mode_of
 from providers.protocol import Launch
-from providers.staging import DataFolder, staging_phase, turn_to_stage
+from providers.staging import DataFolder, blocks_of, staging_phase, turn_to_stage
 
 CHUNK_BYTES, FIRST_CHUNK_BYTES = 4 << 20, 256 << 10
 PIECES_A_CALL = 2000
@@ -37,11 +37,13 @@ def upload(link: Link, name: str, job: Job, go_on: Callable[[], bool]) -> dict[s
     """Gives the SHA-256 and the mode of each file."""
     contents = job.contents()
 
-    def opened(path: str) -> BinaryIO | None:
-        source = contents[path]
-        return io.BytesIO(source) if isinstance(source, bytes) else None if source.is_dir() else source.open("rb")
+    def read(path: str) -> Iterator[bytes] | None:
+        if isinstance(source := contents[path], bytes):
+            return blocks_of(io.BytesIO(source))
+        return None if source.is_dir() else blocks_of(source.open("rb"))
 
-    digests = _send(partial(link.call, "write", name), contents, opened, go_on)
+    digests = _send(partial(link.call, "write", name), contents, read, go_on)
+    job.check_sent(digests.__getitem__)
     return {path: (digest, mode_of(contents[path])) for path, digest in digests.items()}
 
 
@@ -59,7 +61,7 @@ def stage(link: Link, root: str, folder: DataFolder, private: Path, launch: Laun
         for batch in folder.in_batches(missing, PIECES_A_CALL):
             launch.on_phase(staging_phase(sent, folder.size(missing)))
             write = partial(link.call, "write_in", folder.digest, root=root)
-            for path, digest in _send(write, batch, folder.open, launch.go_on).items():
+            for path, digest in _send(write, batch, folder.read, launch.go_on).items():
                 folder.check(path, digest)
             files = {path: (folder.files[path].size, folder.files[path].mode) for path in batch}
             _insist(partial(link.call, "seal", folder.digest, files, root=root), launch.go_on)
@@ -70,10 +72,10 @@ def stage(link: Link, root: str, folder: DataFolder, private: Path, launch: Laun
 def _send(
     write: Callable[..., object],
     paths: Iterable[str],
-    opened: Callable[[str], BinaryIO | None],
+    read: Callable[[str], Iterator[bytes] | None],
     go_on: Callable[[], bool],
 ) -> dict[str, str]:
-    """Sends large files in parts and small ones together, and gives the SHA-256 of each. A folder opens as None."""
+    """Sends large files in parts and small ones together, and gives the SHA-256 of each. A folder reads as None."""
     digests, pieces, data = {}, list[tuple[str, int, int | None]](), bytearray()
 
     def send() -> None:
@@ -84,18 +86,17 @@ def _send(
         data.clear()
 
     for path in paths:
-        if (file := opened(path)) is None:
+        if (blocks := read(path)) is None:
             pieces.append((path, 0, None))
             continue
-        digest, more = hashlib.sha256(), True
-        with file:
-            while more:
-                offset, chunk = file.tell(), file.read(room := CHUNK_BYTES - len(data))
-                pieces.append((path, offset, len(chunk)))
-                data += chunk
-                digest.update(chunk)
-                if (more := len(chunk) == room) or len(pieces) >= PIECES_A_CALL:
-                    send()
+        digest, offset = hashlib.sha256(), 0
+        for block in blocks:
+            if len(data) + len(block) > CHUNK_BYTES or len(pieces) >= PIECES_A_CALL:
+                send()
+            pieces.append((path, offset, len(block)))
+            data += block
+            digest.update(block)
+            offset += len(block)
         digests[path] = digest.hexdigest()
     send()
     return digests

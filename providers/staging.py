@@ -9,14 +9,14 @@ from datetime import datetime
 from decimal import Decimal
 from functools import cached_property
 from pathlib import Path
-from typing import BinaryIO, NamedTuple, cast
+from typing import BinaryIO, NamedTuple
 
 from filelock import FileLock, Timeout
 
 from providers.errors import AccountError, BadMachineError
 
 FOLDER = "staged"
-BATCH_BYTES = 256 << 20
+BATCH_BYTES, BLOCK_BYTES = 256 << 20, 1 << 20
 
 
 class Content(NamedTuple):
@@ -50,19 +50,20 @@ class DataFolder:
     def size(self, paths: Iterable[str] | None = None) -> int:
         return sum(self.files[path].size for path in (self.files if paths is None else paths))
 
-    def open(self, path: str) -> BinaryIO:
+    def read(self, path: str) -> Iterator[bytes]:
         import fsspec  # type: ignore[import-untyped, unused-ignore]
 
         try:
             if self.is_local:
-                return Path(self.address, path).open("rb")
-            store, root = fsspec.url_to_fs(self.address)
-            return cast(BinaryIO, store.open(f"{root}/{path}", "rb"))
+                yield from blocks_of(Path(self.address, path).open("rb"))  # noqa: SIM115
+            else:
+                store, root = fsspec.url_to_fs(self.address)
+                yield from blocks_of(store.open(f"{root}/{path}", "rb"))
         except Exception as error:  # each driver has errors of its own, which may quote a signed URL
             raise AccountError(f"{self.address}/{path} cannot be read ({type(error).__name__}).") from None
 
     def check(self, path: str, sha256: str) -> None:
-        """Other bytes must never be kept under this folder's hash."""
+        """Other bytes must never reach a job, or be kept under this folder's hash."""
         if sha256 != self.files[path].sha256:
             raise AccountError(f"{self.address}/{path} has changed since the run began. Restore it, or start anew.")
 
@@ -110,6 +111,23 @@ class Staged:
     """What may still be billed after it is deleted."""
     is_pinned: bool = False
     """Whether it serves one datacenter only, and is filled only once a machine is there."""
+
+
+def blocks_of(file: BinaryIO) -> Iterator[bytes]:
+    """Closes the file. An empty one gives one empty block."""
+    with file:
+        yield file.read(BLOCK_BYTES)
+        yield from iter(lambda: file.read(BLOCK_BYTES), b"")
+
+
+def measured(blocks: Iterable[bytes], keep: Callable[[bytes], object] = len) -> Content:
+    """`keep` is handed each block."""
+    size, digest = 0, hashlib.sha256()
+    for block in blocks:
+        keep(block)
+        size += len(block)
+        digest.update(block)
+    return Content(size, digest.hexdigest())
 
 
 def distinct(data: Data) -> list[DataFolder]:

@@ -15,7 +15,7 @@ from dataclasses import replace
 from decimal import Decimal
 from importlib.metadata import version
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, BinaryIO, TypeVar, cast
 
 from providers.errors import AccountError, BadMachineError, NoCapacityError, ProviderError
 from providers.job import Job, mode_of, one_program
@@ -24,14 +24,14 @@ from providers.modal.account import billing_refusal, call, spend_limit
 from providers.modal.sandbox import BUILD_LIMIT_S, LABEL, Sandbox
 from providers.modal.staging import VolumeStaging
 from providers.protocol import Launch
-from providers.staging import DataFolder, staging_phase, turn_to_stage
+from providers.staging import DataFolder, blocks_of, measured, staging_phase, turn_to_stage
 
 T = TypeVar("T")
 
 MOUNT = "/rungway"
 CACHE = "cache"
 BUILD_TRIES = 3
-OPEN_FILES = 200
+FILES_A_BATCH = 200
 # The client's own words for a build that was shut down or timed out, as opposed to a step of it that failed.
 BUILD_INTERRUPTED = re.compile(
     r"Image build for \S+ (terminated due to external shut-down|timed out)|.*Please try again"
@@ -110,7 +110,7 @@ def _stage(sandbox: Sandbox, launch: Launch, folder: DataFolder) -> str:
     staging, volume = VolumeStaging(sandbox.account, sandbox.context.owner), sandbox.account.volume
     with turn_to_stage(sandbox.context.private, folder.digest, launch.go_on):
         missing, sent = staging.lacking(folder), 0
-        for batch in folder.in_batches(missing, OPEN_FILES):
+        for batch in folder.in_batches(missing, FILES_A_BATCH):
             launch.on_phase(staging_phase(sent, folder.size(missing)))
             _while_wanted(staging.put(volume, folder, batch), launch, launch.deadline.timestamp() - sandbox.now())
             sent += folder.size(batch)
@@ -130,6 +130,8 @@ def _pack(job: Job, path: Path) -> None:
                 member.size = file.seek(0, os.SEEK_END)
                 file.seek(0)
                 archive.addfile(member, file)
+    with tarfile.open(path) as archive:
+        job.check_sent(lambda name: measured(blocks_of(cast(BinaryIO, archive.extractfile(name)))).sha256)
 
 
 def _create(sandbox: Sandbox, launch: Launch, image: Any) -> None:

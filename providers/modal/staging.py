@@ -1,16 +1,17 @@
 """Staged data on Modal: a folder of the Volume for each hash."""
 
 import asyncio
-import hashlib
+import tempfile
 from collections import defaultdict
-from contextlib import ExitStack
 from datetime import UTC, datetime
-from typing import Any, BinaryIO, cast
+from pathlib import Path
+from typing import Any
 
 from ledger.money import rounded_up
+from providers.errors import AccountError
 from providers.modal.account import Account
 from providers.modal.prices import BILLED_AFTER_DELETION_HOURS, storage_hourly_usd
-from providers.staging import FOLDER, Data, DataFolder, Staged, Staging, distinct, keys_of
+from providers.staging import FOLDER, Data, DataFolder, Staged, Staging, distinct, keys_of, measured
 
 
 class VolumeStaging:
@@ -32,14 +33,9 @@ class VolumeStaging:
         return Staging(missing, keys_of(data), hourly_usd=rounded_up(rate))
 
     async def put(self, volume: Any, folder: DataFolder, paths: list[str]) -> None:
-        with ExitStack() as stack:
-
-            def checked(path: str) -> BinaryIO:
-                file = stack.enter_context(folder.open(path))
-                folder.check(path, hashlib.file_digest(cast(Any, file), "sha256").hexdigest())
-                return file
-
-            files = await asyncio.to_thread(lambda: list(map(checked, paths)))
+        """Modal's client gets paths. For a v2 Volume it reads a file object in several threads, at one position."""
+        with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
+            files = [await asyncio.to_thread(_on_disk, folder, path, scratch) for path in paths]
             async with volume.batch_upload.aio(force=True) as batch:
                 for path, file in zip(paths, files, strict=True):
                     batch.put_file(file, f"{self.path_of(folder.digest)}/{path}", folder.files[path].mode)
@@ -59,3 +55,19 @@ class VolumeStaging:
                 Staged(digest, self.path_of(digest), place, size, when, rate, rate * BILLED_AFTER_DELETION_HOURS)
             )
         return found
+
+
+def _on_disk(folder: DataFolder, path: str, scratch: str) -> Path:
+    """The checked file itself, or a copy of one that is in a bucket."""
+    if folder.is_local:
+        folder.check(path, measured(folder.read(path)).sha256)
+        return Path(folder.address, path)
+    try:
+        with tempfile.NamedTemporaryFile(dir=scratch, delete=False) as copy:
+            folder.check(path, measured(folder.read(path), copy.write).sha256)
+    except OSError as error:
+        raise AccountError(
+            f"{folder.address}/{path} cannot be kept in {tempfile.gettempdir()} on its way to Modal "
+            f"({error.strerror}). Set TMPDIR to a folder with more room."
+        ) from None
+    return Path(copy.name)

@@ -2,17 +2,16 @@
 
 import hashlib
 import json
-import os
 import stat
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, cast
+from typing import Any
 
 from intake.writing import write_text
 from ledger.home import HASHES
-from providers.staging import Content, Data, DataFolder
+from providers.staging import Content, Data, DataFolder, measured
 from rungway_core.errors import ConfigError
 from rungway_core.runs.run import Run
 
@@ -36,10 +35,9 @@ def hashed(run: Run, address: str, stamps: Stamps) -> DataFolder:
     new = [path for path, stamp in stamps.items() if not stamp or known.get(path, [""])[0] != stamp]
     try:
         for path in new:
-            with folder.open(path) as file:
-                sha256 = hashlib.file_digest(cast(Any, file), "sha256").hexdigest()
-                is_executable = folder.is_local and Path(address, path).stat().st_mode & stat.S_IXUSR != 0
-                known[path] = [stamps[path], file.seek(0, os.SEEK_END), sha256, is_executable]
+            content = measured(folder.read(path))
+            is_executable = folder.is_local and Path(address, path).stat().st_mode & stat.S_IXUSR != 0
+            known[path] = [stamps[path], content.size, content.sha256, is_executable]
     finally:
         with suppress(OSError):
             if new:

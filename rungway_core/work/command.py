@@ -163,6 +163,7 @@ def command_job(run: Run, command: Command, offer: Offer) -> Job:
         workdir=f"code/{command.workdir}",
         files=files_under(run.path / CODE_FOLDER, "code")
         | {f"code/{name}": run.project / name for name in in_place.files},
+        in_place=in_place,
         data=data,
         env={
             "RUNGWAY_RUN_ID": run.run_id,

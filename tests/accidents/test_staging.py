@@ -1,12 +1,19 @@
-"""Staged data under the money rules, on the real providers."""
+"""Staged data and large inputs under the money rules, on the real providers."""
 
+import hashlib
+import math
+import os
 import shlex
 import shutil
 from dataclasses import replace
 from datetime import timedelta
 from decimal import Decimal
+from pathlib import Path
 
+import fsspec
 import pytest
+from fsspec.implementations.local import LocalFileSystem
+from fsspec.spec import AbstractBufferedFile
 
 from leasing.controller import Clock
 from leasing.failover import rent
@@ -15,10 +22,12 @@ from leasing.staged import accrue_staged, staged_on, unstage
 from providers.errors import AccountError
 from providers.job import Job
 from rungway_core.runs.run import Run
+from rungway_core.work.command import CommandWork
 from rungway_core.work.data_sources import read_source
+from rungway_core.work.upload import COPIED_BYTES
 from tests.providers.account import on
 from tests.providers.rigs import LEAVES_SOON
-from tests.support import read_csv, wait_for
+from tests.support import new_run, read_csv, wait_for
 
 pytestmark = pytest.mark.slow
 
@@ -30,6 +39,24 @@ def data(project):
     project.write("set/a", "one ")
     project.write("set/b", "two")
     return {"set": read_source(Run(project.root), "set", str(project.root / "set"))}
+
+
+class Bucket(LocalFileSystem):
+    """Its files are what s3fs, gcsfs and adlfs hand out: fetched in ranges, with no descriptor and no buffer."""
+
+    protocol, cachable, readable_bytes = "bucket", False, math.inf
+
+    @classmethod
+    def _strip_protocol(cls, path):
+        return path.removeprefix("bucket://")
+
+    def _open(self, path, mode="rb", **_):
+        return AbstractBufferedFile(self, path, mode)
+
+    def cat_file(self, path, start, end):
+        if end > self.readable_bytes:
+            raise ConnectionResetError("https://bucket/set?Signature=planted")
+        return Path(path).read_bytes()[start:end]
 
 
 def provider_of(account, **settings):
@@ -69,6 +96,48 @@ def test_a_file_that_changes_before_its_upload_is_never_kept_under_the_old_hash(
     assert all(lease.is_settled for lease in account.controller.books.leases())
 
 
+@on("ssh", "runpod", "modal")
+def test_a_bucket_is_staged_and_a_read_that_breaks_off_ends_the_machine(project, account, data, monkeypatch):
+    fsspec.register_implementation("bucket", Bucket, clobber=True)
+    os.truncate(project.write("set/large", ""), 20 << 20)
+    data = {"set": read_source(Run(project.root), "set", f"bucket://{project.root}/set")}
+    monkeypatch.setattr(Bucket, "readable_bytes", 15 << 20)
+    with pytest.raises(AccountError, match=r"large cannot be read \(ConnectionResetError\)\.$"):
+        rent_with(account, data)
+    monkeypatch.setattr(Bucket, "readable_bytes", math.inf)
+    assert (account.outcomes(), account.rig.machines_alive()) == (["never-started"], 0)
+    account.finish(rent_with(account, data))
+    assert (account.model(), missing(account, data)) == ("one two", 0)
+
+
+@on("modal")
+@pytest.mark.parametrize("scheme", ["", "bucket://"])
+def test_a_file_of_many_blocks_arrives_whole_on_a_v2_volume(project, account, scheme):
+    fsspec.register_implementation("bucket", Bucket, clobber=True)
+    account.standin.volume_version = 2
+    project.write("set/large", "").write_bytes(content := os.urandom(40 << 20))
+    data = {"set": read_source(Run(project.root), "set", f"{scheme}{project.root}/set")}
+    account.finish(rent_with(account, data, 'sha256sum < set/large > "$RUNGWAY_OUTPUT_DIR/model"'))
+    assert account.model().split()[0] == hashlib.sha256(content).hexdigest()
+
+
+@on("ssh", "runpod", "modal")
+def test_a_large_input_that_changes_while_the_machine_boots_never_reaches_the_command(project, account, monkeypatch):
+    monkeypatch.chdir(project.root)
+    os.truncate(large := project.write("weights", ""), COPIED_BYTES + 1)
+    run = new_run(project.root, budget={"run_cap_usd": 1})
+    (work := CommandWork.draft(run, {"argv": ["true"], "include": []})).run.save()
+
+    def job_then_edit(offer):
+        job = work.job(offer, [])
+        large.write_text("newer")
+        return job
+
+    with pytest.raises(AccountError, match="weights has changed since the run began"):
+        rent(account.controller, account.request(), [provider_of(account)], job_then_edit)
+    assert (account.outcomes(), account.rig.machines_alive(), account.rig.stored()) == (["never-started"], 0, [])
+
+
 @on("runpod")
 def test_a_datacenter_without_a_machine_keeps_no_volume_and_the_one_with_the_data_comes_first(account, data):
     account.standin.next_creates += ["sold-out"]
@@ -95,6 +164,12 @@ def test_a_volume_is_not_pruned_while_results_wait_on_it(project, account, data)
     account.controller = account.new_controller()
     rescue(account.controller, account.request())
     assert account.model() == "one two"
+    account.standin.key_lacks = {"volumes:read"}
+    for command in ("status", "reap"):
+        assert "could not be asked for its staged data" in project.json(command)["unchecked"][-1]
+    account.standin.key_lacks = {"volumes:write"}
+    assert "The staged data set goes on billing on runpod" in project.run("reap").stderr
+    account.standin.key_lacks = set()
     assert "The staged data set was deleted" in project.run("reap").stderr
     assert account.standin.live_volumes() == []
 

@@ -60,7 +60,7 @@ def test_data_is_known_by_its_content_wherever_it_comes_from(project, monkeypatc
     work.run.save()
     job = reopened(project.root).job(HERE, [])
     near, far, one = job.data.values()
-    assert (list(far.files), far.digest, far.open("deep/b.txt").read()) == (
+    assert (list(far.files), far.digest, b"".join(far.read("deep/b.txt"))) == (
         ["a.txt", "deep/b.txt"],
         near.digest,
         b"two",
