@@ -213,12 +213,21 @@ class Project:
 class Api:
     def __init__(self, url, password=None):
         self.url = url
-        self._http = httpx.Client(
-            base_url=url, auth=password and tuple(password.split(":")), trust_env=False, timeout=30
+        self.http = httpx.Client(
+            base_url=url,
+            auth=password and tuple(password.split(":")),
+            headers={"Content-Type": "application/json"},
+            # The server drops a connection after an error or five idle seconds, which would reset its next request.
+            limits=httpx.Limits(max_keepalive_connections=0),
+            trust_env=False,
+            timeout=60,
         )
 
     def get(self, path):
-        return self._http.get(path).raise_for_status().json()
+        return self._send("GET", path)
+
+    def delete(self, path):
+        self._send("DELETE", path)
 
     def patch(self, path, **body):
         self._send("PATCH", path, body)
@@ -226,12 +235,13 @@ class Api:
     def post(self, path, **body):
         return self._send("POST", path, body)
 
-    def _send(self, method, path, body):
+    def _send(self, method, path, body=None):
         for _ in range(20):  # SQLite answers 503 while it is busy
-            if (response := self._http.request(method, path, json=body)).status_code != 503:
+            if (response := self.http.request(method, path, json=body)).status_code != 503:
                 break
             time.sleep(0.5)
-        return response.raise_for_status().json() if response.content else None
+        response.raise_for_status()
+        return response.json() if response.content else None
 
     def read(self, kind, **filters):
         return self.post(f"{kind}/filter", **filters)

@@ -108,7 +108,7 @@ def with_a_limit(server, room):
             if self.path == "/api/deployments/" and len(server.read("deployments")) >= room[0]:
                 answer = httpx.Response(403, json={"detail": "You have reached the maximum number of deployments."})
             else:
-                answer = client.request(self.command, self.path.removeprefix("/api"), content=body)
+                answer = server.http.request(self.command, self.path.removeprefix("/api"), content=body)
             self.send_response(answer.status_code)
             self.send_header("Content-Length", str(len(answer.content)))
             self.end_headers()
@@ -119,17 +119,14 @@ def with_a_limit(server, room):
         def log_message(self, *_):
             pass
 
-    client = httpx.Client(
-        base_url=server.url, trust_env=False, timeout=60, headers={"Content-Type": "application/json"}
-    )
-    with client, ThreadingHTTPServer(("127.0.0.1", 0), Proxy) as proxy:
+    with ThreadingHTTPServer(("127.0.0.1", 0), Proxy) as proxy:
         threading.Thread(target=proxy.serve_forever, daemon=True).start()
         try:
             yield f"http://127.0.0.1:{proxy.server_port}/api"
         finally:
             proxy.shutdown()
             for each in server.read("deployments"):
-                client.delete(f"deployments/{each['id']}")
+                server.delete(f"deployments/{each['id']}")
 
 
 @pytest.mark.slow
