@@ -5,6 +5,8 @@ from dataclasses import dataclass, field
 from decimal import Decimal
 from typing import NamedTuple
 
+from ledger.money import HOURS_A_MONTH
+
 PRICES_DATE = "2026-10-19"
 SAFETY_FACTOR = Decimal("1.25")
 """On each price that comes from the table and not from the workspace."""
@@ -35,7 +37,7 @@ MOST_GPUS = dict.fromkeys(PRICES, 8) | {"A10": 4}
 """In one Sandbox."""
 CORE = Price("cpu_hour_cost_sandbox", "0.00003942")
 MEMORY_GIB = Price("mem_gib_hour_cost_sandbox", "0.00000667")
-VOLUME_USD_PER_GIB_HOUR = Decimal("0.09") / 720
+VOLUME_USD_PER_GIB_HOUR = Decimal("0.09") / HOURS_A_MONTH
 BILLED_AFTER_DELETION_HOURS = 96
 BROAD_REGIONS = ("us", "eu", "ap")
 
