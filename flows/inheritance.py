@@ -9,6 +9,7 @@ from typing import Any
 
 from prefect import get_client
 from prefect.client.schemas.objects import FlowRun
+from prefect.client.schemas.responses import DeploymentResponse
 from prefect.exceptions import ObjectNotFound
 
 from flows.current_run import run_id_of
@@ -27,9 +28,10 @@ def inherit(flow_run: FlowRun, given: dict[str, Any]) -> dict[str, Any]:
     assert flow_run.deployment_id is not None
     try:
         with get_client(sync_client=True) as client:
-            stored = client.read_deployment(flow_run.deployment_id).parameters
+            deployment = client.read_deployment(flow_run.deployment_id)
+            stored = deployment.parameters
             filled = {name: stored[name] for name in given if is_empty(given[name]) and not is_empty(stored.get(name))}
-            stored_caps = _stored_caps(flow_run, given.get(CAP), stored.get(CAP))
+            stored_caps = _stored_caps(flow_run, given.get(CAP), deployment)
             recorded = flow_run.parameters | filled
             if stored_caps and not _is_unattended(flow_run):
                 recorded[CAP] = None  # or a retry would take it for a typed one, once the deployment's has changed
@@ -62,11 +64,20 @@ def keep_earlier_cap(flow_run: FlowRun, run: Run) -> None:
         run.configure(None, run.config.overrides | {"budget": budget})
 
 
-def _stored_caps(flow_run: FlowRun, own: float | None, deployments: float | None) -> list[float]:
+def _stored_caps(flow_run: FlowRun, own: float | None, deployment: DeploymentResponse) -> list[float]:
     """Gives none if a cap was typed for this run. The forms begin with the deployment's, so that one was not typed."""
-    if own is not None and own != deployments and not _is_unattended(flow_run):
+    deployments = deployment.parameters.get(CAP)
+    may_be_copied = own == deployments or _changed_while_queued(flow_run, deployment)
+    if own is not None and not may_be_copied and not _is_unattended(flow_run):
         return []
     return [cap for cap in (own, deployments) if cap is not None]
+
+
+def _changed_while_queued(flow_run: FlowRun, deployment: DeploymentResponse) -> bool:
+    """Prefect does not keep the cap that the form began with. For a retry, the first attempt has settled this."""
+    assert flow_run.created is not None
+    assert deployment.updated is not None
+    return flow_run.run_count <= 1 and deployment.updated > flow_run.created
 
 
 def _is_unattended(flow_run: FlowRun) -> bool:

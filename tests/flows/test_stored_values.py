@@ -116,3 +116,18 @@ def test_a_run_whose_deployment_cannot_be_read_is_refused(deployment, server):
     server.delete(f"deployments/{deployment.id}")
     with pytest.raises(ConfigError, match="nothing was rented"):
         inherit(flow_run, EMPTY)
+
+
+def test_a_queued_run_does_not_take_the_cap_that_its_form_began_with_for_a_typed_one(deployment):
+    deployment.store(cap_usd=50)
+    flow_run_id = deployment.queue(cap_usd=50)
+    deployment.store(cap_usd=3)
+    assert deployment.values(flow_run_id)["cap_usd"] == 3
+    assert deployment.values(flow_run_id)["cap_usd"] == 3
+
+
+def test_a_typed_cap_survives_a_retry_after_the_deployment_was_registered_again(deployment):
+    deployment.store(cap_usd=3)
+    flow_run = deployment.read(deployment.queue(cap_usd=50))
+    deployment.store(cap_usd=3)
+    assert inherit(flow_run.model_copy(update={"run_count": 2}), EMPTY | flow_run.parameters)["cap_usd"] == 50
