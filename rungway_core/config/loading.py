@@ -1,6 +1,7 @@
 """The run configuration: rungway.yaml, then `--config`, then flags or flow parameters."""
 
 from collections.abc import Sequence
+from decimal import Decimal
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +19,7 @@ from rungway_core.events import warn
 Layer = dict[str, Any]
 PROVIDER_FLAG = "provider"
 """Only flags have this key, which picks from `compute`."""
+HIGHEST_RATE = "max_hourly_usd"
 
 
 class Config(Settings):
@@ -65,6 +67,8 @@ def load_config(project: Path, file: Path | None = None, *above: Layer, stored: 
     if projects.before_full_ft not in ("nothing", merged.get("before_full_ft")):
         merged["before_full_ft"] = projects.before_full_ft
         warn(f"before_full_ft stays {projects.before_full_ft}, as in the project's own rungway.yaml.")
+    if "compute" in overrides:
+        merged["compute"] = [_with_highest_rate(entry, projects.compute) for entry in overrides["compute"]]
     if (provider := merged.pop(PROVIDER_FLAG, None)) is not None:
         listed = [entry for entry in merged.get("compute", []) if entry.get("provider") == provider]
         merged["compute"] = listed or [{"provider": provider}]
@@ -93,6 +97,15 @@ def _entry(entry: Layer, source: str = FLAGS) -> Layer:
         raise ConfigError(f"{source}: compute.provider: should be one of {', '.join(PROVIDERS)}{given}.")
     model = PROVIDERS[entry["provider"]].settings
     return validated(model, _without_nulls(entry, model), source, "compute.").model_dump(mode="json")
+
+
+def _with_highest_rate(entry: Layer, projects_entries: list[Layer]) -> Layer:
+    """An entry that replaces the project's, and names no rate of its own, keeps the strictest of that provider."""
+    alike = [other for other in projects_entries if other["provider"] == entry.get("provider")]
+    rates = [other[HIGHEST_RATE] for other in alike if other.get(HIGHEST_RATE) is not None]
+    if entry.get(HIGHEST_RATE) is not None or not rates:
+        return entry
+    return entry | {HIGHEST_RATE: min(rates, key=Decimal)}
 
 
 def _read_layer(path: Path) -> Layer:

@@ -141,3 +141,13 @@ def test_the_project_is_the_nearest_folder_upwards(project, tmp_path):
     project.configure()
     assert find_project(start=deep) == project.root
     assert find_project(tmp_path, start=deep) == tmp_path
+
+
+@pytest.mark.parametrize(
+    ("written", "limit"), [("", "2"), (", max_hourly_usd: null", "2"), (", max_hourly_usd: 5", "5")]
+)
+def test_a_list_of_machines_keeps_the_projects_highest_rate_unless_it_names_another(project, written, limit):
+    project.configure(compute=[{"provider": "modal", "max_hourly_usd": rate} for rate in (3, 2)])
+    file = project.write("other.yaml", f"compute: [{{provider: modal{written}}}, {{provider: local}}]")
+    modal, local = load_config(project.root, file).compute
+    assert (modal["max_hourly_usd"], "max_hourly_usd" in local) == (limit, False)
