@@ -5,15 +5,17 @@ from collections.abc import Iterator
 from intake.dataset import HELD_OUT, Dataset, count_labels
 from intake.errors import some
 from intake.splits import EarlierRun, Split
+from intake.strata import texts_of_each_label
 
 
 def split_notes(dataset: Dataset, splits: list[Split], earlier: EarlierRun | None = None) -> list[str]:
     notes = []
     counts = dataset.label_counts
-    if lone := [label for label, count in counts.items() if count == 1]:
+    lone = _lone_labels(dataset, [*splits[0].train, *splits[0].validation] if splits else dataset.positions("train"))
+    if lone:
         notes.append(
-            f"Classes with a single row, which cannot be both learnt and tested: {some(lone)}. The model's weights for "
-            "such a class resemble its row, so leave the class out with --skip-label if that row is private."
+            f"Classes with a single text to train on: {some(lone)}. The weights of such a class would give that text "
+            "away, so no model learns from it. Add a second text."
         )
     for side in HELD_OUT:
         if leaked := leaked_rows(dataset, side):
@@ -26,9 +28,10 @@ def split_notes(dataset: Dataset, splits: list[Split], earlier: EarlierRun | Non
     validated = {dataset.text_ids[index] for index in dataset.positions("validation")}
     if splits and (shared := sum(dataset.text_ids[index] in validated for index in splits[0].test)):
         notes.append(f"Test rows that repeat a validation text, and so took part in the choices: {shared:,}.")
+    with_several_rows = {label for label, count in counts.items() if count > 1}
     for split in (split for split in splits if split.seed == splits[0].seed):
         where = f"group {split.group!r}" if split.group else f"fold {split.fold}" if split.fold else "the other rows"
-        if missing := set(counts) - set(lone) - _labels_in(dataset, split.train):
+        if missing := with_several_rows - _labels_in(dataset, split.train):
             notes.append(f"With {where} held out, no training rows are left for {some(sorted(missing))}.")
             if split is splits[0]:
                 notes.append("The saved models come from that cell, so they will never predict what it lacks.")
@@ -55,6 +58,10 @@ def _extension_notes(dataset: Dataset, split: Split, earlier: EarlierRun) -> Ite
 def leaked_rows(dataset: Dataset, side: str) -> list[int]:
     trained = set(dataset.text_ids[: len(dataset.train)])
     return [index for index in dataset.positions(side) if dataset.text_ids[index] in trained]
+
+
+def _lone_labels(dataset: Dataset, rows: list[int]) -> list[str]:
+    return sorted(label for label, texts in texts_of_each_label(dataset, rows).items() if texts == 1)
 
 
 def _labels_in(dataset: Dataset, rows: list[int]) -> set[str]:

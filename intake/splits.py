@@ -114,10 +114,15 @@ def _set_aside(
     dataset: Dataset, rows: list[int], side: str, fraction: float, rng: np.random.Generator, had: Sequence[str | None]
 ) -> list[int]:
     """The rows that `had` this side and a share of the new ones; failing those, of any that were not trained on."""
-    if not any(had):
-        return carve(dataset, rows, fraction, rng)
-    kept, trained, new = ([index for index in rows if had[index] == each] for each in (side, "train", None))
-    free = new if kept or new else [index for index in rows if had[index] != "train"]
+    kept, trained, free = list[int](), list[int](), rows
+    if any(had):
+        kept, trained, new = ([index for index in rows if had[index] == each] for each in (side, "train", None))
+        free = new if kept or new else [index for index in rows if had[index] != "train"]
+    if side == "validation":
+        # No model learns a label from a single text, so validation leaves it two, if any label can spare a row.
+        taken = carve(dataset, free, fraction, rng, trained, leaving=2)
+        if kept or taken:
+            return sorted(kept + taken)
     return sorted(kept + carve(dataset, free, fraction, rng, trained))
 
 

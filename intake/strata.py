@@ -11,12 +11,17 @@ Bundle = list[int]
 
 
 def carve(
-    dataset: Dataset, rows: list[int], fraction: float, rng: np.random.Generator, staying: Sequence[int] = ()
+    dataset: Dataset,
+    rows: list[int],
+    fraction: float,
+    rng: np.random.Generator,
+    staying: Sequence[int] = (),
+    leaving: int = 1,
 ) -> list[int]:
-    """About `fraction` of each label's rows, and never its last, counting those that are `staying` in any case."""
+    """Takes about `fraction` of each label's rows, `leaving` it so many texts. Those that are `staying` count too."""
     if dataset.multi_label:
-        return _deal_by_label(dataset, rows, [1 - fraction, fraction], rng, staying)[1]
-    left = Counter(dataset.rows[index].label for index in (*rows, *staying))
+        return _deal_by_label(dataset, rows, [1 - fraction, fraction], rng, staying, leaving)[1]
+    left = texts_of_each_label(dataset, [*rows, *staying])
     taken: list[int] = []
     spare: list[int] = []
     due = 0.0
@@ -26,21 +31,20 @@ def carve(
         for bundle in bundles:
             if spare and due < 0.5:  # not even a single row would fit
                 break
-            labels = [dataset.rows[index].label for index in bundle]
-            if any(left[label] <= labels.count(label) for label in set(labels)):
+            labels = texts_of_each_label(dataset, bundle)
+            if any(left[label] <= leaving for label in labels):
                 continue
             spare = spare or bundle
             if len(bundle) <= due + 0.5:
                 taken += bundle
-                for label in labels:
-                    left[label] -= 1
+                left.subtract(labels)
                 due -= len(bundle)
     return sorted(taken or spare)
 
 
 def deal_folds(dataset: Dataset, rows: list[int], count: int, rng: np.random.Generator) -> list[list[int]]:
     if dataset.multi_label:
-        return _deal_by_label(dataset, rows, [1 / count] * count, rng, None)
+        return _deal_by_label(dataset, rows, [1 / count] * count, rng)
     folds: list[list[int]] = [[] for _ in range(count)]
     for bundles in _shuffled_classes(dataset, rows, rng):
         of_class = [0] * count
@@ -58,6 +62,11 @@ def _bundles(dataset: Dataset, rows: list[int]) -> list[Bundle]:
     return list(bundles.values())
 
 
+def texts_of_each_label(dataset: Dataset, rows: Sequence[int]) -> Counter[str]:
+    pairs = {(label, dataset.text_ids[index]) for index in rows for label in dataset.rows[index].labels}
+    return Counter(label for label, _ in pairs)
+
+
 def _shuffled_classes(dataset: Dataset, rows: list[int], rng: np.random.Generator) -> list[list[Bundle]]:
     """For each class, its bundles. A bundle belongs to the class of its first row."""
     by_label = defaultdict(list)
@@ -68,11 +77,16 @@ def _shuffled_classes(dataset: Dataset, rows: list[int], rng: np.random.Generato
 
 
 def _deal_by_label(
-    dataset: Dataset, rows: list[int], shares: list[float], rng: np.random.Generator, staying: Sequence[int] | None
+    dataset: Dataset,
+    rows: list[int],
+    shares: list[float],
+    rng: np.random.Generator,
+    staying: Sequence[int] = (),
+    leaving: int = 0,
 ) -> list[list[int]]:
     """Iterative stratification (Sechidis, Tsoumakas and Vlahavas, 2011): rare labels first, while there is a choice.
 
-    Unless `staying` is None, the first part gets a row of every label that those rows lack.
+    The first part gets `leaving` texts of every label, less those that the `staying` rows have.
     """
 
     def labels_of(indices: Sequence[int]) -> list[str]:
@@ -81,13 +95,15 @@ def _deal_by_label(
     bundles, totals = _bundles(dataset, rows), Counter(labels_of(rows))
     owed = [{label: share * total for label, total in totals.items()} for share in shares]
     rows_owed, parts = [share * len(rows) for share in shares], [list[int]() for _ in shares]
-    kept = set(totals) if staying is None else {"", *labels_of(staying)}
+    kept = texts_of_each_label(dataset, staying)
     rarest = [min((not label, totals[label], label) for label in labels_of(bundle)) for bundle in bundles]
     for at in sorted(rng.permutation(len(bundles)).tolist(), key=rarest.__getitem__):
         bundle, label, own = bundles[at], rarest[at][2], labels_of(bundles[at])
         neediest = max((round(owed[part][label], 6), rows_owed[part], -part) for part in range(len(shares)))
-        part = -neediest[2] if kept.issuperset(own) else 0
-        kept.update(own if part == 0 else ())
+        labels = texts_of_each_label(dataset, bundle)
+        part = -neediest[2] if all(kept[name] >= leaving for name in labels) else 0
+        if part == 0:
+            kept.update(labels)
         parts[part] += bundle
         rows_owed[part] -= len(bundle)
         for each in own:

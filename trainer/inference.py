@@ -196,7 +196,7 @@ def _saved_model(asked: Path, places: list[Path]) -> SavedModel:
     except OSError as error:
         raise SetupError(f"{error.filename} cannot be read: {error.strerror}.") from None
     saved = SavedModel(folder, read_about(folder))
-    assert saved.parts  # they are read now, while they are known to be this model's
+    _ = saved.parts  # they are read and cached now, while they are known to be this model's
     return saved
 
 

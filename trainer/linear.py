@@ -14,6 +14,7 @@ HEAD_FILE = "head.safetensors"
 MAX_ITERATIONS = 5000
 NEVER = -100.0
 """The bias of a class with no training rows: finite, so that fine-tuning can start from it."""
+NOTHING_TO_FIT = {"iterations": 0, "converged": True}
 
 
 @dataclass(frozen=True)
@@ -38,16 +39,20 @@ def fit_head(features: Any, targets: Indices, classes: int, c: float, balanced: 
     from sklearn.exceptions import ConvergenceWarning  # a job that is given its heads never needs these
     from sklearn.linear_model import LogisticRegression
 
+    weight = np.zeros((classes, features.shape[1]), dtype=np.float32)
+    bias = np.full(classes, NEVER, dtype=np.float32)
+    if len(np.unique(targets)) < 2:
+        bias[targets] = 0
+        return Head(weight, bias), dict(NOTHING_TO_FIT)
     model = LogisticRegression(C=c, class_weight="balanced" if balanced else None, max_iter=MAX_ITERATIONS)
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", ConvergenceWarning)
+        warnings.filterwarnings("ignore", "The number of unique classes")  # few rows a class are no regression
         model.fit(features, targets)
     coefficients, intercepts = model.coef_, model.intercept_
     if len(model.classes_) == 2:  # one row of log-odds, which a softmax needs as two
         coefficients = np.vstack([-coefficients, coefficients]) / 2
         intercepts = np.concatenate([-intercepts, intercepts]) / 2
-    weight = np.zeros((classes, features.shape[1]), dtype=np.float32)
-    bias = np.full(classes, NEVER, dtype=np.float32)
     weight[model.classes_], bias[model.classes_] = coefficients, intercepts
     iterations = int(model.n_iter_.max())
     return Head(weight, bias), {"iterations": iterations, "converged": iterations < MAX_ITERATIONS}

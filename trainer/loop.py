@@ -19,6 +19,7 @@ from trainer.encoder import Batch
 from trainer.errors import DeviceLost, Stopped, TrainerError
 from trainer.execution import Execution
 from trainer.linear import Head
+from trainer.privacy import lone_labels
 from trainer.recipe import EFFECTIVE_BATCH, Recipe
 from trainer.speed.cpu import tune_for_cpu
 from trainer.tokens import Tokens
@@ -94,6 +95,7 @@ class Loop:
         self.objective = self.corpus.objective
         balanced = self.objective.class_weights(self.corpus.targets[self.rows.train])
         self.class_weights = balanced if self.recipe.class_weights else np.ones_like(balanced)
+        self.is_learnt = ~lone_labels(self.corpus, self.rows.train)
         matrices = [parameter for parameter in self.parameters.values() if parameter.ndim > 1]
         biases_and_norms = [parameter for parameter in self.parameters.values() if parameter.ndim <= 1]
         groups: list[dict[str, Any]] = [{"params": matrices}, {"params": biases_and_norms, "weight_decay": 0.0}]
@@ -135,7 +137,8 @@ class Loop:
 
     def prepare(self, rows: Indices) -> list[MicroBatch]:
         feeder, targets = self.execution.feeder, self.corpus.targets
-        shares, put = partial(self.objective.shares, self.class_weights, targets[rows]), feeder.device.put
+        shares = partial(self.objective.shares, self.class_weights, self.is_learnt, targets[rows])
+        put = feeder.device.put
         return [
             (feeder.batch(self.tokens, micro), put(targets[micro]), put(shares(targets[micro])))
             for micro in self.execution.split(self.tokens, rows)

@@ -9,7 +9,7 @@ import numpy as np
 from scipy.special import expit, logit, softmax
 
 from trainer.data import Matrix, Targets
-from trainer.linear import NEVER, Head, fit_head
+from trainer.linear import NEVER, NOTHING_TO_FIT, Head, fit_head
 from trainer.metrics import calibration_error, label_scores, mean_of
 from trainer.thresholds import best_threshold
 
@@ -48,8 +48,8 @@ class Objective(ABC):
         """What each label weighs in training when `recipe.class_weights` is on."""
 
     @abstractmethod
-    def shares(self, class_weights: Matrix, step: Targets, micro_batch: Targets) -> Matrix:
-        """What each of a micro-batch's `losses` counts in the loss of the whole step.
+    def shares(self, class_weights: Matrix, is_learnt: Any, step: Targets, micro_batch: Targets) -> Matrix:
+        """What each of a micro-batch's `losses` counts in the loss of the whole step: nothing, for a label not learnt.
 
         A mean for each micro-batch would make the gradient depend on how the step is split, and so on the GPU.
         """
@@ -120,8 +120,10 @@ class SingleLabel(Objective):
         weights = len(targets) / (np.count_nonzero(counts) * np.maximum(counts, 1))
         return np.where(counts > 0, weights, 0).astype(np.float32)
 
-    def shares(self, class_weights: Matrix, step: Targets, micro_batch: Targets) -> Matrix:
-        return np.asarray(class_weights[micro_batch] / class_weights[step].sum(dtype=np.float64), dtype=np.float32)
+    def shares(self, class_weights: Matrix, is_learnt: Any, step: Targets, micro_batch: Targets) -> Matrix:
+        weights = class_weights * is_learnt
+        whole_step = weights[step].sum(dtype=np.float64) or 1.0
+        return np.asarray(weights[micro_batch] / np.float64(whole_step), dtype=np.float32)
 
     def losses(self, logits: "torch.Tensor", targets: "torch.Tensor") -> "torch.Tensor":
         from torch.nn.functional import cross_entropy
@@ -175,15 +177,15 @@ class MultiLabel(Objective):
             weight[index], bias[index] = head.weight[1] - head.weight[0], head.bias[1] - head.bias[0]
             logs.append(log)
         bias += np.log(self.class_weights(targets)) * balanced
-        return Head(weight, bias), max(logs, key=lambda log: log["iterations"])
+        return Head(weight, bias), max(logs, key=lambda log: log["iterations"], default=dict(NOTHING_TO_FIT))
 
     def class_weights(self, targets: Targets) -> Matrix:
         """Of a label's rows, against 1 for the others."""
         counts = targets.sum(axis=0)
         return np.asarray(np.sqrt(np.maximum(len(targets) - counts, 1) / np.maximum(counts, 1)), dtype=np.float32)
 
-    def shares(self, class_weights: Matrix, step: Targets, micro_batch: Targets) -> Matrix:
-        return np.asarray(np.where(micro_batch, class_weights, 1) / len(step), dtype=np.float32)
+    def shares(self, class_weights: Matrix, is_learnt: Any, step: Targets, micro_batch: Targets) -> Matrix:
+        return np.asarray(np.where(micro_batch, class_weights, 1) * is_learnt / len(step), dtype=np.float32)
 
     def losses(self, logits: "torch.Tensor", targets: "torch.Tensor") -> "torch.Tensor":
         from torch.nn.functional import binary_cross_entropy_with_logits

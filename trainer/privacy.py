@@ -2,15 +2,18 @@
 
 import re
 import unicodedata
+from collections import defaultdict
 from collections.abc import Hashable, Iterable, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from trainer.data import Text
+from trainer.corpus import Corpus
+from trainer.data import Indices, Text
 
 FEWEST_TEXTS = 2
-"""A model has a term only if so many different texts have it."""
+"""A model has a term, or learns a label, only if so many different texts have it."""
 WORD = re.compile(r"[^\W_]+")
 
 
@@ -38,6 +41,38 @@ def shared_terms(counts: Any, rows: Sequence[Text], labels: list[str]) -> Any:
     texts = [wording(pair[side]) for side in (0, 1) for pair in rows]
     in_rows = has_term[: len(rows)] + has_term[len(rows) :]
     return _in_enough(has_term, texts) & _in_enough(in_rows, map(sides_of, rows))
+
+
+def lone_labels(corpus: Corpus, rows: Indices) -> Any:
+    """Marks the labels that a single text sets apart from the other rows. Their weights would be that text's vector."""
+    rows_of_text = defaultdict(list)
+    for row in rows:
+        rows_of_text[sides_of(corpus.texts[row])].append(row)
+    texts_with, texts_without = np.zeros((2, len(corpus.labels)), dtype=int)
+    for copies in rows_of_text.values():
+        has_label = corpus.objective.indicators(corpus.targets[copies])
+        texts_with += has_label.any(axis=0)
+        texts_without += ~has_label.all(axis=0)
+    is_lone = (texts_with > 0) & (texts_with < FEWEST_TEXTS)
+    if corpus.objective.multi_label:  # a label that only one text lacks has that text's vector, negated
+        is_lone |= (texts_without > 0) & (texts_without < FEWEST_TEXTS)
+    return is_lone
+
+
+def without_lone_labels(corpus: Corpus, rows: Indices) -> tuple[Corpus, Indices]:
+    """Gives the corpus and the rows to fit on, for a linear model that will be saved."""
+    is_lone = lone_labels(corpus, rows)
+    targets = corpus.targets.copy()
+    if corpus.objective.multi_label:
+        # The row's other labels are still worth learning, so it stays, and takes the usual value for this one.
+        usual = targets[rows].mean(axis=0) > 0.5
+        targets[np.ix_(rows, is_lone)] = usual[is_lone]
+    elif is_lone[targets[rows]].all():
+        # No row would be left to fit on, so all get the commonest label, which the model will then always answer.
+        targets[rows] = np.bincount(targets[rows]).argmax()
+    else:
+        rows = rows[~is_lone[targets[rows]]]
+    return replace(corpus, targets=targets), rows
 
 
 def _in_enough(has_term: Any, keys: Iterable[Hashable]) -> Any:

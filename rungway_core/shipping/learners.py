@@ -11,7 +11,9 @@ from threadpoolctl import threadpool_limits
 
 from rungway_core.shipping.calibration import fit_blend, log_losses
 from rungway_core.shipping.pool import Pool
+from trainer.corpus import Corpus
 from trainer.data import Fitted, Indices, Matrix
+from trainer.privacy import without_lone_labels
 from trainer.recipe import AskedRecipe, Recipe
 from trainer.rungs.table import Rung
 
@@ -39,9 +41,16 @@ class Learner:
         self.c = getattr(self.recipe, self._setting) or getattr(Recipe, self._setting)
 
     def fit(self, rows: Indices, c: float | None = None) -> Fitted:
+        """For a model that only judges held-out rows, and is then thrown away."""
+        return self._fit(self.pool.corpus, rows, c or self.c)
+
+    def fit_to_save(self, rows: Indices) -> Fitted:
+        return self._fit(*without_lone_labels(self.pool.corpus, rows), self.c)
+
+    def _fit(self, corpus: Corpus, rows: Indices, c: float) -> Fitted:
         """The labels' names are learnt from as well."""
-        recipe = replace(self.recipe, **{self._setting: c or self.c}).fitted(len(rows), None)  # type: ignore[arg-type]
-        return self.rung.module.fit(self.pool.corpus, self.vectors, recipe, np.r_[rows, self.pool.names])
+        recipe = replace(self.recipe, **{self._setting: c}).fitted(len(rows), None)  # type: ignore[arg-type]
+        return self.rung.module.fit(corpus, self.vectors, recipe, np.r_[rows, self.pool.names])
 
     def held_out(self, folds: list[int] | None = None, c: float | None = None) -> Matrix:
         """The probabilities of these folds' rows, by default of all, each from a fit that did not see them."""

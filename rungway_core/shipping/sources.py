@@ -146,7 +146,7 @@ class Sources:
         def finish(folder: Path) -> Matrix:
             folder.mkdir()
             add_files(folder)
-            (fitted := learner.fit(self.refit_rows)).save(folder)
+            (fitted := learner.fit_to_save(self.refit_rows)).save(folder)
             thresholds = corpus.objective.choose_thresholds(corpus.targets[rows], part.probabilities)
             write_about(folder, about | {"thresholds": thresholds, "holds_single_rows": False})
             return fitted.probabilities(self.test)

@@ -7,6 +7,7 @@ import shutil
 import numpy as np
 import pandas as pd
 import pytest
+from safetensors.numpy import load_file
 
 from intake.dataset import text_key
 from intake.settings import DataSettings
@@ -16,7 +17,7 @@ from rungway_core.export.build import export_model
 from rungway_core.shipping import build
 from rungway_core.shipping.prototypes import GROUP, prototypes_of
 from tests.rungway_core.helpers import all_parts, hard_rows, ship
-from tests.support import labelled_rows, paired_rows, write_csv
+from tests.support import WORDS, labelled_rows, paired_rows, write_csv
 from trainer.decision import Neighbours, directions
 from trainer.inference import Model
 
@@ -113,3 +114,54 @@ def test_only_the_user_who_shipped_a_model_can_test_it_for_a_guessed_text(floor,
     assert seen_in_training() == 1
     monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / "a colleague"))
     assert (seen_in_training(), Classifier(moved).labels) == (None, ["01", "1.0", "NA"])
+
+
+LONE = "rain soup goal snow rice team"
+"""Its words are all common, so only the weights of its label could give it away."""
+
+
+def lone_label_weights(run, label):
+    """Gives that label's weights in each head of the run, wherever one was saved."""
+    index = run.training.labels.index(label)
+    paths = [*run.path.rglob("head.safetensors"), *run.path.glob("*/heads/*.safetensors")]
+    return {str(path.relative_to(run.path)): load_file(path)["weight"][index] for path in paths}
+
+
+@pytest.mark.parametrize("multi_label", [False, True])
+def test_a_label_that_one_text_has_leaves_no_trace_in_any_weights(tmp_path, tiny_model, monkeypatch, multi_label):
+    monkeypatch.setattr(build, "choose", all_parts)
+    lone = [(LONE, "z"), (f"{LONE.upper()}!", "z")]
+    rows, data = labelled_rows(80) + lone, {"multi_label": multi_label}
+    settings = {"rungs": ["classical-floor", "frozen-probe", "full-ft"], "model": str(tiny_model), "data": data}
+    data["validation"] = str(write_csv(tmp_path / "validation.csv", labelled_rows(20, seed=2)))
+    run = shipped(tmp_path, rows, labelled_rows(20, seed=1), **settings)
+    weights = lone_label_weights(run, "z")
+    assert {path.split("/")[0] for path in weights} == {*settings["rungs"], "ship"}
+    assert [path for path, row in weights.items() if np.abs(row).max() > 1e-6] == []
+
+
+def test_a_class_of_one_text_is_learnt_from_its_name_alone(tmp_path):
+    names = {"NA": "weather", "01": "food", "1.0": "sport"}
+    rows = [(f"{text} again", names[label]) for text, label in labelled_rows(60)]
+    test = [(text, names[label]) for text, label in labelled_rows(20, seed=1)]
+    run = shipped(tmp_path, [*rows, (LONE, "lost parcel")], test, rungs=["classical-floor"])
+    by_name, by_text = Classifier(run.path).predict(["lost parcel", LONE])
+    assert by_name == "lost parcel" != by_text
+
+
+def test_a_class_of_two_texts_keeps_both_for_training(tmp_path):
+    small = [(f"{word} {number}", word) for word in WORDS[:12] for number in ("one", "two")]
+    run = shipped(tmp_path, labelled_rows(40) + small, labelled_rows(20, seed=1), rungs=["classical-floor"])
+    model = Classifier(run.path / "classical-floor/model")
+    assert model.predict([text for text, _ in small]) == [label for _, label in small]
+
+
+@pytest.mark.parametrize("multi_label", [False, True])
+@pytest.mark.parametrize("spelt_alike", [["x", "y"], ["x"]])
+def test_rows_that_leave_nothing_to_learn_still_give_a_model(tmp_path, tiny_model, spelt_alike, multi_label):
+    rows = [(f"rain {label}{'!' * count}", label) for label in spelt_alike for count in range(4)]
+    rows += [(text, "y") for text, _ in labelled_rows(6) if "y" not in spelt_alike]
+    settings = {"rungs": ["classical-floor", "frozen-probe", "lora"], "model": str(tiny_model)}
+    run = ship(tmp_path, "run", rows, data={"multi_label": multi_label}, **settings)[1]
+    assert not any(np.abs(row).max() > 1e-6 for row in lone_label_weights(run, "x").values())
+    assert len(Classifier(run.path).predict(["rain"])) == 1

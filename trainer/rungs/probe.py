@@ -19,6 +19,7 @@ from trainer.inference import load_encoder_model
 from trainer.job import neural_trainer
 from trainer.linear import Head
 from trainer.pairs import compared
+from trainer.privacy import without_lone_labels
 from trainer.recipe import Recipe
 from trainer.replacing import whole
 from trainer.spec import HEADS_FOLDER, TrainSpec
@@ -77,7 +78,8 @@ class Probe:
     outputs: Path
 
     def fit(self, rows: CellRows) -> tuple[Head, dict[str, Any]]:
-        head, log = _fit_head(self.corpus, self.embeddings.vectors, self.recipe, rows.train)
+        corpus, train = without_lone_labels(self.corpus, rows.train)
+        head, log = _fit_head(corpus, self.embeddings.vectors, self.recipe, train)
         if not self.corpus.paired:  # for the rungs above to start from; they read a pair in another way
             with whole(self.outputs / HEADS_FOLDER / f"{rows.cell.name}.safetensors") as partial:
                 head.save(partial.parent, partial.name)

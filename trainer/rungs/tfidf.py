@@ -21,7 +21,7 @@ from trainer.data import CellRows, Fitted, Indices, Matrix, Predictor, Text, Tra
 from trainer.linear import Head
 from trainer.objectives import objective_of
 from trainer.pairs import COMPARING_CODE, apart, compared, is_paired
-from trainer.privacy import shared_terms
+from trainer.privacy import shared_terms, without_lone_labels
 from trainer.recipe import Recipe
 from trainer.spec import TrainSpec
 
@@ -121,7 +121,8 @@ class TfidfTrainer:
     def train(self, rows: CellRows) -> Trained:
         started = time.perf_counter()
         self.context.emit("phase", phase="fitting")
-        fitted = fit(self.corpus, None, self.recipe, rows.train)
+        corpus, train = without_lone_labels(self.corpus, rows.train)
+        fitted = fit(corpus, None, self.recipe, train)
         seconds = time.perf_counter() - started
         details = {"device": "CPU", "precision": "fp32", "features": fitted.log.pop("features")}
         probabilities = fitted.probabilities(rows.scored)
