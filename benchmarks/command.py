@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 from unittest import mock
 
-from trainer.rungs.table import RUNGS
+from rungway.trainer.rungs.table import RUNGS
 
 MINILM = "sentence-transformers/all-MiniLM-L6-v2"
 LINEAR = "--rungs", ",".join(rung.name for rung in RUNGS.values() if rung.regulariser)

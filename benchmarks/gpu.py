@@ -14,11 +14,11 @@ import numpy as np
 import torch
 
 from benchmarks.speed_sides import rungway, stock_trainer
-from trainer.corpus import Corpus
-from trainer.data import Indices
-from trainer.device import find_device
-from trainer.errors import in_brief
-from trainer.made_up import LABELS, WORDS, write_model
+from rungway.trainer.corpus import Corpus
+from rungway.trainer.data import Indices
+from rungway.trainer.device import find_device
+from rungway.trainer.errors import in_brief
+from rungway.trainer.made_up import LABELS, WORDS, write_model
 
 MAX_LENGTH = 2048
 SAMPLERS = ("group_by_length", "batch_rebalance")

@@ -12,8 +12,8 @@ from pathlib import Path
 from statistics import median
 
 from benchmarks.command import rungway, scratch_folder
-from ledger.books import Books
-from ledger.leases import Lease, new_name
+from rungway.ledger.books import Books
+from rungway.ledger.leases import Lease, new_name
 
 FEW, MANY, RUNS, TARGET = 200, 20_000, 7, 1.5
 

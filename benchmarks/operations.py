@@ -12,14 +12,14 @@ from typing import Any
 import numpy as np
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from trainer.checkpoint import Progress
-from trainer.context import JobContext
-from trainer.corpus import load_corpus
-from trainer.data import load_cell_rows
-from trainer.device import Device
-from trainer.made_up import write_inputs, write_model
-from trainer.neural import NeuralTrainer
-from trainer.recipe import Recipe
+from rungway.trainer.checkpoint import Progress
+from rungway.trainer.context import JobContext
+from rungway.trainer.corpus import load_corpus
+from rungway.trainer.data import load_cell_rows
+from rungway.trainer.device import Device
+from rungway.trainer.made_up import write_inputs, write_model
+from rungway.trainer.neural import NeuralTrainer
+from rungway.trainer.recipe import Recipe
 
 TARGET = 2400
 

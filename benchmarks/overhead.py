@@ -15,8 +15,8 @@ from statistics import median
 import psutil
 
 from benchmarks.command import command_line, rungway, scratch_folder
-from ledger.books import Books
-from providers.machine import layout
+from rungway.ledger.books import Books
+from rungway.providers.machine import layout
 
 RUNS, ITEMS, MACHINES = 7, 10_000, 4
 # The second half of the items waits for the faults, which would otherwise come too late.

@@ -11,7 +11,7 @@ from collections import defaultdict
 from pathlib import Path
 
 from benchmarks.command import MINILM, rungway, scratch_folder
-from trainer.rungs.table import RUNGS
+from rungway.trainer.rungs.table import RUNGS
 
 PAIRS = {"train.csv": 5000, "test.csv": 2000}
 

@@ -23,7 +23,7 @@ import pandas as pd
 
 from benchmarks.command import LINEAR, MINILM, Figure, measure, rungway
 from rungway import Classifier
-from rungway.prefect_server.embedded import NO_TELEMETRY, new_password, running_server
+from rungway.server.embedded import NO_TELEMETRY, new_password, running_server
 
 SEEDS, ROWS, FRESH_ROWS, EMOTIONS = range(100, 200), 2000, 5000, 6
 QUICK = "{tfidf_c: 2, tfidf_features: 3000}"

@@ -85,11 +85,11 @@ def write_ledger(project: Path, rows: int) -> None:
 
 
 def reserve_once(project: Path) -> Cost:
-    from leasing.controller import Controller
-    from leasing.reserve import Request, reserve
-    from ledger.books import Books
-    from ledger.settings import BudgetSettings
-    from providers.protocol import Offer
+    from rungway.leasing.controller import Controller
+    from rungway.leasing.reserve import Request, reserve
+    from rungway.ledger.books import Books
+    from rungway.ledger.settings import BudgetSettings
+    from rungway.providers.protocol import Offer
 
     controller = Controller(Books(project))
     provider, request = controller.provider({"provider": "local"}), Request("run", "lora", BudgetSettings(), 3600)
@@ -99,12 +99,12 @@ def reserve_once(project: Path) -> Cost:
 
 
 def train_floor(folder: Path) -> Path:
-    from providers.protocol import Offer
-    from rungway_core.runs.run import Run
-    from rungway_core.work.ladder import LadderWork
-    from trainer.context import JobContext
-    from trainer.job import run_job
-    from trainer.model_files import MODEL_FILE
+    from rungway.jobs.run import Run
+    from rungway.ladder.work import LadderWork
+    from rungway.providers.protocol import Offer
+    from rungway.trainer.context import JobContext
+    from rungway.trainer.job import run_job
+    from rungway.trainer.model_files import MODEL_FILE
 
     data = {"train": str(write_texts(folder / "train.csv", 2000))}
     work = LadderWork.draft(Run(folder).configure(None, {"data": data, "rungs": ["classical-floor"]}))

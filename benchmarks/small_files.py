@@ -12,15 +12,15 @@ from pathlib import Path
 from statistics import median
 
 from benchmarks.command import scratch_folder
-from leasing.controller import Controller
-from leasing.failover import rent
-from leasing.pull import collect
-from leasing.reserve import Request
-from leasing.teardown import tear_down
-from ledger.books import Books
-from ledger.settings import BudgetSettings
-from providers.job import Job
-from providers.machine import layout
+from rungway.leasing.controller import Controller
+from rungway.leasing.failover import rent
+from rungway.leasing.pull import collect
+from rungway.leasing.reserve import Request
+from rungway.leasing.teardown import tear_down
+from rungway.ledger.books import Books
+from rungway.ledger.settings import BudgetSettings
+from rungway.providers.job import Job
+from rungway.providers.machine import layout
 
 FILES, RUNS, TARGET = 20_000, 5, 3
 # The files appear at once as the job ends, so that none is listed or pulled beforehand.

@@ -15,12 +15,12 @@ from typing import Any
 import numpy as np
 import torch
 
-from trainer.context import JobContext
-from trainer.corpus import Corpus
-from trainer.data import CellRows
-from trainer.device import find_device
-from trainer.recipe import EFFECTIVE_BATCH, Recipe
-from trainer.spec import Cell, ModelRef, TrainSpec
+from rungway.trainer.context import JobContext
+from rungway.trainer.corpus import Corpus
+from rungway.trainer.data import CellRows
+from rungway.trainer.device import find_device
+from rungway.trainer.recipe import EFFECTIVE_BATCH, Recipe
+from rungway.trainer.spec import Cell, ModelRef, TrainSpec
 
 SEEDS, FOLDS = 3, 4
 PROBE_EPOCHS = 2
@@ -44,10 +44,10 @@ def cross_validation(corpus: Corpus) -> list[CellRows]:
 
 
 def rungway(asked: argparse.Namespace, corpus: Corpus, scratch: Path) -> float:
-    from trainer.checkpoint import Progress
-    from trainer.loading import load_tokenizer
-    from trainer.neural import NeuralTrainer
-    from trainer.tokens import Tokens, tokens_file
+    from rungway.trainer.checkpoint import Progress
+    from rungway.trainer.loading import load_tokenizer
+    from rungway.trainer.neural import NeuralTrainer
+    from rungway.trainer.tokens import Tokens, tokens_file
 
     torch.backends.mkldnn.enabled = asked.side != "rungway-mkl"
     recipe, tokenizer = Recipe(epochs=1, max_length=asked.max_length), load_tokenizer(asked.model, None)

@@ -12,16 +12,16 @@ from prefect import Flow
 from prefect.client.schemas.objects import FlowRun, State
 from prefect.context import FlowRunContext
 
-from leasing.reap import reap, reap_and_book
-from ledger.books import Books
-from rungway_core.config.loading import Layer, flag_layer
-from rungway_core.config.paths import is_path, run_seen_from
-from rungway_core.config.project import find_project
-from rungway_core.errors import ConfigError
-from rungway_core.runs.presence import attend, require_no_other_controller
-from rungway_core.runs.run import SERVED_RUNS, Run, id_of, new_run_id
-from rungway_core.work.kinds import work_of
-from tasks.attempt import flow_controller
+from rungway.errors import ConfigError
+from rungway.jobs.presence import attend, require_no_other_controller
+from rungway.jobs.run import SERVED_RUNS, Run, id_of, new_run_id
+from rungway.ladder.kinds import work_of
+from rungway.leasing.reap import reap, reap_and_book
+from rungway.ledger.books import Books
+from rungway.settings.loading import Layer, flag_layer
+from rungway.settings.paths import is_path, run_seen_from
+from rungway.settings.project import find_project
+from rungway.tasks.attempt import flow_controller
 
 _runs: dict[tuple[Path, str], Run] = {}
 _opened: dict[UUID, Run] = {}

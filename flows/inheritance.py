@@ -12,15 +12,15 @@ from prefect.client.schemas.objects import FlowRun
 from prefect.client.schemas.responses import DeploymentResponse
 from prefect.exceptions import ObjectNotFound
 
-from flows.current_run import run_id_of
-from leasing.events import Notice
-from ledger.money import usd
-from rungway_core.config.loading import flag_layer, load_config
-from rungway_core.config.project import CONFIG_FILE, find_project
-from rungway_core.config.schedules import CAP, is_empty
-from rungway_core.errors import ConfigError, TransientJobError
-from rungway_core.runs.run import Run
-from tasks.publishing import publish
+from rungway.errors import ConfigError, TransientJobError
+from rungway.flows.current_run import run_id_of
+from rungway.jobs.run import Run
+from rungway.leasing.events import Notice
+from rungway.ledger.money import usd
+from rungway.server.schedules import CAP, is_empty
+from rungway.settings.loading import flag_layer, load_config
+from rungway.settings.project import CONFIG_FILE, find_project
+from rungway.tasks.publishing import publish
 
 
 def inherit(flow_run: FlowRun, given: dict[str, Any]) -> dict[str, Any]:

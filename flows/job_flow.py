@@ -15,18 +15,18 @@ from prefect.context import FlowRunContext
 from prefect.exceptions import TerminationSignal
 from prefect.states import Completed
 
-from flows.chain import RETRY_DELAY_S, retrying_only_what_may_pass, will_be_retried
-from flows.current_run import opened_by, reap_after, run_id_of, this_flow_run
-from flows.inheritance import inherit
-from flows.lookout import Concluded, Lookout, take_over
-from leasing.errors import Cancelled
-from leasing.reap import reap_and_book
-from rungway_core.config.form_words import speaking_of
-from rungway_core.config.project import find_project
-from rungway_core.work.outcome import record_ending
-from tasks.attempt import flow_controller
-from tasks.flow_run_names import is_made_up
-from tasks.outcomes import SIGNALLED, is_cancellation, signal_behind, state_for
+from rungway.flows.chain import RETRY_DELAY_S, retrying_only_what_may_pass, will_be_retried
+from rungway.flows.current_run import opened_by, reap_after, run_id_of, this_flow_run
+from rungway.flows.inheritance import inherit
+from rungway.flows.lookout import Concluded, Lookout, take_over
+from rungway.jobs.outcome import record_ending
+from rungway.leasing.errors import Cancelled
+from rungway.leasing.reap import reap_and_book
+from rungway.settings.form_words import speaking_of
+from rungway.settings.project import find_project
+from rungway.tasks.attempt import flow_controller
+from rungway.tasks.flow_run_names import is_made_up
+from rungway.tasks.outcomes import SIGNALLED, is_cancellation, signal_behind, state_for
 
 P = ParamSpec("P")
 R = TypeVar("R")

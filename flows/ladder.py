@@ -9,34 +9,34 @@ from prefect.exceptions import FlowPauseTimeout
 from prefect.states import Completed
 from pydantic import Field
 
-from flows import parameters
-from flows.chain import RETRIES, Chain, retrying_only_what_may_pass, will_be_retried
-from flows.current_run import this_run
-from flows.job_flow import ignore_further_signals, is_outermost, job_flow, note_outcome
-from flows.scheduling import taking_turn
-from flows.single_job import smoke
-from flows.steps import run_steps
-from intake.settings import DataSettings
-from ledger.money import usd
-from rungway_core.config.form_words import for_the_form
-from rungway_core.config.loading import Layer
-from rungway_core.config.settings import RungName
-from rungway_core.errors import JobError, worst
-from rungway_core.events import ApprovalNeeded
-from rungway_core.planning.demand import Demand
-from rungway_core.planning.plan import Plan
-from rungway_core.runs.run import REPORT_FILE, RESULT_FILE, Run
-from rungway_core.verdict.recommendation import reason_to_stop
-from rungway_core.work.kinds import work_as
-from rungway_core.work.ladder import LadderWork, RungTarget
-from rungway_core.work.smoke import SmokeWork
-from tasks.attempt import flow_controller
-from tasks.copy import copy_results
-from tasks.outcomes import SIGNALLED
-from tasks.publishing import publish
-from tasks.report import report
-from tasks.ship import ship
-from trainer.spec import SHIP
+from rungway.data.settings import DataSettings
+from rungway.errors import JobError, worst
+from rungway.events import ApprovalNeeded
+from rungway.flows import parameters
+from rungway.flows.chain import RETRIES, Chain, retrying_only_what_may_pass, will_be_retried
+from rungway.flows.current_run import this_run
+from rungway.flows.job_flow import ignore_further_signals, is_outermost, job_flow, note_outcome
+from rungway.flows.scheduling import taking_turn
+from rungway.flows.single_job import smoke
+from rungway.flows.steps import run_steps
+from rungway.jobs.demand import Demand
+from rungway.jobs.plan import Plan
+from rungway.jobs.run import REPORT_FILE, RESULT_FILE, Run
+from rungway.ladder.kinds import work_as
+from rungway.ladder.recommendation import reason_to_stop
+from rungway.ladder.smoke import SmokeWork
+from rungway.ladder.work import LadderWork, RungTarget
+from rungway.ledger.money import usd
+from rungway.settings.form_words import for_the_form
+from rungway.settings.loading import Layer
+from rungway.settings.schema import RungName
+from rungway.tasks.attempt import flow_controller
+from rungway.tasks.copy import copy_results
+from rungway.tasks.outcomes import SIGNALLED
+from rungway.tasks.publishing import publish
+from rungway.tasks.report import report
+from rungway.tasks.ship import ship
+from rungway.trainer.spec import SHIP
 
 APPROVAL_LIMIT_S = 24 * 3600
 

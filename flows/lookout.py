@@ -20,7 +20,7 @@ from prefect.context import FlowRunContext
 from prefect.exceptions import Abort
 from prefect.states import Suspended
 
-from ledger.books import Books
+from rungway.ledger.books import Books
 
 LOOK_EVERY_S = 2
 SUSPENDED, CANCELLING, DELETED = "Suspended", "Cancelling", "Deleted"

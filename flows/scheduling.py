@@ -10,17 +10,17 @@ from filelock import Timeout
 from prefect import State, get_client
 from prefect.states import Completed
 
-from flows.current_run import this_flow_run
-from intake.dataset import load_dataset
-from intake.writing import write_text
-from ledger.formats import Format, NewerFormatError
-from ledger.locks import Lock
-from rungway_core.config.schedules import differences, is_overtaken, stored_terms, terms_of, without_empties
-from rungway_core.config.settings import Schedule
-from rungway_core.errors import ConfigError
-from rungway_core.runs.run import Run
-from rungway_core.wording import in_turn
-from rungway_core.work.series.units import digest
+from rungway.data.dataset import load_dataset
+from rungway.errors import ConfigError
+from rungway.files import write_text
+from rungway.flows.current_run import this_flow_run
+from rungway.jobs.run import Run
+from rungway.jobs.series.units import digest
+from rungway.ledger.formats import Format, NewerFormatError
+from rungway.ledger.locks import Lock
+from rungway.server.schedules import differences, is_overtaken, stored_terms, terms_of, without_empties
+from rungway.settings.schema import Schedule
+from rungway.wording import in_turn
 
 MEMORY_FORMAT = Format()
 

@@ -8,29 +8,29 @@ from prefect import State
 from prefect.states import Completed
 from pydantic import Field
 
-from flows import parameters
-from flows.chain import RETRIES, Chain, retrying_only_what_may_pass
-from flows.current_run import note_of, this_flow_run, this_run
-from flows.inheritance import keep_earlier_cap
-from flows.job_flow import job_flow
-from flows.ladder import clear_full_fine_tune
-from flows.steps import run_steps
-from intake.writing import write_text
-from leasing.signals import holding_signals
-from rungway_core.config.form_words import for_the_form
-from rungway_core.config.loading import Layer
-from rungway_core.config.settings import MOST_MACHINES, RungName
-from rungway_core.errors import ConfigError, JobError, exit_code
-from rungway_core.events import RoundStarted
-from rungway_core.runs.run import Run
-from rungway_core.work.kinds import work_as
-from rungway_core.work.series.batch import BatchTarget, Rounds
-from rungway_core.work.series.series import SERIES_FILES, SeriesWork
-from rungway_core.work.series.store import Batch
-from rungway_core.work.series.units import parse_values, settings_in
-from tasks.attempt import flow_controller
-from tasks.copy import copy_results
-from tasks.report import report
+from rungway.errors import ConfigError, JobError, exit_code
+from rungway.events import RoundStarted
+from rungway.files import write_text
+from rungway.flows import parameters
+from rungway.flows.chain import RETRIES, Chain, retrying_only_what_may_pass
+from rungway.flows.current_run import note_of, this_flow_run, this_run
+from rungway.flows.inheritance import keep_earlier_cap
+from rungway.flows.job_flow import job_flow
+from rungway.flows.ladder import clear_full_fine_tune
+from rungway.flows.steps import run_steps
+from rungway.jobs.run import Run
+from rungway.jobs.series.batch import BatchTarget, Rounds
+from rungway.jobs.series.series import SERIES_FILES, SeriesWork
+from rungway.jobs.series.store import Batch
+from rungway.jobs.series.units import parse_values, settings_in
+from rungway.ladder.kinds import work_as
+from rungway.leasing.signals import holding_signals
+from rungway.settings.form_words import for_the_form
+from rungway.settings.loading import Layer
+from rungway.settings.schema import MOST_MACHINES, RungName
+from rungway.tasks.attempt import flow_controller
+from rungway.tasks.copy import copy_results
+from rungway.tasks.report import report
 
 
 @job_flow("sweep")

@@ -4,17 +4,17 @@ from typing import Annotated
 
 from pydantic import Field
 
-from flows import parameters
-from flows.chain import RETRIES, retrying_only_what_may_pass
-from flows.current_run import this_run
-from flows.job_flow import job_flow
-from flows.steps import run_steps
-from rungway_core.config.settings import SteppedRungName
-from rungway_core.work.command import CommandWork
-from rungway_core.work.kinds import work_as
-from rungway_core.work.smoke import SmokeWork
-from tasks.report import report
-from trainer.rungs.table import STEPPED
+from rungway.flows import parameters
+from rungway.flows.chain import RETRIES, retrying_only_what_may_pass
+from rungway.flows.current_run import this_run
+from rungway.flows.job_flow import job_flow
+from rungway.flows.steps import run_steps
+from rungway.jobs.command import CommandWork
+from rungway.ladder.kinds import work_as
+from rungway.ladder.smoke import SmokeWork
+from rungway.settings.schema import SteppedRungName
+from rungway.tasks.report import report
+from rungway.trainer.rungs.table import STEPPED
 
 
 @job_flow("run-command", retries=RETRIES, label="command")

@@ -2,25 +2,25 @@
 
 from contextlib import suppress
 
-from flows.chain import Chain
-from leasing.errors import Cancelled
-from leasing.signals import holding_signals
-from rungway_core.config.project import require_project
-from rungway_core.events import AttemptEnded, announce
-from rungway_core.planning.demand import costs_money
-from rungway_core.work.base import Target
-from tasks.attempt import Attempt
-from tasks.copy import copy_results
-from tasks.gate import gate
-from tasks.persist import persist
-from tasks.preflight import preflight
-from tasks.provision import provision
-from tasks.publishing import writer
-from tasks.rollup import rollup
-from tasks.score import score
-from tasks.teardown import teardown
-from tasks.train import train
-from tasks.validate import validate_ledger
+from rungway.events import AttemptEnded, announce
+from rungway.flows.chain import Chain
+from rungway.jobs.demand import costs_money
+from rungway.jobs.work import Target
+from rungway.leasing.errors import Cancelled
+from rungway.leasing.signals import holding_signals
+from rungway.settings.project import require_project
+from rungway.tasks.attempt import Attempt
+from rungway.tasks.copy import copy_results
+from rungway.tasks.gate import gate
+from rungway.tasks.persist import persist
+from rungway.tasks.preflight import preflight
+from rungway.tasks.provision import provision
+from rungway.tasks.publishing import writer
+from rungway.tasks.rollup import rollup
+from rungway.tasks.score import score
+from rungway.tasks.teardown import teardown
+from rungway.tasks.train import train
+from rungway.tasks.validate import validate_ledger
 
 
 def run_steps(target: Target, steps: Chain | None = None) -> None:

@@ -2,16 +2,16 @@
 
 from prefect import flow, get_run_logger
 
-from flows import parameters
-from leasing.errors import StillBillingError
-from leasing.reap import reap_and_book
-from leasing.reconcile import reconcile as reconcile_leases
-from leasing.signals import holding_signals
-from ledger.errors import LedgerError
-from rungway_core.config.project import find_project
-from rungway_core.upkeep import join_team, look_around
-from rungway_core.work.kinds import score_reaped
-from tasks.attempt import flow_controller
+from rungway.flows import parameters
+from rungway.jobs.upkeep import join_team, look_around
+from rungway.ladder.kinds import score_reaped
+from rungway.leasing.errors import StillBillingError
+from rungway.leasing.reap import reap_and_book
+from rungway.leasing.reconcile import reconcile as reconcile_leases
+from rungway.leasing.signals import holding_signals
+from rungway.ledger.errors import LedgerError
+from rungway.settings.project import find_project
+from rungway.tasks.attempt import flow_controller
 
 
 @flow(name="reap", flow_run_name="reap", persist_result=False)

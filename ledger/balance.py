@@ -9,17 +9,17 @@ from datetime import UTC, datetime, timedelta
 from decimal import Decimal
 from typing import NamedTuple
 
-from ledger.books import Books
-from ledger.costs import COST
-from ledger.decisions import Standing, approve, standing
-from ledger.errors import LedgerError
-from ledger.journal import Journal
-from ledger.lease_files import LEASE, read_leases
-from ledger.leases import Lease
-from ledger.money import usd
-from ledger.schema import Entry
-from ledger.settings import BudgetSettings
-from ledger.terms import NAMES, THRESHOLDS, TeamTerms
+from rungway.ledger.books import Books
+from rungway.ledger.costs import COST
+from rungway.ledger.decisions import Standing, approve, standing
+from rungway.ledger.errors import LedgerError
+from rungway.ledger.journal import Journal
+from rungway.ledger.lease_files import LEASE, read_leases
+from rungway.ledger.leases import Lease
+from rungway.ledger.money import usd
+from rungway.ledger.schema import Entry
+from rungway.ledger.settings import BudgetSettings
+from rungway.ledger.terms import NAMES, THRESHOLDS, TeamTerms
 
 CLOCKS_AGREE_WITHIN = timedelta(minutes=2)
 

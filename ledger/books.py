@@ -10,20 +10,20 @@ from typing import Any, TypeVar
 
 from filelock import Timeout
 
-from intake.writing import write_text
-from ledger import costs, lease_files
-from ledger.errors import JournalError, LedgerError
-from ledger.folder import Folder
-from ledger.formats import NewerFormatError
-from ledger.home import PRIVATE, Home, recognise
-from ledger.journal import Journal, Record
-from ledger.lease_files import read_leases, record_of
-from ledger.leases import WHOLE_NOTES, Lease, load_lease, prefix_of
-from ledger.locks import Lock
-from ledger.schema import Entry, validate
-from ledger.settings import NO_STORE, BudgetSettings
-from ledger.sheet import REQUIRED, Sheet, read_sheet
-from ledger.team import Team
+from rungway.files import write_text
+from rungway.ledger import costs, lease_files
+from rungway.ledger.errors import JournalError, LedgerError
+from rungway.ledger.folder import Folder
+from rungway.ledger.formats import NewerFormatError
+from rungway.ledger.home import PRIVATE, Home, recognise
+from rungway.ledger.journal import Journal, Record
+from rungway.ledger.lease_files import read_leases, record_of
+from rungway.ledger.leases import WHOLE_NOTES, Lease, load_lease, prefix_of
+from rungway.ledger.locks import Lock
+from rungway.ledger.schema import Entry, validate
+from rungway.ledger.settings import NO_STORE, BudgetSettings
+from rungway.ledger.sheet import REQUIRED, Sheet, read_sheet
+from rungway.ledger.team import Team
 
 T = TypeVar("T")
 

@@ -13,8 +13,8 @@ from typing import Literal
 
 import sqlalchemy as sql
 
-from ledger.errors import JournalError
-from ledger.store import Store
+from rungway.ledger.errors import JournalError
+from rungway.ledger.store import Store
 
 LASTS_S = 45.0
 RENEW_EVERY_S = 5.0

@@ -13,10 +13,10 @@ from datetime import UTC, datetime
 from decimal import Decimal
 from itertools import count
 
-from ledger.journal import Journal, Record
-from ledger.lease_files import LEASE, read_leases
-from ledger.schema import Entry
-from ledger.sheet import Sheet
+from rungway.ledger.journal import Journal, Record
+from rungway.ledger.lease_files import LEASE, read_leases
+from rungway.ledger.schema import Entry
+from rungway.ledger.sheet import Sheet
 
 COST = "cost"
 STORAGE = "cache"

@@ -10,15 +10,15 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 from decimal import Decimal
 
-from intake.decoding import read_text
-from intake.errors import DataError
-from intake.writing import write_text
-from ledger.books import Books
-from ledger.cells import Notation
-from ledger.errors import LedgerError
-from ledger.journal import Journal, Record
-from ledger.money import usd
-from ledger.team import DECISION, VOID
+from rungway.data.decoding import read_text
+from rungway.data.errors import DataError
+from rungway.files import write_text
+from rungway.ledger.books import Books
+from rungway.ledger.cells import Notation
+from rungway.ledger.errors import LedgerError
+from rungway.ledger.journal import Journal, Record
+from rungway.ledger.money import usd
+from rungway.ledger.team import DECISION, VOID
 
 HEADING = (
     "# Cost decisions\n\n"

@@ -3,9 +3,9 @@
 from decimal import Decimal
 from typing import Literal
 
-from ledger.errors import BudgetError
-from ledger.money import usd
-from ledger.settings import BudgetSettings
+from rungway.ledger.errors import BudgetError
+from rungway.ledger.money import usd
+from rungway.ledger.settings import BudgetSettings
 
 Level = Literal["ok", "review", "soft-cap", "hard-cap"]
 

@@ -13,11 +13,11 @@ from typing import Any
 
 from platformdirs import user_state_path
 
-from intake.writing import write_text
-from ledger.errors import LedgerError
-from ledger.folder import fingerprint
-from ledger.formats import Format, NewerFormatError
-from ledger.leases import parts_of, prefix_of
+from rungway.files import write_text
+from rungway.ledger.errors import LedgerError
+from rungway.ledger.folder import fingerprint
+from rungway.ledger.formats import Format, NewerFormatError
+from rungway.ledger.leases import parts_of, prefix_of
 
 PRIVATE, MARKER, GIT_MARKER = ".rungway", "copy.json", ".git/rungway-project"
 HASHES = "hashes"

@@ -17,7 +17,7 @@ import sqlalchemy as sql
 from sqlalchemy.exc import DBAPIError
 from sqlalchemy.schema import CreateIndex, CreateTable
 
-from ledger.errors import JournalError
+from rungway.ledger.errors import JournalError
 
 tables = sql.MetaData()
 HEAD = sql.Table(

@@ -6,11 +6,11 @@ from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
-from intake.writing import write_text
-from ledger.errors import LedgerError
-from ledger.formats import NewerFormatError
-from ledger.journal import Journal, Record
-from ledger.leases import Lease, load_lease, parse_lease
+from rungway.files import write_text
+from rungway.ledger.errors import LedgerError
+from rungway.ledger.formats import NewerFormatError
+from rungway.ledger.journal import Journal, Record
+from rungway.ledger.leases import Lease, load_lease, parse_lease
 
 LEASE = "lease"
 SEEN = "file:"

@@ -14,11 +14,11 @@ from typing import Any, Literal, Self
 
 from pydantic import AwareDatetime, BaseModel, ConfigDict, Field, ValidationError
 
-from ledger.errors import LedgerError
-from ledger.folder import fingerprint
-from ledger.formats import VERSION_KEY, Format
-from ledger.money import cost_of
-from ledger.settings import Usd
+from rungway.ledger.errors import LedgerError
+from rungway.ledger.folder import fingerprint
+from rungway.ledger.formats import VERSION_KEY, Format
+from rungway.ledger.money import cost_of
+from rungway.ledger.settings import Usd
 
 LEASE_FORMAT = Format()
 SAFE_NAME = r"^[A-Za-z0-9][A-Za-z0-9._-]*$"  # these become folder names

@@ -9,18 +9,18 @@ from datetime import UTC, datetime
 from decimal import Decimal
 from pathlib import Path
 
-from intake.decoding import read_text
-from intake.errors import DataError
-from intake.formats.json_rows import parse_json
-from intake.table import Table, as_text, column_key
-from intake.writing import defuse
-from ledger.books import Books
-from ledger.cells import COMPACT_TIME, Notation
-from ledger.costs import take_in
-from ledger.money import MICRO
-from ledger.rollup import current_sheet
-from ledger.schema import validate
-from ledger.sheet import Sheet
+from rungway.data.decoding import read_text
+from rungway.data.errors import DataError
+from rungway.data.formats.json_rows import parse_json
+from rungway.data.table import Table, as_text, column_key
+from rungway.files import defuse
+from rungway.ledger.books import Books
+from rungway.ledger.cells import COMPACT_TIME, Notation
+from rungway.ledger.costs import take_in
+from rungway.ledger.money import MICRO
+from rungway.ledger.rollup import current_sheet
+from rungway.ledger.schema import validate
+from rungway.ledger.sheet import Sheet
 
 MANIFEST_NAME = "runpod_deploy_pull_manifest.json"
 RUNPOD_DEPLOY = "runpod-deploy:"

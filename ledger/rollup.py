@@ -5,15 +5,15 @@ import logging
 from datetime import UTC, datetime
 from decimal import Decimal
 
-from intake.writing import defuse
-from ledger import costs
-from ledger.books import EXACT, Books
-from ledger.errors import LedgerError
-from ledger.lease_files import read_leases, write_lagging
-from ledger.leases import Lease
-from ledger.money import MICRO, usd
-from ledger.schema import validate
-from ledger.sheet import Sheet
+from rungway.files import defuse
+from rungway.ledger import costs
+from rungway.ledger.books import EXACT, Books
+from rungway.ledger.errors import LedgerError
+from rungway.ledger.lease_files import read_leases, write_lagging
+from rungway.ledger.leases import Lease
+from rungway.ledger.money import MICRO, usd
+from rungway.ledger.schema import validate
+from rungway.ledger.sheet import Sheet
 
 log = logging.getLogger("rungway")
 

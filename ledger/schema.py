@@ -8,9 +8,9 @@ from decimal import Decimal
 from functools import cache, partial
 from typing import Any
 
-from intake.errors import Problems
-from ledger.errors import LedgerError
-from ledger.sheet import NUMBERS, Sheet
+from rungway.data.errors import Problems
+from rungway.ledger.errors import LedgerError
+from rungway.ledger.sheet import NUMBERS, Sheet
 
 # pandera imports its own modules as it first validates, and two threads that do so at once can deadlock.
 PANDERA = threading.Lock()

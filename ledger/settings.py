@@ -6,7 +6,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, field_validator, model_validator
 
-from ledger.cells import Notation
+from rungway.ledger.cells import Notation
 
 
 def _as_typed(value: object) -> object:

@@ -7,13 +7,13 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import cast
 
-from intake.decoding import WINDOWS_WESTERN, hold_text
-from intake.errors import DataError
-from intake.formats.delimited import Layout, open_delimited
-from intake.table import ReadOptions, column_key
-from intake.writing import write_text
-from ledger.cells import Notation
-from ledger.errors import LedgerError
+from rungway.data.decoding import WINDOWS_WESTERN, hold_text
+from rungway.data.errors import DataError
+from rungway.data.formats.delimited import Layout, open_delimited
+from rungway.data.table import ReadOptions, column_key
+from rungway.files import write_text
+from rungway.ledger.cells import Notation
+from rungway.ledger.errors import LedgerError
 
 REQUIRED = ("timestamp", "target", "est_cost_usd", "actual_cost_usd", "gpu_hours", "api_calls", "notes")
 OURS = ("lease", "run_id", "provider", "gpu", "datacenter", "hourly_usd", "outcome")

@@ -14,8 +14,8 @@ from typing import Any
 
 import sqlalchemy as sql
 
-from ledger.errors import JournalError
-from ledger.journal import FACTS, HEAD, READ_HEAD, RECORDS, Journal
+from rungway.ledger.errors import JournalError
+from rungway.ledger.journal import FACTS, HEAD, READ_HEAD, RECORDS, Journal
 
 PASSWORD_VARIABLE = "RUNGWAY_STORE_PASSWORD"
 SCHEMA_LOCK = 0x72756E67

@@ -13,12 +13,12 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 
-from ledger.claims import Claims
-from ledger.errors import JournalError
-from ledger.folder import fingerprint
-from ledger.home import Home
-from ledger.journal import Journal, Record
-from ledger.store import Store
+from rungway.ledger.claims import Claims
+from rungway.ledger.errors import JournalError
+from rungway.ledger.folder import fingerprint
+from rungway.ledger.home import Home
+from rungway.ledger.journal import Journal, Record
+from rungway.ledger.store import Store
 
 MEMBER, DECISION, VOID = "member", "decision", "void"
 TRY_AGAIN_S = 10

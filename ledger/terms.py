@@ -9,9 +9,9 @@ from collections.abc import Mapping
 from decimal import Decimal
 from typing import NamedTuple
 
-from ledger.decisions import Standing
-from ledger.journal import Journal, Record
-from ledger.settings import BudgetSettings
+from rungway.ledger.decisions import Standing
+from rungway.ledger.journal import Journal, Record
+from rungway.ledger.settings import BudgetSettings
 
 TERM = "term"
 THRESHOLDS = ("review_usd", "soft_cap_usd", "hard_cap_usd")

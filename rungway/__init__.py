@@ -2,7 +2,6 @@
 
 from typing import TYPE_CHECKING, Any
 
-from rungway._packages import claim_packages
 from rungway.api import Classifier, RungwayError, check_ledger, run
 
 if TYPE_CHECKING:
@@ -10,8 +9,6 @@ if TYPE_CHECKING:
 
 __all__ = ["Classifier", "Ladder", "RungwayError", "check_ledger", "run"]
 __version__ = "0.1.0"
-
-claim_packages()
 
 
 def __getattr__(name: str) -> Any:

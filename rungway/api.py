@@ -94,7 +94,7 @@ class Classifier:
     """A model that a run shipped or a rung left, from its folder."""
 
     def __init__(self, model_dir: StrPath) -> None:
-        from trainer.inference import Model
+        from rungway.trainer.inference import Model
 
         with _as_our_error():
             self._model = Model.open(Path(model_dir))
@@ -120,12 +120,12 @@ class Classifier:
             return self._model.answers(given) if (given := self._texts(texts)) else []
 
     def _texts(self, rows: Any) -> list[Any]:
-        from intake.inputs import Inputs
+        from rungway.data.inputs import Inputs
 
         inputs = Inputs.of_model(self._saved.about)
         if _is_frame(rows):
-            from intake.formats.frames import frame_as_table
-            from intake.text_finder import TextFinder
+            from rungway.data.formats.frames import frame_as_table
+            from rungway.data.text_finder import TextFinder
 
             table, finder = frame_as_table(rows, "The DataFrame"), TextFinder(inputs)
             with _as_our_error():
@@ -160,8 +160,8 @@ def _address_of(data: Data | None, scratch: Path) -> StrPath | None:
         return data
     if not _is_frame(data):
         raise TypeError(f"pass a path or a DataFrame, not {type(data).__name__}")
-    from intake.files import write_table, writer_for
-    from intake.formats.frames import frame_as_table
+    from rungway.data.files import write_table, writer_for
+    from rungway.data.formats.frames import frame_as_table
 
     table, writer = frame_as_table(data, "The DataFrame"), writer_for(scratch)
     if not table.rows:
@@ -174,8 +174,8 @@ def _address_of(data: Data | None, scratch: Path) -> StrPath | None:
 
 @contextmanager
 def _as_our_error() -> Iterator[None]:
-    from intake.errors import DataError
-    from trainer.errors import SetupError
+    from rungway.data.errors import DataError
+    from rungway.trainer.errors import SetupError
 
     try:
         yield

@@ -8,16 +8,16 @@ from prefect import get_client
 from prefect.client.orchestration import SyncPrefectClient
 from prefect.exceptions import ObjectNotFound
 
-from flows.ladder import ladder, train_rung
-from flows.series import sweep
-from flows.single_job import smoke
-from flows.upkeep import reap, reconcile
-from rungway.prefect_server.edits import Editor
-from rungway.prefect_server.entries import Entry, describe_default_caps, read_entries
-from rungway.prefect_server.pauses import Pauses
-from rungway_core.config.loading import load_config
-from rungway_core.config.project import find_project
-from rungway_core.errors import ConfigError
+from rungway.errors import ConfigError
+from rungway.flows.ladder import ladder, train_rung
+from rungway.flows.series import sweep
+from rungway.flows.single_job import smoke
+from rungway.flows.upkeep import reap, reconcile
+from rungway.server.edits import Editor
+from rungway.server.entries import Entry, describe_default_caps, read_entries
+from rungway.server.pauses import Pauses
+from rungway.settings.loading import load_config
+from rungway.settings.project import find_project
 
 __all__ = [
     "apply_schedules",

@@ -8,31 +8,31 @@ from datetime import timedelta
 from decimal import Decimal
 from typing import Any, Literal
 
-from leasing.controller import Controller
-from leasing.failover import rent
-from leasing.pull import collect
-from leasing.rental import Rental
-from leasing.reserve import Request, check_clock
-from leasing.signals import holding_signals
-from leasing.teardown import tear_down
-from leasing.watch import watch
-from ledger.balance import read_balance
-from ledger.errors import LedgerError
-from ledger.money import HOURS_A_MONTH, usd
-from ledger.rollup import roll_up
-from providers.errors import ProviderError
-from providers.job import Job
-from providers.machine import layout
-from providers.modal.compute import ModalProvider
-from providers.protocol import Offer, Provider
-from providers.runpod.compute import RunPodProvider
-from rungway_core.config.loading import Config
-from rungway_core.planning.offers import survey
-from rungway_core.runs.run import new_run_id
-from rungway_core.upkeep import beyond_the_clouds, staged_data
-from rungway_core.work.trainer_job import bare_trainer_job
-from trainer.errors import SetupError
-from trainer.spec import SMOKE_FILE
+from rungway.jobs.offers import survey
+from rungway.jobs.run import new_run_id
+from rungway.jobs.upkeep import beyond_the_clouds, staged_data
+from rungway.ladder.trainer_job import bare_trainer_job
+from rungway.leasing.controller import Controller
+from rungway.leasing.failover import rent
+from rungway.leasing.pull import collect
+from rungway.leasing.rental import Rental
+from rungway.leasing.reserve import Request, check_clock
+from rungway.leasing.signals import holding_signals
+from rungway.leasing.teardown import tear_down
+from rungway.leasing.watch import watch
+from rungway.ledger.balance import read_balance
+from rungway.ledger.errors import LedgerError
+from rungway.ledger.money import HOURS_A_MONTH, usd
+from rungway.ledger.rollup import roll_up
+from rungway.providers.errors import ProviderError
+from rungway.providers.job import Job
+from rungway.providers.machine import layout
+from rungway.providers.modal.compute import ModalProvider
+from rungway.providers.protocol import Offer, Provider
+from rungway.providers.runpod.compute import RunPodProvider
+from rungway.settings.loading import Config
+from rungway.trainer.errors import SetupError
+from rungway.trainer.spec import SMOKE_FILE
 
 TARGET = "doctor"
 # Prints the GPU, and proves that a file makes the whole way home.

@@ -11,8 +11,8 @@ from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils.multiclass import check_classification_targets, is_multilabel
 from sklearn.utils.validation import check_consistent_length, check_is_fitted, column_or_1d
 
-from intake.labels import trimmed
 from rungway.api import Classifier, StrPath, run
+from rungway.data.labels import trimmed
 
 PROJECTS_OWN_DATA = (
     "validation",

@@ -5,18 +5,18 @@ from dataclasses import replace
 from itertools import count
 from pathlib import Path
 
-from intake.columns import header_names
-from intake.errors import DataError
-from intake.files import refuse_to_overwrite, write_table, writer_for
-from intake.inputs import Inputs
-from intake.labels import separator_for
-from intake.reading import open_source
-from intake.settings import DataSettings
-from intake.source import WHOLE
-from intake.table import ReadOptions, Several, Stream, Table
-from intake.text_finder import TextFinder
-from trainer.data import Text
-from trainer.inference import Model
+from rungway.data.columns import header_names
+from rungway.data.errors import DataError
+from rungway.data.files import refuse_to_overwrite, write_table, writer_for
+from rungway.data.inputs import Inputs
+from rungway.data.labels import separator_for
+from rungway.data.reading import open_source
+from rungway.data.settings import DataSettings
+from rungway.data.source import WHOLE
+from rungway.data.table import ReadOptions, Several, Stream, Table
+from rungway.data.text_finder import TextFinder
+from rungway.trainer.data import Text
+from rungway.trainer.inference import Model
 
 
 def predict_file(

@@ -12,20 +12,20 @@ from prefect.blocks.system import Secret
 from prefect.cache_policies import NO_CACHE
 from prefect.context import TaskRunContext
 
-from leasing.controller import Controller
-from leasing.errors import PullError
-from leasing.manifest import Manifest, parse_manifest
-from leasing.rental import Rental
-from leasing.reserve import Request
-from ledger.balance import Balance, read_balance
-from ledger.books import Books
-from ledger.leases import NOT_STARTED, Lease
-from providers.errors import AccountError
-from providers.machine import layout
-from rungway_core.errors import JobError, TransientJobError
-from rungway_core.work.base import Target
-from tasks.outcomes import SIGNALLED, state_for
-from tasks.publishing import publish
+from rungway.errors import JobError, TransientJobError
+from rungway.jobs.work import Target
+from rungway.leasing.controller import Controller
+from rungway.leasing.errors import PullError
+from rungway.leasing.manifest import Manifest, parse_manifest
+from rungway.leasing.rental import Rental
+from rungway.leasing.reserve import Request
+from rungway.ledger.balance import Balance, read_balance
+from rungway.ledger.books import Books
+from rungway.ledger.leases import NOT_STARTED, Lease
+from rungway.providers.errors import AccountError
+from rungway.providers.machine import layout
+from rungway.tasks.outcomes import SIGNALLED, state_for
+from rungway.tasks.publishing import publish
 
 
 def step(name: str) -> Callable[[Callable[..., None]], Task[..., Any]]:

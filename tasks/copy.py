@@ -1,10 +1,10 @@
 """Copies results to `copy_to`. It comes after teardown, so that no machine waits for it."""
 
-from rungway_core.events import Info
-from rungway_core.runs.copies import copy_files
-from rungway_core.runs.run import Run
-from tasks.attempt import step
-from tasks.publishing import publish
+from rungway.events import Info
+from rungway.jobs.copies import copy_files
+from rungway.jobs.run import Run
+from rungway.tasks.attempt import step
+from rungway.tasks.publishing import publish
 
 
 @step("copy")

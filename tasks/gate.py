@@ -1,10 +1,10 @@
 """Step 9: fails the run if the project is over its hard cap. Models and ledger are already written."""
 
-from ledger.balance import total
-from ledger.gate import level_of, pass_gate, warning_for
-from ledger.money import usd
-from rungway_core.events import BudgetLevel, Table
-from tasks.attempt import Attempt, step
+from rungway.events import BudgetLevel, Table
+from rungway.ledger.balance import total
+from rungway.ledger.gate import level_of, pass_gate, warning_for
+from rungway.ledger.money import usd
+from rungway.tasks.attempt import Attempt, step
 
 
 @step("gate")

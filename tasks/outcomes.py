@@ -7,9 +7,9 @@ from prefect import State
 from prefect.exceptions import TerminationSignal
 from prefect.states import Cancelled, Failed
 
-from leasing import errors
-from rungway_core.config.form_words import for_the_form
-from rungway_core.errors import describe, is_explained
+from rungway.errors import describe, is_explained
+from rungway.leasing import errors
+from rungway.settings.form_words import for_the_form
 
 SIGNALLED = (KeyboardInterrupt, TerminationSignal)
 

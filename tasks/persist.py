@@ -2,9 +2,9 @@
 
 from contextlib import suppress
 
-from leasing.errors import ResultsWaitingError
-from leasing.pull import collect, final_manifest
-from tasks.attempt import Attempt, step
+from rungway.leasing.errors import ResultsWaitingError
+from rungway.leasing.pull import collect, final_manifest
+from rungway.tasks.attempt import Attempt, step
 
 
 @step("persist")

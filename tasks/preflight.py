@@ -1,12 +1,12 @@
 """Step 1: everything that can go wrong for free goes wrong here."""
 
-from leasing.inventory import take_inventory
-from leasing.reap import reap
-from rungway_core.events import Table
-from rungway_core.planning.demand import quote_table
-from rungway_core.planning.plan import Plan
-from rungway_core.runs.copies import check_destination
-from tasks.attempt import Attempt, step
+from rungway.events import Table
+from rungway.jobs.copies import check_destination
+from rungway.jobs.demand import quote_table
+from rungway.jobs.plan import Plan
+from rungway.leasing.inventory import take_inventory
+from rungway.leasing.reap import reap
+from rungway.tasks.attempt import Attempt, step
 
 
 @step("preflight")

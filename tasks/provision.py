@@ -3,15 +3,15 @@
 from dataclasses import replace
 from functools import cache
 
-from leasing.failover import rent
-from leasing.rental import Rental
-from leasing.rescue import take_over
-from ledger.errors import BudgetError
-from providers.protocol import Offer
-from rungway_core.errors import ConfigError, JobError
-from rungway_core.events import LeaseStarted, Renting
-from rungway_core.planning.demand import ranking, seconds_to_reserve
-from tasks.attempt import Attempt, step
+from rungway.errors import ConfigError, JobError
+from rungway.events import LeaseStarted, Renting
+from rungway.jobs.demand import ranking, seconds_to_reserve
+from rungway.leasing.failover import rent
+from rungway.leasing.rental import Rental
+from rungway.leasing.rescue import take_over
+from rungway.ledger.errors import BudgetError
+from rungway.providers.protocol import Offer
+from rungway.tasks.attempt import Attempt, step
 
 BARREN_LEASES = 2
 

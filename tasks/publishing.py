@@ -17,9 +17,9 @@ from prefect import artifacts, get_run_logger
 from prefect.context import FlowRunContext
 from prefect.events import emit_event
 
-from leasing.events import Event, Failover, Message, Notice, Progress
-from rungway_core.config.form_words import for_the_form
-from rungway_core.events import LeaseStarted, Table, announce
+from rungway.events import LeaseStarted, Table, announce
+from rungway.leasing.events import Event, Failover, Message, Notice, Progress
+from rungway.settings.form_words import for_the_form
 
 PROGRESS_EVERY_S = 10
 DESCRIPTIONS = {

@@ -1,10 +1,10 @@
 """A run's last step: writes its results for programs and for people, and shows them in the UI."""
 
-from rungway_core.events import Concluded
-from rungway_core.reports.pages import write_run_page
-from rungway_core.work.base import Work
-from tasks.attempt import step
-from tasks.publishing import publish, writer
+from rungway.events import Concluded
+from rungway.jobs.work import Work
+from rungway.reports.pages import write_run_page
+from rungway.tasks.attempt import step
+from rungway.tasks.publishing import publish, writer
 
 LAST_FLUSH_S = 10
 

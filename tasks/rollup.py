@@ -1,9 +1,9 @@
 """Step 6: books the closed leases in the CSV, and the staged data that is still kept."""
 
-from leasing.staged import billing_data
-from ledger.rollup import roll_up
-from rungway_core.upkeep import tend_staged_data
-from tasks.attempt import Attempt, step
+from rungway.jobs.upkeep import tend_staged_data
+from rungway.leasing.staged import billing_data
+from rungway.ledger.rollup import roll_up
+from rungway.tasks.attempt import Attempt, step
 
 
 @step("rollup")

@@ -1,6 +1,6 @@
 """Step 7: does the part of the work that needs no machine: the probe's fits, the scores and a batch's unpacking."""
 
-from tasks.attempt import Attempt, step
+from rungway.tasks.attempt import Attempt, step
 
 
 @step("score")

@@ -1,7 +1,7 @@
 """Makes the model to hand over. It comes after every teardown, so none of it is billed."""
 
-from rungway_core.work.ladder import LadderWork
-from tasks.attempt import step
+from rungway.ladder.work import LadderWork
+from rungway.tasks.attempt import step
 
 
 @step("ship")

@@ -1,8 +1,8 @@
 """Step 5: ends the machine and confirms that it is gone."""
 
-from leasing.teardown import tear_down
-from rungway_core.events import LeaseEnded
-from tasks.attempt import Attempt, step
+from rungway.events import LeaseEnded
+from rungway.leasing.teardown import tear_down
+from rungway.tasks.attempt import Attempt, step
 
 
 @step("teardown")

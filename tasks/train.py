@@ -2,11 +2,11 @@
 
 from contextlib import suppress
 
-from leasing.errors import Cancelled, PullError
-from leasing.pull import final_manifest
-from leasing.watch import watch
-from providers.errors import ProviderError
-from tasks.attempt import Attempt, step
+from rungway.leasing.errors import Cancelled, PullError
+from rungway.leasing.pull import final_manifest
+from rungway.leasing.watch import watch
+from rungway.providers.errors import ProviderError
+from rungway.tasks.attempt import Attempt, step
 
 
 @step("train")

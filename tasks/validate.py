@@ -1,6 +1,6 @@
 """Step 8: checks the CSV, as it now stands on disk, against its schema."""
 
-from tasks.attempt import Attempt, step
+from rungway.tasks.attempt import Attempt, step
 
 
 @step("validate-ledger")

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from rungway.prefect_server.embedded import NO_TELEMETRY
+from rungway.server.embedded import NO_TELEMETRY
 from tests import support
 
 # Before anything imports Prefect: no test may see the developer's own server, database, journals or keys.

@@ -19,13 +19,15 @@ import psutil
 import pytest
 import yaml
 
-from ledger.books import Books
+from rungway.ledger.books import Books
 
 # Started in the background or under nohup, this process ignores these, and the commands under test would inherit that.
 signal.signal(signal.SIGINT, signal.default_int_handler)
 signal.signal(signal.SIGHUP, signal.SIG_DFL)
 
 REPOSITORY = Path(__file__).parent.parent
+LINKED = ("flows", "tasks", "trainer", "ledger")
+"""These folders stand at the top, and `rungway/` has a link to each."""
 BIN = Path(sys.executable).parent
 MINILM = "sentence-transformers/all-MiniLM-L6-v2"
 HEADER = "timestamp,target,est_cost_usd,actual_cost_usd,gpu_hours,api_calls,notes\n"
@@ -94,7 +96,7 @@ def read_lines(path):
 
 def new_run(root, run_id="run", **settings):
     """A run that is configured with these settings, and not drafted yet."""
-    from rungway_core.runs.run import Run
+    from rungway.jobs.run import Run
 
     return Run(root, run_id).configure(None, settings)
 
@@ -261,7 +263,7 @@ class Api:
 
 @contextmanager
 def prefect_server(home):
-    from rungway.prefect_server.embedded import NO_TELEMETRY, PROMPT
+    from rungway.server.embedded import NO_TELEMETRY, PROMPT
 
     port = free_port()
     quick = {**PROMPT, "PREFECT_SERVER_UI_ENABLED": "false"}

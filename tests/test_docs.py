@@ -7,15 +7,14 @@ import pytest
 import typer
 import yaml
 
-from providers.registry import PROVIDERS
-from rungway._packages import PACKAGES
 from rungway.cli.app import app
-from rungway_core.config.loading import load_config
-from rungway_core.config.settings import Settings
-from rungway_core.config.validation import fields_of
-from rungway_core.errors import EXIT_CODES
-from rungway_core.runs.ending import STATUSES
-from tests.support import REPOSITORY
+from rungway.errors import EXIT_CODES
+from rungway.jobs.ending import STATUSES
+from rungway.providers.registry import PROVIDERS
+from rungway.settings.loading import load_config
+from rungway.settings.schema import Settings
+from rungway.settings.validation import fields_of
+from tests.support import LINKED, REPOSITORY
 
 PAGES = [REPOSITORY / "README.md", REPOSITORY / "examples" / "README.md", *sorted(REPOSITORY.glob("docs/*.md"))]
 TEMPLATE = REPOSITORY / "rungway" / "template.yaml"
@@ -102,7 +101,7 @@ def test_the_architecture_page_has_every_folder_and_names_only_what_exists():
     for indent, name in re.findall(r"^( *)(\S+)", text.split("```")[1], re.MULTILINE):
         above[len(indent) // 2 :] = [name]
         listed.add(REPOSITORY.joinpath(*above))
-    folders = {path.parent for name in ("rungway", *PACKAGES) for path in (REPOSITORY / name).rglob("__init__.py")}
+    folders = {path.parent for name in ("rungway", *LINKED) for path in (REPOSITORY / name).rglob("__init__.py")}
     assert folders - listed == set()
     named = {REPOSITORY / name for name in re.findall(r"`([\w/]+/\w+\.py)`", text)}
     assert {path for path in listed | named if not path.exists()} == set()

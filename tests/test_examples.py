@@ -12,8 +12,8 @@ import typer
 
 import rungway
 from rungway.cli.app import app
-from rungway_core.config.loading import load_config
-from rungway_core.work.series.units import trials_of
+from rungway.jobs.series.units import trials_of
+from rungway.settings.loading import load_config
 from tests.support import REPOSITORY, read_csv, wait_for
 
 EXAMPLES = REPOSITORY / "examples"

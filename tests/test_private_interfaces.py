@@ -9,11 +9,11 @@ import torch
 from peft import LoraConfig, get_peft_model
 from transformers import AutoModel
 
-from rungway.prefect_server.embedded import EMBEDDED
-from tests.intake.helpers import saved, workbook
-from trainer.recipe import Recipe
-from trainer.speed.adapters import projections, with_adapters
-from trainer.speed.packing import packed_varlen
+from rungway.server.embedded import EMBEDDED
+from rungway.trainer.recipe import Recipe
+from rungway.trainer.speed.adapters import projections, with_adapters
+from rungway.trainer.speed.packing import packed_varlen
+from tests.data.helpers import saved, workbook
 
 PREFECTS_APP = """
 from prefect.server.api.server import create_app
@@ -43,7 +43,7 @@ def test_prefects_workers_can_be_drained_within_a_time():
 def test_the_names_that_prefect_makes_up_are_known_by_coolnames_words():
     from prefect.utilities.names import generate_slug
 
-    from tasks.flow_run_names import is_made_up
+    from rungway.tasks.flow_run_names import is_made_up
 
     assert [name for name in (generate_slug(2) for _ in range(300)) if not is_made_up(name)] == []
     assert not any(map(is_made_up, ("first-try", "tickets", "amber-fox-2")))
@@ -53,8 +53,8 @@ RETRIED_FLOW = """
 import sys
 from prefect import flow
 from prefect.context import FlowRunContext
-from flows.chain import retrying_only_what_may_pass
-from rungway_core.errors import JobError, TransientJobError
+from rungway.flows.chain import retrying_only_what_may_pass
+from rungway.errors import JobError, TransientJobError
 
 @flow(retries=2)
 def failing(final):
@@ -99,7 +99,7 @@ def test_torchs_flash_attention_takes_rows_end_to_end_with_dropout_and_a_window(
 
 @pytest.mark.skipif(not torch.backends.mkldnn.is_available(), reason="this torch has no oneDNN")
 def test_onednn_multiplies_as_torch_does():
-    from trainer.speed.cpu import _times_transposed
+    from rungway.trainer.speed.cpu import _times_transposed
 
     inputs, weight, bias = torch.randn(3, 4), torch.randn(2, 4), torch.randn(2)
     torch.testing.assert_close(

@@ -8,8 +8,8 @@ import sys
 
 import pytest
 
-from rungway_core.runs.base_model import MODERNBERT
-from rungway_core.shipping.encoders import LISTED
+from rungway.models.base_model import MODERNBERT
+from rungway.models.encoders import LISTED
 from tests.support import FENCE, MINILM, REPOSITORY, read_csv, read_lines, write_csv
 
 pytestmark = pytest.mark.long

@@ -12,14 +12,14 @@ import tarfile
 
 import pytest
 
-from intake.settings import DataSettings
 from rungway import Classifier
-from rungway_core.errors import ConfigError
-from rungway_core.export.build import export_model
-from rungway_core.runs.run import Run
-from rungway_core.work.ladder import LadderWork
-from rungway_core.work.series.relatives import trains_alike
-from tests.rungway_core.helpers import with_rule
+from rungway.data.settings import DataSettings
+from rungway.errors import ConfigError
+from rungway.jobs.run import Run
+from rungway.jobs.series.relatives import trains_alike
+from rungway.ladder.work import LadderWork
+from rungway.models.export.build import export_model
+from tests.ladder.helpers import with_rule
 from tests.support import REPOSITORY, Project, read_csv
 
 ARCHIVE = REPOSITORY / "tests" / "fixtures" / "project-v2.tar.gz"

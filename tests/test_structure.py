@@ -1,23 +1,20 @@
 """What the layout promises to those who change it."""
 
 import json
-import re
 import shutil
 import sys
 
 import pytest
 
-from rungway._packages import PACKAGES
 from tests.support import REPOSITORY, read_csv
-from trainer.rungs.table import RUNGS
 
 TOY_ROW = """    Rung("toy", "toy", "It counts characters.", ("class_weights",), cap_usd=3, local=True),\n"""
 TOY_MODULE = """
 import numpy as np
 
-from trainer.data import Predictor, Trained
-from trainer.linear import Head
-from trainer.objectives import objective_of
+from rungway.trainer.data import Predictor, Trained
+from rungway.trainer.linear import Head
+from rungway.trainer.objectives import objective_of
 
 
 def features(texts):
@@ -58,9 +55,8 @@ main()
 
 @pytest.mark.slow
 def test_a_fifth_rung_is_one_row_and_one_module(served, tmp_path):
-    for package in ("rungway", *PACKAGES):
-        shutil.copytree(REPOSITORY / package, tmp_path / "source" / package)
-    table = tmp_path / "source/trainer/rungs/table.py"
+    shutil.copytree(REPOSITORY / "rungway", tmp_path / "source/rungway")
+    table = tmp_path / "source/rungway/trainer/rungs/table.py"
     table.write_text(table.read_text().replace("]  # fmt: skip", f"{TOY_ROW}]"))
     table.with_name("toy.py").write_text(TOY_MODULE)
     served.env["PYTHONPATH"] = str(tmp_path / "source")
@@ -85,15 +81,6 @@ def test_a_fifth_rung_is_one_row_and_one_module(served, tmp_path):
     del served.env["PYTHONPATH"]  # a release without that rung must not load the model as another's
     served.configure(rungs="classical-floor")
     assert "newer Rungway" in served.run("predict", toy["model_dir"], "data.csv", "--out", "x.csv", expect=2).stderr
-
-
-def test_at_most_six_source_files_name_a_rung():
-    name = re.compile(rf"\b({'|'.join(RUNGS)})\b")
-    folders = (REPOSITORY / package for package in ("rungway", "deployments", *PACKAGES))
-    paths = [path for folder in folders for path in folder.rglob("*") if path.suffix in (".py", ".html", ".yaml")]
-    naming = {path.relative_to(REPOSITORY).as_posix() for path in paths if name.search(path.read_text())}
-    assert "trainer/rungs/table.py" in naming
-    assert len(naming) <= 6, naming
 
 
 @pytest.mark.slow

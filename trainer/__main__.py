@@ -5,26 +5,26 @@ import os
 import sys
 import time
 
-from trainer.context import JobContext
-from trainer.cores import keep_to_quota, share_cores
-from trainer.spec import SPEC_FILE, TrainSpec
+from .context import JobContext
+from .cores import keep_to_quota, share_cores
+from .spec import SPEC_FILE, TrainSpec
 
 
 def work(context: JobContext) -> int | None:
     began, (asked, *rest) = time.perf_counter(), sys.argv[1:] or [SPEC_FILE]
     if asked in ("--smoke", "--check"):
-        from trainer.smoke import check, smoke
+        from .smoke import check, smoke
 
         (smoke if asked == "--smoke" else check)(context, began)
         return None
     spec = None if asked == "--trials" else TrainSpec.load(context.inputs / asked)
     if spec and not (spec.model and (context.gpus or (spec.cells_per_gpu or 1) > 1)):
-        from trainer.job import train_cells
+        from .job import train_cells
 
         train_cells(context, spec)
         return None
     os.environ["PYTORCH_NVML_BASED_CUDA_CHECK"] = "1"  # or a library's look for a GPU would start CUDA before a fork
-    from trainer.workers import serve_trials, spread_cells
+    from .workers import serve_trials, spread_cells
 
     return spread_cells(context, spec) if spec else serve_trials(context, int(*rest))
 
@@ -32,7 +32,7 @@ def work(context: JobContext) -> int | None:
 def main() -> int:
     share_cores()
     keep_to_quota()
-    from trainer.job import run_job
+    from .job import run_job
 
     code = run_job(JobContext.from_environment(), work)
     gc.freeze()  # or Python spends a billed second looking for cycles on its way out

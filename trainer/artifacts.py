@@ -14,12 +14,12 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from trainer import versions
-from trainer.corpus import Corpus
-from trainer.data import CellRows, Matrix, Targets, Trained
-from trainer.model_format import one_column, write_about
-from trainer.replacing import whole
-from trainer.spec import DENSE_FILE, RECORD_FILE, TrainSpec, cell_folder, predictions_file
+from . import versions
+from .corpus import Corpus
+from .data import CellRows, Matrix, Targets, Trained
+from .model_format import one_column, write_about
+from .replacing import whole
+from .spec import DENSE_FILE, RECORD_FILE, TrainSpec, cell_folder, predictions_file
 
 LIBRARIES = ("torch", "transformers", "tokenizers", "peft", "safetensors", "scikit-learn", "numpy", "pyarrow")
 

@@ -6,8 +6,8 @@ from typing import Any, Self
 
 import numpy as np
 
-from trainer.data import Matrix
-from trainer.objectives import Objective
+from .data import Matrix
+from .objectives import Objective
 
 PARTS_FOLDER = "parts"
 

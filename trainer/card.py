@@ -4,9 +4,9 @@ import json
 from collections.abc import Iterator
 from typing import Any
 
-from trainer.pairs import COMPARING_CODE, is_paired
-from trainer.rungs.table import RUNGS
-from trainer.spec import DENSE_FILE, ModelRef, Pooling
+from .pairs import COMPARING_CODE, is_paired
+from .rungs.table import RUNGS
+from .spec import DENSE_FILE, ModelRef, Pooling
 
 CARD = """\
 # Text classifier: {rung}

@@ -9,10 +9,10 @@ import torch
 from safetensors import SafetensorError
 from safetensors.torch import load_file, save_file
 
-from trainer import versions
-from trainer.data import Matrix
-from trainer.errors import TrainerError
-from trainer.replacing import whole
+from . import versions
+from .data import Matrix
+from .errors import TrainerError
+from .replacing import whole
 
 IN_STATE = ("step", "seconds", "loss_scale", "log")
 

@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from trainer.errors import Stopped
+from .errors import Stopped
 
 PROGRESS_EVERY_S = 0.25
 

@@ -8,9 +8,9 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from trainer.data import Indices, Targets, Text
-from trainer.objectives import Objective, objective_for
-from trainer.spec import ROWS_FILE
+from .data import Indices, Targets, Text
+from .objectives import Objective, objective_for
+from .spec import ROWS_FILE
 
 
 @dataclass(frozen=True)

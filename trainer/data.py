@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
-from trainer.spec import SPLITS_FILE, Cell
+from .spec import SPLITS_FILE, Cell
 
 Indices = NDArray[np.int64]
 Matrix = NDArray[np.float32]

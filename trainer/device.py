@@ -11,8 +11,8 @@ from typing import Any
 
 import torch
 
-from trainer.context import JobContext
-from trainer.errors import SetupError, in_brief
+from .context import JobContext
+from .errors import SetupError, in_brief
 
 HALVES = {"bf16": torch.bfloat16, "fp16": torch.float16}
 MPS_VARIABLE = "RUNGWAY_USE_MPS"

@@ -6,13 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from trainer.data import Matrix, Text
-from trainer.device import find_device
-from trainer.loading import on_device
-from trainer.pooling import Pooler
-from trainer.spec import Pooling
-from trainer.speed.attention import choose_attention
-from trainer.tokens import Tokens
+from .data import Matrix, Text
+from .device import find_device
+from .loading import on_device
+from .pooling import Pooler
+from .spec import Pooling
+from .speed.attention import choose_attention
+from .tokens import Tokens
 
 
 class Embedder:

@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 import torch
 
-from trainer.data import Indices, Matrix
-from trainer.device import Device
-from trainer.pooling import Pooler
-from trainer.speed.batching import Batching
-from trainer.speed.packing import Layout
-from trainer.tokens import Tokens
+from .data import Indices, Matrix
+from .device import Device
+from .pooling import Pooler
+from .speed.batching import Batching
+from .speed.packing import Layout
+from .tokens import Tokens
 
 INFERENCE_ROWS = 128
 CPU_TOKENS = 768

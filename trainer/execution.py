@@ -9,18 +9,18 @@ from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import Any, TypeVar
 
-from trainer.context import JobContext
-from trainer.data import Indices, Matrix
-from trainer.device import Device
-from trainer.encoder import Feeder
-from trainer.errors import Crowded, DeviceLost, SetupError, Stopped, TrainerError, in_brief, is_out_of_memory
-from trainer.gpus import BatchRow
-from trainer.memory import token_budget
-from trainer.pooling import Pooler
-from trainer.recipe import Recipe
-from trainer.speed.attention import paths_for, reasons, try_path
-from trainer.speed.batching import Batching
-from trainer.tokens import Tokens
+from .context import JobContext
+from .data import Indices, Matrix
+from .device import Device
+from .encoder import Feeder
+from .errors import Crowded, DeviceLost, SetupError, Stopped, TrainerError, in_brief, is_out_of_memory
+from .gpus import BatchRow
+from .memory import token_budget
+from .pooling import Pooler
+from .recipe import Recipe
+from .speed.attention import paths_for, reasons, try_path
+from .speed.batching import Batching
+from .tokens import Tokens
 
 T = TypeVar("T")
 

@@ -5,8 +5,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import NamedTuple, TypeVar
 
-from trainer.errors import SetupError
-from trainer.recipe import EFFECTIVE_BATCH
+from .errors import SetupError
+from .recipe import EFFECTIVE_BATCH
 
 T = TypeVar("T")
 

@@ -10,23 +10,23 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 
-from trainer.blend import PARTS_FOLDER, Blend
-from trainer.cores import share_cores
-from trainer.data import EncoderWeights, Matrix, Predictor, Text
-from trainer.decision import NEIGHBOURS_FILE, Decider, Neighbours
-from trainer.errors import SetupError, in_brief
-from trainer.linear import Head
-from trainer.model_files import MODEL_FILE, check_checksums, check_stays_inside, check_weights
-from trainer.model_folders import find_folder
-from trainer.model_format import read_about
-from trainer.objectives import Objective, objective_of
-from trainer.pairs import apart, compared, is_paired
-from trainer.replacing import set_aside
-from trainer.rungs.table import RUNGS
-from trainer.spec import DENSE_FILE, SHIP, ModelRef, Pooling
+from .blend import PARTS_FOLDER, Blend
+from .cores import share_cores
+from .data import EncoderWeights, Matrix, Predictor, Text
+from .decision import NEIGHBOURS_FILE, Decider, Neighbours
+from .errors import SetupError, in_brief
+from .linear import Head
+from .model_files import MODEL_FILE, check_checksums, check_stays_inside, check_weights
+from .model_folders import find_folder
+from .model_format import read_about
+from .objectives import Objective, objective_of
+from .pairs import apart, compared, is_paired
+from .replacing import set_aside
+from .rungs.table import RUNGS
+from .spec import DENSE_FILE, SHIP, ModelRef, Pooling
 
 if TYPE_CHECKING:
-    from trainer.embedder import Embedder
+    from .embedder import Embedder
 
 T = TypeVar("T")
 
@@ -202,8 +202,8 @@ def _saved_model(asked: Path, places: list[Path]) -> SavedModel:
 
 def load_encoder_of(folder: Path, about: dict[str, Any]) -> tuple[Any, Any]:
     """Gives the model's encoder, on the host and with any adapter merged in, and its tokenizer."""
-    from trainer.loading import load_encoder, load_tokenizer
-    from trainer.own_encoder import load_own_encoder, load_own_tokenizer
+    from .loading import load_encoder, load_tokenizer
+    from .own_encoder import load_own_encoder, load_own_tokenizer
 
     weights: EncoderWeights = RUNGS[about["rung"]].module.weights(folder)
     if weights.own:
@@ -216,7 +216,7 @@ def load_encoder_of(folder: Path, about: dict[str, Any]) -> tuple[Any, Any]:
 def load_embedder(folder: Path, about: dict[str, Any]) -> "Embedder":
     from safetensors.torch import load_file
 
-    from trainer.embedder import Embedder
+    from .embedder import Embedder
 
     pooling = Pooling(**about.get("pooling") or {})
     dense = load_file(folder / DENSE_FILE) if pooling.layers else {}

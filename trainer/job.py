@@ -5,20 +5,20 @@ import traceback
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
-from trainer.artifacts import write_cell
-from trainer.context import JobContext
-from trainer.corpus import Corpus, load_corpus
-from trainer.data import load_cell_rows
-from trainer.errors import TAKEN, Crowded, Stopped, diagnose, is_out_of_memory
-from trainer.rungs.table import RUNGS
-from trainer.spec import EMBEDDINGS_FILE, RECORD_FILE, SPEC_FILE, TrainSpec, cell_folder
+from .artifacts import write_cell
+from .context import JobContext
+from .corpus import Corpus, load_corpus
+from .data import load_cell_rows
+from .errors import TAKEN, Crowded, Stopped, diagnose, is_out_of_memory
+from .rungs.table import RUNGS
+from .spec import EMBEDDINGS_FILE, RECORD_FILE, SPEC_FILE, TrainSpec, cell_folder
 
 if TYPE_CHECKING:
-    from trainer.neural import NeuralTrainer
+    from .neural import NeuralTrainer
 
 
 def neural_trainer(spec: TrainSpec, corpus: Corpus, context: JobContext) -> "NeuralTrainer":
-    from trainer.neural import NeuralTrainer  # torch, which neither a local rung nor scoring should wait for
+    from .neural import NeuralTrainer  # torch, which neither a local rung nor scoring should wait for
 
     context.stop_on_sigterm()
     return NeuralTrainer(spec, corpus, context)

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from safetensors.numpy import load_file, save_file
 
-from trainer.data import Indices, Matrix
+from .data import Indices, Matrix
 
 HEAD_FILE = "head.safetensors"
 MAX_ITERATIONS = 5000

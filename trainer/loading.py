@@ -10,10 +10,10 @@ from transformers import AutoConfig, AutoModel, AutoModelForTextEncoding, AutoTo
 from transformers.initialization import no_init_weights
 from transformers.utils import logging
 
-from trainer.device import Device
-from trainer.errors import SetupError, in_brief
-from trainer.spec import is_encoder_half
-from trainer.speed.cpu import tune_for_cpu
+from .device import Device
+from .errors import SetupError, in_brief
+from .spec import is_encoder_half
+from .speed.cpu import tune_for_cpu
 
 CHECKED_WHOLE = 200_000_000
 """Of a model with more parameters, only one layer is checked."""

@@ -11,18 +11,18 @@ from typing import Any
 import numpy as np
 import torch
 
-from trainer.checkpoint import Progress, load_checkpoint, save_checkpoint
-from trainer.context import JobContext
-from trainer.corpus import Corpus
-from trainer.data import CellRows, Indices
-from trainer.encoder import Batch
-from trainer.errors import DeviceLost, Stopped, TrainerError
-from trainer.execution import Execution
-from trainer.linear import Head
-from trainer.privacy import lone_labels
-from trainer.recipe import EFFECTIVE_BATCH, Recipe
-from trainer.speed.cpu import tune_for_cpu
-from trainer.tokens import Tokens
+from .checkpoint import Progress, load_checkpoint, save_checkpoint
+from .context import JobContext
+from .corpus import Corpus
+from .data import CellRows, Indices
+from .encoder import Batch
+from .errors import DeviceLost, Stopped, TrainerError
+from .execution import Execution
+from .linear import Head
+from .privacy import lone_labels
+from .recipe import EFFECTIVE_BATCH, Recipe
+from .speed.cpu import tune_for_cpu
+from .tokens import Tokens
 
 SCALE_GROWS_EVERY = 200
 MicroBatch = tuple[Batch, torch.Tensor, torch.Tensor]

@@ -12,10 +12,10 @@ from tokenizers.models import WordLevel
 from tokenizers.pre_tokenizers import Whitespace
 from transformers import AutoConfig, AutoModel, PreTrainedTokenizerFast
 
-from trainer.data import Indices
-from trainer.recipe import Recipe
-from trainer.spec import ROWS_FILE, SPEC_FILE, SPLITS_FILE, Cell, ModelRef, TrainSpec
-from trainer.tokens import Tokens, tokens_file
+from .data import Indices
+from .recipe import Recipe
+from .spec import ROWS_FILE, SPEC_FILE, SPLITS_FILE, Cell, ModelRef, TrainSpec
+from .tokens import Tokens, tokens_file
 
 WORDS, LABELS = 1000, ["a", "b", "c"]
 SMALL_VOCABULARY = {"vocab_size": WORDS, "pad_token_id": 0, "bos_token_id": 1, "eos_token_id": 2}

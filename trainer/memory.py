@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from trainer.gpus import BatchRow
-from trainer.rungs.table import Rung
+from .gpus import BatchRow
+from .rungs.table import Rung
 
 TABLE_TOKENS = 8192
 """The length of the rows that BATCH_TABLE counts."""

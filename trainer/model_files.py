@@ -9,11 +9,11 @@ from typing import Any
 import numpy as np
 from safetensors import SafetensorError, safe_open
 
-from trainer.blend import PARTS_FOLDER
-from trainer.decision import NEIGHBOURS_FILE
-from trainer.errors import SetupError
-from trainer.linear import HEAD_FILE, NEVER
-from trainer.spec import SHIP
+from .blend import PARTS_FOLDER
+from .decision import NEIGHBOURS_FILE
+from .errors import SetupError
+from .linear import HEAD_FILE, NEVER
+from .spec import SHIP
 
 MODEL_FILE, CARD_FILE = "classifier.json", "README.md"
 ZEROED_TAIL = 16

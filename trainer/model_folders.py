@@ -3,8 +3,8 @@
 import hashlib
 from pathlib import Path
 
-from trainer.errors import SetupError
-from trainer.spec import ModelRef
+from .errors import SetupError
+from .spec import ModelRef
 
 
 def revision_of(folder: Path) -> str:

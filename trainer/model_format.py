@@ -8,13 +8,13 @@ from dataclasses import asdict, fields
 from pathlib import Path
 from typing import Any
 
-from trainer import versions
-from trainer.decision import Abstention
-from trainer.errors import SetupError
-from trainer.model_files import MODEL_FILE, checksums_of
-from trainer.replacing import whole
-from trainer.rungs.table import RUNGS
-from trainer.spec import ACTIVATIONS, POOLING_MODES, SHIP, Pooling
+from . import versions
+from .decision import Abstention
+from .errors import SetupError
+from .model_files import MODEL_FILE, checksums_of
+from .replacing import whole
+from .rungs.table import RUNGS
+from .spec import ACTIVATIONS, POOLING_MODES, SHIP, Pooling
 
 PART_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_-]*")
 """It names a folder in the model and in its exports, so it can be no path."""

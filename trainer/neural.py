@@ -16,23 +16,23 @@ from typing import Any
 import numpy as np
 import torch
 
-from trainer.artifacts import describe_host
-from trainer.context import JobContext
-from trainer.corpus import Corpus
-from trainer.data import CellRows, Trained
-from trainer.device import Device, device_for, make_repeatable
-from trainer.execution import Execution
-from trainer.gpus import memory_gb, row_for
-from trainer.linear import Head
-from trainer.loading import auto_class, load_encoder, load_tokenizer, on_device
-from trainer.loop import Loop, Network
-from trainer.memory import TABLE_TOKENS, Footprint
-from trainer.pooling import Pooler
-from trainer.rungs.probe import Embeddings, Probe
-from trainer.rungs.table import RUNGS, Rung
-from trainer.spec import HEADS_FOLDER, MODEL_FOLDER, TOKENIZER_FOLDER, ModelRef, TrainSpec
-from trainer.speed.rotary import fuse_rotary
-from trainer.tokens import Tokens, tokens_file
+from .artifacts import describe_host
+from .context import JobContext
+from .corpus import Corpus
+from .data import CellRows, Trained
+from .device import Device, device_for, make_repeatable
+from .execution import Execution
+from .gpus import memory_gb, row_for
+from .linear import Head
+from .loading import auto_class, load_encoder, load_tokenizer, on_device
+from .loop import Loop, Network
+from .memory import TABLE_TOKENS, Footprint
+from .pooling import Pooler
+from .rungs.probe import Embeddings, Probe
+from .rungs.table import RUNGS, Rung
+from .spec import HEADS_FOLDER, MODEL_FOLDER, TOKENIZER_FOLDER, ModelRef, TrainSpec
+from .speed.rotary import fuse_rotary
+from .tokens import Tokens, tokens_file
 
 
 def source_of(model: ModelRef, context: JobContext) -> tuple[str, str | None]:

@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING, Any, ClassVar
 import numpy as np
 from scipy.special import expit, logit, softmax
 
-from trainer.data import Matrix, Targets
-from trainer.linear import NEVER, NOTHING_TO_FIT, Head, fit_head
-from trainer.metrics import calibration_error, label_scores, mean_of
-from trainer.thresholds import best_threshold
+from .data import Matrix, Targets
+from .linear import NEVER, NOTHING_TO_FIT, Head, fit_head
+from .metrics import calibration_error, label_scores, mean_of
+from .thresholds import best_threshold
 
 if TYPE_CHECKING:
     import torch

@@ -12,7 +12,7 @@ from typing import Any
 import torch
 from safetensors.torch import load_file
 
-from trainer.loading import auto_class, load_config, load_tokenizer, pretrained
+from .loading import auto_class, load_config, load_tokenizer, pretrained
 
 WEIGHTS_FILE, TOKENIZER_SETTINGS = "model.safetensors", "tokenizer_config.json"
 ADAPTER_FILE, ADAPTER_SETTINGS = "adapter_model.safetensors", "adapter_config.json"

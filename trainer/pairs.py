@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from trainer.data import Text
+from .data import Text
 
 COMPARING_CODE = "[u, v, abs(u - v), u * v, (u * v).sum(1)[:, None]]"
 """What `compared` puts side by side, for a model's card."""

@@ -8,9 +8,9 @@ import numpy as np
 import torch
 from safetensors.torch import load_file
 
-from trainer.data import Indices
-from trainer.device import Device
-from trainer.spec import DENSE_FILE, Pooling
+from .data import Indices
+from .device import Device
+from .spec import DENSE_FILE, Pooling
 
 
 @dataclass(frozen=True)

@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from trainer.corpus import Corpus
-from trainer.data import Indices, Text
+from .corpus import Corpus
+from .data import Indices, Text
 
 FEWEST_TEXTS = 2
 """A model has a term, or learns a label, only if so many different texts have it."""

@@ -7,12 +7,12 @@ from typing import Any
 
 import pyarrow.parquet as pq
 
-from trainer.artifacts import probabilities_in, write_cell, write_json
-from trainer.card import model_card
-from trainer.corpus import Corpus, load_corpus
-from trainer.data import load_cell_rows
-from trainer.rungs.probe import Embeddings, Probe
-from trainer.spec import EMBEDDINGS_FILE, METRICS_FILE, RECORD_FILE, TrainSpec, cell_folder, predictions_file
+from .artifacts import probabilities_in, write_cell, write_json
+from .card import model_card
+from .corpus import Corpus, load_corpus
+from .data import load_cell_rows
+from .rungs.probe import Embeddings, Probe
+from .spec import EMBEDDINGS_FILE, METRICS_FILE, RECORD_FILE, TrainSpec, cell_folder, predictions_file
 
 
 def score_cells(spec: TrainSpec, inputs: Path, outputs: Path, go_on: Callable[[], bool] = lambda: True) -> None:

@@ -12,18 +12,18 @@ import numpy as np
 import torch
 from transformers import AutoModelForCausalLM
 
-from trainer.artifacts import describe_host, write_json
-from trainer.checkpoint import Progress
-from trainer.context import JobContext
-from trainer.corpus import load_corpus
-from trainer.data import load_cell_rows
-from trainer.device import device_for
-from trainer.errors import Stopped, TrainerError
-from trainer.loading import loading
-from trainer.neural import NeuralTrainer, source_of
-from trainer.recipe import EFFECTIVE_BATCH, Recipe
-from trainer.rungs.table import STEPPED
-from trainer.spec import SMOKE_FILE, SPEC_FILE, ModelRef, TrainSpec
+from .artifacts import describe_host, write_json
+from .checkpoint import Progress
+from .context import JobContext
+from .corpus import load_corpus
+from .data import load_cell_rows
+from .device import device_for
+from .errors import Stopped, TrainerError
+from .loading import loading
+from .neural import NeuralTrainer, source_of
+from .recipe import EFFECTIVE_BATCH, Recipe
+from .rungs.table import STEPPED
+from .spec import SMOKE_FILE, SPEC_FILE, ModelRef, TrainSpec
 
 CHECK_STEPS = 5
 Step = Callable[[], tuple[float, int]]
@@ -34,7 +34,7 @@ Details = Callable[[], dict[str, Any]]
 
 def check(context: JobContext, began: float) -> None:
     """A smoke run that needs no data and no model. BERT's dropout is what some kernels refuse."""
-    from trainer.made_up import write_inputs, write_model
+    from .made_up import write_inputs, write_model
 
     model = write_model(context.inputs / "made-up", "minilm", num_hidden_layers=2)
     write_inputs(context.inputs, model, STEPPED[0], np.arange(EFFECTIVE_BATCH + 8) % 16 + 8, Recipe())

@@ -6,12 +6,12 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from trainer import versions
-from trainer.gpus import BatchRow
-from trainer.recipe import Recipe
+from . import versions
+from .gpus import BatchRow
+from .recipe import Recipe
 
 if TYPE_CHECKING:
-    from trainer.data import Text
+    from .data import Text
 
 SPEC_FILE = "spec.json"
 ROWS_FILE = "rows.parquet"

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 from safetensors.numpy import load_file, save_file
 
-from trainer.data import Indices, Text
+from .data import Indices, Text
 
 TOKENISE_AT_ONCE = 2048
 

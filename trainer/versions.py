@@ -1,6 +1,6 @@
 """The version of each format that the trainer stores. One rises whenever an older release would misread its files."""
 
-from trainer.errors import SetupError
+from .errors import SetupError
 
 KEY = "format_version"
 

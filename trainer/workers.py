@@ -24,19 +24,19 @@ from typing import Any
 import joblib
 import torch
 
-from trainer.context import JobContext
-from trainer.cores import keep_to_quota
-from trainer.device import CPU, Device, find_device
-from trainer.errors import Crowded, DeviceLost, Stopped
-from trainer.gpus import row_for
-from trainer.job import run_job, train_cells
-from trainer.loading import load_encoder
-from trainer.memory import MOST_ON_A_GPU, Footprint, host_memory_bytes, token_budget
-from trainer.neural import source_of, tokens_held
-from trainer.recipe import EFFECTIVE_BATCH
-from trainer.rungs.table import RUNGS
-from trainer.spec import TrainSpec
-from trainer.tokens import Tokens, tokens_file
+from .context import JobContext
+from .cores import keep_to_quota
+from .device import CPU, Device, find_device
+from .errors import Crowded, DeviceLost, Stopped
+from .gpus import row_for
+from .job import run_job, train_cells
+from .loading import load_encoder
+from .memory import MOST_ON_A_GPU, Footprint, host_memory_bytes, token_budget
+from .neural import source_of, tokens_held
+from .recipe import EFFECTIVE_BATCH
+from .rungs.table import RUNGS
+from .spec import TrainSpec
+from .tokens import Tokens, tokens_file
 
 TICK_S = 0.2
 CRASHES = (-signal.SIGSEGV, -signal.SIGABRT, -signal.SIGILL, -signal.SIGFPE, -signal.SIGBUS)
@@ -228,7 +228,7 @@ def _import_what_workers_need(spec: TrainSpec) -> None:
     import sklearn.linear_model  # noqa: F401
 
     if RUNGS[spec.rung].passes:
-        import trainer.speed.adapters  # noqa: F401
+        from .speed import adapters  # noqa: F401
 
 
 @cache

@@ -7,19 +7,19 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from ledger.balance import Balance, balance_of, read_balance
-from ledger.books import Books
-from ledger.cells import Notation
-from ledger.errors import LedgerError
-from ledger.gate import level_of, warning_for
-from ledger.money import usd
-from ledger.rollup import roll_up
-from ledger.schema import Entry, validate
-from ledger.sheet import read_sheet
 from rungway.cli.options import Common
 from rungway.cli.terminal import answer, warn
-from rungway_core.config.project import find_project, is_project
-from rungway_core.errors import ConfigError
+from rungway.errors import ConfigError
+from rungway.ledger.balance import Balance, balance_of, read_balance
+from rungway.ledger.books import Books
+from rungway.ledger.cells import Notation
+from rungway.ledger.errors import LedgerError
+from rungway.ledger.gate import level_of, warning_for
+from rungway.ledger.money import usd
+from rungway.ledger.rollup import roll_up
+from rungway.ledger.schema import Entry, validate
+from rungway.ledger.sheet import read_sheet
+from rungway.settings.project import find_project, is_project
 
 
 class Account:

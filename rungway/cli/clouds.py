@@ -5,9 +5,9 @@ from typing import Annotated
 
 from typer import Exit, Option
 
-from ledger.money import usd
 from rungway.cli import options
 from rungway.cli.terminal import answer, confirm, note, say, table_of, warn
+from rungway.ledger.money import usd
 
 DOCTOR_CAP_USD = "0.50"
 
@@ -20,10 +20,10 @@ def gpus(
     common: options.Common,
 ) -> None:
     """Show the clouds' live prices, and their stock by datacenter."""
-    from ledger.leases import hardware_of
-    from providers.registry import CLOUDS
-    from rungway_core.errors import ConfigError
-    from rungway_core.planning.offers import stock_reports
+    from rungway.errors import ConfigError
+    from rungway.jobs.offers import stock_reports
+    from rungway.ledger.leases import hardware_of
+    from rungway.providers.registry import CLOUDS
 
     if provider not in (None, *CLOUDS):
         raise ConfigError(f"--provider: only {' and '.join(CLOUDS)} have GPUs to list.")
@@ -61,8 +61,8 @@ def doctor(
 ) -> None:
     """Check the configuration, the ledger and each provider."""
     from rungway.doctor import Check, examine_modal, examine_runpod, free_checks
-    from rungway_core.config.project import require_project
-    from rungway_core.errors import ConfigError
+    from rungway.errors import ConfigError
+    from rungway.settings.project import require_project
 
     config, controller, checks = common.load(provider=provider, cap=cap), common.controller(), list[Check]()
     examiners = {"runpod": examine_runpod, "modal": examine_modal}

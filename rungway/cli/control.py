@@ -10,26 +10,26 @@ from types import FrameType
 
 import typer
 
-from leasing.events import Event
-from leasing.signals import HELD
-from ledger.errors import LedgerError
-from ledger.money import usd
 from rungway.cli.live import JobView, SeriesView
 from rungway.cli.new_project import create_project
 from rungway.cli.options import Common, Spending
 from rungway.cli.terminal import answer, ask, can_ask, confirm, err, note, say, table_of, warn
-from rungway.prefect_server.embedded import api_is_away, controller_for, prefect_api
-from rungway_core.config.project import is_project, require_project
-from rungway_core.errors import JobError, describe, exit_code, is_explained, worst
-from rungway_core.events import AttemptEnded, listening
-from rungway_core.planning.demand import costs_money
-from rungway_core.planning.plan import Plan
-from rungway_core.runs.ending import CANCELLED, STATUSES, note_ending
-from rungway_core.runs.presence import attend, require_no_other_controller
-from rungway_core.runs.run import CONTROLLER_LOG, RESULT_FILE, Run
-from rungway_core.wording import short
-from rungway_core.work.base import Work
-from rungway_core.work.outcome import failure_of, words_on_stopping
+from rungway.errors import JobError, describe, exit_code, is_explained, worst
+from rungway.events import AttemptEnded, listening
+from rungway.jobs.demand import costs_money
+from rungway.jobs.ending import CANCELLED, STATUSES, note_ending
+from rungway.jobs.outcome import failure_of, words_on_stopping
+from rungway.jobs.plan import Plan
+from rungway.jobs.presence import attend, require_no_other_controller
+from rungway.jobs.run import CONTROLLER_LOG, RESULT_FILE, Run
+from rungway.jobs.work import Work
+from rungway.leasing.events import Event
+from rungway.leasing.signals import HELD
+from rungway.ledger.errors import LedgerError
+from rungway.ledger.money import usd
+from rungway.server.embedded import api_is_away, controller_for, prefect_api
+from rungway.settings.project import is_project, require_project
+from rungway.wording import short
 
 SHOWN_ROWS = 20
 
@@ -106,7 +106,12 @@ def _control(work: Work, as_json: bool) -> None:
 
 
 def _run_flow(work: Work) -> None:
-    from flows import current_run, ladder, series, single_job  # Prefect, which reads its settings when it is imported
+    from rungway.flows import (  # Prefect, which reads its settings when it is imported
+        current_run,
+        ladder,
+        series,
+        single_job,
+    )
 
     flows = ladder.ladder, single_job.run_command, single_job.smoke, series.sweep, series.map_items
     current_run.share(work.run)
@@ -130,7 +135,7 @@ def _interrupt_once() -> list[int]:
 
 def _outcome_without_api(work: Work, attempts: list[list[BaseException]]) -> BaseException | None:
     """The steps need no API, so what they did decides the exit code, and not what Prefect could record."""
-    from tasks.report import report
+    from rungway.tasks.report import report
 
     warn("The Prefect API stopped answering, so its record of this run is incomplete.")
     report.fn(work)

@@ -5,23 +5,23 @@ from typing import Annotated, Any
 
 from typer import Argument, Option
 
-from intake.errors import some
-from intake.inputs import Inputs
 from rungway.cli import options
 from rungway.cli.terminal import answer, say, table_of, warn
-from rungway_core.wording import short
+from rungway.data.errors import some
+from rungway.data.inputs import Inputs
+from rungway.wording import short
 
 SHOWN_LABELS = 20
 
 
 def inspect(rows: options.Rows, common: options.Common) -> None:
     """Show a dataset's counts, duplicates, leakage and text lengths."""
-    from intake.dataset import load_dataset
-    from intake.summary import summarise
+    from rungway.data.dataset import load_dataset
+    from rungway.data.summary import summarise
 
     config, earlier = common.load(**asdict(rows)), None
     if config.data.extends:
-        from rungway_core.runs.earlier import earlier_run  # the books and Arrow, which are slow to import
+        from rungway.ladder.earlier import earlier_run  # the books and Arrow, which are slow to import
 
         earlier = earlier_run(common.root(), config.data.extends)
     summary = summarise(load_dataset(config.data), config.data, config.seeds[0], earlier)
@@ -41,7 +41,7 @@ def audit(
     common: options.Common,
 ) -> None:
     """List the rows whose labels are likely wrong, most suspect first. It runs on this machine, for free."""
-    from rungway_core.shipping.audit import audit_labels
+    from rungway.models.audit import audit_labels
 
     found = audit_labels(common.new_run(data=data, model=model, rungs=rungs, encoding=encoding, **asdict(columns)), out)
     words = "The model disagrees with {suspects:,} of {rows:,} labels; {likely_wrong:,} are likely wrong.".format(

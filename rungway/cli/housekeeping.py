@@ -5,10 +5,10 @@ from typing import Annotated
 
 from typer import Argument, Exit, Option
 
-from ledger.money import usd
 from rungway.cli.options import Common
 from rungway.cli.terminal import answer, note, table_of, warn
-from rungway_core.wording import counted
+from rungway.ledger.money import usd
+from rungway.wording import counted
 
 SHOWN_RUNS, LONGEST_SUBJECT = 20, 40
 
@@ -19,7 +19,7 @@ def runs(
     common: Common,
 ) -> None:
     """List the project's runs, newest first."""
-    from rungway_core.work.listing import RUNNING, STILL_BILLING, list_runs
+    from rungway.jobs.listing import RUNNING, STILL_BILLING, list_runs
 
     listed = list_runs(common.controller().books)
     shown = [
@@ -42,12 +42,12 @@ def runs(
 
 def cancel(run_id: Annotated[str, Argument(metavar="RUN", help="Its id or name.")], common: Common) -> None:
     """Stop a run safely: it saves its checkpoint, its results are pulled, and its machines are ended and booked."""
-    from ledger.balance import total
-    from rungway_core.errors import JobError
-    from rungway_core.runs.run import Run, id_of
-    from rungway_core.upkeep import join_team
-    from rungway_core.work.cancelling import end_orphans, stop_controllers
-    from rungway_core.work.listing import list_runs
+    from rungway.errors import JobError
+    from rungway.jobs.cancelling import end_orphans, stop_controllers
+    from rungway.jobs.listing import list_runs
+    from rungway.jobs.run import Run, id_of
+    from rungway.jobs.upkeep import join_team
+    from rungway.ledger.balance import total
 
     join_team(controller := common.controller())
     controller.books.share()

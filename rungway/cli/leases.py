@@ -5,18 +5,18 @@ from typing import Annotated
 
 from typer import Argument, Exit, Option
 
-from ledger.money import usd
 from rungway.cli import options
 from rungway.cli.prune import described_data
 from rungway.cli.terminal import answer, log_line, note, out, say, table_of, warn
-from rungway_core.wording import amount_of_data, duration
+from rungway.ledger.money import usd
+from rungway.wording import amount_of_data, duration
 
 
 def status(common: options.Common) -> None:
     """List live leases with their burn rate and deadline."""
-    from leasing.status import unsettled_leases
-    from ledger.leases import hardware_of
-    from rungway_core.upkeep import beyond_the_clouds, staged_data
+    from rungway.jobs.upkeep import beyond_the_clouds, staged_data
+    from rungway.leasing.status import unsettled_leases
+    from rungway.ledger.leases import hardware_of
 
     stores, unchecked = staged_data(controller := common.controller(), everywhere=False)
     unchecked += beyond_the_clouds(controller)
@@ -61,7 +61,7 @@ def logs(
     config: options.ConfigFile = None,
 ) -> None:
     """Print the output of a run's jobs."""
-    from rungway_core.runs.logs import job_output
+    from rungway.jobs.logs import job_output
 
     for is_output, line in job_output(options.Common(project).controller(), run_id, follow=follow):
         (say if is_output else note)(log_line(line))
@@ -79,10 +79,10 @@ def reap(
     common: options.Common,
 ) -> None:
     """Rescue, end and book the leases that dead controllers left."""
-    from leasing.reap import abandon, reap_and_book
-    from leasing.signals import holding_signals
-    from rungway_core.upkeep import look_around
-    from rungway_core.work.kinds import score_reaped
+    from rungway.jobs.upkeep import look_around
+    from rungway.ladder.kinds import score_reaped
+    from rungway.leasing.reap import abandon, reap_and_book
+    from rungway.leasing.signals import holding_signals
 
     for message in (unchecked := look_around(controller := common.controller(), tidy=not dry_run)):
         warn(message)

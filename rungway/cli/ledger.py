@@ -9,10 +9,10 @@ from typing import Annotated
 import typer
 from typer import Argument, Option
 
-from ledger.money import usd
 from rungway.cli.options import Common, command
 from rungway.cli.terminal import answer, say, table_of, warn
-from rungway_core.wording import short
+from rungway.ledger.money import usd
+from rungway.wording import short
 
 app = typer.Typer(help="Check, show and add to the cost ledger.", no_args_is_help=True, rich_markup_mode=None)
 
@@ -21,8 +21,8 @@ Csv = Annotated[Path | None, Argument(help="A ledger file. Default: the project'
 
 def check(*, csv: Csv = None, common: Common) -> None:
     """Validate the ledger and its total. Exits 2 if it is damaged or missing, 3 over the hard cap."""
-    from ledger.errors import LedgerError
     from rungway.cli.account import Account
+    from rungway.ledger.errors import LedgerError
 
     if stale := (account := Account(common, csv)).balance.stale:  # a part of the team's total is no total
         raise LedgerError(stale)
@@ -36,8 +36,8 @@ def show(
     common: Common,
 ) -> None:
     """Show the latest rows, and the spend on each target."""
-    from ledger.balance import shares
     from rungway.cli.account import Account
+    from rungway.ledger.balance import shares
 
     account = Account(common, csv)
     entries, targets = account.entries, shares(account.balance.counted, lambda charge: charge.target)
@@ -72,8 +72,8 @@ def add(
     common: Common,
 ) -> None:
     """Book a cost from outside Rungway, such as API calls."""
-    from ledger.outside import OutsideCost, book
     from rungway.cli.account import Account, typed_amount, typed_time
+    from rungway.ledger.outside import OutsideCost, book
 
     if not target.strip():
         raise typer.BadParameter("the target must not be empty")
@@ -88,8 +88,8 @@ def import_(
     common: Common,
 ) -> None:
     """Book costs from other tools' records. Importing the same records again adds nothing."""
-    from ledger.outside import import_paths
     from rungway.cli.account import Account
+    from rungway.ledger.outside import import_paths
 
     done = import_paths((account := Account(common)).writable_books(), paths)
     words = f"Booked {done.added:,} rows for {usd(done.added_usd)}; {done.already_booked:,} were there already.\n"
@@ -104,8 +104,8 @@ def approve(
     common: Common,
 ) -> None:
     """Record the decision to spend past the soft cap, or to raise the hard cap."""
-    from ledger.balance import approve_with_settings
     from rungway.cli.account import Account, typed_amount
+    from rungway.ledger.balance import approve_with_settings
 
     if not reason.strip():
         raise typer.BadParameter("a decision needs a reason", param_hint="--reason")
@@ -121,8 +121,8 @@ def restart(
     reason: Annotated[str, Option(metavar="TEXT", help="Why the budget starts again.")], common: Common
 ) -> None:
     """Record the decision to start the budget afresh. Earlier costs stay in the ledger, and count against no cap."""
-    from ledger import decisions
     from rungway.cli.account import Account
+    from rungway.ledger import decisions
 
     if not reason.strip():
         raise typer.BadParameter("a decision needs a reason", param_hint="--reason")
@@ -135,8 +135,8 @@ def restart(
 
 def reconcile(common: Common) -> None:
     """Fill in billed amounts from the providers, and show the drift from our estimates."""
-    from leasing.reconcile import reconcile as reconcile_leases
     from rungway.cli.account import Account
+    from rungway.leasing.reconcile import reconcile as reconcile_leases
 
     (account := Account(common)).writable_books()
     (controller := common.controller()).books.join(account.budget)

@@ -7,11 +7,11 @@ from decimal import Decimal
 
 from rich import progress
 
-from leasing.events import AttentionFallback, Event, Output, Phase, Progress, Resumed, Tick, UnitStarted
-from ledger.money import usd
 from rungway.cli.terminal import err, log_line, note, warn
-from rungway_core.events import LeaseEnded, LeaseStarted, Renting, RoundStarted
-from rungway_core.wording import duration, printable
+from rungway.events import LeaseEnded, LeaseStarted, Renting, RoundStarted
+from rungway.leasing.events import AttentionFallback, Event, Output, Phase, Progress, Resumed, Tick, UnitStarted
+from rungway.ledger.money import usd
+from rungway.wording import duration, printable
 
 LONGEST_LINE = 1 << 20
 LINE_EVERY_S = 15

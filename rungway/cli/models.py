@@ -11,7 +11,7 @@ from typer import Argument, Option
 
 from rungway.cli import options
 from rungway.cli.terminal import answer, note, table_of
-from rungway_core.wording import METRIC_NAMES, short, span
+from rungway.wording import METRIC_NAMES, short, span
 
 SHOWN_CLASSES = 5
 
@@ -24,17 +24,17 @@ def threshold(
     common: options.Common,
 ) -> None:
     """Change the shipped model's decision rule, without training. `--max-abstain 0` removes it."""
-    from rungway_core.config.loading import flag_layer
-    from rungway_core.config.paths import is_path
-    from rungway_core.errors import ConfigError
-    from rungway_core.reports.pages import write_run_page
-    from rungway_core.runs.cells import shipped
-    from rungway_core.runs.run import Run
-    from rungway_core.verdict.summary import rule_in_words
-    from rungway_core.work.kinds import work_as
-    from rungway_core.work.ladder import LadderWork
-    from trainer.model_files import MODEL_FILE
-    from trainer.spec import SHIP
+    from rungway.errors import ConfigError
+    from rungway.jobs.run import Run
+    from rungway.ladder.cells import shipped
+    from rungway.ladder.kinds import work_as
+    from rungway.ladder.summary import rule_in_words
+    from rungway.ladder.work import LadderWork
+    from rungway.reports.pages import write_run_page
+    from rungway.settings.loading import flag_layer
+    from rungway.settings.paths import is_path
+    from rungway.trainer.model_files import MODEL_FILE
+    from rungway.trainer.spec import SHIP
 
     folder = Path(run_id).expanduser().resolve() if run_id and is_path(run_id) else None
     if folder and folder.name == SHIP:
@@ -77,10 +77,10 @@ def evaluate(
     common: options.Common,
 ) -> None:
     """Score a saved model on labelled text, leaving out the rows that it was trained on."""
-    from rungway_core.config.loading import flag_layer, load_config
-    from rungway_core.evaluation.scores import evaluate as evaluated
-    from rungway_core.reports.pages import checked_page_name, write_evaluation_page
-    from trainer.inference import SavedModel
+    from rungway.models.evaluation.scores import evaluate as evaluated
+    from rungway.reports.pages import checked_page_name, write_evaluation_page
+    from rungway.settings.loading import flag_layer, load_config
+    from rungway.trainer.inference import SavedModel
 
     page, multi_label = checked_page_name(out), SavedModel.open(model_dir).objective.multi_label
     flags = flag_layer(Path.cwd(), data=data, metric=metric, encoding=encoding, **asdict(columns))
@@ -123,7 +123,7 @@ def export(
 ) -> None:
     """Write a folder that answers as the model does, without Rungway or the Hugging Face Hub."""
     os.environ["CUDA_VISIBLE_DEVICES"] = ""  # a GPU would give the original's answers in a lower precision
-    from rungway_core.export.build import export_model
+    from rungway.models.export.build import export_model
 
     own = {"train": data, "text_column": text_column, "pair_column": pair_column, "no_header": bool(no_header)}
     texts = common.load(encoding=encoding).data.model_copy(update=own)

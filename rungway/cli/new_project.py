@@ -8,10 +8,10 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from intake.writing import write_text
 from rungway.cli import options, runs
 from rungway.cli.terminal import answer, note, warn
-from rungway_core.wording import short
+from rungway.files import write_text
+from rungway.wording import short
 
 DEMO_FOLDER, EXAMPLE_DATA = "rungway-demo", "messages.csv"
 
@@ -40,8 +40,8 @@ def demo(
     name: options.Name = None,
 ) -> None:
     """Train all four rungs on the bundled example, for free."""
-    from rungway_core.config.project import CONFIG_FILE, is_project
-    from rungway_core.errors import ConfigError
+    from rungway.errors import ConfigError
+    from rungway.settings.project import CONFIG_FILE, is_project
 
     root = (project or Path(DEMO_FOLDER)).resolve()
     if is_project(root) and not (root / EXAMPLE_DATA).exists():
@@ -54,12 +54,12 @@ def demo(
 
 
 def create_project(root: Path, data: str | None = None, starting_from: Path | None = None) -> Path:
-    from intake.decoding import read_text
-    from ledger.books import Books
-    from ledger.rollup import roll_up
-    from rungway_core.config.loading import load_config
-    from rungway_core.config.project import CONFIG_FILE, is_project
-    from rungway_core.errors import ConfigError
+    from rungway.data.decoding import read_text
+    from rungway.errors import ConfigError
+    from rungway.ledger.books import Books
+    from rungway.ledger.rollup import roll_up
+    from rungway.settings.loading import load_config
+    from rungway.settings.project import CONFIG_FILE, is_project
 
     if is_project(root):
         raise ConfigError(f"{root / CONFIG_FILE} already exists, and is left as it is.")

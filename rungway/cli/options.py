@@ -10,12 +10,12 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Argument, Option
 
 from rungway.cli.terminal import explaining_errors
-from trainer.rungs.table import RUNGS
+from rungway.trainer.rungs.table import RUNGS
 
 if TYPE_CHECKING:
-    from leasing.controller import Controller
-    from rungway_core.config.loading import Config
-    from rungway_core.runs.run import Run
+    from rungway.jobs.run import Run
+    from rungway.leasing.controller import Controller
+    from rungway.settings.loading import Config
 
 Project = Annotated[
     Path | None, Option(metavar="DIR", help="The project. Default: the nearest folder upwards with a rungway.yaml.")
@@ -61,19 +61,19 @@ class Common:
     as_json: Json = False
 
     def root(self, *, may_be_new: bool = False) -> Path:
-        from rungway_core.config.project import find_project
+        from rungway.settings.project import find_project
 
         return find_project(self.project, may_be_new=may_be_new)
 
     def load(self, **flags: Any) -> "Config":
-        from rungway_core.config.loading import flag_layer, load_config
+        from rungway.settings.loading import flag_layer, load_config
 
         return load_config(self.root(), self.config, flag_layer(Path.cwd(), **flags))
 
     def new_run(self, *, may_be_new: bool = False, name: str | None = None, **flags: Any) -> "Run":
-        from rungway_core.config.loading import flag_layer
-        from rungway_core.runs.copies import check_destination
-        from rungway_core.runs.run import Run
+        from rungway.jobs.copies import check_destination
+        from rungway.jobs.run import Run
+        from rungway.settings.loading import flag_layer
 
         run = Run(self.root(may_be_new=may_be_new)).configure(self.config, flag_layer(Path.cwd(), **flags))
         run.name_as(name)
@@ -82,7 +82,7 @@ class Common:
         return run
 
     def controller(self) -> "Controller":
-        from rungway.prefect_server.embedded import controller_for
+        from rungway.server.embedded import controller_for
 
         return controller_for(self.root())
 

@@ -7,17 +7,17 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Exit, Option
 
-from ledger.money import HOURS_A_MONTH, usd
 from rungway.cli.options import Common
 from rungway.cli.terminal import answer, ask, can_ask, note, say, table_of, warn
-from rungway_core.wording import amount_of_data
+from rungway.ledger.money import HOURS_A_MONTH, usd
+from rungway.wording import amount_of_data
 
 if TYPE_CHECKING:
     from collections.abc import Callable
 
-    from leasing.controller import Controller
-    from leasing.staged import StagedData
-    from rungway_core.work.pruning import Pruner, Pruning
+    from rungway.jobs.pruning import Pruner, Pruning
+    from rungway.leasing.controller import Controller
+    from rungway.leasing.staged import StagedData
 
 
 class Kind(StrEnum):
@@ -45,11 +45,11 @@ def prune(
     common: Common,
 ) -> None:
     """Free disk and storage: checkpoints, models that were not chosen, and staged data. It shows them first."""
-    from rungway_core.errors import ConfigError
-    from rungway_core.reports.pages import refresh_pages
-    from rungway_core.runs.run import Run, run_ids
-    from rungway_core.upkeep import join_team, staged_data
-    from rungway_core.work.pruning import Pruner, Scope
+    from rungway.errors import ConfigError
+    from rungway.jobs.pruning import Pruner, Scope
+    from rungway.jobs.run import Run, run_ids
+    from rungway.jobs.upkeep import join_team, staged_data
+    from rungway.reports.pages import refresh_pages
 
     if shipped and not whole:
         raise ConfigError("--shipped goes with --whole. Without that, a shipped model is never deleted.")
@@ -101,9 +101,9 @@ def described_data(data: "StagedData") -> dict[str, Any]:
 
 
 def _of_data(controller: "Controller", data: "StagedData") -> Deletion:
-    from leasing.staged import unstage
-    from ledger.rollup import roll_up
-    from providers.errors import ProviderError
+    from rungway.leasing.staged import unstage
+    from rungway.ledger.rollup import roll_up
+    from rungway.providers.errors import ProviderError
 
     def carry_out() -> bool:
         try:
@@ -142,7 +142,7 @@ def _show(items: list[dict[str, Any]], kept: list[str], unchecked: list[str], as
 
 
 def _agreed(yes: bool) -> bool:
-    from rungway_core.errors import ConfigError
+    from rungway.errors import ConfigError
 
     if not yes and not can_ask():
         raise ConfigError("Nothing was deleted, since there is no terminal to ask. Pass --yes to go ahead.")

@@ -10,8 +10,8 @@ import tty
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 
-from providers.errors import ProviderError
-from providers.protocol import Pipe
+from rungway.providers.errors import ProviderError
+from rungway.providers.protocol import Pipe
 
 KEYBOARD, SCREEN = 0, 1
 SIGN_OF_LIFE_S, TICK_S = 5, 0.1

@@ -2,15 +2,15 @@
 
 import typer
 
-from leasing.rental import RunFolder
-from leasing.rescue import rescue
-from leasing.reserve import Request
-from leasing.signals import holding_signals
-from ledger.rollup import roll_up
 from rungway.cli.options import Common, Spending
 from rungway.cli.terminal import answer, confirm, note
-from rungway_core.upkeep import look_around
-from rungway_core.wording import short
+from rungway.jobs.upkeep import look_around
+from rungway.leasing.rental import RunFolder
+from rungway.leasing.rescue import rescue
+from rungway.leasing.reserve import Request
+from rungway.leasing.signals import holding_signals
+from rungway.ledger.rollup import roll_up
+from rungway.wording import short
 
 
 def rescue_without_folder(run_id: str, spending: Spending, common: Common) -> None:

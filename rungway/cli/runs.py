@@ -9,8 +9,8 @@ from typer import Argument, Option
 from rungway.cli import options
 from rungway.cli.options import Common, Ladder, OwnCommand, OwnSplits, Spending
 from rungway.cli.terminal import answer, say, table_of, warn
-from rungway_core.wording import short
-from trainer.rungs.table import STEPPED
+from rungway.trainer.rungs.table import STEPPED
+from rungway.wording import short
 
 Fresh = Annotated[bool, Option("--fresh", help="Start a new run, and do not go on with an earlier one.")]
 
@@ -23,11 +23,11 @@ def plan(
     cap: options.Cap = None,
 ) -> None:
     """Show what `run` would rent, how long it would take and what it would cost. It rents nothing."""
-    from leasing.limits import check_budget_was_not_loosened
-    from ledger.money import usd
-    from rungway_core.planning.demand import quote_table
-    from rungway_core.planning.plan import Plan
-    from rungway_core.work.ladder import LadderWork
+    from rungway.jobs.demand import quote_table
+    from rungway.jobs.plan import Plan
+    from rungway.ladder.work import LadderWork
+    from rungway.leasing.limits import check_budget_was_not_loosened
+    from rungway.ledger.money import usd
 
     work = LadderWork.draft(common.new_run(**asdict(ladder), provider=provider, gpus=gpu_count, cap=cap))
     whole = Plan(common.controller(), work.demands(), guess=True)
@@ -56,7 +56,7 @@ def plan(
 def run(ladder: Ladder, spending: Spending, common: Common) -> None:
     """Train the ladder on labelled text and hand over the best model."""
     from rungway.cli.control import start
-    from rungway_core.work.ladder import LadderWork
+    from rungway.ladder.work import LadderWork
 
     new = common.new_run(may_be_new=True, name=spending.name, **asdict(ladder), **spending.flags)
     start(LadderWork.draft(new), spending, common)
@@ -83,7 +83,7 @@ def smoke(
 ) -> None:
     """Time a few real steps of your recipe, or of a causal language model, before paying for more."""
     from rungway.cli.control import start
-    from rungway_core.work.smoke import SmokeWork
+    from rungway.ladder.smoke import SmokeWork
 
     flags = asdict(columns) | SmokeWork.cap_flags(cap) | {"name": name}
     new = common.new_run(may_be_new=True, data=data, model=model, provider=provider, gpus=gpu_count, **flags)
@@ -106,7 +106,7 @@ def exec_(
     It runs in a copy of the project. Write results to $RUNGWAY_OUTPUT_DIR and checkpoints to $RUNGWAY_CHECKPOINT_DIR.
     """
     from rungway.cli.control import start
-    from rungway_core.work.command import CommandWork
+    from rungway.jobs.command import CommandWork
 
     new = common.new_run(name=spending.name, **spending.flags, **own.flags)
     start(CommandWork.draft(new, own.asked(command, resumable=resumable)), spending, common)
@@ -138,9 +138,9 @@ def sweep(
 ) -> None:
     """Try a grid or a random sample of recipe settings, or of a command's arguments, under one cap."""
     from rungway.cli.control import start
-    from rungway_core.errors import ConfigError
-    from rungway_core.work.series.series import SeriesWork
-    from rungway_core.work.series.units import names_in, parse_values
+    from rungway.errors import ConfigError
+    from rungway.jobs.series.series import SeriesWork
+    from rungway.jobs.series.units import names_in, parse_values
 
     words, space = words or [], {"samples": samples, "seed": seed, "rung": rung, "max_parallel": max_parallel}
     flags: dict[str, Any] = spending.flags | {"sweep": {"values": parse_values(values or []), **space}}
@@ -172,7 +172,7 @@ def map_(
     Each item gets a $RUNGWAY_OUTPUT_DIR of its own. The same command again skips the items that are done.
     """
     from rungway.cli.control import start
-    from rungway_core.work.series.series import SeriesWork
+    from rungway.jobs.series.series import SeriesWork
 
     new = common.new_run(encoding=encoding, **spending.flags, **own.flags)
     work = SeriesWork.draft_map(new, own.asked(command), items, fresh=fresh, machines=machines, at_a_time=at_a_time)
@@ -193,9 +193,9 @@ def resume(
     """Reattach to a run, collect it, finish it from its checkpoints, or give it one more rung."""
     from rungway.cli.control import start
     from rungway.cli.rescue import rescue_without_folder
-    from rungway_core.config.loading import flag_layer
-    from rungway_core.runs.run import Run, id_of
-    from rungway_core.work.kinds import work_of
+    from rungway.jobs.run import Run, id_of
+    from rungway.ladder.kinds import work_of
+    from rungway.settings.loading import flag_layer
 
     if run_id and not (named := Run(common.root(), id_of(common.root(), run_id))).exists:
         rescue_without_folder(named.run_id, spending, common)
@@ -214,10 +214,10 @@ def report(
     common: Common,
 ) -> None:
     """Write one HTML page about the whole project, or about one run."""
-    from rungway_core.config.project import is_project
-    from rungway_core.errors import ConfigError
-    from rungway_core.reports.pages import checked_page_name, write_project_page, write_run_page
-    from rungway_core.runs.run import Run, run_ids
+    from rungway.errors import ConfigError
+    from rungway.jobs.run import Run, run_ids
+    from rungway.reports.pages import checked_page_name, write_project_page, write_run_page
+    from rungway.settings.project import is_project
 
     root, budget, out = common.root(), common.load().budget, out and checked_page_name(out)
     if run is not None:

@@ -21,10 +21,10 @@ def serve(
     common: Common,
 ) -> None:
     """Start Prefect's server and UI, or join PREFECT_API_URL, and run the project's deployments and schedules."""
-    from leasing.signals import holding_signals
-    from rungway.prefect_server.supervisor import prefect_file, running_deployments, serving_api
-    from rungway_core.config.project import is_project
-    from rungway_core.errors import ConfigError, JobError
+    from rungway.errors import ConfigError, JobError
+    from rungway.leasing.signals import holding_signals
+    from rungway.server.supervisor import prefect_file, running_deployments, serving_api
+    from rungway.settings.project import is_project
 
     if show_file:
         return say(str(prefect_file()))

@@ -4,16 +4,16 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Exit
 
-from ledger.money import usd
 from rungway.cli import options
 from rungway.cli.options import Common, OwnCommand, Spending
 from rungway.cli.terminal import note
-from rungway_core.wording import duration, short
+from rungway.ledger.money import usd
+from rungway.wording import duration, short
 
 if TYPE_CHECKING:
-    from leasing.controller import Controller
-    from ledger.leases import Lease
-    from rungway_core.runs.run import Run
+    from rungway.jobs.run import Run
+    from rungway.leasing.controller import Controller
+    from rungway.ledger.leases import Lease
 
 LOOK_EVERY_S = 0.3
 
@@ -38,7 +38,7 @@ def shell(
     """
     from dataclasses import astuple
 
-    from rungway_core.errors import ConfigError
+    from rungway.errors import ConfigError
 
     common, spending = Common(project, config), Spending(provider, gpu_count, cap, yes)
     if run_id is None and cap is None:
@@ -51,8 +51,8 @@ def shell(
 
 
 def _join(given: str, common: Common) -> int:
-    from rungway_core.errors import ConfigError
-    from rungway_core.runs.run import Run, id_of
+    from rungway.errors import ConfigError
+    from rungway.jobs.run import Run, id_of
 
     controller, root = common.controller(), common.root()
     named = next(iter(controller.books.select(key=given)), None)
@@ -64,12 +64,12 @@ def _join(given: str, common: Common) -> int:
 
 
 def _rent(own: OwnCommand, spending: Spending, name: str | None, common: Common) -> int:
-    from leasing.signals import holding_signals
     from rungway.cli.control import get_consent, start_detached
-    from rungway_core.errors import JobError
-    from rungway_core.runs.ending import STATUSES, ending_of
-    from rungway_core.work.cancelling import stop_controllers
-    from rungway_core.work.command import CommandWork
+    from rungway.errors import JobError
+    from rungway.jobs.cancelling import stop_controllers
+    from rungway.jobs.command import CommandWork
+    from rungway.jobs.ending import STATUSES, ending_of
+    from rungway.leasing.signals import holding_signals
 
     run = common.new_run(name=name, **spending.flags, **own.flags)
     work, controller = CommandWork.draft(run, own.asked(["shell"], is_shell=True)), common.controller()
@@ -103,8 +103,8 @@ def _rent(own: OwnCommand, spending: Spending, name: str | None, common: Common)
 
 def _wait_for_machine(controller: "Controller", run: "Run", named: "Lease | None") -> "Lease | None":
     """A provider is asked only about a job that has begun, since its controller may still be launching it."""
-    from providers.machine import layout
-    from rungway_core.errors import ConfigError
+    from rungway.errors import ConfigError
+    from rungway.providers.machine import layout
 
     has_said = False
     while not controller.cancelled():
@@ -125,11 +125,11 @@ def _wait_for_machine(controller: "Controller", run: "Run", named: "Lease | None
 
 
 def _attach(controller: "Controller", run: "Run", lease: "Lease") -> int:
-    from providers.machine import terminal
-    from providers.protocol import HasTerminal
     from rungway.cli.relay import relay
-    from rungway_core.errors import ConfigError
-    from rungway_core.work.command import SHELL_PATIENCE_S
+    from rungway.errors import ConfigError
+    from rungway.jobs.command import SHELL_PATIENCE_S
+    from rungway.providers.machine import terminal
+    from rungway.providers.protocol import HasTerminal
 
     if not isinstance(provider := controller.provider(lease.compute), HasTerminal):
         raise ConfigError(f"{provider.name} cannot open a terminal.")

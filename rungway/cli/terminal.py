@@ -16,7 +16,7 @@ from rich import box
 from rich.console import Console
 from rich.table import Table
 
-from rungway_core.wording import printable
+from rungway.wording import printable
 
 COLOURS = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
 
@@ -94,7 +94,7 @@ def ask(question: str) -> bool:
 
 
 def confirm(yes: bool) -> None:
-    from rungway_core.errors import ConfigError
+    from rungway.errors import ConfigError
 
     if not yes and not can_ask():
         raise ConfigError("This run costs money, and there is no terminal to ask. Pass --yes to go ahead.")
@@ -106,9 +106,9 @@ def confirm(yes: bool) -> None:
 @contextmanager
 def explaining_errors(as_json: bool = False) -> Iterator[None]:
     """Shows notes as they come, and turns a failure into its message and exit code. Only our bugs get a traceback."""
-    from leasing.events import Notice
-    from rungway_core.errors import describe, exit_code, is_explained
-    from rungway_core.events import BudgetLevel, Info, listening
+    from rungway.errors import describe, exit_code, is_explained
+    from rungway.events import BudgetLevel, Info, listening
+    from rungway.leasing.events import Notice
 
     def show(event: object, target: str) -> None:
         if isinstance(event, Notice) or (isinstance(event, BudgetLevel) and event.level != "hard-cap"):

@@ -7,16 +7,16 @@ from decimal import Decimal
 
 import pytest
 
-from leasing.errors import PullError
-from leasing.pull import collect
-from leasing.reap import reap
-from leasing.reconcile import reconcile
-from leasing.teardown import tear_down
-from leasing.watch import watch
-from ledger.errors import BudgetError, LedgerError
+from rungway.leasing.errors import PullError
+from rungway.leasing.pull import collect
+from rungway.leasing.reap import reap
+from rungway.leasing.reconcile import reconcile
+from rungway.leasing.teardown import tear_down
+from rungway.leasing.watch import watch
+from rungway.ledger.errors import BudgetError, LedgerError
+from rungway.trainer.job import diagnose
 from tests.providers.account import on
 from tests.support import booked, read_csv
-from trainer.job import diagnose
 
 pytestmark = pytest.mark.slow
 

@@ -10,12 +10,12 @@ from pathlib import Path
 
 import pytest
 
-from leasing.errors import PullError, StillBillingError
-from leasing.events import Output
-from leasing.pull import collect
-from leasing.reap import reap
-from leasing.teardown import tear_down
-from leasing.watch import watch
+from rungway.leasing.errors import PullError, StillBillingError
+from rungway.leasing.events import Output
+from rungway.leasing.pull import collect
+from rungway.leasing.reap import reap
+from rungway.leasing.teardown import tear_down
+from rungway.leasing.watch import watch
 from tests.providers.account import WRITES, on
 from tests.providers.rigs import QUICK_RUNPOD
 from tests.standins.runpod import serving_runpod

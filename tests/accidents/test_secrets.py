@@ -8,7 +8,7 @@ import string
 
 import pytest
 
-from rungway_core.work.upload import choose_files
+from rungway.jobs.upload import choose_files
 from tests.providers.account import on
 
 
@@ -85,7 +85,7 @@ def test_it_is_masked_on_the_machine_and_in_the_events_too(account):
 
 @pytest.mark.parametrize("size", [1, 5, 1000])
 def test_a_value_is_masked_however_it_is_cut_up_or_quoted(monkeypatch, size):
-    from providers.machine.masking import Masker
+    from rungway.providers.machine.masking import Masker
 
     class InPieces(io.BytesIO):
         def read1(self, _):

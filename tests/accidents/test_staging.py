@@ -15,16 +15,16 @@ import pytest
 from fsspec.implementations.local import LocalFileSystem
 from fsspec.spec import AbstractBufferedFile
 
-from leasing.controller import Clock
-from leasing.failover import rent
-from leasing.rescue import rescue
-from leasing.staged import accrue_staged, staged_on, unstage
-from providers.errors import AccountError
-from providers.job import Job
-from rungway_core.runs.run import Run
-from rungway_core.work.command import CommandWork
-from rungway_core.work.data_sources import read_source
-from rungway_core.work.upload import COPIED_BYTES
+from rungway.jobs.command import CommandWork
+from rungway.jobs.data_sources import read_source
+from rungway.jobs.run import Run
+from rungway.jobs.upload import COPIED_BYTES
+from rungway.leasing.controller import Clock
+from rungway.leasing.failover import rent
+from rungway.leasing.rescue import rescue
+from rungway.leasing.staged import accrue_staged, staged_on, unstage
+from rungway.providers.errors import AccountError
+from rungway.providers.job import Job
 from tests.providers.account import on
 from tests.providers.rigs import LEAVES_SOON
 from tests.support import new_run, read_csv, wait_for

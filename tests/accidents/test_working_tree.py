@@ -9,11 +9,11 @@ from pathlib import Path
 
 import pytest
 
-from leasing.errors import SoldOutError
-from leasing.reap import abandon, reap
-from leasing.teardown import tear_down
-from ledger.errors import BudgetError
-from ledger.rollup import roll_up
+from rungway.leasing.errors import SoldOutError
+from rungway.leasing.reap import abandon, reap
+from rungway.leasing.teardown import tear_down
+from rungway.ledger.errors import BudgetError
+from rungway.ledger.rollup import roll_up
 from tests.providers.account import WRITES, on
 from tests.standins.cloud import World
 from tests.support import HEADER, booked, git, wait_for

@@ -14,7 +14,7 @@ from contextlib import suppress
 from pathlib import Path
 from urllib.parse import urlsplit
 
-from rungway.prefect_server.embedded import QUIET
+from rungway.server.embedded import QUIET
 from tests.faults import sabotage
 
 
@@ -69,7 +69,7 @@ def around(task, moment, action):
 def main(step, moment, fault, *arguments):
     relay = Relay(os.environ["PREFECT_API_URL"])
     os.environ.update(QUIET, PREFECT_API_URL=relay.url)
-    from flows import steps
+    from rungway.flows import steps
 
     folder = Path(os.environ["FAULT_FOLDER"])
 

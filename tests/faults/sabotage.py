@@ -5,25 +5,25 @@ import sys
 
 
 def break_the_pull():
-    from leasing import pull
+    from rungway.leasing import pull
 
     pull.pull_files = lambda *arguments, **options: None
 
 
 def break_the_volumes_deletion():
-    from providers.runpod.client import Client
+    from rungway.providers.runpod.client import Client
 
     Client.delete_volume = lambda self, volume_id: None
 
 
 def book_nothing():
-    from ledger.leases import Lease
+    from rungway.ledger.leases import Lease
 
     Lease.seconds = lambda self, now: 0
 
 
 def book_twice():
-    from ledger.sheet import Sheet
+    from rungway.ledger.sheet import Sheet
 
     save = Sheet.save
 

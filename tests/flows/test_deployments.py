@@ -10,10 +10,10 @@ from itertools import pairwise
 import httpx
 import pytest
 
-from rungway_core.runs.cells import shipped
-from rungway_core.runs.ending import ending_of
-from rungway_core.runs.presence import ask_to_stop
-from rungway_core.runs.run import Run
+from rungway.jobs.ending import ending_of
+from rungway.jobs.presence import ask_to_stop
+from rungway.jobs.run import Run
+from rungway.ladder.cells import shipped
 from tests.flows.routes import PAUSE, running
 from tests.support import REPOSITORY, labelled_rows, tagged_rows, wait_for, write_csv
 

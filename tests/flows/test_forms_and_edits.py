@@ -2,7 +2,7 @@
 
 import pytest
 
-from rungway_core.config.form_words import for_the_form, speaking_of
+from rungway.settings.form_words import for_the_form, speaking_of
 
 pytestmark = pytest.mark.slow
 

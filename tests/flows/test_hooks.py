@@ -3,12 +3,12 @@ from uuid import uuid4
 from prefect.client.schemas.objects import FlowRun
 from prefect.states import Cancelling, Crashed
 
-from flows.current_run import reap_after
-from leasing.controller import Controller
-from leasing.failover import rent
-from leasing.reserve import Request
-from ledger.settings import BudgetSettings
-from providers.job import Job
+from rungway.flows.current_run import reap_after
+from rungway.leasing.controller import Controller
+from rungway.leasing.failover import rent
+from rungway.leasing.reserve import Request
+from rungway.ledger.settings import BudgetSettings
+from rungway.providers.job import Job
 from tests.support import wait_for
 
 

@@ -6,13 +6,13 @@ import sys
 
 import pytest
 
-from leasing.controller import Controller
-from rungway_core.errors import ConfigError
-from rungway_core.runs.ending import note_ending
-from rungway_core.runs.run import Run, run_ids
-from rungway_core.work.cancelling import end_orphans
-from rungway_core.work.command import CommandWork
-from rungway_core.work.pruning import Pruner, Scope
+from rungway.errors import ConfigError
+from rungway.jobs.cancelling import end_orphans
+from rungway.jobs.command import CommandWork
+from rungway.jobs.ending import note_ending
+from rungway.jobs.pruning import Pruner, Scope
+from rungway.jobs.run import Run, run_ids
+from rungway.leasing.controller import Controller
 from tests.flows.test_exec import COUNTER
 from tests.providers.account import on
 from tests.support import REPOSITORY, new_run, no_file_larger_than, read_csv, wait_for

@@ -6,12 +6,12 @@ import sys
 import pandas as pd
 import pytest
 
+from rungway.trainer.rungs.table import RUNGS
 from tests.providers.rigs import QUICK_MODAL, QUICK_RUNPOD
 from tests.standins.modal import serving_modal
 from tests.standins.openssh import serving_openssh
 from tests.standins.runpod import serving_runpod
 from tests.support import labelled_rows, read_csv, read_lines, tagged_rows, write_csv
-from trainer.rungs.table import RUNGS
 
 pytestmark = pytest.mark.slow
 

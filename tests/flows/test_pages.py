@@ -9,11 +9,11 @@ from pathlib import Path
 import pytest
 from playwright.sync_api import sync_playwright
 
-from ledger.settings import BudgetSettings
-from rungway_core.reports.pages import write_project_page, write_run_page
+from rungway.ledger.settings import BudgetSettings
+from rungway.reports.pages import write_project_page, write_run_page
 from tests.flows.test_ui import CHROMIUM, OFFLINE
-from tests.rungway_core.helpers import ship, train
-from tests.rungway_core.test_reports import Page
+from tests.ladder.helpers import ship, train
+from tests.ladder.test_reports import Page
 from tests.support import wait_for, write_csv
 
 pytestmark = pytest.mark.slow

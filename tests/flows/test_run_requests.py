@@ -12,7 +12,7 @@ pytestmark = pytest.mark.slow
 CALLER = """
 import json, sys
 import rungway
-from flows import ladder, series
+from rungway.flows import ladder, series
 
 for line in sys.stdin:
     name, parameters = json.loads(line)

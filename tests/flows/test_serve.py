@@ -11,8 +11,8 @@ from contextlib import closing, contextmanager
 import httpx
 import pytest
 
-from leasing.errors import StillBillingError
-from rungway.prefect_server.supervisor import tear_down_runs
+from rungway.leasing.errors import StillBillingError
+from rungway.server.supervisor import tear_down_runs
 from tests.flows.routes import UNTOUCHED, proxy, running, start_serving
 from tests.support import Project, wait_for
 

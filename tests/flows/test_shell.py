@@ -10,10 +10,10 @@ from contextlib import suppress
 
 import pytest
 
-from leasing.failover import rent
-from providers.job import Job
-from providers.machine import terminal
-from providers.pipes import terminal_arguments
+from rungway.leasing.failover import rent
+from rungway.providers.job import Job
+from rungway.providers.machine import terminal
+from rungway.providers.pipes import terminal_arguments
 from tests.providers.account import on
 from tests.support import wait_for
 

@@ -6,11 +6,11 @@ import pytest
 from prefect import get_client
 from prefect.settings import PREFECT_API_URL, PREFECT_CLIENT_MAX_RETRIES, temporary_settings
 
-from flows.inheritance import inherit, keep_earlier_cap
-from rungway_core.config.loading import flag_layer
-from rungway_core.errors import ConfigError, TransientJobError
-from rungway_core.runs.run import Run
-from rungway_core.work.series.series import SeriesWork
+from rungway.errors import ConfigError, TransientJobError
+from rungway.flows.inheritance import inherit, keep_earlier_cap
+from rungway.jobs.run import Run
+from rungway.jobs.series.series import SeriesWork
+from rungway.settings.loading import flag_layer
 from tests.support import free_port
 
 EMPTY = {"cap_usd": None, "gpus": None, "provider": "", "seeds": "", "multi_label": False, "run_id": "", "project": ""}

@@ -9,9 +9,9 @@ from pathlib import Path
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
-from rungway_core.runs.ending import ending_of
-from rungway_core.runs.run import Run
-from tasks.flow_run_names import is_made_up
+from rungway.jobs.ending import ending_of
+from rungway.jobs.run import Run
+from rungway.tasks.flow_run_names import is_made_up
 from tests.flows.routes import PAUSE, UNTOUCHED, running
 from tests.support import wait_for
 

@@ -17,18 +17,18 @@ import numpy as np
 import pytest
 import torch
 
+from rungway.trainer.checkpoint import Progress, load_checkpoint, save_checkpoint
+from rungway.trainer.context import JobContext
+from rungway.trainer.corpus import load_corpus
+from rungway.trainer.data import load_cell_rows
+from rungway.trainer.device import find_device
+from rungway.trainer.loading import load_encoder
+from rungway.trainer.made_up import write_inputs, write_model
+from rungway.trainer.neural import NeuralTrainer
+from rungway.trainer.recipe import ATTENTION_PATHS, Recipe
+from rungway.trainer.spec import SPEC_FILE
+from rungway.trainer.speed.packing import packed_varlen
 from tests.standins.gpu import L4, flash_kernel
-from trainer.checkpoint import Progress, load_checkpoint, save_checkpoint
-from trainer.context import JobContext
-from trainer.corpus import load_corpus
-from trainer.data import load_cell_rows
-from trainer.device import find_device
-from trainer.loading import load_encoder
-from trainer.made_up import write_inputs, write_model
-from trainer.neural import NeuralTrainer
-from trainer.recipe import ATTENTION_PATHS, Recipe
-from trainer.spec import SPEC_FILE
-from trainer.speed.packing import packed_varlen
 
 ON_CPU = os.environ.get("RUNGWAY_CHECK_DEVICE") == "cpu"
 NARROW = {"hidden_size": 32, "intermediate_size": 48, "num_attention_heads": 2, "num_hidden_layers": 2}

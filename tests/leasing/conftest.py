@@ -6,7 +6,7 @@ import tarfile
 
 import pytest
 
-from ledger.settings import BudgetSettings
+from rungway.ledger.settings import BudgetSettings
 from tests.standins.cloud import World
 from tests.standins.postgres import PASSWORD, PASSWORD_VARIABLE, serving_pgbouncer, serving_postgres
 from tests.support import REPOSITORY

@@ -6,15 +6,15 @@ from decimal import Decimal
 
 import pytest
 
-from leasing.errors import PullError, StillBillingError
-from leasing.manifest import parse_manifest
-from leasing.reap import abandon, reap, reap_and_book
-from leasing.reconcile import reconcile
-from leasing.status import unsettled_leases
-from leasing.teardown import tear_down
-from leasing.watch import watch
-from ledger.rollup import roll_up
-from providers.errors import ProviderError
+from rungway.leasing.errors import PullError, StillBillingError
+from rungway.leasing.manifest import parse_manifest
+from rungway.leasing.reap import abandon, reap, reap_and_book
+from rungway.leasing.reconcile import reconcile
+from rungway.leasing.status import unsettled_leases
+from rungway.leasing.teardown import tear_down
+from rungway.leasing.watch import watch
+from rungway.ledger.rollup import roll_up
+from rungway.providers.errors import ProviderError
 from tests.standins.cloud import Pod
 from tests.support import read_csv
 

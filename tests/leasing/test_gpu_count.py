@@ -4,20 +4,20 @@ from dataclasses import replace
 
 import pytest
 
-from leasing.controller import Controller
-from leasing.errors import SoldOutError
-from leasing.events import Failover
-from leasing.failover import rent
-from leasing.inventory import take_inventory
-from leasing.reap import reap_and_book
-from leasing.reserve import Request
-from leasing.status import unsettled_leases
-from ledger.books import Books
-from ledger.rollup import roll_up
-from ledger.settings import BudgetSettings
-from providers.job import Job
-from providers.protocol import ProviderContext
-from providers.registry import build_provider
+from rungway.leasing.controller import Controller
+from rungway.leasing.errors import SoldOutError
+from rungway.leasing.events import Failover
+from rungway.leasing.failover import rent
+from rungway.leasing.inventory import take_inventory
+from rungway.leasing.reap import reap_and_book
+from rungway.leasing.reserve import Request
+from rungway.leasing.status import unsettled_leases
+from rungway.ledger.books import Books
+from rungway.ledger.rollup import roll_up
+from rungway.ledger.settings import BudgetSettings
+from rungway.providers.job import Job
+from rungway.providers.protocol import ProviderContext
+from rungway.providers.registry import build_provider
 from tests.support import read_csv
 
 

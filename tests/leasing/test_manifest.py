@@ -1,8 +1,8 @@
 import pytest
 
-from leasing.errors import PullError
-from leasing.manifest import MANIFEST_FORMAT, parse_manifest
-from providers.machine import layout
+from rungway.leasing.errors import PullError
+from rungway.leasing.manifest import MANIFEST_FORMAT, parse_manifest
+from rungway.providers.machine import layout
 
 
 def test_the_controller_reads_the_version_that_the_runner_writes(tmp_path):

@@ -5,18 +5,18 @@ from decimal import Decimal
 
 import pytest
 
-from leasing.controller import Controller
-from leasing.errors import Cancelled, SoldOutError
-from leasing.failover import rent
-from leasing.pull import collect
-from leasing.reserve import Request, reserve
-from leasing.teardown import tear_down
-from leasing.watch import watch
-from ledger.books import Books
-from ledger.decisions import approve
-from ledger.errors import BudgetError, LedgerError
-from ledger.settings import BudgetSettings
-from providers.job import Job
+from rungway.leasing.controller import Controller
+from rungway.leasing.errors import Cancelled, SoldOutError
+from rungway.leasing.failover import rent
+from rungway.leasing.pull import collect
+from rungway.leasing.reserve import Request, reserve
+from rungway.leasing.teardown import tear_down
+from rungway.leasing.watch import watch
+from rungway.ledger.books import Books
+from rungway.ledger.decisions import approve
+from rungway.ledger.errors import BudgetError, LedgerError
+from rungway.ledger.settings import BudgetSettings
+from rungway.providers.job import Job
 from tests.ledger.helpers import books_with
 from tests.support import DOLLAR_A_SECOND, HEADER
 

@@ -8,15 +8,15 @@ from decimal import Decimal
 
 import pytest
 
-from leasing.controller import Clock
-from leasing.reap import abandon, reap
-from leasing.rescue import rescue
-from leasing.staged import unstage
-from ledger.errors import LedgerError
-from ledger.rollup import roll_up
 from rungway.doctor import free_checks
-from rungway_core.config.loading import load_config
-from rungway_core.upkeep import look_around, staged_data
+from rungway.jobs.upkeep import look_around, staged_data
+from rungway.leasing.controller import Clock
+from rungway.leasing.reap import abandon, reap
+from rungway.leasing.rescue import rescue
+from rungway.leasing.staged import unstage
+from rungway.ledger.errors import LedgerError
+from rungway.ledger.rollup import roll_up
+from rungway.settings.loading import load_config
 from tests.accidents.test_staging import data, rent_with  # noqa: F401
 from tests.providers.account import WRITES, on
 from tests.support import read_csv, wait_for

@@ -8,9 +8,9 @@ from decimal import Decimal
 
 import pytest
 
-from leasing.reap import reap
-from leasing.rental import Rental, has_controller
-from ledger.errors import BudgetError, LedgerError
+from rungway.leasing.reap import reap
+from rungway.leasing.rental import Rental, has_controller
+from rungway.ledger.errors import BudgetError, LedgerError
 from tests.leasing.test_team import actions, let_claims_run_out
 from tests.standins.cloud import World
 from tests.standins.postgres import execute, serving_pgbouncer
@@ -57,14 +57,14 @@ def test_behind_a_pooler_a_claim_excludes_others_for_just_as_long_as_it_is_held(
 
 def test_a_pooler_whose_database_is_down_does_not_hold_up_teardown(member, store, pooled, postgres, monkeypatch):
     rental = (one := member("one", store=pooled(store))).rent()
-    monkeypatch.setattr("ledger.store.FIRST_ANSWER_S", 0.5)
+    monkeypatch.setattr("rungway.ledger.store.FIRST_ANSWER_S", 0.5)
     with postgres.down():
         assert one.finish(rental).is_settled
         assert "cannot be used" in one.books.team.problem
 
 
 def test_a_claim_that_nobody_renews_passes_to_one_other_member(member, store, monkeypatch):
-    monkeypatch.setattr("ledger.claims.SECOND_CHANCE_S", 0)
+    monkeypatch.setattr("rungway.ledger.claims.SECOND_CHANCE_S", 0)
     lease, other, third = killed(member("one").rent()), member("other"), member("third")
     assert Rental.adopt(other.controller, lease) is None
     let_claims_run_out(store)
@@ -93,7 +93,7 @@ def test_teams_in_schemas_of_one_database_have_a_budget_each(member, store, pool
 def test_a_store_of_version_1_opens_whole_and_neither_release_takes_the_others_live_lease(
     member, store, tmp_path, start_earlier_release, monkeypatch
 ):
-    monkeypatch.setattr("ledger.claims.SECOND_CHANCE_S", 0)
+    monkeypatch.setattr("rungway.ledger.claims.SECOND_CHANCE_S", 0)
     execute(store, "CREATE SCHEMA ours; CREATE SCHEMA theirs")
     with start_earlier_release(EARLIER_MEMBER, tmp_path / "earlier", f"{store}{IN_SCHEMA}ours") as earlier:
         assert earlier.stdout.readline().startswith("rungway-")

@@ -10,16 +10,16 @@ from decimal import Decimal
 
 import pytest
 
-from leasing.controller import Controller
-from leasing.inventory import take_inventory
-from leasing.reap import reap, reap_and_book
-from leasing.reserve import Request, reserve
-from leasing.teardown import tear_down
-from ledger.books import Books
-from ledger.decisions import approve, restart
-from ledger.errors import BudgetError, LedgerError
-from ledger.outside import OutsideCost, book
-from ledger.settings import BudgetSettings
+from rungway.leasing.controller import Controller
+from rungway.leasing.inventory import take_inventory
+from rungway.leasing.reap import reap, reap_and_book
+from rungway.leasing.reserve import Request, reserve
+from rungway.leasing.teardown import tear_down
+from rungway.ledger.books import Books
+from rungway.ledger.decisions import approve, restart
+from rungway.ledger.errors import BudgetError, LedgerError
+from rungway.ledger.outside import OutsideCost, book
+from rungway.ledger.settings import BudgetSettings
 from tests.providers.rigs import QUICK_RUNPOD
 from tests.standins.cloud import World
 from tests.standins.postgres import PASSWORD, PASSWORD_VARIABLE, execute
@@ -121,8 +121,8 @@ def test_the_machine_of_a_member_who_left_is_not_the_teams(member):
 
 def test_an_outage_of_the_database_does_not_make_a_live_lease_look_dead(member, postgres, store, monkeypatch):
     """The controller does nothing meanwhile, as in a long call to its provider."""
-    monkeypatch.setattr("ledger.claims.RENEW_EVERY_S", 0.2)
-    monkeypatch.setattr("ledger.claims.SECOND_CHANCE_S", 5)
+    monkeypatch.setattr("rungway.ledger.claims.RENEW_EVERY_S", 0.2)
+    monkeypatch.setattr("rungway.ledger.claims.SECOND_CHANCE_S", 5)
     rental = member("one").rent()
     with postgres.down():
         pass

@@ -5,10 +5,10 @@ from decimal import Decimal
 
 import pytest
 
-from ledger import balance
-from ledger.errors import BudgetError
-from ledger.outside import OutsideCost, book
-from ledger.settings import BudgetSettings
+from rungway.ledger import balance
+from rungway.ledger.errors import BudgetError
+from rungway.ledger.outside import OutsideCost, book
+from rungway.ledger.settings import BudgetSettings
 from tests.standins.cloud import World
 from tests.standins.postgres import PASSWORD, PASSWORD_VARIABLE
 

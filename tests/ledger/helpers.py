@@ -1,10 +1,10 @@
 from datetime import UTC, datetime, timedelta
 from decimal import Decimal
 
-from ledger.balance import read_balance
-from ledger.books import Books
-from ledger.leases import Lease
-from ledger.settings import BudgetSettings
+from rungway.ledger.balance import read_balance
+from rungway.ledger.books import Books
+from rungway.ledger.leases import Lease
+from rungway.ledger.settings import BudgetSettings
 
 NOW = datetime(2026, 3, 25, 12, tzinfo=UTC)
 

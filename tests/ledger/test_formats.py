@@ -1,6 +1,6 @@
 import pytest
 
-from ledger.formats import Format, NewerFormatError
+from rungway.ledger.formats import Format, NewerFormatError
 
 THIRD = Format([lambda old: {"cents": old["dollars"] * 100}, lambda old: old | {"currency": "USD"}])
 TODAY = {"cents": 200, "currency": "USD"}

@@ -4,9 +4,9 @@ from decimal import Decimal
 
 import pytest
 
-from intake.errors import DataError
-from ledger.books import Books
-from ledger.outside import MANIFEST_NAME, import_paths
+from rungway.data.errors import DataError
+from rungway.ledger.books import Books
+from rungway.ledger.outside import MANIFEST_NAME, import_paths
 from tests.ledger.helpers import books_with
 from tests.support import HEADER, read_csv, shared
 

@@ -7,11 +7,11 @@ from decimal import Decimal
 
 import pytest
 
-from ledger.books import Books
-from ledger.decisions import restart
-from ledger.errors import LedgerError
-from ledger.outside import OutsideCost, book
-from ledger.rollup import roll_up
+from rungway.ledger.books import Books
+from rungway.ledger.decisions import restart
+from rungway.ledger.errors import LedgerError
+from rungway.ledger.outside import OutsideCost, book
+from rungway.ledger.rollup import roll_up
 from tests.ledger.helpers import NOW, balance, books_with, lease
 from tests.support import HEADER, read_csv
 
@@ -103,7 +103,7 @@ def test_a_full_disk_or_a_kill_in_mid_write_leaves_the_ledger_whole(tmp_path, ki
     # Past the size limit a write fails as on a full disk; with SIGXFSZ at its default, the process dies there instead.
     script = (
         "import resource, signal, sys; from pathlib import Path\n"
-        "from ledger.books import Books; from ledger.rollup import roll_up\n"
+        "from rungway.ledger.books import Books; from rungway.ledger.rollup import roll_up\n"
         f"signal.signal(signal.SIGXFSZ, signal.{'SIG_DFL' if killed else 'SIG_IGN'})\n"
         f"resource.setrlimit({resource.RLIMIT_CORE}, (0, 0))\n"
         f"resource.setrlimit({resource.RLIMIT_FSIZE}, (10**6, 10**6))\n"

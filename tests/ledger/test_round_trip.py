@@ -7,10 +7,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from ledger.cells import Notation
-from ledger.rollup import roll_up
-from ledger.schema import validate
-from ledger.sheet import REQUIRED
+from rungway.ledger.cells import Notation
+from rungway.ledger.rollup import roll_up
+from rungway.ledger.schema import validate
+from rungway.ledger.sheet import REQUIRED
 from tests.ledger.helpers import NOW, books_with, lease
 
 AMOUNTS = st.decimals(0, 10**6, places=6) | st.decimals(0, 1000, places=3)

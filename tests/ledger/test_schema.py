@@ -4,10 +4,10 @@ from decimal import Decimal
 
 import pytest
 
-from ledger.cells import Notation
-from ledger.errors import LedgerError
-from ledger.gate import level_of
-from ledger.settings import BudgetSettings
+from rungway.ledger.cells import Notation
+from rungway.ledger.errors import LedgerError
+from rungway.ledger.gate import level_of
+from rungway.ledger.settings import BudgetSettings
 from tests.ledger.helpers import balance, books_with
 from tests.support import HEADER
 
@@ -99,8 +99,8 @@ SIDE_BY_SIDE = """
 import sys, time, pandas
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from ledger.schema import validate
-from ledger.sheet import read_sheet
+from rungway.ledger.schema import validate
+from rungway.ledger.sheet import read_sheet
 
 def rows(number):
     time.sleep(number * 0.02)

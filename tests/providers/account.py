@@ -2,17 +2,17 @@
 
 import pytest
 
-from leasing.controller import Controller
-from leasing.events import Notice
-from leasing.failover import rent
-from leasing.pull import collect
-from leasing.reserve import Request
-from leasing.teardown import tear_down
-from leasing.watch import watch
-from ledger.balance import read_balance
-from ledger.books import Books
-from ledger.settings import BudgetSettings
-from providers.job import Job
+from rungway.leasing.controller import Controller
+from rungway.leasing.events import Notice
+from rungway.leasing.failover import rent
+from rungway.leasing.pull import collect
+from rungway.leasing.reserve import Request
+from rungway.leasing.teardown import tear_down
+from rungway.leasing.watch import watch
+from rungway.ledger.balance import read_balance
+from rungway.ledger.books import Books
+from rungway.ledger.settings import BudgetSettings
+from rungway.providers.job import Job
 from tests.support import wait_for
 
 WRITES = 'echo weights > "$RUNGWAY_OUTPUT_DIR/model"'

@@ -7,9 +7,9 @@ from unittest import mock
 
 import psutil
 
-from providers.protocol import ProviderContext
-from providers.registry import build_provider
-from providers.ssh.session import BOOTSTRAP
+from rungway.providers.protocol import ProviderContext
+from rungway.providers.registry import build_provider
+from rungway.providers.ssh.session import BOOTSTRAP
 from tests.standins.modal import serving_modal
 from tests.standins.openssh import serving_openssh
 from tests.standins.runpod import serving_runpod

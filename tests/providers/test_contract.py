@@ -9,10 +9,10 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from providers.errors import StorageOfflineError
-from providers.job import Job
-from providers.protocol import HasBills, HasCatalog, HasOfflineStorage, Launch
-from providers.registry import CLOUDS, PROVIDERS
+from rungway.providers.errors import StorageOfflineError
+from rungway.providers.job import Job
+from rungway.providers.protocol import HasBills, HasCatalog, HasOfflineStorage, Launch
+from rungway.providers.registry import CLOUDS, PROVIDERS
 from tests.providers.rigs import RIGS
 from tests.standins.runpod_spec import SPEC_FILE
 from tests.support import wait_for

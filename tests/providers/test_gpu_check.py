@@ -7,9 +7,9 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from providers.job import GpuCheck, Job
-from providers.machine import gpu_check, prologue
-from providers.protocol import Launch
+from rungway.providers.job import GpuCheck, Job
+from rungway.providers.machine import gpu_check, prologue
+from rungway.providers.protocol import Launch
 from tests.providers.nvidia_driver import install_driver
 from tests.providers.rigs import local
 from tests.providers.test_contract import Launched

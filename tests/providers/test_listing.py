@@ -6,9 +6,9 @@ import mmap
 
 import pytest
 
-from providers.machine.host import Host
-from providers.machine.mirror import Mirror
-from providers.machine.results import Lister
+from rungway.providers.machine.host import Host
+from rungway.providers.machine.mirror import Mirror
+from rungway.providers.machine.results import Lister
 
 
 @pytest.fixture

@@ -12,16 +12,16 @@ from decimal import Decimal
 import pytest
 from grpclib import Status
 
-from leasing.errors import SoldOutError, StillBillingError
-from leasing.pull import collect
-from leasing.reap import reap
-from leasing.reconcile import reconcile
-from leasing.teardown import tear_down
-from providers.errors import AccountError, TooFewGpusError
-from providers.machine.sandbox_entry import frame
-from providers.modal.sandbox import Feed
-from rungway_core.config.loading import load_config
-from rungway_core.errors import ConfigError
+from rungway.errors import ConfigError
+from rungway.leasing.errors import SoldOutError, StillBillingError
+from rungway.leasing.pull import collect
+from rungway.leasing.reap import reap
+from rungway.leasing.reconcile import reconcile
+from rungway.leasing.teardown import tear_down
+from rungway.providers.errors import AccountError, TooFewGpusError
+from rungway.providers.machine.sandbox_entry import frame
+from rungway.providers.modal.sandbox import Feed
+from rungway.settings.loading import load_config
 from tests.providers.account import WRITES, Account
 from tests.providers.rigs import QUICK_MODAL, modal
 from tests.support import REPOSITORY, wait_for
@@ -78,7 +78,7 @@ def test_a_long_queue_is_given_up_and_not_booked_as_gpu_time(account):
 
 
 def test_the_final_error_lists_each_wait(account, monkeypatch):
-    monkeypatch.setattr("leasing.failover.WAITS_BETWEEN_PASSES_S", ())
+    monkeypatch.setattr("rungway.leasing.failover.WAITS_BETWEEN_PASSES_S", ())
     account.standin.sold_out = {"L4", "A10"}
     with pytest.raises(SoldOutError, match=r"(?s)modal L4: still in the queue.*modal A10: still in the queue"):
         account.rent(gpu_order=["L4", "A10"], queue_minutes=0.01)
@@ -90,7 +90,7 @@ def test_a_request_that_starts_long_after_its_controller_died_runs_nothing(accou
     standin.sold_out = {"L4"}
     code = (
         "import sys, pathlib, types; from tests.providers.account import Account; "
-        "from providers.modal.settings import ModalSettings as S; "
+        "from rungway.providers.modal.settings import ModalSettings as S; "
         f"rig = types.SimpleNamespace(standin=None, provider=types.SimpleNamespace(settings=S(**{QUICK_MODAL!r}))); "
         f"Account(pathlib.Path(sys.argv[1]), rig).rent('touch {witness}', boot_limit_minutes=0.05)"
     )

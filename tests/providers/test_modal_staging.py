@@ -6,12 +6,12 @@ from decimal import Decimal
 import modal
 import pytest
 
-from leasing.staged import billing_data, staged_on, unstage
-from providers.errors import AccountError
-from providers.modal.account import Account
-from providers.staging import Content, DataFolder
-from rungway_core.runs.run import Run
-from rungway_core.work.data_sources import read_source
+from rungway.jobs.data_sources import read_source
+from rungway.jobs.run import Run
+from rungway.leasing.staged import billing_data, staged_on, unstage
+from rungway.providers.errors import AccountError
+from rungway.providers.modal.account import Account
+from rungway.providers.staging import Content, DataFolder
 from tests.accidents.test_staging import missing, provider_of, rent_with
 from tests.providers.account import on
 

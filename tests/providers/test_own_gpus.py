@@ -2,9 +2,9 @@
 
 import pytest
 
-from providers.errors import TooFewGpusError
-from providers.local.compute import LocalSettings
-from providers.machine.host import Host
+from rungway.providers.errors import TooFewGpusError
+from rungway.providers.local.compute import LocalSettings
+from rungway.providers.machine.host import Host
 from tests.providers.nvidia_driver import install_driver
 from tests.providers.rigs import local
 from tests.providers.test_contract import Launched

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from providers.machine import runner
+from rungway.providers.machine import runner
 from tests.providers.rigs import local
 from tests.providers.test_contract import Launched
 from tests.support import wait_for
@@ -43,8 +43,13 @@ def test_what_runs_on_the_machine_needs_only_the_standard_library(path):
     nodes = list(ast.walk(ast.parse(path.read_text(), feature_version=(3, 9))))
     imported = [alias.name for node in nodes if isinstance(node, ast.Import) for alias in node.names]
     imported += [node.module for node in nodes if isinstance(node, ast.ImportFrom)]
-    assert {name.split(".")[0] for name in set(imported) - {"providers.machine"}} <= sys.stdlib_module_names
-    ours = {each.name for node in nodes if getattr(node, "module", None) == "providers.machine" for each in node.names}
+    assert {name.split(".")[0] for name in set(imported) - {"rungway.providers.machine"}} <= sys.stdlib_module_names
+    ours = {
+        each.name
+        for node in nodes
+        if getattr(node, "module", None) == "rungway.providers.machine"
+        for each in node.names
+    }
     assert ours <= {each.stem for each in path.parent.glob("*.py")}
 
 

@@ -6,13 +6,13 @@ from decimal import Decimal
 
 import pytest
 
-from providers.errors import AccountError, NoCapacityError, ProviderError, TooFewGpusError
-from providers.protocol import ProviderContext
-from providers.registry import build_provider
-from providers.runpod.catalog import stock_report
-from providers.runpod.client import Client, DeniedError, find_key
-from providers.runpod.images import check_image
-from providers.runpod.settings import DEFAULT_IMAGE, RunPodSettings
+from rungway.providers.errors import AccountError, NoCapacityError, ProviderError, TooFewGpusError
+from rungway.providers.protocol import ProviderContext
+from rungway.providers.registry import build_provider
+from rungway.providers.runpod.catalog import stock_report
+from rungway.providers.runpod.client import Client, DeniedError, find_key
+from rungway.providers.runpod.images import check_image
+from rungway.providers.runpod.settings import DEFAULT_IMAGE, RunPodSettings
 from tests.standins.runpod import KEY, PLACES, Answer, serving_runpod
 from tests.support import REPOSITORY
 
@@ -181,9 +181,9 @@ def test_offers_of_several_gpus_are_priced_and_stocked_as_whole_pods(standin, tm
 
 READS_A_PROFILE = """
 import logging, sys
-from providers.runpod import package
-from providers.runpod.client import find_key
-from providers.runpod.settings import RunPodSettings
+from rungway.providers.runpod import package
+from rungway.providers.runpod.client import find_key
+from rungway.providers.runpod.settings import RunPodSettings
 print("runpod" in sys.modules, find_key(RunPodSettings(profile="work"), None), package.saved_key("work"))
 print(logging.root.handlers, logging.root.level, logging.getLogger("urllib3").level)
 """

@@ -10,16 +10,16 @@ from decimal import Decimal
 
 import pytest
 
-from leasing.errors import Cancelled, ResultsWaitingError, SoldOutError, StillBillingError
-from leasing.events import Failover
-from leasing.pull import collect, recover
-from leasing.reap import abandon, reap
-from leasing.reconcile import reconcile
-from leasing.rental import Rental
-from leasing.status import unsettled_leases
-from leasing.teardown import tear_down
-from leasing.watch import watch
-from providers.errors import AccountError
+from rungway.leasing.errors import Cancelled, ResultsWaitingError, SoldOutError, StillBillingError
+from rungway.leasing.events import Failover
+from rungway.leasing.pull import collect, recover
+from rungway.leasing.reap import abandon, reap
+from rungway.leasing.reconcile import reconcile
+from rungway.leasing.rental import Rental
+from rungway.leasing.status import unsettled_leases
+from rungway.leasing.teardown import tear_down
+from rungway.leasing.watch import watch
+from rungway.providers.errors import AccountError
 from tests.providers.account import WRITES, Account
 from tests.providers.rigs import LEAVES_SOON, runpod
 from tests.standins.runpod import KEY, Answer

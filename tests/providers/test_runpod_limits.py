@@ -1,6 +1,6 @@
 """What RunPod limits, or leaves out of its answers."""
 
-from providers.runpod.client import Client
+from rungway.providers.runpod.client import Client
 from tests.providers.account import on
 from tests.providers.test_runpod_client import POD
 from tests.standins.runpod import KEY

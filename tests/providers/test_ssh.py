@@ -5,9 +5,9 @@ import os
 import psutil
 import pytest
 
-from providers.errors import ProviderError
-from providers.job import Job
-from providers.protocol import Launch
+from rungway.providers.errors import ProviderError
+from rungway.providers.job import Job
+from rungway.providers.protocol import Launch
 from tests.providers.rigs import ssh
 from tests.providers.test_contract import Launched
 from tests.support import write_wheel

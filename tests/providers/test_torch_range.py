@@ -8,23 +8,23 @@ from pathlib import Path
 
 import pytest
 
-from leasing.failover import rent
-from leasing.manifest import parse_manifest
-from leasing.pull import collect
-from leasing.teardown import tear_down
-from leasing.watch import watch
-from providers.errors import AccountError
-from providers.job import Job
-from providers.runpod.settings import DEFAULT_IMAGE
-from providers.torch_range import check_tag
-from rungway_core.planning.plan import Plan
-from rungway_core.work.command import CommandWork
-from rungway_core.work.ladder import LadderWork
-from rungway_core.work.trainer_job import judge_trainer, trainer_packages
+from rungway.jobs.command import CommandWork
+from rungway.jobs.plan import Plan
+from rungway.ladder.trainer_job import judge_trainer, trainer_packages
+from rungway.ladder.work import LadderWork
+from rungway.leasing.failover import rent
+from rungway.leasing.manifest import parse_manifest
+from rungway.leasing.pull import collect
+from rungway.leasing.teardown import tear_down
+from rungway.leasing.watch import watch
+from rungway.providers.errors import AccountError
+from rungway.providers.job import Job
+from rungway.providers.runpod.settings import DEFAULT_IMAGE
+from rungway.providers.torch_range import check_tag
+from rungway.trainer.errors import SetupError
 from tests.providers.account import on
 from tests.providers.test_requirements import contents, wheel
 from tests.support import new_run
-from trainer.errors import SetupError
 
 
 def python_with_torch(folder, version):

@@ -5,7 +5,7 @@ import os
 import subprocess
 import sys
 
-from providers.machine import layout, unit_pool
+from rungway.providers.machine import layout, unit_pool
 from tests.support import REPOSITORY, read_lines
 
 

@@ -7,7 +7,7 @@ from functools import wraps
 
 from greenlet import getcurrent
 
-from providers.errors import ProviderError
+from rungway.providers.errors import ProviderError
 from tests.standins.cloud import Cloud
 
 LARGE_BYTES = 300_000

@@ -2,16 +2,16 @@
 
 from contextlib import suppress
 
-from leasing.errors import ResultsWaitingError
-from leasing.failover import rent
-from leasing.inventory import take_inventory
-from leasing.pull import collect
-from leasing.reap import reap, reap_and_book
-from leasing.rescue import rescue
-from leasing.teardown import tear_down
-from leasing.watch import watch
-from ledger.rollup import roll_up
-from providers.job import Job
+from rungway.leasing.errors import ResultsWaitingError
+from rungway.leasing.failover import rent
+from rungway.leasing.inventory import take_inventory
+from rungway.leasing.pull import collect
+from rungway.leasing.reap import reap, reap_and_book
+from rungway.leasing.rescue import rescue
+from rungway.leasing.teardown import tear_down
+from rungway.leasing.watch import watch
+from rungway.ledger.rollup import roll_up
+from rungway.providers.job import Job
 
 
 def run(controller, cloud, request):

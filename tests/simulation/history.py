@@ -8,14 +8,14 @@ from functools import partial
 from itertools import count
 from unittest import mock
 
-from leasing.controller import Controller
-from leasing.errors import Cancelled, PullError, SoldOutError, StillBillingError
-from leasing.reconcile import reconcile
-from leasing.reserve import Request
-from ledger.decisions import approve
-from ledger.errors import BudgetError, LedgerError
-from ledger.settings import BudgetSettings
-from providers.errors import ProviderError
+from rungway.leasing.controller import Controller
+from rungway.leasing.errors import Cancelled, PullError, SoldOutError, StillBillingError
+from rungway.leasing.reconcile import reconcile
+from rungway.leasing.reserve import Request
+from rungway.ledger.decisions import approve
+from rungway.ledger.errors import BudgetError, LedgerError
+from rungway.ledger.settings import BudgetSettings
+from rungway.providers.errors import ProviderError
 from tests.simulation import accidents, commands, verdict
 from tests.simulation.cloud import RemoteCloud
 from tests.simulation.processes import MortalBooks, Process, Scheduler

@@ -11,9 +11,9 @@ import sqlalchemy
 from filelock import Timeout
 from greenlet import GreenletExit, getcurrent, greenlet
 
-from ledger.books import Books
-from ledger.journal import Journal
-from ledger.locks import Lock
+from rungway.ledger.books import Books
+from rungway.ledger.journal import Journal
+from rungway.ledger.locks import Lock
 from tests.support import no_file_larger_than
 
 

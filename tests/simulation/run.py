@@ -27,7 +27,9 @@ def live(seed):
     names = (f"{number:06x}" for number in itertools.count())
     with (
         tempfile.TemporaryDirectory(dir=IN_MEMORY) as folder,
-        mock.patch("ledger.leases.secrets", token_hex=lambda _: next(names)),  # leases are sorted by their names
+        mock.patch(
+            "rungway.ledger.leases.secrets", token_hex=lambda _: next(names)
+        ),  # leases are sorted by their names
     ):
         history = History(seed, Path(folder))
         try:

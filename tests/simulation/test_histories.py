@@ -1,7 +1,7 @@
 import pytest
 
-from leasing import pull, reserve
-from ledger import lease_files
+from rungway.leasing import pull, reserve
+from rungway.ledger import lease_files
 from tests.simulation import commands
 from tests.simulation.run import live, simulate
 from tests.standins.cloud import Cloud

@@ -9,19 +9,19 @@ from datetime import UTC, datetime, timedelta
 from decimal import Decimal
 from functools import lru_cache
 
-from leasing.controller import Controller
-from leasing.failover import rent
-from leasing.pull import collect
-from leasing.reserve import Request
-from leasing.teardown import tear_down
-from leasing.watch import watch
-from ledger.balance import read_balance
-from ledger.books import Books
-from ledger.settings import BudgetSettings
-from providers.errors import NoCapacityError, ProviderError, StorageOfflineError
-from providers.job import Job
-from providers.protocol import Found, Launch, Machine, Offer, Provider
-from providers.settings import ComputeSettings
+from rungway.leasing.controller import Controller
+from rungway.leasing.failover import rent
+from rungway.leasing.pull import collect
+from rungway.leasing.reserve import Request
+from rungway.leasing.teardown import tear_down
+from rungway.leasing.watch import watch
+from rungway.ledger.balance import read_balance
+from rungway.ledger.books import Books
+from rungway.ledger.settings import BudgetSettings
+from rungway.providers.errors import NoCapacityError, ProviderError, StorageOfflineError
+from rungway.providers.job import Job
+from rungway.providers.protocol import Found, Launch, Machine, Offer, Provider
+from rungway.providers.settings import ComputeSettings
 
 CHUNK_BYTES = 32 << 10
 

@@ -12,8 +12,8 @@ from pathlib import Path
 import torch
 from torch.optim.optimizer import register_optimizer_step_post_hook
 
+from rungway.trainer.device import Device
 from tests.standins.driver import nvidia_smi
-from trainer.device import Device
 
 L4 = Device("cpu", "NVIDIA L4", "bf16")
 FAULT_VARIABLE = "STAND_IN_KERNEL"

@@ -8,17 +8,17 @@ import sys
 import numpy as np
 import torch
 
-from providers.protocol import Offer
-from rungway_core.work.ladder import LadderWork
+from rungway.ladder.work import LadderWork
+from rungway.providers.protocol import Offer
+from rungway.trainer.context import JobContext
+from rungway.trainer.corpus import load_corpus
+from rungway.trainer.data import load_cell_rows
+from rungway.trainer.job import run_job
+from rungway.trainer.linear import Head
+from rungway.trainer.neural import NeuralTrainer
+from rungway.trainer.scoring import score_cells
+from rungway.trainer.spec import SPEC_FILE, TrainSpec
 from tests.support import labelled_rows, new_run, read_lines, write_csv
-from trainer.context import JobContext
-from trainer.corpus import load_corpus
-from trainer.data import load_cell_rows
-from trainer.job import run_job
-from trainer.linear import Head
-from trainer.neural import NeuralTrainer
-from trainer.scoring import score_cells
-from trainer.spec import SPEC_FILE, TrainSpec
 
 
 class TrainingJob:

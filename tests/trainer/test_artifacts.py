@@ -9,11 +9,11 @@ import pytest
 from safetensors.numpy import load_file
 from sklearn import metrics
 
+from rungway.trainer.corpus import Corpus
+from rungway.trainer.inference import SavedModel
+from rungway.trainer.rungs.table import RUNGS
 from tests.support import labelled_rows
 from tests.trainer.helpers import TrainingJob
-from trainer.corpus import Corpus
-from trainer.inference import SavedModel
-from trainer.rungs.table import RUNGS
 
 PROBABILITIES = ["prob_01", "prob_1.0", "prob_NA"]
 

@@ -12,17 +12,17 @@ from peft import LoraConfig, get_peft_model
 from sklearn.utils.class_weight import compute_class_weight
 from transformers import AutoConfig, AutoModel, AutoTokenizer
 
+from rungway.trainer.checkpoint import Progress
+from rungway.trainer.device import CPU, Device
+from rungway.trainer.gpus import BATCH_TABLE
+from rungway.trainer.pooling import Pooler
+from rungway.trainer.speed import dropout
+from rungway.trainer.speed.adapters import projections
+from rungway.trainer.speed.attention import choose_attention
+from rungway.trainer.speed.batching import Batching
+from rungway.trainer.tokens import Tokens
 from tests.support import MINILM
 from tests.trainer.helpers import TrainingJob, flat_gradient, loop_of, without_dropout
-from trainer.checkpoint import Progress
-from trainer.device import CPU, Device
-from trainer.gpus import BATCH_TABLE
-from trainer.pooling import Pooler
-from trainer.speed import dropout
-from trainer.speed.adapters import projections
-from trainer.speed.attention import choose_attention
-from trainer.speed.batching import Batching
-from trainer.tokens import Tokens
 
 
 @pytest.mark.parametrize("rung", ["lora", "full-ft"])

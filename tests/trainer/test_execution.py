@@ -8,24 +8,24 @@ import torch
 from transformers import AutoConfig, AutoModel
 
 from benchmarks import operations
+from rungway.trainer.checkpoint import Progress
+from rungway.trainer.context import JobContext
+from rungway.trainer.corpus import load_corpus
+from rungway.trainer.data import load_cell_rows
+from rungway.trainer.device import CPU, Device
+from rungway.trainer.errors import Crowded
+from rungway.trainer.job import run_job
+from rungway.trainer.loop import Network
+from rungway.trainer.made_up import ARCHITECTURES, write_inputs, write_model
+from rungway.trainer.memory import Footprint, host_memory_bytes
+from rungway.trainer.neural import NeuralTrainer, tokens_held
+from rungway.trainer.recipe import Recipe
+from rungway.trainer.rungs.table import RUNGS
+from rungway.trainer.speed.attention import paths_for
 from tests.standins.gpu import L4, flash_kernel
 from tests.support import read_lines
 from tests.trainer.helpers import TrainingJob, flat_gradient, loop_of, without_dropout
 from tests.trainer.test_loop import assert_identical
-from trainer.checkpoint import Progress
-from trainer.context import JobContext
-from trainer.corpus import load_corpus
-from trainer.data import load_cell_rows
-from trainer.device import CPU, Device
-from trainer.errors import Crowded
-from trainer.job import run_job
-from trainer.loop import Network
-from trainer.made_up import ARCHITECTURES, write_inputs, write_model
-from trainer.memory import Footprint, host_memory_bytes
-from trainer.neural import NeuralTrainer, tokens_held
-from trainer.recipe import Recipe
-from trainer.rungs.table import RUNGS
-from trainer.speed.attention import paths_for
 
 NARROW = {"hidden_size": 32, "intermediate_size": 48, "num_attention_heads": 2, "num_hidden_layers": 3}
 EXTRA = {"modernbert": {"local_attention": 16}, "qwen3": {"num_key_value_heads": 1, "head_dim": 16}, "bert": {}}
@@ -51,7 +51,7 @@ def memory_for(tokens, when=lambda: True):
 
 @pytest.mark.parametrize(("fault", "step"), [("refuses-dropout", 0), ("raises", 2), ("nan", 2)])
 def test_a_kernel_that_fails_in_training_gives_way_and_is_recorded(tmp_path, tiny_model, monkeypatch, fault, step):
-    monkeypatch.setattr("trainer.device.find_device", lambda: L4)
+    monkeypatch.setattr("rungway.trainer.device.find_device", lambda: L4)
     with flash_kernel(fault):
         job = TrainingJob(tmp_path, "lora", tiny_model).train()
     log = read_lines(job.cell / "log.jsonl")
@@ -62,7 +62,7 @@ def test_a_kernel_that_fails_in_training_gives_way_and_is_recorded(tmp_path, tin
 
 
 def test_a_gpu_that_trains_on_the_first_path_raises_no_alert(tmp_path, tiny_model, monkeypatch):
-    monkeypatch.setattr("trainer.device.find_device", lambda: L4)
+    monkeypatch.setattr("rungway.trainer.device.find_device", lambda: L4)
     with flash_kernel():
         job = TrainingJob(tmp_path, "lora", tiny_model).train()
     assert (job.record()["attention"], job.events("flash_attn_fallback")) == ("torch_flash", [])
@@ -70,7 +70,7 @@ def test_a_gpu_that_trains_on_the_first_path_raises_no_alert(tmp_path, tiny_mode
 
 
 def test_weights_that_diverge_are_blamed_on_the_learning_rate_and_not_on_the_paths(tmp_path, tiny_model, monkeypatch):
-    monkeypatch.setattr("trainer.device.find_device", lambda: L4)
+    monkeypatch.setattr("rungway.trainer.device.find_device", lambda: L4)
     job = TrainingJob(tmp_path, "full-ft", tiny_model, learning_rate=1e30)
     with flash_kernel():
         assert run_job(job.context()) == 1

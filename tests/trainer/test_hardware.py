@@ -5,17 +5,17 @@ import pytest
 import torch
 from transformers import AutoModel, MPNetConfig
 
-from providers.protocol import Offer
-from rungway_core.work.trainer_job import bare_trainer_job
+from rungway.ladder.trainer_job import bare_trainer_job
+from rungway.providers.protocol import Offer
+from rungway.trainer.context import JobContext
+from rungway.trainer.device import CPU, device_for
+from rungway.trainer.errors import SetupError
+from rungway.trainer.gpus import BatchRow, find_row, row_for
+from rungway.trainer.job import run_job
+from rungway.trainer.pooling import Pooler
+from rungway.trainer.speed.attention import choose_attention
 from tests.support import read_lines
 from tests.trainer.helpers import TrainingJob
-from trainer.context import JobContext
-from trainer.device import CPU, device_for
-from trainer.errors import SetupError
-from trainer.gpus import BatchRow, find_row, row_for
-from trainer.job import run_job
-from trainer.pooling import Pooler
-from trainer.speed.attention import choose_attention
 
 
 @pytest.mark.parametrize(

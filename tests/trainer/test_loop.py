@@ -5,12 +5,12 @@ import pytest
 import torch
 from safetensors.torch import load_file
 
+from rungway.trainer.errors import diagnose
+from rungway.trainer.job import run_job
+from rungway.trainer.loop import Network, Schedule
+from rungway.trainer.recipe import Recipe
 from tests.support import wait_for
 from tests.trainer.helpers import TrainingJob
-from trainer.errors import diagnose
-from trainer.job import run_job
-from trainer.loop import Network, Schedule
-from trainer.recipe import Recipe
 
 
 def test_the_schedule_warms_up_decays_and_sees_each_row_once_an_epoch():
@@ -120,7 +120,7 @@ def test_only_a_fault_of_the_machine_is_worth_another(message, kind):
 @pytest.mark.parametrize("rung", ["lora", "full-ft"])
 def test_gradient_checkpointing_changes_no_step(tmp_path, tiny_model, monkeypatch, rung):
     plain = TrainingJob(tmp_path / "a", rung, tiny_model, learning_rate=1e-2, batching="table").train()
-    monkeypatch.setattr("trainer.neural.TABLE_TOKENS", 10)
+    monkeypatch.setattr("rungway.trainer.neural.TABLE_TOKENS", 10)
     recomputed = TrainingJob(tmp_path / "b", rung, tiny_model, learning_rate=1e-2, batching="table").train()
     assert not plain.record()["gradient_checkpointing"]
     assert recomputed.record()["gradient_checkpointing"]

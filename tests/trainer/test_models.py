@@ -12,19 +12,19 @@ from sentence_transformers import SentenceTransformer
 from sentence_transformers.sentence_transformer import modules
 from transformers import AutoConfig, AutoModel, T5EncoderModel
 
-from providers.protocol import Offer
 from rungway import Classifier, RungwayError
-from rungway_core.errors import ConfigError
-from rungway_core.runs.run import Run
-from rungway_core.work.ladder import LadderWork
-from rungway_core.work.trainer_job import hub_secrets
+from rungway.errors import ConfigError
+from rungway.jobs.run import Run
+from rungway.ladder.trainer_job import hub_secrets
+from rungway.ladder.work import LadderWork
+from rungway.providers.protocol import Offer
+from rungway.trainer.corpus import load_corpus
+from rungway.trainer.errors import SetupError
+from rungway.trainer.rungs.probe import Embeddings
+from rungway.trainer.spec import ModelRef
 from tests.support import MINILM, labelled_rows, new_run, write_csv
 from tests.trainer.encoders import NARROW, sentence_model, with_tokenizer
 from tests.trainer.helpers import TrainingJob
-from trainer.corpus import load_corpus
-from trainer.errors import SetupError
-from trainer.rungs.probe import Embeddings
-from trainer.spec import ModelRef
 
 TEXTS = ["rain storm today", "a very good soup was more cake"]
 

@@ -3,16 +3,16 @@
 import pytest
 import torch
 
-from rungway_core.shipping.serving import is_cpu_only
+from rungway.models.serving import is_cpu_only
+from rungway.trainer.checkpoint import Progress
+from rungway.trainer.context import JobContext
+from rungway.trainer.device import CPU, Device, device_for, find_device
+from rungway.trainer.errors import is_out_of_memory
+from rungway.trainer.neural import tokens_held
+from rungway.trainer.rungs.table import RUNGS
 from tests.support import read_lines
 from tests.trainer.helpers import TrainingJob, loop_of
 from tests.trainer.test_execution import footprint_of, memory_for
-from trainer.checkpoint import Progress
-from trainer.context import JobContext
-from trainer.device import CPU, Device, device_for, find_device
-from trainer.errors import is_out_of_memory
-from trainer.neural import tokens_held
-from trainer.rungs.table import RUNGS
 
 RECOMMENDED_BYTES = 5 << 30
 

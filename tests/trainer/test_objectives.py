@@ -13,13 +13,13 @@ from sklearn.preprocessing import MultiLabelBinarizer
 from transformers import AutoModel, AutoTokenizer
 
 from rungway import Classifier
-from rungway_core.verdict.intervals import Predictions, bootstrap
+from rungway.models.intervals import Predictions, bootstrap
+from rungway.trainer.corpus import load_corpus
+from rungway.trainer.objectives import MultiLabel
+from rungway.trainer.rungs.table import RUNGS
+from rungway.trainer.thresholds import best_threshold
 from tests.support import TOPICS, labelled_rows, paired_rows, tagged_rows
 from tests.trainer.helpers import TrainingJob, flat_gradient, loop_of, without_dropout
-from trainer.corpus import load_corpus
-from trainer.objectives import MultiLabel
-from trainer.rungs.table import RUNGS
-from trainer.thresholds import best_threshold
 
 LABELS = sorted(TOPICS)
 KINDS = {

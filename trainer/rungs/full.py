@@ -4,11 +4,11 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from trainer.card import encoder_usage
-from trainer.data import EncoderWeights
-from trainer.inference import load_encoder_model
-from trainer.job import neural_trainer
-from trainer.recipe import Recipe
+from ..card import encoder_usage
+from ..data import EncoderWeights
+from ..inference import load_encoder_model
+from ..job import neural_trainer
+from ..recipe import Recipe
 
 FOLDER = "encoder"
 

@@ -4,11 +4,11 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from trainer.card import encoder_usage
-from trainer.data import EncoderWeights
-from trainer.inference import load_encoder_model
-from trainer.job import neural_trainer
-from trainer.recipe import Recipe
+from ..card import encoder_usage
+from ..data import EncoderWeights
+from ..inference import load_encoder_model
+from ..job import neural_trainer
+from ..recipe import Recipe
 
 FOLDER = "adapter"
 
@@ -16,7 +16,7 @@ trainer = neural_trainer
 
 
 def adapt(encoder: Any, recipe: Recipe) -> Any:
-    from trainer.speed.adapters import with_adapters
+    from ..speed.adapters import with_adapters
 
     return with_adapters(encoder, recipe)
 
@@ -28,7 +28,7 @@ def save(encoder: Any, folder: Path, save_tokenizer: Callable[[Path], None]) -> 
 
 
 def weights(folder: Path) -> EncoderWeights:
-    from trainer.own_encoder import with_adapter_merged
+    from ..own_encoder import with_adapter_merged
 
     return EncoderWeights(restore=lambda base: with_adapter_merged(base, folder / FOLDER))
 

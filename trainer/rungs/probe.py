@@ -10,19 +10,19 @@ import numpy as np
 from safetensors import safe_open
 from safetensors.numpy import save_file
 
-from trainer import versions
-from trainer.card import encoder_usage
-from trainer.context import JobContext
-from trainer.corpus import Corpus
-from trainer.data import CellRows, EncoderWeights, Fitted, Indices, Matrix, Trained
-from trainer.inference import load_encoder_model
-from trainer.job import neural_trainer
-from trainer.linear import Head
-from trainer.pairs import compared
-from trainer.privacy import without_lone_labels
-from trainer.recipe import Recipe
-from trainer.replacing import whole
-from trainer.spec import HEADS_FOLDER, TrainSpec
+from .. import versions
+from ..card import encoder_usage
+from ..context import JobContext
+from ..corpus import Corpus
+from ..data import CellRows, EncoderWeights, Fitted, Indices, Matrix, Trained
+from ..inference import load_encoder_model
+from ..job import neural_trainer
+from ..linear import Head
+from ..pairs import compared
+from ..privacy import without_lone_labels
+from ..recipe import Recipe
+from ..replacing import whole
+from ..spec import HEADS_FOLDER, TrainSpec
 
 
 @dataclass(frozen=True)

@@ -9,11 +9,11 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Protocol, cast
 
 if TYPE_CHECKING:
-    from trainer.context import JobContext
-    from trainer.corpus import Corpus
-    from trainer.data import EncoderWeights, Fitted, Indices, Matrix, Predictor, Trainer
-    from trainer.recipe import Recipe
-    from trainer.spec import TrainSpec
+    from ..context import JobContext
+    from ..corpus import Corpus
+    from ..data import EncoderWeights, Fitted, Indices, Matrix, Predictor, Trainer
+    from ..recipe import Recipe
+    from ..spec import TrainSpec
 
 
 class RungModule(Protocol):
@@ -66,7 +66,7 @@ class Rung:
 
     @property
     def module(self) -> RungModule:
-        return cast(RungModule, import_module(f"trainer.rungs.{self.module_name}"))
+        return cast(RungModule, import_module(f".{self.module_name}", __package__))
 
     @property
     def only_embeds(self) -> bool:

@@ -13,17 +13,17 @@ import numpy as np
 from scipy.sparse import csr_array, hstack
 from sklearn.feature_extraction.text import CountVectorizer, TfidfTransformer, TfidfVectorizer
 
-from trainer import versions
-from trainer.card import deciding_code, example_code
-from trainer.context import JobContext
-from trainer.corpus import Corpus
-from trainer.data import CellRows, Fitted, Indices, Matrix, Predictor, Text, Trained
-from trainer.linear import Head
-from trainer.objectives import objective_of
-from trainer.pairs import COMPARING_CODE, apart, compared, is_paired
-from trainer.privacy import shared_terms, without_lone_labels
-from trainer.recipe import Recipe
-from trainer.spec import TrainSpec
+from .. import versions
+from ..card import deciding_code, example_code
+from ..context import JobContext
+from ..corpus import Corpus
+from ..data import CellRows, Fitted, Indices, Matrix, Predictor, Text, Trained
+from ..linear import Head
+from ..objectives import objective_of
+from ..pairs import COMPARING_CODE, apart, compared, is_paired
+from ..privacy import shared_terms, without_lone_labels
+from ..recipe import Recipe
+from ..spec import TrainSpec
 
 FEATURES_FILE = "tfidf.json"
 SETTINGS = ("analyzer", "ngram_range", "token_pattern")

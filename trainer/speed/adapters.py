@@ -10,8 +10,8 @@ from peft import LoraConfig, get_peft_model
 from torch.nn.functional import linear
 from transformers.pytorch_utils import Conv1D
 
-from trainer.errors import SetupError
-from trainer.recipe import Recipe
+from ..errors import SetupError
+from ..recipe import Recipe
 
 
 def projections(encoder: torch.nn.Module) -> list[str]:

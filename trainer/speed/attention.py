@@ -10,14 +10,14 @@ from typing import Any
 import numpy as np
 import torch
 
-from trainer.device import Device
-from trainer.encoder import Feeder
-from trainer.errors import SetupError, in_brief, is_out_of_memory
-from trainer.loading import first_position
-from trainer.pooling import Pooler
-from trainer.recipe import ATTENTION_PATHS
-from trainer.speed.packing import IMPLEMENTATIONS
-from trainer.tokens import Tokens
+from ..device import Device
+from ..encoder import Feeder
+from ..errors import SetupError, in_brief, is_out_of_memory
+from ..loading import first_position
+from ..pooling import Pooler
+from ..recipe import ATTENTION_PATHS
+from ..tokens import Tokens
+from .packing import IMPLEMENTATIONS
 
 PROBE_TOKENS = 80
 """Longer than the reach of ModernBERT's local attention."""

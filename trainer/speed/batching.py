@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from trainer.data import Indices
+from ..data import Indices
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,7 @@ from typing import Any
 
 import torch
 
-from trainer.speed.dropout import Dropout
+from .dropout import Dropout
 
 M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3
 

@@ -11,10 +11,10 @@ import torch
 from torch.nn.functional import scaled_dot_product_attention
 from transformers import AttentionInterface
 
-from trainer.data import Indices
-from trainer.device import Device
-from trainer.speed.batching import cheapest_cuts
-from trainer.speed.dropout import attend_with_dropout
+from ..data import Indices
+from ..device import Device
+from .batching import cheapest_cuts
+from .dropout import attend_with_dropout
 
 # For transformers, which looks for a package of its own if a name has "flash" in it.
 IMPLEMENTATIONS = {"sdpa": "packed_sdpa", "torch_flash": "packed_varlen"}

@@ -1,0 +1,161 @@
+"""How a delimited file is quoted. Where that decides which rows there are, the file is read both ways to find out."""
+
+import _csv
+import csv
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from itertools import islice
+from typing import NamedTuple
+
+from rungway.data.decoding import TextFile
+from rungway.data.errors import DataError
+from rungway.data.limits import MAX_FIELD_CHARACTERS
+
+MOST_VALUES, LONGEST_VALUE = 100_000, 200
+"""How many of a file's short values, such as its labels, are remembered to know a row by."""
+
+
+@dataclass(frozen=True)
+class Dialect:
+    delimiter: str
+    first_line: int
+    quote: str | None = '"'
+    pad: bool = False
+
+    def reader(self, lines: Iterable[str], *, strict: bool) -> _csv.Reader:
+        return csv.reader(
+            islice(lines, self.first_line - 1, None),
+            delimiter=self.delimiter,
+            quotechar=self.quote,
+            strict=strict,
+            skipinitialspace=self.pad,
+        )
+
+    def records(self, lines: Iterable[str], source: str, *, strict: bool = True) -> Iterator[tuple[int, list[str]]]:
+        """The records that are not blank, from the first line on, each with the line it starts on."""
+        reader, line = self.reader(lines, strict=strict), self.first_line
+        try:
+            for cells in reader:
+                if any(map(str.strip, cells)):
+                    yield line, cells
+                line = self.first_line + reader.line_num
+        except csv.Error as error:
+            if "field limit" in str(error):
+                raise DataError(
+                    f"{source}, line {line}: a value is longer than {MAX_FIELD_CHARACTERS:,} characters, the limit. "
+                    "Shorten it, or close its quote."
+                ) from None
+            raise DataError(
+                f"{source}, line {line}: a quoted value does not end where its field does. "
+                'Close the quote, and write a quotation mark inside a value as "".'
+            ) from None
+
+
+class _Span(NamedTuple):
+    """A quoted record whose lines could each be a row."""
+
+    line: int
+    last_line: int
+    familiar: bool
+    """Whether several of them have a value that other rows have in the same column."""
+
+
+def filled_width(cells: list[str]) -> int:
+    return next((index for index in range(len(cells), 0, -1) if cells[index - 1].strip()), 0)
+
+
+def settle_quotes(file: TextFile, dialect: Dialect, first: str, width: int) -> Dialect:
+    """`first` is the table's first line, and `width` its number of columns. Adds to the file's notes."""
+    # Many tools write TSV with no quoting at all, where a text may begin with a quotation mark.
+    literal = replace(dialect, quote=None)
+    may_be_literal = dialect.delimiter == "\t" and not _all_quoted(first, dialect.delimiter, '"')
+    try:
+        span = None if _has_a_record_a_line(file, dialect) else _likeliest_span(file, dialect, width)
+    except DataError:
+        return literal if may_be_literal and _fits(file, literal, width) else dialect
+    if span is None:
+        return dialect
+    where = f"{file.source}, line {span.line}"
+    if may_be_literal and _fits(file, literal, width):
+        file.notes.append(f"{where}: its quotation mark is taken as text, since the lines that follow are rows.")
+        return literal
+    if may_be_literal and span.familiar:
+        raise DataError(
+            f"{where}: a quotation mark is closed only on line {span.last_line}, and the lines between look like rows. "
+            'If they are, write that value in quotes, with its own mark as "". If they are one value, save the file '
+            "as CSV or JSON Lines."
+        )
+    file.notes.append(
+        f"{where}: a quoted value takes in the next {span.last_line - span.line:,} lines, which look like rows. "
+        'If they are rows, write that value in quotes, with its own quotation mark as "".'
+    )
+    return dialect
+
+
+def _has_a_record_a_line(file: TextFile, dialect: Dialect) -> bool:
+    with suppress(csv.Error):
+        reader = dialect.reader(file.lines(), strict=True)
+        return all(count == reader.line_num for count, _ in enumerate(reader, start=1))
+    return False
+
+
+def _likeliest_span(file: TextFile, dialect: Dialect, width: int) -> _Span | None:
+    """The first that is familiar, or else the first whose lines all have just the fields of a row."""
+    top = islice(dialect.records(file.lines(), file.source), MOST_VALUES // width + 1)
+    known = {each for _, cells in top for each in enumerate(cells) if 0 < len(each[1].strip()) <= LONGEST_VALUE}
+    raw, spans = list[str](), dict[bool, _Span]()
+
+    def remembering(lines: Iterator[str]) -> Iterator[str]:
+        yield from islice(lines, dialect.first_line - 1)
+        for line in lines:
+            raw.append(line)
+            yield line
+
+    for line, cells in dialect.records(remembering(file.lines()), file.source):
+        if len(raw) > 1 and _has_line_break(cells):
+            own = list(replace(dialect, first_line=1, quote=None).records(raw, file.source))
+            # A separator in a text moves the fields after it, so they are also counted from the end.
+            placed = (
+                {*enumerate(row), *enumerate(row, width - filled_width(row))} for _, row in own if row[width - 1 :]
+            )
+            familiar = sum(not known.isdisjoint(values) for values in placed) > 1
+            if familiar or (own[1:] and all(_is_row(row, width) for _, row in own)):
+                spans.setdefault(familiar, _Span(line, line + own[-1][0] - own[0][0], familiar))
+        raw.clear()
+    return spans.get(True) or spans.get(False)
+
+
+def _is_row(cells: list[str], width: int) -> bool:
+    """Whether it has all the fields, and beyond them only empty ones."""
+    return filled_width(cells) <= width <= len(cells)
+
+
+def _has_line_break(cells: list[str]) -> bool:
+    return any("\n" in cell or "\r" in cell for cell in cells)
+
+
+def _fits(file: TextFile, dialect: Dialect, width: int) -> bool:
+    with suppress(DataError):
+        return all(_is_row(cells, width) for _, cells in dialect.records(file.lines(), file.source))
+    return False
+
+
+def _all_quoted(line: str, delimiter: str, quote: str) -> bool:
+    cells = [cell.strip() for cell in line.split(delimiter)]
+    return all(cell[1:] and cell[0] == cell[-1] == quote for cell in cells if cell)
+
+
+def single_quoted(file: TextFile, dialect: Dialect, first: str, width: int) -> Dialect | None:
+    """Only where it is plain to see: in the first line, or because nothing else gives each line one row."""
+    single, opening = replace(dialect, quote="'"), f"{dialect.delimiter}{' ' * dialect.pad}'"
+    if _all_quoted(first, dialect.delimiter, "'"):
+        return single if _fits(file, single, width) else None
+    if not any(line.startswith("'") or opening in line for line in file.lines()):
+        return None
+    if not (_has_a_record_a_line(file, single) and _fits(file, single, width)):
+        return None
+    with suppress(DataError):
+        if all(filled_width(cells) <= width for _, cells in dialect.records(file.lines(), file.source)):
+            return None
+    return None if dialect.delimiter == "\t" and _fits(file, replace(dialect, quote=None), width) else single

@@ -1,0 +1,79 @@
+"""What `rungway inspect` reports about a dataset."""
+
+from collections import Counter, defaultdict
+from typing import Any
+
+import numpy as np
+
+from rungway.data.dataset import Dataset, count_labels
+from rungway.data.errors import DataError
+from rungway.data.settings import DataSettings
+from rungway.data.split_notes import leaked_rows, split_notes
+from rungway.data.splits import EarlierRun, Split, make_splits
+
+EXAMPLES = 5
+
+
+def summarise(dataset: Dataset, settings: DataSettings, seed: int, earlier: EarlierRun | None = None) -> dict[str, Any]:
+    """Data that can be read but not trained on is still described; `problems` says what would stop a run."""
+    try:
+        splits, problems = make_splits(dataset, settings, [seed], earlier), []
+    except DataError as error:
+        splits, problems = [], str(error).splitlines()
+    leaked = leaked_rows(dataset, "test")
+    texts = [row.text if row.pair is None else f"{row.text} {row.pair}" for row in dataset.train]
+    return {
+        "rows": len(dataset.train),
+        "text_column": dataset.inputs.text_columns[0],
+        "text_columns": dataset.inputs.text_columns,
+        "pair_column": dataset.inputs.pair_column,
+        "label_column": dataset.label_columns[0],
+        "label_columns": dataset.label_columns,
+        "multi_label": dataset.multi_label,
+        "labels": dict(dataset.label_counts.most_common()),
+        "rows_without_labels": sum(not row.label for row in dataset.train),
+        "validation_rows": len(dataset.validation),
+        "test_rows": len(dataset.test),
+        "unknown_rows": {side: len(rows) for side, rows in dataset.unknown.items()},
+        "test_labels": dict(count_labels(dataset.test).most_common()),
+        "duplicates": _duplicates(dataset),
+        "leakage": {"test_rows": len(leaked), "examples": [dataset.rows[index].origin for index in leaked[:EXAMPLES]]},
+        "lengths": {
+            "characters": _spread(list(map(len, texts))),
+            "words": _spread([len(text.split()) for text in texts]),
+        },
+        "splits": [_describe(dataset, split) for split in splits],
+        "notes": dataset.notes + split_notes(dataset, splits, earlier),
+        "problems": problems,
+    }
+
+
+def _duplicates(dataset: Dataset) -> dict[str, Any]:
+    counts = Counter(dataset.text_ids[: len(dataset.train)])
+    copies = defaultdict(list)
+    for text_id, row in zip(dataset.text_ids, dataset.train, strict=False):
+        if counts[text_id] > 1:
+            copies[text_id].append(row)
+    conflicts = [rows for rows in copies.values() if len({row.label for row in rows}) > 1]
+    return {
+        "rows": len(dataset.train) - len(counts),
+        "conflicting_texts": len(conflicts),
+        "examples": [[row.origin for row in rows[:EXAMPLES]] for rows in conflicts[:EXAMPLES]],
+    }
+
+
+def _spread(values: list[int]) -> dict[str, int]:
+    points = np.percentile(values, [0, 50, 95, 100]).round().astype(int).tolist()
+    return dict(zip(("min", "median", "p95", "max"), points, strict=True))
+
+
+def _describe(dataset: Dataset, split: Split) -> dict[str, Any]:
+    trained = {dataset.text_ids[index] for index in split.train}
+    return {
+        "cell": split.name,
+        "group": split.group,
+        "train": len(split.train),
+        "validation": len(split.validation),
+        "test": len(split.test),
+        "leaked": sum(dataset.text_ids[index] in trained for index in split.validation + split.test),
+    }

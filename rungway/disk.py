@@ -1,0 +1,27 @@
+"""Says plainly that the disk is the cause, whichever library was writing."""
+
+import errno
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from rungway.errors import ExportError, is_explained
+from rungway.wording import short
+
+NO_ROOM = errno.ENOSPC, errno.EDQUOT, errno.EFBIG
+NOT_ALLOWED = errno.EROFS, errno.EACCES
+
+
+@contextmanager
+def explaining_failed_writes(path: Path) -> Iterator[None]:
+    """For a `path` that is replaced whole. Libraries in Rust and C++ keep only the text of the system's error."""
+    try:
+        yield
+    except Exception as error:
+        code = next((code for code in (*NO_ROOM, *NOT_ALLOWED) if os.strerror(code) in str(error)), None)
+        if code is None or is_explained(error):
+            raise
+        remedy = "Make room on its disk" if code in NO_ROOM else "Make its folder writable"
+        cause = f"{short(path)} cannot be written ({os.strerror(code)}), and is as it was."
+        raise ExportError(f"{cause} {remedy}, and try again.") from None

@@ -1,0 +1,1 @@
+"""Runs, plans, commands, sweeps and maps on machines, under a cap."""

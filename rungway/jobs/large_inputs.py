@@ -1,0 +1,88 @@
+"""`inputs.json`: the inputs that a run knows by their hashes, and of which it keeps no copy."""
+
+import hashlib
+import json
+import stat
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from rungway.errors import ConfigError
+from rungway.files import write_text
+from rungway.jobs.run import INPUTS_FILE, Run
+from rungway.ledger.home import HASHES
+from rungway.providers.staging import Content, Data, DataFolder, measured
+
+Stamps = Mapping[str, str]
+"""For each file, something that changes whenever its content does. An empty one says nothing."""
+
+
+def stamp_of(path: Path) -> str:
+    facts = path.stat()
+    return f"{facts.st_size} {facts.st_mtime_ns} {facts.st_ctime_ns} {facts.st_ino}"
+
+
+def hashed(run: Run, address: str, stamps: Stamps) -> DataFolder:
+    """Reads only the files whose stamps have changed since the project last hashed them."""
+    folder, known = DataFolder(address, {}), {}
+    memory = run.books.home.path / HASHES / f"{hashlib.sha256(json.dumps(address).encode()).hexdigest()[:24]}.json"
+    with suppress(OSError, ValueError, TypeError):
+        known = dict(json.loads(memory.read_bytes()))
+    new = [path for path, stamp in stamps.items() if not stamp or known.get(path, [""])[0] != stamp]
+    try:
+        for path in new:
+            content = measured(folder.read(path))
+            is_executable = folder.is_local and Path(address, path).stat().st_mode & stat.S_IXUSR != 0
+            known[path] = [stamps[path], content.size, content.sha256, is_executable]
+    finally:
+        with suppress(OSError):
+            if new:
+                write_text(memory, json.dumps(known))
+    return replace(folder, files={path: Content(*known[path][1:]) for path in stamps})
+
+
+def require_unchanged(run: Run, folder: DataFolder) -> None:
+    """It comes before any machine is rented. A bucket would have to be read, so it is checked as it is uploaded."""
+    if not folder.is_local:
+        return
+    try:
+        now = hashed(run, folder.address, {path: stamp_of(Path(folder.address, path)) for path in folder.files})
+    except OSError as error:
+        raise ConfigError(f"{error.filename} is an input of run {run.run_id}, and is gone. Restore it.") from None
+    for path in (path for path in folder.files if now.files[path] != folder.files[path]):
+        raise ConfigError(f"{Path(folder.address, path)} has changed since the run began. Restore it, or start anew.")
+
+
+def save_inputs(run: Run, data: Data, in_place: DataFolder) -> None:
+    """`in_place` are the project's files that are uploaded with the command's code."""
+
+    def described(folder: DataFolder) -> dict[str, Any]:
+        inside = folder.is_local and Path(folder.address).is_relative_to(run.project)  # which may be moved
+        address = str(Path(folder.address).relative_to(run.project)) if inside else folder.address
+        return {"address": address, "files": folder.files, "only": folder.only}
+
+    if data or in_place.files:
+        stored = {"data": {name: described(folder) for name, folder in data.items()}, "in_place": described(in_place)}
+        run.write_json(INPUTS_FILE, stored)
+    else:
+        (run.path / INPUTS_FILE).unlink(missing_ok=True)
+
+
+def data_of(run: Run) -> Data:
+    if run.data is None:
+        stored = run.read_json(INPUTS_FILE)["data"] if run.record.command and run.record.command.data else {}
+        run.data = {name: _folder(run, **each) for name, each in stored.items()}
+    return run.data
+
+
+def left_in_place(run: Run) -> DataFolder:
+    if not (run.path / INPUTS_FILE).exists():
+        return DataFolder(str(run.project), {})
+    return _folder(run, **run.read_json(INPUTS_FILE)["in_place"])
+
+
+def _folder(run: Run, address: str, files: dict[str, list[Any]], only: str) -> DataFolder:
+    contents = {path: Content(*content) for path, content in files.items()}
+    return DataFolder(address if "://" in address else str(run.project / address), contents, only)

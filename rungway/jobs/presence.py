@@ -1,0 +1,67 @@
+"""Shows that a process is working on a run, and lets `rungway cancel` reach it.
+
+A request is a file and not a signal, since a stored process id could be a stranger's by now, or another host's.
+"""
+
+import atexit
+import os
+import secrets
+import signal
+import threading
+import time
+from contextlib import suppress
+from pathlib import Path
+
+from rungway.jobs.run import ENDING_FILE, PRESENCE, Run
+from rungway.ledger.locks import Lock
+
+LOOK_EVERY_S = 0.5
+
+_attended: set[str] = set()
+
+
+def attend(run: Run) -> None:
+    """From here until this process ends, the run counts as running, and a request to cancel it arrives as SIGTERM."""
+    with suppress(OSError):
+        (run.path / ENDING_FILE).unlink()
+    if run.run_id in _attended:
+        return
+    _attended.add(run.run_id)
+    name = f"{PRESENCE}-{run.run_id}-{secrets.token_hex(4)}"
+    lock, requests = run.books.lock(name).acquire(), _request_files(run, name)
+    atexit.register(_leave, lock, requests)
+
+    def obey() -> None:
+        while not any(map(os.path.exists, requests)):
+            time.sleep(LOOK_EVERY_S)
+        signal.pthread_kill(threading.main_thread().ident or 0, signal.SIGTERM)
+
+    threading.Thread(target=obey, daemon=True).start()
+
+
+def require_no_other_controller(run: Run) -> None:
+    """It comes before anything is saved, so that a second request cannot change the caps of a run that is under way."""
+    others = len(run.attendants()) - (run.run_id in _attended)
+    if others > 0 and not (run.path / ENDING_FILE).exists():  # a process may outlive its work on the run
+        raise run.refusal_while_live()
+
+
+def ask_to_stop(run: Run) -> bool:
+    """Says whether anyone is listening. Each request names one process's lock, so it cannot stop a later `resume`."""
+    for name in (names := run.attendants()):
+        for path in _request_files(run, name):
+            with suppress(OSError):
+                path.touch()
+    return bool(names)
+
+
+def _request_files(run: Run, name: str) -> list[Path]:
+    return [path.with_suffix(".cancel") for path in run.books.lock_files(name)]
+
+
+def _leave(lock: Lock, requests: list[Path]) -> None:
+    with suppress(OSError):
+        lock.release()
+        lock.remove()
+        for path in requests:
+            path.unlink(missing_ok=True)

@@ -1,0 +1,158 @@
+"""Chooses the files of runs that `rungway prune` may delete. The books are never among them."""
+
+import os
+import shutil
+from collections.abc import Iterable
+from contextlib import suppress
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+
+from rungway.errors import ConfigError
+from rungway.events import warn
+from rungway.jobs.run import Run
+from rungway.ladder.kinds import work_of
+from rungway.ladder.needs import Need, needs_in
+from rungway.trainer.replacing import set_aside
+from rungway.trainer.spec import SHIP
+from rungway.wording import in_turn, short
+
+
+@dataclass(frozen=True)
+class Scope:
+    whole: bool = False
+    """Whether the run's folder goes, with its results, and not only what it can spare."""
+    shipped: bool = False
+    """Whether that holds for a run with a shipped model too."""
+
+
+@dataclass(frozen=True)
+class Pruning:
+    run: Run
+    parts: dict[str, list[Path]] = field(default_factory=dict)
+    """What would go, by what it is."""
+    kept: str | None = None
+    """Why no more of the run goes."""
+
+    @property
+    def paths(self) -> list[Path]:
+        return [path for paths in self.parts.values() for path in paths]
+
+    def sizes(self) -> list[tuple[str, int]]:
+        return [(what, sum(map(size_of, paths))) for what, paths in self.parts.items()]
+
+
+class Pruner:
+    """Lives for one command, which first plans, then asks, and then carries out."""
+
+    def __init__(self, project: Path, scope: Scope) -> None:
+        self._project, self._scope = project, scope
+
+    def plan(self, runs: Iterable[Run]) -> list[Pruning]:
+        """Gives them in the order in which to carry them out: a base model goes after the models that needed it."""
+        needs = needs_in(self._project)
+        prunings = [self._pruning_of(run, []) for run in runs]
+        # Whatever stays has needs of its own, which may keep more, so this goes round until nothing more stays.
+        while True:
+            going = {path for pruning in prunings for path in pruning.paths}
+            staying = [need for need in needs if going.isdisjoint(need.witness.parents)]
+            blocked = [index for index, pruning in enumerate(prunings) if _needs_of(pruning.paths, staying)]
+            if not blocked:
+                break
+            for index in blocked:
+                prunings[index] = self._pruning_of(prunings[index].run, staying)
+        newest_first = sorted(prunings, key=lambda pruning: pruning.run.run_id, reverse=True)
+        return sorted(newest_first, key=lambda pruning: bool(_needs_of(pruning.paths, needs)))
+
+    def carry_out(self, shown: Pruning) -> bool:
+        """Deletes nothing, and says so, if the run has been taken up again or become needed since it was shown."""
+        run, needs = shown.run, [need for need in self._needs_after_asking if need.witness.exists()]
+        try:
+            with run.locked("controller", wait_s=0.2):
+                if run.attendants() or not _covers(_pruning_at_rest(run, self._scope, needs).paths, shown.paths):
+                    return False
+                for path in shown.paths:
+                    _delete(path)
+        except ConfigError:
+            return False
+        except OSError as error:
+            warn(f"{error.filename} cannot be deleted ({error.strerror}).")
+            return False
+        if run.record.name and not run.exists and (link := run.path.parent / run.record.name).is_symlink():
+            link.unlink()
+        return True
+
+    @cached_property
+    def _needs_after_asking(self) -> list[Need]:
+        return needs_in(self._project)
+
+    def _pruning_of(self, run: Run, needs: list[Need]) -> Pruning:
+        return Pruning(run, kept="it is running") if run.has_controller else _pruning_at_rest(run, self._scope, needs)
+
+
+def size_of(path: Path) -> int:
+    inside = (Path(folder, name) for folder, _, names in os.walk(path) for name in names)
+    return sum(each.lstat().st_size for each in (inside if path.is_dir() else [path]))
+
+
+def _pruning_at_rest(run: Run, scope: Scope, needs: list[Need]) -> Pruning:
+    leases, damaged = run.books.unsettled()
+    if any(lease.run_id == run.run_id and lease.needs_controller for lease in leases):
+        return Pruning(run, kept=f"it has a machine or results to collect, which `rungway resume {run.run_id}` does")
+    if any(run.logs(name).exists() for name in damaged):
+        return Pruning(run, kept="the record of one of its leases is damaged; see `rungway status`")
+    if scope.whole and run.path.is_symlink():
+        return Pruning(run, kept=f"it is a link to {run.path.resolve()}, which is yours to delete")
+    has_model = run.outputs(SHIP).exists() or set_aside(run.outputs(SHIP)).exists()
+    try:
+        work = work_of(run.load())
+    except ConfigError:
+        work = None
+    reasons, needed = [], _needs_of([run.path], needs) if scope.whole else []
+    if scope.whole and has_model and not scope.shipped:
+        reasons.append("it has a shipped model, which only --shipped takes")
+    if scope.whole and not (reasons or needed):
+        return Pruning(run, {f"the whole run{', with its shipped model' * has_model}": [run.path]})
+    with suppress(ConfigError):
+        if work and not work.is_done():
+            return Pruning(run, kept=_in_words(needed) or "it is unfinished, so only --whole takes its checkpoints")
+        if work:
+            parts = {}
+            for what, paths in {"checkpoints": [run.checkpoints("")], **work.spare_files()}.items():
+                there = list(filter(_has_bytes, paths))
+                needed += _needs_of(there, needs)
+                if free := [path for path in there if not _needs_of([path], needs)]:
+                    parts[what] = free
+            return Pruning(run, parts, "; ".join(filter(None, [*reasons, _in_words(needed)])) or None)
+    return Pruning(run, kept=_in_words(needed) or "its records cannot be read")
+
+
+def _needs_of(paths: list[Path], needs: list[Need]) -> list[Need]:
+    """Gives the needs that deleting these would break."""
+    real = [path.resolve() for path in paths] if needs else []
+    return [need for need in needs if any(map(need.overlaps, real))]
+
+
+def _in_words(needs: list[Need]) -> str:
+    users: dict[Path, dict[str, None]] = {}
+    for need in needs:
+        users.setdefault(need.path, {})[f"run {need.user}"] = None
+    return "; ".join(
+        f"{in_turn(list(runs))} {'need' if len(runs) > 1 else 'needs'} {short(path)}" for path, runs in users.items()
+    )
+
+
+def _covers(paths: list[Path], others: list[Path]) -> bool:
+    return all(not {other, *other.parents}.isdisjoint(paths) for other in others)
+
+
+def _has_bytes(path: Path) -> bool:
+    return path.exists() and size_of(path) > 0
+
+
+def _delete(path: Path) -> None:
+    """A link is removed, and what it leads to stays."""
+    if path.is_dir() and not path.is_symlink():
+        shutil.rmtree(path)
+    else:
+        path.unlink(missing_ok=True)

@@ -1,0 +1,185 @@
+"""A series in its run's folder: its units, the batches that they were dealt into, and what has come back."""
+
+import errno
+import json
+import os
+import shutil
+import zipfile
+from contextlib import suppress
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+from rungway.events import warn
+from rungway.files import sync_files
+from rungway.jobs.run import UNITS_FILE, Run
+from rungway.jobs.series.units import Units
+from rungway.ledger.leases import Lease
+from rungway.providers.machine.unit_pool import RESULTS
+from rungway.trainer.spec import METRICS_FILE, cell_folder
+
+OUTPUTS_FOLDER, LOGS_FOLDER = "outputs", "logs"
+STRAY_FOLDER = "stray"
+TAKEN_OVER = "earlier"
+"""Stands for a batch in the results of units that another run did. It sorts before the batches of every kind."""
+
+
+@dataclass(frozen=True)
+class Batch:
+    name: str
+    """Its target in the ledger."""
+    units: list[str]
+    side_by_side: int
+    alone: bool = False
+    """One unit at a time, and one try each."""
+    larger_than_gb: int | None = None
+    """The size of the GPU on which its units have already failed."""
+
+
+@dataclass(frozen=True)
+class UnitResult:
+    id: str
+    seconds: float
+    error: str | None
+    batch: str
+    memory_gb: int | None
+    alone: bool = True
+    """False if it went down with others, so that the failure may not be its own."""
+
+
+class Store:
+    def __init__(self, run: Run, drafted: Units | None = None) -> None:
+        """`drafted` are units that are not saved yet."""
+        assert run.record.series is not None
+        self.run, self.series, self._units = run, run.record.series, drafted
+        self._read: dict[Path, list[UnitResult]] = {}
+        self._to_take: list[tuple[Store, list[UnitResult]]] = []
+
+    def outputs(self, unit: str) -> Path:
+        return self.run.path / OUTPUTS_FOLDER / unit
+
+    def log(self, unit: str) -> Path:
+        return self.run.path / LOGS_FOLDER / f"{unit}.log"
+
+    def units(self) -> Units:
+        if self._units is None:
+            self._units = dict(self.run.read_json(UNITS_FILE)["units"])
+        return self._units
+
+    def batches(self) -> list[Batch]:
+        """Oldest first."""
+        return [self.batch(path.stem) for path in sorted((self.run.path / "batches").glob("*.json"))]
+
+    def batch(self, name: str) -> Batch:
+        return Batch(**self.run.read_json(f"batches/{name}.json"))
+
+    def save_batch(self, batch: Batch) -> None:
+        self.run.write_json(f"batches/{batch.name}.json", asdict(batch))
+
+    def results(self, batch: str = "*") -> list[UnitResult]:
+        """Oldest first, with every failure."""
+        paths = sorted((self.run.path / "batches").glob(f"{batch}/*.json"))
+        for path in (path for path in paths if path not in self._read):
+            pack = self.run.read_json(path)
+            self._read[path] = [
+                UnitResult(**each, batch=path.parent.name, memory_gb=pack["memory_gb"]) for each in pack["results"]
+            ]
+        return [result for path in paths for result in self._read[path]]
+
+    def has_results_of(self, lease: Lease) -> bool:
+        return any((self.run.path / "batches" / lease.target).glob(f"{lease.name}-*.json"))
+
+    def latest(self) -> dict[str, UnitResult]:
+        """A unit that has finished is never dealt again, so its last result is the one that counts."""
+        return {result.id: result for result in self.results()}
+
+    def finished(self) -> set[str]:
+        own = {unit for unit, result in self.latest().items() if not result.error and unit in self.units()}
+        return own | {result.id for _, results in self._to_take for result in results}
+
+    def is_whole(self, unit: str) -> bool:
+        """Whether all that a finished unit left is still there."""
+        outputs, training = self.outputs(unit), self.run.record.training
+        if training is None:
+            return outputs.is_dir()
+        scores = (cell_folder(outputs, cell.name) / METRICS_FILE for cell in training.cells)
+        return all(path.exists() for path in (outputs / "model", *scores))
+
+    def take_over(self, earlier: "Store") -> int:
+        """Drafts copies of the units that it has finished and this one lacks. Gives their number."""
+        wanted = (earlier.finished() & set(self.units())) - self.finished()
+        results = [result for unit, result in earlier.latest().items() if unit in wanted and earlier.is_whole(unit)]
+        if results:
+            self._to_take.append((earlier, results))
+        return len(results)
+
+    def save_draft(self) -> None:
+        self.run.write_json(UNITS_FILE, {"units": self.units()})
+        while self._to_take:
+            self._copy_from(*self._to_take.pop())
+
+    def _copy_from(self, earlier: "Store", results: list[UnitResult]) -> None:
+        """They are copies and not links, so that nothing that is done to one run reaches the other."""
+        written: list[str] = []
+
+        def copy(source: str | Path, target: str | Path) -> None:
+            Path(target).parent.mkdir(parents=True, exist_ok=True)
+            written.append(str(shutil.copy(source, target)))
+
+        for result in results:
+            shutil.copytree(earlier.outputs(result.id), self.outputs(result.id), copy_function=copy, dirs_exist_ok=True)
+            if earlier.log(result.id).exists():
+                copy(earlier.log(result.id), self.log(result.id))
+        sync_files(written)
+        index = [{"id": result.id, "seconds": result.seconds, "error": None} for result in results]
+        self.run.write_json(f"batches/{TAKEN_OVER}/{earlier.run.run_id}.json", {"memory_gb": None, "results": index})
+
+    def unpack(self, batch: Batch, settled: bool) -> None:
+        """The index comes last, since it marks its units as done. A pack is kept while a machine may still list it."""
+        pulled, folder = self.run.outputs(batch.name), self.run.path / "batches" / batch.name
+        new = [path for path in sorted(pulled.glob("*.zip")) if not (folder / f"{path.stem}.json").exists()]
+        written: list[str] = []
+        indexes = {path.stem: self._extract(path, set(batch.units), written) for path in new}
+        sync_files(written)
+        for name, index in indexes.items():
+            self.save_results(batch, name, index)
+        if settled:
+            (outputs := self.run.path / OUTPUTS_FOLDER).mkdir(exist_ok=True)
+            if (pulled / STRAY_FOLDER).exists():
+                shutil.copytree(
+                    pulled / STRAY_FOLDER, outputs / STRAY_FOLDER, copy_function=os.replace, dirs_exist_ok=True
+                )
+            shutil.rmtree(pulled, ignore_errors=True)
+            done = {result.id for result in self.results(batch.name) if not result.error}
+            for path in (path for path in self.run.checkpoints("").glob("*/*") if path.name in done):
+                shutil.rmtree(path, ignore_errors=True)
+
+    def save_results(self, batch: Batch, name: str, index: dict[str, Any]) -> None:
+        self.run.write_json(f"batches/{batch.name}/{name}.json", index)
+
+    def _extract(self, path: Path, dealt: set[str], written: list[str]) -> dict[str, Any]:
+        """It comes from another machine, so it may write only where its own batch's units belong."""
+        with zipfile.ZipFile(path) as pack:
+            about = json.loads(pack.read(RESULTS))
+            results = [result for result in about["results"] if result["id"] in dealt]
+            ids = {result["id"] for result in results}
+            for result in results:
+                shutil.rmtree(self.outputs(result["id"]), ignore_errors=True)
+                self.log(result["id"]).unlink(missing_ok=True)
+            for member in pack.infolist():
+                area, unit, *rest = [*member.filename.split("/"), ""]
+                is_log = area == LOGS_FOLDER and unit.removesuffix(".log") in ids and rest == [""]
+                if is_log or (area == OUTPUTS_FOLDER and unit in ids and ".." not in rest):
+                    try:
+                        written.append(pack.extract(member, self.run.path))
+                    except OSError as error:
+                        if error.errno != errno.ENAMETOOLONG:
+                            raise
+                        written.append(str(aside := self.run.path / f"unplaced-{unit}-{member.CRC:08x}"))
+                        aside.write_bytes(pack.read(member))
+                        warn(f"{member.filename!a} cannot have that name here ({error.strerror}). It is {aside}.")
+                    with suppress(OSError):  # not every file system has modes
+                        Path(written[-1]).chmod(
+                            member.external_attr >> 16 & 0o777 | (0o700 if member.is_dir() else 0o400)
+                        )
+        return {"memory_gb": about["memory_gb"], "results": results}

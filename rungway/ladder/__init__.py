@@ -1,0 +1,1 @@
+"""The bridge between the two wings: a ladder's rungs as jobs, and their results as a model."""

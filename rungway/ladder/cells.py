@@ -1,0 +1,52 @@
+"""What a rung's cells, and the shipped model, have left in the run's folder."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from rungway.jobs.run import Run
+from rungway.trainer.spec import METRICS_FILE, RECORD_FILE, SHIP, Cell, cell_folder
+
+EVIDENCE_FILE, PREDICTIONS_FILE = "evidence.json", "predictions.parquet"
+HELD_OUT_FILE = "held-out.safetensors"
+"""The held-out `rows` and their `probabilities`, and those of the `test` rows."""
+
+
+def shipped(run: Run) -> dict[str, Any] | None:
+    """Gives the evidence for the run's shipped model, if it has one."""
+    return run.read_json(f"{SHIP}/{EVIDENCE_FILE}") if (run.outputs(SHIP) / EVIDENCE_FILE).exists() else None
+
+
+def cells_without(run: Run, rung: str, mark: str) -> list[Cell]:
+    """A cell is trained once it has its record, and finished once it has its scores."""
+    return [cell for cell in run.training.cells if not (cell_folder(run.outputs(rung), cell.name) / mark).exists()]
+
+
+def finished_rungs(run: Run) -> list[str]:
+    return [rung for rung in run.training.experiment.rungs if not cells_without(run, rung, METRICS_FILE)]
+
+
+def cell_records(run: Run, rung: str) -> dict[Path, dict[str, Any]]:
+    """Gives each cell's record, by its folder."""
+    folders = (cell_folder(run.outputs(rung), cell.name) for cell in run.training.cells)
+    return {folder: json.loads((folder / RECORD_FILE).read_bytes()) for folder in folders}
+
+
+def final_predictions(
+    run: Run, rung: str, split: str, columns: list[str] | None = None, cells: int | None = None
+) -> Any:
+    """Pools the cells, or the first `cells`, so a row appears once for each that scored it. `rung` may be SHIP."""
+    if rung == SHIP:
+        return pq.read_table(run.outputs(SHIP) / PREDICTIONS_FILE, columns=columns)
+    paths = [folder / record["predictions"] for folder, record in cell_records(run, rung).items()][:cells]
+    return pa.concat_tables(pq.read_table(path, columns=columns, filters=[("split", "==", split)]) for path in paths)
+
+
+def positive_of(run: Run) -> int | None:
+    """The place of the label that the cells' AUROC and AUPRC are about, if there is one."""
+    folder = cell_folder(run.outputs(finished_rungs(run)[0]), run.training.cells[0].name)
+    label = run.read_json(folder / METRICS_FILE)["test"]["positive_label"]
+    return None if label is None else run.training.labels.index(label)

@@ -1,0 +1,117 @@
+"""A few timed steps: as a run of their own, or ahead of a ladder's full fine-tune."""
+
+import json
+from dataclasses import asdict, replace
+from typing import Any, Self
+
+from rungway.errors import ConfigError, JobError
+from rungway.events import Table
+from rungway.jobs.record import Smoke
+from rungway.jobs.run import Run, readable_runs
+from rungway.jobs.work import Results, Target, Work
+from rungway.ladder.trainer_job import judge_trainer, spec_for, trainer_job
+from rungway.ladder.training_data import draft_training
+from rungway.leasing.manifest import Manifest
+from rungway.ledger.leases import Lease
+from rungway.ledger.money import usd
+from rungway.models.base_model import resolve_model
+from rungway.providers.job import Job
+from rungway.providers.protocol import Offer
+from rungway.settings.paths import AUTO
+from rungway.settings.schema import SMOKE
+from rungway.settings.validation import validated
+from rungway.trainer.recipe import Recipe
+from rungway.trainer.rungs.table import STEPPED
+from rungway.trainer.spec import SMOKE_FILE, SPEC_FILE
+from rungway.wording import duration
+
+CAUSAL = ("ForCausalLM", "LMHeadModel")
+
+
+class SmokeWork(Work, Target):
+    flow = name = SMOKE
+
+    def __init__(self, run: Run) -> None:
+        """In another kind of run, it times the dearest rung."""
+        self.run, self._smoke = run, run.record.smoke or Smoke(rung=STEPPED[-1])
+        self.longest_s = self._smoke.minutes * 60
+
+    @classmethod
+    def draft(cls, run: Run, **asked: Any) -> Self:
+        smoke, name = validated(Smoke, asked), run.config.model
+        model, about = resolve_model(name) if isinstance(name, str) and name != AUTO else (None, {})
+        if model and any(kind.endswith(CAUSAL) for kind in about.get("architectures") or []):  # it needs no data
+            positions = about.get("max_position_embeddings") or about.get("n_positions") or smoke.sequence_length
+            if smoke.sequence_length > positions:
+                raise ConfigError(f"{model.name} takes at most {positions:,} tokens, not {smoke.sequence_length:,}.")
+            smoke = smoke.model_copy(update={"language_model": model})
+        else:
+            draft_training(run, run.config.experiment(rungs=[smoke.rung]))
+        run.define(smoke=smoke)
+        return cls(run)
+
+    @staticmethod
+    def cap_flags(cap: object) -> dict[str, Any]:
+        """Here `--cap` also replaces the $5 that any smoke run is held to."""
+        return {} if cap is None else {"cap": cap, "rung_caps_usd": {SMOKE: str(cap)}}
+
+    def demands(self) -> list[Self]:
+        return [self] if self.unfinished() else []
+
+    def unfinished(self) -> list[str]:
+        return [] if _measured(self.run) else [SMOKE]
+
+    def is_done(self) -> bool:
+        return not self.unfinished()
+
+    def job(self, offer: Offer, earlier: list[Lease]) -> Job:
+        smoke, causal = self._smoke, self._smoke.language_model
+        rate = self.run.config.recipe.learning_rate or Recipe.learning_rate
+        asked = smoke.model_dump(include={"steps", "batch", "sequence_length"})
+        asked |= {"causal": bool(causal), "model": causal and asdict(causal), "learning_rate": rate}
+        specs, model = {} if causal else {SPEC_FILE: spec_for(self.run, smoke.rung)}, causal or self.run.training.model
+        job = trainer_job(self.run, offer, model, [SMOKE], specs, {f"inputs/{SMOKE_FILE}": json.dumps(asked).encode()})
+        return replace(job, command=[*job.command, "--smoke"])
+
+    def judge(self, lease: Lease, manifest: Manifest, log: str) -> None:
+        if manifest.outcome in ("expired", "stalled") and not manifest.files:
+            limits = f"its cap and {self._smoke.minutes:g} minutes"
+            raise JobError(f"The smoke run took no step within {limits}. Its log: {log}")
+        judge_trainer("The smoke run", manifest, log)
+
+    def results(self) -> Results:
+        return super().results() | {"smoke": _measured(self.run)}
+
+    def table(self, results: Results) -> Table | None:
+        if not (measured := results["smoke"]):
+            return None
+        rows = [
+            ["Smoke run", ""],
+            ["Device", f"{measured['device']}, {measured['precision']}, {measured['attention']} attention"],
+            ["Load time", f"{measured['load_s']:.1f} s"],
+            ["Steps", f"{measured['steps']:,}, loss {measured['first_loss']:.3f} to {measured['last_loss']:.3f}"],
+            ["Step time", f"median {measured['step_median_s']:.3f} s, p95 {measured['step_p95_s']:.3f} s"],
+            ["Tokens a second", f"{measured['tokens_per_s']:,.0f}"],
+            ["Peak memory", f"{measured['peak_memory_mb']:,} MB"],
+            ["Cost", f"{usd(results['cost_usd'])} for {duration(results['seconds'])}"],
+        ]
+        return Table(subject="results", rows=rows)
+
+    @property
+    def subject(self) -> str:
+        return f"smoke: {super().subject}".removesuffix(": ")
+
+    def has_passed(self) -> bool:
+        """Whether its rung has taken steps with the same data, model and recipe, in any run of the project."""
+
+        def what_matters(run: Run) -> object:
+            training = run.record.training
+            return training and (training.data_sha256, training.model, training.experiment.recipe)
+
+        alike = (other for other in readable_runs(self.run.project) if what_matters(other) == what_matters(self.run))
+        return any((_measured(other) or {}).get("rung") == self._smoke.rung for other in alike)
+
+
+def _measured(run: Run) -> dict[str, Any] | None:
+    path = run.outputs(SMOKE) / SMOKE_FILE
+    return json.loads(path.read_bytes()) if path.exists() else None

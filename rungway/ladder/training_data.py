@@ -1,0 +1,183 @@
+"""Reads the data of a new run, pins its model and tokenises for it, once for all of the run's leases."""
+
+from collections.abc import Iterable
+from functools import partial
+from itertools import product
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from rungway.data.dataset import Dataset, load_dataset
+from rungway.data.split_notes import split_notes
+from rungway.data.splits import Split, make_splits
+from rungway.errors import ConfigError
+from rungway.events import inform, warn
+from rungway.files import replacing
+from rungway.jobs.record import Training, Trial
+from rungway.jobs.run import DATA_FOLDER, Run
+from rungway.ladder.earlier import earlier_run, stored_splits
+from rungway.ladder.rows import UNKNOWN_FILE, stored_rows
+from rungway.models.base_model import Encoder
+from rungway.settings.paths import AUTO
+from rungway.settings.schema import Experiment
+from rungway.trainer.data import Text
+from rungway.trainer.model_folders import find_folder
+from rungway.trainer.pairs import apart
+from rungway.trainer.rungs.table import RUNGS
+from rungway.trainer.spec import DENSE_FILE, ROWS_FILE, SPLITS_FILE, TOKENIZER_FOLDER, Cell, ModelRef
+from rungway.trainer.tokens import Tokens, tokens_file
+from rungway.wording import in_turn, short
+
+
+def draft_training(run: Run, experiment: Experiment, other_lengths: Iterable[int] = ()) -> None:
+    """`other_lengths` are the values of max_length that a sweep needs tokens for."""
+    if experiment.metric == "micro_f1" and not experiment.data.multi_label:
+        raise ConfigError("metric: micro_f1 is for multi-label data. With one label for each text, it is the accuracy.")
+    dataset, earlier = load_dataset(experiment.data), earlier_run(run.project, experiment.data.extends)
+    splits = make_splits(dataset, experiment.data, experiment.seeds, earlier)
+    run.before_saving.append(partial(_save_rows, run, dataset, splits))
+    in_all_cells = len(splits) * len(dataset.rows)
+    training = Training(
+        experiment=experiment,
+        data_sha256=dataset.sha256(),
+        rows=len(dataset.rows),
+        characters=sum(len(row.text) + len(row.pair or "") for row in dataset.rows),
+        labels=dataset.labels,
+        text_column=dataset.inputs.text_columns[0],
+        inputs=dataset.inputs,
+        cells=[Cell(split.name, split.seed, split.fold, split.group) for split in splits],
+        model=None,
+        train_share=sum(len(split.train) for split in splits) / in_all_cells,
+        scored_share=sum(len(split.validation) + len(split.test) for split in splits) / in_all_cells,
+        size=None,
+        notes=dataset.notes + split_notes(dataset, splits, earlier),
+        own_validation=splits[0].validation == dataset.positions("validation"),
+    )
+    run.define(training=training)
+    own_ways = _pin_encoder(run, dataset, splits, other_lengths) if _needs_encoder(experiment.rungs) else ""
+    _describe(run.training, splits[0], own_ways)
+
+
+def draft_more_rungs(run: Run, rungs: list[str]) -> None:
+    """They get the run's own rows and splits. A run without an encoder so far gets the one that is configured."""
+    stored = run.training
+    experiment = run.config.experiment(rungs=[*stored.experiment.rungs, *rungs])
+    run.define(training=stored.model_copy(update={"experiment": experiment}))
+    if not _needs_encoder(rungs):
+        return
+    try:
+        (dataset, _), splits = stored_rows(run.path, stored), stored_splits(run)
+    except (OSError, ValueError) as error:
+        raise ConfigError(f"The rows of run {run.run_id} cannot be read, so it takes no rung ({error}).") from None
+    if stored.model is None:
+        own_ways = _pin_encoder(run, dataset, splits, ())
+        _describe(run.training, splits[0], own_ways)
+        return
+    encoder, texts = Encoder(_address_today(run, stored.model), experiment.rungs), [row.input for row in dataset.rows]
+    run.before_saving.append(partial(_save_inputs, run, encoder, texts, {}, [experiment.recipe.max_length]))
+
+
+def _needs_encoder(rungs: list[str]) -> bool:
+    return not all(RUNGS[rung].local for rung in rungs)
+
+
+def _pin_encoder(run: Run, dataset: Dataset, splits: list[Split], other_lengths: Iterable[int]) -> str:
+    """Adds the encoder to the run's training, and describes the settings that it brings with it."""
+    training, texts = run.training, [row.input for row in dataset.rows]
+    name, trial = encoder_for(run, training.experiment, dataset, splits)
+    encoder, length = Encoder(name, training.experiment.rungs), training.experiment.recipe.max_length
+    tokens, notes = encoder.tokenise(texts, encoder.own.pooling, length), list(training.notes)
+    if cut := int((tokens.lengths >= tokens.max_length).sum()):
+        its_own = tokens.max_length == encoder.own.max_length != length
+        why = " The model was made for that length; set recipe.max_length to choose another." * its_own
+        notes.append(f"{cut:,} texts reach the limit of {tokens.max_length:,} tokens and are cut there.{why}")
+    run.before_saving.append(partial(_save_inputs, run, encoder, texts, {length: tokens}, other_lengths))
+    pinned = {"model": encoder.model, "size": encoder.size(tokens), "pooling": encoder.own.pooling, "trial": trial}
+    run.define(training=training.model_copy(update={**pinned, "notes": notes}))
+    return encoder.own.describe()
+
+
+def _address_today(run: Run, model: ModelRef) -> str:
+    if not model.is_folder:
+        return model.address
+    folder, unchanged = find_folder(model, near=run.path)
+    if not unchanged:
+        raise ConfigError(f"The base model {folder} has changed since the run began. Restore it, or start anew.")
+    return str(folder)
+
+
+def encoder_for(run: Run, experiment: Experiment, dataset: Dataset, splits: list[Split]) -> tuple[str, Trial | None]:
+    """The one that is named, or else the winner of a trial. The test rows of the model that is kept play no part."""
+    if isinstance(experiment.model, str) and experiment.model != AUTO:
+        return experiment.model, None
+    from rungway.models.serving import is_cpu_only
+    from rungway.models.trial import choose_encoder  # scikit-learn, which a command's run never needs
+
+    train, passes = splits[0].train, 0.0
+    if all(entry["provider"] == "local" for entry in run.config.compute) and is_cpu_only():
+        epochs = experiment.recipe.fitted(len(train), None).epochs
+        trained = sum(RUNGS[rung].passes for rung in experiment.rungs) * len(train) / len(dataset.rows)
+        passes = 1 + len(splits) * epochs * trained
+    trial = choose_encoder(run, dataset, [*train, *splits[0].validation], passes)
+    return trial.winner.address, trial
+
+
+def _describe(training: Training, first: Split, own_ways: str) -> None:
+    cells = f", in the first of {len(training.cells)} cells" if len(training.cells) > 1 else ""
+    data, inputs = training.experiment.data, training.inputs
+    kind = "labels, any number for each text" if data.multi_label else "classes"
+    inform(f"Data   {in_turn(list(map(short, data.files)))}: {len(training.labels):,} {kind}")
+    if inputs and inputs.columns[1:]:
+        inform(f"Text   {inputs}")
+    inform(f"Rows   {len(first.train):,} train, {len(first.validation):,} validation, {len(first.test):,} test{cells}")
+    if training.model:
+        inform(f"Model  {short(training.model.name)} at {training.model.revision.removeprefix('sha256:')[:12]}")
+    if own_ways:
+        inform(f"       with its own settings: {own_ways}")
+    for message in training.notes:
+        warn(message)
+
+
+def _save_rows(run: Run, dataset: Dataset, splits: list[Split]) -> None:
+    if run.exists:  # a sweep that goes on keeps the splits that its finished trials had
+        return
+    rows, names = dataset.rows, ["text", "label", "group", "origin", *["pair"] * run.training.paired]
+    columns = {name: [getattr(row, name) for row in rows] for name in names}
+    tables = {
+        ROWS_FILE: pa.table({"row": range(len(rows)), **columns}),
+        SPLITS_FILE: pa.table({split.name: _roles(split, len(rows)) for split in splits}),
+    }
+    if dataset.unknown:
+        unknown = [row._asdict() | {"side": side} for side, own in dataset.unknown.items() for row in own]
+        tables[UNKNOWN_FILE] = pa.Table.from_pylist(unknown)
+    for name, table in tables.items():
+        with replacing(run.path / DATA_FOLDER / name) as scratch:
+            pq.write_table(table, scratch)
+
+
+def _save_inputs(run: Run, encoder: Encoder, texts: list[Text], made: dict[int, Tokens], others: Iterable[int]) -> None:
+    """A run that had its encoder already keeps the tokens, pooling and prompt that its finished work had."""
+    folder = run.path / DATA_FOLDER
+    had_encoder = run.exists and Run(run.project, run.run_id, run.books).load().training.model is not None
+    embeds_halves = run.training.paired and any(RUNGS[rung].only_embeds for rung in run.training.experiment.rungs)
+    for length, halves in product({*made, *others}, {False, embeds_halves}):
+        if not (had_encoder and (folder / tokens_file(length, halves)).exists()):
+            ready, own = (None, apart(texts)) if halves else (made.get(length), texts)
+            with replacing(folder / tokens_file(length, halves)) as scratch:
+                (ready or encoder.tokenise(own, run.training.pooling, length)).save(scratch)
+    if encoder.own.dense and not had_encoder:
+        from safetensors.torch import save_file
+
+        with replacing(folder / DENSE_FILE) as scratch:
+            save_file(encoder.own.dense, scratch)
+    tunes_encoder = any(RUNGS[rung].tunes_encoder for rung in run.training.experiment.rungs)
+    if tunes_encoder and not (had_encoder and (folder / TOKENIZER_FOLDER).exists()):
+        encoder.tokenizer.save_pretrained(folder / TOKENIZER_FOLDER)
+
+
+def _roles(split: Split, rows: int) -> Any:
+    roles = np.full(rows, "unused", dtype=object)
+    roles[split.train], roles[split.validation], roles[split.test] = "train", "validation", "test"
+    return roles

@@ -1,0 +1,261 @@
+"""A ladder: one job for the trainer for each rung, the model to ship, and a verdict."""
+
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+from typing import Self
+
+from rungway.errors import ConfigError
+from rungway.events import Table, warn
+from rungway.jobs.ending import STATUSES, ending_of
+from rungway.jobs.run import DATA_FOLDER, REPORT_FILE, RESULT_FILE, Run
+from rungway.jobs.work import Results, Target, Work, rungs_in
+from rungway.ladder.cells import cells_without, finished_rungs, shipped
+from rungway.ladder.estimates import Estimate, estimate
+from rungway.ladder.fixed import require_same_experiment
+from rungway.ladder.summary import summarise
+from rungway.ladder.trainer_job import judge_trainer, spec_for, trainer_job
+from rungway.ladder.training_data import draft_more_rungs, draft_training
+from rungway.leasing.manifest import Manifest
+from rungway.ledger.balance import Charge, total
+from rungway.ledger.leases import Lease
+from rungway.ledger.money import usd
+from rungway.providers.job import Files, Job, files_under
+from rungway.providers.protocol import Offer
+from rungway.settings.loading import Layer
+from rungway.trainer.errors import SetupError
+from rungway.trainer.rungs.table import RUNGS, Rung
+from rungway.trainer.spec import EMBEDDINGS_FILE, HEADS_FOLDER, METRICS_FILE, RECORD_FILE, SHIP, SPEC_FILE, Cell
+from rungway.wording import METRIC_NAMES, duration, short, span
+
+NO_VERDICT = "No rung finished."
+
+
+class RungTarget(Target):
+    rung: Rung
+
+    def __init__(self, run: Run, name: str) -> None:
+        if name not in run.training.experiment.rungs:
+            raise ConfigError(f"Run {run.run_id} has no {name} rung. Start a new run for it.")
+        self.run, self.name, self.rung = run, name, RUNGS[name]
+
+    def unfinished(self) -> list[str]:
+        return [cell.name for cell in self._untrained()]
+
+    def job(self, offer: Offer, earlier: list[Lease]) -> Job:
+        spec = spec_for(self.run, self.name, cells=self._untrained(), embed_only=self.rung.only_embeds)
+        files = files_under(self.run.checkpoints(self.name), "checkpoints") | self._heads()
+        return trainer_job(self.run, offer, spec.model, self.unfinished(), {SPEC_FILE: spec}, files)
+
+    def judge(self, lease: Lease, manifest: Manifest, log: str) -> None:
+        judge_trainer(self.name, manifest, log)
+
+    def score(self, go_on: Callable[[], bool] = lambda: True) -> None:
+        run, outputs = self.run, self.run.outputs(self.name)
+        if outputs.exists() and (cells := cells_without(run, self.name, METRICS_FILE)):
+            from rungway.trainer.scoring import score_cells  # scikit-learn, which a command's run never needs
+
+            score_cells(spec_for(run, self.name, cells=cells), run.path / DATA_FOLDER, outputs, go_on)
+
+    def estimate(self, offer: Offer) -> Estimate:
+        training = self.run.training
+        first_with_encoder = next((rung for rung in training.experiment.rungs if not RUNGS[rung].local), None)
+        embeds = self.name == first_with_encoder and len(self._heads()) < len(training.cells)
+        recipe = training.recipe_of(self.name)
+        return estimate(training, self.rung, recipe, offer, self.history, len(self._untrained()), embeds)
+
+    def _untrained(self) -> list[Cell]:
+        """The cells that need a machine. The probe needs none once the texts are embedded."""
+        embedded = (self.run.outputs(self.name) / EMBEDDINGS_FILE).exists()
+        return [] if embedded else cells_without(self.run, self.name, RECORD_FILE)
+
+    def _heads(self) -> Files:
+        """The probe's solutions, from whichever rung fitted them, so that no other embeds the texts again."""
+        found: Files = {}
+        for rung in reversed(RUNGS):
+            found |= files_under(self.run.outputs(rung) / HEADS_FOLDER, f"inputs/{HEADS_FOLDER}", "*.safetensors")
+        return found
+
+
+class LadderWork(Work):
+    flow, page_section, page_when_done = "ladder", "ladder.html", True
+    failed_rung: str | None = None
+    cancelled_rung: str | None = None
+    reason_to_stop: str | None = None
+
+    @classmethod
+    def draft(cls, run: Run) -> Self:
+        draft_training(run, run.config.experiment())
+        if run.config.rule():
+            from rungway.models.rules import foreseen_shortfall, rule_of
+
+            if shortfall := foreseen_shortfall(rule_of(run), run.training.rows):
+                warn(shortfall)
+        return cls(run)
+
+    def admit(self, flags: Layer) -> None:
+        """Rungs that the run lacks are added to it."""
+        run, asked = self.run, rungs_in(flags)
+        require_same_experiment(run, flags)
+        if run.config.rule():
+            from rungway.models.rules import rule_of
+
+            rule_of(run)
+        untrained = [rung for rung in asked if rung not in finished_rungs(run)]
+        added = [rung for rung in asked if rung not in run.training.experiment.rungs]
+        if not (added or (untrained and self.is_done())):
+            return
+        if not all((run.outputs(rung) / "model").exists() for rung in finished_rungs(run)):
+            raise ConfigError(
+                f"The rungs' own models of run {run.run_id} have been pruned, so {untrained[0]} could not be shipped "
+                f"with them. Start a new run, with `--extends {run.run_id}` to keep the splits."
+            )
+        if run.training.model is None and "model" in flags:
+            run.config = run.config.model_copy(update={"model": flags["model"]})
+        draft_more_rungs(run, added)
+        self.is_extended = True
+        run.define(training=run.training.model_copy(update={"climbs_to": untrained[-1]}))
+
+    def demands(self) -> list[RungTarget]:
+        targets = (RungTarget(self.run, rung) for rung in self.run.training.experiment.rungs)
+        return [target for target in targets if target.unfinished()]
+
+    def is_done(self) -> bool:
+        """A ladder that chose to stop early has shipped all the same."""
+        ending = ending_of(self.run)
+        return not self.shortfall() or bool(ending and ending.status == STATUSES[0] and self.run.outputs(SHIP).exists())
+
+    def spare_files(self) -> dict[str, list[Path]]:
+        """The shipped model has its own copy of its parts. Without one, the rungs' models are the product."""
+        run = self.run
+        if self.shortfall() or not (evidence := shipped(run)) or evidence["basis"]["rungs"] != finished_rungs(run):
+            return {}
+        if not self._ship_is_whole():
+            return {}
+        folders = list(map(run.outputs, finished_rungs(run)))
+        return {
+            "the rungs' own models": [folder / "model" for folder in folders],
+            "embeddings and tokens": [
+                *(folder / EMBEDDINGS_FILE for folder in folders),
+                *sorted((run.path / DATA_FOLDER).glob("tokens-*.safetensors")),
+            ],
+        }
+
+    def _ship_is_whole(self) -> bool:
+        from rungway.trainer.inference import SavedModel  # SciPy, which a command's run never needs
+
+        try:
+            SavedModel.open(self.run.outputs(SHIP)).check()
+        except SetupError as error:
+            warn(f"{error} The rungs' own models stay for that.")
+            return False
+        return True
+
+    def ship(self) -> None:
+        """It takes minutes, and the news that a machine may still be billing must not wait for that."""
+        from rungway.ladder.shipping import build_ship  # scikit-learn, which a command's run never needs
+
+        if self.run.config.ship and not any(lease.is_open for lease in self.run.leases()):
+            build_ship(self.run)
+
+    def change_rule(self) -> None:
+        """Sets the configured decision rule, and keeps it for a later `resume`. A refused one changes nothing."""
+        from rungway.ladder.shipping import build_ship
+
+        run = self.run
+        if not finished_rungs(run) or any(lease.is_open for lease in run.leases()):
+            raise ConfigError(f"Run {run.run_id} has not finished. Go on with `rungway resume {run.run_id}` first.")
+        if not run.config.ship:
+            raise ConfigError("A decision rule is for the shipped model, and `ship` is false. Turn that on.")
+        build_ship(run, only_the_rule=True)
+        run.save()
+        with suppress(ConfigError, KeyError):  # why a rung did not finish is known only from the stored result
+            rungs = run.read_json(RESULT_FILE)["rungs"]
+            self.failed_rung = next((rung["rung"] for rung in rungs if rung["status"] == "failed"), None)
+            self.cancelled_rung = next((rung["rung"] for rung in rungs if rung["status"] == "cancelled"), None)
+            self.reason_to_stop = rungs[-1]["reason"]
+        self.conclude()
+
+    def conclude(self) -> None:
+        summary = summarise(self.run, self.failed_rung, self.reason_to_stop)
+        for rung in summary["rungs"]:
+            if rung["rung"] == self.cancelled_rung and not rung["metrics"]:
+                rung["status"] = "cancelled"
+        self.run.write_json(RESULT_FILE, {**summary, "report": REPORT_FILE}, indent=2)
+
+    def shortfall(self) -> str | None:
+        left = [rung for rung in self.run.training.experiment.rungs if rung not in finished_rungs(self.run)]
+        return f"Not trained yet: {', '.join(left)}." if left else None
+
+    def results(self) -> Results:
+        if (results := self.stored_results("report")) is None:
+            results = super().results() | {"recommended": None, "report": None, "rungs": []}
+        results |= {key: results.get(key) for key in ("ship", "baseline", "advice")}
+        for model in filter(None, [*results["rungs"], results["ship"]]):
+            folder = model["model_dir"] and self.run.path / model["model_dir"]
+            model["model_dir"] = folder if folder and folder.exists() else None  # `prune` takes the rungs' own
+        return results
+
+    def table(self, results: Results) -> Table | None:
+        if not results["recommended"]:
+            return None
+        metric, models, cells = results["metric"], list(results["rungs"]), len(self.run.training.cells)
+        best = [rung["rung"] for rung in models].index(results["recommended"])
+        # A score that is pooled over cells belongs to a recipe and to no model, so the two get no common column.
+        if results["ship"] and cells == 1:
+            over = results["ship"]["gain"]["over"]
+            name = SHIP if over == models[-1]["rung"] else f"{SHIP}, against {over}"
+            best, models = len(models), [*models, results["ship"] | {"rung": name, "cost_usd": 0}]
+        # Multi-label data is scored both over its labels and over all their decisions.
+        beside = [name for name in ("macro_f1", "micro_f1") if name != metric] * self.run.training.objective.multi_label
+        names = [f"Test {METRIC_NAMES[metric]} (95%)", *(METRIC_NAMES[name].replace("m", "M", 1) for name in beside)]
+        rows = [["Rung" if cells == 1 else f"Rung, over {cells} cells", *names, "Gain (95%)", "Time", "Cost"]]
+        for model in models:
+            quality, gain = [model.get("status", ""), *[""] * len(beside)], ""
+            if scores := model["metrics"]:
+                own = f"{scores[metric]:.3f} ({span(model['intervals'][metric])})"
+                quality = [own, *(f"{scores[name]:.3f}" for name in beside)]
+            if model["gain"]:
+                gain = "{:+.3f} ({:+.3f},{:+.3f})".format(model["gain"]["value"], *model["gain"]["interval"])
+            spent = [duration(model["seconds"]), usd(model["cost_usd"])] if model["seconds"] else ["", ""]
+            rows.append([model["rung"], *quality, gain, *spent])
+        amounts = len(rows[0]) - 2, len(rows[0]) - 1
+        return Table(subject="results", rows=rows, headline=results["verdict"], number_columns=amounts, best_row=best)
+
+    def closing_words(self, results: Results) -> list[str]:
+        if not results["recommended"]:
+            return []
+        stopped = [f"The ladder stopped early: {reason}"] if (reason := results["rungs"][-1]["reason"]) else []
+        if self.run.config.ship and not results["ship"]:
+            stopped.append(f"No model is shipped yet. To make one: rungway resume {self.run.run_id}")
+        model = self.run.outputs(SHIP if results["ship"] else f"{results['recommended']}/model")
+        return ["", *stopped, f"Model   {short(model)}", f"Report  {short(results['report'])}"]
+
+    def whereabouts(self, results: Results) -> list[str]:
+        report = [f"Report: {results['report']}"] if results["report"] else []
+        if not results["recommended"]:
+            return report
+        ship, metric = results["ship"], results["metric"]
+        model = ship or next(rung for rung in results["rungs"] if rung["rung"] == results["recommended"])
+        # A rung's own score is pooled over its cells, and its folder holds the first cell's model.
+        score = (model.get("model_metrics") or model["metrics"])[metric]
+        name = f"The shipped model, {ship['name']}," if ship else f"The model of {model['rung']}"
+        lines = [f"{name} scores {score:.3f} {METRIC_NAMES[metric]} on test.", self.cost_in_words(results)]
+        lines += [f"Model: {model['model_dir']}", *report]
+        if self.run.config.ship and not ship:
+            lines.append(f"To refit, calibrate and ship it: `rungway resume {self.run.run_id}`.")
+        return lines
+
+    def review(self, charges: list[Charge]) -> Results:
+        """The stored result knows why a rung did not finish, so it stands until more has been trained."""
+        done = finished_rungs(self.run)
+        with suppress(ConfigError, KeyError, TypeError):
+            stored = self.run.read_json(RESULT_FILE)
+            has_ship = bool(stored.get("ship")) == self.run.outputs(SHIP).exists()
+            if has_ship and [rung["rung"] for rung in stored["rungs"] if rung["metrics"]] == done:
+                rungs = [rung | {"cost_usd": float(total(charges, target=rung["rung"]))} for rung in stored["rungs"]]
+                return stored | {"rungs": rungs, "verdict": stored["verdict"] or NO_VERDICT}
+        endings = {lease.target: lease.outcome for lease in self.run.leases() if lease.target not in done}
+        failed = (rung for rung, outcome in endings.items() if outcome in ("failed", "out-of-memory"))
+        summary = summarise(self.run, next(failed, None))
+        return summary | {"verdict": summary["verdict"] or NO_VERDICT}

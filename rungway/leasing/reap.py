@@ -1,0 +1,212 @@
+"""Looks after the leases of this copy and its team whose controller has died, and touches nothing else."""
+
+import json
+import shutil
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass
+from datetime import timedelta
+from typing import Literal
+
+from rungway.leasing.controller import Controller
+from rungway.leasing.errors import PullError, PullStoppedError, ResultsWaitingError, StillBillingError
+from rungway.leasing.pull import collect
+from rungway.leasing.rental import Rental
+from rungway.leasing.teardown import tear_down
+from rungway.ledger.books import Books
+from rungway.ledger.errors import LedgerError
+from rungway.ledger.leases import Lease, Outcome
+from rungway.ledger.rollup import roll_up
+from rungway.providers.errors import ProviderError
+from rungway.providers.machine import layout
+from rungway.providers.protocol import HasInventory
+
+STALL_SLACK = timedelta(seconds=60)
+
+Action = Literal["closed", "would-close", "left", "uncollected", "still-billing"]
+
+
+@dataclass(frozen=True)
+class Finding:
+    lease: str
+    run_id: str | None
+    action: Action
+    reason: str
+
+
+def reap(
+    controller: Controller,
+    *,
+    now: bool = False,
+    dry_run: bool = False,
+    only: Callable[[Lease], bool] = lambda lease: True,
+    careful: bool = False,
+) -> list[Finding]:
+    """One lease's trouble never keeps the others from being looked after.
+
+    `now` also ends healthy jobs and, unless `careful`, a machine whose results could not be pulled.
+    """
+    leases, damaged = controller.books.unsettled()
+    findings = [Finding(name, None, "still-billing", error) for name, error in damaged.items()]
+    if not dry_run:
+        with suppress(OSError):
+            bring_home(controller.books)
+    for lease in filter(only, leases):
+        try:
+            action, reason = _reap_one(controller, lease, now, dry_run, insist=now and not careful)
+        except (ProviderError, StillBillingError, LedgerError, OSError) as error:
+            action, reason = "still-billing" if lease.is_open else "uncollected", str(error)
+        findings.append(Finding(lease.name, lease.run_id, action, reason))
+    return findings
+
+
+def reap_and_book(
+    controller: Controller,
+    *,
+    now: bool = False,
+    dry_run: bool = False,
+    only: Callable[[Lease], bool] = lambda lease: True,
+    careful: bool = False,
+) -> tuple[list[Finding], str | None]:
+    """Also gives the reason why the CSV could not be brought up to date, which never holds up the reaping."""
+    findings = reap(controller, now=now, dry_run=dry_run, only=only, careful=careful)
+    if not dry_run and (controller.books.lease_folder.exists() or controller.books.is_in_use()):
+        try:
+            roll_up(controller.books, controller.clock.now())
+        except LedgerError as error:
+            return findings, str(error)
+    return findings, None
+
+
+def _reap_one(controller: Controller, lease: Lease, now: bool, dry_run: bool, insist: bool) -> tuple[Action, str]:
+    books = controller.books
+    if lease.owner not in books.owners():
+        return "left", "another copy of the project rented it"
+    if (rental := Rental.adopt(controller, lease)) is None:
+        if lease.owner != books.home.id and books.team and books.team.problem:
+            return "left", "it is a team member's, and the budget store cannot say whether its controller is alive"
+        # A frozen controller still has its hold. The record is its own, but the deadline is not.
+        with suppress(ProviderError):
+            provider = controller.provider(lease.compute)
+            if lease.is_open and not dry_run and controller.time_at(provider) > lease.deadline + STALL_SLACK:
+                provider.terminate(lease.name)
+        return "left", "its controller is alive"
+    try:
+        if rental.lease.is_settled:
+            return "closed", "its controller has just closed it"
+        if lease.owner != books.home.id and not _within_reach(rental):
+            return _from_afar(rental, dry_run, "it is on a team member's own machine, which cannot be seen from here")
+        if unseen := rental.out_of_sight():
+            return _from_afar(rental, dry_run, unseen)
+        outcome, reason = _diagnose(rental, insist=now)
+        if reason is None and rental.lease.found:
+            outcome, reason = "cancelled", "no record explained it"
+        if reason is None and not now:
+            return (
+                "left",
+                f"its job is healthy; `rungway resume {lease.run_id}` follows it, `rungway reap --now` ends it",
+            )
+        if reason is None:
+            outcome, reason = "cancelled", "it had no controller"
+        if dry_run:
+            return "would-close", reason
+        rental.record(outcome=rental.lease.outcome or outcome)
+        action: Action = "closed"
+        try:
+            collect(rental, patient=False)
+        except ResultsWaitingError as error:  # fetching them costs money, which is for `resume` to ask about
+            action, reason = "left", str(error).partition(": ")[2]
+        except PullStoppedError as error:
+            action, reason, insist = "uncollected", str(error), False
+        except PullError as error:
+            action, reason = "uncollected", str(error)
+            if lease.is_open and not (insist or rental.past_deadline):  # the machine may hold the only copy
+                return "still-billing", f"{error} It is left up until its deadline; `rungway reap --now` ends it."
+        try:
+            tear_down(rental, insist=insist)
+        except StillBillingError as error:
+            return "still-billing", f"{reason} {error}" if action == "uncollected" else str(error)
+        if action == "closed" and not rental.lease.is_settled:
+            return "still-billing", "its machine is gone, but its storage could not be deleted"
+        return action, reason
+    finally:
+        rental.release()
+
+
+def _within_reach(rental: Rental) -> bool:
+    """A team member's `local` or `ssh` machine may not be the one that those words mean here."""
+    with suppress(ProviderError):
+        return isinstance(rental.provider, HasInventory) or (
+            (machine := rental.provider.machine(rental.name)).billing or machine.gone_at is not None
+        )
+    return False
+
+
+def _from_afar(rental: Rental, dry_run: bool, why: str) -> tuple[Action, str]:
+    """Its runner keeps the deadline, so after that its hold becomes a cost. Whoever sees it collects the results."""
+    if rental.lease.is_open and rental.now() > rental.lease.paid_until + STALL_SLACK and not dry_run:
+        rental.record(gone_at=rental.lease.paid_until)
+    booked = "holds its reservation until its deadline" if rental.lease.is_open else "is booked up to its deadline"
+    return "left", f"{why}. It {booked}."
+
+
+def bring_home(books: Books) -> None:
+    """Moves the results that arrived while the project's folder could not be found to where they belong."""
+    for run in () if books.root.resolve() == books.home.shelter.resolve() else books.home.shelter.glob("runs/*"):
+        if not any(books.is_locked(lease.name) for lease in books.select(run_id=run.name)):
+            shutil.copytree(run, books.root / "runs" / run.name, dirs_exist_ok=True)
+            shutil.rmtree(run)
+
+
+def _diagnose(rental: Rental, insist: bool) -> tuple[Outcome | None, str | None]:
+    """Why the lease should end, and the outcome that this implies. No reason means a healthy job."""
+    lease = rental.lease
+    if not lease.is_open:
+        return None, "its results were waiting"
+    if lease.outcome:
+        return None, f"it was {lease.outcome} but never closed"
+    try:
+        state = rental.provider.machine(lease.name).state
+        if state != "running":
+            return None, "it never started" if state == "absent" else "its job had ended"
+        heartbeat, now = rental.read(layout.HEARTBEAT), rental.now()
+    except ProviderError:
+        if rental.past_deadline:
+            return "expired", "it was past its deadline"
+        if insist or lease.found:  # it may not answer and still be terminated
+            return None, None
+        raise
+    if rental.past_deadline:
+        return "expired", "it was past its deadline"
+    if heartbeat is None:
+        return ("never-started", "it never started") if now >= lease.start_by else (None, None)
+    with suppress(ValueError, TypeError, KeyError):
+        if now.timestamp() > json.loads(heartbeat)["stalls_at"] + STALL_SLACK.total_seconds():
+            return "stalled", "its job had stalled"
+    return None, None
+
+
+def abandon(controller: Controller, name: str) -> str:
+    """Closes a lease that cannot be settled, without its results. Says what the user must check."""
+    books = controller.books
+    unsettled, damaged = books.unsettled()
+    if name in damaged:
+        aside = (books.lease_folder / f"{name}.json").rename(books.lease_folder / f"{name}.damaged")
+        return f"its damaged record is now {aside}; if the CSV has no row for it, book it with `rungway ledger add`"
+    if (known := next((lease for lease in unsettled if lease.name == name), None)) is None:
+        raise LedgerError(f"There is no unsettled lease {name}. `rungway status` lists them.")
+    if (rental := Rental.adopt(controller, known)) is None:
+        raise LedgerError(books.share() or f"Lease {name} has a live controller. Stop that instead.")
+    try:
+        rental.record(collected=True, outcome=rental.lease.outcome or "cancelled")
+        if known.owner == books.home.id or (known.owner in books.owners() and _within_reach(rental)):
+            with suppress(StillBillingError, ProviderError):
+                tear_down(rental, patient=False)
+        lease, now = rental.lease, controller.clock.now()
+        if lease.is_settled:
+            return "its machine is gone and its storage is deleted"
+        # Nobody saw it go, so it may bill until its deadline.
+        rental.record(gone_at=lease.gone_at or lease.paid_until, cleared_at=max(now, lease.gone_at or lease.paid_until))
+        return f"it is booked as gone, unconfirmed; check on {lease.provider} that nothing called {name} is left"
+    finally:
+        rental.release()

@@ -1,0 +1,184 @@
+"""Reserves under one lock, writes the lease before any create call, and fixes its deadline."""
+
+import math
+from collections.abc import Callable
+from contextlib import ExitStack
+from dataclasses import dataclass, replace
+from datetime import timedelta
+from decimal import ROUND_DOWN, Decimal
+
+from rungway.leasing.controller import Controller
+from rungway.leasing.errors import Cancelled
+from rungway.leasing.inventory import look_before_renting
+from rungway.leasing.limits import Limit, check_budget_was_not_loosened, limits_for
+from rungway.leasing.rental import Hold, Rental
+from rungway.leasing.staged import accrue_staged, note_use
+from rungway.ledger.balance import Balance, note_period, read_balance, total
+from rungway.ledger.errors import BudgetError
+from rungway.ledger.leases import Lease, Origin, new_name
+from rungway.ledger.money import MICRO, cost_of, usd
+from rungway.ledger.settings import BudgetSettings
+from rungway.providers.errors import AccountError, NoCapacityError, ProviderError
+from rungway.providers.protocol import HasInventory, Offer, Provider
+
+RECHECK_S = 2.0
+CLOCK_TOLERANCE = timedelta(minutes=2)
+
+
+@dataclass(frozen=True)
+class Request:
+    run_id: str
+    target: str
+    budget: BudgetSettings
+    max_runtime_s: float
+    needs_s: Callable[[Offer], float | None] = lambda offer: None
+    """A generous guess at how long the job takes on an offer. None asks for all that the run's cap buys."""
+    side_by_side: int = 1
+    """The run's leases that share what is left of its cap."""
+    rank: Callable[[Offer], float] | None = None
+    """The lowest is tried first. None keeps the order of the lists."""
+    unfit: Callable[[Offer], str | None] = lambda offer: None
+    """Why the job cannot run on an offer."""
+
+
+class WaitedInVainError(BudgetError):
+    """Other leases' holds outlasted the wait."""
+
+
+class _HeldByOthers(Exception):
+    """There would be room, were it not for other leases' holds."""
+
+
+def reserve(controller: Controller, request: Request, provider: Provider, offer: Offer) -> Rental:
+    """Waits, holding nothing, while only other leases' holds are in the way."""
+    give_up_at = controller.clock.now() + timedelta(minutes=request.budget.wait_minutes)
+    announced = False
+    while not controller.cancelled():
+        try:
+            return _try_to_reserve(controller, request, provider, offer)
+        except _HeldByOthers as blocked:
+            if controller.clock.now() >= give_up_at:
+                raise WaitedInVainError(
+                    f"{blocked} See `rungway status`; `rungway reap` frees abandoned holds."
+                ) from None
+            if not announced:
+                controller.warn(f"{blocked} Waiting up to {request.budget.wait_minutes:g} minutes.")
+                announced = True
+        controller.pause(RECHECK_S)
+    raise Cancelled
+
+
+def _try_to_reserve(controller: Controller, request: Request, provider: Provider, offer: Offer) -> Rental:
+    request = replace(request, max_runtime_s=min(request.max_runtime_s, offer.longest_s))
+    books = controller.books
+    books.join(request.budget)
+    try:
+        check_clock(controller, provider)
+        look_before_renting(controller, provider)
+    except AccountError:
+        raise
+    except ProviderError as error:
+        raise NoCapacityError(str(error)) from None
+    accrue_staged(controller)
+    with ExitStack() as on_failure:
+        with books.reserving(paid=bool(offer.hourly_usd)):
+            lease, exhausted = _draft(controller, request, provider, offer)
+            hold = Hold(books, lease.name)
+            on_failure.callback(hold.release)
+            hold.take(own=True)  # before the record exists, so that `reap` never sees it without a controller
+            note_use(controller, lease)
+            books.create(lease)
+        on_failure.pop_all()
+    rental, seconds = Rental(controller, lease, provider, hold), (lease.deadline - lease.created_at).total_seconds()
+    rental.cut_short = seconds < min(request.needs_s(offer) or math.inf, request.max_runtime_s) - 1
+    if exhausted:
+        rental.exhausts = f"{exhausted.name} of {usd(exhausted.cap)}. {exhausted.advice}"
+    return rental
+
+
+def check_clock(controller: Controller, provider: Provider) -> None:
+    """A lease goes by its provider's clock, but run ids, schedules and the month of a budget go by ours."""
+    if isinstance(provider, HasInventory) and abs(ahead := provider.now() - controller.clock.wall()) > CLOCK_TOLERANCE:
+        how = f"{abs(ahead) / timedelta(minutes=1):,.0f} minutes {'behind' if ahead > timedelta(0) else 'ahead of'}"
+        raise AccountError(
+            f"This computer's clock is {how} {provider.name}'s. Nothing is rented until it is set right."
+        )
+
+
+def _draft(controller: Controller, request: Request, provider: Provider, offer: Offer) -> tuple[Lease, Limit | None]:
+    owner = controller.books.home.id
+    balance = read_balance(controller.books, request.budget, controller.time_at(provider))  # damage stops us here
+    amount, seconds, exhausted = Decimal(0), request.max_runtime_s, None
+    if offer.hourly_usd:
+        amount, exhausted = _amount(controller, request, offer, balance)
+        seconds = min(seconds, seconds_bought(offer, amount))
+    now = controller.time_at(provider)
+    return Lease(
+        name=new_name(owner, now),
+        owner=owner,
+        run_id=request.run_id,
+        target=request.target,
+        compute=provider.settings.model_dump(mode="json"),
+        gpu=offer.gpu,
+        gpu_count=offer.gpu_count,
+        datacenter=offer.datacenter,
+        hourly_usd=offer.hourly_usd,
+        storage_hourly_usd=offer.storage_hourly_usd,
+        reserved_usd=amount,
+        hard_cap_usd=balance.budget.hard_cap_usd,
+        period=(balance.budget.period, balance.decided.count) if offer.hourly_usd else None,
+        store=controller.books.store,
+        staged=dict(offer.staging.keys if offer.staging else ()),
+        origin=None if isinstance(provider, HasInventory) else Origin.of(controller.books.home.path),
+        created_at=now,
+        start_by=now + timedelta(seconds=offer.boot_limit_s),
+        deadline=now + timedelta(seconds=seconds),
+        paid_until=now + timedelta(seconds=seconds + offer.margin_s),
+    ), exhausted
+
+
+def _amount(controller: Controller, request: Request, offer: Offer, balance: Balance) -> tuple[Decimal, Limit | None]:
+    """What to reserve, and the limit that this uses up."""
+    check_budget_was_not_loosened(controller.books, balance, request.budget)
+    note_period(controller.books.journal, balance.budget.period, balance.decided.count)
+    limits = limits_for(balance, request.run_id, request.target)
+    seconds = min(max(request.needs_s(offer) or request.max_runtime_s, offer.shortest_s), request.max_runtime_s)
+    least = price_of(offer, min(offer.shortest_s, seconds))
+    run_left = request.budget.run_cap - total(balance.charges, run_id=request.run_id)
+    wanted = min(price_of(offer, seconds), max(run_left / request.side_by_side, least), run_left)
+
+    poorest = min(limits, key=lambda limit: limit.unspent)
+    if poorest.unspent < least:
+        raise BudgetError(
+            f"No room for another lease: {poorest}. The shortest lease at {usd(offer.hourly_usd)} an hour needs "
+            f"{usd(least)}. {poorest.advice}"
+        )
+    tightest = min(limits, key=lambda limit: limit.room)
+    # Leases that share a cap would otherwise wait for each other, over a cent that one of them has booked.
+    worth_waiting = poorest.unspent >= wanted and request.side_by_side == 1
+    if tightest.room < wanted and (worth_waiting or tightest.room < least):
+        raise _HeldByOthers(_describe_holds(tightest))
+    amount = min(wanted, tightest.room)
+    if amount < wanted and request.side_by_side == 1:
+        controller.warn(f"The lease is cut to {usd(amount)}, because {tightest}.")
+    return amount.quantize(MICRO, ROUND_DOWN), poorest if amount == poorest.unspent else None
+
+
+def _worst_hourly(offer: Offer) -> Decimal:
+    return offer.hourly_usd + offer.tolerance_usd + offer.storage_hourly_usd
+
+
+def price_of(offer: Offer, seconds: float) -> Decimal:
+    """Storage is billed for each hour begun, hence one hour more."""
+    by_the_second = cost_of(_worst_hourly(offer), seconds + offer.margin_s)
+    return by_the_second + offer.storage_hourly_usd + offer.set_aside_usd
+
+
+def seconds_bought(offer: Offer, amount: Decimal) -> float:
+    by_the_second = amount - offer.storage_hourly_usd - offer.set_aside_usd
+    return float(by_the_second / _worst_hourly(offer) * 3600) - offer.margin_s
+
+
+def _describe_holds(limit: Limit) -> str:
+    holders = ", ".join(f"{usd(held)} by {name}" for name, held in limit.holders.items())
+    return f"No room yet: {limit}. Other leases hold {holders}."

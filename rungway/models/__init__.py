@@ -1,0 +1,1 @@
+"""Choosing, blending, calibrating, scoring and exporting classifiers."""

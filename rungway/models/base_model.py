@@ -1,0 +1,144 @@
+"""A new run's base model: pinned, and checked for all that can be known of it without its weights."""
+
+import json
+from collections.abc import Iterable
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from rungway.errors import ConfigError
+from rungway.jobs.record import Size
+from rungway.models.sentence_model import read_sentence_model
+from rungway.trainer.cores import share_cores
+from rungway.trainer.data import Text
+from rungway.trainer.memory import Footprint
+from rungway.trainer.model_folders import revision_of
+from rungway.trainer.recipe import Recipe
+from rungway.trainer.rungs.table import RUNGS
+from rungway.trainer.spec import ModelRef, Pooling, is_encoder_half
+from rungway.trainer.tokens import Tokens
+
+if TYPE_CHECKING:
+    from rungway.trainer.embedder import Embedder
+
+MODERNBERT = ModelRef("answerdotai/ModernBERT-base", "8949b909ec900327062f0ebf497f51aef5e6f0c8")
+"""Its name alone stands for this revision."""
+
+
+def resolve_model(name: str) -> tuple[ModelRef, dict[str, Any]]:
+    """Takes `NAME`, `NAME@REVISION` or an absolute folder. Also gives its config.json."""
+    if Path(name).is_absolute():
+        config = Path(name) / "config.json"
+        if not config.is_file():
+            raise ConfigError(f"model: {name} is not a model's folder, since it has no config.json.")
+        if not any(Path(name).glob("*.safetensors")) and not any(Path(name).glob("pytorch_model*.bin")):
+            raise ConfigError(f"model: {name} has no weights: neither .safetensors nor pytorch_model.bin.")
+        model = ModelRef(name, revision_of(Path(name)))
+    else:
+        repository, _, revision = name.partition("@")
+        pinned = MODERNBERT.revision if repository == MODERNBERT.name else None
+        config = _download_config(repository, revision or pinned)
+        model = ModelRef(repository, config.parent.name)  # the cache keeps each commit in a folder of its name
+    try:
+        settings = json.loads(config.read_bytes())
+    except ValueError:
+        raise ConfigError(f"model: the config.json of {name} is not valid JSON.") from None
+    if settings.get("is_encoder_decoder") and not is_encoder_half(settings.get("architectures")):
+        raise ConfigError(f"model: {name} is an encoder-decoder. Choose an encoder, such as {MODERNBERT.name}.")
+    if settings.get("quantization_config"):
+        raise ConfigError(f"model: {name} is quantised. Choose the model that it was made from.")
+    return model, settings
+
+
+def _download_config(repository: str, revision: str | None) -> Path:
+    from huggingface_hub import hf_hub_download
+    from huggingface_hub.errors import HFValidationError
+
+    try:
+        return Path(hf_hub_download(repository, "config.json", revision=revision))
+    except HFValidationError:
+        raise ConfigError(f"model: {repository!r} is neither a folder nor a name on the Hugging Face Hub.") from None
+    except OSError as error:
+        raise ConfigError(
+            f"model: {repository}{f'@{revision}' if revision else ''} was not found on the Hugging Face Hub "
+            f"({type(error).__name__}). Check the name and the connection; a private or gated model needs HF_TOKEN."
+        ) from None
+
+
+class Encoder:
+    def __init__(self, name: str, rungs: Iterable[str]) -> None:
+        share_cores()
+        from rungway.trainer import loading  # torch, which most commands never need
+
+        self.model, _ = resolve_model(name)
+        source = self.model.name, self.model.hub_revision
+        try:
+            self._outline, self.tokenizer = loading.load_outline(*source), loading.load_tokenizer(*source)
+            self.own = read_sentence_model(self.model, self.tokenizer)
+        except OSError as error:
+            raise ConfigError(f"model: the files of {self.model.name} cannot be loaded: {error}") from None
+        loading.check_encodes_text(self.model.name, self._outline)
+        if not Footprint.of(self._outline).token_bytes and (
+            adapted := [rung for rung in rungs if RUNGS[rung].passes and not RUNGS[rung].tunes_encoder]
+        ):
+            raise ConfigError(f"model: {self.model.name} has no projections for {adapted[0]}. Leave that rung out.")
+
+    @property
+    def auto_class(self) -> str:
+        from rungway.trainer.loading import auto_class
+
+        return str(auto_class(self._outline.config).__name__)
+
+    @property
+    def parameters(self) -> int:
+        return int(self._outline.num_parameters())
+
+    @property
+    def block_parameters(self) -> int:
+        named = self._outline.named_parameters()
+        return sum(parameter.numel() for name, parameter in named if any(map(str.isdigit, name.split("."))))
+
+    def longest(self, max_length: int) -> int:
+        """The length that the model was made for holds unless the user has chosen one."""
+        from rungway.trainer.loading import longest_input
+
+        wanted = min(max_length, self.own.max_length or max_length) if max_length == Recipe.max_length else max_length
+        return longest_input(self._outline, self.tokenizer, wanted)
+
+    def load(self, max_length: int) -> "Embedder":
+        """Downloads its weights, to embed texts on this machine."""
+        from rungway.trainer.embedder import Embedder
+        from rungway.trainer.loading import load_encoder
+
+        try:
+            encoder = load_encoder(self.model.name, self.model.hub_revision)
+            return Embedder(encoder, self.tokenizer, self.own.pooling, self.own.dense, self.longest(max_length))
+        except OSError as error:
+            raise ConfigError(f"model: the weights of {self.model.name} cannot be loaded: {error}") from None
+
+    def tokenise(self, texts: list[Text], pooling: Pooling, max_length: int) -> Tokens:
+        tokens = Tokens.of(self.tokenizer, pooling.prepared(texts), self.longest(max_length))
+        if tokens.ids.max() >= (known := getattr(self._outline.config, "vocab_size", None) or np.inf):
+            raise ConfigError(
+                f"model: the tokenizer of {self.model.name} gives token {tokens.ids.max():,}, and the model has "
+                f"{known:,}. They do not belong together."
+            )
+        return tokens
+
+    def size(self, tokens: Tokens) -> Size:
+        config = self._outline.config
+        layers, lengths = getattr(config, "num_hidden_layers", 12), tokens.lengths
+        local = list(getattr(config, "layer_types", None) or []).count("sliding_attention")
+        nearby = np.minimum(lengths, 2 * (getattr(config, "sliding_window", None) or 0))
+        return Size(
+            parameters=self.parameters,
+            block_parameters=self.block_parameters,
+            layers=layers,
+            width=getattr(config, "hidden_size", 768),
+            token_bytes=Footprint.of(self._outline).token_bytes,
+            tokens=int(lengths.sum()),
+            distinct_tokens=len(tokens.ids),
+            longest=int(lengths.max()),
+            attended_pairs=int((layers - local) * (lengths**2).sum() + local * (lengths * nearby).sum()),
+        )

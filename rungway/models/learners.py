@@ -1,0 +1,97 @@
+"""Cross-validates the rungs that are cheap to fit, and chooses their regularisation."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field, replace
+from itertools import product
+from typing import TypeVar
+
+import numpy as np
+from joblib import Parallel, cpu_count, delayed
+from threadpoolctl import threadpool_limits
+
+from rungway.models.calibration import fit_blend, log_losses
+from rungway.models.pool import Pool
+from rungway.trainer.corpus import Corpus
+from rungway.trainer.data import Fitted, Indices, Matrix
+from rungway.trainer.privacy import without_lone_labels
+from rungway.trainer.recipe import AskedRecipe, Recipe
+from rungway.trainer.rungs.table import Rung
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+STEP, MOST_STEPS = 5, 3
+"""The search for `c` multiplies or divides it by STEP, for as long as that lowers the log loss by WORTH_A_STEP."""
+WORTH_A_STEP = 0.005
+MOST_AT_ONCE, ROWS_AT_ONCE = 4, 400_000
+
+
+@dataclass
+class Learner:
+    rung: Rung
+    pool: Pool
+    recipe: AskedRecipe
+    vectors: Matrix | None = None
+    """If the rung has an encoder, those of the pool's corpus."""
+    c: float = field(init=False)
+    _held_out: dict[tuple[float, int], Matrix] = field(init=False, default_factory=dict)
+
+    def __post_init__(self) -> None:
+        self._setting = str(self.rung.regulariser)
+        self.c = getattr(self.recipe, self._setting) or getattr(Recipe, self._setting)
+
+    def fit(self, rows: Indices, c: float | None = None) -> Fitted:
+        """For a model that only judges held-out rows, and is then thrown away."""
+        return self._fit(self.pool.corpus, rows, c or self.c)
+
+    def fit_to_save(self, rows: Indices) -> Fitted:
+        return self._fit(*without_lone_labels(self.pool.corpus, rows), self.c)
+
+    def _fit(self, corpus: Corpus, rows: Indices, c: float) -> Fitted:
+        """The labels' names are learnt from as well."""
+        recipe = replace(self.recipe, **{self._setting: c}).fitted(len(rows), None)  # type: ignore[arg-type]
+        return self.rung.module.fit(corpus, self.vectors, recipe, np.r_[rows, self.pool.names])
+
+    def held_out(self, folds: list[int] | None = None, c: float | None = None) -> Matrix:
+        """The probabilities of these folds' rows, by default of all, each from a fit that did not see them."""
+        keys = [(c or self.c, fold) for fold in folds or range(len(self.pool.folds))]
+        self._fit_folds(keys)
+        return np.concatenate([self._held_out[key] for key in keys])
+
+    def tune(self) -> None:
+        """Leaves a value that the user set as it is."""
+        if getattr(self.recipe, self._setting):
+            return
+        # The default usually stands, so its other folds are fitted in the same go, which keeps the cores busy.
+        neighbours = product((self.c * STEP, self.c / STEP), self.pool.some_folds)
+        self._fit_folds([*product([self.c], range(len(self.pool.folds))), *neighbours])
+        factor = min(STEP, 1 / STEP, key=lambda factor: self._loss(self.c * factor))
+        for _ in range(MOST_STEPS):
+            if self._loss(self.c * factor) > self._loss(self.c) * (1 - WORTH_A_STEP):
+                break
+            self.c *= factor
+
+    def _loss(self, c: float) -> float:
+        """After calibration, since a blend's weight will make up for too little or too much confidence."""
+        pool, objective = self.pool, self.pool.corpus.objective
+        parts = [self.held_out(pool.some_folds, c)]
+        targets = pool.corpus.targets[np.concatenate([pool.folds[fold].held_out for fold in pool.some_folds])]
+        calibrated = fit_blend(objective, parts, targets).probabilities(objective, parts)
+        return float(log_losses(objective, calibrated, targets).mean())
+
+    def _fit_folds(self, keys: Iterable[tuple[float, int]]) -> None:
+        def predict(key: tuple[float, int]) -> Matrix:
+            fold = self.pool.folds[key[1]]
+            return self.fit(fold.train, key[0]).probabilities(fold.held_out)
+
+        missing = [key for key in dict.fromkeys(keys) if key not in self._held_out]
+        self._held_out |= zip(missing, side_by_side(predict, missing, len(self.pool.rows)), strict=True)
+
+
+def side_by_side(function: Callable[[T], R], items: list[T], rows: int) -> list[R]:
+    """Each fit gets a core, which is quicker than all cores on one. Fits on many `rows` take turns, to save memory."""
+    at_once = min(cpu_count(), MOST_AT_ONCE, len(items), ROWS_AT_ONCE // rows)
+    if at_once < 2:
+        return list(map(function, items))
+    with threadpool_limits(1):
+        return list(Parallel(at_once, backend="threading")(map(delayed(function), items)))

@@ -1,0 +1,109 @@
+"""The rows that may fit or choose something, and the folds that they are held out in. No test row is among them."""
+
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import compress
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from rungway.data.dataset import Dataset
+from rungway.data.strata import carve, deal_folds
+from rungway.trainer.corpus import Corpus
+from rungway.trainer.data import Indices
+from rungway.trainer.objectives import objective_for
+
+FEW_ROWS_A_LABEL = 50
+ENOUGH_HELD_OUT = 2000
+"""So many held-out rows are enough to compare two settings."""
+MANY_ROWS = 4000
+"""From here on there are three folds and not five."""
+MOST_HELD_OUT, MOST_PROBABILITIES = 60_000, 30_000_000
+"""Past either, a third of that is held out once. It bounds the time and the memory."""
+WORD = re.compile(r"[^\W\d_]{2,}")
+
+
+class Fold(NamedTuple):
+    train: Indices
+    held_out: Indices
+
+
+@dataclass(frozen=True)
+class Pool:
+    dataset: Dataset
+    corpus: Corpus
+    """The dataset's rows, and after them one for each label's name that is learnt from."""
+    rows: Indices
+    folds: list[Fold]
+
+    @classmethod
+    def of(
+        cls,
+        dataset: Dataset,
+        labels: list[str],
+        train: Sequence[int],
+        validation: Sequence[int] = (),
+        *,
+        label_names: bool = False,
+        hold_out_all: bool = False,
+    ) -> Self:
+        """The validation rows are the first fold, so that a refitted rung meets them just as a fine-tuned one did."""
+        rows = [*train, *validation]
+        few = len(rows) < FEW_ROWS_A_LABEL * len(labels) and dataset.rows[0].pair is None
+        names = names_as_texts(labels) if label_names and few else {}
+        targets = [row.label for row in dataset.rows] + [(name,) if dataset.multi_label else name for name in names]
+        texts = [*(row.input for row in dataset.rows), *names.values()]
+        corpus = Corpus(texts, objective_for(labels, dataset.multi_label).encode(targets), labels)
+        pool = cls(dataset, corpus, np.array(rows), [Fold(np.array(train), np.array(validation))] if validation else [])
+        most = len(train) if hold_out_all else min(MOST_HELD_OUT, MOST_PROBABILITIES // len(labels))
+        count = 3 if len(rows) >= MANY_ROWS else 5 - bool(validation)
+        folds = _folds(dataset, list(train), pool.rows, count, most)
+        pool.folds.extend(fold for fold in folds if pool.can_fit(fold.train))
+        return pool
+
+    @property
+    def names(self) -> Indices:
+        return np.arange(len(self.dataset.rows), len(self.corpus.texts))
+
+    @cached_property
+    def held_out(self) -> Indices:
+        return np.concatenate([fold.held_out for fold in self.folds])
+
+    @property
+    def some_folds(self) -> list[int]:
+        """Numbers as few folds as are enough to compare two settings."""
+        sizes = np.array([len(fold.held_out) for fold in self.folds])
+        largest = np.argsort(-sizes, kind="stable")
+        return list(largest[: np.searchsorted(sizes[largest].cumsum(), ENOUGH_HELD_OUT) + 1])
+
+    def without_names(self) -> Self:
+        corpus, rows = self.corpus, len(self.dataset.rows)
+        return replace(self, corpus=Corpus(corpus.texts[:rows], corpus.targets[:rows], corpus.labels))
+
+    def can_fit(self, rows: Indices) -> bool:
+        return len(np.unique(self.corpus.targets[rows], axis=0)) > 1
+
+
+def _folds(dataset: Dataset, train: list[int], rows: Indices, count: int, most: int) -> Iterator[Fold]:
+    """Holds out parts of `train`. With groups, the test rows are of one that the model never saw, and so are these."""
+    rng, text_ids = np.random.default_rng(0), np.array(dataset.text_ids)
+    group_ids = np.unique([str(row.group) for row in dataset.rows], return_inverse=True)[1]
+    if by_group := len(groups := np.unique(group_ids[train])) > 1:
+        parts = [list(compress(train, np.isin(group_ids[train], groups[start::count]))) for start in range(count)]
+    else:
+        parts = deal_folds(dataset, train, count, rng)
+    if len(train) > most:
+        parts = [carve(dataset, parts[0], min(most / 3 / len(parts[0]), 1), rng)]
+    for held in map(np.array, filter(None, parts)):
+        alike = np.isin(text_ids[rows], text_ids[held]) | (by_group & np.isin(group_ids[rows], group_ids[held]))
+        yield Fold(rows[~alike], held)
+
+
+def names_as_texts(labels: list[str]) -> dict[str, str]:
+    """Spells out `card_arrival` and `cardArrival`. It gives none if the labels are codes, such as `class_1` or `B7`."""
+    texts = {label: re.sub(r"(?<=[a-z])(?=[A-Z])|[\s_./:>-]+", " ", label).strip().lower() for label in labels}
+    words = {label: " ".join(WORD.findall(text)) for label, text in texts.items()}
+    worded = {label: text for label, text in texts.items() if len(words[label]) > 2 or not words[label].isascii()}
+    return worded if len({words[label] for label in worded}) >= 0.8 * len(labels) else {}

@@ -1,0 +1,62 @@
+"""Runs models on the controller: to embed rows, and to learn what they cost to serve."""
+
+import os
+import time
+from collections.abc import Callable, Sequence
+from statistics import median
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from rungway.trainer.corpus import Corpus
+from rungway.trainer.data import Indices, Matrix, Text
+from rungway.trainer.pairs import apart
+
+if TYPE_CHECKING:
+    from rungway.trainer.embedder import Embedder
+
+TIMED_TEXTS, LONGEST_S = 25, 2.0
+
+
+def embed_rows(
+    embed: "Embedder",
+    corpus: Corpus,
+    rows: Indices,
+    vectors: Matrix | None = None,
+    on_progress: Callable[[int, int], None] = lambda *_: None,
+) -> Matrix:
+    """Fills in those rows of the `vectors` of a whole corpus, which are laid out as the probe's own."""
+    texts, size = corpus.texts_of(rows), len(corpus.texts)
+    found = embed(apart(texts) if corpus.paired else texts, on_progress)
+    if vectors is None:
+        vectors = np.zeros((size * (1 + corpus.paired), found.shape[1]), dtype=np.float32)
+    vectors[np.r_[rows, rows + size] if corpus.paired else rows] = found
+    return vectors
+
+
+def embedding_latency_ms(embed: "Embedder", corpus: Corpus, rows: Indices) -> float:
+    return latency_ms(lambda texts: embed(apart(texts) if corpus.paired else texts), corpus.texts_of(rows))
+
+
+def latency_ms(predict: Callable[[list[Text]], object], texts: Sequence[Text]) -> float:
+    """The median time for one text at a time, on this machine."""
+    seconds: list[float] = []
+    predict([texts[0]])
+    for text in texts[:: max(1, len(texts) // TIMED_TEXTS)][:TIMED_TEXTS]:
+        started = time.perf_counter()
+        predict([text])
+        seconds.append(time.perf_counter() - started)
+        if sum(seconds) > LONGEST_S and len(seconds) >= 3:
+            break
+    return 1000 * median(seconds)
+
+
+def fits_here(parameters: int) -> bool:
+    """A model that was trained on a rented machine may be too large for the controller's."""
+    return 4 * parameters < os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES") / 2
+
+
+def is_cpu_only() -> bool:
+    from rungway.trainer.device import find_device  # torch, which a ladder without an encoder never needs
+
+    return find_device().is_cpu

@@ -1,0 +1,180 @@
+"""Keeps the user's own command from running on the CPU unannounced: a look at its torch first, then at the GPUs.
+
+`orders` are the fields of `providers.job.GpuCheck`.
+"""
+
+from __future__ import annotations
+
+import json
+import os
+import re
+import shutil
+import subprocess
+import threading
+import time
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from rungway.providers.machine import layout, nvidia
+
+IDLE = "idle-gpus.json"
+"""Each GPU's memory in use before anything ran. It appears when the command itself starts."""
+CONTEXT_MB = 50
+"""Less than any CUDA context takes."""
+FIRST_PAUSE_S, LONGEST_PAUSE_S = 0.5, 5.0
+FEWEST_LOOKS = 2
+PROBE_LIMIT_S = 120
+SOURCE_BYTES = 1 << 20
+IMPORTS = r"\b(?:import|from)\s+(?:[\w.]+(?:\s+as\s+\w+)?\s*,\s*)*(?:{})\b"
+TORCH = re.compile(IMPORTS.format("torch|torchvision|lightning|pytorch_lightning|accelerate|transformers|fastai|timm"))
+OTHER_FRAMEWORKS = re.compile(
+    IMPORTS.format(
+        "jax|flax|tensorflow|keras|cupy|cudf|cuml|numba|pycuda|paddle|mxnet|xgboost|lightgbm|catboost|onnxruntime|"
+        "tensorrt|ctranslate2|faster_whisper|llama_cpp|faiss|tinygrad|taichi|warp"
+    )
+)
+# is_available() is true of a torch that has no kernels for this GPU, so one is run. It warns of why it is false.
+PROBE = """\
+import json, warnings
+import torch
+fault = None
+with warnings.catch_warnings(record=True) as caught:
+    warnings.simplefilter("always")
+    try:
+        if not torch.version.cuda:
+            fault = "it is built without CUDA"
+        elif not torch.cuda.is_available():
+            fault = str(caught[0].message) if caught else "CUDA does not initialise"
+        else:
+            torch.ones(1, device="cuda").add(1).item()
+    except Exception as error:
+        fault = str(error) or repr(error)
+print("\\n" + json.dumps([torch.__version__, torch.version.cuda, fault]))
+"""
+
+
+def applies(orders: dict[str, Any] | None, environment: Mapping[str, str]) -> bool:
+    """Hiding the GPUs opts out. Where none is known of, only a machine with nvidia-smi was meant to have one."""
+    if not orders or environment.get(nvidia.VISIBLE) in nvidia.NONE:
+        return False
+    return bool(orders["count"] or shutil.which("nvidia-smi"))
+
+
+def driver_fault() -> str | None:
+    """For a machine that shows no GPU."""
+    code, said = nvidia.smi("--list-gpus")
+    reason = said.strip().partition("\n")[0][:200] or "no answer"
+    return f"nvidia-smi fails ({reason}), so the command probably runs on the CPU." if code else None
+
+
+def torch_fault(python: str) -> str | None:
+    """Says why that Python's torch cannot use the GPU. Of one that is missing, broken or slow, it says nothing."""
+    try:
+        probe = subprocess.run([python, "-c", PROBE], capture_output=True, timeout=PROBE_LIMIT_S, check=True)
+        version, cuda, fault = json.loads(probe.stdout.splitlines()[-1])
+    except (OSError, subprocess.SubprocessError, ValueError, IndexError):
+        return None
+    if not fault:
+        return None
+    reason, driver = re.split(r"\n|\. ", fault)[0].rstrip(".")[:200], _release(nvidia.cuda_version())
+    # Within one major version, a newer CUDA runs on an older driver.
+    if cuda and driver and _release(cuda)[0] > driver[0]:
+        reason = f"it is built for CUDA {cuda}, and the driver supports only {'.'.join(map(str, driver))}"
+    return f"The command's torch {version} cannot use the GPU: {reason}."
+
+
+def relies_on_torch(code: Path, command: list[str]) -> bool:
+    """Whether the code imports torch and no other GPU framework. JAX programs often load data with a CPU torch."""
+    found = False
+    sources: list[str | Path] = [*command, *code.rglob("*.py")]
+    for source in sources:
+        with suppress(OSError):
+            text = source if isinstance(source, str) else _beginning_of(source)
+            if OTHER_FRAMEWORKS.search(text):
+                return False
+            found = found or bool(TORCH.search(text))
+    return found
+
+
+def memory_in_use() -> list[float | None]:
+    return [_number(used) for (used,) in nvidia.visible("memory.used")]
+
+
+class Watch:
+    """Looks at a rented machine's GPUs until each has been used. It has a thread, and nothing ever waits for that."""
+
+    def __init__(self, job: Path, orders: dict[str, Any], warn: Callable[[str], None]) -> None:
+        self._job, self._orders, self._warn = job, orders, warn
+        self._ended, self._warned = threading.Event(), False
+        self._looks = self._count = 0
+        self._unused: set[int] = set()
+        self.process: subprocess.Popen[str] | None = None
+        """The latest nvidia-smi, which a broken GPU can leave unkillable."""
+
+    def start(self) -> None:
+        threading.Thread(target=self._keep_looking, daemon=True).start()
+
+    def stop(self) -> None:
+        self._ended.set()
+        if self.process:
+            self.process.kill()
+
+    def conclude(self) -> None:
+        self._report("The command ended")
+
+    def _keep_looking(self) -> None:
+        while not (self._job / IDLE).exists():
+            if self._ended.wait(0.1):
+                return
+        idle = json.loads((self._job / IDLE).read_bytes())["used_mb"][: self._orders["count"]]
+        self._count, self._unused = len(idle), {index for index, used in enumerate(idle) if used is not None}
+        began, pause = time.monotonic(), FIRST_PAUSE_S
+        while self._unused and not self._ended.wait(pause):
+            pause = min(1.1 * pause, LONGEST_PAUSE_S)
+            rows = nvidia.visible("memory.used", "utilization.gpu", started=self._note)
+            if len(rows) < len(idle):
+                continue
+            self._unused = {index for index in self._unused if _is_idle(rows[index], idle[index])}
+            self._looks += 1
+            if (waited := time.monotonic() - began) >= self._orders["patience_s"]:
+                self._report(f"The command has run for {waited:.0f} s")
+
+    def _note(self, process: subprocess.Popen[str]) -> None:
+        self.process = process
+
+    def _report(self, when: str) -> None:
+        if self._warned or not self._unused or self._looks < FEWEST_LOOKS:
+            return
+        self._warned = True
+        if len(self._unused) == self._count:
+            unused = "the GPU" if self._count == 1 else f"any of its {self._count} GPUs"
+            advice = "Check that it moves its work there, and that its packages are built for CUDA."
+        else:
+            unused = f"{len(self._unused)} of its {self._count} GPUs"
+            advice = "Spread its work over all of them, as torchrun does, or lower --gpus."
+        self._warn(f"{when} without being seen to use {unused}, which you pay for. {advice}")
+
+
+def note_idle(job: Path, used_mb: list[float | None]) -> None:
+    layout.write_json(job / IDLE, {"used_mb": used_mb})
+
+
+def _is_idle(row: list[str], idle_mb: float) -> bool:
+    used, busy = map(_number, row)
+    return used is not None and used < idle_mb + CONTEXT_MB and not busy
+
+
+def _number(text: str) -> float | None:
+    """nvidia-smi prints [N/A] for what it may not or cannot tell."""
+    return float(text) if text.isdigit() else None
+
+
+def _release(version: str | None) -> list[int]:
+    return [int(part) for part in re.findall(r"\d+", version or "")]
+
+
+def _beginning_of(path: Path) -> str:
+    with path.open("rb") as file:
+        return os.fsdecode(file.read(SOURCE_BYTES))

@@ -1,0 +1,203 @@
+"""A shell beside a job, in its folder and with its environment; and the job of a machine that is rented for a shell.
+
+Each line of standard input is a JSON object: `keys`, the window's `size`, `end` of input, or nothing but a sign of
+life. Standard output is the shell's. It makes its own pseudo-terminal, so any pipe to the machine will do, and it
+notices a dead connection long before that pipe would.
+"""
+
+from __future__ import annotations
+
+import fcntl
+import json
+import math
+import os
+import queue
+import select
+import shutil
+import signal
+import struct
+import subprocess
+import sys
+import tempfile
+import termios
+import threading
+import time
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from rungway.providers.machine import layout
+
+KEEP = "--keep"
+KEEPER_VARIABLE = "RUNGWAY_SHELL"
+IN_USE, LEFT = "terminal.lock", "terminal.left"
+CLOSED, DROPPED, JOB_ENDED = 0, 10, 11
+SILENCE_LIMIT_S = 60
+TICK_S = 0.1
+
+
+def keep(job: Path, patience_s: float) -> None:
+    """Lasts while any terminal is open. Unless the user closed the last one, it gives them time to come back."""
+    give_up_at = time.monotonic() + patience_s
+    with (job / IN_USE).open("w") as lock:
+        while time.monotonic() < give_up_at:
+            time.sleep(TICK_S)
+            try:
+                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                give_up_at = time.monotonic() + patience_s
+                continue
+            if (job / LEFT).exists():
+                return
+            fcntl.flock(lock, fcntl.LOCK_UN)
+    print(f"No terminal was open for {patience_s:g} seconds, so the machine is given back.", flush=True)
+
+
+def attend(job: Path) -> int:
+    spec, user = json.loads((job / layout.SPEC).read_bytes()), User()
+    if (ending := wait_until_ready(job, spec, user)) is None:
+        with (job / IN_USE).open("a") as lock:
+            fcntl.flock(lock, fcntl.LOCK_SH)
+            shell = Shell(job / spec["workdir"], environment_of(job, spec) | {"TERM": user.term}, user)
+            return leave(job, shell.follow(job))
+    return leave(job, ending)
+
+
+def wait_until_ready(job: Path, spec: dict[str, Any], user: User) -> int | None:
+    """A shell's own job makes the lock once its requirements are installed. Gives the ending, if one came first."""
+    if KEEPER_VARIABLE not in spec["env"]:
+        return None
+    if spec["requirements"] and user.size and not (job / IN_USE).exists():
+        print("Installing the requirements. Ctrl-C gives the machine back.", end="\r\n", flush=True)
+    while not (job / IN_USE).exists():
+        if has_ended(job) or user.is_gone:
+            return JOB_ENDED if has_ended(job) else DROPPED
+        if user.has_interrupted:
+            (job / layout.STOP).touch()
+            return CLOSED
+        time.sleep(TICK_S)
+    return None
+
+
+def leave(job: Path, ending: int) -> int:
+    with suppress(OSError):
+        (job / LEFT).touch() if ending == CLOSED else (job / LEFT).unlink()
+    return ending
+
+
+def has_ended(job: Path) -> bool:
+    return (job / layout.ENDING).exists() or (job / layout.MANIFEST).exists() or not job.exists()
+
+
+def environment_of(job: Path, spec: dict[str, Any]) -> dict[str, str]:
+    """On Linux it is the command's own, with its secrets and its requirements."""
+    with suppress(OSError, ValueError):
+        listed = Path(f"/proc/{int((job / layout.COMMAND_PID).read_text())}/environ").read_bytes().split(b"\0")
+        found = {name: value for name, _, value in (os.fsdecode(each).partition("=") for each in listed) if name}
+        if Path(found.get(layout.JOB_VARIABLE, "")).name == job.name:
+            return found
+    return {**os.environ, **spec["env"], **layout.folder_variables(job)}
+
+
+class User:
+    """What is heard from the other end. Without a `size` it has no terminal, and the shell reads a script."""
+
+    def __init__(self) -> None:
+        first = json.loads(sys.stdin.buffer.readline())
+        self.term, self.size, self.has_interrupted = first["term"], first["size"], False
+        self.typed: queue.SimpleQueue[bytes | None] = queue.SimpleQueue()
+        self._heard_at = time.monotonic()
+        threading.Thread(target=self._listen, daemon=True).start()
+
+    @property
+    def is_gone(self) -> bool:
+        return time.monotonic() > self._heard_at + SILENCE_LIMIT_S
+
+    def _listen(self) -> None:
+        for message in map(json.loads, sys.stdin.buffer):
+            self._heard_at, self.size = time.monotonic(), message.get("size", self.size)
+            if "keys" in message or "end" in message:
+                self.has_interrupted |= bool(self.size) and "\x03" in message.get("keys", "")
+                self.typed.put(message["keys"].encode("latin-1") if "keys" in message else None)
+        self._heard_at = -math.inf
+
+
+class Shell:
+    def __init__(self, folder: Path, environment: dict[str, str], user: User) -> None:
+        choices = (environment.get("SHELL", ""), "bash", "sh")
+        program = next(filter(None, (shutil.which(each, path=environment.get("PATH")) for each in choices)))
+        self.user, self.size = user, None
+        if user.size:
+            self.keys, their_input = os.openpty()
+            self.screen, their_output = self.keys, their_input
+            self.resize()
+        else:
+            (their_input, self.keys), (self.screen, their_output) = os.pipe(), os.pipe()
+        self.process = subprocess.Popen(
+            [program],
+            cwd=folder,
+            env=environment,
+            stdin=their_input,
+            stdout=their_output,
+            stderr=their_output,
+            start_new_session=True,
+            preexec_fn=(lambda: fcntl.ioctl(0, termios.TIOCSCTTY, 0)) if user.size else None,  # noqa: PLW1509
+        )
+        for descriptor in {their_input, their_output}:
+            os.close(descriptor)
+        threading.Thread(target=self.type, daemon=True).start()
+
+    def follow(self, job: Path) -> int:
+        try:
+            while self.process.poll() is None:
+                if has_ended(job):
+                    return JOB_ENDED
+                if self.user.is_gone:
+                    return DROPPED
+                self.resize()
+                self.show()
+            until = time.monotonic() + 1  # a process that it left behind may never stop printing
+            while self.show() and time.monotonic() < until:
+                pass
+            return JOB_ENDED if has_ended(job) else CLOSED
+        except BrokenPipeError:
+            return DROPPED
+        finally:
+            with suppress(OSError):
+                os.killpg(self.process.pid, signal.SIGHUP)
+
+    def show(self) -> bool:
+        output = b""
+        if select.select([self.screen], [], [], TICK_S)[0]:
+            with suppress(OSError):  # as a pseudo-terminal says that its other end has closed
+                output = os.read(self.screen, 1 << 16)
+            time.sleep(0 if output else TICK_S)
+        sys.stdout.buffer.write(output)
+        sys.stdout.buffer.flush()
+        return bool(output)
+
+    def type(self) -> None:
+        """In a thread of its own, since a busy shell reads nothing, and signs of life must still be heard."""
+        with suppress(OSError), open(self.keys, "wb", closefd=not self.size) as keys:
+            for chunk in iter(self.user.typed.get, None):
+                keys.write(chunk)
+                keys.flush()
+
+    def resize(self) -> None:
+        if self.size != self.user.size:
+            columns, lines = self.size = self.user.size
+            fcntl.ioctl(self.keys, termios.TIOCSWINSZ, struct.pack("HHHH", lines, columns, 0, 0))
+
+
+def main(place: str, *rest: str) -> int:
+    if place == KEEP:
+        keep(Path(os.environ[layout.JOB_VARIABLE]), float(rest[0]))
+        return 0
+    # A Sandbox keeps its job in a temporary folder, so there only the name is known.
+    places = [Path(place).expanduser()] if "/" in place else Path(tempfile.gettempdir()).glob(f"*/{place}")
+    job = next((each for each in places if (each / layout.SPEC).exists()), None)
+    return attend(job) if job else JOB_ENDED
+
+
+if __name__ == "__main__":
+    os._exit(main(*sys.argv[1:]))  # a thread is still reading standard input, which a normal exit would wait for

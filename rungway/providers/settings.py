@@ -1,0 +1,46 @@
+"""What the entries of the `compute:` list have in common."""
+
+from decimal import Decimal
+from typing import Annotated, Any, ClassVar
+
+from pydantic import BaseModel, BeforeValidator, Field, field_validator
+
+from rungway.ledger.settings import AS_TYPED, Usd
+
+
+def as_list(value: Any) -> Any:
+    """Takes `A,B`, or a lone value, where a list belongs."""
+    if isinstance(value, str):
+        return [part.strip() for part in value.split(",") if part.strip()]
+    return [value] if isinstance(value, int | float) else value
+
+
+Names = Annotated[list[str], Field(min_length=1), BeforeValidator(as_list)]
+Positive = Annotated[float, Field(gt=0, allow_inf_nan=False)]
+GpuCount = Annotated[int, Field(ge=1, le=16)]
+
+
+class ComputeSettings(BaseModel, extra="forbid", frozen=True):
+    provider: str
+    gpus: GpuCount = Field(default=1, exclude_if=lambda count: count == 1)
+    """A lease keeps these settings, and an earlier release can only end it if it knows every key."""
+
+
+class OwnMachineSettings(ComputeSettings, frozen=True):
+    hourly_rate_usd: Usd = Decimal(0)
+
+
+class CloudSettings(ComputeSettings, frozen=True):
+    why_no_spot: ClassVar[str]
+    max_hourly_usd: Annotated[Decimal, Field(gt=0, allow_inf_nan=False), AS_TYPED] | None = None
+    spot: bool = False
+
+    @field_validator("spot")
+    @classmethod
+    def _no_spot(cls, spot: bool) -> bool:
+        if spot:
+            raise ValueError(f"{cls.why_no_spot}. Remove this key")
+        return spot
+
+    def affords(self, hourly_usd: Decimal) -> bool:
+        return self.max_hourly_usd is None or hourly_usd <= self.max_hourly_usd

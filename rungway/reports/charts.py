@@ -1,0 +1,217 @@
+"""The charts, as SVG to place in a page. Users' labels and texts stay out of them: a browser sets those better."""
+
+import io
+import re
+from collections.abc import Callable
+from datetime import UTC, timedelta
+from itertools import cycle
+from typing import Any
+
+import matplotlib.style
+from markupsafe import Markup
+from matplotlib.axes import Axes
+from matplotlib.dates import AutoDateLocator, ConciseDateFormatter, date2num
+from matplotlib.figure import Figure
+from matplotlib.ticker import FuncFormatter, MaxNLocator
+
+from rungway.ladder.comparison import Comparison
+from rungway.reports.ladder import Curve
+from rungway.reports.money import Spend
+from rungway.trainer.rungs.table import RUNGS
+from rungway.trainer.spec import SHIP
+from rungway.wording import METRIC_NAMES, RATE_NAMES
+
+INK, MUTED, RULE, ACCENT = "#1d2530", "#5c6673", "#e3e6ea", "#17695f"
+# Each rung has a shape as well as a colour, for grey print and colour-blind readers.
+COLOURS = dict(zip(RUNGS, cycle(("#6b7683", "#2f74b5", "#17856f", "#c9741a", "#8a4fa8", "#b3365f")))) | {SHIP: INK}
+MARKERS = dict(zip(RUNGS, cycle("osD^vPX"))) | {SHIP: "*"}
+THRESHOLD_COLOURS = ("#8a7414", "#b8620f", "#b3362b")
+CURVE_AXES = {
+    "coverage": ("coverage", "precision"),
+    "roc": ("fpr", "recall"),
+    "precision_recall": ("recall", "precision"),
+}
+SIZE_INCHES = (4.8, 3.0)  # as wide as a phone, so that the text is legible without a second layout
+STYLE = {
+    "svg.fonttype": "none",
+    "text.parse_math": False,  # or two dollar signs would make a formula
+    "font.size": 10,
+    "text.color": INK,
+    "axes.labelcolor": MUTED,
+    "axes.edgecolor": "#b9c0c8",
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "axes.spines.left": False,
+    "axes.grid": True,
+    "axes.grid.axis": "y",
+    "axes.axisbelow": True,
+    "axes.formatter.useoffset": False,
+    "grid.color": RULE,
+    "xtick.color": "#b9c0c8",
+    "xtick.labelcolor": MUTED,
+    "ytick.labelcolor": MUTED,
+    "ytick.left": False,
+}
+
+
+def quality_chart(rungs: list[dict[str, Any]], metric: str, recommended: str | None = None) -> Markup:
+    """Against dollars, or against time when every one of `rungs` was free."""
+    free = not any(rung["cost_usd"] for rung in rungs)
+    longest = max(rung["seconds"] for rung in rungs)
+    unit, seconds = ("hours", 3600) if longest > 10_800 else ("minutes", 60) if longest > 180 else ("seconds", 1)
+
+    def draw(axes: Axes) -> None:
+        across = [rung["seconds"] / seconds if free else rung["cost_usd"] for rung in rungs]
+        for x, rung in sorted(zip(across, rungs, strict=True), key=lambda pair: list(COLOURS).index(pair[1]["rung"])):
+            name, y = rung["rung"], rung["metrics"][metric]
+            # Not errorbar: a bootstrap interval need not contain its estimate.
+            axes.plot([x, x], rung["intervals"][metric], color=COLOURS[name], marker="_", linewidth=1.2)
+            axes.plot(x, y, MARKERS[name], color=COLOURS[name], markersize=11 if name == SHIP else 7, label=name)
+            if name == recommended or rung.get("is_best"):
+                axes.plot(x, y, "o", markersize=16, markerfacecolor="none", color=INK, markeredgewidth=0.8)
+        widest = max(across) or 1
+        axes.set_xlim(-0.05 * widest, 1.1 * widest)
+        axes.margins(y=0.12)
+        axes.xaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10]))
+        if not free:
+            axes.xaxis.set_major_formatter(FuncFormatter(_dollars))
+        axes.set(xlabel=f"Time, in {unit}" if free else "Cost", ylabel=f"Test {METRIC_NAMES[metric]}")
+        _score_ticks(axes)
+        _legend(axes)
+
+    return _svg(f"Test {METRIC_NAMES[metric]} against {'time' if free else 'dollars'}, with 95% intervals", draw)
+
+
+def comparison_chart(comparison: Comparison) -> Markup:
+    metric, best = comparison.metric, comparison.best
+    models = [
+        {"rung": each.model.rung, "cost_usd": each.model.cost_usd, "seconds": each.model.seconds}
+        | {"metrics": {metric: each.test.value}, "intervals": {metric: each.test.interval}, "is_best": each is best}
+        for each in comparison.placed
+    ]
+    return quality_chart(models, metric)
+
+
+def epoch_chart(lines: dict[str, list[Curve]], quantity: str, *, scores: bool) -> Markup:
+    """A line for each cell of each rung."""
+
+    def draw(axes: Axes) -> None:
+        for rung, cells in lines.items():
+            style: dict[str, Any] = {"color": COLOURS[rung], "linewidth": 1.4, "alpha": max(0.3, len(cells) ** -0.5)}
+            style |= {"marker": MARKERS[rung], "markersize": 5, "markevery": 1 if scores else [-1]}
+            for epochs, values in cells:
+                axes.plot(epochs, values, label=rung, **style)
+        axes.set(xlabel="Epoch", ylabel=quantity)
+        axes.set_xlim(left=0)
+        axes.xaxis.set_major_locator(MaxNLocator(6, integer=True))
+        if scores:
+            axes.margins(y=0.2)
+            _score_ticks(axes)
+        else:
+            axes.set_ylim(bottom=0)
+        _legend(axes)
+
+    return _svg(f"{quantity} by epoch", draw)
+
+
+def learning_chart(more_labels: dict[str, Any], metric: str) -> Markup:
+    rows, scores = zip(*((point["rows"], point["score"]) for point in more_labels["curve"]), strict=True)
+
+    def draw(axes: Axes) -> None:
+        if more_labels["gain"] is not None:
+            ahead = [rows[-1], more_labels["rows"]], [scores[-1], more_labels["held_out_score"]]
+            axes.plot(*ahead, "o--", color=ACCENT, markerfacecolor="white", label="expected")
+        axes.plot(rows, scores, "o-", color=ACCENT, label="measured")
+        axes.set(xlabel="Training rows", ylabel=f"Held-out {METRIC_NAMES[metric]}")
+        axes.set_xlim(left=0)
+        axes.margins(y=0.15)
+        axes.xaxis.set_major_locator(MaxNLocator(5, integer=True))
+        _score_ticks(axes)
+        _legend(axes)
+
+    return _svg(f"The linear rungs' held-out {METRIC_NAMES[metric]} by training rows", draw)
+
+
+def rule_chart(name: str, points: list[list[float]], rates: dict[str, float]) -> Markup:
+    """One of a model's curves, with a dot where its rule's `rates` put it."""
+    across, up = CURVE_AXES[name]
+    x_name, y_name = RATE_NAMES[across], "Accuracy of the answers" if name == "coverage" else RATE_NAMES[up]
+
+    def draw(axes: Axes) -> None:
+        axes.plot(*points, color=ACCENT, linewidth=1.6, clip_on=False)
+        if {across, up} <= set(rates):
+            axes.plot(rates[across], rates[up], "o", color=INK, clip_on=False)
+        axes.set(xlabel=x_name, ylabel=y_name, xlim=(0, 1))
+        _score_ticks(axes)
+        for axis in (axes.xaxis, axes.yaxis):
+            axis.set_major_formatter(FuncFormatter(lambda share, _: f"{round(100 * share, 4):g}%"))
+
+    return _svg(f"{y_name} against {x_name.lower()}", draw)
+
+
+def spend_chart(spend: Spend, run_id: str | None) -> Markup:
+    def draw(axes: Axes) -> None:
+        first, last = spend.charges[0].when, max(spend.charges[-1].when, spend.now)
+        moments = [first - max((last - first) / 20, timedelta(minutes=5)), *(each.when for each in spend.charges), last]
+        days = date2num(moments)  # type: ignore[no-untyped-call]
+        totals = [0.0, *(float(total) for total in spend.running_totals), float(spend.spent)]
+        axes.step(days, totals, where="post", color=ACCENT, linewidth=1.8, clip_on=False, zorder=3)
+        axes.fill_between(days, totals, step="post", color=ACCENT, alpha=0.1, linewidth=0)
+        if own := [index for index, point in enumerate(spend.charges, start=1) if run_id and point.run_id == run_id]:
+            axes.plot(
+                days[own[-1]], totals[own[-1]], "o", color=ACCENT, clip_on=False, zorder=4, label="after this run"
+            )
+            _legend(axes)
+        for index, (name, amount) in enumerate(spend.thresholds.items()):
+            colour = THRESHOLD_COLOURS[index]
+            axes.axhline(float(amount), color=colour, linewidth=1, linestyle=(0, (4, 3)))
+            axes.annotate(
+                f"{name} {_dollars(float(amount))}",
+                (0.01 + 0.33 * index, float(amount)),  # side by side, since thresholds may be equal
+                xycoords=("axes fraction", "data"),
+                xytext=(0, 4),
+                textcoords="offset points",
+                color=colour,
+            )
+        axes.grid(visible=False)
+        axes.set_ylim(0, 1.12 * float(max(spend.spent, *spend.thresholds.values())))
+        axes.margins(x=0.02)
+        axes.yaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10]))
+        axes.yaxis.set_major_formatter(FuncFormatter(_dollars))
+        locator = AutoDateLocator(tz=UTC, minticks=2, maxticks=6)  # type: ignore[no-untyped-call]
+        axes.xaxis.set_major_locator(locator)
+        axes.xaxis.set_major_formatter(ConciseDateFormatter(locator, tz=UTC))  # type: ignore[no-untyped-call]
+
+    return _svg("Cumulative spend against the three thresholds", draw)
+
+
+def _dollars(amount: float, _: object = None) -> str:
+    whole, _, places = f"{abs(amount):,.7f}".rstrip("0").partition(".")
+    return f"${whole}.{places:0<2}" if places else f"${whole}"
+
+
+def _score_ticks(axes: Axes) -> None:
+    """No tick for a score that cannot be."""
+    low, high = axes.get_ylim()
+    ticks = MaxNLocator(5, steps=[1, 2, 5, 10]).tick_values(low, high)
+    axes.set_yticks([tick for tick in ticks if max(low, 0) <= round(tick, 9) <= min(high, 1)])
+
+
+def _legend(axes: Axes) -> None:
+    handles, names = axes.get_legend_handles_labels()
+    once = dict(zip(names, handles, strict=True))
+    spacing = {"handlelength": 1.2, "handletextpad": 0.3, "columnspacing": 0.9, "borderaxespad": 0}
+    axes.figure.legend(once.values(), once.keys(), loc="outside upper right", ncols=4, frameon=False, **spacing)
+
+
+def _svg(description: str, draw: Callable[[Axes], None]) -> Markup:
+    output = io.StringIO()
+    with matplotlib.style.context(["default", STYLE]):  # whatever the user's own matplotlibrc says
+        figure = Figure(figsize=SIZE_INCHES, layout="constrained")
+        draw(figure.add_subplot())
+        figure.savefig(output, format="svg", transparent=True)
+    width, height = (72 * inches for inches in SIZE_INCHES)
+    drawing = output.getvalue().partition("</metadata>")[2]
+    drawing = re.sub(r'<g id="\w+"', "<g", drawing)  # they would repeat from chart to chart
+    opening = Markup('<svg viewBox="0 0 {:g} {:g}" role="img" aria-label="{}">').format(width, height, description)
+    return opening + Markup(drawing)

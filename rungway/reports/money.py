@@ -1,0 +1,110 @@
+"""The facts of money.html: where each lease's billed time went, and what the project has spent."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from datetime import datetime
+from decimal import Decimal
+from itertools import accumulate
+from pathlib import Path
+
+from rungway.jobs.logs import job_events
+from rungway.leasing.events import Event, JobEnded, JobStarted, Progress, UnitStarted
+from rungway.leasing.rental import RunFolder
+from rungway.ledger.balance import read_balance, shares
+from rungway.ledger.books import Books
+from rungway.ledger.gate import level_of
+from rungway.ledger.leases import NOT_STARTED, Lease
+from rungway.ledger.settings import BudgetSettings
+from rungway.trainer.rungs.table import RUNGS
+
+PARTS = BOOT, SET_UP, TRAINING, TRANSFER = "boot", "set-up", "training", "transfer"
+UNRECORDED = "unrecorded"
+"""In place of the four parts, for a job that ran and whose events are not in this copy of the project."""
+OUTCOMES_OF_A_JOB = ("completed", "failed", "out-of-memory", "stalled")
+OUTSIDE = "outside Rungway"
+SHOWN_SHARES = 10
+
+
+@dataclass(frozen=True)
+class Billed:
+    lease: Lease
+    usd: Decimal
+    parts: dict[str, float]
+    """Seconds, which add up to the lease's."""
+    cut_short: bool = False
+    """The machine went before its job reported an end, so the last part holds time that nobody saw."""
+
+    @property
+    def sold_out(self) -> bool:
+        """No machine ever was. One search for a GPU can leave a hundred such records."""
+        return self.lease.outcome == "no-capacity" and not self.usd
+
+
+@dataclass(frozen=True)
+class Total:
+    leases: int
+    usd: Decimal
+    parts: dict[str, float]
+
+
+def billed_time(project: Path, lease: Lease, cost: Decimal, now: datetime) -> Billed:
+    folder, total = RunFolder(project, lease.run_id), lease.seconds(now)
+    events = job_events(folder, lease, JobStarted, UnitStarted, Progress, JobEnded)
+    # When the job first did each of these, by the machine's clock. Any progress shows that its work has begun.
+    times = {UnitStarted if isinstance(event, Progress) else type(event): event.time for event in reversed(events)}
+    if JobStarted not in times:
+        # A lease may be cancelled or expire while it boots. Its lack of events shows that, if its run is here.
+        in_boot = lease.outcome in NOT_STARTED or (lease.outcome not in OUTCOMES_OF_A_JOB and folder.path.exists())
+        return Billed(lease, cost, {BOOT if in_boot else UNRECORDED: total})
+
+    end = (lease.gone_at or now).timestamp()
+    origin = end - total  # counted back, so that the lease alone says when its billing began
+    started, last = times[JobStarted], max(times.values())
+    # The machine's clock is not ours. Its durations are still good, so the job is moved into the lease as a whole.
+    shift = max(origin - started, min(end - last, 0))
+
+    def into_lease(kind: type[Event], default: float) -> float:
+        return min(max(times[kind] + shift - origin, 0), total) if kind in times else default
+
+    booted = into_lease(JobStarted, 0)
+    ended = max(into_lease(JobEnded, total), booted)
+    # A rung always says when its work begins. A user's command may not, and then all of it counts as work.
+    working = min(max(into_lease(UnitStarted, ended if lease.target in RUNGS else booted), booted), ended)
+    parts = {BOOT: booted, SET_UP: working - booted, TRAINING: ended - working, TRANSFER: total - ended}
+    return Billed(lease, cost, parts, cut_short=JobEnded not in times and not lease.is_open)
+
+
+def add_up(billed: Iterable[Billed]) -> Total:
+    each = list(billed)
+    parts = {part: sum(one.parts.get(part, 0.0) for one in each) for part in (*PARTS, UNRECORDED)}
+    return Total(len(each), sum((one.usd for one in each), Decimal(0)), parts)
+
+
+def by_target(billed: list[Billed]) -> dict[str, Total]:
+    targets = dict.fromkeys(one.lease.target for one in billed)
+    return {target: add_up(one for one in billed if one.lease.target == target) for target in targets}
+
+
+class Spend:
+    """What the budget's period has cost, as the gate counts it: over time, by target and by provider."""
+
+    def __init__(self, books: Books, budget: BudgetSettings, now: datetime) -> None:
+        """Raises LedgerError rather than add up a part of the books."""
+        balance = read_balance(books, budget, now)
+        budget, self.now, self.period = balance.budget, now, balance.budget.period
+        self.spent, self.held, self.level = balance.spent, balance.held, level_of(balance.spent, budget)
+        self.thresholds = {
+            "review": budget.review_usd,
+            "soft cap": budget.soft_cap_usd,
+            "hard cap": budget.hard_cap_usd,
+        }
+        self.charges = sorted(balance.counted, key=lambda charge: charge.when)
+        self.running_totals = list(accumulate(charge.usd for charge in self.charges))
+        self.by_target = _largest(shares(self.charges, lambda charge: charge.target))
+        self.by_provider = _largest(shares(self.charges, lambda charge: charge.provider or OUTSIDE))
+
+
+def _largest(amounts: list[tuple[str, Decimal]]) -> list[tuple[str, Decimal]]:
+    """An imported ledger may have a target for every row."""
+    rest = [amount for _, amount in amounts[SHOWN_SHARES:]]
+    return [*amounts[:SHOWN_SHARES], (f"{len(rest)} others", sum(rest, Decimal(0)))] if len(rest) > 1 else amounts

@@ -1,0 +1,69 @@
+"""Tells the deployments that `serve` paused when it stopped from those that the user paused, which stay so."""
+
+from collections.abc import Iterable
+from typing import Any
+
+from prefect.client.orchestration import SyncPrefectClient
+from prefect.client.schemas.actions import DeploymentUpdate, VariableCreate, VariableUpdate
+from prefect.client.schemas.responses import DeploymentResponse
+
+from rungway.server.entries import REAP, Entry, read_entries
+
+PAUSED = "rungway-paused"
+
+
+def recall(client: SyncPrefectClient, name: str) -> dict[str, Any]:
+    """What we know of a server is kept in its variables, so that it lasts as long as its deployments do."""
+    found = client.read_variable_by_name(name)
+    return dict(found.value) if found and isinstance(found.value, dict) else {}
+
+
+def remember(client: SyncPrefectClient, name: str, value: dict[str, Any]) -> None:
+    if (found := client.read_variable_by_name(name)) is None:
+        client.create_variable(VariableCreate(name=name, value=value, tags=["rungway"]))
+    elif found.value != value:
+        client.update_variable(VariableUpdate(name=name, value=value))
+
+
+class Pauses:
+    def __init__(self, client: SyncPrefectClient, project: str) -> None:
+        self._client, self._project = client, project
+        known = recall(client, PAUSED).get("deployments")
+        self._ours: set[str] = set(self._paused_along_with_reap() if known is None else known)
+        self._save()
+
+    def stays_paused(self, entry: Entry, stored: DeploymentResponse | None) -> bool:
+        """`reap` never does, since it ends the machines of crashed runs."""
+        return bool(stored and stored.paused and entry.word != REAP and str(stored.id) not in self._ours)
+
+    def lift(self, deployment: DeploymentResponse) -> None:
+        if deployment.paused:
+            self._client.update_deployment(deployment.id, DeploymentUpdate(paused=False))
+        self._ours.discard(str(deployment.id))
+        self._save()
+
+    def pause(self, entries: Iterable[Entry]) -> None:
+        """Nothing would run what their schedules queue. They are noted first, lest they pass for the user's doing."""
+        running = [
+            deployment
+            for deployment in self._stored(entries)
+            if not deployment.paused and deployment.parameters.get("project") == self._project
+        ]
+        self._ours |= {str(deployment.id) for deployment in running}
+        self._save()
+        for deployment in running:
+            self._client.update_deployment(deployment.id, DeploymentUpdate(paused=True))
+
+    def _paused_along_with_reap(self) -> list[str]:
+        """With no record to go by, a paused `reap` shows that a `serve` paused them all."""
+        entries = read_entries()
+        reap = entries[REAP].stored(self._client)
+        if reap is None or not reap.paused:
+            return []
+        return [str(deployment.id) for deployment in self._stored(entries.values()) if deployment.paused]
+
+    def _stored(self, entries: Iterable[Entry]) -> list[DeploymentResponse]:
+        return [stored for entry in entries if (stored := entry.stored(self._client))]
+
+    def _save(self) -> None:
+        remember(self._client, PAUSED, {"project": self._project, "deployments": sorted(self._ours)})

@@ -1,0 +1,1 @@
+"""The options of Rungway, and the files and flags that set them."""

@@ -1,0 +1,165 @@
+"""Blending, calibration and the choice among candidates, on made-up probabilities whose truth is known."""
+
+from itertools import product
+
+import numpy as np
+import pytest
+from scipy.special import expit, softmax
+
+from rungway.data.dataset import Dataset
+from rungway.data.rows import Row
+from rungway.models.choice import Candidate, Part, candidates_of, choose, with_class_shares
+from rungway.models.curve import extrapolated
+from rungway.models.learners import Learner
+from rungway.models.pool import Pool, names_as_texts
+from rungway.models.suspects import find_suspects
+from rungway.trainer.corpus import Corpus
+from rungway.trainer.recipe import AskedRecipe
+from rungway.trainer.rungs.table import PROBE
+
+ROWS = np.arange(3000)
+TRUTH = ROWS % 4
+CORPUS = Corpus([""] * len(ROWS), TRUTH, list("abcd"))
+
+
+def part(name, signal, latency_ms=10.0, seed=None, temperature=1.0, rows=None, encoder=True, truth=TRUTH):
+    """It sees the label through Gaussian noise. At a temperature of 1, its probabilities are exactly right."""
+    seen = signal * np.eye(4)[truth] + np.random.default_rng(seed or ord(name[0])).normal(size=(len(ROWS), 4))
+    probabilities = softmax(signal * seen / temperature, axis=1).astype(np.float32)
+    return Part(name, ROWS[:rows], probabilities[:rows], latency_ms, encoder)
+
+
+def chosen(*parts, **options):
+    return choose(candidates_of(CORPUS, list(parts)), "accuracy", **options).name
+
+
+def test_the_weights_undo_each_parts_temperature():
+    blend = Candidate(CORPUS, [part("a", 2, temperature=3), part("b", 1, temperature=0.5)]).blend
+    assert blend.weights == pytest.approx([3, 0.5], rel=0.1)
+
+
+def test_with_several_labels_each_ones_bias_is_put_right():
+    rng = np.random.default_rng(0)
+    odds = rng.normal(size=(len(ROWS), 2)) * 2
+    corpus = Corpus([""] * len(ROWS), rng.random(odds.shape) < expit(odds), ["a", "b"])
+    blend = Candidate(corpus, [Part("", ROWS, expit(odds / 2 + [1, -0.5]).astype(np.float32))]).blend
+    assert [*blend.weights, *blend.bias] == pytest.approx([2, -2, 1], abs=0.15)
+
+
+def test_rows_that_are_all_right_do_not_give_certainty():
+    model = Candidate(CORPUS, [part("a", 8, temperature=30, rows=12)])
+    assert 0.8 < model.probabilities().max(axis=1).mean() < 0.995
+
+
+def test_parts_that_err_apart_are_blended_and_one_that_knows_nothing_is_left_out():
+    assert chosen(part("a", 2), part("b", 1.5, 1, encoder=False), part("c", 0.01, 1, encoder=False)) == "a + b"
+
+
+def test_a_second_encoder_stays_only_if_it_earns_its_latency():
+    assert chosen(part("a", 2), part("b", 1.5)) == "a + b"
+    assert chosen(part("a", 2), part("b", 0.05)) == "a"
+
+
+def test_of_two_that_cannot_be_told_apart_the_far_cheaper_is_shipped():
+    def twin(latency_ms):
+        return part("cheap", 1.99, latency_ms, seed=1, encoder=False)
+
+    assert chosen(part("dear", 2, 10, seed=1), twin(1)) == "cheap"
+    assert chosen(part("dear", 2.3, 10, seed=1), twin(1)) == "dear"
+    assert chosen(part("dear", 9, 10), part("cheap", 8, 1, temperature=20, encoder=False)) == "cheap"
+
+
+def test_thin_validation_does_not_let_a_cheap_part_past_what_all_rows_show():
+    parts = part("a", 1.2, 1, encoder=False), part("b", 2.5), part("tuned", 2.5, rows=8)
+    assert "b" in chosen(*parts).split(" + ")
+
+
+def test_the_latency_limit_holds_and_an_untimed_part_does_not_pass_it():
+    parts = part("a", 1, 1, encoder=False), part("b", 2, 10), part("c", 3, None)
+    assert [chosen(*parts, max_latency_ms=limit) for limit in (None, 20, 10.5, 5, 0.1)] == [
+        "a + b + c", "a + b", "b", "a", "a",
+    ]  # fmt: skip
+
+
+@pytest.mark.parametrize(("metric", "favours_rare"), [("accuracy", False), ("macro_f1", True)])
+def test_rare_classes_get_their_true_probabilities_whatever_the_decision(metric, favours_rare):
+    truth = np.where(ROWS % 25 < 3, 1 + ROWS % 25, 0)
+    balanced = Candidate(Corpus(CORPUS.texts, truth, CORPUS.labels), [part("a", 1, truth=truth)])
+    corrected = with_class_shares(balanced, np.bincount(truth), metric)
+    assert corrected.score(metric) > balanced.score(metric) + 0.05
+    assert corrected.probabilities().mean(axis=0) == pytest.approx([0.88, 0.04, 0.04, 0.04], abs=0.01)
+    assert bool(corrected.thresholds) == favours_rare
+
+
+def test_thresholds_from_few_rows_do_not_flatter_a_candidate():
+    rng = np.random.default_rng(0)
+    probabilities = expit(rng.normal(-3, 2, size=(len(ROWS), 20))).astype(np.float32)
+    corpus = Corpus(CORPUS.texts, rng.random(probabilities.shape) < probabilities, list(map(str, range(20))))
+    many, few = (Candidate(corpus, [Part("", ROWS[:rows], probabilities[:rows])]) for rows in (None, 100))
+    assert few.lead_over(many, "macro_f1").value < 0.01
+
+
+def test_a_class_of_one_row_is_listed_and_not_called_wrong():
+    corpus, seen = Corpus(CORPUS.texts, np.r_[4, TRUTH[1:]], list("abcde")), part("a", 5)
+    [suspect, *_] = find_suspects(corpus, [Part("", ROWS, np.c_[seen.probabilities, np.zeros(len(ROWS), "float32")])])
+    assert (suspect.row, suspect.is_likely) == (0, False)
+
+
+def test_folds_keep_copies_and_groups_apart_and_hold_out_little_of_much():
+    def pool(count, group=lambda n: None, labels="ab"):
+        rows = [Row(f"text {n % (count - 10)}", labels[n % len(labels)], group(n), "") for n in range(count)]
+        return rows, Pool.of(Dataset("", rows, [], None, []), sorted(labels), range(20, count), range(20)).folds
+
+    rows, (validation, *folds) = pool(200, lambda n: str(n % 7))
+    assert (list(validation.held_out), list(validation.train)) == (list(range(20)), list(range(20, 200)))
+    assert sorted(row for fold in folds for row in fold.held_out) == list(range(20, 200))
+    for fold, name in product(folds, ("text", "group")):
+        assert not {getattr(rows[row], name) for row in fold.train} & {
+            getattr(rows[row], name) for row in fold.held_out
+        }
+    [_, fold] = pool(15_000, labels=list(map(str, range(2500))))[1]
+    assert len(fold.held_out) <= 4000 < 10_000 < len(fold.train)
+
+
+@pytest.mark.parametrize("flipped", [0, 150])
+def test_slips_are_counted_and_hard_rows_are_not(flipped):
+    corpus = Corpus(CORPUS.texts, np.where(flipped > ROWS, (TRUTH + 1 + ROWS % 3) % 4, TRUTH), CORPUS.labels)
+    suspects = find_suspects(corpus, [part("a", 3)])
+    likely = [each for each in suspects if each.is_likely]
+    assert len(suspects) > 100 + 0.9 * flipped
+    assert len(likely) == pytest.approx(flipped, abs=40)
+    assert sum(each.row >= flipped for each in likely) < 30
+
+
+@pytest.mark.parametrize(("asked", "least_c", "accuracy"), [(None, 250, 0.95), (0.1, 0.1, 0.55)])
+def test_cross_validation_finds_the_regularisation_unless_the_user_set_it(asked, least_c, accuracy):
+    """The label is in a small difference between two features, which a strong penalty hides."""
+    rng, truth = np.random.default_rng(0), TRUTH[:400] % 2
+    common = rng.normal(size=(400, 1))
+    vectors = np.c_[common + 0.1 * truth[:, None], common, rng.normal(size=(400, 20))].astype(np.float32)
+    dataset = Dataset("", [Row(str(n), "ab"[own], None, "") for n, own in enumerate(truth)], [], None, [])
+    learner = Learner(PROBE, pool := Pool.of(dataset, ["a", "b"], range(400)), AskedRecipe(probe_c=asked), vectors)
+    learner.tune()
+    assert least_c <= learner.c <= (asked or np.inf)
+    assert np.mean(learner.held_out().argmax(axis=1) == truth[pool.held_out]) == pytest.approx(accuracy, abs=0.1)
+
+
+def test_the_curve_follows_a_power_law_and_never_promises_a_loss():
+    curve = [{"rows": rows, "score": 1 - rows**-0.5} for rows in (25, 50, 100)]
+    assert extrapolated(curve, 200) == pytest.approx([1 - 200**-0.5, 0.95])
+    assert extrapolated([{"rows": 10, "score": 0.9}, {"rows": 20, "score": 0.8}], 40) == pytest.approx([0.8, 0.8])
+    assert extrapolated(curve[:1], 200) is None
+
+
+@pytest.mark.parametrize(
+    ("labels", "texts"),
+    [
+        (["card_arrival", "lostCard", "Top-up/ATM"], ["card arrival", "lost card", "top up atm"]),
+        (["体育", "财经"], ["体育", "财经"]),
+        (["0", "1", "2"], []),
+        (["LABEL_0", "LABEL_1"], []),
+        (["A1", "B2", "other"], []),
+    ],
+)
+def test_only_names_that_are_words_become_rows(labels, texts):
+    assert list(names_as_texts(labels).values()) == texts
