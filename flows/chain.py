@@ -11,9 +11,10 @@ from prefect.exceptions import PrefectHTTPStatusError
 from prefect.states import get_state_exception
 from prefect.utilities.engine import link_state_to_flow_run_result, link_state_to_task_run_result
 
-from rungway.errors import describe, is_final, worst
-from rungway.events import StepEnded, announce, warn
+from rungway.events import announce, warn
 from rungway.flows.current_run import this_flow_run
+from rungway.jobs.events import StepEnded
+from rungway.jobs.failures import describe, is_final, worst
 from rungway.tasks.outcomes import signal_behind
 
 RETRIES, RETRY_DELAY_S = 3, 10

@@ -13,9 +13,9 @@ from prefect.client.schemas.responses import DeploymentResponse
 from prefect.exceptions import ObjectNotFound
 
 from rungway.errors import ConfigError, TransientJobError
+from rungway.events import Notice
 from rungway.flows.current_run import run_id_of
 from rungway.jobs.run import Run
-from rungway.leasing.events import Notice
 from rungway.ledger.money import usd
 from rungway.server.schedules import CAP, is_empty
 from rungway.settings.loading import flag_layer, load_config

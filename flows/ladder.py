@@ -10,8 +10,7 @@ from prefect.states import Completed
 from pydantic import Field
 
 from rungway.data.settings import DataSettings
-from rungway.errors import JobError, worst
-from rungway.events import ApprovalNeeded
+from rungway.errors import JobError
 from rungway.flows import parameters
 from rungway.flows.chain import RETRIES, Chain, retrying_only_what_may_pass, will_be_retried
 from rungway.flows.current_run import this_run
@@ -20,6 +19,8 @@ from rungway.flows.scheduling import taking_turn
 from rungway.flows.single_job import smoke
 from rungway.flows.steps import run_steps
 from rungway.jobs.demand import Demand
+from rungway.jobs.events import ApprovalNeeded
+from rungway.jobs.failures import worst
 from rungway.jobs.plan import Plan
 from rungway.jobs.run import REPORT_FILE, RESULT_FILE, Run
 from rungway.ladder.kinds import work_as
@@ -27,9 +28,9 @@ from rungway.ladder.recommendation import reason_to_stop
 from rungway.ladder.smoke import SmokeWork
 from rungway.ladder.work import LadderWork, RungTarget
 from rungway.ledger.money import usd
+from rungway.settings.experiment import RungName
 from rungway.settings.form_words import for_the_form
 from rungway.settings.loading import Layer
-from rungway.settings.schema import RungName
 from rungway.tasks.attempt import flow_controller
 from rungway.tasks.copy import copy_results
 from rungway.tasks.outcomes import SIGNALLED

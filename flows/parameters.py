@@ -7,7 +7,7 @@ from typing import Annotated
 
 from pydantic import Field
 
-from rungway.providers.settings import GpuCount, Positive
+from rungway.settings.kinds import GpuCount, Positive
 
 Project = Annotated[str, Field(description="The project's folder. Other paths are relative to it.")]
 Config = Annotated[

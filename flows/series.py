@@ -8,8 +8,7 @@ from prefect import State
 from prefect.states import Completed
 from pydantic import Field
 
-from rungway.errors import ConfigError, JobError, exit_code
-from rungway.events import RoundStarted
+from rungway.errors import ConfigError, JobError
 from rungway.files import write_text
 from rungway.flows import parameters
 from rungway.flows.chain import RETRIES, Chain, retrying_only_what_may_pass
@@ -18,6 +17,8 @@ from rungway.flows.inheritance import keep_earlier_cap
 from rungway.flows.job_flow import job_flow
 from rungway.flows.ladder import clear_full_fine_tune
 from rungway.flows.steps import run_steps
+from rungway.jobs.events import RoundStarted
+from rungway.jobs.failures import exit_code
 from rungway.jobs.run import Run
 from rungway.jobs.series.batch import BatchTarget, Rounds
 from rungway.jobs.series.series import SERIES_FILES, SeriesWork
@@ -25,9 +26,10 @@ from rungway.jobs.series.store import Batch
 from rungway.jobs.series.units import parse_values, settings_in
 from rungway.ladder.kinds import work_as
 from rungway.leasing.signals import holding_signals
+from rungway.settings.experiment import RungName
 from rungway.settings.form_words import for_the_form
 from rungway.settings.loading import Layer
-from rungway.settings.schema import MOST_MACHINES, RungName
+from rungway.settings.schema import MOST_MACHINES
 from rungway.tasks.attempt import flow_controller
 from rungway.tasks.copy import copy_results
 from rungway.tasks.report import report

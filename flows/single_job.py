@@ -12,7 +12,7 @@ from rungway.flows.steps import run_steps
 from rungway.jobs.command import CommandWork
 from rungway.ladder.kinds import work_as
 from rungway.ladder.smoke import SmokeWork
-from rungway.settings.schema import SteppedRungName
+from rungway.settings.experiment import SteppedRungName
 from rungway.tasks.report import report
 from rungway.trainer.rungs.table import STEPPED
 

@@ -2,9 +2,10 @@
 
 from contextlib import suppress
 
-from rungway.events import AttemptEnded, announce
+from rungway.events import announce
 from rungway.flows.chain import Chain
 from rungway.jobs.demand import costs_money
+from rungway.jobs.events import AttemptEnded
 from rungway.jobs.work import Target
 from rungway.leasing.errors import Cancelled
 from rungway.leasing.signals import holding_signals

@@ -6,7 +6,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from rungway.errors import ExportError, is_explained
+from rungway.data.errors import DataError
+from rungway.errors import ConfigError, ExportError
+from rungway.trainer.errors import SetupError
 from rungway.wording import short
 
 NO_ROOM = errno.ENOSPC, errno.EDQUOT, errno.EFBIG
@@ -20,7 +22,7 @@ def explaining_failed_writes(path: Path) -> Iterator[None]:
         yield
     except Exception as error:
         code = next((code for code in (*NO_ROOM, *NOT_ALLOWED) if os.strerror(code) in str(error)), None)
-        if code is None or is_explained(error):
+        if code is None or isinstance(error, ConfigError | ExportError | DataError | SetupError):
             raise
         remedy = "Make room on its disk" if code in NO_ROOM else "Make its folder writable"
         cause = f"{short(path)} cannot be written ({os.strerror(code)}), and is as it was."

@@ -1,15 +1,56 @@
-"""What happens to a run, and the way to listen to it and to the events of `leasing.events`."""
+"""How any part of Rungway tells what it is doing, and how the terminal and Prefect listen."""
 
 import logging
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from decimal import Decimal
-from typing import Literal
-from uuid import UUID
+from typing import ClassVar
 
-from rungway.leasing.events import Event, Message, Notice
-from rungway.ledger.leases import Lease
+from pydantic import BaseModel, Field
+
+
+class Event(BaseModel, arbitrary_types_allowed=True):
+    sentence: ClassVar[str] = ""
+    """Its line in the run's log, with its fields in braces. An event without one is not logged."""
+    alert: ClassVar[str | None] = None
+    """Its name in Prefect's feed, after `rungway.`, if users may act on it."""
+    time: float = Field(default=0, exclude=True)
+    """When an event of a job happened, by the machine's clock."""
+
+    def __str__(self) -> str:
+        return self.sentence.format(**vars(self))
+
+
+class Message(Event):
+    sentence = "{message}"
+    message: str
+
+
+class Notice(Message):
+    """A warning, which the terminal shows too."""
+
+
+class Phase(Event):
+    sentence = "{phase}"
+    phase: str
+
+
+class Progress(Phase):
+    sentence = "{phase}: {done:,} of {total:,}"
+    done: int
+    total: int
+    loss: float | None = None
+    cell: str = ""
+    running: list[str] = []
+    """The units that a batch is working on."""
+
+    def __str__(self) -> str:
+        return (
+            f"{self.cell} " * bool(self.cell)
+            + super().__str__()
+            + ("" if self.loss is None else f", loss {self.loss:.4f}")
+        )
+
 
 Listener = Callable[[Event, str], None]
 """Takes an event and its target, which is empty for an event of the whole run."""
@@ -19,63 +60,6 @@ _listeners: ContextVar[tuple[Listener, ...]] = ContextVar("listeners", default=(
 
 class Info(Message):
     """A line for the terminal."""
-
-
-class Concluded(Message):
-    """A run's score, and where its model and its report are."""
-
-
-class Renting(Event):
-    """The search for a machine has begun."""
-
-
-class LeaseStarted(Event):
-    sentence = (
-        "Lease {lease.name} is running on {lease.place}, until {lease.deadline:%Y-%m-%d %H:%M} UTC at the latest."
-    )
-    lease: Lease
-    reattached: bool
-    units: list[str]
-    run_usd: Decimal
-
-
-class LeaseEnded(Event):
-    sentence = "Lease {lease.name} is gone: {lease.outcome}, for ${lease_usd:.4f}."
-    lease: Lease
-    lease_usd: Decimal
-
-
-class RoundStarted(Event):
-    done: int
-    total: int
-    run_usd: Decimal
-
-
-class BudgetLevel(Message):
-    alert = "budget_level"
-    level: str
-    total_usd: float
-
-
-class ApprovalNeeded(Message):
-    alert = "approval_needed"
-
-
-class Table(Event):
-    subject: Literal["plan", "failover", "budget", "results"]
-    rows: list[list[str]]
-    """The header comes first."""
-    headline: str = ""
-    number_columns: tuple[int, ...] = ()
-    best_row: int | None = None
-
-
-class StepEnded(Event):
-    task_run_id: UUID | None
-
-
-class AttemptEnded(Event):
-    errors: list[BaseException]
 
 
 @contextmanager

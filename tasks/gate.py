@@ -1,6 +1,6 @@
 """Step 9: fails the run if the project is over its hard cap. Models and ledger are already written."""
 
-from rungway.events import BudgetLevel, Table
+from rungway.jobs.events import BudgetLevel, Table
 from rungway.ledger.balance import total
 from rungway.ledger.gate import level_of, pass_gate, warning_for
 from rungway.ledger.money import usd

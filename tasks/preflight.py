@@ -1,8 +1,8 @@
 """Step 1: everything that can go wrong for free goes wrong here."""
 
-from rungway.events import Table
 from rungway.jobs.copies import check_destination
 from rungway.jobs.demand import quote_table
+from rungway.jobs.events import Table
 from rungway.jobs.plan import Plan
 from rungway.leasing.inventory import take_inventory
 from rungway.leasing.reap import reap

@@ -4,8 +4,8 @@ from dataclasses import replace
 from functools import cache
 
 from rungway.errors import ConfigError, JobError
-from rungway.events import LeaseStarted, Renting
 from rungway.jobs.demand import ranking, seconds_to_reserve
+from rungway.jobs.events import LeaseStarted, Renting
 from rungway.leasing.failover import rent
 from rungway.leasing.rental import Rental
 from rungway.leasing.rescue import take_over

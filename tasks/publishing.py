@@ -17,8 +17,9 @@ from prefect import artifacts, get_run_logger
 from prefect.context import FlowRunContext
 from prefect.events import emit_event
 
-from rungway.events import LeaseStarted, Table, announce
-from rungway.leasing.events import Event, Failover, Message, Notice, Progress
+from rungway.events import Event, Message, Notice, Progress, announce
+from rungway.jobs.events import LeaseStarted, Table
+from rungway.leasing.events import Failover
 from rungway.settings.form_words import for_the_form
 
 PROGRESS_EVERY_S = 10

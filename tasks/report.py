@@ -1,6 +1,6 @@
 """A run's last step: writes its results for programs and for people, and shows them in the UI."""
 
-from rungway.events import Concluded
+from rungway.jobs.events import Concluded
 from rungway.jobs.work import Work
 from rungway.reports.pages import write_run_page
 from rungway.tasks.attempt import step

@@ -1,6 +1,6 @@
 """Step 5: ends the machine and confirms that it is gone."""
 
-from rungway.events import LeaseEnded
+from rungway.jobs.events import LeaseEnded
 from rungway.leasing.teardown import tear_down
 from rungway.tasks.attempt import Attempt, step
 

@@ -14,16 +14,17 @@ from rungway.cli.live import JobView, SeriesView
 from rungway.cli.new_project import create_project
 from rungway.cli.options import Common, Spending
 from rungway.cli.terminal import answer, ask, can_ask, confirm, err, note, say, table_of, warn
-from rungway.errors import JobError, describe, exit_code, is_explained, worst
-from rungway.events import AttemptEnded, listening
+from rungway.errors import JobError
+from rungway.events import Event, listening
 from rungway.jobs.demand import costs_money
 from rungway.jobs.ending import CANCELLED, STATUSES, note_ending
+from rungway.jobs.events import AttemptEnded
+from rungway.jobs.failures import describe, exit_code, is_explained, worst
 from rungway.jobs.outcome import failure_of, words_on_stopping
 from rungway.jobs.plan import Plan
 from rungway.jobs.presence import attend, require_no_other_controller
 from rungway.jobs.run import CONTROLLER_LOG, RESULT_FILE, Run
 from rungway.jobs.work import Work
-from rungway.leasing.events import Event
 from rungway.leasing.signals import HELD
 from rungway.ledger.errors import LedgerError
 from rungway.ledger.money import usd

@@ -8,8 +8,9 @@ from decimal import Decimal
 from rich import progress
 
 from rungway.cli.terminal import err, log_line, note, warn
-from rungway.events import LeaseEnded, LeaseStarted, Renting, RoundStarted
-from rungway.leasing.events import AttentionFallback, Event, Output, Phase, Progress, Resumed, Tick, UnitStarted
+from rungway.events import Event, Phase, Progress
+from rungway.jobs.events import LeaseEnded, LeaseStarted, Renting, RoundStarted
+from rungway.leasing.events import AttentionFallback, Output, Resumed, Tick, UnitStarted
 from rungway.ledger.money import usd
 from rungway.wording import duration, printable
 

@@ -5,9 +5,10 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from rungway.events import Event
 from rungway.jobs.run import CONTROLLER_LOG, Run
 from rungway.leasing.controller import Controller
-from rungway.leasing.events import Event, parse_job_event
+from rungway.leasing.events import parse_job_event
 from rungway.leasing.rental import RunFolder
 from rungway.ledger.leases import Lease
 from rungway.providers.errors import ProviderError

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from rungway.errors import worst
+from rungway.jobs.failures import worst
 from rungway.leasing.controller import Controller
 from rungway.providers.errors import AccountError, ProviderError, TooFewGpusError
 from rungway.providers.protocol import HasCatalog, Offer, Provider, StockReport

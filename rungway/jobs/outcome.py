@@ -2,8 +2,9 @@
 
 from contextlib import suppress
 
-from rungway.errors import ConfigError, describe, exit_code, worst
+from rungway.errors import ConfigError
 from rungway.jobs.ending import CANCELLED, STATUSES, note_ending
+from rungway.jobs.failures import describe, exit_code, worst
 from rungway.jobs.run import RESULT_FILE, Run
 from rungway.ladder.kinds import work_of
 from rungway.leasing.errors import StillBillingError

@@ -9,8 +9,8 @@ from pathlib import Path
 from typing import Any
 
 from rungway.errors import ConfigError
-from rungway.events import Table
 from rungway.jobs.demand import Demand
+from rungway.jobs.events import Table
 from rungway.jobs.run import FORMATS, RESULT_FILE, Run
 from rungway.ladder.fixed import require_same_experiment
 from rungway.leasing.manifest import Manifest
@@ -19,8 +19,8 @@ from rungway.ledger.leases import Lease
 from rungway.ledger.money import usd
 from rungway.providers.job import Job
 from rungway.providers.protocol import Offer
+from rungway.settings.experiment import Experiment
 from rungway.settings.loading import Layer
-from rungway.settings.schema import Experiment
 from rungway.settings.validation import validated
 
 Results = dict[str, Any]

@@ -14,12 +14,14 @@ from pathlib import Path
 from statistics import median
 
 from rungway.errors import ConfigError
+from rungway.events import Progress
 from rungway.jobs.logs import job_events
-from rungway.jobs.record import Size, Training
+from rungway.jobs.record import Training
 from rungway.jobs.run import Run, readable_runs
-from rungway.leasing.events import JobEnded, Progress, Resumed, UnitDone, UnitStarted
+from rungway.leasing.events import JobEnded, Resumed, UnitDone, UnitStarted
 from rungway.ledger.books import Books
 from rungway.ledger.leases import Lease
+from rungway.models.encoder_facts import Size
 from rungway.providers.protocol import Offer
 from rungway.settings.schema import SMOKE
 from rungway.trainer.gpus import GPUS, best_match

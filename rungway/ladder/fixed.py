@@ -6,8 +6,8 @@ from rungway.data.settings import DataSettings
 from rungway.errors import ConfigError
 from rungway.jobs.record import Training
 from rungway.jobs.run import Run
+from rungway.settings.experiment import Experiment
 from rungway.settings.loading import Layer
-from rungway.settings.schema import Experiment
 from rungway.settings.validation import validated
 
 

@@ -12,11 +12,10 @@ from safetensors.numpy import save_file
 
 from rungway.disk import explaining_failed_writes
 from rungway.errors import ConfigError
-from rungway.events import announce, warn
+from rungway.events import Phase, announce, warn
 from rungway.jobs.run import Run
 from rungway.ladder.cells import HELD_OUT_FILE, finished_rungs, shipped
 from rungway.ladder.rows import rows_of_model, stored_rows, unknown_for_choosing
-from rungway.leasing.events import Phase
 from rungway.models.choice import Candidate, candidates_of, choose, with_class_shares
 from rungway.models.curve import extrapolated, learning_curve
 from rungway.models.deciding import Deciding, learnt_rows
@@ -25,7 +24,7 @@ from rungway.models.rules import rule_of
 from rungway.models.seen import UNKEYED_FILE, write_seen
 from rungway.models.sources import Source, Sources
 from rungway.models.suspects import find_suspects
-from rungway.settings.schema import Rule
+from rungway.settings.experiment import Rule
 from rungway.trainer.blend import PARTS_FOLDER
 from rungway.trainer.decision import NEIGHBOURS_FILE
 from rungway.trainer.errors import SetupError

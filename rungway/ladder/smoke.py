@@ -5,7 +5,7 @@ from dataclasses import asdict, replace
 from typing import Any, Self
 
 from rungway.errors import ConfigError, JobError
-from rungway.events import Table
+from rungway.jobs.events import Table
 from rungway.jobs.record import Smoke
 from rungway.jobs.run import Run, readable_runs
 from rungway.jobs.work import Results, Target, Work

@@ -7,7 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from rungway import trainer
-from rungway.errors import JobError, TransientJobError, how_it_ended
+from rungway.errors import JobError, TransientJobError
+from rungway.jobs.failures import how_it_ended
 from rungway.jobs.run import DATA_FOLDER, Run
 from rungway.leasing.manifest import Manifest
 from rungway.providers import torch_range

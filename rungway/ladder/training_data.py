@@ -15,13 +15,14 @@ from rungway.data.splits import Split, make_splits
 from rungway.errors import ConfigError
 from rungway.events import inform, warn
 from rungway.files import replacing
-from rungway.jobs.record import Training, Trial
+from rungway.jobs.record import Training
 from rungway.jobs.run import DATA_FOLDER, Run
 from rungway.ladder.earlier import earlier_run, stored_splits
 from rungway.ladder.rows import UNKNOWN_FILE, stored_rows
 from rungway.models.base_model import Encoder
+from rungway.models.encoder_facts import Trial
+from rungway.settings.experiment import Experiment
 from rungway.settings.paths import AUTO
-from rungway.settings.schema import Experiment
 from rungway.trainer.data import Text
 from rungway.trainer.model_folders import find_folder
 from rungway.trainer.pairs import apart

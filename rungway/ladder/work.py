@@ -6,8 +6,9 @@ from pathlib import Path
 from typing import Self
 
 from rungway.errors import ConfigError
-from rungway.events import Table, warn
+from rungway.events import warn
 from rungway.jobs.ending import STATUSES, ending_of
+from rungway.jobs.events import Table
 from rungway.jobs.run import DATA_FOLDER, REPORT_FILE, RESULT_FILE, Run
 from rungway.jobs.work import Results, Target, Work, rungs_in
 from rungway.ladder.cells import cells_without, finished_rungs, shipped

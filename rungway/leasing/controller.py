@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from typing import Any, cast
 
-from rungway.leasing.events import Event, Notice
+from rungway.events import Event, Notice
 from rungway.ledger.books import Books
 from rungway.ledger.home import PRIVATE
 from rungway.providers.machine import steady

@@ -3,30 +3,8 @@
 import json
 from contextlib import suppress
 from decimal import Decimal
-from typing import ClassVar
 
-from pydantic import BaseModel, Field
-
-
-class Event(BaseModel, arbitrary_types_allowed=True):
-    sentence: ClassVar[str] = ""
-    """Its line in the run's log, with its fields in braces. An event without one is not logged."""
-    alert: ClassVar[str | None] = None
-    """Its name in Prefect's feed, after `rungway.`, if users may act on it."""
-    time: float = Field(default=0, exclude=True)
-    """When an event of a job happened, by the machine's clock."""
-
-    def __str__(self) -> str:
-        return self.sentence.format(**vars(self))
-
-
-class Message(Event):
-    sentence = "{message}"
-    message: str
-
-
-class Notice(Message):
-    """A warning, which the terminal shows too."""
+from rungway.events import Event, Message, Notice, Phase, Progress
 
 
 class Failover(Notice):
@@ -47,28 +25,6 @@ class Tick(Event):
 class Output(Event):
     sentence = "{text}"
     text: str
-
-
-class Phase(Event):
-    sentence = "{phase}"
-    phase: str
-
-
-class Progress(Phase):
-    sentence = "{phase}: {done:,} of {total:,}"
-    done: int
-    total: int
-    loss: float | None = None
-    cell: str = ""
-    running: list[str] = []
-    """The units that a batch is working on."""
-
-    def __str__(self) -> str:
-        return (
-            f"{self.cell} " * bool(self.cell)
-            + super().__str__()
-            + ("" if self.loss is None else f", loss {self.loss:.4f}")
-        )
 
 
 class JobStarted(Event):

@@ -5,9 +5,10 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import TypeVar
 
+from rungway.events import Phase
 from rungway.leasing.controller import Controller
 from rungway.leasing.errors import Cancelled, SoldOutError
-from rungway.leasing.events import Failover, Phase
+from rungway.leasing.events import Failover
 from rungway.leasing.inventory import label_of
 from rungway.leasing.rental import Rental
 from rungway.leasing.reserve import Request, WaitedInVainError, reserve

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from rungway.errors import ConfigError
-from rungway.jobs.record import Size
+from rungway.models.encoder_facts import Size
 from rungway.models.sentence_model import read_sentence_model
 from rungway.trainer.cores import share_cores
 from rungway.trainer.data import Text

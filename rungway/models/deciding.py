@@ -13,15 +13,14 @@ from safetensors.numpy import load_file
 from rungway.data.dataset import Dataset, text_key
 from rungway.data.rows import Row
 from rungway.errors import ConfigError
-from rungway.events import announce, warn
+from rungway.events import Phase, announce, warn
 from rungway.jobs.run import Run
 from rungway.ladder.cells import EVIDENCE_FILE, HELD_OUT_FILE, PREDICTIONS_FILE
-from rungway.leasing.events import Phase
 from rungway.models.card import ship_card
 from rungway.models.distances import Distances
 from rungway.models.outcomes import Scored, curves, outcomes, sentence
 from rungway.models.rules import abstains, fit_abstention, fit_cutoffs, weighing
-from rungway.settings.schema import Rule
+from rungway.settings.experiment import Rule
 from rungway.trainer.artifacts import predictions_table, write_json
 from rungway.trainer.corpus import Corpus
 from rungway.trainer.data import CellRows, Indices, Matrix

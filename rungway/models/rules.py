@@ -10,7 +10,7 @@ from rungway.errors import ConfigError
 from rungway.jobs.run import Run
 from rungway.models.bounds import PRECISION_RISK, Cutoff, fewest_rows, for_fpr, for_precision
 from rungway.models.outcomes import Scored
-from rungway.settings.schema import Rule
+from rungway.settings.experiment import Rule
 from rungway.trainer.decision import Abstention, Decider
 from rungway.wording import percent
 

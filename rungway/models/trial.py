@@ -15,11 +15,11 @@ from rungway.data.strata import carve
 from rungway.errors import ConfigError
 from rungway.events import inform, warn
 from rungway.files import write_text
-from rungway.jobs.record import Trial, Tried
 from rungway.jobs.run import Run
 from rungway.ledger.formats import Format
 from rungway.models.base_model import Encoder
 from rungway.models.choice import Candidate, Part, choose
+from rungway.models.encoder_facts import Trial, Tried
 from rungway.models.encoders import LISTED, cpu_seconds, token_counts, unsuited
 from rungway.models.intervals import bootstrap
 from rungway.models.learners import Learner

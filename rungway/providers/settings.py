@@ -1,23 +1,12 @@
 """What the entries of the `compute:` list have in common."""
 
 from decimal import Decimal
-from typing import Annotated, Any, ClassVar
+from typing import Annotated, ClassVar
 
-from pydantic import BaseModel, BeforeValidator, Field, field_validator
+from pydantic import BaseModel, Field, field_validator
 
 from rungway.ledger.settings import AS_TYPED, Usd
-
-
-def as_list(value: Any) -> Any:
-    """Takes `A,B`, or a lone value, where a list belongs."""
-    if isinstance(value, str):
-        return [part.strip() for part in value.split(",") if part.strip()]
-    return [value] if isinstance(value, int | float) else value
-
-
-Names = Annotated[list[str], Field(min_length=1), BeforeValidator(as_list)]
-Positive = Annotated[float, Field(gt=0, allow_inf_nan=False)]
-GpuCount = Annotated[int, Field(ge=1, le=16)]
+from rungway.settings.kinds import GpuCount
 
 
 class ComputeSettings(BaseModel, extra="forbid", frozen=True):

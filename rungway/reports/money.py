@@ -7,8 +7,9 @@ from decimal import Decimal
 from itertools import accumulate
 from pathlib import Path
 
+from rungway.events import Event, Progress
 from rungway.jobs.logs import job_events
-from rungway.leasing.events import Event, JobEnded, JobStarted, Progress, UnitStarted
+from rungway.leasing.events import JobEnded, JobStarted, UnitStarted
 from rungway.leasing.rental import RunFolder
 from rungway.ledger.balance import read_balance, shares
 from rungway.ledger.books import Books

@@ -19,10 +19,11 @@ from uuid import UUID
 
 from filelock import FileLock, Timeout
 
-from rungway.errors import ConfigError, JobError, is_explained
-from rungway.events import StepEnded, announce, listening
+from rungway.errors import ConfigError, JobError
+from rungway.events import Event, announce, listening
+from rungway.jobs.events import StepEnded
+from rungway.jobs.failures import is_explained
 from rungway.leasing.controller import Controller
-from rungway.leasing.events import Event
 from rungway.ledger.books import Books
 from rungway.providers.errors import AccountError
 

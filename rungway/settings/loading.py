@@ -10,9 +10,10 @@ from rungway.errors import ConfigError
 from rungway.events import warn
 from rungway.ledger.settings import PROJECT_ONLY, BudgetSettings
 from rungway.providers.registry import PROVIDERS
+from rungway.settings.experiment import Experiment, Rule
 from rungway.settings.paths import Origin, Paths, refuse_credentials
 from rungway.settings.project import CONFIG_FILE, is_project
-from rungway.settings.schema import Experiment, Rule, Settings
+from rungway.settings.schema import Settings
 from rungway.settings.validation import FLAGS, fields_of, validated
 from rungway.settings.yaml_file import read_yaml
 

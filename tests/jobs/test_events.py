@@ -2,8 +2,8 @@ import json
 import re
 
 from rungway.cli.live import SeriesView
-from rungway.events import announce, listening
-from rungway.leasing.events import JOB_EVENTS, Message, Notice, Tick, parse_job_event
+from rungway.events import Message, Notice, announce, listening
+from rungway.leasing.events import JOB_EVENTS, Tick, parse_job_event
 from tests.support import REPOSITORY
 from tests.trainer.helpers import TrainingJob
 

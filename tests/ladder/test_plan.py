@@ -7,12 +7,12 @@ import pytest
 
 from rungway.jobs.demand import ranking
 from rungway.jobs.plan import Plan
-from rungway.jobs.record import Size
 from rungway.ladder.estimates import Sample, estimate, speed_of
 from rungway.ladder.work import LadderWork
 from rungway.leasing.failover import rent
 from rungway.leasing.reserve import Request
 from rungway.ledger.settings import BudgetSettings
+from rungway.models.encoder_facts import Size
 from rungway.providers.job import Job
 from rungway.providers.protocol import Offer, StockLine, StockReport
 from rungway.providers.registry import build_provider

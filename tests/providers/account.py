@@ -2,8 +2,8 @@
 
 import pytest
 
+from rungway.events import Notice
 from rungway.leasing.controller import Controller
-from rungway.leasing.events import Notice
 from rungway.leasing.failover import rent
 from rungway.leasing.pull import collect
 from rungway.leasing.reserve import Request

@@ -14,6 +14,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 from rungway.errors import JobError
+from rungway.events import Progress
 from rungway.jobs.command import command_job, judge_command
 from rungway.jobs.logs import job_events
 from rungway.jobs.offers import survey
@@ -24,7 +25,6 @@ from rungway.jobs.work import Target
 from rungway.ladder.estimates import Estimate, estimate
 from rungway.ladder.trainer_job import judge_trainer, spec_for, trainer_job
 from rungway.leasing.controller import Controller
-from rungway.leasing.events import Progress
 from rungway.leasing.manifest import Manifest
 from rungway.ledger.leases import Lease
 from rungway.providers.job import Files, Job, files_under, one_program

@@ -13,8 +13,9 @@ from typing import Any, Self
 from rungway.data.files import write_table, writer_for
 from rungway.data.table import Table as Sheet
 from rungway.errors import ConfigError
-from rungway.events import Table, inform, warn
+from rungway.events import inform, warn
 from rungway.jobs.command import CODE_FOLDER, draft_command
+from rungway.jobs.events import Table
 from rungway.jobs.large_inputs import data_of
 from rungway.jobs.record import Series
 from rungway.jobs.run import RESULT_FILE, Run

@@ -6,7 +6,8 @@ from pydantic import Field, field_validator
 
 from rungway.providers.errors import suggestion
 from rungway.providers.modal.prices import ALIASES, PRICES
-from rungway.providers.settings import CloudSettings, Names, Positive
+from rungway.providers.settings import CloudSettings
+from rungway.settings.kinds import Names, Positive
 
 NAME = r"^[A-Za-z0-9][A-Za-z0-9._-]{0,62}$"
 MOST_CORES, MOST_MEMORY_GB = 64, 1024

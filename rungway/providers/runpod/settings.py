@@ -5,7 +5,8 @@ from typing import Literal
 
 from pydantic import Field, field_validator
 
-from rungway.providers.settings import CloudSettings, Names, Positive
+from rungway.providers.settings import CloudSettings
+from rungway.settings.kinds import Names, Positive
 
 DEFAULT_IMAGE = "runpod/pytorch:1.4.0-cu1300-torch2130-ubuntu2404"
 USUAL_CUDA = (12, 8)
