@@ -3,9 +3,10 @@
 import hashlib
 import json
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property, partial
+from typing import Any
 
 from rungway.data.columns import find_inputs, find_labels, header_names
 from rungway.data.errors import DataError, some
@@ -15,34 +16,36 @@ from rungway.data.reading import open_source
 from rungway.data.rows import Row, RowReader
 from rungway.data.settings import DataSettings
 from rungway.data.source import Source
-from rungway.data.table import ReadOptions, Table
+from rungway.data.table import ReadOptions, Stream, Table
 from rungway.data.unknown import take_unknown
 
 HELD_OUT = ("test", "validation")
 
+SourceOpener = Callable[[], Source]
+
 
 @dataclass
 class Dataset:
+    """`test` and `validation` are the user's own rows, and are empty where such rows are to be split off `train`."""
+
     source: str
     train: list[Row]
     test: list[Row]
-    """The user's own test rows; empty when the test set is to be split off."""
     inputs: Inputs
     label_columns: list[str]
     notes: list[str] = field(default_factory=list)
     validation: list[Row] = field(default_factory=list)
-    """Likewise."""
     unknown: dict[str, list[Row]] = field(default_factory=dict)
-    """The `validation` and `test` rows that belong to no class. They are no part of `rows`."""
+    """The rows of each side that belong to no class. They are not part of `rows`."""
 
     @cached_property
     def rows(self) -> list[Row]:
         return self.train + self.validation + self.test
 
     def positions(self, side: str) -> list[int]:
-        """Where in `rows` those of `train`, `validation` or `test` are."""
-        start = {"train": 0, "validation": len(self.train), "test": len(self.train) + len(self.validation)}[side]
-        return list(range(start, start + len(getattr(self, side))))
+        """Gives the positions in `rows` of the `train`, `validation` or `test` rows."""
+        starts = {"train": 0, "validation": len(self.train), "test": len(self.train) + len(self.validation)}
+        return list(range(starts[side], starts[side] + len(getattr(self, side))))
 
     @property
     def multi_label(self) -> bool:
@@ -58,99 +61,141 @@ class Dataset:
 
     @cached_property
     def text_ids(self) -> list[int]:
-        """One number for each row, equal where they have the same `text_key`."""
+        """Each row has a number, which it shares with the rows that have the same `text_key`."""
         seen: dict[str, int] = {}
         return [seen.setdefault(text_key(row.text, row.pair), len(seen)) for row in self.rows]
 
     def sha256(self) -> str:
         """Hashes the rows and not the bytes, so that the same data hashes alike in every format."""
         digest = hashlib.sha256()
+        # Stored runs are recognised by this hash, so the marks of the sides must stay as they are.
         sides = (False, self.train), ("validation", self.validation), (True, self.test), *self.unknown.items()
-        for side, rows in sides:
+        for mark, rows in sides:
             for row in rows:
-                digest.update(json.dumps([row.input, row.label, row.group, side]).encode())
+                digest.update(json.dumps([row.input, row.label, row.group, mark]).encode())
         return digest.hexdigest()
 
 
 def text_key(text: str, pair: str | None = None) -> str:
-    """Equal for texts that are the same apart from case and spacing, and for pairs of such texts in either order."""
+    """Texts that differ only in case and spacing have one key, and so do pairs of such texts in either order."""
     key = " ".join(text.casefold().split())
     return key if pair is None else "\n".join(sorted([key, text_key(pair)]))
+
+
+def count_labels(rows: Iterable[Row]) -> Counter[str]:
+    return Counter(label for row in rows for label in row.labels)
 
 
 def load_dataset(settings: DataSettings) -> Dataset:
     if settings.train is None:
         raise DataError("No data was given. Name a file, as in `rungway run data.csv`, or set data.train.")
-    fits = partial(_find_columns, settings=settings)
-    options = ReadOptions(header_names(settings), fits, settings.encoding, no_header=settings.no_header)
-    source, reader = open_source(settings.train, options), RowReader(settings)
+    source = open_source(settings.train, _read_options(settings))
+    return _build(settings.train, source, _held_out_files(settings), settings)
+
+
+def dataset_of_frames(train: Any, settings: DataSettings, validation: Any = None, test: Any = None) -> Dataset:
+    """Gives what `load_dataset` gives for the same rows in Parquet files, without writing any.
+
+    `settings.train` is ignored. A side that has no frame is read from the file that `settings` names for it, if any.
+    """
+    held_out = _held_out_files(settings)
+    for side, frame in (("validation", validation), ("test", test)):
+        if frame is not None:
+            held_out[side] = partial(_open_frame, frame, f"The {side} DataFrame")
+    source = _open_frame(train, "The DataFrame")
+    return _build(source.name, source, held_out, settings)
+
+
+def _open_frame(frame: Any, name: str) -> Source:
+    from rungway.data.formats.frames import frame_as_typed_table  # This imports pandas.
+
+    return Source.whole(name, Stream.of_table(frame_as_typed_table(frame, name)))
+
+
+def _read_options(settings: DataSettings) -> ReadOptions:
+    def find_columns(table: Table) -> None:
+        _, text_columns = find_inputs(table, settings.text_columns, settings.pair_column)
+        find_labels(table, None, settings, text_columns)
+
+    return ReadOptions(header_names(settings), find_columns, settings.encoding, no_header=settings.no_header)
+
+
+def _held_out_files(settings: DataSettings) -> dict[str, SourceOpener]:
+    addresses = {"test": settings.test, "validation": settings.validation}
+    options = _read_options(settings)
+    return {side: partial(open_source, address, options) for side, address in addresses.items() if address is not None}
+
+
+def _build(name: str, source: Source, named: Mapping[str, SourceOpener], settings: DataSettings) -> Dataset:
+    """`named` opens the held-out rows that the user has named. They outrank those that come with the `source`."""
+    reader = RowReader(settings)
     reader.notes += source.notes
     marked = reader.read(source.tables("train"), training=True)
-    if not (train := marked.get(None) or marked.get("train")):
-        raise DataError(f"{settings.train}: no row has 'train' in its split column, {settings.split_column!r}.")
+    train = marked.get(None) or marked.get("train")
+    if not train:
+        raise DataError(f"{name}: no row has 'train' in its split column, {settings.split_column!r}.")
 
     held: dict[str, list[Row]] = {}
-    offered = []
     for side in HELD_OUT:
-        if (address := getattr(settings, side)) is not None:
-            other = open_source(address, options)
+        if side in named:
+            other = named[side]()
             held[side] = reader.read(other.tables(side))[None]
             reader.notes += other.notes
             if side in marked or side in source.sides:
-                reader.notes.append(f"{address} takes the place of the {side} rows of {source.name}.")
+                reader.notes.append(f"{other.name} takes the place of the {side} rows of {source.name}.")
         elif side in marked:
             held[side] = marked[side]
         else:
-            held[side] = _own_split(source, side, reader)
-            offered.append(side)
+            held[side] = _read_bundled_split(source, side, reader)
+
     reader.settle_labels(train, *held.values())
     if not train:
-        raise DataError(f"{settings.train}: no training row is left once those that are to be skipped are gone.")
-    for side in offered:
-        if held[side] and (cause := _unfit(side, held, train, settings)):
+        raise DataError(f"{name}: no training row is left once those that are to be skipped are gone.")
+    for side in HELD_OUT:
+        is_bundled = side not in named and side not in marked
+        if is_bundled and held[side] and (cause := _why_unusable(side, held, train, settings)):
             held[side] = []
             reader.notes.append(f"The dataset's {side} split is not used: {cause}.")
-    unknown = take_unknown(settings, train, held)
+    unknown = take_unknown(name, settings, train, held)
 
-    notes = list(dict.fromkeys(reader.notes))
     dataset = Dataset(
-        settings.train, train, held["test"], reader.inputs, reader.label_columns, notes, held["validation"], unknown
+        source=name,
+        train=train,
+        test=held["test"],
+        inputs=reader.inputs,
+        label_columns=reader.label_columns,
+        notes=list(dict.fromkeys(reader.notes)),
+        validation=held["validation"],
+        unknown=unknown,
     )
-    notes += label_notes(dataset.labels, settings.multi_label)
+    dataset.notes += label_notes(dataset.labels, settings.multi_label)
     return dataset
 
 
-def _find_columns(table: Table, settings: DataSettings) -> None:
-    find_labels(table, None, settings, find_inputs(table, settings.text_columns, settings.pair_column)[1])
-
-
-def _own_split(source: Source, side: str, reader: RowReader) -> list[Row]:
-    """Nobody asked for it by name, and it may well have no labels, so a fault in it stops no run."""
+def _read_bundled_split(source: Source, side: str, reader: RowReader) -> list[Row]:
+    """Nobody asked for this split by name, and it may well have no labels, so a fault in it stops no run."""
+    if side not in source.sides:
+        return []
     try:
-        return reader.read(source.tables(side))[None] if side in source.sides else []
+        return reader.read(source.tables(side))[None]
     except DataError as error:
-        cause = str(error).splitlines()[0].partition(" Its columns are")[0]
-        reader.notes.append(f"The dataset's {side} split is not used: {cause}")
+        reader.notes.append(f"The dataset's {side} split is not used: {error.brief}")
         return []
 
 
-def _unfit(side: str, held: dict[str, list[Row]], train: list[Row], settings: DataSettings) -> str | None:
-    """Why a split that came with the dataset cannot serve."""
-    own, known = set(count_labels(held[side])), set(count_labels(train))
-    if not own & known:
+def _why_unusable(side: str, held: dict[str, list[Row]], train: list[Row], settings: DataSettings) -> str | None:
+    """Says why a split that came with the dataset cannot serve, or gives None if it can."""
+    labels = set(count_labels(held[side]))
+    trained_labels = set(count_labels(train))
+    if labels.isdisjoint(trained_labels):
         return "its labels are withheld"
     if side == "test":
         return None
-    if own - known - {settings.unknown_label}:
-        return f"the training rows lack its labels {some(sorted(own - known))}"
+    new_labels = labels - trained_labels
+    if new_labels - {settings.unknown_label}:
+        return f"the training rows lack its labels {some(sorted(new_labels))}"
     if settings.folds or settings.group_column or settings.validation_fraction:
         return "the settings ask for other validation rows"
-    tested = {row.input for row in held["test"]}
-    return "it is the test set" if 2 * sum(row.input in tested for row in held[side]) > len(held[side]) else None
-
-
-def count_labels(rows: Iterable[Row]) -> Counter[str]:
-    counts = Counter[str]()
-    for own, count in Counter(row.label for row in rows).items():
-        counts.update(dict.fromkeys([own] if isinstance(own, str) else own, count))
-    return counts
+    test_texts = {row.input for row in held["test"]}
+    also_tested = sum(row.input in test_texts for row in held[side])
+    return "it is the test set" if 2 * also_tested > len(held[side]) else None

@@ -9,12 +9,18 @@ SHOWN_PROBLEMS = 10
 class DataError(Exception):
     """A table cannot be used as it is. The message names the file, the line and the cause."""
 
+    def __init__(self, message: str, *, brief: str | None = None) -> None:
+        """`brief` is the first sentence of a long message, for a note that only mentions the fault."""
+        super().__init__(message)
+        self.brief = brief or message
+
 
 class Problems:
     """Keeps the first few, so that a file that is wrong throughout floods neither the terminal nor memory."""
 
     def __init__(self, problems: Sequence[str] = ()) -> None:
-        self.shown, self.count = list(problems[:SHOWN_PROBLEMS]), len(problems)
+        self.shown = list(problems[:SHOWN_PROBLEMS])
+        self.count = len(problems)
 
     def add(self, problem: str) -> None:
         self.count += 1
@@ -23,12 +29,18 @@ class Problems:
 
     def raise_any(self) -> None:
         if self.count:
-            raise DataError(str(self))
+            raise DataError(str(self), brief=self.shown[0])
 
     def __str__(self) -> str:
-        hidden = self.count - len(self.shown)
-        return "\n".join([*self.shown, *([f"... and {hidden:,} more"] if hidden else [])])
+        lines = list(self.shown)
+        if self.count > len(self.shown):
+            lines.append(f"... and {self.count - len(self.shown):,} more")
+        return "\n".join(lines)
 
 
 def some(names: Collection[str], shown: int = 5) -> str:
-    return ", ".join(map(repr, islice(names, shown))) + (f" and {len(names) - shown:,} more" * (len(names) > shown))
+    """Quotes the first few names, and counts the rest."""
+    quoted = ", ".join(map(repr, islice(names, shown)))
+    if len(names) > shown:
+        return f"{quoted} and {len(names) - shown:,} more"
+    return quoted

@@ -167,7 +167,7 @@ def _check_labels(dataset: Dataset, settings: DataSettings) -> None:
     spellings = {spelling_key(label): f", which has {label!r}" for label in dataset.labels}
     problems = [
         f"{row.origin}: the label {label!r} does not occur in {'the training rows of ' * bool(settings.split_column)}"
-        f"{settings.train}{spellings.get(spelling_key(label), '')}."
+        f"{dataset.source}{spellings.get(spelling_key(label), '')}."
         for row in (*dataset.validation, *dataset.test)
         for label in row.labels
         if label not in labels

@@ -5,6 +5,7 @@ import re
 from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from itertools import repeat
 from typing import Any, Self
 
 from rungway.data.errors import DataError
@@ -106,7 +107,8 @@ class Table:
         unless = " If those are a row of data and not names, use --no-header." * (self.may_lack_header and not found)
         raise DataError(
             f"{self.source}: {cause}. Its columns are {', '.join(map(repr, self.columns))}. "
-            f"Choose with --{role}-column, or data.{role}_column in rungway.yaml.{unless}"
+            f"Choose with --{role}-column, or data.{role}_column in rungway.yaml.{unless}",
+            brief=f"{self.source}: {cause}.",
         )
 
 
@@ -182,6 +184,11 @@ class Stream:
     """The table without its rows. Its notes are complete once the rows have been read."""
     records: Callable[[], Iterator[Record]]
     """Each call starts from the top."""
+
+    @classmethod
+    def of_table(cls, table: Table) -> Self:
+        """The rows are in memory already, so their characters are not counted."""
+        return cls(replace(table, rows=[], lines=[]), lambda: zip(table.lines, table.rows, repeat(0)))
 
     def parts(self) -> Iterator[Table]:
         rows: list[list[object]] = []

@@ -30,7 +30,9 @@ class TextFinder:
             with explaining_a_missing_header(table, for_training=False):
                 return find_inputs(table, asked, self.pair_column or trained.pair_column)[1]
         except DataError as error:
-            raise DataError(f"{error} The model was trained on {trained}." if trained.columns[1:] else error) from None
+            if len(trained.columns) == 1:
+                raise
+            raise DataError(f"{error} The model was trained on {trained}.") from None
 
     def texts(self, part: Table, columns: list[int]) -> list[str | tuple[str, str] | None]:
         """None where a row has no text, or only half of a pair."""

@@ -140,20 +140,31 @@ class ParquetWriter:
             if name in self._beyond_float and pa.types.is_floating(self._types[name]):
                 self._as_text.add(name)
 
+    def schema(self, columns: list[str]) -> Any:
+        return pa.schema([(name, pa.string() if name in self._as_text else self._types[name]) for name in columns])
+
     def write(self, columns: list[str], parts: Iterable[Table], path: Path) -> list[str]:
-        schema = pa.schema([(name, pa.string() if name in self._as_text else self._types[name]) for name in columns])
+        schema = self.schema(columns)
         try:
             with pq.ParquetWriter(path, schema) as writer:
                 for part in parts:
-                    arrays = list(map(self._array, schema, _by_column(part)))
+                    arrays = list(map(self.array, schema, _by_column(part)))
                     writer.write_table(pa.Table.from_arrays(arrays, schema=schema))
         except pa.ArrowException as error:
             raise DataError(f"Parquet cannot hold these rows ({error}). Write JSON Lines or CSV instead.") from None
         return []
 
-    def _array(self, field: Any, cells: Iterable[object]) -> Any:
+    def array(self, field: Any, cells: Iterable[object]) -> Any:
         convert = as_text if field.name in self._as_text else plain
         return pa.array([None if cell is None else convert(cell) for cell in cells], field.type)
+
+
+def as_stored(cells: list[object]) -> list[object]:
+    """Gives the cells of a column as they would read after being written to a Parquet file."""
+    writer = ParquetWriter()
+    writer.plan(Table("", ["column"], [[cell] for cell in cells], []))
+    stored: list[object] = writer.array(writer.schema(["column"])[0], cells).to_pylist()
+    return stored
 
 
 def _by_column(part: Table) -> list[tuple[object, ...]]:
