@@ -15,7 +15,7 @@ from rungway.events import announce, warn
 from rungway.flows.current_run import this_flow_run
 from rungway.jobs.events import StepEnded
 from rungway.jobs.failures import describe, is_final, worst
-from rungway.tasks.outcomes import signal_behind
+from rungway.tasks.states import signal_behind
 
 RETRIES, RETRY_DELAY_S = 3, 10
 

@@ -26,7 +26,7 @@ from rungway.settings.form_words import speaking_of
 from rungway.settings.project import find_project
 from rungway.tasks.attempt import flow_controller
 from rungway.tasks.flow_run_names import is_made_up
-from rungway.tasks.outcomes import SIGNALLED, is_cancellation, signal_behind, state_for
+from rungway.tasks.states import SIGNALLED, is_cancellation, signal_behind, state_for
 
 P = ParamSpec("P")
 R = TypeVar("R")

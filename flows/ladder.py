@@ -33,10 +33,10 @@ from rungway.settings.form_words import for_the_form
 from rungway.settings.loading import Layer
 from rungway.tasks.attempt import flow_controller
 from rungway.tasks.copy import copy_results
-from rungway.tasks.outcomes import SIGNALLED
 from rungway.tasks.publishing import publish
 from rungway.tasks.report import report
 from rungway.tasks.ship import ship
+from rungway.tasks.states import SIGNALLED
 from rungway.trainer.spec import SHIP
 
 APPROVAL_LIMIT_S = 24 * 3600

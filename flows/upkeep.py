@@ -4,7 +4,7 @@ from prefect import flow, get_run_logger
 
 from rungway.flows import parameters
 from rungway.jobs.upkeep import join_team, look_around
-from rungway.ladder.kinds import score_reaped
+from rungway.ladder.orphans import score_reaped
 from rungway.leasing.errors import StillBillingError
 from rungway.leasing.reap import reap_and_book
 from rungway.leasing.reconcile import reconcile as reconcile_leases

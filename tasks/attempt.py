@@ -24,8 +24,8 @@ from rungway.ledger.books import Books
 from rungway.ledger.leases import NOT_STARTED, Lease
 from rungway.providers.errors import AccountError
 from rungway.providers.machine import layout
-from rungway.tasks.outcomes import SIGNALLED, state_for
 from rungway.tasks.publishing import publish
+from rungway.tasks.states import SIGNALLED, state_for
 
 
 def step(name: str) -> Callable[[Callable[..., None]], Task[..., Any]]:

@@ -19,7 +19,7 @@ def runs(
     common: Common,
 ) -> None:
     """List the project's runs, newest first."""
-    from rungway.jobs.listing import RUNNING, STILL_BILLING, list_runs
+    from rungway.ladder.listing import RUNNING, STILL_BILLING, list_runs
 
     listed = list_runs(common.controller().books)
     shown = [
@@ -43,10 +43,11 @@ def runs(
 def cancel(run_id: Annotated[str, Argument(metavar="RUN", help="Its id or name.")], common: Common) -> None:
     """Stop a run safely: it saves its checkpoint, its results are pulled, and its machines are ended and booked."""
     from rungway.errors import JobError
-    from rungway.jobs.cancelling import end_orphans, stop_controllers
-    from rungway.jobs.listing import list_runs
+    from rungway.jobs.presence import stop_controllers
     from rungway.jobs.run import Run, id_of
     from rungway.jobs.upkeep import join_team
+    from rungway.ladder.listing import list_runs
+    from rungway.ladder.orphans import end_orphans
     from rungway.ledger.balance import total
 
     join_team(controller := common.controller())

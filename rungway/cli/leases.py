@@ -80,7 +80,7 @@ def reap(
 ) -> None:
     """Rescue, end and book the leases that dead controllers left."""
     from rungway.jobs.upkeep import look_around
-    from rungway.ladder.kinds import score_reaped
+    from rungway.ladder.orphans import score_reaped
     from rungway.leasing.reap import abandon, reap_and_book
     from rungway.leasing.signals import holding_signals
 

@@ -15,7 +15,7 @@ from rungway.wording import amount_of_data
 if TYPE_CHECKING:
     from collections.abc import Callable
 
-    from rungway.jobs.pruning import Pruner, Pruning
+    from rungway.ladder.pruning import Pruner, Pruning
     from rungway.leasing.controller import Controller
     from rungway.leasing.staged import StagedData
 
@@ -46,9 +46,9 @@ def prune(
 ) -> None:
     """Free disk and storage: checkpoints, models that were not chosen, and staged data. It shows them first."""
     from rungway.errors import ConfigError
-    from rungway.jobs.pruning import Pruner, Scope
     from rungway.jobs.run import Run, run_ids
     from rungway.jobs.upkeep import join_team, staged_data
+    from rungway.ladder.pruning import Pruner, Scope
     from rungway.reports.pages import refresh_pages
 
     if shipped and not whole:

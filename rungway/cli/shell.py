@@ -66,9 +66,9 @@ def _join(given: str, common: Common) -> int:
 def _rent(own: OwnCommand, spending: Spending, name: str | None, common: Common) -> int:
     from rungway.cli.control import get_consent, start_detached
     from rungway.errors import JobError
-    from rungway.jobs.cancelling import stop_controllers
     from rungway.jobs.command import CommandWork
     from rungway.jobs.ending import STATUSES, ending_of
+    from rungway.jobs.presence import stop_controllers
     from rungway.leasing.signals import holding_signals
 
     run = common.new_run(name=name, **spending.flags, **own.flags)

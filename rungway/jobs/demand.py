@@ -8,7 +8,7 @@ from itertools import groupby
 from typing import Any
 
 from rungway.jobs.run import Run
-from rungway.jobs.uploads import upload_problem, with_data
+from rungway.jobs.transfer_limits import upload_problem, with_data
 from rungway.ladder.estimates import Estimate, Sample, least_memory_gb, read_history, speed_of, stored_gb
 from rungway.leasing.failover import in_order
 from rungway.leasing.reserve import price_of

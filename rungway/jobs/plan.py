@@ -7,7 +7,7 @@ from typing import Any
 
 from rungway.jobs.demand import Demand, Quote, cheapest, likely, quote, quote_table
 from rungway.jobs.offers import Survey, survey, unlisted_offers
-from rungway.jobs.uploads import refuse_hopeless_upload, staging_in_words
+from rungway.jobs.transfer_limits import refuse_hopeless_upload, staging_in_words
 from rungway.leasing.controller import Controller
 from rungway.leasing.limits import Limit, limits_for
 from rungway.leasing.reserve import price_of

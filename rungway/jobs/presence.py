@@ -13,6 +13,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from rungway.jobs.run import ENDING_FILE, PRESENCE, Run
+from rungway.leasing.controller import Controller
 from rungway.ledger.locks import Lock
 
 LOOK_EVERY_S = 0.5
@@ -65,3 +66,17 @@ def _leave(lock: Lock, requests: list[Path]) -> None:
         lock.remove()
         for path in requests:
             path.unlink(missing_ok=True)
+
+
+UNHEARD_S = 30
+"""How long a controller may hold the run without listening for a request, as one of an earlier release does."""
+
+
+def stop_controllers(controller: Controller, run: Run) -> bool:
+    """Waits until they have gone, however long their pull takes. Says whether they did."""
+    unheard_s = 0.0
+    while run.has_controller:
+        if not ask_to_stop(run) and (unheard_s := unheard_s + LOOK_EVERY_S) > UNHEARD_S:
+            return False
+        controller.clock.sleep(LOOK_EVERY_S)
+    return True

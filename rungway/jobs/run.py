@@ -16,7 +16,8 @@ from filelock import Timeout
 
 from rungway.errors import ConfigError
 from rungway.files import write_text
-from rungway.jobs.record import RunRecord, Training
+from rungway.jobs.record import RunRecord
+from rungway.ladder.record import Training
 from rungway.leasing.rental import RunFolder
 from rungway.ledger.balance import Charge, charges_so_far, total
 from rungway.ledger.books import Books

@@ -16,8 +16,8 @@ from statistics import median
 from rungway.errors import ConfigError
 from rungway.events import Progress
 from rungway.jobs.logs import job_events
-from rungway.jobs.record import Training
 from rungway.jobs.run import Run, readable_runs
+from rungway.ladder.record import Training
 from rungway.leasing.events import JobEnded, Resumed, UnitDone, UnitStarted
 from rungway.ledger.books import Books
 from rungway.ledger.leases import Lease

@@ -4,8 +4,8 @@ from rungway.data.dataset import load_dataset
 from rungway.data.errors import DataError
 from rungway.data.settings import DataSettings
 from rungway.errors import ConfigError
-from rungway.jobs.record import Training
 from rungway.jobs.run import Run
+from rungway.ladder.record import Training
 from rungway.settings.experiment import Experiment
 from rungway.settings.loading import Layer
 from rungway.settings.validation import validated

@@ -1,6 +1,5 @@
 """The one place that asks what kind a stored run is."""
 
-from contextlib import suppress
 from typing import TypeVar
 
 from rungway.errors import ConfigError
@@ -9,9 +8,7 @@ from rungway.jobs.run import Run
 from rungway.jobs.series.series import SeriesWork
 from rungway.jobs.work import Work
 from rungway.ladder.smoke import SmokeWork
-from rungway.ladder.work import LadderWork, RungTarget
-from rungway.leasing.reap import Finding
-from rungway.ledger.books import Books
+from rungway.ladder.work import LadderWork
 
 Kind = TypeVar("Kind", bound=Work)
 
@@ -36,12 +33,3 @@ def work_as(kind: type[Kind], run: Run, refusal: str | None = None) -> Kind:
         why = refusal or f"belongs to the {work.flow} flow. Start a new run for this one."
         raise ConfigError(f"Run {run.run_id} {why}")
     return work
-
-
-def score_reaped(books: Books, findings: list[Finding]) -> None:
-    """Scores the rungs that `reap` collected. A series is left to its next command, which deals out the rest anyway."""
-    for lease in (books.lease(finding.lease) for finding in findings if finding.action == "closed"):
-        with suppress(ConfigError):
-            target = RungTarget(work_as(LadderWork, Run.open(books.root, lease.run_id)).run, lease.target)
-            with target.run.locked("run", lease.target, wait_s=0):
-                target.score()

@@ -13,8 +13,9 @@ import pyarrow.parquet as pq
 from rungway.data.dataset import Dataset, text_key
 from rungway.data.inputs import Inputs
 from rungway.data.rows import Row
-from rungway.jobs.record import RunRecord, Training
+from rungway.jobs.record import RunRecord
 from rungway.jobs.run import DATA_FOLDER, RUN_FILE
+from rungway.ladder.record import Training
 from rungway.trainer.data import CellRows, load_cell_rows
 from rungway.trainer.spec import ROWS_FILE, SHIP
 

@@ -6,9 +6,9 @@ from typing import Any, Self
 
 from rungway.errors import ConfigError, JobError
 from rungway.jobs.events import Table
-from rungway.jobs.record import Smoke
 from rungway.jobs.run import Run, readable_runs
 from rungway.jobs.work import Results, Target, Work
+from rungway.ladder.record import Smoke
 from rungway.ladder.trainer_job import judge_trainer, spec_for, trainer_job
 from rungway.ladder.training_data import draft_training
 from rungway.leasing.manifest import Manifest

@@ -15,9 +15,9 @@ from rungway.data.splits import Split, make_splits
 from rungway.errors import ConfigError
 from rungway.events import inform, warn
 from rungway.files import replacing
-from rungway.jobs.record import Training
 from rungway.jobs.run import DATA_FOLDER, Run
 from rungway.ladder.earlier import earlier_run, stored_splits
+from rungway.ladder.record import Training
 from rungway.ladder.rows import UNKNOWN_FILE, stored_rows
 from rungway.models.base_model import Encoder
 from rungway.models.encoder_facts import Trial

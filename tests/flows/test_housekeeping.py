@@ -7,11 +7,11 @@ import sys
 import pytest
 
 from rungway.errors import ConfigError
-from rungway.jobs.cancelling import end_orphans
 from rungway.jobs.command import CommandWork
 from rungway.jobs.ending import note_ending
-from rungway.jobs.pruning import Pruner, Scope
 from rungway.jobs.run import Run, run_ids
+from rungway.ladder.orphans import end_orphans
+from rungway.ladder.pruning import Pruner, Scope
 from rungway.leasing.controller import Controller
 from tests.flows.test_exec import COUNTER
 from tests.providers.account import on

@@ -8,9 +8,9 @@ import pytest
 from rungway.errors import ConfigError
 from rungway.jobs.command import CommandWork
 from rungway.jobs.ending import ending_of, note_ending
-from rungway.jobs.listing import list_runs
 from rungway.jobs.run import PRESENCE, Run, run_ids
 from rungway.ladder.earlier import earlier_run
+from rungway.ladder.listing import list_runs
 from rungway.settings.loading import flag_layer
 from tests.ladder.helpers import draft
 from tests.support import labelled_rows, new_run

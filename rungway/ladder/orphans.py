@@ -4,25 +4,13 @@ from contextlib import suppress
 
 from rungway.errors import ConfigError
 from rungway.jobs.ending import CANCELLED, note_ending
-from rungway.jobs.presence import LOOK_EVERY_S, ask_to_stop
 from rungway.jobs.run import Run
-from rungway.ladder.kinds import score_reaped, work_of
+from rungway.ladder.kinds import work_as, work_of
+from rungway.ladder.work import LadderWork, RungTarget
 from rungway.leasing.controller import Controller
 from rungway.leasing.reap import Finding, reap_and_book
 from rungway.leasing.signals import holding_signals
-
-UNHEARD_S = 30
-"""How long a controller may hold the run without listening for a request, as one of an earlier release does."""
-
-
-def stop_controllers(controller: Controller, run: Run) -> bool:
-    """Waits until they have gone, however long their pull takes. Says whether they did."""
-    unheard_s = 0.0
-    while run.has_controller:
-        if not ask_to_stop(run) and (unheard_s := unheard_s + LOOK_EVERY_S) > UNHEARD_S:
-            return False
-        controller.clock.sleep(LOOK_EVERY_S)
-    return True
+from rungway.ledger.books import Books
 
 
 def end_orphans(controller: Controller, run: Run) -> tuple[list[Finding], str | None]:
@@ -40,3 +28,12 @@ def end_orphans(controller: Controller, run: Run) -> tuple[list[Finding], str | 
         with suppress(ConfigError), run.locked("controller", wait_s=0):  # its folder may be gone
             work_of(run.load()).take_stock()
     return findings, ledger_problem
+
+
+def score_reaped(books: Books, findings: list[Finding]) -> None:
+    """Scores the rungs that `reap` collected. A series is left to its next command, which deals out the rest anyway."""
+    for lease in (books.lease(finding.lease) for finding in findings if finding.action == "closed"):
+        with suppress(ConfigError):
+            target = RungTarget(work_as(LadderWork, Run.open(books.root, lease.run_id)).run, lease.target)
+            with target.run.locked("run", lease.target, wait_s=0):
+                target.score()
