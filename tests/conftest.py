@@ -9,12 +9,12 @@ from pathlib import Path
 import pytest
 
 from rungway.server.embedded import NO_TELEMETRY
-from tests import support
+from tests import forks, services, support
 
 # Before anything imports Prefect: no test may see the developer's own server, database, journals or keys.
 for name in [name for name in os.environ if name.startswith(("PREFECT_", "RUNGWAY_", "RUNPOD_", "MODAL_"))]:
     del os.environ[name]
-HOME = tempfile.TemporaryDirectory(prefix="rungway-tests-")
+HOME = tempfile.TemporaryDirectory(prefix="rungway-tests-", ignore_cleanup_errors=True)
 os.environ.update(NO_TELEMETRY, PREFECT_HOME=HOME.name, HF_HUB_DISABLE_TELEMETRY="1", CUDA_VISIBLE_DEVICES="")
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 CLOUD_ADDRESSES = ("RUNPOD_API_BASE_URL", "RUNGWAY_DOCKER_HUB", "MODAL_SERVER_URL", "MODAL_STREAMS_URL")
@@ -26,13 +26,20 @@ if not {"https_proxy", "all_proxy"} & set(map(str.lower, os.environ)):
 os.environ["XDG_STATE_HOME"] = f"{HOME.name}/state"
 os.environ["OMP_NUM_THREADS"] = "1"  # tiny models gain nothing from threads, which spin when the cores are shared
 os.environ["PATH"] = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
+services.begin(Path(HOME.name))
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _fork_server():
+    """A run of many tests starts it first, so that no test waits for it while a deadline runs."""
+    if "PYTEST_XDIST_WORKER" in os.environ and forks.are_possible(os.environ):
+        forks.server_address()
 
 
 @pytest.fixture(scope="session")
-def server(tmp_path_factory):
-    """One real Prefect server for the whole test run."""
-    with support.prefect_server(tmp_path_factory.mktemp("prefect")) as api:
-        yield api
+def server():
+    """One real Prefect server for the whole test run, which all xdist workers share."""
+    return support.shared_prefect_server()
 
 
 @pytest.fixture

@@ -1,6 +1,7 @@
 """Drives the real command and a real Prefect server."""
 
 import csv
+import io
 import json
 import os
 import random
@@ -9,6 +10,7 @@ import signal
 import socket
 import subprocess
 import sys
+import tarfile
 import time
 import zipfile
 from contextlib import contextmanager, suppress
@@ -20,6 +22,7 @@ import pytest
 import yaml
 
 from rungway.ledger.books import Books
+from tests import forks, services
 
 # Started in the background or under nohup, this process ignores these, and the commands under test would inherit that.
 signal.signal(signal.SIGINT, signal.default_int_handler)
@@ -180,7 +183,7 @@ class Project:
         options = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE, **options}
         options.setdefault("cwd", self.root)
         command = [*map(str, program), *map(str, arguments)]
-        return subprocess.Popen(command, env=self.env, text=True, start_new_session=True, **options)
+        return forks.popen(command, env=self.env, text=True, start_new_session=True, **options)
 
     def run(self, *arguments, expect=0, **options):
         return self.finish(self.start(*arguments, **options), expect)
@@ -261,8 +264,31 @@ class Api:
         return wait_for(recorded, f"{count} task runs")
 
 
+def is_healthy(url):
+    with suppress(httpx.TransportError):
+        return httpx.get(f"{url}/health", trust_env=False).is_success
+    return False
+
+
+def shared_prefect_server():
+    """This is Rungway's own server process, which makes concurrent writers wait where Prefect's would fail them."""
+    from rungway.server.embedded import EMBEDDED, PROMPT
+
+    def start(home):
+        with socket.socket() as listener:
+            listener.bind(("127.0.0.1", 0))
+            url = f"http://127.0.0.1:{listener.getsockname()[1]}/api"
+            command = [sys.executable, "-m", "rungway.server.api_process", str(listener.fileno())]
+            variables = {**PROMPT, **EMBEDDED, "PREFECT_HOME": str(home)}
+            services.launch(command, home, variables, lambda: is_healthy(url), pass_fds=[listener.fileno()])
+        return url
+
+    return Api(services.once("prefect", start))
+
+
 @contextmanager
 def prefect_server(home):
+    """Prefect's own server, for one test alone."""
     from rungway.server.embedded import NO_TELEMETRY, PROMPT
 
     port = free_port()
@@ -279,8 +305,7 @@ def prefect_server(home):
 
     def healthy():
         assert process.poll() is None, (home / "server.log").read_text()
-        with suppress(httpx.TransportError):
-            return httpx.get(f"http://127.0.0.1:{port}/api/health", trust_env=False).is_success
+        return is_healthy(f"http://127.0.0.1:{port}/api")
 
     try:
         wait_for(healthy, "the Prefect server", 240)
@@ -295,6 +320,20 @@ def git(root, *arguments):
     identity = "-c", "user.name=test", "-c", "user.email=test@example.invalid", "-c", "maintenance.auto=false"
     environment = {"PATH": os.environ["PATH"], "GIT_CONFIG_NOSYSTEM": "1"}
     return subprocess.run(["git", *identity, *arguments], cwd=root, env=environment, capture_output=True, check=True)
+
+
+def unpack_commit(commit):
+    """Returns a folder that holds the repository as it was at that commit."""
+    archive = subprocess.run(["git", "-C", REPOSITORY, "archive", commit], capture_output=True, check=False)
+    if archive.returncode:
+        pytest.skip(f"this checkout has no commit {commit}")
+
+    def unpack(folder):
+        with tarfile.open(fileobj=io.BytesIO(archive.stdout)) as files:
+            files.extractall(folder, filter="data")
+        return folder
+
+    return services.once(commit, unpack)
 
 
 @contextmanager

@@ -14,7 +14,7 @@ import pytest
 from rungway.leasing.errors import StillBillingError
 from rungway.server.supervisor import tear_down_runs
 from tests.flows.routes import UNTOUCHED, proxy, running, start_serving
-from tests.support import Project, wait_for
+from tests.support import Project, prefect_server, wait_for
 
 LEAP_DAY = "0 2 29 2 *"
 
@@ -123,7 +123,7 @@ def test_it_needs_its_password_shows_command_line_runs_tears_down_when_stopped_a
 
 
 @contextmanager
-def with_a_limit(server, room):
+def with_a_limit(home, room):
     """Refuses as Prefect's client expects of Prefect Cloud: with a 403 that speaks of the maximum number."""
 
     def refuse(path):
@@ -131,12 +131,8 @@ def with_a_limit(server, room):
             return httpx.Response(403, json={"detail": "You have reached the maximum number of deployments."})
         return None
 
-    try:
-        with proxy(server, refuse) as url:
-            yield url
-    finally:
-        for each in server.read("deployments"):
-            server.delete(f"deployments/{each['id']}")
+    with prefect_server(home) as server, proxy(server, refuse) as url:
+        yield url
 
 
 @pytest.mark.long
@@ -150,14 +146,14 @@ def test_deploying_to_a_pool_again_keeps_the_same_edits(tmp_path):
 
 
 @pytest.mark.slow
-def test_with_room_for_five_deployments_reap_comes_first_and_the_user_chooses_the_rest(project, server):
+def test_with_room_for_five_deployments_reap_comes_first_and_the_user_chooses_the_rest(project, tmp_path):
     def serve(*options):
         process, facts = start_serving(project, *options)
         process.terminate()
         return facts, project.finish(process).stderr
 
     project.configure(schedules=[{"name": "big", "rung": "full-ft", "cron": LEAP_DAY}])
-    with with_a_limit(server, room := [0]) as url:
+    with with_a_limit(tmp_path, room := [0]) as url:
         project.env["PREFECT_API_URL"] = url
         assert "without reap/default" in project.run("serve", expect=2).stderr
         room[0] = 5
