@@ -1,15 +1,13 @@
-import io
 import os
 import subprocess
 import sys
-import tarfile
 
 import pytest
 
 from rungway.ledger.settings import BudgetSettings
 from tests.standins.cloud import World
 from tests.standins.postgres import PASSWORD, PASSWORD_VARIABLE, serving_pgbouncer, serving_postgres
-from tests.support import REPOSITORY
+from tests.support import unpack_commit
 
 STORE_VERSION_1 = "2073569"
 
@@ -54,13 +52,9 @@ def member(store, tmp_path):
 
 
 @pytest.fixture(scope="session")
-def start_earlier_release(tmp_path_factory):
+def start_earlier_release():
     """Starts a Python program on the code of the release whose store has version 1."""
-    archive = subprocess.run(["git", "-C", REPOSITORY, "archive", STORE_VERSION_1], capture_output=True, check=False)
-    if archive.returncode:
-        pytest.skip(f"this checkout has no commit {STORE_VERSION_1}")
-    with tarfile.open(fileobj=io.BytesIO(archive.stdout)) as files:
-        files.extractall(folder := tmp_path_factory.mktemp("earlier"), filter="data")
+    folder = unpack_commit(STORE_VERSION_1)
 
     def start(program, *arguments):
         command, env = [sys.executable, "-u", "-c", program, *arguments], os.environ | {"PYTHONPATH": str(folder)}
