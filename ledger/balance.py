@@ -10,18 +10,20 @@ from decimal import Decimal
 from typing import NamedTuple
 
 from rungway.ledger.books import Books
-from rungway.ledger.costs import COST
+from rungway.ledger.costs import COST, CostSummary, higher_figures
 from rungway.ledger.decisions import Standing, approve, standing
 from rungway.ledger.errors import LedgerError
 from rungway.ledger.journal import Journal
-from rungway.ledger.lease_files import LEASE, read_leases
+from rungway.ledger.lease_files import LEASE, LeaseSummary, read_leases
 from rungway.ledger.leases import Lease
 from rungway.ledger.money import usd
 from rungway.ledger.schema import Entry
 from rungway.ledger.settings import BudgetSettings
-from rungway.ledger.terms import NAMES, THRESHOLDS, TeamTerms
+from rungway.ledger.terms import TERM_NAMES, THRESHOLDS, TeamTerms
 
 CLOCKS_AGREE_WITHIN = timedelta(minutes=2)
+PERIOD_FACT = "period"
+"""Holds the period under which money was last reserved, and how many decisions had been recorded by then."""
 
 
 class Charge(NamedTuple):
@@ -30,14 +32,14 @@ class Charge(NamedTuple):
     run_id: str | None
     usd: Decimal
     provider: str
-    """Empty for a cost from outside Rungway."""
+    """It is empty for a cost from outside Rungway."""
     lease: str | None = None
 
 
 def total(charges: Iterable[Charge], **only: str) -> Decimal:
     """Every cost that is shown or gated is this sum. `only` picks charges by their fields, as in `run_id=...`."""
     for name, value in only.items():
-        charges = [each for each in charges if getattr(each, name) == value]
+        charges = [charge for charge in charges if getattr(charge, name) == value]
     return sum((charge.usd for charge in charges), Decimal(0))
 
 
@@ -54,17 +56,17 @@ class Balance:
     charges: list[Charge]
     """The closed leases, and the costs from outside."""
     budget: BudgetSettings
-    """What applies: the project's own settings, or its team's where those are stricter."""
+    """The project's own settings, or its team's where those are stricter."""
     now: datetime
     since: datetime | None
-    """When the budget's period began; None when it covers the whole project."""
+    """When the budget's period began. It is None if the period is the whole project."""
     unsettled: list[Lease] = field(default_factory=list)
     owners: set[str] = field(default_factory=set)
     decided: Standing = field(default_factory=Standing)
     highest_cap_usd: Decimal | None = None
     """The highest hard cap under which money was reserved."""
     stale: str | None = None
-    """Why the team's latest records may be missing from it."""
+    """Why the team's latest records may be missing from this balance."""
     overruled: str | None = None
     """Which of the project's own settings gave way to the team's, and how to change those."""
 
@@ -82,17 +84,41 @@ class Balance:
 
 
 def read_balance(books: Books, budget: BudgetSettings, now: datetime) -> Balance:
-    """Raises LedgerError rather than add up a part of the books."""
+    """Raises LedgerError if anything is damaged, since the total of a part of the books would be too low."""
     books.join(budget)
     if damaged := books.scan():
         raise LedgerError("\n".join(damaged.values()))
-    balance = _add_up(books, budget, now, books.share())
-    if (terms := _terms_of_team(books, balance)) is None:
+    stale = books.share()
+    balance = _add_up(books, budget, now, stale)
+    terms = _exchange_terms(books, balance)
+    if terms is None:
         return balance
     applied = terms.applied_to(budget)
     if applied.period != budget.period:
-        balance = _add_up(books, applied, now, balance.stale)
+        balance = _add_up(books, applied, now, stale)
     return replace(balance, budget=applied, overruled=_describe_overruled(budget, applied))
+
+
+def balance_of(entries: list[Entry], budget: BudgetSettings, now: datetime) -> Balance:
+    """Adds up a CSV that belongs to no project."""
+    charges = [Charge(row.timestamp, row.target, row.run_id, row.cost_usd, provider="") for row in entries]
+    return Balance(charges, budget, now, since=_start_of_month(now, budget))
+
+
+def charges_so_far(books: Books, now: datetime, **only: str) -> list[Charge]:
+    """Gives the costs to show: what the gate counts, and what open leases have run up.
+
+    Unlike `read_balance`, it leaves out what is damaged and goes on.
+    """
+
+    def read(journal: Journal) -> list[Charge]:
+        with suppress(LedgerError, OSError):
+            books.take_in_sheet(journal)
+        charges, _ = _charges_and_caps(journal, read_leases(journal, 0, live=True, **only), now, **only)
+        return charges
+
+    books.select(live=True)  # This takes in the lease files that have changed.
+    return books.with_journal_or_spare(read)
 
 
 def approve_with_settings(books: Books, budget: BudgetSettings, up_to: Decimal, reason: str, now: datetime) -> None:
@@ -104,135 +130,166 @@ def approve_with_settings(books: Books, budget: BudgetSettings, up_to: Decimal, 
     approve(books, up_to, reason, now)
     if before and books.team:
         thresholds = {name: getattr(before.budget, name) for name in THRESHOLDS}
-        for name in {"review_usd", "soft_cap_usd"} & budget.model_fields_set:  # the approval itself lifts the hard cap
-            thresholds[name] = min(getattr(budget, name), max(thresholds[name], up_to))
+        # The hard cap is left out, because the approval itself lifts it.
+        for name in {"review_usd", "soft_cap_usd"} & budget.model_fields_set:
+            highest_allowed = max(thresholds[name], up_to)
+            thresholds[name] = min(getattr(budget, name), highest_allowed)
         terms = TeamTerms(books.journal, books.team.token(books.journal), before.decided)
         terms.replace(budget.model_copy(update=thresholds))
         books.share()
 
 
 def freed_by_the_month(balance: Balance) -> Decimal:
-    """What would count as well if the period were the whole project."""
+    """Gives the spending of earlier months, which would count as well if the period were the whole project."""
     restarted_at = balance.decided.restarted_at
-    return total(each for each in balance.charges if not restarted_at or each.when >= restarted_at) - balance.spent
+    since_restart = [charge for charge in balance.charges if not restarted_at or charge.when >= restarted_at]
+    return total(since_restart) - balance.spent
 
 
 def may_go_by_the_month(journal: Journal, decided: Standing) -> bool:
-    """Whether money was last reserved under that period, or a decision has been recorded since."""
-    period, decisions = json.loads(journal.fact("period") or '["month", 0]')
-    return bool(period == "month" or decided.count > decisions)
+    """Says whether money was last reserved under a monthly budget, or a decision has been recorded since."""
+    noted = journal.fact(PERIOD_FACT)
+    if not noted:
+        return True
+    period, decisions_then = json.loads(noted)
+    return bool(period == "month" or decided.count > decisions_then)
 
 
 def note_period(journal: Journal, period: str, decisions: int) -> None:
-    journal.set_facts({"period": json.dumps([period, decisions])})
+    journal.set_facts({PERIOD_FACT: json.dumps([period, decisions])})
 
 
-def _terms_of_team(books: Books, own: Balance) -> TeamTerms | None:
-    """Also tells the team of this member's settings. A branch that does not name the store has no say in them."""
-    if not (books.team and books.home.journal.exists() and (token := books.team.token(books.journal))):
+def _exchange_terms(books: Books, balance: Balance) -> TeamTerms | None:
+    """Tells the team of this member's settings, and gives the team's terms. Without a team it gives None."""
+    if not (books.team and books.home.journal.exists()):
         return None
-    terms, seq = TeamTerms(books.journal, token, own.decided), books.journal.head().seq
-    if not own.stale:
+    token = books.team.token(books.journal)
+    if not token:
+        return None
+    terms = TeamTerms(books.journal, token, balance.decided)
+    seq_before = books.journal.head().seq
+    if not balance.stale:
         if not terms.are_set:
-            terms.state(_spent_under(books.journal, own, books.team.is_newcomer(books.journal)))
-        if own.budget.store:
-            terms.state(own.budget)
-        if books.journal.head().seq != seq:
+            terms.state(_first_terms(books.journal, balance, books.team.is_newcomer(books.journal)))
+        if balance.budget.store:  # A branch that does not name the store has no say in the terms.
+            terms.state(balance.budget)
+        if books.journal.head().seq != seq_before:
             books.share()
     return terms
 
 
-def _spent_under(journal: Journal, own: Balance, is_newcomer: bool) -> BudgetSettings:
-    """A team's first terms. Its database may already hold costs, and no newcomer knows under which period."""
-    budget = own.budget
-    if own.highest_cap_usd:
-        allowed = max(own.highest_cap_usd, own.decided.ever_approved_usd)
+def _first_terms(journal: Journal, balance: Balance, is_newcomer: bool) -> BudgetSettings:
+    """A team's database may hold costs before it has terms. Its first terms are no looser than what those were under.
+
+    A newcomer cannot know which period that was, and so assumes the whole project.
+    """
+    budget = balance.budget
+    if balance.highest_cap_usd:
+        allowed = max(balance.highest_cap_usd, balance.decided.ever_approved_usd)
         budget = budget.model_copy(update={"hard_cap_usd": min(budget.hard_cap_usd, allowed)})
-    if freed_by_the_month(own) > 0 and (is_newcomer or not may_go_by_the_month(journal, own.decided)):
+    if freed_by_the_month(balance) > 0 and (is_newcomer or not may_go_by_the_month(journal, balance.decided)):
         budget = budget.model_copy(update={"period": "project"})
     return budget
 
 
-def _describe_overruled(own: BudgetSettings, applied: BudgetSettings) -> str | None:
-    names = [name for name in NAMES if getattr(own, name) != getattr(applied, name)]
-    if not names:
+def _describe_overruled(asked: BudgetSettings, applied: BudgetSettings) -> str | None:
+    differences = []
+    for name in TERM_NAMES:
+        value = getattr(applied, name)
+        if value != getattr(asked, name):
+            differences.append(f"{name} {usd(value) if name in THRESHOLDS else value}")
+    if not differences:
         return None
-    values = (f"{name} {applied.period if name == 'period' else usd(getattr(applied, name))}" for name in names)
     return (
-        f"The team's budget has {' and '.join(values)}, which your rungway.yaml cannot loosen without a decision. "
+        f"The team's budget has {' and '.join(differences)}, which your rungway.yaml cannot loosen without a decision. "
         "To change that for everyone: `rungway ledger approve --up-to USD --reason TEXT`."
     )
 
 
 def _add_up(books: Books, budget: BudgetSettings, now: datetime, stale: str | None) -> Balance:
-    month = _month_of(now, budget)
+    month = _start_of_month(now, budget)
 
     def read(journal: Journal) -> Balance:
         books.take_in_sheet(journal, exact_dates=month is not None)
         decided = standing(books, journal, month)
-        if journal.fact("period") is None:
-            note_period(journal, *_last_period(journal, books.home.id) or (budget.period, decided.count))
-        with journal.writing():  # one instant, or a lease that closes meanwhile could be in neither list
+        if journal.fact(PERIOD_FACT) is None:
+            period, decisions = _period_of_last_lease(journal, books.home.id) or (budget.period, decided.count)
+            note_period(journal, period, decisions)
+        # Without one transaction, a lease that closes between the two reads could be in neither list.
+        with journal.writing():
             unsettled = read_leases(journal, live=True)
-            charges, caps = _charges(journal, [lease for lease in unsettled if not lease.is_open], now)
-        highest = max([*caps, *(lease.hard_cap_usd for lease in unsettled if lease.hourly_usd)], default=None)
-        # One that a wrong clock dated ahead would hide all that is spent until then.
-        restarted = decided.restarted_at if (decided.restarted_at or now) <= now + CLOCKS_AGREE_WITHIN else None
-        since = max(filter(None, (month, restarted)), default=None)
-        return Balance(charges, budget, now, since, unsettled, books.owners(), decided, highest, stale)
+            closed = [lease for lease in unsettled if not lease.is_open]
+            charges, caps = _charges_and_caps(journal, closed, now)
+        unsettled_caps = [lease.hard_cap_usd for lease in unsettled if lease.hourly_usd]
+        return Balance(
+            charges=charges,
+            budget=budget,
+            now=now,
+            since=_start_of_period(month, decided.restarted_at, now),
+            unsettled=unsettled,
+            owners=books.owners(),
+            decided=decided,
+            highest_cap_usd=max([*caps, *unsettled_caps], default=None),
+            stale=stale,
+        )
 
+    if books.home.journal.exists():
+        return read(books.journal)
     # Where no journal can be created, as in some builds, the files are all that there is.
-    return read(books.journal) if books.home.journal.exists() else books.however(read)
+    return books.with_journal_or_spare(read)
 
 
-def _last_period(journal: Journal, owner: str) -> tuple[str, int] | None:
-    """A new journal learns it from the lease files."""
+def _period_of_last_lease(journal: Journal, owner: str) -> tuple[str, int] | None:
+    """A new journal learns the period from the lease files."""
     periods = [lease.period for lease in read_leases(journal) if lease.owner == owner and lease.period]
     return periods[-1] if periods else None
 
 
-def balance_of(entries: list[Entry], budget: BudgetSettings, now: datetime) -> Balance:
-    """For a CSV that belongs to no project."""
-    charges = [Charge(entry.timestamp, entry.target, entry.run_id, entry.cost_usd, "") for entry in entries]
-    return Balance(charges, budget, now, _month_of(now, budget))
+def _start_of_month(now: datetime, budget: BudgetSettings) -> datetime | None:
+    """Gives None unless the budget is monthly."""
+    if budget.period != "month":
+        return None
+    return now.astimezone(UTC).replace(day=1, hour=0, minute=0, second=0, microsecond=0)
 
 
-def charges_so_far(books: Books, now: datetime, **only: str) -> list[Charge]:
-    """For showing costs: what the gate counts, and what open leases have run up. Damage hides only what it touches."""
-
-    def read(journal: Journal) -> list[Charge]:
-        with suppress(LedgerError, OSError):
-            books.take_in_sheet(journal)
-        return _charges(journal, read_leases(journal, 0, live=True, **only), now, **only)[0]
-
-    books.select(live=True)
-    return books.however(read)
+def _start_of_period(month: datetime | None, restarted_at: datetime | None, now: datetime) -> datetime | None:
+    # A restart that a wrong clock dated in the future is ignored, since it would hide all that is spent until then.
+    if restarted_at is None or restarted_at > now + CLOCKS_AGREE_WITHIN:
+        return month
+    return restarted_at if month is None else max(month, restarted_at)
 
 
-def _month_of(now: datetime, budget: BudgetSettings) -> datetime | None:
-    first = now.astimezone(UTC).replace(day=1, hour=0, minute=0, second=0, microsecond=0)
-    return first if budget.period == "month" else None
+def _charges_and_caps(
+    journal: Journal, unsettled: list[Lease], now: datetime, **only: str
+) -> tuple[list[Charge], set[Decimal]]:
+    """Gives the charges of the journal and of `unsettled`, and the hard caps that settled leases were reserved under.
 
+    A lease counts in the month in which it ends, because that is the month in which its money was last held.
+    """
+    by_lease: dict[str, Charge] = {}
+    for lease in unsettled:
+        when = lease.gone_at or now
+        by_lease[lease.name] = Charge(when, lease.target, lease.run_id, lease.cost(now), lease.provider, lease.name)
+    billed_by_provider = {lease.name for lease in unsettled if lease.billed_usd is not None}
 
-def _charges(journal: Journal, unsettled: list[Lease], now: datetime, **only: str) -> tuple[list[Charge], set[Decimal]]:
-    """A lease counts in the month it ends in, where it was held. Also gives the hard caps of the settled ones."""
-    of_leases = {
-        each.name: Charge(each.gone_at or now, each.target, each.run_id, each.cost(now), each.provider, each.name)
-        for each in unsettled
-    }
-    billed, caps, others = {each.name for each in unsettled if each.billed_usd is not None}, set(), []
+    caps = set()
     for name, run_id, summary in journal.columns("key", "run_id", "summary", after=0, kind=LEASE, **only):
-        if summary:
-            when, target, provider, usd, has_bill, cap = summary.split("\t")
-            of_leases[name] = Charge(datetime.fromisoformat(when), target, run_id, Decimal(usd), provider, name)
-            billed.add(has_bill and name)
-            caps.add(cap)
-    higher = json.loads(journal.fact("higher") or "{}")
+        if not summary:  # The lease is not settled.
+            continue
+        settled = LeaseSummary.decode(summary)
+        by_lease[name] = Charge(settled.gone_at, settled.target, run_id, settled.usd, settled.provider, name)
+        if settled.is_billed:
+            billed_by_provider.add(name)
+        if settled.hard_cap_usd is not None:
+            caps.add(settled.hard_cap_usd)
+
+    others = []
+    higher = higher_figures(journal)
     for key, run_id, summary in journal.columns("key", "run_id", "summary", after=0, kind=COST, **only):
-        when, target, provider, usd, lease, is_bill = json.loads(summary)
-        cost = max(Decimal(usd), Decimal(higher.get(key, 0)))
-        if lease not in of_leases:
-            others.append(Charge(datetime.fromisoformat(when), target, run_id or None, cost, provider))
-        elif is_bill and lease not in billed:
-            of_leases[lease] = of_leases[lease]._replace(usd=cost)
-    return [*others, *of_leases.values()], {Decimal(cap) for cap in caps if cap}
+        cost = CostSummary.decode(summary)
+        amount = max(cost.usd, higher.get(key, Decimal(0)))
+        if cost.lease is None or cost.lease not in by_lease:
+            others.append(Charge(datetime.fromisoformat(cost.when), cost.target, run_id or None, amount, cost.provider))
+        elif cost.is_bill and cost.lease not in billed_by_provider:  # A bill that was typed in beats our estimate.
+            by_lease[cost.lease] = by_lease[cost.lease]._replace(usd=amount)
+    return [*others, *by_lease.values()], caps

@@ -14,7 +14,7 @@ from typing import Literal
 import sqlalchemy as sql
 
 from rungway.ledger.errors import JournalError
-from rungway.ledger.store import Store
+from rungway.ledger.store import TeamJournal
 
 LASTS_S = 45.0
 RENEW_EVERY_S = 5.0
@@ -44,33 +44,37 @@ State = Literal["free", "held", "run-out"]
 class Claims:
     """One thread renews all that this process holds, whatever else its controllers are busy with."""
 
-    def __init__(self, store: Store, renewing: Store, holder: str) -> None:
+    def __init__(self, store: TeamJournal, store_for_renewals: TeamJournal, holder: str) -> None:
         """`holder` names the place whose file locks tell whether a controller of ours is alive."""
-        self._store, self._renewing, self._holder = store, renewing, holder
+        self._store = store
+        self._store_for_renewals = store_for_renewals
+        self._holder = holder
         self._held: weakref.WeakSet[Claim] = weakref.WeakSet()
-        self._changing, self._in_renewal = threading.Lock(), threading.Lock()
+        self._held_lock = threading.Lock()
+        self._renewal_lock = threading.Lock()
         self._is_renewing = False
         self._given_up_before = 0.0
         """A claim that ran out before this time has had its second chance."""
 
     def is_held(self, lease: str) -> bool:
-        """Whether a controller elsewhere has it. Raises JournalError if that cannot be told."""
+        """Says whether a controller elsewhere has it. Raises JournalError if that cannot be told."""
         with self._store.connected() as connection:
-            return self._look(connection, lease, own=True)[0] == "held"
+            state, _ = self._state_and_time(connection, lease, is_ours=True)
+            return state == "held"
 
-    def take(self, lease: str, *, own: bool) -> "Claim | None":
-        """For whoever has the lease's file lock. None while another has the claim, or may be about to renew it.
+    def take(self, lease: str, *, is_ours: bool) -> "Claim | None":
+        """Gives None while another has the claim, or may be about to renew it. The caller has the lease's file lock.
 
-        With the database down, a lease of our `own` is ours all the same, and is claimed once it is back.
+        With the database down, a lease that we rented is ours all the same, and is claimed once the database is back.
         """
         try:
-            if not self._take(lease, own):
+            if not self._take(lease, is_ours):
                 return None
         except JournalError:
-            if not own:
+            if not is_ours:
                 return None
         claim = Claim(self, lease)
-        with self._changing:
+        with self._held_lock:
             self._held.add(claim)
             if not self._is_renewing:
                 threading.Thread(target=self._keep_renewing, name="rungway-claims", daemon=True).start()
@@ -78,37 +82,42 @@ class Claims:
         return claim
 
     def release(self, claim: "Claim") -> None:
-        with self._changing:
+        with self._held_lock:
             self._held.discard(claim)
-        # A renewal that is under way would write the row again.
-        with self._in_renewal, suppress(JournalError), self._renewing.connected() as connection:
+        # We wait for a renewal that is under way, since it would write the row again.
+        with self._renewal_lock, suppress(JournalError), self._store_for_renewals.connected() as connection:
             connection.execute(RELEASE, self._row(claim.lease))
 
-    def _take(self, lease: str, own: bool) -> bool:
+    def _take(self, lease: str, is_ours: bool) -> bool:
         with self._store.connected() as connection:
-            state, now = self._look(connection, lease, own)
-            if state != "run-out":
-                return state == "free" and self._write(connection, lease, self._given_up_before)
+            state, now = self._state_and_time(connection, lease, is_ours)
+            if state == "held":
+                return False
+            if state == "free":
+                return self._write(connection, lease, self._given_up_before)
         time.sleep(SECOND_CHANCE_S)
         with self._store.connected() as connection:
             self._given_up_before = now
-            state, _ = self._look(connection, lease, own)
+            state, _ = self._state_and_time(connection, lease, is_ours)
             return state == "free" and self._write(connection, lease, self._given_up_before)
 
-    def _look(self, connection: sql.Connection, lease: str, own: bool) -> tuple[State, float]:
-        """Also gives the time."""
+    def _state_and_time(self, connection: sql.Connection, lease: str, is_ours: bool) -> tuple[State, float]:
         value, now = connection.execute(READ, self._row(lease)).one()
-        # Another's lease has no row if the database was replaced, or was down when the lease began.
-        holder, runs_out_at = value.split() if value else (RELEASED if own else "", 0)
-        number = int.from_bytes(hashlib.sha256(lease.encode()).digest()[:8], signed=True)
-        state: State
-        if not connection.scalar(HAS_NO_SESSION_LOCK, {"number": number}):
-            state = "held"
-        elif holder in (RELEASED, self._holder) or float(runs_out_at) < self._given_up_before:
-            state = "free"
+        if value:
+            holder, runs_out_at = value.split()
+        elif is_ours:
+            holder, runs_out_at = RELEASED, 0
         else:
-            state = "held" if float(runs_out_at) >= now else "run-out"
-        return state, now
+            # Another's lease has no row if the database was replaced, or was down when the lease began.
+            holder, runs_out_at = "", 0
+        lock_number = int.from_bytes(hashlib.sha256(lease.encode()).digest()[:8], signed=True)
+        if not connection.scalar(HAS_NO_SESSION_LOCK, {"number": lock_number}):
+            return "held", now
+        if holder in (RELEASED, self._holder) or float(runs_out_at) < self._given_up_before:
+            return "free", now
+        if float(runs_out_at) >= now:
+            return "held", now
+        return "run-out", now
 
     def _write(self, connection: sql.Connection, lease: str, given_up_before: float) -> bool:
         times = {"lasts_s": LASTS_S, "given_up_before": given_up_before}
@@ -120,22 +129,23 @@ class Claims:
     def _keep_renewing(self) -> None:
         while True:
             time.sleep(RENEW_EVERY_S)
-            with self._in_renewal:
-                with self._changing:
+            with self._renewal_lock:
+                with self._held_lock:
                     leases = sorted(claim.lease for claim in self._held)
                     if not leases:
                         self._is_renewing = False
                         return
-                with suppress(JournalError), self._renewing.connected() as connection:
+                with suppress(JournalError), self._store_for_renewals.connected() as connection:
                     for lease in leases:
-                        self._write(connection, lease, math.inf)
+                        self._write(connection, lease, given_up_before=math.inf)
 
 
 class Claim:
-    """It is renewed until it is released, or until nothing refers to it."""
+    """A claim is renewed until it is released, or until nothing refers to it."""
 
     def __init__(self, claims: Claims, lease: str) -> None:
-        self._claims, self.lease = claims, lease
+        self._claims = claims
+        self.lease = lease
 
     def release(self) -> None:
         self._claims.release(self)

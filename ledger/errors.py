@@ -2,7 +2,7 @@
 
 
 class LedgerError(Exception):
-    """The ledger or a lease record cannot be trusted. Nothing is rented until it is mended."""
+    """The ledger or a lease record cannot be trusted. Nothing is rented until it is fixed."""
 
 
 class BudgetError(Exception):

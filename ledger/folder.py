@@ -1,4 +1,4 @@
-"""A project's folder as a thing, and not as a path: it is the same folder after a rename."""
+"""Identifies a project's folder by more than its path, so that it is still known after a rename."""
 
 import ctypes
 import fcntl
@@ -10,29 +10,39 @@ from contextlib import suppress
 from pathlib import Path
 from typing import ClassVar
 
-AT_FDCWD, STATX_BTIME, BTIME_OFFSET = -100, 0x800, 80
+# These are from Linux's statx(2), for which Python has no function.
+AT_FDCWD = -100
+STATX_BTIME = 0x800
+STATX_BYTES = 256
+BTIME_OFFSET = 80
 
 
 def fingerprint(path: Path) -> str | None:
     """Tells a folder from every other, also from one that is made later and given the same inode."""
     try:
-        facts = path.stat()
+        status = path.stat()
     except OSError:
         return None
-    born = getattr(facts, "st_birthtime", None) or _birth_on_linux(path)
-    return f"{facts.st_ino}-{born or f'device-{facts.st_dev}'}"
+    birth_time = getattr(status, "st_birthtime", None) or _birth_time_on_linux(path)
+    if birth_time:
+        return f"{status.st_ino}-{birth_time}"
+    return f"{status.st_ino}-device-{status.st_dev}"
 
 
-def _birth_on_linux(path: Path) -> int | None:
-    answer, statx = ctypes.create_string_buffer(256), getattr(ctypes.CDLL(None), "statx", None)
-    if not statx or statx(AT_FDCWD, os.fsencode(path), 0, STATX_BTIME, answer):
+def _birth_time_on_linux(path: Path) -> int | None:
+    statx = getattr(ctypes.CDLL(None), "statx", None)
+    answer = ctypes.create_string_buffer(STATX_BYTES)
+    if statx is None or statx(AT_FDCWD, os.fsencode(path), 0, STATX_BTIME, answer) != 0:
+        return None
+    [fields_filled] = struct.unpack_from("I", answer)
+    if not fields_filled & STATX_BTIME:
         return None
     seconds, nanoseconds = struct.unpack_from("qI", answer, BTIME_OFFSET)
-    return int(seconds * 10**9 + nanoseconds) if struct.unpack_from("I", answer)[0] & STATX_BTIME else None
+    return int(seconds * 10**9 + nanoseconds)
 
 
 class Folder:
-    """Holds the folder open, so that a long run finds it again, and never writes to where it used to be."""
+    """Holds the folder open, so that a long run finds it again, and never writes to its old path."""
 
     _open: ClassVar["weakref.WeakValueDictionary[tuple[int, int], Folder]"] = weakref.WeakValueDictionary()
 
@@ -44,12 +54,12 @@ class Folder:
 
     @classmethod
     def at(cls, path: Path) -> "Folder":
-        """One object for each folder, however many runs are looked at."""
+        """Gives the same object for the same folder, so that looking at many runs does not open many handles."""
         try:
-            facts = path.stat()
+            status = path.stat()
         except OSError:
             return cls(path)
-        folder = cls._open.setdefault((facts.st_dev, facts.st_ino), cls(path))
+        folder = cls._open.setdefault((status.st_dev, status.st_ino), cls(path))
         return folder if folder.path == path else cls(path)
 
     @property
@@ -58,14 +68,16 @@ class Folder:
 
     @property
     def is_lost(self) -> bool:
+        """Asking this opens the folder the first time, and afterwards follows it to a new path."""
         if self._handle is None:
-            with suppress(OSError):  # it may not have been created yet
+            with suppress(OSError):  # The folder may not have been created yet.
                 self._handle = os.open(self._path, os.O_RDONLY)
                 weakref.finalize(self, os.close, self._handle)
         elif not self._is_at(self._path):
-            if not self._is_at(moved := _path_of(self._handle)):
+            new_path = _path_of(self._handle)
+            if not self._is_at(new_path):
                 return True
-            self._path = moved
+            self._path = new_path
         return False
 
     def _is_at(self, path: Path) -> bool:

@@ -10,15 +10,15 @@ Step = Callable[[dict[str, Any]], dict[str, Any]]
 
 
 class NewerFormatError(Exception):
-    """It is no ValueError, because a file from a newer release must never be taken for a damaged one."""
+    """This is not a ValueError, because a file from a newer release must never be taken for a damaged one."""
 
 
 @dataclass(frozen=True)
 class Format:
-    """A format gains a step, and so a version, whenever an older release would misread what it now holds."""
+    """A format gains a step, and so a version, whenever an older release would misread what it holds."""
 
     steps: Sequence[Step] = ()
-    """The first turns the content of version 1 into that of version 2, and so on."""
+    """The first step turns the content of version 1 into that of version 2, and so on."""
 
     @property
     def version(self) -> int:

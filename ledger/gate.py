@@ -19,14 +19,20 @@ def level_of(spent: Decimal, budget: BudgetSettings) -> Level:
 
 
 def warning_for(spent: Decimal, budget: BudgetSettings) -> str | None:
-    so_far = f"{usd(spent)} has been spent{' this month' if budget.period == 'month' else ''}"
-    return {
-        "ok": None,
-        "review": f"{so_far}, which reaches the review threshold of {usd(budget.review_usd)}.",
-        "soft-cap": f"{so_far}, which reaches the soft cap of {usd(budget.soft_cap_usd)}. "
-        "Renting more needs a decision: `rungway ledger approve --up-to USD --reason TEXT`.",
-        "hard-cap": f"{so_far}, which is over the hard cap of {usd(budget.hard_cap_usd)}.",
-    }[level_of(spent, budget)]
+    so_far = f"{usd(spent)} has been spent"
+    if budget.period == "month":
+        so_far += " this month"
+    level = level_of(spent, budget)
+    if level == "review":
+        return f"{so_far}, which reaches the review threshold of {usd(budget.review_usd)}."
+    if level == "soft-cap":
+        return (
+            f"{so_far}, which reaches the soft cap of {usd(budget.soft_cap_usd)}. "
+            "Renting more needs a decision: `rungway ledger approve --up-to USD --reason TEXT`."
+        )
+    if level == "hard-cap":
+        return f"{so_far}, which is over the hard cap of {usd(budget.hard_cap_usd)}."
+    return None
 
 
 def pass_gate(spent: Decimal, budget: BudgetSettings) -> None:

@@ -5,7 +5,7 @@ import json
 import logging
 import re
 import socket
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -19,12 +19,14 @@ from rungway.ledger.folder import fingerprint
 from rungway.ledger.formats import Format, NewerFormatError
 from rungway.ledger.leases import parts_of, prefix_of
 
-PRIVATE, MARKER, GIT_MARKER = ".rungway", "copy.json", ".git/rungway-project"
+PRIVATE = ".rungway"
+MARKER = "copy.json"
+GIT_MARKER = ".git/rungway-project"
 HASHES = "hashes"
 ADDRESS_FORMAT = Format()
 MARKER_FORMAT = Format()
-"""Of the files that say which project a folder is."""
-ID = re.compile(r"[0-9a-f]{8}")
+"""The format of the files that say which project a folder is."""
+PROJECT_ID = re.compile(r"[0-9a-f]{8}")
 
 log = logging.getLogger("rungway")
 
@@ -32,7 +34,7 @@ log = logging.getLogger("rungway")
 @dataclass(frozen=True)
 class Home:
     id: str
-    """It is in the name of everything that the project rents."""
+    """The id is in the name of everything that the project rents."""
     path: Path
 
     @classmethod
@@ -49,71 +51,96 @@ class Home:
         return self.path / "shelter"
 
     def address(self) -> dict[str, Any]:
-        """The `path` and the `folder` fingerprint at which the project was last seen."""
+        """Gives the `path` and the `folder` fingerprint at which the project was last seen, or an empty dict."""
         path = self.path / "address.json"
         try:
             return ADDRESS_FORMAT.upgrade(_read(path), path)
-        except NewerFormatError as error:  # taken for a missing one, it would make this a new project at $0
+        except NewerFormatError as error:  # If it were taken for missing, this would become a new project at $0.
             raise LedgerError(str(error)) from None
         except ValueError:
             return {}
 
     def leave_markers(self, root: Path) -> None:
-        """They travel with the folder to another file system. `inode` is for releases without a journal."""
+        """The markers travel with the folder to another file system, where its fingerprint changes."""
         private = root / PRIVATE
-        marker = {"id": self.id, "path": str(private.resolve()), "inode": private.stat().st_ino}
-        _write(private / MARKER, {**marker, "folder": fingerprint(root), "host": socket.gethostname()})
+        marker = {
+            "id": self.id,
+            "path": str(private.resolve()),
+            "folder": fingerprint(root),
+            "host": socket.gethostname(),
+        }
+        _write(private / MARKER, marker)
         if (root / GIT_MARKER).parent.is_dir():
             _write(root / GIT_MARKER, {"id": self.id})
 
 
 def recognise(root: Path) -> Home:
-    """The folder itself is known after a clean or a rename. After a move, its files say what it was.
+    """After a clean or a rename, the folder is known by its fingerprint. After a move, its files say what it was.
 
     A new project's id is worked out from its folder, so that it can find its machines with no file at all.
     """
-    root, folder = root.resolve(), fingerprint(root)
-    if root == (sheltered := Home.of(root.parent.name)).shelter.resolve():
+    folder = fingerprint(root)
+    root = root.resolve()
+    sheltered = Home.of(root.parent.name)
+    if root == sheltered.shelter.resolve():
         return sheltered
-    entry = user_state_path("rungway") / "folders" / f"{folder}.json"
-    known = _id_in(entry) or next(_claims(root, folder), None)
-    home = Home.of(known or hashlib.sha256(f"{socket.gethostname()} {folder}".encode()).hexdigest()[:8])
-    if not (known or home.path.exists()) and _had_a_project(root):
+
+    index_file = user_state_path("rungway") / "folders" / f"{folder}.json"
+    known_id = _id_in(index_file) or _id_from_files(root, folder)
+    home = Home.of(known_id or hashlib.sha256(f"{socket.gethostname()} {folder}".encode()).hexdigest()[:8])
+    if not known_id and not home.path.exists() and _had_a_project(root):
         log.warning(f"Note: {root} is a new project, and starts at $0. Another one had this path before.")
-    with suppress(OSError):  # without a journal nothing is rented, and that error says why
+    with suppress(OSError):  # Without a journal nothing is rented, and that error says why.
         home.path.mkdir(parents=True, exist_ok=True, mode=0o700)
-        _write(entry, {"id": home.id})
-        if home.address() != (address := {"path": str(root), "folder": folder}):
+        _write(index_file, {"id": home.id})
+        address = {"path": str(root), "folder": folder}
+        if home.address() != address:
             _write(home.path / "address.json", address, ADDRESS_FORMAT)
     return home
 
 
 def vanished() -> list[Home]:
-    """The projects whose folder is not where it was last seen, and that may have left a lease or staged data."""
-    signs = (user_state_path("rungway").glob(f"projects/*/{each}") for each in ("locks/rungway-*.lock", f"{HASHES}/*"))
-    ids = sorted({path.parts[-3] for paths in signs for path in paths})
-    addresses = _addresses_of(ids)
-    return [home for home, at in addresses.items() if at and fingerprint(Path(at["path"])) != at["folder"]]
+    """Gives the projects whose folder is not where it was last seen, and that may have left a lease or staged data."""
+    projects = user_state_path("rungway") / "projects"
+    leftovers = [*projects.glob("*/locks/rungway-*.lock"), *projects.glob(f"*/{HASHES}/*")]
+    ids = sorted({path.parent.parent.name for path in leftovers})
+    return [home for home, address in _addresses_of(ids).items() if address and _has_left(address)]
 
 
-def _claims(root: Path, folder: str | None) -> Iterator[str]:
-    """The ids that the folder's files name, and that no other folder still answers to. A copy has none."""
-    marker, marked = _read(private := root / PRIVATE / MARKER), _id_in(private)
-    if marked and not Home.of(marked).address():  # from before the journal, or from another user of this folder
-        same_path = marker.get("path") == str(private.parent)
-        if marker.get("folder") == folder or (same_path and marker.get("host") == socket.gethostname()):
-            yield marked
-        # With the path alone it may be a copy on another host, so it takes the id only to end a lease.
-        if "folder" not in marker and (
-            marker.get("inode") == private.parent.stat().st_ino or (same_path and _has_unsettled_lease(root, marked))
-        ):
-            yield marked
-    owners = {parts[0] for path in root.glob("ledger/leases/*.json") if (parts := parts_of(path.stem))}
-    last_here_first = sorted(owners, key=lambda owner: (Home.of(owner).address().get("path") != str(root), owner))
-    for claimed in filter(None, (marked, _id_in(root / GIT_MARKER), *last_here_first)):
-        address = Home.of(claimed).address()
-        if address and (address.get("folder") == folder or fingerprint(Path(address["path"])) != address["folder"]):
-            yield claimed
+def _has_left(address: dict[str, Any]) -> bool:
+    return bool(fingerprint(Path(address["path"])) != address["folder"])
+
+
+def _id_from_files(root: Path, folder: str | None) -> str | None:
+    """Gives an id that the folder's files name, and that no other folder still has. So a copy gets none."""
+    marked_id = _id_in(root / PRIVATE / MARKER)
+    # A project has no address here if it is older than the journal, or if another user of this folder began it.
+    if marked_id and not Home.of(marked_id).address() and _marker_was_left_here(root, folder, marked_id):
+        return marked_id
+
+    def last_seen_here_first(owner: str) -> tuple[bool, str]:
+        return Home.of(owner).address().get("path") != str(root), owner
+
+    lease_names = [parts_of(path.stem) for path in root.glob("ledger/leases/*.json")]
+    owners = sorted({name.owner for name in lease_names if name}, key=last_seen_here_first)
+    for candidate in filter(None, (marked_id, _id_in(root / GIT_MARKER), *owners)):
+        address = Home.of(candidate).address()
+        if address and (address.get("folder") == folder or _has_left(address)):
+            return candidate
+    return None
+
+
+def _marker_was_left_here(root: Path, folder: str | None, marked_id: str) -> bool:
+    private = root / PRIVATE
+    marker = _read(private / MARKER)
+    same_path = marker.get("path") == str(private)
+    if marker.get("folder") == folder or (same_path and marker.get("host") == socket.gethostname()):
+        return True
+    if "folder" in marker:
+        return False
+    # A marker from before the journal has an inode, and neither a fingerprint nor a host. If only its path agrees,
+    # this may be a copy on another host, so the id is taken only when there is a lease to end.
+    return marker.get("inode") == private.stat().st_ino or (same_path and _has_unsettled_lease(root, marked_id))
 
 
 def _has_unsettled_lease(root: Path, owner: str) -> bool:
@@ -135,7 +162,8 @@ def _addresses_of(ids: Iterable[str]) -> dict[Home, dict[str, Any]]:
 
 
 def _id_in(path: Path) -> str | None:
-    return found if ID.fullmatch(found := str(_read(path).get("id"))) else None
+    project_id = str(_read(path).get("id"))
+    return project_id if PROJECT_ID.fullmatch(project_id) else None
 
 
 def _read(path: Path) -> dict[str, Any]:
@@ -144,6 +172,7 @@ def _read(path: Path) -> dict[str, Any]:
     return {}
 
 
-def _write(path: Path, content: dict[str, Any], kind: Format = MARKER_FORMAT) -> None:
-    if _read(path) != (content := kind.stamped(content)):
-        write_text(path, json.dumps(content))
+def _write(path: Path, content: dict[str, Any], file_format: Format = MARKER_FORMAT) -> None:
+    stamped = file_format.stamped(content)
+    if _read(path) != stamped:
+        write_text(path, json.dumps(stamped))

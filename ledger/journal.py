@@ -19,6 +19,8 @@ from sqlalchemy.schema import CreateIndex, CreateTable
 
 from rungway.ledger.errors import JournalError
 
+COUNT_DIGITS = 9
+
 tables = sql.MetaData()
 HEAD = sql.Table(
     "rungway_head",
@@ -56,9 +58,12 @@ READ_FACTS = sql.select(FACTS).where(FACTS.c.name.between(sql.bindparam("first")
 
 @cache
 def _select(names: tuple[str, ...], filters: tuple[str, ...]) -> sql.Select[Any]:
-    values = {name: sql.bindparam(name, type_=RECORDS.c[name].type) for name in filters}
-    tests = (RECORDS.c.seq > value if name == "seq" else RECORDS.c[name] == value for name, value in values.items())
-    return sql.select(*(RECORDS.c[name] for name in names)).where(*tests)
+    conditions = []
+    for name in filters:
+        column = RECORDS.c[name]
+        value = sql.bindparam(name, type_=column.type)
+        conditions.append(column > value if name == "seq" else column == value)
+    return sql.select(*(RECORDS.c[name] for name in names)).where(*conditions)
 
 
 def _insert(dialect: str, table: sql.Table) -> Any:
@@ -70,10 +75,12 @@ def _merge_records(dialect: str, ties_too: bool) -> Any:
     insert = _insert(dialect, RECORDS)
     new, old = insert.excluded, RECORDS.c
     wins = new.rank > old.rank
+    if ties_too:
+        wins |= (new.rank == old.rank) & (new.body != old.body)
     return insert.on_conflict_do_update(
         index_elements=["kind", "key"],
         set_={name: new[name] for name in ("rank", "run_id", "live", "summary", "seq", "body")},
-        where=wins | ((new.rank == old.rank) & (new.body != old.body)) if ties_too else wins,
+        where=wins,
     )
 
 
@@ -83,19 +90,25 @@ def _set_facts(dialect: str) -> Any:
     return insert.on_conflict_do_update(index_elements=["name"], set_={"value": insert.excluded.value})
 
 
+def counted_rank(count: int) -> str:
+    """Ranks are compared as text, so a count in one is padded with zeros."""
+    return f"{count:0{COUNT_DIGITS}}"
+
+
 class Record(NamedTuple):
     kind: str
     key: str
     rank: str
-    """Digits, of one length for each kind."""
+    """A rank is made of digits, and has one length for each kind."""
     body: str
     run_id: str = ""
     live: bool = False
+    """Whether this is a lease that is not settled."""
     summary: str = ""
     """What a total needs, so that it does not have to read every body."""
 
 
-class Head(NamedTuple):
+class JournalHead(NamedTuple):
     token: str
     """Tells this journal from another at the same address."""
     seq: int
@@ -106,26 +119,29 @@ class Journal:
     """Every method raises JournalError when the database cannot be used."""
 
     upgrades: ClassVar[Sequence[Callable[[sql.Connection], None]]] = ()
-    """The first turns the tables of version 1 into those of version 2, and so on."""
+    """The first upgrade turns the tables of version 1 into those of version 2, and so on."""
 
-    def __init__(self, engine: sql.Engine, trouble: str, file: Path | None = None) -> None:
-        """`trouble` is the message of its errors, with the {cause} in braces."""
-        self.engine, self._trouble, self._file = engine, trouble, file
-        self._turn = threading.RLock()
+    def __init__(self, engine: sql.Engine, error_template: str, file: Path | None = None) -> None:
+        """`error_template` is the message of its errors, with `{cause}` where the cause belongs."""
+        self.engine = engine
+        self._error_template = error_template
+        self._file = file
+        self._connection_lock = threading.RLock()
         self._connection: sql.Connection | None = None
         self._inode: int | None = None
 
     @staticmethod
     @lru_cache(8)
     def in_file(path: Path) -> "Journal":
-        """One connection for each process, however many runs it looks at."""
-        url, options = sql.URL.create("sqlite", database=str(path)), {"timeout": 60, "check_same_thread": False}
+        """The cache keeps a process to one connection, however many runs it looks at."""
+        url = sql.URL.create("sqlite", database=str(path))
+        options = {"timeout": 60, "check_same_thread": False}
         engine = sql.create_engine(url, poolclass=sql.NullPool, connect_args=options)
-        trouble = (
+        error_template = (
             f"The journal {path} cannot be used ({{cause}}). If its disk is full or read-only, make room, or set "
             "XDG_STATE_HOME. If it is damaged, move it away: `rungway reap` rebuilds it from ledger/ and the clouds."
         )
-        return Journal(engine, trouble, path)
+        return Journal(engine, error_template, path)
 
     @classmethod
     def in_memory(cls) -> "Journal":
@@ -133,45 +149,50 @@ class Journal:
         return cls(sql.create_engine("sqlite://", poolclass=sql.StaticPool, connect_args=options), "{cause}")
 
     def error(self, cause: object) -> JournalError:
-        return JournalError(self._trouble.replace("{cause}", str(cause).strip().partition("\n")[0]))
+        first_line, _, _ = str(cause).strip().partition("\n")
+        return JournalError(self._error_template.replace("{cause}", first_line))
 
     @contextmanager
     def connected(self) -> Iterator[sql.Connection]:
-        """One transaction, which the calls inside it join."""
-        with self._turn:
+        """Opens one transaction, which the calls inside it join."""
+        with self._connection_lock:
             if self._connection and self._connection.in_transaction():
                 yield self._connection
                 return
             try:
-                with (connection := self._connect()).begin():
+                connection = self._connect()
+                with connection.begin():
                     yield connection
             except DBAPIError as error:
                 self._disconnect()
                 raise self.error(error.orig) from None
             finally:
-                if not self._file:  # a server may have restarted by the next time
+                if not self._file:  # A server may have restarted before the next transaction.
                     self._disconnect()
 
     @contextmanager
     def writing(self) -> Iterator[sql.Connection]:
-        """One transaction that has the journal to itself: every writer begins by updating the same row."""
+        """Opens one transaction that has the journal to itself, since every writer begins by updating the same row."""
         with self.connected() as connection:
             connection.execute(TAKE_TURN)
             yield connection
 
-    def head(self) -> Head:
+    def head(self) -> JournalHead:
         with self.connected() as connection:
-            return Head(*connection.execute(READ_HEAD).one())
+            return JournalHead(*connection.execute(READ_HEAD).one())
 
     def merge(self, records: Iterable[Record], *, ties_too: bool = False) -> None:
-        if rows := [record._asdict() for record in records]:
-            with self.connected() as connection:
-                connection.execute(COUNT_MERGE)
-                seq = connection.execute(READ_HEAD).one().seq
-                connection.execute(_merge_records(self.engine.name, ties_too), [{**row, "seq": seq} for row in rows])
+        """Keeps each record that outranks the stored one. With `ties_too`, an equal rank with a new body wins too."""
+        rows = [record._asdict() for record in records]
+        if not rows:
+            return
+        with self.connected() as connection:
+            connection.execute(COUNT_MERGE)
+            seq = connection.execute(READ_HEAD).one().seq
+            connection.execute(_merge_records(self.engine.name, ties_too), [{**row, "seq": seq} for row in rows])
 
     def records(self, after: int = 0, **only: object) -> list[Record]:
-        """Those that changed after that `seq`, and whose fields are as in `only`."""
+        """Gives the records that changed after that `seq`, and whose fields are as in `only`."""
         return [Record(*row) for row in self.columns(*Record._fields, after=after, **only)]
 
     def columns(self, *names: str, after: int = 0, **only: object) -> list[Any]:
@@ -187,13 +208,15 @@ class Journal:
         return self._facts_between(name, name).get(name)
 
     def set_facts(self, facts: dict[str, str]) -> None:
-        if rows := [{"name": name, "value": value} for name, value in facts.items()]:
+        if facts:
+            rows = [{"name": name, "value": value} for name, value in facts.items()]
             with self.connected() as connection:
                 connection.execute(_set_facts(self.engine.name), rows)
 
     def _facts_between(self, first: str, last: str) -> dict[str, str]:
         with self.connected() as connection:
-            return {name: value for name, value in connection.execute(READ_FACTS, {"first": first, "last": last}).all()}  # noqa: C416
+            rows = connection.execute(READ_FACTS, {"first": first, "last": last}).all()
+            return {row.name: row.value for row in rows}
 
     def _connect(self) -> sql.Connection:
         """A file that was deleted or moved away is begun afresh."""
@@ -208,7 +231,8 @@ class Journal:
         connection = self._connection = self.engine.connect()
         try:
             with connection.begin():
-                if self._file:  # the rollback file stays allocated, so a lease can be closed on a disk that is full
+                if self._file:
+                    # The rollback file then stays allocated, so that a lease can be closed on a disk that is full.
                     connection.exec_driver_sql("PRAGMA journal_mode = PERSIST")
                 self._prepare(connection)
         except BaseException:
@@ -229,17 +253,19 @@ class Journal:
         if self._stored_version(connection) == latest:
             return
         self._take_turn_to_upgrade(connection)
-        if (version := self._stored_version(connection)) is None:
+        version = self._stored_version(connection)  # Another host may have gone first.
+        if version is None:
             self._create(connection)
             version = 1
         if version > latest:
             raise JournalError(f"{self._file or self.engine.url} was written by a newer Rungway. Upgrade to use it.")
-        connection.execute(sql.update(HEAD).values(version=latest))  # first, since every writer begins with this row
+        # Every writer begins with this row, so updating it first keeps them out during the upgrade.
+        connection.execute(sql.update(HEAD).values(version=latest))
         for upgrade in self.upgrades[version - 1 :]:
             upgrade(connection)
 
     def _take_turn_to_upgrade(self, connection: sql.Connection) -> None:
-        """SQLite has one writer at a time."""
+        """SQLite needs nothing here, since it has one writer at a time."""
 
     def _create(self, connection: sql.Connection) -> None:
         for table in (RECORDS, FACTS, HEAD):
@@ -250,7 +276,10 @@ class Journal:
         connection.execute(head.on_conflict_do_nothing())
 
     def _stored_version(self, connection: sql.Connection) -> int | None:
-        return connection.scalar(sql.select(HEAD.c.version)) if sql.inspect(connection).has_table(HEAD.name) else None
+        if not sql.inspect(connection).has_table(HEAD.name):
+            return None
+        version: int | None = connection.scalar(sql.select(HEAD.c.version))
+        return version
 
 
 def _inode_of(path: Path | None) -> int | None:

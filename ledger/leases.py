@@ -6,22 +6,21 @@ import re
 import secrets
 import socket
 from collections.abc import Container
-from contextlib import suppress
 from datetime import UTC, datetime
 from decimal import Decimal
 from pathlib import Path
-from typing import Any, Literal, Self
+from typing import Any, Literal, NamedTuple, Self
 
 from pydantic import AwareDatetime, BaseModel, ConfigDict, Field, ValidationError
 
 from rungway.ledger.errors import LedgerError
 from rungway.ledger.folder import fingerprint
 from rungway.ledger.formats import VERSION_KEY, Format
-from rungway.ledger.money import cost_of
+from rungway.ledger.money import cost_of, in_millionths
 from rungway.ledger.settings import Usd
 
 LEASE_FORMAT = Format()
-SAFE_NAME = r"^[A-Za-z0-9][A-Za-z0-9._-]*$"  # these become folder names
+SAFE_NAME = r"^[A-Za-z0-9][A-Za-z0-9._-]*$"  # These names become those of folders.
 
 Outcome = Literal[
     "completed", "failed", "out-of-memory", "expired", "stalled", "cancelled", "lost", "never-started", "no-capacity"
@@ -29,6 +28,8 @@ Outcome = Literal[
 NOT_STARTED = ("never-started", "no-capacity")
 WHOLE_NOTES = {"whole": True}
 """Among a provider's notes on a lease, this says that none is missing."""
+REOPENED_DIGITS = 4
+"""A lease's rank begins with so many digits, which count how often it was reopened."""
 
 
 class Bill(BaseModel):
@@ -37,7 +38,7 @@ class Bill(BaseModel):
     """When it was first read at this amount."""
 
 
-class Origin(BaseModel):
+class JobOrigin(BaseModel):
     """The state folder from which a job was started on the user's own machine."""
 
     host: str
@@ -63,12 +64,12 @@ class Lease(BaseModel):
     run_id: str = Field(pattern=SAFE_NAME)
     target: str = Field(pattern=SAFE_NAME)
     compute: dict[str, Any]
-    """Enough to reach the provider again when the configuration has changed or is broken. Never credentials."""
+    """The settings that reach the provider again if the configuration changes or breaks. They hold no credentials."""
     gpu: str | None = None
-    """As requested and billed."""
+    """The GPU that was requested and is billed."""
     gpu_count: int = Field(default=1, ge=1)
     gpu_seen: str | None = None
-    """As the driver names it, where the provider may hand over another."""
+    """The GPU that the driver reports, since a provider may hand over another."""
     datacenter: str | None = None
     hourly_usd: Usd
     storage_hourly_usd: Usd = Decimal(0)
@@ -83,8 +84,8 @@ class Lease(BaseModel):
     store: tuple[str, str | None] | None = None
     """The address of the team's database then, and the name of the block with its password."""
     staged: dict[str, str] | None = None
-    """The names of the staged data that it uses, by their keys. None if that is not known."""
-    origin: Origin | None = None
+    """The names of the staged data that it uses, by their keys. It is None if that is not known."""
+    origin: JobOrigin | None = None
     created_at: AwareDatetime
     started_at: AwareDatetime | None = None
     """When billing began, if that was after `created_at`."""
@@ -94,15 +95,15 @@ class Lease(BaseModel):
     paid_until: AwareDatetime
     """The deadline and its margin: the latest that a machine with a working watchdog can bill."""
     gone_at: AwareDatetime | None = None
-    """Set only once the provider has confirmed that the machine is gone."""
+    """It is set only once the provider has confirmed that the machine is gone."""
     outcome: Outcome | None = None
     collected: bool = False
-    """Everything that the job left has been pulled and verified."""
+    """Whether everything that the job left has been downloaded and verified."""
     cleared_at: AwareDatetime | None = None
-    """When what outlived the machine was deleted."""
+    """When the storage that outlived the machine was deleted."""
     termination_refused: bool = False
     bill: Bill | None = None
-    """The provider's latest word."""
+    """The latest bill that was read from the provider."""
     billed_usd: Usd | None = None
     """The bill that counts in place of our estimate."""
     revision: int = 0
@@ -111,16 +112,17 @@ class Lease(BaseModel):
     found: bool = False
     """Whether its record was rebuilt from that inventory."""
     needs_bytes: int = 0
-    """The room that its results were last short of, with what was free then."""
+    """The free space that its results needed, when the disk last had too little."""
     results_in: str | None = None
     """The host and folder of the team member that collected its results, if that was not its owner."""
 
     @property
     def rank(self) -> str:
-        """Of two versions of a record, the one that is further along counts; then the later; then the dearer."""
-        stage = f"{self.reopened:04}{not self.is_open:d}{self.collected:d}{self.cleared_at is not None:d}"
+        """Of two versions of a record, the one that is further along counts, then the later, then the costlier."""
+        stages = (not self.is_open, self.collected, self.cleared_at is not None)
+        stage_digits = "".join("1" if is_reached else "0" for is_reached in stages)
         usd = self.reserved_usd if self.is_open else self.cost(self.created_at)
-        return f"{stage}{self.revision:09}{int(usd * 10**6):018}"
+        return f"{self.reopened:0{REOPENED_DIGITS}}{stage_digits}{self.revision:09}{in_millionths(usd):018}"
 
     @property
     def provider(self) -> str:
@@ -147,11 +149,20 @@ class Lease(BaseModel):
     def is_settled(self) -> bool:
         return not self.is_open and self.collected and self.cleared_at is not None
 
+    @property
+    def is_booked_to_its_limit(self) -> bool:
+        """Whether its end is booked at `paid_until`, as happens when nobody saw the machine go."""
+        return self.gone_at == self.paid_until
+
     def seconds(self, now: datetime) -> float:
-        return max(((self.gone_at or now) - (self.started_at or self.created_at)).total_seconds(), 0)
+        """Gives how long the machine has billed."""
+        began = self.started_at or self.created_at
+        ended = self.gone_at or now
+        return max((ended - began).total_seconds(), 0)
 
     def estimate(self, now: datetime) -> Decimal:
-        stored_hours = math.ceil(max(((self.cleared_at or now) - self.created_at).total_seconds(), 1) / 3600)
+        stored_s = ((self.cleared_at or now) - self.created_at).total_seconds()
+        stored_hours = math.ceil(max(stored_s, 1) / 3600)
         return cost_of(self.hourly_usd, self.seconds(now)) + self.storage_hourly_usd * stored_hours + self.extra_usd
 
     def cost(self, now: datetime) -> Decimal:
@@ -159,12 +170,20 @@ class Lease(BaseModel):
 
     def held(self, now: datetime, team: Container[str]) -> Decimal:
         """Another copy's lease may have closed long ago, so only our team's go on accruing."""
-        accrued = self.estimate(now) if self.owner in team else Decimal(0)
-        return max(self.reserved_usd, accrued) if self.is_open else Decimal(0)
+        if not self.is_open:
+            return Decimal(0)
+        if self.owner not in team:
+            return self.reserved_usd
+        return max(self.reserved_usd, self.estimate(now))
+
+
+def is_closed_rank(rank: str) -> bool:
+    """Tells from `Lease.rank` alone that the machine is gone, which saves parsing the record."""
+    return rank[REOPENED_DIGITS] == "1"
 
 
 def hardware_of(gpu: str | None, count: int) -> str | None:
-    """As in "L4" or "2 x L4". A lease that was rebuilt from its label may know the count and not the name."""
+    """Gives "L4" or "2 x L4". A lease that was rebuilt from its label may know the count and not the name."""
     return gpu if count == 1 else f"{count} x {gpu or 'GPU'}"
 
 
@@ -176,12 +195,20 @@ def new_name(owner: str, now: datetime) -> str:
     return f"{prefix_of(owner)}{now:%y%m%d-%H%M%S}-{secrets.token_hex(3)}"
 
 
-def parts_of(name: str) -> tuple[str, datetime] | None:
-    """The owner and the time of creation, which a lease's name tells even when nothing else is left."""
-    with suppress(ValueError):
-        if parts := re.fullmatch(r"rungway-([0-9a-f]{8})-(\d{6}-\d{6})-[0-9a-f]{6}", name):
-            return parts[1], datetime.strptime(parts[2], "%y%m%d-%H%M%S").replace(tzinfo=UTC)
-    return None
+class NameParts(NamedTuple):
+    owner: str
+    created_at: datetime
+
+
+def parts_of(name: str) -> NameParts | None:
+    """A lease's name tells these even when nothing else is left. Gives None for a name that is not a lease's."""
+    found = re.fullmatch(r"rungway-(?P<owner>[0-9a-f]{8})-(?P<time>\d{6}-\d{6})-[0-9a-f]{6}", name)
+    if not found:
+        return None
+    try:
+        return NameParts(found["owner"], datetime.strptime(found["time"], "%y%m%d-%H%M%S").replace(tzinfo=UTC))
+    except ValueError:
+        return None
 
 
 def parse_lease(text: str | bytes, where: object) -> Lease:

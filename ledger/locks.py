@@ -7,9 +7,9 @@ from filelock import FileLock, Timeout
 
 
 class Lock:
-    """One lock in several places, so that it holds while any is left.
+    """One lock with files in several places, so that it holds while any of them is left.
 
-    The one in the state folder outlasts `git clean`. The one in the project is seen by other users of that folder.
+    The file in the state folder outlasts `git clean`. The file in the project is seen by other users of that folder.
     """
 
     def __init__(self, paths: list[Path]) -> None:
@@ -28,7 +28,7 @@ class Lock:
             except Timeout:
                 self.release()
                 raise
-            except OSError as error:  # a full disk must not keep a machine from being torn down
+            except OSError as error:  # A full disk must not keep a machine from being torn down.
                 failure = error
         if failure and not self.is_held:
             raise failure
@@ -39,7 +39,7 @@ class Lock:
             lock.release(force=True)
 
     def remove(self) -> None:
-        """For a lock that is released, and that nobody will come back to."""
+        """Deletes the files of a lock that is released, and that nobody will come back to."""
         for lock in self._locks:
             Path(lock.lock_file).unlink(missing_ok=True)
 

@@ -7,8 +7,12 @@ HOURS_A_MONTH = 720
 
 
 def rounded_up(amount: Decimal) -> Decimal:
-    """Upwards, so that the books never show less than was spent."""
+    """Rounds up to a millionth, so that the books never show less than was spent."""
     return amount.quantize(MICRO, ROUND_UP)
+
+
+def in_millionths(amount: Decimal) -> int:
+    return int(amount * 10**6)
 
 
 def cost_of(hourly_usd: Decimal, seconds: float) -> Decimal:
@@ -16,5 +20,5 @@ def cost_of(hourly_usd: Decimal, seconds: float) -> Decimal:
 
 
 def usd(amount: Decimal | float) -> str:
-    """Cents, and more places only where cents would show a cost as nothing."""
+    """Shows cents, and more places only where cents would show a cost as nothing."""
     return f"${amount:.4f}" if 0 < amount < Decimal("0.01") else f"${amount:,.2f}"

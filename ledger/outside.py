@@ -14,13 +14,13 @@ from rungway.data.errors import DataError
 from rungway.data.formats.json_rows import parse_json
 from rungway.data.table import Table, as_text, column_key
 from rungway.files import defuse
-from rungway.ledger.books import Books
+from rungway.ledger.books import SHEET_FACT, Books
 from rungway.ledger.cells import COMPACT_TIME, Notation
 from rungway.ledger.costs import take_in
 from rungway.ledger.money import MICRO
 from rungway.ledger.rollup import current_sheet
 from rungway.ledger.schema import validate
-from rungway.ledger.sheet import Sheet
+from rungway.ledger.sheet import Sheet, format_timestamp
 
 MANIFEST_NAME = "runpod_deploy_pull_manifest.json"
 RUNPOD_DEPLOY = "runpod-deploy:"
@@ -54,19 +54,22 @@ def _append_and_save(books: Books, sheet: Sheet, costs: Sequence[OutsideCost]) -
     """The caller holds the ledger's lock."""
     number = sheet.notation.format
     for cost in costs:
+        amount_column = "actual_cost_usd" if cost.billed else "est_cost_usd"
         cells = {
-            "timestamp": f"{cost.when.astimezone(UTC):%Y-%m-%dT%H:%M:%SZ}",
+            "timestamp": format_timestamp(cost.when),
             "target": defuse(cost.target),
-            "actual_cost_usd" if cost.billed else "est_cost_usd": number(cost.usd),
+            amount_column: number(cost.usd),
             "gpu_hours": "" if cost.gpu_hours is None else number(cost.gpu_hours),
             "api_calls": str(cost.api_calls),
             "notes": defuse(cost.notes),
         }
-        sheet.update(sheet.append(), cells | ({"source": defuse(cost.source)} if cost.source else {}))
-    entries = validate(sheet)  # never write what the next read would refuse
+        if cost.source:
+            cells["source"] = defuse(cost.source)
+        sheet.update(sheet.append(), cells)
+    entries = validate(sheet)  # We never write what the next read would refuse.
     digest = sheet.save()
     take_in(books.journal, sheet, entries)
-    books.journal.set_facts({"sheet": digest})
+    books.journal.set_facts({SHEET_FACT: digest})
 
 
 @dataclass
@@ -78,38 +81,68 @@ class Imported:
     """Unknown is not zero, so these are named and not booked."""
 
 
+@dataclass
+class _Booked:
+    """What the CSV has from one source."""
+
+    usd: Decimal = Decimal(0)
+    api_calls: int = 0
+
+
 def import_paths(books: Books, paths: Sequence[Path]) -> Imported:
-    """All or nothing: every record is read before the ledger is touched."""
-    result, found = Imported(), []
-    for path in (file for given in paths for file in _files(given)):
-        table = parse_json(read_text(path), str(path))
-        is_manifest = path.name == MANIFEST_NAME or {"run_id", "pulled_at_utc"} <= set(table.columns)
-        found += _manifest(table, result) if is_manifest else _api_calls(table, result)
+    """Imports all or nothing: every record is read before the ledger is touched."""
+    result = Imported()
+    found = []
+    for path in paths:
+        for file in _files(path):
+            found += _costs_in_file(file, result.unknown_cost)
 
     books.share()
     with books.lock():
         sheet = current_sheet(books)
-        booked: dict[str, tuple[Decimal, int]] = defaultdict(lambda: (Decimal(0), 0))
-        for entry, source, time in zip(validate(sheet), sheet.column("source"), sheet.column("timestamp"), strict=True):
-            # Ledgers kept beside runpod-deploy have its run id where the time belongs.
-            key = source.strip() or RUNPOD_DEPLOY + (entry.run_id or time.strip())
-            booked[key] = booked[key][0] + entry.cost_usd, booked[key][1] + int(entry.api_calls or 0)
-        new = []
-        for cost in found:
-            key = str(cost.source)
-            if key in booked and not (
-                cost.api_calls and (cost.usd > booked[key][0] or cost.api_calls > booked[key][1])
-            ):
-                result.already_booked += 1
-                continue
-            usd, calls = booked[key]  # a log that has grown, or was corrected upwards, adds only the difference
-            new.append(replace(cost, usd=max(cost.usd - usd, Decimal(0)), api_calls=max(cost.api_calls - calls, 0)))
-            booked[key] = max(usd, cost.usd), max(calls, cost.api_calls)
+        new = _not_yet_booked(found, _booked_by_source(sheet))
         if new or not books.csv.exists():
             _append_and_save(books, sheet, new)
     books.share()
-    result.added, result.added_usd = len(new), sum((cost.usd for cost in new), Decimal(0))
+    result.added = len(new)
+    result.added_usd = sum((cost.usd for cost in new), Decimal(0))
+    result.already_booked = len(found) - len(new)
     return result
+
+
+def _booked_by_source(sheet: Sheet) -> dict[str, _Booked]:
+    booked: dict[str, _Booked] = defaultdict(_Booked)
+    for row, source, time in zip(validate(sheet), sheet.column("source"), sheet.column("timestamp"), strict=True):
+        # Ledgers kept beside runpod-deploy have its run id where the time belongs.
+        key = source.strip() or RUNPOD_DEPLOY + (row.run_id or time.strip())
+        booked[key].usd += row.cost_usd
+        booked[key].api_calls += int(row.api_calls or 0)
+    return dict(booked)
+
+
+def _not_yet_booked(costs: list[OutsideCost], booked: dict[str, _Booked]) -> list[OutsideCost]:
+    """A log that has grown, or was corrected upwards, adds only the difference. What is new is added to `booked`."""
+    new = []
+    for cost in costs:
+        source = str(cost.source)
+        before = booked.get(source, _Booked())
+        is_log = cost.api_calls > 0
+        has_grown = cost.usd > before.usd or cost.api_calls > before.api_calls
+        if source in booked and not (is_log and has_grown):
+            continue
+        more_usd = max(cost.usd - before.usd, Decimal(0))
+        more_calls = max(cost.api_calls - before.api_calls, 0)
+        new.append(replace(cost, usd=more_usd, api_calls=more_calls))
+        booked[source] = _Booked(max(before.usd, cost.usd), max(before.api_calls, cost.api_calls))
+    return new
+
+
+def _costs_in_file(path: Path, unknown_cost: list[str]) -> list[OutsideCost]:
+    """Adds the name of each record that has no cost to `unknown_cost`."""
+    table = parse_json(read_text(path), str(path))
+    if path.name == MANIFEST_NAME or {"run_id", "pulled_at_utc"} <= set(table.columns):
+        return _costs_in_manifest(table, unknown_cost)
+    return _costs_in_api_log(table, unknown_cost)
 
 
 def _files(path: Path) -> list[Path]:
@@ -122,7 +155,9 @@ def _files(path: Path) -> list[Path]:
     raise DataError(f"{path}: there is no {MANIFEST_NAME} in this folder. Name a log of API calls by its file.")
 
 
-class _Record:
+class _JsonRecord:
+    """Each method takes the keys under which a value may be, and reads the first that has one."""
+
     def __init__(self, where: str, cells: dict[str, object]) -> None:
         self.where = where
         self._cells = {column_key(key): as_text(value).strip() for key, value in cells.items()}
@@ -141,8 +176,9 @@ class _Record:
 
     def time(self, *keys: str) -> datetime:
         text = self.text(*keys)
+        whole, _, _ = text.partition(".")
         try:
-            if len(whole := text.partition(".")[0]) in (10, 13) and whole.isdigit():  # Unix seconds or milliseconds
+            if whole.isdigit() and len(whole) in (10, 13):  # It is Unix time, in seconds or milliseconds.
                 return datetime.fromtimestamp(int(whole[:10]), UTC)
             return Notation().time(text, exact=True)
         except ValueError as error:
@@ -150,38 +186,51 @@ class _Record:
             raise DataError(f"{self.where}: the time {cause}.") from None
 
 
-def _manifest(table: Table, result: Imported) -> list[OutsideCost]:
-    record = _Record(table.source, dict(zip(table.columns, table.rows[0], strict=True)) if table.rows else {})
-    if len(table.rows) != 1 or not (run_id := record.text("run_id")):
+def _costs_in_manifest(table: Table, unknown_cost: list[str]) -> list[OutsideCost]:
+    cells = dict(zip(table.columns, table.rows[0], strict=True)) if table.rows else {}
+    manifest = _JsonRecord(table.source, cells)
+    run_id = manifest.text("run_id")
+    if len(table.rows) != 1 or not run_id:
         raise DataError(f"{table.source}: a manifest is one object with a run_id.")
-    seconds, rate = record.amount("wall_time_sec"), record.amount("gpu_price_per_hour_usd")
+    seconds = manifest.amount("wall_time_sec")
+    rate = manifest.amount("gpu_price_per_hour_usd")
     hours = None if seconds is None else (seconds / 3600).quantize(MICRO)
-    usd = record.amount("estimated_cost_usd")
+    usd = manifest.amount("estimated_cost_usd")
     if usd is None and hours is not None and rate is not None:
         usd = (hours * rate).quantize(MICRO)
     if usd is None:
-        result.unknown_cost.append(run_id)
+        unknown_cost.append(run_id)
         return []
-    when = record.time("run_id" if COMPACT_TIME.search(run_id) else "pulled_at_utc")
-    notes = " ".join(filter(None, map(record.text, ("gpu_id", "datacenter_id", "pod_id"))))
-    target = record.text("job_name") or "runpod-deploy"
+    when = manifest.time("run_id" if COMPACT_TIME.search(run_id) else "pulled_at_utc")
+    details = [manifest.text(key) for key in ("gpu_id", "datacenter_id", "pod_id")]
+    notes = " ".join(filter(None, details))
+    target = manifest.text("job_name") or "runpod-deploy"
     return [OutsideCost(when, target, usd, gpu_hours=hours, notes=notes, source=RUNPOD_DEPLOY + run_id)]
 
 
-def _api_calls(table: Table, result: Imported) -> list[OutsideCost]:
-    """One row for each day and target. A log is known by its first call, which survives renaming and appending."""
+def _costs_in_api_log(table: Table, unknown_cost: list[str]) -> list[OutsideCost]:
+    """Gives one cost for each day and target."""
     if not table.matching([*BILLED_KEYS, *COST_KEYS]):
         raise DataError(f"{table.source}: no call has a cost. Give each line a `timestamp` and a `cost_usd`.")
-    first = {key: value for key, value in zip(table.columns, table.rows[0], strict=True) if value is not None}
-    log = hashlib.sha256(json.dumps(first, sort_keys=True).encode()).hexdigest()[:12]
+    # A log is known by its first call, which survives renaming and appending.
+    first_call = {key: value for key, value in zip(table.columns, table.rows[0], strict=True) if value is not None}
+    log_id = hashlib.sha256(json.dumps(first_call, sort_keys=True).encode()).hexdigest()[:12]
     days: dict[str, OutsideCost] = {}
     for index, row in enumerate(table.rows):
-        call = _Record(table.where(index), dict(zip(table.columns, row, strict=True)))
-        if (usd := call.amount(*BILLED_KEYS, *COST_KEYS)) is None:
-            result.unknown_cost.append(call.where)
+        call = _JsonRecord(table.where(index), dict(zip(table.columns, row, strict=True)))
+        usd = call.amount(*BILLED_KEYS, *COST_KEYS)
+        if usd is None:
+            unknown_cost.append(call.where)
             continue
-        when, target, billed = call.time(*TIME_KEYS), call.text(*TARGET_KEYS) or "api", bool(call.text(*BILLED_KEYS))
-        source = f"api-log:{log}:{when:%Y-%m-%d}:{'billed' if billed else 'estimate'}:{target}"
-        day = days.get(source) or OutsideCost(when, target, Decimal(0), billed, Decimal(0), source=source)
-        days[source] = replace(day, usd=day.usd + usd, api_calls=day.api_calls + 1, notes=Path(table.source).name)
+        when = call.time(*TIME_KEYS)
+        target = call.text(*TARGET_KEYS) or "api"
+        billed = bool(call.text(*BILLED_KEYS))
+        source = f"api-log:{log_id}:{when:%Y-%m-%d}:{'billed' if billed else 'estimate'}:{target}"
+        if source not in days:
+            notes = Path(table.source).name
+            days[source] = OutsideCost(
+                when, target, Decimal(0), billed, gpu_hours=Decimal(0), notes=notes, source=source
+            )
+        day = days[source]
+        days[source] = replace(day, usd=day.usd + usd, api_calls=day.api_calls + 1)
     return list(days.values())

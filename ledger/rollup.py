@@ -7,13 +7,16 @@ from decimal import Decimal
 
 from rungway.files import defuse
 from rungway.ledger import costs
-from rungway.ledger.books import EXACT, Books
+from rungway.ledger.books import NO_SHEET, SHEET_FACT, Books, RolledUp, marked_digest
 from rungway.ledger.errors import LedgerError
 from rungway.ledger.lease_files import read_leases, write_lagging
 from rungway.ledger.leases import Lease
 from rungway.ledger.money import MICRO, usd
 from rungway.ledger.schema import validate
-from rungway.ledger.sheet import Sheet
+from rungway.ledger.sheet import Sheet, format_timestamp
+
+ROLLED_FACT = "rolled"
+"""Holds the CSV's digest after the latest rollup, and the journal's `seq` that the CSV then showed."""
 
 log = logging.getLogger("rungway")
 
@@ -28,7 +31,7 @@ def roll_up(books: Books, now: datetime | None = None) -> bool:
 
 
 def current_sheet(books: Books) -> Sheet:
-    """The CSV with all that the journal knows, for whoever holds the ledger's lock and adds to it."""
+    """Gives the CSV with all that the journal knows, for a caller that holds the ledger's lock and adds to it."""
     _roll_up(books, datetime.now(UTC), create=False)
     return books.sheet()
 
@@ -45,48 +48,73 @@ def _roll_up(books: Books, now: datetime, create: bool = True) -> bool:
         write_lagging(journal, books.lease_folder, books.home.id)
     except OSError as error:
         raise LedgerError(f"{books.lease_folder}: cannot be written ({error.strerror}).") from None
-    seq, digest, sheet = journal.head().seq, books.sheet_digest(), books.sheet()
-    rolled_digest, rolled_seq = json.loads(journal.fact("rolled") or '["", 0]')
-    strictness = EXACT if journal.fact("sheet") == digest + EXACT else ""  # the dates that we write are exact
+
+    seq = journal.head().seq
+    digest = books.sheet_digest()
+    sheet = books.sheet()
+    rolled_digest, rolled_seq = json.loads(journal.fact(ROLLED_FACT) or '["", 0]')
+    # The dates that we write are exact, so a file that had only exact dates keeps that mark.
+    exact_dates = journal.fact(SHEET_FACT) == marked_digest(digest, exact_dates=True)
     if digest == rolled_digest and not journal.columns("key", after=rolled_seq, kind=costs.COST):
-        # The file is as we left it, so only what has changed since needs a look.
-        found = costs.Matching({name: index for index, name in enumerate(sheet.column("lease"))}, {}, [])
-        leases = {lease.name: lease for lease in (*read_leases(journal, rolled_seq), *read_leases(journal, live=True))}
+        # The file is as we left it, so only the leases that have changed since need a look.
+        lease_rows = {name: index for index, name in enumerate(sheet.column("lease"))}
+        matching = costs.Matching(lease_rows, cost_rows={}, behind=[])
+        leases = [*read_leases(journal, after=rolled_seq), *read_leases(journal, live=True)]
     else:
-        found = costs.take_in(journal, sheet, validate(sheet) if sheet.rows else [])
-        seq, leases = journal.head().seq, {lease.name: lease for lease in read_leases(journal)}
-    for cost in found.behind:
-        lease = cost.cells.get("lease")
-        index = found.cost_rows.get(cost.key, found.lease_rows.get(lease) if lease else None)
-        if cost.key in found.cost_rows and not cost.key.startswith(f"{costs.STORAGE}:"):
+        matching = costs.take_in(journal, sheet, validate(sheet) if sheet.rows else [])
+        seq = journal.head().seq
+        leases = read_leases(journal)
+    for cost in matching.behind:
+        _restore_row(sheet, cost, matching)
+    _write_closed_leases(sheet, leases, matching.lease_rows, now)
+
+    changed = bool(sheet.changed) or (create and digest == NO_SHEET)
+    new_digest = sheet.save() if changed else digest
+    books.rolled_up = RolledUp(digest, new_digest, sheet.changes())
+    if matching.cost_rows:
+        journal.set_facts({costs.ROWS_FACT: json.dumps(list(matching.cost_rows))})
+    if new_digest != NO_SHEET:
+        rolled = json.dumps([new_digest, seq])
+        journal.set_facts({ROLLED_FACT: rolled, SHEET_FACT: marked_digest(new_digest, exact_dates)})
+    return changed
+
+
+def _restore_row(sheet: Sheet, cost: costs.Cost, matching: costs.Matching) -> None:
+    """Writes the journal's figure into the cost's row or a new one, and notes that row in `matching`."""
+    if cost.key in matching.cost_rows:
+        index = matching.cost_rows[cost.key]
+        if not cost.key.startswith(f"{costs.STORAGE}:"):  # A row of storage falls behind with every hour.
             log.warning(
-                f"Note: the ledger's row for {cost.cells.get('target')} showed an older figure, and is set back to "
+                f"Note: the ledger's row for {cost.target} showed an older figure, and is set back to "
                 f"{usd(cost.usd)}. If you meant that figure, enter it as a bill, or a cent off."
             )
-        index = found.cost_rows[cost.key] = sheet.append() if index is None else index
-        found.lease_rows |= {lease: index} if lease else {}
-        sheet.update(index, cost.as_cells(sheet))
-    for each in sorted((each for each in leases.values() if not each.is_open), key=lambda each: each.created_at):
-        index = found.lease_rows[each.name] if each.name in found.lease_rows else sheet.append()
-        sheet.update(index, _cells(each, sheet, now))
-    changed = bool(sheet.changed) or (create and digest == "missing")
-    before, digest = digest, sheet.save() if changed else digest
-    books.rolled_up = before, digest, sheet.changes()
-    if found.cost_rows:
-        journal.set_facts({"rows": json.dumps(list(found.cost_rows))})
-    if digest != "missing":
-        journal.set_facts({"rolled": json.dumps([digest, seq]), "sheet": digest + strictness})
-    return changed
+    elif cost.lease and cost.lease in matching.lease_rows:
+        index = matching.lease_rows[cost.lease]
+    else:
+        index = sheet.append()
+    matching.cost_rows[cost.key] = index
+    if cost.lease:
+        matching.lease_rows[cost.lease] = index
+    sheet.update(index, cost.as_cells(sheet))
+
+
+def _write_closed_leases(sheet: Sheet, leases: list[Lease], lease_rows: dict[str, int], now: datetime) -> None:
+    distinct = {lease.name: lease for lease in leases}
+    closed = [lease for lease in distinct.values() if not lease.is_open]
+    for lease in sorted(closed, key=lambda lease: lease.created_at):
+        index = lease_rows[lease.name] if lease.name in lease_rows else sheet.append()
+        sheet.update(index, _cells(lease, sheet, now))
 
 
 def _cells(lease: Lease, sheet: Sheet, now: datetime) -> dict[str, str]:
     number = sheet.notation.format
     # A cloud's inventory may not name the GPU, and storage that it shows alone has no hourly price.
-    gpus = lease.gpu_count if lease.gpu or (lease.found and lease.hourly_usd) else 0
+    had_gpus = lease.gpu or (lease.found and lease.hourly_usd)
+    gpus = lease.gpu_count if had_gpus else 0
     hours = Decimal(gpus * lease.seconds(now) / 3600).quantize(MICRO)
     bill = {} if lease.billed_usd is None else {"actual_cost_usd": number(lease.billed_usd)}
     return {
-        "timestamp": f"{lease.created_at.astimezone(UTC):%Y-%m-%dT%H:%M:%SZ}",
+        "timestamp": format_timestamp(lease.created_at),
         "target": lease.target,
         "est_cost_usd": number(lease.estimate(now)),
         **bill,

@@ -4,6 +4,7 @@ import csv
 import hashlib
 import io
 from dataclasses import dataclass, field, replace
+from datetime import UTC, datetime
 from pathlib import Path
 from typing import cast
 
@@ -18,6 +19,7 @@ from rungway.ledger.errors import LedgerError
 REQUIRED = ("timestamp", "target", "est_cost_usd", "actual_cost_usd", "gpu_hours", "api_calls", "notes")
 OURS = ("lease", "run_id", "provider", "gpu", "datacenter", "hourly_usd", "outcome")
 NUMBERS = ("est_cost_usd", "actual_cost_usd", "gpu_hours", "api_calls")
+NUMBER_CELLS = slice(REQUIRED.index(NUMBERS[0]), REQUIRED.index(NUMBERS[-1]) + 1)
 
 
 @dataclass
@@ -26,6 +28,7 @@ class Sheet:
     header: list[str] = field(default_factory=lambda: [*REQUIRED, *OURS])
     rows: list[list[str]] = field(default_factory=list)
     lines: list[int] = field(default_factory=list)
+    """The line of the file on which each row begins."""
     layout: Layout = field(default_factory=Layout)
     encoding: str = "utf-8"
     notation: Notation = field(default_factory=Notation)
@@ -35,13 +38,16 @@ class Sheet:
         self.changed: set[int] = set()
 
     def column(self, name: str) -> list[str]:
-        """Empty cells where the file lacks the column."""
+        """Gives empty cells if the file lacks the column."""
         index = self._positions.get(name)
         return ["" if index is None else row[index] for row in self.rows]
 
     def append(self) -> int:
+        """Adds an empty row, and gives its index."""
+        header_line = len(self.layout.preamble) + 1
+        last_line = self.lines[-1] if self.lines else header_line
         self.rows.append([""] * len(self.header))
-        self.lines.append(self.lines[-1] + 1 if self.lines else len(self.layout.preamble) + 2)
+        self.lines.append(last_line + 1)
         return len(self.rows) - 1
 
     def update(self, index: int, cells: dict[str, str]) -> None:
@@ -58,9 +64,11 @@ class Sheet:
             self.changed.add(index)
 
     def changes(self) -> "Sheet":
-        """Only the rows that `update` has changed."""
+        """Gives a sheet of only the rows that `update` has changed."""
         indices = sorted(self.changed)
-        return replace(self, rows=[self.rows[each] for each in indices], lines=[self.lines[each] for each in indices])
+        rows = [self.rows[index] for index in indices]
+        lines = [self.lines[index] for index in indices]
+        return replace(self, rows=rows, lines=lines)
 
     def save(self) -> str:
         """Gives the SHA-256 of what it wrote."""
@@ -80,6 +88,10 @@ class Sheet:
         return hashlib.sha256(text.encode(encoding)).hexdigest()
 
 
+def format_timestamp(moment: datetime) -> str:
+    return f"{moment.astimezone(UTC):%Y-%m-%dT%H:%M:%SZ}"
+
+
 def read_sheet(path: Path) -> Sheet:
     try:
         file = hold_text(path)
@@ -93,15 +105,20 @@ def read_sheet(path: Path) -> Sheet:
         raise LedgerError(f"{path}: the header has {', '.join(doubled)} more than once.")
     sheet = Sheet(path, table.columns, cast(list[list[str]], table.rows), table.lines, layout, file.encoding)
     for index, row in enumerate(sheet.rows):
-        if "".join(row).isprintable():  # no cell has a second line
-            continue
-        if any(_looks_like_a_row(line, layout.delimiter) for cell in row for line in cell.splitlines()[1:]):
+        if _has_swallowed_a_row(row, layout.delimiter):
             raise LedgerError(f"{table.where(index)}: a quotation mark seems to have swallowed the rows below it.")
     numbers = (cell for name in NUMBERS for cell in sheet.column(name))
     sheet.notation = Notation.of(numbers, sheet.column("timestamp"), layout.delimiter)
     return sheet
 
 
+def _has_swallowed_a_row(row: list[str], delimiter: str) -> bool:
+    if "".join(row).isprintable():  # No cell has a second line.
+        return False
+    later_lines = [line for cell in row for line in cell.splitlines()[1:]]
+    return any(_looks_like_a_row(line, delimiter) for line in later_lines)
+
+
 def _looks_like_a_row(line: str, delimiter: str) -> bool:
     cells = line.split(delimiter)
-    return len(cells) >= len(REQUIRED) and sum(cell[:1].isdigit() for cell in cells[2:6]) > 0
+    return len(cells) >= len(REQUIRED) and any(cell[:1].isdigit() for cell in cells[NUMBER_CELLS])

@@ -33,7 +33,7 @@ SCHEMA_OF_HEAD = sql.text(
 
 
 def _shut_out_session_claims(connection: sql.Connection) -> None:
-    """Version 1 sees only advisory locks, and claims a lease without reading the version. Its claims must now fail."""
+    """Version 1 sees only advisory locks, and claims a lease without reading the version. This makes that fail."""
     connection.exec_driver_sql(
         f"ALTER TABLE {FACTS.name} ADD CONSTRAINT rungway_must_be_upgraded CHECK (name !~ '^claim:') NOT VALID"
     )
@@ -41,26 +41,33 @@ def _shut_out_session_claims(connection: sql.Connection) -> None:
         connection.execute(sql.insert(FACTS).values(name=USED_AT_VERSION_1, value=""))
 
 
-class Store(Journal):
+def _settings_in(options: str) -> dict[str, str]:
+    settings = {}
+    for name, escaped_value in SETTING.findall(options):
+        settings[name.replace("-", "_").lower()] = re.sub(r"\\(.)", r"\1", escaped_value)
+    return settings
+
+
+class TeamJournal(Journal):
     upgrades = (_shut_out_session_claims,)
 
     def __init__(self, address: str, password: Callable[[], str | None]) -> None:
-        self._address, self._password = address, password
+        self._address = address
+        self._password = password
         url = sql.make_url(address).set(drivername="postgresql+psycopg")
         options = " ".join(url.normalized_query.get("options", ()))
-        self._settings = {
-            name.replace("-", "_").lower(): re.sub(r"\\(.)", r"\1", value) for name, value in SETTING.findall(options)
-        } | SERVER_LIMITS
-        # What is no setting, such as the endpoint by which a proxy routes, still goes with the start-up.
-        arguments = {**CLIENT_LIMITS, "options": SETTING.sub("", options).strip(), "prepare_threshold": None}
+        self._settings = _settings_in(options) | SERVER_LIMITS
+        # An option that is not a setting, such as the endpoint by which a proxy routes, is still sent at start-up.
+        other_options = SETTING.sub("", options).strip()
+        arguments = {**CLIENT_LIMITS, "options": other_options, "prepare_threshold": None}
         engine = sql.create_engine(url, poolclass=sql.NullPool, connect_args=arguments, use_native_hstore=False)
         sql.event.listen(engine, "do_connect", self._open)
         sql.event.listen(engine, "begin", self._apply_settings)
-        trouble = (
+        error_template = (
             f"The budget store {address} cannot be used ({{cause}}). Nothing is rented until it can; teardown goes on, "
             f"and is booked there afterwards. Its password comes from {PASSWORD_VARIABLE} or budget.store_block."
         )
-        super().__init__(engine, trouble)
+        super().__init__(engine, error_template)
 
     def _open(self, dialect: Any, _record: object, arguments: list[Any], options: dict[str, Any]) -> Any:
         """Without a password, libpq looks at PGPASSWORD and ~/.pgpass."""
@@ -68,7 +75,9 @@ class Store(Journal):
             password = os.environ.get(PASSWORD_VARIABLE) or self._password()
         except Exception as error:
             raise self.error(str(error).rstrip(".")) from None
-        connection = dialect.connect(*arguments, **options, **({"password": password} if password else {}))
+        if password:
+            options = {**options, "password": password}
+        connection = dialect.connect(*arguments, **options)
         try:
             _await_first_answer(connection)
         except BaseException:
@@ -92,8 +101,8 @@ class Store(Journal):
 
     def _refuse_to_leave_a_budget_behind(self, connection: sql.Connection) -> None:
         """Version 1 ignored the address's schema, so this team's records may be in the database's default one."""
-        ours = connection.scalar(sql.select(sql.func.quote_ident(sql.func.current_schema())))
-        if ours is None:
+        named = connection.scalar(sql.select(sql.func.quote_ident(sql.func.current_schema())))
+        if named is None:
             raise JournalError(
                 f"The budget store {self._address} has no schema {self._settings['search_path']} that you may use. "
                 "Create it with CREATE SCHEMA, or correct budget.store in rungway.yaml."
@@ -101,12 +110,13 @@ class Store(Journal):
         connection.exec_driver_sql("SET LOCAL search_path TO DEFAULT")
         default = connection.scalar(SCHEMA_OF_HEAD)
         if default and (self._stored_version(connection) == 1 or self.fact(USED_AT_VERSION_1) is not None):
-            moves = " ".join(f"ALTER TABLE {default}.{table} SET SCHEMA {ours};" for table in (HEAD, RECORDS, FACTS))
+            tables = (HEAD, RECORDS, FACTS)
+            moves = " ".join(f"ALTER TABLE {default}.{table} SET SCHEMA {named};" for table in tables)
             raise JournalError(
-                f"The budget store {self._address} has no budget in the schema {ours}, but one in {default}, where "
+                f"The budget store {self._address} has no budget in the schema {named}, but one in {default}, where "
                 "an earlier Rungway put it whatever the address said. Nothing is rented until you say whose it is.\n"
                 f"If it is your team's, upgrade every member, and then run in the database: {moves}\n"
-                f"If it is another team's, start yours at $0 with: CREATE TABLE {ours}.{FACTS} "
+                f"If it is another team's, start yours at $0 with: CREATE TABLE {named}.{FACTS} "
                 "(name text PRIMARY KEY, value text NOT NULL);"
             )
         self._apply_settings(connection)

@@ -1,7 +1,7 @@
 """One budget for several hosts: a PostgreSQL journal with which each member's own journal is merged, both ways.
 
-Everything is written at home first. So nothing but renting waits for the database, and what happens while it is down
-reaches it with the next exchange.
+A member writes to its own journal first. So nothing but renting waits for the database, and what happens while that
+is down reaches it with the next exchange.
 """
 
 import hashlib
@@ -12,51 +12,79 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from typing import NamedTuple, Self
 
 from rungway.ledger.claims import Claims
 from rungway.ledger.errors import JournalError
 from rungway.ledger.folder import fingerprint
 from rungway.ledger.home import Home
 from rungway.ledger.journal import Journal, Record
-from rungway.ledger.store import Store
+from rungway.ledger.store import TeamJournal
 
-MEMBER, DECISION, VOID = "member", "decision", "void"
+# These are kinds of the journal's records.
+MEMBER = "member"
+DECISION = "decision"
+VOID = "void"
+"""Is the summary of a decision that does not count."""
+
+EXCHANGE_FACT = "team"
+"""Holds the `LastExchange`, as a JSON list."""
+NEWCOMER_FACT = "newcomer-to"
+"""Holds the token of a database that had other members when this journal first met it."""
 TRY_AGAIN_S = 10
 
 
+class LastExchange(NamedTuple):
+    token: str = ""
+    """The token of the team's database."""
+    sent: int = 0
+    """The `seq` of our own journal up to which the database has our records."""
+    received: int = 0
+    """The `seq` of the database up to which our journal has its records."""
+
+    @classmethod
+    def of(cls, journal: Journal) -> Self:
+        stored = journal.fact(EXCHANGE_FACT)
+        return cls(*json.loads(stored)) if stored else cls()
+
+
 class Team:
-    def __init__(self, address: str, password: Callable[[], str | None], home: Home, own: Journal) -> None:
-        self._member, self._own, self._shared = home.id, own, Store(address, password)
+    def __init__(self, address: str, password: Callable[[], str | None], home: Home, journal: Journal) -> None:
+        self._member = home.id
+        self._local = journal
+        self._shared = TeamJournal(address, password)
         place = hashlib.sha256(f"{socket.gethostname()} {home.path} {fingerprint(home.path)}".encode()).hexdigest()
-        # A new lease is claimed in its reservation's transaction. Renewals have a connection that waits for none.
-        self.claims = Claims(self._shared, Store(address, password), place[:16])
-        self._turn, self._inside = threading.RLock(), False
-        self._failed_at = -math.inf
+        # A new lease is claimed in its reservation's transaction. Renewals have their own connection, and never wait.
+        self.claims = Claims(self._shared, TeamJournal(address, password), holder=place[:16])
         self.problem: str | None = None
         """Why the last exchange failed."""
+        self._failed_at = -math.inf
+        self._exchange_lock = threading.RLock()
+        self._is_exchanging = False
 
     @contextmanager
     def exclusively(self) -> Iterator[None]:
-        """Brings our journal level, and holds every other member off until what is written meanwhile is shared."""
-        with self._turn:
-            if self._inside:
+        """Brings our journal up to date, and holds every other member off until what is written meanwhile is shared."""
+        with self._exchange_lock:
+            if self._is_exchanging:
                 yield
                 return
             try:
-                self._inside = True
+                self._is_exchanging = True
                 with self._shared.writing():
-                    sent = self._receive()
+                    sent_before = self._receive()
                     yield
-                    upto = self._own.head().seq
-                    self._shared.merge(self._own.records(after=sent))
-                    token, received = self._shared.head()
-                self._own.set_facts({"team": json.dumps([token, upto, received])})
+                    sent = self._local.head().seq
+                    self._shared.merge(self._local.records(after=sent_before))
+                    head = self._shared.head()
+                self._local.set_facts({EXCHANGE_FACT: json.dumps(LastExchange(head.token, sent, received=head.seq))})
                 self.problem = None
             except JournalError as error:
-                self.problem, self._failed_at = str(error), time.monotonic()
+                self.problem = str(error)
+                self._failed_at = time.monotonic()
                 raise
             finally:
-                self._inside = False
+                self._is_exchanging = False
 
     def exchange(self) -> None:
         """Never raises, and does not wait for a database that has just failed."""
@@ -65,37 +93,49 @@ class Team:
                 pass
 
     def token(self, journal: Journal) -> str:
-        """Tells this database from one that a member used before. It is empty until the first exchange."""
-        return str(json.loads(journal.fact("team") or '[""]')[0])
+        """The token tells this database from one that a member used before. It is empty until the first exchange."""
+        return LastExchange.of(journal).token
 
     def is_newcomer(self, journal: Journal) -> bool:
-        """Whether this journal met the team after it had other members."""
-        return journal.fact("newcomer-to") == self.token(journal)
+        """Says whether this journal met the team after it had other members."""
+        return journal.fact(NEWCOMER_FACT) == self.token(journal)
 
     def members(self, journal: Journal) -> set[str]:
-        token = self.token(journal)
-        return {key.partition(" ")[2] for (key,) in journal.columns("key", kind=MEMBER) if key.startswith(f"{token} ")}
+        prefix = _member_key(self.token(journal), "")
+        return {key.removeprefix(prefix) for (key,) in journal.columns("key", kind=MEMBER) if key.startswith(prefix)}
 
     def _receive(self) -> int:
-        """Gives the `seq` of our own journal up to which the database has our records."""
-        token, sent, received = json.loads(self._own.fact("team") or '["", 0, 0]')
+        """Takes in the team's records. Gives the `seq` of our own journal up to which the database has ours."""
+        last = LastExchange.of(self._local)
         head = self._shared.head()
-        if token != head.token or received > head.seq:  # it is new, or was restored from a backup
-            sent = received = 0
-            self._own.merge([Record(MEMBER, f"{head.token} {self._member}", "0", "")])
-            if token != head.token and self._shared.columns("key", kind=MEMBER):
-                self._own.set_facts({"newcomer-to": head.token})
-            if token != head.token and not self._has_member(head.token):
+        is_new_database = last.token != head.token
+        was_restored_from_backup = last.received > head.seq
+        if is_new_database or was_restored_from_backup:
+            last = LastExchange()
+            self._local.merge([Record(MEMBER, _member_key(head.token, self._member), rank="0", body="")])
+        if is_new_database:
+            if self._has_members():
+                self._local.set_facts({NEWCOMER_FACT: head.token})
+            if not self._knows_us(head.token):
                 self._void_private_decisions()
-        self._own.merge(self._shared.records(after=received))
-        return int(sent)
+        self._local.merge(self._shared.records(after=last.received))
+        return last.sent
 
-    def _has_member(self, token: str) -> bool:
-        return bool(self._shared.columns("key", kind=MEMBER, key=f"{token} {self._member}"))
+    def _has_members(self) -> bool:
+        return bool(self._shared.columns("key", kind=MEMBER))
+
+    def _knows_us(self, token: str) -> bool:
+        return bool(self._shared.columns("key", kind=MEMBER, key=_member_key(token, self._member)))
 
     def _void_private_decisions(self) -> None:
         """What a newcomer decided alone must not free money that the others have spent."""
-        if self._shared.columns("key", kind=MEMBER):
-            shared = {key for (key,) in self._shared.columns("key", kind=DECISION)}
-            private = (each for each in self._own.records(kind=DECISION) if each.key not in shared)
-            self._own.merge([each._replace(rank=f"{each.rank}0", summary=VOID) for each in private])
+        if not self._has_members():
+            return
+        shared = {key for (key,) in self._shared.columns("key", kind=DECISION)}
+        private = [decision for decision in self._local.records(kind=DECISION) if decision.key not in shared]
+        # One more digit makes the void record outrank the one that it replaces.
+        self._local.merge([decision._replace(rank=f"{decision.rank}0", summary=VOID) for decision in private])
+
+
+def _member_key(token: str, member: str) -> str:
+    return f"{token} {member}"

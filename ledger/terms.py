@@ -15,7 +15,7 @@ from rungway.ledger.settings import BudgetSettings
 
 TERM = "term"
 THRESHOLDS = ("review_usd", "soft_cap_usd", "hard_cap_usd")
-NAMES = (*THRESHOLDS, "period")
+TERM_NAMES = (*THRESHOLDS, "period")
 
 
 class Term(NamedTuple):
@@ -27,11 +27,16 @@ class Term(NamedTuple):
 
 
 class TeamTerms:
-    def __init__(self, journal: Journal, team: str, decided: Standing) -> None:
-        """`team` is the token of its database, since a journal also keeps the terms of its member's earlier teams."""
-        self._journal, self._team, self._decided = journal, team, decided
-        stored = (json.loads(key) for (key,) in journal.columns("key", kind=TERM))
-        self._terms = [Term(*term) for token, *term in stored if token == team]
+    def __init__(self, journal: Journal, token: str, decided: Standing) -> None:
+        """`token` names the team's database, since a journal also keeps the terms of its member's earlier teams."""
+        self._journal = journal
+        self._token = token
+        self._decided = decided
+        self._terms = []
+        for (key,) in journal.columns("key", kind=TERM):
+            token_of_term, *fields = json.loads(key)
+            if token_of_term == token:
+                self._terms.append(Term(*fields))
         self._round = max((term.round for term in self._terms), default=0)
 
     @property
@@ -39,29 +44,36 @@ class TeamTerms:
         return bool(self._terms)
 
     def state(self, budget: BudgetSettings) -> None:
+        """Adds the values that the team has never had to the present round."""
         known = {(term.name, term.value) for term in self._terms}
         self._add({name: value for name, value in _values_of(budget).items() if (name, value) not in known})
 
     def replace(self, budget: BudgetSettings) -> None:
+        """Begins a new round with these values."""
         self._round += 1
         self._add(_values_of(budget))
 
     def applied_to(self, budget: BudgetSettings) -> BudgetSettings:
-        for term in (term for term in self._terms if term.round == self._round):
+        for term in self._terms:
+            if term.round != self._round:
+                continue
             if term.name in THRESHOLDS:
-                budget = budget.model_copy(update={term.name: min(getattr(budget, term.name), self._amount_of(term))})
+                stricter = min(getattr(budget, term.name), self._amount_of(term))
+                budget = budget.model_copy(update={term.name: stricter})
             elif term.value == "project":
                 budget = budget.model_copy(update={"period": term.value})
         return budget
 
     def _amount_of(self, term: Term) -> Decimal:
+        """An approval lifts a hard cap that was stated before it."""
         if term.name == "hard_cap_usd" and self._decided.last_approval > term.decisions:
             return max(Decimal(term.value), self._decided.ever_approved_usd)
         return Decimal(term.value)
 
     def _add(self, values: Mapping[str, str]) -> None:
         terms = [Term(self._round, name, value, self._decided.count) for name, value in values.items()]
-        self._journal.merge(Record(TERM, json.dumps([self._team, *term]), "0", "") for term in terms)
+        keys = [json.dumps([self._token, *term]) for term in terms]
+        self._journal.merge(Record(TERM, key, rank="0", body="") for key in keys)
         self._terms += terms
 
 

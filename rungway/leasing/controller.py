@@ -14,10 +14,12 @@ from rungway.providers.machine import steady
 from rungway.providers.protocol import HasInventory, Provider, ProviderContext, no_secrets
 from rungway.providers.registry import build_provider
 
+CHECK_FOR_CANCEL_S = 0.5
+
 
 class Clock:
     def now(self) -> datetime:
-        """Never jumps, so it can measure a wait."""
+        """This time never jumps, so it can measure a wait."""
         return datetime.fromtimestamp(steady.now(), UTC)
 
     def wall(self) -> datetime:
@@ -38,7 +40,7 @@ class Controller:
     _providers: dict[str, Provider] = field(default_factory=dict, repr=False)
 
     def provider(self, compute: Mapping[str, Any]) -> Provider:
-        """Built once, so that its key is read once."""
+        """Each provider is built once, so that its key is read once."""
         key = json.dumps(compute, sort_keys=True, default=str)
         if key not in self._providers:
             books = self.books
@@ -48,8 +50,10 @@ class Controller:
         return self._providers[key]
 
     def time_at(self, provider: Provider) -> datetime:
-        """The clock of a provider's leases. Raises ProviderError if a cloud has never told its own."""
-        return cast(HasInventory, provider).now() if hasattr(provider, "now") else self.clock.now()
+        """Gives the time by which a provider's leases go. Raises ProviderError if a cloud has never told its own."""
+        if hasattr(provider, "now"):
+            return cast(HasInventory, provider).now()
+        return self.clock.now()
 
     def warn(self, message: str) -> None:
         self.notify(Notice(message=message))
@@ -57,5 +61,5 @@ class Controller:
     def pause(self, seconds: float) -> None:
         """Sleeps, but not for long past a cancellation."""
         while seconds > 0 and not self.cancelled():
-            self.clock.sleep(min(seconds, 0.5))
-            seconds -= 0.5
+            self.clock.sleep(min(seconds, CHECK_FOR_CANCEL_S))
+            seconds -= CHECK_FOR_CANCEL_S

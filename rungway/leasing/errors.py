@@ -12,6 +12,11 @@ class PullError(Exception):
 class ResultsWaitingError(PullError):
     """The machine is gone, and its results are on storage that only another machine can read."""
 
+    def __init__(self, message: str, reason: str = "") -> None:
+        super().__init__(message)
+        self.reason = reason
+        """What happened and what to do, without the lease's name, for a report that already shows that."""
+
 
 class PullStoppedError(PullError):
     """The results can be read, and something on this side stands in the way. Trying again at once would not help."""

@@ -71,12 +71,21 @@ class Resumed(Event):
     step: int
 
 
-# By their names in events.jsonl. The runner and the trainer are uploaded alone, so they cannot import these types.
+# The keys are the names in events.jsonl. The runner and the trainer are uploaded alone, and cannot import these types.
 JOB_EVENTS: dict[str, type[Event]] = {
-    "job_started": JobStarted, "job_ended": JobEnded, "gpu_seen": GpuSeen, "flash_attn_fallback": AttentionFallback,
-    "unit_started": UnitStarted, "unit_done": UnitDone, "checkpoint": CheckpointSaved, "resumed": Resumed,
-    "phase": Phase, "progress": Progress, "warning": Notice, "error": Message,
-}  # fmt: skip
+    "job_started": JobStarted,
+    "job_ended": JobEnded,
+    "gpu_seen": GpuSeen,
+    "flash_attn_fallback": AttentionFallback,
+    "unit_started": UnitStarted,
+    "unit_done": UnitDone,
+    "checkpoint": CheckpointSaved,
+    "resumed": Resumed,
+    "phase": Phase,
+    "progress": Progress,
+    "warning": Notice,
+    "error": Message,
+}
 
 
 def parse_job_event(line: bytes) -> Event:

@@ -2,9 +2,9 @@
 
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from datetime import timedelta
-from decimal import Decimal
-from typing import Any
+from datetime import datetime, timedelta
+from decimal import Decimal, InvalidOperation
+from typing import Any, NamedTuple, Self
 
 from rungway.leasing.controller import Controller
 from rungway.leasing.rental import Rental
@@ -17,33 +17,72 @@ from rungway.providers.registry import CLOUDS
 Compute = dict[str, Any]
 
 UNKNOWN_RUN = "found"
+UNKNOWN_LENGTH_HOURS = 24
 LOOKED = "inventory:"
+"""Begins the name of a fact for each cloud whose lists this journal has seen."""
 # Entries that agree on these see the same machines and storage.
 ACCOUNT_KEYS = ("provider", "key_block", "profile", "token_block", "environment", "app", "volume")
 
 
+class Label(NamedTuple):
+    """What the cloud keeps beside a machine, as words, so that its lease can be rebuilt when every file is lost."""
+
+    run_id: str
+    target: str
+    hourly_usd: Decimal
+    reserved_usd: Decimal
+    deadline_s: int
+    paid_s: int
+    """This and `deadline_s` count from the lease's creation."""
+    gpu_count: int
+
+    def encode(self) -> str:
+        text = f"{self.run_id} {self.target} {self.hourly_usd:f} {self.reserved_usd:f} {self.deadline_s} {self.paid_s}"
+        if self.gpu_count > 1:
+            text += f" {self.gpu_count}"
+        return text
+
+    @classmethod
+    def decode(cls, text: str, gpus_found: int) -> Self:
+        """A label may lack its last word, the GPUs. Raises ValueError or InvalidOperation if the text is no label."""
+        words = text.split()
+        if len(words) == len(cls._fields) - 1:
+            words.append(str(gpus_found))
+        run_id, target, hourly, reserved, deadline_s, paid_s, gpus = words
+        return cls(run_id, target, Decimal(hourly), Decimal(reserved), int(deadline_s), int(paid_s), int(gpus))
+
+
 def label_of(lease: Lease) -> str:
-    seconds = (round((moment - lease.created_at).total_seconds()) + 1 for moment in (lease.deadline, lease.paid_until))
-    words = lease.run_id, lease.target, f"{lease.hourly_usd:f}", f"{lease.reserved_usd:f}", *seconds
-    # The label of a lease with one GPU stays as earlier releases write and read it.
-    return " ".join(map(str, words if lease.gpu_count == 1 else (*words, lease.gpu_count)))
+    def seconds_until(moment: datetime) -> int:
+        # The time in a lease's name is cut to whole seconds, and a rebuilt lease must not end early for that.
+        return round((moment - lease.created_at).total_seconds()) + 1
+
+    return Label(
+        run_id=lease.run_id,
+        target=lease.target,
+        hourly_usd=lease.hourly_usd,
+        reserved_usd=lease.reserved_usd,
+        deadline_s=seconds_until(lease.deadline),
+        paid_s=seconds_until(lease.paid_until),
+        gpu_count=lease.gpu_count,
+    ).encode()
 
 
 def named_clouds(controller: Controller, configured: Iterable[Compute]) -> list[Provider]:
-    """One for each account that the journal, the lease files or the settings name."""
+    """Gives one provider for each account that the journal, the lease files or the settings name."""
     entries = {
         tuple(entry.get(key) for key in ACCOUNT_KEYS): entry
         for entry in (*controller.books.computes_used(), *configured)
         if entry["provider"] in CLOUDS
     }
-    return list(map(controller.provider, entries.values()))
+    return [controller.provider(entry) for entry in entries.values()]
 
 
 def other_clouds(controller: Controller, named: Iterable[Provider]) -> list[Provider]:
-    """Those to which the user is logged in, which is all that is left to go by when every file is lost."""
+    """Gives the other clouds to which the user is logged in. When every file is lost, a login is all that is left."""
     names = {cloud.name for cloud in named}
     others = (controller.provider({"provider": name}) for name in CLOUDS if name not in names)
-    return [each for each in others if isinstance(each, HasInventory) and each.has_login()]
+    return [cloud for cloud in others if isinstance(cloud, HasInventory) and cloud.has_login()]
 
 
 def take_inventory(controller: Controller, providers: Iterable[Provider]) -> list[str]:
@@ -54,9 +93,8 @@ def take_inventory(controller: Controller, providers: Iterable[Provider]) -> lis
             try:
                 _look(controller, provider)
             except ProviderError as error:
-                unchecked.append(
-                    f"{provider.name} could not be asked what it runs and stores: {str(error).rstrip('.')}."
-                )
+                cause = str(error).rstrip(".")
+                unchecked.append(f"{provider.name} could not be asked what it runs and stores: {cause}.")
     return unchecked
 
 
@@ -75,69 +113,94 @@ def _look(controller: Controller, provider: Provider) -> None:
 
 
 def _unexplained(controller: Controller, provider: HasInventory) -> Iterator[Found]:
-    """The list comes first, since each thing on it had its record before it existed."""
+    """We read the cloud's list before our records, since each thing on it had its record before it existed."""
     books = controller.books
     books.share()
-    listed = provider.inventory(tuple(map(prefix_of, sorted(books.owners()))))
-    in_touch = not (listed and books.share())
-    for found in (each for each in listed if parts_of(each.name)):
+    prefixes = tuple(prefix_of(owner) for owner in sorted(books.owners()))
+    listed = provider.inventory(prefixes)
+    if not listed:
+        return
+    has_team_records = not books.share()
+    for found in listed:
+        if parts_of(found.name) is None:
+            continue
         leases = books.select(key=found.name)
-        # A member's that the team never heard of was rented after that member left.
-        is_ours = found.name.startswith(prefix_of(books.home.id)) or (in_touch and leases)
-        if is_ours and not any(_explains(lease, found) for lease in leases):
+        rented_by_us = found.name.startswith(prefix_of(books.home.id))
+        # A member's machine that the team never heard of was rented after that member left.
+        known_to_team = has_team_records and bool(leases)
+        if (rented_by_us or known_to_team) and not any(_explains(lease, found) for lease in leases):
             yield found
 
 
 def _explains(lease: Lease, found: Found) -> bool:
-    return lease.is_open or not (found.has_machine or lease.cleared_at)
+    """A closed lease explains only storage, and only until that was cleared."""
+    if lease.is_open:
+        return True
+    return not found.has_machine and lease.cleared_at is None
 
 
 def _adopt(controller: Controller, provider: Provider, found: Found) -> None:
     assert isinstance(provider, HasInventory)
-    if (rental := Rental.adopt(controller, _rebuilt(provider, found))) is None:
+    rental = Rental.adopt(controller, _rebuilt(provider, found))
+    if rental is None:
         return
     try:
         if not controller.books.select(key=found.name):
             controller.books.save(rental.lease)
             return
-        # It may have been torn down since it was listed.
-        for still in (each for each in provider.inventory((found.name,)) if not _explains(rental.lease, each)):
-            provider.look_afresh(found.name)
-            again = {"gone_at": None, "extra_usd": Decimal(0), "billed_usd": None} if still.has_machine else {}
-            rental.record(**again, cleared_at=None, found=True, reopened=rental.lease.reopened + 1)
+        # We ask again, because it may have been torn down since it was listed.
+        for still_there in provider.inventory((found.name,)):
+            if not _explains(rental.lease, still_there):
+                provider.look_afresh(found.name)
+                _reopen(rental, still_there)
     finally:
         rental.release()
 
 
+def _reopen(rental: Rental, found: Found) -> None:
+    changes = {"cleared_at": None, "found": True, "reopened": rental.lease.reopened + 1}
+    if found.has_machine:
+        rental.record(gone_at=None, extra_usd=Decimal(0), billed_usd=None, **changes)
+    else:
+        rental.record(**changes)
+
+
 def _rebuilt(provider: Provider, found: Found) -> Lease:
-    """Without a label, which earlier releases did not leave, its deadline is taken to be a day after it began."""
-    owner, created_at = parts_of(found.name) or ("", None)
-    assert created_at is not None
+    """Without a label that can be read, the deadline is taken to be a day after the lease began."""
+    with suppress(ValueError, InvalidOperation):
+        return _lease_of(provider, found, Label.decode(found.label, found.gpu_count))
+    guessed = Label(
+        run_id=UNKNOWN_RUN,
+        target=found.name,
+        hourly_usd=found.hourly_usd,
+        reserved_usd=UNKNOWN_LENGTH_HOURS * found.hourly_usd,
+        deadline_s=UNKNOWN_LENGTH_HOURS * 3600,
+        paid_s=UNKNOWN_LENGTH_HOURS * 3600,
+        gpu_count=found.gpu_count,
+    )
+    return _lease_of(provider, found, guessed)
 
-    def lease(
-        run_id: str, target: str, hourly: Any, reserved: Any, deadline_s: Any, paid_s: Any, gpus: Any = found.gpu_count
-    ) -> Lease:
-        deadline, paid_until = (created_at + timedelta(seconds=int(each)) for each in (deadline_s, paid_s))
-        return Lease(
-            name=found.name,
-            owner=owner,
-            run_id=run_id,
-            target=target,
-            compute=provider.settings.model_dump(mode="json"),
-            gpu=found.gpu,
-            gpu_count=gpus,
-            datacenter=found.datacenter,
-            hourly_usd=hourly,
-            storage_hourly_usd=found.storage_hourly_usd,
-            reserved_usd=reserved,
-            hard_cap_usd=Decimal(0),
-            created_at=created_at,
-            start_by=deadline,
-            deadline=deadline,
-            paid_until=paid_until,
-            found=True,
-        )
 
-    with suppress(ValueError, TypeError):
-        return lease(*found.label.split())
-    return lease(UNKNOWN_RUN, found.name, found.hourly_usd, 24 * found.hourly_usd, 86400, 86400)
+def _lease_of(provider: Provider, found: Found, label: Label) -> Lease:
+    name = parts_of(found.name)
+    assert name is not None
+    deadline = name.created_at + timedelta(seconds=label.deadline_s)
+    return Lease(
+        name=found.name,
+        owner=name.owner,
+        run_id=label.run_id,
+        target=label.target,
+        compute=provider.settings.model_dump(mode="json"),
+        gpu=found.gpu,
+        gpu_count=label.gpu_count,
+        datacenter=found.datacenter,
+        hourly_usd=label.hourly_usd,
+        storage_hourly_usd=found.storage_hourly_usd,
+        reserved_usd=label.reserved_usd,
+        hard_cap_usd=Decimal(0),
+        created_at=name.created_at,
+        start_by=deadline,
+        deadline=deadline,
+        paid_until=name.created_at + timedelta(seconds=label.paid_s),
+        found=True,
+    )

@@ -9,6 +9,7 @@ from rungway.ledger.errors import BudgetError
 from rungway.ledger.leases import Lease
 from rungway.ledger.money import usd
 from rungway.ledger.settings import BudgetSettings
+from rungway.spelling import resume
 
 APPROVE = "`rungway ledger approve --up-to USD --reason TEXT`"
 
@@ -39,40 +40,42 @@ def limits_for(balance: Balance, run_id: str, target: str) -> list[Limit]:
         held = {f"{lease.name} (run {lease.run_id})": lease.held(balance.now, balance.owners) for lease in leases}
         return {name: amount for name, amount in held.items() if amount}
 
-    budget, approved = balance.budget, balance.decided.approved_usd
-    of_run = [lease for lease in balance.unsettled if lease.run_id == run_id]
-    everyone = holders(balance.unsettled)
+    budget = balance.budget
+    approved = balance.decided.approved_usd
+    held_in_project = holders(balance.unsettled)
+    leases_of_run = [lease for lease in balance.unsettled if lease.run_id == run_id]
+    raise_hard_cap = f"To go on, raise budget.hard_cap_usd in rungway.yaml and record why with {APPROVE}."
     limits = [
         Limit(
-            "the project's hard cap",
-            budget.hard_cap_usd,
-            balance.spent,
-            everyone,
-            balance.overruled or f"To go on, raise budget.hard_cap_usd in rungway.yaml and record why with {APPROVE}.",
+            name="the project's hard cap",
+            cap=budget.hard_cap_usd,
+            spent=balance.spent,
+            holders=held_in_project,
+            advice=balance.overruled or raise_hard_cap,
         ),
         Limit(
-            "the approved amount" if approved > budget.soft_cap_usd else "the project's soft cap",
-            max(budget.soft_cap_usd, approved),
-            balance.spent,
-            everyone,
-            f"To go on, record a decision with {APPROVE}.",
+            name="the approved amount" if approved > budget.soft_cap_usd else "the project's soft cap",
+            cap=max(budget.soft_cap_usd, approved),
+            spent=balance.spent,
+            holders=held_in_project,
+            advice=f"To go on, record a decision with {APPROVE}.",
         ),
         Limit(
-            "the run's cap",
-            budget.run_cap,
-            total(balance.charges, run_id=run_id),
-            holders(of_run),
-            f"To go on: `rungway resume {run_id} --cap USD`.",
+            name="the run's cap",
+            cap=budget.run_cap,
+            spent=total(balance.charges, run_id=run_id),
+            holders=holders(leases_of_run),
+            advice=f"To go on: {resume(run_id, higher_cap=True)}.",
         ),
     ]
-    if (rung_cap := budget.rung_caps_usd.get(target)) is not None:
+    if target in budget.rung_caps_usd:
         limits.append(
             Limit(
-                f"the cap for {target}",
-                rung_cap,
-                total(balance.charges, run_id=run_id, target=target),
-                holders([lease for lease in of_run if lease.target == target]),
-                f"To go on, raise budget.rung_caps_usd.{target} in rungway.yaml, then `rungway resume {run_id}`.",
+                name=f"the cap for {target}",
+                cap=budget.rung_caps_usd[target],
+                spent=total(balance.charges, run_id=run_id, target=target),
+                holders=holders([lease for lease in leases_of_run if lease.target == target]),
+                advice=f"To go on, raise budget.rung_caps_usd.{target} in rungway.yaml, then {resume(run_id)}.",
             )
         )
     return limits
@@ -80,9 +83,10 @@ def limits_for(balance: Balance, run_id: str, target: str) -> list[Limit]:
 
 def check_budget_was_not_loosened(books: Books, balance: Balance, budget: BudgetSettings) -> None:
     """Editing one line must not be enough to undo the cap that money was already spent under."""
-    if books.team:  # its terms are in the balance already
+    if books.team:  # A team's terms are in the balance already.
         return
-    recorded, decided = balance.highest_cap_usd, balance.decided
+    recorded = balance.highest_cap_usd
+    decided = balance.decided
     if recorded and budget.hard_cap_usd > max(recorded, decided.ever_approved_usd):
         raise BudgetError(
             f"The hard cap was raised from {usd(recorded)} to {usd(budget.hard_cap_usd)} without a decision. "

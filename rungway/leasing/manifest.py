@@ -14,7 +14,7 @@ MANIFEST_FORMAT = Format()
 INSIDE = re.compile(rf"({OUTPUTS}|{CHECKPOINTS})(/(?!\.\.?(/|\Z))[^/\0]+)+")
 
 
-class Listed(BaseModel):
+class ListedFile(BaseModel):
     size: int = Field(ge=0)
     sha256: str = Field(pattern=r"^[0-9a-f]{64}$")
     mode: int = Field(default=PLAIN_MODE, ge=0, le=0o777)
@@ -31,21 +31,22 @@ class Failure(BaseModel):
 class Manifest(BaseModel):
     format_version: int
     outcome: Outcome | None = None
-    """None in the snapshot of a job that is still running."""
+    """It is None in the snapshot of a job that is still running."""
     exit_code: int | None = None
     error: Failure | None = None
     areas: list[str]
-    files: dict[str, Listed]
+    files: dict[str, ListedFile]
     folders: list[str] = []
-    """Those that are empty."""
+    """The empty folders, which no file's name implies."""
     skipped: dict[str, str] = {}
     """Why each of these is not among the files."""
 
     @field_validator("files", "folders")
     @classmethod
     def _stay_inside(cls, names: Collection[str]) -> Collection[str]:
-        for name in (name for name in names if not INSIDE.fullmatch(name)):
-            raise ValueError(f"{name!r} is outside the job's results")
+        for name in names:
+            if not INSIDE.fullmatch(name):
+                raise ValueError(f"{name!r} is outside the job's results")
         return names
 
 

@@ -4,7 +4,6 @@ import socket
 from contextlib import suppress
 from dataclasses import replace
 from datetime import datetime, timedelta
-from itertools import count
 
 from rungway.files import write_text
 from rungway.leasing.errors import NoRoomError, PullError, PullStoppedError, ResultsWaitingError, StillBillingError
@@ -16,27 +15,30 @@ from rungway.leasing.reserve import Request
 from rungway.leasing.teardown import end_machine, holds_only_copy, note_overrun, tear_down
 from rungway.leasing.transfer import NO_ROOM, SPARE_BYTES, free_bytes, no_room, pull_files
 from rungway.leasing.watch import has_started
+from rungway.ledger.leases import Outcome
 from rungway.providers.errors import AccountError, ProviderError, StorageOfflineError
 from rungway.providers.job import Job
 from rungway.providers.machine import layout, runner
 from rungway.providers.protocol import HasInventory, HasOfflineStorage
+from rungway.spelling import resume
 
 PULL_TRIES = 3
 OUTAGE_PATIENCE = timedelta(minutes=30)
-STOP_PATIENCE = timedelta(seconds=runner.STOP_GRACE_S + 120)  # large results take time to hash
+STOP_PATIENCE = timedelta(seconds=runner.STOP_GRACE_S + 120)  # Large results take time to hash.
 SIGNAL_GRACE = timedelta(seconds=5)
 """After a signal, what arrives within this time is still pulled."""
 REPRIEVE = timedelta(minutes=2)
 RECOVERY = "recovery"
 TRANSFER_S = 4 * 3600
 NAMED_FILES = 10
+"""So many skipped files get a warning each."""
 
 
 def collect(rental: Rental, *, patient: bool = True) -> None:
     """Ends the job if it is still running, and pulls all that it left.
 
-    `patient` sits out a lost connection, and a full disk while the machine has the only copy. The deadline and a
-    cancellation still win.
+    With `patient`, it waits out a lost connection, and a full disk while the machine has the only copy. The
+    deadline and a cancellation still win.
     """
     if rental.lease.collected:
         return
@@ -45,7 +47,7 @@ def collect(rental: Rental, *, patient: bool = True) -> None:
         _keep_pulling(rental, patient)
     finally:
         rental.reprieved_until = None
-    if rental.lease.gone_at == rental.lease.paid_until and not isinstance(rental.provider, HasInventory):
+    if rental.lease.is_booked_to_its_limit and not isinstance(rental.provider, HasInventory):
         _correct_end(rental)
 
 
@@ -54,24 +56,31 @@ def _reprieve_the_only_copy(rental: Rental) -> None:
     lease, provider = rental.lease, rental.provider
     if lease.is_open and isinstance(provider, HasOfflineStorage):
         with suppress(ProviderError):
-            if (now := rental.now()) > lease.paid_until and provider.holds_only_copy(lease.name):
+            now = rental.now()
+            if now > lease.paid_until and provider.holds_only_copy(lease.name):
                 rental.reprieved_until = now + REPRIEVE
 
 
 def _keep_pulling(rental: Rental, patient: bool) -> None:
-    controller, pulled, resume = rental.controller, rental.bytes_pulled, f"`rungway resume {rental.lease.run_id}`"
+    controller = rental.controller
+    run_id = rental.lease.run_id
+    bytes_pulled = rental.bytes_pulled
     give_up_at = controller.clock.now() + OUTAGE_PATIENCE
-    mismatches, has_warned = 0, False
-    for attempt in count(1):
+    attempts = mismatches = 0
+    has_warned = False
+    while True:
+        attempts += 1
         try:
             if rental.lease.is_open:
                 _end_job(rental)
-            return _pull_everything(rental, last_try=mismatches >= PULL_TRIES - 1)
+            _pull_everything(rental, last_try=mismatches >= PULL_TRIES - 1)
+            return
         except StorageOfflineError as error:
-            raise ResultsWaitingError(f"{rental.name}: {error}. {resume} fetches them.") from None
+            reason = f"{error}. {resume(run_id)} fetches them."
+            raise ResultsWaitingError(f"{rental.name}: {reason}", reason) from None
         except NoRoomError as error:
             if not (patient and holds_only_copy(rental)) or controller.cancelled():
-                raise NoRoomError(f"{error} They are kept: make room, then {resume}.") from None
+                raise NoRoomError(f"{error} They are kept: make room, then {resume(run_id)}.") from None
             if not has_warned:
                 until = f"{rental.lease.deadline:%Y-%m-%d %H:%M:%S} UTC"
                 controller.warn(f"{error} Its machine has the only copy, so it bills on until there is, or {until}.")
@@ -79,24 +88,36 @@ def _keep_pulling(rental: Rental, patient: bool) -> None:
         except PullStoppedError:
             raise
         except (PullError, ProviderError, OSError) as error:
-            mismatches += isinstance(error, PullError)
-            if rental.bytes_pulled > pulled:
-                pulled, give_up_at = rental.bytes_pulled, controller.clock.now() + OUTAGE_PATIENCE
-            outage = isinstance(error, ProviderError) and not isinstance(error, AccountError)
-            machine = rental.reader or rental
-            in_time = controller.clock.now() < give_up_at and not (machine.past_deadline or controller.cancelled())
-            if attempt >= PULL_TRIES and not (patient and outage and in_time and machine.lease.is_open):
+            if isinstance(error, PullError):
+                mismatches += 1
+            if rental.bytes_pulled > bytes_pulled:  # The transfer is making progress, so the patience starts again.
+                bytes_pulled = rental.bytes_pulled
+                give_up_at = controller.clock.now() + OUTAGE_PATIENCE
+            can_wait = _can_wait_out(rental, error, give_up_at)
+            if attempts >= PULL_TRIES and not (patient and can_wait):
                 raise PullError(
                     f"The results of {rental.name} could not be pulled: {error}. What is stored of them is kept; "
-                    f"{resume} tries again."
+                    f"{resume(run_id)} tries again."
                 ) from error
-        controller.clock.sleep(min(attempt, 5))
-    return None
+        controller.clock.sleep(min(attempts, 5))
+
+
+def _can_wait_out(rental: Rental, error: Exception, give_up_at: datetime) -> bool:
+    controller = rental.controller
+    source = rental.reader or rental
+    if controller.clock.now() >= give_up_at or source.past_deadline or controller.cancelled():
+        return False
+    is_outage = isinstance(error, ProviderError) and not isinstance(error, AccountError)
+    return is_outage and source.lease.is_open
 
 
 def final_manifest(rental: Rental) -> Manifest | None:
-    ours = rental.logs / layout.MANIFEST
-    raw = ours.read_bytes() if ours.exists() else None if rental.lease.collected else rental.read(layout.MANIFEST)
+    our_copy = rental.logs / layout.MANIFEST
+    if our_copy.exists():
+        return parse_manifest(our_copy.read_bytes())
+    if rental.lease.collected:
+        return None
+    raw = rental.read(layout.MANIFEST)
     return None if raw is None else parse_manifest(raw)
 
 
@@ -108,7 +129,9 @@ def _end_job(rental: Rental) -> None:
         rental.seen_billing |= billing
         if billing and rental.lease.outcome not in ("never-started", "lost"):
             provider.stop(rental.name)
-            give_up_at = clock.now() + min(rental.lease.deadline + timedelta(seconds=1) - rental.now(), STOP_PATIENCE)
+            stopped_at = clock.now()
+            time_left = rental.lease.deadline + timedelta(seconds=1) - rental.now()
+            give_up_at = stopped_at + min(time_left, STOP_PATIENCE)
             while clock.now() < give_up_at and provider.machine(rental.name).state == "running":
                 clock.sleep(provider.poll_s)
             if rental.read(layout.MANIFEST) is not None and not rental.past_deadline:
@@ -118,7 +141,7 @@ def _end_job(rental: Rental) -> None:
             raise
     with suppress(ProviderError):
         note_overrun(rental)
-    with suppress(ProviderError):  # teardown insists, and reports
+    with suppress(ProviderError):  # Teardown tries again, and reports a failure.
         provider.terminate(rental.name)
 
 
@@ -130,16 +153,19 @@ class _Attendant:
         self._stop_at: datetime | None = None
 
     def __call__(self) -> None:
-        controller, machine = self._rental.controller, self._rental.reader or self._rental
-        if machine.lease.is_open and machine.past_deadline and not machine.lease.termination_refused:
-            with suppress(StillBillingError):  # teardown insists, and reports; what is stored can still be read
-                end_machine(machine, patient=False)
+        controller = self._rental.controller
+        source = self._rental.reader or self._rental
+        if source.lease.is_open and source.past_deadline and not source.lease.termination_refused:
+            # What is stored can still be read afterwards. If this fails, teardown tries again and reports it.
+            with suppress(StillBillingError):
+                end_machine(source, patient=False)
         if controller.cancelled():
-            self._stop_at = self._stop_at or controller.clock.now() + SIGNAL_GRACE
+            if self._stop_at is None:
+                self._stop_at = controller.clock.now() + SIGNAL_GRACE
             if controller.clock.now() >= self._stop_at:
                 raise PullStoppedError(
                     f"The pull of {self._rental.name} was stopped. Its results are kept, and "
-                    f"`rungway resume {self._rental.lease.run_id}` goes on with it."
+                    f"{resume(self._rental.lease.run_id)} goes on with it."
                 )
 
     def go_on(self) -> bool:
@@ -149,39 +175,62 @@ class _Attendant:
 
 def _pull_everything(rental: Rental, last_try: bool) -> None:
     """The results come before the logs, which may be large and matter less."""
-    attend, books = _Attendant(rental), rental.controller.books
-    if manifest := final_manifest(rental):
+    attend = _Attendant(rental)
+    manifest = final_manifest(rental)
+    if manifest:
         pull_files(rental, manifest, attend, take_any=last_try)
     else:
-        machine = rental.provider.machine(rental.name)
-        if machine.billing and rental.lease.outcome != "never-started":
-            raise PullError("the job has not ended")
-        if rental.read(layout.ENDING) is not None:
-            raise PullError("the job has ended, and its machine could not list them; is that machine's disk full?")
-        if snapshot := rental.read(layout.SNAPSHOT):
-            _salvage(rental, parse_manifest(snapshot), attend, last_try)
-        if machine.out_of_memory:
-            manifest = Manifest(format_version=layout.MANIFEST_VERSION, outcome="out-of-memory", areas=[], files={})
+        manifest = _pull_without_manifest(rental, attend, last_try)
     try:
         if manifest:
             write_text(rental.logs / layout.MANIFEST, manifest.model_dump_json(exclude_defaults=True))
         pull_logs(rental, attend.go_on, relay=False)
     except OSError as error:
-        raise no_room(rental, SPARE_BYTES) if error.errno in NO_ROOM else error from None
-    skipped = list(manifest.skipped.items()) if manifest else []
-    for name, reason in skipped[:NAMED_FILES]:
-        rental.controller.warn(f"{name!a} is not among the results: {reason}.")
-    if skipped[NAMED_FILES:]:
-        rental.controller.warn(f"Nor are {len(skipped) - NAMED_FILES:,} more; see {rental.logs / layout.MANIFEST}.")
-    # What the controller saw, such as a stall, says more than the runner's view of being stopped.
-    said = manifest.outcome if manifest else None
-    seen = rental.lease.outcome if said in (None, "cancelled", "lost") else None
-    outcome = seen or said or ("lost" if has_started(rental) else "never-started")
-    place = None if rental.lease.owner == books.home.id else f"{socket.gethostname()}:{rental.folder.path}"
-    rental.record(collected=True, outcome=outcome, results_in=place)
+        if error.errno in NO_ROOM:
+            raise no_room(rental, SPARE_BYTES) from None
+        raise
+    if manifest:
+        _warn_of_skipped(rental, manifest)
+
+    outcome = _outcome_of(rental, manifest)
+    is_ours = rental.lease.owner == rental.controller.books.home.id
+    results_in = None if is_ours else f"{socket.gethostname()}:{rental.folder.path}"
+    rental.record(collected=True, outcome=outcome, results_in=results_in)
     if isinstance(rental.provider, HasOfflineStorage):
         with suppress(ProviderError, OSError):
             rental.provider.acknowledge(rental.name)
+
+
+def _pull_without_manifest(rental: Rental, attend: _Attendant, last_try: bool) -> Manifest | None:
+    """Pulls the last snapshot of a job that did not end in order. If it ran out of memory, gives a manifest for it."""
+    machine = rental.provider.machine(rental.name)
+    if machine.billing and rental.lease.outcome != "never-started":
+        raise PullError("the job has not ended")
+    if rental.read(layout.ENDING) is not None:
+        raise PullError("the job has ended, and its machine could not list them; is that machine's disk full?")
+    if snapshot := rental.read(layout.SNAPSHOT):
+        _salvage(rental, parse_manifest(snapshot), attend, last_try)
+    if machine.out_of_memory:
+        return Manifest(format_version=layout.MANIFEST_VERSION, outcome="out-of-memory", areas=[], files={})
+    return None
+
+
+def _warn_of_skipped(rental: Rental, manifest: Manifest) -> None:
+    skipped = list(manifest.skipped.items())
+    for name, reason in skipped[:NAMED_FILES]:
+        rental.controller.warn(f"{name!a} is not among the results: {reason}.")
+    if len(skipped) > NAMED_FILES:
+        rental.controller.warn(f"Nor are {len(skipped) - NAMED_FILES:,} more; see {rental.logs / layout.MANIFEST}.")
+
+
+def _outcome_of(rental: Rental, manifest: Manifest | None) -> Outcome:
+    reported = manifest.outcome if manifest else None
+    # What the controller saw, such as a stall, says more than the runner's view of being stopped.
+    if rental.lease.outcome and reported in (None, "cancelled", "lost"):
+        return rental.lease.outcome
+    if reported:
+        return reported
+    return "lost" if has_started(rental) else "never-started"
 
 
 def _salvage(rental: Rental, snapshot: Manifest, attend: _Attendant, last_try: bool) -> None:
@@ -195,11 +244,12 @@ def _salvage(rental: Rental, snapshot: Manifest, attend: _Attendant, last_try: b
 
 
 def recover(rental: Rental, request: Request) -> None:
-    """`rental` is a closed lease. `request` is its run's, whose caps apply."""
+    """Collects the results of a closed lease, if need be through a second machine under the caps of `request`."""
     with suppress(ResultsWaitingError):
-        return collect(rental, patient=False)
+        collect(rental, patient=False)
+        return
     controller, provider = rental.controller, rental.provider
-    assert isinstance(provider, HasOfflineStorage)  # no other provider's results can be waiting
+    assert isinstance(provider, HasOfflineStorage)  # No other provider's results can be waiting.
     if free_bytes(rental.folder.path) < rental.lease.needs_bytes:
         raise no_room(rental, rental.lease.needs_bytes)
     message = (
@@ -211,7 +261,7 @@ def recover(rental: Rental, request: Request) -> None:
         controller,
         replace(request, target=RECOVERY, needs_s=lambda offer: offer.boot_limit_s + TRANSFER_S),
         [rental.provider],
-        lambda offer: Job([RECOVERY], ["true"]),  # we read through the machine; its job has nothing to do
+        lambda offer: Job([RECOVERY], ["true"]),  # We only read through the machine, so its job does nothing.
         offers_of=lambda _: provider.recovery_offers(rental.name),
     )
     try:
@@ -220,11 +270,11 @@ def recover(rental: Rental, request: Request) -> None:
         rental.reader = None
         reader.record(collected=True, outcome="completed" if rental.lease.collected else "failed")
         tear_down(reader)
-    return _correct_end(rental)
+    _correct_end(rental)
 
 
 def _correct_end(rental: Rental) -> None:
-    """Its end was booked at the latest that it could have been. The results may say when it really was."""
+    """The lease's end was booked at the latest that it could have been. The results may say when it really was."""
     with suppress(ProviderError):
         ended = rental.provider.machine(rental.name).gone_at
         if ended and rental.lease.gone_at and rental.lease.created_at < ended < rental.lease.gone_at:

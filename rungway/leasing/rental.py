@@ -23,7 +23,8 @@ OUTLAST_A_LOOK_S = 0.3
 
 class RunFolder:
     def __init__(self, project: Path | Folder, run_id: str) -> None:
-        self._project, self.run_id = Folder.at(project) if isinstance(project, Path) else project, run_id
+        self._project = Folder.at(project) if isinstance(project, Path) else project
+        self.run_id = run_id
 
     @property
     def project(self) -> Path:
@@ -48,17 +49,19 @@ class Hold:
     """Whoever has it controls a lease's machine and its record: a lock on this host, and a claim among the team's."""
 
     def __init__(self, books: Books, name: str) -> None:
-        self.lock, self._name, self._team = books.lock(name), name, books.team
+        self.lock = books.lock(name)
+        self._name = name
+        self._team = books.team
         self._claim: Claim | None = None
 
-    def take(self, *, own: bool, wait_s: float = 0) -> bool:
+    def take(self, *, is_ours: bool, wait_s: float = 0) -> bool:
         """With the team's database down, the lock is enough for a lease of our own, and no other's can be had."""
         try:
             self.lock.acquire(timeout=wait_s)
         except Timeout:
             return False
         if self._team:
-            self._claim = self._team.claims.take(self._name, own=own)
+            self._claim = self._team.claims.take(self._name, is_ours=is_ours)
             if self._claim is None:
                 self.lock.release()
         return self.lock.is_held
@@ -76,13 +79,18 @@ def has_controller(books: Books, lease: Lease) -> bool:
     if books.team and not books.team.problem:
         with suppress(JournalError):
             return books.team.claims.is_held(lease.name)
-    return lease.owner in books.owners() - {books.home.id}
+    # Without the database's word, another member's lease is taken to have a controller.
+    return lease.owner in books.owners() and lease.owner != books.home.id
 
 
 class Rental:
     def __init__(self, controller: Controller, lease: Lease, provider: Provider, hold: Hold) -> None:
-        self.controller, self.lease, self.provider, self.hold = controller, lease, provider, hold
-        self.name, self.folder = lease.name, RunFolder(controller.books.folder, lease.run_id)
+        self.controller = controller
+        self.lease = lease
+        self.provider = provider
+        self.hold = hold
+        self.name = lease.name
+        self.folder = RunFolder(controller.books.folder, lease.run_id)
         self.reader: Rental | None = None
         """The second machine, through which this one's stored results are being read."""
         self.decoder = codecs.getincrementaldecoder("utf-8")("replace")
@@ -100,13 +108,14 @@ class Rental:
 
     @classmethod
     def adopt(cls, controller: Controller, lease: Lease) -> "Rental | None":
-        """Takes over a lease whose controller is dead. None while it has one, or while that cannot be told."""
+        """Takes over a lease whose controller is dead. Gives None while it has one, or that cannot be told."""
         books = controller.books
-        if not (hold := Hold(books, lease.name)).take(own=lease.owner == books.home.id, wait_s=OUTLAST_A_LOOK_S):
+        hold = Hold(books, lease.name)
+        if not hold.take(is_ours=lease.owner == books.home.id, wait_s=OUTLAST_A_LOOK_S):
             return None
         try:
             books.share()
-            lease = next(iter(books.select(key=lease.name)), lease)  # the last controller may have just closed it
+            lease = books.find(lease.name) or lease  # The last controller may have just closed it.
             return cls(controller, lease, controller.provider(lease.compute), hold)
         except BaseException:
             hold.release()
@@ -128,13 +137,13 @@ class Rental:
         return False
 
     def out_of_sight(self) -> str | None:
-        """Why its job, on the user's own machine, cannot be looked after from here, and where it can."""
+        """Says why its job, on the user's own machine, cannot be looked after from here, and where it can."""
         if self.lease.needs_controller and not isinstance(self.provider, HasInventory):
             try:
                 self.provider.machine(self.name)
             except OutOfSightError as error:
                 return str(error)
-            except ProviderError:  # a host that does not answer is waited for, like any other machine
+            except ProviderError:  # A host that does not answer is waited for, like any other machine.
                 return None
         return None
 
@@ -150,12 +159,16 @@ class Rental:
 
     def note(self, machine: Machine) -> None:
         """Keeps what the provider says of the costs, where it says more than the offer did."""
-        facts = {name: getattr(machine, name) for name in ("started_at", "extra_usd", "storage_hourly_usd")}
-        rate = max(self.lease.hourly_usd, machine.hourly_usd or 0)
-        self.record(hourly_usd=rate, **{name: fact for name, fact in facts.items() if fact is not None})
+        told = {
+            "started_at": machine.started_at,
+            "extra_usd": machine.extra_usd,
+            "storage_hourly_usd": machine.storage_hourly_usd,
+        }
+        changes = {name: value for name, value in told.items() if value is not None}
+        self.record(hourly_usd=max(self.lease.hourly_usd, machine.hourly_usd or 0), **changes)
 
     def release(self) -> None:
         self.hold.release()
-        if self.lease.is_settled:  # only `reconcile` comes back to it, and makes the lock files anew
+        if self.lease.is_settled:  # Only `reconcile` comes back to it, and makes the lock files anew.
             with suppress(OSError):
                 self.hold.lock.remove()

@@ -14,11 +14,11 @@ from rungway.ledger.leases import Lease
 
 
 def take_over(controller: Controller, lease: Lease, request: Request) -> Rental | None:
-    """Gives the lease with its machine still up, or with its results fetched. None if nothing is left to do."""
+    """Gives the lease with its machine still up, or with its results fetched. Gives None if nothing is left to do."""
     books = controller.books
     if lease.owner not in books.owners():
         raise LedgerError(f"Lease {lease.name} was rented by another copy of this project. Resume the run there.")
-    while not (rental := Rental.adopt(controller, lease)):  # a `reap` is looking at it
+    while not (rental := Rental.adopt(controller, lease)):  # A `reap` may be looking at it.
         if controller.cancelled():
             return None
         if lease.owner != books.home.id:
@@ -28,8 +28,8 @@ def take_over(controller: Controller, lease: Lease, request: Request) -> Rental 
         rental.release()
         return None
     try:
-        if unseen := rental.out_of_sight():
-            raise LedgerError(f"Lease {lease.name} cannot be taken over: {unseen}.")
+        if why_unseen := rental.out_of_sight():
+            raise LedgerError(f"Lease {lease.name} cannot be taken over: {why_unseen}.")
         if not rental.lease.is_open:
             recover(rental, request)
     except BaseException:
@@ -41,12 +41,17 @@ def take_over(controller: Controller, lease: Lease, request: Request) -> Rental 
 def rescue(controller: Controller, request: Request) -> None:
     """Follows a run's jobs to their end, and collects their results. It starts no job."""
     for lease in controller.books.select(run_id=request.run_id, live=True):
-        for _ in range(2):  # a machine that went with its results still on their storage takes a second round
+        # A machine that went with its results still on their storage takes a second round.
+        for _ in range(2):
             if rental := take_over(controller, lease, request):
-                try:
-                    if rental.lease.is_open:
-                        watch(rental)
-                    with suppress(ResultsWaitingError):
-                        collect(rental)
-                finally:
-                    tear_down(rental)
+                _follow_to_its_end(rental)
+
+
+def _follow_to_its_end(rental: Rental) -> None:
+    try:
+        if rental.lease.is_open:
+            watch(rental)
+        with suppress(ResultsWaitingError):
+            collect(rental)
+    finally:
+        tear_down(rental)

@@ -15,7 +15,7 @@ from rungway.leasing.rental import Hold, Rental
 from rungway.leasing.staged import accrue_staged, note_use
 from rungway.ledger.balance import Balance, note_period, read_balance, total
 from rungway.ledger.errors import BudgetError
-from rungway.ledger.leases import Lease, Origin, new_name
+from rungway.ledger.leases import JobOrigin, Lease, new_name
 from rungway.ledger.money import MICRO, cost_of, usd
 from rungway.ledger.settings import BudgetSettings
 from rungway.providers.errors import AccountError, NoCapacityError, ProviderError
@@ -34,9 +34,9 @@ class Request:
     needs_s: Callable[[Offer], float | None] = lambda offer: None
     """A generous guess at how long the job takes on an offer. None asks for all that the run's cap buys."""
     side_by_side: int = 1
-    """The run's leases that share what is left of its cap."""
+    """How many of the run's leases share what is left of its cap."""
     rank: Callable[[Offer], float] | None = None
-    """The lowest is tried first. None keeps the order of the lists."""
+    """The offer of the lowest rank is tried first. None keeps the order of the lists."""
     unfit: Callable[[Offer], str | None] = lambda offer: None
     """Why the job cannot run on an offer."""
 
@@ -85,12 +85,15 @@ def _try_to_reserve(controller: Controller, request: Request, provider: Provider
             lease, exhausted = _draft(controller, request, provider, offer)
             hold = Hold(books, lease.name)
             on_failure.callback(hold.release)
-            hold.take(own=True)  # before the record exists, so that `reap` never sees it without a controller
+            # The hold comes before the record, so that `reap` never sees the lease without a controller.
+            hold.take(is_ours=True)
             note_use(controller, lease)
             books.create(lease)
         on_failure.pop_all()
-    rental, seconds = Rental(controller, lease, provider, hold), (lease.deadline - lease.created_at).total_seconds()
-    rental.cut_short = seconds < min(request.needs_s(offer) or math.inf, request.max_runtime_s) - 1
+    rental = Rental(controller, lease, provider, hold)
+    granted_s = (lease.deadline - lease.created_at).total_seconds()
+    wanted_s = min(request.needs_s(offer) or math.inf, request.max_runtime_s)
+    rental.cut_short = granted_s < wanted_s - 1  # Rounding the amount may cost a fraction of a second.
     if exhausted:
         rental.exhausts = f"{exhausted.name} of {usd(exhausted.cap)}. {exhausted.advice}"
     return rental
@@ -98,22 +101,31 @@ def _try_to_reserve(controller: Controller, request: Request, provider: Provider
 
 def check_clock(controller: Controller, provider: Provider) -> None:
     """A lease goes by its provider's clock, but run ids, schedules and the month of a budget go by ours."""
-    if isinstance(provider, HasInventory) and abs(ahead := provider.now() - controller.clock.wall()) > CLOCK_TOLERANCE:
-        how = f"{abs(ahead) / timedelta(minutes=1):,.0f} minutes {'behind' if ahead > timedelta(0) else 'ahead of'}"
+    if not isinstance(provider, HasInventory):
+        return
+    lag = provider.now() - controller.clock.wall()
+    if abs(lag) > CLOCK_TOLERANCE:
+        minutes = abs(lag) / timedelta(minutes=1)
+        direction = "behind" if lag > timedelta(0) else "ahead of"
         raise AccountError(
-            f"This computer's clock is {how} {provider.name}'s. Nothing is rented until it is set right."
+            f"This computer's clock is {minutes:,.0f} minutes {direction} {provider.name}'s. "
+            "Nothing is rented until it is set right."
         )
 
 
 def _draft(controller: Controller, request: Request, provider: Provider, offer: Offer) -> tuple[Lease, Limit | None]:
+    """Gives the lease, not yet written, and the limit that it uses up, if any."""
     owner = controller.books.home.id
-    balance = read_balance(controller.books, request.budget, controller.time_at(provider))  # damage stops us here
-    amount, seconds, exhausted = Decimal(0), request.max_runtime_s, None
+    # We read the balance for a free machine too, so that damaged books stop every lease.
+    balance = read_balance(controller.books, request.budget, controller.time_at(provider))
+    amount = Decimal(0)
+    seconds = request.max_runtime_s
+    exhausted = None
     if offer.hourly_usd:
         amount, exhausted = _amount(controller, request, offer, balance)
         seconds = min(seconds, seconds_bought(offer, amount))
     now = controller.time_at(provider)
-    return Lease(
+    lease = Lease(
         name=new_name(owner, now),
         owner=owner,
         run_id=request.run_id,
@@ -129,24 +141,28 @@ def _draft(controller: Controller, request: Request, provider: Provider, offer: 
         period=(balance.budget.period, balance.decided.count) if offer.hourly_usd else None,
         store=controller.books.store,
         staged=dict(offer.staging.keys if offer.staging else ()),
-        origin=None if isinstance(provider, HasInventory) else Origin.of(controller.books.home.path),
+        origin=None if isinstance(provider, HasInventory) else JobOrigin.of(controller.books.home.path),
         created_at=now,
         start_by=now + timedelta(seconds=offer.boot_limit_s),
         deadline=now + timedelta(seconds=seconds),
         paid_until=now + timedelta(seconds=seconds + offer.margin_s),
-    ), exhausted
+    )
+    return lease, exhausted
 
 
 def _amount(controller: Controller, request: Request, offer: Offer, balance: Balance) -> tuple[Decimal, Limit | None]:
-    """What to reserve, and the limit that this uses up."""
+    """Gives what to reserve, and the limit that this uses up, if any."""
     check_budget_was_not_loosened(controller.books, balance, request.budget)
     note_period(controller.books.journal, balance.budget.period, balance.decided.count)
     limits = limits_for(balance, request.run_id, request.target)
-    seconds = min(max(request.needs_s(offer) or request.max_runtime_s, offer.shortest_s), request.max_runtime_s)
+    needed_s = request.needs_s(offer) or request.max_runtime_s
+    seconds = min(max(needed_s, offer.shortest_s), request.max_runtime_s)
     least = price_of(offer, min(offer.shortest_s, seconds))
     run_left = request.budget.run_cap - total(balance.charges, run_id=request.run_id)
-    wanted = min(price_of(offer, seconds), max(run_left / request.side_by_side, least), run_left)
+    fair_share = max(run_left / request.side_by_side, least)
+    wanted = min(price_of(offer, seconds), fair_share, run_left)
 
+    # The poorest limit has the least left once others' holds are released, and the tightest has the least right now.
     poorest = min(limits, key=lambda limit: limit.unspent)
     if poorest.unspent < least:
         raise BudgetError(
@@ -161,7 +177,8 @@ def _amount(controller: Controller, request: Request, offer: Offer, balance: Bal
     amount = min(wanted, tightest.room)
     if amount < wanted and request.side_by_side == 1:
         controller.warn(f"The lease is cut to {usd(amount)}, because {tightest}.")
-    return amount.quantize(MICRO, ROUND_DOWN), poorest if amount == poorest.unspent else None
+    exhausted = poorest if amount == poorest.unspent else None
+    return amount.quantize(MICRO, ROUND_DOWN), exhausted
 
 
 def _worst_hourly(offer: Offer) -> Decimal:
@@ -169,7 +186,7 @@ def _worst_hourly(offer: Offer) -> Decimal:
 
 
 def price_of(offer: Offer, seconds: float) -> Decimal:
-    """Storage is billed for each hour begun, hence one hour more."""
+    """Storage is billed for each hour begun, so the price has one hour more of it."""
     by_the_second = cost_of(_worst_hourly(offer), seconds + offer.margin_s)
     return by_the_second + offer.storage_hourly_usd + offer.set_aside_usd
 

@@ -1,11 +1,12 @@
 """The money rules for staged data: it is booked for as long as it exists, and deleted only while no lease needs it."""
 
 import json
+from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass
 from datetime import datetime
 from decimal import Decimal
-from typing import Any, cast
+from typing import Any, NamedTuple, cast
 
 from rungway.leasing.controller import Controller
 from rungway.leasing.storage import Storage, billing_storage, book_storage
@@ -16,6 +17,16 @@ from rungway.providers.staging import Staged
 
 TARGET = "staged-data"
 USE = "staged:"
+"""Begins the name of a fact for each `_Use`. The lease and the key follow, with a colon between them."""
+
+
+class _Use(NamedTuple):
+    """Says that a lease was to use one piece of staged data."""
+
+    lease: str
+    key: str
+    names: str
+    compute: dict[str, Any]
 
 
 @dataclass(frozen=True)
@@ -27,7 +38,7 @@ class StagedData:
     storage: Storage
     names: str
     leases: list[Lease]
-    """Those that were to use it since it was made."""
+    """The leases that were to use it since it was made."""
     needed_by: list[str]
     """The leases that may be running on it, or whose results may be on it."""
 
@@ -43,42 +54,59 @@ def note_use(controller: Controller, lease: Lease) -> None:
         for key, names in (lease.staged or {}).items()
     }
     if facts:
-        controller.books.however(lambda journal: journal.set_facts(facts))
+        controller.books.with_journal_or_spare(lambda journal: journal.set_facts(facts))
 
 
 def providers_with_data(controller: Controller, named: Iterable[Provider] = ()) -> list[Provider]:
-    """One for each account or host on which data was ever staged, and each of those `named`."""
-    used = (controller.provider(use["compute"]) for use in _uses(controller).values())
+    """Gives one provider for each account or host on which data was ever staged, and each of those `named`."""
+    used = [controller.provider(use.compute) for use in _uses(controller)]
     return distinct_stores((*used, *named))
 
 
 def distinct_stores(providers: Iterable[Provider]) -> list[Provider]:
-    able = ((each, cast(HasStaging, each)) for each in providers if isinstance(each, HasStaging))
-    return list({(provider.name, staging.staging_name): provider for provider, staging in able}.values())
+    stores: dict[tuple[str, str], Provider] = {}
+    for provider in providers:
+        if isinstance(provider, HasStaging):
+            stores[provider.name, provider.staging_name] = provider
+    return list(stores.values())
 
 
 def staged_on(controller: Controller, provider: Provider) -> list[StagedData]:
-    """Asks the provider, and books what it has. What it no longer has is booked up to now, and then no more."""
+    """Asks the provider, and books what it has. What has gone from it is booked up to the present, and then no more."""
     assert isinstance(provider, HasStaging)
-    listed, books = provider.staged(), controller.books
-    waiting = [lease for lease in books.unsettled()[0] if lease.needs_controller and lease.provider == provider.name]
-    if {staged.key for staged in listed} - {key for _, key in _uses(controller)}:  # a new journal has only the files
-        for lease in (lease for lease in books.select() if lease.owner == books.home.id):
-            note_use(controller, lease)
-    uses, found = _uses(controller), []
-    for staged in listed:
-        own = {
-            lease: use["names"]
-            for (lease, key), use in uses.items()
-            if (key, use["compute"]["provider"]) == (staged.key, provider.name)
-        }
-        leases = [each for name in own for each in books.select(key=name) if not _ended_before(each, staged.since)]
-        # A lease that does not say what it uses may have used any of it, and so may any lease what no record explains.
-        needed_by = [lease.name for lease in waiting if lease.staged is None or staged.key in lease.staged or not own]
-        storage, names = _storage(controller, provider, staged.key), ", ".join(dict.fromkeys(own.values()))
-        found.append(StagedData(provider, staged, storage, names, leases, needed_by))
+    listed = provider.staged()
+    books = controller.books
+    unsettled, _ = books.unsettled()
+    unfinished = [lease for lease in unsettled if lease.needs_controller and lease.provider == provider.name]
+    known_keys = {use.key for use in _uses(controller)}
+    if any(staged.key not in known_keys for staged in listed):  # A new journal learns the uses from the lease files.
+        for lease in books.select():
+            if lease.owner == books.home.id:
+                note_use(controller, lease)
+    uses = [use for use in _uses(controller) if use.compute["provider"] == provider.name]
+    found = [_describe(controller, provider, staged, uses, unfinished) for staged in listed]
     _book(controller, provider, found)
     return found
+
+
+def _describe(
+    controller: Controller, provider: Provider, staged: Staged, all_uses: list[_Use], unfinished: list[Lease]
+) -> StagedData:
+    uses = [use for use in all_uses if use.key == staged.key]
+    users = [lease for use in uses for lease in controller.books.select(key=use.lease)]
+
+    def may_need(lease: Lease) -> bool:
+        # Any lease may be on data that no record explains, and one that does not say what it uses may be on any data.
+        return not uses or lease.staged is None or staged.key in lease.staged
+
+    return StagedData(
+        provider=provider,
+        staged=staged,
+        storage=_storage(controller, provider, staged.key),
+        names=", ".join(dict.fromkeys(use.names for use in uses)),
+        leases=[lease for lease in users if not _ended_before(lease, staged.since)],
+        needed_by=[lease.name for lease in unfinished if may_need(lease)],
+    )
 
 
 def unstage(controller: Controller, data: StagedData) -> bool:
@@ -86,12 +114,13 @@ def unstage(controller: Controller, data: StagedData) -> bool:
     provider = data.provider
     assert isinstance(provider, HasStaging)
     with controller.books.lock():
-        if any(each.needed_by for each in staged_on(controller, provider) if each.staged.key == data.staged.key):
+        current = [found for found in staged_on(controller, provider) if found.staged.key == data.staged.key]
+        if any(found.needed_by for found in current):
             return False
         provider.unstage(data.staged)
     if data.staged.hourly_usd:
-        now, parting_usd = controller.time_at(provider), data.staged.parting_usd
-        book_storage(controller, data.storage, Decimal(0), now, extra_usd=parting_usd)
+        now = controller.time_at(provider)
+        book_storage(controller, data.storage, Decimal(0), now, extra_usd=data.staged.parting_usd)
     return True
 
 
@@ -99,18 +128,23 @@ def settle_staged(controller: Controller, lease: Lease, provider: Provider) -> N
     """Books what a lease that has ended staged. Storage in a datacenter that had no machine for it is deleted."""
     if _uses(controller, lease.name):
         for data in staged_on(controller, provider):
-            if data.staged.is_pinned and data.leases and all(each.outcome == "no-capacity" for each in data.leases):
+            outcomes = {user.outcome for user in data.leases}
+            if data.staged.is_pinned and outcomes == {"no-capacity"}:
                 unstage(controller, data)
 
 
 def billing_data(controller: Controller) -> dict[Storage, Decimal]:
-    """The hourly rate of this project's staged data, as it was last seen."""
-    return controller.books.however(lambda journal: billing_data_of(journal, controller.books.home.id))
+    """Gives the hourly rate of this project's staged data, as it was last seen."""
+    return controller.books.with_journal_or_spare(lambda journal: billing_data_of(journal, controller.books.home.id))
 
 
 def billing_data_of(journal: Journal, owner: str) -> dict[Storage, Decimal]:
-    parts = ((key.split(":", 1), rate) for key, rate in billing_storage(journal).items())
-    return {Storage(provider, name, TARGET): rate for (provider, name), rate in parts if name.startswith(f"{owner}/")}
+    rates = {}
+    for key, rate in billing_storage(journal).items():
+        provider, name = key.split(":", 1)
+        if name.startswith(f"{owner}/"):
+            rates[Storage(provider, name, TARGET)] = rate
+    return rates
 
 
 def accrue_staged(controller: Controller) -> None:
@@ -120,16 +154,19 @@ def accrue_staged(controller: Controller) -> None:
 
 
 def _book(controller: Controller, provider: Provider, found: list[StagedData]) -> None:
-    rates: dict[Storage, Decimal] = {}
-    for data in found:  # an unclear reply may have left two of one name
-        rates[data.storage] = rates.get(data.storage, Decimal(0)) + data.staged.hourly_usd
-    ours = _storage(controller, provider, "").key
-    for storage in (each for each in billing_data(controller) if each.key.startswith(ours)):
-        rates.setdefault(storage, Decimal(0))
-    since = {data.storage: data.staged.since for data in reversed(found)}
+    rates: dict[Storage, Decimal] = defaultdict(Decimal)
+    made_at: dict[Storage, datetime] = {}
+    for data in found:  # An unclear reply may have left two pieces of one name.
+        rates[data.storage] += data.staged.hourly_usd
+        made_at.setdefault(data.storage, data.staged.since)
+    prefix_of_store = _storage(controller, provider, key="").key
+    for storage in billing_data(controller):
+        if storage.key.startswith(prefix_of_store):
+            rates.setdefault(storage, Decimal(0))
     for storage, rate in rates.items():
-        if rate or storage not in since:
-            book_storage(controller, storage, rate, controller.time_at(provider), since.get(storage))
+        has_gone = storage not in made_at
+        if rate or has_gone:
+            book_storage(controller, storage, rate, controller.time_at(provider), made_at.get(storage))
 
 
 def _storage(controller: Controller, provider: Provider, key: str) -> Storage:
@@ -141,7 +178,12 @@ def _ended_before(lease: Lease, moment: datetime) -> bool:
     return lease.cleared_at is not None and lease.cleared_at < moment
 
 
-def _uses(controller: Controller, lease: str = "") -> dict[tuple[str, str], dict[str, Any]]:
-    """By the lease and the key of what it used."""
-    facts = controller.books.however(lambda journal: journal.facts(USE + lease))
-    return {(name.split(":")[1], name.split(":")[2]): json.loads(use) for name, use in facts.items()}
+def _uses(controller: Controller, lease: str = "") -> list[_Use]:
+    """Gives those of one lease, or of all."""
+    facts = controller.books.with_journal_or_spare(lambda journal: journal.facts(USE + lease))
+    uses = []
+    for fact, value in facts.items():
+        lease_name, _, key = fact.removeprefix(USE).partition(":")
+        use = json.loads(value)
+        uses.append(_Use(lease_name, key, use["names"], use["compute"]))
+    return uses

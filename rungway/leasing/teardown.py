@@ -1,4 +1,4 @@
-"""Gone means confirmed gone, and getting there needs neither Prefect nor the CSV."""
+"""Ends a machine and confirms that it is gone. That needs neither Prefect nor the CSV."""
 
 from contextlib import suppress
 from datetime import datetime, timedelta
@@ -11,6 +11,7 @@ from rungway.leasing.storage import book_cache
 from rungway.ledger.money import usd
 from rungway.providers.errors import AccountError, ProviderError
 from rungway.providers.protocol import HasOfflineStorage, Machine
+from rungway.spelling import resume
 
 PATIENCE = timedelta(minutes=2)
 COPY_PATIENCE = timedelta(seconds=5)
@@ -45,33 +46,33 @@ def end_machine(rental: Rental, *, patient: bool) -> None:
 
 
 def note_overrun(rental: Rental) -> None:
-    """Before a machine is ended late: if we die next, its end must not be taken to have been at its deadline."""
+    """Is called before a machine is ended. If it is late and we die next, it must not be booked as ending on time."""
     if rental.seen_billing and rental.now() > rental.lease.paid_until:
         rental.record(termination_refused=True)
 
 
 def holds_only_copy(rental: Rental) -> bool:
     lease, provider = rental.lease, rental.provider
-    if lease.is_open and not lease.collected and lease.outcome not in ("never-started", "lost"):
-        with suppress(ProviderError):  # then it cannot be ended either, and that is reported
-            return (
-                isinstance(provider, HasOfflineStorage)
-                and not rental.past_deadline
-                and provider.holds_only_copy(lease.name)
-            )
-    return False
+    if not lease.is_open or lease.collected or lease.outcome in ("never-started", "lost"):
+        return False
+    if not isinstance(provider, HasOfflineStorage) or rental.past_deadline:
+        return False
+    try:
+        return provider.holds_only_copy(lease.name)
+    except ProviderError:  # Then the machine cannot be ended either, and that is reported.
+        return False
 
 
 def _spare_the_only_copy(rental: Rental, patience: timedelta) -> None:
-    """It may be on its way to the storage."""
+    """Waits a little, since a copy may be on its way to the storage. Raises StillBillingError if none arrives."""
     clock, lease = rental.controller.clock, rental.lease
     give_up_at = clock.now() + patience
     while holds_only_copy(rental):
         if clock.now() >= give_up_at:
             raise StillBillingError(
                 f"{lease.name} has the only copy of its results, so it is left up until "
-                f"{lease.deadline:%Y-%m-%d %H:%M:%S} UTC, at {usd(lease.hourly_usd)} an hour. `rungway resume "
-                f"{lease.run_id}` collects them; `rungway reap --abandon {lease.name}` ends it without."
+                f"{lease.deadline:%Y-%m-%d %H:%M:%S} UTC, at {usd(lease.hourly_usd)} an hour. "
+                f"{resume(lease.run_id)} collects them; `rungway reap --abandon {lease.name}` ends it without."
             )
         clock.sleep(1)
 
@@ -82,42 +83,45 @@ def _clear_storage(rental: Rental, tries: int) -> None:
         rental.controller.clock.sleep(2**attempt - 1)
         try:
             rental.provider.discard(rental.name)
-            if rental.lease.extra_usd:  # deleting the storage may have settled a doubt
+            if rental.lease.extra_usd:  # Deleting the storage may have settled a cost that was in doubt.
                 rental.note(rental.provider.machine(rental.name))
-            return rental.record(cleared_at=rental.now())
+            rental.record(cleared_at=rental.now())
+            return
         except ProviderError as error:
             reason = str(error)
     daily = usd(24 * rental.lease.storage_hourly_usd)
     message = f"The storage of {rental.name} ({daily} a day) is not deleted yet: {reason}. `rungway reap` tries again."
-    return rental.controller.warn(message)
+    rental.controller.warn(message)
 
 
 def _confirm_gone(rental: Rental, patience: timedelta) -> tuple[Machine, datetime]:
-    """Also gives the time at which its billing ended."""
+    """Terminates the machine until it stops billing. Gives it, and the time at which its billing ended."""
     clock, lease = rental.controller.clock, rental.lease
-    give_up_at, wait = clock.now() + patience, 0.05
+    give_up_at = clock.now() + patience
+    wait_s = 0.05
     while True:
         reason = "the provider still lists it"
         with suppress(ProviderError):
-            rental.seen_billing |= (billing := rental.provider.machine(lease.name).billing)
-            if billing:
+            if rental.provider.machine(lease.name).billing:
+                rental.seen_billing = True
                 note_overrun(rental)
         try:
             rental.provider.terminate(lease.name)
         except ProviderError as error:
             reason = str(error)
         try:
-            if not (machine := rental.provider.machine(lease.name)).billing:
+            machine = rental.provider.machine(lease.name)
+            if not machine.billing:
                 return machine, _billing_ended(rental, machine)
-        except AccountError as error:  # waiting will not bring the right key
+        except AccountError as error:  # Waiting will not bring the right key.
             reason = str(error).rstrip(".")
             break
         except ProviderError as error:
             reason = str(error)
         if clock.now() >= give_up_at:
             break
-        clock.sleep(wait)
-        wait = min(wait * 2, 10)
+        clock.sleep(wait_s)
+        wait_s = min(wait_s * 2, 10)
     rental.record(termination_refused=True)
     message = (
         f"{lease.name} on {lease.provider} is not confirmed gone ({reason}), and may still be billing "
@@ -131,6 +135,12 @@ def _billing_ended(rental: Rental, machine: Machine) -> datetime:
     lease = rental.lease
     if machine.state == "absent":
         return lease.created_at
-    ended = machine.gone_at or (rental.now() if rental.seen_billing else min(rental.now(), lease.paid_until))
-    # Unknown is not zero: an end that nobody saw, or one before the start, is the latest that its deadline allowed.
-    return max(ended, lease.created_at) if ended > lease.created_at - CLOCKS_AGREE_WITHIN else lease.paid_until
+    if machine.gone_at:
+        ended = machine.gone_at
+    elif rental.seen_billing:
+        ended = rental.now()
+    else:  # Nobody saw it end, so we take the latest time that its deadline allowed.
+        ended = min(rental.now(), lease.paid_until)
+    if ended <= lease.created_at - CLOCKS_AGREE_WITHIN:  # An end before the start is unknown, and unknown is not zero.
+        return lease.paid_until
+    return max(ended, lease.created_at)

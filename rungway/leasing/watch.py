@@ -9,6 +9,7 @@ from rungway.leasing.logs import pull_logs
 from rungway.leasing.manifest import parse_manifest
 from rungway.leasing.rental import Rental
 from rungway.leasing.transfer import pull_files
+from rungway.ledger.leases import Outcome
 from rungway.providers.errors import ProviderError
 from rungway.providers.machine import layout
 from rungway.providers.protocol import HasOfflineStorage
@@ -17,42 +18,42 @@ START_GRACE = timedelta(seconds=30)
 LOOK_UP_EVERY = timedelta(seconds=5)
 WARN_AFTER_S = 120
 GIVE_UP_AFTER_S = 1800
+LONGEST_GAP_S = 60
+"""A longer gap between two looks counts as this, since a laptop's sleep is not the machine's silence."""
 
 
 def watch(rental: Rental) -> None:
     """Returns when the job has ended or must be ended. Losing touch with the provider is not the end of a job."""
-    controller, follower = rental.controller, _Follower(rental)
-    silent_s = unreachable_s = 0.0
+    controller = rental.controller
+    follower = _Follower(rental)
+    silence = _Silence(rental)
     began = now = controller.clock.now()
     while True:
-        before, now, listed = now, controller.clock.now(), False
+        last_look = now
+        now = controller.clock.now()
+        is_listed = False
         pause_s = rental.provider.poll_s
         try:
-            if (machine := rental.provider.machine(rental.name)).state != "running":
+            machine = rental.provider.machine(rental.name)
+            if machine.state != "running":
                 with suppress(ProviderError):
                     follower.relay()
-                return None
-            listed = True
+                return
+            is_listed = True
             rental.note(machine)
             follower.relay()
-            silent_s = unreachable_s = 0.0
-            # A long upload may have used up the limit.
+            silence.end()
+            # The grace is for a job whose long upload has used up its time to start.
             if now >= began + START_GRACE and rental.now() >= rental.lease.start_by and not has_started(rental):
-                return rental.record(outcome="never-started")
+                rental.record(outcome="never-started")
+                return
             follower.pull_snapshot()
-            pause_s = min(pause_s, (rental.lease.deadline - rental.now()).total_seconds())
+            pause_s = min(pause_s, _seconds_left(rental))
         except ProviderError as error:
-            waited_s = min((now - before).total_seconds(), 60)  # a laptop's sleep is not the machine's silence
-            if silent_s < WARN_AFTER_S <= silent_s + waited_s:
-                controller.warn(f"{rental.name} does not answer ({error}). Its job may be fine; still trying.")
-            silent_s += waited_s
-            unreachable_s += waited_s * listed  # the provider answers, so it is not our own network that is down
-        if unreachable_s >= GIVE_UP_AFTER_S:
-            return rental.record(outcome="lost")
-        if controller.cancelled():
-            return rental.record(outcome="cancelled")
-        if rental.past_deadline:
-            return rental.record(outcome="expired")
+            silence.add(now - last_look, error, is_listed)
+        if outcome := _reason_to_stop(rental, silence):
+            rental.record(outcome=outcome)
+            return
         follower.tick()
         controller.pause(pause_s)
 
@@ -62,17 +63,55 @@ def has_started(rental: Rental) -> bool:
     return (rental.logs / layout.EVENTS).exists() or rental.read(layout.HEARTBEAT) is not None
 
 
+def _seconds_left(rental: Rental) -> float:
+    return (rental.lease.deadline - rental.now()).total_seconds()
+
+
+def _reason_to_stop(rental: Rental, silence: "_Silence") -> Outcome | None:
+    if silence.unreachable_s >= GIVE_UP_AFTER_S:
+        return "lost"
+    if rental.controller.cancelled():
+        return "cancelled"
+    if rental.past_deadline:
+        return "expired"
+    return None
+
+
+class _Silence:
+    """Measures how long the machine has not answered."""
+
+    def __init__(self, rental: Rental) -> None:
+        self._rental = rental
+        self._silent_s = 0.0
+        self.unreachable_s = 0.0
+        """The part of the silence in which the provider did answer, so that our own network was not to blame."""
+
+    def end(self) -> None:
+        self._silent_s = self.unreachable_s = 0.0
+
+    def add(self, gap: timedelta, error: ProviderError, is_listed: bool) -> None:
+        gap_s = min(gap.total_seconds(), LONGEST_GAP_S)
+        if self._silent_s < WARN_AFTER_S <= self._silent_s + gap_s:
+            message = f"{self._rental.name} does not answer ({error}). Its job may be fine; still trying."
+            self._rental.controller.warn(message)
+        self._silent_s += gap_s
+        if is_listed:
+            self.unreachable_s += gap_s
+
+
 class _Follower:
     def __init__(self, rental: Rental) -> None:
-        self._rental, self._clock = rental, rental.controller.clock
+        self._rental = rental
+        self._clock = rental.controller.clock
         self._pulled: bytes | None = None
         self._pulling: bytes | None = None
         """A snapshot is pulled to its end, across lost connections, however many newer ones appear."""
-        self._looked_up_at, self._has_warned = self._clock.now(), False
+        self._looked_up_at = self._clock.now()
+        self._has_warned = False
 
     def relay(self) -> None:
         until = self._clock.now() + LOOK_UP_EVERY
-        with suppress(OSError):  # a full disk here is no reason to end a healthy job
+        with suppress(OSError):  # A full disk here is no reason to end a healthy job.
             pull_logs(self._rental, lambda: self._clock.now() < until and not self._must_end())
 
     def tick(self) -> None:
@@ -81,22 +120,23 @@ class _Follower:
 
     def pull_snapshot(self) -> None:
         rental = self._rental
-        snapshot = self._pulling = self._pulling or rental.read(layout.SNAPSHOT)
+        snapshot = self._pulling or rental.read(layout.SNAPSHOT)
+        self._pulling = snapshot
         if not snapshot:
-            self._keep_up(True)
+            self._tell_provider(up_to_date=True)
         elif snapshot != self._pulled:
-            self._keep_up(False)
+            self._tell_provider(up_to_date=False)
             self._looked_up_at = self._clock.now()
             try:
                 pull_files(rental, parse_manifest(snapshot), self._attend)
                 self._pulled = snapshot
-                self._keep_up(snapshot == rental.read(layout.SNAPSHOT))
+                self._tell_provider(up_to_date=snapshot == rental.read(layout.SNAPSHOT))
             except NoRoomError as error:
                 if not self._has_warned:
                     rental.controller.warn(f"{error} The job goes on; make room before it ends.")
                 self._has_warned = True
-                rental.controller.pause(min(5, (rental.lease.deadline - rental.now()).total_seconds()))
-            except (PullError, OSError):  # the job has moved on, and will publish a newer snapshot
+                rental.controller.pause(min(5, _seconds_left(rental)))
+            except (PullError, OSError):  # The job has moved on, and will publish a newer snapshot.
                 self._pulled = snapshot
         self._pulling = None
 
@@ -114,6 +154,8 @@ class _Follower:
     def _must_end(self) -> bool:
         return self._rental.controller.cancelled() or self._rental.past_deadline
 
-    def _keep_up(self, level: bool) -> None:
-        if isinstance(provider := self._rental.provider, HasOfflineStorage):
-            provider.keep_up(self._rental.name, level)
+    def _tell_provider(self, *, up_to_date: bool) -> None:
+        """Says whether we have the job's latest snapshot."""
+        provider = self._rental.provider
+        if isinstance(provider, HasOfflineStorage):
+            provider.keep_up(self._rental.name, up_to_date)
