@@ -19,6 +19,7 @@ from rungway.trainer.data import Indices
 from rungway.trainer.device import find_device
 from rungway.trainer.errors import in_brief
 from rungway.trainer.made_up import LABELS, WORDS, write_model
+from rungway.trainer.task import SingleLabel
 
 MAX_LENGTH = 2048
 SAMPLERS = ("group_by_length", "batch_rebalance")
@@ -27,7 +28,7 @@ SAMPLERS = ("group_by_length", "batch_rebalance")
 def corpus_of(lengths: Indices) -> Corpus:
     rng = np.random.default_rng(0)
     texts = [" ".join(map(str, rng.integers(5, WORDS, length))) for length in lengths]
-    return Corpus(texts, rng.integers(len(LABELS), size=len(texts)), LABELS)
+    return Corpus(texts, rng.integers(len(LABELS), size=len(texts)), SingleLabel(LABELS))
 
 
 def rows_a_second(side: str, rung: str, corpus: Corpus, model: Path) -> float:

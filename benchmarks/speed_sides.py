@@ -20,7 +20,9 @@ from rungway.trainer.corpus import Corpus
 from rungway.trainer.data import CellRows
 from rungway.trainer.device import find_device
 from rungway.trainer.recipe import EFFECTIVE_BATCH, Recipe
-from rungway.trainer.spec import Cell, ModelRef, TrainSpec
+from rungway.trainer.runtime.model_spec import ModelRef
+from rungway.trainer.spec import Cell, TrainSpec
+from rungway.trainer.task import SingleLabel
 
 SEEDS, FOLDS = 3, 4
 PROBE_EPOCHS = 2
@@ -30,7 +32,7 @@ def read_corpus(path: Path) -> Corpus:
     with path.open(encoding="utf-8", newline="") as file:
         texts, names = zip(*((row["text"], row["label"]) for row in csv.DictReader(file)), strict=True)
     labels = sorted(set(names))
-    return Corpus(list(texts), np.array([labels.index(name) for name in names]), labels)
+    return Corpus(list(texts), np.array([labels.index(name) for name in names]), SingleLabel(labels))
 
 
 def cross_validation(corpus: Corpus) -> list[CellRows]:

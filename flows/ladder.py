@@ -37,7 +37,7 @@ from rungway.tasks.publishing import publish
 from rungway.tasks.report import report
 from rungway.tasks.ship import ship
 from rungway.tasks.states import SIGNALLED
-from rungway.trainer.spec import SHIP
+from rungway.trainer.runtime.model_spec import SHIP
 
 APPROVAL_LIMIT_S = 24 * 3600
 

@@ -8,7 +8,10 @@ from contextlib import contextmanager
 from os import PathLike
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from rungway.trainer.runtime.model import Model
 
 StrPath = str | PathLike[str]
 Data = StrPath | Any
@@ -91,66 +94,60 @@ def check_ledger(csv: StrPath | None = None, *, project: StrPath | None = None) 
 
 
 class Classifier:
-    """A model that a run shipped or a rung left, from its folder."""
+    """A model that a run shipped or a rung left, from its folder. A pickle of it holds all its weights."""
 
     def __init__(self, model_dir: StrPath) -> None:
-        from rungway.trainer.inference import Model
+        from rungway.trainer.inference import load_model
 
-        with _as_our_error():
-            self._model = Model.open(Path(model_dir))
-        saved = self._model.saved
-        self._saved, self.labels = saved, saved.labels
-        thresholds = saved.decider.thresholds.tolist() if saved.decider.multi_label else []
-        self.thresholds: dict[str, float] = dict(zip(self.labels, thresholds, strict=False))
-        """For a multi-label model, the probability from which each label is given."""
+        with as_our_error():
+            self._model = load_model(Path(model_dir))
 
-    def probabilities(self, texts: Sequence[Any] | Any) -> list[dict[str, float]]:
-        """Takes texts, a tuple of the model's columns for each row, or a DataFrame that has those columns."""
-        with _as_our_error():
-            rows = self._model(given).tolist() if (given := self._texts(texts)) else []
-        return [dict(zip(self.labels, row, strict=True)) for row in rows]
+    @property
+    def labels(self) -> list[str]:
+        return list(self._model.spec.labels)
+
+    @property
+    def thresholds(self) -> dict[str, float]:
+        """For a multi-label model, this is the probability from which each label is given."""
+        spec = self._model.spec
+        if self._model.decider.output.labels_compete or spec.thresholds is None:
+            return {}
+        return dict(zip(spec.labels, spec.thresholds, strict=True)) | (spec.rule.cutoffs if spec.rule else {})
+
+    def answers(self, texts: Sequence[Any] | Any) -> list[dict[str, Any]]:
+        """Gives each row's `prediction` and `confidence`; and if the model has a rule for that, `abstained`.
+
+        It takes texts, a tuple of the model's columns for each row, or a DataFrame that has those columns. For a row
+        without text, each value is None.
+        """
+        return answers_of(self._model, texts)
 
     def predict(self, texts: Sequence[Any] | Any) -> list[Any]:
         """Gives each row's label; a multi-label model gives a list of them, which may be empty."""
         return [answer["prediction"] for answer in self.answers(texts)]
 
-    def answers(self, texts: Sequence[Any] | Any) -> list[dict[str, Any]]:
-        """Gives each row's `prediction` and `confidence`; and if the model has a rule for that, `abstained`."""
-        with _as_our_error():
-            return self._model.answers(given) if (given := self._texts(texts)) else []
+    def probabilities(self, texts: Sequence[Any] | Any) -> list[dict[str, float]]:
+        return [answer["probabilities"] for answer in answers_of(self._model, texts, probabilities=True)]
 
-    def _texts(self, rows: Any) -> list[Any]:
-        from rungway.data.inputs import Inputs
 
-        inputs = Inputs.of_model(self._saved.about)
-        if _is_frame(rows):
+def answers_of(model: "Model", rows: Any, *, probabilities: bool = False) -> list[dict[str, Any]]:
+    if isinstance(rows, str | dict):
+        raise TypeError("pass a list of rows or a DataFrame, and not one row")
+    with as_our_error():
+        if is_frame(rows):
             from rungway.data.formats.frames import frame_as_table
             from rungway.data.text_finder import TextFinder
 
-            table, finder = frame_as_table(rows, "The DataFrame"), TextFinder(inputs)
-            with _as_our_error():
-                texts = finder.texts(table, finder.columns(table))
-            if None in texts:
-                raise RungwayError(f"{table.where(texts.index(None))}: it has no text. Drop such rows, or fill them.")
-            return texts
-
-        def text_of(row: Any) -> Any:
-            if isinstance(row, str) and not isinstance(rows, str) and inputs.pair_column is None:
-                return row
-            cells = _several(row) if inputs.columns[1:] and not isinstance(row, dict) else []
-            if len(cells) == len(inputs.columns) and all(isinstance(cell, str) for cell in cells):
-                return inputs.compose(cells)
-            wanted = f"tuples of {len(inputs.columns)} strings ({inputs})" if inputs.columns[1:] else "strings"
-            raise TypeError(f"pass a list of {wanted}, or a DataFrame: not one string, and with no None or NaN")
-
-        return list(map(text_of, [rows] if isinstance(rows, str | dict) else rows))
+            table, finder = frame_as_table(rows, "The DataFrame"), TextFinder(model.spec.inputs)
+            rows = finder.texts(table, finder.columns(table))
+        return model.answers(rows, probabilities)
 
 
 def _several(value: Any) -> list[Any]:
     return list(value) if isinstance(value, Iterable) and not isinstance(value, str) else [value]
 
 
-def _is_frame(value: object) -> bool:
+def is_frame(value: object) -> bool:
     """Polars, Arrow and Hugging Face tables count too."""
     return hasattr(value, "columns") or hasattr(value, "features")
 
@@ -158,7 +155,7 @@ def _is_frame(value: object) -> bool:
 def _address_of(data: Data | None, scratch: Path) -> StrPath | None:
     if data is None or isinstance(data, str | PathLike):
         return data
-    if not _is_frame(data):
+    if not is_frame(data):
         raise TypeError(f"pass a path or a DataFrame, not {type(data).__name__}")
     from rungway.data.files import write_table, writer_for
     from rungway.data.formats.frames import frame_as_table
@@ -166,20 +163,21 @@ def _address_of(data: Data | None, scratch: Path) -> StrPath | None:
     table, writer = frame_as_table(data, "The DataFrame"), writer_for(scratch)
     if not table.rows:
         raise RungwayError(f"{table.source} has no rows.")
-    with _as_our_error():
+    with as_our_error():
         writer.plan(table)
         write_table(writer, table.columns, [table], scratch)
     return scratch
 
 
 @contextmanager
-def _as_our_error() -> Iterator[None]:
+def as_our_error() -> Iterator[None]:
     from rungway.data.errors import DataError
+    from rungway.errors import ConfigError
     from rungway.trainer.errors import SetupError
 
     try:
         yield
-    except (DataError, SetupError) as error:
+    except (ConfigError, DataError, SetupError) as error:
         raise RungwayError(str(error)) from None
 
 

@@ -1,22 +1,32 @@
 """Labels a file or a DataFrame with a saved model, a part at a time."""
 
 from collections.abc import Iterator
-from dataclasses import replace
-from itertools import count
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from rungway.data.columns import header_names
 from rungway.data.errors import DataError
 from rungway.data.files import refuse_to_overwrite, write_table, writer_for
-from rungway.data.inputs import Inputs
 from rungway.data.labels import separator_for
 from rungway.data.reading import open_source
 from rungway.data.settings import DataSettings
 from rungway.data.source import WHOLE
 from rungway.data.table import ReadOptions, Several, Stream, Table
 from rungway.data.text_finder import TextFinder
-from rungway.trainer.data import Text
-from rungway.trainer.inference import Model
+from rungway.trainer.inference import load_model
+from rungway.trainer.runtime.inputs import Text
+from rungway.trainer.runtime.model import Model
+from rungway.trainer.runtime.model_spec import ModelSpec
+
+
+@dataclass
+class Survey:
+    """What a first pass over the rows has found."""
+
+    rows: int = 0
+    without_text: int = 0
+    first_without_text: str = ""
+    text_columns: list[int] = field(default_factory=list)
 
 
 def predict_file(
@@ -25,40 +35,60 @@ def predict_file(
     """Writes the input's columns and the model's answers. Returns the number of rows, and notes for the user."""
     writer = writer_for(out, verbatim=verbatim)
     refuse_to_overwrite(out, [address])
-    loaded = Model.open(model_dir)
-    model = loaded.saved
-    finder = TextFinder(Inputs.of_model(model.about), settings.text_columns, settings.pair_column)
+    model = load_model(model_dir)
+    finder = TextFinder(model.spec.inputs, settings.text_columns, settings.pair_column)
     names = [*header_names(settings), *finder.trained.columns]
     source = open_source(address, ReadOptions(names, finder.columns, settings.encoding, False, settings.no_header))
-    shards, labels = source.tables("test"), model.labels
-    stand_ins: dict[str, object] = {"prediction": labels[:1] if model.objective.multi_label else labels[0]}
-    stand_ins |= {"confidence": 0.0} if model.is_shipped else {}
-    stand_ins |= {"abstained": False} if model.decider.abstention else {}
-    added = [*stand_ins, *(f"prob_{label}" for label in labels)]
-    columns = [*_renamed(shards[0].head.columns, added), *added]
+    shards = source.tables("test")
+    head = shards[0].head
+    example = _example_cells(model)
+    columns = [*_renamed(head.columns, list(example)), *example]
 
     # A first pass finds a fault in the last row before the model has spent hours on the others.
-    rows, empty, first_empty, used = 0, 0, "", list[int]()
-    stand_in = [*stand_ins.values(), *[0.0] * len(labels)]
+    survey = Survey()
     for part in _parts(shards):
-        used = used or finder.columns(part)
-        blank = [index for index, text in enumerate(finder.texts(part, used)) if text is None]
-        first_empty = first_empty or (part.where(blank[0]) if blank else "")
-        rows, empty = rows + len(part.rows), empty + len(blank)
-        writer.plan(replace(part, columns=columns, rows=[row + stand_in for row in part.rows]))
-    if not rows:
-        raise DataError(f"{shards[0].head.source}: there are no rows.")
+        survey.text_columns = survey.text_columns or finder.columns(part)
+        blank = [index for index, text in enumerate(finder.texts(part, survey.text_columns)) if text is None]
+        if blank and not survey.without_text:
+            survey.first_without_text = part.where(blank[0])
+        survey.rows += len(part.rows)
+        survey.without_text += len(blank)
+        writer.plan(replace(part, columns=columns, rows=[[*row, *example.values()] for row in part.rows]))
+    if not survey.rows:
+        raise DataError(f"{head.source}: there are no rows.")
+
     notes = [*source.notes, *(note for shard in shards for note in shard.head.notes)]
-    if shards[0].head.numbered and shards[0].head.columns[1:] and not settings.text_column:
-        notes.append(f"{address}: the text was taken from column {' and '.join(str(at + 1) for at in used)}.")
+    if head.numbered and len(head.columns) > 1 and not settings.text_column:
+        numbers = " and ".join(str(position + 1) for position in survey.text_columns)
+        notes.append(f"{address}: the text was taken from column {numbers}.")
     if WHOLE not in source.sides:
         notes.append(f"{address}: its test split was read. Name another after a # sign.")
-    if empty:
-        notes.append(f"Rows with no text get no prediction: {empty:,}, first at {first_empty}.")
+    if survey.without_text:
+        notes.append(
+            f"Rows with no text get no prediction: {survey.without_text:,}, first at {survey.first_without_text}."
+        )
 
-    answered = (_answered(part, finder.texts(part, used), loaded, list(stand_ins)) for part in _parts(shards))
+    answered = (_answered(part, finder.texts(part, survey.text_columns), model) for part in _parts(shards))
     notes += write_table(writer, columns, answered, out)
-    return rows - empty, notes
+    return survey.rows - survey.without_text, notes
+
+
+def _answer_columns(spec: ModelSpec) -> list[str]:
+    """A rung's own model is not calibrated, so it states no confidence."""
+    columns = ["prediction"]
+    if spec.is_shipped:
+        columns.append("confidence")
+    if spec.abstention:
+        columns.append("abstained")
+    return columns
+
+
+def _example_cells(model: Model) -> dict[str, object]:
+    """Gives a value of the right type for each new column, for the writer to plan with."""
+    labels = model.spec.labels
+    prediction = labels[0] if model.decider.output.labels_compete else [labels[0]]
+    examples = {"prediction": prediction, "confidence": 0.0, "abstained": False}
+    return {name: examples[name] for name in _answer_columns(model.spec)} | {f"prob_{label}": 0.0 for label in labels}
 
 
 def _parts(shards: list[Stream]) -> Iterator[Table]:
@@ -73,20 +103,19 @@ def _renamed(columns: list[str], added: list[str]) -> list[str]:
     renamed = list(columns)
     for index, name in enumerate(columns):
         if name in added:
-            renamed[index] = next(new for n in count(1) if (new := "input_" * n + name) not in renamed)
+            new_name = name
+            while new_name in renamed:
+                new_name = f"input_{new_name}"
+            renamed[index] = new_name
     return renamed
 
 
-def _answered(part: Table, texts: list[Text | None], model: Model, names: list[str]) -> Table:
-    """Adds the values of those `names` to each row, and then the probabilities."""
-    saved, cells = model.saved, iter(list[list[object]]())
-    if given := [text for text in texts if text is not None]:
-        probabilities, similarity = model.read(given)
-        answers, separator = saved.decider.answers(probabilities, similarity), separator_for(saved.labels)
-        for answer in answers if saved.objective.multi_label else []:
+def _answered(part: Table, texts: list[Text | None], model: Model) -> Table:
+    names, separator = _answer_columns(model.spec), separator_for(model.spec.labels)
+    answers = model.answers(texts, probabilities=True)
+    for row, answer in zip(part.rows, answers, strict=True):
+        if isinstance(answer["prediction"], list):
             answer["prediction"] = Several(answer["prediction"], separator)
-        rounded = probabilities.astype(float).round(8).tolist()
-        cells = ([*map(answer.get, names), *shares] for answer, shares in zip(answers, rounded, strict=True))
-    for row, text in zip(part.rows, texts, strict=True):
-        row.extend([None] * (len(names) + len(saved.labels)) if text is None else next(cells))
+        row.extend(answer[name] for name in names)
+        row.extend(answer["probabilities"].values())
     return part

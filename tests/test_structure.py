@@ -14,7 +14,7 @@ import numpy as np
 
 from rungway.trainer.data import Predictor, Trained
 from rungway.trainer.linear import Head
-from rungway.trainer.objectives import objective_of
+from rungway.trainer.task import objective_of
 
 
 def features(texts):
@@ -27,8 +27,8 @@ class trainer:
 
     def train(self, rows):
         corpus = self.corpus
-        head, log = corpus.objective.fit(features(corpus.texts_of(rows.train)), corpus.targets[rows.train], 1.0, True)
-        probabilities = corpus.objective.probabilities(head, features(corpus.texts_of(rows.scored)))
+        head, log = corpus.task.fit(features(corpus.texts_of(rows.train)), corpus.targets[rows.train], 1.0, True)
+        probabilities = corpus.task.probabilities(head, features(corpus.texts_of(rows.scored)))
         return Trained([probabilities], [log], 1, 1.0, head.save)
 
 

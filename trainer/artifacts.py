@@ -16,9 +16,11 @@ import pyarrow.parquet as pq
 
 from . import versions
 from .corpus import Corpus
-from .data import CellRows, Matrix, Targets, Trained
-from .model_format import one_column, write_about
+from .data import CellRows, Trained
+from .model_format import write_spec
 from .replacing import whole
+from .runtime.model_spec import EncoderSpec, ModelSpec
+from .runtime.outputs import Matrix, Targets
 from .spec import DENSE_FILE, RECORD_FILE, TrainSpec, cell_folder, predictions_file
 
 LIBRARIES = ("torch", "transformers", "tokenizers", "peft", "safetensors", "scikit-learn", "numpy", "pyarrow")
@@ -27,7 +29,7 @@ LIBRARIES = ("torch", "transformers", "tokenizers", "peft", "safetensors", "scik
 def write_cell(inputs: Path, outputs: Path, spec: TrainSpec, corpus: Corpus, rows: CellRows, trained: Trained) -> None:
     """The cell's folder comes last, because it marks the cell as done. Its scores are left for after teardown."""
     truth = corpus.targets[rows.validation]
-    thresholds = [corpus.objective.choose_thresholds(truth, each[: len(truth)]) for each in trained.probabilities]
+    thresholds = [corpus.task.choose_thresholds(truth, of_epoch[: len(truth)]) for of_epoch in trained.probabilities]
     record = _record(spec, rows, trained) | {"thresholds": thresholds[-1]}
     if rows.cell.name == spec.model_cell:
         with whole(outputs / "model") as folder:
@@ -35,13 +37,15 @@ def write_cell(inputs: Path, outputs: Path, spec: TrainSpec, corpus: Corpus, row
             trained.save_model(folder)
             if spec.pooling.layers:
                 shutil.copy(inputs / DENSE_FILE, folder)
-            about = {key: record.get(key) for key in ("rung", "model", "max_length", "pooling", "thresholds")}
-            write_about(folder, {**about, "inputs": spec.inputs or one_column(spec.text_column), "labels": spec.labels})
+            encoder = EncoderSpec(spec.model, trained.details["max_length"], spec.pooling) if spec.model else None
+            model = ModelSpec(spec.rung, corpus.task.name, spec.labels, spec.model_inputs, thresholds[-1], encoder)
+            write_spec(folder, model)
 
     with whole(cell_folder(outputs, rows.cell.name)) as folder:
         folder.mkdir()
-        for epoch, (each, own) in enumerate(zip(trained.probabilities, thresholds, strict=True), start=1):
-            table = predictions_table(corpus, rows, each, corpus.objective.decide(each, own))
+        for epoch, probabilities in enumerate(trained.probabilities, start=1):
+            predicted = corpus.task.decide(probabilities, thresholds[epoch - 1])
+            table = predictions_table(corpus, rows, probabilities, predicted)
             pq.write_table(table, folder / predictions_file(epoch))
         (folder / "log.jsonl").write_text("".join(json.dumps(line) + "\n" for line in trained.log))
         write_json(folder / RECORD_FILE, record)
@@ -61,14 +65,14 @@ def write_json(path: Path, content: dict[str, Any]) -> None:
 
 
 def predictions_table(corpus: Corpus, rows: CellRows, probabilities: Matrix, predicted: Targets) -> pa.Table:
-    objective = corpus.objective
-    kind = pa.list_(pa.string()) if objective.multi_label else pa.string()
+    task = corpus.task
+    kind = pa.array([task.only("a label")]).type  # rows that have no label would leave Arrow guessing
     return pa.table(
         {
             "row": rows.scored,
             "split": ["validation"] * len(rows.validation) + ["test"] * len(rows.test),
-            "label": pa.array(objective.names(corpus.targets[rows.scored]), kind),
-            "prediction": pa.array(objective.names(predicted), kind),
+            "label": pa.array(task.names(corpus.targets[rows.scored]), kind),
+            "prediction": pa.array(task.names(predicted), kind),
             **{f"prob_{label}": probabilities[:, index] for index, label in enumerate(corpus.labels)},
         }
     )

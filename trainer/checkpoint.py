@@ -10,9 +10,9 @@ from safetensors import SafetensorError
 from safetensors.torch import load_file, save_file
 
 from . import versions
-from .data import Matrix
 from .errors import TrainerError
 from .replacing import whole
+from .runtime.outputs import Matrix
 
 IN_STATE = ("step", "seconds", "loss_scale", "log")
 

@@ -16,32 +16,53 @@ from .errors import Stopped
 PROGRESS_EVERY_S = 0.25
 
 
-@dataclass
-class JobContext:
-    inputs: Path
-    outputs: Path
-    checkpoints: Path
-    events: Path
+@dataclass(kw_only=True)
+class Context:
+    """What training knows of its surroundings. This one has no files, and tells nobody."""
+
     rented: bool = False
-    shared: Path | None = None
-    """A folder that the machine's other cells and trials see too."""
-    gpus: int = 0
-    """How many the job was given."""
     wants_gpu: str = ""
     """`required` where one is paid for or was asked for, and `expected` where the CPU would be a surprise."""
-    job_events: Path | None = None
-    """For a trial, whose own events stay on the machine: where those go that the user is to see."""
-    gpu_index: int = 0
     crowded: bool = False
     """Whether other cells may be using the same GPU."""
     path_note: Path | None = None
     """Where a worker notes its attention path, so that the next one is tried if this one takes the process down."""
-    encoder: Any = field(default=None, repr=False)
-    """The job's model, if the process that forked this one has loaded it."""
     ruled_out: dict[str, str] = field(default_factory=dict)
     """The attention paths that have taken a process down, each with the reason."""
     stop_requested: bool = False
     _last_progress: float = field(default=0.0, repr=False)
+
+    def raise_if_stopped(self) -> None:
+        if self.stop_requested:
+            raise Stopped
+
+    def emit(self, event: str, **details: Any) -> None:
+        """Records the event for the log."""
+
+    def announce(self, event: str, **details: Any) -> None:
+        """Tells the user."""
+
+    def progress(self, phase: str, done: int, total: int, **details: Any) -> None:
+        if done in (0, total) or time.monotonic() - self._last_progress >= PROGRESS_EVERY_S:
+            self._last_progress = time.monotonic()
+            self.emit("progress", phase=phase, done=done, total=total, **details)
+
+
+@dataclass
+class JobContext(Context):
+    inputs: Path
+    outputs: Path
+    checkpoints: Path
+    events: Path
+    shared: Path | None = None
+    """A folder that the machine's other cells and trials see too."""
+    gpus: int = 0
+    """How many the job was given."""
+    job_events: Path | None = None
+    """For a trial, whose own events stay on the machine: where those go that the user is to see."""
+    gpu_index: int = 0
+    encoder: Any = field(default=None, repr=False)
+    """The job's model, if the process that forked this one has loaded it."""
     _said: set[str] = field(default_factory=set, repr=False)
 
     @classmethod
@@ -62,10 +83,6 @@ class JobContext:
         """Only sets a flag: the loop picks the moment at which its state is whole."""
         signal.signal(signal.SIGTERM, lambda *_: setattr(self, "stop_requested", True))
 
-    def raise_if_stopped(self) -> None:
-        if self.stop_requested:
-            raise Stopped
-
     def emit(self, event: str, **details: Any) -> None:
         _append(self.events, json.dumps({"event": event, **details}))
 
@@ -79,11 +96,6 @@ class JobContext:
             if self.shared:
                 (self.shared / f"said-{zlib.crc32(line.encode())}").touch(exist_ok=False)
             _append(self.job_events or self.events, line)
-
-    def progress(self, phase: str, done: int, total: int, **details: Any) -> None:
-        if done in (0, total) or time.monotonic() - self._last_progress >= PROGRESS_EVERY_S:
-            self._last_progress = time.monotonic()
-            self.emit("progress", phase=phase, done=done, total=total, **details)
 
 
 def _append(path: Path, line: str) -> None:

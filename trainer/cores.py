@@ -4,6 +4,7 @@ import os
 import sys
 
 SPINS = "2000"
+FLOPS_A_CORE = 5e10
 
 
 def share_cores() -> None:
@@ -36,3 +37,8 @@ def keep_to_quota(processes: int = 1) -> None:
     for name in ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"):  # for what is loaded later
         asked = os.environ.get(name) or os.environ.get("OMP_NUM_THREADS", "")
         os.environ[name] = str(min(int(asked), most) if asked.isdigit() else most)
+
+
+def cpu_flops() -> float:
+    """Estimates what this machine's cores can do together, in operations a second."""
+    return FLOPS_A_CORE * min(os.cpu_count() or 1, 16)

@@ -1,27 +1,49 @@
-"""The texts and labels of a job."""
+"""The texts and labels that rungs learn from."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
-from functools import cached_property
+import threading
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any, TypeVar
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from .data import Indices, Targets, Text
-from .objectives import Objective, objective_for
+from .data import Indices
+from .runtime.inputs import Text
+from .runtime.outputs import Targets
 from .spec import ROWS_FILE
+from .task import Task, task_for
+
+T = TypeVar("T")
+
+
+class Remembered:
+    """Values that are worked out once, however many threads ask for them."""
+
+    def __init__(self) -> None:
+        self._values: dict[Hashable, Any] = {}
+        self._lock = threading.RLock()
+
+    def get(self, key: Hashable, work_out: Callable[[], T]) -> T:
+        with self._lock:
+            if key not in self._values:
+                self._values[key] = work_out()
+            value: T = self._values[key]
+            return value
 
 
 @dataclass(frozen=True)
 class Corpus:
     texts: Sequence[Text]
     targets: Targets
-    labels: list[str]
+    task: Task
+    of_the_texts: Remembered = field(default_factory=Remembered, repr=False, compare=False)
+    """What follows from the texts alone, such as their terms, so that each fit on some of them need not find it."""
 
-    @cached_property
-    def objective(self) -> Objective:
-        return objective_for(self.labels, multi_label=self.targets.ndim == 2)
+    @property
+    def labels(self) -> list[str]:
+        return self.task.labels
 
     @property
     def paired(self) -> bool:
@@ -29,9 +51,8 @@ class Corpus:
 
     @property
     def positive(self) -> str | None:
-        """Names the rarer of two classes in the whole dataset, so that every cell and split scores the same one."""
-        binary = len(self.labels) == 2 and not self.objective.multi_label
-        return self.labels[int(self.targets.mean() <= 0.5)] if binary else None
+        """It goes by the whole dataset, so that every cell and split scores the same label."""
+        return self.task.positive(self.targets)
 
     def texts_of(self, rows: Indices) -> list[Text]:
         return [self.texts[row] for row in rows]
@@ -39,7 +60,8 @@ class Corpus:
 
 def load_corpus(inputs: Path, labels: list[str]) -> Corpus:
     schema = pq.read_schema(inputs / ROWS_FILE)
-    rows = pq.read_table(inputs / ROWS_FILE, columns=[*{"text", "pair", "label"} & {*schema.names}]).to_pydict()
+    wanted = [name for name in ("text", "pair", "label") if name in schema.names]
+    rows = pq.read_table(inputs / ROWS_FILE, columns=wanted).to_pydict()
     texts = list(zip(rows["text"], rows["pair"], strict=True)) if "pair" in rows else rows["text"]
-    objective = objective_for(labels, multi_label=pa.types.is_list(schema.field("label").type))
-    return Corpus(texts, objective.encode(rows["label"]), labels)
+    task = task_for(labels, multi_label=pa.types.is_list(schema.field("label").type))
+    return Corpus(texts, task.encode(rows["label"]), task)

@@ -1,43 +1,30 @@
 """The rows of a cell, and what it hands back once it is trained."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Protocol
+from typing import TYPE_CHECKING, Any, Protocol
 
 import numpy as np
 import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
+from .runtime.inputs import Text
+from .runtime.outputs import Matrix
 from .spec import SPLITS_FILE, Cell
 
+if TYPE_CHECKING:
+    from .linear import Head
+
 Indices = NDArray[np.int64]
-Matrix = NDArray[np.float32]
-Targets = NDArray[Any]
-"""The labels of some rows, as their `Objective` encodes them."""
-Text = str | tuple[str, str]
-"""What a model is given for one row: a text, or a pair."""
 
 
-@dataclass(frozen=True)
-class Predictor:
-    """A rung's model, loaded."""
+class OwnFeatures(Protocol):
+    """How a rung without an encoder turns texts into vectors."""
 
-    features: Callable[[list[Text]], Any]
-    head: Callable[[Any], Matrix]
-    """From features to probabilities, with one column for each label."""
+    def __call__(self, texts: Sequence[Text]) -> Any: ...
 
-    def __call__(self, texts: list[Text]) -> Matrix:
-        return self.head(self.features(texts))
-
-
-@dataclass(frozen=True)
-class EncoderWeights:
-    """Where a saved model's encoder comes from. By default it is the base model as it is."""
-
-    own: Path | None = None
-    restore: Callable[[Any], Any] = lambda base: base
-    """Puts back what training added to the base model."""
+    def save(self, folder: Path) -> None: ...
 
 
 @dataclass(frozen=True)
@@ -68,10 +55,17 @@ class Trained:
 class Fitted:
     """A linear model, fitted on some rows of a corpus."""
 
+    head: "Head"
     probabilities: Callable[[Indices], Matrix]
-    """For any of that corpus's rows."""
-    save: Callable[[Path], None]
+    """It takes any of that corpus's rows."""
     log: dict[str, Any]
+    features: OwnFeatures | None = None
+    """A rung with an encoder has none."""
+
+    def save(self, folder: Path) -> None:
+        if self.features:
+            self.features.save(folder)
+        self.head.save(folder)
 
 
 class Trainer(Protocol):

@@ -11,7 +11,7 @@ from typing import Any
 
 import torch
 
-from .context import JobContext
+from .context import Context
 from .errors import SetupError, in_brief
 
 HALVES = {"bf16": torch.bfloat16, "fp16": torch.float16}
@@ -107,7 +107,7 @@ def _asks_for_cpu() -> bool:
     return os.environ.get("CUDA_VISIBLE_DEVICES") == ""
 
 
-def device_for(context: JobContext) -> Device:
+def device_for(context: Context) -> Device:
     """Never the CPU unannounced, where a GPU was paid for or expected. An empty CUDA_VISIBLE_DEVICES asks for it."""
     device = find_device()
     if not device.is_cpu or _asks_for_cpu():

@@ -2,15 +2,19 @@
 
 import threading
 from collections.abc import Callable, Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
+from safetensors.torch import save_file
 
-from .data import Matrix, Text
 from .device import find_device
-from .loading import on_device
+from .loading import EncoderState, on_device
 from .pooling import Pooler
-from .spec import Pooling
+from .runtime.inputs import Text
+from .runtime.model_spec import Pooling
+from .runtime.outputs import Matrix
+from .spec import DENSE_FILE
 from .speed.attention import choose_attention
 from .tokens import Tokens
 
@@ -20,13 +24,29 @@ class Embedder:
 
     def __init__(self, encoder: Any, tokenizer: Any, pooling: Pooling, dense: dict[str, Any], max_length: int) -> None:
         """`dense` has the weights of the pooling's layers."""
-        device, self.pooling, self.max_length = find_device(), pooling, max_length
-        self._encoder, self._tokenizer = on_device(encoder, device), tokenizer
+        device = find_device()
+        self.encoder = on_device(encoder, device)
+        self.tokenizer = tokenizer
+        self.pooling = pooling
+        self.max_length = max_length
+        self._dense = dense
         pooler = Pooler(pooling, {name: tensor.to(device.kind) for name, tensor in dense.items()})
-        self._feeder = choose_attention(self._encoder, device, pooler)
+        self._feeder = choose_attention(self.encoder, device, pooler)
         self._turn = threading.Lock()
 
     def __call__(self, texts: Sequence[Text], on_progress: Callable[[int, int], None] = lambda *_: None) -> Matrix:
         with self._turn:
-            tokens = Tokens.of(self._tokenizer, self.pooling.prepared(texts), self.max_length)
-            return self._feeder.embed(self._encoder, tokens, np.arange(len(texts)), on_progress)
+            tokens = Tokens.of(self.tokenizer, self.pooling.prepared(texts), self.max_length)
+            return self._feeder.embed(self.encoder, tokens, np.arange(len(texts)), on_progress)
+
+    def save_dense(self, folder: Path) -> None:
+        if self._dense:
+            save_file(self._dense, folder / DENSE_FILE)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A pickle holds the weights alone, since the encoder has been tuned for this machine's device."""
+        return _unpickled, (EncoderState.of(self.encoder), self.tokenizer, self.pooling, self._dense, self.max_length)
+
+
+def _unpickled(state: EncoderState, *others: Any) -> Embedder:
+    return Embedder(state.built(), *others)

@@ -7,9 +7,10 @@ from typing import Any
 import numpy as np
 import torch
 
-from .data import Indices, Matrix
+from .data import Indices
 from .device import Device
 from .pooling import Pooler
+from .runtime.outputs import Matrix
 from .speed.batching import Batching
 from .speed.packing import Layout
 from .tokens import Tokens

@@ -9,8 +9,8 @@ from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import Any, TypeVar
 
-from .context import JobContext
-from .data import Indices, Matrix
+from .context import Context
+from .data import Indices
 from .device import Device
 from .encoder import Feeder
 from .errors import Crowded, DeviceLost, SetupError, Stopped, TrainerError, in_brief, is_out_of_memory
@@ -18,6 +18,7 @@ from .gpus import BatchRow
 from .memory import token_budget
 from .pooling import Pooler
 from .recipe import Recipe
+from .runtime.outputs import Matrix
 from .speed.attention import paths_for, reasons, try_path
 from .speed.batching import Batching
 from .tokens import Tokens
@@ -34,7 +35,7 @@ class Execution:
     row: BatchRow
     tokens_held: Callable[[str], int]
     """The largest micro-batch that memory is expected to hold, in a precision."""
-    context: JobContext
+    context: Context
     passed_over: dict[str, str] = field(default_factory=dict)
     """Each faster path, with the reason why it is not used."""
     halved_to: int | None = None

@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 from safetensors.numpy import load_file, save_file
 
-from .data import Indices, Matrix
+from .data import Indices
+from .runtime.outputs import Matrix
 
 HEAD_FILE = "head.safetensors"
 MAX_ITERATIONS = 5000

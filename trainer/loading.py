@@ -3,7 +3,8 @@
 import copy
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
+from dataclasses import dataclass
+from typing import Any, Self
 
 import torch
 from transformers import AutoConfig, AutoModel, AutoModelForTextEncoding, AutoTokenizer
@@ -52,6 +53,25 @@ def pretrained(name: str, model_class: Any, source: str | None, **options: Any) 
     if missing := sorted(key for key in report["missing_keys"] if not key.startswith("pooler.")):
         raise SetupError(f"{name} lacks {len(missing):,} of its weights, such as {missing[0]}.")
     return encoder.eval()
+
+
+@dataclass(frozen=True)
+class EncoderState:
+    """An encoder's settings and weights, without what was done to it to run fast on one device."""
+
+    config: Any
+    weights: dict[str, torch.Tensor]
+
+    @classmethod
+    def of(cls, encoder: Any) -> Self:
+        config = copy.deepcopy(encoder.config)
+        config._attn_implementation = None
+        return cls(config, {name: tensor.detach().cpu() for name, tensor in encoder.state_dict().items()})
+
+    def built(self, name: str = "The encoder") -> Any:
+        with torch.device("meta"):  # an Auto class takes weights only from a folder
+            model_class = type(auto_class(self.config).from_config(self.config))
+        return pretrained(name, model_class, None, config=self.config, state_dict=self.weights)
 
 
 def on_device(encoder: Any, device: Device) -> Any:

@@ -12,7 +12,7 @@ import numpy as np
 import torch
 
 from .checkpoint import Progress, load_checkpoint, save_checkpoint
-from .context import JobContext
+from .context import Context
 from .corpus import Corpus
 from .data import CellRows, Indices
 from .encoder import Batch
@@ -86,14 +86,15 @@ class Loop:
     tokens: Tokens
     rows: CellRows
     recipe: Recipe
-    context: JobContext
-    checkpoint: Path
+    context: Context
+    checkpoint: Path | None
+    """Without one, nothing is written, and an interrupted cell starts anew."""
 
     def __post_init__(self) -> None:
         self.schedule = Schedule(self.rows.train, self.rows.cell.seed, self.recipe)
         self.execution, self.parameters = self.network.execution, self.network.trainable()
-        self.objective = self.corpus.objective
-        balanced = self.objective.class_weights(self.corpus.targets[self.rows.train])
+        self.task = self.corpus.task
+        balanced = self.task.class_weights(self.corpus.targets[self.rows.train])
         self.class_weights = balanced if self.recipe.class_weights else np.ones_like(balanced)
         self.is_learnt = ~lone_labels(self.corpus, self.rows.train)
         matrices = [parameter for parameter in self.parameters.values() if parameter.ndim > 1]
@@ -105,7 +106,7 @@ class Loop:
     def run(self, about: dict[str, Any]) -> Progress:
         """Trains to the end, from the checkpoint if there is one. `about` goes into the log beside its steps."""
         progress, execution, cell = Progress(), self.execution, self.rows.cell.name
-        if self.checkpoint.exists():
+        if self.checkpoint and self.checkpoint.exists():
             progress = load_checkpoint(self.checkpoint, self.parameters, self.optimizer)
             self.context.emit("resumed", cell=cell, step=progress.step)
         earlier = [line for line in progress.log if line["event"] == "adjusted"]
@@ -137,7 +138,7 @@ class Loop:
 
     def prepare(self, rows: Indices) -> list[MicroBatch]:
         feeder, targets = self.execution.feeder, self.corpus.targets
-        shares = partial(self.objective.shares, self.class_weights, self.is_learnt, targets[rows])
+        shares = partial(self.task.shares, self.class_weights, self.is_learnt, targets[rows])
         put = feeder.device.put
         return [
             (feeder.batch(self.tokens, micro), put(targets[micro]), put(shares(targets[micro])))
@@ -152,7 +153,7 @@ class Loop:
         losses = []
         for batch, targets, shares in micro_batches:
             self.context.raise_if_stopped()
-            loss = (self.objective.losses(self.network(batch), targets) * shares).sum()
+            loss = (self.task.losses(self.network(batch), targets) * shares).sum()
             (loss * scale).backward()
             losses.append(loss.detach())
         return torch.stack(losses).sum()
@@ -258,7 +259,7 @@ class Loop:
 
         self._prefetched = {}  # they were made for an attention path that may give way now
         vectors = self.execution.embed(self.tokens, self.rows.scored, on_progress)
-        probabilities = self.objective.probabilities(self.network.head(), vectors)
+        probabilities = self.task.probabilities(self.network.head(), vectors)
         if not np.isfinite(probabilities).all():
             raise TrainerError(
                 f"The predictions are not finite after step {progress.step}. Lower recipe.learning_rate."
@@ -266,5 +267,7 @@ class Loop:
         progress.probabilities.append(probabilities)
 
     def _save(self, progress: Progress) -> None:
+        if self.checkpoint is None:
+            return
         save_checkpoint(self.checkpoint, self.parameters, self.optimizer, progress)
         self.context.emit("checkpoint", cell=self.rows.cell.name, step=progress.step)

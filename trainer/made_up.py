@@ -14,7 +14,8 @@ from transformers import AutoConfig, AutoModel, PreTrainedTokenizerFast
 
 from .data import Indices
 from .recipe import Recipe
-from .spec import ROWS_FILE, SPEC_FILE, SPLITS_FILE, Cell, ModelRef, TrainSpec
+from .runtime.model_spec import ModelRef
+from .spec import ROWS_FILE, SPEC_FILE, SPLITS_FILE, Cell, TrainSpec
 from .tokens import Tokens, tokens_file
 
 WORDS, LABELS = 1000, ["a", "b", "c"]

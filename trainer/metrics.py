@@ -1,4 +1,4 @@
-"""The scores that both objectives are built from. A score that the rows do not define is None."""
+"""The scores that both tasks are built from. A score that the rows do not define is None."""
 
 from typing import Any
 

@@ -9,13 +9,16 @@ from typing import Any
 import numpy as np
 from safetensors import SafetensorError, safe_open
 
-from .blend import PARTS_FOLDER
-from .decision import NEIGHBOURS_FILE
 from .errors import SetupError
 from .linear import HEAD_FILE, NEVER
-from .spec import SHIP
+from .runtime.model_spec import SHIP
+from .runtime.neighbours import NEIGHBOURS_FILE
 
-MODEL_FILE, CARD_FILE = "classifier.json", "README.md"
+MODEL_FILE = "classifier.json"
+PARTS_FOLDER = "parts"
+CARD_FILE = "README.md"
+FOR_READERS = (CARD_FILE,)
+"""Rungway writes these into a model's folder and never reads them, so they may be edited."""
 ZEROED_TAIL = 16
 """A fitted layer does not end in so many exact zeros."""
 
@@ -33,7 +36,8 @@ def checksum_of_content(about: dict[str, Any]) -> str:
 
 def checksums_of(folder: Path, about: dict[str, Any]) -> dict[str, str]:
     """Covers what the answers depend on. A card may be edited, and a shipped model's evidence may be left behind."""
-    names = (path.relative_to(folder) for path in _without_hidden(folder) if path.is_file() and path.name != CARD_FILE)
+    files = [path for path in _without_hidden(folder) if path.is_file() and path.name not in FOR_READERS]
+    names = [path.relative_to(folder) for path in files]
     if about["rung"] == SHIP:
         covered = [name for name in names if name.parts[0] in (PARTS_FOLDER, NEIGHBOURS_FILE)]
     else:
@@ -57,7 +61,11 @@ def check_stays_inside(folder: Path) -> None:
             raise _damage(path, "is not an ordinary file")
 
 
-def check_checksums(folder: Path, about: dict[str, Any]) -> None:
+def check_checksums(folder: Path) -> bool:
+    """Says whether the model has any. One of version 1 has none."""
+    about = json.loads((folder / MODEL_FILE).read_bytes())
+    if about.get("checksums") is None:
+        return False
     present = {path.relative_to(folder).as_posix() for path in _without_hidden(folder) if path.is_file()}
     for name, checksum in about["checksums"].items():
         if name not in present:
@@ -65,6 +73,7 @@ def check_checksums(folder: Path, about: dict[str, Any]) -> None:
         found = checksum_of_content(about) if name == MODEL_FILE else sha256_of(folder / name)
         if found != checksum:
             raise _damage(folder / name, "has been damaged or changed since the model was saved")
+    return True
 
 
 def check_weights(folder: Path) -> None:

@@ -4,7 +4,7 @@ import hashlib
 from pathlib import Path
 
 from .errors import SetupError
-from .spec import ModelRef
+from .runtime.model_spec import ModelRef
 
 
 def revision_of(folder: Path) -> str:

@@ -9,33 +9,34 @@ from pathlib import Path
 from typing import Any
 
 from . import versions
-from .decision import Abstention
 from .errors import SetupError
 from .model_files import MODEL_FILE, checksums_of
 from .replacing import whole
 from .rungs.table import RUNGS
-from .spec import ACTIVATIONS, POOLING_MODES, SHIP, Pooling
+from .runtime.model_spec import MULTI_LABEL, SHIP, SINGLE_LABEL, THRESHOLD_KEYS, Abstention, ModelSpec, Pooling
+from .spec import ACTIVATIONS, POOLING_MODES
 
 PART_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_-]*")
 """It names a folder in the model and in its exports, so it can be no path."""
 
 About = dict[str, Any]
+"""The file as it was read, before anything is known of it."""
 
 
-def write_about(folder: Path, about: About) -> None:
+def write_spec(folder: Path, spec: ModelSpec) -> None:
     """Comes after the model's other files, since it holds their checksums."""
-    content = {versions.KEY: versions.MODEL, **about, "checksums": checksums_of(folder, about)}
+    about = {versions.KEY: versions.MODEL, **spec.to_json()}
+    content = about | {"checksums": checksums_of(folder, about)}
     with whole(folder / MODEL_FILE) as draft:
         draft.write_text(json.dumps(content, indent=2, allow_nan=False) + "\n")
 
 
-def read_about(folder: Path) -> About:
+def read_spec(folder: Path) -> ModelSpec:
     """Gives the file of any release in today's form."""
     path = folder / MODEL_FILE
     try:
         about: About = json.loads(path.read_bytes())
         version = versions.version_of(about, versions.MODEL, folder)
-        del about[versions.KEY]
         if not isinstance(about.get("rung"), str):
             raise ValueError("it names no rung")
         if about["rung"] not in (*RUNGS, SHIP):
@@ -47,19 +48,17 @@ def read_about(folder: Path) -> About:
         raise SetupError(f"{path} cannot be read: {error.strerror}. Copy the model again.") from None
     except (ValueError, RecursionError) as error:
         raise SetupError(f"{path} is damaged: {error}. Copy the model again.") from None
-    return about
-
-
-def one_column(name: object) -> dict[str, Any]:
-    return {"text_columns": [name], "pair_column": None, "separator": "\n"}
+    return ModelSpec.from_json(about)
 
 
 def _from_version_1(about: About) -> About:
     rule = about.get("rule")
     abstains = isinstance(rule, dict) and bool(rule.get("abstention"))
-    has_terms = about["rung"] != SHIP and RUNGS[about["rung"]].local
+    has_terms = about["rung"] != SHIP and not RUNGS[about["rung"]].has_encoder
+    one_column = {"text_columns": [about.get("text_column")], "pair_column": None, "separator": "\n"}
     return about | {
-        "inputs": about.get("inputs") or one_column(about.get("text_column")),
+        "task": MULTI_LABEL if about.get("thresholds") else SINGLE_LABEL,
+        "inputs": about.get("inputs") or one_column,
         "holds_single_rows": abstains or has_terms,
         "checksums": None,
     }
@@ -83,7 +82,11 @@ def _check(about: About) -> None:
 
     for_each_label = f"a finite number for each of its {len(labels)} labels"
     require("inputs", _are_inputs, "its text_columns, pair_column and separator")
-    require("thresholds", lambda value: value is None or is_for_each_label(value), for_each_label)
+    require("task", list(THRESHOLD_KEYS).__contains__, " or ".join(THRESHOLD_KEYS))
+    if about["task"] == MULTI_LABEL:
+        require("thresholds", is_for_each_label, for_each_label)
+    else:
+        require("thresholds", lambda value: value is None, "absent from a model that gives one label")
     require("checksums", lambda value: value is None or isinstance(value, dict), "a SHA-256 for each file")
     if about["rung"] == SHIP:
         require("parts", _are_parts, "a list of parts, each with a plain name as its folder, and a finite weight")
@@ -94,10 +97,12 @@ def _check(about: About) -> None:
         return
     for key in ("parts", "bias", "divisors", "rule"):
         require(key, lambda value: value is None, "absent from a rung's own model")
-    if not RUNGS[about["rung"]].local:
+    if RUNGS[about["rung"]].has_encoder:
         require("model", lambda value: _has_fields(value, name=_is_text, revision=_is_text), "a name and a revision")
         require("max_length", lambda value: _is_count(value) and value > 0, "a number of tokens")
         require("pooling", lambda value: value is None or _is_pooling(value), "a way to pool that Rungway knows")
+    else:
+        require("model", lambda value: value is None, "absent from a model without an encoder")
 
 
 def _are_labels(value: Any) -> bool:

@@ -4,15 +4,17 @@ Given a folder, transformers and peft follow its settings to pickles, to other f
 given only what we have read ourselves.
 """
 
+import copy
 import json
 import re
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import torch
-from safetensors.torch import load_file
+from safetensors.torch import load_file, save_file
 
-from .loading import auto_class, load_config, load_tokenizer, pretrained
+from .loading import EncoderState, load_config, load_tokenizer
 
 WEIGHTS_FILE, TOKENIZER_SETTINGS = "model.safetensors", "tokenizer_config.json"
 ADAPTER_FILE, ADAPTER_SETTINGS = "adapter_model.safetensors", "adapter_config.json"
@@ -23,10 +25,7 @@ def load_own_encoder(folder: Path) -> Any:
     config = load_config(str(_existing(folder / "config.json").parent), None)
     if getattr(config, "quantization_config", None):
         raise ValueError("config.json asks for a quantiser, which no model of Rungway's has")
-    with torch.device("meta"):  # an Auto class takes weights only from a folder
-        model_class = type(auto_class(config).from_config(config))
-    weights = load_file(_existing(folder / WEIGHTS_FILE))
-    return pretrained(str(folder), model_class, None, config=config, state_dict=weights)
+    return EncoderState(config, load_file(_existing(folder / WEIGHTS_FILE))).built(str(folder))
 
 
 def load_own_tokenizer(folder: Path) -> Any:
@@ -38,16 +37,45 @@ def load_own_tokenizer(folder: Path) -> Any:
     return load_tokenizer(str(folder), None)
 
 
-def with_adapter_merged(base: Any, folder: Path) -> Any:
-    from peft import LoraConfig, get_peft_model, get_peft_model_state_dict, set_peft_model_state_dict
+@dataclass(frozen=True)
+class Adapter:
+    """LoRA's weights, apart from the base model. Its files are those that peft writes and reads."""
 
-    settings = json.loads(_existing(folder / ADAPTER_SETTINGS).read_bytes())
-    adapted = get_peft_model(base, LoraConfig(**{key: settings[key] for key in ("r", "lora_alpha", "target_modules")}))
-    weights = load_file(_existing(folder / ADAPTER_FILE))
-    if odd := sorted(weights.keys() ^ get_peft_model_state_dict(adapted, save_embedding_layers=False).keys()):
-        raise ValueError(f"{ADAPTER_FILE} and {ADAPTER_SETTINGS} disagree about {odd[0]}")
-    set_peft_model_state_dict(adapted, weights)
-    return adapted.merge_and_unload().eval()
+    config: Any
+    weights: dict[str, torch.Tensor]
+
+    @classmethod
+    def of(cls, adapted: Any) -> Self:
+        from peft import get_peft_model_state_dict
+
+        # Left on "auto", peft asks the Hub whether the vocabulary has changed.
+        weights = get_peft_model_state_dict(adapted, save_embedding_layers=False)
+        config = copy.deepcopy(adapted.active_peft_config)
+        config.inference_mode = True
+        return cls(config, {name: tensor.detach().cpu().contiguous() for name, tensor in weights.items()})
+
+    @classmethod
+    def load(cls, folder: Path) -> Self:
+        from peft import LoraConfig
+
+        settings = json.loads(_existing(folder / ADAPTER_SETTINGS).read_bytes())
+        config = LoraConfig(**{key: settings[key] for key in ("r", "lora_alpha", "target_modules")})
+        return cls(config, load_file(_existing(folder / ADAPTER_FILE)))
+
+    def save(self, folder: Path) -> None:
+        self.config.save_pretrained(folder)
+        save_file(self.weights, folder / ADAPTER_FILE, {"format": "pt"})
+
+    def merged_into(self, base: Any) -> Any:
+        """Changes the base model's weights."""
+        from peft import get_peft_model, get_peft_model_state_dict, set_peft_model_state_dict
+
+        adapted = get_peft_model(base, copy.deepcopy(self.config))
+        expected = get_peft_model_state_dict(adapted, save_embedding_layers=False)
+        if odd := sorted(self.weights.keys() ^ expected.keys()):
+            raise ValueError(f"{ADAPTER_FILE} and {ADAPTER_SETTINGS} disagree about {odd[0]}")
+        set_peft_model_state_dict(adapted, dict(self.weights))
+        return adapted.merge_and_unload().eval()
 
 
 def _is_file_outside(path: Path, folder: Path) -> bool:

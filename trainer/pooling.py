@@ -10,7 +10,8 @@ from safetensors.torch import load_file
 
 from .data import Indices
 from .device import Device
-from .spec import DENSE_FILE, Pooling
+from .runtime.model_spec import Pooling
+from .spec import DENSE_FILE
 
 
 @dataclass(frozen=True)

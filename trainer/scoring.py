@@ -11,6 +11,7 @@ from .artifacts import probabilities_in, write_cell, write_json
 from .card import model_card
 from .corpus import Corpus, load_corpus
 from .data import load_cell_rows
+from .model_format import read_spec
 from .rungs.probe import Embeddings, Probe
 from .spec import EMBEDDINGS_FILE, METRICS_FILE, RECORD_FILE, TrainSpec, cell_folder, predictions_file
 
@@ -33,7 +34,7 @@ def _score_cell(folder: Path, corpus: Corpus, model: Path | None) -> None:
     while (path := folder / predictions_file(len(epochs) + 1)).exists():
         epochs.append(_scores(path, corpus))
     if model:
-        (model / "README.md").write_text(model_card(record, epochs[-1]["test"]), encoding="utf-8")
+        (model / "README.md").write_text(model_card(read_spec(model), record, epochs[-1]["test"]), encoding="utf-8")
     history = [
         {"epoch": epoch, **{split: _without_classes(each) for split, each in scores.items()}}
         for epoch, scores in enumerate(epochs, start=1)
@@ -45,10 +46,10 @@ def _scores(path: Path, corpus: Corpus) -> dict[str, Any]:
     table = pq.read_table(path)
     targets, splits = corpus.targets[table["row"].to_numpy()], table["split"].to_numpy()
     probabilities = probabilities_in(table, corpus.labels)
-    predicted = corpus.objective.encode(table["prediction"].to_pylist())
+    predicted = corpus.task.encode(table["prediction"].to_pylist())
     return {
-        split: corpus.objective.score(targets[own], predicted[own], probabilities[own], corpus.positive)
-        for split, own in (("validation", splits == "validation"), ("test", splits == "test"))
+        split: corpus.task.score(targets[rows], predicted[rows], probabilities[rows], corpus.positive)
+        for split, rows in (("validation", splits == "validation"), ("test", splits == "test"))
     }
 
 

@@ -23,7 +23,8 @@ from .loading import loading
 from .neural import NeuralTrainer, source_of
 from .recipe import EFFECTIVE_BATCH, Recipe
 from .rungs.table import STEPPED
-from .spec import SMOKE_FILE, SPEC_FILE, ModelRef, TrainSpec
+from .runtime.model_spec import ModelRef
+from .spec import SMOKE_FILE, SPEC_FILE, TrainSpec
 
 CHECK_STEPS = 5
 Step = Callable[[], tuple[float, int]]

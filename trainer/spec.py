@@ -1,17 +1,15 @@
 """What a training job is told: the files that the controller writes into the job's input folder."""
 
 import json
-from collections.abc import Iterable
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from . import versions
 from .gpus import BatchRow
 from .recipe import Recipe
-
-if TYPE_CHECKING:
-    from .data import Text
+from .runtime.inputs import Inputs
+from .runtime.model_spec import ModelRef, Pooling
 
 SPEC_FILE = "spec.json"
 ROWS_FILE = "rows.parquet"
@@ -27,55 +25,10 @@ HEADS_FOLDER = "heads"
 EMBEDDINGS_FILE = "embeddings.safetensors"
 RECORD_FILE = "record.json"
 METRICS_FILE = "metrics.json"
-SHIP = "ship"
-"""The shipped model's folder in a run, and what its classifier.json has in place of a rung."""
 SMOKE_FILE = "smoke.json"
 """Among the inputs, what is asked; among the outputs, what was measured."""
 POOLING_MODES = ("cls", "max", "mean", "mean_sqrt_len_tokens", "weightedmean", "lasttoken")
 ACTIVATIONS = ("Identity", "Tanh", "ReLU", "GELU", "SiLU", "Sigmoid")
-
-
-@dataclass(frozen=True)
-class ModelRef:
-    name: str
-    """A Hub repository, or the absolute path of a folder."""
-    revision: str
-    """The Hub's commit, or `sha256:...` of the folder's files."""
-
-    @property
-    def is_folder(self) -> bool:
-        return self.revision.startswith("sha256:")
-
-    @property
-    def address(self) -> str:
-        """As `model:` takes it."""
-        return self.name if self.is_folder else f"{self.name}@{self.revision}"
-
-    @property
-    def hub_revision(self) -> str | None:
-        return None if self.is_folder else self.revision
-
-
-@dataclass(frozen=True)
-class Pooling:
-    """How a text becomes one vector. The defaults are those of a model that names none of this."""
-
-    modes: list[str] = field(default_factory=lambda: ["mean"])
-    """As sentence-transformers names them. Their results are put side by side."""
-    prompt: str = ""
-    prompt_tokens: int = 0
-    """How many tokens at the start of a row are left out of the pooling."""
-    lower_case: bool = False
-    layers: list[str] = field(default_factory=list)
-    """What follows the pooling: `Normalize`, or the activation of a linear layer, by its name in torch.nn."""
-
-    def prepared(self, texts: Iterable["Text"]) -> list["Text"]:
-        """A pair that is read as one sequence has the prompt once."""
-        case = str.lower if self.lower_case else str
-        return [
-            case(self.prompt + text) if isinstance(text, str) else (case(self.prompt + text[0]), case(text[1]))
-            for text in texts
-        ]
 
 
 @dataclass(frozen=True)
@@ -106,6 +59,12 @@ class TrainSpec:
     cells_per_gpu: int | None = None
     inputs: dict[str, Any] | None = None
     """The columns that make the text, to be stored with the model."""
+
+    @property
+    def model_inputs(self) -> Inputs:
+        if self.inputs is None:  # a run of format 1 has only its text column
+            return Inputs((self.text_column,))
+        return Inputs(tuple(self.inputs["text_columns"]), self.inputs["pair_column"], self.inputs["separator"])
 
     def dumps(self) -> str:
         return json.dumps({versions.KEY: versions.SPEC, **asdict(self)}, indent=2)

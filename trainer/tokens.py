@@ -10,7 +10,8 @@ import numpy as np
 from numpy.typing import NDArray
 from safetensors.numpy import load_file, save_file
 
-from .data import Indices, Text
+from .data import Indices
+from .runtime.inputs import Text
 
 TOKENISE_AT_ONCE = 2048
 

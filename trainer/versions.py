@@ -5,7 +5,6 @@ from .errors import SetupError
 KEY = "format_version"
 
 MODEL = 2
-TFIDF = 1
 CHECKPOINT = 1
 EMBEDDINGS = 1
 RECORD = 1

@@ -28,11 +28,12 @@ from .context import JobContext
 from .cores import keep_to_quota
 from .device import CPU, Device, find_device
 from .errors import Crowded, DeviceLost, Stopped
+from .fine_tuning import tokens_held
 from .gpus import row_for
 from .job import run_job, train_cells
 from .loading import load_encoder
 from .memory import MOST_ON_A_GPU, Footprint, host_memory_bytes, token_budget
-from .neural import source_of, tokens_held
+from .neural import source_of
 from .recipe import EFFECTIVE_BATCH
 from .rungs.table import RUNGS
 from .spec import TrainSpec

@@ -8,7 +8,7 @@ from typer import Argument, Option
 from rungway.cli import options
 from rungway.cli.terminal import answer, say, table_of, warn
 from rungway.data.errors import some
-from rungway.data.inputs import Inputs
+from rungway.trainer.runtime.inputs import Inputs
 from rungway.wording import short
 
 SHOWN_LABELS = 20
@@ -43,7 +43,8 @@ def audit(
     """List the rows whose labels are likely wrong, most suspect first. It runs on this machine, for free."""
     from rungway.models.audit import audit_labels
 
-    found = audit_labels(common.new_run(data=data, model=model, rungs=rungs, encoding=encoding, **asdict(columns)), out)
+    run = common.new_run(data=data, model=model, rungs=rungs, encoding=encoding, **asdict(columns))
+    found = audit_labels(run.config.data, run.config.rungs, run.config, out, run.books.private() / "trials")
     words = "The model disagrees with {suspects:,} of {rows:,} labels; {likely_wrong:,} are likely wrong.".format(
         **found
     )

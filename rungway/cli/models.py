@@ -28,13 +28,14 @@ def threshold(
     from rungway.jobs.run import Run
     from rungway.ladder.cells import shipped
     from rungway.ladder.kinds import work_as
+    from rungway.ladder.shipping import rule_of
     from rungway.ladder.summary import rule_in_words
     from rungway.ladder.work import LadderWork
     from rungway.reports.pages import write_run_page
     from rungway.settings.loading import flag_layer
     from rungway.settings.paths import is_path
     from rungway.trainer.model_files import MODEL_FILE
-    from rungway.trainer.spec import SHIP
+    from rungway.trainer.runtime.model_spec import SHIP
 
     folder = Path(run_id).expanduser().resolve() if run_id and is_path(run_id) else None
     if folder and folder.name == SHIP:
@@ -43,7 +44,8 @@ def threshold(
         raise ConfigError(f"Only a run's shipped model takes a rule, and {run_id} is not one. Name the run.")
     run = Run.open(common.root(), run_id)
     work = work_as(LadderWork, run, "trained no classifier. Name one that `rungway run` started.")
-    before = (shipped(run) or {}).get("asked")
+    evidence = shipped(run)
+    before = evidence["asked"] if evidence else None
     run.configure(common.config, flag_layer(Path.cwd(), **asdict(rule)))
     if unknown_label not in (None, run.training.experiment.data.unknown_label):
         raise ConfigError(
@@ -55,7 +57,7 @@ def threshold(
         write_run_page(run, run.config.budget)
     ship, report = (work.results()[key] for key in ("ship", "report"))
     words = rule_in_words(ship["rule"]) if ship["rule"] else "The model has no decision rule, and answers every text."
-    if before and before != (shipped(run) or {})["asked"]:
+    if before and before != rule_of(run).rule():
         flags = (f"--{key.replace('_', '-')}={value}" for key, value in before.items())
         note(f"The rule was {shlex.join(flags)} until now.")
     places = f"Model   {short(ship['model_dir'])}", f"Report  {short(report)}"
@@ -82,7 +84,7 @@ def evaluate(
     from rungway.settings.loading import flag_layer, load_config
     from rungway.trainer.inference import SavedModel
 
-    page, multi_label = checked_page_name(out), SavedModel.open(model_dir).objective.multi_label
+    page, multi_label = checked_page_name(out), (not SavedModel.open(model_dir).task.labels_compete)
     flags = flag_layer(Path.cwd(), data=data, metric=metric, encoding=encoding, **asdict(columns))
     # The project's settings for these describe its training file, and the model knows its own.
     own = dict.fromkeys(("text_column", "pair_column", "split_column", "group_column", "unknown_label"))

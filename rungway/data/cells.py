@@ -3,10 +3,10 @@
 from typing import Any, NamedTuple
 
 from rungway.data.errors import some
-from rungway.data.inputs import Inputs
 from rungway.data.labels import flag_of, listed, trimmed
 from rungway.data.source import side_of
 from rungway.data.table import Failed, Table, Unlabelled, as_text
+from rungway.trainer.runtime.inputs import Inputs
 
 
 class Typed(NamedTuple):

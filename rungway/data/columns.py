@@ -7,11 +7,11 @@ from dataclasses import replace
 from statistics import fmean
 
 from rungway.data.errors import DataError, some
-from rungway.data.inputs import Inputs
 from rungway.data.labels import flag_columns
 from rungway.data.settings import DataSettings
 from rungway.data.source import side_of
 from rungway.data.table import SAMPLE_ROWS, Stream, Table, as_text, column_key
+from rungway.trainer.runtime.inputs import Inputs
 
 TEXT_NAMES = (
     "text", "texts", "sentence", "content", "body", "message", "review", "comment", "document", "utterance", "query",

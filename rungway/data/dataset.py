@@ -10,7 +10,6 @@ from typing import Any
 
 from rungway.data.columns import find_inputs, find_labels, header_names
 from rungway.data.errors import DataError, some
-from rungway.data.inputs import Inputs
 from rungway.data.labels import label_notes
 from rungway.data.reading import open_source
 from rungway.data.rows import Row, RowReader
@@ -18,6 +17,7 @@ from rungway.data.settings import DataSettings
 from rungway.data.source import Source
 from rungway.data.table import ReadOptions, Stream, Table
 from rungway.data.unknown import take_unknown
+from rungway.trainer.runtime.inputs import Inputs
 
 HELD_OUT = ("test", "validation")
 

@@ -9,12 +9,12 @@ from typing import Any, NamedTuple
 from rungway.data.cells import Cells
 from rungway.data.columns import explaining_a_missing_header, find_inputs, find_labels, starts_with_data, unused_notes
 from rungway.data.errors import DataError, Problems, some
-from rungway.data.inputs import Inputs
 from rungway.data.labels import as_positions, flag_columns, flag_of, split_cells, trimmed
 from rungway.data.limits import check_rows
 from rungway.data.settings import DataSettings
 from rungway.data.source import side_of
 from rungway.data.table import Stream, Table
+from rungway.trainer.runtime.inputs import Inputs
 
 
 class Row(NamedTuple):

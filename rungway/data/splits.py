@@ -13,11 +13,11 @@ import numpy as np
 
 from rungway.data.dataset import HELD_OUT, Dataset, text_key
 from rungway.data.errors import DataError, Problems, some
-from rungway.data.inputs import Inputs
 from rungway.data.labels import spelling_key
 from rungway.data.limits import MAX_CLASSES
 from rungway.data.settings import DataSettings
 from rungway.data.strata import carve, deal_folds
+from rungway.trainer.runtime.inputs import Inputs
 
 MAX_GROUPS = 100
 

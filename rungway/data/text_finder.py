@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 from rungway.data.columns import explaining_a_missing_header, find_inputs, holds_words, likely_text
 from rungway.data.errors import DataError
-from rungway.data.inputs import Inputs
 from rungway.data.table import Failed, Table, as_text
+from rungway.trainer.runtime.inputs import Inputs
 
 
 @dataclass(frozen=True)

@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from rungway.models.evidence import Evidence
 from rungway.models.intervals import Score
 from rungway.trainer.rungs.table import RUNGS
 from rungway.wording import METRIC_NAMES
@@ -17,11 +18,14 @@ UNLIKE = 0.05
 """A test score whose whole interval is this far under the held-out score shows that the two kinds of rows differ."""
 
 
-def advise(
-    evidence: dict[str, Any], validation: dict[str, Score], metric: str, test: Score, run_id: str
-) -> dict[str, Any]:
+def advise(evidence: Evidence, validation: dict[str, Score], metric: str, test: Score, run_id: str) -> dict[str, Any]:
     """`test` is the shipped model's score. It shows whether the held-out rows speak for the test rows."""
-    rows, ahead, wrong, checked = (evidence[key] for key in ("rows", "extrapolated", "likely_wrong", "checked_rows"))
+    rows, ahead, wrong, checked = (
+        evidence["rows"],
+        evidence["extrapolated"],
+        evidence["likely_wrong"],
+        evidence["checked_rows"],
+    )
     twice, held_out = ahead[1] - ahead[0] if ahead else None, evidence["held_out_score"]
     if twice is not None and twice < WORTH_HAVING and checked < SHOWS_A_PLATEAU:
         twice = None
@@ -56,7 +60,7 @@ def advise(
             "rows": 2 * rows,
             "gain": twice,
             "expected_score": None if twice is None else min(test.value + twice, 1),
-            "held_out_score": None if twice is None else ahead[1],
+            "held_out_score": ahead[1] if ahead and twice is not None else None,
             "curve": evidence["curve"],
         },
         "corrected_labels": {"likely_wrong": wrong, "checked_rows": checked},

@@ -2,22 +2,22 @@
 
 import json
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
 from rungway.jobs.run import Run
-from rungway.trainer.spec import METRICS_FILE, RECORD_FILE, SHIP, Cell, cell_folder
-
-EVIDENCE_FILE, PREDICTIONS_FILE = "evidence.json", "predictions.parquet"
-HELD_OUT_FILE = "held-out.safetensors"
-"""The held-out `rows` and their `probabilities`, and those of the `test` rows."""
+from rungway.models.evidence import EVIDENCE_FILE, PREDICTIONS_FILE, Evidence
+from rungway.trainer.runtime.model_spec import SHIP
+from rungway.trainer.spec import METRICS_FILE, RECORD_FILE, Cell, cell_folder
 
 
-def shipped(run: Run) -> dict[str, Any] | None:
+def shipped(run: Run) -> Evidence | None:
     """Gives the evidence for the run's shipped model, if it has one."""
-    return run.read_json(f"{SHIP}/{EVIDENCE_FILE}") if (run.outputs(SHIP) / EVIDENCE_FILE).exists() else None
+    if not (run.outputs(SHIP) / EVIDENCE_FILE).exists():
+        return None
+    return cast(Evidence, run.read_json(f"{SHIP}/{EVIDENCE_FILE}"))
 
 
 def cells_without(run: Run, rung: str, mark: str) -> list[Cell]:

@@ -5,11 +5,11 @@ from pathlib import Path
 import pyarrow.parquet as pq
 
 from rungway.data.dataset import text_key
-from rungway.data.inputs import Inputs
 from rungway.data.splits import EarlierRun, Split
 from rungway.errors import ConfigError
 from rungway.jobs.run import DATA_FOLDER, Run, home_of
 from rungway.trainer.data import load_cell_rows
+from rungway.trainer.runtime.inputs import Inputs
 from rungway.trainer.spec import ROWS_FILE
 
 

@@ -15,12 +15,14 @@ from safetensors.numpy import load_file
 from rungway.data.dataset import text_key
 from rungway.errors import ConfigError
 from rungway.jobs.run import DATA_FOLDER, Run
-from rungway.ladder.cells import HELD_OUT_FILE, shipped
+from rungway.ladder.cells import shipped
 from rungway.ladder.scores import predictions_of
+from rungway.models.evidence import HELD_OUT_FILE, Evidence
 from rungway.models.intervals import RANKING_METRICS, Integers, Predictions
 from rungway.trainer.errors import SetupError
 from rungway.trainer.rungs.table import RUNGS
-from rungway.trainer.spec import ROWS_FILE, SHIP
+from rungway.trainer.runtime.model_spec import SHIP, ModelSpec
+from rungway.trainer.spec import ROWS_FILE
 
 UNREADABLE = (OSError, ValueError, KeyError, TypeError, ConfigError, SafetensorError)
 """What a file that was deleted, cut short or edited raises."""
@@ -156,20 +158,20 @@ class Reader:
             run, name, name, frozenset([name]), encoders, rung["cost_usd"], rung["seconds"], test, validation
         )
 
-    def _ship(self, run: Run, evidence: dict[str, Any], rungs: list[dict[str, Any]]) -> Entrant:
+    def _ship(self, run: Run, evidence: Evidence, rungs: list[dict[str, Any]]) -> Entrant:
         from rungway.trainer.inference import SavedModel
 
         models, held_out, basis = [], None, frozenset(evidence["basis"]["rungs"])
         with suppress(SetupError, *UNREADABLE):
             saved = SavedModel.open(run.outputs(SHIP))
-            models = [part.about.get("model") for part in saved.parts.values()]
-            held_out = self._cross_validated(run, saved.about)
+            models = [part.spec.encoder.model for part in saved.parts.values() if part.spec.encoder]
+            held_out = self._cross_validated(run, saved.spec)
         return Entrant(
             run,
             SHIP,
             evidence["name"],
             basis,
-            encoders=list(dict.fromkeys(model["name"] for model in models if model)),
+            encoders=list(dict.fromkeys(model.name for model in models)),
             cost_usd=sum(rung["cost_usd"] for rung in rungs if rung["rung"] in basis),
             seconds=sum(rung["seconds"] for rung in rungs if rung["rung"] in basis),
             test=self._predicted(run, SHIP, "test"),
@@ -180,15 +182,13 @@ class Reader:
     def _predicted(self, run: Run, model: str, split: str) -> Answers:
         return self._answers(run, predictions_of(run, model, split, cells=1, metric=self.metric))
 
-    def _cross_validated(self, run: Run, about: dict[str, Any]) -> Answers | None:
+    def _cross_validated(self, run: Run, spec: ModelSpec) -> Answers | None:
         """A decision rule gives up score on purpose and a rung has none, so the model decides without it here."""
-        from rungway.trainer.decision import Decider
-
         stored = load_file(run.outputs(SHIP) / HELD_OUT_FILE)
         rows, probabilities = stored["rows"], stored["probabilities"]
         if (labels := self.contents.labels(run, rows)) is None:
             return None
-        truth, predicted = run.training.objective.encode(labels), Decider(about | {"rule": None}).decide(probabilities)
+        truth, predicted = run.training.task.encode(labels), run.training.task.decide(probabilities, spec.thresholds)
         return self._answers(
             run, Predictions(rows, truth, predicted, probabilities if self.metric in RANKING_METRICS else None)
         )

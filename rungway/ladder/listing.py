@@ -15,7 +15,7 @@ from rungway.leasing.rental import has_controller
 from rungway.ledger.balance import charges_so_far, total
 from rungway.ledger.books import Books
 from rungway.ledger.leases import Lease
-from rungway.trainer.spec import SHIP
+from rungway.trainer.runtime.model_spec import SHIP
 
 RUNNING, INTERRUPTED, DAMAGED, NEWER = "running", "interrupted", "damaged", "newer"
 COMPLETED, FAILED, STILL_BILLING = STATUSES[0], STATUSES[1], STATUSES[5]

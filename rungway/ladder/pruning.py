@@ -14,7 +14,7 @@ from rungway.jobs.run import Run
 from rungway.ladder.kinds import work_of
 from rungway.ladder.needs import Need, needs_in
 from rungway.trainer.replacing import set_aside
-from rungway.trainer.spec import SHIP
+from rungway.trainer.runtime.model_spec import SHIP
 from rungway.wording import in_turn, short
 
 

@@ -5,17 +5,18 @@ from typing import TYPE_CHECKING
 
 from pydantic import BaseModel, Field
 
-from rungway.data.inputs import Inputs
 from rungway.models.encoder_facts import Size, Trial
 from rungway.settings.experiment import Experiment, SteppedRungName
 from rungway.settings.kinds import Section
 from rungway.trainer.recipe import AskedRecipe, Recipe
 from rungway.trainer.rungs.table import RUNGS, STEPPED
-from rungway.trainer.spec import Cell, ModelRef, Pooling
+from rungway.trainer.runtime.inputs import Inputs
+from rungway.trainer.runtime.model_spec import ModelRef, Pooling
+from rungway.trainer.spec import Cell
 from rungway.wording import in_turn
 
 if TYPE_CHECKING:
-    from rungway.trainer.objectives import Objective
+    from rungway.trainer.task import Task
 
 
 class Training(BaseModel):
@@ -53,10 +54,10 @@ class Training(BaseModel):
         return self.experiment.data.pair_column is not None
 
     @property
-    def objective(self) -> "Objective":
-        from rungway.trainer.objectives import objective_for  # SciPy, which a command's run never needs
+    def task(self) -> "Task":
+        from rungway.trainer.task import task_for  # SciPy, which a command's run never needs
 
-        return objective_for(self.labels, self.experiment.data.multi_label)
+        return task_for(self.labels, self.experiment.data.multi_label)
 
     @property
     def data_name(self) -> str:

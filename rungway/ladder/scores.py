@@ -17,12 +17,12 @@ def scores_of(
     """Pools the first `cells`, or all. With `always`, BASELINE is a model that always answers that label."""
     if not models:
         return {}
-    predictions, objective = {name: predictions_of(run, name, split, cells) for name in models}, run.training.objective
+    predictions, task = {name: predictions_of(run, name, split, cells) for name in models}, run.training.task
     if always is not None:
-        rows, answer = predictions[models[0]], objective.encode([[always] if objective.multi_label else always])
+        rows, answer = predictions[models[0]], task.encode([task.only(always)])
         flat = None if rows.probabilities is None else np.zeros_like(rows.probabilities)
         predictions[BASELINE] = replace(rows, predicted=np.repeat(answer, len(rows.rows), axis=0), probabilities=flat)
-    scores, names = bootstrap(predictions, len(objective.labels)), (*objective.metrics, *RANKING_METRICS)
+    scores, names = bootstrap(predictions, len(task.labels)), (*task.metrics, *RANKING_METRICS)
     return {model: {name: own[name] for name in names if name in own} for model, own in scores.items()}
 
 
@@ -32,9 +32,9 @@ def predictions_of(
     """They hold what `metric` needs, or else the run's own."""
     from rungway.trainer.artifacts import probabilities_in  # SciPy, which a command's run never needs
 
-    objective, ranked = run.training.objective, (metric or run.training.experiment.metric) in RANKING_METRICS
+    task, ranked = run.training.task, (metric or run.training.experiment.metric) in RANKING_METRICS
     columns = ["row", "label", "prediction"]
     table = final_predictions(run, model, split, None if ranked else columns, cells)
-    truth, predicted = (objective.encode(table[name].to_pylist()) for name in columns[1:])
-    probabilities, positive = (probabilities_in(table, objective.labels), positive_of(run)) if ranked else (None, None)
+    truth, predicted = (task.encode(table[name].to_pylist()) for name in columns[1:])
+    probabilities, positive = (probabilities_in(table, task.labels), positive_of(run)) if ranked else (None, None)
     return Predictions(table["row"].to_numpy(), truth, predicted, probabilities, positive)

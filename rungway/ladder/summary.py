@@ -10,9 +10,10 @@ from rungway.ladder.recommendation import reason_for, recommend
 from rungway.ladder.scores import BASELINE, scores_of
 from rungway.ledger.balance import total
 from rungway.ledger.leases import NOT_STARTED
+from rungway.models.evidence import Evidence
 from rungway.models.intervals import Score
 from rungway.models.outcomes import bounds_in_words, is_contradicted
-from rungway.trainer.spec import SHIP
+from rungway.trainer.runtime.model_spec import SHIP
 from rungway.wording import METRIC_NAMES, percent, span
 
 FEW_ROWS = 200
@@ -92,7 +93,7 @@ def _spending(run: Run, done: list[str], failed: str | None, reason: str | None)
     }
 
 
-def _ship(evidence: dict[str, Any], kept: dict[str, Scores], best: str, metric: str) -> dict[str, Any]:
+def _ship(evidence: Evidence, kept: dict[str, Scores], best: str, metric: str) -> dict[str, Any]:
     return {
         **{key: evidence[key] for key in ("name", "latency_ms", "seconds", "notes", "rule")},
         "size_mb": evidence["size_mb"] + evidence["neighbours_mb"],

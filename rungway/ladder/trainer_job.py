@@ -17,7 +17,8 @@ from rungway.providers.protocol import Offer
 from rungway.trainer.errors import SetupError
 from rungway.trainer.model_folders import find_folder
 from rungway.trainer.rungs.table import RUNGS
-from rungway.trainer.spec import MODEL_FOLDER, ModelRef, TrainSpec
+from rungway.trainer.runtime.model_spec import ModelRef
+from rungway.trainer.spec import MODEL_FOLDER, TrainSpec
 
 # `kernels` is how transformers fetches a prebuilt flash-attention kernel, where one exists for the machine.
 PINNED = (

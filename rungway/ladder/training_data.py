@@ -19,15 +19,16 @@ from rungway.jobs.run import DATA_FOLDER, Run
 from rungway.ladder.earlier import earlier_run, stored_splits
 from rungway.ladder.record import Training
 from rungway.ladder.rows import UNKNOWN_FILE, stored_rows
-from rungway.models.base_model import Encoder
+from rungway.models.base_model import BaseEncoder
 from rungway.models.encoder_facts import Trial
 from rungway.settings.experiment import Experiment
 from rungway.settings.paths import AUTO
-from rungway.trainer.data import Text
 from rungway.trainer.model_folders import find_folder
-from rungway.trainer.pairs import apart
 from rungway.trainer.rungs.table import RUNGS
-from rungway.trainer.spec import DENSE_FILE, ROWS_FILE, SPLITS_FILE, TOKENIZER_FOLDER, Cell, ModelRef
+from rungway.trainer.runtime.inputs import Text
+from rungway.trainer.runtime.model_spec import ModelRef
+from rungway.trainer.runtime.pairs import apart
+from rungway.trainer.spec import DENSE_FILE, ROWS_FILE, SPLITS_FILE, TOKENIZER_FOLDER, Cell
 from rungway.trainer.tokens import Tokens, tokens_file
 from rungway.wording import in_turn, short
 
@@ -69,26 +70,29 @@ def draft_more_rungs(run: Run, rungs: list[str]) -> None:
     if not _needs_encoder(rungs):
         return
     try:
-        (dataset, _), splits = stored_rows(run.path, stored), stored_splits(run)
+        dataset, splits = stored_rows(run.path, stored).dataset, stored_splits(run)
     except (OSError, ValueError) as error:
         raise ConfigError(f"The rows of run {run.run_id} cannot be read, so it takes no rung ({error}).") from None
     if stored.model is None:
         own_ways = _pin_encoder(run, dataset, splits, ())
         _describe(run.training, splits[0], own_ways)
         return
-    encoder, texts = Encoder(_address_today(run, stored.model), experiment.rungs), [row.input for row in dataset.rows]
+    encoder, texts = (
+        BaseEncoder(_address_today(run, stored.model), experiment.rungs),
+        [row.input for row in dataset.rows],
+    )
     run.before_saving.append(partial(_save_inputs, run, encoder, texts, {}, [experiment.recipe.max_length]))
 
 
 def _needs_encoder(rungs: list[str]) -> bool:
-    return not all(RUNGS[rung].local for rung in rungs)
+    return any(RUNGS[rung].has_encoder for rung in rungs)
 
 
 def _pin_encoder(run: Run, dataset: Dataset, splits: list[Split], other_lengths: Iterable[int]) -> str:
     """Adds the encoder to the run's training, and describes the settings that it brings with it."""
     training, texts = run.training, [row.input for row in dataset.rows]
     name, trial = encoder_for(run, training.experiment, dataset, splits)
-    encoder, length = Encoder(name, training.experiment.rungs), training.experiment.recipe.max_length
+    encoder, length = BaseEncoder(name, training.experiment.rungs), training.experiment.recipe.max_length
     tokens, notes = encoder.tokenise(texts, encoder.own.pooling, length), list(training.notes)
     if cut := int((tokens.lengths >= tokens.max_length).sum()):
         its_own = tokens.max_length == encoder.own.max_length != length
@@ -121,7 +125,7 @@ def encoder_for(run: Run, experiment: Experiment, dataset: Dataset, splits: list
         epochs = experiment.recipe.fitted(len(train), None).epochs
         trained = sum(RUNGS[rung].passes for rung in experiment.rungs) * len(train) / len(dataset.rows)
         passes = 1 + len(splits) * epochs * trained
-    trial = choose_encoder(run, dataset, [*train, *splits[0].validation], passes)
+    trial = choose_encoder(run.config, dataset, [*train, *splits[0].validation], passes, run.books.private() / "trials")
     return trial.winner.address, trial
 
 
@@ -158,7 +162,9 @@ def _save_rows(run: Run, dataset: Dataset, splits: list[Split]) -> None:
             pq.write_table(table, scratch)
 
 
-def _save_inputs(run: Run, encoder: Encoder, texts: list[Text], made: dict[int, Tokens], others: Iterable[int]) -> None:
+def _save_inputs(
+    run: Run, encoder: BaseEncoder, texts: list[Text], made: dict[int, Tokens], others: Iterable[int]
+) -> None:
     """A run that had its encoder already keeps the tokens, pooling and prompt that its finished work had."""
     folder = run.path / DATA_FOLDER
     had_encoder = run.exists and Run(run.project, run.run_id, run.books).load().training.model is not None

@@ -26,7 +26,8 @@ from rungway.providers.protocol import Offer
 from rungway.settings.loading import Layer
 from rungway.trainer.errors import SetupError
 from rungway.trainer.rungs.table import RUNGS, Rung
-from rungway.trainer.spec import EMBEDDINGS_FILE, HEADS_FOLDER, METRICS_FILE, RECORD_FILE, SHIP, SPEC_FILE, Cell
+from rungway.trainer.runtime.model_spec import SHIP
+from rungway.trainer.spec import EMBEDDINGS_FILE, HEADS_FOLDER, METRICS_FILE, RECORD_FILE, SPEC_FILE, Cell
 from rungway.wording import METRIC_NAMES, duration, short, span
 
 NO_VERDICT = "No rung finished."
@@ -88,7 +89,8 @@ class LadderWork(Work):
     def draft(cls, run: Run) -> Self:
         draft_training(run, run.config.experiment())
         if run.config.rule():
-            from rungway.models.rules import foreseen_shortfall, rule_of
+            from rungway.ladder.shipping import rule_of
+            from rungway.models.rules import foreseen_shortfall
 
             if shortfall := foreseen_shortfall(rule_of(run), run.training.rows):
                 warn(shortfall)
@@ -99,7 +101,7 @@ class LadderWork(Work):
         run, asked = self.run, rungs_in(flags)
         require_same_experiment(run, flags)
         if run.config.rule():
-            from rungway.models.rules import rule_of
+            from rungway.ladder.shipping import rule_of
 
             rule_of(run)
         untrained = [rung for rung in asked if rung not in finished_rungs(run)]
@@ -208,7 +210,8 @@ class LadderWork(Work):
             name = SHIP if over == models[-1]["rung"] else f"{SHIP}, against {over}"
             best, models = len(models), [*models, results["ship"] | {"rung": name, "cost_usd": 0}]
         # Multi-label data is scored both over its labels and over all their decisions.
-        beside = [name for name in ("macro_f1", "micro_f1") if name != metric] * self.run.training.objective.multi_label
+        has_both = "micro_f1" in self.run.training.task.metrics
+        beside = [name for name in ("macro_f1", "micro_f1") if has_both and name != metric]
         names = [f"Test {METRIC_NAMES[metric]} (95%)", *(METRIC_NAMES[name].replace("m", "M", 1) for name in beside)]
         rows = [["Rung" if cells == 1 else f"Rung, over {cells} cells", *names, "Gain (95%)", "Time", "Cost"]]
         for model in models:

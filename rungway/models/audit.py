@@ -1,6 +1,7 @@
 """Lists a dataset's likely label errors. Every row is judged by linear rungs that have not seen it."""
 
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -8,72 +9,85 @@ from rungway.data.dataset import Dataset, load_dataset
 from rungway.data.errors import DataError
 from rungway.data.files import refuse_to_overwrite, write_table, writer_for
 from rungway.data.labels import separator_for
+from rungway.data.settings import DataSettings
 from rungway.data.table import Several, Table
 from rungway.errors import ConfigError
 from rungway.events import inform, warn
-from rungway.jobs.run import Run
-from rungway.models.base_model import Encoder
-from rungway.models.choice import Part
+from rungway.models.base_model import BaseEncoder
+from rungway.models.choice import HeldOut
 from rungway.models.learners import Learner
 from rungway.models.pool import Pool
 from rungway.models.serving import embed_rows, is_cpu_only
+from rungway.models.settings import ChoiceSettings
 from rungway.models.suspects import Suspect, find_suspects
 from rungway.models.trial import choose_encoder
 from rungway.settings.paths import AUTO
 from rungway.trainer.rungs.table import RUNGS
+from rungway.trainer.runtime.outputs import Matrix
+from rungway.trainer.task import task_for
 from rungway.wording import short
 
 AUDIT_PASSES = 30
-"""An audit embeds the texts once. Counted so, `auto` passes over an encoder that needs more than two minutes."""
+"""An audit embeds the texts once. Counting that as so many makes `auto` skip an encoder that takes over two minutes."""
 
 
-def audit_labels(run: Run, out: Path) -> dict[str, int]:
-    """Takes a run's configuration only: nothing is rented, and no run is saved."""
-    config, writer = run.config, writer_for(out)
-    refuse_to_overwrite(out, config.data.files)
+def audit_labels(
+    data: DataSettings, rung_names: list[str], settings: ChoiceSettings, out: Path, trials: Path | None = None
+) -> dict[str, int]:
+    """Writes the suspects to `out`, and counts them. `trials` is the `memory` of `choose_encoder`."""
+    writer = writer_for(out)
+    refuse_to_overwrite(out, data.files)
     linear = [rung for rung in RUNGS.values() if rung.regulariser]
-    if not (rungs := [rung for rung in linear if rung.name in config.rungs]):
-        raise ConfigError(
-            f"An audit needs a linear rung. Add {' or '.join(rung.name for rung in linear)} to the rungs."
-        )
-    dataset = load_dataset(config.data)
+    rungs = [rung for rung in linear if rung.name in rung_names]
+    if not rungs:
+        choices = " or ".join(rung.name for rung in linear)
+        raise ConfigError(f"An audit needs a linear rung. Add {choices} to the rungs.")
+    dataset = load_dataset(data)
     for message in dataset.notes:
         warn(message)
-    labels, rows = sorted({label for row in dataset.rows for label in row.labels}), range(len(dataset.rows))
-    pool = Pool.of(dataset, labels, rows, label_names=config.label_names, hold_out_all=True)
+    task = task_for(sorted({label for row in dataset.rows for label in row.labels}), dataset.multi_label)
+    pool = Pool.of(dataset, task, range(len(dataset.rows)), label_names=settings.label_names, hold_out_all=True)
     if not pool.folds:
         raise DataError(f"{dataset.source}: there are too few texts or labels to judge some rows by the others.")
-    parts = []
+
+    judges = []
     for rung in rungs:
-        vectors = None
-        if not rung.local:
-            name = config.model
-            if not isinstance(name, str) or name == AUTO:
-                name = choose_encoder(run, dataset, list(rows), AUDIT_PASSES * is_cpu_only()).winner.address
-            inform(f"Embedding {len(rows):,} rows with {short(name.partition('@')[0])}")
-            embed = Encoder(name, ()).load(config.recipe.max_length)
-            vectors = embed_rows(embed, pool.corpus, np.r_[pool.rows, pool.names])
+        vectors = _embeddings(pool, settings, trials) if rung.has_encoder else None
         inform(f"Cross-validating {rung.name}")
-        (learner := Learner(rung, pool, config.recipe, vectors)).tune()
-        parts.append(Part(rung.name, pool.held_out, learner.held_out()))
-    table = _table(dataset, labels, suspects := find_suspects(pool.corpus, parts))
+        learner = Learner(rung, pool, settings.recipe, vectors)
+        learner.tune()
+        judges.append(HeldOut(rung.name, pool.held_out, learner.held_out()))
+    suspects = find_suspects(pool.corpus, judges)
+
+    table = _table(dataset, task.labels, suspects)
     writer.plan(table)
     for message in write_table(writer, table.columns, [table], out):
         warn(message)
-    return {
-        "rows": len(pool.held_out),
-        "suspects": len(suspects),
-        "likely_wrong": sum(each.is_likely for each in suspects),
-    }
+    likely_wrong = sum(suspect.is_likely for suspect in suspects)
+    return {"rows": len(pool.held_out), "suspects": len(suspects), "likely_wrong": likely_wrong}
+
+
+def _embeddings(pool: Pool, settings: ChoiceSettings, trials: Path | None) -> Matrix:
+    name = settings.model
+    if not isinstance(name, str) or name == AUTO:
+        cpu_passes = AUDIT_PASSES if is_cpu_only() else 0
+        name = choose_encoder(settings, pool.dataset, pool.rows.tolist(), cpu_passes, trials).winner.address
+    inform(f"Embedding {len(pool.rows):,} rows with {short(name.partition('@')[0])}")
+    embedder = BaseEncoder(name, ()).load(settings.recipe.max_length)
+    return embed_rows(embedder, pool.corpus, np.r_[pool.rows, pool.names])
 
 
 def _table(dataset: Dataset, labels: list[str], suspects: list[Suspect]) -> Table:
     separator = separator_for(labels)
-    columns, rows = ["text", *["pair"] * (dataset.inputs.pair_column is not None)], list[list[object]]()
-    for each in suspects:
-        row = dataset.rows[each.row]
-        answers = [Several(own, separator) if dataset.multi_label else own for own in (row.label, each.suggested)]
-        rows.append([*(getattr(row, name) for name in columns), *answers, round(each.doubt, 4), short(row.origin)])
-    return Table(
-        "The audit", [*columns, "label", "suggested", "doubt", "origin"], rows, list(range(1, len(rows) + 1)), "row"
-    )
+
+    def cell(label: Any) -> object:
+        return label if isinstance(label, str) else Several(label, separator)
+
+    text_columns = ["text", "pair"] if dataset.inputs.is_paired else ["text"]
+    rows: list[list[object]] = []
+    for suspect in suspects:
+        row = dataset.rows[suspect.row]
+        texts = [getattr(row, name) for name in text_columns]
+        rows.append([*texts, cell(row.label), cell(suspect.suggested), round(suspect.doubt, 4), short(row.origin)])
+    columns = [*text_columns, "label", "suggested", "doubt", "origin"]
+    return Table("The audit", columns, rows, list(range(1, len(rows) + 1)), "row")

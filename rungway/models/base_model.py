@@ -11,12 +11,13 @@ from rungway.errors import ConfigError
 from rungway.models.encoder_facts import Size
 from rungway.models.sentence_model import read_sentence_model
 from rungway.trainer.cores import share_cores
-from rungway.trainer.data import Text
 from rungway.trainer.memory import Footprint
 from rungway.trainer.model_folders import revision_of
 from rungway.trainer.recipe import Recipe
 from rungway.trainer.rungs.table import RUNGS
-from rungway.trainer.spec import ModelRef, Pooling, is_encoder_half
+from rungway.trainer.runtime.inputs import Text
+from rungway.trainer.runtime.model_spec import ModelRef, Pooling
+from rungway.trainer.spec import is_encoder_half
 from rungway.trainer.tokens import Tokens
 
 if TYPE_CHECKING:
@@ -66,7 +67,7 @@ def _download_config(repository: str, revision: str | None) -> Path:
         ) from None
 
 
-class Encoder:
+class BaseEncoder:
     def __init__(self, name: str, rungs: Iterable[str]) -> None:
         share_cores()
         from rungway.trainer import loading  # torch, which most commands never need

@@ -1,56 +1,64 @@
 """Fits a blend's weights on held-out rows. They minimise log loss, so the same fit calibrates it."""
 
 from collections.abc import Sequence
-from dataclasses import astuple
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from scipy.optimize import minimize
 
-from rungway.trainer.blend import Blend
-from rungway.trainer.data import Matrix, Targets
-from rungway.trainer.objectives import Objective
+from rungway.trainer.runtime.outputs import Matrix, Targets
+from rungway.trainer.task import Task
 
 NOISE = 1e-3
-"""The share of labels that are taken to be random, so that one wrong label cannot flatten all probabilities."""
-SPREAD = 2.0
-"""Of the prior on each weight and bias. Without one, rows that are all right would give infinite confidence."""
+"""We assume that this share of the labels is random, so that one wrong label cannot flatten all probabilities."""
+PRIOR_SPREAD = 2.0
+"""Without a prior on each weight and bias, rows that are all right would give infinite confidence."""
 
 
-def fit_blend(
-    objective: Objective, parts: Sequence[Matrix], targets: Targets, bias: Any = 0.0, noise: float = NOISE
-) -> Blend:
-    """With several labels for each text, each label's bias is fitted too. Otherwise it stays as given."""
-    logits, count = np.stack([objective.logits(part) for part in parts]), len(parts)
-    truth, bias = objective.indicators(targets), np.zeros(len(objective.labels)) + bias
-    start = np.r_[np.full(count, 1 / count), bias if objective.multi_label else []]
+@dataclass(frozen=True)
+class Blend:
+    weights: list[float]
+    """One for each part."""
+    bias: list[float]
+    """One for each label."""
+
+    def probabilities(self, task: Task, parts: Sequence[Matrix]) -> Matrix:
+        return task.blend(parts, self.weights, self.bias)
+
+
+def fitted_biases(task: Task) -> int:
+    """Counts the biases that a blend fits: one for each label that is a decision of its own."""
+    return 0 if task.labels_compete else len(task.labels)
+
+
+def fit_blend(task: Task, parts: Sequence[Matrix], targets: Targets, bias: Any = 0.0, noise: float = NOISE) -> Blend:
+    """A bias that is not fitted stays as it is given."""
+    logits = np.stack([task.logits(part) for part in parts])
+    truth = task.indicators(targets)
+    given_bias = np.zeros(len(task.labels)) + bias
+    weights, biases = len(parts), fitted_biases(task)
+    start = np.r_[np.full(weights, 1 / weights), given_bias[:biases]]
 
     def blend_at(values: Any) -> Blend:
-        return Blend(values[:count].tolist(), (values[count:] if objective.multi_label else bias).tolist())
+        return Blend(values[:weights].tolist(), np.r_[values[weights:], given_bias[biases:]].tolist())
 
     def loss_and_gradient(values: Any) -> tuple[float, Any]:
-        weights, shift = (np.array(each, dtype=np.float32) for each in astuple(blend_at(values)))
-        probabilities = objective.activation(np.tensordot(weights, logits, 1) + shift)
-        by_model, by_noise = likelihoods(objective, probabilities, truth, noise)
+        blend = blend_at(values)
+        weighted = np.tensordot(np.array(blend.weights, dtype=np.float32), logits, 1)
+        probabilities = task.activation(weighted + np.array(blend.bias, dtype=np.float32))
+        by_model, by_noise = task.likelihoods(probabilities, truth, noise)
         slopes = (probabilities - truth) * (by_model / (by_model + by_noise))
-        gradient = np.r_[np.tensordot(logits, slopes, 2), slopes.sum(axis=0) if objective.multi_label else []]
-        strayed = (values - start) / SPREAD
+        gradient = np.r_[np.tensordot(logits, slopes, 2), slopes.sum(axis=0)[:biases]]
+        strayed = (values - start) / PRIOR_SPREAD
         loss = -np.log(by_model + by_noise).sum(dtype=np.float64) + strayed @ strayed / 2
-        return loss / len(truth), (gradient + strayed / SPREAD) / len(truth)
+        return loss / len(truth), (gradient + strayed / PRIOR_SPREAD) / len(truth)
 
-    bounds = [(0, None)] * count + [(None, None)] * (len(start) - count)
+    bounds = [(0, None)] * weights + [(None, None)] * biases
     return blend_at(minimize(loss_and_gradient, start, jac=True, bounds=bounds, options={"ftol": 1e-6}).x)
 
 
-def log_losses(objective: Objective, probabilities: Matrix, targets: Targets, noise: float = NOISE) -> Any:
-    """One for each row."""
-    by_model, by_noise = likelihoods(objective, probabilities, objective.indicators(targets), noise)
+def log_losses(task: Task, probabilities: Matrix, targets: Targets, noise: float = NOISE) -> Any:
+    """Gives one for each row."""
+    by_model, by_noise = task.likelihoods(probabilities, task.indicators(targets), noise)
     return -np.log(by_model + by_noise).sum(axis=1, dtype=np.float64)
-
-
-def likelihoods(objective: Objective, probabilities: Matrix, truth: Any, noise: float) -> tuple[Any, float]:
-    """For each decision of each row: how likely the model makes the given answer, and how likely noise does."""
-    by_noise = noise / len(objective.labels)
-    if objective.multi_label:
-        return (1 - 2 * by_noise) * np.where(truth, probabilities, 1 - probabilities), by_noise
-    return (1 - noise) * probabilities[truth][:, None], by_noise

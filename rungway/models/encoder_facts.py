@@ -3,7 +3,7 @@
 from pydantic import BaseModel
 
 from rungway.trainer.memory import Footprint
-from rungway.trainer.spec import ModelRef
+from rungway.trainer.runtime.model_spec import ModelRef
 
 
 class Size(BaseModel):
@@ -37,9 +37,9 @@ class Tried(BaseModel):
     score: float | None = None
     """Its probe's cross-validated metric."""
     gain: float | None = None
-    """Over the winner, on the same rows."""
+    """Its score less the winner's, on the same rows."""
     interval: list[float] | None = None
-    """Of the gain."""
+    """The 95% interval of that gain."""
     latency_ms: float | None = None
 
 

@@ -12,18 +12,21 @@ from threadpoolctl import threadpool_limits
 from rungway.models.calibration import fit_blend, log_losses
 from rungway.models.pool import Pool
 from rungway.trainer.corpus import Corpus
-from rungway.trainer.data import Fitted, Indices, Matrix
+from rungway.trainer.data import Fitted, Indices
 from rungway.trainer.privacy import without_lone_labels
 from rungway.trainer.recipe import AskedRecipe, Recipe
 from rungway.trainer.rungs.table import Rung
+from rungway.trainer.runtime.outputs import Matrix
 
 T = TypeVar("T")
 R = TypeVar("R")
 
-STEP, MOST_STEPS = 5, 3
-"""The search for `c` multiplies or divides it by STEP, for as long as that lowers the log loss by WORTH_A_STEP."""
+STEP = 5
+"""The search for `c` multiplies or divides it by this, for as long as that lowers the log loss by WORTH_A_STEP."""
+MOST_STEPS = 3
 WORTH_A_STEP = 0.005
-MOST_AT_ONCE, ROWS_AT_ONCE = 4, 400_000
+MOST_AT_ONCE = 4
+ROWS_AT_ONCE = 400_000
 
 
 @dataclass
@@ -73,11 +76,11 @@ class Learner:
 
     def _loss(self, c: float) -> float:
         """After calibration, since a blend's weight will make up for too little or too much confidence."""
-        pool, objective = self.pool, self.pool.corpus.objective
+        pool, task = self.pool, self.pool.corpus.task
         parts = [self.held_out(pool.some_folds, c)]
         targets = pool.corpus.targets[np.concatenate([pool.folds[fold].held_out for fold in pool.some_folds])]
-        calibrated = fit_blend(objective, parts, targets).probabilities(objective, parts)
-        return float(log_losses(objective, calibrated, targets).mean())
+        calibrated = fit_blend(task, parts, targets).probabilities(task, parts)
+        return float(log_losses(task, calibrated, targets).mean())
 
     def _fit_folds(self, keys: Iterable[tuple[float, int]]) -> None:
         def predict(key: tuple[float, int]) -> Matrix:

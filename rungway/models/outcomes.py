@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 from scipy.special import betaincinv
 
-from rungway.trainer.data import Matrix
-from rungway.trainer.decision import Decider
+from rungway.trainer.runtime.decider import Decider
+from rungway.trainer.runtime.outputs import Matrix
 from rungway.wording import percent
 
 CURVE_POINTS = 200
@@ -31,15 +31,13 @@ class Scored:
         return Scored(self.truth[:count], self.unknown[:count], self.probabilities[:count], similarity)
 
     def given(self, decider: Decider) -> Any:
-        decided = decider.decide(self.probabilities)
-        return decided if decider.multi_label else decided[:, None] == np.arange(len(decider.labels))
+        return decider.output.indicators(decider.decide(self.probabilities))
 
     def right(self, decider: Decider) -> Any:
         return (self.given(decider) == self.truth).all(axis=1) & np.logical_not(self.foreign)
 
     def sureness(self, decider: Decider) -> Any:
-        confidence = decider.confidence(self.probabilities)
-        return decider.abstention.sureness(confidence, self.similarity) if decider.abstention else confidence
+        return decider.sureness(self.probabilities, self.similarity)
 
 
 def outcomes(decider: Decider, rows: Scored) -> dict[str, Any]:
@@ -66,7 +64,7 @@ def sentence(decider: Decider, metrics: dict[str, float]) -> str:
     rates = {name: percent(value) for name, value in metrics.items()}
     precision = f" at {rates['precision']} precision" if "precision" in rates else ""
     if decider.abstention:
-        if decider.multi_label and precision:
+        if not decider.output.labels_compete and precision:
             precision = f", with every label right in {rates['precision']} of its answers"
         if "unknown_turned_away" not in rates:
             return f"answers {rates.get('coverage', 'none')} of texts{precision}"

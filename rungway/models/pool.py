@@ -13,15 +13,17 @@ from rungway.data.dataset import Dataset
 from rungway.data.strata import carve, deal_folds
 from rungway.trainer.corpus import Corpus
 from rungway.trainer.data import Indices
-from rungway.trainer.objectives import objective_for
+from rungway.trainer.task import Task
 
 FEW_ROWS_A_LABEL = 50
 ENOUGH_HELD_OUT = 2000
 """So many held-out rows are enough to compare two settings."""
 MANY_ROWS = 4000
 """From here on there are three folds and not five."""
-MOST_HELD_OUT, MOST_PROBABILITIES = 60_000, 30_000_000
-"""Past either, a third of that is held out once. It bounds the time and the memory."""
+MOST_HELD_OUT = 60_000
+MOST_PROBABILITIES = 30_000_000
+"""Past either of these two, a third of that many is held out once, which bounds the time and the memory."""
+BETWEEN_WORDS = re.compile(r"(?<=[a-z])(?=[A-Z])|[\s_./:>-]+")
 WORD = re.compile(r"[^\W\d_]{2,}")
 
 
@@ -42,7 +44,7 @@ class Pool:
     def of(
         cls,
         dataset: Dataset,
-        labels: list[str],
+        task: Task,
         train: Sequence[int],
         validation: Sequence[int] = (),
         *,
@@ -50,17 +52,19 @@ class Pool:
         hold_out_all: bool = False,
     ) -> Self:
         """The validation rows are the first fold, so that a refitted rung meets them just as a fine-tuned one did."""
-        rows = [*train, *validation]
-        few = len(rows) < FEW_ROWS_A_LABEL * len(labels) and dataset.rows[0].pair is None
-        names = names_as_texts(labels) if label_names and few else {}
-        targets = [row.label for row in dataset.rows] + [(name,) if dataset.multi_label else name for name in names]
+        rows = np.array([*train, *validation])
+        are_few = len(rows) < FEW_ROWS_A_LABEL * len(task.labels)
+        is_paired = dataset.rows[0].pair is not None
+        names = names_as_texts(task.labels) if label_names and are_few and not is_paired else {}
         texts = [*(row.input for row in dataset.rows), *names.values()]
-        corpus = Corpus(texts, objective_for(labels, dataset.multi_label).encode(targets), labels)
-        pool = cls(dataset, corpus, np.array(rows), [Fold(np.array(train), np.array(validation))] if validation else [])
-        most = len(train) if hold_out_all else min(MOST_HELD_OUT, MOST_PROBABILITIES // len(labels))
-        count = 3 if len(rows) >= MANY_ROWS else 5 - bool(validation)
-        folds = _folds(dataset, list(train), pool.rows, count, most)
-        pool.folds.extend(fold for fold in folds if pool.can_fit(fold.train))
+        labels = [*(row.label for row in dataset.rows), *map(task.only, names)]
+        pool = cls(dataset, Corpus(texts, task.encode(labels), task), rows, [])
+
+        if validation:
+            pool.folds.append(Fold(np.array(train), np.array(validation)))
+        count = 3 if len(rows) >= MANY_ROWS else 5 - len(pool.folds)
+        most = len(train) if hold_out_all else min(MOST_HELD_OUT, MOST_PROBABILITIES // len(task.labels))
+        pool.folds.extend(fold for fold in _folds(dataset, list(train), rows, count, most) if pool.can_fit(fold.train))
         return pool
 
     @property
@@ -80,7 +84,7 @@ class Pool:
 
     def without_names(self) -> Self:
         corpus, rows = self.corpus, len(self.dataset.rows)
-        return replace(self, corpus=Corpus(corpus.texts[:rows], corpus.targets[:rows], corpus.labels))
+        return replace(self, corpus=Corpus(corpus.texts[:rows], corpus.targets[:rows], corpus.task))
 
     def can_fit(self, rows: Indices) -> bool:
         return len(np.unique(self.corpus.targets[rows], axis=0)) > 1
@@ -88,22 +92,28 @@ class Pool:
 
 def _folds(dataset: Dataset, train: list[int], rows: Indices, count: int, most: int) -> Iterator[Fold]:
     """Holds out parts of `train`. With groups, the test rows are of one that the model never saw, and so are these."""
-    rng, text_ids = np.random.default_rng(0), np.array(dataset.text_ids)
+    rng = np.random.default_rng(0)
+    text_ids = np.array(dataset.text_ids)
     group_ids = np.unique([str(row.group) for row in dataset.rows], return_inverse=True)[1]
-    if by_group := len(groups := np.unique(group_ids[train])) > 1:
+    groups = np.unique(group_ids[train])
+    by_group = len(groups) > 1
+    if by_group:
         parts = [list(compress(train, np.isin(group_ids[train], groups[start::count]))) for start in range(count)]
     else:
         parts = deal_folds(dataset, train, count, rng)
     if len(train) > most:
         parts = [carve(dataset, parts[0], min(most / 3 / len(parts[0]), 1), rng)]
-    for held in map(np.array, filter(None, parts)):
-        alike = np.isin(text_ids[rows], text_ids[held]) | (by_group & np.isin(group_ids[rows], group_ids[held]))
-        yield Fold(rows[~alike], held)
+    for part in filter(None, parts):
+        is_related = np.isin(text_ids[rows], text_ids[part])
+        if by_group:
+            is_related |= np.isin(group_ids[rows], group_ids[part])
+        yield Fold(rows[~is_related], np.array(part))
 
 
 def names_as_texts(labels: list[str]) -> dict[str, str]:
     """Spells out `card_arrival` and `cardArrival`. It gives none if the labels are codes, such as `class_1` or `B7`."""
-    texts = {label: re.sub(r"(?<=[a-z])(?=[A-Z])|[\s_./:>-]+", " ", label).strip().lower() for label in labels}
+    texts = {label: BETWEEN_WORDS.sub(" ", label).strip().lower() for label in labels}
     words = {label: " ".join(WORD.findall(text)) for label, text in texts.items()}
     worded = {label: text for label, text in texts.items() if len(words[label]) > 2 or not words[label].isascii()}
-    return worded if len({words[label] for label in worded}) >= 0.8 * len(labels) else {}
+    are_told_apart_by_words = len({words[label] for label in worded}) >= 0.8 * len(labels)
+    return worded if are_told_apart_by_words else {}

@@ -5,8 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from rungway.trainer.data import Indices, Matrix
-from rungway.trainer.decision import Neighbours, directions
+from rungway.trainer.data import Indices
+from rungway.trainer.runtime.neighbours import Neighbours, directions
+from rungway.trainer.runtime.outputs import Matrix
 
 GROUP = 5
 """The fewest rows in a prototype."""

@@ -16,26 +16,27 @@ from platformdirs import user_state_path
 
 from rungway.data.rows import Row
 from rungway.files import replacing
-from rungway.ladder.rows import fingerprints, rows_of_model
+from rungway.models.rows import RowsOfModel, fingerprints
 
 SEEN_FILE = "seen.npz"
 UNKEYED_FILE = "seen.npy"
 """What a model of version 1 has instead: the `fingerprints` themselves."""
 
 
-def write_seen(folder: Path, rows: list[Row]) -> None:
+def write_seen(folder: Path, seen: Any) -> None:
+    """Takes the rows' `fingerprints`."""
     name, key = secrets.token_bytes(16), secrets.token_bytes(32)
     _key_file(name).parent.mkdir(parents=True, exist_ok=True, mode=0o700)
     with replacing(_key_file(name)) as scratch:
         scratch.write_bytes(key)
-    np.savez(folder / SEEN_FILE, key_name=np.frombuffer(name, np.uint8), rows=np.unique(_keyed(rows, key)))
+    np.savez(folder / SEEN_FILE, key_name=np.frombuffer(name, np.uint8), rows=np.unique(_keyed(seen, key)))
 
 
-def were_seen(folder: Path, rows: list[Row]) -> Any:
+def were_seen(folder: Path, rows: list[Row], rows_of_model: RowsOfModel) -> Any:
     """Marks those that the model learnt from or was tuned on. Gives None if that cannot be known here."""
     with suppress(OSError, ValueError, EOFError, KeyError, BadZipFile), np.load(folder / SEEN_FILE) as stored:
         key = _key_file(stored["key_name"].tobytes()).read_bytes()
-        return np.isin(_keyed(rows, key), stored["rows"])
+        return np.isin(_keyed(fingerprints(rows), key), stored["rows"])
     with suppress(OSError, ValueError, EOFError):
         return np.isin(fingerprints(rows), np.load(folder / UNKEYED_FILE))
     of_its_run = rows_of_model(folder)
@@ -46,6 +47,6 @@ def _key_file(name: bytes) -> Path:
     return user_state_path("rungway") / "model-keys" / name.hex()
 
 
-def _keyed(rows: list[Row], key: bytes) -> Any:
-    digests = (hashlib.blake2b(plain.tobytes(), key=key, digest_size=8).digest() for plain in fingerprints(rows))
+def _keyed(unkeyed: Any, key: bytes) -> Any:
+    digests = (hashlib.blake2b(plain.tobytes(), key=key, digest_size=8).digest() for plain in unkeyed)
     return np.frombuffer(b"".join(digests), dtype="<u8")

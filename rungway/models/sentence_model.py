@@ -6,7 +6,8 @@ from pathlib import Path
 from typing import Any
 
 from rungway.errors import ConfigError
-from rungway.trainer.spec import ACTIVATIONS, ModelRef, Pooling
+from rungway.trainer.runtime.model_spec import ModelRef, Pooling
+from rungway.trainer.spec import ACTIVATIONS
 from rungway.wording import counted
 
 # The older files have a switch for each mode. Those that are on are joined in this order.

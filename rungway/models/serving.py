@@ -9,8 +9,10 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from rungway.trainer.corpus import Corpus
-from rungway.trainer.data import Indices, Matrix, Text
-from rungway.trainer.pairs import apart
+from rungway.trainer.data import Indices
+from rungway.trainer.runtime.inputs import Text
+from rungway.trainer.runtime.outputs import Matrix
+from rungway.trainer.runtime.pairs import apart
 
 if TYPE_CHECKING:
     from rungway.trainer.embedder import Embedder

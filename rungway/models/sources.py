@@ -1,173 +1,158 @@
 """Where each part of a shipped model comes from: a linear rung that is refitted, or a rung's own model as it is."""
 
-import shutil
-from collections.abc import Callable, Iterator
-from dataclasses import asdict, dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, cast
 
 import numpy as np
-import pyarrow.parquet as pq
-from safetensors import SafetensorError
 
 from rungway.errors import ConfigError
-from rungway.jobs.run import Run
-from rungway.ladder.cells import cell_records
-from rungway.models.base_model import Encoder
-from rungway.models.choice import Part
+from rungway.models.base_model import BaseEncoder
+from rungway.models.choice import HeldOut
 from rungway.models.learners import Learner
 from rungway.models.pool import Pool
+from rungway.models.rows import SplitRows
 from rungway.models.serving import embed_rows, embedding_latency_ms, fits_here, latency_ms
-from rungway.trainer.artifacts import probabilities_in
-from rungway.trainer.data import Indices, Matrix
 from rungway.trainer.errors import SetupError
-from rungway.trainer.inference import SavedModel, load_embedder
-from rungway.trainer.model_files import CARD_FILE
-from rungway.trainer.model_format import write_about
-from rungway.trainer.rungs.probe import Embeddings
-from rungway.trainer.rungs.table import PROBE, RUNGS, Rung
-from rungway.trainer.spec import DENSE_FILE, EMBEDDINGS_FILE, ModelRef
+from rungway.trainer.part_model import Body, EncoderInMemory, FeaturesInMemory, PartModel
+from rungway.trainer.recipe import AskedRecipe
+from rungway.trainer.rungs.table import PROBE, RUNGS
+from rungway.trainer.runtime.model import Model, Part
+from rungway.trainer.runtime.model_spec import EncoderSpec, ModelRef, ModelSpec
+from rungway.trainer.runtime.outputs import Matrix
 
-T = TypeVar("T")
+if TYPE_CHECKING:
+    from rungway.trainer.embedder import Embedder
+
+SECOND_PROBE = "second-probe"
+
+
+@dataclass(frozen=True)
+class TrainedRung:
+    """What a rung has left for shipping, on disk or in memory."""
+
+    model: PartModel
+    probabilities: Matrix
+    """One row for each validation row, and then one for each test row."""
+    embeddings: Matrix | None = None
+    """Only the probe has these. They are laid out as `Embeddings.vectors`."""
+    base_parameters: int = 0
+    """The size of its base model."""
+
+
+@dataclass(frozen=True)
+class Finished:
+    model: PartModel
+    test_probabilities: Matrix
 
 
 @dataclass(frozen=True)
 class Source:
-    part: Part
+    held_out: HeldOut
     folder: str
-    about: dict[str, Any]
-    """Its classifier.json, and what its card needs besides."""
-    finish: Callable[[Path], Matrix]
-    """Writes its model into that folder, and gives the probabilities of the test rows."""
+    finish: Callable[[], Finished]
+    """This is called only if the part is shipped."""
     base_parameters: int = 0
-    """Those of a base model that it refers to, and does not hold."""
+    """The size of a base model that the part refers to, and does not hold."""
     learner: Learner | None = None
 
 
 @dataclass(frozen=True)
 class Sources:
-    run: Run
+    rows: SplitRows
     pool: Pool
-    refit_rows: Indices
-    test: Indices
-    notes: list[str]
+    recipe: AskedRecipe
+    notes: list[str] = field(default_factory=list)
+    """What the user should know of the parts that were left out, or not timed."""
 
-    def of(self, rungs: list[str]) -> list[Source]:
-        """A rung whose files are lost or damaged is left out, unless it is the only one."""
-        sources: list[Source] = []
-        for rung in rungs:
-            try:
-                sources += self._of_rung(RUNGS[rung])
-            except (SetupError, OSError, SafetensorError) as error:
-                if rung == rungs[-1] and not sources:
-                    raise
-                self.notes.append(f"{rung} was no candidate for shipping: {error}")
-        return sources
+    def of_rung(self, trained: TrainedRung) -> Source:
+        rung = RUNGS[trained.model.spec.rung]
+        part = self._loaded(trained)
+        if rung.only_embeds:
+            return self._probe(trained, part)
+        latency = None
+        if part:
+            model = Model(part.spec, {rung.name: part})
+            latency = latency_ms(model.read, self.pool.corpus.texts_of(self.pool.rows))
+        if rung.regulariser:
+            return self._refitted(rung.name, trained.model.spec, Learner(rung, self.pool, self.recipe), latency)
+        return self._as_it_is(trained, latency)
 
-    def _of_rung(self, rung: Rung) -> list[Source]:
-        saved, (cell, record) = SavedModel.open(self.run.outputs(rung.name)), self._first_cell(rung)
-        about = saved.about | {"auto_class": record.get("auto_class", "AutoModel")}
-        if not rung.regulariser:
-            return [self._as_it_is(rung, saved, about, cell / record["predictions"])]
-        if rung.local:
-            learner = Learner(rung, self.pool, self.run.training.experiment.recipe)
-            return [self._refitted(rung.name, rung.name, learner, about, self._latency(saved), lambda _: None)]
-        second = self.run.training.trial and self.run.training.trial.second
-        return [self._probe(rung, saved, about), *(self._second_probe(second, about) if second else [])]
-
-    def _first_cell(self, rung: Rung) -> tuple[Path, dict[str, Any]]:
-        return next(iter(cell_records(self.run, rung.name).items()))
-
-    def _as_it_is(self, rung: Rung, saved: SavedModel, about: dict[str, Any], predictions: Path) -> Source:
-        saved.check()  # or the shipped model's checksums would vouch for its damage
-        table, validation = pq.read_table(predictions), self.pool.folds[0].held_out
-        scored = probabilities_in(table, saved.labels)
-
-        def finish(folder: Path) -> Matrix:
-            shutil.copytree(saved.folder, folder, ignore=shutil.ignore_patterns(CARD_FILE))
-            return scored[len(validation) :]
-
-        part = Part(rung.name, validation, scored[: len(validation)], self._latency(saved), not rung.local)
-        return Source(part, rung.name, about, finish, 0 if rung.local or rung.tunes_encoder else self._parameters)
-
-    def _probe(self, rung: Rung, saved: SavedModel, about: dict[str, Any]) -> Source:
-        saved.check()
-        pool, vectors, latency = self.pool, Embeddings.load(self.run.outputs(rung.name) / EMBEDDINGS_FILE).vectors, None
-        if embed := self._loaded(rung.name, lambda: load_embedder(saved.folder, saved.about)):
-            latency = embedding_latency_ms(embed, pool.corpus, pool.rows)
-            vectors = np.vstack([vectors, embed(pool.corpus.texts_of(pool.names))]) if len(pool.names) else vectors
-        else:
-            pool = pool.without_names()
-
-        def add_files(folder: Path) -> None:
-            if (saved.folder / DENSE_FILE).exists():
-                shutil.copy(saved.folder / DENSE_FILE, folder)
-
-        learner = Learner(rung, pool, self.run.training.experiment.recipe, vectors)
-        return self._refitted(rung.name, rung.name, learner, about, latency, add_files, self._parameters)
-
-    def _second_probe(self, model: ModelRef, about: dict[str, Any]) -> Iterator[Source]:
-        """Its embeddings are made here, for free; those of the test rows only if it is shipped."""
-        from safetensors.torch import save_file
-
-        pool, recipe = self.pool, self.run.training.experiment.recipe
+    def of_second_encoder(self, model: ModelRef, first_probe: ModelSpec) -> Source | None:
+        """Its embeddings are made here, for free. Those of the test rows are made only if it is shipped."""
+        pool = self.pool
         try:
-            encoder = Encoder(model.address, ())
-            embed = encoder.load(recipe.max_length)
+            base = BaseEncoder(model.address, ())
+            embedder = base.load(self.recipe.max_length)
         except (ConfigError, SetupError) as error:
             self.notes.append(f"The second encoder was left out of the shipped model: {error}")
-            return
-        vectors = embed_rows(embed, pool.corpus, np.r_[pool.rows, pool.names])
+            return None
+        vectors = embed_rows(embedder, pool.corpus, np.r_[pool.rows, pool.names])
+        spec = replace(first_probe, encoder=EncoderSpec(base.model, embedder.max_length, embedder.pooling))
+        learner = Learner(PROBE, pool, self.recipe, vectors)
+        latency = embedding_latency_ms(embedder, pool.corpus, pool.rows)
+        name = f"a probe of {Path(model.name).name}"
+        source = self._refitted(name, spec, learner, latency, EncoderInMemory(PROBE.name, embedder))
 
-        def add_files(folder: Path) -> None:
-            embed_rows(embed, pool.corpus, self.test, vectors)
-            if encoder.own.dense:
-                save_file(encoder.own.dense, folder / DENSE_FILE)
+        def finish() -> Finished:
+            embed_rows(embedder, pool.corpus, self.rows.cell.test, vectors)
+            return source.finish()
 
-        own = {"model": asdict(encoder.model), "pooling": asdict(embed.pooling), "max_length": embed.max_length}
-        about, name = about | own | {"auto_class": encoder.auto_class}, f"a probe of {Path(model.name).name}"
-        learner, latency = Learner(PROBE, pool, recipe, vectors), embedding_latency_ms(embed, pool.corpus, pool.rows)
-        yield self._refitted(name, "second-probe", learner, about, latency, add_files, encoder.parameters)
+        return replace(source, folder=SECOND_PROBE, finish=finish, base_parameters=base.parameters)
+
+    def _as_it_is(self, trained: TrainedRung, latency: float | None) -> Source:
+        rung, validation = RUNGS[trained.model.spec.rung], self.rows.cell.validation
+        on_validation, on_test = np.split(trained.probabilities, [len(validation)])
+        return Source(
+            held_out=HeldOut(rung.name, validation, on_validation, latency, rung.has_encoder),
+            folder=rung.name,
+            finish=lambda: Finished(trained.model, on_test),
+            base_parameters=trained.base_parameters if rung.has_encoder and not rung.tunes_encoder else 0,
+        )
+
+    def _probe(self, trained: TrainedRung, part: Part | None) -> Source:
+        """The labels' names are learnt from only if they can be embedded here."""
+        assert trained.embeddings is not None
+        pool, vectors, latency = self.pool, trained.embeddings, None
+        if part is None:
+            pool = pool.without_names()
+        else:
+            embedder = cast("Embedder", part.vectorise)
+            latency = embedding_latency_ms(embedder, pool.corpus, pool.rows)
+            if len(pool.names):
+                vectors = np.vstack([vectors, embedder(pool.corpus.texts_of(pool.names))])
+        spec = trained.model.spec
+        learner = Learner(RUNGS[spec.rung], pool, self.recipe, vectors)
+        source = self._refitted(spec.rung, spec, learner, latency, trained.model.body)
+        return replace(source, base_parameters=trained.base_parameters)
 
     def _refitted(
-        self,
-        name: str,
-        folder_name: str,
-        learner: Learner,
-        about: dict[str, Any],
-        latency: float | None,
-        add_files: Callable[[Path], None],
-        base_parameters: int = 0,
+        self, name: str, spec: ModelSpec, learner: Learner, latency: float | None, encoder: Body | None = None
     ) -> Source:
+        """Without an `encoder`, the refit makes features of its own."""
         learner.tune()
-        corpus, rows = self.pool.corpus, self.pool.held_out
-        part = Part(name, rows, learner.held_out(), latency, not learner.rung.local)
+        corpus = self.pool.corpus
+        held_out = HeldOut(name, self.pool.held_out, learner.held_out(), latency, learner.rung.has_encoder)
 
-        def finish(folder: Path) -> Matrix:
-            folder.mkdir()
-            add_files(folder)
-            (fitted := learner.fit_to_save(self.refit_rows)).save(folder)
-            thresholds = corpus.objective.choose_thresholds(corpus.targets[rows], part.probabilities)
-            write_about(folder, about | {"thresholds": thresholds, "holds_single_rows": False})
-            return fitted.probabilities(self.test)
+        def finish() -> Finished:
+            fitted = learner.fit_to_save(self.rows.learnt)
+            body = FeaturesInMemory(fitted.features) if fitted.features else encoder
+            assert body is not None
+            thresholds = corpus.task.choose_thresholds(corpus.targets[held_out.rows], held_out.probabilities)
+            model = PartModel(replace(spec, thresholds=thresholds, holds_single_rows=False), body, fitted.head)
+            return Finished(model, fitted.probabilities(self.rows.cell.test))
 
-        return Source(part, folder_name, about, finish, base_parameters, learner)
+        return Source(held_out, spec.rung, finish, learner=learner)
 
-    @property
-    def _parameters(self) -> int:
-        return size.parameters if (size := self.run.training.size) else 0
-
-    def _latency(self, saved: SavedModel) -> float | None:
-        predict = self._loaded(saved.about["rung"], saved.load_part)
-        return latency_ms(predict, self.pool.corpus.texts_of(self.pool.rows)) if predict else None
-
-    def _loaded(self, rung: str, load: Callable[[], T]) -> T | None:
+    def _loaded(self, trained: TrainedRung) -> Part | None:
         """A model that cannot be loaded on this machine can be shipped all the same."""
+        spec = trained.model.spec
         try:
-            if RUNGS[rung].local or fits_here(self._parameters):
-                return load()
+            if spec.encoder is None or fits_here(trained.base_parameters):
+                return trained.model.load()
             cause = "it is too large."
-        except (SetupError, OSError, SafetensorError) as error:
+        except SetupError as error:
             cause = str(error)
-        self.notes.append(f"{rung} could not be timed on this machine: {cause}")
+        self.notes.append(f"{spec.rung} could not be timed on this machine: {cause}")
         return None

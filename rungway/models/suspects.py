@@ -6,8 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from rungway.models.calibration import likelihoods
-from rungway.models.choice import Candidate, Part
+from rungway.models.choice import Candidate, HeldOut
 from rungway.trainer.corpus import Corpus
 
 NOISE_LEVELS = (0.003, 0.01, 0.03, 0.1, 0.3)
@@ -21,22 +20,30 @@ class Suspect:
     suggested: Any
     """A label, or a list of them."""
     doubt: float
-    """The probability that the row's label is a slip, and not a hard case. With several, the most doubtful one's."""
+    """The probability that the row's label is a slip, and not a hard case. Of several labels, the highest counts."""
 
     @property
     def is_likely(self) -> bool:
         return self.doubt > 0.5
 
 
-def find_suspects(corpus: Corpus, parts: Sequence[Part]) -> list[Suspect]:
-    """Most suspect first. The labels are taken to be the blend's, but for the share of random ones that fits best."""
-    model = min((Candidate(corpus, parts, noise=noise) for noise in NOISE_LEVELS), key=lambda each: each.losses.sum())
-    objective, probabilities = corpus.objective, model.probabilities()
-    truth, suggested = objective.indicators(model.targets), objective.decide(probabilities, [0.5])
-    by_model, by_noise = likelihoods(objective, probabilities, truth, model.noise)
-    doubts, rare = by_noise / (by_model.astype(float) + by_noise), truth & (truth.sum(axis=0) < FEWEST_ROWS)
-    unlearnt = rare if objective.multi_label else rare.any(axis=1, keepdims=True)
-    doubts = np.where(unlearnt, np.minimum(doubts, 0.5), doubts).max(axis=1)
-    disputed = np.flatnonzero((objective.indicators(suggested) != truth).any(axis=1))
+def find_suspects(corpus: Corpus, parts: Sequence[HeldOut]) -> list[Suspect]:
+    """Gives the most suspect first.
+
+    We assume that most labels follow the blend's probabilities and the rest are random, and take the share of random
+    ones that explains the labels best.
+    """
+    task = corpus.task
+    at_each_level = [Candidate(corpus, parts, noise=noise) for noise in NOISE_LEVELS]
+    model = min(at_each_level, key=lambda candidate: candidate.losses.sum())
+    probabilities = model.probabilities()
+    truth = task.indicators(model.targets)
+    by_model, by_noise = task.likelihoods(probabilities, truth, model.noise)
+    doubts = by_noise / (by_model.astype(float) + by_noise)
+    is_too_rare = task.decisions_about(truth & (truth.sum(axis=0) < FEWEST_ROWS))
+    doubts = np.where(is_too_rare, np.minimum(doubts, 0.5), doubts).max(axis=1)
+
+    suggested = task.decide(probabilities, None)
+    disputed = np.flatnonzero((task.indicators(suggested) != truth).any(axis=1))
     order = disputed[np.argsort(-doubts[disputed], kind="stable")]
-    return list(map(Suspect, model.rows[order].tolist(), objective.names(suggested[order]), doubts[order].tolist()))
+    return list(map(Suspect, model.rows[order].tolist(), task.names(suggested[order]), doubts[order].tolist()))

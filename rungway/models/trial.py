@@ -1,11 +1,13 @@
-"""Tries encoders as probes on a sample of the rows, to choose the one that the ladder climbs with."""
+"""Tries encoders as probes on a sample of the rows, to choose the one that the ladder's rungs will use."""
 
 import hashlib
 import json
 import math
 import time
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from contextlib import suppress
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -15,31 +17,34 @@ from rungway.data.strata import carve
 from rungway.errors import ConfigError
 from rungway.events import inform, warn
 from rungway.files import write_text
-from rungway.jobs.run import Run
-from rungway.ledger.formats import Format
-from rungway.models.base_model import Encoder
-from rungway.models.choice import Candidate, Part, choose
+from rungway.models.base_model import BaseEncoder
+from rungway.models.choice import Candidate, HeldOut, choose
 from rungway.models.encoder_facts import Trial, Tried
 from rungway.models.encoders import LISTED, cpu_seconds, token_counts, unsuited
 from rungway.models.intervals import bootstrap
 from rungway.models.learners import Learner
 from rungway.models.pool import Pool
 from rungway.models.serving import embed_rows, embedding_latency_ms, fits_here
-from rungway.settings.loading import Config
+from rungway.models.settings import ChoiceSettings
 from rungway.settings.paths import AUTO
+from rungway.spelling import option
+from rungway.trainer import versions
 from rungway.trainer.errors import SetupError
 from rungway.trainer.rungs.table import PROBE
-from rungway.trainer.spec import ModelRef
+from rungway.trainer.runtime.model_spec import ModelRef
+from rungway.trainer.task import task_for
 from rungway.wording import METRIC_NAMES, duration, short
 
 if TYPE_CHECKING:
     from rungway.trainer.embedder import Embedder
 
-FEWEST_ROWS, MOST_ROWS, FEWEST_ROWS_A_CLASS = 100, 2000, 5
+FEWEST_ROWS = 100
+MOST_ROWS = 2000
+FEWEST_ROWS_A_CLASS = 5
 PLANNED_SHARE = 0.6
-"""Of the time. The rest is for the fits, and for a machine that is slower than its cores suggest."""
+"""The sample is sized for this share of the time. The rest is for the fits, and for a machine that is slow."""
 WORTH_A_SECOND = 0.01
-"""The share of the log loss that a second encoder must save on the sample, to be embedded with at all."""
+"""A second encoder must save this share of the log loss on the sample, or it embeds no more rows."""
 NOT_DOWNLOADED = "it could not be downloaded or loaded"
 NONE_DOWNLOADED = (
     "model: none of the encoders that `auto` tries could be downloaded. Check the connection to the Hugging Face Hub, "
@@ -52,148 +57,202 @@ class OutOfTime(Exception):
 
 
 @dataclass(frozen=True)
-class Entrant:
+class Contender:
     model: ModelRef
     alone: Candidate
     seconds_a_row: float
 
 
-def choose_encoder(run: Run, dataset: Dataset, rows: Sequence[int], cpu_passes: float) -> Trial:
-    """Only `rows` have a say. The outcome is remembered, so that `plan`, `run` and a repeated sweep agree."""
-    config, texts = run.config, [row.input for row in dataset.rows]
-    skipped = unsuited(texts, config.recipe.max_length, cpu_passes) if config.model == AUTO else {}
-    listed = [f"{each.name}@{each.revision}" for each in LISTED if each not in skipped]
-    encoders, lost = _open(listed if config.model == AUTO else list(config.model), config)
-    asked = config.model_dump(include={"recipe", "metric", "auto_minutes", "max_latency_ms", "label_names"})
-    key = json.dumps([dataset.sha256(), rows, [each.model for each in encoders], asked], default=str)
-    memory = run.books.private() / "trials" / f"{hashlib.sha256(key.encode()).hexdigest()[:32]}.json"
-    try:
-        trial = Trial.model_validate_json(memory.read_bytes())
-    except (OSError, ValueError):
-        trial = _compare(encoders, config, dataset, rows)
-        if all(each.revision for each in trial.encoders):  # a download that failed may work next time
-            write_text(memory, json.dumps(Format().stamped(trial.model_dump())))
-    others = [*lost, *(Tried(name=each.name, passed_over=reason) for each, reason in skipped.items())]
-    _describe(trial := trial.model_copy(update={"encoders": [*trial.encoders, *others]}), config.metric)
+def choose_encoder(
+    settings: ChoiceSettings, dataset: Dataset, rows: Sequence[int], cpu_passes: float, memory: Path | None = None
+) -> Trial:
+    """Only `rows` have a say. `cpu_passes` counts the forward passes over the data that will be made without a GPU.
+
+    The outcome is kept in the folder `memory`, so that `plan`, `run` and a repeated sweep agree.
+    """
+    if settings.model == AUTO:
+        skipped = unsuited([row.input for row in dataset.rows], settings.recipe.max_length, cpu_passes)
+        names = [f"{listed.name}@{listed.revision}" for listed in LISTED if listed not in skipped]
+    else:
+        skipped, names = {}, list(settings.model)
+    encoders, passed_over = _open(names, settings)
+    passed_over += [Tried(name=listed.name, passed_over=reason) for listed, reason in skipped.items()]
+    if memory:
+        trial = _remembered_or_compared(memory, encoders, settings, dataset, rows)
+    else:
+        trial = _compare(encoders, settings, dataset, rows)
+    trial = trial.model_copy(update={"encoders": [*trial.encoders, *passed_over]})
+    _describe(trial, settings.metric)
     return trial
 
 
-def _open(names: list[str], config: Config) -> tuple[list[Encoder], list[Tried]]:
+def _remembered_or_compared(
+    memory: Path, encoders: list[BaseEncoder], settings: ChoiceSettings, dataset: Dataset, rows: Sequence[int]
+) -> Trial:
+    asked = {
+        "recipe": asdict(settings.recipe),
+        "metric": settings.metric,
+        "auto_minutes": settings.auto_minutes,
+        "max_latency_ms": settings.max_latency_ms,
+        "label_names": settings.label_names,
+    }
+    key = json.dumps([dataset.sha256(), rows, [encoder.model for encoder in encoders], asked], default=str)
+    path = memory / f"{hashlib.sha256(key.encode()).hexdigest()[:32]}.json"
+    with suppress(OSError, ValueError):
+        return Trial.model_validate_json(path.read_bytes())
+    trial = _compare(encoders, settings, dataset, rows)
+    if all(tried.revision for tried in trial.encoders):  # a download that failed may work next time
+        write_text(path, json.dumps({versions.KEY: versions.RECORD, **trial.model_dump()}))
+    return trial
+
+
+def _open(names: list[str], settings: ChoiceSettings) -> tuple[list[BaseEncoder], list[Tried]]:
     encoders, lost = [], []
     for name in names:
         try:
-            encoders.append(Encoder(name, ()))
+            encoders.append(BaseEncoder(name, ()))
         except ConfigError as error:
-            lost.append(_lost(name.partition("@")[0], error, config))
+            lost.append(_lost(name.partition("@")[0], error, settings))
     return encoders, lost
 
 
-def _lost(name: str, error: Exception, config: Config) -> Tried:
-    if config.model != AUTO:
+def _lost(name: str, error: Exception, settings: ChoiceSettings) -> Tried:
+    """An encoder that the user named is never passed over in silence."""
+    if settings.model != AUTO:
         raise error
     return Tried(name=name, passed_over=NOT_DOWNLOADED)
 
 
-def _compare(encoders: list[Encoder], config: Config, dataset: Dataset, rows: Sequence[int]) -> Trial:
+def _compare(encoders: list[BaseEncoder], settings: ChoiceSettings, dataset: Dataset, rows: Sequence[int]) -> Trial:
     if not encoders:
         raise ConfigError(NONE_DOWNLOADED)
     if len(encoders) == 1:
-        [model] = (each.model for each in encoders)
+        model = encoders[0].model
         return Trial(rows=0, encoders=[Tried(name=model.name, revision=model.revision)], winner=model)
-    if large := [each.model.name for each in encoders if not fits_here(each.parameters)]:
-        raise ConfigError(f"model: {large[0]} is too large to be compared on this machine. Give it a run of its own.")
-    left_s, pool = 60 * config.auto_minutes, _sample(encoders, config, dataset, rows)
-    limit = f", for up to {duration(left_s)} once they are downloaded" * (config.model == AUTO)
-    inform(f"Trying {len(encoders)} encoders on {len(pool.rows):,} rows{limit}")
-    entrants, passed_over = list[Entrant](), list[Tried]()
     for encoder in encoders:
-        name, revision = encoder.model.name, encoder.model.revision
+        if not fits_here(encoder.parameters):
+            name = encoder.model.name
+            raise ConfigError(f"model: {name} is too large to be compared on this machine. Give it a run of its own.")
+    pool = _sample(encoders, settings, dataset, rows)
+    contenders, passed_over = _try_in_turn(encoders, settings, pool)
+    if not contenders:
+        raise ConfigError(NONE_DOWNLOADED)
+    chosen = choose([contender.alone for contender in contenders], settings.metric, settings.max_latency_ms)
+    winner = next(contender for contender in contenders if contender.alone is chosen)
+    return Trial(
+        rows=len(pool.rows),
+        encoders=[*_ranked(contenders, winner, settings.metric), *passed_over],
+        winner=winner.model,
+        second=_second(contenders, winner, settings, len(dataset.rows)),
+    )
+
+
+def _try_in_turn(
+    encoders: list[BaseEncoder], settings: ChoiceSettings, pool: Pool
+) -> tuple[list[Contender], list[Tried]]:
+    seconds_left, is_timed = 60 * settings.auto_minutes, settings.model == AUTO
+    limit = f", for up to {duration(seconds_left)} once they are downloaded" if is_timed else ""
+    inform(f"Trying {len(encoders)} encoders on {len(pool.rows):,} rows{limit}")
+    contenders: list[Contender] = []
+    passed_over: list[Tried] = []
+    for encoder in encoders:
+        model = encoder.model
         try:
-            embed = encoder.load(config.recipe.max_length)
+            embedder = encoder.load(settings.recipe.max_length)
         except (ConfigError, SetupError) as error:
-            passed_over.append(_lost(name, error, config))
+            passed_over.append(_lost(model.name, error, settings))
             continue
         started = time.monotonic()
-        try:  # the first always finishes, and so does each that the user named
-            limit_s = left_s if entrants and config.model == AUTO else math.inf
-            entrants.append(_enter(encoder.model, embed, pool, config, started + limit_s))
+        # The first encoder always finishes, and so does each that the user named.
+        deadline = started + seconds_left if contenders and is_timed else math.inf
+        try:
+            contenders.append(_try(model, embedder, pool, settings, deadline))
         except OutOfTime:
-            passed_over.append(Tried(name=name, revision=revision, passed_over="`auto_minutes` ran out"))
-        left_s -= time.monotonic() - started
-    if not entrants:
-        raise ConfigError(NONE_DOWNLOADED)
-    chosen = choose([each.alone for each in entrants], config.metric, config.max_latency_ms)
-    [winner] = (each for each in entrants if each.alone is chosen)
-    tried = [*_compared(entrants, winner, config.metric), *passed_over]
-    second = _second(entrants, winner, config, len(dataset.rows))
-    return Trial(rows=len(pool.rows), encoders=tried, winner=winner.model, second=second)
+            passed_over.append(Tried(name=model.name, revision=model.revision, passed_over="`auto_minutes` ran out"))
+        seconds_left -= time.monotonic() - started
+    return contenders, passed_over
 
 
-def _sample(encoders: list[Encoder], config: Config, dataset: Dataset, rows: Sequence[int]) -> Pool:
+def _sample(encoders: list[BaseEncoder], settings: ChoiceSettings, dataset: Dataset, rows: Sequence[int]) -> Pool:
     """Its size goes by an estimate and not by the clock, so that the same data gives the same sample."""
-    lengths, asked = np.array(token_counts([dataset.rows[row].input for row in rows])), config.recipe.max_length
-    all_s = sum(cpu_seconds(each.block_parameters, lengths.clip(max=each.longest(asked))) for each in encoders)
-    affordable = len(rows) * PLANNED_SHARE * 60 * config.auto_minutes / all_s
-    rng, count, labels = np.random.default_rng(0), min(max(affordable, FEWEST_ROWS), MOST_ROWS), dataset.labels
+    lengths = np.array(token_counts([dataset.rows[row].input for row in rows]))
+    seconds_for_all = sum(
+        cpu_seconds(encoder.block_parameters, lengths.clip(max=encoder.longest(settings.recipe.max_length)))
+        for encoder in encoders
+    )
+    affordable = len(rows) * PLANNED_SHARE * 60 * settings.auto_minutes / seconds_for_all
+    count = min(max(affordable, FEWEST_ROWS), MOST_ROWS)
+    rng = np.random.default_rng(0)
     if count < len(rows) and not dataset.multi_label:  # with too many classes, some of them stand for all
-        kept = set(rng.permutation(labels)[: int(count / FEWEST_ROWS_A_CLASS)])
+        kept = set(rng.permutation(dataset.labels)[: int(count / FEWEST_ROWS_A_CLASS)])
         rows = [row for row in rows if dataset.rows[row].label in kept]
     if count < len(rows):
         rows = carve(dataset, list(rows), count / len(rows), rng)
-    # A dataset of the sample alone, so that no array has room for a million rows that are never embedded.
+    # The sample is a dataset of its own, so that no array has room for a million rows that are never embedded.
     sample = replace(dataset, train=[dataset.rows[row] for row in rows], validation=[], test=[])
-    pool = Pool.of(sample, sample.labels, range(len(rows)), label_names=config.label_names)
+    task = task_for(sample.labels, sample.multi_label)
+    pool = Pool.of(sample, task, range(len(rows)), label_names=settings.label_names)
     if not pool.folds:
-        raise ConfigError("model: there are too few rows to compare encoders on. Name one with --model.")
+        raise ConfigError(f"model: there are too few rows to compare encoders on. Name one with {option('--model')}.")
     return pool
 
 
-def _enter(model: ModelRef, embed: "Embedder", pool: Pool, config: Config, deadline: float) -> Entrant:
+def _try(model: ModelRef, embedder: "Embedder", pool: Pool, settings: ChoiceSettings, deadline: float) -> Contender:
     def watch_the_time(*_: int) -> None:
         if time.monotonic() > deadline:
             raise OutOfTime
 
-    corpus, started = pool.corpus, time.monotonic()
-    vectors = embed_rows(embed, corpus, np.arange(len(corpus.texts)), on_progress=watch_the_time)
+    corpus = pool.corpus
+    started = time.monotonic()
+    vectors = embed_rows(embedder, corpus, np.arange(len(corpus.texts)), on_progress=watch_the_time)
     seconds_a_row = (time.monotonic() - started) / len(corpus.texts)
-    latency = embedding_latency_ms(embed, corpus, pool.rows)
-    part = Part(model.name, pool.held_out, Learner(PROBE, pool, config.recipe, vectors).held_out(), latency, True)
-    return Entrant(model, Candidate(corpus, [part]), seconds_a_row)
+    latency = embedding_latency_ms(embedder, corpus, pool.rows)
+    probabilities = Learner(PROBE, pool, settings.recipe, vectors).held_out()
+    held_out = HeldOut(model.name, pool.held_out, probabilities, latency, has_encoder=True)
+    return Contender(model, Candidate(corpus, [held_out]), seconds_a_row)
 
 
-def _compared(entrants: list[Entrant], winner: Entrant, metric: str) -> list[Tried]:
-    predictions = {str(each.model): each.alone.predictions(metric) for each in entrants}
-    scores = {name: own[metric] for name, own in bootstrap(predictions, len(winner.alone.corpus.labels)).items()}
-    tried = []
-    for each in sorted(entrants, key=lambda each: (each is not winner, -scores[str(each.model)].value)):
-        own, facts = scores[str(each.model)], {"revision": each.model.revision, "latency_ms": each.alone.latency_ms}
-        if each is not winner:
-            gain = own - scores[str(winner.model)]
-            facts |= {"gain": gain.value, "interval": gain.interval}
-        tried.append(Tried.model_validate({"name": each.model.name, "score": own.value, **facts}))
-    return tried
+def _ranked(contenders: list[Contender], winner: Contender, metric: str) -> list[Tried]:
+    """Gives the winner, and then the others by their scores."""
+    predictions = {str(contender.model): contender.alone.predictions(metric) for contender in contenders}
+    scores = {name: of[metric] for name, of in bootstrap(predictions, len(winner.alone.corpus.labels)).items()}
+    others = [contender for contender in contenders if contender is not winner]
+    others.sort(key=lambda contender: scores[str(contender.model)].value, reverse=True)
+    ranked = []
+    for contender in (winner, *others):
+        model, score = contender.model, scores[str(contender.model)]
+        tried = Tried(
+            name=model.name, revision=model.revision, score=score.value, latency_ms=contender.alone.latency_ms
+        )
+        if contender is not winner:
+            gain = score - scores[str(winner.model)]
+            tried.gain, tried.interval = gain.value, gain.interval
+        ranked.append(tried)
+    return ranked
 
 
-def _second(entrants: list[Entrant], winner: Entrant, config: Config, rows: int) -> ModelRef | None:
-    """The one that adds most to the winner, of those that this machine can embed all rows with in the time."""
-    losses: dict[ModelRef | None, float] = {None: winner.alone.losses.mean() * (1 - WORTH_A_SECOND)}
-    for each in entrants:
-        if each is not winner and each.seconds_a_row * rows <= 60 * config.auto_minutes:
-            both = Candidate(each.alone.corpus, [*winner.alone.parts, *each.alone.parts])
-            if both.latency_ms <= (config.max_latency_ms or math.inf):
-                losses[each.model] = both.losses.mean()
-    return min(losses, key=losses.__getitem__)
+def _second(contenders: list[Contender], winner: Contender, settings: ChoiceSettings, rows: int) -> ModelRef | None:
+    """Gives the one that adds most to the winner, of those that can embed all rows on this machine in the time."""
+    second, loss_to_beat = None, winner.alone.losses.mean() * (1 - WORTH_A_SECOND)
+    for contender in contenders:
+        if contender is winner or contender.seconds_a_row * rows > 60 * settings.auto_minutes:
+            continue
+        both = Candidate(contender.alone.corpus, [*winner.alone.parts, *contender.alone.parts])
+        if both.latency_ms <= (settings.max_latency_ms or math.inf) and both.losses.mean() < loss_to_beat:
+            second, loss_to_beat = contender.model, both.losses.mean()
+    return second
 
 
 def _describe(trial: Trial, metric: str) -> None:
-    for each in trial.encoders:
-        name = short(each.name)
-        if each.passed_over == NOT_DOWNLOADED:
+    for tried in trial.encoders:
+        name = short(tried.name)
+        if tried.passed_over == NOT_DOWNLOADED:
             warn(f"{name} is passed over: {NOT_DOWNLOADED}.")
-        elif each.passed_over:
-            inform(f"Passed {name} over: {each.passed_over}")
-        elif each.score is not None:
+        elif tried.passed_over:
+            inform(f"Passed {name} over: {tried.passed_over}")
+        elif tried.score is not None:
             gain = "the winner"
-            if each.interval and each.gain is not None:
-                gain = "{:+.3f} ({:+.3f} to {:+.3f})".format(each.gain, *each.interval)
-            inform(f"Tried  {name}: {METRIC_NAMES[metric]} {each.score:.3f}, {gain}, {each.latency_ms:.0f} ms a text")
+            if tried.interval and tried.gain is not None:
+                low, high = tried.interval
+                gain = f"{tried.gain:+.3f} ({low:+.3f} to {high:+.3f})"
+            inform(f"Tried  {name}: {METRIC_NAMES[metric]} {tried.score:.3f}, {gain}, {tried.latency_ms:.0f} ms a text")

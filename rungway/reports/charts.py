@@ -18,7 +18,7 @@ from rungway.ladder.comparison import Comparison
 from rungway.reports.ladder import Curve
 from rungway.reports.money import Spend
 from rungway.trainer.rungs.table import RUNGS
-from rungway.trainer.spec import SHIP
+from rungway.trainer.runtime.model_spec import SHIP
 from rungway.wording import METRIC_NAMES, RATE_NAMES
 
 INK, MUTED, RULE, ACCENT = "#1d2530", "#5c6673", "#e3e6ea", "#17695f"

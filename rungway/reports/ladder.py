@@ -17,7 +17,7 @@ from rungway.trainer.metrics import label_scores, worst_labels
 from rungway.trainer.spec import METRICS_FILE, ROWS_FILE, cell_folder
 
 if TYPE_CHECKING:
-    from rungway.trainer.objectives import Objective
+    from rungway.trainer.task import Task
 
 POINTS = 100
 MATRIX_UP_TO = 12
@@ -115,27 +115,25 @@ def read_errors(run: Run, rung: str) -> Errors:
         table = pq.read_table(run.path / DATA_FOLDER / ROWS_FILE, filters=[("row", "in", rows)])
         return {each["row"]: each for each in table.to_pylist()}
 
-    return errors_in(final_predictions(run, rung, "test"), run.training.objective, look_up)
+    return errors_in(final_predictions(run, rung, "test"), run.training.task, look_up)
 
 
-def errors_in(table: Any, objective: "Objective", look_up: LookUp) -> Errors:
+def errors_in(table: Any, task: "Task", look_up: LookUp) -> Errors:
     """`table` is laid out like a cell's predictions."""
-    labels, rows = objective.labels, table["row"].to_pylist()
-    truth, guessed = (
-        objective.indicators(objective.encode(table[name].to_pylist())) for name in ("label", "prediction")
-    )
+    labels, rows = task.labels, table["row"].to_pylist()
+    truth, guessed = (task.indicators(task.encode(table[name].to_pylist())) for name in ("label", "prediction"))
     wrong: dict[int, list[tuple[float, list[str]]]] = {}
     confusions, names = Counter[tuple[str, str]](), np.array(labels, dtype=object)
     columns = [table[f"prob_{label}"] for label in labels]
     for at in np.flatnonzero((truth != guessed).any(axis=1)).tolist():
         missed, added = np.flatnonzero(truth[at] & ~guessed[at]), np.flatnonzero(guessed[at] & ~truth[at])
         sure = [columns[index][at].as_py() for index in added]
-        sure += [1 - columns[index][at].as_py() for index in missed if objective.multi_label]
+        sure += [1 - columns[index][at].as_py() for index in missed if (not task.labels_compete)]
         wrong.setdefault(rows[at], []).append((max(sure), list(names[guessed[at]])))
         confusions.update(product(names[missed], names[added]))
 
     scores = label_scores(truth, guessed)
-    fits = len(labels) <= MATRIX_UP_TO and not objective.multi_label
+    fits = len(labels) <= MATRIX_UP_TO and task.labels_compete
     return Errors(
         predictions=len(rows),
         wrong=sum(map(len, wrong.values())),

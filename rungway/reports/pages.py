@@ -27,7 +27,7 @@ from rungway.ledger.settings import BudgetSettings
 from rungway.reports.ladder import errors_in, read_curves, read_errors
 from rungway.reports.money import PARTS, UNRECORDED, Spend, add_up, billed_time, by_target
 from rungway.reports.review import Review
-from rungway.trainer.spec import SHIP
+from rungway.trainer.runtime.model_spec import SHIP
 from rungway.wording import METRIC_NAMES, RATE_NAMES, counted, duration, in_turn, percent, printable, span
 
 if TYPE_CHECKING:
@@ -66,9 +66,9 @@ def refresh_pages(project: Path, runs: list[Run], budget: BudgetSettings) -> Non
 def write_evaluation_page(evaluation: "Evaluation", data: str, project: Path, out: Path, failure: str | None) -> None:
     from rungway.reports import charts
 
-    result, rows, objective = evaluation.document, evaluation.rows, evaluation.objective
-    errors = errors_in(evaluation.predictions, objective, lambda some: {row: rows[row]._asdict() for row in some})
-    facts = {"result": result, "errors": errors, "curves": evaluation.curves, "multi_label": objective.multi_label}
+    result, rows, task = evaluation.document, evaluation.rows, evaluation.task
+    errors = errors_in(evaluation.predictions, task, lambda some: {row: rows[row]._asdict() for row in some})
+    facts = {"result": result, "errors": errors, "curves": evaluation.curves, "multi_label": (not task.labels_compete)}
     facts |= {"data": data if data.startswith("hf://") else Path(data).name, "now": datetime.now(UTC), "charts": charts}
     models = [each["model_dir"] for each in (result, result["against"]) if each]
     private = [project, Path(data).parent, *(each.parent for each in models if not each.is_relative_to(project))]

@@ -8,7 +8,8 @@ from tests.support import labelled_rows, new_run, paired_rows, read_csv, read_li
 
 def audit(root, rows, out="out.jsonl", header=("text", "label"), rungs="classical-floor", model="auto", **data):
     data["train"] = str(write_csv(root / "rows.csv", rows, header))
-    return audit_labels(new_run(root, data=data, rungs=rungs, model=model), root / out)
+    config = new_run(root, data=data, rungs=rungs, model=model).config
+    return audit_labels(config.data, config.rungs, config, root / out)
 
 
 def test_the_wrong_labels_come_first_with_their_lines_and_stay_text(project):

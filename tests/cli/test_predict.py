@@ -11,11 +11,11 @@ import pytest
 from rungway import Classifier, RungwayError
 from rungway.data.errors import DataError
 from rungway.data.files import write_table, writer_for
-from rungway.data.inputs import Inputs
 from rungway.data.settings import DataSettings
 from rungway.data.table import PART_ROWS, Table
 from rungway.data.text_finder import TextFinder
 from rungway.predicting import predict_file
+from rungway.trainer.runtime.inputs import Inputs
 from tests.data.helpers import run_script, saved, workbook, zipped
 from tests.support import labelled_rows, read_csv, read_lines, write_csv
 from tests.trainer.helpers import TrainingJob

@@ -7,8 +7,8 @@ import json
 import pytest
 
 from rungway.data.errors import DataError
-from rungway.data.inputs import Inputs
 from rungway.data.settings import DataSettings
+from rungway.trainer.runtime.inputs import Inputs
 from tests.data.helpers import load, pairs, pairs_in, saved, workbook
 
 TICKETS = "id,Subject,body,label\n1,Late lamp,It has not come yet,a\n2,,No subject on this one,b\n3,No body, ,a\n"

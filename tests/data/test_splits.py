@@ -6,11 +6,11 @@ from hypothesis import strategies as st
 
 from rungway.data.dataset import Dataset, text_key
 from rungway.data.errors import DataError
-from rungway.data.inputs import Inputs
 from rungway.data.rows import Row
 from rungway.data.settings import DataSettings
 from rungway.data.split_notes import split_notes
 from rungway.data.splits import EarlierRun, make_splits
+from rungway.trainer.runtime.inputs import Inputs
 from tests.support import labelled_rows, tagged_rows
 
 

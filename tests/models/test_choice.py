@@ -8,7 +8,7 @@ from scipy.special import expit, softmax
 
 from rungway.data.dataset import Dataset
 from rungway.data.rows import Row
-from rungway.models.choice import Candidate, Part, candidates_of, choose, with_class_shares
+from rungway.models.choice import Candidate, HeldOut, candidates_of, choose, with_class_shares
 from rungway.models.curve import extrapolated
 from rungway.models.learners import Learner
 from rungway.models.pool import Pool, names_as_texts
@@ -16,17 +16,18 @@ from rungway.models.suspects import find_suspects
 from rungway.trainer.corpus import Corpus
 from rungway.trainer.recipe import AskedRecipe
 from rungway.trainer.rungs.table import PROBE
+from rungway.trainer.task import MultiLabel, SingleLabel
 
 ROWS = np.arange(3000)
 TRUTH = ROWS % 4
-CORPUS = Corpus([""] * len(ROWS), TRUTH, list("abcd"))
+CORPUS = Corpus([""] * len(ROWS), TRUTH, SingleLabel(list("abcd")))
 
 
 def part(name, signal, latency_ms=10.0, seed=None, temperature=1.0, rows=None, encoder=True, truth=TRUTH):
     """It sees the label through Gaussian noise. At a temperature of 1, its probabilities are exactly right."""
     seen = signal * np.eye(4)[truth] + np.random.default_rng(seed or ord(name[0])).normal(size=(len(ROWS), 4))
     probabilities = softmax(signal * seen / temperature, axis=1).astype(np.float32)
-    return Part(name, ROWS[:rows], probabilities[:rows], latency_ms, encoder)
+    return HeldOut(name, ROWS[:rows], probabilities[:rows], latency_ms, encoder)
 
 
 def chosen(*parts, **options):
@@ -41,8 +42,8 @@ def test_the_weights_undo_each_parts_temperature():
 def test_with_several_labels_each_ones_bias_is_put_right():
     rng = np.random.default_rng(0)
     odds = rng.normal(size=(len(ROWS), 2)) * 2
-    corpus = Corpus([""] * len(ROWS), rng.random(odds.shape) < expit(odds), ["a", "b"])
-    blend = Candidate(corpus, [Part("", ROWS, expit(odds / 2 + [1, -0.5]).astype(np.float32))]).blend
+    corpus = Corpus([""] * len(ROWS), rng.random(odds.shape) < expit(odds), MultiLabel(["a", "b"]))
+    blend = Candidate(corpus, [HeldOut("", ROWS, expit(odds / 2 + [1, -0.5]).astype(np.float32))]).blend
     assert [*blend.weights, *blend.bias] == pytest.approx([2, -2, 1], abs=0.15)
 
 
@@ -84,7 +85,7 @@ def test_the_latency_limit_holds_and_an_untimed_part_does_not_pass_it():
 @pytest.mark.parametrize(("metric", "favours_rare"), [("accuracy", False), ("macro_f1", True)])
 def test_rare_classes_get_their_true_probabilities_whatever_the_decision(metric, favours_rare):
     truth = np.where(ROWS % 25 < 3, 1 + ROWS % 25, 0)
-    balanced = Candidate(Corpus(CORPUS.texts, truth, CORPUS.labels), [part("a", 1, truth=truth)])
+    balanced = Candidate(Corpus(CORPUS.texts, truth, CORPUS.task), [part("a", 1, truth=truth)])
     corrected = with_class_shares(balanced, np.bincount(truth), metric)
     assert corrected.score(metric) > balanced.score(metric) + 0.05
     assert corrected.probabilities().mean(axis=0) == pytest.approx([0.88, 0.04, 0.04, 0.04], abs=0.01)
@@ -94,21 +95,27 @@ def test_rare_classes_get_their_true_probabilities_whatever_the_decision(metric,
 def test_thresholds_from_few_rows_do_not_flatter_a_candidate():
     rng = np.random.default_rng(0)
     probabilities = expit(rng.normal(-3, 2, size=(len(ROWS), 20))).astype(np.float32)
-    corpus = Corpus(CORPUS.texts, rng.random(probabilities.shape) < probabilities, list(map(str, range(20))))
-    many, few = (Candidate(corpus, [Part("", ROWS[:rows], probabilities[:rows])]) for rows in (None, 100))
+    corpus = Corpus(
+        CORPUS.texts, rng.random(probabilities.shape) < probabilities, MultiLabel(list(map(str, range(20))))
+    )
+    many, few = (Candidate(corpus, [HeldOut("", ROWS[:rows], probabilities[:rows])]) for rows in (None, 100))
     assert few.lead_over(many, "macro_f1").value < 0.01
 
 
 def test_a_class_of_one_row_is_listed_and_not_called_wrong():
-    corpus, seen = Corpus(CORPUS.texts, np.r_[4, TRUTH[1:]], list("abcde")), part("a", 5)
-    [suspect, *_] = find_suspects(corpus, [Part("", ROWS, np.c_[seen.probabilities, np.zeros(len(ROWS), "float32")])])
+    corpus, seen = Corpus(CORPUS.texts, np.r_[4, TRUTH[1:]], SingleLabel(list("abcde"))), part("a", 5)
+    [suspect, *_] = find_suspects(
+        corpus, [HeldOut("", ROWS, np.c_[seen.probabilities, np.zeros(len(ROWS), "float32")])]
+    )
     assert (suspect.row, suspect.is_likely) == (0, False)
 
 
 def test_folds_keep_copies_and_groups_apart_and_hold_out_little_of_much():
     def pool(count, group=lambda n: None, labels="ab"):
         rows = [Row(f"text {n % (count - 10)}", labels[n % len(labels)], group(n), "") for n in range(count)]
-        return rows, Pool.of(Dataset("", rows, [], None, []), sorted(labels), range(20, count), range(20)).folds
+        return rows, Pool.of(
+            Dataset("", rows, [], None, []), SingleLabel(sorted(labels)), range(20, count), range(20)
+        ).folds
 
     rows, (validation, *folds) = pool(200, lambda n: str(n % 7))
     assert (list(validation.held_out), list(validation.train)) == (list(range(20)), list(range(20, 200)))
@@ -123,7 +130,7 @@ def test_folds_keep_copies_and_groups_apart_and_hold_out_little_of_much():
 
 @pytest.mark.parametrize("flipped", [0, 150])
 def test_slips_are_counted_and_hard_rows_are_not(flipped):
-    corpus = Corpus(CORPUS.texts, np.where(flipped > ROWS, (TRUTH + 1 + ROWS % 3) % 4, TRUTH), CORPUS.labels)
+    corpus = Corpus(CORPUS.texts, np.where(flipped > ROWS, (TRUTH + 1 + ROWS % 3) % 4, TRUTH), CORPUS.task)
     suspects = find_suspects(corpus, [part("a", 3)])
     likely = [each for each in suspects if each.is_likely]
     assert len(suspects) > 100 + 0.9 * flipped
@@ -138,7 +145,9 @@ def test_cross_validation_finds_the_regularisation_unless_the_user_set_it(asked,
     common = rng.normal(size=(400, 1))
     vectors = np.c_[common + 0.1 * truth[:, None], common, rng.normal(size=(400, 20))].astype(np.float32)
     dataset = Dataset("", [Row(str(n), "ab"[own], None, "") for n, own in enumerate(truth)], [], None, [])
-    learner = Learner(PROBE, pool := Pool.of(dataset, ["a", "b"], range(400)), AskedRecipe(probe_c=asked), vectors)
+    learner = Learner(
+        PROBE, pool := Pool.of(dataset, SingleLabel(["a", "b"]), range(400)), AskedRecipe(probe_c=asked), vectors
+    )
     learner.tune()
     assert least_c <= learner.c <= (asked or np.inf)
     assert np.mean(learner.held_out().argmax(axis=1) == truth[pool.held_out]) == pytest.approx(accuracy, abs=0.1)

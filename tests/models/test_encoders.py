@@ -15,7 +15,7 @@ from rungway.models import trial
 from rungway.models.encoders import LISTED, unsuited
 from rungway.models.sentence_model import read_sentence_model
 from rungway.settings.loading import flag_layer, load_config
-from rungway.trainer.spec import ModelRef
+from rungway.trainer.runtime.model_spec import ModelRef
 from tests.ladder.helpers import draft, ship
 from tests.support import MINILM, REPOSITORY, TOPICS, WORDS, read_csv
 

@@ -22,7 +22,7 @@ from transformers import (
 from rungway import Classifier
 from rungway.data.settings import DataSettings
 from rungway.errors import ConfigError, ExportError
-from rungway.ladder import shipping as build
+from rungway.models import selection
 from rungway.models.export.build import export_model
 from tests.ladder.helpers import KINDS, all_parts, hard_rows, ship
 from tests.support import REPOSITORY, labelled_rows, write_csv
@@ -132,7 +132,7 @@ def test_a_model_outside_its_run_is_checked_on_the_users_texts(floor, project):
     ],
 )
 def test_a_blend_keeps_its_calibration_and_its_rule(tmp_path, tiny_model, monkeypatch, kind, rungs, rule):
-    monkeypatch.setattr(build, "choose", all_parts)
+    monkeypatch.setattr(selection, "choose", all_parts)
     rows, settings = KINDS[kind]
     base = shutil.copytree(tiny_model, tmp_path / "base")
     run = ship(tmp_path, "run", rows, rungs=rungs, model=str(base), recipe={"epochs": 1}, **settings, **rule)[1].path

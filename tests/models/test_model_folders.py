@@ -13,8 +13,8 @@ from safetensors.torch import load_file, save_file
 from rungway import Classifier, RungwayError
 from rungway.data.settings import DataSettings
 from rungway.jobs.run import Run
-from rungway.ladder import shipping as build
 from rungway.ladder.work import LadderWork
+from rungway.models import selection
 from rungway.models.export.build import export_model
 from rungway.trainer.errors import SetupError
 from rungway.trainer.rungs.table import RUNGS
@@ -29,7 +29,7 @@ ENCODER, ADAPTER = "parts/full-ft/encoder", "parts/lora/adapter"
 def trained(tmp_path_factory, tiny_model):
     recipe = {"epochs": 1, "tfidf_c": 2, "probe_c": 2}
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(build, "choose", all_parts)
+        patch.setattr(selection, "choose", all_parts)
         settings = {"rungs": list(RUNGS), "model": str(tiny_model), "recipe": recipe, "max_abstain": 0.2}
         return ship(tmp_path_factory.mktemp("folders"), "run", labelled_rows(90), **settings)[1].path
 

@@ -12,12 +12,12 @@ from safetensors.numpy import load_file
 from rungway import Classifier
 from rungway.data.dataset import text_key
 from rungway.data.settings import DataSettings
-from rungway.ladder import shipping as build
+from rungway.models import selection
 from rungway.models.evaluation.scores import evaluate
 from rungway.models.export.build import export_model
 from rungway.models.prototypes import GROUP, prototypes_of
-from rungway.trainer.decision import Neighbours, directions
-from rungway.trainer.inference import Model
+from rungway.trainer.inference import load_model
+from rungway.trainer.runtime.neighbours import Neighbours, directions
 from tests.ladder.helpers import all_parts, hard_rows, ship
 from tests.support import WORDS, labelled_rows, paired_rows, write_csv
 
@@ -80,14 +80,14 @@ def test_a_pair_is_one_row_and_a_text_in_several_pairs_is_one_text(tmp_path):
 
 
 def test_no_stored_vector_is_that_of_one_row(tmp_path, tiny_model, monkeypatch):
-    monkeypatch.setattr(build, "choose", all_parts)
+    monkeypatch.setattr(selection, "choose", all_parts)
     copies = [(f"cloud cake coach{'!' * count}", "NA") for count in range(8)]
     rare = [(f"the {word} is very bad", "rare") for word in ("ball", "tea", "sun", "rice")]
     settings = {"rungs": ["frozen-probe"], "model": str(tiny_model)}
     run = shipped(tmp_path, labelled_rows(120) + copies + rare, labelled_rows(20, seed=1), **settings)
     stored = Neighbours.load(run.path / "ship/neighbours.npz")
     texts = pd.read_parquet(run.path / "data/rows.parquet").text
-    rows = directions(Model.open(run.path).parts["frozen-probe"].features(list(texts)), stored.centre)
+    rows = directions(load_model(run.path).parts["frozen-probe"].features(list(texts)), stored.centre)
     assert 0 < len(stored.vectors) <= 121 // GROUP
     assert (rows @ stored.vectors.T).max() < 0.99
 
@@ -129,7 +129,7 @@ def lone_label_weights(run, label):
 
 @pytest.mark.parametrize("multi_label", [False, True])
 def test_a_label_that_one_text_has_leaves_no_trace_in_any_weights(tmp_path, tiny_model, monkeypatch, multi_label):
-    monkeypatch.setattr(build, "choose", all_parts)
+    monkeypatch.setattr(selection, "choose", all_parts)
     lone = [(LONE, "z"), (f"{LONE.upper()}!", "z")]
     rows, data = labelled_rows(80) + lone, {"multi_label": multi_label}
     settings = {"rungs": ["classical-floor", "frozen-probe", "full-ft"], "model": str(tiny_model), "data": data}

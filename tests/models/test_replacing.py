@@ -128,7 +128,7 @@ def test_a_reader_begins_again_if_the_model_is_replaced_under_it(root):
     rules = []
 
     def read(saved):
-        rules.append(saved.about["asked"]["max_abstain"])
+        rules.append(saved.spec.asked["max_abstain"])
         if len(rules) == 1:
             threshold(root)
         return saved.load().answers(TEXTS)

@@ -133,7 +133,7 @@ def test_unknown_rows_count_once_and_in_proportion_to_the_held_out_rows(tmp_path
 
 def test_a_rebuild_that_is_interrupted_leaves_the_model_with_its_rule(run, monkeypatch):
     with_rule(run, max_abstain=0.2)
-    monkeypatch.setattr("rungway.models.deciding.ship_card", lambda *_: signal.raise_signal(signal.SIGINT))
+    monkeypatch.setattr("rungway.models.shipped.write_card", lambda *_: signal.raise_signal(signal.SIGINT))
     with pytest.raises(KeyboardInterrupt):
         LadderWork(Run.open(run.parents[1]).configure(None, {"max_latency_ms": 1000})).ship()
     assert answered(run).abstained.any()

@@ -13,9 +13,9 @@ import pytest
 
 from rungway import Classifier
 from rungway.jobs.series.series import SeriesWork
-from rungway.ladder import shipping as build
 from rungway.ladder.cells import shipped
 from rungway.ladder.work import LadderWork
+from rungway.models import selection
 from rungway.trainer.rungs.table import RUNGS
 from tests.ladder.helpers import KINDS, all_parts, draft, from_the_card, hard_rows, ship, train
 from tests.ledger.helpers import lease
@@ -30,7 +30,7 @@ def scored_rows(run):
 
 @pytest.mark.parametrize("kind", KINDS)
 def test_the_folder_alone_repeats_its_score_with_every_kind_of_part(tmp_path, tiny_model, monkeypatch, kind):
-    monkeypatch.setattr(build, "choose", all_parts)
+    monkeypatch.setattr(selection, "choose", all_parts)
     rows, settings = KINDS[kind]
     result, run = ship(
         tmp_path, "run", rows, rungs=list(RUNGS), model=str(tiny_model), recipe={"epochs": 1}, **settings

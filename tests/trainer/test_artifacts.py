@@ -12,6 +12,7 @@ from sklearn import metrics
 from rungway.trainer.corpus import Corpus
 from rungway.trainer.inference import SavedModel
 from rungway.trainer.rungs.table import RUNGS
+from rungway.trainer.task import SingleLabel
 from tests.support import labelled_rows
 from tests.trainer.helpers import TrainingJob
 
@@ -50,7 +51,7 @@ def test_a_cell_leaves_predictions_metrics_a_log_and_a_record(jobs, rung):
 @pytest.mark.parametrize("rung", RUNGS)
 def test_a_saved_model_repeats_its_predictions(jobs, rung):
     saved = headline(jobs[rung])
-    probabilities = SavedModel.open(jobs[rung].outputs).load()(list(saved.text))
+    probabilities = SavedModel.open(jobs[rung].outputs).load().read(list(saved.text)).probabilities
     np.testing.assert_allclose(probabilities, saved[PROBABILITIES], atol=1e-4)
 
 
@@ -99,9 +100,9 @@ def test_a_cell_does_not_depend_on_the_cells_before_it(tmp_path, tiny_model):
 
 def test_two_classes_are_scored_on_the_rarer_one():
     positive = np.array([0.9, 0.4, 0.7, 0.1, 0.1], dtype="float32")
-    corpus = Corpus([""] * 5, np.array([0, 0, 1, 1, 1]), ["attack", "safe"])
+    corpus = Corpus([""] * 5, np.array([0, 0, 1, 1, 1]), SingleLabel(["attack", "safe"]))
     probabilities = np.stack([positive, 1 - positive], axis=1)
-    scores = corpus.objective.score(corpus.targets, probabilities.argmax(axis=1), probabilities, corpus.positive)
+    scores = corpus.task.score(corpus.targets, probabilities.argmax(axis=1), probabilities, corpus.positive)
     assert scores["positive_label"] == "attack"
     assert scores["auroc"] == pytest.approx(5 / 6)
     assert scores["auprc"] == pytest.approx((1 + 2 / 3) / 2)

@@ -14,11 +14,12 @@ from rungway.trainer.corpus import load_corpus
 from rungway.trainer.data import load_cell_rows
 from rungway.trainer.device import CPU, Device
 from rungway.trainer.errors import Crowded
+from rungway.trainer.fine_tuning import tokens_held
 from rungway.trainer.job import run_job
 from rungway.trainer.loop import Network
 from rungway.trainer.made_up import ARCHITECTURES, write_inputs, write_model
 from rungway.trainer.memory import Footprint, host_memory_bytes
-from rungway.trainer.neural import NeuralTrainer, tokens_held
+from rungway.trainer.neural import NeuralTrainer
 from rungway.trainer.recipe import Recipe
 from rungway.trainer.rungs.table import RUNGS
 from rungway.trainer.speed.attention import paths_for

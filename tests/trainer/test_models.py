@@ -21,7 +21,7 @@ from rungway.providers.protocol import Offer
 from rungway.trainer.corpus import load_corpus
 from rungway.trainer.errors import SetupError
 from rungway.trainer.rungs.probe import Embeddings
-from rungway.trainer.spec import ModelRef
+from rungway.trainer.runtime.model_spec import ModelRef
 from tests.support import MINILM, labelled_rows, new_run, write_csv
 from tests.trainer.encoders import NARROW, sentence_model, with_tokenizer
 from tests.trainer.helpers import TrainingJob

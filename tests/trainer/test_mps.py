@@ -8,7 +8,7 @@ from rungway.trainer.checkpoint import Progress
 from rungway.trainer.context import JobContext
 from rungway.trainer.device import CPU, Device, device_for, find_device
 from rungway.trainer.errors import is_out_of_memory
-from rungway.trainer.neural import tokens_held
+from rungway.trainer.fine_tuning import tokens_held
 from rungway.trainer.rungs.table import RUNGS
 from tests.support import read_lines
 from tests.trainer.helpers import TrainingJob, loop_of

@@ -4,9 +4,6 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from ..card import encoder_usage
-from ..data import EncoderWeights
-from ..inference import load_encoder_model
 from ..job import neural_trainer
 from ..recipe import Recipe
 
@@ -19,17 +16,16 @@ def adapt(encoder: Any, recipe: Recipe) -> Any:
     return encoder
 
 
-def save(encoder: Any, folder: Path, save_tokenizer: Callable[[Path], None]) -> None:
-    encoder.save_pretrained(folder / FOLDER)
+def adapter_of(encoder: Any) -> None:
+    return None
+
+
+def save(trained: Any, folder: Path, save_tokenizer: Callable[[Path], None]) -> None:
+    trained.save_pretrained(folder / FOLDER)
     save_tokenizer(folder / FOLDER)
 
 
-def weights(folder: Path) -> EncoderWeights:
-    return EncoderWeights(own=folder / FOLDER)
+def load_encoder(folder: Path, load_base: Callable[[], tuple[Any, Any]]) -> tuple[Any, Any]:
+    from ..own_encoder import load_own_encoder, load_own_tokenizer
 
-
-load = load_encoder_model
-
-
-def usage(record: dict[str, Any]) -> tuple[str, str]:
-    return "torch and transformers", encoder_usage(record, source=f'folder / "{FOLDER}"')
+    return load_own_encoder(folder / FOLDER), load_own_tokenizer(folder / FOLDER)

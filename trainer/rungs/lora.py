@@ -2,13 +2,13 @@
 
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from ..card import encoder_usage
-from ..data import EncoderWeights
-from ..inference import load_encoder_model
 from ..job import neural_trainer
 from ..recipe import Recipe
+
+if TYPE_CHECKING:
+    from ..own_encoder import Adapter
 
 FOLDER = "adapter"
 
@@ -21,23 +21,18 @@ def adapt(encoder: Any, recipe: Recipe) -> Any:
     return with_adapters(encoder, recipe)
 
 
-def save(encoder: Any, folder: Path, save_tokenizer: Callable[[Path], None]) -> None:
-    # Left on "auto", peft asks the Hub whether the vocabulary has changed.
-    encoder.save_pretrained(folder / FOLDER, save_embedding_layers=False)
-    (folder / FOLDER / "README.md").unlink(missing_ok=True)  # peft's blank model card
+def adapter_of(encoder: Any) -> "Adapter":
+    from ..own_encoder import Adapter
+
+    return Adapter.of(encoder)
 
 
-def weights(folder: Path) -> EncoderWeights:
-    from ..own_encoder import with_adapter_merged
-
-    return EncoderWeights(restore=lambda base: with_adapter_merged(base, folder / FOLDER))
+def save(trained: Any, folder: Path, save_tokenizer: Callable[[Path], None]) -> None:
+    trained.save(folder / FOLDER)
 
 
-load = load_encoder_model
+def load_encoder(folder: Path, load_base: Callable[[], tuple[Any, Any]]) -> tuple[Any, Any]:
+    from ..own_encoder import Adapter
 
-
-def usage(record: dict[str, Any]) -> tuple[str, str]:
-    adapter = f'encoder = PeftModel.from_pretrained(encoder, folder / "{FOLDER}")\n'
-    return "torch, transformers and peft", encoder_usage(
-        record, imports="from peft import PeftModel\n", adapter=adapter
-    )
+    base, tokenizer = load_base()
+    return Adapter.load(folder / FOLDER).merged_into(base), tokenizer

@@ -2,6 +2,7 @@
 
 import json
 import time
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -11,17 +12,17 @@ from safetensors import safe_open
 from safetensors.numpy import save_file
 
 from .. import versions
-from ..card import encoder_usage
 from ..context import JobContext
 from ..corpus import Corpus
-from ..data import CellRows, EncoderWeights, Fitted, Indices, Matrix, Trained
-from ..inference import load_encoder_model
+from ..data import CellRows, Fitted, Indices, Trained
 from ..job import neural_trainer
 from ..linear import Head
-from ..pairs import compared
 from ..privacy import without_lone_labels
 from ..recipe import Recipe
 from ..replacing import whole
+from ..runtime.neighbours import unit_rows
+from ..runtime.outputs import Matrix
+from ..runtime.pairs import compared
 from ..spec import HEADS_FOLDER, TrainSpec
 
 
@@ -47,7 +48,10 @@ class Embeddings:
 
 
 def features_of(corpus: Corpus, vectors: Matrix, rows: Indices) -> Matrix:
-    return compared(vectors[np.r_[rows, rows + len(corpus.targets)]]) if corpus.paired else vectors[rows]
+    if not corpus.paired:
+        return vectors[rows]
+    halves = vectors[np.r_[rows, rows + len(corpus.targets)]]
+    return np.asarray(compared(unit_rows(halves)))
 
 
 def _fit_head(corpus: Corpus, vectors: Matrix, recipe: Recipe, rows: Indices) -> tuple[Head, dict[str, Any]]:
@@ -59,15 +63,14 @@ def _fit_head(corpus: Corpus, vectors: Matrix, recipe: Recipe, rows: Indices) ->
     if corpus.paired:  # the cosine says more than any other column, so it weighs as much as all of them
         scale[-1] /= np.sqrt(features.shape[1])
     standard = (features - mean) / scale
-    head, log = corpus.objective.fit(standard, corpus.targets[rows], recipe.probe_c, recipe.class_weights)
-    return Head(weight := (head.weight / scale).astype(np.float32), head.bias - weight @ mean), log
+    head, log = corpus.task.fit(standard, corpus.targets[rows], recipe.probe_c, recipe.class_weights)
+    weight = (head.weight / scale).astype(np.float32)
+    return Head(weight, head.bias - weight @ mean), log
 
 
 def fit(corpus: Corpus, vectors: Matrix, recipe: Recipe, rows: Indices) -> Fitted:
     head, log = _fit_head(corpus, vectors, recipe, rows)
-    return Fitted(
-        lambda others: corpus.objective.probabilities(head, features_of(corpus, vectors, others)), head.save, log
-    )
+    return Fitted(head, lambda others: corpus.task.probabilities(head, features_of(corpus, vectors, others)), log)
 
 
 @dataclass(frozen=True)
@@ -90,7 +93,7 @@ class Probe:
         head, log = self.fit(rows)
         seconds = time.perf_counter() - started + self.embeddings.seconds * len(rows.train) / len(self.corpus.targets)
         features = features_of(self.corpus, self.embeddings.vectors, rows.scored)
-        probabilities = self.corpus.objective.probabilities(head, features)
+        probabilities = self.corpus.task.probabilities(head, features)
         return Trained([probabilities], [log], len(rows.train), seconds, head.save, dict(self.embeddings.details))
 
 
@@ -98,12 +101,5 @@ def trainer(spec: TrainSpec, corpus: Corpus, context: JobContext) -> Probe:
     return neural_trainer(spec, corpus, context).probe
 
 
-def weights(folder: Path) -> EncoderWeights:
-    return EncoderWeights()
-
-
-load = load_encoder_model
-
-
-def usage(record: dict[str, Any]) -> tuple[str, str]:
-    return "torch and transformers", encoder_usage(record)
+def load_encoder(folder: Path, load_base: Callable[[], tuple[Any, Any]]) -> tuple[Any, Any]:
+    return load_base()

@@ -11,8 +11,10 @@ from typing import TYPE_CHECKING, Any, Protocol, cast
 if TYPE_CHECKING:
     from ..context import JobContext
     from ..corpus import Corpus
-    from ..data import EncoderWeights, Fitted, Indices, Matrix, Predictor, Trainer
+    from ..data import Fitted, Indices, OwnFeatures, Trainer
+    from ..own_encoder import Adapter
     from ..recipe import Recipe
+    from ..runtime.outputs import Matrix
     from ..spec import TrainSpec
 
 
@@ -21,22 +23,23 @@ class RungModule(Protocol):
 
     def trainer(self, spec: TrainSpec, corpus: Corpus, context: JobContext) -> Trainer: ...
 
-    def load(self, folder: Path, about: dict[str, Any]) -> Predictor:
-        """`about` is the model's classifier.json."""
+    def load_features(self, folder: Path) -> OwnFeatures:
+        """Only a rung without an encoder needs this."""
 
-    def weights(self, folder: Path) -> EncoderWeights:
-        """Only a rung with an encoder needs this."""
-
-    def usage(self, record: dict[str, Any]) -> tuple[str, str]:
-        """Gives the packages and the code that load the model without Rungway, for its card."""
+    def load_encoder(self, folder: Path, load_base: Callable[[], tuple[Any, Any]]) -> tuple[Any, Any]:
+        """Gives a saved model's encoder and tokenizer. Only a rung with an encoder needs this."""
 
     def fit(self, corpus: Corpus, vectors: Matrix | None, recipe: Recipe, rows: Indices) -> Fitted:
         """Only a rung with a `regulariser` needs this. `vectors` are the texts' embeddings, if it has an encoder."""
 
     def adapt(self, encoder: Any, recipe: Recipe) -> Any:
-        """Gives the encoder whose unfrozen weights are trained. Only a rung that takes steps needs this and `save`."""
+        """Gives the encoder whose unfrozen weights are trained. From here on, all is for rungs that take steps."""
 
-    def save(self, encoder: Any, folder: Path, save_tokenizer: Callable[[Path], None]) -> None: ...
+    def adapter_of(self, encoder: Any) -> Adapter | None:
+        """Gives what training added to the base model, or None if it changed the base model itself."""
+
+    def save(self, trained: Any, folder: Path, save_tokenizer: Callable[[Path], None]) -> None:
+        """`trained` is the adapter if there is one, and otherwise the encoder."""
 
 
 @dataclass(frozen=True)
@@ -50,7 +53,7 @@ class Rung:
     cap_usd: int | None = None
     by_default: bool = True
     local: bool = False
-    """It needs neither an encoder nor a GPU, so nothing is rented for it."""
+    """It runs on this machine, so nothing is rented for it."""
     seconds_a_character: float = 0
     """The time that a local rung takes to make its features."""
     weight_copies: int = 0
@@ -69,8 +72,17 @@ class Rung:
         return cast(RungModule, import_module(f".{self.module_name}", __package__))
 
     @property
+    def has_encoder(self) -> bool:
+        return self.weight_copies > 0
+
+    @property
     def only_embeds(self) -> bool:
-        return not (self.local or self.passes)
+        return self.has_encoder and not self.passes
+
+    @property
+    def compares_pairs(self) -> bool:
+        """It makes a vector of each half of a pair, where a rung that takes steps reads the two as one sequence."""
+        return not self.passes
 
 
 ENCODING = ("class_weights", "probe_", "max_length", "attention")

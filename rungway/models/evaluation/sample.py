@@ -7,13 +7,13 @@ import numpy as np
 
 from rungway.data.dataset import count_labels
 from rungway.data.errors import DataError, some
-from rungway.data.inputs import Inputs
 from rungway.data.labels import spelling_key
 from rungway.data.new_rows import load_labelled
 from rungway.data.rows import Row
 from rungway.data.settings import DataSettings
 from rungway.data.text_finder import TextFinder
 from rungway.events import warn
+from rungway.ladder.rows import rows_of_model
 from rungway.models.seen import were_seen
 from rungway.trainer.inference import SavedModel
 from rungway.wording import short
@@ -48,7 +48,7 @@ def read_sample(models: list[SavedModel], settings: DataSettings) -> Sample:
 
 
 def _read(model: SavedModel, settings: DataSettings) -> list[Row]:
-    finder = TextFinder(trained := Inputs.of_model(model.about), settings.text_columns, settings.pair_column)
+    finder = TextFinder(trained := model.spec.inputs, settings.text_columns, settings.pair_column)
     rows, notes = load_labelled(settings, finder)
     for message in notes:
         warn(message)
@@ -61,7 +61,7 @@ def _read(model: SavedModel, settings: DataSettings) -> list[Row]:
 
 def _unknown_label(model: SavedModel, rows: list[Row], settings: DataSettings) -> str | None:
     if (label := settings.unknown_label) is None:
-        return model.about.get("unknown_label")
+        return model.spec.unknown_label
     if label in model.labels:
         raise DataError(
             f"--unknown-label names {label!r}, which is a class of the model. Leave it out with --skip-label."
@@ -77,7 +77,7 @@ def _seen(models: list[SavedModel], tables: list[list[Row]]) -> list[bool]:
     """Marks the rows that either model was trained on. It is empty if that is known of neither."""
     marks = []
     for model, rows in zip(models, tables, strict=True):
-        if (seen := were_seen(model.folder, rows)) is None:
+        if (seen := were_seen(model.folder, rows, rows_of_model)) is None:
             lost = f"{short(model.folder)} is no longer in its run, and has no list of its rows that you can read"
             warn(f"{lost}, so rows that it was trained on cannot be left out.")
         else:
@@ -99,6 +99,6 @@ def _all_labels(models: list[SavedModel], rows: list[Row], source: str) -> list[
             )
         if new:
             missed = f"so it misses them {sum(counts[label] for label in new):,} times"
-            unknown = "" if model.objective.multi_label else " If one means no class, name it with --unknown-label."
+            unknown = "" if (not model.task.labels_compete) else " If one means no class, name it with --unknown-label."
             warn(f"{short(model.folder)} lacks the labels {some(new)}, {missed}.{hint or unknown}")
     return list(dict.fromkeys([*(label for model in models for label in model.labels), *sorted(counts)]))

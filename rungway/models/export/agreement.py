@@ -7,14 +7,13 @@ from pathlib import Path
 from statistics import mean, median
 from typing import Any
 
-from rungway.data.inputs import Inputs
 from rungway.data.new_rows import load_texts
 from rungway.data.settings import DataSettings
 from rungway.data.text_finder import TextFinder
 from rungway.errors import ConfigError
 from rungway.ladder.rows import rows_of_model
-from rungway.trainer.data import Text
 from rungway.trainer.inference import SavedModel
+from rungway.trainer.runtime.inputs import Text
 from rungway.wording import short
 
 MOST_ROWS = 5000
@@ -24,7 +23,7 @@ def texts_to_check(saved: SavedModel, data: DataSettings) -> list[Text]:
     """Those of `data.train`, or else the rows that its run held out."""
     texts: list[Text]
     if data.train:
-        texts = load_texts(data, TextFinder(Inputs.of_model(saved.about), data.text_columns, data.pair_column))
+        texts = load_texts(data, TextFinder(saved.spec.inputs, data.text_columns, data.pair_column))
     elif rows := rows_of_model(saved.folder):
         texts = [row.input for row in rows.unseen]
     else:

@@ -20,9 +20,9 @@ from rungway.models.export.agreement import compare, size_mb, texts_to_check
 from rungway.models.export.card import export_card
 from rungway.models.export.destination import refuse_to_lose, write_export_file
 from rungway.models.export.parts import write_parts
-from rungway.trainer.data import Text
 from rungway.trainer.inference import SavedModel, read_unmixed
 from rungway.trainer.replacing import recover, whole
+from rungway.trainer.runtime.inputs import Text
 from rungway.wording import counted, percent, short
 
 FEW_TEXTS = 100

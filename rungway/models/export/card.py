@@ -56,18 +56,18 @@ calibration and the decision rule, which the library's own classes lack. Give th
 
 
 def export_card(saved: SavedModel, about: dict[str, Any], found: dict[str, Any]) -> str:
-    inputs, parts = about["inputs"], [part.about for part in saved.parts.values()]
+    inputs, parts = about["inputs"], [part.spec.to_json() for part in saved.parts.values()]
     columns = [*inputs["text_columns"], *([] if inputs["pair_column"] is None else [inputs["pair_column"]])]
     cells = [f"Text {number + 1}" for number in range(len(columns))] if columns[1:] else ["Your text here"]
     usage = TRANSFORMERS if found["format"] == "transformers" else ONNX
     habits = [
-        "Its probabilities are calibrated." * saved.is_shipped,
+        "Its probabilities are calibrated." * saved.spec.is_shipped,
         f"It takes {in_turn([quoted([name]) for name in columns])}, in that order." * bool(columns[1:]),
-        "A text gets a list of labels, which may be empty." * saved.decider.multi_label,
-        f"Its decision rule is built in: {_flags(saved.about['asked'])}." if about["rule"] else "",
+        "A text gets a list of labels, which may be empty." * (not saved.task.labels_compete),
+        f"Its decision rule is built in: {_flags(saved.spec.to_json()['asked'])}." if about["rule"] else "",
         "So its answer need not be the likeliest label."
-        * bool(saved.decider.cutoffs and not saved.decider.multi_label),
-        "When `abstained` is true, the label is only its best guess." * bool(saved.decider.abstention),
+        * bool(saved.spec.rule and saved.spec.rule.cutoffs and saved.task.labels_compete),
+        "When `abstained` is true, the label is only its best guess." * bool(saved.spec.abstention),
     ]
     what = [RUNGS[part["rung"]].about.format(name=(part["model"] or {}).get("name")) for part in parts]
     return CARD.format(

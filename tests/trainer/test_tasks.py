@@ -15,8 +15,8 @@ from transformers import AutoModel, AutoTokenizer
 from rungway import Classifier
 from rungway.models.intervals import Predictions, bootstrap
 from rungway.trainer.corpus import load_corpus
-from rungway.trainer.objectives import MultiLabel
 from rungway.trainer.rungs.table import RUNGS
+from rungway.trainer.task import MultiLabel
 from rungway.trainer.thresholds import best_threshold
 from tests.support import TOPICS, labelled_rows, paired_rows, tagged_rows
 from tests.trainer.helpers import TrainingJob, flat_gradient, loop_of, without_dropout
@@ -89,9 +89,9 @@ def test_a_threshold_lies_well_inside_the_gap_and_a_label_that_is_constant_is_ne
     has_label = np.array([True] * 2 + [False] * 8)
     assert 0.05 < best_threshold(has_label, np.array([0.3, 0.2, *[0.02] * 8])) < 0.12
     assert best_threshold(has_label & False, np.linspace(0, 1, 10)) == 0.5
-    objective, targets = MultiLabel(["some", "all", "none"]), np.c_[has_label, has_label | True, has_label & False]
-    head, _ = objective.fit(features := has_label[:, None] * 10.0, targets, 1.0, True)
-    assert (objective.decide(objective.probabilities(head, features), [0.5] * 3) == targets).all()
+    task, targets = MultiLabel(["some", "all", "none"]), np.c_[has_label, has_label | True, has_label & False]
+    head, _ = task.fit(features := has_label[:, None] * 10.0, targets, 1.0, True)
+    assert (task.decide(task.probabilities(head, features), [0.5] * 3) == targets).all()
 
 
 @pytest.mark.parametrize("attention", ["sdpa", "eager"])

@@ -1,0 +1,183 @@
+"""Chooses, refits and calibrates the model to ship, from trained rungs. The test rows play no part in that."""
+
+import math
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+from safetensors.numpy import load_file, save_file
+
+from rungway.events import Phase, announce
+from rungway.models.choice import Candidate, candidates_of, choose, with_class_shares
+from rungway.models.curve import extrapolated, learning_curve
+from rungway.models.evidence import HELD_OUT_FILE, CandidateFacts, ChoiceEvidence, Outlook
+from rungway.models.pool import Pool
+from rungway.models.rows import SplitRows
+from rungway.models.settings import ChoiceSettings
+from rungway.models.sources import Source, Sources, TrainedRung
+from rungway.models.suspects import find_suspects
+from rungway.trainer.data import Indices
+from rungway.trainer.part_model import PartModel
+from rungway.trainer.rungs.table import RUNGS
+from rungway.trainer.runtime.model_spec import SHIP, ModelRef, ModelSpec, PartSpec
+from rungway.trainer.runtime.outputs import Matrix
+
+
+@dataclass(frozen=True)
+class Probabilities:
+    """What the chosen model predicts for rows that it has not learnt from. Any decision rule is set on these."""
+
+    held_out_rows: Indices
+    held_out: Matrix
+    test: Matrix
+
+    @classmethod
+    def load(cls, folder: Path) -> "Probabilities":
+        stored = load_file(folder / HELD_OUT_FILE)
+        return cls(stored["rows"], stored["probabilities"], stored["test"])
+
+    def save(self, folder: Path) -> None:
+        arrays = {"rows": self.held_out_rows, "probabilities": self.held_out, "test": self.test}
+        save_file({name: np.ascontiguousarray(array) for name, array in arrays.items()}, folder / HELD_OUT_FILE)
+
+
+@dataclass(frozen=True)
+class Chosen:
+    """The model to ship, before it has a decision rule."""
+
+    spec: ModelSpec
+    parts: dict[str, PartModel]
+    """They go by their folders' names."""
+    probabilities: Probabilities
+
+
+@dataclass(frozen=True)
+class Selection:
+    chosen: Chosen
+    evidence: ChoiceEvidence
+    base_parameters: int
+    """The size of the base models that the parts refer to, and do not hold."""
+    pool: Pool
+    candidates: list[Candidate]
+    sources: list[Source]
+    metric: str
+
+    def outlook(self) -> Outlook:
+        """This fits the linear rungs on fewer rows. The best cross-validated blend is the judge."""
+        announce(Phase(phase="drawing the learning curve"), SHIP)
+        pool = self.pool
+        cross_validated = [candidate for candidate in self.candidates if len(candidate.rows) == len(pool.held_out)]
+        judge = min(cross_validated or self.candidates, key=lambda candidate: candidate.losses.mean())
+        learners = [source.learner for source in _sources_of(judge, self.sources) if source.learner]
+        curve = learning_curve(learners, self.metric) if learners else []
+        return {
+            "curve": curve,
+            "extrapolated": extrapolated(curve, len(pool.rows)),
+            "likely_wrong": sum(suspect.is_likely for suspect in find_suspects(pool.corpus, judge.parts)),
+            "checked_rows": len(judge.rows),
+        }
+
+
+def select(
+    rows: SplitRows, rungs: Sequence[TrainedRung], settings: ChoiceSettings, second_encoder: ModelRef | None = None
+) -> Selection:
+    """A `second_encoder` gets a probe of its own, beside the probe among the `rungs`."""
+    started = time.monotonic()
+    metric, limit = settings.metric, settings.max_latency_ms
+    pool = Pool.of(
+        rows.dataset,
+        rows.task,
+        rows.cell.train.tolist(),
+        rows.cell.validation.tolist(),
+        label_names=settings.label_names,
+    )
+
+    announce(Phase(phase="cross-validating"), SHIP)
+    maker = Sources(rows, pool, settings.recipe)
+    sources = _all_sources(maker, rungs, second_encoder)
+    candidates = candidates_of(pool.corpus, [source.held_out for source in sources])
+    winner = choose(candidates, metric, limit)
+    notes = maker.notes
+    if limit and winner.latency_ms > limit:
+        notes.append(f"No model was timed within max_latency_ms, which is {limit:g}, so the fastest is shipped.")
+    label_counts = rows.task.indicators(pool.corpus.targets[pool.rows]).sum(axis=0)
+    if settings.recipe.class_weights and rows.task.labels_compete:
+        winner = with_class_shares(winner, label_counts + 1, metric)
+
+    announce(Phase(phase="refitting"), SHIP)
+    shipped = _sources_of(winner, sources)
+    chosen = _finish(winner, shipped, rows)
+    learners = {source.held_out.name: source.learner for source in shipped if source.learner}
+    evidence: ChoiceEvidence = {
+        **_facts_of(winner, metric),
+        "basis": {
+            "rungs": [trained.model.spec.rung for trained in rungs],
+            "max_latency_ms": limit,
+            "label_names": settings.label_names,
+        },
+        "candidates": [_facts_of(candidate, metric) for candidate in candidates],
+        "regularisation": {name: learner.c for name, learner in learners.items()},
+        "label_names": max((len(learner.pool.names) for learner in learners.values()), default=0),
+        "commonest_label": rows.task.labels[label_counts.argmax()],
+        "rows": len(rows.learnt),
+        "seconds": time.monotonic() - started,
+        "notes": notes,
+    }
+    return Selection(chosen, evidence, _base_parameters(chosen, shipped), pool, candidates, sources, metric)
+
+
+def _all_sources(maker: Sources, rungs: Sequence[TrainedRung], second_encoder: ModelRef | None) -> list[Source]:
+    sources = []
+    for trained in rungs:
+        sources.append(maker.of_rung(trained))
+        if second_encoder and RUNGS[trained.model.spec.rung].only_embeds:
+            second = maker.of_second_encoder(second_encoder, trained.model.spec)
+            if second:
+                sources.append(second)
+    return sources
+
+
+def _sources_of(candidate: Candidate, sources: list[Source]) -> list[Source]:
+    by_part = {source.held_out: source for source in sources}
+    return [by_part[part] for part in candidate.parts]
+
+
+def _finish(winner: Candidate, sources: list[Source], rows: SplitRows) -> Chosen:
+    finished = {source.folder: source.finish() for source in sources}
+    parts = {folder: part.model for folder, part in finished.items()}
+    spec = ModelSpec(
+        rung=SHIP,
+        task=rows.task.name,
+        labels=rows.task.labels,
+        inputs=parts[sources[0].folder].spec.inputs,
+        thresholds=winner.thresholds,
+        parts=[
+            PartSpec(source.held_out.name, source.folder, weight)
+            for source, weight in zip(sources, winner.blend.weights, strict=True)
+        ],
+        bias=winner.blend.bias,
+    )
+    test = winner.blend.probabilities(rows.task, [part.test_probabilities for part in finished.values()])
+    return Chosen(spec, parts, Probabilities(winner.rows, winner.probabilities(), test))
+
+
+def _base_parameters(chosen: Chosen, sources: list[Source]) -> int:
+    """A base model that two parts share counts once."""
+    sizes = {}
+    for source in sources:
+        encoder = chosen.parts[source.folder].spec.encoder
+        if encoder and source.base_parameters:
+            sizes[encoder.model] = source.base_parameters
+    return sum(sizes.values())
+
+
+def _facts_of(candidate: Candidate, metric: str) -> CandidateFacts:
+    return {
+        "name": candidate.name,
+        "held_out_rows": len(candidate.rows),
+        "held_out_score": candidate.score(metric),
+        "log_loss": float(candidate.losses.mean()),
+        "latency_ms": candidate.latency_ms if math.isfinite(candidate.latency_ms) else None,
+    }

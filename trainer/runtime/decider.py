@@ -1,0 +1,60 @@
+"""From a model's probabilities to its answers, by its thresholds and its decision rule."""
+
+from typing import Any
+
+import numpy as np
+
+from .model_spec import Abstention, ModelSpec
+from .outputs import OUTPUTS, Matrix, Targets
+
+Answer = dict[str, Any]
+"""It has `prediction` and `confidence`, and `abstained` if the model can abstain."""
+DECIMALS = 8
+
+
+def sureness(abstention: Abstention, confidence: Any, similarity: Any) -> Any:
+    """Lowers the confidence of the texts that are unlike the training rows."""
+    return confidence * np.minimum(similarity / abstention.near, 1) ** abstention.power
+
+
+class Decider:
+    def __init__(self, spec: ModelSpec) -> None:
+        self.output = OUTPUTS[spec.task](spec.labels)
+        self.labels = spec.labels
+        self.thresholds = spec.thresholds
+        self.abstention = spec.abstention
+        cutoffs = spec.rule.cutoffs if spec.rule else {}
+        self.cutoffs = {spec.labels.index(label): cutoff for label, cutoff in cutoffs.items()}
+
+    def decide(self, probabilities: Matrix) -> Targets:
+        return self.output.decide(probabilities, self.thresholds, self.cutoffs)
+
+    def confidence(self, probabilities: Matrix) -> Any:
+        return self.output.confidence(probabilities, self.decide(probabilities))
+
+    def neighbourhoods(self, probabilities: Matrix) -> Any:
+        return self.output.neighbourhoods(self.decide(probabilities))
+
+    def sureness(self, probabilities: Matrix, similarity: Any) -> Any:
+        confidence = self.confidence(probabilities)
+        return sureness(self.abstention, confidence, similarity) if self.abstention else confidence
+
+    def abstains(self, probabilities: Matrix, similarity: Any) -> Any:
+        if not self.abstention:
+            return np.zeros(len(probabilities), dtype=bool)
+        return self.sureness(probabilities, similarity) < self.abstention.least
+
+    def answers(self, probabilities: Matrix, similarity: Any = None) -> list[Answer]:
+        """A row on which the model abstains still has its best guess."""
+        columns = {
+            "prediction": self.output.names(self.decide(probabilities)),
+            "confidence": self.confidence(probabilities).astype(float).round(DECIMALS).tolist(),
+        }
+        if self.abstention:
+            columns["abstained"] = self.abstains(probabilities, similarity).tolist()
+        return [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
+
+    def no_answer(self) -> Answer:
+        """A row without text gets this."""
+        answer = {"prediction": None, "confidence": None}
+        return answer | {"abstained": None} if self.abstention else answer

@@ -1,0 +1,75 @@
+"""Which columns make a model's text, and how a row becomes that text."""
+
+import math
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+
+Text = str | tuple[str, str]
+"""What a model is given for one row: a text, or a pair."""
+
+
+class NotATextError(TypeError, ValueError):
+    """A row has the wrong columns, or a cell that is neither a text nor empty."""
+
+
+@dataclass(frozen=True)
+class Inputs:
+    text_columns: tuple[str, ...]
+    pair_column: str | None = None
+    separator: str = "\n"
+
+    @property
+    def is_paired(self) -> bool:
+        return self.pair_column is not None
+
+    @property
+    def columns(self) -> list[str]:
+        if self.pair_column is None:
+            return list(self.text_columns)
+        return [*self.text_columns, self.pair_column]
+
+    def join(self, cells: Sequence[str]) -> str:
+        """Gives the empty string if no cell holds any text."""
+        return self.separator.join(cell for cell in cells if cell.strip())
+
+    def compose(self, cells: Sequence[str]) -> Text:
+        """Takes a cell for each of `columns`."""
+        if self.is_paired:
+            return self.join(cells[:-1]), cells[-1]
+        return self.join(cells)
+
+    def text_of(self, row: object) -> Text | None:
+        """Takes a text, a sequence with a cell for each column, or a mapping that has the columns.
+
+        The text columns may come joined already. A row without text, or with only half of a pair, gives None.
+        """
+        if row is None:
+            return None
+        cells = [_readable(cell) for cell in self._cells_of(row)]
+        text = self.compose(cells)
+        halves = [text] if isinstance(text, str) else text
+        return text if all(half.strip() for half in halves) else None
+
+    def _cells_of(self, row: object) -> Sequence[object]:
+        if isinstance(row, Mapping):
+            cells = [row[name] for name in self.columns if name in row]
+            allowed_counts = {len(self.columns)}
+        else:
+            cells = list(row) if isinstance(row, Iterable) and not isinstance(row, str | bytes) else [row]
+            allowed_counts = {len(self.columns), 2 if self.is_paired else 1}
+        if len(cells) not in allowed_counts:
+            raise NotATextError(f"The model takes a text for each of its columns, which are {self.columns}.")
+        return cells
+
+    def __str__(self) -> str:
+        joined = " + ".join(map(repr, self.text_columns))
+        return f"{joined}, paired with {self.pair_column!r}" if self.is_paired else joined
+
+
+def _readable(cell: object) -> str:
+    if cell is None or (isinstance(cell, float) and math.isnan(cell)):
+        return ""
+    if not isinstance(cell, str):
+        raise NotATextError(f"The model takes texts, and was given a value of type {type(cell).__name__}.")
+    # JSON and file names can hold half of a surrogate pair, which no tokenizer accepts.
+    return cell.encode(errors="replace").decode()

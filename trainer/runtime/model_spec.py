@@ -1,0 +1,186 @@
+"""All that a model's classifier.json says. It needs only the standard library, so any command can import it."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import asdict, dataclass, field
+from typing import Any, Self
+
+from .inputs import Inputs, Text
+
+SHIP = "ship"
+"""The shipped model's folder in a run, and what its classifier.json has in place of a rung."""
+SINGLE_LABEL, MULTI_LABEL = "single-label", "multi-label"
+THRESHOLD_KEYS = {SINGLE_LABEL: "divisors", MULTI_LABEL: "thresholds"}
+"""What classifier.json calls the thresholds of each task."""
+
+
+@dataclass(frozen=True)
+class ModelRef:
+    name: str
+    """A Hub repository, or the absolute path of a folder."""
+    revision: str
+    """The Hub's commit, or `sha256:...` of the folder's files."""
+
+    @property
+    def is_folder(self) -> bool:
+        return self.revision.startswith("sha256:")
+
+    @property
+    def address(self) -> str:
+        """As `model:` takes it."""
+        return self.name if self.is_folder else f"{self.name}@{self.revision}"
+
+    @property
+    def hub_revision(self) -> str | None:
+        return None if self.is_folder else self.revision
+
+
+@dataclass(frozen=True)
+class Pooling:
+    """How a text becomes one vector. The defaults are those of a model that names none of this."""
+
+    modes: list[str] = field(default_factory=lambda: ["mean"])
+    """As sentence-transformers names them. Their results are put side by side."""
+    prompt: str = ""
+    prompt_tokens: int = 0
+    """How many tokens at the start of a row are left out of the pooling."""
+    lower_case: bool = False
+    layers: list[str] = field(default_factory=list)
+    """What follows the pooling: `Normalize`, or the activation of a linear layer, by its name in torch.nn."""
+
+    def prepared(self, texts: Iterable[Text]) -> list[Text]:
+        """A pair that is read as one sequence has the prompt once."""
+        case = str.lower if self.lower_case else str
+        return [
+            case(self.prompt + text) if isinstance(text, str) else (case(self.prompt + text[0]), case(text[1]))
+            for text in texts
+        ]
+
+
+@dataclass(frozen=True)
+class EncoderSpec:
+    model: ModelRef
+    max_length: int
+    pooling: Pooling = field(default_factory=Pooling)
+
+
+@dataclass(frozen=True)
+class PartSpec:
+    """One part of a shipped model. Its folder holds a model of its own."""
+
+    name: str
+    folder: str
+    weight: float
+    """The weights' sum is the inverse of the temperature, so a blend of one part is that part calibrated."""
+
+
+@dataclass(frozen=True)
+class Abstention:
+    part: str
+    """The folder of the part whose features the distances are measured in."""
+    near: float
+    """From this similarity on, a text counts as like the training rows."""
+    power: float
+    least: float = 0
+    """The model abstains when it is less sure than this."""
+
+
+@dataclass(frozen=True)
+class DecisionRule:
+    """A rule has either cutoffs or an abstention."""
+
+    cutoffs: dict[str, float] = field(default_factory=dict)
+    """The least probability for each label that the rule is about."""
+    abstention: Abstention | None = None
+
+    @classmethod
+    def from_json(cls, stored: Mapping[str, Any]) -> Self:
+        if "abstention" in stored:
+            return cls(abstention=Abstention(**stored["abstention"]))
+        return cls(cutoffs=stored["cutoffs"])
+
+    def to_json(self) -> dict[str, Any]:
+        if self.abstention:
+            return {"abstention": asdict(self.abstention)}
+        return {"cutoffs": self.cutoffs}
+
+
+@dataclass(frozen=True)
+class ModelSpec:
+    rung: str
+    """The rung that trained it, or SHIP."""
+    task: str
+    labels: list[str]
+    inputs: Inputs
+    thresholds: list[float] | None = None
+    """One for each label. Each task says how it decides by them."""
+    encoder: EncoderSpec | None = None
+    """A shipped model leaves this to its parts."""
+    holds_single_rows: bool = False
+    """Whether it has terms or vectors of single training rows, as models of version 1 do."""
+
+    # Only a shipped model has the rest.
+    parts: list[PartSpec] = field(default_factory=list)
+    bias: list[float] | None = None
+    rule: DecisionRule | None = None
+    asked: dict[str, Any] = field(default_factory=dict)
+    """The bounds that the user set, which `rule` is to keep."""
+    unknown_label: str | None = None
+    positive_label: str | None = None
+    """The label that AUROC and AUPRC are about, if there are two classes."""
+
+    @property
+    def is_shipped(self) -> bool:
+        return self.rung == SHIP
+
+    @property
+    def abstention(self) -> Abstention | None:
+        return self.rule.abstention if self.rule else None
+
+    @classmethod
+    def from_json(cls, stored: Mapping[str, Any]) -> Self:
+        """Takes what `to_json` gives. It checks nothing."""
+        inputs, encoder = stored["inputs"], None
+        if stored.get("model"):
+            pooling = Pooling(**stored.get("pooling") or {})
+            encoder = EncoderSpec(ModelRef(**stored["model"]), stored["max_length"], pooling)
+        return cls(
+            rung=stored["rung"],
+            task=stored["task"],
+            labels=stored["labels"],
+            inputs=Inputs(tuple(inputs["text_columns"]), inputs["pair_column"], inputs["separator"]),
+            thresholds=stored.get(THRESHOLD_KEYS[stored["task"]]),
+            encoder=encoder,
+            holds_single_rows=bool(stored.get("holds_single_rows")),
+            parts=[
+                PartSpec(part.get("name", part["folder"]), part["folder"], part["weight"])
+                for part in stored.get("parts") or []
+            ],
+            bias=stored.get("bias"),
+            rule=DecisionRule.from_json(stored["rule"]) if stored.get("rule") else None,
+            asked=stored.get("asked") or {},
+            unknown_label=stored.get("unknown_label"),
+            positive_label=stored.get("positive_label"),
+        )
+
+    def to_json(self) -> dict[str, Any]:
+        stored: dict[str, Any] = {
+            "rung": self.rung,
+            "task": self.task,
+            "labels": self.labels,
+            "inputs": asdict(self.inputs) | {"text_columns": list(self.inputs.text_columns)},
+            **dict.fromkeys(THRESHOLD_KEYS.values()),
+            THRESHOLD_KEYS[self.task]: self.thresholds,
+            "holds_single_rows": self.holds_single_rows,
+        }
+        if self.encoder:
+            return stored | asdict(self.encoder)
+        if not self.is_shipped:
+            return stored | {"model": None, "max_length": None, "pooling": None}
+        return stored | {
+            "parts": [asdict(part) for part in self.parts],
+            "bias": self.bias,
+            "rule": self.rule.to_json() if self.rule else None,
+            "asked": self.asked,
+            "unknown_label": self.unknown_label,
+            "positive_label": self.positive_label,
+        }

@@ -1,0 +1,254 @@
+"""One label for each text, or any number: how each kind is encoded, learnt, calibrated and scored.
+
+Code elsewhere calls a task's methods, and does not ask which task it is.
+"""
+
+from abc import abstractmethod
+from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING, Any, ClassVar
+
+import numpy as np
+
+from .linear import NEVER, NOTHING_TO_FIT, Head, fit_head
+from .metrics import calibration_error, label_scores, mean_of
+from .runtime.model_spec import MULTI_LABEL, SINGLE_LABEL, ModelSpec
+from .runtime.outputs import Matrix, MultiLabelOutput, Output, SingleLabelOutput, Targets, Thresholds
+from .thresholds import best_threshold
+
+if TYPE_CHECKING:
+    import torch
+
+THRESHOLD_FOLDS = 3
+
+
+class Task(Output):
+    metrics: ClassVar[tuple[str, ...]]
+    """Those that rungs are compared by."""
+    tfidf_c_share: ClassVar[float] = 1
+    """The share of `recipe.tfidf_c` that applies."""
+
+    @abstractmethod
+    def encode(self, names: Sequence[Any]) -> Targets: ...
+
+    @abstractmethod
+    def only(self, label: str) -> Any:
+        """Gives what `encode` takes for a row that has just this label."""
+
+    @abstractmethod
+    def positive(self, targets: Targets) -> str | None:
+        """Names the one label that AUROC and AUPRC are about. Without one, they are means over the labels."""
+
+    @abstractmethod
+    def fit(self, features: Any, targets: Targets, c: float, balanced: bool) -> tuple[Head, dict[str, Any]]:
+        """Fits a logistic regression, and gives a line for the log that says whether it converged."""
+
+    @abstractmethod
+    def forgetting(self, is_lone: Any, targets: Targets) -> tuple[Any, Targets]:
+        """Keeps the marked labels from being learnt. Marks the rows to fit on, and gives the targets of all."""
+
+    @abstractmethod
+    def class_weights(self, targets: Targets) -> Matrix:
+        """Gives what each label weighs in training when `recipe.class_weights` is on."""
+
+    @abstractmethod
+    def shares(self, class_weights: Matrix, is_learnt: Any, step: Targets, micro_batch: Targets) -> Matrix:
+        """Gives what each of a micro-batch's `losses` counts in the whole step's: nothing, for a label not learnt.
+
+        A mean for each micro-batch would make the gradient depend on how the step is split, and so on the GPU.
+        """
+
+    @abstractmethod
+    def losses(self, logits: "torch.Tensor", targets: "torch.Tensor") -> "torch.Tensor": ...
+
+    @abstractmethod
+    def choose_thresholds(self, targets: Targets, probabilities: Matrix) -> list[float] | None: ...
+
+    @abstractmethod
+    def decide_fairly(self, targets: Targets, probabilities: Matrix, thresholds: Thresholds) -> Targets:
+        """Decides no row by thresholds that it helped to choose, which would flatter a model with few rows."""
+
+    @abstractmethod
+    def likelihoods(self, probabilities: Matrix, truth: Any, noise: float) -> tuple[Any, float]:
+        """For each decision of each row, gives how likely the model makes the true answer, and how likely noise does.
+
+        `truth` holds `indicators`, and `noise` is the share of labels that are random.
+        """
+
+    @abstractmethod
+    def decisions_about(self, marked: Any) -> Any:
+        """Takes a truth value for each row and label, and marks the decisions of `likelihoods` that they bear on."""
+
+    @abstractmethod
+    def score(
+        self, targets: Targets, predicted: Targets, probabilities: Matrix, positive: str | None
+    ) -> dict[str, Any]:
+        """A score that the rows do not define is None."""
+
+    def probabilities(self, head: Head, features: Any) -> Matrix:
+        return self.activation(head.logits(features))
+
+    def _common_scores(
+        self, targets: Targets, predicted: Targets, probabilities: Matrix, positive: str | None
+    ) -> dict[str, Any]:
+        truth, guessed = self.indicators(targets), self.indicators(predicted)
+        per_class = dict(zip(self.labels, label_scores(truth, guessed, probabilities), strict=True))
+        averaged = list(per_class.values()) if positive is None else [per_class[positive]]
+        return {
+            "rows": len(targets),
+            "accuracy": float((truth == guessed).all(axis=1).mean()),
+            "macro_f1": mean_of([scores["f1"] for scores in per_class.values()]) or 0.0,
+            "auroc": mean_of([scores["auroc"] for scores in averaged]),
+            "auprc": mean_of([scores["auprc"] for scores in averaged]),
+            "positive_label": positive,
+            "per_class": per_class,
+        }
+
+
+class SingleLabel(SingleLabelOutput, Task):
+    metrics = ("accuracy", "macro_f1")
+
+    def encode(self, names: Sequence[str]) -> Targets:
+        position = {label: index for index, label in enumerate(self.labels)}
+        return np.array([position[name] for name in names], dtype=np.int64)
+
+    def only(self, label: str) -> str:
+        return label
+
+    def positive(self, targets: Targets) -> str | None:
+        """Of two classes, it is the rarer one."""
+        if len(self.labels) != 2:
+            return None
+        return self.labels[1] if targets.mean() <= 0.5 else self.labels[0]
+
+    def fit(self, features: Any, targets: Targets, c: float, balanced: bool) -> tuple[Head, dict[str, Any]]:
+        return fit_head(features, targets, len(self.labels), c, balanced)
+
+    def forgetting(self, is_lone: Any, targets: Targets) -> tuple[Any, Targets]:
+        is_kept = ~is_lone[targets]
+        if is_kept.any():
+            return is_kept, targets
+        # No row would be left to fit on, so all get the commonest label, which the model will then always answer.
+        return np.ones(len(targets), dtype=bool), np.full_like(targets, np.bincount(targets).argmax())
+
+    def class_weights(self, targets: Targets) -> Matrix:
+        """These are scikit-learn's `balanced` weights, with none on a class that these rows lack."""
+        counts = np.bincount(targets, minlength=len(self.labels))
+        weights = len(targets) / (np.count_nonzero(counts) * np.maximum(counts, 1))
+        return np.where(counts > 0, weights, 0).astype(np.float32)
+
+    def shares(self, class_weights: Matrix, is_learnt: Any, step: Targets, micro_batch: Targets) -> Matrix:
+        weights = class_weights * is_learnt
+        whole_step = weights[step].sum(dtype=np.float64) or 1.0
+        return np.asarray(weights[micro_batch] / np.float64(whole_step), dtype=np.float32)
+
+    def losses(self, logits: "torch.Tensor", targets: "torch.Tensor") -> "torch.Tensor":
+        from torch.nn.functional import cross_entropy
+
+        return cross_entropy(logits, targets, reduction="none")
+
+    def choose_thresholds(self, targets: Targets, probabilities: Matrix) -> None:
+        return None
+
+    def decide_fairly(self, targets: Targets, probabilities: Matrix, thresholds: Thresholds) -> Targets:
+        return self.decide(probabilities, thresholds)
+
+    def likelihoods(self, probabilities: Matrix, truth: Any, noise: float) -> tuple[Any, float]:
+        return (1 - noise) * probabilities[truth][:, None], noise / len(self.labels)
+
+    def decisions_about(self, marked: Any) -> Any:
+        return marked.any(axis=1, keepdims=True)
+
+    def score(
+        self, targets: Targets, predicted: Targets, probabilities: Matrix, positive: str | None
+    ) -> dict[str, Any]:
+        error = calibration_error(self.confidence(probabilities, predicted), predicted == targets)
+        return self._common_scores(targets, predicted, probabilities, positive) | {"calibration_error": error}
+
+
+class MultiLabel(MultiLabelOutput, Task):
+    metrics = ("accuracy", "macro_f1", "micro_f1")
+    tfidf_c_share = 0.1  # one label against all others overfits sooner
+
+    def encode(self, names: Sequence[Iterable[str]]) -> Targets:
+        position = {label: index for index, label in enumerate(self.labels)}
+        targets = np.zeros((len(names), len(self.labels)), dtype=bool)
+        for row, labels in enumerate(names):
+            targets[row, [position[label] for label in labels]] = True
+        return targets
+
+    def only(self, label: str) -> tuple[str]:
+        return (label,)
+
+    def positive(self, targets: Targets) -> None:
+        return None
+
+    def fit(self, features: Any, targets: Targets, c: float, balanced: bool) -> tuple[Head, dict[str, Any]]:
+        """A label's weight shifts its log-odds after the fit. Within the fit, it would overfit a rare label's rows."""
+        weight = np.zeros((len(self.labels), features.shape[1]), dtype=np.float32)
+        bias = np.where(targets.all(axis=0), -NEVER, NEVER).astype(np.float32)
+        logs = []
+        for index in np.flatnonzero(targets.any(axis=0) & ~targets.all(axis=0)):
+            head, log = fit_head(features, targets[:, index].astype(int), 2, c, balanced=False)
+            weight[index] = head.weight[1] - head.weight[0]
+            bias[index] = head.bias[1] - head.bias[0]
+            logs.append(log)
+        if balanced:
+            bias += np.log(self.class_weights(targets))
+        return Head(weight, bias), max(logs, key=lambda log: log["iterations"], default=dict(NOTHING_TO_FIT))
+
+    def forgetting(self, is_lone: Any, targets: Targets) -> tuple[Any, Targets]:
+        """A row's other labels are still worth learning, so it stays, and takes the usual value for the lone one."""
+        usual = targets.mean(axis=0) > 0.5
+        return np.ones(len(targets), dtype=bool), np.where(is_lone, usual, targets)
+
+    def class_weights(self, targets: Targets) -> Matrix:
+        """Each is the weight of the rows that have the label, where the other rows weigh 1."""
+        counts = targets.sum(axis=0)
+        return np.asarray(np.sqrt(np.maximum(len(targets) - counts, 1) / np.maximum(counts, 1)), dtype=np.float32)
+
+    def shares(self, class_weights: Matrix, is_learnt: Any, step: Targets, micro_batch: Targets) -> Matrix:
+        return np.asarray(np.where(micro_batch, class_weights, 1) * is_learnt / len(step), dtype=np.float32)
+
+    def losses(self, logits: "torch.Tensor", targets: "torch.Tensor") -> "torch.Tensor":
+        from torch.nn.functional import binary_cross_entropy_with_logits
+
+        return binary_cross_entropy_with_logits(logits, targets.float(), reduction="none")
+
+    def choose_thresholds(self, targets: Targets, probabilities: Matrix) -> list[float]:
+        return list(map(best_threshold, targets.T, probabilities.T))
+
+    def decide_fairly(self, targets: Targets, probabilities: Matrix, thresholds: Thresholds) -> Targets:
+        predicted = np.zeros_like(targets)
+        folds = np.arange(len(targets)) % THRESHOLD_FOLDS
+        for fold in range(THRESHOLD_FOLDS):
+            is_held = folds == fold
+            from_the_others = self.choose_thresholds(targets[~is_held], probabilities[~is_held])
+            predicted[is_held] = self.decide(probabilities[is_held], from_the_others)
+        return predicted
+
+    def likelihoods(self, probabilities: Matrix, truth: Any, noise: float) -> tuple[Any, float]:
+        by_noise = noise / len(self.labels)
+        return (1 - 2 * by_noise) * np.where(truth, probabilities, 1 - probabilities), by_noise
+
+    def decisions_about(self, marked: Any) -> Any:
+        return marked
+
+    def score(
+        self, targets: Targets, predicted: Targets, probabilities: Matrix, positive: str | None
+    ) -> dict[str, Any]:
+        return self._common_scores(targets, predicted, probabilities, positive) | {
+            "micro_f1": float(2 * (targets & predicted).sum() / max(targets.sum() + predicted.sum(), 1)),
+            "calibration_error": calibration_error(probabilities.ravel(), targets.ravel()),
+        }
+
+
+TASKS: dict[str, type[Task]] = {SINGLE_LABEL: SingleLabel, MULTI_LABEL: MultiLabel}
+
+
+def task_for(labels: list[str], multi_label: bool) -> Task:
+    """This is the one place where the data's settings become a task."""
+    return MultiLabel(labels) if multi_label else SingleLabel(labels)
+
+
+def task_of(spec: ModelSpec) -> Task:
+    return TASKS[spec.task](spec.labels)
