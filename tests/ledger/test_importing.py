@@ -52,7 +52,8 @@ def test_a_log_that_grows_or_is_renamed_adds_only_its_new_calls(tmp_path):
 
 
 def test_one_bad_line_books_nothing(tmp_path):
-    (log := tmp_path / "calls.jsonl").write_text('{"ts": 1772600000, "cost": 1}\n{"ts": 1772600000, "cost": -1}\n')
+    log = tmp_path / "calls.jsonl"
+    log.write_text('{"ts": 1772600000, "cost": 1}\n{"ts": 1772600000, "cost": -1}\n')
     with pytest.raises(DataError, match="line 2: the amount -1 is negative"):
         import_paths(Books(tmp_path), [log])
     assert not Books(tmp_path).csv.exists()

@@ -67,7 +67,8 @@ def test_cutting_the_file_back_to_seven_columns_books_nothing_twice(tmp_path):
 
 
 def test_a_damaged_ledger_is_left_untouched(tmp_path):
-    books = books_with(tmp_path, content := HEADER + "2026-03-02,a,lots,,,,\n")
+    content = HEADER + "2026-03-02,a,lots,,,,\n"
+    books = books_with(tmp_path, content)
     books.save(lease())
     with pytest.raises(LedgerError):
         roll_up(books)
@@ -88,7 +89,8 @@ def test_a_lease_record_that_cannot_be_read_or_made_good_gives_no_total(tmp_path
 def test_a_damaged_record_is_written_again_from_the_journal(tmp_path):
     books = Books(tmp_path)
     books.save(lease())
-    before = (path := books.lease_folder / "one.json").read_text()
+    path = books.lease_folder / "one.json"
+    before = path.read_text()
     path.write_text("{")
     assert balance(books).spent == Decimal("1.5")
     roll_up(books)
@@ -97,8 +99,9 @@ def test_a_damaged_record_is_written_again_from_the_journal(tmp_path):
 
 @pytest.mark.parametrize("killed", [False, True])
 def test_a_full_disk_or_a_kill_in_mid_write_leaves_the_ledger_whole(tmp_path, killed):
-    padded = HEADER.strip() + ",own\n" + f"2026-03-02,a,1,,,,,{'x' * 5000}\n" * 400  # far larger than the journal
-    books = books_with(tmp_path, content := padded)
+    # The file is far larger than the journal, so that only its own write passes the size limit.
+    content = HEADER.strip() + ",own\n" + f"2026-03-02,a,1,,,,,{'x' * 5000}\n" * 400
+    books = books_with(tmp_path, content)
     books.save(lease())
     # Past the size limit a write fails as on a full disk; with SIGXFSZ at its default, the process dies there instead.
     script = (
@@ -110,7 +113,10 @@ def test_a_full_disk_or_a_kill_in_mid_write_leaves_the_ledger_whole(tmp_path, ki
         "roll_up(Books(Path(sys.argv[1])))"
     )
     done = subprocess.run([sys.executable, "-c", script, tmp_path], capture_output=True, text=True, check=False)
-    assert done.returncode == -signal.SIGXFSZ if killed else "it is unchanged" in done.stderr
+    if killed:
+        assert done.returncode == -signal.SIGXFSZ
+    else:
+        assert "it is unchanged" in done.stderr
     assert books.csv.read_text() == content
     assert roll_up(books)
     assert balance(books).spent == Decimal("401.5")
@@ -130,7 +136,8 @@ def test_a_deleted_ledger_is_rebuilt_with_its_outside_costs(tmp_path):
 
 
 def test_a_ledger_that_was_deleted_before_there_was_a_journal_gives_no_total(tmp_path):
-    ((books := Books(tmp_path)).private() / "ledger-has-outside-costs").touch()
+    books = Books(tmp_path)
+    (books.private() / "ledger-has-outside-costs").touch()
     with pytest.raises(LedgerError, match="no lease record can rebuild"):
         balance(books)
 
@@ -140,7 +147,8 @@ def test_a_ledger_that_was_deleted_before_there_was_a_journal_gives_no_total(tmp
     [("a,5", "a,2", 9), ("a,5", "renamed,5", 12), ("03-02,a", "03-01,a", 12), ("2026-03-02,a,5,,,,x\n", "", 12)],
 )
 def test_an_edit_corrects_a_row_and_deleting_it_takes_nothing_back(tmp_path, old, new, total):
-    books = books_with(tmp_path, content := HEADER + "2026-03-02,a,5,,,,x\n2026-03-03,b,7,,,,\n")
+    content = HEADER + "2026-03-02,a,5,,,,x\n2026-03-03,b,7,,,,\n"
+    books = books_with(tmp_path, content)
     assert balance(books).spent == 12
     books.csv.write_text(content.replace(old, new))
     assert balance(books).spent == total
@@ -166,7 +174,8 @@ def test_each_row_that_vanished_is_written_again(tmp_path):
 
 
 def test_a_restart_that_is_dated_ahead_hides_no_spending(tmp_path):
-    restart(books := books_with(tmp_path, HEADER + "2026-03-25,a,500,,,,\n"), "a fast clock", NOW + timedelta(days=1))
+    books = books_with(tmp_path, HEADER + "2026-03-25,a,500,,,,\n")
+    restart(books, "a fast clock", NOW + timedelta(days=1))
     assert balance(books).spent == 500
 
 

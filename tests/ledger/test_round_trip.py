@@ -38,7 +38,8 @@ def folders(tmp_path_factory):
     st.sampled_from(["", "GPU spend\r\n\r\n"]),
 )
 def test_a_rollup_keeps_the_users_rows_however_they_are_saved(folders, rows, marks, encoding, times, title):
-    (delimiter, mark), text = marks, io.StringIO()
+    delimiter, mark = marks
+    text = io.StringIO()
     typed = [
         [f"{when:{times}}", "own", f"{amount:.6f}".replace(".", mark), "", "", "", note, note]
         for when, amount, note in rows
@@ -49,9 +50,10 @@ def test_a_rollup_keeps_the_users_rows_however_they_are_saved(folders, rows, mar
     assert roll_up(books, NOW)
 
     sheet = books.sheet()
-    *own, booked = validate(sheet, exact_dates=True)
+    *users_rows, booked = validate(sheet, exact_dates=True)
     assert [row[:8] for row in sheet.rows[:-1]] == typed
-    assert [(each.timestamp, each.cost_usd) for each in own] == [(t.replace(microsecond=0), a) for t, a, _ in rows]
+    expected = [(when.replace(microsecond=0), amount) for when, amount, _ in rows]
+    assert [(row.timestamp, row.cost_usd) for row in users_rows] == expected
     assert booked.cost_usd == Decimal("1.5")
     assert books.csv.read_bytes().decode(encoding).startswith(title + delimiter.join(REQUIRED))
     assert not roll_up(books, NOW)
