@@ -13,13 +13,11 @@ import tarfile
 import pytest
 
 from rungway import Classifier
-from rungway.data.settings import DataSettings
 from rungway.errors import ConfigError
 from rungway.jobs.run import Run
 from rungway.jobs.series.relatives import trains_alike
 from rungway.ladder.work import LadderWork
-from rungway.models.export.build import export_model
-from tests.ladder.helpers import with_rule
+from tests.ladder.helpers import export, with_rule
 from tests.support import REPOSITORY, Project, read_csv
 
 ARCHIVE = REPOSITORY / "tests" / "fixtures" / "project-v2.tar.gz"
@@ -95,8 +93,8 @@ def test_its_export_answers_and_is_replaced_only_while_it_is_unedited(stored):
     edited = shutil.copytree(out, stored.root / "edited")
     (edited / "predict.py").write_text("# mine\n" + (out / "predict.py").read_text())
     with pytest.raises(ConfigError, match=r"'predict\.py' changed"):
-        export_model(model, "onnx", edited, DataSettings())
-    export_model(model, "onnx", out, DataSettings())
+        export(model, edited)
+    export(model, out)
     assert answers() == as_recorded("abstains/ship")
 
 

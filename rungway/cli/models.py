@@ -125,11 +125,12 @@ def export(
 ) -> None:
     """Write a folder that answers as the model does, without Rungway or the Hugging Face Hub."""
     os.environ["CUDA_VISIBLE_DEVICES"] = ""  # a GPU would give the original's answers in a lower precision
+    from rungway.ladder.rows import rows_of_model
     from rungway.models.export.build import export_model
 
     own = {"train": data, "text_column": text_column, "pair_column": pair_column, "no_header": bool(no_header)}
     texts = common.load(encoding=encoding).data.model_copy(update=own)
-    done = export_model(model_dir, form, out, texts, min_agreement, overwrite=overwrite)
+    done = export_model(model_dir, form, out, texts, min_agreement, rows_of_model=rows_of_model, overwrite=overwrite)
     answer(common.as_json, done, done["text"], "", f"Export  {short(done['out'])}")
 
 

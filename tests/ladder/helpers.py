@@ -2,8 +2,11 @@ import random
 import re
 import shutil
 
+from rungway.data.settings import DataSettings
 from rungway.jobs.run import Run
+from rungway.ladder.rows import rows_of_model
 from rungway.ladder.work import LadderWork
+from rungway.models.export.build import export_model
 from rungway.providers.protocol import Offer
 from rungway.settings.loading import flag_layer
 from rungway.trainer.context import JobContext
@@ -56,6 +59,12 @@ def with_rule(folder, **rule):
     work = LadderWork(Run.open(folder.parents[1], folder.name).configure(None, flag_layer(folder, **rule)))
     work.change_rule()
     return work.results()
+
+
+def export(model, out, format_name="onnx", *, texts=None, **options):
+    """Does what the command does. `texts` is the file of `--data`."""
+    data = DataSettings(train=texts and str(texts))
+    return export_model(model, format_name, out, data, rows_of_model=rows_of_model, **options)
 
 
 def from_the_card(folder, texts, monkeypatch):

@@ -20,11 +20,9 @@ from transformers import (
 )
 
 from rungway import Classifier
-from rungway.data.settings import DataSettings
 from rungway.errors import ConfigError, ExportError
 from rungway.models import selection
-from rungway.models.export.build import export_model
-from tests.ladder.helpers import KINDS, all_parts, hard_rows, ship
+from tests.ladder.helpers import KINDS, all_parts, export, hard_rows, ship
 from tests.support import REPOSITORY, labelled_rows, write_csv
 from tests.trainer.encoders import NARROW, sentence_model, with_tokenizer
 
@@ -49,10 +47,6 @@ def floor(tmp_path_factory):
     return ship(tmp_path_factory.mktemp("floor"), "run", rows, max_abstain=0.3, **FLOOR)[1].path
 
 
-def export(model, form, out, **data):
-    return export_model(model, form, out, DataSettings(**data))
-
-
 def script(out, lines, *flags):
     absent = ["rungway", "trainer", "torch", "transformers", "sklearn", "scipy", "safetensors", "huggingface_hub"]
     absent += {"onnxruntime", "tokenizers"} - set(re.findall(r"^\w+", (out / "requirements.txt").read_text(), re.M))
@@ -71,7 +65,7 @@ def assert_answers_alike(model, out, rows, tolerance=1e-4):
 
 
 def test_tfidf_needs_only_numpy_and_abstains_alike(floor, tmp_path):
-    done = export(floor, "onnx", out := tmp_path / "out")
+    done = export(floor, out := tmp_path / "out")
     assert (done["agreement"], done["rows"], (out / "requirements.txt").read_text()) == (1, 32, "numpy>=2\n")
     texts = AWKWARD + [text for text, _ in hard_rows(30, seed=1)]
     assert {each["abstained"] for each in Classifier(floor).answers(texts)} == {True, False}
@@ -79,7 +73,7 @@ def test_tfidf_needs_only_numpy_and_abstains_alike(floor, tmp_path):
 
 
 def test_every_line_gets_its_own_answer(floor, tmp_path):
-    export(floor, "onnx", out := tmp_path / "out")
+    export(floor, out := tmp_path / "out")
     found, code = script(out, "\ufeffrain storm\r\n\r\nsoup\ttea\x0bcake\n".encode() + b"\xff\ngoal team")
     assert [each["prediction"] for each in found] == ["NA", None, "01", None, "1.0"]
     assert (["error" in each for each in found], code) == ([False, False, False, True, False], 1)
@@ -89,7 +83,7 @@ def test_several_columns_come_by_tabs_as_a_list_or_by_name(tmp_path):
     rows = [(*text.split(" ", 1), label) for text, label in labelled_rows(60)]
     header, data = ("subject", "body", "label"), {"text_column": ["subject", "body"]}
     model = ship(tmp_path, "run", rows, header=header, data=data, **FLOOR)[1].path
-    export(model, "onnx", out := tmp_path / "out")
+    export(model, out := tmp_path / "out")
     [expected] = Classifier(model).answers([("rain", "soup tea")])
     lines = b'["rain", "soup tea"]\n{"body": "soup tea", "subject": "rain"}\n{"body": "soup"}'
     *found, lacking = script(out, b"rain\tsoup tea")[0] + script(out, lines, "--json")[0]
@@ -98,25 +92,25 @@ def test_several_columns_come_by_tabs_as_a_list_or_by_name(tmp_path):
 
 
 def test_only_an_earlier_export_is_replaced_and_only_by_one_that_agrees(floor, tmp_path, monkeypatch):
-    export(floor / "classical-floor", "onnx", out := tmp_path / "exports" / "out")
-    export(floor, "onnx", out)
+    export(floor / "classical-floor", out := tmp_path / "exports" / "out")
+    export(floor, out)
     before = {path: path.read_bytes() for path in out.rglob("*") if path.is_file()}
     monkeypatch.setattr(
         "rungway.models.export.onnx_format.bundle",
         lambda _: before[out / "predict.py"].decode().replace("text.lower()", "text[::-1]"),
     )
     with pytest.raises(ExportError, match=r"of 32 texts, and 99\.9% is asked for"):
-        export(floor, "onnx", out)
+        export(floor, out)
     assert {path: path.read_bytes() for path in out.parent.rglob("*") if path.is_file()} == before
     (out / "Dockerfile").touch()
     with pytest.raises(ConfigError, match="'Dockerfile', which no export wrote"):
-        export(floor, "onnx", out)
+        export(floor, out)
 
 
 def test_a_model_outside_its_run_is_checked_on_the_users_texts(floor, project):
     model = shutil.copytree(floor / "ship", project.root / "model")
     with pytest.raises(ConfigError, match="--data"):
-        export(model, "onnx", project.root / "out")
+        export(model, project.root / "out")
     write_csv(project.root / "texts.csv", [(text,) for text in AWKWARD], ("message",))
     done = project.json("export", model, "--out", "out", "--data", "texts.csv")
     assert (done["agreement"], done["rows"], done["latency_ms"] > 0, done["size_mb"] > 0) == (1, 5, True, True)
@@ -137,7 +131,7 @@ def test_a_blend_keeps_its_calibration_and_its_rule(tmp_path, tiny_model, monkey
     base = shutil.copytree(tiny_model, tmp_path / "base")
     run = ship(tmp_path, "run", rows, rungs=rungs, model=str(base), recipe={"epochs": 1}, **settings, **rule)[1].path
     texts = list(zip(AWKWARD, AWKWARD[::-1], strict=True)) if kind == "pairs" else AWKWARD
-    assert [export(run, form, tmp_path / form)["agreement"] for form in ("onnx", "transformers")] == [1, 1]
+    assert [export(run, tmp_path / form, form)["agreement"] for form in ("onnx", "transformers")] == [1, 1]
     assert_answers_alike(run, tmp_path / "onnx", texts)
 
     expected = Classifier(run).probabilities(texts)
@@ -161,11 +155,11 @@ def test_pooling_prompt_and_dense_layers_survive_with_modernberts_windows(tmp_pa
         tmp_path / "m", base, *after, include_prompt=False, mode=modes, prompts={"Classification": "some "}
     )
     run = ship(tmp_path, "run", labelled_rows(110), rungs=["frozen-probe"], model=str(encoder))[1].path
-    export(run, "onnx", tmp_path / "onnx")
+    export(run, tmp_path / "onnx")
     assert_answers_alike(run, tmp_path / "onnx", AWKWARD)
     assert str(REPOSITORY).encode() not in (tmp_path / "onnx/frozen-probe/encoder.onnx").read_bytes()
 
-    export(run, "transformers", out := tmp_path / "transformers")
+    export(run, out := tmp_path / "transformers", "transformers")
     model = AutoModelForSequenceClassification.from_pretrained(out, trust_remote_code=True)
     tokenizer = AutoTokenizer.from_pretrained(out, trust_remote_code=True)
     batch = tokenizer([f"some {text}" for text in AWKWARD], padding=True, truncation=True, return_tensors="pt")
@@ -177,7 +171,7 @@ def test_pooling_prompt_and_dense_layers_survive_with_modernberts_windows(tmp_pa
 def test_int8_weights_that_are_too_large_for_one_graph_go_beside_it(tmp_path, tiny_model, monkeypatch):
     monkeypatch.setattr("rungway.models.export.onnx_format.MOST_BYTES_IN_A_GRAPH", 1000)
     run = ship(tmp_path, "run", labelled_rows(60), rungs=["frozen-probe"], model=str(tiny_model))[1].path
-    export(run, "onnx-int8", out := tmp_path / "out")
+    export(run, out := tmp_path / "out", "onnx-int8")
     assert (out / "frozen-probe/encoder.onnx.data").stat().st_size > 1000
     assert_answers_alike(run, out, AWKWARD, tolerance=0.25)
 
@@ -185,7 +179,7 @@ def test_int8_weights_that_are_too_large_for_one_graph_go_beside_it(tmp_path, ti
 @pytest.mark.slow
 def test_a_released_adapter_is_merged_and_its_readme_runs_without_rungway_or_the_hub(project, tmp_path):
     run = min((REPOSITORY / "tests/fixtures/project-v1/runs").iterdir())
-    export(run / "lora", "transformers", out := tmp_path / "out")
+    export(run / "lora", out := tmp_path / "out", "transformers")
     code = re.search(r"```python\n(.*?)```", (out / "README.md").read_text(), re.DOTALL)[1]
     project.env |= {"HF_HUB_OFFLINE": "1", "HF_HOME": str(tmp_path / "empty"), "HF_HUB_CACHE": str(tmp_path / "empty")}
     absent = " ".join(["rungway", "trainer", "peft"])
@@ -212,13 +206,13 @@ def test_other_architectures_export_in_every_format(tmp_path, tiny_model, kind):
         tmp_path / "base", (T5EncoderModel if kind == "t5" else AutoModel.from_config)(config), tiny_model
     )
     model = ship(tmp_path, "run", labelled_rows(110), rungs=["lora"], model=str(base), recipe={"epochs": 1})[1].path
-    assert [export(model, form, tmp_path / form)["agreement"] for form in ("onnx", "transformers")] == [1, 1]
+    assert [export(model, tmp_path / form, form)["agreement"] for form in ("onnx", "transformers")] == [1, 1]
     assert_answers_alike(model, tmp_path / "onnx", AWKWARD, 1e-3)
-    assert export_model(model, "onnx-int8", tmp_path / "int8", DataSettings(), 0.9)["confidence_gap"] < 0.02
+    assert export(model, tmp_path / "int8", "onnx-int8", min_agreement=0.9)["confidence_gap"] < 0.02
 
 
 def test_without_the_extra_onnx_says_what_to_install(tmp_path, tiny_model, monkeypatch):
     model = ship(tmp_path, "run", labelled_rows(60), rungs=["frozen-probe"], model=str(tiny_model))[1].path
     monkeypatch.setitem(sys.modules, "onnxscript", None)
     with pytest.raises(ConfigError, match=r"ONNX needs onnxscript\. Install Rungway with its extra"):
-        export(model, "onnx", tmp_path / "out")
+        export(model, tmp_path / "out")

@@ -11,14 +11,12 @@ import torch
 from safetensors.torch import load_file, save_file
 
 from rungway import Classifier, RungwayError
-from rungway.data.settings import DataSettings
 from rungway.jobs.run import Run
 from rungway.ladder.work import LadderWork
 from rungway.models import selection
-from rungway.models.export.build import export_model
 from rungway.trainer.errors import SetupError
 from rungway.trainer.rungs.table import RUNGS
-from tests.ladder.helpers import all_parts, ship, with_rule
+from tests.ladder.helpers import all_parts, export, ship, with_rule
 from tests.support import labelled_rows, write_csv
 
 TEXTS = [text for text, _ in labelled_rows(12, seed=3)]
@@ -206,8 +204,8 @@ def test_no_code_that_the_folder_names_is_run_or_exported(unsummed, expected, tm
     edit(unsummed / ADAPTER / "adapter_config.json", lambda config: config.update(megatron))
     assert Classifier(unsummed).answers(TEXTS) == expected
 
-    texts = DataSettings(train=str(write_csv(tmp_path / "texts.csv", labelled_rows(5))))
-    export_model(unsummed / "parts/full-ft", "transformers", out := tmp_path / "out", texts)
+    texts = write_csv(tmp_path / "texts.csv", labelled_rows(5))
+    export(unsummed / "parts/full-ft", out := tmp_path / "out", "transformers", texts=texts)
     assert not ran.exists()
     assert [path.name for path in out.rglob("*.json") if "theirs.Theirs" in path.read_text()] == []
 

@@ -14,11 +14,10 @@ from rungway.data.dataset import text_key
 from rungway.data.settings import DataSettings
 from rungway.models import selection
 from rungway.models.evaluation.scores import evaluate
-from rungway.models.export.build import export_model
 from rungway.models.prototypes import GROUP, prototypes_of
 from rungway.trainer.inference import load_model
 from rungway.trainer.runtime.neighbours import Neighbours, directions
-from tests.ladder.helpers import all_parts, hard_rows, ship
+from tests.ladder.helpers import all_parts, export, hard_rows, ship
 from tests.support import WORDS, labelled_rows, paired_rows, write_csv
 
 SECRETS = ["4929183756024417", "Xylophone7Quartz", "sk-zqjvkwpf", "Wojciechowski", "秘密鍵"]
@@ -64,7 +63,7 @@ def floor(tmp_path_factory):
 
 
 def test_no_file_of_a_model_or_an_export_holds_a_secret_of_one_text(floor, tmp_path):
-    export_model(floor.path, "onnx", out := tmp_path / "out", DataSettings())
+    export(floor.path, out := tmp_path / "out")
     assert leaks(floor.path / "data") >= {CARD, NAME}
     assert [leaks(folder) for folder in (floor.path / "ship", floor.path / "classical-floor", out)] == [set()] * 3
     assert "雨" in json.loads((out / "classical-floor/tfidf.json").read_text())["vectorizers"][2]["vocabulary"]

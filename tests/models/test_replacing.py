@@ -14,14 +14,12 @@ from pathlib import Path
 import pytest
 
 from rungway import Classifier
-from rungway.data.settings import DataSettings
 from rungway.errors import ConfigError, ExportError
 from rungway.jobs.run import Run
 from rungway.ladder.work import LadderWork
-from rungway.models.export.build import export_model
 from rungway.trainer import replacing
 from rungway.trainer.inference import read_unmixed
-from tests.ladder.helpers import hard_rows, ship, with_rule
+from tests.ladder.helpers import export, hard_rows, ship, with_rule
 from tests.support import REPOSITORY, no_file_larger_than
 
 TEXTS = [text for text, _ in hard_rows(20, seed=1)]
@@ -33,7 +31,7 @@ CHANGES = {"os.rename", "os.remove", "os.rmdir", "os.mkdir", "os.chmod", "ctypes
 def trained(tmp_path_factory):
     root = tmp_path_factory.mktemp("replacing")
     run = ship(root, "run", hard_rows(60), rungs=["classical-floor"], recipe={"tfidf_c": 2}, max_abstain=0.1)[1]
-    export_model(run.outputs("classical-floor"), "onnx", root / "router", DataSettings())
+    export(run.outputs("classical-floor"), root / "router")
     return root
 
 
@@ -50,8 +48,8 @@ def shipping(root):
     LadderWork(Run.open(root, "run").configure(None, {"max_latency_ms": 1e6, "max_abstain": 0.6})).ship()
 
 
-def export(root):
-    export_model(root / "runs/run", "onnx", root / "router", DataSettings())
+def exporting(root):
+    export(root / "runs/run", root / "router")
 
 
 def answers(root):
@@ -117,7 +115,7 @@ def strike_everywhere(name, trained, root):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("action", ["threshold", "shipping", "export"])
+@pytest.mark.parametrize("action", ["threshold", "shipping", "exporting"])
 def test_a_kill_at_every_file_operation_leaves_the_old_model_or_the_new_one(trained, root, action):
     code = f"import sys, {__name__} as test; test.strike_everywhere(*sys.argv[1:])"
     done = subprocess.run([sys.executable, "-c", code, action, trained, root], cwd=REPOSITORY, check=False)
@@ -143,7 +141,7 @@ def test_the_reader_of_an_export_begins_again_too_and_refuses_damage(root):
     class Overtaken(script["Model"]):
         def load(self, folder, about, encoder):
             if not about["rule"]:
-                export(root)
+                exporting(root)
             super().load(folder, about, encoder)
 
     assert list(map(Overtaken(root / "router").answer, TEXTS)) == answers(root)[2]
@@ -167,7 +165,7 @@ def test_where_folders_cannot_be_exchanged_a_kill_between_the_renames_loses_noth
     assert Classifier(draft).answers(TEXTS) == old[0]
 
 
-@pytest.mark.parametrize("action", [threshold, shipping, export])
+@pytest.mark.parametrize("action", [threshold, shipping, exporting])
 @pytest.mark.parametrize("room", [200, 6000])
 def test_a_full_disk_is_named_and_changes_nothing(root, action, room):
     old = answers(root)
@@ -181,8 +179,8 @@ def test_an_edited_export_is_replaced_only_when_that_is_asked_for(project, train
     out, model = shutil.copytree(trained / "router", project.root / "router"), trained / "runs/run/ship"
     (out / name).write_text(edited := (out / name).read_text().replace("onnx", "mine"))
     with pytest.raises(ConfigError, match=f"'{name}' changed after the export was written.*--overwrite"):
-        export_model(model, "onnx", out, DataSettings())
+        export(model, out)
     assert (out / name).read_text() == edited
-    export_model(model, "onnx", out, DataSettings(), overwrite=True)
+    export(model, out, overwrite=True)
     assert "mine" not in (out / name).read_text().split('"')
     assert (out / "neighbours.npz").exists()

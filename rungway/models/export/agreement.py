@@ -11,7 +11,7 @@ from rungway.data.new_rows import load_texts
 from rungway.data.settings import DataSettings
 from rungway.data.text_finder import TextFinder
 from rungway.errors import ConfigError
-from rungway.ladder.rows import rows_of_model
+from rungway.models.rows import RowsOfModel
 from rungway.trainer.inference import SavedModel
 from rungway.trainer.runtime.inputs import Text
 from rungway.wording import short
@@ -19,7 +19,7 @@ from rungway.wording import short
 MOST_ROWS = 5000
 
 
-def texts_to_check(saved: SavedModel, data: DataSettings) -> list[Text]:
+def texts_to_check(saved: SavedModel, data: DataSettings, rows_of_model: RowsOfModel) -> list[Text]:
     """Those of `data.train`, or else the rows that its run held out."""
     texts: list[Text]
     if data.train:

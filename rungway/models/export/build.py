@@ -20,6 +20,7 @@ from rungway.models.export.agreement import compare, size_mb, texts_to_check
 from rungway.models.export.card import export_card
 from rungway.models.export.destination import refuse_to_lose, write_export_file
 from rungway.models.export.parts import write_parts
+from rungway.models.rows import RowsOfModel
 from rungway.trainer.inference import SavedModel, read_unmixed
 from rungway.trainer.replacing import recover, whole
 from rungway.trainer.runtime.inputs import Text
@@ -63,6 +64,7 @@ def export_model(
     data: DataSettings,
     min_agreement: float | None = None,
     *,
+    rows_of_model: RowsOfModel,
     overwrite: bool = False,
 ) -> dict[str, Any]:
     """Gives the document of `export --json`."""
@@ -73,7 +75,8 @@ def export_model(
         raise ConfigError(f"{short(out)} is inside the model's own folder. Give --out another.")
     recover(out)
     refuse_to_lose(out, overwrite=overwrite)
-    texts, least = texts_to_check(saved, data), form.min_agreement if min_agreement is None else min_agreement
+    texts = texts_to_check(saved, data, rows_of_model)
+    least = form.min_agreement if min_agreement is None else min_agreement
     if len(texts) < FEW_TEXTS:
         warn(f"The check has only {counted(len(texts), 'text')}. Give it more with --data.")
     with explaining_failed_writes(out), whole(out) as folder:
