@@ -17,12 +17,15 @@ NOT_ALLOWED = errno.EROFS, errno.EACCES
 
 @contextmanager
 def explaining_failed_writes(path: Path) -> Iterator[None]:
-    """For a `path` that is replaced whole. Libraries in Rust and C++ keep only the text of the system's error."""
+    """`path` must be replaced whole, since the message says that it is as it was."""
     try:
         yield
+    except (ConfigError, ExportError, DataError, SetupError):
+        raise
     except Exception as error:
+        # Libraries in Rust and C++ keep only the text of the system's error.
         code = next((code for code in (*NO_ROOM, *NOT_ALLOWED) if os.strerror(code) in str(error)), None)
-        if code is None or isinstance(error, ConfigError | ExportError | DataError | SetupError):
+        if code is None:
             raise
         remedy = "Make room on its disk" if code in NO_ROOM else "Make its folder writable"
         cause = f"{short(path)} cannot be written ({os.strerror(code)}), and is as it was."

@@ -22,15 +22,15 @@ def defuse(text: str) -> str:
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
     """Yields a scratch path that replaces `path` once it is whole and on disk. A kill or a full disk harms nothing."""
-    path = path.resolve()  # a symlinked file stays a link
+    path = path.resolve()  # A symlinked file stays a link.
     path.parent.mkdir(parents=True, exist_ok=True)
     scratch = path.with_name(f".{path.name}.{secrets.token_hex(4)}.partial")
     try:
         scratch.touch()
-        usual = scratch.stat().st_mode  # the umask's, which safetensors does not heed
+        default_mode = scratch.stat().st_mode  # The umask decides this, and safetensors does not heed it.
         yield scratch
         _sync(scratch)
-        scratch.chmod(path.stat().st_mode if path.exists() else usual)
+        scratch.chmod(path.stat().st_mode if path.exists() else default_mode)
         scratch.replace(path)
         _sync(path.parent)
     finally:

@@ -2,39 +2,40 @@
 
 import bz2
 import gzip
-import io
 import lzma
 import re
 import shutil
 import zipfile
 import zlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import cache, partial
 from pathlib import Path, PurePosixPath
 from tempfile import NamedTemporaryFile, TemporaryDirectory
-from typing import Any, BinaryIO, Self, cast
+from typing import IO, Any, Self
 
-from rungway.data.decoding import CHUNK, open_bytes
+from rungway.data.decoding import CHUNK, BytesOpener, open_bytes
 from rungway.data.errors import DataError
 from rungway.data.limits import ARCHIVE_ALLOWANCE_BYTES, check_expansion, check_size
 
-COMPRESSIONS: dict[bytes, Callable[[BinaryIO], Any]] = {
+# A name does not tell: pandas' own example calls a plain Parquet file `df.parquet.gzip`.
+OPENERS_BY_SIGNATURE: dict[bytes, Callable[[IO[bytes]], Any]] = {
     rb"\x1f\x8b": gzip.open,
     rb"BZh\d1AY&SY": bz2.open,
     rb"\xfd7zXZ": lzma.open,
 }
+COMPRESSED_SUFFIX = re.compile(r"\.(gz|gzip|bz2|xz)$", re.IGNORECASE)
 DAMAGE = (OSError, EOFError, zlib.error, lzma.LZMAError, zipfile.BadZipFile, RuntimeError, ValueError)
-UNPACK_IT = "unpack it first"
 
 
 @dataclass(frozen=True)
-class Entry:
+class DataFile:
     source: str
-    """What messages call it."""
+    """Messages call the file this."""
     name: str
     size: int
-    open: Callable[[], BinaryIO]
+    open: BytesOpener
     path: Path | None = None
 
     @classmethod
@@ -46,12 +47,12 @@ class Entry:
     def suffix(self) -> str:
         return PurePosixPath(self.name).suffix.lower()
 
-    def start(self, size: int) -> bytes:
-        with self.open() as file:
-            return file.read(size)
+    def read(self, size: int) -> bytes:
+        with self.open() as stream:
+            return stream.read(size)
 
     def as_path(self) -> Path:
-        """For the formats that are not read from front to back. A copy lasts as long as the process."""
+        """Some formats are not read from front to back. They get an unpacked copy, which lasts with the process."""
         if self.path:
             return self.path
         with self.open() as packed, NamedTemporaryFile(dir=_scratch().name, suffix=self.suffix, delete=False) as copy:
@@ -59,79 +60,65 @@ class Entry:
         return Path(copy.name)
 
 
-def decompressed(entry: Entry, in_memory: bool) -> Entry:
-    """Gives the entry itself if it is not compressed."""
-    start = entry.start(10)
-    if not (method := next((each for magic, each in COMPRESSIONS.items() if re.match(magic, start)), None)):
-        return entry
-    opener, size = partial(_Unpacking.of, entry.source, entry.open, method), 0
-    with opener() as file:  # these formats do not say how much they hold
-        while piece := file.read(CHUNK):
-            size += len(piece)
-            _check(entry, size, in_memory)
-    return replace(entry, name=re.sub(r"(?i)\.(gz|gzip|bz2|xz)$", "", entry.name), size=size, open=opener, path=None)
+def decompressed(file: DataFile, in_memory: bool) -> DataFile:
+    """Gives the file itself if it is not compressed."""
+    start = file.read(10)
+    openers = [opener for signature, opener in OPENERS_BY_SIGNATURE.items() if re.match(signature, start)]
+    if not openers:
+        return file
+
+    @contextmanager
+    def open_unpacked() -> Iterator[IO[bytes]]:
+        with file.open() as packed, openers[0](packed) as stream:
+            yield stream
+
+    unpacked = DataFile(file.source, COMPRESSED_SUFFIX.sub("", file.name), 0, open_unpacked)
+    size = 0
+    for chunk in _verified_chunks(unpacked):  # These formats do not say how much they hold.
+        size += len(chunk)
+        _check_unpacked_size(file, size, in_memory)
+    return replace(unpacked, size=size)
 
 
-def members(entry: Entry, in_memory: bool) -> dict[PurePosixPath, Entry]:
+def zip_members(file: DataFile, in_memory: bool) -> dict[PurePosixPath, DataFile]:
     try:
-        archive = zipfile.ZipFile(entry.as_path())
+        archive = zipfile.ZipFile(file.as_path())
     except DAMAGE as error:
         raise DataError(
-            f"{entry.source}: this is an Excel workbook or a damaged zip archive ({error}). "
+            f"{file.source}: this is an Excel workbook or a damaged zip archive ({error}). "
             "If it is a workbook, end its name with .xlsx."
         ) from None
-    files = [member for member in archive.infolist() if not member.is_dir()]
-    _check(entry, sum(member.file_size for member in files), in_memory)  # none yields more than it declares
-    found = {}
-    for member in files:
+    listing = [member for member in archive.infolist() if not member.is_dir()]
+    # `zipfile` never yields more than a member declares.
+    _check_unpacked_size(file, sum(member.file_size for member in listing), in_memory)
+
+    members = {}
+    for member in listing:
         name = PurePosixPath(member.filename.replace("\\", "/"))
-        if name in found:
-            raise DataError(f"{entry.source}: it holds two files called {str(name)!r}.")
-        source = f"{entry.source}/{name}"
-        opener = partial(_Unpacking.of, source, partial(archive.open, member), lambda file: file)
-        found[name] = Entry(source, name.name, member.file_size, opener)
-    return found
+        if name in members:
+            raise DataError(f"{file.source}: it holds two files called {str(name)!r}.")
+        members[name] = DataFile(f"{file.source}/{name}", name.name, member.file_size, partial(archive.open, member))
+        for _ in _verified_chunks(members[name]):
+            pass
+    return members
 
 
-def _check(entry: Entry, unpacked: int, in_memory: bool) -> None:
-    check_expansion(entry.source, entry.size, unpacked, ARCHIVE_ALLOWANCE_BYTES, UNPACK_IT)
+def _verified_chunks(file: DataFile) -> Iterator[bytes]:
+    """Each packed file is read through here once, so that no later read has to expect damage."""
+    try:
+        with file.open() as stream:
+            yield from iter(partial(stream.read, CHUNK), b"")
+    except DAMAGE as error:
+        cause = "it has a password" if "password" in str(error) else error
+        raise DataError(f"{file.source}: it cannot be unpacked ({cause}).") from None
+
+
+def _check_unpacked_size(file: DataFile, unpacked: int, in_memory: bool) -> None:
+    check_expansion(file.source, file.size, unpacked, ARCHIVE_ALLOWANCE_BYTES, remedy="unpack it first")
     if in_memory:
-        check_size(f"{entry.source}, unpacked", unpacked)
+        check_size(f"{file.source}, unpacked", unpacked)
 
 
 @cache
 def _scratch() -> TemporaryDirectory[str]:
     return TemporaryDirectory(prefix="rungway-")
-
-
-class _Unpacking(io.RawIOBase):
-    """Turns the errors of a damaged archive, which can come with any read, into ours."""
-
-    def __init__(self, source: str, opener: Callable[[], Any], method: Callable[[BinaryIO], Any]) -> None:
-        self._source, self._files = source, list[BinaryIO]()
-        self._files.append(self._explained(opener))
-        self._files.append(method(self._files[0]))
-
-    @classmethod
-    def of(cls, source: str, opener: Callable[[], Any], method: Callable[[BinaryIO], Any]) -> BinaryIO:
-        return cast(BinaryIO, io.BufferedReader(cls(source, opener, method)))
-
-    def readable(self) -> bool:
-        return True
-
-    def readinto(self, buffer: Any) -> int:
-        piece = self._explained(partial(self._files[-1].read, len(buffer)))
-        buffer[: len(piece)] = piece
-        return len(piece)
-
-    def close(self) -> None:
-        for file in reversed(self._files):
-            file.close()
-        super().close()
-
-    def _explained(self, action: Callable[[], Any]) -> Any:
-        try:
-            return action()
-        except DAMAGE as error:
-            cause = "it has a password" if "password" in str(error) else error
-            raise DataError(f"{self._source}: it cannot be unpacked ({cause}).") from None

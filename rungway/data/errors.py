@@ -9,10 +9,11 @@ SHOWN_PROBLEMS = 10
 class DataError(Exception):
     """A table cannot be used as it is. The message names the file, the line and the cause."""
 
-    def __init__(self, message: str, *, brief: str | None = None) -> None:
-        """`brief` is the first sentence of a long message, for a note that only mentions the fault."""
-        super().__init__(message)
-        self.brief = brief or message
+    def __init__(self, *lines: str, brief: str | None = None) -> None:
+        """Each of the `lines` is one problem. `brief` is the first without its details, for a note to quote."""
+        super().__init__("\n".join(lines))
+        self.lines = list(lines)
+        self.brief = brief or lines[0]
 
 
 class Problems:
@@ -29,13 +30,14 @@ class Problems:
 
     def raise_any(self) -> None:
         if self.count:
-            raise DataError(str(self), brief=self.shown[0])
+            raise DataError(*self._lines())
 
     def __str__(self) -> str:
-        lines = list(self.shown)
-        if self.count > len(self.shown):
-            lines.append(f"... and {self.count - len(self.shown):,} more")
-        return "\n".join(lines)
+        return "\n".join(self._lines())
+
+    def _lines(self) -> list[str]:
+        hidden = self.count - len(self.shown)
+        return [*self.shown, f"... and {hidden:,} more"] if hidden else self.shown
 
 
 def some(names: Collection[str], shown: int = 5) -> str:

@@ -1,104 +1,155 @@
 """A folder or a zip archive: one table, a part for each split, or a folder of text files for each class."""
 
 from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path, PurePosixPath
 
-from rungway.data.archives import Entry
-from rungway.data.decoding import examine
+from rungway.data.archives import DataFile
+from rungway.data.decoding import open_text
 from rungway.data.errors import DataError, some
 from rungway.data.limits import MAX_FIELD_CHARACTERS, check_field, check_rows, check_size
 from rungway.data.source import Source, side_of
 from rungway.data.table import ReadOptions, Record, Stream, Table
 
-Entries = dict[PurePosixPath, Entry]
+Tree = dict[PurePosixPath, DataFile]
+"""The files of a folder, at any depth, by their relative paths."""
+FileOpener = Callable[[DataFile, ReadOptions, str | None], Source]
+
 TABLE_SUFFIXES = {".csv", ".tsv", ".json", ".jsonl", ".ndjson", ".parquet", ".xlsx", ".xlsm"}
 CLUTTER = ("__macosx", "thumbs.db", "desktop.ini")
 
 
-def files_in(folder: Path, source: str) -> Entries:
-    """Classes may be links to folders elsewhere."""
-    paths = (path for top in folder.iterdir() for path in (top.rglob("*") if top.is_dir() else [top]))
-    names = (PurePosixPath(path.relative_to(folder)) for path in paths if path.is_file())
-    return {name: Entry.on_disk(folder / name, f"{source}/{name}") for name in names}
+@dataclass(frozen=True)
+class _Listing:
+    """The files and the folders at the top of a tree, without what a file manager leaves behind."""
+
+    files: dict[str, DataFile]
+    folders: dict[str, Tree]
+
+    @classmethod
+    def of(cls, tree: Tree) -> "_Listing":
+        listing = cls({}, {})
+        for path in sorted(tree):
+            if any(name.startswith((".", "~$")) or name.lower() in CLUTTER for name in path.parts):
+                continue
+            if len(path.parts) > 1:
+                folder, *inside = path.parts
+                listing.folders.setdefault(folder, {})[PurePosixPath(*inside)] = tree[path]
+            else:
+                listing.files[path.name] = tree[path]
+        return listing
+
+    @property
+    def names(self) -> list[str]:
+        return [*self.files, *self.folders]
+
+    @property
+    def tables(self) -> list[str]:
+        return [name for name in self.files if _is_table(name)]
+
+    @property
+    def has_nested_tables(self) -> bool:
+        return any(_is_table(path.name) for tree in self.folders.values() for path in tree)
+
+    @property
+    def has_classes(self) -> bool:
+        return len(self.folders) > 1 and not self.has_nested_tables
+
+    @property
+    def has_splits(self) -> bool:
+        candidates = list(self.folders) if self.has_classes else ([*self.tables, *self.folders] or self.names)
+        sides = [side for side in map(side_of, candidates) if side]
+        if "train" not in sides or len(set(sides)) < 2:
+            return False
+        # A class or a text may well be called "training" or "test", but then most of its fellows are not.
+        return bool(self.tables) or self.has_nested_tables or 2 * len(sides) > len(candidates)
 
 
-def open_folder(
-    source: str, entries: Entries, options: ReadOptions, part: str | None, open_entry: Callable[..., Source]
-) -> Source:
-    files, folders = _children(entries)
-    names, tables = [*files, *folders], [name for name in files if _is_table(name)]
-    nested_tables = any(_is_table(name.name) for own in folders.values() for name in own)
-    has_classes = len(folders) > 1 and not nested_tables
+def files_in(folder: Path, source: str) -> Tree:
+    tree = {}
+    # `rglob` follows no link below its start, and a class's folder may be a link.
+    for child in folder.iterdir():
+        for path in child.rglob("*") if child.is_dir() else [child]:
+            if path.is_file():
+                name = PurePosixPath(path.relative_to(folder))
+                tree[name] = DataFile.on_disk(path, f"{source}/{name}")
+    return tree
 
-    def open_child(name: str, chosen: str | None = None) -> Source:
-        if name in files:
-            return open_entry(files[name], options, chosen)
-        return open_folder(f"{source}/{name}", folders[name], options, chosen, open_entry)
+
+def open_folder(source: str, tree: Tree, options: ReadOptions, part: str | None, open_file: FileOpener) -> Source:
+    listing = _Listing.of(tree)
+    names = listing.names
+
+    def open_child(name: str, child_part: str | None = None) -> Source:
+        if name in listing.files:
+            return open_file(listing.files[name], options, child_part)
+        return open_folder(f"{source}/{name}", listing.folders[name], options, child_part, open_file)
+
+    def open_split(name: str) -> list[Stream]:
+        child = open_child(name)
+        streams = child.tables(side_of(name) or "train")
+        streams[0].head.notes += child.notes
+        return streams
 
     if len(names) == 1:
         return open_child(names[0], part)
-    # A class or a text may well be called "training" or "test", but then most of its fellows are not.
-    candidates = list(folders) if has_classes else [*tables, *folders] or names
-    sides = [side for name in candidates if (side := side_of(name))]
-    if part or ({"train"} < set(sides) and (tables or nested_tables or 2 * len(sides) > len(candidates))):
-        return Source.of_parts(source, {name: partial(_tables_of, open_child, name) for name in names}, part)
-    if has_classes:
-        texts = {f"{label}/{name}": (entry, label) for label, own in folders.items() for name, entry in own.items()}
-        return _texts(source, texts, options, list(files))
-    if len(only := tables or list(folders)) == 1:  # beside it lie such things as a licence
-        found, others = open_child(only[0]), [name for name in names if name not in only]
-        return Source(found.name, found.sides, [*found.notes, f"{source}: {some(others)} went unread."])
-    if tables or folders or not files:
-        held = f"it holds {some(names)}. Name the file to read" if names else "it is empty"
-        raise DataError(f"{source}: this is a folder or an archive, and {held}.")
-    return _texts(source, {name: (entry, None) for name, entry in files.items()}, options, [])
+    if part or listing.has_splits:
+        return Source.of_parts(source, {name: partial(open_split, name) for name in names}, part)
+    if listing.has_classes:
+        return _open_classes(source, listing, options)
 
-
-def _children(entries: Entries) -> tuple[dict[str, Entry], dict[str, Entries]]:
-    """The files and the folders at the top, without what a file manager leaves behind."""
-    files, folders = dict[str, Entry](), dict[str, Entries]()
-    for name in sorted(entries):
-        if any(each.startswith((".", "~$")) or each.lower() in CLUTTER for each in name.parts):
-            continue
-        if inner := name.parts[1:]:
-            folders.setdefault(name.parts[0], {})[PurePosixPath(*inner)] = entries[name]
-        else:
-            files[name.name] = entries[name]
-    return files, folders
+    candidates = listing.tables or list(listing.folders)
+    if len(candidates) == 1:  # Such things as a licence lie beside it.
+        child = open_child(candidates[0])
+        unread = [name for name in names if name not in candidates]
+        return Source(child.name, child.sides, [*child.notes, f"{source}: {some(unread)} went unread."])
+    if candidates:
+        raise DataError(f"{source}: this is a folder or an archive, and it holds {some(names)}. Name the file to read.")
+    if not names:
+        raise DataError(f"{source}: this is a folder or an archive, and it is empty.")
+    return Source.whole(source, _row_for_each_file(source, listing.files, {}, options))
 
 
 def _is_table(name: str) -> bool:
-    return bool(TABLE_SUFFIXES.intersection(PurePosixPath(name.lower()).suffixes[-2:]))
+    return not TABLE_SUFFIXES.isdisjoint(PurePosixPath(name.lower()).suffixes[-2:])
 
 
-def _tables_of(open_child: Callable[[str], Source], name: str) -> list[Stream]:
-    child = open_child(name)
-    streams = child.tables(side_of(name) or "train")
-    streams[0].head.notes += child.notes
-    return streams
+def _open_classes(source: str, listing: _Listing, options: ReadOptions) -> Source:
+    files, labels = {}, {}
+    for label, tree in listing.folders.items():
+        for path, file in tree.items():
+            files[f"{label}/{path}"] = file
+            labels[f"{label}/{path}"] = label
+    stream = _row_for_each_file(source, files, labels, options)
+    if listing.files:
+        stream.head.note(f"{source}: {some(listing.files)} went unread, being in no class's folder.")
+    return Source.whole(source, stream)
 
 
-def _texts(
-    source: str, texts: Mapping[str, tuple[Entry, str | None]], options: ReadOptions, unread: list[str]
-) -> Source:
-    """A row for each file. `texts` gives each one's class, unless they are there to be predicted on."""
+def _row_for_each_file(
+    source: str, files: Mapping[str, DataFile], labels: Mapping[str, str], options: ReadOptions
+) -> Stream:
+    """`labels` has the keys of `files`, or is empty if the files are there to be predicted on."""
     if options.in_memory:
-        check_rows(source, len(texts))
-        check_size(source, sum(entry.size for entry, _ in texts.values()))
-    labelled = any(label for _, label in texts.values())
-    head = Table(source, ["file", "text", *["label"] * labelled], [], [], unit="file")
+        check_rows(source, len(files))
+        check_size(source, sum(file.size for file in files.values()))
+    head = Table(source, ["file", "text", "label"] if labels else ["file", "text"], [], [], unit="file")
 
     def records() -> Iterator[Record]:
-        remarks = []
-        for name, (entry, label) in texts.items():
-            file = examine(entry.source, entry.open, options.encoding)
-            remarks += file.notes
-            check_field(entry.source, len(text := file.start(MAX_FIELD_CHARACTERS + 1)))
-            yield name, [name, text.rstrip("\r\n"), *[label] * labelled], len(text)
-        if remarks:
-            head.note(remarks[0] + f" So were {len(remarks) - 1:,} more files." * bool(remarks[1:]))
+        encoding_notes = []
+        for name, file in files.items():
+            text_file = open_text(file.source, file.open, options.encoding)
+            encoding_notes += text_file.notes
+            text = text_file.read(MAX_FIELD_CHARACTERS + 1)
+            check_field(file.source, len(text))
+            cells = [name, text.rstrip("\r\n")]
+            if labels:
+                cells.append(labels[name])
+            yield name, cells, len(text)
+        if len(encoding_notes) > 1:
+            head.note(f"{encoding_notes[0]} So were {len(encoding_notes) - 1:,} more files.")
+        elif encoding_notes:
+            head.note(encoding_notes[0])
 
-    if unread:
-        head.note(f"{source}: {some(unread)} went unread, being in no class's folder.")
-    return Source.whole(source, Stream(head, records))
+    return Stream(head, records)

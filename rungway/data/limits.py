@@ -2,7 +2,9 @@
 
 from rungway.data.errors import DataError
 
-KIB, MIB, GIB = 2**10, 2**20, 2**30
+KIB = 2**10
+MIB = 2**20
+GIB = 2**30
 
 # Training holds its rows in memory. `predict` streams, so these two do not apply to it.
 MAX_DATASET_BYTES = 8 * GIB
@@ -11,19 +13,20 @@ MAX_ROWS = 10_000_000
 MAX_CLASSES = 10_000
 MAX_COLUMNS = 20_000
 MAX_SHEET_CELLS = 200_000_000
-"""Rows times columns, since the empty cells between filled ones take time too."""
+"""This counts rows times columns, since the empty cells between filled ones take time too."""
 MAX_FIELD_CHARACTERS = 10_000_000
 MAX_LINE_CHARACTERS = 20_000_000
-"""This applies to CSV and TSV. JSON is not read by the line."""
-MAX_JSON_OBJECT_CHARACTERS = 500_000_000
-"""One object can wrap a whole table."""
+"""This applies to CSV and TSV."""
+MAX_JSON_DOCUMENT_CHARACTERS = 500_000_000
+"""This applies to what is parsed in one piece: a JSON file, or a line of JSON Lines."""
 MAX_NESTING = 64
 """This applies to JSON and to the configuration."""
 
 MAX_EXPANSION = 100
-"""How many times its own size a workbook, Parquet file or archive may unpack to, past its format's allowance."""
+"""Past its format's allowance, a workbook, Parquet file or archive may unpack to this many times its own size."""
 WORKBOOK_ALLOWANCE_BYTES = 64 * MIB
-PARQUET_ALLOWANCE_BYTES = ARCHIVE_ALLOWANCE_BYTES = 256 * MIB
+PARQUET_ALLOWANCE_BYTES = 256 * MIB
+ARCHIVE_ALLOWANCE_BYTES = 256 * MIB
 
 MAX_TEXT_BYTES = 256 * MIB
 """This applies to a file that is read in one piece: the ledger, or a log of costs."""
@@ -33,8 +36,14 @@ MAX_CONFIG_VALUES = 100_000
 
 
 def spell(size: int) -> str:
-    unit, name = (GIB, "GiB") if size >= GIB else (MIB, "MiB") if size >= MIB else (KIB, "KiB")
-    return f"{size / unit:,.1f}".removesuffix(".0") + f" {name}"
+    if size >= GIB:
+        amount, unit = size / GIB, "GiB"
+    elif size >= MIB:
+        amount, unit = size / MIB, "MiB"
+    else:
+        amount, unit = size / KIB, "KiB"
+    digits = f"{amount:,.1f}".removesuffix(".0")
+    return f"{digits} {unit}"
 
 
 def check_size(source: str, size: int) -> None:
@@ -62,8 +71,9 @@ def check_field(where: str, characters: int) -> None:
 def check_expansion(
     source: str, packed: int, unpacked: int, allowance: int, remedy: str = "save it as CSV or JSON Lines"
 ) -> None:
-    if unpacked > (most := max(allowance, MAX_EXPANSION * packed)):
+    limit = max(allowance, MAX_EXPANSION * packed)
+    if unpacked > limit:
         raise DataError(
-            f"{source}: its {spell(packed)} unpack to more than {spell(most)}, the limit for a file of that size. "
+            f"{source}: its {spell(packed)} unpack to more than {spell(limit)}, the limit for a file of that size. "
             f"If the data is real, {remedy}."
         )

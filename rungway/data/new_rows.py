@@ -1,5 +1,7 @@
 """New rows for a saved model to be scored or checked on."""
 
+from typing import NamedTuple
+
 from rungway.data.columns import header_names
 from rungway.data.errors import DataError
 from rungway.data.reading import open_source
@@ -10,30 +12,43 @@ from rungway.data.table import ReadOptions, Stream, Table
 from rungway.data.text_finder import TextFinder
 
 
+class _Opened(NamedTuple):
+    streams: list[Stream]
+    first_part: Table
+    notes: list[str]
+
+
 def load_labelled(settings: DataSettings, finder: TextFinder) -> tuple[list[Row], list[str]]:
-    """Reads `settings.train`; of data that has splits, the test split. Gives notes for the user too."""
-    streams, first, notes = _open(settings, finder)
-    columns = [first.columns[at] for at in finder.columns(first)]
-    pair = columns.pop() if finder.trained.pair_column else None
-    reader = RowReader(settings.model_copy(update={"text_column": columns, "pair_column": pair}))
-    reader.settle_labels(rows := reader.read(streams)[None])
+    """Reads `settings.train`, or its test split if it has splits. Gives notes for the user too."""
+    streams, first_part, notes = _open(settings, finder)
+    text_columns = [first_part.columns[column] for column in finder.columns(first_part)]
+    pair_column = text_columns.pop() if finder.trained.pair_column else None
+    reader = RowReader(settings.model_copy(update={"text_column": text_columns, "pair_column": pair_column}))
+    rows = reader.read(streams)[None]
+    reader.settle_labels(rows)
     return rows, list(dict.fromkeys([*notes, *reader.notes]))
 
 
 def load_texts(settings: DataSettings, finder: TextFinder) -> list[str | tuple[str, str]]:
-    """The same rows' texts, which need no labels."""
-    parts = (part for stream in _open(settings, finder)[0] for part in stream.parts())
-    if not (texts := [text for part in parts for text in finder.texts(part, finder.columns(part)) if text]):
+    """Reads the same rows as `load_labelled`, but needs no labels."""
+    texts: list[str | tuple[str, str]] = []
+    for stream in _open(settings, finder).streams:
+        for part in stream.parts():
+            texts += [text for text in finder.texts(part, finder.columns(part)) if text]
+    if not texts:
         raise DataError(f"{settings.train}: no row has a text.")
     return texts
 
 
-def _open(settings: DataSettings, finder: TextFinder) -> tuple[list[Stream], Table, list[str]]:
+def _open(settings: DataSettings, finder: TextFinder) -> _Opened:
+    address = str(settings.train)
     names = [*header_names(settings), *finder.trained.columns]
-    options = ReadOptions(names, finder.columns, settings.encoding, no_header=settings.no_header)
-    source = open_source(address := str(settings.train), options)
+    source = open_source(address, ReadOptions(names, finder.columns, settings.encoding, no_header=settings.no_header))
     streams = source.tables("test")
-    if (first := next((part for stream in streams for part in stream.parts()), None)) is None:
+    first_part = next((part for stream in streams for part in stream.parts()), None)
+    if first_part is None:
         raise DataError(f"{address}: there are no rows.")
-    split = [f"{address}: its test split was read. Name another after a # sign."] * (WHOLE not in source.sides)
-    return streams, first, [*source.notes, *split]
+    notes = list(source.notes)
+    if WHOLE not in source.sides:
+        notes.append(f"{address}: its test split was read. Name another after a # sign.")
+    return _Opened(streams, first_part, notes)

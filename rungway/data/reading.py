@@ -9,4 +9,6 @@ from rungway.data.table import ReadOptions
 
 
 def open_source(address: str, options: ReadOptions) -> Source:
-    return hub.open_dataset(address, options) if address.startswith(hub.PREFIX) else open_path(Path(address), options)
+    if address.startswith(hub.PREFIX):
+        return hub.open_dataset(address, options)
+    return open_path(Path(address), options)

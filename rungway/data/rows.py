@@ -1,26 +1,27 @@
 """Turns the tables of one side into labelled rows, and refuses every row that is not one."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import chain
 from typing import Any, NamedTuple
 
-from rungway.data.cells import Cells
+from rungway.data.column_reader import ColumnReader
 from rungway.data.columns import explaining_a_missing_header, find_inputs, find_labels, starts_with_data, unused_notes
 from rungway.data.errors import DataError, Problems, some
-from rungway.data.labels import as_positions, flag_columns, flag_of, split_cells, trimmed
+from rungway.data.label_sets import flag_columns, read_label_sets, resolve_label_sets
 from rungway.data.limits import check_rows
 from rungway.data.settings import DataSettings
 from rungway.data.source import side_of
 from rungway.data.table import Stream, Table
+from rungway.spelling import option
 from rungway.trainer.runtime.inputs import Inputs
 
 
 class Row(NamedTuple):
     text: str
     label: Any
-    """A string; in multi-label data, a sorted tuple of them."""
+    """This is a string; in multi-label data, a sorted tuple of them."""
     group: str | None
     origin: str
     """The file and line, for messages and for tracing a prediction back."""
@@ -35,6 +36,16 @@ class Row(NamedTuple):
         return self.text if self.pair is None else (self.text, self.pair)
 
 
+class _Roles(NamedTuple):
+    """The positions of a table's columns, by what they hold."""
+
+    texts: list[int]
+    pair: int | None
+    labels: list[int]
+    group: int | None
+    split: int | None
+
+
 @dataclass
 class RowReader:
     """Reads the training rows first. What it had to find out from those then holds for the other sides."""
@@ -43,114 +54,145 @@ class RowReader:
     inputs: Inputs = field(init=False)
     label_columns: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
-    _are_flags: bool = False
+    _labels_are_flags: bool = False
 
     def read(self, streams: list[Stream], *, training: bool = False) -> dict[str | None, list[Row]]:
-        """The rows by the side that the split column gives them; without one, all under None."""
-        sides: dict[str | None, list[Row]] = {}
-        problems, left_out = Problems(), defaultdict[str, Problems](Problems)
-        for stream in streams:
-            parts = stream.parts()
-            if (first := next(parts, None)) is None:
-                continue
-            with explaining_a_missing_header(first, for_training=True):
-                columns = self._columns(first, stream, training)
-            for part in chain([first], parts):
-                cells = Cells(part, self.settings.skip_empty)
-                for index, (side, row) in enumerate(self._rows(cells, columns)):
-                    if index in cells.skipped or row.label is None:
-                        left_out["an empty cell" if index in cells.skipped else "no agreed label yet"].add(row.origin)
-                    else:
-                        sides.setdefault(side, []).append(row)
-                for index, message in sorted(cells.faults, key=lambda fault: fault[0]):
-                    problems.add(f"{part.where(index)}: {message}.")
-                check_rows(part.source, sum(map(len, sides.values())))
-            self.notes += stream.head.notes
+        """Gives the rows by the side that the split column names; without one, all under None."""
+        by_split: dict[str | None, list[Row]] = defaultdict(list)
+        problems = Problems()
+        left_out: dict[str, Problems] = defaultdict(Problems)
+        for part, roles in self._parts(streams, training):
+            reader = ColumnReader(part, self.settings.skip_empty)
+            for index, (split, row) in enumerate(self._rows(reader, roles)):
+                if index in reader.skipped:
+                    left_out["an empty cell"].add(row.origin)
+                elif row.label is None:
+                    left_out["no agreed label yet"].add(row.origin)
+                else:
+                    by_split[split].append(row)
+            for problem in reader.problems():
+                problems.add(problem)
+            check_rows(part.source, sum(map(len, by_split.values())))
         problems.raise_any()
-        if not sides:
-            raise DataError(f"{streams[0].head.source}: there are no rows{' with a label' * bool(left_out)}.")
-        for why, found in left_out.items():
-            self.notes.append(f"Rows with {why} are left out: {found.count:,}, first at {found.shown[0]}.")
-        by_side: dict[str | None, list[Row]] = {}
-        for name, rows in sides.items():
-            by_side.setdefault(name and side_of(name, map(str, sides)), []).extend(rows)
-        return by_side
+
+        if not by_split:
+            lacking = "rows with a label" if left_out else "rows"
+            raise DataError(f"{streams[0].head.source}: there are no {lacking}.")
+        for reason, origins in left_out.items():
+            self.notes.append(f"Rows with {reason} are left out: {origins.count:,}, first at {origins.shown[0]}.")
+        return _by_side(by_split)
 
     def settle_labels(self, *sides: list[Row]) -> None:
         """Gives the rows their final labels, in place, and takes out those that are to be skipped."""
-        settings, before = self.settings, sum(map(len, sides))
-        if settings.multi_label:
-            self._cut_labels(sides)
-        if not (skipped := set(settings.skipped_labels)) and not (settings.multi_label and settings.skip_empty):
-            return
-        if absent := skipped - {label for rows in sides for row in rows for label in row.labels}:
+        rows_before = sum(map(len, sides))
+        if self.settings.multi_label:
+            self._settle_label_sets(sides)
+            left_out = "no label"
+        else:
+            skipped = self._labels_to_skip(sides)
+            for rows in sides:
+                rows[:] = [row for row in rows if row.label not in skipped]
+            left_out = f"the label {some(sorted(skipped))}"
+        removed = rows_before - sum(map(len, sides))
+        if removed:
+            self.notes.append(f"Rows with {left_out} are left out: {removed:,}.")
+
+    def _settle_label_sets(self, sides: Sequence[list[Row]]) -> None:
+        """A skipped label is taken off its rows, which stay even if it was their only one."""
+        typed_sets = {row.label for rows in sides for row in rows}
+        labels_of, notes = resolve_label_sets(typed_sets, self.settings.label_separator, self._labels_are_flags)
+        self.notes += notes
+        for rows in sides:
+            rows[:] = [row._replace(label=labels_of[row.label]) for row in rows]
+        skipped = self._labels_to_skip(sides)
+        for rows in sides:
+            if self.settings.skip_empty:
+                rows[:] = [row for row in rows if row.label]
+            if skipped:
+                rows[:] = [row._replace(label=tuple(sorted(set(row.label) - skipped))) for row in rows]
+
+    def _labels_to_skip(self, sides: Sequence[list[Row]]) -> set[str]:
+        """Gives those that some row has, and notes the others."""
+        asked = set(self.settings.skipped_labels)
+        if not asked:
+            return asked
+        absent = asked - {label for rows in sides for row in rows for label in row.labels}
+        if absent:
             self.notes.append(f"No row has the label {some(sorted(absent))}, which is to be skipped.")
-        for rows in sides:
-            if settings.multi_label:
-                kept = (row for row in rows if row.label or not settings.skip_empty)
-                rows[:] = (row._replace(label=tuple(name for name in row.label if name not in skipped)) for row in kept)
-            else:
-                rows[:] = (row for row in rows if row.label not in skipped)
-        if count := before - sum(map(len, sides)):
-            which = "no label" if settings.multi_label else f"the label {some(sorted(skipped - absent))}"
-            self.notes.append(f"Rows with {which} are left out: {count:,}.")
+        return asked - absent
 
-    def _cut_labels(self, sides: Sequence[list[Row]]) -> None:
-        typed = {row.label for rows in sides for row in rows}
-        cells, whole = ({cell for row in typed for cell, uncut in row if uncut == kind} for kind in (True, False))
-        parts, doubtful = split_cells(cells, whole, self.settings.label_separator)
-        if doubtful:
-            self.notes.append(f"The labels were cut at {some(doubtful)}. If that is wrong, use --label-separator.")
-        names = {
-            row: [trimmed(name) for cell, uncut in row for name in (parts[cell] if uncut else [cell])] for row in typed
-        }
-        if not self._are_flags and as_positions(names.values()):
-            self.notes.append("Each row has a 0 or a 1 for every label, so the labels are named by position, from 0.")
-            names = {row: [str(at) for at, flag in enumerate(own) if flag_of(flag)] for row, own in names.items()}
-        final = {row: tuple(sorted(set(own) - {""})) for row, own in names.items()}
-        for rows in sides:
-            rows[:] = (row._replace(label=final[row.label]) for row in rows)
+    def _parts(self, streams: list[Stream], training: bool) -> Iterator[tuple[Table, _Roles]]:
+        for stream in streams:
+            parts = stream.parts()
+            first = next(parts, None)
+            if first is None:
+                continue
+            with explaining_a_missing_header(first, for_training=True):
+                roles = self._find_roles(first, stream, training)
+            for part in chain([first], parts):
+                yield part, roles
+            self.notes += stream.head.notes
 
-    def _columns(self, first: Table, stream: Stream, training: bool) -> dict[str, list[int]]:
+    def _find_roles(self, first: Table, stream: Stream, training: bool) -> _Roles:
         settings = self.settings
-        inputs, texts = find_inputs(first, settings.text_columns, settings.pair_column)
-        others = {
-            role: [first.find_column(role, name)] if name and training else []
-            for role, name in (("group", settings.group_column), ("split", settings.split_column))
-        }
-        labels = find_labels(first, stream, settings, taken := [*texts, *others["group"], *others["split"]])
-        if not self.label_columns:
-            self.inputs, self.label_columns = inputs, [first.columns[column] for column in labels]
-            self._are_flags = bool(labels[1:]) and bool({*labels} & {*flag_columns(stream.parts())})
-            self.notes += [*unused_notes(first, taken + labels, settings), *self._guess_notes(first)]
-            if first.numbered or self._are_flags:  # another file's contents might lead to another guess
+        inputs, input_columns = find_inputs(first, settings.text_columns, settings.pair_column)
+        group = first.find_column("group", settings.group_column) if training and settings.group_column else None
+        split = first.find_column("split", settings.split_column) if training and settings.split_column else None
+        taken = input_columns + [column for column in (group, split) if column is not None]
+        labels = find_labels(first, stream, settings, taken)
+
+        is_first_table = not self.label_columns
+        if is_first_table:
+            self.inputs = inputs
+            self.label_columns = [first.columns[column] for column in labels]
+            self._labels_are_flags = len(labels) > 1 and not set(labels).isdisjoint(flag_columns(stream.parts()))
+            self.notes += unused_notes(first, taken + labels, settings)
+            self.notes += self._guess_notes(first)
+            if first.numbered or self._labels_are_flags:  # Another file's contents might lead to another guess.
                 found = {"text_column": list(inputs.text_columns), "label_column": self.label_columns}
                 self.settings = settings.model_copy(update=found)
-        return {"text": texts, "label": labels, **others}
+
+        if inputs.pair_column is None:
+            return _Roles(input_columns, None, labels, group, split)
+        return _Roles(input_columns[:-1], input_columns[-1], labels, group, split)
 
     def _guess_notes(self, first: Table) -> Iterator[str]:
-        settings, labels = self.settings, some(self.label_columns, 30)
-        if first.numbered and not (settings.text_column and settings.label_column):
+        settings = self.settings
+        labels = some(self.label_columns, 30)
+        both_are_named = settings.text_column and settings.label_column
+        if first.numbered and not both_are_named:
             yield f"{first.source}: by their contents, the text is column {self.inputs} and the label is {labels}."
-        elif self._are_flags and not settings.label_column:
+        elif self._labels_are_flags and not settings.label_column:
             yield f"{first.source}: the labels are its 0/1 columns, {labels}."
-        if first.may_lack_header and settings.text_column and settings.label_column and starts_with_data(first):
-            yield f"{first.source}: its header looks like a row of data. If it is one, use --no-header to keep it."
+        if first.may_lack_header and both_are_named and starts_with_data(first):
+            yield (
+                f"{first.source}: its header looks like a row of data. "
+                f"If it is one, use {option('--no-header')} to keep it."
+            )
         if isinstance(settings.label_column, list) and not settings.multi_label:
-            yield f"Only the last label column, {labels}, is learnt. Add --multi-label to learn them all."
+            yield f"Only the last label column, {labels}, is learnt. Add {option('--multi-label')} to learn them all."
 
-    def _rows(self, cells: Cells, columns: dict[str, list[int]]) -> Iterator[tuple[str | None, Row]]:
-        paired = self.inputs.pair_column is not None
-        own = columns["text"][: len(columns["text"]) - paired]
-        texts = cells.texts("text", own, self.inputs)
-        pairs = cells.texts("pair", columns["text"][-1:], self.inputs) if paired else cells.nothing
-        labels: Iterable[Any]
+    def _rows(self, reader: ColumnReader, roles: _Roles) -> Iterator[tuple[str | None, Row]]:
+        """Gives each row with what its split column says."""
+        absent = [None] * len(reader.part.rows)
+        texts = reader.texts("text", roles.texts, self.inputs)
+        pairs = absent if roles.pair is None else reader.texts("pair", [roles.pair], self.inputs)
+        labels: Sequence[object]
         if self.settings.multi_label:
-            each = (cells.flags(column) if self._are_flags else cells.labels(column) for column in columns["label"])
-            labels = (None if None in row else tuple(chain(*row)) for row in zip(*each, strict=True))
+            labels = read_label_sets(reader, roles.labels, self._labels_are_flags)
         else:
-            labels = cells.names("label", *columns["label"])
-        groups = cells.names("group", *columns["group"]) if columns["group"] else cells.nothing
-        sides = cells.sides(*columns["split"]) if columns["split"] else cells.nothing
-        origins = map(cells.part.where, range(len(texts)))
-        return zip(sides, map(Row, texts, labels, groups, origins, pairs), strict=True)
+            labels = reader.names("label", roles.labels[0])
+        groups = absent if roles.group is None else reader.names("group", roles.group)
+        splits = absent if roles.split is None else reader.sides(roles.split)
+        origins = map(reader.part.where, range(len(texts)))
+        return zip(splits, map(Row, texts, labels, groups, origins, pairs), strict=True)
+
+
+def _by_side(by_split: dict[str | None, list[Row]]) -> dict[str | None, list[Row]]:
+    """Several names in a split column may mean one side, as `dev` and `val` do."""
+    names = [name for name in by_split if name is not None]
+    by_side: dict[str | None, list[Row]] = {}
+    for name, rows in by_split.items():
+        side = None if name is None else side_of(name, names)
+        by_side.setdefault(side, []).extend(rows)
+    return by_side

@@ -7,7 +7,7 @@ same rows; a cell's own seed carves its validation rows from the rest.
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import compress
+from typing import NamedTuple
 
 import numpy as np
 
@@ -17,6 +17,7 @@ from rungway.data.labels import spelling_key
 from rungway.data.limits import MAX_CLASSES
 from rungway.data.settings import DataSettings
 from rungway.data.strata import carve, deal_folds
+from rungway.spelling import option
 from rungway.trainer.runtime.inputs import Inputs
 
 MAX_GROUPS = 100
@@ -24,7 +25,7 @@ MAX_GROUPS = 100
 
 @dataclass(frozen=True)
 class Split:
-    """Positions in `Dataset.rows`."""
+    """One cell's rows, as positions in `Dataset.rows`."""
 
     seed: int
     fold: int | None
@@ -46,78 +47,121 @@ class EarlierRun:
     keys: list[str]
     """The `text_key` of each row."""
     splits: list[Split]
-    """By positions in `keys`. Its models came from the first."""
+    """These hold positions in `keys`. The run's models came from the first."""
     inputs: Inputs
 
     def sides(self, dataset: Dataset, seed: int, fold: int | None) -> list[str | None]:
-        """The side that each of the dataset's rows had in the cell most like that one. A new row has None."""
-        split = max(self.splits, key=lambda each: (each.fold == fold, each.seed == seed))
-        # A text that was trained on counts as that, even if a test file repeated it.
-        had = {self.keys[index]: side for side in (*HELD_OUT, "train") for index in getattr(split, side)}
-        return [had.get(text_key(row.text, row.pair)) for row in dataset.rows]
+        """Gives the side that each of the dataset's rows had in the cell most like that one. A new row has None."""
+        closest = max(self.splits, key=lambda split: (split.fold == fold, split.seed == seed))
+        # Training comes last, so that a text that was trained on counts as that even if a test file repeated it.
+        side_of_key = {self.keys[index]: side for side in (*HELD_OUT, "train") for index in getattr(closest, side)}
+        return [side_of_key.get(text_key(row.text, row.pair)) for row in dataset.rows]
+
+
+class _HeldOut(NamedTuple):
+    """The training rows that a cell holds out, whatever its seed."""
+
+    rows: list[int]
+    fold: int | None = None
+    group: str | None = None
 
 
 def make_splits(
     dataset: Dataset, settings: DataSettings, seeds: list[int], earlier: EarlierRun | None = None
 ) -> list[Split]:
-    _check_labels(dataset, settings)
-    pool, own_validation, own_test = map(dataset.positions, ("train", "validation", "test"))
-    folded = bool(settings.folds or settings.group_column)
-    if folded and own_test and own_validation:
+    _check_training_labels(dataset)
+    _check_held_out_labels(dataset, settings)
+    if (settings.folds or settings.group_column) and dataset.test and dataset.validation:
         raise DataError("With validation and test rows of your own, no rows are left for folds or groups to hold out.")
-    held_out, splits = _held_out(dataset, settings, seeds[0], earlier), []
-    for seed in seeds:
-        for fold, (group, held) in enumerate(held_out, start=1):
-            rest = _without(dataset, pool, held)
-            if folded and own_test:  # the test set is given, so the folds take turns as validation
-                train, validation = rest, held
-            elif own_validation:
-                train, validation = rest, own_validation
-            else:
-                fraction = settings.validation_fraction or _usual_validation_fraction(len(rest))
-                had = earlier.sides(dataset, seed, fold if folded else None) if earlier else []
-                validation = _set_aside(dataset, rest, "validation", fraction, np.random.default_rng([seed, fold]), had)
-                train = _without(dataset, rest, validation)
-            splits.append(Split(seed, fold if folded else None, group, train, validation, own_test or held))
-            _check_split(dataset, splits[-1])
+    held_outs = _held_outs(dataset, settings, seeds[0], earlier)
+    splits = [_make_split(dataset, settings, seed, held, earlier) for seed in seeds for held in held_outs]
+    for split in splits:
+        _check_split(dataset, split)
     return splits
 
 
-def _held_out(
-    dataset: Dataset, settings: DataSettings, seed: int, earlier: EarlierRun | None
-) -> list[tuple[str | None, list[int]]]:
-    """The rows that each cell of a seed holds out, with their group."""
-    pool, rng = dataset.positions("train"), np.random.default_rng(settings.split_seed)
-    had = earlier.sides(dataset, seed, None) if earlier else []
-    if earlier and not any(had):
+def _make_split(
+    dataset: Dataset, settings: DataSettings, seed: int, held: _HeldOut, earlier: EarlierRun | None
+) -> Split:
+    train = _without(dataset, dataset.positions("train"), held.rows)
+    if held.fold and dataset.test:  # The test set is given, so the folds take turns as validation.
+        validation = held.rows
+    elif dataset.validation:
+        validation = dataset.positions("validation")
+    else:
+        fraction = settings.validation_fraction or _usual_validation_fraction(len(train))
+        rng = np.random.default_rng([seed, held.fold or 1])
+        earlier_sides = earlier.sides(dataset, seed, held.fold) if earlier else []
+        validation = _set_aside(dataset, train, "validation", fraction, rng, earlier_sides)
+        train = _without(dataset, train, validation)
+    test = dataset.positions("test") if dataset.test else held.rows
+    return Split(seed, held.fold, held.group, train, validation, test)
+
+
+def _held_outs(dataset: Dataset, settings: DataSettings, seed: int, earlier: EarlierRun | None) -> list[_HeldOut]:
+    earlier_sides = earlier.sides(dataset, seed, None) if earlier else []
+    if earlier and not any(earlier_sides):
         raise DataError(
             f"{dataset.source}: none of its texts is in run {earlier.name}, whose text was {earlier.inputs}."
         )
     if settings.group_column:
-        return list(_groups(dataset, settings.group_column).items())
-    if not (count := settings.folds):
-        return [(None, [] if dataset.test else _set_aside(dataset, pool, "test", settings.test_fraction, rng, had))]
-    if (distinct := len({dataset.text_ids[index] for index in pool})) < count:
+        groups = _groups(dataset, settings.group_column)
+        return [_HeldOut(rows, fold, group) for fold, (group, rows) in enumerate(groups.items(), start=1)]
+    rng = np.random.default_rng(settings.split_seed)
+    if settings.folds:
+        folds = _folds(dataset, settings.folds, rng, seed, earlier)
+        return [_HeldOut(rows, fold) for fold, rows in enumerate(folds, start=1)]
+    if dataset.test:
+        return [_HeldOut([])]
+    test = _set_aside(dataset, dataset.positions("train"), "test", settings.test_fraction, rng, earlier_sides)
+    return [_HeldOut(test)]
+
+
+def _folds(
+    dataset: Dataset, count: int, rng: np.random.Generator, seed: int, earlier: EarlierRun | None
+) -> list[list[int]]:
+    """A row that the `earlier` run had keeps its fold."""
+    free = dataset.positions("train")
+    distinct = len({dataset.text_ids[index] for index in free})
+    if distinct < count:
         raise DataError(f"{dataset.source}: {count} folds need at least {count} distinct texts; there are {distinct}.")
-    kept: list[list[int]] = [[] for _ in range(count)]
-    if earlier:
-        if max(split.fold or 0 for split in earlier.splits) != count or earlier.splits[0].group:
-            raise DataError(f"Run {earlier.name} was not divided into {count} folds, so no row can keep its fold.")
-        for fold, own in enumerate(kept, start=1):
-            had = earlier.sides(dataset, seed, fold)
-            own += [index for index in pool if had[index] == ("validation" if dataset.test else "test")]
-            pool = _without(dataset, pool, own)
-    return [(None, sorted(old + new)) for old, new in zip(kept, deal_folds(dataset, pool, count, rng), strict=True)]
+    if earlier is None:
+        return deal_folds(dataset, free, count, rng)
+
+    if max(split.fold or 0 for split in earlier.splits) != count or earlier.splits[0].group:
+        raise DataError(f"Run {earlier.name} was not divided into {count} folds, so no row can keep its fold.")
+    held_side = "validation" if dataset.test else "test"
+    kept_folds = []
+    for fold in range(1, count + 1):
+        earlier_sides = earlier.sides(dataset, seed, fold)
+        kept = [index for index in free if earlier_sides[index] == held_side]
+        kept_folds.append(kept)
+        free = _without(dataset, free, kept)
+    new_folds = deal_folds(dataset, free, count, rng)
+    return [sorted(kept + new) for kept, new in zip(kept_folds, new_folds, strict=True)]
 
 
 def _set_aside(
-    dataset: Dataset, rows: list[int], side: str, fraction: float, rng: np.random.Generator, had: Sequence[str | None]
+    dataset: Dataset,
+    rows: list[int],
+    side: str,
+    fraction: float,
+    rng: np.random.Generator,
+    earlier_sides: Sequence[str | None],
 ) -> list[int]:
-    """The rows that `had` this side and a share of the new ones; failing those, of any that were not trained on."""
-    kept, trained, free = list[int](), list[int](), rows
-    if any(had):
-        kept, trained, new = ([index for index in rows if had[index] == each] for each in (side, "train", None))
-        free = new if kept or new else [index for index in rows if had[index] != "train"]
+    """Gives the rows that had this side before, and a share of the new ones.
+
+    If there are neither, the share comes from any rows that the earlier run did not train on.
+    """
+    kept: list[int] = []
+    trained: list[int] = []
+    free = rows
+    if any(earlier_sides):
+        kept = [index for index in rows if earlier_sides[index] == side]
+        trained = [index for index in rows if earlier_sides[index] == "train"]
+        free = [index for index in rows if earlier_sides[index] is None]
+        if not kept and not free:
+            free = [index for index in rows if earlier_sides[index] != "train"]
     if side == "validation":
         # No model learns a label from a single text, so validation leaves it two, if any label can spare a row.
         taken = carve(dataset, free, fraction, rng, trained, leaving=2)
@@ -127,13 +171,14 @@ def _set_aside(
 
 
 def _usual_validation_fraction(rows: int) -> float:
-    """A fifth of a small set, since validation chooses the rung; 1,000 rows or 5% of a larger one."""
+    """A small set gives a fifth, since validation chooses the rung. A larger one gives 1,000 rows or 5%."""
     return min(0.2, max(1000 / max(rows, 1), 0.05))
 
 
 def _without(dataset: Dataset, rows: list[int], held: list[int]) -> list[int]:
-    text_ids = np.array(dataset.text_ids)
-    return list(compress(rows, np.isin(text_ids[rows], text_ids[held], invert=True).tolist()))
+    """Leaves out the `held` rows and every copy of their texts."""
+    held_texts = {dataset.text_ids[index] for index in held}
+    return [index for index in rows if dataset.text_ids[index] not in held_texts]
 
 
 def _groups(dataset: Dataset, column: str) -> dict[str, list[int]]:
@@ -148,32 +193,42 @@ def _groups(dataset: Dataset, column: str) -> dict[str, list[int]]:
     return dict(sorted(groups.items()))
 
 
-def _check_labels(dataset: Dataset, settings: DataSettings) -> None:
-    labels, column = set(dataset.labels), some(dataset.label_columns)
+def _check_training_labels(dataset: Dataset) -> None:
+    source = dataset.source
+    column = some(dataset.label_columns)
     if len({row.label for row in dataset.train}) < 2:
-        own = dataset.train[0].labels
-        has = f"the label{'s' * bool(own[1:])} {some(own)}" if own else f"no label in {column}"
-        raise DataError(f"{dataset.source}: every row has {has}; a classifier needs two.")
-    if len(labels) == dataset.label_counts.total():
+        labels = dataset.train[0].labels
+        if not labels:
+            shared = f"no label in {column}"
+        elif len(labels) == 1:
+            shared = f"the label {some(labels)}"
+        else:
+            shared = f"the labels {some(labels)}"
+        raise DataError(f"{source}: every row has {shared}; a classifier needs two.")
+    if len(dataset.labels) == dataset.label_counts.total():
         raise DataError(
-            f"{dataset.source}: every row has its own value of {column}, so there is nothing to "
-            "learn from. Add rows, or choose another column with --label-column."
+            f"{source}: every row has its own value of {column}, so there is nothing to learn from. "
+            f"Add rows, or choose another column with {option('--label-column')}."
         )
-    if len(labels) > MAX_CLASSES:
+    if len(dataset.labels) > MAX_CLASSES:
         raise DataError(
-            f"{dataset.source}: {column} has {len(labels):,} different values, and the limit is "
-            f"{MAX_CLASSES:,} classes. Merge the rare ones, or choose another column with --label-column."
+            f"{source}: {column} has {len(dataset.labels):,} different values, and the limit is {MAX_CLASSES:,} "
+            f"classes. Merge the rare ones, or choose another column with {option('--label-column')}."
         )
-    spellings = {spelling_key(label): f", which has {label!r}" for label in dataset.labels}
-    problems = [
-        f"{row.origin}: the label {label!r} does not occur in {'the training rows of ' * bool(settings.split_column)}"
-        f"{dataset.source}{spellings.get(spelling_key(label), '')}."
-        for row in (*dataset.validation, *dataset.test)
-        for label in row.labels
-        if label not in labels
-    ]
+
+
+def _check_held_out_labels(dataset: Dataset, settings: DataSettings) -> None:
+    trained_on = f"the training rows of {dataset.source}" if settings.split_column else dataset.source
+    spellings = {spelling_key(label): label for label in dataset.labels}
+    problems = []
+    for row in (*dataset.validation, *dataset.test):
+        for label in row.labels:
+            if label not in dataset.label_counts:
+                twin = spellings.get(spelling_key(label))
+                hint = "" if twin is None else f", which has {twin!r}"
+                problems.append(f"{row.origin}: the label {label!r} does not occur in {trained_on}{hint}.")
     if problems and not (settings.multi_label or settings.unknown_label):
-        problems[0] += " If it means that a text has no class, name it with --unknown-label."
+        problems[0] += f" If it means that a text has no class, name it with {option('--unknown-label')}."
     Problems(problems).raise_any()
 
 

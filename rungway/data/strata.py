@@ -2,12 +2,15 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Sequence
+from dataclasses import dataclass, field
 
 import numpy as np
 
 from rungway.data.dataset import Dataset
 
 Bundle = list[int]
+NO_LABEL = ""
+"""In multi-label data, the rows that have no label are shared out as if this were theirs."""
 
 
 def carve(
@@ -18,40 +21,61 @@ def carve(
     staying: Sequence[int] = (),
     leaving: int = 1,
 ) -> list[int]:
-    """Takes about `fraction` of each label's rows, `leaving` it so many texts. Those that are `staying` count too."""
+    """Takes about `fraction` of each label's rows, but leaves each label `leaving` texts.
+
+    `staying` are further rows, which cannot be taken and count among those that are left.
+    """
     if dataset.multi_label:
-        return _deal_by_label(dataset, rows, [1 - fraction, fraction], rng, staying, leaving)[1]
-    left = texts_of_each_label(dataset, [*rows, *staying])
-    taken: list[int] = []
-    spare: list[int] = []
-    due = 0.0
-    for bundles in _shuffled_classes(dataset, rows, rng):  # rounding carries over, so that small classes add up
-        owed = fraction * sum(map(len, bundles))
-        due = min(max(due, -0.5), 1.0) + owed
-        for bundle in bundles:
-            if spare and due < 0.5:  # not even a single row would fit
-                break
-            labels = texts_of_each_label(dataset, bundle)
-            if any(left[label] <= leaving for label in labels):
-                continue
-            spare = spare or bundle
-            if len(bundle) <= due + 0.5:
-                taken += bundle
-                left.subtract(labels)
-                due -= len(bundle)
-    return sorted(taken or spare)
+        _, taken = _deal_by_label(dataset, rows, [1 - fraction, fraction], rng, staying, leaving)
+        return taken
+    return _carve_classes(dataset, rows, fraction, rng, staying, leaving)
 
 
 def deal_folds(dataset: Dataset, rows: list[int], count: int, rng: np.random.Generator) -> list[list[int]]:
     if dataset.multi_label:
         return _deal_by_label(dataset, rows, [1 / count] * count, rng)
+    return _deal_classes(dataset, rows, count, rng)
+
+
+def texts_of_each_label(dataset: Dataset, rows: Sequence[int]) -> Counter[str]:
+    labelled_texts = {(label, dataset.text_ids[index]) for index in rows for label in dataset.rows[index].labels}
+    return Counter(label for label, _ in labelled_texts)
+
+
+def _carve_classes(
+    dataset: Dataset, rows: list[int], fraction: float, rng: np.random.Generator, staying: Sequence[int], leaving: int
+) -> list[int]:
+    texts_left = texts_of_each_label(dataset, [*rows, *staying])
+    taken: list[int] = []
+    last_resort: Bundle = []  # This is taken if no bundle fits the fraction.
+    rows_due = 0.0
+    for bundles in _shuffled_classes(dataset, rows, rng):
+        # What rounding left over is carried to the next class, so that small classes add up.
+        carried = min(max(rows_due, -0.5), 1.0)
+        rows_due = carried + fraction * sum(map(len, bundles))
+        for bundle in bundles:
+            if last_resort and rows_due < 0.5:  # Not even a single row would fit.
+                break
+            labels = {dataset.rows[index].label for index in bundle}
+            if any(texts_left[label] <= leaving for label in labels):
+                continue
+            last_resort = last_resort or bundle
+            if len(bundle) <= rows_due + 0.5:
+                taken += bundle
+                rows_due -= len(bundle)
+                for label in labels:
+                    texts_left[label] -= 1
+    return sorted(taken or last_resort)
+
+
+def _deal_classes(dataset: Dataset, rows: list[int], count: int, rng: np.random.Generator) -> list[list[int]]:
     folds: list[list[int]] = [[] for _ in range(count)]
     for bundles in _shuffled_classes(dataset, rows, rng):
-        of_class = [0] * count
+        rows_of_class = [0] * count
         for bundle in sorted(bundles, key=len, reverse=True):
-            _, _, emptiest = min((of_class[fold], len(folds[fold]), fold) for fold in range(count))
+            _, _, emptiest = min((rows_of_class[fold], len(folds[fold]), fold) for fold in range(count))
             folds[emptiest] += bundle
-            of_class[emptiest] += len(bundle)
+            rows_of_class[emptiest] += len(bundle)
     return [sorted(fold) for fold in folds]
 
 
@@ -62,24 +86,40 @@ def _bundles(dataset: Dataset, rows: list[int]) -> list[Bundle]:
     return list(bundles.values())
 
 
-def texts_of_each_label(dataset: Dataset, rows: Sequence[int]) -> Counter[str]:
-    pairs = {(label, dataset.text_ids[index]) for index in rows for label in dataset.rows[index].labels}
-    return Counter(label for label, _ in pairs)
-
-
 def _shuffled_classes(dataset: Dataset, rows: list[int], rng: np.random.Generator) -> list[list[Bundle]]:
-    """For each class, its bundles. A bundle belongs to the class of its first row."""
+    """Gives each class's bundles. A bundle belongs to the class of its first row."""
     by_label = defaultdict(list)
     for bundle in _bundles(dataset, rows):
         by_label[dataset.rows[bundle[0]].label].append(bundle)
-    classes = [by_label[label] for label in sorted(by_label)]
-    return [[members[index] for index in rng.permutation(len(members)).tolist()] for members in classes]
+    return [_shuffled(by_label[label], rng) for label in sorted(by_label)]
+
+
+def _shuffled(bundles: list[Bundle], rng: np.random.Generator) -> list[Bundle]:
+    return [bundles[position] for position in rng.permutation(len(bundles)).tolist()]
+
+
+@dataclass
+class _Share:
+    """One of the parts that multi-label rows are dealt into."""
+
+    rows_due: float
+    labels_due: dict[str, float]
+    rows: list[int] = field(default_factory=list)
+
+    def need(self, label: str) -> tuple[float, float]:
+        return round(self.labels_due[label], 6), self.rows_due
+
+    def take(self, bundle: Bundle, labels: list[str]) -> None:
+        self.rows += bundle
+        self.rows_due -= len(bundle)
+        for label in labels:
+            self.labels_due[label] -= 1
 
 
 def _deal_by_label(
     dataset: Dataset,
     rows: list[int],
-    shares: list[float],
+    fractions: list[float],
     rng: np.random.Generator,
     staying: Sequence[int] = (),
     leaving: int = 0,
@@ -90,22 +130,30 @@ def _deal_by_label(
     """
 
     def labels_of(indices: Sequence[int]) -> list[str]:
-        return [label for index in indices for label in dataset.rows[index].labels or ("",)]
+        return [label for index in indices for label in dataset.rows[index].labels or (NO_LABEL,)]
 
-    bundles, totals = _bundles(dataset, rows), Counter(labels_of(rows))
-    owed = [{label: share * total for label, total in totals.items()} for share in shares]
-    rows_owed, parts = [share * len(rows) for share in shares], [list[int]() for _ in shares]
-    kept = texts_of_each_label(dataset, staying)
-    rarest = [min((not label, totals[label], label) for label in labels_of(bundle)) for bundle in bundles]
-    for at in sorted(rng.permutation(len(bundles)).tolist(), key=rarest.__getitem__):
-        bundle, label, own = bundles[at], rarest[at][2], labels_of(bundles[at])
-        neediest = max((round(owed[part][label], 6), rows_owed[part], -part) for part in range(len(shares)))
-        labels = texts_of_each_label(dataset, bundle)
-        part = -neediest[2] if all(kept[name] >= leaving for name in labels) else 0
-        if part == 0:
-            kept.update(labels)
-        parts[part] += bundle
-        rows_owed[part] -= len(bundle)
-        for each in own:
-            owed[part][each] -= 1
-    return [sorted(part) for part in parts]
+    totals = Counter(labels_of(rows))
+
+    def rarity(label: str) -> tuple[bool, int, str]:
+        return label == NO_LABEL, totals[label], label
+
+    shares = [
+        _Share(fraction * len(rows), {label: fraction * total for label, total in totals.items()})
+        for fraction in fractions
+    ]
+    first = shares[0]
+    texts_in_first = texts_of_each_label(dataset, staying)
+    bundles = _shuffled(_bundles(dataset, rows), rng)
+    for bundle in sorted(bundles, key=lambda bundle: min(map(rarity, labels_of(bundle)))):
+        labels = labels_of(bundle)
+        texts = texts_of_each_label(dataset, bundle)
+        if any(texts_in_first[label] < leaving for label in texts):
+            neediest = first
+        else:
+            rarest = min(labels, key=rarity)
+            needs = [share.need(rarest) for share in shares]
+            neediest = shares[needs.index(max(needs))]
+        neediest.take(bundle, labels)
+        if neediest is first:
+            texts_in_first.update(texts)
+    return [sorted(share.rows) for share in shares]

@@ -16,10 +16,12 @@ EXAMPLES = 5
 
 def summarise(dataset: Dataset, settings: DataSettings, seed: int, earlier: EarlierRun | None = None) -> dict[str, Any]:
     """Data that can be read but not trained on is still described; `problems` says what would stop a run."""
+    splits: list[Split] = []
+    problems: list[str] = []
     try:
-        splits, problems = make_splits(dataset, settings, [seed], earlier), []
+        splits = make_splits(dataset, settings, [seed], earlier)
     except DataError as error:
-        splits, problems = [], str(error).splitlines()
+        problems = error.lines
     leaked = leaked_rows(dataset, "test")
     texts = [row.text if row.pair is None else f"{row.text} {row.pair}" for row in dataset.train]
     return {

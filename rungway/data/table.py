@@ -9,13 +9,16 @@ from itertools import repeat
 from typing import Any, Self
 
 from rungway.data.errors import DataError
+from rungway.spelling import option
 
 TITLE_ROWS = 20
-"""How far down a header is looked for."""
+"""A header is looked for this far down."""
 SAMPLE_ROWS = 200
 PART_ROWS = 4096
 PART_SIZE = 4_000_000
 """The size counts characters and cells together."""
+FORMULA = re.compile(r"[\t\r ]*[=+\-@].", re.DOTALL)
+SIGNED_NUMBER = re.compile(r"\s*[+-]\d*[.,]?\d+([eE][+-]?\d+)?\s*")
 
 Record = tuple[int | str, Sequence[object], int]
 """Where a row starts, its cells, and roughly how many characters they hold."""
@@ -33,7 +36,8 @@ class Shown(str):
 
     def __new__(cls, text: str, value: object, number_format: str) -> Self:
         shown = super().__new__(cls, text)
-        shown.value, shown.number_format = value, number_format
+        shown.value = value
+        shown.number_format = number_format
         return shown
 
 
@@ -79,7 +83,7 @@ class Table:
         return f"{self.source}, {self.unit} {self.lines[index]}"
 
     def note(self, message: str) -> None:
-        """The rows may be read more than once."""
+        """Adds the note only once, since the rows may be read several times."""
         if message not in self.notes:
             self.notes.append(message)
 
@@ -92,38 +96,44 @@ class Table:
             raise DataError(f"{self.source}: two columns share a name, which only CSV, TSV and .xlsx can hold.")
 
     def find_column(self, role: str, name: str | None, usual: Sequence[str] = ()) -> int:
-        """The column called `name`; without one, the column called `role`, else the only one with a usual name."""
-        if name is not None and self.columns.count(name) == 1:
+        """Finds the column called `name`; without one, that called `role`, or else the only one with a usual name."""
+        if name is None:
+            found = self.matching([role]) or self.matching(usual)
+        elif self.columns.count(name) == 1:
             return self.columns.index(name)
-        found = self.matching([name]) if name is not None else self.matching([role]) or self.matching(usual)
+        else:
+            found = self.matching([name])
         if len(found) == 1:
             return found[0]
+
         if found:
             cause = f"{' and '.join(repr(self.columns[index]) for index in found)} could each be the {role} column"
         elif name is not None:
             cause = f"there is no column {name!r}"
         else:
             cause = f"cannot tell which column holds the {role}"
-        unless = " If those are a row of data and not names, use --no-header." * (self.may_lack_header and not found)
-        raise DataError(
-            f"{self.source}: {cause}. Its columns are {', '.join(map(repr, self.columns))}. "
-            f"Choose with --{role}-column, or data.{role}_column in rungway.yaml.{unless}",
-            brief=f"{self.source}: {cause}.",
+        brief = f"{self.source}: {cause}."
+        message = (
+            f"{brief} Its columns are {', '.join(map(repr, self.columns))}. "
+            f"Choose with {option(f'--{role}-column')}, or data.{role}_column in rungway.yaml."
         )
+        if self.may_lack_header and not found:
+            message += f" If those are a row of data and not names, use {option('--no-header')}."
+        raise DataError(message, brief=brief)
 
 
 def numbers(columns: int) -> list[str]:
-    """What the columns of a table with no header are called."""
+    """Names the columns of a table that has no header."""
     return [str(number) for number in range(1, columns + 1)]
 
 
 def column_key(name: str) -> str:
-    """A column's name without the case, padding and word separators that people vary."""
+    """Gives a column's name without the case, padding and word separators that people vary."""
     return re.sub(r"[\s_\-\ufeff\u200b]+", "_", name.casefold()).strip("_")
 
 
 def plain(value: object) -> object:
-    """A cell with its numbers as numbers again, unless a workbook's format makes more of them, as in 007."""
+    """Gives a cell with its numbers as numbers again, unless a workbook's format makes more of them, as in 007."""
     if isinstance(value, Number):
         # What no float or int can hold stays text.
         return json.loads(value) if abs(float(value)) != float("inf") else str(value)
@@ -139,17 +149,17 @@ def plain(value: object) -> object:
 
 
 def class_name(cell: Any, names: dict[int, str]) -> object:
-    """The name of a class that the Hub stores as its position, or those of a list. There, -1 is no class."""
+    """Names a class, or a list of them, that the Hub stores by position. The Hub writes -1 for no class."""
     if isinstance(cell, list):
         return Unlabelled() if -1 in cell else [class_name(item, names) for item in cell]
     return Unlabelled() if cell == -1 else names.get(cell)
 
 
 def as_text(value: object) -> str:
-    """A cell as its author would spell it. A missing value is the empty string."""
+    """Spells a cell as its author would. A missing value is the empty string."""
     if isinstance(value, str):
         return str(value)
-    if value is None or value != value:  # NaN is how a Parquet float column spells "missing"
+    if value is None or value != value:  # NaN is how a Parquet float column spells "missing".
         return ""
     if isinstance(value, Several):
         return value.separator.join(value)
@@ -160,6 +170,13 @@ def as_text(value: object) -> str:
     return str(value)
 
 
+def defuse(text: str) -> str:
+    """Puts the apostrophe that means "this is text" before anything that a spreadsheet would evaluate."""
+    if FORMULA.match(text) and not SIGNED_NUMBER.fullmatch(text):
+        return f"'{text}"
+    return text
+
+
 @dataclass(frozen=True)
 class ReadOptions:
     """What the caller is looking for in a file, and how it will be read."""
@@ -167,7 +184,7 @@ class ReadOptions:
     names: Collection[str] = ()
     """Names that the header is likely to hold. They tell it from a title above it."""
     find_columns: Callable[[Table], object] = lambda table: None
-    """Raises DataError if the table lacks them. It picks a workbook's sheet."""
+    """This raises DataError if the table lacks the columns, which is how a workbook's sheet is picked."""
     encoding: str | None = None
     in_memory: bool = True
     """Whether the rows will be kept, so that the limits on their number and size apply."""
@@ -200,7 +217,8 @@ class Stream:
             size += characters + len(cells)
             if len(rows) == PART_ROWS or size >= PART_SIZE:
                 yield replace(self.head, rows=rows, lines=lines)
-                rows, lines, size = [], [], 0
+                rows, lines = [], []
+                size = 0
         if rows:
             yield replace(self.head, rows=rows, lines=lines)
 

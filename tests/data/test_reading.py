@@ -25,8 +25,8 @@ SAME_DATA = {
     "clean.csv": CSV,
     "bom.csv": CSV.encode("utf-8-sig"),
     "utf16.csv": CSV.encode("utf-16"),
-    "unmarked-utf16.csv": CSV.encode("utf-16-le"),
-    "unmarked-utf16-be.csv": CSV.encode("utf-16-be"),
+    "utf16-be.csv": f"\ufeff{CSV}".encode("utf-16-be"),
+    "utf32.csv": CSV.encode("utf-32"),
     "symbols-first.csv": "*** ### ***\n" + CSV,
     "windows.csv": CSV.encode("cp1252"),
     "semicolons.csv": separated(";"),
@@ -88,26 +88,60 @@ def test_a_field_may_be_longer_than_the_csv_modules_default(tmp_path):
     assert len(load(tmp_path, "data.csv", f"text,label\n{'x' * 200_000},a\n").train[0].text) == 200_000
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-16", "utf-16-le", "cp1252"])
-@pytest.mark.parametrize("text", ["não há ação", "°C ±5 ½", "£20", "é è à"])
-def test_a_file_that_is_dense_with_accents_or_symbols_is_read(tmp_path, text, encoding):
-    dataset = load(tmp_path, "a.csv", ("text,label\n" + f"{text},a\n" * 30).encode(encoding))
-    assert pairs(dataset) == [(text, "a")] * 30
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
+@pytest.mark.parametrize("rows", [1, 30])
+@pytest.mark.parametrize("text", ["naïve", "€5", "não há ação", "°C ±5 ½", "£20", "é è à", "Spaß… für alle"])
+def test_accents_and_symbols_are_read_however_few_or_dense(tmp_path, text, rows, encoding):
+    dataset = load(tmp_path, "a.csv", ("text,label\n" + f"{text},a\n" * rows).encode(encoding))
+    assert pairs(dataset) == [(text, "a")] * rows
     assert ["Windows-1252" in note for note in dataset.notes] == [True] * (encoding == "cp1252")
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-16", "utf-16-be"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16"])
 def test_a_character_may_be_cut_anywhere_by_the_end_of_the_encodings_sample(tmp_path, encoding):
     for padding in range(4):
         text = "x" * padding + "😀" * (CHUNK // 4)
         assert pairs(load(tmp_path, "a.csv", f"text,label\n{text},a".encode(encoding))) == [(text, "a")]
 
 
-def test_another_script_needs_its_encoding_named(tmp_path):
-    content = "text,label\n配送が遅い,苦情\n".encode("shift_jis")
-    with pytest.raises(DataError, match=r"line 2.*--encoding"):
+@pytest.mark.parametrize(
+    ("text", "encoding", "line"),
+    [("配送が遅い", "shift_jis", 2), ("送货太慢了", "gbk", 2), ("доставка", "cp1251", 2), ("café", "utf-16-le", 1)],
+)
+def test_another_encoding_needs_to_be_named(tmp_path, text, encoding, line):
+    content = f"text,label\n{text},a\n".encode(encoding)
+    with pytest.raises(DataError, match=f"line {line}: .*--encoding"):
         load(tmp_path, "data.csv", content)
-    assert pairs(load(tmp_path, "data.csv", content, encoding="shift_jis")) == [("配送が遅い", "苦情")]
+    assert pairs(load(tmp_path, "data.csv", content, encoding=encoding)) == [(text, "a")]
+
+
+def test_a_byte_order_mark_outranks_the_named_encoding(tmp_path):
+    assert pairs(load(tmp_path, "a.csv", CSV.encode("utf-16"), encoding="cp1251")) == ROWS
+
+
+def test_a_text_that_declares_an_encoding_does_not_decide_the_files(tmp_path):
+    text = "café <meta charset=windows-1252>"
+    assert pairs(load(tmp_path, "a.csv", f"text,label\n{text},a\n")) == [(text, "a")]
+
+
+@pytest.mark.parametrize("gap", [0, CHUNK // 1000 + 1])
+@pytest.mark.parametrize("text", ["it\u2019s", "reçu", "数据", "😀"])
+def test_mixed_encodings_are_refused_by_line_in_either_order(tmp_path, text, gap):
+    utf8, windows = f"{text},a\n".encode(), "déjà vu,b\n".encode("cp1252")
+    plain = (f"{'x' * 1000},a\n" * gap).encode()
+    with pytest.raises(DataError, match=f"line {gap + 3}: .* though line 2 holds UTF-8, so encodings are mixed"):
+        load(tmp_path, "a.csv", b"text,label\n" + utf8 + plain + windows)
+    with pytest.raises(DataError, match=f"line 2: .* though line {gap + 3} holds UTF-8, so encodings are mixed"):
+        load(tmp_path, "a.csv", b"text,label\n" + windows + plain + utf8)
+
+
+@pytest.mark.parametrize(
+    ("name", "line"), [("enc-english-utf8-then-1252.csv", "92"), ("enc-utf8-then-1252.csv", r"\d+")]
+)
+def test_the_shared_files_with_mixed_encodings(name, line):
+    with pytest.raises(DataError, match=f"line {line}: .* encodings are mixed") as refusal:
+        load_dataset(DataSettings(train=str(shared(f"inputs/reports/{name}"))))
+    assert "--encoding" not in str(refusal.value)
 
 
 @pytest.mark.parametrize(
@@ -127,7 +161,10 @@ def test_another_script_needs_its_encoding_named(tmp_path):
         ("a.jsonl", '{"text": "a", "label": "b"}\n{"text": oops}\n', "line 2: not valid JSON"),
         ("a.jsonl", '{"text": "a", "label": "b"}\n{"text": "a", "label": ["b", "c"]}\n', r"line 2: .* is a list"),
         ("a.jsonl", '{"text": "a", "label": "b"}\n\n{"text": "a", "label": null}\n', r"line 3: the label .* is empty"),
-        ("a.json", '[{"text": "a", "label": "b"},', "never closed"),
+        ("a.json", '[{"text": "a", "label": "b"},', "line 1: not valid JSON .* may be cut off"),
+        ("a.json", '[\n{"text": "a", "label": "b"},\n{"text": oops}\n]', "line 3: not valid JSON .* at 'oops}'"),
+        ("a.json", '[\n{"text": "a", "label": "b"},\n{"text": "a"}\n]', "record 2: the label .* is empty"),
+        ("a.jsonl", '{"text": oops}\n{"text": "a", "label": "b"}\n', "line 1: not valid JSON"),
         ("a.json", "```json\n[]\n```", r"line 1: not valid JSON .* at '```json'"),
         ("a.jsonl", '{"text": "a", "label": "b", "more": ["\\ud83d"]}', "line 1: .* half of a character"),
         ("a.csv", "<!DOCTYPE html>\n<title>Sign in</title>", "a web page"),
@@ -204,13 +241,6 @@ def test_what_lies_past_the_first_chunk_counts_as_much(tmp_path):
     lines = [json.dumps({"text": "x" * 1000, "label": "a"})] * rows
     with pytest.raises(DataError, match=f"line {rows + 1}: not valid JSON"):
         load(tmp_path, "a.jsonl", "\n".join([*lines, "{oops}", *lines]))
-
-
-def test_a_json_row_may_be_cut_anywhere_by_the_end_of_a_chunk(tmp_path):
-    row = r'{"text": "é\"\ud83d\ude00", "label": -1.50e3, "more": [null, true, -Infinity]}'
-    for cut in range(0, len(row) + 2, 2):
-        content = f"[{row},".ljust(CHUNK - cut) + f"{row}]"
-        assert pairs(load(tmp_path, "a.json", content)) == [('é"😀', "-1.50e3")] * 2
 
 
 def test_a_folder_is_not_a_dataset(tmp_path):

@@ -32,9 +32,9 @@ def display(value: object, number_format: str) -> str:
 
 @lru_cache(maxsize=1024)
 def _sections(number_format: str) -> list[list[str]]:
-    """The tokens for positive numbers, negative ones and zero."""
+    """Gives the tokens for positive numbers, for negative ones and for zero."""
     sections: list[list[str]] = [[]]
-    for token in TOKEN.findall(number_format[:255]):  # Excel's own limit
+    for token in TOKEN.findall(number_format[:255]):  # Excel allows no longer format.
         if token == ";":
             sections.append([])
         else:
@@ -55,13 +55,22 @@ def _general(value: float) -> str:
     return str(value) if isinstance(value, int) else f"{value:.15g}"
 
 
+def _section_for(value: float, sections: list[list[str]]) -> tuple[list[str], str]:
+    """Gives the tokens that format the value, and its sign unless they spell that themselves."""
+    if value < 0 and len(sections) > 1:
+        return sections[1], ""
+    if value == 0 and len(sections) > 2:
+        return sections[2], ""
+    return sections[0], "-" if value < 0 else ""
+
+
 def _number(value: float, sections: list[list[str]]) -> str:
-    index = 1 if value < 0 and len(sections) > 1 else 2 if value == 0 and len(sections) > 2 else 0
-    tokens, sign = sections[index], "-" if value < 0 and not index else ""
-    conditional = any(token.startswith(("[<", "[>", "[=")) for section in sections for token in section)
-    if conditional or not tokens or {"E", "e", "/", "@"} & set(tokens) or abs(value) == float("inf"):
+    tokens, sign = _section_for(value, sections)
+    is_conditional = any(token.startswith(("[<", "[>", "[=")) for section in sections for token in section)
+    is_scientific_or_fraction = not {"E", "e", "/", "@"}.isdisjoint(tokens)
+    if is_conditional or is_scientific_or_fraction or not tokens or abs(value) == float("inf"):
         return _general(value)
-    if not set(DIGITS) & set(tokens):
+    if set(DIGITS).isdisjoint(tokens):
         words = (_general(abs(value)) if token.lower() == "general" else _literal(token) for token in tokens)
         return (sign + "".join(words)).strip()
 
@@ -83,9 +92,11 @@ def _whole_part(digits: str, tokens: list[str]) -> str:
     if not places:
         return "".join(pieces) + digits
     if "," in tokens[places[0] : places[-1]]:
-        digits, places = re.sub(r"(?<=\d)(?=(\d{3})+$)", ",", digits), places[:1]
+        digits = re.sub(r"(?<=\d)(?=(\d{3})+$)", ",", digits)
+        places = places[:1]
     for index in reversed(places[1:]):
-        digits, pieces[index] = digits[:-1], digits[-1:]
+        pieces[index] = digits[-1:]
+        digits = digits[:-1]
     pieces[places[0]] = digits
     return "".join(pieces)
 
@@ -101,7 +112,7 @@ def _moment(value: date | time, number_format: str) -> str:
         pattern = DATE_CODES[codes[index]]
         after_hours = order > 0 and codes[fields[order - 1]][0] == "h"
         before_seconds = order + 1 < len(fields) and codes[fields[order + 1]][0] == "s"
-        if after_hours or before_seconds:  # the same letter means months elsewhere
+        if after_hours or before_seconds:  # The same letter means months elsewhere.
             pattern = pattern.replace("m", "M")
         pieces[index] = value.strftime(pattern.replace("H", "I") if "am/pm" in codes else pattern)
     return "".join(pieces).strip()

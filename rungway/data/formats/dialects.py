@@ -12,8 +12,9 @@ from rungway.data.decoding import TextFile
 from rungway.data.errors import DataError
 from rungway.data.limits import MAX_FIELD_CHARACTERS
 
-MOST_VALUES, LONGEST_VALUE = 100_000, 200
-"""How many of a file's short values, such as its labels, are remembered to know a row by."""
+# A line is recognised as a row by the short values, such as labels, that it shares with other rows.
+MAX_KNOWN_VALUES = 100_000
+MAX_KNOWN_VALUE_LENGTH = 200
 
 
 @dataclass(frozen=True)
@@ -33,8 +34,9 @@ class Dialect:
         )
 
     def records(self, lines: Iterable[str], source: str, *, strict: bool = True) -> Iterator[tuple[int, list[str]]]:
-        """The records that are not blank, from the first line on, each with the line it starts on."""
-        reader, line = self.reader(lines, strict=strict), self.first_line
+        """Yields the records that are not blank, from the first line on, each with the line it starts on."""
+        reader = self.reader(lines, strict=strict)
+        line = self.first_line
         try:
             for cells in reader:
                 if any(map(str.strip, cells)):
@@ -62,6 +64,7 @@ class _Span(NamedTuple):
 
 
 def filled_width(cells: list[str]) -> int:
+    """Counts the cells up to the last one that holds something."""
     return next((index for index in range(len(cells), 0, -1) if cells[index - 1].strip()), 0)
 
 
@@ -73,7 +76,9 @@ def settle_quotes(file: TextFile, dialect: Dialect, first: str, width: int) -> D
     try:
         span = None if _has_a_record_a_line(file, dialect) else _likeliest_span(file, dialect, width)
     except DataError:
-        return literal if may_be_literal and _fits(file, literal, width) else dialect
+        if may_be_literal and _fits(file, literal, width):
+            return literal
+        return dialect  # Reading the rows will name the line.
     if span is None:
         return dialect
     where = f"{file.source}, line {span.line}"
@@ -101,33 +106,58 @@ def _has_a_record_a_line(file: TextFile, dialect: Dialect) -> bool:
 
 
 def _likeliest_span(file: TextFile, dialect: Dialect, width: int) -> _Span | None:
-    """The first that is familiar, or else the first whose lines all have just the fields of a row."""
-    top = islice(dialect.records(file.lines(), file.source), MOST_VALUES // width + 1)
-    known = {each for _, cells in top for each in enumerate(cells) if 0 < len(each[1].strip()) <= LONGEST_VALUE}
-    raw, spans = list[str](), dict[bool, _Span]()
+    """Gives the first span that is familiar, or else the first whose lines all have just the fields of a row."""
+    known_values = _known_values(file, dialect, width)
+    literal = replace(dialect, first_line=1, quote=None)
+    first_spans: dict[bool, _Span] = {}
+    for line, cells, typed_lines in _records_with_their_lines(file, dialect):
+        if len(typed_lines) == 1 or not _has_line_break(cells):
+            continue
+        inner = list(literal.records(typed_lines, file.source))
+        rows = [row for _, row in inner]
+        familiar = sum(_shares_a_value(row, width, known_values) for row in rows) > 1
+        if familiar or (len(rows) > 1 and all(_is_row(row, width) for row in rows)):
+            last_line = line + inner[-1][0] - inner[0][0]
+            first_spans.setdefault(familiar, _Span(line, last_line, familiar))
+    return first_spans.get(True) or first_spans.get(False)
 
-    def remembering(lines: Iterator[str]) -> Iterator[str]:
-        yield from islice(lines, dialect.first_line - 1)
-        for line in lines:
-            raw.append(line)
-            yield line
 
-    for line, cells in dialect.records(remembering(file.lines()), file.source):
-        if len(raw) > 1 and _has_line_break(cells):
-            own = list(replace(dialect, first_line=1, quote=None).records(raw, file.source))
-            # A separator in a text moves the fields after it, so they are also counted from the end.
-            placed = (
-                {*enumerate(row), *enumerate(row, width - filled_width(row))} for _, row in own if row[width - 1 :]
-            )
-            familiar = sum(not known.isdisjoint(values) for values in placed) > 1
-            if familiar or (own[1:] and all(_is_row(row, width) for _, row in own)):
-                spans.setdefault(familiar, _Span(line, line + own[-1][0] - own[0][0], familiar))
-        raw.clear()
-    return spans.get(True) or spans.get(False)
+def _known_values(file: TextFile, dialect: Dialect, width: int) -> set[tuple[int, str]]:
+    """Gives the short values of the first rows, each with its column."""
+    records = islice(dialect.records(file.lines(), file.source), MAX_KNOWN_VALUES // width + 1)
+    return {
+        (column, cell)
+        for _, cells in records
+        for column, cell in enumerate(cells)
+        if 0 < len(cell.strip()) <= MAX_KNOWN_VALUE_LENGTH
+    }
+
+
+def _shares_a_value(row: list[str], width: int, known_values: set[tuple[int, str]]) -> bool:
+    """A separator in a text moves the fields after it, so the columns are also counted from the end."""
+    if len(row) < width:
+        return False
+    from_the_end = enumerate(row, start=width - filled_width(row))
+    return not known_values.isdisjoint([*enumerate(row), *from_the_end])
+
+
+def _records_with_their_lines(file: TextFile, dialect: Dialect) -> Iterator[tuple[int, list[str], list[str]]]:
+    """Adds to each record the lines that were read for it, as they were typed."""
+    typed_lines: list[str] = []
+
+    def remembered() -> Iterator[str]:
+        for number, text in enumerate(file.lines(), start=1):
+            if number >= dialect.first_line:
+                typed_lines.append(text)
+            yield text
+
+    for line, cells in dialect.records(remembered(), file.source):
+        yield line, cells, list(typed_lines)
+        typed_lines.clear()
 
 
 def _is_row(cells: list[str], width: int) -> bool:
-    """Whether it has all the fields, and beyond them only empty ones."""
+    """A row has all the fields, and beyond them only empty ones."""
     return filled_width(cells) <= width <= len(cells)
 
 
@@ -143,12 +173,13 @@ def _fits(file: TextFile, dialect: Dialect, width: int) -> bool:
 
 def _all_quoted(line: str, delimiter: str, quote: str) -> bool:
     cells = [cell.strip() for cell in line.split(delimiter)]
-    return all(cell[1:] and cell[0] == cell[-1] == quote for cell in cells if cell)
+    return all(len(cell) > 1 and cell[0] == cell[-1] == quote for cell in cells if cell)
 
 
 def single_quoted(file: TextFile, dialect: Dialect, first: str, width: int) -> Dialect | None:
-    """Only where it is plain to see: in the first line, or because nothing else gives each line one row."""
-    single, opening = replace(dialect, quote="'"), f"{dialect.delimiter}{' ' * dialect.pad}'"
+    """Single quotes count only if the first line shows them, or if nothing else gives each line one row."""
+    single = replace(dialect, quote="'")
+    opening = f"{dialect.delimiter} '" if dialect.pad else f"{dialect.delimiter}'"
     if _all_quoted(first, dialect.delimiter, "'"):
         return single if _fits(file, single, width) else None
     if not any(line.startswith("'") or opening in line for line in file.lines()):
@@ -158,4 +189,6 @@ def single_quoted(file: TextFile, dialect: Dialect, first: str, width: int) -> D
     with suppress(DataError):
         if all(filled_width(cells) <= width for _, cells in dialect.records(file.lines(), file.source)):
             return None
-    return None if dialect.delimiter == "\t" and _fits(file, replace(dialect, quote=None), width) else single
+    if dialect.delimiter == "\t" and _fits(file, replace(dialect, quote=None), width):
+        return None
+    return single

@@ -14,13 +14,19 @@ LABEL = re.compile(r"(?<!\S)__label__(\S+)[ \t]*")
 def is_fasttext(start: str, options: ReadOptions) -> bool:
     """A table may have such labels in one of its columns, and then it has a header or separators right beside them."""
     lines = [line for line in start.splitlines() if line.strip()][:SAMPLE_ROWS]
-    marked = [found for line in lines if (found := LABEL.search(line)) and not re.search("[,;|]", found[1])]
-    has_header = lines and not options.keys.isdisjoint(map(column_key, re.split("[\t,;|]", lines[0])))
-    return 2 * len(marked) >= len(lines) > 0 and not has_header
+    if not lines:
+        return False
+    has_header = any(column_key(cell) in options.keys for cell in re.split("[\t,;|]", lines[0]))
+    return not has_header and 2 * sum(map(_has_label, lines)) >= len(lines)
+
+
+def _has_label(line: str) -> bool:
+    match = LABEL.search(line)
+    return match is not None and not re.search("[,;|]", match[1])
 
 
 def open_fasttext(file: TextFile) -> Stream:
-    check_field(f"{file.source}, line {file.longest_line[1]}", file.longest_line[0])
+    check_field(f"{file.source}, line {file.longest_line_number}", file.longest_line_length)
     return Stream(Table(file.source, ["text", "label"], [], [], notes=file.notes), partial(_records, file))
 
 

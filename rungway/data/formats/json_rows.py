@@ -1,4 +1,4 @@
-"""JSON and JSON Lines, in the shapes that rows come in."""
+"""JSON and JSON Lines, in the shapes that rows come in. Numbers keep their own spelling."""
 
 import io
 import json
@@ -9,89 +9,177 @@ from dataclasses import dataclass
 from functools import partial
 from itertools import islice
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
+from rungway.data.decoding import TextFile
 from rungway.data.errors import DataError, some
-from rungway.data.formats.json_values import BLANK, TOO_DEEP, Cursor, Opener, Value, values_in
 from rungway.data.formats.label_studio import is_task, questions_of, task_as_row, unanswered
-from rungway.data.limits import MAX_COLUMNS, MAX_FIELD_CHARACTERS, MAX_NESTING, check_columns, check_field, check_rows
+from rungway.data.limits import (
+    MAX_FIELD_CHARACTERS,
+    MAX_JSON_DOCUMENT_CHARACTERS,
+    MAX_NESTING,
+    check_columns,
+    check_field,
+    check_rows,
+)
 from rungway.data.source import Source, side_of
-from rungway.data.table import ReadOptions, Record, Stream, Table, as_text, column_key, numbers, plain
+from rungway.data.table import Number, ReadOptions, Record, Stream, Table, as_text, column_key, numbers, plain
 
+DECODER = json.JSONDecoder(parse_int=Number, parse_float=Number, parse_constant=lambda _: None)
+PADDING = " \t\r\n\ufeff"
+"""Files that were joined with `cat` have byte order marks between their lines."""
 LONE_SURROGATE = re.compile("[\ud800-\udfff]")
+TOO_DEEP = f"the JSON is nested more than {MAX_NESTING} levels deep, the limit"
+
+
+class Parsed(NamedTuple):
+    place: int
+    """This is the value's line, or its position in a list, counted from 1."""
+    value: Any
+    characters: int
 
 
 def parse_json(text: str, source: str) -> Table:
-    """Each object as a row, with none taken for a wrapping of others."""
-    return _stream(partial(values_in, partial(io.StringIO, text), source), source, ReadOptions()).whole()
+    """Takes each object as a row, and none as a wrapping of others."""
+    file = TextFile(source, partial(io.BytesIO, text.encode()))
+    return _plain_rows(file, _read_document(file), ReadOptions()).whole()
 
 
-def open_json(open_text: Opener, source: str, options: ReadOptions, part: str | None = None) -> Source:
-    """Reads rows one after another, a list of rows, or one object that wraps the rows, the columns or the splits."""
-    document, length = _only_object(open_text, source)
+def open_json(file: TextFile, options: ReadOptions, part: str | None = None) -> Source:
+    """Reads a row on each line, a list of rows, or one object that wraps the rows, the columns or the splits."""
+    source = file.source
+    document = _read_document(file)
+    may_wrap = document is not None and isinstance(document.value, dict) and not is_task(document.value)
+    wrapper = document.value if document and may_wrap else {}
 
-    def held(records: list[Any], name: str = source) -> list[Stream]:
-        return [_stream([(0, record, length // len(records)) for record in records].__iter__, name, options)]
+    def open_list(records: list[Any], name: str) -> list[Stream]:
+        return [_stream_of_list(records, file.characters, name, options)]
 
-    tables = {key: rows for key, value in document.items() if (rows := _rows_in(value))}
+    tables = {key: rows for key, value in wrapper.items() if (rows := _rows_in(value))}
     if part is not None or (len(tables) > 1 and any(map(side_of, tables))):
-        return Source.of_parts(
-            source, {key: partial(held, rows, f"{source}#{key}") for key, rows in tables.items()}, part
+        parts = {key: partial(open_list, rows, f"{source}#{key}") for key, rows in tables.items()}
+        return Source.of_parts(source, parts, part)
+    records = _unwrap(wrapper)
+    if records is not None:
+        return Source.whole(source, *open_list(records, source))
+    return Source.whole(source, _plain_rows(file, document, options))
+
+
+def _read_document(file: TextFile) -> Parsed | None:
+    """Gives the one value that is the whole file. JSON Lines gives None, and is read a line at a time."""
+    _check_length(f"{file.source}, line {file.longest_line_number}", file.longest_line_length)
+    top = list(islice(_filled_lines(file), 2))
+    if not top:
+        return None
+    first_number, first_line = top[0]
+    if len(top) == 1:
+        return _parse(first_line, file.source, first_number)
+    try:
+        _parse(first_line, file.source, first_number)
+    except DataError:
+        _check_length(file.source, file.characters)
+        return _parse(file.read(), file.source, 1)
+    return None
+
+
+def _filled_lines(file: TextFile) -> Iterator[tuple[int, str]]:
+    for number, line in enumerate(file.lines(), start=1):
+        content = line.strip(PADDING)
+        if content.strip():
+            yield number, content
+
+
+def _parse(text: str, source: str, first_line: int) -> Parsed:
+    try:
+        return Parsed(first_line, DECODER.decode(text), len(text))
+    except json.JSONDecodeError as error:
+        found = text[error.pos : error.pos + 20].splitlines()
+        place = f"at {found[0]!r}" if found else "where it ends, so it may be cut off"
+        cause = f"{error.msg.removesuffix(' at')} {place}"
+        raise DataError(f"{source}, line {first_line + error.lineno - 1}: not valid JSON ({cause}).") from None
+    except RecursionError:
+        raise DataError(f"{source}, line {first_line}: {TOO_DEEP}.") from None
+
+
+def _check_length(where: str, characters: int) -> None:
+    if characters > MAX_JSON_DOCUMENT_CHARACTERS:
+        raise DataError(
+            f"{where}: one JSON value is longer than {MAX_JSON_DOCUMENT_CHARACTERS:,} characters, the limit. "
+            "Save the rows as JSON Lines."
         )
-    if (records := _unwrap(document)) is not None:
-        return Source.whole(source, *held(records))
-    return Source.whole(source, _stream(partial(values_in, open_text, source), source, options))
 
 
-def _stream(values: Callable[[], Iterable[Value]], source: str, options: ReadOptions) -> Stream:
+def _plain_rows(file: TextFile, document: Parsed | None, options: ReadOptions) -> Stream:
+    """Reads the rows of a file in which no object wraps them."""
+
+    def parse_lines() -> Iterator[Parsed]:
+        for number, line in _filled_lines(file):
+            yield _parse(line, file.source, number)
+
+    if document is None:
+        return _stream(parse_lines, file.source, "line", options)
+    if isinstance(document.value, list):
+        return _stream_of_list(document.value, document.characters, file.source, options)
+    return _stream(lambda: [document], file.source, "line", options)
+
+
+def _stream_of_list(records: list[Any], characters: int, source: str, options: ReadOptions) -> Stream:
+    def numbered() -> Iterator[Parsed]:
+        for number, record in enumerate(records, start=1):
+            yield Parsed(number, record, characters // len(records))
+
+    return _stream(numbered, source, "record", options)
+
+
+def _stream(read: Callable[[], Iterable[Parsed]], source: str, unit: str, options: ReadOptions) -> Stream:
     """Any row may bring a new key, so the columns are known only after a first pass."""
-    columns, questions = dict[str, object](), dict[str, None]()
-    head, previous, names = Table(source, [], [], []), 0, None
-    for count, (line, record, _) in enumerate(values(), 1):
-        if line == previous:
-            head.unit = "record"
-        previous = line
+    columns: dict[str, None] = {}
+    questions: dict[str, None] = {}
+    header = None
+    for count, (_, record, _) in enumerate(read(), start=1):
         if count == 1 and _is_header(record, options):
-            names = record
+            header = record
         if is_task(record):
             questions |= dict.fromkeys(questions_of(record))
-        columns.update(_as_object(record, names) or {})
-        if len(columns) > MAX_COLUMNS:
-            check_columns(source, len(columns))
+        columns |= dict.fromkeys(_as_object(record, header) or ())
+        check_columns(source, len(columns))
         if options.in_memory:
             check_rows(source, count)
-    head.columns = list(columns | questions)
+
+    head = Table(source, list(columns | questions), [], [], unit=unit)
     if len(questions) == 1:
         head.marked_label = next(iter(questions))
     elif questions:
         head.note(f"{source}: its annotations answer several questions, {some(questions)}. Each is a column.")
     _check_cells(head.columns, source)
-    return Stream(head, partial(_records, values, head, names, questions))
+    return Stream(head, partial(_records, read, head, header, list(questions)))
 
 
 def _records(
-    values: Callable[[], Iterable[Value]], head: Table, names: list[str] | None, questions: Iterable[str]
+    read: Callable[[], Iterable[Parsed]], head: Table, header: list[str] | None, questions: list[str]
 ) -> Iterator[Record]:
-    for count, (line, record, length) in islice(enumerate(values(), 1), bool(names), None):
-        place = line if head.unit == "line" else count
+    for place, record, characters in islice(read(), 1 if header else 0, None):
         where = f"{head.source}, {head.unit} {place}"
-        if (row := _as_object(record, names)) is None:
+        row = _as_object(record, header)
+        if row is None:
             raise DataError(f'{where}: expected an object such as {{"text": ..., "label": ...}}.')
         if questions and is_task(record):
             row = dict.fromkeys(questions, unanswered(record)) | row
         _check_cells(row.values(), where)
-        yield place, list(map(row.get, head.columns)), length
+        yield place, [row.get(column) for column in head.columns], characters
 
 
 def _is_header(record: object, options: ReadOptions) -> bool:
-    names = record if isinstance(record, list) and all(type(cell) is str for cell in record) else []
-    return not options.no_header and len(options.keys.intersection(map(column_key, names))) > 1
+    if options.no_header or not isinstance(record, list) or not all(type(cell) is str for cell in record):
+        return False
+    return len(options.keys.intersection(map(column_key, record))) > 1
 
 
-def _as_object(record: object, names: list[str] | None) -> dict[str, Any] | None:
-    """The columns of a row that is a list are numbered, beyond those that a first row has named."""
+def _as_object(record: object, header: list[str] | None) -> dict[str, Any] | None:
+    """The columns of a row that is a list are numbered, beyond those that the header names."""
     if isinstance(record, list):
-        return dict(zip([*(names or []), *numbers(len(record))[len(names or []) :]], record, strict=False))
+        named = header or []
+        return dict(zip([*named, *numbers(len(record))[len(named) :]], record, strict=False))
     if isinstance(record, dict):
         return task_as_row(record) if is_task(record) else record
     return None
@@ -106,44 +194,52 @@ def _check_cells(cells: Iterable[object], where: str, depth: int = 1) -> None:
                 check_field(where, len(cell))
             if not cell.isascii() and LONE_SURROGATE.search(cell):
                 raise DataError(f"{where}: a \\u escape is half of a character, as when an emoji is cut off.")
-        elif isinstance(cell, list | dict):
-            _check_cells(cell if isinstance(cell, list) else [*cell, *cell.values()], where, depth + 1)
-
-
-def _only_object(open_text: Opener, source: str) -> tuple[dict[str, Any], int]:
-    """The object that is the whole file, and its length. Empty for any other file."""
-    with open_text() as file:
-        if Cursor(file, source).skip(BLANK) != "{":
-            return {}, 0
-    first, *more = islice(values_in(open_text, source), 2)
-    return ({}, 0) if more or is_task(first[1]) else first[1:]
+        elif isinstance(cell, list):
+            _check_cells(cell, where, depth + 1)
+        elif isinstance(cell, dict):
+            _check_cells([*cell, *cell.values()], where, depth + 1)
 
 
 def _rows_in(value: Any) -> list[Any] | None:
-    return value if isinstance(value, list) and value and isinstance(value[0], dict | list) else _unwrap(value)
+    return value if _is_list_of(value, dict) or _is_list_of(value, list) else _unwrap(value)
+
+
+def _is_list_of(value: object, kind: type) -> bool:
+    return isinstance(value, list) and len(value) > 0 and isinstance(value[0], kind)
 
 
 def _unwrap(document: Any) -> list[Any] | None:
-    """The records inside `{"data": [...]}`, or inside the column-wise shapes that pandas writes."""
+    """Gives the records inside `{"data": [...]}`, or inside the shapes that pandas writes."""
     if not isinstance(document, dict) or not document:
         return None
-    if isinstance(document.get("columns"), list) and isinstance(rows := document.get("data"), list):
-        names = document["columns"]
-        if all(isinstance(row, list) and len(row) == len(names) for row in rows):
-            return [dict(zip(map(str, names), row, strict=True)) for row in rows]
-    parts = list(document.values())
-    lists = [part for part in parts if isinstance(part, list) and part and isinstance(part[0], dict)]
-    if len(lists) == 1:
-        return lists[0]
-    if len(parts) == 1 and isinstance(parts[0], list) and parts[0] and isinstance(parts[0][0], list):
-        return parts[0]
-    if all(isinstance(part, list) for part in parts) and len(set(map(len, parts))) == 1:
-        return [dict(zip(document, row, strict=True)) for row in zip(*parts, strict=True)]
-    if all(isinstance(part, dict) for part in parts):
-        if all(key.isdigit() for key in document):
-            return parts
-        if all(part.keys() == parts[0].keys() for part in parts):
-            return [{column: part[key] for column, part in document.items()} for key in parts[0]]
+    names, rows = document.get("columns"), document.get("data")
+    if (  # pandas calls this shape "split".
+        isinstance(names, list)
+        and isinstance(rows, list)
+        and all(isinstance(row, list) and len(row) == len(names) for row in rows)
+    ):
+        return [dict(zip(map(str, names), row, strict=True)) for row in rows]
+
+    values: list[Any] = list(document.values())
+    lists_of_objects: list[list[Any]] = [value for value in values if _is_list_of(value, dict)]
+    if len(lists_of_objects) == 1:
+        return lists_of_objects[0]
+    if len(values) == 1 and _is_list_of(values[0], list):
+        return list(values[0])
+    return _transposed(document)
+
+
+def _transposed(document: dict[str, Any]) -> list[Any] | None:
+    """Gives the records of an object that has a list or an object for each column, or an object for each row."""
+    values = list(document.values())
+    if all(isinstance(value, list) for value in values) and len(set(map(len, values))) == 1:
+        return [dict(zip(document, row, strict=True)) for row in zip(*values, strict=True)]
+    if not all(isinstance(value, dict) for value in values):
+        return None
+    if all(key.isdigit() for key in document):
+        return values
+    if all(value.keys() == values[0].keys() for value in values):
+        return [{column: cells[index] for column, cells in document.items()} for index in values[0]]
     return None
 
 
@@ -155,17 +251,21 @@ class JsonWriter:
         part.require_distinct_names()
 
     def write(self, columns: list[str], parts: Iterable[Table], path: Path) -> list[str]:
-        encode = json.JSONEncoder(ensure_ascii=False, default=as_text).encode
+        encoder = json.JSONEncoder(ensure_ascii=False, default=as_text)
         opening, separator, closing = ("[\n", ",\n", "\n]\n") if self.as_list else ("", "\n", "\n")
+        rows = (row for part in parts for row in part.rows)
         with path.open("w", encoding="utf-8") as file:
             file.write(opening)
-            for index, row in enumerate(row for part in parts for row in part.rows):
-                cells = map(_json_value, row)
-                file.write((separator if index else "") + encode(dict(zip(columns, cells, strict=True))))
+            for index, row in enumerate(rows):
+                if index > 0:
+                    file.write(separator)
+                file.write(encoder.encode(dict(zip(columns, map(_json_value, row), strict=True))))
             file.write(closing)
         return []
 
 
 def _json_value(cell: object) -> object:
     """JSON has neither NaN nor infinity."""
-    return (as_text(cell) or None) if isinstance(cell, float) and not math.isfinite(cell) else plain(cell)
+    if isinstance(cell, float) and not math.isfinite(cell):
+        return as_text(cell) or None
+    return plain(cell)

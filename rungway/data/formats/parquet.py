@@ -26,7 +26,8 @@ from rungway.data.table import PART_ROWS, PART_SIZE, ReadOptions, Record, Stream
 
 def open_parquet(path: Path, source: str, options: ReadOptions) -> Stream:
     with _opened(path, source) as file:
-        metadata, schema = file.metadata, file.schema_arrow
+        metadata = file.metadata
+        schema = file.schema_arrow
         check_columns(source, len(schema.names))
         if options.in_memory:
             check_rows(source, metadata.num_rows)
@@ -47,7 +48,9 @@ def _opened(path: Path, source: str, **options: Any) -> Iterator[Any]:
 
 
 def _records(path: Path, source: str, class_names: list[dict[int, str] | None]) -> Iterator[Record]:
-    packed, unpacked, number = path.stat().st_size, 0, 0
+    packed = path.stat().st_size
+    unpacked = 0
+    number = 0
     for batch in _batches(path, source):
         size = batch.nbytes
         unpacked += size
@@ -67,22 +70,31 @@ def _records(path: Path, source: str, class_names: list[dict[int, str] | None]) 
 def _batches(path: Path, source: str) -> Iterator[Any]:
     with _opened(path, source) as file:
         for group in range(file.num_row_groups):
-            if rows := (about := file.metadata.row_group(group)).num_rows:
-                row_bytes = _declared_bytes(about) // rows + _repeatable_bytes(path, source, file.metadata, group)
-                size = min(max(PART_SIZE // max(row_bytes, 1), 1), PART_ROWS)
-                for batch in file.iter_batches(size, [group], use_threads=False):
-                    batch.validate(full=True)  # which is where text that is not UTF-8 shows
-                    yield pa.record_batch(list(map(_written_out, batch.columns)), names=batch.schema.names)
+            group_metadata = file.metadata.row_group(group)
+            if not group_metadata.num_rows:
+                continue
+            row_bytes = _declared_bytes(group_metadata) // group_metadata.num_rows
+            row_bytes += _repeatable_bytes(path, source, file.metadata, group)
+            rows_that_fit = PART_SIZE // max(row_bytes, 1)
+            batch_rows = min(max(rows_that_fit, 1), PART_ROWS)
+            for batch in file.iter_batches(batch_rows, [group], use_threads=False):
+                batch.validate(full=True)  # This is where text that is not UTF-8 shows.
+                yield pa.record_batch([_written_out(column) for column in batch.columns], names=batch.schema.names)
 
 
 def _repeatable_bytes(path: Path, source: str, metadata: Any, group: int) -> int:
     """A dictionary stores a text once however many rows repeat it, so any row may be as long as its longest."""
-    columns = enumerate(map(metadata.row_group(group).column, range(metadata.num_columns)))
-    coded = [index for index, each in columns if each.physical_type == "BYTE_ARRAY" and each.has_dictionary_page]
+    columns = map(metadata.row_group(group).column, range(metadata.num_columns))
+    coded = [
+        index
+        for index, column in enumerate(columns)
+        if column.physical_type == "BYTE_ARRAY" and column.has_dictionary_page
+    ]
     with _opened(path, source, metadata=metadata, read_dictionary=coded) as file:
         try:
-            return sum(map(_longest_entry, next(file.iter_batches(1, [group], use_threads=False)).columns))
-        except (pa.ArrowNotImplementedError, StopIteration):  # a writer may give up on its dictionary at once
+            first_row = next(file.iter_batches(1, [group], use_threads=False))
+            return sum(map(_longest_entry, first_row.columns))
+        except (pa.ArrowNotImplementedError, StopIteration):  # A writer may give up on its dictionary at once.
             return 0
 
 
@@ -99,7 +111,7 @@ def _longest_entry(column: Any) -> int:
 
 
 def _written_out(column: Any) -> Any:
-    """Categories as their values, so that the size that is counted is the size that they take."""
+    """Replaces categories by their values, so that the size that is counted is the size that they take."""
     return column.dictionary_decode() if pa.types.is_dictionary(column.type) else column
 
 
@@ -107,7 +119,8 @@ def _class_names(schema: Any, field: Any) -> dict[int, str] | None:
     """Hub datasets store a class as its position, and the names in the file's metadata."""
     try:
         feature = json.loads(schema.metadata[b"huggingface"])["info"]["features"][field.name]
-        feature = feature[0] if isinstance(feature, list) else feature.get("feature", feature)  # a list of classes
+        # `datasets` has two ways to describe a list of classes.
+        feature = feature[0] if isinstance(feature, list) else feature.get("feature", feature)
         kind = getattr(field.type, "value_type", field.type)
         return dict(enumerate(feature["names"])) if pa.types.is_integer(kind) else None
     except (LookupError, AttributeError, TypeError, ValueError, RecursionError):
@@ -122,6 +135,7 @@ class ParquetWriter:
         self._as_text: set[str] = set()
         """Columns that mix types, as JSON and workbooks may."""
         self._beyond_float: set[str] = set()
+        """Columns with an integer that a float would round."""
 
     def plan(self, part: Table) -> None:
         part.require_distinct_names()
@@ -130,12 +144,11 @@ class ParquetWriter:
                 continue
             try:
                 values = pa.array(list(map(plain, cells)))
-                kinds = [pa.schema([(name, kind)]) for kind in (self._types.get(name, pa.null()), values.type)]
-                self._types[name] = pa.unify_schemas(kinds, promote_options="permissive").types[0]
+                self._types[name] = _common_type(self._types.get(name, pa.null()), values.type)
             except (pa.ArrowException, OverflowError, TypeError):
                 self._as_text.add(name)
                 continue
-            if pa.types.is_integer(values.type) and any(abs(each or 0) > 2**53 for each in values.to_pylist()):
+            if pa.types.is_integer(values.type) and any(abs(value or 0) > 2**53 for value in values.to_pylist()):
                 self._beyond_float.add(name)
             if name in self._beyond_float and pa.types.is_floating(self._types[name]):
                 self._as_text.add(name)
@@ -159,6 +172,11 @@ class ParquetWriter:
         return pa.array([None if cell is None else convert(cell) for cell in cells], field.type)
 
 
+def _common_type(first: Any, second: Any) -> Any:
+    schemas = [pa.schema([("column", first)]), pa.schema([("column", second)])]
+    return pa.unify_schemas(schemas, promote_options="permissive").types[0]
+
+
 def as_stored(cells: list[object]) -> list[object]:
     """Gives the cells of a column as they would read after being written to a Parquet file."""
     writer = ParquetWriter()
@@ -168,4 +186,6 @@ def as_stored(cells: list[object]) -> list[object]:
 
 
 def _by_column(part: Table) -> list[tuple[object, ...]]:
-    return list(zip(*part.rows, strict=True)) or [()] * len(part.columns)
+    if not part.rows:
+        return [() for _ in part.columns]
+    return list(zip(*part.rows, strict=True))

@@ -18,13 +18,16 @@ CONVERTED = "refs/convert/parquet"
 
 
 def open_dataset(address: str, options: ReadOptions) -> Source:
-    if not (match := ADDRESS.fullmatch(address)):
+    match = ADDRESS.fullmatch(address)
+    if match is None:
         raise DataError(f"{address}: a Hub dataset is written {PREFIX}OWNER/NAME, as in {PREFIX}mteb/banking77.")
     name, revision, path, split = match.groups("")
-    selection = Selection(repository := Repository(address, name, unquote(revision)), path.strip("/"), options)
+    repository = Repository(address, name, unquote(revision))
+    selection = Selection(repository, path.strip("/"), options)
     # Packed files that neither the address nor the README names may be the raw material of a loading script.
-    named = revision or selection.configs or (selection.path and selection.files)
-    if not named and not any(file.lower().endswith(SUFFIXES) for file in repository.tables):
+    files_are_named = revision or selection.configs or (selection.path and selection.files)
+    has_plain_tables = any(file.lower().endswith(SUFFIXES) for file in repository.tables)
+    if not files_are_named and not has_plain_tables:
         with suppress(DataError):
             selection = Selection(Repository(address, name, CONVERTED), selection.path, options)
     return selection.source(split)

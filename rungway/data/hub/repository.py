@@ -20,11 +20,13 @@ class Repository:
         except errors.RepositoryNotFoundError:
             advice = "If it is private, set HF_TOKEN or run `hf auth login`."
             raise DataError(f"{address}: the Hub has no such dataset. {advice}") from None
-        except Exception as error:  # the client's transport errors differ between its versions
+        except Exception as error:  # The client's transport errors differ between its versions.
             raise DataError(f"{address}: the Hub did not list the dataset ({first_line(error)}).") from None
-        self.address, self.name, self.commit = address, name, str(info.sha)
-        self.root = PREFIX + name + f"@{quote(revision, safe='')}" * bool(revision)
-        self.files = sorted(each.rfilename for each in info.siblings or [] if stays_inside(each.rfilename))
+        self.address = address
+        self.name = name
+        self.commit = str(info.sha)
+        self.root = f"{PREFIX}{name}@{quote(revision, safe='')}" if revision else f"{PREFIX}{name}"
+        self.files = sorted(file.rfilename for file in info.siblings or [] if stays_inside(file.rfilename))
         self.tables = [file for file in self.files if ending(file) and Path(file).name not in NOT_DATA]
 
     def download(self, file: str) -> Path:
@@ -32,18 +34,19 @@ class Repository:
 
         try:
             return Path(hf_hub_download(self.name, file, repo_type="dataset", revision=self.commit))
-        except errors.GatedRepoError:  # anyone may list such a dataset
+        except errors.GatedRepoError:  # Anyone may list such a dataset, so this shows only here.
             raise DataError(
                 f"{self.address}: the dataset is gated. Accept its terms at {constants.ENDPOINT}/datasets/{self.name}, "
                 "and set HF_TOKEN or run `hf auth login`."
             ) from None
-        except Exception as error:  # transport errors are no OSError, and differ between the client's versions
+        except Exception as error:  # Transport errors are no OSError, and differ between the client's versions.
             advice = "Check the connection and the room on the disk, and try again."
             raise DataError(f"{self.address}: could not download {file} ({first_line(error)}). {advice}") from None
 
 
 def ending(file: str) -> str:
-    return match[0].lower() if (match := ENDING.search(file)) else ""
+    match = ENDING.search(file)
+    return match[0].lower() if match else ""
 
 
 def stays_inside(path: str) -> bool:
