@@ -35,14 +35,21 @@ def cell_records(run: Run, rung: str) -> dict[Path, dict[str, Any]]:
     return {folder: json.loads((folder / RECORD_FILE).read_bytes()) for folder in folders}
 
 
+def prediction_tables(
+    run: Run, model: str, split: str, columns: list[str] | None = None, cells: int | None = None
+) -> list[Any]:
+    """Gives an Arrow table for each cell, or for the first `cells`. `model` is a rung, or SHIP."""
+    if model == SHIP:
+        return [pq.read_table(run.outputs(SHIP) / PREDICTIONS_FILE, columns=columns)]
+    paths = [folder / record["predictions"] for folder, record in cell_records(run, model).items()]
+    return [pq.read_table(path, columns=columns, filters=[("split", "==", split)]) for path in paths[:cells]]
+
+
 def final_predictions(
-    run: Run, rung: str, split: str, columns: list[str] | None = None, cells: int | None = None
+    run: Run, model: str, split: str, columns: list[str] | None = None, cells: int | None = None
 ) -> Any:
-    """Pools the cells, or the first `cells`, so a row appears once for each that scored it. `rung` may be SHIP."""
-    if rung == SHIP:
-        return pq.read_table(run.outputs(SHIP) / PREDICTIONS_FILE, columns=columns)
-    paths = [folder / record["predictions"] for folder, record in cell_records(run, rung).items()][:cells]
-    return pa.concat_tables(pq.read_table(path, columns=columns, filters=[("split", "==", split)]) for path in paths)
+    """Pools the cells' tables, so a row appears once for each cell that scored it."""
+    return pa.concat_tables(prediction_tables(run, model, split, columns, cells))
 
 
 def positive_of(run: Run) -> int | None:

@@ -2,8 +2,8 @@
 
 from rungway.jobs.run import Run
 from rungway.ladder.cells import finished_rungs
-from rungway.ladder.scores import scores_of
-from rungway.models.intervals import Score
+from rungway.ladder.scores import predictions_of
+from rungway.models.intervals import Score, bootstrap
 from rungway.wording import METRIC_NAMES
 
 
@@ -13,7 +13,8 @@ def reason_to_stop(run: Run, rung: str) -> str | None:
     if rung == rungs[-1] or not (target or run.config.stop_without_gain):
         return None
     done = [each for each in finished_rungs(run) if rungs.index(each) <= rungs.index(rung)]
-    scores = {name: each[metric] for name, each in scores_of(run, done).items()}
+    pooled = {name: predictions_of(run, name, "validation") for name in done}
+    scores = {name: each[metric] for name, each in bootstrap(pooled, len(run.training.labels)).items()}
     own = scores.pop(rung)
     if target and own.value >= target:
         return f"{rung} reached {own.value:.3f} {METRIC_NAMES[metric]} on validation, and the target is {target:g}."

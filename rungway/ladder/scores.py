@@ -1,40 +1,33 @@
-"""The scores of a run's models, from the predictions that they left."""
-
-from dataclasses import replace
-
-import numpy as np
+"""The predictions that a run's models left."""
 
 from rungway.jobs.run import Run
-from rungway.ladder.cells import final_predictions, positive_of
-from rungway.models.intervals import RANKING_METRICS, Predictions, Score, bootstrap
-
-BASELINE = "baseline"
+from rungway.ladder.cells import positive_of, prediction_tables
+from rungway.models.intervals import RANKING_METRICS, Predictions
 
 
-def scores_of(
-    run: Run, models: list[str], split: str = "validation", cells: int | None = None, always: str | None = None
-) -> dict[str, dict[str, Score]]:
-    """Pools the first `cells`, or all. With `always`, BASELINE is a model that always answers that label."""
-    if not models:
-        return {}
-    predictions, task = {name: predictions_of(run, name, split, cells) for name in models}, run.training.task
-    if always is not None:
-        rows, answer = predictions[models[0]], task.encode([task.only(always)])
-        flat = None if rows.probabilities is None else np.zeros_like(rows.probabilities)
-        predictions[BASELINE] = replace(rows, predicted=np.repeat(answer, len(rows.rows), axis=0), probabilities=flat)
-    scores, names = bootstrap(predictions, len(task.labels)), (*task.metrics, *RANKING_METRICS)
-    return {model: {name: own[name] for name in names if name in own} for model, own in scores.items()}
+def predictions_by_cell(
+    run: Run, model: str, split: str, cells: int | None = None, metric: str | None = None
+) -> list[Predictions]:
+    """They hold what `metric` needs, or else what the run's own metric does."""
+    from rungway.trainer.artifacts import probabilities_in  # SciPy, which a command's run never needs
+
+    task = run.training.task
+    is_ranked = (metric or run.training.experiment.metric) in RANKING_METRICS
+    columns = None if is_ranked else ["row", "label", "prediction"]
+    positive = positive_of(run) if is_ranked else None
+    return [
+        Predictions(
+            table["row"].to_numpy(),
+            task.encode(table["label"].to_pylist()),
+            task.encode(table["prediction"].to_pylist()),
+            probabilities_in(table, task.labels) if is_ranked else None,
+            positive,
+        )
+        for table in prediction_tables(run, model, split, columns, cells)
+    ]
 
 
 def predictions_of(
     run: Run, model: str, split: str, cells: int | None = None, metric: str | None = None
 ) -> Predictions:
-    """They hold what `metric` needs, or else the run's own."""
-    from rungway.trainer.artifacts import probabilities_in  # SciPy, which a command's run never needs
-
-    task, ranked = run.training.task, (metric or run.training.experiment.metric) in RANKING_METRICS
-    columns = ["row", "label", "prediction"]
-    table = final_predictions(run, model, split, None if ranked else columns, cells)
-    truth, predicted = (task.encode(table[name].to_pylist()) for name in columns[1:])
-    probabilities, positive = (probabilities_in(table, task.labels), positive_of(run)) if ranked else (None, None)
-    return Predictions(table["row"].to_numpy(), truth, predicted, probabilities, positive)
+    return Predictions.pooled(predictions_by_cell(run, model, split, cells, metric))

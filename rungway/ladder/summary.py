@@ -1,147 +1,259 @@
-"""A ladder's results and its verdict, worked out from the run's folder and the books alone."""
+"""A ladder's results and its verdict: the document of `run --json`, for a run's folder or for a fit in memory."""
 
+from collections.abc import Callable
+from dataclasses import asdict, dataclass, replace
 from datetime import UTC, datetime
 from typing import Any
+
+import numpy as np
 
 from rungway.jobs.run import Run
 from rungway.ladder.advice import advise
 from rungway.ladder.cells import cell_records, finished_rungs, shipped
+from rungway.ladder.hints import Hints, InMemoryHints, RunHints
 from rungway.ladder.recommendation import reason_for, recommend
-from rungway.ladder.scores import BASELINE, scores_of
+from rungway.ladder.scores import predictions_by_cell
 from rungway.ledger.balance import total
 from rungway.ledger.leases import NOT_STARTED
+from rungway.models.encoder_facts import Trial
 from rungway.models.evidence import Evidence
-from rungway.models.intervals import Score
+from rungway.models.intervals import RANKING_METRICS, Predictions, Score, bootstrap
 from rungway.models.outcomes import bounds_in_words, is_contradicted
-from rungway.trainer.runtime.model_spec import SHIP
+from rungway.trainer.runtime.model_spec import SHIP, ModelRef
+from rungway.trainer.spec import Cell
+from rungway.trainer.task import Task
 from rungway.wording import METRIC_NAMES, percent, span
 
 FEW_ROWS = 200
+BASELINE = "baseline"
 Scores = dict[str, Score]
-"""By metric."""
+"""The keys are metrics."""
+
+
+@dataclass(frozen=True)
+class RungResults:
+    test: list[Predictions]
+    """There is one for each cell. The first cell's model is the one that is kept."""
+    validation: list[Predictions]
+    rows_seen: int
+    train_seconds: float
+
+
+@dataclass(frozen=True)
+class Attempt:
+    """How a rung ended, and what it took."""
+
+    status: str
+    cost_usd: float
+    price_usd: float
+    """This leaves out machines that never booted, which say nothing of the rung's price next time."""
+    seconds: float
+    reason: str | None
+
+
+@dataclass(frozen=True)
+class LadderResults:
+    task: Task
+    metric: str
+    cells: list[Cell]
+    model: ModelRef | None
+    trial: Trial | None
+    attempts: dict[str, Attempt]
+    """It has every rung that was asked for."""
+    rungs: dict[str, RungResults]
+    """It has the rungs that finished."""
+    shipped: Predictions | None
+    evidence: Evidence | None
+
+
+@dataclass(frozen=True)
+class LadderScores:
+    """Each has the scores of every finished rung. With a shipped model, the test scores also have BASELINE."""
+
+    validation: dict[str, Scores]
+    test: dict[str, Scores]
+    """These are pooled over the cells."""
+    kept: dict[str, Scores]
+    """These are the test scores of the models that are kept: each rung's first cell, and SHIP."""
 
 
 def summarise(run: Run, failed: str | None = None, reason: str | None = None) -> dict[str, Any]:
     """The ladder stopped at the `failed` rung, or chose to for a `reason`. Paths are relative to the run's folder."""
-    done, evidence, metric = finished_rungs(run), shipped(run), run.training.experiment.metric
-    commonest, pooled = evidence["commonest_label"] if evidence else None, len(run.training.cells) > 1
-    kept = scores_of(run, [*done, SHIP] if evidence else done, "test", cells=1, always=commonest)
-    test, validation = scores_of(run, done, "test", always=commonest) if pooled else kept, scores_of(run, done)
-    rungs = _spending(run, done, failed, reason)
-    for below, rung in zip([None, *done], done, strict=False):
-        records = cell_records(run, rung).values()
-        seen, seconds = (sum(record[key] for record in records) for key in ("train_rows_seen", "train_seconds"))
-        rungs[rung] |= {
-            "train_rows_per_s": seen / seconds,
-            "model_dir": f"{rung}/model",
-            **_with_intervals(test[rung]),
-            "model_metrics": _values(kept[rung]),
-            "validation": _values(validation[rung]),
-            "gain": below and _gain(test, rung, below, metric),
-        }
-    summary: dict[str, Any] = {
-        "run_id": run.run_id,
-        "metric": metric,
-        **dict.fromkeys(("recommended", "verdict", "ship", "baseline", "advice")),
-        "cost_usd": float(total(run.charges())),
-        "cells": len(run.training.cells),
-        "model": run.training.model and run.training.model.name,
-        "encoders": run.training.trial.model_dump()["encoders"] if run.training.trial else [],
-        "rungs": list(rungs.values()),
+    training, finished, evidence = run.training, finished_rungs(run), shipped(run)
+    results = LadderResults(
+        task=training.task,
+        metric=training.experiment.metric,
+        cells=training.cells,
+        model=training.model,
+        trial=training.trial,
+        attempts=_attempts(run, finished, failed, reason),
+        rungs={rung: _rung_results(run, rung) for rung in finished},
+        shipped=predictions_by_cell(run, SHIP, "test")[0] if evidence and finished else None,
+        evidence=evidence,
+    )
+    summary = _summary(results, RunHints(run.run_id))
+    for rung in summary["rungs"]:
+        if rung["rung"] in finished:
+            rung["model_dir"] = f"{rung['rung']}/model"
+    if summary["ship"]:
+        summary["ship"]["model_dir"] = SHIP
+    return summary | {"run_id": run.run_id, "cost_usd": float(total(run.charges()))}
+
+
+def summarise_in_memory(
+    task: Task,
+    metric: str,
+    cells: list[Cell],
+    rungs: dict[str, RungResults],
+    shipped: Predictions,
+    evidence: Evidence,
+    model: ModelRef | None,
+    trial: Trial | None,
+) -> dict[str, Any]:
+    """Gives the keys of a run's document, with no run, report or folder, and with no cost."""
+    attempts = {
+        rung: Attempt("completed", cost_usd=0.0, price_usd=0.0, seconds=results.train_seconds, reason=None)
+        for rung, results in rungs.items()
     }
-    if not done:
-        return summary
-
-    scores = {rung: validation[rung][metric] for rung in done}
-    summary["recommended"] = enough = recommend(scores, {rung: rungs[rung]["price_usd"] for rung in done})
-    lines = [f"Use {enough}{' next time' * bool(evidence)}: {reason_for(enough, scores, metric)}"]
-    if evidence:
-        best = max(done, key=lambda rung: scores[rung].value)
-        summary["baseline"] = {"label": commonest, **_with_intervals(kept[BASELINE])}
-        summary["ship"] = _ship(evidence, kept, best, metric)
-        summary["advice"] = advise(evidence, scores, metric, kept[SHIP][metric], run.run_id)
-        rung_lead = (test[enough][metric] - test[BASELINE][metric]).value
-        on_average = f", over its {summary['cells']} cells" * pooled
-        lines[0] += f" On test it is {_above(rung_lead)} that baseline{on_average}."
-        has_own_test = test[enough][metric].rows == kept[SHIP][metric].rows  # or each fold has other test rows
-        lines = [
-            _what_to_ship(run, summary, has_own_test, bool(evidence["regularisation"])),
-            *([rule_in_words(evidence["rule"])] if evidence["rule"] else []),
-            *lines,
-            summary["advice"]["text"],
-        ]
-    thin = _thin_evidence(scores[enough].rows if done[1:] else None, kept[done[0]][metric].rows if evidence else None)
-    return summary | {"verdict": "\n".join([*lines, *thin])}
+    results = LadderResults(task, metric, cells, model, trial, attempts, rungs, shipped, evidence)
+    return _summary(results, InMemoryHints()) | {"report": None}
 
 
-def _spending(run: Run, done: list[str], failed: str | None, reason: str | None) -> dict[str, dict[str, Any]]:
-    """A machine that never booted is part of what a rung cost, and says nothing of its price next time."""
+def _attempts(run: Run, finished: list[str], failed: str | None, reason: str | None) -> dict[str, Attempt]:
     now, leases, charges = datetime.now(UTC), run.leases(), run.charges()
-    duds = {lease.name for lease in leases if lease.outcome in NOT_STARTED}
-    unknown = ("train_rows_per_s", "model_dir", "metrics", "intervals", "model_metrics", "validation", "gain")
-    return {
-        rung: {
-            "rung": rung,
-            "status": "completed" if rung in done else "failed" if rung == failed else "skipped",
-            "cost_usd": float(total(charges, target=rung)),
-            "price_usd": float(total([each for each in charges if each.lease not in duds], target=rung)),
-            "seconds": sum(lease.seconds(now) for lease in leases if lease.target == rung),
-            "reason": None if rung in done else reason,
-            **dict.fromkeys(unknown),
-        }
-        for rung in run.training.experiment.rungs
-    }
+    never_booted = {lease.name for lease in leases if lease.outcome in NOT_STARTED}
+    useful_charges = [charge for charge in charges if charge.lease not in never_booted]
+    attempts = {}
+    for rung in run.training.experiment.rungs:
+        unfinished = "failed" if rung == failed else "skipped"
+        attempts[rung] = Attempt(
+            status="completed" if rung in finished else unfinished,
+            cost_usd=float(total(charges, target=rung)),
+            price_usd=float(total(useful_charges, target=rung)),
+            seconds=sum(lease.seconds(now) for lease in leases if lease.target == rung),
+            reason=None if rung in finished else reason,
+        )
+    return attempts
 
 
-def _ship(evidence: Evidence, kept: dict[str, Scores], best: str, metric: str) -> dict[str, Any]:
-    return {
-        **{key: evidence[key] for key in ("name", "latency_ms", "seconds", "notes", "rule")},
-        "size_mb": evidence["size_mb"] + evidence["neighbours_mb"],
-        "model_dir": SHIP,
-        **_with_intervals(kept[SHIP]),
-        "calibration_error": evidence["test"]["calibration_error"],
-        "test_rows": evidence["test"]["rows"],
-        "gain": _gain(kept, SHIP, best, metric),
-        "over_baseline": _gain(kept, SHIP, BASELINE, metric),
-    }
-
-
-def _what_to_ship(run: Run, summary: dict[str, Any], has_own_test: bool, refitted: bool) -> str:
-    ship, metric = summary["ship"], summary["metric"]
-    score = f"{ship['metrics'][metric]:.3f} {METRIC_NAMES[metric]} ({span(ship['intervals'][metric], ' to ')})"
-    lead, label = ship["over_baseline"], _one_line(summary["baseline"]["label"])
-    chance = ", which could be chance" * (lead["interval"][0] <= 0 < lead["value"])
-    speed = "" if ship["latency_ms"] is None else f" and {_rounded(ship['latency_ms'])} ms a text on this machine"
-    cell, which = run.training.cells[0], ""
-    if cell.fold and not has_own_test:
-        which = f' of the group "{_one_line(cell.group)}", which it never saw' if cell.group else " of the first fold"
-    return (
-        f"Ship {ship['name']}: it scores {score} on {ship['test_rows']:,} test rows{which}. "
-        f'That is {_above(lead["value"])} always answering "{label}"{chance}. '
-        f"It is in runs/{run.run_id}/{SHIP}, {'refitted and ' * refitted}calibrated, "
-        f"and takes {_rounded(ship['size_mb'])} MB{speed}."
+def _rung_results(run: Run, rung: str) -> RungResults:
+    records = cell_records(run, rung).values()
+    return RungResults(
+        test=predictions_by_cell(run, rung, "test"),
+        validation=predictions_by_cell(run, rung, "validation"),
+        rows_seen=sum(record["train_rows_seen"] for record in records),
+        train_seconds=sum(record["train_seconds"] for record in records),
     )
 
 
-def rule_in_words(rule: dict[str, Any]) -> str:
-    sentences, unknown = [f"On the test rows it {rule['text']}."], rule["held_out_unknown"]
-    if rule["shortfall"]:
-        sentences.append(rule["shortfall"])
-    elif bounds := bounds_in_words(rule):
-        rows = rule["held_out_rows"] + (unknown or 0)
-        mixed = "" if unknown is None else f", of which {percent(unknown / rows)} have no class"
-        sentences.append(f"{rows:,} held-out rows vouch for {bounds} on texts like them{mixed}.")
-        sentences += ["The test rows do not bear that out, so they may be of another kind."] * is_contradicted(rule)
-    elif rule["metrics"].get("unknown_turned_away", 1) < 0.5:
-        sentences.append(f"To turn away more, give `rungway threshold` a --max-abstain above {rule['max_abstain']:g}.")
-    return " ".join(sentences)
+def _summary(results: LadderResults, hints: Hints) -> dict[str, Any]:
+    metric, evidence = results.metric, results.evidence
+    scores = _score(results)
+    summary: dict[str, Any] = {
+        "run_id": None,
+        "metric": metric,
+        "recommended": None,
+        "verdict": None,
+        "ship": None,
+        "baseline": None,
+        "advice": None,
+        "cost_usd": 0.0,
+        "cells": len(results.cells),
+        "model": results.model.name if results.model else None,
+        "encoders": results.trial.model_dump()["encoders"] if results.trial else [],
+        "rungs": [_rung(rung, results, scores) for rung in results.attempts],
+    }
+    if not results.rungs:
+        return summary
+
+    validation = {rung: scores.validation[rung][metric] for rung in results.rungs}
+    prices = {rung: results.attempts[rung].price_usd for rung in results.rungs}
+    recommended = recommend(validation, prices)
+    why = reason_for(recommended, validation, metric)
+    summary["recommended"] = recommended
+    compared_on = validation[recommended].rows if len(validation) > 1 else None
+    if evidence:
+        best_rung = max(validation, key=lambda rung: validation[rung].value)
+        shipped_score, rung_score = scores.kept[SHIP][metric], scores.test[recommended][metric]
+        summary["baseline"] = {"label": evidence["commonest_label"], **_with_intervals(scores.kept[BASELINE])}
+        summary["ship"] = _ship(evidence, scores.kept, best_rung, metric)
+        summary["advice"] = advise(evidence, validation, metric, shipped_score, hints)
+        # With folds and no test file, each fold has other test rows, and the shipped model only the first fold's.
+        fold = results.cells[0] if results.cells[0].fold and rung_score.rows != shipped_score.rows else None
+        lead = rung_score.value - scores.test[BASELINE][metric].value
+        on_average = f", over its {len(results.cells)} cells" if len(results.cells) > 1 else ""
+        paragraphs = [
+            _what_to_ship(summary["ship"], evidence, metric, fold, hints),
+            rule_in_words(evidence["rule"], hints.abstain_more) if evidence["rule"] else None,
+            f"Use {recommended} next time: {why} On test it is {_above(lead)} that baseline{on_average}.",
+            summary["advice"]["text"],
+            _thin_evidence(compared_on, shipped_score.rows, hints),
+        ]
+    else:
+        paragraphs = [f"Use {recommended}: {why}", _thin_evidence(compared_on, None, hints)]
+    summary["verdict"] = "\n".join(paragraph for paragraph in paragraphs if paragraph)
+    return summary
 
 
-def _thin_evidence(validation: int | None, test: int | None) -> list[str]:
-    counts = {"validation rows compare the rungs": validation, "test rows score the model": test}
-    few = [f"{rows} {what}" for what, rows in counts.items() if rows and rows < FEW_ROWS]
-    folds = ", and for the rungs so would `--folds 5`" * ((validation or FEW_ROWS) < FEW_ROWS)
-    return [f"The evidence is thin: only {' and '.join(few)}. More rows would sharpen it{folds}."] if few else []
+def _score(results: LadderResults) -> LadderScores:
+    task, rungs = results.task, results.rungs
+
+    def scores_of(models: dict[str, Predictions], with_baseline: bool = False) -> dict[str, Scores]:
+        if not models:
+            return {}
+        if with_baseline and results.evidence:
+            like = next(iter(models.values()))
+            answer = task.encode([task.only(results.evidence["commonest_label"])])
+            flat = None if like.probabilities is None else np.zeros_like(like.probabilities)
+            always = replace(like, predicted=np.repeat(answer, len(like.rows), axis=0), probabilities=flat)
+            models = models | {BASELINE: always}
+        metrics = (*task.metrics, *RANKING_METRICS)
+        return {
+            model: {metric: scores[metric] for metric in metrics if metric in scores}
+            for model, scores in bootstrap(models, len(task.labels)).items()
+        }
+
+    first_cells = {rung: of_rung.test[0] for rung, of_rung in rungs.items()}
+    if results.shipped:
+        first_cells[SHIP] = results.shipped
+    test = kept = scores_of(first_cells, with_baseline=True)
+    if len(results.cells) > 1:
+        test = scores_of({rung: Predictions.pooled(of_rung.test) for rung, of_rung in rungs.items()}, True)
+    validation = scores_of({rung: Predictions.pooled(of_rung.validation) for rung, of_rung in rungs.items()})
+    return LadderScores(validation, test, kept)
+
+
+def _rung(rung: str, results: LadderResults, scores: LadderScores) -> dict[str, Any]:
+    of_training = ("train_rows_per_s", "model_dir", "metrics", "intervals", "model_metrics", "validation", "gain")
+    entry = {"rung": rung, **asdict(results.attempts[rung]), **dict.fromkeys(of_training)}
+    if rung not in results.rungs:
+        return entry
+    finished = list(results.rungs)
+    below = finished[: finished.index(rung)]
+    return entry | {
+        "train_rows_per_s": results.rungs[rung].rows_seen / results.rungs[rung].train_seconds,
+        **_with_intervals(scores.test[rung]),
+        "model_metrics": _values(scores.kept[rung]),
+        "validation": _values(scores.validation[rung]),
+        "gain": _gain(scores.test, rung, below[-1], results.metric) if below else None,
+    }
+
+
+def _ship(evidence: Evidence, kept: dict[str, Scores], best_rung: str, metric: str) -> dict[str, Any]:
+    return {
+        "name": evidence["name"],
+        "latency_ms": evidence["latency_ms"],
+        "seconds": evidence["seconds"],
+        "notes": evidence["notes"],
+        "rule": evidence["rule"],
+        "size_mb": evidence["size_mb"] + evidence["neighbours_mb"],
+        "model_dir": None,
+        **_with_intervals(kept[SHIP]),
+        "calibration_error": evidence["test"]["calibration_error"],
+        "test_rows": evidence["test"]["rows"],
+        "gain": _gain(kept, SHIP, best_rung, metric),
+        "over_baseline": _gain(kept, SHIP, BASELINE, metric),
+    }
 
 
 def _gain(scores: dict[str, Scores], model: str, over: str, metric: str) -> dict[str, Any]:
@@ -150,11 +262,63 @@ def _gain(scores: dict[str, Scores], model: str, over: str, metric: str) -> dict
 
 
 def _values(scores: Scores) -> dict[str, float]:
-    return {name: score.value for name, score in scores.items()}
+    return {metric: score.value for metric, score in scores.items()}
 
 
 def _with_intervals(scores: Scores) -> dict[str, Any]:
-    return {"metrics": _values(scores), "intervals": {name: score.interval for name, score in scores.items()}}
+    return {"metrics": _values(scores), "intervals": {metric: score.interval for metric, score in scores.items()}}
+
+
+def _what_to_ship(ship: dict[str, Any], evidence: Evidence, metric: str, fold: Cell | None, hints: Hints) -> str:
+    score = f"{ship['metrics'][metric]:.3f} {METRIC_NAMES[metric]} ({span(ship['intervals'][metric], ' to ')})"
+    rows = f"{ship['test_rows']:,} test rows"
+    if fold and fold.group:
+        rows += f' of the group "{_one_line(fold.group)}", which it never saw'
+    elif fold:
+        rows += " of the first fold"
+
+    lead = ship["over_baseline"]
+    against_baseline = f'{_above(lead["value"])} always answering "{_one_line(evidence["commonest_label"])}"'
+    if lead["interval"][0] <= 0 < lead["value"]:
+        against_baseline += ", which could be chance"
+
+    state = "refitted and calibrated" if evidence["regularisation"] else "calibrated"
+    if folder := hints.where_the_model_is():
+        state = f"in {folder}, {state}"
+    takes = f"{_rounded(ship['size_mb'])} MB"
+    if ship["latency_ms"] is not None:
+        takes += f" and {_rounded(ship['latency_ms'])} ms a text on this machine"
+    return (
+        f"Ship {ship['name']}: it scores {score} on {rows}. That is {against_baseline}. "
+        f"It is {state}, and takes {takes}."
+    )
+
+
+def rule_in_words(rule: dict[str, Any], abstain_more: Callable[[float], str] = RunHints.abstain_more) -> str:
+    sentences = [f"On the test rows it {rule['text']}."]
+    if rule["shortfall"]:
+        sentences.append(rule["shortfall"])
+    elif bounds := bounds_in_words(rule):
+        unknown = rule["held_out_unknown"]
+        rows = rule["held_out_rows"] + (unknown or 0)
+        mixed = "" if unknown is None else f", of which {percent(unknown / rows)} have no class"
+        sentences.append(f"{rows:,} held-out rows vouch for {bounds} on texts like them{mixed}.")
+        if is_contradicted(rule):
+            sentences.append("The test rows do not bear that out, so they may be of another kind.")
+    elif rule["metrics"].get("unknown_turned_away", 1) < 0.5:
+        sentences.append(f"To turn away more, {abstain_more(rule['max_abstain'])}.")
+    return " ".join(sentences)
+
+
+def _thin_evidence(validation_rows: int | None, test_rows: int | None, hints: Hints) -> str | None:
+    few = []
+    remedy = "More rows would sharpen it"
+    if validation_rows and validation_rows < FEW_ROWS:
+        few.append(f"{validation_rows} validation rows compare the rungs")
+        remedy += f", and for the rungs so would {hints.use_folds()}"
+    if test_rows and test_rows < FEW_ROWS:
+        few.append(f"{test_rows} test rows score the model")
+    return f"The evidence is thin: only {' and '.join(few)}. {remedy}." if few else None
 
 
 def _above(lead: float) -> str:

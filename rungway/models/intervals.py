@@ -28,6 +28,17 @@ class Predictions:
     positive: int | None = None
     """The one label that those are about. Without it they are means over the labels."""
 
+    @classmethod
+    def pooled(cls, cells: "list[Predictions]") -> "Predictions":
+        probabilities = [cell.probabilities for cell in cells if cell.probabilities is not None]
+        return cls(
+            np.concatenate([cell.rows for cell in cells]),
+            np.concatenate([cell.truth for cell in cells]),
+            np.concatenate([cell.predicted for cell in cells]),
+            np.concatenate(probabilities) if probabilities else None,
+            cells[0].positive,
+        )
+
 
 @dataclass(frozen=True)
 class Score:

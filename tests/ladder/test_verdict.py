@@ -4,6 +4,7 @@ from scipy.stats import binomtest
 from sklearn.metrics import f1_score
 
 from rungway.ladder.advice import advise
+from rungway.ladder.hints import RunHints
 from rungway.ladder.recommendation import recommend
 from rungway.models.intervals import Predictions, Score, bootstrap
 from rungway.wording import span
@@ -85,7 +86,7 @@ def test_the_next_dollar_goes_where_it_buys_most(errors, facts, expected):
         {rung: own["accuracy"] for rung, own in scores.items()},
         "accuracy",
         Score(0.8, np.array([0.7, 0.96]), 100),
-        "march",
+        RunHints("march"),
     )
     assert advice["next"] == expected
     assert expected.replace("_", " ") in advice["text"]
