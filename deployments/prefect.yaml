@@ -24,9 +24,77 @@ definitions:
     tags: "{{ about.tags }}"
     description: "{{ about.description }}"
   step: &step {project: "{{ project.path }}"}
-  upkeep: &upkeep
+  # deployments/generate.py writes the rest of this section.
+  ladder: &ladder
+    data: "{{ kept.data }}"
+    rungs: "{{ kept.rungs }}"
+    cap_usd: "{{ kept.cap_usd }}"
+    provider: "{{ kept.provider }}"
+    model: "{{ kept.model }}"
+    seeds: "{{ kept.seeds }}"
+    test: "{{ kept.test }}"
+    text_column: "{{ kept.text_column }}"
+    label_column: "{{ kept.label_column }}"
+    config: "{{ kept.config }}"
     project: "{{ kept.project }}"
-  job: &job
+    run_id: "{{ kept.run_id }}"
+    schedule: "{{ kept.schedule }}"
+    gpus: "{{ kept.gpus }}"
+    validation: "{{ kept.validation }}"
+    split_column: "{{ kept.split_column }}"
+    pair_column: "{{ kept.pair_column }}"
+    multi_label: "{{ kept.multi_label }}"
+    no_header: "{{ kept.no_header }}"
+    extends: "{{ kept.extends }}"
+    max_latency_ms: "{{ kept.max_latency_ms }}"
+    unknown_label: "{{ kept.unknown_label }}"
+    min_precision: "{{ kept.min_precision }}"
+    max_fpr: "{{ kept.max_fpr }}"
+    positive: "{{ kept.positive }}"
+    max_abstain: "{{ kept.max_abstain }}"
+    name: "{{ kept.name }}"
+  train-rung: &train-rung
+    rung: "{{ kept.rung }}"
+    data: "{{ kept.data }}"
+    cap_usd: "{{ kept.cap_usd }}"
+    provider: "{{ kept.provider }}"
+    model: "{{ kept.model }}"
+    seeds: "{{ kept.seeds }}"
+    test: "{{ kept.test }}"
+    text_column: "{{ kept.text_column }}"
+    label_column: "{{ kept.label_column }}"
+    config: "{{ kept.config }}"
+    project: "{{ kept.project }}"
+    run_id: "{{ kept.run_id }}"
+    schedule: "{{ kept.schedule }}"
+    gpus: "{{ kept.gpus }}"
+    validation: "{{ kept.validation }}"
+    split_column: "{{ kept.split_column }}"
+    pair_column: "{{ kept.pair_column }}"
+    multi_label: "{{ kept.multi_label }}"
+    no_header: "{{ kept.no_header }}"
+    extends: "{{ kept.extends }}"
+    unknown_label: "{{ kept.unknown_label }}"
+    name: "{{ kept.name }}"
+  smoke: &smoke
+    rung: "{{ kept.rung }}"
+    steps: "{{ kept.steps }}"
+    data: "{{ kept.data }}"
+    cap_usd: "{{ kept.cap_usd }}"
+    provider: "{{ kept.provider }}"
+    model: "{{ kept.model }}"
+    batch: "{{ kept.batch }}"
+    sequence_length: "{{ kept.sequence_length }}"
+    config: "{{ kept.config }}"
+    project: "{{ kept.project }}"
+    run_id: "{{ kept.run_id }}"
+    gpus: "{{ kept.gpus }}"
+    name: "{{ kept.name }}"
+  sweep: &sweep
+    values: "{{ kept.values }}"
+    rung: "{{ kept.rung }}"
+    samples: "{{ kept.samples }}"
+    max_parallel: "{{ kept.max_parallel }}"
     data: "{{ kept.data }}"
     cap_usd: "{{ kept.cap_usd }}"
     provider: "{{ kept.provider }}"
@@ -36,44 +104,21 @@ definitions:
     run_id: "{{ kept.run_id }}"
     gpus: "{{ kept.gpus }}"
     name: "{{ kept.name }}"
-  training: &training
-    <<: *job
-    seeds: "{{ kept.seeds }}"
+    fresh: "{{ kept.fresh }}"
     test: "{{ kept.test }}"
-    text_column: "{{ kept.text_column }}"
-    label_column: "{{ kept.label_column }}"
-    schedule: "{{ kept.schedule }}"
     validation: "{{ kept.validation }}"
     split_column: "{{ kept.split_column }}"
+    extends: "{{ kept.extends }}"
+    text_column: "{{ kept.text_column }}"
     pair_column: "{{ kept.pair_column }}"
+    label_column: "{{ kept.label_column }}"
     multi_label: "{{ kept.multi_label }}"
     no_header: "{{ kept.no_header }}"
-    extends: "{{ kept.extends }}"
     unknown_label: "{{ kept.unknown_label }}"
-  rung: &rung
-    <<: *training
-    rung: "{{ kept.rung }}"
-  ladder: &ladder
-    <<: *training
-    rungs: "{{ kept.rungs }}"
-    max_latency_ms: "{{ kept.max_latency_ms }}"
-    min_precision: "{{ kept.min_precision }}"
-    max_fpr: "{{ kept.max_fpr }}"
-    positive: "{{ kept.positive }}"
-    max_abstain: "{{ kept.max_abstain }}"
-  smoke: &smoke
-    <<: *job
-    rung: "{{ kept.rung }}"
-    steps: "{{ kept.steps }}"
-    batch: "{{ kept.batch }}"
-    sequence_length: "{{ kept.sequence_length }}"
-  sweep: &sweep
-    <<: *job
-    values: "{{ kept.values }}"
-    rung: "{{ kept.rung }}"
-    samples: "{{ kept.samples }}"
-    max_parallel: "{{ kept.max_parallel }}"
-    fresh: "{{ kept.fresh }}"
+  reap: &reap
+    project: "{{ kept.project }}"
+  reconcile: &reconcile
+    project: "{{ kept.project }}"
 
 # A server may limit its deployments, so the most needed come first.
 deployments:
@@ -81,7 +126,7 @@ deployments:
     name: default
     entrypoint: rungway.deployments:reap
     push: [rungway.deployments.keep_edits: {<<: *step, deployment: reap}]
-    parameters: *upkeep
+    parameters: *reap
   - <<: *pool
     name: default
     entrypoint: rungway.deployments:ladder
@@ -91,27 +136,27 @@ deployments:
     name: classical-floor
     entrypoint: rungway.deployments:train_rung
     push: [rungway.deployments.keep_edits: {<<: *step, deployment: classical-floor}]
-    parameters: *rung
+    parameters: *train-rung
   - <<: *pool
     name: frozen-probe
     entrypoint: rungway.deployments:train_rung
     push: [rungway.deployments.keep_edits: {<<: *step, deployment: frozen-probe}]
-    parameters: *rung
+    parameters: *train-rung
   - <<: *pool
     name: lora
     entrypoint: rungway.deployments:train_rung
     push: [rungway.deployments.keep_edits: {<<: *step, deployment: lora}]
-    parameters: *rung
+    parameters: *train-rung
   - <<: *pool
     name: full-ft
     entrypoint: rungway.deployments:train_rung
     push: [rungway.deployments.keep_edits: {<<: *step, deployment: full-ft}]
-    parameters: *rung
+    parameters: *train-rung
   - <<: *pool
     name: default
     entrypoint: rungway.deployments:reconcile
     push: [rungway.deployments.keep_edits: {<<: *step, deployment: reconcile}]
-    parameters: *upkeep
+    parameters: *reconcile
   - <<: *pool
     name: default
     entrypoint: rungway.deployments:smoke

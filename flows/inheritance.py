@@ -33,11 +33,11 @@ def inherit(flow_run: FlowRun, given: dict[str, Any]) -> dict[str, Any]:
             filled = {name: stored[name] for name in given if is_empty(given[name]) and not is_empty(stored.get(name))}
             stored_caps = _stored_caps(flow_run, given.get(CAP), deployment)
             recorded = flow_run.parameters | filled
-            if stored_caps and not _is_unattended(flow_run):
-                recorded[CAP] = None  # or a retry would take it for a typed one, once the deployment's has changed
-            elif stored_caps:
-                recorded[CAP] = given[CAP]
-            if recorded != flow_run.parameters:  # the hooks go by these, in another process
+            if stored_caps:
+                # Without a cap in its record, a retry cannot take a stored one for a typed one.
+                recorded[CAP] = given[CAP] if _is_unattended(flow_run) else None
+            # The hooks run in another process, and go by the recorded parameters.
+            if recorded != flow_run.parameters:
                 client.update_flow_run(flow_run.id, parameters=recorded)
     except ObjectNotFound:
         raise ConfigError(
@@ -55,7 +55,7 @@ def inherit(flow_run: FlowRun, given: dict[str, Any]) -> dict[str, Any]:
 
 
 def keep_earlier_cap(flow_run: FlowRun, run: Run) -> None:
-    """For a draft that turned out to go on with an earlier run. Only a typed cap may raise that run's own."""
+    """A draft can turn out to go on with an earlier run, and only a typed cap may raise that run's own."""
     if flow_run.parameters.get(CAP) is not None and not _is_unattended(flow_run):
         return
     earlier = Run.open(run.project, run.run_id).configure().config.budget.run_cap
@@ -64,13 +64,14 @@ def keep_earlier_cap(flow_run: FlowRun, run: Run) -> None:
         run.configure(None, run.config.overrides | {"budget": budget})
 
 
-def _stored_caps(flow_run: FlowRun, own: float | None, deployment: DeploymentResponse) -> list[float]:
+def _stored_caps(flow_run: FlowRun, given_cap: float | None, deployment: DeploymentResponse) -> list[float]:
     """Gives none if a cap was typed for this run. The forms begin with the deployment's, so that one was not typed."""
-    deployments = deployment.parameters.get(CAP)
-    may_be_copied = own == deployments or _changed_while_queued(flow_run, deployment)
-    if own is not None and not may_be_copied and not _is_unattended(flow_run):
+    deployment_cap = deployment.parameters.get(CAP)
+    may_be_copied = given_cap == deployment_cap or _changed_while_queued(flow_run, deployment)
+    was_typed = given_cap is not None and not may_be_copied and not _is_unattended(flow_run)
+    if was_typed:
         return []
-    return [cap for cap in (own, deployments) if cap is not None]
+    return [cap for cap in (given_cap, deployment_cap) if cap is not None]
 
 
 def _changed_while_queued(flow_run: FlowRun, deployment: DeploymentResponse) -> bool:
@@ -87,13 +88,15 @@ def _is_unattended(flow_run: FlowRun) -> bool:
 
 def _within_the_project(flow_run: FlowRun, cap: float) -> float:
     """A cap that is stored in Prefect may be older than the project's, or than that of the run that it resumes."""
-    project, config = find_project(flow_run.parameters.get("project")), flow_run.parameters.get("config")
+    project = find_project(flow_run.parameters.get("project"))
+    config = flow_run.parameters.get("config")
     file = project / Path(config).expanduser() if config else None
     limits = {f"budget.run_cap_usd in {config or CONFIG_FILE}": load_config(project, file).budget.run_cap}
     run = Run(project, run_id_of(flow_run))
     if run.exists:
         limits[f"the cap that run {run.run_id} has"] = run.load().configure(file).config.budget.run_cap
-    source, limit = min(limits.items(), key=lambda named: named[1])
+    source = min(limits, key=lambda name: limits[name])
+    limit = limits[source]
     if cap <= float(limit):
         return cap
     message = (

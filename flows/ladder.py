@@ -9,12 +9,10 @@ from prefect.exceptions import FlowPauseTimeout
 from prefect.states import Completed
 from pydantic import Field
 
-from rungway.data.settings import DataSettings
 from rungway.errors import JobError
-from rungway.flows import parameters
 from rungway.flows.chain import RETRIES, Chain, retrying_only_what_may_pass, will_be_retried
-from rungway.flows.current_run import this_run
 from rungway.flows.job_flow import ignore_further_signals, is_outermost, job_flow, note_outcome
+from rungway.flows.parameters import FilledForm, with_form
 from rungway.flows.scheduling import taking_turn
 from rungway.flows.single_job import smoke
 from rungway.flows.steps import run_steps
@@ -28,6 +26,7 @@ from rungway.ladder.recommendation import reason_to_stop
 from rungway.ladder.smoke import SmokeWork
 from rungway.ladder.work import LadderWork, RungTarget
 from rungway.ledger.money import usd
+from rungway.settings.about import Form
 from rungway.settings.experiment import RungName
 from rungway.settings.form_words import for_the_form
 from rungway.settings.loading import Layer
@@ -41,97 +40,48 @@ from rungway.trainer.runtime.model_spec import SHIP
 
 APPROVAL_LIMIT_S = 24 * 3600
 
+TRAINING_ORDER = (
+    "cap_usd", "provider", "model", "seeds", "test", "text_column", "label_column", "config", "project", "run_id",
+    "schedule", "gpus", "validation", "split_column", "pair_column", "multi_label", "no_header", "extends",
+)  # fmt: skip
+LADDER_ORDER = (
+    "data", "rungs", *TRAINING_ORDER, "max_latency_ms", "unknown_label", "min_precision", "max_fpr", "positive",
+    "max_abstain", "name",
+)  # fmt: skip
+TRAIN_RUNG_ORDER = ("rung", "data", *TRAINING_ORDER, "unknown_label", "name")
+
 
 @job_flow("ladder")
-def ladder(
-    data: parameters.Data = "",
-    rungs: Annotated[
-        str | list[RungName], Field(description="The rungs to train, or to add to run_id, as in A,B.")
-    ] = "",
-    cap_usd: parameters.Cap = None,
-    provider: parameters.Provider = "",
-    model: parameters.Model = "",
-    seeds: parameters.Seeds = "",
-    test: parameters.Test = "",
-    text_column: parameters.TextColumn = "",
-    label_column: parameters.LabelColumn = "",
-    config: parameters.Config = "",
-    project: parameters.Project = "",
-    run_id: parameters.RunId = "",
-    schedule: parameters.Schedule = "",
-    gpus: parameters.Gpus = None,
-    validation: parameters.Validation = "",
-    split_column: parameters.SplitColumn = "",
-    pair_column: parameters.PairColumn = "",
-    multi_label: parameters.MultiLabel = False,
-    no_header: parameters.NoHeader = False,
-    extends: parameters.Extends = "",
-    max_latency_ms: parameters.MaxLatency = None,
-    unknown_label: parameters.UnknownLabel = "",
-    min_precision: parameters.MinPrecision = None,
-    max_fpr: parameters.MaxFpr = None,
-    positive: parameters.PositiveLabel = "",
-    max_abstain: parameters.MaxAbstain = None,
-    name: parameters.Name = "",
-) -> State[Any] | None:
+@with_form(Form.LADDER, LADDER_ORDER)
+def ladder(form: FilledForm) -> State[Any] | None:
     """Train the rungs, cheapest first, and hand over the best model. What is left empty comes from rungway.yaml."""
-    rows = _data_flags(locals())
-    spending = {"provider": provider, "gpus": gpus, "cap": cap_usd}
-    rule = {"min_precision": min_precision, "max_fpr": max_fpr, "positive": positive, "max_abstain": max_abstain}
-    shipping = {"max_latency_ms": max_latency_ms, **rule}
-    run = this_run(
-        project, config, name, _admit, rungs=rungs or None, model=model, seeds=seeds, **shipping, **spending, **rows
-    )
-    with taking_turn(run, schedule) as skipped:
-        return skipped or _hand_over(_ladder_of(run), _climb)
+    run = form.open_run(_admit)
+    with taking_turn(run, form.schedule) as skipped:
+        if skipped:
+            return skipped
+        return _hand_over(_ladder_of(run), _climb)
 
 
 @job_flow("train-rung", retries=RETRIES, label="{rung}")
+@with_form(Form.TRAIN_RUNG, TRAIN_RUNG_ORDER)
 def train_rung(
-    rung: Annotated[RungName, Field(description="The rung to train.")],
-    data: parameters.Data = "",
-    cap_usd: parameters.Cap = None,
-    provider: parameters.Provider = "",
-    model: parameters.Model = "",
-    seeds: parameters.Seeds = "",
-    test: parameters.Test = "",
-    text_column: parameters.TextColumn = "",
-    label_column: parameters.LabelColumn = "",
-    config: parameters.Config = "",
-    project: parameters.Project = "",
-    run_id: parameters.RunId = "",
-    schedule: parameters.Schedule = "",
-    gpus: parameters.Gpus = None,
-    validation: parameters.Validation = "",
-    split_column: parameters.SplitColumn = "",
-    pair_column: parameters.PairColumn = "",
-    multi_label: parameters.MultiLabel = False,
-    no_header: parameters.NoHeader = False,
-    extends: parameters.Extends = "",
-    unknown_label: parameters.UnknownLabel = "",
-    name: parameters.Name = "",
+    form: FilledForm, rung: Annotated[RungName, Field(description="The rung to train.")]
 ) -> State[Any] | None:
     """Train one rung, book its cost and pass the budget gate. What is left empty comes from rungway.yaml."""
     with retrying_only_what_may_pass():
-        rows = _data_flags(locals())
-        spending = {"provider": provider, "gpus": gpus, "cap": cap_usd}
-        rungs = [rung] if is_outermost() else None  # a ladder has handed its run over as it is
-        run = this_run(project, config, name, _admit, rungs=rungs, model=model, seeds=seeds, **spending, **rows)
-        with taking_turn(run, schedule) as skipped:
+        # Inside a ladder, the run already has its rungs.
+        run = form.open_run(_admit, rungs=[rung] if is_outermost() else None)
+        with taking_turn(run, form.schedule) as skipped:
             if skipped:
                 return skipped
-            work, target = _ladder_of(run), RungTarget(run, rung)
+            work = _ladder_of(run)
+            target = RungTarget(run, rung)
             if not is_outermost():
                 clear_full_fine_tune(target)
                 run_steps(target)
                 return None
             # Shipping takes minutes, which a schedule would pay each time. An earlier run's model must not go stale.
-            return _hand_over(work, partial(_train_alone, target), ships=bool(run_id))
-
-
-def _data_flags(arguments: dict[str, Any]) -> dict[str, Any]:
-    """A box that is not ticked is left to rungway.yaml, as an empty field is."""
-    return {name: value for name, value in arguments.items() if value and name in ("data", *DataSettings.model_fields)}
+            return _hand_over(work, partial(_train_alone, target), ships=bool(form.run_id))
 
 
 def _admit(run: Run, flags: Layer) -> None:
@@ -151,34 +101,41 @@ def _ladder_of(run: Run) -> LadderWork:
 
 def _climb(work: LadderWork, steps: Chain) -> None:
     run = work.run
-    rungs, asked_for = run.training.experiment.rungs, run.training.climbs_to
+    rungs = run.training.experiment.rungs
+    asked_for = run.training.climbs_to
     for index, rung in enumerate(rungs):
-        work.cancelled_rung = rung  # unless it gets to its end
-        succeeded, work.cancelled_rung = steps.run(train_rung, rung, project=str(run.project), run_id=run.run_id), None
-        # A rung that fails stops the climb: a dearer one would meet the same cap, data or hardware.
+        # The rung counts as cancelled until it has got to its end.
+        work.cancelled_rung = rung
+        succeeded = steps.run(train_rung, rung, project=str(run.project), run_id=run.run_id)
+        work.cancelled_rung = None
+        # A rung that fails stops the ladder, since a costlier one would meet the same cap, data or hardware.
         if not succeeded:
             work.failed_rung = rung
             break
-        if asked_for not in rungs[index + 1 :] and (reason := reason_to_stop(run, rung)):
+        must_go_on = asked_for in rungs[index + 1 :]
+        if not must_go_on and (reason := reason_to_stop(run, rung)):
             work.reason_to_stop = reason
             break
 
 
 def _train_alone(target: RungTarget, work: LadderWork, steps: Chain) -> None:
-    work.cancelled_rung = target.name  # unless it gets to its end
+    # The rung counts as cancelled until it has got to its end.
+    work.cancelled_rung = target.name
     try:
         clear_full_fine_tune(target)
         run_steps(target, steps)
     except Exception as error:
         if will_be_retried(error):
             raise
-        work.failed_rung, steps.errors = target.name, [error]
+        work.failed_rung = target.name
+        steps.errors = [error]
     work.cancelled_rung = None
 
 
 def _hand_over(work: LadderWork, train: Callable[[LadderWork, Chain], None], *, ships: bool = True) -> State[Any]:
     """After a signal there is no time to ship or to copy, since Prefect kills a cancelled flow within 30 seconds."""
-    run, steps = work.run, Chain()
+    run = work.run
+    steps = Chain()
     try:
         train(work, steps)
         if ships:
@@ -199,18 +156,26 @@ def _hand_over(work: LadderWork, train: Callable[[LadderWork, Chain], None], *, 
 
 def clear_full_fine_tune(demand: Demand) -> None:
     """Waits for what `before_full_ft` asks for, before the first machine is rented for such a rung or its sweep."""
-    run, rung, budget = demand.run, demand.rung, demand.run.config.budget
-    if not (rung and rung.tunes_encoder) or any(lease.target.startswith(demand.name) for lease in run.leases()):
+    run = demand.run
+    if not demand.rung or not demand.rung.tunes_encoder:
+        return
+    if any(lease.target.startswith(demand.name) for lease in run.leases()):
         return
     if run.config.before_full_ft == "smoke" and not SmokeWork(run).has_passed():
         steps = Chain()
         steps.run(smoke, project=str(run.project), run_id=run.run_id)
         steps.finish()
-    elif run.config.before_full_ft == "approval" and runtime.deployment.id:  # the command line has already asked
-        cap = min(budget.run_cap, budget.rung_caps_usd.get(demand.name, budget.run_cap))
-        message = f"{rung.name} may spend up to {usd(cap)}. Resume this run to approve that, or cancel it."
-        publish(ApprovalNeeded(message=message), run.run_id, rung.name)
-        try:
-            pause_flow_run(timeout=APPROVAL_LIMIT_S, poll_interval=2, key="approval")
-        except FlowPauseTimeout:
-            raise JobError(f"Nobody approved {rung.name} within 24 hours, so nothing was rented for it.") from None
+    # Only a deployment waits for approval, since the command line has already asked.
+    elif run.config.before_full_ft == "approval" and runtime.deployment.id:
+        _wait_for_approval(demand, demand.rung.name)
+
+
+def _wait_for_approval(demand: Demand, rung: str) -> None:
+    budget = demand.run.config.budget
+    cap = min(budget.run_cap, budget.rung_caps_usd.get(demand.name, budget.run_cap))
+    message = f"{rung} may spend up to {usd(cap)}. Resume this run to approve that, or cancel it."
+    publish(ApprovalNeeded(message=message), demand.run.run_id, rung)
+    try:
+        pause_flow_run(timeout=APPROVAL_LIMIT_S, poll_interval=2, key="approval")
+    except FlowPauseTimeout:
+        raise JobError(f"Nobody approved {rung} within 24 hours, so nothing was rented for it.") from None

@@ -1,41 +1,98 @@
-"""The flows' parameters, described once for the UI's forms.
+"""Gives each flow the parameters that the table of options offers in its form."""
 
-Text is optional by being empty, because the form hides any field that may be None behind a tab.
-"""
-
-from typing import Annotated
+import inspect
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import wraps
+from typing import Annotated, Any, TypeVar, get_args
 
 from pydantic import Field
 
-from rungway.settings.kinds import GpuCount, Positive
+from rungway.flows.current_run import this_run
+from rungway.jobs.run import Run
+from rungway.server.schedules import is_empty
+from rungway.settings.about import Form
+from rungway.settings.loading import Layer
+from rungway.settings.options import Option, Shape
+from rungway.settings.schema import OPTIONS
 
-Project = Annotated[str, Field(description="The project's folder. Other paths are relative to it.")]
-Config = Annotated[
-    str, Field(description="A file of settings to lay over rungway.yaml. It cannot change the thresholds.")
-]
-Data = Annotated[str, Field(description="A labelled file or folder, or hf://OWNER/NAME.")]
-Test = Annotated[str, Field(description="A test file. Without one, test rows are split off.")]
-Validation = Annotated[str, Field(description="A validation file. Without one, validation rows are split off.")]
-TextColumn = Annotated[str | list[str], Field(description="The column that holds the text, or several to join.")]
-PairColumn = Annotated[str, Field(description="The column that holds the second text of a pair.")]
-LabelColumn = Annotated[str | list[str], Field(description="The column that holds the label, or one for each label.")]
-SplitColumn = Annotated[str, Field(description="The column that says train, validation or test for each row.")]
-MultiLabel = Annotated[bool, Field(description="A text may have any number of labels.")]
-NoHeader = Annotated[bool, Field(description="The first row is data, and the columns are called 1, 2 and so on.")]
-Extends = Annotated[str, Field(description="An earlier run, whose rows keep the side that they had.")]
-Model = Annotated[str, Field(description="A model on the Hugging Face Hub, a folder, several to compare, or auto.")]
-MaxLatency = Annotated[Positive | None, Field(description="The milliseconds that the shipped model may take a text.")]
-Seeds = Annotated[str | int | list[int], Field(description="As in 1,2,3. Each seed trains once more.")]
-Provider = Annotated[str, Field(description="Use only this provider: local, ssh, runpod or modal.")]
-Gpus = Annotated[GpuCount | None, Field(description="The number of GPUs in each machine.")]
-CAP_HELP = "The most that this run may spend, in dollars. The project's caps still apply."
-Cap = Annotated[Annotated[float, Field(ge=0)] | None, Field(description=CAP_HELP)]
-RunId = Annotated[str, Field(description="An earlier run's id, name or folder, to go on with its data and recipe.")]
-Name = Annotated[str, Field(description="A name for the run, which then stands for its id in run_id and in commands.")]
-Schedule = Annotated[str, Field(description="Set by a schedule of rungway.yaml. Leave it empty.")]
-UnknownLabel = Annotated[str, Field(description="The label of rows that have no class, and should be turned away.")]
-Share = Annotated[float, Field(ge=0, lt=1)] | None
-MinPrecision = Annotated[Share, Field(description="Answer as many texts as possible at this precision, as in 0.98.")]
-MaxFpr = Annotated[Share, Field(description="Give the positive label to at most this share of the other texts.")]
-PositiveLabel = Annotated[str, Field(description="The one label that max_fpr or min_precision is about.")]
-MaxAbstain = Annotated[Share, Field(description="Abstain on at most this share of the texts, the least sure ones.")]
+R = TypeVar("R")
+
+
+@dataclass(frozen=True)
+class FilledForm:
+    """What a flow was given for the options of its form."""
+
+    project: str
+    config: str
+    run_id: str
+    name: str
+    schedule: str
+    flags: dict[str, Any]
+    """The other options, as `flag_layer` takes them. Whatever is missing is left to rungway.yaml."""
+
+    def open_run(self, admit: Callable[[Run, Layer], object] | None = None, **other_flags: Any) -> Run:
+        return this_run(self.project, self.config, self.name, admit, **self.flags | other_flags)
+
+
+def with_form(form: Form, order: Sequence[str] = ()) -> Callable[[Callable[..., R]], Callable[..., R]]:
+    """Replaces the function's first parameter, a `FilledForm`, by a parameter for each option of the form.
+
+    A caller may pass parameters by position, so `order` pins those that a release has had. Any others follow them.
+    """
+    options = [option for option in OPTIONS.values() if form in option.about.forms]
+
+    def decorate(body: Callable[..., R]) -> Callable[..., R]:
+        _, *written_out = inspect.signature(body).parameters.values()
+        parameters = {parameter.name: parameter for parameter in (*written_out, *map(_parameter_for, options))}
+        pinned = [parameters.pop(name) for name in order]
+        signature = inspect.Signature([*pinned, *parameters.values()])
+
+        @wraps(body)
+        def with_filled_form(*arguments: Any, **named: Any) -> R:
+            values = signature.bind(*arguments, **named).arguments
+            given = {option.name: values.pop(option.form_name, None) for option in options}
+            return body(_filled_form(given), **values)
+
+        with_filled_form.__signature__ = signature  # type: ignore[attr-defined]
+        with_filled_form.__annotations__ = {name: field.annotation for name, field in signature.parameters.items()}
+        return with_filled_form
+
+    return decorate
+
+
+def _filled_form(given: dict[str, Any]) -> FilledForm:
+    """A box that is not ticked is left to rungway.yaml, as an empty field is."""
+    flags = {name: value for name, value in given.items() if value is not False and not is_empty(value)}
+    return FilledForm(
+        project=flags.pop("project", ""),
+        config=flags.pop("config", ""),
+        run_id=flags.pop("run_id", ""),
+        name=flags.pop("name", ""),
+        schedule=flags.pop("schedule", ""),
+        flags=flags,
+    )
+
+
+def _parameter_for(option: Option) -> inspect.Parameter:
+    field_type, empty_value = _type_and_empty_value(option)
+    description = f"{option.help(lambda name: OPTIONS[name].form_name)} {option.about.form_note}".strip()
+    return inspect.Parameter(
+        option.form_name,
+        inspect.Parameter.POSITIONAL_OR_KEYWORD,
+        default=empty_value,
+        annotation=Annotated[field_type, Field(description=description)],
+    )
+
+
+def _type_and_empty_value(option: Option) -> tuple[Any, Any]:
+    """Text is optional by being empty, because the form hides any field that may be None behind a tab."""
+    if option.shape is Shape.SWITCH:
+        return bool, False
+    if option.shape in (Shape.TEXT, Shape.TEXT_OR_TEXTS):
+        return option.type, ""
+    if option.shape is Shape.LIST:
+        [member] = get_args(option.type)
+        holds_numbers = getattr(member, "__origin__", member) in (int, float)
+        return (str | member | option.type if holds_numbers else str | option.type), ""
+    return option.bounded_type | None, None

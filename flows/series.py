@@ -1,6 +1,7 @@
 """The `sweep` and `map` flows, which deal their units out to `run-batch` subflows."""
 
 import contextvars
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import Annotated, Any
 
@@ -10,12 +11,12 @@ from pydantic import Field
 
 from rungway.errors import ConfigError, JobError
 from rungway.files import write_text
-from rungway.flows import parameters
 from rungway.flows.chain import RETRIES, Chain, retrying_only_what_may_pass
 from rungway.flows.current_run import note_of, this_flow_run, this_run
 from rungway.flows.inheritance import keep_earlier_cap
 from rungway.flows.job_flow import job_flow
 from rungway.flows.ladder import clear_full_fine_tune
+from rungway.flows.parameters import FilledForm, with_form
 from rungway.flows.steps import run_steps
 from rungway.jobs.events import RoundStarted
 from rungway.jobs.failures import exit_code
@@ -26,37 +27,31 @@ from rungway.jobs.series.store import Batch
 from rungway.jobs.series.units import parse_values, settings_in
 from rungway.ladder.kinds import work_as
 from rungway.leasing.signals import holding_signals
-from rungway.settings.experiment import RungName
+from rungway.settings.about import Form
 from rungway.settings.form_words import for_the_form
 from rungway.settings.loading import Layer
-from rungway.settings.schema import MOST_MACHINES
 from rungway.tasks.attempt import flow_controller
 from rungway.tasks.copy import copy_results
 from rungway.tasks.report import report
 
+SWEEP_ORDER = (
+    "values", "rung", "samples", "max_parallel", "data", "cap_usd", "provider", "model", "config", "project", "run_id",
+    "gpus", "name", "fresh", "test", "validation", "split_column", "extends", "text_column", "pair_column",
+    "label_column", "multi_label", "no_header", "unknown_label",
+)  # fmt: skip
+# Another round cannot get past a bad setting, and must not rent beside a machine that may still be billing.
+EXIT_CODES_THAT_END_A_SERIES = (2, 5)
+
 
 @job_flow("sweep")
+@with_form(Form.SWEEP, SWEEP_ORDER)
 def sweep(
-    values: Annotated[str, Field(description="As in learning_rate=1e-4,3e-4 lora_r=4,8.")] = "",
-    rung: Annotated[RungName | None, Field(description="The rung whose recipe is varied.")] = None,
-    samples: Annotated[int | None, Field(ge=1, description="Draw this many trials, in place of the grid.")] = None,
-    max_parallel: Annotated[int | None, Field(ge=1, le=MOST_MACHINES, description="Machines at once.")] = None,
-    data: parameters.Data = "",
-    cap_usd: parameters.Cap = None,
-    provider: parameters.Provider = "",
-    model: parameters.Model = "",
-    config: parameters.Config = "",
-    project: parameters.Project = "",
-    run_id: parameters.RunId = "",
-    gpus: parameters.Gpus = None,
-    name: parameters.Name = "",
+    form: FilledForm,
     fresh: Annotated[bool, Field(description="Train every trial, and take nothing from earlier sweeps.")] = False,
 ) -> State[Any]:
     """Try recipe settings under one cap, and rank them on validation. What is left empty comes from rungway.yaml."""
-    space = {"values": parse_values(settings_in(values)), "rung": rung, "samples": samples}
-    space = {key: value for key, value in (space | {"max_parallel": max_parallel}).items() if value is not None}
-    flags = {"data": data, "model": model, "provider": provider, "gpus": gpus, "cap": cap_usd, "sweep": space}
-    if fresh and run_id:
+    values = parse_values(settings_in(form.flags.get("values", "")))
+    if fresh and form.run_id:
         raise ConfigError("`fresh` starts a new run, and `run_id` goes on with an earlier one. Leave one of them out.")
 
     def admit(run: Run, given: Layer) -> None:
@@ -67,10 +62,12 @@ def sweep(
             if run.exists:
                 keep_earlier_cap(this_flow_run(), run)
 
-    run = this_run(project, config, name, admit, **flags)
-    write_text(note_of(run.books, this_flow_run()), run.run_id)  # the draft may have gone on with an earlier run
+    run = form.open_run(admit, values=values)
+    # The draft may have gone on with an earlier run, which the hooks could not tell from the parameters.
+    write_text(note_of(run.books, this_flow_run()), run.run_id)
     run.save()
-    clear_full_fine_tune(*(work := work_as(SeriesWork, run)).demands())
+    work = work_as(SeriesWork, run)
+    clear_full_fine_tune(*work.demands())
     return _run_series(work)
 
 
@@ -89,18 +86,10 @@ def run_batch(project: str, run_id: str, batch: str) -> None:
 
 
 def _run_series(work: SeriesWork) -> State[Any]:
-    run, store, steps, controller = work.run, work.store, Chain(), flow_controller(work.run.project, work.run.run_id)
+    run = work.run
+    steps = Chain()
     with run.locked("dealer"), holding_signals() as cancelled:
-        rounds, fresh_units = Rounds(store, controller), True
-        while not cancelled() and (batches := rounds.deal(fresh_units)):
-            before = len(store.finished())
-            controller.notify(RoundStarted(done=before, total=len(store.units()), run_usd=run.spent()))
-            errors = _side_by_side(run, batches)
-            steps.errors = errors if fresh_units else steps.errors + errors
-            if any(exit_code(error) in (2, 5) for error in errors):
-                break
-            # What one machine could not be had for, another may do; but only while something is getting done.
-            fresh_units = len(store.finished()) > before or (fresh_units and not errors)
+        steps.errors = _run_rounds(work, cancelled)
         report.fn(work)
     if message := work.shortfall():
         steps.errors.append(JobError(message))
@@ -110,12 +99,33 @@ def _run_series(work: SeriesWork) -> State[Any]:
     return Completed(message=for_the_form("\n".join(work.whereabouts(work.results()))))
 
 
+def _run_rounds(work: SeriesWork, cancelled: Callable[[], bool]) -> list[BaseException]:
+    """Gives the errors of the last round that dealt out new units, and of any rounds after it."""
+    run = work.run
+    store = work.store
+    controller = flow_controller(run.project, run.run_id)
+    rounds = Rounds(store, controller)
+    errors: list[BaseException] = []
+    deals_new_units = True
+    while not cancelled() and (batches := rounds.deal(deals_new_units)):
+        done_before = len(store.finished())
+        controller.notify(RoundStarted(done=done_before, total=len(store.units()), run_usd=run.spent()))
+        round_errors = _side_by_side(run, batches)
+        errors = round_errors if deals_new_units else errors + round_errors
+        if any(exit_code(error) in EXIT_CODES_THAT_END_A_SERIES for error in round_errors):
+            break
+        # Another machine may take the units of one that failed, but only while something is getting done.
+        made_progress = len(store.finished()) > done_before
+        deals_new_units = made_progress or (deals_new_units and not round_errors)
+    return errors
+
+
 def _side_by_side(run: Run, batches: list[Batch]) -> list[BaseException]:
-    def run_one(batch: Batch) -> list[BaseException]:
-        own = Chain()
-        own.run(run_batch, str(run.project), run.run_id, batch.name)
-        return own.errors
+    def errors_of(batch: Batch) -> list[BaseException]:
+        steps = Chain()
+        steps.run(run_batch, str(run.project), run.run_id, batch.name)
+        return steps.errors
 
     with ThreadPoolExecutor(len(batches)) as pool:
-        running = [pool.submit(contextvars.copy_context().run, run_one, batch) for batch in batches]
-    return [error for each in running for error in each.result()]
+        futures = [pool.submit(contextvars.copy_context().run, errors_of, batch) for batch in batches]
+    return [error for future in futures for error in future.result()]

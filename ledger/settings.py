@@ -4,17 +4,20 @@ import re
 from decimal import Decimal
 from typing import Annotated, Literal, Self
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, field_validator, model_validator
+from pydantic import BeforeValidator, Field, field_validator, model_validator
 
 from rungway.ledger.cells import Notation
+from rungway.settings.about import JOB_FORMS, About
+from rungway.settings.kinds import Section
 
 
 def _as_typed(value: object) -> object:
     """Takes $1,500, 5 USD and 2,50. A bare 1,500 is ambiguous, but someone who writes $1,500 uses a decimal point."""
     if not isinstance(value, str) or not re.search(r"[$,\s']|usd", value, re.IGNORECASE):
         return value
+    decimal_mark = "." if value.startswith("$") else None
     try:
-        return Notation("." if value.startswith("$") else None).number(value)
+        return Notation(decimal_mark).number(value)
     except ValueError as error:
         raise ValueError(f"{value!r} {error}") from None
 
@@ -28,26 +31,36 @@ PROJECT_ONLY = ("review_usd", "soft_cap_usd", "hard_cap_usd", "period", "store",
 NO_STORE = "none"
 
 
-class BudgetSettings(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True)
-
-    run_cap_usd: Usd | None = None
+class BudgetSettings(Section):
+    run_cap_usd: Annotated[
+        Usd | None,
+        About(
+            "The most that one run may spend in all, in dollars. The project's caps still apply.",
+            template_note="--cap overrides it.",
+            forms=JOB_FORMS,
+            name="cap",
+            form_name="cap_usd",
+            metavar="USD",
+        ),
+    ] = None
     rung_caps_usd: dict[str, Usd] = Field(default_factory=dict)
     """The keys are targets. The configuration fills in the defaults, since the books know nothing of rungs."""
-    review_usd: Usd = Decimal(80)
-    soft_cap_usd: Usd = Decimal(125)
-    hard_cap_usd: Usd = Decimal(200)
-    period: Literal["project", "month"] = "project"
-    wait_minutes: float = Field(default=30, ge=0, allow_inf_nan=False)
-    store: str | None = None
-    """The PostgreSQL database of a team's budget."""
-    store_block: str | None = None
-    """The name of a Prefect Secret block that holds its password."""
+    wait_minutes: Annotated[
+        float, Field(ge=0, allow_inf_nan=False), About("How long to wait for money that other runs are holding.")
+    ] = 30
+    review_usd: Annotated[Usd, About("From here on, there is a warning.")] = Decimal(80)
+    soft_cap_usd: Annotated[Usd, About("Past this, renting needs `rungway ledger approve`.")] = Decimal(125)
+    hard_cap_usd: Annotated[Usd, About("Over this, the gate fails the run.")] = Decimal(200)
+    period: Annotated[Literal["project", "month"], About("What the thresholds count: project or month.")] = "project"
+    store: Annotated[str | None, About("The database of a team's one budget: postgresql://USER@HOST/DATABASE.")] = None
+    store_block: Annotated[
+        str | None, About("A Prefect Secret block with its password. Without one, set RUNGWAY_STORE_PASSWORD.")
+    ] = None
 
     @field_validator("store")
     @classmethod
     def _an_address_alone(cls, address: str | None) -> str | None:
-        """The errors do not repeat it."""
+        """The errors do not repeat the address, since it may hold a password."""
         if address is None or address == NO_STORE:
             return address
         if re.search(r"://[^/@]*:[^@]*@|password=", address):

@@ -35,7 +35,7 @@ from rungway.trainer.errors import SetupError
 from rungway.trainer.spec import SMOKE_FILE
 
 TARGET = "doctor"
-# Prints the GPU, and proves that a file makes the whole way home.
+# This prints the GPU's name, and proves that a file makes the whole way home.
 PROBE = 'nvidia-smi --query-gpu=name --format=csv,noheader | tee "$RUNGWAY_OUTPUT_DIR/gpu.txt"'
 TRAIN = f'{PROBE}; "$0" -m trainer --check'
 TRAINED = "The steps are over."
@@ -59,34 +59,50 @@ Show = Callable[[Check], None]
 
 
 def free_checks(controller: Controller, config: Config) -> Iterator[Check]:
+    yield from _inventory_notes(controller)
+    yield from _ledger_checks(controller, config)
+    for entry in config.compute:
+        yield from _provider_checks(controller, config, entry)
+
+
+def _inventory_notes(controller: Controller) -> Iterator[Check]:
     stores, unchecked = staged_data(controller, everywhere=False)
-    yield from (Check("inventory", "note", message) for message in (*unchecked, *beyond_the_clouds(controller)))
+    for message in (*unchecked, *beyond_the_clouds(controller)):
+        yield Check("inventory", "note", message)
     for data in stores:
         price = f"{usd(data.staged.hourly_usd * HOURS_A_MONTH)} a month, until `rungway prune`"
         yield Check("inventory", "note", f"{data.provider.name} keeps staged data for {price}")
+
+
+def _ledger_checks(controller: Controller, config: Config) -> Iterator[Check]:
     try:
         balance = read_balance(controller.books, config.budget, controller.clock.now())
         totals = f"{usd(balance.spent)} spent, {usd(balance.held)} held, in {controller.books.home.journal}"
-        yield Check("ledger", passed(not balance.stale), balance.stale or totals)
-        if balance.overruled:
-            yield Check("ledger", "note", balance.overruled)
-        for lease in (lease for lease in balance.unsettled if lease.found):
-            yield Check(
-                "inventory", "note", f"no record explained {lease.name} on {lease.provider}; `rungway reap` ends it"
-            )
     except LedgerError as error:
         yield Check("ledger", "failed", str(error))
-    for entry in config.compute:
-        try:
-            found = survey(controller, [entry], config.batch_table)
-            if found.offers:
-                check_clock(controller, controller.provider(entry))
-        except (ProviderError, SetupError) as error:
-            yield Check(entry["provider"], "failed", str(error))
-            continue
-        stocked = sum(offer.stock != "NONE" for _, offer in found.offers)
-        yield Check(entry["provider"], passed(bool(found.offers)), f"{stocked} of {len(found.offers)} offers to be had")
-        yield from (Check(entry["provider"], "note", message) for message in found.notes)
+        return
+    yield Check("ledger", passed(not balance.stale), balance.stale or totals)
+    if balance.overruled:
+        yield Check("ledger", "note", balance.overruled)
+    for lease in balance.unsettled:
+        if lease.found:
+            detail = f"no record explained {lease.name} on {lease.provider}; `rungway reap` ends it"
+            yield Check("inventory", "note", detail)
+
+
+def _provider_checks(controller: Controller, config: Config, entry: dict[str, Any]) -> Iterator[Check]:
+    name = entry["provider"]
+    try:
+        found = survey(controller, [entry], config.batch_table)
+        if found.offers:
+            check_clock(controller, controller.provider(entry))
+    except (ProviderError, SetupError) as error:
+        yield Check(name, "failed", str(error))
+        return
+    in_stock = sum(offer.stock != "NONE" for _, offer in found.offers)
+    yield Check(name, passed(bool(found.offers)), f"{in_stock} of {len(found.offers)} offers to be had")
+    for message in found.notes:
+        yield Check(name, "note", message)
 
 
 @contextmanager
@@ -108,7 +124,8 @@ def trial_lease(
             try:
                 yield rental
             finally:
-                rental.record(collected=True)  # there is nothing on it worth a recovery
+                # Nothing on the machine is worth a recovery.
+                rental.record(collected=True)
                 tear_down(rental)
         finally:
             roll_up(controller.books)
@@ -125,11 +142,13 @@ def check_output(rental: Rental) -> Check:
 
 
 def check_training(rental: Rental) -> Check:
-    """Once the outputs are collected."""
-    if not (result := rental.folder.outputs(TARGET) / SMOKE_FILE).exists():
+    """Call this once the outputs are collected."""
+    result = rental.folder.outputs(TARGET) / SMOKE_FILE
+    if not result.exists():
         log = rental.logs / layout.LOG
-        last_words = log.read_text(errors="replace").replace(TRAINED, "").strip().splitlines() if log.exists() else []
-        return Check("training", "failed", f"no step was taken: {''.join(last_words[-1:])} See {log}")
+        lines = log.read_text(errors="replace").replace(TRAINED, "").strip().splitlines() if log.exists() else []
+        last_line = lines[-1] if lines else ""
+        return Check("training", "failed", f"no step was taken: {last_line} See {log}")
     found = json.loads(result.read_bytes())
     how = f"{found['attention']} attention in {found['precision']}, with torch {found['versions']['torch']}"
     skipped = "".join(f"; not {path} ({reason})" for path, reason in found["attention_fallback"].items())
@@ -159,14 +178,16 @@ def examine_runpod(controller: Controller, config: Config, entry: dict[str, Any]
     assert isinstance(provider, RunPodProvider)
     catalog = provider.catalog()
     stocked = [catalog.offer(gpu, place) for place in catalog.places for gpu in catalog.cheapest_in(place)]
-    offers = [replace(offer, set_aside_usd=Decimal(0)) for offer in sorted(stocked, key=lambda each: each.hourly_usd)]
+    stocked.sort(key=lambda offer: offer.hourly_usd)
+    offers = [replace(offer, set_aside_usd=Decimal(0)) for offer in stocked]
     with trial_lease(controller, config, provider, offers, TRAIN, show) as rental:
         lease = rental.lease
         waited = lease.seconds(rental.now())
         show(Check("boot", "ok", f"watchdog, SSH and driver of {lease.gpu} in {lease.datacenter} after {waited:.0f} s"))
         cost = next((pod.get("cost") for pod in provider.client.pods_named(lease.name)), None)
-        theirs = f"RunPod's own figure is {f'${cost}' if cost else 'missing'}"
-        show(Check("price", "ok" if cost else "note", f"{theirs}; we book ${lease.hourly_usd} an hour with the disk"))
+        reported = f"${cost}" if cost else "missing"
+        prices = f"RunPod's own figure is {reported}; we book ${lease.hourly_usd} an hour with the disk"
+        show(Check("price", "ok" if cost else "note", prices))
         watch(rental)
         if lease.storage_hourly_usd or lease.compute["volume"] not in ("auto", "none"):
             mirrored = comes_true(rental, lambda: provider.is_mirrored(lease.name), patience_s)
@@ -194,7 +215,8 @@ def _check_self_removal(rental: Rental, provider: RunPodProvider, patience_s: fl
 
 def examine_modal(controller: Controller, config: Config, entry: dict[str, Any], show: Show) -> None:
     """Checks a Sandbox's image, its logs, the request to stop, and its Volume."""
-    provider, patience_s = controller.provider(entry | {"gpus": 1, "gpu_order": CHEAP_GPUS}), entry["margin_seconds"]
+    patience_s = entry["margin_seconds"]
+    provider = controller.provider(entry | {"gpus": 1, "gpu_order": CHEAP_GPUS})
     assert isinstance(provider, ModalProvider)
     with trial_lease(controller, config, provider, provider.offers(), UNTIL_STOPPED, show) as rental:
         lease = rental.lease

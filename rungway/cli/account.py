@@ -21,27 +21,32 @@ from rungway.ledger.schema import Entry, validate
 from rungway.ledger.sheet import read_sheet
 from rungway.settings.project import find_project, is_project
 
+SHOWN_OVERRUNS = 5
+
 
 class Account:
     def __init__(self, common: Common, csv: Path | None = None) -> None:
         """A project's own CSV is judged by that project's thresholds and leases, wherever the command is run."""
-        if common.project is None and csv is not None and Books(csv.resolve().parent.parent).csv == csv.resolve():
+        if common.project is None and csv is not None and _lies_in_a_project(csv.resolve()):
             common = replace(common, project=find_project(start=csv.resolve().parent))
-        self._common, self._csv, self.budget = common, csv, common.load().budget
+        self._common = common
+        self.budget = common.load().budget
         self._books = Books(common.root(), lambda name: common.controller().load_secret(name))
         self._books.join(self.budget)
-        self._is_own = csv is None or csv.resolve() == self._books.csv.resolve()
+        is_the_projects = csv is None or csv.resolve() == self._books.csv.resolve()
+        self._other_csv = None if is_the_projects else csv
 
     def writable_books(self) -> Books:
         """Money that was booked in a stray folder would count against no cap."""
-        if not (is_project(root := self._books.root) or self._common.project or self._books.csv.exists()):
+        root = self._books.root
+        if not (is_project(root) or self._common.project or self._books.csv.exists()):
             raise ConfigError(f"{root} is not a project. Create one with `rungway init`, or name one with --project.")
         return self._books
 
     @cached_property
     def balance(self) -> Balance:
         books = self._books
-        if not self._is_own:
+        if self._other_csv:
             return balance_of(self.entries, self.budget, datetime.now(UTC))
         if not books.csv.exists():
             if not (books.share() or books.is_in_use()):
@@ -52,31 +57,53 @@ class Account:
 
     @cached_property
     def entries(self) -> list[Entry]:
-        exact = self.budget.period == "month"
-        if self._csv and not self._is_own:
-            return validate(read_sheet(self._csv), exact_dates=exact)
-        return self._books.entries(exact_dates=exact) if self.balance else []
+        exact_dates = self.budget.period == "month"
+        if self._other_csv:
+            return validate(read_sheet(self._other_csv), exact_dates=exact_dates)
+        # Reading the balance writes a missing CSV again, so it must come first.
+        _ = self.balance
+        return self._books.entries(exact_dates=exact_dates)
 
     def show(self, lead: str = "", **more: Any) -> dict[str, Any]:
         """Prints the totals with what deserves a warning, and gives them."""
-        balance, budget = self.balance, self.balance.budget
+        balance = self.balance
+        budget = balance.budget
         level = level_of(balance.spent, budget)
-        totals = {"rows": len(self.entries), "total_usd": balance.spent, "held_usd": balance.held, "level": level}
-        totals |= {"hard_cap_usd": budget.hard_cap_usd, "period": budget.period}
+        totals = {
+            "rows": len(self.entries),
+            "total_usd": balance.spent,
+            "held_usd": balance.held,
+            "level": level,
+            "hard_cap_usd": budget.hard_cap_usd,
+            "period": budget.period,
+        }
+        spent = "spent this month" if budget.period == "month" else "spent"
         sentence = (
-            f"{lead}{level}: {usd(balance.spent)} spent{' this month' if budget.period == 'month' else ''} and "
-            f"{usd(balance.held)} held, under a hard cap of {usd(budget.hard_cap_usd)}. Rows: {len(self.entries):,}."
+            f"{lead}{level}: {usd(balance.spent)} {spent} and {usd(balance.held)} held, "
+            f"under a hard cap of {usd(budget.hard_cap_usd)}. Rows: {len(self.entries):,}."
         )
         answer(self._common.as_json, totals | more, sentence)
-        overruns = [
-            f"Lease {lease.name} ran past its reservation of {usd(lease.reserved_usd)}, to {usd(cost)}."
-            for lease in (self._books.select() if self._is_own else [])
-            if (cost := lease.estimate(balance.now)) > lease.reserved_usd and not lease.is_open
-        ]
-        messages = [*overruns[-5:], balance.stale, balance.overruled, warning_for(balance.spent, budget)]
-        for message in filter(None, messages):
-            warn(message)
+        latest_overruns = self._overruns()[-SHOWN_OVERRUNS:]
+        for message in (*latest_overruns, balance.stale, balance.overruled, warning_for(balance.spent, budget)):
+            if message:
+                warn(message)
         return totals
+
+    def _overruns(self) -> list[str]:
+        if self._other_csv:
+            return []
+        messages = []
+        for lease in self._books.select():
+            cost = lease.estimate(self.balance.now)
+            if cost > lease.reserved_usd and not lease.is_open:
+                reserved = usd(lease.reserved_usd)
+                messages.append(f"Lease {lease.name} ran past its reservation of {reserved}, to {usd(cost)}.")
+        return messages
+
+
+def _lies_in_a_project(csv: Path) -> bool:
+    """Says whether the file has the name and the folder that a project's ledger has."""
+    return Books(csv.parent.parent).csv == csv
 
 
 def typed_amount(text: str, name: str) -> Decimal:

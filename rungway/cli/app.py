@@ -8,7 +8,7 @@ import typer
 
 from rungway import __version__
 from rungway.cli import clouds, data, housekeeping, leases, ledger, models, new_project, prune, runs, serve, shell
-from rungway.cli.options import command
+from rungway.cli.signatures import add_command
 
 app = typer.Typer(
     help="Train a ladder of text classifiers under a dollar cap, and get the best model for the money.",
@@ -21,14 +21,14 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
 )
 COMMANDS = (
-    new_project.demo, new_project.init, data.inspect, data.audit, runs.plan, runs.run, data.predict,
+    runs.demo, new_project.init, data.inspect, data.audit, runs.plan, runs.run, data.predict,
     models.threshold, models.evaluate, models.export, runs.report, runs.exec_, runs.smoke, runs.sweep, runs.map_,
     shell.shell, serve.serve, housekeeping.runs, runs.resume, housekeeping.cancel, leases.status, leases.logs,
     leases.reap, prune.prune, clouds.gpus, clouds.doctor,
 )  # fmt: skip
 for function in COMMANDS:
-    settings = {"allow_interspersed_args": function is not runs.exec_}  # what follows its command is the command's
-    app.command(function.__name__.rstrip("_"), context_settings=settings)(command(function))
+    # Whatever follows the user's command in `exec` belongs to that command, even without a `--`.
+    add_command(app, function, allow_interspersed_args=function is not runs.exec_)
 app.add_typer(ledger.app, name="ledger")
 
 
@@ -39,7 +39,7 @@ def _print_version(asked: bool) -> None:
 
 
 @app.callback()
-def _options(
+def _before_any_command(
     version: Annotated[bool, typer.Option("--version", callback=_print_version, help="Print the version.")] = False,
 ) -> None:
     for name in ("HF_HUB_DISABLE_TELEMETRY", "HF_HUB_DISABLE_PROGRESS_BARS"):

@@ -1,13 +1,18 @@
 """`rungway gpus` and `rungway doctor`."""
 
 from dataclasses import asdict
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Exit, Option
 
 from rungway.cli import options
 from rungway.cli.terminal import answer, confirm, note, say, table_of, warn
+from rungway.errors import ConfigError
 from rungway.ledger.money import usd
+from rungway.settings.project import require_project
+
+if TYPE_CHECKING:
+    from rungway.providers.protocol import StockReport
 
 DOCTOR_CAP_USD = "0.50"
 
@@ -20,35 +25,34 @@ def gpus(
     common: options.Common,
 ) -> None:
     """Show the clouds' live prices, and their stock by datacenter."""
-    from rungway.errors import ConfigError
     from rungway.jobs.offers import stock_reports
-    from rungway.ledger.leases import hardware_of
     from rungway.providers.registry import CLOUDS
 
     if provider not in (None, *CLOUDS):
         raise ConfigError(f"--provider: only {' and '.join(CLOUDS)} have GPUs to list.")
     reports = stock_reports(common.controller(), common.load(provider=provider, gpus=gpu_count), everything)
-    for cloud, report in [] if common.as_json else reports:
-        name, count = cloud.name, cloud.settings.gpus
-        rows = [
-            [
-                hardware_of(line.gpu, count) or "",
-                f"{line.memory_gb} GB",
-                usd(line.hourly_usd),
-                *map(str.lower, line.stock.values()),
-            ]
-            for line in report.gpus
-        ]
-        if rows:
-            say(table_of([[f"GPU on {name}", "Memory", "Per hour", *report.datacenters], *rows], right=(1, 2)))
-            say()
-        for message in report.notes:
-            warn(message)
-        if report.suggested_order:
-            say(f"The top of your list is sold out. Try gpu_order: [{', '.join(report.suggested_order)}]\n")
+    if not common.as_json:
+        for cloud, report in reports:
+            _show_stock(cloud.name, cloud.settings.gpus, report)
     listed = [{"provider": cloud.name, "gpu_count": cloud.settings.gpus, **asdict(report)} for cloud, report in reports]
     document = {"providers": listed}
     answer(common.as_json, document, "Prices are all in: GPU, CPU, memory and disk. Stock is a hint, not a promise.")
+
+
+def _show_stock(cloud: str, gpu_count: int, report: "StockReport") -> None:
+    from rungway.ledger.leases import hardware_of
+
+    if report.gpus:
+        rows = [[f"GPU on {cloud}", "Memory", "Per hour", *report.datacenters]]
+        for line in report.gpus:
+            stock = [level.lower() for level in line.stock.values()]
+            rows.append([hardware_of(line.gpu, gpu_count) or "", f"{line.memory_gb} GB", usd(line.hourly_usd), *stock])
+        say(table_of(rows, right=(1, 2)))
+        say()
+    for message in report.notes:
+        warn(message)
+    if report.suggested_order:
+        say(f"The top of your list is sold out. Try gpu_order: [{', '.join(report.suggested_order)}]\n")
 
 
 def doctor(
@@ -61,29 +65,38 @@ def doctor(
 ) -> None:
     """Check the configuration, the ledger and each provider."""
     from rungway.doctor import Check, examine_modal, examine_runpod, free_checks
-    from rungway.errors import ConfigError
-    from rungway.settings.project import require_project
 
-    config, controller, checks = common.load(provider=provider, cap=cap), common.controller(), list[Check]()
+    config = common.load(provider=provider, cap=cap)
+    controller = common.controller()
     examiners = {"runpod": examine_runpod, "modal": examine_modal}
+    # The list is reversed so that each cloud's first entry is the one that stays.
     clouds = {entry["provider"]: entry for entry in reversed(config.compute) if entry["provider"] in examiners}
     if live and not clouds:
         raise ConfigError("--live tests a cloud, and the compute list has none. Add --provider runpod or modal.")
 
+    checks: list[Check] = []
+    write_line = note if common.as_json else say
+
     def show(check: Check) -> None:
         checks.append(check)
-        (note if common.as_json else say)(f"{check.result:8}{check.name}: {check.detail}")
+        write_line(f"{check.result:8}{check.name}: {check.detail}")
+
+    def any_failed() -> bool:
+        return any(check.result == "failed" for check in checks)
 
     for check in free_checks(controller, config):
         show(check)
-    code = 2 if any(check.result == "failed" for check in checks) else 0
-    if live and not code:
+    code = 0
+    if any_failed():
+        code = 2
+    elif live:
         require_project(common.root())
-        each = f"at most ${config.budget.run_cap}, booked as `doctor`"
-        note("\n".join(f"Plan   one machine on {name} for a few minutes, {each}." for name in clouds))
+        cost = f"at most ${config.budget.run_cap}, booked as `doctor`"
+        note("\n".join(f"Plan   one machine on {name} for a few minutes, {cost}." for name in clouds))
         confirm(yes)
         for name, entry in clouds.items():
             examiners[name](controller, config, entry, show)
-        code = int(any(check.result == "failed" for check in checks))
+        if any_failed():
+            code = 1
     answer(common.as_json, {"checks": [asdict(check) for check in checks]})
     raise Exit(code)

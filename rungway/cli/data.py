@@ -1,11 +1,12 @@
 """`rungway inspect`, `rungway audit` and `rungway predict`."""
 
-from dataclasses import asdict
 from typing import Annotated, Any
 
+from rich.table import Table
 from typer import Argument, Option
 
 from rungway.cli import options
+from rungway.cli.signatures import Flags, TableFlags
 from rungway.cli.terminal import answer, say, table_of, warn
 from rungway.data.errors import some
 from rungway.trainer.runtime.inputs import Inputs
@@ -14,14 +15,16 @@ from rungway.wording import short
 SHOWN_LABELS = 20
 
 
-def inspect(rows: options.Rows, common: options.Common) -> None:
+def inspect(dataset: Annotated[Flags, TableFlags(*options.DATASET_FLAGS)], common: options.Common) -> None:
     """Show a dataset's counts, duplicates, leakage and text lengths."""
     from rungway.data.dataset import load_dataset
     from rungway.data.summary import summarise
 
-    config, earlier = common.load(**asdict(rows)), None
+    config = common.load(**dataset)
+    earlier = None
     if config.data.extends:
-        from rungway.ladder.earlier import earlier_run  # the books and Arrow, which are slow to import
+        # This brings in the books and Arrow, which are slow to import.
+        from rungway.ladder.earlier import earlier_run
 
         earlier = earlier_run(common.root(), config.data.extends)
     summary = summarise(load_dataset(config.data), config.data, config.seeds[0], earlier)
@@ -34,7 +37,7 @@ def audit(
     *,
     data: options.Data = None,
     out: options.Out,
-    columns: options.OwnSplits,
+    columns: Annotated[Flags, TableFlags(*options.ROW_FLAGS)],
     model: options.Model = None,
     rungs: Annotated[str | None, Option(metavar="A,B", help="The linear rungs that judge the labels.")] = None,
     encoding: options.Encoding = None,
@@ -43,10 +46,11 @@ def audit(
     """List the rows whose labels are likely wrong, most suspect first. It runs on this machine, for free."""
     from rungway.models.audit import audit_labels
 
-    run = common.new_run(data=data, model=model, rungs=rungs, encoding=encoding, **asdict(columns))
+    run = common.new_run(data=data, model=model, rungs=rungs, encoding=encoding, **columns)
     found = audit_labels(run.config.data, run.config.rungs, run.config, out, run.books.private() / "trials")
-    words = "The model disagrees with {suspects:,} of {rows:,} labels; {likely_wrong:,} are likely wrong.".format(
-        **found
+    words = (
+        f"The model disagrees with {found['suspects']:,} of {found['rows']:,} labels; "
+        f"{found['likely_wrong']:,} are likely wrong."
     )
     answer(common.as_json, found | {"out": out.resolve()}, words, f"They are in {short(out)}, most suspect first.")
 
@@ -69,8 +73,8 @@ def predict(
     from rungway.predicting import predict_file
 
     # The project's own settings for these describe its training file, and the model knows its columns.
-    own = {"text_column": text_column, "pair_column": pair_column, "no_header": bool(no_header)}
-    settings = common.load(encoding=encoding).data.model_copy(update=own)
+    given = {"text_column": text_column, "pair_column": pair_column, "no_header": bool(no_header)}
+    settings = common.load(encoding=encoding).data.model_copy(update=given)
     rows, notes = predict_file(model_dir, data, out, settings, verbatim=verbatim)
     for message in notes:
         warn(message)
@@ -78,31 +82,13 @@ def predict(
 
 
 def _show_summary(summary: dict[str, Any]) -> None:
-    labels, tested = summary["labels"], summary["test_labels"]
-    inputs = Inputs(summary["text_columns"], summary["pair_column"])
-    kind = f"in {len(labels):,} classes"
-    if summary["multi_label"]:
-        kind = f"with any of {len(labels):,} labels ({summary['rows_without_labels']:,} with none)"
-    own = "".join(
-        f", and {count:,} {side} rows" for side in ("validation", "test") if (count := summary[f"{side}_rows"])
-    )
-    say(f"{summary['rows']:,} rows {kind}{own}. Text: {inputs}. Label: {some(summary['label_columns'])}.\n")
-    rows = [
-        [label, f"{count:,}", f"{count / summary['rows']:.1%}", *([f"{tested.get(label, 0):,}"] if tested else [])]
-        for label, count in labels.items()
-    ]
-    if len(rows) > SHOWN_LABELS:  # the rarest classes matter as much as the commonest
-        half = SHOWN_LABELS // 2
-        rows[half:-half] = [[f"... {len(rows) - SHOWN_LABELS} more; --json lists all"]]
-    say(table_of([["Label", "Rows", "Share", *(["Test rows"] if tested else [])], *rows], right=(1, 2, 3)))
-    say()
-    lengths = [[unit, *(f"{value:,}" for value in each.values())] for unit, each in summary["lengths"].items()]
-    say(table_of([["Text length", "Min", "Median", "95%", "Max"], *lengths], right=(1, 2, 3, 4)))
+    say(_headline(summary))
+    tables = [_labels_table(summary), _lengths_table(summary["lengths"])]
     if summary["splits"]:
+        tables.append(_splits_table(summary["splits"]))
+    for table in tables:
         say()
-        counts = ("train", "validation", "test", "leaked")
-        splits = [[each["group"] or each["cell"], *(f"{each[key]:,}" for key in counts)] for each in summary["splits"]]
-        say(table_of([["Split", "Train", "Validation", "Test", "Also in train"], *splits], right=(1, 2, 3, 4)))
+        say(table)
     duplicates = summary["duplicates"]
     say(
         f"\nDuplicate rows: {duplicates['rows']:,}. Texts with conflicting labels: {duplicates['conflicting_texts']:,}."
@@ -115,3 +101,50 @@ def _show_summary(summary: dict[str, Any]) -> None:
         warn(message)
     for message in summary["problems"]:
         warn(f"a run would stop at this: {message}")
+
+
+def _headline(summary: dict[str, Any]) -> str:
+    label_count = len(summary["labels"])
+    counts = f"{summary['rows']:,} rows "
+    if summary["multi_label"]:
+        counts += f"with any of {label_count:,} labels ({summary['rows_without_labels']:,} with none)"
+    else:
+        counts += f"in {label_count:,} classes"
+    for side in ("validation", "test"):
+        if side_rows := summary[f"{side}_rows"]:
+            counts += f", and {side_rows:,} {side} rows"
+    inputs = Inputs(summary["text_columns"], summary["pair_column"])
+    return f"{counts}. Text: {inputs}. Label: {some(summary['label_columns'])}."
+
+
+def _labels_table(summary: dict[str, Any]) -> Table:
+    test_counts = summary["test_labels"]
+    header = ["Label", "Rows", "Share"]
+    if test_counts:
+        header.append("Test rows")
+    rows = []
+    for label, count in summary["labels"].items():
+        row = [label, f"{count:,}", f"{count / summary['rows']:.1%}"]
+        if test_counts:
+            row.append(f"{test_counts.get(label, 0):,}")
+        rows.append(row)
+    # The rarest classes matter as much as the commonest, so it is the middle that is left out.
+    if len(rows) > SHOWN_LABELS:
+        half = SHOWN_LABELS // 2
+        rows[half:-half] = [[f"... {len(rows) - SHOWN_LABELS} more; --json lists all"]]
+    return table_of([header, *rows], right=(1, 2, 3))
+
+
+def _lengths_table(lengths: dict[str, dict[str, int]]) -> Table:
+    rows = [["Text length", "Min", "Median", "95%", "Max"]]
+    for unit, quantiles in lengths.items():
+        rows.append([unit, *(f"{length:,}" for length in quantiles.values())])
+    return table_of(rows, right=(1, 2, 3, 4))
+
+
+def _splits_table(splits: list[dict[str, Any]]) -> Table:
+    rows = [["Split", "Train", "Validation", "Test", "Also in train"]]
+    for split in splits:
+        counts = [f"{split[part]:,}" for part in ("train", "validation", "test", "leaked")]
+        rows.append([split["group"] or split["cell"], *counts])
+    return table_of(rows, right=(1, 2, 3, 4))

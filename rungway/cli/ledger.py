@@ -9,7 +9,8 @@ from typing import Annotated
 import typer
 from typer import Argument, Option
 
-from rungway.cli.options import Common, command
+from rungway.cli.options import Common
+from rungway.cli.signatures import add_command
 from rungway.cli.terminal import answer, say, table_of, warn
 from rungway.ledger.money import usd
 from rungway.wording import short
@@ -24,9 +25,12 @@ def check(*, csv: Csv = None, common: Common) -> None:
     from rungway.cli.account import Account
     from rungway.ledger.errors import LedgerError
 
-    if stale := (account := Account(common, csv)).balance.stale:  # a part of the team's total is no total
-        raise LedgerError(stale)
-    raise typer.Exit(3 if account.show()["level"] == "hard-cap" else 0)
+    account = Account(common, csv)
+    # Without the team's store, only a part of the total is known.
+    if account.balance.stale:
+        raise LedgerError(account.balance.stale)
+    totals = account.show()
+    raise typer.Exit(3 if totals["level"] == "hard-cap" else 0)
 
 
 def show(
@@ -40,7 +44,8 @@ def show(
     from rungway.ledger.balance import shares
 
     account = Account(common, csv)
-    entries, targets = account.entries, shares(account.balance.counted, lambda charge: charge.target)
+    entries = account.entries
+    targets = shares(account.balance.counted, lambda charge: charge.target)
     if entries and not common.as_json:
         rows = [
             [
@@ -77,9 +82,11 @@ def add(
 
     if not target.strip():
         raise typer.BadParameter("the target must not be empty")
-    amount, hours = typed_amount(cost, "USD"), typed_amount(gpu_hours, "--gpu-hours")
+    amount = typed_amount(cost, "USD")
+    hours = typed_amount(gpu_hours, "--gpu-hours")
     entry = OutsideCost(typed_time(date), target.strip(), amount, billed, hours, api_calls, notes)
-    book((account := Account(common)).writable_books(), [entry])
+    account = Account(common)
+    book(account.writable_books(), [entry])
     account.show(f"Booked {usd(amount)}. ")
 
 
@@ -91,7 +98,8 @@ def import_(
     from rungway.cli.account import Account
     from rungway.ledger.outside import import_paths
 
-    done = import_paths((account := Account(common)).writable_books(), paths)
+    account = Account(common)
+    done = import_paths(account.writable_books(), paths)
     words = f"Booked {done.added:,} rows for {usd(done.added_usd)}; {done.already_booked:,} were there already.\n"
     account.show(words, **asdict(done))
     for name in done.unknown_cost:
@@ -109,11 +117,14 @@ def approve(
 
     if not reason.strip():
         raise typer.BadParameter("a decision needs a reason", param_hint="--reason")
-    books, amount = (account := Account(common)).writable_books(), typed_amount(up_to, "--up-to")
+    account = Account(common)
+    books = account.writable_books()
+    amount = typed_amount(up_to, "--up-to")
     approve_with_settings(books, account.budget, amount, reason, datetime.now(UTC))
     words = f"Approved up to {usd(amount)}, in {short(books.decisions)}."
     answer(common.as_json, {"approved_usd": amount, "decisions": books.decisions}, words)
-    if amount > (hard_cap := account.budget.hard_cap_usd):
+    hard_cap = account.budget.hard_cap_usd
+    if amount > hard_cap:
         warn(f"The hard cap of {usd(hard_cap)} still applies, until budget.hard_cap_usd in rungway.yaml is raised.")
 
 
@@ -126,7 +137,8 @@ def restart(
 
     if not reason.strip():
         raise typer.BadParameter("a decision needs a reason", param_hint="--reason")
-    books = (account := Account(common)).writable_books()
+    account = Account(common)
+    books = account.writable_books()
     before = account.balance.spent
     decisions.restart(books, reason, datetime.now(UTC))
     words = f"The budget starts afresh, after {usd(before)}. The decision is in {short(books.decisions)}."
@@ -138,20 +150,29 @@ def reconcile(common: Common) -> None:
     from rungway.cli.account import Account
     from rungway.leasing.reconcile import reconcile as reconcile_leases
 
-    (account := Account(common)).writable_books()
-    (controller := common.controller()).books.join(account.budget)
-    checks, drift = reconcile_leases(controller), Decimal(0)
+    account = Account(common)
+    # This refuses a folder that is not a project.
+    account.writable_books()
+    controller = common.controller()
+    controller.books.join(account.budget)
+    compared = reconcile_leases(controller)
+
+    total_drift = Decimal(0)
     rows = [["Lease", "Estimate", "Billed", "Drift", "State"]]
-    for each in checks:
+    for line in compared:
         bill = ["", ""]
-        if each.billed_usd is not None:
-            drift += each.billed_usd - each.estimate_usd
-            bill = [usd(each.billed_usd), f"{each.billed_usd - each.estimate_usd:+.4f}"]
-        rows.append([each.lease, usd(each.estimate_usd), *bill, each.state])
-    lines = table_of(rows, right=(1, 2, 3)), f"Drift of the bills from our estimates: {drift:+.4f} USD."
-    document = {"leases": list(map(asdict, checks)), "drift_usd": drift}
-    answer(common.as_json, document, *(lines if checks else ["No paid leases to reconcile."]))
+        if line.billed_usd is not None:
+            drift = line.billed_usd - line.estimate_usd
+            total_drift += drift
+            bill = [usd(line.billed_usd), f"{drift:+.4f}"]
+        rows.append([line.lease, usd(line.estimate_usd), *bill, line.state])
+    document = {"leases": [asdict(line) for line in compared], "drift_usd": total_drift}
+    if compared:
+        closing = f"Drift of the bills from our estimates: {total_drift:+.4f} USD."
+        answer(common.as_json, document, table_of(rows, right=(1, 2, 3)), closing)
+    else:
+        answer(common.as_json, document, "No paid leases to reconcile.")
 
 
 for function in (check, show, add, import_, approve, restart, reconcile):
-    app.command(function.__name__.rstrip("_"))(command(function))
+    add_command(app, function)

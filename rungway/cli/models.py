@@ -2,15 +2,18 @@
 
 import os
 import shlex
-from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
+from rich.table import Table
 from typer import Argument, Option
 
 from rungway.cli import options
+from rungway.cli.signatures import Flags, TableFlag, TableFlags
 from rungway.cli.terminal import answer, note, table_of
+from rungway.errors import ConfigError
+from rungway.settings.about import FlagGroup
 from rungway.wording import METRIC_NAMES, short, span
 
 SHOWN_CLASSES = 5
@@ -19,12 +22,11 @@ SHOWN_CLASSES = 5
 def threshold(
     *,
     run_id: Annotated[str | None, Argument(metavar="[RUN]", help="Its id or folder. Default: the latest run.")] = None,
-    rule: options.Rule,
-    unknown_label: options.UnknownLabel = None,
+    rule: Annotated[Flags, TableFlags(FlagGroup.RULE)],
+    unknown_label: Annotated[str | None, TableFlag("unknown_label")] = None,
     common: options.Common,
 ) -> None:
     """Change the shipped model's decision rule, without training. `--max-abstain 0` removes it."""
-    from rungway.errors import ConfigError
     from rungway.jobs.run import Run
     from rungway.ladder.cells import shipped
     from rungway.ladder.kinds import work_as
@@ -33,20 +35,12 @@ def threshold(
     from rungway.ladder.work import LadderWork
     from rungway.reports.pages import write_run_page
     from rungway.settings.loading import flag_layer
-    from rungway.settings.paths import is_path
-    from rungway.trainer.model_files import MODEL_FILE
-    from rungway.trainer.runtime.model_spec import SHIP
 
-    folder = Path(run_id).expanduser().resolve() if run_id and is_path(run_id) else None
-    if folder and folder.name == SHIP:
-        run_id = str(folder.parent)
-    elif folder and (folder / MODEL_FILE).exists():
-        raise ConfigError(f"Only a run's shipped model takes a rule, and {run_id} is not one. Name the run.")
-    run = Run.open(common.root(), run_id)
+    run = Run.open(common.root(), _run_meant_by(run_id))
     work = work_as(LadderWork, run, "trained no classifier. Name one that `rungway run` started.")
     evidence = shipped(run)
-    before = evidence["asked"] if evidence else None
-    run.configure(common.config, flag_layer(Path.cwd(), **asdict(rule)))
+    rule_before = evidence["asked"] if evidence else None
+    run.configure(common.config, flag_layer(Path.cwd(), **rule))
     if unknown_label not in (None, run.training.experiment.data.unknown_label):
         raise ConfigError(
             f"Run {run.run_id} did not set aside the rows with the label {unknown_label!r}. "
@@ -55,13 +49,30 @@ def threshold(
     with run.locked("controller"):
         work.change_rule()
         write_run_page(run, run.config.budget)
-    ship, report = (work.results()[key] for key in ("ship", "report"))
-    words = rule_in_words(ship["rule"]) if ship["rule"] else "The model has no decision rule, and answers every text."
-    if before and before != rule_of(run).rule():
-        flags = (f"--{key.replace('_', '-')}={value}" for key, value in before.items())
+    if rule_before and rule_before != rule_of(run).rule():
+        flags = [f"--{key.replace('_', '-')}={value}" for key, value in rule_before.items()]
         note(f"The rule was {shlex.join(flags)} until now.")
-    places = f"Model   {short(ship['model_dir'])}", f"Report  {short(report)}"
-    answer(common.as_json, {"run_id": run.run_id, "ship": ship, "report": report}, words, "", *places)
+    results = work.results()
+    ship = results["ship"]
+    words = rule_in_words(ship["rule"]) if ship["rule"] else "The model has no decision rule, and answers every text."
+    places = [f"Model   {short(ship['model_dir'])}", f"Report  {short(results['report'])}"]
+    answer(common.as_json, {"run_id": run.run_id, "ship": ship, "report": results["report"]}, words, "", *places)
+
+
+def _run_meant_by(given: str | None) -> str | None:
+    """The folder of a run's shipped model stands for that run."""
+    from rungway.settings.paths import is_path
+    from rungway.trainer.model_files import MODEL_FILE
+    from rungway.trainer.runtime.model_spec import SHIP
+
+    if not given or not is_path(given):
+        return given
+    folder = Path(given).expanduser().resolve()
+    if folder.name == SHIP:
+        return str(folder.parent)
+    if (folder / MODEL_FILE).exists():
+        raise ConfigError(f"Only a run's shipped model takes a rule, and {given} is not one. Name the run.")
+    return given
 
 
 def evaluate(
@@ -74,7 +85,7 @@ def evaluate(
         float | None, Option(metavar="N", min=0, max=1, help="Exit with code 1 if the metric is lower.")
     ] = None,
     out: Annotated[Path, Option(metavar="FILE", help="Where to write the page.")] = Path("evaluation.html"),
-    columns: options.Columns,
+    columns: Annotated[Flags, TableFlags(FlagGroup.COLUMNS)],
     encoding: options.Encoding = None,
     common: options.Common,
 ) -> None:
@@ -84,24 +95,35 @@ def evaluate(
     from rungway.settings.loading import flag_layer, load_config
     from rungway.trainer.inference import SavedModel
 
-    page, multi_label = checked_page_name(out), (not SavedModel.open(model_dir).task.labels_compete)
-    flags = flag_layer(Path.cwd(), data=data, metric=metric, encoding=encoding, **asdict(columns))
-    # The project's settings for these describe its training file, and the model knows its own.
-    own = dict.fromkeys(("text_column", "pair_column", "split_column", "group_column", "unknown_label"))
-    own |= {} if multi_label else {"label_separator": None}
-    flags["data"] = own | {"no_header": False} | flags["data"] | {"multi_label": multi_label}
+    page = checked_page_name(out)
+    multi_label = not SavedModel.open(model_dir).task.labels_compete
+    flags = flag_layer(Path.cwd(), data=data, metric=metric, encoding=encoding, **columns)
+    flags["data"] = _without_training_columns(multi_label) | flags["data"] | {"multi_label": multi_label}
     config = load_config(common.root(), common.config, flags)
     evaluation = evaluated(model_dir, against, config.data, config.metric)
-    document, score = evaluation.document, evaluation.document["metrics"][config.metric]
+    document = evaluation.document
+    score = document["metrics"][config.metric]
     error = None
+    # The comparison is written this way round so that a score of NaN fails too.
     if min_score is not None and not score >= min_score:
         error = f"The {METRIC_NAMES[config.metric]} is {score:.4f}, and --min-score asks for {min_score:g}."
     write_evaluation_page(evaluation, str(config.data.train), common.root(), page, error)
-    ending = {"report": page, "error": error, "exit_code": int(bool(error))}
+    ending = {"report": page, "error": error, "exit_code": 1 if error else 0}
     answer(common.as_json, document | ending, *_tables(document), document["verdict"], "", f"Report  {short(page)}")
     if error:
         note(f"Error: {error}", "red")
         raise typer.Exit(1)
+
+
+def _without_training_columns(multi_label: bool) -> dict[str, Any]:
+    """Takes back the project's settings that describe its training file. The model knows its own columns."""
+    unset: dict[str, Any] = dict.fromkeys(
+        ("text_column", "pair_column", "split_column", "group_column", "unknown_label")
+    )
+    unset["no_header"] = False
+    if not multi_label:
+        unset["label_separator"] = None
+    return unset
 
 
 def export(
@@ -124,26 +146,38 @@ def export(
     common: options.Common,
 ) -> None:
     """Write a folder that answers as the model does, without Rungway or the Hugging Face Hub."""
-    os.environ["CUDA_VISIBLE_DEVICES"] = ""  # a GPU would give the original's answers in a lower precision
+    # A GPU would give the original's answers in a lower precision.
+    os.environ["CUDA_VISIBLE_DEVICES"] = ""
     from rungway.ladder.rows import rows_of_model
     from rungway.models.export.build import export_model
 
-    own = {"train": data, "text_column": text_column, "pair_column": pair_column, "no_header": bool(no_header)}
-    texts = common.load(encoding=encoding).data.model_copy(update=own)
+    given = {"train": data, "text_column": text_column, "pair_column": pair_column, "no_header": bool(no_header)}
+    texts = common.load(encoding=encoding).data.model_copy(update=given)
     done = export_model(model_dir, form, out, texts, min_agreement, rows_of_model=rows_of_model, overwrite=overwrite)
     answer(common.as_json, done, done["text"], "", f"Export  {short(done['out'])}")
 
 
-def _tables(document: dict[str, Any]) -> list[Any]:
-    models = [document, *filter(None, [document["against"]])]
-    scores = [
-        [METRIC_NAMES[name], *(f"{each['metrics'][name]:.3f} ({span(each['intervals'][name])})" for each in models)]
-        for name in document["metrics"]
-    ]
-    header = ["Metric", "This model (95%)", "The old one (95%)"][: len(models) + 1]
-    worst = [
-        [each["label"], f"{each['support']:,}", *(f"{each[key] or 0:.3f}" for key in ("precision", "recall", "f1"))]
-        for each in document["worst_classes"][:SHOWN_CLASSES]
-    ]
-    classes = table_of([["Worst classes", "Rows", "Precision", "Recall", "F1"], *worst], right=(1, 2, 3, 4))
-    return [table_of([header, *scores]), "", *([classes, ""] if worst else [])]
+def _tables(document: dict[str, Any]) -> list[Table | str]:
+    lines: list[Table | str] = [_scores_table(document), ""]
+    if document["worst_classes"]:
+        lines += [_worst_classes_table(document["worst_classes"]), ""]
+    return lines
+
+
+def _scores_table(document: dict[str, Any]) -> Table:
+    models = {"This model (95%)": document}
+    if document["against"]:
+        models["The old one (95%)"] = document["against"]
+    rows = [["Metric", *models]]
+    for metric in document["metrics"]:
+        scores = [f"{model['metrics'][metric]:.3f} ({span(model['intervals'][metric])})" for model in models.values()]
+        rows.append([METRIC_NAMES[metric], *scores])
+    return table_of(rows)
+
+
+def _worst_classes_table(worst_classes: list[dict[str, Any]]) -> Table:
+    rows = [["Worst classes", "Rows", "Precision", "Recall", "F1"]]
+    for worst in worst_classes[:SHOWN_CLASSES]:
+        rates = [f"{worst[rate] or 0:.3f}" for rate in ("precision", "recall", "f1")]
+        rows.append([worst["label"], f"{worst['support']:,}", *rates])
+    return table_of(rows, right=(1, 2, 3, 4))

@@ -1,65 +1,110 @@
 """The commands that plan, start, resume or report on a run."""
 
-from dataclasses import asdict, astuple
+from importlib.resources import files
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
 from rungway.cli import options
-from rungway.cli.options import Common, Ladder, OwnCommand, OwnSplits, Spending
-from rungway.cli.terminal import answer, say, table_of, warn
+from rungway.cli.options import DATASET_FLAGS, ROW_FLAGS, Common, OwnCommand, Spending
+from rungway.cli.signatures import Flags, TableFlag, TableFlags
+from rungway.cli.terminal import answer, note, say, table_of, warn
+from rungway.errors import ConfigError
+from rungway.files import write_text
+from rungway.ledger.money import usd
+from rungway.settings.about import FlagGroup
+from rungway.settings.project import CONFIG_FILE, is_project
 from rungway.trainer.rungs.table import STEPPED
 from rungway.wording import short
 
+if TYPE_CHECKING:
+    from rungway.jobs.plan import Plan
+
+DEMO_FOLDER = "rungway-demo"
+EXAMPLE_DATA = "messages.csv"
+
+LadderFlags = Annotated[Flags, TableFlags(*DATASET_FLAGS, FlagGroup.RULE, "rungs", "model", FlagGroup.LADDER)]
+RowFlags = Annotated[Flags, TableFlags(*ROW_FLAGS)]
 Fresh = Annotated[bool, Option("--fresh", help="Start a new run, and do not go on with an earlier one.")]
 
 
 def plan(
-    ladder: Ladder,
+    ladder: LadderFlags,
     common: Common,
     provider: options.Provider = None,
     gpu_count: options.GpuCount = None,
     cap: options.Cap = None,
 ) -> None:
     """Show what `run` would rent, how long it would take and what it would cost. It rents nothing."""
-    from rungway.jobs.demand import quote_table
     from rungway.jobs.plan import Plan
     from rungway.ladder.work import LadderWork
     from rungway.leasing.limits import check_budget_was_not_loosened
-    from rungway.ledger.money import usd
 
-    work = LadderWork.draft(common.new_run(**asdict(ladder), provider=provider, gpus=gpu_count, cap=cap))
-    whole = Plan(common.controller(), work.demands(), guess=True)
-    check_budget_was_not_loosened(work.run.books, whole.balance, work.run.config.budget)
+    work = LadderWork.draft(common.new_run(**ladder, provider=provider, gpus=gpu_count, cap=cap))
+    planned = Plan(common.controller(), work.demands(), guess=True)
+    check_budget_was_not_loosened(work.run.books, planned.balance, work.run.config.budget)
     if common.as_json:
-        return answer(True, whole.as_json())
-    for rung, quotes in whole.quotes.items():
-        taken = whole.taken.get(rung)
-        say(f"\n{rung}" + (f", estimated from {taken.estimate.source}" if taken and taken.estimate else ""), "bold")
-        say(table_of(quote_table(quotes, whole.room_usd(rung)), right=(3, 6)))
-        for line in whole.alternatives(rung):
-            say(line)
-    if whole.paid:
-        left, tightest = max(float(whole.room_usd() - whole.high_usd), 0), min(whole.limits(), key=lambda cap: cap.room)
-        say(f"\nExpected    {usd(whole.expected_usd)}")
-        say(f"High        {usd(whole.high_usd)}, the top of the ranges, which includes a 20% buffer")
-        say(f"Worst case  {usd(whole.worst_case_usd)}, where the caps would stop it")
-        say(f"Left        {usd(left)} after the high figure, of {usd(whole.room_usd())} free under {tightest.name}")
-    else:
-        say("\nThis run is free.")
-    for message in whole.advice():
+        answer(True, planned.as_json())
+        return
+    _show_offers(planned)
+    _show_costs(planned)
+    for message in planned.advice():
         warn(message)
-    return None
 
 
-def run(ladder: Ladder, spending: Spending, common: Common) -> None:
+def _show_offers(planned: "Plan") -> None:
+    from rungway.jobs.demand import quote_table
+
+    for rung, quotes in planned.quotes.items():
+        heading = rung
+        taken = planned.taken.get(rung)
+        if taken and taken.estimate:
+            heading += f", estimated from {taken.estimate.source}"
+        say(f"\n{heading}", "bold")
+        say(table_of(quote_table(quotes, planned.room_usd(rung)), right=(3, 6)))
+        for line in planned.alternatives(rung):
+            say(line)
+
+
+def _show_costs(planned: "Plan") -> None:
+    if not planned.paid:
+        say("\nThis run is free.")
+        return
+    room = planned.room_usd()
+    left = max(float(room - planned.high_usd), 0)
+    tightest = min(planned.limits(), key=lambda limit: limit.room)
+    say(f"\nExpected    {usd(planned.expected_usd)}")
+    say(f"High        {usd(planned.high_usd)}, the top of the ranges, which includes a 20% buffer")
+    say(f"Worst case  {usd(planned.worst_case_usd)}, where the caps would stop it")
+    say(f"Left        {usd(left)} after the high figure, of {usd(room)} free under {tightest.name}")
+
+
+def run(ladder: LadderFlags, spending: Spending, common: Common) -> None:
     """Train the ladder on labelled text and hand over the best model."""
     from rungway.cli.control import start
     from rungway.ladder.work import LadderWork
 
-    new = common.new_run(may_be_new=True, name=spending.name, **asdict(ladder), **spending.flags)
-    start(LadderWork.draft(new), spending, common)
+    new_run = common.new_run(may_be_new=True, name=spending.name, **ladder, **spending.flags)
+    start(LadderWork.draft(new_run), spending, common)
+
+
+def demo(
+    project: Annotated[Path | None, Option(metavar="DIR", help=f"Where to put it. Default: ./{DEMO_FOLDER}.")] = None,
+    config: options.ConfigFile = None,
+    as_json: options.Json = False,
+    name: options.Name = None,
+) -> None:
+    """Train all four rungs on the bundled example, for free."""
+    root = (project or Path(DEMO_FOLDER)).resolve()
+    if is_project(root) and not (root / EXAMPLE_DATA).exists():
+        raise ConfigError(f"{root} is a project of yours. Give the example a folder of its own with --project.")
+    for file in (EXAMPLE_DATA, CONFIG_FILE):
+        # An example that is already there is kept, with any edits.
+        if not (root / file).exists():
+            write_text(root / file, (files("rungway") / "example" / file).read_text(encoding="utf-8"))
+    note(f"The example is in {short(root)}. Its texts are model-written and model-labelled.")
+    run({}, Spending(name=name), Common(root, config, as_json))
 
 
 def smoke(
@@ -73,7 +118,7 @@ def smoke(
         int, Option("--sequence-length", "--seq-len", metavar="N", help="For a language model: tokens in a row.")
     ] = 512,
     minutes: Annotated[float, Option(metavar="N", help="Stop after this long, with the steps so far.")] = 30,
-    columns: OwnSplits,
+    rows: RowFlags,
     provider: options.Provider = None,
     gpu_count: options.GpuCount = None,
     cap: Annotated[str | None, Option(metavar="USD", help="The most that it may spend. Default: 5.")] = None,
@@ -85,15 +130,17 @@ def smoke(
     from rungway.cli.control import start
     from rungway.ladder.smoke import SmokeWork
 
-    flags = asdict(columns) | SmokeWork.cap_flags(cap) | {"name": name}
-    new = common.new_run(may_be_new=True, data=data, model=model, provider=provider, gpus=gpu_count, **flags)
-    work = SmokeWork.draft(new, rung=rung, steps=steps, batch=batch, sequence_length=sequence_length, minutes=minutes)
+    flags = rows | SmokeWork.cap_flags(cap) | {"data": data, "model": model, "provider": provider, "gpus": gpu_count}
+    new_run = common.new_run(may_be_new=True, name=name, **flags)
+    work = SmokeWork.draft(
+        new_run, rung=rung, steps=steps, batch=batch, sequence_length=sequence_length, minutes=minutes
+    )
     start(work, Spending(yes=yes), common)
 
 
 def exec_(
     command: Annotated[list[str], Argument(metavar="-- COMMAND...", help="Runs as typed, without a shell.")],
-    own: OwnCommand,
+    job: OwnCommand,
     *,
     resumable: Annotated[
         bool, Option("--resumable", help="The command resumes from its checkpoints, so it may be started again.")
@@ -108,8 +155,8 @@ def exec_(
     from rungway.cli.control import start
     from rungway.jobs.command import CommandWork
 
-    new = common.new_run(name=spending.name, **spending.flags, **own.flags)
-    start(CommandWork.draft(new, own.asked(command, resumable=resumable)), spending, common)
+    new_run = common.new_run(name=spending.name, **spending.flags, **job.flags)
+    start(CommandWork.draft(new_run, job.asked(command, resumable=resumable)), spending, common)
 
 
 def sweep(
@@ -121,37 +168,35 @@ def sweep(
     values: Annotated[
         list[str] | None, Option("--set", metavar="NAME=A,B", help="Values to try, or LOW..HIGH, or log:LOW..HIGH.")
     ] = None,
-    samples: Annotated[int | None, Option(metavar="N", help="Draw N trials, in place of the whole grid.")] = None,
-    seed: Annotated[int | None, Option(metavar="N", help="For the draw.")] = None,
-    max_parallel: Annotated[int | None, Option(metavar="N", help="Machines at once.")] = None,
-    rung: Annotated[str | None, Option(metavar="NAME", help=f"The rung to vary. Default: {STEPPED[0]}.")] = None,
+    search: Annotated[Flags, TableFlags("samples", "seed", "max_parallel", "rung")],
     model: options.Model = None,
-    columns: OwnSplits,
+    rows: RowFlags,
     metric: Annotated[
         str | None, Option(metavar="KEY", help="Rank by this: a key of a command's metrics.json.")
     ] = None,
     minimise: Annotated[bool, Option("--minimise", "--minimize", help="A command's lowest --metric is best.")] = False,
-    own: OwnCommand,
+    job: OwnCommand,
     fresh: Fresh = False,
     spending: Spending,
     common: Common,
 ) -> None:
     """Try a grid or a random sample of recipe settings, or of a command's arguments, under one cap."""
     from rungway.cli.control import start
-    from rungway.errors import ConfigError
     from rungway.jobs.series.series import SeriesWork
     from rungway.jobs.series.units import names_in, parse_values
 
-    words, space = words or [], {"samples": samples, "seed": seed, "rung": rung, "max_parallel": max_parallel}
-    flags: dict[str, Any] = spending.flags | {"sweep": {"values": parse_values(values or []), **space}}
-    if len(words) > 1 or names_in(words):
-        new = common.new_run(**flags, **own.flags)
-        work = SeriesWork.draft_command_sweep(new, own.asked(words), fresh=fresh, metric=metric, minimise=minimise)
-    elif minimise or any(astuple(own)):
+    words = words or []
+    flags: Flags = spending.flags | search | {"values": parse_values(values or [])}
+    is_a_command = len(words) > 1 or names_in(words)
+    if is_a_command:
+        new_run = common.new_run(**flags, **job.flags)
+        work = SeriesWork.draft_command_sweep(new_run, job.asked(words), fresh=fresh, metric=metric, minimise=minimise)
+    elif minimise or job.is_given:
         raise ConfigError("Some of these options are for a sweep of your own command, which goes after `--`.")
     else:
-        flags |= {"data": next(iter(words), None), "model": model, "metric": metric, **asdict(columns)}
-        work = SeriesWork.draft_recipe_sweep(common.new_run(may_be_new=True, **flags), fresh=fresh)
+        data = words[0] if words else None
+        new_run = common.new_run(may_be_new=True, data=data, model=model, metric=metric, **rows, **flags)
+        work = SeriesWork.draft_recipe_sweep(new_run, fresh=fresh)
     start(work, spending, common)
 
 
@@ -161,7 +206,7 @@ def map_(
     items: Annotated[str, Option(metavar="N|A:B|FILE", help="A range, the lines of a .txt, or the rows of a table.")],
     machines: Annotated[int, Option(metavar="N", help="Machines at once.")] = 1,
     at_a_time: Annotated[int, Option(metavar="K", help="Items at once on each machine.")] = 1,
-    own: OwnCommand,
+    job: OwnCommand,
     encoding: options.Encoding = None,
     fresh: Fresh = False,
     spending: Spending,
@@ -174,8 +219,8 @@ def map_(
     from rungway.cli.control import start
     from rungway.jobs.series.series import SeriesWork
 
-    new = common.new_run(encoding=encoding, **spending.flags, **own.flags)
-    work = SeriesWork.draft_map(new, own.asked(command), items, fresh=fresh, machines=machines, at_a_time=at_a_time)
+    new_run = common.new_run(encoding=encoding, **spending.flags, **job.flags)
+    work = SeriesWork.draft_map(new_run, job.asked(command), items, fresh=fresh, machines=machines, at_a_time=at_a_time)
     start(work, spending, common)
 
 
@@ -186,7 +231,7 @@ def resume(
     model: Annotated[
         str | None, Option(metavar="NAME", help="The encoder for those rungs, if the run has none yet.")
     ] = None,
-    max_latency_ms: options.MaxLatency = None,
+    max_latency_ms: Annotated[float | None, TableFlag("max_latency_ms")] = None,
     spending: Spending,
     common: Common,
 ) -> None:
@@ -197,9 +242,12 @@ def resume(
     from rungway.ladder.kinds import work_of
     from rungway.settings.loading import flag_layer
 
-    if run_id and not (named := Run(common.root(), id_of(common.root(), run_id))).exists:
-        rescue_without_folder(named.run_id, spending, common)
-    work = work_of(Run.open(common.root(), run_id))
+    root = common.root()
+    if run_id:
+        named = Run(root, id_of(root, run_id))
+        if not named.exists:
+            rescue_without_folder(named.run_id, spending, common)
+    work = work_of(Run.open(root, run_id))
     flags = {"provider": spending.provider, "gpus": spending.gpu_count, **work.cap_flags(spending.cap)}
     given = flag_layer(Path.cwd(), rungs=rungs, model=model, max_latency_ms=max_latency_ms, **flags)
     work.run.configure(common.config, given)
@@ -214,15 +262,17 @@ def report(
     common: Common,
 ) -> None:
     """Write one HTML page about the whole project, or about one run."""
-    from rungway.errors import ConfigError
     from rungway.jobs.run import Run, run_ids
     from rungway.reports.pages import checked_page_name, write_project_page, write_run_page
-    from rungway.settings.project import is_project
 
-    root, budget, out = common.root(), common.load().budget, out and checked_page_name(out)
+    root = common.root()
+    budget = common.load().budget
+    if out:
+        out = checked_page_name(out)
     if run is not None:
         opened = Run.open(root, run)
-        run, page = opened.run_id, write_run_page(opened, budget, out)
+        run = opened.run_id
+        page = write_run_page(opened, budget, out)
     elif is_project(root) or run_ids(root):
         page = write_project_page(root, budget, out)
     else:

@@ -7,6 +7,7 @@ from typer import Argument, Exit
 from rungway.cli import options
 from rungway.cli.options import Common, OwnCommand, Spending
 from rungway.cli.terminal import note
+from rungway.errors import ConfigError, JobError
 from rungway.ledger.money import usd
 from rungway.wording import duration, short
 
@@ -23,7 +24,7 @@ def shell(
     run_id: Annotated[
         str | None, Argument(metavar="[RUN]", help="A run or a lease. Without one, a machine is rented.")
     ] = None,
-    own: OwnCommand,
+    job: OwnCommand,
     provider: options.Provider = None,
     gpu_count: options.GpuCount = None,
     cap: options.Cap = None,
@@ -36,57 +37,58 @@ def shell(
 
     That machine goes when you leave the shell, and what you saved to $RUNGWAY_OUTPUT_DIR is pulled.
     """
-    from dataclasses import astuple
-
-    from rungway.errors import ConfigError
-
-    common, spending = Common(project, config), Spending(provider, gpu_count, cap, yes)
+    common = Common(project, config)
+    spending = Spending(provider=provider, gpu_count=gpu_count, cap=cap, yes=yes, name=name)
     if run_id is None and cap is None:
         raise ConfigError("Name a run whose machine to join, or rent one with --cap USD. `rungway runs` lists them.")
-    if run_id is not None and any((*astuple(own), provider, gpu_count, cap, name)):
+    if run_id is not None and any((job.is_given, provider, gpu_count, cap, name)):
         raise ConfigError("A run's machine is joined as it is. To rent one with these options, leave out the run.")
-    if own.no_progress_minutes:
+    if job.no_progress_minutes:
         raise ConfigError("--no-progress-minutes is for a command. A shell lasts until you leave it, or until its cap.")
-    raise Exit(_join(run_id, common) if run_id else _rent(own, spending, name, common))
+    raise Exit(_join(run_id, common) if run_id else _rent(job, spending, common))
 
 
 def _join(given: str, common: Common) -> int:
-    from rungway.errors import ConfigError
     from rungway.jobs.run import Run, id_of
 
-    controller, root = common.controller(), common.root()
-    named = next(iter(controller.books.select(key=given)), None)
-    if not (run := Run(root, named.run_id if named else id_of(root, given))).leases():
+    controller = common.controller()
+    root = common.root()
+    named_lease = next(iter(controller.books.select(key=given)), None)
+    run = Run(root, named_lease.run_id if named_lease else id_of(root, given))
+    if not run.leases():
         run = Run.open(root, given)
-    if (lease := _wait_for_machine(controller, run, named)) is None:
+    lease = _wait_for_machine(controller, run, named_lease)
+    if lease is None:
         raise ConfigError(f"{given} has no machine that is running. `rungway shell --cap USD` rents one.")
     return _attach(controller, run, lease)
 
 
-def _rent(own: OwnCommand, spending: Spending, name: str | None, common: Common) -> int:
+def _rent(job: OwnCommand, spending: Spending, common: Common) -> int:
     from rungway.cli.control import get_consent, start_detached
-    from rungway.errors import JobError
     from rungway.jobs.command import CommandWork
     from rungway.jobs.ending import STATUSES, ending_of
     from rungway.jobs.presence import stop_controllers
     from rungway.leasing.signals import holding_signals
 
-    run = common.new_run(name=name, **spending.flags, **own.flags)
-    work, controller = CommandWork.draft(run, own.asked(["shell"], is_shell=True)), common.controller()
+    run = common.new_run(name=spending.name, **spending.flags, **job.flags)
+    work = CommandWork.draft(run, job.asked(["shell"], is_shell=True))
+    controller = common.controller()
     get_consent(work, spending.yes)
     run.save()
     note(f"Run    {run.run_id}")
     # A controller of its own keeps the books, whatever happens to this terminal.
     with holding_signals(deliver=False) as controller.cancelled:
         start_detached(run)
-        if (lease := _wait_for_machine(controller, run, None)) is None:
+        lease = _wait_for_machine(controller, run, None)
+        if lease is None:
             stop_controllers(controller, run)
-        elif _attach(controller, run, lease):
+        elif _attach(controller, run, lease) != 0:
             return 1
         elif run.has_controller:
             note("Waiting for any other terminal to close, for the results, and for the machine to go...")
         while run.has_controller:
-            if controller.cancelled():  # as when the window is closed, which must not end another terminal's work
+            # Closing this window must not end another terminal's work.
+            if controller.cancelled():
                 note(f"Run {run.run_id} goes on with that by itself. `rungway cancel {run.run_id}` ends it at once.")
                 return 1
             controller.pause(LOOK_EVERY_S)
@@ -101,40 +103,50 @@ def _rent(own: OwnCommand, spending: Spending, name: str | None, common: Common)
     return next((code for code, status in STATUSES.items() if status == ending.status), 130)
 
 
-def _wait_for_machine(controller: "Controller", run: "Run", named: "Lease | None") -> "Lease | None":
-    """A provider is asked only about a job that has begun, since its controller may still be launching it."""
-    from rungway.errors import ConfigError
-    from rungway.providers.machine import layout
-
-    has_said = False
+def _wait_for_machine(controller: "Controller", run: "Run", named_lease: "Lease | None") -> "Lease | None":
+    has_said_so = False
     while not controller.cancelled():
-        is_driven = run.has_controller
-        leases = [each for each in run.leases() if each.is_open and (named is None or each.name == named.name)]
-        begun = [each for each in leases if not is_driven or (run.logs(each.name) / layout.EVENTS).exists()]
-        live = [each for each in begun if controller.provider(each.compute).machine(each.name).state == "running"]
-        if live[1:]:
-            names = "".join(f"\n  {each.name}  {each.target}, on {each.place}" for each in live)
+        has_controller = run.has_controller
+        open_leases = [lease for lease in run.leases() if lease.is_open]
+        if named_lease:
+            open_leases = [lease for lease in open_leases if lease.name == named_lease.name]
+        running = [lease for lease in open_leases if _is_running(controller, run, lease, has_controller)]
+        if len(running) > 1:
+            names = "".join(f"\n  {lease.name}  {lease.target}, on {lease.place}" for lease in running)
             raise ConfigError(f"Run {run.run_id} has several machines. Name one of its leases:{names}")
-        if live or not is_driven or (named and not leases):
-            return next(iter(live), None)
-        if not has_said:
+        if running:
+            return running[0]
+        if not has_controller or (named_lease and not open_leases):
+            return None
+        if not has_said_so:
             note("Waiting for the machine...")
-        has_said = True
+            has_said_so = True
         controller.pause(LOOK_EVERY_S)
     return None
 
 
+def _is_running(controller: "Controller", run: "Run", lease: "Lease", has_controller: bool) -> bool:
+    """A provider is asked only about a job that has begun, since its controller may still be launching it."""
+    from rungway.providers.machine import layout
+
+    if has_controller and not (run.logs(lease.name) / layout.EVENTS).exists():
+        return False
+    return controller.provider(lease.compute).machine(lease.name).state == "running"
+
+
 def _attach(controller: "Controller", run: "Run", lease: "Lease") -> int:
+    """Gives the exit code, which is 1 if the connection was lost."""
     from rungway.cli.relay import relay
-    from rungway.errors import ConfigError
     from rungway.jobs.command import SHELL_PATIENCE_S
     from rungway.providers.machine import terminal
     from rungway.providers.protocol import HasTerminal
 
-    if not isinstance(provider := controller.provider(lease.compute), HasTerminal):
+    provider = controller.provider(lease.compute)
+    if not isinstance(provider, HasTerminal):
         raise ConfigError(f"{provider.name} cannot open a terminal.")
     left = duration(max((lease.deadline - controller.time_at(provider)).total_seconds(), 0))
-    is_shell = run.exists and (command := run.load().record.command) and command.is_shell
+    command = run.load().record.command if run.exists else None
+    is_shell = command is not None and command.is_shell
     after = "Leaving gives it back; only $RUNGWAY_OUTPUT_DIR is kept." if is_shell else "Leaving does not stop its job."
     note(f"On {lease.place}, at {usd(lease.hourly_usd)} an hour, for at most {left} more. {after}")
     ending = relay(provider.open_terminal(lease.name), controller.cancelled)

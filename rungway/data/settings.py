@@ -3,45 +3,177 @@
 import codecs
 from typing import Annotated, Self
 
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field, field_validator, model_validator
+from pydantic import AfterValidator, ConfigDict, Field, field_validator, model_validator
+
+from rungway.settings.about import DATA_FORMS, JOB_FORMS, About, FlagGroup
+from rungway.settings.kinds import Section
 
 
 def _listed(names: str | list[str] | None) -> list[str]:
-    return [names] if isinstance(names, str) else names or []
+    if names is None:
+        return []
+    return [names] if isinstance(names, str) else names
 
 
-def _unwrapped(names: str | list[str]) -> str | list[str] | None:
-    return names if isinstance(names, str) or names[1:] else next(iter(names), None)
+def _without_needless_list(names: str | list[str]) -> str | list[str] | None:
+    if isinstance(names, str) or len(names) > 1:
+        return names
+    return names[0] if names else None
 
 
-Names = Annotated[str | list[str], AfterValidator(_unwrapped)]
-UNLESS_SET = Field(exclude_if=lambda value: not value)
+def _unset_if_empty(text: str | None) -> str | None:
+    """An empty text is how a flag takes back what rungway.yaml has set."""
+    return text or None
 
 
-class DataSettings(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True, coerce_numbers_to_str=True)
+NameOrNames = Annotated[str | list[str], AfterValidator(_without_needless_list)]
+OptionalText = Annotated[str | None, AfterValidator(_unset_if_empty)]
+# A sweep or a schedule knows its earlier runs by a hash of the stored settings. A new field needs this mark, which
+# keeps it out of them while it is unset, or every hash would change.
+STORED_ONLY_IF_SET = Field(exclude_if=lambda value: not value)
 
-    train: str | None = None
-    test: str | None = None
-    text_column: Names | None = None
-    label_column: Names | None = None
-    group_column: str | None = None
-    folds: int | None = Field(default=None, ge=2)
-    test_fraction: float = Field(default=0.2, gt=0, lt=1)
-    validation_fraction: float | None = Field(default=None, gt=0, lt=1)
-    split_seed: int = Field(default=42, ge=0)
-    encoding: str | None = None
-    # While unset, these stay out of the stored settings, by whose hash a sweep or a schedule knows its earlier runs.
-    validation: Annotated[str | None, UNLESS_SET] = None
-    split_column: Annotated[str | None, UNLESS_SET] = None
-    pair_column: Annotated[str | None, UNLESS_SET] = None
-    multi_label: Annotated[bool, UNLESS_SET] = False
-    label_separator: Annotated[str | None, UNLESS_SET] = None
-    no_header: Annotated[bool, UNLESS_SET] = False
-    extends: Annotated[str | None, UNLESS_SET] = None
-    skip_empty: Annotated[bool, UNLESS_SET] = False
-    skip_label: Annotated[Names | None, UNLESS_SET] = None
-    unknown_label: Annotated[str | None, UNLESS_SET] = None
+
+class DataSettings(Section):
+    model_config = ConfigDict(coerce_numbers_to_str=True)
+
+    train: Annotated[
+        str | None,
+        About(
+            "Labelled text: CSV, TSV, JSON, Parquet, .xlsx or fastText, packed or not; a folder; or hf://OWNER/NAME.",
+            template_note="A folder may hold a folder for each class.",
+            forms=JOB_FORMS,
+            name="data",
+            is_argument=True,
+            is_path=True,
+        ),
+    ] = None
+    test: Annotated[
+        OptionalText,
+        About(
+            "Your own test file. Without one, test rows are split off.",
+            flag_group=FlagGroup.SPLITS,
+            forms=DATA_FORMS,
+            metavar="FILE",
+            is_path=True,
+        ),
+    ] = None
+    validation: Annotated[
+        OptionalText,
+        STORED_ONLY_IF_SET,
+        About(
+            "Your own validation file. Without one, validation rows are split off.",
+            flag_group=FlagGroup.SPLITS,
+            forms=DATA_FORMS,
+            metavar="FILE",
+            is_path=True,
+        ),
+    ] = None
+    split_column: Annotated[
+        OptionalText,
+        STORED_ONLY_IF_SET,
+        About(
+            "The column that says train, validation or test for each row.",
+            flag_group=FlagGroup.SPLITS,
+            forms=DATA_FORMS,
+        ),
+    ] = None
+    extends: Annotated[
+        OptionalText,
+        STORED_ONLY_IF_SET,
+        About(
+            "An earlier run, whose rows keep the side that they had.",
+            flag_group=FlagGroup.SPLITS,
+            forms=DATA_FORMS,
+            metavar="RUN",
+        ),
+    ] = None
+    text_column: Annotated[
+        NameOrNames | None,
+        About(
+            "The column that holds the text, or several to join.",
+            template_note="It is found by name unless you set it.",
+            flag_group=FlagGroup.COLUMNS,
+            forms=DATA_FORMS,
+        ),
+    ] = None
+    pair_column: Annotated[
+        OptionalText,
+        STORED_ONLY_IF_SET,
+        About("The column that holds the second text of a pair.", flag_group=FlagGroup.COLUMNS, forms=DATA_FORMS),
+    ] = None
+    label_column: Annotated[
+        NameOrNames | None,
+        About(
+            "The column that holds the label; or with {multi_label}, a 0/1 column for each label.",
+            flag_group=FlagGroup.COLUMNS,
+            forms=DATA_FORMS,
+        ),
+    ] = None
+    multi_label: Annotated[
+        bool,
+        STORED_ONLY_IF_SET,
+        About(
+            "A text may have any number of labels.",
+            flag_group=FlagGroup.COLUMNS,
+            forms=DATA_FORMS,
+            opposite="--single-label",
+        ),
+    ] = False
+    label_separator: Annotated[
+        OptionalText,
+        STORED_ONLY_IF_SET,
+        About(
+            "What stands between the labels in a cell. It is found out unless you set it.",
+            flag_group=FlagGroup.COLUMNS,
+            metavar="MARK",
+        ),
+    ] = None
+    no_header: Annotated[
+        bool,
+        STORED_ONLY_IF_SET,
+        About(
+            "The first row is data, and the columns are called 1, 2 and so on.",
+            flag_group=FlagGroup.COLUMNS,
+            forms=DATA_FORMS,
+            opposite="--header",
+        ),
+    ] = False
+    skip_empty: Annotated[
+        bool,
+        STORED_ONLY_IF_SET,
+        About(
+            "Leave out rows that lack their text or their label, in place of refusing them.",
+            flag_group=FlagGroup.COLUMNS,
+            opposite="--no-skip-empty",
+        ),
+    ] = False
+    skip_label: Annotated[
+        NameOrNames | None,
+        STORED_ONLY_IF_SET,
+        About("A label to leave out, or several.", flag_group=FlagGroup.COLUMNS, metavar="LABEL"),
+    ] = None
+    unknown_label: Annotated[
+        OptionalText,
+        STORED_ONLY_IF_SET,
+        About(
+            "The label of rows that belong to no class, and should be turned away.",
+            flag_group=FlagGroup.COLUMNS,
+            forms=DATA_FORMS,
+            metavar="LABEL",
+        ),
+    ] = None
+    test_fraction: Annotated[float, Field(gt=0, lt=1)] = 0.2
+    validation_fraction: Annotated[
+        float | None,
+        Field(gt=0, lt=1),
+        About("Unless you set it: a fifth of a small set, and 1,000 rows or 5% of a larger one."),
+    ] = None
+    folds: Annotated[int | None, Field(ge=2), About("Cross-validate over this many stratified folds.", metavar="K")] = (
+        None
+    )
+    group_column: Annotated[OptionalText, About("Leave one group out at a time, by this column.")] = None
+    split_seed: Annotated[int, Field(ge=0)] = 42
+    encoding: Annotated[str | None, About("The data's encoding, if it is not UTF-8, UTF-16 or Windows-1252.")] = None
 
     @property
     def text_columns(self) -> list[str]:
@@ -49,8 +181,9 @@ class DataSettings(BaseModel):
 
     @property
     def label_columns(self) -> list[str]:
-        """With one label for each text, the last that was named."""
-        return _listed(self.label_column)[0 if self.multi_label else -1 :]
+        """Where each text has one label, only the column that was named last counts."""
+        columns = _listed(self.label_column)
+        return columns if self.multi_label else columns[-1:]
 
     @property
     def skipped_labels(self) -> list[str]:
@@ -60,20 +193,13 @@ class DataSettings(BaseModel):
     def files(self) -> list[str]:
         return [file for file in (self.train, self.validation, self.test) if file]
 
-    @field_validator(
-        "validation", "test", "split_column", "group_column", "pair_column", "label_separator", "extends",
-        "unknown_label",
-    )  # fmt: skip
-    @classmethod
-    def _unset_if_empty(cls, value: str | None) -> str | None:
-        """That is how a flag takes back what rungway.yaml has set."""
-        return value or None
-
     @field_validator("encoding")
     @classmethod
     def _known_encoding(cls, name: str | None) -> str | None:
+        if not name:
+            return name
         try:
-            return name and codecs.lookup(name).name
+            return codecs.lookup(name).name
         except LookupError:
             raise ValueError(f"{name!r} is not an encoding; try utf-8, cp1252 or shift_jis") from None
 
@@ -84,7 +210,7 @@ class DataSettings(BaseModel):
         return self
 
     @model_validator(mode="after")
-    def _each_has_a_use(self) -> Self:
+    def _suits_the_kind_of_labels(self) -> Self:
         if self.label_separator and not self.multi_label:
             raise ValueError("label_separator is for multi_label data, so set that too")
         if self.unknown_label and self.multi_label:

@@ -16,15 +16,17 @@ from rungway.server.registration import Registration
 from rungway.server.supervisor import Registered
 
 
-async def run_deployments(project: str, ready: int, chosen: list[str] | None) -> None:
-    runner = Runner(name="rungway", pause_on_shutdown=False)  # Prefect's way also turns off a lone schedule
+async def run_deployments(project: str, report_to: int, chosen: list[str] | None) -> None:
+    """`report_to` is the descriptor of a pipe, on which `rungway serve` waits to hear what was registered."""
+    # Prefect's own way of pausing would also turn off a deployment's only schedule.
+    runner = Runner(name="rungway", pause_on_shutdown=False)
     with get_client(sync_client=True) as client:
         registration = Registration(client, runner, project)
         try:
             registered = await registration.register(chosen)
         except ConfigError as error:
             registered = Registered(refusal=str(error))
-        with os.fdopen(ready, "w") as report:
+        with os.fdopen(report_to, "w") as report:
             print(json.dumps(asdict(registered)), file=report)
         if registered.refusal:
             return
@@ -37,9 +39,11 @@ async def run_deployments(project: str, ready: int, chosen: list[str] | None) ->
 def stop_with_parent() -> None:
     while os.read(0, 1024):
         pass
-    os.kill(os.getpid(), signal.SIGTERM)  # on which Prefect cancels its runs, and gives each 30 s to tear down
+    # On this signal Prefect cancels its runs, and gives each 30 seconds to tear down.
+    os.kill(os.getpid(), signal.SIGTERM)
 
 
 if __name__ == "__main__":
     threading.Thread(target=stop_with_parent, daemon=True).start()
-    asyncio.run(run_deployments(sys.argv[1], int(sys.argv[2]), json.loads(sys.argv[3])))
+    _, project, report_to, chosen = sys.argv
+    asyncio.run(run_deployments(project, int(report_to), json.loads(chosen)))

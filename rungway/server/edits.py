@@ -12,19 +12,28 @@ from prefect.client.schemas.schedules import CronSchedule, IntervalSchedule
 from prefect.exceptions import ObjectNotFound
 
 from rungway.ledger.money import usd
-from rungway.server.entries import REAP, Entry, Rhythm
+from rungway.server.entries import REAP, DeploymentEntry, Rhythm
 from rungway.server.pauses import recall, remember
-from rungway.server.schedules import CAP, SCHEDULE, differences, shown, stored_terms, terms_of, without_empties
+from rungway.server.schedules import (
+    CAP,
+    SCHEDULE,
+    differences,
+    interval_seconds,
+    shown,
+    stored_terms,
+    terms_of,
+    without_empties,
+)
 from rungway.settings.loading import Config
 from rungway.settings.schema import Schedule
 
-# Fixed, so that deploying again neither restarts an interval nor fires it.
+# The anchor is fixed, so that deploying again neither restarts an interval nor fires it.
 ANCHOR = datetime(2026, 1, 1, tzinfo=UTC)
 
 
-def edited_parameters(entry: Entry, project: str, stored: DeploymentResponse | None) -> dict[str, Any]:
+def edited_parameters(entry: DeploymentEntry, project: str, stored: DeploymentResponse | None) -> dict[str, Any]:
     """The UI saves the defaults along with an edit. The project is never taken from it."""
-    usual = entry.default_parameters() | entry.own_parameters(project)
+    usual = entry.default_parameters() | entry.fixed_parameters(project)
     parameters = without_empties(stored.parameters) if stored else {}
     return {name: value for name, value in parameters.items() if name != "project" and value != usual.get(name)}
 
@@ -33,23 +42,34 @@ class Editor:
     """Applies the rule to one project's deployments. `notes` collects what the user must hear of that."""
 
     def __init__(self, client: SyncPrefectClient, config: Config, project: str) -> None:
-        self._client, self._config, self._project = client, config, project
+        self._client = client
+        self._config = config
+        self._project = project
         self.notes: list[str] = []
 
-    def parameters(self, entry: Entry, stored: DeploymentResponse | None) -> dict[str, Any]:
+    def parameters(self, entry: DeploymentEntry, stored: DeploymentResponse | None) -> dict[str, Any]:
         """Gives the parameters to register the deployment with."""
         edits = edited_parameters(entry, self._project, stored)
-        for name in edits.keys() - entry.default_parameters().keys():
-            self.notes.append(f"{entry.label}: {name} was {shown(edits.pop(name))}, and is no longer a parameter.")
-        self._note_an_idle_cap(entry.label, edits)
-        return entry.own_parameters(self._project) | edits
+        for name, value in list(edits.items()):
+            if name not in entry.default_parameters():
+                problem = "is no longer a parameter"
+            elif not entry.accepts(name, value):
+                # Prefect would refuse the whole deployment, and the form could then not be reached to fix it.
+                problem = "is left empty, since the form does not take that"
+            else:
+                continue
+            del edits[name]
+            self.notes.append(f"{entry.label}: {name} was {shown(value)}, and {problem}.")
+        self._note_a_cap_without_effect(entry.label, edits)
+        return entry.fixed_parameters(self._project) | edits
 
-    def schedules(self, entry: Entry, deployment: DeploymentResponse) -> list[str]:
+    def schedules(self, entry: DeploymentEntry, deployment: DeploymentResponse) -> list[str]:
         """Applies the schedules of rungway.yaml, and names those that are on."""
         wanted = self.wanted_schedules(entry)
         names = {schedule.name for schedule in wanted}
         for stored in deployment.schedules:
-            if stored.slug and stored.slug == stored.parameters.get(SCHEDULE) and stored.slug not in names:
+            came_from_the_file = stored.slug == stored.parameters.get(SCHEDULE)
+            if stored.slug and came_from_the_file and stored.slug not in names:
                 self._client.delete_deployment_schedule(deployment.id, stored.id)
                 self.notes.append(
                     f"Schedule {stored.slug} is removed from {entry.label}, since rungway.yaml no longer has it there."
@@ -58,14 +78,18 @@ class Editor:
         for schedule in self._config.schedules:
             if schedule.rung == entry.rung and not schedule.active:
                 self._forget(schedule.name, deployment)
-        return [schedule.name for schedule in wanted if self._apply(schedule, deployment)]
+        switched_on = []
+        for schedule in wanted:
+            if self._apply(schedule, deployment):
+                switched_on.append(schedule.name)
+        return switched_on
 
-    def wanted_schedules(self, entry: Entry) -> list[Schedule]:
+    def wanted_schedules(self, entry: DeploymentEntry) -> list[Schedule]:
         if not entry.takes_schedules:
             return []
         return [schedule for schedule in self._config.schedules if schedule.rung == entry.rung and schedule.active]
 
-    def upkeep(self, entry: Entry, rhythm: Rhythm, deployment: DeploymentResponse) -> bool:
+    def upkeep(self, entry: DeploymentEntry, rhythm: Rhythm, deployment: DeploymentResponse) -> bool:
         """Gives `reap` or `reconcile` its usual schedule if it has none, and says whether any is on."""
         if not deployment.schedules:
             usual = DeploymentScheduleCreate(schedule=IntervalSchedule(interval=rhythm.interval), slug=rhythm.slug)
@@ -73,7 +97,7 @@ class Editor:
             return True
         if any(stored.active for stored in deployment.schedules):
             return True
-        if entry.word != REAP:
+        if entry.key != REAP:
             self.notes.append(f"{entry.label}: its schedule stays paused.")
             return False
         self._client.update_deployment_schedule(deployment.id, deployment.schedules[0].id, active=True)
@@ -85,7 +109,7 @@ class Editor:
         stored = next((stored for stored in deployment.schedules if stored.slug == schedule.name), None)
         is_on = self._put_back(schedule, deployment, stored) if stored else self._add(schedule, deployment)
         remember(self._client, _variable_of(schedule.name), {"deployment": str(deployment.id)})
-        self._note_an_idle_cap(f"Schedule {schedule.name}", schedule.flow_parameters())
+        self._note_a_cap_without_effect(f"Schedule {schedule.name}", schedule.flow_parameters())
         return is_on
 
     def _put_back(self, schedule: Schedule, deployment: DeploymentResponse, stored: DeploymentSchedule) -> bool:
@@ -100,7 +124,7 @@ class Editor:
         return stored.active
 
     def _add(self, schedule: Schedule, deployment: DeploymentResponse) -> bool:
-        """One that was deleted in the UI comes back paused, so that it is in sight and spends nothing."""
+        """A schedule that was deleted in the UI comes back paused, so that it is in sight and spends nothing."""
         was_deleted = self._was_registered(schedule.name, deployment)
         new = DeploymentScheduleCreate(
             schedule=_clock_of(schedule),
@@ -120,13 +144,14 @@ class Editor:
         return recall(self._client, _variable_of(name)).get("deployment") == str(deployment.id)
 
     def _forget(self, name: str, deployment: DeploymentResponse) -> None:
-        """Or it would pass for one that was deleted in the UI, if rungway.yaml turns it on again."""
+        """Otherwise the schedule would pass for one that was deleted in the UI, if rungway.yaml turns it on again."""
         if self._was_registered(name, deployment):
             with suppress(ObjectNotFound):
                 self._client.delete_variable_by_name(_variable_of(name))
 
-    def _note_an_idle_cap(self, owner: str, parameters: dict[str, Any]) -> None:
-        cap, run_cap = parameters.get(CAP), self._config.budget.run_cap
+    def _note_a_cap_without_effect(self, owner: str, parameters: dict[str, Any]) -> None:
+        cap = parameters.get(CAP)
+        run_cap = self._config.budget.run_cap
         if isinstance(cap, int | float) and cap > float(run_cap) and not parameters.get("config"):
             self.notes.append(f"{owner}: its {CAP} is {usd(cap)}, so budget.run_cap_usd of {usd(run_cap)} applies.")
 
@@ -138,5 +163,5 @@ def _variable_of(name: str) -> str:
 def _clock_of(schedule: Schedule) -> CronSchedule | IntervalSchedule:
     if schedule.cron:
         return CronSchedule(cron=schedule.cron, timezone=schedule.timezone)
-    every = timedelta(seconds=round((schedule.every_minutes or 0) * 60, 3))
-    return IntervalSchedule(interval=every, anchor_date=ANCHOR, timezone=schedule.timezone)
+    interval = timedelta(seconds=interval_seconds(schedule))
+    return IntervalSchedule(interval=interval, anchor_date=ANCHOR, timezone=schedule.timezone)

@@ -45,11 +45,13 @@ EMBEDDED = {
     "PREFECT__SERVER_EPHEMERAL": "1",
 }
 WITH_UI = {"PREFECT_SERVER_UI_ENABLED": "true", "PREFECT_SERVER_UI_SHOW_PROMOTIONAL_CONTENT": "false"}
+# The server writes task runs and events in batches, and a command waits for them before it ends.
 PROMPT = {
     "PREFECT_SERVER_SERVICES_TASK_RUN_RECORDER_FLUSH_INTERVAL": "1",
     "PREFECT_SERVER_SERVICES_EVENT_PERSISTER_FLUSH_INTERVAL": "1",
 }
-SERVE_LOCK, SERVE_FILE = "rungway-serve.lock", "rungway-serve.json"
+SERVE_LOCK = "rungway-serve.lock"
+SERVE_FILE = "rungway-serve.json"
 START_LIMIT_S = 240
 FLUSH_LIMIT_S = 15
 
@@ -58,7 +60,8 @@ FLUSH_LIMIT_S = 15
 def prefect_api() -> Iterator[None]:
     """Enter this before anything imports Prefect, which reads its settings once."""
     os.environ.update(NO_TELEMETRY)
-    logging.raiseExceptions = False  # or each batch of logs that cannot be sent is complained about
+    # Otherwise Python would complain about each batch of logs that cannot be sent.
+    logging.raiseExceptions = False
     for name, value in QUIET.items():
         os.environ.setdefault(name, value)
     from prefect.settings import PREFECT_API_AUTH_STRING, PREFECT_API_URL, get_current_settings, temporary_settings
@@ -77,15 +80,18 @@ def prefect_api() -> Iterator[None]:
     _bypass_proxies()
     with ExitStack() as stack:
         if served := _served(settings.home):
-            url, password = served["url"], served["password"]
+            url = served["url"]
+            password = served["password"]
         else:
-            url = stack.enter_context(running_server(settings.home, password := new_password()))
+            password = new_password()
+            url = stack.enter_context(running_server(settings.home, password))
             stack.enter_context(listening(note_task_run))
         stack.enter_context(temporary_settings({PREFECT_API_URL: url, PREFECT_API_AUTH_STRING: password}))
         try:
             yield
         finally:
-            with suppress(Exception):  # the run's own outcome is what the user must hear
+            # A failure here must not hide the run's own outcome.
+            with suppress(Exception):
                 _wait_until_recorded(task_runs)
 
 
@@ -133,7 +139,7 @@ def check_reachable(url: str) -> None:
 
 
 def _served(home: Path) -> dict[str, str] | None:
-    """The server of a `rungway serve` that is running now."""
+    """Gives the address and the password of a `rungway serve` that is running."""
     try:
         with FileLock(home / SERVE_LOCK).acquire(timeout=0):
             return None
@@ -145,8 +151,9 @@ def _served(home: Path) -> dict[str, str] | None:
 
 
 def _bypass_proxies() -> None:
-    direct = os.environ.get("no_proxy") or os.environ.get("NO_PROXY")
-    os.environ.update(dict.fromkeys(("no_proxy", "NO_PROXY"), f"{direct},127.0.0.1" if direct else "127.0.0.1"))
+    listed = os.environ.get("no_proxy") or os.environ.get("NO_PROXY")
+    for name in ("no_proxy", "NO_PROXY"):
+        os.environ[name] = f"{listed},127.0.0.1" if listed else "127.0.0.1"
 
 
 @contextmanager
@@ -155,7 +162,7 @@ def running_server(home: Path, password: str, port: int | None = None) -> Iterat
     _bypass_proxies()
     home.mkdir(parents=True, exist_ok=True)
     log_path = home / "rungway-server.log"
-    # Bound here and handed over, so that no other process can take the port in between.
+    # The socket is bound here and handed over, so that no other process can take the port in between.
     with socket.socket() as listener, log_path.open("ab") as log:
         listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
         try:
@@ -164,7 +171,7 @@ def running_server(home: Path, password: str, port: int | None = None) -> Iterat
             raise ConfigError(f"Port {port} cannot be used ({error.strerror}). Choose another with --port.") from None
         url = f"http://127.0.0.1:{listener.getsockname()[1]}/api"
         kind = EMBEDDED if port is None else {"PREFECT_SERVER_UI_API_URL": "/api", **WITH_UI}
-        # One at a time, because two servers that both find a new database would both migrate it.
+        # Servers start one at a time, because two that both find a new database would both migrate it.
         starting = FileLock(home / "rungway-server.lock")
         starting.acquire()
         process = subprocess.Popen(
@@ -174,7 +181,8 @@ def running_server(home: Path, password: str, port: int | None = None) -> Iterat
             stdout=log,
             stderr=log,
             pass_fds=[listener.fileno()],
-            start_new_session=True,  # Ctrl-C is for us; the server must outlast the teardown
+            # Ctrl-C must not reach the server, which has to outlast the teardown.
+            start_new_session=True,
         )
     try:
         _wait_until_healthy(process, url, log_path)

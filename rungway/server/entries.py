@@ -1,5 +1,6 @@
 """The deployments that prefect.yaml lists, and what their forms say of this project."""
 
+import inspect
 from dataclasses import dataclass
 from datetime import timedelta
 from decimal import Decimal
@@ -10,16 +11,16 @@ from prefect import Flow
 from prefect.client.orchestration import SyncPrefectClient
 from prefect.client.schemas.responses import DeploymentResponse
 from prefect.exceptions import ObjectNotFound
-from pydantic import Field
+from pydantic import Field, TypeAdapter, ValidationError
 
 from rungway.flows.ladder import ladder, train_rung
-from rungway.flows.parameters import CAP_HELP, Cap
 from rungway.flows.series import sweep
 from rungway.flows.single_job import smoke
 from rungway.flows.upkeep import reap, reconcile
 from rungway.ledger.settings import BudgetSettings
+from rungway.server.schedules import CAP
 from rungway.server.supervisor import prefect_file
-from rungway.settings.schema import SMOKE
+from rungway.settings.schema import OPTIONS, SMOKE
 from rungway.wording import in_turn
 
 FLOWS: tuple[Flow[..., Any], ...] = ladder, train_rung, smoke, sweep, reap, reconcile
@@ -28,16 +29,20 @@ REAP = "reap"
 
 @dataclass(frozen=True)
 class Rhythm:
+    """The usual schedule of a deployment that does upkeep."""
+
     slug: str
     interval: timedelta
 
 
-# Not in prefect.yaml, since `prefect deploy` would then replace the schedules that these have in the UI.
+# These are not in prefect.yaml, since `prefect deploy` would then replace the schedules that were set in the UI.
 RHYTHMS = {REAP: Rhythm("every-five-minutes", timedelta(minutes=5)), "reconcile": Rhythm("daily", timedelta(days=1))}
 
 
 @dataclass(frozen=True)
-class Entry:
+class DeploymentEntry:
+    """One of the deployments in prefect.yaml."""
+
     flow: Flow[..., Any]
     name: str
     entrypoint: str
@@ -51,8 +56,8 @@ class Entry:
         return self.name if self.flow is train_rung else None
 
     @property
-    def word(self) -> str:
-        """Stands for it in the `deployments` key."""
+    def key(self) -> str:
+        """This stands for the deployment in `--deployments` and in rungway.yaml."""
         return self.rung or self.flow.name
 
     @property
@@ -62,13 +67,22 @@ class Entry:
 
     @property
     def rhythm(self) -> Rhythm | None:
-        return RHYTHMS.get(self.word)
+        return RHYTHMS.get(self.key)
 
     def default_parameters(self) -> dict[str, Any]:
         return {name: about.get("default") for name, about in self.flow.parameters.properties.items()}
 
-    def own_parameters(self, project: str) -> dict[str, Any]:
-        return {"project": project, **({"rung": self.rung} if self.rung else {})}
+    def fixed_parameters(self, project: str) -> dict[str, Any]:
+        """Gives the parameters that the deployment has before anyone edits it."""
+        return {"project": project, "rung": self.rung} if self.rung else {"project": project}
+
+    def accepts(self, name: str, value: Any) -> bool:
+        annotation = inspect.signature(self.flow).parameters[name].annotation
+        try:
+            TypeAdapter(annotation).validate_python(value)
+        except ValidationError:
+            return False
+        return True
 
     def stored(self, client: SyncPrefectClient) -> DeploymentResponse | None:
         try:
@@ -77,27 +91,35 @@ class Entry:
             return None
 
 
-def read_entries() -> dict[str, Entry]:
-    """Gives them by their words, in the order of the file."""
+def read_entries() -> dict[str, DeploymentEntry]:
+    """Gives the deployments by their keys, in the order of the file."""
     flows = {flow.fn.__name__: flow for flow in FLOWS}
-    entries = (
-        Entry(flows[each["entrypoint"].partition(":")[2]], each["name"], each["entrypoint"])
-        for each in yaml.safe_load(prefect_file().read_text())["deployments"]
-    )
-    return {entry.word: entry for entry in entries}
+    entries = []
+    for listed in yaml.safe_load(prefect_file().read_text())["deployments"]:
+        _, _, function_name = listed["entrypoint"].partition(":")
+        entries.append(DeploymentEntry(flows[function_name], listed["name"], listed["entrypoint"]))
+    return {entry.key: entry for entry in entries}
 
 
 def describe_default_caps(budget: BudgetSettings) -> None:
-    """Prefect draws a form from the flow's signature, and what an empty `cap_usd` stands for is the project's."""
-
-    def dollars(amount: Decimal) -> str:
-        return f"${amount:,.2f}".removesuffix(".00")
-
+    """Makes each form say what an empty `cap_usd` stands for in this project."""
     caps = budget.rung_caps_usd
-    rungs = in_turn([f"{name} to {dollars(cap)}" for name, cap in caps.items() if name != SMOKE])
-    left_empty = "Left empty, it is the deployment's, or else"
-    default = f"{left_empty} {dollars(budget.run_cap)}. Either way, rungway.yaml holds {rungs}."
-    of_smoke = f"{left_empty} {dollars(min(budget.run_cap, caps[SMOKE]))}."
-    for flow in (each for each in FLOWS if "cap_usd" in each.parameters.properties):
-        text = f"{CAP_HELP} {of_smoke if flow is smoke else default}"
-        flow.fn.__annotations__["cap_usd"] = Annotated[Cap, Field(description=text)]
+    rung_caps = in_turn([f"{name} to {_dollars(cap)}" for name, cap in caps.items() if name != SMOKE])
+    opening = f"{OPTIONS['cap'].help()} Left empty, it is the deployment's, or else"
+    for flow in FLOWS:
+        if flow is smoke:
+            _describe_cap(flow, f"{opening} {_dollars(min(budget.run_cap, caps[SMOKE]))}.")
+        elif CAP in flow.parameters.properties:
+            _describe_cap(flow, f"{opening} {_dollars(budget.run_cap)}. Either way, rungway.yaml holds {rung_caps}.")
+
+
+def _describe_cap(flow: Flow[..., Any], description: str) -> None:
+    """Prefect draws the form from the flow's signature when it registers a deployment."""
+    parameters = dict(inspect.signature(flow).parameters)
+    cap = parameters[CAP]
+    parameters[CAP] = cap.replace(annotation=Annotated[cap.annotation, Field(description=description)])
+    flow.__signature__ = inspect.Signature(list(parameters.values()))  # type: ignore[attr-defined]
+
+
+def _dollars(amount: Decimal) -> str:
+    return f"${amount:,.2f}".removesuffix(".00")

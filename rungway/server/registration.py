@@ -12,7 +12,7 @@ from prefect.types.entrypoint import EntrypointType
 
 from rungway.errors import ConfigError
 from rungway.server.edits import Editor, edited_parameters
-from rungway.server.entries import REAP, Entry, describe_default_caps, read_entries
+from rungway.server.entries import REAP, DeploymentEntry, describe_default_caps, read_entries
 from rungway.server.pauses import Pauses
 from rungway.server.supervisor import Registered
 from rungway.settings.loading import load_config
@@ -32,35 +32,46 @@ SET_IN_THE_UI = {
 
 class Registration:
     def __init__(self, client: SyncPrefectClient, runner: Runner, project: str) -> None:
-        self._client, self._runner, self._project = client, runner, project
-        self._config, self._entries = load_config(Path(project)), read_entries()
-        self._editor, self._pauses = Editor(client, self._config, project), Pauses(client, project)
+        self._client = client
+        self._runner = runner
+        self._project = project
+        self._config = load_config(Path(project))
+        self._entries = read_entries()
+        self._editor = Editor(client, self._config, project)
+        self._pauses = Pauses(client, project)
         self._result = Registered(notes=self._editor.notes)
 
     async def register(self, chosen: Sequence[str] | None) -> Registered:
         """Without a choice it takes them all, those that have a schedule before the others."""
         describe_default_caps(self._config.budget)
-        scheduled = {each.name: each.rung or "ladder" for each in self._config.schedules if each.active}
-        words = dict.fromkeys([REAP, *([*scheduled.values(), *self._entries] if chosen is None else chosen)])
-        spare = [entry for word, entry in self._entries.items() if word not in words]
-        for entry in (self._entries[word] for word in words):
-            while not await self._add(entry):
-                if not self._make_room(spare, entry):
-                    if entry.word == REAP:
-                        raise ConfigError(
-                            "This Prefect server has no room for another deployment, and without reap/default nothing "
-                            "would end a machine that a crashed run left. Delete a deployment there, and try again."
-                        )
-                    self._result.did_not_fit.append(entry.label)
-                    break
+        active_schedules = [schedule for schedule in self._config.schedules if schedule.active]
+        key_of_schedule = {schedule.name: schedule.rung or "ladder" for schedule in active_schedules}
+        if chosen is None:
+            chosen = [*key_of_schedule.values(), *self._entries]
+        keys = list(dict.fromkeys([REAP, *chosen]))
+        spare = [entry for key, entry in self._entries.items() if key not in keys]
+        for key in keys:
+            await self._add_if_it_fits(self._entries[key], spare)
         self._pauses.pause(spare)
-        self._explain_gaps(scheduled, spare)
+        self._explain_gaps(key_of_schedule, spare)
         return self._result
 
     def pause(self) -> None:
         self._pauses.pause(self._entries.values())
 
-    async def _add(self, entry: Entry) -> bool:
+    async def _add_if_it_fits(self, entry: DeploymentEntry, spare: list[DeploymentEntry]) -> None:
+        while not await self._add(entry):
+            if self._make_room(spare, entry):
+                continue
+            if entry.key == REAP:
+                raise ConfigError(
+                    "This Prefect server has no room for another deployment, and without reap/default nothing "
+                    "would end a machine that a crashed run left. Delete a deployment there, and try again."
+                )
+            self._result.did_not_fit.append(entry.label)
+            return
+
+    async def _add(self, entry: DeploymentEntry) -> bool:
         """Says whether the server had room."""
         stored = entry.stored(self._client)
         paused = self._pauses.stays_paused(entry, stored)
@@ -70,7 +81,8 @@ class Registration:
             paused=paused,
             entrypoint_type=EntrypointType.MODULE_PATH,
         )
-        deployment.entrypoint = entry.entrypoint.replace(":", ".")  # through `rungway`, past the user's own `flows`
+        # Deployments name the public entrypoint, which stays when a flow moves to another module.
+        deployment.entrypoint = entry.entrypoint.replace(":", ".")
         deployment.model_fields_set.difference_update(SET_IN_THE_UI)
         try:
             added = self._client.read_deployment(await self._runner.aadd_deployment(deployment))
@@ -80,21 +92,21 @@ class Registration:
             raise
         self._result.deployments.append(entry.label)
         schedules = self._editor.schedules(entry, added) if entry.takes_schedules else []
-        keeps_up = entry.rhythm and self._editor.upkeep(entry, entry.rhythm, added)
+        upkeep_is_on = entry.rhythm and self._editor.upkeep(entry, entry.rhythm, added)
         if paused:
             self._result.notes.append(f"{entry.label}: it stays paused.")
             return True
         self._pauses.lift(added)
         self._result.schedules += schedules
-        if keeps_up:
-            self._result.upkeep.append(entry.word)
+        if upkeep_is_on:
+            self._result.upkeep.append(entry.key)
         return True
 
-    def _make_room(self, spare: list[Entry], wanted: Entry) -> bool:
+    def _make_room(self, spare: list[DeploymentEntry], wanted: DeploymentEntry) -> bool:
         """Deletes one of our deployments that was not chosen, if nothing that was set in the UI would go with it."""
         for entry in reversed(spare):
             stored = entry.stored(self._client)
-            if stored and stored.parameters.get("project") == self._project and self._is_as_new(entry, stored):
+            if stored and stored.parameters.get("project") == self._project and self._is_unedited(entry, stored):
                 self._client.delete_deployment(stored.id)
                 self._result.notes.append(
                     f"{entry.label} was not chosen, and is deleted to make room for {wanted.label}."
@@ -102,7 +114,7 @@ class Registration:
                 return True
         return False
 
-    def _is_as_new(self, entry: Entry, stored: DeploymentResponse) -> bool:
+    def _is_unedited(self, entry: DeploymentEntry, stored: DeploymentResponse) -> bool:
         usual = [entry.rhythm.slug] if entry.rhythm else []
         return not (
             any(schedule.slug not in usual for schedule in stored.schedules)
@@ -111,7 +123,7 @@ class Registration:
             or self._pauses.stays_paused(entry, stored)
         )
 
-    def _explain_gaps(self, scheduled: dict[str, str], spare: list[Entry]) -> None:
+    def _explain_gaps(self, key_of_schedule: dict[str, str], spare: list[DeploymentEntry]) -> None:
         result = self._result
         if result.did_not_fit:
             result.notes.append(
@@ -120,6 +132,7 @@ class Registration:
             )
             if idle := [entry.label for entry in spare if entry.stored(self._client)]:
                 result.notes.append(f"To make room, delete {in_turn(idle)} in the UI. Any edits there go with that.")
-        for name, word in scheduled.items():
-            if (label := self._entries[word].label) not in result.deployments:
+        for name, key in key_of_schedule.items():
+            label = self._entries[key].label
+            if label not in result.deployments:
                 result.notes.append(f"Schedule {name} will not run, since {label} is not registered.")

@@ -6,7 +6,9 @@ from typing import Any
 
 from rungway.settings.schema import Schedule
 
-CLOCK, CAP, SCHEDULE = "clock", "cap_usd", "schedule"
+CLOCK = "clock"
+CAP = "cap_usd"
+SCHEDULE = "schedule"
 Terms = dict[str, Any]
 """A schedule's parameters that are not empty, and its clock under CLOCK."""
 
@@ -20,24 +22,29 @@ def without_empties(parameters: dict[str, Any]) -> dict[str, Any]:
     return {name: value for name, value in parameters.items() if not is_empty(value)}
 
 
+def interval_seconds(schedule: Schedule) -> float:
+    return round((schedule.every_minutes or 0) * 60, 3)
+
+
 def terms_of(schedule: Schedule) -> Terms:
-    when = {"cron": schedule.cron} if schedule.cron else {"interval": round((schedule.every_minutes or 0) * 60, 3)}
+    when = {"cron": schedule.cron} if schedule.cron else {"interval": interval_seconds(schedule)}
     return {CLOCK: {**when, "timezone": schedule.timezone}, **without_empties(schedule.flow_parameters())}
 
 
 def stored_terms(clock: dict[str, Any], parameters: dict[str, Any]) -> Terms:
     """Takes the fields of one of Prefect's clocks, and leaves out those that rungway.yaml cannot set."""
     when: dict[str, Any] = {key: clock[key] for key in ("cron", "rrule") if key in clock}
-    when = when or {"interval": round(clock["interval"].total_seconds(), 3)}
+    if not when:
+        when = {"interval": round(clock["interval"].total_seconds(), 3)}
     return {CLOCK: {**when, "timezone": clock.get("timezone") or "UTC"}, **without_empties(parameters)}
 
 
-def differences(ours: Terms, stored: Terms) -> list[str]:
+def differences(in_the_file: Terms, in_prefect: Terms) -> list[str]:
     """Either side may have been edited, and nothing tells which."""
     return [
-        f"{key} is {shown(ours.get(key))} in rungway.yaml and {shown(stored.get(key))} in Prefect"
-        for key in ours | stored
-        if ours.get(key) != stored.get(key)
+        f"{key} is {shown(in_the_file.get(key))} in rungway.yaml and {shown(in_prefect.get(key))} in Prefect"
+        for key in in_the_file | in_prefect
+        if in_the_file.get(key) != in_prefect.get(key)
     ]
 
 

@@ -11,6 +11,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import NamedTuple
 
 from filelock import FileLock, Timeout
 
@@ -41,7 +42,7 @@ class Api:
     url: str
     ui: str | None
     password: str | None
-    """None for the user's own server, whose settings are in their environment already."""
+    """It is None for the user's own server, whose settings are in their environment already."""
 
 
 @dataclass
@@ -58,12 +59,37 @@ class Registered:
     refusal: str | None = None
 
 
+class ServedRun(NamedTuple):
+    """A line of the file in which each flow of `rungway serve` notes its run."""
+
+    project: str
+    run_id: str
+    pid: int
+
+
 def prefect_file() -> Path:
     """The file is in the package once that is installed, and beside it in a clone."""
     package = Path(__file__).parent.parent
-    return next(
-        path for path in (package / "prefect.yaml", package.parent / "deployments/prefect.yaml") if path.exists()
-    )
+    installed = package / "prefect.yaml"
+    return installed if installed.exists() else package.parent / "deployments" / "prefect.yaml"
+
+
+def refuse_another_projects_server(project: str) -> None:
+    """The names are the same for every project, and the other's machines would no longer be reaped."""
+    from prefect import get_client
+    from prefect.exceptions import ObjectNotFound
+
+    with get_client(sync_client=True) as client:
+        try:
+            reap = client.read_deployment_by_name("reap/default")
+        except ObjectNotFound:
+            return
+    owner = reap.parameters.get("project")
+    if owner != project and not reap.paused:
+        raise ConfigError(
+            f"This Prefect server runs the deployments of {owner}. Use another server or workspace, or pause "
+            "reap/default there to hand them over."
+        )
 
 
 @contextmanager
@@ -77,7 +103,8 @@ def serving_api(port: int) -> Iterator[Api]:
         yield Api(settings.api.url, settings.ui_url, None)
         return
     settings.home.mkdir(parents=True, exist_ok=True)
-    lock, path = FileLock(settings.home / SERVE_LOCK), settings.home / SERVE_FILE
+    lock = FileLock(settings.home / SERVE_LOCK)
+    path = settings.home / SERVE_FILE
     try:
         lock.acquire(timeout=0.5)
     except Timeout:
@@ -86,7 +113,8 @@ def serving_api(port: int) -> Iterator[Api]:
             "and --port."
         ) from None
     password = new_password()
-    with suppress(OSError, ValueError, KeyError):  # the same one each time, so that a browser stays logged in
+    # The password stays the same from one start to the next, so that a browser stays logged in.
+    with suppress(OSError, ValueError, KeyError):
         password = json.loads(path.read_bytes())["password"]
     path.touch(mode=0o600)
     path.write_text(json.dumps({"format_version": 1, "url": None, "password": password}))
@@ -104,44 +132,56 @@ def running_deployments(
 ) -> Iterator[tuple[Registered, Callable[[], bool]]]:
     """Also yields a function that says whether they are still being run. At the end, it tears their machines down."""
     log_path = Books(project).private() / SERVE_LOG
-    environment = {**os.environ, **NO_TELEMETRY, "PREFECT_API_URL": api.url}
-    environment |= {"PREFECT_API_AUTH_STRING": api.password} if api.password else {}
-    environment.setdefault("PREFECT_RUNNER_POLL_FREQUENCY", "3")
-    environment.setdefault("PREFECT_RUNNER_PROCESS_LIMIT", "32")  # or five long runs would keep `reap` waiting
-    if api.password is None:  # our own server has one `serve` at a time, and is that one's
-        from rungway.deployments import refuse_another_projects_server
-
+    # Our own server has one `serve` at a time, so only the user's server can belong to another project.
+    if api.password is None:
         refuse_another_projects_server(str(project))
     reader, writer = os.pipe()
     arguments = str(project), str(writer), json.dumps(chosen)
     with tempfile.NamedTemporaryFile("r") as served, log_path.open("wb") as log, open(reader, "rb") as ready:  # noqa: PTH123
         process = subprocess.Popen(
             [sys.executable, "-P", "-m", "rungway.server.deployments_process", *arguments],
-            env={**environment, SERVED_RUNS: served.name},
+            env={**_runner_environment(api), SERVED_RUNS: served.name},
             cwd=project,
             stdin=subprocess.PIPE,
             stdout=log,
             stderr=log,
             pass_fds=[writer],
-            start_new_session=True,  # Prefect kills its runs within seconds of a Ctrl-C, teardown or not
+            # Prefect would kill its runs within seconds of a Ctrl-C, even in the middle of a teardown.
+            start_new_session=True,
         )
         os.close(writer)
         try:
-            if not (report := ready.readline()):
-                raise JobError(f"The deployments could not be registered. See {log_path}")
-            if (registered := Registered(**json.loads(report))).refusal:
-                raise ConfigError(registered.refusal)
+            registered = _read_report(ready.readline(), log_path)
             yield registered, lambda: process.poll() is None
         finally:
-            _stop(process, lambda: {pid for *_, pid in _served_runs(served.name)})
-            tear_down_runs({(place, run_id) for place, run_id, _ in _served_runs(served.name)})
+            _stop(process, Path(served.name))
+            tear_down_runs({(run.project, run.run_id) for run in _served_runs(Path(served.name))})
 
 
-def _served_runs(path: str) -> list[tuple[str, str, int]]:
-    return [tuple(json.loads(line)) for line in Path(path).read_text().splitlines()]
+def _runner_environment(api: Api) -> dict[str, str]:
+    environment = {**os.environ, **NO_TELEMETRY, "PREFECT_API_URL": api.url}
+    if api.password:
+        environment["PREFECT_API_AUTH_STRING"] = api.password
+    environment.setdefault("PREFECT_RUNNER_POLL_FREQUENCY", "3")
+    # With Prefect's own limit, five long runs would keep `reap` waiting.
+    environment.setdefault("PREFECT_RUNNER_PROCESS_LIMIT", "32")
+    return environment
 
 
-def _stop(process: subprocess.Popen[bytes], flow_pids: Callable[[], set[int]]) -> None:
+def _read_report(line: bytes, log_path: Path) -> Registered:
+    if not line:
+        raise JobError(f"The deployments could not be registered. See {log_path}")
+    registered = Registered(**json.loads(line))
+    if registered.refusal:
+        raise ConfigError(registered.refusal)
+    return registered
+
+
+def _served_runs(path: Path) -> list[ServedRun]:
+    return [ServedRun(*json.loads(line)) for line in path.read_text().splitlines()]
+
+
+def _stop(process: subprocess.Popen[bytes], served_runs_file: Path) -> None:
     """Prefect cancels its runs one after another, and the last would go on renting meanwhile. So each is told here."""
 
     def living() -> set[int]:
@@ -149,10 +189,14 @@ def _stop(process: subprocess.Popen[bytes], flow_pids: Callable[[], set[int]]) -
 
     assert process.stdin is not None
     process.stdin.close()
-    began, told = time.monotonic(), set[int]()
-    while (pids := living()) and time.monotonic() < began + STOP_LIMIT_S:
+    began = time.monotonic()
+    told: set[int] = set()
+    while (living_pids := living()) and time.monotonic() < began + STOP_LIMIT_S:
         time.sleep(0.2)
-        for pid in (pids & flow_pids()) - told if time.monotonic() > began + CANCEL_FIRST_S else ():
+        if time.monotonic() <= began + CANCEL_FIRST_S:
+            continue
+        flow_pids = {run.pid for run in _served_runs(served_runs_file)}
+        for pid in (living_pids & flow_pids) - told:
             told.add(pid)
             with suppress(ProcessLookupError):
                 os.kill(pid, signal.SIGTERM)
@@ -162,12 +206,16 @@ def _stop(process: subprocess.Popen[bytes], flow_pids: Callable[[], set[int]]) -
 
 
 def tear_down_runs(runs: set[tuple[str, str]]) -> None:
-    """Ends whatever the runs' own teardown left."""
+    """Ends whatever the runs' own teardown left. Each run is given as its project and its id."""
     left: dict[str, str] = {}
     for project in {project for project, _ in runs}:
-        controller = controller_for(Path(project))
-        found, _ = reap_and_book(controller, now=True, only=lambda lease: (project, lease.run_id) in runs)  # noqa: B023
-        left |= {finding.lease: str(finding.run_id) for finding in found if finding.action == "still-billing"}
+        left |= _tear_down_in(Path(project), {run_id for its_project, run_id in runs if its_project == project})
     if left:
         commands = in_turn([f"`rungway cancel {run_id}`" for run_id in sorted(set(left.values()))])
         raise StillBillingError(f"{', '.join(left)} may still be billing. To stop that safely, run {commands}.")
+
+
+def _tear_down_in(project: Path, run_ids: set[str]) -> dict[str, str]:
+    """Gives the leases that may still be billing, each with the id of its run."""
+    findings, _ = reap_and_book(controller_for(project), now=True, only=lambda lease: lease.run_id in run_ids)
+    return {finding.lease: str(finding.run_id) for finding in findings if finding.action == "still-billing"}

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 from pydantic import Field, field_validator
 
 from rungway.data.settings import DataSettings
+from rungway.settings.about import JOB_FORMS, TRAINING_FORMS, About, FlagGroup, Form
 from rungway.settings.kinds import ONE_OR_MANY, Section
 from rungway.settings.paths import AUTO
 from rungway.trainer.recipe import AskedRecipe
@@ -14,7 +15,8 @@ if TYPE_CHECKING:
     RungName = str
     SteppedRungName = str
 else:
-    RungName, SteppedRungName = Literal[*RUNGS], Literal[*STEPPED]
+    RungName = Literal[*RUNGS]
+    SteppedRungName = Literal[*STEPPED]
 Seed = Annotated[int, Field(ge=0, lt=2**32)]
 
 
@@ -22,13 +24,46 @@ class Experiment(Section):
     """What decides a run's results. It is fixed when the run is created."""
 
     data: DataSettings = DataSettings()
-    model: Annotated[str | list[str], Field(min_length=1)] = AUTO
-    rungs: Annotated[list[RungName], Field(min_length=1), ONE_OR_MANY] = Field(
-        default=[rung.name for rung in RUNGS.values() if rung.by_default]
-    )
-    seeds: Annotated[list[Seed], Field(min_length=1), ONE_OR_MANY] = Field(default=[42])
+    model: Annotated[
+        str | list[str],
+        Field(min_length=1),
+        About(
+            "An encoder on the Hugging Face Hub, a folder, A,B to compare them, or auto (default).",
+            template_note="auto tries a few encoders and goes on with the best. On the Hub, give NAME or "
+            "NAME@REVISION, such as answerdotai/ModernBERT-base.",
+            forms=JOB_FORMS,
+            is_path=True,
+            is_one_text=True,
+        ),
+    ] = AUTO
+    rungs: Annotated[
+        list[RungName],
+        Field(min_length=1),
+        ONE_OR_MANY,
+        About(
+            f"The rungs to train: any of {', '.join(RUNGS)}.",
+            form_note="Write them as in A,B. With run_id, they are added to that run.",
+            forms=(Form.LADDER,),
+            metavar="A,B",
+        ),
+    ] = Field(default=[rung.name for rung in RUNGS.values() if rung.by_default])
+    seeds: Annotated[
+        list[Seed],
+        Field(min_length=1),
+        ONE_OR_MANY,
+        About(
+            "Train once for each seed.",
+            form_note="Write them as in 1,2,3.",
+            flag_group=FlagGroup.LADDER,
+            forms=TRAINING_FORMS,
+            metavar="1,2",
+        ),
+    ] = Field(default=[42])
     recipe: AskedRecipe = AskedRecipe()
-    metric: Literal["macro_f1", "micro_f1", "accuracy", "auroc", "auprc"] = "macro_f1"
+    metric: Annotated[
+        Literal["macro_f1", "micro_f1", "accuracy", "auroc", "auprc"],
+        About("What the verdict goes by: macro_f1, accuracy, auroc, auprc, or micro_f1 for multi-label data."),
+    ] = "macro_f1"
 
     @field_validator("rungs")
     @classmethod
@@ -37,18 +72,54 @@ class Experiment(Section):
 
     @field_validator("seeds")
     @classmethod
-    def _each_once(cls, seeds: list[int]) -> list[int]:
+    def _without_repeats(cls, seeds: list[int]) -> list[int]:
         return list(dict.fromkeys(seeds))
 
 
 class Rule(Section):
-    """What the shipped model's answers are to keep to."""
+    """The decision rule that the shipped model's answers must keep to."""
 
-    min_precision: float | None = Field(default=None, gt=0, lt=1)
-    max_fpr: float | None = Field(default=None, gt=0, lt=1)
-    max_abstain: float | None = Field(default=None, ge=0, lt=1)
-    positive: str | None = Field(default=None, coerce_numbers_to_str=True)
-    """The one label that `min_precision` and `max_fpr` are about."""
+    min_precision: Annotated[
+        float | None,
+        Field(gt=0, lt=1),
+        About(
+            "Answer as many texts as possible at this precision, as in 0.98.",
+            flag_group=FlagGroup.RULE,
+            forms=(Form.LADDER,),
+            metavar="P",
+        ),
+    ] = None
+    max_fpr: Annotated[
+        float | None,
+        Field(gt=0, lt=1),
+        About(
+            "Give the {positive} label to at most this share of the other texts.",
+            flag_group=FlagGroup.RULE,
+            forms=(Form.LADDER,),
+            metavar="F",
+        ),
+    ] = None
+    positive: Annotated[
+        str | None,
+        Field(coerce_numbers_to_str=True),
+        About(
+            "The one label that {max_fpr} or {min_precision} is about.",
+            flag_group=FlagGroup.RULE,
+            forms=(Form.LADDER,),
+            metavar="LABEL",
+        ),
+    ] = None
+    max_abstain: Annotated[
+        float | None,
+        Field(ge=0, lt=1),
+        About(
+            "Abstain on at most this share of the texts, the least sure ones.",
+            template_note="With an unknown_label, it is 0.02 unless you set a rule.",
+            flag_group=FlagGroup.RULE,
+            forms=(Form.LADDER,),
+            metavar="F",
+        ),
+    ] = None
 
     def rule(self) -> dict[str, Any]:
         return self.model_dump(include=set(Rule.model_fields), exclude_none=True)

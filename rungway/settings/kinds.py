@@ -12,10 +12,10 @@ def as_list(value: Any) -> Any:
     return [value] if isinstance(value, int | float) else value
 
 
-Names = Annotated[list[str], Field(min_length=1), BeforeValidator(as_list)]
+ONE_OR_MANY = BeforeValidator(as_list)
+Names = Annotated[list[str], Field(min_length=1), ONE_OR_MANY]
 Positive = Annotated[float, Field(gt=0, allow_inf_nan=False)]
 GpuCount = Annotated[int, Field(ge=1, le=16)]
-ONE_OR_MANY = BeforeValidator(as_list)
 
 
 class Section(BaseModel):

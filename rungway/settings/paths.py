@@ -3,11 +3,13 @@
 import os
 import re
 from pathlib import Path
-from typing import NamedTuple
+from typing import TYPE_CHECKING, Annotated, Any, NamedTuple
 
-from pydantic import BaseModel, Field, ValidationInfo, field_validator
+from pydantic import AfterValidator, BaseModel, Field, ValidationInfo, create_model, field_validator
 
+from rungway.data.settings import DataSettings
 from rungway.errors import ConfigError
+from rungway.settings.options import options_of
 from rungway.settings.yaml_file import BACKSLASH_ADVICE
 
 AUTO = "auto"
@@ -16,66 +18,97 @@ LOGIN = re.compile(r"://[^/@]*:(?!\d+/)[^@]*@|(?:https?|hf)://[^/@]*@")
 
 
 class Origin(NamedTuple):
+    """Where a layer of settings comes from. It is the context in which `Paths` validates the layer."""
+
     folder: Path
     is_file: bool
     """A file may have been typed on Windows. A flag comes from this machine's shell."""
 
+    def as_typed_here(self, path: str) -> str:
+        return with_slashes(path) if self.is_file else path
+
+    def absolute(self, path: str) -> str:
+        return os.path.normpath(self.folder / Path(path).expanduser())
+
+    def has_model(self, path: str) -> bool:
+        return (self.folder / Path(path).expanduser() / "config.json").exists()
+
+
+def _origin(info: ValidationInfo) -> Origin:
+    assert isinstance(info.context, Origin)
+    return info.context
+
+
+def _data_file(path: str, info: ValidationInfo) -> str:
+    takes_back_the_setting = path == "" and info.field_name != "train"
+    if takes_back_the_setting or "://" in path:
+        return path
+    origin = _origin(info)
+    return origin.absolute(origin.as_typed_here(path))
+
+
+def _earlier_run(given: str, info: ValidationInfo) -> str:
+    return run_seen_from(_origin(info).folder, given)
+
+
+def _data_paths() -> type[BaseModel]:
+    data_file = Annotated[str, AfterValidator(_data_file)] | None
+    earlier_run = Annotated[str, Field(coerce_numbers_to_str=True), AfterValidator(_earlier_run)] | None
+    files: dict[str, Any] = {
+        option.field: (data_file, None) for option in options_of(DataSettings) if option.about.is_path
+    }
+    return create_model("DataPaths", __config__={"extra": "allow"}, extends=(earlier_run, None), **files)
+
+
+if TYPE_CHECKING:
+    DataPaths = BaseModel
+else:
+    DataPaths = _data_paths()
+
 
 class Paths(BaseModel, extra="allow"):
-    """Validates a layer, or its `data:`, with its `Origin` as the context. Other keys pass through."""
+    """Makes a layer's paths absolute, and lets its other keys pass through."""
 
-    data: "Paths | None" = None
-    train: str | None = None
-    validation: str | None = None
-    test: str | None = None
+    data: DataPaths | None = None
     model: str | list[str] | None = None
     copy_to: str | None = None
-    extends: str | None = Field(default=None, coerce_numbers_to_str=True)
 
-    @field_validator("extends")
+    @field_validator("copy_to")
     @classmethod
-    def _run(cls, given: str | None, info: ValidationInfo) -> str | None:
-        return run_seen_from(info.context.folder, given) if given and isinstance(info.context, Origin) else given
-
-    @field_validator("train", "validation", "test", "copy_to")
-    @classmethod
-    def _absolute(cls, path: str | None, info: ValidationInfo) -> str | None:
-        if (
-            path is None
-            or (path == "" and info.field_name in ("validation", "test"))
-            or "://" in path
-            or not isinstance(info.context, Origin)
-        ):
+    def _destination(cls, path: str | None, info: ValidationInfo) -> str | None:
+        if path is None or "://" in path:
             return path
-        if info.context.is_file and info.field_name != "copy_to":
-            path = with_slashes(path)
-        return os.path.normpath(info.context.folder / Path(path).expanduser())
+        return _origin(info).absolute(path)
 
     @field_validator("model")
     @classmethod
     def _models(cls, given: str | list[str] | None, info: ValidationInfo) -> str | list[str] | None:
-        """Commas stand between several, unless the whole is a model's folder."""
-        if not given or not isinstance(origin := info.context, Origin):
+        if not given:
             return given
-
-        def absolute(name: str) -> Path:
-            return origin.folder / Path(name).expanduser()
-
-        def is_folder(name: str) -> bool:
-            return (absolute(name) / "config.json").exists()
-
-        names = [given] if isinstance(given, str) else given
-        names = [with_slashes(name) if origin.is_file else name for name in names]
-        if isinstance(given, str) and not is_folder(names[0]):
-            names = [name.strip() for name in names[0].split(",") if name.strip()]
-        own = (
-            os.path.normpath(absolute(name)) if name.startswith((".", "~")) or is_folder(name) else name
-            for name in names
-        )
-        names = list(dict.fromkeys(own))
-        if AUTO in names and names[1:]:
+        origin = _origin(info)
+        located = [_located_model(name, origin) for name in _model_names(given, origin)]
+        models = list(dict.fromkeys(located))
+        if len(models) == 1:
+            return models[0]
+        if AUTO in models:
             raise ValueError(f"should be either {AUTO} or the models to compare")
-        return names[0] if len(names) == 1 else names
+        return models
+
+
+def _model_names(given: str | list[str], origin: Origin) -> list[str]:
+    """Commas stand between several names, unless the whole text is a model's folder."""
+    if isinstance(given, list):
+        return [origin.as_typed_here(name) for name in given]
+    text = origin.as_typed_here(given)
+    if origin.has_model(text):
+        return [text]
+    return [name.strip() for name in text.split(",") if name.strip()]
+
+
+def _located_model(name: str, origin: Origin) -> str:
+    """Makes a folder absolute, and leaves a name on the Hub as it is."""
+    is_folder = name.startswith((".", "~")) or origin.has_model(name)
+    return origin.absolute(name) if is_folder else name
 
 
 def is_path(given: str) -> bool:
@@ -97,7 +130,7 @@ def with_slashes(path: str) -> str:
 
 
 def refuse_credentials(destination: str, setting: str = "copy_to") -> None:
-    """The errors do not repeat the destination."""
+    """The errors do not repeat the destination, since that would show the credentials."""
     if LOGIN.search(destination):
         raise ConfigError(
             f"{setting} has credentials in its URL, and would be stored and shown with them. "

@@ -2,7 +2,7 @@
 
 import dataclasses
 import difflib
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any, TypeVar, get_args
 
 from pydantic import BaseModel, ValidationError
@@ -13,6 +13,11 @@ Model = TypeVar("Model", bound=BaseModel)
 
 FLAGS = "Options"
 UNKNOWN_KEY = ("extra_forbidden", "unexpected_keyword_argument")
+NOT_A_SECTION = ("model_type", "dataclass_type", "dict_type")
+# Likeness is on difflib's scale, from 0 to 1.
+LIKENESS_OF_A_PART = 0.8
+BONUS_IN_THE_SAME_SECTION = 0.1
+LEAST_LIKENESS = 0.7
 
 
 def validated(
@@ -22,47 +27,59 @@ def validated(
     try:
         return model.model_validate(values, context=context)
     except ValidationError as error:
-        raise ConfigError(_explain(error, model, source, prefix)) from None
+        sentences = [_sentence(problem, model, prefix) for problem in error.errors()]
+        lines = [sentence if sentence.startswith(source) else f"{source}: {sentence}" for sentence in sentences]
+        raise ConfigError("\n".join(lines)) from None
 
 
-def _explain(error: ValidationError, model: type[BaseModel], source: str, prefix: str) -> str:
-    lines = []
-    for problem in error.errors():
-        key = ".".join(part for part in problem["loc"] if isinstance(part, str))
-        if problem["type"] in UNKNOWN_KEY:
-            nearest = _nearest(key, list(_keys(model)))
-            lines.append(f"unknown key {prefix}{key}." + (f" Did you mean {prefix}{nearest}?" if nearest else ""))
-            continue
-        message = problem["msg"].removeprefix("Value error, ")
-        if problem["type"] in ("model_type", "dataclass_type", "dict_type"):
-            message = "should hold keys and values, as in {key: value}"
-        elif problem["type"] != "value_error":
-            message = message.replace("Input should", "should").partition(", unable to")[0]
-        given = f", not {problem['input']!r}" if isinstance(problem["input"], str | int | float) else ""
-        given = "" if problem["type"] == "value_error" else given
-        lines.append(f"{(prefix + key).rstrip('.')}: {message}{given}.".removeprefix(": "))
-    return "\n".join(line if line.startswith(source) else f"{source}: {line}" for line in lines)
+def _sentence(problem: Mapping[str, Any], model: type[BaseModel], prefix: str) -> str:
+    key = ".".join(part for part in problem["loc"] if isinstance(part, str))
+    if problem["type"] in UNKNOWN_KEY:
+        nearest = _nearest(key, list(_keys(model)))
+        suggestion = f" Did you mean {prefix}{nearest}?" if nearest else ""
+        return f"unknown key {prefix}{key}.{suggestion}"
+    place = (prefix + key).rstrip(".")
+    complaint = _complaint(problem)
+    return f"{place}: {complaint}." if place else f"{complaint}."
+
+
+def _complaint(problem: Mapping[str, Any]) -> str:
+    message: str = problem["msg"]
+    if problem["type"] == "value_error":
+        return message.removeprefix("Value error, ")
+    if problem["type"] in NOT_A_SECTION:
+        message = "should hold keys and values, as in {key: value}"
+    else:
+        message = message.replace("Input should", "should").partition(", unable to")[0]
+    if isinstance(problem["input"], str | int | float):
+        return f"{message}, not {problem['input']!r}"
+    return message
 
 
 def _nearest(key: str, known: list[str]) -> str | None:
-    """A sibling that is spelt nearly the same, or the same key in the section where it belongs."""
+    """Finds a sibling that is spelt nearly the same, or the same key in the section where it belongs."""
     section, _, name = key.lower().rpartition(".")
 
     def likeness(candidate: str) -> float:
-        other_section, _, other = candidate.rpartition(".")
-        similar = difflib.SequenceMatcher(None, name, other).ratio()
-        contained = 0.8 if len(name) > 2 and (name in other or other in name) else 0
-        return max(similar, contained) + (0.1 if other_section == section else 0)
+        other_section, _, other_name = candidate.rpartition(".")
+        score = difflib.SequenceMatcher(None, name, other_name).ratio()
+        if len(name) > 2 and (name in other_name or other_name in name):
+            score = max(score, LIKENESS_OF_A_PART)
+        if other_section == section:
+            score += BONUS_IN_THE_SAME_SECTION
+        return score
 
     best = max(known, key=likeness, default=None)
-    return best if best and likeness(best) >= 0.7 else None
+    return best if best and likeness(best) >= LEAST_LIKENESS else None
 
 
 def fields_of(shape: Any) -> dict[str, Any]:
-    """The keys of a section with their types. Empty for anything that is not a section."""
+    """Gives the keys of a section with their types, and nothing for a type that is not a section."""
     if isinstance(shape, type) and issubclass(shape, BaseModel):
         return {name: field.annotation for name, field in shape.model_fields.items()}
-    return {field.name: field.type for field in dataclasses.fields(shape)} if dataclasses.is_dataclass(shape) else {}
+    if dataclasses.is_dataclass(shape):
+        return {field.name: field.type for field in dataclasses.fields(shape)}
+    return {}
 
 
 def _keys(shape: Any, prefix: str = "") -> Iterator[str]:

@@ -2,7 +2,7 @@
 
 import re
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import yaml
 
@@ -12,18 +12,25 @@ from rungway.data.limits import MAX_CONFIG_BYTES, MAX_CONFIG_VALUES, MAX_NESTING
 from rungway.errors import ConfigError
 
 KEPT_TAGS = ("tag:yaml.org,2002:null", "tag:yaml.org,2002:merge")
-CURLY_QUOTES = "\u2018\u2019\u201a\u201c\u201d\u201e\u00ab\u00bb"
-# Text pasted from a web page or a word processor has these where YAML needs a plain space.
-ODD_SPACES = "\u00a0\u2002-\u200a\u202f\u3000"
-GAP = re.compile(f"[ \t{ODD_SPACES}]+")
+# Text from a web page or a word processor has these in place of YAML's quotes and spaces.
+CURLY_QUOTE = re.compile("[\u2018\u2019\u201a\u201c\u201d\u201e\u00ab\u00bb]")
+ODD_SPACE = re.compile("[\u00a0\u2002-\u200a\u202f\u3000]")
 BACKSLASH_ADVICE = "In double quotes a backslash starts an escape; write a path with /."
+TOO_DEEP = f"the settings are nested more than {MAX_NESTING} levels deep, the limit"
 
 
 class Mistake(yaml.MarkedYAMLError):
     """Valid YAML that cannot be taken as it stands."""
 
-    def __init__(self, problem: str, node: yaml.Node | yaml.Event) -> None:
-        super().__init__(problem=problem, problem_mark=node.start_mark)  # type: ignore[arg-type]
+    def __init__(self, problem: str, place: yaml.Event | yaml.ScalarToken) -> None:
+        super().__init__(problem=problem, problem_mark=place.start_mark)  # type: ignore[arg-type]
+
+
+class Extent(NamedTuple):
+    """How large a node is, with every alias in it written out."""
+
+    values: int
+    depth: int
 
 
 class TextLoader(yaml.SafeLoader):
@@ -32,25 +39,44 @@ class TextLoader(yaml.SafeLoader):
     def __init__(self, text: str) -> None:
         super().__init__(text)
         self._depth = 0
-        self._extents: dict[yaml.Node, tuple[int, int]] = {}
-        """How many values each node stands for and how deep they lie, with every alias written out."""
+        self._extents: dict[yaml.Node, Extent] = {}
+
+    def scan_plain(self) -> yaml.ScalarToken:
+        """YAML would take a curly quote or an odd space for a part of the path or the label."""
+        token: yaml.ScalarToken = super().scan_plain()
+        if CURLY_QUOTE.match(token.value):
+            raise Mistake(f'{token.value} begins with a curly quote; use a straight one (")', token)
+        if ODD_SPACE.search(token.value):
+            advice = "type a plain one, or put the value in straight quotes if it belongs there"
+            raise Mistake(f"{token.value!r} has a no-break or other odd space; {advice}", token)
+        return token
 
     def compose_node(self, parent: yaml.Node | None, index: yaml.Node | int | None) -> yaml.Node:
         event = self.peek_event()  # type: ignore[no-untyped-call]
+        if self._depth >= MAX_NESTING:
+            raise Mistake(TOO_DEEP, event)
         self._depth += 1
-        node = super().compose_node(parent, index) if self._depth <= MAX_NESTING else None
+        node = super().compose_node(parent, index)
         self._depth -= 1
-        if node is not None and node not in self._extents:
+        assert node is not None
+
+        if node not in self._extents:
             if isinstance(event, yaml.AliasEvent):
                 raise Mistake(f"*{event.anchor} is used inside its own definition", event)
-            inner = [self._extents[child] for child in _children(node)]
-            self._extents[node] = 1 + sum(size for size, _ in inner), 1 + max((deep for _, deep in inner), default=0)
-            _mend(node)
-        if node is None or self._extents[node][1] > MAX_NESTING:
-            raise Mistake(f"the settings are nested more than {MAX_NESTING} levels deep, the limit", event)
-        if self._extents[node][0] > MAX_CONFIG_VALUES:
+            self._extents[node] = self._measure(node)
+            _refuse_repeated_keys(node)
+        if self._extents[node].depth > MAX_NESTING:
+            raise Mistake(TOO_DEEP, event)
+        if self._extents[node].values > MAX_CONFIG_VALUES:
             raise Mistake(f"with its aliases written out it has over {MAX_CONFIG_VALUES:,} values, the limit", event)
         return node
+
+    def _measure(self, node: yaml.Node) -> Extent:
+        children = [self._extents[child] for child in _children(node)]
+        return Extent(
+            values=1 + sum(child.values for child in children),
+            depth=1 + max((child.depth for child in children), default=0),
+        )
 
 
 TextLoader.yaml_implicit_resolvers = {
@@ -61,8 +87,7 @@ TextLoader.yaml_implicit_resolvers = {
 
 def read_yaml(path: Path) -> dict[str, Any]:
     try:
-        text = read_text(path, MAX_CONFIG_BYTES)
-        content = yaml.load("".join(map(_plain_spaces, text.splitlines(keepends=True))), TextLoader)
+        content = yaml.load(read_text(path, MAX_CONFIG_BYTES), TextLoader)
     except DataError as error:
         raise ConfigError(str(error)) from None
     except yaml.MarkedYAMLError as error:
@@ -79,21 +104,9 @@ def read_yaml(path: Path) -> dict[str, Any]:
 def _advice(error: yaml.MarkedYAMLError) -> str:
     if "double-quoted" in str(error.context) and "escape" in str(error.problem):
         return f" {BACKSLASH_ADVICE}"
-    return " Indent with spaces, not tabs." if "character '\\t'" in str(error.problem) else ""
-
-
-def _plain_spaces(line: str) -> str:
-    """Gaps at the ends of the line or next to YAML's punctuation become spaces. One inside a name is left alone."""
-
-    def replace(gap: re.Match[str]) -> str:
-        before, after = line[gap.start() - 1 : gap.start()], line[gap.end() : gap.end() + 1]
-        if after in ("", "\r", "\n", "#"):
-            return " " * len(gap[0])
-        if not before:  # how far a tab indents is anyone's guess, so that stays an error
-            return gap[0] if "\t" in gap[0] else " " * len(gap[0])
-        return " " * len(gap[0]) if before in ":,-[{" or after in ":,]}" else gap[0]
-
-    return GAP.sub(replace, line)
+    if "character '\\t'" in str(error.problem):
+        return " Use spaces, not tabs."
+    return ""
 
 
 def _children(node: yaml.Node) -> list[yaml.Node]:
@@ -102,16 +115,14 @@ def _children(node: yaml.Node) -> list[yaml.Node]:
     return node.value if isinstance(node, yaml.SequenceNode) else []
 
 
-def _mend(node: yaml.Node) -> None:
-    """Takes what people type for what they mean, where only one meaning is possible."""
-    if isinstance(node, yaml.ScalarNode) and node.style is None and node.value[:1] in tuple(CURLY_QUOTES):
-        if len(node.value) < 2 or node.value[-1] not in CURLY_QUOTES:
-            raise Mistake(f'{node.value} begins with a curly quote; use a straight one (")', node)
-        node.value = node.value[1:-1]
+def _refuse_repeated_keys(node: yaml.Node) -> None:
+    """The second would silently win, and the first may be the cap."""
+    if not isinstance(node, yaml.MappingNode):
+        return
     seen = set()
-    for key, _ in node.value if isinstance(node, yaml.MappingNode) else ():
+    for key, _ in node.value:
         if not isinstance(key, yaml.ScalarNode):
             continue
-        if key.value in seen:  # the second would silently win, and the first may be the cap
+        if key.value in seen:
             raise yaml.MarkedYAMLError(problem=f"{key.value} is set twice", problem_mark=key.start_mark)
         seen.add(key.value)

@@ -11,15 +11,23 @@ from tests.support import DOLLAR_A_SECOND, HEADER, labelled_rows, shared, write_
 PYTHON = (sys.executable,)
 
 
+def modules_imported_by(project, command):
+    imports = project.run("-X", "importtime", "-m", "rungway", *command, program=PYTHON).stderr
+    modules = {line.rpartition("|")[2].strip() for line in imports.splitlines()}
+    assert "typer" in modules
+    return modules
+
+
 @pytest.mark.parametrize(
     "command", [["--help"], ["ledger", "check"], ["reap"], ["status"], ["runs"], ["inspect", "data.csv"]]
 )
 def test_light_commands_import_neither_torch_nor_prefect(project, command):
     project.spend(1)
-    imports = project.run("-X", "importtime", "-m", "rungway", *command, program=PYTHON).stderr
-    modules = {line.rpartition("|")[2].strip() for line in imports.splitlines()}
-    assert "typer" in modules
-    assert not modules & {"torch", "prefect", "transformers", "sklearn"}
+    assert not modules_imported_by(project, command) & {"torch", "prefect", "transformers", "sklearn"}
+
+
+def test_a_list_of_commands_does_not_wait_for_the_table_of_options(project):
+    assert not modules_imported_by(project, ["--help"]) & {"pydantic", "numpy", "pandas"}
 
 
 def test_inspect_reports_counts_duplicates_leakage_and_lengths(project):

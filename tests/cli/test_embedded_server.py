@@ -20,9 +20,8 @@ def embedded(project, tmp_path_factory):
 
 
 def embedded_server(controller):
-    return next(
-        each for each in psutil.Process(controller.pid).children() if "rungway.server.api_process" in each.cmdline()
-    )
+    children = psutil.Process(controller.pid).children()
+    return next(child for child in children if "rungway.server.api_process" in child.cmdline())
 
 
 def query(project, sql):
@@ -47,7 +46,7 @@ def test_it_needs_a_password_and_goes_with_its_controller(embedded, number):
     controller = embedded.start("exec", "--", "sleep", "300")
     wait_for(embedded.job_processes, "the job", 240)
     server = embedded_server(controller)
-    [(host, port)] = {each.laddr for each in server.net_connections() if each.status == "LISTEN"}
+    [(host, port)] = {connection.laddr for connection in server.net_connections() if connection.status == "LISTEN"}
     assert host == "127.0.0.1"
     assert httpx.post(f"http://{host}:{port}/api/flow_runs/filter", trust_env=False).status_code == 401
     assert server.environ()["PREFECT_SERVER_ANALYTICS_ENABLED"] == "false"

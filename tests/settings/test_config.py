@@ -72,6 +72,14 @@ def test_only_the_project_sets_its_thresholds(project):
         ("budget:\n  hard_cap_usd: 1,500", "budget.hard_cap_usd: '1,500' could be 1500 or 1.500"),
         ("budget:\n  hard_cap_usd: 5 EUR", "budget.hard_cap_usd: '5 EUR' is not a number"),
         ("data: {label_column: \u201ca, b\u201d}", "line 1: .* curly quote"),
+        ("seeds: 1\ndata: \u201cin/a.csv\u201d", "line 2: .* curly quote"),
+        ("data: {skip_label: [a, \u2018b\u2019]}", "line 1: .* curly quote"),
+        ("data:\n\xa0\xa0train: a.csv", "line 2: .* odd space"),
+        ("data:\n  label_column:\xa0team", "line 2: .* odd space"),
+        ("data:\n  label_column: team\xa0", "line 2: .* odd space"),
+        ("data:\n  label_column: team\xa0# ours", "line 2: .* odd space"),
+        ("data:\n  label_column: 'team'\u202f", "line 2: .* odd space"),
+        ("budget:\n  hard_cap_usd:\t5", "line 2: .* not tabs"),
         (r"data: C:\Users\me\a.csv", "data.train: is a Windows path"),
         (r'data: "C:\temp\new.csv"', "data.train: is a Windows path"),
         (r'data: "C:\Users\me\a.csv"', "line 1: .* write a path with /"),
@@ -102,9 +110,6 @@ SAME_SETTINGS = {
     "utf-16": CLEAN.replace("\n", "\r\n").encode("utf-16"),
     "windows-1252": CLEAN.encode("cp1252"),
     "old mac": CLEAN.replace("\n", "\r"),
-    "tabs": CLEAN.replace("usd: ", "usd:\t").replace("\n", "\t\n\t\n").replace("  #", "\t#"),
-    "no-break spaces": CLEAN.replace(" ", "\xa0"),
-    "curly quotes": CLEAN.replace('"in/café.csv"', "\u201cin/café.csv\u201d").replace("[1", "[\u20181\u2019"),
     "dollars": CLEAN.replace("1500", "$1,500").replace("2.5", "$2.50").replace("lora: 5", "lora: 5 USD"),
     "decimal comma": CLEAN.replace("1500", "1 500,00"),
     "backslashes": CLEAN.replace('"in/café.csv"', r".\in\café.csv"),
@@ -119,6 +124,17 @@ def test_settings_as_people_type_them_read_like_clean_ones(project, name):
     loaded = load_config(project.root)
     assert Decimal(loaded.compute[0]["hourly_rate_usd"]) == Decimal("2.5")
     assert loaded.model_dump(exclude={"compute", "overrides"}) == expected.model_dump(exclude={"compute", "overrides"})
+
+
+def test_curly_quotes_and_odd_spaces_may_be_part_of_a_quoted_name_or_a_comment(project):
+    text = "# \u201cours\u201d\xa0\ndata: {label_column: '\u201cnew\u201d\xa0team', skip_label: don\u2019t know}"
+    data = load(project, text).data
+    assert (data.label_column, data.skip_label) == ("\u201cnew\u201d\xa0team", "don\u2019t know")
+
+
+def test_no_flag_can_set_one_of_the_projects_thresholds(project):
+    with pytest.raises(ConfigError, match="unknown key hard_cap_usd"):
+        load(project, "budget: {hard_cap_usd: 50}", hard_cap_usd=900)
 
 
 @pytest.mark.parametrize(("text", "lora"), [("", 60), ("budget:", 60), ("budget: {rung_caps_usd: {lora: 7}}", 7)])

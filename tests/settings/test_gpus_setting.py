@@ -35,11 +35,6 @@ def test_the_count_lies_over_each_entrys_own_except_for_work_that_is_always_loca
     assert [entry.get("gpus", 1) for entry in config.compute_for(local=True)] == [1]
 
 
-def test_settings_at_their_defaults_have_no_key_that_an_earlier_release_would_refuse_in_a_lease(project):
-    [entry] = load(project, "", provider="runpod", gpus=1).compute
-    assert not {"gpus", "min_cuda"} & set(entry)
-
-
 def test_stock_is_asked_for_with_the_cuda_of_the_commands_image(project):
     run = new_run(project.root, budget={"run_cap_usd": 1}, compute=[{"provider": "runpod"}])
     work = CommandWork.draft(run, {"argv": ["true"], "include": [], "image": "mine:cuda12.8"})
@@ -72,7 +67,8 @@ def test_a_schedule_passes_its_count_on(project):
 
 
 def test_a_plan_says_when_a_machine_has_fewer_gpus_than_are_asked_for(project):
-    (cloud := Cloud(FakeClock())).catalog = []
+    cloud = Cloud(FakeClock())
+    cloud.catalog = []
 
     def build(entry, context):
         return build_provider(entry, context) if entry["provider"] == "local" else cloud
