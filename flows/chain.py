@@ -17,7 +17,8 @@ from rungway.jobs.events import StepEnded
 from rungway.jobs.failures import describe, is_final, worst
 from rungway.tasks.states import signal_behind
 
-RETRIES, RETRY_DELAY_S = 3, 10
+RETRIES = 3
+RETRY_DELAY_S = 10
 
 _final_failures: dict[UUID, Exception] = {}
 
@@ -34,14 +35,20 @@ class Chain:
     def run(self, step: Task[..., Any] | Flow[..., Any], *arguments: Any, **named: Any) -> bool:
         """Says whether the step succeeded. Its error is kept for `finish`, but a signal is raised at once."""
         state = _once_admitted(lambda: cast(Any, step)(*arguments, **named, wait_for=self._after, return_state=True))
-        self._after = [link := Link()]
-        (link_state_to_flow_run_result if isinstance(step, Flow) else link_state_to_task_run_result)(state, link)
+        link = Link()
+        if isinstance(step, Flow):
+            link_state_to_flow_run_result(state, link)
+        else:
+            link_state_to_task_run_result(state, link)
+        self._after = [link]
         announce(StepEnded(task_run_id=state.state_details.task_run_id))
-        if not state.is_completed():
-            if stop := signal_behind(error := cast(BaseException, get_state_exception(state))):
-                raise stop
-            self.errors.append(error)
-        return state.is_completed()
+        if state.is_completed():
+            return True
+        error = cast(BaseException, get_state_exception(state))
+        if stop := signal_behind(error):
+            raise stop
+        self.errors.append(error)
+        return False
 
     def finish(self) -> None:
         if self.errors:
@@ -54,7 +61,8 @@ def _once_admitted(start: Callable[[], State[Any]]) -> State[Any]:
         try:
             return start()
         except PrefectHTTPStatusError as error:
-            if error.response.status_code != 503 or not error.request.url.path.endswith("_runs/"):  # not its creation
+            was_being_created = error.request.url.path.endswith("_runs/")  # so none of the step has run
+            if error.response.status_code != 503 or not was_being_created:
                 raise
     return start()
 

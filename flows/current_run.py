@@ -35,17 +35,15 @@ def this_flow_run() -> FlowRun:
 
 
 def run_id_of(flow_run: FlowRun) -> str:
-    """Derived from the flow run unless it was given one, so that every retry and hook finds the same folder."""
-    given, suffix = flow_run.parameters.get("run_id"), flow_run.id.hex[-6:]
-    queued = new_run_id(flow_run.created, suffix)  # which an earlier release went by
-    with suppress(ConfigError):
-        project = find_project(flow_run.parameters.get("project"))
-        if given or Run(project, queued).exists:
-            return id_of(project, run_seen_from(project, given or queued))
-    if given and not is_path(given):
-        return str(given)
-    # A path that leads to none of the project's runs is refused, and its hooks must then touch no run.
-    return new_run_id(flow_run.start_time or flow_run.created, suffix)
+    """It comes from the flow run unless that was given one, so that every retry and hook finds the same folder."""
+    if given := flow_run.parameters.get("run_id"):
+        with suppress(ConfigError):
+            project = find_project(flow_run.parameters.get("project"))
+            return id_of(project, run_seen_from(project, given))
+        if not is_path(given):
+            return str(given)
+        # A path that leads to none of the project's runs is refused, and its hooks must then touch no run.
+    return new_run_id(flow_run.start_time or flow_run.created, flow_run.id.hex[-6:])
 
 
 def this_run(
@@ -56,17 +54,23 @@ def this_run(
     `admit` gets the run and the flags, and may add to the run or refuse the request. Until it and the other checks
     have passed, nothing is written, and the flow's ending is not the run's.
     """
-    flow_run, flags = this_flow_run(), {key: value for key, value in flags.items() if value not in ("", None, {})}
-    run_id, asked = run_id_of(flow_run), flow_run.parameters.get("run_id")
+    flow_run = this_flow_run()
+    flags = {key: value for key, value in flags.items() if value not in ("", None, {})}
+    run_id = run_id_of(flow_run)
     is_new_request = flow_run.id not in _opened and bool(flags or config or name)
-    if is_new_request or (run := _shared(project, run_id)) is None:
-        run = Run(root := find_project(project), run_id)
-        if asked or run.exists:  # a mistyped id must not start a new run
-            run = Run.open(root, run_seen_from(root, asked or run_id))
+    run = None if is_new_request else _shared(project, run_id)
+    if run is None:
+        root = find_project(project)
+        asked_id = flow_run.parameters.get("run_id")
+        run = Run(root, run_id)
+        if asked_id or run.exists:  # a mistyped id must not start a new run
+            run = Run.open(root, run_seen_from(root, asked_id or run_id))
         given = flag_layer(root, **flags)
         run.configure(root / Path(config).expanduser() if config else None, given)
         # A flow run that is retried from the UI made the run itself, so its parameters ask for nothing new.
-        (admit or _admit_as_stored)(run, given if asked or not run.exists else {})
+        is_retried = run.exists and not asked_id
+        admit = admit or _admit_as_stored
+        admit(run, {} if is_retried else given)
         require_no_other_controller(run)
         run.name_as(name)
         if run.exists:
@@ -103,14 +107,17 @@ def share(run: Run) -> None:
 
 
 def note_of(books: Books, flow_run: FlowRun) -> Path:
-    """Holds the id of an earlier run that a flow run goes on with, of which its parameters say nothing."""
+    """Names the file with the id of an earlier run that a flow run goes on with, unknown to its parameters."""
     return books.private() / "flow-runs" / str(flow_run.id)
 
 
 def reap_after(flow: Flow[..., Any], flow_run: FlowRun, state: State[Any]) -> None:
     """A crash leaves a healthy job for `resume`, and a cancellation ends it. This may run in another process."""
-    controller = flow_controller(find_project(flow_run.parameters.get("project")), run_id := run_id_of(flow_run))
+    run_id = run_id_of(flow_run)
+    controller = flow_controller(find_project(flow_run.parameters.get("project")), run_id)
     if not state.is_crashed():
-        run_id = note.read_text() if (note := note_of(controller.books, flow_run)).exists() else run_id
+        note = note_of(controller.books, flow_run)
+        if note.exists():
+            run_id = note.read_text()
         reap(controller, now=True, only=lambda lease: lease.run_id == run_id)
     reap_and_book(controller)

@@ -15,11 +15,14 @@ from prefect.context import FlowRunContext
 from prefect.exceptions import TerminationSignal
 from prefect.states import Completed
 
+from rungway.errors import ConfigError
 from rungway.flows.chain import RETRY_DELAY_S, retrying_only_what_may_pass, will_be_retried
 from rungway.flows.current_run import opened_by, reap_after, run_id_of, this_flow_run
 from rungway.flows.inheritance import inherit
 from rungway.flows.lookout import Concluded, Lookout, take_over
-from rungway.jobs.outcome import record_ending
+from rungway.jobs.ending import COMPLETED, Ending, cancelled_ending, ending_with, failure_of, save_ending
+from rungway.jobs.run import RESULT_FILE, Run
+from rungway.ladder.kinds import work_of
 from rungway.leasing.errors import Cancelled
 from rungway.leasing.reap import reap_and_book
 from rungway.settings.form_words import speaking_of
@@ -32,6 +35,7 @@ P = ParamSpec("P")
 R = TypeVar("R")
 
 _enclosing: ContextVar[int] = ContextVar("enclosing", default=0)
+"""How many of our flows the present code runs in."""
 _lookout: ContextVar[Lookout] = ContextVar("lookout")
 
 
@@ -41,7 +45,8 @@ class JobFlow(Flow[P, R]):
         try:
             return self._call(*arguments, **named)
         except Cancelled as error:
-            if isinstance(stop := signal_behind(error), TerminationSignal):
+            stop = signal_behind(error)
+            if isinstance(stop, TerminationSignal):
                 signal.raise_signal(stop.signal)
             raise stop or error from None
 
@@ -71,10 +76,7 @@ def job_flow(name: str, *, retries: int = 0, label: str = "") -> Callable[[Calla
                 try:
                     with lookout.watching(this_flow_run()):
                         given = _prepared(given)
-                        if (wanted := run_name()) != this_flow_run().name:
-                            with suppress(Exception), get_client(sync_client=True) as client:
-                                client.set_flow_run_name(this_flow_run().id, wanted)
-                                this_flow_run().name = wanted
+                        _rename(this_flow_run(), run_name())
                         ending = cast(Callable[..., State[Any] | None], body)(**given) or Completed()
                 except (Exception, *SIGNALLED) as error:
                     ending = _ended_by(error)
@@ -103,9 +105,36 @@ def is_outermost() -> bool:
 
 def note_outcome(error: BaseException | None) -> str | None:
     """Records how the run ended, if this flow's ending is the run's, and gives the message of that."""
-    if not is_outermost() or (run := opened_by(this_flow_run())) is None or will_be_retried(error):
+    run = opened_by(this_flow_run())
+    if not is_outermost() or run is None or will_be_retried(error):
         return None
-    return record_ending(run, error, cancelled=is_cancellation(error))
+    return _record_ending(run, error)
+
+
+def _record_ending(run: Run, error: BaseException | None) -> str | None:
+    """Gives the ending's message, with the whereabouts of any results."""
+    work = None
+    with suppress(ConfigError):  # the run may have failed before it was drafted
+        work = work_of(run)
+    if error is None:
+        ending = Ending(status=COMPLETED)
+    elif failure := failure_of(run, error, cancelled=is_cancellation(error)):
+        ending = ending_with(failure)
+    else:
+        ending = cancelled_ending(run, resumable=bool(work and work.resumable))
+    if len(run.attendants()) <= 1:  # a run that another process is still working on has not ended
+        save_ending(run, ending)
+    if work and ending.message and (run.path / RESULT_FILE).exists():
+        with suppress(ConfigError, KeyError):
+            return "\n".join([ending.message, *work.whereabouts(work.results())])
+    return ending.message
+
+
+def _rename(flow_run: FlowRun, name: str) -> None:
+    if name != flow_run.name:
+        with suppress(Exception), get_client(sync_client=True) as client:
+            client.set_flow_run_name(flow_run.id, name)
+            flow_run.name = name
 
 
 def ignore_further_signals() -> None:
@@ -119,10 +148,13 @@ def ignore_further_signals() -> None:
 
 @contextmanager
 def _entered(fields: list[str]) -> Iterator[Lookout]:
+    """What is set here holds for the flow's steps and subflows. Its hooks run outside, and speak as the terminal."""
     with ExitStack() as stack:
-        stack.callback(_enclosing.reset, _enclosing.set(_enclosing.get() + 1))
+        depth_token = _enclosing.set(_enclosing.get() + 1)
+        stack.callback(_enclosing.reset, depth_token)
         if is_outermost():
-            stack.callback(_lookout.reset, _lookout.set(Lookout(cast(FlowRunContext, FlowRunContext.get()))))
+            lookout_token = _lookout.set(Lookout(cast(FlowRunContext, FlowRunContext.get())))
+            stack.callback(_lookout.reset, lookout_token)
         if this_flow_run().deployment_id:
             stack.enter_context(speaking_of(fields))
         yield _lookout.get()
@@ -144,7 +176,8 @@ def _ended_by(error: BaseException) -> State[Any]:
         if is_outermost() and (run := opened_by(this_flow_run())):
             with suppress(Exception):  # Prefect calls no hook for a flow that cancels itself
                 reap_and_book(flow_controller(run.project, run.run_id))
-    if (state := state_for(error, note_outcome(error))).is_failed():
+    state = state_for(error, note_outcome(error))
+    if state.is_failed():
         get_run_logger().error(state.message)
     return state
 
@@ -155,4 +188,4 @@ def _cancel_if_signalled(flow: Flow[..., Any], flow_run: FlowRun, state: State[A
         with get_client(sync_client=True) as client:
             client.set_flow_run_state(flow_run.id, state_for(state.data), force=True)
         if not _enclosing.get() and (run := opened_by(flow_run)):
-            record_ending(run, state.data, cancelled=True)
+            _record_ending(run, state.data)

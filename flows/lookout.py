@@ -23,7 +23,9 @@ from prefect.states import Suspended
 from rungway.ledger.books import Books
 
 LOOK_EVERY_S = 2
-SUSPENDED, CANCELLING, DELETED = "Suspended", "Cancelling", "Deleted"
+SUSPENDED = "Suspended"
+CANCELLING = "Cancelling"
+DELETED = "Deleted"
 # A replica of the database may lag by a moment. A cancellation is left to the runner first, if the flow run has one.
 LOOKS_TO_BE_SURE = {SUSPENDED: 1, DELETED: 2, CANCELLING: 5}
 CAUSES = {SUSPENDED: "paused", DELETED: "deleted", CANCELLING: "cancelled"}
@@ -71,15 +73,15 @@ class Lookout:
         if not (was_paused or self._cause):
             return ending
         try:
-            now = _read_states([flow_run.id])[flow_run.id]
+            state_name = _read_states([flow_run.id])[flow_run.id]
         except Exception:  # the engine is as well placed to wait for the API
             return ending
-        if not (was_paused or now in (SUSPENDED, DELETED)):
+        if not (was_paused or state_name in (SUSPENDED, DELETED)):
             return ending
-        if ending.is_cancelled() and flow_run.deployment_id and now != DELETED:
+        if ending.is_cancelled() and flow_run.deployment_id and state_name != DELETED:
             # It has no timeout, unlike the UI's, which would fail the run after five minutes.
             ending = Suspended(message=f"{ending.message}\nResume goes on from the last checkpoint.")
-        if now in (SUSPENDED, "Failed"):  # and not resumed, cancelled or deleted in the meantime
+        if state_name in (SUSPENDED, "Failed"):  # nobody has resumed, cancelled or deleted it since
             with suppress(Exception), get_client(sync_client=True) as client:
                 client.set_flow_run_state(flow_run.id, ending, force=True)
         raise Concluded(ending)
@@ -103,8 +105,10 @@ class Lookout:
         if not live:
             return None
         states = {flow_run.id: SUSPENDED for flow_run in live.values() if self._was_paused(flow_run)}
-        with suppress(Exception):  # an outage says nothing about any run
-            states = states or _read_states(list(live))
+        if not states:
+            with suppress(Exception):  # an outage says nothing about any run
+                states = _read_states(list(live))
+        # Only looks in a row count, so a state that is not seen again is forgotten.
         self._sightings = Counter({seen: self._sightings[seen] + 1 for seen in states.items()})
         for (flow_run_id, state), looks in self._sightings.items():
             if state in LOOKS_TO_BE_SURE and looks >= LOOKS_TO_BE_SURE[state]:

@@ -27,7 +27,8 @@ from rungway.tasks.validate import validate_ledger
 def run_steps(target: Target, steps: Chain | None = None) -> None:
     if costs_money(target.compute):
         require_project(target.run.project)
-    attempt, steps = Attempt(target), steps or Chain()
+    attempt = Attempt(target)
+    steps = steps or Chain()
     with attempt.held:
         attempt.held.callback(writer.flush)
         steps.run(preflight, attempt)

@@ -26,6 +26,10 @@ class Message(Event):
     message: str
 
 
+class Info(Message):
+    """A line for the terminal."""
+
+
 class Notice(Message):
     """A warning, which the terminal shows too."""
 
@@ -45,21 +49,18 @@ class Progress(Phase):
     """The units that a batch is working on."""
 
     def __str__(self) -> str:
-        return (
-            f"{self.cell} " * bool(self.cell)
-            + super().__str__()
-            + ("" if self.loss is None else f", loss {self.loss:.4f}")
-        )
+        line = super().__str__()
+        if self.cell:
+            line = f"{self.cell} {line}"
+        if self.loss is not None:
+            line += f", loss {self.loss:.4f}"
+        return line
 
 
 Listener = Callable[[Event, str], None]
 """Takes an event and its target, which is empty for an event of the whole run."""
 
 _listeners: ContextVar[tuple[Listener, ...]] = ContextVar("listeners", default=())
-
-
-class Info(Message):
-    """A line for the terminal."""
 
 
 @contextmanager

@@ -29,9 +29,9 @@ from rungway.tasks.states import SIGNALLED, state_for
 
 
 def step(name: str) -> Callable[[Callable[..., None]], Task[..., Any]]:
-    """Never cached or persisted: a retry would be handed a machine that is already gone.
+    """A step is never cached or persisted, since a retry would be handed a machine that is already gone.
 
-    Never tagged either: a task with any tag cannot start while the API is down, and teardown must.
+    It has no tags either, since a task with any tag cannot start while the API is down, and teardown must.
     """
 
     def decorate(body: Callable[..., None]) -> Task[..., Any]:
@@ -40,7 +40,8 @@ def step(name: str) -> Callable[[Callable[..., None]], Task[..., Any]]:
             try:
                 body(*arguments, **named)
             except (Exception, *SIGNALLED) as error:
-                if (context := TaskRunContext.get()) is None or context.task.name != name:  # run as a plain function
+                context = TaskRunContext.get()
+                if context is None or context.task.name != name:  # it was called as a plain function
                     raise
                 return state_for(error)
             return None
@@ -52,7 +53,7 @@ def step(name: str) -> Callable[[Callable[..., None]], Task[..., Any]]:
 
 @cache
 def load_secret(name: str) -> str:
-    """Read once for each process, so that a later outage of the API cannot keep a machine from being torn down."""
+    """Reads it once for each process, so that a later outage of the API cannot hold up a machine's teardown."""
     try:
         return str(cast("Secret[str]", Secret.load(name)).get())
     except Exception as error:
@@ -67,22 +68,26 @@ def flow_controller(project: Path, run_id: str, target: str = "") -> Controller:
 
 def _symptom(manifest: Manifest) -> object:
     """How a job failed, without the addresses, paths and counts that differ from one machine to the next."""
-    return manifest.outcome, manifest.exit_code, manifest.error and re.sub(r"\S*\d\S*", "", manifest.error.message)
+    words = re.sub(r"\S*\d\S*", "", manifest.error.message) if manifest.error else None
+    return manifest.outcome, manifest.exit_code, words
 
 
 class Attempt:
-    """Not a dataclass, because Prefect would walk through one, and copy it, on its way into each task.
+    """It is no dataclass, because Prefect would walk through one, and copy it, on its way into each task.
 
     It holds nothing that matters after a crash: all of that is in the lease records and the run's folder.
     """
 
     def __init__(self, target: Target) -> None:
-        self.target, self.run, self.config = target, target.run, target.run.config
+        self.target = target
+        self.run = target.run
+        self.config = target.run.config
         self.controller = flow_controller(self.run.project, self.run.run_id, target.name)
         self.controller.books.join(self.config.budget)
         longest_s = min(self.config.max_runtime_hours * 3600, target.longest_s)
         self.request = Request(self.run.run_id, target.name, self.config.budget, longest_s)
-        self.held, self.has_lock = ExitStack(), False
+        self.held = ExitStack()
+        self.has_lock = False
         self.rental: Rental | None = None
         """The lease in hand, from provision to teardown."""
         self.previous: Rental | None = None
@@ -90,22 +95,22 @@ class Attempt:
         self._judged: set[str] = set()
 
     def raise_if_job_failed(self, manifest: Manifest | None) -> None:
-        """Once for each lease: as soon as its manifest can be read, which may be only after the pull."""
-        if manifest and self.rental and self.rental.name not in self._judged:
-            self._judged.add(self.rental.name)
-            try:
-                self.target.judge(self.rental.lease, manifest, str(self.rental.logs / layout.LOG))
-            except TransientJobError as error:
-                if self._failed_so_before(self.rental, manifest):
-                    raise JobError(
-                        f"{error}\nThe machine before it failed the same way, so no more are rented."
-                    ) from None
-                raise
+        """Judges each lease once: as soon as its manifest can be read, which may be only after the download."""
+        rental = self.rental
+        if manifest is None or rental is None or rental.name in self._judged:
+            return
+        self._judged.add(rental.name)
+        try:
+            self.target.judge(rental.lease, manifest, str(rental.logs / layout.LOG))
+        except TransientJobError as error:
+            if self._failed_so_before(rental, manifest):
+                raise JobError(f"{error}\nThe machine before it failed the same way, so no more are rented.") from None
+            raise
 
     def _failed_so_before(self, rental: Rental, manifest: Manifest) -> bool:
         """It goes by the run's files, so it holds across retries of the flow, and after `resume`."""
         earlier = [
-            each for each in self.target.leases() if each.name != rental.name and each.outcome not in NOT_STARTED
+            lease for lease in self.target.leases() if lease.name != rental.name and lease.outcome not in NOT_STARTED
         ]
         with suppress(OSError, PullError, IndexError):
             last = parse_manifest((self.run.logs(earlier[-1].name) / layout.MANIFEST).read_bytes())

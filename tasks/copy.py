@@ -9,5 +9,7 @@ from rungway.tasks.publishing import publish
 
 @step("copy")
 def copy_results(run: Run, names: list[str], destination: str) -> None:
-    if names := [name for name in names if (run.path / name).exists()]:
-        publish(Info(message=f"Copied {', '.join(names)} to {copy_files(run, names, destination)}."), run.run_id)
+    present = [name for name in names if (run.path / name).exists()]
+    if present:
+        where = copy_files(run, present, destination)
+        publish(Info(message=f"Copied {', '.join(present)} to {where}."), run.run_id)

@@ -9,11 +9,13 @@ from rungway.tasks.attempt import Attempt, step
 
 @step("gate")
 def gate(attempt: Attempt) -> None:
-    balance, notify = attempt.balance(), attempt.controller.notify
+    balance = attempt.balance()
+    notify = attempt.controller.notify
     budget = balance.budget
     for problem in filter(None, (balance.stale, balance.overruled)):
         attempt.controller.warn(problem)
-    spent, level = balance.spent, level_of(balance.spent, budget)
+    spent = balance.spent
+    level = level_of(spent, budget)
     amounts = {
         "Spent by this run": total(balance.charges, run_id=attempt.run.run_id),
         "This run's cap": budget.run_cap,

@@ -9,7 +9,8 @@ from rungway.tasks.attempt import Attempt, step
 
 @step("persist")
 def persist(attempt: Attempt) -> None:
-    if (rental := attempt.rental) is None:
+    rental = attempt.rental
+    if rental is None:
         return
     with suppress(ResultsWaitingError):  # provision recovers them, once this lease is closed
         collect(rental)

@@ -1,5 +1,6 @@
 """Step 2: takes over the lease that a dead controller left, or reserves and rents a new one."""
 
+import math
 from dataclasses import replace
 from functools import cache
 
@@ -11,6 +12,7 @@ from rungway.leasing.rental import Rental
 from rungway.leasing.rescue import take_over
 from rungway.ledger.errors import BudgetError
 from rungway.providers.protocol import Offer
+from rungway.spelling import resume
 from rungway.tasks.attempt import Attempt, step
 
 BARREN_LEASES = 2
@@ -20,21 +22,28 @@ BARREN_LEASES = 2
 def provision(attempt: Attempt) -> None:
     rental = _reattach(attempt)
     reattached = rental is not None
-    attempt.rental = rental = rental or _rent(attempt)
+    if rental is None:
+        rental = _rent(attempt)
+    attempt.rental = rental
     if rental is None:
         return
-    units, spent = attempt.target.unfinished(), attempt.run.spent(but=rental.name)
+    units = attempt.target.unfinished()
+    spent = attempt.run.spent(but=rental.name)
     attempt.controller.notify(LeaseStarted(lease=rental.lease, reattached=reattached, units=units, run_usd=spent))
 
 
 def _reattach(attempt: Attempt) -> Rental | None:
-    taken = (take_over(attempt.controller, lease, attempt.request) for lease in attempt.unsettled())
-    return next(filter(None, taken), None)
+    for lease in attempt.unsettled():
+        if rental := take_over(attempt.controller, lease, attempt.request):
+            return rental
+    return None
 
 
 def _rent(attempt: Attempt) -> Rental | None:
-    target, leases = attempt.target, attempt.target.leases()
-    if not (unfinished := target.unfinished()):  # that `reap` collected the finished job
+    target = attempt.target
+    leases = target.leases()
+    unfinished = target.unfinished()
+    if not unfinished:  # the lease that was taken over had finished the job
         return None
     if not attempt.run.exists:
         raise ConfigError(
@@ -48,8 +57,11 @@ def _rent(attempt: Attempt) -> Rental | None:
     estimate_of = cache(target.estimate)
 
     def needs_s(offer: Offer) -> float | None:
-        guess = seconds_to_reserve(offer, estimate_of(offer))  # each lease that ran out shows it to be too low
-        return guess and guess * 2 ** sum(lease.outcome == "expired" for lease in leases)
+        guess = seconds_to_reserve(offer, estimate_of(offer))
+        if guess is None:
+            return None
+        times_too_low = sum(lease.outcome == "expired" for lease in leases)
+        return guess * math.pow(2, times_too_low)
 
     rank = ranking(estimate_of, attempt.config.strategy)
     request = replace(attempt.request, needs_s=needs_s, side_by_side=target.side_by_side, rank=rank, unfit=target.unfit)
@@ -66,9 +78,11 @@ def _insist_on_progress(attempt: Attempt, unfinished: list[str]) -> object:
     mark = unfinished, [(path, path.stat().st_mtime_ns) for path in files]
     if attempt.progress_marks[-BARREN_LEASES:] == [mark] * BARREN_LEASES:
         endings = " and ".join(str(lease.outcome) for lease in attempt.target.leases()[-BARREN_LEASES:])
-        run_id, last = attempt.run.run_id, attempt.previous
+        run_id = attempt.run.run_id
+        last = attempt.previous
         barren = f"{attempt.target.name} made no progress in {BARREN_LEASES} leases in a row ({endings})"
         if last and last.cut_short and last.lease.outcome == "expired":
-            raise BudgetError(f"{barren}, which the caps cut short. To go on: `rungway resume {run_id} --cap USD`.")
+            advice = f"To go on: {resume(run_id, higher_cap=True, instruction=True)}."
+            raise BudgetError(f"{barren}, which the caps cut short. {advice}")
         raise JobError(f"{barren}, so no more are rented. See `rungway logs {run_id}`.")
     return mark

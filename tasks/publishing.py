@@ -23,6 +23,7 @@ from rungway.leasing.events import Failover
 from rungway.settings.form_words import for_the_form
 
 PROGRESS_EVERY_S = 10
+LONGEST_LOG_ENTRY = 20_000
 DESCRIPTIONS = {
     "plan": "The offers, in order.",
     "failover": "The offers that were passed over.",
@@ -35,9 +36,12 @@ def publish(event: Event, run_id: str, target: str = "") -> None:
     announce(event, target)
     with suppress(Exception):  # nothing about Prefect may come before teardown
         if event.alert:
-            payload = {**event.model_dump(), "run_id": run_id, **({"target": target} if target else {})}
+            payload = {**event.model_dump(), "run_id": run_id}
+            if target:
+                payload["target"] = target
             emit_event(f"rungway.{event.alert}", {"prefect.resource.id": f"rungway.run.{run_id}"}, payload=payload)
-        if (context := FlowRunContext.get()) and context.flow_run:
+        context = FlowRunContext.get()
+        if context and context.flow_run:
             writer.write(context.flow_run.id, event, target)
 
 
@@ -49,13 +53,13 @@ class RunWriter:
         threading.Thread(target=self._work, daemon=True).start()
         self._passed_over: dict[UUID, list[list[str]]] = {}
         self._bars: dict[UUID, UUID] = {}
-        self._progressed_at: dict[UUID, float] = {}
+        self._next_progress_at: dict[UUID, float] = {}
 
     def write(self, flow_run: UUID, event: Event, target: str) -> None:
         if isinstance(event, Progress):
-            if event.done != event.total and time.monotonic() < self._progressed_at.get(flow_run, -math.inf):
+            if event.done != event.total and time.monotonic() < self._next_progress_at.get(flow_run, -math.inf):
                 return
-            self._progressed_at[flow_run] = time.monotonic() + PROGRESS_EVERY_S
+            self._next_progress_at[flow_run] = time.monotonic() + PROGRESS_EVERY_S
             self._later(self._move_bar, flow_run, event, target)
         elif isinstance(event, Failover):
             self._passed_over.setdefault(flow_run, []).append([event.place, event.reason])
@@ -63,16 +67,20 @@ class RunWriter:
             self._later(_create_table, Table(subject="failover", rows=[["Offer", "Why not"], *rows]), target)
         if isinstance(event, Table):
             self._later(_create_table, event, target)
-        if line := str(event).rstrip()[-20_000:]:
-            line = for_the_form(line) if isinstance(event, Message) else line  # a job's own output stays as it is
-            get_run_logger().log(logging.WARNING if event.alert or isinstance(event, Notice) else logging.INFO, line)
+        if line := str(event).rstrip()[-LONGEST_LOG_ENTRY:]:
+            # transitional:start
+            line = for_the_form(line) if isinstance(event, Message) else line
+            # transitional:end
+            level = logging.WARNING if event.alert or isinstance(event, Notice) else logging.INFO
+            get_run_logger().log(level, line)
 
     def flush(self, limit_s: float = 3) -> None:
         with self._calls.all_tasks_done:
             self._calls.all_tasks_done.wait_for(lambda: not self._calls.unfinished_tasks, limit_s)
 
     def _move_bar(self, flow_run: UUID, event: Progress, target: str) -> None:
-        percent, about = 100 * event.done / event.total, f"{target}: {_as_text(event.phase)}"
+        percent = 100 * event.done / event.total
+        about = f"{target}: {_as_text(event.phase)}"
         if flow_run in self._bars:
             artifacts.update_progress_artifact(self._bars[flow_run], percent, about)
         else:
@@ -94,8 +102,10 @@ class RunWriter:
 def _create_table(table: Table, target: str) -> None:
     header, *body = ([_as_text(cell) for cell in row] for row in table.rows)
     lines = [f"| {' | '.join(cells)} |" for cells in (header, ["---"] * len(header), *body)]
-    first, *others = map(_as_text, for_the_form(table.headline).split("\n"))
-    text = "\n\n".join([*[f"**{first}**"] * bool(first), *others, "\n".join(lines)])
+    first, *paragraphs = map(_as_text, for_the_form(table.headline).split("\n"))
+    if first:
+        paragraphs.insert(0, f"**{first}**")
+    text = "\n\n".join([*paragraphs, "\n".join(lines)])
     artifacts.create_markdown_artifact(text, _key(table.subject, target), DESCRIPTIONS[table.subject])
 
 

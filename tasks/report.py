@@ -3,6 +3,7 @@
 from rungway.jobs.events import Concluded
 from rungway.jobs.work import Work
 from rungway.reports.pages import write_run_page
+from rungway.spelling import TERMINAL, spelt_for
 from rungway.tasks.attempt import step
 from rungway.tasks.publishing import publish, writer
 
@@ -13,8 +14,10 @@ LAST_FLUSH_S = 10
 def report(work: Work, target: str = "") -> None:
     work.conclude()
     if work.page_when_done:
-        write_run_page(work.run, work.run.config.budget)
-    lines = "\n".join(work.whereabouts(results := work.results()))
+        with spelt_for(TERMINAL):  # the page is read outside the UI too
+            write_run_page(work.run, work.run.config.budget)
+    results = work.results()
+    lines = "\n".join(work.whereabouts(results))
     if table := work.table(results):
         headline = "\n".join(filter(None, [table.headline, lines]))
         publish(table.model_copy(update={"headline": headline}), work.run.run_id, target)

@@ -5,5 +5,5 @@ from rungway.tasks.attempt import Attempt, step
 
 @step("score")
 def score(attempt: Attempt) -> None:
-    if attempt.has_lock:  # or another controller has this target
+    if attempt.has_lock:  # otherwise another controller has this target
         attempt.target.score(lambda: not attempt.controller.cancelled())

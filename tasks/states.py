@@ -22,7 +22,8 @@ def state_for(error: BaseException, message: str | None = None) -> State[Any]:
     """The state carries the error, so that its caller can raise it. A fault of ours is raised, for its traceback."""
     if is_cancellation(error):
         # Prefect raises a state's error in its event loop, which a KeyboardInterrupt would end.
-        (carrier := errors.Cancelled()).__cause__ = error
+        carrier = errors.Cancelled()
+        carrier.__cause__ = error
         return Cancelled(message=for_the_form(message or "It was asked to stop."), data=carrier)
     if not is_explained(error):
         raise error

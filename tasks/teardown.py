@@ -7,9 +7,11 @@ from rungway.tasks.attempt import Attempt, step
 
 @step("teardown")
 def teardown(attempt: Attempt) -> None:
-    if (rental := attempt.rental) is None:
+    rental = attempt.rental
+    if rental is None:
         return
-    attempt.rental, attempt.previous = None, rental
+    attempt.rental = None
+    attempt.previous = rental
     tear_down(rental)
     cost = rental.lease.cost(rental.lease.gone_at or rental.lease.paid_until)
     attempt.controller.notify(LeaseEnded(lease=rental.lease, lease_usd=cost))

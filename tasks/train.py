@@ -11,7 +11,8 @@ from rungway.tasks.attempt import Attempt, step
 
 @step("train")
 def train(attempt: Attempt) -> None:
-    if (rental := attempt.rental) is None:
+    rental = attempt.rental
+    if rental is None:
         return
     if rental.lease.is_open:
         watch(rental)

@@ -17,10 +17,9 @@ from rungway.cli.terminal import answer, ask, can_ask, confirm, err, note, say, 
 from rungway.errors import JobError
 from rungway.events import Event, listening
 from rungway.jobs.demand import costs_money
-from rungway.jobs.ending import CANCELLED, STATUSES, note_ending
-from rungway.jobs.events import AttemptEnded
-from rungway.jobs.failures import describe, exit_code, is_explained, worst
-from rungway.jobs.outcome import failure_of, words_on_stopping
+from rungway.jobs.ending import CANCELLED, COMPLETED, Ending, cancelled_ending, ending_with, failure_of, save_ending
+from rungway.jobs.events import AttemptEnded, Table
+from rungway.jobs.failures import exit_code, is_explained, worst
 from rungway.jobs.plan import Plan
 from rungway.jobs.presence import attend, require_no_other_controller
 from rungway.jobs.run import CONTROLLER_LOG, RESULT_FILE, Run
@@ -47,7 +46,8 @@ def start(work: Work, spending: Spending, common: Common) -> None:
 
 
 def get_consent(work: Work, yes: bool) -> None:
-    project, controller = work.run.project, controller_for(work.run.project)
+    project = work.run.project
+    controller = controller_for(project)
     controller.books.join(work.run.config.budget)
     controller.books.share()
     demands = work.demands()
@@ -69,7 +69,8 @@ def get_consent(work: Work, yes: bool) -> None:
     if work.is_extended:
         plan.require_room()
     note("\n".join(summaries))
-    for message in (*(risk for target in plan.quotes for risk in plan.risks(target)), *plan.notes):
+    risks = [risk for target in plan.quotes for risk in plan.risks(target)]
+    for message in (*risks, *plan.notes):
         warn(message)
     hard_cap = usd(plan.balance.budget.hard_cap_usd)
     note(f"Budget at most {usd(plan.worst_case_usd)} for this run. {so_far}, under a hard cap of {hard_cap}.")
@@ -77,11 +78,14 @@ def get_consent(work: Work, yes: bool) -> None:
 
 
 def _control(work: Work, as_json: bool) -> None:
-    run, interruptions, attempts = work.run, _interrupt_once(), list[list[BaseException]]()
+    run = work.run
+    interruptions = _interrupt_once()
+    attempts: list[list[BaseException]] = []
     view = SeriesView(work.units_are) if work.units_are else JobView(shows_output=work.shows_output)
 
     def listen(event: Event, target: str) -> None:
-        attempts.extend([event.errors] if isinstance(event, AttemptEnded) else [])
+        if isinstance(event, AttemptEnded):
+            attempts.append(event.errors)
         view.listen(event, target)
 
     error: BaseException | None = None
@@ -95,11 +99,12 @@ def _control(work: Work, as_json: bool) -> None:
         error = raised
     for number in HELD:  # only the closing words are left
         signal.signal(number, signal.SIG_IGN)
-    if outage := api_is_away(error):
+    outage = api_is_away(error)
+    if outage:
         error = _outcome_without_api(work, attempts)
-    code, message = _judge(run, error, interruptions) if error else (0, None)
-    note_ending(run, STATUSES.get(code, CANCELLED), message)
-    _show_ending(work, code, message, as_json)
+    code, ending = _judge(work, error, interruptions)
+    save_ending(run, ending)
+    _show_ending(work, code, ending, as_json)
     if outage:  # at a normal exit, Prefect would go on trying to deliver its logs for minutes
         sys.stdout.flush()
         os._exit(code)
@@ -116,7 +121,8 @@ def _run_flow(work: Work) -> None:
 
     flows = ladder.ladder, single_job.run_command, single_job.smoke, series.sweep, series.map_items
     current_run.share(work.run)
-    next(flow for flow in flows if flow.name == work.flow)(project=str(work.run.project), run_id=work.run.run_id)
+    flow = next(flow for flow in flows if flow.name == work.flow)
+    flow(project=str(work.run.project), run_id=work.run.run_id)
 
 
 def _interrupt_once() -> list[int]:
@@ -136,7 +142,7 @@ def _interrupt_once() -> list[int]:
 
 def _outcome_without_api(work: Work, attempts: list[list[BaseException]]) -> BaseException | None:
     """The steps need no API, so what they did decides the exit code, and not what Prefect could record."""
-    from rungway.tasks.report import report
+    from rungway.tasks.report import report  # it imports Prefect
 
     warn("The Prefect API stopped answering, so its record of this run is incomplete.")
     report.fn(work)
@@ -149,28 +155,37 @@ def _outcome_without_api(work: Work, attempts: list[list[BaseException]]) -> Bas
     return JobError(f"The run cannot go on without the Prefect API. To finish it: rungway resume {work.run.run_id}")
 
 
-def _judge(run: Run, error: BaseException, interruptions: list[int]) -> tuple[int, str]:
-    if (failure := failure_of(run, error, cancelled=bool(interruptions))) is None:
-        return 128 + interruptions[0], words_on_stopping(run)
+def _judge(work: Work, error: BaseException | None, interruptions: list[int]) -> tuple[int, Ending]:
+    """Gives the exit code with the ending."""
+    if error is None:
+        return 0, Ending(status=COMPLETED)
+    failure = failure_of(work.run, error, cancelled=bool(interruptions))
+    if failure is None:
+        return 128 + interruptions[0], cancelled_ending(work.run, resumable=work.resumable)
     if not is_explained(failure) and not isinstance(failure, OSError):
         err.print("".join(traceback.format_exception(failure)), soft_wrap=True)
-    return exit_code(failure), describe(failure)
+    return exit_code(failure), ending_with(failure)
 
 
-def _show_ending(work: Work, code: int, message: str | None, as_json: bool) -> None:
-    results = {**work.results(), "status": STATUSES.get(code, CANCELLED), "exit_code": code, "error": message}
+def _show_ending(work: Work, code: int, ending: Ending, as_json: bool) -> None:
+    results = {**work.results(), "status": ending.status, "exit_code": code, "error": ending.message}
     if not as_json and (table := work.table(results)):
-        say()
-        say(table_of(table.rows[: SHOWN_ROWS + 1], table.number_columns, table.best_row))
-        if hidden := len(table.rows[SHOWN_ROWS + 1 :]):
-            say(f"({hidden:,} more are in the table)")
-        for number, paragraph in enumerate(table.headline.splitlines()):
-            say(f"\n{paragraph}", None if number else "bold")
+        _show_table(table)
     answer(as_json, results, *work.closing_words(results))
     if work.run.books.folder.is_lost:
         warn("The project's folder was moved or deleted. `rungway reap` in its new place brings the results there.")
-    if message:
-        note(message if code > 128 else f"Error: {message}", "red")
+    if ending.message:
+        note(ending.message if ending.status == CANCELLED else f"Error: {ending.message}", "red")
+
+
+def _show_table(table: Table) -> None:
+    header, *rows = table.rows
+    say()
+    say(table_of([header, *rows[:SHOWN_ROWS]], table.number_columns, table.best_row))
+    if len(rows) > SHOWN_ROWS:
+        say(f"({len(rows) - SHOWN_ROWS:,} more are in the table)")
+    for number, paragraph in enumerate(table.headline.splitlines()):
+        say(f"\n{paragraph}", "bold" if number == 0 else None)
 
 
 def start_detached(run: Run) -> int:
@@ -187,7 +202,8 @@ def start_detached(run: Run) -> int:
 
 
 def _detach(work: Work, as_json: bool) -> None:
-    run, pid = work.run, start_detached(work.run)
+    run = work.run
+    pid = start_detached(run)
     called = run.record.name or run.run_id
     answer(
         as_json,

@@ -1,16 +1,22 @@
-"""`rungway runs` and `rungway cancel`. Neither needs Prefect."""
+"""`rungway runs` and `rungway cancel`. Neither needs Prefect.
+
+Every command loads this module, so what takes a second to import is imported where it is used.
+"""
 
 from dataclasses import asdict
 from typing import Annotated
 
 from typer import Argument, Exit, Option
 
+from rungway.cli.leases import note_ledger_problem, reaping_exit_code
 from rungway.cli.options import Common
 from rungway.cli.terminal import answer, note, table_of, warn
+from rungway.errors import JobError
 from rungway.ledger.money import usd
 from rungway.wording import counted
 
-SHOWN_RUNS, LONGEST_SUBJECT = 20, 40
+SHOWN_RUNS = 20
+LONGEST_SUBJECT = 40
 
 
 def runs(
@@ -19,30 +25,35 @@ def runs(
     common: Common,
 ) -> None:
     """List the project's runs, newest first."""
-    from rungway.ladder.listing import RUNNING, STILL_BILLING, list_runs
+    from rungway.jobs.ending import STILL_BILLING
+    from rungway.jobs.status import RUNNING
+    from rungway.ladder.listing import list_runs
 
     listed = list_runs(common.controller().books)
     shown = [
-        each
-        for at, each in enumerate(listed)
-        if everything or at < SHOWN_RUNS or each.status in (RUNNING, STILL_BILLING)
+        run
+        for position, run in enumerate(listed)
+        if everything or position < SHOWN_RUNS or run.status in (RUNNING, STILL_BILLING)
     ]
     rows = [["Run", "Name", "Kind", "Status", "Cost", "Data or command"]]
-    for each in shown:
-        subject = " ".join(each.subject.split())
-        subject = subject if len(subject) <= LONGEST_SUBJECT else f"{subject[: LONGEST_SUBJECT - 3]}..."
-        rows.append([each.run_id, each.name or "", each.kind or "", each.status, usd(each.cost_usd), subject])
-    hidden = len(listed) - len(shown)
-    words = [f"({counted(hidden, 'older run')} hidden; --all lists them)"] if hidden else []
-    if any(each.status == STILL_BILLING for each in listed):
+    for run in shown:
+        rows.append([run.run_id, run.name or "", run.kind or "", run.status, usd(run.cost_usd), _clipped(run.subject)])
+    words = []
+    if len(shown) < len(listed):
+        words.append(f"({counted(len(listed) - len(shown), 'older run')} hidden; --all lists them)")
+    if any(run.status == STILL_BILLING for run in listed):
         words.append("A run that is still-billing has no controller. `rungway resume RUN` or `cancel RUN` ends that.")
     table = table_of(rows, right=[4]) if listed else f"There are no runs in {common.root()}."
     answer(common.as_json, {"runs": list(map(asdict, listed))}, table, *words)
 
 
+def _clipped(subject: str) -> str:
+    one_line = " ".join(subject.split())
+    return one_line if len(one_line) <= LONGEST_SUBJECT else f"{one_line[: LONGEST_SUBJECT - 3]}..."
+
+
 def cancel(run_id: Annotated[str, Argument(metavar="RUN", help="Its id or name.")], common: Common) -> None:
     """Stop a run safely: it saves its checkpoint, its results are pulled, and its machines are ended and booked."""
-    from rungway.errors import JobError
     from rungway.jobs.presence import stop_controllers
     from rungway.jobs.run import Run, id_of
     from rungway.jobs.upkeep import join_team
@@ -50,27 +61,35 @@ def cancel(run_id: Annotated[str, Argument(metavar="RUN", help="Its id or name."
     from rungway.ladder.orphans import end_orphans
     from rungway.ledger.balance import total
 
-    join_team(controller := common.controller())
+    controller = common.controller()
+    join_team(controller)
     controller.books.share()
-    if not (run := Run(common.root(), id_of(common.root(), run_id), controller.books)).leases():
-        run = Run.open(common.root(), run_id)
-    if was_live := run.has_controller or any(lease.is_open for lease in run.leases()):
+    root = common.root()
+    run = Run(root, id_of(root, run_id), controller.books)
+    if not run.leases():  # one that has leases can be cancelled even if its folder is gone
+        run = Run.open(root, run_id)
+    was_live = run.has_controller or any(lease.is_open for lease in run.leases())
+    if was_live:
         note(f"Stopping run {run.run_id}. It saves, and its results are pulled first.")
     has_stopped = stop_controllers(controller, run)
     findings, ledger_problem = end_orphans(controller, run)
-    for finding in (each for each in findings if each.action != "closed"):
-        warn(f"{finding.lease}: {finding.reason.rstrip('.')}.")
-    status = next((each.status for each in list_runs(controller.books) if each.run_id == run.run_id), "cancelled")
-    cost, left = total(run.charges()), [lease.name for lease in run.leases() if lease.is_open]
-    if not (has_stopped or left):
-        raise JobError(f"The controller of run {run.run_id} takes no requests. Stop it where it was started.")
-    words = f"Run {run.run_id} is {status}, with nothing left running. It cost {usd(cost)}."
+    for finding in findings:
+        if finding.action != "closed":
+            warn(f"{finding.lease}: {finding.reason.rstrip('.')}.")
+
+    statuses = {listed.run_id: listed.status for listed in list_runs(controller.books)}
+    status = statuses.get(run.run_id, "cancelled")
+    cost = total(run.charges())
+    left = [lease.name for lease in run.leases() if lease.is_open]
     if left:
         words = f"{', '.join(left)} of run {run.run_id} may still be billing. See `rungway status`."
-    elif not was_live:
+    elif not has_stopped:
+        raise JobError(f"The command that holds run {run.run_id} takes no requests. Stop it where it was started.")
+    elif was_live:
+        words = f"Run {run.run_id} is {status}, with nothing left running. It cost {usd(cost)}."
+    else:
         words = f"Run {run.run_id} was not running: it is {status}."
     document = {"run_id": run.run_id, "status": status, "cost_usd": cost, "leases": list(map(asdict, findings))}
     answer(common.as_json, document, words)
-    if ledger_problem:
-        note(f"Error: the CSV was not updated; the journal holds the costs.\n{ledger_problem}", "red")
-    raise Exit(5 if left else 2 if ledger_problem else int(any(each.action == "uncollected" for each in findings)))
+    note_ledger_problem(ledger_problem)
+    raise Exit(reaping_exit_code(findings, ledger_problem, is_billing=bool(left)))

@@ -1,8 +1,13 @@
-"""`rungway status`, `logs` and `reap`. None of them needs Prefect, the configuration or a sound CSV."""
+"""`rungway status`, `logs` and `reap`. None of them needs Prefect, the configuration or a sound CSV.
 
+Every command loads this module, so what takes a second to import is imported where it is used.
+"""
+
+from collections.abc import Iterator
 from dataclasses import asdict
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
+from rich.table import Table
 from typer import Argument, Exit, Option
 
 from rungway.cli import options
@@ -11,21 +16,53 @@ from rungway.cli.terminal import answer, log_line, note, out, say, table_of, war
 from rungway.ledger.money import usd
 from rungway.wording import amount_of_data, duration
 
+if TYPE_CHECKING:
+    from rungway.leasing.reap import Finding
+    from rungway.leasing.status import LeaseStatus
+
 
 def status(common: options.Common) -> None:
     """List live leases with their burn rate and deadline."""
     from rungway.jobs.upkeep import beyond_the_clouds, staged_data
     from rungway.leasing.status import unsettled_leases
-    from rungway.ledger.leases import hardware_of
 
-    stores, unchecked = staged_data(controller := common.controller(), everywhere=False)
+    controller = common.controller()
+    stores, unchecked = staged_data(controller, everywhere=False)
     unchecked += beyond_the_clouds(controller)
-    root, books, (leases, damaged) = common.root(), controller.books, unsettled_leases(controller)
-    held = {name.removeprefix("controller-") for name in books.lock_names("controller-*") if books.is_locked(name)}
-    for run_id in (waiting := sorted(held - {lease.run_id for lease in leases})):
+    leases, damaged = unsettled_leases(controller)
+    locks = [name for name in controller.books.lock_names("controller-*") if controller.books.is_locked(name)]
+    controlled = {name.removeprefix("controller-") for name in locks}
+    waiting = sorted(controlled - {lease.run_id for lease in leases})
+    for run_id in waiting:
         note(f"Run {run_id} has a controller, which is starting, waiting or between leases.")
     for message in (*unchecked, *damaged):
         warn(message)
+
+    hourly_usd = sum(lease.hourly_usd for lease in leases if lease.billing)
+    staged = [described_data(store) for store in stores]
+    document = {
+        "leases": list(map(asdict, leases)),
+        "hourly_usd": hourly_usd,
+        "waiting_runs": waiting,
+        "problems": damaged,
+        "unchecked": unchecked,
+        "staged": staged,
+    }
+    lines: list[str | Table] = []
+    if leases:
+        lines += [_leases_table(leases), f"\nBurning {usd(hourly_usd)} an hour.", *_advice_on(leases)]
+    else:
+        lines.append(f"No live leases in {common.root()}.")
+    for data in staged:
+        size, monthly = amount_of_data(data["bytes"]), usd(data["monthly_usd"])
+        lines.append(f"{data['where']} keeps {size} for {monthly} a month, until `rungway prune`: {data['what']}")
+    answer(common.as_json, document, *lines)
+    raise Exit(2 if damaged else 0)
+
+
+def _leases_table(leases: list["LeaseStatus"]) -> Table:
+    from rungway.ledger.leases import hardware_of
+
     rows = [
         [
             f"{lease.run_id} {lease.target}\n{lease.lease}",
@@ -37,21 +74,14 @@ def status(common: options.Common) -> None:
         ]
         for lease in leases
     ]
-    table = table_of([["Run", "Machine", "State", "Rate", "Spent", "Deadline"], *rows])
-    words = [f"\nBurning {usd(burn := sum(lease.hourly_usd for lease in leases if lease.billing))} an hour."]
-    if stored := sum(lease.storage_daily_usd for lease in leases):
-        words.append(f"Volumes cost {usd(stored)} a day until their results are collected, or `reap --abandon LEASE`.")
+    return table_of([["Run", "Machine", "State", "Rate", "Spent", "Deadline"], *rows])
+
+
+def _advice_on(leases: list["LeaseStatus"]) -> Iterator[str]:
+    if daily_usd := sum(lease.storage_daily_usd for lease in leases):
+        yield f"Volumes cost {usd(daily_usd)} a day until their results are collected, or `reap --abandon LEASE`."
     if not all(lease.has_controller for lease in leases):
-        words.append("`rungway resume RUN` takes over a lease with no controller; `rungway reap` closes finished ones.")
-    document = {"leases": list(map(asdict, leases)), "hourly_usd": burn, "waiting_runs": waiting, "problems": damaged}
-    staged = list(map(described_data, stores))
-    document |= {"unchecked": unchecked, "staged": staged}
-    words = words if leases else []
-    for each in staged:
-        size, monthly = amount_of_data(each["bytes"]), usd(each["monthly_usd"])
-        words.append(f"{each['where']} keeps {size} for {monthly} a month, until `rungway prune`: {each['what']}")
-    answer(common.as_json, document, table if leases else f"No live leases in {root}.", *words)
-    raise Exit(2 if damaged else 0)
+        yield "`rungway resume RUN` takes over a lease with no controller; `rungway reap` closes finished ones."
 
 
 def logs(
@@ -64,7 +94,10 @@ def logs(
     from rungway.jobs.logs import job_output
 
     for is_output, line in job_output(options.Common(project).controller(), run_id, follow=follow):
-        (say if is_output else note)(log_line(line))
+        if is_output:
+            say(log_line(line))
+        else:
+            note(log_line(line))
         if out.quiet:  # nobody is reading any more
             break
 
@@ -84,21 +117,34 @@ def reap(
     from rungway.leasing.reap import abandon, reap_and_book
     from rungway.leasing.signals import holding_signals
 
-    for message in (unchecked := look_around(controller := common.controller(), tidy=not dry_run)):
+    controller = common.controller()
+    unchecked = look_around(controller, tidy=not dry_run)
+    for message in unchecked:
         warn(message)
     with holding_signals() as controller.cancelled:
         if give_up:
             note(f"{give_up}: {'would be abandoned' if dry_run else abandon(controller, give_up)}.")
         findings, ledger_problem = reap_and_book(controller, now=now, dry_run=dry_run)
     score_reaped(controller.books, findings)
-    lines = [f"{each.lease}: {each.action}: {each.reason}" for each in findings]
+    lines = [f"{finding.lease}: {finding.action}: {finding.reason}" for finding in findings]
+    if not findings:
+        caveat = ", of what could be seen" if unchecked else ""
+        lines.append(f"Nothing to reap in {common.root()}{caveat}.")
     document = {"leases": list(map(asdict, findings)), "ledger_error": ledger_problem, "unchecked": unchecked}
-    answer(
-        common.as_json,
-        document,
-        *(lines or [f"Nothing to reap in {common.root()}{', of what could be seen' * bool(unchecked)}."]),
-    )
+    answer(common.as_json, document, *lines)
+    note_ledger_problem(ledger_problem)
+    is_billing = any(finding.action == "still-billing" for finding in findings)
+    raise Exit(reaping_exit_code(findings, ledger_problem, is_billing=is_billing))
+
+
+def note_ledger_problem(problem: str | None) -> None:
+    if problem:
+        note(f"Error: the CSV was not updated; the journal holds the costs.\n{problem}", "red")
+
+
+def reaping_exit_code(findings: list["Finding"], ledger_problem: str | None, *, is_billing: bool) -> int:
+    if is_billing:
+        return 5
     if ledger_problem:
-        note(f"Error: the CSV was not updated; the journal holds the costs.\n{ledger_problem}", "red")
-    actions = {finding.action for finding in findings}
-    raise Exit(5 if "still-billing" in actions else 2 if ledger_problem else int("uncollected" in actions))
+        return 2
+    return 1 if any(finding.action == "uncollected" for finding in findings) else 0

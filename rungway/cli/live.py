@@ -58,7 +58,8 @@ class SeriesView(View):
 
     def __init__(self, units_are: str) -> None:
         super().__init__()
-        self._units_are, self._lock = units_are, threading.Lock()
+        self._units_are = units_are
+        self._lock = threading.Lock()
         self._rounds: list[RoundStarted] = []
         self._began: float | None = None
         self._lease_of: dict[str, str] = {}
@@ -68,9 +69,12 @@ class SeriesView(View):
     def listen(self, event: Event, target: str) -> None:
         with self._lock:
             if isinstance(event, RoundStarted):
-                self._rounds, self._done, self._usd = [*self._rounds, event], {}, {}
+                self._rounds.append(event)
+                self._done.clear()
+                self._usd.clear()
             elif isinstance(event, LeaseStarted):
-                self._lease_of[target], self._began = event.lease.name, self._began or time.monotonic()
+                self._lease_of[target] = event.lease.name
+                self._began = self._began or time.monotonic()
             elif isinstance(event, Progress):
                 self._done[self._lease_of[target]] = event.done
             elif isinstance(event, Tick | LeaseEnded) and self._rounds:  # a smoke run may come before the first
@@ -80,61 +84,75 @@ class SeriesView(View):
                 note(f"{target}: {_ending(event)}")
 
     def _draw(self, first: RoundStarted, latest: RoundStarted) -> None:
-        done = min(latest.done + sum(self._done.values()), latest.total)  # a lost machine's are counted twice
-        spent, parts = latest.run_usd + sum(self._usd.values()), []
-        if (new := done - first.done) > 0 and self._began:
-            projected = spent + (spent - first.run_usd) * (latest.total - done) / new
-            parts = [f"{new / (time.monotonic() - self._began) * 60:,.1f} a minute", f"{usd(projected)} projected"]
-        parts.insert(len(parts) // 2, f"{usd(spent)} so far")
+        done = min(latest.done + sum(self._done.values()), latest.total)  # a lost machine's units count twice
+        spent = latest.run_usd + sum(self._usd.values())
+        parts = [f"{usd(spent)} so far"]
+        newly_done = done - first.done
+        if newly_done > 0 and self._began:
+            pace = newly_done / (time.monotonic() - self._began) * 60
+            projected = spent + (spent - first.run_usd) * (latest.total - done) / newly_done
+            parts = [f"{pace:,.1f} a minute", *parts, f"{usd(projected)} projected"]
         self._show(f"{done:,} of {latest.total:,} {self._units_are}", done / latest.total, parts)
 
 
 class JobView(View):
     def __init__(self, *, shows_output: bool) -> None:
         super().__init__()
-        self._shows_output, self._lease_began = shows_output, time.monotonic()
+        self._shows_output = shows_output
+        self._lease_began = time.monotonic()
         self._target = self._phase = self._unit = self._partial_line = ""
         self._units: list[str] = []
         self._progress: list[Progress] = []
-        """The first and the latest of the present phase."""
+        """The first and the latest report of the present phase."""
         self._steps: dict[str, int] = {}
-        """Those that each cell of the lease has taken."""
+        """How many steps each cell of the lease has taken."""
         self._earlier_usd = self._lease_usd = Decimal(0)
 
     def listen(self, event: Event, target: str) -> None:
         self._target = target or self._target
         match event:
-            case AttentionFallback() if event.gpu not in ("CPU", "MPS"):  # where it is no news
+            case AttentionFallback() if event.gpu not in ("CPU", "MPS"):  # on those it is no news
                 warn(str(event))
             case Resumed():
                 note(f"{target}: resumed {event.cell} from step {event.step}")
-                self._steps[event.cell], self._progress = event.step, []
+                self._steps[event.cell] = event.step
+                self._progress = []
             case Output() if self._shows_output:
                 self._echo(event.text)
             case Renting():
                 self._enter(Phase(phase="finding a machine"))
             case LeaseStarted():
-                self._units, self._earlier_usd, self._steps = event.units, event.run_usd, {}
-                self._lease_usd, self._lease_began = Decimal(0), time.monotonic()
-                self._enter(Phase(phase="running" if self._shows_output else "starting"))
-                if event.reattached:
-                    note(f"{target}: reattached to {event.lease.name}")
+                self._begin_lease(event, target)
             case LeaseEnded():
-                self._echo("\n" if self._partial_line else "")
-                took, spent = duration(time.monotonic() - self._lease_began), usd(self._earlier_usd + event.lease_usd)
-                note(f"{target}: {_ending(event)} after {took}, {spent} so far")
-                self._bar.update(self._task, description="booking", tail="")
+                self._end_lease(event, target)
             case UnitStarted():
                 self._unit = event.unit
             case Progress() if event.cell:  # cells train side by side, and each takes about as many steps
                 self._steps[event.cell] = event.done
-                total = max(event.total * len(self._units), done := sum(self._steps.values()))
+                done = sum(self._steps.values())
+                total = max(event.total * len(self._units), done)
                 self._enter(event.model_copy(update={"done": done, "total": total}))
             case Phase():
                 self._enter(event)
             case Tick():
                 self._lease_usd = event.lease_usd
                 self._draw()
+
+    def _begin_lease(self, event: LeaseStarted, target: str) -> None:
+        self._units = event.units
+        self._steps = {}
+        self._earlier_usd = event.run_usd
+        self._lease_usd = Decimal(0)
+        self._lease_began = time.monotonic()
+        self._enter(Phase(phase="running" if self._shows_output else "starting"))
+        if event.reattached:
+            note(f"{target}: reattached to {event.lease.name}")
+
+    def _end_lease(self, event: LeaseEnded, target: str) -> None:
+        self._echo("\n" if self._partial_line else "")
+        took = duration(time.monotonic() - self._lease_began)
+        note(f"{target}: {_ending(event)} after {took}, {usd(self._earlier_usd + event.lease_usd)} so far")
+        self._bar.update(self._task, description="booking", tail="")
 
     def _echo(self, text: str) -> None:
         *lines, self._partial_line = (self._partial_line + text).split("\n")
@@ -144,22 +162,28 @@ class JobView(View):
         self._phase = log_line(self._partial_line)[:50] or "running"  # a progress bar never ends its line
 
     def _enter(self, event: Phase) -> None:
-        first = self._progress[:1] if event.phase == self._phase else []
-        self._phase, self._progress = event.phase, []
+        earlier = self._progress[0] if self._progress and event.phase == self._phase else None
+        self._phase = event.phase
+        self._progress = []
         if isinstance(event, Progress) and event.total:
-            self._progress = [first[0] if first and first[0].done <= event.done else event, event]
+            first = earlier if earlier and earlier.done <= event.done else event
+            self._progress = [first, event]
         self._draw()
 
     def _draw(self) -> None:
-        number = self._units.index(self._unit) + 1 if self._unit in self._units else None
-        fraction, parts = None, [f"{usd(self._earlier_usd + self._lease_usd)} so far"]
+        fraction = None
+        parts = []
         if self._progress:
             first, latest = self._progress
-            parts.insert(0, f"{(fraction := latest.done / latest.total):.0%}")
+            fraction = latest.done / latest.total
+            parts.append(f"{fraction:.0%}")
             if latest.done > first.done:
-                left = latest.total - latest.done
-                parts.insert(1, f"{duration(left * (latest.time - first.time) / (latest.done - first.done))} left")
-        cell = f" cell {number}/{len(self._units)}" if number and len(self._units) > 1 else ""
+                seconds_a_step = (latest.time - first.time) / (latest.done - first.done)
+                parts.append(f"{duration((latest.total - latest.done) * seconds_a_step)} left")
+        parts.append(f"{usd(self._earlier_usd + self._lease_usd)} so far")
+        cell = ""
+        if len(self._units) > 1 and self._unit in self._units:
+            cell = f" cell {self._units.index(self._unit) + 1}/{len(self._units)}"
         self._show(f"{self._target}{cell}: {self._phase}", fraction, parts, also_as_line=not self._shows_output)
 
 

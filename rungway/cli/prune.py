@@ -1,20 +1,25 @@
-"""`rungway prune`."""
+"""`rungway prune`.
 
+Every command loads this module, so what takes a second to import is imported where it is used.
+"""
+
+from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from enum import StrEnum
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Exit, Option
 
 from rungway.cli.options import Common
 from rungway.cli.terminal import answer, ask, can_ask, note, say, table_of, warn
+from rungway.errors import ConfigError
 from rungway.ledger.money import HOURS_A_MONTH, usd
 from rungway.wording import amount_of_data
 
 if TYPE_CHECKING:
-    from collections.abc import Callable
-
+    from rungway.jobs.run import Run
     from rungway.ladder.pruning import Pruner, Pruning
     from rungway.leasing.controller import Controller
     from rungway.leasing.staged import StagedData
@@ -28,7 +33,7 @@ class Kind(StrEnum):
 @dataclass
 class Deletion:
     items: list[dict[str, Any]]
-    carry_out: "Callable[[], bool]"
+    carry_out: Callable[[], bool]
 
 
 def prune(
@@ -45,8 +50,6 @@ def prune(
     common: Common,
 ) -> None:
     """Free disk and storage: checkpoints, models that were not chosen, and staged data. It shows them first."""
-    from rungway.errors import ConfigError
-    from rungway.jobs.run import Run, run_ids
     from rungway.jobs.upkeep import join_team, staged_data
     from rungway.ladder.pruning import Pruner, Scope
     from rungway.reports.pages import refresh_pages
@@ -57,37 +60,54 @@ def prune(
         raise ConfigError("--whole deletes results, so name the runs, or give --older-than DAYS.")
     if only == Kind.data and (given or whole):
         raise ConfigError("Staged data belongs to no run, so --only data takes neither a run nor --whole.")
-    config = join_team(controller := common.controller())
+    controller = common.controller()
+    config = join_team(controller)
     controller.books.share()
-    root, before = common.root(), datetime.now(UTC) - timedelta(days=older_than or 0)
-    ids = dict.fromkeys(Run.locate(root, each) for each in given) if given else run_ids(root)
-    runs = (Run(root, run_id, controller.books) for run_id in (() if only == Kind.data else ids))
+    root = common.root()
+    unused_since = datetime.now(UTC) - timedelta(days=older_than) if older_than else None
     pruner = Pruner(root, Scope(whole, shipped))
-    prunings = pruner.plan(run for run in runs if not older_than or run.last_used < before)
+    prunings = pruner.plan([] if only == Kind.data else _runs_to_prune(root, controller, given, unused_since))
     stores, unchecked = ([], []) if given or only == Kind.runs else staged_data(controller)
-    stores = [each for each in stores if not older_than or (each.last_used or each.staged.since) < before]
+    if unused_since:
+        stores = [data for data in stores if (data.last_used or data.staged.since) < unused_since]
 
-    deletions = [_of_run(each, pruner) for each in prunings if each.parts]
-    deletions += [_of_data(controller, each) for each in stores if not each.needed_by]
-    kept = [f"Run {each.run.run_id}: {each.kept}." for each in prunings if each.kept]
-    kept += [f"Staged data {each.names}: {each.needed_by[0]} needs it." for each in stores if each.needed_by]
+    deletions = [_of_run(pruning, pruner) for pruning in prunings if pruning.parts]
+    deletions += [_of_data(controller, data) for data in stores if not data.needed_by]
+    kept = [f"Run {pruning.run.run_id}: {pruning.kept}." for pruning in prunings if pruning.kept]
+    kept += [f"Staged data {data.names}: {data.needed_by[0]} needs it." for data in stores if data.needed_by]
     items = [item for deletion in deletions for item in deletion.items]
     _show(items, kept, unchecked, common.as_json)
 
-    words, is_whole = "Nothing was deleted." if items else "There is nothing to prune.", dry_run or not items
-    if items and not dry_run and _agreed(yes):
+    is_agreed = bool(items) and not dry_run and _agreed(yes)
+    if is_agreed:
         for deletion in deletions:
             is_gone = deletion.carry_out()
             for item in deletion.items:
                 item["deleted"] = is_gone
-        if config and (pruned := [each.run for each in prunings if each.parts]):
-            refresh_pages(root, pruned, config.budget)
-        is_whole = all(item["deleted"] for item in items)
-        words = "Freed {}." if is_whole else "Freed {}. The rest has come into use, or is out of reach."
+        pruned_runs = [pruning.run for pruning in prunings if pruning.parts]
+        if config and pruned_runs:
+            refresh_pages(root, pruned_runs, config.budget)
+
     freed = sum(item["bytes"] for item in items if item["deleted"])
-    document = {"items": items, "kept": kept, "unchecked": unchecked, "freed_bytes": freed}
-    answer(common.as_json, document, words.format(amount_of_data(freed)))
-    raise Exit(0 if is_whole else 1)
+    all_gone = all(item["deleted"] for item in items)
+    if not is_agreed:
+        words = "Nothing was deleted." if items else "There is nothing to prune."
+    elif all_gone:
+        words = f"Freed {amount_of_data(freed)}."
+    else:
+        words = f"Freed {amount_of_data(freed)}. The rest has come into use, or is out of reach."
+    answer(common.as_json, {"items": items, "kept": kept, "unchecked": unchecked, "freed_bytes": freed}, words)
+    raise Exit(0 if all_gone or dry_run else 1)
+
+
+def _runs_to_prune(
+    root: Path, controller: "Controller", given: list[str] | None, unused_since: datetime | None
+) -> list["Run"]:
+    from rungway.jobs.run import Run, run_ids
+
+    ids = dict.fromkeys(Run.locate(root, word) for word in given) if given else run_ids(root)
+    runs = [Run(root, run_id, controller.books) for run_id in ids]
+    return [run for run in runs if unused_since is None or run.last_used < unused_since]
 
 
 def described_data(data: "StagedData") -> dict[str, Any]:
@@ -101,6 +121,7 @@ def described_data(data: "StagedData") -> dict[str, Any]:
 
 
 def _of_data(controller: "Controller", data: "StagedData") -> Deletion:
+
     from rungway.leasing.staged import unstage
     from rungway.ledger.rollup import roll_up
     from rungway.providers.errors import ProviderError
@@ -142,7 +163,6 @@ def _show(items: list[dict[str, Any]], kept: list[str], unchecked: list[str], as
 
 
 def _agreed(yes: bool) -> bool:
-    from rungway.errors import ConfigError
 
     if not yes and not can_ask():
         raise ConfigError("Nothing was deleted, since there is no terminal to ask. Pass --yes to go ahead.")

@@ -13,21 +13,23 @@ from contextlib import contextmanager, suppress
 from rungway.providers.errors import ProviderError
 from rungway.providers.protocol import Pipe
 
-KEYBOARD, SCREEN = 0, 1
-SIGN_OF_LIFE_S, TICK_S = 5, 0.1
+KEYBOARD = 0
+SCREEN = 1
+SIGN_OF_LIFE_S = 5
+TICK_S = 0.1
 
 
 def relay(pipe: Pipe, cancelled: Callable[[], bool]) -> int | None:
     """Gives the exit code of the program on the machine, or None if that was not heard."""
-    shower = threading.Thread(target=_show, args=[pipe], daemon=True)
+    display = threading.Thread(target=_show, args=[pipe], daemon=True)
     try:
         with _raw_keyboard(), suppress(ProviderError):
-            shower.start()
-            _forward_keys(pipe, lambda: shower.is_alive() and not cancelled())
+            display.start()
+            _forward_keys(pipe, lambda: display.is_alive() and not cancelled())
     finally:
-        ending = pipe.close()
-    shower.join(1)
-    return ending
+        exit_code = pipe.close()
+    display.join(1)
+    return exit_code
 
 
 def _show(pipe: Pipe) -> None:
@@ -42,19 +44,25 @@ def _forward_keys(pipe: Pipe, go_on: Callable[[], bool]) -> None:
         pipe.send(json.dumps(message).encode() + b"\n")
         return time.monotonic()
 
-    size, watched = _size(), [KEYBOARD]
+    size = _size()
+    watched = [KEYBOARD]
     sent_at = send(size=size, term=os.environ.get("TERM", "xterm"))
     while go_on():
-        if select.select(watched, [], [], TICK_S)[0]:
+        readable, _, _ = select.select(watched, [], [], TICK_S)
+        if readable:
             keys = b""
             with suppress(OSError):
                 keys = os.read(KEYBOARD, 1 << 14)
-            if size and not keys:  # the window was closed
+            if keys:
+                sent_at = send(keys=keys.decode("latin-1"))
+            elif size:  # the window was closed
                 return
-            sent_at = send(keys=keys.decode("latin-1")) if keys else send(end=True)
-            watched = watched if keys else []
-        elif size and (now := _size()) and now != size:
-            sent_at = send(size=(size := now))
+            else:  # piped input has ended
+                sent_at = send(end=True)
+                watched = []
+        elif size and (new_size := _size()) and new_size != size:
+            size = new_size
+            sent_at = send(size=size)
         elif time.monotonic() > sent_at + SIGN_OF_LIFE_S:
             sent_at = send()
 

@@ -15,10 +15,13 @@ from rungway.wording import short
 
 def rescue_without_folder(run_id: str, spending: Spending, common: Common) -> None:
     """Returns only if the run has nothing left to collect."""
-    look_around(controller := common.controller())
-    if not (leases := [each for each in controller.books.select(run_id=run_id) if each.needs_controller]):
+    controller = common.controller()
+    look_around(controller)
+    leases = [lease for lease in controller.books.select(run_id=run_id) if lease.needs_controller]
+    if not leases:
         return
-    config, folder = common.load(cap=spending.cap), RunFolder(controller.books.folder, run_id)
+    config = common.load(cap=spending.cap)
+    folder = RunFolder(controller.books.folder, run_id)
     note(f"Run {run_id} has no folder here, so it cannot go on. Its results are collected, which may rent a machine.")
     confirm(spending.yes)
     with holding_signals() as controller.cancelled:

@@ -1,4 +1,7 @@
-"""Writing to the terminal. Results go to standard output, everything else to standard error."""
+"""Writing to the terminal. Results go to standard output, everything else to standard error.
+
+Every command loads this module, so what takes a second to import is imported where it is used.
+"""
 
 import json
 import os
@@ -16,13 +19,14 @@ from rich import box
 from rich.console import Console
 from rich.table import Table
 
+from rungway.errors import ConfigError
 from rungway.wording import printable
 
 COLOURS = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
 
 
 class PlainConsole(Console):
-    """No markup, emoji codes or highlighting: users' text stays text."""
+    """It has no markup, emoji codes or highlighting, so that users' text stays text."""
 
     def __init__(self, *, stderr: bool = False, width: int | None = None) -> None:
         super().__init__(markup=False, emoji=False, highlight=False, stderr=stderr, width=width)
@@ -33,18 +37,20 @@ class PlainConsole(Console):
         self.quiet = True
 
 
-out, err = PlainConsole(), PlainConsole(stderr=True)
+out = PlainConsole()
+err = PlainConsole(stderr=True)
 
 
 def log_line(line: str) -> str:
-    """A line of a job's output without its colours, and as a progress bar last drew it."""
+    """Gives a line of a job's output without its colours, and as a progress bar last drew it."""
     return COLOURS.sub("", line.rstrip("\r").rpartition("\r")[2])
 
 
 def say(line: str | Table = "", style: str | None = None) -> None:
     """A table's cells are never cut or wrapped when the output is not a terminal."""
     if isinstance(line, Table):
-        (out if out.is_terminal else PlainConsole(width=1000)).print(line)
+        console = out if out.is_terminal else PlainConsole(width=1000)
+        console.print(line)
     else:
         out.print(printable(line), style=style, soft_wrap=True)
 
@@ -80,7 +86,8 @@ def answer(as_json: bool, document: dict[str, Any], *lines: str | Table) -> None
 
     if as_json:
         print(json.dumps(document, indent=2, default=encode), flush=True)
-    for line in () if as_json else lines:
+        return
+    for line in lines:
         say(line)
 
 
@@ -94,7 +101,6 @@ def ask(question: str) -> bool:
 
 
 def confirm(yes: bool) -> None:
-    from rungway.errors import ConfigError
 
     if not yes and not can_ask():
         raise ConfigError("This run costs money, and there is no terminal to ask. Pass --yes to go ahead.")

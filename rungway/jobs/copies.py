@@ -15,7 +15,10 @@ from rungway.settings.paths import refuse_credentials
 HUB = "hf://"
 HUB_REPOSITORY = re.compile(r"hf://(?!(?:datasets|spaces|buckets)/)([\w.-]+/[\w.-]+)/?")
 SECRET_NAME = re.compile("key|secret|token|passw|credential|connection_string", re.IGNORECASE)
+LOGIN_IN_URL = re.compile(r"(?<=://)[^\s/@]*:[^\s@]*@")
+QUERY_IN_URL = re.compile(r"\?[^\s'\"]*=[^\s'\"]*")
 SHORTEST_SECRET = 6
+LONGEST_MESSAGE = 600
 
 
 def check_destination(destination: str) -> None:
@@ -31,7 +34,7 @@ def check_destination(destination: str) -> None:
 
 def copy_files(folder: RunFolder, names: list[str], destination: str) -> str:
     """Copies those of `names` that the run's folder has, over any earlier copy, and returns where they are."""
-    where = f"{destination}{'' if destination.endswith('/') else '/'}{folder.run_id}"
+    where = f"{destination.removesuffix('/')}/{folder.run_id}"
     try:
         check_destination(destination)
         files = {path.relative_to(folder.path).as_posix(): path for path in _files(folder, names)}
@@ -41,7 +44,7 @@ def copy_files(folder: RunFolder, names: list[str], destination: str) -> str:
             _copy(files, where)
     except Exception as error:  # each driver has errors of its own
         cause = str(error) if isinstance(error, ConfigError) else f"{where}: {type(error).__name__}: {error}"
-        # Without the chain, since a driver's own error may quote a signed URL.
+        # The cause is not chained, since a driver's own error may quote a signed URL.
         raise ExportError(
             f"The copy failed. {without_secrets(cause).rstrip('.')}.\nThe results are safe in {folder.path}."
         ) from None
@@ -68,7 +71,7 @@ def _check_folder(destination: str) -> None:
     path = Path(os.path.expanduser(destination.removeprefix("file://")))  # noqa: PTH111 (Path's raises on ~nobody)
     if not path.is_absolute():
         raise ConfigError(f"copy_to {destination!r}: give an absolute path, or a URL such as s3://BUCKET.")
-    nearest = next(each for each in (path, *path.parents) if os.path.lexists(each))
+    nearest = next(place for place in (path, *path.parents) if os.path.lexists(place))
     if not (os.access(nearest, os.W_OK) and nearest.is_dir()):
         raise ConfigError(f"copy_to {destination}: {nearest} is not a folder that can be written to.")
 
@@ -91,9 +94,11 @@ def check_drivers(destination: str, setting: str = "copy_to") -> None:
 
 
 def _files(folder: RunFolder, names: list[str]) -> Iterator[Path]:
-    for entry in (folder.path / name for name in names):
-        for path in (entry, *sorted(entry.rglob("*"))):
-            if path.is_file() and not any(part.endswith(".partial") for part in path.relative_to(folder.path).parts):
+    for name in names:
+        top = folder.path / name
+        for path in (top, *sorted(top.rglob("*"))):
+            is_half_written = any(part.endswith(".partial") for part in path.relative_to(folder.path).parts)
+            if path.is_file() and not is_half_written:
                 yield path
 
 
@@ -106,7 +111,8 @@ def _copy(files: dict[str, Path], where: str) -> None:
         store.put_file(str(path), targets[name])  # one by one: `put` would take a name with [ or * for a pattern
     store.invalidate_cache()
     for name, path in files.items():
-        if (arrived := store.size(targets[name])) != (size := path.stat().st_size):
+        arrived, size = store.size(targets[name]), path.stat().st_size
+        if arrived != size:
             raise OSError(f"{name} has {arrived} bytes there, and {size} here")
 
 
@@ -125,9 +131,10 @@ def without_secrets(message: str) -> str:
     from huggingface_hub import get_token
 
     settings = [os.environ, *(options for options in fsspec.config.conf.values() if isinstance(options, dict))]
-    secrets = [str(value) for each in settings for name, value in each.items() if SECRET_NAME.search(name)]
+    secrets = [str(value) for source in settings for name, value in source.items() if SECRET_NAME.search(name)]
     for secret in sorted([*secrets, get_token() or ""], key=len, reverse=True):
         if len(secret) >= SHORTEST_SECRET:
             message = message.replace(secret, "***")
-    message = re.sub(r"(?<=://)[^\s/@]*:[^\s@]*@", "***@", message)
-    return re.sub(r"\?[^\s'\"]*=[^\s'\"]*", "?***", " ".join(message.split()))[:600]
+    message = LOGIN_IN_URL.sub("***@", message)
+    one_line = " ".join(message.split())
+    return QUERY_IN_URL.sub("?***", one_line)[:LONGEST_MESSAGE]

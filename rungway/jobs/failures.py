@@ -10,7 +10,7 @@ from rungway.ledger.errors import BudgetError, LedgerError
 from rungway.providers.errors import AccountError, ProviderError
 from rungway.trainer.errors import SetupError
 
-# Most urgent first: where several apply, the first one decides.
+# The most urgent come first, since the first one that applies decides.
 EXIT_CODES: tuple[tuple[int, tuple[type[Exception], ...]], ...] = (
     (5, (StillBillingError,)),
     (2, (ConfigError, DataError, LedgerError, SetupError, AccountError)),
@@ -22,10 +22,14 @@ RETRIED = (TransientJobError, PullError, ProviderError)
 
 
 def _rank(error: BaseException) -> int:
-    return next((rank for rank, (_, kinds) in enumerate(EXIT_CODES) if isinstance(error, kinds)), len(EXIT_CODES))
+    for rank, (_, kinds) in enumerate(EXIT_CODES):
+        if isinstance(error, kinds):
+            return rank
+    return len(EXIT_CODES)
 
 
 def is_final(error: BaseException) -> bool:
+    """Whether a retry would meet the same error."""
     return _rank(error) < len(EXIT_CODES)
 
 
@@ -35,7 +39,10 @@ def is_explained(error: BaseException) -> bool:
 
 
 def exit_code(error: BaseException) -> int:
-    return EXIT_CODES[_rank(error)][0] if is_final(error) else 1
+    if not is_final(error):
+        return 1
+    code, _ = EXIT_CODES[_rank(error)]
+    return code
 
 
 def worst(errors: Iterable[BaseException]) -> BaseException:

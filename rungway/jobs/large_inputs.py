@@ -24,23 +24,34 @@ def stamp_of(path: Path) -> str:
     return f"{facts.st_size} {facts.st_mtime_ns} {facts.st_ctime_ns} {facts.st_ino}"
 
 
+def sha256_of(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
 def hashed(run: Run, address: str, stamps: Stamps) -> DataFolder:
     """Reads only the files whose stamps have changed since the project last hashed them."""
-    folder, known = DataFolder(address, {}), {}
-    memory = run.books.home.path / HASHES / f"{hashlib.sha256(json.dumps(address).encode()).hexdigest()[:24]}.json"
+    folder = DataFolder(address, {})
+    cache = run.books.home.path / HASHES / f"{digest_of(address)[:24]}.json"
+    known: dict[str, list[Any]] = {}  # each file has its stamp, and then the fields of its `Content`
     with suppress(OSError, ValueError, TypeError):
-        known = dict(json.loads(memory.read_bytes()))
-    new = [path for path, stamp in stamps.items() if not stamp or known.get(path, [""])[0] != stamp]
+        known = dict(json.loads(cache.read_bytes()))
+    changed = [path for path, stamp in stamps.items() if not stamp or path not in known or known[path][0] != stamp]
     try:
-        for path in new:
+        for path in changed:
             content = measured(folder.read(path))
-            is_executable = folder.is_local and Path(address, path).stat().st_mode & stat.S_IXUSR != 0
+            is_executable = folder.is_local and bool(Path(address, path).stat().st_mode & stat.S_IXUSR)
             known[path] = [stamps[path], content.size, content.sha256, is_executable]
     finally:
-        with suppress(OSError):
-            if new:
-                write_text(memory, json.dumps(known))
+        if changed:
+            with suppress(OSError):
+                write_text(cache, json.dumps(known))
     return replace(folder, files={path: Content(*known[path][1:]) for path in stamps})
+
+
+def digest_of(value: object) -> str:
+    """Hashes a value by its JSON. Stored ids are made of it, so it must never change."""
+    return hashlib.sha256(json.dumps(value, sort_keys=True, default=str).encode()).hexdigest()
 
 
 def require_unchanged(run: Run, folder: DataFolder) -> None:
@@ -51,16 +62,19 @@ def require_unchanged(run: Run, folder: DataFolder) -> None:
         now = hashed(run, folder.address, {path: stamp_of(Path(folder.address, path)) for path in folder.files})
     except OSError as error:
         raise ConfigError(f"{error.filename} is an input of run {run.run_id}, and is gone. Restore it.") from None
-    for path in (path for path in folder.files if now.files[path] != folder.files[path]):
-        raise ConfigError(f"{Path(folder.address, path)} has changed since the run began. Restore it, or start anew.")
+    for name, content in folder.files.items():
+        if now.files[name] != content:
+            path = Path(folder.address, name)
+            raise ConfigError(f"{path} has changed since the run began. Restore it, or start anew.")
 
 
 def save_inputs(run: Run, data: Data, in_place: DataFolder) -> None:
     """`in_place` are the project's files that are uploaded with the command's code."""
 
     def described(folder: DataFolder) -> dict[str, Any]:
-        inside = folder.is_local and Path(folder.address).is_relative_to(run.project)  # which may be moved
-        address = str(Path(folder.address).relative_to(run.project)) if inside else folder.address
+        address = folder.address
+        if folder.is_local and Path(address).is_relative_to(run.project):  # the project may be moved
+            address = str(Path(address).relative_to(run.project))
         return {"address": address, "files": folder.files, "only": folder.only}
 
     if data or in_place.files:
@@ -72,8 +86,9 @@ def save_inputs(run: Run, data: Data, in_place: DataFolder) -> None:
 
 def data_of(run: Run) -> Data:
     if run.data is None:
-        stored = run.read_json(INPUTS_FILE)["data"] if run.record.command and run.record.command.data else {}
-        run.data = {name: _folder(run, **each) for name, each in stored.items()}
+        command = run.record.command
+        stored = run.read_json(INPUTS_FILE)["data"] if command and command.data else {}
+        run.data = {name: _folder(run, **described) for name, described in stored.items()}
     return run.data
 
 

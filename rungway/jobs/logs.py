@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from rungway.events import Event
+from rungway.jobs.ending import CANCELLED, ending_of
 from rungway.jobs.run import CONTROLLER_LOG, Run
 from rungway.leasing.controller import Controller
 from rungway.leasing.events import parse_job_event
@@ -20,13 +21,17 @@ CHUNK_BYTES = 1 << 20
 
 
 def job_events(folder: RunFolder, lease: Lease, *kinds: type[Event]) -> list[Any]:
-    """Gives the events of those kinds that have been pulled, and of a run of training steps only the first."""
-    events, stepping = [], False
+    """Gives the events of those kinds that have been pulled. Of consecutive training steps it gives only the first."""
+    events = []
+    follows_a_step = False
     with suppress(OSError), (folder.logs(lease.name) / layout.EVENTS).open("rb") as file:
         for line in file:
-            was_stepping, stepping = stepping, b'"training"' in line  # a day's job has 300,000 of those
-            if not (stepping and was_stepping) and isinstance(event := parse_job_event(line), kinds):
-                events.append(event)
+            is_a_step = b'"training"' in line  # a day's job has 300,000 of those, which are too many to parse
+            if not (is_a_step and follows_a_step):
+                event = parse_job_event(line)
+                if isinstance(event, kinds):
+                    events.append(event)
+            follows_a_step = is_a_step
     return events
 
 
@@ -36,8 +41,8 @@ def job_output(controller: Controller, given: str | None, *, follow: bool) -> It
     run = Run.open(controller.books.root, named.run_id if named else given)
     offsets: dict[str, int] = {}
     while True:
-        # Asked before reading, so that the last lines are never missed.
-        driven = follow and not named and run.has_controller
+        # These are asked before reading, so that the last lines are never missed.
+        is_driven = follow and not named and run.has_controller
         leases = [lease for lease in run.leases() if named is None or lease.name == named.name]
         running = {lease.name for lease in leases if follow and _is_running(controller, lease)}
         for lease in leases:
@@ -48,13 +53,15 @@ def job_output(controller: Controller, given: str | None, *, follow: bool) -> It
             for line in _lines(chunks, finished=lease.name not in running):
                 offsets[lease.name] += len(line)
                 yield True, line.decode(errors="replace").removesuffix("\n")
-        if not (driven or running):
+        if not (is_driven or running):
             break
         controller.clock.sleep(POLL_S)
-    if (log := run.path / CONTROLLER_LOG).exists():  # a detached run has nowhere else to say why it failed
-        _, found, error = log.read_text(errors="replace").rpartition("\nError: ")
-        if found:
-            yield False, f"--- its detached controller ended with: {error.strip()}"
+    if (run.path / CONTROLLER_LOG).exists():  # a detached run has had nowhere to say why it failed
+        ending = ending_of(run)
+        if ending and ending.message and ending.status != CANCELLED:
+            yield False, f"--- its controller ended with: {ending.message}"
+        elif ending is None and not run.has_controller:
+            yield False, f"--- what its detached controller printed is in {run.path / CONTROLLER_LOG}"
 
 
 def _lease_named(controller: Controller, given: str) -> Lease | None:

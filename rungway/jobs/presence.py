@@ -17,6 +17,8 @@ from rungway.leasing.controller import Controller
 from rungway.ledger.locks import Lock
 
 LOOK_EVERY_S = 0.5
+UNHEARD_S = 30
+"""How long to wait for a command that holds the run and takes no requests, as `threshold` and `prune` do."""
 
 _attended: set[str] = set()
 
@@ -29,7 +31,8 @@ def attend(run: Run) -> None:
         return
     _attended.add(run.run_id)
     name = f"{PRESENCE}-{run.run_id}-{secrets.token_hex(4)}"
-    lock, requests = run.books.lock(name).acquire(), _request_files(run, name)
+    lock = run.books.lock(name).acquire()
+    requests = _request_files(run, name)
     atexit.register(_leave, lock, requests)
 
     def obey() -> None:
@@ -42,14 +45,16 @@ def attend(run: Run) -> None:
 
 def require_no_other_controller(run: Run) -> None:
     """It comes before anything is saved, so that a second request cannot change the caps of a run that is under way."""
-    others = len(run.attendants()) - (run.run_id in _attended)
-    if others > 0 and not (run.path / ENDING_FILE).exists():  # a process may outlive its work on the run
+    ours = 1 if run.run_id in _attended else 0
+    has_ended = (run.path / ENDING_FILE).exists()  # a process may outlive its work on the run
+    if len(run.attendants()) > ours and not has_ended:
         raise run.refusal_while_live()
 
 
 def ask_to_stop(run: Run) -> bool:
     """Says whether anyone is listening. Each request names one process's lock, so it cannot stop a later `resume`."""
-    for name in (names := run.attendants()):
+    names = run.attendants()
+    for name in names:
         for path in _request_files(run, name):
             with suppress(OSError):
                 path.touch()
@@ -68,15 +73,13 @@ def _leave(lock: Lock, requests: list[Path]) -> None:
             path.unlink(missing_ok=True)
 
 
-UNHEARD_S = 30
-"""How long a controller may hold the run without listening for a request, as one of an earlier release does."""
-
-
 def stop_controllers(controller: Controller, run: Run) -> bool:
-    """Waits until they have gone, however long their pull takes. Says whether they did."""
+    """Waits until they have gone, however long their download takes. Says whether they did."""
     unheard_s = 0.0
     while run.has_controller:
-        if not ask_to_stop(run) and (unheard_s := unheard_s + LOOK_EVERY_S) > UNHEARD_S:
-            return False
+        if not ask_to_stop(run):
+            unheard_s += LOOK_EVERY_S
+            if unheard_s > UNHEARD_S:
+                return False
         controller.clock.sleep(LOOK_EVERY_S)
     return True

@@ -1,13 +1,27 @@
 """`run.json`: what a run is. It is written before anything is rented."""
 
 from datetime import UTC, datetime
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
-from pydantic import AwareDatetime, BaseModel, Field
+from pydantic import AwareDatetime, BaseModel, Field, SerializeAsAny, field_validator
 
-from rungway.ladder.record import Smoke, Training
+from rungway.settings.experiment import Experiment
 from rungway.settings.kinds import Positive, Section
 from rungway.settings.schema import MOST_MACHINES
+
+# transitional:start
+if TYPE_CHECKING:
+    from rungway.ladder.record import Training
+# transitional:end
+
+
+class Part(BaseModel, extra="allow"):
+    """A part of the record that a layer above this one defines. It is kept as stored until `Run.part` reads it."""
+
+
+class PartWithSettings(Part):
+    experiment: Experiment
+    """The settings that were fixed when the run began, which no later change to rungway.yaml reaches."""
 
 
 class Command(Section):
@@ -15,7 +29,7 @@ class Command(Section):
 
     argv: list[str] = Field(min_length=1)
     workdir: str = "."
-    """Relative to the project."""
+    """The folder in which it starts, relative to the project."""
     include: list[str] = Field(default_factory=list)
     requirements: str | None = None
     image: str | None = None
@@ -24,10 +38,10 @@ class Command(Section):
     """The names of the variables, and never their values."""
     resumable: bool = False
     no_progress_minutes: Positive | None = None
-    data: dict[str, str] = Field(default_factory=dict, exclude_if=lambda data: not data)
+    data: dict[str, str] = Field(default_factory=dict)
     """The source of each piece of staged data, by its name."""
     upload_bytes: int = 0
-    is_shell: bool = Field(default=False, exclude_if=lambda is_shell: not is_shell)
+    is_shell: bool = False
     """Whether the machine is rented for `rungway shell`, and its job only waits."""
 
 
@@ -36,7 +50,7 @@ class Series(Section):
 
     kind: Literal["sweep", "map"]
     identity: str
-    """Stands for its command or recipe, and its data. Runs that share it may share their units."""
+    """A hash of its command or recipe, and its data. Runs that share it may share their units."""
     machines: int = Field(default=1, ge=1, le=MOST_MACHINES)
     at_a_time: int = Field(default=1, ge=1, le=1024)
     metric: str | None = None
@@ -47,13 +61,28 @@ class Series(Section):
 class RunRecord(BaseModel, extra="allow"):
     run_id: str
     name: str | None = None
-    """The user's own, which stands for the id."""
+    """A name that the user gave it, which may be used in place of the id."""
     created_at: AwareDatetime = Field(default_factory=lambda: datetime.now(UTC))
     git_commit: str | None = None
     git_dirty: bool | None = None
     overrides: dict[str, Any] = Field(default_factory=dict)
     """What `--config` and flags laid over rungway.yaml, outside the experiment. A resume lays it over today's file."""
-    training: Training | None = None
+    # transitional:start
+    if TYPE_CHECKING:
+        training: Training | None = None
+    else:
+        training: SerializeAsAny[PartWithSettings] | None = None
+    # transitional:end
     command: Command | None = None
-    smoke: Smoke | None = None
+    smoke: SerializeAsAny[Part] | None = None
     series: Series | None = None
+
+    # transitional:start
+    @field_validator("training")
+    @classmethod
+    def _typed(cls, part: PartWithSettings | None) -> object:
+        from rungway.ladder.record import Training
+
+        return part and Training.model_validate(dict(part))
+
+    # transitional:end

@@ -10,14 +10,14 @@ from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
 from decimal import Decimal
 from pathlib import Path
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 from filelock import Timeout
+from pydantic import BaseModel
 
 from rungway.errors import ConfigError
 from rungway.files import write_text
 from rungway.jobs.record import RunRecord
-from rungway.ladder.record import Training
 from rungway.leasing.rental import RunFolder
 from rungway.ledger.balance import Charge, charges_so_far, total
 from rungway.ledger.books import Books
@@ -26,9 +26,21 @@ from rungway.ledger.leases import SAFE_NAME, Lease
 from rungway.providers.staging import Data
 from rungway.settings.loading import Config, Layer, load_config
 from rungway.settings.paths import is_path
+from rungway.spelling import option, resume
 
-RUN_FILE, RESULT_FILE, REPORT_FILE, CONTROLLER_LOG = "run.json", "result.json", "report.html", "controller.log"
-ENDING_FILE, INPUTS_FILE, UNITS_FILE, DATA_FOLDER = "ending.json", "inputs.json", "units.json", "data"
+# transitional:start
+if TYPE_CHECKING:
+    from rungway.ladder.record import Training
+# transitional:end
+
+RUN_FILE = "run.json"
+RESULT_FILE = "result.json"
+ENDING_FILE = "ending.json"
+INPUTS_FILE = "inputs.json"
+UNITS_FILE = "units.json"
+REPORT_FILE = "report.html"
+CONTROLLER_LOG = "controller.log"
+DATA_FOLDER = "data"
 FORMATS = {
     RUN_FILE: Format(),
     RESULT_FILE: Format(),
@@ -41,6 +53,9 @@ PRESENCE = "attending"
 LONGEST_NAME = 64
 SERVED_RUNS = "RUNGWAY_SERVED_RUNS"
 """Names the file from which `rungway serve` learns whose machines to tear down when it is stopped."""
+RUN_ID = re.compile(r"\d{8}-\d{6}-[0-9a-f]{6}")
+
+TypedPart = TypeVar("TypedPart", bound=BaseModel)
 
 
 class NewerRunError(ConfigError):
@@ -49,7 +64,7 @@ class NewerRunError(ConfigError):
 
 class Run(RunFolder):
     config: Config
-    """Set by `configure`. Rescuing a run or reporting on it needs none."""
+    """`configure` sets it. Rescuing a run or reporting on it needs none."""
 
     def __init__(self, project: Path, run_id: str | None = None, books: Books | None = None) -> None:
         """Makes a new, empty run. A `Work` drafts it, and nothing is written until `save`."""
@@ -72,9 +87,13 @@ class Run(RunFolder):
     @staticmethod
     def locate(project: Path, given: str | None) -> str:
         """Gives the id of a run that exists, even if its record is damaged."""
-        if given is None and not (known := run_ids(project)):
+        if given is not None:
+            run_id = id_of(project, given)
+        elif known := run_ids(project):
+            run_id = known[-1]
+        else:
             raise ConfigError(f"There are no runs in {project}.")
-        if not re.fullmatch(SAFE_NAME, run_id := known[-1] if given is None else id_of(project, given)):
+        if not re.fullmatch(SAFE_NAME, run_id):
             raise ConfigError(f"{run_id!r} is not a run id. Run ids are the folder names in {project / 'runs'}.")
         if not (project / "runs" / run_id / RUN_FILE).exists():
             latest = ", ".join(run_ids(project)[-3:]) or "none"
@@ -85,18 +104,35 @@ class Run(RunFolder):
         try:
             self.record = self._stored = RunRecord.model_validate(self.read_json(RUN_FILE))
         except ValueError as error:
-            raise ConfigError(f"{self.path / RUN_FILE} is damaged: {str(error).splitlines()[0]}") from None
+            raise self._damaged(error) from None
         return self
+
+    def part(self, name: str, kind: type[TypedPart]) -> TypedPart | None:
+        """Gives a `Part` of the record as the type that defines it. The first call checks it, and keeps the result."""
+        stored = getattr(self.record, name)
+        if stored is None or isinstance(stored, kind):
+            return stored
+        try:
+            typed = kind.model_validate(dict(stored))
+        except ValueError as error:
+            raise self._damaged(error) from None
+        setattr(self.record, name, typed)
+        return typed
+
+    def _damaged(self, error: ValueError) -> ConfigError:
+        return ConfigError(f"{self.path / RUN_FILE} is damaged: {str(error).splitlines()[0]}")
 
     def configure(self, file: Path | None = None, flags: Layer | None = None) -> Self:
         """A run that exists keeps its experiment. Its caps and machines are today's, under its own overrides."""
-        fixed = self.training.experiment.model_dump(mode="json") if self.record.training else {}
+        part = self.record.training
+        fixed = part.experiment.model_dump(mode="json") if part else {}
         self.config = load_config(self.project, file, flags or {}, fixed, stored=self.record.overrides)
         return self
 
     def go_on_as(self, earlier: "Run") -> None:
         """Turns a draft into the run that the same request began. It keeps that run's caps, unless it has its own."""
-        self.run_id, self.record, self._stored = earlier.run_id, earlier.record, earlier.record
+        self.run_id = earlier.run_id
+        self.record = self._stored = earlier.record
         self.define(overrides={"budget": earlier.record.overrides.get("budget", {})})
         self.configure(None, self.config.overrides)
 
@@ -105,14 +141,17 @@ class Run(RunFolder):
 
     def save(self) -> None:
         """Creates the run, or keeps what is new in its record, such as a cap that was raised for one resume."""
-        if self.record.name == (self._stored and self._stored.name):
+        name = self.record.name
+        stored_name = self._stored.name if self._stored else None
+        if name is None or name == stored_name:
             self._write()
             return
         with self.books.lock("run-names"):  # another run may have asked for the name since, and saved first
-            self._require_free(name := str(self.record.name))
+            self._require_free(name)
             self._write()
+            link = self.path.parent / name
             with suppress(OSError):  # the file system may have no links
-                (link := self.path.parent / name).unlink(missing_ok=True)  # that of a run which was deleted
+                link.unlink(missing_ok=True)  # a deleted run may have left its link
                 link.symlink_to(self.run_id)
 
     def _write(self) -> None:
@@ -120,16 +159,23 @@ class Run(RunFolder):
         if self.exists and not self.before_saving and self.record == self._stored:
             return
         if not self.exists:
-            commit = self._git("rev-parse", "HEAD")
-            # The books change with every run, and say nothing about the code or the data.
-            changes = commit and self._git("status", "--porcelain", "--untracked-files=no", "--", ".", ":!ledger")
-            self.define(created_at=datetime.now(UTC), git_commit=commit, git_dirty=bool(changes) if commit else None)
+            self._record_origin()
         while self.before_saving:
-            self.before_saving.pop(0)()
-        if not (ignore := self.path.parent / ".gitignore").exists() and not run_ids(self.project):
-            write_text(ignore, "# Runs hold copies of your data and large models.\n*\n")
+            write_files = self.before_saving.pop(0)
+            write_files()
+        gitignore = self.path.parent / ".gitignore"
+        if not gitignore.exists() and not run_ids(self.project):
+            write_text(gitignore, "# Runs hold copies of your data and large models.\n*\n")
         self.write_json(RUN_FILE, self.record.model_dump(mode="json"), indent=2)
         self._stored = self.record
+
+    def _record_origin(self) -> None:
+        commit = self._git("rev-parse", "HEAD")
+        is_dirty = None
+        if commit:
+            # The books change with every run, and say nothing about the code or the data.
+            is_dirty = bool(self._git("status", "--porcelain", "--untracked-files=no", "--", ".", ":!ledger"))
+        self.define(created_at=datetime.now(UTC), git_commit=commit, git_dirty=is_dirty)
 
     @property
     def exists(self) -> bool:
@@ -141,13 +187,17 @@ class Run(RunFolder):
         written = (self.path / name for name in (RUN_FILE, RESULT_FILE, ENDING_FILE, "leases"))
         return datetime.fromtimestamp(max(path.stat().st_mtime for path in written if path.exists()), UTC)
 
+    # transitional:start
     @property
-    def training(self) -> Training:
+    def training(self) -> "Training":
         assert self.record.training is not None
         return self.record.training
 
+    # transitional:end
+
     def read_json(self, name: str | Path, form: Format | None = None) -> dict[str, Any]:
-        form, path = form or FORMATS.get(str(name), Format()), self.path / name
+        form = form or FORMATS.get(str(name), Format())
+        path = self.path / name
         try:
             return form.upgrade(json.loads(path.read_bytes()), path)
         except (OSError, ValueError) as error:
@@ -192,7 +242,7 @@ class Run(RunFolder):
 
     def attendants(self) -> list[str]:
         """Names the lock of each process that is working on the run: a command, or a deployment's flow."""
-        return list(filter(self.books.is_locked, self.books.lock_names(f"{PRESENCE}-{self.run_id}-*")))
+        return [name for name in self.books.lock_names(f"{PRESENCE}-{self.run_id}-*") if self.books.is_locked(name)]
 
     def name_as(self, name: str | None) -> None:
         """A name stands for the run's id, so no other run may have it."""
@@ -200,17 +250,19 @@ class Run(RunFolder):
             return
         if not re.fullmatch(SAFE_NAME, name) or len(name) > LONGEST_NAME:
             rule = f"up to {LONGEST_NAME} letters, digits, dots, dashes and underscores"
-            raise ConfigError(f"--name {name!r}: a name has {rule}, and begins with a letter or a digit.")
+            raise ConfigError(f"{option('--name')} {name!r}: a name has {rule}, and begins with a letter or a digit.")
         if self.record.name:
-            raise ConfigError(f"--name {name}: run {self.run_id} is called {self.record.name} already.")
+            raise ConfigError(f"{option('--name')} {name}: run {self.run_id} is called {self.record.name} already.")
         self._require_free(name)
         self.define(name=name)
 
     def _require_free(self, name: str) -> None:
-        if Run(self.project, other := id_of(self.project, name)).exists:
-            raise ConfigError(f"--name {name}: run {other} has that name. Choose another, or `rungway resume {name}`.")
+        asked = f"{option('--name')} {name}"
+        other_id = id_of(self.project, name)
+        if Run(self.project, other_id).exists:
+            raise ConfigError(f"{asked}: run {other_id} has that name. Choose another, or {resume(name)}.")
         if name == REPORT_FILE or (self.path.parent / name).exists():
-            raise ConfigError(f"--name {name}: that name is taken in {self.path.parent}. Choose another.")
+            raise ConfigError(f"{asked}: that name is taken in {self.path.parent}. Choose another.")
 
     def _git(self, *arguments: str) -> str | None:
         with suppress(OSError, subprocess.SubprocessError):
@@ -220,14 +272,16 @@ class Run(RunFolder):
 
 
 def new_run_id(when: datetime | None = None, suffix: str | None = None) -> str:
-    return f"{(when or datetime.now(UTC)).astimezone(UTC):%Y%m%d-%H%M%S}-{suffix or secrets.token_hex(3)}"
+    when = when or datetime.now(UTC)
+    return f"{when.astimezone(UTC):%Y%m%d-%H%M%S}-{suffix or secrets.token_hex(3)}"
 
 
 def id_of(project: Path, given: str) -> str:
     """Turns a run's name or folder into its id. A word that is no run's is left as it is, for the caller to refuse."""
     home, word = home_of(project, given)
     if home != project:
-        raise ConfigError(f"{given} is a run of another project. Go to {home}, or add `--project {home}`.")
+        its_project = option("--project", str(home), quoted=True)
+        raise ConfigError(f"{given} is a run of another project. Go to {home}, or add {its_project}.")
     folder = project / "runs" / word
     if (folder / RUN_FILE).exists():
         return _stands_for(folder) or word
@@ -238,11 +292,13 @@ def home_of(project: Path, given: str) -> tuple[Path, str]:
     """Gives the project that a run is in, and its id or name there. A path is followed to wherever it leads."""
     if not is_path(given):
         return project, given
-    runs, folder = project / "runs", _followed(given)
+    runs = project / "runs"
+    folder = _followed(given)
     if folder.parent == _followed(runs):  # the folder may be gone, while its machine is not
         return project, folder.name
-    if linked := next((run_id for run_id in run_ids(project) if _followed(runs / run_id) == folder), None):
-        return project, linked
+    for run_id in run_ids(project):
+        if _followed(runs / run_id) == folder:
+            return project, run_id
     if folder.parent.name == "runs" and (folder / RUN_FILE).exists():
         return folder.parent.parent, folder.name
     raise ConfigError(f"{given} is not a run's folder in a project. `rungway runs` lists the runs of {project}.")
@@ -261,12 +317,15 @@ def run_ids(project: Path) -> list[str]:
 
 def _stands_for(folder: Path) -> str | None:
     """Gives the run's id if the folder is only its name: a link, or what `cp -L` or an archive made of that."""
-    with suppress(OSError, ValueError, KeyError, TypeError):
-        if not re.fullmatch(r"\d{8}-\d{6}-[0-9a-f]{6}", folder.name):
+    if not RUN_ID.fullmatch(folder.name):
+        with suppress(OSError, ValueError, KeyError, TypeError):
             record = json.loads((folder / RUN_FILE).read_bytes())
-            if folder.name == record["name"] != record["run_id"] and (folder.parent / record["run_id"]).exists():
-                return str(record["run_id"])
-    return folder.readlink().name if folder.is_symlink() and len(folder.readlink().parts) == 1 else None
+            run_id = record["run_id"]
+            if folder.name == record["name"] and folder.name != run_id and (folder.parent / run_id).exists():
+                return str(run_id)
+    if folder.is_symlink() and len(folder.readlink().parts) == 1:
+        return folder.readlink().name
+    return None
 
 
 def readable_runs(project: Path) -> Iterator[Run]:

@@ -22,8 +22,10 @@ from rungway.settings.loading import Config, load_config
 
 
 def join_team(controller: Controller) -> Config | None:
+    """Gives the configuration, if it can be read."""
     with suppress(ConfigError):
-        controller.books.join((config := load_config(controller.books.root)).budget)
+        config = load_config(controller.books.root)
+        controller.books.join(config.budget)
         return config
     return None
 
@@ -35,20 +37,26 @@ def staged_data(controller: Controller, *, everywhere: bool = True) -> tuple[lis
     """
     config = join_team(controller)
     configured = config.compute if config else []
-    named, answered, unchecked = named_clouds(controller, configured), [], []
+    named = named_clouds(controller, configured)
+    answered: list[Provider] = []
+    unchecked: list[str] = []
     for cloud in (*named, *other_clouds(controller, named)):
         problems = take_inventory(controller, [cloud])
         unchecked += problems
-        if not problems:  # or a lease that needs its staged data may be unknown
+        if not problems:  # otherwise a lease that needs its staged data may be unknown
             answered.append(cloud)
-    for cloud in (cloud for cloud in answered if cloud in named):
+    for cloud in answered:
+        if cloud not in named:
+            continue
         try:
             book_cache(controller, cloud)
         except ProviderError as error:
             unchecked.append(f"{cloud.name} could not be asked for its cache: {str(error).rstrip('.')}.")
     hosts = [controller.provider(entry) for entry in configured if entry["provider"] not in CLOUDS]
-    own = [each for each in providers_with_data(controller, hosts) if everywhere and each.name not in CLOUDS]
-    found, unlisted = _staged_on_each(controller, [*distinct_stores(answered), *own])
+    stores = list(distinct_stores(answered))
+    if everywhere:
+        stores += [provider for provider in providers_with_data(controller, hosts) if provider.name not in CLOUDS]
+    found, unlisted = _staged_on_each(controller, stores)
     return found, unchecked + unlisted
 
 
@@ -64,7 +72,9 @@ def look_around(controller: Controller, *, tidy: bool = False) -> list[str]:
 
 def beyond_the_clouds(controller: Controller) -> list[str]:
     """Says if the team could not be reached, and names what projects that have vanished left behind."""
-    return [*filter(None, [controller.books.share()]), *_left_by_vanished_projects()]
+    team_problem = controller.books.share()
+    problems = [team_problem] if team_problem else []
+    return [*problems, *_left_by_vanished_projects()]
 
 
 def tend_staged_data(controller: Controller, config: Config) -> list[str]:
@@ -112,12 +122,13 @@ def _left_by_vanished_projects() -> Iterator[str]:
     """They are another project's, so they are named and not touched."""
     for home in vanished():
         with suppress(LedgerError, OSError):
-            journal, left = Journal.in_file(home.journal), {}
+            journal = Journal.in_file(home.journal)
+            left = []
             if any(lease.owner == home.id for lease in read_leases(journal, live=True)):
-                left["unsettled leases"] = "reap", "--now"
+                left.append(("unsettled leases", "reap", "--now"))
             if billing_data_of(journal, home.id):
-                left["staged data that goes on billing"] = "prune", "--only data"
-            for what, (command, flags) in left.items():
+                left.append(("staged data that goes on billing", "prune", "--only data"))
+            for what, command, flags in left:
                 home.shelter.mkdir(exist_ok=True)
                 yield (
                     f"The project that was at {home.address()['path']} has {what}. Run `rungway {command}` where it is "

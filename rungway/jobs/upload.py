@@ -21,12 +21,19 @@ Rules = list[tuple[Path, GitIgnoreSpec]]
 
 class Upload:
     def __init__(self, project: Path, wanted: set[Path], staged: Container[str]) -> None:
-        self.project, self.wanted, self.staged = project, wanted, staged
-        self.on_the_way = {parent for path in wanted for parent in path.parents}
+        """`wanted` are the paths that --include names, and `staged` the sources of --data."""
+        self._project = project
+        self._wanted = wanted
+        self._staged = staged
+        self._above_wanted = {parent for path in wanted for parent in path.parents}
         self.files: dict[str, Path] = {}
         """The keys are paths in the project. Empty folders are among them."""
         self.left_out: dict[str, str] = {}
         """Each file or folder that stays behind, with the reason."""
+        self.suspected: set[str] = set()
+        """Those of them that stay because one of their lines looks like a credential."""
+        self._secret: set[str] = set()
+        """Those of them that are never uploaded."""
 
     @property
     def sizes(self) -> dict[str, int]:
@@ -36,11 +43,14 @@ class Upload:
         """A run keeps copies up to COPIED_BYTES: first of what was not asked for with --include, smallest first."""
         sizes = self.sizes
 
-        def turn(name: str) -> tuple[bool, int]:
-            return not self.wanted.isdisjoint((self.files[name], *self.files[name].parents)), sizes[name]
+        def priority(name: str) -> tuple[bool, int]:
+            path = self.files[name]
+            is_included = not self._wanted.isdisjoint((path, *path.parents))
+            return is_included, sizes[name]
 
-        large, room = [], COPIED_BYTES
-        for name in sorted(sizes, key=turn):
+        large = []
+        room = COPIED_BYTES
+        for name in sorted(sizes, key=priority):
             if sizes[name] > room:
                 large.append(name)
             else:
@@ -49,52 +59,65 @@ class Upload:
 
     def describe(self) -> list[str]:
         sizes = self.sizes.values()
-        # Secrets first: those are what a command is most likely to miss.
-        theirs = (item for item in self.left_out.items() if item[0].rstrip("/") not in OUR_RECORDS)
-        left_out = [f"{name} ({reason})" for name, reason in sorted(theirs, key=lambda item: "secret" not in item[1])]
-        if len(left_out) > SHOWN_LEFT_OUT:
-            left_out[SHOWN_LEFT_OUT:] = [f"{len(left_out) - SHOWN_LEFT_OUT:,} more"]
+        names = [name for name in self.left_out if name.rstrip("/") not in OUR_RECORDS]
+        # Secrets come first, since those are what a command is most likely to miss.
+        names.sort(key=lambda name: name not in self._secret and name not in self.suspected)
         return [
             f"Upload {counted(len(sizes), 'file')}, {amount_of_data(sum(sizes))}",
-            *(f"       left out: {e}" for e in left_out),
+            *left_out_lines([f"{name} ({self.left_out[name]})" for name in names]),
         ]
 
-    def walk(self, folder: Path, rules: Rules, excluded: str | None, forced: bool) -> None:
+    def walk(self, folder: Path, rules: Rules, excluded: str | None, included: bool) -> None:
+        """`excluded` says why the folder stays behind, if it is entered only for a path in it that is wanted."""
         rules = rules + _rules_of(folder)
         for path in sorted(folder.iterdir()):
-            if path.name in NEVER or path.name == "__pycache__":
-                continue
-            name = path.relative_to(self.project).as_posix()
-            asked = forced or path in self.wanted
-            reason = None if asked else excluded or self._reason(path, name, rules)
-            if self.staged and str(path.resolve()) in self.staged:
-                reason = "is staged with --data"
-            elif is_secret(path):
-                reason = "may hold a secret"
-            elif reason is None and path not in self.wanted and (line := credential_in(path)):
-                reason = f"may hold a secret, on line {line}; `--include {name}` uploads it all the same"
-            elif reason is None and is_empty_folder(path):
-                pass
-            elif path.is_dir() and (reason is None or path in self.on_the_way):
-                if not any(path.samefile(parent) for parent in path.parents):
-                    self.walk(path, rules, reason, asked)
-                    continue
-                reason = "links to a folder above itself"
-            elif reason is None and not (path.is_file() and os.access(path, os.R_OK)):
-                reason = "is not a readable file"
-            if reason is None:
-                self.files[name] = path
-            else:
-                self.left_out[name + "/" * path.is_dir()] = reason
+            if path.name not in NEVER and path.name != "__pycache__":
+                self._visit(path, rules, excluded, included or path in self._wanted)
 
-    def _reason(self, path: Path, name: str, rules: Rules) -> str | None:
+    def _visit(self, path: Path, rules: Rules, excluded: str | None, included: bool) -> None:
+        name = path.relative_to(self._project).as_posix()
+        shown_name = _with_slash(name, path)
+        reason = None if included else excluded or self._reason_to_leave(path, name, rules)
+        if self._staged and str(path.resolve()) in self._staged:
+            reason = "is staged with --data"
+        elif is_secret(path):
+            reason = "may hold a secret"
+            self._secret.add(shown_name)
+        elif reason is None and path not in self._wanted and (line := credential_in(path)):
+            reason = f"may hold a secret, on line {line}; `--include {name}` uploads it all the same"
+            self.suspected.add(shown_name)
+        elif reason is None and is_empty_folder(path):
+            pass  # it is uploaded as it is, since a command may expect it
+        elif path.is_dir() and (reason is None or path in self._above_wanted):
+            if not any(path.samefile(parent) for parent in path.parents):
+                self.walk(path, rules, reason, included)
+                return
+            reason = "links to a folder above itself"
+        elif reason is None and not (path.is_file() and os.access(path, os.R_OK)):
+            reason = "is not a readable file"
+        if reason is None:
+            self.files[name] = path
+        else:
+            self.left_out[shown_name] = reason
+
+    def _reason_to_leave(self, path: Path, name: str, rules: Rules) -> str | None:
+        """Gives only the reasons that --include overrides."""
         if name in OUR_RECORDS:
             return "belongs to Rungway"
         if _is_ignored(path, rules):
             return "is in .gitignore"
         if path.is_dir() and (path / "pyvenv.cfg").exists():
             return "is a virtual environment"
-        return None if path.resolve().is_relative_to(self.project) else "links to outside the project"
+        if not path.resolve().is_relative_to(self._project):
+            return "links to outside the project"
+        return None
+
+
+def left_out_lines(entries: list[str]) -> list[str]:
+    shown = entries[:SHOWN_LEFT_OUT]
+    if len(entries) > SHOWN_LEFT_OUT:
+        shown.append(f"{len(entries) - SHOWN_LEFT_OUT:,} more")
+    return [f"       left out: {entry}" for entry in shown]
 
 
 def choose_files(project: Path, include: list[str], staged: Container[str] = ()) -> Upload:
@@ -103,16 +126,21 @@ def choose_files(project: Path, include: list[str], staged: Container[str] = ())
     for pattern in include:
         if Path(pattern).is_absolute() or ".." in Path(pattern).parts:
             raise ConfigError(f"--include {pattern}: only what is inside the project, {project}, can be uploaded.")
-        if not (matches := [project / pattern] if (project / pattern).exists() else list(project.glob(pattern))):
+        matches = [project / pattern] if (project / pattern).exists() else list(project.glob(pattern))
+        if not matches:
             raise ConfigError(f"--include {pattern} matches nothing in {project}.")
         wanted.update(matches)
     upload = Upload(project, wanted, staged)
+    upload.walk(project, _rules_above(project), excluded=None, included=project in wanted)
+    return upload
+
+
+def _rules_above(project: Path) -> Rules:
+    """Gives the rules of the repository that the project lies in, unless those ignore the project as a whole."""
     repository = next((folder for folder in (project, *project.parents) if (folder / ".git").exists()), project)
     above = [folder for folder in reversed(project.parents) if folder.is_relative_to(repository)]
     rules = [rule for folder in above for rule in _rules_of(folder)]
-    # A project that its enclosing repository ignores as a whole is not governed by that repository's rules.
-    upload.walk(project, [] if _is_ignored(project, rules) else rules, None, forced=project in wanted)
-    return upload
+    return [] if _is_ignored(project, rules) else rules
 
 
 def _rules_of(folder: Path) -> Rules:
@@ -127,7 +155,11 @@ def _rules_of(folder: Path) -> Rules:
 def _is_ignored(path: Path, rules: Rules) -> bool:
     """As in git, the deepest .gitignore that has something to say decides."""
     for folder, spec in reversed(rules):
-        verdict = spec.check_file(path.relative_to(folder).as_posix() + "/" * path.is_dir()).include
+        verdict = spec.check_file(_with_slash(path.relative_to(folder).as_posix(), path)).include
         if verdict is not None:
             return verdict
     return False
+
+
+def _with_slash(name: str, path: Path) -> str:
+    return f"{name}/" if path.is_dir() else name

@@ -1,7 +1,6 @@
 """A `Work` is a kind of run. A `Target` is the part of it that goes through the steps, on one machine at a time."""
 
 import math
-import shlex
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from datetime import UTC, datetime
@@ -12,22 +11,15 @@ from rungway.errors import ConfigError
 from rungway.jobs.demand import Demand
 from rungway.jobs.events import Table
 from rungway.jobs.run import FORMATS, RESULT_FILE, Run
-from rungway.ladder.fixed import require_same_experiment
 from rungway.leasing.manifest import Manifest
 from rungway.ledger.balance import Charge, total
 from rungway.ledger.leases import Lease
 from rungway.ledger.money import usd
 from rungway.providers.job import Job
 from rungway.providers.protocol import Offer
-from rungway.settings.experiment import Experiment
 from rungway.settings.loading import Layer
-from rungway.settings.validation import validated
 
 Results = dict[str, Any]
-
-
-def rungs_in(flags: Layer) -> list[str]:
-    return validated(Experiment, {"rungs": flags["rungs"]}).rungs if "rungs" in flags else []
 
 
 class Target(Demand, ABC):
@@ -70,6 +62,7 @@ class Work(ABC):
     page_section: str | None = None
     """The template that shows its results in a report."""
     page_when_done = False
+    """Whether its flow ends by writing the report."""
     is_extended = False
     """Whether the request in hand adds to a stored run, which must stay as it is if that cannot be paid for."""
 
@@ -83,10 +76,11 @@ class Work(ABC):
 
     def admit(self, flags: Layer) -> None:
         """Takes on a request to go on with the stored run, or refuses it. Either way, nothing is written yet."""
-        require_same_experiment(self.run, flags)
-        own_rungs = self.run.training.experiment.rungs if self.run.record.training else []
-        if set(rungs_in(flags)) - set(own_rungs):
-            raise ConfigError(f"Only a ladder takes more rungs, and run {self.run.run_id} is a {self.kind} run.")
+        if "rungs" in flags:
+            raise self.refusal_to_grow()
+
+    def refusal_to_grow(self) -> ConfigError:
+        return ConfigError(f"Only a ladder takes more rungs, and run {self.run.run_id} is a {self.kind} run.")
 
     @abstractmethod
     def demands(self) -> Sequence[Demand]:
@@ -96,8 +90,12 @@ class Work(ABC):
     def is_done(self) -> bool:
         """Whether nothing is left for a `resume` to do."""
 
+    def is_complete(self) -> bool:
+        """Whether its files show that it got to its end, for a run that has no record of how it ended."""
+        return self.is_done()
+
     def spare_files(self) -> dict[str, list[Path]]:
-        """What `prune` may delete once it is done, by what that is. None of it is the run's product."""
+        """Lists what `prune` may delete once the run is done, under words that describe it. None is its product."""
         return {}
 
     @property
@@ -108,7 +106,7 @@ class Work(ABC):
         """Writes down the results so far."""
 
     def take_stock(self) -> None:
-        """Does so without a flow, for results that were collected after its controller had died."""
+        """Concludes without a flow, for results that were collected after the controller had died."""
         self.conclude()
 
     def shortfall(self) -> str | None:
@@ -146,9 +144,11 @@ class Work(ABC):
         return None
 
     @property
+    @abstractmethod
     def subject(self) -> str:
         """Names the data or the command. A report gets passed on, so it names no folders."""
-        record = self.run.record
-        return (
-            record.training.data_name if record.training else shlex.join(record.command.argv) if record.command else ""
-        )
+
+
+def contradiction(run: Run, parameter: str, fact: str) -> ConfigError:
+    advice = "Leave it out to go on with this run, or start a new one."
+    return ConfigError(f"`{parameter}` contradicts run {run.run_id}: {fact}. {advice}")

@@ -7,23 +7,20 @@ from decimal import Decimal
 from pathlib import Path
 
 from rungway.errors import ConfigError
-from rungway.jobs.ending import CANCELLED, STATUSES, ending_of
 from rungway.jobs.run import NewerRunError, Run, run_ids
-from rungway.jobs.work import Work
+from rungway.jobs.status import INTERRUPTED, status_by_machines, status_of
 from rungway.ladder.kinds import work_of
-from rungway.leasing.rental import has_controller
 from rungway.ledger.balance import charges_so_far, total
 from rungway.ledger.books import Books
 from rungway.ledger.leases import Lease
 from rungway.trainer.runtime.model_spec import SHIP
 
-RUNNING, INTERRUPTED, DAMAGED, NEWER = "running", "interrupted", "damaged", "newer"
-COMPLETED, FAILED, STILL_BILLING = STATUSES[0], STATUSES[1], STATUSES[5]
-BY_OUTCOME = {"cancelled": CANCELLED, "no-capacity": STATUSES[4], "failed": FAILED, "out-of-memory": FAILED}
+DAMAGED = "damaged"
+NEWER = "newer"
 
 
 @dataclass(frozen=True)
-class Listed:
+class ListedRun:
     run_id: str
     name: str | None
     kind: str | None
@@ -32,46 +29,50 @@ class Listed:
     created_at: datetime | None = None
     subject: str = ""
     model_dir: Path | None = None
-    """That of its shipped model."""
+    """The folder of its shipped model."""
     error: str | None = None
 
 
-def list_runs(books: Books) -> list[Listed]:
-    """Newest first. A run whose folder is gone is listed for as long as it has a machine or results to collect."""
-    costs, waiting = defaultdict(list), defaultdict(list)
+def list_runs(books: Books) -> list[ListedRun]:
+    """Gives them newest first. One whose folder is gone is listed while it has a machine or results to collect."""
+    books.share()
+    charges = defaultdict(list)
     for charge in charges_so_far(books, datetime.now(UTC)):
-        costs[charge.run_id].append(charge)
-    for lease in (each for each in books.unsettled()[0] if each.needs_controller and each.owner in books.owners()):
-        waiting[lease.run_id].append(lease)
-    listed = []
-    for run_id in sorted({*run_ids(books.root), *waiting}, reverse=True):
-        run, cost_usd, leases = Run(books.root, run_id, books), total(costs[run_id]), waiting[run_id]
-        try:
-            work, ending = work_of(run.load()), ending_of(run)
-            ship = run.outputs(SHIP) if run.outputs(SHIP).is_dir() else None
-            facts = run.record.created_at, work.subject, ship, ending.message if ending else None
-            listed.append(Listed(run_id, run.record.name, work.kind, status_of(work, leases), cost_usd, *facts))
-        except ConfigError as error:
-            unreadable = NEWER if isinstance(error, NewerRunError) else DAMAGED
-            status = _by_machines(run, leases) or (unreadable if run.exists else INTERRUPTED)
-            listed.append(Listed(run_id, None, None, status, cost_usd, error=str(error)))
-    return listed
+        charges[charge.run_id].append(charge)
+    leases = defaultdict(list)
+    owners = books.owners()
+    for lease in books.select():
+        if lease.owner in owners or not lease.needs_controller:  # what another project left is its own to settle
+            leases[lease.run_id].append(lease)
+    unsettled = [run_id for run_id in leases if any(lease.needs_controller for lease in leases[run_id])]
+    return [
+        _listed(Run(books.root, run_id, books), leases[run_id], total(charges[run_id]))
+        for run_id in sorted({*run_ids(books.root), *unsettled}, reverse=True)
+    ]
 
 
-def status_of(work: Work, waiting: list[Lease]) -> str:
-    """`waiting` are its leases that need a controller. An earlier release, like a killed controller, left no ending."""
-    if status := _by_machines(run := work.run, waiting):
-        return status
-    if (ending := ending_of(run)) and ending.status != STILL_BILLING:
-        return ending.status
-    if waiting:
+def _listed(run: Run, leases: list[Lease], cost_usd: Decimal) -> ListedRun:
+    try:
+        work = work_of(run.load())
+        status = status_of(work, leases)
+    except ConfigError as error:
+        return ListedRun(run.run_id, None, None, _unreadable_status(run, leases, error), cost_usd, error=str(error))
+    return ListedRun(
+        run_id=run.run_id,
+        name=run.record.name,
+        kind=work.kind,
+        status=status.listed_as,
+        cost_usd=cost_usd,
+        created_at=run.record.created_at,
+        subject=work.subject,
+        model_dir=run.outputs(SHIP) if run.outputs(SHIP).is_dir() else None,
+        error=status.ending.message if status.ending else None,
+    )
+
+
+def _unreadable_status(run: Run, leases: list[Lease], error: ConfigError) -> str:
+    if status := status_by_machines(run, leases):
+        return status.name
+    if not run.exists:
         return INTERRUPTED
-    if work.is_done():
-        return COMPLETED
-    return BY_OUTCOME.get(str(leases[-1].outcome), INTERRUPTED) if (leases := run.leases()) else INTERRUPTED
-
-
-def _by_machines(run: Run, waiting: list[Lease]) -> str | None:
-    if run.has_controller or any(has_controller(run.books, lease) for lease in waiting):
-        return RUNNING
-    return STILL_BILLING if any(lease.is_open for lease in waiting) else None
+    return NEWER if isinstance(error, NewerRunError) else DAMAGED

@@ -10,9 +10,10 @@ from rungway.errors import ConfigError
 from rungway.jobs.large_inputs import left_in_place
 from rungway.jobs.run import RUN_FILE, Run, run_ids
 from rungway.ladder.kinds import work_of
+from rungway.ladder.record import smoke_of, training_if_any
 from rungway.trainer.rungs.table import RUNGS
 
-# Those of a rung, of a sweep's trial, and of the parts of a shipped model.
+# These are the files of a rung's model, of a sweep's trials, and of the parts of a shipped model.
 MODEL_FILES = ("*/model/classifier.json", "outputs/*/model/classifier.json", "*/parts/*/classifier.json")
 
 
@@ -42,7 +43,8 @@ def needs_in(project: Path) -> list[Need]:
 
 
 def _base_models(run: Run) -> Iterator[tuple[Path, str]]:
-    for file in (file for pattern in MODEL_FILES for file in run.path.glob(pattern)):
+    files = [file for pattern in MODEL_FILES for file in run.path.glob(pattern)]
+    for file in files:
         with suppress(OSError, ValueError, KeyError, TypeError):
             about = json.loads(file.read_bytes())
             has_own_encoder = about["rung"] in RUNGS and RUNGS[about["rung"]].tunes_encoder
@@ -50,22 +52,32 @@ def _base_models(run: Run) -> Iterator[tuple[Path, str]]:
                 yield file, about["model"]["name"]
 
 
-def _inputs(run: Run) -> Iterator[tuple[Path, str]]:
-    training, smoke, command = run.record.training, run.record.smoke, run.record.command
-    models = [training and training.model, training and training.trial and training.trial.second]
-    addresses = [model.name for model in (*models, smoke and smoke.language_model) if model and model.is_folder]
-    with suppress(ConfigError):
-        if command:
-            addresses += [*command.data.values(), *(str(run.project / name) for name in left_in_place(run).files)]
+def _inputs(run: Run) -> list[tuple[Path, str]]:
+    addresses: list[str] = []
+    with suppress(ConfigError):  # a run that cannot be read to the end keeps what is known of its needs
+        addresses += _model_folders(run)
+        if command := run.record.command:
+            addresses += command.data.values()
+            addresses += [str(run.project / name) for name in left_in_place(run).files]
         if addresses and not run.has_controller and work_of(run).is_done():
-            return
-    for address in addresses:
-        yield run.path / RUN_FILE, address
+            return []
+    return [(run.path / RUN_FILE, address) for address in addresses]
+
+
+def _model_folders(run: Run) -> list[str]:
+    models = []
+    if training := training_if_any(run):
+        models.append(training.model)
+        if training.trial:
+            models.append(training.trial.second)
+    if smoke := smoke_of(run):
+        models.append(smoke.language_model)
+    return [model.name for model in models if model and model.is_folder]
 
 
 def _places(project: Path, was: Path) -> set[Path]:
     """A project that has moved, or was copied, has the same folder among its own runs."""
-    if not was.is_absolute():  # a name on the Hub, or a bucket
+    if not was.is_absolute():  # it is a name on the Hub, or a bucket
         return set()
     moved = (project.joinpath(*was.parts[index:]) for index, part in enumerate(was.parts) if part == "runs")
     return {place.resolve() for place in (was, *moved) if place.exists()}

@@ -1,4 +1,4 @@
-"""Stops a run from outside, as Ctrl-C would have: it saves, pulls, tears down and books."""
+"""Finishes off the leases whose controller has died, as that would have: it downloads, tears down and scores."""
 
 from contextlib import suppress
 
@@ -32,8 +32,10 @@ def end_orphans(controller: Controller, run: Run) -> tuple[list[Finding], str | 
 
 def score_reaped(books: Books, findings: list[Finding]) -> None:
     """Scores the rungs that `reap` collected. A series is left to its next command, which deals out the rest anyway."""
-    for lease in (books.lease(finding.lease) for finding in findings if finding.action == "closed"):
+    closed = [books.lease(finding.lease) for finding in findings if finding.action == "closed"]
+    for lease in closed:
         with suppress(ConfigError):
-            target = RungTarget(work_as(LadderWork, Run.open(books.root, lease.run_id)).run, lease.target)
-            with target.run.locked("run", lease.target, wait_s=0):
+            ladder = work_as(LadderWork, Run.open(books.root, lease.run_id))
+            target = RungTarget(ladder.run, lease.target)
+            with ladder.run.locked("run", lease.target, wait_s=0):
                 target.score()

@@ -11,8 +11,10 @@ from pathlib import Path
 from rungway.errors import ConfigError
 from rungway.events import warn
 from rungway.jobs.run import Run
+from rungway.jobs.work import Work
 from rungway.ladder.kinds import work_of
 from rungway.ladder.needs import Need, needs_in
+from rungway.spelling import resume
 from rungway.trainer.replacing import set_aside
 from rungway.trainer.runtime.model_spec import SHIP
 from rungway.wording import in_turn, short
@@ -30,7 +32,7 @@ class Scope:
 class Pruning:
     run: Run
     parts: dict[str, list[Path]] = field(default_factory=dict)
-    """What would go, by what it is."""
+    """The paths that would go, under words that describe them."""
     kept: str | None = None
     """Why no more of the run goes."""
 
@@ -43,10 +45,11 @@ class Pruning:
 
 
 class Pruner:
-    """Lives for one command, which first plans, then asks, and then carries out."""
+    """It lives for one command, which first plans, then asks, and then carries out."""
 
     def __init__(self, project: Path, scope: Scope) -> None:
-        self._project, self._scope = project, scope
+        self._project = project
+        self._scope = scope
 
     def plan(self, runs: Iterable[Run]) -> list[Pruning]:
         """Gives them in the order in which to carry them out: a base model goes after the models that needed it."""
@@ -66,7 +69,8 @@ class Pruner:
 
     def carry_out(self, shown: Pruning) -> bool:
         """Deletes nothing, and says so, if the run has been taken up again or become needed since it was shown."""
-        run, needs = shown.run, [need for need in self._needs_after_asking if need.witness.exists()]
+        run = shown.run
+        needs = [need for need in self._needs_after_asking if need.witness.exists()]
         try:
             with run.locked("controller", wait_s=0.2):
                 if run.attendants() or not _covers(_pruning_at_rest(run, self._scope, needs).paths, shown.paths):
@@ -78,8 +82,10 @@ class Pruner:
         except OSError as error:
             warn(f"{error.filename} cannot be deleted ({error.strerror}).")
             return False
-        if run.record.name and not run.exists and (link := run.path.parent / run.record.name).is_symlink():
-            link.unlink()
+        if run.record.name and not run.exists:
+            link = run.path.parent / run.record.name
+            if link.is_symlink():
+                link.unlink()
         return True
 
     @cached_property
@@ -91,40 +97,60 @@ class Pruner:
 
 
 def size_of(path: Path) -> int:
-    inside = (Path(folder, name) for folder, _, names in os.walk(path) for name in names)
-    return sum(each.lstat().st_size for each in (inside if path.is_dir() else [path]))
+    if not path.is_dir():
+        return path.lstat().st_size
+    return sum(Path(folder, name).lstat().st_size for folder, _, names in os.walk(path) for name in names)
 
 
 def _pruning_at_rest(run: Run, scope: Scope, needs: list[Need]) -> Pruning:
-    leases, damaged = run.books.unsettled()
-    if any(lease.run_id == run.run_id and lease.needs_controller for lease in leases):
-        return Pruning(run, kept=f"it has a machine or results to collect, which `rungway resume {run.run_id}` does")
-    if any(run.logs(name).exists() for name in damaged):
-        return Pruning(run, kept="the record of one of its leases is damaged; see `rungway status`")
-    if scope.whole and run.path.is_symlink():
-        return Pruning(run, kept=f"it is a link to {run.path.resolve()}, which is yours to delete")
-    has_model = run.outputs(SHIP).exists() or set_aside(run.outputs(SHIP)).exists()
+    if reason := _reason_to_keep_all(run, scope):
+        return Pruning(run, kept=reason)
     try:
         work = work_of(run.load())
     except ConfigError:
         work = None
-    reasons, needed = [], _needs_of([run.path], needs) if scope.whole else []
-    if scope.whole and has_model and not scope.shipped:
-        reasons.append("it has a shipped model, which only --shipped takes")
-    if scope.whole and not (reasons or needed):
-        return Pruning(run, {f"the whole run{', with its shipped model' * has_model}": [run.path]})
-    with suppress(ConfigError):
-        if work and not work.is_done():
-            return Pruning(run, kept=_in_words(needed) or "it is unfinished, so only --whole takes its checkpoints")
-        if work:
-            parts = {}
-            for what, paths in {"checkpoints": [run.checkpoints("")], **work.spare_files()}.items():
-                there = list(filter(_has_bytes, paths))
-                needed += _needs_of(there, needs)
-                if free := [path for path in there if not _needs_of([path], needs)]:
-                    parts[what] = free
-            return Pruning(run, parts, "; ".join(filter(None, [*reasons, _in_words(needed)])) or None)
+    reasons = []
+    needed = []
+    if scope.whole:
+        has_model = run.outputs(SHIP).exists() or set_aside(run.outputs(SHIP)).exists()
+        needed = _needs_of([run.path], needs)
+        if has_model and not scope.shipped:
+            reasons.append("it has a shipped model, which only --shipped takes")
+        elif not needed:
+            what = "the whole run, with its shipped model" if has_model else "the whole run"
+            return Pruning(run, {what: [run.path]})
+    if work:
+        with suppress(ConfigError):
+            if not work.is_done():
+                return Pruning(run, kept=_in_words(needed) or "it is unfinished, so only --whole takes its checkpoints")
+            parts, needed_parts = _spare_parts(work, needs)
+            if needed or needed_parts:
+                reasons.append(_in_words(needed + needed_parts))
+            return Pruning(run, parts, "; ".join(reasons) or None)
     return Pruning(run, kept=_in_words(needed) or "its records cannot be read")
+
+
+def _reason_to_keep_all(run: Run, scope: Scope) -> str | None:
+    leases, damaged = run.books.unsettled()
+    if any(lease.run_id == run.run_id and lease.needs_controller for lease in leases):
+        return f"it has a machine or results to collect, which {resume(run.run_id)} does"
+    if any(run.logs(name).exists() for name in damaged):
+        return "the record of one of its leases is damaged; see `rungway status`"
+    if scope.whole and run.path.is_symlink():
+        return f"it is a link to {run.path.resolve()}, which is yours to delete"
+    return None
+
+
+def _spare_parts(work: Work, needs: list[Need]) -> tuple[dict[str, list[Path]], list[Need]]:
+    """Gives what a finished run can spare and no other needs, and the needs that keep the rest."""
+    parts = {}
+    needed = []
+    for what, paths in {"checkpoints": [work.run.checkpoints("")], **work.spare_files()}.items():
+        present = [path for path in paths if _has_bytes(path)]
+        needed += _needs_of(present, needs)
+        if free := [path for path in present if not _needs_of([path], needs)]:
+            parts[what] = free
+    return parts, needed
 
 
 def _needs_of(paths: list[Path], needs: list[Need]) -> list[Need]:
@@ -143,6 +169,7 @@ def _in_words(needs: list[Need]) -> str:
 
 
 def _covers(paths: list[Path], others: list[Path]) -> bool:
+    """Whether each of the others is one of the paths, or lies beneath one."""
     return all(not {other, *other.parents}.isdisjoint(paths) for other in others)
 
 

@@ -1,13 +1,19 @@
 """The parts of `run.json` that are about training."""
 
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
-from pydantic import BaseModel, Field
+from pydantic import BaseModel, Field, field_serializer, model_validator
 
+from rungway.errors import ConfigError
+from rungway.jobs.record import RunRecord
+from rungway.jobs.run import RUN_FILE, Run
 from rungway.models.encoder_facts import Size, Trial
 from rungway.settings.experiment import Experiment, SteppedRungName
 from rungway.settings.kinds import Section
+from rungway.spelling import at_the_terminal
 from rungway.trainer.recipe import AskedRecipe, Recipe
 from rungway.trainer.rungs.table import RUNGS, STEPPED
 from rungway.trainer.runtime.inputs import Inputs
@@ -17,6 +23,9 @@ from rungway.wording import in_turn
 
 if TYPE_CHECKING:
     from rungway.trainer.task import Task
+
+FORMER_ATTENTION = "flash_attention_2"
+"""The default of earlier releases."""
 
 
 class Training(BaseModel):
@@ -36,13 +45,21 @@ class Training(BaseModel):
     size: Size | None
     pooling: Pooling = Field(default_factory=Pooling)
     notes: list[str]
-    inputs: Inputs | None = None
-    """A run of an earlier release has none, and only its `text_column`."""
+    inputs: Inputs
     trial: Trial | None = None
     own_validation: bool = False
     """Whether the validation rows are the user's own, and were not split off."""
     climbs_to: str | None = Field(default=None, exclude_if=lambda rung: rung is None)
     """A rung that was asked for after the run began, so that the ladder does not stop early below it."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _upgraded(cls, stored: Any) -> Any:
+        return upgrade(stored) if isinstance(stored, dict) else stored
+
+    @field_serializer("notes")
+    def _notes_at_the_terminal(self, notes: list[str]) -> list[str]:
+        return [at_the_terminal(note) for note in notes]
 
     def recipe_of(self, rung: str, asked: AskedRecipe | None = None) -> Recipe:
         """`asked` is a sweep's trial, in place of the experiment's own recipe."""
@@ -73,3 +90,50 @@ class Smoke(Section):
     """A causal language model, which is timed in place of the recipe."""
     batch: int = Field(default=4, ge=1)
     sequence_length: int = Field(default=512, ge=2)
+
+
+def training_if_any(run: Run) -> Training | None:
+    """Raises ConfigError if that part of the record is damaged."""
+    return run.part("training", Training)
+
+
+def training_of(run: Run) -> Training:
+    training = training_if_any(run)
+    assert training is not None
+    return training
+
+
+def smoke_of(run: Run) -> Smoke | None:
+    return run.part("smoke", Smoke)
+
+
+def training_in(folder: Path) -> Training | None:
+    """Reads a run's folder that need not be in a project. Raises OSError or ValueError."""
+    part = RunRecord.model_validate_json((folder / RUN_FILE).read_bytes()).training
+    return Training.model_validate(dict(part)) if part else None
+
+
+def training_runs(runs: Iterable[Run]) -> Iterator[Run]:
+    """Picks those that train. One whose record is damaged is reported when it is opened, and not here."""
+    for run in runs:
+        with suppress(ConfigError):
+            if training_if_any(run):
+                yield run
+
+
+def upgrade(stored: dict[str, Any]) -> dict[str, Any]:
+    """Brings the `training` of an earlier release to today's form. Any other key that it lacks has a true default."""
+    if stored.get("inputs") is None:
+        return stored | {"inputs": {"text_columns": [stored.get("text_column")]}}
+    return stored
+
+
+def former_recipes(recipe: dict[str, Any]) -> list[dict[str, Any]]:
+    """Gives the forms in which earlier releases stored this recipe.
+
+    `upgrade` cannot undo those, since the first release filled in what the user had not set.
+    """
+    filled = {name: getattr(Recipe, name) if value is None else value for name, value in recipe.items()}
+    if recipe["attention"] != Recipe.attention:
+        return [filled]
+    return [filled, recipe | {"attention": FORMER_ATTENTION}, filled | {"attention": FORMER_ATTENTION}]

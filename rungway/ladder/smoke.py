@@ -8,8 +8,9 @@ from rungway.errors import ConfigError, JobError
 from rungway.jobs.events import Table
 from rungway.jobs.run import Run, readable_runs
 from rungway.jobs.work import Results, Target, Work
-from rungway.ladder.record import Smoke
-from rungway.ladder.trainer_job import judge_trainer, spec_for, trainer_job
+from rungway.ladder.fixed import require_same_experiment, require_same_rungs
+from rungway.ladder.record import Smoke, smoke_of, training_if_any, training_of, training_runs
+from rungway.ladder.trainer_job import TrainerDemand, judge_trainer, spec_for, trainer_job
 from rungway.ladder.training_data import draft_training
 from rungway.leasing.manifest import Manifest
 from rungway.ledger.leases import Lease
@@ -17,6 +18,7 @@ from rungway.ledger.money import usd
 from rungway.models.base_model import resolve_model
 from rungway.providers.job import Job
 from rungway.providers.protocol import Offer
+from rungway.settings.loading import Layer
 from rungway.settings.paths import AUTO
 from rungway.settings.schema import SMOKE
 from rungway.settings.validation import validated
@@ -28,19 +30,22 @@ from rungway.wording import duration
 CAUSAL = ("ForCausalLM", "LMHeadModel")
 
 
-class SmokeWork(Work, Target):
+class SmokeWork(Work, Target, TrainerDemand):
     flow = name = SMOKE
 
     def __init__(self, run: Run) -> None:
-        """In another kind of run, it times the dearest rung."""
-        self.run, self._smoke = run, run.record.smoke or Smoke(rung=STEPPED[-1])
+        """In another kind of run, it times the most expensive rung."""
+        super().__init__(run)
+        self._smoke = smoke_of(run) or Smoke(rung=STEPPED[-1])
         self.longest_s = self._smoke.minutes * 60
 
     @classmethod
     def draft(cls, run: Run, **asked: Any) -> Self:
-        smoke, name = validated(Smoke, asked), run.config.model
+        smoke = validated(Smoke, asked)
+        name = run.config.model
         model, about = resolve_model(name) if isinstance(name, str) and name != AUTO else (None, {})
-        if model and any(kind.endswith(CAUSAL) for kind in about.get("architectures") or []):  # it needs no data
+        is_causal = any(kind.endswith(CAUSAL) for kind in about.get("architectures") or [])
+        if model and is_causal:  # a language model needs no data
             positions = about.get("max_position_embeddings") or about.get("n_positions") or smoke.sequence_length
             if smoke.sequence_length > positions:
                 raise ConfigError(f"{model.name} takes at most {positions:,} tokens, not {smoke.sequence_length:,}.")
@@ -55,6 +60,10 @@ class SmokeWork(Work, Target):
         """Here `--cap` also replaces the $5 that any smoke run is held to."""
         return {} if cap is None else {"cap": cap, "rung_caps_usd": {SMOKE: str(cap)}}
 
+    def admit(self, flags: Layer) -> None:
+        require_same_experiment(self.run, flags)
+        require_same_rungs(self, flags)
+
     def demands(self) -> list[Self]:
         return [self] if self.unfinished() else []
 
@@ -65,12 +74,14 @@ class SmokeWork(Work, Target):
         return not self.unfinished()
 
     def job(self, offer: Offer, earlier: list[Lease]) -> Job:
-        smoke, causal = self._smoke, self._smoke.language_model
-        rate = self.run.config.recipe.learning_rate or Recipe.learning_rate
-        asked = smoke.model_dump(include={"steps", "batch", "sequence_length"})
-        asked |= {"causal": bool(causal), "model": causal and asdict(causal), "learning_rate": rate}
-        specs, model = {} if causal else {SPEC_FILE: spec_for(self.run, smoke.rung)}, causal or self.run.training.model
-        job = trainer_job(self.run, offer, model, [SMOKE], specs, {f"inputs/{SMOKE_FILE}": json.dumps(asked).encode()})
+        language_model = self._smoke.language_model
+        orders = self._smoke.model_dump(include={"steps", "batch", "sequence_length"})
+        orders["causal"] = language_model is not None
+        orders["model"] = asdict(language_model) if language_model else None
+        orders["learning_rate"] = self.run.config.recipe.learning_rate or Recipe.learning_rate
+        specs = {} if language_model else {SPEC_FILE: spec_for(self.run, self._smoke.rung)}
+        model = language_model or training_of(self.run).model
+        job = trainer_job(self.run, offer, model, [SMOKE], specs, {f"inputs/{SMOKE_FILE}": json.dumps(orders).encode()})
         return replace(job, command=[*job.command, "--smoke"])
 
     def judge(self, lease: Lease, manifest: Manifest, log: str) -> None:
@@ -83,7 +94,8 @@ class SmokeWork(Work, Target):
         return super().results() | {"smoke": _measured(self.run)}
 
     def table(self, results: Results) -> Table | None:
-        if not (measured := results["smoke"]):
+        measured = results["smoke"]
+        if not measured:
             return None
         rows = [
             ["Smoke run", ""],
@@ -99,17 +111,21 @@ class SmokeWork(Work, Target):
 
     @property
     def subject(self) -> str:
-        return f"smoke: {super().subject}".removesuffix(": ")
+        training = training_if_any(self.run)
+        return f"{SMOKE}: {training.data_name}" if training else SMOKE
 
     def has_passed(self) -> bool:
         """Whether its rung has taken steps with the same data, model and recipe, in any run of the project."""
 
         def what_matters(run: Run) -> object:
-            training = run.record.training
-            return training and (training.data_sha256, training.model, training.experiment.recipe)
+            training = training_of(run)
+            return training.data_sha256, training.model, training.experiment.recipe
 
-        alike = (other for other in readable_runs(self.run.project) if what_matters(other) == what_matters(self.run))
-        return any((_measured(other) or {}).get("rung") == self._smoke.rung for other in alike)
+        for other in training_runs(readable_runs(self.run.project)):
+            measured = _measured(other) if what_matters(other) == what_matters(self.run) else None
+            if measured and measured.get("rung") == self._smoke.rung:
+                return True
+        return False
 
 
 def _measured(run: Run) -> dict[str, Any] | None:

@@ -2,21 +2,27 @@
 
 from contextlib import suppress
 from dataclasses import asdict, replace
+from functools import cached_property
 from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
 from typing import Any
 
 from rungway import trainer
 from rungway.errors import JobError, TransientJobError
+from rungway.jobs.demand import Compute, Demand
 from rungway.jobs.failures import how_it_ended
 from rungway.jobs.run import DATA_FOLDER, Run
+from rungway.ladder.estimates import Sample, least_memory_gb, read_history, stored_gb
+from rungway.ladder.record import training_of
 from rungway.leasing.manifest import Manifest
 from rungway.providers import torch_range
 from rungway.providers.job import Files, Job, files_under
-from rungway.providers.protocol import Offer
+from rungway.providers.protocol import Offer, Provider
+from rungway.providers.registry import PROVIDERS
 from rungway.trainer.errors import SetupError
+from rungway.trainer.memory import MOST_ON_A_GPU
 from rungway.trainer.model_folders import find_folder
-from rungway.trainer.rungs.table import RUNGS
+from rungway.trainer.rungs.table import RUNGS, Rung
 from rungway.trainer.runtime.model_spec import ModelRef
 from rungway.trainer.spec import MODEL_FOLDER, TrainSpec
 
@@ -27,8 +33,61 @@ PINNED = (
 )  # fmt: skip
 
 
+class TrainerDemand(Demand):
+    """What the trainer asks of a machine: a torch that it runs on, enough memory, and room for its checkpoints."""
+
+    rung: Rung | None = None
+    """A smoke run has none, since it is there to find out what fits."""
+    trials = 1
+
+    @property
+    def is_always_local(self) -> bool:
+        return bool(self.rung and self.rung.local)
+
+    @property
+    def compute(self) -> Compute:
+        return [self._with_room(entry) for entry in super().compute]
+
+    @cached_property
+    def history(self) -> list[Sample]:
+        return read_history(self.run.project)
+
+    def offers_of(self, provider: Provider) -> list[Offer]:
+        if image := getattr(provider.settings, "image", None):
+            torch_range.check_tag(image)
+        return provider.offers()
+
+    def unfit(self, offer: Offer) -> str | None:
+        if self.rung is None or self.rung.local or not offer.memory_gb:
+            return None
+        size = training_of(self.run).size
+        needed_gb = least_memory_gb(size, self.rung) if size else 0
+        if needed_gb > offer.memory_gb:
+            return f"too small: {self.rung.name} needs over {needed_gb:.0f} GB, and it has {offer.memory_gb}"
+        return None
+
+    def _with_room(self, entry: dict[str, Any]) -> dict[str, Any]:
+        """A volume or disk that is left at its default size grows to hold the job's checkpoints."""
+        if self.rung is None:
+            return entry
+        training = training_of(self.run)
+        if training.size is None:
+            return entry
+        most_at_once = entry.get("gpus", 1) * (self.run.config.cells_per_gpu or MOST_ON_A_GPU)
+        volume_gb = stored_gb(training.size, self.rung, min(self.trials * len(training.cells), most_at_once))
+        # The disk also has the checkpoints that are being written, the base model and the packages.
+        needed = {"volume_gb": volume_gb, "disk_gb": 2 * volume_gb + 10}
+        fields = PROVIDERS[entry["provider"]].settings.model_fields
+        at_default = [key for key in needed if key in fields and entry[key] == fields[key].default]
+        return entry | {key: max(entry[key], needed[key]) for key in at_default}
+
+
+def rung_of(demand: Demand) -> Rung | None:
+    return demand.rung if isinstance(demand, TrainerDemand) else None
+
+
 def trainer_packages() -> list[str]:
-    """Pinned to what is installed here, so that a model loads at home as it was saved. torch is the machine's own."""
+    """They are pinned to what is installed here, so that a model loads as it was saved. torch is the machine's own."""
     pins = []
     for name in PINNED:
         with suppress(PackageNotFoundError):
@@ -37,7 +96,7 @@ def trainer_packages() -> list[str]:
 
 
 def spec_for(run: Run, rung: str, **changes: Any) -> TrainSpec:
-    training = run.training
+    training = training_of(run)
     spec = TrainSpec(
         rung=rung,
         cells=training.cells,
@@ -48,7 +107,7 @@ def spec_for(run: Run, rung: str, **changes: Any) -> TrainSpec:
         recipe=training.recipe_of(rung),
         batch_table={},
         pooling=training.pooling,
-        inputs=asdict(training.inputs) if training.inputs else None,
+        inputs=asdict(training.inputs),
         provenance={
             **run.record.model_dump(include={"run_id", "git_commit", "git_dirty"}),
             "data_sha256": training.data_sha256,
@@ -67,7 +126,8 @@ def trainer_job(
         if not unchanged:
             raise SetupError(f"The base model {folder} has changed since the run began. Restore it, or start anew.")
         model = replace(model, name=str(folder))
-        files = files | (files_under(folder, f"inputs/{MODEL_FOLDER}", "*") if offer.remote else {})
+        if offer.remote:
+            files = files | files_under(folder, f"inputs/{MODEL_FOLDER}", "*")
     machine: dict[str, Any] = {"batch_table": run.config.batch_table, "cells_per_gpu": run.config.cells_per_gpu}
     for name, spec in specs.items():
         files = files | {f"inputs/{name}": replace(spec, model=model, **machine).dumps().encode()}
@@ -80,7 +140,6 @@ def trainer_job(
 
 
 def bare_trainer_job(offer: Offer, units: list[str], files: Files) -> Job:
-    paid_or_asked = offer.gpu and (offer.hourly_usd or offer.gpu_count > 1)
     return Job(
         units=units,
         command=["-m", "trainer"],
@@ -91,16 +150,26 @@ def bare_trainer_job(offer: Offer, units: list[str], files: Files) -> Job:
             "HF_HUB_DISABLE_TELEMETRY": "1",
             "RUNGWAY_RENTED": str(int(offer.rented)),
             "RUNGWAY_GPU_COUNT": str(offer.gpu_count if offer.gpu else 0),
-            "RUNGWAY_WANTS_GPU": "required" if paid_or_asked else "expected" if offer.gpu or offer.remote else "",
+            "RUNGWAY_WANTS_GPU": _need_for_a_gpu(offer),
         },
     )
+
+
+def _need_for_a_gpu(offer: Offer) -> str:
+    """The trainer refuses to run on the CPU where a GPU is paid for, or several were asked for."""
+    if offer.gpu and (offer.hourly_usd or offer.gpu_count > 1):
+        return "required"
+    return "expected" if offer.gpu or offer.remote else ""
 
 
 def hub_secrets(model: ModelRef | None) -> dict[str, str]:
     """The token that passed preflight, be it a variable or a login, goes only with a model that is to be fetched."""
     from huggingface_hub import get_token
 
-    return {"HF_TOKEN": token} if model and not model.is_folder and (token := get_token()) else {}
+    if model is None or model.is_folder:
+        return {}
+    token = get_token()
+    return {"HF_TOKEN": token} if token else {}
 
 
 def judge_trainer(name: str, manifest: Manifest, log: str) -> None:

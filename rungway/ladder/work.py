@@ -7,15 +7,17 @@ from typing import Self
 
 from rungway.errors import ConfigError
 from rungway.events import warn
-from rungway.jobs.ending import STATUSES, ending_of
+from rungway.jobs.demand import Estimate
+from rungway.jobs.ending import COMPLETED, ending_of
 from rungway.jobs.events import Table
 from rungway.jobs.run import DATA_FOLDER, REPORT_FILE, RESULT_FILE, Run
-from rungway.jobs.work import Results, Target, Work, rungs_in
+from rungway.jobs.work import Results, Target, Work
 from rungway.ladder.cells import cells_without, finished_rungs, shipped
-from rungway.ladder.estimates import Estimate, estimate
-from rungway.ladder.fixed import require_same_experiment
+from rungway.ladder.estimates import estimate
+from rungway.ladder.fixed import require_same_experiment, rungs_in
+from rungway.ladder.record import training_of
 from rungway.ladder.summary import summarise
-from rungway.ladder.trainer_job import judge_trainer, spec_for, trainer_job
+from rungway.ladder.trainer_job import TrainerDemand, judge_trainer, spec_for, trainer_job
 from rungway.ladder.training_data import draft_more_rungs, draft_training
 from rungway.leasing.manifest import Manifest
 from rungway.ledger.balance import Charge, total
@@ -24,6 +26,7 @@ from rungway.ledger.money import usd
 from rungway.providers.job import Files, Job, files_under
 from rungway.providers.protocol import Offer
 from rungway.settings.loading import Layer
+from rungway.spelling import document_at_the_terminal, option, resume
 from rungway.trainer.errors import SetupError
 from rungway.trainer.rungs.table import RUNGS, Rung
 from rungway.trainer.runtime.model_spec import SHIP
@@ -33,13 +36,15 @@ from rungway.wording import METRIC_NAMES, duration, short, span
 NO_VERDICT = "No rung finished."
 
 
-class RungTarget(Target):
+class RungTarget(Target, TrainerDemand):
     rung: Rung
 
     def __init__(self, run: Run, name: str) -> None:
-        if name not in run.training.experiment.rungs:
+        if name not in training_of(run).experiment.rungs:
             raise ConfigError(f"Run {run.run_id} has no {name} rung. Start a new run for it.")
-        self.run, self.name, self.rung = run, name, RUNGS[name]
+        self.run = run
+        self.name = name
+        self.rung = RUNGS[name]
 
     def unfinished(self) -> list[str]:
         return [cell.name for cell in self._untrained()]
@@ -53,26 +58,28 @@ class RungTarget(Target):
         judge_trainer(self.name, manifest, log)
 
     def score(self, go_on: Callable[[], bool] = lambda: True) -> None:
-        run, outputs = self.run, self.run.outputs(self.name)
-        if outputs.exists() and (cells := cells_without(run, self.name, METRICS_FILE)):
+        run = self.run
+        outputs = run.outputs(self.name)
+        cells = cells_without(run, self.name, METRICS_FILE) if outputs.exists() else []
+        if cells:
             from rungway.trainer.scoring import score_cells  # scikit-learn, which a command's run never needs
 
             score_cells(spec_for(run, self.name, cells=cells), run.path / DATA_FOLDER, outputs, go_on)
 
     def estimate(self, offer: Offer) -> Estimate:
-        training = self.run.training
+        training = training_of(self.run)
         first_with_encoder = next((rung for rung in training.experiment.rungs if not RUNGS[rung].local), None)
         embeds = self.name == first_with_encoder and len(self._heads()) < len(training.cells)
         recipe = training.recipe_of(self.name)
         return estimate(training, self.rung, recipe, offer, self.history, len(self._untrained()), embeds)
 
     def _untrained(self) -> list[Cell]:
-        """The cells that need a machine. The probe needs none once the texts are embedded."""
+        """Lists the cells that need a machine. The probe needs none once the texts are embedded."""
         embedded = (self.run.outputs(self.name) / EMBEDDINGS_FILE).exists()
         return [] if embedded else cells_without(self.run, self.name, RECORD_FILE)
 
     def _heads(self) -> Files:
-        """The probe's solutions, from whichever rung fitted them, so that no other embeds the texts again."""
+        """Gives the probe's solutions, from whichever rung fitted them, so that no other embeds the texts again."""
         found: Files = {}
         for rung in reversed(RUNGS):
             found |= files_under(self.run.outputs(rung) / HEADS_FOLDER, f"inputs/{HEADS_FOLDER}", "*.safetensors")
@@ -80,10 +87,14 @@ class RungTarget(Target):
 
 
 class LadderWork(Work):
-    flow, page_section, page_when_done = "ladder", "ladder.html", True
+    flow = "ladder"
+    page_section = "ladder.html"
+    page_when_done = True
     failed_rung: str | None = None
     cancelled_rung: str | None = None
     reason_to_stop: str | None = None
+    _verdict: str | None = None
+    """That of the last `conclude`, as it was worded for whoever started this flow."""
 
     @classmethod
     def draft(cls, run: Run) -> Self:
@@ -92,50 +103,66 @@ class LadderWork(Work):
             from rungway.ladder.shipping import rule_of
             from rungway.models.rules import foreseen_shortfall
 
-            if shortfall := foreseen_shortfall(rule_of(run), run.training.rows):
+            if shortfall := foreseen_shortfall(rule_of(run), training_of(run).rows):
                 warn(shortfall)
         return cls(run)
 
     def admit(self, flags: Layer) -> None:
         """Rungs that the run lacks are added to it."""
-        run, asked = self.run, rungs_in(flags)
+        run = self.run
+        asked = rungs_in(flags)
         require_same_experiment(run, flags)
         if run.config.rule():
             from rungway.ladder.shipping import rule_of
 
             rule_of(run)
         untrained = [rung for rung in asked if rung not in finished_rungs(run)]
-        added = [rung for rung in asked if rung not in run.training.experiment.rungs]
+        added = [rung for rung in asked if rung not in training_of(run).experiment.rungs]
         if not (added or (untrained and self.is_done())):
             return
         if not all((run.outputs(rung) / "model").exists() for rung in finished_rungs(run)):
             raise ConfigError(
                 f"The rungs' own models of run {run.run_id} have been pruned, so {untrained[0]} could not be shipped "
-                f"with them. Start a new run, with `--extends {run.run_id}` to keep the splits."
+                f"with them. Start a new run, with {option('--extends', run.run_id, quoted=True)} to keep the splits."
             )
-        if run.training.model is None and "model" in flags:
+        if training_of(run).model is None and "model" in flags:
             run.config = run.config.model_copy(update={"model": flags["model"]})
         draft_more_rungs(run, added)
         self.is_extended = True
-        run.define(training=run.training.model_copy(update={"climbs_to": untrained[-1]}))
+        run.define(training=training_of(run).model_copy(update={"climbs_to": untrained[-1]}))
 
     def demands(self) -> list[RungTarget]:
-        targets = (RungTarget(self.run, rung) for rung in self.run.training.experiment.rungs)
+        targets = (RungTarget(self.run, rung) for rung in training_of(self.run).experiment.rungs)
         return [target for target in targets if target.unfinished()]
 
     def is_done(self) -> bool:
         """A ladder that chose to stop early has shipped all the same."""
+        if not self.shortfall():
+            return True
         ending = ending_of(self.run)
-        return not self.shortfall() or bool(ending and ending.status == STATUSES[0] and self.run.outputs(SHIP).exists())
+        return ending is not None and ending.status == COMPLETED and self.run.outputs(SHIP).exists()
+
+    def is_complete(self) -> bool:
+        """The stored result gives a reason for each rung that the ladder chose to skip."""
+        if self.is_done():
+            return True
+        with suppress(ConfigError, KeyError, TypeError):
+            skipped = [rung["rung"] for rung in self.run.read_json(RESULT_FILE)["rungs"] if rung.get("reason")]
+            return set(self._rungs_left()) <= set(skipped)
+        return False
+
+    @property
+    def subject(self) -> str:
+        return training_of(self.run).data_name
 
     def spare_files(self) -> dict[str, list[Path]]:
         """The shipped model has its own copy of its parts. Without one, the rungs' models are the product."""
         run = self.run
-        if self.shortfall() or not (evidence := shipped(run)) or evidence["basis"]["rungs"] != finished_rungs(run):
+        evidence = None if self.shortfall() else shipped(run)
+        is_shipped = evidence and evidence["basis"]["rungs"] == finished_rungs(run)
+        if not (is_shipped and self._ship_is_whole()):
             return {}
-        if not self._ship_is_whole():
-            return {}
-        folders = list(map(run.outputs, finished_rungs(run)))
+        folders = [run.outputs(rung) for rung in finished_rungs(run)]
         return {
             "the rungs' own models": [folder / "model" for folder in folders],
             "embeddings and tokens": [
@@ -167,7 +194,7 @@ class LadderWork(Work):
 
         run = self.run
         if not finished_rungs(run) or any(lease.is_open for lease in run.leases()):
-            raise ConfigError(f"Run {run.run_id} has not finished. Go on with `rungway resume {run.run_id}` first.")
+            raise ConfigError(f"Run {run.run_id} has not finished. Go on with {resume(run.run_id)} first.")
         if not run.config.ship:
             raise ConfigError("A decision rule is for the shipped model, and `ship` is false. Turn that on.")
         build_ship(run, only_the_rule=True)
@@ -184,62 +211,78 @@ class LadderWork(Work):
         for rung in summary["rungs"]:
             if rung["rung"] == self.cancelled_rung and not rung["metrics"]:
                 rung["status"] = "cancelled"
-        self.run.write_json(RESULT_FILE, {**summary, "report": REPORT_FILE}, indent=2)
+        self._verdict = summary["verdict"]
+        self.run.write_json(RESULT_FILE, document_at_the_terminal({**summary, "report": REPORT_FILE}), indent=2)
 
     def shortfall(self) -> str | None:
-        left = [rung for rung in self.run.training.experiment.rungs if rung not in finished_rungs(self.run)]
+        left = self._rungs_left()
         return f"Not trained yet: {', '.join(left)}." if left else None
 
+    def _rungs_left(self) -> list[str]:
+        finished = finished_rungs(self.run)
+        return [rung for rung in training_of(self.run).experiment.rungs if rung not in finished]
+
     def results(self) -> Results:
-        if (results := self.stored_results("report")) is None:
+        results = self.stored_results("report")
+        if results is None:
             results = super().results() | {"recommended": None, "report": None, "rungs": []}
-        results |= {key: results.get(key) for key in ("ship", "baseline", "advice")}
+        for key in ("ship", "baseline", "advice"):
+            results.setdefault(key, None)
         for model in filter(None, [*results["rungs"], results["ship"]]):
-            folder = model["model_dir"] and self.run.path / model["model_dir"]
+            folder = self.run.path / model["model_dir"] if model["model_dir"] else None
             model["model_dir"] = folder if folder and folder.exists() else None  # `prune` takes the rungs' own
         return results
 
     def table(self, results: Results) -> Table | None:
         if not results["recommended"]:
             return None
-        metric, models, cells = results["metric"], list(results["rungs"]), len(self.run.training.cells)
-        best = [rung["rung"] for rung in models].index(results["recommended"])
+        metric = results["metric"]
+        models = list(results["rungs"])
+        cells = len(training_of(self.run).cells)
+        best_row = [rung["rung"] for rung in models].index(results["recommended"])
         # A score that is pooled over cells belongs to a recipe and to no model, so the two get no common column.
         if results["ship"] and cells == 1:
-            over = results["ship"]["gain"]["over"]
-            name = SHIP if over == models[-1]["rung"] else f"{SHIP}, against {over}"
-            best, models = len(models), [*models, results["ship"] | {"rung": name, "cost_usd": 0}]
+            compared_with = results["ship"]["gain"]["over"]
+            name = SHIP if compared_with == models[-1]["rung"] else f"{SHIP}, against {compared_with}"
+            best_row = len(models)
+            models.append(results["ship"] | {"rung": name, "cost_usd": 0})
+        other_metrics = []
         # Multi-label data is scored both over its labels and over all their decisions.
-        has_both = "micro_f1" in self.run.training.task.metrics
-        beside = [name for name in ("macro_f1", "micro_f1") if has_both and name != metric]
-        names = [f"Test {METRIC_NAMES[metric]} (95%)", *(METRIC_NAMES[name].replace("m", "M", 1) for name in beside)]
-        rows = [["Rung" if cells == 1 else f"Rung, over {cells} cells", *names, "Gain (95%)", "Time", "Cost"]]
-        for model in models:
-            quality, gain = [model.get("status", ""), *[""] * len(beside)], ""
-            if scores := model["metrics"]:
-                own = f"{scores[metric]:.3f} ({span(model['intervals'][metric])})"
-                quality = [own, *(f"{scores[name]:.3f}" for name in beside)]
-            if model["gain"]:
-                gain = "{:+.3f} ({:+.3f},{:+.3f})".format(model["gain"]["value"], *model["gain"]["interval"])
-            spent = [duration(model["seconds"]), usd(model["cost_usd"])] if model["seconds"] else ["", ""]
-            rows.append([model["rung"], *quality, gain, *spent])
-        amounts = len(rows[0]) - 2, len(rows[0]) - 1
-        return Table(subject="results", rows=rows, headline=results["verdict"], number_columns=amounts, best_row=best)
+        if "micro_f1" in training_of(self.run).task.metrics:
+            other_metrics = [name for name in ("macro_f1", "micro_f1") if name != metric]
+        header = [
+            "Rung" if cells == 1 else f"Rung, over {cells} cells",
+            f"Test {METRIC_NAMES[metric]} (95%)",
+            *(METRIC_NAMES[name].title() for name in other_metrics),
+            "Gain (95%)",
+            "Time",
+            "Cost",
+        ]
+        return Table(
+            subject="results",
+            rows=[header, *(_table_row(model, metric, other_metrics) for model in models)],
+            headline=self._verdict or results["verdict"],
+            number_columns=(len(header) - 2, len(header) - 1),
+            best_row=best_row,
+        )
 
     def closing_words(self, results: Results) -> list[str]:
         if not results["recommended"]:
             return []
-        stopped = [f"The ladder stopped early: {reason}"] if (reason := results["rungs"][-1]["reason"]) else []
+        lines = [""]
+        if reason := results["rungs"][-1]["reason"]:
+            lines.append(f"The ladder stopped early: {reason}")
         if self.run.config.ship and not results["ship"]:
-            stopped.append(f"No model is shipped yet. To make one: rungway resume {self.run.run_id}")
+            lines.append(f"No model is shipped yet. To make one: rungway resume {self.run.run_id}")
         model = self.run.outputs(SHIP if results["ship"] else f"{results['recommended']}/model")
-        return ["", *stopped, f"Model   {short(model)}", f"Report  {short(results['report'])}"]
+        return [*lines, f"Model   {short(model)}", f"Report  {short(results['report'])}"]
 
     def whereabouts(self, results: Results) -> list[str]:
         report = [f"Report: {results['report']}"] if results["report"] else []
         if not results["recommended"]:
             return report
-        ship, metric = results["ship"], results["metric"]
+        ship = results["ship"]
+        metric = results["metric"]
         model = ship or next(rung for rung in results["rungs"] if rung["rung"] == results["recommended"])
         # A rung's own score is pooled over its cells, and its folder holds the first cell's model.
         score = (model.get("model_metrics") or model["metrics"])[metric]
@@ -247,7 +290,7 @@ class LadderWork(Work):
         lines = [f"{name} scores {score:.3f} {METRIC_NAMES[metric]} on test.", self.cost_in_words(results)]
         lines += [f"Model: {model['model_dir']}", *report]
         if self.run.config.ship and not ship:
-            lines.append(f"To refit, calibrate and ship it: `rungway resume {self.run.run_id}`.")
+            lines.append(f"To refit, calibrate and ship it: {resume(self.run.run_id, instruction=True)}.")
         return lines
 
     def review(self, charges: list[Charge]) -> Results:
@@ -255,11 +298,25 @@ class LadderWork(Work):
         done = finished_rungs(self.run)
         with suppress(ConfigError, KeyError, TypeError):
             stored = self.run.read_json(RESULT_FILE)
-            has_ship = bool(stored.get("ship")) == self.run.outputs(SHIP).exists()
-            if has_ship and [rung["rung"] for rung in stored["rungs"] if rung["metrics"]] == done:
+            agrees_on_ship = bool(stored.get("ship")) == self.run.outputs(SHIP).exists()
+            if agrees_on_ship and [rung["rung"] for rung in stored["rungs"] if rung["metrics"]] == done:
                 rungs = [rung | {"cost_usd": float(total(charges, target=rung["rung"]))} for rung in stored["rungs"]]
                 return stored | {"rungs": rungs, "verdict": stored["verdict"] or NO_VERDICT}
-        endings = {lease.target: lease.outcome for lease in self.run.leases() if lease.target not in done}
-        failed = (rung for rung, outcome in endings.items() if outcome in ("failed", "out-of-memory"))
+        last_outcomes = {lease.target: lease.outcome for lease in self.run.leases() if lease.target not in done}
+        failed = (rung for rung, outcome in last_outcomes.items() if outcome in ("failed", "out-of-memory"))
         summary = summarise(self.run, next(failed, None))
         return summary | {"verdict": summary["verdict"] or NO_VERDICT}
+
+
+def _table_row(model: Results, metric: str, other_metrics: list[str]) -> list[str]:
+    if scores := model["metrics"]:
+        quality = [f"{scores[metric]:.3f} ({span(model['intervals'][metric])})"]
+        quality += [f"{scores[name]:.3f}" for name in other_metrics]
+    else:
+        quality = [model.get("status", ""), *("" for _ in other_metrics)]
+    gain = ""
+    if model["gain"]:
+        low, high = model["gain"]["interval"]
+        gain = f"{model['gain']['value']:+.3f} ({low:+.3f},{high:+.3f})"
+    spent = [duration(model["seconds"]), usd(model["cost_usd"])] if model["seconds"] else ["", ""]
+    return [model["rung"], *quality, gain, *spent]

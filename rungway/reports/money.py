@@ -18,9 +18,13 @@ from rungway.ledger.leases import NOT_STARTED, Lease
 from rungway.ledger.settings import BudgetSettings
 from rungway.trainer.rungs.table import RUNGS
 
-PARTS = BOOT, SET_UP, TRAINING, TRANSFER = "boot", "set-up", "training", "transfer"
+BOOT = "boot"
+SET_UP = "set-up"
+TRAINING = "training"
+TRANSFER = "transfer"
+PARTS = (BOOT, SET_UP, TRAINING, TRANSFER)
 UNRECORDED = "unrecorded"
-"""In place of the four parts, for a job that ran and whose events are not in this copy of the project."""
+"""It takes the place of the four parts, for a job that ran and whose events are not in this copy of the project."""
 OUTCOMES_OF_A_JOB = ("completed", "failed", "out-of-memory", "stalled")
 OUTSIDE = "outside Rungway"
 SHOWN_SHARES = 10
@@ -31,13 +35,13 @@ class Billed:
     lease: Lease
     usd: Decimal
     parts: dict[str, float]
-    """Seconds, which add up to the lease's."""
+    """The seconds of each part, which add up to the lease's."""
     cut_short: bool = False
     """The machine went before its job reported an end, so the last part holds time that nobody saw."""
 
     @property
     def sold_out(self) -> bool:
-        """No machine ever was. One search for a GPU can leave a hundred such records."""
+        """Whether no machine was to be had. One search for a GPU can leave a hundred such records."""
         return self.lease.outcome == "no-capacity" and not self.usd
 
 
@@ -49,9 +53,10 @@ class Total:
 
 
 def billed_time(project: Path, lease: Lease, cost: Decimal, now: datetime) -> Billed:
-    folder, total = RunFolder(project, lease.run_id), lease.seconds(now)
+    folder = RunFolder(project, lease.run_id)
+    total = lease.seconds(now)
     events = job_events(folder, lease, JobStarted, UnitStarted, Progress, JobEnded)
-    # When the job first did each of these, by the machine's clock. Any progress shows that its work has begun.
+    # These say when the job first did each thing, by the machine's clock. Any progress shows that its work has begun.
     times = {UnitStarted if isinstance(event, Progress) else type(event): event.time for event in reversed(events)}
     if JobStarted not in times:
         # A lease may be cancelled or expire while it boots. Its lack of events shows that, if its run is here.
@@ -59,7 +64,7 @@ def billed_time(project: Path, lease: Lease, cost: Decimal, now: datetime) -> Bi
         return Billed(lease, cost, {BOOT if in_boot else UNRECORDED: total})
 
     end = (lease.gone_at or now).timestamp()
-    origin = end - total  # counted back, so that the lease alone says when its billing began
+    origin = end - total  # it is counted back, so that the lease alone says when its billing began
     started, last = times[JobStarted], max(times.values())
     # The machine's clock is not ours. Its durations are still good, so the job is moved into the lease as a whole.
     shift = max(origin - started, min(end - last, 0))
@@ -76,14 +81,14 @@ def billed_time(project: Path, lease: Lease, cost: Decimal, now: datetime) -> Bi
 
 
 def add_up(billed: Iterable[Billed]) -> Total:
-    each = list(billed)
-    parts = {part: sum(one.parts.get(part, 0.0) for one in each) for part in (*PARTS, UNRECORDED)}
-    return Total(len(each), sum((one.usd for one in each), Decimal(0)), parts)
+    bills = list(billed)
+    parts = {part: sum(bill.parts.get(part, 0.0) for bill in bills) for part in (*PARTS, UNRECORDED)}
+    return Total(len(bills), sum((bill.usd for bill in bills), Decimal(0)), parts)
 
 
 def by_target(billed: list[Billed]) -> dict[str, Total]:
-    targets = dict.fromkeys(one.lease.target for one in billed)
-    return {target: add_up(one for one in billed if one.lease.target == target) for target in targets}
+    targets = dict.fromkeys(bill.lease.target for bill in billed)
+    return {target: add_up(bill for bill in billed if bill.lease.target == target) for target in targets}
 
 
 class Spend:
@@ -92,8 +97,12 @@ class Spend:
     def __init__(self, books: Books, budget: BudgetSettings, now: datetime) -> None:
         """Raises LedgerError rather than add up a part of the books."""
         balance = read_balance(books, budget, now)
-        budget, self.now, self.period = balance.budget, now, balance.budget.period
-        self.spent, self.held, self.level = balance.spent, balance.held, level_of(balance.spent, budget)
+        budget = balance.budget  # a team's terms may overrule the project's
+        self.now = now
+        self.period = budget.period
+        self.spent = balance.spent
+        self.held = balance.held
+        self.level = level_of(balance.spent, budget)
         self.thresholds = {
             "review": budget.review_usd,
             "soft cap": budget.soft_cap_usd,

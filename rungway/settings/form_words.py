@@ -1,4 +1,4 @@
-"""Messages are written for the terminal. Under a deployment, this names the form's fields in place of the flags."""
+"""How messages name options under a deployment, whose user has a form and no flags."""
 
 import re
 from collections.abc import Collection, Iterator
@@ -8,8 +8,43 @@ from contextvars import ContextVar
 from rungway.data.settings import DataSettings
 from rungway.settings.project import CONFIG_FILE
 from rungway.settings.schema import Settings
-from rungway.settings.validation import FLAGS
+from rungway.spelling import Spelling, spelt_for
 
+
+class FormSpelling(Spelling):
+    options_title = "Parameters"
+
+    def __init__(self, fields: Collection[str]) -> None:
+        """`fields` are the parameters of the flow that the user started."""
+        self._fields = fields
+
+    def option(self, flag: str, value: str | None) -> str:
+        name, _, joined_value = flag.partition("=")
+        return self.setting_for(name, value or joined_value) or super().option(flag, value)
+
+    def resume(self, run_id: str, higher_cap: bool, rung: str | None) -> str:
+        what = f"`train-rung/{rung}`" if rung else "a run"
+        phrase = f"{what} with `run_id` set to {run_id}"
+        return f"{phrase} and a higher `cap_usd`" if higher_cap else phrase
+
+    def as_instruction(self, phrase: str) -> str:
+        return f"start {phrase}"
+
+    def setting_for(self, flag: str, value: str | None) -> str | None:
+        """Names the flag's field or, if the form has none, its key in the project's file."""
+        name = flag.removeprefix("--").replace("-", "_")
+        assignment = f": {value}" if value else ""
+        for field in (name, f"{name}_usd"):
+            if field in self._fields:
+                return f"`{field}{assignment}`"
+        if name in DataSettings.model_fields:
+            return f"`data.{name}{assignment}` in {CONFIG_FILE}"
+        if name in Settings.model_fields:
+            return f"`{name}{assignment}` in {CONFIG_FILE}"
+        return None
+
+
+# transitional:start
 COMMAND_OR_FLAG = re.compile(
     r"`rungway resume (?P<run>[\w.-]+)(?P<cap> --cap USD)?`"
     r"|`rungway resume (?P<ladder>[\w.-]+) --rungs (?P<rung>[a-z-]+)`"
@@ -26,7 +61,8 @@ def speaking_of(fields: Collection[str]) -> Iterator[None]:
     """`fields` are the parameters of the flow that the user started. With none, the user is at the terminal."""
     token = _fields.set(fields)
     try:
-        yield
+        with spelt_for(FormSpelling(fields)):
+            yield
     finally:
         _fields.reset(token)
 
@@ -35,7 +71,7 @@ def for_the_form(message: str) -> str:
     """The flags of a command in backticks stay, since that command is for the terminal wherever it is read."""
     if not _fields.get():
         return message
-    return COMMAND_OR_FLAG.sub(_reworded, re.sub(rf"(?m)^{FLAGS}: ", "Parameters: ", message))
+    return COMMAND_OR_FLAG.sub(_reworded, re.sub(r"(?m)^Options: ", "Parameters: ", message))
 
 
 def _reworded(found: re.Match[str]) -> str:
@@ -48,15 +84,9 @@ def _reworded(found: re.Match[str]) -> str:
     if found["ladder"]:
         return f"start `train-rung/{found['rung']}` with `run_id` set to {found['ladder']}"
     flag, given = found["quoted"] or found["bare"] or "", found["quoted_value"] or found["bare_value"]
-    if not (setting := _setting(flag.replace("-", "_"), f": {given}" if given else "")):
+    if not (setting := FormSpelling(_fields.get()).setting_for(flag, given)):
         return found[0]
     return setting + "," * found.string.startswith(" --", found.end())
 
 
-def _setting(name: str, value: str) -> str | None:
-    """A flag that has no field has a key in the project's file."""
-    if field := next((each for each in (name, f"{name}_usd") if each in _fields.get()), None):
-        return f"`{field}{value}`"
-    if name in DataSettings.model_fields:
-        return f"`data.{name}{value}` in {CONFIG_FILE}"
-    return f"`{name}{value}` in {CONFIG_FILE}" if name in Settings.model_fields else None
+# transitional:end

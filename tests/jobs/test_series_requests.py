@@ -5,7 +5,6 @@ import shutil
 import pytest
 
 from rungway.events import listening
-from rungway.jobs.series.batch import BatchTarget
 from rungway.jobs.series.series import SeriesWork
 from rungway.jobs.series.store import Batch
 from rungway.jobs.series.units import settings_in
@@ -89,7 +88,7 @@ def test_a_map_of_the_first_release_is_found_by_its_own_copy_of_the_code(project
 
 def test_a_lease_must_last_for_one_unit(here):
     work = finish(mapped(here, "run", "3"), seconds=40)
-    target = BatchTarget(work.store, Batch("map-0002", ["0"], 1))
+    target = work.target(Batch("map-0002", ["0"], 1))
     [offer] = target.offers_of(Controller(here.books).provider(target.compute[0]))
     assert 50 <= offer.shortest_s < 60
 

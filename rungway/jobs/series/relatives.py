@@ -1,24 +1,24 @@
 """The earlier runs in which a unit was the same work as in a new sweep or map: the same code on the same data."""
 
-import hashlib
 from contextlib import suppress
 from dataclasses import asdict, dataclass
 from pathlib import Path, PurePosixPath
 
 from rungway.errors import ConfigError
 from rungway.events import warn
-from rungway.jobs.command import CODE_FOLDER, REQUIREMENTS_FILE
-from rungway.jobs.large_inputs import hashed, left_in_place, stamp_of
+from rungway.jobs.command import CODE_FOLDER, REQUIREMENTS_FILE, command_of
+from rungway.jobs.large_inputs import hashed, left_in_place, sha256_of, stamp_of
 from rungway.jobs.record import Series
 from rungway.jobs.run import Run, readable_runs
 from rungway.jobs.series.store import Store
 from rungway.jobs.series.units import Units
 from rungway.jobs.upload import Upload
 from rungway.settings.project import CONFIG_FILE
-from rungway.trainer.errors import SetupError
+from rungway.spelling import resume
 
 CODE_FILE = "code.json"
-REQUIREMENTS, IMAGE = "--requirements", "--image"
+REQUIREMENTS = "--requirements"
+IMAGE = "--image"
 SHOWN_CHANGES = 3
 
 
@@ -34,11 +34,12 @@ class Code:
     def changes_since(self, earlier: "Code") -> list[str]:
         ignored = {*self.ignored, *earlier.ignored}
 
-        def counts(name: str) -> bool:
+        def is_code(name: str) -> bool:
             path = PurePosixPath(name)
             return ignored.isdisjoint(map(str, (path, *path.parents)))
 
-        return sorted(filter(counts, {name for name, _ in self.parts.items() ^ earlier.parts.items()}))
+        differing = {name for name, _ in self.parts.items() ^ earlier.parts.items()}
+        return sorted(filter(is_code, differing))
 
     def save(self, run: Run) -> None:
         run.write_json(CODE_FILE, asdict(self))
@@ -46,8 +47,8 @@ class Code:
 
 def code_to_upload(run: Run, upload: Upload, items: str = "") -> Code:
     """A raised cap, more items, the terminal's log or copied results are no new code, unless the command names them."""
-    assert run.record.command is not None
-    command, stamps = run.record.command, {name: stamp_of(upload.files[name]) for name in upload.sizes}
+    command = command_of(run)
+    stamps = {name: stamp_of(upload.files[name]) for name in upload.sizes}
     files = {name: content.sha256 for name, content in hashed(run, str(run.project), stamps).files.items()}
     here = run.project / command.workdir
     given = [Path(path).resolve() for path in (items, run.config.copy_to) if path]
@@ -61,19 +62,22 @@ def code_to_upload(run: Run, upload: Upload, items: str = "") -> Code:
 
 
 def relatives_of(run: Run, identities: set[str], code: Code | None) -> list[Store]:
-    """Newest first. If there are none, says so of the latest run that had the same command and other code."""
-    relatives, news = [], None
+    """Gives them newest first. If there are none, it warns of the latest run with the same command and other code."""
+    relatives = []
+    warning = None
     for earlier in readable_runs(run.project):
         if not (earlier.record.series and earlier.record.series.identity in identities):
             continue
         with suppress(ConfigError, OSError):  # a run whose files are damaged has nothing to give
-            (store := Store(earlier)).finished()
-            if code and (changes := code.changes_since(_code_of(earlier))):
-                news = news or _other_code(store, changes)
-            else:
+            store = Store(earlier)
+            store.finished()  # it raises if they are
+            changes = code.changes_since(_code_of(earlier)) if code else []
+            if not changes:
                 relatives.append(store)
-    if news and not relatives:
-        warn(news)
+            elif warning is None:
+                warning = _other_code(store, changes)
+    if warning and not relatives:
+        warn(warning)
     return relatives
 
 
@@ -82,18 +86,14 @@ def is_same_request(earlier: Store, series: Series, units: Units) -> bool:
     return ranks_alike and earlier.units().keys() == units.keys()
 
 
+# transitional:start
 def trains_alike(earlier: Run, run: Run) -> bool:
-    """Earlier releases pooled in their own way, or kept terms of single rows. Such trials are not today's."""
-    theirs, ours = earlier.record.training, run.record.training
-    if theirs is None or ours is None:
-        return True
-    from rungway.trainer.inference import SavedModel  # SciPy, which a command's run never needs
+    from rungway.ladder import recipe_sweep
 
-    for model in earlier.path.glob("outputs/*/model"):
-        with suppress(SetupError):
-            if SavedModel.open(model).holds_single_rows:
-                return False
-    return (theirs.inputs, theirs.pooling, theirs.cells) == (ours.inputs, ours.pooling, ours.cells)
+    return recipe_sweep.trains_alike(earlier, run)
+
+
+# transitional:end
 
 
 def _code_of(run: Run) -> Code:
@@ -101,27 +101,22 @@ def _code_of(run: Run) -> Code:
         return Code(**run.read_json(CODE_FILE))
     # An earlier release kept no hashes, but it kept a copy. Once that is pruned, all of the code counts as changed.
     folder = run.path / CODE_FOLDER
-    files = {path.relative_to(folder).as_posix(): _sha256(path) for path in folder.rglob("*") if path.is_file()}
+    files = {path.relative_to(folder).as_posix(): sha256_of(path) for path in folder.rglob("*") if path.is_file()}
     files |= {name: content.sha256 for name, content in left_in_place(run).files.items()}
     return Code(files | _environment(run, run.path / REQUIREMENTS_FILE), [])
 
 
 def _environment(run: Run, requirements: Path) -> dict[str, str]:
-    assert run.record.command is not None
-    command = run.record.command
-    return {REQUIREMENTS: _sha256(requirements) if command.requirements else "", IMAGE: command.image or ""}
-
-
-def _sha256(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
+    command = command_of(run)
+    return {REQUIREMENTS: sha256_of(requirements) if command.requirements else "", IMAGE: command.image or ""}
 
 
 def _other_code(earlier: Store, changes: list[str]) -> str:
-    names, run_id = ", ".join(changes[:SHOWN_CHANGES]), earlier.run.run_id
+    run_id = earlier.run.run_id
+    names = ", ".join(changes[:SHOWN_CHANGES])
     if len(changes) > SHOWN_CHANGES:
         names += f" and {len(changes) - SHOWN_CHANGES:,} more"
     news = f"The code is not that of run {run_id} ({names}), so this is a new run, and none of its results is reused."
     if len(earlier.finished()) < len(earlier.units()):
-        news += f" To finish that run with the code that it began with: `rungway resume {run_id}`."
+        news += f" To finish that run with the code that it began with: {resume(run_id, instruction=True)}."
     return news

@@ -5,6 +5,7 @@ import json
 import os
 import shutil
 import zipfile
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import asdict, dataclass
 from pathlib import Path
@@ -16,22 +17,22 @@ from rungway.jobs.run import UNITS_FILE, Run
 from rungway.jobs.series.units import Units
 from rungway.ledger.leases import Lease
 from rungway.providers.machine.unit_pool import RESULTS
-from rungway.trainer.spec import METRICS_FILE, cell_folder
 
-OUTPUTS_FOLDER, LOGS_FOLDER = "outputs", "logs"
+OUTPUTS_FOLDER = "outputs"
+LOGS_FOLDER = "logs"
 STRAY_FOLDER = "stray"
 TAKEN_OVER = "earlier"
-"""Stands for a batch in the results of units that another run did. It sorts before the batches of every kind."""
+"""The batch in the results of units that another run did. Its name sorts before the batches of every kind."""
 
 
 @dataclass(frozen=True)
 class Batch:
     name: str
-    """Its target in the ledger."""
+    """The name of its target in the ledger."""
     units: list[str]
     side_by_side: int
     alone: bool = False
-    """One unit at a time, and one try each."""
+    """Whether it runs one unit at a time, with one try each."""
     larger_than_gb: int | None = None
     """The size of the GPU on which its units have already failed."""
 
@@ -51,7 +52,9 @@ class Store:
     def __init__(self, run: Run, drafted: Units | None = None) -> None:
         """`drafted` are units that are not saved yet."""
         assert run.record.series is not None
-        self.run, self.series, self._units = run, run.record.series, drafted
+        self.run = run
+        self.series = run.record.series
+        self._units = drafted
         self._read: dict[Path, list[UnitResult]] = {}
         self._to_take: list[tuple[Store, list[UnitResult]]] = []
 
@@ -77,14 +80,17 @@ class Store:
         self.run.write_json(f"batches/{batch.name}.json", asdict(batch))
 
     def results(self, batch: str = "*") -> list[UnitResult]:
-        """Oldest first, with every failure."""
-        paths = sorted((self.run.path / "batches").glob(f"{batch}/*.json"))
-        for path in (path for path in paths if path not in self._read):
-            pack = self.run.read_json(path)
-            self._read[path] = [
-                UnitResult(**each, batch=path.parent.name, memory_gb=pack["memory_gb"]) for each in pack["results"]
-            ]
-        return [result for path in paths for result in self._read[path]]
+        """Gives them oldest first, with every failure."""
+        results = []
+        for path in sorted((self.run.path / "batches").glob(f"{batch}/*.json")):
+            if path not in self._read:
+                index = self.run.read_json(path)
+                self._read[path] = [
+                    UnitResult(**fields, batch=path.parent.name, memory_gb=index["memory_gb"])
+                    for fields in index["results"]
+                ]
+            results += self._read[path]
+        return results
 
     def has_results_of(self, lease: Lease) -> bool:
         return any((self.run.path / "batches" / lease.target).glob(f"{lease.name}-*.json"))
@@ -94,21 +100,13 @@ class Store:
         return {result.id: result for result in self.results()}
 
     def finished(self) -> set[str]:
-        own = {unit for unit, result in self.latest().items() if not result.error and unit in self.units()}
-        return own | {result.id for _, results in self._to_take for result in results}
+        done_here = {unit for unit, result in self.latest().items() if not result.error and unit in self.units()}
+        return done_here | {result.id for _, results in self._to_take for result in results}
 
-    def is_whole(self, unit: str) -> bool:
-        """Whether all that a finished unit left is still there."""
-        outputs, training = self.outputs(unit), self.run.record.training
-        if training is None:
-            return outputs.is_dir()
-        scores = (cell_folder(outputs, cell.name) / METRICS_FILE for cell in training.cells)
-        return all(path.exists() for path in (outputs / "model", *scores))
-
-    def take_over(self, earlier: "Store") -> int:
-        """Drafts copies of the units that it has finished and this one lacks. Gives their number."""
+    def take_over(self, earlier: "Store", is_whole: Callable[[str], bool]) -> int:
+        """Drafts copies of the units that it has finished, and still has whole. Gives the number that were lacking."""
         wanted = (earlier.finished() & set(self.units())) - self.finished()
-        results = [result for unit, result in earlier.latest().items() if unit in wanted and earlier.is_whole(unit)]
+        results = [result for unit, result in earlier.latest().items() if unit in wanted and is_whole(unit)]
         if results:
             self._to_take.append((earlier, results))
         return len(results)
@@ -136,50 +134,62 @@ class Store:
 
     def unpack(self, batch: Batch, settled: bool) -> None:
         """The index comes last, since it marks its units as done. A pack is kept while a machine may still list it."""
-        pulled, folder = self.run.outputs(batch.name), self.run.path / "batches" / batch.name
-        new = [path for path in sorted(pulled.glob("*.zip")) if not (folder / f"{path.stem}.json").exists()]
+        index_folder = self.run.path / "batches" / batch.name
+        packs = sorted(self.run.outputs(batch.name).glob("*.zip"))
+        new_packs = [path for path in packs if not (index_folder / f"{path.stem}.json").exists()]
         written: list[str] = []
-        indexes = {path.stem: self._extract(path, set(batch.units), written) for path in new}
+        indexes = {path.stem: self._extract(path, set(batch.units), written) for path in new_packs}
         sync_files(written)
         for name, index in indexes.items():
             self.save_results(batch, name, index)
         if settled:
-            (outputs := self.run.path / OUTPUTS_FOLDER).mkdir(exist_ok=True)
-            if (pulled / STRAY_FOLDER).exists():
-                shutil.copytree(
-                    pulled / STRAY_FOLDER, outputs / STRAY_FOLDER, copy_function=os.replace, dirs_exist_ok=True
-                )
-            shutil.rmtree(pulled, ignore_errors=True)
-            done = {result.id for result in self.results(batch.name) if not result.error}
-            for path in (path for path in self.run.checkpoints("").glob("*/*") if path.name in done):
-                shutil.rmtree(path, ignore_errors=True)
+            self._clear_up(batch)
+
+    def _clear_up(self, batch: Batch) -> None:
+        """Keeps the batch's stray files, and deletes its packs and the checkpoints of its finished units."""
+        downloaded = self.run.outputs(batch.name)
+        outputs = self.run.path / OUTPUTS_FOLDER
+        outputs.mkdir(exist_ok=True)
+        stray = downloaded / STRAY_FOLDER
+        if stray.exists():
+            shutil.copytree(stray, outputs / STRAY_FOLDER, copy_function=os.replace, dirs_exist_ok=True)
+        shutil.rmtree(downloaded, ignore_errors=True)
+        done = {result.id for result in self.results(batch.name) if not result.error}
+        for checkpoint in self.run.checkpoints("").glob("*/*"):
+            if checkpoint.name in done:
+                shutil.rmtree(checkpoint, ignore_errors=True)
 
     def save_results(self, batch: Batch, name: str, index: dict[str, Any]) -> None:
         self.run.write_json(f"batches/{batch.name}/{name}.json", index)
 
     def _extract(self, path: Path, dealt: set[str], written: list[str]) -> dict[str, Any]:
-        """It comes from another machine, so it may write only where its own batch's units belong."""
+        """A pack comes from another machine, so it may write only where its own batch's units belong."""
         with zipfile.ZipFile(path) as pack:
-            about = json.loads(pack.read(RESULTS))
-            results = [result for result in about["results"] if result["id"] in dealt]
-            ids = {result["id"] for result in results}
-            for result in results:
-                shutil.rmtree(self.outputs(result["id"]), ignore_errors=True)
-                self.log(result["id"]).unlink(missing_ok=True)
+            index = json.loads(pack.read(RESULTS))
+            results = [result for result in index["results"] if result["id"] in dealt]
+            units = {result["id"] for result in results}
+            for unit in units:
+                shutil.rmtree(self.outputs(unit), ignore_errors=True)
+                self.log(unit).unlink(missing_ok=True)
             for member in pack.infolist():
-                area, unit, *rest = [*member.filename.split("/"), ""]
-                is_log = area == LOGS_FOLDER and unit.removesuffix(".log") in ids and rest == [""]
-                if is_log or (area == OUTPUTS_FOLDER and unit in ids and ".." not in rest):
-                    try:
-                        written.append(pack.extract(member, self.run.path))
-                    except OSError as error:
-                        if error.errno != errno.ENAMETOOLONG:
-                            raise
-                        written.append(str(aside := self.run.path / f"unplaced-{unit}-{member.CRC:08x}"))
-                        aside.write_bytes(pack.read(member))
-                        warn(f"{member.filename!a} cannot have that name here ({error.strerror}). It is {aside}.")
-                    with suppress(OSError):  # not every file system has modes
-                        Path(written[-1]).chmod(
-                            member.external_attr >> 16 & 0o777 | (0o700 if member.is_dir() else 0o400)
-                        )
-        return {"memory_gb": about["memory_gb"], "results": results}
+                area, name, *rest = [*member.filename.split("/"), ""]
+                is_log = area == LOGS_FOLDER and name.removesuffix(".log") in units and rest == [""]
+                is_output = area == OUTPUTS_FOLDER and name in units and ".." not in rest
+                if is_log or is_output:
+                    written.append(self._extract_member(pack, member, name))
+        return {"memory_gb": index["memory_gb"], "results": results}
+
+    def _extract_member(self, pack: zipfile.ZipFile, member: zipfile.ZipInfo, unit: str) -> str:
+        try:
+            path = Path(pack.extract(member, self.run.path))
+        except OSError as error:
+            if error.errno != errno.ENAMETOOLONG:
+                raise
+            path = self.run.path / f"unplaced-{unit}-{member.CRC:08x}"
+            path.write_bytes(pack.read(member))
+            warn(f"{member.filename!a} cannot have that name here ({error.strerror}). It is {path}.")
+        mode = (member.external_attr >> 16) & 0o777
+        least_mode = 0o700 if member.is_dir() else 0o400
+        with suppress(OSError):  # not every file system has modes
+            path.chmod(mode | least_mode)
+        return str(path)

@@ -1,37 +1,33 @@
 """The units of a series: a sweep's trials, or a map's items. A unit is known by its values, not by its position."""
 
-import hashlib
 import itertools
-import json
 import math
 import random
 import re
 from collections import Counter
 from collections.abc import Mapping
-from dataclasses import asdict
 from pathlib import Path
-
-from pydantic import TypeAdapter, ValidationError
 
 from rungway.data.decoding import read_text
 from rungway.data.reading import open_source
 from rungway.data.table import ReadOptions, as_text
 from rungway.errors import ConfigError
+from rungway.jobs.large_inputs import digest_of
 from rungway.settings.schema import Sweep
-from rungway.trainer.recipe import AskedRecipe
+from rungway.spelling import option
 
 MOST_ITEMS = 1_000_000
+MOST_TRIALS = 1000
 PLACEHOLDER = re.compile(r"\{([^{}]+)\}")
+RANGE = re.compile(r"(log:)?\s*([-+]?[\d.]+?(?:e[-+]?\d+)?)\s*\.\.\s*([-+]?\d[\d.]*(?:e[-+]?\d+)?)", re.IGNORECASE)
 
 Values = dict[str, str]
 Units = dict[str, Values]
 """Each unit's values by its id, in order."""
-MOST_TRIALS = 1000
-RANGE = re.compile(r"(log:)?\s*([-+]?[\d.]+?(?:e[-+]?\d+)?)\s*\.\.\s*([-+]?\d[\d.]*(?:e[-+]?\d+)?)", re.IGNORECASE)
 
 
 def digest(*things: object) -> str:
-    return hashlib.sha256(json.dumps(things, sort_keys=True, default=str).encode()).hexdigest()
+    return digest_of(things)
 
 
 def settings_in(line: str) -> list[str]:
@@ -41,18 +37,22 @@ def settings_in(line: str) -> list[str]:
 
 def parse_values(settings: list[str]) -> dict[str, str] | None:
     """Reads settings written as `NAME=A,B`. None leaves the values to rungway.yaml."""
-    pairs = [setting.partition("=") for setting in settings]
-    if wrong := [name for name, found, choices in pairs if not (name and found and choices)]:
-        raise ConfigError(f"sweep: {wrong[0]!r} should be written NAME=A,B or NAME=LOW..HIGH.")
-    values = {name.strip().removeprefix("recipe."): choices for name, _, choices in pairs}
-    if len(values) < len(pairs):
+    values = {}
+    for setting in settings:
+        name, _, choices = setting.partition("=")
+        if not (name and choices):
+            raise ConfigError(f"sweep: {name!r} should be written NAME=A,B or NAME=LOW..HIGH.")
+        values[name.strip().removeprefix("recipe.")] = choices
+    if len(values) < len(settings):
         raise ConfigError("sweep: a name is set twice. Give all of its values at once, as in NAME=A,B.")
     return values or None
 
 
 def trials_of(sweep: Sweep) -> Units:
     if not sweep.values:
-        raise ConfigError("A sweep needs values to try: --set NAME=A,B or sweep.values in rungway.yaml.")
+        raise ConfigError(
+            f"A sweep needs values to try: {option('--set', 'NAME=A,B')} or sweep.values in rungway.yaml."
+        )
     try:
         trials = choose_trials(sweep.values, sweep.samples, sweep.seed)
     except ValueError as error:
@@ -60,24 +60,12 @@ def trials_of(sweep: Sweep) -> Units:
     return {f"trial-{digest(trial)[:8]}": trial for trial in trials}
 
 
-def recipe_for(base: AskedRecipe, values: Values) -> AskedRecipe:
-    if unknown := [name for name in values if name not in asdict(base)]:
-        raise ConfigError(f"sweep: {unknown[0]} is not a recipe setting. They are {', '.join(asdict(base))}.")
-    try:
-        return TypeAdapter(AskedRecipe).validate_python(asdict(base) | values)
-    except ValidationError as error:
-        problem = error.errors()[0]
-        cause = problem["msg"].removeprefix("Value error, ").partition(", unable to")[0]
-        where = f"{problem['loc'][0]}={problem['input']}: " if problem["loc"] else ""
-        raise ConfigError(f"sweep: {where}{cause}.") from None
-
-
 def is_range(source: str) -> bool:
     return re.fullmatch(r"\d{1,15}(:\d{1,15}(:[1-9]\d{0,14})?)?", source) is not None
 
 
 def items_of(source: str, argv: list[str], encoding: str | None) -> Units:
-    """`N` or `START:STOP[:STEP]` as in Python's range, a .txt file with one item on each line, or a table."""
+    """Takes `N` or `START:STOP[:STEP]` as in Python's range, a .txt file with one item on each line, or a table."""
     if is_range(source):
         numbers = range(*map(int, source.split(":")))
         _check_count(len(numbers), source)
@@ -89,7 +77,8 @@ def items_of(source: str, argv: list[str], encoding: str | None) -> Units:
     units: Units = {}
     seen: Counter[str] = Counter()
     for row in rows:
-        seen[name := digest(row)[:16]] += 1
+        name = digest(row)[:16]
+        seen[name] += 1
         units[name if seen[name] == 1 else f"{name}-{seen[name]}"] = row
     return units
 
@@ -126,28 +115,38 @@ def choose_trials(values: Mapping[str, list[str]], samples: int | None, seed: in
     ranged = [name for name, choices in values.items() if any(map(RANGE.fullmatch, choices))]
     if ranged and samples is None:
         raise ValueError(f"{ranged[0]} is a range, which has no grid. Say how many samples to draw")
-    grid = math.inf if ranged else math.prod(len(set(choices)) for choices in values.values())
-    if (count := min(samples or grid, grid)) > MOST_TRIALS:
+    grid_size = math.inf if ranged else math.prod(len(set(choices)) for choices in values.values())
+    count = min(samples or grid_size, grid_size)
+    if count > MOST_TRIALS:
         raise ValueError(f"that is {count:,} trials, and a sweep takes at most {MOST_TRIALS:,}. Draw samples")
     if samples is None:
-        choices = map(dict.fromkeys, values.values())
-        return [dict(zip(values, chosen, strict=True)) for chosen in itertools.product(*choices)]
-    rng, trials = random.Random(seed), dict[tuple[str, ...], None]()
+        distinct_choices = [dict.fromkeys(choices) for choices in values.values()]
+        return [dict(zip(values, chosen, strict=True)) for chosen in itertools.product(*distinct_choices)]
+    return _sample(values, int(count), random.Random(seed))
+
+
+def _sample(values: Mapping[str, list[str]], count: int, rng: random.Random) -> list[Values]:
+    trials: dict[tuple[str, ...], Values] = {}
     for _ in range(100 * MOST_TRIALS):  # a short range of whole numbers may hold fewer than are asked for
-        trials[tuple(_draw(rng.choice(values[name]), rng) for name in sorted(values))] = None
+        # The draws go by sorted names, so that the order in which they were typed changes no trial.
+        drawn = {name: _draw(rng.choice(values[name]), rng) for name in sorted(values)}
+        trials[tuple(drawn.values())] = {name: drawn[name] for name in values}
         if len(trials) == count:
             break
-    return [{name: chosen[sorted(values).index(name)] for name in values} for chosen in trials]
+    return list(trials.values())
 
 
 def _draw(choice: str, rng: random.Random) -> str:
-    if not (match := RANGE.fullmatch(choice)):
+    match = RANGE.fullmatch(choice)
+    if match is None:
         return choice
+    is_log = bool(match[1])
     low, high = float(match[2]), float(match[3])
-    if not (0 if match[1] else -math.inf) < low < high < math.inf:
-        raise ValueError(f"the range {choice} must rise{', from above 0' if match[1] else ''}")
-    whole = all(re.fullmatch(r"[-+]?\d+", end) for end in match.group(2, 3))
-    if match[1]:
+    floor = 0 if is_log else -math.inf
+    if not floor < low < high < math.inf:
+        raise ValueError(f"the range {choice} must rise{', from above 0' if is_log else ''}")
+    is_whole = all(re.fullmatch(r"[-+]?\d+", end) for end in match.group(2, 3))
+    if is_log:
         drawn = math.exp(rng.uniform(math.log(low), math.log(high)))
-        return str(round(drawn)) if whole else f"{drawn:.3g}"
-    return str(rng.randint(int(low), int(high))) if whole else f"{rng.uniform(low, high):.3g}"
+        return str(round(drawn)) if is_whole else f"{drawn:.3g}"
+    return str(rng.randint(int(low), int(high))) if is_whole else f"{rng.uniform(low, high):.3g}"

@@ -1,0 +1,103 @@
+"""A run has one status, whoever asks."""
+
+import json
+
+import pytest
+
+from rungway.errors import ConfigError
+from rungway.jobs.ending import cancelled_ending, ending_of, note_ending, save_ending
+from rungway.jobs.run import ENDING_FILE, RUN_FILE, Run
+from rungway.ladder.kinds import work_of
+from rungway.ladder.listing import list_runs
+from rungway.reports.review import Review
+from rungway.settings.form_words import FormSpelling
+from rungway.spelling import spelt_for
+from tests.ladder.helpers import draft
+from tests.ledger.helpers import lease
+from tests.support import labelled_rows
+
+
+@pytest.fixture
+def run(project):
+    """A ladder that has trained nothing."""
+    run = draft(project.root, "run", labelled_rows(30), rungs="classical-floor").run
+    run.save()
+    return run
+
+
+def book(run, **changes):
+    owner = run.books.home.id
+    run.books.save(lease(**{"owner": owner, "target": "classical-floor", "collected": True} | changes))
+
+
+def stop_on_page(run):
+    return Review(run.project, run.run_id, run.leases(), []).stop
+
+
+@pytest.mark.parametrize(
+    ("ending", "last_lease", "status"),
+    [
+        # A live controller would have followed each of these four with another lease.
+        (None, {"outcome": "lost"}, "interrupted"),
+        (None, {"outcome": "stalled"}, "interrupted"),
+        (None, {"outcome": "never-started"}, "interrupted"),
+        (None, {"outcome": "expired"}, "interrupted"),
+        (None, {"outcome": "completed"}, "interrupted"),
+        (None, {"outcome": "out-of-memory"}, "failed"),
+        (None, {"outcome": "cancelled"}, "cancelled"),
+        (None, {"outcome": "no-capacity"}, "no-capacity"),
+        (None, {"hours": None, "collected": False}, "still-billing"),
+        ("failed", {"hours": None, "collected": False}, "still-billing"),
+        ("failed", {"outcome": "lost"}, "failed"),
+        ("still-billing", {"outcome": "completed"}, "failed"),
+        ("still-billing", {"outcome": "cancelled"}, "cancelled"),
+    ],
+)
+def test_the_list_and_the_report_agree(run, ending, last_lease, status):
+    book(run, **last_lease)
+    if ending:
+        note_ending(run, ending, "Why.")
+    [listed] = list_runs(run.books)
+    assert (listed.status, stop_on_page(run).status) == (status, status)
+
+
+def test_a_run_is_listed_as_running_until_its_controller_has_written_the_report(run):
+    note_ending(run, "failed", "Why.")
+    with run.locked("controller"):
+        assert (list_runs(run.books)[0].status, stop_on_page(run).status) == ("running", "failed")
+
+
+@pytest.mark.parametrize(("flag", "needs_higher_cap"), [(" --cap USD", True), ("", False)])
+def test_an_ending_of_an_earlier_release_still_says_how_to_go_on(run, flag, needs_higher_cap):
+    message = f"No room. To go on: `rungway resume run{flag}`.\nTried: all."
+    run.write_json(ENDING_FILE, {"status": "over-budget", "message": message, "at": "2026-01-01T00:00:00Z"})
+    stop = stop_on_page(run)
+    assert (stop.reason, stop.needs_higher_cap) == ("No room.\nTried: all.", needs_higher_cap)
+    assert list_runs(run.books)[0].error == message
+
+
+def test_an_ending_under_a_form_is_stored_for_the_terminal(run):
+    with spelt_for(FormSpelling(["run_id"])):
+        ending = cancelled_ending(run, resumable=True)
+        save_ending(run, ending)
+    assert ending.message.endswith("To go on: start a run with `run_id` set to run.")
+    assert ending_of(run).message.endswith("To go on: `rungway resume run`.")
+    assert stop_on_page(run).reason == "Stopped, with nothing left running."
+
+
+def test_a_record_is_saved_unchanged_by_code_that_does_not_know_its_training(run):
+    before = (run.path / RUN_FILE).read_text()
+    reopened = Run.open(run.project).configure()
+    reopened.name_as("named")
+    reopened.save()
+    assert (run.path / RUN_FILE).read_text() == before.replace('"name": null', '"name": "named"', 1)
+
+
+def test_damage_to_the_part_about_training_is_reported(run):
+    record = json.loads((run.path / RUN_FILE).read_text())
+    del record["training"]["cells"]
+    (run.path / RUN_FILE).write_text(json.dumps(record))
+    with pytest.raises(ConfigError, match=r"run\.json is damaged"):
+        work_of(Run.open(run.project))
+    assert list_runs(run.books)[0].status == "damaged"
+    assert "run.json is damaged" in Review(run.project, run.run_id, [], []).problem
