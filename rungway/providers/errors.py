@@ -21,7 +21,7 @@ class BadMachineError(ProviderError):
 
 
 class AccountError(ProviderError):
-    """The key, the balance or a setting is wrong. Only the user can mend it, so do not try again."""
+    """The key, the balance or a setting is wrong. Only the user can fix it, so do not try again."""
 
 
 class StorageOfflineError(ProviderError):
@@ -33,5 +33,6 @@ class OutOfSightError(ProviderError):
 
 
 def suggestion(name: str, known: Iterable[str]) -> str:
+    """Gives a sentence to append to an error about a mistyped name, or nothing if no known name is close."""
     nearest = difflib.get_close_matches(name, list(known), n=1, cutoff=0.5)
     return f" Did you mean {nearest[0]}?" if nearest else ""

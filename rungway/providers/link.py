@@ -14,57 +14,68 @@ from rungway.providers.job import Job, mode_of
 from rungway.providers.protocol import Launch
 from rungway.providers.staging import DataFolder, blocks_of, staging_phase, turn_to_stage
 
-CHUNK_BYTES, FIRST_CHUNK_BYTES = 4 << 20, 256 << 10
+CHUNK_BYTES = 4 << 20
+FIRST_CHUNK_BYTES = 256 << 10
+QUICK_CHUNK_S = 0.5
+SAME_TIME_S = 0.05
 PIECES_A_CALL = 2000
 UPLOAD_WAITS_S = (1, 2, 4, 8, 15)
 
 
-class Link(Protocol):
+class HostLink(Protocol):
     """A way to reach a `Host`."""
 
     def call(self, method: str, *arguments: Any, data: bytes = b"", root: str | None = None) -> Any:
-        """Raises FileNotFoundError or ProviderError."""
+        """Calls the host's method of that name. Raises FileNotFoundError or ProviderError."""
 
 
-def skew_of(link: Link, now: Callable[[], float]) -> float:
-    """How far the host's clock is ahead of a lease's. Zero if the two cannot be told apart."""
-    link.call("now")  # connecting takes time
-    before, theirs, after = now(), link.call("now"), now()
-    return 0.0 if before - 0.05 <= theirs <= after + 0.05 else float(theirs - (before + after) / 2)
+def skew_of(link: HostLink, now: Callable[[], float]) -> float:
+    """Gives how far the host's clock is ahead of `now`, or zero if the two cannot be told apart."""
+    link.call("now")  # The first call may have to connect, which would blur the measurement.
+    before = now()
+    hosts_time = link.call("now")
+    after = now()
+    if before - SAME_TIME_S <= hosts_time <= after + SAME_TIME_S:
+        return 0.0
+    return float(hosts_time - (before + after) / 2)
 
 
-def upload(link: Link, name: str, job: Job, go_on: Callable[[], bool]) -> dict[str, tuple[str, int]]:
-    """Gives the SHA-256 and the mode of each file."""
+def upload(link: HostLink, name: str, job: Job, go_on: Callable[[], bool]) -> dict[str, tuple[str, int]]:
+    """Uploads the job's folder, and gives the SHA-256 and the mode of each file."""
     contents = job.contents()
 
     def read(path: str) -> Iterator[bytes] | None:
-        if isinstance(source := contents[path], bytes):
+        source = contents[path]
+        if isinstance(source, bytes):
             return blocks_of(io.BytesIO(source))
         return None if source.is_dir() else blocks_of(source.open("rb"))
 
     digests = _send(partial(link.call, "write", name), contents, read, go_on)
-    job.check_sent(digests.__getitem__)
+    job.check_sent(lambda path: digests[path])
     return {path: (digest, mode_of(contents[path])) for path, digest in digests.items()}
 
 
-def lacking(link: Link, root: str, folder: DataFolder) -> list[str]:
-    batches = (
-        {path: folder.files[path].size for path in batch} for batch in folder.in_batches(folder.files, PIECES_A_CALL)
-    )
-    return [path for sizes in batches for path in link.call("lacks", folder.digest, sizes, root=root)]
+def missing_files(link: HostLink, root: str, folder: DataFolder) -> list[str]:
+    """Lists the folder's files that are not yet staged under the machine's `root`."""
+    missing = []
+    for batch in folder.in_batches(folder.files, PIECES_A_CALL):
+        sizes = {path: folder.files[path].size for path in batch}
+        missing += link.call("lacks", folder.digest, sizes, root=root)
+    return missing
 
 
-def stage(link: Link, root: str, folder: DataFolder, private: Path, launch: Launch) -> str:
+def stage(link: HostLink, root: str, folder: DataFolder, private: Path, launch: Launch) -> str:
     """Uploads what the machine's `root` lacks of the folder, and gives its path there."""
     with turn_to_stage(private, folder.digest, launch.go_on):
-        missing, sent = lacking(link, root, folder), 0
+        missing = missing_files(link, root, folder)
+        sent = 0
         for batch in folder.in_batches(missing, PIECES_A_CALL):
             launch.on_phase(staging_phase(sent, folder.size(missing)))
             write = partial(link.call, "write_in", folder.digest, root=root)
             for path, digest in _send(write, batch, folder.read, launch.go_on).items():
                 folder.check(path, digest)
             files = {path: (folder.files[path].size, folder.files[path].mode) for path in batch}
-            _insist(partial(link.call, "seal", folder.digest, files, root=root), launch.go_on)
+            _with_retries(partial(link.call, "seal", folder.digest, files, root=root), launch.go_on)
             sent += folder.size(batch)
     return str(link.call("locate", folder.digest, root=root))
 
@@ -75,21 +86,28 @@ def _send(
     read: Callable[[str], Iterator[bytes] | None],
     go_on: Callable[[], bool],
 ) -> dict[str, str]:
-    """Sends large files in parts and small ones together, and gives the SHA-256 of each. A folder reads as None."""
-    digests, pieces, data = {}, list[tuple[str, int, int | None]](), bytearray()
+    """Sends large files in parts and small ones together, and gives the SHA-256 of each.
+
+    `read` gives a file's blocks, or None for a folder.
+    """
+    digests = {}
+    pieces: list[tuple[str, int, int | None]] = []
+    data = bytearray()
 
     def send() -> None:
         if not go_on():
             raise BadMachineError("the upload was cut short")
-        _insist(partial(write, pieces, data=bytes(data)), go_on)
+        _with_retries(partial(write, pieces, data=bytes(data)), go_on)
         pieces.clear()
         data.clear()
 
     for path in paths:
-        if (blocks := read(path)) is None:
+        blocks = read(path)
+        if blocks is None:
             pieces.append((path, 0, None))
             continue
-        digest, offset = hashlib.sha256(), 0
+        digest = hashlib.sha256()
+        offset = 0
         for block in blocks:
             if len(data) + len(block) > CHUNK_BYTES or len(pieces) >= PIECES_A_CALL:
                 send()
@@ -102,7 +120,7 @@ def _send(
     return digests
 
 
-def _insist(call: Callable[[], object], go_on: Callable[[], bool]) -> None:
+def _with_retries(call: Callable[[], object], go_on: Callable[[], bool]) -> None:
     """A short outage should not cost a machine that has already been paid to boot."""
     for wait in UPLOAD_WAITS_S:
         with suppress(ProviderError):
@@ -113,14 +131,15 @@ def _insist(call: Callable[[], object], go_on: Callable[[], bool]) -> None:
     call()
 
 
-def read_file(link: Link, name: str, path: str, offset: int, root: str | None = None) -> Iterator[bytes]:
+def read_file(link: HostLink, name: str, path: str, offset: int, root: str | None = None) -> Iterator[bytes]:
     """Each chunk is its own call of about a second at most, so a dropped connection or a deadline costs little."""
     size = FIRST_CHUNK_BYTES
     while True:
         began = time.monotonic()
         chunk = link.call("read", name, path, offset, size, root=root)
-        quick = time.monotonic() - began < 0.5
+        was_quick = time.monotonic() - began < QUICK_CHUNK_S
         yield chunk
         if len(chunk) < size:
             return
-        offset, size = offset + size, min(2 * size, CHUNK_BYTES) if quick else max(size // 2, FIRST_CHUNK_BYTES)
+        offset += size
+        size = min(2 * size, CHUNK_BYTES) if was_quick else max(size // 2, FIRST_CHUNK_BYTES)

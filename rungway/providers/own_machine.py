@@ -8,19 +8,19 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from rungway.ledger.leases import WHOLE_NOTES, Lease
+from rungway.ledger.leases import Lease
 from rungway.providers.errors import OutOfSightError, TooFewGpusError
-from rungway.providers.link import Link, lacking, read_file, skew_of, stage, upload
+from rungway.providers.link import HostLink, missing_files, read_file, skew_of, stage, upload
 from rungway.providers.machine import layout, steady
-from rungway.providers.notes import NoteKeeper
+from rungway.providers.notes import NoteKeeper, are_whole
 from rungway.providers.protocol import Launch, Machine, Offer, Provider, ProviderContext
-from rungway.providers.staging import Data, DataFolder, Staged, Staging, distinct, keys_of
+from rungway.providers.staging import Data, DataFolder, Staged, Staging, distinct_folders, keys_of
 
 
 class JobNotes(BaseModel):
     launched: bool = False
     root: str | None = None
-    """The folder of the machine's jobs, where the settings do not say."""
+    """The folder that holds the machine's jobs, if the settings do not name it."""
     skew_s: float | None = None
     """How far the host's clock was ahead of the lease's at the launch."""
 
@@ -31,35 +31,45 @@ class OwnMachine(Provider):
     reads_in_place = False
     """Whether its jobs see the controller's own folders, which then need no staging."""
 
-    def __init__(self, link: Link, context: ProviderContext, staging_name: str, staged_root: str) -> None:
-        self.link, self.context, self.staging_name, self._staged_root = link, context, staging_name, staged_root
-        self._jobs: dict[str, NoteKeeper[JobNotes]] = {}
+    def __init__(self, link: HostLink, context: ProviderContext, staging_name: str, staged_root: str) -> None:
+        self.link = link
+        self.context = context
+        self.staging_name = staging_name
+        self._staged_root = staged_root
+        self._keepers: dict[str, NoteKeeper[JobNotes]] = {}
 
     def launch(self, launch: Launch) -> None:
-        job = self._job(launch.name)
-        job.begin_notes()
-        limited = replace(launch.job, gpu_limit=launch.offer.gpu_count if launch.offer.gpu_count > 1 else None)
-        limited = limited.with_data_at(lambda folder: self._stage(folder, launch))
-        files, skew_s = upload(self.link, launch.name, limited, launch.go_on), skew_of(self.link, steady.now)
-        job.note_if_possible(launched=True, skew_s=skew_s, root=self._root(launch.name))
+        keeper = self._keeper(launch.name)
+        keeper.begin_notes()
+        gpu_count = launch.offer.gpu_count
+        job = replace(launch.job, gpu_limit=gpu_count if gpu_count > 1 else None)
+        job = job.with_data_at(lambda folder: self._stage(folder, launch))
+        files = upload(self.link, launch.name, job, launch.go_on)
+        skew_s = skew_of(self.link, steady.now)
+        keeper.note_if_possible(launched=True, skew_s=skew_s, root=self._root(launch.name))
         self.link.call("launch", launch.name, launch.deadline.timestamp() + skew_s, launch.job.secrets, files)
 
     def machine(self, name: str) -> Machine:
-        notes = self._job(name).notes
-        state, ended = self._call("state", name)
-        if state in ("missing", "stopped"):  # without its folder, a healthy job's processes look like a dead one's
+        notes = self._keeper(name).notes
+        state, ended_at = self._call("state", name)
+        # Without its folder, a healthy job's processes look like a dead one's.
+        if state in ("missing", "stopped"):
             self._require_sight(name)
         if state == "missing":
             return Machine("gone" if notes.launched else "absent")
-        if ended and notes.skew_s is None:
-            ended -= skew_of(self.link, steady.now)
-        return Machine(state, ended and datetime.fromtimestamp(ended - (notes.skew_s or 0), UTC))
+        if not ended_at:
+            return Machine(state)
+        skew_s = notes.skew_s
+        if skew_s is None:
+            skew_s = skew_of(self.link, steady.now)
+        return Machine(state, datetime.fromtimestamp(ended_at - skew_s, UTC))
 
     def read(self, name: str, path: str, offset: int = 0) -> Iterator[bytes]:
         return read_file(self.link, name, path, offset, self._root(name))
 
     def stop(self, name: str) -> None:
-        self.machine(name)  # a job that cannot be asked to stop is killed, which must not befall one out of sight
+        # The host kills a job that it cannot ask to stop. This raises first if the job is only out of sight.
+        self.machine(name)
         self._call("stop", name)
 
     def terminate(self, name: str) -> None:
@@ -69,9 +79,12 @@ class OwnMachine(Provider):
         self._call("discard", name)
 
     def with_data(self, offers: list[Offer], data: Data) -> list[Offer]:
-        data = {name: folder for name, folder in data.items() if not (self.reads_in_place and folder.is_local)}
-        missing = sum(folder.size(lacking(self.link, self._staged_root, folder)) for folder in distinct(data))
-        return [replace(offer, staging=Staging(missing, keys_of(data), on_disk=True)) for offer in offers]
+        to_stage = {name: folder for name, folder in data.items() if not self._is_read_in_place(folder)}
+        missing_bytes = sum(
+            folder.size(missing_files(self.link, self._staged_root, folder)) for folder in distinct_folders(to_stage)
+        )
+        staging = Staging(missing_bytes, keys_of(to_stage), on_disk=True)
+        return [replace(offer, staging=staging) for offer in offers]
 
     def staged(self) -> list[Staged]:
         return [
@@ -82,21 +95,25 @@ class OwnMachine(Provider):
     def unstage(self, staged: Staged) -> None:
         self.link.call("discard", staged.handle, root=self._staged_root)
 
+    def _is_read_in_place(self, folder: DataFolder) -> bool:
+        return self.reads_in_place and folder.is_local
+
     def _stage(self, folder: DataFolder, launch: Launch) -> str:
-        if self.reads_in_place and folder.is_local:
+        if self._is_read_in_place(folder):
             return folder.address
         return stage(self.link, self._staged_root, folder, self.context.private, launch)
 
-    def _gpu(self, machine: str) -> str | None:
-        """Names the first GPU. One is the default count, so a machine with none is offered for that too."""
-        names, wanted = self.link.call("gpus"), self.settings.gpus
+    def _first_gpu(self, machine: str) -> str | None:
+        """Raises if the machine has too few GPUs. One is the default count, so a machine with none passes for it."""
+        names = self.link.call("gpus")
+        wanted = self.settings.gpus
         if wanted > max(len(names), 1):
-            has = f"{len(names)} ({', '.join(dict.fromkeys(names))})" if names else "none"
-            raise TooFewGpusError(f"{wanted} GPUs are asked for, and {machine} shows {has}")
-        return next(iter(names), None)
+            shown = f"{len(names)} ({', '.join(dict.fromkeys(names))})" if names else "none"
+            raise TooFewGpusError(f"{wanted} GPUs are asked for, and {machine} shows {shown}")
+        return names[0] if names else None
 
     def _require_sight(self, name: str) -> None:
-        """A missing folder is evidence only where the job would have put it."""
+        """Raises unless we look where the job was started, since a missing folder is evidence only there."""
         lease = self.context.find_lease(name)
         if lease is None or self._looks_where_it_started(lease) or self._has_folder(name):
             return
@@ -111,10 +128,11 @@ class OwnMachine(Provider):
     def _looks_where_it_started(self, lease: Lease) -> bool:
         if lease.origin:
             return lease.origin.is_at(self.context.private)
-        # Earlier releases did not record the origin. Only the journal there, and its team's, has the notes.
+        # A lease of an earlier release has no origin. Its notes are whole only in the journal of the computer that
+        # started it, or in the team's.
         notes = self.context.notebook.notes(lease.name)
         root = notes.get("root")
-        return WHOLE_NOTES.items() <= notes.items() and (root is None or Path(root).parent == self.context.private)
+        return are_whole(notes) and (root is None or Path(root).parent == self.context.private)
 
     def _has_folder(self, name: str) -> bool:
         try:
@@ -124,12 +142,14 @@ class OwnMachine(Provider):
         return True
 
     def _root(self, name: str) -> str | None:
+        """Gives the folder that holds this lease's job, or None for the link's default."""
         return None
 
     def _call(self, method: str, name: str) -> Any:
         return self.link.call(method, name, root=self._root(name))
 
-    def _job(self, name: str) -> NoteKeeper[JobNotes]:
-        if name not in self._jobs or not self._jobs[name].notes.launched:  # another process may be launching it
-            self._jobs[name] = NoteKeeper(name, self.context.notebook, JobNotes(launched=True))
-        return self._jobs[name]
+    def _keeper(self, name: str) -> NoteKeeper[JobNotes]:
+        # Until the job is launched the notes are read afresh, since another process may be launching it.
+        if name not in self._keepers or not self._keepers[name].notes.launched:
+            self._keepers[name] = NoteKeeper(name, self.context.notebook, JobNotes(launched=True))
+        return self._keepers[name]

@@ -13,9 +13,9 @@ from rungway.providers.machine import terminal
 CLOSE_WITHIN_S = 5
 
 
-def terminal_arguments(*own: str) -> list[str]:
-    """The arguments with which a Python runs `providers.machine.terminal`."""
-    return ["-I", "-c", one_program(terminal), *own]
+def terminal_arguments(*arguments: str) -> list[str]:
+    """Gives the arguments with which a Python runs `providers.machine.terminal`."""
+    return ["-I", "-c", one_program(terminal), *arguments]
 
 
 class ProcessPipe:

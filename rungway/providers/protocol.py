@@ -21,7 +21,7 @@ class Offer:
     """One kind of machine in one place, at its price."""
 
     hourly_usd: Decimal
-    """All in: GPU, CPU, memory and disk."""
+    """The price includes the GPUs, CPU, memory and disk."""
     gpu: str | None = None
     datacenter: str | None = None
     rented: bool = True
@@ -36,23 +36,23 @@ class Offer:
     """A lease any shorter could not boot and do anything."""
     longest_s: float = math.inf
     usual_boot_s: float = 0
-    """For estimates: the billed time until the command starts."""
+    """The billed time until the command starts, which only estimates use."""
     boot_limit_s: float = 600
     """A machine whose runner is still silent after this long is given up."""
     margin_s: float = 60
-    """Paid for but not used, to cover the time from the deadline to the machine being gone."""
+    """This time is reserved but not used. It covers the wait from the deadline until the machine is gone."""
     tolerance_usd: Decimal = Decimal(0)
-    """How far above the quote the real hourly rate may be. It is reserved, and booked only if it comes to pass."""
+    """How far above the quote the real hourly rate may be. It is reserved, and booked only if it is charged."""
     results_outlive: bool = True
-    """False if what is not collected by the deadline goes with the machine."""
+    """False if results that are not collected by the deadline are lost with the machine."""
     storage_hourly_usd: Decimal = Decimal(0)
     """The price of what outlives the machine, for each hour begun until it is discarded."""
     set_aside_usd: Decimal = Decimal(0)
-    """Reserved but not spent on this machine, so that the caps still have room to recover its results."""
+    """This is reserved but not spent on the machine, so that the caps still have room to recover its results."""
     recovers: str | None = None
-    """The lease whose stored results this machine is for reading."""
+    """If the machine is rented only to read another lease's stored results, this is that lease's name."""
     gpu_count: int = 1
-    """The prices are for all of them, and `memory_gb` is for one."""
+    """The prices are for all of the GPUs together, and `memory_gb` is for one."""
     disk_bytes: int | None = field(default=None, compare=False)
     """The room for what is uploaded, where it is known."""
     staging: Staging | None = None
@@ -72,7 +72,7 @@ class Launch:
     on_phase: Callable[[str], None] = lambda phase: None
     warn: Callable[[str], None] = lambda message: None
     label: str = ""
-    """What the lease's record could be rebuilt from. A cloud stores it with the machine and with its storage."""
+    """A lost lease record is rebuilt from this text. A cloud stores it with the machine and with its storage."""
 
     def drain_s(self, now: float) -> float:
         """A cloud's job ends this long before its machine, which leaves time to save its last checkpoint."""
@@ -84,13 +84,16 @@ def no_secrets(name: str) -> str:
 
 
 class Notebook(Protocol):
+    """Where a provider keeps its notes on each lease."""
+
     def notes(self, name: str) -> dict[str, Any]: ...
 
-    def note(self, name: str, changes: dict[str, Any], *, surely: bool) -> None: ...
+    def note(self, name: str, changes: dict[str, Any], *, surely: bool) -> None:
+        """With `surely`, it raises unless the note is stored where any other controller can read it."""
 
 
 class Scratchpad(dict[str, dict[str, Any]]):
-    """A notebook for a provider that is used without books."""
+    """A notebook for a provider that is used without a ledger. It lasts as long as the process."""
 
     def notes(self, name: str) -> dict[str, Any]:
         return self.get(name, {})
@@ -108,7 +111,7 @@ class ProviderContext:
     former: Path | None = None
     """Where a release without a journal kept those files."""
     owner: str = "0" * 8
-    """The project's id, which its staged data bears."""
+    """The project's id, which is part of the name of its staged data."""
     find_lease: Callable[[str], Lease | None] = lambda name: None
 
 
@@ -125,9 +128,9 @@ class Machine:
     extra_usd: Decimal | None = None
     """What the lease cost apart from the machine's time, such as building its image."""
     storage_hourly_usd: Decimal | None = None
-    """The real rate of what it left, where that depends on the size."""
+    """The real price of storing its results, where that depends on their size."""
     out_of_memory: bool = False
-    """The provider ended it for that reason, so its runner could not say so."""
+    """True if the provider ended the machine for lack of memory, which its runner had no chance to report."""
 
     @property
     def billing(self) -> bool:
@@ -144,10 +147,10 @@ class Found:
     gpu: str | None = None
     datacenter: str | None = None
     hourly_usd: Decimal = Decimal(0)
-    """The most that its machine can cost, for when there is no label."""
+    """The most that its machine can cost. It is used only when there is no label."""
     storage_hourly_usd: Decimal = Decimal(0)
     gpu_count: int = 1
-    """For when the label does not say."""
+    """It is used only when the label has no count."""
 
 
 @dataclass(frozen=True)
@@ -182,7 +185,7 @@ class Provider(ABC):
 
     @abstractmethod
     def offers(self) -> list[Offer]:
-        """Gives them in the order in which to try them, each with `settings.gpus` GPUs, and spends nothing."""
+        """Lists the offers in the order in which to try them, each with `settings.gpus` GPUs. It spends nothing."""
 
     @abstractmethod
     def launch(self, launch: Launch) -> None:
@@ -231,7 +234,7 @@ class HasInventory(Protocol):
         """Gives the time by which it bills. Every time of its leases is by this clock."""
 
     def inventory(self, prefixes: tuple[str, ...]) -> list[Found]:
-        """Lists all that bills under names which begin so. It creates nothing."""
+        """Lists all machines and storage whose names begin with one of the prefixes. It creates nothing."""
 
     def look_afresh(self, name: str) -> None:
         """Drops what was noted of a lease's end, since the inventory says otherwise."""
@@ -249,7 +252,7 @@ class HasCache(Protocol):
     def cache_hourly_usd(self) -> Decimal: ...
 
     def drop_cache(self) -> bool:
-        """Deletes it unless a machine may be using it, and says whether it did."""
+        """Deletes the cache unless a machine may be using it, and says whether it did."""
 
 
 @runtime_checkable
@@ -257,13 +260,13 @@ class HasStaging(Protocol):
     """A provider whose `launch` stages a job's `data`, and uploads only what its storage lacks."""
 
     staging_name: str
-    """Tells this account's or host's storage from that of the provider's other entries."""
+    """Identifies this account's or host's storage, since the `compute:` list may have several of one provider."""
 
     def with_data(self, offers: list[Offer], data: Data) -> list[Offer]:
         """Gives each offer its `staging`, and prefers the places that have the data. It creates nothing."""
 
     def staged(self) -> list[Staged]:
-        """Lists this project's own."""
+        """Lists the data that this project has staged."""
 
     def unstage(self, staged: Staged) -> None:
         """Deleting what is already gone succeeds."""
@@ -299,13 +302,13 @@ class HasOfflineStorage(Protocol):
     """A provider whose stored results can be reached only through a machine."""
 
     def acknowledge(self, name: str) -> None:
-        """Learns that the results are verified on this side, and drops its copy while a machine can still reach it."""
+        """Learns that the results are downloaded and verified, and deletes its copy while a machine can reach it."""
 
     def holds_only_copy(self, name: str) -> bool:
-        """Whether ending the machine now would take results with it that no storage has."""
+        """Says whether ending the machine now would lose results that no storage has."""
 
-    def keep_up(self, name: str, level: bool) -> None:
-        """Learns whether all that the job has listed so far is on this side."""
+    def keep_up(self, name: str, caught_up: bool) -> None:
+        """Learns whether the controller has downloaded all that the job has listed so far."""
 
     def recovery_offers(self, name: str) -> list[Offer]:
         """Gives the machines through which `read` works again after a StorageOfflineError, cheapest first."""

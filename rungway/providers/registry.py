@@ -13,20 +13,20 @@ from rungway.providers.settings import CloudSettings, ComputeSettings
 from rungway.providers.ssh.compute import SshProvider, SshSettings
 
 
-class Registration(NamedTuple):
+class ProviderKind(NamedTuple):
     settings: type[ComputeSettings]
     build: Callable[[Any, ProviderContext], Provider]
 
 
 PROVIDERS = {
-    "local": Registration(LocalSettings, LocalProvider),
-    "ssh": Registration(SshSettings, SshProvider),
-    "runpod": Registration(RunPodSettings, RunPodProvider),
-    "modal": Registration(ModalSettings, ModalProvider),
+    "local": ProviderKind(LocalSettings, LocalProvider),
+    "ssh": ProviderKind(SshSettings, SshProvider),
+    "runpod": ProviderKind(RunPodSettings, RunPodProvider),
+    "modal": ProviderKind(ModalSettings, ModalProvider),
 }
-CLOUDS = [name for name, each in PROVIDERS.items() if issubclass(each.settings, CloudSettings)]
+CLOUDS = [name for name, kind in PROVIDERS.items() if issubclass(kind.settings, CloudSettings)]
 
 
 def build_provider(settings: Mapping[str, Any], context: ProviderContext) -> Provider:
-    registration = PROVIDERS[settings["provider"]]
-    return registration.build(registration.settings.model_validate(settings), context)
+    kind = PROVIDERS[settings["provider"]]
+    return kind.build(kind.settings.model_validate(settings), context)

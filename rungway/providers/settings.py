@@ -11,8 +11,7 @@ from rungway.settings.kinds import GpuCount
 
 class ComputeSettings(BaseModel, extra="forbid", frozen=True):
     provider: str
-    gpus: GpuCount = Field(default=1, exclude_if=lambda count: count == 1)
-    """A lease keeps these settings, and an earlier release can only end it if it knows every key."""
+    gpus: GpuCount = 1
 
 
 class OwnMachineSettings(ComputeSettings, frozen=True):

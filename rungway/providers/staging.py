@@ -16,7 +16,8 @@ from filelock import FileLock, Timeout
 from rungway.providers.errors import AccountError, BadMachineError
 
 FOLDER = "staged"
-BATCH_BYTES, BLOCK_BYTES = 256 << 20, 1 << 20
+BATCH_BYTES = 256 << 20
+BLOCK_BYTES = 1 << 20
 
 
 class Content(NamedTuple):
@@ -48,7 +49,10 @@ class DataFolder:
         return "://" not in self.address
 
     def size(self, paths: Iterable[str] | None = None) -> int:
-        return sum(self.files[path].size for path in (self.files if paths is None else paths))
+        """Gives the bytes in these files, or in all of them."""
+        if paths is None:
+            paths = self.files
+        return sum(self.files[path].size for path in paths)
 
     def read(self, path: str) -> Iterator[bytes]:
         import fsspec  # type: ignore[import-untyped, unused-ignore]
@@ -59,38 +63,41 @@ class DataFolder:
             else:
                 store, root = fsspec.url_to_fs(self.address)
                 yield from blocks_of(store.open(f"{root}/{path}", "rb"))
-        except Exception as error:  # each driver has errors of its own, which may quote a signed URL
+        except Exception as error:  # Each driver has errors of its own, which may quote a signed URL.
             raise AccountError(f"{self.address}/{path} cannot be read ({type(error).__name__}).") from None
 
     def check(self, path: str, sha256: str) -> None:
-        """Other bytes must never reach a job, or be kept under this folder's hash."""
+        """Raises if the file has changed, since other bytes must never reach a job or be kept under this hash."""
         if sha256 != self.files[path].sha256:
             raise AccountError(f"{self.address}/{path} has changed since the run began. Restore it, or start anew.")
 
     def in_batches(self, paths: Iterable[str], most_files: int) -> Iterator[list[str]]:
-        """An upload that is cut short keeps the batches that it finished."""
-        batch, size = list[str](), 0
+        """Groups the paths, so that an upload that is cut short keeps the batches that it finished."""
+        batch: list[str] = []
+        size = 0
         for path in paths:
             batch.append(path)
-            if (size := size + self.files[path].size) >= BATCH_BYTES or len(batch) >= most_files:
+            size += self.files[path].size
+            if size >= BATCH_BYTES or len(batch) >= most_files:
                 yield batch
-                batch, size = [], 0
+                batch = []
+                size = 0
         if batch:
             yield batch
 
 
 Data = Mapping[str, DataFolder]
-"""By the names under which the job sees them."""
+"""A job's folders of data, by the names under which it sees them."""
 
 
 @dataclass(frozen=True)
 class Staging:
-    """What a job's data asks of one offer."""
+    """What it takes to stage a job's data for one offer."""
 
     missing_bytes: int
     """What has still to be uploaded."""
     keys: tuple[tuple[str, str], ...] = ()
-    """The key of each `Staged` that would hold it, with the data's names. Empty unless it is ours to keep."""
+    """The key of each `Staged` that would hold the data, with the data's names. It is empty if we keep none."""
     on_disk: bool = False
     """Whether it takes room on the machine's own disk."""
     hourly_usd: Decimal = Decimal(0)
@@ -102,7 +109,7 @@ class Staged:
 
     key: str
     handle: str
-    """What the provider knows it by."""
+    """The provider's own id or path for it."""
     place: str
     size: int
     since: datetime
@@ -114,32 +121,37 @@ class Staged:
 
 
 def blocks_of(file: BinaryIO) -> Iterator[bytes]:
-    """Closes the file. An empty one gives one empty block."""
+    """Reads the file to its end and closes it. An empty file gives one empty block."""
     with file:
         yield file.read(BLOCK_BYTES)
         yield from iter(lambda: file.read(BLOCK_BYTES), b"")
 
 
-def measured(blocks: Iterable[bytes], keep: Callable[[bytes], object] = len) -> Content:
-    """`keep` is handed each block."""
-    size, digest = 0, hashlib.sha256()
+def measured(blocks: Iterable[bytes], keep: Callable[[bytes], object] | None = None) -> Content:
+    """Gives the size and SHA-256 of the blocks, and hands each of them to `keep`."""
+    size = 0
+    digest = hashlib.sha256()
     for block in blocks:
-        keep(block)
+        if keep:
+            keep(block)
         size += len(block)
         digest.update(block)
     return Content(size, digest.hexdigest())
 
 
-def distinct(data: Data) -> list[DataFolder]:
+def distinct_folders(data: Data) -> list[DataFolder]:
+    """Folders with the same content are staged once."""
     return list({folder.digest: folder for folder in data.values()}.values())
 
 
 def joint_digest(data: Data) -> str:
-    return _digest(sorted(folder.digest for folder in distinct(data)))
+    return _digest(sorted(folder.digest for folder in distinct_folders(data)))
 
 
 def keys_of(data: Data) -> tuple[tuple[str, str], ...]:
-    return tuple({folder.digest: name for name, folder in data.items()}.items())
+    """Gives the digest of each distinct folder, with a name that it has in the job."""
+    names = {folder.digest: name for name, folder in data.items()}
+    return tuple(names.items())
 
 
 @contextmanager
@@ -158,8 +170,8 @@ def turn_to_stage(private: Path, key: str, go_on: Callable[[], bool]) -> Iterato
         lock.release()
 
 
-def staging_phase(sent: int, whole: int) -> str:
-    return f"staging data, {sent / 1e6:,.0f} of {whole / 1e6:,.0f} MB"
+def staging_phase(sent: int, total: int) -> str:
+    return f"staging data, {sent / 1e6:,.0f} of {total / 1e6:,.0f} MB"
 
 
 def _digest(facts: object) -> str:

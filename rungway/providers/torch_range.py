@@ -8,7 +8,9 @@ import shlex
 
 from rungway.providers.errors import AccountError
 
-MAJOR, OLDEST_MINOR, NEWEST_MINOR = 2, 9, 14
+MAJOR = 2
+OLDEST_MINOR = 9
+NEWEST_MINOR = 14
 SUPPORTED = [f"{MAJOR}.{minor}" for minor in range(OLDEST_MINOR, NEWEST_MINOR + 1)]
 # NVIDIA's images have versions such as 2.9.0a0, which come before 2.9.
 REQUIREMENT = f"torch>={MAJOR}.{OLDEST_MINOR}.0.dev0,<{MAJOR}.{NEWEST_MINOR + 1}"
@@ -31,12 +33,19 @@ def refusal(machine: str, found: str, advice: str) -> str:
 def check_tag(image: str) -> None:
     """Raises AccountError if the image's name shows a torch that is not supported."""
     for pattern in IN_TAG:
-        if (match := pattern.search(image)) and (found := f"{match[1]}.{match[2]}") not in SUPPORTED:
+        match = pattern.search(image)
+        if match is None:
+            continue
+        found = f"{match[1]}.{match[2]}"
+        if found not in SUPPORTED:
             raise AccountError(refusal(f"The image {image}", found, ANOTHER_IMAGE))
 
 
 def by_torch(if_usable: str, otherwise: str) -> str:
-    """One line of shell, which sets `$torch` to the version that `$python` has. Having none counts as usable."""
+    """Gives a line of shell that sets `$torch` to the version that `$python` has, and runs one of two commands.
+
+    Having no torch counts as usable.
+    """
     usable = "|".join(['""', *(f"{version}.*" for version in SUPPORTED)])
-    look = f'torch=$("$python" -c {shlex.quote(PRINT_VERSION)})'
-    return f'{look}; case "$torch" in {usable}) {if_usable};; *) {otherwise};; esac'
+    find_version = f'torch=$("$python" -c {shlex.quote(PRINT_VERSION)})'
+    return f'{find_version}; case "$torch" in {usable}) {if_usable};; *) {otherwise};; esac'

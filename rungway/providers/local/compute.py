@@ -2,7 +2,6 @@
 
 import os
 import sys
-from dataclasses import replace
 from pathlib import Path
 from typing import Any, Literal
 
@@ -23,12 +22,14 @@ class LocalSettings(OwnMachineSettings, frozen=True):
 
 
 class InProcess:
+    """The link to this computer's own `Host`."""
+
     def __init__(self, root: str) -> None:
         self._root = root
 
     def call(self, method: str, *arguments: Any, data: bytes = b"", root: str | None = None) -> Any:
         try:
-            return getattr(Host(root or self._root), method)(*arguments, **({"data": data} if data else {}))
+            return Host(root or self._root).call(method, arguments, data)
         except FileNotFoundError:
             raise
         except OSError as error:
@@ -42,34 +43,54 @@ class LocalProvider(OwnMachine):
     reads_in_place = True
 
     def __init__(self, settings: LocalSettings, context: ProviderContext) -> None:
-        super().__init__(InProcess(str(context.private / JOBS)), context, "", str(context.private / FOLDER))
+        link = InProcess(str(context.private / JOBS))
+        super().__init__(link, context, staging_name="", staged_root=str(context.private / FOLDER))
         self.settings = settings
         self._roots: dict[str, str] = {}
 
     def offers(self) -> list[Offer]:
-        rate, gpu, count = self.settings.hourly_rate_usd, self._gpu("this machine"), self.settings.gpus
-        offer = Offer(rate, gpu, rented=False, remote=False, shortest_s=3, boot_limit_s=120, margin_s=2)
-        return [replace(offer, gpu_count=count, disk_bytes=self.link.call("free_bytes"))]
+        offer = Offer(
+            hourly_usd=self.settings.hourly_rate_usd,
+            gpu=self._first_gpu("this machine"),
+            gpu_count=self.settings.gpus,
+            rented=False,
+            remote=False,
+            shortest_s=3,
+            boot_limit_s=120,
+            margin_s=2,
+            disk_bytes=self.link.call("free_bytes"),
+        )
+        return [offer]
 
     def open_terminal(self, name: str) -> Pipe:
         return ProcessPipe([sys.executable, *terminal_arguments(f"{self._root(name)}/{name}")])
 
     def _looks_where_it_started(self, lease: Lease) -> bool:
-        """Another state folder will do, if it can be seen from here."""
-        return super()._looks_where_it_started(lease) or bool(
-            lease.origin and lease.origin.is_at(Path(lease.origin.path))
-        )
+        if super()._looks_where_it_started(lease):
+            return True
+        # Another state folder will do, if it can be seen from here.
+        return lease.origin is not None and lease.origin.is_at(Path(lease.origin.path))
 
     def _root(self, name: str) -> str:
-        """The job may have been started from another state folder, or ours may have moved since."""
-        if name not in self._roots:
-            lease, own = self.context.find_lease(name), self.context.private / JOBS
-            former = self.context.former and self.context.former / JOBS
-            origin = Path(lease.origin.path, JOBS) if lease and lease.origin else None
-            places = [place for place in (former, self._job(name).notes.root, origin, own) if place]
+        if name in self._roots:
+            return self._roots[name]
+        for root in self._possible_roots(name):
             # Unlike Path.exists, this does not raise for another user's folder.
-            found = next((place for place in places if os.path.exists(Path(place, name))), None)  # noqa: PTH110
-            if found is None:
-                return str(own)
-            self._roots[name] = str(found)
-        return self._roots[name]
+            if os.path.exists(Path(root, name)):  # noqa: PTH110
+                self._roots[name] = root
+                return root
+        return str(self.context.private / JOBS)
+
+    def _possible_roots(self, name: str) -> list[str]:
+        """The job may have been started from another state folder, or ours may have moved since."""
+        lease = self.context.find_lease(name)
+        noted_root = self._keeper(name).notes.root
+        roots = []
+        if self.context.former:
+            roots.append(str(self.context.former / JOBS))
+        if noted_root:
+            roots.append(noted_root)
+        if lease and lease.origin:
+            roots.append(str(Path(lease.origin.path, JOBS)))
+        roots.append(str(self.context.private / JOBS))
+        return roots

@@ -1,7 +1,4 @@
-"""Keeps the user's own command from running on the CPU unannounced: a look at its torch first, then at the GPUs.
-
-`orders` are the fields of `providers.job.GpuCheck`.
-"""
+"""Keeps the user's own command from running on the CPU unannounced: a look at its torch first, then at the GPUs."""
 
 from __future__ import annotations
 
@@ -15,15 +12,15 @@ import time
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
 
-from rungway.providers.machine import layout, nvidia
+from rungway.providers.machine import layout, loader, nvidia, torch_probe
 
 IDLE = "idle-gpus.json"
 """Each GPU's memory in use before anything ran. It appears when the command itself starts."""
 CONTEXT_MB = 50
-"""Less than any CUDA context takes."""
-FIRST_PAUSE_S, LONGEST_PAUSE_S = 0.5, 5.0
+"""Any CUDA context takes more memory than this."""
+FIRST_PAUSE_S = 0.5
+LONGEST_PAUSE_S = 5.0
 FEWEST_LOOKS = 2
 PROBE_LIMIT_S = 120
 SOURCE_BYTES = 1 << 20
@@ -35,50 +32,37 @@ OTHER_FRAMEWORKS = re.compile(
         "tensorrt|ctranslate2|faster_whisper|llama_cpp|faiss|tinygrad|taichi|warp"
     )
 )
-# is_available() is true of a torch that has no kernels for this GPU, so one is run. It warns of why it is false.
-PROBE = """\
-import json, warnings
-import torch
-fault = None
-with warnings.catch_warnings(record=True) as caught:
-    warnings.simplefilter("always")
-    try:
-        if not torch.version.cuda:
-            fault = "it is built without CUDA"
-        elif not torch.cuda.is_available():
-            fault = str(caught[0].message) if caught else "CUDA does not initialise"
-        else:
-            torch.ones(1, device="cuda").add(1).item()
-    except Exception as error:
-        fault = str(error) or repr(error)
-print("\\n" + json.dumps([torch.__version__, torch.version.cuda, fault]))
-"""
 
 
-def applies(orders: dict[str, Any] | None, environment: Mapping[str, str]) -> bool:
-    """Hiding the GPUs opts out. Where none is known of, only a machine with nvidia-smi was meant to have one."""
-    if not orders or environment.get(nvidia.VISIBLE) in nvidia.NONE:
+def applies(orders: layout.GpuOrders, environment: Mapping[str, str]) -> bool:
+    """Hiding the GPUs opts out. A job that was given no GPU is checked only on a machine that has nvidia-smi."""
+    if environment.get(nvidia.VISIBLE) in nvidia.NONE:
         return False
     return bool(orders["count"] or shutil.which("nvidia-smi"))
 
 
 def driver_fault() -> str | None:
-    """For a machine that shows no GPU."""
-    code, said = nvidia.smi("--list-gpus")
-    reason = said.strip().partition("\n")[0][:200] or "no answer"
-    return f"nvidia-smi fails ({reason}), so the command probably runs on the CPU." if code else None
+    """Says whether a broken driver is why the machine shows no GPU."""
+    code, output = nvidia.smi("--list-gpus")
+    if code == 0:
+        return None
+    reason = output.strip().partition("\n")[0][:200] or "no answer"
+    return f"nvidia-smi fails ({reason}), so the command probably runs on the CPU."
 
 
 def torch_fault(python: str) -> str | None:
     """Says why that Python's torch cannot use the GPU. Of one that is missing, broken or slow, it says nothing."""
+    command = [python, "-c", loader.source_of(torch_probe)]
     try:
-        probe = subprocess.run([python, "-c", PROBE], capture_output=True, timeout=PROBE_LIMIT_S, check=True)
+        probe = subprocess.run(command, capture_output=True, timeout=PROBE_LIMIT_S, check=True)
         version, cuda, fault = json.loads(probe.stdout.splitlines()[-1])
     except (OSError, subprocess.SubprocessError, ValueError, IndexError):
         return None
     if not fault:
         return None
-    reason, driver = re.split(r"\n|\. ", fault)[0].rstrip(".")[:200], _release(nvidia.cuda_version())
+    first_sentence = re.split(r"\n|\. ", fault)[0]
+    reason = first_sentence.rstrip(".")[:200]
+    driver = _release(nvidia.cuda_version())
     # Within one major version, a newer CUDA runs on an older driver.
     if cuda and driver and _release(cuda)[0] > driver[0]:
         reason = f"it is built for CUDA {cuda}, and the driver supports only {'.'.join(map(str, driver))}"
@@ -86,7 +70,7 @@ def torch_fault(python: str) -> str | None:
 
 
 def relies_on_torch(code: Path, command: list[str]) -> bool:
-    """Whether the code imports torch and no other GPU framework. JAX programs often load data with a CPU torch."""
+    """Says whether the code imports torch and no other GPU framework. JAX code often loads data with a CPU torch."""
     found = False
     sources: list[str | Path] = [*command, *code.rglob("*.py")]
     for source in sources:
@@ -102,13 +86,17 @@ def memory_in_use() -> list[float | None]:
     return [_number(used) for (used,) in nvidia.visible("memory.used")]
 
 
-class Watch:
+class GpuWatch:
     """Looks at a rented machine's GPUs until each has been used. It has a thread, and nothing ever waits for that."""
 
-    def __init__(self, job: Path, orders: dict[str, Any], warn: Callable[[str], None]) -> None:
-        self._job, self._orders, self._warn = job, orders, warn
-        self._ended, self._warned = threading.Event(), False
-        self._looks = self._count = 0
+    def __init__(self, job: Path, orders: layout.GpuOrders, warn: Callable[[str], None]) -> None:
+        self._job = job
+        self._orders = orders
+        self._warn = warn
+        self._ended = threading.Event()
+        self._warned = False
+        self._looks = 0
+        self._count = 0
         self._unused: set[int] = set()
         self.process: subprocess.Popen[str] | None = None
         """The latest nvidia-smi, which a broken GPU can leave unkillable."""
@@ -128,20 +116,23 @@ class Watch:
         while not (self._job / IDLE).exists():
             if self._ended.wait(0.1):
                 return
-        idle = json.loads((self._job / IDLE).read_bytes())["used_mb"][: self._orders["count"]]
-        self._count, self._unused = len(idle), {index for index, used in enumerate(idle) if used is not None}
-        began, pause = time.monotonic(), FIRST_PAUSE_S
+        idle_mb = json.loads((self._job / IDLE).read_bytes())["used_mb"][: self._orders["count"]]
+        self._count = len(idle_mb)
+        self._unused = {index for index, used_mb in enumerate(idle_mb) if used_mb is not None}
+        began = time.monotonic()
+        pause = FIRST_PAUSE_S
         while self._unused and not self._ended.wait(pause):
             pause = min(1.1 * pause, LONGEST_PAUSE_S)
-            rows = nvidia.visible("memory.used", "utilization.gpu", started=self._note)
-            if len(rows) < len(idle):
+            rows = nvidia.visible("memory.used", "utilization.gpu", started=self._remember)
+            if len(rows) < len(idle_mb):
                 continue
-            self._unused = {index for index in self._unused if _is_idle(rows[index], idle[index])}
+            self._unused = {index for index in self._unused if _is_idle(rows[index], idle_mb[index])}
             self._looks += 1
-            if (waited := time.monotonic() - began) >= self._orders["patience_s"]:
+            waited = time.monotonic() - began
+            if waited >= self._orders["patience_s"]:
                 self._report(f"The command has run for {waited:.0f} s")
 
-    def _note(self, process: subprocess.Popen[str]) -> None:
+    def _remember(self, process: subprocess.Popen[str]) -> None:
         self.process = process
 
     def _report(self, when: str) -> None:

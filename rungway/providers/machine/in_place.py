@@ -1,7 +1,4 @@
-"""Notices edits to data that a job reads where its user keeps it, and of which it has no copy.
-
-It runs on the machine, so it uses the standard library only.
-"""
+"""Notices edits to data that a job reads where its user keeps it, and of which it has no copy."""
 
 from __future__ import annotations
 
@@ -16,27 +13,28 @@ VARIABLE = "RUNGWAY_READ_IN_PLACE"
 
 
 def fingerprint(path: str) -> str:
-    """It reads no file. Hidden files that come and go, as an editor's do, make no difference."""
+    """Hashes names, sizes and times, and reads no file. Hidden files, such as an editor's, make no difference."""
     digest = hashlib.sha256()
     try:
         for file in visible_files(Path(path)):
-            facts = file.stat()
-            digest.update(json.dumps([str(file), facts.st_size, facts.st_mtime_ns, facts.st_ino]).encode())
+            status = file.stat()
+            digest.update(json.dumps([str(file), status.st_size, status.st_mtime_ns, status.st_ino]).encode())
     except OSError:
         return "unreadable"
     return digest.hexdigest()
 
 
-def visible_files(path: Path, above: tuple[str, ...] = ()) -> Iterator[Path]:
+def visible_files(path: Path, ancestors: tuple[str, ...] = ()) -> Iterator[Path]:
+    """Follows links, except one that leads back to a folder among its `ancestors`."""
     if not path.is_dir():
         yield path
         return
     real = os.path.realpath(path)
-    if real in above:
+    if real in ancestors:
         return
-    for inner in sorted(path.iterdir()):
-        if not inner.name.startswith((".", "__pycache__")):
-            yield from visible_files(inner, (*above, real))
+    for child in sorted(path.iterdir()):
+        if not child.name.startswith((".", "__pycache__")):
+            yield from visible_files(child, (*ancestors, real))
 
 
 def complaint(environment: Mapping[str, str]) -> str | None:

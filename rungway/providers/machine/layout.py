@@ -6,14 +6,14 @@ import hashlib
 import json
 import os
 from pathlib import Path
-from typing import Any
+from typing import Any, TypedDict
 
 from rungway.providers.machine import steady
 
 JOB_VERSION = 1
-"""Of job.json, which is read only by the runner that is uploaded with it."""
+"""The version of job.json, which is read only by the runner that is uploaded with it."""
 MANIFEST_VERSION = 1
-"""Of the manifest and the other JSON files that a runner writes. `leasing.manifest` upgrades those of older runners."""
+"""The version of each JSON file that a runner writes. `leasing.manifest` upgrades the files of older runners."""
 JOB_VARIABLE = "RUNGWAY_JOB_DIR"
 STAGED_VARIABLE = "RUNGWAY_STAGED_DIR"
 
@@ -21,23 +21,73 @@ RUNNER = "runner.py"
 SPEC = "job.json"
 LOG = "job.log"
 EVENTS = "events.jsonl"
-REPORTED = "reported.jsonl"  # the command's own events, before they are numbered
+REPORTED = "reported.jsonl"
+"""The command's own events, before the runner numbers them."""
+ALIVE = "alive.lock"
+"""The runner holds a lock on this file for as long as it lives."""
 HEARTBEAT = "heartbeat.json"
-SNAPSHOT = "snapshot.json"  # like the manifest, while the job runs
-ENDING = "ending.json"  # how the job ended, ahead of the manifest, whose hashing takes time
+SNAPSHOT = "snapshot.json"
+"""Lists the results like the manifest, while the job still runs."""
+ENDING = "ending.json"
+"""Says how the job ended. It is written ahead of the manifest, since hashing the results takes time."""
 MANIFEST = "manifest.json"
 STOP = "stop"
 COMMAND_PID = "command.pid"
-DATA = "data"  # a link to each piece of staged data
-OUTPUTS, CHECKPOINTS = "outputs", "checkpoints"
-BLOBS = "blobs"  # files that never change: one version of a checkpoint, or many small results end to end
-NOT_STARTED = "not-started"  # the kind of an error that came before the user's command, and kept it from starting
+INPUTS = "inputs"
+REQUIREMENTS = f"{INPUTS}/requirements.txt"
+DATA = "data"
+"""Has a link to each piece of staged data."""
+OUTPUTS = "outputs"
+CHECKPOINTS = "checkpoints"
+BLOBS = "blobs"
+"""Has files that never change: one version of a checkpoint, or many small results end to end."""
+NOT_STARTED = "not-started"
+"""The kind of an error that kept the user's command from starting."""
 PLAIN_MODE = 0o644
 
 
+class GpuOrders(TypedDict):
+    """The fields of `providers.job.GpuCheck`."""
+
+    count: int
+    rented: bool
+    allow_cpu: bool
+    patience_s: float
+
+
+class JobSpec(TypedDict):
+    """The content of job.json. `providers.job.Job` explains the fields."""
+
+    format_version: int
+    units: list[str]
+    command: list[str]
+    workdir: str
+    in_python: bool
+    env: dict[str, str]
+    secrets: list[str]
+    no_progress_s: float | None
+    keep_stray_files: bool
+    stray_folder: str | None
+    gpu_limit: int | None
+    gpu_check: GpuOrders | None
+    typed_command: list[str] | None
+    requirements: bool
+    links: dict[str, str]
+
+
+def read_spec(job: Path) -> JobSpec:
+    spec: JobSpec = json.loads((job / SPEC).read_bytes())
+    return spec
+
+
 def folder_variables(job: Path) -> dict[str, str]:
-    folders = {"INPUT": "inputs", "DATA": DATA, "OUTPUT": OUTPUTS, "CHECKPOINT": CHECKPOINTS}
-    return {JOB_VARIABLE: str(job), **{f"RUNGWAY_{kind}_DIR": str(job / name) for kind, name in folders.items()}}
+    return {
+        JOB_VARIABLE: str(job),
+        "RUNGWAY_INPUT_DIR": str(job / INPUTS),
+        "RUNGWAY_DATA_DIR": str(job / DATA),
+        "RUNGWAY_OUTPUT_DIR": str(job / OUTPUTS),
+        "RUNGWAY_CHECKPOINT_DIR": str(job / CHECKPOINTS),
+    }
 
 
 def write_json(path: Path, content: dict[str, Any]) -> None:

@@ -11,29 +11,47 @@ from typing import Any
 from urllib.parse import quote
 
 MASK = b"***"
-SHORTEST_VALUE, SHORTEST_LINE = 4, 16
-"""Masking anything shorter would wreck the log, and give the value away by its context."""
+# Masking anything shorter would wreck the log, and give the value away by its context.
+SHORTEST_VALUE = 4
+SHORTEST_LINE = 16
+MATCHES_NOTHING = b"(?!)"
+
+
+def _forms_of(secret: str) -> set[bytes]:
+    """Gives the ways in which a program may print the secret, and each long line of one that has several."""
+    raw = os.fsencode(secret)
+    if len(raw) < SHORTEST_VALUE:
+        return set()
+    written = [
+        secret,
+        # Shells quote an apostrophe in one of these two ways.
+        secret.replace("'", "'\\''"),
+        secret.replace("'", "'\"'\"'"),
+        json.dumps(secret)[1:-1],
+        repr(secret)[1:-1],
+        quote(raw, safe=""),
+    ]
+    forms = {os.fsencode(text) for text in written}
+    forms.add(base64.b64encode(raw).rstrip(b"="))
+    forms |= {line.strip() for line in raw.splitlines() if len(line.strip()) >= SHORTEST_LINE}
+    return forms
 
 
 class Masker:
     def __init__(self, names: list[str]) -> None:
-        """`names` are environment variables. Their values are also known as a shell, JSON or a URL would print them."""
+        """`names` are the environment variables that hold the secrets."""
         forms: set[bytes] = set()
-        for value in (os.environ.get(name, "").strip() for name in names):
-            if len(raw := os.fsencode(value)) >= SHORTEST_VALUE:
-                quoted = (value.replace("'", mark) for mark in ("'\\''", "'\"'\"'"))
-                written = (value, *quoted, json.dumps(value)[1:-1], repr(value)[1:-1], quote(raw, safe=""))
-                forms |= {*map(os.fsencode, written), base64.b64encode(raw).rstrip(b"=")}
-                forms |= {line.strip() for line in raw.splitlines() if len(line.strip()) >= SHORTEST_LINE}
+        for name in names:
+            forms |= _forms_of(os.environ.get(name, "").strip())
         self.forms = sorted(forms, key=len, reverse=True)
-        self._pattern = re.compile(b"|".join(map(re.escape, self.forms)) or b"(?!)")
+        self._pattern = re.compile(b"|".join(map(re.escape, self.forms)) or MATCHES_NOTHING)
 
     def within(self, value: Any) -> Any:
         """Masks every string of a JSON value."""
         if isinstance(value, dict):
-            return {key: self.within(each) for key, each in value.items()}
+            return {key: self.within(member) for key, member in value.items()}
         if isinstance(value, list):
-            return [self.within(each) for each in value]
+            return [self.within(element) for element in value]
         if isinstance(value, str):
             return self._pattern.sub(MASK, value.encode(errors="surrogatepass")).decode(errors="surrogatepass")
         return value
@@ -49,13 +67,22 @@ class Masker:
         self._write(target, waiting)
 
     def _undecided_from(self, data: bytes) -> int:
-        starts = range(max(len(data) - len(self.forms[0]) + 1, 0), len(data)) if self.forms else ()
-        cut = next((at for at in starts if any(form.startswith(data[at:]) for form in self.forms)), len(data))
-        return next((found.start() for found in self._pattern.finditer(data) if found.start() < cut < found.end()), cut)
+        """Gives the offset from which the data has to wait, since the next bytes may complete a secret."""
+        cut = len(data)
+        longest = len(self.forms[0]) if self.forms else 0
+        for start in range(max(len(data) - longest + 1, 0), len(data)):
+            if any(form.startswith(data[start:]) for form in self.forms):
+                cut = start
+                break
+        # A whole secret that lies across the cut waits too, since neither of its parts would be masked.
+        for match in self._pattern.finditer(data):
+            if match.start() < cut < match.end():
+                return match.start()
+        return cut
 
     def _write(self, target: BufferedIOBase, data: bytes) -> None:
         try:
             target.write(self._pattern.sub(MASK, data))
             target.flush()
-        except OSError:  # on a full disk the command must still be read, or it would hang
+        except OSError:  # On a full disk the command's output must still be read, or the command would hang.
             pass

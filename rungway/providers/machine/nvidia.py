@@ -15,7 +15,7 @@ PATIENCE_S = 20
 
 
 def smi(*arguments: str, started: Callable[[Any], None] = lambda process: None) -> tuple[int, str]:
-    """Gives its exit code and its output, and hands its process to `started`.
+    """Runs nvidia-smi, hands its process to `started`, and gives its exit code and its output.
 
     One that hangs is not waited for, since even SIGKILL may not end it.
     """
@@ -26,7 +26,7 @@ def smi(*arguments: str, started: Callable[[Any], None] = lambda process: None) 
         return 127, ""
     started(process)
     try:
-        output = process.communicate(timeout=PATIENCE_S)[0]
+        output, _ = process.communicate(timeout=PATIENCE_S)
     except subprocess.TimeoutExpired:
         process.kill()
         return 124, ""
@@ -34,37 +34,44 @@ def smi(*arguments: str, started: Callable[[Any], None] = lambda process: None) 
 
 
 def cuda_version() -> str | None:
-    """The newest that the driver supports."""
-    found = re.search(r"CUDA Version: (\d+\.\d+)", smi()[1])
+    """Gives the newest version that the driver supports."""
+    _, banner = smi()
+    found = re.search(r"CUDA Version: (\d+\.\d+)", banner)
     return found[1] if found else None
 
 
 def query(*fields: str, started: Callable[[Any], None] = lambda process: None) -> list[list[str]]:
-    """One row for each GPU that answers. With one GPU broken, nvidia-smi fails but still lists the others."""
+    """Gives a row for each GPU that answers. With one GPU broken, nvidia-smi fails but still lists the others."""
     _, listing = smi(f"--query-gpu={','.join(fields)}", "--format=csv,noheader,nounits", started=started)
     rows = ([cell.strip() for cell in line.split(",", len(fields) - 1)] for line in listing.splitlines())
     return [row for row in rows if len(row) == len(fields)]
 
 
 def visible(*fields: str, started: Callable[[Any], None] = lambda process: None) -> list[list[str]]:
-    """The rows of `query` for the GPUs that CUDA shows to a process with our environment, in that order.
-
-    CUDA takes an index or the beginning of a UUID, and ignores everything from the first entry that names no GPU.
-    """
+    """Gives the rows of `query` for the GPUs that CUDA shows to a process with our environment, in that order."""
     wanted = os.environ.get(VISIBLE)
     if wanted in NONE:
         return []
     rows = [row for row in query("index", "uuid", *fields, started=started) if row[0].isdigit()]
-    chosen = rows if wanted is None else []
-    for entry in map(str.strip, wanted.split(",")) if wanted else ():
+    if wanted is not None:
+        rows = _named_by(wanted, rows)
+    return [row[2:] for row in rows]
+
+
+def _named_by(wanted: str, rows: list[list[str]]) -> list[list[str]]:
+    """CUDA takes an index or the beginning of a UUID, and ignores everything from the first entry that names no GPU."""
+    chosen: list[list[str]] = []
+    for entry in map(str.strip, wanted.split(",")):
         named = [row for row in rows if entry == row[0] or (entry.startswith("GPU-") and row[1].startswith(entry))]
         if len(named) != 1 or named[0] in chosen:
             break
         chosen += named
-    return [row[2:] for row in chosen]
+    return chosen
 
 
 def first_visible(count: int) -> str:
-    """The value of CUDA_VISIBLE_DEVICES that leaves a process the first `count` of the GPUs that we see."""
+    """Gives the value of CUDA_VISIBLE_DEVICES that leaves a process the first `count` of the GPUs that we see."""
     wanted = os.environ.get(VISIBLE)
-    return ",".join(map(str, range(count)) if wanted is None else wanted.split(",")[:count])
+    if wanted is None:
+        return ",".join(str(index) for index in range(count))
+    return ",".join(wanted.split(",")[:count])

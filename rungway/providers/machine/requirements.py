@@ -14,30 +14,24 @@ import shutil
 import subprocess
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import TypedDict
+
+from rungway.providers.machine import layout, loader, make_venv
 
 ENVIRONMENT = "packages"
 GOES_BACK = re.compile(rb"pip is looking at multiple versions of ([\w.-]+)")
 RELEASED_WITH_TORCH = {"torch", "torchvision", "torchaudio"}
-# This runs in the command's Python, which may be older than ours. --system-site-packages would not do, since it shows
-# the base interpreter's packages and not those of the environment that the machine's Python may be.
-CREATE = """\
-import sys
-sys.path[:] = filter(None, sys.path)
-import json, site, sysconfig, venv
-venv.EnvBuilder(symlinks=True, with_pip=False).create(sys.argv[1])
-sites = [*site.getsitepackages(), site.getusersitepackages()]
-facts = {"sites": [path for path in sys.path if path in sites], "commands": [], "torch": None}
-facts["scripts"] = [sysconfig.get_path("scripts"), site.getuserbase() + "/bin"]
-try:
-    from importlib import metadata
-    for package in metadata.distributions():
-        facts["commands"] += [entry.name for entry in package.entry_points if entry.group == "console_scripts"]
-    facts["torch"] = metadata.version("torch")
-except Exception:
-    pass
-print("\\n" + json.dumps(facts))
-"""
+
+
+class Installed(TypedDict):
+    """What the command's Python has, as `make_venv` prints it."""
+
+    sites: list[str]
+    """The folders of its packages."""
+    scripts: list[str]
+    """The folders of its packages' commands."""
+    commands: list[str]
+    torch: str | None
 
 
 class InstallError(Exception):
@@ -47,36 +41,48 @@ class InstallError(Exception):
 def install(job: Path, python: str, warn: Callable[[str], None]) -> str:
     """Changes our PATH and PYTHONPATH so that a command sees the packages, and gives a Python that does."""
     root = job / ENVIRONMENT
-    created = subprocess.run([python, "-c", CREATE, str(root)], stdout=subprocess.PIPE, check=False)
-    if created.returncode:
-        raise InstallError(f"{python} could not make a virtual environment")
-    machine = json.loads(created.stdout.splitlines()[-1])
-    own_python, own_site = str(root / "bin" / "python"), next(root.glob("lib/*/site-packages"))
+    installed = _make_venv(python, root)
+    venv_python = str(root / "bin" / "python")
+    venv_site = next(root.glob("lib/*/site-packages"))
     # Such files are read in the order of their names, and an editable requirement must come before the machine's copy.
-    lines = (f"import site; site.addsitedir({path!a})\n" for path in machine["sites"])
-    (own_site / "zzz-machine.pth").write_text("".join(lines))
-    _prepend("PYTHONPATH", own_site)  # for a command that starts the machine's Python by its path
+    lines = (f"import site; site.addsitedir({path!a})\n" for path in installed["sites"])
+    (venv_site / "zzz-machine.pth").write_text("".join(lines))
+    # A command may start the machine's Python by its path, and so bypass the environment.
+    _prepend("PYTHONPATH", venv_site)
 
-    # Each of the first three overrides a setting of the user's pip that would send the packages elsewhere.
-    pip = [*_pip_for(own_python), "install", "--no-user", "--target=", f"--prefix={root}", "--quiet", "--prefer-binary"]
-    pip += ["--disable-pip-version-check", "--requirement", str(job / "inputs" / "requirements.txt")]
-    if older := _run_keeping_torch(pip, machine["torch"], root):
+    # Each of the first three options overrides a setting of the user's pip that would send the packages elsewhere.
+    options = ["--no-user", "--target=", f"--prefix={root}"]
+    options += ["--quiet", "--prefer-binary", "--disable-pip-version-check"]
+    pip = [*_pip_for(venv_python), "install", *options, "--requirement", str(job / layout.REQUIREMENTS)]
+    torch = installed["torch"]
+    held_back = _run_keeping_torch(pip, torch, root)
+    if held_back:
         warn(
-            f"With the machine's torch {machine['torch']} kept, pip passed over the newest {', '.join(older)}. "
+            f"With the machine's torch {torch} kept, pip passed over the newest {', '.join(held_back)}. "
             "To get a newer release, and the torch that it needs, name its version in the requirements."
         )
-    for folder in own_site.glob("torch-[0-9]*.dist-info") if machine["torch"] else ():
-        needed = folder.name[len("torch-") : -len(".dist-info")]
-        warn(f"The requirements rule out the machine's torch {machine['torch']}, so the command gets torch {needed}.")
-    _redirect_scripts(machine, own_python)
+    if torch:
+        for folder in venv_site.glob("torch-[0-9]*.dist-info"):
+            needed = folder.name.removeprefix("torch-").removesuffix(".dist-info")
+            warn(f"The requirements rule out the machine's torch {torch}, so the command gets torch {needed}.")
+    _redirect_scripts(installed, venv_python)
     _prepend("PATH", root / "bin")
-    return own_python
+    return venv_python
+
+
+def _make_venv(python: str, root: Path) -> Installed:
+    command = [python, "-c", loader.source_of(make_venv), str(root)]
+    created = subprocess.run(command, stdout=subprocess.PIPE, check=False)
+    if created.returncode:
+        raise InstallError(f"{python} could not make a virtual environment")
+    installed: Installed = json.loads(created.stdout.splitlines()[-1])
+    return installed
 
 
 def _pip_for(python: str) -> list[str]:
     """An environment that uv made has no pip, and Debian's Python has no ensurepip."""
     for trial in (["-c", "import pip.__main__"], ["-m", "ensurepip"]):
-        if not subprocess.run([python, *trial], capture_output=True, check=False).returncode:
+        if subprocess.run([python, *trial], capture_output=True, check=False).returncode == 0:
             return [python, "-m", "pip"]
     if other := shutil.which("pip3") or shutil.which("pip"):
         return [other, "--python", python]
@@ -88,19 +94,22 @@ def _run_keeping_torch(pip: list[str], torch: str | None, root: Path) -> list[st
 
     Gives the other packages for which it went back to an older release instead.
     """
-    older: set[str] = set()
     if torch:
-        (constraints := root / "constraints.txt").write_text(f"torch=={torch}\n")
-        code, output = _run([*pip, "--constraint", str(constraints), "--log", str(log := root / "pip.log")])
-    if not torch or code:  # the search for a release that suits can also end at one too old to build
-        code, output = _run(pip)
-    else:
-        older = {name.decode() for name in GOES_BACK.findall(log.read_bytes())}
+        constraints = root / "constraints.txt"
+        constraints.write_text(f"torch=={torch}\n")
+        log = root / "pip.log"
+        code, output = _run([*pip, "--constraint", str(constraints), "--log", str(log)])
+        if code == 0:
+            held_back = {name.decode() for name in GOES_BACK.findall(log.read_bytes())}
+            print(output, end="", flush=True)
+            return sorted(held_back - RELEASED_WITH_TORCH)
+        # The requirements may rule this torch out, or pip may have gone back to a release that is too old to build.
+    code, output = _run(pip)
     print(output, end="", flush=True)
     if code:
         reasons = [line[len("error: ") :] for line in output.splitlines() if line.lower().startswith("error: ")]
         raise InstallError(reasons[0][:300].rstrip(".") if reasons else f"pip exited with code {code}")
-    return sorted(older - RELEASED_WITH_TORCH)
+    return []
 
 
 def _run(pip: list[str]) -> tuple[int, str]:
@@ -109,17 +118,25 @@ def _run(pip: list[str]) -> tuple[int, str]:
     return done.returncode, done.stdout.decode("ascii", errors="backslashreplace")
 
 
-def _redirect_scripts(machine: dict[str, Any], python: str) -> None:
+def _redirect_scripts(installed: Installed, python: str) -> None:
     """Has our Python run the machine's scripts, such as torchrun. PYTHONPATH alone would miss editable installs."""
-    for script in (Path(folder, name) for folder in machine["scripts"] for name in machine["commands"]):
-        own = Path(python).with_name(script.name)
-        if not own.exists() and os.access(script, os.R_OK) and script.is_file():
-            with script.open("rb") as file:
-                head = file.read(512)
-            if head.startswith(b"#!") and b"python" in head:
-                own.write_bytes(os.fsencode(f'#!/bin/sh\nexec {shlex.join([python, str(script)])} "$@"\n'))
-                own.chmod(0o755)
+    for folder in installed["scripts"]:
+        for name in installed["commands"]:
+            script = Path(folder, name)
+            wrapper = Path(python).with_name(script.name)
+            if not wrapper.exists() and _is_python_script(script):
+                wrapper.write_bytes(os.fsencode(f'#!/bin/sh\nexec {shlex.join([python, str(script)])} "$@"\n'))
+                wrapper.chmod(0o755)
+
+
+def _is_python_script(path: Path) -> bool:
+    if not (os.access(path, os.R_OK) and path.is_file()):
+        return False
+    with path.open("rb") as file:
+        head = file.read(512)
+    return head.startswith(b"#!") and b"python" in head
 
 
 def _prepend(variable: str, folder: Path) -> None:
-    os.environ[variable] = os.pathsep.join(filter(None, (str(folder), os.environ.get(variable))))
+    before = os.environ.get(variable)
+    os.environ[variable] = f"{folder}{os.pathsep}{before}" if before else str(folder)

@@ -1,6 +1,6 @@
 """The runner: starts a job's command, holds it to its deadline, numbers its events and last writes a manifest.
 
-It is uploaded with every job and runs on whatever Python the machine has, so it uses the standard library only.
+It is uploaded with every job.
 """
 
 from __future__ import annotations
@@ -25,14 +25,18 @@ from rungway.providers.machine import gpu_check, in_place, layout, masking, nvid
 
 TICK_S = 0.05
 BEAT_S = 0.25
-STOP_GRACE_S = 15.0  # Prefect kills a cancelled run after 30 s, and the pull and teardown must fit in as well
-DEADLINE_GRACE_S, GRACE_SHARE = 120.0, 0.2
+STOP_GRACE_S = 15.0  # Prefect kills a cancelled run after 30 s, and the pull and teardown must fit in as well.
+DEADLINE_GRACE_S = 120.0
+GRACE_SHARE = 0.2
+"""A command is asked to stop `DEADLINE_GRACE_S` before its deadline, or this share of its time if that is less."""
+LEFTOVERS_GRACE_S = 1.0
 SUSPENDED_S = 30.0
-PR_SET_PDEATHSIG, PR_SET_CHILD_SUBREAPER = 1, 36
+PR_SET_PDEATHSIG = 1
+PR_SET_CHILD_SUBREAPER = 36
 
 
 def time_to_run(seconds: float) -> float:
-    """How far off its deadline must be for a command to have that long before it is asked to stop."""
+    """Gives how far off a deadline must be for a command to have that long before it is asked to stop."""
     return min(seconds + DEADLINE_GRACE_S, seconds / (1 - GRACE_SHARE))
 
 
@@ -42,14 +46,16 @@ def prctl(option: int, value: int) -> None:
 
 
 def process_table() -> dict[int, tuple[int, int]]:
-    """The parent and the process group of each live process."""
+    """Gives the parent and the process group of each live process."""
     table = {}
     if sys.platform == "linux":
-        for stat in Path("/proc").glob("[0-9]*"):
+        for process in Path("/proc").glob("[0-9]*"):
             with suppress(OSError, ValueError):
-                state, parent, group = (stat / "stat").read_bytes().rpartition(b")")[2].split()[:3]
+                # The fields follow the program's name, which is in brackets and may hold any character.
+                fields = (process / "stat").read_bytes().rpartition(b")")[2].split()
+                state, parent, group = fields[:3]
                 if state != b"Z":
-                    table[int(stat.name)] = int(parent), int(group)
+                    table[int(process.name)] = int(parent), int(group)
     else:
         listing = subprocess.run(["ps", "-axo", "pid=,ppid=,pgid=,stat=,comm="], capture_output=True, check=False)
         for pid, parent, group, state, *name in map(bytes.split, listing.stdout.splitlines()):
@@ -59,16 +65,22 @@ def process_table() -> dict[int, tuple[int, int]]:
 
 
 def with_descendants(pids: set[int], table: dict[int, tuple[int, int]]) -> set[int]:
-    while more := {pid for pid, (parent, _) in table.items() if parent in pids} - pids:
-        pids = pids | more
-    return pids
+    while True:
+        children = {pid for pid, (parent, _) in table.items() if parent in pids}
+        if children <= pids:
+            return pids
+        pids = pids | children
 
 
 def parents_first(pids: set[int], table: dict[int, tuple[int, int]]) -> list[int]:
+    parent_of = {pid: parent for pid, (parent, _) in table.items()}
     ordered: list[int] = []
     while pids:
-        generation = {pid for pid in pids if table[pid][0] not in pids} or pids  # a reused id can close a circle
-        ordered, pids = [*ordered, *generation], pids - generation
+        generation = {pid for pid in pids if parent_of[pid] not in pids}
+        if not generation:  # A reused id has closed a circle.
+            generation = pids
+        ordered += generation
+        pids = pids - generation
     return ordered
 
 
@@ -80,6 +92,7 @@ def is_data_loader(pid: int) -> bool:
 
 
 def signal_each(pids: Iterable[int], number: int) -> bool:
+    """Says whether the signal reached any of the processes."""
     reached = False
     for pid in pids:
         with suppress(ProcessLookupError, PermissionError):
@@ -90,39 +103,45 @@ def signal_each(pids: Iterable[int], number: int) -> bool:
 
 def oom_kills() -> int:
     """The kernel's out-of-memory killer sends a plain SIGKILL; only its counter tells it from any other."""
-    for counters in ("/sys/fs/cgroup/memory.events", "/proc/vmstat"):
+    for path in ("/sys/fs/cgroup/memory.events", "/proc/vmstat"):
         with suppress(OSError, KeyError):
-            return int(dict(line.split() for line in Path(counters).read_text().splitlines())["oom_kill"])
+            counters = dict(line.split() for line in Path(path).read_text().splitlines())
+            return int(counters["oom_kill"])
     return 0
 
 
 class Runner:
     def __init__(self, folder: Path, deadline: float) -> None:
-        self.folder, self.deadline = folder, deadline
-        self.spec = json.loads((folder / layout.SPEC).read_bytes())
-        self.stop_at = math.floor(deadline - min(DEADLINE_GRACE_S, GRACE_SHARE * (deadline - steady.now())))
-        self.lister, self.masker = results.Lister(folder), masking.Masker(self.spec["secrets"])
+        self.folder = folder
+        self.deadline = deadline
+        self.spec = layout.read_spec(folder)
+        grace_s = min(DEADLINE_GRACE_S, GRACE_SHARE * (deadline - steady.now()))
+        self.stop_at = math.floor(deadline - grace_s)
+        self.lister = results.Lister(folder)
+        self.masker = masking.Masker(self.spec["secrets"])
         self.copier: threading.Thread | None = None
-        self.gpu_watch: gpu_check.Watch | None = None
+        self.gpu_watch: gpu_check.GpuWatch | None = None
         self.signalled = False
         self.exit_code: int | None = None
-        self.error: dict[str, Any] | None = None
-        self._sequence = self._relayed = 0
+        self.error: dict[str, str] | None = None
+        self._sequence = 0
+        self._relayed_bytes = 0
         self._beaten_at = self._ticked_at = steady.now()
         self._activity: object = None
         self._active_at = time.monotonic()
         self._emitting = threading.Lock()
 
     def run(self) -> None:
-        for name in (self.spec["workdir"], "inputs", layout.OUTPUTS, layout.CHECKPOINTS):
+        for name in (self.spec["workdir"], layout.INPUTS, layout.OUTPUTS, layout.CHECKPOINTS):
             (self.folder / name).mkdir(parents=True, exist_ok=True)
         (self.folder / layout.REPORTED).touch()
         if steady.now() >= self.deadline:
             layout.write_json(self.folder / layout.ENDING, {"outcome": "expired"})
-            return self.lister.write_manifest()
+            self.lister.write_manifest()
+            return
         for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
-            signal.signal(number, lambda *_: setattr(self, "signalled", True))
-        prctl(PR_SET_CHILD_SUBREAPER, 1)  # a process that detaches itself becomes our child, and stays in reach
+            signal.signal(number, self.on_signal)
+        prctl(PR_SET_CHILD_SUBREAPER, 1)  # A process that detaches itself becomes our child, and stays in reach.
         layout.beat(self.folder, steady.now())
         self.emit({"event": "job_started", "deadline": self.deadline})
         uploaded = self.working_files()
@@ -134,40 +153,55 @@ class Runner:
             self.copier.join(5)
         ending = {"outcome": outcome, "exit_code": self.exit_code, "error": self.error}
         layout.write_json(self.folder / layout.ENDING, ending)
-        self.keep_stray_files([name for name, now in self.working_files().items() if uploaded.get(name) != now])
+        written = [name for name, signature in self.working_files().items() if uploaded.get(name) != signature]
+        if written:
+            self.keep_stray_files(written)
         self.emit({"event": "job_ended", "outcome": outcome, "exit_code": self.exit_code})
-        return self.lister.write_manifest()
+        self.lister.write_manifest()
+
+    def on_signal(self, *_: object) -> None:
+        self.signalled = True
 
     def working_files(self) -> dict[str, results.Signature]:
-        def skip(entry: os.DirEntry[str]) -> bool:
-            hidden = entry.name.startswith((".", "__pycache__")) or entry.is_symlink()
-            return hidden or (entry.is_dir() and os.access(f"{entry.path}/pyvenv.cfg", os.F_OK))
+        """Lists the files beside the command's code, if those that it writes there are to be kept."""
+        if not self.spec["keep_stray_files"]:
+            return {}
 
-        return results.Survey(self.folder, ["code"], skip).files if self.spec["keep_stray_files"] else {}
+        def skip(entry: os.DirEntry[str]) -> bool:
+            if entry.name.startswith((".", "__pycache__")) or entry.is_symlink():
+                return True
+            return entry.is_dir() and os.access(f"{entry.path}/pyvenv.cfg", os.F_OK)
+
+        return results.FolderSurvey(self.folder, ["code"], skip).files
 
     def keep_stray_files(self, names: list[str]) -> None:
-        if not names:
-            return
-        shown = ", ".join(ascii(name.partition("/")[2]) for name in sorted(names)[:3]) + ", ..." * (len(names) > 3)
-        message = f"The command wrote {shown} outside $RUNGWAY_OUTPUT_DIR. Only that folder's files are kept."
-        place = self.spec["stray_folder"] or ""
-        if place or not any(name.startswith(layout.OUTPUTS) for name in self.lister.survey().files):
-            message = f"The command left $RUNGWAY_OUTPUT_DIR empty, so what it wrote beside itself is kept: {shown}"
-            if place:
-                message = (
-                    f"What the command wrote outside $RUNGWAY_OUTPUT_DIR is kept in {layout.OUTPUTS}/{place}: {shown}"
-                )
-            for name in names:
-                target = self.folder / layout.OUTPUTS / place / name.partition("/")[2]
-                with suppress(OSError):
-                    target.parent.mkdir(parents=True, exist_ok=True)
-                    os.link(self.folder / name, target)
-        self.warn(message)
+        shown = ", ".join(ascii(name.removeprefix("code/")) for name in sorted(names)[:3])
+        if len(names) > 3:
+            shown += ", ..."
+        place = self.spec["stray_folder"]
+        if place:
+            self.link_into(self.folder / layout.OUTPUTS / place, names)
+            self.warn(
+                f"What the command wrote outside $RUNGWAY_OUTPUT_DIR is kept in {layout.OUTPUTS}/{place}: {shown}"
+            )
+        elif any(name.startswith(layout.OUTPUTS) for name in self.lister.survey().files):
+            self.warn(f"The command wrote {shown} outside $RUNGWAY_OUTPUT_DIR. Only that folder's files are kept.")
+        else:
+            self.link_into(self.folder / layout.OUTPUTS, names)
+            self.warn(f"The command left $RUNGWAY_OUTPUT_DIR empty, so what it wrote beside itself is kept: {shown}")
+
+    def link_into(self, destination: Path, names: list[str]) -> None:
+        for name in names:
+            target = destination / name.removeprefix("code/")
+            with suppress(OSError):
+                target.parent.mkdir(parents=True, exist_ok=True)
+                os.link(self.folder / name, target)
 
     def warn(self, message: str) -> None:
         self.emit({"event": "warning", "message": message})
 
     def supervise(self) -> str:
+        """Runs the command until none of its processes is left, and gives the job's outcome."""
         oom_kills_before = oom_kills()
         try:
             self.link_data()
@@ -178,34 +212,59 @@ class Runner:
         try:
             with suppress(OSError):
                 (self.folder / layout.COMMAND_PID).write_text(str(self.command.pid))
-            threading.Thread(target=self.lister.keep_publishing, args=[self.warn], daemon=True).start()
-            if self.command.stdout:
-                self.copier = threading.Thread(target=self.copy_output, daemon=True)
-                self.copier.start()
-            if self.gpu_watch:
-                self.gpu_watch.start()
+            self.start_threads()
             self.wait(lambda: self.exit_code is not None or self.reason_to_stop() is not None)
             if self.gpu_watch:
                 self.gpu_watch.stop()
-            # A command that watches RUNGWAY_STOP_AT and leaves by itself has not finished either.
-            reason = self.reason_to_stop() if self.exit_code is None or steady.now() >= self.stop_at else None
-            reason = reason or ("expired" if time.time() >= self.stop_at else None)  # the clock that it can read
-            # Whatever is left, be it the command or only its children, is asked first and then killed.
-            grace = {"expired": DEADLINE_GRACE_S, None: 1.0}.get(reason, STOP_GRACE_S)
-            kill_at = min(self.deadline, steady.now() + grace)
-            signal_each([pid for pid in self.tree() if not is_data_loader(pid)], signal.SIGTERM)
-            self.wait(lambda: steady.now() >= kill_at or all(map(is_data_loader, self.tree())))
+            reason = self.why_unfinished()
+            self.ask_to_stop(reason)
         finally:
             while signal_each(self.tree(), signal.SIGKILL):
                 time.sleep(0.01)
             self.tick(force_beat=True)
-        if not reason and self.exit_code == 0 and (changed := in_place.complaint(self.spec["env"])):
+        return reason or self.outcome_of_exit(oom_kills_before)
+
+    def start_threads(self) -> None:
+        threading.Thread(target=self.lister.keep_publishing, args=[self.warn], daemon=True).start()
+        if self.command.stdout:
+            self.copier = threading.Thread(target=self.copy_output, daemon=True)
+            self.copier.start()
+        if self.gpu_watch:
+            self.gpu_watch.start()
+
+    def why_unfinished(self) -> str | None:
+        """A command that watches RUNGWAY_STOP_AT and leaves by itself has not finished either."""
+        reason = None
+        if self.exit_code is None or steady.now() >= self.stop_at:
+            reason = self.reason_to_stop()
+        # The command can only go by the wall clock, which may have been set ahead of ours.
+        if reason is None and time.time() >= self.stop_at:
+            return "expired"
+        return reason
+
+    def ask_to_stop(self, reason: str | None) -> None:
+        """Signals whatever is left, be it the command or only its children, and gives it time to save and leave."""
+        if reason is None:
+            grace_s = LEFTOVERS_GRACE_S
+        elif reason == "expired":
+            grace_s = DEADLINE_GRACE_S
+        else:
+            grace_s = STOP_GRACE_S
+        kill_at = min(self.deadline, steady.now() + grace_s)
+        signal_each([pid for pid in self.tree() if not is_data_loader(pid)], signal.SIGTERM)
+        self.wait(lambda: steady.now() >= kill_at or all(is_data_loader(pid) for pid in self.tree()))
+
+    def outcome_of_exit(self, oom_kills_before: int) -> str:
+        """Judges a command that ended by itself."""
+        if self.exit_code == 0:
+            complaint = in_place.complaint(self.spec["env"])
+            if not complaint:
+                return "completed"
             advice = "Its outputs may come from two versions, so it counts as failed. Run it again."
-            self.error = {"kind": "fatal", "message": f"{changed} {advice}"}
+            self.error = {"kind": "fatal", "message": f"{complaint} {advice}"}
             return "failed"
-        if reason or self.exit_code == 0:
-            return reason or "completed"
-        if self.exit_code in (-signal.SIGKILL, 128 + signal.SIGKILL) and oom_kills() > oom_kills_before:
+        was_killed = self.exit_code in (-signal.SIGKILL, 128 + signal.SIGKILL)
+        if was_killed and oom_kills() > oom_kills_before:
             return "out-of-memory"
         return "failed"
 
@@ -228,11 +287,14 @@ class Runner:
         }
         if self.spec["gpu_limit"]:
             environment[nvidia.VISIBLE] = nvidia.first_visible(self.spec["gpu_limit"])
-        command, checks_gpu = prologue.command_of(self.spec), gpu_check.applies(self.spec["gpu_check"], environment)
-        if checks_gpu or self.spec["requirements"]:
+        command = prologue.command_of(self.spec)
+        gpu_orders = self.spec["gpu_check"]
+        if gpu_orders and not gpu_check.applies(gpu_orders, environment):
+            gpu_orders = None
+        if gpu_orders or self.spec["requirements"]:
             command = [sys.executable, "-I", str(self.folder / layout.RUNNER), "--prologue"]
-        if checks_gpu and self.spec["gpu_check"]["rented"]:
-            self.gpu_watch = gpu_check.Watch(self.folder, self.spec["gpu_check"], self.warn)
+        if gpu_orders and gpu_orders["rented"]:
+            self.gpu_watch = gpu_check.GpuWatch(self.folder, gpu_orders, self.warn)
         with (self.folder / layout.LOG).open("ab") as log:
             return subprocess.Popen(
                 command,
@@ -256,9 +318,12 @@ class Runner:
         if steady.now() >= self.stop_at:
             return "expired"
         patience = self.patience_left()
-        return "stalled" if patience is not None and patience < 0 else None
+        if patience is not None and patience < 0:
+            return "stalled"
+        return None
 
     def patience_left(self) -> float | None:
+        """Gives the seconds until a command that shows no progress is stopped, or None if there is no such limit."""
         limit = self.spec["no_progress_s"]
         return None if limit is None else float(limit - (time.monotonic() - self._active_at))
 
@@ -268,31 +333,49 @@ class Runner:
             self.tick()
 
     def tick(self, force_beat: bool = False) -> None:
-        with suppress(ChildProcessError):
-            while (child := os.waitpid(-1, os.WNOHANG))[0]:
-                if child[0] == self.command.pid:
-                    self.exit_code = self.command.returncode = os.waitstatus_to_exitcode(child[1])
+        self.reap_children()
         now = steady.now()
         if now - self._ticked_at > SUSPENDED_S and now > self.deadline:
-            now = self.deadline  # the whole machine slept through its deadline, and nothing ran meanwhile
+            now = self.deadline  # The whole machine slept through its deadline, and nothing ran meanwhile.
         else:
             self._ticked_at = now
-        with suppress(OSError):  # a full disk must not stop the deadline from being kept
-            activity = [(self.folder / name).stat().st_size for name in (layout.LOG, layout.REPORTED)], self.lister.seen
-            if activity != self._activity:
-                self._activity, self._active_at = activity, time.monotonic()
+        with suppress(OSError):  # A full disk must not stop the deadline from being kept.
+            self.look_for_progress()
             if force_beat or now - self._beaten_at >= BEAT_S:
-                self._beaten_at, patience = now, self.patience_left()
+                self._beaten_at = now
+                patience = self.patience_left()
                 layout.beat(self.folder, now, None if patience is None else now + patience)
             self.relay_events()
 
+    def reap_children(self) -> None:
+        with suppress(ChildProcessError):
+            while True:
+                pid, status = os.waitpid(-1, os.WNOHANG)
+                if pid == 0:
+                    return
+                if pid == self.command.pid:
+                    self.exit_code = self.command.returncode = os.waitstatus_to_exitcode(status)
+
+    def look_for_progress(self) -> None:
+        """Any new output, event or result counts."""
+        sizes = [(self.folder / name).stat().st_size for name in (layout.LOG, layout.REPORTED)]
+        activity = sizes, self.lister.seen
+        if activity != self._activity:
+            self._activity = activity
+            self._active_at = time.monotonic()
+
     def tree(self) -> list[int]:
-        """Parents come first: one that saw its child end before its own SIGTERM came would leave without saving."""
+        """Lists the command's processes.
+
+        Parents come first, since one that saw its child end before its own SIGTERM came would leave without saving.
+        """
         table = process_table()
-        group = {pid for pid, (_, group) in table.items() if group == self.command.pid}
-        pids, look = with_descendants({os.getpid(), *group}, table), self.gpu_watch and self.gpu_watch.process
-        ours = {os.getpid(), *([look.pid] if look and look.returncode is None else [])}
-        return parents_first(pids - ours, table)
+        commands_group = {pid for pid, (_, group) in table.items() if group == self.command.pid}
+        pids = with_descendants({os.getpid(), *commands_group}, table) - {os.getpid()}
+        nvidia_smi = self.gpu_watch.process if self.gpu_watch else None
+        if nvidia_smi and nvidia_smi.returncode is None:
+            pids.discard(nvidia_smi.pid)
+        return parents_first(pids, table)
 
     def emit(self, event: dict[str, Any]) -> None:
         with self._emitting, suppress(OSError), (self.folder / layout.EVENTS).open("a") as file:
@@ -301,16 +384,20 @@ class Runner:
 
     def relay_events(self) -> None:
         with (self.folder / layout.REPORTED).open("rb") as file:
-            file.seek(self._relayed)
-            lines = file.readlines(1 << 18)  # bounded, so that a flood of events cannot delay the deadline
-        for line in (line for line in lines if line.endswith(b"\n")):
-            self._relayed += len(line)
-            with suppress(ValueError, RecursionError):
-                event = self.masker.within(json.loads(line))
-                if isinstance(event, dict) and isinstance(event.get("event"), str):
-                    if event["event"] == "error":
-                        self.error = {key: str(event.get(key, "")) for key in ("kind", "message")}
-                    self.emit(event)
+            file.seek(self._relayed_bytes)
+            lines = file.readlines(1 << 18)  # The size is bounded, so that a flood of events cannot delay the deadline.
+        for line in lines:
+            if line.endswith(b"\n"):
+                self._relayed_bytes += len(line)
+                with suppress(ValueError, RecursionError):
+                    self.relay(self.masker.within(json.loads(line)))
+
+    def relay(self, event: Any) -> None:
+        if not isinstance(event, dict) or not isinstance(event.get("event"), str):
+            return
+        if event["event"] == "error":
+            self.error = {key: str(event.get(key, "")) for key in ("kind", "message")}
+        self.emit(event)
 
 
 def main() -> None:
@@ -325,7 +412,7 @@ def main() -> None:
     folder = Path(sys.argv[0]).resolve().parent
     if arguments.prologue:
         prologue.run(folder)
-    if not (folder / layout.MANIFEST).exists():  # a restarted container must not run a finished job again
+    if not (folder / layout.MANIFEST).exists():  # A restarted container must not run a finished job again.
         Runner(folder, arguments.deadline).run()
 
 

@@ -4,7 +4,7 @@ import time
 
 
 def ticks() -> float:
-    """Seconds since the machine booted, its sleep included. All of its processes read the same."""
+    """Gives the seconds since the machine booted, its sleep included. All of its processes read the same."""
     return time.clock_gettime(getattr(time, "CLOCK_BOOTTIME", time.CLOCK_MONOTONIC))
 
 

@@ -24,16 +24,22 @@ import threading
 import time
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
 
 from rungway.providers.machine import layout
 
 KEEP = "--keep"
 KEEPER_VARIABLE = "RUNGWAY_SHELL"
-IN_USE, LEFT = "terminal.lock", "terminal.left"
-CLOSED, DROPPED, JOB_ENDED = 0, 10, 11
+IN_USE = "terminal.lock"
+"""Each open terminal holds a shared lock on this file."""
+LEFT = "terminal.left"
+"""This file exists if the user closed the last terminal on purpose."""
+# The exit code says how the terminal ended.
+CLOSED = 0
+DROPPED = 10
+JOB_ENDED = 11
 SILENCE_LIMIT_S = 60
 TICK_S = 0.1
+CTRL_C = "\x03"
 
 
 def keep(job: Path, patience_s: float) -> None:
@@ -53,17 +59,20 @@ def keep(job: Path, patience_s: float) -> None:
     print(f"No terminal was open for {patience_s:g} seconds, so the machine is given back.", flush=True)
 
 
-def attend(job: Path) -> int:
-    spec, user = json.loads((job / layout.SPEC).read_bytes()), User()
-    if (ending := wait_until_ready(job, spec, user)) is None:
-        with (job / IN_USE).open("a") as lock:
-            fcntl.flock(lock, fcntl.LOCK_SH)
-            shell = Shell(job / spec["workdir"], environment_of(job, spec) | {"TERM": user.term}, user)
-            return leave(job, shell.follow(job))
-    return leave(job, ending)
+def serve(job: Path) -> int:
+    """Runs one terminal until it ends, and gives how it did."""
+    spec = layout.read_spec(job)
+    user = User()
+    ending = wait_until_ready(job, spec, user)
+    if ending is not None:
+        return leave(job, ending)
+    with (job / IN_USE).open("a") as lock:
+        fcntl.flock(lock, fcntl.LOCK_SH)
+        shell = Shell(job / spec["workdir"], environment_of(job, spec) | {"TERM": user.term}, user)
+        return leave(job, shell.follow(job))
 
 
-def wait_until_ready(job: Path, spec: dict[str, Any], user: User) -> int | None:
+def wait_until_ready(job: Path, spec: layout.JobSpec, user: User) -> int | None:
     """A shell's own job makes the lock once its requirements are installed. Gives the ending, if one came first."""
     if KEEPER_VARIABLE not in spec["env"]:
         return None
@@ -81,7 +90,10 @@ def wait_until_ready(job: Path, spec: dict[str, Any], user: User) -> int | None:
 
 def leave(job: Path, ending: int) -> int:
     with suppress(OSError):
-        (job / LEFT).touch() if ending == CLOSED else (job / LEFT).unlink()
+        if ending == CLOSED:
+            (job / LEFT).touch()
+        else:
+            (job / LEFT).unlink()
     return ending
 
 
@@ -89,14 +101,23 @@ def has_ended(job: Path) -> bool:
     return (job / layout.ENDING).exists() or (job / layout.MANIFEST).exists() or not job.exists()
 
 
-def environment_of(job: Path, spec: dict[str, Any]) -> dict[str, str]:
+def environment_of(job: Path, spec: layout.JobSpec) -> dict[str, str]:
     """On Linux it is the command's own, with its secrets and its requirements."""
     with suppress(OSError, ValueError):
-        listed = Path(f"/proc/{int((job / layout.COMMAND_PID).read_text())}/environ").read_bytes().split(b"\0")
-        found = {name: value for name, _, value in (os.fsdecode(each).partition("=") for each in listed) if name}
-        if Path(found.get(layout.JOB_VARIABLE, "")).name == job.name:
-            return found
+        environment = _environment_of_process(int((job / layout.COMMAND_PID).read_text()))
+        # The process id may be a stranger's by this time.
+        if Path(environment.get(layout.JOB_VARIABLE, "")).name == job.name:
+            return environment
     return {**os.environ, **spec["env"], **layout.folder_variables(job)}
+
+
+def _environment_of_process(pid: int) -> dict[str, str]:
+    environment = {}
+    for assignment in Path(f"/proc/{pid}/environ").read_bytes().split(b"\0"):
+        name, _, value = os.fsdecode(assignment).partition("=")
+        if name:
+            environment[name] = value
+    return environment
 
 
 class User:
@@ -104,7 +125,9 @@ class User:
 
     def __init__(self) -> None:
         first = json.loads(sys.stdin.buffer.readline())
-        self.term, self.size, self.has_interrupted = first["term"], first["size"], False
+        self.term = first["term"]
+        self.size = first["size"]
+        self.has_interrupted = False
         self.typed: queue.SimpleQueue[bytes | None] = queue.SimpleQueue()
         self._heard_at = time.monotonic()
         threading.Thread(target=self._listen, daemon=True).start()
@@ -114,38 +137,48 @@ class User:
         return time.monotonic() > self._heard_at + SILENCE_LIMIT_S
 
     def _listen(self) -> None:
-        for message in map(json.loads, sys.stdin.buffer):
-            self._heard_at, self.size = time.monotonic(), message.get("size", self.size)
-            if "keys" in message or "end" in message:
-                self.has_interrupted |= bool(self.size) and "\x03" in message.get("keys", "")
-                self.typed.put(message["keys"].encode("latin-1") if "keys" in message else None)
+        for line in sys.stdin.buffer:
+            message = json.loads(line)
+            self._heard_at = time.monotonic()
+            self.size = message.get("size", self.size)
+            if "keys" in message:
+                if self.size and CTRL_C in message["keys"]:
+                    self.has_interrupted = True
+                self.typed.put(message["keys"].encode("latin-1"))
+            elif "end" in message:
+                self.typed.put(None)
         self._heard_at = -math.inf
 
 
 class Shell:
     def __init__(self, folder: Path, environment: dict[str, str], user: User) -> None:
         choices = (environment.get("SHELL", ""), "bash", "sh")
-        program = next(filter(None, (shutil.which(each, path=environment.get("PATH")) for each in choices)))
-        self.user, self.size = user, None
+        paths = (shutil.which(name, path=environment.get("PATH")) for name in choices)
+        program = next(path for path in paths if path)
+        self.user = user
+        self.size = None
+        # We write to `keys` and read from `screen`. A pseudo-terminal has one descriptor for both.
         if user.size:
-            self.keys, their_input = os.openpty()
-            self.screen, their_output = self.keys, their_input
+            self.keys, shells_input = os.openpty()
+            self.screen = self.keys
+            shells_output = shells_input
             self.resize()
         else:
-            (their_input, self.keys), (self.screen, their_output) = os.pipe(), os.pipe()
+            shells_input, self.keys = os.pipe()
+            self.screen, shells_output = os.pipe()
         self.process = subprocess.Popen(
             [program],
             cwd=folder,
             env=environment,
-            stdin=their_input,
-            stdout=their_output,
-            stderr=their_output,
+            stdin=shells_input,
+            stdout=shells_output,
+            stderr=shells_output,
             start_new_session=True,
-            preexec_fn=(lambda: fcntl.ioctl(0, termios.TIOCSCTTY, 0)) if user.size else None,  # noqa: PLW1509
+            preexec_fn=_take_terminal if user.size else None,  # noqa: PLW1509
         )
-        for descriptor in {their_input, their_output}:
+        for descriptor in {shells_input, shells_output}:
             os.close(descriptor)
-        threading.Thread(target=self.type, daemon=True).start()
+        threading.Thread(target=self.pass_keys_on, daemon=True).start()
 
     def follow(self, job: Path) -> int:
         try:
@@ -156,7 +189,7 @@ class Shell:
                     return DROPPED
                 self.resize()
                 self.show()
-            until = time.monotonic() + 1  # a process that it left behind may never stop printing
+            until = time.monotonic() + 1  # A process that the shell left behind may never stop printing.
             while self.show() and time.monotonic() < until:
                 pass
             return JOB_ENDED if has_ended(job) else CLOSED
@@ -167,17 +200,19 @@ class Shell:
                 os.killpg(self.process.pid, signal.SIGHUP)
 
     def show(self) -> bool:
+        """Passes on what the shell has printed, and says whether there was anything."""
         output = b""
-        if select.select([self.screen], [], [], TICK_S)[0]:
-            with suppress(OSError):  # as a pseudo-terminal says that its other end has closed
+        readable, _, _ = select.select([self.screen], [], [], TICK_S)
+        if readable:
+            with suppress(OSError):  # A pseudo-terminal raises this when its other end has closed.
                 output = os.read(self.screen, 1 << 16)
             time.sleep(0 if output else TICK_S)
         sys.stdout.buffer.write(output)
         sys.stdout.buffer.flush()
         return bool(output)
 
-    def type(self) -> None:
-        """In a thread of its own, since a busy shell reads nothing, and signs of life must still be heard."""
+    def pass_keys_on(self) -> None:
+        """This has its own thread, since a busy shell reads nothing, and signs of life must still be heard."""
         with suppress(OSError), open(self.keys, "wb", closefd=not self.size) as keys:
             for chunk in iter(self.user.typed.get, None):
                 keys.write(chunk)
@@ -189,15 +224,23 @@ class Shell:
             fcntl.ioctl(self.keys, termios.TIOCSWINSZ, struct.pack("HHHH", lines, columns, 0, 0))
 
 
+def _take_terminal() -> None:
+    """Makes standard input the process's controlling terminal, so that Ctrl-C and job control work."""
+    fcntl.ioctl(0, termios.TIOCSCTTY, 0)
+
+
 def main(place: str, *rest: str) -> int:
     if place == KEEP:
         keep(Path(os.environ[layout.JOB_VARIABLE]), float(rest[0]))
         return 0
     # A Sandbox keeps its job in a temporary folder, so there only the name is known.
     places = [Path(place).expanduser()] if "/" in place else Path(tempfile.gettempdir()).glob(f"*/{place}")
-    job = next((each for each in places if (each / layout.SPEC).exists()), None)
-    return attend(job) if job else JOB_ENDED
+    for job in places:
+        if (job / layout.SPEC).exists():
+            return serve(job)
+    return JOB_ENDED
 
 
 if __name__ == "__main__":
-    os._exit(main(*sys.argv[1:]))  # a thread is still reading standard input, which a normal exit would wait for
+    # A normal exit would wait for the thread that is still reading standard input.
+    os._exit(main(*sys.argv[1:]))

@@ -1,7 +1,4 @@
-"""The unit pool's end of a trainer that loads its model once and forks a worker for each trial.
-
-It runs on the machine, so it uses the standard library only.
-"""
+"""The unit pool's end of a trainer that loads its model once and forks a worker for each trial."""
 
 from __future__ import annotations
 
@@ -18,10 +15,13 @@ from pathlib import Path
 class TrialServer:
     def __init__(self, arguments: list[str]) -> None:
         """`arguments` are for this Python. The number of a file descriptor is added, which leads back here."""
-        self.connection, theirs = multiprocessing.Pipe()
-        self.process = subprocess.Popen([sys.executable, *arguments, str(theirs.fileno())], pass_fds=[theirs.fileno()])
-        theirs.close()
-        self.news: dict[str, queue.SimpleQueue[tuple[str, int]]] = {}
+        self.connection, servers_end = multiprocessing.Pipe()
+        self.process = subprocess.Popen(
+            [sys.executable, *arguments, str(servers_end.fileno())], pass_fds=[servers_end.fileno()]
+        )
+        servers_end.close()
+        self.messages: dict[str, queue.SimpleQueue[tuple[str, int]]] = {}
+        """For each trial, the server tells the id of each process that it starts, and last the exit code."""
         self.sending = threading.Lock()
         self.listener = threading.Thread(target=self.listen, daemon=True)
         self.listener.start()
@@ -30,14 +30,15 @@ class TrialServer:
         self, name: str, spec_file: str, environment: dict[str, str], log: Path, started: Callable[[int], None]
     ) -> int | None:
         """Waits for the trial's exit code. None means that the server has ended."""
-        news = self.news[name] = queue.SimpleQueue()
-        folders = {key: value for key, value in environment.items() if key.startswith("RUNGWAY_")}
+        messages: queue.SimpleQueue[tuple[str, int]] = queue.SimpleQueue()
+        self.messages[name] = messages
+        variables = {key: value for key, value in environment.items() if key.startswith("RUNGWAY_")}
         with self.sending, suppress(OSError):
-            self.connection.send((name, spec_file, folders, str(log)))
-        while self.listener.is_alive() or not news.empty():
+            self.connection.send((name, spec_file, variables, str(log)))
+        while self.listener.is_alive() or not messages.empty():
             with suppress(queue.Empty):
-                what, number = news.get(timeout=0.2)
-                if what == "ended":
+                kind, number = messages.get(timeout=0.2)
+                if kind == "ended":
                     return number
                 started(number)
         return None
@@ -45,11 +46,11 @@ class TrialServer:
     def listen(self) -> None:
         with suppress(EOFError, OSError):
             while True:
-                name, what, number = self.connection.recv()
-                self.news[name].put((what, number))
+                name, kind, number = self.connection.recv()
+                self.messages[name].put((kind, number))
 
     def close(self) -> int:
-        """Gives its exit code, as a shell would."""
+        """Ends the server, and gives its exit code as a shell would."""
         with self.sending, suppress(OSError):
             self.connection.send(None)
         code = self.process.wait()

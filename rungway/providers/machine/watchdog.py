@@ -1,7 +1,7 @@
 """A pod's start command. It removes its own pod when the time comes, whether or not anyone ever connects.
 
-Its source travels in the create request and runs on the image's Python, so it uses the standard library only. It never
-exits, because RunPod restarts a container whose command ends, and goes on billing.
+Its source travels in the request that creates the pod, and runs on the image's Python. It never exits, because RunPod
+restarts a container whose command ends, and goes on billing.
 """
 
 from __future__ import annotations
@@ -15,17 +15,20 @@ import subprocess
 import threading
 import time
 import urllib.request
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, TypedDict
 
 from rungway.providers.machine import layout, mirror
 
 SETTINGS_VARIABLE = "RUNGWAY_WATCHDOG"
-ROOT = "~/rungway"  # on the container's disk: locks and renames can hang on a network volume
+ROOT = "~/rungway"  # This is on the container's disk, since locks and renames can hang on a network volume.
 ENVIRONMENT = "environment.json"
 CONTACT = "contact"
+"""The controller touches this file to show that it is there."""
 COLLECTED = "collected"
+"""The controller creates this file once it has verified its copy of the results."""
 FAREWELL = "farewell.json"
 NO_START_SCRIPT = b"rungway: this image has no start script\r\n"
 FAILURES_BEFORE_WARNING = 5
@@ -33,6 +36,24 @@ ONLY_COPY = (
     "The pod has their only copy. Once the job is over, it bills until they are collected, "
     "and they go with it at its deadline."
 )
+
+
+class WatchdogOrders(TypedDict):
+    lease: str
+    label: str
+    """Only an inventory reads this, to rebuild a lost lease."""
+    api: str
+    deadline: float
+    start_by: float
+    """A pod that has no job by then is removed."""
+    collect_within_s: float
+    margin_s: float
+    store: str | None
+    """Our folder on the pod's volume, if it has one."""
+    mirror: bool
+    """Whether the job's results are to be copied there."""
+    start_script: str
+    ssh_address: tuple[str, int]
 
 
 def tick_s(margin_s: float) -> float:
@@ -45,23 +66,27 @@ def log(message: str) -> None:
 
 
 class Watchdog:
-    def __init__(self, settings: dict[str, Any]) -> None:
-        self.settings, self.root = settings, Path(ROOT).expanduser()
-        self.job = self.root / settings["lease"]
-        self.store = Path(settings["store"], settings["lease"]) if settings["mirror"] else None
-        self.tick_s = tick_s(settings["margin_s"])
-        self.safe = bool(settings["store"]) and not settings["mirror"]
+    def __init__(self, orders: WatchdogOrders) -> None:
+        self.orders = orders
+        self.root = Path(ROOT).expanduser()
+        self.job = self.root / orders["lease"]
+        self.store = Path(orders["store"], orders["lease"]) if orders["store"] and orders["mirror"] else None
+        self.tick_s = tick_s(orders["margin_s"])
+        self.results_are_safe = bool(orders["store"]) and not orders["mirror"]
         """Whether all that the job will ever leave is on the volume. A pod that only reads one leaves nothing."""
         self.ended_at: float | None = None
         self.warning: str | None = None
 
     def run(self) -> None:
-        with suppress(Exception):  # whatever else fails, the deadline is kept
+        with suppress(Exception):  # Whatever else fails, the deadline is kept.
             self.start_services()
         while True:
-            reason = "the deadline has come" if time.time() >= self.settings["deadline"] else None
-            with suppress(Exception):
-                reason = reason or self.reason_to_go_early()
+            reason = None
+            if time.time() >= self.orders["deadline"]:
+                reason = "the deadline has come"
+            else:
+                with suppress(Exception):
+                    reason = self.reason_to_go_early()
             if reason:
                 log(f"removing the pod: {reason}")
                 self.remove_pod()
@@ -69,33 +94,44 @@ class Watchdog:
 
     def start_services(self) -> None:
         self.root.mkdir(parents=True, exist_ok=True)
-        if self.store:  # in a thread, because a volume can hang
-            threading.Thread(target=self.keep_mirroring, daemon=True).start()
+        if self.store:  # Copying has its own thread, because a volume can hang.
+            threading.Thread(target=self.keep_mirroring, args=[self.store], daemon=True).start()
         environment = {name: value for name, value in os.environ.items() if name != "RUNPOD_API_KEY"}
         mirror.write_whole(self.root / ENVIRONMENT, json.dumps(environment).encode())
         try:
-            subprocess.Popen([self.settings["start_script"]], stdin=subprocess.DEVNULL)  # the image's, which runs sshd
+            # The image's own start script runs sshd.
+            subprocess.Popen([self.orders["start_script"]], stdin=subprocess.DEVNULL)
         except OSError as error:
             log(f"nothing starts SSH: {error}")
             threading.Thread(target=self.turn_callers_away, daemon=True).start()
 
     def turn_callers_away(self) -> None:
         """The SSH port is the one way to tell the controller, which would otherwise wait, and then try other pods."""
-        with socket.create_server(tuple(self.settings["ssh_address"])) as listener:
+        host, port = self.orders["ssh_address"]
+        with socket.create_server((host, port)) as listener:
             while True:
                 with suppress(OSError), listener.accept()[0] as caller:
                     caller.sendall(NO_START_SCRIPT)
 
     def reason_to_go_early(self) -> str | None:
         now = time.time()
+        patience_s = self.orders["collect_within_s"]
         if not self.job.exists():
-            uploading = now - self.last_contact() < self.settings["collect_within_s"]
-            return "no job came" if now >= self.settings["start_by"] and not uploading else None
+            is_uploading = now - self.last_contact() < patience_s
+            if now >= self.orders["start_by"] and not is_uploading:
+                return "no job came"
+            return None
         if self.job_is_running():
             return None
-        self.ended_at = self.ended_at or now
-        waited = now - max(self.ended_at, self.last_contact()) >= self.settings["collect_within_s"]
-        return "the job is over" if waited and (self.safe or (self.root / COLLECTED).exists()) else None
+        if self.ended_at is None:
+            self.ended_at = now
+        has_waited = now - max(self.ended_at, self.last_contact()) >= patience_s
+        if has_waited and (self.results_are_safe or self.is_collected()):
+            return "the job is over"
+        return None
+
+    def is_collected(self) -> bool:
+        return (self.root / COLLECTED).exists()
 
     def last_contact(self) -> float:
         with suppress(OSError):
@@ -103,34 +139,40 @@ class Watchdog:
         return 0.0
 
     def job_is_running(self) -> bool:
-        with (self.job / "alive.lock").open() as file:
+        with (self.job / layout.ALIVE).open() as file:
             try:
                 fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
             except BlockingIOError:
                 return True
         return False
 
-    def keep_mirroring(self) -> None:
-        copier, failures = mirror.Mirror(self.job, Path(str(self.store))), 0
-        while not (self.safe or (self.root / COLLECTED).exists()):
+    def keep_mirroring(self, store: Path) -> None:
+        copier = mirror.Mirror(self.job, store)
+        failures = 0
+        while not (self.results_are_safe or self.is_collected()):
             time.sleep(self.tick_s)
             try:
-                if self.job.exists() and not (self.root / COLLECTED).exists():  # or its deleted copy would come back
+                # Copying after the results are collected would bring back the copy that the controller deleted.
+                if self.job.exists() and not self.is_collected():
                     over = not self.job_is_running()
                     copier.copy(over)
-                    self.safe, failures = over, 0
+                    self.results_are_safe = over
+                    failures = 0
             except (OSError, ValueError) as error:
-                log(f"results are not on the volume yet: {error}")
                 failures += 1
-                if getattr(error, "errno", None) in mirror.NO_ROOM:
-                    advice = "Next time, raise compute.volume_gb, or make room on your own volume."
-                    self.warn(f"The pod's volume is full, so results are not copied to it. {ONLY_COPY} {advice}")
-                elif failures >= FAILURES_BEFORE_WARNING:
-                    self.warn(f"Results are not reaching the pod's volume ({error}). {ONLY_COPY}")
+                self.report_failed_copy(error, failures)
                 time.sleep(10 * self.tick_s)
-        while not (self.root / COLLECTED).exists():
+        while not self.is_collected():
             time.sleep(self.tick_s)
-        shutil.rmtree(str(self.store), ignore_errors=True)
+        shutil.rmtree(store, ignore_errors=True)
+
+    def report_failed_copy(self, error: Exception, failures: int) -> None:
+        log(f"results are not on the volume yet: {error}")
+        if getattr(error, "errno", None) in mirror.NO_ROOM:
+            advice = "Next time, raise compute.volume_gb, or make room on your own volume."
+            self.warn(f"The pod's volume is full, so results are not copied to it. {ONLY_COPY} {advice}")
+        elif failures >= FAILURES_BEFORE_WARNING:
+            self.warn(f"Results are not reaching the pod's volume ({error}). {ONLY_COPY}")
 
     def warn(self, message: str) -> None:
         """Tells the user, once: through the runner or, when that has ended, straight in the job's events."""
@@ -151,7 +193,7 @@ class Watchdog:
     def remove_pod(self) -> None:
         """Which of these a pod's own key may do is not documented, so each is tried. Stopping at least ends the GPU."""
         pod = os.environ.get("RUNPOD_POD_ID", "")
-        url = f"{self.settings['api']}/v2/pods/{pod}"
+        url = f"{self.orders['api']}/v2/pods/{pod}"
         for way in (
             lambda: self.request("DELETE", url, None),
             lambda: self.request("POST", f"{url}/action", {"action": "terminate"}),
@@ -159,39 +201,38 @@ class Watchdog:
             lambda: subprocess.run(["runpodctl", "remove", "pod", pod], timeout=15, check=True),
             lambda: subprocess.run(["runpodctl", "pod", "delete", pod], timeout=15, check=True),
         ):
-            self.attempt(way, farewell=True)
-        self.attempt(lambda: self.request("POST", f"{url}/action", {"action": "stop"}), farewell=False)
+            self.attempt(way, removing=True)
+        self.attempt(lambda: self.request("POST", f"{url}/action", {"action": "stop"}), removing=False)
         time.sleep(5 * self.tick_s)
 
-    def attempt(self, way: Any, farewell: bool) -> None:
-        self.say_farewell(farewell)
+    def attempt(self, way: Callable[[], object], removing: bool) -> None:
+        self.say_farewell(removing)
         try:
             way()
         except Exception as error:
-            return log(f"that did not work: {error}")
-        for _ in range(10):  # accepted, so the end should be near
+            log(f"that did not work: {error}")
+            return
+        # The request was accepted, so the pod's end should be near.
+        for _ in range(10):
             time.sleep(self.tick_s)
-            self.say_farewell(farewell)
-        return None
+            self.say_farewell(removing)
 
     def say_farewell(self, removing: bool) -> None:
         """RunPod forgets a removed pod at once. This last sign of life is how its lease learns when billing ended."""
 
-        def write() -> None:
+        def write(path: Path) -> None:
             with suppress(OSError):
-                mirror.write_whole(
-                    Path(str(self.store), FAREWELL), json.dumps({"at": time.time(), "removing": removing}).encode()
-                )
+                mirror.write_whole(path, json.dumps({"at": time.time(), "removing": removing}).encode())
 
-        if self.store:
-            writer = threading.Thread(target=write, daemon=True)
+        if self.store:  # A volume that hangs must not hold up the pod's removal.
+            writer = threading.Thread(target=write, args=[self.store / FAREWELL], daemon=True)
             writer.start()
             writer.join(self.tick_s)
 
     def terminate_through_graphql(self, pod: str) -> None:
         mutation = f"mutation {{ podTerminate(input: {{podId: {json.dumps(pod)}}}) }}"
-        reply = json.loads(self.request("POST", f"{self.settings['api']}/graphql", {"query": mutation}))
-        if reply.get("errors"):  # a refusal comes with HTTP 200
+        reply = json.loads(self.request("POST", f"{self.orders['api']}/graphql", {"query": mutation}))
+        if reply.get("errors"):  # GraphQL refuses with HTTP 200.
             raise OSError(reply["errors"])
 
     def request(self, method: str, url: str, body: dict[str, str] | None) -> bytes:

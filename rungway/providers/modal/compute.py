@@ -4,19 +4,20 @@ import os
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import replace
-from datetime import UTC, datetime, timedelta
+from datetime import UTC, datetime
 from decimal import Decimal
 from functools import cache
 from pathlib import Path
 
 from rungway.ledger.money import rounded_up
+from rungway.providers.clock import HOUR, start_of_hour
 from rungway.providers.errors import AccountError, ProviderError, TooFewGpusError
 from rungway.providers.machine import steady
 from rungway.providers.modal import prices
-from rungway.providers.modal.account import Account, call, stream
+from rungway.providers.modal.account import ModalAccount, call, stream
 from rungway.providers.modal.boot import CACHE, LONGEST_TIMEOUT_S, boot
 from rungway.providers.modal.prices import MOST_GPUS, PRICES, Rates
-from rungway.providers.modal.sandbox import BUILD_LIMIT_S, JOBS, LABEL, Sandbox
+from rungway.providers.modal.sandbox import BUILD_LIMIT_S, JOBS, LABEL, Sandbox, project_tag
 from rungway.providers.modal.settings import ModalSettings
 from rungway.providers.modal.staging import VolumeStaging
 from rungway.providers.modal.volume import Volume
@@ -34,11 +35,11 @@ from rungway.providers.protocol import (
 from rungway.providers.staging import Data, Staged
 from rungway.trainer.gpus import memory_gb
 
-HOUR = timedelta(hours=1)
 RATES_FRESH_S = 60
 USUAL_BOOT_S = 30
 # Every reservation sets aside a week of this much on the Volume. Only what was really stored is booked.
-SET_ASIDE_BYTES, SET_ASIDE_HOURS = 5 << 30, 168
+SET_ASIDE_BYTES = 5 << 30
+SET_ASIDE_HOURS = 168
 
 
 class ModalProvider(Provider):
@@ -46,38 +47,43 @@ class ModalProvider(Provider):
     settings: ModalSettings
 
     def __init__(self, settings: ModalSettings, context: ProviderContext) -> None:
-        self.settings, self.poll_s = settings, settings.poll_seconds
-        self._account = Account(settings, context.load_secret)
+        self.settings = settings
+        self.poll_s = settings.poll_seconds
+        self._account = ModalAccount(settings, context.load_secret)
         self._sandbox = cache(lambda name: Sandbox(name, context, self._account, settings))
         self.cache_name = "/".join(filter(None, (settings.environment, settings.volume)))
         self.staging_name = "@".join(filter(None, (self.cache_name, settings.token_block)))
         self._staging = VolumeStaging(self._account, settings, context.owner)
         self._volume = Volume(self._account, settings.volume)
-        self._live_rates: tuple[float, dict[str, Decimal]] = (0, {})
+        self._live_rates: dict[str, Decimal] = {}
+        self._rates_asked_at = 0.0
 
     def check(self, image: str | None) -> list[str]:
         call(self._account.client.hello.aio())
         rates = self._rates()
         order = self.settings.gpu_order
-        dear = set(self._in_count(order)) - {offer.gpu for offer in self._affordable(rates)}
-        skipped = [f"Over max_hourly_usd, and skipped: {', '.join(sorted(dear))}."] if dear else []
-        return [*_table_note(rates), *self._count_note(order), *skipped]
+        too_costly = set(self._with_enough_gpus(order)) - {offer.gpu for offer in self._affordable(rates)}
+        notes = [*_table_note(rates), *self._count_note(order)]
+        if too_costly:
+            notes.append(f"Over max_hourly_usd, and skipped: {', '.join(sorted(too_costly))}.")
+        return notes
 
     def offers(self) -> list[Offer]:
-        if not self._in_count(self.settings.gpu_order):
+        if not self._with_enough_gpus(self.settings.gpu_order):
             raise TooFewGpusError(f"no Sandbox has {self.settings.gpus} of any GPU in gpu_order")
         return self._affordable(self._rates())
 
     def dated_offers(self) -> tuple[list[Offer], str]:
-        return self._affordable(Rates({}, Decimal(1))), prices.PRICES_DATE
+        return self._affordable(Rates(live={}, table_factor=Decimal(1))), prices.PRICES_DATE
 
     def stock(self, everything: bool) -> StockReport:
         rates = self._rates()
         gpus = [gpu for gpu in PRICES if "!" not in gpu] if everything else self.settings.gpu_order
-        offers = self._offers(rates, self._in_count(gpus))
+        offers = self._offers(rates, self._with_enough_gpus(gpus))
         lines = [StockLine(str(offer.gpu), offer.memory_gb or 0, offer.hourly_usd, {}) for offer in offers]
-        notes = [*_table_note(rates), "Modal tells nothing of its stock: a GPU that is sold out shows as a wait."]
-        return StockReport([], lines, None, [*self._count_note(gpus), *notes])
+        notes = [*self._count_note(gpus), *_table_note(rates)]
+        notes.append("Modal tells nothing of its stock: a GPU that is sold out shows as a wait.")
+        return StockReport(datacenters=[], gpus=lines, suggested_order=None, notes=notes)
 
     def now(self) -> datetime:
         return datetime.fromtimestamp(self._account.clock.time(), UTC)
@@ -87,8 +93,10 @@ class ModalProvider(Provider):
         return bool(os.environ.get("MODAL_TOKEN_ID")) or saved.exists()
 
     def inventory(self, prefixes: tuple[str, ...]) -> list[Found]:
-        tagged = (self._account.live_leases({"rungway": prefix.split("-")[1]}) for prefix in prefixes)
-        live = {name for names in tagged for name in names if name.startswith(prefixes)}
+        live = set()
+        for prefix in prefixes:
+            tagged = self._account.live_leases(project_tag(prefix))
+            live |= {name for name in tagged if name.startswith(prefixes)}
         stored = {name for name in self._volume.names_in(JOBS) if name.startswith(prefixes)}
         return [self._found(name, name in live) for name in sorted(live | stored)]
 
@@ -99,9 +107,10 @@ class ModalProvider(Provider):
         return prices.storage_hourly_usd(self._volume.measure(CACHE).size)
 
     def drop_cache(self) -> bool:
-        if idle := not self._account.live_leases({}):
-            self._volume.remove(CACHE)
-        return idle
+        if self._account.live_leases({}):
+            return False
+        self._volume.remove(CACHE)
+        return True
 
     def with_data(self, offers: list[Offer], data: Data) -> list[Offer]:
         staging = self._staging.needed_for(data)
@@ -118,9 +127,9 @@ class ModalProvider(Provider):
 
     def launch(self, launch: Launch) -> None:
         try:
-            building = self._rates().container_usd(self.settings.cpu, self.settings.memory_gb)
-            boot(self._sandbox(launch.name), launch, building)
-        except FileNotFoundError as error:  # such as an environment or an image that does not exist
+            build_hourly_usd = self._rates().container_usd(self.settings.cpu, self.settings.memory_gb)
+            boot(self._sandbox(launch.name), launch, build_hourly_usd)
+        except FileNotFoundError as error:  # The environment or the image may not exist.
             raise AccountError(f"Modal: {error}") from None
 
     def machine(self, name: str) -> Machine:
@@ -141,11 +150,12 @@ class ModalProvider(Provider):
     def bill(self, name: str, start: datetime, end: datetime) -> Decimal | None:
         """Modal itemises only the Sandbox, so our figure for its build and its storage is added."""
         sandbox = self._sandbox(name)
-        first, last = (moment.astimezone(UTC).replace(minute=0, second=0, microsecond=0) for moment in (start, end))
-        if sandbox.notes.sandbox_id is None or self.now() < last + HOUR:
+        since = start_of_hour(start)
+        until = start_of_hour(end) + HOUR
+        if sandbox.notes.sandbox_id is None or self.now() < until:
             return None
         try:
-            stats = self._account.app.sandboxes.stats.aio(since=first, until=last + HOUR, tags={"lease": name})
+            stats = self._account.app.sandboxes.stats.aio(since=since, until=until, tags={"lease": name})
             cost = sum((group.cost for group in stream(stats)), Decimal(0))
         except (AccountError, FileNotFoundError) as error:
             raise ProviderError(f"this Modal workspace gives no costs for each Sandbox ({error})") from None
@@ -157,25 +167,30 @@ class ModalProvider(Provider):
         with suppress(FileNotFoundError):
             label = self._volume.read(f"{JOBS}/{name}/{LABEL}")
             return Found(name, has_machine, label.decode(errors="replace"))
-        dearest = max(offer.hourly_usd for offer in self._offers(self._rates(), self.settings.gpu_order))
-        return Found(name, has_machine, hourly_usd=dearest)
+        highest_rate = max(offer.hourly_usd for offer in self._offers(self._rates(), self.settings.gpu_order))
+        return Found(name, has_machine, hourly_usd=highest_rate)
 
     def _rates(self) -> Rates:
-        if steady.now() - self._live_rates[0] > RATES_FRESH_S:
-            self._live_rates = steady.now(), self._account.rates()
-        return Rates(self._live_rates[1])
+        now = steady.now()
+        if now - self._rates_asked_at > RATES_FRESH_S:
+            self._live_rates = self._account.rates()
+            self._rates_asked_at = now
+        return Rates(self._live_rates)
 
     def _affordable(self, rates: Rates) -> list[Offer]:
-        offers = self._offers(rates, self._in_count(self.settings.gpu_order))
-        return [each for each in offers if self.settings.affords(each.hourly_usd)]
+        offers = self._offers(rates, self._with_enough_gpus(self.settings.gpu_order))
+        return [offer for offer in offers if self.settings.affords(offer.hourly_usd)]
 
-    def _in_count(self, gpus: list[str]) -> list[str]:
-        """Those of which one Sandbox can have as many as a lease is to have."""
+    def _with_enough_gpus(self, gpus: list[str]) -> list[str]:
+        """Keeps the GPUs of which one Sandbox can have as many as the settings ask for."""
         return [gpu for gpu in gpus if self.settings.gpus <= MOST_GPUS[gpu]]
 
     def _count_note(self, gpus: list[str]) -> list[str]:
-        few = ", ".join(f"{gpu} (at most {MOST_GPUS[gpu]})" for gpu in gpus if gpu not in self._in_count(gpus))
-        return [f"Modal has no Sandbox with {self.settings.gpus} of these, so they are skipped: {few}."] if few else []
+        possible = self._with_enough_gpus(gpus)
+        too_few = ", ".join(f"{gpu} (at most {MOST_GPUS[gpu]})" for gpu in gpus if gpu not in possible)
+        if not too_few:
+            return []
+        return [f"Modal has no Sandbox with {self.settings.gpus} of these, so they are skipped: {too_few}."]
 
     def _offers(self, rates: Rates, gpus: Iterable[str]) -> list[Offer]:
         settings = self.settings
@@ -203,9 +218,10 @@ class ModalProvider(Provider):
 
 
 def _table_note(rates: Rates) -> list[str]:
-    what = f"for {', '.join(sorted(rates.from_table))}" if rates.live else "to this workspace"
-    note = (
-        f"Modal gives no rates {what}, so its prices of {prices.PRICES_DATE} are used, times {prices.SAFETY_FACTOR} "
+    if not rates.from_table:
+        return []
+    which = f"for {', '.join(sorted(rates.from_table))}" if rates.live else "to this workspace"
+    return [
+        f"Modal gives no rates {which}, so its prices of {prices.PRICES_DATE} are used, times {prices.SAFETY_FACTOR} "
         "for safety."
-    )
-    return [note] if rates.from_table else []
+    ]

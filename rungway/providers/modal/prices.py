@@ -9,12 +9,12 @@ from rungway.ledger.money import HOURS_A_MONTH
 
 PRICES_DATE = "2026-10-19"
 SAFETY_FACTOR = Decimal("1.25")
-"""On each price that comes from the table and not from the workspace."""
+"""A price that comes from our table, and not from the workspace, is multiplied by this."""
 
 
 class Price(NamedTuple):
     key: str
-    """Among the workspace's rates, which are for an hour."""
+    """The price's key among the workspace's rates, which are for an hour."""
     usd_a_second: str
 
 
@@ -27,14 +27,14 @@ PRICES = {
     "A100-80GB": Price("gpu_hour_cost_a100_80gb", "0.000694"),
     "RTX-PRO-6000": Price("gpu_hour_cost_rtx6000", "0.000842"),
     "H100": Price("gpu_hour_cost_h100", "0.001097"),
-    "H100!": Price("gpu_hour_cost_h100", "0.001097"),  # never upgraded to an H200
+    "H100!": Price("gpu_hour_cost_h100", "0.001097"),  # Modal never upgrades this one to an H200.
     "H200": Price("gpu_hour_cost_h200", "0.001261"),
     "B200": Price("gpu_hour_cost_b200", "0.001736"),
     "B300": Price("gpu_hour_cost_b300", "0.001972"),
 }
 ALIASES = {"A10G": "A10", "A100": "A100-40GB", "A100-40G": "A100-40GB", "A100-80G": "A100-80GB"}
 MOST_GPUS = dict.fromkeys(PRICES, 8) | {"A10": 4}
-"""In one Sandbox."""
+"""How many of each GPU one Sandbox can have."""
 CORE = Price("cpu_hour_cost_sandbox", "0.00003942")
 MEMORY_GIB = Price("mem_gib_hour_cost_sandbox", "0.00000667")
 VOLUME_USD_PER_GIB_HOUR = Decimal("0.09") / HOURS_A_MONTH
@@ -43,10 +43,12 @@ BROAD_REGIONS = ("us", "eu", "ap")
 
 
 def region_factors(region: str | None) -> tuple[Decimal, Decimal]:
-    """The surcharge that we book, and the highest that has been published, which we reserve."""
+    """Gives the surcharge that we book, and the highest that has been published, which we reserve."""
     if region is None:
         return Decimal(1), Decimal(1)
-    return (Decimal("1.15"), Decimal("1.5")) if region.lower() in BROAD_REGIONS else (Decimal("1.75"), Decimal("1.75"))
+    if region.lower() in BROAD_REGIONS:
+        return Decimal("1.15"), Decimal("1.5")
+    return Decimal("1.75"), Decimal("1.75")
 
 
 def storage_hourly_usd(size: int) -> Decimal:
@@ -67,7 +69,7 @@ class Rates:
         return self._hourly(PRICES[gpu])
 
     def _hourly(self, price: Price) -> Decimal:
-        if self.live.get(price.key):  # a rate of zero would buy a lease without end
+        if self.live.get(price.key):  # A rate of zero is ignored, since it would buy a lease without end.
             return self.live[price.key]
         self.from_table.add(price.key)
         return Decimal(price.usd_a_second) * 3600 * self.table_factor

@@ -1,9 +1,10 @@
-"""One lease's Sandbox: what we know of it on this side, and how it is found, read and ended."""
+"""One lease's Sandbox: what the controller knows of it, and how it is found, read and ended."""
 
 import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import suppress
+from dataclasses import replace
 from datetime import UTC, datetime
 from decimal import Decimal
 from typing import Any
@@ -14,7 +15,7 @@ from rungway.ledger.money import rounded_up
 from rungway.providers.errors import AccountError, ProviderError
 from rungway.providers.machine import layout, mirror
 from rungway.providers.machine.sandbox_entry import TOO_LATE, unframe
-from rungway.providers.modal.account import Account, call, sorting_errors, stream
+from rungway.providers.modal.account import ModalAccount, call, stream, translating_errors
 from rungway.providers.modal.prices import BILLED_AFTER_DELETION_HOURS, storage_hourly_usd
 from rungway.providers.modal.settings import ModalSettings
 from rungway.providers.modal.volume import Volume
@@ -29,18 +30,18 @@ LABEL = "label"
 KEPT_BYTES = 16 << 20
 
 
-class Notes(BaseModel):
+class SandboxNotes(BaseModel):
     workspace: str | None = None
     volume_id: str | None = None
     build_hourly_usd: Decimal = Decimal(0)
     build_began_at: float | None = None
     build_ended_at: float | None = None
     stored_bytes: int | None = None
-    """None until the upload begins."""
+    """The size of its folder on the Volume. It is None until the upload begins."""
     measured: bool = False
-    """Whether that includes what the job left."""
+    """Whether `stored_bytes` includes the job's results."""
     create_sent_at: float | None = None
-    """None again once it is certain that no Sandbox came of it, and 0 if it is not known."""
+    """It is set back to None once it is certain that the request created no Sandbox. Zero means an unknown time."""
     timeout_s: int = 0
     sandbox_id: str | None = None
     queued_at: float | None = None
@@ -51,34 +52,37 @@ class Notes(BaseModel):
     discarded_at: float | None = None
 
 
-ASSUMED = Notes(create_sent_at=0, stored_bytes=0)
+ASSUMED = SandboxNotes(create_sent_at=0, stored_bytes=0)
 
 
-class Sandbox(NoteKeeper[Notes]):
-    def __init__(self, name: str, context: ProviderContext, account: Account, settings: ModalSettings) -> None:
-        super().__init__(name, context.notebook, ASSUMED, context.former and context.former / "modal" / f"{name}.json")
-        self.context, self.account, self.settings, self.now = context, account, settings, account.clock.time
+def project_tag(name: str) -> dict[str, str]:
+    """Gives the tag that all of a project's Sandboxes have. A lease's name, or its prefix, begins rungway-PROJECT-."""
+    return {"rungway": name.split("-")[1]}
+
+
+class Sandbox(NoteKeeper[SandboxNotes]):
+    def __init__(self, name: str, context: ProviderContext, account: ModalAccount, settings: ModalSettings) -> None:
+        former_file = context.former / "modal" / f"{name}.json" if context.former else None
+        super().__init__(name, context.notebook, ASSUMED, former_file)
+        self.context = context
+        self.account = account
+        self.settings = settings
+        self.now = account.clock.time
         self.folder = f"{JOBS}/{name}"
         self._handle: Any = None
-        self._feed = Feed(lambda: stream(self._new_handle().stdout, None))
+        self._feed = Feed(lambda: stream(self._new_handle().stdout, limit_s=None))
         self._alive_at = 0.0
         self._committed = False
 
     def status(self) -> Any:
-        """Modal's own word, or None if it has no such Sandbox. An end is noted, since Modal may later forget it."""
-        import modal
-
+        """Gives Modal's status, or None if it has no such Sandbox. An end is noted, since Modal may forget it."""
         self._check_workspace()
         asked_at = 0.0
-        with suppress(ProviderError):  # it can be ended without knowing the time
+        with suppress(ProviderError):  # A Sandbox can be ended without knowing the time.
             asked_at = self.now()
         try:
-            if self._handle is None and self.notes.sandbox_id:
-                self._handle = self._new_handle()
-            elif self._handle is None:
-                where = {"include_terminated": True, **self.account.where}
-                self._handle = call(modal.Sandbox.from_name.aio(self.settings.app, self.name, **where))
-                self.note_if_possible(sandbox_id=self._handle.object_id)
+            if self._handle is None:
+                self._find_handle()
             status = call(self._handle.status.aio())
         except FileNotFoundError:
             return None
@@ -92,37 +96,50 @@ class Sandbox(NoteKeeper[Notes]):
         return status
 
     def machine(self) -> Machine:
-        if self.notes.create_sent_at is None:  # another process may be launching it
+        if self.notes.create_sent_at is None:  # Another process may be launching it.
             self.read_notes()
         sent_at = self.notes.create_sent_at
-        if sent_at is not None and self.notes.gone_at is None and self.status() is None:
-            if self.notes.sandbox_id or not sent_at:
-                return Machine("gone", started_at=self._started_at(), **self._other_costs())
-            if self.now() < sent_at + self.settings.margin_seconds:
-                raise ProviderError("Modal has not said whether it created the Sandbox")
-            sent_at = None
         if sent_at is None:
-            return Machine("absent", **self._other_costs())
+            return self._with_other_costs(Machine("absent"))
+        if self.notes.gone_at is None and self.status() is None:
+            return self._unknown_to_modal(sent_at)
+        # Asking for the status may have noted an end.
         if self.notes.gone_at is None:
             return Machine("running", started_at=self._started_at())
-        ended, starved = datetime.fromtimestamp(self.notes.gone_at, UTC), self.notes.reason in OUT_OF_MEMORY
-        return Machine("gone", ended, started_at=self._started_at(), out_of_memory=starved, **self._other_costs())
+        ended = Machine(
+            "gone",
+            gone_at=datetime.fromtimestamp(self.notes.gone_at, UTC),
+            started_at=self._started_at(),
+            out_of_memory=self.notes.reason in OUT_OF_MEMORY,
+        )
+        return self._with_other_costs(ended)
+
+    def _unknown_to_modal(self, sent_at: float) -> Machine:
+        """Modal has either forgotten the Sandbox, or does not list it yet, or never created it."""
+        if self.notes.sandbox_id or sent_at == 0:
+            return self._with_other_costs(Machine("gone", started_at=self._started_at()))
+        if self.now() < sent_at + self.settings.margin_seconds:
+            raise ProviderError("Modal has not said whether it created the Sandbox")
+        return self._with_other_costs(Machine("absent"))
 
     def read(self, path: str, offset: int) -> Iterator[bytes]:
         if self.notes.stored_bytes is None or self.notes.discarded_at:
             raise FileNotFoundError(path)
         self._check_volume()
-        running = self.notes.sandbox_id and self.notes.gone_at is None
-        if running and path in mirror.LOGS and (new := self._feed.read(path, offset)) is not None:
-            yield new
-            return
+        is_running = bool(self.notes.sandbox_id) and self.notes.gone_at is None
+        if is_running and path in mirror.LOGS:
+            fed = self._feed.read(path, offset)
+            if fed is not None:
+                yield fed
+                return
         self._wait_for_last_commit()
         try:
             for block in stream(self.account.volume.read_file.aio(f"{self.folder}/{path}")):
                 yield block[offset:]
                 offset = max(offset - len(block), 0)
         except FileNotFoundError:
-            if path == layout.MANIFEST and self._ended_cleanly():  # taken as lost, its folder would be deleted
+            # A job without a manifest is taken as lost, and its folder would be deleted.
+            if path == layout.MANIFEST and self._ended_cleanly():
                 raise ProviderError("the job has ended, but Modal does not show its last commit yet") from None
             raise
 
@@ -134,7 +151,7 @@ class Sandbox(NoteKeeper[Notes]):
             self.terminate()
         else:
             self._handle.stdin.write(b"stop\n")
-            with suppress(ProviderError):  # it has just ended; if not, the controller terminates it
+            with suppress(ProviderError):  # It has just ended, or else the controller will terminate it.
                 call(self._handle.stdin.drain.aio())
 
     def terminate(self) -> None:
@@ -145,7 +162,7 @@ class Sandbox(NoteKeeper[Notes]):
     def discard(self) -> None:
         if self.notes.stored_bytes is not None and not self.notes.discarded_at:
             self._check_volume()
-            self._wait_for_last_commit()  # or it would bring the folder back
+            self._wait_for_last_commit()  # A later commit would bring the folder back.
             with suppress(FileNotFoundError):
                 call(self.account.volume.remove_file.aio(self.folder, recursive=True))
             self.note_if_possible(discarded_at=self.now())
@@ -161,29 +178,31 @@ class Sandbox(NoteKeeper[Notes]):
         self._handle = None
 
     def other_usd(self) -> Decimal:
-        """The image's build, and the days for which Modal may go on billing what is deleted."""
+        """Gives the cost of the image's build, and of the days for which Modal may go on billing what is deleted."""
         notes = self.notes
-        began = notes.build_began_at or 0
-        building_s = min((notes.build_ended_at or self.now()) - began, BUILD_LIMIT_S) if began else 0
-        kept = storage_hourly_usd(notes.stored_bytes or 0) * BILLED_AFTER_DELETION_HOURS
-        return rounded_up(notes.build_hourly_usd * Decimal(building_s) / 3600 + kept)
+        building_s = 0.0
+        if notes.build_began_at:
+            building_s = min((notes.build_ended_at or self.now()) - notes.build_began_at, BUILD_LIMIT_S)
+        build_usd = notes.build_hourly_usd * Decimal(building_s) / 3600
+        after_deletion_usd = storage_hourly_usd(notes.stored_bytes or 0) * BILLED_AFTER_DELETION_HOURS
+        return rounded_up(build_usd + after_deletion_usd)
 
     def _may_be_up(self) -> bool:
         return self.notes.create_sent_at is not None and self.notes.gone_at is None
 
-    def _other_costs(self) -> dict[str, Any]:
+    def _with_other_costs(self, machine: Machine) -> Machine:
         if self.notes.gone_at and not (self.notes.measured or self.notes.discarded_at):
-            with suppress(ProviderError):  # the size of the upload will have to do
+            with suppress(ProviderError):  # If the results cannot be measured, only the upload's size is booked.
                 self._wait_for_last_commit()
-                left = Volume(self.account, self.settings.volume).measure(self.folder)
-                size = left.size + (self.notes.stored_bytes or 0)
-                self.note_if_possible(stored_bytes=size, measured=True)
+                results = Volume(self.account, self.settings.volume).measure(self.folder)
+                self.note_if_possible(stored_bytes=results.size + (self.notes.stored_bytes or 0), measured=True)
         rate = rounded_up(storage_hourly_usd(self.notes.stored_bytes or 0))
-        return {"extra_usd": self.other_usd(), "storage_hourly_usd": rate}
+        return replace(machine, extra_usd=self.other_usd(), storage_hourly_usd=rate)
 
     def _started_at(self) -> datetime | None:
         """Modal tells only when a Sandbox entered its present state, so this is the latest of several lower bounds."""
-        notes, settings = self.notes, self.settings
+        notes = self.notes
+        settings = self.settings
         bounds = [notes.create_sent_at or 0, notes.queued_at or 0]
         if notes.gone_at and notes.reason == "scheduling_timeout":
             bounds.append(notes.gone_at)
@@ -191,7 +210,8 @@ class Sandbox(NoteKeeper[Notes]):
             bounds.append(notes.gone_at - settings.boot_limit_minutes * 60)
         elif notes.gone_at and notes.timeout_s and notes.reason in ("exited", "timeout"):
             bounds.append(notes.gone_at - notes.timeout_s - settings.margin_seconds)
-        return datetime.fromtimestamp(max(bounds), UTC) if max(bounds) else None
+        latest = max(bounds)
+        return datetime.fromtimestamp(latest, UTC) if latest else None
 
     def _ended_cleanly(self) -> bool:
         return self.notes.reason == "exited" and self.notes.exit_code == 0
@@ -200,12 +220,13 @@ class Sandbox(NoteKeeper[Notes]):
         """A job that ended by itself wrote a manifest last. After any other end, there may never be one."""
         if self.notes.gone_at is None or self.notes.reason == "scheduling_timeout":
             return
-        give_up_at = self.notes.gone_at + self.settings.margin_seconds * (1 if self._ended_cleanly() else 0.1)
+        share_of_margin = 1 if self._ended_cleanly() else 0.1
+        give_up_at = self.notes.gone_at + self.settings.margin_seconds * share_of_margin
         while self.now() < give_up_at and not self._committed:
-            with suppress(FileNotFoundError):  # it is read and not listed, since listing has a rate limit
-                self._committed = bool(
-                    list(stream(self.account.volume.read_file.aio(f"{self.folder}/{layout.MANIFEST}")))
-                )
+            # The manifest is read and not listed, since listing has a rate limit.
+            with suppress(FileNotFoundError):
+                blocks = list(stream(self.account.volume.read_file.aio(f"{self.folder}/{layout.MANIFEST}")))
+                self._committed = bool(blocks)
             if not self._committed:
                 time.sleep(min(self.settings.poll_seconds, 0.5))
 
@@ -220,6 +241,16 @@ class Sandbox(NoteKeeper[Notes]):
         if self.notes.volume_id not in (None, self.account.volume.object_id):
             raise AccountError(f"Its results are on Volume {self.notes.volume_id}, in another Modal environment.")
 
+    def _find_handle(self) -> None:
+        import modal
+
+        if self.notes.sandbox_id:
+            self._handle = self._new_handle()
+            return
+        where = self.account.where
+        self._handle = call(modal.Sandbox.from_name.aio(self.settings.app, self.name, include_terminated=True, **where))
+        self.note_if_possible(sandbox_id=self._handle.object_id)
+
     def _new_handle(self) -> Any:
         import modal
 
@@ -227,12 +258,14 @@ class Sandbox(NoteKeeper[Notes]):
 
 
 class ExecPipe:
+    """The `Pipe` to a program that was started in a running Sandbox."""
+
     def __init__(self, process: Any) -> None:
         self._process = process
 
     def send(self, data: bytes) -> None:
         try:
-            with sorting_errors():
+            with translating_errors():
                 self._process.stdin.write(data)
             call(self._process.stdin.drain.aio())
         except FileNotFoundError as error:
@@ -240,7 +273,7 @@ class ExecPipe:
 
     def receive(self) -> Iterator[bytes]:
         with suppress(ProviderError, FileNotFoundError):
-            yield from stream(self._process.stdout, None)
+            yield from stream(self._process.stdout, limit_s=None)
 
     def close(self) -> int | None:
         with suppress(ProviderError, FileNotFoundError):
@@ -258,12 +291,12 @@ class Feed:
         self._open_lines = open_lines
         self._lock = threading.Lock()
         self._tails: dict[str, tuple[int, bytearray]] = {}
-        """For each log, the latest unbroken run of bytes, and where in the file it begins."""
+        """For each log, this has the offset in the file at which its latest unbroken bytes begin, and those bytes."""
         self._thread: threading.Thread | None = None
         self._caught_up: set[str] = set()
 
     def read(self, name: str, offset: int) -> bytes | None:
-        """None if the Volume must be asked: at first, since the replay takes time, and wherever lines are missing."""
+        """Gives None if the Volume must be asked: at first, since the replay takes time, and where lines are lost."""
         if self._thread is None or not self._thread.is_alive():
             self._caught_up.clear()
             self._thread = threading.Thread(target=self._follow, daemon=True)
@@ -276,7 +309,8 @@ class Feed:
             return bytes(tail[offset - start :]) if offset >= start else None
 
     def _follow(self) -> None:
-        with suppress(ProviderError, FileNotFoundError, RuntimeError):  # the last, as the interpreter shuts down
+        # RuntimeError is raised while the interpreter shuts down.
+        with suppress(ProviderError, FileNotFoundError, RuntimeError):
             for line in self._open_lines():
                 with suppress(ValueError):
                     self._add(*unframe(line))
@@ -286,7 +320,8 @@ class Feed:
             start, tail = self._tails.get(name, (0, bytearray()))
             if offset > start + len(tail):
                 start, tail = offset, bytearray()
-            tail += data[start + len(tail) - offset :]
+            already_known = start + len(tail) - offset
+            tail += data[already_known:]
             surplus = max(len(tail) - KEPT_BYTES, 0)
             del tail[:surplus]
             self._tails[name] = start + surplus, tail

@@ -10,7 +10,8 @@ from rungway.providers.settings import CloudSettings
 from rungway.settings.kinds import Names, Positive
 
 NAME = r"^[A-Za-z0-9][A-Za-z0-9._-]{0,62}$"
-MOST_CORES, MOST_MEMORY_GB = 64, 1024
+MOST_CORES = 64
+MOST_MEMORY_GB = 1024
 
 
 class ModalSettings(CloudSettings, frozen=True):

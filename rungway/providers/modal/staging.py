@@ -18,7 +18,7 @@ from typing import Any
 from rungway.ledger.formats import Format, NewerFormatError
 from rungway.ledger.money import rounded_up
 from rungway.providers.errors import AccountError
-from rungway.providers.modal.account import Account, call
+from rungway.providers.modal.account import ModalAccount, call
 from rungway.providers.modal.prices import BILLED_AFTER_DELETION_HOURS, storage_hourly_usd
 from rungway.providers.modal.settings import ModalSettings
 from rungway.providers.modal.volume import Volume
@@ -28,13 +28,14 @@ from rungway.providers.staging import (
     DataFolder,
     Staged,
     Staging,
-    distinct,
+    distinct_folders,
     keys_of,
     measured,
     staging_phase,
 )
 
-MANIFEST, FILES = "manifest.json", "files"
+MANIFEST = "manifest.json"
+FILES = "files"
 MANIFEST_FORMAT = Format()
 FILES_A_BATCH = 200
 MOST_IN_A_FOLDER = 262_144
@@ -43,7 +44,7 @@ KEY_PREFIX = "data-"
 
 
 @dataclass(frozen=True)
-class Manifest:
+class StagingManifest:
     since: float
     size: int = 0
     """The bytes that may be there, with those of a batch that is on its way."""
@@ -52,36 +53,43 @@ class Manifest:
 
 
 class VolumeStaging:
-    def __init__(self, account: Account, settings: ModalSettings, owner: str) -> None:
-        self._account, self._root = account, f"{FOLDER}/{owner}"
-        self._data, self._results = Volume(account, settings.data_volume), Volume(account, settings.volume)
+    def __init__(self, account: ModalAccount, settings: ModalSettings, owner: str) -> None:
+        self._account = account
+        self._root = f"{FOLDER}/{owner}"
+        self._data = Volume(account, settings.data_volume)
+        self._results = Volume(account, settings.volume)
 
     def needed_for(self, data: Data) -> Staging:
         missing = 0
-        for folder in distinct(data):
+        for folder in distinct_folders(data):
             _check_folder_sizes(folder)
             manifest = self._manifest(self._folder_of(folder))
-            missing += folder.size(sorted(folder.files)[manifest.whole_files if manifest else 0 :])
-        rate = storage_hourly_usd(sum(folder.size() for folder in distinct(data)))
+            arrived = manifest.whole_files if manifest else 0
+            missing += folder.size(sorted(folder.files)[arrived:])
+        rate = storage_hourly_usd(sum(folder.size() for folder in distinct_folders(data)))
         keys = tuple((KEY_PREFIX + digest, name) for digest, name in keys_of(data))
         return Staging(missing, keys, hourly_usd=rounded_up(rate))
 
     def stage(
-        self, folder: DataFolder, attend: Callable[[Awaitable[None]], None], on_phase: Callable[[str], None]
+        self, folder: DataFolder, run_upload: Callable[[Awaitable[None]], None], on_phase: Callable[[str], None]
     ) -> str:
-        """Gives the path of its files on the Volume. `attend` runs the upload of one batch."""
-        top, paths = self._folder_of(folder), sorted(folder.files)
-        manifest = self._manifest(top) or Manifest(self._account.clock.time())
-        arrived, missing = manifest.whole_files, paths[manifest.whole_files :]
-        size_before, missing_size, sent = folder.size(paths[:arrived]), folder.size(missing), 0
+        """Gives the path of its files on the Volume. `run_upload` runs the upload of one batch."""
+        top = self._folder_of(folder)
+        paths = sorted(folder.files)
+        manifest = self._manifest(top) or StagingManifest(self._account.clock.time())
+        arrived = manifest.whole_files
+        missing = paths[arrived:]
+        size_before = folder.size(paths[:arrived])
+        missing_size = folder.size(missing)
+        sent = 0
         for batch in folder.in_batches(missing, FILES_A_BATCH):
             on_phase(staging_phase(sent, missing_size))
             sent += folder.size(batch)
-            self._advance(top, Manifest(manifest.since, size_before + sent, arrived))
-            attend(_put(self._account.data_volume, folder, batch, f"{top}/{FILES}"))
+            self._advance(top, StagingManifest(manifest.since, size_before + sent, arrived))
+            run_upload(_put(self._account.data_volume, folder, batch, f"{top}/{FILES}"))
             arrived += len(batch)
         if missing:
-            self._advance(top, Manifest(manifest.since, size_before + sent, arrived))
+            self._advance(top, StagingManifest(manifest.since, size_before + sent, arrived))
         return f"{top}/{FILES}"
 
     def listed(self, place: str) -> list[Staged]:
@@ -92,15 +100,16 @@ class VolumeStaging:
                 top = f"{self._root}/{digest}"
                 manifest = self._manifest(top) if volume is self._data else None
                 if manifest is None:
-                    measure = volume.measure(top)
-                    manifest = Manifest(measure.changed_at or entry.mtime or self._account.clock.time(), measure.size)
-                rate, since = rounded_up(storage_hourly_usd(manifest.size)), datetime.fromtimestamp(manifest.since, UTC)
+                    usage = volume.measure(top)
+                    manifest = StagingManifest(usage.oldest_at or entry.mtime or self._account.clock.time(), usage.size)
+                rate = rounded_up(storage_hourly_usd(manifest.size))
+                since = datetime.fromtimestamp(manifest.since, UTC)
                 parting_usd = rate * BILLED_AFTER_DELETION_HOURS
                 found.append(Staged(prefix + digest, top, place, manifest.size, since, rate, parting_usd))
         return found
 
     def remove(self, staged: Staged) -> None:
-        """A deletion that is cut short leaves a manifest that still books the files, and vouches for none."""
+        """A deletion that is cut short leaves a manifest that still books the files, and counts none as whole."""
         if not staged.key.startswith(KEY_PREFIX):
             self._results.remove(staged.handle)
             return
@@ -112,23 +121,26 @@ class VolumeStaging:
     def _folder_of(self, folder: DataFolder) -> str:
         return f"{self._root}/{folder.digest}"
 
-    def _manifest(self, top: str) -> Manifest | None:
+    def _manifest(self, top: str) -> StagingManifest | None:
         path = f"{top}/{MANIFEST}"
         try:
             stored = MANIFEST_FORMAT.upgrade(json.loads(self._data.read(path)), f"{path} on {self._data.name}")
-            return Manifest(float(stored["since"]), int(stored["size"]), int(stored["whole_files"]))
+            return StagingManifest(float(stored["since"]), int(stored["size"]), int(stored["whole_files"]))
         except (FileNotFoundError, ValueError, KeyError, TypeError):
             return None
         except NewerFormatError as error:
             raise AccountError(str(error)) from None
 
-    def _advance(self, top: str, ours: Manifest) -> None:
+    def _advance(self, top: str, ours: StagingManifest) -> None:
         """Another member of a team may be sending the same data, and be further on."""
         theirs = self._manifest(top) or ours
-        self._write(top, Manifest(theirs.since, max(ours.size, theirs.size), max(ours.whole_files, theirs.whole_files)))
+        size = max(ours.size, theirs.size)
+        whole_files = max(ours.whole_files, theirs.whole_files)
+        self._write(top, StagingManifest(theirs.since, size, whole_files))
 
-    def _write(self, top: str, manifest: Manifest) -> None:
-        volume, content = self._account.data_volume, json.dumps(MANIFEST_FORMAT.stamped(asdict(manifest))).encode()
+    def _write(self, top: str, manifest: StagingManifest) -> None:
+        volume = self._account.data_volume
+        content = json.dumps(MANIFEST_FORMAT.stamped(asdict(manifest))).encode()
 
         async def put() -> None:
             async with volume.batch_upload.aio(force=True) as batch:
@@ -147,7 +159,7 @@ def _check_folder_sizes(folder: DataFolder) -> None:
 
 
 async def _put(volume: Any, folder: DataFolder, paths: list[str], top: str) -> None:
-    """Modal's client gets paths. For a v2 Volume it reads a large file object in several threads, at one position."""
+    """Modal's client is handed paths. It would read a large file object in several threads that share one position."""
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
         files = [await asyncio.to_thread(_on_disk, folder, path, scratch) for path in paths]
         async with volume.batch_upload.aio(force=True) as batch:
@@ -156,7 +168,7 @@ async def _put(volume: Any, folder: DataFolder, paths: list[str], top: str) -> N
 
 
 def _on_disk(folder: DataFolder, path: str, scratch: str) -> Path:
-    """The checked file itself, or a copy of one that is in a bucket."""
+    """Checks the file and gives its path. One that is in a bucket is copied into `scratch` first."""
     if folder.is_local:
         folder.check(path, measured(folder.read(path)).sha256)
         return Path(folder.address, path)

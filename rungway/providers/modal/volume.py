@@ -6,22 +6,23 @@ from dataclasses import dataclass
 from typing import Any
 
 from rungway.providers.errors import ProviderError
-from rungway.providers.modal.account import BLOCK_LIMIT_S, Account, call, call_listing, stream
+from rungway.providers.modal.account import BLOCK_LIMIT_S, ModalAccount, call, call_listing, modal_said, stream
 
 UNLISTABLE_BYTES = 100 << 30
-"""What a folder is booked as if Modal will not list even its own files, since unknown must not count as nothing."""
+"""A folder that Modal will not list at all is booked at this size, since unknown must not count as nothing."""
 
 
 @dataclass(frozen=True)
-class Measure:
+class Usage:
     size: int
-    changed_at: float
+    oldest_at: float
     """The time of its oldest file, or 0 if that is not known."""
 
 
 class Volume:
-    def __init__(self, account: Account, name: str) -> None:
-        self._account, self.name = account, name
+    def __init__(self, account: ModalAccount, name: str) -> None:
+        self.name = name
+        self._account = account
 
     def names_in(self, folder: str) -> list[str]:
         return [entry.path.rpartition("/")[2] for entry in self.entries(folder)]
@@ -32,10 +33,10 @@ class Volume:
         except FileNotFoundError:
             return []
 
-    def measure(self, folder: str) -> Measure:
+    def measure(self, folder: str) -> Usage:
         parts = list(self._parts(folder))
-        times = [part.changed_at for part in parts if part.changed_at]
-        return Measure(sum(part.size for part in parts), min(times, default=0))
+        times = [part.oldest_at for part in parts if part.oldest_at]
+        return Usage(sum(part.size for part in parts), min(times, default=0))
 
     def read(self, path: str) -> bytes:
         return b"".join(stream(self._handle().read_file.aio(path)))
@@ -44,29 +45,29 @@ class Volume:
         with suppress(FileNotFoundError):
             call(self._handle().remove_file.aio(path, recursive=True))
 
-    def _parts(self, folder: str) -> Iterator[Measure]:
+    def _parts(self, folder: str) -> Iterator[Usage]:
         """A tree that is too large to be listed at once is gone through folder by folder."""
         from modal.types import FileEntryType
 
-        whole = self._listed(folder, recursive=True)
-        entries = self._listed(folder, recursive=False) if whole is None else whole
+        whole_tree = self._listed(folder, recursive=True)
+        entries = self._listed(folder, recursive=False) if whole_tree is None else whole_tree
         if entries is None:
-            yield Measure(UNLISTABLE_BYTES, 0)
+            yield Usage(UNLISTABLE_BYTES, 0)
             return
         for entry in entries:
             if entry.type == FileEntryType.FILE:
-                yield Measure(entry.size, entry.mtime)
-            elif entry.type == FileEntryType.DIRECTORY and whole is None:
+                yield Usage(entry.size, entry.mtime)
+            elif entry.type == FileEntryType.DIRECTORY and whole_tree is None:
                 yield from self._parts(entry.path)
 
     def _listed(self, folder: str, recursive: bool) -> list[Any] | None:
-        """Gives None if Modal finds it too large."""
+        """Gives None if Modal finds the folder too large to list."""
         try:
             return list(call_listing(lambda: self._handle().listdir.aio(folder, recursive=recursive), BLOCK_LIMIT_S))
         except FileNotFoundError:
             return []
         except ProviderError as error:
-            if "too many files" not in str(error).lower():
+            if not modal_said(error, "too many files"):
                 raise
             return None
 

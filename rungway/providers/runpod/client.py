@@ -15,7 +15,7 @@ from typing import Any, TypeVar
 
 import httpx
 
-from rungway.providers.clock import CloudClock
+from rungway.providers.clock import HOUR, CloudClock, start_of_hour
 from rungway.providers.errors import AccountError, NoCapacityError, ProviderError
 from rungway.providers.machine import steady
 from rungway.providers.runpod import package
@@ -23,13 +23,14 @@ from rungway.providers.runpod.quota import quota_of
 from rungway.providers.runpod.settings import RunPodSettings
 
 DEFAULT_URL = "https://api.runpod.io"
-USER_AGENT = "rungway"  # RunPod's proxy turns away some libraries' default
+USER_AGENT = "rungway"  # RunPod's proxy turns away some libraries' default.
+UNREACHABLE = 0
+"""The status of a request that never reached RunPod."""
 TRIES = 4
 LONGEST_WAIT_S = 60
 SOLD_OUT = ("no longer any instances", "does not have the resources", "no instances")
 PROFILE_FILE = "~/.runpod/config.toml"
 SCOPES = "Give the key Read and Write on Pods and Volumes, and Read on Catalog and Billing, in RunPod's console."
-HOUR = timedelta(hours=1)
 COMPLETE_AFTER = timedelta(days=2)
 ID_FIELDS = {"pods": "podId", "network-volumes": "networkVolumeId"}
 
@@ -41,8 +42,12 @@ class RefusedError(ProviderError):
     """The request certainly had no effect."""
 
     def __init__(self, status: int, detail: str) -> None:
-        super().__init__(f"RunPod answered {status}: {detail}" if status else f"RunPod cannot be reached: {detail}")
-        self.status, self.detail = status, detail
+        if status == UNREACHABLE:
+            super().__init__(f"RunPod cannot be reached: {detail}")
+        else:
+            super().__init__(f"RunPod answered {status}: {detail}")
+        self.status = status
+        self.detail = detail
 
 
 class ScopeError(RefusedError, AccountError):
@@ -57,7 +62,7 @@ class DeniedError(NoCapacityError):
 
 
 def base_url() -> str:
-    """From the environment only: a configuration file from someone else must not be able to redirect the key."""
+    """Only the environment can change it, since a configuration file from someone else must not redirect the key."""
     return os.environ.get("RUNPOD_API_BASE_URL", DEFAULT_URL).rstrip("/")
 
 
@@ -65,8 +70,9 @@ class Client:
     def __init__(self, key: str, sleep: Callable[[float], None] = time.sleep) -> None:
         self.fingerprint = _fingerprint(key)
         self.quota = quota_of(base_url(), self.fingerprint)
-        self.clock = CloudClock(lambda: _either(lambda: self._request("GET", "/v2/pods", {"limit": 1}), self._ask_time))
-        self._key, self._sleep = key, sleep
+        self.clock = CloudClock(self._ask_time)
+        self._key = key
+        self._sleep = sleep
         self._http = httpx.Client(
             base_url=base_url(),
             headers={"Authorization": f"Bearer {key}", "User-Agent": USER_AGENT},
@@ -77,7 +83,7 @@ class Client:
         return _fingerprint(text.strip()) == self.fingerprint
 
     def seed_for(self, name: str) -> bytes:
-        """The same for everyone who has the key, and of no use for working the key out."""
+        """Gives bytes that are the same for everyone who has the key, and of no use for working the key out."""
         return hmac.digest(self._key.encode(), f"rungway ssh {name}".encode(), "sha256")
 
     def now(self) -> datetime:
@@ -92,17 +98,17 @@ class Client:
         return self._list("/v2/catalog/datacenters", "dataCenters")
 
     def pods(self) -> list[Json]:
-        return _either(lambda: self._list("/v2/pods", "pods"), lambda: package.pods(self._key))
+        return _with_fallback(lambda: self._list("/v2/pods", "pods"), lambda: package.pods(self._key))
 
     def pods_named(self, name: str) -> list[Json]:
         return [pod for pod in self.pods() if pod.get("name") == name]
 
     def pod(self, pod_id: str) -> Json | None:
         path = f"/v2/pods/{pod_id}"
-        return _either(lambda: self._unless_missing("GET", path), lambda: package.pod(self._key, pod_id))
+        return _with_fallback(lambda: self._unless_missing("GET", path), lambda: package.pod(self._key, pod_id))
 
     def create_pod(self, body: Json) -> Json:
-        """Not idempotent. After a plain ProviderError the pod may exist, so look its name up before anything else."""
+        """A second call makes a second pod. After a plain ProviderError the pod may exist, so look for it by name."""
         try:
             return self._request("POST", "/v2/pods", body=body)
         except AccountError:
@@ -114,17 +120,19 @@ class Client:
                 raise AccountError(f"RunPod will not rent: {error.detail}") from None
             if error.status == 400 and any(text in error.detail.lower() for text in SOLD_OUT):
                 raise NoCapacityError("sold out") from None
-            if error.status in (413, 422):  # another offer would be refused too; only free text tells a 400 apart
+            # Another offer would be refused too. A 400 may also mean that, but only its free text would tell.
+            if error.status in (413, 422):
                 raise AccountError(f"RunPod rejected the pod's settings: {error.detail}") from None
             raise NoCapacityError(str(error)) from None
 
     def delete_pod(self, pod_id: str) -> None:
         def terminate_and_look() -> None:
             package.ask_to_terminate(self._key, pod_id)
-            if (left := package.pod(self._key, pod_id)) and left["status"] != "TERMINATED":
+            remaining = package.pod(self._key, pod_id)
+            if remaining and remaining["status"] != "TERMINATED":
                 raise ProviderError("the pod is still there")
 
-        _either(lambda: self._unless_missing("DELETE", f"/v2/pods/{pod_id}"), terminate_and_look)
+        _with_fallback(lambda: self._unless_missing("DELETE", f"/v2/pods/{pod_id}"), terminate_and_look)
 
     def volumes(self) -> list[Json]:
         return self._list("/v2/network-volumes", "networkVolumes")
@@ -137,37 +145,47 @@ class Client:
     def delete_volume(self, volume_id: str) -> None:
         self._unless_missing("DELETE", f"/v2/network-volumes/{volume_id}")
 
-    def closed_bill(self, kind: str, item: str, start: datetime, end: datetime, slack: timedelta) -> Decimal | None:
-        """The total, once every hour from `start` to `end` has closed and has a record. Records arrive late.
+    def closed_bill(self, kind: str, item_id: str, start: datetime, end: datetime, slack: timedelta) -> Decimal | None:
+        """Gives the total once every hour from `start` to `end` has closed and has a record, and None until then.
 
-        Our times enclose RunPod's by up to `slack`. An end that nobody saw may be hours late, so an hour with no
-        record is taken as empty once `COMPLETE_AFTER` has passed.
+        Records arrive late. Our times enclose RunPod's by up to `slack`. An end that nobody saw may be hours late, so
+        an hour with no record is taken as empty once `COMPLETE_AFTER` has passed.
         """
-        first, last = (moment.astimezone(UTC).replace(minute=0, second=0, microsecond=0) for moment in (start, end))
-        hours_asked = {"startTime": f"{first:%Y-%m-%dT%H:%M:%SZ}", "endTime": f"{last + HOUR:%Y-%m-%dT%H:%M:%SZ}"}
-        listed = self._list(
-            f"/v2/billing/{kind}", "records", {ID_FIELDS[kind]: item, "bucketSize": "hour", **hours_asked}
-        )
-        records = [record for record in listed if record.get(ID_FIELDS[kind]) == item]
-        hours = (first + number * HOUR for number in range((last - first) // HOUR + 1))
-        needed = {hour for hour in hours if hour + HOUR > start + slack and hour < end - slack}
-        missing = needed - {datetime.fromisoformat(record["startTime"]) for record in records}
-        if not records or self.now() < last + (COMPLETE_AFTER if missing else HOUR):
+        first_hour = start_of_hour(start)
+        last_hour = start_of_hour(end)
+        query = {
+            ID_FIELDS[kind]: item_id,
+            "bucketSize": "hour",
+            "startTime": f"{first_hour:%Y-%m-%dT%H:%M:%SZ}",
+            "endTime": f"{last_hour + HOUR:%Y-%m-%dT%H:%M:%SZ}",
+        }
+        listed = self._list(f"/v2/billing/{kind}", "records", query)
+        records = [record for record in listed if record.get(ID_FIELDS[kind]) == item_id]
+
+        hours = [first_hour + number * HOUR for number in range((last_hour - first_hour) // HOUR + 1)]
+        surely_billed = {hour for hour in hours if hour + HOUR > start + slack and hour < end - slack}
+        recorded = {datetime.fromisoformat(record["startTime"]) for record in records}
+        closed_at = last_hour + (HOUR if surely_billed <= recorded else COMPLETE_AFTER)
+        if not records or self.now() < closed_at:
             return None
         return sum((Decimal(str(record["totalAmount"])) for record in records), Decimal(0))
 
     def balance(self) -> Decimal | None:
-        """The prepaid credit, as advice only. A key may lack both the billing scope and access to GraphQL."""
+        """Gives the prepaid credit, as advice only. A key may lack both the billing scope and access to GraphQL."""
         no_answer = httpx.HTTPError, ValueError, LookupError, TypeError, ArithmeticError
         with suppress(*no_answer):
-            told = self._http.get("/v2/billing/balance", timeout=10).json()
-            return Decimal(str(told["balanceAmount"])) if told["billingMode"] == "PREPAID" else None
+            billing = self._http.get("/v2/billing/balance", timeout=10).json()
+            return Decimal(str(billing["balanceAmount"])) if billing["billingMode"] == "PREPAID" else None
         with suppress(*no_answer):
             reply = self._http.post("/graphql", json={"query": "query { myself { clientBalance } }"}, timeout=10)
             return Decimal(str(reply.json()["data"]["myself"]["clientBalance"]))
         return None
 
-    def _ask_time(self) -> Json:
+    def _ask_time(self) -> None:
+        """Any answer will do, since each has a Date header."""
+        _with_fallback(lambda: self._request("GET", "/v2/pods", {"limit": 1}), self._ask_time_by_graphql)
+
+    def _ask_time_by_graphql(self) -> Json:
         """The package's replies have no headers, and a pod cannot be booked as ended without the time."""
         asked_at = steady.now()
         try:
@@ -182,18 +200,22 @@ class Client:
 
     def _list(self, path: str, key: str, query: Json | None = None) -> list[Json]:
         items: list[Json] = []
-        cursors: list[str] = []
+        cursors_seen: list[str] = []
+        query = dict(query or {})
         while True:
-            page = self._request("GET", path, {**(query or {}), **({"cursor": cursors[-1]} if cursors else {})})
-            if not isinstance(page.get(key), list):  # taken for an empty list, it would make a live pod look gone
+            page = self._request("GET", path, query)
+            # If any other answer were taken for an empty list, a live pod would look gone.
+            if not isinstance(page.get(key), list):
                 raise ProviderError(f"RunPod's answer for {path} has no {key}")
             items += page[key]
             pagination = page.get("pagination") or {}
             if not pagination.get("hasNextPage"):
                 return items
-            if pagination.get("nextCursor") in (None, *cursors):
+            cursor = pagination.get("nextCursor")
+            if cursor is None or cursor in cursors_seen:
                 raise ProviderError(f"RunPod's pages for {path} do not advance")
-            cursors.append(pagination["nextCursor"])
+            cursors_seen.append(cursor)
+            query["cursor"] = cursor
 
     def _unless_missing(self, method: str, path: str) -> Json | None:
         try:
@@ -205,14 +227,15 @@ class Client:
 
     def _request(self, method: str, path: str, query: Json | None = None, body: Json | None = None) -> Json:
         for attempt in range(TRIES):
-            wait, asked_at = 0.5 * 2**attempt, steady.now()
+            wait_s = 0.5 * 2**attempt
+            asked_at = steady.now()
             try:
                 response = self._http.request(method, path, params=query, json=body)
                 self._note_time(response, asked_at)
                 self.quota.learn(response.headers.get("RateLimit-Policy", ""))
-                return _read(response)
+                return _content_of(response)
             except (httpx.ConnectError, httpx.ConnectTimeout) as error:
-                failure: ProviderError = RefusedError(0, str(error) or "timed out")
+                failure: ProviderError = RefusedError(UNREACHABLE, str(error) or "timed out")
             except httpx.HTTPError as error:
                 failure = ProviderError(f"RunPod did not answer ({type(error).__name__})")
             except AccountError:
@@ -222,32 +245,40 @@ class Client:
                     raise
                 failure = error
                 with suppress(ValueError, KeyError):
-                    wait = min(max(int(response.headers["Retry-After"]), 0), LONGEST_WAIT_S)
-            if attempt == TRIES - 1 or (method == "POST" and not isinstance(failure, RefusedError)):
+                    wait_s = min(max(int(response.headers["Retry-After"]), 0), LONGEST_WAIT_S)
+            may_have_created = method == "POST" and not isinstance(failure, RefusedError)
+            if may_have_created or attempt == TRIES - 1:
                 break
-            self._sleep(wait)
+            self._sleep(wait_s)
         raise failure
 
 
-def _either(by_rest: Callable[[], T], by_graphql: Callable[[], T]) -> T:
-    """Both APIs are on one host and take one key, so GraphQL is not asked where either of those is at fault."""
+def _with_fallback(by_rest: Callable[[], T], by_graphql: Callable[[], T]) -> T:
     try:
         return by_rest()
     except ProviderError as error:
-        if error.status == 0 if isinstance(error, RefusedError) else isinstance(error, AccountError):
+        if _would_fail_by_graphql_too(error):
             raise
         try:
             return by_graphql()
-        except ProviderError as second:
-            error.args = (f"{error}; through GraphQL, {second}",)
+        except ProviderError as graphql_error:
+            error.args = (f"{error}; through GraphQL, {graphql_error}",)
             raise error from None
+
+
+def _would_fail_by_graphql_too(error: ProviderError) -> bool:
+    """Both APIs are on one host and take one key. A scope that the key lacks may still be open to it in GraphQL."""
+    if isinstance(error, RefusedError):
+        return error.status == UNREACHABLE
+    return isinstance(error, AccountError)
 
 
 def _fingerprint(key: str) -> str:
     return hashlib.sha256(key.encode(errors="replace")).hexdigest()[:8]
 
 
-def _read(response: httpx.Response) -> Json:
+def _content_of(response: httpx.Response) -> Json:
+    """Gives the answer's JSON, or raises the error that tells the caller what to do next."""
     if response.status_code == 204:
         return {}
     try:
@@ -255,13 +286,15 @@ def _read(response: httpx.Response) -> Json:
     except ValueError:
         content = None
     status = response.status_code
-    if not isinstance(content, dict):  # a proxy's page, which says nothing about what RunPod did, even with a 404
-        raise (
-            RefusedError(status, "too many requests") if status == 429 else ProviderError(f"HTTP {status} from a proxy")
-        )
+    # Anything but a JSON object is a proxy's page, which says nothing about what RunPod did, even with a 404.
+    if not isinstance(content, dict):
+        if status == 429:
+            raise RefusedError(status, "too many requests")
+        raise ProviderError(f"HTTP {status} from a proxy")
     if response.is_success:
         return content
-    detail = "; ".join(map(str, [content.get("detail") or content.get("title"), *(content.get("errors") or [])]))
+    reasons = [content.get("detail") or content.get("title"), *(content.get("errors") or [])]
+    detail = "; ".join(str(reason) for reason in reasons)
     if status == 401:
         raise AccountError(
             f"RunPod does not accept the key ({detail}). It may have expired: by default, a new key lasts 30 days."
@@ -279,14 +312,18 @@ def _read(response: httpx.Response) -> Json:
 
 def find_key(settings: RunPodSettings, load_secret: Callable[[str], str]) -> str:
     """The key stays in this process: no record, log or pod ever holds it."""
-    key = os.environ.get("RUNPOD_API_KEY") or (settings.key_block and load_secret(settings.key_block))
-    key = (key or _saved_key(settings.profile) or "").strip()
+    key = os.environ.get("RUNPOD_API_KEY")
+    if not key and settings.key_block:
+        key = load_secret(settings.key_block)
+    if not key:
+        key = _saved_key(settings.profile) or ""
+    key = key.strip()
     if not key:
         raise AccountError(
             "No RunPod key was found. Set RUNPOD_API_KEY, name a Prefect Secret block in compute.key_block, "
             f"or save it in {PROFILE_FILE} with `runpod config`."
         )
-    if not (key.isascii() and key.isprintable()):  # the HTTP client's own error would quote it
+    if not (key.isascii() and key.isprintable()):  # The HTTP client's own error would quote the key.
         raise AccountError("The RunPod key holds a line break or another stray character. Copy it again.")
     return key
 
@@ -299,8 +336,10 @@ def _saved_key(profile: str) -> str | None:
         return None
     except (OSError, ValueError):
         raise AccountError(f"{PROFILE_FILE} cannot be read as TOML.") from None
-    if isinstance(section := saved.get(profile), dict):
-        key = package.saved_key(profile) or section.get("api_key")  # a byte order mark is too much for the package
+    section = saved.get(profile)
+    if isinstance(section, dict):
+        # The package cannot read a file that begins with a byte order mark.
+        key = package.saved_key(profile) or section.get("api_key")
     else:
         key = saved.get("apikey") if profile == "default" else None
     return key if isinstance(key, str) else None

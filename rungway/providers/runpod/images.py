@@ -17,25 +17,45 @@ MANIFEST_TYPES = (
 
 
 def check_image(image: str) -> str | None:
-    """Raises if the registry says that it is not there. Gives a note if the registry could not say."""
-    name, _, digest = image.partition("@")
-    repository, _, tag = name.rpartition(":") if ":" in name.rpartition("/")[2] else (name, "", "latest")
-    first, _, rest = repository.partition("/")
-    if rest and first != "docker.io" and ("." in first or ":" in first):
-        registry, repository = f"https://{first}", rest
-    else:
-        registry, repository = os.environ.get("RUNGWAY_DOCKER_HUB", DOCKER_HUB), repository.removeprefix("docker.io/")
-        repository = repository if "/" in repository else f"library/{repository}"
-    url = f"{registry}/v2/{repository}/manifests/{digest or tag}"
+    """Raises if the registry says that the image is not there. Gives a note if the registry could not say."""
     try:
-        with httpx.Client(headers={"Accept": ", ".join(MANIFEST_TYPES)}, timeout=10, follow_redirects=True) as http:
-            response = http.head(url)
-            challenge = dict(re.findall(r'(\w+)="([^"]*)"', response.headers.get("WWW-Authenticate", "")))
-            if response.status_code == 401 and "realm" in challenge:
-                granted = http.get(challenge.pop("realm"), params=challenge).json()
-                response = http.head(url, headers={"Authorization": f"Bearer {granted.get('token')}"})
+        response = _ask_registry(_manifest_url(image))
     except (httpx.HTTPError, httpx.InvalidURL, ValueError) as error:
         return f"The image {image} could not be checked ({type(error).__name__})."
     if response.status_code in (401, 403, 404):
         raise AccountError(f"The image {image} does not exist, or is not public.")
-    return None if response.is_success else f"The image {image} could not be checked (HTTP {response.status_code})."
+    if not response.is_success:
+        return f"The image {image} could not be checked (HTTP {response.status_code})."
+    return None
+
+
+def _manifest_url(image: str) -> str:
+    """Reads an image's name as Docker does: [REGISTRY/]REPOSITORY[:TAG][@DIGEST]."""
+    name, _, digest = image.partition("@")
+    # A colon ahead of the last slash belongs to the registry's port.
+    if ":" in name.rpartition("/")[2]:
+        repository, _, tag = name.rpartition(":")
+    else:
+        repository, tag = name, "latest"
+    host, _, path = repository.partition("/")
+    if path and host != "docker.io" and ("." in host or ":" in host):
+        registry = f"https://{host}"
+        repository = path
+    else:
+        registry = os.environ.get("RUNGWAY_DOCKER_HUB", DOCKER_HUB)
+        repository = repository.removeprefix("docker.io/")
+        if "/" not in repository:
+            repository = f"library/{repository}"
+    return f"{registry}/v2/{repository}/manifests/{digest or tag}"
+
+
+def _ask_registry(url: str) -> httpx.Response:
+    """Even a public image may need a token, which the registry gives to anyone."""
+    with httpx.Client(headers={"Accept": ", ".join(MANIFEST_TYPES)}, timeout=10, follow_redirects=True) as http:
+        response = http.head(url)
+        challenge = dict(re.findall(r'(\w+)="([^"]*)"', response.headers.get("WWW-Authenticate", "")))
+        if response.status_code == 401 and "realm" in challenge:
+            realm = challenge.pop("realm")
+            granted = http.get(realm, params=challenge).json()
+            response = http.head(url, headers={"Authorization": f"Bearer {granted.get('token')}"})
+    return response

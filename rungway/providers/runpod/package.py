@@ -20,7 +20,7 @@ _LOCK = threading.RLock()
 
 
 def saved_key(profile: str) -> str | None:
-    """None also where the package cannot read the file, as when its `default` profile has no key."""
+    """Gives None if there is no key, or the package cannot read the file, as when its `default` profile has none."""
     try:
         with _package() as runpod:
             key = runpod.get_credentials(profile)["api_key"]
@@ -30,18 +30,20 @@ def saved_key(profile: str) -> str | None:
 
 
 def pods(key: str) -> list[Json]:
-    """Gives them in the shape that REST does."""
+    """Lists the account's pods in the shape that REST gives them."""
     with _package() as runpod:
         listed = runpod.get_pods(api_key=key)
-        if not isinstance(listed, list):  # taken for an empty list, it would make a live pod look gone
+        # If any other answer were taken for an empty list, a live pod would look gone.
+        if not isinstance(listed, list):
             raise TypeError("its answer has no list of pods")
-        return [_as_in_rest(each) for each in listed]
+        return [_as_in_rest(listed_pod) for listed_pod in listed]
 
 
 def pod(key: str, pod_id: str) -> Json | None:
-    """None only if the list lacks it and it is not found by its id either, since a new pod can be listed late."""
-    if listed := [each for each in pods(key) if each["id"] == pod_id]:
-        return listed[0]
+    """A pod that the list lacks is also asked for by its id, since a new pod can be listed late."""
+    for listed_pod in pods(key):
+        if listed_pod["id"] == pod_id:
+            return listed_pod
     with _package() as runpod:
         found = runpod.get_pod(pod_id, api_key=key)
         return None if found is None else _as_in_rest(found)
@@ -50,7 +52,9 @@ def pod(key: str, pod_id: str) -> Json | None:
 def ask_to_terminate(key: str, pod_id: str) -> None:
     """Returning proves nothing: the package takes an HTTP 410, 429 or 500 for a success."""
     with _LOCK, _package() as runpod:
-        users_key, runpod.api_key = runpod.api_key, key  # this call takes no key of its own
+        # This call takes no key of its own.
+        users_key = runpod.api_key
+        runpod.api_key = key
         try:
             runpod.terminate_pod(pod_id)
         finally:
@@ -61,7 +65,7 @@ def ask_to_terminate(key: str, pod_id: str) -> None:
 def _package() -> Iterator[Any]:
     try:
         yield _imported()
-    except Exception as error:  # its own, its HTTP client's, and a KeyError for any answer that it does not expect
+    except Exception as error:  # It raises its own errors, its HTTP client's, and KeyError for an odd answer.
         raise ProviderError(f"{type(error).__name__}: {error}") from None
 
 
@@ -69,7 +73,9 @@ def _imported() -> Any:
     """Left alone, the import makes every library in the process log to the terminal, and silences three others."""
     with _LOCK:
         levels = {logger: logger.level for logger in map(logging.getLogger, QUIETED_LOGGERS)}
-        logging.root.addHandler(placeholder := logging.NullHandler())  # with a handler, `basicConfig` does nothing
+        # Once the root logger has a handler, the package's `basicConfig` does nothing.
+        placeholder = logging.NullHandler()
+        logging.root.addHandler(placeholder)
         try:
             import runpod  # type: ignore[import-untyped]
         finally:
@@ -82,13 +88,17 @@ def _imported() -> Any:
 def _as_in_rest(pod: Json) -> Json:
     """GraphQL tells no datacenter, and gives the GPU's display name in place of its id."""
     ports = (pod.get("runtime") or {}).get("ports") or []
-    ssh = [each for each in ports if each["privatePort"] == 22 and each["isIpPublic"]]
+    ssh = [port for port in ports if port["privatePort"] == 22 and port["isIpPublic"]]
+    environment = {}
+    for assignment in pod.get("env") or []:
+        name, _, value = assignment.partition("=")
+        environment[name] = value
     return {
         "id": pod["id"],
         "name": pod["name"],
         "status": pod["desiredStatus"],
         "cost": pod.get("costPerHr"),
-        "env": dict(each.partition("=")[::2] for each in pod.get("env") or []),
+        "env": environment,
         "gpu": {"id": (pod.get("machine") or {}).get("gpuDisplayName"), "count": pod.get("gpuCount")},
         "ssh": {"direct": {"host": ssh[0]["ip"], "port": ssh[0]["publicPort"]} if ssh else None},
     }

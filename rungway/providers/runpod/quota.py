@@ -7,7 +7,7 @@ from functools import cache
 
 from rungway.providers.machine import steady
 
-# As in: "minute";q=180;w=60, "hour";q=7200;w=3600
+# The header looks like this: "minute";q=180;w=60, "hour";q=7200;w=3600
 POLICY = re.compile(r";\s*q=(\d+);\s*w=([1-9]\d*)")
 POLLS_SHARE = 0.4
 SLICES = 6
@@ -18,7 +18,8 @@ class Quota:
     """A poll that finds no room is left out. No call waits here, so a deletion never stands behind a poll."""
 
     def __init__(self) -> None:
-        self.calls, self.window_s = 180, 60
+        self.calls = 180
+        self.window_s = 60
         self._polled_at: deque[float] = deque()
         self._lock = threading.Lock()
 
@@ -43,4 +44,5 @@ class Quota:
 
 @cache
 def quota_of(url: str, key_fingerprint: str) -> Quota:
+    """All clients with the same address and key share one quota."""
     return Quota()

@@ -10,7 +10,7 @@ from rungway.settings.kinds import Names, Positive
 
 DEFAULT_IMAGE = "runpod/pytorch:1.4.0-cu1300-torch2130-ubuntu2404"
 USUAL_CUDA = (12, 8)
-# As in cu1281 for 12.8.1, cu128, cuda12.8.1, and the tags of nvidia/cuda.
+# This matches cu1281 (for 12.8.1), cu128, cuda12.8.1, and the tags of nvidia/cuda.
 CUDA_IN_TAG = re.compile(r"(?<![a-z])cu(?:da[-:]?)?(\d\d)\.?(\d)")
 DEFAULT_GPUS = [
     "NVIDIA A100-SXM4-80GB",
@@ -32,11 +32,11 @@ class RunPodSettings(CloudSettings, frozen=True):
     gpu_order: Names = DEFAULT_GPUS
     datacenters: Names = Field(default=["US-MD-1", "US-WA-1", "US-CA-2"])
     image: str = Field(default=DEFAULT_IMAGE, min_length=1)
-    min_cuda: str | None = Field(default=None, pattern=r"^\d+\.\d+$", exclude_if=lambda version: not version)
-    """None goes by the image."""
+    min_cuda: str | None = Field(default=None, pattern=r"^\d+\.\d+$")
+    """Without it, the image's tag decides."""
     disk_gb: int = Field(default=40, ge=5)
     volume: str = Field(default="auto", min_length=1)
-    """`auto` for one of our own with each lease, `none`, or the id or name of one of the user's."""
+    """`auto` creates a volume for each lease, and `none` uses none. Anything else names one of the user's own."""
     volume_gb: int = Field(default=10, ge=10, le=4096)
     key_block: str | None = None
     """The name of a Prefect Secret block that holds the API key."""
@@ -48,16 +48,23 @@ class RunPodSettings(CloudSettings, frozen=True):
     """How long RunPod may take to list a new pod or to remove one."""
     poll_seconds: float = Field(default=1, gt=0, le=60)
 
+    @property
+    def names_users_volume(self) -> bool:
+        return self.volume not in ("auto", "none")
+
     def cuda_for(self, image: str | None = None) -> str:
-        """The CUDA version that a host's driver must support. On an older one, torch would find no GPU."""
+        """Gives the CUDA version that a host's driver must support. On an older one, torch would find no GPU."""
         image = image or self.image
-        tagged = (int(found[1]), int(found[2])) if (found := CUDA_IN_TAG.search(image)) else USUAL_CUDA
-        needed = max(tagged, USUAL_CUDA)
+        match = CUDA_IN_TAG.search(image)
+        tagged = (int(match[1]), int(match[2])) if match else USUAL_CUDA
         if self.min_cuda:
             major, minor = map(int, self.min_cuda.split("."))
-            # One that was set for another image must not put the default one on a host that cannot run it.
-            needed = max((major, minor), tagged) if image == DEFAULT_IMAGE else (major, minor)
-        return "{}.{}".format(*needed)
+            # A minimum that was set for another image must not put the default one on a host that cannot run it.
+            if image == DEFAULT_IMAGE:
+                major, minor = max((major, minor), tagged)
+        else:
+            major, minor = max(tagged, USUAL_CUDA)
+        return f"{major}.{minor}"
 
     @field_validator("datacenters")
     @classmethod

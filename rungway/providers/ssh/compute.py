@@ -14,8 +14,8 @@ from rungway.providers.settings import OwnMachineSettings
 from rungway.providers.ssh.session import Session
 from rungway.providers.staging import FOLDER
 
-# One venv for each set of pins, made on first use. It sees the system's packages, so an installed torch is reused.
-# Jobs that start together take turns: the lock is the open file's, and the subshell keeps that open.
+# Each set of pins has one venv, made on first use. It sees the system's packages, so an installed torch is reused.
+# Jobs that start together take turns: the lock belongs to the open file, which the subshell keeps open.
 IN_A_VENV = """\
 venv="$RUNGWAY_JOB_DIR/../../venv-{key}"
 ("$python" -c 'import fcntl; fcntl.flock(9, fcntl.LOCK_EX)' && if [ ! -e "$venv/ready" ]; then
@@ -49,14 +49,23 @@ class SshProvider(OwnMachine):
         port = ["-p", str(settings.port)] if settings.port else []
         destination = [*config, *port, "--", settings.host]
         self._session = Session(lambda: destination, settings.python or "python3", f"{settings.folder}/jobs")
-        place = ":".join(map(str, filter(None, (settings.host, settings.port, settings.folder))))
-        super().__init__(self._session, context, place, f"{settings.folder}/{FOLDER}/{context.owner}")
+        staging_name = ":".join(str(part) for part in (settings.host, settings.port, settings.folder) if part)
+        super().__init__(self._session, context, staging_name, f"{settings.folder}/{FOLDER}/{context.owner}")
 
     def offers(self) -> list[Offer]:
         """Connects, so that a host that is down is passed over before a lease is written."""
-        rate, host, count = self.settings.hourly_rate_usd, self.settings.host, self.settings.gpus
-        offer = Offer(rate, self._gpu(host), host, rented=False, shortest_s=5, boot_limit_s=3600, margin_s=3)
-        return [replace(offer, gpu_count=count, disk_bytes=self.link.call("free_bytes"))]
+        offer = Offer(
+            hourly_usd=self.settings.hourly_rate_usd,
+            gpu=self._first_gpu(self.settings.host),
+            gpu_count=self.settings.gpus,
+            datacenter=self.settings.host,
+            rented=False,
+            shortest_s=5,
+            boot_limit_s=3600,
+            margin_s=3,
+            disk_bytes=self.link.call("free_bytes"),
+        )
+        return [offer]
 
     def open_terminal(self, name: str) -> Pipe:
         return self._session.open_terminal(name)

@@ -39,32 +39,33 @@ BOOTSTRAP = "import json, sys; exec(json.loads(sys.stdin.buffer.readline()))"
 class Session:
     def __init__(self, destination: Callable[[], list[str]], python: str, root: str) -> None:
         """`destination` gives ssh's last arguments. It is asked for each connection, since a pod's port can change."""
-        self._destination, self._python, self._root = destination, python, root
+        self._destination = destination
+        self._python = python
+        self._root = root
         self._process: subprocess.Popen[bytes] | None = None
         self._stderr: IO[bytes] | None = None
         self._received = bytearray()
 
     def call(self, method: str, *arguments: Any, data: bytes = b"", root: str | None = None) -> Any:
         """Every method of a host can be repeated, so a call whose connection drops is simply made again."""
-        for reconnects in range(RECONNECTS + 1):
+        for _ in range(RECONNECTS + 1):
             if self._process is None:
                 self._connect()
             try:
                 return self._exchange(method, arguments, data, root)
             except _Dropped:
                 reason = self.close()
-                if reconnects == RECONNECTS:
-                    break
             except (FileNotFoundError, ProviderError):
                 raise
-            except BaseException:  # interrupted in mid-message, so the stream is out of step
+            except BaseException:  # It was interrupted in mid-message, so the stream is out of step.
                 self.close()
                 raise
         raise ProviderError(f"the SSH connection keeps dropping ({reason})")
 
     def close(self) -> str:
-        """Gives what ssh had to say."""
-        process, stderr, self._process, self._stderr = self._process, self._stderr, None, None
+        """Ends the connection, and gives the last line of ssh's error output."""
+        process, self._process = self._process, None
+        stderr, self._stderr = self._stderr, None
         if process is None or stderr is None:
             return ""
         with process, stderr:
@@ -78,20 +79,21 @@ class Session:
         self.close()
 
     def open_terminal(self, name: str) -> Pipe:
-        """On a connection of its own."""
-        pipe = ProcessPipe(self._command(f"/{name}"))
-        pipe.send(json.dumps(one_program(terminal)).encode() + b"\n")
+        """The terminal gets a connection of its own."""
+        pipe = ProcessPipe(self._command(f"{self._root}/{name}"))
+        pipe.send(_json_line(one_program(terminal)))
         return pipe
 
-    def _command(self, beneath: str = "") -> list[str]:
-        # Quoted for the remote shell, except for a leading ~/, which it should expand.
-        python = "~/" + shlex.quote(self._python[2:]) if self._python.startswith("~/") else shlex.quote(self._python)
-        remote = f'{python} -I -c "{BOOTSTRAP}" {shlex.quote(self._root + beneath)}'
-        return ["ssh", *(f"-o{name}={value}" for name, value in OPTIONS.items()), *self._destination(), remote]
+    def _command(self, folder: str) -> list[str]:
+        """Gives the `ssh` command that waits for a program, and runs it with `folder` as its argument."""
+        remote = f'{_quoted_except_home(self._python)} -I -c "{BOOTSTRAP}" {shlex.quote(folder)}'
+        options = [f"-o{name}={value}" for name, value in OPTIONS.items()]
+        return ["ssh", *options, *self._destination(), remote]
 
     def _connect(self) -> None:
-        command = self._command()
-        self._stderr, self._received = tempfile.TemporaryFile(), bytearray()  # noqa: SIM115
+        command = self._command(self._root)
+        self._stderr = tempfile.TemporaryFile()  # noqa: SIM115
+        self._received = bytearray()
         try:
             self._process = subprocess.Popen(
                 command,
@@ -99,20 +101,20 @@ class Session:
                 stdout=subprocess.PIPE,
                 stderr=self._stderr,
                 bufsize=0,
-                start_new_session=True,  # Ctrl-C must not take away the connection that teardown needs
+                start_new_session=True,  # Ctrl-C must not take away the connection that teardown needs.
             )
         except FileNotFoundError:
             raise AccountError("The `ssh` program was not found. Install an OpenSSH client.") from None
         try:
-            self._send(json.dumps(one_program(host)).encode() + b"\n")
-            while not self._line().endswith(host.GREETING):  # a login script may print first
+            self._send(_json_line(one_program(host)))
+            while not self._line().endswith(host.GREETING):  # A login script may print first.
                 pass
         except _Dropped:
             raise ProviderError(f"ssh: {self.close().removeprefix('ssh: ')}") from None
 
     def _exchange(self, method: str, arguments: tuple[Any, ...], data: bytes, root: str | None) -> Any:
         request = {"method": method, "arguments": arguments, "root": root, "size": len(data)}
-        self._send(json.dumps(request).encode() + b"\n" + data)
+        self._send(_json_line(request) + data)
         try:
             reply = json.loads(self._line())
             size = reply["size"]
@@ -122,27 +124,34 @@ class Session:
             self._receive()
         body = self._take(size)
         if "error" in reply:
-            raise (FileNotFoundError if reply["missing"] else ProviderError)(reply["error"])
+            if reply["missing"]:
+                raise FileNotFoundError(reply["error"])
+            raise ProviderError(reply["error"])
         return body if reply.get("bytes") else reply["result"]
 
     def _send(self, message: bytes) -> None:
         assert self._process is not None
         assert self._process.stdin is not None
-        pipe, rest = self._process.stdin.fileno(), memoryview(message)
+        pipe = self._process.stdin.fileno()
+        rest = memoryview(message)
         os.set_blocking(pipe, False)
         while rest:
-            if not select.select([], [pipe], [], SILENCE_LIMIT_S)[1]:
+            _, writable, _ = select.select([], [pipe], [], SILENCE_LIMIT_S)
+            if not writable:
                 raise _Dropped
             try:
-                rest = rest[os.write(pipe, rest) :]
+                written = os.write(pipe, rest)
             except BrokenPipeError:
                 raise _Dropped from None
+            rest = rest[written:]
 
     def _receive(self) -> None:
         assert self._process is not None
         assert self._process.stdout is not None
         pipe = self._process.stdout.fileno()
-        if not select.select([pipe], [], [], SILENCE_LIMIT_S)[0] or not (chunk := os.read(pipe, 1 << 20)):
+        readable, _, _ = select.select([pipe], [], [], SILENCE_LIMIT_S)
+        chunk = os.read(pipe, 1 << 20) if readable else b""
+        if not chunk:
             raise _Dropped
         self._received += chunk
 
@@ -159,3 +168,14 @@ class Session:
 
 class _Dropped(Exception):
     """The connection closed or fell silent."""
+
+
+def _json_line(value: object) -> bytes:
+    return json.dumps(value).encode() + b"\n"
+
+
+def _quoted_except_home(path: str) -> str:
+    """Quotes a path for the remote shell, which should still expand a leading ~/."""
+    if path.startswith("~/"):
+        return "~/" + shlex.quote(path.removeprefix("~/"))
+    return shlex.quote(path)
