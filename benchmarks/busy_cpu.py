@@ -10,7 +10,7 @@ import subprocess
 import sys
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager
 from importlib.resources import files
 from pathlib import Path
 
@@ -39,18 +39,21 @@ def measure(project: Path) -> tuple[float, float]:
     record = json.loads(next(model.parent.glob("cells/*/record.json")).read_bytes())
     texts = [f"{number} {text}" for number in range(COPIES) for text in pd.read_csv(EXAMPLE)["text"]]
     pd.DataFrame({"text": texts}).to_csv(project / "new.csv", index=False)
-    began, command = time.perf_counter(), ["predict", str(model), "new.csv", "--out", "labelled.csv"]
+    command = ["predict", str(model), "new.csv", "--out", "labelled.csv"]
+    began = time.perf_counter()
     subprocess.run([sys.executable, "-m", "rungway", *command], cwd=project, check=True, capture_output=True)
     return record["train_rows_seen"] / record["train_seconds"], len(texts) / (time.perf_counter() - began)
 
 
 def main() -> int:
-    found = []
-    for company in (nullcontext(), one_core_busy()):
-        with scratch_folder() as scratch, company:
-            found.append(measure(Path(scratch)))
-    ratios = [idle / busy for idle, busy in zip(*found, strict=True)]
-    for name, idle, busy, ratio in zip(("training", "predict"), *found, ratios, strict=True):
+    with scratch_folder() as scratch:
+        idle_paces = measure(Path(scratch))
+    with scratch_folder() as scratch, one_core_busy():
+        busy_paces = measure(Path(scratch))
+    ratios = []
+    for name, idle, busy in zip(("training", "predict"), idle_paces, busy_paces, strict=True):
+        ratio = idle / busy
+        ratios.append(ratio)
         print(f"{name}: {idle:.1f} rows/s idle, {busy:.1f} busy: {ratio:.2f}x slower (target {MOST:g} or less)")
     return int(max(ratios) > MOST)
 

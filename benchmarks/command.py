@@ -8,21 +8,34 @@ import sys
 import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 from unittest import mock
 
 from rungway.trainer.rungs.table import RUNGS
 
 MINILM = "sentence-transformers/all-MiniLM-L6-v2"
 LINEAR = "--rungs", ",".join(rung.name for rung in RUNGS.values() if rung.regulariser)
-Figure = tuple[str, float, str, float]
-"""What was measured, its value, and whether it must be at least or at most its target."""
+
+
+@dataclass(frozen=True)
+class Figure:
+    what: str
+    value: float
+    bound: Literal["at least", "at most"]
+    target: float
+
+    @property
+    def is_missed(self) -> bool:
+        if self.bound == "at least":
+            return self.value < self.target
+        return self.value > self.target
 
 
 @contextmanager
 def scratch_folder() -> Iterator[str]:
-    """A folder for throwaway projects. Their journals go when it does, and never reach the user's own state folder."""
+    """Gives a folder for throwaway projects. Their journals go with it, and never reach the user's state folder."""
     with (
         tempfile.TemporaryDirectory() as folder,
         tempfile.TemporaryDirectory() as state,
@@ -48,10 +61,13 @@ def measure(benchmark: Callable[[Path, Path], Any], parts: list[str], descriptio
     parser = argparse.ArgumentParser(description=description)
     parser.add_argument("folder", type=Path)
     parser.add_argument("parts", nargs="*", metavar="PART", help=f"Any of {', '.join(parts)}. Default: all.")
-    asked, missed = parser.parse_args(), False
+    options = parser.parse_args()
+    missed = False
     with scratch_folder() as project:
-        for part in asked.parts or parts:
-            for what, value, bound, target in getattr(benchmark(asked.folder, Path(project)), part)():
-                print(f"{what} {value:.4f} ({bound} {target})", flush=True)
-                missed |= value < target if bound == "at least" else value > target
+        for part in options.parts or parts:
+            run_part = getattr(benchmark(options.folder, Path(project)), part)
+            for figure in run_part():
+                print(f"{figure.what} {figure.value:.4f} ({figure.bound} {figure.target})", flush=True)
+                if figure.is_missed:
+                    missed = True
     return int(missed)

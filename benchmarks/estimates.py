@@ -10,22 +10,26 @@ from pathlib import Path
 
 from benchmarks.command import MINILM, rungway, scratch_folder
 
-OPTIONS = ["--model", MINILM, "--rungs", "frozen-probe,lora,full-ft"]
+FLAGS = ["--model", MINILM, "--rungs", "frozen-probe,lora,full-ft"]
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("earlier", type=Path)
     parser.add_argument("later", type=Path, nargs="+")
-    asked, worst = parser.parse_args(), 0.0
+    arguments = parser.parse_args()
+    worst = 0.0
     with scratch_folder() as scratch:
-        rungway(first := Path(scratch, "first"), "run", asked.earlier, *OPTIONS)
-        for number, data in enumerate(asked.later):
+        first = Path(scratch, "first")
+        rungway(first, "run", arguments.earlier, *FLAGS)
+        for number, data in enumerate(arguments.later):
             project = shutil.copytree(first, Path(scratch, str(number)))
-            plan, result = (rungway(project, command, data, *OPTIONS) for command in ("plan", "run"))
+            plan = rungway(project, "plan", data, *FLAGS)
+            result = rungway(project, "run", data, *FLAGS)
             for planned, done in zip(plan["rungs"], result["rungs"], strict=True):
                 expected = planned["offers"][0]["expected_s"]
-                worst = max(worst, abs(error := expected / done["seconds"] - 1))
+                error = expected / done["seconds"] - 1
+                worst = max(worst, abs(error))
                 times = f"planned {expected:5.1f} s, took {done['seconds']:5.1f} s"
                 print(f"{data.name:20}{done['rung']:14}{times}: {error:+.0%}", flush=True)
     return int(worst > 0.25)

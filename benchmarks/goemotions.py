@@ -18,14 +18,19 @@ def main() -> int:
     folder = parser.parse_args().folder
     with scratch_folder() as project:
         data = folder / "train.tsv", "--validation", folder / "dev.tsv", "--test", folder / "test.tsv"
-        how = "--no-header", "--multi-label", "--model", MINILM, "--rungs", ",".join(TARGETS)
-        result = rungway(Path(project), "run", *data, *how)
+        flags = "--no-header", "--multi-label", "--model", MINILM, "--rungs", ",".join(TARGETS)
+        result = rungway(Path(project), "run", *data, *flags)
     scores = {rung["rung"]: rung["metrics"] for rung in result["rungs"]}
-    targets = TARGETS | {"full-ft": max(TARGETS["full-ft"], *(own["macro_f1"] for own in list(scores.values())[:-1]))}
-    targets["ship"], scores["ship"] = max(own["macro_f1"] for own in scores.values()), result["ship"]["metrics"]
-    for name, own in scores.items():
-        print(f"{name:16} macro F1 {own['macro_f1']:.4f} (target {targets[name]:.4f}), micro F1 {own['micro_f1']:.4f}")
-    return int(any(own["macro_f1"] < targets[name] for name, own in scores.items()))
+    macro_f1 = {name: metrics["macro_f1"] for name, metrics in scores.items()}
+    # Fine-tuning must also match the cheaper rungs, and the shipped model must match every rung.
+    targets = dict(TARGETS)
+    targets["full-ft"] = max(TARGETS["full-ft"], macro_f1["classical-floor"], macro_f1["frozen-probe"])
+    targets["ship"] = max(macro_f1.values())
+    scores["ship"] = result["ship"]["metrics"]
+    for name, metrics in scores.items():
+        macro = f"macro F1 {metrics['macro_f1']:.4f} (target {targets[name]:.4f})"
+        print(f"{name:16} {macro}, micro F1 {metrics['micro_f1']:.4f}")
+    return int(any(metrics["macro_f1"] < targets[name] for name, metrics in scores.items()))
 
 
 if __name__ == "__main__":

@@ -4,7 +4,6 @@ It is the last part of `make gpu-check`, so it needs no network and stays in one
 made narrow, which checks this script and measures nothing of use.
 """
 
-import argparse
 import contextlib
 import io
 import tempfile
@@ -13,7 +12,7 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from benchmarks.speed_sides import rungway, stock_trainer
+from benchmarks.speed_sides import Case, seconds_of
 from rungway.trainer.corpus import Corpus
 from rungway.trainer.data import Indices
 from rungway.trainer.device import find_device
@@ -23,6 +22,9 @@ from rungway.trainer.task import SingleLabel
 
 MAX_LENGTH = 2048
 SAMPLERS = ("group_by_length", "batch_rebalance")
+BATCH_SIZES = {"short": [32], "long": [32, 16, 8]}
+"""Trainer is tried with each of these on texts of that kind."""
+NARROW = {"hidden_size": 32, "intermediate_size": 48, "num_attention_heads": 2, "num_hidden_layers": 2}
 
 
 def corpus_of(lengths: Indices) -> Corpus:
@@ -32,38 +34,45 @@ def corpus_of(lengths: Indices) -> Corpus:
 
 
 def rows_a_second(side: str, rung: str, corpus: Corpus, model: Path) -> float:
-    asked = argparse.Namespace(side=side, rung=rung, model=str(model), max_length=MAX_LENGTH, cells=0)
-    torch.use_deterministic_algorithms(False)  # our side turns them on for itself
+    torch.use_deterministic_algorithms(False)  # Our side turns them on for itself.
     find_device().release_memory()
-    with tempfile.TemporaryDirectory() as scratch, contextlib.redirect_stdout(io.StringIO()):
-        return len(corpus.texts) / (rungway if side == "rungway" else stock_trainer)(asked, corpus, Path(scratch))
+    with contextlib.redirect_stdout(io.StringIO()):
+        return len(corpus.texts) / seconds_of(Case(side, rung, str(model), MAX_LENGTH), corpus)
+
+
+def trainers_best(kind: str, rung: str, lengths: Indices, model: Path) -> tuple[str, float]:
+    """Gives Trainer's fastest settings, and its rows a second with them."""
+    paces = {}
+    for sampler in SAMPLERS:
+        for size in BATCH_SIZES[kind]:
+            side = f"{sampler}:{size}"
+            try:
+                paces[side] = rows_a_second(side, rung, corpus_of(lengths), model)
+            except (ValueError, RuntimeError) as error:  # It does not fit, or this transformers lacks the sampler.
+                print(f"{kind} texts, {rung}: Trainer cannot do {side} ({in_brief(error)[:80]})")
+    fastest = max(paces, key=lambda side: paces[side])
+    return fastest, paces[fastest]
 
 
 def main() -> None:
-    device, rng = find_device(), np.random.default_rng(0)
-    narrow = {"hidden_size": 32, "intermediate_size": 48, "num_attention_heads": 2, "num_hidden_layers": 2}
+    device = find_device()
+    rng = np.random.default_rng(0)
     rows = 64 if device.is_cpu else 960
     long_tailed = np.exp(rng.normal(np.log(40), 1.6, rows)).clip(4, MAX_LENGTH).astype(np.int64)
-    workloads = {"short": (rng.integers(6, 30, rows), [32]), "long": (long_tailed, [32, 16, 8])}
-    cases = [(name, rung) for name in workloads for rung in ("lora", "full-ft")]
+    lengths = {"short": rng.integers(6, 30, rows), "long": long_tailed}
+    cases = [(kind, rung) for kind in lengths for rung in ("lora", "full-ft")]
+    shape = NARROW if device.is_cpu else {}
     with tempfile.TemporaryDirectory() as scratch:
-        model, best = write_model(Path(scratch), "modernbert", **narrow if device.is_cpu else {}), {}
-        rows_a_second(f"{SAMPLERS[0]}:32", "full-ft", corpus_of(workloads["short"][0][:64]), model)  # loads the kernels
-        for name, rung in cases:  # Trainer's turns all come first, since ours changes a function of transformers
-            found, (lengths, sizes) = {}, workloads[name]
-            for side in (f"{sampler}:{size}" for sampler in SAMPLERS for size in sizes):
-                try:
-                    found[side] = rows_a_second(side, rung, corpus_of(lengths), model)
-                except (ValueError, RuntimeError) as error:  # it does not fit, or this transformers lacks the sampler
-                    print(f"{name} texts, {rung}: Trainer cannot do {side} ({in_brief(error)[:80]})")
-            best[name, rung] = max(found.items(), key=lambda each: each[1])
-        for name, rung in cases:
-            ours, (side, theirs) = (
-                rows_a_second("rungway", rung, corpus_of(workloads[name][0]), model),
-                best[name, rung],
-            )
+        model = write_model(Path(scratch), "modernbert", **shape)
+        # This first run only loads the kernels.
+        rows_a_second(f"{SAMPLERS[0]}:32", "full-ft", corpus_of(lengths["short"][:64]), model)
+        # All of Trainer's turns come first, since ours changes a function of transformers.
+        best = {(kind, rung): trainers_best(kind, rung, lengths[kind], model) for kind, rung in cases}
+        for kind, rung in cases:
+            ours = rows_a_second("rungway", rung, corpus_of(lengths[kind]), model)
+            side, theirs = best[kind, rung]
             against = f"{theirs:,.0f} for Trainer at its best ({side}): {ours / theirs:.2f}x"
-            print(f"{device.name}, {name} texts, {rung}: {ours:,.0f} rows/s, against {against}", flush=True)
+            print(f"{device.name}, {kind} texts, {rung}: {ours:,.0f} rows/s, against {against}", flush=True)
 
 
 if __name__ == "__main__":

@@ -15,12 +15,16 @@ from benchmarks.command import rungway, scratch_folder
 from rungway.ledger.books import Books
 from rungway.ledger.leases import Lease, new_name
 
-FEW, MANY, RUNS, TARGET = 200, 20_000, 7, 1.5
+FEW = 200
+MANY = 20_000
+RUNS = 7
+TARGET = 1.5
 
 
 def project_with(count: int, root: Path) -> Path:
-    """As a release without a journal left it: each lease in a file, and each in a run of its own."""
-    (books := Books(root)).lease_folder.mkdir(parents=True)
+    """Writes a project as a release without a journal left it: each lease in a file, and in a run of its own."""
+    books = Books(root)
+    books.lease_folder.mkdir(parents=True)
     (root / "rungway.yaml").write_text("{}")
     for number in range(count):
         began = datetime.now(UTC) - timedelta(minutes=10 * (count - number))
@@ -66,10 +70,9 @@ def main() -> int:
         for command in (["exec", "--", "true"], ["status"]):
             in_turn = [[seconds(project, *command) for project in projects] for _ in range(RUNS)]
             few, many = map(median, zip(*in_turn, strict=True))
-            ratios.append(many / few)
-            print(
-                f"{command[0]}: {few:.2f} s with {FEW}, {many:.2f} s with {MANY:,}: {many / few:.2f}x (target {TARGET})"
-            )
+            ratio = many / few
+            ratios.append(ratio)
+            print(f"{command[0]}: {few:.2f} s with {FEW}, {many:.2f} s with {MANY:,}: {ratio:.2f}x (target {TARGET})")
     return int(max(ratios) > TARGET)
 
 

@@ -24,32 +24,35 @@ from rungway.trainer.recipe import Recipe
 TARGET = 2400
 
 
-class Counter(TorchDispatchMode):
+class OperationCounter(TorchDispatchMode):
     operations = 0
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        self.operations += not func.is_view
+        if not func.is_view:
+            self.operations += 1
         return func(*args, **(kwargs or {}))
 
 
 def count(folder: Path, rung: str) -> int:
-    """With `sdpa`, which takes more operations than either flash attention."""
+    """Counts with `sdpa`, which takes more operations than either flash attention."""
     model = write_model(
         folder / "model-files", "modernbert", hidden_size=64, intermediate_size=96, num_attention_heads=2
     )
     spec = write_inputs(folder, model, rung, np.random.default_rng(0).integers(6, 30, 104), Recipe(attention="sdpa"))
     context = JobContext(folder, folder, folder, folder / "events")
     neural = NeuralTrainer(spec, load_corpus(folder, spec.labels), context, Device("cpu", "NVIDIA L4", "bf16"))
-    loop, progress = neural.loop(load_cell_rows(folder, spec.cells[0]), neural.random_head()), Progress()
+    loop = neural.loop(load_cell_rows(folder, spec.cells[0]), neural.random_head())
+    progress = Progress()
     loop.step(progress)
-    with Counter() as counter:  # type: ignore[no-untyped-call]
+    with OperationCounter() as counter:  # type: ignore[no-untyped-call]
         loop.step(progress)
     return int(counter.operations)
 
 
 def main() -> int:
     with tempfile.TemporaryDirectory() as scratch:
-        lora, full = (count(Path(scratch, rung), rung) for rung in ("lora", "full-ft"))
+        lora = count(Path(scratch, "lora"), "lora")
+        full = count(Path(scratch, "full-ft"), "full-ft")
     print(f"Operations in a step: lora {lora:,} (target {TARGET:,} or less), full-ft {full:,}")
     return int(lora > TARGET)
 

@@ -18,49 +18,55 @@ from benchmarks.command import command_line, rungway, scratch_folder
 from rungway.ledger.books import Books
 from rungway.providers.machine import layout
 
-RUNS, ITEMS, MACHINES = 7, 10_000, 4
+RUNS = 7
+ITEMS = 10_000
+MACHINES = 4
 # The second half of the items waits for the faults, which would otherwise come too late.
 ITEM = f'[ "$0" -lt {ITEMS // 2} ] || until [ -e "$1" ]; do sleep 0.1; done; echo "$0" > "$RUNGWAY_OUTPUT_DIR/out"'
 
 
 def trivial_job(project: Path) -> bool:
-    walls = []
+    total_times = []
     for _ in range(RUNS + 1):
         started = time.perf_counter()
         rungway(project, "exec", "--", "true")
-        walls.append(time.perf_counter() - started)
-    idles = []
+        total_times.append(time.perf_counter() - started)
+    idle_times = []
     for lease in Books(project).leases():
         events = (project / "runs" / lease.run_id / "leases" / lease.name / layout.EVENTS).read_text().splitlines()
         assert lease.cleared_at is not None
-        idles.append(lease.cleared_at.timestamp() - json.loads(events[-1])["time"])
-    wall, idle = median(walls[1:]), median(idles[1:])
+        idle_times.append(lease.cleared_at.timestamp() - json.loads(events[-1])["time"])
+    # The first run is left out, since it also creates the project.
+    wall = median(total_times[1:])
+    idle = median(idle_times[1:])
     print(f"a trivial job: {wall:.2f} s in all (target 3), {idle:.2f} s from its end to torn down (target 5)")
     return wall < 3 and idle < 5
 
 
 def many_items(project: Path) -> bool:
-    """The time that the items' own processes take is counted as ours too."""
+    """Runs a map in which a runner and then the controller are killed. The items' own time is counted as ours."""
     arguments = "--items", ITEMS, "--machines", MACHINES, "--", "sh", "-c", ITEM, "{item}", project / "go"
     started = time.perf_counter()
     controller = subprocess.Popen(command_line(project, "map", *arguments), stderr=subprocess.DEVNULL)
     wait_until(lambda: len({path.parent for path in project.glob("runs/*/map-*/*.zip")}) == MACHINES)
-    runners = [each for each in psutil.process_iter(["cmdline"]) if is_runner_of(project, each.info["cmdline"])]
+    processes = psutil.process_iter(["cmdline"])
+    runners = [process for process in processes if is_runner_of(project, process.info["cmdline"])]
     runners[0].kill()
     wait_until(lambda: len(Books(project).leases()) > MACHINES)
     controller.kill()
     controller.wait()
     (project / "go").touch()
     result = rungway(project, "map", *arguments)
-    each_ms = (time.perf_counter() - started) / ITEMS * 1000
+    item_ms = (time.perf_counter() - started) / ITEMS * 1000
 
-    outputs, run = Path(result["outputs"]), Path(result["outputs"]).parent
+    outputs = Path(result["outputs"])
+    run = outputs.parent
     right = sum((outputs / str(item) / "out").read_text() == f"{item}\n" for item in range(ITEMS))
     results = sum(len(json.loads(path.read_bytes())["results"]) for path in run.glob("batches/*/*.json"))
     endings = ", ".join(str(lease.outcome) for lease in Books(project).leases())
-    print(f"{ITEMS:,} items: {right:,} right outputs from {results:,} results, {each_ms:.1f} ms each (target 20)")
+    print(f"{ITEMS:,} items: {right:,} right outputs from {results:,} results, {item_ms:.1f} ms each (target 20)")
     print(f"  leases: {endings}")
-    return right == results == ITEMS and each_ms < 20
+    return right == results == ITEMS and item_ms < 20
 
 
 def is_runner_of(project: Path, words: list[str] | None) -> bool:
@@ -80,7 +86,8 @@ def main() -> int:
     if "PREFECT_API_URL" not in os.environ:
         sys.exit(__doc__)
     with scratch_folder() as scratch:
-        return int(not all([trivial_job(Path(scratch, "job")), many_items(Path(scratch, "map"))]))
+        met = [trivial_job(Path(scratch, "job")), many_items(Path(scratch, "map"))]
+    return 0 if all(met) else 1
 
 
 if __name__ == "__main__":

@@ -20,15 +20,17 @@ def write_pairs(queries: Path, out: Path, count: int) -> Path:
     """Every other pair is drawn from one intent, and the others from all."""
     with queries.open(encoding="utf-8", newline="") as file:
         rows = list(csv.DictReader(file))
-    rng, by_intent, pairs = random.Random(0), defaultdict(list), list[tuple[str, str, str]]()
+    by_intent = defaultdict(list)
     for row in rows:
         by_intent[row["category"]].append(row)
+    rng = random.Random(0)
+    pairs: list[tuple[str, str, str]] = []
     while len(pairs) < count:
         first = rng.choice(rows)
-        if (second := rng.choice(by_intent[first["category"]] if len(pairs) % 2 else rows)) is not first:
-            pairs.append(
-                (first["text"], second["text"], "same" if first["category"] == second["category"] else "other")
-            )
+        second = rng.choice(by_intent[first["category"]] if len(pairs) % 2 else rows)
+        if second is not first:
+            label = "same" if first["category"] == second["category"] else "other"
+            pairs.append((first["text"], second["text"], label))
     with out.open("w", encoding="utf-8", newline="") as file:
         csv.writer(file).writerows([("first", "second", "label"), *pairs])
     return out
@@ -46,7 +48,9 @@ def main() -> int:
     for rung in (joined | {"rung": "joined text"}, *paired):
         low, high = rung["intervals"]["accuracy"]
         print(f"{rung['rung']:16} accuracy {rung['metrics']['accuracy']:.4f} ({low:.4f} to {high:.4f})")
-    return int(any(rung["intervals"]["accuracy"][0] <= joined["intervals"]["accuracy"][1] for rung in paired))
+    _, joined_high = joined["intervals"]["accuracy"]
+    lowest = min(rung["intervals"]["accuracy"][0] for rung in paired)
+    return int(lowest <= joined_high)
 
 
 if __name__ == "__main__":

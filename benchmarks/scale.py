@@ -1,4 +1,4 @@
-"""CPU time and peak memory at two sizes, ten times apart. Exits 1 if a cost outgrows its input.
+"""CPU time and peak memory at two sizes, ten times in_own_process. Exits 1 if a cost outgrows its input.
 
 python -m benchmarks.scale [inspect] [ledger] [predict]
 """
@@ -25,7 +25,7 @@ from benchmarks.command import scratch_folder
 CLASSES = 10
 PREDICT_FORMATS = ("csv", "jsonl", "parquet")
 NOISE = 1.25
-"""How far past its due a figure may be. Larger heaps miss the processor's caches more often."""
+"""A cost may grow this much faster than its input, since larger heaps miss the processor's caches more often."""
 RSS_PER_MIB = 2**20 if sys.platform == "darwin" else 2**10
 
 Result = TypeVar("Result")
@@ -36,8 +36,8 @@ class Cost(NamedTuple):
     peak_mib: float
 
 
-def apart(function: Callable[..., Result], *arguments: Any) -> Result:
-    """In a process of its own. A child's peak memory starts from its parent's, so this one has to stay small."""
+def in_own_process(function: Callable[..., Result], *arguments: Any) -> Result:
+    """A child's peak memory starts from its parent's, so this process has to stay small."""
     with ProcessPoolExecutor(1, get_context("spawn")) as pool:
         return pool.submit(function, *arguments).result()
 
@@ -52,7 +52,7 @@ def command(folder: Path, *arguments: object) -> Cost:
 
 
 def write_texts(path: Path, rows: int) -> Path:
-    """Texts of about 100 characters, nearly all distinct."""
+    """Writes texts of about 100 characters, which are nearly all distinct."""
     rng = random.Random(0)
     words = ["".join(rng.choices("etaoinshrdlu", k=rng.randint(2, 9))) for _ in range(5000)]
     topics = [words[index::CLASSES] for index in range(CLASSES)]
@@ -92,7 +92,8 @@ def reserve_once(project: Path) -> Cost:
     from rungway.providers.protocol import Offer
 
     controller = Controller(Books(project))
-    provider, request = controller.provider({"provider": "local"}), Request("run", "lora", BudgetSettings(), 3600)
+    provider = controller.provider({"provider": "local"})
+    request = Request("run", "lora", BudgetSettings(), 3600)
     started = time.process_time()
     reserve(controller, request, provider, Offer(Decimal(1))).release()
     return Cost(time.process_time() - started, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / RSS_PER_MIB)
@@ -109,7 +110,8 @@ def train_floor(folder: Path) -> Path:
     data = {"train": str(write_texts(folder / "train.csv", 2000))}
     work = LadderWork.draft(Run(folder).configure(None, {"data": data, "rungs": ["classical-floor"]}))
     work.run.save()
-    [target], job = work.demands(), folder / "job"
+    [target] = work.demands()
+    job = folder / "job"
     for name, source in target.job(Offer(Decimal(0), rented=False, remote=False), []).contents().items():
         (job / name).parent.mkdir(parents=True, exist_ok=True)
         (job / name).write_bytes(source if isinstance(source, bytes) else source.read_bytes())
@@ -121,8 +123,10 @@ def train_floor(folder: Path) -> Path:
 def report(name: str, rows: tuple[int, int], costs: list[Cost], *, flat_memory: bool = False) -> bool:
     for count, cost in zip(rows, costs, strict=True):
         print(f"{name:16} {count:>9,} rows {cost.cpu_s:7.2f} CPU s {cost.peak_mib:6.0f} MiB", flush=True)
-    (small, large), growth = costs, rows[1] / rows[0]
-    cpu, memory = large.cpu_s / small.cpu_s, large.peak_mib / small.peak_mib
+    small, large = costs
+    growth = rows[1] / rows[0]
+    cpu = large.cpu_s / small.cpu_s
+    memory = large.peak_mib / small.peak_mib
     met = cpu <= NOISE * growth and memory <= NOISE * (1 if flat_memory else growth)
     print(f"{'':16} {growth:8.0f}x rows {cpu:6.1f}x CPU   {memory:5.2f}x memory{'' if met else '  MISSED'}")
     return met
@@ -130,7 +134,7 @@ def report(name: str, rows: tuple[int, int], costs: list[Cost], *, flat_memory: 
 
 def inspect(folder: Path) -> Iterator[bool]:
     rows = 100_000, 1_000_000
-    costs = [command(folder, "inspect", apart(write_texts, folder / "texts.csv", count)) for count in rows]
+    costs = [command(folder, "inspect", in_own_process(write_texts, folder / "texts.csv", count)) for count in rows]
     yield report("inspect", rows, costs)
 
 
@@ -140,13 +144,14 @@ def ledger(folder: Path) -> Iterator[bool]:
     for project, count in zip(projects, rows, strict=True):
         write_ledger(project, count)
     yield report("ledger check", rows, [command(project, "ledger", "check") for project in projects])
-    yield report("one reservation", rows, [apart(reserve_once, project) for project in projects])
+    yield report("one reservation", rows, [in_own_process(reserve_once, project) for project in projects])
 
 
 def predict(folder: Path) -> Iterator[bool]:
-    rows, model = (20_000, 200_000), apart(train_floor, folder)
+    rows = 20_000, 200_000
+    model = in_own_process(train_floor, folder)
     for kind in PREDICT_FORMATS:
-        inputs = (apart(write_texts, folder / f"texts.{kind}", count) for count in rows)
+        inputs = (in_own_process(write_texts, folder / f"texts.{kind}", count) for count in rows)
         costs = [command(folder, "predict", model, path, "--out", f"out.{kind}") for path in inputs]
         yield report(f"predict {kind}", rows, costs, flat_memory=True)
 
@@ -158,9 +163,11 @@ def main() -> int:
     chosen = parser.parse_args().parts or list(parts)
     if unknown := set(chosen) - set(parts):
         parser.error(f"there is no part {unknown.pop()}")
+    met: list[bool] = []
     with scratch_folder() as folder:
-        met = [each for name in chosen for each in parts[name](Path(folder))]
-    return int(not all(met))
+        for name in chosen:
+            met += parts[name](Path(folder))
+    return 0 if all(met) else 1
 
 
 if __name__ == "__main__":

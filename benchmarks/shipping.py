@@ -16,7 +16,8 @@ import pandas as pd
 
 from benchmarks.command import LINEAR, MINILM, Figure, measure, rungway
 
-SEEDS, FLIPS = (0, 1, 2), 500
+SEEDS = (0, 1, 2)
+FLIPS = 500
 
 
 @dataclass
@@ -28,7 +29,8 @@ class Banking:
         return pd.read_csv(self.folder / "train.csv")
 
     def written(self, rows: pd.DataFrame) -> Path:
-        rows.to_csv(path := self.project / "rows.csv", index=False)
+        path = self.project / "rows.csv"
+        rows.to_csv(path, index=False)
         return path
 
     def run(self, rows: pd.DataFrame, *flags: str) -> dict[str, Any]:
@@ -43,42 +45,48 @@ class Banking:
         started = time.monotonic()
         ship = self.run(self.rows(), "--model", MINILM)["ship"]
         seconds = time.monotonic() - started
-        yield "MiniLM: accuracy", ship["metrics"]["accuracy"], "at least", 0.942
-        yield "MiniLM: calibration error", ship["calibration_error"], "at most", 0.02
-        yield (
-            f"MiniLM: {seconds:.0f} s, over those without shipping",
-            seconds / (seconds - ship["seconds"]),
-            "at most",
-            2,
-        )
-        expected, found = half["advice"]["more_labels"]["expected_score"], ship["metrics"]["macro_f1"]
-        yield f"MiniLM: macro F1 of {expected:.4f} foreseen from half, off by", abs(expected - found), "at most", 0.01
+        yield Figure("MiniLM: accuracy", ship["metrics"]["accuracy"], "at least", 0.942)
+        yield Figure("MiniLM: calibration error", ship["calibration_error"], "at most", 0.02)
+        slowdown = seconds / (seconds - ship["seconds"])
+        yield Figure(f"MiniLM: {seconds:.0f} s, over those without shipping", slowdown, "at most", 2)
+        expected = half["advice"]["more_labels"]["expected_score"]
+        error = abs(expected - ship["metrics"]["macro_f1"])
+        yield Figure(f"MiniLM: macro F1 of {expected:.4f} foreseen from half, off by", error, "at most", 0.01)
 
     def audit(self) -> Iterator[Figure]:
-        rows, rng = self.rows(), np.random.default_rng(0)
-        flipped, labels = rng.choice(len(rows), FLIPS, replace=False), sorted(set(rows["category"]))
-        others = [rng.choice([each for each in labels if each != own]) for own in rows["category"][flipped]]
-        rows["category"] = pd.Series(others, index=flipped).combine_first(rows["category"])
-        rungway(self.project, "audit", self.written(rows), "--out", out := self.project / "suspects.parquet")
-        planted = set(zip(rows["text"][flipped], others, strict=True))
-        first = pd.read_parquet(out)[:FLIPS]
-        found = sum(pair in planted for pair in zip(first["text"], first["label"], strict=True))
-        yield f"audit: flipped labels among the first {FLIPS}", found / FLIPS, "at least", 0.8
+        rows = self.rows()
+        rng = np.random.default_rng(0)
+        flipped = rng.choice(len(rows), FLIPS, replace=False)
+        labels = sorted(set(rows["category"]))
+        wrong_labels = []
+        for true_label in rows["category"][flipped]:
+            wrong_labels.append(rng.choice([label for label in labels if label != true_label]))
+        rows["category"] = pd.Series(wrong_labels, index=flipped).combine_first(rows["category"])
+        out = self.project / "suspects.parquet"
+        rungway(self.project, "audit", self.written(rows), "--out", out)
+        planted = set(zip(rows["text"][flipped], wrong_labels, strict=True))
+        suspects = pd.read_parquet(out)[:FLIPS]
+        found = sum(pair in planted for pair in zip(suspects["text"], suspects["label"], strict=True))
+        yield Figure(f"audit: flipped labels among the first {FLIPS}", found / FLIPS, "at least", 0.8)
 
     def auto(self) -> Iterator[Figure]:
         ship = self.run(self.rows())["ship"]
-        yield "auto: accuracy", ship["metrics"]["accuracy"], "at least", 0.946
-        yield "auto: calibration error", ship["calibration_error"], "at most", 0.02
+        yield Figure("auto: accuracy", ship["metrics"]["accuracy"], "at least", 0.946)
+        yield Figure("auto: calibration error", ship["calibration_error"], "at most", 0.02)
 
     def ten(self) -> Iterator[Figure]:
         ships = self._few(10)
-        yield "10 rows a class: accuracy", mean(ship["metrics"]["accuracy"] for ship in ships), "at least", 0.875
-        yield "10 rows a class: calibration error", mean(ship["calibration_error"] for ship in ships), "at most", 0.05
+        accuracy = mean(ship["metrics"]["accuracy"] for ship in ships)
+        calibration_error = mean(ship["calibration_error"] for ship in ships)
+        yield Figure("10 rows a class: accuracy", accuracy, "at least", 0.875)
+        yield Figure("10 rows a class: calibration error", calibration_error, "at most", 0.05)
 
     def five(self) -> Iterator[Figure]:
-        yield "5 rows a class: accuracy", mean(ship["metrics"]["accuracy"] for ship in self._few(5)), "at least", 0.83
+        accuracy = mean(ship["metrics"]["accuracy"] for ship in self._few(5))
+        yield Figure("5 rows a class: accuracy", accuracy, "at least", 0.83)
 
     def _few(self, count: int) -> list[dict[str, Any]]:
+        """Trains on so many rows of each class, once for each seed, and gives the shipped models."""
         return [self.run(self.rows().groupby("category").sample(count, random_state=seed))["ship"] for seed in SEEDS]
 
 

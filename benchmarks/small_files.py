@@ -22,25 +22,17 @@ from rungway.ledger.settings import BudgetSettings
 from rungway.providers.job import Job
 from rungway.providers.machine import layout
 
-FILES, RUNS, TARGET = 20_000, 5, 3
-# The files appear at once as the job ends, so that none is listed or pulled beforehand.
-WRITE = f"""
-import os
-for number in range({FILES}):
-    os.makedirs(f"all/{{number // 200}}", exist_ok=True)
-    with open(f"all/{{number // 200}}/{{number}}", "wb") as file:
-        file.write(os.urandom(1000))
-os.sync()
-os.rename("all", os.environ["RUNGWAY_OUTPUT_DIR"] + "/all")
-print(os.environ["RUNGWAY_OUTPUT_DIR"], end="")
-"""
+FILES = 20_000
+RUNS = 5
+TARGET = 3
+WRITER = Path(__file__).with_name("small_files_job.py")
 
 
 def one_run(root: Path, host: str, ssh_config: str | None) -> tuple[float, float, float]:
-    """The seconds of the machine's listing, of our pull, and of tar. The last two end with the files on disk."""
+    """Times the machine's listing, our download, and tar. The last two end with the files on disk."""
     controller = Controller(Books(root))
     provider = controller.provider({"provider": "ssh", "host": host, "ssh_config": ssh_config})
-    job = Job(["one"], ["-c", WRITE], in_python=True)
+    job = Job(["one"], ["-c", WRITER.read_text(), str(FILES)], in_python=True)
     rental = rent(controller, Request("run", "command", BudgetSettings(), 3600), [provider], lambda _: job)
     try:
         while not (outputs := rental.read(layout.LOG)):
@@ -50,7 +42,8 @@ def one_run(root: Path, host: str, ssh_config: str | None) -> tuple[float, float
             time.sleep(0.02)
         listed = time.perf_counter()
         (root / "tar").mkdir()
-        ssh = ["ssh", *(["-F", ssh_config] if ssh_config else []), host, f"tar c -C {shlex.quote(outputs.decode())} ."]
+        config = ["-F", ssh_config] if ssh_config else []
+        ssh = ["ssh", *config, host, f"tar c -C {shlex.quote(outputs.decode())} ."]
         subprocess.run(f"{shlex.join(ssh)} | tar x && sync -f .", shell=True, cwd=root / "tar", check=True)
         untarred = time.perf_counter()
         collect(rental)
@@ -65,9 +58,9 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("host")
     parser.add_argument("--ssh-config")
-    asked = parser.parse_args()
+    arguments = parser.parse_args()
     with scratch_folder() as scratch:
-        runs = [one_run(Path(scratch, str(number)), asked.host, asked.ssh_config) for number in range(RUNS)]
+        runs = [one_run(Path(scratch, str(number)), arguments.host, arguments.ssh_config) for number in range(RUNS)]
     listing, ours, tar = map(median, zip(*runs, strict=True))
     print(f"{FILES:,} files of 1 kB: {ours:.2f} s against tar's {tar:.2f} s: {ours / tar:.2f}x (target {TARGET})")
     print(f"with the {listing:.2f} s in which the machine hashes and packs them: {(listing + ours) / tar:.2f}x")

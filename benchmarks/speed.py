@@ -24,53 +24,59 @@ USUAL = "random:16"
 TUNED = ("batch_rebalance:4", "batch_rebalance:2", "group_by_length:2")
 TUNED_FOR_SHORT = ("group_by_length:32", "group_by_length:16", "batch_rebalance:16")
 PROBE_CELLS_RUN = 1
+BOTH_WITH_MKL = "the same, with MKL's products on both sides"
 
 Row = tuple[str, str]
 
 
 @dataclass(frozen=True)
-class Figure:
+class Timing:
     seconds: float
     peak_mb: float
 
 
 class Bench:
-    def __init__(self, asked: argparse.Namespace, scratch: Path) -> None:
-        self.asked, self.scratch, self.missed = asked, scratch, False
+    def __init__(self, options: argparse.Namespace, scratch: Path) -> None:
+        self.options = options
+        self.scratch = scratch
+        self.missed = False
         example = read_rows(REPOSITORY / "rungway" / "example" / "messages.csv")
-        self.long = read_rows(asked.long) if asked.long else long_tailed(example, 10 * asked.rows)
-        short = read_rows(asked.short) if asked.short else example
+        self.long = read_rows(options.long) if options.long else long_tailed(example, 10 * options.rows)
+        short = read_rows(options.short) if options.short else example
         self.short = [short[index] for index in np.random.default_rng(0).permutation(len(short))]
 
     def training(self, rung: str) -> None:
-        rows = self.long[: self.asked.rows]
-        best = self.fastest(TUNED, rung, rows)
-        found = self.measure(["rungway", "rungway-mkl", best], rung, rows) | self.measure([USUAL], rung, rows, 1)
-        ours = found["rungway"]
-        self.judge("against Trainer as usually set up", found[USUAL].seconds / ours.seconds, least=6)
-        self.judge("against Trainer at its best", found[best].seconds / ours.seconds, least=1.3)
-        self.judge(
-            "the same, with MKL's products on both sides", found[best].seconds / found["rungway-mkl"].seconds, 1.3
-        )
-        self.judge("memory, against Trainer at its best", ours.peak_mb / found[best].peak_mb, most=1.2)
+        rows = self.long[: self.options.rows]
+        best_side = self.fastest(TUNED, rung, rows)
+        timings = self.measure(["rungway", "rungway-mkl", best_side], rung, rows)
+        usual = self.measure([USUAL], rung, rows, repeats=1)[USUAL]
+        ours = timings["rungway"]
+        best = timings[best_side]
+        self.judge("against Trainer as usually set up", usual.seconds / ours.seconds, least=6)
+        self.judge("against Trainer at its best", best.seconds / ours.seconds, least=1.3)
+        self.judge(BOTH_WITH_MKL, best.seconds / timings["rungway-mkl"].seconds, least=1.3)
+        self.judge("memory, against Trainer at its best", ours.peak_mb / best.peak_mb, most=1.2)
 
     def short_texts(self, rung: str) -> None:
-        rows = self.short[: 5 * self.asked.rows]
-        best = self.fastest(TUNED_FOR_SHORT, rung, rows)
-        found = self.measure(["rungway", "rungway-mkl", best], rung, rows)
-        self.judge("against Trainer at its best", found[best].seconds / found["rungway"].seconds, least=1)
-        self.judge("the same, with MKL's products on both sides", found[best].seconds / found["rungway-mkl"].seconds, 1)
+        rows = self.short[: 5 * self.options.rows]
+        best_side = self.fastest(TUNED_FOR_SHORT, rung, rows)
+        timings = self.measure(["rungway", "rungway-mkl", best_side], rung, rows)
+        best = timings[best_side]
+        self.judge("against Trainer at its best", best.seconds / timings["rungway"].seconds, least=1)
+        self.judge(BOTH_WITH_MKL, best.seconds / timings["rungway-mkl"].seconds, least=1)
 
     def probe(self, rung: str) -> None:
-        rows = self.long[: self.asked.rows]
-        found = self.measure(["rungway", "sentence-transformers"], rung, rows) | self.measure([USUAL], rung, rows, 1)
-        ours = found["rungway"].seconds
-        self.judge("against Trainer with a frozen backbone", found[USUAL].seconds / ours, least=50)
-        self.judge("against sentence-transformers", found["sentence-transformers"].seconds / ours, least=1)
+        rows = self.long[: self.options.rows]
+        timings = self.measure(["rungway", "sentence-transformers"], rung, rows)
+        usual = self.measure([USUAL], rung, rows, repeats=1)[USUAL]
+        ours = timings["rungway"]
+        self.judge("against Trainer with a frozen backbone", usual.seconds / ours.seconds, least=50)
+        self.judge("against sentence-transformers", timings["sentence-transformers"].seconds / ours.seconds, least=1)
 
     def scaling(self, rung: str) -> None:
-        rows = self.long[: self.asked.rows]
-        small, large = (self.measure(["rungway"], rung, rows * times, repeats=1)["rungway"] for times in (1, 10))
+        rows = self.long[: self.options.rows]
+        small = self.measure(["rungway"], rung, rows, repeats=1)["rungway"]
+        large = self.measure(["rungway"], rung, rows * 10, repeats=1)["rungway"]
         self.judge("time, with 10x the rows", large.seconds / small.seconds, most=12)
         self.judge("memory, with 10x the rows", large.peak_mb / small.peak_mb, most=1.5)
 
@@ -78,42 +84,46 @@ class Bench:
         if torch.cuda.is_available():
             larger = [f"{sampler}:{size}" for sampler in ("batch_rebalance", "group_by_length") for size in (8, 16, 32)]
             sides = (*larger, *(f"{side}:flash_attention_2" for side in larger))
-        found = self.measure(list(sides), rung, rows, repeats=1)
-        return min(found, key=lambda side: found[side].seconds)
+        timings = self.measure(list(sides), rung, rows, repeats=1)
+        return min(timings, key=lambda side: timings[side].seconds)
 
-    def measure(self, sides: list[str], rung: str, rows: list[Row], repeats: int | None = None) -> dict[str, Figure]:
-        with (data := self.scratch / "data.csv").open("w", newline="", encoding="utf-8") as file:
+    def measure(self, sides: list[str], rung: str, rows: list[Row], repeats: int | None = None) -> dict[str, Timing]:
+        """Runs the sides in turn, and gives each one's median."""
+        data = self.scratch / "data.csv"
+        with data.open("w", newline="", encoding="utf-8") as file:
             csv.writer(file).writerows([("text", "label"), *rows])
-        options = [
-            "--model",
-            self.asked.model,
-            "--max-length",
-            str(self.asked.max_length),
-            "--cells",
-            str(PROBE_CELLS_RUN),
-        ]
+        # A candidate for Trainer's best may not fit, or may lack its kernel. Any other side has to work.
+        are_candidates = repeats is not None and len(sides) > 1
         runs = defaultdict(list)
-        for side in sides * (repeats or self.asked.repeats):
-            command = [sys.executable, "-m", "benchmarks.speed_sides", side, rung, str(data), *options]
-            done = subprocess.run(command, cwd=REPOSITORY, capture_output=True, text=True, check=False)
-            if done.returncode and (repeats is None or len(sides) == 1):
-                sys.exit(f"{side} failed:\n{done.stderr}")
-            if done.returncode:  # a candidate for Trainer's best that does not fit, or lacks its kernel
-                print(f"  {side:24}failed: {done.stderr.strip().splitlines()[-1][:80]}")
-            else:
-                runs[side].append(json.loads(done.stdout.splitlines()[-1]))
-        found = {}
-        for side, each in runs.items():
-            found[side] = figure = Figure(*(median(run[key] for run in each) for key in ("seconds", "peak_mb")))
-            pace = "" if rung == "frozen-probe" else f"{len(rows) / figure.seconds:8.2f} rows/s"
-            print(
-                f"  {side:24}{figure.seconds:8.2f} s{pace}{figure.peak_mb:8.0f} MB   median of {len(each)}", flush=True
-            )
-        return found
+        for _ in range(repeats or self.options.repeats):
+            for side in sides:
+                done = self.run_side(side, rung, data)
+                if done.returncode == 0:
+                    runs[side].append(Timing(**json.loads(done.stdout.splitlines()[-1])))
+                elif are_candidates:
+                    print(f"  {side:24}failed: {done.stderr.strip().splitlines()[-1][:80]}")
+                else:
+                    sys.exit(f"{side} failed:\n{done.stderr}")
+
+        medians = {}
+        for side, timings in runs.items():
+            seconds = median(timing.seconds for timing in timings)
+            peak_mb = median(timing.peak_mb for timing in timings)
+            medians[side] = Timing(seconds, peak_mb)
+            pace = "" if rung == "frozen-probe" else f"{len(rows) / seconds:8.2f} rows/s"
+            print(f"  {side:24}{seconds:8.2f} s{pace}{peak_mb:8.0f} MB   median of {len(timings)}", flush=True)
+        return medians
+
+    def run_side(self, side: str, rung: str, data: Path) -> subprocess.CompletedProcess[str]:
+        command = [sys.executable, "-m", "benchmarks.speed_sides", side, rung, str(data)]
+        command += ["--model", self.options.model, "--max-length", str(self.options.max_length)]
+        command += ["--cells", str(PROBE_CELLS_RUN)]
+        return subprocess.run(command, cwd=REPOSITORY, capture_output=True, text=True, check=False)
 
     def judge(self, what: str, ratio: float, least: float = 0, most: float = float("inf")) -> None:
         met = least <= ratio <= most
-        self.missed |= not met
+        if not met:
+            self.missed = True
         target = f"{least:g} or more" if least else f"{most:g} or less"
         print(f"  => {ratio:.2f}x {what} (target {target}){'' if met else ' MISSED'}")
 
@@ -124,11 +134,15 @@ def read_rows(path: Path) -> list[Row]:
 
 
 def long_tailed(rows: list[Row], count: int) -> list[Row]:
-    """Windows on the example's words, whose median is 28 words and whose 95th percentile is about 400."""
-    rng, words = np.random.default_rng(0), " ".join(text for text, _ in rows).split()
+    """Cuts texts out of the example's words. Their median length is 28 words, and their 95th percentile about 400."""
+    rng = np.random.default_rng(0)
+    words = " ".join(text for text, _ in rows).split()
     sizes = np.exp(rng.normal(np.log(28), 1.6, count)).clip(4, 2400).astype(int)
     starts = rng.integers(len(words) - sizes)
-    return [(" ".join(words[at : at + size]), "ab"[int(at) % 2]) for at, size in zip(starts, sizes, strict=True)]
+    return [
+        (" ".join(words[start : start + size]), "b" if start % 2 else "a")
+        for start, size in zip(starts, sizes, strict=True)
+    ]
 
 
 def main() -> int:
@@ -140,12 +154,12 @@ def main() -> int:
     parser.add_argument("--rows", type=int, default=96)
     parser.add_argument("--repeats", type=int, default=3)
     parser.add_argument("--only", action="append", choices=["training", "short_texts", "probe", "scaling"])
-    asked = parser.parse_args()
+    options = parser.parse_args()
     cases = [(name, rung) for name in ("training", "short_texts") for rung in ("lora", "full-ft")]
     with tempfile.TemporaryDirectory() as scratch:
-        bench = Bench(asked, Path(scratch))
+        bench = Bench(options, Path(scratch))
         for name, rung in [*cases, ("probe", "frozen-probe"), ("scaling", "lora")]:
-            if name in (asked.only or [name]):
+            if not options.only or name in options.only:
                 print(f"{name.replace('_', ' ')}, {rung}:", flush=True)
                 getattr(bench, name)(rung)
     return int(bench.missed)

@@ -26,7 +26,8 @@ def main() -> int:
         for arguments, target in TARGETS_S.items():
             median = statistics.median(seconds(arguments, folder) for _ in range(7))
             print(f"rungway {arguments:13} {median:.2f} s (target {target} s)")
-            missed |= median > target
+            if median > target:
+                missed = True
     return int(missed)
 
 
