@@ -71,6 +71,7 @@ def run(
     max_abstain: float | None = None,
     unknown_label: str | None = None,
     name: str | None = None,
+    metric: str | None = None,
 ) -> dict[str, Any]:
     """Trains the ladder, and gives the document of `rungway run --json`. A run that costs money needs `yes=True`."""
     flags = dict(locals())
@@ -172,13 +173,15 @@ def _address_of(data: Data | None, scratch: Path) -> StrPath | None:
 @contextmanager
 def as_our_error() -> Iterator[None]:
     from rungway.data.errors import DataError
-    from rungway.errors import ConfigError
-    from rungway.trainer.errors import SetupError
+    from rungway.errors import ConfigError, ExportError
+    from rungway.trainer.errors import SetupError, TrainerError
 
     try:
         yield
     except (ConfigError, DataError, SetupError) as error:
         raise RungwayError(str(error)) from None
+    except (ExportError, TrainerError) as error:
+        raise RungwayError(str(error), exit_code=1) from None
 
 
 def _command(words: list[str], flags: dict[str, Any], argument: StrPath | None) -> dict[str, Any]:

@@ -1,7 +1,11 @@
 """The ladder as a scikit-learn classifier."""
 
+import logging
+import shutil
+import tempfile
 from collections.abc import Sequence
-from functools import cached_property
+from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
@@ -11,23 +15,29 @@ from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils.multiclass import check_classification_targets, is_multilabel
 from sklearn.utils.validation import check_consistent_length, check_is_fitted, column_or_1d
 
-from rungway.api import Classifier, StrPath, run
+from rungway.api import StrPath, answers_of, as_our_error, run
+from rungway.data.dataset import dataset_of_frames
 from rungway.data.labels import trimmed
+from rungway.events import Event, Message, Notice, listening
+from rungway.ladder.in_memory import ShippedInMemory, fit_in_memory, needs_a_run
+from rungway.models.shipped import replacing_a_model
+from rungway.settings.loading import Config, flag_layer, load_config
+from rungway.settings.project import find_project, is_project
+from rungway.spelling import Spelling, spelt_for
+from rungway.trainer.inference import SavedModel, load_model
+from rungway.trainer.runtime.model import Model
 
-PROJECTS_OWN_DATA = (
-    "validation",
-    "test",
-    "split_column",
-    "group_column",
-    "label_separator",
-    "extends",
-    "unknown_label",
-)
-"""What rungway.yaml says of the project's own file, and not of the rows that `fit` is given."""
+PROJECTS_OWN_DATA = ("validation", "test", "split_column", "group_column", "label_separator", "extends")
+"""These settings of rungway.yaml are about the project's own file, and not about the rows that `fit` is given."""
+NOT_SETTINGS = ("project", "config", "yes")
+
+log = logging.getLogger("rungway")
 
 
 class Ladder(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
-    """Each `fit` is a run of the project, and the estimator then predicts with the model that it ships.
+    """Trains the rungs, and predicts with the model that it would ship.
+
+    In a project, or with a `provider`, each `fit` is a run. Otherwise it stays in this process and writes nothing.
 
     `X` holds texts, or is a table. Of a table, the `text_column`s are joined; by default, all but the `pair_column`.
     `y` holds a label for each row, or for multi-label data a 0/1 column for each label.
@@ -47,91 +57,255 @@ class Ladder(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         config: StrPath | None = None,
         yes: bool = False,
         max_latency_ms: float | None = None,
+        metric: str | None = None,
+        min_precision: float | None = None,
+        max_fpr: float | None = None,
+        positive: Any = None,
+        max_abstain: float | None = None,
+        unknown_label: Any = None,
     ) -> None:
-        self.rungs, self.model, self.text_column, self.pair_column = rungs, model, text_column, pair_column
-        self.provider, self.gpus, self.cap_usd = provider, gpus, cap_usd
-        self.project, self.config, self.yes, self.max_latency_ms = project, config, yes, max_latency_ms
+        self.rungs = rungs
+        self.model = model
+        self.text_column = text_column
+        self.pair_column = pair_column
+        self.provider = provider
+        self.gpus = gpus
+        self.cap_usd = cap_usd
+        self.project = project
+        self.config = config
+        self.yes = yes
+        self.max_latency_ms = max_latency_ms
+        self.metric = metric
+        self.min_precision = min_precision
+        self.max_fpr = max_fpr
+        self.positive = positive
+        self.max_abstain = max_abstain
+        self.unknown_label = unknown_label
 
     def fit(self, X: Any, y: Any) -> Self:
         table = _as_table(X)
-        check_consistent_length(table, y)
-        if not hasattr(y, "toarray") and pd.DataFrame(y).isna().any(axis=None):
-            raise ValueError("y must have a label for each row, or a 0 or a 1 for each row and label.")
-        check_classification_targets(y)
-        self.multi_label_ = bool(is_multilabel(y))
-        if self.multi_label_:
-            flags = np.asarray(y.toarray() if hasattr(y, "toarray") else y) > 0
-            self.classes_ = np.arange(flags.shape[1])
-            self._names = _names_for(getattr(y, "columns", self.classes_))
-            labels: list[Any] = [[self._names[at] for at in np.flatnonzero(row)] for row in flags]
-        else:
-            self.classes_, positions = np.unique(column_or_1d(y, warn=True), return_inverse=True)
-            self._names = _names_for(self.classes_)
-            labels = [self._names[at] for at in positions]
-        pair = None if self.pair_column is None else str(self.pair_column)
-        chosen = [name for name in table.columns if name != pair] if self.text_column is None else self.text_column
-        texts = list(map(str, [chosen] if isinstance(chosen, str | int) else chosen))
-        answers = [] if self.multi_label_ else list(map(str, np.ravel(y)))
-        if copied := [name for name in texts if name in table and list(map(str, table[name])) == answers]:
-            raise ValueError(f"The column {copied[0]!r} of X is y itself. Drop it, or set text_column.")
-        label = next(name for n in range(len(table.columns) + 1) if (name := "label" + "_" * n) not in table.columns)
-        columns: dict[str, Any] = {"text_column": texts, "pair_column": pair or "", "label_column": label}
-        columns |= dict.fromkeys(PROJECTS_OWN_DATA, "")
-        self.result_ = run(
-            table.assign(**{label: labels}), multi_label=self.multi_label_, **self.get_params() | columns
-        )
-        [enough] = (each for each in self.result_["rungs"] if each["rung"] == self.result_["recommended"])
-        self.model_dir_ = (self.result_["ship"] or enough)["model_dir"]
+        labels = Labels.of(y)
+        check_consistent_length(table, labels.of_rows)
+        label_column = "label"
+        while label_column in table.columns:
+            label_column += "_"
+        options = self.get_params() | self._options_for(table, labels) | {"label_column": label_column}
+        rows = table.assign(**{label_column: labels.of_rows})
+
+        with as_our_error(), spelt_for(_Parameters()), listening(_log):
+            config = self._config_for_this_process(options)
+            shipped = None
+            if config:
+                shipped, result = fit_in_memory(dataset_of_frames(rows, config.data), config)
+            else:
+                result = run(rows, **options)
+
+        vars(self).pop("model_dir_", None)
+        if shipped is None:
+            [recommended] = (rung for rung in result["rungs"] if rung["rung"] == result["recommended"])
+            self.model_dir_ = (result["ship"] or recommended)["model_dir"]
+        self._shipped: ShippedInMemory | None = shipped
+        self._loaded: Model | None = None
+        self._names = labels.names
         self._columns = list(table.columns)
-        self.__dict__.pop("_classifier", None)
+        self.result_ = result
+        self.classes_ = labels.classes
+        self.multi_label_ = labels.are_several
         return self
+
+    def predict(self, X: Any) -> NDArray[Any]:
+        """Gives the best guess, even where the model abstains."""
+        return self._as_classes([answer["prediction"] for answer in self._answers(X)])
 
     def predict_proba(self, X: Any) -> NDArray[np.float64]:
         """Has a column for each of `classes_`."""
-        check_is_fitted(self)
-        rows = self._classifier.probabilities(self._as_fitted(X))
+        rows = [answer["probabilities"] for answer in self._answers(X, probabilities=True)]
         found = np.array([[row.get(name, 0.0) for name in self._names] for row in rows]).reshape(-1, len(self._names))
-        return found if self.multi_label_ else found / found.sum(axis=1, keepdims=True)  # to 64 bits, as metrics ask
-
-    def predict(self, X: Any) -> NDArray[Any]:
-        check_is_fitted(self)
-        answers = self._classifier.predict(self._as_fitted(X))
         if self.multi_label_:
-            return np.array([[name in own for name in self._names] for own in answers], int).reshape(
-                -1, len(self._names)
-            )
-        return np.asarray(self.classes_[list(map(self._names.index, answers))])
+            return found
+        return found / found.sum(axis=1, keepdims=True)  # metrics want them to add up to 64 bits
 
-    def _as_fitted(self, X: Any) -> pd.DataFrame:
-        """Columns that have no names of their own go by their order."""
-        table = _as_table(X)
-        unnamed = not isinstance(X, pd.DataFrame) and len(table.columns) == len(self._columns)
-        return table.set_axis(self._columns, axis=1) if unnamed else table
+    def abstains(self, X: Any) -> NDArray[np.bool_]:
+        """Marks the rows that the decision rule would not answer."""
+        return np.array([answer.get("abstained", False) for answer in self._answers(X)], dtype=bool)
 
-    @cached_property
-    def _classifier(self) -> Classifier:
-        return Classifier(self.model_dir_)
+    def save(self, folder: StrPath) -> Path:
+        """Writes a model's folder, as `rungway predict`, `export` and `Classifier` take it, and gives its path."""
+        check_is_fitted(self)
+        path = Path(folder).expanduser().resolve()
+        with as_our_error(), replacing_a_model(path) as draft:
+            if self._shipped:
+                self._shipped.write(draft)
+            else:
+                shutil.copytree(SavedModel.open(Path(self.model_dir_)).folder, draft)
+        return path
+
+    def __getattr__(self, name: str) -> Any:
+        """Saves a model that is in memory when `model_dir_` is first read.
+
+        A property would do that whenever a notebook displays the estimator, since that reads every attribute.
+        """
+        if name != "model_dir_" or vars(self).get("_shipped") is None:
+            raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}")
+        self.model_dir_ = str(self.save(Path(tempfile.mkdtemp(prefix="rungway-"), "model")))
+        return self.model_dir_
 
     def __getstate__(self) -> dict[str, Any]:
-        """A pickle names the model's folder, and does not hold the model."""
-        return {name: value for name, value in super().__getstate__().items() if name != "_classifier"}
+        """A pickle holds the weights, so it outlives the run and any temporary folder."""
+        state = dict(super().__getstate__())
+        if state.get("_shipped"):
+            state.pop("model_dir_", None)
+        elif "model_dir_" in state:
+            state["_loaded"] = self._model()
+        return state
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """A pickle of an earlier release names its model's folder, and lacks the newer parameters."""
+        fitted = {"_shipped": None, "_loaded": None} if "classes_" in state else {}
+        super().__setstate__(vars(Ladder()) | fitted | state)
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
-        tags.input_tags.string = tags.input_tags.one_d_array = tags.classifier_tags.multi_label = True
+        tags.input_tags.string = True
+        tags.input_tags.one_d_array = True
+        tags.classifier_tags.multi_label = True
         return tags
+
+    def _options_for(self, table: pd.DataFrame, labels: "Labels") -> dict[str, Any]:
+        pair_column = None if self.pair_column is None else str(self.pair_column)
+        if self.text_column is None:
+            text_columns = [name for name in table.columns if name != pair_column]
+        else:
+            text_columns = [str(name) for name in np.atleast_1d(np.asarray(self.text_column, dtype=object))]
+        for name in text_columns:
+            if name in table and [trimmed(str(cell)) for cell in table[name]] == labels.of_rows:
+                raise ValueError(f"The column {name!r} of X is y itself. Drop it, or set text_column.")
+        # An empty value takes back what the project's file has set.
+        return dict.fromkeys(PROJECTS_OWN_DATA, "") | {
+            "text_column": text_columns,
+            "pair_column": pair_column or "",
+            "multi_label": labels.are_several,
+            "positive": None if self.positive is None else labels.name_of(self.positive),
+            "unknown_label": "" if self.unknown_label is None else labels.name_of(self.unknown_label),
+        }
+
+    def _config_for_this_process(self, options: dict[str, Any]) -> Config | None:
+        """Gives None if the fit has to be a run."""
+        here = find_project()
+        if self.project or self.provider or is_project(here):
+            return None
+        flags = {name: value for name, value in options.items() if name not in NOT_SETTINGS}
+        flags["cap"] = flags.pop("cap_usd")
+        for name in ("rungs", "model"):
+            if flags[name] is not None:
+                flags[name] = ",".join(map(str, np.atleast_1d(np.asarray(flags[name], dtype=object))))
+        file = Path(self.config).expanduser() if self.config else None
+        config = load_config(here, file, flag_layer(here, **flags))
+        return None if needs_a_run(config) else config
+
+    def _model(self) -> Model:
+        if self._shipped:
+            return self._shipped.model
+        if self._loaded is None:
+            with as_our_error():
+                self._loaded = load_model(Path(self.model_dir_))
+        return self._loaded
+
+    def _answers(self, X: Any, *, probabilities: bool = False) -> list[dict[str, Any]]:
+        check_is_fitted(self)
+        table = _as_table(X)
+        if not _has_column_names(X) and len(table.columns) == len(self._columns):
+            table = table.set_axis(self._columns, axis=1)
+        answers = answers_of(self._model(), table, probabilities=probabilities) if len(table) else []
+        for number, answer in enumerate(answers, start=1):
+            if answer["prediction"] is None:
+                raise ValueError(f"Row {number} of X has no text, so it has no class. Drop such rows, or fill them.")
+        return answers
+
+    def _as_classes(self, predictions: list[Any]) -> NDArray[Any]:
+        if self.multi_label_:
+            flags = [[name in labels for name in self._names] for labels in predictions]
+            return np.array(flags, dtype=int).reshape(-1, len(self._names))
+        position = {name: index for index, name in enumerate(self._names)}
+        return np.asarray(self.classes_[[position[label] for label in predictions]])
+
+
+@dataclass(frozen=True)
+class Labels:
+    """scikit-learn's `y`, and the texts that stand for its classes in a model."""
+
+    classes: NDArray[Any]
+    names: list[str]
+    of_rows: list[Any]
+    are_several: bool
+
+    @classmethod
+    def of(cls, y: Any) -> Self:
+        if y is None:
+            raise ValueError("Ladder requires y to be passed, but the target y is None.")
+        if hasattr(y, "toarray"):
+            y = y.toarray()
+        elif hasattr(y, "to_pandas"):
+            y = y.to_pandas()
+        elif not hasattr(y, "__len__"):
+            y = np.asarray(y)
+        if pd.DataFrame(y).isna().any(axis=None):
+            raise ValueError("y must have a label for each row, or a 0 or a 1 for each row and label.")
+        check_classification_targets(y)
+        if is_multilabel(y):
+            flags = np.asarray(y) > 0
+            classes = np.arange(flags.shape[1])
+            names = _names_for(getattr(y, "columns", classes))
+            return cls(classes, names, [[names[index] for index in np.flatnonzero(row)] for row in flags], True)
+        classes, positions = np.unique(column_or_1d(y, warn=True), return_inverse=True)
+        names = _names_for(classes)
+        return cls(classes, names, [names[index] for index in positions], False)
+
+    def name_of(self, label: Any) -> str:
+        """Takes one of `classes`, or a column's name. Anything else is left for the settings to refuse."""
+        for own_class, name in zip(self.classes.tolist(), self.names, strict=True):
+            if own_class == label:
+                return name
+        return str(label)
+
+
+class _Parameters(Spelling):
+    def option(self, flag: str, value: str | None) -> str:
+        name = flag.removeprefix("--").replace("-", "_")
+        return f"`{name}`" if value is None else f"`{name}={value}`"
+
+
+def _log(event: Event, target: str) -> None:
+    if isinstance(event, Notice):
+        log.warning("Note: %s", event)
+    elif isinstance(event, Message):
+        log.info("%s", event)
 
 
 def _names_for(classes: Any) -> list[str]:
-    """What the run calls them: their own names, unless one is empty or two would read alike."""
+    """Classes keep their own names, unless one is empty or two would read alike."""
     names = [trimmed(str(name)) for name in classes]
-    return names if len(set(names) - {""}) == len(names) else list(map(str, range(len(names))))
+    if len(set(names) - {""}) == len(names):
+        return names
+    return [str(position) for position in range(len(names))]
+
+
+def _has_column_names(X: Any) -> bool:
+    """A series has at most a name for itself, which says nothing of the column that it stands for."""
+    is_records = isinstance(X, list) and len(X) > 0 and isinstance(X[0], dict)
+    return hasattr(X, "columns") or hasattr(X, "column_names") or isinstance(X, dict) or is_records
 
 
 def _as_table(X: Any) -> pd.DataFrame:
     if isinstance(X, str):
         raise TypeError("pass a list of texts, and not one text")
-    if not isinstance(X, pd.DataFrame):
-        X = X.to_pandas() if hasattr(X, "to_pandas") else list(X)
-    table = pd.DataFrame(X).reset_index(drop=True).rename(columns=str)
+    if isinstance(X, pd.DataFrame):
+        table = X
+    elif hasattr(X, "to_pandas"):
+        table = pd.DataFrame(X.to_pandas())
+    elif isinstance(X, dict):
+        table = pd.DataFrame(X)
+    else:
+        table = pd.DataFrame(list(X))
+    table = table.reset_index(drop=True).rename(columns=str)
     return table.set_axis(["text"], axis=1) if list(table.columns) == ["0"] else table

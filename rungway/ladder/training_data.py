@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from functools import partial
 from itertools import product
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -22,6 +23,7 @@ from rungway.ladder.rows import UNKNOWN_FILE, stored_rows
 from rungway.models.base_model import BaseEncoder
 from rungway.models.encoder_facts import Trial
 from rungway.settings.experiment import Experiment
+from rungway.settings.loading import Config
 from rungway.settings.paths import AUTO
 from rungway.trainer.model_folders import find_folder
 from rungway.trainer.rungs.table import RUNGS
@@ -33,11 +35,16 @@ from rungway.trainer.tokens import Tokens, tokens_file
 from rungway.wording import in_turn, short
 
 
-def draft_training(run: Run, experiment: Experiment, other_lengths: Iterable[int] = ()) -> None:
-    """`other_lengths` are the values of max_length that a sweep needs tokens for."""
+def check_metric(experiment: Experiment) -> None:
     if experiment.metric == "micro_f1" and not experiment.data.multi_label:
         raise ConfigError("metric: micro_f1 is for multi-label data. With one label for each text, it is the accuracy.")
-    dataset, earlier = load_dataset(experiment.data), earlier_run(run.project, experiment.data.extends)
+
+
+def draft_training(run: Run, experiment: Experiment, other_lengths: Iterable[int] = ()) -> None:
+    """`other_lengths` are the values of max_length that a sweep needs tokens for."""
+    check_metric(experiment)
+    dataset = load_dataset(experiment.data)
+    earlier = earlier_run(run.project, experiment.data.extends)
     splits = make_splits(dataset, experiment.data, experiment.seeds, earlier)
     run.before_saving.append(partial(_save_rows, run, dataset, splits))
     in_all_cells = len(splits) * len(dataset.rows)
@@ -77,10 +84,8 @@ def draft_more_rungs(run: Run, rungs: list[str]) -> None:
         own_ways = _pin_encoder(run, dataset, splits, ())
         _describe(run.training, splits[0], own_ways)
         return
-    encoder, texts = (
-        BaseEncoder(_address_today(run, stored.model), experiment.rungs),
-        [row.input for row in dataset.rows],
-    )
+    encoder = BaseEncoder(_address_today(run, stored.model), experiment.rungs)
+    texts = [row.input for row in dataset.rows]
     run.before_saving.append(partial(_save_inputs, run, encoder, texts, {}, [experiment.recipe.max_length]))
 
 
@@ -90,18 +95,56 @@ def _needs_encoder(rungs: list[str]) -> bool:
 
 def _pin_encoder(run: Run, dataset: Dataset, splits: list[Split], other_lengths: Iterable[int]) -> str:
     """Adds the encoder to the run's training, and describes the settings that it brings with it."""
-    training, texts = run.training, [row.input for row in dataset.rows]
-    name, trial = encoder_for(run, training.experiment, dataset, splits)
-    encoder, length = BaseEncoder(name, training.experiment.rungs), training.experiment.recipe.max_length
-    tokens, notes = encoder.tokenise(texts, encoder.own.pooling, length), list(training.notes)
-    if cut := int((tokens.lengths >= tokens.max_length).sum()):
-        its_own = tokens.max_length == encoder.own.max_length != length
-        why = " The model was made for that length; set recipe.max_length to choose another." * its_own
-        notes.append(f"{cut:,} texts reach the limit of {tokens.max_length:,} tokens and are cut there.{why}")
+    training = run.training
+    experiment = training.experiment
+    address, trial = choose_base(run.config, experiment, dataset, splits, run.books.private() / "trials")
+    encoder = BaseEncoder(address, experiment.rungs)
+    texts = [row.input for row in dataset.rows]
+    length = experiment.recipe.max_length
+    tokens = encoder.tokenise(texts, encoder.own.pooling, length)
     run.before_saving.append(partial(_save_inputs, run, encoder, texts, {length: tokens}, other_lengths))
-    pinned = {"model": encoder.model, "size": encoder.size(tokens), "pooling": encoder.own.pooling, "trial": trial}
-    run.define(training=training.model_copy(update={**pinned, "notes": notes}))
+    pinned = {
+        "model": encoder.model,
+        "size": encoder.size(tokens),
+        "pooling": encoder.own.pooling,
+        "trial": trial,
+        "notes": [*training.notes, *note_on_cut_texts(encoder, tokens, length)],
+    }
+    run.define(training=training.model_copy(update=pinned))
     return encoder.own.describe()
+
+
+def note_on_cut_texts(encoder: BaseEncoder, tokens: Tokens, asked_length: int) -> list[str]:
+    """Gives one note, or none."""
+    cut = int((tokens.lengths >= tokens.max_length).sum())
+    if not cut:
+        return []
+    note = f"{cut:,} texts reach the limit of {tokens.max_length:,} tokens and are cut there."
+    if tokens.max_length == encoder.own.max_length != asked_length:
+        note += " The model was made for that length; set recipe.max_length to choose another."
+    return [note]
+
+
+def choose_base(
+    config: Config, experiment: Experiment, dataset: Dataset, splits: list[Split], trials: Path | None = None
+) -> tuple[str, Trial | None]:
+    """Gives the encoder that is named, or else the winner of a trial, in which the first cell's test rows have no say.
+
+    `trials` is the `memory` of `choose_encoder`.
+    """
+    if isinstance(experiment.model, str) and experiment.model != AUTO:
+        return experiment.model, None
+    from rungway.models.serving import is_cpu_only
+    from rungway.models.trial import choose_encoder  # scikit-learn, which a command's run never needs
+
+    first = splits[0]
+    cpu_passes = 0.0
+    if all(entry["provider"] == "local" for entry in config.compute) and is_cpu_only():
+        epochs = experiment.recipe.fitted(len(first.train), None).epochs
+        passes_an_epoch = sum(RUNGS[rung].passes for rung in experiment.rungs) * len(first.train) / len(dataset.rows)
+        cpu_passes = 1 + len(splits) * epochs * passes_an_epoch
+    trial = choose_encoder(config, dataset, [*first.train, *first.validation], cpu_passes, trials)
+    return trial.winner.address, trial
 
 
 def _address_today(run: Run, model: ModelRef) -> str:
@@ -113,28 +156,12 @@ def _address_today(run: Run, model: ModelRef) -> str:
     return str(folder)
 
 
-def encoder_for(run: Run, experiment: Experiment, dataset: Dataset, splits: list[Split]) -> tuple[str, Trial | None]:
-    """The one that is named, or else the winner of a trial. The test rows of the model that is kept play no part."""
-    if isinstance(experiment.model, str) and experiment.model != AUTO:
-        return experiment.model, None
-    from rungway.models.serving import is_cpu_only
-    from rungway.models.trial import choose_encoder  # scikit-learn, which a command's run never needs
-
-    train, passes = splits[0].train, 0.0
-    if all(entry["provider"] == "local" for entry in run.config.compute) and is_cpu_only():
-        epochs = experiment.recipe.fitted(len(train), None).epochs
-        trained = sum(RUNGS[rung].passes for rung in experiment.rungs) * len(train) / len(dataset.rows)
-        passes = 1 + len(splits) * epochs * trained
-    trial = choose_encoder(run.config, dataset, [*train, *splits[0].validation], passes, run.books.private() / "trials")
-    return trial.winner.address, trial
-
-
 def _describe(training: Training, first: Split, own_ways: str) -> None:
     cells = f", in the first of {len(training.cells)} cells" if len(training.cells) > 1 else ""
     data, inputs = training.experiment.data, training.inputs
     kind = "labels, any number for each text" if data.multi_label else "classes"
     inform(f"Data   {in_turn(list(map(short, data.files)))}: {len(training.labels):,} {kind}")
-    if inputs and inputs.columns[1:]:
+    if inputs and len(inputs.columns) > 1:
         inform(f"Text   {inputs}")
     inform(f"Rows   {len(first.train):,} train, {len(first.validation):,} validation, {len(first.test):,} test{cells}")
     if training.model:
@@ -148,14 +175,17 @@ def _describe(training: Training, first: Split, own_ways: str) -> None:
 def _save_rows(run: Run, dataset: Dataset, splits: list[Split]) -> None:
     if run.exists:  # a sweep that goes on keeps the splits that its finished trials had
         return
-    rows, names = dataset.rows, ["text", "label", "group", "origin", *["pair"] * run.training.paired]
+    rows = dataset.rows
+    names = ["text", "label", "group", "origin"]
+    if run.training.paired:
+        names.append("pair")
     columns = {name: [getattr(row, name) for row in rows] for name in names}
     tables = {
         ROWS_FILE: pa.table({"row": range(len(rows)), **columns}),
         SPLITS_FILE: pa.table({split.name: _roles(split, len(rows)) for split in splits}),
     }
     if dataset.unknown:
-        unknown = [row._asdict() | {"side": side} for side, own in dataset.unknown.items() for row in own]
+        unknown = [row._asdict() | {"side": side} for side, of_side in dataset.unknown.items() for row in of_side]
         tables[UNKNOWN_FILE] = pa.Table.from_pylist(unknown)
     for name, table in tables.items():
         with replacing(run.path / DATA_FOLDER / name) as scratch:
@@ -171,9 +201,11 @@ def _save_inputs(
     embeds_halves = run.training.paired and any(RUNGS[rung].only_embeds for rung in run.training.experiment.rungs)
     for length, halves in product({*made, *others}, {False, embeds_halves}):
         if not (had_encoder and (folder / tokens_file(length, halves)).exists()):
-            ready, own = (None, apart(texts)) if halves else (made.get(length), texts)
+            tokens = None if halves else made.get(length)
+            if tokens is None:
+                tokens = encoder.tokenise(apart(texts) if halves else texts, run.training.pooling, length)
             with replacing(folder / tokens_file(length, halves)) as scratch:
-                (ready or encoder.tokenise(own, run.training.pooling, length)).save(scratch)
+                tokens.save(scratch)
     if encoder.own.dense and not had_encoder:
         from safetensors.torch import save_file
 

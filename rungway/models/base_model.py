@@ -80,16 +80,9 @@ class BaseEncoder:
         except OSError as error:
             raise ConfigError(f"model: the files of {self.model.name} cannot be loaded: {error}") from None
         loading.check_encodes_text(self.model.name, self._outline)
-        if not Footprint.of(self._outline).token_bytes and (
-            adapted := [rung for rung in rungs if RUNGS[rung].passes and not RUNGS[rung].tunes_encoder]
-        ):
+        adapted = [rung for rung in rungs if RUNGS[rung].passes and not RUNGS[rung].tunes_encoder]
+        if adapted and not Footprint.of(self._outline).token_bytes:
             raise ConfigError(f"model: {self.model.name} has no projections for {adapted[0]}. Leave that rung out.")
-
-    @property
-    def auto_class(self) -> str:
-        from rungway.trainer.loading import auto_class
-
-        return str(auto_class(self._outline.config).__name__)
 
     @property
     def parameters(self) -> int:
@@ -104,23 +97,32 @@ class BaseEncoder:
         """The length that the model was made for holds unless the user has chosen one."""
         from rungway.trainer.loading import longest_input
 
-        wanted = min(max_length, self.own.max_length or max_length) if max_length == Recipe.max_length else max_length
-        return longest_input(self._outline, self.tokenizer, wanted)
+        if max_length == Recipe.max_length and self.own.max_length:
+            max_length = min(max_length, self.own.max_length)
+        return longest_input(self._outline, self.tokenizer, max_length)
 
-    def load(self, max_length: int) -> "Embedder":
-        """Downloads its weights, to embed texts on this machine."""
-        from rungway.trainer.embedder import Embedder
+    def weights(self) -> Any:
+        """Downloads the encoder if need be, and loads a new copy of it."""
         from rungway.trainer.loading import load_encoder
 
         try:
-            encoder = load_encoder(self.model.name, self.model.hub_revision)
-            return Embedder(encoder, self.tokenizer, self.own.pooling, self.own.dense, self.longest(max_length))
+            return load_encoder(self.model.name, self.model.hub_revision)
         except OSError as error:
             raise ConfigError(f"model: the weights of {self.model.name} cannot be loaded: {error}") from None
 
+    def load(self, max_length: int) -> "Embedder":
+        return self.embedder_of(self.weights(), max_length)
+
+    def embedder_of(self, encoder: Any, max_length: int) -> "Embedder":
+        """Takes this encoder, or one that was trained from it."""
+        from rungway.trainer.embedder import Embedder
+
+        return Embedder(encoder, self.tokenizer, self.own.pooling, self.own.dense, self.longest(max_length))
+
     def tokenise(self, texts: list[Text], pooling: Pooling, max_length: int) -> Tokens:
         tokens = Tokens.of(self.tokenizer, pooling.prepared(texts), self.longest(max_length))
-        if tokens.ids.max() >= (known := getattr(self._outline.config, "vocab_size", None) or np.inf):
+        known = getattr(self._outline.config, "vocab_size", None)
+        if known and tokens.ids.max() >= known:
             raise ConfigError(
                 f"model: the tokenizer of {self.model.name} gives token {tokens.ids.max():,}, and the model has "
                 f"{known:,}. They do not belong together."
@@ -129,7 +131,8 @@ class BaseEncoder:
 
     def size(self, tokens: Tokens) -> Size:
         config = self._outline.config
-        layers, lengths = getattr(config, "num_hidden_layers", 12), tokens.lengths
+        layers = getattr(config, "num_hidden_layers", 12)
+        lengths = tokens.lengths
         local = list(getattr(config, "layer_types", None) or []).count("sliding_attention")
         nearby = np.minimum(lengths, 2 * (getattr(config, "sliding_window", None) or 0))
         return Size(

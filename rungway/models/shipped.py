@@ -1,18 +1,44 @@
 """Writes the folder of a shipped model."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import cast
 
 import pyarrow.parquet as pq
 
+from rungway.data.errors import some
+from rungway.disk import explaining_failed_writes
+from rungway.errors import ConfigError
 from rungway.models.card import write_card
-from rungway.models.evidence import EVIDENCE_FILE, PREDICTIONS_FILE, BeforeTheRule, Evidence
+from rungway.models.evidence import EVIDENCE_FILE, HELD_OUT_FILE, PREDICTIONS_FILE, BeforeTheRule, Evidence
 from rungway.models.ruling import Ruled
+from rungway.models.seen import SEEN_FILE
 from rungway.models.selection import Chosen
 from rungway.trainer.artifacts import write_json
-from rungway.trainer.model_files import PARTS_FOLDER
+from rungway.trainer.model_files import FOR_READERS, MODEL_FILE, PARTS_FOLDER
 from rungway.trainer.model_format import write_spec
+from rungway.trainer.replacing import recover, whole
 from rungway.trainer.runtime.neighbours import NEIGHBOURS_FILE
+from rungway.wording import short
+
+OWN_FILES = {
+    MODEL_FILE, PARTS_FOLDER, NEIGHBOURS_FILE, EVIDENCE_FILE, PREDICTIONS_FILE, HELD_OUT_FILE, SEEN_FILE, *FOR_READERS,
+}  # fmt: skip
+
+
+@contextmanager
+def replacing_a_model(folder: Path) -> Iterator[Path]:
+    """Yields the path at which to write a model that then takes the folder's place. Only a model is ever replaced."""
+    recover(folder)
+    if folder.exists() and not folder.is_dir():
+        raise ConfigError(f"{short(folder)} is a file. A model needs a folder.")
+    names = {path.name for path in folder.iterdir()} if folder.exists() else set()
+    others = names - OWN_FILES - {"__pycache__"} if MODEL_FILE in names else names
+    if others:
+        raise ConfigError(f"{short(folder)} holds {some(sorted(others))}, which would be lost. Choose another folder.")
+    with explaining_failed_writes(folder), whole(folder) as draft:
+        yield draft
 
 
 def write_chosen(folder: Path, chosen: Chosen) -> None:

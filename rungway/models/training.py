@@ -1,0 +1,152 @@
+"""Trains rungs in this process, with the code that a job uses and without its files."""
+
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+
+from rungway.events import warn
+from rungway.models.base_model import BaseEncoder
+from rungway.models.sources import TrainedRung
+from rungway.trainer.context import Context
+from rungway.trainer.corpus import Corpus
+from rungway.trainer.data import CellRows, Fitted
+from rungway.trainer.gpus import BatchRow, row_for
+from rungway.trainer.linear import Head
+from rungway.trainer.part_model import Body, EncoderInMemory, FeaturesInMemory, PartModel
+from rungway.trainer.privacy import without_lone_labels
+from rungway.trainer.recipe import AskedRecipe, Recipe
+from rungway.trainer.rungs.table import PROBE, Rung
+from rungway.trainer.runtime.inputs import Inputs
+from rungway.trainer.runtime.model_spec import EncoderSpec, ModelSpec
+from rungway.trainer.runtime.outputs import Matrix
+from rungway.trainer.runtime.pairs import apart
+
+if TYPE_CHECKING:
+    from rungway.trainer.fine_tuning import FineTuner
+
+
+@dataclass(frozen=True)
+class TrainedCells:
+    kept: TrainedRung
+    """The first cell's model."""
+    probabilities: list[Matrix]
+    """For each cell, those of its `scored` rows."""
+    rows_seen: int
+    seconds: float
+
+
+class _Warning(Context):
+    def announce(self, event: str, **details: Any) -> None:
+        if "message" in details:
+            warn(details["message"])
+
+
+@dataclass
+class RungTrainer:
+    corpus: Corpus
+    cells: list[CellRows]
+    inputs: Inputs
+    recipe: AskedRecipe
+    base: BaseEncoder | None
+    """Only rungs with an encoder need one."""
+    batch_table: dict[str, BatchRow]
+    _embeddings: Matrix | None = field(default=None, init=False)
+
+    def train(self, rung: Rung) -> TrainedCells:
+        started = time.perf_counter()
+        train_rows = round(sum(len(cell.train) for cell in self.cells) / len(self.cells))
+        recipe = self.recipe.fitted(train_rows, rung.learning_rate)
+        if rung.passes:
+            with _leaving_torch_as_it_was():
+                body, head, probabilities = self._fine_tune(rung, recipe)
+        else:
+            body, head, probabilities = self._fit(rung, recipe)
+        kept = TrainedRung(
+            model=PartModel(self._spec(rung, probabilities[0]), body, head),
+            probabilities=probabilities[0],
+            embeddings=self._embeddings if rung.only_embeds else None,
+            base_parameters=self.base.parameters if self.base else 0,
+        )
+        epochs = recipe.epochs if rung.passes else 1
+        rows_seen = epochs * sum(len(cell.train) for cell in self.cells)
+        return TrainedCells(kept, probabilities, rows_seen, time.perf_counter() - started)
+
+    def _fit(self, rung: Rung, recipe: Recipe) -> tuple[Body, Head, list[Matrix]]:
+        fits = [self._linear_fit(rung, recipe, cell) for cell in self.cells]
+        probabilities = [fit.probabilities(cell.scored) for fit, cell in zip(fits, self.cells, strict=True)]
+        if fits[0].features:
+            return FeaturesInMemory(fits[0].features), fits[0].head, probabilities
+        assert self.base is not None
+        return EncoderInMemory(rung.name, self.base.load(recipe.max_length)), fits[0].head, probabilities
+
+    def _linear_fit(self, rung: Rung, recipe: Recipe, cell: CellRows) -> Fitted:
+        if rung.has_encoder and self._embeddings is None:
+            with _leaving_torch_as_it_was():
+                self._embeddings = self._tuner(PROBE, recipe).embed()
+        corpus, rows = without_lone_labels(self.corpus, cell.train)
+        return rung.module.fit(corpus, self._embeddings, recipe, rows)
+
+    def _fine_tune(self, rung: Rung, recipe: Recipe) -> tuple[Body, Head, list[Matrix]]:
+        tuner = self._tuner(rung, recipe)
+        probabilities: list[Matrix] = []
+        for cell in self.cells:
+            # The probe compares two vectors, and a pair that is read at once gives one.
+            first_head = tuner.random_head() if self.corpus.paired else self._linear_fit(PROBE, recipe, cell).head
+            loop = tuner.new_loop(cell, first_head, checkpoint=None)
+            probabilities.append(loop.run({}).probabilities[-1])
+            if cell is self.cells[0]:
+                body, head = self._for_predicting(rung, loop.network.encoder), loop.network.head()
+        return body, head, probabilities
+
+    def _tuner(self, rung: Rung, recipe: Recipe) -> "FineTuner":
+        """Each rung loads the encoder anew, since training freezes or changes the one that it is given."""
+        from rungway.trainer.device import device_for, make_repeatable
+        from rungway.trainer.fine_tuning import FineTuner
+        from rungway.trainer.pooling import Pooler
+
+        assert self.base is not None
+        context = _Warning()
+        device = device_for(context)
+        make_repeatable(device)
+        batch_row, guessed = row_for(device.name, self.batch_table, rented=False)
+        if guessed:
+            warn(guessed)
+        own = self.base.own
+        in_halves = self.corpus.paired and rung.compares_pairs
+        texts = apart(self.corpus.texts) if in_halves else list(self.corpus.texts)
+        tokens = self.base.tokenise(texts, own.pooling, recipe.max_length)
+        pooler = Pooler(own.pooling, {name: tensor.to(device.kind) for name, tensor in own.dense.items()})
+        return FineTuner(rung, recipe, self.corpus, tokens, self.base.weights(), pooler, device, batch_row, context)
+
+    def _for_predicting(self, rung: Rung, trained: Any) -> Body:
+        from rungway.trainer.loading import EncoderState
+
+        assert self.base is not None
+        adapter = rung.module.adapter_of(trained)
+        encoder = adapter.merged_into(self.base.weights()) if adapter else EncoderState.of(trained).built()
+        return EncoderInMemory(rung.name, self.base.embedder_of(encoder, self.recipe.max_length), adapter)
+
+    def _spec(self, rung: Rung, probabilities: Matrix) -> ModelSpec:
+        task, validation = self.corpus.task, self.cells[0].validation
+        thresholds = task.choose_thresholds(self.corpus.targets[validation], probabilities[: len(validation)])
+        encoder = None
+        if rung.has_encoder and self.base:
+            encoder = EncoderSpec(self.base.model, self.base.longest(self.recipe.max_length), self.base.own.pooling)
+        return ModelSpec(rung.name, task.name, task.labels, self.inputs, thresholds, encoder)
+
+
+@contextmanager
+def _leaving_torch_as_it_was() -> Iterator[None]:
+    """Training seeds torch and makes it deterministic, and the process is the caller's."""
+    import torch
+
+    was_deterministic = torch.are_deterministic_algorithms_enabled()
+    only_warned = torch.is_deterministic_algorithms_warn_only_enabled()
+    gpus = range(torch.cuda.device_count())
+    try:
+        with torch.random.fork_rng(gpus), torch.inference_mode(False), torch.enable_grad():
+            yield
+    finally:
+        torch.use_deterministic_algorithms(was_deterministic, warn_only=only_warned)
