@@ -3,13 +3,16 @@
 import warnings
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from safetensors.numpy import load_file, save_file
 
 from .data import Indices
 from .runtime.outputs import Matrix
+
+if TYPE_CHECKING:
+    from .wide_fit import Solution
 
 HEAD_FILE = "head.safetensors"
 MAX_ITERATIONS = 5000
@@ -36,24 +39,37 @@ class Head:
 
 
 def fit_head(features: Any, targets: Indices, classes: int, c: float, balanced: bool) -> tuple[Head, dict[str, Any]]:
-    """Logistic regression, and a line for the log that says whether it converged."""
-    from sklearn.exceptions import ConvergenceWarning  # a job that is given its heads never needs these
-    from sklearn.linear_model import LogisticRegression
+    """Fits a logistic regression, and gives a line for the log that says whether it converged."""
+    from .wide_fit import fit_in_the_span, is_wide  # SciPy's optimisers, which predicting should not wait for
 
     weight = np.zeros((classes, features.shape[1]), dtype=np.float32)
     bias = np.full(classes, NEVER, dtype=np.float32)
-    if len(np.unique(targets)) < 2:
-        bias[targets] = 0
+    present, positions, counts = np.unique(targets, return_inverse=True, return_counts=True)
+    if len(present) < 2:
+        bias[present] = 0
         return Head(weight, bias), dict(NOTHING_TO_FIT)
+    if is_wide(features, len(present)):
+        class_weights = len(targets) / (len(present) * counts) if balanced else np.ones(len(present))
+        solution = fit_in_the_span(features, positions, class_weights[positions], c, MAX_ITERATIONS)
+    else:
+        solution = fit_with_scikit_learn(features, targets, c, balanced)
+    weight[present], bias[present] = solution.coefficients, solution.intercepts
+    return Head(weight, bias), {"iterations": solution.iterations, "converged": solution.iterations < MAX_ITERATIONS}
+
+
+def fit_with_scikit_learn(features: Any, targets: Indices, c: float, balanced: bool) -> "Solution":
+    from sklearn.exceptions import ConvergenceWarning
+    from sklearn.linear_model import LogisticRegression
+
+    from .wide_fit import Solution
+
     model = LogisticRegression(C=c, class_weight="balanced" if balanced else None, max_iter=MAX_ITERATIONS)
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", ConvergenceWarning)
         warnings.filterwarnings("ignore", "The number of unique classes")  # few rows a class are no regression
         model.fit(features, targets)
     coefficients, intercepts = model.coef_, model.intercept_
-    if len(model.classes_) == 2:  # one row of log-odds, which a softmax needs as two
+    if len(model.classes_) == 2:  # it has one row of log-odds, which a softmax needs as two
         coefficients = np.vstack([-coefficients, coefficients]) / 2
         intercepts = np.concatenate([-intercepts, intercepts]) / 2
-    weight[model.classes_], bias[model.classes_] = coefficients, intercepts
-    iterations = int(model.n_iter_.max())
-    return Head(weight, bias), {"iterations": iterations, "converged": iterations < MAX_ITERATIONS}
+    return Solution(coefficients, intercepts, int(model.n_iter_.max()))
