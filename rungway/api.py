@@ -77,16 +77,19 @@ def run(
     flags = dict(locals())
     flags["cap"] = flags.pop("cap_usd")
     for key in ("rungs", "seeds", "model"):
-        flags[key] = None if flags[key] is None else ",".join(map(str, _several(flags[key])))
-    switches = [
-        f"--{name.replace('_', '-')}" if is_on else opposite
-        for name, opposite in SWITCHES.items()
-        if (is_on := flags.pop(name)) is not None
-    ]
+        if flags[key] is not None:
+            flags[key] = ",".join(map(str, _several(flags[key])))
+    switches = []
+    for key, opposite in SWITCHES.items():
+        is_on = flags.pop(key)
+        if is_on:
+            switches.append(_flag(key))
+        elif is_on is not None and opposite:
+            switches.append(opposite)
     with TemporaryDirectory(prefix="rungway-") as folder:  # the run keeps its own copy of the rows
         for key in ("data", "validation", "test"):
             flags[key] = _address_of(flags[key], Path(folder, f"{key}-frame.parquet"))
-        return _command(["run", *filter(None, switches)], flags, flags.pop("data"))
+        return _command(["run", *switches], flags, flags.pop("data"))
 
 
 def check_ledger(csv: StrPath | None = None, *, project: StrPath | None = None) -> dict[str, Any]:
@@ -144,6 +147,10 @@ def answers_of(model: "Model", rows: Any, *, probabilities: bool = False) -> lis
         return model.answers(rows, probabilities)
 
 
+def _flag(key: str) -> str:
+    return f"--{key.replace('_', '-')}"
+
+
 def _several(value: Any) -> list[Any]:
     return list(value) if isinstance(value, Iterable) and not isinstance(value, str) else [value]
 
@@ -186,9 +193,12 @@ def as_our_error() -> Iterator[None]:
 
 def _command(words: list[str], flags: dict[str, Any], argument: StrPath | None) -> dict[str, Any]:
     """Runs in a process of its own, which can hold back signals and set Prefect up without touching the caller's."""
-    given = ((name, each) for name, value in flags.items() if value is not None for each in _several(value))
-    words = [*words, "--json", *(f"--{name.replace('_', '-')}={value}" for name, value in given)]
-    command = [sys.executable, "-P", "-m", "rungway", *words, *([] if argument is None else ["--", argument])]
+    command = [sys.executable, "-P", "-m", "rungway", *words, "--json"]
+    for key, values in flags.items():
+        if values is not None:
+            command += [f"{_flag(key)}={value}" for value in _several(values)]
+    if argument is not None:
+        command += ["--", str(argument)]
     with subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE) as process:
         try:
             output, _ = process.communicate()

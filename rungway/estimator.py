@@ -100,7 +100,7 @@ class Ladder(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
             else:
                 result = run(rows, **options)
 
-        vars(self).pop("model_dir_", None)
+        self.__dict__.pop("model_dir_", None)
         if shipped is None:
             [recommended] = (rung for rung in result["rungs"] if rung["rung"] == result["recommended"])
             self.model_dir_ = (result["ship"] or recommended)["model_dir"]
@@ -123,7 +123,8 @@ class Ladder(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         found = np.array([[row.get(name, 0.0) for name in self._names] for row in rows]).reshape(-1, len(self._names))
         if self.multi_label_:
             return found
-        return found / found.sum(axis=1, keepdims=True)  # metrics want them to add up to 64 bits
+        # scikit-learn's metrics check that each row adds up to 1 in double precision.
+        return np.asarray(found / found.sum(axis=1, keepdims=True))
 
     def abstains(self, X: Any) -> NDArray[np.bool_]:
         """Marks the rows that the decision rule would not answer."""

@@ -11,14 +11,15 @@ from .spec import SPEC_FILE, TrainSpec
 
 
 def work(context: JobContext) -> int | None:
-    began, (asked, *rest) = time.perf_counter(), sys.argv[1:] or [SPEC_FILE]
+    began = time.perf_counter()
+    asked, *rest = sys.argv[1:] or [SPEC_FILE]
     if asked in ("--smoke", "--check"):
         from .smoke import check, smoke
 
         (smoke if asked == "--smoke" else check)(context, began)
         return None
     spec = None if asked == "--trials" else TrainSpec.load(context.inputs / asked)
-    if spec and not (spec.model and (context.gpus or (spec.cells_per_gpu or 1) > 1)):
+    if spec and not _needs_workers(spec, context):
         from .job import train_cells
 
         train_cells(context, spec)
@@ -27,6 +28,11 @@ def work(context: JobContext) -> int | None:
     from .workers import serve_trials, spread_cells
 
     return spread_cells(context, spec) if spec else serve_trials(context, int(*rest))
+
+
+def _needs_workers(spec: TrainSpec, context: JobContext) -> bool:
+    side_by_side = (spec.cells_per_gpu or 1) > 1
+    return spec.model is not None and (context.gpus > 0 or side_by_side)
 
 
 def main() -> int:

@@ -35,7 +35,8 @@ def save_checkpoint(
     state = {versions.KEY: versions.CHECKPOINT, **{name: getattr(progress, name) for name in IN_STATE}}
     # As a tensor, because the header that holds metadata has a size limit and the log does not.
     tensors = {"state": torch.frombuffer(bytearray(json.dumps(state).encode()), dtype=torch.uint8)}
-    tensors |= {f"probabilities/{epoch}": torch.from_numpy(each) for epoch, each in enumerate(progress.probabilities)}
+    for epoch, probabilities in enumerate(progress.probabilities):
+        tensors[f"probabilities/{epoch}"] = torch.from_numpy(probabilities)
     for name, parameter in parameters.items():
         tensors[f"weight/{name}"] = parameter
         tensors |= {f"optimizer/{key}/{name}": value for key, value in optimizer.state.get(parameter, {}).items()}

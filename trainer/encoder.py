@@ -40,28 +40,39 @@ class Feeder:
 
     def batch(self, tokens: Tokens, rows: Indices) -> Batch:
         """`rows` come longest first. Nothing here waits for the device."""
-        put, lengths, values = self.device.put, tokens.lengths[rows], {"input_ids": tokens.end_to_end(rows)}
+        values = {"input_ids": tokens.end_to_end(rows)}
         if tokens.segments is not None:
             values["token_type_ids"] = tokens.end_to_end(rows, tokens.segments)
-        if not self.packed:
-            mask = np.arange(lengths.max()) < lengths[:, None]
-            padded = {name: np.full(mask.shape, tokens.pad * (name == "input_ids"), dtype=np.int64) for name in values}
-            for name, each in values.items():
-                padded[name][mask] = each
-            padded["attention_mask"] = mask.astype(np.int64)
-            weights = self.pooler.token_weights(np.arange(lengths.max()), lengths[:, None])
-            return Batch({name: put(each) for name, each in padded.items()}, [*map(put, weights)])
-        bounds, owner = np.concatenate([[0], lengths.cumsum()]), np.repeat(np.arange(len(rows)), lengths)
-        positions = np.arange(len(owner)) - bounds[owner]
-        values["position_ids"] = positions + self.first_position
-        inputs: dict[str, Any] = {name: put(each[None]) for name, each in values.items()}
+        lengths = tokens.lengths[rows]
+        return self._packed_batch(values, lengths) if self.packed else self._padded_batch(values, lengths, tokens.pad)
+
+    def _padded_batch(self, values: dict[str, Indices], lengths: Indices, pad: int) -> Batch:
+        positions = np.arange(lengths.max())
+        is_token = positions < lengths[:, None]
+        inputs = {}
+        for name, end_to_end in values.items():
+            padded = np.full(is_token.shape, pad if name == "input_ids" else 0, dtype=np.int64)
+            padded[is_token] = end_to_end
+            inputs[name] = self.device.put(padded)
+        inputs["attention_mask"] = self.device.put(is_token.astype(np.int64))
+        weights = self.pooler.token_weights(positions, lengths[:, None])
+        return Batch(inputs, [self.device.put(of_mode) for of_mode in weights])
+
+    def _packed_batch(self, values: dict[str, Indices], lengths: Indices) -> Batch:
+        put = self.device.put
+        bounds = np.concatenate([[0], lengths.cumsum()])
+        row_of_token = np.repeat(np.arange(len(lengths)), lengths)
+        positions = np.arange(len(row_of_token)) - bounds[row_of_token]
+        values = values | {"position_ids": positions + self.first_position}
+        inputs: dict[str, Any] = {name: put(end_to_end[None]) for name, end_to_end in values.items()}
         if self.path == "sdpa":
             inputs["layout"] = Layout.of(lengths, self.device)
         else:
             inputs |= dict.fromkeys(("cu_seq_lens_q", "cu_seq_lens_k"), put(bounds.astype(np.int32)))
             inputs |= dict.fromkeys(("max_length_q", "max_length_k"), int(lengths[0]))
-        owns = owner == np.arange(len(rows))[:, None]
-        return Batch(inputs, [put(owns * each) for each in self.pooler.token_weights(positions, lengths[owner])])
+        is_in_row = row_of_token == np.arange(len(lengths))[:, None]
+        weights = self.pooler.token_weights(positions, lengths[row_of_token])
+        return Batch(inputs, [put(is_in_row * of_mode) for of_mode in weights])
 
     def pool(self, encoder: Any, batch: Batch) -> torch.Tensor:
         with self.device.autocast():
@@ -78,13 +89,15 @@ class Feeder:
         """One vector for each row, computing each distinct text once. Progress counts tokens, which take the time."""
         _, first, inverse = np.unique(tokens.text_ids[rows], return_index=True, return_inverse=True)
         order = np.argsort(-tokens.lengths[rows[first]], kind="stable")
-        distinct, batching = rows[first][order], self.batching(self.inference_tokens)
-        done, total, parts = 0, int(tokens.lengths[distinct].sum()), []
+        distinct = rows[first][order]
+        batching = self.batching(self.inference_tokens)
+        done, total = 0, int(tokens.lengths[distinct].sum())
+        parts = []
         encoder.eval()
         with torch.no_grad():
-            for some in np.split(distinct, range(INFERENCE_ROWS, len(distinct), INFERENCE_ROWS)):
+            for chunk in np.split(distinct, range(INFERENCE_ROWS, len(distinct), INFERENCE_ROWS)):
                 pooled = []
-                for micro in batching.split(some, tokens.lengths[some]):
+                for micro in batching.split(chunk, tokens.lengths[chunk]):
                     on_progress(done, total)
                     pooled.append(self.pool(encoder, self.batch(tokens, micro)))
                     done += int(tokens.lengths[micro].sum())

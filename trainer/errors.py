@@ -45,8 +45,12 @@ def is_out_of_memory(error: BaseException) -> bool:
 
 
 def in_brief(error: BaseException) -> str:
-    causes = filter(None, (error, error.__context__))  # a Hub kernel's failure hides behind "not installed"
-    return ", after ".join(f"{type(each).__name__}: {str(each).strip().partition(chr(10))[0]}" for each in causes)
+    """Names the error's cause too, since a Hub kernel's failure hides behind "not installed"."""
+    briefs = []
+    for cause in filter(None, (error, error.__context__)):
+        first_line = str(cause).strip().partition("\n")[0]
+        briefs.append(f"{type(cause).__name__}: {first_line}")
+    return ", after ".join(briefs)
 
 
 def diagnose(error: Exception) -> tuple[str, str]:
@@ -59,8 +63,10 @@ def diagnose(error: Exception) -> tuple[str, str]:
     if is_out_of_memory(error):
         advice = "Lower recipe.max_length, or choose a smaller model or a device with more memory."
         return "fatal", f"Ran out of memory. {advice} ({text.splitlines()[0]})"
-    if any(type(each).__name__ in HUB_REFUSALS for each in (error, error.__cause__)):
+    if any(type(cause).__name__ in HUB_REFUSALS for cause in (error, error.__cause__)):
         return "setup", f"The Hub refuses this machine the model. Set HF_TOKEN to a token that may read it. ({text})"
     from_network = type(error).__module__.startswith(("httpx", "httpcore", "huggingface_hub"))
     of_the_machine = isinstance(error, RuntimeError) and HARDWARE.search(text) and "device-side assert" not in text
-    return "transient" if isinstance(error, OSError) or from_network or of_the_machine else "fatal", text
+    if isinstance(error, OSError) or from_network or of_the_machine:
+        return "transient", text
+    return "fatal", text

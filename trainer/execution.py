@@ -50,7 +50,7 @@ class Execution:
         self._choose()
 
     def state(self) -> dict[str, Any]:
-        """For the log, and for `restore`."""
+        """It goes into the log, from which `restore` takes it."""
         feeder = self.feeder
         return {
             "device": self.device.name,
@@ -65,7 +65,8 @@ class Execution:
 
     def restore(self, state: dict[str, Any]) -> None:
         """Goes on as an earlier lease left off on the same kind of device, so that its steps are split alike."""
-        self.passed_over, self.halved_to = state["attention_fallback"] | self.passed_over, state["halved_to"]
+        self.passed_over = state["attention_fallback"] | self.passed_over
+        self.halved_to = state["halved_to"]
         self._choose()
         if state["gradient_checkpointing"]:
             self._recompute()
@@ -92,7 +93,8 @@ class Execution:
             return vectors
 
         def halve() -> str | None:
-            if (most := self.feeder.inference_tokens) <= tokens.lengths[rows].max():
+            most = self.feeder.inference_tokens
+            if most <= tokens.lengths[rows].max():
                 return None
             self.feeder = replace(self.feeder, inference_tokens=most // 2)
             return f"texts are embedded {most // 2:,} tokens at a time"
@@ -107,14 +109,17 @@ class Execution:
             except (Stopped, OSError):
                 raise
             except Exception as error:
-                reason, ours = in_brief(error), str(error) if isinstance(error, TrainerError) else None
+                reason = in_brief(error)
+                our_explanation = str(error) if isinstance(error, TrainerError) else None
                 if not is_out_of_memory(error):
                     self._rule_out(error)
                     remedy = None
                 elif self.context.crowded:  # another split would give other bits than the cell gets alone
                     raise Crowded from error
-                elif (remedy := save_memory()) is None:
-                    raise
+                else:
+                    remedy = save_memory()
+                    if remedy is None:
+                        raise
             # Only here is the failure gone, whose traceback held the activations.
             self.encoder.zero_grad()
             self.device.release_memory()
@@ -123,8 +128,10 @@ class Execution:
             else:
                 try:
                     self._choose()
-                except SetupError as error:  # weights that have diverged fail on every path, and ours says why
-                    raise TrainerError(ours) if ours else error from None
+                except SetupError as error:
+                    if our_explanation:  # weights that have diverged fail on every path
+                        raise TrainerError(our_explanation) from None
+                    raise error from None
             self.on_change(reason)
 
     def _rule_out(self, error: Exception) -> None:
@@ -135,7 +142,9 @@ class Execution:
         try:
             self.device.synchronise()
         except RuntimeError:
-            raise DeviceLost if self.context.path_note else error from None
+            if self.context.path_note:  # a worker can be started again, on the next path
+                raise DeviceLost from None
+            raise error from None
         self.passed_over[self._path] = in_brief(error)
 
     def _choose(self) -> None:
@@ -187,10 +196,11 @@ class Execution:
         return None
 
     def _recompute(self) -> bool:
-        """Says whether that is new."""
+        """Has activations recomputed, if the model and the device can. Says whether they were not before."""
         if self.recomputes or not (self.device.can_recompute and self.encoder.supports_gradient_checkpointing):
             return False
-        encoder, self.recomputes = self.encoder, True
+        self.recomputes = True
         # The newer name is not in every transformers that we support.
-        (getattr(encoder, "activation_checkpointing_enable", None) or encoder.gradient_checkpointing_enable)()
+        enable = getattr(self.encoder, "activation_checkpointing_enable", None)
+        (enable or self.encoder.gradient_checkpointing_enable)()
         return True

@@ -92,7 +92,8 @@ class Loop:
 
     def __post_init__(self) -> None:
         self.schedule = Schedule(self.rows.train, self.rows.cell.seed, self.recipe)
-        self.execution, self.parameters = self.network.execution, self.network.trainable()
+        self.execution = self.network.execution
+        self.parameters = self.network.trainable()
         self.task = self.corpus.task
         balanced = self.task.class_weights(self.corpus.targets[self.rows.train])
         self.class_weights = balanced if self.recipe.class_weights else np.ones_like(balanced)
@@ -105,10 +106,11 @@ class Loop:
 
     def run(self, about: dict[str, Any]) -> Progress:
         """Trains to the end, from the checkpoint if there is one. `about` goes into the log beside its steps."""
-        progress, execution, cell = Progress(), self.execution, self.rows.cell.name
+        progress = Progress()
+        execution = self.execution
         if self.checkpoint and self.checkpoint.exists():
             progress = load_checkpoint(self.checkpoint, self.parameters, self.optimizer)
-            self.context.emit("resumed", cell=cell, step=progress.step)
+            self.context.emit("resumed", cell=self.rows.cell.name, step=progress.step)
         earlier = [line for line in progress.log if line["event"] == "adjusted"]
         if alike := [line for line in earlier if line["device"] == execution.device.name]:
             execution.restore(alike[-1])
@@ -191,7 +193,8 @@ class Loop:
         return max(micro_batches, key=lambda micro: size(lengths[micro])), longest
 
     def step(self, progress: Progress) -> None:
-        started, step = time.perf_counter(), progress.step
+        started = time.perf_counter()
+        step = progress.step
         rows, rate = self.schedule.rows(step), self.schedule.learning_rate(step)
         loss, norm = self.execution.train(
             lambda: self._find_gradient(progress), lambda: self.tokens.lengths[self._hardest([rows])[0]]
@@ -235,13 +238,14 @@ class Loop:
                 f"The gradient is not finite at step {step + 1} of {self.rows.cell.name} (loss {loss}, norm {norm}). "
                 "Lower recipe.learning_rate."
             )
-        if (factor := min(self.recipe.max_grad_norm / (norm + 1e-6), 1.0) / scale) != 1:
+        factor = min(self.recipe.max_grad_norm / (norm + 1e-6), 1.0) / scale
+        if factor != 1:
             torch._foreach_mul_(gradients, factor)
         self._prefetched = {step + 1: following}
         return loss, norm
 
     def _gradient_norm(self) -> tuple[list[torch.Tensor], torch.Tensor]:
-        gradients = [each.grad for each in self.parameters.values() if each.grad is not None]
+        gradients = [parameter.grad for parameter in self.parameters.values() if parameter.grad is not None]
         return gradients, torch.nn.utils.get_total_norm(gradients)
 
     def _update(self, rate: float) -> None:

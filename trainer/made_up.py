@@ -43,9 +43,10 @@ def write_model(folder: Path, architecture: str, **changes: Any) -> Path:
 
 def write_inputs(folder: Path, model: Path, rung: str, lengths: Indices, recipe: Recipe, cells: int = 1) -> TrainSpec:
     """The last eight rows are held out."""
-    rng, rows, names = np.random.default_rng(0), len(lengths), [f"seed-{seed}" for seed in range(cells)]
+    rows = len(lengths)
+    names = [f"seed-{seed}" for seed in range(cells)]
     folder.mkdir(parents=True, exist_ok=True)
-    ids = rng.integers(5, WORDS, lengths.sum(), dtype=np.int32)
+    ids = np.random.default_rng(0).integers(5, WORDS, lengths.sum(), dtype=np.int32)
     Tokens(ids, np.cumsum([0, *lengths]), np.arange(rows), 0, recipe.max_length).save(
         folder / tokens_file(recipe.max_length)
     )

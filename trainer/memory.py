@@ -44,13 +44,13 @@ class Footprint:
 
     def tokens_held(self, rung: Rung, memory_bytes: float, precision: str = "bf16") -> int:
         """The largest micro-batch whose activations fit. One that is larger has them recomputed."""
-        empty, one = (self.bytes_for(rung, tokens, precision) for tokens in (0, 1))
-        return max(int((memory_bytes - empty) / max(one - empty, 1)), 1)
+        empty, with_one_token = (self.bytes_for(rung, tokens, precision) for tokens in (0, 1))
+        return max(int((memory_bytes - empty) / max(with_one_token - empty, 1)), 1)
 
     def cells_held(self, rung: Rung, host_bytes: int) -> int:
         """How many the host's memory holds. Each copies its trained weights and their moments there, to save them."""
-        each = PROCESS_BYTES + 12 * self.parameters * rung.tunes_encoder
-        return (host_bytes - PROCESS_BYTES - 4 * self.parameters) // each
+        checkpoint_bytes = 12 * self.parameters if rung.tunes_encoder else 0
+        return (host_bytes - PROCESS_BYTES - 4 * self.parameters) // (PROCESS_BYTES + checkpoint_bytes)
 
 
 def host_memory_bytes() -> int:

@@ -39,7 +39,9 @@ class Pooler:
         ]
 
     def __call__(self, hidden: torch.Tensor, weights: list[torch.Tensor], packed: bool) -> torch.Tensor:
-        parts = [_pool(mode, hidden, each, packed) for mode, each in zip(self.pooling.modes, weights, strict=True)]
+        parts = [
+            _pool(mode, hidden, of_mode, packed) for mode, of_mode in zip(self.pooling.modes, weights, strict=True)
+        ]
         vectors = torch.cat(parts, dim=1)
         for number, layer in enumerate(self.pooling.layers):
             if layer == "Normalize":

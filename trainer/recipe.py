@@ -39,7 +39,8 @@ class AskedRecipe:
         for name, choices in (("attention", ATTENTION_PATHS), ("batching", BATCHINGS)):
             if getattr(self, name) not in choices:
                 raise ValueError(f"{name} must be one of {', '.join(choices)}")
-        for name, value in ((name, value) for name, value in asdict(self).items() if type(value) in (int, float)):
+        numbers = {name: value for name, value in asdict(self).items() if type(value) in (int, float)}
+        for name, value in numbers.items():
             if not math.isfinite(value) or value < 0 or (value == 0 and name not in MAY_BE_ZERO):
                 raise ValueError(f"{name} must be {'0 or more' if name in MAY_BE_ZERO else 'above 0'}, not {value}")
             if name in BELOW_ONE and value >= 1:

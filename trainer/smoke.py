@@ -46,7 +46,8 @@ def check(context: JobContext, began: float) -> None:
 
 def smoke(context: JobContext, began: float) -> None:
     """`began` is before torch was imported, which is part of what a job pays for."""
-    asked, device = json.loads((context.inputs / SMOKE_FILE).read_bytes()), device_for(context)
+    asked = json.loads((context.inputs / SMOKE_FILE).read_bytes())
+    device = device_for(context)
     step, details = _language_model(context, asked) if asked["causal"] else _recipe(context, asked["steps"])
     device.synchronise()
     load_s = time.perf_counter() - began
@@ -101,7 +102,8 @@ def _recipe(context: JobContext, steps: int) -> tuple[Step, Details]:
 
 def _language_model(context: JobContext, asked: dict[str, Any]) -> tuple[Step, Details]:
     """Trains all its weights on one batch of random tokens, which takes as long as any text."""
-    device, (name, revision) = device_for(context), source_of(ModelRef(**asked["model"]), context)
+    device = device_for(context)
+    name, revision = source_of(ModelRef(**asked["model"]), context)
     context.emit("phase", phase="loading the model")
     with loading(name, "a causal language model"):
         model: Any = AutoModelForCausalLM.from_pretrained(name, revision=revision, dtype=torch.float32)
@@ -118,7 +120,8 @@ def _language_model(context: JobContext, asked: dict[str, Any]) -> tuple[Step, D
         scaler.scale(loss).backward()
         scaler.step(optimizer)
         scaler.update()
-        if not math.isfinite(value := loss.item()):
+        value = loss.item()
+        if not math.isfinite(value):
             raise TrainerError(f"The loss is not finite ({value}). Lower recipe.learning_rate.")
         return value, ids.numel()
 

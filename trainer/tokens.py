@@ -18,7 +18,8 @@ TOKENISE_AT_ONCE = 2048
 
 def tokens_file(max_length: int, apart: bool = False) -> str:
     """`max_length` is the recipe's. The model's own limit may be lower. `apart` has each text of a pair as a row."""
-    return f"tokens-{max_length}{'-apart' * apart}.safetensors"
+    suffix = "-apart" if apart else ""
+    return f"tokens-{max_length}{suffix}.safetensors"
 
 
 @dataclass(frozen=True)
@@ -39,10 +40,10 @@ class Tokens:
         ordered, pad = list(distinct), tokenizer.pad_token_id or 0
         parts, segments, lengths = [], [], [0]
         for start in range(0, len(ordered), TOKENISE_AT_ONCE):
-            some = ordered[start : start + TOKENISE_AT_ONCE]
-            encoded = tokenizer(some, truncation=True, max_length=max_length)
-            if isinstance(some[0], tuple) and "token_type_ids" in encoded:
-                segments.append(np.concatenate([each or [0] for each in encoded["token_type_ids"]]).astype(np.int8))
+            chunk = ordered[start : start + TOKENISE_AT_ONCE]
+            encoded = tokenizer(chunk, truncation=True, max_length=max_length)
+            if isinstance(chunk[0], tuple) and "token_type_ids" in encoded:
+                segments.append(np.concatenate([marks or [0] for marks in encoded["token_type_ids"]]).astype(np.int8))
             rows = [ids or [pad] for ids in encoded["input_ids"]]
             parts.append(np.concatenate(rows).astype(np.int32))
             lengths += map(len, rows)
@@ -58,7 +59,8 @@ class Tokens:
 
     def save(self, path: Path) -> None:
         arrays: dict[str, Any] = {"ids": self.ids, "offsets": self.offsets, "text_ids": self.text_ids}
-        arrays |= {} if self.segments is None else {"segments": self.segments}
+        if self.segments is not None:
+            arrays["segments"] = self.segments
         save_file({**arrays, "pad_and_max_length": np.array([self.pad, self.max_length])}, path)
 
     @cached_property

@@ -44,7 +44,9 @@ CRASHES = (-signal.SIGSEGV, -signal.SIGABRT, -signal.SIGILL, -signal.SIGFPE, -si
 
 
 @dataclass
-class Task:
+class Assignment:
+    """A cell or a trial, for one worker to train."""
+
     name: str
     spec: TrainSpec
     context: JobContext
@@ -54,14 +56,14 @@ class Task:
 
 
 @dataclass
-class Gpu:
+class GpuSlot:
     index: int
     visible_as: str | None
     """For CUDA_VISIBLE_DEVICES. None leaves that as it is."""
     device: Device = CPU
     free_bytes: int | None = None
-    most_tasks: int = 1
-    running: dict[Any, Task] = field(default_factory=dict)
+    most_at_once: int = 1
+    running: dict[Any, Assignment] = field(default_factory=dict)
     """By their processes."""
 
 
@@ -69,8 +71,10 @@ class Workers:
     def __init__(self, context: JobContext, spec: TrainSpec, shared: Path) -> None:
         """`spec` is any of those to come, which all have the same model."""
         assert spec.model is not None
-        self.context, self.shared, self.threads = context, shared, torch.get_num_threads()
-        self.waiting: deque[Task] = deque()
+        self.context = context
+        self.shared = shared
+        self.threads = torch.get_num_threads()
+        self.waiting: deque[Assignment] = deque()
         torch.set_num_threads(1)
         context.stop_on_sigterm()
         context.emit("phase", phase="loading the model")
@@ -86,91 +90,98 @@ class Workers:
         on_the_host = min(joblib.cpu_count(), self.footprint.cells_held(RUNGS[spec.rung], host_memory_bytes()))
         for gpu in self.gpus:
             most = min(on_the_host // len(self.gpus), MOST_ON_A_GPU) if gpu.free_bytes else 1
-            gpu.most_tasks = spec.cells_per_gpu or max(most, 1)
-        self.at_once = 1 if spec.embed_only else sum(gpu.most_tasks for gpu in self.gpus)
+            gpu.most_at_once = spec.cells_per_gpu or max(most, 1)
+        self.at_once = 1 if spec.embed_only else sum(gpu.most_at_once for gpu in self.gpus)
         """The cores are divided by this throughout, so that a cell has as many threads whatever runs beside it."""
 
     @property
     def busy(self) -> bool:
         return bool(self.waiting and not self.context.stop_requested) or any(gpu.running for gpu in self.gpus)
 
-    def start_what_fits(self) -> Iterator[tuple[Task, int]]:
-        """Gives each task that it starts, with its process id."""
+    def start_what_fits(self) -> Iterator[tuple[Assignment, int]]:
+        """Gives each assignment that it starts, with its process id."""
         while self.waiting and not self.context.stop_requested:
-            task = self.waiting[0]
-            gpu = min(
-                (gpu for gpu in self.gpus if self._fits(task, gpu)), key=lambda gpu: len(gpu.running), default=None
-            )
-            if gpu is None:
+            assignment = self.waiting[0]
+            with_room = [gpu for gpu in self.gpus if self._fits(assignment, gpu)]
+            if not with_room:
                 return
+            gpu = min(with_room, key=lambda gpu: len(gpu.running))
             self.waiting.popleft()
-            task.alone |= not gpu.running and not self._fits(task, replace(gpu, running={None: task}))
-            task.context = replace(
-                task.context,
+            beside_its_twin = replace(gpu, running={None: assignment})
+            if not gpu.running and not self._fits(assignment, beside_its_twin):
+                assignment.alone = True
+            assignment.context = replace(
+                assignment.context,
                 shared=self.shared,
                 gpu_index=gpu.index,
-                crowded=not task.alone,
-                path_note=self.shared / f"{task.name}.path",
+                crowded=not assignment.alone,
+                path_note=self.shared / f"{assignment.name}.path",
             )
             encoder = self.encoder if self.processes.get_start_method() == "fork" else None
-            arguments = task, gpu.visible_as, self.threads, self.at_once, encoder
+            arguments = assignment, gpu.visible_as, self.threads, self.at_once, encoder
             process = self.processes.Process(target=_work, args=arguments)
             process.start()
-            gpu.running[process] = task
-            yield task, process.pid
+            gpu.running[process] = assignment
+            yield assignment, process.pid
 
-    def collect(self, *also: Connection) -> Iterator[tuple[Task, int]]:
-        """Waits a moment, or until one of `also` can be read. Gives each task that has ended, with its exit code."""
+    def collect(self, *also: Connection) -> Iterator[tuple[Assignment, int]]:
+        """Waits a moment, or until one of `also` can be read. Gives the assignments that ended, with exit codes."""
         wait([*also, *(process.sentinel for gpu in self.gpus for process in gpu.running)], TICK_S)
         for gpu in self.gpus:
-            for process, task in list(gpu.running.items()):
+            for process, assignment in list(gpu.running.items()):
                 if process.exitcode is not None:
                     del gpu.running[process]
-                    if not self._goes_again(task, gpu, process.exitcode):
-                        yield task, process.exitcode
+                    if not self._goes_again(assignment, gpu, process.exitcode):
+                        yield assignment, process.exitcode
                 elif self.context.stop_requested:  # again and again, since a new worker may not be listening yet
                     process.terminate()
 
-    def _goes_again(self, task: Task, gpu: Gpu, code: int) -> bool:
-        """It goes on from its last checkpoint."""
-        note = task.context.path_note
-        if task.log and task.log.with_name("stalled").exists():  # the unit pool has ended it
+    def _goes_again(self, assignment: Assignment, gpu: GpuSlot, code: int) -> bool:
+        """Queues it again if that can help, and says whether it did. It then goes on from its last checkpoint."""
+        note = assignment.context.path_note
+        if assignment.log and assignment.log.with_name("stalled").exists():  # the unit pool has ended it
             return False
-        if task.context.crowded and code in (Crowded.exit_code, -signal.SIGKILL):  # the host's memory can run out too
-            task.alone, gpu.most_tasks = True, max(gpu.most_tasks - 1, 1)
-            print(f"{task.name} found no room beside others, and goes on alone.", flush=True)
+        if assignment.context.crowded and code in (
+            Crowded.exit_code,
+            -signal.SIGKILL,
+        ):  # the host's memory can run out too
+            assignment.alone = True
+            gpu.most_at_once = max(gpu.most_at_once - 1, 1)
+            print(f"{assignment.name} found no room beside others, and goes on alone.", flush=True)
         elif code in (DeviceLost.exit_code, *CRASHES) and note and note.exists() and (path := _read_note(note)):
-            task.context.ruled_out = task.context.ruled_out | path
+            assignment.context.ruled_out = assignment.context.ruled_out | path
         else:
             return False
-        self.waiting.appendleft(task)
+        self.waiting.appendleft(assignment)
         return True
 
-    def _fits(self, task: Task, gpu: Gpu) -> bool:
-        tasks = [task, *gpu.running.values()]
-        if len(tasks) == 1:
+    def _fits(self, assignment: Assignment, gpu: GpuSlot) -> bool:
+        assignments = [assignment, *gpu.running.values()]
+        if len(assignments) == 1:
             return True
-        if len(tasks) > gpu.most_tasks or any(each.alone for each in tasks):
+        if len(assignments) > gpu.most_at_once or any(other.alone for other in assignments):
             return False
-        return gpu.free_bytes is None or sum(self._need(each, gpu.device) for each in tasks) <= gpu.free_bytes
+        return gpu.free_bytes is None or sum(self._need(other, gpu.device) for other in assignments) <= gpu.free_bytes
 
-    def _need(self, task: Task, device: Device) -> float:
-        spec, rung = task.spec, RUNGS[task.spec.rung]
-        longest = _longest_row(task.context.inputs / tokens_file(spec.recipe.max_length))
+    def _need(self, assignment: Assignment, device: Device) -> float:
+        spec, rung = assignment.spec, RUNGS[assignment.spec.rung]
+        longest = _longest_row(assignment.context.inputs / tokens_file(spec.recipe.max_length))
         row, _ = row_for(device.name, spec.batch_table, rented=False)
         budget = token_budget(row, tokens_held(self.footprint, rung, device, device.precision))
-        tokens = row.per_device * longest if spec.recipe.batching == "table" else min(EFFECTIVE_BATCH * longest, budget)
+        by_length = min(EFFECTIVE_BATCH * longest, budget)
+        tokens = row.per_device * longest if spec.recipe.batching == "table" else by_length
         return self.footprint.bytes_for(rung, max(tokens, longest), device.precision)
 
     def _look_at_gpus(self) -> bool:
-        """From processes of the kind that will use them. Says whether all could be seen that way."""
+        """Looks from processes of the kind that will use them. Says whether all could be seen that way."""
         if os.environ.get("CUDA_VISIBLE_DEVICES") == "" or not (self.context.gpus and torch.version.cuda):
             return True
         scouts = []
         for gpu in self.gpus:
             ours, theirs = self.processes.Pipe(duplex=False)
-            scouts.append((gpu, ours, self.processes.Process(target=_scout, args=(gpu.visible_as, theirs))))
-            scouts[-1][2].start()
+            process = self.processes.Process(target=_scout, args=(gpu.visible_as, theirs))
+            process.start()
+            scouts.append((gpu, ours, process))
             theirs.close()
         for gpu, ours, process in scouts:
             with suppress(EOFError):
@@ -182,16 +193,19 @@ class Workers:
 def spread_cells(context: JobContext, spec: TrainSpec) -> int:
     """The first cell that fails stops the others, which keep their checkpoints."""
     with tempfile.TemporaryDirectory(dir=context.inputs.parent) as shared:
-        workers, codes = Workers(context, spec, Path(shared)), []
-        for cell in spec.cells[:1] if spec.embed_only else spec.cells:
-            only = spec.embed_only or len(spec.cells) <= len(workers.gpus)
-            workers.waiting.append(Task(cell.name, replace(spec, cells=[cell]), replace(context), alone=only))
+        workers = Workers(context, spec, Path(shared))
+        codes = []
+        cells = spec.cells[:1] if spec.embed_only else spec.cells
+        alone = len(cells) <= len(workers.gpus)
+        for cell in cells:
+            workers.waiting.append(Assignment(cell.name, replace(spec, cells=[cell]), replace(context), alone=alone))
         while workers.busy:
             list(workers.start_what_fits())
             codes += [code for _, code in workers.collect() if code]
             context.stop_requested |= bool(codes)
-    code = codes[0] if codes else Stopped.exit_code if workers.waiting else 0
-    return code if code >= 0 else 128 - code
+    if not codes:
+        return Stopped.exit_code if workers.waiting else 0
+    return codes[0] if codes[0] > 0 else 128 - codes[0]  # a shell reports death by a signal in the same way
 
 
 def serve_trials(context: JobContext, descriptor: int) -> int:
@@ -205,24 +219,24 @@ def serve_trials(context: JobContext, descriptor: int) -> int:
                     if (asked := pool.recv()) is None:
                         return 0
                     name, spec_file, variables, log = asked
-                    own = replace(JobContext.from_environment(variables), job_events=context.events)
-                    task = Task(name, TrainSpec.load(own.inputs / spec_file), own, Path(log))
-                    workers = workers or Workers(context, task.spec, Path(shared))
-                    workers.waiting.append(task)
+                    of_trial = replace(JobContext.from_environment(variables), job_events=context.events)
+                    assignment = Assignment(name, TrainSpec.load(of_trial.inputs / spec_file), of_trial, Path(log))
+                    workers = workers or Workers(context, assignment.spec, Path(shared))
+                    workers.waiting.append(assignment)
                 assert workers is not None
-                for task, pid in workers.start_what_fits():
-                    pool.send((task.name, "started", pid))
-                for task, code in workers.collect(pool):
-                    pool.send((task.name, "ended", code))
+                for assignment, pid in workers.start_what_fits():
+                    pool.send((assignment.name, "started", pid))
+                for assignment, code in workers.collect(pool):
+                    pool.send((assignment.name, "ended", code))
     return 0
 
 
-def _gpus_of(context: JobContext) -> list[Gpu]:
+def _gpus_of(context: JobContext) -> list[GpuSlot]:
     visible = os.environ.get("CUDA_VISIBLE_DEVICES")
     if context.gpus <= 1 or visible == "":
-        return [Gpu(index, None) for index in range(max(context.gpus, 1))]
+        return [GpuSlot(index, None) for index in range(max(context.gpus, 1))]
     names = visible.split(",") if visible else map(str, range(context.gpus))
-    return [Gpu(index, name) for index, name in enumerate(names)][: context.gpus]
+    return [GpuSlot(index, name) for index, name in enumerate(names)][: context.gpus]
 
 
 def _import_what_workers_need(spec: TrainSpec) -> None:
@@ -258,15 +272,15 @@ def _scout(visible_as: str | None, reply: Connection) -> None:
         sys.exit(1)
 
 
-def _work(task: Task, visible_as: str | None, threads: int, at_once: int, encoder: Any) -> None:
-    task.context.stop_on_sigterm()
+def _work(assignment: Assignment, visible_as: str | None, threads: int, at_once: int, encoder: Any) -> None:
+    assignment.context.stop_on_sigterm()
     _enter(visible_as)
     torch.set_num_threads(threads)
     keep_to_quota(at_once)
-    if task.log:
+    if assignment.log:
         os.setsid()  # the pool ends a stalled trial by its group
-        with task.log.open("ab") as log:
+        with assignment.log.open("ab") as log:
             for stream in (1, 2):
                 os.dup2(log.fileno(), stream)
-    task.context.encoder = encoder
-    sys.exit(run_job(task.context, partial(train_cells, spec=task.spec)))
+    assignment.context.encoder = encoder
+    sys.exit(run_job(assignment.context, partial(train_cells, spec=assignment.spec)))

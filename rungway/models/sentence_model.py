@@ -46,36 +46,61 @@ def read_sentence_model(model: ModelRef, tokenizer: Any) -> SentenceModel:
 
 
 def _read(model: ModelRef, tokenizer: Any) -> SentenceModel:
-    if not (modules := _json(model, "modules.json")):
+    modules = _json(model, "modules.json")
+    if not modules:
         return SentenceModel()
-    pooled, layers, dense = dict[str, Any](), list[str](), dict[str, Any]()
+    pooling_settings, layers, dense = _after_the_encoder(model, modules)
+    text_settings = _json(model, "sentence_bert_config.json")
+    pooling = Pooling(
+        modes=_modes(model, pooling_settings),
+        prompt=_prompt(model),
+        lower_case=bool(text_settings.get("do_lower_case")),
+        layers=layers,
+    )
+    if pooling.prompt and not pooling_settings.get("include_prompt", True):
+        [ids] = tokenizer(pooling.prepared([""]))["input_ids"]
+        closing_tokens = 1 if ids[-1] in tokenizer.all_special_ids else 0
+        pooling = replace(pooling, prompt_tokens=len(ids) - closing_tokens)
+    return SentenceModel(pooling, dense, text_settings.get("max_seq_length"))
+
+
+def _after_the_encoder(model: ModelRef, modules: list[Any]) -> tuple[dict[str, Any], list[str], dict[str, Any]]:
+    """Gives the settings of the pooling, the layers that follow it, and their tensors."""
+    pooling_settings: dict[str, Any] = {}
+    layers: list[str] = []
+    dense: dict[str, Any] = {}
     for module in modules:
         kind, folder = module["type"].rpartition(".")[2], module["path"]
-        if kind == "Pooling" and not (pooled or layers):
-            pooled = _json(model, f"{folder}/config.json", needed=True)
-        elif kind == "Dense" and pooled:
+        if kind == "Pooling" and not (pooling_settings or layers):
+            pooling_settings = _json(model, f"{folder}/config.json", needed=True)
+        elif kind == "Dense" and pooling_settings:
             activation, tensors = _dense_layer(model, folder)
-            dense |= {f"{len(layers)}.{name.removeprefix('linear.')}": each.float() for name, each in tensors.items()}
+            for name, tensor in tensors.items():
+                dense[f"{len(layers)}.{name.removeprefix('linear.')}"] = tensor.float()
             layers.append(activation)
         elif kind == "Normalize":
             layers.append(kind)
         elif kind != "Transformer" or folder:
             raise ConfigError(f"model: {model.name} has a {kind} module where Rungway cannot run one. Choose another.")
-    while layers[-1:] == ["Normalize"]:  # it serves cosine similarity, and a linear layer is better off with the length
+    # A last normalisation serves cosine similarity, and a linear layer is better off knowing the length.
+    while layers and layers[-1] == "Normalize":
         layers.pop()
-    named = pooled.get("pooling_mode") or [mode for key, mode in MODES.items() if pooled.get(f"pooling_mode_{key}")]
-    modes = [named] if isinstance(named, str) else list(named) or ["mean"]
+    return pooling_settings, layers, dense
+
+
+def _modes(model: ModelRef, settings: dict[str, Any]) -> list[str]:
+    named = settings.get("pooling_mode") or [mode for key, mode in MODES.items() if settings.get(f"pooling_mode_{key}")]
+    modes = [named] if isinstance(named, str) else list(named)
     if unknown := set(modes) - set(MODES.values()):
         raise ConfigError(f"model: {model.name} pools by {unknown.pop()}, which Rungway cannot. Choose another.")
-    text, general = _json(model, "sentence_bert_config.json"), _json(model, "config_sentence_transformers.json")
-    prompts = {name.lower(): prompt for name, prompt in (general.get("prompts") or {}).items()}
-    prompt = prompts.get("classification") or prompts.get(str(general.get("default_prompt_name")).lower())
-    prompt = prompt or UNSTATED_PROMPTS.get(model.name, "")
-    pooling = Pooling(modes, prompt, 0, bool(text.get("do_lower_case")), layers)
-    if prompt and not pooled.get("include_prompt", True):
-        [ids] = tokenizer(pooling.prepared([""]))["input_ids"]
-        pooling = replace(pooling, prompt_tokens=len(ids) - (ids[-1] in tokenizer.all_special_ids))
-    return SentenceModel(pooling, dense, text.get("max_seq_length"))
+    return modes or ["mean"]
+
+
+def _prompt(model: ModelRef) -> str:
+    settings = _json(model, "config_sentence_transformers.json")
+    prompts = {name.lower(): prompt for name, prompt in (settings.get("prompts") or {}).items()}
+    default_name = str(settings.get("default_prompt_name")).lower()
+    return prompts.get("classification") or prompts.get(default_name) or UNSTATED_PROMPTS.get(model.name, "")
 
 
 def _dense_layer(model: ModelRef, folder: str) -> tuple[str, dict[str, Any]]:
@@ -91,7 +116,8 @@ def _dense_layer(model: ModelRef, folder: str) -> tuple[str, dict[str, Any]]:
 
 
 def _json(model: ModelRef, name: str, *, needed: bool = False) -> Any:
-    if (path := _file(model, name)) is None and needed:
+    path = _file(model, name)
+    if path is None and needed:
         raise ConfigError(f"model: {model.name} lacks {name}, which its modules.json calls for.")
     return json.loads(path.read_bytes()) if path else {}
 
@@ -102,8 +128,10 @@ def _file(model: ModelRef, name: str) -> Path | None:
     from huggingface_hub.errors import HfHubHTTPError, LocalEntryNotFoundError, RemoteEntryNotFoundError
 
     if model.is_folder:
-        return path if (path := Path(model.name, name)).is_file() else None
-    if (cached := try_to_load_from_cache(model.name, name, revision=model.revision)) is not None:
+        path = Path(model.name, name)
+        return path if path.is_file() else None
+    cached = try_to_load_from_cache(model.name, name, revision=model.revision)
+    if cached is not None:  # the cache also remembers that a file does not exist
         return Path(cached) if isinstance(cached, str) else None
     try:
         return Path(hf_hub_download(model.name, name, revision=model.revision))
@@ -111,8 +139,7 @@ def _file(model: ModelRef, name: str) -> Path | None:
         return None
     except LocalEntryNotFoundError as error:
         # A mirror's 404 lacks the Hub's own error code. Offline, the cache is all that there is of the model.
-        if is_offline_mode() or (
-            isinstance(cause := error.__cause__, HfHubHTTPError) and cause.response.status_code == 404
-        ):
+        cause = error.__cause__
+        if is_offline_mode() or (isinstance(cause, HfHubHTTPError) and cause.response.status_code == 404):
             return None
         raise

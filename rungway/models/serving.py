@@ -31,7 +31,7 @@ def embed_rows(
     texts, size = corpus.texts_of(rows), len(corpus.texts)
     found = embed(apart(texts) if corpus.paired else texts, on_progress)
     if vectors is None:
-        vectors = np.zeros((size * (1 + corpus.paired), found.shape[1]), dtype=np.float32)
+        vectors = np.zeros((2 * size if corpus.paired else size, found.shape[1]), dtype=np.float32)
     vectors[np.r_[rows, rows + size] if corpus.paired else rows] = found
     return vectors
 

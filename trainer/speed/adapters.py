@@ -21,13 +21,15 @@ def projections(encoder: torch.nn.Module) -> list[str]:
 
 
 def with_adapters(encoder: Any, recipe: Recipe) -> Any:
-    if not (targets := projections(encoder)):
+    targets = projections(encoder)
+    if not targets:
         raise SetupError(f"{type(encoder).__name__} has no projections for LoRA to adapt. Fine-tune all of it instead.")
     settings = LoraConfig(
         r=recipe.lora_r, lora_alpha=recipe.lora_alpha, lora_dropout=recipe.lora_dropout, target_modules=targets
     )
     adapted = get_peft_model(encoder, settings)
-    layers, halves = [encoder.get_submodule(name) for name in targets], Halves()
+    layers = [encoder.get_submodule(name) for name in targets]
+    halves = Halves()
     for layer in layers:
         layer.forward = partial(_adapt, layer, halves)
     adapted.register_forward_pre_hook(lambda *_: halves.refresh(layers))
@@ -43,11 +45,13 @@ class Halves:
         """By the parameter that each is made of. The B matrices are scaled too."""
 
     def refresh(self, layers: list[Any]) -> None:
-        kind, self.trained = layers[0].base_layer.weight.device.type, {}
+        kind = layers[0].base_layer.weight.device.type
+        self.trained = {}
         if not torch.is_autocast_enabled(kind):
             self.frozen = {}
             return
-        dtype, alike = torch.get_autocast_dtype(kind), defaultdict(list)
+        dtype = torch.get_autocast_dtype(kind)
+        alike = defaultdict(list)
         for layer in layers:
             for matrix, scale in ((layer.lora_A, 1), (layer.lora_B, layer.scaling["default"])):
                 weight = matrix["default"].weight
@@ -62,7 +66,8 @@ class Halves:
 
 def _adapt(layer: Any, halves: Halves, inputs: torch.Tensor) -> torch.Tensor:
     """The update is scaled and added inside the last matrix multiplication, which saves two passes over the output."""
-    rows, down, up = inputs.flatten(0, -2), layer.lora_A["default"].weight, layer.lora_B["default"].weight
+    rows = inputs.flatten(0, -2)
+    down, up = layer.lora_A["default"].weight, layer.lora_B["default"].weight
     if halves.trained:
         down, up, scale = halves.trained[down], halves.trained[up], 1
         rows = rows.to(down.dtype)

@@ -35,7 +35,8 @@ def choose_attention(encoder: Any, device: Device, pooler: Pooler) -> Feeder:
     """For a model that only predicts, and so should wait for no kernel to be downloaded."""
     passed_over: dict[str, str] = {}
     for name, way in paths_for(device, "sdpa").items():
-        if isinstance(found := try_path(encoder, *way, pooler), Feeder):
+        found = try_path(encoder, *way, pooler)
+        if isinstance(found, Feeder):
             return found
         passed_over[name] = found
     raise SetupError(f"The model does not run as a text encoder on {device.name} ({reasons(passed_over)}).")
@@ -51,7 +52,8 @@ def try_path(encoder: Any, path: str, device: Device, pooler: Pooler) -> Feeder 
         return f"it needs a CUDA GPU with bf16, and this is {device.name}"
     # The mean sees every token, so it shows a difference that the model's own pooling might hide.
     padded = Feeder(device, "sdpa" if path == "torch_flash" else path, False, first_position(encoder))
-    if isinstance(expected := _probe(encoder, padded), str):
+    expected = _probe(encoder, padded)
+    if isinstance(expected, str):
         return expected
     # A model that mixes tokens outside attention, or ignores our positions, gives other numbers, and stays padded.
     packed = replace(padded, path=path, packed=True)

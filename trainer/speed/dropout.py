@@ -68,8 +68,9 @@ class _Attend(torch.autograd.Function):
     def backward(ctx: Any, gradient: torch.Tensor) -> tuple[torch.Tensor | None, ...]:
         q, k, v, output, *saved = ctx.saved_tensors
         for_q, for_k, for_v = map(torch.empty_like, (q, k, v))
-        # What the softmax subtracts from each of a query's scores is the same as this, which is far smaller to find.
-        along, scaled = (gradient * output).sum(-1, keepdim=True), gradient * ctx.factor
+        # The softmax's gradient subtracts this from each of a query's scores, and it is far cheaper to find this way.
+        along = (gradient * output).sum(-1, keepdim=True)
+        scaled = gradient * ctx.factor
         for heads, weights, mask in zip(ctx.blocks, saved[::2], saved[1::2], strict=True):
             kept = mask.to(weights.dtype).mul_(weights)
             torch.bmm(kept.mT, scaled[heads], out=for_v[heads])
@@ -87,5 +88,5 @@ def attend_with_dropout(
     if mask is not None:
         bias = torch.where(mask, 0.0, -torch.inf).to(q.dtype)
         bias = bias.expand(*q.shape[:2], *bias.shape[-2:]).flatten(0, 1)
-    output: torch.Tensor = _Attend.apply(*(each.flatten(0, 1).contiguous() for each in (q * scale, k, v)), bias, rate)
+    output: torch.Tensor = _Attend.apply(*(part.flatten(0, 1).contiguous() for part in (q * scale, k, v)), bias, rate)
     return output.view(*q.shape[:-1], -1)

@@ -45,11 +45,16 @@ class Layout:
     def of(cls, lengths: Indices, device: Device) -> "Layout":
         cuts = cheapest_cuts(lengths.tolist(), lambda rows, width: rows * width**2 + device.overhead_pairs)
         masks = [np.arange(part[0]) < part[:, None] for part in np.split(lengths, cuts)]
-        groups, is_token = [_group(mask, device) for mask in masks], np.concatenate([mask.ravel() for mask in masks])
+        groups = [_group(mask, device) for mask in masks]
+        is_token = np.concatenate([mask.ravel() for mask in masks])
         if is_token.all():
             return cls(groups, None, None, None)
-        indices = is_token.cumsum() - 1, np.flatnonzero(is_token), ~is_token[:, None, None]
-        return cls(groups, *map(device.put, indices))
+        return cls(
+            groups,
+            spread=device.put(is_token.cumsum() - 1),
+            gather=device.put(np.flatnonzero(is_token)),
+            is_padding=device.put(~is_token[:, None, None]),
+        )
 
 
 def _group(is_token: Any, device: Device) -> Group:
@@ -98,20 +103,20 @@ def packed_sdpa(
 ) -> tuple[torch.Tensor, None]:
     """Takes (1, heads, tokens, size) and gives (1, tokens, heads, size), as transformers expects."""
     sizes = [group.rows * group.width for group in layout.groups]
-    flat = [each.squeeze(0).transpose(0, 1) for each in (query, key, value)]
+    flat = [tensor.squeeze(0).transpose(0, 1) for tensor in (query, key, value)]
     if layout.spread is not None:
-        flat = [_Rearrange.apply(each, layout.spread, layout.gather, None) for each in flat]
+        flat = [_Rearrange.apply(tensor, layout.spread, layout.gather, None) for tensor in flat]
+    is_one_group = len(sizes) == 1  # splitting and joining it would each cost a kernel
+    by_group = [[tensor] if is_one_group else tensor.split(sizes) for tensor in flat]
     outputs = []
-    for group, *parts in zip(
-        layout.groups, *(each.split(sizes) if sizes[1:] else [each] for each in flat), strict=True
-    ):
+    for group, *parts in zip(layout.groups, *by_group, strict=True):
         q, k, v = (part.unflatten(0, (group.rows, group.width)).transpose(1, 2) for part in parts)
         if sliding_window and group.width > sliding_window:
             output = _attend_nearby(q, k, v, group.is_token, dropout, scaling, reach=sliding_window - 1)
         else:
             output = _attend(q, k, v, group.mask, dropout, scaling)
         outputs.append(output.transpose(1, 2).flatten(0, 1))
-    joined = torch.cat(outputs) if outputs[1:] else outputs[0]
+    joined = outputs[0] if is_one_group else torch.cat(outputs)
     if layout.gather is not None:
         joined = _Rearrange.apply(joined, layout.gather, layout.spread, layout.is_padding)
     return joined.unsqueeze(0), None
@@ -134,8 +139,9 @@ def packed_varlen(
     """The flash attention inside torch, which has dropout and needs no download. Its public forms lack dropout."""
     if others.get("softcap") or others.get("s_aux") is not None:
         raise NotImplementedError("torch's kernel has no capped scores and no sinks")
-    q, k, v = (each.squeeze(0).transpose(0, 1).to(value.dtype) for each in (query, key, value))
-    causal, reach = bool(getattr(module, "is_causal", False)), sliding_window - 1 if sliding_window else None
+    q, k, v = (tensor.squeeze(0).transpose(0, 1).to(value.dtype) for tensor in (query, key, value))
+    causal = bool(getattr(module, "is_causal", False))
+    reach = sliding_window - 1 if sliding_window else None
     output, *_ = torch.ops.aten._flash_attention_forward(
         q, k, v, cu_seq_lens_q, cu_seq_lens_q, max_length_q, max_length_q, dropout, causal, False,
         scale=scaling, window_size_left=reach, window_size_right=0 if causal and reach else reach,
@@ -166,8 +172,10 @@ def _attend_nearby(
         start = number * WINDOW_BLOCK
         near = slice(max(start - reach, 0), start + WINDOW_BLOCK + reach)
         distance = (positions[start : start + WINDOW_BLOCK, None] - positions[near]).abs()
-        # Padding sees itself, since a query that sees nothing gives NaN.
-        mask = distance <= reach if is_token is None else (distance <= reach) & is_token[..., near] | (distance == 0)
+        mask = distance <= reach
+        if is_token is not None:
+            # Padding sees itself, since a query that sees nothing gives NaN.
+            mask = (mask & is_token[..., near]) | (distance == 0)
         blocks.append(_attend(block, k[:, :, near], v[:, :, near], mask, dropout, scale))
     return torch.cat(blocks, dim=2)
 
