@@ -183,7 +183,7 @@ def test_several_labels():
     flags = pd.Series(map("|".join, tags)).str.get_dummies().assign(never=0)
     ladder = Ladder(rungs=FLOOR).fit(texts, flags)
     assert ladder.score(texts, flags) > 0.85
-    assert ladder.predict_proba(texts[:5]).shape == (5, 4)
+    assert ladder.predict_proba(texts[:5]).shape == flags[:5].shape
 
 
 def test_a_row_without_text_gets_no_class():

@@ -62,7 +62,10 @@ class Experiment(Section):
     recipe: AskedRecipe = AskedRecipe()
     metric: Annotated[
         Literal["macro_f1", "micro_f1", "accuracy", "auroc", "auprc"],
-        About("What the verdict goes by: macro_f1, accuracy, auroc, auprc, or micro_f1 for multi-label data."),
+        About(
+            "What the verdict goes by: macro_f1, accuracy, auroc, auprc, or micro_f1 for multi-label data.",
+            flag_group=FlagGroup.LADDER,
+        ),
     ] = "macro_f1"
 
     @field_validator("rungs")

@@ -162,10 +162,9 @@ def test_a_model_finds_its_own_columns_in_a_file_or_a_data_frame(tmp_path):
     assert [row["prediction"] for row in read_csv(tmp_path / "out.csv")] == ["NA", "1.0"]
     with pytest.raises(RungwayError, match=r"no column 'a'.* trained on 'a' \+ 'b'"):
         model.predict(frame[["text", "B"]])
-    with pytest.raises(RungwayError, match="row 2: it has no text"):
-        model.predict(frame.assign(a=pd.NA))
-    for wrong in ("rain", [("rain",)], [None], {"a": "rain"}):
-        with pytest.raises(TypeError, match="tuples of 2 strings"):
+    assert model.predict(frame.assign(a=pd.NA)) == ["NA", None]
+    for wrong in ("rain", [("rain", "storm", "snow")], [7], {"a": "rain"}, [{"a": "rain"}]):
+        with pytest.raises(TypeError, match=r"not one row|takes"):
             model.predict(wrong)
 
 
