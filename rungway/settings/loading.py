@@ -15,7 +15,7 @@ from rungway.settings.options import Shape
 from rungway.settings.paths import Origin, Paths, refuse_credentials
 from rungway.settings.project import CONFIG_FILE, is_project
 from rungway.settings.schema import OPTIONS, Settings
-from rungway.settings.validation import FLAGS, fields_of, validated
+from rungway.settings.validation import FLAGS, fields_of, title_of, validated
 from rungway.settings.yaml_file import read_yaml
 
 Layer = dict[str, Any]
@@ -138,7 +138,7 @@ def _checked_settings(layer: Layer, source: str) -> Settings:
 def _checked_entry(entry: Layer, source: str = FLAGS) -> Layer:
     if str(entry.get("provider")) not in PROVIDERS:
         given = f", not {entry['provider']!r}" if "provider" in entry else ""
-        raise ConfigError(f"{source}: compute.provider: should be one of {', '.join(PROVIDERS)}{given}.")
+        raise ConfigError(f"{title_of(source)}: compute.provider: should be one of {', '.join(PROVIDERS)}{given}.")
     model = PROVIDERS[entry["provider"]].settings
     return validated(model, _without_nulls(entry, model), source, "compute.").model_dump(mode="json")
 

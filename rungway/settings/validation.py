@@ -8,10 +8,12 @@ from typing import Any, TypeVar, get_args
 from pydantic import BaseModel, ValidationError
 
 from rungway.errors import ConfigError
+from rungway.spelling import options_title
 
 Model = TypeVar("Model", bound=BaseModel)
 
-FLAGS = "Options"
+FLAGS = "<flags>"
+"""The source of values that come from no file."""
 UNKNOWN_KEY = ("extra_forbidden", "unexpected_keyword_argument")
 NOT_A_SECTION = ("model_type", "dataclass_type", "dict_type")
 # Likeness is on difflib's scale, from 0 to 1.
@@ -28,8 +30,14 @@ def validated(
         return model.model_validate(values, context=context)
     except ValidationError as error:
         sentences = [_sentence(problem, model, prefix) for problem in error.errors()]
-        lines = [sentence if sentence.startswith(source) else f"{source}: {sentence}" for sentence in sentences]
+        title = title_of(source)
+        lines = [sentence if sentence.startswith(title) else f"{title}: {sentence}" for sentence in sentences]
         raise ConfigError("\n".join(lines)) from None
+
+
+def title_of(source: str) -> str:
+    """Gives the word with which a message about these values begins."""
+    return options_title() if source == FLAGS else source
 
 
 def _sentence(problem: Mapping[str, Any], model: type[BaseModel], prefix: str) -> str:
