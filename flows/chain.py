@@ -12,9 +12,9 @@ from prefect.states import get_state_exception
 from prefect.utilities.engine import link_state_to_flow_run_result, link_state_to_task_run_result
 
 from rungway.events import announce, warn
+from rungway.failures import describe, is_final, worst
 from rungway.flows.current_run import this_flow_run
 from rungway.jobs.events import StepEnded
-from rungway.jobs.failures import describe, is_final, worst
 from rungway.tasks.states import signal_behind
 
 RETRIES = 3

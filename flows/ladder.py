@@ -10,6 +10,7 @@ from prefect.states import Completed
 from pydantic import Field
 
 from rungway.errors import JobError
+from rungway.failures import worst
 from rungway.flows.chain import RETRIES, Chain, retrying_only_what_may_pass, will_be_retried
 from rungway.flows.job_flow import ignore_further_signals, is_outermost, job_flow, note_outcome
 from rungway.flows.parameters import FilledForm, with_form
@@ -18,7 +19,6 @@ from rungway.flows.single_job import smoke
 from rungway.flows.steps import run_steps
 from rungway.jobs.demand import Demand
 from rungway.jobs.events import ApprovalNeeded
-from rungway.jobs.failures import worst
 from rungway.jobs.plan import Plan
 from rungway.jobs.run import REPORT_FILE, RESULT_FILE, Run
 from rungway.ladder.kinds import work_as

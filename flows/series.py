@@ -10,6 +10,7 @@ from prefect.states import Completed
 from pydantic import Field
 
 from rungway.errors import ConfigError, JobError
+from rungway.failures import exit_code
 from rungway.files import write_text
 from rungway.flows.chain import RETRIES, Chain, retrying_only_what_may_pass
 from rungway.flows.current_run import note_of, this_flow_run, this_run
@@ -19,7 +20,6 @@ from rungway.flows.ladder import clear_full_fine_tune
 from rungway.flows.parameters import FilledForm, with_form
 from rungway.flows.steps import run_steps
 from rungway.jobs.events import RoundStarted
-from rungway.jobs.failures import exit_code
 from rungway.jobs.run import Run
 from rungway.jobs.series.batch import BatchTarget, Rounds
 from rungway.jobs.series.series import SERIES_FILES, SeriesWork

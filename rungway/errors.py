@@ -1,4 +1,4 @@
-"""The errors that both wings raise. `rungway.jobs.failures` gives each error its exit code."""
+"""The errors that both wings raise. `rungway.failures` gives each error its exit code."""
 
 
 class ConfigError(Exception):

@@ -7,7 +7,7 @@ from prefect import State
 from prefect.exceptions import TerminationSignal
 from prefect.states import Cancelled, Failed
 
-from rungway.jobs.failures import describe, is_explained
+from rungway.failures import describe, is_explained
 from rungway.leasing import errors
 from rungway.settings.form_words import for_the_form
 

@@ -8,8 +8,8 @@ import typer
 import yaml
 
 from rungway.cli.app import app
+from rungway.failures import EXIT_CODES
 from rungway.jobs.ending import STATUSES
-from rungway.jobs.failures import EXIT_CODES
 from rungway.providers.registry import PROVIDERS
 from rungway.settings.loading import load_config
 from rungway.settings.schema import Settings

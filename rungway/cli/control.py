@@ -16,10 +16,10 @@ from rungway.cli.options import Common, Spending
 from rungway.cli.terminal import answer, ask, can_ask, confirm, err, note, say, table_of, warn
 from rungway.errors import JobError
 from rungway.events import Event, listening
+from rungway.failures import exit_code, is_explained, worst
 from rungway.jobs.demand import costs_money
 from rungway.jobs.ending import CANCELLED, COMPLETED, Ending, cancelled_ending, ending_with, failure_of, save_ending
 from rungway.jobs.events import AttemptEnded, Table
-from rungway.jobs.failures import exit_code, is_explained, worst
 from rungway.jobs.plan import Plan
 from rungway.jobs.presence import attend, require_no_other_controller
 from rungway.jobs.run import CONTROLLER_LOG, RESULT_FILE, Run

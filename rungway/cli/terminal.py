@@ -113,8 +113,8 @@ def confirm(yes: bool) -> None:
 def explaining_errors(as_json: bool = False) -> Iterator[None]:
     """Shows notes as they come, and turns a failure into its message and exit code. Only our bugs get a traceback."""
     from rungway.events import Info, Notice, listening
+    from rungway.failures import describe, exit_code, is_explained
     from rungway.jobs.events import BudgetLevel
-    from rungway.jobs.failures import describe, exit_code, is_explained
 
     def show(event: object, target: str) -> None:
         if isinstance(event, Notice) or (isinstance(event, BudgetLevel) and event.level != "hard-cap"):

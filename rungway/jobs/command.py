@@ -11,9 +11,9 @@ from typing import Any, Self
 
 from rungway.errors import ConfigError, JobError
 from rungway.events import inform, warn
+from rungway.failures import how_it_ended
 from rungway.jobs.data_sources import parse_sources, read_source, require_nothing_added
 from rungway.jobs.demand import Compute, Demand, costs_money
-from rungway.jobs.failures import how_it_ended
 from rungway.jobs.large_inputs import data_of, hashed, left_in_place, require_unchanged, save_inputs, stamp_of
 from rungway.jobs.record import Command
 from rungway.jobs.run import Run

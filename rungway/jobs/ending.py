@@ -8,7 +8,7 @@ from typing import Any
 from pydantic import AwareDatetime, BaseModel, Field
 
 from rungway.errors import ConfigError
-from rungway.jobs.failures import describe, exit_code, worst
+from rungway.failures import describe, exit_code, worst
 from rungway.jobs.run import ENDING_FILE, Run
 from rungway.leasing.errors import StillBillingError
 from rungway.spelling import at_the_terminal, resume

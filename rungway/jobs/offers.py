@@ -3,8 +3,8 @@
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 
+from rungway.failures import worst
 from rungway.jobs.demand import Compute
-from rungway.jobs.failures import worst
 from rungway.leasing.controller import Controller
 from rungway.providers.errors import AccountError, ProviderError, TooFewGpusError
 from rungway.providers.protocol import HasCatalog, Offer, Provider, StockReport

@@ -9,8 +9,8 @@ from typing import Any
 
 from rungway import trainer
 from rungway.errors import JobError, TransientJobError
+from rungway.failures import how_it_ended
 from rungway.jobs.demand import Compute, Demand
-from rungway.jobs.failures import how_it_ended
 from rungway.jobs.run import DATA_FOLDER, Run
 from rungway.ladder.estimates import Sample, least_memory_gb, read_history, stored_gb
 from rungway.ladder.record import training_of

@@ -21,8 +21,8 @@ from filelock import FileLock, Timeout
 
 from rungway.errors import ConfigError, JobError
 from rungway.events import Event, announce, listening
+from rungway.failures import is_explained
 from rungway.jobs.events import StepEnded
-from rungway.jobs.failures import is_explained
 from rungway.leasing.controller import Controller
 from rungway.ledger.books import Books
 from rungway.providers.errors import AccountError

@@ -7,8 +7,8 @@ from fsspec.implementations.memory import MemoryFileSystem
 from huggingface_hub import HfApi, constants
 
 from rungway.errors import ConfigError, ExportError
+from rungway.failures import exit_code, is_final
 from rungway.jobs.copies import check_destination, copy_files
-from rungway.jobs.failures import exit_code, is_final
 from rungway.leasing.rental import RunFolder
 from tests.standins.hub import ModelRepository, serving_models
 

@@ -76,7 +76,7 @@ class SeriesWork(Work):
         units = trials_of(sweep)
         if not metric:
             where = f"$RUNGWAY_OUTPUT_DIR/{METRICS_FILE}"
-            raise ConfigError(f"Say what to rank by: --metric KEY, which the command writes to {where}.")
+            raise ConfigError(f"Say what to rank by: {option('--metric', 'KEY')}, which the command writes to {where}.")
         _check_placeholders(asked["argv"], list(sweep.values))
         command, upload = draft_command(run, asked)
         identity = digest("sweep", command.argv, command.workdir, *_contents_of(run))

@@ -1,4 +1,4 @@
-"""The failures of a run: their exit codes, and which of them a retry could fix."""
+"""The failures of both wings: their exit codes, and which of them a retry could fix."""
 
 import signal
 from collections.abc import Iterable
