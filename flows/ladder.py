@@ -157,7 +157,8 @@ def _hand_over(work: LadderWork, train: Callable[[LadderWork, Chain], None], *, 
 def clear_full_fine_tune(demand: Demand) -> None:
     """Waits for what `before_full_ft` asks for, before the first machine is rented for such a rung or its sweep."""
     run = demand.run
-    if not demand.rung or not demand.rung.tunes_encoder:
+    rung = demand.rung
+    if not rung or not rung.tunes_encoder:
         return
     if any(lease.target.startswith(demand.name) for lease in run.leases()):
         return
@@ -167,7 +168,7 @@ def clear_full_fine_tune(demand: Demand) -> None:
         steps.finish()
     # Only a deployment waits for approval, since the command line has already asked.
     elif run.config.before_full_ft == "approval" and runtime.deployment.id:
-        _wait_for_approval(demand, demand.rung.name)
+        _wait_for_approval(demand, rung.name)
 
 
 def _wait_for_approval(demand: Demand, rung: str) -> None:
