@@ -18,13 +18,13 @@ demo: $(READY)
 	$(BIN)/rungway demo
 
 test: $(READY)
-	$(BIN)/pytest -n $(TEST_JOBS) --dist worksteal
+	$(BIN)/pytest -n $(TEST_JOBS) --dist loadgroup --durations 20
 
 test-slow: $(READY)
-	$(BIN)/pytest -n $(TEST_JOBS) -m 'slow and not long' --durations 20
+	$(BIN)/pytest -n $(TEST_JOBS) --dist loadgroup -m 'slow and not long' --durations 20
 
 test-long: $(READY)
-	$(BIN)/pytest -n $(JOBS) -m long
+	$(BIN)/pytest -n $(JOBS) --dist loadgroup -m long
 
 faults: $(READY)
 	$(BIN)/python -m tests.faults.matrix --seed $(SEED) --jobs $(JOBS)

@@ -11,22 +11,68 @@ import pytest
 from rungway.server.embedded import NO_TELEMETRY
 from tests import forks, services, support
 
-# Before anything imports Prefect: no test may see the developer's own server, database, journals or keys.
-for name in [name for name in os.environ if name.startswith(("PREFECT_", "RUNGWAY_", "RUNPOD_", "MODAL_"))]:
-    del os.environ[name]
-HOME = tempfile.TemporaryDirectory(prefix="rungway-tests-", ignore_cleanup_errors=True)
-os.environ.update(NO_TELEMETRY, PREFECT_HOME=HOME.name, HF_HUB_DISABLE_TELEMETRY="1", CUDA_VISIBLE_DEVICES="")
-os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 CLOUD_ADDRESSES = ("RUNPOD_API_BASE_URL", "RUNGWAY_DOCKER_HUB", "MODAL_SERVER_URL", "MODAL_STREAMS_URL")
-# Unless a test points them at a stand-in, these lead to a closed port and never to the real services.
-os.environ.update(dict.fromkeys(CLOUD_ADDRESSES, "http://127.0.0.1:9"), MODAL_CONFIG_PATH=f"{HOME.name}/no-modal.toml")
-# Every HTTPS client honours these, so tests and their children reach the model hub and no other host.
-if not {"https_proxy", "all_proxy"} & set(map(str.lower, os.environ)):
-    os.environ.update(support.FENCE)
-os.environ["XDG_STATE_HOME"] = f"{HOME.name}/state"
-os.environ["OMP_NUM_THREADS"] = "1"  # tiny models gain nothing from threads, which spin when the cores are shared
+HOME = tempfile.TemporaryDirectory(prefix="rungway-tests-", ignore_cleanup_errors=True)
+
+
+def hide_the_developers_setup():
+    """No test may see the developer's own server, database, journals, keys or GPUs."""
+    for name in list(os.environ):
+        if name.startswith(("PREFECT_", "RUNGWAY_", "RUNPOD_", "MODAL_")):
+            del os.environ[name]
+    os.environ["PREFECT_HOME"] = HOME.name
+    os.environ["XDG_STATE_HOME"] = f"{HOME.name}/state"
+    os.environ["MODAL_CONFIG_PATH"] = f"{HOME.name}/no-modal.toml"
+    os.environ["CUDA_VISIBLE_DEVICES"] = ""
+
+
+def close_the_network():
+    os.environ.update(NO_TELEMETRY, HF_HUB_DISABLE_TELEMETRY="1", ORT_DISABLE_TELEMETRY="1")
+    # Unless a test points them at a stand-in, these lead to a closed port and never to the real services.
+    os.environ.update(dict.fromkeys(CLOUD_ADDRESSES, "http://127.0.0.1:9"))
+    # Every HTTPS client honours these, so tests and their children reach the model hub and no other host.
+    has_proxy = any(name.lower() in ("https_proxy", "all_proxy") for name in os.environ)
+    if not has_proxy:
+        os.environ.update(support.FENCE)
+
+
+# This happens on import, because it must come before any test module imports Prefect.
+hide_the_developers_setup()
+close_the_network()
+os.environ["OMP_NUM_THREADS"] = "1"  # Tiny models gain nothing from threads, which spin when the cores are shared.
 os.environ["PATH"] = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
 services.begin(Path(HOME.name))
+
+# A test that uses one of these fixtures, directly or through another, belongs to `make test-slow`.
+SLOW_FIXTURES = {
+    "server": "a Prefect server",
+    "embedded": "a Prefect server of the command's own",
+    "route": "`rungway serve` or a worker, and perhaps a browser",
+    "account": "a provider's machines",
+    "rig": "a provider's machines",
+    "postgres": "a PostgreSQL server",
+    "installed": "a build and an install",
+}
+
+
+@pytest.hookimpl(tryfirst=True)  # The marks must be there before `-m` and xdist read them.
+def pytest_collection_modifyitems(items):
+    for test in items:
+        if SLOW_FIXTURES.keys() & test.fixturenames and not test.get_closest_marker("quick"):
+            test.add_marker(pytest.mark.slow)
+        if group := _group_of(test):
+            test.add_marker(pytest.mark.xdist_group(group))
+
+
+def _group_of(test):
+    """Tests that share a module's fixture go to one worker, so that it is built once for each of its parameters."""
+    definitions = test._fixtureinfo.name2fixturedefs
+    shared = [name for name in definitions if definitions[name][-1].scope == "module"]
+    if not shared:
+        return None
+    indices = test.callspec.indices if hasattr(test, "callspec") else {}
+    parameters = [str(indices[name]) for name in shared if name in indices]
+    return "-".join([test.module.__name__, *parameters])
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -52,14 +98,14 @@ def project(tmp_path, tmp_path_factory, monkeypatch):
 
 @pytest.fixture
 def served(project, server):
-    """The same, with the test run's Prefect server configured."""
+    """A project whose commands use the test run's Prefect server."""
     project.env["PREFECT_API_URL"] = server.url
     return project
 
 
 @pytest.fixture
 def account(request, project, tmp_path):
-    """On the provider that the test names. The project's commands reach the same stand-in."""
+    """An account on the provider that the test names. The project's commands reach the same stand-in."""
     from tests.providers.account import Account
     from tests.providers.rigs import RIGS
 

@@ -6,14 +6,16 @@ import json
 import os
 import random
 import resource
+import shutil
 import signal
 import socket
+import sqlite3
 import subprocess
 import sys
 import tarfile
 import time
 import zipfile
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 
 import httpx
@@ -49,7 +51,8 @@ WORDS = [word for words in (*TOPICS.values(), FILLER) for word in words]
 
 def labelled_rows(count, seed=0):
     """Distinct texts of mixed lengths, in unbalanced classes whose labels look like numbers or missing values."""
-    rng, rows = random.Random(seed), {}
+    rng = random.Random(seed)
+    rows = {}
     while len(rows) < count:
         label = rng.choices(list(TOPICS), [6, 3, 2])[0]
         words = rng.choices(TOPICS[label], k=3) + rng.choices(FILLER, k=rng.randint(1, 12))
@@ -60,7 +63,8 @@ def labelled_rows(count, seed=0):
 
 def tagged_rows(count, seed=0):
     """Distinct texts with the words of none to three topics, and those topics."""
-    rng, rows = random.Random(seed), {}
+    rng = random.Random(seed)
+    rows = {}
     while len(rows) < count:
         labels = tuple(
             sorted(label for label, share in zip(TOPICS, (0.5, 0.3, 0.15), strict=True) if rng.random() < share)
@@ -75,7 +79,10 @@ def tagged_rows(count, seed=0):
 def paired_rows(count, seed=0):
     """Two texts, and whether they share their topic."""
     rows = labelled_rows(2 * count, seed)
-    return [(a, b, "same" if x == y else "other") for (a, x), (b, y) in zip(rows[:count], rows[count:], strict=True)]
+    pairs = []
+    for (first, first_topic), (second, second_topic) in zip(rows[:count], rows[count:], strict=True):
+        pairs.append((first, second, "same" if first_topic == second_topic else "other"))
+    return pairs
 
 
 def write_csv(path, rows, header=("text", "label")):
@@ -112,10 +119,13 @@ def shared(name):
 
 
 def wait_for(condition, what, seconds=120):
+    """Looks less often as time passes, since asking a server or listing processes takes CPU from what is awaited."""
     give_up_at = time.monotonic() + seconds
+    pause = 0.05
     while not (result := condition()):
         assert time.monotonic() < give_up_at, f"gave up waiting for {what}"
-        time.sleep(0.05)
+        time.sleep(pause)
+        pause = min(pause * 1.1, 0.25)
     return result
 
 
@@ -130,7 +140,7 @@ def processes_with(variable, prefix):
 
 
 def command_line(process):
-    """Empty for a process that has gone since it was listed."""
+    """Returns an empty list for a process that has gone since it was listed."""
     with suppress(psutil.NoSuchProcess):
         return process.cmdline()
     return []
@@ -138,7 +148,8 @@ def command_line(process):
 
 def write_wheel(folder):
     """A package that greets when it is imported."""
-    with zipfile.ZipFile(path := folder / "greeting-1-py3-none-any.whl", "w") as wheel:
+    path = folder / "greeting-1-py3-none-any.whl"
+    with zipfile.ZipFile(path, "w") as wheel:
         wheel.writestr("greeting.py", "print('hello from the wheel')")
         wheel.writestr("greeting-1.dist-info/METADATA", "Metadata-Version: 2.1\nName: greeting\nVersion: 1\n")
         wheel.writestr("greeting-1.dist-info/WHEEL", "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n")
@@ -153,9 +164,12 @@ def free_port():
 
 
 class Project:
+    """A folder in which commands are run as a user would run them. Whatever they leave running is killed on exit."""
+
     def __init__(self, root):
         root.mkdir(parents=True, exist_ok=True)
-        self.root, self.books = root, Books(root)
+        self.root = root
+        self.books = Books(root)
         self.env = {**os.environ, "STARTED_BY_TEST": str(root)}
         write_csv(root / "data.csv", labelled_rows(120))
 
@@ -195,17 +209,19 @@ class Project:
         return subprocess.CompletedProcess(process.args, process.returncode, out, err)
 
     def json(self, *arguments, expect=0):
-        at = arguments.index("--") if "--" in arguments else len(arguments)
-        return json.loads(self.run(*arguments[:at], "--json", *arguments[at:], expect=expect).stdout)
+        end_of_options = arguments.index("--") if "--" in arguments else len(arguments)
+        done = self.run(*arguments[:end_of_options], "--json", *arguments[end_of_options:], expect=expect)
+        return json.loads(done.stdout)
 
     def processes(self):
         return processes_with("STARTED_BY_TEST", self.root)
 
     def job_processes(self):
-        return list({*self.processes()} & {*processes_with("RUNGWAY_JOB_DIR", "/")})
+        of_any_job = processes_with("RUNGWAY_JOB_DIR", "/")
+        return [process for process in self.processes() if process in of_any_job]
 
     def job_process(self, word):
-        return next(each for each in self.job_processes() if any(word in part for part in command_line(each)))
+        return next(process for process in self.job_processes() if word in " ".join(command_line(process)))
 
     def ledger_rows(self):
         return read_csv(self.books.csv)
@@ -216,11 +232,13 @@ class Project:
 
 
 class Api:
+    """A client of Prefect's REST API that shares no code with Prefect's own."""
+
     def __init__(self, url, password=None):
         self.url = url
         self.http = httpx.Client(
             base_url=url,
-            auth=password and tuple(password.split(":")),
+            auth=tuple(password.split(":")) if password else None,
             headers={"Content-Type": "application/json"},
             # The server drops a connection after an error or five idle seconds, which would reset its next request.
             limits=httpx.Limits(max_keepalive_connections=0),
@@ -241,8 +259,9 @@ class Api:
         return self._send("POST", path, body)
 
     def _send(self, method, path, body=None):
-        for _ in range(20):  # SQLite answers 503 while it is busy
-            if (response := self.http.request(method, path, json=body)).status_code != 503:
+        for _ in range(20):
+            response = self.http.request(method, path, json=body)
+            if response.status_code != 503:  # The server answers 503 while SQLite is busy.
                 break
             time.sleep(0.5)
         response.raise_for_status()
@@ -252,6 +271,7 @@ class Api:
         return self.post(f"{kind}/filter", **filters)
 
     def flow_runs(self, project, flow):
+        """A page holds 200 runs, so the newest are asked for. They are returned oldest first."""
         runs = self.read("flow_runs", flows={"name": {"any_": [flow]}}, sort="START_TIME_DESC")
         return [run for run in reversed(runs) if run["parameters"].get("project") == str(project.root)]
 
@@ -259,7 +279,9 @@ class Api:
         def recorded():
             tasks = self.read("task_runs", flow_runs={"id": {"any_": [flow_run["id"]]}})
             final = [task for task in tasks if task["state_type"] in ("COMPLETED", "FAILED")]
-            return len(final) >= count and sorted(final, key=lambda task: task["start_time"])
+            if len(final) < count:
+                return None
+            return sorted(final, key=lambda task: task["start_time"])
 
         return wait_for(recorded, f"{count} task runs")
 
@@ -270,7 +292,7 @@ def is_healthy(url):
     return False
 
 
-def shared_prefect_server():
+def _start_shared_server():
     """This is Rungway's own server process, which makes concurrent writers wait where Prefect's would fail them."""
     from rungway.server.embedded import EMBEDDED, PROMPT
 
@@ -281,9 +303,25 @@ def shared_prefect_server():
             command = [sys.executable, "-m", "rungway.server.api_process", str(listener.fileno())]
             variables = {**PROMPT, **EMBEDDED, "PREFECT_HOME": str(home)}
             services.launch(command, home, variables, lambda: is_healthy(url), pass_fds=[listener.fileno()])
-        return url
+        with closing(sqlite3.connect(home / "prefect.db", timeout=60)) as database:
+            database.execute("VACUUM INTO ?", [str(home / "unused.db")])
+        return url, home / "unused.db"
 
-    return Api(services.once("prefect", start))
+    return services.once("prefect", start)
+
+
+def shared_prefect_server():
+    url, _ = _start_shared_server()
+    return Api(url)
+
+
+def give_migrated_database(home):
+    """Migrating a new database is most of a Prefect server's first start."""
+    _, unused_database = _start_shared_server()
+    home.mkdir(exist_ok=True)
+    shutil.copy(unused_database, home / "prefect.db")
+    with closing(sqlite3.connect(home / "prefect.db")) as database:
+        database.execute("PRAGMA journal_mode = WAL")
 
 
 @contextmanager
@@ -291,6 +329,7 @@ def prefect_server(home):
     """Prefect's own server, for one test alone."""
     from rungway.server.embedded import NO_TELEMETRY, PROMPT
 
+    give_migrated_database(home)
     port = free_port()
     quick = {**PROMPT, "PREFECT_SERVER_UI_ENABLED": "false"}
     with (home / "server.log").open("w") as log:
@@ -311,8 +350,9 @@ def prefect_server(home):
         wait_for(healthy, "the Prefect server", 240)
         yield Api(f"http://127.0.0.1:{port}/api")
     finally:
-        for each in [*psutil.Process(process.pid).children(recursive=True), process]:
-            each.kill()
+        for child in psutil.Process(process.pid).children(recursive=True):
+            child.kill()
+        process.kill()
         process.wait()
 
 

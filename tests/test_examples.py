@@ -38,7 +38,6 @@ def test_each_file_of_settings_sets_what_the_readme_says(tmp_path, path):
     assert pick(load_config(tmp_path, path)) == expected
 
 
-@pytest.mark.slow
 def test_the_python_api(served):
     done = served.run(EXAMPLES / "from_python.py", "data.csv", "rain and snow", program=[sys.executable])
     assert done.stdout == "NA, by a model with an accuracy of 1.00\nThe project has spent $0.00\n"
@@ -61,14 +60,12 @@ def test_the_python_api_raises_what_the_command_would_say(project):
         rungway.Classifier(project.root)
 
 
-@pytest.mark.slow
 def test_the_shard_job(served):
     shutil.copy(EXAMPLES / "shards" / "count_primes.py", served.root)
     served.run("map", "--items", "10", "--machines", "2", "--", "python", "count_primes.py", "{item}")
     assert sum(int(path.read_text()) for path in served.run_folder().glob("outputs/*/primes.txt")) == 78_498
 
 
-@pytest.mark.slow
 def test_the_service_answers_from_an_int8_export(served):
     data = REPOSITORY / "rungway/example/messages.csv"
     assert "[INFO]" not in served.run(EXAMPLES / "service/build.sh", data, program=["sh"]).stderr

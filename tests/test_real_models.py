@@ -40,7 +40,7 @@ def test_auto_tries_every_listed_encoder_and_climbs_with_a_base_model(served):
     assert result["ship"]["metrics"]["macro_f1"] > 0.8
 
 
-def test_an_installed_wheel_runs_the_example_beside_the_users_own_modules(project, tmp_path, monkeypatch):
+def test_a_wheel_with_only_its_declared_dependencies_runs_the_example(project, tmp_path, monkeypatch):
     if os.environ.get("https_proxy") == FENCE["https_proxy"]:  # installing needs the package index
         monkeypatch.delenv("https_proxy")
     subprocess.run([sys.executable, "-m", "build", "--outdir", tmp_path, REPOSITORY], check=True, capture_output=True)

@@ -14,8 +14,6 @@ from tests.support import read_lines, unpack_commit, wait_for
 
 RELEASE = "33338cf"
 
-pytestmark = pytest.mark.slow
-
 
 @pytest.fixture(scope="module")
 def released():

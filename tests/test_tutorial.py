@@ -11,8 +11,6 @@ import pytest
 from tests.standins.runpod import serving_runpod
 from tests.support import REPOSITORY, booked
 
-pytestmark = pytest.mark.slow
-
 PAGE = (REPOSITORY / "docs" / "tutorial.md").read_text()
 STEPS = re.findall(r"```sh\n([^`]*)```\n\n```text\n(.*?)```", PAGE, re.DOTALL)
 CUT = "..."

@@ -10,8 +10,6 @@ import pytest
 from tests.providers.account import on
 from tests.support import booked, wait_for
 
-pytestmark = pytest.mark.slow
-
 FAST, SLOW = 3600, -3600
 
 

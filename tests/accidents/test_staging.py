@@ -29,8 +29,6 @@ from tests.providers.account import on
 from tests.providers.rigs import LEAVES_SOON
 from tests.support import new_run, read_csv, wait_for
 
-pytestmark = pytest.mark.slow
-
 COPIES = 'cat set/a set/b > "$RUNGWAY_OUTPUT_DIR/model"'
 
 

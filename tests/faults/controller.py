@@ -42,10 +42,10 @@ class Relay:
             target.shutdown(socket.SHUT_WR)
 
     def cut(self):
-        for each in self.sockets:
+        for end in self.sockets:
             with suppress(OSError):
-                each.shutdown(socket.SHUT_RDWR)
-            each.close()
+                end.shutdown(socket.SHUT_RDWR)
+            end.close()
 
 
 def around(task, moment, action):

@@ -6,27 +6,28 @@ python -m tests.faults.matrix --provider runpod --break pull    # the matrix its
 
 import argparse
 import sys
-import tempfile
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 from tests import conftest  # noqa: F401  (its environment keeps the commands away from the real clouds)
 from tests.faults.cases import Case, cases
 from tests.faults.sabotage import BREAKAGES
 from tests.faults.sides import SIDES
 from tests.faults.trial import Figures, trial
-from tests.support import prefect_server
+from tests.support import shared_prefect_server
 
 
 def run_matrix(provider, api, seed=0, short=False, broken=""):
     """Prints the figures, and says whether all that must be zero is."""
     results, with_machine, charged = [], 0, 0.0
     for case in cases(f"{provider} {seed}", short):
-        with trial(provider, api, broken) as each:
-            results.append(figures := each.strike(case))
-        with_machine, charged = with_machine + each.had_machine, charged + each.charged
+        with trial(provider, api, broken) as attempt:
+            figures = attempt.strike(case)
+        results.append(figures)
+        with_machine += attempt.had_machine
+        charged += attempt.charged
         print(
-            f"  {provider:7}{case!s:48} ${each.charged:5.2f} charged: {figures if any(figures) else 'ok'}", flush=True
+            f"  {provider:7}{case!s:48} ${attempt.charged:5.2f} charged: {figures if any(figures) else 'ok'}",
+            flush=True,
         )
     totals = Figures(*map(sum, zip(*results, strict=True)))
     print(f"{provider}: {len(results)} cases, {with_machine} with a machine up, ${charged:.2f} charged; {totals}")
@@ -37,17 +38,17 @@ def run_exceptions(provider, api, broken=""):
     """The cap is passed, and nothing else may go wrong."""
     passed = True
     for name, refused in (("no watchdog and no controller", False), ("termination refused", True)):
-        with trial(provider, api, broken) as each:
-            if not refused or each.side.refusing_termination:
-                figures = each.pass_the_cap(refused=refused)
+        with trial(provider, api, broken) as attempt:
+            if not refused or attempt.side.refusing_termination:
+                figures = attempt.pass_the_cap(refused=refused)
                 print(f"{provider}, apart ({name}): {figures}", flush=True)
                 passed &= not any(figures._replace(overshoot=0))
     return passed
 
 
 def turns_red(broken, api):
-    with trial("runpod", api, broken) as each:
-        figures = each.strike(Case("train", "during", "SIGTERM", "finishing"))
+    with trial("runpod", api, broken) as attempt:
+        figures = attempt.strike(Case("train", "during", "SIGTERM", "finishing"))
     print(f"runpod, with the {broken} broken: {figures}", flush=True)
     return getattr(figures, BREAKAGES[broken][1]) > 0
 
@@ -65,11 +66,8 @@ def main():
         passed = run_matrix(provider, api, asked.seed, asked.short, asked.broken)
         return passed if asked.short else run_exceptions(provider, api, asked.broken) and passed
 
-    with (
-        tempfile.TemporaryDirectory() as home,
-        prefect_server(Path(home)) as api,
-        ThreadPoolExecutor(asked.jobs) as pool,
-    ):
+    api = shared_prefect_server()
+    with ThreadPoolExecutor(asked.jobs) as pool:
         passed = list(pool.map(judge, asked.provider or reversed(SIDES)))
         passed += [] if asked.provider else [turns_red(broken, api) for broken in BREAKAGES]
     return int(not all(passed))

@@ -2,7 +2,6 @@ import pytest
 
 from tests.faults.matrix import run_exceptions, run_matrix, turns_red
 
-pytestmark = pytest.mark.slow
 LOCAL = pytest.param("local", marks=pytest.mark.long)
 
 

@@ -29,14 +29,20 @@ class Figures(NamedTuple):
     booked_twice: float
 
     def __str__(self):
-        amounts = (f"${each:.2f}" if isinstance(each, float) else each for each in self)
-        return ", ".join(f"{name.replace('_', ' ')} {each}" for name, each in zip(self._fields, amounts, strict=True))
+        amounts = (f"${figure:.2f}" if isinstance(figure, float) else figure for figure in self)
+        return ", ".join(
+            f"{name.replace('_', ' ')} {amount}" for name, amount in zip(self._fields, amounts, strict=True)
+        )
 
 
 class Trial:
     def __init__(self, project, side):
-        self.project, self.side, self.folder, self.cap = project, side, project.root.parent, side.cap
-        self.had_machine, self.charged = True, 0.0
+        self.project = project
+        self.side = side
+        self.folder = project.root.parent
+        self.cap = side.cap
+        self.had_machine = True
+        self.charged = 0.0
 
     def strike(self, case):
         program = sys.executable, "-m", "tests.faults.controller", *case[:3]
@@ -54,10 +60,11 @@ class Trial:
         self.had_machine = bool(self.side.machines())
         (self.folder / "go").touch()
         controller.wait(300)
-        for name in ("ledger", "runs", ".rungway") if case.fault.endswith("+clean") else ():
-            shutil.rmtree(self.project.root / name)
+        if case.fault.endswith("+clean"):
+            for name in ("ledger", "runs", ".rungway"):
+                shutil.rmtree(self.project.root / name)
         # Nobody comes to the rescue of a command while its machine could still run up its bill.
-        give_up_at = time.monotonic() + (self.cap + 3) * (case.job != "training")
+        give_up_at = time.monotonic() + (0 if case.job == "training" else self.cap + 3)
         while self.side.machines() and time.monotonic() < give_up_at:
             time.sleep(0.2)
         return self._measure()

@@ -10,7 +10,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import psutil
 from prefect.workers.process import ProcessWorker
 
-from tests.support import BIN, Api, Project, prefect_server, wait_for
+from tests.support import BIN, Api, Project, give_migrated_database, prefect_server, wait_for
 
 PREFECT = (BIN / "prefect", "--no-prompt")
 QUICK = {
@@ -26,7 +26,9 @@ PAUSE = {"type": "PAUSED", "name": "Suspended", "state_details": {"pause_resched
 
 class Route:
     def __init__(self, project, elsewhere):
-        self.project, self.elsewhere, self.process = project, elsewhere, None
+        self.project = project
+        self.elsewhere = elsewhere
+        self.process = None
         self.log = project.root.parent / "route.log"
 
     def prefect(self, *arguments):
@@ -40,17 +42,17 @@ class Route:
         self.api.patch(f"deployments/{deployment['id']}", parameters=deployment["parameters"] | parameters)
 
     def add_schedule(self, name, clock, **parameters):
-        """As the UI does, which gives it no slug."""
+        """Adds it as the UI does, which gives it no slug."""
         body = [{"parameters": UNTOUCHED | parameters, "active": True, "schedule": clock}]
         [added] = self.api._send("POST", f"deployments/{self.deployment(name)['id']}/schedules", body)
         return added
 
     def schedule(self, name, slug):
-        [schedule] = (each for each in self.deployment(name)["schedules"] if each["slug"] == slug)
+        [schedule] = (stored for stored in self.deployment(name)["schedules"] if stored["slug"] == slug)
         return schedule
 
     def edit_schedule(self, name, slug, parameters=None, **changes):
-        """As the UI does, which sends the whole dialog."""
+        """Edits it as the UI does, which sends the whole dialog."""
         stored = self.schedule(name, slug)
         body = {"active": stored["active"], "parameters": UNTOUCHED | stored["parameters"] | (parameters or {})}
         self.api.patch(f"deployments/{stored['deployment_id']}/schedules/{stored['id']}", **body | changes)
@@ -75,15 +77,15 @@ class Route:
 
     def artifacts(self, flow_run_id):
         found = self.api.read("artifacts", artifacts={"flow_run_id": {"any_": [flow_run_id]}})
-        return {each["key"]: html.unescape(str(each["data"])) for each in found}
+        return {artifact["key"]: html.unescape(str(artifact["data"])) for artifact in found}
 
     def log_of(self, flow_run_id):
         """Waits for the engine's last line, since logs are sent in batches."""
 
         def whole():
             lines = self.api.read("logs", logs={"flow_run_id": {"any_": [flow_run_id]}}, sort="TIMESTAMP_DESC")
-            ended = any("Finished in state" in each["message"] and not each["task_run_id"] for each in lines)
-            return ended and "\n".join(each["message"] for each in lines)
+            ended = any("Finished in state" in line["message"] and not line["task_run_id"] for line in lines)
+            return "\n".join(line["message"] for line in lines) if ended else None
 
         return wait_for(whole, "the end of the log")
 
@@ -93,11 +95,12 @@ class Route:
     def watch(self, name, *parameters, expect=0):
         options = [word for parameter in parameters for word in ("-p", parameter)]
         arguments = "deployment", "run", name, *options, "--watch", "--watch-interval", "1"
-        out, err = (process := self.project.start(*arguments, program=PREFECT)).communicate(timeout=300)
+        process = self.project.start(*arguments, program=PREFECT)
+        out, err = process.communicate(timeout=300)
         assert process.returncode == expect, out + err + self.log.read_text()
 
     def kill(self):
-        """With the flows that it runs, as when its host goes down. Their jobs are on other machines."""
+        """Kills it and the flows that it runs, as when its host goes down. Their jobs are on other machines."""
         root = psutil.Process(self.process.pid)
         for process in (root, *root.children(recursive=True)):
             with suppress(psutil.Error):
@@ -108,7 +111,8 @@ class Route:
 class Worker(Route):
     def __init__(self, project, elsewhere, api):
         super().__init__(project, elsewhere)
-        self.api, project.env["PREFECT_API_URL"] = api, api.url
+        self.api = api
+        project.env["PREFECT_API_URL"] = api.url
         # Not `prefect work-pool create`, which makes the server ask GitHub for worker metadata.
         template = ProcessWorker.get_default_base_job_template()
         api.post("work_pools/", name="rungway", type="process", base_job_template=template)
@@ -124,10 +128,12 @@ class Worker(Route):
 
 
 def start_serving(project, *options):
-    process, text = project.start("serve", "--port", "0", "--json", *options), ""
+    process = project.start("serve", "--port", "0", "--json", *options)
+    text = ""
     while not text.endswith("\n}\n"):
-        text += (line := process.stdout.readline())
+        line = process.stdout.readline()
         assert line, process.stderr.read()
+        text += line
     return process, json.loads(text)
 
 
@@ -170,11 +176,19 @@ def proxy(server, intercept):
 
 
 @contextmanager
-def running(kind, folder, **settings):
-    """From a project full of names like ours."""
-    (elsewhere := folder / "elsewhere").mkdir()
+def running(kind, folder, shortcuts=True, **settings):
+    """Runs the deployments of a project whose own modules have names like ours.
+
+    Without `shortcuts`, no process is a fork and the database is new, as at a user's first start.
+    """
+    elsewhere = folder / "elsewhere"
+    elsewhere.mkdir()
     with Project(folder / "project") as project, ExitStack() as stack:
         project.env.update(QUICK)
+        if shortcuts:
+            give_migrated_database(elsewhere)
+        else:
+            project.env["TESTS_FORK"] = "0"
         project.configure(**settings)
         for name in ("flows/__init__.py", "tasks.py", "trainer.py"):
             project.write(name, "raise SystemExit('the user\\'s own module was imported')")

@@ -7,6 +7,7 @@ import pytest
 from tests.providers.rigs import QUICK_MODAL, QUICK_RUNPOD
 from tests.standins.modal import TOKEN_SECRET, serving_modal
 from tests.standins.runpod import KEY, PLACES, serving_runpod
+from tests.support import give_migrated_database
 
 PLANTED = {"HF_TOKEN": "hf_plantedHubToken", "WANDB_API_KEY": "planted-wandb-key"}
 
@@ -16,6 +17,7 @@ def test_no_log_record_or_database_holds_a_credential(project, tmp_path, tiny_mo
     pods = QUICK_RUNPOD | {"gpu_order": ["L40S"], "datacenters": PLACES[:1]}
     project.configure(compute=[pods, QUICK_MODAL], model=str(tiny_model))
     project.write(".env", f"WANDB_API_KEY={PLANTED['WANDB_API_KEY']}")
+    give_migrated_database(tmp_path / "prefect")
     with serving_runpod() as runpod, serving_modal() as modal:
         project.env.update(runpod.environment | modal.environment | PLANTED, PREFECT_HOME=str(tmp_path / "prefect"))
         runpod.next_creates += ["500-before"]

@@ -17,8 +17,6 @@ from rungway.ladder.cells import shipped
 from tests.flows.routes import PAUSE, running
 from tests.support import REPOSITORY, labelled_rows, tagged_rows, wait_for, write_csv
 
-pytestmark = pytest.mark.slow
-
 SCHEDULES = [
     {"name": "leap-day", "rung": "classical-floor", "cron": "0 2 29 2 *", "skip_unchanged": True},
     {"name": "often", "rung": "classical-floor", "every_minutes": 1, "active": False, "parameters": {"seeds": [7]}},
@@ -26,7 +24,7 @@ SCHEDULES = [
 ENDLESS = {"compute": [{"provider": "local", "hourly_rate_usd": 36}], "recipe": {"epochs": 5_000}, "rungs": "lora"}
 
 
-@pytest.fixture(scope="module", params=["serve", pytest.param("worker", marks=pytest.mark.long)])
+@pytest.fixture(scope="module", params=["serve", "worker"])
 def route(request, tmp_path_factory, tiny_model):
     settings = {"data": {"train": "data.csv"}, "model": str(tiny_model), "schedules": SCHEDULES}
     with running(request.param, tmp_path_factory.mktemp(request.param), **settings) as route:
@@ -184,7 +182,6 @@ def test_errors_name_the_forms_fields(route):
     assert ending_of(run_of(route, capped)).status == "over-budget"
 
 
-@pytest.mark.long
 def test_a_transient_failure_is_retried_and_resumes_with_both_attempts_booked(route):
     run = start(route, "train-rung/lora", ENDLESS | {"recipe": {"epochs": 150, "checkpoint_seconds": 0.5}})
     trainer_at_work(route, run, b'"checkpoint"')
@@ -207,7 +204,7 @@ def test_a_schedule_fires_and_is_skipped_when_live_late_or_unchanged(route):
     api, project = route.api, route.project
     deployment = api.get("deployments/name/train-rung/classical-floor")
     project.configure(**route.settings | {"schedules": [SCHEDULES[0], SCHEDULES[1] | {"active": True}]})
-    again = "import sys; from rungway.deployments import apply_schedules; apply_schedules(sys.argv[1])"
+    again = "import sys; from rungway.deployments import keep_edits; keep_edits(sys.argv[1], 'classical-floor')"
     project.run("-P", "-c", again, project.root, program=[sys.executable])
 
     def fired():

@@ -88,7 +88,6 @@ def test_a_command_gets_its_arguments_files_and_named_secrets(paid):
     assert not any(b"planted-secret" in path.read_bytes() for path in paid.root.rglob("*") if path.is_file())
 
 
-@pytest.mark.slow
 def test_requirements_are_installed_first(paid):
     paid.write("needs.txt", f"./{write_wheel(paid.root).name}")
     done = paid.run("exec", "-y", "--cap", "99", "--requirements", "needs.txt", "--", "python", "-m", "greeting")
@@ -126,7 +125,6 @@ def test_the_whole_tree_dies_at_the_cap_and_the_outputs_are_kept(paid):
     assert Path(result["outputs"], "result").read_text() == "saved\n"
 
 
-@pytest.mark.slow
 def test_a_run_that_hits_its_cap_is_finished_by_resume_with_more(paid):
     first = paid.json("exec", "-y", "--cap", "6", "--resumable", *count_to(50), expect=3)
     step = int((paid.run_folder() / "checkpoints" / "command" / "step").read_text())
@@ -136,7 +134,6 @@ def test_a_run_that_hits_its_cap_is_finished_by_resume_with_more(paid):
     assert Path(first["outputs"], "result").read_text() == "50"
 
 
-@pytest.mark.slow
 def test_an_expired_lease_is_followed_by_another_while_the_cap_has_room(paid, server):
     paid.configure(compute=DOLLAR_A_SECOND, max_runtime_hours=5 / 3600)
     paid.run("exec", "-y", "--cap", "60", "--resumable", *count_to(45))
@@ -145,7 +142,6 @@ def test_an_expired_lease_is_followed_by_another_while_the_cap_has_room(paid, se
     assert server.flow_runs(paid, "run-command")[0]["run_count"] == 1
 
 
-@pytest.mark.slow
 def test_two_leases_without_progress_end_the_run(paid):
     options = "--cap", "60", "--resumable", "--no-progress-minutes", "0.02"
     assert "no progress in 2 leases" in paid.json("exec", "-y", *options, "--", "sleep", "300", expect=1)["error"]
@@ -165,7 +161,6 @@ def test_a_signal_tears_down_and_more_signals_do_not_cut_that_short(paid, number
     assert [row["outcome"] for row in paid.ledger_rows()] == ["cancelled"]
 
 
-@pytest.mark.slow
 def test_resume_reattaches_to_the_job_of_a_killed_controller(paid):
     gated = f"echo from; until [ -e {paid.root}/go ]; do sleep 0.1; done; echo finished"
     controller = start(paid, "--cap", "120", "--", "sh", "-c", gated)
@@ -183,7 +178,6 @@ def test_resume_reattaches_to_the_job_of_a_killed_controller(paid):
     assert [row["outcome"] for row in paid.ledger_rows()] == ["completed"]
 
 
-@pytest.mark.slow
 def test_the_next_run_begins_by_collecting_what_a_killed_controller_left(paid):
     controller = start(paid, "--cap", "99", *count_to(15))
     controller.kill()
@@ -197,7 +191,6 @@ def test_the_next_run_begins_by_collecting_what_a_killed_controller_left(paid):
     assert len(paid.ledger_rows()) == 2
 
 
-@pytest.mark.slow
 def test_a_controller_that_sleeps_past_the_deadline_books_only_the_machines_life(paid):
     controller = start(paid, "--cap", "9", "--json", *count_to(20))
     controller.send_signal(signal.SIGSTOP)
@@ -211,7 +204,6 @@ def test_a_controller_that_sleeps_past_the_deadline_books_only_the_machines_life
     assert Path(result["outputs"], "result").read_text() == "20"
 
 
-@pytest.mark.slow
 def test_a_detached_run_goes_on_alone(paid):
     result = paid.json("exec", "-y", "--cap", "60", "--detach", *count_to(5))
     assert result["status"] == "detached"
@@ -226,7 +218,6 @@ def test_a_script_that_knows_no_output_folder_does_not_lose_its_model(served):
     assert [path.name for path in (served.run_folder() / "command").rglob("*")] == ["out", "model"]
 
 
-@pytest.mark.slow
 def test_a_closed_pipe_does_not_cancel_the_job(served):
     chatty = "for n in $(seq 20); do echo $n; sleep 0.1; done"
     controller = served.start("exec", "--", "sh", "-c", chatty)

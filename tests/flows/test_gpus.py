@@ -10,8 +10,6 @@ from tests.standins.modal import serving_modal
 from tests.standins.runpod import serving_runpod
 from tests.support import MINILM, read_lines
 
-pytestmark = pytest.mark.slow
-
 
 @pytest.mark.long
 @pytest.mark.parametrize(("fault", "step"), [("refuses-dropout", 0), ("raises", 2), ("crashes", 0)])

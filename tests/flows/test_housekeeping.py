@@ -79,7 +79,6 @@ def test_a_run_that_is_taken_up_after_it_was_shown_is_not_pruned(project):
     assert (run.exists, pruner.carry_out(shown), run.exists) == (True, True, False)
 
 
-@pytest.mark.slow
 def test_cancel_stops_a_detached_run_and_one_whose_controller_was_killed(served):
     served.configure(compute=PAID).write("count.py", COUNTER)
 
@@ -108,7 +107,6 @@ def test_cancel_stops_a_detached_run_and_one_whose_controller_was_killed(served)
     assert "was not running" in served.run("cancel", "long").stdout
 
 
-@pytest.mark.slow
 def test_cancel_unpacks_what_a_map_without_a_controller_had_done(served):
     script = 'echo "$0" > "$RUNGWAY_OUTPUT_DIR/out"; [ "$0" = 0 ] || { touch "$1"; sleep 600; }'
     controller = served.start(
@@ -122,7 +120,6 @@ def test_cancel_unpacks_what_a_map_without_a_controller_had_done(served):
     assert [path.read_text() for path in served.root.glob("runs/m/outputs/*/out")] == ["0\n"]
 
 
-@pytest.mark.slow
 @on("runpod")
 def test_cancel_leaves_up_a_machine_that_has_the_only_copy(project, account):
     account.abandon_a_job('head -c 9000000 /dev/zero > "$RUNGWAY_OUTPUT_DIR/model"; echo up; sleep 600', volume="none")
@@ -133,7 +130,6 @@ def test_cancel_leaves_up_a_machine_that_has_the_only_copy(project, account):
     assert (len(account.model()), account.rig.machines_alive()) == (9_000_000, 0)
 
 
-@pytest.mark.slow
 def test_prune_shows_first_and_leaves_the_shipped_model_and_the_books(served, tiny_model):
     served.configure(model=str(tiny_model), rungs="classical-floor,frozen-probe")
     served.run("run", "data.csv", "--name", "best")

@@ -13,8 +13,6 @@ from tests.standins.openssh import serving_openssh
 from tests.standins.runpod import serving_runpod
 from tests.support import labelled_rows, read_csv, read_lines, tagged_rows, write_csv
 
-pytestmark = pytest.mark.slow
-
 HEADER = ("subject", "body", "reply", "tags", "part")
 FLAGS = ["tags.csv", "--text-column", "subject", "--text-column", "body", "--pair-column", "reply", "--multi-label"]
 

@@ -13,6 +13,7 @@ STEPS = ["preflight", "provision", "train", "persist", "teardown", "rollup", "sc
 CLASSICAL = ("run", "data.csv", "--rungs", "classical-floor")
 
 
+@pytest.mark.quick
 def test_a_ladder_trains_books_recommends_and_predicts(served, server, tiny_model):
     result = served.json("run", "data.csv", "--model", tiny_model, "--seeds", "1,2", "--rungs", "lora,classical-floor")
     assert [(rung["rung"], rung["status"], rung["cost_usd"]) for rung in result["rungs"]] == [
@@ -63,7 +64,6 @@ def test_a_ladder_trains_books_recommends_and_predicts(served, server, tiny_mode
     ]
 
 
-@pytest.mark.slow
 def test_over_the_hard_cap_the_gate_fails_once_and_nothing_is_lost(served, server):
     served.spend(200.01)
     result = served.json(*CLASSICAL, expect=3)
@@ -75,7 +75,6 @@ def test_over_the_hard_cap_the_gate_fails_once_and_nothing_is_lost(served, serve
     assert [step["name"] for step in server.steps(flow_run, 9) if step["state_type"] == "FAILED"] == ["gate"]
 
 
-@pytest.mark.slow
 def test_a_fault_in_scoring_fails_that_step_and_not_the_ledgers(served, server):
     served.run(*CLASSICAL)
     [cell] = served.run_folder().glob("classical-floor/cells/*")
@@ -108,7 +107,6 @@ def assert_resumed_without_repeating_a_step(project):
     assert [line["step"] for line in log if line["event"] == "step"] == list(range(1, 301))
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize(
     ("victim", "outcome", "attempts"),
     [("trainer", "failed", 2), pytest.param("runner.py", "lost", 1, marks=pytest.mark.long)],
@@ -126,7 +124,6 @@ def test_a_job_killed_in_mid_training_resumes_from_its_checkpoint(
     assert server.flow_runs(served, "train-rung")[0]["run_count"] == attempts
 
 
-@pytest.mark.slow
 def test_ctrl_c_checkpoints_and_resume_goes_on_at_another_batch_row(served, tiny_model):
     controller = start_long_lora(served, tiny_model, compute=DOLLAR_A_SECOND)
     wait_for(lambda: list(served.root.glob("runs/*/checkpoints/lora/*")), "a pulled checkpoint")
@@ -141,7 +138,6 @@ def test_ctrl_c_checkpoints_and_resume_goes_on_at_another_batch_row(served, tiny
     )
 
 
-@pytest.mark.slow
 def test_a_non_finite_gradient_is_not_retried_or_ranked(served, server, tiny_model):
     served.configure(
         model=str(tiny_model), recipe={"learning_rate": 1e30}, rungs=["classical-floor", "lora", "full-ft"]
@@ -153,7 +149,6 @@ def test_a_non_finite_gradient_is_not_retried_or_ranked(served, server, tiny_mod
     assert [run["run_count"] for run in server.flow_runs(served, "train-rung")] == [1, 1]
 
 
-@pytest.mark.slow
 def test_a_host_that_is_down_is_passed_over_for_one_that_trains_over_ssh(served, tiny_model, tmp_path):
     with serving_openssh(tmp_path / "box", served.root) as config:
         box = {"provider": "ssh", "host": "gpu-box", "ssh_config": str(config), "python": sys.executable}

@@ -11,8 +11,6 @@ from tests.standins.runpod import PLACES, serving_runpod
 from tests.support import MINILM, labelled_rows, read_lines, wait_for
 from tests.trainer.helpers import TrainingJob
 
-pytestmark = pytest.mark.slow
-
 A100 = "NVIDIA A100-SXM4-80GB"
 
 

@@ -3,13 +3,11 @@
 import json
 
 import httpx
-import pytest
 
 from tests.flows.routes import proxy
 from tests.support import wait_for
 
 
-@pytest.mark.slow
 def test_a_failing_api_does_not_pass_for_a_delete_and_a_delete_stops_the_run(project, server):
     failures = []
 

@@ -7,8 +7,6 @@ import pytest
 
 from tests.support import labelled_rows, write_csv
 
-pytestmark = pytest.mark.slow
-
 CALLER = """
 import json, sys
 import rungway

@@ -22,7 +22,9 @@ LEAP_DAY = "0 2 29 2 *"
 @pytest.fixture
 def route(tmp_path, tiny_model):
     settings = {"data": {"train": "data.csv"}, "model": str(tiny_model), "rungs": "classical-floor", "ship": False}
-    with running("serve", tmp_path, **settings, schedules=schedules(edited=5, deleted=5, dropped=5)) as route:
+    scheduled = schedules(edited=5, deleted=5, dropped=5)
+    # `serve` finds its flows' processes by their process group, which forks would not be in.
+    with running("serve", tmp_path, shortcuts=False, **settings, schedules=scheduled) as route:
         route.settings = settings
         yield route
 
@@ -89,7 +91,6 @@ def assert_saving_waits_for_a_busy_database(route):
     route.api.delete(f"flow_runs/{submit.result().json()['id']}")
 
 
-@pytest.mark.slow
 def test_it_needs_its_password_shows_command_line_runs_tears_down_when_stopped_and_keeps_edits(route, tmp_path):
     project = route.project
     assert httpx.post(f"{route.api.url}/flow_runs/filter", trust_env=False).status_code == 401
@@ -135,7 +136,7 @@ def with_a_limit(home, room):
         yield url
 
 
-@pytest.mark.long
+@pytest.mark.slow
 def test_deploying_to_a_pool_again_keeps_the_same_edits(tmp_path):
     with running("worker", tmp_path, schedules=schedules(edited=5, deleted=5, dropped=5)) as route:
         edit_in_the_ui(route)

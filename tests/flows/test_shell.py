@@ -8,16 +8,12 @@ import termios
 import threading
 from contextlib import suppress
 
-import pytest
-
 from rungway.leasing.failover import rent
 from rungway.providers.job import Job
 from rungway.providers.machine import terminal
 from rungway.providers.pipes import terminal_arguments
 from tests.providers.account import on
 from tests.support import wait_for
-
-pytestmark = pytest.mark.slow
 
 
 class Terminal:

@@ -10,8 +10,6 @@ import pytest
 from tests.providers.account import Account
 from tests.providers.rigs import RIGS
 
-pytestmark = pytest.mark.slow
-
 MB = 10**6
 SUMS = """cd images && ./empty && sha256sum * sub/* 2> /dev/null > "$RUNGWAY_OUTPUT_DIR/sums"
 ls -AL "$RUNGWAY_DATA_DIR/images"

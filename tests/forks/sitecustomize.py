@@ -10,8 +10,11 @@ import sys
 SOCKET_VARIABLE = "TESTS_FORK_SOCKET"
 PID_PIPE_VARIABLE = "TESTS_FORK_PID_PIPE"
 
-SCRIPTS = ("rungway",)
-MODULES = ("rungway", "trainer", "tests.faults.controller", "tests.faults.sabotage")
+SCRIPTS = ("rungway", "prefect")
+MODULES = (
+    "rungway", "trainer", "tests.faults.controller", "tests.faults.sabotage",
+    "prefect.engine", "prefect.runner._workspace_supervisor", "prefect.runner._workspace_resolver",
+)  # fmt: skip
 
 # Python or a preloaded library reads these once, as it starts, so a fork cannot be given other values.
 READ_AT_START = (

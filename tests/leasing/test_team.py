@@ -157,7 +157,6 @@ def race(folder, store, start, holding, most):
     tear_down(rental)
 
 
-@pytest.mark.slow
 def test_twenty_processes_race_through_a_pooler_for_a_budget_that_fits_three(store, pooled, tmp_path):
     store, context = pooled(store), multiprocessing.get_context("forkserver")
     context.set_forkserver_preload([__name__])
@@ -171,7 +170,6 @@ def test_twenty_processes_race_through_a_pooler_for_a_budget_that_fits_three(sto
     assert len(World(tmp_path / "latecomer", store=store).balance().charges) == 20
 
 
-@pytest.mark.slow
 def test_the_real_command_on_one_host_reaps_the_pod_of_another(store, server, tmp_path):
     with serving_runpod() as runpod, Project(tmp_path / "one") as one, Project(tmp_path / "other") as other:
         for project in (one, other):

@@ -68,7 +68,6 @@ def test_a_member_brings_no_terms_from_another_team(member, postgres):
     assert member("mover", hard_cap_usd=9).balance().budget.hard_cap_usd == 2
 
 
-@pytest.mark.slow
 def test_the_check_the_plan_and_the_gate_go_by_the_teams_terms(served, member, store):
     spend(member("one", hard_cap_usd=3), "3.29", datetime.now(UTC) - timedelta(days=40))
     served.env[PASSWORD_VARIABLE] = PASSWORD

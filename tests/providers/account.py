@@ -22,11 +22,14 @@ class Account:
     cap_usd = 5
 
     def __init__(self, root, rig):
-        self.root, self.rig, self.standin, self.events = root, rig, getattr(rig, "standin", None), []
+        self.root = root
+        self.rig = rig
+        self.standin = rig.standin
+        self.events = []
         self.controller = self.new_controller()
 
     def new_controller(self):
-        """As a new process would have it, knowing only what is on disk."""
+        """Returns a controller like that of a new process, which knows only what is on disk."""
         return Controller(Books(self.root), notify=self.events.append)
 
     def request(self, seconds=600):
@@ -44,7 +47,7 @@ class Account:
         return rental.lease
 
     def abandon_a_job(self, script=WRITES + "; echo up; sleep 600", **settings):
-        """As a controller that is killed leaves it."""
+        """Leaves a job running, as a controller does that is killed."""
         rental = self.rent(script, **settings)
         wait_for(lambda: b"up" in (rental.read("job.log") or b""), "the job")
         rental.release()

@@ -1,19 +1,33 @@
 """Each provider with its other side: what really runs and is stored, seen without asking the provider's own code."""
 
 import os
+from collections.abc import Callable
 from contextlib import contextmanager, suppress
-from types import SimpleNamespace
+from dataclasses import dataclass
+from pathlib import Path
 from unittest import mock
 
 import psutil
 
-from rungway.providers.protocol import ProviderContext
+from rungway.providers.protocol import Provider, ProviderContext
 from rungway.providers.registry import build_provider
 from rungway.providers.ssh.session import BOOTSTRAP
 from tests.standins.modal import serving_modal
 from tests.standins.openssh import serving_openssh
 from tests.standins.runpod import serving_runpod
 from tests.support import processes_with
+
+
+@dataclass
+class Rig:
+    provider: Provider
+    machines_alive: Callable[[], int]
+    stored: Callable[[], list]
+    short_s: int
+    """The nearest deadline that leaves a job the time to start on this provider."""
+    standin: object = None
+    box: Path | None = None
+    """The home folder of the machine behind SSH."""
 
 
 @contextmanager
@@ -35,7 +49,7 @@ def marking_processes(folder):
 @contextmanager
 def local(folder):
     with marking_processes(folder) as started:
-        yield SimpleNamespace(
+        yield Rig(
             provider=build_provider({"provider": "local"}, ProviderContext(folder)),
             machines_alive=lambda: int(bool(started())),
             stored=lambda: list(folder.glob("machines/*")),
@@ -53,7 +67,7 @@ def ssh(folder):
             return True
 
         settings = {"provider": "ssh", "host": "gpu-box", "ssh_config": str(config), "folder": "~/with space"}
-        yield SimpleNamespace(
+        yield Rig(
             provider=build_provider(settings, ProviderContext(folder)),
             machines_alive=lambda: int(not all(map(is_the_connection, started()))),
             stored=lambda: list(folder.glob("box/with space/jobs/*")),
@@ -70,7 +84,7 @@ LEAVES_SOON = {"collect_within_minutes": 0.08, "margin_seconds": 20}
 @contextmanager
 def runpod(folder):
     with marking_processes(folder), serving_runpod() as standin, mock.patch.dict(os.environ, standin.environment):
-        yield SimpleNamespace(
+        yield Rig(
             provider=build_provider(QUICK_RUNPOD, ProviderContext(folder / "with space")),
             machines_alive=lambda: len(standin.live_pods()),
             stored=standin.live_volumes,
@@ -91,7 +105,7 @@ QUICK_MODAL = {
 @contextmanager
 def modal(folder):
     with marking_processes(folder), serving_modal() as standin, mock.patch.dict(os.environ, standin.environment):
-        yield SimpleNamespace(
+        yield Rig(
             provider=build_provider(QUICK_MODAL, ProviderContext(folder)),
             machines_alive=lambda: len(standin.live_sandboxes()),
             stored=lambda: standin.stored("jobs/"),

@@ -107,14 +107,12 @@ def test_the_machines_torch_is_kept_and_every_way_to_start_python_sees_the_rest(
     ]
 
 
-@pytest.mark.slow
 def test_requirements_that_rule_out_the_machines_torch_get_another_with_a_warning(rig):
     _, log, warnings = run(rig, "vision>=2", shown("python -c", "torch") + shown("torchrun", "torch"))
     assert log == ["torch 2 own"] * 2
     assert warnings == ["The requirements rule out the machine's torch 1+cu128, so the command gets torch 2."]
 
 
-@pytest.mark.slow
 def test_a_requirement_that_cannot_be_had_keeps_the_command_from_starting(rig):
     manifest, log, _ = run(rig, "absent", "echo ran")
     assert "ran" not in log
@@ -128,7 +126,6 @@ def test_a_python_without_pip_gets_one(rig):
     assert run(rig, "peft", shown("python -c", "peft", "torch"))[1] == ["peft 1 own", "torch 1+cu128 machine"]
 
 
-@pytest.mark.slow
 def test_they_are_installed_for_the_python_that_the_command_names_even_if_the_system_manages_it(rig):
     if (
         not DEBIANS.exists()

@@ -110,7 +110,6 @@ def test_a_transfer_resumes_where_its_connection_dropped(account):
     ).read_bytes()
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize(
     ("allowed", "status"), [("delete", "TERMINATED"), ("terminate", "TERMINATED"), ("stop", "EXITED")]
 )

@@ -49,7 +49,6 @@ def test_packages_go_into_a_venv_of_our_own(rig):
     assert list(rig.box.glob("with space/venv-*/ready"))
 
 
-@pytest.mark.slow
 def test_jobs_that_start_together_build_the_venv_once(rig):
     packages, jobs = [str(write_wheel(rig.box))], [Launched(rig, "true") for _ in range(2)]
     python = Job(["one"], ["-c", "import greeting"], in_python=True, packages=packages, env={"PIP_NO_INDEX": "1"})
