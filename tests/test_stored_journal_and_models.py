@@ -17,7 +17,7 @@ from rungway.errors import ConfigError
 from rungway.jobs.run import Run
 from rungway.jobs.series.relatives import trains_alike
 from rungway.ladder.work import LadderWork
-from tests.ladder.helpers import export, with_rule
+from tests.ladder.helpers import export, from_the_card, predictions_of, with_rule
 from tests.support import REPOSITORY, Project, read_csv
 
 ARCHIVE = REPOSITORY / "tests" / "fixtures" / "project-v2.tar.gz"
@@ -36,7 +36,8 @@ def stored(tmp_path, monkeypatch):
 
 
 def as_recorded(model):
-    return [each | {"confidence": pytest.approx(each["confidence"], abs=1e-4)} for each in RECORDED["answers"][model]]
+    recorded = RECORDED["answers"][model]
+    return [answer | {"confidence": pytest.approx(answer["confidence"], abs=1e-4)} for answer in recorded]
 
 
 def terms_of_single_rows(project):
@@ -96,6 +97,13 @@ def test_its_export_answers_and_is_replaced_only_while_it_is_unedited(stored):
         export(model, edited)
     export(model, out)
     assert answers() == as_recorded("abstains/ship")
+
+
+def test_its_model_gets_a_script_with_a_new_rule_although_its_parts_stay_as_they_were(stored):
+    run = (stored.root / "runs/abstains").resolve()
+    with_rule(run, max_abstain=0.2)
+    assert json.loads((run / "ship/parts/classical-floor/classifier.json").read_text())["format_version"] == 1
+    assert predictions_of(from_the_card(run / "ship"), RECORDED["texts"]) == Classifier(run).predict(RECORDED["texts"])
 
 
 def test_exporting_its_model_warns_of_private_terms_until_it_is_shipped_again(stored):

@@ -1,56 +1,129 @@
-"""A rung's model card: what the model is, and how it scored."""
+"""What a model's folder holds for its readers: the card, and a script that loads the model without Rungway."""
 
-from collections.abc import Iterator, Sequence
+import json
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
+from .bundle import bundle
+from .model_files import CARD_FILE, SCRIPT_FILE
 from .rungs.table import RUNGS
+from .runtime.inputs import Inputs
 from .runtime.model_spec import MULTI_LABEL, ModelSpec
 
-CARD = """\
+SCRIPT_MODULE = f"{__package__}.standalone.predict"
+
+RUNG_CARD = """\
 # Text classifier: {rung}
 
-{what} Its {classes} labels are listed in `classifier.json`.{habits}
+{what} Its {classes} labels are listed in `classifier.json`.{remarks}
 
-| Test rows | {first_metric} | Macro F1 | Calibration error |
-|---|---|---|---|
-| {rows:,} | {first_score:.4f} | {macro_f1:.4f} | {calibration_error:.4f} |
+{scores}
 
 These are the scores of cell `{cell}`, which trained this model on {train:,} rows; its validation and test rows were
 held out. They say little about text unlike that data. Data SHA-256: `{data}`.
 """
 
+SCORES = """\
+| Test rows | {first_metric} | Macro F1 | Calibration error |
+|---|---|---|---|
+| {rows:,} | {first_score:.4f} | {macro_f1:.4f} | {calibration_error:.4f} |"""
 
-def model_card(spec: ModelSpec, record: dict[str, Any], test: dict[str, Any]) -> str:
-    return CARD.format(
-        **test,
+WITHOUT_RUNGWAY = """
+## Load it without Rungway
+
+It needs Python 3.11 or newer. Run these from this folder.
+
+```sh
+pip install {packages}
+{usage}
+`predict.py` is a program, so run it only if you trust whoever gave you this folder. Rungway itself never runs it.
+"""
+
+SCRIPT_USAGE = """\
+printf '{line}\\n' | python predict.py
+```
+
+`predict.py` reads a text a line, and prints a JSON object a line, with `prediction` and `confidence`. For texts with
+line breaks, add `--json` and write each as JSON. `--probabilities` adds that of every label. An empty line gets a
+`prediction` of null. So does a line that cannot be read, with an `error`, and the exit code is then 1.
+
+```python
+from predict import Model
+
+model = Model()
+print(model.answer({row}))
+```
+"""
+"""It begins inside a block of shell commands, after the one that installs the packages."""
+
+
+def write_rung_card(folder: Path, spec: ModelSpec, record: Mapping[str, Any], test: Mapping[str, Any]) -> None:
+    card = RUNG_CARD.format(
         rung=spec.rung,
         what=what_it_is(spec),
-        habits="".join(f"\n\n{sentence}" for sentence in habits(spec)),
-        first_metric="Micro F1" if "micro_f1" in test else "Accuracy",
-        first_score=test.get("micro_f1", test["accuracy"]),
         classes=len(spec.labels),
+        remarks=as_paragraphs(remarks_on(spec)),
+        scores=scores_table(test),
         cell=record["cell"],
         train=record["rows"]["train"],
         data=record.get("data_sha256"),
     )
+    write_card_and_script(folder, card, spec.inputs, [spec.rung])
+
+
+def write_card_and_script(folder: Path, card: str, inputs: Inputs, rungs: Iterable[str]) -> None:
+    """Ends the card with how to use the script, which can load the parts that these rungs trained."""
+    script = bundle([*(RUNGS[rung].standalone_module for rung in rungs), SCRIPT_MODULE])
+    (folder / SCRIPT_FILE).write_text(script.code, encoding="utf-8")
+    section = WITHOUT_RUNGWAY.format(packages=" ".join(script.packages), usage=script_usage(inputs))
+    (folder / CARD_FILE).write_text(card + section, encoding="utf-8")
+
+
+def script_usage(inputs: Inputs) -> str:
+    return SCRIPT_USAGE.format(line="\\t".join(_example_cells(inputs)), row=example_row(inputs))
+
+
+def example_row(inputs: Inputs) -> str:
+    """Writes it as Python does."""
+    cells = _example_cells(inputs)
+    return json.dumps(cells if len(cells) > 1 else cells[0])
+
+
+def _example_cells(inputs: Inputs) -> list[str]:
+    if len(inputs.columns) == 1:
+        return ["Your text here"]
+    return [f"Text {number}" for number in range(1, len(inputs.columns) + 1)]
+
+
+def scores_table(test: Mapping[str, Any]) -> str:
+    if "micro_f1" in test:
+        return SCORES.format(**test, first_metric="Micro F1", first_score=test["micro_f1"])
+    return SCORES.format(**test, first_metric="Accuracy", first_score=test["accuracy"])
 
 
 def what_it_is(spec: ModelSpec) -> str:
     return RUNGS[spec.rung].about.format(name=spec.encoder.model.name if spec.encoder else None)
 
 
-def habits(spec: ModelSpec) -> Iterator[str]:
-    columns, pair_column = spec.inputs.text_columns, spec.inputs.pair_column
+def remarks_on(spec: ModelSpec) -> Iterator[str]:
+    """Says where the model differs from one that takes a text and gives its likeliest label."""
+    columns = spec.inputs.text_columns
     if len(columns) > 1:
         yield f"Its text is the columns {quoted(columns)}, in that order, one on each line, less any that is empty."
-    if pair_column is not None:
-        yield f"It takes pairs, whose second text was in the column {quoted([pair_column])}."
+    if spec.inputs.pair_column is not None:
+        yield f"It takes pairs, whose second text was in the column {quoted([spec.inputs.pair_column])}."
     if spec.task == MULTI_LABEL:
         yield "A text gets every label whose probability reaches its threshold, which was chosen on held-out rows."
     elif spec.thresholds:
         yield "Its answer favours the rare labels: it is the likeliest once each probability is divided by its divisor."
 
 
+def as_paragraphs(sentences: Iterable[str]) -> str:
+    return "".join(f"\n\n{sentence}" for sentence in sentences)
+
+
 def quoted(names: Sequence[str]) -> str:
     """Writes them as code, so that no name is read as Markdown or HTML."""
-    return ", ".join(f"`{' '.join(name.replace('`', ' ').split())}`" for name in names)
+    on_one_line = (" ".join(name.replace("`", " ").split()) for name in names)
+    return ", ".join(f"`{name}`" for name in on_one_line)

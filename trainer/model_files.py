@@ -10,15 +10,19 @@ import numpy as np
 from safetensors import SafetensorError, safe_open
 
 from .errors import SetupError
-from .linear import HEAD_FILE, NEVER
+from .linear import NEVER
+from .runtime.file_names import HEAD_FILE
+from .runtime.file_names import MODEL_FILE as MODEL_FILE
+from .runtime.file_names import PARTS_FOLDER as PARTS_FOLDER
 from .runtime.model_spec import SHIP
 from .runtime.neighbours import NEIGHBOURS_FILE
 
-MODEL_FILE = "classifier.json"
-PARTS_FOLDER = "parts"
 CARD_FILE = "README.md"
-FOR_READERS = (CARD_FILE,)
-"""Rungway writes these into a model's folder and never reads them, so they may be edited."""
+SCRIPT_FILE = "predict.py"
+BYTECODE_FOLDER = "__pycache__"
+"""Python leaves it when the script is imported."""
+FOR_READERS = (CARD_FILE, SCRIPT_FILE, BYTECODE_FOLDER)
+"""These may be edited. Rungway never reads or runs them, and never copies them into a model that it builds."""
 ZEROED_TAIL = 16
 """A fitted layer does not end in so many exact zeros."""
 
@@ -29,15 +33,15 @@ def sha256_of(path: Path) -> str:
 
 
 def checksum_of_content(about: dict[str, Any]) -> str:
-    """For a JSON file that holds its own checksum. How the file is indented makes no difference."""
+    """This is for a JSON file that holds its own checksum. How the file is indented makes no difference."""
     content = {key: value for key, value in about.items() if key != "checksums"}
     return hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()
 
 
 def checksums_of(folder: Path, about: dict[str, Any]) -> dict[str, str]:
     """Covers what the answers depend on. A card may be edited, and a shipped model's evidence may be left behind."""
-    files = [path for path in _without_hidden(folder) if path.is_file() and path.name not in FOR_READERS]
-    names = [path.relative_to(folder) for path in files]
+    files = [path.relative_to(folder) for path in _without_hidden(folder) if path.is_file()]
+    names = [name for name in files if set(name.parts).isdisjoint(FOR_READERS)]
     if about["rung"] == SHIP:
         covered = [name for name in names if name.parts[0] in (PARTS_FOLDER, NEIGHBOURS_FILE)]
     else:
@@ -47,11 +51,13 @@ def checksums_of(folder: Path, about: dict[str, Any]) -> dict[str, str]:
 
 def check_stays_inside(folder: Path) -> None:
     """A link may lead to where classifier.json really is, as all those of a download from the Hub do."""
-    homes = folder.resolve(), (folder / MODEL_FILE).resolve().parent
+    real_folder = folder.resolve()
+    download_folder = (folder / MODEL_FILE).resolve().parent
     for path in _without_hidden(folder):
         if not path.exists():
             raise _damage(path, "is a link to nothing")
-        is_inside = path.resolve().is_relative_to(homes[0]) or (path.is_file() and path.resolve().parent == homes[1])
+        target = path.resolve()
+        is_inside = target.is_relative_to(real_folder) or (target.is_file() and target.parent == download_folder)
         if not is_inside:
             raise SetupError(
                 f"{path} is a link that leads out of the model's folder, and Rungway does not follow it. "
@@ -62,7 +68,7 @@ def check_stays_inside(folder: Path) -> None:
 
 
 def check_checksums(folder: Path) -> bool:
-    """Says whether the model has any. One of version 1 has none."""
+    """Says whether the model has checksums, which one of version 1 has not."""
     about = json.loads((folder / MODEL_FILE).read_bytes())
     if about.get("checksums") is None:
         return False
@@ -77,28 +83,35 @@ def check_checksums(folder: Path) -> bool:
 
 
 def check_weights(folder: Path) -> None:
-    """For a model without checksums: finds the damage that shows, such as the zeros of an unfinished download."""
-    for path in (path for path in _without_hidden(folder) if path.suffix == ".safetensors"):
-        try:
-            with safe_open(path, "numpy") as file:
-                for name in file.keys():  # noqa: SIM118  # it is no mapping
-                    tensor = file.get_tensor(name)
-                    if not np.isfinite(tensor).all():
-                        raise _damage(path, f"holds values of {name} that are not finite")
-                    if path.name == HEAD_FILE and name == "weight":
-                        is_zeroed = _has_zeroed_label(tensor, file.get_tensor("bias"))
-                    else:  # LoRA's B matrices begin as zeros, and stay so in a layer that is not used
-                        is_zeroed = tensor.ndim == 2 and "lora_B" not in name and not tensor.any()
-                    if is_zeroed:
-                        raise _damage(path, f"holds zeros in place of {name}")
-        except (SafetensorError, TypeError, IndexError) as error:
-            raise _damage(path, f"is damaged ({error})") from None
+    """Finds the damage that shows without checksums, such as the zeros of an unfinished download."""
+    for path in _without_hidden(folder):
+        if path.suffix == ".safetensors":
+            try:
+                _check_tensors(path)
+            except (SafetensorError, TypeError, IndexError) as error:
+                raise _damage(path, f"is damaged ({error})") from None
+
+
+def _check_tensors(path: Path) -> None:
+    with safe_open(path, "numpy") as file:
+        for name in file.keys():  # noqa: SIM118  # the file is no mapping
+            tensor = file.get_tensor(name)
+            if not np.isfinite(tensor).all():
+                raise _damage(path, f"holds values of {name} that are not finite")
+            if path.name == HEAD_FILE and name == "weight":
+                is_zeroed = _has_zeroed_label(tensor, file.get_tensor("bias"))
+            else:  # LoRA's B matrices begin as zeros, and stay so in a layer that is not used
+                is_zeroed = tensor.ndim == 2 and "lora_B" not in name and not tensor.any()
+            if is_zeroed:
+                raise _damage(path, f"holds zeros in place of {name}")
 
 
 def _has_zeroed_label(weight: Any, bias: Any) -> bool:
     """A label that no training row had, or that all had, rightly has no weights."""
     learnt = weight[np.abs(bias) < abs(NEVER) / 2]
-    return not (learnt.any(axis=1).all() and learnt[-1:, -ZEROED_TAIL:].any(axis=1).all())
+    has_empty_row = not learnt.any(axis=1).all()
+    ends_in_zeros = len(learnt) > 0 and not learnt[-1, -ZEROED_TAIL:].any()
+    return has_empty_row or ends_in_zeros
 
 
 def _without_hidden(folder: Path) -> Iterator[Path]:

@@ -13,7 +13,7 @@ from .errors import SetupError
 from .model_files import MODEL_FILE, checksums_of
 from .replacing import whole
 from .rungs.table import RUNGS
-from .runtime.model_spec import MULTI_LABEL, SHIP, SINGLE_LABEL, THRESHOLD_KEYS, Abstention, ModelSpec, Pooling
+from .runtime.model_spec import MULTI_LABEL, SHIP, THRESHOLD_KEYS, Abstention, ModelSpec, Pooling, with_task_and_inputs
 from .spec import ACTIVATIONS, POOLING_MODES
 
 PART_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_-]*")
@@ -55,13 +55,7 @@ def _from_version_1(about: About) -> About:
     rule = about.get("rule")
     abstains = isinstance(rule, dict) and bool(rule.get("abstention"))
     has_terms = about["rung"] != SHIP and not RUNGS[about["rung"]].has_encoder
-    one_column = {"text_columns": [about.get("text_column")], "pair_column": None, "separator": "\n"}
-    return about | {
-        "task": MULTI_LABEL if about.get("thresholds") else SINGLE_LABEL,
-        "inputs": about.get("inputs") or one_column,
-        "holds_single_rows": abstains or has_terms,
-        "checksums": None,
-    }
+    return with_task_and_inputs(about) | {"holds_single_rows": abstains or has_terms, "checksums": None}
 
 
 def _check(about: About) -> None:

@@ -35,12 +35,16 @@ class Handler(BaseHTTPRequestHandler):
     def answer(self, text: Any) -> Any:
         """One text that cannot be read spoils no other's answer."""
         try:
-            return self.model.answer(text)
+            answer = self.model.answer(text)
         except ValueError as error:
-            return {"prediction": None, "error": str(error)}
+            return self.model.answer(None) | {"error": str(error)}
+        if answer["prediction"] is None:
+            return answer | {"error": "There is no text."}
+        return answer
 
     def texts(self) -> list[Any]:
-        if not 0 < (size := int(self.headers.get("Content-Length", 0))) <= LARGEST_BODY:
+        size = int(self.headers.get("Content-Length", 0))
+        if not 0 < size <= LARGEST_BODY:
             raise ValueError(f"Send a body of at most {LARGEST_BODY:,} bytes.")
         match json.loads(self.rfile.read(size)):
             case {"texts": list(texts)}:
@@ -61,11 +65,11 @@ def main() -> None:
     parser.add_argument("export", type=Path)
     parser.add_argument("--host", default="127.0.0.1")
     parser.add_argument("--port", type=int, default=8000)
-    asked = parser.parse_args()
+    flags = parser.parse_args()
     # Requests are answered side by side, so each takes one core.
-    Handler.model = runpy.run_path(str(asked.export / "predict.py"))["Model"](threads=1)
-    with ThreadingHTTPServer((asked.host, asked.port), Handler) as server, suppress(KeyboardInterrupt):
-        print(f"Listening on http://{asked.host}:{server.server_port}", flush=True)
+    Handler.model = runpy.run_path(str(flags.export / "predict.py"))["Model"](threads=1)
+    with ThreadingHTTPServer((flags.host, flags.port), Handler) as server, suppress(KeyboardInterrupt):
+        print(f"Listening on http://{flags.host}:{server.server_port}", flush=True)
         server.serve_forever()
 
 

@@ -28,6 +28,7 @@ from rungway.settings.experiment import Rule
 from rungway.trainer.artifacts import probabilities_in
 from rungway.trainer.errors import SetupError
 from rungway.trainer.inference import SavedModel
+from rungway.trainer.model_files import FOR_READERS
 from rungway.trainer.replacing import recover, whole
 from rungway.trainer.rungs.probe import Embeddings
 from rungway.trainer.rungs.table import PROBE, RUNGS
@@ -124,7 +125,8 @@ def _change_rule(run: Run, evidence: Evidence, rule: Rule, *, only_if_promised: 
     chosen = Chosen(saved.spec, parts, Probabilities.load(saved.folder))
     ruled = _ruled(run, chosen, stored_rows(run.path, run.training), rule, evidence["latency_ms"], only_if_promised)
     with _new_model(run) as folder:
-        shutil.copytree(saved.folder, folder, ignore=shutil.ignore_patterns(NEIGHBOURS_FILE, UNKEYED_FILE))
+        leave_out = shutil.ignore_patterns(NEIGHBOURS_FILE, UNKEYED_FILE, *FOR_READERS)
+        shutil.copytree(saved.folder, folder, ignore=leave_out)
         if (saved.folder / UNKEYED_FILE).exists() and (rows := rows_of_model(saved.folder)):
             write_seen(folder, fingerprints(rows.seen))
         write_ruled(folder, chosen, ruled, evidence)

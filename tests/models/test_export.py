@@ -20,14 +20,20 @@ from transformers import (
 )
 
 from rungway import Classifier
+from rungway.data.settings import DataSettings
 from rungway.errors import ConfigError, ExportError
 from rungway.models import selection
-from tests.ladder.helpers import KINDS, all_parts, export, hard_rows, ship
-from tests.support import REPOSITORY, labelled_rows, write_csv
+from rungway.predicting import predict_file
+from tests.ladder.helpers import KINDS, all_parts, code_in_card, export, from_the_card, hard_rows, ship
+from tests.support import REPOSITORY, labelled_rows, read_lines, write_csv
 from tests.trainer.encoders import NARROW, sentence_model, with_tokenizer
 
 FLOOR = {"rungs": ["classical-floor"], "recipe": {"tfidf_c": 2}}
 AWKWARD = ["RAIN, rain;\train!", "a", "soup\nand tea ", "Ünï ǅ İ 雨が降る बारिश है 🙂", "goal match " * 200]
+INSTALLED = {
+    *("rungway", "trainer", "torch", "transformers", "sklearn", "scipy"),
+    *("safetensors", "huggingface_hub", "onnxruntime", "tokenizers"),
+}
 WITHOUT = """
 import runpy, sys
 sys.modules.update(dict.fromkeys(sys.argv.pop(1).split()))
@@ -47,36 +53,74 @@ def floor(tmp_path_factory):
     return ship(tmp_path_factory.mktemp("floor"), "run", rows, max_abstain=0.3, **FLOOR)[1].path
 
 
+def required_by(folder):
+    """An export lists its packages in a file, and a model's folder in its card."""
+    if (folder / "requirements.txt").exists():
+        return re.findall(r"^\w+", (folder / "requirements.txt").read_text(), re.MULTILINE)
+    return re.search("pip install (.*)", (folder / "README.md").read_text())[1].split()
+
+
 def script(out, lines, *flags):
-    absent = ["rungway", "trainer", "torch", "transformers", "sklearn", "scipy", "safetensors", "huggingface_hub"]
-    absent += {"onnxruntime", "tokenizers"} - set(re.findall(r"^\w+", (out / "requirements.txt").read_text(), re.M))
+    absent = INSTALLED - set(required_by(out))
     command = [sys.executable, "-I", "-c", WITHOUT, " ".join(absent), out / "predict.py", *flags]
     done = subprocess.run(command, input=lines, capture_output=True, env={}, check=False)
     assert b"Traceback" not in done.stderr, done.stderr.decode()
     return list(map(json.loads, done.stdout.splitlines())), done.returncode
 
 
+def roughly(answers, tolerance=1e-4):
+    return [answer | {"confidence": pytest.approx(answer["confidence"], abs=tolerance)} for answer in answers]
+
+
 def assert_answers_alike(model, out, rows, tolerance=1e-4):
     found, code = script(out, "\n".join(map(json.dumps, rows)).encode(), "--json", "--probabilities")
-    original, shares = Classifier(model), [each.pop("probabilities") for each in found]
+    original = Classifier(model)
+    shares = [answer.pop("probabilities") for answer in found]
     np.testing.assert_allclose(pd.DataFrame(shares), pd.DataFrame(original.probabilities(rows)), atol=tolerance)
-    confidence = [each | {"confidence": pytest.approx(each["confidence"], abs=tolerance)} for each in found]
-    assert (original.answers(rows), code) == (confidence, 0)
+    assert (original.answers(rows), code) == (roughly(found, tolerance), 0)
 
 
 def test_tfidf_needs_only_numpy_and_abstains_alike(floor, tmp_path):
     done = export(floor, out := tmp_path / "out")
     assert (done["agreement"], done["rows"], (out / "requirements.txt").read_text()) == (1, 32, "numpy>=2\n")
     texts = AWKWARD + [text for text, _ in hard_rows(30, seed=1)]
-    assert {each["abstained"] for each in Classifier(floor).answers(texts)} == {True, False}
+    assert {answer["abstained"] for answer in Classifier(floor).answers(texts)} == {True, False}
     assert_answers_alike(floor, out, texts)
+
+
+def test_python_predict_an_export_and_a_card_treat_awkward_rows_alike(floor, tmp_path):
+    without_text = [None, "", " \t\n", "\u00a0"]
+    whole_characters = [*without_text, "NaN", *AWKWARD]
+    rows = [*whole_characters, "rain \ud83d storm", "\udc00"]
+    expected = Classifier(floor).answers(rows)
+    assert expected[: len(without_text)] == [dict.fromkeys(["prediction", "confidence", "abstained"])] * 4
+    assert None not in [answer["prediction"] for answer in expected[len(without_text) :]]
+
+    # A file that holds half of a character is refused as it is read, so no such row reaches the model that way.
+    table = tmp_path / "rows.jsonl"
+    table.write_text("".join(json.dumps({"id": 1, "text": row}) + "\n" for row in whole_characters))
+    predict_file(floor, str(table), tmp_path / "answers.jsonl", DataSettings(), verbatim=True)
+    predicted = [{key: line[key] for key in expected[0]} for line in read_lines(tmp_path / "answers.jsonl")]
+    assert predicted == roughly(expected[: len(whole_characters)])
+
+    export(floor, out := tmp_path / "out")
+    lines = "\n".join(map(json.dumps, rows)).encode()
+    for folder in (out, floor / "ship"):
+        assert script(folder, lines, "--json") == (roughly(expected), 0)
+        assert from_the_card(folder).answers(rows) == roughly(expected)
+
+    for wrong_shape in (7, ("rain", "soup"), {"subject": "rain"}, b"rain"):
+        for model in (Classifier(floor), from_the_card(out), from_the_card(floor / "ship")):
+            with pytest.raises(ValueError, match="The model takes") as raised:
+                model.answers([wrong_shape])
+            assert raised.type.__name__ == "NotATextError"  # answer script has its own copy of the class
 
 
 def test_every_line_gets_its_own_answer(floor, tmp_path):
     export(floor, out := tmp_path / "out")
     found, code = script(out, "\ufeffrain storm\r\n\r\nsoup\ttea\x0bcake\n".encode() + b"\xff\ngoal team")
-    assert [each["prediction"] for each in found] == ["NA", None, "01", None, "1.0"]
-    assert (["error" in each for each in found], code) == ([False, False, False, True, False], 1)
+    assert [answer["prediction"] for answer in found] == ["NA", None, "01", None, "1.0"]
+    assert (["error" in answer for answer in found], code) == ([False, False, False, True, False], 1)
 
 
 def test_several_columns_come_by_tabs_as_a_list_or_by_name(tmp_path):
@@ -96,8 +140,8 @@ def test_only_an_earlier_export_is_replaced_and_only_by_one_that_agrees(floor, t
     export(floor, out)
     before = {path: path.read_bytes() for path in out.rglob("*") if path.is_file()}
     monkeypatch.setattr(
-        "rungway.models.export.onnx_format.bundle",
-        lambda _: before[out / "predict.py"].decode().replace("text.lower()", "text[::-1]"),
+        "rungway.models.export.onnx_format.code_of",
+        lambda *_: before[out / "predict.py"].decode().replace("text.lower()", "text[::-1]"),
     )
     with pytest.raises(ExportError, match=r"of 32 texts, and 99\.9% is asked for"):
         export(floor, out)
@@ -137,9 +181,12 @@ def test_a_blend_keeps_its_calibration_and_its_rule(tmp_path, tiny_model, monkey
     expected = Classifier(run).probabilities(texts)
     shutil.rmtree(base)
     classify = pipeline("text-classification", str(tmp_path / "transformers"), trust_remote_code=True)
-    given = [{"text": a, "text_pair": b} for a, b in texts] if kind == "pairs" else texts
-    found = [{each["label"]: each["score"] for each in row} for row in classify(given, top_k=None, batch_size=4)]
+    rows = [{"text": a, "text_pair": b} for a, b in texts] if kind == "pairs" else texts
+    found = [{given["label"]: given["score"] for given in row} for row in classify(rows, top_k=None, batch_size=4)]
     assert found == [pytest.approx(row, abs=1e-4) for row in expected]
+    [unanswered] = classify([{"text": "rain", "text_pair": " "} if kind == "pairs" else " "])
+    [unanswered] = unanswered if kind == "several" else [unanswered]
+    assert set(unanswered.values()) == {None}
 
 
 @pytest.mark.slow
@@ -180,9 +227,9 @@ def test_int8_weights_that_are_too_large_for_one_graph_go_beside_it(tmp_path, ti
 def test_a_released_adapter_is_merged_and_its_readme_runs_without_rungway_or_the_hub(project, tmp_path):
     run = min((REPOSITORY / "tests/fixtures/project-v1/runs").iterdir())
     export(run / "lora", out := tmp_path / "out", "transformers")
-    code = re.search(r"```python\n(.*?)```", (out / "README.md").read_text(), re.DOTALL)[1]
+    code = code_in_card(out)
     project.env |= {"HF_HUB_OFFLINE": "1", "HF_HOME": str(tmp_path / "empty"), "HF_HUB_CACHE": str(tmp_path / "empty")}
-    absent = " ".join(["rungway", "trainer", "peft"])
+    absent = " ".join(["rungway", "trainer", "peft", "scipy", "sklearn"])
     printed = project.run(
         "-c", WITHOUT, absent, project.write("use.py", code), program=[sys.executable], cwd=out
     ).stdout
@@ -195,13 +242,13 @@ def test_a_released_adapter_is_merged_and_its_readme_runs_without_rungway_or_the
 @pytest.mark.long
 @pytest.mark.parametrize("kind", ["roberta", "mpnet", "distilbert", "deberta-v2", "t5", "qwen3"])
 def test_other_architectures_export_in_every_format(tmp_path, tiny_model, kind):
-    own = {
+    settings = {
         "roberta": {"pad_token_id": 0},
         "deberta-v2": {"relative_attention": True, "pos_att_type": "p2c|c2p", "position_buckets": 8},
         "t5": {"d_kv": 16, "d_ff": 32},
         "qwen3": {"num_key_value_heads": 1, "head_dim": 16},
     }.get(kind, {})
-    config = AutoConfig.for_model(kind, vocab_size=64, **NARROW, **own)
+    config = AutoConfig.for_model(kind, vocab_size=64, **NARROW, **settings)
     base = with_tokenizer(
         tmp_path / "base", (T5EncoderModel if kind == "t5" else AutoModel.from_config)(config), tiny_model
     )

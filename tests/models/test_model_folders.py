@@ -15,8 +15,9 @@ from rungway.jobs.run import Run
 from rungway.ladder.work import LadderWork
 from rungway.models import selection
 from rungway.trainer.errors import SetupError
+from rungway.trainer.inference import SavedModel
 from rungway.trainer.rungs.table import RUNGS
-from tests.ladder.helpers import all_parts, export, ship, with_rule
+from tests.ladder.helpers import all_parts, export, from_the_card, ship, with_rule
 from tests.support import labelled_rows, write_csv
 
 TEXTS = [text for text, _ in labelled_rows(12, seed=3)]
@@ -208,6 +209,35 @@ def test_no_code_that_the_folder_names_is_run_or_exported(unsummed, expected, tm
     export(unsummed / "parts/full-ft", out := tmp_path / "out", "transformers", texts=texts)
     assert not ran.exists()
     assert [path.name for path in out.rglob("*.json") if "theirs.Theirs" in path.read_text()] == []
+
+
+def test_a_folders_own_script_is_never_run_or_passed_on(trained, expected, tmp_path):
+    run = shutil.copytree(trained, tmp_path / "runs" / "run")
+    ran = tmp_path / "ran"
+    edited = f"open({str(ran)!r}, 'w')\n"
+    for folder in (run / "ship", run / "lora/model", run / "classical-floor/model"):
+        (folder / "predict.py").write_text(edited)
+        (folder / "__pycache__").mkdir(exist_ok=True)
+        (folder / "__pycache__/predict.pyc").write_text(edited)
+    assert Classifier(run).answers(TEXTS) == expected
+
+    def scripts_in(folder):
+        return {path.relative_to(folder).as_posix(): path.read_text() != edited for path in folder.rglob("*.py*")}
+
+    export(run / "classical-floor", tmp_path / "out")
+    with_rule(run, max_abstain=0.1)
+    SavedModel.open(run / "lora").as_part().save(tmp_path / "part")
+    assert scripts_in(tmp_path / "out") == scripts_in(run / "ship") == {"predict.py": True}
+    assert scripts_in(tmp_path / "part") == {}
+    assert not ran.exists()
+
+
+def test_the_cards_code_abstains_alike_and_refuses_damage(model, expected):
+    answers = from_the_card(model).answers(TEXTS)
+    assert answers == [answer | {"confidence": pytest.approx(answer["confidence"], abs=1e-4)} for answer in expected]
+    zero_after(model / "parts/lora/head.safetensors", -4)
+    with pytest.raises(ValueError, match=r"head\.safetensors does not match its checksum"):
+        from_the_card(model)
 
 
 def test_a_damaged_model_gets_no_new_checksums_and_resume_builds_it_again(trained, tmp_path):

@@ -139,10 +139,10 @@ def test_the_reader_of_an_export_begins_again_too_and_refuses_damage(root):
     script = runpy.run_path(str(root / "router/predict.py"))
 
     class Overtaken(script["Model"]):
-        def load(self, folder, about, encoder):
-            if not about["rule"]:
+        def load(self, folder, description):
+            if description["spec"]["rung"] != "ship":
                 exporting(root)
-            super().load(folder, about, encoder)
+            return super().load(folder, description)
 
     assert list(map(Overtaken(root / "router").answer, TEXTS)) == answers(root)[2]
     (terms := root / "router/classical-floor/tfidf.json").write_text(terms.read_text().replace("rain", "ruin"))

@@ -17,7 +17,7 @@ from rungway.errors import ConfigError
 from rungway.jobs.run import Run
 from rungway.ladder.summary import rule_in_words
 from rungway.ladder.work import LadderWork
-from tests.ladder.helpers import draft, from_the_card, hard_rows, ship, with_rule
+from tests.ladder.helpers import draft, from_the_card, hard_rows, predictions_of, ship, with_rule
 from tests.support import FILLER, MINILM, labelled_rows, read_csv, shared, tagged_rows, write_csv
 
 FLOOR = {"rungs": ["classical-floor"], "recipe": {"tfidf_c": 2}}
@@ -62,12 +62,12 @@ def test_it_abstains_on_about_the_share_that_is_asked_for(run):
     assert 0.12 < answered(run).abstained.mean() < 0.25
 
 
-def test_a_false_positive_rate_holds_in_the_folder_and_in_its_card(run, monkeypatch):
+def test_a_false_positive_rate_holds_in_the_folder_and_in_its_card(run):
     metrics, answers = with_rule(run, max_fpr=0.05, positive="01")["ship"]["rule"]["metrics"], answered(run)
     said, has = answers.prediction == "01", answers.label == "01"
     assert (metrics["fpr"], metrics["recall"]) == pytest.approx((said[~has].mean(), said[has].mean()))
     assert 0 < metrics["fpr"] <= 0.05 < 0.25 < metrics["recall"]
-    assert from_the_card(run / "ship", [text for text, _ in FRESH], monkeypatch)["printed"] == list(answers.prediction)
+    assert predictions_of(from_the_card(run / "ship"), [text for text, _ in FRESH]) == list(answers.prediction)
 
 
 @pytest.mark.parametrize(
@@ -153,7 +153,7 @@ def test_an_unknown_label_is_named_or_refused(tmp_path):
         draft(tmp_path, "run", labelled_rows(60), data=data | {"unknown_label": "Other"}, **FLOOR)
 
 
-def test_with_several_labels_a_precision_is_that_of_all_given_labels(tmp_path, monkeypatch):
+def test_with_several_labels_a_precision_is_that_of_all_given_labels(tmp_path):
     rng = random.Random(0)
     rows = [(text, "|".join(label for label in own if rng.random() < 0.9)) for text, own in tagged_rows(400)]
     result, run = ship(tmp_path, "run", rows, data={"multi_label": True}, min_precision=0.7, **FLOOR)
@@ -161,8 +161,8 @@ def test_with_several_labels_a_precision_is_that_of_all_given_labels(tmp_path, m
     right = [label in row.label for row in table.itertuples() for label in row.prediction]
     assert result["ship"]["rule"]["metrics"]["precision"] == pytest.approx(np.mean(right))
     texts = list(pd.read_parquet(run.path / "data/rows.parquet").text[table.row])
-    printed = from_the_card(run.path / "ship", texts, monkeypatch)["printed"]
-    assert printed == Classifier(run.path).predict(texts) == list(map(list, table.prediction))
+    by_the_card = predictions_of(from_the_card(run.path / "ship"), texts)
+    assert by_the_card == Classifier(run.path).predict(texts) == list(map(list, table.prediction))
 
 
 def test_every_file_follows_the_umask_and_no_card_has_a_pipeline_tag(tmp_path, tiny_model):

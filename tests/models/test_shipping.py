@@ -17,7 +17,17 @@ from rungway.ladder.cells import shipped
 from rungway.ladder.work import LadderWork
 from rungway.models import selection
 from rungway.trainer.rungs.table import RUNGS
-from tests.ladder.helpers import KINDS, all_parts, draft, from_the_card, hard_rows, ship, train
+from tests.ladder.helpers import (
+    KINDS,
+    all_parts,
+    draft,
+    from_the_card,
+    hard_rows,
+    predictions_of,
+    probabilities_of,
+    ship,
+    train,
+)
 from tests.ledger.helpers import lease
 from tests.support import TOPICS, labelled_rows, new_run, write_csv
 
@@ -47,7 +57,7 @@ def test_the_folder_alone_repeats_its_score_with_every_kind_of_part(tmp_path, ti
     assert result["ship"]["size_mb"] > (tiny_model / "model.safetensors").stat().st_size * 1.8 / 1e6
     assert result["ship"]["latency_ms"] > 0
 
-    np.testing.assert_allclose(from_the_card(folder, texts, monkeypatch)["probabilities"], expected, atol=1e-4)
+    np.testing.assert_allclose(probabilities_of(from_the_card(folder), texts), expected, atol=1e-4)
 
 
 def test_the_test_rows_choose_nothing_and_train_nothing(tmp_path):
@@ -181,7 +191,7 @@ def test_a_group_that_is_unlike_the_others_is_named_and_asked_for(tmp_path):
     assert "Spend the next dollar on more labels. Label texts like the test rows" in verdict
 
 
-def test_with_a_rare_class_the_probabilities_are_true_and_the_folder_decides_as_it_was_scored(tmp_path, monkeypatch):
+def test_with_a_rare_class_the_probabilities_are_true_and_the_folder_decides_as_it_was_scored(tmp_path):
     rng = random.Random(0)
     rows = [(text, "rare" if "rain" in text and rng.random() < 0.35 else "usual") for text, _ in hard_rows(1500)]
     result, run = ship(tmp_path, "run", rows, rungs=["classical-floor"])
@@ -189,7 +199,7 @@ def test_with_a_rare_class_the_probabilities_are_true_and_the_folder_decides_as_
     assert predictions.prob_rare.mean() == pytest.approx((predictions.label == "rare").mean(), abs=0.02)
     assert (predictions.prediction == "rare").sum() > 2 * (predictions.prob_rare > 0.5).sum()
     assert Classifier(folder := result["ship"]["model_dir"]).predict(texts) == list(predictions.prediction)
-    assert from_the_card(folder, texts, monkeypatch)["printed"] == list(predictions.prediction)
+    assert predictions_of(from_the_card(folder), texts) == list(predictions.prediction)
 
 
 def test_a_sweep_that_was_begun_with_the_former_defaults_goes_on(tmp_path):

@@ -13,6 +13,7 @@ from rungway.trainer.corpus import Corpus
 from rungway.trainer.inference import SavedModel
 from rungway.trainer.rungs.table import RUNGS
 from rungway.trainer.task import SingleLabel
+from tests.ladder.helpers import code_in_card
 from tests.support import labelled_rows
 from tests.trainer.helpers import TrainingJob
 
@@ -45,7 +46,7 @@ def test_a_cell_leaves_predictions_metrics_a_log_and_a_record(jobs, rung):
     assert {"data_sha256", "model", "seed", "versions", "git_commit", "host", "device"} <= set(job.record())
     assert (job.cell / "log.jsonl").read_text()
     suffixes = {path.suffix for path in job.outputs.rglob("*") if path.is_file()}
-    assert suffixes <= {".json", ".jsonl", ".parquet", ".safetensors", ".md"}
+    assert suffixes <= {".json", ".jsonl", ".parquet", ".safetensors", ".md", ".py"}
 
 
 @pytest.mark.parametrize("rung", RUNGS)
@@ -55,18 +56,37 @@ def test_a_saved_model_repeats_its_predictions(jobs, rung):
     np.testing.assert_allclose(probabilities, saved[PROBABILITIES], atol=1e-4)
 
 
-def test_the_model_cards_load_their_models_in_a_new_process_without_rungway(jobs, tmp_path):
-    script = ["import os, sys; sys.modules.update(dict.fromkeys(['rungway', 'trainer']))"]
-    for rung, job in jobs.items():
-        code = re.search(r"```python\n(.*?)```", (job.outputs / "model" / "README.md").read_text(), re.DOTALL)[1]
-        script += [
-            f"os.chdir({str(job.outputs / 'model')!r})",
-            code.replace('["Your text here"]', repr(list(headline(job).text))),
-            f"Path({str(tmp_path / rung)!r}).write_text(json.dumps(probabilities.tolist()))",
-        ]
-    subprocess.run([sys.executable, "-I", "-c", "\n".join(script)], check=True)
-    for rung, job in jobs.items():
-        np.testing.assert_allclose(json.loads((tmp_path / rung).read_text()), headline(job)[PROBABILITIES], atol=1e-4)
+ANSWER_BY_EACH_CARD = """
+import json, sys
+sys.modules.update(dict.fromkeys(["rungway", "trainer"]))
+for folder, code, texts in json.load(sys.stdin):
+    sys.path.insert(0, folder)
+    sys.modules.pop("predict", None)
+    exec(code)
+    answers = model.answers(texts, probabilities=True)
+    print("probabilities", json.dumps([list(answer["probabilities"].values()) for answer in answers]))
+"""
+
+
+def test_the_model_cards_load_their_models_in_a_new_process_without_rungway(jobs):
+    cards = [
+        (str(job.outputs / "model"), code_in_card(job.outputs / "model"), list(headline(job).text))
+        for job in jobs.values()
+    ]
+    command = [sys.executable, "-I", "-B", "-c", ANSWER_BY_EACH_CARD]
+    printed = subprocess.check_output(command, input=json.dumps(cards), text=True)
+    for job, found in zip(jobs.values(), re.findall("^probabilities (.*)", printed, re.MULTILINE), strict=True):
+        np.testing.assert_allclose(json.loads(found), headline(job)[PROBABILITIES], atol=1e-4)
+
+
+def test_a_card_asks_only_for_the_packages_that_its_model_needs(jobs):
+    cards = {rung: (job.outputs / "model/README.md").read_text() for rung, job in jobs.items()}
+    assert {rung: re.search("pip install (.*)", card)[1] for rung, card in cards.items()} == {
+        "classical-floor": "numpy safetensors",
+        "frozen-probe": "numpy safetensors torch transformers",
+        "lora": "numpy peft safetensors torch transformers",
+        "full-ft": "numpy safetensors torch transformers",
+    }
 
 
 def test_lora_adapts_every_projection_and_saves_all_that_it_trained(jobs):

@@ -1,7 +1,6 @@
 """A model is used as it was made to be, and one that cannot work is refused before anything is rented."""
 
 import json
-import re
 import shutil
 
 import numpy as np
@@ -22,6 +21,7 @@ from rungway.trainer.corpus import load_corpus
 from rungway.trainer.errors import SetupError
 from rungway.trainer.rungs.probe import Embeddings
 from rungway.trainer.runtime.model_spec import ModelRef
+from tests.ladder.helpers import from_the_card, probabilities_of
 from tests.support import MINILM, labelled_rows, new_run, write_csv
 from tests.trainer.encoders import NARROW, sentence_model, with_tokenizer
 from tests.trainer.helpers import TrainingJob
@@ -36,14 +36,11 @@ def assert_embeds_as(job, expected):
     )
 
 
-def assert_loads_alike(job, monkeypatch):
-    """By the Python API, and by the lines of its card."""
-    folder, made = job.outputs / "model", {}
+def assert_loads_alike(job):
+    """The Python API and the card's code must agree with each other, and with what was scored."""
+    folder = job.outputs / "model"
     ours = [list(row.values()) for row in Classifier(folder).probabilities(TEXTS)]
-    monkeypatch.chdir(folder)
-    code = re.search("```python\n(.*)```", (folder / "README.md").read_text(), re.DOTALL)[1]
-    exec(code.replace('["Your text here"]', repr(TEXTS)), made)
-    np.testing.assert_allclose(made["probabilities"], ours, atol=1e-4)
+    np.testing.assert_allclose(probabilities_of(from_the_card(folder), TEXTS), ours, atol=1e-4)
     scored = pq.read_table(job.cell / job.record()["predictions"]).to_pydict()
     again = Classifier(folder).probabilities(load_corpus(job.inputs, job.spec.labels).texts_of(scored["row"]))
     np.testing.assert_allclose([row["NA"] for row in again], scored["prob_NA"], atol=1e-4)
@@ -51,9 +48,7 @@ def assert_loads_alike(job, monkeypatch):
 
 @pytest.mark.parametrize("include_prompt", [True, False])
 @pytest.mark.parametrize("mode", [("cls", "weightedmean", "lasttoken", "mean_sqrt_len_tokens"), ("max", "mean")])
-def test_pooling_prompt_and_dense_layers_are_those_of_sentence_transformers(
-    tmp_path, tiny_model, monkeypatch, mode, include_prompt
-):
+def test_pooling_prompt_and_dense_layers_are_those_of_sentence_transformers(tmp_path, tiny_model, mode, include_prompt):
     after = modules.Dense(32 * len(mode), 16), modules.Normalize(), modules.Dense(16, 8, False, None)
     prompts = {"query": "goal ", "Classification": "some good "}
     model = sentence_model(
@@ -61,18 +56,18 @@ def test_pooling_prompt_and_dense_layers_are_those_of_sentence_transformers(
     )
     job = TrainingJob(tmp_path / "job", "frozen-probe", model).train()
     assert_embeds_as(job, lambda texts: SentenceTransformer(str(model)).encode(texts, prompt_name="Classification"))
-    assert_loads_alike(job, monkeypatch)
+    assert_loads_alike(job)
 
 
-def test_a_last_token_embedder_embeds_and_trains(tmp_path, tiny_model, monkeypatch):
+def test_a_last_token_embedder_embeds_and_trains(tmp_path, tiny_model):
     config = AutoConfig.for_model("qwen3", vocab_size=64, num_key_value_heads=1, head_dim=16, **NARROW)
     base = with_tokenizer(tmp_path / "base", AutoModel.from_config(config), tiny_model)
     model = sentence_model(tmp_path / "m", base, mode="lasttoken", prompts={"a": "tea "}, default_prompt_name="a")
     assert_embeds_as(TrainingJob(tmp_path / "a", "frozen-probe", model).train(), SentenceTransformer(str(model)).encode)
-    assert_loads_alike(TrainingJob(tmp_path / "b", "lora", model, epochs=1, learning_rate=1e-2).train(), monkeypatch)
+    assert_loads_alike(TrainingJob(tmp_path / "b", "lora", model, epochs=1, learning_rate=1e-2).train())
 
 
-def test_deberta_v3_trains_from_its_sentencepiece_file(tmp_path, monkeypatch):
+def test_deberta_v3_trains_from_its_sentencepiece_file(tmp_path):
     shape = {
         "relative_attention": True,
         "position_biased_input": False,
@@ -91,13 +86,13 @@ def test_deberta_v3_trains_from_its_sentencepiece_file(tmp_path, monkeypatch):
     (model / "tokenizer_config.json").write_text('{"do_lower_case": false, "vocab_type": "spm"}')
     job = TrainingJob(tmp_path / "job", "full-ft", model, epochs=1)
     (model / "spm.model").unlink()  # the machine reads no tokenizer, and so needs no sentencepiece
-    assert_loads_alike(job.train(), monkeypatch)
+    assert_loads_alike(job.train())
 
 
-def test_the_encoder_half_of_a_t5_trains(tmp_path, tiny_model, monkeypatch):
+def test_the_encoder_half_of_a_t5_trains(tmp_path, tiny_model):
     config = AutoConfig.for_model("t5", vocab_size=64, d_model=32, d_kv=16, d_ff=32, num_layers=2, num_heads=2)
     model = with_tokenizer(tmp_path / "m", T5EncoderModel(config), tiny_model)
-    assert_loads_alike(TrainingJob(tmp_path / "job", "lora", model, epochs=1).train(), monkeypatch)
+    assert_loads_alike(TrainingJob(tmp_path / "job", "lora", model, epochs=1).train())
 
 
 @pytest.mark.parametrize(("recipe", "length"), [({}, 256), ({"max_length": 400}, 400), ({"max_length": 64}, 64)])

@@ -1,7 +1,6 @@
 """Multi-label data, pairs and other scripts on each rung, against scikit-learn and plain transformers."""
 
 import json
-import re
 from dataclasses import replace
 
 import numpy as np
@@ -18,6 +17,7 @@ from rungway.trainer.corpus import load_corpus
 from rungway.trainer.rungs.table import RUNGS
 from rungway.trainer.task import MultiLabel
 from rungway.trainer.thresholds import best_threshold
+from tests.ladder.helpers import from_the_card, predictions_of, probabilities_of
 from tests.support import TOPICS, labelled_rows, paired_rows, tagged_rows
 from tests.trainer.helpers import TrainingJob, flat_gradient, loop_of, without_dropout
 
@@ -42,7 +42,7 @@ def trained(tmp_path_factory, tiny_model):
 
 @pytest.mark.parametrize("kind", KINDS)
 @pytest.mark.parametrize("rung", RUNGS)
-def test_the_saved_model_and_its_cards_code_repeat_the_predictions_that_were_scored(trained, kind, rung, capsys):
+def test_the_saved_model_and_its_cards_code_repeat_the_predictions_that_were_scored(trained, kind, rung):
     job = trained(kind, rung)
     saved, model = pd.read_parquet(job.cell / job.record()["predictions"]), Classifier(job.outputs / "model")
     texts = load_corpus(job.inputs, job.spec.labels).texts_of(saved.row)
@@ -50,13 +50,9 @@ def test_the_saved_model_and_its_cards_code_repeat_the_predictions_that_were_sco
     np.testing.assert_allclose(pd.DataFrame(model.probabilities(texts)), expected, atol=1e-4)
     assert model.predict(texts) == [each if isinstance(each, str) else list(each) for each in saved.prediction]
 
-    [code] = re.findall(r"```python\n(.*?)```", (job.outputs / "model" / "README.md").read_text(), re.DOTALL)
-    code = code.replace('Path(".")', f"Path({str(job.outputs / 'model')!r})")
-    exec(code, {})
-    capsys.readouterr()
-    exec(re.sub(r"(?m)^(folder, texts = .*)$", rf"\1\ntexts = {texts[:9]!r}", code), made := {})
-    np.testing.assert_allclose(made["probabilities"], expected[:9], atol=1e-4)
-    assert capsys.readouterr().out == f"{model.predict(texts[:9])}\n"
+    card_model = from_the_card(job.outputs / "model")
+    np.testing.assert_allclose(probabilities_of(card_model, texts[:9]), expected[:9], atol=1e-4)
+    assert predictions_of(card_model, texts[:9]) == model.predict(texts[:9])
 
 
 def test_multi_label_scores_are_scikit_learns_and_the_thresholds_come_from_validation(trained):

@@ -6,8 +6,7 @@ from typing import Any
 
 from ..job import neural_trainer
 from ..recipe import Recipe
-
-FOLDER = "encoder"
+from ..runtime.file_names import ENCODER_FOLDER
 
 trainer = neural_trainer
 
@@ -21,11 +20,11 @@ def adapter_of(encoder: Any) -> None:
 
 
 def save(trained: Any, folder: Path, save_tokenizer: Callable[[Path], None]) -> None:
-    trained.save_pretrained(folder / FOLDER)
-    save_tokenizer(folder / FOLDER)
+    trained.save_pretrained(folder / ENCODER_FOLDER)
+    save_tokenizer(folder / ENCODER_FOLDER)
 
 
 def load_encoder(folder: Path, load_base: Callable[[], tuple[Any, Any]]) -> tuple[Any, Any]:
     from ..own_encoder import load_own_encoder, load_own_tokenizer
 
-    return load_own_encoder(folder / FOLDER), load_own_tokenizer(folder / FOLDER)
+    return load_own_encoder(folder / ENCODER_FOLDER), load_own_tokenizer(folder / ENCODER_FOLDER)

@@ -6,11 +6,10 @@ from typing import TYPE_CHECKING, Any
 
 from ..job import neural_trainer
 from ..recipe import Recipe
+from ..runtime.file_names import ADAPTER_FOLDER
 
 if TYPE_CHECKING:
     from ..own_encoder import Adapter
-
-FOLDER = "adapter"
 
 trainer = neural_trainer
 
@@ -28,11 +27,11 @@ def adapter_of(encoder: Any) -> "Adapter":
 
 
 def save(trained: Any, folder: Path, save_tokenizer: Callable[[Path], None]) -> None:
-    trained.save(folder / FOLDER)
+    trained.save(folder / ADAPTER_FOLDER)
 
 
 def load_encoder(folder: Path, load_base: Callable[[], tuple[Any, Any]]) -> tuple[Any, Any]:
     from ..own_encoder import Adapter
 
     base, tokenizer = load_base()
-    return Adapter.load(folder / FOLDER).merged_into(base), tokenizer
+    return Adapter.load(folder / ADAPTER_FOLDER).merged_into(base), tokenizer

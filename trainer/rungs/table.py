@@ -1,10 +1,15 @@
-"""The ladder's rungs. A new one is a row here and a module beside this one. Standard library only."""
+"""The ladder's rungs. This module needs only the standard library.
+
+A new rung is a row here, a module beside this one that trains it, and a module of the same name in `standalone/rungs`
+that loads its model without Rungway.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
 from importlib import import_module
+from importlib.util import resolve_name
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Protocol, cast
 
@@ -24,7 +29,7 @@ class RungModule(Protocol):
     def trainer(self, spec: TrainSpec, corpus: Corpus, context: JobContext) -> Trainer: ...
 
     def load_features(self, folder: Path) -> OwnFeatures:
-        """Only a rung without an encoder needs this."""
+        """Only a rung without an encoder needs this. An export holds what the features `save`."""
 
     def load_encoder(self, folder: Path, load_base: Callable[[], tuple[Any, Any]]) -> tuple[Any, Any]:
         """Gives a saved model's encoder and tokenizer. Only a rung with an encoder needs this."""
@@ -53,15 +58,15 @@ class Rung:
     cap_usd: int | None = None
     by_default: bool = True
     local: bool = False
-    """It runs on this machine, so nothing is rented for it."""
+    """It runs on this machine, so nothing is rented for it. For what its model is made of, ask `has_encoder`."""
     seconds_a_character: float = 0
-    """The time that a local rung takes to make its features."""
+    """The time that a rung without an encoder takes to make its features."""
     weight_copies: int = 0
     """How many times the encoder's weights are held in memory, the optimiser's state included."""
     passes: float = 0
     """The work of one step, counted in forward passes. A rung with none is fitted in one go."""
     tunes_encoder: bool = False
-    """It updates every weight, which is dear enough for `before_full_ft` to guard it."""
+    """It updates every weight, which is expensive enough for `before_full_ft` to guard it."""
     learning_rate: float | None = None
     """Its default, where the recipe's own does not suit it."""
     regulariser: str | None = None
@@ -70,6 +75,11 @@ class Rung:
     @property
     def module(self) -> RungModule:
         return cast(RungModule, import_module(f".{self.module_name}", __package__))
+
+    @property
+    def standalone_module(self) -> str:
+        """Only its name is given, since that module is bundled and never imported."""
+        return resolve_name(f"..standalone.rungs.{self.module_name}", __package__)
 
     @property
     def has_encoder(self) -> bool:
@@ -89,22 +99,45 @@ ENCODING = ("class_weights", "probe_", "max_length", "attention")
 STEPPING = (*ENCODING, "epochs", "learning_rate", "warmup_", "weight_decay", "max_grad_", "batching", "checkpoint_")
 CHEAPEST_FIRST = [
     Rung(
-        "classical-floor", "tfidf", "TF-IDF features and logistic regression.",
-        ("class_weights", "tfidf_"), local=True, seconds_a_character=2e-6, regulariser="tfidf_c",
+        name="classical-floor",
+        module_name="tfidf",
+        about="TF-IDF features and logistic regression.",
+        settings=("class_weights", "tfidf_"),
+        local=True,
+        seconds_a_character=2e-6,
+        regulariser="tfidf_c",
     ),
     Rung(
-        "frozen-probe", "probe", "A linear layer over the pooled embedding of `{name}`, which is unchanged.",
-        ENCODING, cap_usd=40, weight_copies=1, regulariser="probe_c",
+        name="frozen-probe",
+        module_name="probe",
+        about="A linear layer over the pooled embedding of `{name}`, which is unchanged.",
+        settings=ENCODING,
+        cap_usd=40,
+        weight_copies=1,
+        regulariser="probe_c",
     ),
     Rung(
-        "lora", "lora", "LoRA adapters on `{name}`, and a linear layer over its pooled embedding.",
-        (*STEPPING, "lora_"), cap_usd=60, weight_copies=2, passes=2.9, learning_rate=1e-3,
+        name="lora",
+        module_name="lora",
+        about="LoRA adapters on `{name}`, and a linear layer over its pooled embedding.",
+        settings=(*STEPPING, "lora_"),
+        cap_usd=60,
+        weight_copies=2,
+        passes=2.9,
+        learning_rate=1e-3,
     ),
     Rung(
-        "full-ft", "full", "`{name}` with all weights fine-tuned, and a linear layer over its pooled embedding.",
-        STEPPING, cap_usd=100, by_default=False, weight_copies=5, passes=3.4, tunes_encoder=True,
+        name="full-ft",
+        module_name="full",
+        about="`{name}` with all weights fine-tuned, and a linear layer over its pooled embedding.",
+        settings=STEPPING,
+        cap_usd=100,
+        by_default=False,
+        weight_copies=5,
+        passes=3.4,
+        tunes_encoder=True,
     ),
-]  # fmt: skip
+]
 RUNGS = {rung.name: rung for rung in CHEAPEST_FIRST}
 STEPPED = [rung.name for rung in CHEAPEST_FIRST if rung.passes]
 """The rungs that take steps. Smoke runs and sweeps use the first unless they are told otherwise."""

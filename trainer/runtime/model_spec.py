@@ -26,7 +26,7 @@ class ModelRef:
 
     @property
     def address(self) -> str:
-        """As `model:` takes it."""
+        """Writes it as the setting `model` takes it."""
         return self.name if self.is_folder else f"{self.name}@{self.revision}"
 
     @property
@@ -139,7 +139,8 @@ class ModelSpec:
     @classmethod
     def from_json(cls, stored: Mapping[str, Any]) -> Self:
         """Takes what `to_json` gives. It checks nothing."""
-        inputs, encoder = stored["inputs"], None
+        inputs = stored["inputs"]
+        encoder = None
         if stored.get("model"):
             pooling = Pooling(**stored.get("pooling") or {})
             encoder = EncoderSpec(ModelRef(**stored["model"]), stored["max_length"], pooling)
@@ -184,3 +185,15 @@ class ModelSpec:
             "unknown_label": self.unknown_label,
             "positive_label": self.positive_label,
         }
+
+
+def with_task_and_inputs(stored: Mapping[str, Any]) -> dict[str, Any]:
+    """A classifier.json of version 1 names no task, and may name only a `text_column`."""
+    task = MULTI_LABEL if stored.get("thresholds") else SINGLE_LABEL
+    one_column = {"text_columns": [stored.get("text_column")], "pair_column": None, "separator": "\n"}
+    return {"task": task, **stored, "inputs": stored.get("inputs") or one_column}
+
+
+def is_encoder_half(architectures: list[str] | None) -> bool:
+    """For such a model, transformers' AutoModel would make up a decoder."""
+    return any(name.endswith("T5EncoderModel") for name in architectures or [])

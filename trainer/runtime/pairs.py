@@ -1,6 +1,7 @@
 """How the linear rungs compare two texts that each have a vector. The fine-tuned rungs read both at once."""
 
 from collections.abc import Sequence
+from importlib import import_module
 from typing import Any
 
 import numpy as np
@@ -25,6 +26,6 @@ def compared(vectors: Any) -> Any:
     blocks = [first, second, abs(first - second), product, product.sum(1)[:, None]]
     if isinstance(vectors, np.ndarray):
         return np.hstack(blocks)
-    from scipy.sparse import hstack  # whoever passes sparse vectors has SciPy, and an export never does
-
-    return hstack(blocks, format="csr")
+    # Only a caller that has SciPy passes sparse vectors. For an import statement, even one that is never reached,
+    # transformers would refuse to load an export without SciPy.
+    return import_module("scipy.sparse").hstack(blocks, format="csr")

@@ -2,7 +2,7 @@
 
 import shutil
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from functools import partial
 from importlib.metadata import version
 from pathlib import Path
@@ -16,13 +16,16 @@ from rungway.disk import explaining_failed_writes
 from rungway.errors import ConfigError, ExportError
 from rungway.events import warn
 from rungway.models.export import onnx_format, transformers_format
-from rungway.models.export.agreement import compare, size_mb, texts_to_check
+from rungway.models.export.agreement import AnswerText, ExportCheck, check_export, texts_to_check
 from rungway.models.export.card import export_card
-from rungway.models.export.destination import refuse_to_lose, write_export_file
-from rungway.models.export.parts import write_parts
+from rungway.models.export.destination import checksums_of_files, refuse_to_lose, write_export_file
+from rungway.models.export.parts import EncoderToExport, write_parts
+from rungway.models.export.standalone.exported import ExportSpec
 from rungway.models.rows import RowsOfModel
 from rungway.trainer.inference import SavedModel, read_unmixed
+from rungway.trainer.model_files import CARD_FILE, sha256_of
 from rungway.trainer.replacing import recover, whole
+from rungway.trainer.runtime.decider import Answer
 from rungway.trainer.runtime.inputs import Text
 from rungway.wording import counted, percent, short
 
@@ -30,36 +33,41 @@ FEW_TEXTS = 100
 
 
 @dataclass(frozen=True)
-class Format:
-    write: Callable[..., list[str]]
-    load: Callable[[Path], Callable[[Any], dict[str, Any]]]
+class ExportFormat:
+    write: Callable[[Path, ExportSpec, dict[str, EncoderToExport]], list[str]]
+    """Adds the encoders and the code to the folder, and gives the packages that those need."""
+    load: Callable[[Path], AnswerText]
     """Opens the folder as its users will."""
     min_agreement: float = 0.999
     confidence_tolerance: float = 0.01
     precision: type = np.float32
 
 
-@dataclass(frozen=True)
-class Draft:
-    """An export that is written, and not yet checked."""
-
-    saved: SavedModel
-    about: dict[str, Any]
-    packages: list[str]
-    expected: list[dict[str, Any]]
-    """The model's own answers to the texts of the check."""
-
-
 FORMATS = {
-    "onnx": Format(partial(onnx_format.write, int8=False), onnx_format.load),
-    "onnx-int8": Format(partial(onnx_format.write, int8=True), onnx_format.load, 0.97, 0.25, np.float16),
-    "transformers": Format(transformers_format.write, transformers_format.load),
+    "onnx": ExportFormat(partial(onnx_format.write, int8=False), onnx_format.load),
+    "onnx-int8": ExportFormat(
+        partial(onnx_format.write, int8=True),
+        onnx_format.load,
+        min_agreement=0.97,
+        confidence_tolerance=0.25,
+        precision=np.float16,
+    ),
+    "transformers": ExportFormat(transformers_format.write, transformers_format.load),
 }
+
+
+@dataclass(frozen=True)
+class UncheckedExport:
+    saved: SavedModel
+    spec: ExportSpec
+    checksums: dict[str, str]
+    expected: list[Answer]
+    """The model's own answers to the texts of the check."""
 
 
 def export_model(
     model_dir: Path,
-    name: str,
+    format_name: str,
     out: Path,
     data: DataSettings,
     min_agreement: float | None = None,
@@ -68,52 +76,77 @@ def export_model(
     overwrite: bool = False,
 ) -> dict[str, Any]:
     """Gives the document of `export --json`."""
-    if name not in FORMATS:
-        raise ConfigError(f"--format: there is no {name!r}. The formats are {some(list(FORMATS))}.")
-    saved, form, out = SavedModel.open(model_dir), FORMATS[name], out.resolve()
+    if format_name not in FORMATS:
+        raise ConfigError(f"--format: there is no {format_name!r}. The formats are {some(list(FORMATS))}.")
+    export_format = FORMATS[format_name]
+    saved = SavedModel.open(model_dir)
+    out = out.resolve()
     if out.is_relative_to(saved.folder.resolve()):
         raise ConfigError(f"{short(out)} is inside the model's own folder. Give --out another.")
     recover(out)
     refuse_to_lose(out, overwrite=overwrite)
     texts = texts_to_check(saved, data, rows_of_model)
-    least = form.min_agreement if min_agreement is None else min_agreement
     if len(texts) < FEW_TEXTS:
         warn(f"The check has only {counted(len(texts), 'text')}. Give it more with --data.")
+
     with explaining_failed_writes(out), whole(out) as folder:
-        draft = read_unmixed(model_dir, partial(_write, form=form, folder=folder, texts=texts))
-        found = {"format": name, **compare(draft.expected, form.load(folder), texts, form.confidence_tolerance)}
-        agrees = f"agrees with the original on {percent(found['agreement'])} of {counted(len(texts), 'text')}"
-        if found["agreement"] < least:
-            other = "Use --format onnx, or" if form.precision is not np.float32 else "To take it as it is,"
-            advice = f"Nothing was written. {other} lower --min-agreement."
-            raise ExportError(f"The export {agrees}, and {percent(least)} is asked for. {advice}")
-        _finish(draft, folder, found)
-        found["size_mb"] = size_mb(folder)
+        export = read_unmixed(model_dir, lambda current: _write_unchecked(current, export_format, folder, texts))
+        answer = export_format.load(folder)
+        check = check_export(format_name, answer, texts, export.expected, export_format.confidence_tolerance)
+        _refuse_disagreement(check, export_format, min_agreement)
+        _record_check(export, folder, check)
+        size_mb = sum(path.stat().st_size for path in folder.rglob("*") if path.is_file()) / 1e6
         refuse_to_lose(out, overwrite=overwrite)  # the check can take minutes
-    if draft.saved.holds_single_rows:
+
+    if export.saved.holds_single_rows:
         warn(
             "An earlier Rungway built this model, so it and this export hold words or vectors of single training "
             "rows. Before you share it, ship it again with `rungway resume RUN`, and export runs/RUN/ship. If that "
             "run was pruned, train a new one."
         )
-    takes = f"It takes {max(found['size_mb'], 0.1):,.1f} MB, and {found['latency_ms']:.2g} ms a text on this machine."
-    return found | {"model_dir": saved.folder.resolve(), "out": out, "text": f"The export {agrees}. {takes}"}
+    costs = f"It takes {max(size_mb, 0.1):,.1f} MB, and {check.latency_ms:.2g} ms a text on this machine."
+    text = f"{_agreement_in_words(check)}. {costs}"
+    return asdict(check) | {"size_mb": size_mb, "model_dir": saved.folder.resolve(), "out": out, "text": text}
 
 
-def _write(saved: SavedModel, form: Format, folder: Path, texts: list[Text]) -> Draft:
-    expected = saved.load().answers(texts)  # first, since loading checks the model's files
-    shutil.rmtree(folder, ignore_errors=True)  # left by an attempt during which the model was replaced
-    about, encoders = write_parts(saved, folder, form.precision)
-    packages = form.write(folder, about, encoders)
-    write_export_file(folder, about)
-    return Draft(saved, about, packages, expected)
+def _write_unchecked(
+    saved: SavedModel, export_format: ExportFormat, folder: Path, texts: list[Text]
+) -> UncheckedExport:
+    expected = saved.load().answers(texts)  # this comes first, since loading checks the model's files
+    shutil.rmtree(folder, ignore_errors=True)  # an attempt during which the model was replaced may have left it
+    spec, encoders = write_parts(saved, folder, export_format.precision)
+    packages = export_format.write(folder, spec, encoders)
+    requirements = "".join(f"{_requirement(package)}\n" for package in packages)
+    (folder / "requirements.txt").write_text(requirements, encoding="utf-8")
+    checksums = checksums_of_files(folder)
+    write_export_file(folder, spec.to_json(), checksums)
+    return UncheckedExport(saved, spec, checksums, expected)
 
 
-def _finish(draft: Draft, folder: Path, found: dict[str, Any]) -> None:
-    """Pins the releases that the check ran with, as lower bounds would let the answers drift."""
-    pins = (
-        f"{name}=={version(name).partition('+')[0]}\n" if name != "numpy" else "numpy>=2\n" for name in draft.packages
-    )
-    (folder / "requirements.txt").write_text("".join(pins), encoding="utf-8")
-    (folder / "README.md").write_text(export_card(draft.saved, draft.about, found), encoding="utf-8")
-    write_export_file(folder, draft.about | {"check": found})
+def _requirement(package: str) -> str:
+    """Pins the release that the check runs with, as a lower bound would let the answers drift."""
+    if package == "numpy":
+        return "numpy>=2"
+    release = version(package).partition("+")[0]
+    return f"{package}=={release}"
+
+
+def _refuse_disagreement(check: ExportCheck, export_format: ExportFormat, min_agreement: float | None) -> None:
+    least = export_format.min_agreement if min_agreement is None else min_agreement
+    if check.agreement >= least:
+        return
+    if export_format.precision is np.float32:
+        advice = "To take it as it is, lower --min-agreement."
+    else:
+        advice = "Use --format onnx, or lower --min-agreement."
+    raise ExportError(f"{_agreement_in_words(check)}, and {percent(least)} is asked for. Nothing was written. {advice}")
+
+
+def _agreement_in_words(check: ExportCheck) -> str:
+    return f"The export agrees with the original on {percent(check.agreement)} of {counted(check.rows, 'text')}"
+
+
+def _record_check(export: UncheckedExport, folder: Path, check: ExportCheck) -> None:
+    (folder / CARD_FILE).write_text(export_card(export.spec, check), encoding="utf-8")
+    checksums = export.checksums | {CARD_FILE: sha256_of(folder / CARD_FILE)}
+    write_export_file(folder, export.spec.to_json() | {"check": asdict(check)}, checksums)

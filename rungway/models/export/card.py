@@ -1,20 +1,20 @@
 """An export's README."""
 
-import json
-from typing import Any
+from collections.abc import Iterator
 
-from rungway.trainer.card import quoted
-from rungway.trainer.inference import SavedModel
-from rungway.trainer.rungs.table import RUNGS
+from rungway.models.export.agreement import ExportCheck
+from rungway.models.export.standalone.exported import ExportSpec
+from rungway.trainer.card import example_row, quoted, script_usage, what_it_is
+from rungway.trainer.runtime.model_spec import MULTI_LABEL, ModelSpec
 from rungway.wording import in_turn, percent
 
-CARD = """\
+EXPORT_CARD = """\
 # Text classifier, as `{format}`
 
 {what}
 
 Its {classes} labels are listed in `export.json`. On {rows:,} texts it agreed with the model that it came from
-{agreement} of the time.{habits}
+{agreement} of the time.{remarks}
 
 ## Use it
 
@@ -24,23 +24,7 @@ It needs Python 3.11 or newer, and no network. Run these from this folder.
 pip install -r requirements.txt
 {usage}"""
 
-ONNX = """\
-printf '{line}\\n' | python predict.py
-```
-
-`predict.py` reads a text a line, and prints a JSON object a line, with `prediction` and `confidence`. For texts with
-line breaks, add `--json` and write each as JSON. `--probabilities` adds that of every label. An empty line gets a
-`prediction` of null. So does a line that cannot be read, with an `error`, and the exit code is then 1.
-
-```python
-from predict import Model
-
-model = Model()
-print(model.answer({row}))
-```
-"""
-
-TRANSFORMERS = """\
+PIPELINE_USAGE = """\
 ```
 
 ```python
@@ -55,29 +39,41 @@ calibration and the decision rule, which the library's own classes lack. Give th
 """
 
 
-def export_card(saved: SavedModel, about: dict[str, Any], found: dict[str, Any]) -> str:
-    inputs, parts = about["inputs"], [part.spec.to_json() for part in saved.parts.values()]
-    columns = [*inputs["text_columns"], *([] if inputs["pair_column"] is None else [inputs["pair_column"]])]
-    cells = [f"Text {number + 1}" for number in range(len(columns))] if columns[1:] else ["Your text here"]
-    usage = TRANSFORMERS if found["format"] == "transformers" else ONNX
-    habits = [
-        "Its probabilities are calibrated." * saved.spec.is_shipped,
-        f"It takes {in_turn([quoted([name]) for name in columns])}, in that order." * bool(columns[1:]),
-        "A text gets a list of labels, which may be empty." * (not saved.task.labels_compete),
-        f"Its decision rule is built in: {_flags(saved.spec.to_json()['asked'])}." if about["rule"] else "",
-        "So its answer need not be the likeliest label."
-        * bool(saved.spec.rule and saved.spec.rule.cutoffs and saved.task.labels_compete),
-        "When `abstained` is true, the label is only its best guess." * bool(saved.spec.abstention),
-    ]
-    what = [RUNGS[part["rung"]].about.format(name=(part["model"] or {}).get("name")) for part in parts]
-    return CARD.format(
-        **found | {"agreement": percent(found["agreement"])},
-        what="It is a blend of these parts:\n\n- " * bool(what[1:]) + "\n- ".join(what),
-        classes=len(about["labels"]),
-        habits="".join(f"\n{sentence}" for sentence in habits if sentence),
-        usage=usage.format(line="\\t".join(cells), row=json.dumps(cells if cells[1:] else cells[0])),
+def export_card(export: ExportSpec, check: ExportCheck) -> str:
+    spec = export.spec
+    if check.format == "transformers":
+        usage = PIPELINE_USAGE.format(row=example_row(spec.inputs))
+    else:
+        usage = script_usage(spec.inputs)
+    return EXPORT_CARD.format(
+        format=check.format,
+        what=_what_it_is_made_of(export),
+        classes=len(spec.labels),
+        rows=check.rows,
+        agreement=percent(check.agreement),
+        remarks="".join(f"\n{sentence}" for sentence in _remarks_on(spec)),
+        usage=usage,
     )
 
 
-def _flags(asked: dict[str, Any]) -> str:
-    return quoted([f"{key}: {value}" for key, value in asked.items()])
+def _what_it_is_made_of(export: ExportSpec) -> str:
+    descriptions = [what_it_is(part.spec) for part in export.parts.values()]
+    if len(descriptions) == 1:
+        return descriptions[0]
+    return "It is a blend of these parts:\n\n" + "\n".join(f"- {description}" for description in descriptions)
+
+
+def _remarks_on(spec: ModelSpec) -> Iterator[str]:
+    if spec.is_shipped:
+        yield "Its probabilities are calibrated."
+    if len(spec.inputs.columns) > 1:
+        yield f"It takes {in_turn([quoted([column]) for column in spec.inputs.columns])}, in that order."
+    if spec.task == MULTI_LABEL:
+        yield "A text gets a list of labels, which may be empty."
+    if spec.rule:
+        bounds = [f"{name}: {value}" for name, value in spec.asked.items()]
+        yield f"Its decision rule is built in: {quoted(bounds)}."
+        if spec.rule.cutoffs and spec.task != MULTI_LABEL:
+            yield "So its answer need not be the likeliest label."
+    if spec.abstention:
+        yield "When `abstained` is true, the label is only its best guess."

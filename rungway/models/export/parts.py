@@ -1,77 +1,95 @@
-"""Writes what every format holds: the linear layers, the tokenizers, TF-IDF, the calibration and the decision rule."""
+"""Writes what every format holds: the linear layers, the tokenizers, the features and the rule's prototypes."""
 
 import shutil
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from safetensors.numpy import load_file
 
 from rungway.errors import ConfigError
+from rungway.models.export.standalone.exported import LAYER_FILE, TOKENIZER_FILE, EncoderInput, ExportedPart, ExportSpec
+from rungway.trainer.bundle import bundle
 from rungway.trainer.inference import SavedModel, load_encoder_of
 from rungway.trainer.linear import Head
 from rungway.trainer.rungs.table import RUNGS
-from rungway.trainer.runtime.model_spec import Pooling
+from rungway.trainer.runtime.file_names import DENSE_FILE
+from rungway.trainer.runtime.model_spec import EncoderSpec
 from rungway.trainer.runtime.neighbours import NEIGHBOURS_FILE
-from rungway.trainer.runtime.outputs import FLOOR
-from rungway.trainer.runtime.terms import TERMS_FILE as FEATURES_FILE
-from rungway.trainer.spec import DENSE_FILE
+
+if TYPE_CHECKING:
+    from rungway.trainer.standalone.pooled import PooledEncoder
 
 
 @dataclass(frozen=True)
-class Encoder:
+class EncoderToExport:
     """A part's encoder, on the CPU, with any adapter merged into its weights."""
 
-    pooled: Any
+    pooled: "PooledEncoder"
     tokenizer: Any
-    inputs: list[str]
+    input: EncoderInput
 
 
-def write_parts(saved: SavedModel, folder: Path, precision: type) -> tuple[dict[str, Any], dict[str, Encoder]]:
-    """Gives what export.json says of the model, and the encoders, which each format stores in its own way."""
-    weights = {part["folder"]: part["weight"] for part in saved.spec.to_json().get("parts", [])}
-    parts, encoders = {}, {}
+def write_parts(saved: SavedModel, folder: Path, precision: type) -> tuple[ExportSpec, dict[str, EncoderToExport]]:
+    """Also gives the encoders, which each format stores in its own way.
+
+    `precision` is for the linear layer of a rung without an encoder, which can be as large as an encoder is.
+    """
+    parts: dict[str, ExportedPart] = {}
+    encoders: dict[str, EncoderToExport] = {}
     for name, part in saved.parts.items():
+        rung = RUNGS[part.spec.rung]
+        compares = part.spec.inputs.is_paired and rung.compares_pairs
         (folder / name).mkdir(parents=True)
-        head, rung = Head.load(part.folder), RUNGS[part.spec.to_json()["rung"]]
-        # TF-IDF's layer is as large as an encoder, and its features are too small to feel a lower precision.
-        matrix: Any = np.ascontiguousarray(head.weight.T, dtype=precision if rung.local else np.float32)
-        np.savez(folder / name / "head.npz", weight=matrix, bias=head.bias)
-        compares = part.spec.inputs.is_paired and not rung.passes
-        parts[name] = {"weight": weights.get(name, 1.0), "compares": compares, "encoder": None}
-        if rung.local:
-            shutil.copyfile(part.folder / FEATURES_FILE, folder / name / FEATURES_FILE)
+        if part.spec.encoder:
+            encoders[name] = _load_encoder(part, part.spec.encoder, compares)
+            _write_tokenizer(encoders[name].tokenizer, folder / name)
+            _write_layer(Head.load(part.folder), folder / name, np.float32)
+            parts[name] = ExportedPart(part.spec, compares, encoders[name].input)
         else:
-            encoders[name], parts[name]["encoder"] = _encoder(part, folder / name, compares)
+            rung.module.load_features(part.folder).save(folder / name)
+            _write_layer(Head.load(part.folder), folder / name, precision)
+            parts[name] = ExportedPart(part.spec, compares, None)
     if saved.spec.abstention:
         shutil.copyfile(saved.folder / NEIGHBOURS_FILE, folder / NEIGHBOURS_FILE)
-    about = {key: saved.spec.to_json().get(key) for key in ("labels", "thresholds", "divisors", "rule", "bias")}
-    return about | {"floor": FLOOR, "inputs": asdict(saved.spec.inputs), "parts": parts}, encoders
+    return ExportSpec(saved.spec, parts), encoders
 
 
-def _encoder(part: SavedModel, folder: Path, compares: bool) -> tuple[Encoder, dict[str, Any]]:
-    import torch
-    from tokenizers import Tokenizer
+def code_of(export: ExportSpec, script_module: str) -> str:
+    """Joins one module of `standalone` with the runtime, and with the loaders of the parts without an encoder."""
+    loaders = [RUNGS[part.spec.rung].standalone_module for part in export.parts.values() if part.encoder is None]
+    return bundle([*loaders, f"{__package__}.standalone.{script_module}"]).code
 
-    from rungway.models.export.standalone.pooled import Pooled
+
+def _write_layer(head: Head, folder: Path, precision: type) -> None:
+    weight: Any = np.ascontiguousarray(head.weight.T, dtype=precision)
+    np.savez(folder / LAYER_FILE, weight=weight, bias=head.bias)
+
+
+def _load_encoder(part: SavedModel, spec: EncoderSpec, compares: bool) -> EncoderToExport:
+    from rungway.trainer.standalone.pooled import PooledEncoder  # torch, which a model without an encoder never needs
 
     encoder, tokenizer = load_encoder_of(part.folder, part.spec)
-    pooling = Pooling(**part.spec.to_json().get("pooling") or {})
-    dense = load_file(part.folder / DENSE_FILE) if pooling.layers else {}
-    shapes = {name: list(each.shape) for name, each in dense.items()}
-    pooled = Pooled(encoder, asdict(pooling) | {"shapes": shapes}).eval()
-    pooled.dense.load_state_dict({name: torch.from_numpy(each) for name, each in dense.items()})
-
     if not hasattr(tokenizer, "backend_tokenizer"):
-        name = part.spec.to_json()["model"]["name"]
-        raise ConfigError(f"{name} has a tokenizer that only runs as Python code, so it cannot be exported.")
-    tokenizer.model_max_length, tokenizer.padding_side = part.spec.to_json()["max_length"], "right"
-    alone = Tokenizer.from_str(tokenizer.backend_tokenizer.to_str())
-    alone.no_padding()
-    alone.enable_truncation(tokenizer.model_max_length, direction=tokenizer.truncation_side)
-    alone.save(str(folder / "tokenizer.json"), pretty=False)
-    segments = part.spec.inputs.is_paired and not compares and "token_type_ids" in tokenizer.model_input_names
-    inputs = ["input_ids", "attention_mask", *["token_type_ids"] * segments]
-    about = {"prompt": pooling.prompt, "lower_case": pooling.lower_case, "pad": tokenizer.pad_token_id or 0}
-    return Encoder(pooled, tokenizer, inputs), about | {"inputs": inputs}
+        raise ConfigError(f"{spec.model.name} has a tokenizer that only runs as Python code, so it cannot be exported.")
+    tokenizer.model_max_length = spec.max_length
+    tokenizer.padding_side = "right"
+
+    inputs = ["input_ids", "attention_mask"]
+    reads_pairs_whole = part.spec.inputs.is_paired and not compares
+    if reads_pairs_whole and "token_type_ids" in tokenizer.model_input_names:
+        inputs.append("token_type_ids")
+    dense_weights = load_file(part.folder / DENSE_FILE) if spec.pooling.layers else {}
+    pooled = PooledEncoder.with_weights(encoder, spec.pooling, dense_weights)
+    return EncoderToExport(pooled, tokenizer, EncoderInput(spec.pooling.prompt, tokenizer.pad_token_id or 0, inputs))
+
+
+def _write_tokenizer(tokenizer: Any, folder: Path) -> None:
+    """Writes a copy that truncates by itself, since it is used without transformers."""
+    from tokenizers import Tokenizer
+
+    backend = Tokenizer.from_str(tokenizer.backend_tokenizer.to_str())
+    backend.no_padding()
+    backend.enable_truncation(tokenizer.model_max_length, direction=tokenizer.truncation_side)
+    backend.save(str(folder / TOKENIZER_FILE), pretty=False)

@@ -1,95 +1,124 @@
-"""The `transformers` format: one checkpoint with every encoder, and the code of its model and pipeline."""
+"""The `transformers` format: one checkpoint with every encoder, and the code of its model and pipeline.
 
-from collections.abc import Callable
+Its functions import torch and transformers themselves, so that the other formats need not wait for those.
+"""
+
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from rungway.errors import ConfigError
-from rungway.models.export.bundle import bundle
-from rungway.models.export.parts import Encoder
-from rungway.models.export.standalone.runtime import WEIGHTS_FILE
+from rungway.models.export.agreement import AnswerText
+from rungway.models.export.parts import EncoderToExport, code_of
+from rungway.models.export.standalone.exported import LAYER_FILE, WEIGHTS_FILE, ExportSpec
+from rungway.trainer.runtime.decider import Answer
+from rungway.trainer.runtime.inputs import Text
+from rungway.trainer.runtime.model_spec import MULTI_LABEL, ModelSpec
 
-MODULE, TASK, AUTO_CLASS = "modeling_pooled", "text-classification", "AutoModelForSequenceClassification"
+MODULE = "modeling_pooled"
+TASK = "text-classification"
+AUTO_CLASS = "AutoModelForSequenceClassification"
 
 
-def write(folder: Path, about: dict[str, Any], encoders: dict[str, Encoder]) -> list[str]:
-    """Gives the packages that the folder needs."""
-    from safetensors.torch import save_file
-
-    from rungway.models.export.standalone.modeling import (
-        AnsweringPipeline,
-        PooledConfig,
-        PooledForSequenceClassification,
-    )
-
+def write(folder: Path, export: ExportSpec, encoders: dict[str, EncoderToExport]) -> list[str]:
     if not encoders:
         raise ConfigError("This model has no encoder for transformers to load. Use --format onnx, which needs NumPy.")
+    from safetensors.torch import save_file
+
     weights = {
         f"parts.{name}.{key}": tensor.clone()  # tied weights may not share their memory in the file
         for name, encoder in encoders.items()
         for key, tensor in encoder.pooled.state_dict().items()
     }
-    head, layer = _head(folder, about)
-    save_file(weights | layer, folder / WEIGHTS_FILE, {"format": "pt"})
-    config = PooledConfig(
-        id2label=dict(enumerate(about["labels"])),
-        label2id={label: place for place, label in enumerate(about["labels"])},
-        problem_type="multi_label_classification" if about["thresholds"] else "single_label_classification",
-        architectures=[model := PooledForSequenceClassification.__name__],
-        dtype="float32",
-    )
-    config.encoders, config.head = {name: _described(encoder) for name, encoder in encoders.items()}, head
-    config.auto_map = {"AutoConfig": f"{MODULE}.{PooledConfig.__name__}", AUTO_CLASS: f"{MODULE}.{model}"}
-    config.custom_pipelines = {TASK: {"impl": f"{MODULE}.{AnsweringPipeline.__name__}", "pt": [AUTO_CLASS]}}
+    head_settings, head_weights = _single_head(folder, export, encoders)
+    save_file(weights | head_weights, folder / WEIGHTS_FILE, {"format": "pt"})
+
+    config = _config(export.spec)
+    config.encoders = {name: _encoder_settings(encoder) for name, encoder in encoders.items()}
+    config.head = head_settings
     config.save_pretrained(folder)
-    _plain(next(iter(encoders.values())).tokenizer).save_pretrained(folder)
-    (folder / f"{MODULE}.py").write_text(bundle("pooled", "modeling"), encoding="utf-8")
+
+    first_encoder = next(iter(encoders.values()))
+    _plain_tokenizer(first_encoder.tokenizer).save_pretrained(folder)
+    (folder / f"{MODULE}.py").write_text(code_of(export, "modeling"), encoding="utf-8")
     return ["numpy", "tokenizers", "torch", "transformers"]
 
 
-def load(folder: Path) -> Callable[[Any], dict[str, Any]]:
+def load(folder: Path) -> AnswerText:
     from transformers import pipeline
 
     classify: Any = pipeline("text-classification", str(folder), trust_remote_code=True, device="cpu")
-    several = classify.runtime.decider.multi_label
 
-    def answer(row: Any) -> dict[str, Any]:
-        [found] = classify([row])
-        if several:  # with no label, its answer is an empty list, which says nothing of confidence or abstention
-            return {**classify.runtime.answer(row), "prediction": [each["label"] for each in found]}
-        return {"prediction": found.pop("label"), "confidence": found.pop("score"), **found}
+    def answer(text: Text) -> Answer:
+        [result] = classify([text])
+        if classify.runtime.spec.task == MULTI_LABEL:
+            # The list of labels may be empty, and then says nothing of confidence or abstention.
+            return {**classify.runtime.answer(text), "prediction": [given["label"] for given in result]}
+        return {"prediction": result["label"], "confidence": result["score"], "abstained": result.get("abstained")}
 
     return answer
 
 
-def _plain(tokenizer: Any) -> Any:
+def _config(spec: ModelSpec) -> Any:
+    from rungway.models.export.standalone import modeling
+
+    model_class = modeling.PooledForSequenceClassification.__name__
+    config = modeling.PooledConfig(
+        id2label=dict(enumerate(spec.labels)),
+        label2id={label: position for position, label in enumerate(spec.labels)},
+        problem_type="multi_label_classification" if spec.task == MULTI_LABEL else "single_label_classification",
+        architectures=[model_class],
+        dtype="float32",
+    )
+    config.auto_map = {"AutoConfig": f"{MODULE}.{type(config).__name__}", AUTO_CLASS: f"{MODULE}.{model_class}"}
+    config.custom_pipelines = {TASK: {"impl": f"{MODULE}.{modeling.AnsweringPipeline.__name__}", "pt": [AUTO_CLASS]}}
+    return config
+
+
+def _encoder_settings(encoder: EncoderToExport) -> dict[str, Any]:
+    from rungway.models.export.standalone.modeling import EncoderSettings
+    from rungway.trainer.loading import auto_class
+
+    pooled = encoder.pooled
+    config = pooled.encoder.config
+    settings = EncoderSettings(
+        config={key: value for key, value in config.to_dict().items() if key != "_name_or_path"},
+        auto_class=auto_class(config).__name__,
+        pooling=asdict(pooled.pooling),
+        dense_shapes=pooled.dense_shapes,
+    )
+    return asdict(settings)
+
+
+def _single_head(
+    folder: Path, export: ExportSpec, encoders: dict[str, EncoderToExport]
+) -> tuple[dict[str, Any] | None, dict[str, Any]]:
+    """Gives the settings and the weights of the model's one linear layer. A blend, or a probe on pairs, has none."""
+    import torch
+
+    from rungway.models.export.standalone.modeling import HeadSettings
+
+    name, part = next(iter(export.parts.items()))
+    if len(export.parts) > 1 or part.compares:
+        return None, {}
+    with np.load(folder / name / LAYER_FILE) as layer:
+        weight = torch.from_numpy(layer["weight"]).T.contiguous()
+        bias = torch.from_numpy(layer["bias"])
+    settings = HeadSettings(
+        width=weight.shape[1],
+        segments="token_type_ids" in encoders[name].input.inputs,
+        weight=export.spec.parts[0].weight if export.spec.is_shipped else 1.0,
+        bias=export.spec.bias,
+    )
+    return asdict(settings), {"classifier.weight": weight, "classifier.bias": bias}
+
+
+def _plain_tokenizer(tokenizer: Any) -> Any:
     """The export is loaded with `trust_remote_code`, so it gets none of the settings that could name other code."""
     from transformers import PreTrainedTokenizerFast
 
     names = "model_max_length", "padding_side", "truncation_side", "model_input_names"
     settings = {name: getattr(tokenizer, name) for name in names} | tokenizer.special_tokens_map
     return PreTrainedTokenizerFast(tokenizer_object=tokenizer.backend_tokenizer, **settings)
-
-
-def _described(encoder: Encoder) -> dict[str, Any]:
-    from rungway.trainer.loading import auto_class
-
-    config = encoder.pooled.encoder.config
-    own = {key: value for key, value in config.to_dict().items() if key != "_name_or_path"}
-    return {"config": own, "auto_class": auto_class(config).__name__, "pooling": encoder.pooled.pooling}
-
-
-def _head(folder: Path, about: dict[str, Any]) -> tuple[dict[str, Any] | None, dict[str, Any]]:
-    """The settings and the weights of the model's own linear layer. A blend, or a probe on pairs, has none."""
-    import torch
-
-    [(name, part), *others] = about["parts"].items()
-    if others or part["compares"]:
-        return None, {}
-    with np.load(folder / name / "head.npz") as saved:
-        weight, bias = torch.from_numpy(saved["weight"]).T.contiguous(), torch.from_numpy(saved["bias"])
-    head = {"width": weight.shape[1], "segments": "token_type_ids" in part["encoder"]["inputs"]}
-    head |= {"weight": part["weight"], "bias": about["bias"], "floor": about["floor"]}
-    return head, {"classifier.weight": weight, "classifier.bias": bias}

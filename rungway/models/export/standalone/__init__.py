@@ -1,1 +1,1 @@
-"""The code that exports carry. Of Rungway, it may import only what is bundled with it: see `bundle.py`."""
+"""The code that exports carry. Of our own code, it may import only the trainer's `runtime` and `standalone`."""

@@ -1,0 +1,53 @@
+"""An encoder that transformers loads, and the vector that it gives each text."""
+
+import threading
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import torch
+from safetensors.numpy import load_file
+from transformers import AutoConfig, AutoModel, AutoModelForTextEncoding, AutoTokenizer
+
+from ..runtime.file_names import DENSE_FILE
+from ..runtime.inputs import Text
+from ..runtime.model_spec import ModelSpec, is_encoder_half
+from .pooled import PooledEncoder
+
+
+def load_pretrained(source: str, revision: str | None = None) -> tuple[Any, Any]:
+    """Gives the encoder and its tokenizer."""
+    options: dict[str, Any] = {"revision": revision, "trust_remote_code": False}
+    config = AutoConfig.from_pretrained(source, **options)
+    auto_class = AutoModelForTextEncoding if is_encoder_half(config.architectures) else AutoModel
+    encoder = auto_class.from_pretrained(source, dtype=torch.float32, **options)
+    return encoder, AutoTokenizer.from_pretrained(source, **options)
+
+
+def load_base_model(spec: ModelSpec) -> tuple[Any, Any]:
+    assert spec.encoder is not None
+    return load_pretrained(spec.encoder.model.name, spec.encoder.model.hub_revision)
+
+
+class PretrainedVectors:
+    def __init__(self, folder: Path, spec: ModelSpec, encoder: Any, tokenizer: Any) -> None:
+        assert spec.encoder is not None
+        self.pooling = spec.encoder.pooling
+        self.max_length = spec.encoder.max_length
+        self.tokenizer = tokenizer
+        dense_weights = load_file(folder / DENSE_FILE) if self.pooling.layers else {}
+        self.pooled = PooledEncoder.with_weights(encoder, self.pooling, dense_weights)
+        self._tokenizer_lock = threading.Lock()  # a tokenizer that truncates is not safe for two threads at once
+
+    def __call__(self, texts: Sequence[Text]) -> Any:
+        with torch.no_grad():
+            return torch.cat([self._vector(text) for text in self.pooling.prepared(texts)]).numpy()
+
+    def _vector(self, text: Text) -> Any:
+        with self._tokenizer_lock:
+            tokens = self.tokenizer([text], truncation=True, max_length=self.max_length)
+        input_ids = torch.tensor([tokens["input_ids"][0] or [self.tokenizer.pad_token_id or 0]])
+        segments = None
+        if isinstance(text, tuple) and "token_type_ids" in tokens:
+            segments = torch.tensor([tokens["token_type_ids"][0] or [0]])
+        return self.pooled(input_ids, torch.ones_like(input_ids), segments)
