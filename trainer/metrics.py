@@ -9,34 +9,44 @@ CALIBRATION_BINS = 15
 
 def label_scores(truth: Any, guessed: Any, probabilities: Any = None) -> list[dict[str, Any]]:
     """Each argument has a row for each text and a column for each label. The probabilities add AUROC and AUPRC."""
-    hits, support, guesses = ((each.sum(axis=0).tolist()) for each in (truth & guessed, truth, guessed))
+    hits = (truth & guessed).sum(axis=0).tolist()
+    supports = truth.sum(axis=0).tolist()
+    guesses = guessed.sum(axis=0).tolist()
     scores: list[dict[str, Any]] = [
         {
-            "precision": _ratio(right, said),
-            "recall": _ratio(right, due),
-            "f1": _ratio(2 * right, due + said),
-            "support": due,
+            "precision": _ratio(right, given),
+            "recall": _ratio(right, support),
+            "f1": _ratio(2 * right, support + given),
+            "support": support,
         }
-        for right, due, said in zip(hits, support, guesses, strict=True)
+        for right, support, given in zip(hits, supports, guesses, strict=True)
     ]
     if probabilities is not None:
-        from sklearn.metrics import average_precision_score, roc_auc_score  # which a rented machine never needs
-
-        for own, has_label, confidence in zip(scores, truth.T, probabilities.T, strict=True):
-            ranked = 0 < own["support"] < len(truth)  # ranking needs a row with the label and a row without
-            own["auroc"] = float(roc_auc_score(has_label, confidence)) if ranked else None
-            own["auprc"] = float(average_precision_score(has_label, confidence)) if ranked else None
+        for of_label, has_label, probability in zip(scores, truth.T, probabilities.T, strict=True):
+            of_label.update(_ranking_scores(has_label, probability))
     return scores
 
 
+def _ranking_scores(has_label: Any, probability: Any) -> dict[str, float | None]:
+    from sklearn.metrics import average_precision_score, roc_auc_score  # which a rented machine never needs
+
+    if has_label.all() or not has_label.any():
+        return {"auroc": None, "auprc": None}
+    return {
+        "auroc": float(roc_auc_score(has_label, probability)),
+        "auprc": float(average_precision_score(has_label, probability)),
+    }
+
+
 def worst_labels(labels: list[str], scores: list[dict[str, Any]], most: int = 10) -> list[dict[str, Any]]:
-    named = ({"label": label, **own} for label, own in zip(labels, scores, strict=True))
-    imperfect = (each for each in named if each["support"] and each["f1"] != 1)
-    return sorted(imperfect, key=lambda each: (each["f1"], -each["support"]))[:most]
+    """Of two labels with the same F1, the commoner one is worse."""
+    named = [{"label": label, **of_label} for label, of_label in zip(labels, scores, strict=True)]
+    imperfect = [label for label in named if label["support"] and label["f1"] != 1]
+    return sorted(imperfect, key=lambda label: (label["f1"], -label["support"]))[:most]
 
 
 def calibration_error(confidence: Any, correct: Any) -> float:
-    """Expected calibration error, over bins of equal width."""
+    """Gives the expected calibration error, over bins of equal width."""
     bins = np.minimum((confidence * CALIBRATION_BINS).astype(int), CALIBRATION_BINS - 1)
     return float(np.abs(np.bincount(bins, weights=confidence - correct)).sum() / len(correct))
 

@@ -5,10 +5,9 @@ from typing import Any
 import numpy as np
 from scipy.special import expit, logit
 
-CANDIDATES = np.linspace(-12, 12, 481)
-"""In log-odds."""
+CANDIDATE_LOG_ODDS = np.linspace(-12, 12, 481)
 SOFTNESS = 0.1
-"""How far a row reaches, in standard deviations of the log-odds."""
+"""A row counts partly on both sides of a threshold that is about so near, in standard deviations of the log-odds."""
 
 
 def best_threshold(has_label: Any, probabilities: Any) -> float:
@@ -18,9 +17,12 @@ def best_threshold(has_label: Any, probabilities: Any) -> float:
     """
     if has_label.all() or not has_label.any():
         return 0.5
-    odds = logit(probabilities.astype(float).clip(1e-6, 1 - 1e-6))
-    width = SOFTNESS * odds.std() + 1e-3
-    values, places = np.unique(odds.round(2), return_inverse=True)  # so that the time does not grow with the rows
-    given = expit((values - CANDIDATES[:, None]) / width)
-    f1 = given @ np.bincount(places, has_label) / (given @ np.bincount(places) + has_label.sum())
-    return round(float(expit(CANDIDATES[f1.argmax()])), 6)
+    log_odds = logit(probabilities.astype(float).clip(1e-6, 1 - 1e-6))
+    width = SOFTNESS * log_odds.std() + 1e-3
+    # Rows with nearly the same log-odds share a bin, so that the time does not grow with the rows.
+    bins, bin_of_row = np.unique(log_odds.round(2), return_inverse=True)
+    share_given = expit((bins - CANDIDATE_LOG_ODDS[:, None]) / width)
+    hits = share_given @ np.bincount(bin_of_row, has_label)
+    given = share_given @ np.bincount(bin_of_row)
+    half_f1 = hits / (given + has_label.sum())
+    return round(float(expit(CANDIDATE_LOG_ODDS[half_f1.argmax()])), 6)

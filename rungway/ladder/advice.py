@@ -5,7 +5,7 @@ from typing import Any
 
 from rungway.ladder.hints import Hints
 from rungway.models.evidence import Evidence
-from rungway.models.intervals import Score
+from rungway.models.predictions import Score
 from rungway.trainer.rungs.table import RUNGS
 from rungway.wording import METRIC_NAMES
 

@@ -9,6 +9,7 @@ import pyarrow.parquet as pq
 
 from rungway.jobs.run import Run
 from rungway.models.evidence import EVIDENCE_FILE, PREDICTIONS_FILE, Evidence
+from rungway.models.predictions import RANKING_METRICS, Predictions
 from rungway.trainer.runtime.model_spec import SHIP
 from rungway.trainer.spec import METRICS_FILE, RECORD_FILE, Cell, cell_folder
 
@@ -20,9 +21,9 @@ def shipped(run: Run) -> Evidence | None:
     return cast(Evidence, run.read_json(f"{SHIP}/{EVIDENCE_FILE}"))
 
 
-def cells_without(run: Run, rung: str, mark: str) -> list[Cell]:
+def cells_without(run: Run, rung: str, file: str) -> list[Cell]:
     """A cell is trained once it has its record, and finished once it has its scores."""
-    return [cell for cell in run.training.cells if not (cell_folder(run.outputs(rung), cell.name) / mark).exists()]
+    return [cell for cell in run.training.cells if not (cell_folder(run.outputs(rung), cell.name) / file).exists()]
 
 
 def finished_rungs(run: Run) -> list[str]:
@@ -31,29 +32,42 @@ def finished_rungs(run: Run) -> list[str]:
 
 def cell_records(run: Run, rung: str) -> dict[Path, dict[str, Any]]:
     """Gives each cell's record, by its folder."""
-    folders = (cell_folder(run.outputs(rung), cell.name) for cell in run.training.cells)
+    folders = [cell_folder(run.outputs(rung), cell.name) for cell in run.training.cells]
     return {folder: json.loads((folder / RECORD_FILE).read_bytes()) for folder in folders}
 
 
 def prediction_tables(
     run: Run, model: str, split: str, columns: list[str] | None = None, cells: int | None = None
-) -> list[Any]:
-    """Gives an Arrow table for each cell, or for the first `cells`. `model` is a rung, or SHIP."""
+) -> list[pa.Table]:
+    """Gives a table for each cell, or for the first `cells`. `model` is a rung, or SHIP, which has only test rows."""
     if model == SHIP:
         return [pq.read_table(run.outputs(SHIP) / PREDICTIONS_FILE, columns=columns)]
     paths = [folder / record["predictions"] for folder, record in cell_records(run, model).items()]
     return [pq.read_table(path, columns=columns, filters=[("split", "==", split)]) for path in paths[:cells]]
 
 
-def final_predictions(
-    run: Run, model: str, split: str, columns: list[str] | None = None, cells: int | None = None
-) -> Any:
-    """Pools the cells' tables, so a row appears once for each cell that scored it."""
-    return pa.concat_tables(prediction_tables(run, model, split, columns, cells))
+def predictions_by_cell(run: Run, model: str, split: str, metric: str, cells: int | None = None) -> list[Predictions]:
+    """They have probabilities only if the metric needs them."""
+    from rungway.trainer.artifacts import probabilities_in  # SciPy, which a command's run never needs
+
+    task = run.training.task
+    is_ranked = metric in RANKING_METRICS
+    columns = None if is_ranked else ["row", "label", "prediction"]
+    positive = positive_label(run) if is_ranked else None
+    return [
+        Predictions(
+            task,
+            rows=table["row"].to_numpy(),
+            truth=task.encode(table["label"].to_pylist()),
+            predicted=task.encode(table["prediction"].to_pylist()),
+            probabilities=probabilities_in(table, task.labels) if is_ranked else None,
+            positive=positive,
+        )
+        for table in prediction_tables(run, model, split, columns, cells)
+    ]
 
 
-def positive_of(run: Run) -> int | None:
-    """The place of the label that the cells' AUROC and AUPRC are about, if there is one."""
+def positive_label(run: Run) -> str | None:
+    """Names the label that the cells' AUROC and AUPRC are about, if there is one."""
     folder = cell_folder(run.outputs(finished_rungs(run)[0]), run.training.cells[0].name)
-    label = run.read_json(folder / METRICS_FILE)["test"]["positive_label"]
-    return None if label is None else run.training.labels.index(label)
+    return cast(str | None, run.read_json(folder / METRICS_FILE)["test"]["positive_label"])

@@ -3,25 +3,26 @@
 import hashlib
 from collections import Counter
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, replace
 from functools import reduce
 from typing import Any
 
 import numpy as np
 
 from rungway.jobs.run import Run
-from rungway.ladder.cells import final_predictions, positive_of
-from rungway.ladder.entrants import UNREADABLE, Answers, Contents, Entrant, Reader
-from rungway.models.intervals import RANKING_METRICS, RESAMPLES, Integers, Predictions, Score, bootstrap
+from rungway.ladder.cells import positive_label, prediction_tables
+from rungway.ladder.entrants import UNREADABLE, ContentReader, Entrant, EntrantReader
+from rungway.models.predictions import RANKING_METRICS, RESAMPLES, Integers, Predictions, Score
 
-MOST_TEST_SETS, MOST_MODELS = 6, 8
+MOST_TEST_SETS = 6
+MOST_MODELS = 8
 """Intervals are what takes the time, so only so many test sets, and models of each, get them."""
 ENOUGH_SHARED = 0.5
-"""The share of the smaller held-out set that two models must have in common to be compared on it."""
+"""Two models must have this share of the smaller held-out set in common to be compared on it."""
 
 
 @dataclass(frozen=True, eq=False)
-class Tested:
+class TestedRun:
     run: Run
     result: dict[str, Any]
     rows: Integers
@@ -29,27 +30,28 @@ class Tested:
 
 
 @dataclass(frozen=True)
-class HeldOut:
-    """The held-out scores of a model and of its rival."""
-
-    own: float | None
+class HeldOutScores:
+    model: float | None
     rival: float | None
     rows: int | None
     is_paired: bool
-    """Whether both are on the same rows. Otherwise each is on its own."""
+    """Whether both scores are on the same rows. Otherwise each model is scored on all that it held out."""
 
     @property
     def lead(self) -> float:
-        return 0 if self.own is None or self.rival is None else round(self.own - self.rival, 9)
+        if self.model is None or self.rival is None:
+            return 0
+        return round(self.model - self.rival, 9)
 
 
 @dataclass(frozen=True)
 class Placed:
+    """A row of a comparison's table. Its rival is the model in the first row."""
+
     model: Entrant
-    held_out: HeldOut
+    held_out: HeldOutScores
     test: Score
     gain: Score
-    """Over the first of its comparison, on the same test rows."""
 
 
 @dataclass(frozen=True)
@@ -74,77 +76,104 @@ class Comparison:
 
     @property
     def better_on_test(self) -> Placed | None:
-        """A model that could be used, and that the test rows put reliably ahead of the one that was chosen."""
-        ahead = (each for each in self.placed if each.gain.interval[0] > 0 and each.model.is_on_disk)
-        return max(ahead, key=lambda each: each.gain.value, default=None)
+        """Gives a model that could be used, and that the test rows put reliably ahead of the one that was chosen."""
+        ahead = [placed for placed in self.placed if placed.gain.is_reliably_positive and placed.model.is_on_disk]
+        return max(ahead, key=lambda placed: placed.gain.value, default=None)
 
 
 def compare(ladders: list[tuple[Run, dict[str, Any]]]) -> tuple[list[Comparison], int]:
     """Takes runs with their results, newest first. Also counts the runs whose test sets got no place."""
-    contents, comparisons = Contents([run for run, _ in ladders]), list[Comparison]()
-    left = [Tested(run, result, rows) for run, result in ladders if (rows := _test_rows(run, result)) is not None]
-    for chosen in _most_varied_first(left):
-        if len(comparisons) < MOST_TEST_SETS and chosen in left:
-            alike = [each for each in left if _share_a_test_set(contents, chosen, each)]
-            comparisons += filter(None, [_compared(contents, alike)])
-            left = [each for each in left if each not in alike]
-    return comparisons, len(left)
+    contents = ContentReader([run for run, _ in ladders])
+    remaining = []
+    for run, result in ladders:
+        rows = _test_rows(run, result)
+        if rows is not None:
+            remaining.append(TestedRun(run, result, rows))
+
+    comparisons: list[Comparison] = []
+    for first in _most_varied_first(remaining):
+        if len(comparisons) == MOST_TEST_SETS:
+            break
+        if first not in remaining:
+            continue
+        alike = [tested for tested in remaining if _share_a_test_set(contents, first, tested)]
+        remaining = [tested for tested in remaining if tested not in alike]
+        if comparison := _compare_on_one_test_set(contents, alike):
+            comparisons.append(comparison)
+    return comparisons, len(remaining)
 
 
-def _most_varied_first(tested: list[Tested]) -> list[Tested]:
+def _most_varied_first(runs: list[TestedRun]) -> list[TestedRun]:
     """A schedule on a growing file makes a new test set each time, and must not crowd out the other runs."""
-    seen, repeats = Counter[tuple[str, ...]](), {}
-    for each in tested:
-        kind = each.run.training.data_name, *each.run.training.experiment.rungs
-        repeats[each] = seen[kind]
+    seen: Counter[tuple[str, ...]] = Counter()
+    newer_of_its_kind = {}
+    for tested in runs:
+        training = tested.run.training
+        kind = (training.data_name, *training.experiment.rungs)
+        newer_of_its_kind[tested] = seen[kind]
         seen[kind] += 1
-    return sorted(tested, key=repeats.__getitem__)
+    return sorted(runs, key=lambda tested: newer_of_its_kind[tested])
 
 
 def _test_rows(run: Run, result: dict[str, Any]) -> Integers | None:
-    for rung in (each["rung"] for each in result["rungs"] if each["metrics"]):
-        with suppress(*UNREADABLE):
-            return np.array(final_predictions(run, rung, "test", ["row"], cells=1)["row"])
+    for rung in result["rungs"]:
+        if rung["metrics"]:
+            with suppress(*UNREADABLE):
+                [table] = prediction_tables(run, rung["rung"], "test", ["row"], cells=1)
+                return np.array(table["row"])
     return None
 
 
-def _share_a_test_set(contents: Contents, one: Tested, other: Tested) -> bool:
-    if len(one.rows) != len(other.rows):
+def _share_a_test_set(contents: ContentReader, first: TestedRun, second: TestedRun) -> bool:
+    if len(first.rows) != len(second.rows):
         return False
-    ours, theirs = (np.sort(contents.keys(each.run, each.rows)) for each in (one, other))
-    return np.array_equal(ours, theirs)
+    first_keys = contents.read(first.run, first.rows).keys
+    second_keys = contents.read(second.run, second.rows).keys
+    return np.array_equal(np.sort(first_keys), np.sort(second_keys))
 
 
-def _compared(contents: Contents, tested: list[Tested]) -> Comparison | None:
-    runs, oldest_first = [each.run for each in tested], tested[::-1]
-    [(metric, _)] = Counter(each.result["metric"] for each in oldest_first).most_common(1)
-    labels, positive = sorted({label for run in runs for label in run.training.labels}), None
-    if metric in RANKING_METRICS:
-        asking = next(each.run for each in oldest_first if each.result["metric"] == metric)
-        with suppress(*UNREADABLE):
-            positive = None if (place := positive_of(asking)) is None else asking.training.labels[place]
-    reader, judge = Reader(contents, labels, metric, positive), Judge(metric, len(labels))
-    if not (models := [model for each in oldest_first for model in reader.entrants(each.run, each.result)]):
+def _compare_on_one_test_set(contents: ContentReader, newest_first: list[TestedRun]) -> Comparison | None:
+    oldest_first = newest_first[::-1]
+    reader = _reader_for(contents, oldest_first)
+    models = [model for tested in oldest_first for model in reader.read(tested.run, tested.result)]
+    if not models:
         return None
 
-    first = reduce(judge.winner, [model for model in models if model.is_on_disk] or models)
-    held_out = {model: judge.held_out(model, first) for model in models}
-    ranked = sorted(models, key=lambda model: (model is not first, -held_out[model].lead, not model.is_shipped))
+    judge = Judge(reader.metric)
+    usable = [model for model in models if model.is_on_disk]
+    best = reduce(judge.winner, usable or models)
+    held_out = {model: judge.held_out(model, best) for model in models}
+    ranked = sorted(models, key=lambda model: (model is not best, -held_out[model].lead, not model.is_shipped))
+    shown = ranked[:MOST_MODELS]
     # Whoever opens the page wants to see how the newest run did, however badly that was.
-    newest = next(model for model in ranked if model.run is models[-1].run)
-    shown = ranked[:MOST_MODELS] if newest in ranked[:MOST_MODELS] else [*ranked[: MOST_MODELS - 1], newest]
+    best_of_the_newest = next(model for model in ranked if model.run is models[-1].run)
+    if best_of_the_newest not in shown:
+        shown[-1] = best_of_the_newest
+
     scores = judge.on_test(shown)
     placed = [
-        Placed(model, held_out[model], score, score - scores[0]) for model, score in zip(shown, scores, strict=True)
+        Placed(model, held_out[model], test=score, gain=score - scores[0])
+        for model, score in zip(shown, scores, strict=True)
     ]
-    return Comparison(runs, metric, len(models), placed)
+    return Comparison([tested.run for tested in newest_first], reader.metric, len(models), placed)
 
 
-@dataclass(frozen=True)
+def _reader_for(contents: ContentReader, oldest_first: list[TestedRun]) -> EntrantReader:
+    """The comparison goes by the metric that most of the runs have, and knows all their labels."""
+    [(metric, _)] = Counter(tested.result["metric"] for tested in oldest_first).most_common(1)
+    labels = sorted({label for tested in oldest_first for label in tested.run.training.labels})
+    positive = None
+    if metric in RANKING_METRICS:
+        first_to_ask = next(tested.run for tested in oldest_first if tested.result["metric"] == metric)
+        with suppress(*UNREADABLE):
+            positive = positive_label(first_to_ask)
+    return EntrantReader(contents, labels, metric, positive)
+
+
 class Judge:
-    metric: str
-    classes: int
-    _known: dict[tuple[int, bytes], Score] = field(default_factory=dict)
+    def __init__(self, metric: str) -> None:
+        self.metric = metric
+        self._known: dict[tuple[int, bytes], Score] = {}
 
     def winner(self, holder: Entrant, challenger: Entrant) -> Entrant:
         """A shipped model was chosen on more than one score, so a lead that could be chance does not unseat it."""
@@ -157,45 +186,47 @@ class Judge:
             return challenger if held_out.lead > 0 else holder
         return max(holder, challenger, key=lambda model: (model.is_shipped, model.run.training.rows))
 
-    def held_out(self, model: Entrant, rival: Entrant) -> HeldOut:
-        if scores := self._on_shared_rows(model, rival, resamples=0):
-            return HeldOut(scores[0].value, scores[1].value, scores[0].rows, is_paired=True)
-        rows = len(model.held_out.keys) if model.held_out else None
-        return HeldOut(self._on_own_rows(model), self._on_own_rows(rival), rows, is_paired=False)
+    def held_out(self, model: Entrant, rival: Entrant) -> HeldOutScores:
+        if shared := _on_shared_rows(model, rival):
+            ours, theirs = shared
+            return HeldOutScores(self._value(ours), self._value(theirs), len(ours.rows), is_paired=True)
+        rows = len(model.held_out.rows) if model.held_out else None
+        return HeldOutScores(self._on_all_held_out(model), self._on_all_held_out(rival), rows, is_paired=False)
 
     def on_test(self, models: list[Entrant]) -> list[Score]:
         """The rows are numbered as the first model's are, so its interval is the one on its own run's page."""
-        rows = models[0].test.predictions.rows[np.argsort(models[0].test.keys, kind="stable")]
-        return self._scores(
-            [(each.test, np.argsort(each.test.keys, kind="stable")) for each in models], rows, RESAMPLES
-        )
+        return [self._score(replace(model.test, rows=models[0].test.rows)) for model in models]
 
     def _is_reliably_ahead(self, model: Entrant, rival: Entrant) -> bool:
-        scores = self.held_out(model, rival).lead > 0 and self._on_shared_rows(model, rival, RESAMPLES)
-        return bool(scores and (scores[0] - scores[1]).interval[0] > 0)
+        shared = _on_shared_rows(model, rival)
+        if shared is None or self.held_out(model, rival).lead <= 0:
+            return False
+        ours, theirs = shared
+        return (self._score(ours) - self._score(theirs)).is_reliably_positive
 
-    def _on_shared_rows(self, model: Entrant, rival: Entrant, resamples: int) -> list[Score] | None:
-        if not (model.held_out and rival.held_out):
-            return None
-        both = model.held_out, rival.held_out
-        shared, *places = np.intersect1d(both[0].keys, both[1].keys, return_indices=True)
-        if len(shared) < ENOUGH_SHARED * min(len(np.unique(each.keys)) for each in both):
-            return None
-        return self._scores(list(zip(both, places, strict=True)), np.arange(len(shared)), resamples)
+    def _on_all_held_out(self, model: Entrant) -> float | None:
+        return self._value(model.held_out) if model.held_out else model.stored_score
 
-    def _on_own_rows(self, model: Entrant) -> float | None:
-        if model.held_out is None:
-            return model.stored_score
-        rows = np.arange(len(model.held_out.keys))
-        return self._scores([(model.held_out, rows)], rows, resamples=0)[0].value
+    def _value(self, predictions: Predictions) -> float:
+        return self._score(predictions, resamples=0).value
 
-    def _scores(self, answers: list[tuple[Answers, Any]], rows: Integers, resamples: int) -> list[Score]:
-        return [self._score(own.at(places, rows), resamples) for own, places in answers]
-
-    def _score(self, own: Predictions, resamples: int) -> Score:
-        """The same rows are resampled alike each time, so scores stay paired, and one that repeats is looked up."""
-        arrays = (each for each in (own.rows, own.truth, own.predicted, own.probabilities) if each is not None)
-        key = resamples, hashlib.sha256(b"".join(each.tobytes() for each in arrays)).digest()
+    def _score(self, predictions: Predictions, resamples: int = RESAMPLES) -> Score:
+        """A model meets many rivals on the same rows, and a repeated run predicts the same, so scores are kept."""
+        arrays = (predictions.rows, predictions.truth, predictions.predicted, predictions.probabilities)
+        content = b"".join(array.tobytes() for array in arrays if array is not None)
+        key = resamples, hashlib.sha256(content).digest()
         if key not in self._known:
-            self._known[key] = bootstrap({"": own}, self.classes, resamples)[""][self.metric]
+            self._known[key] = predictions.score(self.metric, resamples)
         return self._known[key]
+
+
+def _on_shared_rows(model: Entrant, rival: Entrant) -> tuple[Predictions, Predictions] | None:
+    """Gives the predictions of each for the held-out rows that both have, if those are enough."""
+    ours, theirs = model.held_out, rival.held_out
+    if ours is None or theirs is None:
+        return None
+    shared, our_places, their_places = np.intersect1d(ours.rows, theirs.rows, return_indices=True)
+    smaller_set = min(len(np.unique(ours.rows)), len(np.unique(theirs.rows)))
+    if len(shared) < ENOUGH_SHARED * smaller_set:
+        return None
+    return ours.at(our_places), theirs.at(their_places)

@@ -18,7 +18,7 @@ from rungway.ladder.training_data import check_metric, choose_base, note_on_cut_
 from rungway.models.base_model import BaseEncoder
 from rungway.models.distances import Distances
 from rungway.models.evidence import BeforeTheRule
-from rungway.models.intervals import RANKING_METRICS, Predictions
+from rungway.models.predictions import RANKING_METRICS, Predictions
 from rungway.models.rows import SplitRows, fingerprints
 from rungway.models.rules import checked_rule
 from rungway.models.ruling import Ruled, Ruling
@@ -152,11 +152,9 @@ class _Scorer:
         return RungResults(test, validation, rung.rows_seen, rung.seconds)
 
     def predictions(self, rows: Indices, predicted: Targets, probabilities: Matrix) -> Predictions:
-        truth, label = self.corpus.targets[rows], self.corpus.positive
-        if self.metric not in RANKING_METRICS:
-            return Predictions(rows, truth, predicted)
-        positive = None if label is None else self.corpus.labels.index(label)
-        return Predictions(rows, truth, predicted, probabilities, positive)
+        corpus = self.corpus
+        to_rank_by = probabilities if self.metric in RANKING_METRICS else None
+        return Predictions(corpus.task, rows, corpus.targets[rows], predicted, to_rank_by, corpus.positive)
 
 
 class _ByteCounter:

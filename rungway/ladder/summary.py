@@ -1,33 +1,29 @@
 """A ladder's results and its verdict: the document of `run --json`, for a run's folder or for a fit in memory."""
 
 from collections.abc import Callable
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass
 from datetime import UTC, datetime
-from typing import Any
-
-import numpy as np
+from typing import TYPE_CHECKING, Any
 
 from rungway.jobs.run import Run
 from rungway.ladder.advice import advise
-from rungway.ladder.cells import cell_records, finished_rungs, shipped
+from rungway.ladder.cells import cell_records, finished_rungs, predictions_by_cell, shipped
 from rungway.ladder.hints import Hints, InMemoryHints, RunHints
 from rungway.ladder.recommendation import reason_for, recommend
-from rungway.ladder.scores import predictions_by_cell
 from rungway.ledger.balance import total
 from rungway.ledger.leases import NOT_STARTED
 from rungway.models.encoder_facts import Trial
 from rungway.models.evidence import Evidence
-from rungway.models.intervals import RANKING_METRICS, Predictions, Score, bootstrap
-from rungway.models.outcomes import bounds_in_words, is_contradicted
+from rungway.models.outcomes import bounds_in_words, is_contradicted, on_one_line
+from rungway.models.predictions import FEW_ROWS, Predictions, Scores, with_intervals
 from rungway.trainer.runtime.model_spec import SHIP, ModelRef
 from rungway.trainer.spec import Cell
-from rungway.trainer.task import Task
 from rungway.wording import METRIC_NAMES, percent, span
 
-FEW_ROWS = 200
+if TYPE_CHECKING:
+    from rungway.trainer.task import Task
+
 BASELINE = "baseline"
-Scores = dict[str, Score]
-"""The keys are metrics."""
 
 
 @dataclass(frozen=True)
@@ -40,7 +36,7 @@ class RungResults:
 
 
 @dataclass(frozen=True)
-class Attempt:
+class RungOutlay:
     """How a rung ended, and what it took."""
 
     status: str
@@ -53,12 +49,11 @@ class Attempt:
 
 @dataclass(frozen=True)
 class LadderResults:
-    task: Task
     metric: str
     cells: list[Cell]
     model: ModelRef | None
     trial: Trial | None
-    attempts: dict[str, Attempt]
+    outlays: dict[str, RungOutlay]
     """It has every rung that was asked for."""
     rungs: dict[str, RungResults]
     """It has the rungs that finished."""
@@ -79,16 +74,18 @@ class LadderScores:
 
 def summarise(run: Run, failed: str | None = None, reason: str | None = None) -> dict[str, Any]:
     """The ladder stopped at the `failed` rung, or chose to for a `reason`. Paths are relative to the run's folder."""
-    training, finished, evidence = run.training, finished_rungs(run), shipped(run)
+    training = run.training
+    metric = training.experiment.metric
+    finished = finished_rungs(run)
+    evidence = shipped(run)
     results = LadderResults(
-        task=training.task,
-        metric=training.experiment.metric,
+        metric=metric,
         cells=training.cells,
         model=training.model,
         trial=training.trial,
-        attempts=_attempts(run, finished, failed, reason),
+        outlays=_outlays(run, finished, failed, reason),
         rungs={rung: _rung_results(run, rung) for rung in finished},
-        shipped=predictions_by_cell(run, SHIP, "test")[0] if evidence and finished else None,
+        shipped=predictions_by_cell(run, SHIP, "test", metric)[0] if evidence and finished else None,
         evidence=evidence,
     )
     summary = _summary(results, RunHints(run.run_id))
@@ -101,7 +98,7 @@ def summarise(run: Run, failed: str | None = None, reason: str | None = None) ->
 
 
 def summarise_in_memory(
-    task: Task,
+    task: "Task",
     metric: str,
     cells: list[Cell],
     rungs: dict[str, RungResults],
@@ -111,36 +108,37 @@ def summarise_in_memory(
     trial: Trial | None,
 ) -> dict[str, Any]:
     """Gives the keys of a run's document, with no run, report or folder, and with no cost."""
-    attempts = {
-        rung: Attempt("completed", cost_usd=0.0, price_usd=0.0, seconds=results.train_seconds, reason=None)
+    outlays = {
+        rung: RungOutlay("completed", cost_usd=0.0, price_usd=0.0, seconds=results.train_seconds, reason=None)
         for rung, results in rungs.items()
     }
-    results = LadderResults(task, metric, cells, model, trial, attempts, rungs, shipped, evidence)
+    results = LadderResults(metric, cells, model, trial, outlays, rungs, shipped, evidence)
     return _summary(results, InMemoryHints()) | {"report": None}
 
 
-def _attempts(run: Run, finished: list[str], failed: str | None, reason: str | None) -> dict[str, Attempt]:
+def _outlays(run: Run, finished: list[str], failed: str | None, reason: str | None) -> dict[str, RungOutlay]:
     now, leases, charges = datetime.now(UTC), run.leases(), run.charges()
     never_booted = {lease.name for lease in leases if lease.outcome in NOT_STARTED}
     useful_charges = [charge for charge in charges if charge.lease not in never_booted]
-    attempts = {}
+    outlays = {}
     for rung in run.training.experiment.rungs:
         unfinished = "failed" if rung == failed else "skipped"
-        attempts[rung] = Attempt(
+        outlays[rung] = RungOutlay(
             status="completed" if rung in finished else unfinished,
             cost_usd=float(total(charges, target=rung)),
             price_usd=float(total(useful_charges, target=rung)),
             seconds=sum(lease.seconds(now) for lease in leases if lease.target == rung),
             reason=None if rung in finished else reason,
         )
-    return attempts
+    return outlays
 
 
 def _rung_results(run: Run, rung: str) -> RungResults:
+    metric = run.training.experiment.metric
     records = cell_records(run, rung).values()
     return RungResults(
-        test=predictions_by_cell(run, rung, "test"),
-        validation=predictions_by_cell(run, rung, "validation"),
+        test=predictions_by_cell(run, rung, "test", metric),
+        validation=predictions_by_cell(run, rung, "validation", metric),
         rows_seen=sum(record["train_rows_seen"] for record in records),
         train_seconds=sum(record["train_seconds"] for record in records),
     )
@@ -161,13 +159,13 @@ def _summary(results: LadderResults, hints: Hints) -> dict[str, Any]:
         "cells": len(results.cells),
         "model": results.model.name if results.model else None,
         "encoders": results.trial.model_dump()["encoders"] if results.trial else [],
-        "rungs": [_rung(rung, results, scores) for rung in results.attempts],
+        "rungs": [_rung(rung, results, scores) for rung in results.outlays],
     }
     if not results.rungs:
         return summary
 
     validation = {rung: scores.validation[rung][metric] for rung in results.rungs}
-    prices = {rung: results.attempts[rung].price_usd for rung in results.rungs}
+    prices = {rung: results.outlays[rung].price_usd for rung in results.rungs}
     recommended = recommend(validation, prices)
     why = reason_for(recommended, validation, metric)
     summary["recommended"] = recommended
@@ -175,7 +173,7 @@ def _summary(results: LadderResults, hints: Hints) -> dict[str, Any]:
     if evidence:
         best_rung = max(validation, key=lambda rung: validation[rung].value)
         shipped_score, rung_score = scores.kept[SHIP][metric], scores.test[recommended][metric]
-        summary["baseline"] = {"label": evidence["commonest_label"], **_with_intervals(scores.kept[BASELINE])}
+        summary["baseline"] = {"label": evidence["commonest_label"], **with_intervals(scores.kept[BASELINE])}
         summary["ship"] = _ship(evidence, scores.kept, best_rung, metric)
         summary["advice"] = advise(evidence, validation, metric, shipped_score, hints)
         # With folds and no test file, each fold has other test rows, and the shipped model only the first fold's.
@@ -196,43 +194,33 @@ def _summary(results: LadderResults, hints: Hints) -> dict[str, Any]:
 
 
 def _score(results: LadderResults) -> LadderScores:
-    task, rungs = results.task, results.rungs
+    def on_test(models: dict[str, Predictions]) -> dict[str, Scores]:
+        if models and results.evidence:
+            any_model = next(iter(models.values()))
+            models = models | {BASELINE: any_model.always(results.evidence["commonest_label"])}
+        return {name: predictions.scores() for name, predictions in models.items()}
 
-    def scores_of(models: dict[str, Predictions], with_baseline: bool = False) -> dict[str, Scores]:
-        if not models:
-            return {}
-        if with_baseline and results.evidence:
-            like = next(iter(models.values()))
-            answer = task.encode([task.only(results.evidence["commonest_label"])])
-            flat = None if like.probabilities is None else np.zeros_like(like.probabilities)
-            always = replace(like, predicted=np.repeat(answer, len(like.rows), axis=0), probabilities=flat)
-            models = models | {BASELINE: always}
-        metrics = (*task.metrics, *RANKING_METRICS)
-        return {
-            model: {metric: scores[metric] for metric in metrics if metric in scores}
-            for model, scores in bootstrap(models, len(task.labels)).items()
-        }
-
-    first_cells = {rung: of_rung.test[0] for rung, of_rung in rungs.items()}
+    kept_models = {name: rung.test[0] for name, rung in results.rungs.items()}
     if results.shipped:
-        first_cells[SHIP] = results.shipped
-    test = kept = scores_of(first_cells, with_baseline=True)
+        kept_models[SHIP] = results.shipped
+    kept = on_test(kept_models)
+    test = kept
     if len(results.cells) > 1:
-        test = scores_of({rung: Predictions.pooled(of_rung.test) for rung, of_rung in rungs.items()}, True)
-    validation = scores_of({rung: Predictions.pooled(of_rung.validation) for rung, of_rung in rungs.items()})
+        test = on_test({name: Predictions.pooled(rung.test) for name, rung in results.rungs.items()})
+    validation = {name: Predictions.pooled(rung.validation).scores() for name, rung in results.rungs.items()}
     return LadderScores(validation, test, kept)
 
 
 def _rung(rung: str, results: LadderResults, scores: LadderScores) -> dict[str, Any]:
     of_training = ("train_rows_per_s", "model_dir", "metrics", "intervals", "model_metrics", "validation", "gain")
-    entry = {"rung": rung, **asdict(results.attempts[rung]), **dict.fromkeys(of_training)}
+    entry = {"rung": rung, **asdict(results.outlays[rung]), **dict.fromkeys(of_training)}
     if rung not in results.rungs:
         return entry
     finished = list(results.rungs)
     below = finished[: finished.index(rung)]
     return entry | {
         "train_rows_per_s": results.rungs[rung].rows_seen / results.rungs[rung].train_seconds,
-        **_with_intervals(scores.test[rung]),
+        **with_intervals(scores.test[rung]),
         "model_metrics": _values(scores.kept[rung]),
         "validation": _values(scores.validation[rung]),
         "gain": _gain(scores.test, rung, below[-1], results.metric) if below else None,
@@ -248,7 +236,7 @@ def _ship(evidence: Evidence, kept: dict[str, Scores], best_rung: str, metric: s
         "rule": evidence["rule"],
         "size_mb": evidence["size_mb"] + evidence["neighbours_mb"],
         "model_dir": None,
-        **_with_intervals(kept[SHIP]),
+        **with_intervals(kept[SHIP]),
         "calibration_error": evidence["test"]["calibration_error"],
         "test_rows": evidence["test"]["rows"],
         "gain": _gain(kept, SHIP, best_rung, metric),
@@ -265,20 +253,16 @@ def _values(scores: Scores) -> dict[str, float]:
     return {metric: score.value for metric, score in scores.items()}
 
 
-def _with_intervals(scores: Scores) -> dict[str, Any]:
-    return {"metrics": _values(scores), "intervals": {metric: score.interval for metric, score in scores.items()}}
-
-
 def _what_to_ship(ship: dict[str, Any], evidence: Evidence, metric: str, fold: Cell | None, hints: Hints) -> str:
     score = f"{ship['metrics'][metric]:.3f} {METRIC_NAMES[metric]} ({span(ship['intervals'][metric], ' to ')})"
     rows = f"{ship['test_rows']:,} test rows"
     if fold and fold.group:
-        rows += f' of the group "{_one_line(fold.group)}", which it never saw'
+        rows += f' of the group "{on_one_line(fold.group)}", which it never saw'
     elif fold:
         rows += " of the first fold"
 
     lead = ship["over_baseline"]
-    against_baseline = f'{_above(lead["value"])} always answering "{_one_line(evidence["commonest_label"])}"'
+    against_baseline = f'{_above(lead["value"])} always answering "{on_one_line(evidence["commonest_label"])}"'
     if lead["interval"][0] <= 0 < lead["value"]:
         against_baseline += ", which could be chance"
 
@@ -327,7 +311,3 @@ def _above(lead: float) -> str:
 
 def _rounded(amount: float) -> str:
     return f"{amount:,.0f}" if amount >= 10 else f"{amount:.2g}"
-
-
-def _one_line(text: str) -> str:
-    return " ".join(text.split())[:60]

@@ -16,6 +16,8 @@ PRECISION_RISK = 0.001
 """A precision needs more room: the lowest of many cutoffs is taken, and the refitted model is surer than its folds."""
 USEFUL_SHARE = 0.05
 """A precision that is reached by less than this share of the right answers says little of what more rows would do."""
+NEARLY_ZERO = 1e-9
+"""This stands in for a count of zero, for which the beta function is not defined."""
 
 
 @dataclass(frozen=True)
@@ -27,47 +29,74 @@ class Cutoff:
 
 
 def fewest_rows(error_rate: float, risk: float = RISK) -> int:
-    """So many rows without an error bound the rate."""
+    """Counts the rows without an error that it takes to bound the rate."""
     return math.ceil(math.log(risk) / math.log1p(-error_rate))
 
 
 def for_precision(scores: Any, right: Any, precision: float, rows: int, floor: float = 0) -> Cutoff:
-    """The lowest one from `floor` on. `rows` counts the held-out rows that the scores are from."""
-    values, said, hits = (each[: np.unique(scores[scores >= floor]).size or 1] for each in by_cutoff(scores, right))
-    if (kept := _bounded(said - hits, said, 1 - precision, PRECISION_RISK)).any():
-        return Cutoff(max(float(values[kept][-1]), floor))
-    cause = f"A precision of {percent(precision)} cannot be promised"
-    useful = hits >= USEFUL_SHARE * right.sum()
-    most = math.floor(100 * betaincinv(np.maximum(hits, 1e-9), said - hits + 1, PRECISION_RISK).max()) / 100
-    instead = f" These rows can promise {percent(most)}." if most else ""
-    if not (reached := useful & (hits > precision * said)).any():
-        best = len(values) - 1 - int((hits / said * useful)[::-1].argmax())
-        at_best = f"on the held-out rows the model reaches {percent(hits[best] / said[best])} at best"
-        return Cutoff(max(float(values[best]), floor), f"{cause}: {at_best}. It needs more or better labels.{instead}")
-    times = next(
-        (times for times in 1.05 ** np.arange(1, 300) if _would_do(times, said, hits, reached, precision)), 1e6
-    )
-    fewest = fewest_rows(1 - precision, PRECISION_RISK)
-    needs = (
-        f"that takes {fewest:,} answers without an error, or more with some. At this model's "
-        f"rate it needs about {math.ceil(times * rows):,} held-out rows, and there are {rows:,}"
-    )
-    return Cutoff(max(float(values[reached][-1]), floor), f"{cause}: {needs}.{instead}")
+    """Gives the lowest cutoff from `floor` on. `rows` counts the held-out rows that the scores are from."""
+    allowed = max(np.unique(scores[scores >= floor]).size, 1)
+    cutoffs, answers, hits = (from_the_highest[:allowed] for from_the_highest in by_cutoff(scores, right))
+    cutoffs = np.maximum(cutoffs, floor)
+    errors = answers - hits
+    keeps_the_promise = _is_bounded(errors, answers, 1 - precision, PRECISION_RISK)
+    if keeps_the_promise.any():
+        return Cutoff(float(cutoffs[keeps_the_promise][-1]))
+
+    is_useful = hits >= USEFUL_SHARE * right.sum()
+    reaches_it = is_useful & (hits > precision * answers)
+    if reaches_it.any():
+        cutoff = cutoffs[reaches_it][-1]
+        needed = math.ceil(_times_as_many_rows(errors[reaches_it], answers[reaches_it], precision) * rows)
+        why = (
+            f"that takes {fewest_rows(1 - precision, PRECISION_RISK):,} answers without an error, or more with some. "
+            f"At this model's rate it needs about {needed:,} held-out rows, and there are {rows:,}."
+        )
+    else:
+        precisions = hits / answers
+        of_the_useful = np.where(is_useful, precisions, 0)
+        best = np.flatnonzero(of_the_useful == of_the_useful.max())[-1]
+        cutoff = cutoffs[best]
+        why = (
+            f"on the held-out rows the model reaches {percent(precisions[best])} at best. "
+            "It needs more or better labels."
+        )
+    shortfall = f"A precision of {percent(precision)} cannot be promised: {why}"
+    if highest := _highest_promise(hits, errors):
+        shortfall += f" These rows can promise {percent(highest)}."
+    return Cutoff(float(cutoff), shortfall)
 
 
 def for_fpr(negatives: Any, fpr: float) -> Cutoff:
     """`negatives` are the scores of the rows that lack the label."""
-    count, highest = len(negatives), np.sort(negatives.astype(float))[::-1]
-    passing = int(_bounded(np.arange(count), count, fpr).sum())
-    value = float(np.nextafter(highest[max(passing - 1, 0)], 2)) if count else 0.5
+    count = len(negatives)
+    tolerable_errors = np.flatnonzero(_is_bounded(np.arange(count), count, fpr))
+    let_through = tolerable_errors.max(initial=0)
+    cutoff = 0.5
+    if count:
+        highest_kept_out = np.sort(negatives.astype(float))[::-1][let_through]
+        cutoff = float(np.nextafter(highest_kept_out, np.inf))
+    if tolerable_errors.size:
+        return Cutoff(cutoff)
     needs = f"that takes {fewest_rows(fpr):,} held-out rows without the label, and there are {count:,}"
-    return Cutoff(value, None if passing else f"A false-positive rate of {percent(fpr)} cannot be promised: {needs}.")
+    return Cutoff(cutoff, f"A false-positive rate of {percent(fpr)} cannot be promised: {needs}.")
 
 
-def _would_do(times: float, said: Any, hits: Any, among: Any, precision: float) -> bool:
-    return bool(_bounded(times * (said - hits)[among], times * said[among], 1 - precision, PRECISION_RISK).any())
+def _highest_promise(hits: Any, errors: Any) -> float:
+    """Gives the highest precision that any of the cutoffs could promise, rounded down to a whole percent."""
+    lower_bounds = betaincinv(np.maximum(hits, NEARLY_ZERO), errors + 1, PRECISION_RISK)
+    return float(math.floor(100 * lower_bounds.max()) / 100)
 
 
-def _bounded(errors: Any, rows: Any, rate: float, risk: float = RISK) -> Any:
-    """Whether so few errors would be as rare as `risk`, were the true rate as high as `rate`."""
-    return (errors < rows) & (betainc(np.maximum(rows - errors, 1e-9), errors + 1, 1 - rate) <= risk)
+def _times_as_many_rows(errors: Any, answers: Any, precision: float) -> float:
+    """Finds how many times the rows it would take, at the same rates, for one of the cutoffs to keep the promise."""
+    for times in 1.05 ** np.arange(1, 300):
+        if _is_bounded(times * errors, times * answers, 1 - precision, PRECISION_RISK).any():
+            return float(times)
+    return 1e6
+
+
+def _is_bounded(errors: Any, rows: Any, rate: float, risk: float = RISK) -> Any:
+    """Says whether so few errors would be as rare as `risk`, were the true rate as high as `rate`."""
+    chance_of_so_few = betainc(np.maximum(rows - errors, NEARLY_ZERO), errors + 1, 1 - rate)
+    return (errors < rows) & (chance_of_so_few <= risk)

@@ -11,17 +11,19 @@ from typing import Any
 import numpy as np
 
 from rungway.models.calibration import NOISE, fit_blend, fitted_biases, log_losses
-from rungway.models.intervals import RANKING_METRICS, Predictions, Score, bootstrap
+from rungway.models.predictions import RANKING_METRICS, Predictions, Score
 from rungway.trainer.corpus import Corpus
 from rungway.trainer.data import Indices
 from rungway.trainer.runtime.outputs import Matrix, Targets
 
 SEVERAL_TIMES = 3
+"""A candidate counts as cheaper than another if it is this many times as fast."""
 SAME_SCORE = 0.005
 """A lead up to this in the metric is too small to pay for."""
 SAME_LOSS = 0.02
 """A lead up to this share of the log loss is too small to pay for."""
 RESAMPLES = 400
+"""These intervals only steer the choice and are never shown, so they can be rougher than a reported one."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -80,20 +82,17 @@ class Candidate:
 
     def predictions(self, metric: str, rows: int | None = None) -> Predictions:
         """Takes the first `rows`, or all."""
-        probabilities = self.probabilities()[:rows] if metric in RANKING_METRICS else None
-        label = self.corpus.positive
-        positive = None if label is None else self.corpus.labels.index(label)
-        return Predictions(self.rows[:rows], self.targets[:rows], self.predicted[:rows], probabilities, positive)
+        probabilities = self.probabilities() if metric in RANKING_METRICS else None
+        task, positive = self.corpus.task, self.corpus.positive
+        return Predictions(task, self.rows, self.targets, self.predicted, probabilities, positive).at(slice(rows))
 
     def score(self, metric: str, rows: int | None = None) -> float:
-        return bootstrap({"": self.predictions(metric, rows)}, len(self.corpus.labels), resamples=0)[""][metric].value
+        return self.predictions(metric, rows).value(metric)
 
     def lead_over(self, other: "Candidate", metric: str) -> Score:
         """Compares the two on the rows that both have."""
         rows = min(len(self.rows), len(other.rows))
-        both = {"ours": self.predictions(metric, rows), "theirs": other.predictions(metric, rows)}
-        scores = bootstrap(both, len(self.corpus.labels), RESAMPLES)
-        return scores["ours"][metric] - scores["theirs"][metric]
+        return self.predictions(metric, rows).against(other.predictions(metric, rows), metric, RESAMPLES)
 
     def beats(self, other: "Candidate", metric: str) -> bool:
         """Says whether the two can be told apart, in its favour. Log loss does that on fewer rows than the metric."""
@@ -172,10 +171,10 @@ def _leaders(candidates: list[Candidate], metric: str) -> list[Candidate]:
     return leaders
 
 
-def _leader(entrants: list[Candidate], metric: str, rows: int) -> Candidate:
+def _leader(candidates: list[Candidate], metric: str, rows: int) -> Candidate:
     """The lowest log loss wins, unless another's score is reliably higher."""
-    surest = min(entrants, key=lambda candidate: candidate.losses[:rows].mean())
-    highest = max(entrants, key=lambda candidate: candidate.score(metric, rows))
-    if highest is not surest and highest.lead_over(surest, metric).interval[0] > 0:
+    surest = min(candidates, key=lambda candidate: candidate.losses[:rows].mean())
+    highest = max(candidates, key=lambda candidate: candidate.score(metric, rows))
+    if highest is not surest and highest.lead_over(surest, metric).is_reliably_positive:
         return highest
     return surest

@@ -4,7 +4,6 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from scipy.special import betaincinv
 
 from rungway.trainer.runtime.decider import Decider
 from rungway.trainer.runtime.outputs import Matrix
@@ -15,7 +14,7 @@ CURVE_POINTS = 200
 
 @dataclass(frozen=True)
 class Scored:
-    """Labelled rows that a model has read."""
+    """Labelled rows that a model has read, before any rule has decided them."""
 
     truth: Any
     """A truth value for each row and each of the model's labels."""
@@ -41,84 +40,134 @@ class Scored:
 
 
 def outcomes(decider: Decider, rows: Scored) -> dict[str, Any]:
-    """Gives `metrics` and their exact 95% `intervals`. A rate that the rows do not define is left out."""
-    among: dict[str, Any] = {}
-    if decider.abstention:
-        answered, right = ~decider.abstains(rows.probabilities, rows.similarity), rows.right(decider)
-        among = {"coverage": answered[~rows.unknown], "precision": right[answered]}
-        if rows.unknown.any():
-            among["in_scope_accuracy"] = (right & answered)[~rows.unknown]
-            among["unknown_turned_away"] = ~answered[rows.unknown]
-    elif labels := list(decider.cutoffs):
-        given, truth = rows.given(decider)[:, labels], rows.truth[:, labels]
-        among = {"precision": truth[given], "recall": given[truth], "fpr": given[~truth]}
-    among = {name: hits for name, hits in among.items() if len(hits)}
+    """Gives the rates as `metrics`, with exact 95% `intervals`. A rate that the rows do not define is left out."""
+    defined = {rate: successes for rate, successes in _successes(decider, rows).items() if len(successes)}
     return {
-        "metrics": {name: float(hits.mean()) for name, hits in among.items()},
-        "intervals": {name: _interval(int(hits.sum()), len(hits)) for name, hits in among.items()},
+        "metrics": {rate: float(successes.mean()) for rate, successes in defined.items()},
+        "intervals": {rate: _exact_interval(successes) for rate, successes in defined.items()},
     }
 
 
-def sentence(decider: Decider, metrics: dict[str, float]) -> str:
-    """What the model does, as in "answers 87% of texts at 98% precision"."""
-    rates = {name: percent(value) for name, value in metrics.items()}
-    precision = f" at {rates['precision']} precision" if "precision" in rates else ""
+def _successes(decider: Decider, rows: Scored) -> dict[str, Any]:
+    """Gives a truth value for each case that a rate counts, so that the rate is their mean."""
     if decider.abstention:
-        if not decider.output.labels_compete and precision:
-            precision = f", with every label right in {rates['precision']} of its answers"
-        if "unknown_turned_away" not in rates:
-            return f"answers {rates.get('coverage', 'none')} of texts{precision}"
-        return (
-            f"answers {rates.get('coverage', 'none')} of the texts that have a class and turns away "
-            f"{rates['unknown_turned_away']} of those that have none{',' * bool(precision)}{precision}"
+        is_answered = ~decider.abstains(rows.probabilities, rows.similarity)
+        is_right = rows.right(decider)
+        rates = {"coverage": is_answered[~rows.unknown], "precision": is_right[is_answered]}
+        if rows.unknown.any():
+            rates["in_scope_accuracy"] = (is_right & is_answered)[~rows.unknown]
+            rates["unknown_turned_away"] = ~is_answered[rows.unknown]
+        return rates
+    columns = list(decider.cutoffs)
+    was_given, has_label = rows.given(decider)[:, columns], rows.truth[:, columns]
+    return {"precision": has_label[was_given], "recall": was_given[has_label], "fpr": was_given[~has_label]}
+
+
+def _exact_interval(successes: Any) -> list[float]:
+    """This is Clopper and Pearson's interval in closed form. SciPy's `binomtest` finds it by a search."""
+    from scipy.special import betaincinv  # slow to import, and a verdict needs only this module's words
+
+    hits = int(successes.sum())
+    misses = len(successes) - hits
+    low = betaincinv(hits, misses + 1, 0.025) if hits else 0
+    high = betaincinv(hits + 1, misses, 0.975) if misses else 1
+    return [float(low), float(high)]
+
+
+def sentence(decider: Decider, metrics: dict[str, float]) -> str:
+    """Says what the model does, as in "answers 87% of texts at 98% precision"."""
+    rates = {name: percent(value) for name, value in metrics.items()}
+    return _on_abstaining(decider, rates) if decider.abstention else _on_cutoffs(decider, rates)
+
+
+def _on_abstaining(decider: Decider, rates: dict[str, str]) -> str:
+    coverage = rates.get("coverage", "none")
+    has_unknown_rows = "unknown_turned_away" in rates
+    if has_unknown_rows:
+        answers = (
+            f"answers {coverage} of the texts that have a class and turns away "
+            f"{rates['unknown_turned_away']} of those that have none"
         )
+    else:
+        answers = f"answers {coverage} of texts"
+    if "precision" not in rates:
+        return answers
+    if not decider.output.labels_compete:
+        return f"{answers}, with every label right in {rates['precision']} of its answers"
+    comma = "," if has_unknown_rows else ""
+    return f"{answers}{comma} at {rates['precision']} precision"
+
+
+def _on_cutoffs(decider: Decider, rates: dict[str, str]) -> str:
+    recall = rates.get("recall", "none")
+    precision = f" at {rates['precision']} precision" if "precision" in rates else ""
     if len(decider.cutoffs) > 1:
-        return f"finds {rates.get('recall', 'none')} of the labels{precision}"
-    label = " ".join(decider.labels[next(iter(decider.cutoffs))].split())[:60]
+        return f"finds {recall} of the labels{precision}"
+    [column] = decider.cutoffs
     wrongly = f", and takes {rates['fpr']} of the others for it" if "fpr" in rates else ""
-    return f'finds {rates.get("recall", "none")} of the "{label}" texts{precision}{wrongly}'
+    return f'finds {recall} of the "{on_one_line(decider.labels[column])}" texts{precision}{wrongly}'
+
+
+def on_one_line(name: str) -> str:
+    """Makes a label or a group fit into a sentence."""
+    return " ".join(name.split())[:60]
 
 
 def bounds_in_words(rule: dict[str, Any]) -> str:
     """It is empty for a rule that promises nothing."""
-    kinds = {"min_precision": "a precision of at least", "max_fpr": "false positives of at most"}
-    return " and ".join(f"{words} {percent(rule[key])}" for key, words in kinds.items() if rule.get(key))
+    bounds = []
+    if rule.get("min_precision"):
+        bounds.append(f"a precision of at least {percent(rule['min_precision'])}")
+    if rule.get("max_fpr"):
+        bounds.append(f"false positives of at most {percent(rule['max_fpr'])}")
+    return " and ".join(bounds)
 
 
 def is_contradicted(rule: dict[str, Any]) -> bool:
-    """Whether the whole interval of a rate is on the wrong side of its bound."""
-    precision, fpr = (rule["intervals"].get(name, (0, 1)) for name in ("precision", "fpr"))
-    return bool(precision[1] < (rule.get("min_precision") or 0) or fpr[0] > (rule.get("max_fpr") or 1))
+    """Says whether the whole interval of a rate is on the wrong side of its bound."""
+    _, highest_precision = rule["intervals"].get("precision", (0, 1))
+    lowest_fpr, _ = rule["intervals"].get("fpr", (0, 1))
+    return bool(highest_precision < (rule.get("min_precision") or 0) or lowest_fpr > (rule.get("max_fpr") or 1))
 
 
 def curves(decider: Decider, rows: Scored, positive: str | None) -> dict[str, list[list[float]]]:
     """Each is its x values and its y values: `coverage` against accuracy, or `roc` and `precision_recall`."""
-    labels = list(decider.cutoffs) or ([] if positive is None else [decider.labels.index(positive)])
-    found = {}
-    if decider.abstention or not labels:
-        _, said, right = by_cutoff(rows.sureness(decider), rows.right(decider))
-        known = by_cutoff(rows.sureness(decider), ~rows.unknown)[2]
-        found["coverage"] = [known / max(known[-1], 1), right / said]
-    if labels and 0 < (truth := rows.truth[:, labels].ravel()).sum() < len(truth):
-        _, said, right = by_cutoff(rows.probabilities[:, labels].ravel(), truth)
-        found["roc"] = [np.r_[0, said - right] / (~truth).sum(), np.r_[0, right] / truth.sum()]
-        found["precision_recall"] = [right / truth.sum(), right / said]
-    return {name: _thinned(np.array(points)) for name, points in found.items()}
+    columns = list(decider.cutoffs)
+    if not columns and positive is not None:
+        columns = [decider.labels.index(positive)]
+    lines = {}
+    if decider.abstention or not columns:
+        lines["coverage"] = _coverage_curve(decider, rows)
+    has_label = rows.truth[:, columns].ravel()
+    if has_label.any() and not has_label.all():
+        lines |= _ranking_curves(has_label, rows.probabilities[:, columns].ravel())
+    return {name: _thinned(np.array(points)) for name, points in lines.items()}
+
+
+def _coverage_curve(decider: Decider, rows: Scored) -> list[Any]:
+    sureness = rows.sureness(decider)
+    _, answered, right = by_cutoff(sureness, rows.right(decider))
+    _, _, with_a_class = by_cutoff(sureness, ~rows.unknown)
+    return [with_a_class / max(with_a_class[-1], 1), right / answered]
+
+
+def _ranking_curves(has_label: Any, probabilities: Any) -> dict[str, list[Any]]:
+    from sklearn.metrics import precision_recall_curve, roc_curve  # slow to import, as SciPy is
+
+    fpr, tpr, _ = roc_curve(has_label, probabilities, drop_intermediate=False)
+    precision, recall, _ = precision_recall_curve(has_label, probabilities)
+    # scikit-learn starts from the lowest cutoff, and ends on a point that no cutoff gives.
+    return {"roc": [fpr, tpr], "precision_recall": [recall[:-1][::-1], precision[:-1][::-1]]}
 
 
 def by_cutoff(scores: Any, marked: Any) -> tuple[Any, Any, Any]:
-    """For each distinct score, highest first: the score, the rows that reach it, and the marked ones among those."""
-    values, places = np.unique(-scores.astype(float), return_inverse=True)
-    return -values, np.bincount(places).cumsum(), np.bincount(places, marked).cumsum()
-
-
-def _interval(hits: int, rows: int) -> list[float]:
-    low = betaincinv(hits, rows - hits + 1, 0.025) if hits else 0
-    return [float(low), float(betaincinv(hits + 1, rows - hits, 0.975) if hits < rows else 1)]
+    """Gives the distinct scores from the highest down, how many rows reach each, and how many marked rows do."""
+    negated, places = np.unique(-scores.astype(float), return_inverse=True)
+    return -negated, np.bincount(places).cumsum(), np.bincount(places, marked).cumsum()
 
 
 def _thinned(points: Any) -> list[list[float]]:
     """The points that are kept are evenly spread along the line, so that its bends stay."""
-    along = np.r_[0, np.hypot(*np.diff(points)).cumsum()]
-    kept = np.unique(np.searchsorted(along, np.linspace(0, along[-1], CURVE_POINTS)))
+    distance_along = np.r_[0, np.hypot(*np.diff(points)).cumsum()]
+    kept = np.unique(np.searchsorted(distance_along, np.linspace(0, distance_along[-1], CURVE_POINTS)))
     return list(points[:, kept].round(5).tolist())

@@ -21,7 +21,6 @@ from rungway.models.base_model import BaseEncoder
 from rungway.models.choice import Candidate, HeldOut, choose
 from rungway.models.encoder_facts import Trial, Tried
 from rungway.models.encoders import LISTED, cpu_seconds, token_counts, unsuited
-from rungway.models.intervals import bootstrap
 from rungway.models.learners import Learner
 from rungway.models.pool import Pool
 from rungway.models.serving import embed_rows, embedding_latency_ms, fits_here
@@ -214,18 +213,17 @@ def _try(model: ModelRef, embedder: "Embedder", pool: Pool, settings: ChoiceSett
 
 def _ranked(contenders: list[Contender], winner: Contender, metric: str) -> list[Tried]:
     """Gives the winner, and then the others by their scores."""
-    predictions = {str(contender.model): contender.alone.predictions(metric) for contender in contenders}
-    scores = {name: of[metric] for name, of in bootstrap(predictions, len(winner.alone.corpus.labels)).items()}
+    scores = {contender.model: contender.alone.predictions(metric).score(metric) for contender in contenders}
     others = [contender for contender in contenders if contender is not winner]
-    others.sort(key=lambda contender: scores[str(contender.model)].value, reverse=True)
+    others.sort(key=lambda contender: scores[contender.model].value, reverse=True)
     ranked = []
     for contender in (winner, *others):
-        model, score = contender.model, scores[str(contender.model)]
+        model, score = contender.model, scores[contender.model]
         tried = Tried(
             name=model.name, revision=model.revision, score=score.value, latency_ms=contender.alone.latency_ms
         )
         if contender is not winner:
-            gain = score - scores[str(winner.model)]
+            gain = score - scores[winner.model]
             tried.gain, tried.interval = gain.value, gain.interval
         ranked.append(tried)
     return ranked

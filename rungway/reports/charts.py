@@ -3,6 +3,7 @@
 import io
 import re
 from collections.abc import Callable
+from dataclasses import dataclass
 from datetime import UTC, timedelta
 from itertools import cycle
 from typing import Any
@@ -54,46 +55,86 @@ STYLE = {
 }
 
 
+@dataclass(frozen=True)
+class QualityPoint:
+    rung: str
+    cost_usd: float
+    seconds: float
+    score: float
+    interval: list[float]
+    is_ringed: bool
+
+
 def quality_chart(rungs: list[dict[str, Any]], metric: str, recommended: str | None = None) -> Markup:
-    """Against dollars, or against time when every one of `rungs` was free."""
-    free = not any(rung["cost_usd"] for rung in rungs)
-    longest = max(rung["seconds"] for rung in rungs)
-    unit, seconds = ("hours", 3600) if longest > 10_800 else ("minutes", 60) if longest > 180 else ("seconds", 1)
-
-    def draw(axes: Axes) -> None:
-        across = [rung["seconds"] / seconds if free else rung["cost_usd"] for rung in rungs]
-        for x, rung in sorted(zip(across, rungs, strict=True), key=lambda pair: list(COLOURS).index(pair[1]["rung"])):
-            name, y = rung["rung"], rung["metrics"][metric]
-            # Not errorbar: a bootstrap interval need not contain its estimate.
-            axes.plot([x, x], rung["intervals"][metric], color=COLOURS[name], marker="_", linewidth=1.2)
-            axes.plot(x, y, MARKERS[name], color=COLOURS[name], markersize=11 if name == SHIP else 7, label=name)
-            if name == recommended or rung.get("is_best"):
-                axes.plot(x, y, "o", markersize=16, markerfacecolor="none", color=INK, markeredgewidth=0.8)
-        widest = max(across) or 1
-        axes.set_xlim(-0.05 * widest, 1.1 * widest)
-        axes.margins(y=0.12)
-        axes.xaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10]))
-        if not free:
-            axes.xaxis.set_major_formatter(FuncFormatter(_dollars))
-        axes.set(xlabel=f"Time, in {unit}" if free else "Cost", ylabel=f"Test {METRIC_NAMES[metric]}")
-        _score_ticks(axes)
-        _legend(axes)
-
-    return _svg(f"Test {METRIC_NAMES[metric]} against {'time' if free else 'dollars'}, with 95% intervals", draw)
+    points = [
+        QualityPoint(
+            rung["rung"],
+            rung["cost_usd"],
+            rung["seconds"],
+            rung["metrics"][metric],
+            rung["intervals"][metric],
+            is_ringed=rung["rung"] == recommended,
+        )
+        for rung in rungs
+    ]
+    return _quality_against_cost(points, metric)
 
 
 def comparison_chart(comparison: Comparison) -> Markup:
-    metric, best = comparison.metric, comparison.best
-    models = [
-        {"rung": each.model.rung, "cost_usd": each.model.cost_usd, "seconds": each.model.seconds}
-        | {"metrics": {metric: each.test.value}, "intervals": {metric: each.test.interval}, "is_best": each is best}
-        for each in comparison.placed
+    points = [
+        QualityPoint(
+            placed.model.rung,
+            placed.model.cost_usd,
+            placed.model.seconds,
+            placed.test.value,
+            placed.test.interval,
+            is_ringed=placed is comparison.best,
+        )
+        for placed in comparison.placed
     ]
-    return quality_chart(models, metric)
+    return _quality_against_cost(points, comparison.metric)
+
+
+def _quality_against_cost(points: list[QualityPoint], metric: str) -> Markup:
+    """The cost is in dollars, or in time if every model was free."""
+    are_free = not any(point.cost_usd for point in points)
+    unit, seconds_a_unit = _unit_of_time(max(point.seconds for point in points))
+
+    def cost_of(point: QualityPoint) -> float:
+        return point.seconds / seconds_a_unit if are_free else point.cost_usd
+
+    def draw(axes: Axes) -> None:
+        for point in sorted(points, key=lambda point: list(COLOURS).index(point.rung)):
+            cost, colour = cost_of(point), COLOURS[point.rung]
+            # A bootstrap interval need not contain its estimate, which `errorbar` would refuse.
+            axes.plot([cost, cost], point.interval, color=colour, marker="_", linewidth=1.2)
+            size = 11 if point.rung == SHIP else 7
+            axes.plot(cost, point.score, MARKERS[point.rung], color=colour, markersize=size, label=point.rung)
+            if point.is_ringed:
+                axes.plot(cost, point.score, "o", markersize=16, markerfacecolor="none", color=INK, markeredgewidth=0.8)
+        widest = max(map(cost_of, points)) or 1
+        axes.set_xlim(-0.05 * widest, 1.1 * widest)
+        axes.margins(y=0.12)
+        axes.xaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10]))
+        if not are_free:
+            axes.xaxis.set_major_formatter(FuncFormatter(_dollars))
+        axes.set(xlabel=f"Time, in {unit}" if are_free else "Cost", ylabel=f"Test {METRIC_NAMES[metric]}")
+        _score_ticks(axes)
+        _legend(axes)
+
+    return _svg(f"Test {METRIC_NAMES[metric]} against {'time' if are_free else 'dollars'}, with 95% intervals", draw)
+
+
+def _unit_of_time(longest_seconds: float) -> tuple[str, int]:
+    if longest_seconds > 3 * 3600:
+        return "hours", 3600
+    if longest_seconds > 3 * 60:
+        return "minutes", 60
+    return "seconds", 1
 
 
 def epoch_chart(lines: dict[str, list[Curve]], quantity: str, *, scores: bool) -> Markup:
-    """A line for each cell of each rung."""
+    """Draws a line for each cell of each rung."""
 
     def draw(axes: Axes) -> None:
         for rung, cells in lines.items():
@@ -115,7 +156,8 @@ def epoch_chart(lines: dict[str, list[Curve]], quantity: str, *, scores: bool) -
 
 
 def learning_chart(more_labels: dict[str, Any], metric: str) -> Markup:
-    rows, scores = zip(*((point["rows"], point["score"]) for point in more_labels["curve"]), strict=True)
+    rows = [point["rows"] for point in more_labels["curve"]]
+    scores = [point["score"] for point in more_labels["curve"]]
 
     def draw(axes: Axes) -> None:
         if more_labels["gain"] is not None:
@@ -133,9 +175,10 @@ def learning_chart(more_labels: dict[str, Any], metric: str) -> Markup:
 
 
 def rule_chart(name: str, points: list[list[float]], rates: dict[str, float]) -> Markup:
-    """One of a model's curves, with a dot where its rule's `rates` put it."""
+    """Draws one of a model's curves, with a dot where its rule's `rates` put it."""
     across, up = CURVE_AXES[name]
-    x_name, y_name = RATE_NAMES[across], "Accuracy of the answers" if name == "coverage" else RATE_NAMES[up]
+    x_name = RATE_NAMES[across]
+    y_name = "Accuracy of the answers" if name == "coverage" else RATE_NAMES[up]
 
     def draw(axes: Axes) -> None:
         axes.plot(*points, color=ACCENT, linewidth=1.6, clip_on=False)
@@ -152,15 +195,16 @@ def rule_chart(name: str, points: list[list[float]], rates: dict[str, float]) ->
 def spend_chart(spend: Spend, run_id: str | None) -> Markup:
     def draw(axes: Axes) -> None:
         first, last = spend.charges[0].when, max(spend.charges[-1].when, spend.now)
-        moments = [first - max((last - first) / 20, timedelta(minutes=5)), *(each.when for each in spend.charges), last]
+        lead_in = max((last - first) / 20, timedelta(minutes=5))
+        moments = [first - lead_in, *(charge.when for charge in spend.charges), last]
         days = date2num(moments)  # type: ignore[no-untyped-call]
         totals = [0.0, *(float(total) for total in spend.running_totals), float(spend.spent)]
         axes.step(days, totals, where="post", color=ACCENT, linewidth=1.8, clip_on=False, zorder=3)
         axes.fill_between(days, totals, step="post", color=ACCENT, alpha=0.1, linewidth=0)
-        if own := [index for index, point in enumerate(spend.charges, start=1) if run_id and point.run_id == run_id]:
-            axes.plot(
-                days[own[-1]], totals[own[-1]], "o", color=ACCENT, clip_on=False, zorder=4, label="after this run"
-            )
+        of_the_run = [index for index, charge in enumerate(spend.charges, start=1) if charge.run_id == run_id]
+        if run_id and of_the_run:
+            end = of_the_run[-1]
+            axes.plot(days[end], totals[end], "o", color=ACCENT, clip_on=False, zorder=4, label="after this run")
             _legend(axes)
         for index, (name, amount) in enumerate(spend.thresholds.items()):
             colour = THRESHOLD_COLOURS[index]
@@ -191,7 +235,7 @@ def _dollars(amount: float, _: object = None) -> str:
 
 
 def _score_ticks(axes: Axes) -> None:
-    """No tick for a score that cannot be."""
+    """The margins may reach past 0 or 1, where no score can be, so they get no tick there."""
     low, high = axes.get_ylim()
     ticks = MaxNLocator(5, steps=[1, 2, 5, 10]).tick_values(low, high)
     axes.set_yticks([tick for tick in ticks if max(low, 0) <= round(tick, 9) <= min(high, 1)])

@@ -2,36 +2,38 @@
 
 import json
 import math
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from itertools import product
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
-import pyarrow.parquet as pq
+import pyarrow as pa
 
-from rungway.jobs.run import DATA_FOLDER, Run
-from rungway.ladder.cells import final_predictions
+from rungway.jobs.run import Run
+from rungway.ladder.cells import prediction_tables
+from rungway.ladder.entrants import read_rows
 from rungway.trainer.metrics import label_scores, worst_labels
-from rungway.trainer.spec import METRICS_FILE, ROWS_FILE, cell_folder
+from rungway.trainer.spec import METRICS_FILE, cell_folder
 
 if TYPE_CHECKING:
     from rungway.trainer.task import Task
 
-POINTS = 100
-MATRIX_UP_TO = 12
-"""Classes. A larger matrix fits neither a page nor a reader."""
+LOSS_POINTS = 100
+MOST_CLASSES_IN_A_MATRIX = 12
+"""A larger matrix fits neither a page nor a reader."""
 SHOWN = 10
 
 Curve = tuple[list[float], list[float]]
-"""Epochs, and the value at each."""
+"""The epochs, and the value at each."""
 LookUp = Callable[[list[int]], dict[int, dict[str, Any]]]
 """Gives the text, pair, origin and label of the rows with these numbers."""
 
 
 @dataclass(frozen=True)
-class Curves:
+class TrainingCurves:
     """A rung that trains step by step has a line for each cell."""
 
     loss: list[Curve]
@@ -40,122 +42,146 @@ class Curves:
 
 
 @dataclass(frozen=True)
-class Fit:
-    """A rung that is fitted in one go logs no loss."""
+class Convergence:
+    """A rung that is fitted in one go logs no loss, and only this."""
 
     iterations: int
-    """The most of any cell."""
+    """The most that any cell took."""
     converged: bool
 
 
-def read_curves(run: Run) -> tuple[dict[str, Curves], dict[str, Fit]]:
-    curves: dict[str, Curves] = {}
-    fits: dict[str, Fit] = {}
+def read_curves(run: Run) -> tuple[dict[str, TrainingCurves], dict[str, Convergence]]:
+    curves = {}
+    fits = {}
     for rung in run.training.experiment.rungs:
-        loss, validation, fitted, window = [], [], [], 1
-        for place in (cell_folder(run.outputs(rung), cell.name) for cell in run.training.cells):
-            if not (place / METRICS_FILE).exists():
+        loss, validation, fit_logs = [], [], []
+        most_steps = 0
+        for cell in run.training.cells:
+            folder = cell_folder(run.outputs(rung), cell.name)
+            if not (folder / METRICS_FILE).exists():
                 continue
-            log = [json.loads(line) for line in (place / "log.jsonl").read_bytes().splitlines()]
-            fitted += [line for line in log if "iterations" in line]
-            if losses := [line["loss"] for line in log if line.get("event") == "step"]:
-                epochs = json.loads((place / METRICS_FILE).read_bytes())["epochs"]
-                scores = [each["validation"][run.training.experiment.metric] for each in epochs]
-                validation.append(([each["epoch"] for each in epochs], scores))
-                window = max(window, math.ceil(len(losses) / POINTS))
+            log = [json.loads(line) for line in (folder / "log.jsonl").read_bytes().splitlines()]
+            fit_logs += [line for line in log if "iterations" in line]
+            losses = [line["loss"] for line in log if line.get("event") == "step"]
+            if losses:
+                epochs = json.loads((folder / METRICS_FILE).read_bytes())["epochs"]
+                scores = [epoch["validation"][run.training.experiment.metric] for epoch in epochs]
+                validation.append(([epoch["epoch"] for epoch in epochs], scores))
                 loss.append(_thinned(losses, len(epochs)))
+                most_steps = max(most_steps, len(losses))
         if loss:
-            curves[rung] = Curves(loss, validation, window)
-        elif fitted:
-            fits[rung] = Fit(max(line["iterations"] for line in fitted), all(line["converged"] for line in fitted))
+            curves[rung] = TrainingCurves(loss, validation, steps_per_point=math.ceil(most_steps / LOSS_POINTS))
+        elif fit_logs:
+            iterations = max(line["iterations"] for line in fit_logs)
+            fits[rung] = Convergence(iterations, converged=all(line["converged"] for line in fit_logs))
     return curves, fits
 
 
 def _thinned(losses: list[float], epochs: int) -> Curve:
-    """Means of neighbouring steps, which keep a long run's page small and its trend visible."""
-    groups = np.array_split(np.arange(len(losses)), min(POINTS, len(losses)))
+    """Gives the means of neighbouring steps, which keep a long run's page small and its trend visible."""
+    groups = np.array_split(np.arange(len(losses)), min(LOSS_POINTS, len(losses)))
     values = np.array(losses)
     return (
-        [float(group.mean() + 1) * epochs / len(losses) for group in groups],
-        [float(values[group].mean()) for group in groups],
+        [float(steps.mean() + 1) * epochs / len(losses) for steps in groups],
+        [float(values[steps].mean()) for steps in groups],
     )
 
 
+class WrongAnswer(NamedTuple):
+    confidence: float
+    """With several labels, it is that of the surest wrong decision."""
+    predicted: list[str]
+
+
 @dataclass(frozen=True)
-class Mistake:
+class WrongRow:
     text: str
     pair: str | None
     origin: str
     labels: list[str]
     predicted: list[str]
     confidence: float
-    """With several labels, that of the surest wrong decision."""
-    wrong_in: int
-    scored_in: int
-    """Like `wrong_in`, this counts cells."""
+    cells_wrong: int
+    cells_scored: int
 
 
 @dataclass(frozen=True)
 class Errors:
-    """Pooled over cells, so a row counts once for each cell that tested it."""
+    """They are pooled over cells, so a row counts once for each cell that tested it."""
 
+    task: "Task"
     predictions: int
     wrong: int
     classes: list[dict[str, Any]]
     matrix: list[list[int]] | None
-    """A row for each true class. None with too many classes, and for multi-label data."""
+    """It has a row for each true class. It is None with too many classes, and for multi-label data."""
     worst: list[dict[str, Any]]
     confusions: list[tuple[str, str, int]]
-    """A label that was missed, one that was wrongly given instead, and how often."""
-    mistakes: list[Mistake]
+    """Each is a label that was missed, one that was wrongly given instead, and how often."""
+    mistakes: list[WrongRow]
 
 
-def read_errors(run: Run, rung: str) -> Errors:
-    def look_up(rows: list[int]) -> dict[int, dict[str, Any]]:
-        table = pq.read_table(run.path / DATA_FOLDER / ROWS_FILE, filters=[("row", "in", rows)])
-        return {each["row"]: each for each in table.to_pylist()}
-
-    return errors_in(final_predictions(run, rung, "test"), run.training.task, look_up)
+def read_errors(run: Run, model: str) -> Errors:
+    table = pa.concat_tables(prediction_tables(run, model, "test"))
+    return errors_in(table, run.training.task, partial(read_rows, run))
 
 
-def errors_in(table: Any, task: "Task", look_up: LookUp) -> Errors:
+def errors_in(table: pa.Table, task: "Task", look_up: LookUp) -> Errors:
     """`table` is laid out like a cell's predictions."""
-    labels, rows = task.labels, table["row"].to_pylist()
-    truth, guessed = (task.indicators(task.encode(table[name].to_pylist())) for name in ("label", "prediction"))
-    wrong: dict[int, list[tuple[float, list[str]]]] = {}
-    confusions, names = Counter[tuple[str, str]](), np.array(labels, dtype=object)
-    columns = [table[f"prob_{label}"] for label in labels]
-    for at in np.flatnonzero((truth != guessed).any(axis=1)).tolist():
-        missed, added = np.flatnonzero(truth[at] & ~guessed[at]), np.flatnonzero(guessed[at] & ~truth[at])
-        sure = [columns[index][at].as_py() for index in added]
-        sure += [1 - columns[index][at].as_py() for index in missed if (not task.labels_compete)]
-        wrong.setdefault(rows[at], []).append((max(sure), list(names[guessed[at]])))
-        confusions.update(product(names[missed], names[added]))
+    labels = np.array(task.labels, dtype=object)
+    rows = table["row"].to_pylist()
+    has_label = task.indicators(task.encode(table["label"].to_pylist()))
+    was_given = task.indicators(task.encode(table["prediction"].to_pylist()))
+    probabilities = [table[f"prob_{label}"] for label in task.labels]
 
-    scores = label_scores(truth, guessed)
-    fits = len(labels) <= MATRIX_UP_TO and task.labels_compete
+    wrong_places = np.flatnonzero((has_label != was_given).any(axis=1)).tolist()
+    wrong_answers = defaultdict(list)
+    confusions: Counter[tuple[str, str]] = Counter()
+    for place in wrong_places:
+        missed = np.flatnonzero(has_label[place] & ~was_given[place])
+        added = np.flatnonzero(was_given[place] & ~has_label[place])
+        confidences = [probabilities[label][place].as_py() for label in added]
+        if not task.labels_compete:  # leaving a label out is then a decision of its own
+            confidences += [1 - probabilities[label][place].as_py() for label in missed]
+        wrong_answers[rows[place]].append(WrongAnswer(max(confidences), list(labels[was_given[place]])))
+        confusions.update(product(labels[missed], labels[added]))
+
+    scores = label_scores(has_label, was_given)
+    has_matrix = task.labels_compete and len(labels) <= MOST_CLASSES_IN_A_MATRIX
     return Errors(
+        task,
         predictions=len(rows),
-        wrong=sum(map(len, wrong.values())),
-        classes=[{"label": label, **score} for label, score in zip(labels, scores, strict=True)],
-        matrix=(truth.T.astype(int) @ guessed).tolist() if fits else None,
-        worst=worst_labels(labels, scores, SHOWN),
+        wrong=len(wrong_places),
+        classes=[{"label": label, **of_label} for label, of_label in zip(task.labels, scores, strict=True)],
+        matrix=(has_label.T.astype(int) @ was_given).tolist() if has_matrix else None,
+        worst=worst_labels(task.labels, scores, SHOWN),
         confusions=[(*pair, count) for pair, count in confusions.most_common(SHOWN)],
-        mistakes=_most_confident(look_up, wrong, Counter(rows)),
+        mistakes=_most_confident(wrong_answers, Counter(rows), look_up),
     )
 
 
 def _most_confident(
-    look_up: LookUp, wrong: dict[int, list[tuple[float, list[str]]]], scored: Counter[int]
-) -> list[Mistake]:
-    """Each row once, at its most confident: five seeds must not fill the list with two texts."""
-    chosen = sorted(wrong, key=lambda row: -max(wrong[row])[0])[:SHOWN]
-    if not chosen:
+    wrong_answers: dict[int, list[WrongAnswer]], cells_scored: Counter[int], look_up: LookUp
+) -> list[WrongRow]:
+    """Each row is listed once, at its most confident, or five seeds would fill the list with two texts."""
+    surest = {row: max(answers) for row, answers in wrong_answers.items()}
+    shown = sorted(surest, key=lambda row: -surest[row].confidence)[:SHOWN]
+    if not shown:
         return []
-    rows, mistakes = look_up(chosen), []
-    for row in chosen:
-        confidence, predicted = max(wrong[row])
-        text, origin, label, pair = *(rows[row][name] for name in ("text", "origin", "label")), rows[row].get("pair")
-        labels = [label] if isinstance(label, str) else list(label)
-        mistakes.append(Mistake(text, pair, origin, labels, predicted, confidence, len(wrong[row]), scored[row]))
+    stored = look_up(shown)
+    mistakes = []
+    for row in shown:
+        label = stored[row]["label"]
+        mistakes.append(
+            WrongRow(
+                text=stored[row]["text"],
+                pair=stored[row].get("pair"),
+                origin=stored[row]["origin"],
+                labels=[label] if isinstance(label, str) else list(label),
+                predicted=surest[row].predicted,
+                confidence=surest[row].confidence,
+                cells_wrong=len(wrong_answers[row]),
+                cells_scored=cells_scored[row],
+            )
+        )
     return mistakes

@@ -34,117 +34,166 @@ if TYPE_CHECKING:
     from rungway.models.evaluation.scores import Evaluation
 
 FOLDERS_OF_A_PATH = re.compile(r"(?<![\w.:/~<-])/(?:[^\s/'\"`<>]+/)+(?=[^\s/])")
+"""Matches an absolute path up to its last part, but not a URL or a closing tag."""
 
 
 def write_run_page(run: Run, budget: BudgetSettings, out: Path | None = None) -> Path:
-    review = Review(run.project, run.run_id, leases := run.leases(), charges := run.charges())
-    facts = {"review": review, **_training_facts(run, review.result or {})}
-    return _write(out or run.path / REPORT_FILE, "run.html", run.books, [review], leases, charges, budget, facts)
+    leases, charges = run.leases(), run.charges()
+    review = Review(run.project, run.run_id, leases, charges)
+    facts = {
+        "review": review,
+        **_training_facts(run, review.result or {}),
+        **_money_facts(run.books, leases, charges, budget),
+    }
+    return _write(out or run.path / REPORT_FILE, "run.html", facts, _private_folders(run.books, [review]))
 
 
 def write_project_page(project: Path, budget: BudgetSettings, out: Path | None = None) -> Path:
-    books = Books(project)  # its section on spend names the damaged leases
-    leases, charges = books.select(), charges_so_far(books, datetime.now(UTC))
+    books = Books(project)
+    leases = books.select()  # this passes over damaged leases, which the section on spend names
+    charges = charges_so_far(books, datetime.now(UTC))
     reviews = [Review(project, run_id, leases, charges) for run_id in reversed(run_ids(project))]
-    reviews.sort(key=lambda each: (each.work is not None, each.run.record.created_at), reverse=True)
-    pages = {
-        each.run.run_id: page if (page := each.run.path / REPORT_FILE).exists() else page.parent for each in reviews
+    reviews.sort(key=lambda review: (review.work is not None, review.run.record.created_at), reverse=True)
+    ladders = [(review.run, review.result) for review in reviews if review.result and review.recommended]
+    comparisons, older = compare(ladders)
+    facts = {
+        "name": project.name,
+        "reviews": reviews,
+        "pages": {review.run.run_id: _page_or_folder(review.run) for review in reviews},
+        "comparisons": comparisons,
+        "older": older,
+        **_money_facts(books, leases, charges, budget),
     }
-    comparisons, older = compare([(each.run, each.result) for each in reviews if each.result and each.recommended])
-    facts = {"name": project.name, "reviews": reviews, "pages": pages, "comparisons": comparisons, "older": older}
-    return _write(out or project / "runs" / REPORT_FILE, "project.html", books, reviews, leases, charges, budget, facts)
+    return _write(out or project / "runs" / REPORT_FILE, "project.html", facts, _private_folders(books, reviews))
 
 
 def refresh_pages(project: Path, runs: list[Run], budget: BudgetSettings) -> None:
     """Writes again those pages that exist, of these runs and of the project, so that none links to what is gone."""
-    for run in (each for each in runs if (each.path / REPORT_FILE).exists()):
-        write_run_page(run, budget)
+    for run in runs:
+        if (run.path / REPORT_FILE).exists():
+            write_run_page(run, budget)
     if (project / "runs" / REPORT_FILE).exists():
         write_project_page(project, budget)
 
 
 def write_evaluation_page(evaluation: "Evaluation", data: str, project: Path, out: Path, failure: str | None) -> None:
-    from rungway.reports import charts
+    def look_up(rows: list[int]) -> dict[int, dict[str, Any]]:
+        return {row: evaluation.rows[row]._asdict() for row in rows}
 
-    result, rows, task = evaluation.document, evaluation.rows, evaluation.task
-    errors = errors_in(evaluation.predictions, task, lambda some: {row: rows[row]._asdict() for row in some})
-    facts = {"result": result, "errors": errors, "curves": evaluation.curves, "multi_label": (not task.labels_compete)}
-    facts |= {"data": data if data.startswith("hf://") else Path(data).name, "now": datetime.now(UTC), "charts": charts}
-    models = [each["model_dir"] for each in (result, result["against"]) if each]
-    private = [project, Path(data).parent, *(each.parent for each in models if not each.is_relative_to(project))]
-    write_text(out, _environment(private).get_template("evaluation.html").render(facts, failure=failure))
+    result = evaluation.document
+    facts = {
+        "result": result,
+        "errors": errors_in(evaluation.predictions, evaluation.task, look_up),
+        "curves": evaluation.curves,
+        "data": data if data.startswith("hf://") else Path(data).name,
+        "failure": failure,
+    }
+    model_folders = [model["model_dir"] for model in (result, result["against"]) if model]
+    outside_the_project = [folder.parent for folder in model_folders if not folder.is_relative_to(project)]
+    _write(out, "evaluation.html", facts, [project, Path(data).parent, *outside_the_project])
 
 
 def checked_page_name(out: Path) -> Path:
-    if (out := out.expanduser().resolve()).is_dir() or out.suffix.lower() not in (".html", ".htm"):  # such as the data
+    """The name must be a page's, or a slip of the hand would overwrite another file, such as the data."""
+    out = out.expanduser().resolve()
+    if out.is_dir() or out.suffix.lower() not in (".html", ".htm"):
         raise ConfigError(f"--out takes a file whose name ends in .html, and {out} is not one.")
     return out
 
 
+def _page_or_folder(run: Run) -> Path:
+    page = run.path / REPORT_FILE
+    return page if page.exists() else run.path
+
+
 def _training_facts(run: Run, result: Results) -> dict[str, Any]:
     """A file that has gone missing costs its own section, and not the page."""
-    errors, problems, evidence = {}, {}, None
-    try:
-        evidence = shipped(run) if result.get("ship") else None
-    except ConfigError as error:
-        problems["evidence"] = str(error)
-    finished = [rung["rung"] for rung in result.get("rungs", []) if rung["metrics"]]
-    models = [SHIP] * bool(result.get("ship")) + finished
-    kept = {model: model_folder(run, model) / "README.md" for model in models if is_on_disk(run, model)}
-    for rung in models:
+    problems = {}
+    models = [rung["rung"] for rung in result.get("rungs", []) if rung["metrics"]]
+    evidence = None
+    if result.get("ship"):
+        models.insert(0, SHIP)
         try:
-            errors[rung] = read_errors(run, rung)
+            evidence = shipped(run)
+        except ConfigError as error:
+            problems["evidence"] = str(error)
+
+    errors = {}
+    for model in models:
+        try:
+            errors[model] = read_errors(run, model)
         except UNREADABLE as error:
-            problems[rung] = f"The predictions or texts of {rung} cannot be read ({error})."
+            problems[model] = f"The predictions or texts of {model} cannot be read ({error})."
+
     try:
         curves, fits = read_curves(run) if "rungs" in result else ({}, {})
     except UNREADABLE as error:
-        curves, fits, problems["logs"] = {}, {}, f"The training logs cannot be read ({error})."
-    lines = {name: {rung: getattr(each, name) for rung, each in curves.items()} for name in ("loss", "validation")}
-    facts = {"errors": errors, "problems": problems, "fits": fits, "curves": curves, "evidence": evidence, **lines}
-    facts["cards"] = {model: card for model, card in kept.items() if card.exists()}
-    return facts | {"deleted": [model for model in models if model not in kept]}
+        curves, fits = {}, {}
+        problems["logs"] = f"The training logs cannot be read ({error})."
+
+    cards = {model: model_folder(run, model) / "README.md" for model in models if is_on_disk(run, model)}
+    return {
+        "evidence": evidence,
+        "errors": errors,
+        "curves": curves,
+        "loss": {rung: of_rung.loss for rung, of_rung in curves.items()},
+        "validation": {rung: of_rung.validation for rung, of_rung in curves.items()},
+        "fits": fits,
+        "cards": {model: card for model, card in cards.items() if card.exists()},
+        "deleted": [model for model in models if model not in cards],
+        "problems": problems,
+    }
 
 
-def _write(
-    out: Path,
-    template: str,
-    books: Books,
-    reviews: list[Review],
-    leases: list[Lease],
-    charges: list[Charge],
-    budget: BudgetSettings,
-    facts: dict[str, Any],
-) -> Path:
-    """Adds the facts about time and money, which both pages have."""
+def _money_facts(books: Books, leases: list[Lease], charges: list[Charge], budget: BudgetSettings) -> dict[str, Any]:
+    now = datetime.now(UTC)
+    costs = {charge.lease: charge.usd for charge in charges}
+    billed = [billed_time(books.root, lease, costs.get(lease.name, Decimal(0)), now) for lease in leases]
+    spend = ledger_problem = None
+    try:
+        spend = Spend(books, budget, now)
+    except (LedgerError, OSError) as error:
+        ledger_problem = str(error)
+    return {
+        "billed": billed,
+        "targets": by_target(billed),
+        "parts": (*PARTS, UNRECORDED),
+        "add_up": add_up,
+        "spend": spend,
+        "ledger_problem": ledger_problem,
+    }
+
+
+def _private_folders(books: Books, reviews: list[Review]) -> list[Path]:
+    """Gives the project's folder, and those that the runs' data and encoders came from."""
+    names = []
+    for review in reviews:
+        names += review.encoders
+        if review.training:
+            names += review.training.experiment.data.files
+    return [books.root, *(Path(name).parent for name in names if name and Path(name).is_absolute())]
+
+
+def _write(out: Path, template: str, facts: dict[str, Any], private_folders: list[Path]) -> Path:
     from rungway.reports import charts  # matplotlib takes a second to import, and every flow imports this module
 
-    now, costs = datetime.now(UTC), {charge.lease: charge.usd for charge in charges}
-    billed = [billed_time(books.root, lease, costs.get(lease.name, Decimal(0)), now) for lease in leases]
-    facts |= {"now": now, "charts": charts, "add_up": add_up, "parts": (*PARTS, UNRECORDED)}
-    facts |= {"billed": billed, "targets": by_target(billed), "spend": None, "ledger_problem": None}
-    facts["link"] = lambda path: quote(os.fsencode(os.path.relpath(path, out.parent)))
-    try:
-        facts["spend"] = Spend(books, budget, now)
-    except (LedgerError, OSError) as error:
-        facts["ledger_problem"] = str(error)
-    trainings = [each.training for each in reviews if each.training]
-    files = [name for each in trainings for name in each.experiment.data.files]
-    files += [name for each in reviews for name in each.encoders]
-    private = [books.root, *(Path(name).parent for name in files if name and Path(name).is_absolute())]
-    write_text(out, _environment(private).get_template(template).render(facts))
+    def link(path: Path) -> str:
+        return quote(os.fsencode(os.path.relpath(path, out.parent)))
+
+    page = _environment(private_folders).get_template(template)
+    write_text(out, page.render(facts, now=datetime.now(UTC), charts=charts, link=link))
     return out
 
 
 def _environment(private_folders: list[Path]) -> Environment:
-    """`private_folders` are cut from the paths in messages, and other paths keep only their last part.
+    """The `local` filter cuts `private_folders` from the paths in a message, and leaves only the last part of others.
 
     A page gets passed on, and an error may name any folder.
     """
-    prefixes = sorted({f"{folder}/" for folder in private_folders if folder.parent != folder}, key=len, reverse=True)
+    prefixes = {f"{folder}/" for folder in private_folders if folder.parent != folder}
 
     def local(message: str) -> str:
-        for prefix in prefixes:
+        for prefix in sorted(prefixes, key=len, reverse=True):
             message = re.sub(rf"(?<![\w./-]){re.escape(prefix)}", "", message)
         return FOLDERS_OF_A_PATH.sub("…/", message)
 
@@ -155,10 +204,22 @@ def _environment(private_folders: list[Path]) -> Environment:
         finalize=lambda value: printable(value) if type(value) is str else value,
         lstrip_blocks=True,
     )
-    environment.filters |= {"local": local, "usd": usd, "duration": _duration, "date": _date, "prose": _prose}
-    environment.filters |= {"score": _score, "count": counted, "clip": _clip, "breakable": _breakable}
-    environment.filters |= {"metric": METRIC_NAMES.__getitem__, "span": lambda interval: span(interval, " to ")}
-    environment.filters |= {"rate": RATE_NAMES.__getitem__, "percent": percent, "in_turn": in_turn}
+    environment.filters |= {
+        "breakable": _breakable,
+        "clip": _clip,
+        "count": counted,
+        "date": _date,
+        "duration": _duration,
+        "in_turn": in_turn,
+        "local": local,
+        "metric": lambda name: METRIC_NAMES[name],
+        "percent": percent,
+        "prose": _prose,
+        "rate": lambda name: RATE_NAMES[name],
+        "score": _score,
+        "span": lambda interval: span(interval, " to "),
+        "usd": usd,
+    }
     return environment
 
 
@@ -172,7 +233,7 @@ def _breakable(label: str) -> Markup:
 
 
 def _prose(message: str) -> Markup:
-    """Our messages put commands in backticks."""
+    """Sets as code what a message has in backticks, which is every second piece of the split."""
     pieces = re.split("`([^`]+)`", printable(message))
     return Markup().join(Markup("<code>%s</code>") % piece if at % 2 else piece for at, piece in enumerate(pieces))
 
@@ -186,5 +247,5 @@ def _score(value: float | None) -> str:
 
 
 def _clip(text: str, length: int) -> str:
-    """Not at a space, as Jinja's `truncate` would: Chinese and Thai have none."""
+    """Jinja's `truncate` would cut at a space, and Chinese and Thai have none."""
     return text if len(text) <= length else f"{text[:length]}…"

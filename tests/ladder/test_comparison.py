@@ -44,7 +44,7 @@ def ladders(results, tmp_path):
 
 
 def names(group):
-    return [f"{each.model.run.run_id}/{each.model.rung}" for each in group.placed]
+    return [f"{placed.model.run.run_id}/{placed.model.rung}" for placed in group.placed]
 
 
 def test_runs_are_compared_if_their_test_texts_and_labels_are_the_same_in_any_order(ladders):
@@ -54,7 +54,7 @@ def test_runs_are_compared_if_their_test_texts_and_labels_are_the_same_in_any_or
     assert names(shared)[:2] == ["good/ship", "good/classical-floor"]
     assert shared.best.test.interval == runs[-1][1]["ship"]["intervals"]["macro_f1"]
     stored = {run.run_id: result["rungs"][0]["metrics"]["macro_f1"] for run, result in runs[1:]}
-    assert {each.model.run.run_id: each.test.value for each in shared.placed[1:]} == pytest.approx(stored)
+    assert {placed.model.run.run_id: placed.test.value for placed in shared.placed[1:]} == pytest.approx(stored)
     weak = shared.placed[names(shared).index("weak/classical-floor")]
     assert weak.held_out.is_paired
     assert weak.gain.value == weak.test.value - shared.best.test.value

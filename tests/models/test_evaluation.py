@@ -2,7 +2,6 @@
 
 import shutil
 
-import numpy as np
 import pandas as pd
 import pytest
 from sklearn import metrics
@@ -10,8 +9,8 @@ from sklearn import metrics
 from rungway import Classifier
 from rungway.data.errors import DataError
 from rungway.data.settings import DataSettings
+from rungway.ladder.rows import rows_of_model
 from rungway.models.evaluation.scores import evaluate
-from rungway.models.intervals import Predictions, bootstrap
 from tests.ladder.helpers import hard_rows, ship, with_rule
 from tests.support import REPOSITORY, labelled_rows, tagged_rows, write_csv
 
@@ -30,7 +29,7 @@ def runs(tmp_path_factory):
 def scored(tmp_path):
     def document(model, rows, against=None, metric="macro_f1", **settings):
         data = DataSettings(train=str(write_csv(tmp_path / "new.csv", rows)), **settings)
-        return evaluate(model, against, data, metric).document
+        return evaluate(model, against, data, metric, rows_of_model).document
 
     return document
 
@@ -50,15 +49,6 @@ def test_its_scores_are_those_of_scikit_learn(runs, scored):
     assert all(low < found["metrics"][name] < high for name, (low, high) in found["intervals"].items())
     f1 = dict(zip(model.labels, metrics.f1_score(labels, predicted, average=None, labels=model.labels), strict=True))
     assert [each["label"] for each in found["worst_classes"]] == sorted(f1, key=f1.get)
-
-
-def test_tied_scores_rank_as_in_scikit_learn():
-    rng = np.random.default_rng(0)
-    truth = rng.integers(2, size=200)
-    share = (0.3 * truth + 0.7 * rng.random(200)).round(1)
-    found = bootstrap({"": Predictions(np.arange(200), truth, truth, np.c_[1 - share, share], 1)}, 2, 10)[""]
-    expected = metrics.roc_auc_score(truth, share), metrics.average_precision_score(truth, share)
-    assert (found["auroc"].value, found["auprc"].value) == pytest.approx(expected)
 
 
 def test_a_run_can_go_by_auprc(tmp_path):

@@ -1,6 +1,7 @@
 """The rows that saved models can fairly be scored on."""
 
 from dataclasses import dataclass
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -13,92 +14,113 @@ from rungway.data.rows import Row
 from rungway.data.settings import DataSettings
 from rungway.data.text_finder import TextFinder
 from rungway.events import warn
-from rungway.ladder.rows import rows_of_model
+from rungway.models.rows import RowsOfModel
 from rungway.models.seen import were_seen
 from rungway.trainer.inference import SavedModel
 from rungway.wording import short
 
 
 @dataclass(frozen=True)
-class Sample:
-    tables: list[list[Row]]
+class UnseenRows:
+    as_read_by: list[list[Row]]
     """The same rows, as each model reads them."""
-    unknown: Any
+    is_unknown: Any
     """Marks those that have no class."""
-    rows: list[Row]
+    with_a_class: list[Row]
     """The others, as the first model reads them."""
     labels: list[str]
-    """The models', and then the data's own."""
+    """The models' labels, and then those that only the data has."""
     left_out: list[str] | None
     """The origins of the rows that training used, if that is known of any of the models."""
 
 
-def read_sample(models: list[SavedModel], settings: DataSettings) -> Sample:
-    tables, source = [_read(model, settings) for model in models], str(settings.train)
-    if [row.origin for row in tables[0]] != [row.origin for row in tables[-1]]:
+def read_unseen(models: list[SavedModel], settings: DataSettings, rows_of_model: RowsOfModel) -> UnseenRows:
+    source = str(settings.train)
+    as_read_by = [_read(model, settings) for model in models]
+    origins = [row.origin for row in as_read_by[0]]
+    if origins != [row.origin for row in as_read_by[-1]]:
         raise DataError(f"{source}: the two models read different columns, and some rows lack one of them.")
-    unknown_label, seen = _unknown_label(models[0], tables[0], settings), _seen(models, tables)
-    left_out = [row.origin for row, was_seen in zip(tables[0], seen, strict=True) if was_seen] if seen else None
-    tables = [[row for at, row in enumerate(rows) if not (seen and seen[at])] for rows in tables]
-    if not (rows := [row for row in tables[0] if row.label != unknown_label]):
+    unknown_label = _unknown_label(models[0], as_read_by[0], settings)
+
+    left_out = None
+    was_seen = _seen_by_any(models, as_read_by, rows_of_model)
+    if was_seen is not None:
+        left_out = list(compress(origins, was_seen))
+        as_read_by = [list(compress(rows, ~was_seen)) for rows in as_read_by]
+
+    is_unknown = np.array([row.label == unknown_label for row in as_read_by[0]], dtype=bool)
+    with_a_class = list(compress(as_read_by[0], ~is_unknown))
+    if not with_a_class:
         why = f"training used {len(left_out):,}" if left_out else f"all have the unknown label, {unknown_label!r}"
         raise DataError(f"{source}: no row with a class is left to score, since {why}. Use other rows.")
-    unknown = np.array([row.label == unknown_label for row in tables[0]], dtype=bool)
-    return Sample(tables, unknown, rows, _all_labels(models, rows, source), left_out)
+
+    counts = count_labels(with_a_class)
+    for model in models:
+        _check_labels(model, counts, source)
+    of_the_models = [label for model in models for label in model.labels]
+    labels = list(dict.fromkeys([*of_the_models, *sorted(counts)]))
+    return UnseenRows(as_read_by, is_unknown, with_a_class, labels, left_out)
 
 
 def _read(model: SavedModel, settings: DataSettings) -> list[Row]:
-    finder = TextFinder(trained := model.spec.inputs, settings.text_columns, settings.pair_column)
-    rows, notes = load_labelled(settings, finder)
-    for message in notes:
-        warn(message)
+    trained_on = model.spec.inputs
+    rows, notes = load_labelled(settings, TextFinder(trained_on, settings.text_columns, settings.pair_column))
+    for note in notes:
+        warn(note)
     asked = tuple(settings.text_columns)
-    if asked and asked != trained.text_columns and (asked[1:] or trained.text_columns[1:]):
+    joins_columns = len(asked) > 1 or len(trained_on.text_columns) > 1
+    if asked and asked != trained_on.text_columns and joins_columns:
         effect = "With other columns or another order it may do worse, and its training rows are not recognised"
-        warn(f"{short(model.folder)} was trained on {trained}. {effect}.")
+        warn(f"{short(model.folder)} was trained on {trained_on}. {effect}.")
     return rows
 
 
 def _unknown_label(model: SavedModel, rows: list[Row], settings: DataSettings) -> str | None:
-    if (label := settings.unknown_label) is None:
+    label = settings.unknown_label
+    if label is None:
         return model.spec.unknown_label
     if label in model.labels:
         raise DataError(
             f"--unknown-label names {label!r}, which is a class of the model. Leave it out with --skip-label."
         )
-    if label not in (counts := count_labels(rows)):
-        others = [each for each in counts if each not in model.labels]
-        hint = f" The labels that the model lacks are {some(others)}." if others else ""
+    counts = count_labels(rows)
+    if label not in counts:
+        lacking = [other for other in counts if other not in model.labels]
+        hint = f" The labels that the model lacks are {some(lacking)}." if lacking else ""
         raise DataError(f"{settings.train}: no row has the label {label!r}, which --unknown-label names.{hint}")
     return label
 
 
-def _seen(models: list[SavedModel], tables: list[list[Row]]) -> list[bool]:
-    """Marks the rows that either model was trained on. It is empty if that is known of neither."""
+def _seen_by_any(models: list[SavedModel], as_read_by: list[list[Row]], rows_of_model: RowsOfModel) -> Any:
+    """Marks the rows that either model was trained on. Gives None if that is known of neither."""
     marks = []
-    for model, rows in zip(models, tables, strict=True):
-        if (seen := were_seen(model.folder, rows, rows_of_model)) is None:
+    for model, rows in zip(models, as_read_by, strict=True):
+        was_seen = were_seen(model.folder, rows, rows_of_model)
+        if was_seen is None:
             lost = f"{short(model.folder)} is no longer in its run, and has no list of its rows that you can read"
             warn(f"{lost}, so rows that it was trained on cannot be left out.")
         else:
-            marks.append(seen)
-    return list(np.any(marks, axis=0).tolist()) if marks else []
+            marks.append(was_seen)
+    return np.any(marks, axis=0) if marks else None
 
 
-def _all_labels(models: list[SavedModel], rows: list[Row], source: str) -> list[str]:
-    """A label that a model lacks is no fault of the data: the model gets those rows wrong."""
-    counts = count_labels(rows)
-    for model in models:
-        new, spelt = sorted(set(counts) - set(model.labels)), {spelling_key(label): label for label in model.labels}
-        alike = [spelt[key] for label in new if (key := spelling_key(label)) in spelt]
-        hint = f" It has {some(alike)}." if alike else ""
-        if new and len(new) == len(counts):
-            theirs = f"{short(model.folder)} has {some(model.labels)}"
-            raise DataError(
-                f"{source}: its labels are {some(new)}, and {theirs}. Spell them alike, or name another --label-column."
-            )
-        if new:
-            missed = f"so it misses them {sum(counts[label] for label in new):,} times"
-            unknown = "" if (not model.task.labels_compete) else " If one means no class, name it with --unknown-label."
-            warn(f"{short(model.folder)} lacks the labels {some(new)}, {missed}.{hint or unknown}")
-    return list(dict.fromkeys([*(label for model in models for label in model.labels), *sorted(counts)]))
+def _check_labels(model: SavedModel, counts: dict[str, int], source: str) -> None:
+    """A label that the model lacks is no fault of the data, unless all are: the model gets those rows wrong."""
+    lacking = sorted(set(counts) - set(model.labels))
+    if not lacking:
+        return
+    folder = short(model.folder)
+    if len(lacking) == len(counts):
+        raise DataError(
+            f"{source}: its labels are {some(lacking)}, and {folder} has {some(model.labels)}. "
+            "Spell them alike, or name another --label-column."
+        )
+    by_spelling = {spelling_key(label): label for label in model.labels}
+    spelt_alike = [by_spelling[key] for key in map(spelling_key, lacking) if key in by_spelling]
+    hint = ""
+    if spelt_alike:
+        hint = f" It has {some(spelt_alike)}."
+    elif model.task.labels_compete:
+        hint = " If one means no class, name it with --unknown-label."
+    missed = sum(counts[label] for label in lacking)
+    warn(f"{folder} lacks the labels {some(lacking)}, so it misses them {missed:,} times.{hint}")

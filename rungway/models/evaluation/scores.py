@@ -1,138 +1,207 @@
 """Scores a saved model on labelled rows, alone or against another."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
-from rungway.data.dataset import count_labels
 from rungway.data.errors import DataError, some
 from rungway.data.rows import Row
 from rungway.data.settings import DataSettings
 from rungway.errors import ConfigError
 from rungway.events import warn
-from rungway.models.evaluation.sample import read_sample
+from rungway.models.evaluation.sample import UnseenRows, read_unseen
 from rungway.models.evaluation.words import verdict
-from rungway.models.intervals import RANKING_METRICS, Predictions, Score, bootstrap
 from rungway.models.outcomes import Scored, curves, outcomes, sentence
-from rungway.models.rows import fingerprints
+from rungway.models.predictions import RANKING_METRICS, Predictions, Scores, widened, with_intervals
+from rungway.models.rows import RowsOfModel, fingerprints
 from rungway.trainer.inference import SavedModel, read_unmixed
 from rungway.trainer.metrics import label_scores, worst_labels
 from rungway.trainer.runtime.decider import Decider
 from rungway.trainer.runtime.model import Model
-from rungway.trainer.task import Task, task_for
+from rungway.trainer.runtime.model_spec import MULTI_LABEL
+from rungway.trainer.runtime.outputs import Matrix, Targets
+from rungway.trainer.task import MultiLabel, Task
 from rungway.wording import METRIC_NAMES
 
-AT_ONCE = 2000
+TEXTS_AT_ONCE = 2000
 SHOWN_ORIGINS = 100
 
 
 @dataclass(frozen=True)
 class Evaluation:
     document: dict[str, Any]
-    """That of `rungway evaluate --json`."""
+    """The document of `rungway evaluate --json`."""
     task: Task
-    """With the models' labels, and the data's."""
+    """It has the models' labels, and the data's."""
     rows: list[Row]
-    """Those that were scored, and that have a class."""
+    """The rows that were scored, and that have a class."""
     predictions: pa.Table
     curves: dict[str, Any]
 
 
-def evaluate(model_dir: Path, against: Path | None, settings: DataSettings, metric: str) -> Evaluation:
+@dataclass(frozen=True)
+class Exam:
+    """The rows that have a class, in terms of all labels. Both models are scored on these."""
+
+    task: Task
+    text_ids: Any
+    """Copies of a text share a number, so that they are resampled together."""
+    truth: Targets
+    positive: str | None
+    is_ranked: bool
+
+
+@dataclass(frozen=True)
+class Examined:
+    """What one model made of the rows."""
+
+    model: SavedModel
+    all_rows: Scored
+    """These include the unknown rows, and are in terms of the model's labels."""
+    predicted: Targets
+    probabilities: Matrix
+    scores: Scores
+
+
+def evaluate(
+    model_dir: Path,
+    against: Path | None,
+    settings: DataSettings,
+    metric: str,
+    rows_of_model: RowsOfModel = lambda folder: None,
+) -> Evaluation:
     opened = [read_unmixed(folder, lambda saved: (saved, saved.load())) for folder in (model_dir, against) if folder]
-    models, loaded = [saved for saved, _ in opened], [model for _, model in opened]
-    own, multi_label = models[0], (not models[0].task.labels_compete)
-    if (not models[-1].task.labels_compete) != multi_label:
-        raise ConfigError("One of these models gives a text one label and the other several, so no score suits both.")
-    if metric not in (*own.task.metrics, *RANKING_METRICS):
-        raise ConfigError(f"metric: {metric} is for multi-label models. With one label for each text, use accuracy.")
-    sample = read_sample(models, settings.model_copy(update={"multi_label": multi_label}))
-    rows, task = sample.rows, task_for(sample.labels, multi_label)
-    truth, positive = task.encode([row.label for row in rows]), _positive(own, rows)
-    texts, text_ids = np.unique(fingerprints(rows), return_inverse=True)
-    scored = [_scored(model, table, sample.unknown) for model, table in zip(loaded, sample.tables, strict=True)]
-    true = task.indicators(truth)
-    has = true[:, slice(None) if positive is None else [task.labels.index(positive)]]
-    ranked = bool(has.any(axis=0) @ ~has.all(axis=0)) and (metric in RANKING_METRICS or positive is not None)
-    if metric in RANKING_METRICS and not ranked:
+    models = [saved for saved, _ in opened]
+    _check_metric(models, metric)
+    settings = settings.model_copy(update={"multi_label": models[0].task.name == MULTI_LABEL})
+    unseen = read_unseen(models, settings, rows_of_model)
+    exam = _exam(models[0], unseen, metric)
+    if metric in RANKING_METRICS and not exam.is_ranked:
         raise DataError(
             f"{settings.train}: {METRIC_NAMES[metric]} needs rows that have a label, and rows that lack it."
         )
-    answers = [_answers(model, each, task) for model, each in zip(models, scored, strict=True)]
-    place = None if positive is None else task.labels.index(positive)
-    both = {
-        str(number): Predictions(text_ids, truth, predicted, probabilities if ranked else None, place)
-        for number, (predicted, probabilities) in enumerate(answers)
-    }
-    scores, names = bootstrap(both, len(task.labels)), [*task.metrics, *RANKING_METRICS * ranked]
-    described = [
-        _described(model, each, {name: scores[str(number)][name] for name in names})
-        for number, (model, each) in enumerate(zip(models, scored, strict=True))
+
+    examined = [
+        _examine(saved, _read(loaded, rows, unseen.is_unknown), exam)
+        for (saved, loaded), rows in zip(opened, unseen.as_read_by, strict=True)
     ]
-    (predicted, probabilities), gain = answers[0], scores["0"][metric] - scores["1"][metric] if against else None
-    classes = label_scores(true, given := task.indicators(predicted))
-    if absent := [task.labels[at] for at in np.flatnonzero(given.any(axis=0) & ~true.any(axis=0))]:
-        warn(f"No row has {some(absent)}, which the model gave to some. Each counts in the macro F1 with a score of 0.")
-    comparable = _kind_of_rule(own) == _kind_of_rule(models[-1])
-    document = described[0] | {
-        "rows": len(rows),
-        "distinct_rows": len(texts),
-        "unknown_rows": int(sample.unknown.sum()),
-        "seen_in_training": None if sample.left_out is None else len(sample.left_out),
-        "seen_origins": (sample.left_out or [])[:SHOWN_ORIGINS],
+    new = examined[0]
+    has_label, was_given = exam.task.indicators(exam.truth), exam.task.indicators(new.predicted)
+    _warn_of_absent_labels(exam.task.labels, has_label, was_given)
+    document = _description(new) | {
+        "rows": len(unseen.with_a_class),
+        "distinct_rows": new.scores[metric].rows,
+        "unknown_rows": int(unseen.is_unknown.sum()),
+        "seen_in_training": None if unseen.left_out is None else len(unseen.left_out),
+        "seen_origins": (unseen.left_out or [])[:SHOWN_ORIGINS],
         "metric": metric,
-        "positive_label": positive,
-        "worst_classes": worst_labels(task.labels, classes),
-        "against": described[1] if against else None,
-        "gain": gain and {"over": models[1].folder.resolve(), "value": gain.value, "interval": gain.interval},
-        "replace": gain and gain.interval[0] > 0 and comparable,
+        "positive_label": exam.positive,
+        "worst_classes": worst_labels(exam.task.labels, label_scores(has_label, was_given)),
+        "against": None,
+        "gain": None,
+        "replace": None,
     }
-    columns = {"row": range(len(rows)), "label": task.names(truth), "prediction": task.names(predicted)}
-    table = pa.table(columns | {f"prob_{label}": probabilities[:, at] for at, label in enumerate(task.labels)})
-    lines = curves(Decider(own.spec), scored[0], positive)
-    return Evaluation(document | {"verdict": "\n".join(verdict(document, comparable))}, task, rows, table, lines)
+    are_comparable = _kind_of_rule(models[0]) == _kind_of_rule(models[-1])
+    if against:
+        old = examined[1]
+        gain = new.scores[metric] - old.scores[metric]
+        document["against"] = _description(old)
+        document["gain"] = {"over": old.model.folder.resolve(), "value": gain.value, "interval": gain.interval}
+        document["replace"] = gain.is_reliably_positive and are_comparable
+    document["verdict"] = verdict(document, are_comparable)
+    lines = curves(Decider(new.model.spec), new.all_rows, exam.positive)
+    return Evaluation(document, exam.task, unseen.with_a_class, _table(exam, new), lines)
+
+
+def _check_metric(models: list[SavedModel], metric: str) -> None:
+    if models[0].task.name != models[-1].task.name:
+        raise ConfigError("One of these models gives a text one label and the other several, so no score suits both.")
+    if metric not in (*models[0].task.metrics, *RANKING_METRICS):
+        raise ConfigError(f"metric: {metric} is for multi-label models. With one label for each text, use accuracy.")
+
+
+def _exam(model: SavedModel, unseen: UnseenRows, metric: str) -> Exam:
+    rows = unseen.with_a_class
+    task = replace(model.task, labels=unseen.labels)
+    truth = task.encode([row.label for row in rows])
+    _, text_ids = np.unique(fingerprints(rows), return_inverse=True)
+    positive = _positive_label(model, rows)
+
+    has_label = task.indicators(truth)
+    can_be_ranked = has_label.any(axis=0) & ~has_label.all(axis=0)
+    if positive is None:
+        is_ranked = metric in RANKING_METRICS and can_be_ranked.any()
+    else:
+        is_ranked = can_be_ranked[task.labels.index(positive)]
+    return Exam(task, text_ids, truth, positive, bool(is_ranked))
+
+
+def _positive_label(model: SavedModel, rows: list[Row]) -> str | None:
+    """A shipped model has kept the one of its training data. For a rung's model, these rows decide."""
+    if model.spec.is_shipped:
+        return model.spec.positive_label
+    known = set(model.labels)
+    return model.task.positive(model.task.encode([row.label for row in rows if known.issuperset(row.labels)]))
+
+
+def _read(model: Model, rows: list[Row], is_unknown: Any) -> Scored:
+    texts = [row.input for row in rows]
+    readings = [model.read(texts[start : start + TEXTS_AT_ONCE]) for start in range(0, len(texts), TEXTS_AT_ONCE)]
+    known = set(model.spec.labels)
+    # Whatever the model's task, a row may have none of its labels, which only this encoding can say.
+    has_label = MultiLabel(model.spec.labels).encode([known.intersection(row.labels) for row in rows])
+    similarities = [reading.similarity for reading in readings]
+    return Scored(
+        truth=has_label & ~is_unknown[:, None],
+        unknown=is_unknown,
+        probabilities=np.vstack([reading.probabilities for reading in readings]),
+        similarity=np.concatenate(similarities) if model.spec.abstention else None,
+        foreign=np.array([not known.issuperset(row.labels) for row in rows]),
+    )
+
+
+def _examine(model: SavedModel, all_rows: Scored, exam: Exam) -> Examined:
+    for_its_labels = all_rows.probabilities[~all_rows.unknown]
+    predicted = exam.task.encode(model.task.names(Decider(model.spec).decide(for_its_labels)))
+    probabilities = widened(for_its_labels, model.labels, exam.task.labels)
+    to_rank_by = probabilities if exam.is_ranked else None
+    predictions = Predictions(exam.task, exam.text_ids, exam.truth, predicted, to_rank_by, exam.positive)
+    return Examined(model, all_rows, predicted, probabilities, predictions.scores())
+
+
+def _warn_of_absent_labels(labels: list[str], has_label: Any, was_given: Any) -> None:
+    absent = [labels[place] for place in np.flatnonzero(was_given.any(axis=0) & ~has_label.any(axis=0))]
+    if absent:
+        warn(f"No row has {some(absent)}, which the model gave to some. Each counts in the macro F1 with a score of 0.")
+
+
+def _description(examined: Examined) -> dict[str, Any]:
+    spec = examined.model.spec
+    rule = None
+    if spec.rule:
+        decider = Decider(spec)
+        measured = outcomes(decider, examined.all_rows)
+        rule = measured | spec.asked | {"text": sentence(decider, measured["metrics"])}
+    return {"model_dir": examined.model.folder.resolve(), **with_intervals(examined.scores), "rule": rule}
 
 
 def _kind_of_rule(model: SavedModel) -> dict[str, set[str]]:
+    """Gives what the rule sets, without the values."""
     rule = model.spec.rule.to_json() if model.spec.rule else {}
     return {kind: set(settings) for kind, settings in rule.items()}
 
 
-def _positive(model: SavedModel, rows: list[Row]) -> str | None:
-    """The rarer of two classes: in the model's own data, if it has kept that, and otherwise in these rows."""
-    if (not model.task.labels_compete) or model.spec.is_shipped:
-        return model.spec.positive_label
-    counts = count_labels(rows)
-    return min(reversed(model.labels), key=lambda label: counts[label]) if len(model.labels) == 2 else None
-
-
-def _scored(model: Model, rows: list[Row], unknown: Any) -> Scored:
-    saved, texts = model.spec, [row.input for row in rows]
-    probabilities, similarity = zip(
-        *(model.read(texts[start : start + AT_ONCE]) for start in range(0, len(texts), AT_ONCE)), strict=True
-    )
-    truth = task_for(saved.labels, True).encode([set(row.labels) & set(saved.labels) for row in rows])
-    similar = np.concatenate(similarity) if saved.abstention else None
-    foreign = np.array([not set(row.labels) <= set(saved.labels) for row in rows])
-    return Scored(truth & ~unknown[:, None], unknown, np.vstack(probabilities), similar, foreign)
-
-
-def _answers(model: SavedModel, rows: Scored, task: Task) -> tuple[Any, Any]:
-    """Gives its decisions and probabilities for the rows that have a class, in terms of all labels."""
-    own = rows.probabilities[~rows.unknown]
-    probabilities = np.zeros((len(own), len(task.labels)), dtype=np.float32)
-    probabilities[:, list(map(task.labels.index, model.labels))] = own
-    return task.encode(model.task.names(Decider(model.spec).decide(own))), probabilities
-
-
-def _described(model: SavedModel, rows: Scored, scores: dict[str, Score]) -> dict[str, Any]:
-    rule = outcomes(Decider(model.spec), rows) if model.spec.rule else None
-    return {
-        "model_dir": model.folder.resolve(),
-        "metrics": {name: score.value for name, score in scores.items()},
-        "intervals": {name: score.interval for name, score in scores.items()},
-        "rule": rule and rule | model.spec.asked | {"text": sentence(Decider(model.spec), rule["metrics"])},
+def _table(exam: Exam, examined: Examined) -> pa.Table:
+    """It is laid out like a cell's predictions."""
+    task = exam.task
+    columns: dict[str, Any] = {
+        "row": range(len(exam.truth)),
+        "label": task.names(exam.truth),
+        "prediction": task.names(examined.predicted),
     }
+    for place, label in enumerate(task.labels):
+        columns[f"prob_{label}"] = examined.probabilities[:, place]
+    return pa.table(columns)

@@ -1,38 +1,64 @@
 """An evaluation's verdict."""
 
-from collections.abc import Iterator
 from typing import Any
 
-from rungway.ladder.summary import FEW_ROWS
-from rungway.models.intervals import RANKING_METRICS
 from rungway.models.outcomes import bounds_in_words, is_contradicted
+from rungway.models.predictions import FEW_ROWS, RANKING_METRICS
 from rungway.wording import METRIC_NAMES, counted, span
 
 
-def verdict(document: dict[str, Any], comparable: bool) -> Iterator[str]:
-    """Gives its paragraphs. Two models are `comparable` if they have the same kind of rule."""
-    metric, rows, distinct = (document[key] for key in ("metric", "rows", "distinct_rows"))
-    score = f"{document['metrics'][metric]:.3f} {METRIC_NAMES[metric]} ({span(document['intervals'][metric], ' to ')})"
-    label, seen = document["positive_label"] if metric in RANKING_METRICS else None, document["seen_in_training"]
-    left_out = f" That leaves out {counted(seen, 'row')} that training used." if seen else ""
-    yield f"The model scores {score}{'' if label is None else f' for {label!r}'} on {counted(rows, 'row')}.{left_out}"
-    if rule := document["rule"]:
-        broken = f" It was set for {bounds_in_words(rule)}, and these rows contradict that."
-        yield f"By its decision rule it {rule['text']}.{broken * is_contradicted(rule)}"
+def verdict(document: dict[str, Any], are_comparable: bool) -> str:
+    """Each line is a paragraph. Two models are comparable if they have the same kind of rule."""
+    paragraphs = [_on_the_score(document)]
+    if document["rule"]:
+        paragraphs.append(_on_the_rule(document["rule"]))
     elif document["unknown_rows"]:
-        yield f"It never abstains, so it answers the {counted(document['unknown_rows'], 'text')} without a class too."
-    if (old := document["against"]) and old["rule"]:
-        yield f"By its own rule the old model {old['rule']['text']}."
-    if gain := document["gain"]:
-        low, high = gain["interval"]
-        advice = "Keep the old model: this one is " + ("worse" if high < 0 else "not reliably better")
-        if not comparable:
-            advice = "The two differ in their kind of rule, so give them the same with `rungway threshold` first"
-        elif document["replace"]:
-            advice = "Replace the old model: this one is better"
-        lead = f"{gain['value']:+.3f} {METRIC_NAMES[metric]} (95% interval {low:+.3f} to {high:+.3f})"
-        yield f"{advice}. On the same rows it gains {lead}."
-    if distinct < rows:
-        yield f"The rows hold {counted(distinct, 'distinct text')}. A copy counts in a score, but not in its interval."
+        unknown = counted(document["unknown_rows"], "text")
+        paragraphs.append(f"It never abstains, so it answers the {unknown} without a class too.")
+
+    old = document["against"]
+    if old:
+        if old["rule"]:
+            paragraphs.append(f"By its own rule the old model {old['rule']['text']}.")
+        paragraphs.append(_on_replacing(document, are_comparable))
+
+    distinct = document["distinct_rows"]
+    if distinct < document["rows"]:
+        texts = counted(distinct, "distinct text")
+        paragraphs.append(f"The rows hold {texts}. A copy counts in a score, but not in its interval.")
     if distinct < FEW_ROWS:
-        yield f"The evidence is thin, with only {counted(distinct, 'text')}."
+        paragraphs.append(f"The evidence is thin, with only {counted(distinct, 'text')}.")
+    return "\n".join(paragraphs)
+
+
+def _on_the_score(document: dict[str, Any]) -> str:
+    metric = document["metric"]
+    score = f"{document['metrics'][metric]:.3f} {METRIC_NAMES[metric]} ({span(document['intervals'][metric], ' to ')})"
+    if metric in RANKING_METRICS and document["positive_label"] is not None:
+        score += f" for {document['positive_label']!r}"
+    paragraph = f"The model scores {score} on {counted(document['rows'], 'row')}."
+    if document["seen_in_training"]:
+        paragraph += f" That leaves out {counted(document['seen_in_training'], 'row')} that training used."
+    return paragraph
+
+
+def _on_the_rule(rule: dict[str, Any]) -> str:
+    paragraph = f"By its decision rule it {rule['text']}."
+    if is_contradicted(rule):
+        paragraph += f" It was set for {bounds_in_words(rule)}, and these rows contradict that."
+    return paragraph
+
+
+def _on_replacing(document: dict[str, Any], are_comparable: bool) -> str:
+    gain = document["gain"]
+    low, high = gain["interval"]
+    if not are_comparable:
+        advice = "The two differ in their kind of rule, so give them the same with `rungway threshold` first"
+    elif document["replace"]:
+        advice = "Replace the old model: this one is better"
+    elif high < 0:
+        advice = "Keep the old model: this one is worse"
+    else:
+        advice = "Keep the old model: this one is not reliably better"
+    lead = f"{gain['value']:+.3f} {METRIC_NAMES[document['metric']]} (95% interval {low:+.3f} to {high:+.3f})"
+    return f"{advice}. On the same rows it gains {lead}."

@@ -1,0 +1,121 @@
+"""The metrics of many resamples of the rows at once.
+
+A resample is a column of weights, which say how often each distinct row was drawn. What each row adds to a metric's
+counts is tallied once, in a sparse matrix, so that the counts of all resamples are one product. scikit-learn would take
+a call for each resample. The tests hold these metrics equal to the trainer's, which are for one set of rows.
+"""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.sparse import csr_array, eye_array
+
+from rungway.trainer.runtime.outputs import Output, Targets
+
+WEIGHTS_AT_ONCE = 5_000_000
+"""This bounds the memory, whatever the number of rows."""
+UNDEFINED_AUROC = 0.5
+UNDEFINED_AUPRC = 0.0
+"""These stand in where every label is on all of a resample's rows, or on none."""
+
+Weights = NDArray[np.float64]
+"""There is a row for each distinct row of the data, and a column for each resample."""
+Metrics = dict[str, NDArray[np.float64]]
+"""Each metric has a value for each resample."""
+
+
+def resampled_weights(rows: int, resamples: int) -> Iterator[Weights]:
+    """The seed is fixed, so two models that are scored on the same rows meet the same resamples, and can be paired."""
+    rng = np.random.default_rng(0)
+    at_once = max(1, WEIGHTS_AT_ONCE // rows)
+    for start in range(0, resamples, at_once):
+        times_drawn = np.empty((min(at_once, resamples - start), rows), dtype=np.int32)
+        for resample, drawn in enumerate(rng.integers(rows, size=times_drawn.shape)):
+            times_drawn[resample] = np.bincount(drawn, minlength=rows)
+        yield np.ascontiguousarray(times_drawn.T, dtype=float)
+
+
+class DecisionTallies:
+    """What each distinct row adds to accuracy and F1. `row_of` numbers the distinct row of each prediction."""
+
+    def __init__(self, output: Output, truth: Targets, predicted: Targets, row_of: Any, rows: int) -> None:
+        has_label = _sparse_indicators(output, truth)
+        was_given = _sparse_indicators(output, predicted)
+        is_right = abs(has_label - was_given).sum(axis=1) == 0
+        sum_by_row = eye_array(rows, format="csr")[row_of].T
+        self.hits = (sum_by_row @ (has_label * was_given)).T
+        self.true_and_given = (sum_by_row @ (has_label + was_given)).T
+        self.right = np.bincount(row_of, is_right, minlength=rows)
+        self.scored = np.bincount(row_of, minlength=rows).astype(float)
+
+    def metrics(self, weights: Weights) -> Metrics:
+        hits = self.hits @ weights
+        true_and_given = self.true_and_given @ weights
+        f1_by_label = 2 * hits / np.maximum(true_and_given, 1)
+        labels_present = (true_and_given > 0).sum(axis=0)
+        return {
+            "accuracy": (self.right @ weights) / (self.scored @ weights),
+            "macro_f1": f1_by_label.sum(axis=0) / np.maximum(labels_present, 1),
+            "micro_f1": 2 * hits.sum(axis=0) / np.maximum(true_and_given.sum(axis=0), 1),
+        }
+
+
+class LabelRanking:
+    """How the rows rank for one label.
+
+    Both curves change only at the probability of a positive, which is a row that has the label. Those probabilities
+    are the thresholds, from the highest down, and each row is tallied at the first threshold that it counts for.
+    """
+
+    def __init__(self, is_positive: Any, probabilities: Any, row_of: Any, rows: int) -> None:
+        descending = -probabilities
+        thresholds = np.unique(descending[is_positive])
+        first_reached = np.searchsorted(thresholds, descending, "left")
+        first_exceeded = np.searchsorted(thresholds, descending, "right")
+
+        def tally(threshold_of: Any, among: Any) -> Any:
+            places = row_of[among], threshold_of[among]
+            # The last place is for the rows that are under every threshold.
+            return csr_array((np.ones(among.sum()), places), shape=(rows, len(thresholds) + 1)).T
+
+        self.positives = tally(first_reached, is_positive)
+        self.negatives_reaching = tally(first_reached, ~is_positive)
+        self.negatives_exceeding = tally(first_exceeded, ~is_positive)
+
+    def areas(self, weights: Weights) -> tuple[Any, Any, Any]:
+        """Gives each resample's AUROC and AUPRC, and whether it has the positives and negatives that define them."""
+        positives = self.positives @ weights
+        true_positives = positives.cumsum(axis=0)
+        false_positives = (self.negatives_reaching @ weights).cumsum(axis=0)
+        negatives_above = (self.negatives_exceeding @ weights).cumsum(axis=0)
+        all_positives = true_positives[-1]
+        pairs = all_positives * negatives_above[-1]
+
+        # A negative above a positive is in both counts and a tie is in one, so a tie is half a misordered pair.
+        twice_misordered = (positives * (negatives_above + false_positives)).sum(axis=0)
+        auroc = 1 - twice_misordered / np.maximum(2 * pairs, 1)
+        precisions = positives * true_positives / np.maximum(true_positives + false_positives, 1)
+        auprc = precisions.sum(axis=0) / np.maximum(all_positives, 1)
+        return auroc, auprc, pairs > 0
+
+
+def ranking_metrics(rankings: list[LabelRanking], weights: Weights) -> Metrics:
+    """Gives the means over the labels for which a resample defines them."""
+    auroc_sum, auprc_sum, labels = np.zeros((3, weights.shape[1]))
+    for ranking in rankings:
+        auroc, auprc, is_defined = ranking.areas(weights)
+        auroc_sum += auroc * is_defined
+        auprc_sum += auprc * is_defined
+        labels += is_defined
+    return {
+        "auroc": np.where(labels > 0, auroc_sum / np.maximum(labels, 1), UNDEFINED_AUROC),
+        "auprc": np.where(labels > 0, auprc_sum / np.maximum(labels, 1), UNDEFINED_AUPRC),
+    }
+
+
+def _sparse_indicators(output: Output, targets: Targets) -> Any:
+    if output.labels_compete:  # with many classes, the dense indicators would take longer than all the rest
+        return eye_array(len(output.labels), format="csr")[targets]
+    return csr_array(output.indicators(targets), dtype=float)
