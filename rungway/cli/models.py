@@ -90,6 +90,7 @@ def evaluate(
     common: options.Common,
 ) -> None:
     """Score a saved model on labelled text, leaving out the rows that it was trained on."""
+    from rungway.ladder.rows import rows_of_model
     from rungway.models.evaluation.scores import evaluate as evaluated
     from rungway.reports.pages import checked_page_name, write_evaluation_page
     from rungway.settings.loading import flag_layer, load_config
@@ -100,7 +101,7 @@ def evaluate(
     flags = flag_layer(Path.cwd(), data=data, metric=metric, encoding=encoding, **columns)
     flags["data"] = _without_training_columns(multi_label) | flags["data"] | {"multi_label": multi_label}
     config = load_config(common.root(), common.config, flags)
-    evaluation = evaluated(model_dir, against, config.data, config.metric)
+    evaluation = evaluated(model_dir, against, config.data, config.metric, rows_of_model)
     document = evaluation.document
     score = document["metrics"][config.metric]
     error = None
