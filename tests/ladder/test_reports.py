@@ -73,7 +73,8 @@ class Page(HTMLParser):
 
 
 def command_run(root, run_id):
-    (run := new_run(root, run_id)).define(command=Command(argv=["echo", "<b>"]))
+    run = new_run(root, run_id)
+    run.define(command=Command(argv=["echo", "<b>"]))
     run.save()
     return run
 
@@ -106,7 +107,8 @@ def book(root, name="one", events=(), **changes):
     record = lease(name, **{"run_id": "few", "outcome": "completed", **changes})
     Books(root).save(record)
     if events:
-        (logs := RunFolder(root, record.run_id).logs(name)).mkdir(parents=True)
+        logs = RunFolder(root, record.run_id).logs(name)
+        logs.mkdir(parents=True)
         facts = {"unit": "seed-1", "phase": "embedding", "done": 1, "total": 2, "outcome": "completed"}
         lines = [
             json.dumps({"event": kind, "time": record.created_at.timestamp() + at, **facts}) for kind, at in events
@@ -126,9 +128,9 @@ def pooled_test_rows(folder, rung):
 
 
 def test_a_paid_ladders_page_leads_with_its_verdict_and_shows_what_was_measured(few):
-    book(few.project, "paid", [("job_started", 300), ("unit_started", 420), ("job_ended", 3540)])
-    book(few.project, "dud", hours=0.5, outcome="never-started")
-    book(few.project, "none", gone_at=NOW - timedelta(hours=2), outcome="no-capacity")
+    book(few.project, "paid", [("job_started", 300), ("unit_started", 420), ("job_ended", 3540)], collected=True)
+    book(few.project, "dud", hours=0.5, outcome="never-started", collected=True)
+    book(few.project, "none", gone_at=NOW - timedelta(hours=2), outcome="no-capacity", collected=True)
     training = few.training
     result = summarise(few)
     page = run_page(few, BudgetSettings(review_usd=2, soft_cap_usd=3, hard_cap_usd=4))
@@ -163,10 +165,10 @@ def test_users_text_stays_text_and_the_page_needs_nothing_else(few, trained):
     assert all(label[:60] in page["errors"] for label in LABELS.values())
     assert LABELS["1.0"] not in page["errors"]
 
-    own = page["errors"].partition("What lora gets wrong")[0].partition("mislabelled row. ")[2]
-    assert own.startswith(f"{MARKUP} \\u202erain storm")
-    assert own.count(MARKUP) == 1
-    assert f"few.csv, line 92; cut from 894 characters; wrong in 2 of 2 cells Labelled {LABELS['01']}" in own
+    mistakes = page["errors"].partition("What lora gets wrong")[0].partition("mislabelled row. ")[2]
+    assert mistakes.startswith(f"{MARKUP} \\u202erain storm")
+    assert mistakes.count(MARKUP) == 1
+    assert f"few.csv, line 92; cut from 894 characters; wrong in 2 of 2 cells Labelled {LABELS['01']}" in mistakes
 
 
 def test_a_free_run_is_plotted_against_time(few):
@@ -326,7 +328,8 @@ def test_a_bill_typed_into_the_csv_is_the_runs_cost_wherever_that_is_shown(few):
     roll_up(few.books)
     few.books.csv.write_text(few.books.csv.read_text().replace("1.50,,", "1.50,9.25,", 1))
     assert total(read_balance(few.books, BUDGET, NOW).charges, run_id="few") == 9.25
-    (work := LadderWork(few)).conclude()
+    work = LadderWork(few)
+    work.conclude()
     assert work.results()["cost_usd"] == work.results()["rungs"][1]["cost_usd"] == few.spent() == 9.25
     page = run_page(few)
     assert "The run cost $9.25" in page["top"]
@@ -334,7 +337,8 @@ def test_a_bill_typed_into_the_csv_is_the_runs_cost_wherever_that_is_shown(few):
 
 
 def test_the_page_leads_with_what_to_ship_and_says_where_the_next_dollar_goes(few):
-    (work := LadderWork(few.configure())).ship()
+    work = LadderWork(few.configure())
+    work.ship()
     work.conclude()
     page, ship = run_page(few), work.results()["ship"]
     assert page["top"].startswith(f"Rungway · run few Ship {ship['name']}: it scores {ship['metrics']['macro_f1']:.3f}")

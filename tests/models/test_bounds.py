@@ -19,7 +19,7 @@ def answers(rng, count):
 def test_a_promised_precision_is_true_and_still_answers(rows, precision, coverage):
     rng = np.random.default_rng(0)
     found = [for_precision(*answers(rng, rows), precision, rows) for _ in range(200)]
-    cutoffs = np.array([each.value for each in found if not each.shortfall])
+    cutoffs = np.array([cutoff.value for cutoff in found if not cutoff.shortfall])
     assert len(cutoffs) > 180
     assert ((1 + cutoffs) / 2 >= precision).mean() >= 0.95
     assert 1 - cutoffs.mean() > coverage
@@ -42,20 +42,20 @@ def test_equal_scores_pass_together_or_not_at_all():
 @pytest.mark.parametrize(("rate", "negatives", "right"), [(0.1, 44, 66), (0.01, 459, 688), (0.001, 4603, 6905)])
 def test_the_rows_that_it_asks_for_are_just_enough(rate, negatives, right):
     def shortfalls(fewer):
-        own, others = np.linspace(0, 1, right - fewer), np.linspace(0, 1, negatives - fewer)
-        return for_fpr(others, rate).shortfall, for_precision(own, own >= 0, 1 - rate, len(own)).shortfall
+        answered, others = np.linspace(0, 1, right - fewer), np.linspace(0, 1, negatives - fewer)
+        return for_fpr(others, rate).shortfall, for_precision(
+            answered, answered >= 0, 1 - rate, len(answered)
+        ).shortfall
 
     assert shortfalls(0) == (None, None)
-    assert [re.search(r"takes ([\d,]+)", each)[1] for each in shortfalls(1)] == [f"{negatives:,}", f"{right:,}"]
+    assert [re.search(r"takes ([\d,]+)", text)[1] for text in shortfalls(1)] == [f"{negatives:,}", f"{right:,}"]
 
 
 def test_the_precision_that_it_offers_instead_can_be_promised():
     scores, right = answers(np.random.default_rng(0), 300)
     offered = int(re.search(r"can promise (\d+)%", for_precision(scores, right, 0.99, 300).shortfall)[1])
-    assert [for_precision(scores, right, each / 100, 300).shortfall is None for each in (offered, offered + 1)] == [
-        1,
-        0,
-    ]
+    assert for_precision(scores, right, offered / 100, 300).shortfall is None
+    assert for_precision(scores, right, (offered + 1) / 100, 300).shortfall
 
 
 def test_a_precision_that_no_rows_would_show_is_told_apart():

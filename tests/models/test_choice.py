@@ -132,10 +132,10 @@ def test_folds_keep_copies_and_groups_apart_and_hold_out_little_of_much():
 def test_slips_are_counted_and_hard_rows_are_not(flipped):
     corpus = Corpus(CORPUS.texts, np.where(flipped > ROWS, (TRUTH + 1 + ROWS % 3) % 4, TRUTH), CORPUS.task)
     suspects = find_suspects(corpus, [part("a", 3)])
-    likely = [each for each in suspects if each.is_likely]
+    likely = [suspect for suspect in suspects if suspect.is_likely]
     assert len(suspects) > 100 + 0.9 * flipped
     assert len(likely) == pytest.approx(flipped, abs=40)
-    assert sum(each.row >= flipped for each in likely) < 30
+    assert sum(suspect.row >= flipped for suspect in likely) < 30
 
 
 @pytest.mark.parametrize(("asked", "least_c", "accuracy"), [(None, 250, 0.95), (0.1, 0.1, 0.55)])
@@ -144,10 +144,9 @@ def test_cross_validation_finds_the_regularisation_unless_the_user_set_it(asked,
     rng, truth = np.random.default_rng(0), TRUTH[:400] % 2
     common = rng.normal(size=(400, 1))
     vectors = np.c_[common + 0.1 * truth[:, None], common, rng.normal(size=(400, 20))].astype(np.float32)
-    dataset = Dataset("", [Row(str(n), "ab"[own], None, "") for n, own in enumerate(truth)], [], None, [])
-    learner = Learner(
-        PROBE, pool := Pool.of(dataset, SingleLabel(["a", "b"]), range(400)), AskedRecipe(probe_c=asked), vectors
-    )
+    dataset = Dataset("", [Row(str(n), "ab"[label], None, "") for n, label in enumerate(truth)], [], None, [])
+    pool = Pool.of(dataset, SingleLabel(["a", "b"]), range(400))
+    learner = Learner(PROBE, pool, AskedRecipe(probe_c=asked), vectors)
     learner.tune()
     assert least_c <= learner.c <= (asked or np.inf)
     assert np.mean(learner.held_out().argmax(axis=1) == truth[pool.held_out]) == pytest.approx(accuracy, abs=0.1)

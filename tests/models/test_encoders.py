@@ -39,7 +39,7 @@ ENGLISH = "I would like to know where my card is, since it has not come. "
     ],
 )
 def test_the_list_suits_the_language_the_length_and_the_hardware(text, rows, cpu_passes, suited):
-    assert [each for each in LISTED if each not in unsuited([text] * rows, 8192, cpu_passes)] == suited
+    assert [encoder for encoder in LISTED if encoder not in unsuited([text] * rows, 8192, cpu_passes)] == suited
 
 
 @pytest.mark.parametrize(("listed", "prompt"), [(LONG, "classification: "), (BASE, "")])
@@ -94,7 +94,7 @@ def test_auto_passes_over_what_cannot_be_downloaded_or_does_not_finish_in_time(t
     monkeypatch.setattr(trial, "LISTED", [gone, SMALL, SMALL])
     training = draft(tmp_path, "run", EXAMPLE, auto_minutes=1e-6).run.training
     assert (training.model.revision, training.trial.rows) == (SMALL.revision, pytest.approx(100, abs=3))
-    assert [each.passed_over for each in training.trial.encoders[:3]] == [
+    assert [tried.passed_over for tried in training.trial.encoders[:3]] == [
         None, "`auto_minutes` ran out", "it could not be downloaded or loaded",
     ]  # fmt: skip
     monkeypatch.setattr(trial, "LISTED", [gone])

@@ -20,7 +20,7 @@ OWN, NEW = hard_rows(450), hard_rows(300, seed=1)
 
 @pytest.fixture(scope="module")
 def runs(tmp_path_factory):
-    """A good model's, and one's that has learnt from few rows."""
+    """Gives the run of a good model, and that of one which has learnt from few rows."""
     root = tmp_path_factory.mktemp("runs")
     return [ship(root, name, rows, **FLOOR)[1].path for name, rows in (("good", OWN), ("poor", hard_rows(24, seed=2)))]
 
@@ -48,7 +48,7 @@ def test_its_scores_are_those_of_scikit_learn(runs, scored):
     )
     assert all(low < found["metrics"][name] < high for name, (low, high) in found["intervals"].items())
     f1 = dict(zip(model.labels, metrics.f1_score(labels, predicted, average=None, labels=model.labels), strict=True))
-    assert [each["label"] for each in found["worst_classes"]] == sorted(f1, key=f1.get)
+    assert [worst["label"] for worst in found["worst_classes"]] == sorted(f1, key=f1.get)
 
 
 def test_a_run_can_go_by_auprc(tmp_path):
@@ -76,7 +76,7 @@ def test_rows_that_it_was_trained_on_are_left_out_where_it_can_know(runs, scored
 
 def test_only_a_reliably_better_model_replaces_the_old_one(runs, scored):
     better, worse, same = (scored(runs[a], NEW, runs[b]) for a, b in ((0, 1), (1, 0), (0, 0)))
-    assert [each["replace"] for each in (better, worse, same)] == [True, False, False]
+    assert [found["replace"] for found in (better, worse, same)] == [True, False, False]
     gain = better["metrics"]["macro_f1"] - better["against"]["metrics"]["macro_f1"]
     assert better["gain"]["value"] == pytest.approx(gain) == -worse["gain"]["value"]
     assert ("is worse" in worse["verdict"], "not reliably better" in same["verdict"]) == (True, True)
@@ -131,7 +131,7 @@ def test_unknown_rows_that_chose_the_rule_are_left_out_too(tmp_path, scored):
 
 
 def test_several_labels_are_scored_as_the_run_scored_them(tmp_path, scored):
-    rows = [(text, "|".join(own[: n % 4])) for n, (text, own) in enumerate(tagged_rows(150))]
+    rows = [(text, "|".join(tags[: n % 4])) for n, (text, tags) in enumerate(tagged_rows(150))]
     result, run = ship(tmp_path, "run", rows, data={"multi_label": True}, **FLOOR)
     assert scored(run.path, rows)["metrics"] == pytest.approx(result["ship"]["metrics"])
 
