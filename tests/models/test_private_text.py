@@ -45,7 +45,7 @@ def leaks(folder):
     for path in filter(lambda path: path.is_file(), folder.rglob("*")):
         found |= {secret for secret in SECRETS if secret.lower().encode() in path.read_bytes().lower()}
         if path.name == "tfidf.json":
-            terms = str([each["vocabulary"] for each in json.loads(path.read_text())["vectorizers"]])
+            terms = str([vectorizer["vocabulary"] for vectorizer in json.loads(path.read_text())["vectorizers"]])
             found |= {piece for secret in SECRETS for piece in pieces_of(secret) if piece in terms}
     return found
 

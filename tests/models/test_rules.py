@@ -98,7 +98,7 @@ def test_the_test_rows_have_no_say_in_the_rule_and_may_contradict_it(tmp_path, r
     data = {"test": str(write_csv(tmp_path / "wrong.csv", wrong))}
     result, other = ship(tmp_path, "other", hard_rows(600), data=data, min_precision=0.85, **FLOOR)
     agreeing = rule_in_words(with_rule(run, min_precision=0.85)["ship"]["rule"])
-    ours, theirs = (json.loads((each / "ship/classifier.json").read_bytes())["rule"] for each in (run, other.path))
+    ours, theirs = (json.loads((path / "ship/classifier.json").read_bytes())["rule"] for path in (run, other.path))
     assert ours == theirs
     assert ("do not bear that out" in result["verdict"], "do not bear" in agreeing) == (True, False)
 
@@ -112,9 +112,9 @@ def test_distance_turns_away_more_real_strangers_than_the_probability_would(tmp_
     data = {"test": str(write_csv(tmp_path / "t.csv", known + splits["oos_val"])), "unknown_label": "oos"}
     result, run = ship(tmp_path, "run", train[::3], data=data, **settings)
     model, metrics = Classifier(run.path), result["ship"]["rule"]["metrics"]
-    own, others = (pd.DataFrame(model.answers([text for text, _ in rows])) for rows in (known, splits["oos_val"]))
+    in_scope, others = (pd.DataFrame(model.answers([text for text, _ in rows])) for rows in (known, splits["oos_val"]))
     assert (model.labels, result["ship"]["test_rows"]) == (labels, len(known))
-    by_probability = (others.confidence < sorted(own.confidence)[own.abstained.sum()]).mean()
+    by_probability = (others.confidence < sorted(in_scope.confidence)[in_scope.abstained.sum()]).mean()
     assert metrics["unknown_turned_away"] == others.abstained.mean() > by_probability
     assert metrics["in_scope_accuracy"] > 0.9
 
@@ -124,8 +124,8 @@ def test_unknown_rows_count_once_and_in_proportion_to_the_held_out_rows(tmp_path
         result, _ = ship(tmp_path, name, rows, data={"unknown_label": "other", **data}, min_precision=0.8, **FLOOR)
         return result["ship"]["rule"]["held_out_unknown"], result["verdict"]
 
-    own = str(write_csv(tmp_path / "validation.csv", hard_rows(1000, 2) + strangers(10, 1) * 3))
-    assert promise("own", hard_rows(150) + strangers(100), validation=own)[0] == 10
+    validation = str(write_csv(tmp_path / "validation.csv", hard_rows(1000, 2) + strangers(10, 1) * 3))
+    assert promise("own", hard_rows(150) + strangers(100), validation=validation)[0] == 10
     test = str(write_csv(tmp_path / "test.csv", hard_rows(30, 3) + strangers(10, 1)))
     assert promise("all", hard_rows(450) + strangers(20), test=test)[0] == 20
     assert "of which 0% have no class" in promise("none", hard_rows(450), test=test)[1]
@@ -155,7 +155,7 @@ def test_an_unknown_label_is_named_or_refused(tmp_path):
 
 def test_with_several_labels_a_precision_is_that_of_all_given_labels(tmp_path):
     rng = random.Random(0)
-    rows = [(text, "|".join(label for label in own if rng.random() < 0.9)) for text, own in tagged_rows(400)]
+    rows = [(text, "|".join(label for label in tags if rng.random() < 0.9)) for text, tags in tagged_rows(400)]
     result, run = ship(tmp_path, "run", rows, data={"multi_label": True}, min_precision=0.7, **FLOOR)
     table = pd.read_parquet(run.path / "ship/predictions.parquet")
     right = [label in row.label for row in table.itertuples() for label in row.prediction]

@@ -34,8 +34,8 @@ from tests.support import TOPICS, labelled_rows, new_run, write_csv
 
 def scored_rows(run):
     predictions, rows = (pd.read_parquet(run.path / name) for name in ("ship/predictions.parquet", "data/rows.parquet"))
-    own = rows.iloc[predictions.row]
-    return predictions, list(zip(own.text, own.pair, strict=True) if "pair" in own else own.text)
+    scored = rows.iloc[predictions.row]
+    return predictions, list(zip(scored.text, scored.pair, strict=True) if "pair" in scored else scored.text)
 
 
 @pytest.mark.parametrize("kind", KINDS)
@@ -70,15 +70,17 @@ def test_the_test_rows_choose_nothing_and_train_nothing(tmp_path):
         return [path.read_bytes() for path in files], result["advice"]["more_labels"]["gain"], result["ship"]["metrics"]
 
     honest = hard_rows(60, seed=1)
-    one, other = shipped_with("a", honest), shipped_with("b", [(f"{text} zebra", "NA") for text, _ in honest[:40]])
-    assert len(one[0]) == 4
-    assert (one[:2], one[2] != other[2]) == (other[:2], True)
+    files, gain, metrics = shipped_with("a", honest)
+    other_files, other_gain, other_metrics = shipped_with("b", [(f"{text} zebra", "NA") for text, _ in honest[:40]])
+    assert len(files) == 4
+    assert (files, gain) == (other_files, other_gain)
+    assert metrics != other_metrics
 
 
 def test_it_learns_from_the_validation_rows_too_but_not_from_one_that_is_tested(tmp_path):
-    own = {"validation": [(f"zebra {n}", "01") for n in range(9)] + [("okapi", "01")], "test": [("Okapi", "01")]}
+    sides = {"validation": [(f"zebra {n}", "01") for n in range(9)] + [("okapi", "01")], "test": [("Okapi", "01")]}
     data = {
-        side: str(write_csv(tmp_path / f"{side}.csv", rows + hard_rows(9, len(side)))) for side, rows in own.items()
+        side: str(write_csv(tmp_path / f"{side}.csv", rows + hard_rows(9, len(side)))) for side, rows in sides.items()
     }
     result, run = ship(tmp_path, "run", labelled_rows(90), rungs=["classical-floor"], data=data)
     models = result["rungs"][0]["model_dir"], result["ship"]["model_dir"]
@@ -124,7 +126,8 @@ def test_the_recipe_fits_the_rung_and_the_rows_but_what_is_set_stands(tmp_path, 
     run.save()
     (tmp_path / "rungway.yaml").write_text("recipe: {epochs: 9}")
     training = type(run).open(tmp_path).configure().training
-    assert [((own := training.recipe_of(rung)).epochs, own.learning_rate) for rung in ("lora", "full-ft")] == expected
+    fitted = [training.recipe_of(rung) for rung in ("lora", "full-ft")]
+    assert [(recipe.epochs, recipe.learning_rate) for recipe in fitted] == expected
 
 
 def test_a_machine_that_never_booted_is_a_cost_and_no_part_of_the_price(tmp_path, tiny_model):

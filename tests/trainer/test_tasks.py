@@ -23,7 +23,7 @@ from tests.trainer.helpers import TrainingJob, flat_gradient, loop_of, without_d
 
 LABELS = sorted(TOPICS)
 KINDS = {
-    "multi-label": {"rows": [(text, ";".join(own)) for text, own in tagged_rows(200)], "data": {"multi_label": True}},
+    "multi-label": {"rows": [(text, ";".join(tags)) for text, tags in tagged_rows(200)], "data": {"multi_label": True}},
     "pairs": {"rows": paired_rows(150), "header": ("text", "other", "label"), "data": {"pair_column": "other"}},
 }
 
@@ -48,7 +48,7 @@ def test_the_saved_model_and_its_cards_code_repeat_the_predictions_that_were_sco
     texts = load_corpus(job.inputs, job.spec.labels).texts_of(saved.row)
     expected = saved[[f"prob_{label}" for label in model.labels]]
     np.testing.assert_allclose(pd.DataFrame(model.probabilities(texts)), expected, atol=1e-4)
-    assert model.predict(texts) == [each if isinstance(each, str) else list(each) for each in saved.prediction]
+    assert model.predict(texts) == [given if isinstance(given, str) else list(given) for given in saved.prediction]
 
     card_model = from_the_card(job.outputs / "model")
     np.testing.assert_allclose(probabilities_of(card_model, texts[:9]), expected[:9], atol=1e-4)
@@ -95,7 +95,7 @@ def test_every_split_of_a_step_of_multi_label_pairs_gives_the_gradient_of_one_pl
     tmp_path, tiny_model, attention
 ):
     others = labelled_rows(110)
-    rows = [(text, other, ";".join(own)) for (text, own), (other, _) in zip(tagged_rows(110), others, strict=True)]
+    rows = [(text, other, ";".join(tags)) for (text, tags), (other, _) in zip(tagged_rows(110), others, strict=True)]
     data = {"multi_label": True, "pair_column": "other"}
     job = TrainingJob(tmp_path, "full-ft", tiny_model, rows, ("text", "other", "label"), data, attention=attention)
     loop = without_dropout(loop_of(job, width=32))
@@ -105,7 +105,7 @@ def test_every_split_of_a_step_of_multi_label_pairs_gives_the_gradient_of_one_pl
         torch.tensor(loop.corpus.targets).float(),
         AutoModel.from_pretrained(tiny_model),
     )
-    head = [each.detach().clone().requires_grad_() for each in (loop.network.weight, loop.network.bias)]
+    head = [tensor.detach().clone().requires_grad_() for tensor in (loop.network.weight, loop.network.bias)]
     firsts, seconds = zip(*loop.corpus.texts_of(step), strict=True)
     batch = AutoTokenizer.from_pretrained(tiny_model)(list(firsts), list(seconds), padding=True, return_tensors="pt")
     assert batch["token_type_ids"].any()
@@ -122,7 +122,7 @@ def test_every_split_of_a_step_of_multi_label_pairs_gives_the_gradient_of_one_pl
 
 
 def test_the_floor_learns_whether_two_texts_agree_which_it_cannot_when_they_are_joined(tmp_path):
-    words = [word for own in TOPICS.values() for word in own]
+    words = [word for topic_words in TOPICS.values() for word in topic_words]
     rows = [
         (f"{a} {n}", f"{b} {n + 900}", a == b)
         for n in range(30)

@@ -2,9 +2,10 @@
 
 import json
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass
 from functools import cached_property
+from itertools import accumulate
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
@@ -42,22 +43,23 @@ class Vectorizer:
 
     def __call__(self, texts: Sequence[str]) -> SparseRows:
         width = len(self.vocabulary)
-        known = [[place for place in map(self._places.get, self.terms(text)) if place is not None] for text in texts]
-        rows = np.repeat(np.arange(len(texts)), [len(places) for places in known])
-        columns = np.array([place for places in known for place in places], dtype=np.int64)
-        cells, counts = np.unique(rows * width + columns, return_counts=True)
+        occurrences: list[int] = []  # each is a cell's position in the flattened matrix
+        for row, text in enumerate(texts):
+            start = row * width
+            occurrences += [start + place for place in map(self._places.get, self.terms(text)) if place is not None]
+        cells, counts = np.unique(np.array(occurrences, dtype=np.int64), return_counts=True)
         rows, columns = np.divmod(cells, width)
         values = (1 + np.log(counts)) * self._idf[columns]
         lengths = np.sqrt(np.bincount(rows, values**2))
         return SparseRows((values / lengths[rows]).astype(np.float32), rows, columns, (len(texts), width))
 
-    def terms(self, text: str) -> Iterator[str]:
+    def terms(self, text: str) -> list[str]:
         sizes = range(self.ngram_range[0], self.ngram_range[1] + 1)
         if self.analyzer == "word":
             words = re.findall(self.token_pattern or DEFAULT_WORD, text.lower())
-            return (" ".join(words[at : at + size]) for size in sizes for at in range(len(words) - size + 1))
+            return [" ".join(words[at : at + size]) for size in sizes for at in range(len(words) - size + 1)]
         padded = [f" {word} " for word in text.lower().split()]
-        return (word[at : at + size] for word in padded for size in sizes for at in range(len(word) - size + 1))
+        return [word[at : at + size] for word in padded for size in sizes for at in range(len(word) - size + 1)]
 
     @cached_property
     def _places(self) -> dict[str, int]:
@@ -92,11 +94,11 @@ class TermVectors:
 
     def __call__(self, texts: Sequence[Any]) -> Any:
         blocks = [vectorizer(texts) for vectorizer in self.vectorizers]
-        starts = np.cumsum([0, *(block.shape[1] for block in blocks)])
+        starts = [0, *accumulate(block.shape[1] for block in blocks)]
         joined = SparseRows(
             values=np.concatenate([block.values for block in blocks]),
             rows=np.concatenate([block.rows for block in blocks]),
             columns=np.concatenate([block.columns + start for block, start in zip(blocks, starts, strict=False)]),
-            shape=(len(texts), int(starts[-1])),
+            shape=(len(texts), starts[-1]),
         )
         return self.as_matrix(joined)

@@ -73,8 +73,11 @@ class SparsePart(Part):
     """A text has few of a vocabulary's terms, so only their rows of the large linear layer are read."""
 
     def probabilities(self, features: Any) -> Matrix:
-        used = np.flatnonzero((features != 0).any(axis=0))
-        return self.output.activation(features[:, used] @ self.matrix[used] + self.bias)
+        logits = []
+        for vector in features:
+            [used] = (vector != 0).nonzero()
+            logits.append(vector[used] @ self.matrix.take(used, axis=0) + self.bias)
+        return self.output.activation(np.array(logits))
 
 
 def make_part(spec: ModelSpec, vectorise: Vectorise, weight: Matrix, bias: Matrix, *, compares: bool) -> Part:
