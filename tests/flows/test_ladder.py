@@ -160,7 +160,6 @@ def test_a_host_that_is_down_is_passed_over_for_one_that_trains_over_ssh(served,
     assert not list(tmp_path.glob("box/.cache/rungway/jobs/*"))
 
 
-@pytest.mark.long
 def test_a_signal_between_two_retries_is_a_cancellation_too(served, server, tiny_model):
     controller = start_long_lora(served, tiny_model)
     wait_for(lambda: list(served.root.glob("runs/*/checkpoints/lora/*")), "a pulled checkpoint")

@@ -40,7 +40,6 @@ def test_a_plan_rents_nothing_and_without_credentials_says_that_its_prices_are_d
     assert not (project.root / "runs").exists()
 
 
-@pytest.mark.long
 def test_full_ft_waits_for_a_smoke_run_which_then_corrects_the_plan(served, tiny_model):
     served.configure(model=str(tiny_model), rungs="full-ft", before_full_ft="smoke", data={"train": "data.csv"})
     served.run("run")

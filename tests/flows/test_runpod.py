@@ -57,7 +57,6 @@ def test_lora_meets_two_stock_outs_and_a_lost_pod(served, standin, tiny_model, t
     assert plans[0] == plans[1]
 
 
-@pytest.mark.long
 def test_with_the_controller_killed_the_pod_goes_when_the_job_ends_and_resume_gets_the_model(
     served, standin, tiny_model
 ):
@@ -108,7 +107,6 @@ def test_preflight_spends_nothing(served, standin, entry, key, message):
     assert (standin.pods, standin.volumes) == ({}, {})
 
 
-@pytest.mark.long
 @pytest.mark.parametrize("scope", ["pods:read", "pods:write", "volumes:read"])
 def test_a_key_without_a_scope_is_told_which(served, standin, scope):
     standin.key_lacks = {scope, "graphql"}

@@ -59,7 +59,6 @@ def test_a_recipe_sweep_ranks_its_trials_survives_a_failure_and_skips_what_is_do
     assert len(server.steps(batch, 9)) == 9
 
 
-@pytest.mark.long
 def test_a_paid_sweep_shows_the_cost_of_the_trials_that_are_left_and_its_own_cap(served, tiny_model):
     served.configure(model=str(tiny_model), compute=[{"provider": "local", "hourly_rate_usd": 360}])
 

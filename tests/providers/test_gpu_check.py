@@ -76,7 +76,6 @@ def test_the_cause_is_named(rig, tmp_path, monkeypatch, torch, reason):
     assert gpu_check.torch_fault("python") == (reason and f"The command's torch 2.13.0 cannot use the GPU: {reason}.")
 
 
-@pytest.mark.long
 def test_the_real_torch_is_understood(rig):
     import torch
 

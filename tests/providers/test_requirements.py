@@ -136,7 +136,6 @@ def test_they_are_installed_for_the_python_that_the_command_names_even_if_the_sy
     assert log[-1] == "tidy 2 own"
 
 
-@pytest.mark.long
 def test_a_script_without_a_first_line_is_run_by_the_shell(rig, tmp_path):
     (script := tmp_path / "bare").write_text('echo "ran $1"')
     script.chmod(0o755)
