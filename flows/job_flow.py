@@ -25,8 +25,9 @@ from rungway.jobs.run import RESULT_FILE, Run
 from rungway.ladder.kinds import work_of
 from rungway.leasing.errors import Cancelled
 from rungway.leasing.reap import reap_and_book
-from rungway.settings.form_words import speaking_of
+from rungway.settings.form_words import FormSpelling
 from rungway.settings.project import find_project
+from rungway.spelling import spelt_for
 from rungway.tasks.attempt import flow_controller
 from rungway.tasks.flow_run_names import is_made_up
 from rungway.tasks.states import SIGNALLED, is_cancellation, signal_behind, state_for
@@ -156,7 +157,7 @@ def _entered(fields: list[str]) -> Iterator[Lookout]:
             lookout_token = _lookout.set(Lookout(cast(FlowRunContext, FlowRunContext.get())))
             stack.callback(_lookout.reset, lookout_token)
         if this_flow_run().deployment_id:
-            stack.enter_context(speaking_of(fields))
+            stack.enter_context(spelt_for(FormSpelling(fields)))
         yield _lookout.get()
 
 

@@ -23,12 +23,13 @@ from rungway.jobs.plan import Plan
 from rungway.jobs.run import REPORT_FILE, RESULT_FILE, Run
 from rungway.ladder.kinds import work_as
 from rungway.ladder.recommendation import reason_to_stop
+from rungway.ladder.record import training_of
 from rungway.ladder.smoke import SmokeWork
+from rungway.ladder.trainer_job import rung_of
 from rungway.ladder.work import LadderWork, RungTarget
 from rungway.ledger.money import usd
 from rungway.settings.about import Form
 from rungway.settings.experiment import RungName
-from rungway.settings.form_words import for_the_form
 from rungway.settings.loading import Layer
 from rungway.tasks.attempt import flow_controller
 from rungway.tasks.copy import copy_results
@@ -101,8 +102,8 @@ def _ladder_of(run: Run) -> LadderWork:
 
 def _climb(work: LadderWork, steps: Chain) -> None:
     run = work.run
-    rungs = run.training.experiment.rungs
-    asked_for = run.training.climbs_to
+    rungs = training_of(run).experiment.rungs
+    asked_for = training_of(run).climbs_to
     for index, rung in enumerate(rungs):
         # The rung counts as cancelled until it has got to its end.
         work.cancelled_rung = rung
@@ -151,13 +152,13 @@ def _hand_over(work: LadderWork, train: Callable[[LadderWork, Chain], None], *, 
     if run.config.copy_to:
         steps.run(copy_results, run, [SHIP, RESULT_FILE, REPORT_FILE], run.config.copy_to)
     steps.finish()
-    return Completed(message=for_the_form("\n".join(work.whereabouts(work.results()))))
+    return Completed(message="\n".join(work.whereabouts(work.results())))
 
 
 def clear_full_fine_tune(demand: Demand) -> None:
     """Waits for what `before_full_ft` asks for, before the first machine is rented for such a rung or its sweep."""
     run = demand.run
-    rung = demand.rung
+    rung = rung_of(demand)
     if not rung or not rung.tunes_encoder:
         return
     if any(lease.target.startswith(demand.name) for lease in run.leases()):

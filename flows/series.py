@@ -21,14 +21,14 @@ from rungway.flows.parameters import FilledForm, with_form
 from rungway.flows.steps import run_steps
 from rungway.jobs.events import RoundStarted
 from rungway.jobs.run import Run
-from rungway.jobs.series.batch import BatchTarget, Rounds
+from rungway.jobs.series.dealer import Dealer
 from rungway.jobs.series.series import SERIES_FILES, SeriesWork
 from rungway.jobs.series.store import Batch
 from rungway.jobs.series.units import parse_values, settings_in
 from rungway.ladder.kinds import work_as
+from rungway.ladder.recipe_sweep import RecipeSweep
 from rungway.leasing.signals import holding_signals
 from rungway.settings.about import Form
-from rungway.settings.form_words import for_the_form
 from rungway.settings.loading import Layer
 from rungway.tasks.attempt import flow_controller
 from rungway.tasks.copy import copy_results
@@ -58,7 +58,7 @@ def sweep(
         if run.exists:
             work_as(SeriesWork, run).admit(given)
         else:
-            SeriesWork.draft_recipe_sweep(run, fresh=fresh)
+            RecipeSweep.draft(run, fresh=fresh)
             if run.exists:
                 keep_earlier_cap(this_flow_run(), run)
 
@@ -81,8 +81,8 @@ def map_items(project: str, run_id: str) -> State[Any]:
 def run_batch(project: str, run_id: str, batch: str) -> None:
     """Take one machine's share of a sweep or a map through the steps."""
     with retrying_only_what_may_pass():
-        store = work_as(SeriesWork, this_run(project)).store
-        run_steps(BatchTarget(store, store.batch(batch)))
+        work = work_as(SeriesWork, this_run(project))
+        run_steps(work.target(work.store.batch(batch)))
 
 
 def _run_series(work: SeriesWork) -> State[Any]:
@@ -96,7 +96,7 @@ def _run_series(work: SeriesWork) -> State[Any]:
     if run.config.copy_to:
         steps.run(copy_results, run, SERIES_FILES, run.config.copy_to)
     steps.finish()
-    return Completed(message=for_the_form("\n".join(work.whereabouts(work.results()))))
+    return Completed(message="\n".join(work.whereabouts(work.results())))
 
 
 def _run_rounds(work: SeriesWork, cancelled: Callable[[], bool]) -> list[BaseException]:
@@ -104,10 +104,10 @@ def _run_rounds(work: SeriesWork, cancelled: Callable[[], bool]) -> list[BaseExc
     run = work.run
     store = work.store
     controller = flow_controller(run.project, run.run_id)
-    rounds = Rounds(store, controller)
+    dealer = Dealer(work, controller)
     errors: list[BaseException] = []
     deals_new_units = True
-    while not cancelled() and (batches := rounds.deal(deals_new_units)):
+    while not cancelled() and (batches := dealer.deal(deals_new_units)):
         done_before = len(store.finished())
         controller.notify(RoundStarted(done=done_before, total=len(store.units()), run_usd=run.spent()))
         round_errors = _side_by_side(run, batches)

@@ -8,6 +8,11 @@ class LedgerError(Exception):
 class BudgetError(Exception):
     """A cap refuses more spending, or has been passed."""
 
+    def __init__(self, message: str, run_cap_advice: str = "") -> None:
+        super().__init__(message)
+        self.run_cap_advice = run_cap_advice
+        """If the run's own cap is in the way, the sentence of the message that says how to raise it."""
+
 
 class JournalError(LedgerError):
     """The project's journal, or its team's, cannot be read or written."""

@@ -37,4 +37,4 @@ def warning_for(spent: Decimal, budget: BudgetSettings) -> str | None:
 
 def pass_gate(spent: Decimal, budget: BudgetSettings) -> None:
     if level_of(spent, budget) == "hard-cap":
-        raise BudgetError(warning_for(spent, budget))
+        raise BudgetError(str(warning_for(spent, budget)))

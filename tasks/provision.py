@@ -11,6 +11,7 @@ from rungway.leasing.failover import rent
 from rungway.leasing.rental import Rental
 from rungway.leasing.rescue import take_over
 from rungway.ledger.errors import BudgetError
+from rungway.ledger.money import usd
 from rungway.providers.protocol import Offer
 from rungway.spelling import resume
 from rungway.tasks.attempt import Attempt, step
@@ -51,7 +52,8 @@ def _rent(attempt: Attempt) -> Rental | None:
         )
     last = attempt.previous
     if last and last.exhausts and last.lease.outcome == "expired" and target.resumable:
-        raise BudgetError(f"{target.name} stopped, with its checkpoints pulled, because it reached {last.exhausts}")
+        cap = f"{last.exhausts.name} of {usd(last.exhausts.cap)}"
+        raise last.exhausts.refusal(f"{target.name} stopped, with its checkpoints pulled, because it reached {cap}.")
     mark = _insist_on_progress(attempt, unfinished)
 
     estimate_of = cache(target.estimate)
@@ -83,6 +85,6 @@ def _insist_on_progress(attempt: Attempt, unfinished: list[str]) -> object:
         barren = f"{attempt.target.name} made no progress in {BARREN_LEASES} leases in a row ({endings})"
         if last and last.cut_short and last.lease.outcome == "expired":
             advice = f"To go on: {resume(run_id, higher_cap=True, instruction=True)}."
-            raise BudgetError(f"{barren}, which the caps cut short. {advice}")
+            raise BudgetError(f"{barren}, which the caps cut short. {advice}", run_cap_advice=advice)
         raise JobError(f"{barren}, so no more are rented. See `rungway logs {run_id}`.")
     return mark

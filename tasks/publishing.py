@@ -17,10 +17,9 @@ from prefect import artifacts, get_run_logger
 from prefect.context import FlowRunContext
 from prefect.events import emit_event
 
-from rungway.events import Event, Message, Notice, Progress, announce
+from rungway.events import Event, Notice, Progress, announce
 from rungway.jobs.events import LeaseStarted, Table
 from rungway.leasing.events import Failover
-from rungway.settings.form_words import for_the_form
 
 PROGRESS_EVERY_S = 10
 LONGEST_LOG_ENTRY = 20_000
@@ -68,9 +67,6 @@ class RunWriter:
         if isinstance(event, Table):
             self._later(_create_table, event, target)
         if line := str(event).rstrip()[-LONGEST_LOG_ENTRY:]:
-            # transitional:start
-            line = for_the_form(line) if isinstance(event, Message) else line
-            # transitional:end
             level = logging.WARNING if event.alert or isinstance(event, Notice) else logging.INFO
             get_run_logger().log(level, line)
 
@@ -102,7 +98,7 @@ class RunWriter:
 def _create_table(table: Table, target: str) -> None:
     header, *body = ([_as_text(cell) for cell in row] for row in table.rows)
     lines = [f"| {' | '.join(cells)} |" for cells in (header, ["---"] * len(header), *body)]
-    first, *paragraphs = map(_as_text, for_the_form(table.headline).split("\n"))
+    first, *paragraphs = map(_as_text, table.headline.split("\n"))
     if first:
         paragraphs.insert(0, f"**{first}**")
     text = "\n\n".join([*paragraphs, "\n".join(lines)])

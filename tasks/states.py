@@ -9,7 +9,6 @@ from prefect.states import Cancelled, Failed
 
 from rungway.failures import describe, is_explained
 from rungway.leasing import errors
-from rungway.settings.form_words import for_the_form
 
 SIGNALLED = (KeyboardInterrupt, TerminationSignal)
 
@@ -24,10 +23,10 @@ def state_for(error: BaseException, message: str | None = None) -> State[Any]:
         # Prefect raises a state's error in its event loop, which a KeyboardInterrupt would end.
         carrier = errors.Cancelled()
         carrier.__cause__ = error
-        return Cancelled(message=for_the_form(message or "It was asked to stop."), data=carrier)
+        return Cancelled(message=message or "It was asked to stop.", data=carrier)
     if not is_explained(error):
         raise error
-    return Failed(message=for_the_form(message or describe(error)), data=error)
+    return Failed(message=message or describe(error), data=error)
 
 
 def signal_behind(error: BaseException) -> BaseException | None:

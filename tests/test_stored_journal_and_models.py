@@ -15,7 +15,7 @@ import pytest
 from rungway import Classifier
 from rungway.errors import ConfigError
 from rungway.jobs.run import Run
-from rungway.jobs.series.relatives import trains_alike
+from rungway.ladder.recipe_sweep import trains_alike
 from rungway.ladder.work import LadderWork
 from tests.ladder.helpers import export, from_the_card, predictions_of, with_rule
 from tests.support import REPOSITORY, Project, read_csv

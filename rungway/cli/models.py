@@ -13,6 +13,7 @@ from rungway.cli import options
 from rungway.cli.signatures import Flags, TableFlag, TableFlags
 from rungway.cli.terminal import answer, note, table_of
 from rungway.errors import ConfigError
+from rungway.ladder.record import training_of
 from rungway.settings.about import FlagGroup
 from rungway.wording import METRIC_NAMES, short, span
 
@@ -41,7 +42,7 @@ def threshold(
     evidence = shipped(run)
     rule_before = evidence["asked"] if evidence else None
     run.configure(common.config, flag_layer(Path.cwd(), **rule))
-    if unknown_label not in (None, run.training.experiment.data.unknown_label):
+    if unknown_label not in (None, training_of(run).experiment.data.unknown_label):
         raise ConfigError(
             f"Run {run.run_id} did not set aside the rows with the label {unknown_label!r}. "
             "Give --unknown-label to `rungway run`, or to `rungway evaluate` to see how many this model turns away."

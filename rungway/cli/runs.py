@@ -184,6 +184,7 @@ def sweep(
     from rungway.cli.control import start
     from rungway.jobs.series.series import SeriesWork
     from rungway.jobs.series.units import names_in, parse_values
+    from rungway.ladder.recipe_sweep import RecipeSweep
 
     words = words or []
     flags: Flags = spending.flags | search | {"values": parse_values(values or [])}
@@ -196,7 +197,7 @@ def sweep(
     else:
         data = words[0] if words else None
         new_run = common.new_run(may_be_new=True, data=data, model=model, metric=metric, **rows, **flags)
-        work = SeriesWork.draft_recipe_sweep(new_run, fresh=fresh)
+        work = RecipeSweep.draft(new_run, fresh=fresh)
     start(work, spending, common)
 
 
@@ -263,6 +264,7 @@ def report(
 ) -> None:
     """Write one HTML page about the whole project, or about one run."""
     from rungway.jobs.run import Run, run_ids
+    from rungway.ladder.record import training_if_any
     from rungway.reports.pages import checked_page_name, write_project_page, write_run_page
 
     root = common.root()
@@ -271,6 +273,7 @@ def report(
         out = checked_page_name(out)
     if run is not None:
         opened = Run.open(root, run)
+        training_if_any(opened)  # It raises if that part of the record is damaged.
         run = opened.run_id
         page = write_run_page(opened, budget, out)
     elif is_project(root) or run_ids(root):

@@ -51,9 +51,6 @@ class Demand:
     run: Run
     name: str
     """The job's target in the ledger, and its folder in the run."""
-    # transitional:start
-    rung: Any = None
-    # transitional:end
 
     @property
     def compute(self) -> Compute:

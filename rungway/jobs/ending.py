@@ -11,6 +11,7 @@ from rungway.errors import ConfigError
 from rungway.failures import describe, exit_code, worst
 from rungway.jobs.run import ENDING_FILE, Run
 from rungway.leasing.errors import StillBillingError
+from rungway.ledger.errors import BudgetError
 from rungway.spelling import at_the_terminal, resume
 
 COMPLETED = "completed"
@@ -46,7 +47,7 @@ class Ending(BaseModel):
 
 
 def ending_with(failure: BaseException) -> Ending:
-    cap_advice = getattr(failure, "run_cap_advice", "")
+    cap_advice = failure.run_cap_advice if isinstance(failure, BudgetError) else ""
     return Ending(
         status=STATUSES[exit_code(failure)],
         message=describe(failure),

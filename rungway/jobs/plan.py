@@ -12,7 +12,6 @@ from rungway.leasing.controller import Controller
 from rungway.leasing.limits import Limit, limits_for
 from rungway.leasing.reserve import price_of
 from rungway.ledger.balance import Balance, read_balance
-from rungway.ledger.errors import BudgetError
 from rungway.ledger.leases import hardware_of
 from rungway.ledger.money import usd
 from rungway.providers.protocol import Offer
@@ -98,7 +97,7 @@ class Plan:
         tightest = min(self.limits(target), key=lambda limit: limit.unspent)
         least = min(price_of(quote.offer, quote.offer.shortest_s) for quote in self.quotes[target])
         if least > max(tightest.unspent, NOTHING):
-            raise BudgetError(f"No room for {target}, which needs {usd(least)}: {tightest}. {tightest.advice}")
+            raise tightest.refusal(f"No room for {target}, which needs {usd(least)}: {tightest}.")
 
     def summary(self, target: str) -> str:
         quotes = self.quotes[target]

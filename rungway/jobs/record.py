@@ -1,18 +1,13 @@
 """`run.json`: what a run is. It is written before anything is rented."""
 
 from datetime import UTC, datetime
-from typing import TYPE_CHECKING, Any, Literal
+from typing import Any, Literal
 
-from pydantic import AwareDatetime, BaseModel, Field, SerializeAsAny, field_validator
+from pydantic import AwareDatetime, BaseModel, Field, SerializeAsAny
 
 from rungway.settings.experiment import Experiment
 from rungway.settings.kinds import Positive, Section
 from rungway.settings.schema import MOST_MACHINES
-
-# transitional:start
-if TYPE_CHECKING:
-    from rungway.ladder.record import Training
-# transitional:end
 
 
 class Part(BaseModel, extra="allow"):
@@ -67,22 +62,7 @@ class RunRecord(BaseModel, extra="allow"):
     git_dirty: bool | None = None
     overrides: dict[str, Any] = Field(default_factory=dict)
     """What `--config` and flags laid over rungway.yaml, outside the experiment. A resume lays it over today's file."""
-    # transitional:start
-    if TYPE_CHECKING:
-        training: Training | None = None
-    else:
-        training: SerializeAsAny[PartWithSettings] | None = None
-    # transitional:end
+    training: SerializeAsAny[PartWithSettings] | None = None
     command: Command | None = None
     smoke: SerializeAsAny[Part] | None = None
     series: Series | None = None
-
-    # transitional:start
-    @field_validator("training")
-    @classmethod
-    def _typed(cls, part: PartWithSettings | None) -> object:
-        from rungway.ladder.record import Training
-
-        return part and Training.model_validate(dict(part))
-
-    # transitional:end

@@ -10,7 +10,7 @@ from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
 from decimal import Decimal
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Self, TypeVar
+from typing import Any, Self, TypeVar
 
 from filelock import Timeout
 from pydantic import BaseModel
@@ -27,11 +27,6 @@ from rungway.providers.staging import Data
 from rungway.settings.loading import Config, Layer, load_config
 from rungway.settings.paths import is_path
 from rungway.spelling import option, resume
-
-# transitional:start
-if TYPE_CHECKING:
-    from rungway.ladder.record import Training
-# transitional:end
 
 RUN_FILE = "run.json"
 RESULT_FILE = "result.json"
@@ -186,14 +181,6 @@ class Run(RunFolder):
         """When a controller last wrote to its folder."""
         written = (self.path / name for name in (RUN_FILE, RESULT_FILE, ENDING_FILE, "leases"))
         return datetime.fromtimestamp(max(path.stat().st_mtime for path in written if path.exists()), UTC)
-
-    # transitional:start
-    @property
-    def training(self) -> "Training":
-        assert self.record.training is not None
-        return self.record.training
-
-    # transitional:end
 
     def read_json(self, name: str | Path, form: Format | None = None) -> dict[str, Any]:
         form = form or FORMATS.get(str(name), Format())

@@ -8,6 +8,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from rungway.jobs.run import Run
+from rungway.ladder.record import training_of
 from rungway.models.evidence import EVIDENCE_FILE, PREDICTIONS_FILE, Evidence
 from rungway.models.predictions import RANKING_METRICS, Predictions
 from rungway.trainer.runtime.model_spec import SHIP
@@ -23,16 +24,16 @@ def shipped(run: Run) -> Evidence | None:
 
 def cells_without(run: Run, rung: str, file: str) -> list[Cell]:
     """A cell is trained once it has its record, and finished once it has its scores."""
-    return [cell for cell in run.training.cells if not (cell_folder(run.outputs(rung), cell.name) / file).exists()]
+    return [cell for cell in training_of(run).cells if not (cell_folder(run.outputs(rung), cell.name) / file).exists()]
 
 
 def finished_rungs(run: Run) -> list[str]:
-    return [rung for rung in run.training.experiment.rungs if not cells_without(run, rung, METRICS_FILE)]
+    return [rung for rung in training_of(run).experiment.rungs if not cells_without(run, rung, METRICS_FILE)]
 
 
 def cell_records(run: Run, rung: str) -> dict[Path, dict[str, Any]]:
     """Gives each cell's record, by its folder."""
-    folders = [cell_folder(run.outputs(rung), cell.name) for cell in run.training.cells]
+    folders = [cell_folder(run.outputs(rung), cell.name) for cell in training_of(run).cells]
     return {folder: json.loads((folder / RECORD_FILE).read_bytes()) for folder in folders}
 
 
@@ -50,7 +51,7 @@ def predictions_by_cell(run: Run, model: str, split: str, metric: str, cells: in
     """They have probabilities only if the metric needs them."""
     from rungway.trainer.artifacts import probabilities_in  # SciPy, which a command's run never needs
 
-    task = run.training.task
+    task = training_of(run).task
     is_ranked = metric in RANKING_METRICS
     columns = None if is_ranked else ["row", "label", "prediction"]
     positive = positive_label(run) if is_ranked else None
@@ -69,5 +70,5 @@ def predictions_by_cell(run: Run, model: str, split: str, metric: str, cells: in
 
 def positive_label(run: Run) -> str | None:
     """Names the label that the cells' AUROC and AUPRC are about, if there is one."""
-    folder = cell_folder(run.outputs(finished_rungs(run)[0]), run.training.cells[0].name)
+    folder = cell_folder(run.outputs(finished_rungs(run)[0]), training_of(run).cells[0].name)
     return cast(str | None, run.read_json(folder / METRICS_FILE)["test"]["positive_label"])

@@ -12,6 +12,7 @@ import numpy as np
 from rungway.jobs.run import Run
 from rungway.ladder.cells import positive_label, prediction_tables
 from rungway.ladder.entrants import UNREADABLE, ContentReader, Entrant, EntrantReader
+from rungway.ladder.record import training_of
 from rungway.models.predictions import RANKING_METRICS, RESAMPLES, Integers, Predictions, Score
 
 MOST_TEST_SETS = 6
@@ -68,11 +69,11 @@ class Comparison:
 
     @property
     def data_name(self) -> str:
-        return self.placed[0].model.run.training.data_name
+        return training_of(self.placed[0].model.run).data_name
 
     @property
     def has_one_data_set(self) -> bool:
-        return len({run.training.data_sha256 for run in self.runs}) == 1
+        return len({training_of(run).data_sha256 for run in self.runs}) == 1
 
     @property
     def better_on_test(self) -> Placed | None:
@@ -108,7 +109,7 @@ def _most_varied_first(runs: list[TestedRun]) -> list[TestedRun]:
     seen: Counter[tuple[str, ...]] = Counter()
     newer_of_its_kind = {}
     for tested in runs:
-        training = tested.run.training
+        training = training_of(tested.run)
         kind = (training.data_name, *training.experiment.rungs)
         newer_of_its_kind[tested] = seen[kind]
         seen[kind] += 1
@@ -161,7 +162,7 @@ def _compare_on_one_test_set(contents: ContentReader, newest_first: list[TestedR
 def _reader_for(contents: ContentReader, oldest_first: list[TestedRun]) -> EntrantReader:
     """The comparison goes by the metric that most of the runs have, and knows all their labels."""
     [(metric, _)] = Counter(tested.result["metric"] for tested in oldest_first).most_common(1)
-    labels = sorted({label for tested in oldest_first for label in tested.run.training.labels})
+    labels = sorted({label for tested in oldest_first for label in training_of(tested.run).labels})
     positive = None
     if metric in RANKING_METRICS:
         first_to_ask = next(tested.run for tested in oldest_first if tested.result["metric"] == metric)
@@ -178,13 +179,13 @@ class Judge:
     def winner(self, holder: Entrant, challenger: Entrant) -> Entrant:
         """A shipped model was chosen on more than one score, so a lead that could be chance does not unseat it."""
         held_out = self.held_out(challenger, holder)
-        if held_out.is_paired or holder.run.training.data_sha256 == challenger.run.training.data_sha256:
+        if held_out.is_paired or training_of(holder.run).data_sha256 == training_of(challenger.run).data_sha256:
             for chosen, other in ((holder, challenger), (challenger, holder)):
                 if chosen.was_chosen_over(other) and not other.was_chosen_over(chosen):
                     return other if self._is_reliably_ahead(other, chosen) else chosen
         if held_out.lead:
             return challenger if held_out.lead > 0 else holder
-        return max(holder, challenger, key=lambda model: (model.is_shipped, model.run.training.rows))
+        return max(holder, challenger, key=lambda model: (model.is_shipped, training_of(model.run).rows))
 
     def held_out(self, model: Entrant, rival: Entrant) -> HeldOutScores:
         if shared := _on_shared_rows(model, rival):

@@ -16,6 +16,7 @@ from rungway.data.dataset import text_key
 from rungway.errors import ConfigError
 from rungway.jobs.run import DATA_FOLDER, Run
 from rungway.ladder.cells import predictions_by_cell, shipped
+from rungway.ladder.record import training_if_any, training_of
 from rungway.models.evidence import HELD_OUT_FILE, Evidence
 from rungway.models.predictions import RANKING_METRICS, Integers, Predictions
 from rungway.trainer.errors import SetupError
@@ -43,7 +44,7 @@ class ContentReader:
         self._known: dict[tuple[str, bytes], RowContents] = {}
 
     def read(self, run: Run, rows: Integers) -> RowContents:
-        data_sha256 = run.training.data_sha256
+        data_sha256 = training_of(run).data_sha256
         asked = data_sha256, rows.tobytes()
         if asked not in self._known:
             self._known[asked] = self._from_disk(data_sha256, rows.tolist())
@@ -51,7 +52,7 @@ class ContentReader:
 
     def _from_disk(self, data_sha256: str, rows: list[int]) -> RowContents:
         for run in self._runs:
-            if run.training.data_sha256 != data_sha256:
+            if training_of(run).data_sha256 != data_sha256:
                 continue
             with suppress(*UNREADABLE):
                 stored = read_rows(run, rows)
@@ -108,7 +109,7 @@ class Entrant:
         """Says whether shipping had all that the other is made of among its candidates, and at least as many rows."""
         return (
             self.is_shipped
-            and self.run.training.rows >= other.run.training.rows
+            and training_of(self.run).rows >= training_of(other.run).rows
             and other.rungs <= self.rungs
             and set(other.encoders) <= set(encoders_of(self.run))
         )
@@ -127,7 +128,7 @@ def is_on_disk(run: Run, rung: str) -> bool:
 
 
 def encoders_of(run: Run) -> list[str]:
-    training = run.record.training
+    training = training_if_any(run)
     if training is None:
         return []
     second = training.trial.second if training.trial else None
@@ -192,7 +193,7 @@ class EntrantReader:
             seconds=sum(rung["seconds"] for rung in paid_for),
             test=self._on_test(run, SHIP),
             held_out=held_out,
-            stored_score=evidence["held_out_score"] if run.training.experiment.metric == self.metric else None,
+            stored_score=evidence["held_out_score"] if training_of(run).experiment.metric == self.metric else None,
         )
 
     def _on_test(self, run: Run, model: str) -> Predictions:
@@ -210,7 +211,7 @@ class EntrantReader:
         labels = self.contents.read(run, rows).labels
         if labels is None:
             return None
-        task = run.training.task
+        task = training_of(run).task
         predictions = Predictions(
             task,
             rows,

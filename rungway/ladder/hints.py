@@ -27,13 +27,13 @@ class RunHints:
         return f"runs/{self.run_id}/{SHIP}"
 
     def add_rung(self, rung: str) -> str:
-        return f"To add it: {resume(self.run_id, rung=rung)}"
+        return f"To add it: {resume(self.run_id, rung=rung, instruction=True)}"
 
     def list_suspects(self) -> str:
         return "`rungway audit DATA --out FILE` lists the suspects"
 
     def use_folds(self) -> str:
-        return f"`{option('--folds', '5')}`"
+        return f"{option('--folds', '5', quoted=True)}"
 
     @staticmethod
     def abstain_more(than: float) -> str:

@@ -2,13 +2,14 @@
 
 from rungway.jobs.run import Run
 from rungway.ladder.cells import finished_rungs, predictions_by_cell
+from rungway.ladder.record import training_of
 from rungway.models.predictions import Predictions, Score
 from rungway.wording import METRIC_NAMES
 
 
 def reason_to_stop(run: Run, rung: str) -> str | None:
     """Says why the rungs above `rung` are not worth training, if they are not."""
-    rungs, metric = run.training.experiment.rungs, run.training.experiment.metric
+    rungs, metric = training_of(run).experiment.rungs, training_of(run).experiment.metric
     target, needs_a_gain = run.config.target_score, run.config.stop_without_gain
     if rung == rungs[-1] or not (target or needs_a_gain):
         return None

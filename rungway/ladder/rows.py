@@ -7,9 +7,8 @@ import pyarrow.parquet as pq
 
 from rungway.data.dataset import Dataset
 from rungway.data.rows import Row
-from rungway.jobs.record import RunRecord
 from rungway.jobs.run import DATA_FOLDER, RUN_FILE
-from rungway.ladder.record import Training
+from rungway.ladder.record import Training, training_in
 from rungway.models.rows import ModelRows, SplitRows
 from rungway.trainer.data import load_cell_rows
 from rungway.trainer.runtime.inputs import Inputs
@@ -37,7 +36,7 @@ def rows_of_model(folder: Path) -> ModelRows | None:
     if home is None:
         return None
     with suppress(OSError, ValueError, KeyError):
-        training = RunRecord.model_validate_json((home / RUN_FILE).read_bytes()).training
+        training = training_in(home)
         if training:
             return stored_rows(home, training).of_a_model(is_shipped=folder.is_relative_to(home / SHIP))
     return None

@@ -14,6 +14,7 @@ from rungway.errors import ConfigError
 from rungway.events import warn
 from rungway.jobs.run import Run
 from rungway.ladder.cells import cell_records, finished_rungs, shipped
+from rungway.ladder.record import training_of
 from rungway.ladder.rows import rows_of_model, stored_rows
 from rungway.models.distances import Distances
 from rungway.models.evidence import HELD_OUT_FILE, Basis, BeforeTheRule, Evidence
@@ -42,7 +43,7 @@ from rungway.trainer.versions import NewerVersionError
 def rule_of(run: Run) -> Rule:
     """Refuses a rule that makes no sense for the run."""
     asked = Rule(**run.config.rule())
-    rule = checked_rule(asked, run.training.task, run.training.experiment.data.unknown_label)
+    rule = checked_rule(asked, training_of(run).task, training_of(run).experiment.data.unknown_label)
     if asked.rule() and not run.config.ship:
         raise ConfigError("A decision rule is for the shipped model, and `ship` is false. Turn that on.")
     return rule
@@ -92,7 +93,7 @@ def _is_outdated(run: Run, evidence: Evidence, basis: Basis) -> bool:
 
 def _build(run: Run, basis: Basis, rule: Rule, *, only_if_promised: bool) -> None:
     started = time.monotonic()
-    training = run.training
+    training = training_of(run)
     rows = stored_rows(run.path, training)
     rungs, notes = _trained_rungs(run, basis["rungs"])
     selection = select(rows, rungs, run.config, training.trial.second if training.trial else None)
@@ -123,7 +124,7 @@ def _change_rule(run: Run, evidence: Evidence, rule: Rule, *, only_if_promised: 
     saved.check()
     parts = {name: part.as_part() for name, part in saved.parts.items()}
     chosen = Chosen(saved.spec, parts, Probabilities.load(saved.folder))
-    ruled = _ruled(run, chosen, stored_rows(run.path, run.training), rule, evidence["latency_ms"], only_if_promised)
+    ruled = _ruled(run, chosen, stored_rows(run.path, training_of(run)), rule, evidence["latency_ms"], only_if_promised)
     with _new_model(run) as folder:
         leave_out = shutil.ignore_patterns(NEIGHBOURS_FILE, UNKEYED_FILE, *FOR_READERS)
         shutil.copytree(saved.folder, folder, ignore=leave_out)
@@ -162,7 +163,7 @@ def _trained_rungs(run: Run, names: list[str]) -> tuple[list[TrainedRung], list[
 
 
 def _trained_rung(run: Run, name: str) -> TrainedRung:
-    rung, outputs, size = RUNGS[name], run.outputs(name), run.training.size
+    rung, outputs, size = RUNGS[name], run.outputs(name), training_of(run).size
     saved = SavedModel.open(outputs)
     is_wholly_refitted = rung.regulariser and not rung.has_encoder
     if not is_wholly_refitted:

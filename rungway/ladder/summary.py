@@ -10,6 +10,7 @@ from rungway.ladder.advice import advise
 from rungway.ladder.cells import cell_records, finished_rungs, predictions_by_cell, shipped
 from rungway.ladder.hints import Hints, InMemoryHints, RunHints
 from rungway.ladder.recommendation import reason_for, recommend
+from rungway.ladder.record import training_of
 from rungway.ledger.balance import total
 from rungway.ledger.leases import NOT_STARTED
 from rungway.models.encoder_facts import Trial
@@ -74,7 +75,7 @@ class LadderScores:
 
 def summarise(run: Run, failed: str | None = None, reason: str | None = None) -> dict[str, Any]:
     """The ladder stopped at the `failed` rung, or chose to for a `reason`. Paths are relative to the run's folder."""
-    training = run.training
+    training = training_of(run)
     metric = training.experiment.metric
     finished = finished_rungs(run)
     evidence = shipped(run)
@@ -121,7 +122,7 @@ def _outlays(run: Run, finished: list[str], failed: str | None, reason: str | No
     never_booted = {lease.name for lease in leases if lease.outcome in NOT_STARTED}
     useful_charges = [charge for charge in charges if charge.lease not in never_booted]
     outlays = {}
-    for rung in run.training.experiment.rungs:
+    for rung in training_of(run).experiment.rungs:
         unfinished = "failed" if rung == failed else "skipped"
         outlays[rung] = RungOutlay(
             status="completed" if rung in finished else unfinished,
@@ -134,7 +135,7 @@ def _outlays(run: Run, finished: list[str], failed: str | None, reason: str | No
 
 
 def _rung_results(run: Run, rung: str) -> RungResults:
-    metric = run.training.experiment.metric
+    metric = training_of(run).experiment.metric
     records = cell_records(run, rung).values()
     return RungResults(
         test=predictions_by_cell(run, rung, "test", metric),

@@ -18,7 +18,7 @@ from rungway.events import inform, warn
 from rungway.files import replacing
 from rungway.jobs.run import DATA_FOLDER, Run
 from rungway.ladder.earlier import earlier_run, stored_splits
-from rungway.ladder.record import Training
+from rungway.ladder.record import Training, training_of
 from rungway.ladder.rows import UNKNOWN_FILE, stored_rows
 from rungway.models.base_model import BaseEncoder
 from rungway.models.encoder_facts import Trial
@@ -66,12 +66,12 @@ def draft_training(run: Run, experiment: Experiment, other_lengths: Iterable[int
     )
     run.define(training=training)
     own_ways = _pin_encoder(run, dataset, splits, other_lengths) if _needs_encoder(experiment.rungs) else ""
-    _describe(run.training, splits[0], own_ways)
+    _describe(training_of(run), splits[0], own_ways)
 
 
 def draft_more_rungs(run: Run, rungs: list[str]) -> None:
     """They get the run's own rows and splits. A run without an encoder so far gets the one that is configured."""
-    stored = run.training
+    stored = training_of(run)
     experiment = run.config.experiment(rungs=[*stored.experiment.rungs, *rungs])
     run.define(training=stored.model_copy(update={"experiment": experiment}))
     if not _needs_encoder(rungs):
@@ -82,7 +82,7 @@ def draft_more_rungs(run: Run, rungs: list[str]) -> None:
         raise ConfigError(f"The rows of run {run.run_id} cannot be read, so it takes no rung ({error}).") from None
     if stored.model is None:
         own_ways = _pin_encoder(run, dataset, splits, ())
-        _describe(run.training, splits[0], own_ways)
+        _describe(training_of(run), splits[0], own_ways)
         return
     encoder = BaseEncoder(_address_today(run, stored.model), experiment.rungs)
     texts = [row.input for row in dataset.rows]
@@ -95,7 +95,7 @@ def _needs_encoder(rungs: list[str]) -> bool:
 
 def _pin_encoder(run: Run, dataset: Dataset, splits: list[Split], other_lengths: Iterable[int]) -> str:
     """Adds the encoder to the run's training, and describes the settings that it brings with it."""
-    training = run.training
+    training = training_of(run)
     experiment = training.experiment
     address, trial = choose_base(run.config, experiment, dataset, splits, run.books.private() / "trials")
     encoder = BaseEncoder(address, experiment.rungs)
@@ -177,7 +177,7 @@ def _save_rows(run: Run, dataset: Dataset, splits: list[Split]) -> None:
         return
     rows = dataset.rows
     names = ["text", "label", "group", "origin"]
-    if run.training.paired:
+    if training_of(run).paired:
         names.append("pair")
     columns = {name: [getattr(row, name) for row in rows] for name in names}
     tables = {
@@ -197,13 +197,15 @@ def _save_inputs(
 ) -> None:
     """A run that had its encoder already keeps the tokens, pooling and prompt that its finished work had."""
     folder = run.path / DATA_FOLDER
-    had_encoder = run.exists and Run(run.project, run.run_id, run.books).load().training.model is not None
-    embeds_halves = run.training.paired and any(RUNGS[rung].only_embeds for rung in run.training.experiment.rungs)
+    had_encoder = run.exists and training_of(Run(run.project, run.run_id, run.books).load()).model is not None
+    embeds_halves = training_of(run).paired and any(
+        RUNGS[rung].only_embeds for rung in training_of(run).experiment.rungs
+    )
     for length, halves in product({*made, *others}, {False, embeds_halves}):
         if not (had_encoder and (folder / tokens_file(length, halves)).exists()):
             tokens = None if halves else made.get(length)
             if tokens is None:
-                tokens = encoder.tokenise(apart(texts) if halves else texts, run.training.pooling, length)
+                tokens = encoder.tokenise(apart(texts) if halves else texts, training_of(run).pooling, length)
             with replacing(folder / tokens_file(length, halves)) as scratch:
                 tokens.save(scratch)
     if encoder.own.dense and not had_encoder:
@@ -211,7 +213,7 @@ def _save_inputs(
 
         with replacing(folder / DENSE_FILE) as scratch:
             save_file(encoder.own.dense, scratch)
-    tunes_encoder = any(RUNGS[rung].tunes_encoder for rung in run.training.experiment.rungs)
+    tunes_encoder = any(RUNGS[rung].tunes_encoder for rung in training_of(run).experiment.rungs)
     if tunes_encoder and not (had_encoder and (folder / TOKENIZER_FOLDER).exists()):
         encoder.tokenizer.save_pretrained(folder / TOKENIZER_FOLDER)
 

@@ -98,7 +98,9 @@ class _Search:
         tried = "\n".join(["Tried:", *(f"  {attempt}" for attempt in self.attempts)])
         if self.refusal is None:
             return SoldOutError(f"No machine could be had. {tried}")
-        return BudgetError(f"{self.refusal}\n{tried}") if self.attempts else self.refusal
+        if not self.attempts:
+            return self.refusal
+        return BudgetError(f"{self.refusal}\n{tried}", self.refusal.run_cap_advice)
 
     def _candidates(self, is_first_pass: bool) -> Iterator[_Candidate]:
         """This is a generator, so that a provider is asked only when its turn comes."""

@@ -22,6 +22,10 @@ class Limit:
     holders: dict[str, Decimal]
     """What each open lease under this cap holds."""
     advice: str
+    is_run_cap: bool = False
+
+    def refusal(self, problem: str) -> BudgetError:
+        return BudgetError(f"{problem} {self.advice}", self.advice if self.is_run_cap else "")
 
     @property
     def unspent(self) -> Decimal:
@@ -65,7 +69,8 @@ def limits_for(balance: Balance, run_id: str, target: str) -> list[Limit]:
             cap=budget.run_cap,
             spent=total(balance.charges, run_id=run_id),
             holders=holders(leases_of_run),
-            advice=f"To go on: {resume(run_id, higher_cap=True)}.",
+            advice=f"To go on: {resume(run_id, higher_cap=True, instruction=True)}.",
+            is_run_cap=True,
         ),
     ]
     if target in budget.rung_caps_usd:
@@ -75,7 +80,10 @@ def limits_for(balance: Balance, run_id: str, target: str) -> list[Limit]:
                 cap=budget.rung_caps_usd[target],
                 spent=total(balance.charges, run_id=run_id, target=target),
                 holders=holders([lease for lease in leases_of_run if lease.target == target]),
-                advice=f"To go on, raise budget.rung_caps_usd.{target} in rungway.yaml, then {resume(run_id)}.",
+                advice=(
+                    f"To go on, raise budget.rung_caps_usd.{target} in rungway.yaml, then "
+                    f"{resume(run_id, instruction=True)}."
+                ),
             )
         )
     return limits

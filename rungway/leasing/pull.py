@@ -80,7 +80,9 @@ def _keep_pulling(rental: Rental, patient: bool) -> None:
             raise ResultsWaitingError(f"{rental.name}: {reason}", reason) from None
         except NoRoomError as error:
             if not (patient and holds_only_copy(rental)) or controller.cancelled():
-                raise NoRoomError(f"{error} They are kept: make room, then {resume(run_id)}.") from None
+                raise NoRoomError(
+                    f"{error} They are kept: make room, then {resume(run_id, instruction=True)}."
+                ) from None
             if not has_warned:
                 until = f"{rental.lease.deadline:%Y-%m-%d %H:%M:%S} UTC"
                 controller.warn(f"{error} Its machine has the only copy, so it bills on until there is, or {until}.")

@@ -9,6 +9,7 @@ from typing import Any
 from filelock import Timeout
 
 from rungway.leasing.controller import Controller
+from rungway.leasing.limits import Limit
 from rungway.ledger.books import Books
 from rungway.ledger.claims import Claim
 from rungway.ledger.errors import JournalError
@@ -94,8 +95,8 @@ class Rental:
         self.reader: Rental | None = None
         """The second machine, through which this one's stored results are being read."""
         self.decoder = codecs.getincrementaldecoder("utf-8")("replace")
-        self.exhausts: str | None = None
-        """The cap, if any, of which this lease reserved all that was left, and how to raise it."""
+        self.exhausts: Limit | None = None
+        """The cap, if any, of which this lease reserved all that was left."""
         self.cut_short = False
         """Whether the caps left it less time than its job asked for."""
         self.seen_billing = lease.termination_refused

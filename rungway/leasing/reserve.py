@@ -94,8 +94,7 @@ def _try_to_reserve(controller: Controller, request: Request, provider: Provider
     granted_s = (lease.deadline - lease.created_at).total_seconds()
     wanted_s = min(request.needs_s(offer) or math.inf, request.max_runtime_s)
     rental.cut_short = granted_s < wanted_s - 1  # Rounding the amount may cost a fraction of a second.
-    if exhausted:
-        rental.exhausts = f"{exhausted.name} of {usd(exhausted.cap)}. {exhausted.advice}"
+    rental.exhausts = exhausted
     return rental
 
 
@@ -165,9 +164,9 @@ def _amount(controller: Controller, request: Request, offer: Offer, balance: Bal
     # The poorest limit has the least left once others' holds are released, and the tightest has the least right now.
     poorest = min(limits, key=lambda limit: limit.unspent)
     if poorest.unspent < least:
-        raise BudgetError(
+        raise poorest.refusal(
             f"No room for another lease: {poorest}. The shortest lease at {usd(offer.hourly_usd)} an hour needs "
-            f"{usd(least)}. {poorest.advice}"
+            f"{usd(least)}."
         )
     tightest = min(limits, key=lambda limit: limit.room)
     # Leases that share a cap would otherwise wait for each other, over a cent that one of them has booked.

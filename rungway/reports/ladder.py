@@ -15,6 +15,7 @@ import pyarrow as pa
 from rungway.jobs.run import Run
 from rungway.ladder.cells import prediction_tables
 from rungway.ladder.entrants import read_rows
+from rungway.ladder.record import training_of
 from rungway.trainer.metrics import label_scores, worst_labels
 from rungway.trainer.spec import METRICS_FILE, cell_folder
 
@@ -53,10 +54,10 @@ class Convergence:
 def read_curves(run: Run) -> tuple[dict[str, TrainingCurves], dict[str, Convergence]]:
     curves = {}
     fits = {}
-    for rung in run.training.experiment.rungs:
+    for rung in training_of(run).experiment.rungs:
         loss, validation, fit_logs = [], [], []
         most_steps = 0
-        for cell in run.training.cells:
+        for cell in training_of(run).cells:
             folder = cell_folder(run.outputs(rung), cell.name)
             if not (folder / METRICS_FILE).exists():
                 continue
@@ -65,7 +66,7 @@ def read_curves(run: Run) -> tuple[dict[str, TrainingCurves], dict[str, Converge
             losses = [line["loss"] for line in log if line.get("event") == "step"]
             if losses:
                 epochs = json.loads((folder / METRICS_FILE).read_bytes())["epochs"]
-                scores = [epoch["validation"][run.training.experiment.metric] for epoch in epochs]
+                scores = [epoch["validation"][training_of(run).experiment.metric] for epoch in epochs]
                 validation.append(([epoch["epoch"] for epoch in epochs], scores))
                 loss.append(_thinned(losses, len(epochs)))
                 most_steps = max(most_steps, len(losses))
@@ -123,7 +124,7 @@ class Errors:
 
 def read_errors(run: Run, model: str) -> Errors:
     table = pa.concat_tables(prediction_tables(run, model, "test"))
-    return errors_in(table, run.training.task, partial(read_rows, run))
+    return errors_in(table, training_of(run).task, partial(read_rows, run))
 
 
 def errors_in(table: pa.Table, task: "Task", look_up: LookUp) -> Errors:

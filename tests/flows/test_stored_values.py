@@ -9,7 +9,7 @@ from prefect.settings import PREFECT_API_URL, PREFECT_CLIENT_MAX_RETRIES, tempor
 from rungway.errors import ConfigError, TransientJobError
 from rungway.flows.inheritance import inherit, keep_earlier_cap
 from rungway.jobs.run import Run
-from rungway.jobs.series.series import SeriesWork
+from rungway.ladder.recipe_sweep import RecipeSweep
 from rungway.settings.loading import flag_layer
 from tests.support import free_port
 
@@ -72,7 +72,7 @@ def test_the_same_sweep_from_an_untouched_form_keeps_its_lower_cap(deployment, p
     def drafted(run_id, cap):
         flags = flag_layer(project.root, data="data.csv", cap=cap)
         flags["sweep"] = {"rung": "classical-floor", "values": {"tfidf_c": [1, 10]}}
-        return SeriesWork.draft_recipe_sweep(Run(project.root, run_id).configure(None, flags)).run
+        return RecipeSweep.draft(Run(project.root, run_id).configure(None, flags)).run
 
     drafted("first", 0.2).save()
     deployment.store(cap_usd=5)

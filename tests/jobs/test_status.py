@@ -1,19 +1,27 @@
 """A run has one status, whoever asks."""
 
 import json
+from decimal import Decimal
 
 import pytest
 
 from rungway.errors import ConfigError
-from rungway.jobs.ending import cancelled_ending, ending_of, note_ending, save_ending
+from rungway.jobs.ending import cancelled_ending, ending_of, ending_with, note_ending, save_ending
 from rungway.jobs.run import ENDING_FILE, RUN_FILE, Run
 from rungway.ladder.kinds import work_of
 from rungway.ladder.listing import list_runs
+from rungway.leasing.failover import rent
+from rungway.leasing.reserve import Request
+from rungway.ledger.errors import BudgetError
+from rungway.ledger.settings import BudgetSettings
+from rungway.providers.job import Job
+from rungway.providers.protocol import Offer
 from rungway.reports.review import Review
 from rungway.settings.form_words import FormSpelling
 from rungway.spelling import spelt_for
 from tests.ladder.helpers import draft
 from tests.ledger.helpers import lease
+from tests.standins.cloud import World
 from tests.support import labelled_rows
 
 
@@ -101,3 +109,17 @@ def test_damage_to_the_part_about_training_is_reported(run):
         work_of(Run.open(run.project))
     assert list_runs(run.books)[0].status == "damaged"
     assert "run.json is damaged" in Review(run.project, run.run_id, [], []).problem
+
+
+@pytest.mark.parametrize(
+    ("caps", "needs_higher_cap"), [({"run_cap_usd": "0.01"}, True), ({"rung_caps_usd": {"lora": "0.01"}}, False)]
+)
+def test_only_the_runs_own_cap_is_one_that_a_resume_can_raise(run, caps, needs_higher_cap):
+    world = World(run.project)
+    world.cloud.catalog = [Offer(Decimal(30), "B200")]
+    request = Request(run.run_id, "lora", BudgetSettings(**caps), 3600)
+    with pytest.raises(BudgetError) as refusal:
+        rent(world.controller, request, [world.cloud], lambda _: Job(["one"], ["true"]))
+    save_ending(run, ending_with(refusal.value))
+    stop = stop_on_page(run)
+    assert (stop.needs_higher_cap, "To go on" in stop.reason) == (needs_higher_cap, not needs_higher_cap)

@@ -7,6 +7,7 @@ import pytest
 
 from rungway.errors import ConfigError
 from rungway.jobs.run import Run
+from rungway.ladder.record import training_of
 from rungway.ladder.work import LadderWork
 from rungway.settings.loading import flag_layer
 from tests.support import REPOSITORY
@@ -45,17 +46,17 @@ def inputs_of(run_folder):
 def test_only_the_added_rung_is_left_to_train_and_it_has_its_inputs(stored, name, rung, flags, new_inputs):
     before = inputs_of(folder := stored.root / "runs" / name)
     work = resumed(stored.root, name, rungs=rung, **flags)
-    assert ([target.name for target in work.demands()], work.run.training.climbs_to) == ([rung], rung)
+    assert ([target.name for target in work.demands()], training_of(work.run).climbs_to) == ([rung], rung)
     assert (before.items() <= inputs_of(folder).items(), len(inputs_of(folder)) - len(before)) == (True, new_inputs)
 
 
 def test_a_ladder_of_the_first_release_keeps_its_model_and_its_tokens(project):
     shutil.copytree(FIXTURES / "project-v1", project.root, dirs_exist_ok=True)
     folder = min((project.root / "runs").iterdir())
-    before, training = inputs_of(folder), Run.open(project.root, folder.name).training
+    before, training = inputs_of(folder), training_of(Run.open(project.root, folder.name))
     work = resumed(project.root, folder.name, rungs="full-ft")
     assert [target.name for target in work.demands()] == ["full-ft"]
-    assert (work.run.training.model, work.run.training.pooling) == (training.model, training.pooling)
+    assert (training_of(work.run).model, training_of(work.run).pooling) == (training.model, training.pooling)
     assert before.items() < inputs_of(folder).items()
 
 

@@ -8,6 +8,7 @@ import pytest
 from rungway.jobs.demand import ranking
 from rungway.jobs.plan import Plan
 from rungway.ladder.estimates import Sample, estimate, speed_of
+from rungway.ladder.record import training_of
 from rungway.ladder.work import LadderWork
 from rungway.leasing.failover import rent
 from rungway.leasing.reserve import Request
@@ -57,7 +58,7 @@ def demand_of(project, tiny_model):
         [demand] = LadderWork.draft(run).demands()
         shape = {"parameters": parameters, "block_parameters": parameters, "layers": 22, "width": 768, "longest": 512}
         if size := tokens and Size(**shape, tokens=tokens, distinct_tokens=tokens, attended_pairs=0):
-            run.define(training=run.training.model_copy(update={"size": size}))
+            run.define(training=training_of(run).model_copy(update={"size": size}))
         return demand
 
     return demand_of
@@ -102,7 +103,7 @@ def test_the_question_and_the_plan_show_the_limit_that_a_reservation_meets(deman
 
 
 def test_only_the_same_hardware_corrects_an_estimate_and_the_source_is_named(demand_of):
-    training, earlier = demand_of().run.training, lease("one", compute={"provider": "runpod"}, gpu="L4")
+    training, earlier = training_of(demand_of().run), lease("one", compute={"provider": "runpod"}, gpu="L4")
     slow = Sample(earlier, RUNGS["full-ft"], training.model.name, fixed_s=50, work_s=30, modelled_s=10)
 
     def figure(offer, *history):

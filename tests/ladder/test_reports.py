@@ -14,6 +14,7 @@ from sklearn.metrics import confusion_matrix, f1_score
 from rungway.jobs.ending import note_ending
 from rungway.jobs.record import Command
 from rungway.jobs.run import Run
+from rungway.ladder.record import training_of
 from rungway.ladder.summary import summarise
 from rungway.ladder.work import LadderWork
 from rungway.leasing.rental import RunFolder
@@ -131,7 +132,7 @@ def test_a_paid_ladders_page_leads_with_its_verdict_and_shows_what_was_measured(
     book(few.project, "paid", [("job_started", 300), ("unit_started", 420), ("job_ended", 3540)], collected=True)
     book(few.project, "dud", hours=0.5, outcome="never-started", collected=True)
     book(few.project, "none", gone_at=NOW - timedelta(hours=2), outcome="no-capacity", collected=True)
-    training = few.training
+    training = training_of(few)
     result = summarise(few)
     page = run_page(few, BudgetSettings(review_usd=2, soft_cap_usd=3, hard_cap_usd=4))
 

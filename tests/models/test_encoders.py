@@ -11,6 +11,7 @@ from transformers import BertTokenizer
 
 from rungway import Classifier
 from rungway.errors import ConfigError
+from rungway.ladder.record import training_of
 from rungway.models import trial
 from rungway.models.encoders import LISTED, unsuited
 from rungway.models.sentence_model import read_sentence_model
@@ -73,7 +74,7 @@ def test_auto_is_the_default_and_several_models_may_be_named(tmp_path):
 
 def test_the_better_encoder_climbs_and_a_repeated_trial_is_remembered(tmp_path, tiny_model):
     def tried():
-        return draft(tmp_path, "run", EXAMPLE[:200], model=[str(tiny_model), MINILM]).run.training
+        return training_of(draft(tmp_path, "run", EXAMPLE[:200], model=[str(tiny_model), MINILM]).run)
 
     training = tried()
     winner, loser = training.trial.encoders
@@ -92,7 +93,7 @@ def test_a_named_encoder_that_is_missing_is_an_error(tmp_path, tiny_model):
 def test_auto_passes_over_what_cannot_be_downloaded_or_does_not_finish_in_time(tmp_path, monkeypatch):
     gone = type(SMALL)(MINILM, "0" * 40, 1, 256)
     monkeypatch.setattr(trial, "LISTED", [gone, SMALL, SMALL])
-    training = draft(tmp_path, "run", EXAMPLE, auto_minutes=1e-6).run.training
+    training = training_of(draft(tmp_path, "run", EXAMPLE, auto_minutes=1e-6).run)
     assert (training.model.revision, training.trial.rows) == (SMALL.revision, pytest.approx(100, abs=3))
     assert [tried.passed_over for tried in training.trial.encoders[:3]] == [
         None, "`auto_minutes` ran out", "it could not be downloaded or loaded",

@@ -12,6 +12,7 @@ from safetensors.numpy import load_file
 from rungway import Classifier
 from rungway.data.dataset import text_key
 from rungway.data.settings import DataSettings
+from rungway.ladder.record import training_of
 from rungway.models import selection
 from rungway.models.evaluation.scores import evaluate
 from rungway.models.prototypes import GROUP, prototypes_of
@@ -121,7 +122,7 @@ LONE = "rain soup goal snow rice team"
 
 def lone_label_weights(run, label):
     """Gives that label's weights in each head of the run, wherever one was saved."""
-    index = run.training.labels.index(label)
+    index = training_of(run).labels.index(label)
     paths = [*run.path.rglob("head.safetensors"), *run.path.glob("*/heads/*.safetensors")]
     return {str(path.relative_to(run.path)): load_file(path)["weight"][index] for path in paths}
 

@@ -12,8 +12,9 @@ import pandas as pd
 import pytest
 
 from rungway import Classifier
-from rungway.jobs.series.series import SeriesWork
 from rungway.ladder.cells import shipped
+from rungway.ladder.recipe_sweep import RecipeSweep
+from rungway.ladder.record import training_of
 from rungway.ladder.work import LadderWork
 from rungway.models import selection
 from rungway.trainer.rungs.table import RUNGS
@@ -125,7 +126,7 @@ def test_the_recipe_fits_the_rung_and_the_rows_but_what_is_set_stands(tmp_path, 
     run = draft(tmp_path, "run", labelled_rows(rows), rungs=["classical-floor"], recipe=recipe).run
     run.save()
     (tmp_path / "rungway.yaml").write_text("recipe: {epochs: 9}")
-    training = type(run).open(tmp_path).configure().training
+    training = training_of(type(run).open(tmp_path).configure())
     fitted = [training.recipe_of(rung) for rung in ("lora", "full-ft")]
     assert [(recipe.epochs, recipe.learning_rate) for recipe in fitted] == expected
 
@@ -208,7 +209,7 @@ def test_with_a_rare_class_the_probabilities_are_true_and_the_folder_decides_as_
 def test_a_sweep_that_was_begun_with_the_former_defaults_goes_on(tmp_path):
     def swept(run_id, **recipe):
         data, sweep = {"train": str(tmp_path / "data.csv")}, {"rung": "classical-floor", "values": {"tfidf_c": [1, 2]}}
-        run = SeriesWork.draft_recipe_sweep(new_run(tmp_path, run_id, data=data, recipe=recipe, sweep=sweep)).run
+        run = RecipeSweep.draft(new_run(tmp_path, run_id, data=data, recipe=recipe, sweep=sweep)).run
         run.save()
         return run.run_id
 

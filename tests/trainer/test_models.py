@@ -14,6 +14,7 @@ from transformers import AutoConfig, AutoModel, T5EncoderModel
 from rungway import Classifier, RungwayError
 from rungway.errors import ConfigError
 from rungway.jobs.run import Run
+from rungway.ladder.record import training_of
 from rungway.ladder.trainer_job import hub_secrets
 from rungway.ladder.work import LadderWork
 from rungway.providers.protocol import Offer
@@ -100,8 +101,8 @@ def test_the_models_own_length_holds_unless_the_user_chooses_one(tmp_path, recip
     data = write_csv(tmp_path / "data.csv", [*labelled_rows(60), ("rain " * 600, "NA")])
     run = new_run(tmp_path, data={"train": str(data)}, model=MINILM, rungs=["lora"], recipe=recipe)
     LadderWork.draft(run)
-    assert run.training.size.longest == length
-    assert any("made for that length" in note for note in run.training.notes) == (not recipe)
+    assert training_of(run).size.longest == length
+    assert any("made for that length" in note for note in training_of(run).notes) == (not recipe)
 
 
 def test_a_model_stored_without_its_pooling_takes_the_mean_whatever_its_base_says(tmp_path, tiny_model):

@@ -7,7 +7,6 @@ import statistics
 from abc import abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING
 
 from rungway.errors import JobError
 from rungway.events import Progress
@@ -163,32 +162,3 @@ class CommandBatch(SeriesTarget, CommandDemand):
 
     def judge_pool(self, manifest: Manifest, log: str) -> None:
         judge_command(manifest, log)
-
-
-# transitional:start
-if TYPE_CHECKING:
-    from rungway.jobs.series.dealer import Dealer
-    from rungway.jobs.series.series import SeriesWork
-    from rungway.leasing.controller import Controller
-
-
-def _work_of(store: Store) -> "SeriesWork":
-    from rungway.jobs.series.series import SeriesWork
-    from rungway.ladder.kinds import work_as
-
-    work = work_as(SeriesWork, store.run)
-    work.store = store
-    return work
-
-
-def BatchTarget(store: Store, batch: Batch) -> SeriesTarget:
-    return _work_of(store).target(batch)
-
-
-def Rounds(store: Store, controller: "Controller") -> "Dealer":
-    from rungway.jobs.series.dealer import Dealer
-
-    return Dealer(_work_of(store), controller)
-
-
-# transitional:end

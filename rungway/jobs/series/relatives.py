@@ -86,16 +86,6 @@ def is_same_request(earlier: Store, series: Series, units: Units) -> bool:
     return ranks_alike and earlier.units().keys() == units.keys()
 
 
-# transitional:start
-def trains_alike(earlier: Run, run: Run) -> bool:
-    from rungway.ladder import recipe_sweep
-
-    return recipe_sweep.trains_alike(earlier, run)
-
-
-# transitional:end
-
-
 def _code_of(run: Run) -> Code:
     if (run.path / CODE_FILE).exists():
         return Code(**run.read_json(CODE_FILE))

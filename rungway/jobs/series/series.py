@@ -60,14 +60,6 @@ class SeriesWork(Work):
         self.flow = self.store.series.kind
         self.units_are = UNITS_ARE[self.flow]
 
-    # transitional:start
-    @staticmethod
-    def draft_recipe_sweep(run: Run, *, fresh: bool = False) -> "SeriesWork":
-        from rungway.ladder.recipe_sweep import RecipeSweep
-
-        return RecipeSweep.draft(run, fresh=fresh)
-
-    # transitional:end
     @classmethod
     def draft_command_sweep(
         cls, run: Run, asked: dict[str, Any], *, fresh: bool, metric: str | None, minimise: bool = False
