@@ -30,7 +30,7 @@ class RungwayError(Exception):
     def __init__(self, message: str, exit_code: int = 2, result: dict[str, Any] | None = None) -> None:
         super().__init__(message)
         self.exit_code = exit_code
-        """As the command's."""
+        """The code with which the command would have exited."""
         self.result = result or {}
         """What there is of the command's JSON document, such as the rungs that finished."""
 
@@ -139,12 +139,28 @@ def answers_of(model: "Model", rows: Any, *, probabilities: bool = False) -> lis
         raise TypeError("pass a list of rows or a DataFrame, and not one row")
     with as_our_error():
         if is_frame(rows):
-            from rungway.data.formats.frames import frame_as_table
-            from rungway.data.text_finder import TextFinder
-
-            table, finder = frame_as_table(rows, "The DataFrame"), TextFinder(model.spec.inputs)
-            rows = finder.texts(table, finder.columns(table))
+            rows = _texts_in(rows, model)
+        elif hasattr(rows, "to_pylist"):  # The items of an Arrow array are no strings.
+            rows = rows.to_pylist()
         return model.answers(rows, probabilities)
+
+
+def _texts_in(frame: Any, model: "Model") -> list[Any]:
+    """Reads the columns that the model was trained on. A frame's only column needs no particular name."""
+    from rungway.data.formats.frames import frame_as_table
+    from rungway.data.text_finder import TextFinder
+
+    inputs, table = model.spec.inputs, frame_as_table(frame, "The DataFrame")
+    finder = TextFinder(inputs)
+    if len(table.columns) == len(inputs.columns) == 1:
+        return finder.texts(table, [0])
+    for name in inputs.columns:
+        if not table.matching([name]):
+            raise RungwayError(
+                f"{table.source} has no column {name!r}, and the model was trained on {inputs}. "
+                "Rename your columns, or pass only the texts."
+            )
+    return finder.texts(table, finder.columns(table))
 
 
 def _flag(key: str) -> str:

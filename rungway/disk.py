@@ -1,4 +1,4 @@
-"""Says plainly that the disk is the cause, whichever library was writing."""
+"""Says plainly why a path cannot be written, whichever library was writing."""
 
 import errno
 import os
@@ -13,6 +13,16 @@ from rungway.wording import short
 
 NO_ROOM = errno.ENOSPC, errno.EDQUOT, errno.EFBIG
 NOT_ALLOWED = errno.EROFS, errno.EACCES
+
+
+def require_a_place_for_a_folder(folder: Path) -> None:
+    """Takes the resolved path of a folder that is to be made, or replaced in one step."""
+    nearest = next(path for path in (folder, *folder.parents) if path.exists())
+    if not nearest.is_dir():
+        raise ConfigError(f"{short(nearest)} is a file, and a folder is needed there. Choose another path.")
+    # Replacing it would leave this process, and the user's shell, in a folder that no longer exists.
+    if Path.cwd().is_relative_to(folder):
+        raise ConfigError(f"{folder} is or holds the current folder, so it cannot be replaced. Name one inside it.")
 
 
 @contextmanager

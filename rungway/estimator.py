@@ -4,7 +4,6 @@ import logging
 import shutil
 import tempfile
 from collections.abc import Sequence
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
 
@@ -12,15 +11,15 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 from sklearn.base import BaseEstimator, ClassifierMixin
-from sklearn.utils.multiclass import check_classification_targets, is_multilabel
-from sklearn.utils.validation import check_consistent_length, check_is_fitted, column_or_1d
+from sklearn.utils.validation import check_consistent_length, check_is_fitted
 
 from rungway.api import StrPath, answers_of, as_our_error, run
 from rungway.data.dataset import dataset_of_frames
-from rungway.data.labels import trimmed
+from rungway.data.settings import DataSettings
 from rungway.events import Event, Message, Notice, listening
 from rungway.ladder.in_memory import ShippedInMemory, fit_in_memory, needs_a_run
 from rungway.models.shipped import replacing_a_model
+from rungway.samples import Labels, as_table, column_name, has_column_names, refuse_vectors
 from rungway.settings.loading import Config, flag_layer, load_config
 from rungway.settings.project import find_project, is_project
 from rungway.spelling import Spelling, spelt_for
@@ -30,6 +29,7 @@ from rungway.trainer.runtime.model import Model
 PROJECTS_OWN_DATA = ("validation", "test", "split_column", "group_column", "label_separator", "extends")
 """These settings of rungway.yaml are about the project's own file, and not about the rows that `fit` is given."""
 NOT_SETTINGS = ("project", "config", "yes")
+GIVEN_BY_Y = {"label_column": "`y`", "multi_label": "a 0/1 column of `y` for each label"}
 
 log = logging.getLogger("rungway")
 
@@ -83,10 +83,10 @@ class Ladder(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         self.unknown_label = unknown_label
 
     def fit(self, X: Any, y: Any) -> Self:
-        table = _as_table(X)
+        table = as_table(X)
         labels = Labels.of(y)
         check_consistent_length(table, labels.of_rows)
-        label_column = "label"
+        label_column = "y"
         while label_column in table.columns:
             label_column += "_"
         options = self.get_params() | self._options_for(table, labels) | {"label_column": label_column}
@@ -134,7 +134,7 @@ class Ladder(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         """Writes a model's folder, as `rungway predict`, `export` and `Classifier` take it, and gives its path."""
         check_is_fitted(self)
         path = Path(folder).expanduser().resolve()
-        with as_our_error(), replacing_a_model(path) as draft:
+        with as_our_error(), listening(_log), replacing_a_model(path) as draft:
             if self._shipped:
                 self._shipped.write(draft)
             else:
@@ -172,15 +172,18 @@ class Ladder(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         tags.classifier_tags.multi_label = True
         return tags
 
-    def _options_for(self, table: pd.DataFrame, labels: "Labels") -> dict[str, Any]:
-        pair_column = None if self.pair_column is None else str(self.pair_column)
+    def _options_for(self, table: pd.DataFrame, labels: Labels) -> dict[str, Any]:
+        pair_column = None if self.pair_column is None else column_name(self.pair_column, table)
         if self.text_column is None:
             text_columns = [name for name in table.columns if name != pair_column]
         else:
-            text_columns = [str(name) for name in np.atleast_1d(np.asarray(self.text_column, dtype=object))]
-        for name in text_columns:
-            if name in table and [trimmed(str(cell)) for cell in table[name]] == labels.of_rows:
-                raise ValueError(f"The column {name!r} of X is y itself. Drop it, or set text_column.")
+            text_columns = [column_name(column, table) for column in _as_list(self.text_column)]
+        texts = table.loc[:, table.columns.isin(text_columns)]
+        refuse_vectors(texts)
+        were_taken_unasked = self.text_column is None and len(text_columns) > 1
+        for name, cells in texts.items():
+            if labels.are_given_away_by(cells.tolist(), in_other_words=were_taken_unasked):
+                raise ValueError(f"The column {name!r} of X gives y away. Drop it, or set text_column.")
         # An empty value takes back what the project's file has set.
         return dict.fromkeys(PROJECTS_OWN_DATA, "") | {
             "text_column": text_columns,
@@ -199,7 +202,7 @@ class Ladder(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         flags["cap"] = flags.pop("cap_usd")
         for name in ("rungs", "model"):
             if flags[name] is not None:
-                flags[name] = ",".join(map(str, np.atleast_1d(np.asarray(flags[name], dtype=object))))
+                flags[name] = ",".join(map(str, _as_list(flags[name])))
         file = Path(self.config).expanduser() if self.config else None
         config = load_config(here, file, flag_layer(here, **flags))
         return None if needs_a_run(config) else config
@@ -214,8 +217,8 @@ class Ladder(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
 
     def _answers(self, X: Any, *, probabilities: bool = False) -> list[dict[str, Any]]:
         check_is_fitted(self)
-        table = _as_table(X)
-        if not _has_column_names(X) and len(table.columns) == len(self._columns):
+        table = as_table(X)
+        if not has_column_names(X) and len(table.columns) == len(self._columns):
             table = table.set_axis(self._columns, axis=1)
         answers = answers_of(self._model(), table, probabilities=probabilities) if len(table) else []
         for number, answer in enumerate(answers, start=1):
@@ -231,49 +234,23 @@ class Ladder(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         return np.asarray(self.classes_[[position[label] for label in predictions]])
 
 
-@dataclass(frozen=True)
-class Labels:
-    """scikit-learn's `y`, and the texts that stand for its classes in a model."""
-
-    classes: NDArray[Any]
-    names: list[str]
-    of_rows: list[Any]
-    are_several: bool
-
-    @classmethod
-    def of(cls, y: Any) -> Self:
-        if y is None:
-            raise ValueError("Ladder requires y to be passed, but the target y is None.")
-        if hasattr(y, "toarray"):
-            y = y.toarray()
-        elif hasattr(y, "to_pandas"):
-            y = y.to_pandas()
-        elif not hasattr(y, "__len__"):
-            y = np.asarray(y)
-        if pd.DataFrame(y).isna().any(axis=None):
-            raise ValueError("y must have a label for each row, or a 0 or a 1 for each row and label.")
-        check_classification_targets(y)
-        if is_multilabel(y):
-            flags = np.asarray(y) > 0
-            classes = np.arange(flags.shape[1])
-            names = _names_for(getattr(y, "columns", classes))
-            return cls(classes, names, [[names[index] for index in np.flatnonzero(row)] for row in flags], True)
-        classes, positions = np.unique(column_or_1d(y, warn=True), return_inverse=True)
-        names = _names_for(classes)
-        return cls(classes, names, [names[index] for index in positions], False)
-
-    def name_of(self, label: Any) -> str:
-        """Takes one of `classes`, or a column's name. Anything else is left for the settings to refuse."""
-        for own_class, name in zip(self.classes.tolist(), self.names, strict=True):
-            if own_class == label:
-                return name
-        return str(label)
-
-
 class _Parameters(Spelling):
+    """Names an option as a parameter of `Ladder`, or else by what takes its place."""
+
+    options_title = "Parameters"
+
     def option(self, flag: str, value: str | None) -> str:
         name = flag.removeprefix("--").replace("-", "_")
-        return f"`{name}`" if value is None else f"`{name}={value}`"
+        if name in GIVEN_BY_Y:
+            return GIVEN_BY_Y[name]
+        if name in Ladder().get_params():
+            return f"`{name}`" if value is None else f"`{name}={value}`"
+        key = f"data.{name}" if name in DataSettings.model_fields else name
+        return f"`{key}` in a `config` file" if value is None else f"`{key}: {value}` in a `config` file"
+
+
+def _as_list(one_or_several: Any) -> list[Any]:
+    return list(np.atleast_1d(np.asarray(one_or_several, dtype=object)))
 
 
 def _log(event: Event, target: str) -> None:
@@ -281,32 +258,3 @@ def _log(event: Event, target: str) -> None:
         log.warning("Note: %s", event)
     elif isinstance(event, Message):
         log.info("%s", event)
-
-
-def _names_for(classes: Any) -> list[str]:
-    """Classes keep their own names, unless one is empty or two would read alike."""
-    names = [trimmed(str(name)) for name in classes]
-    if len(set(names) - {""}) == len(names):
-        return names
-    return [str(position) for position in range(len(names))]
-
-
-def _has_column_names(X: Any) -> bool:
-    """A series has at most a name for itself, which says nothing of the column that it stands for."""
-    is_records = isinstance(X, list) and len(X) > 0 and isinstance(X[0], dict)
-    return hasattr(X, "columns") or hasattr(X, "column_names") or isinstance(X, dict) or is_records
-
-
-def _as_table(X: Any) -> pd.DataFrame:
-    if isinstance(X, str):
-        raise TypeError("pass a list of texts, and not one text")
-    if isinstance(X, pd.DataFrame):
-        table = X
-    elif hasattr(X, "to_pandas"):
-        table = pd.DataFrame(X.to_pandas())
-    elif isinstance(X, dict):
-        table = pd.DataFrame(X)
-    else:
-        table = pd.DataFrame(list(X))
-    table = table.reset_index(drop=True).rename(columns=str)
-    return table.set_axis(["text"], axis=1) if list(table.columns) == ["0"] else table

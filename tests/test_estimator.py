@@ -15,6 +15,7 @@ import pytest
 from sklearn.base import clone
 from sklearn.calibration import CalibratedClassifierCV
 from sklearn.exceptions import NotFittedError
+from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer
@@ -141,7 +142,7 @@ def test_saving_replaces_only_a_model(tmp_path):
     assert ladder.save("model") == ladder.save("model")
     (tmp_path / "here/model/notes.txt").write_text("mine")
     for folder in ("model", ".", "model/notes.txt"):
-        with pytest.raises(RungwayError, match=r"would be lost|is a file"):
+        with pytest.raises(RungwayError, match=r"would be lost|is a file|current folder"):
             ladder.save(folder)
     assert (tmp_path / "here/model/notes.txt").read_text() == "mine"
 
@@ -246,3 +247,111 @@ def test_it_works_inside_scikit_learns_own_estimators():
     calibrated = CalibratedClassifierCV(Ladder(rungs=FLOOR), cv=2)
     for estimator in (search, calibrated):
         assert estimator.fit(np.array(TEXTS), LABELS).score(np.array(NEW_TEXTS), NEW_LABELS) > 0.85
+
+
+def test_a_stray_space_in_a_label_neither_makes_a_class_nor_renames_the_others():
+    untidy = [f"{label} " if index % 9 == 0 else label for index, label in enumerate(LABELS)]
+    ladder, tidy = Ladder(rungs=FLOOR).fit(TEXTS, untidy), Ladder(rungs=FLOOR).fit(TEXTS, LABELS)
+    assert Classifier(ladder.save("model")).labels == sorted(set(LABELS))
+    assert list(ladder.predict(NEW_TEXTS)) == list(tidy.predict(NEW_TEXTS))
+    assert list(ladder.classes_) == sorted(set(untidy))
+    probabilities = pd.DataFrame(ladder.predict_proba(NEW_TEXTS), columns=ladder.classes_)
+    np.testing.assert_allclose(probabilities[tidy.classes_], tidy.predict_proba(NEW_TEXTS))
+
+
+def test_an_empty_label_is_a_class_beside_the_others():
+    labels = ["" if label == "NA" else label for label in LABELS]
+    ladder = Ladder(rungs=FLOOR).fit(TEXTS, labels)
+    assert list(ladder.predict(["rain storm"])) == [""]
+    assert set(Classifier(ladder.save("model")).labels) == set(LABELS) - {"NA"} | {"(empty)"}
+
+
+@pytest.mark.parametrize(("dtype", "names"), [("Int64", ["0", "1"]), ("boolean", ["False", "True"])])
+def test_nullable_labels_keep_their_type(dtype, names):
+    ladder = Ladder(rungs=FLOOR).fit(TEXTS, pd.Series(np.equal(LABELS, "NA")).astype(dtype))
+    assert [str(label) for label in ladder.classes_] == Classifier(ladder.save("model")).labels == names
+
+
+def test_a_hugging_face_dataset_reads_alike_in_the_estimator_and_in_its_saved_model():
+    import datasets
+
+    channels = ["rain", "goal"] * 45
+    rows = datasets.Dataset.from_dict({"text": TEXTS, "channel": channels, "label": LABELS})
+    rows = rows.cast_column("channel", datasets.ClassLabel(names=["rain", "goal"]))
+    X = rows.select_columns(["text", "channel"])
+    ladder = Ladder(rungs=FLOOR).fit(X, rows["label"])
+    plain = Ladder(rungs=FLOOR).fit(pd.DataFrame({"text": TEXTS, "channel": channels}), LABELS)
+    expected = plain.predict_proba(list(zip(TEXTS, channels, strict=True)))
+    np.testing.assert_allclose(ladder.predict_proba(X), expected)
+    np.testing.assert_allclose(pd.DataFrame(Classifier(ladder.save("model")).probabilities(X)), expected, atol=1e-5)
+
+
+def test_another_column_is_never_taken_for_the_one_that_was_trained_on():
+    ladder = Ladder(rungs=FLOOR).fit(pd.DataFrame({"body": TEXTS}), LABELS)
+    for model in (ladder, Classifier(ladder.save("model"))):
+        with pytest.raises(RungwayError, match="no column 'body'") as refusal:
+            model.predict(pd.DataFrame({"id": range(30), "subject": NEW_TEXTS}))
+        assert "--" not in str(refusal.value)
+        assert list(model.predict(pd.DataFrame({"note": NEW_TEXTS}))) == list(model.predict(NEW_TEXTS))
+
+
+@pytest.mark.parametrize(
+    "texts",
+    [pd.Series(["rain", None], dtype="string"), ["rain", pd.NA], pa.array(["rain", None]), ["rain", np.float32("nan")]],
+)
+def test_each_librarys_missing_value_is_a_row_without_text(texts):
+    assert Classifier(Ladder(rungs=FLOOR).fit(TEXTS, LABELS).save("model")).predict(texts) == ["NA", None]
+
+
+def test_the_current_folder_is_not_replaced(tmp_path):
+    with pytest.raises(RungwayError, match="current folder"):
+        Ladder(rungs=FLOOR).fit(TEXTS, LABELS).save(".")
+    assert os.path.samefile(".", tmp_path / "here")  # noqa: PTH121
+
+
+def test_a_folder_below_a_file_is_refused(tmp_path):
+    (tmp_path / "notes").write_text("mine")
+    with pytest.raises(RungwayError, match="notes is a file"):
+        Ladder(rungs=FLOOR).fit(TEXTS, LABELS).save(tmp_path / "notes/deeper/model")
+
+
+def test_a_model_is_saved_even_if_the_state_folder_cannot_be_written(tmp_path, caplog):
+    (tmp_path / "state").write_text("a file where the folder should be")
+    ladder = Ladder(rungs=FLOOR).fit(TEXTS, LABELS)
+    assert Classifier(ladder.save("model")).predict(NEW_TEXTS) == list(ladder.predict(NEW_TEXTS))
+    assert "cannot leave out" in caplog.text
+
+
+def test_a_message_names_only_parameters_that_exist_and_the_settings_that_it_names_work(tmp_path):
+    texts = [*TEXTS[:-1], ""]
+    with pytest.raises(RungwayError, match=r"`data\.skip_empty` in a `config` file"):
+        Ladder(rungs=FLOOR).fit(texts, LABELS)
+    (tmp_path / "skip.yaml").write_text("data: {skip_empty: true}")
+    assert Ladder(rungs=FLOOR, config=tmp_path / "skip.yaml").fit(texts, LABELS).score(NEW_TEXTS, NEW_LABELS) > 0.85
+
+
+def test_vectors_are_refused_since_they_would_be_read_as_words():
+    vectors = TfidfVectorizer().fit_transform(TEXTS)
+    for X in (vectors, vectors.toarray()):
+        with pytest.raises((TypeError, ValueError), match="takes texts"):
+            Ladder(rungs=FLOOR).fit(X, LABELS)
+
+
+def test_a_column_that_gives_y_away_is_refused_unless_it_is_asked_for():
+    frame = pd.DataFrame({"text": TEXTS, "team": LABELS})
+    codes, flags = pd.factorize(frame.team)[0], pd.get_dummies(frame.team)
+    for X, y in ((frame, LABELS), (frame, codes), (frame[["text"]].assign(team=flags["NA"]), flags)):
+        with pytest.raises(ValueError, match="'team' of X"):
+            Ladder(rungs=FLOOR).fit(X, y)
+    assert Ladder(rungs=FLOOR, text_column=["text", "team"]).fit(frame, codes).score(frame, codes) == 1
+
+
+def test_the_only_column_of_an_array_has_the_number_zero():
+    ladder = Ladder(rungs=FLOOR, text_column=0).fit(np.array(TEXTS).reshape(-1, 1), LABELS)
+    assert ladder.score(NEW_TEXTS, NEW_LABELS) > 0.85
+
+
+def test_lists_of_labels_are_refused_with_the_way_to_convert_them():
+    texts, tags = zip(*tagged_rows(120), strict=True)
+    with pytest.raises(ValueError, match="MultiLabelBinarizer"):
+        Ladder(rungs=FLOOR).fit(texts, tags)

@@ -15,6 +15,7 @@ import numpy as np
 from platformdirs import user_state_path
 
 from rungway.data.rows import Row
+from rungway.events import warn
 from rungway.files import replacing
 from rungway.models.rows import RowsOfModel, fingerprints
 
@@ -26,9 +27,13 @@ UNKEYED_FILE = "seen.npy"
 def write_seen(folder: Path, seen: Any) -> None:
     """Takes the rows' `fingerprints`."""
     name, key = secrets.token_bytes(16), secrets.token_bytes(32)
-    _key_file(name).parent.mkdir(parents=True, exist_ok=True, mode=0o700)
-    with replacing(_key_file(name)) as scratch:
-        scratch.write_bytes(key)
+    try:
+        _key_file(name).parent.mkdir(parents=True, exist_ok=True, mode=0o700)
+        with replacing(_key_file(name)) as scratch:
+            scratch.write_bytes(key)
+    except OSError as error:
+        warn(f"`rungway evaluate` cannot leave out this model's training rows, since their key was not saved: {error}.")
+        return
     np.savez(folder / SEEN_FILE, key_name=np.frombuffer(name, np.uint8), rows=np.unique(_keyed(seen, key)))
 
 

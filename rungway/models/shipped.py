@@ -8,7 +8,7 @@ from typing import cast
 import pyarrow.parquet as pq
 
 from rungway.data.errors import some
-from rungway.disk import explaining_failed_writes
+from rungway.disk import explaining_failed_writes, require_a_place_for_a_folder
 from rungway.errors import ConfigError
 from rungway.models.card import write_card
 from rungway.models.evidence import EVIDENCE_FILE, HELD_OUT_FILE, PREDICTIONS_FILE, BeforeTheRule, Evidence
@@ -31,8 +31,7 @@ OWN_FILES = {
 def replacing_a_model(folder: Path) -> Iterator[Path]:
     """Yields the path at which to write a model that then takes the folder's place. Only a model is ever replaced."""
     recover(folder)
-    if folder.exists() and not folder.is_dir():
-        raise ConfigError(f"{short(folder)} is a file. A model needs a folder.")
+    require_a_place_for_a_folder(folder)
     names = {path.name for path in folder.iterdir()} if folder.exists() else set()
     others = names - OWN_FILES - {"__pycache__"} if MODEL_FILE in names else names
     if others:

@@ -1,11 +1,12 @@
 """Which columns make a model's text, and how a row becomes that text."""
 
-import math
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 Text = str | tuple[str, str]
 """What a model is given for one row: a text, or a pair."""
+MISSING_VALUES = ("None", "nan", "<NA>", "NaT")
+"""How Python, NumPy and pandas print their missing values. An export may not import pandas to ask."""
 
 
 class NotATextError(TypeError, ValueError):
@@ -67,9 +68,9 @@ class Inputs:
 
 
 def _readable(cell: object) -> str:
-    if cell is None or (isinstance(cell, float) and math.isnan(cell)):
-        return ""
     if not isinstance(cell, str):
+        if str(cell) in MISSING_VALUES:
+            return ""
         raise NotATextError(f"The model takes texts, and was given a value of type {type(cell).__name__}.")
     # JSON and file names can hold half of a surrogate pair, which no tokenizer accepts.
     return cell.encode(errors="replace").decode()

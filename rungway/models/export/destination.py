@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from rungway.data.errors import some
+from rungway.disk import require_a_place_for_a_folder
 from rungway.errors import ConfigError
 from rungway.models.export.standalone.exported import EXPORT_FILE
 from rungway.trainer import versions
@@ -52,8 +53,7 @@ def write_export_file(folder: Path, description: dict[str, Any], checksums: dict
 
 def refuse_to_lose(out: Path, *, overwrite: bool) -> None:
     """Only the files of an earlier export may go, and those that were edited only if that is asked for."""
-    if out.exists() and not out.is_dir():
-        raise ConfigError(f"{short(out)} is a file. Give --out a folder.")
+    require_a_place_for_a_folder(out)
     earlier = _earlier_export(out)
     present = _files_in(out)
     foreign = [name for name in present if name not in earlier.files]
