@@ -17,9 +17,9 @@ from rungway.events import Notice
 from rungway.flows.current_run import run_id_of
 from rungway.jobs.run import Run
 from rungway.ledger.money import usd
-from rungway.server.schedules import CAP, is_empty
 from rungway.settings.loading import flag_layer, load_config
 from rungway.settings.project import CONFIG_FILE, find_project
+from rungway.settings.schedules import CAP, is_empty
 from rungway.tasks.publishing import publish
 
 

@@ -10,10 +10,10 @@ from pydantic import Field
 
 from rungway.flows.current_run import this_run
 from rungway.jobs.run import Run
-from rungway.server.schedules import is_empty
 from rungway.settings.about import Form
 from rungway.settings.loading import Layer
 from rungway.settings.options import Option, Shape
+from rungway.settings.schedules import is_empty
 from rungway.settings.schema import OPTIONS
 
 R = TypeVar("R")

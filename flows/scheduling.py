@@ -20,7 +20,7 @@ from rungway.jobs.run import Run
 from rungway.jobs.series.units import digest
 from rungway.ledger.formats import Format, NewerFormatError
 from rungway.ledger.locks import Lock
-from rungway.server.schedules import differences, is_overtaken, stored_terms, terms_of, without_empties
+from rungway.settings.schedules import differences, is_overtaken, stored_terms, terms_of, without_empties
 from rungway.settings.schema import Schedule
 from rungway.wording import in_turn
 

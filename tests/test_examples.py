@@ -24,7 +24,7 @@ SETS = {
         lambda config: (config.data.folds, config.rungs),
         (5, ["classical-floor", "frozen-probe"]),
     ),
-    "metered.yaml": (lambda config: config.compute, [{"provider": "local", "hourly_rate_usd": "1.80"}]),
+    "metered.yaml": (lambda config: config.compute, [{"provider": "local", "gpus": 1, "hourly_rate_usd": "1.80"}]),
     "sweep.yaml": (
         lambda config: list(trials_of(config.sweep).values()),
         [{"learning_rate": rate, "lora_r": rank} for rate in ("1e-4", "1e-3") for rank in ("4", "16")],

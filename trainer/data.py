@@ -3,18 +3,16 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import Any, Protocol
 
 import numpy as np
 import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
+from .linear import Head
 from .runtime.inputs import Text
 from .runtime.outputs import Matrix
 from .spec import SPLITS_FILE, Cell
-
-if TYPE_CHECKING:
-    from .linear import Head
 
 Indices = NDArray[np.int64]
 
@@ -55,7 +53,7 @@ class Trained:
 class Fitted:
     """A linear model, fitted on some rows of a corpus."""
 
-    head: "Head"
+    head: Head
     probabilities: Callable[[Indices], Matrix]
     """It takes any of that corpus's rows."""
     log: dict[str, Any]

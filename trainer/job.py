@@ -25,14 +25,15 @@ def neural_trainer(spec: TrainSpec, corpus: Corpus, context: JobContext) -> "Neu
 
 
 def train_cells(context: JobContext, spec: TrainSpec | None = None) -> None:
-    """One after another, in this process."""
+    """Trains them one after another, in this process."""
     spec = spec or TrainSpec.load(context.inputs / SPEC_FILE)
     corpus = load_corpus(context.inputs, spec.labels)
     if spec.embed_only:
         neural = neural_trainer(spec, corpus, context)
         context.emit("unit_started", unit=EMBEDDINGS_FILE)
         neural.embeddings().save(context.outputs / EMBEDDINGS_FILE)
-        return context.emit("unit_done", unit=EMBEDDINGS_FILE)
+        context.emit("unit_done", unit=EMBEDDINGS_FILE)
+        return
     rung = RUNGS[spec.rung].module.trainer(spec, corpus, context)
     for cell in spec.cells:
         context.raise_if_stopped()
@@ -42,11 +43,10 @@ def train_cells(context: JobContext, spec: TrainSpec | None = None) -> None:
             write_cell(context.inputs, context.outputs, spec, corpus, rows, rung.train(rows))
             (context.checkpoints / f"{cell.name}.safetensors").unlink(missing_ok=True)
             context.emit("unit_done", unit=cell.name)
-    return None
 
 
 def run_job(context: JobContext, work: Callable[[JobContext], int | None] = train_cells) -> int:
-    """Gives the exit code."""
+    """Does the work, reports any failure as an event, and gives the exit code."""
     try:
         return work(context) or 0
     except Stopped as stop:

@@ -8,8 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from safetensors.numpy import load_file, save_file
 
-from .data import Indices
-from .runtime.outputs import Matrix
+from .runtime.outputs import Matrix, Targets
 
 if TYPE_CHECKING:
     from .wide_fit import Solution
@@ -38,7 +37,7 @@ class Head:
         return cls(**load_file(folder / name))
 
 
-def fit_head(features: Any, targets: Indices, classes: int, c: float, balanced: bool) -> tuple[Head, dict[str, Any]]:
+def fit_head(features: Any, targets: Targets, classes: int, c: float, balanced: bool) -> tuple[Head, dict[str, Any]]:
     """Fits a logistic regression, and gives a line for the log that says whether it converged."""
     from .wide_fit import fit_in_the_span, is_wide  # SciPy's optimisers, which predicting should not wait for
 
@@ -57,7 +56,7 @@ def fit_head(features: Any, targets: Indices, classes: int, c: float, balanced: 
     return Head(weight, bias), {"iterations": solution.iterations, "converged": solution.iterations < MAX_ITERATIONS}
 
 
-def fit_with_scikit_learn(features: Any, targets: Indices, c: float, balanced: bool) -> "Solution":
+def fit_with_scikit_learn(features: Any, targets: Targets, c: float, balanced: bool) -> "Solution":
     from sklearn.exceptions import ConvergenceWarning
     from sklearn.linear_model import LogisticRegression
 

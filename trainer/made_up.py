@@ -51,7 +51,8 @@ def write_inputs(folder: Path, model: Path, rung: str, lengths: Indices, recipe:
         folder / tokens_file(recipe.max_length)
     )
     labels = [LABELS[row % 5 % 3] for row in range(rows)]
-    pq.write_table(pa.table({"text": [""] * rows, "label": labels}), folder / ROWS_FILE)
+    texts = [f"row {row}" for row in range(rows)]  # No label is learnt from copies of a single text.
+    pq.write_table(pa.table({"text": texts, "label": labels}), folder / ROWS_FILE)
     roles = ["train"] * (rows - 8) + ["validation", "test"] * 4
     pq.write_table(pa.table(dict.fromkeys(names, roles)), folder / SPLITS_FILE)
     every_cell = [Cell(name, seed) for seed, name in enumerate(names)]

@@ -23,7 +23,7 @@ from .linear import Head
 from .loading import auto_class, load_encoder, load_tokenizer
 from .loop import Loop
 from .pooling import Pooler
-from .rungs.probe import Embeddings, Probe
+from .probing import Embeddings, Probe
 from .rungs.table import RUNGS
 from .runtime.model_spec import ModelRef
 from .spec import HEADS_FOLDER, MODEL_FOLDER, TOKENIZER_FOLDER, TrainSpec

@@ -13,7 +13,7 @@ from .card import write_rung_card
 from .corpus import Corpus, load_corpus
 from .data import load_cell_rows
 from .model_format import read_spec
-from .rungs.probe import Embeddings, Probe
+from .probing import Embeddings, Probe
 from .spec import EMBEDDINGS_FILE, METRICS_FILE, RECORD_FILE, TrainSpec, cell_folder, predictions_file
 
 

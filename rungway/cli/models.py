@@ -13,7 +13,6 @@ from rungway.cli import options
 from rungway.cli.signatures import Flags, TableFlag, TableFlags
 from rungway.cli.terminal import answer, note, table_of
 from rungway.errors import ConfigError
-from rungway.ladder.record import training_of
 from rungway.settings.about import FlagGroup
 from rungway.wording import METRIC_NAMES, short, span
 
@@ -31,6 +30,7 @@ def threshold(
     from rungway.jobs.run import Run
     from rungway.ladder.cells import shipped
     from rungway.ladder.kinds import work_as
+    from rungway.ladder.record import training_of
     from rungway.ladder.shipping import rule_of
     from rungway.ladder.summary import rule_in_words
     from rungway.ladder.work import LadderWork

@@ -72,8 +72,14 @@ class Comparison:
         return training_of(self.placed[0].model.run).data_name
 
     @property
-    def has_one_data_set(self) -> bool:
-        return len({training_of(run).data_sha256 for run in self.runs}) == 1
+    def data_sha256(self) -> str | None:
+        """It is None if the runs differ in rows other than their test rows."""
+        hashes = {training_of(run).data_sha256 for run in self.runs}
+        return hashes.pop() if len(hashes) == 1 else None
+
+    @property
+    def has_several_cells(self) -> bool:
+        return any(len(training_of(run).cells) > 1 for run in self.runs)
 
     @property
     def better_on_test(self) -> Placed | None:

@@ -30,8 +30,8 @@ from rungway.trainer.artifacts import probabilities_in
 from rungway.trainer.errors import SetupError
 from rungway.trainer.inference import SavedModel
 from rungway.trainer.model_files import FOR_READERS
+from rungway.trainer.probing import Embeddings
 from rungway.trainer.replacing import recover, whole
-from rungway.trainer.rungs.probe import Embeddings
 from rungway.trainer.rungs.table import PROBE, RUNGS
 from rungway.trainer.runtime.model_spec import SHIP
 from rungway.trainer.runtime.neighbours import NEIGHBOURS_FILE

@@ -3,7 +3,6 @@
 from collections.abc import Iterable
 from functools import partial
 from itertools import product
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -20,6 +19,7 @@ from rungway.jobs.run import DATA_FOLDER, Run
 from rungway.ladder.earlier import earlier_run, stored_splits
 from rungway.ladder.record import Training, training_of
 from rungway.ladder.rows import UNKNOWN_FILE, stored_rows
+from rungway.ledger.books import Books
 from rungway.models.base_model import BaseEncoder
 from rungway.models.encoder_facts import Trial
 from rungway.settings.experiment import Experiment
@@ -97,7 +97,7 @@ def _pin_encoder(run: Run, dataset: Dataset, splits: list[Split], other_lengths:
     """Adds the encoder to the run's training, and describes the settings that it brings with it."""
     training = training_of(run)
     experiment = training.experiment
-    address, trial = choose_base(run.config, experiment, dataset, splits, run.books.private() / "trials")
+    address, trial = choose_base(run.config, experiment, dataset, splits, run.books)
     encoder = BaseEncoder(address, experiment.rungs)
     texts = [row.input for row in dataset.rows]
     length = experiment.recipe.max_length
@@ -126,11 +126,11 @@ def note_on_cut_texts(encoder: BaseEncoder, tokens: Tokens, asked_length: int) -
 
 
 def choose_base(
-    config: Config, experiment: Experiment, dataset: Dataset, splits: list[Split], trials: Path | None = None
+    config: Config, experiment: Experiment, dataset: Dataset, splits: list[Split], books: Books | None = None
 ) -> tuple[str, Trial | None]:
     """Gives the encoder that is named, or else the winner of a trial, in which the first cell's test rows have no say.
 
-    `trials` is the `memory` of `choose_encoder`.
+    A project, whose `books` are given, remembers its trials.
     """
     if isinstance(experiment.model, str) and experiment.model != AUTO:
         return experiment.model, None
@@ -143,7 +143,8 @@ def choose_base(
         epochs = experiment.recipe.fitted(len(first.train), None).epochs
         passes_an_epoch = sum(RUNGS[rung].passes for rung in experiment.rungs) * len(first.train) / len(dataset.rows)
         cpu_passes = 1 + len(splits) * epochs * passes_an_epoch
-    trial = choose_encoder(config, dataset, [*first.train, *first.validation], cpu_passes, trials)
+    memory = books.private() / "trials" if books else None
+    trial = choose_encoder(config, dataset, [*first.train, *first.validation], cpu_passes, memory)
     return trial.winner.address, trial
 
 

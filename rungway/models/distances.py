@@ -13,7 +13,7 @@ from rungway.models.rows import SplitRows
 from rungway.trainer.data import Indices
 from rungway.trainer.part_model import PartModel
 from rungway.trainer.privacy import FEWEST_TEXTS, wordings_of
-from rungway.trainer.rungs.probe import features_of
+from rungway.trainer.probing import features_of
 from rungway.trainer.rungs.table import PROBE, RUNGS
 from rungway.trainer.runtime.inputs import Text
 from rungway.trainer.runtime.model import Part

@@ -14,7 +14,8 @@ from prefect.exceptions import ObjectNotFound
 from rungway.ledger.money import usd
 from rungway.server.entries import REAP, DeploymentEntry, Rhythm
 from rungway.server.pauses import recall, remember
-from rungway.server.schedules import (
+from rungway.settings.loading import Config
+from rungway.settings.schedules import (
     CAP,
     SCHEDULE,
     differences,
@@ -24,7 +25,6 @@ from rungway.server.schedules import (
     terms_of,
     without_empties,
 )
-from rungway.settings.loading import Config
 from rungway.settings.schema import Schedule
 
 # The anchor is fixed, so that deploying again neither restarts an interval nor fires it.

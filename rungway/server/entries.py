@@ -18,8 +18,8 @@ from rungway.flows.series import sweep
 from rungway.flows.single_job import smoke
 from rungway.flows.upkeep import reap, reconcile
 from rungway.ledger.settings import BudgetSettings
-from rungway.server.schedules import CAP
 from rungway.server.supervisor import prefect_file
+from rungway.settings.schedules import CAP
 from rungway.settings.schema import OPTIONS, SMOKE
 from rungway.wording import in_turn
 

@@ -120,7 +120,7 @@ def test_only_a_fault_of_the_machine_is_worth_another(message, kind):
 @pytest.mark.parametrize("rung", ["lora", "full-ft"])
 def test_gradient_checkpointing_changes_no_step(tmp_path, tiny_model, monkeypatch, rung):
     plain = TrainingJob(tmp_path / "a", rung, tiny_model, learning_rate=1e-2, batching="table").train()
-    monkeypatch.setattr("rungway.trainer.neural.TABLE_TOKENS", 10)
+    monkeypatch.setattr("rungway.trainer.fine_tuning.TABLE_TOKENS", 10)
     recomputed = TrainingJob(tmp_path / "b", rung, tiny_model, learning_rate=1e-2, batching="table").train()
     assert not plain.record()["gradient_checkpointing"]
     assert recomputed.record()["gradient_checkpointing"]

@@ -20,7 +20,7 @@ from rungway.ladder.work import LadderWork
 from rungway.providers.protocol import Offer
 from rungway.trainer.corpus import load_corpus
 from rungway.trainer.errors import SetupError
-from rungway.trainer.rungs.probe import Embeddings
+from rungway.trainer.probing import Embeddings
 from rungway.trainer.runtime.model_spec import ModelRef
 from tests.ladder.helpers import from_the_card, probabilities_of
 from tests.support import MINILM, labelled_rows, new_run, write_csv

@@ -1,100 +1,22 @@
 """A linear layer on a frozen encoder. Its fit needs no GPU and no torch, so the controller does that after teardown."""
 
-import json
-import time
 from collections.abc import Callable
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-from safetensors import safe_open
-from safetensors.numpy import save_file
-
-from .. import versions
 from ..context import JobContext
 from ..corpus import Corpus
-from ..data import CellRows, Fitted, Indices, Trained
+from ..data import Fitted, Indices
 from ..job import neural_trainer
-from ..linear import Head
-from ..privacy import without_lone_labels
+from ..probing import Probe, features_of, fit_probe
 from ..recipe import Recipe
-from ..replacing import whole
-from ..runtime.neighbours import unit_rows
 from ..runtime.outputs import Matrix
-from ..runtime.pairs import compared
-from ..spec import HEADS_FOLDER, TrainSpec
-
-
-@dataclass(frozen=True)
-class Embeddings:
-    vectors: Matrix
-    """One for each row; for pairs, those of the first texts and then those of the second."""
-    seconds: float
-    details: dict[str, Any]
-    """Where and how they were made, for the record of each cell."""
-
-    def save(self, path: Path) -> None:
-        about = json.dumps({versions.KEY: versions.EMBEDDINGS, "seconds": self.seconds, "details": self.details})
-        with whole(path) as partial:
-            save_file({"vectors": self.vectors}, partial, {"about": about})
-
-    @classmethod
-    def load(cls, path: Path) -> "Embeddings":
-        with safe_open(path, "numpy") as file:
-            about = json.loads(file.metadata()["about"])
-            versions.version_of(about, versions.EMBEDDINGS, path)
-            return cls(file.get_tensor("vectors"), about["seconds"], about["details"])
-
-
-def features_of(corpus: Corpus, vectors: Matrix, rows: Indices) -> Matrix:
-    if not corpus.paired:
-        return vectors[rows]
-    halves = vectors[np.r_[rows, rows + len(corpus.targets)]]
-    return np.asarray(compared(unit_rows(halves)))
-
-
-def _fit_head(corpus: Corpus, vectors: Matrix, recipe: Recipe, rows: Indices) -> tuple[Head, dict[str, Any]]:
-    """Fits on standardised features, so that one `c` suits every encoder, and folds the scaling into the head."""
-    features = features_of(corpus, vectors, rows)
-    mean, spread = features.mean(axis=0), features.std(axis=0)
-    # Some encoders have dimensions that never move; dividing by their spread would amplify rounding noise.
-    scale = np.maximum(spread, 0.5 * spread.mean() + 1e-12) * np.float32(np.sqrt(features.shape[1]))
-    if corpus.paired:  # the cosine says more than any other column, so it weighs as much as all of them
-        scale[-1] /= np.sqrt(features.shape[1])
-    standard = (features - mean) / scale
-    head, log = corpus.task.fit(standard, corpus.targets[rows], recipe.probe_c, recipe.class_weights)
-    weight = (head.weight / scale).astype(np.float32)
-    return Head(weight, head.bias - weight @ mean), log
+from ..spec import TrainSpec
 
 
 def fit(corpus: Corpus, vectors: Matrix, recipe: Recipe, rows: Indices) -> Fitted:
-    head, log = _fit_head(corpus, vectors, recipe, rows)
+    head, log = fit_probe(corpus, vectors, recipe, rows)
     return Fitted(head, lambda others: corpus.task.probabilities(head, features_of(corpus, vectors, others)), log)
-
-
-@dataclass(frozen=True)
-class Probe:
-    embeddings: Embeddings
-    corpus: Corpus
-    recipe: Recipe
-    outputs: Path
-
-    def fit(self, rows: CellRows) -> tuple[Head, dict[str, Any]]:
-        corpus, train = without_lone_labels(self.corpus, rows.train)
-        head, log = _fit_head(corpus, self.embeddings.vectors, self.recipe, train)
-        if not self.corpus.paired:  # for the rungs above to start from; they read a pair in another way
-            with whole(self.outputs / HEADS_FOLDER / f"{rows.cell.name}.safetensors") as partial:
-                head.save(partial.parent, partial.name)
-        return head, log
-
-    def train(self, rows: CellRows) -> Trained:
-        started = time.perf_counter()
-        head, log = self.fit(rows)
-        seconds = time.perf_counter() - started + self.embeddings.seconds * len(rows.train) / len(self.corpus.targets)
-        features = features_of(self.corpus, self.embeddings.vectors, rows.scored)
-        probabilities = self.corpus.task.probabilities(head, features)
-        return Trained([probabilities], [log], len(rows.train), seconds, head.save, dict(self.embeddings.details))
 
 
 def trainer(spec: TrainSpec, corpus: Corpus, context: JobContext) -> Probe:

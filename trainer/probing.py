@@ -1,0 +1,89 @@
+"""Fits a linear layer on an encoder's embeddings, for the frozen probe and as the start of a fine-tune."""
+
+import json
+import time
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from safetensors import safe_open
+from safetensors.numpy import save_file
+
+from . import versions
+from .corpus import Corpus
+from .data import CellRows, Indices, Trained
+from .linear import Head
+from .privacy import without_lone_labels
+from .recipe import Recipe
+from .replacing import whole
+from .runtime.neighbours import unit_rows
+from .runtime.outputs import Matrix
+from .runtime.pairs import compared
+from .spec import HEADS_FOLDER
+
+
+@dataclass(frozen=True)
+class Embeddings:
+    vectors: Matrix
+    """One for each row; for pairs, those of the first texts and then those of the second."""
+    seconds: float
+    details: dict[str, Any]
+    """Where and how they were made, for the record of each cell."""
+
+    def save(self, path: Path) -> None:
+        about = json.dumps({versions.KEY: versions.EMBEDDINGS, "seconds": self.seconds, "details": self.details})
+        with whole(path) as partial:
+            save_file({"vectors": self.vectors}, partial, {"about": about})
+
+    @classmethod
+    def load(cls, path: Path) -> "Embeddings":
+        with safe_open(path, "numpy") as file:
+            about = json.loads(file.metadata()["about"])
+            versions.version_of(about, versions.EMBEDDINGS, path)
+            return cls(file.get_tensor("vectors"), about["seconds"], about["details"])
+
+
+def features_of(corpus: Corpus, vectors: Matrix, rows: Indices) -> Matrix:
+    if not corpus.paired:
+        return vectors[rows]
+    halves = vectors[np.r_[rows, rows + len(corpus.targets)]]
+    return np.asarray(compared(unit_rows(halves)))
+
+
+def fit_probe(corpus: Corpus, vectors: Matrix, recipe: Recipe, rows: Indices) -> tuple[Head, dict[str, Any]]:
+    """Fits on standardised features, so that one `c` suits every encoder, and folds the scaling into the head."""
+    features = features_of(corpus, vectors, rows)
+    mean, spread = features.mean(axis=0), features.std(axis=0)
+    # Some encoders have dimensions that never move; dividing by their spread would amplify rounding noise.
+    scale = np.maximum(spread, 0.5 * spread.mean() + 1e-12) * np.float32(np.sqrt(features.shape[1]))
+    if corpus.paired:  # the cosine says more than any other column, so it weighs as much as all of them
+        scale[-1] /= np.sqrt(features.shape[1])
+    standard = (features - mean) / scale
+    head, log = corpus.task.fit(standard, corpus.targets[rows], recipe.probe_c, recipe.class_weights)
+    weight = (head.weight / scale).astype(np.float32)
+    return Head(weight, head.bias - weight @ mean), log
+
+
+@dataclass(frozen=True)
+class Probe:
+    embeddings: Embeddings
+    corpus: Corpus
+    recipe: Recipe
+    outputs: Path
+
+    def fit(self, rows: CellRows) -> tuple[Head, dict[str, Any]]:
+        corpus, train = without_lone_labels(self.corpus, rows.train)
+        head, log = fit_probe(corpus, self.embeddings.vectors, self.recipe, train)
+        if not self.corpus.paired:  # for the rungs above to start from; they read a pair in another way
+            with whole(self.outputs / HEADS_FOLDER / f"{rows.cell.name}.safetensors") as partial:
+                head.save(partial.parent, partial.name)
+        return head, log
+
+    def train(self, rows: CellRows) -> Trained:
+        started = time.perf_counter()
+        head, log = self.fit(rows)
+        seconds = time.perf_counter() - started + self.embeddings.seconds * len(rows.train) / len(self.corpus.targets)
+        features = features_of(self.corpus, self.embeddings.vectors, rows.scored)
+        probabilities = self.corpus.task.probabilities(head, features)
+        return Trained([probabilities], [log], len(rows.train), seconds, head.save, dict(self.embeddings.details))
