@@ -20,6 +20,7 @@ from rungway.trainer.corpus import Corpus
 from rungway.trainer.data import CellRows
 from rungway.trainer.device import find_device
 from rungway.trainer.recipe import EFFECTIVE_BATCH, Recipe
+from rungway.trainer.runtime.inputs import Inputs
 from rungway.trainer.runtime.model_spec import ModelRef
 from rungway.trainer.spec import Cell, TrainSpec
 from rungway.trainer.task import SingleLabel
@@ -71,7 +72,7 @@ def rungway(case: Case, corpus: Corpus, scratch: Path) -> float:
     started = time.perf_counter()
     Tokens.of(tokenizer, corpus.texts, case.max_length).save(scratch / tokens_file(case.max_length))
     tokenising_s = time.perf_counter() - started
-    spec = TrainSpec(case.rung, [], "", corpus.labels, "text", ModelRef(case.model, "main"), recipe, {}, {})
+    spec = TrainSpec(case.rung, [], "", corpus.labels, Inputs(("text",)), ModelRef(case.model, "main"), recipe, {}, {})
     rung = NeuralTrainer(spec, corpus, JobContext(scratch, scratch, scratch, scratch / "events"))
     if case.rung == "frozen-probe":
         import sklearn.linear_model  # noqa: F401  # No side is timed on its imports.

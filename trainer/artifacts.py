@@ -38,7 +38,7 @@ def write_cell(inputs: Path, outputs: Path, spec: TrainSpec, corpus: Corpus, row
             if spec.pooling.layers:
                 shutil.copy(inputs / DENSE_FILE, folder)
             encoder = EncoderSpec(spec.model, trained.details["max_length"], spec.pooling) if spec.model else None
-            model = ModelSpec(spec.rung, corpus.task.name, spec.labels, spec.model_inputs, thresholds[-1], encoder)
+            model = ModelSpec(spec.rung, corpus.task.name, spec.labels, spec.inputs, thresholds[-1], encoder)
             write_spec(folder, model)
 
     with whole(cell_folder(outputs, rows.cell.name)) as folder:

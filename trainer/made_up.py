@@ -14,6 +14,7 @@ from transformers import AutoConfig, AutoModel, PreTrainedTokenizerFast
 
 from .data import Indices
 from .recipe import Recipe
+from .runtime.inputs import Inputs
 from .runtime.model_spec import ModelRef
 from .spec import ROWS_FILE, SPEC_FILE, SPLITS_FILE, Cell, TrainSpec
 from .tokens import Tokens, tokens_file
@@ -56,6 +57,7 @@ def write_inputs(folder: Path, model: Path, rung: str, lengths: Indices, recipe:
     roles = ["train"] * (rows - 8) + ["validation", "test"] * 4
     pq.write_table(pa.table(dict.fromkeys(names, roles)), folder / SPLITS_FILE)
     every_cell = [Cell(name, seed) for seed, name in enumerate(names)]
-    spec = TrainSpec(rung, every_cell, names[0], LABELS, "text", ModelRef(str(model), "sha256:"), recipe, {}, {})
+    base = ModelRef(str(model), "sha256:")
+    spec = TrainSpec(rung, every_cell, names[0], LABELS, Inputs(("text",)), base, recipe, {}, {})
     (folder / SPEC_FILE).write_text(spec.dumps())
     return spec

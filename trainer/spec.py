@@ -47,7 +47,8 @@ class TrainSpec:
     model_cell: str
     """The cell whose model is kept."""
     labels: list[str]
-    text_column: str
+    inputs: Inputs
+    """The columns that make the text, to be stored with the model."""
     model: ModelRef | None
     recipe: Recipe
     batch_table: dict[str, BatchRow]
@@ -57,14 +58,6 @@ class TrainSpec:
     """Whether the job only embeds the texts, and leaves the probe's fits to the controller."""
     pooling: Pooling = field(default_factory=Pooling)
     cells_per_gpu: int | None = None
-    inputs: dict[str, Any] | None = None
-    """The columns that make the text, to be stored with the model."""
-
-    @property
-    def model_inputs(self) -> Inputs:
-        if self.inputs is None:  # a run of format 1 has only its text column
-            return Inputs((self.text_column,))
-        return Inputs(tuple(self.inputs["text_columns"]), self.inputs["pair_column"], self.inputs["separator"])
 
     def dumps(self) -> str:
         return json.dumps({versions.KEY: versions.SPEC, **asdict(self)}, indent=2)
@@ -74,6 +67,7 @@ class TrainSpec:
         raw = json.loads(path.read_bytes())
         del raw[versions.KEY]  # the spec travels with the code that reads it
         raw["cells"] = [Cell(**cell) for cell in raw["cells"]]
+        raw["inputs"] = Inputs(**raw["inputs"] | {"text_columns": tuple(raw["inputs"]["text_columns"])})
         raw["model"] = raw["model"] and ModelRef(**raw["model"])
         raw["pooling"] = Pooling(**raw["pooling"])
         raw["recipe"] = Recipe(**raw["recipe"])

@@ -1,7 +1,7 @@
 """What every job for the trainer has in common: its code, its packages, the run's data, and the ways it fails."""
 
 from contextlib import suppress
-from dataclasses import asdict, replace
+from dataclasses import replace
 from functools import cached_property
 from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
@@ -102,12 +102,11 @@ def spec_for(run: Run, rung: str, **changes: Any) -> TrainSpec:
         cells=training.cells,
         model_cell=training.cells[0].name,
         labels=training.labels,
-        text_column=training.text_column,
+        inputs=training.inputs,
         model=None if RUNGS[rung].local else training.model,
         recipe=training.recipe_of(rung),
         batch_table={},
         pooling=training.pooling,
-        inputs=asdict(training.inputs),
         provenance={
             **run.record.model_dump(include={"run_id", "git_commit", "git_dirty"}),
             "data_sha256": training.data_sha256,

@@ -37,16 +37,14 @@ class Label(NamedTuple):
     gpu_count: int
 
     def encode(self) -> str:
-        text = f"{self.run_id} {self.target} {self.hourly_usd:f} {self.reserved_usd:f} {self.deadline_s} {self.paid_s}"
-        if self.gpu_count > 1:
-            text += f" {self.gpu_count}"
-        return text
+        dollars = f"{self.hourly_usd:f} {self.reserved_usd:f}"
+        return f"{self.run_id} {self.target} {dollars} {self.deadline_s} {self.paid_s} {self.gpu_count}"
 
     @classmethod
     def decode(cls, text: str, gpus_found: int) -> Self:
-        """A label may lack its last word, the GPUs. Raises ValueError or InvalidOperation if the text is no label."""
+        """Raises ValueError or InvalidOperation if the text is no label."""
         words = text.split()
-        if len(words) == len(cls._fields) - 1:
+        if len(words) == len(cls._fields) - 1:  # An earlier release left out a count of one GPU.
             words.append(str(gpus_found))
         run_id, target, hourly, reserved, deadline_s, paid_s, gpus = words
         return cls(run_id, target, Decimal(hourly), Decimal(reserved), int(deadline_s), int(paid_s), int(gpus))

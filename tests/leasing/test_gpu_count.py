@@ -36,11 +36,12 @@ def test_the_ledger_counts_each_gpu_and_the_place_shows_them(world):
     assert gpus_booked(world.books) == pytest.approx(2, rel=1e-4)
 
 
-@pytest.mark.parametrize(("count", "words"), [(1, 6), (4, 7)])
+@pytest.mark.parametrize(("count", "words"), [(1, 7), (4, 7), pytest.param(1, 6, id="an earlier release's label")])
 def test_a_lease_that_is_rebuilt_from_its_label_keeps_its_count(world, tmp_path, monkeypatch, count, words):
     world.cloud.catalog = [replace(world.cloud.catalog[0], gpu_count=count)]
     (rental := world.rent()).release()
-    assert len(world.cloud.pods[rental.name].launch.label.split()) == words
+    pod = world.cloud.pods[rental.name]
+    pod.launch = replace(pod.launch, label=" ".join(pod.launch.label.split()[:words]))
     (world.books.lease_folder / f"{rental.name}.json").unlink()
     monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / "another-state"))
     controller = Controller(books := Books(tmp_path), world.clock, lambda *_: world.cloud, world.events.append)
