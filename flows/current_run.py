@@ -24,7 +24,9 @@ from rungway.settings.project import find_project
 from rungway.tasks.attempt import flow_controller
 
 _runs: dict[tuple[Path, str], Run] = {}
+"""The runs of this process, by their project and id."""
 _opened: dict[UUID, Run] = {}
+"""The run that each flow run has opened."""
 
 
 def this_flow_run() -> FlowRun:
@@ -35,8 +37,9 @@ def this_flow_run() -> FlowRun:
 
 
 def run_id_of(flow_run: FlowRun) -> str:
-    """It comes from the flow run unless that was given one, so that every retry and hook finds the same folder."""
-    if given := flow_run.parameters.get("run_id"):
+    """Gives the `run_id` parameter, or an id made from the flow run. So every retry and hook finds the same folder."""
+    given = flow_run.parameters.get("run_id")
+    if given:
         with suppress(ConfigError):
             project = find_project(flow_run.parameters.get("project"))
             return id_of(project, run_seen_from(project, given))
@@ -81,7 +84,7 @@ def this_run(
 
 
 def _shared(project: str, run_id: str) -> Run | None:
-    """The folder may have been renamed since the flow was given its path."""
+    """Finds a run that this process has open, even if its project's folder has been renamed since."""
     for (root, its_id), run in _runs.items():
         if its_id == run_id and project in (str(root), str(run.project)):
             return run
@@ -107,7 +110,7 @@ def share(run: Run) -> None:
 
 
 def note_of(books: Books, flow_run: FlowRun) -> Path:
-    """Names the file with the id of an earlier run that a flow run goes on with, unknown to its parameters."""
+    """Gives the file that names the earlier run which a flow run has resumed, where its parameters do not say so."""
     return books.private() / "flow-runs" / str(flow_run.id)
 
 

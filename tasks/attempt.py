@@ -73,9 +73,9 @@ def _symptom(manifest: Manifest) -> object:
 
 
 class Attempt:
-    """It is no dataclass, because Prefect would walk through one, and copy it, on its way into each task.
+    """One try at taking a target through the steps. All that matters after a crash is in the leases and the run.
 
-    It holds nothing that matters after a crash: all of that is in the lease records and the run's folder.
+    It is not a dataclass, because Prefect would copy one on its way into each task.
     """
 
     def __init__(self, target: Target) -> None:
@@ -91,6 +91,7 @@ class Attempt:
         self.rental: Rental | None = None
         """The lease in hand, from provision to teardown."""
         self.previous: Rental | None = None
+        """The lease that was last torn down."""
         self.progress_marks = self.run.progress_marks.setdefault(target.name, [])
         self._judged: set[str] = set()
 
@@ -112,7 +113,9 @@ class Attempt:
         earlier = [
             lease for lease in self.target.leases() if lease.name != rental.name and lease.outcome not in NOT_STARTED
         ]
-        with suppress(OSError, PullError, IndexError):
+        if not earlier:
+            return False
+        with suppress(OSError, PullError):
             last = parse_manifest((self.run.logs(earlier[-1].name) / layout.MANIFEST).read_bytes())
             return _symptom(last) == _symptom(manifest)
         return False

@@ -1,4 +1,4 @@
-"""Joins the user's terminal to `providers.machine.terminal` on a machine."""
+"""Joins the user's terminal to `rungway.providers.machine.terminal` on a machine."""
 
 import json
 import os

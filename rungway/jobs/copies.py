@@ -22,7 +22,7 @@ LONGEST_MESSAGE = 600
 
 
 def check_destination(destination: str) -> None:
-    """Asks no server, so it cannot tell whether the credentials are good."""
+    """Refuses a destination that cannot work. It asks no server, so it cannot tell whether credentials are valid."""
     refuse_credentials(destination)
     if destination.startswith(HUB):
         _check_hub(destination)
@@ -68,7 +68,8 @@ def _check_hub(destination: str) -> None:
 
 
 def _check_folder(destination: str) -> None:
-    path = Path(os.path.expanduser(destination.removeprefix("file://")))  # noqa: PTH111 (Path's raises on ~nobody)
+    # Path.expanduser would raise for a user who does not exist.
+    path = Path(os.path.expanduser(destination.removeprefix("file://")))  # noqa: PTH111
     if not path.is_absolute():
         raise ConfigError(f"copy_to {destination!r}: give an absolute path, or a URL such as s3://BUCKET.")
     nearest = next(place for place in (path, *path.parents) if os.path.lexists(place))
@@ -108,12 +109,12 @@ def _copy(files: dict[str, Path], where: str) -> None:
     for parent in sorted({target.rpartition("/")[0] for target in targets.values()}):
         store.makedirs(parent, exist_ok=True)
     for name, path in files.items():
-        store.put_file(str(path), targets[name])  # one by one: `put` would take a name with [ or * for a pattern
+        store.put_file(str(path), targets[name])  # `put` would take a name that holds [ or * for a pattern.
     store.invalidate_cache()
     for name, path in files.items():
-        arrived, size = store.size(targets[name]), path.stat().st_size
-        if arrived != size:
-            raise OSError(f"{name} has {arrived} bytes there, and {size} here")
+        size_there, size_here = store.size(targets[name]), path.stat().st_size
+        if size_there != size_here:
+            raise OSError(f"{name} has {size_there} bytes there, and {size_here} here")
 
 
 def _commit(files: dict[str, Path], repository: str, run_id: str) -> None:

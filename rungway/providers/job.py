@@ -21,7 +21,7 @@ Files = dict[str, Path | bytes]
 
 @dataclass(frozen=True)
 class GpuCheck:
-    """How `providers.machine.gpu_check` checks that the user's own command uses its GPUs."""
+    """How `rungway.providers.machine.gpu_check` checks that the user's own command uses its GPUs."""
 
     count: int
     """The GPUs that it was given, which may be none."""
@@ -149,7 +149,7 @@ def mode_of(source: Path | bytes) -> int:
 
 @cache
 def one_program(main: ModuleType) -> str:
-    """Joins a module of `providers.machine` and those that it imports from there into one program.
+    """Joins a module of `rungway.providers.machine` and those that it imports from there into one program.
 
     The program is the file `loader.py`, and one call that hands it the modules' sources, each after those it imports.
     """

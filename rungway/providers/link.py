@@ -1,4 +1,4 @@
-"""The controller's side of `providers.machine.host`, shared by every provider whose jobs are folders on a machine."""
+"""The controller's side of `rungway.providers.machine.host`, for every provider whose jobs are folders."""
 
 import hashlib
 import io

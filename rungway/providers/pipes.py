@@ -14,7 +14,7 @@ CLOSE_WITHIN_S = 5
 
 
 def terminal_arguments(*arguments: str) -> list[str]:
-    """Gives the arguments with which a Python runs `providers.machine.terminal`."""
+    """Gives the arguments with which a Python runs `rungway.providers.machine.terminal`."""
     return ["-I", "-c", one_program(terminal), *arguments]
 
 

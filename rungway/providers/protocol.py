@@ -288,7 +288,7 @@ class Pipe(Protocol):
 @runtime_checkable
 class HasTerminal(Protocol):
     def open_terminal(self, name: str) -> Pipe:
-        """Starts `providers.machine.terminal` beside the lease's job."""
+        """Starts `rungway.providers.machine.terminal` beside the lease's job."""
 
 
 @runtime_checkable

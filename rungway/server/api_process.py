@@ -19,8 +19,9 @@ SHUTDOWN_LIMIT_S = 15
 class WaitingSqlite(AioSqliteConfiguration):
     """Takes the write lock as a transaction begins, which is when SQLite can wait for it.
 
-    Most of Prefect's transactions read first. If another one writes in between, SQLite fails them at once, whatever its
-    timeout, and the UI does not try again. Requests that only read begin no transaction, and wait for nothing.
+    Most of Prefect's transactions read before they write. If another one writes in between, SQLite fails them at once,
+    whatever its timeout, and the UI does not try again.
+    Requests that only read begin no transaction, and wait for nothing.
     """
 
     def begin_transaction(  # type: ignore[override]

@@ -12,7 +12,7 @@ from sklearn.preprocessing import MultiLabelBinarizer
 from transformers import AutoModel, AutoTokenizer
 
 from rungway import Classifier
-from rungway.models.intervals import Predictions, bootstrap
+from rungway.models.predictions import Predictions
 from rungway.trainer.corpus import load_corpus
 from rungway.trainer.rungs.table import RUNGS
 from rungway.trainer.task import MultiLabel
@@ -72,7 +72,7 @@ def test_multi_label_scores_are_scikit_learns_and_the_thresholds_come_from_valid
     expected["accuracy"] = metrics.accuracy_score(truth, guessed)
     assert len(set(expected.values())) == 3
     scores = json.loads((job.cell / "metrics.json").read_text())["test"]
-    pooled = bootstrap({"a": Predictions(test.row.to_numpy(), truth > 0, guessed > 0)}, 3)["a"]
+    pooled = Predictions(MultiLabel(LABELS), test.row.to_numpy(), truth > 0, guessed > 0).scores()
     assert {name: scores[name] for name in expected} == pytest.approx(expected)
     assert {name: score.value for name, score in pooled.items()} == pytest.approx(expected)
     assert (

@@ -26,6 +26,6 @@ def compared(vectors: Any) -> Any:
     blocks = [first, second, abs(first - second), product, product.sum(1)[:, None]]
     if isinstance(vectors, np.ndarray):
         return np.hstack(blocks)
-    # Only a caller that has SciPy passes sparse vectors. For an import statement, even one that is never reached,
-    # transformers would refuse to load an export without SciPy.
+    # Only a caller that has SciPy passes sparse vectors. We avoid an import statement, since transformers would see it
+    # and refuse to load an export where SciPy is missing.
     return import_module("scipy.sparse").hstack(blocks, format="csr")

@@ -25,7 +25,7 @@ class RungLoader:
 
 
 LOADERS: dict[str, RungLoader] = {}
-"""They go by the rungs' names. Each rung that the model has adds its own."""
+"""The loader of each rung, by its name. A rung's module adds its own when it is bundled with a model."""
 
 
 class FolderModel(Model, ABC):

@@ -1,4 +1,4 @@
-"""Keeps the user's own command from running on the CPU unannounced: a look at its torch first, then at the GPUs."""
+"""Warns if the user's own command would run on the CPU. It checks its torch first, and then watches the GPUs."""
 
 from __future__ import annotations
 
@@ -35,14 +35,14 @@ OTHER_FRAMEWORKS = re.compile(
 
 
 def applies(orders: layout.GpuOrders, environment: Mapping[str, str]) -> bool:
-    """Hiding the GPUs opts out. A job that was given no GPU is checked only on a machine that has nvidia-smi."""
+    """A user who hides the GPUs wants no check. A job that was given no GPU needs one only where nvidia-smi is."""
     if environment.get(nvidia.VISIBLE) in nvidia.NONE:
         return False
     return bool(orders["count"] or shutil.which("nvidia-smi"))
 
 
 def driver_fault() -> str | None:
-    """Says whether a broken driver is why the machine shows no GPU."""
+    """Gives a warning if the machine shows no GPU because its driver is broken."""
     code, output = nvidia.smi("--list-gpus")
     if code == 0:
         return None
@@ -51,7 +51,7 @@ def driver_fault() -> str | None:
 
 
 def torch_fault(python: str) -> str | None:
-    """Says why that Python's torch cannot use the GPU. Of one that is missing, broken or slow, it says nothing."""
+    """Says why that Python's torch cannot use the GPU. Gives None if it can, or if the probe itself fails."""
     command = [python, "-c", loader.source_of(torch_probe)]
     try:
         probe = subprocess.run(command, capture_output=True, timeout=PROBE_LIMIT_S, check=True)
@@ -62,9 +62,9 @@ def torch_fault(python: str) -> str | None:
         return None
     first_sentence = re.split(r"\n|\. ", fault)[0]
     reason = first_sentence.rstrip(".")[:200]
-    driver = _release(nvidia.cuda_version())
+    driver = _version_numbers(nvidia.cuda_version())
     # Within one major version, a newer CUDA runs on an older driver.
-    if cuda and driver and _release(cuda)[0] > driver[0]:
+    if cuda and driver and _version_numbers(cuda)[0] > driver[0]:
         reason = f"it is built for CUDA {cuda}, and the driver supports only {'.'.join(map(str, driver))}"
     return f"The command's torch {version} cannot use the GPU: {reason}."
 
@@ -87,7 +87,7 @@ def memory_in_use() -> list[float | None]:
 
 
 class GpuWatch:
-    """Looks at a rented machine's GPUs until each has been used. It has a thread, and nothing ever waits for that."""
+    """Looks at a rented machine's GPUs until each has been used. Nothing waits for its thread, which may hang."""
 
     def __init__(self, job: Path, orders: layout.GpuOrders, warn: Callable[[str], None]) -> None:
         self._job = job
@@ -158,11 +158,11 @@ def _is_idle(row: list[str], idle_mb: float) -> bool:
 
 
 def _number(text: str) -> float | None:
-    """nvidia-smi prints [N/A] for what it may not or cannot tell."""
+    """nvidia-smi prints [N/A] for a value that it cannot read."""
     return float(text) if text.isdigit() else None
 
 
-def _release(version: str | None) -> list[int]:
+def _version_numbers(version: str | None) -> list[int]:
     return [int(part) for part in re.findall(r"\d+", version or "")]
 
 

@@ -13,7 +13,7 @@ from rungway.providers.machine import steady
 JOB_VERSION = 1
 """The version of job.json, which is read only by the runner that is uploaded with it."""
 MANIFEST_VERSION = 1
-"""The version of each JSON file that a runner writes. `leasing.manifest` upgrades the files of older runners."""
+"""The version of each JSON file that a runner writes. `rungway.leasing.manifest` upgrades older ones."""
 JOB_VARIABLE = "RUNGWAY_JOB_DIR"
 STAGED_VARIABLE = "RUNGWAY_STAGED_DIR"
 
@@ -47,7 +47,7 @@ PLAIN_MODE = 0o644
 
 
 class GpuOrders(TypedDict):
-    """The fields of `providers.job.GpuCheck`."""
+    """The fields of `rungway.providers.job.GpuCheck`."""
 
     count: int
     rented: bool
@@ -56,7 +56,7 @@ class GpuOrders(TypedDict):
 
 
 class JobSpec(TypedDict):
-    """The content of job.json. `providers.job.Job` explains the fields."""
+    """The content of job.json. `rungway.providers.job.Job` explains the fields."""
 
     format_version: int
     units: list[str]

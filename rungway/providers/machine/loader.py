@@ -1,6 +1,6 @@
 """The beginning of every program that is sent to a machine, where Rungway is not installed.
 
-`providers.job.one_program` appends a call of `load` with the sources of the modules that the program needs.
+`rungway.providers.job.one_program` appends a call of `load` with the sources of the modules that the program needs.
 """
 
 import sys

@@ -1,4 +1,6 @@
-"""A shell beside a job, in its folder and with its environment; and the job of a machine that is rented for a shell.
+"""Runs a shell beside a job, in its folder and with its environment.
+
+With `--keep` it is itself the job, and holds a machine that was rented only for a shell.
 
 Each line of standard input is a JSON object: `keys`, the window's `size`, `end` of input, or nothing but a sign of
 life. Standard output is the shell's. It makes its own pseudo-terminal, so any pipe to the machine will do, and it
@@ -24,6 +26,7 @@ import threading
 import time
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 from rungway.providers.machine import layout
 
@@ -43,7 +46,7 @@ CTRL_C = "\x03"
 
 
 def keep(job: Path, patience_s: float) -> None:
-    """Lasts while any terminal is open. Unless the user closed the last one, it gives them time to come back."""
+    """Returns once the user has closed the last terminal. After a dropped connection, they get time to come back."""
     give_up_at = time.monotonic() + patience_s
     with (job / IN_USE).open("w") as lock:
         while time.monotonic() < give_up_at:
@@ -60,7 +63,7 @@ def keep(job: Path, patience_s: float) -> None:
 
 
 def serve(job: Path) -> int:
-    """Runs one terminal until it ends, and gives how it did."""
+    """Runs one terminal until it ends, and gives the exit code that says why."""
     spec = layout.read_spec(job)
     user = User()
     ending = wait_until_ready(job, spec, user)
@@ -73,14 +76,19 @@ def serve(job: Path) -> int:
 
 
 def wait_until_ready(job: Path, spec: layout.JobSpec, user: User) -> int | None:
-    """A shell's own job makes the lock once its requirements are installed. Gives the ending, if one came first."""
+    """On a machine that was rented for a shell, waits for `keep`, which starts once the requirements are installed.
+
+    Gives an exit code if the terminal ended in the meantime.
+    """
     if KEEPER_VARIABLE not in spec["env"]:
         return None
     if spec["requirements"] and user.size and not (job / IN_USE).exists():
         print("Installing the requirements. Ctrl-C gives the machine back.", end="\r\n", flush=True)
     while not (job / IN_USE).exists():
-        if has_ended(job) or user.is_gone:
-            return JOB_ENDED if has_ended(job) else DROPPED
+        if has_ended(job):
+            return JOB_ENDED
+        if user.is_gone:
+            return DROPPED
         if user.has_interrupted:
             (job / layout.STOP).touch()
             return CLOSED
@@ -102,7 +110,7 @@ def has_ended(job: Path) -> bool:
 
 
 def environment_of(job: Path, spec: layout.JobSpec) -> dict[str, str]:
-    """On Linux it is the command's own, with its secrets and its requirements."""
+    """On Linux this is read from the running command, so the shell has its secrets and its installed requirements."""
     with suppress(OSError, ValueError):
         environment = _environment_of_process(int((job / layout.COMMAND_PID).read_text()))
         # The process id may be a stranger's by this time.
@@ -156,7 +164,7 @@ class Shell:
         paths = (shutil.which(name, path=environment.get("PATH")) for name in choices)
         program = next(path for path in paths if path)
         self.user = user
-        self.size = None
+        self.size: Any = None
         # We write to `keys` and read from `screen`. A pseudo-terminal has one descriptor for both.
         if user.size:
             self.keys, shells_input = os.openpty()
@@ -206,7 +214,8 @@ class Shell:
         if readable:
             with suppress(OSError):  # A pseudo-terminal raises this when its other end has closed.
                 output = os.read(self.screen, 1 << 16)
-            time.sleep(0 if output else TICK_S)
+            if not output:  # A closed pipe is always readable, so the caller's loop would spin.
+                time.sleep(TICK_S)
         sys.stdout.buffer.write(output)
         sys.stdout.buffer.flush()
         return bool(output)
@@ -220,7 +229,8 @@ class Shell:
 
     def resize(self) -> None:
         if self.size != self.user.size:
-            columns, lines = self.size = self.user.size
+            self.size = self.user.size
+            columns, lines = self.size
             fcntl.ioctl(self.keys, termios.TIOCSWINSZ, struct.pack("HHHH", lines, columns, 0, 0))
 
 
