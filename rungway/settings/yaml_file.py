@@ -15,6 +15,8 @@ KEPT_TAGS = ("tag:yaml.org,2002:null", "tag:yaml.org,2002:merge")
 # Text from a web page or a word processor has these in place of YAML's quotes and spaces.
 CURLY_QUOTE = re.compile("[\u2018\u2019\u201a\u201c\u201d\u201e\u00ab\u00bb]")
 ODD_SPACE = re.compile("[\u00a0\u2002-\u200a\u202f\u3000]")
+# YAML allows a tab after a colon, before a comment and at the end of a line, but PyYAML's scanner does not.
+TAB_AS_A_GAP = re.compile(r"(?<=[:,-]) *\t[ \t]*|\t[ \t]*(?=#|\r?$)", re.MULTILINE)
 BACKSLASH_ADVICE = "In double quotes a backslash starts an escape; write a path with /."
 TOO_DEEP = f"the settings are nested more than {MAX_NESTING} levels deep, the limit"
 
@@ -87,7 +89,8 @@ TextLoader.yaml_implicit_resolvers = {
 
 def read_yaml(path: Path) -> dict[str, Any]:
     try:
-        content = yaml.load(read_text(path, MAX_CONFIG_BYTES), TextLoader)
+        text = read_text(path, MAX_CONFIG_BYTES)
+        content = yaml.load(TAB_AS_A_GAP.sub(" ", text), TextLoader)
     except DataError as error:
         raise ConfigError(str(error)) from None
     except yaml.MarkedYAMLError as error:

@@ -79,7 +79,6 @@ def test_only_the_project_sets_its_thresholds(project):
         ("data:\n  label_column: team\xa0", "line 2: .* odd space"),
         ("data:\n  label_column: team\xa0# ours", "line 2: .* odd space"),
         ("data:\n  label_column: 'team'\u202f", "line 2: .* odd space"),
-        ("budget:\n  hard_cap_usd:\t5", "line 2: .* not tabs"),
         (r"data: C:\Users\me\a.csv", "data.train: is a Windows path"),
         (r'data: "C:\temp\new.csv"', "data.train: is a Windows path"),
         (r'data: "C:\Users\me\a.csv"', "line 1: .* write a path with /"),
@@ -92,6 +91,11 @@ def test_only_the_project_sets_its_thresholds(project):
 def test_a_mistake_is_named(project, text, message):
     with pytest.raises(ConfigError, match=f"rungway.yaml.*{message}"):
         load(project, text)
+
+
+def test_a_tab_that_does_not_indent_is_a_space(project):
+    config = load(project, "seeds: [1,\t2]\t\n\t\nbudget:\t# ours\n  hard_cap_usd:\t\t500\t# dollars\n")
+    assert (config.seeds, config.budget.hard_cap_usd) == ([1, 2], 500)
 
 
 CLEAN = """\
