@@ -97,7 +97,7 @@ def _record(spec: TrainSpec, rows: CellRows, trained: Trained) -> dict[str, Any]
         **trained.details,
         "model": spec.model and asdict(spec.model),
         "pooling": spec.model and asdict(spec.pooling),
-        "inputs": spec.inputs,
+        "inputs": asdict(spec.inputs),
         "recipe": asdict(spec.recipe),
         **spec.provenance,
     }

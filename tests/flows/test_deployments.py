@@ -177,7 +177,7 @@ def test_errors_name_the_forms_fields(route):
         start(route, "ladder/default", data="bare.csv"),
         start(route, "sweep/default", paid, cap_usd=0, values="lora_r=4,8"),
     )
-    assert_explained(route, headless, "Use `no_header`, `text_column: 1`, `label_column: 2`")
+    assert_explained(route, headless, "Use `no_header` `text_column: 1` `label_column: 2`")
     assert_explained(route, capped, "a higher `cap_usd`")
     assert ending_of(run_of(route, capped)).status == "over-budget"
 
