@@ -13,7 +13,7 @@ WORTH_HAVING = 0.005
 """A smaller gain in the metric is not worth paying for."""
 MANY_WRONG_SHARE = 0.02
 FEWEST_WRONG = 5
-"""From this share and this number on, likely wrong labels come first, since checking them is cheap."""
+"""If this share and this number of labels are likely wrong, we advise checking them first, since that is cheap."""
 ROWS_FOR_A_PLATEAU = 1000
 """On fewer held-out rows, a flat learning curve is more likely noise."""
 UNLIKE_BY = 0.05
@@ -34,7 +34,7 @@ class Prospects:
     gain_from_twice_the_rows: float | None
     top_rung: str
     top_rung_gain: float | None
-    """Its lead over the best rung below it, if one was trained."""
+    """This is the top rung's lead over the best rung below it, if one was trained."""
     next_rung: str | None
 
     @property

@@ -23,8 +23,9 @@ def shipped(run: Run) -> Evidence | None:
 
 
 def cells_without(run: Run, rung: str, file: str) -> list[Cell]:
-    """A cell is trained once it has its record, and finished once it has its scores."""
-    return [cell for cell in training_of(run).cells if not (cell_folder(run.outputs(rung), cell.name) / file).exists()]
+    """Gives the cells that lack the file. A cell is trained once it has its record, and finished once it has scores."""
+    outputs = run.outputs(rung)
+    return [cell for cell in training_of(run).cells if not (cell_folder(outputs, cell.name) / file).exists()]
 
 
 def finished_rungs(run: Run) -> list[str]:
@@ -48,7 +49,7 @@ def prediction_tables(
 
 
 def predictions_by_cell(run: Run, model: str, split: str, metric: str, cells: int | None = None) -> list[Predictions]:
-    """They have probabilities only if the metric needs them."""
+    """Reads the probabilities only if the metric needs them."""
     from rungway.trainer.artifacts import probabilities_in  # SciPy, which a command's run never needs
 
     task = training_of(run).task

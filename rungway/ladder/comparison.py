@@ -17,7 +17,7 @@ from rungway.models.predictions import RANKING_METRICS, RESAMPLES, Integers, Pre
 
 MOST_TEST_SETS = 6
 MOST_MODELS = 8
-"""Intervals are what takes the time, so only so many test sets, and models of each, get them."""
+"""Intervals are slow to compute, so these limit the test sets, and the models of each, that get them."""
 ENOUGH_SHARED = 0.5
 """Two models must have this share of the smaller held-out set in common to be compared on it."""
 
@@ -27,7 +27,7 @@ class TestedRun:
     run: Run
     result: dict[str, Any]
     rows: Integers
-    """The test rows of its first cell, which its models come from."""
+    """These are the test rows of the run's first cell, which its models come from."""
 
 
 @dataclass(frozen=True)
@@ -61,7 +61,7 @@ class Comparison:
     metric: str
     models: int
     placed: list[Placed]
-    """The best comes first. It is on disk if any is."""
+    """The best model comes first. It is chosen from those that are still on disk, if there are any."""
 
     @property
     def best(self) -> Placed | None:
@@ -89,7 +89,7 @@ class Comparison:
 
 
 def compare(ladders: list[tuple[Run, dict[str, Any]]]) -> tuple[list[Comparison], int]:
-    """Takes runs with their results, newest first. Also counts the runs whose test sets got no place."""
+    """Takes runs with their results, newest first. Also counts the runs that MOST_TEST_SETS leaves out."""
     contents = ContentReader([run for run, _ in ladders])
     remaining = []
     for run, result in ladders:
@@ -105,7 +105,8 @@ def compare(ladders: list[tuple[Run, dict[str, Any]]]) -> tuple[list[Comparison]
             continue
         alike = [tested for tested in remaining if _share_a_test_set(contents, first, tested)]
         remaining = [tested for tested in remaining if tested not in alike]
-        if comparison := _compare_on_one_test_set(contents, alike):
+        comparison = _compare_on_one_test_set(contents, alike)
+        if comparison:
             comparisons.append(comparison)
     return comparisons, len(remaining)
 
@@ -185,16 +186,18 @@ class Judge:
     def winner(self, holder: Entrant, challenger: Entrant) -> Entrant:
         """A shipped model was chosen on more than one score, so a lead that could be chance does not unseat it."""
         held_out = self.held_out(challenger, holder)
-        if held_out.is_paired or training_of(holder.run).data_sha256 == training_of(challenger.run).data_sha256:
+        have_same_data = training_of(holder.run).data_sha256 == training_of(challenger.run).data_sha256
+        if held_out.is_paired or have_same_data:
             for chosen, other in ((holder, challenger), (challenger, holder)):
                 if chosen.was_chosen_over(other) and not other.was_chosen_over(chosen):
                     return other if self._is_reliably_ahead(other, chosen) else chosen
-        if held_out.lead:
+        if held_out.lead != 0:
             return challenger if held_out.lead > 0 else holder
         return max(holder, challenger, key=lambda model: (model.is_shipped, training_of(model.run).rows))
 
     def held_out(self, model: Entrant, rival: Entrant) -> HeldOutScores:
-        if shared := _on_shared_rows(model, rival):
+        shared = _on_shared_rows(model, rival)
+        if shared:
             ours, theirs = shared
             return HeldOutScores(self._value(ours), self._value(theirs), len(ours.rows), is_paired=True)
         rows = len(model.held_out.rows) if model.held_out else None
@@ -218,7 +221,7 @@ class Judge:
         return self._score(predictions, resamples=0).value
 
     def _score(self, predictions: Predictions, resamples: int = RESAMPLES) -> Score:
-        """A model meets many rivals on the same rows, and a repeated run predicts the same, so scores are kept."""
+        """A model meets many rivals on the same rows, and a repeated run predicts the same, so scores are cached."""
         arrays = (predictions.rows, predictions.truth, predictions.predicted, predictions.probabilities)
         content = b"".join(array.tobytes() for array in arrays if array is not None)
         key = resamples, hashlib.sha256(content).digest()

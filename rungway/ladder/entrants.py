@@ -31,7 +31,7 @@ UNREADABLE = (OSError, ValueError, KeyError, TypeError, ConfigError, SafetensorE
 @dataclass(frozen=True)
 class RowContents:
     keys: Integers
-    """Each row's key is equal wherever its text and its labels are."""
+    """Two rows have the same key if they have the same text and labels, whichever run they are in."""
     labels: list[Any] | None
     """They are None if no run still has the data."""
 
@@ -83,7 +83,7 @@ class Entrant:
     """A rung's name, or SHIP."""
     name: str
     rungs: frozenset[str]
-    """The rungs that it was chosen from, or only its own."""
+    """A shipped model has the rungs that it was chosen from, and a rung's model has only its own."""
     encoders: list[str]
     cost_usd: float
     seconds: float
@@ -106,7 +106,7 @@ class Entrant:
         return is_on_disk(self.run, self.rung)
 
     def was_chosen_over(self, other: "Entrant") -> bool:
-        """Says whether shipping had all that the other is made of among its candidates, and at least as many rows."""
+        """Says whether this model was chosen from all of the other's rungs and encoders, on at least as many rows."""
         return (
             self.is_shipped
             and training_of(self.run).rows >= training_of(other.run).rows
@@ -173,7 +173,7 @@ class EntrantReader:
         )
 
     def _ship(self, run: Run, evidence: Evidence, rungs: list[dict[str, Any]]) -> Entrant:
-        from rungway.trainer.inference import SavedModel  # SciPy, as above
+        from rungway.trainer.inference import SavedModel  # SciPy, which a command's run never needs
 
         encoders: list[str] = []
         held_out = None
@@ -198,7 +198,8 @@ class EntrantReader:
 
     def _on_test(self, run: Run, model: str) -> Predictions:
         predictions = self._first_cell(run, model, "test")
-        return predictions.at(np.argsort(self.contents.read(run, predictions.rows).keys, kind="stable"))
+        keys = self.contents.read(run, predictions.rows).keys
+        return predictions.at(np.argsort(keys, kind="stable"))
 
     def _first_cell(self, run: Run, model: str, split: str) -> Predictions:
         [predictions] = predictions_by_cell(run, model, split, self.metric, cells=1)

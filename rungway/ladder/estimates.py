@@ -88,7 +88,7 @@ def _is_comparable(sample: Sample, rung: Rung, offer: Offer) -> bool:
 
 
 def read_history(project: Path) -> list[Sample]:
-    """Newest first. Only a lease that began its work afresh and finished it says what that work takes."""
+    """Gives the newest first. Only a lease that began its work afresh and finished it shows what that work takes."""
     runs = {run.run_id: run for run in training_runs(islice(readable_runs(project), RUNS_LOOKED_AT))}
     samples: list[Sample] = []
     books = Books(project)
@@ -96,7 +96,8 @@ def read_history(project: Path) -> list[Sample]:
     for lease in sorted(leases, key=lambda lease: lease.created_at, reverse=True):
         if lease.outcome == "completed" and lease.target in (*RUNGS, SMOKE):
             with suppress(ConfigError, KeyError):
-                if sample := _sample(runs[lease.run_id], lease):
+                sample = _sample(runs[lease.run_id], lease)
+                if sample:
                     samples.append(sample)
     return samples
 
@@ -107,7 +108,8 @@ def _sample(run: Run, lease: Lease) -> Sample | None:
     first_time = {type(event): event.time for event in reversed(events)}
     if lease.gone_at is None or Resumed in first_time:  # a resumed job did only part of its work
         return None
-    if lease.gone_at.timestamp() - first_time[JobEnded] > LATE_CONTROLLER_S:  # the wait for it was booked too
+    idle_s = lease.gone_at.timestamp() - first_time[JobEnded]
+    if idle_s > LATE_CONTROLLER_S:  # the lease's time then includes a long wait for its controller
         return None
     done_times = [event.time for event in events if isinstance(event, UnitDone)]
     work_s = max(done_times, default=first_time[JobEnded]) - first_time[UnitStarted]
@@ -145,7 +147,7 @@ def speed_of(gpu: str | None) -> Speed:
 def work_seconds(
     training: Training, rung: Rung, recipe: Recipe, gpu: str | None, cells: int, embeds: bool, gpu_count: int = 1
 ) -> float:
-    """Counts from the first unit's start to the last one's end. It `embeds` if it has no probe to start from."""
+    """Counts from the first unit's start to the last one's end. A job `embeds` if it has no probe to start from."""
     fit_s = training.rows * training.train_share * len(training.labels) * 5e-6
     if rung.local or training.size is None:
         return cells * (0.2 + training.characters * rung.seconds_a_character + fit_s)
@@ -157,7 +159,9 @@ def work_seconds(
     steps = math.ceil(training.rows * training.train_share / EFFECTIVE_BATCH)
     epoch_s = steps * step_seconds(training, rung, gpu) + training.scored_share * _forward_seconds(size, speed)
     turns = math.ceil(cells / gpu_count)
-    first_head_s = embedding_s + turns * fit_s / 4 if embeds and not training.paired else 0
+    first_head_s = 0.0
+    if embeds and not training.paired:
+        first_head_s = embedding_s + turns * fit_s / 4
     return turns * recipe.epochs * epoch_s + first_head_s
 
 
@@ -171,14 +175,15 @@ def step_seconds(training: Training, rung: Rung, gpu: str | None) -> float:
 
 
 def _micro_batches(training: Training, rung: Rung, gpu: str | None) -> int:
-    """Counts those of an average step, as the trainer splits it. On a GPU each one costs the host the same."""
+    """Counts the micro-batches of an average step. On a GPU, each costs the host the same time whatever its size."""
     known = best_match(gpu, GPUS) if gpu else None
     if training.size is None or known is None:
         return 1
     if training.experiment.recipe.batching == "table":
         return known.batch.grad_accum
     budget = token_budget(known.batch, training.size.footprint.tokens_held(rung, known.memory_gb * 1e9))
-    return min(math.ceil(training.size.tokens * EFFECTIVE_BATCH / training.rows / budget), EFFECTIVE_BATCH)
+    tokens_a_step = training.size.tokens * EFFECTIVE_BATCH / training.rows
+    return min(math.ceil(tokens_a_step / budget), EFFECTIVE_BATCH)
 
 
 def least_memory_gb(size: Size, rung: Rung) -> float:
@@ -188,7 +193,7 @@ def least_memory_gb(size: Size, rung: Rung) -> float:
 
 
 def stored_gb(size: Size, rung: Rung, cells: int) -> int:
-    """What a job keeps on a machine: the model, and for each cell in training a checkpoint and the one before it."""
+    """A job keeps the model on its machine, and the last two checkpoints of each cell that is in training."""
     if not rung.tunes_encoder:
         return 1
     checkpoints = 2 * 12 * size.parameters * cells

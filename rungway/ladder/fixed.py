@@ -16,7 +16,7 @@ def rungs_in(flags: Layer) -> list[str]:
 
 
 def require_same_rungs(work: Work, flags: Layer) -> None:
-    """Only a ladder can be given more."""
+    """Refuses rungs that the run lacks, since only a ladder can be given more."""
     training = training_if_any(work.run)
     stored_rungs = training.experiment.rungs if training else []
     if set(rungs_in(flags)) - set(stored_rungs):
@@ -35,7 +35,8 @@ def require_same_experiment(run: Run, flags: Layer) -> None:
     model = training.model
     if model and "model" in flags and asked.model not in (stored.model, model.name, model.address):
         raise contradiction(run, "model", f"its model is {model.name}")
-    if flags.get("data") and (parameter := _other_data(training, flags["data"])):
+    parameter = _other_data(training, flags["data"]) if flags.get("data") else None
+    if parameter:
         raise contradiction(run, parameter, f"it keeps the rows and splits that it made from {training.data_name}")
 
 
@@ -52,5 +53,6 @@ def _other_data(training: Training, flags: Layer) -> str | None:
         is_same = not changed  # the run has its own copy of a file that is gone
     if is_same:
         return None
-    key = next(iter(changed), "train")
-    return "data" if key == "train" else key
+    if not changed or changed[0] == "train":
+        return "data"
+    return changed[0]

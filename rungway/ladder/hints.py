@@ -33,7 +33,7 @@ class RunHints:
         return "`rungway audit DATA --out FILE` lists the suspects"
 
     def use_folds(self) -> str:
-        return f"{option('--folds', '5', quoted=True)}"
+        return option("--folds", "5", quoted=True)
 
     @staticmethod
     def abstain_more(than: float) -> str:

@@ -77,7 +77,8 @@ def needs_a_run(config: Config) -> bool:
 def fit_in_memory(dataset: Dataset, config: Config) -> tuple[ShippedInMemory, dict[str, Any]]:
     """Gives the model that a run would ship, and the document of `run --json`."""
     check_metric(config)
-    task, unknown_label = task_for(dataset.labels, dataset.multi_label), config.data.unknown_label
+    task = task_for(dataset.labels, dataset.multi_label)
+    unknown_label = config.data.unknown_label
     rule = checked_rule(Rule(**config.rule()), task, unknown_label)
     splits = make_splits(dataset, config.data, config.seeds)
     for note in [*dataset.notes, *split_notes(dataset, splits)]:
@@ -166,7 +167,7 @@ class _ByteCounter:
 
 
 def _pickled_bytes(value: object) -> int:
-    """A pickle holds the same weights as the model's folder and its base model do."""
+    """A pickle's size stands in for that of the model's folder and its base model, since it has the same weights."""
     counter = _ByteCounter()
     pickle.dump(value, counter)
     return counter.count

@@ -34,7 +34,7 @@ class ListedRun:
 
 
 def list_runs(books: Books) -> list[ListedRun]:
-    """Gives them newest first. One whose folder is gone is listed while it has a machine or results to collect."""
+    """Gives the newest first. A run whose folder is gone is listed while it has a machine or results to collect."""
     books.share()
     charges = defaultdict(list)
     for charge in charges_so_far(books, datetime.now(UTC)):
@@ -71,7 +71,8 @@ def _listed(run: Run, leases: list[Lease], cost_usd: Decimal) -> ListedRun:
 
 
 def _unreadable_status(run: Run, leases: list[Lease], error: ConfigError) -> str:
-    if status := status_by_machines(run, leases):
+    status = status_by_machines(run, leases)
+    if status:
         return status.name
     if not run.exists:
         return INTERRUPTED

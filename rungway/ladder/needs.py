@@ -56,7 +56,8 @@ def _inputs(run: Run) -> list[tuple[Path, str]]:
     addresses: list[str] = []
     with suppress(ConfigError):  # a run that cannot be read to the end keeps what is known of its needs
         addresses += _model_folders(run)
-        if command := run.record.command:
+        command = run.record.command
+        if command:
             addresses += command.data.values()
             addresses += [str(run.project / name) for name in left_in_place(run).files]
         if addresses and not run.has_controller and work_of(run).is_done():
@@ -66,11 +67,13 @@ def _inputs(run: Run) -> list[tuple[Path, str]]:
 
 def _model_folders(run: Run) -> list[str]:
     models = []
-    if training := training_if_any(run):
+    training = training_if_any(run)
+    if training:
         models.append(training.model)
         if training.trial:
             models.append(training.trial.second)
-    if smoke := smoke_of(run):
+    smoke = smoke_of(run)
+    if smoke:
         models.append(smoke.language_model)
     return [model.name for model in models if model and model.is_folder]
 

@@ -1,4 +1,4 @@
-"""Finishes off the leases whose controller has died, as that would have: it downloads, tears down and scores."""
+"""Does for a lease what its dead controller would have done: downloads, tears down and scores."""
 
 from contextlib import suppress
 

@@ -25,7 +25,7 @@ class Scope:
     whole: bool = False
     """Whether the run's folder goes, with its results, and not only what it can spare."""
     shipped: bool = False
-    """Whether that holds for a run with a shipped model too."""
+    """Whether the folder goes even if it has a shipped model."""
 
 
 @dataclass(frozen=True)
@@ -45,14 +45,14 @@ class Pruning:
 
 
 class Pruner:
-    """It lives for one command, which first plans, then asks, and then carries out."""
+    """A pruner serves one command, which first plans, then asks the user, and then deletes."""
 
     def __init__(self, project: Path, scope: Scope) -> None:
         self._project = project
         self._scope = scope
 
     def plan(self, runs: Iterable[Run]) -> list[Pruning]:
-        """Gives them in the order in which to carry them out: a base model goes after the models that needed it."""
+        """Gives the prunings in the order to carry them out: a base model goes after the models that needed it."""
         needs = needs_in(self._project)
         prunings = [self._pruning_of(run, []) for run in runs]
         # Whatever stays has needs of its own, which may keep more, so this goes round until nothing more stays.
@@ -68,12 +68,15 @@ class Pruner:
         return sorted(newest_first, key=lambda pruning: bool(_needs_of(pruning.paths, needs)))
 
     def carry_out(self, shown: Pruning) -> bool:
-        """Deletes nothing, and says so, if the run has been taken up again or become needed since it was shown."""
+        """Gives False, and deletes nothing, if the run has been resumed or become needed since it was shown."""
         run = shown.run
         needs = [need for need in self._needs_after_asking if need.witness.exists()]
         try:
             with run.locked("controller", wait_s=0.2):
-                if run.attendants() or not _covers(_pruning_at_rest(run, self._scope, needs).paths, shown.paths):
+                if run.attendants():
+                    return False
+                may_go_now = _pruning_at_rest(run, self._scope, needs).paths
+                if not _covers(may_go_now, shown.paths):
                     return False
                 for path in shown.paths:
                     _delete(path)
@@ -93,7 +96,9 @@ class Pruner:
         return needs_in(self._project)
 
     def _pruning_of(self, run: Run, needs: list[Need]) -> Pruning:
-        return Pruning(run, kept="it is running") if run.has_controller else _pruning_at_rest(run, self._scope, needs)
+        if run.has_controller:
+            return Pruning(run, kept="it is running")
+        return _pruning_at_rest(run, self._scope, needs)
 
 
 def size_of(path: Path) -> int:
@@ -103,7 +108,8 @@ def size_of(path: Path) -> int:
 
 
 def _pruning_at_rest(run: Run, scope: Scope, needs: list[Need]) -> Pruning:
-    if reason := _reason_to_keep_all(run, scope):
+    reason = _reason_to_keep_all(run, scope)
+    if reason:
         return Pruning(run, kept=reason)
     try:
         work = work_of(run.load())
@@ -148,14 +154,17 @@ def _spare_parts(work: Work, needs: list[Need]) -> tuple[dict[str, list[Path]], 
     for what, paths in {"checkpoints": [work.run.checkpoints("")], **work.spare_files()}.items():
         present = [path for path in paths if _has_bytes(path)]
         needed += _needs_of(present, needs)
-        if free := [path for path in present if not _needs_of([path], needs)]:
+        free = [path for path in present if not _needs_of([path], needs)]
+        if free:
             parts[what] = free
     return parts, needed
 
 
 def _needs_of(paths: list[Path], needs: list[Need]) -> list[Need]:
     """Gives the needs that deleting these would break."""
-    real = [path.resolve() for path in paths] if needs else []
+    if not needs:
+        return []
+    real = [path.resolve() for path in paths]
     return [need for need in needs if any(map(need.overlaps, real))]
 
 
@@ -163,14 +172,17 @@ def _in_words(needs: list[Need]) -> str:
     users: dict[Path, dict[str, None]] = {}
     for need in needs:
         users.setdefault(need.path, {})[f"run {need.user}"] = None
-    return "; ".join(
-        f"{in_turn(list(runs))} {'need' if len(runs) > 1 else 'needs'} {short(path)}" for path, runs in users.items()
-    )
+    clauses = []
+    for path, runs in users.items():
+        verb = "need" if len(runs) > 1 else "needs"
+        clauses.append(f"{in_turn(list(runs))} {verb} {short(path)}")
+    return "; ".join(clauses)
 
 
 def _covers(paths: list[Path], others: list[Path]) -> bool:
     """Whether each of the others is one of the paths, or lies beneath one."""
-    return all(not {other, *other.parents}.isdisjoint(paths) for other in others)
+    covering = set(paths)
+    return all(other in covering or covering.intersection(other.parents) for other in others)
 
 
 def _has_bytes(path: Path) -> bool:

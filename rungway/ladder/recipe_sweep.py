@@ -37,7 +37,7 @@ from rungway.trainer.spec import METRICS_FILE, TrainSpec, cell_folder
 
 TRIAL_SET_UP_S = 3
 TRIALS_A_GPU = 16
-"""How many are handed to the trainer at once, which starts those that fit."""
+"""The trainer is handed this many trials for each GPU at once, and starts those that fit."""
 
 
 class RecipeSweep(SeriesWork):
@@ -153,7 +153,7 @@ class RecipeBatch(SeriesTarget, TrainerDemand):
         return self._on_one_machine(offer)
 
     def machines_worth_using(self, offer: Offer | None, free: int) -> int:
-        """It takes no more than would each spend longer on their trials than on booting."""
+        """Another machine is worth renting only while each would spend longer on its trials than on booting."""
         most = super().machines_worth_using(offer, free)
         on_one = self._on_one_machine(offer) if offer and offer.rented else None
         if on_one is None:
@@ -189,7 +189,8 @@ class UndealtTrials(RecipeBatch):
 
 
 def recipe_for(base: AskedRecipe, values: Values) -> AskedRecipe:
-    if unknown := [name for name in values if name not in asdict(base)]:
+    unknown = [name for name in values if name not in asdict(base)]
+    if unknown:
         raise ConfigError(f"sweep: {unknown[0]} is not a recipe setting. They are {', '.join(asdict(base))}.")
     try:
         return TypeAdapter(AskedRecipe).validate_python(asdict(base) | values)
@@ -201,7 +202,7 @@ def recipe_for(base: AskedRecipe, values: Values) -> AskedRecipe:
 
 
 def trains_alike(earlier: Run, run: Run) -> bool:
-    """Earlier releases pooled in their own way, or kept terms of single rows. Such trials are not today's."""
+    """Earlier releases pooled in another way, or kept the terms of single rows, so their trials cannot be reused."""
     from rungway.trainer.inference import SavedModel  # SciPy is slow to import
 
     for model in earlier.path.glob("outputs/*/model"):

@@ -9,7 +9,8 @@ from rungway.wording import METRIC_NAMES
 
 def reason_to_stop(run: Run, rung: str) -> str | None:
     """Says why the rungs above `rung` are not worth training, if they are not."""
-    rungs, metric = training_of(run).experiment.rungs, training_of(run).experiment.metric
+    experiment = training_of(run).experiment
+    rungs, metric = experiment.rungs, experiment.metric
     target, needs_a_gain = run.config.target_score, run.config.stop_without_gain
     if rung == rungs[-1] or not (target or needs_a_gain):
         return None
@@ -31,7 +32,7 @@ def reason_to_stop(run: Run, rung: str) -> str | None:
 
 
 def recommend(validation: dict[str, Score], prices: dict[str, float]) -> str:
-    """Gives the cheapest rung that is not reliably worse than the best. At one price to the cent, the higher score."""
+    """Gives the cheapest rung that is not reliably worse than the best. The score breaks a tie to the cent."""
     best = max(validation.values(), key=lambda score: score.value)
     good_enough = [rung for rung, score in validation.items() if not (best - score).is_reliably_positive]
     return min(good_enough, key=lambda rung: (round(prices[rung], 2), -validation[rung].value))

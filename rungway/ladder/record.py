@@ -50,7 +50,7 @@ class Training(BaseModel):
     own_validation: bool = False
     """Whether the validation rows are the user's own, and were not split off."""
     climbs_to: str | None = Field(default=None, exclude_if=lambda rung: rung is None)
-    """A rung that was asked for after the run began, so that the ladder does not stop early below it."""
+    """This rung was asked for after the run began, so the ladder does not stop early below it."""
 
     @model_validator(mode="before")
     @classmethod
@@ -114,7 +114,7 @@ def training_in(folder: Path) -> Training | None:
 
 
 def training_runs(runs: Iterable[Run]) -> Iterator[Run]:
-    """Picks those that train. One whose record is damaged is reported when it is opened, and not here."""
+    """Picks the runs that train. A damaged record is reported when its run is opened, and not here."""
     for run in runs:
         with suppress(ConfigError):
             if training_if_any(run):
@@ -131,7 +131,7 @@ def upgrade(stored: dict[str, Any]) -> dict[str, Any]:
 def former_recipes(recipe: dict[str, Any]) -> list[dict[str, Any]]:
     """Gives the forms in which earlier releases stored this recipe.
 
-    `upgrade` cannot undo those, since the first release filled in what the user had not set.
+    `upgrade` cannot bring those to today's form, since the first release filled in what the user had not set.
     """
     filled = {name: getattr(Recipe, name) if value is None else value for name, value in recipe.items()}
     if recipe["attention"] != Recipe.attention:

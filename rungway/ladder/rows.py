@@ -20,7 +20,8 @@ UNKNOWN_FILE = "unknown.parquet"
 
 def stored_rows(home: Path, training: Training) -> SplitRows:
     """Gives a run's rows, all as the dataset's `train`, with their sides in the cell that its models come from."""
-    folder, unknown_label = home / DATA_FOLDER, training.experiment.data.unknown_label
+    folder = home / DATA_FOLDER
+    unknown_label = training.experiment.data.unknown_label
     dataset = Dataset(home.name, _read(folder / ROWS_FILE), [], Inputs((training.text_column,)), [])
     if unknown_label:
         sides = ("train", "validation", "test")
@@ -45,5 +46,5 @@ def rows_of_model(folder: Path) -> ModelRows | None:
 def _read(path: Path, *filters: tuple[str, str, str]) -> list[Row]:
     table = pq.read_table(path, filters=list(filters) or None).to_pydict()
     labels = [label if isinstance(label, str) else tuple(label) for label in table["label"]]
-    columns = table["text"], labels, table["group"], table["origin"], table.get("pair", [None] * len(labels))
-    return list(map(Row, *columns))
+    pairs = table.get("pair", [None] * len(labels))
+    return list(map(Row, table["text"], labels, table["group"], table["origin"], pairs))

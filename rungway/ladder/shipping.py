@@ -43,7 +43,8 @@ from rungway.trainer.versions import NewerVersionError
 def rule_of(run: Run) -> Rule:
     """Refuses a rule that makes no sense for the run."""
     asked = Rule(**run.config.rule())
-    rule = checked_rule(asked, training_of(run).task, training_of(run).experiment.data.unknown_label)
+    training = training_of(run)
+    rule = checked_rule(asked, training.task, training.experiment.data.unknown_label)
     if asked.rule() and not run.config.ship:
         raise ConfigError("A decision rule is for the shipped model, and `ship` is false. Turn that on.")
     return rule
@@ -56,7 +57,8 @@ def build_ship(run: Run, *, only_the_rule: bool = False) -> None:
     if not basis["rungs"]:
         return
     recover(run.outputs(SHIP).resolve())
-    rule, stored = rule_of(run), _stored_evidence(run)
+    rule = rule_of(run)
+    stored = _stored_evidence(run)
     if stored is None:
         _build(run, basis, rule, only_if_promised=only_the_rule)
     elif only_the_rule:
@@ -124,12 +126,15 @@ def _change_rule(run: Run, evidence: Evidence, rule: Rule, *, only_if_promised: 
     saved.check()
     parts = {name: part.as_part() for name, part in saved.parts.items()}
     chosen = Chosen(saved.spec, parts, Probabilities.load(saved.folder))
-    ruled = _ruled(run, chosen, stored_rows(run.path, training_of(run)), rule, evidence["latency_ms"], only_if_promised)
+    rows = stored_rows(run.path, training_of(run))
+    ruled = _ruled(run, chosen, rows, rule, evidence["latency_ms"], only_if_promised)
     with _new_model(run) as folder:
         leave_out = shutil.ignore_patterns(NEIGHBOURS_FILE, UNKEYED_FILE, *FOR_READERS)
         shutil.copytree(saved.folder, folder, ignore=leave_out)
-        if (saved.folder / UNKEYED_FILE).exists() and (rows := rows_of_model(saved.folder)):
-            write_seen(folder, fingerprints(rows.seen))
+        if (saved.folder / UNKEYED_FILE).exists():
+            model_rows = rows_of_model(saved.folder)
+            if model_rows:
+                write_seen(folder, fingerprints(model_rows.seen))
         write_ruled(folder, chosen, ruled, evidence)
 
 
@@ -163,11 +168,13 @@ def _trained_rungs(run: Run, names: list[str]) -> tuple[list[TrainedRung], list[
 
 
 def _trained_rung(run: Run, name: str) -> TrainedRung:
-    rung, outputs, size = RUNGS[name], run.outputs(name), training_of(run).size
+    rung = RUNGS[name]
+    outputs = run.outputs(name)
+    size = training_of(run).size
     saved = SavedModel.open(outputs)
     is_wholly_refitted = rung.regulariser and not rung.has_encoder
     if not is_wholly_refitted:
-        saved.check()  # or the shipped model's checksums would vouch for its damage
+        saved.check()  # a damaged file would otherwise be shipped with a checksum that matches it
     first_cell, record = next(iter(cell_records(run, name).items()))
     return TrainedRung(
         model=saved.as_part(),

@@ -16,7 +16,7 @@ from rungway.leasing.manifest import Manifest
 from rungway.ledger.leases import Lease
 from rungway.ledger.money import usd
 from rungway.models.base_model import resolve_model
-from rungway.providers.job import Job
+from rungway.providers.job import Files, Job
 from rungway.providers.protocol import Offer
 from rungway.settings.loading import Layer
 from rungway.settings.paths import AUTO
@@ -81,7 +81,8 @@ class SmokeWork(Work, Target, TrainerDemand):
         orders["learning_rate"] = self.run.config.recipe.learning_rate or Recipe.learning_rate
         specs = {} if language_model else {SPEC_FILE: spec_for(self.run, self._smoke.rung)}
         model = language_model or training_of(self.run).model
-        job = trainer_job(self.run, offer, model, [SMOKE], specs, {f"inputs/{SMOKE_FILE}": json.dumps(orders).encode()})
+        files: Files = {f"inputs/{SMOKE_FILE}": json.dumps(orders).encode()}
+        job = trainer_job(self.run, offer, model, [SMOKE], specs, files)
         return replace(job, command=[*job.command, "--smoke"])
 
     def judge(self, lease: Lease, manifest: Manifest, log: str) -> None:
@@ -122,7 +123,9 @@ class SmokeWork(Work, Target, TrainerDemand):
             return training.data_sha256, training.model, training.experiment.recipe
 
         for other in training_runs(readable_runs(self.run.project)):
-            measured = _measured(other) if what_matters(other) == what_matters(self.run) else None
+            if what_matters(other) != what_matters(self.run):
+                continue
+            measured = _measured(other)
             if measured and measured.get("rung") == self._smoke.rung:
                 return True
         return False

@@ -178,7 +178,8 @@ def _summary(results: LadderResults, hints: Hints) -> dict[str, Any]:
         summary["ship"] = _ship(evidence, scores.kept, best_rung, metric)
         summary["advice"] = advise(evidence, validation, metric, shipped_score, hints)
         # With folds and no test file, each fold has other test rows, and the shipped model only the first fold's.
-        fold = results.cells[0] if results.cells[0].fold and rung_score.rows != shipped_score.rows else None
+        first_cell = results.cells[0]
+        fold = first_cell if first_cell.fold and rung_score.rows != shipped_score.rows else None
         lead = rung_score.value - scores.test[BASELINE][metric].value
         on_average = f", over its {len(results.cells)} cells" if len(results.cells) > 1 else ""
         paragraphs = [
@@ -213,8 +214,8 @@ def _score(results: LadderResults) -> LadderScores:
 
 
 def _rung(rung: str, results: LadderResults, scores: LadderScores) -> dict[str, Any]:
-    of_training = ("train_rows_per_s", "model_dir", "metrics", "intervals", "model_metrics", "validation", "gain")
-    entry = {"rung": rung, **asdict(results.outlays[rung]), **dict.fromkeys(of_training)}
+    result_keys = ("train_rows_per_s", "model_dir", "metrics", "intervals", "model_metrics", "validation", "gain")
+    entry = {"rung": rung, **asdict(results.outlays[rung]), **dict.fromkeys(result_keys)}
     if rung not in results.rungs:
         return entry
     finished = list(results.rungs)
@@ -264,11 +265,13 @@ def _what_to_ship(ship: dict[str, Any], evidence: Evidence, metric: str, fold: C
 
     lead = ship["over_baseline"]
     against_baseline = f'{_above(lead["value"])} always answering "{on_one_line(evidence["commonest_label"])}"'
-    if lead["interval"][0] <= 0 < lead["value"]:
+    lowest_lead, _ = lead["interval"]
+    if lowest_lead <= 0 < lead["value"]:
         against_baseline += ", which could be chance"
 
     state = "refitted and calibrated" if evidence["regularisation"] else "calibrated"
-    if folder := hints.where_the_model_is():
+    folder = hints.where_the_model_is()
+    if folder:
         state = f"in {folder}, {state}"
     takes = f"{_rounded(ship['size_mb'])} MB"
     if ship["latency_ms"] is not None:

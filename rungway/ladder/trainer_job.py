@@ -53,7 +53,8 @@ class TrainerDemand(Demand):
         return read_history(self.run.project)
 
     def offers_of(self, provider: Provider) -> list[Offer]:
-        if image := getattr(provider.settings, "image", None):
+        image = getattr(provider.settings, "image", None)
+        if image:
             torch_range.check_tag(image)
         return provider.offers()
 
@@ -74,7 +75,8 @@ class TrainerDemand(Demand):
         if training.size is None:
             return entry
         most_at_once = entry.get("gpus", 1) * (self.run.config.cells_per_gpu or MOST_ON_A_GPU)
-        volume_gb = stored_gb(training.size, self.rung, min(self.trials * len(training.cells), most_at_once))
+        cells_at_once = min(self.trials * len(training.cells), most_at_once)
+        volume_gb = stored_gb(training.size, self.rung, cells_at_once)
         # The disk also has the checkpoints that are being written, the base model and the packages.
         needed = {"volume_gb": volume_gb, "disk_gb": 2 * volume_gb + 10}
         fields = PROVIDERS[entry["provider"]].settings.model_fields
@@ -119,7 +121,7 @@ def spec_for(run: Run, rung: str, **changes: Any) -> TrainSpec:
 def trainer_job(
     run: Run, offer: Offer, model: ModelRef | None, units: list[str], specs: dict[str, TrainSpec], files: Files
 ) -> Job:
-    """`specs` are by the names of their files."""
+    """The keys of `specs` are the names of their files."""
     if model and model.is_folder:
         folder, unchanged = find_folder(model, near=run.path)
         if not unchanged:
@@ -162,7 +164,7 @@ def _need_for_a_gpu(offer: Offer) -> str:
 
 
 def hub_secrets(model: ModelRef | None) -> dict[str, str]:
-    """The token that passed preflight, be it a variable or a login, goes only with a model that is to be fetched."""
+    """The Hub's token, from a variable or a login, is sent only to a machine that has to download the model."""
     from huggingface_hub import get_token
 
     if model is None or model.is_folder:

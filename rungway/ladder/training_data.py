@@ -65,12 +65,14 @@ def draft_training(run: Run, experiment: Experiment, other_lengths: Iterable[int
         own_validation=splits[0].validation == dataset.positions("validation"),
     )
     run.define(training=training)
-    own_ways = _pin_encoder(run, dataset, splits, other_lengths) if _needs_encoder(experiment.rungs) else ""
-    _describe(training_of(run), splits[0], own_ways)
+    encoder_settings = ""
+    if _needs_encoder(experiment.rungs):
+        encoder_settings = _pin_encoder(run, dataset, splits, other_lengths)
+    _describe(training_of(run), splits[0], encoder_settings)
 
 
 def draft_more_rungs(run: Run, rungs: list[str]) -> None:
-    """They get the run's own rows and splits. A run without an encoder so far gets the one that is configured."""
+    """The new rungs get the run's own rows and splits. A run that has no encoder yet gets the configured one."""
     stored = training_of(run)
     experiment = run.config.experiment(rungs=[*stored.experiment.rungs, *rungs])
     run.define(training=stored.model_copy(update={"experiment": experiment}))
@@ -81,8 +83,8 @@ def draft_more_rungs(run: Run, rungs: list[str]) -> None:
     except (OSError, ValueError) as error:
         raise ConfigError(f"The rows of run {run.run_id} cannot be read, so it takes no rung ({error}).") from None
     if stored.model is None:
-        own_ways = _pin_encoder(run, dataset, splits, ())
-        _describe(training_of(run), splits[0], own_ways)
+        encoder_settings = _pin_encoder(run, dataset, splits, ())
+        _describe(training_of(run), splits[0], encoder_settings)
         return
     encoder = BaseEncoder(_address_today(run, stored.model), experiment.rungs)
     texts = [row.input for row in dataset.rows]
@@ -120,7 +122,7 @@ def note_on_cut_texts(encoder: BaseEncoder, tokens: Tokens, asked_length: int) -
     if not cut:
         return []
     note = f"{cut:,} texts reach the limit of {tokens.max_length:,} tokens and are cut there."
-    if tokens.max_length == encoder.own.max_length != asked_length:
+    if tokens.max_length == encoder.own.max_length and tokens.max_length != asked_length:
         note += " The model was made for that length; set recipe.max_length to choose another."
     return [note]
 
@@ -157,7 +159,7 @@ def _address_today(run: Run, model: ModelRef) -> str:
     return str(folder)
 
 
-def _describe(training: Training, first: Split, own_ways: str) -> None:
+def _describe(training: Training, first: Split, encoder_settings: str) -> None:
     cells = f", in the first of {len(training.cells)} cells" if len(training.cells) > 1 else ""
     data, inputs = training.experiment.data, training.inputs
     kind = "labels, any number for each text" if data.multi_label else "classes"
@@ -167,8 +169,8 @@ def _describe(training: Training, first: Split, own_ways: str) -> None:
     inform(f"Rows   {len(first.train):,} train, {len(first.validation):,} validation, {len(first.test):,} test{cells}")
     if training.model:
         inform(f"Model  {short(training.model.name)} at {training.model.revision.removeprefix('sha256:')[:12]}")
-    if own_ways:
-        inform(f"       with its own settings: {own_ways}")
+    if encoder_settings:
+        inform(f"       with its own settings: {encoder_settings}")
     for message in training.notes:
         warn(message)
 
@@ -194,32 +196,39 @@ def _save_rows(run: Run, dataset: Dataset, splits: list[Split]) -> None:
 
 
 def _save_inputs(
-    run: Run, encoder: BaseEncoder, texts: list[Text], made: dict[int, Tokens], others: Iterable[int]
+    run: Run, encoder: BaseEncoder, texts: list[Text], tokens_by_length: dict[int, Tokens], other_lengths: Iterable[int]
 ) -> None:
     """A run that had its encoder already keeps the tokens, pooling and prompt that its finished work had."""
     folder = run.path / DATA_FOLDER
+    training = training_of(run)
+    rungs = [RUNGS[name] for name in training.experiment.rungs]
     had_encoder = run.exists and training_of(Run(run.project, run.run_id, run.books).load()).model is not None
-    embeds_halves = training_of(run).paired and any(
-        RUNGS[rung].only_embeds for rung in training_of(run).experiment.rungs
-    )
-    for length, halves in product({*made, *others}, {False, embeds_halves}):
-        if not (had_encoder and (folder / tokens_file(length, halves)).exists()):
-            tokens = None if halves else made.get(length)
-            if tokens is None:
-                tokens = encoder.tokenise(apart(texts) if halves else texts, training_of(run).pooling, length)
-            with replacing(folder / tokens_file(length, halves)) as scratch:
-                tokens.save(scratch)
+    embeds_halves = training.paired and any(rung.only_embeds for rung in rungs)
+    for length, halves in product({*tokens_by_length, *other_lengths}, {False, embeds_halves}):
+        path = folder / tokens_file(length, halves)
+        if had_encoder and path.exists():
+            continue
+        if halves:
+            tokens = encoder.tokenise(apart(texts), training.pooling, length)
+        elif length in tokens_by_length:
+            tokens = tokens_by_length[length]
+        else:
+            tokens = encoder.tokenise(texts, training.pooling, length)
+        with replacing(path) as scratch:
+            tokens.save(scratch)
     if encoder.own.dense and not had_encoder:
         from safetensors.torch import save_file
 
         with replacing(folder / DENSE_FILE) as scratch:
             save_file(encoder.own.dense, scratch)
-    tunes_encoder = any(RUNGS[rung].tunes_encoder for rung in training_of(run).experiment.rungs)
+    tunes_encoder = any(rung.tunes_encoder for rung in rungs)
     if tunes_encoder and not (had_encoder and (folder / TOKENIZER_FOLDER).exists()):
         encoder.tokenizer.save_pretrained(folder / TOKENIZER_FOLDER)
 
 
 def _roles(split: Split, rows: int) -> Any:
     roles = np.full(rows, "unused", dtype=object)
-    roles[split.train], roles[split.validation], roles[split.test] = "train", "validation", "test"
+    roles[split.train] = "train"
+    roles[split.validation] = "validation"
+    roles[split.test] = "test"
     return roles

@@ -94,7 +94,7 @@ class LadderWork(Work):
     cancelled_rung: str | None = None
     reason_to_stop: str | None = None
     _verdict: str | None = None
-    """That of the last `conclude`, as it was worded for whoever started this flow."""
+    """This is the verdict of the last `conclude`, as it was worded for whoever started this flow."""
 
     @classmethod
     def draft(cls, run: Run) -> Self:
@@ -103,7 +103,8 @@ class LadderWork(Work):
             from rungway.ladder.shipping import rule_of
             from rungway.models.rules import foreseen_shortfall
 
-            if shortfall := foreseen_shortfall(rule_of(run), training_of(run).rows):
+            shortfall = foreseen_shortfall(rule_of(run), training_of(run).rows)
+            if shortfall:
                 warn(shortfall)
         return cls(run)
 
@@ -115,21 +116,24 @@ class LadderWork(Work):
         if run.config.rule():
             from rungway.ladder.shipping import rule_of
 
-            rule_of(run)
+            rule_of(run)  # it raises if the rule makes no sense for the run
+        training = training_of(run)
         untrained = [rung for rung in asked if rung not in finished_rungs(run)]
-        added = [rung for rung in asked if rung not in training_of(run).experiment.rungs]
-        if not (added or (untrained and self.is_done())):
+        added = [rung for rung in asked if rung not in training.experiment.rungs]
+        has_more_to_climb = added or (untrained and self.is_done())
+        if not has_more_to_climb:
             return
         if not all((run.outputs(rung) / "model").exists() for rung in finished_rungs(run)):
             raise ConfigError(
                 f"The rungs' own models of run {run.run_id} have been pruned, so {untrained[0]} could not be shipped "
                 f"with them. Start a new run, with {option('--extends', run.run_id, quoted=True)} to keep the splits."
             )
-        if training_of(run).model is None and "model" in flags:
+        if training.model is None and "model" in flags:
             run.config = run.config.model_copy(update={"model": flags["model"]})
         draft_more_rungs(run, added)
         self.is_extended = True
-        run.define(training=training_of(run).model_copy(update={"climbs_to": untrained[-1]}))
+        extended = training_of(run)
+        run.define(training=extended.model_copy(update={"climbs_to": untrained[-1]}))
 
     def demands(self) -> list[RungTarget]:
         targets = (RungTarget(self.run, rung) for rung in training_of(self.run).experiment.rungs)
@@ -182,7 +186,7 @@ class LadderWork(Work):
         return True
 
     def ship(self) -> None:
-        """It takes minutes, and the news that a machine may still be billing must not wait for that."""
+        """Does nothing while a lease is open, since shipping takes minutes and would delay the warning about that."""
         from rungway.ladder.shipping import build_ship  # scikit-learn, which a command's run never needs
 
         if self.run.config.ship and not any(lease.is_open for lease in self.run.leases()):
@@ -238,7 +242,8 @@ class LadderWork(Work):
             return None
         metric = results["metric"]
         models = list(results["rungs"])
-        cells = len(training_of(self.run).cells)
+        training = training_of(self.run)
+        cells = len(training.cells)
         best_row = [rung["rung"] for rung in models].index(results["recommended"])
         # A score that is pooled over cells belongs to a recipe and to no model, so the two get no common column.
         if results["ship"] and cells == 1:
@@ -248,7 +253,7 @@ class LadderWork(Work):
             models.append(results["ship"] | {"rung": name, "cost_usd": 0})
         other_metrics = []
         # Multi-label data is scored both over its labels and over all their decisions.
-        if "micro_f1" in training_of(self.run).task.metrics:
+        if "micro_f1" in training.task.metrics:
             other_metrics = [name for name in ("macro_f1", "micro_f1") if name != metric]
         header = [
             "Rung" if cells == 1 else f"Rung, over {cells} cells",
@@ -270,7 +275,8 @@ class LadderWork(Work):
         if not results["recommended"]:
             return []
         lines = [""]
-        if reason := results["rungs"][-1]["reason"]:
+        reason = results["rungs"][-1]["reason"]
+        if reason:
             lines.append(f"The ladder stopped early: {reason}")
         if self.run.config.ship and not results["ship"]:
             lines.append(f"No model is shipped yet. To make one: rungway resume {self.run.run_id}")
@@ -299,7 +305,8 @@ class LadderWork(Work):
         with suppress(ConfigError, KeyError, TypeError):
             stored = self.run.read_json(RESULT_FILE)
             agrees_on_ship = bool(stored.get("ship")) == self.run.outputs(SHIP).exists()
-            if agrees_on_ship and [rung["rung"] for rung in stored["rungs"] if rung["metrics"]] == done:
+            agrees_on_rungs = [rung["rung"] for rung in stored["rungs"] if rung["metrics"]] == done
+            if agrees_on_ship and agrees_on_rungs:
                 rungs = [rung | {"cost_usd": float(total(charges, target=rung["rung"]))} for rung in stored["rungs"]]
                 return stored | {"rungs": rungs, "verdict": stored["verdict"] or NO_VERDICT}
         last_outcomes = {lease.target: lease.outcome for lease in self.run.leases() if lease.target not in done}
@@ -309,7 +316,8 @@ class LadderWork(Work):
 
 
 def _table_row(model: Results, metric: str, other_metrics: list[str]) -> list[str]:
-    if scores := model["metrics"]:
+    scores = model["metrics"]
+    if scores:
         quality = [f"{scores[metric]:.3f} ({span(model['intervals'][metric])})"]
         quality += [f"{scores[name]:.3f}" for name in other_metrics]
     else:

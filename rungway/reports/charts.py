@@ -161,8 +161,9 @@ def learning_chart(more_labels: dict[str, Any], metric: str) -> Markup:
 
     def draw(axes: Axes) -> None:
         if more_labels["gain"] is not None:
-            ahead = [rows[-1], more_labels["rows"]], [scores[-1], more_labels["held_out_score"]]
-            axes.plot(*ahead, "o--", color=ACCENT, markerfacecolor="white", label="expected")
+            rows_ahead = [rows[-1], more_labels["rows"]]
+            scores_ahead = [scores[-1], more_labels["held_out_score"]]
+            axes.plot(rows_ahead, scores_ahead, "o--", color=ACCENT, markerfacecolor="white", label="expected")
         axes.plot(rows, scores, "o-", color=ACCENT, label="measured")
         axes.set(xlabel="Training rows", ylabel=f"Held-out {METRIC_NAMES[metric]}")
         axes.set_xlim(left=0)
@@ -182,7 +183,7 @@ def rule_chart(name: str, points: list[list[float]], rates: dict[str, float]) ->
 
     def draw(axes: Axes) -> None:
         axes.plot(*points, color=ACCENT, linewidth=1.6, clip_on=False)
-        if {across, up} <= set(rates):
+        if across in rates and up in rates:
             axes.plot(rates[across], rates[up], "o", color=INK, clip_on=False)
         axes.set(xlabel=x_name, ylabel=y_name, xlim=(0, 1))
         _score_ticks(axes)
@@ -243,9 +244,9 @@ def _score_ticks(axes: Axes) -> None:
 
 def _legend(axes: Axes) -> None:
     handles, names = axes.get_legend_handles_labels()
-    once = dict(zip(names, handles, strict=True))
+    by_name = dict(zip(names, handles, strict=True))  # a rung has a line for each cell, and is named only once
     spacing = {"handlelength": 1.2, "handletextpad": 0.3, "columnspacing": 0.9, "borderaxespad": 0}
-    axes.figure.legend(once.values(), once.keys(), loc="outside upper right", ncols=4, frameon=False, **spacing)
+    axes.figure.legend(by_name.values(), by_name.keys(), loc="outside upper right", ncols=4, frameon=False, **spacing)
 
 
 def _svg(description: str, draw: Callable[[Axes], None]) -> Markup:
@@ -256,6 +257,6 @@ def _svg(description: str, draw: Callable[[Axes], None]) -> Markup:
         figure.savefig(output, format="svg", transparent=True)
     width, height = (72 * inches for inches in SIZE_INCHES)
     drawing = output.getvalue().partition("</metadata>")[2]
-    drawing = re.sub(r'<g id="\w+"', "<g", drawing)  # they would repeat from chart to chart
+    drawing = re.sub(r'<g id="\w+"', "<g", drawing)  # the ids would repeat from chart to chart
     opening = Markup('<svg viewBox="0 0 {:g} {:g}" role="img" aria-label="{}">').format(width, height, description)
     return opening + Markup(drawing)

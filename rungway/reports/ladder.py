@@ -44,7 +44,7 @@ class TrainingCurves:
 
 @dataclass(frozen=True)
 class Convergence:
-    """A rung that is fitted in one go logs no loss, and only this."""
+    """A rung that is fitted in one go logs this in place of a loss."""
 
     iterations: int
     """The most that any cell took."""
@@ -52,12 +52,13 @@ class Convergence:
 
 
 def read_curves(run: Run) -> tuple[dict[str, TrainingCurves], dict[str, Convergence]]:
+    training = training_of(run)
     curves = {}
     fits = {}
-    for rung in training_of(run).experiment.rungs:
+    for rung in training.experiment.rungs:
         loss, validation, fit_logs = [], [], []
         most_steps = 0
-        for cell in training_of(run).cells:
+        for cell in training.cells:
             folder = cell_folder(run.outputs(rung), cell.name)
             if not (folder / METRICS_FILE).exists():
                 continue
@@ -66,7 +67,7 @@ def read_curves(run: Run) -> tuple[dict[str, TrainingCurves], dict[str, Converge
             losses = [line["loss"] for line in log if line.get("event") == "step"]
             if losses:
                 epochs = json.loads((folder / METRICS_FILE).read_bytes())["epochs"]
-                scores = [epoch["validation"][training_of(run).experiment.metric] for epoch in epochs]
+                scores = [epoch["validation"][training.experiment.metric] for epoch in epochs]
                 validation.append(([epoch["epoch"] for epoch in epochs], scores))
                 loss.append(_thinned(losses, len(epochs)))
                 most_steps = max(most_steps, len(losses))
@@ -108,7 +109,7 @@ class WrongRow:
 
 @dataclass(frozen=True)
 class Errors:
-    """They are pooled over cells, so a row counts once for each cell that tested it."""
+    """The errors are pooled over cells, so a row counts once for each cell that tested it."""
 
     task: "Task"
     predictions: int

@@ -57,7 +57,10 @@ def billed_time(project: Path, lease: Lease, cost: Decimal, now: datetime) -> Bi
     total = lease.seconds(now)
     events = job_events(folder, lease, JobStarted, UnitStarted, Progress, JobEnded)
     # These say when the job first did each thing, by the machine's clock. Any progress shows that its work has begun.
-    times = {UnitStarted if isinstance(event, Progress) else type(event): event.time for event in reversed(events)}
+    times: dict[type[Event], float] = {}
+    for event in events:
+        step = UnitStarted if isinstance(event, Progress) else type(event)
+        times.setdefault(step, event.time)
     if JobStarted not in times:
         # A lease may be cancelled or expire while it boots. Its lack of events shows that, if its run is here.
         in_boot = lease.outcome in NOT_STARTED or (lease.outcome not in OUTCOMES_OF_A_JOB and folder.path.exists())
@@ -75,7 +78,8 @@ def billed_time(project: Path, lease: Lease, cost: Decimal, now: datetime) -> Bi
     booted = into_lease(JobStarted, 0)
     ended = max(into_lease(JobEnded, total), booted)
     # A rung always says when its work begins. A user's command may not, and then all of it counts as work.
-    working = min(max(into_lease(UnitStarted, ended if lease.target in RUNGS else booted), booted), ended)
+    if_unreported = ended if lease.target in RUNGS else booted
+    working = min(max(into_lease(UnitStarted, if_unreported), booted), ended)
     parts = {BOOT: booted, SET_UP: working - booted, TRAINING: ended - working, TRANSFER: total - ended}
     return Billed(lease, cost, parts, cut_short=JobEnded not in times and not lease.is_open)
 
@@ -115,6 +119,8 @@ class Spend:
 
 
 def _largest(amounts: list[tuple[str, Decimal]]) -> list[tuple[str, Decimal]]:
-    """An imported ledger may have a target for every row."""
+    """Sums up all but the largest, since an imported ledger may have a target for every row."""
     rest = [amount for _, amount in amounts[SHOWN_SHARES:]]
-    return [*amounts[:SHOWN_SHARES], (f"{len(rest)} others", sum(rest, Decimal(0)))] if len(rest) > 1 else amounts
+    if len(rest) <= 1:
+        return amounts
+    return [*amounts[:SHOWN_SHARES], (f"{len(rest)} others", sum(rest, Decimal(0)))]

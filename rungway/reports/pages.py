@@ -235,7 +235,8 @@ def _breakable(label: str) -> Markup:
 def _prose(message: str) -> Markup:
     """Sets as code what a message has in backticks, which is every second piece of the split."""
     pieces = re.split("`([^`]+)`", printable(message))
-    return Markup().join(Markup("<code>%s</code>") % piece if at % 2 else piece for at, piece in enumerate(pieces))
+    as_code = Markup("<code>{}</code>")
+    return Markup().join(as_code.format(piece) if index % 2 else piece for index, piece in enumerate(pieces))
 
 
 def _date(moment: datetime) -> str:

@@ -44,7 +44,7 @@ class Stop:
     rungs_left: list[str]
     needs_higher_cap: bool
     deployment: str | None
-    """The one whose form can go on with the run."""
+    """The form of this deployment can resume the run."""
 
     @property
     def opening(self) -> str:
@@ -64,7 +64,7 @@ class Stop:
 
     def status_of(self, rung: Results) -> str:
         """A result calls the rung that stopped the ladder failed, whatever the cause."""
-        if self.rungs_left[:1] == [rung["rung"]]:
+        if self.rungs_left and self.rungs_left[0] == rung["rung"]:
             return self.words.of_rung
         return "waiting" if self.status == RUNNING else str(rung["status"])
 
