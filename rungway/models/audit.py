@@ -28,7 +28,7 @@ from rungway.trainer.task import task_for
 from rungway.wording import short
 
 AUDIT_PASSES = 30
-"""An audit embeds the texts once. Counting that as so many makes `auto` skip an encoder that takes over two minutes."""
+"""An audit's one pass over the texts counts as this many, so that `auto` skips encoders that take over two minutes."""
 
 
 def audit_labels(

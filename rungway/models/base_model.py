@@ -24,7 +24,7 @@ if TYPE_CHECKING:
     from rungway.trainer.embedder import Embedder
 
 MODERNBERT = ModelRef("answerdotai/ModernBERT-base", "8949b909ec900327062f0ebf497f51aef5e6f0c8")
-"""Its name alone stands for this revision."""
+"""This revision is used when the model is named without one."""
 
 
 def resolve_model(name: str) -> tuple[ModelRef, dict[str, Any]]:
@@ -61,8 +61,9 @@ def _download_config(repository: str, revision: str | None) -> Path:
     except HFValidationError:
         raise ConfigError(f"model: {repository!r} is neither a folder nor a name on the Hugging Face Hub.") from None
     except OSError as error:
+        address = f"{repository}@{revision}" if revision else repository
         raise ConfigError(
-            f"model: {repository}{f'@{revision}' if revision else ''} was not found on the Hugging Face Hub "
+            f"model: {address} was not found on the Hugging Face Hub "
             f"({type(error).__name__}). Check the name and the connection; a private or gated model needs HF_TOKEN."
         ) from None
 
@@ -75,7 +76,8 @@ class BaseEncoder:
         self.model, _ = resolve_model(name)
         source = self.model.name, self.model.hub_revision
         try:
-            self._outline, self.tokenizer = loading.load_outline(*source), loading.load_tokenizer(*source)
+            self._outline = loading.load_outline(*source)
+            self.tokenizer = loading.load_tokenizer(*source)
             self.own = read_sentence_model(self.model, self.tokenizer)
         except OSError as error:
             raise ConfigError(f"model: the files of {self.model.name} cannot be loaded: {error}") from None
@@ -90,6 +92,7 @@ class BaseEncoder:
 
     @property
     def block_parameters(self) -> int:
+        """Counts the parameters of the repeated layers, whose names have the layer's number in them."""
         named = self._outline.named_parameters()
         return sum(parameter.numel() for name, parameter in named if any(map(str.isdigit, name.split("."))))
 
@@ -133,8 +136,11 @@ class BaseEncoder:
         config = self._outline.config
         layers = getattr(config, "num_hidden_layers", 12)
         lengths = tokens.lengths
-        local = list(getattr(config, "layer_types", None) or []).count("sliding_attention")
-        nearby = np.minimum(lengths, 2 * (getattr(config, "sliding_window", None) or 0))
+        sliding_layers = list(getattr(config, "layer_types", None) or []).count("sliding_attention")
+        window = 2 * (getattr(config, "sliding_window", None) or 0)
+        pairs_in_a_full_layer = (lengths**2).sum()
+        pairs_in_a_sliding_layer = (lengths * np.minimum(lengths, window)).sum()
+        attended_pairs = (layers - sliding_layers) * pairs_in_a_full_layer + sliding_layers * pairs_in_a_sliding_layer
         return Size(
             parameters=self.parameters,
             block_parameters=self.block_parameters,
@@ -144,5 +150,5 @@ class BaseEncoder:
             tokens=int(lengths.sum()),
             distinct_tokens=len(tokens.ids),
             longest=int(lengths.max()),
-            attended_pairs=int((layers - local) * (lengths**2).sum() + local * (lengths * nearby).sum()),
+            attended_pairs=int(attended_pairs),
         )

@@ -25,7 +25,7 @@ class Cutoff:
     value: float
     """Rows with at least this score are given the answer."""
     shortfall: str | None = None
-    """Why nothing is promised. The value then goes by the rows' own rate."""
+    """It says why nothing can be promised. The value then goes by the rows' own rate."""
 
 
 def fewest_rows(error_rate: float, risk: float = RISK) -> int:
@@ -54,15 +54,16 @@ def for_precision(scores: Any, right: Any, precision: float, rows: int, floor: f
         )
     else:
         precisions = hits / answers
-        of_the_useful = np.where(is_useful, precisions, 0)
-        best = np.flatnonzero(of_the_useful == of_the_useful.max())[-1]
+        useful_precisions = np.where(is_useful, precisions, 0)
+        best = np.flatnonzero(useful_precisions == useful_precisions.max())[-1]
         cutoff = cutoffs[best]
         why = (
             f"on the held-out rows the model reaches {percent(precisions[best])} at best. "
             "It needs more or better labels."
         )
     shortfall = f"A precision of {percent(precision)} cannot be promised: {why}"
-    if highest := _highest_promise(hits, errors):
+    highest = _highest_promise(hits, errors)
+    if highest:
         shortfall += f" These rows can promise {percent(highest)}."
     return Cutoff(float(cutoff), shortfall)
 

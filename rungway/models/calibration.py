@@ -19,9 +19,9 @@ PRIOR_SPREAD = 2.0
 @dataclass(frozen=True)
 class Blend:
     weights: list[float]
-    """One for each part."""
+    """There is one for each part."""
     bias: list[float]
-    """One for each label."""
+    """There is one for each label."""
 
     def probabilities(self, task: Task, parts: Sequence[Matrix]) -> Matrix:
         return task.blend(parts, self.weights, self.bias)
@@ -37,11 +37,12 @@ def fit_blend(task: Task, parts: Sequence[Matrix], targets: Targets, bias: Any =
     logits = np.stack([task.logits(part) for part in parts])
     truth = task.indicators(targets)
     given_bias = np.zeros(len(task.labels)) + bias
-    weights, biases = len(parts), fitted_biases(task)
-    start = np.r_[np.full(weights, 1 / weights), given_bias[:biases]]
+    weight_count, bias_count = len(parts), fitted_biases(task)
+    start = np.r_[np.full(weight_count, 1 / weight_count), given_bias[:bias_count]]
 
     def blend_at(values: Any) -> Blend:
-        return Blend(values[:weights].tolist(), np.r_[values[weights:], given_bias[biases:]].tolist())
+        weights, biases = values[:weight_count], values[weight_count:]
+        return Blend(weights.tolist(), np.r_[biases, given_bias[bias_count:]].tolist())
 
     def loss_and_gradient(values: Any) -> tuple[float, Any]:
         blend = blend_at(values)
@@ -49,16 +50,17 @@ def fit_blend(task: Task, parts: Sequence[Matrix], targets: Targets, bias: Any =
         probabilities = task.activation(weighted + np.array(blend.bias, dtype=np.float32))
         by_model, by_noise = task.likelihoods(probabilities, truth, noise)
         slopes = (probabilities - truth) * (by_model / (by_model + by_noise))
-        gradient = np.r_[np.tensordot(logits, slopes, 2), slopes.sum(axis=0)[:biases]]
+        gradient = np.r_[np.tensordot(logits, slopes, 2), slopes.sum(axis=0)[:bias_count]]
         strayed = (values - start) / PRIOR_SPREAD
         loss = -np.log(by_model + by_noise).sum(dtype=np.float64) + strayed @ strayed / 2
         return loss / len(truth), (gradient + strayed / PRIOR_SPREAD) / len(truth)
 
-    bounds = [(0, None)] * weights + [(None, None)] * biases
-    return blend_at(minimize(loss_and_gradient, start, jac=True, bounds=bounds, options={"ftol": 1e-6}).x)
+    bounds = [(0, None)] * weight_count + [(None, None)] * bias_count
+    solution = minimize(loss_and_gradient, start, jac=True, bounds=bounds, options={"ftol": 1e-6})
+    return blend_at(solution.x)
 
 
 def log_losses(task: Task, probabilities: Matrix, targets: Targets, noise: float = NOISE) -> Any:
-    """Gives one for each row."""
+    """Gives the log loss of each row."""
     by_model, by_noise = task.likelihoods(probabilities, task.indicators(targets), noise)
     return -np.log(by_model + by_noise).sum(axis=1, dtype=np.float64)

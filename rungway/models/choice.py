@@ -95,7 +95,7 @@ class Candidate:
         return self.predictions(metric, rows).against(other.predictions(metric, rows), metric, RESAMPLES)
 
     def beats(self, other: "Candidate", metric: str) -> bool:
-        """Says whether the two can be told apart, in its favour. Log loss does that on fewer rows than the metric."""
+        """Says whether it is measurably better than the other. Log loss shows that on fewer rows than the metric."""
         rows = min(len(self.rows), len(other.rows))
         lead = self.score(metric, rows) - other.score(metric, rows)
         if lead > SAME_SCORE:
@@ -122,11 +122,11 @@ def candidates_of(corpus: Corpus, parts: list[HeldOut]) -> list[Candidate]:
 
 
 def choose(candidates: list[Candidate], metric: str, max_latency_ms: float | None = None) -> Candidate:
-    """If none is within the limit, it gives the fastest."""
+    """Gives the best candidate, or a much cheaper one that is no worse. If all are too slow, gives the fastest."""
     allowed = [candidate for candidate in candidates if candidate.latency_ms <= (max_latency_ms or math.inf)]
     if not allowed:
         return min(candidates, key=lambda candidate: candidate.latency_ms)
-    # The validation rows alone may be too few to show what is wrong with a cheap one, so it meets both leaders.
+    # The validation rows may be too few to show a cheap candidate's faults, so it is compared with both leaders.
     leaders = _leaders(allowed, metric)
 
     def holds_its_own(candidate: Candidate) -> bool:
@@ -141,7 +141,7 @@ def choose(candidates: list[Candidate], metric: str, max_latency_ms: float | Non
 
 
 def with_class_shares(chosen: Candidate, counts: Any, metric: str) -> Candidate:
-    """Balanced training hides how rare a class is. That is put back, if it matters to the probabilities.
+    """Balanced training hides how rare a class is. This puts the classes' shares back, if that lowers the log loss.
 
     The decision may then favour the rare classes again, as far as that raises the metric.
     """

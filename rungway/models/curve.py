@@ -36,12 +36,13 @@ def learning_curve(learners: list[Learner], metric: str) -> list[CurvePoint]:
 
 
 def extrapolated(curve: list[CurvePoint], rows: int) -> list[float] | None:
-    """Gives the scores with so many rows and with twice as many, if the error goes on falling as a power of them."""
+    """Gives the scores with `rows` rows and with twice as many, assuming that the error falls as a power law."""
     if len({point["rows"] for point in curve}) < 2:
         return None
     sizes = np.array([point["rows"] for point in curve], dtype=float)
     errors = np.array([1 - point["score"] for point in curve])
-    power = min(np.polyfit(np.log(sizes), np.log(errors.clip(1e-4)), 1)[0], 0)
+    slope = np.polyfit(np.log(sizes), np.log(errors.clip(1e-4)), 1)[0]
+    power = min(slope, 0)
     return [float(1 - errors[-1] * (size / sizes[-1]) ** power) for size in (rows, 2 * rows)]
 
 
@@ -53,5 +54,6 @@ def _with_fewer_rows(pool: Pool, fold: Fold, share: float) -> Fold:
 
 def _point(pool: Pool, folds: Sequence[Fold], probabilities: list[Matrix], metric: str) -> CurvePoint:
     held_out = np.concatenate([fold.held_out for fold in folds])
-    blend = Candidate(pool.corpus, [HeldOut("", held_out, of_a_learner) for of_a_learner in probabilities])
+    parts = [HeldOut("", held_out, learner_probabilities) for learner_probabilities in probabilities]
+    blend = Candidate(pool.corpus, parts)
     return {"rows": round(np.mean([len(fold.train) for fold in folds])), "score": blend.score(metric)}

@@ -33,7 +33,7 @@ class Distances:
     rows: SplitRows
     parts: dict[str, PartModel]
     probe_embeddings: Callable[[], Matrix | None]
-    """Gives those of all rows, if they are still at hand."""
+    """It gives the probe's embeddings of all rows, if they are still at hand."""
     latency_ms: float | None
     minutes: float
     """How long the part may take to read the training rows."""
@@ -63,19 +63,21 @@ class Distances:
         return self.neighbours.similarity(self._features(rows), neighbourhoods)
 
     def of_held_out_rows(self, rows: Indices, neighbourhoods: Indices) -> Any:
-        """Measures each as a new text would be: against prototypes that lack the row, its copies and its group."""
+        """Measures each row as a new text would be: against prototypes that lack it, its copies and its group."""
         features = self._without_rare_terms(rows) if self.by_terms else self._features(rows)
         texts = self.rows.text_ids
-        groups = np.unique([str(row.group) for row in self.rows.dataset.rows], return_inverse=True)[1]
-        clusters = groups if len(np.unique(groups[self.rows.learnt])) > 1 else texts
-        folds = np.unique(clusters[rows], return_inverse=True)[1] % FOLDS
+        _, groups = np.unique([str(row.group) for row in self.rows.dataset.rows], return_inverse=True)
+        has_groups = len(np.unique(groups[self.rows.learnt])) > 1
+        clusters = groups if has_groups else texts
+        _, cluster_numbers = np.unique(clusters[rows], return_inverse=True)
+        folds = cluster_numbers % FOLDS
         similarity = np.zeros(len(rows))
         for fold in np.unique(folds):
             inside = folds == fold
             is_unrelated = ~np.isin(clusters, clusters[rows[inside]]) & ~np.isin(texts, texts[rows[inside]])
             unrelated = [
-                of_sample[is_unrelated[sample]]
-                for of_sample, sample in zip(self._sampled_features, self._samples, strict=True)
+                sample_features[is_unrelated[sample]]
+                for sample_features, sample in zip(self._sampled_features, self._samples, strict=True)
             ]
             similarity[inside] = prototypes_of(unrelated).similarity(features[inside], neighbourhoods[inside])
         return similarity
@@ -83,7 +85,8 @@ class Distances:
     @cached_property
     def _distinct(self) -> Indices:
         learnt = self.rows.learnt
-        return learnt[np.unique(self.rows.text_ids[learnt], return_index=True)[1]]
+        _, first_of_each_text = np.unique(self.rows.text_ids[learnt], return_index=True)
+        return learnt[first_of_each_text]
 
     @cached_property
     def _samples(self) -> list[Indices]:
@@ -100,7 +103,7 @@ class Distances:
         return [self._without_repeats(rows[targets == label], most_a_class) for label in range(classes)]
 
     def _without_repeats(self, rows: Indices, most: float) -> Indices:
-        """The mean of rows that share a text, as copies do and pairs may, would be that text's own vector."""
+        """Takes no two rows that share a text, as copies do and pairs may: their mean would give that text away."""
         taken: list[int] = []
         taken_texts: set[str] = set()
         for row, texts in zip(rows, wordings_of(self.rows.corpus, rows), strict=True):

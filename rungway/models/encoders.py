@@ -43,18 +43,22 @@ LISTED = (
 
 
 def token_counts(texts: Sequence[Text]) -> list[int]:
-    """A guess that needs no tokenizer, so that an encoder that does not suit is never downloaded."""
+    """Guesses without a tokenizer, so that an encoder that does not suit is never downloaded."""
     return [2 + len("".join(text).encode()) // CHARACTERS_A_TOKEN for text in texts]
 
 
 def cpu_seconds(block_parameters: float, lengths: Any) -> float:
-    """To embed texts of so many tokens."""
+    """Estimates the time that it takes to embed texts of these lengths, which are in tokens."""
     return float(2 * block_parameters * np.sum(lengths) / cpu_flops())
 
 
 def unsuited(texts: Sequence[Text], max_length: int, cpu_passes: float) -> dict[ListedEncoder, str]:
-    """Gives each with its reason, and always leaves one. `cpu_passes` counts the run's forward passes on a CPU."""
-    sample = " ".join("".join(text)[:1000] for text in texts[:: max(1, len(texts) // 2000)])
+    """Gives the encoders that do not suit, each with the reason. At least one encoder is always left.
+
+    `cpu_passes` counts the run's forward passes on a CPU.
+    """
+    stride = max(1, len(texts) // 2000)
+    sample = " ".join("".join(text)[:1000] for text in texts[::stride])
     words = re.findall(r"[^\W\d_]+", sample.lower())
     is_english = sum(word in ENGLISH_STOP_WORDS for word in words) > ENGLISH_FROM * len(words)
     is_foreign = sum(len(word) for word in words if not word.isascii()) > FOREIGN_FROM * sum(map(len, words))

@@ -35,7 +35,7 @@ class Learner:
     pool: Pool
     recipe: AskedRecipe
     vectors: Matrix | None = None
-    """If the rung has an encoder, those of the pool's corpus."""
+    """These are the embeddings of the pool's corpus, if the rung has an encoder."""
     c: float = field(init=False)
     _held_out: dict[tuple[float, int], Matrix] = field(init=False, default_factory=dict)
 
@@ -44,7 +44,7 @@ class Learner:
         self.c = getattr(self.recipe, self._setting) or getattr(Recipe, self._setting)
 
     def fit(self, rows: Indices, c: float | None = None) -> Fitted:
-        """For a model that only judges held-out rows, and is then thrown away."""
+        """Fits a model that only judges held-out rows and is never saved, so it may learn labels of a single text."""
         return self._fit(self.pool.corpus, rows, c or self.c)
 
     def fit_to_save(self, rows: Indices) -> Fitted:
@@ -56,13 +56,13 @@ class Learner:
         return self.rung.module.fit(corpus, self.vectors, recipe, np.r_[rows, self.pool.names])
 
     def held_out(self, folds: list[int] | None = None, c: float | None = None) -> Matrix:
-        """The probabilities of these folds' rows, by default of all, each from a fit that did not see them."""
+        """Gives the probabilities of these folds' rows, or of all folds', each from a fit that did not see them."""
         keys = [(c or self.c, fold) for fold in folds or range(len(self.pool.folds))]
         self._fit_folds(keys)
         return np.concatenate([self._held_out[key] for key in keys])
 
     def tune(self) -> None:
-        """Leaves a value that the user set as it is."""
+        """Chooses `c` by cross-validation, unless the user has set it."""
         if getattr(self.recipe, self._setting):
             return
         # The default usually stands, so its other folds are fitted in the same go, which keeps the cores busy.
@@ -75,7 +75,7 @@ class Learner:
             self.c *= factor
 
     def _loss(self, c: float) -> float:
-        """After calibration, since a blend's weight will make up for too little or too much confidence."""
+        """Gives the log loss after calibration, since a blend's weight makes up for over- or underconfidence."""
         pool, task = self.pool, self.pool.corpus.task
         parts = [self.held_out(pool.some_folds, c)]
         targets = pool.corpus.targets[np.concatenate([pool.folds[fold].held_out for fold in pool.some_folds])]
@@ -84,11 +84,13 @@ class Learner:
 
     def _fit_folds(self, keys: Iterable[tuple[float, int]]) -> None:
         def predict(key: tuple[float, int]) -> Matrix:
-            fold = self.pool.folds[key[1]]
-            return self.fit(fold.train, key[0]).probabilities(fold.held_out)
+            c, fold_number = key
+            fold = self.pool.folds[fold_number]
+            return self.fit(fold.train, c).probabilities(fold.held_out)
 
         missing = [key for key in dict.fromkeys(keys) if key not in self._held_out]
-        self._held_out |= zip(missing, side_by_side(predict, missing, len(self.pool.rows)), strict=True)
+        probabilities = side_by_side(predict, missing, len(self.pool.rows))
+        self._held_out.update(zip(missing, probabilities, strict=True))
 
 
 def side_by_side(function: Callable[[T], R], items: list[T], rows: int) -> list[R]:

@@ -127,11 +127,13 @@ def is_contradicted(rule: dict[str, Any]) -> bool:
     """Says whether the whole interval of a rate is on the wrong side of its bound."""
     _, highest_precision = rule["intervals"].get("precision", (0, 1))
     lowest_fpr, _ = rule["intervals"].get("fpr", (0, 1))
-    return bool(highest_precision < (rule.get("min_precision") or 0) or lowest_fpr > (rule.get("max_fpr") or 1))
+    min_precision = rule.get("min_precision") or 0
+    max_fpr = rule.get("max_fpr") or 1
+    return bool(highest_precision < min_precision or lowest_fpr > max_fpr)
 
 
 def curves(decider: Decider, rows: Scored, positive: str | None) -> dict[str, list[list[float]]]:
-    """Each is its x values and its y values: `coverage` against accuracy, or `roc` and `precision_recall`."""
+    """Gives the x and y values of each curve that applies: `coverage` against accuracy, `roc`, `precision_recall`."""
     columns = list(decider.cutoffs)
     if not columns and positive is not None:
         columns = [decider.labels.index(positive)]

@@ -17,12 +17,12 @@ from rungway.trainer.task import Task
 
 FEW_ROWS_A_LABEL = 50
 ENOUGH_HELD_OUT = 2000
-"""So many held-out rows are enough to compare two settings."""
+"""This many held-out rows are enough to compare two settings."""
 MANY_ROWS = 4000
-"""From here on there are three folds and not five."""
+"""With at least this many rows, there are three folds and not five."""
 MOST_HELD_OUT = 60_000
 MOST_PROBABILITIES = 30_000_000
-"""Past either of these two, a third of that many is held out once, which bounds the time and the memory."""
+"""Data that is over either limit gets one fold, a third of the limit in size, which bounds the time and the memory."""
 BETWEEN_WORDS = re.compile(r"(?<=[a-z])(?=[A-Z])|[\s_./:>-]+")
 WORD = re.compile(r"[^\W\d_]{2,}")
 
@@ -77,10 +77,11 @@ class Pool:
 
     @property
     def some_folds(self) -> list[int]:
-        """Numbers as few folds as are enough to compare two settings."""
+        """Gives the numbers of the fewest folds that hold enough rows to compare two settings."""
         sizes = np.array([len(fold.held_out) for fold in self.folds])
         largest = np.argsort(-sizes, kind="stable")
-        return list(largest[: np.searchsorted(sizes[largest].cumsum(), ENOUGH_HELD_OUT) + 1])
+        needed = np.searchsorted(sizes[largest].cumsum(), ENOUGH_HELD_OUT) + 1
+        return list(largest[:needed])
 
     def without_names(self) -> Self:
         corpus, rows = self.corpus, len(self.dataset.rows)
@@ -91,10 +92,10 @@ class Pool:
 
 
 def _folds(dataset: Dataset, train: list[int], rows: Indices, count: int, most: int) -> Iterator[Fold]:
-    """Holds out parts of `train`. With groups, the test rows are of one that the model never saw, and so are these."""
+    """Holds out parts of `train`. With groups, it holds out whole groups, as the split did for the test rows."""
     rng = np.random.default_rng(0)
     text_ids = np.array(dataset.text_ids)
-    group_ids = np.unique([str(row.group) for row in dataset.rows], return_inverse=True)[1]
+    _, group_ids = np.unique([str(row.group) for row in dataset.rows], return_inverse=True)
     groups = np.unique(group_ids[train])
     by_group = len(groups) > 1
     if by_group:
@@ -102,7 +103,8 @@ def _folds(dataset: Dataset, train: list[int], rows: Indices, count: int, most: 
     else:
         parts = deal_folds(dataset, train, count, rng)
     if len(train) > most:
-        parts = [carve(dataset, parts[0], min(most / 3 / len(parts[0]), 1), rng)]
+        share = min(most / 3 / len(parts[0]), 1)
+        parts = [carve(dataset, parts[0], share, rng)]
     for part in filter(None, parts):
         is_related = np.isin(text_ids[rows], text_ids[part])
         if by_group:

@@ -31,7 +31,7 @@ class Score:
 
     @property
     def interval(self) -> list[float]:
-        """Resampling cannot draw an error that the rows lack, so it is at least as wide as so few rows could hide."""
+        """Resampling cannot draw an error that the rows lack, so we widen it to the error rate that they could hide."""
         low, high = map(float, np.percentile(self.resampled, [2.5, 97.5]))
         could_hide = 1 - 0.025 ** (1 / self.rows)
         if high - low >= could_hide:
@@ -57,13 +57,13 @@ Scores = dict[str, Score]
 class Predictions:
     task: "Task"
     rows: Integers
-    """The row that each prediction is for. A row is resampled with all of its own, since seeds are not more data."""
+    """Each prediction is for one of these. A row's predictions are resampled together, as seeds are not more data."""
     truth: Targets
     predicted: Targets
     probabilities: Matrix | None = None
     """With these, the RANKING_METRICS are scored too, which takes longer."""
     positive: str | None = None
-    """The one label that those are about. Without it they are means over the labels."""
+    """The RANKING_METRICS are about this one label. Without it they are means over the labels."""
 
     @classmethod
     def pooled(cls, cells: Sequence["Predictions"]) -> "Predictions":
@@ -87,13 +87,13 @@ class Predictions:
         )
 
     def always(self, label: str) -> "Predictions":
-        """Gives those of a model that has this one answer for every row."""
+        """Gives the predictions of a model that has this one answer for every row."""
         answer = self.task.encode([self.task.only(label)])
         unranked = None if self.probabilities is None else np.zeros_like(self.probabilities)
         return replace(self, predicted=np.repeat(answer, len(self.rows), axis=0), probabilities=unranked)
 
     def among(self, labels: list[str]) -> "Predictions":
-        """Restates them for a list of labels that includes their own."""
+        """Restates the predictions for a list of labels that includes their own."""
         if labels == self.task.labels:
             return self
         task = replace(self.task, labels=labels)
@@ -132,12 +132,15 @@ class Predictions:
         rankings = []
         if self.probabilities is not None:
             has_label, labels = self.task.indicators(self.truth), self.task.labels
-            for place in range(len(labels)) if self.positive is None else [labels.index(self.positive)]:
+            ranked_places = range(len(labels)) if self.positive is None else [labels.index(self.positive)]
+            for place in ranked_places:
                 rankings.append(bootstrap.LabelRanking(has_label[:, place], self.probabilities[:, place], row_of, rows))
 
         def metrics_of(weights: bootstrap.Weights) -> bootstrap.Metrics:
             metrics = decisions.metrics(weights)
-            return metrics | bootstrap.ranking_metrics(rankings, weights) if rankings else metrics
+            if rankings:
+                metrics |= bootstrap.ranking_metrics(rankings, weights)
+            return metrics
 
         as_they_are = metrics_of(np.ones((rows, 1)))
         batches = [as_they_are, *map(metrics_of, bootstrap.resampled_weights(rows, resamples))]

@@ -14,7 +14,7 @@ GROUP = 5
 
 
 def prototypes_of(classes: Sequence[Matrix]) -> Neighbours:
-    """Takes the features of each class's rows, which are all of different texts. A smaller class gets no prototype."""
+    """Takes the features of each class's rows, which all differ in text. A class under GROUP rows gets none."""
     width = classes[0].shape[1]
     large_enough = [features if len(features) >= GROUP else features[:0] for features in classes]
     every_row = np.vstack(large_enough)
@@ -24,7 +24,7 @@ def prototypes_of(classes: Sequence[Matrix]) -> Neighbours:
         vectors = directions(features, centre)
         means += [vectors[group].mean(axis=0) for group in _groups(vectors)]
         starts.append(len(means))
-    # In the precision that they are stored in, so that the saved model finds the same distances.
+    # They are rounded to the precision that they are stored in, so that the saved model finds the same distances.
     stored = directions(np.reshape(means, (-1, width)), 0).astype(np.float16).astype(np.float32)
     return Neighbours(centre, stored, np.array(starts))
 

@@ -55,8 +55,12 @@ class SplitRows:
     def of_a_model(self, *, is_shipped: bool) -> ModelRows:
         """A shipped model has also met the validation rows, and its rule the unknown rows that are not for testing."""
         cell, rows, unknown = self.cell, self.dataset.rows, self.dataset.unknown
-        seen, unseen = (np.r_[cell.train, cell.validation], cell.test) if is_shipped else (cell.train, cell.scored)
-        unknown_seen = [*unknown.get("train", []), *unknown.get("validation", [])] if is_shipped else []
+        if is_shipped:
+            seen, unseen = np.r_[cell.train, cell.validation], cell.test
+            unknown_seen = [*unknown.get("train", []), *unknown.get("validation", [])]
+        else:
+            seen, unseen = cell.train, cell.scored
+            unknown_seen = []
         return ModelRows(
             seen=[rows[row] for row in seen] + unknown_seen,
             unseen=[rows[row] for row in unseen] + unknown.get("test", []),

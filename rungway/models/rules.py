@@ -1,4 +1,4 @@
-"""From what the user asks of the answers to a rule that keeps to it, on held-out rows."""
+"""Fits a decision rule on held-out rows, so that the answers keep to the bounds that the user asks for."""
 
 from dataclasses import replace
 from typing import NamedTuple
@@ -25,7 +25,7 @@ POWER = 4.0
 POWER_BY_TERMS = 1.0
 """TF-IDF does not see the terms that it lacks, so its distance says less than an encoder's."""
 ENOUGH_UNKNOWN = 30
-"""With so many unknown rows, the share and the power are chosen from the values below."""
+"""With at least this many unknown rows, the share and the power are chosen from the values below."""
 FAR_SHARES = (0.05, 0.25, 1.0)
 POWERS = (0.0, 1.0, 2.0, 4.0)
 
@@ -103,7 +103,7 @@ def fit_abstention(rule: Rule, decider: Decider, rows: Scored, abstention: Abste
 
 
 def weighing(decider: Decider, rows: Scored, part: str, by_terms: bool) -> Abstention:
-    """Sets how much the distance counts. With enough unknown rows, it is as much as best tells them from the others."""
+    """Sets how much the distance counts. With enough unknown rows, it takes the setting that turns most away."""
     is_known = ~rows.unknown
     confidence = decider.confidence(rows.probabilities)
 
@@ -122,5 +122,5 @@ def weighing(decider: Decider, rows: Scored, part: str, by_terms: bool) -> Abste
 
 
 def _is_about_labels(rule: Rule, task: Task) -> bool:
-    """Such a rule sets cutoffs. Any other is about whole answers, and abstains."""
+    """A rule about labels sets cutoffs. Any other rule is about whole answers, and abstains."""
     return rule.positive is not None or not task.labels_compete

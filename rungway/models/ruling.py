@@ -45,7 +45,7 @@ class Ruled:
 class UnknownRows(NamedTuple):
     rows: list[Row]
     in_proportion: int
-    """So many of the first belong among the held-out rows."""
+    """The first this many of `rows` join the held-out rows, which keeps the unknown ones at their true share."""
 
 
 @dataclass(frozen=True)
@@ -153,7 +153,7 @@ class Ruling:
 
     @cached_property
     def _unknown(self) -> UnknownRows:
-        """Gives the distinct unknown rows that may choose.
+        """Gives the distinct unknown rows that the rule may be fitted on.
 
         If only a part of the training file is held out, all of its unknown rows would make them seem too common.
         """

@@ -21,7 +21,7 @@ from rungway.models.rows import RowsOfModel, fingerprints
 
 SEEN_FILE = "seen.npz"
 UNKEYED_FILE = "seen.npy"
-"""What a model of version 1 has instead: the `fingerprints` themselves."""
+"""A model of version 1 has this file instead, which holds the `fingerprints` themselves."""
 
 
 def write_seen(folder: Path, seen: Any) -> None:
@@ -38,14 +38,16 @@ def write_seen(folder: Path, seen: Any) -> None:
 
 
 def were_seen(folder: Path, rows: list[Row], rows_of_model: RowsOfModel) -> Any:
-    """Marks those that the model learnt from or was tuned on. Gives None if that cannot be known here."""
+    """Marks the rows that the model learnt from or was tuned on. Gives None if that cannot be known here."""
     with suppress(OSError, ValueError, EOFError, KeyError, BadZipFile), np.load(folder / SEEN_FILE) as stored:
         key = _key_file(stored["key_name"].tobytes()).read_bytes()
         return np.isin(_keyed(fingerprints(rows), key), stored["rows"])
     with suppress(OSError, ValueError, EOFError):
         return np.isin(fingerprints(rows), np.load(folder / UNKEYED_FILE))
-    of_its_run = rows_of_model(folder)
-    return np.isin(fingerprints(rows), fingerprints(of_its_run.seen)) if of_its_run else None
+    stored_rows = rows_of_model(folder)
+    if stored_rows is None:
+        return None
+    return np.isin(fingerprints(rows), fingerprints(stored_rows.seen))
 
 
 def _key_file(name: bytes) -> Path:

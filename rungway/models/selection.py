@@ -49,7 +49,7 @@ class Chosen:
 
     spec: ModelSpec
     parts: dict[str, PartModel]
-    """They go by their folders' names."""
+    """The keys are the names of the parts' folders."""
     probabilities: Probabilities
 
 

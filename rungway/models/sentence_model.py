@@ -28,14 +28,18 @@ class SentenceModel:
 
     def describe(self) -> str:
         """Names all that differs from a plain encoder."""
-        pooling, layers = self.pooling, sum(layer != "Normalize" for layer in self.pooling.layers)
-        parts = {
-            f"{' and '.join(pooling.modes)} pooling": pooling.modes != Pooling().modes,
-            counted(layers, "dense layer"): layers,
-            f"the prompt {pooling.prompt!r}": pooling.prompt,
-            "lower case": pooling.lower_case,
-        }
-        return ", ".join(part for part, applies in parts.items() if applies)
+        pooling = self.pooling
+        dense_layers = sum(layer != "Normalize" for layer in pooling.layers)
+        differences = []
+        if pooling.modes != Pooling().modes:
+            differences.append(f"{' and '.join(pooling.modes)} pooling")
+        if dense_layers:
+            differences.append(counted(dense_layers, "dense layer"))
+        if pooling.prompt:
+            differences.append(f"the prompt {pooling.prompt!r}")
+        if pooling.lower_case:
+            differences.append("lower case")
+        return ", ".join(differences)
 
 
 def read_sentence_model(model: ModelRef, tokenizer: Any) -> SentenceModel:
@@ -91,7 +95,8 @@ def _after_the_encoder(model: ModelRef, modules: list[Any]) -> tuple[dict[str, A
 def _modes(model: ModelRef, settings: dict[str, Any]) -> list[str]:
     named = settings.get("pooling_mode") or [mode for key, mode in MODES.items() if settings.get(f"pooling_mode_{key}")]
     modes = [named] if isinstance(named, str) else list(named)
-    if unknown := set(modes) - set(MODES.values()):
+    unknown = set(modes) - set(MODES.values())
+    if unknown:
         raise ConfigError(f"model: {model.name} pools by {unknown.pop()}, which Rungway cannot. Choose another.")
     return modes or ["mean"]
 
@@ -123,7 +128,7 @@ def _json(model: ModelRef, name: str, *, needed: bool = False) -> Any:
 
 
 def _file(model: ModelRef, name: str) -> Path | None:
-    """A Hub that cannot be reached raises, since a model would otherwise be pooled in the wrong way."""
+    """Gives None if the model lacks the file. Raises if the Hub cannot be reached, or we might pool the wrong way."""
     from huggingface_hub import hf_hub_download, is_offline_mode, try_to_load_from_cache
     from huggingface_hub.errors import HfHubHTTPError, LocalEntryNotFoundError, RemoteEntryNotFoundError
 

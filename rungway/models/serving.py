@@ -17,7 +17,8 @@ from rungway.trainer.runtime.pairs import apart
 if TYPE_CHECKING:
     from rungway.trainer.embedder import Embedder
 
-TIMED_TEXTS, LONGEST_S = 25, 2.0
+TIMED_TEXTS = 25
+LONGEST_S = 2.0
 
 
 def embed_rows(
@@ -41,10 +42,11 @@ def embedding_latency_ms(embed: "Embedder", corpus: Corpus, rows: Indices) -> fl
 
 
 def latency_ms(predict: Callable[[list[Text]], object], texts: Sequence[Text]) -> float:
-    """The median time for one text at a time, on this machine."""
+    """Gives the median time for one text at a time, on this machine."""
     seconds: list[float] = []
-    predict([texts[0]])
-    for text in texts[:: max(1, len(texts) // TIMED_TEXTS)][:TIMED_TEXTS]:
+    predict([texts[0]])  # the first call is slower, so it is not timed
+    stride = max(1, len(texts) // TIMED_TEXTS)
+    for text in texts[::stride][:TIMED_TEXTS]:
         started = time.perf_counter()
         predict([text])
         seconds.append(time.perf_counter() - started)
@@ -55,7 +57,8 @@ def latency_ms(predict: Callable[[list[Text]], object], texts: Sequence[Text]) -
 
 def fits_here(parameters: int) -> bool:
     """A model that was trained on a rented machine may be too large for the controller's."""
-    return 4 * parameters < os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES") / 2
+    memory_bytes = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
+    return 4 * parameters < memory_bytes / 2
 
 
 def is_cpu_only() -> bool:

@@ -33,7 +33,8 @@ def replacing_a_model(folder: Path) -> Iterator[Path]:
     recover(folder)
     require_a_place_for_a_folder(folder)
     names = {path.name for path in folder.iterdir()} if folder.exists() else set()
-    others = names - OWN_FILES - {"__pycache__"} if MODEL_FILE in names else names
+    is_a_model = MODEL_FILE in names
+    others = names - OWN_FILES - {"__pycache__"} if is_a_model else names
     if others:
         raise ConfigError(f"{short(folder)} holds {some(sorted(others))}, which would be lost. Choose another folder.")
     with explaining_failed_writes(folder), whole(folder) as draft:

@@ -34,7 +34,7 @@ class TrainedRung:
 
     model: PartModel
     probabilities: Matrix
-    """One row for each validation row, and then one for each test row."""
+    """There is one row for each validation row, and then one for each test row."""
     embeddings: Matrix | None = None
     """Only the probe has these. They are laid out as `Embeddings.vectors`."""
     base_parameters: int = 0
@@ -114,7 +114,8 @@ class Sources:
     def _probe(self, trained: TrainedRung, part: Part | None) -> Source:
         """The labels' names are learnt from only if they can be embedded here."""
         assert trained.embeddings is not None
-        pool, vectors, latency = self.pool, trained.embeddings, None
+        pool, vectors = self.pool, trained.embeddings
+        latency = None
         if part is None:
             pool = pool.without_names()
         else:

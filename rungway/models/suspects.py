@@ -11,7 +11,7 @@ from rungway.trainer.corpus import Corpus
 
 NOISE_LEVELS = (0.003, 0.01, 0.03, 0.1, 0.3)
 FEWEST_ROWS = 4
-"""A label with fewer cannot be learnt from the others. It may be a misspelling, but is not called likely wrong."""
+"""A label with fewer rows cannot be cross-validated. It may be a misspelling, but is not called likely wrong."""
 
 
 @dataclass(frozen=True)

@@ -32,12 +32,12 @@ class TrainedCells:
     kept: TrainedRung
     """The first cell's model."""
     probabilities: list[Matrix]
-    """For each cell, those of its `scored` rows."""
+    """Each cell has the probabilities of its `scored` rows."""
     rows_seen: int
     seconds: float
 
 
-class _Warning(Context):
+class _ContextThatWarns(Context):
     def announce(self, event: str, **details: Any) -> None:
         if "message" in details:
             warn(details["message"])
@@ -107,12 +107,12 @@ class RungTrainer:
         from rungway.trainer.pooling import Pooler
 
         assert self.base is not None
-        context = _Warning()
+        context = _ContextThatWarns()
         device = device_for(context)
         make_repeatable(device)
-        batch_row, guessed = row_for(device.name, self.batch_table, rented=False)
-        if guessed:
-            warn(guessed)
+        batch_row, warning = row_for(device.name, self.batch_table, rented=False)
+        if warning:
+            warn(warning)
         own = self.base.own
         in_halves = self.corpus.paired and rung.compares_pairs
         texts = apart(self.corpus.texts) if in_halves else list(self.corpus.texts)
@@ -139,7 +139,7 @@ class RungTrainer:
 
 @contextmanager
 def _leaving_torch_as_it_was() -> Iterator[None]:
-    """Training seeds torch and makes it deterministic, and the process is the caller's."""
+    """Training seeds torch and makes it deterministic. The process is the caller's, so both are undone afterwards."""
     import torch
 
     was_deterministic = torch.are_deterministic_algorithms_enabled()

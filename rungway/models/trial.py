@@ -42,7 +42,7 @@ MOST_ROWS = 2000
 FEWEST_ROWS_A_CLASS = 5
 PLANNED_SHARE = 0.6
 """The sample is sized for this share of the time. The rest is for the fits, and for a machine that is slow."""
-WORTH_A_SECOND = 0.01
+WORTH_A_SECOND_ENCODER = 0.01
 """A second encoder must save this share of the log loss on the sample, or it embeds no more rows."""
 NOT_DOWNLOADED = "it could not be downloaded or loaded"
 NONE_DOWNLOADED = (
@@ -149,7 +149,8 @@ def _compare(encoders: list[BaseEncoder], settings: ChoiceSettings, dataset: Dat
 def _try_in_turn(
     encoders: list[BaseEncoder], settings: ChoiceSettings, pool: Pool
 ) -> tuple[list[Contender], list[Tried]]:
-    seconds_left, is_timed = 60 * settings.auto_minutes, settings.model == AUTO
+    seconds_left = 60 * settings.auto_minutes
+    is_timed = settings.model == AUTO
     limit = f", for up to {duration(seconds_left)} once they are downloaded" if is_timed else ""
     inform(f"Trying {len(encoders)} encoders on {len(pool.rows):,} rows{limit}")
     contenders: list[Contender] = []
@@ -173,7 +174,7 @@ def _try_in_turn(
 
 
 def _sample(encoders: list[BaseEncoder], settings: ChoiceSettings, dataset: Dataset, rows: Sequence[int]) -> Pool:
-    """Its size goes by an estimate and not by the clock, so that the same data gives the same sample."""
+    """The sample's size goes by an estimate and not by the clock, so that the same data gives the same sample."""
     lengths = np.array(token_counts([dataset.rows[row].input for row in rows]))
     seconds_for_all = sum(
         cpu_seconds(encoder.block_parameters, lengths.clip(max=encoder.longest(settings.recipe.max_length)))
@@ -230,8 +231,9 @@ def _ranked(contenders: list[Contender], winner: Contender, metric: str) -> list
 
 
 def _second(contenders: list[Contender], winner: Contender, settings: ChoiceSettings, rows: int) -> ModelRef | None:
-    """Gives the one that adds most to the winner, of those that can embed all rows on this machine in the time."""
-    second, loss_to_beat = None, winner.alone.losses.mean() * (1 - WORTH_A_SECOND)
+    """Gives the encoder that adds most to the winner, of those that can embed all rows here in `auto_minutes`."""
+    second = None
+    loss_to_beat = winner.alone.losses.mean() * (1 - WORTH_A_SECOND_ENCODER)
     for contender in contenders:
         if contender is winner or contender.seconds_a_row * rows > 60 * settings.auto_minutes:
             continue

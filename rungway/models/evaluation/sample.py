@@ -23,11 +23,11 @@ from rungway.wording import short
 @dataclass(frozen=True)
 class UnseenRows:
     as_read_by: list[list[Row]]
-    """The same rows, as each model reads them."""
+    """There is a list for each model. All have the same rows, with the text columns that the model reads."""
     is_unknown: Any
-    """Marks those that have no class."""
+    """It marks the rows that have no class."""
     with_a_class: list[Row]
-    """The others, as the first model reads them."""
+    """These are the other rows, as the first model reads them."""
     labels: list[str]
     """The models' labels, and then those that only the data has."""
     left_out: list[str] | None
@@ -57,8 +57,8 @@ def read_unseen(models: list[SavedModel], settings: DataSettings, rows_of_model:
     counts = count_labels(with_a_class)
     for model in models:
         _check_labels(model, counts, source)
-    of_the_models = [label for model in models for label in model.labels]
-    labels = list(dict.fromkeys([*of_the_models, *sorted(counts)]))
+    model_labels = [label for model in models for label in model.labels]
+    labels = list(dict.fromkeys([*model_labels, *sorted(counts)]))
     return UnseenRows(as_read_by, is_unknown, with_a_class, labels, left_out)
 
 
@@ -105,7 +105,7 @@ def _seen_by_any(models: list[SavedModel], as_read_by: list[list[Row]], rows_of_
 
 
 def _check_labels(model: SavedModel, counts: dict[str, int], source: str) -> None:
-    """A label that the model lacks is no fault of the data, unless all are: the model gets those rows wrong."""
+    """Warns of labels that the model lacks, whose rows it will get wrong. Refuses the data if it lacks them all."""
     lacking = sorted(set(counts) - set(model.labels))
     if not lacking:
         return

@@ -140,11 +140,12 @@ def _exam(model: SavedModel, unseen: UnseenRows, metric: str) -> Exam:
 
 
 def _positive_label(model: SavedModel, rows: list[Row]) -> str | None:
-    """A shipped model has kept the one of its training data. For a rung's model, these rows decide."""
+    """A shipped model has stored the positive label of its training data. For a rung's model, these rows decide."""
     if model.spec.is_shipped:
         return model.spec.positive_label
     known = set(model.labels)
-    return model.task.positive(model.task.encode([row.label for row in rows if known.issuperset(row.labels)]))
+    targets = model.task.encode([row.label for row in rows if known.issuperset(row.labels)])
+    return model.task.positive(targets)
 
 
 def _read(model: Model, rows: list[Row], is_unknown: Any) -> Scored:
@@ -165,7 +166,8 @@ def _read(model: Model, rows: list[Row], is_unknown: Any) -> Scored:
 
 def _examine(model: SavedModel, all_rows: Scored, exam: Exam) -> Examined:
     for_its_labels = all_rows.probabilities[~all_rows.unknown]
-    predicted = exam.task.encode(model.task.names(Decider(model.spec).decide(for_its_labels)))
+    answers = model.task.names(Decider(model.spec).decide(for_its_labels))
+    predicted = exam.task.encode(answers)
     probabilities = widened(for_its_labels, model.labels, exam.task.labels)
     to_rank_by = probabilities if exam.is_ranked else None
     predictions = Predictions(exam.task, exam.text_ids, exam.truth, predicted, to_rank_by, exam.positive)
@@ -195,7 +197,7 @@ def _kind_of_rule(model: SavedModel) -> dict[str, set[str]]:
 
 
 def _table(exam: Exam, examined: Examined) -> pa.Table:
-    """It is laid out like a cell's predictions."""
+    """Lays the predictions out like a cell's."""
     task = exam.task
     columns: dict[str, Any] = {
         "row": range(len(exam.truth)),
