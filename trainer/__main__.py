@@ -13,10 +13,15 @@ from .spec import SPEC_FILE, TrainSpec
 def work(context: JobContext) -> int | None:
     began = time.perf_counter()
     asked, *rest = sys.argv[1:] or [SPEC_FILE]
-    if asked in ("--smoke", "--check"):
-        from .smoke import check, smoke
+    if asked == "--smoke":
+        from .smoke import smoke
 
-        (smoke if asked == "--smoke" else check)(context, began)
+        smoke(context, began)
+        return None
+    if asked == "--check":
+        from .smoke import check
+
+        check(context, began)
         return None
     spec = None if asked == "--trials" else TrainSpec.load(context.inputs / asked)
     if spec and not _needs_workers(spec, context):
@@ -27,7 +32,9 @@ def work(context: JobContext) -> int | None:
     os.environ["PYTORCH_NVML_BASED_CUDA_CHECK"] = "1"  # or a library's look for a GPU would start CUDA before a fork
     from .workers import serve_trials, spread_cells
 
-    return spread_cells(context, spec) if spec else serve_trials(context, int(*rest))
+    if spec:
+        return spread_cells(context, spec)
+    return serve_trials(context, descriptor=int(*rest))
 
 
 def _needs_workers(spec: TrainSpec, context: JobContext) -> bool:

@@ -29,7 +29,8 @@ LIBRARIES = ("torch", "transformers", "tokenizers", "peft", "safetensors", "scik
 def write_cell(inputs: Path, outputs: Path, spec: TrainSpec, corpus: Corpus, rows: CellRows, trained: Trained) -> None:
     """The cell's folder comes last, because it marks the cell as done. Its scores are left for after teardown."""
     truth = corpus.targets[rows.validation]
-    thresholds = [corpus.task.choose_thresholds(truth, of_epoch[: len(truth)]) for of_epoch in trained.probabilities]
+    on_validation = [probabilities[: len(truth)] for probabilities in trained.probabilities]
+    thresholds = [corpus.task.choose_thresholds(truth, probabilities) for probabilities in on_validation]
     record = _record(spec, rows, trained) | {"thresholds": thresholds[-1]}
     if rows.cell.name == spec.model_cell:
         with whole(outputs / "model") as folder:
@@ -95,8 +96,8 @@ def _record(spec: TrainSpec, rows: CellRows, trained: Trained) -> dict[str, Any]
         "train_seconds": trained.seconds,
         **describe_host(),
         **trained.details,
-        "model": spec.model and asdict(spec.model),
-        "pooling": spec.model and asdict(spec.pooling),
+        "model": asdict(spec.model) if spec.model else None,
+        "pooling": asdict(spec.pooling) if spec.model else None,
         "inputs": asdict(spec.inputs),
         "recipe": asdict(spec.recipe),
         **spec.provenance,

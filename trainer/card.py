@@ -85,7 +85,7 @@ def script_usage(inputs: Inputs) -> str:
 
 
 def example_row(inputs: Inputs) -> str:
-    """Writes it as Python does."""
+    """Gives an example of the model's input, as Python source."""
     cells = _example_cells(inputs)
     return json.dumps(cells if len(cells) > 1 else cells[0])
 

@@ -19,12 +19,12 @@ IN_STATE = ("step", "seconds", "loss_scale", "log")
 
 @dataclass
 class Progress:
-    """With the weights and the optimiser, all that a resume needs: order, schedule and dropout follow from `step`."""
+    """A resume needs only this, the weights and the optimiser. Order, schedule and dropout follow from `step`."""
 
     step: int = 0
     seconds: float = 0.0
     loss_scale: float = 2.0**14
-    """Used in fp16 alone."""
+    """Only fp16 uses it."""
     log: list[dict[str, Any]] = field(default_factory=list)
     probabilities: list[Matrix] = field(default_factory=list)
 
@@ -33,7 +33,7 @@ def save_checkpoint(
     path: Path, parameters: dict[str, torch.nn.Parameter], optimizer: torch.optim.Optimizer, progress: Progress
 ) -> None:
     state = {versions.KEY: versions.CHECKPOINT, **{name: getattr(progress, name) for name in IN_STATE}}
-    # As a tensor, because the header that holds metadata has a size limit and the log does not.
+    # The state is stored as a tensor, because the header for metadata has a size limit and the log does not.
     tensors = {"state": torch.frombuffer(bytearray(json.dumps(state).encode()), dtype=torch.uint8)}
     for epoch, probabilities in enumerate(progress.probabilities):
         tensors[f"probabilities/{epoch}"] = torch.from_numpy(probabilities)
@@ -64,7 +64,8 @@ def load_checkpoint(
     for key, tensor in tensors.items():
         if key.startswith("optimizer/"):
             _, moment, name = key.split("/", 2)
-            saved["state"].setdefault(position[id(parameters[name])], {})[moment] = tensor.clone()
+            index = position[id(parameters[name])]
+            saved["state"].setdefault(index, {})[moment] = tensor.clone()
     optimizer.load_state_dict(saved)
     epochs = sum(key.startswith("probabilities/") for key in tensors)
     probabilities = [tensors[f"probabilities/{epoch}"].numpy().copy() for epoch in range(epochs)]

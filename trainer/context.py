@@ -22,7 +22,7 @@ class Context:
 
     rented: bool = False
     wants_gpu: str = ""
-    """`required` where one is paid for or was asked for, and `expected` where the CPU would be a surprise."""
+    """It is `required` where a GPU is paid for or was asked for, and `expected` where the CPU would be a surprise."""
     crowded: bool = False
     """Whether other cells may be using the same GPU."""
     path_note: Path | None = None
@@ -57,9 +57,9 @@ class JobContext(Context):
     shared: Path | None = None
     """A folder that the machine's other cells and trials see too."""
     gpus: int = 0
-    """How many the job was given."""
+    """The job was given this many."""
     job_events: Path | None = None
-    """For a trial, whose own events stay on the machine: where those go that the user is to see."""
+    """A trial's own events stay on the machine, so it writes those that the user is to see to this file."""
     gpu_index: int = 0
     encoder: Any = field(default=None, repr=False)
     """The job's model, if the process that forked this one has loaded it."""

@@ -16,7 +16,7 @@ def share_cores() -> None:
     if "OMP_WAIT_POLICY" not in os.environ:
         os.environ.setdefault("GOMP_SPINCOUNT", SPINS)  # GNU's OpenMP, which torch uses on Linux
         os.environ.setdefault("KMP_BLOCKTIME", "0")  # LLVM's and Intel's
-    os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "16")  # NumPy's threads spin for 2 to this power cycles
+    os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "16")  # NumPy's threads then spin for 2**16 cycles
 
 
 def keep_to_quota(processes: int = 1) -> None:
@@ -30,7 +30,8 @@ def keep_to_quota(processes: int = 1) -> None:
     most = max(joblib.cpu_count() // processes, 1)
     if most >= (os.cpu_count() or 1):
         return
-    if torch := sys.modules.get("torch"):
+    torch = sys.modules.get("torch")
+    if torch:
         torch.set_num_threads(min(torch.get_num_threads(), most))
     for pool in ThreadpoolController().lib_controllers:
         pool.set_num_threads(min(pool.num_threads, most))

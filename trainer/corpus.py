@@ -39,7 +39,7 @@ class Corpus:
     targets: Targets
     task: Task
     of_the_texts: Remembered = field(default_factory=Remembered, repr=False, compare=False)
-    """What follows from the texts alone, such as their terms, so that each fit on some of them need not find it."""
+    """This caches what follows from the texts alone, such as their terms, so that all fits can share it."""
 
     @property
     def labels(self) -> list[str]:

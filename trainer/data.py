@@ -40,7 +40,7 @@ class CellRows:
 @dataclass
 class Trained:
     probabilities: list[Matrix]
-    """For each epoch, one row for each of `CellRows.scored`."""
+    """There is a matrix for each epoch, with a row for each of `CellRows.scored`."""
     log: list[dict[str, Any]]
     rows_seen: int
     seconds: float

@@ -22,7 +22,7 @@ MPS_VARIABLE = "RUNGWAY_USE_MPS"
 class Device:
     kind: str
     name: str
-    """As BATCH_TABLE knows it."""
+    """BATCH_TABLE is searched for this name."""
     precision: str
     memory_bytes: int | None = None
     """A CUDA GPU's whole memory, or as much as a Mac recommends for MPS."""
@@ -53,19 +53,23 @@ class Device:
 
     def autocast(self) -> AbstractContextManager[Any]:
         """Weights stay in fp32 throughout."""
-        return torch.autocast(self.kind, HALVES[self.precision]) if self.precision in HALVES else nullcontext()
+        if self.precision in HALVES:
+            return torch.autocast(self.kind, HALVES[self.precision])
+        return nullcontext()
 
     def put(self, array: Any) -> torch.Tensor:
         """From pinned memory, the copy is queued behind the GPU's work and we do not wait for either."""
         tensor = torch.from_numpy(array)
-        return tensor.pin_memory().to("cuda", non_blocking=True) if self.kind == "cuda" else tensor.to(self.kind)
+        if self.kind == "cuda":
+            return tensor.pin_memory().to("cuda", non_blocking=True)
+        return tensor.to(self.kind)
 
     def synchronise(self) -> None:
         if self.kind != "cpu":
             torch.accelerator.synchronize()
 
     def seed(self, seed: int) -> None:
-        """torch.manual_seed also formats a stack trace for each kind of device that is absent, in every step."""
+        """torch.manual_seed is too slow for every step: it formats a stack trace for each absent kind of device."""
         torch.default_generator.manual_seed(seed)
         if self.kind != "cpu":
             torch.get_device_module(self.kind).manual_seed(seed)
@@ -83,7 +87,8 @@ class Device:
     def peak_memory_mb(self) -> int:
         if self.kind == "cuda":
             return torch.cuda.max_memory_allocated() >> 20
-        return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss >> (20 if sys.platform == "darwin" else 10)
+        peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss  # macOS counts bytes, and Linux kilobytes
+        return peak >> 20 if sys.platform == "darwin" else peak >> 10
 
 
 CPU = Device("cpu", "CPU", "fp32")
@@ -108,7 +113,7 @@ def _asks_for_cpu() -> bool:
 
 
 def device_for(context: Context) -> Device:
-    """Never the CPU unannounced, where a GPU was paid for or expected. An empty CUDA_VISIBLE_DEVICES asks for it."""
+    """Refuses the CPU, or warns of it, where a GPU is expected. An empty CUDA_VISIBLE_DEVICES asks for the CPU."""
     device = find_device()
     if not device.is_cpu or _asks_for_cpu():
         return device

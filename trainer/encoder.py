@@ -25,7 +25,7 @@ INFERENCE_GPU_TOKENS = 16384
 class Batch:
     inputs: dict[str, Any]
     weights: list[torch.Tensor]
-    """For each mode of pooling and each row, the weight of each position."""
+    """There is a tensor for each mode of pooling, with the weight of each position in each row."""
 
 
 @dataclass(frozen=True)
@@ -56,7 +56,7 @@ class Feeder:
             inputs[name] = self.device.put(padded)
         inputs["attention_mask"] = self.device.put(is_token.astype(np.int64))
         weights = self.pooler.token_weights(positions, lengths[:, None])
-        return Batch(inputs, [self.device.put(of_mode) for of_mode in weights])
+        return Batch(inputs, [self.device.put(mode_weights) for mode_weights in weights])
 
     def _packed_batch(self, values: dict[str, Indices], lengths: Indices) -> Batch:
         put = self.device.put
@@ -72,7 +72,7 @@ class Feeder:
             inputs |= dict.fromkeys(("max_length_q", "max_length_k"), int(lengths[0]))
         is_in_row = row_of_token == np.arange(len(lengths))[:, None]
         weights = self.pooler.token_weights(positions, lengths[row_of_token])
-        return Batch(inputs, [put(is_in_row * of_mode) for of_mode in weights])
+        return Batch(inputs, [put(is_in_row * mode_weights) for mode_weights in weights])
 
     def pool(self, encoder: Any, batch: Batch) -> torch.Tensor:
         with self.device.autocast():
@@ -86,12 +86,13 @@ class Feeder:
     def embed(
         self, encoder: Any, tokens: Tokens, rows: Indices, on_progress: Callable[[int, int], None] = lambda *_: None
     ) -> Matrix:
-        """One vector for each row, computing each distinct text once. Progress counts tokens, which take the time."""
+        """Gives a vector for each row, and embeds each distinct text once. Progress is counted in tokens."""
         _, first, inverse = np.unique(tokens.text_ids[rows], return_index=True, return_inverse=True)
         order = np.argsort(-tokens.lengths[rows[first]], kind="stable")
         distinct = rows[first][order]
         batching = self.batching(self.inference_tokens)
-        done, total = 0, int(tokens.lengths[distinct].sum())
+        done = 0
+        total = int(tokens.lengths[distinct].sum())
         parts = []
         encoder.eval()
         with torch.no_grad():
@@ -103,5 +104,6 @@ class Feeder:
                     done += int(tokens.lengths[micro].sum())
                 parts.append(torch.cat(pooled).cpu().numpy())
         on_progress(total, total)
-        vectors: Matrix = np.concatenate(parts)[np.argsort(order)[inverse]]
+        place_of_row = np.argsort(order)[inverse]
+        vectors: Matrix = np.concatenate(parts)[place_of_row]
         return vectors

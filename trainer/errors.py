@@ -10,7 +10,7 @@ HARDWARE = re.compile(
     r"CUDA (error|driver|unknown error)|CUBLAS_STATUS|CUDNN_STATUS|cuDNN error|NCCL|ECC error|this machine's GPU"
 )
 TAKEN = "busy or unavailable"
-"""What CUDA tells a second process, where the driver gives each GPU to one."""
+"""CUDA says this to a second process, where the driver allows only one on each GPU."""
 HUB_REFUSALS = ("GatedRepoError", "RepositoryNotFoundError", "RevisionNotFoundError", "DisabledRepoError")
 
 
@@ -58,15 +58,17 @@ def diagnose(error: Exception) -> tuple[str, str]:
     text = f"{type(error).__name__}: {error}"
     if "no kernel image" in text:
         return "setup", f"This build of torch has no code for this GPU. Choose another GPU or image. ({text})"
+    if isinstance(error, SetupError):
+        return "setup", str(error)
     if isinstance(error, TrainerError):
-        return "setup" if isinstance(error, SetupError) else "fatal", str(error)
+        return "fatal", str(error)
     if is_out_of_memory(error):
         advice = "Lower recipe.max_length, or choose a smaller model or a device with more memory."
         return "fatal", f"Ran out of memory. {advice} ({text.splitlines()[0]})"
     if any(type(cause).__name__ in HUB_REFUSALS for cause in (error, error.__cause__)):
         return "setup", f"The Hub refuses this machine the model. Set HF_TOKEN to a token that may read it. ({text})"
     from_network = type(error).__module__.startswith(("httpx", "httpcore", "huggingface_hub"))
-    of_the_machine = isinstance(error, RuntimeError) and HARDWARE.search(text) and "device-side assert" not in text
-    if isinstance(error, OSError) or from_network or of_the_machine:
+    from_hardware = isinstance(error, RuntimeError) and HARDWARE.search(text) and "device-side assert" not in text
+    if isinstance(error, OSError) or from_network or from_hardware:
         return "transient", text
     return "fatal", text

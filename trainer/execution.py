@@ -34,7 +34,7 @@ class Execution:
     recipe: Recipe
     row: BatchRow
     tokens_held: Callable[[str], int]
-    """The largest micro-batch that memory is expected to hold, in a precision."""
+    """It takes a precision, and gives the tokens of the largest micro-batch that memory is expected to hold."""
     context: Context
     passed_over: dict[str, str] = field(default_factory=dict)
     """Each faster path, with the reason why it is not used."""
@@ -50,7 +50,7 @@ class Execution:
         self._choose()
 
     def state(self) -> dict[str, Any]:
-        """It goes into the log, from which `restore` takes it."""
+        """The state goes into the log, from which `restore` takes it."""
         feeder = self.feeder
         return {
             "device": self.device.name,
@@ -114,13 +114,13 @@ class Execution:
                 if not is_out_of_memory(error):
                     self._rule_out(error)
                     remedy = None
-                elif self.context.crowded:  # another split would give other bits than the cell gets alone
+                elif self.context.crowded:  # a smaller split would change the result that the cell gets alone
                     raise Crowded from error
                 else:
                     remedy = save_memory()
                     if remedy is None:
                         raise
-            # Only here is the failure gone, whose traceback held the activations.
+            # The error's traceback held the activations, so they can be freed only after the `except` block.
             self.encoder.zero_grad()
             self.device.release_memory()
             if remedy:
@@ -172,14 +172,17 @@ class Execution:
             self.context.announce("warning", message=f"With {self._path} attention, this model's rows are padded.")
 
     def _note(self, reason: str) -> None:
+        """Records why the present path is to be passed over, in case this process dies on it."""
         if self.context.path_note:
             is_last = self._path == list(self._paths)[-1]
             self.context.path_note.write_text(json.dumps({} if is_last else {self._path: reason}))
 
     def _size_micro_batches(self) -> None:
         budget = token_budget(self.row, self.tokens_held(self.feeder.device.precision))
-        literal = self.row.per_device if self.recipe.batching == "table" else None
-        self.batching = replace(self.feeder.batching(min(budget, self.halved_to or budget)), rows=literal)
+        if self.halved_to:
+            budget = min(budget, self.halved_to)
+        fixed_rows = self.row.per_device if self.recipe.batching == "table" else None
+        self.batching = replace(self.feeder.batching(budget), rows=fixed_rows)
 
     def _save_memory(self, lengths: Indices) -> str | None:
         if len(lengths) > 1 and not self.batching.rows:
@@ -196,11 +199,13 @@ class Execution:
         return None
 
     def _recompute(self) -> bool:
-        """Has activations recomputed, if the model and the device can. Says whether they were not before."""
+        """Has activations recomputed, if the model and the device can. Says whether that is a change."""
         if self.recomputes or not (self.device.can_recompute and self.encoder.supports_gradient_checkpointing):
             return False
         self.recomputes = True
         # The newer name is not in every transformers that we support.
         enable = getattr(self.encoder, "activation_checkpointing_enable", None)
-        (enable or self.encoder.gradient_checkpointing_enable)()
+        if enable is None:
+            enable = self.encoder.gradient_checkpointing_enable
+        enable()
         return True

@@ -66,6 +66,7 @@ class FineTuner:
         gc.collect()  # the last cell's objects refer to each other, and hold its whole encoder on the device
         torch.manual_seed(rows.cell.seed)
         shared = {} if self.rung.tunes_encoder else {id(weight): weight for weight in self.encoder.parameters()}
+        # deepcopy does not copy what is in its memo, so the cells share any weights that stay frozen.
         encoder = self.rung.module.adapt(copy.deepcopy(self.encoder, shared), self.recipe)
         network = Network(self._execution(encoder, self.frozen.passed_over), head)
         return Loop(network, self.corpus, self.tokens, rows, self.recipe, self.context, checkpoint)

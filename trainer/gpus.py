@@ -60,7 +60,8 @@ SPELLINGS = {"80GB": "80G", "40GB": "40G", "A10G": "A10"}
 
 
 def memory_gb(device: str) -> int | None:
-    return gpu.memory_gb if (gpu := best_match(device, GPUS)) else None
+    gpu = best_match(device, GPUS)
+    return gpu.memory_gb if gpu else None
 
 
 def find_row(device: str, extra: Mapping[str, BatchRow]) -> BatchRow | None:
@@ -70,12 +71,16 @@ def find_row(device: str, extra: Mapping[str, BatchRow]) -> BatchRow | None:
 def best_match(device: str, table: Mapping[str, T]) -> T | None:
     """Matches whole words, so that an L40S is not an L40 or an L4, and takes the most exact name."""
     matches = [name for name in table if _words(name) and _words(name) <= _words(device)]
-    return table[max(matches, key=lambda name: len(_words(name)))] if matches else None
+    if not matches:
+        return None
+    most_exact = max(matches, key=lambda name: len(_words(name)))
+    return table[most_exact]
 
 
 def row_for(device: str, extra: Mapping[str, BatchRow], *, rented: bool) -> tuple[BatchRow, str | None]:
-    """The row, and a warning when it is a guess. Nobody should pay for a guess."""
-    if row := find_row(device, extra):
+    """Gives the row, and a warning if it is a guess. A rented machine gets no guess, since that could waste money."""
+    row = find_row(device, extra)
+    if row:
         return row, None
     advice = f'Add one to rungway.yaml, as in batch_table: {{"{device}": {{per_device: 4, grad_accum: 8}}}}.'
     if rented:

@@ -53,7 +53,7 @@ class SavedModel:
 
     @property
     def parts(self) -> dict[str, "SavedModel"]:
-        """They go by their folders' names. A rung's model is its own one part."""
+        """The keys are the names of the parts' folders. A rung's model is its own one part."""
         return self.shipped_parts or {self.spec.rung: self}
 
     @property
@@ -87,7 +87,7 @@ class SavedModel:
         return model
 
     def _refuse_base_within(self, part: "SavedModel") -> None:
-        """A base model is loaded in whatever form transformers takes, which the folder's own files must never be."""
+        """transformers loads a base model in any form, pickles too, so it must not come from the model's own folder."""
         if part.spec.encoder is None or RUNGS[part.spec.rung].tunes_encoder:
             return
         base = part.spec.encoder.model
@@ -162,7 +162,7 @@ def read_unmixed(folder: Path, read: Callable[[SavedModel], T]) -> T:
 
 
 def _stamps(folder: Path) -> dict[Path, tuple[int, int]]:
-    """Gives the places that hold a model, each with what tells its classifier.json from any that replaces it."""
+    """Gives the places that hold a model, each with a stamp that changes when its classifier.json is replaced."""
     stamps = {}
     for usual in (folder, folder / "model", folder / SHIP):
         for place in (usual, set_aside(usual)):

@@ -16,14 +16,14 @@ if TYPE_CHECKING:
 HEAD_FILE = "head.safetensors"
 MAX_ITERATIONS = 5000
 NEVER = -100.0
-"""The bias of a class with no training rows: finite, so that fine-tuning can start from it."""
+"""This is the bias of a class with no training rows. It is finite, so that fine-tuning can start from it."""
 NOTHING_TO_FIT = {"iterations": 0, "converged": True}
 
 
 @dataclass(frozen=True)
 class Head:
     weight: Matrix
-    """One row for each label, also with two labels."""
+    """There is one row for each label, even if there are only two."""
     bias: Matrix
 
     def logits(self, features: Any) -> Any:
@@ -65,7 +65,8 @@ def fit_with_scikit_learn(features: Any, targets: Targets, c: float, balanced: b
     model = LogisticRegression(C=c, class_weight="balanced" if balanced else None, max_iter=MAX_ITERATIONS)
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", ConvergenceWarning)
-        warnings.filterwarnings("ignore", "The number of unique classes")  # few rows a class are no regression
+        # With few rows for each class, scikit-learn wrongly suspects that the task is a regression.
+        warnings.filterwarnings("ignore", "The number of unique classes")
         model.fit(features, targets)
     coefficients, intercepts = model.coef_, model.intercept_
     if len(model.classes_) == 2:  # it has one row of log-odds, which a softmax needs as two

@@ -41,7 +41,7 @@ def load_tokenizer(name: str, revision: str | None) -> Any:
 
 
 def load_encoder(name: str, revision: str | None) -> Any:
-    """It stays on the host. Attention is chosen afterwards, so no load error can pass for a fallback."""
+    """Loads it on the host. Attention is chosen afterwards, so a failed load is never blamed on a kernel."""
     config = load_config(name, revision)
     return pretrained(name, auto_class(config), name, config=config, revision=revision, trust_remote_code=False)
 
@@ -50,7 +50,8 @@ def pretrained(name: str, model_class: Any, source: str | None, **options: Any) 
     with loading(name):
         encoder, report = model_class.from_pretrained(source, dtype=torch.float32, output_loading_info=True, **options)
     # transformers fills a gap with random weights. BERT's pooler is often absent, and we never use it.
-    if missing := sorted(key for key in report["missing_keys"] if not key.startswith("pooler.")):
+    missing = sorted(key for key in report["missing_keys"] if not key.startswith("pooler."))
+    if missing:
         raise SetupError(f"{name} lacks {len(missing):,} of its weights, such as {missing[0]}.")
     return encoder.eval()
 
@@ -81,7 +82,7 @@ def on_device(encoder: Any, device: Device) -> Any:
 
 
 def load_outline(name: str, revision: str | None) -> Any:
-    """The model's modules and shapes, without its weights."""
+    """Gives the model's modules and shapes, without its weights."""
     with loading(name), torch.device("meta"):
         config = load_config(name, revision)
         return auto_class(config).from_config(config)
@@ -94,7 +95,8 @@ def check_encodes_text(name: str, outline: Any) -> None:
         if outline.num_parameters() > CHECKED_WHOLE:
             config.num_hidden_layers = 1
         with no_init_weights(), torch.no_grad():
-            model, ids = auto_class(config).from_config(config, dtype=torch.float32).eval(), torch.arange(5, 13)[None]
+            model = auto_class(config).from_config(config, dtype=torch.float32).eval()
+            ids = torch.arange(5, 13)[None]
             rows, tokens, _ = model(input_ids=ids, attention_mask=torch.ones_like(ids)).last_hidden_state.shape
     except Exception as error:  # each architecture complains in its own way
         raise SetupError(f"{name} does not run as a text encoder ({in_brief(error)}).") from None
@@ -130,4 +132,7 @@ def first_position(model: Any) -> int:
 
 def longest_input(model: Any, tokenizer: Any, wanted: int) -> int:
     positions = (getattr(model.config, "max_position_embeddings", None) or 0) - first_position(model)
-    return int(min(wanted, tokenizer.model_max_length, positions if positions > 0 else wanted))
+    limits = [wanted, tokenizer.model_max_length]
+    if positions > 0:
+        limits.append(positions)
+    return int(min(limits))

@@ -41,12 +41,12 @@ class Schedule:
     def rows(self, step: int) -> Indices:
         epoch, position = divmod(step, self.steps_per_epoch)
         if self._order is None or self._order[0] != epoch:
-            # RandomState, because NumPy promises its stream across releases, and a resume may meet another one.
+            # NumPy keeps RandomState's stream the same across releases, and a resume may run on another release.
             self._order = epoch, np.random.RandomState([self.seed, epoch]).permutation(self.train)
         return self._order[1][position * EFFECTIVE_BATCH : (position + 1) * EFFECTIVE_BATCH]
 
     def learning_rate(self, step: int) -> float:
-        """Linear warm-up, then cosine. No step is wasted on a rate of zero."""
+        """The rate warms up linearly, and then follows a cosine. No step is wasted on a rate of zero."""
         warmup = math.ceil(self.steps * self.recipe.warmup_fraction)
         if step < warmup:
             return self.recipe.learning_rate * (step + 1) / warmup
@@ -69,7 +69,7 @@ class Network(torch.nn.Module):
             tune_for_cpu(self)
 
     def forward(self, batch: Batch) -> torch.Tensor:
-        """Logits, in fp32 whatever the encoder ran in."""
+        """Gives the logits, in fp32 whatever the encoder ran in."""
         return torch.nn.functional.linear(self.execution.feeder.pool(self.encoder, batch), self.weight, self.bias)
 
     def trainable(self) -> dict[str, torch.nn.Parameter]:
@@ -112,8 +112,9 @@ class Loop:
             progress = load_checkpoint(self.checkpoint, self.parameters, self.optimizer)
             self.context.emit("resumed", cell=self.rows.cell.name, step=progress.step)
         earlier = [line for line in progress.log if line["event"] == "adjusted"]
-        if alike := [line for line in earlier if line["device"] == execution.device.name]:
-            execution.restore(alike[-1])
+        on_this_device = [line for line in earlier if line["device"] == execution.device.name]
+        if on_this_device:
+            execution.restore(on_this_device[-1])
 
         def note(event: str, **details: Any) -> None:
             progress.log.append({"event": event, "step": progress.step, **execution.state(), **details})
@@ -124,7 +125,8 @@ class Loop:
         try:
             self.rehearse(progress.step)
             while len(progress.probabilities) < self.recipe.epochs:
-                if progress.step == (len(progress.probabilities) + 1) * self.schedule.steps_per_epoch:
+                epoch = len(progress.probabilities) + 1
+                if progress.step == epoch * self.schedule.steps_per_epoch:
                     self._predict(progress)
                     continue
                 self.step(progress)
@@ -175,29 +177,35 @@ class Loop:
                 self._update(0.0)
             largest, longest = self._hardest(steps)
             self.execution.make_room_for(self.execution.batching.size(self.tokens.lengths[largest]))
-            # The second meets the gradients of the first, as all but the first micro-batch of a step do.
+            # The largest comes second, so that it runs with gradients in memory, as most micro-batches do.
             loss = self.accumulate([*self.prepare(longest), *self.prepare(largest)])
-            if not (loss + self._gradient_norm()[1]).isfinite():
+            _, norm = self._gradient_norm()
+            if not (loss + norm).isfinite():
                 raise TrainerError("The gradient is not finite in a trial of the first step.")
 
         if steps:
-            self.execution.train(work, lambda: self.tokens.lengths[self._hardest(steps)[0]])
+            self.execution.train(work, lambda: self._lengths_in_largest(steps))
         if fresh:
             self.optimizer.state.clear()
 
     def _hardest(self, steps: list[Indices]) -> tuple[Indices, Indices]:
-        """The micro-batch with the most tokens, and the longest row alone."""
+        """Gives the micro-batch with the most tokens, and the longest row alone."""
         lengths, size = self.tokens.lengths, self.execution.batching.size
         micro_batches = [micro for rows in steps for micro in self.execution.split(self.tokens, rows)]
         longest = max(micro_batches, key=lambda micro: lengths[micro[0]])[:1]
-        return max(micro_batches, key=lambda micro: size(lengths[micro])), longest
+        largest = max(micro_batches, key=lambda micro: size(lengths[micro]))
+        return largest, longest
+
+    def _lengths_in_largest(self, steps: list[Indices]) -> Indices:
+        largest, _ = self._hardest(steps)
+        return self.tokens.lengths[largest]
 
     def step(self, progress: Progress) -> None:
         started = time.perf_counter()
         step = progress.step
         rows, rate = self.schedule.rows(step), self.schedule.learning_rate(step)
         loss, norm = self.execution.train(
-            lambda: self._find_gradient(progress), lambda: self.tokens.lengths[self._hardest([rows])[0]]
+            lambda: self._find_gradient(progress), lambda: self._lengths_in_largest([rows])
         )
         self._update(rate)
         progress.step += 1
@@ -218,7 +226,7 @@ class Loop:
         )
 
     def _find_gradient(self, progress: Progress) -> tuple[float, float]:
-        """Leaves it clipped, and gives the loss and the norm. Reading those is the step's only wait for the device."""
+        """Leaves the gradient clipped, and gives the loss and the norm. Only reading those waits for the device."""
         step, device = progress.step, self.execution.feeder.device
         # After a failure nothing prefetched is left, so a step that is repeated is split anew.
         micro_batches = self._prefetched.pop(step, None) or self.prepare(self.schedule.rows(step))
@@ -226,9 +234,9 @@ class Loop:
             scale = progress.loss_scale if device.precision == "fp16" else 1.0
             device.seed(self.schedule.dropout_seed(step))
             total = self.accumulate(micro_batches, scale)
-            gradients, length = self._gradient_norm()
+            gradients, scaled_norm = self._gradient_norm()
             following = self.prepare(self.schedule.rows(step + 1))  # while the device is busy
-            loss, norm = torch.stack([total, length / scale]).tolist()
+            loss, norm = torch.stack([total, scaled_norm / scale]).tolist()
             if math.isfinite(norm) or not math.isfinite(loss) or scale <= 1:
                 break
             # torch's GradScaler would skip the step, and the experiment would then depend on the GPU.

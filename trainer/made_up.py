@@ -19,7 +19,8 @@ from .runtime.model_spec import ModelRef
 from .spec import ROWS_FILE, SPEC_FILE, SPLITS_FILE, Cell, TrainSpec
 from .tokens import Tokens, tokens_file
 
-WORDS, LABELS = 1000, ["a", "b", "c"]
+WORDS = 1000
+LABELS = ["a", "b", "c"]
 SMALL_VOCABULARY = {"vocab_size": WORDS, "pad_token_id": 0, "bos_token_id": 1, "eos_token_id": 2}
 ARCHITECTURES: dict[str, tuple[str, dict[str, Any]]] = {
     "minilm": ("bert", {"hidden_size": 384, "num_hidden_layers": 6, "intermediate_size": 1536}),
@@ -28,14 +29,15 @@ ARCHITECTURES: dict[str, tuple[str, dict[str, Any]]] = {
     "qwen3": ("qwen3", {"hidden_size": 1024, "num_hidden_layers": 28, "num_attention_heads": 16,
                         "num_key_value_heads": 8, "intermediate_size": 3072}),
 }  # fmt: skip
-"""Each with the sizes of its base model, dropout included."""
+"""Each has the sizes and the dropout of the real model."""
 
 
 def write_model(folder: Path, architecture: str, **changes: Any) -> Path:
     """Its tokenizer knows the numbers below WORDS."""
     kind, sizes = ARCHITECTURES[architecture]
     torch.manual_seed(0)
-    AutoModel.from_config(AutoConfig.for_model(kind, **SMALL_VOCABULARY | sizes | changes)).save_pretrained(folder)
+    settings = SMALL_VOCABULARY | sizes | changes
+    AutoModel.from_config(AutoConfig.for_model(kind, **settings)).save_pretrained(folder)
     words = Tokenizer(WordLevel({str(number): number for number in range(WORDS)}, unk_token="3"))
     words.pre_tokenizer = Whitespace()
     PreTrainedTokenizerFast(tokenizer_object=words, pad_token="0").save_pretrained(folder)
@@ -48,9 +50,8 @@ def write_inputs(folder: Path, model: Path, rung: str, lengths: Indices, recipe:
     names = [f"seed-{seed}" for seed in range(cells)]
     folder.mkdir(parents=True, exist_ok=True)
     ids = np.random.default_rng(0).integers(5, WORDS, lengths.sum(), dtype=np.int32)
-    Tokens(ids, np.cumsum([0, *lengths]), np.arange(rows), 0, recipe.max_length).save(
-        folder / tokens_file(recipe.max_length)
-    )
+    tokens = Tokens(ids, np.cumsum([0, *lengths]), np.arange(rows), pad=0, max_length=recipe.max_length)
+    tokens.save(folder / tokens_file(recipe.max_length))
     labels = [LABELS[row % 5 % 3] for row in range(rows)]
     texts = [f"row {row}" for row in range(rows)]  # No label is learnt from copies of a single text.
     pq.write_table(pa.table({"text": texts, "label": labels}), folder / ROWS_FILE)

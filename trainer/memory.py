@@ -15,7 +15,7 @@ BYTES_A_FEATURE = 3.7
 """What a step in half precision keeps of a token, for each input and each output of a projection."""
 HEADROOM = 1.25
 MOST_ON_A_GPU = 4
-"""Cells side by side. With the GPU about a sixth busy for each, more would only queue."""
+"""At most this many cells run side by side. Each keeps the GPU about a sixth busy, so more would only queue."""
 CUDA_BYTES = 1 << 30
 """What CUDA and its libraries take in each process."""
 PROCESS_BYTES = 3 << 30
@@ -38,17 +38,18 @@ class Footprint:
         return cls(sum(shape.numel() for shape in shapes.values()), round(BYTES_A_FEATURE * features))
 
     def bytes_for(self, rung: Rung, tokens: int, precision: str = "bf16") -> float:
-        """All that one cell takes, with micro-batches of so many tokens."""
+        """Gives all the memory that one cell takes, with micro-batches of this many tokens."""
         kept = self.token_bytes * (2 if precision == "fp32" else 1)
         return CUDA_BYTES + 4 * rung.weight_copies * self.parameters + HEADROOM * kept * tokens
 
     def tokens_held(self, rung: Rung, memory_bytes: float, precision: str = "bf16") -> int:
-        """The largest micro-batch whose activations fit. One that is larger has them recomputed."""
-        empty, with_one_token = (self.bytes_for(rung, tokens, precision) for tokens in (0, 1))
-        return max(int((memory_bytes - empty) / max(with_one_token - empty, 1)), 1)
+        """Counts the tokens of the largest micro-batch whose activations fit. A larger one has them recomputed."""
+        fixed_bytes = self.bytes_for(rung, 0, precision)
+        bytes_a_token = max(self.bytes_for(rung, 1, precision) - fixed_bytes, 1)
+        return max(int((memory_bytes - fixed_bytes) / bytes_a_token), 1)
 
     def cells_held(self, rung: Rung, host_bytes: int) -> int:
-        """How many the host's memory holds. Each copies its trained weights and their moments there, to save them."""
+        """Counts the cells that fit in the host's memory, where each copies its weights and moments to save them."""
         checkpoint_bytes = 12 * self.parameters if rung.tunes_encoder else 0
         return (host_bytes - PROCESS_BYTES - 4 * self.parameters) // (PROCESS_BYTES + checkpoint_bytes)
 
@@ -59,8 +60,9 @@ def host_memory_bytes() -> int:
     for name in ("memory.max", "memory/memory.limit_in_bytes"):
         with suppress(OSError, ValueError):
             limits.append(int(Path("/sys/fs/cgroup", name).read_text()))
-    if told := os.environ.get("RUNGWAY_MEMORY_GB"):
-        limits.append(int(told) << 30)
+    stated_gb = os.environ.get("RUNGWAY_MEMORY_GB")
+    if stated_gb:
+        limits.append(int(stated_gb) << 30)
     return min(limits)
 
 

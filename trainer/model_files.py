@@ -50,7 +50,7 @@ def checksums_of(folder: Path, about: dict[str, Any]) -> dict[str, str]:
 
 
 def check_stays_inside(folder: Path) -> None:
-    """A link may lead to where classifier.json really is, as all those of a download from the Hub do."""
+    """Refuses links that leave the folder, except to files beside the real classifier.json, as in the Hub's cache."""
     real_folder = folder.resolve()
     download_folder = (folder / MODEL_FILE).resolve().parent
     for path in _without_hidden(folder):
@@ -68,7 +68,7 @@ def check_stays_inside(folder: Path) -> None:
 
 
 def check_checksums(folder: Path) -> bool:
-    """Says whether the model has checksums, which one of version 1 has not."""
+    """Raises if a file does not match its checksum. Gives False for a model of version 1, which has none."""
     about = json.loads((folder / MODEL_FILE).read_bytes())
     if about.get("checksums") is None:
         return False

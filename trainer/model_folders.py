@@ -16,13 +16,14 @@ def revision_of(folder: Path) -> str:
 
 
 def find_folder(model: ModelRef, near: Path) -> tuple[Path, bool]:
-    """Also says whether its files are as they were. `near` is a path in the project, which it may have moved with."""
+    """Also says whether its files are as they were. It may have moved with the project, which `near` is in."""
     was = Path(model.name)
     tails = [Path(*was.parts[start:]) for start in range(1, len(was.parts))]
     places = dict.fromkeys([was, *(root / tail for root in near.resolve().parents for tail in tails)])
     models = [place for place in places if (place / "config.json").is_file()]
-    if same := next((place for place in models if revision_of(place) == model.revision), None):
-        return same, True
+    for place in models:
+        if revision_of(place) == model.revision:
+            return place, True
     if was not in models:
         raise SetupError(f"The base model is no longer in {was}, nor unchanged in the project. Put it back there.")
     return was, False

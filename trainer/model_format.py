@@ -76,7 +76,7 @@ def _check(about: About) -> None:
 
     for_each_label = f"a finite number for each of its {len(labels)} labels"
     require("inputs", _are_inputs, "its text_columns, pair_column and separator")
-    require("task", list(THRESHOLD_KEYS).__contains__, " or ".join(THRESHOLD_KEYS))
+    require("task", lambda value: _is_text(value) and value in THRESHOLD_KEYS, " or ".join(THRESHOLD_KEYS))
     if about["task"] == MULTI_LABEL:
         require("thresholds", is_for_each_label, for_each_label)
     else:
@@ -129,7 +129,7 @@ def _is_rule(value: Any, about: About) -> bool:
     def is_abstention(abstention: Any) -> bool:
         numbers = {field.name: _is_number for field in fields(Abstention) if field.name != "part"}
         folders = [part["folder"] for part in about["parts"]]
-        return _has_fields(abstention, part=folders.__contains__, **numbers) and abstention["near"] > 0
+        return _has_fields(abstention, part=lambda part: part in folders, **numbers) and abstention["near"] > 0
 
     return _has_fields(value, cutoffs=are_cutoffs) or _has_fields(value, abstention=is_abstention)
 
@@ -138,11 +138,11 @@ def _is_pooling(value: Any) -> bool:
     """A layer's name is looked up in torch.nn, so only those that we write may pass."""
     return isinstance(value, dict) and _has_fields(
         asdict(Pooling()) | value,
-        modes=lambda modes: _is_list_of(modes, POOLING_MODES.__contains__) and len(modes) > 0,
+        modes=lambda modes: _is_list_of(modes, lambda mode: mode in POOLING_MODES) and len(modes) > 0,
         prompt=_is_text,
         prompt_tokens=_is_count,
         lower_case=lambda flag: isinstance(flag, bool),
-        layers=lambda layers: _is_list_of(layers, ("Normalize", *ACTIVATIONS).__contains__),
+        layers=lambda layers: _is_list_of(layers, lambda layer: layer in ("Normalize", *ACTIVATIONS)),
     )
 
 

@@ -33,7 +33,8 @@ from .tokens import Tokens, tokens_file
 
 def source_of(model: ModelRef, context: JobContext) -> tuple[str, str | None]:
     uploaded = context.inputs / MODEL_FOLDER
-    return str(uploaded) if uploaded.exists() else model.name, model.hub_revision
+    name = str(uploaded) if uploaded.exists() else model.name
+    return name, model.hub_revision
 
 
 class NeuralTrainer(FineTuner):
@@ -127,7 +128,8 @@ class NeuralTrainer(FineTuner):
             return Head.load(folder, name)
         probe = self.probe
         self.context.emit("phase", phase="fitting the probe")
-        return probe.fit(rows)[0]
+        head, _ = probe.fit(rows)
+        return head
 
     def _save_tokenizer(self, folder: Path) -> None:
         sent = self.context.inputs / TOKENIZER_FOLDER

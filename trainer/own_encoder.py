@@ -16,8 +16,10 @@ from safetensors.torch import load_file, save_file
 
 from .loading import EncoderState, load_config, load_tokenizer
 
-WEIGHTS_FILE, TOKENIZER_SETTINGS = "model.safetensors", "tokenizer_config.json"
-ADAPTER_FILE, ADAPTER_SETTINGS = "adapter_model.safetensors", "adapter_config.json"
+WEIGHTS_FILE = "model.safetensors"
+TOKENIZER_SETTINGS = "tokenizer_config.json"
+ADAPTER_FILE = "adapter_model.safetensors"
+ADAPTER_SETTINGS = "adapter_config.json"
 NAMES_A_FILE = re.compile(r"vocab|merges|init_inputs|.*_files?")
 
 
@@ -72,8 +74,9 @@ class Adapter:
 
         adapted = get_peft_model(base, copy.deepcopy(self.config))
         expected = get_peft_model_state_dict(adapted, save_embedding_layers=False)
-        if odd := sorted(self.weights.keys() ^ expected.keys()):
-            raise ValueError(f"{ADAPTER_FILE} and {ADAPTER_SETTINGS} disagree about {odd[0]}")
+        unmatched = sorted(self.weights.keys() ^ expected.keys())
+        if unmatched:
+            raise ValueError(f"{ADAPTER_FILE} and {ADAPTER_SETTINGS} disagree about {unmatched[0]}")
         set_peft_model_state_dict(adapted, dict(self.weights))
         return adapted.merge_and_unload().eval()
 

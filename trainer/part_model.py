@@ -20,7 +20,7 @@ class Body(Protocol):
     """All of a model that lies under its head."""
 
     def load(self) -> Vectorise:
-        """Raises SetupError if this machine cannot."""
+        """Raises SetupError if this machine cannot load it."""
 
     def save(self, folder: Path) -> None: ...
 

@@ -1,4 +1,4 @@
-"""From the embeddings of a row's tokens to one vector, in the way that the model was made for."""
+"""Pools the embeddings of a row's tokens into one vector, in the way that the model was made for."""
 
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -29,18 +29,25 @@ class Pooler:
         return "max" in self.pooling.modes
 
     def token_weights(self, positions: Indices, lengths: Indices) -> list[Any]:
-        """For each mode, the weight of the token at each position of a row of each length."""
+        """Gives an array for each mode, with the weight of the token at each position of a row of each length."""
         first = np.minimum(self.pooling.prompt_tokens, lengths - 1)
-        counts = (positions >= first) & (positions < lengths)
-        special = {"cls": positions == first, "lasttoken": positions == lengths - 1}
-        return [
-            (counts * (positions + 1)).astype(np.float32) if mode == "weightedmean" else special.get(mode, counts)
-            for mode in self.pooling.modes
-        ]
+        is_pooled = (positions >= first) & (positions < lengths)
+        weights = []
+        for mode in self.pooling.modes:
+            if mode == "cls":
+                weights.append(positions == first)
+            elif mode == "lasttoken":
+                weights.append(positions == lengths - 1)
+            elif mode == "weightedmean":
+                weights.append((is_pooled * (positions + 1)).astype(np.float32))
+            else:
+                weights.append(is_pooled)
+        return weights
 
     def __call__(self, hidden: torch.Tensor, weights: list[torch.Tensor], packed: bool) -> torch.Tensor:
         parts = [
-            _pool(mode, hidden, of_mode, packed) for mode, of_mode in zip(self.pooling.modes, weights, strict=True)
+            _pool(mode, hidden, mode_weights, packed)
+            for mode, mode_weights in zip(self.pooling.modes, weights, strict=True)
         ]
         vectors = torch.cat(parts, dim=1)
         for number, layer in enumerate(self.pooling.layers):
@@ -48,7 +55,8 @@ class Pooler:
                 vectors = torch.nn.functional.normalize(vectors)
             else:
                 weight, bias = self.dense[f"{number}.weight"], self.dense.get(f"{number}.bias")
-                vectors = getattr(torch.nn, layer)()(torch.nn.functional.linear(vectors, weight, bias))
+                activation = getattr(torch.nn, layer)()
+                vectors = activation(torch.nn.functional.linear(vectors, weight, bias))
         return vectors
 
 
@@ -58,7 +66,7 @@ def _pool(mode: str, hidden: torch.Tensor, weights: torch.Tensor, packed: bool) 
         return torch.where(weights.unsqueeze(-1), hidden, -torch.inf).amax(dim=1)
     if packed:
         sums = weights.float() @ hidden.squeeze(0)
-    else:  # not only a product with the weights: some kernels leave NaN at padded positions
+    else:  # some kernels leave NaN at padded positions, which a weight of zero would not remove
         sums = (torch.where(weights.unsqueeze(-1) != 0, hidden, 0.0) * weights.unsqueeze(-1)).sum(dim=1)
     total = weights.sum(dim=1, keepdim=True)
     return sums / (total.sqrt() if mode == "mean_sqrt_len_tokens" else total)

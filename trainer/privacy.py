@@ -14,7 +14,7 @@ from .data import Indices
 from .runtime.inputs import Text
 
 FEWEST_TEXTS = 2
-"""A model has a term, or learns a label, only if so many different texts have it."""
+"""A model has a term, or learns a label, only if at least this many different texts have it."""
 WORD = re.compile(r"[^\W_]+")
 
 

@@ -26,7 +26,7 @@ from .spec import HEADS_FOLDER
 @dataclass(frozen=True)
 class Embeddings:
     vectors: Matrix
-    """One for each row; for pairs, those of the first texts and then those of the second."""
+    """There is one for each row. For pairs, those of the first texts come first, and then those of the second."""
     seconds: float
     details: dict[str, Any]
     """Where and how they were made, for the record of each cell."""
@@ -75,7 +75,7 @@ class Probe:
     def fit(self, rows: CellRows) -> tuple[Head, dict[str, Any]]:
         corpus, train = without_lone_labels(self.corpus, rows.train)
         head, log = fit_probe(corpus, self.embeddings.vectors, self.recipe, train)
-        if not self.corpus.paired:  # for the rungs above to start from; they read a pair in another way
+        if not self.corpus.paired:  # the rungs above start from this head, unless they read a pair at once
             with whole(self.outputs / HEADS_FOLDER / f"{rows.cell.name}.safetensors") as partial:
                 head.save(partial.parent, partial.name)
         return head, log
@@ -83,7 +83,9 @@ class Probe:
     def train(self, rows: CellRows) -> Trained:
         started = time.perf_counter()
         head, log = self.fit(rows)
-        seconds = time.perf_counter() - started + self.embeddings.seconds * len(rows.train) / len(self.corpus.targets)
+        fit_s = time.perf_counter() - started
+        embedding_s = self.embeddings.seconds * len(rows.train) / len(self.corpus.targets)
+        seconds = fit_s + embedding_s
         features = features_of(self.corpus, self.embeddings.vectors, rows.scored)
         probabilities = self.corpus.task.probabilities(head, features)
         return Trained([probabilities], [log], len(rows.train), seconds, head.save, dict(self.embeddings.details))

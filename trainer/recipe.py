@@ -10,7 +10,8 @@ EFFECTIVE_BATCH = 32
 
 MAY_BE_ZERO = ("warmup_fraction", "weight_decay", "lora_dropout", "checkpoint_seconds")
 BELOW_ONE = ("warmup_fraction", "lora_dropout")
-ENOUGH_STEPS, MOST_EPOCHS = 200, 6
+ENOUGH_STEPS = 200
+MOST_EPOCHS = 6
 
 
 @dataclass(frozen=True)
@@ -50,12 +51,13 @@ class AskedRecipe:
 
     def fitted(self, train_rows: int, learning_rate: float | None) -> "Recipe":
         """`learning_rate` is the rung's own. Few rows make few steps, so they get more epochs."""
-        epochs = math.ceil(ENOUGH_STEPS / math.ceil(train_rows / EFFECTIVE_BATCH))
-        ours = {"epochs": min(max(epochs, Recipe.epochs), MOST_EPOCHS), "learning_rate": learning_rate}
-        asked: dict[str, Any] = {
-            name: ours.get(name) if value is None else value for name, value in asdict(self).items()
-        }
-        return Recipe(**{name: value for name, value in asked.items() if value is not None})
+        steps_an_epoch = math.ceil(train_rows / EFFECTIVE_BATCH)
+        epochs = math.ceil(ENOUGH_STEPS / steps_an_epoch)
+        defaults: dict[str, Any] = {"epochs": min(max(epochs, Recipe.epochs), MOST_EPOCHS)}
+        if learning_rate is not None:
+            defaults["learning_rate"] = learning_rate
+        asked = {name: value for name, value in asdict(self).items() if value is not None}
+        return Recipe(**(defaults | asked))
 
 
 @dataclass(frozen=True)

@@ -16,7 +16,7 @@ EXCHANGE = 2
 
 @contextmanager
 def whole(path: Path) -> Iterator[Path]:
-    """Yields a name that the runner never pulls. What is written there, be it a folder, then takes `path`'s place."""
+    """Yields a draft's path, which is never downloaded. The file or folder written there then replaces `path`."""
     path = path.resolve()  # a link stays a link
     path.parent.mkdir(parents=True, exist_ok=True)
     recover(path)
@@ -24,12 +24,12 @@ def whole(path: Path) -> Iterator[Path]:
     draft = path.with_name(f".{path.name}.{os.getpid()}.partial")
     try:
         draft.touch()
-        usual = draft.stat().st_mode  # the umask's, which safetensors does not heed
+        usual_mode = draft.stat().st_mode  # safetensors ignores the umask, so we set the mode ourselves
         draft.unlink()
         yield draft
         for written in [*draft.rglob("*"), draft]:
             if written.is_file():
-                written.chmod(usual)
+                written.chmod(usual_mode)
             _sync(written)
         if not path.is_dir():
             draft.replace(path)
@@ -41,7 +41,7 @@ def whole(path: Path) -> Iterator[Path]:
 
 
 def set_aside(path: Path) -> Path:
-    """Where the old folder is while `path` is missing, on a file system that cannot exchange two names."""
+    """Gives where the old folder is while `path` is missing, on a file system that cannot exchange two names."""
     return path.parent / f".{path.name}.replaced"
 
 
@@ -53,7 +53,8 @@ def recover(path: Path) -> None:
 
 def _exchange(first: Path, second: Path) -> bool:
     """Says whether the two names were exchanged. NFS and FAT are among the file systems that cannot do it."""
-    library, one, other = ctypes.CDLL(None), os.fsencode(first), os.fsencode(second)
+    library = ctypes.CDLL(None)
+    one, other = os.fsencode(first), os.fsencode(second)
     if sys.platform == "darwin":
         return bool(library.renamex_np(one, other, EXCHANGE) == 0)
     return hasattr(library, "renameat2") and library.renameat2(AT_FDCWD, one, AT_FDCWD, other, EXCHANGE) == 0

@@ -30,7 +30,7 @@ CHECK_STEPS = 5
 Step = Callable[[], tuple[float, int]]
 """Takes one optimiser step, and gives its loss and its number of tokens."""
 Details = Callable[[], dict[str, Any]]
-"""Says how the steps were taken, which may change as they are."""
+"""Says how the steps were taken. It is called after them, since a failure on the way may change that."""
 
 
 def check(context: JobContext, began: float) -> None:
@@ -38,7 +38,8 @@ def check(context: JobContext, began: float) -> None:
     from .made_up import write_inputs, write_model
 
     model = write_model(context.inputs / "made-up", "minilm", num_hidden_layers=2)
-    write_inputs(context.inputs, model, STEPPED[0], np.arange(EFFECTIVE_BATCH + 8) % 16 + 8, Recipe())
+    lengths = np.arange(EFFECTIVE_BATCH + 8) % 16 + 8
+    write_inputs(context.inputs, model, STEPPED[0], lengths, Recipe())
     (context.inputs / SMOKE_FILE).write_text(json.dumps({"causal": False, "steps": CHECK_STEPS}))
     context.rented = False  # the cheapest GPU may have no row in BATCH_TABLE; `wants_gpu` still insists on it
     smoke(context, began)
@@ -48,12 +49,17 @@ def smoke(context: JobContext, began: float) -> None:
     """`began` is before torch was imported, which is part of what a job pays for."""
     asked = json.loads((context.inputs / SMOKE_FILE).read_bytes())
     device = device_for(context)
-    step, details = _language_model(context, asked) if asked["causal"] else _recipe(context, asked["steps"])
+    if asked["causal"]:
+        step, details = _language_model(context, asked)
+    else:
+        step, details = _recipe(context, asked["steps"])
     device.synchronise()
     load_s = time.perf_counter() - began
     context.stop_on_sigterm()
     context.emit("unit_started", unit="smoke")
-    seconds, losses, tokens = list[float](), list[float](), list[int]()
+    seconds: list[float] = []
+    losses: list[float] = []
+    tokens: list[int] = []
     for number in range(asked["steps"]):
         started = time.perf_counter()
         try:
@@ -88,12 +94,13 @@ def _recipe(context: JobContext, steps: int) -> tuple[Step, Details]:
     rows = load_cell_rows(context.inputs, spec.cells[0])
     epochs = max(spec.recipe.epochs, steps * EFFECTIVE_BATCH // len(rows.train) + 1)
     spec = replace(spec, recipe=replace(spec.recipe, epochs=epochs))
-    rung = NeuralTrainer(spec, load_corpus(context.inputs, spec.labels), context)
-    loop, progress = rung.loop(rows, rung.random_head()), Progress()
+    trainer = NeuralTrainer(spec, load_corpus(context.inputs, spec.labels), context)
+    loop = trainer.loop(rows, trainer.random_head())
+    progress = Progress()
     loop.rehearse()
 
     def step() -> tuple[float, int]:
-        tokens = int(rung.tokens.lengths[loop.schedule.rows(progress.step)].sum())
+        tokens = int(trainer.tokens.lengths[loop.schedule.rows(progress.step)].sum())
         loop.step(progress)
         return progress.log[-1]["loss"], tokens
 

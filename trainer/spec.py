@@ -15,18 +15,18 @@ SPEC_FILE = "spec.json"
 ROWS_FILE = "rows.parquet"
 SPLITS_FILE = "splits.parquet"
 MODEL_FOLDER = "model"
-"""Among the inputs: a copy of a base model that is a folder on the controller's machine."""
+"""This input is a copy of the base model, if that is a folder on the controller's machine."""
 TOKENIZER_FOLDER = "tokenizer"
-"""Among the inputs: the base model's tokenizer, so that no machine needs the packages that convert it."""
+"""This input is the base model's tokenizer, so that no machine needs the packages that convert it."""
 DENSE_FILE = "dense.safetensors"
-"""Among the inputs, and in a model's folder: the weights of `Pooling.layers`."""
+"""It holds the weights of `Pooling.layers`, both among the inputs and in a model's folder."""
 HEADS_FOLDER = "heads"
-"""Among the inputs and the outputs: the probe's solution for each cell."""
+"""It holds the probe's solution for each cell, both among the inputs and among the outputs."""
 EMBEDDINGS_FILE = "embeddings.safetensors"
 RECORD_FILE = "record.json"
 METRICS_FILE = "metrics.json"
 SMOKE_FILE = "smoke.json"
-"""Among the inputs, what is asked; among the outputs, what was measured."""
+"""As an input it says what is asked, and as an output what was measured."""
 POOLING_MODES = ("cls", "max", "mean", "mean_sqrt_len_tokens", "weightedmean", "lasttoken")
 ACTIVATIONS = ("Identity", "Tanh", "ReLU", "GELU", "SiLU", "Sigmoid")
 
@@ -43,7 +43,7 @@ class Cell:
 class TrainSpec:
     rung: str
     cells: list[Cell]
-    """Those that are still to be trained."""
+    """It has only the cells that are still to be trained."""
     model_cell: str
     """The cell whose model is kept."""
     labels: list[str]
@@ -53,7 +53,7 @@ class TrainSpec:
     recipe: Recipe
     batch_table: dict[str, BatchRow]
     provenance: dict[str, Any]
-    """Copied into each cell's record."""
+    """This is copied into each cell's record."""
     embed_only: bool = False
     """Whether the job only embeds the texts, and leaves the probe's fits to the controller."""
     pooling: Pooling = field(default_factory=Pooling)
@@ -67,8 +67,9 @@ class TrainSpec:
         raw = json.loads(path.read_bytes())
         del raw[versions.KEY]  # the spec travels with the code that reads it
         raw["cells"] = [Cell(**cell) for cell in raw["cells"]]
-        raw["inputs"] = Inputs(**raw["inputs"] | {"text_columns": tuple(raw["inputs"]["text_columns"])})
-        raw["model"] = raw["model"] and ModelRef(**raw["model"])
+        raw["inputs"]["text_columns"] = tuple(raw["inputs"]["text_columns"])
+        raw["inputs"] = Inputs(**raw["inputs"])
+        raw["model"] = ModelRef(**raw["model"]) if raw["model"] else None
         raw["pooling"] = Pooling(**raw["pooling"])
         raw["recipe"] = Recipe(**raw["recipe"])
         raw["batch_table"] = {name: BatchRow(**row) for name, row in raw["batch_table"].items()}

@@ -23,7 +23,7 @@ THRESHOLD_FOLDS = 3
 
 class Task(Output):
     metrics: ClassVar[tuple[str, ...]]
-    """Those that rungs are compared by."""
+    """Rungs are compared by these."""
     tfidf_c_share: ClassVar[float] = 1
     """The share of `recipe.tfidf_c` that applies."""
 

@@ -7,7 +7,7 @@ from scipy.special import expit, logit
 
 CANDIDATE_LOG_ODDS = np.linspace(-12, 12, 481)
 SOFTNESS = 0.1
-"""A row counts partly on both sides of a threshold that is about so near, in standard deviations of the log-odds."""
+"""A row about this near a threshold, in standard deviations of the log-odds, counts partly on each side of it."""
 
 
 def best_threshold(has_label: Any, probabilities: Any) -> float:

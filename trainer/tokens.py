@@ -25,19 +25,20 @@ def tokens_file(max_length: int, apart: bool = False) -> str:
 @dataclass(frozen=True)
 class Tokens:
     ids: NDArray[np.int32]
-    """All distinct texts, end to end."""
+    """It has the ids of all distinct texts, end to end."""
     offsets: Indices
     text_ids: Indices
-    """Each row's distinct text."""
+    """It has the number of each row's distinct text."""
     pad: int
     max_length: int
     segments: NDArray[np.int8] | None = None
-    """For pairs, if the tokenizer marks it: which of the two texts each of `ids` belongs to."""
+    """It says which text of a pair each of `ids` belongs to, if the tokenizer marks that."""
 
     @classmethod
     def of(cls, tokenizer: Any, texts: Sequence[Text], max_length: int) -> "Tokens":
         distinct = {text: index for index, text in enumerate(dict.fromkeys(texts))}
-        ordered, pad = list(distinct), tokenizer.pad_token_id or 0
+        ordered = list(distinct)
+        pad = tokenizer.pad_token_id or 0
         parts, segments, lengths = [], [], [0]
         for start in range(0, len(ordered), TOKENISE_AT_ONCE):
             chunk = ordered[start : start + TOKENISE_AT_ONCE]
@@ -72,7 +73,7 @@ class Tokens:
         return rows[np.argsort(-self.lengths[rows], kind="stable")]
 
     def end_to_end(self, rows: Indices, of: NDArray[Any] | None = None) -> Indices:
-        """The rows' ids, or their part `of` another array that has a value for each id."""
+        """Gives the rows' ids, or their part `of` another array that has a value for each id."""
         values = self.ids if of is None else of
         pieces = [values[self.offsets[text] : self.offsets[text + 1]] for text in self.text_ids[rows]]
         return np.concatenate(pieces, dtype=np.int64)

@@ -8,7 +8,7 @@ MODEL = 2
 CHECKPOINT = 1
 EMBEDDINGS = 1
 RECORD = 1
-"""That of a cell's record and metrics, a smoke run's measurements and the shipped model's evidence."""
+"""This is the version of a cell's record and metrics, a smoke run's measurements and the shipped model's evidence."""
 SPEC = 1
 
 

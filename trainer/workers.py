@@ -59,12 +59,12 @@ class Assignment:
 class GpuSlot:
     index: int
     visible_as: str | None
-    """For CUDA_VISIBLE_DEVICES. None leaves that as it is."""
+    """A worker sets CUDA_VISIBLE_DEVICES to this. None leaves that variable as it is."""
     device: Device = CPU
     free_bytes: int | None = None
     most_at_once: int = 1
     running: dict[Any, Assignment] = field(default_factory=dict)
-    """By their processes."""
+    """The keys are the workers' processes."""
 
 
 class Workers:
@@ -96,7 +96,8 @@ class Workers:
 
     @property
     def busy(self) -> bool:
-        return bool(self.waiting and not self.context.stop_requested) or any(gpu.running for gpu in self.gpus)
+        has_more_to_start = bool(self.waiting) and not self.context.stop_requested
+        return has_more_to_start or any(gpu.running for gpu in self.gpus)
 
     def start_what_fits(self) -> Iterator[tuple[Assignment, int]]:
         """Gives each assignment that it starts, with its process id."""
@@ -107,6 +108,7 @@ class Workers:
                 return
             gpu = min(with_room, key=lambda gpu: len(gpu.running))
             self.waiting.popleft()
+            # If not even a second one of its size would fit, it gets the GPU to itself.
             beside_its_twin = replace(gpu, running={None: assignment})
             if not gpu.running and not self._fits(assignment, beside_its_twin):
                 assignment.alone = True
@@ -133,7 +135,7 @@ class Workers:
                     del gpu.running[process]
                     if not self._goes_again(assignment, gpu, process.exitcode):
                         yield assignment, process.exitcode
-                elif self.context.stop_requested:  # again and again, since a new worker may not be listening yet
+                elif self.context.stop_requested:  # we repeat this, since a new worker may not be listening yet
                     process.terminate()
 
     def _goes_again(self, assignment: Assignment, gpu: GpuSlot, code: int) -> bool:
@@ -141,15 +143,17 @@ class Workers:
         note = assignment.context.path_note
         if assignment.log and assignment.log.with_name("stalled").exists():  # the unit pool has ended it
             return False
-        if assignment.context.crowded and code in (
-            Crowded.exit_code,
-            -signal.SIGKILL,
-        ):  # the host's memory can run out too
+        found_no_room = code in (Crowded.exit_code, -signal.SIGKILL)  # it is killed if the host's memory runs out
+        crashed = code in (DeviceLost.exit_code, *CRASHES)
+        if assignment.context.crowded and found_no_room:
             assignment.alone = True
             gpu.most_at_once = max(gpu.most_at_once - 1, 1)
             print(f"{assignment.name} found no room beside others, and goes on alone.", flush=True)
-        elif code in (DeviceLost.exit_code, *CRASHES) and note and note.exists() and (path := _read_note(note)):
-            assignment.context.ruled_out = assignment.context.ruled_out | path
+        elif crashed and note and note.exists():
+            failed_path = _read_note(note)
+            if not failed_path:  # no other attention path is left to try
+                return False
+            assignment.context.ruled_out = assignment.context.ruled_out | failed_path
         else:
             return False
         self.waiting.appendleft(assignment)
@@ -202,7 +206,8 @@ def spread_cells(context: JobContext, spec: TrainSpec) -> int:
         while workers.busy:
             list(workers.start_what_fits())
             codes += [code for _, code in workers.collect() if code]
-            context.stop_requested |= bool(codes)
+            if codes:
+                context.stop_requested = True
     if not codes:
         return Stopped.exit_code if workers.waiting else 0
     return codes[0] if codes[0] > 0 else 128 - codes[0]  # a shell reports death by a signal in the same way
@@ -216,11 +221,13 @@ def serve_trials(context: JobContext, descriptor: int) -> int:
         with suppress(EOFError, ConnectionError):
             while workers is None or workers.busy or not context.stop_requested:
                 while pool.poll(0 if workers else None):
-                    if (asked := pool.recv()) is None:
+                    asked = pool.recv()
+                    if asked is None:
                         return 0
                     name, spec_file, variables, log = asked
-                    of_trial = replace(JobContext.from_environment(variables), job_events=context.events)
-                    assignment = Assignment(name, TrainSpec.load(of_trial.inputs / spec_file), of_trial, Path(log))
+                    trial_context = replace(JobContext.from_environment(variables), job_events=context.events)
+                    spec = TrainSpec.load(trial_context.inputs / spec_file)
+                    assignment = Assignment(name, spec, trial_context, Path(log))
                     workers = workers or Workers(context, assignment.spec, Path(shared))
                     workers.waiting.append(assignment)
                 assert workers is not None
@@ -266,8 +273,10 @@ def _enter(visible_as: str | None) -> None:
 
 def _scout(visible_as: str | None, reply: Connection) -> None:
     _enter(visible_as)
-    if (device := find_device()).kind == "cuda":
-        reply.send((device, torch.cuda.mem_get_info()[0]))
+    device = find_device()
+    if device.kind == "cuda":
+        free_bytes, _ = torch.cuda.mem_get_info()
+        reply.send((device, free_bytes))
     else:
         sys.exit(1)
 

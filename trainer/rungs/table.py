@@ -38,7 +38,7 @@ class RungModule(Protocol):
         """Only a rung with a `regulariser` needs this. `vectors` are the texts' embeddings, if it has an encoder."""
 
     def adapt(self, encoder: Any, recipe: Recipe) -> Any:
-        """Gives the encoder whose unfrozen weights are trained. From here on, all is for rungs that take steps."""
+        """Gives the encoder whose unfrozen weights are trained. Only rungs that take steps need this and the rest."""
 
     def adapter_of(self, encoder: Any) -> Adapter | None:
         """Gives what training added to the base model, or None if it changed the base model itself."""
@@ -54,7 +54,7 @@ class Rung:
     about: str
     """What its model card says that it is. `{name}` stands for the encoder."""
     settings: tuple[str, ...]
-    """How the names of the recipe's settings that it reads begin."""
+    """The rung reads the recipe's settings whose names begin with one of these."""
     cap_usd: int | None = None
     by_default: bool = True
     local: bool = False
@@ -68,7 +68,7 @@ class Rung:
     tunes_encoder: bool = False
     """It updates every weight, which is expensive enough for `before_full_ft` to guard it."""
     learning_rate: float | None = None
-    """Its default, where the recipe's own does not suit it."""
+    """This replaces the recipe's default, where that does not suit the rung."""
     regulariser: str | None = None
     """The setting that cross-validation chooses. A rung that has one is cheap enough to be refitted for shipping."""
 

@@ -145,7 +145,8 @@ def _block(corpus: Corpus, rows: Indices, analyser: Analyser, most_terms: int) -
         return None
     of_these_rows = counts.matrix[_documents_of(corpus, rows)]
     shared = np.flatnonzero(shared_terms(of_these_rows, corpus, rows))
-    commonest_first = np.argsort(-of_these_rows.sum(axis=0).A1[shared], kind="stable")
+    occurrences = of_these_rows.sum(axis=0).A1
+    commonest_first = np.argsort(-occurrences[shared], kind="stable")
     kept = np.sort(shared[commonest_first[:most_terms]])
     if len(kept) == 0:
         return None

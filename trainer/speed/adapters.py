@@ -15,7 +15,7 @@ from ..recipe import Recipe
 
 
 def projections(encoder: torch.nn.Module) -> list[str]:
-    """Every attention and MLP projection: the linear modules inside the numbered blocks, and not the pooler."""
+    """Names the attention and MLP projections: the linear modules inside the numbered blocks, so not the pooler."""
     found = (name for name, module in encoder.named_modules() if isinstance(module, torch.nn.Linear | Conv1D))
     return [name for name in found if re.search(r"\.\d+\.", name)]
 
@@ -42,7 +42,7 @@ class Halves:
     def __init__(self) -> None:
         self.frozen: dict[Any, tuple[torch.Tensor, torch.Tensor | None]] = {}
         self.trained: dict[torch.Tensor, torch.Tensor] = {}
-        """By the parameter that each is made of. The B matrices are scaled too."""
+        """Each key is the parameter that its value was converted from. The B matrices are scaled too."""
 
     def refresh(self, layers: list[Any]) -> None:
         kind = layers[0].base_layer.weight.device.type
@@ -59,9 +59,11 @@ class Halves:
             if layer not in self.frozen:
                 base = layer.base_layer
                 weight = base.weight.T if isinstance(base, Conv1D) else base.weight
-                self.frozen[layer] = weight.to(dtype), None if base.bias is None else base.bias.to(dtype)
+                bias = None if base.bias is None else base.bias.to(dtype)
+                self.frozen[layer] = weight.to(dtype), bias
         for (_, scale), weights in alike.items():
-            self.trained.update(zip(weights, (torch.stack(weights) * scale).to(dtype).unbind(), strict=True))
+            converted = (torch.stack(weights) * scale).to(dtype).unbind()
+            self.trained.update(zip(weights, converted, strict=True))
 
 
 def _adapt(layer: Any, halves: Halves, inputs: torch.Tensor) -> torch.Tensor:

@@ -20,22 +20,22 @@ from ..tokens import Tokens
 from .packing import IMPLEMENTATIONS
 
 PROBE_TOKENS = 80
-"""Longer than the reach of ModernBERT's local attention."""
+"""This is longer than the reach of ModernBERT's local attention."""
 AGREEMENT = {"fp32": 1e-4, "bf16": 5e-2, "fp16": 1e-2}
 
 
 def paths_for(device: Device, first: str) -> dict[str, tuple[str, Device]]:
-    """Fastest first, by the names in a cell's record. Some models overflow in fp16 whatever their attention."""
+    """Gives the paths by their names in a cell's record, fastest first. Some models overflow in fp16 on every path."""
     paths = {path: (path, device) for path in ATTENTION_PATHS[ATTENTION_PATHS.index(first) :]}
     in_fp32 = [path for path in paths if "flash" not in path and device.precision == "fp16"]
     return paths | {f"{path} in fp32": (path, replace(device, precision="fp32")) for path in in_fp32}
 
 
 def choose_attention(encoder: Any, device: Device, pooler: Pooler) -> Feeder:
-    """For a model that only predicts, and so should wait for no kernel to be downloaded."""
+    """This is for a model that only predicts. It starts from SDPA, so that it never waits for a kernel's download."""
     passed_over: dict[str, str] = {}
-    for name, way in paths_for(device, "sdpa").items():
-        found = try_path(encoder, *way, pooler)
+    for name, (path, path_device) in paths_for(device, "sdpa").items():
+        found = try_path(encoder, path, path_device, pooler)
         if isinstance(found, Feeder):
             return found
         passed_over[name] = found
@@ -48,7 +48,8 @@ def reasons(passed_over: Mapping[str, str]) -> str:
 
 def try_path(encoder: Any, path: str, device: Device, pooler: Pooler) -> Feeder | str:
     """Leaves the encoder set to that path, or says why it cannot be."""
-    if "flash" in path and (device.precision != "bf16" or (device.kind != "cuda" and path != "torch_flash")):
+    can_run_flash = device.precision == "bf16" and (device.kind == "cuda" or path == "torch_flash")
+    if "flash" in path and not can_run_flash:
         return f"it needs a CUDA GPU with bf16, and this is {device.name}"
     # The mean sees every token, so it shows a difference that the model's own pooling might hide.
     padded = Feeder(device, "sdpa" if path == "torch_flash" else path, False, first_position(encoder))
@@ -57,14 +58,14 @@ def try_path(encoder: Any, path: str, device: Device, pooler: Pooler) -> Feeder 
         return expected
     # A model that mixes tokens outside attention, or ignores our positions, gives other numbers, and stays padded.
     packed = replace(padded, path=path, packed=True)
-    found = "this model's pooling needs padded rows"
+    why_not_packed = "this model's pooling needs padded rows"
     if path != "eager" and not pooler.needs_padding:
         output = _probe(encoder, packed)
         if not isinstance(output, str) and _agree(output, expected, AGREEMENT[device.precision]):
             return replace(packed, pooler=pooler)
-        found = output if isinstance(output, str) else "this model gives other numbers without padding"
+        why_not_packed = output if isinstance(output, str) else "this model gives other numbers without padding"
     if path == "torch_flash":
-        return found
+        return why_not_packed
     encoder.set_attn_implementation(path)
     return replace(padded, pooler=pooler)
 
@@ -74,7 +75,7 @@ def _agree(found: torch.Tensor, expected: torch.Tensor, tolerance: float) -> boo
 
 
 def _probe(encoder: Any, feeder: Feeder) -> torch.Tensor | str:
-    """The output for rows of mixed lengths, or why there is none. A kernel can load and still return NaN."""
+    """Gives the output for rows of mixed lengths, or why there is none. A kernel can load and still return NaN."""
     wanted = IMPLEMENTATIONS.get(feeder.path, feeder.path) if feeder.packed else feeder.path
     try:
         encoder.eval().set_attn_implementation(wanted)

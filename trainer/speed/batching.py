@@ -18,7 +18,7 @@ class Batching:
     overhead_tokens: int
     """What one more micro-batch costs, as the tokens that the device does in that time."""
     rows: int | None = None
-    """Exactly this many rows, whatever their lengths."""
+    """If it is set, a micro-batch has this many rows, whatever their lengths."""
 
     def split(self, rows: Indices, lengths: Indices) -> list[Indices]:
         """`rows` come longest first, and `lengths` are theirs."""
@@ -28,7 +28,9 @@ class Batching:
             return np.split(rows, _fill(lengths.tolist(), self.tokens))
 
         def cost(count: int, width: int) -> float:
-            return count * width + self.overhead_tokens if count == 1 or count * width <= self.tokens else math.inf
+            if count > 1 and count * width > self.tokens:
+                return math.inf
+            return count * width + self.overhead_tokens
 
         return np.split(rows, cheapest_cuts(lengths.tolist(), cost))
 
@@ -37,15 +39,18 @@ class Batching:
 
 
 def cheapest_cuts(lengths: Sequence[int], cost: Callable[[int, int], float]) -> list[int]:
-    """Where to cut falling lengths into groups, so that the sum of `cost(rows, longest)` is least."""
+    """Finds where to cut falling lengths into groups, so that the sum of `cost(rows, longest)` is least."""
     starts = [index for index in range(len(lengths)) if index == 0 or lengths[index] != lengths[index - 1]]
     if cost(len(lengths), lengths[0]) == math.inf:  # equal lengths may have to be parted too
         starts = list(range(len(lengths)))
+    # For each end, this has the least cost of the rows before it, and where their groups then start.
     best: dict[int, tuple[float, list[int]]] = {0: (0, [])}
     for end in [*starts[1:], len(lengths)]:
         total, start = min((best[start][0] + cost(end - start, lengths[start]), start) for start in best)
-        best[end] = total, [*best[start][1], start]
-    return best[len(lengths)][1][1:]
+        _, earlier_starts = best[start]
+        best[end] = total, [*earlier_starts, start]
+    _, group_starts = best[len(lengths)]
+    return group_starts[1:]
 
 
 def _fill(lengths: list[int], budget: int) -> list[int]:

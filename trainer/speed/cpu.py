@@ -58,7 +58,8 @@ class _Linear(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, gradient: torch.Tensor) -> tuple[torch.Tensor | None, ...]:
-        (inputs, weight), needs = ctx.saved_tensors, ctx.needs_input_grad
+        inputs, weight = ctx.saved_tensors
+        needs = ctx.needs_input_grad
         rows = gradient.flatten(0, -2)
         return (
             _times_transposed(gradient, weight.T) if needs[0] else None,

@@ -13,9 +13,13 @@ BLOCK_SCORES = 1 << 19
 
 
 def draw_mask(like: torch.Tensor, rate: float) -> tuple[torch.Tensor, float]:
-    """Ones and zeros, and the factor that makes up for them. Seeded from torch, whose state a recompute restores."""
+    """Gives a mask of ones and zeros, and the factor that makes up for the zeros.
+
+    The seed is drawn from torch, since torch's state is restored when activations are recomputed.
+    """
     dropped = min(round(rate * LEVELS), LEVELS - 1)
-    bits = np.random.SFC64(int(torch.randint(1 << 62, ()))).random_raw((like.numel() + 3) // 4)
+    seed = int(torch.randint(1 << 62, ()))
+    bits = np.random.SFC64(seed).random_raw((like.numel() + 3) // 4)  # each draw of 64 bits serves four elements
     kept = bits.view(np.uint16)[: like.numel()] >= dropped
     return torch.from_numpy(kept.view(np.uint8)).view(like.shape), LEVELS / (LEVELS - dropped)
 
@@ -57,7 +61,9 @@ class _Attend(torch.autograd.Function):
         ctx.blocks = [slice(start, start + size) for start in range(0, len(q), size)]
         for heads in ctx.blocks:
             scores = q[heads] @ k[heads].mT
-            weights = (scores if bias is None else scores.add_(bias[heads])).softmax(-1)
+            if bias is not None:
+                scores.add_(bias[heads])
+            weights = scores.softmax(-1)
             mask, ctx.factor = draw_mask(weights, rate)
             torch.bmm(scores.copy_(mask).mul_(weights), v[heads], out=output[heads])
             saved += [weights, mask]
@@ -83,10 +89,11 @@ class _Attend(torch.autograd.Function):
 def attend_with_dropout(
     q: torch.Tensor, k: torch.Tensor, v: torch.Tensor, mask: torch.Tensor | None, rate: float, scale: float
 ) -> torch.Tensor:
-    """Shaped as for torch's own: (rows, heads, tokens, size)."""
+    """The tensors are shaped as for torch's own attention: (rows, heads, tokens, size)."""
     bias = None
     if mask is not None:
         bias = torch.where(mask, 0.0, -torch.inf).to(q.dtype)
         bias = bias.expand(*q.shape[:2], *bias.shape[-2:]).flatten(0, 1)
-    output: torch.Tensor = _Attend.apply(*(part.flatten(0, 1).contiguous() for part in (q * scale, k, v)), bias, rate)
+    by_head = [part.flatten(0, 1).contiguous() for part in (q * scale, k, v)]
+    output: torch.Tensor = _Attend.apply(*by_head, bias, rate)
     return output.view(*q.shape[:-1], -1)

@@ -3,6 +3,7 @@
 Flash attention does this by itself. For SDPA, rows of like length are padded together inside attention alone.
 """
 
+import math
 from dataclasses import dataclass
 from typing import Any
 
@@ -16,7 +17,7 @@ from ..device import Device
 from .batching import cheapest_cuts
 from .dropout import attend_with_dropout
 
-# For transformers, which looks for a package of its own if a name has "flash" in it.
+# These are the paths' names in transformers, which would look for a package of its own if one had "flash" in it.
 IMPLEMENTATIONS = {"sdpa": "packed_sdpa", "torch_flash": "packed_varlen"}
 MASK_ALIGNMENT = 16
 WINDOW_BLOCK = 256
@@ -27,18 +28,18 @@ class Group:
     rows: int
     width: int
     is_token: torch.Tensor | None
-    """Shaped to mask the keys. None without padding."""
+    """It is shaped to mask the keys, and is None if there is no padding."""
     mask: torch.Tensor | None
-    """The same, in the form that the device's kernel takes without converting it in every layer."""
+    """This is `is_token` in the form that the device's kernel takes, so that no layer has to convert it."""
 
 
 @dataclass(frozen=True)
 class Layout:
     groups: list[Group]
     spread: torch.Tensor | None
-    """For each padded position, the token to put there. None without padding."""
+    """It gives the token to put at each padded position, and is None if there is no padding."""
     gather: torch.Tensor | None
-    """For each token, its padded position."""
+    """It gives the padded position of each token."""
     is_padding: torch.Tensor | None
 
     @classmethod
@@ -64,15 +65,17 @@ def _group(is_token: Any, device: Device) -> Group:
     keys = device.put(is_token[:, None, None, :])
     if device.is_cpu:
         return Group(rows, width, keys, keys)
-    bias = np.zeros((rows, 1, 1, width + -width % MASK_ALIGNMENT), dtype=np.float32)
+    aligned_width = math.ceil(width / MASK_ALIGNMENT) * MASK_ALIGNMENT
+    bias = np.zeros((rows, 1, 1, aligned_width), dtype=np.float32)
     bias[:, 0, 0, :width][~is_token] = -np.inf
     return Group(rows, width, keys, device.put(bias).to(device.dtype)[..., :width])
 
 
 class _Rearrange(torch.autograd.Function):
-    """`index_select`, whose gradient is one too. torch's own adds by index, which deterministic mode does by sorting.
+    """This is an `index_select` whose gradient is an `index_select` too.
 
-    That is exact here, since nothing that is computed from padding is used.
+    torch's own gradient adds by index, which deterministic mode does by sorting. Selecting is exact here, since nothing
+    that is computed from padding is used.
     """
 
     @staticmethod
@@ -85,7 +88,9 @@ class _Rearrange(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, gradient: torch.Tensor) -> tuple[torch.Tensor | None, ...]:
         moved = gradient.index_select(0, ctx.back)
-        return moved if ctx.unused is None else moved.masked_fill_(ctx.unused, 0), None, None, None
+        if ctx.unused is not None:
+            moved.masked_fill_(ctx.unused, 0)
+        return moved, None, None, None
 
 
 def packed_sdpa(
@@ -166,8 +171,9 @@ def _attend_nearby(
     scale: float | None,
     reach: int,
 ) -> torch.Tensor:
-    """A block of queries at a time, with only the keys in its reach: linear in the length, where a mask is square."""
-    positions, blocks = torch.arange(q.shape[2], device=q.device), []
+    """Takes a block of queries at a time, with only the keys in its reach, so that the work is linear in the length."""
+    positions = torch.arange(q.shape[2], device=q.device)
+    blocks = []
     for number, block in enumerate(q.split(WINDOW_BLOCK, dim=2)):
         start = number * WINDOW_BLOCK
         near = slice(max(start - reach, 0), start + WINDOW_BLOCK + reach)

@@ -9,8 +9,10 @@ import torch
 def fuse_rotary(encoder: Any) -> None:
     """It replaces a function of transformers for the whole process, and only if the two agree."""
     module: Any = sys.modules[type(encoder).__module__]
-    if encoder.config.model_type == "modernbert" and (theirs := getattr(module, "apply_rotary_pos_emb", None)):
-        values, angles = torch.arange(24.0).view(1, 2, 3, 4), torch.arange(6.0).view(1, 3, 2).repeat(1, 1, 2)
+    theirs = getattr(module, "apply_rotary_pos_emb", None)
+    if encoder.config.model_type == "modernbert" and theirs:
+        values = torch.arange(24.0).view(1, 2, 3, 4)
+        angles = torch.arange(6.0).view(1, 3, 2).repeat(1, 1, 2)
         arguments = values, -values, angles.cos(), angles.sin()
         if torch.allclose(torch.stack(theirs(*arguments)), torch.stack(rotate(*arguments)), atol=1e-5):
             module.apply_rotary_pos_emb = rotate
