@@ -113,7 +113,9 @@ def _language_model(context: JobContext, asked: dict[str, Any]) -> tuple[Step, D
     name, revision = source_of(ModelRef(**asked["model"]), context)
     context.emit("phase", phase="loading the model")
     with loading(name, "a causal language model"):
-        model: Any = AutoModelForCausalLM.from_pretrained(name, revision=revision, dtype=torch.float32)
+        model: Any = AutoModelForCausalLM.from_pretrained(
+            name, revision=revision, dtype=torch.float32, trust_remote_code=False
+        )
     model.to(device.kind).train()
     torch.manual_seed(0)
     ids = torch.randint(model.config.vocab_size, (asked["batch"], asked["sequence_length"]), device=device.kind)

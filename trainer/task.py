@@ -1,6 +1,6 @@
 """One label for each text, or any number: how each kind is encoded, learnt, calibrated and scored.
 
-Code elsewhere calls a task's methods, and does not ask which task it is.
+Code elsewhere calls a task's methods. Where it must choose a wording or a policy, it asks `labels_compete`.
 """
 
 from abc import abstractmethod

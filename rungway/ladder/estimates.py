@@ -5,7 +5,6 @@ what the project's earlier leases measured can correct them.
 """
 
 import math
-import os
 from contextlib import suppress
 from dataclasses import dataclass
 from itertools import islice
@@ -24,6 +23,7 @@ from rungway.ledger.leases import Lease
 from rungway.models.encoder_facts import Size
 from rungway.providers.protocol import Offer
 from rungway.settings.schema import SMOKE
+from rungway.trainer.cores import cpu_flops
 from rungway.trainer.gpus import GPUS, best_match
 from rungway.trainer.memory import token_budget
 from rungway.trainer.recipe import EFFECTIVE_BATCH, Recipe
@@ -37,7 +37,6 @@ LOCAL_SET_UP_S = 3.0
 ENCODER_SET_UP_S = 12.0
 LATE_CONTROLLER_S = 600
 SHARE_OF_PEAK = 0.25
-FLOPS_A_CORE = 5e10
 
 
 @dataclass(frozen=True)
@@ -139,7 +138,7 @@ class Speed:
 
 def speed_of(gpu: str | None) -> Speed:
     if gpu is None:
-        return Speed(FLOPS_A_CORE * min(os.cpu_count() or 1, 16), 3.5, 2e-3, 2.5e-9)
+        return Speed(cpu_flops(), 3.5, 2e-3, 2.5e-9)
     peak = peak_tflops(gpu)
     return Speed(peak * 1e12 * SHARE_OF_PEAK, 1.5, 2e-3, 6e-9 / peak)
 

@@ -1,6 +1,5 @@
 """Runs models on the controller: to embed rows, and to learn what they cost to serve."""
 
-import os
 import time
 from collections.abc import Callable, Sequence
 from statistics import median
@@ -10,6 +9,7 @@ import numpy as np
 
 from rungway.trainer.corpus import Corpus
 from rungway.trainer.data import Indices
+from rungway.trainer.memory import host_memory_bytes
 from rungway.trainer.runtime.inputs import Text
 from rungway.trainer.runtime.outputs import Matrix
 from rungway.trainer.runtime.pairs import apart
@@ -57,8 +57,7 @@ def latency_ms(predict: Callable[[list[Text]], object], texts: Sequence[Text]) -
 
 def fits_here(parameters: int) -> bool:
     """A model that was trained on a rented machine may be too large for the controller's."""
-    memory_bytes = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
-    return 4 * parameters < memory_bytes / 2
+    return 4 * parameters < host_memory_bytes() / 2
 
 
 def is_cpu_only() -> bool:

@@ -144,9 +144,12 @@ def _leaving_torch_as_it_was() -> Iterator[None]:
 
     was_deterministic = torch.are_deterministic_algorithms_enabled()
     only_warned = torch.is_deterministic_algorithms_warn_only_enabled()
+    settings: Any = torch.utils.deterministic
+    filled_new_memory = settings.fill_uninitialized_memory
     gpus = range(torch.cuda.device_count())
     try:
         with torch.random.fork_rng(gpus), torch.inference_mode(False), torch.enable_grad():
             yield
     finally:
         torch.use_deterministic_algorithms(was_deterministic, warn_only=only_warned)
+        settings.fill_uninitialized_memory = filled_new_memory

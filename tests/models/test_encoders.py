@@ -15,6 +15,7 @@ from rungway.ladder.record import training_of
 from rungway.models import trial
 from rungway.models.encoders import LISTED, unsuited
 from rungway.models.sentence_model import read_sentence_model
+from rungway.models.serving import fits_here
 from rungway.settings.loading import flag_layer, load_config
 from rungway.trainer.runtime.model_spec import ModelRef
 from tests.ladder.helpers import draft, ship
@@ -128,3 +129,8 @@ def test_two_encoders_that_each_know_half_of_the_words_are_both_shipped(tmp_path
     predictions = pd.read_parquet(run.path / "ship/predictions.parquet")
     found = Classifier(result["ship"]["model_dir"]).probabilities([rows[row][0] for row in predictions.row])
     np.testing.assert_allclose(pd.DataFrame(found), predictions.filter(like="prob_"), atol=1e-4)
+
+
+def test_a_model_must_fit_in_the_memory_that_this_process_may_use(monkeypatch):
+    monkeypatch.setenv("RUNGWAY_MEMORY_GB", "1")
+    assert (fits_here(100_000_000), fits_here(200_000_000)) == (True, False)
