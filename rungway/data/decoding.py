@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass, field
 from functools import partial
-from itertools import islice
+from itertools import chain, islice
 from pathlib import Path
 from typing import IO, BinaryIO, TextIO
 
@@ -20,6 +20,8 @@ from rungway.spelling import option
 CHUNK = MIB
 WINDOWS_WESTERN = "cp1252"
 ENCODINGS = ["utf_8", "utf_16", "utf_32", WINDOWS_WESTERN]
+BYTE_ORDER_MARK = "\ufeff"
+"""Decoding removes only one, and two programs may each have added one."""
 DOS_END_MARK = "\x1a"
 """Windows' `copy` appends this to the files that it joins."""
 
@@ -36,8 +38,14 @@ NOT_TEXT = {
 # Python's `surrogateescape` stands for each byte that is not valid with a character of this range.
 INVALID_BYTE = re.compile("[\udc80-\udcff]")
 VALID_NON_ASCII = re.compile("[^\0-\x7f\udc80-\udcff]")
-LETTER_AND_PUNCTUATION = re.compile(rb"[\xc6-\xe1\xe3-\xef][\x85\x91-\x97\x99\xa0\xab\xae\xbb]+")
-"""The end of "Spaß…" in Windows-1252 is valid UTF-8 by chance, and is no sign that encodings are mixed."""
+LETTER_AND_PUNCTUATION = re.compile(
+    rb"[\xc9\xcd\xd3\xdc\xdf][\x85\x91-\x97\xa0\xab\xae\xbb]"  # One of ÉÍÓÜß, and one mark.
+    rb"|[\xe0\xe9\xed][\x85\x94\xa0\xbb][\x85\x94\x96\x97\xa0\xbb]"  # One of àéí, and two closing marks.
+)
+"""The end of "Spaß…" in Windows-1252 is valid UTF-8 by chance, and is no sign that encodings are mixed.
+
+Other letters are left out, since they would hide real UTF-8, such as that of "Nguyễn" or "București".
+"""
 NON_ASCII_RUN = re.compile(rb"[\x80-\xff]+")
 
 BytesOpener = Callable[[], AbstractContextManager[IO[bytes]]]
@@ -65,15 +73,17 @@ class TextFile:
 
     def lines(self) -> Iterator[str]:
         with self.open() as text:
+            first_line = text.readline().lstrip(BYTE_ORDER_MARK)
+            lines = chain([first_line], text) if first_line else text
             if self.has_end_mark:
-                yield from (line.removesuffix(DOS_END_MARK) for line in text)
+                yield from (line.removesuffix(DOS_END_MARK) for line in lines)
             else:
-                yield from text
+                yield from lines
 
     def read(self, characters: int = -1) -> str:
         """Gives the start of the text, or all of it."""
         with self.open() as text:
-            return text.read(characters).removesuffix(DOS_END_MARK)
+            return text.read(characters).lstrip(BYTE_ORDER_MARK).removesuffix(DOS_END_MARK)
 
 
 def open_bytes(path: Path, source: str) -> BinaryIO:
@@ -172,7 +182,10 @@ def _measure(file: TextFile) -> None:
 def _nul_byte(source: str, line: int) -> DataError:
     message = f"{source}, line {line}: there is a NUL byte, so the file is damaged or is not text."
     if line == 1:
-        message += f" If it is UTF-16 with no byte order mark, use {option('--encoding', 'utf-16-le')}."
+        message += (
+            " If it is UTF-16, it is cut off, has rows in another encoding, or has no byte order mark. "
+            f"Without a mark, use {option('--encoding', 'utf-16-le')}."
+        )
     return DataError(message)
 
 
@@ -198,6 +211,8 @@ def _find_faults(file: TextFile) -> _Faults:
     # Damaged UTF-16 raises even with this handler, and then has no line to name.
     with suppress(UnicodeError), file.open(errors="surrogateescape", newline=None) as text:
         while line := text.readline(CHUNK):
+            if "\0" in line:
+                raise _nul_byte(file.source, number)
             if INVALID_BYTE.search(line):
                 faults.first_invalid_line = faults.first_invalid_line or number
                 runs = [len(run) for run in NON_ASCII_RUN.findall(line.encode(errors="surrogateescape"))]
