@@ -28,6 +28,7 @@ from rungway.data.table import Number, ReadOptions, Record, Stream, Table, as_te
 DECODER = json.JSONDecoder(parse_int=Number, parse_float=Number, parse_constant=lambda _: None)
 PADDING = " \t\r\n\ufeff"
 """Files that were joined with `cat` have byte order marks between their lines."""
+VALUE_START = re.compile(f"[^{PADDING},]")
 LONE_SURROGATE = re.compile("[\ud800-\udfff]")
 TOO_DEEP = f"the JSON is nested more than {MAX_NESTING} levels deep, the limit"
 
@@ -66,20 +67,26 @@ def open_json(file: TextFile, options: ReadOptions, part: str | None = None) -> 
 
 
 def _read_document(file: TextFile) -> Parsed | None:
-    """Gives the one value that is the whole file. JSON Lines gives None, and is read a line at a time."""
+    """Gives the one value that is the whole file, or None if the file has several."""
     _check_length(f"{file.source}, line {file.longest_line_number}", file.longest_line_length)
-    top = list(islice(_filled_lines(file), 2))
-    if not top:
-        return None
-    first_number, first_line = top[0]
-    if len(top) == 1:
-        return _parse(first_line, file.source, first_number)
-    try:
-        _parse(first_line, file.source, first_number)
-    except DataError:
-        _check_length(file.source, file.characters)
-        return _parse(file.read(), file.source, 1)
-    return None
+    top = list(islice(_values(file), 2))
+    return top[0] if len(top) == 1 else None
+
+
+def _values(file: TextFile) -> Iterator[Parsed]:
+    """JSON Lines is read a line at a time. If the first value does not end with its line, the file is read whole."""
+    for index, (number, line) in enumerate(_filled_lines(file)):
+        try:
+            values = list(_parse(line, file.source, number))
+        except DataError:
+            if index > 0:
+                raise
+            break
+        yield from values
+    else:
+        return
+    _check_length(file.source, file.characters)
+    yield from _parse(file.read().rstrip(PADDING), file.source, 1)
 
 
 def _filled_lines(file: TextFile) -> Iterator[tuple[int, str]]:
@@ -89,16 +96,28 @@ def _filled_lines(file: TextFile) -> Iterator[tuple[int, str]]:
             yield number, content
 
 
-def _parse(text: str, source: str, first_line: int) -> Parsed:
+def _parse(text: str, source: str, first_line: int) -> Iterator[Parsed]:
+    """Values may follow each other, as `jq` prints them, or as `cat` joins files that have no last line end."""
+    line = first_line
+    previous_start = end = 0
     try:
-        return Parsed(first_line, DECODER.decode(text), len(text))
+        while (start := _next_value(text, end)) < len(text):
+            line += text.count("\n", previous_start, start)
+            value, end = DECODER.raw_decode(text, start)
+            yield Parsed(line, value, end - start)
+            previous_start = start
     except json.JSONDecodeError as error:
         found = text[error.pos : error.pos + 20].splitlines()
         place = f"at {found[0]!r}" if found else "where it ends, so it may be cut off"
         cause = f"{error.msg.removesuffix(' at')} {place}"
         raise DataError(f"{source}, line {first_line + error.lineno - 1}: not valid JSON ({cause}).") from None
     except RecursionError:
-        raise DataError(f"{source}, line {first_line}: {TOO_DEEP}.") from None
+        raise DataError(f"{source}, line {line}: {TOO_DEEP}.") from None
+
+
+def _next_value(text: str, position: int) -> int:
+    match = VALUE_START.search(text, position)
+    return match.start() if match else len(text)
 
 
 def _check_length(where: str, characters: int) -> None:
@@ -112,12 +131,17 @@ def _check_length(where: str, characters: int) -> None:
 def _plain_rows(file: TextFile, document: Parsed | None, options: ReadOptions) -> Stream:
     """Reads the rows of a file in which no object wraps them."""
 
-    def parse_lines() -> Iterator[Parsed]:
-        for number, line in _filled_lines(file):
-            yield _parse(line, file.source, number)
+    def rows() -> Iterator[Parsed]:
+        for row in _values(file):
+            if _is_list_of(row.value, dict) and all(isinstance(cell, dict) for cell in row.value):
+                raise DataError(
+                    f"{file.source}, line {row.place}: this list of rows is not the whole file. "
+                    "Save all the rows as one list, or as one object on each line."
+                )
+            yield row
 
     if document is None:
-        return _stream(parse_lines, file.source, "line", options)
+        return _stream(rows, file.source, "line", options)
     if isinstance(document.value, list):
         return _stream_of_list(document.value, document.characters, file.source, options)
     return _stream(lambda: [document], file.source, "line", options)
