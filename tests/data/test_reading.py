@@ -42,11 +42,16 @@ SAME_DATA = {
     "joined.csv": CSV.replace("café", "text,label\ncafé"),
     "joined-with-marks.csv": "\ufeff" + CSV.replace("café", "\ufefftext,label\ncafé"),
     "dos.csv": "\ufeff\ufeff" + CSV + "\x1a",
+    "two-marks-and-quotes.csv": "\ufeff\ufeff" + CSV.replace("text,label", '"text","label"'),
     "joined.jsonl": "".join(f"\ufeff{json.dumps(record)}\n" for record in RECORDS),
     "utf16.jsonl": "\r\n".join(json.dumps(record, ensure_ascii=False) for record in RECORDS).encode("utf-16"),
     "json.txt": json.dumps(RECORDS, indent=2),
     "lines.jsonl": "\n".join(map(json.dumps, RECORDS)) + "\n\n",
     "lines.json": "\r\n".join(map(json.dumps, RECORDS)),
+    "jq.jsonl": "".join(f"{json.dumps(record, indent=2)}\n" for record in RECORDS),
+    "joined-without-a-line-end.jsonl": "\n".join(map(json.dumps, RECORDS)).replace("}\n{", "}{", 1),
+    "commas.jsonl": "".join(f"{json.dumps(record)},\n" for record in RECORDS),
+    "two-marks.json": "\ufeff\ufeff" + json.dumps(RECORDS, indent=2),
     "list.json": json.dumps(RECORDS, indent=2),
     "wrapped.json": json.dumps({"version": 1, "data": RECORDS}),
     "columns.json": json.dumps({key: [record[key] for record in RECORDS] for key in ("text", "label")}),
@@ -74,6 +79,10 @@ def test_parquet_reads_whatever_its_encoding_and_row_groups(tmp_path, encoding):
     assert pairs(load_dataset(DataSettings(train=str(tmp_path / "data.parquet")))) == ROWS
 
 
+def test_a_second_byte_order_mark_does_not_hide_a_fasttext_label(tmp_path):
+    assert pairs(load(tmp_path, "a.txt", "\ufeff\ufeff__label__a hi\n__label__b ho\n")) == [("hi", "a"), ("ho", "b")]
+
+
 def test_json_numbers_keep_their_spelling(tmp_path):
     lines = "\n".join(f'{{"text": "t", "label": {label}}}' for label in ("1", "1.0", "1.50", "true"))
     assert load(tmp_path, "data.jsonl", lines).labels == ["1", "1.0", "1.50", "true"]
@@ -97,6 +106,13 @@ def test_accents_and_symbols_are_read_however_few_or_dense(tmp_path, text, rows,
     assert ["Windows-1252" in note for note in dataset.notes] == [True] * (encoding == "cp1252")
 
 
+@pytest.mark.parametrize("text", ["„Spaß“", "LIVRÉ\xa0!", "«\xa0expédié\xa0»", "«\xa0voilà\xa0»", "SÍ…", "“aquí…”"])
+def test_windows_text_that_is_valid_utf8_by_chance_is_read(tmp_path, text):
+    rows = [(text, "a"), ("déjà vu, très élégant", "b")]
+    content = "text;label\n" + "".join(f"{text};{label}\n" for text, label in rows)
+    assert pairs(load(tmp_path, "a.csv", content.encode("cp1252"))) == rows
+
+
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-16"])
 def test_a_character_may_be_cut_anywhere_by_the_end_of_the_encodings_sample(tmp_path, encoding):
     for padding in range(4):
@@ -115,6 +131,12 @@ def test_another_encoding_needs_to_be_named(tmp_path, text, encoding, line):
     assert pairs(load(tmp_path, "data.csv", content, encoding=encoding)) == [(text, "a")]
 
 
+@pytest.mark.parametrize("text", ["注文した商品が届きません", "请给我退款\uff0c谢谢"])
+def test_utf16_without_a_mark_is_named_in_any_script(tmp_path, text):
+    with pytest.raises(DataError, match=r"line 1: .*--encoding utf-16-le"):
+        load(tmp_path, "a.csv", f"text,label\n{text},a\n".encode("utf-16-le"))
+
+
 def test_a_byte_order_mark_outranks_the_named_encoding(tmp_path):
     assert pairs(load(tmp_path, "a.csv", CSV.encode("utf-16"), encoding="cp1251")) == ROWS
 
@@ -125,7 +147,7 @@ def test_a_text_that_declares_an_encoding_does_not_decide_the_files(tmp_path):
 
 
 @pytest.mark.parametrize("gap", [0, CHUNK // 1000 + 1])
-@pytest.mark.parametrize("text", ["it\u2019s", "reçu", "数据", "😀"])
+@pytest.mark.parametrize("text", ["it\u2019s", "reçu", "数据", "😀", "Nguyễn", "București", "Δt", "5 λ", "할"])
 def test_mixed_encodings_are_refused_by_line_in_either_order(tmp_path, text, gap):
     utf8, windows = f"{text},a\n".encode(), "déjà vu,b\n".encode("cp1252")
     plain = (f"{'x' * 1000},a\n" * gap).encode()
@@ -165,6 +187,12 @@ def test_the_shared_files_with_mixed_encodings(name, line):
         ("a.json", '[\n{"text": "a", "label": "b"},\n{"text": oops}\n]', "line 3: not valid JSON .* at 'oops}'"),
         ("a.json", '[\n{"text": "a", "label": "b"},\n{"text": "a"}\n]', "record 2: the label .* is empty"),
         ("a.jsonl", '{"text": oops}\n{"text": "a", "label": "b"}\n', "line 1: not valid JSON"),
+        ("a.jsonl", '{\n"text": "a", "label": "b"\n}\n{\n"text": "a"\n}\n', "line 4: the label .* is empty"),
+        ("a.jsonl", '{\n"text": "a", "label": "b"\n}\n{\n"text": oops\n}\n', "line 5: not valid JSON"),
+        ("a.json", '[{"text": "a", "label": "b"}]\n' * 2, "line 1: this list of rows is not the whole file"),
+        ("a.csv", CSV.encode("utf-16")[:-1], "UTF-16, it is cut off"),
+        ("a.json", "text,label\na,b\n", "line 1: not valid JSON"),
+        ("a.json", '[{"text": "a", "label": "b"}]\n]', "line 2: not valid JSON"),
         ("a.json", "```json\n[]\n```", r"line 1: not valid JSON .* at '```json'"),
         ("a.jsonl", '{"text": "a", "label": "b", "more": ["\\ud83d"]}', "line 1: .* half of a character"),
         ("a.csv", "<!DOCTYPE html>\n<title>Sign in</title>", "a web page"),
