@@ -16,7 +16,9 @@ SIGNED_NUMBER = re.compile(r"\s*[+-]\d*[.,]?\d+([eE][+-]?\d+)?\s*")
 
 def defuse(text: str) -> str:
     """Puts the apostrophe that means "this is text" before anything a spreadsheet would evaluate."""
-    return f"'{text}" if FORMULA.match(text) and not SIGNED_NUMBER.fullmatch(text) else text
+    if FORMULA.match(text) and not SIGNED_NUMBER.fullmatch(text):
+        return f"'{text}"
+    return text
 
 
 @contextmanager

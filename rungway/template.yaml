@@ -22,7 +22,7 @@ data:
   folds: null               # Cross-validate over this many stratified folds.
   group_column: null        # Leave one group out at a time, by this column.
   split_seed: 42
-  encoding: null            # The data's encoding, if it is not UTF-8, UTF-16 or Windows-1252.
+  encoding: null            # The data's encoding, if it has no byte order mark and is not UTF-8 or Windows-1252.
 
 # An encoder on the Hugging Face Hub, a folder, A,B to compare them, or auto (default).
 # auto tries a few encoders and goes on with the best. On the Hub, give NAME or NAME@REVISION, such as

@@ -164,6 +164,7 @@ def _sample(source: str, opener: BytesOpener) -> bytes:
 def _measure(file: TextFile) -> None:
     """Reads the whole file, so that a fault at its end shows before any row is used."""
     carried_length = 0
+    last_line = ""
     with file.open(newline=None) as text:
         while chunk := text.read(CHUNK):
             if "\0" in chunk:
@@ -177,6 +178,21 @@ def _measure(file: TextFile) -> None:
             file.characters += len(chunk)
             file.line_count += chunk.count("\n")
             file.has_end_mark = chunk.endswith(DOS_END_MARK)
+            last_line = chunk.rpartition("\n")[2]
+    if file.encoding == "utf-16" and _is_appended_bytes(last_line):
+        raise DataError(
+            f"{file.source}, line {file.line_count}: the file is UTF-16 only up to here, so encodings are mixed. "
+            "Save each part of the file as UTF-8 before joining them."
+        )
+
+
+def _is_appended_bytes(last_line: str) -> bool:
+    """PowerShell writes UTF-16, and other programs then append single bytes, any two of which decode as a character.
+
+    Such rows end in the byte of a line end. Real UTF-16 would also have a NUL byte in each space and separator.
+    """
+    as_bytes = last_line.encode("utf-16-le")
+    return as_bytes.endswith(b"\n") and b"\0" not in as_bytes
 
 
 def _nul_byte(source: str, line: int) -> DataError:

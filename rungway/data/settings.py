@@ -173,7 +173,9 @@ class DataSettings(Section):
     )
     group_column: Annotated[OptionalText, About("Leave one group out at a time, by this column.")] = None
     split_seed: Annotated[int, Field(ge=0)] = 42
-    encoding: Annotated[str | None, About("The data's encoding, if it is not UTF-8, UTF-16 or Windows-1252.")] = None
+    encoding: Annotated[
+        str | None, About("The data's encoding, if it has no byte order mark and is not UTF-8 or Windows-1252.")
+    ] = None
 
     @property
     def text_columns(self) -> list[str]:

@@ -17,8 +17,6 @@ SAMPLE_ROWS = 200
 PART_ROWS = 4096
 PART_SIZE = 4_000_000
 """The size counts characters and cells together."""
-FORMULA = re.compile(r"[\t\r ]*[=+\-@].", re.DOTALL)
-SIGNED_NUMBER = re.compile(r"\s*[+-]\d*[.,]?\d+([eE][+-]?\d+)?\s*")
 
 Record = tuple[int | str, Sequence[object], int]
 """Where a row starts, its cells, and roughly how many characters they hold."""
@@ -168,13 +166,6 @@ def as_text(value: object) -> str:
     if isinstance(value, bytes):
         return value.decode(errors="replace")
     return str(value)
-
-
-def defuse(text: str) -> str:
-    """Puts the apostrophe that means "this is text" before anything that a spreadsheet would evaluate."""
-    if FORMULA.match(text) and not SIGNED_NUMBER.fullmatch(text):
-        return f"'{text}"
-    return text
 
 
 @dataclass(frozen=True)

@@ -157,6 +157,16 @@ def test_mixed_encodings_are_refused_by_line_in_either_order(tmp_path, text, gap
         load(tmp_path, "a.csv", b"text,label\n" + windows + plain + utf8)
 
 
+@pytest.mark.parametrize("appended", [b"b,late row\r\n", b"b,one\nb,two\n"])
+def test_utf16_with_plain_rows_appended_is_refused_by_line(tmp_path, appended):
+    with pytest.raises(DataError, match=r"line 4: .* encodings are mixed"):
+        load(tmp_path, "a.csv", "label,text\r\na,first\r\nb,second\r\n".encode("utf-16") + appended)
+
+
+def test_utf16_whose_last_letter_holds_the_byte_of_a_line_end_is_read(tmp_path):
+    assert load(tmp_path, "a.csv", "label,text\na,上\nb,ਪੰਜਾਬੀ".encode("utf-16")).train[1].text == "ਪੰਜਾਬੀ"
+
+
 @pytest.mark.parametrize(
     ("name", "line"), [("enc-english-utf8-then-1252.csv", "92"), ("enc-utf8-then-1252.csv", r"\d+")]
 )

@@ -121,6 +121,8 @@ def test_every_line_gets_its_own_answer(floor, tmp_path):
     found, code = script(out, "\ufeffrain storm\r\n\r\nsoup\ttea\x0bcake\n".encode() + b"\xff\ngoal team")
     assert [answer["prediction"] for answer in found] == ["NA", None, "01", None, "1.0"]
     assert (["error" in answer for answer in found], code) == ([False, False, False, True, False], 1)
+    found, code = script(out, "rain\r\nsoup\r\n".encode("utf-16"))
+    assert ({answer["prediction"] for answer in found}, code) == ({None}, 1)
 
 
 def test_several_columns_come_by_tabs_as_a_list_or_by_name(tmp_path):

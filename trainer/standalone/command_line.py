@@ -35,6 +35,8 @@ def answer_lines(load_model: Callable[[], FolderModel], description: str | None)
 
 def row_on_line(line: bytes, inputs: Inputs, is_json: bool) -> object:
     text = line.decode("utf-8-sig").rstrip("\r\n")
+    if "\0" in text:
+        raise ValueError("The line has a NUL byte. If the input is UTF-16, convert it to UTF-8.")
     if not text.strip():
         return None
     if is_json:

@@ -25,9 +25,9 @@ from rungway.data.table import (
     Table,
     as_text,
     column_key,
-    defuse,
     numbers,
 )
+from rungway.files import defuse
 
 DELIMITERS = ",;\t|"
 EXCELS_HINT = re.compile(r'"?sep=(.)"?\s*', re.IGNORECASE)

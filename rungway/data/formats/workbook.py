@@ -38,10 +38,10 @@ from rungway.data.table import (
     Table,
     as_text,
     column_key,
-    defuse,
     numbers,
     plain,
 )
+from rungway.files import defuse
 
 # The format escapes what XML cannot hold, such as a carriage return, and an underscore that would look like an escape.
 ESCAPE = re.compile(r"_x(00[01][0-9A-F]|005F|FFF[EF])_", re.IGNORECASE)
