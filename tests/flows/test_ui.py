@@ -60,7 +60,7 @@ def choose(page, route, flow_run_id, action):
 def test_a_run_starts_from_the_form_and_shows_its_graph_artifacts_and_report(route, page, tmp_path):
     pictures, ui = Path(os.environ.get("SCREENSHOTS", tmp_path)), route.facts["ui_url"]
     page.goto(f"{ui}/v2/deployments/deployment/{route.api.get('deployments/name/ladder/default')['id']}/run")
-    expect(page.get_by_text("A labelled file or folder, or hf://OWNER/NAME.")).to_be_visible()
+    expect(page.get_by_text("a folder; or hf://OWNER/NAME.")).to_be_visible()
     page.get_by_role("tabpanel", name="Form").get_by_role("textbox").first.fill("data.csv")
     expect(page.get_by_text("Left empty, it is the deployment's, or else $125.")).to_be_visible()
     assert is_made_up(page.get_by_label("Run Name").input_value())
