@@ -5,6 +5,7 @@ import signal
 import sys
 import tempfile
 from pathlib import Path
+from unittest import mock
 
 import pytest
 
@@ -128,6 +129,13 @@ def tiny_model(tmp_path_factory):
     BertModel(BertConfig(vocab_size=len(words), max_position_embeddings=64, **sizes)).save_pretrained(folder)
     BertTokenizer(vocab={word: index for index, word in enumerate(words)}).save_pretrained(folder)
     return folder
+
+
+@pytest.fixture(autouse=True)
+def _restore_environment():
+    """Where `monkeypatch` and a rig set the same variable, the later undo would leave the rig's key to other tests."""
+    with mock.patch.dict(os.environ):
+        yield
 
 
 @pytest.fixture(autouse=True)
