@@ -96,7 +96,7 @@ def test_a_fifth_rung_is_one_row_and_its_own_modules(served, tmp_path):
         printed = subprocess.check_output([sys.executable, "-I", folder / "predict.py"], input=lines, text=True)
         answers = [json.loads(line) for line in printed.splitlines()]
         assert [answer["prediction"] for answer in answers] == [row["prediction"] for row in rows]
-        confidences = [float(row["confidence"]) for row in rows]
+        confidences = [float(row[f"prob_{row['prediction']}"]) for row in rows]
         assert [answer["confidence"] for answer in answers] == pytest.approx(confidences, abs=1e-4)
 
     del served.env["PYTHONPATH"]  # a release without that rung must not load the model as another's
