@@ -1,5 +1,6 @@
 """Fixtures shared by the whole suite."""
 
+import gc
 import os
 import signal
 import sys
@@ -54,6 +55,23 @@ SLOW_FIXTURES = {
     "postgres": "a PostgreSQL server",
     "installed": "a build and an install",
 }
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_collection():
+    """Importing the libraries makes millions of objects and no garbage, so the collector can wait."""
+    gc.disable()
+    try:
+        return (yield)
+    finally:
+        gc.freeze()
+        gc.enable()
+
+
+def pytest_runtest_logfinish():
+    """The trainer collects garbage for each cell. Walking all that is imported would take longer than a tiny cell."""
+    gc.collect()
+    gc.freeze()
 
 
 @pytest.hookimpl(tryfirst=True)  # The marks must be there before `-m` and xdist read them.
