@@ -77,7 +77,7 @@ def pytest_runtest_logfinish():
 @pytest.hookimpl(tryfirst=True)  # The marks must be there before `-m` and xdist read them.
 def pytest_collection_modifyitems(items):
     for test in items:
-        if SLOW_FIXTURES.keys() & test.fixturenames and not test.get_closest_marker("quick"):
+        if SLOW_FIXTURES.keys() & test.fixturenames:
             test.add_marker(pytest.mark.slow)
         if group := _group_of(test):
             test.add_marker(pytest.mark.xdist_group(group))

@@ -13,7 +13,6 @@ STEPS = ["preflight", "provision", "train", "persist", "teardown", "rollup", "sc
 CLASSICAL = ("run", "data.csv", "--rungs", "classical-floor")
 
 
-@pytest.mark.quick
 def test_a_ladder_trains_books_recommends_and_predicts(served, server, tiny_model):
     result = served.json("run", "data.csv", "--model", tiny_model, "--seeds", "1,2", "--rungs", "lora,classical-floor")
     assert [(rung["rung"], rung["status"], rung["cost_usd"]) for rung in result["rungs"]] == [

@@ -25,6 +25,7 @@ from tests.support import MINILM
 from tests.trainer.helpers import TrainingJob, flat_gradient, loop_of, without_dropout
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("rung", ["lora", "full-ft"])
 def test_every_split_gives_the_loss_and_gradient_of_one_plain_batch(tmp_path, rung, record_property):
     loop = loop_of(TrainingJob(tmp_path, rung, MINILM), width=384)
