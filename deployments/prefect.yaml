@@ -53,6 +53,7 @@ definitions:
     positive: "{{ kept.positive }}"
     max_abstain: "{{ kept.max_abstain }}"
     name: "{{ kept.name }}"
+    test_fraction: "{{ kept.test_fraction }}"
   train-rung: &train-rung
     rung: "{{ kept.rung }}"
     data: "{{ kept.data }}"

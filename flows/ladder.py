@@ -47,7 +47,7 @@ TRAINING_ORDER = (
 )  # fmt: skip
 LADDER_ORDER = (
     "data", "rungs", *TRAINING_ORDER, "max_latency_ms", "unknown_label", "min_precision", "max_fpr", "positive",
-    "max_abstain", "name",
+    "max_abstain", "name", "test_fraction",
 )  # fmt: skip
 TRAIN_RUNG_ORDER = ("rung", "data", *TRAINING_ORDER, "unknown_label", "name")
 

@@ -72,6 +72,7 @@ def run(
     unknown_label: str | None = None,
     name: str | None = None,
     metric: str | None = None,
+    test_fraction: float | None = None,
 ) -> dict[str, Any]:
     """Trains the ladder, and gives the document of `rungway run --json`. A run that costs money needs `yes=True`."""
     flags = dict(locals())

@@ -13,5 +13,9 @@ class ExportError(Exception):
     """Results could not be copied to their destination, or a model could not be exported. The originals remain."""
 
 
+class PromiseError(Exception):
+    """The model is whole, but its decision rule does not promise what was asked."""
+
+
 class TransientJobError(Exception):
     """The job failed, but might not next time."""

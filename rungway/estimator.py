@@ -3,6 +3,7 @@
 import logging
 import shutil
 import tempfile
+import warnings
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, Self
@@ -13,7 +14,7 @@ from numpy.typing import NDArray
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils.validation import check_consistent_length, check_is_fitted
 
-from rungway.api import StrPath, answers_of, as_our_error, run
+from rungway.api import RungwayError, StrPath, answers_of, as_our_error, run
 from rungway.data.dataset import dataset_of_frames
 from rungway.data.settings import DataSettings
 from rungway.events import Event, Message, Notice, listening
@@ -63,6 +64,7 @@ class Ladder(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         positive: Any = None,
         max_abstain: float | None = None,
         unknown_label: Any = None,
+        test_fraction: float | None = None,
     ) -> None:
         self.rungs = rungs
         self.model = model
@@ -81,6 +83,7 @@ class Ladder(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         self.positive = positive
         self.max_abstain = max_abstain
         self.unknown_label = unknown_label
+        self.test_fraction = test_fraction
 
     def fit(self, X: Any, y: Any) -> Self:
         table = as_table(X)
@@ -98,7 +101,7 @@ class Ladder(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
             if config:
                 shipped, result = fit_in_memory(dataset_of_frames(rows, config.data), config)
             else:
-                result = run(rows, **options)
+                result = _result_of_a_run(rows, options)
 
         self.__dict__.pop("model_dir_", None)
         if shipped is None:
@@ -111,6 +114,8 @@ class Ladder(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         self.result_ = result
         self.classes_ = labels.classes
         self.multi_label_ = labels.are_several
+        if shortfall := _shortfall(result):
+            warnings.warn(f"{shortfall} The model has the nearest rule, and no promise.", stacklevel=2)
         return self
 
     def predict(self, X: Any) -> NDArray[Any]:
@@ -205,7 +210,12 @@ class Ladder(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
                 flags[name] = ",".join(map(str, _as_list(flags[name])))
         file = Path(self.config).expanduser() if self.config else None
         config = load_config(here, file, flag_layer(here, **flags))
-        return None if needs_a_run(config) else config
+        if needs_a_run(config):
+            return None
+        if "test_fraction" in config.data.model_fields_set:
+            return config
+        # Whoever calls `fit` expects a model of every row, and keeps any test rows to themselves.
+        return config.model_copy(update={"data": config.data.model_copy(update={"test_fraction": 0.0})})
 
     def _model(self) -> Model:
         if self._shipped:
@@ -247,6 +257,22 @@ class _Parameters(Spelling):
             return f"`{name}`" if value is None else f"`{name}={value}`"
         key = f"data.{name}" if name in DataSettings.model_fields else name
         return f"`{key}` in a `config` file" if value is None else f"`{key}: {value}` in a `config` file"
+
+
+def _result_of_a_run(rows: pd.DataFrame, options: dict[str, Any]) -> dict[str, Any]:
+    """A run that has only refused a promise has shipped its model all the same."""
+    try:
+        return run(rows, **options)
+    except RungwayError as error:
+        all_have_finished = all(rung["status"] != "failed" for rung in error.result.get("rungs", []))
+        if error.exit_code == 1 and all_have_finished and _shortfall(error.result):
+            return error.result
+        raise
+
+
+def _shortfall(result: dict[str, Any]) -> str | None:
+    rule = (result.get("ship") or {}).get("rule")
+    return rule["shortfall"] if rule else None
 
 
 def _as_list(one_or_several: Any) -> list[Any]:

@@ -4,7 +4,7 @@ import signal
 from collections.abc import Iterable
 
 from rungway.data.errors import DataError
-from rungway.errors import ConfigError, ExportError, JobError, TransientJobError
+from rungway.errors import ConfigError, ExportError, JobError, PromiseError, TransientJobError
 from rungway.leasing.errors import Cancelled, PullError, PullStoppedError, SoldOutError, StillBillingError
 from rungway.ledger.errors import BudgetError, LedgerError
 from rungway.providers.errors import AccountError, ProviderError
@@ -16,7 +16,7 @@ EXIT_CODES: tuple[tuple[int, tuple[type[Exception], ...]], ...] = (
     (2, (ConfigError, DataError, LedgerError, SetupError, AccountError)),
     (3, (BudgetError,)),
     (4, (SoldOutError,)),
-    (1, (JobError, ExportError, Cancelled, PullStoppedError)),
+    (1, (JobError, ExportError, Cancelled, PullStoppedError, PromiseError)),
 )
 RETRIED = (TransientJobError, PullError, ProviderError)
 

@@ -17,10 +17,11 @@ data:
   skip_empty: false         # Leave out rows that lack their text or their label, in place of refusing them.
   skip_label: null          # A label to leave out, or several.
   unknown_label: null       # The label of rows that belong to no class, and should be turned away.
+  # The share of rows to test on. With 0, the model learns from every row and its score is cross-validated.
   test_fraction: 0.2
   validation_fraction: null # Unless you set it: a fifth of a small set, and 1,000 rows or 5% of a larger one.
   folds: null               # Cross-validate over this many stratified folds.
-  group_column: null        # Leave one group out at a time, by this column.
+  group_column: null        # Score on groups that the model has not seen, by this column.
   split_seed: 42
   encoding: null            # The data's encoding, if it has no byte order mark and is not UTF-8 or Windows-1252.
 

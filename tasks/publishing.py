@@ -5,6 +5,7 @@ import logging
 import math
 import queue
 import re
+import textwrap
 import threading
 import time
 from collections.abc import Callable
@@ -18,7 +19,7 @@ from prefect.context import FlowRunContext
 from prefect.events import emit_event
 
 from rungway.events import Event, Notice, Progress, announce
-from rungway.jobs.events import LeaseStarted, Table
+from rungway.jobs.events import LeaseStarted, Table, VerdictEntry
 from rungway.leasing.events import Failover
 
 PROGRESS_EVERY_S = 10
@@ -28,6 +29,7 @@ DESCRIPTIONS = {
     "failover": "The offers that were passed over.",
     "budget": "The budget at the gate.",
     "results": "The results.",
+    "groups": "The shipped model on each held-out group.",
 }
 
 
@@ -100,9 +102,16 @@ def _create_table(table: Table, target: str) -> None:
     lines = [f"| {' | '.join(cells)} |" for cells in (header, ["---"] * len(header), *body)]
     first, *paragraphs = map(_as_text, table.headline.split("\n"))
     if first:
-        paragraphs.insert(0, f"**{first}**")
-    text = "\n\n".join([*paragraphs, "\n".join(lines)])
+        paragraphs.insert(0, first if table.verdict else f"**{first}**")
+    text = "\n\n".join([*map(_as_markdown, table.verdict), *filter(None, paragraphs), "\n".join(lines)])
     artifacts.create_markdown_artifact(text, _key(table.subject, target), DESCRIPTIONS[table.subject])
+
+
+def _as_markdown(entry: VerdictEntry) -> str:
+    blocks = [f"### {entry.title}", *map(_as_text, entry.lines)]
+    if entry.command:  # no text can end an indented block, as backticks would end a fenced one
+        blocks.append(textwrap.indent(entry.command, "    "))
+    return "\n\n".join(blocks)
 
 
 def _key(subject: str, target: str) -> str:

@@ -21,5 +21,7 @@ def report(work: Work, target: str = "") -> None:
     if table := work.table(results):
         headline = "\n".join(filter(None, [table.headline, lines]))
         publish(table.model_copy(update={"headline": headline}), work.run.run_id, target)
+    if breakdown := work.breakdown(results):
+        publish(breakdown, work.run.run_id, target)
     publish(Concluded(message=lines), work.run.run_id, target)
     writer.flush(LAST_FLUSH_S)

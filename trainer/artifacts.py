@@ -28,9 +28,7 @@ LIBRARIES = ("torch", "transformers", "tokenizers", "peft", "safetensors", "scik
 
 def write_cell(inputs: Path, outputs: Path, spec: TrainSpec, corpus: Corpus, rows: CellRows, trained: Trained) -> None:
     """The cell's folder comes last, because it marks the cell as done. Its scores are left for after teardown."""
-    truth = corpus.targets[rows.validation]
-    on_validation = [probabilities[: len(truth)] for probabilities in trained.probabilities]
-    thresholds = [corpus.task.choose_thresholds(truth, probabilities) for probabilities in on_validation]
+    thresholds = [corpus.thresholds_from(rows.validation, probabilities) for probabilities in trained.probabilities]
     record = _record(spec, rows, trained) | {"thresholds": thresholds[-1]}
     if rows.cell.name == spec.model_cell:
         with whole(outputs / "model") as folder:
@@ -71,7 +69,7 @@ def predictions_table(corpus: Corpus, rows: CellRows, probabilities: Matrix, pre
     return pa.table(
         {
             "row": rows.scored,
-            "split": ["validation"] * len(rows.validation) + ["test"] * len(rows.test),
+            "split": pa.array(["validation"] * len(rows.validation) + ["test"] * len(rows.test), pa.string()),
             "label": pa.array(task.names(corpus.targets[rows.scored]), kind),
             "prediction": pa.array(task.names(predicted), kind),
             **{f"prob_{label}": probabilities[:, index] for index, label in enumerate(corpus.labels)},

@@ -18,14 +18,17 @@ RUNG_CARD = """\
 
 {what} Its {classes} labels are listed in `classifier.json`.{remarks}
 
-{scores}
+{scores} Data SHA-256: `{data}`.
+"""
+TESTED = """\
+{table}
 
 These are the scores of cell `{cell}`, which trained this model on {train:,} rows; its validation and test rows were
-held out. They say little about text unlike that data. Data SHA-256: `{data}`.
-"""
+held out. They say little about text unlike that data."""
+UNTESTED = "It was trained on all {train:,} rows, so it has no score of its own. Its run has a cross-validated one."
 
 SCORES = """\
-| Test rows | {first_metric} | Macro F1 | Calibration error |
+| {heading} | {first_metric} | Macro F1 | Calibration error |
 |---|---|---|---|
 | {rows:,} | {first_score:.4f} | {macro_f1:.4f} | {calibration_error:.4f} |"""
 
@@ -58,15 +61,18 @@ print(model.answer({row}))
 """It begins inside a block of shell commands, after the one that installs the packages."""
 
 
-def write_rung_card(folder: Path, spec: ModelSpec, record: Mapping[str, Any], test: Mapping[str, Any]) -> None:
+def write_rung_card(folder: Path, spec: ModelSpec, record: Mapping[str, Any], test: Mapping[str, Any] | None) -> None:
+    train = record["rows"]["train"]
+    if test:
+        scores = TESTED.format(table=scores_table(test), cell=record["cell"], train=train)
+    else:
+        scores = UNTESTED.format(train=train)
     card = RUNG_CARD.format(
         rung=spec.rung,
         what=what_it_is(spec),
         classes=len(spec.labels),
         remarks=as_paragraphs(remarks_on(spec)),
-        scores=scores_table(test),
-        cell=record["cell"],
-        train=record["rows"]["train"],
+        scores=scores,
         data=record.get("data_sha256"),
     )
     write_card_and_script(folder, card, spec.inputs, [spec.rung])
@@ -96,10 +102,10 @@ def _example_cells(inputs: Inputs) -> list[str]:
     return [f"Text {number}" for number in range(1, len(inputs.columns) + 1)]
 
 
-def scores_table(test: Mapping[str, Any]) -> str:
+def scores_table(test: Mapping[str, Any], heading: str = "Test rows") -> str:
     if "micro_f1" in test:
-        return SCORES.format(**test, first_metric="Micro F1", first_score=test["micro_f1"])
-    return SCORES.format(**test, first_metric="Accuracy", first_score=test["accuracy"])
+        return SCORES.format(**test, heading=heading, first_metric="Micro F1", first_score=test["micro_f1"])
+    return SCORES.format(**test, heading=heading, first_metric="Accuracy", first_score=test["accuracy"])
 
 
 def what_it_is(spec: ModelSpec) -> str:

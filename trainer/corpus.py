@@ -6,12 +6,13 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, TypeVar
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
 from .data import Indices
 from .runtime.inputs import Text
-from .runtime.outputs import Targets
+from .runtime.outputs import Matrix, Targets
 from .spec import ROWS_FILE
 from .task import Task, task_for
 
@@ -38,6 +39,8 @@ class Corpus:
     texts: Sequence[Text]
     targets: Targets
     task: Task
+    clusters: Indices | None = field(default=None, repr=False, compare=False)
+    """Rows with the same number are one piece of evidence. Without them, each row is one."""
     of_the_texts: Remembered = field(default_factory=Remembered, repr=False, compare=False)
     """This caches what follows from the texts alone, such as their terms, so that all fits can share it."""
 
@@ -54,14 +57,22 @@ class Corpus:
         """It goes by the whole dataset, so that every cell and split scores the same label."""
         return self.task.positive(self.targets)
 
+    def clusters_of(self, rows: Indices) -> Indices:
+        return rows if self.clusters is None else self.clusters[rows]
+
+    def thresholds_from(self, rows: Indices, probabilities: Matrix) -> list[float] | None:
+        """Takes the probabilities of those rows, which may be followed by others."""
+        return self.task.choose_thresholds(self.targets[rows], probabilities[: len(rows)], self.clusters_of(rows))
+
     def texts_of(self, rows: Indices) -> list[Text]:
         return [self.texts[row] for row in rows]
 
 
 def load_corpus(inputs: Path, labels: list[str]) -> Corpus:
     schema = pq.read_schema(inputs / ROWS_FILE)
-    wanted = [name for name in ("text", "pair", "label") if name in schema.names]
+    wanted = [name for name in ("text", "pair", "label", "cluster") if name in schema.names]
     rows = pq.read_table(inputs / ROWS_FILE, columns=wanted).to_pydict()
     texts = list(zip(rows["text"], rows["pair"], strict=True)) if "pair" in rows else rows["text"]
     task = task_for(labels, multi_label=pa.types.is_list(schema.field("label").type))
-    return Corpus(texts, task.encode(rows["label"]), task)
+    clusters = np.array(rows["cluster"]) if "cluster" in rows else None
+    return Corpus(texts, task.encode(rows["label"]), task, clusters)

@@ -269,6 +269,9 @@ class Loop:
             self.context.raise_if_stopped()
             self._report(progress)
 
+        if not len(self.rows.scored):
+            progress.probabilities.append(np.zeros((0, len(self.task.labels)), dtype=np.float32))
+            return
         self._prefetched = {}  # they were made for an attention path that may give way now
         vectors = self.execution.embed(self.tokens, self.rows.scored, on_progress)
         probabilities = self.task.probabilities(self.network.head(), vectors)

@@ -54,16 +54,18 @@ def _predictions_of_each_epoch(folder: Path) -> Iterator[Path]:
 
 
 def _scores_by_split(path: Path, corpus: Corpus) -> dict[str, Any]:
+    """A split that has no rows has None."""
     table = pq.read_table(path)
     targets = corpus.targets[table["row"].to_numpy()]
     probabilities = probabilities_in(table, corpus.labels)
     predicted = corpus.task.encode(table["prediction"].to_pylist())
-    scores = {}
-    for split in ("validation", "test"):
+    scores: dict[str, Any] = dict.fromkeys(("validation", "test"))
+    for split in scores:
         rows = table["split"].to_numpy() == split
-        scores[split] = corpus.task.score(targets[rows], predicted[rows], probabilities[rows], corpus.positive)
+        if rows.any():
+            scores[split] = corpus.task.score(targets[rows], predicted[rows], probabilities[rows], corpus.positive)
     return scores
 
 
-def _without_classes(scores: dict[str, Any]) -> dict[str, Any]:
-    return {name: value for name, value in scores.items() if name != "per_class"}
+def _without_classes(scores: dict[str, Any] | None) -> dict[str, Any] | None:
+    return scores and {name: value for name, value in scores.items() if name != "per_class"}

@@ -37,6 +37,8 @@ class Cell:
     seed: int
     fold: int | None = None
     group: str | None = None
+    is_whole: bool = False
+    """Such a cell trains on every row that is not in the user's own test file, and so has no validation rows."""
 
 
 @dataclass(frozen=True)

@@ -12,13 +12,11 @@ import numpy as np
 from .linear import NEVER, NOTHING_TO_FIT, Head, fit_head
 from .metrics import calibration_error, label_scores, mean_of
 from .runtime.model_spec import MULTI_LABEL, SINGLE_LABEL, ModelSpec
-from .runtime.outputs import Matrix, MultiLabelOutput, Output, SingleLabelOutput, Targets, Thresholds
-from .thresholds import best_threshold
+from .runtime.outputs import Matrix, MultiLabelOutput, Output, SingleLabelOutput, Targets
+from .thresholds import FOLDS, choose_thresholds
 
 if TYPE_CHECKING:
     import torch
-
-THRESHOLD_FOLDS = 3
 
 
 class Task(Output):
@@ -61,11 +59,14 @@ class Task(Output):
     def losses(self, logits: "torch.Tensor", targets: "torch.Tensor") -> "torch.Tensor": ...
 
     @abstractmethod
-    def choose_thresholds(self, targets: Targets, probabilities: Matrix) -> list[float] | None: ...
+    def choose_thresholds(
+        self, targets: Targets, probabilities: Matrix, clusters: Any, bias: Any = 0.0
+    ) -> list[float] | None:
+        """A `bias` that calibration added to the logits is taken back, so that it changes no answer unasked."""
 
     @abstractmethod
-    def decide_fairly(self, targets: Targets, probabilities: Matrix, thresholds: Thresholds) -> Targets:
-        """Decides no row by thresholds that it helped to choose, which would flatter a model with few rows."""
+    def decide_fairly(self, targets: Targets, probabilities: Matrix, clusters: Any, bias: Any = 0.0) -> Targets:
+        """Decides no row by thresholds that its cluster helped to choose, which would flatter a model with few rows."""
 
     @abstractmethod
     def likelihoods(self, probabilities: Matrix, truth: Any, noise: float) -> tuple[Any, float]:
@@ -146,11 +147,13 @@ class SingleLabel(SingleLabelOutput, Task):
 
         return cross_entropy(logits, targets, reduction="none")
 
-    def choose_thresholds(self, targets: Targets, probabilities: Matrix) -> None:
-        return None
+    def choose_thresholds(
+        self, targets: Targets, probabilities: Matrix, clusters: Any, bias: Any = 0.0
+    ) -> list[float] | None:
+        return np.exp(bias).tolist() if np.any(bias) else None
 
-    def decide_fairly(self, targets: Targets, probabilities: Matrix, thresholds: Thresholds) -> Targets:
-        return self.decide(probabilities, thresholds)
+    def decide_fairly(self, targets: Targets, probabilities: Matrix, clusters: Any, bias: Any = 0.0) -> Targets:
+        return self.decide(probabilities, self.choose_thresholds(targets, probabilities, clusters, bias))
 
     def likelihoods(self, probabilities: Matrix, truth: Any, noise: float) -> tuple[Any, float]:
         return (1 - noise) * probabilities[truth][:, None], noise / len(self.labels)
@@ -214,16 +217,16 @@ class MultiLabel(MultiLabelOutput, Task):
 
         return binary_cross_entropy_with_logits(logits, targets.float(), reduction="none")
 
-    def choose_thresholds(self, targets: Targets, probabilities: Matrix) -> list[float]:
-        return list(map(best_threshold, targets.T, probabilities.T))
+    def choose_thresholds(self, targets: Targets, probabilities: Matrix, clusters: Any, bias: Any = 0.0) -> list[float]:
+        return choose_thresholds(targets, probabilities, clusters, np.asarray(bias))
 
-    def decide_fairly(self, targets: Targets, probabilities: Matrix, thresholds: Thresholds) -> Targets:
+    def decide_fairly(self, targets: Targets, probabilities: Matrix, clusters: Any, bias: Any = 0.0) -> Targets:
         predicted = np.zeros_like(targets)
-        folds = np.arange(len(targets)) % THRESHOLD_FOLDS
-        for fold in range(THRESHOLD_FOLDS):
-            is_held = folds == fold
-            from_the_others = self.choose_thresholds(targets[~is_held], probabilities[~is_held])
-            predicted[is_held] = self.decide(probabilities[is_held], from_the_others)
+        _, cluster_numbers = np.unique(clusters, return_inverse=True)
+        for fold in range(FOLDS):
+            is_held = cluster_numbers % FOLDS == fold
+            others = targets[~is_held], probabilities[~is_held], clusters[~is_held]
+            predicted[is_held] = self.decide(probabilities[is_held], self.choose_thresholds(*others, bias))
         return predicted
 
     def likelihoods(self, probabilities: Matrix, truth: Any, noise: float) -> tuple[Any, float]:

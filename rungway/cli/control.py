@@ -169,8 +169,9 @@ def _judge(work: Work, error: BaseException | None, interruptions: list[int]) ->
 
 def _show_ending(work: Work, code: int, ending: Ending, as_json: bool) -> None:
     results = {**work.results(), "status": ending.status, "exit_code": code, "error": ending.message}
-    if not as_json and (table := work.table(results)):
-        _show_table(table)
+    if not as_json:
+        for table in filter(None, [work.breakdown(results), work.table(results)]):
+            _show_table(table)
     answer(as_json, results, *work.closing_words(results))
     if work.run.books.folder.is_lost:
         warn("The project's folder was moved or deleted. `rungway reap` in its new place brings the results there.")
@@ -186,6 +187,10 @@ def _show_table(table: Table) -> None:
         say(f"({len(rows) - SHOWN_ROWS:,} more are in the table)")
     for number, paragraph in enumerate(table.headline.splitlines()):
         say(f"\n{paragraph}", "bold" if number == 0 else None)
+    if table.verdict:
+        say()
+    for entry in table.verdict:
+        say(str(entry))
 
 
 def start_detached(run: Run) -> int:

@@ -9,6 +9,7 @@ from rungway.cli import options
 from rungway.cli.signatures import Flags, TableFlags
 from rungway.cli.terminal import answer, say, table_of, warn
 from rungway.data.errors import some
+from rungway.errors import ConfigError
 from rungway.trainer.runtime.inputs import Inputs
 from rungway.wording import short
 
@@ -41,13 +42,24 @@ def audit(
     model: options.Model = None,
     rungs: Annotated[str | None, Option(metavar="A,B", help="The linear rungs that judge the labels.")] = None,
     encoding: options.Encoding = None,
+    of_run: Annotated[
+        str | None,
+        Option("--run", metavar="RUN", help="In place of DATA: list the rows that this run's verdict counted."),
+    ] = None,
     common: options.Common,
 ) -> None:
     """List the rows whose labels are likely wrong, most suspect first. It runs on this machine, for free."""
+    from rungway.jobs.run import Run
+    from rungway.ladder.shipping import write_suspects_of
     from rungway.models.audit import audit_labels
 
-    run = common.new_run(data=data, model=model, rungs=rungs, encoding=encoding, **columns)
-    found = audit_labels(run.config.data, run.config.rungs, run.config, out, run.books.private() / "trials")
+    if of_run is None:
+        run = common.new_run(data=data, model=model, rungs=rungs, encoding=encoding, **columns)
+        found = audit_labels(run.config.data, run.config.rungs, run.config, out, run.books.private() / "trials")
+    elif any((data, model, rungs, encoding, *columns.values())):
+        raise ConfigError("With --run, the rows and the models are that run's. Leave out the data and its flags.")
+    else:
+        found = write_suspects_of(Run.open(common.root(), of_run), out)
     words = (
         f"The model disagrees with {found['suspects']:,} of {found['rows']:,} labels; "
         f"{found['likely_wrong']:,} are likely wrong."
@@ -91,7 +103,8 @@ def _show_summary(summary: dict[str, Any]) -> None:
         say(table)
     duplicates = summary["duplicates"]
     say(
-        f"\nDuplicate rows: {duplicates['rows']:,}. Texts with conflicting labels: {duplicates['conflicting_texts']:,}."
+        f"\nDuplicate rows: {duplicates['rows']:,}. Near copies: {duplicates['near_copies']:,}. "
+        f"Texts with conflicting labels: {duplicates['conflicting_texts']:,}."
     )
     for origins in duplicates["examples"]:
         say(f"  conflict: {'; '.join(map(short, origins))}")
@@ -143,7 +156,7 @@ def _lengths_table(lengths: dict[str, dict[str, int]]) -> Table:
 
 
 def _splits_table(splits: list[dict[str, Any]]) -> Table:
-    rows = [["Split", "Train", "Validation", "Test", "Also in train"]]
+    rows = [["Split", "Train", "Validation", "Test", "Near copies of train"]]
     for split in splits:
         counts = [f"{split[part]:,}" for part in ("train", "validation", "test", "leaked")]
         rows.append([split["group"] or split["cell"], *counts])

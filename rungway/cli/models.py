@@ -32,7 +32,7 @@ def threshold(
     from rungway.ladder.kinds import work_as
     from rungway.ladder.record import training_of
     from rungway.ladder.shipping import rule_of
-    from rungway.ladder.summary import rule_in_words
+    from rungway.ladder.verdict import rule_in_words
     from rungway.ladder.work import LadderWork
     from rungway.reports.pages import write_run_page
     from rungway.settings.loading import flag_layer
@@ -55,7 +55,9 @@ def threshold(
         note(f"The rule was {shlex.join(flags)} until now.")
     results = work.results()
     ship = results["ship"]
-    words = rule_in_words(ship["rule"]) if ship["rule"] else "The model has no decision rule, and answers every text."
+    words = "The model has no decision rule, and answers every text."
+    if ship["rule"]:
+        words = rule_in_words(ship["rule"], is_cross_validated=results["cross_validated"])
     places = [f"Model   {short(ship['model_dir'])}", f"Report  {short(results['report'])}"]
     answer(common.as_json, {"run_id": run.run_id, "ship": ship, "report": results["report"]}, words, "", *places)
 

@@ -3,14 +3,17 @@
 import hashlib
 import json
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property, partial
 from typing import Any
 
+import numpy as np
+
 from rungway.data.columns import find_inputs, find_labels, header_names
 from rungway.data.errors import DataError, some
 from rungway.data.labels import label_notes
+from rungway.data.near_copies import Numbers, families_of
 from rungway.data.reading import open_source
 from rungway.data.rows import Row, RowReader
 from rungway.data.settings import DataSettings
@@ -65,6 +68,31 @@ class Dataset:
         seen: dict[str, int] = {}
         return [seen.setdefault(text_key(row.text, row.pair), len(seen)) for row in self.rows]
 
+    @cached_property
+    def families(self) -> Numbers:
+        """Each row has a number, which it shares with its copies and near copies."""
+        return families_in(self.rows)
+
+    @cached_property
+    def clusters(self) -> Numbers:
+        """A cluster is one piece of evidence: a group, or for a row that has none, its family."""
+        numbers: dict[str | int, int] = {}
+        keys = (
+            family if row.group is None else row.group
+            for row, family in zip(self.rows, self.families.tolist(), strict=True)
+        )
+        return np.array([numbers.setdefault(key, len(numbers)) for key in keys], dtype=np.int64)
+
+    @cached_property
+    def can_keep_families_apart(self) -> bool:
+        """With about one family for each label, no split could both train on a label and test it."""
+        return len(np.unique(self.families[: len(self.train)])) >= len(self.labels) + len(HELD_OUT)
+
+    @cached_property
+    def bundles(self) -> list[int]:
+        """Rows with the same number stay on one side of a split."""
+        return self.families.tolist() if self.can_keep_families_apart else self.text_ids
+
     def sha256(self) -> str:
         """Hashes the rows and not the bytes, so that the same data hashes alike in every format."""
         digest = hashlib.sha256()
@@ -80,6 +108,10 @@ def text_key(text: str, pair: str | None = None) -> str:
     """Texts that differ only in case and spacing have one key, and so do pairs of such texts in either order."""
     key = " ".join(text.casefold().split())
     return key if pair is None else "\n".join(sorted([key, text_key(pair)]))
+
+
+def families_in(rows: Sequence[Row]) -> Numbers:
+    return families_of([text_key(row.text, row.pair) for row in rows], [row.label for row in rows])
 
 
 def count_labels(rows: Iterable[Row]) -> Counter[str]:
@@ -156,7 +188,7 @@ def _build(name: str, source: Source, named: Mapping[str, SourceOpener], setting
         if is_bundled and held[side] and (cause := _why_unusable(side, held, train, settings)):
             held[side] = []
             reader.notes.append(f"The dataset's {side} split is not used: {cause}.")
-    unknown = take_unknown(name, settings, train, held)
+    unknown = take_unknown(name, settings, train, held, families_in)
 
     dataset = Dataset(
         source=name,

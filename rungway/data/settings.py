@@ -5,7 +5,7 @@ from typing import Annotated, Self
 
 from pydantic import AfterValidator, ConfigDict, Field, field_validator, model_validator
 
-from rungway.settings.about import DATA_FORMS, JOB_FORMS, About, FlagGroup
+from rungway.settings.about import DATA_FORMS, JOB_FORMS, About, FlagGroup, Form
 from rungway.settings.kinds import Section
 
 
@@ -162,7 +162,16 @@ class DataSettings(Section):
             metavar="LABEL",
         ),
     ] = None
-    test_fraction: Annotated[float, Field(gt=0, lt=1)] = 0.2
+    test_fraction: Annotated[
+        float,
+        Field(ge=0, lt=1),
+        About(
+            "The share of rows to test on. With 0, the model learns from every row and its score is cross-validated.",
+            flag_group=FlagGroup.LADDER,
+            forms=(Form.LADDER,),
+            metavar="F",
+        ),
+    ] = 0.2
     validation_fraction: Annotated[
         float | None,
         Field(gt=0, lt=1),
@@ -171,7 +180,7 @@ class DataSettings(Section):
     folds: Annotated[int | None, Field(ge=2), About("Cross-validate over this many stratified folds.", metavar="K")] = (
         None
     )
-    group_column: Annotated[OptionalText, About("Leave one group out at a time, by this column.")] = None
+    group_column: Annotated[OptionalText, About("Score on groups that the model has not seen, by this column.")] = None
     split_seed: Annotated[int, Field(ge=0)] = 42
     encoding: Annotated[
         str | None, About("The data's encoding, if it has no byte order mark and is not UTF-8 or Windows-1252.")
@@ -204,12 +213,6 @@ class DataSettings(Section):
             return codecs.lookup(name).name
         except LookupError:
             raise ValueError(f"{name!r} is not an encoding; try utf-8, cp1252 or shift_jis") from None
-
-    @model_validator(mode="after")
-    def _one_kind_of_folds(self) -> Self:
-        if self.folds and self.group_column:
-            raise ValueError("set folds or group_column, not both: with group_column each group is one fold")
-        return self
 
     @model_validator(mode="after")
     def _suits_the_kind_of_labels(self) -> Self:

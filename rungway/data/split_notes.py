@@ -1,12 +1,13 @@
 """What a reader of the scores should know about how the rows were divided."""
 
+from collections import Counter
 from collections.abc import Iterator
 
 from rungway.data.dataset import HELD_OUT, Dataset
 from rungway.data.errors import some
 from rungway.data.splits import EarlierRun, Split
-from rungway.data.strata import texts_of_each_label
 from rungway.spelling import option
+from rungway.wording import counted
 
 
 def split_notes(dataset: Dataset, splits: list[Split], earlier: EarlierRun | None = None) -> list[str]:
@@ -16,12 +17,11 @@ def split_notes(dataset: Dataset, splits: list[Split], earlier: EarlierRun | Non
     first = splits[0]
     notes = [
         *_lone_label_notes(dataset, first.train + first.validation),
+        *_template_notes(dataset),
         *_own_rows_notes(dataset),
         *_validation_overlap_notes(dataset, first),
         *_held_out_notes(dataset, [split for split in splits if split.seed == first.seed]),
     ]
-    if dataset.multi_label:
-        notes += _threshold_notes(dataset, first)
     if earlier:
         notes += _extension_notes(dataset, first, earlier)
     return notes
@@ -32,8 +32,19 @@ def leaked_rows(dataset: Dataset, side: str) -> list[int]:
     return [index for index in dataset.positions(side) if dataset.text_ids[index] in trained]
 
 
+def _template_notes(dataset: Dataset) -> Iterator[str]:
+    count = len(dataset.train)
+    families = len(set(dataset.families[:count].tolist()))
+    if not dataset.can_keep_families_apart and families < len(set(dataset.text_ids[:count])):
+        yield (
+            f"The rows are near copies of only {counted(families, 'text')}, too few to keep some for testing. "
+            "The scores say little about any other text."
+        )
+
+
 def _lone_label_notes(dataset: Dataset, rows: list[int]) -> Iterator[str]:
-    lone = sorted(label for label, texts in texts_of_each_label(dataset, rows).items() if texts == 1)
+    labelled_texts = {(label, dataset.text_ids[index]) for index in rows for label in dataset.rows[index].labels}
+    lone = sorted(label for label, texts in Counter(label for label, _ in labelled_texts).items() if texts == 1)
     if lone:
         yield (
             f"Classes with a single text to train on: {some(lone)}. The weights of such a class would give that text "
@@ -60,6 +71,7 @@ def _validation_overlap_notes(dataset: Dataset, split: Split) -> Iterator[str]:
 
 def _held_out_notes(dataset: Dataset, splits: list[Split]) -> Iterator[str]:
     with_several_rows = {label for label, count in dataset.label_counts.items() if count > 1}
+    most_dropped = 0
     for split in splits:
         held_out = _name_of_held_out(split)
         missing = with_several_rows - _labels_in(dataset, split.train)
@@ -68,8 +80,10 @@ def _held_out_notes(dataset: Dataset, splits: list[Split]) -> Iterator[str]:
             if split is splits[0]:
                 yield "The saved models come from that cell, so they will never predict what it lacks."
         dropped = len(dataset.rows) - len(split.train) - len(split.validation) - len(split.test)
-        if dropped:
-            yield f"With {held_out} held out, copies of its texts are left out of training: {dropped:,} rows."
+        most_dropped = max(most_dropped, dropped)
+    if most_dropped:
+        rows = counted(most_dropped, "row")
+        yield f"Near copies of a held-out group's texts are left out of its cell's training: up to {rows}."
 
 
 def _name_of_held_out(split: Split) -> str:
@@ -78,21 +92,18 @@ def _name_of_held_out(split: Split) -> str:
     return f"fold {split.fold}" if split.fold else "the other rows"
 
 
-def _threshold_notes(dataset: Dataset, split: Split) -> Iterator[str]:
-    unvalidated = set(dataset.labels) - _labels_in(dataset, split.validation)
-    if unvalidated:
-        yield f"Labels with no validation row, whose threshold stays at 0.5: {some(sorted(unvalidated))}."
-
-
 def _extension_notes(dataset: Dataset, split: Split, earlier: EarlierRun) -> Iterator[str]:
     earlier_sides = earlier.sides(dataset, earlier.splits[0].seed, earlier.splits[0].fold)
     new = earlier_sides.count(None)
     summary = f"Rows that run {earlier.name} had too: {len(earlier_sides) - new:,}. New rows: {new:,}."
+    if split.is_whole or earlier.splits[0].is_whole:
+        yield summary
+        return
     moved = sum(
         earlier_sides[index] not in (side, None) for side in (*HELD_OUT, "train") for index in getattr(split, side)
     )
     if moved:
-        summary += f" Your own splits or settings move {moved:,} of the former to another side."
+        summary += f" Near copies, or your own splits or settings, move {moved:,} of the former to another side."
     yield summary
 
     sides_of_test_rows = [earlier_sides[index] for index in split.test]

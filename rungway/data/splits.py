@@ -1,12 +1,14 @@
 """Decides which rows each cell trains on, validates on and is tested on.
 
-Copies of a text always stay on one side. The test rows depend on `split_seed` alone, so every seed is scored on the
-same rows; a cell's own seed carves its validation rows from the rest.
+A text and its near copies always stay on one side, and so does a group. The test rows depend on `split_seed` alone, so
+every seed is scored on the same rows; a cell's own seed carves its validation rows from the rest.
+
+With groups, or with no test rows at all, the model that is kept comes from a first cell that trains on every row. The
+other cells then hold rows out to say how good that model is.
 """
 
-from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -16,11 +18,14 @@ from rungway.data.errors import DataError, Problems, some
 from rungway.data.labels import spelling_key
 from rungway.data.limits import MAX_CLASSES
 from rungway.data.settings import DataSettings
-from rungway.data.strata import carve, deal_folds
+from rungway.data.strata import carve, deal_folds, unrelated
 from rungway.spelling import option
 from rungway.trainer.runtime.inputs import Inputs
+from rungway.trainer.spec import Cell
 
-MAX_GROUPS = 100
+MOST_GROUPS_IN_TURN = 20
+"""Each fold trains every rung once more, so more groups than this share GROUP_FOLDS folds."""
+GROUP_FOLDS = 5
 
 
 @dataclass(frozen=True)
@@ -33,10 +38,17 @@ class Split:
     train: list[int]
     validation: list[int]
     test: list[int]
+    is_whole: bool = False
 
     @property
     def name(self) -> str:
+        if self.is_whole:
+            return f"seed-{self.seed}-all"
         return f"seed-{self.seed}" if self.fold is None else f"seed-{self.seed}-fold-{self.fold}"
+
+    @property
+    def cell(self) -> Cell:
+        return Cell(self.name, self.seed, self.fold, self.group, self.is_whole)
 
 
 @dataclass(frozen=True)
@@ -57,6 +69,14 @@ class EarlierRun:
         side_of_key = {self.keys[index]: side for side in (*HELD_OUT, "train") for index in getattr(closest, side)}
         return [side_of_key.get(text_key(row.text, row.pair)) for row in dataset.rows]
 
+    def sides_of_bundles(self, dataset: Dataset, seed: int, fold: int | None) -> list[str | None]:
+        """Does the same, but a new row takes the side of its near copies. Where those differ, training wins."""
+        sides = self.sides(dataset, seed, fold)
+        side_of_bundle: dict[int, str] = {}
+        for side in (*HELD_OUT, "train"):
+            side_of_bundle |= {bundle: side for bundle, own in zip(dataset.bundles, sides, strict=True) if own == side}
+        return [side_of_bundle.get(bundle) for bundle in dataset.bundles]
+
 
 class _HeldOut(NamedTuple):
     """The training rows that a cell holds out, whatever its seed."""
@@ -73,17 +93,38 @@ def make_splits(
     _check_held_out_labels(dataset, settings)
     if (settings.folds or settings.group_column) and dataset.test and dataset.validation:
         raise DataError("With validation and test rows of your own, no rows are left for folds or groups to hold out.")
-    held_outs = _held_outs(dataset, settings, seeds[0], earlier)
-    splits = [_make_split(dataset, settings, seed, held, earlier) for seed in seeds for held in held_outs]
+    if earlier and not any(earlier.sides(dataset, seeds[0], None)):
+        raise DataError(
+            f"{dataset.source}: none of its texts is in run {earlier.name}, whose text was {earlier.inputs}."
+        )
+    has_whole_cell = bool(settings.group_column) or not (settings.test_fraction or dataset.test)
+    if has_whole_cell:
+        splits = _splits_around_a_whole_cell(dataset, settings, seeds)
+    else:
+        held_outs = _held_outs(dataset, settings, seeds[0], earlier)
+        splits = [_make_split(dataset, settings, seed, held, earlier) for seed in seeds for held in held_outs]
     for split in splits:
-        _check_split(dataset, split)
+        _check_split(dataset, split, needs_both_sides=not has_whole_cell)
+    return splits
+
+
+def _splits_around_a_whole_cell(dataset: Dataset, settings: DataSettings, seeds: list[int]) -> list[Split]:
+    """No validation rows are carved, since the held-out rows serve to compare the rungs too."""
+    train, validation, test = (dataset.positions(side) for side in ("train", "validation", "test"))
+    splits = [Split(seeds[0], None, None, train + validation, [], test, is_whole=True)]
+    usual_fraction = DataSettings().test_fraction
+    held_outs = _held_outs(dataset, settings.model_copy(update={"test_fraction": usual_fraction}), seeds[0], None)
+    for seed in seeds:
+        for held in held_outs:
+            split = Split(seed, held.fold, held.group, unrelated(dataset, train, held.rows), validation, held.rows)
+            splits.append(replace(split, validation=held.rows, test=test) if test else split)
     return splits
 
 
 def _make_split(
     dataset: Dataset, settings: DataSettings, seed: int, held: _HeldOut, earlier: EarlierRun | None
 ) -> Split:
-    train = _without(dataset, dataset.positions("train"), held.rows)
+    train = unrelated(dataset, dataset.positions("train"), held.rows)
     if held.fold and dataset.test:  # The test set is given, so the folds take turns as validation.
         validation = held.rows
     elif dataset.validation:
@@ -91,30 +132,42 @@ def _make_split(
     else:
         fraction = settings.validation_fraction or _usual_validation_fraction(len(train))
         rng = np.random.default_rng([seed, held.fold or 1])
-        earlier_sides = earlier.sides(dataset, seed, held.fold) if earlier else []
+        earlier_sides = earlier.sides_of_bundles(dataset, seed, held.fold) if earlier else []
         validation = _set_aside(dataset, train, "validation", fraction, rng, earlier_sides)
-        train = _without(dataset, train, validation)
+        train = unrelated(dataset, train, validation)
     test = dataset.positions("test") if dataset.test else held.rows
     return Split(seed, held.fold, held.group, train, validation, test)
 
 
 def _held_outs(dataset: Dataset, settings: DataSettings, seed: int, earlier: EarlierRun | None) -> list[_HeldOut]:
-    earlier_sides = earlier.sides(dataset, seed, None) if earlier else []
-    if earlier and not any(earlier_sides):
-        raise DataError(
-            f"{dataset.source}: none of its texts is in run {earlier.name}, whose text was {earlier.inputs}."
-        )
-    if settings.group_column:
-        groups = _groups(dataset, settings.group_column)
-        return [_HeldOut(rows, fold, group) for fold, (group, rows) in enumerate(groups.items(), start=1)]
     rng = np.random.default_rng(settings.split_seed)
+    if settings.group_column:
+        return _held_out_groups(dataset, settings, rng)
     if settings.folds:
         folds = _folds(dataset, settings.folds, rng, seed, earlier)
         return [_HeldOut(rows, fold) for fold, rows in enumerate(folds, start=1)]
     if dataset.test:
         return [_HeldOut([])]
+    earlier_sides = earlier.sides_of_bundles(dataset, seed, None) if earlier else []
     test = _set_aside(dataset, dataset.positions("train"), "test", settings.test_fraction, rng, earlier_sides)
     return [_HeldOut(test)]
+
+
+def _held_out_groups(dataset: Dataset, settings: DataSettings, rng: np.random.Generator) -> list[_HeldOut]:
+    groups = len({row.group for row in dataset.train})
+    count = settings.folds or (groups if groups <= MOST_GROUPS_IN_TURN else GROUP_FOLDS)
+    if groups < max(count, 2):
+        raise DataError(
+            f"{dataset.source}: holding groups out needs at least {max(count, 2)} values of "
+            f"{settings.group_column!r}, and it has {groups}."
+        )
+    if count < groups:
+        folds = filter(None, deal_folds(dataset, dataset.positions("train"), count, rng))
+        return [_HeldOut(rows, fold) for fold, rows in enumerate(folds, start=1)]
+    rows_of_group: dict[str, list[int]] = {}
+    for index, row in enumerate(dataset.train):
+        rows_of_group.setdefault(str(row.group), []).append(index)
+    return [_HeldOut(rows_of_group[group], fold, group) for fold, group in enumerate(sorted(rows_of_group), start=1)]
 
 
 def _folds(
@@ -122,21 +175,25 @@ def _folds(
 ) -> list[list[int]]:
     """A row that the `earlier` run had keeps its fold."""
     free = dataset.positions("train")
-    distinct = len({dataset.text_ids[index] for index in free})
+    distinct = len({dataset.bundles[index] for index in free})
     if distinct < count:
         raise DataError(f"{dataset.source}: {count} folds need at least {count} distinct texts; there are {distinct}.")
     if earlier is None:
         return deal_folds(dataset, free, count, rng)
 
-    if max(split.fold or 0 for split in earlier.splits) != count or earlier.splits[0].group:
+    if (
+        max(split.fold or 0 for split in earlier.splits) != count
+        or earlier.splits[0].group
+        or earlier.splits[0].is_whole
+    ):
         raise DataError(f"Run {earlier.name} was not divided into {count} folds, so no row can keep its fold.")
     held_side = "validation" if dataset.test else "test"
     kept_folds = []
     for fold in range(1, count + 1):
-        earlier_sides = earlier.sides(dataset, seed, fold)
+        earlier_sides = earlier.sides_of_bundles(dataset, seed, fold)
         kept = [index for index in free if earlier_sides[index] == held_side]
         kept_folds.append(kept)
-        free = _without(dataset, free, kept)
+        free = unrelated(dataset, free, kept)
     new_folds = deal_folds(dataset, free, count, rng)
     return [sorted(kept + new) for kept, new in zip(kept_folds, new_folds, strict=True)]
 
@@ -173,24 +230,6 @@ def _set_aside(
 def _usual_validation_fraction(rows: int) -> float:
     """A small set gives a fifth, since validation chooses the rung. A larger one gives 1,000 rows or 5%."""
     return min(0.2, max(1000 / max(rows, 1), 0.05))
-
-
-def _without(dataset: Dataset, rows: list[int], held: list[int]) -> list[int]:
-    """Leaves out the `held` rows and every copy of their texts."""
-    held_texts = {dataset.text_ids[index] for index in held}
-    return [index for index in rows if dataset.text_ids[index] not in held_texts]
-
-
-def _groups(dataset: Dataset, column: str) -> dict[str, list[int]]:
-    groups = defaultdict(list)
-    for index, row in enumerate(dataset.train):
-        groups[str(row.group)].append(index)
-    if not 2 <= len(groups) <= MAX_GROUPS:
-        raise DataError(
-            f"{dataset.source}: leaving one group out trains a model for each value of {column!r}, and needs "
-            f"2 to {MAX_GROUPS} values; there are {len(groups):,}."
-        )
-    return dict(sorted(groups.items()))
 
 
 def _check_training_labels(dataset: Dataset) -> None:
@@ -232,11 +271,13 @@ def _check_held_out_labels(dataset: Dataset, settings: DataSettings) -> None:
     Problems(problems).raise_any()
 
 
-def _check_split(dataset: Dataset, split: Split) -> None:
+def _check_split(dataset: Dataset, split: Split, *, needs_both_sides: bool) -> None:
     held = f" with group {split.group!r} held out" if split.group else ""
     if len({dataset.rows[index].label for index in split.train}) < 2:
         raise DataError(f"{dataset.source}: fewer than two classes are left to train on{held}.")
-    if not split.validation or not split.test:
+    if split.is_whole:
+        return
+    if not split.test or (needs_both_sides and not split.validation):
         raise DataError(
             f"{dataset.source}: there are too few distinct texts{held} to train on every class and still have "
             "validation and test rows. Add rows."

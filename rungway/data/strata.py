@@ -1,4 +1,4 @@
-"""Deals rows into parts that each have their share of every label. Copies of a text are dealt as one bundle."""
+"""Deals rows into parts that each have their share of every label. Near copies are dealt as one bundle."""
 
 from collections import Counter, defaultdict
 from collections.abc import Sequence
@@ -26,19 +26,28 @@ def carve(
     `staying` are further rows, which cannot be taken and count among those that are left.
     """
     if dataset.multi_label:
-        _, taken = _deal_by_label(dataset, rows, [1 - fraction, fraction], rng, staying, leaving)
+        _, taken = _deal_by_label(dataset, _bundles(dataset, rows), [1 - fraction, fraction], rng, staying, leaving)
         return taken
     return _carve_classes(dataset, rows, fraction, rng, staying, leaving)
 
 
 def deal_folds(dataset: Dataset, rows: list[int], count: int, rng: np.random.Generator) -> list[list[int]]:
+    """The rows of a group stay in one fold."""
+    bundles = _bundles(dataset, rows, whole_groups=True)
     if dataset.multi_label:
-        return _deal_by_label(dataset, rows, [1 / count] * count, rng)
-    return _deal_classes(dataset, rows, count, rng)
+        return _deal_by_label(dataset, bundles, [1 / count] * count, rng)
+    return _deal_classes(dataset, bundles, count, rng)
+
+
+def unrelated(dataset: Dataset, rows: Sequence[int], held: Sequence[int]) -> list[int]:
+    """Leaves out the `held` rows, and every copy and near copy of their texts."""
+    held_bundles = {dataset.bundles[index] for index in held}
+    return [index for index in rows if dataset.bundles[index] not in held_bundles]
 
 
 def texts_of_each_label(dataset: Dataset, rows: Sequence[int]) -> Counter[str]:
-    labelled_texts = {(label, dataset.text_ids[index]) for index in rows for label in dataset.rows[index].labels}
+    """Near copies count as one text."""
+    labelled_texts = {(label, dataset.bundles[index]) for index in rows for label in dataset.rows[index].labels}
     return Counter(label for label, _ in labelled_texts)
 
 
@@ -49,7 +58,7 @@ def _carve_classes(
     taken: list[int] = []
     last_resort: Bundle = []  # This is taken if no bundle fits the fraction.
     rows_due = 0.0
-    for bundles in _shuffled_classes(dataset, rows, rng):
+    for bundles in _shuffled_classes(dataset, _bundles(dataset, rows), rng):
         # What rounding left over is carried to the next class, so that small classes add up.
         carried = min(max(rows_due, -0.5), 1.0)
         rows_due = carried + fraction * sum(map(len, bundles))
@@ -68,9 +77,9 @@ def _carve_classes(
     return sorted(taken or last_resort)
 
 
-def _deal_classes(dataset: Dataset, rows: list[int], count: int, rng: np.random.Generator) -> list[list[int]]:
+def _deal_classes(dataset: Dataset, all_bundles: list[Bundle], count: int, rng: np.random.Generator) -> list[list[int]]:
     folds: list[list[int]] = [[] for _ in range(count)]
-    for bundles in _shuffled_classes(dataset, rows, rng):
+    for bundles in _shuffled_classes(dataset, all_bundles, rng):
         rows_of_class = [0] * count
         for bundle in sorted(bundles, key=len, reverse=True):
             _, _, emptiest = min((rows_of_class[fold], len(folds[fold]), fold) for fold in range(count))
@@ -79,17 +88,18 @@ def _deal_classes(dataset: Dataset, rows: list[int], count: int, rng: np.random.
     return [sorted(fold) for fold in folds]
 
 
-def _bundles(dataset: Dataset, rows: list[int]) -> list[Bundle]:
-    bundles = defaultdict(list)
+def _bundles(dataset: Dataset, rows: list[int], *, whole_groups: bool = False) -> list[Bundle]:
+    bundles: dict[str | int, Bundle] = defaultdict(list)
     for index in rows:
-        bundles[dataset.text_ids[index]].append(index)
+        group = dataset.rows[index].group if whole_groups else None
+        bundles[dataset.bundles[index] if group is None else group].append(index)
     return list(bundles.values())
 
 
-def _shuffled_classes(dataset: Dataset, rows: list[int], rng: np.random.Generator) -> list[list[Bundle]]:
+def _shuffled_classes(dataset: Dataset, bundles: list[Bundle], rng: np.random.Generator) -> list[list[Bundle]]:
     """Gives each class's bundles. A bundle belongs to the class of its first row."""
     by_label = defaultdict(list)
-    for bundle in _bundles(dataset, rows):
+    for bundle in bundles:
         by_label[dataset.rows[bundle[0]].label].append(bundle)
     return [_shuffled(by_label[label], rng) for label in sorted(by_label)]
 
@@ -118,7 +128,7 @@ class _Share:
 
 def _deal_by_label(
     dataset: Dataset,
-    rows: list[int],
+    bundles: list[Bundle],
     fractions: list[float],
     rng: np.random.Generator,
     staying: Sequence[int] = (),
@@ -132,6 +142,7 @@ def _deal_by_label(
     def labels_of(indices: Sequence[int]) -> list[str]:
         return [label for index in indices for label in dataset.rows[index].labels or (NO_LABEL,)]
 
+    rows = [index for bundle in bundles for index in bundle]
     totals = Counter(labels_of(rows))
 
     def rarity(label: str) -> tuple[bool, int, str]:
@@ -143,8 +154,7 @@ def _deal_by_label(
     ]
     first = shares[0]
     texts_in_first = texts_of_each_label(dataset, staying)
-    bundles = _shuffled(_bundles(dataset, rows), rng)
-    for bundle in sorted(bundles, key=lambda bundle: min(map(rarity, labels_of(bundle)))):
+    for bundle in sorted(_shuffled(bundles, rng), key=lambda bundle: min(map(rarity, labels_of(bundle)))):
         labels = labels_of(bundle)
         texts = texts_of_each_label(dataset, bundle)
         if any(texts_in_first[label] < leaving for label in texts):

@@ -39,7 +39,11 @@ def summarise(dataset: Dataset, settings: DataSettings, seed: int, earlier: Earl
         "unknown_rows": {side: len(rows) for side, rows in dataset.unknown.items()},
         "test_labels": dict(count_labels(dataset.test).most_common()),
         "duplicates": _duplicates(dataset),
-        "leakage": {"test_rows": len(leaked), "examples": [dataset.rows[index].origin for index in leaked[:EXAMPLES]]},
+        "leakage": {
+            "test_rows": len(leaked),
+            "near_copies": _near_copies(dataset, dataset.positions("test"), dataset.positions("train")) - len(leaked),
+            "examples": [dataset.rows[index].origin for index in leaked[:EXAMPLES]],
+        },
         "lengths": {
             "characters": _spread(list(map(len, texts))),
             "words": _spread([len(text.split()) for text in texts]),
@@ -59,6 +63,7 @@ def _duplicates(dataset: Dataset) -> dict[str, Any]:
     conflicts = [rows for rows in copies.values() if len({row.label for row in rows}) > 1]
     return {
         "rows": len(dataset.train) - len(counts),
+        "near_copies": len(counts) - len(np.unique(dataset.families[: len(dataset.train)])),
         "conflicting_texts": len(conflicts),
         "examples": [[row.origin for row in rows[:EXAMPLES]] for rows in conflicts[:EXAMPLES]],
     }
@@ -69,13 +74,17 @@ def _spread(values: list[int]) -> dict[str, int]:
     return dict(zip(("min", "median", "p95", "max"), points, strict=True))
 
 
+def _near_copies(dataset: Dataset, rows: list[int], of_rows: list[int]) -> int:
+    """Exact copies count too."""
+    return int(np.isin(dataset.families[rows], dataset.families[of_rows]).sum())
+
+
 def _describe(dataset: Dataset, split: Split) -> dict[str, Any]:
-    trained = {dataset.text_ids[index] for index in split.train}
     return {
         "cell": split.name,
         "group": split.group,
         "train": len(split.train),
         "validation": len(split.validation),
         "test": len(split.test),
-        "leaked": sum(dataset.text_ids[index] in trained for index in split.validation + split.test),
+        "leaked": _near_copies(dataset, split.validation + split.test, split.train),
     }

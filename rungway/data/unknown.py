@@ -1,16 +1,24 @@
 """The rows that belong to no class. No model learns from them: they show whether it turns such texts away."""
 
+from collections.abc import Callable
+from itertools import compress
+
 import numpy as np
 
 from rungway.data.errors import DataError
 from rungway.data.labels import spelling_key
+from rungway.data.near_copies import Numbers
 from rungway.data.rows import Row
 from rungway.data.settings import DataSettings
 from rungway.spelling import option
 
 
 def take_unknown(
-    source: str, settings: DataSettings, train: list[Row], held: dict[str, list[Row]]
+    source: str,
+    settings: DataSettings,
+    train: list[Row],
+    held: dict[str, list[Row]],
+    families_in: Callable[[list[Row]], Numbers],
 ) -> dict[str, list[Row]]:
     """Removes the unknown rows from `train` and `held`, in place, and gives them by side."""
     label = settings.unknown_label
@@ -30,12 +38,14 @@ def take_unknown(
         if unknown[side] and not rows and side != "validation":
             raise DataError(f"{source}: every {side} row has the unknown label, {label!r}. Add other rows.")
 
-    texts = list(dict.fromkeys(row.input for row in unknown["train"]))
-    test_count = 0 if has_own_test else round(settings.test_fraction * len(texts))
-    order = np.random.default_rng(settings.split_seed).permutation(len(texts))
-    test_texts = {texts[position] for position in order[:test_count]}
+    of_the_file = unknown["train"]
+    families = families_in(of_the_file)
+    has_test_rows_to_carve = not (has_own_test or settings.group_column)
+    shuffled = np.random.default_rng(settings.split_seed).permutation(np.unique(families))
+    test_count = round(settings.test_fraction * len(shuffled)) if has_test_rows_to_carve else 0
+    is_tested = np.isin(families, shuffled[:test_count])
     return {
-        "train": [row for row in unknown["train"] if row.input not in test_texts],
+        "train": list(compress(of_the_file, ~is_tested)),
         "validation": unknown["validation"],
-        "test": [row for row in unknown["train"] if row.input in test_texts] + unknown["test"],
+        "test": [*compress(of_the_file, is_tested), *unknown["test"]],
     }

@@ -4,6 +4,8 @@ from decimal import Decimal
 from typing import Literal
 from uuid import UUID
 
+from pydantic import BaseModel, Field
+
 from rungway.events import Event, Message
 from rungway.ledger.leases import Lease
 
@@ -48,11 +50,22 @@ class ApprovalNeeded(Message):
     alert = "approval_needed"
 
 
+class VerdictEntry(BaseModel):
+    title: str
+    lines: list[str]
+    command: str | None = None
+
+    def __str__(self) -> str:
+        first, *others = [*self.lines, *filter(None, [self.command])]
+        return "\n".join([f"{self.title:<9}{first}", *(" " * 9 + line for line in others)])
+
+
 class Table(Event):
-    subject: Literal["plan", "failover", "budget", "results"]
+    subject: Literal["plan", "failover", "budget", "results", "groups"]
     rows: list[list[str]]
     """The header comes first."""
     headline: str = ""
+    verdict: list[VerdictEntry] = Field(default_factory=list)
     number_columns: tuple[int, ...] = ()
     best_row: int | None = None
 

@@ -37,7 +37,8 @@ REPORT_FILE = "report.html"
 CONTROLLER_LOG = "controller.log"
 DATA_FOLDER = "data"
 FORMATS = {
-    RUN_FILE: Format(),
+    # In version 2, a cell may have no validation or test rows. A record of version 1 is one of version 2 as it is.
+    RUN_FILE: Format([dict]),
     RESULT_FILE: Format(),
     ENDING_FILE: Format(),
     INPUTS_FILE: Format(),
@@ -72,6 +73,8 @@ class Run(RunFolder):
         """Each of these writes some of the files that the draft needs."""
         self.data: Data | None = None
         """Its staged data, once that is drafted or read."""
+        self.config_file: Path | None = None
+        """The file of settings that was laid over rungway.yaml."""
         self._stored: RunRecord | None = None
 
     @classmethod
@@ -120,6 +123,7 @@ class Run(RunFolder):
     def configure(self, file: Path | None = None, flags: Layer | None = None) -> Self:
         """A run that exists keeps its experiment. Its caps and machines are today's, under its own overrides."""
         part = self.record.training
+        self.config_file = file
         fixed = part.experiment.model_dump(mode="json") if part else {}
         self.config = load_config(self.project, file, flags or {}, fixed, stored=self.record.overrides)
         return self

@@ -128,6 +128,10 @@ class Work(ABC):
     def table(self, results: Results) -> Table | None:
         return None
 
+    def breakdown(self, results: Results) -> Table | None:
+        """Gives a table that says what the results are made of."""
+        return None
+
     def closing_words(self, results: Results) -> list[str]:
         return []
 

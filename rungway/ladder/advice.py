@@ -1,130 +1,139 @@
-"""Where the next dollar should go: more labels, corrected labels or a dearer rung. It goes by held-out rows."""
+"""What more labels, corrected labels and the next rung would each add, and which of them to buy.
+
+A gain is None where the rows cannot tell. `make truth` buys what is advised, and checks that it gains.
+"""
 
 from dataclasses import dataclass
 from typing import Any
 
-from rungway.ladder.hints import Hints
 from rungway.models.evidence import Evidence
 from rungway.models.predictions import Score
-from rungway.trainer.rungs.table import RUNGS
-from rungway.wording import METRIC_NAMES
+from rungway.trainer.rungs.table import PROBE, RUNGS, Rung
 
 WORTH_HAVING = 0.005
 """A smaller gain in the metric is not worth paying for."""
-MANY_WRONG_SHARE = 0.02
-FEWEST_WRONG = 5
-"""If this share and this number of labels are likely wrong, we advise checking them first, since that is cheap."""
-ROWS_FOR_A_PLATEAU = 1000
-"""On fewer held-out rows, a flat learning curve is more likely noise."""
 UNLIKE_BY = 0.05
 """A test score whose whole interval is this far under the held-out score shows that the two kinds of rows differ."""
+MOST_OF_THE_ERROR = 0.5
+"""No purchase is expected to remove more than this share of the error that is left."""
+ROWS_A_LABEL_TO_FINE_TUNE = 300
+ENCODER_LEAD = 0.01
+"""A probe that leads TF-IDF by this much has an encoder that knows the task already."""
+ENCODER_LAG = 0.15
+"""A probe that is further behind TF-IDF than this has an encoder that makes little of the texts."""
+LITTLE_LEFT = 0.2
+FINE_TUNING_SHARE = 0.04
+"""Where fine-tuning helps, it removes about this share of the error that is left."""
 
-OPENINGS = {
-    "corrected_labels": "Spend the next dollar on corrected labels",
-    "more_labels": "Spend the next dollar on more labels",
-    "dearer_rung": "Spend the next dollar on a dearer rung",
-    "nothing": "There is nothing more to buy",
-}
+CORRECTED_LABELS, MORE_LABELS, DEARER_RUNG = "corrected_labels", "more_labels", "dearer_rung"
+NOTHING, CANNOT_TELL = "nothing", "cannot_tell"
 
 
 @dataclass(frozen=True)
-class Prospects:
-    """What more labels, and the next rung, can be expected to add."""
-
-    gain_from_twice_the_rows: float | None
-    top_rung: str
-    top_rung_gain: float | None
-    """This is the top rung's lead over the best rung below it, if one was trained."""
+class Advice:
+    next: str
+    from_more_labels: float | None
+    from_correcting: float | None
     next_rung: str | None
-
-    @property
-    def curve_is_flat(self) -> bool:
-        return self.gain_from_twice_the_rows is not None and self.gain_from_twice_the_rows < WORTH_HAVING
-
-    @property
-    def next_rung_is_promising(self) -> bool:
-        if RUNGS[self.top_rung].local:  # no encoder has been tried yet
-            return True
-        if self.top_rung_gain is None:
-            return self.curve_is_flat
-        return self.gain_from_twice_the_rows is not None and self.top_rung_gain > self.gain_from_twice_the_rows
+    from_next_rung: float | None
+    last_gain: float | None
+    """The top rung's lead over the best rung below it, if one was trained."""
+    test_rows_differ: bool
 
 
-def advise(evidence: Evidence, validation: dict[str, Score], metric: str, test: Score, hints: Hints) -> dict[str, Any]:
-    """`test` is the shipped model's score. It shows whether the held-out rows speak for the test rows."""
-    prospects = _prospects(evidence, validation)
-    choice, reasons = _choose(evidence, prospects, metric, test, hints)
-    gain, extrapolated = prospects.gain_from_twice_the_rows, evidence["extrapolated"]
+def advise(evidence: Evidence, validation: dict[str, Score], test: Score, labels: int, *, own_test: bool) -> Advice:
+    """`validation` has each finished rung, and `test` is the shipped model's score."""
+    held_out = evidence["held_out_score"]
+    # A model with cutoffs gives up score on purpose, so its test score says nothing about the rows.
+    has_cutoffs = evidence.get("has_cutoffs")
+    error_left = 1 - (held_out if has_cutoffs else max(held_out, test.value))
+    test_rows_differ = own_test and not has_cutoffs and held_out - test.interval[1] > UNLIKE_BY
+
+    *lower_rungs, top_rung = validation
+    ladder = list(RUNGS)
+    next_rung = None if top_rung == ladder[-1] else ladder[ladder.index(top_rung) + 1]
+    last_gain = None
+    if lower_rungs:
+        last_gain = validation[top_rung].value - max(validation[rung].value for rung in lower_rungs)
+
+    from_more_labels = None if test_rows_differ else _from_more_labels(evidence, error_left)
+    from_next_rung = (
+        _from_next_rung(evidence, RUNGS[top_rung], from_more_labels, error_left, labels) if next_rung else None
+    )
+    from_correcting = evidence.get("from_correcting")
+
+    # Checking labels and training a rung cost far less than new labels, so they come first.
+    if from_correcting is not None:
+        choice = CORRECTED_LABELS
+    elif (from_next_rung or 0) >= WORTH_HAVING and not test_rows_differ:
+        choice = DEARER_RUNG
+    elif (from_more_labels or 0) >= WORTH_HAVING or test_rows_differ:
+        choice = MORE_LABELS
+    elif from_more_labels is not None and (next_rung is None or from_next_rung is not None):
+        choice = NOTHING
+    else:
+        choice = CANNOT_TELL
+    return Advice(choice, from_more_labels, from_correcting, next_rung, from_next_rung, last_gain, test_rows_differ)
+
+
+def as_json(advice: Advice, evidence: Evidence, test: Score) -> dict[str, Any]:
+    def raised(score: float) -> float | None:
+        return None if advice.from_more_labels is None else min(score + advice.from_more_labels, 1)
+
     return {
-        "next": choice,
-        "text": ". ".join([OPENINGS[choice], *reasons]) + ".",
-        "more_labels": {
+        "next": advice.next,
+        MORE_LABELS: {
             "rows": 2 * evidence["rows"],
-            "gain": gain,
-            "expected_score": None if gain is None else min(test.value + gain, 1),
-            "held_out_score": extrapolated[1] if extrapolated and gain is not None else None,
+            "gain": advice.from_more_labels,
+            "expected_score": raised(test.value),
+            "held_out_score": raised(evidence["held_out_score"]),
             "curve": evidence["curve"],
         },
-        "corrected_labels": {"likely_wrong": evidence["likely_wrong"], "checked_rows": evidence["checked_rows"]},
-        "dearer_rung": {"rung": prospects.next_rung, "last_gain": prospects.top_rung_gain},
+        CORRECTED_LABELS: {
+            "likely_wrong": evidence["likely_wrong"],
+            "checked_rows": evidence["checked_rows"],
+            "gain": advice.from_correcting,
+        },
+        DEARER_RUNG: {"rung": advice.next_rung, "last_gain": advice.last_gain, "gain": advice.from_next_rung},
     }
 
 
-def _prospects(evidence: Evidence, validation: dict[str, Score]) -> Prospects:
-    *lower_rungs, top_rung = validation
-    top_rung_gain = None
-    if lower_rungs:
-        top_rung_gain = validation[top_rung].value - max(validation[rung].value for rung in lower_rungs)
-    ladder = list(RUNGS)
-    next_rung = None if top_rung == ladder[-1] else ladder[ladder.index(top_rung) + 1]
-    return Prospects(_gain_from_twice_the_rows(evidence), top_rung, top_rung_gain, next_rung)
-
-
-def _gain_from_twice_the_rows(evidence: Evidence) -> float | None:
-    if not evidence["extrapolated"]:
+def _from_more_labels(evidence: Evidence, error_left: float) -> float | None:
+    """Gives a gain only if the rows show on which side of WORTH_HAVING it is."""
+    forecast = evidence.get("from_twice_the_rows")
+    if forecast is None:
         return None
-    with_all_rows, with_twice_as_many = evidence["extrapolated"]
-    gain = with_twice_as_many - with_all_rows
-    if gain < WORTH_HAVING and evidence["checked_rows"] < ROWS_FOR_A_PLATEAU:
+    gain, error = forecast["gain"], forecast["standard_error"]
+    at_most = MOST_OF_THE_ERROR * error_left
+    if forecast["is_learning"] and gain - error >= WORTH_HAVING:
+        return min(gain, at_most) if at_most >= WORTH_HAVING else None
+    if min(gain + 2 * error, at_most) < WORTH_HAVING and evidence["checked_rows"] * WORTH_HAVING >= 2:
+        return max(min(gain, at_most), 0)
+    return None
+
+
+def _from_next_rung(
+    evidence: Evidence, top_rung: Rung, from_more_labels: float | None, error_left: float, labels: int
+) -> float | None:
+    if error_left < WORTH_HAVING and from_more_labels is not None:
+        return 0
+    lacks_rows = (from_more_labels or 0) >= WORTH_HAVING
+    if not top_rung.has_encoder:
+        # What TF-IDF lacks for want of rows, a pretrained encoder has read elsewhere, if it knows the language.
+        return from_more_labels if lacks_rows and evidence.get("is_english") else None
+    if top_rung is not PROBE:
+        return None if top_rung.name in evidence.get("rungs", [top_rung.name]) else 0
+    cross_validated = {candidate["name"]: candidate["held_out_score"] for candidate in evidence["candidates"]}
+    without_encoder = [
+        score for name, score in cross_validated.items() if name in RUNGS and not RUNGS[name].has_encoder
+    ]
+    if not without_encoder or PROBE.name not in cross_validated:
         return None
-    return gain
-
-
-def _choose(evidence: Evidence, prospects: Prospects, metric: str, test: Score, hints: Hints) -> tuple[str, list[str]]:
-    """Gives a key of OPENINGS, and the sentences that explain it."""
-    held_out, likely_wrong = evidence["held_out_score"], evidence["likely_wrong"]
-    on_more_labels = _on_more_labels(evidence, prospects, metric)
-    on_wrong_labels = _on_wrong_labels(evidence, hints)
-
-    if likely_wrong >= max(MANY_WRONG_SHARE * evidence["checked_rows"], FEWEST_WRONG):
-        return "corrected_labels", [on_wrong_labels, on_more_labels]
-    # A model with cutoffs gives up score on purpose, so its low test score says nothing about the rows.
-    if held_out - test.interval[1] > UNLIKE_BY and not evidence.get("has_cutoffs"):
-        return "more_labels", [f"Label texts like the test rows: on others the model scores {held_out:.3f}"]
-    if held_out > 1 - WORTH_HAVING:
-        return "nothing", ["The model is nearly perfect on the held-out rows"]
-    if prospects.next_rung and prospects.next_rung_is_promising:
-        untried = f"{prospects.next_rung} has not been trained"
-        if prospects.top_rung_gain is not None:
-            untried += f", and {prospects.top_rung} gained {prospects.top_rung_gain:.3f} on validation"
-        return "dearer_rung", [untried, hints.add_rung(prospects.next_rung), on_more_labels]
-    if not prospects.curve_is_flat:
-        reasons = [on_more_labels]
-        if likely_wrong >= FEWEST_WRONG:
-            reasons.append(on_wrong_labels)
-        return "more_labels", reasons
-    on_rungs = f"{prospects.top_rung} added no more" if prospects.next_rung else "no dearer rung is left"
-    return "nothing", [f"{on_more_labels}, and {on_rungs}"]
-
-
-def _on_more_labels(evidence: Evidence, prospects: Prospects, metric: str) -> str:
-    gain = prospects.gain_from_twice_the_rows
-    if gain is not None:
-        return f"Twice the {evidence['rows']:,} rows should add about {gain:.3f} {METRIC_NAMES[metric]}"
-    return "The rows are too few to say what more would add" if evidence["curve"] else "There is no learning curve"
-
-
-def _on_wrong_labels(evidence: Evidence, hints: Hints) -> str:
-    count = f"{evidence['likely_wrong']:,} of {evidence['checked_rows']:,} labels are likely wrong"
-    how_to_list = hints.list_suspects()
-    return f"{count}; {how_to_list}" if how_to_list else count
+    probe_lead = cross_validated[PROBE.name] - max(without_encoder)
+    has_rows_to_tune_on = evidence["rows"] >= ROWS_A_LABEL_TO_FINE_TUNE * labels
+    if not has_rows_to_tune_on:
+        return 0 if probe_lead >= ENCODER_LEAD and error_left < LITTLE_LEFT else None
+    if lacks_rows and evidence.get("is_english") and probe_lead > -ENCODER_LAG:
+        gain = FINE_TUNING_SHARE * error_left
+        return gain if gain >= 2 * WORTH_HAVING else None
+    return None

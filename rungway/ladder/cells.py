@@ -9,6 +9,7 @@ import pyarrow.parquet as pq
 
 from rungway.jobs.run import Run
 from rungway.ladder.record import training_of
+from rungway.ladder.rows import stored_columns
 from rungway.models.evidence import EVIDENCE_FILE, PREDICTIONS_FILE, Evidence
 from rungway.models.predictions import RANKING_METRICS, Predictions
 from rungway.trainer.runtime.model_spec import SHIP
@@ -41,10 +42,16 @@ def cell_records(run: Run, rung: str) -> dict[Path, dict[str, Any]]:
 def prediction_tables(
     run: Run, model: str, split: str, columns: list[str] | None = None, cells: int | None = None
 ) -> list[pa.Table]:
-    """Gives a table for each cell, or for the first `cells`. `model` is a rung, or SHIP, which has only test rows."""
+    """Gives a table for each cell that has such rows, or for the first `cells` of those.
+
+    `model` is a rung, or SHIP, which has only test rows. Where no cell has validation rows, the test rows stand in.
+    """
     if model == SHIP:
         return [pq.read_table(run.outputs(SHIP) / PREDICTIONS_FILE, columns=columns)]
-    paths = [folder / record["predictions"] for folder, record in cell_records(run, model).items()]
+    if split == "validation":
+        split = training_of(run).choosing_split
+    records = cell_records(run, model)
+    paths = [folder / record["predictions"] for folder, record in records.items() if record["rows"][split]]
     return [pq.read_table(path, columns=columns, filters=[("split", "==", split)]) for path in paths[:cells]]
 
 
@@ -56,7 +63,8 @@ def predictions_by_cell(run: Run, model: str, split: str, metric: str, cells: in
     is_ranked = metric in RANKING_METRICS
     columns = None if is_ranked else ["row", "label", "prediction"]
     positive = positive_label(run) if is_ranked else None
-    return [
+    clusters = stored_columns(run.path, "cluster").get("cluster")
+    predictions = [
         Predictions(
             task,
             rows=table["row"].to_numpy(),
@@ -67,9 +75,12 @@ def predictions_by_cell(run: Run, model: str, split: str, metric: str, cells: in
         )
         for table in prediction_tables(run, model, split, columns, cells)
     ]
+    if clusters is None:
+        return predictions
+    return [of_a_cell.in_clusters(clusters, is_a_sample=not training_of(run).own_test) for of_a_cell in predictions]
 
 
 def positive_label(run: Run) -> str | None:
     """Names the label that the cells' AUROC and AUPRC are about, if there is one."""
-    folder = cell_folder(run.outputs(finished_rungs(run)[0]), training_of(run).cells[0].name)
+    folder = cell_folder(run.outputs(finished_rungs(run)[0]), training_of(run).scored_cells[0].name)
     return cast(str | None, run.read_json(folder / METRICS_FILE)["test"]["positive_label"])

@@ -13,7 +13,7 @@ from rungway.jobs.run import Run
 from rungway.ladder.cells import positive_label, prediction_tables
 from rungway.ladder.entrants import UNREADABLE, ContentReader, Entrant, EntrantReader
 from rungway.ladder.record import training_of
-from rungway.models.predictions import RANKING_METRICS, RESAMPLES, Integers, Predictions, Score
+from rungway.models.predictions import RANKING_METRICS, RESAMPLES, Gain, Integers, Predictions, Score
 
 MOST_TEST_SETS = 6
 MOST_MODELS = 8
@@ -52,7 +52,7 @@ class Placed:
     model: Entrant
     held_out: HeldOutScores
     test: Score
-    gain: Score
+    gain: Gain
 
 
 @dataclass(frozen=True)

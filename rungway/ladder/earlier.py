@@ -34,6 +34,6 @@ def stored_splits(run: Run) -> list[Split]:
     splits = []
     for cell in training_of(run).cells:
         rows = load_cell_rows(run.path / DATA_FOLDER, cell)
-        sides = rows.train.tolist(), rows.validation.tolist(), rows.test.tolist()
-        splits.append(Split(cell.seed, cell.fold, cell.group, *sides))
+        train, validation, test = rows.train.tolist(), rows.validation.tolist(), rows.test.tolist()
+        splits.append(Split(cell.seed, cell.fold, cell.group, train, validation, test, cell.is_whole))
     return splits

@@ -13,28 +13,28 @@ from rungway.data.dataset import Dataset
 from rungway.data.split_notes import split_notes
 from rungway.data.splits import Split, make_splits
 from rungway.events import warn
-from rungway.ladder.summary import RungResults, summarise_in_memory
-from rungway.ladder.training_data import check_metric, choose_base, note_on_cut_texts
+from rungway.ladder.commands import InMemoryCommands
+from rungway.ladder.summary import LadderResults, RowFacts, RungOutlay, RungResults, summary_of
+from rungway.ladder.training_data import check_metric, check_ranking, choose_base, note_on_cut_texts
 from rungway.models.base_model import BaseEncoder
 from rungway.models.distances import Distances
+from rungway.models.encoder_facts import Trial
 from rungway.models.evidence import BeforeTheRule
 from rungway.models.predictions import RANKING_METRICS, Predictions
-from rungway.models.rows import SplitRows, fingerprints
+from rungway.models.rows import SplitRows, cells_to_ship_by, fingerprints
 from rungway.models.rules import checked_rule
 from rungway.models.ruling import Ruled, Ruling
 from rungway.models.seen import write_seen
-from rungway.models.selection import Chosen, select
+from rungway.models.selection import Chosen, Selection, select
 from rungway.models.shipped import with_rule, write_chosen, write_ruled
 from rungway.models.training import RungTrainer, TrainedCells
 from rungway.settings.experiment import Rule
 from rungway.settings.loading import Config
-from rungway.trainer.corpus import Corpus
 from rungway.trainer.data import CellRows, Indices
 from rungway.trainer.rungs.table import PROBE, RUNGS
 from rungway.trainer.runtime.decider import Decider
 from rungway.trainer.runtime.model import Model
 from rungway.trainer.runtime.outputs import Matrix, Targets
-from rungway.trainer.spec import Cell
 from rungway.trainer.task import task_for
 
 
@@ -74,17 +74,64 @@ def needs_a_run(config: Config) -> bool:
     return bool(not is_free_and_here or stops_early or config.copy_to or not config.ship)
 
 
+@dataclass(frozen=True)
+class TrainedLadder:
+    """The rungs, and the model that was chosen from them. It can be shipped under any rule."""
+
+    config: Config
+    cells: list[CellRows]
+    rungs: dict[str, TrainedCells]
+    base: BaseEncoder | None
+    trial: Trial | None
+    selection: Selection
+    ruling: Ruling
+    evidence: BeforeTheRule
+
+    def ship(self, rule: Rule) -> tuple[ShippedInMemory, dict[str, Any]]:
+        """Gives the model that a run would ship, and the document of `run --json`."""
+        rows = self.ruling.rows
+        ruled = self.ruling.apply(rule)
+        scorer = _Scorer(rows, self.config.metric)
+        scored_rows, probabilities = self.ruling.scored_rows
+        groups = np.array([row.group for row in rows.dataset.rows], dtype=object)
+        results = LadderResults(
+            metric=self.config.metric,
+            cells=[cell.cell for cell in self.cells],
+            rows=RowFacts(len(groups), rows.own_test, rows.dataset.families, groups),
+            model=self.base.model if self.base else None,
+            trial=self.trial,
+            outlays={name: RungOutlay("completed", 0.0, 0.0, rung.seconds, None) for name, rung in self.rungs.items()},
+            rungs={name: scorer.results(rung, self.cells) for name, rung in self.rungs.items()},
+            shipped=scorer.predictions(scored_rows, self.ruling.decide(Decider(ruled.spec)), probabilities),
+            evidence=with_rule(self.evidence, ruled),
+        )
+        summary = summary_of(results, InMemoryCommands(list(self.rungs))) | {"report": None}
+        seen = fingerprints(rows.of_a_model(is_shipped=True).seen)
+        return ShippedInMemory(self.selection.chosen, ruled, self.evidence, seen), summary
+
+
 def fit_in_memory(dataset: Dataset, config: Config) -> tuple[ShippedInMemory, dict[str, Any]]:
-    """Gives the model that a run would ship, and the document of `run --json`."""
-    check_metric(config)
     task = task_for(dataset.labels, dataset.multi_label)
-    unknown_label = config.data.unknown_label
-    rule = checked_rule(Rule(**config.rule()), task, unknown_label)
+    rule = checked_rule(Rule(**config.rule()), task, config.data.unknown_label)
+    return train_in_memory(dataset, config).ship(rule)
+
+
+def train_in_memory(dataset: Dataset, config: Config) -> TrainedLadder:
+    check_metric(config)
     splits = make_splits(dataset, config.data, config.seeds)
+    check_ranking(config, dataset, splits)
     for note in [*dataset.notes, *split_notes(dataset, splits)]:
         warn(note)
     cells = [_cell_of(split) for split in splits]
-    rows = SplitRows(dataset, task, cells[0], unknown_label=unknown_label)
+    rows = SplitRows(
+        dataset,
+        task_for(dataset.labels, dataset.multi_label),
+        cells[0],
+        own_validation=bool(dataset.validation) and splits[0].validation == dataset.positions("validation"),
+        unknown_label=config.data.unknown_label,
+        own_test=bool(dataset.test),
+        other_cells=cells[1 : len(cells_to_ship_by([split.cell for split in splits]))],
+    )
 
     base, trial = None, None
     if any(RUNGS[name].has_encoder for name in config.rungs):
@@ -102,60 +149,48 @@ def fit_in_memory(dataset: Dataset, config: Config) -> tuple[ShippedInMemory, di
     distances = Distances(
         rows, chosen.parts, lambda: trained[PROBE.name].kept.embeddings, latency_ms, config.auto_minutes
     )
-    ruled = Ruling(chosen, rows, distances).apply(rule)
     evidence: BeforeTheRule = {
         **selection.evidence,
         **selection.outlook(),
+        "earlier": None,
         "size_mb": _pickled_bytes(chosen.parts) / 1e6,
         "data_sha256": dataset.sha256(),
         "seconds": time.monotonic() - started,
     }
     for note in evidence["notes"]:
         warn(note)
-    if ruled.shortfall:
-        warn(f"{ruled.shortfall} The rule goes by the held-out rows' own rate.")
-
-    scorer = _Scorer(rows.corpus, config.metric)
-    on_test = chosen.probabilities.test
-    summary = summarise_in_memory(
-        task,
-        config.metric,
-        [cell.cell for cell in cells],
-        {name: scorer.results(rung, cells) for name, rung in trained.items()},
-        scorer.predictions(cells[0].test, Decider(ruled.spec).decide(on_test), on_test),
-        with_rule(evidence, ruled),
-        base.model if base else None,
-        trial,
-    )
-    seen = fingerprints(rows.of_a_model(is_shipped=True).seen)
-    return ShippedInMemory(chosen, ruled, evidence, seen), summary
+    return TrainedLadder(config, cells, trained, base, trial, selection, Ruling(chosen, rows, distances), evidence)
 
 
 def _cell_of(split: Split) -> CellRows:
-    cell = Cell(split.name, split.seed, split.fold, split.group)
-    return CellRows(cell, np.array(split.train), np.array(split.validation), np.array(split.test))
+    return CellRows(
+        split.cell, *(np.array(rows, dtype=np.int64) for rows in (split.train, split.validation, split.test))
+    )
 
 
 @dataclass(frozen=True)
 class _Scorer:
-    corpus: Corpus
+    rows: SplitRows
     metric: str
 
     def results(self, rung: TrainedCells, cells: list[CellRows]) -> RungResults:
         """Each cell decides by thresholds from its own validation rows, as in a job."""
-        task = self.corpus.task
+        corpus = self.rows.corpus
         test, validation = [], []
         for cell, probabilities in zip(cells, rung.probabilities, strict=True):
-            on_validation, on_test = np.split(probabilities, [len(cell.validation)])
-            thresholds = task.choose_thresholds(self.corpus.targets[cell.validation], on_validation)
-            validation.append(self.predictions(cell.validation, task.decide(on_validation, thresholds), on_validation))
-            test.append(self.predictions(cell.test, task.decide(on_test, thresholds), on_test))
-        return RungResults(test, validation, rung.rows_seen, rung.seconds)
+            predicted = corpus.task.decide(probabilities, corpus.thresholds_from(cell.validation, probabilities))
+            scored = self.predictions(cell.scored, predicted, probabilities)
+            if len(cell.validation):
+                validation.append(scored.at(slice(len(cell.validation))))
+            if len(cell.test):
+                test.append(scored.at(slice(len(cell.validation), None)))
+        return RungResults(test, validation or test, rung.rows_seen, rung.seconds)
 
     def predictions(self, rows: Indices, predicted: Targets, probabilities: Matrix) -> Predictions:
-        corpus = self.corpus
+        corpus = self.rows.corpus
         to_rank_by = probabilities if self.metric in RANKING_METRICS else None
-        return Predictions(corpus.task, rows, corpus.targets[rows], predicted, to_rank_by, corpus.positive)
+        predictions = Predictions(corpus.task, rows, corpus.targets[rows], predicted, to_rank_by, corpus.positive)
+        return predictions.in_clusters(self.rows.dataset.clusters, is_a_sample=not self.rows.own_test)
 
 
 class _ByteCounter:

@@ -56,7 +56,7 @@ class RecipeSweep(SeriesWork):
         lengths = {recipe_for(run.config.recipe, values).max_length for values in units.values()}
         for setting in sweep.values:
             _require_an_effect(setting, sweep.rung)
-        draft_training(run, run.config.experiment(rungs=[sweep.rung]), lengths)
+        draft_training(run, run.config.experiment(rungs=[sweep.rung]), lengths, keeps_a_model=False)
         training = training_of(run)
         experiment = training.experiment.model_dump(mode="json")
 
@@ -85,8 +85,9 @@ class RecipeSweep(SeriesWork):
         return self._training.experiment.metric
 
     def read_score(self, unit: str) -> float:
-        """A recipe's score is its mean over the cells, on validation."""
-        scores = [json.loads(path.read_bytes())["validation"][self.metric] for path in self._metrics_files(unit)]
+        """A recipe's score is its mean over the cells, on the rows that they hold out to choose by."""
+        split = self._training.choosing_split
+        scores = [json.loads(path.read_bytes())[split][self.metric] for path in self._metrics_files(unit)]
         return sum(map(float, scores)) / len(scores)
 
     def product_of(self, unit: str) -> Path:

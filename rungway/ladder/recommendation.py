@@ -44,11 +44,9 @@ def reason_for(rung: str, validation: dict[str, Score], metric: str) -> str:
     best = max(validation, key=lambda name: validation[name].value)
     lead = validation[best] - validation[rung]
     if lead.value <= 0:
-        return (
-            f"it has the best {METRIC_NAMES[metric]} on validation, and no cheaper rung is within the margin of error."
-        )
+        return f"it has the best {METRIC_NAMES[metric]} on validation."
     low, high = lead.interval
     return (
-        f"on validation the dearer {best} leads it by {lead.value:.3f} {METRIC_NAMES[metric]}, which could be chance "
+        f"on validation {best} leads it by {lead.value:.3f} {METRIC_NAMES[metric]}, which could be chance "
         f"(95% interval {low:+.3f} to {high:+.3f})."
     )

@@ -49,6 +49,11 @@ class Training(BaseModel):
     trial: Trial | None = None
     own_validation: bool = False
     """Whether the validation rows are the user's own, and were not split off."""
+    own_test: bool = False
+    has_validation: bool = True
+    """Whether any cell has validation rows."""
+    config_file: str | None = None
+    """The `--config` that the run began with."""
     climbs_to: str | None = Field(default=None, exclude_if=lambda rung: rung is None)
     """This rung was asked for after the run began, so the ladder does not stop early below it."""
 
@@ -65,6 +70,20 @@ class Training(BaseModel):
         """`asked` is a sweep's trial, in place of the experiment's own recipe."""
         train_rows = round(self.rows * self.train_share)
         return (asked or self.experiment.recipe).fitted(train_rows, RUNGS[rung].learning_rate)
+
+    @property
+    def is_cross_validated(self) -> bool:
+        """If so, the model that is kept has no test rows, and the other cells' scores stand for it."""
+        return self.cells[0].is_whole and not self.own_test
+
+    @property
+    def scored_cells(self) -> list[Cell]:
+        return self.cells[1:] if self.is_cross_validated else self.cells
+
+    @property
+    def choosing_split(self) -> str:
+        """Names the rows by which rungs and recipes are compared. They are never the kept model's test rows."""
+        return "validation" if self.has_validation else "test"
 
     @property
     def paired(self) -> bool:
@@ -124,7 +143,10 @@ def training_runs(runs: Iterable[Run]) -> Iterator[Run]:
 def upgrade(stored: dict[str, Any]) -> dict[str, Any]:
     """Brings the `training` of an earlier release to today's form. Any other key that it lacks has a true default."""
     if stored.get("inputs") is None:
-        return stored | {"inputs": {"text_columns": [stored.get("text_column")]}}
+        stored = stored | {"inputs": {"text_columns": [stored.get("text_column")]}}
+    experiment = stored.get("experiment")
+    if "own_test" not in stored and isinstance(experiment, Experiment):
+        stored = stored | {"own_test": experiment.data.test is not None}
     return stored
 
 

@@ -2,6 +2,7 @@
 
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 import pyarrow.parquet as pq
 
@@ -9,7 +10,7 @@ from rungway.data.dataset import Dataset
 from rungway.data.rows import Row
 from rungway.jobs.run import DATA_FOLDER, RUN_FILE
 from rungway.ladder.record import Training, training_in
-from rungway.models.rows import ModelRows, SplitRows
+from rungway.models.rows import ModelRows, SplitRows, cells_to_ship_by
 from rungway.trainer.data import load_cell_rows
 from rungway.trainer.runtime.inputs import Inputs
 from rungway.trainer.runtime.model_spec import SHIP
@@ -26,8 +27,20 @@ def stored_rows(home: Path, training: Training) -> SplitRows:
     if unknown_label:
         sides = ("train", "validation", "test")
         dataset.unknown = {side: _read(folder / UNKNOWN_FILE, ("side", "==", side)) for side in sides}
-    cell = load_cell_rows(folder, training.cells[0])
-    return SplitRows(dataset, training.task, cell, training.own_validation, unknown_label)
+    if "family" in pq.read_schema(folder / ROWS_FILE).names:
+        dataset.families = pq.read_table(folder / ROWS_FILE, columns=["family"])["family"].to_numpy()
+    cell, *others = (load_cell_rows(folder, cell) for cell in cells_to_ship_by(training.cells))
+    return SplitRows(dataset, training.task, cell, training.own_validation, unknown_label, training.own_test, others)
+
+
+def stored_columns(home: Path, *names: str) -> dict[str, Any]:
+    """Gives arrays for those of the columns that the run has. It has none if its rows are lost."""
+    path = home / DATA_FOLDER / ROWS_FILE
+    try:
+        table = pq.read_table(path, columns=[name for name in names if name in pq.read_schema(path).names])
+    except (OSError, ValueError):
+        return {}
+    return {name: table[name].to_numpy() for name in table.column_names}
 
 
 def rows_of_model(folder: Path) -> ModelRows | None:

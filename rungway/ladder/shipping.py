@@ -9,22 +9,26 @@ from pathlib import Path
 import pyarrow.parquet as pq
 from safetensors import SafetensorError
 
+from rungway.data.files import refuse_to_overwrite
 from rungway.disk import explaining_failed_writes
 from rungway.errors import ConfigError
 from rungway.events import warn
 from rungway.jobs.run import Run
+from rungway.ladder.against_earlier import against_earlier
 from rungway.ladder.cells import cell_records, finished_rungs, shipped
 from rungway.ladder.record import training_of
 from rungway.ladder.rows import rows_of_model, stored_rows
+from rungway.models.audit import write_suspects
 from rungway.models.distances import Distances
-from rungway.models.evidence import HELD_OUT_FILE, Basis, BeforeTheRule, Evidence
-from rungway.models.rows import SplitRows, fingerprints
+from rungway.models.evidence import HELD_OUT_FILE, SUSPECTS_FILE, Basis, BeforeTheRule, Evidence
+from rungway.models.rows import SplitRows, cells_to_ship_by, fingerprints
 from rungway.models.rules import checked_rule
 from rungway.models.ruling import Ruled, Ruling
 from rungway.models.seen import UNKEYED_FILE, write_seen
 from rungway.models.selection import Chosen, Probabilities, select
 from rungway.models.shipped import write_chosen, write_ruled
 from rungway.models.sources import TrainedRung
+from rungway.models.suspects import load_suspects, save_suspects
 from rungway.settings.experiment import Rule
 from rungway.trainer.artifacts import probabilities_in
 from rungway.trainer.errors import SetupError
@@ -73,6 +77,22 @@ def build_ship(run: Run, *, only_the_rule: bool = False) -> None:
         warn("The rungs' own models have been pruned, so the shipped model stays as it is.")
 
 
+def write_suspects_of(run: Run, out: Path) -> dict[str, int]:
+    """Writes the rows that the run's verdict counted, as `rungway audit` writes them."""
+    path = run.outputs(SHIP) / SUSPECTS_FILE
+    evidence = shipped(run)
+    if evidence is None or not path.exists():
+        raise ConfigError(f"Run {run.run_id} has no shipped model with a list of suspects. Give `audit` its data.")
+    training = training_of(run)
+    refuse_to_overwrite(out, training.experiment.data.files)
+    try:
+        dataset, suspects = stored_rows(run.path, training).dataset, load_suspects(path)
+    except (OSError, ValueError) as error:
+        raise ConfigError(f"The rows of run {run.run_id} cannot be read ({error}). Give `audit` its data.") from None
+    dataset.inputs = training.inputs
+    return write_suspects(dataset, training.labels, suspects, evidence["checked_rows"], out)
+
+
 def _stored_evidence(run: Run) -> Evidence | None:
     try:
         return shipped(run) if (run.outputs(SHIP) / HELD_OUT_FILE).exists() else None
@@ -101,17 +121,21 @@ def _build(run: Run, basis: Basis, rule: Rule, *, only_if_promised: bool) -> Non
     selection = select(rows, rungs, run.config, training.trial.second if training.trial else None)
     chosen, outlook = selection.chosen, selection.outlook()
     notes += selection.evidence["notes"]
-    ruled = _ruled(run, chosen, rows, rule, selection.evidence["latency_ms"], only_if_promised)
+    ruling = _ruling(run, chosen, rows, selection.evidence["latency_ms"])
+    ruled = _ruled(ruling, rule, only_if_promised)
+    earlier = against_earlier(run, ruling)
     with _new_model(run) as folder:
         write_chosen(folder, chosen)
         write_seen(folder, fingerprints(rows.of_a_model(is_shipped=True).seen))
         own_bytes = sum(path.stat().st_size for path in folder.rglob("*") if path.is_file())
         own_bytes -= (folder / HELD_OUT_FILE).stat().st_size
+        save_suspects(folder / SUSPECTS_FILE, selection.audit.suspects)
         evidence: BeforeTheRule = {
             **selection.evidence,
             **outlook,
             "basis": basis,
             "notes": notes,
+            "earlier": earlier,
             "size_mb": (own_bytes + 4 * selection.base_parameters) / 1e6,
             "data_sha256": training.data_sha256,
             "seconds": time.monotonic() - started,
@@ -127,7 +151,7 @@ def _change_rule(run: Run, evidence: Evidence, rule: Rule, *, only_if_promised: 
     parts = {name: part.as_part() for name, part in saved.parts.items()}
     chosen = Chosen(saved.spec, parts, Probabilities.load(saved.folder))
     rows = stored_rows(run.path, training_of(run))
-    ruled = _ruled(run, chosen, rows, rule, evidence["latency_ms"], only_if_promised)
+    ruled = _ruled(_ruling(run, chosen, rows, evidence["latency_ms"]), rule, only_if_promised)
     with _new_model(run) as folder:
         leave_out = shutil.ignore_patterns(NEIGHBOURS_FILE, UNKEYED_FILE, *FOR_READERS)
         shutil.copytree(saved.folder, folder, ignore=leave_out)
@@ -138,19 +162,19 @@ def _change_rule(run: Run, evidence: Evidence, rule: Rule, *, only_if_promised: 
         write_ruled(folder, chosen, ruled, evidence)
 
 
-def _ruled(
-    run: Run, chosen: Chosen, rows: SplitRows, rule: Rule, latency_ms: float | None, only_if_promised: bool
-) -> Ruled:
+def _ruling(run: Run, chosen: Chosen, rows: SplitRows, latency_ms: float | None) -> Ruling:
     def probe_embeddings() -> Matrix | None:
         path = run.outputs(PROBE.name) / EMBEDDINGS_FILE
         return Embeddings.load(path).vectors if path.exists() else None
 
     distances = Distances(rows, chosen.parts, probe_embeddings, latency_ms, run.config.auto_minutes)
-    ruled = Ruling(chosen, rows, distances).apply(rule)
+    return Ruling(chosen, rows, distances)
+
+
+def _ruled(ruling: Ruling, rule: Rule, only_if_promised: bool) -> Ruled:
+    ruled = ruling.apply(rule)
     if ruled.shortfall and only_if_promised:
         raise ConfigError(f"{ruled.shortfall} The model is unchanged.")
-    if ruled.shortfall:
-        warn(f"{ruled.shortfall} The rule goes by the held-out rows' own rate.")
     return ruled
 
 
@@ -175,10 +199,11 @@ def _trained_rung(run: Run, name: str) -> TrainedRung:
     is_wholly_refitted = rung.regulariser and not rung.has_encoder
     if not is_wholly_refitted:
         saved.check()  # a damaged file would otherwise be shipped with a checksum that matches it
-    first_cell, record = next(iter(cell_records(run, name).items()))
+    records = list(cell_records(run, name).items())[: len(cells_to_ship_by(training_of(run).cells))]
+    tables = [pq.read_table(folder / record["predictions"]) for folder, record in records]
     return TrainedRung(
         model=saved.as_part(),
-        probabilities=probabilities_in(pq.read_table(first_cell / record["predictions"]), saved.labels),
+        probabilities=[probabilities_in(table, saved.labels) for table in tables],
         embeddings=Embeddings.load(outputs / EMBEDDINGS_FILE).vectors if rung.only_embeds else None,
         base_parameters=size.parameters if size else 0,
     )

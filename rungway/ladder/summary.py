@@ -1,28 +1,29 @@
 """A ladder's results and its verdict: the document of `run --json`, for a run's folder or for a fit in memory."""
 
-from collections.abc import Callable
 from dataclasses import asdict, dataclass
 from datetime import UTC, datetime
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+import numpy as np
+
+from rungway.jobs.events import VerdictEntry
 from rungway.jobs.run import Run
-from rungway.ladder.advice import advise
+from rungway.ladder.advice import advise, as_json
 from rungway.ladder.cells import cell_records, finished_rungs, predictions_by_cell, shipped
-from rungway.ladder.hints import Hints, InMemoryHints, RunHints
+from rungway.ladder.commands import Commands, RunCommands
 from rungway.ladder.recommendation import reason_for, recommend
 from rungway.ladder.record import training_of
+from rungway.ladder.rows import stored_columns
+from rungway.ladder.verdict import Headline, next_entry, retrain_entry, rung_entry, ship_entry
 from rungway.ledger.balance import total
 from rungway.ledger.leases import NOT_STARTED
 from rungway.models.encoder_facts import Trial
 from rungway.models.evidence import Evidence
-from rungway.models.outcomes import bounds_in_words, is_contradicted, on_one_line
-from rungway.models.predictions import FEW_ROWS, Predictions, Scores, with_intervals
+from rungway.models.outcomes import on_one_line
+from rungway.models.predictions import Gain, Predictions, Scores, with_intervals
+from rungway.models.slices import scores_on, slices_of
 from rungway.trainer.runtime.model_spec import SHIP, ModelRef
 from rungway.trainer.spec import Cell
-from rungway.wording import METRIC_NAMES, percent, span
-
-if TYPE_CHECKING:
-    from rungway.trainer.task import Task
 
 BASELINE = "baseline"
 
@@ -30,7 +31,7 @@ BASELINE = "baseline"
 @dataclass(frozen=True)
 class RungResults:
     test: list[Predictions]
-    """There is one for each cell. The first cell's model is the one that is kept."""
+    """There is one for each cell that has test rows."""
     validation: list[Predictions]
     rows_seen: int
     train_seconds: float
@@ -49,9 +50,19 @@ class RungOutlay:
 
 
 @dataclass(frozen=True)
+class RowFacts:
+    count: int
+    own_test: bool
+    families: Any = None
+    groups: Any = None
+    """These and the `families` have a value for each row, or are None if they are not known."""
+
+
+@dataclass(frozen=True)
 class LadderResults:
     metric: str
     cells: list[Cell]
+    rows: RowFacts
     model: ModelRef | None
     trial: Trial | None
     outlays: dict[str, RungOutlay]
@@ -61,16 +72,25 @@ class LadderResults:
     shipped: Predictions | None
     evidence: Evidence | None
 
+    @property
+    def is_cross_validated(self) -> bool:
+        return self.cells[0].is_whole and not self.rows.own_test
+
+    def kept(self, rung: str) -> Predictions:
+        """Gives the test predictions of the rung's model, or those that stand for a model of every row."""
+        test = self.rungs[rung].test
+        return Predictions.pooled(test) if self.is_cross_validated else test[0]
+
 
 @dataclass(frozen=True)
 class LadderScores:
-    """Each has the scores of every finished rung. With a shipped model, the test scores also have BASELINE."""
+    """Each has the scores of every finished rung."""
 
     validation: dict[str, Scores]
     test: dict[str, Scores]
     """These are pooled over the cells."""
     kept: dict[str, Scores]
-    """These are the test scores of the models that are kept: each rung's first cell, and SHIP."""
+    """These are the test scores of the models that are kept: each rung's, and any SHIP with its BASELINE."""
 
 
 def summarise(run: Run, failed: str | None = None, reason: str | None = None) -> dict[str, Any]:
@@ -79,9 +99,11 @@ def summarise(run: Run, failed: str | None = None, reason: str | None = None) ->
     metric = training.experiment.metric
     finished = finished_rungs(run)
     evidence = shipped(run)
+    columns = stored_columns(run.path, "family", "group")
     results = LadderResults(
         metric=metric,
         cells=training.cells,
+        rows=RowFacts(training.rows, training.own_test, columns.get("family"), columns.get("group")),
         model=training.model,
         trial=training.trial,
         outlays=_outlays(run, finished, failed, reason),
@@ -89,32 +111,13 @@ def summarise(run: Run, failed: str | None = None, reason: str | None = None) ->
         shipped=predictions_by_cell(run, SHIP, "test", metric)[0] if evidence and finished else None,
         evidence=evidence,
     )
-    summary = _summary(results, RunHints(run.run_id))
+    summary = summary_of(results, RunCommands(run))
     for rung in summary["rungs"]:
         if rung["rung"] in finished:
             rung["model_dir"] = f"{rung['rung']}/model"
     if summary["ship"]:
         summary["ship"]["model_dir"] = SHIP
     return summary | {"run_id": run.run_id, "cost_usd": float(total(run.charges()))}
-
-
-def summarise_in_memory(
-    task: "Task",
-    metric: str,
-    cells: list[Cell],
-    rungs: dict[str, RungResults],
-    shipped: Predictions,
-    evidence: Evidence,
-    model: ModelRef | None,
-    trial: Trial | None,
-) -> dict[str, Any]:
-    """Gives the keys of a run's document, with no run, report or folder, and with no cost."""
-    outlays = {
-        rung: RungOutlay("completed", cost_usd=0.0, price_usd=0.0, seconds=results.train_seconds, reason=None)
-        for rung, results in rungs.items()
-    }
-    results = LadderResults(metric, cells, model, trial, outlays, rungs, shipped, evidence)
-    return _summary(results, InMemoryHints()) | {"report": None}
 
 
 def _outlays(run: Run, finished: list[str], failed: str | None, reason: str | None) -> dict[str, RungOutlay]:
@@ -145,19 +148,22 @@ def _rung_results(run: Run, rung: str) -> RungResults:
     )
 
 
-def _summary(results: LadderResults, hints: Hints) -> dict[str, Any]:
+def summary_of(results: LadderResults, commands: Commands) -> dict[str, Any]:
+    """Gives the document with no run, folder or cost."""
     metric, evidence = results.metric, results.evidence
     scores = _score(results)
     summary: dict[str, Any] = {
         "run_id": None,
         "metric": metric,
+        "cross_validated": results.is_cross_validated,
         "recommended": None,
         "verdict": None,
+        "entries": [],
         "ship": None,
         "baseline": None,
         "advice": None,
         "cost_usd": 0.0,
-        "cells": len(results.cells),
+        "cells": len(results.cells) - results.cells[0].is_whole,
         "model": results.model.name if results.model else None,
         "encoders": results.trial.model_dump()["encoders"] if results.trial else [],
         "rungs": [_rung(rung, results, scores) for rung in results.outlays],
@@ -167,48 +173,61 @@ def _summary(results: LadderResults, hints: Hints) -> dict[str, Any]:
 
     validation = {rung: scores.validation[rung][metric] for rung in results.rungs}
     prices = {rung: results.outlays[rung].price_usd for rung in results.rungs}
-    recommended = recommend(validation, prices)
-    why = reason_for(recommended, validation, metric)
-    summary["recommended"] = recommended
-    compared_on = validation[recommended].rows if len(validation) > 1 else None
-    if evidence:
+    recommended = summary["recommended"] = recommend(validation, prices)
+    if evidence and results.shipped:
         best_rung = max(validation, key=lambda rung: validation[rung].value)
-        shipped_score, rung_score = scores.kept[SHIP][metric], scores.test[recommended][metric]
         summary["baseline"] = {"label": evidence["commonest_label"], **with_intervals(scores.kept[BASELINE])}
-        summary["ship"] = _ship(evidence, scores.kept, best_rung, metric)
-        summary["advice"] = advise(evidence, validation, metric, shipped_score, hints)
-        # With folds and no test file, each fold has other test rows, and the shipped model only the first fold's.
-        first_cell = results.cells[0]
-        fold = first_cell if first_cell.fold and rung_score.rows != shipped_score.rows else None
-        lead = rung_score.value - scores.test[BASELINE][metric].value
-        on_average = f", over its {len(results.cells)} cells" if len(results.cells) > 1 else ""
-        paragraphs = [
-            _what_to_ship(summary["ship"], evidence, metric, fold, hints),
-            rule_in_words(evidence["rule"], hints.abstain_more) if evidence["rule"] else None,
-            f"Use {recommended} next time: {why} On test it is {_above(lead)} that baseline{on_average}.",
-            summary["advice"]["text"],
-            _thin_evidence(compared_on, shipped_score.rows, hints),
-        ]
+        summary["ship"] = _ship(results, results.shipped, evidence, scores.kept, best_rung)
+        headline = _headline(results, results.shipped, scores.kept[SHIP])
+        rungs = evidence.get("rungs", evidence["basis"]["rungs"])
+        labels = len(results.shipped.task.labels)
+        advice = advise(evidence, validation, headline.score, labels, own_test=results.rows.own_test)
+        labelled_rows = results.rows.count - results.rows.own_test * headline.rows
+        what_next = next_entry(advice, evidence, labelled_rows, rungs, commands)
+        summary["advice"] = as_json(advice, evidence, headline.score) | {
+            "text": what_next.lines[0],
+            "command": what_next.command,
+        }
+        entries = [ship_entry(summary, evidence, headline, commands), what_next]
     else:
-        paragraphs = [f"Use {recommended}: {why}", _thin_evidence(compared_on, None, hints)]
-    summary["verdict"] = "\n".join(paragraph for paragraph in paragraphs if paragraph)
+        rungs = [recommended]
+        headline = _headline(results, results.kept(recommended), scores.kept[recommended])
+        entries = [rung_entry(recommended, reason_for(recommended, validation, metric), headline, commands)]
+    entries.append(_retrain_entry(results, rungs, commands))
+    summary["entries"] = [entry.model_dump() for entry in entries]
+    summary["verdict"] = "\n".join(map(str, entries))
     return summary
 
 
-def _score(results: LadderResults) -> LadderScores:
-    def on_test(models: dict[str, Predictions]) -> dict[str, Scores]:
-        if models and results.evidence:
-            any_model = next(iter(models.values()))
-            models = models | {BASELINE: any_model.always(results.evidence["commonest_label"])}
-        return {name: predictions.scores() for name, predictions in models.items()}
+def _retrain_entry(results: LadderResults, rungs: list[str], commands: Commands) -> VerdictEntry:
+    outlays = [results.outlays[rung] for rung in rungs]
+    seconds = sum(outlay.seconds for outlay in outlays) + (results.evidence["seconds"] if results.evidence else 0)
+    return retrain_entry(rungs, seconds, sum(outlay.price_usd for outlay in outlays), commands)
 
-    kept_models = {name: rung.test[0] for name, rung in results.rungs.items()}
-    if results.shipped:
+
+def _headline(results: LadderResults, predictions: Predictions, scores: Scores) -> Headline:
+    rows = np.unique(predictions.rows)
+    groups = len(set(results.rows.groups[rows]) - {None}) if _has_groups(results) else 0
+    # With folds and no test file, each fold has other test rows, and the model that is kept only the first fold's.
+    first, part = results.cells[0], ""
+    if first.fold and not results.rows.own_test:
+        part = f' of the group "{on_one_line(first.group)}"' if first.group else " of the first fold"
+    return Headline(results.metric, scores[results.metric], len(rows), results.is_cross_validated, groups, part)
+
+
+def _has_groups(results: LadderResults) -> bool:
+    return results.is_cross_validated and results.rows.groups is not None and results.rows.groups[0] is not None
+
+
+def _score(results: LadderResults) -> LadderScores:
+    kept_models = {rung: results.kept(rung) for rung in results.rungs}
+    if results.shipped and results.evidence:
         kept_models[SHIP] = results.shipped
-    kept = on_test(kept_models)
+        kept_models[BASELINE] = results.shipped.always(results.evidence["commonest_label"])
+    kept = {name: predictions.scores() for name, predictions in kept_models.items()}
     test = kept
-    if len(results.cells) > 1:
-        test = on_test({name: Predictions.pooled(rung.test) for name, rung in results.rungs.items()})
+    if len(results.cells) > 1 and not results.is_cross_validated:
+        test = {name: Predictions.pooled(rung.test).scores() for name, rung in results.rungs.items()}
     validation = {name: Predictions.pooled(rung.validation).scores() for name, rung in results.rungs.items()}
     return LadderScores(validation, test, kept)
 
@@ -229,89 +248,59 @@ def _rung(rung: str, results: LadderResults, scores: LadderScores) -> dict[str, 
     }
 
 
-def _ship(evidence: Evidence, kept: dict[str, Scores], best_rung: str, metric: str) -> dict[str, Any]:
+def _ship(
+    results: LadderResults, predictions: Predictions, evidence: Evidence, kept: dict[str, Scores], best_rung: str
+) -> dict[str, Any]:
+    metric = results.metric
+    over_the_rung = kept[SHIP][metric] - kept[best_rung][metric]
+    if results.is_cross_validated:  # the two may have held out different rows
+        of_the_rung = results.kept(best_rung)
+        over_the_rung = predictions.on_rows(of_the_rung.rows).against(of_the_rung.on_rows(predictions.rows), metric)
     return {
         "name": evidence["name"],
         "latency_ms": evidence["latency_ms"],
         "seconds": evidence["seconds"],
         "notes": evidence["notes"],
         "rule": evidence["rule"],
+        "offered_rules": evidence.get("offered", []),
         "size_mb": evidence["size_mb"] + evidence["neighbours_mb"],
         "model_dir": None,
         **with_intervals(kept[SHIP]),
         "calibration_error": evidence["test"]["calibration_error"],
         "test_rows": evidence["test"]["rows"],
-        "gain": _gain(kept, SHIP, best_rung, metric),
+        "gain": _gain_over(best_rung, over_the_rung),
         "over_baseline": _gain(kept, SHIP, BASELINE, metric),
+        "groups": _groups(results, predictions, evidence),
+        "without_near_copies": _without_near_copies(results.rows, predictions),
+        "earlier": evidence.get("earlier"),
     }
 
 
+def _groups(results: LadderResults, predictions: Predictions, evidence: Evidence) -> list[Any]:
+    """The groups' names stay out of the model's own folder, which gets passed on."""
+    if not _has_groups(results):
+        return []
+    of_a_group = predictions.at(np.not_equal(results.rows.groups[predictions.rows], np.array(None)))
+    within_a_group = of_a_group.in_clusters(results.rows.families, is_a_sample=False)
+    positive = evidence["asked"].get("positive", evidence["test"]["positive_label"])
+    return slices_of(within_a_group, results.rows.groups[of_a_group.rows], positive)
+
+
+def _without_near_copies(rows: RowFacts, predictions: Predictions) -> dict[str, Any] | None:
+    """Gives None if no test row is a copy or a near copy of another row. Only the user's own test rows can be."""
+    if not rows.own_test or rows.families is None:
+        return None
+    is_a_copy = np.isin(rows.families[predictions.rows], np.delete(rows.families, predictions.rows))
+    return scores_on(predictions.at(~is_a_copy)) if is_a_copy.any() else None
+
+
 def _gain(scores: dict[str, Scores], model: str, over: str, metric: str) -> dict[str, Any]:
-    gain = scores[model][metric] - scores[over][metric]
+    return _gain_over(over, scores[model][metric] - scores[over][metric])
+
+
+def _gain_over(over: str, gain: Gain) -> dict[str, Any]:
     return {"over": over, "value": gain.value, "interval": gain.interval}
 
 
 def _values(scores: Scores) -> dict[str, float]:
     return {metric: score.value for metric, score in scores.items()}
-
-
-def _what_to_ship(ship: dict[str, Any], evidence: Evidence, metric: str, fold: Cell | None, hints: Hints) -> str:
-    score = f"{ship['metrics'][metric]:.3f} {METRIC_NAMES[metric]} ({span(ship['intervals'][metric], ' to ')})"
-    rows = f"{ship['test_rows']:,} test rows"
-    if fold and fold.group:
-        rows += f' of the group "{on_one_line(fold.group)}", which it never saw'
-    elif fold:
-        rows += " of the first fold"
-
-    lead = ship["over_baseline"]
-    against_baseline = f'{_above(lead["value"])} always answering "{on_one_line(evidence["commonest_label"])}"'
-    lowest_lead, _ = lead["interval"]
-    if lowest_lead <= 0 < lead["value"]:
-        against_baseline += ", which could be chance"
-
-    state = "refitted and calibrated" if evidence["regularisation"] else "calibrated"
-    folder = hints.where_the_model_is()
-    if folder:
-        state = f"in {folder}, {state}"
-    takes = f"{_rounded(ship['size_mb'])} MB"
-    if ship["latency_ms"] is not None:
-        takes += f" and {_rounded(ship['latency_ms'])} ms a text on this machine"
-    return (
-        f"Ship {ship['name']}: it scores {score} on {rows}. That is {against_baseline}. "
-        f"It is {state}, and takes {takes}."
-    )
-
-
-def rule_in_words(rule: dict[str, Any], abstain_more: Callable[[float], str] = RunHints.abstain_more) -> str:
-    sentences = [f"On the test rows it {rule['text']}."]
-    if rule["shortfall"]:
-        sentences.append(rule["shortfall"])
-    elif bounds := bounds_in_words(rule):
-        unknown = rule["held_out_unknown"]
-        rows = rule["held_out_rows"] + (unknown or 0)
-        mixed = "" if unknown is None else f", of which {percent(unknown / rows)} have no class"
-        sentences.append(f"{rows:,} held-out rows vouch for {bounds} on texts like them{mixed}.")
-        if is_contradicted(rule):
-            sentences.append("The test rows do not bear that out, so they may be of another kind.")
-    elif rule["metrics"].get("unknown_turned_away", 1) < 0.5:
-        sentences.append(f"To turn away more, {abstain_more(rule['max_abstain'])}.")
-    return " ".join(sentences)
-
-
-def _thin_evidence(validation_rows: int | None, test_rows: int | None, hints: Hints) -> str | None:
-    few = []
-    remedy = "More rows would sharpen it"
-    if validation_rows and validation_rows < FEW_ROWS:
-        few.append(f"{validation_rows} validation rows compare the rungs")
-        remedy += f", and for the rungs so would {hints.use_folds()}"
-    if test_rows and test_rows < FEW_ROWS:
-        few.append(f"{test_rows} test rows score the model")
-    return f"The evidence is thin: only {' and '.join(few)}. {remedy}." if few else None
-
-
-def _above(lead: float) -> str:
-    return f"{lead:.3f} above" if lead > 0 else "no better than"
-
-
-def _rounded(amount: float) -> str:
-    return f"{amount:,.0f}" if amount >= 10 else f"{amount:.2g}"

@@ -10,6 +10,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from rungway.data.dataset import Dataset, load_dataset
+from rungway.data.errors import DataError
 from rungway.data.split_notes import split_notes
 from rungway.data.splits import Split, make_splits
 from rungway.errors import ConfigError
@@ -22,17 +23,19 @@ from rungway.ladder.rows import UNKNOWN_FILE, stored_rows
 from rungway.ledger.books import Books
 from rungway.models.base_model import BaseEncoder
 from rungway.models.encoder_facts import Trial
+from rungway.models.predictions import RANKING_METRICS
 from rungway.settings.experiment import Experiment
 from rungway.settings.loading import Config
 from rungway.settings.paths import AUTO
+from rungway.spelling import option
 from rungway.trainer.model_folders import find_folder
 from rungway.trainer.rungs.table import RUNGS
 from rungway.trainer.runtime.inputs import Text
 from rungway.trainer.runtime.model_spec import ModelRef
 from rungway.trainer.runtime.pairs import apart
-from rungway.trainer.spec import DENSE_FILE, ROWS_FILE, SPLITS_FILE, TOKENIZER_FOLDER, Cell
+from rungway.trainer.spec import DENSE_FILE, ROWS_FILE, SPLITS_FILE, TOKENIZER_FOLDER
 from rungway.trainer.tokens import Tokens, tokens_file
-from rungway.wording import in_turn, short
+from rungway.wording import METRIC_NAMES, counted, in_turn, short
 
 
 def check_metric(experiment: Experiment) -> None:
@@ -40,12 +43,31 @@ def check_metric(experiment: Experiment) -> None:
         raise ConfigError("metric: micro_f1 is for multi-label data. With one label for each text, it is the accuracy.")
 
 
-def draft_training(run: Run, experiment: Experiment, other_lengths: Iterable[int] = ()) -> None:
+def check_ranking(experiment: Experiment, dataset: Dataset, splits: list[Split]) -> None:
+    """Refuses a metric that the rows which would be scored do not define."""
+    if experiment.metric not in RANKING_METRICS or dataset.multi_label:
+        return
+    for side in ("validation", "test"):
+        cells = splits if splits[0].is_whole else splits[:1]
+        labels = {dataset.rows[row].label for split in cells for row in getattr(split, side)}
+        if len(labels) == 1:
+            raise DataError(
+                f"{METRIC_NAMES[experiment.metric]} needs two classes, and every {side} row has the label "
+                f"{labels.pop()!r}. Add rows of another class, or choose another {option('--metric')}."
+            )
+
+
+def draft_training(
+    run: Run, experiment: Experiment, other_lengths: Iterable[int] = (), *, keeps_a_model: bool = True
+) -> None:
     """`other_lengths` are the values of max_length that a sweep needs tokens for."""
     check_metric(experiment)
     dataset = load_dataset(experiment.data)
     earlier = earlier_run(run.project, experiment.data.extends)
     splits = make_splits(dataset, experiment.data, experiment.seeds, earlier)
+    check_ranking(experiment, dataset, splits)
+    if not keeps_a_model:
+        splits = [split for split in splits if not split.is_whole]
     run.before_saving.append(partial(_save_rows, run, dataset, splits))
     in_all_cells = len(splits) * len(dataset.rows)
     training = Training(
@@ -56,13 +78,16 @@ def draft_training(run: Run, experiment: Experiment, other_lengths: Iterable[int
         labels=dataset.labels,
         text_column=dataset.inputs.text_columns[0],
         inputs=dataset.inputs,
-        cells=[Cell(split.name, split.seed, split.fold, split.group) for split in splits],
+        cells=[split.cell for split in splits],
         model=None,
         train_share=sum(len(split.train) for split in splits) / in_all_cells,
         scored_share=sum(len(split.validation) + len(split.test) for split in splits) / in_all_cells,
         size=None,
         notes=dataset.notes + split_notes(dataset, splits, earlier),
-        own_validation=splits[0].validation == dataset.positions("validation"),
+        own_validation=bool(dataset.validation) and splits[0].validation == dataset.positions("validation"),
+        own_test=bool(dataset.test),
+        has_validation=any(split.validation for split in splits),
+        config_file=str(run.config_file.resolve()) if run.config_file else None,
     )
     run.define(training=training)
     encoder_settings = ""
@@ -166,7 +191,14 @@ def _describe(training: Training, first: Split, encoder_settings: str) -> None:
     inform(f"Data   {in_turn(list(map(short, data.files)))}: {len(training.labels):,} {kind}")
     if inputs and len(inputs.columns) > 1:
         inform(f"Text   {inputs}")
-    inform(f"Rows   {len(first.train):,} train, {len(first.validation):,} validation, {len(first.test):,} test{cells}")
+    if first.is_whole:
+        test = f" and {len(first.test):,} to test on" if first.test else ""
+        others = counted(len(training.cells) - 1, "more cell")
+        inform(f"Rows   {len(first.train):,} to train on{test}, with {others} to hold some out")
+    else:
+        inform(
+            f"Rows   {len(first.train):,} train, {len(first.validation):,} validation, {len(first.test):,} test{cells}"
+        )
     if training.model:
         inform(f"Model  {short(training.model.name)} at {training.model.revision.removeprefix('sha256:')[:12]}")
     if encoder_settings:
@@ -184,7 +216,9 @@ def _save_rows(run: Run, dataset: Dataset, splits: list[Split]) -> None:
         names.append("pair")
     columns = {name: [getattr(row, name) for row in rows] for name in names}
     tables = {
-        ROWS_FILE: pa.table({"row": range(len(rows)), **columns}),
+        ROWS_FILE: pa.table(
+            {"row": range(len(rows)), **columns, "family": dataset.families, "cluster": dataset.clusters}
+        ),
         SPLITS_FILE: pa.table({split.name: _roles(split, len(rows)) for split in splits}),
     }
     if dataset.unknown:

@@ -5,11 +5,11 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Self
 
-from rungway.errors import ConfigError
+from rungway.errors import ConfigError, PromiseError
 from rungway.events import warn
 from rungway.jobs.demand import Estimate
-from rungway.jobs.ending import COMPLETED, ending_of
-from rungway.jobs.events import Table
+from rungway.jobs.ending import COMPLETED, ending_of, note_ending
+from rungway.jobs.events import Table, VerdictEntry
 from rungway.jobs.run import DATA_FOLDER, REPORT_FILE, RESULT_FILE, Run
 from rungway.jobs.work import Results, Target, Work
 from rungway.ladder.cells import cells_without, finished_rungs, shipped
@@ -31,7 +31,7 @@ from rungway.trainer.errors import SetupError
 from rungway.trainer.rungs.table import RUNGS, Rung
 from rungway.trainer.runtime.model_spec import SHIP
 from rungway.trainer.spec import EMBEDDINGS_FILE, HEADS_FOLDER, METRICS_FILE, RECORD_FILE, SPEC_FILE, Cell
-from rungway.wording import METRIC_NAMES, duration, short, span
+from rungway.wording import METRIC_NAMES, RATE_NAMES, duration, short, span
 
 NO_VERDICT = "No rung finished."
 
@@ -93,8 +93,6 @@ class LadderWork(Work):
     failed_rung: str | None = None
     cancelled_rung: str | None = None
     reason_to_stop: str | None = None
-    _verdict: str | None = None
-    """This is the verdict of the last `conclude`, as it was worded for whoever started this flow."""
 
     @classmethod
     def draft(cls, run: Run) -> Self:
@@ -191,6 +189,15 @@ class LadderWork(Work):
 
         if self.run.config.ship and not any(lease.is_open for lease in self.run.leases()):
             build_ship(self.run)
+            self._require_the_promise()
+
+    def _require_the_promise(self) -> None:
+        evidence = shipped(self.run)
+        if evidence and evidence["rule"] and evidence["rule"]["shortfall"]:
+            raise PromiseError(
+                f"{evidence['rule']['shortfall']} The model is kept, with the nearest rule and no promise. "
+                f"`rungway threshold {self.run.run_id}` gives it another rule without training."
+            )
 
     def change_rule(self) -> None:
         """Sets the configured decision rule, and keeps it for a later `resume`. A refused one changes nothing."""
@@ -201,8 +208,12 @@ class LadderWork(Work):
             raise ConfigError(f"Run {run.run_id} has not finished. Go on with {resume(run.run_id)} first.")
         if not run.config.ship:
             raise ConfigError("A decision rule is for the shipped model, and `ship` is false. Turn that on.")
+        before = shipped(run)
         build_ship(run, only_the_rule=True)
         run.save()
+        was_refused = before and before["rule"] and before["rule"]["shortfall"]
+        if was_refused and self.is_complete():
+            note_ending(run, COMPLETED)
         with suppress(ConfigError, KeyError):  # why a rung did not finish is known only from the stored result
             rungs = run.read_json(RESULT_FILE)["rungs"]
             self.failed_rung = next((rung["rung"] for rung in rungs if rung["status"] == "failed"), None)
@@ -215,7 +226,6 @@ class LadderWork(Work):
         for rung in summary["rungs"]:
             if rung["rung"] == self.cancelled_rung and not rung["metrics"]:
                 rung["status"] = "cancelled"
-        self._verdict = summary["verdict"]
         self.run.write_json(RESULT_FILE, document_at_the_terminal({**summary, "report": REPORT_FILE}), indent=2)
 
     def shortfall(self) -> str | None:
@@ -232,6 +242,8 @@ class LadderWork(Work):
             results = super().results() | {"recommended": None, "report": None, "rungs": []}
         for key in ("ship", "baseline", "advice"):
             results.setdefault(key, None)
+        results.setdefault("entries", [])
+        results.setdefault("cross_validated", False)
         for model in filter(None, [*results["rungs"], results["ship"]]):
             folder = self.run.path / model["model_dir"] if model["model_dir"] else None
             model["model_dir"] = folder if folder and folder.exists() else None  # `prune` takes the rungs' own
@@ -243,21 +255,23 @@ class LadderWork(Work):
         metric = results["metric"]
         models = list(results["rungs"])
         training = training_of(self.run)
-        cells = len(training.cells)
+        cells = results["cells"]
         best_row = [rung["rung"] for rung in models].index(results["recommended"])
         # A score that is pooled over cells belongs to a recipe and to no model, so the two get no common column.
-        if results["ship"] and cells == 1:
+        if results["ship"] and (cells == 1 or results["cross_validated"]):
             compared_with = results["ship"]["gain"]["over"]
             name = SHIP if compared_with == models[-1]["rung"] else f"{SHIP}, against {compared_with}"
             best_row = len(models)
-            models.append(results["ship"] | {"rung": name, "cost_usd": 0})
+            is_that_rung = results["ship"]["name"] == compared_with and not results["ship"]["gain"]["value"]
+            gain = None if is_that_rung else results["ship"]["gain"]
+            models.append(results["ship"] | {"rung": name, "cost_usd": 0, "gain": gain})
         other_metrics = []
         # Multi-label data is scored both over its labels and over all their decisions.
         if "micro_f1" in training.task.metrics:
             other_metrics = [name for name in ("macro_f1", "micro_f1") if name != metric]
         header = [
             "Rung" if cells == 1 else f"Rung, over {cells} cells",
-            f"Test {METRIC_NAMES[metric]} (95%)",
+            f"{'Held-out' if results['cross_validated'] else 'Test'} {METRIC_NAMES[metric]} (95%)",
             *(METRIC_NAMES[name].title() for name in other_metrics),
             "Gain (95%)",
             "Time",
@@ -266,10 +280,24 @@ class LadderWork(Work):
         return Table(
             subject="results",
             rows=[header, *(_table_row(model, metric, other_metrics) for model in models)],
-            headline=self._verdict or results["verdict"],
+            headline="" if results["entries"] else results["verdict"],
+            verdict=[VerdictEntry(**entry) for entry in results["entries"]],
             number_columns=(len(header) - 2, len(header) - 1),
             best_row=best_row,
         )
+
+    def breakdown(self, results: Results) -> Table | None:
+        groups = results["ship"].get("groups") if results["ship"] else None
+        if not groups:
+            return None
+        names = METRIC_NAMES | RATE_NAMES
+        wanted = dict.fromkeys([results["metric"], "accuracy", "recall", "fpr"])
+        columns = [name for name in wanted if any(name in group["metrics"] for group in groups)]
+        rows = [["Held-out group", "Rows", *(names[name][0].upper() + names[name][1:] for name in columns)]]
+        for group in groups:
+            scores = [f"{group['metrics'][name]:.3f}" if name in group["metrics"] else "" for name in columns]
+            rows.append([group["value"], f"{group['rows']:,}", *scores])
+        return Table(subject="groups", rows=rows, number_columns=tuple(range(1, len(rows[0]))))
 
     def closing_words(self, results: Results) -> list[str]:
         if not results["recommended"]:
@@ -293,7 +321,8 @@ class LadderWork(Work):
         # A rung's own score is pooled over its cells, and its folder holds the first cell's model.
         score = (model.get("model_metrics") or model["metrics"])[metric]
         name = f"The shipped model, {ship['name']}," if ship else f"The model of {model['rung']}"
-        lines = [f"{name} scores {score:.3f} {METRIC_NAMES[metric]} on test.", self.cost_in_words(results)]
+        how = "in cross-validation" if results["cross_validated"] else "on test"
+        lines = [f"{name} scores {score:.3f} {METRIC_NAMES[metric]} {how}.", self.cost_in_words(results)]
         lines += [f"Model: {model['model_dir']}", *report]
         if self.run.config.ship and not ship:
             lines.append(f"To refit, calibrate and ship it: {resume(self.run.run_id, instruction=True)}.")

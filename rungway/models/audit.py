@@ -19,7 +19,7 @@ from rungway.models.learners import Learner
 from rungway.models.pool import Pool
 from rungway.models.serving import embed_rows, is_cpu_only
 from rungway.models.settings import ChoiceSettings
-from rungway.models.suspects import Suspect, find_suspects
+from rungway.models.suspects import Suspect, audit_of
 from rungway.models.trial import choose_encoder
 from rungway.settings.paths import AUTO
 from rungway.trainer.rungs.table import RUNGS
@@ -35,7 +35,7 @@ def audit_labels(
     data: DataSettings, rung_names: list[str], settings: ChoiceSettings, out: Path, trials: Path | None = None
 ) -> dict[str, int]:
     """Writes the suspects to `out`, and counts them. `trials` is the `memory` of `choose_encoder`."""
-    writer = writer_for(out)
+    writer_for(out)  # it refuses an unknown format before the work is done
     refuse_to_overwrite(out, data.files)
     linear = [rung for rung in RUNGS.values() if rung.regulariser]
     rungs = [rung for rung in linear if rung.name in rung_names]
@@ -57,14 +57,19 @@ def audit_labels(
         learner = Learner(rung, pool, settings.recipe, vectors)
         learner.tune()
         judges.append(HeldOut(rung.name, pool.held_out, learner.held_out()))
-    suspects = find_suspects(pool.corpus, judges)
+    return write_suspects(dataset, task.labels, audit_of(pool, judges).suspects, len(pool.held_out), out)
 
-    table = _table(dataset, task.labels, suspects)
+
+def write_suspects(
+    dataset: Dataset, labels: list[str], suspects: list[Suspect], checked: int, out: Path
+) -> dict[str, int]:
+    """Gives the counts of `audit --json`."""
+    writer, table = writer_for(out), _table(dataset, labels, suspects)
     writer.plan(table)
     for message in write_table(writer, table.columns, [table], out):
         warn(message)
     likely_wrong = sum(suspect.is_likely for suspect in suspects)
-    return {"rows": len(pool.held_out), "suspects": len(suspects), "likely_wrong": likely_wrong}
+    return {"rows": checked, "suspects": len(suspects), "likely_wrong": likely_wrong}
 
 
 def _embeddings(pool: Pool, settings: ChoiceSettings, trials: Path | None) -> Matrix:

@@ -1,6 +1,6 @@
 """The metrics of many resamples of the rows at once.
 
-A resample is a column of weights, which say how often each distinct row was drawn. What each row adds to a metric's
+A resample is a column of weights, which say how often each cluster was drawn. What each cluster adds to a metric's
 counts is tallied once, in a sparse matrix, so that the counts of all resamples are one product. scikit-learn would take
 a call for each resample. The tests hold these metrics equal to the trainer's, which are for one set of rows.
 """
@@ -21,7 +21,7 @@ UNDEFINED_AUPRC = 0.0
 """These stand in where every label is on all of a resample's rows, or on none."""
 
 Weights = NDArray[np.float64]
-"""There is a row for each distinct row of the data, and a column for each resample."""
+"""There is a row for each cluster of the data, and a column for each resample."""
 Metrics = dict[str, NDArray[np.float64]]
 """Each metric has a value for each resample."""
 
@@ -38,7 +38,7 @@ def resampled_weights(rows: int, resamples: int) -> Iterator[Weights]:
 
 
 class DecisionTallies:
-    """What each distinct row adds to accuracy and F1. `row_of` numbers the distinct row of each prediction."""
+    """What each cluster adds to accuracy and F1. `row_of` numbers the cluster of each prediction."""
 
     def __init__(self, output: Output, truth: Targets, predicted: Targets, row_of: Any, rows: int) -> None:
         has_label = _sparse_indicators(output, truth)
@@ -46,9 +46,21 @@ class DecisionTallies:
         is_right = abs(has_label - was_given).sum(axis=1) == 0
         sum_by_row = eye_array(rows, format="csr")[row_of].T
         self.hits = (sum_by_row @ (has_label * was_given)).T
+        self.true = (sum_by_row @ has_label).T
         self.true_and_given = (sum_by_row @ (has_label + was_given)).T
         self.right = np.bincount(row_of, is_right, minlength=rows)
         self.scored = np.bincount(row_of, minlength=rows).astype(float)
+
+    def leverage_by_rows(self) -> float:
+        shares = self.scored / self.scored.sum()
+        return float(shares @ shares)
+
+    def leverage_by_labels(self, labels: list[int] | None = None) -> float:
+        """Each of the labels that the rows have gets an equal share, which its rows divide."""
+        true = self.true if labels is None else self.true.tocsr()[labels]
+        counts = true.sum(axis=1)
+        shares = (1 / np.maximum(counts, 1)) @ true / max(np.count_nonzero(counts), 1)
+        return float(shares @ shares)
 
     def metrics(self, weights: Weights) -> Metrics:
         hits = self.hits @ weights

@@ -1,13 +1,13 @@
-"""Cutoffs that keep their promise on new rows, by the exact binomial bound."""
+"""Cutoffs that keep their promise on new rows. Every row counts, and the clusters are the independent things."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from scipy.special import betainc, betaincinv
 
-from rungway.models.outcomes import by_cutoff
+from rungway.models.margins import Estimate
 from rungway.wording import percent
 
 RISK = 0.01
@@ -16,8 +16,7 @@ PRECISION_RISK = 0.001
 """A precision needs more room: the lowest of many cutoffs is taken, and the refitted model is surer than its folds."""
 USEFUL_SHARE = 0.05
 """A precision that is reached by less than this share of the right answers says little of what more rows would do."""
-NEARLY_ZERO = 1e-9
-"""This stands in for a count of zero, for which the beta function is not defined."""
+MOST_CUTOFFS = 5000
 
 
 @dataclass(frozen=True)
@@ -28,76 +27,148 @@ class Cutoff:
     """It says why nothing can be promised. The value then goes by the rows' own rate."""
 
 
+@dataclass(frozen=True)
+class Answers:
+    """The answers that a model could give. It gives those whose score reaches the cutoff."""
+
+    scores: Any
+    is_right: Any
+    clusters: Any
+
+    def error_rates(self, cutoffs: Any) -> Estimate:
+        """Gives the share of wrong ones among the answers that each cutoff gives."""
+        order, given = self._from_the_highest(cutoffs)
+        is_wrong, clusters = ~self.is_right[order], self.clusters[order]
+        errors, cases = _running_counts(is_wrong, clusters), _running_counts(np.ones_like(is_wrong), clusters)
+        errors_before, cases_before = errors - is_wrong, cases - 1
+        steps = (
+            is_wrong,
+            np.ones(len(order)),
+            errors**2 - errors_before**2,
+            errors * cases - errors_before * cases_before,
+            cases**2 - cases_before**2,
+        )
+        return Estimate.of_sums(*(_totals(step)[given] for step in steps))
+
+    def false_positive_rates(self, cutoffs: Any) -> Estimate:
+        """Gives the share of all the wrong answers that each cutoff gives."""
+        wrong = Answers(self.scores[~self.is_right], self.is_right[~self.is_right], self.clusters[~self.is_right])
+        order, given = wrong._from_the_highest(cutoffs)
+        _, clusters, sizes = np.unique(wrong.clusters[order], return_inverse=True, return_counts=True)
+        errors = _running_counts(np.ones(len(order), dtype=bool), clusters)
+        errors_squared, products = _totals(2 * errors - 1)[given], _totals(sizes[clusters])[given]
+        return Estimate.of_sums(given, np.float64(len(order)), errors_squared, products, float(sizes @ sizes))
+
+    def hits(self, cutoffs: Any) -> Any:
+        order, given = self._from_the_highest(cutoffs)
+        return _totals(self.is_right[order])[given]
+
+    def _from_the_highest(self, cutoffs: Any) -> tuple[Any, Any]:
+        """Gives the answers' order, and how many of them each cutoff gives."""
+        negated = -self.scores.astype(float)
+        order = np.argsort(negated, kind="stable")
+        return order, np.searchsorted(negated[order], -cutoffs, side="right")
+
+
 def fewest_rows(error_rate: float, risk: float = RISK) -> int:
-    """Counts the rows without an error that it takes to bound the rate."""
+    """Counts the independent rows without an error that it takes to bound the rate."""
     return math.ceil(math.log(risk) / math.log1p(-error_rate))
 
 
-def for_precision(scores: Any, right: Any, precision: float, rows: int, floor: float = 0) -> Cutoff:
-    """Gives the lowest cutoff from `floor` on. `rows` counts the held-out rows that the scores are from."""
-    allowed = max(np.unique(scores[scores >= floor]).size, 1)
-    cutoffs, answers, hits = (from_the_highest[:allowed] for from_the_highest in by_cutoff(scores, right))
-    cutoffs = np.maximum(cutoffs, floor)
-    errors = answers - hits
-    keeps_the_promise = _is_bounded(errors, answers, 1 - precision, PRECISION_RISK)
-    if keeps_the_promise.any():
-        return Cutoff(float(cutoffs[keeps_the_promise][-1]))
+def for_precision(futures: Sequence[Answers], precision: float, rows: int, floor: float = 0) -> Cutoff:
+    """Gives the lowest cutoff from `floor` on that keeps the promise in each of the `futures`.
 
-    is_useful = hits >= USEFUL_SHARE * right.sum()
-    reaches_it = is_useful & (hits > precision * answers)
+    The first of those has the held-out answers, which are from so many `rows`.
+    """
+    held_out = futures[0]
+    cutoffs = _thinned(np.maximum(held_out.scores.astype(float), floor))
+    estimates = [future.error_rates(cutoffs) for future in futures]
+    lowest_precisions = 1 - _highest(estimates, PRECISION_RISK)
+    keeps_the_promise = lowest_precisions >= precision
+    if keeps_the_promise.any():
+        return Cutoff(float(cutoffs[keeps_the_promise][0]))
+
+    precisions = 1 - np.max([estimate.rate for estimate in estimates], axis=0)
+    is_useful = held_out.hits(cutoffs) >= USEFUL_SHARE * held_out.is_right.sum()
+    reaches_it = is_useful & (precisions > precision)
     if reaches_it.any():
-        cutoff = cutoffs[reaches_it][-1]
-        needed = math.ceil(_times_as_many_rows(errors[reaches_it], answers[reaches_it], precision) * rows)
+        cutoff = cutoffs[reaches_it][0]
+        needed = math.ceil(_times_as_many_rows(futures, cutoffs[reaches_it], precision) * rows)
         why = (
-            f"that takes {fewest_rows(1 - precision, PRECISION_RISK):,} answers without an error, or more with some. "
-            f"At this model's rate it needs about {needed:,} held-out rows, and there are {rows:,}."
+            f"that takes {fewest_rows(1 - precision, PRECISION_RISK):,} unrelated answers without an error, or more "
+            f"with some. At this model's rate it needs about {needed:,} held-out rows, and there are {rows:,}."
         )
     else:
-        precisions = hits / answers
-        useful_precisions = np.where(is_useful, precisions, 0)
-        best = np.flatnonzero(useful_precisions == useful_precisions.max())[-1]
+        best = np.argmax(np.where(is_useful, precisions, -1))
         cutoff = cutoffs[best]
         why = (
             f"on the held-out rows the model reaches {percent(precisions[best])} at best. "
             "It needs more or better labels."
         )
     shortfall = f"A precision of {percent(precision)} cannot be promised: {why}"
-    highest = _highest_promise(hits, errors)
+    highest = math.floor(100 * lowest_precisions.max()) / 100
     if highest:
         shortfall += f" These rows can promise {percent(highest)}."
     return Cutoff(float(cutoff), shortfall)
 
 
-def for_fpr(negatives: Any, fpr: float) -> Cutoff:
-    """`negatives` are the scores of the rows that lack the label."""
-    count = len(negatives)
-    tolerable_errors = np.flatnonzero(_is_bounded(np.arange(count), count, fpr))
-    let_through = tolerable_errors.max(initial=0)
-    cutoff = 0.5
-    if count:
-        highest_kept_out = np.sort(negatives.astype(float))[::-1][let_through]
-        cutoff = float(np.nextafter(highest_kept_out, np.inf))
-    if tolerable_errors.size:
-        return Cutoff(cutoff)
-    needs = f"that takes {fewest_rows(fpr):,} held-out rows without the label, and there are {count:,}"
-    return Cutoff(cutoff, f"A false-positive rate of {percent(fpr)} cannot be promised: {needs}.")
+def for_fpr(futures: Sequence[Answers], fpr: float) -> Cutoff:
+    """Gives the lowest cutoff that keeps the promise in each of the `futures`. The first has the held-out answers."""
+    is_negative = ~futures[0].is_right
+    negatives = np.concatenate([future.scores[~future.is_right] for future in futures]).astype(float)
+    cutoffs = np.nextafter(_thinned(negatives), np.inf) if len(negatives) else np.array([0.5])
+    estimates = [future.false_positive_rates(cutoffs) for future in futures]
+    highest_rates = _highest(estimates, RISK)
+    keeps_the_promise = highest_rates <= fpr
+    if keeps_the_promise.any():
+        return Cutoff(float(cutoffs[keeps_the_promise][0]))
+
+    rows, clusters = int(is_negative.sum()), len(np.unique(futures[0].clusters[is_negative]))
+    there_are = f"{rows:,}" if clusters == rows else f"{rows:,}, in {clusters:,} groups or sets of near copies"
+    shortfall = (
+        f"A false-positive rate of {percent(fpr)} cannot be promised: that takes {fewest_rows(fpr):,} unrelated "
+        f"held-out rows without the label, and there are {there_are}."
+    )
+    lowest = math.ceil(1000 * highest_rates.min()) / 1000
+    if lowest < 1:
+        shortfall += f" These rows can promise {percent(lowest)}."
+    return Cutoff(float(cutoffs[-1]), shortfall)
 
 
-def _highest_promise(hits: Any, errors: Any) -> float:
-    """Gives the highest precision that any of the cutoffs could promise, rounded down to a whole percent."""
-    lower_bounds = betaincinv(np.maximum(hits, NEARLY_ZERO), errors + 1, PRECISION_RISK)
-    return float(math.floor(100 * lower_bounds.max()) / 100)
+def _highest(estimates: list[Estimate], risk: float) -> Any:
+    return np.max([estimate.highest(risk) for estimate in estimates], axis=0)
 
 
-def _times_as_many_rows(errors: Any, answers: Any, precision: float) -> float:
+def _thinned(scores: Any) -> Any:
+    """Gives the distinct scores from the lowest up. Of very many, it keeps more where they are high."""
+    distinct = np.unique(scores)
+    if len(distinct) <= MOST_CUTOFFS:
+        return distinct
+    evenly, near_the_top = np.linspace(1, len(distinct), MOST_CUTOFFS), np.geomspace(1, len(distinct), MOST_CUTOFFS)
+    return np.unique(distinct[-np.r_[evenly, near_the_top].round().astype(int)])
+
+
+def _times_as_many_rows(futures: Sequence[Answers], cutoffs: Any, precision: float) -> float:
     """Finds how many times the rows it would take, at the same rates, for one of the cutoffs to keep the promise."""
+    some_cutoffs = cutoffs[:: math.ceil(len(cutoffs) / 200)]
+    estimates = [future.error_rates(some_cutoffs) for future in futures]
     for times in 1.05 ** np.arange(1, 300):
-        if _is_bounded(times * errors, times * answers, 1 - precision, PRECISION_RISK).any():
+        with_more_rows = [estimate.with_more_rows(times) for estimate in estimates]
+        if _highest(with_more_rows, PRECISION_RISK).min() <= 1 - precision:
             return float(times)
     return 1e6
 
 
-def _is_bounded(errors: Any, rows: Any, rate: float, risk: float = RISK) -> Any:
-    """Says whether so few errors would be as rare as `risk`, were the true rate as high as `rate`."""
-    chance_of_so_few = betainc(np.maximum(rows - errors, NEARLY_ZERO), errors + 1, 1 - rate)
-    return (errors < rows) & (chance_of_so_few <= risk)
+def _running_counts(is_counted: Any, clusters: Any) -> Any:
+    """Counts, for each place, the marked places of its own cluster up to and including it."""
+    order = np.argsort(clusters, kind="stable")
+    totals = _totals(is_counted[order])
+    starts = np.searchsorted(clusters[order], clusters[order])
+    counts = np.empty(len(order))
+    counts[order] = totals[1:] - totals[starts]
+    return counts
+
+
+def _totals(steps: Any) -> Any:
+    """The total of no step comes first."""
+    return np.r_[0, np.cumsum(steps, dtype=float)]

@@ -14,6 +14,8 @@ NOISE = 1e-3
 """We assume that this share of the labels is random, so that one wrong label cannot flatten all probabilities."""
 PRIOR_SPREAD = 2.0
 """Without a prior on each weight and bias, rows that are all right would give infinite confidence."""
+LEAST_WEIGHT = 0.02
+"""With no weight, a part would give every text the same answer. With this, it keeps its answers and is unsure."""
 
 
 @dataclass(frozen=True)
@@ -55,7 +57,7 @@ def fit_blend(task: Task, parts: Sequence[Matrix], targets: Targets, bias: Any =
         loss = -np.log(by_model + by_noise).sum(dtype=np.float64) + strayed @ strayed / 2
         return loss / len(truth), (gradient + strayed / PRIOR_SPREAD) / len(truth)
 
-    bounds = [(0, None)] * weight_count + [(None, None)] * bias_count
+    bounds = [(LEAST_WEIGHT, None)] * weight_count + [(None, None)] * bias_count
     solution = minimize(loss_and_gradient, start, jac=True, bounds=bounds, options={"ftol": 1e-6})
     return blend_at(solution.x)
 

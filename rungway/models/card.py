@@ -19,9 +19,13 @@ It adds up the log-probabilities of its parts, with weights that were fitted on 
 
 {scores}
 
-These are this folder's own scores, on rows that trained nothing and chose nothing. They say little about text unlike
-that data. `evidence.json` has what it was chosen from. Data SHA-256: `{data}`.
+{scored_on}
+They say little about text unlike that data. `evidence.json` has what it was chosen from. Data SHA-256: `{data}`.
 """
+TESTED = "These are this folder's own scores, on rows that trained nothing and chose nothing."
+CROSS_VALIDATED = (
+    "It learnt from every row, so these scores are cross-validated: each row was scored by a fit without it."
+)
 
 
 def write_card(folder: Path, spec: ModelSpec, parts: dict[str, ModelSpec], evidence: Evidence) -> None:
@@ -31,16 +35,21 @@ def write_card(folder: Path, spec: ModelSpec, parts: dict[str, ModelSpec], evide
         classes=len(spec.labels),
         remarks=as_paragraphs([*remarks_on(spec), *_remarks_on_the_rule(spec, evidence)]),
         parts="\n".join(rows),
-        scores=scores_table(evidence["test"]),
+        scores=scores_table(evidence["test"], _rows_in_words(evidence).capitalize()),
+        scored_on=CROSS_VALIDATED if evidence.get("is_cross_validated") else TESTED,
         data=evidence["data_sha256"],
     )
     write_card_and_script(folder, card, spec.inputs, [part.rung for part in parts.values()])
+
+
+def _rows_in_words(evidence: Evidence) -> str:
+    return "held-out rows" if evidence.get("is_cross_validated") else "test rows"
 
 
 def _remarks_on_the_rule(spec: ModelSpec, evidence: Evidence) -> Iterator[str]:
     rule = evidence["rule"]
     if rule:
         shortfall = f" {rule['shortfall']}" if rule["shortfall"] else ""
-        yield f"By its decision rule, on the test rows, it {quoted([rule['text']])}.{shortfall}"
+        yield f"By its decision rule, on the {_rows_in_words(evidence)}, it {quoted([rule['text']])}.{shortfall}"
     if spec.abstention:
         yield "The scores below count its best guess for every text, also where it abstains."

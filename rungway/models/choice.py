@@ -10,16 +10,18 @@ from typing import Any
 
 import numpy as np
 
-from rungway.models.calibration import NOISE, fit_blend, fitted_biases, log_losses
-from rungway.models.predictions import RANKING_METRICS, Predictions, Score
+from rungway.models.calibration import LEAST_WEIGHT, NOISE, fit_blend, fitted_biases, log_losses
+from rungway.models.predictions import RANKING_METRICS, Gain, Predictions
 from rungway.trainer.corpus import Corpus
 from rungway.trainer.data import Indices
 from rungway.trainer.runtime.outputs import Matrix, Targets
 
 SEVERAL_TIMES = 3
-"""A candidate counts as cheaper than another if it is this many times as fast."""
+"""A candidate counts as cheaper than another if its encoders are this many times as small."""
 SAME_SCORE = 0.005
 """A lead up to this in the metric is too small to pay for."""
+HARM = 0.02
+"""A cheaper candidate is not taken if the rows leave it open that it is this much worse."""
 SAME_LOSS = 0.02
 """A lead up to this share of the log loss is too small to pay for."""
 RESAMPLES = 400
@@ -36,7 +38,8 @@ class HeldOut:
     probabilities: Matrix
     latency_ms: float | None = None
     """It is None if the part cannot be timed on this machine."""
-    has_encoder: bool = False
+    encoder_size: int = 0
+    """The parameters of its encoder, if it has one. Costs are compared by this, since a time varies with the load."""
 
 
 class Candidate:
@@ -46,6 +49,7 @@ class Candidate:
         self.noise = noise
         self.rows = min((part.rows for part in parts), key=len)
         self.targets = corpus.targets[self.rows]
+        self.clusters = corpus.clusters_of(self.rows)
         self.blend = fit_blend(corpus.task, self._of_the_parts(), self.targets, bias, noise)
         # This is Akaike's correction: each value that was fitted on these rows flatters their sum by about one.
         flattery = (len(parts) + fitted_biases(corpus.task)) / len(self.rows)
@@ -61,20 +65,24 @@ class Candidate:
 
     @property
     def encoders(self) -> int:
-        return sum(part.has_encoder for part in self.parts)
+        return sum(part.encoder_size > 0 for part in self.parts)
+
+    @property
+    def size(self) -> int:
+        return sum(part.encoder_size for part in self.parts)
 
     def probabilities(self) -> Matrix:
         return self.blend.probabilities(self.corpus.task, self._of_the_parts())
 
     @cached_property
     def thresholds(self) -> list[float] | None:
-        return self.corpus.task.choose_thresholds(self.targets, self.probabilities())
+        return self.corpus.task.choose_thresholds(self.targets, self.probabilities(), self.clusters, self.blend.bias)
 
     @cached_property
     def predicted(self) -> Targets:
-        return self.corpus.task.decide_fairly(self.targets, self.probabilities(), self.thresholds)
+        return self.corpus.task.decide_fairly(self.targets, self.probabilities(), self.clusters, self.blend.bias)
 
-    def deciding_by(self, thresholds: list[float]) -> "Candidate":
+    def deciding_by(self, thresholds: list[float] | None) -> "Candidate":
         other = copy.copy(self)
         other.thresholds = thresholds
         other.predicted = self.corpus.task.decide(self.probabilities(), thresholds)
@@ -84,27 +92,41 @@ class Candidate:
         """Takes the first `rows`, or all."""
         probabilities = self.probabilities() if metric in RANKING_METRICS else None
         task, positive = self.corpus.task, self.corpus.positive
-        return Predictions(task, self.rows, self.targets, self.predicted, probabilities, positive).at(slice(rows))
+        predictions = Predictions(task, self.rows, self.targets, self.predicted, probabilities, positive, self.clusters)
+        return predictions.at(slice(rows))
 
     def score(self, metric: str, rows: int | None = None) -> float:
         return self.predictions(metric, rows).value(metric)
 
-    def lead_over(self, other: "Candidate", metric: str) -> Score:
+    def lead_over(self, other: "Candidate", metric: str) -> Gain:
         """Compares the two on the rows that both have."""
         rows = min(len(self.rows), len(other.rows))
         return self.predictions(metric, rows).against(other.predictions(metric, rows), metric, RESAMPLES)
 
-    def beats(self, other: "Candidate", metric: str) -> bool:
-        """Says whether it is measurably better than the other. Log loss shows that on fewer rows than the metric."""
+    def loss_saved_over(self, other: "Candidate") -> tuple[float, float]:
+        """Gives the log loss that it saves on the average row that both have, and the standard error of that."""
         rows = min(len(self.rows), len(other.rows))
-        lead = self.score(metric, rows) - other.score(metric, rows)
-        if lead > SAME_SCORE:
+        saved = other.losses[:rows] - self.losses[:rows]
+        _, clusters = np.unique(self.clusters[:rows], return_inverse=True)
+        by_cluster = np.bincount(clusters, saved - saved.mean())
+        return float(saved.mean()), float(np.linalg.norm(by_cluster) / rows)
+
+    def may_be_better_than(self, other: "Candidate", metric: str) -> bool:
+        """Says whether taking the other could cost anything. Log loss shows that on fewer rows than the metric."""
+        lead = self.lead_over(other, metric)
+        if lead.value > SAME_SCORE or lead.value + 2 * lead.standard_error > HARM:
             return True
         # Where no row is decided better, as when both get all of them right, more confidence is worth nothing.
-        decides_otherwise = lead != 0 or (self.predicted[:rows] != other.predicted[:rows]).any()
-        loss_saved = other.losses[:rows] - self.losses[:rows]
-        worth_saving = max(loss_saved.std() / math.sqrt(rows), SAME_LOSS * other.losses[:rows].mean())
-        return bool(decides_otherwise and lead > -SAME_SCORE and loss_saved.mean() > worth_saving)
+        decides_otherwise = lead.standard_error > 0
+        saved, error = self.loss_saved_over(other)
+        worth_saving = max(error, SAME_LOSS * other.losses.mean())
+        return bool(decides_otherwise and lead.value > -SAME_SCORE and saved > worth_saving)
+
+    def earns_its_place_over(self, other: "Candidate", metric: str) -> bool:
+        """The lead must be plain in the metric, or show in both the metric and the log loss."""
+        lead = self.lead_over(other, metric)
+        saved, error = self.loss_saved_over(other)
+        return lead.value > 2 * lead.standard_error or (lead.value > lead.standard_error and saved > error)
 
     def _of_the_parts(self) -> list[Matrix]:
         return [part.probabilities[: len(self.rows)] for part in self.parts]
@@ -116,7 +138,7 @@ def candidates_of(corpus: Corpus, parts: list[HeldOut]) -> list[Candidate]:
     for size in range(1, len(parts) + 1):
         for subset in combinations(parts, size):
             candidate = Candidate(corpus, subset)
-            if size == 1 or min(candidate.blend.weights) > 0:
+            if size == 1 or min(candidate.blend.weights) > LEAST_WEIGHT:
                 candidates.append(candidate)
     return candidates
 
@@ -126,55 +148,53 @@ def choose(candidates: list[Candidate], metric: str, max_latency_ms: float | Non
     allowed = [candidate for candidate in candidates if candidate.latency_ms <= (max_latency_ms or math.inf)]
     if not allowed:
         return min(candidates, key=lambda candidate: candidate.latency_ms)
-    # The validation rows may be too few to show a cheap candidate's faults, so it is compared with both leaders.
-    leaders = _leaders(allowed, metric)
-
-    def holds_its_own(candidate: Candidate) -> bool:
-        return not any(leader.beats(candidate, metric) for leader in leaders)
-
-    chosen = leaders[-1]
+    # A fine-tuned rung may have held out only the validation rows, on which it can easily be lucky.
+    most_rows = max(len(candidate.rows) for candidate in allowed)
+    cross_validated = [candidate for candidate in allowed if len(candidate.rows) == most_rows]
+    leader = _leader(cross_validated, metric)
+    challengers = [
+        candidate
+        for candidate in allowed
+        if len(candidate.rows) < most_rows and candidate.earns_its_place_over(leader, metric)
+    ]
+    contenders = challengers or cross_validated
+    chosen = leader = _leader(contenders, metric)
     while True:
-        cheaper = [candidate for candidate in allowed if _is_cheaper(candidate, chosen) and holds_its_own(candidate)]
+        cheaper = [
+            candidate
+            for candidate in contenders
+            if _is_cheaper(candidate, chosen) and not leader.may_be_better_than(candidate, metric)
+        ]
         if not cheaper:
             return chosen
-        chosen = _leaders(cheaper, metric)[-1]
+        chosen = _leader(cheaper, metric)
 
 
 def with_class_shares(chosen: Candidate, counts: Any, metric: str) -> Candidate:
     """Balanced training hides how rare a class is. This puts the classes' shares back, if that lowers the log loss.
 
-    The decision may then favour the rare classes again, as far as that raises the metric.
+    The answers stay those of balanced training, unless favouring the rare classes less earns its place.
     """
     shares = counts / counts.sum()
     tried = [Candidate(chosen.corpus, chosen.parts, strength * np.log(shares)) for strength in (0.5, 1)]
     calibrated = min(tried, key=lambda candidate: candidate.losses.mean())
     if calibrated.losses.mean() > chosen.losses.mean() * (1 - SAME_LOSS):
         return chosen
-    favouring = [calibrated.deciding_by((shares**power).tolist()) for power in (0.25, 0.5, 1)]
-    best = max(favouring, key=lambda candidate: candidate.score(metric))
+    divisors = [None, *((shares**power).tolist() for power in (0.25, 0.5))]
+    best = max(map(calibrated.deciding_by, divisors), key=lambda candidate: candidate.score(metric))
     lead = best.lead_over(calibrated, metric)
-    return best if lead.value > lead.resampled.std() else calibrated
+    return best if lead.value > lead.standard_error else calibrated
 
 
 def _is_cheaper(candidate: Candidate, than: Candidate) -> bool:
-    if 0 < candidate.encoders < than.encoders:  # a second encoder has to earn its latency
-        return candidate.latency_ms <= than.latency_ms
-    return candidate.encoders <= than.encoders and candidate.latency_ms * SEVERAL_TIMES < than.latency_ms
+    return candidate.encoders < than.encoders or candidate.size * SEVERAL_TIMES < than.size
 
 
-def _leaders(candidates: list[Candidate], metric: str) -> list[Candidate]:
-    """Gives the best of those that were cross-validated; and then the best of that one and the rest, on validation."""
-    leaders: list[Candidate] = []
-    for rows in sorted({len(candidate.rows) for candidate in candidates}, reverse=True):
-        newcomers = [candidate for candidate in candidates if len(candidate.rows) == rows]
-        leaders.append(_leader([*leaders[-1:], *newcomers], metric, rows))
-    return leaders
-
-
-def _leader(candidates: list[Candidate], metric: str, rows: int) -> Candidate:
+def _leader(candidates: list[Candidate], metric: str) -> Candidate:
     """The lowest log loss wins, unless another's score is reliably higher."""
-    surest = min(candidates, key=lambda candidate: candidate.losses[:rows].mean())
-    highest = max(candidates, key=lambda candidate: candidate.score(metric, rows))
-    if highest is not surest and highest.lead_over(surest, metric).is_reliably_positive:
-        return highest
-    return surest
+    surest = min(candidates, key=lambda candidate: candidate.losses.mean())
+    highest = max(candidates, key=lambda candidate: candidate.score(metric))
+    if highest is surest:
+        return surest
+    lead = highest.lead_over(surest, metric)
+    return highest if lead.value > 2 * lead.standard_error else surest

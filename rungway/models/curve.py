@@ -1,4 +1,4 @@
-"""The learning curve of the linear rungs, and what it promises for twice the rows."""
+"""What more labels, and corrected ones, would add. The linear rungs are fitted again on fewer rows, or worse labels."""
 
 from collections.abc import Sequence
 
@@ -6,44 +6,83 @@ import numpy as np
 
 from rungway.data.strata import carve
 from rungway.models.choice import Candidate, HeldOut
-from rungway.models.evidence import CurvePoint
+from rungway.models.evidence import CurvePoint, Forecast
 from rungway.models.learners import Learner, side_by_side
 from rungway.models.pool import Fold, Pool
 from rungway.trainer.runtime.outputs import Matrix
 
 SHARES = (0.25, 0.5)
+SLOWING = 0.65
+"""Each doubling of the rows adds about this share of what the one before it did."""
 
 
-def learning_curve(learners: list[Learner], metric: str) -> list[CurvePoint]:
-    """Gives the blend's held-out score when it learns from a quarter, a half and all of the rows that a fold leaves."""
+def learning_curve(learners: list[Learner], metric: str) -> tuple[list[CurvePoint], Forecast | None]:
+    """Gives the blend's held-out score when it learns from a quarter, a half and all of the rows that a fold leaves.
+
+    It also gives the gain from twice the rows, if there are enough for all three points.
+    """
     pool = learners[0].pool
     whole_folds = [pool.folds[number] for number in pool.some_folds]
     smaller = [[_with_fewer_rows(pool, fold, share) for fold in whole_folds] for share in SHARES]
     smaller = [folds for folds in smaller if all(pool.can_fit(fold.train) for fold in folds)]
+    blends = [*(_fitted_again(learners, folds) for folds in smaller), _as_they_are(learners)]
+    points: list[CurvePoint] = [
+        {"rows": round(np.mean([len(fold.train) for fold in folds])), "score": blend.score(metric)}
+        for folds, blend in zip([*smaller, whole_folds], blends, strict=True)
+    ]
+    has_grown = len({point["rows"] for point in points}) > len(SHARES)
+    return points, _forecast(*blends, metric=metric) if has_grown else None
+
+
+def cost_of_wrong_labels(learners: list[Learner], wrong_share: float, metric: str) -> float:
+    """Spoils as many labels again as are wrong already, and gives what that costs. Correcting them gains about as much.
+
+    Fitting without the suspects would flatter the gain, since the model itself has picked them.
+    """
+    pool = learners[0].pool
+    rng = np.random.default_rng(0)
+    targets = pool.corpus.targets.copy()
+    by_chance = np.mean([np.array_equal(*targets[pair]) for pair in rng.choice(pool.rows, (1000, 2))])
+    spoilt = pool.rows[rng.random(len(pool.rows)) < wrong_share / max(1 - by_chance, wrong_share)]
+    targets[spoilt] = targets[rng.choice(pool.rows, len(spoilt))]
+    misled = [learner.with_targets(targets) for learner in learners]
+    folds = [pool.folds[number] for number in pool.some_folds]
+    with_spoilt_labels = _blend(pool, folds, _predicted(misled, folds))
+    return max(_as_they_are(learners).score(metric) - with_spoilt_labels.score(metric), 0)
+
+
+def _forecast(quarter: Candidate, half: Candidate, whole: Candidate, *, metric: str) -> Forecast:
+    """Each of the two doublings that were measured gives a forecast, and we take their mean."""
+    first, second = half.lead_over(quarter, metric), whole.lead_over(half, metric)
+    of_first, of_second = 0.5 * SLOWING**2, 0.5 * SLOWING
+    loss_saved, its_error = whole.loss_saved_over(quarter)
+    return {
+        "gain": of_first * first.value + of_second * second.value,
+        "standard_error": float(np.std(of_first * first.resampled + of_second * second.resampled)),
+        "is_learning": loss_saved > 2 * its_error,
+    }
+
+
+def _as_they_are(learners: list[Learner]) -> Candidate:
+    pool = learners[0].pool
+    folds = [pool.folds[number] for number in pool.some_folds]
+    return _blend(pool, folds, [learner.held_out(pool.some_folds) for learner in learners])
+
+
+def _fitted_again(learners: list[Learner], folds: list[Fold]) -> Candidate:
+    return _blend(learners[0].pool, folds, _predicted(learners, folds))
+
+
+def _predicted(learners: list[Learner], folds: list[Fold]) -> list[Matrix]:
+    """Gives each learner's probabilities for all the folds' held-out rows."""
 
     def predict(fit: tuple[Learner, Fold]) -> Matrix:
         learner, fold = fit
         return learner.fit(fold.train).probabilities(fold.held_out)
 
-    fits = [(learner, fold) for folds in smaller for learner in learners for fold in folds]
-    predicted = iter(side_by_side(predict, fits, len(pool.rows)))
-    points = []
-    for folds in smaller:
-        of_each_learner = [np.concatenate([next(predicted) for _ in folds]) for _ in learners]
-        points.append(_point(pool, folds, of_each_learner, metric))
-    points.append(_point(pool, whole_folds, [learner.held_out(pool.some_folds) for learner in learners], metric))
-    return points
-
-
-def extrapolated(curve: list[CurvePoint], rows: int) -> list[float] | None:
-    """Gives the scores with `rows` rows and with twice as many, assuming that the error falls as a power law."""
-    if len({point["rows"] for point in curve}) < 2:
-        return None
-    sizes = np.array([point["rows"] for point in curve], dtype=float)
-    errors = np.array([1 - point["score"] for point in curve])
-    slope = np.polyfit(np.log(sizes), np.log(errors.clip(1e-4)), 1)[0]
-    power = min(slope, 0)
-    return [float(1 - errors[-1] * (size / sizes[-1]) ** power) for size in (rows, 2 * rows)]
+    fits = [(learner, fold) for learner in learners for fold in folds]
+    predicted = iter(side_by_side(predict, fits, len(learners[0].pool.rows)))
+    return [np.concatenate([next(predicted) for _ in folds]) for _ in learners]
 
 
 def _with_fewer_rows(pool: Pool, fold: Fold, share: float) -> Fold:
@@ -52,8 +91,6 @@ def _with_fewer_rows(pool: Pool, fold: Fold, share: float) -> Fold:
     return Fold(np.array(sample, dtype=int), fold.held_out)
 
 
-def _point(pool: Pool, folds: Sequence[Fold], probabilities: list[Matrix], metric: str) -> CurvePoint:
+def _blend(pool: Pool, folds: Sequence[Fold], probabilities: list[Matrix]) -> Candidate:
     held_out = np.concatenate([fold.held_out for fold in folds])
-    parts = [HeldOut("", held_out, learner_probabilities) for learner_probabilities in probabilities]
-    blend = Candidate(pool.corpus, parts)
-    return {"rows": round(np.mean([len(fold.train) for fold in folds])), "score": blend.score(metric)}
+    return Candidate(pool.corpus, [HeldOut("", held_out, of_a_learner) for of_a_learner in probabilities])

@@ -63,12 +63,11 @@ class Distances:
         return self.neighbours.similarity(self._features(rows), neighbourhoods)
 
     def of_held_out_rows(self, rows: Indices, neighbourhoods: Indices) -> Any:
-        """Measures each row as a new text would be: against prototypes that lack it, its copies and its group."""
+        """Measures each row as a new text would be: against prototypes that lack it, its near copies and its group."""
         features = self._without_rare_terms(rows) if self.by_terms else self._features(rows)
-        texts = self.rows.text_ids
-        _, groups = np.unique([str(row.group) for row in self.rows.dataset.rows], return_inverse=True)
-        has_groups = len(np.unique(groups[self.rows.learnt])) > 1
-        clusters = groups if has_groups else texts
+        clusters, texts = self.rows.dataset.clusters, np.array(self.rows.dataset.bundles)
+        if not self.rows.dataset.can_keep_families_apart:
+            clusters = texts
         _, cluster_numbers = np.unique(clusters[rows], return_inverse=True)
         folds = cluster_numbers % FOLDS
         similarity = np.zeros(len(rows))

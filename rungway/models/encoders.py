@@ -52,15 +52,23 @@ def cpu_seconds(block_parameters: float, lengths: Any) -> float:
     return float(2 * block_parameters * np.sum(lengths) / cpu_flops())
 
 
+def are_english(texts: Sequence[Text]) -> bool:
+    words = _some_words(texts)
+    return sum(word in ENGLISH_STOP_WORDS for word in words) > ENGLISH_FROM * len(words)
+
+
+def _some_words(texts: Sequence[Text]) -> list[str]:
+    stride = max(1, len(texts) // 2000)
+    sample = " ".join("".join(text)[:1000] for text in texts[::stride])
+    return re.findall(r"[^\W\d_]+", sample.lower())
+
+
 def unsuited(texts: Sequence[Text], max_length: int, cpu_passes: float) -> dict[ListedEncoder, str]:
     """Gives the encoders that do not suit, each with the reason. At least one encoder is always left.
 
     `cpu_passes` counts the run's forward passes on a CPU.
     """
-    stride = max(1, len(texts) // 2000)
-    sample = " ".join("".join(text)[:1000] for text in texts[::stride])
-    words = re.findall(r"[^\W\d_]+", sample.lower())
-    is_english = sum(word in ENGLISH_STOP_WORDS for word in words) > ENGLISH_FROM * len(words)
+    words, is_english = _some_words(texts), are_english(texts)
     is_foreign = sum(len(word) for word in words if not word.isascii()) > FOREIGN_FROM * sum(map(len, words))
     lengths = np.minimum(token_counts(texts), max_length)
     reasons: dict[ListedEncoder, str] = {}

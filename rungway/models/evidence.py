@@ -6,6 +6,7 @@ EVIDENCE_FILE = "evidence.json"
 PREDICTIONS_FILE = "predictions.parquet"
 HELD_OUT_FILE = "held-out.safetensors"
 """It has the held-out `rows` and their `probabilities`, and the probabilities of the `test` rows."""
+SUSPECTS_FILE = "suspects.parquet"
 
 
 class Basis(TypedDict):
@@ -29,20 +30,52 @@ class CandidateFacts(TypedDict):
     latency_ms: float | None
 
 
+class Forecast(TypedDict):
+    gain: float
+    standard_error: float
+    is_learning: bool
+    """Whether the log loss fell reliably as the rows grew."""
+
+
 class Outlook(TypedDict):
     """What more labels, and corrected ones, would bring."""
 
     curve: list[CurvePoint]
-    extrapolated: list[float] | None
-    """The held-out score with all the rows, and with twice as many."""
+    from_twice_the_rows: NotRequired[Forecast | None]
     likely_wrong: int
     checked_rows: int
+    is_english: NotRequired[bool]
+    from_correcting: NotRequired[float | None]
+    """It is None unless enough labels are wrong to be worth checking."""
+
+
+class AgainstEarlier(TypedDict):
+    """The model beside that of the run which it extends, on rows that neither saw. Neither has its decision rule."""
+
+    run: str
+    rows: int
+    score: float | None
+    earlier_score: float | None
+    gain: float | None
+    interval: list[float] | None
+    problem: str | None
+    """Why they could not be compared."""
+
+
+class OfferedRule(TypedDict):
+    """A rule that these rows can promise."""
+
+    asked: dict[str, Any]
+    text: str
+    metrics: dict[str, float]
 
 
 class ChoiceEvidence(CandidateFacts):
     """The facts of the chosen candidate, and of the choice."""
 
     basis: Basis
+    rungs: NotRequired[list[str]]
+    """The rungs that its parts come from."""
     candidates: list[CandidateFacts]
     regularisation: dict[str, float]
     """The `c` of each part that was refitted."""
@@ -59,6 +92,9 @@ class RuleEvidence(TypedDict):
     asked: dict[str, Any]
     rule: dict[str, Any] | None
     has_cutoffs: NotRequired[bool]
+    is_cross_validated: NotRequired[bool]
+    """If so, the `test` scores and the rule's are on the held-out rows."""
+    offered: NotRequired[list[OfferedRule]]
     curves: dict[str, list[list[float]]]
     test: dict[str, Any]
     neighbours_mb: float
@@ -67,6 +103,7 @@ class RuleEvidence(TypedDict):
 class BeforeTheRule(ChoiceEvidence, Outlook):
     size_mb: float
     data_sha256: str
+    earlier: NotRequired[AgainstEarlier | None]
 
 
 class Evidence(BeforeTheRule, RuleEvidence):

@@ -16,7 +16,7 @@ from rungway.trainer.data import Fitted, Indices
 from rungway.trainer.privacy import without_lone_labels
 from rungway.trainer.recipe import AskedRecipe, Recipe
 from rungway.trainer.rungs.table import Rung
-from rungway.trainer.runtime.outputs import Matrix
+from rungway.trainer.runtime.outputs import Matrix, Targets
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -46,6 +46,12 @@ class Learner:
     def fit(self, rows: Indices, c: float | None = None) -> Fitted:
         """Fits a model that only judges held-out rows and is never saved, so it may learn labels of a single text."""
         return self._fit(self.pool.corpus, rows, c or self.c)
+
+    def with_targets(self, targets: Targets) -> "Learner":
+        """Gives one that has the same `c`, and learns other labels."""
+        other = replace(self, pool=replace(self.pool, corpus=replace(self.pool.corpus, targets=targets)))
+        other.c = self.c
+        return other
 
     def fit_to_save(self, rows: Indices) -> Fitted:
         return self._fit(*without_lone_labels(self.pool.corpus, rows), self.c)

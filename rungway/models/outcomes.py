@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from rungway.models.margins import Estimate
 from rungway.trainer.runtime.decider import Decider
 from rungway.trainer.runtime.outputs import Matrix
 from rungway.wording import percent
@@ -21,13 +22,23 @@ class Scored:
     unknown: Any
     """Marks the rows that belong to no class."""
     probabilities: Matrix
+    clusters: Any
     similarity: Any = None
     foreign: Any = False
     """Marks the rows with a label that the model lacks."""
 
-    def first(self, count: int) -> "Scored":
-        similarity = None if self.similarity is None else self.similarity[:count]
-        return Scored(self.truth[:count], self.unknown[:count], self.probabilities[:count], similarity)
+    def at(self, places: Any) -> "Scored":
+        """Takes the places of some rows, or a slice."""
+        similarity = None if self.similarity is None else self.similarity[places]
+        foreign = self.foreign[places] if np.ndim(self.foreign) else self.foreign
+        return Scored(
+            self.truth[places],
+            self.unknown[places],
+            self.probabilities[places],
+            self.clusters[places],
+            similarity,
+            foreign,
+        )
 
     def given(self, decider: Decider) -> Any:
         return decider.output.indicators(decider.decide(self.probabilities))
@@ -40,38 +51,42 @@ class Scored:
 
 
 def outcomes(decider: Decider, rows: Scored) -> dict[str, Any]:
-    """Gives the rates as `metrics`, with exact 95% `intervals`. A rate that the rows do not define is left out."""
-    defined = {rate: successes for rate, successes in _successes(decider, rows).items() if len(successes)}
-    return {
-        "metrics": {rate: float(successes.mean()) for rate, successes in defined.items()},
-        "intervals": {rate: _exact_interval(successes) for rate, successes in defined.items()},
-    }
-
-
-def _successes(decider: Decider, rows: Scored) -> dict[str, Any]:
-    """Gives a truth value for each case that a rate counts, so that the rate is their mean."""
+    """Gives the rule's rates as `metrics`, with 95% `intervals`."""
     if decider.abstention:
-        is_answered = ~decider.abstains(rows.probabilities, rows.similarity)
-        is_right = rows.right(decider)
-        rates = {"coverage": is_answered[~rows.unknown], "precision": is_right[is_answered]}
-        if rows.unknown.any():
-            rates["in_scope_accuracy"] = (is_right & is_answered)[~rows.unknown]
-            rates["unknown_turned_away"] = ~is_answered[rows.unknown]
-        return rates
+        return rates_of(_answers(decider, rows), rows.clusters)
     columns = list(decider.cutoffs)
-    was_given, has_label = rows.given(decider)[:, columns], rows.truth[:, columns]
-    return {"precision": has_label[was_given], "recall": was_given[has_label], "fpr": was_given[~has_label]}
+    return rates_of(label_cases(rows.given(decider)[:, columns], rows.truth[:, columns]), rows.clusters)
 
 
-def _exact_interval(successes: Any) -> list[float]:
-    """This is Clopper and Pearson's interval in closed form. SciPy's `binomtest` finds it by a search."""
-    from scipy.special import betaincinv  # slow to import, and a verdict needs only this module's words
+Cases = dict[str, tuple[Any, Any]]
+"""For each rate, marks what counts for it, and among which cases it is a share. Each mark has a row for each row."""
 
-    hits = int(successes.sum())
-    misses = len(successes) - hits
-    low = betaincinv(hits, misses + 1, 0.025) if hits else 0
-    high = betaincinv(hits + 1, misses, 0.975) if misses else 1
-    return [float(low), float(high)]
+
+def label_cases(was_given: Any, has_label: Any) -> Cases:
+    return {"precision": (has_label, was_given), "recall": (was_given, has_label), "fpr": (was_given, ~has_label)}
+
+
+def _answers(decider: Decider, rows: Scored) -> Cases:
+    is_answered = ~decider.abstains(rows.probabilities, rows.similarity)
+    is_right = rows.right(decider)
+    cases = {"coverage": (is_answered, ~rows.unknown), "precision": (is_right, is_answered)}
+    if rows.unknown.any():
+        cases["in_scope_accuracy"] = is_right & is_answered, ~rows.unknown
+        cases["unknown_turned_away"] = ~is_answered, rows.unknown
+    return cases
+
+
+def rates_of(cases: Cases, clusters: Any) -> dict[str, Any]:
+    """Gives `metrics` and `intervals`. A rate that the rows do not define is left out."""
+    estimates = {}
+    for rate, (counts, among) in cases.items():
+        if among.any():
+            rows_of_the_cases = np.nonzero(among)[0]
+            estimates[rate] = Estimate.of_cases(counts[among], clusters[rows_of_the_cases])
+    return {
+        "metrics": {rate: float(estimate.rate) for rate, estimate in estimates.items()},
+        "intervals": {rate: estimate.interval for rate, estimate in estimates.items()},
+    }
 
 
 def sentence(decider: Decider, metrics: dict[str, float]) -> str:

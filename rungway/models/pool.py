@@ -4,13 +4,12 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import compress
 from typing import NamedTuple, Self
 
 import numpy as np
 
 from rungway.data.dataset import Dataset
-from rungway.data.strata import carve, deal_folds
+from rungway.data.strata import carve, deal_folds, unrelated
 from rungway.trainer.corpus import Corpus
 from rungway.trainer.data import Indices
 from rungway.trainer.task import Task
@@ -45,26 +44,28 @@ class Pool:
         cls,
         dataset: Dataset,
         task: Task,
-        train: Sequence[int],
-        validation: Sequence[int] = (),
+        rows: Sequence[int],
+        first_parts: Sequence[Indices] = (),
         *,
         label_names: bool = False,
         hold_out_all: bool = False,
     ) -> Self:
-        """The validation rows are the first fold, so that a refitted rung meets them just as a fine-tuned one did."""
-        rows = np.array([*train, *validation])
+        """The `first_parts` are the first folds, so that a refitted rung meets those rows as a fine-tuned one did."""
         are_few = len(rows) < FEW_ROWS_A_LABEL * len(task.labels)
         is_paired = dataset.rows[0].pair is not None
         names = names_as_texts(task.labels) if label_names and are_few and not is_paired else {}
         texts = [*(row.input for row in dataset.rows), *names.values()]
         labels = [*(row.label for row in dataset.rows), *map(task.only, names)]
-        pool = cls(dataset, Corpus(texts, task.encode(labels), task), rows, [])
+        pool = cls(dataset, Corpus(texts, task.encode(labels), task, dataset.clusters), np.array(rows), [])
 
-        if validation:
-            pool.folds.append(Fold(np.array(train), np.array(validation)))
-        count = 3 if len(rows) >= MANY_ROWS else 5 - len(pool.folds)
-        most = len(train) if hold_out_all else min(MOST_HELD_OUT, MOST_PROBABILITIES // len(task.labels))
-        pool.folds.extend(fold for fold in _folds(dataset, list(train), rows, count, most) if pool.can_fit(fold.train))
+        pool.folds.extend(
+            Fold(np.array(unrelated(dataset, rows, part.tolist()), dtype=int), part) for part in first_parts
+        )
+        are_held_out = {row for part in first_parts for row in part.tolist()}
+        others = [row for row in rows if row not in are_held_out]
+        count = 3 if len(rows) >= MANY_ROWS else 5 - bool(first_parts)
+        most = len(others) if hold_out_all else min(MOST_HELD_OUT, MOST_PROBABILITIES // len(task.labels))
+        pool.folds.extend(fold for fold in _folds(dataset, others, rows, count, most) if pool.can_fit(fold.train))
         return pool
 
     @property
@@ -85,31 +86,23 @@ class Pool:
 
     def without_names(self) -> Self:
         corpus, rows = self.corpus, len(self.dataset.rows)
-        return replace(self, corpus=Corpus(corpus.texts[:rows], corpus.targets[:rows], corpus.task))
+        return replace(self, corpus=Corpus(corpus.texts[:rows], corpus.targets[:rows], corpus.task, corpus.clusters))
 
     def can_fit(self, rows: Indices) -> bool:
         return len(np.unique(self.corpus.targets[rows], axis=0)) > 1
 
 
-def _folds(dataset: Dataset, train: list[int], rows: Indices, count: int, most: int) -> Iterator[Fold]:
-    """Holds out parts of `train`. With groups, it holds out whole groups, as the split did for the test rows."""
+def _folds(dataset: Dataset, to_deal: list[int], rows: Sequence[int], count: int, most: int) -> Iterator[Fold]:
+    """Holds out parts of `to_deal`, and trains on those of the `rows` that share no group or near copy with them."""
     rng = np.random.default_rng(0)
-    text_ids = np.array(dataset.text_ids)
-    _, group_ids = np.unique([str(row.group) for row in dataset.rows], return_inverse=True)
-    groups = np.unique(group_ids[train])
-    by_group = len(groups) > 1
-    if by_group:
-        parts = [list(compress(train, np.isin(group_ids[train], groups[start::count]))) for start in range(count)]
-    else:
-        parts = deal_folds(dataset, train, count, rng)
-    if len(train) > most:
+    parts = deal_folds(dataset, to_deal, count, rng)
+    if len(to_deal) > most:
         share = min(most / 3 / len(parts[0]), 1)
         parts = [carve(dataset, parts[0], share, rng)]
     for part in filter(None, parts):
-        is_related = np.isin(text_ids[rows], text_ids[part])
-        if by_group:
-            is_related |= np.isin(group_ids[rows], group_ids[part])
-        yield Fold(rows[~is_related], np.array(part))
+        held_groups = {dataset.rows[row].group for row in part} - {None}
+        train = [row for row in unrelated(dataset, rows, part) if dataset.rows[row].group not in held_groups]
+        yield Fold(np.array(train, dtype=int), np.array(part))
 
 
 def names_as_texts(labels: list[str]) -> dict[str, str]:

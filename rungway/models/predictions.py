@@ -1,4 +1,4 @@
-"""A model's predictions for labelled rows, and their scores with 95% bootstrap intervals."""
+"""A model's predictions for labelled rows, and their scores with 95% intervals, which resample whole clusters."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -7,50 +7,86 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
+from rungway.models.margins import ONE_SIDE, Estimate
 from rungway.trainer.runtime.outputs import Matrix, Targets
 
 if TYPE_CHECKING:
+    from rungway.models.bootstrap import DecisionTallies
     from rungway.trainer.task import Task
 
-RESAMPLES = 2000
+RESAMPLES = 1000
 RANKING_METRICS = ("auroc", "auprc")
+METRICS_BY_LABEL = ("macro_f1", *RANKING_METRICS)
+"""These weigh each label alike, so a rare label's few rows decide much of them."""
 FEW_ROWS = 200
-"""A verdict says that a score on fewer rows is thin evidence."""
+"""A verdict says that a score on fewer clusters is thin evidence."""
 
 Integers = NDArray[np.int64]
 
 
 @dataclass(frozen=True)
-class Score:
-    """Of two scores on the same rows, the difference is a score too, with a paired interval."""
+class Gain:
+    """The difference between two scores on the same rows."""
 
     value: float
     resampled: NDArray[np.float64]
-    rows: int
-    lowest_possible: float = 0
+    leverage: float
+
+    @property
+    def standard_error(self) -> float:
+        return float(self.resampled.std())
 
     @property
     def interval(self) -> list[float]:
-        """Resampling cannot draw an error that the rows lack, so we widen it to the error rate that they could hide."""
+        """Resampling cannot draw a difference that the rows lack, so we widen it to the one that they could hide."""
         low, high = map(float, np.percentile(self.resampled, [2.5, 97.5]))
-        could_hide = 1 - 0.025 ** (1 / self.rows)
+        could_hide = 1 - ONE_SIDE**self.leverage
         if high - low >= could_hide:
             return [low, high]
-        low = min(low, self.value - could_hide)
-        high = max(high, self.value + could_hide)
-        return [max(low, self.lowest_possible), min(high, 1)]
+        return [max(min(low, self.value - could_hide), -1), min(max(high, self.value + could_hide), 1)]
 
     @property
     def is_reliably_positive(self) -> bool:
         low, _ = self.interval
         return low > 0
 
-    def __sub__(self, other: "Score") -> "Score":
-        return Score(self.value - other.value, self.resampled - other.resampled, self.rows, lowest_possible=-1)
+
+@dataclass(frozen=True)
+class Score:
+    value: float
+    resampled: NDArray[np.float64]
+    clusters: int
+    leverage: float
+    """See `Estimate`."""
+    untested_share: float = 0
+    """The share of the labels that the score is a mean over on new rows, and that these rows lack."""
+
+    @property
+    def interval(self) -> list[float]:
+        """An untested label could score anything."""
+        low, high = Estimate(self.value, float(self.resampled.var()), self.leverage).interval
+        tested_share = 1 - self.untested_share
+        return [low * tested_share, high * tested_share + self.untested_share]
+
+    def __sub__(self, other: "Score") -> Gain:
+        return Gain(self.value - other.value, self.resampled - other.resampled, 1 / self.clusters)
 
 
 Scores = dict[str, Score]
 """The keys are metrics."""
+
+
+@dataclass(frozen=True)
+class Population:
+    """The rows that a sample was split off. A small sample may have missed their large clusters and rare labels."""
+
+    cluster_size: float
+    """The size of the cluster that a row is in, on average."""
+
+    @classmethod
+    def of(cls, clusters: Integers) -> "Population":
+        _, sizes = np.unique(clusters, return_counts=True)
+        return cls(float(sizes @ sizes / sizes.sum()))
 
 
 @dataclass(frozen=True, eq=False)
@@ -64,12 +100,18 @@ class Predictions:
     """With these, the RANKING_METRICS are scored too, which takes longer."""
     positive: str | None = None
     """The RANKING_METRICS are about this one label. Without it they are means over the labels."""
+    clusters: Integers | None = None
+    """The cluster of each prediction's row. Without them, each row is a cluster of its own."""
+    population: Population | None = None
+    """Without one, the rows stand for texts and labels like their own, as a user's own test file does."""
 
     @classmethod
     def pooled(cls, cells: Sequence["Predictions"]) -> "Predictions":
         probabilities = [cell.probabilities for cell in cells if cell.probabilities is not None]
+        clusters = [cell.clusters for cell in cells if cell.clusters is not None]
         return replace(
             cells[0],
+            clusters=np.concatenate(clusters) if clusters else None,
             rows=np.concatenate([cell.rows for cell in cells]),
             truth=np.concatenate([cell.truth for cell in cells]),
             predicted=np.concatenate([cell.predicted for cell in cells]),
@@ -84,7 +126,22 @@ class Predictions:
             truth=self.truth[places],
             predicted=self.predicted[places],
             probabilities=None if self.probabilities is None else self.probabilities[places],
+            clusters=None if self.clusters is None else self.clusters[places],
         )
+
+    def in_clusters(self, of_all_rows: Integers, *, is_a_sample: bool) -> "Predictions":
+        """Takes the cluster of every row in the data. A sample was split off those, and stands for them all."""
+        population = Population.of(of_all_rows) if is_a_sample else None
+        return replace(self, clusters=of_all_rows[self.rows], population=population)
+
+    def on_rows(self, rows: Integers) -> "Predictions":
+        return self.at(np.isin(self.rows, rows))
+
+    @property
+    def cluster_numbers(self) -> Integers:
+        """Numbers each prediction's cluster, from 0."""
+        _, numbers = np.unique(self.rows if self.clusters is None else self.clusters, return_inverse=True)
+        return numbers
 
     def always(self, label: str) -> "Predictions":
         """Gives the predictions of a model that has this one answer for every row."""
@@ -117,7 +174,7 @@ class Predictions:
         """Gives the score without its interval, which is much faster."""
         return self.score(metric, resamples=0).value
 
-    def against(self, other: "Predictions", metric: str, resamples: int = RESAMPLES) -> Score:
+    def against(self, other: "Predictions", metric: str, resamples: int = RESAMPLES) -> Gain:
         """Gives the gain over another model's predictions for the same rows."""
         if not np.array_equal(np.unique(self.rows), np.unique(other.rows)):
             raise ValueError("Predictions for different rows cannot be paired.")
@@ -126,8 +183,8 @@ class Predictions:
     def _bootstrap(self, resamples: int) -> Scores:
         from rungway.models import bootstrap  # SciPy, which a command's run never needs
 
-        distinct_rows, row_of = np.unique(self.rows, return_inverse=True)
-        rows = len(distinct_rows)
+        row_of = self.cluster_numbers
+        rows = int(row_of.max()) + 1
         decisions = bootstrap.DecisionTallies(self.task, self.truth, self.predicted, row_of, rows)
         rankings = []
         if self.probabilities is not None:
@@ -147,8 +204,30 @@ class Predictions:
         scores = {}
         for metric in as_they_are:
             values = np.concatenate([batch[metric] for batch in batches])
-            scores[metric] = Score(float(values[0]), values[1:], rows)
+            leverage = self._leverage(metric, decisions)
+            scores[metric] = Score(
+                float(values[0]), values[1:], rows, leverage, self._untested_share(metric, decisions)
+            )
         return scores
+
+    def _leverage(self, metric: str, tallies: "DecisionTallies") -> float:
+        by_rows = leverage = tallies.leverage_by_rows()
+        if metric in RANKING_METRICS and self.positive is not None:
+            leverage = tallies.leverage_by_labels([self.task.labels.index(self.positive)])
+        elif metric in METRICS_BY_LABEL:
+            leverage = tallies.leverage_by_labels()
+        leverage = max(leverage, by_rows)
+        if self.population is None:
+            return leverage
+        own_cluster_size = by_rows * len(np.unique(self.rows))
+        return min(leverage * max(self.population.cluster_size / own_cluster_size, 1), 1)
+
+    def _untested_share(self, metric: str, tallies: "DecisionTallies") -> float:
+        is_mean_over_labels = metric == "macro_f1" or (metric in RANKING_METRICS and self.positive is None)
+        if self.population is None or not is_mean_over_labels:
+            return 0
+        counted = tallies.true_and_given if metric == "macro_f1" else tallies.true
+        return float((counted.sum(axis=1) == 0).mean())
 
 
 def widened(probabilities: Matrix, labels: list[str], all_labels: list[str]) -> Matrix:

@@ -2,7 +2,7 @@
 
 import hashlib
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -13,6 +13,7 @@ from rungway.data.dataset import Dataset, text_key
 from rungway.data.rows import Row
 from rungway.trainer.corpus import Corpus
 from rungway.trainer.data import CellRows, Indices
+from rungway.trainer.spec import Cell
 from rungway.trainer.task import Task
 
 
@@ -21,6 +22,7 @@ class ModelRows:
     seen: list[Row]
     """The model learnt from these, or was tuned on them."""
     unseen: list[Row]
+    """For a model of every row, these are rows that it has seen."""
 
 
 RowsOfModel = Callable[[Path], ModelRows | None]
@@ -35,11 +37,39 @@ class SplitRows:
     own_validation: bool = False
     """Whether the validation rows are the user's own, and were not split off."""
     unknown_label: str | None = None
+    own_test: bool = False
+    other_cells: list[CellRows] = field(default_factory=list)
+    """If `cell` trains on every row, these are the cells of its seed that hold some out."""
+
+    @property
+    def is_cross_validated(self) -> bool:
+        return not len(self.cell.test)
+
+    @cached_property
+    def held_out_places(self) -> list[Indices]:
+        """For `cell` and then each other cell, gives the places among its `scored` rows that may choose the model.
+
+        No row is given twice, and no test row of `cell` at all.
+        """
+        is_taken = np.zeros(len(self.dataset.rows), dtype=bool)
+        is_taken[self.cell.test] = True
+        places = []
+        for cell in (self.cell, *self.other_cells):
+            places.append(np.flatnonzero(~is_taken[cell.scored]))
+            is_taken[cell.scored] = True
+        return places
+
+    @cached_property
+    def held_out_parts(self) -> list[Indices]:
+        """Gives those places' rows, for each cell that has any."""
+        cells = self.cell, *self.other_cells
+        return [cell.scored[places] for cell, places in zip(cells, self.held_out_places, strict=True) if len(places)]
 
     @cached_property
     def corpus(self) -> Corpus:
         rows = self.dataset.rows
-        return Corpus([row.input for row in rows], self.task.encode([row.label for row in rows]), self.task)
+        targets = self.task.encode([row.label for row in rows])
+        return Corpus([row.input for row in rows], targets, self.task, self.dataset.clusters)
 
     @cached_property
     def text_ids(self) -> Indices:
@@ -47,9 +77,10 @@ class SplitRows:
 
     @cached_property
     def learnt(self) -> Indices:
-        """These are the rows that a refit learns from. The user's own validation file may repeat a test text."""
+        """These are the rows that a refit learns from. A validation row may be a copy of a test row."""
         validation = self.cell.validation
-        is_tested = np.isin(self.text_ids[validation], self.text_ids[self.cell.test])
+        numbers = self.text_ids if self.own_test else np.array(self.dataset.bundles)
+        is_tested = np.isin(numbers[validation], numbers[self.cell.test])
         return np.concatenate([self.cell.train, validation[~is_tested]])
 
     def of_a_model(self, *, is_shipped: bool) -> ModelRows:
@@ -61,10 +92,18 @@ class SplitRows:
         else:
             seen, unseen = cell.train, cell.scored
             unknown_seen = []
+        if not len(unseen):  # an export still needs texts to be checked on
+            unseen = cell.train
         return ModelRows(
             seen=[rows[row] for row in seen] + unknown_seen,
             unseen=[rows[row] for row in unseen] + unknown.get("test", []),
         )
+
+
+def cells_to_ship_by(cells: list[Cell]) -> list[Cell]:
+    """Gives the first cell, and its `SplitRows.other_cells`."""
+    first = cells[0]
+    return [cell for cell in cells if cell.seed == first.seed] if first.is_whole else [first]
 
 
 def fingerprints(rows: Iterable[Row]) -> Any:

@@ -1,5 +1,6 @@
 """Fits a decision rule on held-out rows, so that the answers keep to the bounds that the user asks for."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -7,7 +8,7 @@ import numpy as np
 
 from rungway.data.errors import some
 from rungway.errors import ConfigError
-from rungway.models.bounds import PRECISION_RISK, Cutoff, fewest_rows, for_fpr, for_precision
+from rungway.models.bounds import PRECISION_RISK, Answers, Cutoff, fewest_rows, for_fpr, for_precision
 from rungway.models.outcomes import Scored
 from rungway.settings.experiment import Rule
 from rungway.spelling import option
@@ -28,6 +29,9 @@ ENOUGH_UNKNOWN = 30
 """With at least this many unknown rows, the share and the power are chosen from the values below."""
 FAR_SHARES = (0.05, 0.25, 1.0)
 POWERS = (0.0, 1.0, 2.0, 4.0)
+USUAL_PRECISIONS = (0.8, 0.9, 0.95, 0.99)
+USUAL_PRECISIONS_OF_LABELS = (0.7, 0.8, 0.9, 0.95)
+USUAL_FPRS = (0.1, 0.05, 0.01, 0.001)
 
 
 class FittedRule(NamedTuple):
@@ -59,6 +63,14 @@ def abstains(rule: Rule, task: Task) -> bool:
     return bool(rule.max_abstain or (rule.min_precision and not _is_about_labels(rule, task)))
 
 
+def usual_rules(task: Task, positive: str | None) -> list[Rule]:
+    precisions = USUAL_PRECISIONS if task.labels_compete else USUAL_PRECISIONS_OF_LABELS
+    rules = [Rule(min_precision=precision) for precision in precisions]
+    if positive is not None:
+        rules += [Rule(max_fpr=fpr, positive=positive) for fpr in USUAL_FPRS]
+    return rules
+
+
 def foreseen_shortfall(rule: Rule, rows: int) -> str | None:
     """Says what is plain before any training. `rows` counts all of the data."""
     for_the_precision = fewest_rows(1 - rule.min_precision, PRECISION_RISK) if rule.min_precision else 0
@@ -69,32 +81,47 @@ def foreseen_shortfall(rule: Rule, rows: int) -> str | None:
     return None
 
 
-def fit_cutoffs(rule: Rule, decider: Decider, rows: Scored) -> FittedRule:
-    """The cutoff is for the positive label, or for all labels of a multi-label model."""
+def fit_cutoffs(rule: Rule, decider: Decider, futures: Sequence[Scored]) -> FittedRule:
+    """The cutoff is for the positive label, or for all labels of a multi-label model.
+
+    The first of the `futures` has the held-out rows. The promise must hold in the others too.
+    """
     labels = decider.labels if rule.positive is None else [rule.positive]
     columns = [decider.labels.index(label) for label in labels]
-    scores = rows.probabilities[:, columns].ravel().astype(float)
-    truth = rows.truth[:, columns].ravel()
+    answers = [
+        Answers(
+            rows.probabilities[:, columns].ravel(), rows.truth[:, columns].ravel(), rows.clusters.repeat(len(columns))
+        )
+        for rows in futures
+    ]
     cutoffs = []
     if rule.max_fpr:
-        cutoffs.append(for_fpr(scores[~truth], rule.max_fpr))
+        cutoffs.append(for_fpr(answers, rule.max_fpr))
     if rule.min_precision:
         at_least = cutoffs[0].value if cutoffs else 0
-        cutoffs.append(for_precision(scores, truth, rule.min_precision, len(rows.truth), at_least))
+        cutoffs.append(for_precision(answers, rule.min_precision, len(futures[0].truth), at_least))
     # Below the last row that has the label, a lower cutoff would add nothing but errors.
-    value = max(cutoffs[-1].value, float(scores[truth].min(initial=0.5)))
+    held_out = answers[0]
+    value = max(cutoffs[-1].value, float(held_out.scores[held_out.is_right].min(initial=0.5)))
     shortfalls = [cutoff.shortfall for cutoff in cutoffs if cutoff.shortfall]
     return FittedRule(DecisionRule(cutoffs=dict.fromkeys(labels, value)), " ".join(shortfalls) or None)
 
 
-def fit_abstention(rule: Rule, decider: Decider, rows: Scored, abstention: Abstention) -> FittedRule:
-    how_sure = sureness(abstention, decider.confidence(rows.probabilities), rows.similarity)
-    of_the_known = how_sure[~rows.unknown]
+def fit_abstention(rule: Rule, decider: Decider, futures: Sequence[Scored], abstention: Abstention) -> FittedRule:
+    """Takes `futures` as `fit_cutoffs` does."""
+    answers = [
+        Answers(
+            sureness(abstention, decider.confidence(rows.probabilities), rows.similarity),
+            rows.right(decider),
+            rows.clusters,
+        )
+        for rows in futures
+    ]
+    of_the_known = answers[0].scores[~futures[0].unknown]
     highest_allowed = float(np.quantile(of_the_known, rule.max_abstain or 0, method="lower"))
     cutoff = Cutoff(highest_allowed)
     if rule.min_precision:
-        is_right = rows.right(decider)
-        cutoff = for_precision(how_sure, is_right, rule.min_precision, len(is_right))
+        cutoff = for_precision(answers, rule.min_precision, len(futures[0].truth))
         if rule.max_abstain is not None and cutoff.value > highest_allowed:
             needed = percent((of_the_known < cutoff.value).mean())
             conflict = f"it would abstain on {needed} of texts, and max_abstain is {percent(rule.max_abstain)}"

@@ -1,32 +1,37 @@
 """Gives the chosen model its decision rule, and scores it as it then decides. Nothing is trained."""
 
 import random
+from collections import defaultdict
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from rungway.data.dataset import text_key
+from rungway.data.dataset import families_in
 from rungway.data.rows import Row
 from rungway.events import Phase, announce
 from rungway.models.distances import Distances
-from rungway.models.evidence import RuleEvidence
-from rungway.models.outcomes import Scored, curves, outcomes, sentence
+from rungway.models.evidence import OfferedRule, RuleEvidence
+from rungway.models.outcomes import Scored, bounds_in_words, curves, is_contradicted, outcomes, sentence
 from rungway.models.rows import SplitRows
-from rungway.models.rules import FittedRule, abstains, fit_abstention, fit_cutoffs, weighing
+from rungway.models.rules import FittedRule, abstains, fit_abstention, fit_cutoffs, usual_rules, weighing
 from rungway.models.selection import Chosen
 from rungway.settings.experiment import Rule
 from rungway.trainer.artifacts import predictions_table
 from rungway.trainer.data import Indices
 from rungway.trainer.runtime.decider import Decider
 from rungway.trainer.runtime.model import Model
-from rungway.trainer.runtime.model_spec import SHIP, ModelSpec
+from rungway.trainer.runtime.model_spec import SHIP, Abstention, ModelSpec
 from rungway.trainer.runtime.neighbours import Neighbours
-from rungway.trainer.runtime.outputs import Matrix
+from rungway.trainer.runtime.outputs import Matrix, Targets
 
 ENOUGH_OF_THEIR_OWN = 1000
 """If the user chose this many validation rows, those resemble new texts better than the training rows do."""
+RECURS_FROM = 5
+"""A family with this many rows is likely to come again."""
+MOST_RECURRING_TEXTS = 2000
 
 
 @dataclass(frozen=True)
@@ -36,7 +41,7 @@ class Ruled:
     spec: ModelSpec
     neighbours: Neighbours | None
     predictions: Any
-    """An Arrow table of the test rows."""
+    """An Arrow table of the test rows; or if there are none, of the held-out rows."""
     evidence: RuleEvidence
     shortfall: str | None
     """Why the rule that was asked for cannot be promised."""
@@ -56,7 +61,7 @@ class Ruling:
 
     def apply(self, rule: Rule) -> Ruled:
         fitted = self._fit(rule)
-        corpus, test_rows = self.rows.corpus, self.rows.cell.test
+        corpus = self.rows.corpus
         spec = replace(
             self.chosen.spec,
             rule=fitted.rule,
@@ -66,72 +71,187 @@ class Ruling:
             holds_single_rows=any(part.spec.holds_single_rows for part in self.chosen.parts.values()),
         )
         decider = Decider(spec)
-        probabilities = self.chosen.probabilities.test
-        predicted = decider.decide(probabilities)
-        unknown = self.rows.dataset.unknown.get("test", []) if fitted.rule else []
-        test = self._scored(test_rows, probabilities, unknown, with_distances=bool(spec.abstention))
+        rows, probabilities = self.scored_rows
+        predicted = self.decide(decider)
+        test = self._test_with_distances if spec.abstention else self._test
 
-        only_the_test = replace(self.rows.cell, validation=test_rows[:0])
-        predictions = predictions_table(corpus, only_the_test, probabilities, predicted)
+        only_these = replace(self.rows.cell, validation=rows[:0], test=rows)
+        predictions = predictions_table(corpus, only_these, probabilities, predicted)
         neighbours = None
         if spec.abstention:
             neighbours = self.distances.neighbours
-            abstained = decider.abstains(test.probabilities, test.similarity)[: len(test_rows)]
+            abstained = decider.abstains(test.probabilities, test.similarity)[: len(rows)]
             predictions = predictions.append_column("abstained", [abstained])
+        facts = self._facts(rule, fitted, decider, test) if fitted.rule else None
         evidence: RuleEvidence = {
             "asked": rule.rule(),
-            "rule": self._facts(rule, fitted, decider, test) if fitted.rule else None,
+            "rule": facts,
             "has_cutoffs": bool(decider.cutoffs),
+            "is_cross_validated": self.rows.is_cross_validated,
+            "offered": list(self._offered(corpus.positive if rule.positive is None else rule.positive)),
             "curves": curves(decider, test, corpus.positive),
-            "test": corpus.task.score(corpus.targets[test_rows], predicted, probabilities, corpus.positive),
+            "test": corpus.task.score(corpus.targets[rows], predicted, probabilities, corpus.positive),
             "neighbours_mb": neighbours.stored_bytes / 1e6 if neighbours else 0,
         }
-        return Ruled(spec, neighbours, predictions, evidence, fitted.shortfall)
+        return Ruled(spec, neighbours, predictions, evidence, facts["shortfall"] if facts else None)
+
+    @property
+    def scored_rows(self) -> tuple[Indices, Matrix]:
+        """Gives the rows that the model is scored on, with their probabilities."""
+        stored = self.chosen.probabilities
+        if self.rows.is_cross_validated:
+            return stored.held_out_rows, stored.held_out
+        return self.rows.cell.test, stored.test
+
+    def decide(self, decider: Decider) -> Targets:
+        """Decides the `scored_rows`. A label's own threshold would flatter the rows that it was chosen on."""
+        rows, probabilities = self.scored_rows
+        corpus = self.rows.corpus
+        decided = decider.decide(probabilities)
+        if corpus.task.labels_compete or not self.rows.is_cross_validated:
+            return decided
+        bias = self.chosen.spec.bias
+        fairly = corpus.task.decide_fairly(corpus.targets[rows], probabilities, corpus.clusters_of(rows), bias)
+        with_cutoffs = list(decider.cutoffs)
+        fairly[:, with_cutoffs] = decided[:, with_cutoffs]
+        return fairly
 
     def _fit(self, rule: Rule) -> FittedRule:
         is_abstention = abstains(rule, self.rows.task)
         if not (is_abstention or rule.min_precision or rule.max_fpr):
             return FittedRule(None, None)
         announce(Phase(phase="setting the decision rule"), SHIP)
-        stored = self.chosen.probabilities
-        rows, probabilities = stored.held_out_rows[self._vouching], stored.held_out[self._vouching]
-        unknown = self._unknown
-        with_all_unknown = self._scored(rows, probabilities, unknown.rows, with_distances=is_abstention, held_out=True)
-        held_out = with_all_unknown.first(len(rows) + unknown.in_proportion)
         if not is_abstention:
-            return fit_cutoffs(rule, self._without_a_rule, held_out)
-        abstention = weighing(self._without_a_rule, with_all_unknown, self.distances.part, self.distances.by_terms)
-        return fit_abstention(rule, self._without_a_rule, held_out, abstention)
+            return self._fit_without_distances(rule)
+        held_out = self._held_out_with_distances
+        abstention = weighing(self._without_a_rule, held_out, self.distances.part, self.distances.by_terms)
+        fitted = fit_abstention(rule, self._without_a_rule, self._futures(held_out), abstention)
+        if fitted.shortfall and not (by_confidence := self._fit_without_distances(rule)).shortfall:
+            return by_confidence
+        return fitted
+
+    def _fit_without_distances(self, rule: Rule) -> FittedRule:
+        futures = self._futures(self._held_out)
+        if not abstains(rule, self.rows.task):
+            return fit_cutoffs(rule, self._without_a_rule, futures)
+        return fit_abstention(rule, self._without_a_rule, futures, Abstention(self.distances.part, near=1, power=0))
 
     def _facts(self, rule: Rule, fitted: FittedRule, decider: Decider, test: Scored) -> dict[str, Any]:
-        measured = outcomes(decider, test)
+        measured = rule.model_dump() | outcomes(decider, test)
+        shortfall = fitted.shortfall
+        if not shortfall and is_contradicted(measured):
+            shortfall = (
+                f"The held-out rows allow {bounds_in_words(measured)}, but the test rows contradict that, so it "
+                "cannot be promised. Add rows that are like the test rows."
+            )
+        vouching = self._held_out.at(slice(self._vouching + self._unknown.in_proportion))
+        if rule.max_fpr:
+            column = decider.labels.index(str(rule.positive))
+            vouching = vouching.at(~vouching.truth[:, column])
         return {
-            **rule.model_dump(),
             **measured,
-            "shortfall": fitted.shortfall,
+            "shortfall": shortfall,
             "text": sentence(decider, measured["metrics"]),
-            "held_out_rows": len(self._vouching),
+            "held_out_rows": int((~vouching.unknown).sum()),
             "held_out_unknown": self._unknown.in_proportion if self.rows.unknown_label else None,
+            "cutoff": max(decider.cutoffs.values(), default=0) if decider.output.labels_compete else 0,
         }
 
-    def _scored(
-        self, rows: Indices, probabilities: Matrix, unknown: list[Row], *, with_distances: bool, held_out: bool = False
-    ) -> Scored:
-        """Gives the rows, and after them the unknown ones."""
-        corpus, neighbourhoods = self.rows.corpus, self._without_a_rule.neighbourhoods
-        truth = corpus.task.indicators(corpus.targets[rows])
-        similarity = None
-        if with_distances:
-            measure = self.distances.of_held_out_rows if held_out else self.distances.of_rows
-            similarity = measure(rows, neighbourhoods(probabilities))
+    def _offered(self, positive: str | None) -> Iterator[OfferedRule]:
+        """Distances would take too long here. They change a result little, and never whether it can be promised."""
+        for rule in usual_rules(self.rows.task, positive):
+            fitted = self._fit_without_distances(rule)
+            if fitted.shortfall:
+                continue
+            decider = Decider(replace(self.chosen.spec, rule=fitted.rule))
+            measured = outcomes(decider, self._test)
+            if not is_contradicted(rule.rule() | measured):
+                yield {
+                    "asked": rule.rule(),
+                    "text": sentence(decider, measured["metrics"]),
+                    "metrics": measured["metrics"],
+                }
+
+    def _futures(self, held_out: Scored) -> list[Scored]:
+        """A text that repeats was held out as a new one. It may instead come again, to a model that has learnt it."""
+        as_new = held_out.at(slice(self._vouching + self._unknown.in_proportion))
+        if self._recurring is None:
+            return [as_new]
+        places, own_probabilities = self._recurring
+        probabilities, similarity = as_new.probabilities.copy(), as_new.similarity.copy()
+        probabilities[places], similarity[places] = own_probabilities, 1
+        return [as_new, replace(as_new, probabilities=probabilities, similarity=similarity)]
+
+    @cached_property
+    def _recurring(self) -> tuple[Indices, Matrix] | None:
+        """Gives places among the held-out rows, and what the finished model makes of them.
+
+        Only a family whose labels differ matters, since a model that has learnt any other gets it right.
+        """
+        dataset = self.rows.dataset
+        rows = self.chosen.probabilities.held_out_rows[: self._vouching].tolist()
+        places_of_family = defaultdict(list)
+        for place, row in enumerate(rows):
+            places_of_family[dataset.families[row]].append(place)
+        texts: dict[Any, int] = {}
+        places = []
+        for family in sorted(places_of_family.values(), key=len, reverse=True):
+            if len(family) < RECURS_FROM or len(texts) >= MOST_RECURRING_TEXTS:
+                break
+            if len({dataset.rows[rows[place]].label for place in family}) > 1:
+                places += family
+                for place in family:
+                    texts.setdefault(dataset.rows[rows[place]].input, len(texts))
+        can_be_loaded_here = self.distances.latency_ms is not None
+        if not (places and can_be_loaded_here):
+            return None
+        probabilities = self._model.read(list(texts)).probabilities
+        return np.array(places), probabilities[[texts[dataset.rows[rows[place]].input] for place in places]]
+
+    @cached_property
+    def _held_out(self) -> Scored:
+        """These are the rows that a rule is fitted on, and after them all the unknown ones."""
+        stored = self.chosen.probabilities
+        return self._scored(
+            stored.held_out_rows[: self._vouching], stored.held_out[: self._vouching], self._unknown.rows
+        )
+
+    @cached_property
+    def _held_out_with_distances(self) -> Scored:
+        rows = self.chosen.probabilities.held_out_rows[: self._vouching]
+        return self._with_distances(self._held_out, rows, self._unknown.rows, were_learnt=True)
+
+    @cached_property
+    def _test(self) -> Scored:
+        if self.rows.is_cross_validated:
+            return self._held_out.at(slice(self._vouching + self._unknown.in_proportion))
+        return self._scored(*self.scored_rows, self.rows.dataset.unknown.get("test", []))
+
+    @cached_property
+    def _test_with_distances(self) -> Scored:
+        if self.rows.is_cross_validated:
+            return self._held_out_with_distances.at(slice(len(self._test.truth)))
+        unknown = self.rows.dataset.unknown.get("test", [])
+        return self._with_distances(self._test, self.rows.cell.test, unknown, were_learnt=False)
+
+    def _scored(self, rows: Indices, probabilities: Matrix, unknown: list[Row]) -> Scored:
+        """Gives the rows, and after them the unknown ones. Each counts as like the training rows."""
+        corpus = self.rows.corpus
+        truth, clusters = corpus.task.indicators(corpus.targets[rows]), corpus.clusters_of(rows)
         if unknown:
-            texts = [row.input for row in unknown]
-            of_the_unknown = self._model.read(texts).probabilities
+            of_the_unknown = self._model.read([row.input for row in unknown]).probabilities
             probabilities = np.vstack([probabilities, of_the_unknown])
             truth = np.vstack([truth, np.zeros(of_the_unknown.shape, dtype=bool)])
-            if with_distances:
-                similarity = np.r_[similarity, self.distances.of_texts(texts, neighbourhoods(of_the_unknown))]
-        return Scored(truth, np.arange(len(truth)) >= len(rows), probabilities, similarity)
+            clusters = np.r_[clusters, clusters.max() + 1 + families_in(unknown)]
+        return Scored(truth, np.arange(len(truth)) >= len(rows), probabilities, clusters, np.ones(len(truth)))
+
+    def _with_distances(self, scored: Scored, rows: Indices, unknown: list[Row], *, were_learnt: bool) -> Scored:
+        of_rows, of_the_unknown = np.split(self._without_a_rule.neighbourhoods(scored.probabilities), [len(rows)])
+        measure = self.distances.of_held_out_rows if were_learnt else self.distances.of_rows
+        similarity = measure(rows, of_rows)
+        if unknown:
+            similarity = np.r_[similarity, self.distances.of_texts([row.input for row in unknown], of_the_unknown)]
+        return replace(scored, similarity=similarity)
 
     @cached_property
     def _without_a_rule(self) -> Decider:
@@ -143,27 +263,22 @@ class Ruling:
         return Model(replace(self.chosen.spec, rule=None), parts)
 
     @cached_property
-    def _vouching(self) -> Indices:
-        """These are places among the held-out rows. A text counts once, since its copies are no further evidence."""
-        rows, validation = self.chosen.probabilities.held_out_rows, self.rows.cell.validation
-        if self.rows.own_validation and len(validation) >= ENOUGH_OF_THEIR_OWN:
-            rows = rows[: len(validation)]
-        _, first_of_each_text = np.unique(self.rows.text_ids[rows], return_index=True)
-        return np.sort(first_of_each_text)
+    def _vouching(self) -> int:
+        """A rule is fitted on the first this many held-out rows."""
+        validation = len(self.rows.cell.validation)
+        if self.rows.own_validation and validation >= ENOUGH_OF_THEIR_OWN:
+            return validation
+        return len(self.chosen.probabilities.held_out_rows)
 
     @cached_property
     def _unknown(self) -> UnknownRows:
-        """Gives the distinct unknown rows that the rule may be fitted on.
+        """Gives the unknown rows that the rule may be fitted on.
 
         If only a part of the training file is held out, all of its unknown rows would make them seem too common.
         """
-        unknown, cell, text_ids = self.rows.dataset.unknown, self.rows.cell, self.rows.text_ids
-        in_validation = {text_key(row.text, row.pair): row for row in unknown.get("validation", [])}
-        in_training = {text_key(row.text, row.pair): row for row in unknown.get("train", [])}
-        others = [row for key, row in in_training.items() if key not in in_validation]
+        unknown, cell = self.rows.dataset.unknown, self.rows.cell
+        in_validation, others = unknown.get("validation", []), list(unknown.get("train", []))
         random.Random(0).shuffle(others)
         training_file = cell.train if self.rows.own_validation else np.r_[cell.train, cell.validation]
-        vouching_texts = text_ids[self.chosen.probabilities.held_out_rows[self._vouching]]
-        share_held_out = np.isin(np.unique(text_ids[training_file]), vouching_texts).mean()
-        in_proportion = len(in_validation) + round(share_held_out * len(others))
-        return UnknownRows([*in_validation.values(), *others], in_proportion)
+        share_held_out = np.isin(training_file, self.chosen.probabilities.held_out_rows[: self._vouching]).mean()
+        return UnknownRows([*in_validation, *others], len(in_validation) + round(share_held_out * len(others)))

@@ -4,6 +4,7 @@ import math
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
@@ -11,13 +12,14 @@ from safetensors.numpy import load_file, save_file
 
 from rungway.events import Phase, announce
 from rungway.models.choice import Candidate, candidates_of, choose, with_class_shares
-from rungway.models.curve import extrapolated, learning_curve
+from rungway.models.curve import cost_of_wrong_labels, learning_curve
+from rungway.models.encoders import are_english
 from rungway.models.evidence import HELD_OUT_FILE, CandidateFacts, ChoiceEvidence, Outlook
 from rungway.models.pool import Pool
 from rungway.models.rows import SplitRows
 from rungway.models.settings import ChoiceSettings
 from rungway.models.sources import Source, Sources, TrainedRung
-from rungway.models.suspects import find_suspects
+from rungway.models.suspects import Audit, audit_of
 from rungway.trainer.data import Indices
 from rungway.trainer.part_model import PartModel
 from rungway.trainer.rungs.table import RUNGS
@@ -65,19 +67,35 @@ class Selection:
     metric: str
 
     def outlook(self) -> Outlook:
-        """This fits the linear rungs on fewer rows. The best cross-validated blend is the judge."""
+        """This fits the linear rungs again, on fewer rows and perhaps on worse labels."""
         announce(Phase(phase="drawing the learning curve"), SHIP)
-        pool = self.pool
-        cross_validated = [candidate for candidate in self.candidates if len(candidate.rows) == len(pool.held_out)]
-        judge = min(cross_validated or self.candidates, key=lambda candidate: candidate.losses.mean())
-        learners = [source.learner for source in _sources_of(judge, self.sources) if source.learner]
-        curve = learning_curve(learners, self.metric) if learners else []
+        learners = [source.learner for source in _sources_of(self._judge, self.sources) if source.learner]
+        curve, forecast = learning_curve(learners, self.metric) if learners else ([], None)
+        from_correcting = None
+        if learners and self.audit.is_worth_checking:
+            from_correcting = cost_of_wrong_labels(learners, self.audit.wrong_share, self.metric)
         return {
             "curve": curve,
-            "extrapolated": extrapolated(curve, len(pool.rows)),
-            "likely_wrong": sum(suspect.is_likely for suspect in find_suspects(pool.corpus, judge.parts)),
-            "checked_rows": len(judge.rows),
+            "from_twice_the_rows": forecast,
+            "likely_wrong": self.audit.likely_wrong,
+            "checked_rows": len(self._judge.rows),
+            "is_english": are_english(self.pool.corpus.texts_of(self.pool.rows)),
+            "from_correcting": from_correcting,
         }
+
+    @cached_property
+    def audit(self) -> Audit:
+        return audit_of(self.pool, self._judge.parts)
+
+    @cached_property
+    def _judge(self) -> Candidate:
+        """This is the best blend of the rungs that are cheap to fit again, if there are any."""
+        linear = [
+            candidate
+            for candidate in self.candidates
+            if all(source.learner for source in _sources_of(candidate, self.sources))
+        ]
+        return min(linear or self.candidates, key=lambda candidate: candidate.losses.mean())
 
 
 def select(
@@ -86,13 +104,8 @@ def select(
     """A `second_encoder` gets a probe of its own, beside the probe among the `rungs`."""
     started = time.monotonic()
     metric, limit = settings.metric, settings.max_latency_ms
-    pool = Pool.of(
-        rows.dataset,
-        rows.task,
-        rows.cell.train.tolist(),
-        rows.cell.validation.tolist(),
-        label_names=settings.label_names,
-    )
+    pool_rows = [*rows.cell.train.tolist(), *rows.cell.validation.tolist()]
+    pool = Pool.of(rows.dataset, rows.task, pool_rows, rows.held_out_parts, label_names=settings.label_names)
 
     announce(Phase(phase="cross-validating"), SHIP)
     maker = Sources(rows, pool, settings.recipe)
@@ -117,6 +130,7 @@ def select(
             "max_latency_ms": limit,
             "label_names": settings.label_names,
         },
+        "rungs": list(dict.fromkeys(part.spec.rung for part in chosen.parts.values())),
         "candidates": [_facts_of(candidate, metric) for candidate in candidates],
         "regularisation": {name: learner.c for name, learner in learners.items()},
         "label_names": max((len(learner.pool.names) for learner in learners.values()), default=0),

@@ -1,7 +1,8 @@
 """Runs models on the controller: to embed rows, and to learn what they cost to serve."""
 
-import time
+import timeit
 from collections.abc import Callable, Sequence
+from functools import partial
 from statistics import median
 from typing import TYPE_CHECKING
 
@@ -17,7 +18,8 @@ from rungway.trainer.runtime.pairs import apart
 if TYPE_CHECKING:
     from rungway.trainer.embedder import Embedder
 
-TIMED_TEXTS = 25
+TIMED_TEXTS = 11
+REPEATS = 3
 LONGEST_S = 2.0
 
 
@@ -42,15 +44,13 @@ def embedding_latency_ms(embed: "Embedder", corpus: Corpus, rows: Indices) -> fl
 
 
 def latency_ms(predict: Callable[[list[Text]], object], texts: Sequence[Text]) -> float:
-    """Gives the median time for one text at a time, on this machine."""
+    """Gives the median time for one text at a time. Other work only adds to a time, so the best of a few counts."""
     seconds: list[float] = []
     predict([texts[0]])  # the first call is slower, so it is not timed
     stride = max(1, len(texts) // TIMED_TEXTS)
     for text in texts[::stride][:TIMED_TEXTS]:
-        started = time.perf_counter()
-        predict([text])
-        seconds.append(time.perf_counter() - started)
-        if sum(seconds) > LONGEST_S and len(seconds) >= 3:
+        seconds.append(min(timeit.repeat(partial(predict, [text]), number=1, repeat=REPEATS)))
+        if REPEATS * sum(seconds) > LONGEST_S and len(seconds) >= 3:
             break
     return 1000 * median(seconds)
 

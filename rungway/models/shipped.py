@@ -11,7 +11,14 @@ from rungway.data.errors import some
 from rungway.disk import explaining_failed_writes, require_a_place_for_a_folder
 from rungway.errors import ConfigError
 from rungway.models.card import write_card
-from rungway.models.evidence import EVIDENCE_FILE, HELD_OUT_FILE, PREDICTIONS_FILE, BeforeTheRule, Evidence
+from rungway.models.evidence import (
+    EVIDENCE_FILE,
+    HELD_OUT_FILE,
+    PREDICTIONS_FILE,
+    SUSPECTS_FILE,
+    BeforeTheRule,
+    Evidence,
+)
 from rungway.models.ruling import Ruled
 from rungway.models.seen import SEEN_FILE
 from rungway.models.selection import Chosen
@@ -23,7 +30,8 @@ from rungway.trainer.runtime.neighbours import NEIGHBOURS_FILE
 from rungway.wording import short
 
 OWN_FILES = {
-    MODEL_FILE, PARTS_FOLDER, NEIGHBOURS_FILE, EVIDENCE_FILE, PREDICTIONS_FILE, HELD_OUT_FILE, SEEN_FILE, *FOR_READERS,
+    MODEL_FILE, PARTS_FOLDER, NEIGHBOURS_FILE, EVIDENCE_FILE, PREDICTIONS_FILE, HELD_OUT_FILE, SEEN_FILE, SUSPECTS_FILE,
+    *FOR_READERS,
 }  # fmt: skip
 
 

@@ -33,12 +33,18 @@ class TrainedRung:
     """What a rung has left for shipping, on disk or in memory."""
 
     model: PartModel
-    probabilities: Matrix
-    """There is one row for each validation row, and then one for each test row."""
+    probabilities: list[Matrix]
+    """The first cell and each of `SplitRows.other_cells` have those of their `scored` rows."""
     embeddings: Matrix | None = None
     """Only the probe has these. They are laid out as `Embeddings.vectors`."""
     base_parameters: int = 0
     """The size of its base model."""
+    train_on_all: Callable[[], PartModel] | None = None
+    """With this, `model` only stands in for the first cell's, which is not trained unless it is shipped."""
+
+    @property
+    def encoder_size(self) -> int:
+        return max(self.base_parameters, 1) if self.model.spec.encoder else 0
 
 
 @dataclass(frozen=True)
@@ -76,7 +82,8 @@ class Sources:
             model = Model(part.spec, {rung.name: part})
             latency = latency_ms(model.read, self.pool.corpus.texts_of(self.pool.rows))
         if rung.regulariser:
-            return self._refitted(rung.name, trained.model.spec, Learner(rung, self.pool, self.recipe), latency)
+            learner = Learner(rung, self.pool, self.recipe)
+            return self._refitted(rung.name, trained.model.spec, learner, latency, trained.encoder_size)
         return self._as_it_is(trained, latency)
 
     def of_second_encoder(self, model: ModelRef, first_probe: ModelSpec) -> Source | None:
@@ -93,7 +100,7 @@ class Sources:
         learner = Learner(PROBE, pool, self.recipe, vectors)
         latency = embedding_latency_ms(embedder, pool.corpus, pool.rows)
         name = f"a probe of {Path(model.name).name}"
-        source = self._refitted(name, spec, learner, latency, EncoderInMemory(PROBE.name, embedder))
+        source = self._refitted(name, spec, learner, latency, base.parameters, EncoderInMemory(PROBE.name, embedder))
 
         def finish() -> Finished:
             embed_rows(embedder, pool.corpus, self.rows.cell.test, vectors)
@@ -102,12 +109,18 @@ class Sources:
         return replace(source, folder=SECOND_PROBE, finish=finish, base_parameters=base.parameters)
 
     def _as_it_is(self, trained: TrainedRung, latency: float | None) -> Source:
-        rung, validation = RUNGS[trained.model.spec.rung], self.rows.cell.validation
-        on_validation, on_test = np.split(trained.probabilities, [len(validation)])
+        rung, rows = RUNGS[trained.model.spec.rung], self.rows
+        of_each_cell = zip(trained.probabilities, rows.held_out_places, strict=True)
+        held_out = np.concatenate([probabilities[places] for probabilities, places in of_each_cell])
+
+        def finish() -> Finished:
+            model = trained.train_on_all() if trained.train_on_all else trained.model
+            return Finished(model, trained.probabilities[0][len(rows.cell.validation) :])
+
         return Source(
-            held_out=HeldOut(rung.name, validation, on_validation, latency, rung.has_encoder),
+            held_out=HeldOut(rung.name, np.concatenate(rows.held_out_parts), held_out, latency, trained.encoder_size),
             folder=rung.name,
-            finish=lambda: Finished(trained.model, on_test),
+            finish=finish,
             base_parameters=trained.base_parameters if rung.has_encoder and not rung.tunes_encoder else 0,
         )
 
@@ -125,22 +138,28 @@ class Sources:
                 vectors = np.vstack([vectors, embedder(pool.corpus.texts_of(pool.names))])
         spec = trained.model.spec
         learner = Learner(RUNGS[spec.rung], pool, self.recipe, vectors)
-        source = self._refitted(spec.rung, spec, learner, latency, trained.model.body)
+        source = self._refitted(spec.rung, spec, learner, latency, trained.encoder_size, trained.model.body)
         return replace(source, base_parameters=trained.base_parameters)
 
     def _refitted(
-        self, name: str, spec: ModelSpec, learner: Learner, latency: float | None, encoder: Body | None = None
+        self,
+        name: str,
+        spec: ModelSpec,
+        learner: Learner,
+        latency: float | None,
+        size: int,
+        encoder: Body | None = None,
     ) -> Source:
         """Without an `encoder`, the refit makes features of its own."""
         learner.tune()
         corpus = self.pool.corpus
-        held_out = HeldOut(name, self.pool.held_out, learner.held_out(), latency, learner.rung.has_encoder)
+        held_out = HeldOut(name, self.pool.held_out, learner.held_out(), latency, size)
 
         def finish() -> Finished:
             fitted = learner.fit_to_save(self.rows.learnt)
             body = FeaturesInMemory(fitted.features) if fitted.features else encoder
             assert body is not None
-            thresholds = corpus.task.choose_thresholds(corpus.targets[held_out.rows], held_out.probabilities)
+            thresholds = corpus.thresholds_from(held_out.rows, held_out.probabilities)
             model = PartModel(replace(spec, thresholds=thresholds, holds_single_rows=False), body, fitted.head)
             return Finished(model, fitted.probabilities(self.rows.cell.test))
 

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from rungway.events import warn
 from rungway.models.base_model import BaseEncoder
+from rungway.models.rows import cells_to_ship_by
 from rungway.models.sources import TrainedRung
 from rungway.trainer.context import Context
 from rungway.trainer.corpus import Corpus
@@ -55,27 +56,42 @@ class RungTrainer:
     _embeddings: Matrix | None = field(default=None, init=False)
 
     def train(self, rung: Rung) -> TrainedCells:
+        """A first cell that scores no row is left until its model is needed."""
         started = time.perf_counter()
-        train_rows = round(sum(len(cell.train) for cell in self.cells) / len(self.cells))
-        recipe = self.recipe.fitted(train_rows, rung.learning_rate)
-        if rung.passes:
-            with _leaving_torch_as_it_was():
-                body, head, probabilities = self._fine_tune(rung, recipe)
-        else:
-            body, head, probabilities = self._fit(rung, recipe)
+        first = self.cells[0]
+        can_wait = not len(first.scored)
+        cells = self.cells[1:] if can_wait else self.cells
+        model, probabilities = self._train(rung, cells)
+        if can_wait:
+            probabilities.insert(0, probabilities[0][:0])
         kept = TrainedRung(
-            model=PartModel(self._spec(rung, probabilities[0]), body, head),
-            probabilities=probabilities[0],
+            model=model,
+            probabilities=probabilities[: len(cells_to_ship_by([cell.cell for cell in self.cells]))],
             embeddings=self._embeddings if rung.only_embeds else None,
             base_parameters=self.base.parameters if self.base else 0,
+            train_on_all=(lambda: self._train(rung, [first])[0]) if can_wait else None,
         )
-        epochs = recipe.epochs if rung.passes else 1
-        rows_seen = epochs * sum(len(cell.train) for cell in self.cells)
+        epochs = self._recipe_of(rung).epochs if rung.passes else 1
+        rows_seen = epochs * sum(len(cell.train) for cell in cells)
         return TrainedCells(kept, probabilities, rows_seen, time.perf_counter() - started)
 
-    def _fit(self, rung: Rung, recipe: Recipe) -> tuple[Body, Head, list[Matrix]]:
-        fits = [self._linear_fit(rung, recipe, cell) for cell in self.cells]
-        probabilities = [fit.probabilities(cell.scored) for fit, cell in zip(fits, self.cells, strict=True)]
+    def _recipe_of(self, rung: Rung) -> Recipe:
+        train_rows = round(sum(len(cell.train) for cell in self.cells) / len(self.cells))
+        return self.recipe.fitted(train_rows, rung.learning_rate)
+
+    def _train(self, rung: Rung, cells: list[CellRows]) -> tuple[PartModel, list[Matrix]]:
+        """Gives the model of the first of these cells, and the probabilities of each."""
+        if rung.passes:
+            with _leaving_torch_as_it_was():
+                body, head, probabilities = self._fine_tune(rung, self._recipe_of(rung), cells)
+        else:
+            body, head, probabilities = self._fit(rung, self._recipe_of(rung), cells)
+        thresholds = self.corpus.thresholds_from(cells[0].validation, probabilities[0])
+        return PartModel(self._spec(rung, thresholds), body, head), probabilities
+
+    def _fit(self, rung: Rung, recipe: Recipe, cells: list[CellRows]) -> tuple[Body, Head, list[Matrix]]:
+        fits = [self._linear_fit(rung, recipe, cell) for cell in cells]
+        probabilities = [fit.probabilities(cell.scored) for fit, cell in zip(fits, cells, strict=True)]
         if fits[0].features:
             return FeaturesInMemory(fits[0].features), fits[0].head, probabilities
         assert self.base is not None
@@ -88,15 +104,15 @@ class RungTrainer:
         corpus, rows = without_lone_labels(self.corpus, cell.train)
         return rung.module.fit(corpus, self._embeddings, recipe, rows)
 
-    def _fine_tune(self, rung: Rung, recipe: Recipe) -> tuple[Body, Head, list[Matrix]]:
+    def _fine_tune(self, rung: Rung, recipe: Recipe, cells: list[CellRows]) -> tuple[Body, Head, list[Matrix]]:
         tuner = self._tuner(rung, recipe)
         probabilities: list[Matrix] = []
-        for cell in self.cells:
+        for cell in cells:
             # The probe compares two vectors, and a pair that is read at once gives one.
             first_head = tuner.random_head() if self.corpus.paired else self._linear_fit(PROBE, recipe, cell).head
             loop = tuner.new_loop(cell, first_head, checkpoint=None)
             probabilities.append(loop.run({}).probabilities[-1])
-            if cell is self.cells[0]:
+            if cell is cells[0]:
                 body, head = self._for_predicting(rung, loop.network.encoder), loop.network.head()
         return body, head, probabilities
 
@@ -128,9 +144,8 @@ class RungTrainer:
         encoder = adapter.merged_into(self.base.weights()) if adapter else EncoderState.of(trained).built()
         return EncoderInMemory(rung.name, self.base.embedder_of(encoder, self.recipe.max_length), adapter)
 
-    def _spec(self, rung: Rung, probabilities: Matrix) -> ModelSpec:
-        task, validation = self.corpus.task, self.cells[0].validation
-        thresholds = task.choose_thresholds(self.corpus.targets[validation], probabilities[: len(validation)])
+    def _spec(self, rung: Rung, thresholds: list[float] | None) -> ModelSpec:
+        task = self.corpus.task
         encoder = None
         if rung.has_encoder and self.base:
             encoder = EncoderSpec(self.base.model, self.base.longest(self.recipe.max_length), self.base.own.pooling)

@@ -166,7 +166,7 @@ def _try_in_turn(
         # The first encoder always finishes, and so does each that the user named.
         deadline = started + seconds_left if contenders and is_timed else math.inf
         try:
-            contenders.append(_try(model, embedder, pool, settings, deadline))
+            contenders.append(_try(encoder, embedder, pool, settings, deadline))
         except OutOfTime:
             passed_over.append(Tried(name=model.name, revision=model.revision, passed_over="`auto_minutes` ran out"))
         seconds_left -= time.monotonic() - started
@@ -197,7 +197,9 @@ def _sample(encoders: list[BaseEncoder], settings: ChoiceSettings, dataset: Data
     return pool
 
 
-def _try(model: ModelRef, embedder: "Embedder", pool: Pool, settings: ChoiceSettings, deadline: float) -> Contender:
+def _try(
+    encoder: BaseEncoder, embedder: "Embedder", pool: Pool, settings: ChoiceSettings, deadline: float
+) -> Contender:
     def watch_the_time(*_: int) -> None:
         if time.monotonic() > deadline:
             raise OutOfTime
@@ -208,8 +210,8 @@ def _try(model: ModelRef, embedder: "Embedder", pool: Pool, settings: ChoiceSett
     seconds_a_row = (time.monotonic() - started) / len(corpus.texts)
     latency = embedding_latency_ms(embedder, corpus, pool.rows)
     probabilities = Learner(PROBE, pool, settings.recipe, vectors).held_out()
-    held_out = HeldOut(model.name, pool.held_out, probabilities, latency, has_encoder=True)
-    return Contender(model, Candidate(corpus, [held_out]), seconds_a_row)
+    held_out = HeldOut(encoder.model.name, pool.held_out, probabilities, latency, encoder.block_parameters)
+    return Contender(encoder.model, Candidate(corpus, [held_out]), seconds_a_row)
 
 
 def _ranked(contenders: list[Contender], winner: Contender, metric: str) -> list[Tried]:

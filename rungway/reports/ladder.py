@@ -67,8 +67,10 @@ def read_curves(run: Run) -> tuple[dict[str, TrainingCurves], dict[str, Converge
             losses = [line["loss"] for line in log if line.get("event") == "step"]
             if losses:
                 epochs = json.loads((folder / METRICS_FILE).read_bytes())["epochs"]
-                scores = [epoch["validation"][training.experiment.metric] for epoch in epochs]
-                validation.append(([epoch["epoch"] for epoch in epochs], scores))
+                held_out = [epoch[training.choosing_split] for epoch in epochs]
+                if held_out[0]:
+                    scores = [of_an_epoch[training.experiment.metric] for of_an_epoch in held_out]
+                    validation.append(([epoch["epoch"] for epoch in epochs], scores))
                 loss.append(_thinned(losses, len(epochs)))
                 most_steps = max(most_steps, len(losses))
         if loss:

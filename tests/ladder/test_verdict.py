@@ -2,9 +2,9 @@
 
 import numpy as np
 import pytest
+from rungway.ladder.hints import InMemoryHints, RunHints
 
 from rungway.ladder.advice import advise
-from rungway.ladder.hints import InMemoryHints, RunHints
 from rungway.ladder.recommendation import recommend
 from rungway.models.predictions import Predictions, Score
 from rungway.trainer.task import SingleLabel

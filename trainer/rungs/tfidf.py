@@ -61,7 +61,8 @@ class Block:
     weighting: Any
 
     def vectors(self, documents: Indices) -> Any:
-        return self.weighting.transform(self.counts.matrix[documents][:, self.kept], copy=False)
+        counts = self.counts.matrix[documents][:, self.kept]
+        return self.weighting.transform(counts, copy=False) if len(documents) else counts
 
 
 def fit(corpus: Corpus, vectors: Matrix | None, recipe: Recipe, rows: Indices) -> Fitted:

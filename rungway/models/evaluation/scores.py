@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from rungway.data.dataset import families_in
 from rungway.data.errors import DataError, some
 from rungway.data.rows import Row
 from rungway.data.settings import DataSettings
@@ -93,7 +94,7 @@ def evaluate(
     _warn_of_absent_labels(exam.task.labels, has_label, was_given)
     document = _description(new) | {
         "rows": len(unseen.with_a_class),
-        "distinct_rows": new.scores[metric].rows,
+        "distinct_rows": new.scores[metric].clusters,
         "unknown_rows": int(unseen.is_unknown.sum()),
         "seen_in_training": None if unseen.left_out is None else len(unseen.left_out),
         "seen_origins": (unseen.left_out or [])[:SHOWN_ORIGINS],
@@ -159,6 +160,7 @@ def _read(model: Model, rows: list[Row], is_unknown: Any) -> Scored:
         truth=has_label & ~is_unknown[:, None],
         unknown=is_unknown,
         probabilities=np.vstack([reading.probabilities for reading in readings]),
+        clusters=families_in(rows),
         similarity=np.concatenate(similarities) if model.spec.abstention else None,
         foreign=np.array([not known.issuperset(row.labels) for row in rows]),
     )

@@ -1,0 +1,113 @@
+"""Finds the families among texts: each text with its copies and near copies. The time grows with the number of texts.
+
+Texts are near copies if they share most of their words and pairs of words, with all numbers counting as one word.
+MinHash estimates that share, and only texts whose signatures agree in a whole band are compared.
+"""
+
+import re
+from collections import Counter
+from collections.abc import Hashable, Sequence
+from itertools import pairwise
+from zlib import crc32
+
+import numpy as np
+from numpy.typing import NDArray
+
+Numbers = NDArray[np.int64]
+Words = list[str]
+
+SIMILARITY = 0.6
+"""This is the Jaccard similarity of a text of eight words and one that has another word in the middle."""
+STRICTER_BY = 0.15
+HASHES = 128
+LARGE = 20
+"""A family with more different texts than this may be held together by a signature or a prompt, and not by copying."""
+OWN_WORDS = 10
+FEWEST_WORDS = 3
+"""In a text with fewer words than this beside its numbers, the numbers are the message."""
+
+# Each character counts as a word in Thai, Chinese, Japanese and their like, which put no spaces between words.
+UNSPACED = "\u0e00-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff"
+SIGNS = "\u0300-\u036f\u0900-\u0963\u0981-\u0dff"
+WORD = re.compile(f"[{UNSPACED}]|(?:[^\\W{UNSPACED}]|[{SIGNS}])+")
+DIGIT = re.compile(r"\d")
+
+
+def families_of(keys: Sequence[str], labels: Sequence[Hashable]) -> Numbers:
+    """Takes the `text_key` and the label of each row, and gives the rows of one family the same number."""
+    label_of_key = dict(zip(keys, labels, strict=True))
+    texts = [WORD.findall(key) or [key] for key in label_of_key]
+    finder = _Finder(list(label_of_key.values()))
+    families = finder.families(np.arange(len(texts)), texts, SIMILARITY)
+    family_of_key = dict(zip(label_of_key, families.tolist(), strict=True))
+    return np.array([family_of_key[key] for key in keys], dtype=np.int64)
+
+
+class _Finder:
+    def __init__(self, labels: list[Hashable]) -> None:
+        self.labels = labels
+        self.label_counts = Counter(labels)
+
+    def families(self, members: Numbers, texts: list[Words], similarity: float) -> Numbers:
+        """`members` are the numbers of the `texts`. A family takes the number of its first member."""
+        components = _linked(texts, similarity)
+        _, firsts, sizes = np.unique(components, return_index=True, return_counts=True)
+        families = members[firsts][components]
+        for component in np.flatnonzero(sizes > LARGE):
+            places = np.flatnonzero(components == component)
+            alike = [texts[place] for place in places]
+            own_words = _without_common_words(alike)
+            if self._says_little_of_the_label(members[places]) or np.median(list(map(len, own_words))) >= OWN_WORDS:
+                is_a_chain = own_words == alike  # each text is like the next, and yet they have nothing in common
+                stricter = similarity + STRICTER_BY if is_a_chain else similarity
+                families[places] = self.families(members[places], own_words, stricter)
+        return families
+
+    def _says_little_of_the_label(self, members: Numbers) -> bool:
+        """Copies have one label, or nearly. Texts that only share a signature have the labels of any other texts."""
+        [(commonest, count)] = Counter(self.labels[member] for member in members).most_common(1)
+        other_labels_here = 1 - count / len(members)
+        other_labels_anywhere = 1 - self.label_counts[commonest] / len(self.labels)
+        return other_labels_here >= other_labels_anywhere / 2
+
+
+def _without_common_words(texts: list[Words]) -> list[Words]:
+    texts_with = Counter(word for words in texts for word in set(words))
+    return [[word for word in words if 2 * texts_with[word] <= len(texts)] for words in texts]
+
+
+def _linked(texts: list[Words], similarity: float) -> Numbers:
+    """Numbers the sets of texts that are joined by links of at least this similarity."""
+    from scipy.sparse import coo_array  # SciPy, which a command's run never needs
+    from scipy.sparse.csgraph import connected_components
+
+    signatures = _signatures(texts)
+    links = []
+    for band in signatures.view(np.uint64).T:
+        # Each text is compared only with the next in its bucket, so that a crowded bucket takes no longer.
+        order = np.argsort(band, kind="stable")
+        in_one_bucket = np.flatnonzero(band[order[:-1]] == band[order[1:]])
+        neighbours = np.stack([order[in_one_bucket], order[in_one_bucket + 1]])
+        agreement = (signatures[neighbours[0]] == signatures[neighbours[1]]).mean(axis=1)
+        links.append(neighbours[:, agreement >= similarity])
+    first, second = np.hstack(links)
+    graph = coo_array((np.ones(len(first), dtype=bool), (first, second)), shape=(len(texts), len(texts)))
+    _, components = connected_components(graph, directed=False)
+    return np.asarray(components, dtype=np.int64)
+
+
+def _signatures(texts: list[Words]) -> NDArray[np.uint16]:
+    """Sixteen bits of each hash are plenty, and four of those make a band."""
+    from datasketch import MinHash
+
+    signatures = np.empty((len(texts), HASHES), dtype=np.uint16)
+    for row, sketch in enumerate(MinHash.generator(map(_shingles, texts), num_perm=HASHES, hashfunc=crc32)):
+        signatures[row] = sketch.hashvalues.astype(np.uint16)
+    return signatures
+
+
+def _shingles(words: Words) -> list[bytes]:
+    masked = ["0" if DIGIT.search(word) else word for word in words]
+    if len(masked) - masked.count("0") >= FEWEST_WORDS:
+        words = masked
+    return [shingle.encode(errors="replace") for shingle in {*words, *map(" ".join, pairwise(words))}]

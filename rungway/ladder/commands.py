@@ -1,0 +1,114 @@
+"""The commands in a verdict, each of which runs as it stands. A fit in memory gets Python in their place."""
+
+import shlex
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Protocol
+
+from rungway.data.settings import DataSettings
+from rungway.jobs.run import Run
+from rungway.ladder.record import training_of
+from rungway.settings.about import FlagGroup
+from rungway.settings.experiment import Experiment
+from rungway.settings.options import Option, Shape
+from rungway.settings.schema import OPTIONS
+
+OTHER_FLAGS_OF_RUN = ("group_column", "folds", "encoding", "model", "provider", "gpus", "cap")
+"""`rungway run` takes these beside the flags of every group."""
+
+
+class Commands(Protocol):
+    def folder_of(self, model: str) -> str | None: ...
+
+    def retrain(self, rungs: list[str]) -> str: ...
+
+    def extend(self, rungs: list[str]) -> str | None: ...
+
+    def add_rung(self, rung: str) -> str: ...
+
+    def list_suspects(self) -> str | None: ...
+
+
+@dataclass(frozen=True)
+class RunCommands:
+    run: Run
+
+    def folder_of(self, model: str) -> str:
+        return self._path(self.run.path.parent / self._name / model)
+
+    def retrain(self, rungs: list[str]) -> str:
+        return self._line("run", *self._as_it_was_run(rungs))
+
+    def extend(self, rungs: list[str]) -> str:
+        return self._line("run", *self._as_it_was_run(rungs), "--extends", self._name)
+
+    def add_rung(self, rung: str) -> str:
+        return self._line("resume", self._name, "--rungs", rung)
+
+    def list_suspects(self) -> str:
+        return self._line("audit", "--run", self._name, "--out", "suspects.csv")
+
+    @property
+    def _name(self) -> str:
+        return self.run.record.name or self.run.run_id
+
+    @property
+    def _is_in_the_project(self) -> bool:
+        return Path.cwd().resolve() == self.run.project.resolve()
+
+    def _path(self, path: str | Path) -> str:
+        if self._is_in_the_project and Path(path).is_relative_to(self.run.project):
+            relative = str(Path(path).relative_to(self.run.project))
+            return f"./{relative}" if relative.startswith("-") else relative
+        return str(path)
+
+    def _line(self, *words: str) -> str:
+        project = [] if self._is_in_the_project else ["--project", str(self.run.project)]
+        return shlex.join(["rungway", *words, *project])
+
+    def _as_it_was_run(self, rungs: list[str]) -> Iterator[str]:
+        training = training_of(self.run)
+        experiment = training.experiment
+        yield self._path(str(experiment.data.train))
+        yield from ("--rungs", ",".join(rungs))
+        defaults = Experiment().model_dump() | DataSettings().model_dump()
+        overrides = self.run.record.overrides
+        values = overrides | overrides.get("budget", {}) | dict(experiment) | dict(experiment.data)
+        for option in OPTIONS.values():
+            value = values.get(option.field)
+            is_a_flag = isinstance(option.about.flag_group, FlagGroup) or option.name in OTHER_FLAGS_OF_RUN
+            if is_a_flag and option.name != "extends" and value not in (None, defaults.get(option.field)):
+                yield from self._flag(option, value)
+        if training.config_file:
+            yield from ("--config", self._path(training.config_file))
+
+    def _flag(self, option: Option, value: Any) -> Iterator[str]:
+        if option.shape is Shape.SWITCH:
+            yield option.flag
+            return
+        values = [str(item) for item in (value if isinstance(value, list) else [value])]
+        if option.shape is not Shape.TEXT_OR_TEXTS:
+            values = [",".join(values)]
+        for text in values:
+            yield from (option.flag, self._path(text) if option.about.is_path else text)
+
+
+@dataclass(frozen=True)
+class InMemoryCommands:
+    rungs: list[str]
+
+    def folder_of(self, model: str) -> None:
+        return None
+
+    def retrain(self, rungs: list[str]) -> str:
+        return f"ladder.set_params(rungs={rungs}).fit(X, y)"
+
+    def extend(self, rungs: list[str]) -> None:
+        return None
+
+    def add_rung(self, rung: str) -> str:
+        return self.retrain([*self.rungs, rung])
+
+    def list_suspects(self) -> None:
+        return None
