@@ -13,7 +13,7 @@ from sklearn.utils.validation import column_or_1d
 
 from rungway.api import is_frame
 from rungway.data.formats.frames import frame_as_table
-from rungway.data.labels import trimmed
+from rungway.data.table import trimmed
 
 ONLY_COLUMN = "text"
 """What a plain list of texts is called, in the table and in the model."""

@@ -1,9 +1,9 @@
 """Reads the columns of a table for their roles, and finds the cells that cannot play them."""
 
 from rungway.data.errors import some
-from rungway.data.labels import listed, trimmed
+from rungway.data.labels import listed, why_not_listed
 from rungway.data.source import side_of
-from rungway.data.table import Failed, Table, Unlabelled, as_text
+from rungway.data.table import Failed, Table, Unlabelled, as_text, trimmed
 from rungway.spelling import option
 from rungway.trainer.runtime.inputs import Inputs
 
@@ -78,6 +78,8 @@ class ColumnReader:
             return labels[0] if labels else ""
         if labels:
             cause = f"is a list of several labels; add {option('--multi-label')}"
+        elif role == "label" and (stray := why_not_listed(cell)):
+            cause = stray
         elif isinstance(cell, list | dict):
             cause = "is a list or an object; each row needs exactly one"
         elif isinstance(cell, Failed):

@@ -7,7 +7,8 @@ from dataclasses import replace
 from statistics import fmean
 
 from rungway.data.errors import DataError, some
-from rungway.data.label_sets import flag_columns
+from rungway.data.flags import flag_columns, tally_columns
+from rungway.data.formats import prodigy
 from rungway.data.settings import DataSettings
 from rungway.data.source import side_of
 from rungway.data.table import SAMPLE_ROWS, Stream, Table, as_text, column_key, numbers
@@ -55,9 +56,11 @@ def find_inputs(table: Table, text_columns: Sequence[str], pair_column: str | No
 def find_labels(table: Table, stream: Stream | None, settings: DataSettings, taken: list[int]) -> list[int]:
     """`table` is the start of the `stream`, and `taken` are the columns that serve for something else."""
     if settings.label_columns:
-        columns = [table.find_column("label", name) for name in settings.label_columns]
+        columns = [column for name in settings.label_columns for column in _named_labels(table, name, settings)]
     elif table.marked_label:
         columns = [table.columns.index(table.marked_label)]
+    elif (chosen := prodigy.chosen_column(table)) is not None:
+        columns = [chosen]
     elif settings.multi_label:
         columns = _usual_label_sets(table, stream, taken)
     else:
@@ -68,11 +71,19 @@ def find_labels(table: Table, stream: Stream | None, settings: DataSettings, tak
     return columns
 
 
+def _named_labels(table: Table, name: str, settings: DataSettings) -> list[int]:
+    """Jira exports a field that has several values as that many columns of one name."""
+    if settings.multi_label and (repeats := table.repeats_of([name])):
+        return repeats
+    return [table.find_column("label", name)]
+
+
 def _usual_label_sets(table: Table, stream: Stream | None, taken: list[int]) -> list[int]:
     flags = flag_columns(stream.parts() if stream else [], taken)
     if len(flags) > 1 and set(table.matching(_usual_label_names(table))) <= set(flags):
         return flags
-    return [_usual_label(table, taken, MOST_DISTINCT_LABEL_SETS)]
+    repeats = table.repeats_of(_usual_label_names(table))
+    return repeats or [_usual_label(table, taken, MOST_DISTINCT_LABEL_SETS)]
 
 
 def _usual_single_label(table: Table, taken: list[int]) -> int:
@@ -163,6 +174,16 @@ def unused_notes(table: Table, used: list[int], settings: DataSettings) -> Itera
             )
 
 
+def unused_flags_notes(stream: Stream, used: list[int]) -> Iterator[str]:
+    """Names the columns that had too many other numbers to be taken for 0/1 columns."""
+    for column, tally in tally_columns(stream.parts(), used).items():
+        if tally.resembles_flags:
+            yield (
+                f"{stream.head.source}: {stream.head.columns[column]!r} is not learnt as a label, "
+                f"since besides 0 and 1 it holds {some(sorted(tally.strays), 3)}."
+            )
+
+
 @contextmanager
 def explaining_a_missing_header(table: Table, *, for_training: bool) -> Iterator[None]:
     """Replaces an error that offers the first row's cells as names, since taking its advice would cost that row."""
@@ -214,8 +235,12 @@ def _samples(table: Table, rows: int | None = SAMPLE_ROWS) -> list[list[str]]:
         for sample, cell in zip(samples, row, strict=True):
             text = as_text(cell)[:1000].strip()
             if text:
-                sample.append(text.replace(" ", "_") if isinstance(cell, list | dict) else text)
+                sample.append(_as_one_word(text) if isinstance(cell, list | dict) else text)
     return samples
+
+
+def _as_one_word(json_text: str) -> str:
+    return "json" + re.sub(r"""[\s"'(]""", "_", json_text)
 
 
 def _mean_words(cells: list[str]) -> float:

@@ -1,27 +1,16 @@
 """Multi-label data as people write it: several labels in a cell, a list, or a 0/1 column for each label."""
 
-import ast
-import json
 import re
-from collections import Counter
-from collections.abc import Collection, Iterable, Sequence
-from contextlib import suppress
+from collections.abc import Collection, Sequence
 from itertools import chain, combinations
 from typing import NamedTuple
 
 from rungway.data.column_reader import ColumnReader
 from rungway.data.errors import some
-from rungway.data.labels import SEPARATORS, listed, trimmed
-from rungway.data.table import Failed, Table, Unlabelled, as_text
+from rungway.data.flags import ZERO_OR_ONE, flag_of
+from rungway.data.labels import SEPARATORS, listed, why_not_listed, written_list
+from rungway.data.table import Failed, Unlabelled, as_text, trimmed
 from rungway.spelling import option
-
-# Python, NumPy, JSON and PostgreSQL print a list as ['a', 'b'], ['a' 'b'], ("a",) or {a,b}.
-WRITTEN_LIST = re.compile(r"""\[[^][]*]|\[\s*['"].*['"]\s*]|\{[^{}]*}|\((?:\s*['"].*|[\d\s,]*)\)|set\(\)""", re.DOTALL)
-STACK_EXCHANGE_TAGS = re.compile("(<[^<>]+>)+")
-QUOTED = re.compile(r""""(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*'""")
-FLAGS = dict.fromkeys(("true", "yes", "y", "x"), True) | dict.fromkeys(("false", "no", "n", ""), False)
-ZERO_OR_ONE = re.compile(r"([01])([.,]0+)?(e[+-]?0+)?")
-LEAST_SHARE_OF_FLAGS = 0.8
 
 
 class TypedLabel(NamedTuple):
@@ -34,32 +23,6 @@ class TypedLabel(NamedTuple):
 TypedLabels = tuple[TypedLabel, ...]
 
 
-def flag_of(cell: object) -> bool | None:
-    """Tells whether a cell of a 0/1 column says yes. Gives None if it says neither yes nor no."""
-    typed = trimmed(as_text(cell)).lower()
-    if typed in FLAGS:
-        return FLAGS[typed]
-    number = ZERO_OR_ONE.fullmatch(typed)
-    return number[1] == "1" if number else None
-
-
-def flag_columns(parts: Iterable[Table], taken: Collection[int] = ()) -> list[int]:
-    """Finds the named columns that hold little but yes and no. A stray value is reported, and costs no column."""
-    filled: dict[int, int] = {}
-    flags: Counter[int] = Counter()
-    for part in parts:
-        for column, name in enumerate(part.columns):
-            if not name or column in taken:
-                continue
-            filled.setdefault(column, 0)
-            for cell, count in Counter(as_text(row[column])[:20] for row in part.rows).items():
-                if cell.strip():
-                    filled[column] += count
-                    if flag_of(cell) is not None:
-                        flags[column] += count
-    return [column for column, count in filled.items() if count and flags[column] >= LEAST_SHARE_OF_FLAGS * count]
-
-
 def read_label_sets(reader: ColumnReader, columns: list[int], are_flags: bool) -> list[TypedLabels | None]:
     """Gives what each row has in all of its label columns, or None if it is not labelled yet."""
     read_column = _read_flags if are_flags else _read_cells
@@ -68,6 +31,8 @@ def read_label_sets(reader: ColumnReader, columns: list[int], are_flags: bool) -
 
 
 def _read_cells(reader: ColumnReader, column: int) -> list[TypedLabels | None]:
+    # A column is repeated, as in Jira's exports, so that each of its cells needs to hold only one label.
+    may_hold_several = reader.part.columns.count(reader.part.columns[column]) == 1
     labels: list[TypedLabels | None] = []
     for index, row in enumerate(reader.part.rows):
         cell = row[column]
@@ -80,8 +45,8 @@ def _read_cells(reader: ColumnReader, column: int) -> list[TypedLabels | None]:
             if isinstance(cell, Failed):
                 reader.report(index, "label", [column], cell.cause)
             elif isinstance(cell, list | dict):
-                reader.report(index, "label", [column], "is not a list of names")
-            labels.append((TypedLabel(trimmed(as_text(cell)), uncut=True),))
+                reader.report(index, "label", [column], why_not_listed(cell) or "is not a list of names")
+            labels.append((TypedLabel(trimmed(as_text(cell)), uncut=may_hold_several),))
     return labels
 
 
@@ -124,7 +89,7 @@ def _split_cells(
     cells: Collection[str], whole_labels: set[str], separator: str | None
 ) -> tuple[dict[str, list[str]], Sequence[str]]:
     """Gives each cell's labels, and the separators between them if those are in doubt."""
-    lists = {cell: items for cell in cells if (items := _written_list(cell)) is not None}
+    lists = {cell: items for cell in cells if (items := written_list(cell)) is not None}
     whole_labels = whole_labels.union(*lists.values())
     lists |= {cell: [cell] for cell in cells if cell in whole_labels}
     others = [cell for cell in cells if cell not in lists]
@@ -170,22 +135,3 @@ def _are_vectors(lists: Collection[Sequence[str]]) -> bool:
     are_flags = all(ZERO_OR_ONE.fullmatch(item) or item in ("true", "false") for items in lists for item in items)
     have_one_length = len(set(map(len, lists))) == 1
     return are_flags and have_one_length and any(len(set(items)) < len(items) for items in lists)
-
-
-def _written_list(cell: str) -> list[str] | None:
-    """Gives the items of a list that a program has printed into a cell."""
-    if STACK_EXCHANGE_TAGS.fullmatch(cell):
-        return cell[1:-1].split("><")
-    if not WRITTEN_LIST.fullmatch(cell):
-        return None
-    with suppress(ValueError, RecursionError):
-        items = listed(json.loads(cell, parse_int=str, parse_float=str))
-        if items is not None:
-            return [as_text(item) for item in items]
-    inside = cell.removeprefix("set")[1:-1]
-    if not QUOTED.sub("", inside).strip(", \r\n"):
-        with suppress(SyntaxError, ValueError):
-            return [ast.literal_eval(item) for item in QUOTED.findall(inside)]
-    if re.fullmatch(r"[\d\s]*", inside):
-        return inside.split()
-    return [part.strip('" ') for part in inside.split(",")]

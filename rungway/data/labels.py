@@ -1,24 +1,27 @@
 """Labels as people write them: padded, spelt in near twins, or standing for no label at all."""
 
+import ast
+import json
 import re
 import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Sequence
+from contextlib import suppress
 
+from rungway.data.flags import flag_of
+from rungway.data.table import as_text
 from rungway.spelling import option
 
-INVISIBLE = "\ufeff\u200b\u200e\u200f\u2060"
 SEPARATORS = ";|,#\n\t\u3001\uff0c\uff1b"
 LIST_MARKS = " \t\r[]{}()'\""
 PLACEHOLDERS = {"-", "?", "nan", "unsup", "unlabeled", "unlabelled"}
 SHOWN_TWINS = 5
-
-
-def trimmed(label: str) -> str:
-    """Strips the padding, including what a copy from a web page brings along unseen."""
-    while (shorter := label.strip().strip(INVISIBLE)) != label:
-        label = shorter
-    return label
+# Python, NumPy, JSON and PostgreSQL print a list as ['a', 'b'], ['a' 'b'], ("a",) or {a,b}.
+WRITTEN_LIST = re.compile(r"""\[[^][]*]|\[\s*['"].*['"]\s*]|\{[^{}]*}|\((?:\s*['"].*|[\d\s,]*)\)|set\(\)""", re.DOTALL)
+STACK_EXCHANGE_TAGS = re.compile("(<[^<>]+>)+")
+QUOTED = re.compile(r""""(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*'""")
+WRAPPINGS = (["choices"], ["cats"])
+"""Label Studio and spaCy put a row's labels in an object that has only this key."""
 
 
 def spelling_key(label: str) -> str:
@@ -27,11 +30,58 @@ def spelling_key(label: str) -> str:
 
 
 def listed(cell: object) -> list[object] | None:
-    """Gives the items of a cell that is a flat list, or is Label Studio's wrapping of one."""
-    if isinstance(cell, dict) and list(cell) == ["choices"]:
-        cell = cell["choices"]
+    """Gives the items of a flat list, or the names that have a 1 in an object such as spaCy's `cats`."""
+    cell = _unwrapped(cell)
     if isinstance(cell, list) and not any(isinstance(item, list | dict) for item in cell):
         return cell
+    if isinstance(cell, dict) and None not in map(flag_of, cell.values()):
+        return [name for name, value in cell.items() if flag_of(value)]
+    return None
+
+
+def why_not_listed(cell: object) -> str | None:
+    """Names the value that keeps an object from being read as labels, such as a model's score."""
+    cell = _unwrapped(cell)
+    if isinstance(cell, dict):
+        for name, value in cell.items():
+            if flag_of(value) is None:
+                return f"is an object in which {name!r} is {as_text(value)[:40]!r}, and not 0 or 1"
+    return None
+
+
+def _unwrapped(cell: object) -> object:
+    if isinstance(cell, dict) and list(cell) in WRAPPINGS:
+        [inside] = cell.values()
+        if isinstance(inside, list | dict):
+            return inside
+    return cell
+
+
+def written_list(cell: str) -> list[str] | None:
+    """Gives the items of a list that a program has printed into a cell."""
+    if STACK_EXCHANGE_TAGS.fullmatch(cell):
+        return cell[1:-1].split("><")
+    if not WRITTEN_LIST.fullmatch(cell):
+        return None
+    items = listed(_parsed(cell))
+    if items is not None:
+        return [as_text(item) for item in items]
+    inside = cell.removeprefix("set")[1:-1]
+    if not QUOTED.sub("", inside).strip(", \r\n"):
+        with suppress(SyntaxError, ValueError):
+            return [ast.literal_eval(item) for item in QUOTED.findall(inside)]
+    if re.fullmatch(r"[\d\s]*", inside):
+        return inside.split()
+    return [part.strip('" ') for part in inside.split(",")]
+
+
+def _parsed(cell: str) -> object:
+    """Reads JSON, or a dict as pandas prints one into a CSV file. Gives None for anything else."""
+    with suppress(ValueError, RecursionError):
+        return json.loads(cell, parse_int=str, parse_float=str)
+    if cell.startswith("{'"):
+        with suppress(SyntaxError, ValueError, TypeError, RecursionError, MemoryError):
+            return ast.literal_eval(cell)
     return None
 
 
@@ -76,9 +126,20 @@ def _placeholder_notes(labels: list[str]) -> list[str]:
 
 
 def _combinations(labels: list[str]) -> list[str]:
-    """Finds the labels whose parts all occur in other labels too. A class called "Bills, overdue" is not one."""
-    parts_of = {
-        label: {part.strip(LIST_MARKS) for part in re.split(f"[{SEPARATORS}]", label)} - {""} for label in labels
-    }
+    """Finds the lists of quoted names, and the labels whose parts all occur in other labels too.
+
+    A class called "Bills, overdue" is neither.
+    """
+    parts_of = {label: _parts(label) for label in labels}
     uses = Counter(part for parts in parts_of.values() for part in parts)
-    return [label for label, parts in parts_of.items() if len(parts) > 1 and all(uses[part] > 1 for part in parts)]
+
+    def is_combination(label: str) -> bool:
+        is_list_of_names = bool(WRITTEN_LIST.fullmatch(label) and QUOTED.search(label))
+        return is_list_of_names or all(uses[part] > 1 for part in parts_of[label])
+
+    return [label for label in labels if len(parts_of[label]) > 1 and is_combination(label)]
+
+
+def _parts(label: str) -> set[str]:
+    parts = written_list(label) or re.split(f"[{SEPARATORS}]", label)
+    return {part.strip(LIST_MARKS) for part in parts} - {""}

@@ -7,9 +7,18 @@ from itertools import chain
 from typing import Any, NamedTuple
 
 from rungway.data.column_reader import ColumnReader
-from rungway.data.columns import explaining_a_missing_header, find_inputs, find_labels, starts_with_data, unused_notes
+from rungway.data.columns import (
+    explaining_a_missing_header,
+    find_inputs,
+    find_labels,
+    starts_with_data,
+    unused_flags_notes,
+    unused_notes,
+)
 from rungway.data.errors import DataError, Problems, some
-from rungway.data.label_sets import flag_columns, read_label_sets, resolve_label_sets
+from rungway.data.flags import flag_columns
+from rungway.data.formats.prodigy import AnswerFilter
+from rungway.data.label_sets import read_label_sets, resolve_label_sets
 from rungway.data.limits import check_rows
 from rungway.data.settings import DataSettings
 from rungway.data.source import side_of
@@ -129,9 +138,10 @@ class RowReader:
                 continue
             with explaining_a_missing_header(first, for_training=True):
                 roles = self._find_roles(first, stream, training)
+            answers = AnswerFilter(first, roles.labels)
             for part in chain([first], parts):
-                yield part, roles
-            self.notes += stream.head.notes
+                yield answers.kept(part), roles
+            self.notes += stream.head.notes + answers.notes()
 
     def _find_roles(self, first: Table, stream: Stream, training: bool) -> _Roles:
         settings = self.settings
@@ -144,10 +154,13 @@ class RowReader:
         is_first_table = not self.label_columns
         if is_first_table:
             self.inputs = inputs
-            self.label_columns = [first.columns[column] for column in labels]
-            self._labels_are_flags = len(labels) > 1 and not set(labels).isdisjoint(flag_columns(stream.parts()))
+            self.label_columns = list(dict.fromkeys(first.columns[column] for column in labels))
+            if len(self.label_columns) > 1:
+                self._labels_are_flags = not set(labels).isdisjoint(flag_columns(stream.parts()))
             self.notes += unused_notes(first, taken + labels, settings)
             self.notes += self._guess_notes(first)
+            if self._labels_are_flags and not settings.label_column:
+                self.notes += unused_flags_notes(stream, taken + labels)
             if first.numbered or self._labels_are_flags:  # Another file's contents might lead to another guess.
                 found = {"text_column": list(inputs.text_columns), "label_column": self.label_columns}
                 self.settings = settings.model_copy(update=found)

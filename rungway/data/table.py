@@ -18,6 +18,8 @@ PART_ROWS = 4096
 PART_SIZE = 4_000_000
 """The size counts characters and cells together."""
 
+INVISIBLE = "\ufeff\u200b\u200e\u200f\u2060"
+
 Record = tuple[int | str, Sequence[object], int]
 """Where a row starts, its cells, and roughly how many characters they hold."""
 
@@ -93,6 +95,12 @@ class Table:
         if len(set(self.columns)) < len(self.columns):
             raise DataError(f"{self.source}: two columns share a name, which only CSV, TSV and .xlsx can hold.")
 
+    def repeats_of(self, names: Sequence[str]) -> list[int]:
+        """Gives the columns that match the `names`, if they are several and are all called the same."""
+        found = self.matching(names)
+        are_repeats = len(found) > 1 and len({self.columns[column] for column in found}) == 1
+        return found if are_repeats else []
+
     def find_column(self, role: str, name: str | None, usual: Sequence[str] = ()) -> int:
         """Finds the column called `name`; without one, that called `role`, or else the only one with a usual name."""
         if name is None:
@@ -104,6 +112,9 @@ class Table:
         if len(found) == 1:
             return found[0]
 
+        if len({self.columns[index] for index in found}) == 1:
+            advice = f"Add {option('--multi-label')} to read them all" if role == "label" else "Rename them"
+            raise DataError(f"{self.source}: {len(found)} columns are called {self.columns[found[0]]!r}. {advice}.")
         if found:
             cause = f"{' and '.join(repr(self.columns[index]) for index in found)} could each be the {role} column"
         elif name is not None:
@@ -128,6 +139,13 @@ def numbers(columns: int) -> list[str]:
 def column_key(name: str) -> str:
     """Gives a column's name without the case, padding and word separators that people vary."""
     return re.sub(r"[\s_\-\ufeff\u200b]+", "_", name.casefold()).strip("_")
+
+
+def trimmed(text: str) -> str:
+    """Strips the padding, including what a copy from a web page brings along unseen."""
+    while (shorter := text.strip().strip(INVISIBLE)) != text:
+        text = shorter
+    return text
 
 
 def plain(value: object) -> object:

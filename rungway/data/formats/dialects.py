@@ -2,6 +2,7 @@
 
 import _csv
 import csv
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -73,8 +74,10 @@ def settle_quotes(file: TextFile, dialect: Dialect, first: str, width: int) -> D
     # Many tools write TSV with no quoting at all, where a text may begin with a quotation mark.
     literal = replace(dialect, quote=None)
     may_be_literal = dialect.delimiter == "\t" and not _all_quoted(first, dialect.delimiter, '"')
+    if _has_a_record_a_line(file, dialect):
+        return dialect
     try:
-        span = None if _has_a_record_a_line(file, dialect) else _likeliest_span(file, dialect, width)
+        span = _likeliest_span(file, dialect, width, may_be_literal)
     except DataError:
         if may_be_literal and _fits(file, literal, width):
             return literal
@@ -91,9 +94,14 @@ def settle_quotes(file: TextFile, dialect: Dialect, first: str, width: int) -> D
             'If they are, write that value in quotes, with its own mark as "". If they are one value, save the file '
             "as CSV or JSON Lines."
         )
+    line_count = span.last_line - span.line
+    if line_count == 1:
+        finding = "line, which looks like a row. If it is one"
+    else:
+        finding = f"{line_count:,} lines, which look like rows. If they are rows"
     file.notes.append(
-        f"{where}: a quoted value takes in the next {span.last_line - span.line:,} lines, which look like rows. "
-        'If they are rows, write that value in quotes, with its own quotation mark as "".'
+        f"{where}: a quoted value takes in the next {finding}, "
+        'write that value in quotes, with its own quotation mark as "".'
     )
     return dialect
 
@@ -105,9 +113,15 @@ def _has_a_record_a_line(file: TextFile, dialect: Dialect) -> bool:
     return False
 
 
-def _likeliest_span(file: TextFile, dialect: Dialect, width: int) -> _Span | None:
-    """Gives the first span that is familiar, or else the first whose lines all have just the fields of a row."""
+def _likeliest_span(file: TextFile, dialect: Dialect, width: int, may_be_literal: bool) -> _Span | None:
+    """Gives the first span that is familiar, or else the first whose lines all have the shape of a row."""
     known_values = _known_values(file, dialect, width)
+    # Prose has commas, so its lines often have the fields of a row. Only rows would share the table's labels too.
+    shape_counts = may_be_literal or not _has_recurring_values(known_values)
+
+    def has_shape(row: list[str], record: list[str]) -> bool:
+        return _is_row(row, width) and (may_be_literal or _kinds_of(row) == _kinds_of(record))
+
     literal = replace(dialect, first_line=1, quote=None)
     first_spans: dict[bool, _Span] = {}
     for line, cells, typed_lines in _records_with_their_lines(file, dialect):
@@ -116,29 +130,41 @@ def _likeliest_span(file: TextFile, dialect: Dialect, width: int) -> _Span | Non
         inner = list(literal.records(typed_lines, file.source))
         rows = [row for _, row in inner]
         familiar = sum(_shares_a_value(row, width, known_values) for row in rows) > 1
-        if familiar or (len(rows) > 1 and all(_is_row(row, width) for row in rows)):
+        if familiar or (shape_counts and len(rows) > 1 and all(has_shape(row, cells) for row in rows)):
             last_line = line + inner[-1][0] - inner[0][0]
             first_spans.setdefault(familiar, _Span(line, last_line, familiar))
     return first_spans.get(True) or first_spans.get(False)
 
 
-def _known_values(file: TextFile, dialect: Dialect, width: int) -> set[tuple[int, str]]:
-    """Gives the short values of the first rows, each with its column."""
+def _known_values(file: TextFile, dialect: Dialect, width: int) -> Counter[tuple[int, str]]:
+    """Counts the short values of the first rows, each with its column."""
     records = islice(dialect.records(file.lines(), file.source), MAX_KNOWN_VALUES // width + 1)
-    return {
+    return Counter(
         (column, cell)
         for _, cells in records
         for column, cell in enumerate(cells)
         if 0 < len(cell.strip()) <= MAX_KNOWN_VALUE_LENGTH
-    }
+    )
 
 
-def _shares_a_value(row: list[str], width: int, known_values: set[tuple[int, str]]) -> bool:
+def _has_recurring_values(known_values: Counter[tuple[int, str]]) -> bool:
+    """Tells whether a column's values occur twice or more on average, as labels do."""
+    cells = Counter(column for column, _ in known_values.elements())
+    distinct = Counter(column for column, _ in known_values)
+    return any(cells[column] >= 2 * distinct[column] for column in cells)
+
+
+def _kinds_of(cells: list[str]) -> list[bool]:
+    """Tells of each cell, up to the last that holds something, whether it is a whole number."""
+    return [cell.strip(' "').isdigit() for cell in cells[: filled_width(cells)]]
+
+
+def _shares_a_value(row: list[str], width: int, known_values: Counter[tuple[int, str]]) -> bool:
     """A separator in a text moves the fields after it, so the columns are also counted from the end."""
     if len(row) < width:
         return False
     from_the_end = enumerate(row, start=width - filled_width(row))
-    return not known_values.isdisjoint([*enumerate(row), *from_the_end])
+    return not known_values.keys().isdisjoint([*enumerate(row), *from_the_end])
 
 
 def _records_with_their_lines(file: TextFile, dialect: Dialect) -> Iterator[tuple[int, list[str], list[str]]]:
