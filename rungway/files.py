@@ -11,6 +11,7 @@ from pathlib import Path
 
 MANY_FILES = 200
 FORMULA = re.compile(r"[\t\r ]*[=+\-@].", re.DOTALL)
+GUARD = re.compile(f"^ *'(?={FORMULA.pattern})", re.DOTALL | re.MULTILINE)
 SIGNED_NUMBER = re.compile(r"\s*[+-]\d*[.,]?\d+([eE][+-]?\d+)?\s*")
 
 
@@ -19,6 +20,11 @@ def defuse(text: str) -> str:
     if FORMULA.match(text) and not SIGNED_NUMBER.fullmatch(text):
         return f"'{text}"
     return text
+
+
+def without_guard(text: str) -> str:
+    """Takes off the apostrophe that `defuse` has put on. Cells may have been joined since, one on each line."""
+    return GUARD.sub("", text)
 
 
 @contextmanager

@@ -13,7 +13,8 @@ from sklearn.utils.validation import column_or_1d
 
 from rungway.api import is_frame
 from rungway.data.formats.frames import frame_as_table
-from rungway.data.table import trimmed
+from rungway.data.labels import label_name
+from rungway.trainer.runtime.inputs import without_half_characters
 
 ONLY_COLUMN = "text"
 """What a plain list of texts is called, in the table and in the model."""
@@ -26,19 +27,29 @@ def as_table(X: Any) -> pd.DataFrame:
         raise TypeError("pass a list of texts, and not one text")
     if issparse(X):
         raise TypeError(NOT_VECTORS)
-    if isinstance(X, pd.DataFrame | dict):
+    # Left to itself, pandas would keep the texts in Arrow, which refuses half of an emoji.
+    if isinstance(X, pd.DataFrame):
         table = pd.DataFrame(X)
+    elif isinstance(X, dict):
+        table = pd.DataFrame(X, dtype=object)
     elif is_frame(X):
         read = frame_as_table(X, "X")
         table = pd.DataFrame(read.rows, columns=read.columns, dtype=object)
     elif hasattr(X, "to_pandas"):
         table = pd.DataFrame(X.to_pandas())
     else:
-        table = pd.DataFrame(list(X))
+        table = pd.DataFrame(list(X), dtype=object)
     table = table.reset_index(drop=True).rename(columns=str)
+    for position, (_, cells) in enumerate(table.items()):
+        if cells.dtype == object:
+            table.isetitem(position, pd.Series(map(_storable, cells), dtype=object))
     if list(table.columns) == ["0"]:
         return table.set_axis([ONLY_COLUMN], axis=1)
     return table
+
+
+def _storable(cell: object) -> object:
+    return without_half_characters(cell) if isinstance(cell, str) else cell
 
 
 def column_name(column: str | int, table: pd.DataFrame) -> str:
@@ -103,7 +114,7 @@ class Labels:
 
     def are_given_away_by(self, cells: Sequence[Any], *, in_other_words: bool) -> bool:
         """Tells whether a column of `X` holds the labels, or with `in_other_words` any code for them."""
-        values = [trimmed(str(cell)) for cell in cells]
+        values = [label_name(str(cell)) for cell in cells]
         if not in_other_words:
             return values == self.of_rows
         if self.are_several:
@@ -130,7 +141,7 @@ def _as_plain_values(y: Any) -> Any:
 
 
 def _label_for(own_class: object) -> str:
-    return trimmed(str(own_class)) or EMPTY_LABEL
+    return label_name(str(own_class)) or EMPTY_LABEL
 
 
 def _match_one_to_one(first: Sequence[Any], second: Sequence[Any]) -> bool:

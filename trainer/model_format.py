@@ -13,6 +13,7 @@ from .errors import SetupError
 from .model_files import MODEL_FILE, checksums_of
 from .replacing import whole
 from .rungs.table import RUNGS
+from .runtime.inputs import NFC
 from .runtime.model_spec import MULTI_LABEL, SHIP, THRESHOLD_KEYS, Abstention, ModelSpec, Pooling, with_task_and_inputs
 from .spec import ACTIVATIONS, POOLING_MODES
 
@@ -75,7 +76,7 @@ def _check(about: About) -> None:
         return is_for_each_label(value) and min(value) > 0
 
     for_each_label = f"a finite number for each of its {len(labels)} labels"
-    require("inputs", _are_inputs, "its text_columns, pair_column and separator")
+    require("inputs", _are_inputs, "its text_columns, pair_column and separator, and NFC as any normal_form")
     require("task", lambda value: _is_text(value) and value in THRESHOLD_KEYS, " or ".join(THRESHOLD_KEYS))
     if about["task"] == MULTI_LABEL:
         require("thresholds", is_for_each_label, for_each_label)
@@ -104,11 +105,12 @@ def _are_labels(value: Any) -> bool:
 
 
 def _are_inputs(value: Any) -> bool:
-    return _has_fields(
-        value,
+    return isinstance(value, dict) and _has_fields(
+        {"normal_form": None} | value,
         text_columns=lambda columns: _is_list_of(columns, _is_text) and len(columns) > 0,
         pair_column=lambda column: column is None or _is_text(column),
         separator=_is_text,
+        normal_form=lambda form: form in (None, NFC),
     )
 
 

@@ -1,11 +1,11 @@
 """Reads the columns of a table for their roles, and finds the cells that cannot play them."""
 
 from rungway.data.errors import some
-from rungway.data.labels import listed, why_not_listed
+from rungway.data.labels import label_name, listed, why_not_listed
 from rungway.data.source import side_of
-from rungway.data.table import Failed, Table, Unlabelled, as_text, trimmed
+from rungway.data.table import Failed, Table, Unlabelled, as_text
 from rungway.spelling import option
-from rungway.trainer.runtime.inputs import Inputs
+from rungway.trainer.runtime.inputs import Inputs, NormalForm, in_form
 
 FAULTY_CELL = "0"
 """This stands in for a cell that has been reported. It passes as a text, a label and a flag, so it is reported once."""
@@ -14,8 +14,9 @@ FAULTY_CELL = "0"
 class ColumnReader:
     """Reads one part of a table. The faults are collected, to be reported in the order of the rows."""
 
-    def __init__(self, part: Table, skip_empty: bool) -> None:
+    def __init__(self, part: Table, skip_empty: bool, normal_form: NormalForm) -> None:
         self.part = part
+        self.normal_form = normal_form
         self.skipped: set[int] = set()
         """The positions of the rows that are left out for an empty cell."""
         self._skip_empty = skip_empty
@@ -30,14 +31,14 @@ class ColumnReader:
         for index, text in enumerate(texts):
             if not text.strip():
                 self._found_empty(index, role, columns)
-        return texts
+        return [in_form(text, self.normal_form) for text in texts]
 
     def names(self, role: str, column: int) -> list[str | None]:
         """Gives None for a row that is not labelled yet."""
         cells = self.values(role, column)
         typed = [as_text(cell) for cell in cells]
         # Equal names share one string, since there are few of them and many rows.
-        name_of = {text: trimmed(text) for text in set(typed)}
+        name_of = {text: label_name(text, self.normal_form) for text in set(typed)}
         names: list[str | None] = [name_of[text] for text in typed]
         for index, name in enumerate(names):
             if name:

@@ -17,7 +17,8 @@ from rungway.data.settings import DataSettings
 from rungway.data.source import Source
 from rungway.data.table import ReadOptions, Stream, Table
 from rungway.data.unknown import take_unknown
-from rungway.trainer.runtime.inputs import Inputs
+from rungway.files import without_guard
+from rungway.trainer.runtime.inputs import NFC, Inputs, NormalForm, in_form
 
 HELD_OUT = ("test", "validation")
 
@@ -77,8 +78,11 @@ class Dataset:
 
 
 def text_key(text: str, pair: str | None = None) -> str:
-    """Texts that differ only in case and spacing have one key, and so do pairs of such texts in either order."""
-    key = " ".join(text.casefold().split())
+    """Texts that differ only in case, spacing, Unicode form or a spreadsheet's guard have one key.
+
+    So do pairs of such texts, in either order. Models store hashes of the keys, so those of other texts must stay.
+    """
+    key = " ".join(in_form(without_guard(text), NFC).casefold().split())
     return key if pair is None else "\n".join(sorted([key, text_key(pair)]))
 
 
@@ -86,11 +90,12 @@ def count_labels(rows: Iterable[Row]) -> Counter[str]:
     return Counter(label for row in rows for label in row.labels)
 
 
-def load_dataset(settings: DataSettings) -> Dataset:
+def load_dataset(settings: DataSettings, normal_form: NormalForm = NFC) -> Dataset:
+    """With the `normal_form` of a stored run, it gives the rows and the hash that the run got from the same file."""
     if settings.train is None:
         raise DataError("No data was given. Name a file, as in `rungway run data.csv`, or set data.train.")
     source = open_source(settings.train, _read_options(settings))
-    return _build(settings.train, source, _held_out_files(settings), settings)
+    return _build(settings.train, source, _held_out_files(settings), settings, normal_form)
 
 
 def dataset_of_frames(train: Any, settings: DataSettings, validation: Any = None, test: Any = None) -> Dataset:
@@ -103,7 +108,7 @@ def dataset_of_frames(train: Any, settings: DataSettings, validation: Any = None
         if frame is not None:
             held_out[side] = partial(_open_frame, frame, f"The {side} DataFrame")
     source = _open_frame(train, "The DataFrame")
-    return _build(source.name, source, held_out, settings)
+    return _build(source.name, source, held_out, settings, NFC)
 
 
 def _open_frame(frame: Any, name: str) -> Source:
@@ -126,9 +131,11 @@ def _held_out_files(settings: DataSettings) -> dict[str, SourceOpener]:
     return {side: partial(open_source, address, options) for side, address in addresses.items() if address is not None}
 
 
-def _build(name: str, source: Source, named: Mapping[str, SourceOpener], settings: DataSettings) -> Dataset:
+def _build(
+    name: str, source: Source, named: Mapping[str, SourceOpener], settings: DataSettings, normal_form: NormalForm
+) -> Dataset:
     """`named` opens the held-out rows that the user has named. They outrank those that come with the `source`."""
-    reader = RowReader(settings)
+    reader = RowReader(settings, normal_form)
     reader.notes += source.notes
     marked = reader.read(source.tables("train"), training=True)
     train = marked.get(None) or marked.get("train")

@@ -8,9 +8,10 @@ from typing import NamedTuple
 from rungway.data.column_reader import ColumnReader
 from rungway.data.errors import some
 from rungway.data.flags import ZERO_OR_ONE, flag_of
-from rungway.data.labels import SEPARATORS, listed, why_not_listed, written_list
+from rungway.data.labels import SEPARATORS, label_name, listed, why_not_listed, written_list
 from rungway.data.table import Failed, Unlabelled, as_text, trimmed
 from rungway.spelling import option
+from rungway.trainer.runtime.inputs import NormalForm
 
 
 class TypedLabel(NamedTuple):
@@ -38,7 +39,7 @@ def _read_cells(reader: ColumnReader, column: int) -> list[TypedLabels | None]:
         cell = row[column]
         items = listed(cell)
         if items is not None:
-            labels.append(tuple(TypedLabel(as_text(item)) for item in items))
+            labels.append(tuple(TypedLabel(label_name(as_text(item), reader.normal_form)) for item in items))
         elif isinstance(cell, Unlabelled):
             labels.append(None)
         else:
@@ -46,7 +47,7 @@ def _read_cells(reader: ColumnReader, column: int) -> list[TypedLabels | None]:
                 reader.report(index, "label", [column], cell.cause)
             elif isinstance(cell, list | dict):
                 reader.report(index, "label", [column], why_not_listed(cell) or "is not a list of names")
-            labels.append((TypedLabel(trimmed(as_text(cell)), uncut=may_hold_several),))
+            labels.append((TypedLabel(label_name(as_text(cell), reader.normal_form), uncut=may_hold_several),))
     return labels
 
 
@@ -62,7 +63,7 @@ def _read_flags(reader: ColumnReader, column: int) -> list[TypedLabels | None]:
 
 
 def resolve_label_sets(
-    typed_sets: Collection[TypedLabels], separator: str | None, are_flags: bool
+    typed_sets: Collection[TypedLabels], separator: str | None, are_flags: bool, normal_form: NormalForm
 ) -> tuple[dict[TypedLabels, tuple[str, ...]], list[str]]:
     """Gives the sorted labels that each of the typed sets stands for, and notes for the user."""
     uncut_cells = {label.text for typed in typed_sets for label in typed if label.uncut}
@@ -75,9 +76,10 @@ def resolve_label_sets(
         )
 
     def names_in(label: TypedLabel) -> list[str]:
-        return parts_of[label.text] if label.uncut else [label.text]
+        parts = parts_of[label.text] if label.uncut else [label.text]
+        return [label_name(part, normal_form) for part in parts]
 
-    names_of = {typed: [trimmed(name) for label in typed for name in names_in(label)] for typed in typed_sets}
+    names_of = {typed: [name for label in typed for name in names_in(label)] for typed in typed_sets}
     if not are_flags and _are_vectors(names_of.values()):
         notes.append("Each row has a 0 or a 1 for every label, so the labels are named by position, from 0.")
         for typed, vector in names_of.items():

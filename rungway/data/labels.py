@@ -9,8 +9,10 @@ from collections.abc import Sequence
 from contextlib import suppress
 
 from rungway.data.flags import flag_of
-from rungway.data.table import as_text
+from rungway.data.table import as_text, trimmed
+from rungway.files import without_guard
 from rungway.spelling import option
+from rungway.trainer.runtime.inputs import NFC, NormalForm, in_form
 
 SEPARATORS = ";|,#\n\t\u3001\uff0c\uff1b"
 LIST_MARKS = " \t\r[]{}()'\""
@@ -22,6 +24,15 @@ STACK_EXCHANGE_TAGS = re.compile("(<[^<>]+>)+")
 QUOTED = re.compile(r""""(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*'""")
 WRAPPINGS = (["choices"], ["cats"])
 """Label Studio and spaCy put a row's labels in an object that has only this key."""
+
+
+def label_name(typed: str, normal_form: NormalForm = NFC) -> str:
+    """Gives the label without its padding, and without the apostrophe that keeps a spreadsheet from evaluating it."""
+    label = trimmed(typed)
+    is_in_single_quotes = label.endswith("'")
+    if not is_in_single_quotes:
+        label = trimmed(without_guard(label))
+    return in_form(label, normal_form)
 
 
 def spelling_key(label: str) -> str:

@@ -23,7 +23,8 @@ def load_labelled(settings: DataSettings, finder: TextFinder) -> tuple[list[Row]
     streams, first_part, notes = _open(settings, finder)
     text_columns = [first_part.columns[column] for column in finder.columns(first_part)]
     pair_column = text_columns.pop() if finder.trained.pair_column else None
-    reader = RowReader(settings.model_copy(update={"text_column": text_columns, "pair_column": pair_column}))
+    settings = settings.model_copy(update={"text_column": text_columns, "pair_column": pair_column})
+    reader = RowReader(settings, finder.trained.normal_form)
     rows = reader.read(streams)[None]
     reader.settle_labels(rows)
     return rows, list(dict.fromkeys([*notes, *reader.notes]))

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import chain
 from typing import Any, NamedTuple
 
@@ -19,12 +19,13 @@ from rungway.data.errors import DataError, Problems, some
 from rungway.data.flags import flag_columns
 from rungway.data.formats.prodigy import AnswerFilter
 from rungway.data.label_sets import read_label_sets, resolve_label_sets
+from rungway.data.labels import label_name
 from rungway.data.limits import check_rows
 from rungway.data.settings import DataSettings
 from rungway.data.source import side_of
 from rungway.data.table import Stream, Table
 from rungway.spelling import option
-from rungway.trainer.runtime.inputs import Inputs
+from rungway.trainer.runtime.inputs import Inputs, NormalForm
 
 
 class Row(NamedTuple):
@@ -60,6 +61,8 @@ class RowReader:
     """Reads the training rows first. What it had to find out from those then holds for the other sides."""
 
     settings: DataSettings
+    normal_form: NormalForm
+    """The texts, the labels and the groups are all brought to it."""
     inputs: Inputs = field(init=False)
     label_columns: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
@@ -71,7 +74,7 @@ class RowReader:
         problems = Problems()
         left_out: dict[str, Problems] = defaultdict(Problems)
         for part, roles in self._parts(streams, training):
-            reader = ColumnReader(part, self.settings.skip_empty)
+            reader = ColumnReader(part, self.settings.skip_empty, self.normal_form)
             for index, (split, row) in enumerate(self._rows(reader, roles)):
                 if index in reader.skipped:
                     left_out["an empty cell"].add(row.origin)
@@ -109,7 +112,9 @@ class RowReader:
     def _settle_label_sets(self, sides: Sequence[list[Row]]) -> None:
         """A skipped label is taken off its rows, which stay even if it was their only one."""
         typed_sets = {row.label for rows in sides for row in rows}
-        labels_of, notes = resolve_label_sets(typed_sets, self.settings.label_separator, self._labels_are_flags)
+        labels_of, notes = resolve_label_sets(
+            typed_sets, self.settings.label_separator, self._labels_are_flags, self.normal_form
+        )
         self.notes += notes
         for rows in sides:
             rows[:] = [row._replace(label=labels_of[row.label]) for row in rows]
@@ -122,7 +127,7 @@ class RowReader:
 
     def _labels_to_skip(self, sides: Sequence[list[Row]]) -> set[str]:
         """Gives those that some row has, and notes the others."""
-        asked = set(self.settings.skipped_labels)
+        asked = {label_name(label, self.normal_form) for label in self.settings.skipped_labels}
         if not asked:
             return asked
         absent = asked - {label for rows in sides for row in rows for label in row.labels}
@@ -153,7 +158,7 @@ class RowReader:
 
         is_first_table = not self.label_columns
         if is_first_table:
-            self.inputs = inputs
+            self.inputs = replace(inputs, normal_form=self.normal_form)
             self.label_columns = list(dict.fromkeys(first.columns[column] for column in labels))
             if len(self.label_columns) > 1:
                 self._labels_are_flags = not set(labels).isdisjoint(flag_columns(stream.parts()))

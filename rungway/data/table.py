@@ -2,6 +2,7 @@
 
 import json
 import re
+import unicodedata
 from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -137,8 +138,8 @@ def numbers(columns: int) -> list[str]:
 
 
 def column_key(name: str) -> str:
-    """Gives a column's name without the case, padding and word separators that people vary."""
-    return re.sub(r"[\s_\-\ufeff\u200b]+", "_", name.casefold()).strip("_")
+    """Gives a column's name without the case, padding, word separators and Unicode form that vary."""
+    return re.sub(r"[\s_\-\ufeff\u200b]+", "_", unicodedata.normalize("NFC", name).casefold()).strip("_")
 
 
 def trimmed(text: str) -> str:

@@ -68,6 +68,6 @@ class SplitRows:
 
 
 def fingerprints(rows: Iterable[Row]) -> Any:
-    """Gives a number for each row, which is equal for texts that differ only in case and spacing."""
+    """Gives a number for each row, which is equal for texts that have the same `text_key`."""
     digests = (hashlib.sha256(text_key(row.text, row.pair).encode()).digest()[:8] for row in rows)
     return np.frombuffer(b"".join(digests), dtype="<u8")

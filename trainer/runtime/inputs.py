@@ -1,10 +1,15 @@
 """Which columns make a model's text, and how a row becomes that text."""
 
+import unicodedata
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import Final, Literal
 
 Text = str | tuple[str, str]
 """What a model is given for one row: a text, or a pair."""
+NormalForm = Literal["NFC"] | None
+"""The Unicode form that texts are brought to. With None they stay as they were typed, as in earlier releases."""
+NFC: Final = "NFC"
 MISSING_VALUES = ("None", "nan", "<NA>", "NaT")
 """How Python, NumPy and pandas print their missing values. An export may not import pandas to ask."""
 
@@ -18,6 +23,8 @@ class Inputs:
     text_columns: tuple[str, ...]
     pair_column: str | None = None
     separator: str = "\n"
+    normal_form: NormalForm = field(default=None, compare=False)
+    """It is not compared, since runs that have the same rows train alike whether or not they record it."""
 
     @property
     def is_paired(self) -> bool:
@@ -38,6 +45,11 @@ class Inputs:
         if self.is_paired:
             return self.join(cells[:-1]), cells[-1]
         return self.join(cells)
+
+    def normalised(self, text: Text) -> Text:
+        if isinstance(text, str):
+            return in_form(text, self.normal_form)
+        return in_form(text[0], self.normal_form), in_form(text[1], self.normal_form)
 
     def text_of(self, row: object) -> Text | None:
         """Takes a text, a sequence with a cell for each column, or a mapping that has the columns.
@@ -67,10 +79,18 @@ class Inputs:
         return f"{joined}, paired with {self.pair_column!r}" if self.is_paired else joined
 
 
+def in_form(text: str, normal_form: NormalForm) -> str:
+    return unicodedata.normalize(normal_form, text) if normal_form else text
+
+
+def without_half_characters(text: str) -> str:
+    """JSON and file names can hold half of a surrogate pair, which no tokenizer accepts."""
+    return text.encode(errors="replace").decode()
+
+
 def _readable(cell: object) -> str:
     if not isinstance(cell, str):
         if str(cell) in MISSING_VALUES:
             return ""
         raise NotATextError(f"The model takes texts, and was given a value of type {type(cell).__name__}.")
-    # JSON and file names can hold half of a surrogate pair, which no tokenizer accepts.
-    return cell.encode(errors="replace").decode()
+    return without_half_characters(cell)

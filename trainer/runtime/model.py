@@ -33,6 +33,7 @@ class Part:
         self.output = OUTPUTS[spec.task](spec.labels)
 
     def features(self, texts: Sequence[Text]) -> Any:
+        texts = [self.spec.inputs.normalised(text) for text in texts]
         if not self.compares:
             return self.vectorise(texts)
         vectors = self.vectorise(apart(texts))

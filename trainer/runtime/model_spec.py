@@ -148,7 +148,9 @@ class ModelSpec:
             rung=stored["rung"],
             task=stored["task"],
             labels=stored["labels"],
-            inputs=Inputs(tuple(inputs["text_columns"]), inputs["pair_column"], inputs["separator"]),
+            inputs=Inputs(
+                tuple(inputs["text_columns"]), inputs["pair_column"], inputs["separator"], inputs.get("normal_form")
+            ),
             thresholds=stored.get(THRESHOLD_KEYS[stored["task"]]),
             encoder=encoder,
             holds_single_rows=bool(stored.get("holds_single_rows")),
