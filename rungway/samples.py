@@ -1,5 +1,6 @@
 """scikit-learn's `X` and `y`, as the table and the labels that a ladder reads."""
 
+import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Self
@@ -40,16 +41,17 @@ def as_table(X: Any) -> pd.DataFrame:
     else:
         table = pd.DataFrame(list(X), dtype=object)
     table = table.reset_index(drop=True).rename(columns=str)
-    for position, (_, cells) in enumerate(table.items()):
-        if cells.dtype == object:
-            table.isetitem(position, pd.Series(map(_storable, cells), dtype=object))
+    table = table.apply(_storable)
     if list(table.columns) == ["0"]:
         return table.set_axis([ONLY_COLUMN], axis=1)
     return table
 
 
-def _storable(cell: object) -> object:
-    return without_half_characters(cell) if isinstance(cell, str) else cell
+def _storable(column: "pd.Series[Any]") -> "pd.Series[Any]":
+    if column.dtype != object:
+        return column
+    cells = [without_half_characters(cell) if isinstance(cell, str) else cell for cell in column]
+    return pd.Series(cells, dtype=object)
 
 
 def column_name(column: str | int, table: pd.DataFrame) -> str:
@@ -83,7 +85,10 @@ class Labels:
     @classmethod
     def of(cls, y: Any) -> Self:
         y = _as_plain_values(y)
-        check_classification_targets(y)
+        with warnings.catch_warnings():
+            # With few rows a class, scikit-learn wrongly suspects that the task is a regression.
+            warnings.filterwarnings("ignore", "The number of unique classes")
+            check_classification_targets(y)
         if is_multilabel(y):
             return cls._of_flags(y)
         classes, positions, counts = np.unique(column_or_1d(y, warn=True), return_inverse=True, return_counts=True)

@@ -62,11 +62,14 @@ def fit_with_scikit_learn(features: Any, targets: Targets, c: float, balanced: b
 
     from .wide_fit import Solution
 
+    if 2 * len(np.unique(targets)) > len(targets):
+        # With so few rows a class, scikit-learn warns that the task may be a regression. Fits run in threads, which
+        # undo each other's warning filters. So it gets each row twice at half the weight, which has the same solution.
+        twice = np.tile(np.arange(len(targets)), 2)
+        features, targets, c = features[twice], targets[twice], c / 2
     model = LogisticRegression(C=c, class_weight="balanced" if balanced else None, max_iter=MAX_ITERATIONS)
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", ConvergenceWarning)
-        # With few rows for each class, scikit-learn wrongly suspects that the task is a regression.
-        warnings.filterwarnings("ignore", "The number of unique classes")
         model.fit(features, targets)
     coefficients, intercepts = model.coef_, model.intercept_
     if len(model.classes_) == 2:  # it has one row of log-odds, which a softmax needs as two

@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 from scipy.sparse import csr_array
 from sklearn.feature_extraction.text import TfidfVectorizer
+from sklearn.linear_model import LogisticRegression
 
 from rungway.trainer.linear import NEVER, fit_head, fit_with_scikit_learn
 from rungway.trainer.wide_fit import is_wide
@@ -31,3 +32,16 @@ def test_rows_that_have_no_features_leave_the_shares_of_the_classes():
     features = csr_array((len(targets), 100), dtype=np.float32)
     head, _ = fit_head(features, targets, 3, 10, balanced=False)
     np.testing.assert_allclose(np.exp(head.bias) / np.exp(head.bias).sum(), [0.5, 0.25, 0.25], atol=1e-3)
+
+
+@pytest.mark.parametrize("balanced", [True, False])
+def test_few_rows_a_class_need_no_warning_filter_and_keep_their_solution(monkeypatch, recwarn, balanced):
+    targets = np.arange(40) % 30
+    features = np.random.default_rng(0).normal(size=(40, 8))
+    with pytest.warns(UserWarning, match="unique classes"):
+        expected = LogisticRegression(C=3, class_weight="balanced" if balanced else None).fit(features, targets)
+
+    monkeypatch.setattr("warnings.filterwarnings", lambda *_: None)  # as when another thread has undone the filter
+    head, _ = fit_head(features, targets, 30, 3, balanced)
+    assert list(recwarn) == []
+    np.testing.assert_allclose(head.weight, expected.coef_, atol=1e-4)
