@@ -33,6 +33,7 @@ from rungway.providers.runpod.compute import RunPodProvider
 from rungway.settings.loading import Config
 from rungway.trainer.errors import SetupError
 from rungway.trainer.spec import SMOKE_FILE
+from rungway.wording import counted
 
 TARGET = "doctor"
 # This prints the GPU's name, and proves that a file makes the whole way home.
@@ -100,7 +101,7 @@ def _provider_checks(controller: Controller, config: Config, entry: dict[str, An
         yield Check(name, "failed", str(error))
         return
     in_stock = sum(offer.stock != "NONE" for _, offer in found.offers)
-    yield Check(name, passed(bool(found.offers)), f"{in_stock} of {len(found.offers)} offers to be had")
+    yield Check(name, passed(bool(found.offers)), f"{in_stock} of {counted(len(found.offers), 'offer')} to be had")
     for message in found.notes:
         yield Check(name, "note", message)
 

@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Sequence
+from decimal import Decimal
 from pathlib import Path
 
 METRIC_NAMES = {
@@ -33,10 +34,17 @@ def short(path: str | Path) -> str:
     return os.path.relpath(path) if Path(path).is_relative_to(Path.cwd()) else str(path)
 
 
-def counted(number: int, noun: str, plural: str | None = None) -> str:
+def counted(number: float, noun: str, plural: str | None = None) -> str:
     if number == 1:
         return f"1 {noun}"
-    return f"{number:,} {plural or noun + 's'}"
+    return f"{significant(number, 4)} {plural or noun + 's'}"
+
+
+def significant(amount: float, digits: int = 2) -> str:
+    """Rounds the fraction to that many significant digits. Unlike the format `g`, it never writes 150 as 1.5e+02."""
+    if abs(amount) >= 10 ** (digits - 1):
+        return f"{amount:,.0f}"
+    return f"{Decimal(f'{amount:.{digits}g}'):,f}"
 
 
 def in_turn(names: list[str]) -> str:

@@ -10,7 +10,7 @@ from rungway.cli.signatures import Flags, TableFlags
 from rungway.cli.terminal import answer, say, table_of, warn
 from rungway.data.errors import some
 from rungway.trainer.runtime.inputs import Inputs
-from rungway.wording import short
+from rungway.wording import counted, short
 
 SHOWN_LABELS = 20
 
@@ -78,7 +78,8 @@ def predict(
     rows, notes = predict_file(model_dir, data, out, settings, verbatim=verbatim)
     for message in notes:
         warn(message)
-    answer(common.as_json, {"rows": rows, "out": out.resolve()}, f"Wrote {rows:,} predictions to {short(out)}.")
+    words = f"Wrote {counted(rows, 'prediction')} to {short(out)}."
+    answer(common.as_json, {"rows": rows, "out": out.resolve()}, words)
 
 
 def _show_summary(summary: dict[str, Any]) -> None:

@@ -13,7 +13,7 @@ from rungway.cli.options import Common
 from rungway.cli.signatures import add_command
 from rungway.cli.terminal import answer, say, table_of, warn
 from rungway.ledger.money import usd
-from rungway.wording import short
+from rungway.wording import counted, short
 
 app = typer.Typer(help="Check, show and add to the cost ledger.", no_args_is_help=True, rich_markup_mode=None)
 
@@ -100,7 +100,8 @@ def import_(
 
     account = Account(common)
     done = import_paths(account.writable_books(), paths)
-    words = f"Booked {done.added:,} rows for {usd(done.added_usd)}; {done.already_booked:,} were there already.\n"
+    already = counted(done.already_booked, "was", "were")
+    words = f"Booked {counted(done.added, 'row')} for {usd(done.added_usd)}; {already} there already.\n"
     account.show(words, **asdict(done))
     for name in done.unknown_cost:
         warn(f"{short(name)} has no known cost, and is not booked. Add it with `rungway ledger add`.")

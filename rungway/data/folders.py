@@ -11,6 +11,7 @@ from rungway.data.errors import DataError, some
 from rungway.data.limits import MAX_FIELD_CHARACTERS, check_field, check_rows, check_size
 from rungway.data.source import Source, side_of
 from rungway.data.table import ReadOptions, Record, Stream, Table
+from rungway.wording import counted
 
 Tree = dict[PurePosixPath, DataFile]
 """The files of a folder, at any depth, by their relative paths."""
@@ -148,7 +149,7 @@ def _row_for_each_file(
                 cells.append(labels[name])
             yield name, cells, len(text)
         if len(encoding_notes) > 1:
-            head.note(f"{encoding_notes[0]} So were {len(encoding_notes) - 1:,} more files.")
+            head.note(f"{encoding_notes[0]} The same goes for {counted(len(encoding_notes) - 1, 'more file')}.")
         elif encoding_notes:
             head.note(encoding_notes[0])
 

@@ -10,7 +10,7 @@ from rungway.leasing.reserve import seconds_bought
 from rungway.ledger.money import HOURS_A_MONTH, rounded_up, usd
 from rungway.providers.protocol import HasStaging, Offer, Provider
 from rungway.spelling import option
-from rungway.wording import amount_of_data, duration
+from rungway.wording import amount_of_data, counted, duration
 
 BRIEF_S = 30
 """An upload this short is no reason to refuse. If its lease is shorter still, the caps say so."""
@@ -92,9 +92,10 @@ def staging_in_words(run: Run, provider: str, offer: Offer) -> str | None:
     state = f"lacks {amount_of_data(staging.missing_bytes)} of" if staging.missing_bytes else "already has"
     if not staging.hourly_usd:
         return f"{provider} {state} the data, and keeps it until `rungway prune`."
+    idle_days = counted(run.config.keep_data_days, "day")
     words = (
         f"{provider} {state} the data. Keeping it costs {usd(staging.hourly_usd * HOURS_A_MONTH)} a month, until "
-        f"`rungway prune` deletes it, or `rungway reap` does after {run.config.keep_data_days:g} days without use."
+        f"`rungway prune` deletes it, or `rungway reap` does after {idle_days} without use."
     )
     if keeping_usd := _keeping_usd(run, offer):
         words += f" The cap must have room for those days (keep_data_days), which cost {usd(keeping_usd)}."

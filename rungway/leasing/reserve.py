@@ -20,6 +20,7 @@ from rungway.ledger.money import MICRO, cost_of, usd
 from rungway.ledger.settings import BudgetSettings
 from rungway.providers.errors import AccountError, NoCapacityError, ProviderError
 from rungway.providers.protocol import HasInventory, Offer, Provider
+from rungway.wording import counted
 
 RECHECK_S = 2.0
 CLOCK_TOLERANCE = timedelta(minutes=2)
@@ -62,7 +63,7 @@ def reserve(controller: Controller, request: Request, provider: Provider, offer:
                     f"{blocked} See `rungway status`; `rungway reap` frees abandoned holds."
                 ) from None
             if not announced:
-                controller.warn(f"{blocked} Waiting up to {request.budget.wait_minutes:g} minutes.")
+                controller.warn(f"{blocked} Waiting up to {counted(request.budget.wait_minutes, 'minute')}.")
                 announced = True
         controller.pause(RECHECK_S)
     raise Cancelled
@@ -107,7 +108,7 @@ def check_clock(controller: Controller, provider: Provider) -> None:
         minutes = abs(lag) / timedelta(minutes=1)
         direction = "behind" if lag > timedelta(0) else "ahead of"
         raise AccountError(
-            f"This computer's clock is {minutes:,.0f} minutes {direction} {provider.name}'s. "
+            f"This computer's clock is {counted(round(minutes), 'minute')} {direction} {provider.name}'s. "
             "Nothing is rented until it is set right."
         )
 

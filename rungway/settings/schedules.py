@@ -5,6 +5,7 @@ from datetime import UTC, datetime
 from typing import Any
 
 from rungway.settings.schema import Schedule
+from rungway.wording import counted
 
 CLOCK = "clock"
 CAP = "cap_usd"
@@ -56,7 +57,7 @@ def is_overtaken(schedule: Schedule, due: datetime) -> bool:
 def shown(value: object) -> str:
     if isinstance(value, dict) and "timezone" in value:
         if "interval" in value:
-            return f"every {value['interval'] / 60:g} minutes ({value['timezone']})"
+            return f"every {counted(value['interval'] / 60, 'minute')} ({value['timezone']})"
         return f"{value.get('cron') or value.get('rrule')!r} ({value['timezone']})"
     if isinstance(value, float):
         return f"{value:g}"

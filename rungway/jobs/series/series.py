@@ -30,7 +30,7 @@ from rungway.ledger.money import usd
 from rungway.settings.loading import Layer
 from rungway.settings.validation import validated
 from rungway.spelling import option
-from rungway.wording import METRIC_NAMES, counted, duration, short
+from rungway.wording import METRIC_NAMES, counted, duration, short, significant
 
 TABLE_FILE = "units.csv"
 METRICS_FILE = "metrics.json"
@@ -276,7 +276,7 @@ class SeriesWork(Work):
         best = results.get("best")
         if best:
             metric = METRIC_NAMES.get(results["metric"], results["metric"])
-            lines.append(f"It scores {results['trials'][0]['score']:.4g} {metric}{self.scored_on}.")
+            lines.append(f"It scores {significant(results['trials'][0]['score'], 4)} {metric}{self.scored_on}.")
         lines.append(self.cost_in_words(results))
         if not best:
             lines.append(f"Outputs: {results['outputs']}")
@@ -331,7 +331,7 @@ def _trials_table(summary: Results) -> list[list[str]]:
     rows = [["Trial", *summary["trials"][0]["values"], score_title, "Time", "Cost"]]
     for trial in summary["trials"]:
         if trial["score"] is not None:
-            quality = f"{trial['score']:.4g}"
+            quality = significant(trial["score"], 4)
         else:
             quality = "no score" if trial["status"] == "completed" else trial["status"]
         spent = [duration(trial["seconds"]), usd(trial["cost_usd"])] if trial["seconds"] is not None else ["", ""]

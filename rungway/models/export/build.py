@@ -27,7 +27,7 @@ from rungway.trainer.model_files import CARD_FILE, sha256_of
 from rungway.trainer.replacing import recover, whole
 from rungway.trainer.runtime.decider import Answer
 from rungway.trainer.runtime.inputs import Text
-from rungway.wording import counted, percent, short
+from rungway.wording import counted, percent, short, significant
 
 FEW_TEXTS = 100
 
@@ -104,7 +104,7 @@ def export_model(
             "rows. Before you share it, ship it again with `rungway resume RUN`, and export runs/RUN/ship. If that "
             "run was pruned, train a new one."
         )
-    costs = f"It takes {max(size_mb, 0.1):,.1f} MB, and {check.latency_ms:.2g} ms a text on this machine."
+    costs = f"It takes {max(size_mb, 0.1):,.1f} MB, and {significant(check.latency_ms)} ms a text on this machine."
     text = f"{_agreement_in_words(check)}. {costs}"
     return asdict(check) | {"size_mb": size_mb, "model_dir": saved.folder.resolve(), "out": out, "text": text}
 
