@@ -107,6 +107,6 @@ def cells_to_ship_by(cells: list[Cell]) -> list[Cell]:
 
 
 def fingerprints(rows: Iterable[Row]) -> Any:
-    """Gives a number for each row, which is equal for texts that differ only in case and spacing."""
+    """Gives a number for each row, which is equal for texts that have the same `text_key`."""
     digests = (hashlib.sha256(text_key(row.text, row.pair).encode()).digest()[:8] for row in rows)
     return np.frombuffer(b"".join(digests), dtype="<u8")
