@@ -21,10 +21,11 @@ from rungway.flows.current_run import opened_by, reap_after, run_id_of, this_flo
 from rungway.flows.inheritance import inherit
 from rungway.flows.lookout import Concluded, Lookout, take_over
 from rungway.jobs.ending import COMPLETED, Ending, cancelled_ending, ending_with, failure_of, save_ending
-from rungway.jobs.run import RESULT_FILE, Run
+from rungway.jobs.run import ENDING_FILE, RESULT_FILE, Run
 from rungway.ladder.kinds import work_of
 from rungway.leasing.errors import Cancelled
 from rungway.leasing.reap import reap_and_book
+from rungway.reports.refresh import refresh_project_page
 from rungway.settings.form_words import FormSpelling
 from rungway.settings.project import find_project
 from rungway.spelling import spelt_for
@@ -83,6 +84,7 @@ def job_flow(name: str, *, retries: int = 0, label: str = "") -> Callable[[Calla
                     ending = _ended_by(error)
                 else:
                     note_outcome(None)
+                _refresh_page_if_ended()
                 return cast(R, lookout.conclude(this_flow_run(), ending))
 
         return JobFlow(
@@ -129,6 +131,20 @@ def _record_ending(run: Run, error: BaseException | None) -> str | None:
         with suppress(ConfigError, KeyError):
             return "\n".join([ending.message, *work.whereabouts(work.results())])
     return ending.message
+
+
+def _refresh_page_if_ended() -> None:
+    """A run has no ending while a retry is to come. An open lease goes first, and whoever reaps it writes the page."""
+    run = opened_by(this_flow_run())
+    if not is_outermost() or run is None:
+        return
+    # The run has ended, so neither an error nor a signal may change how.
+    with suppress(Exception, *SIGNALLED):
+        if not (run.path / ENDING_FILE).exists() or any(lease.is_open for lease in run.leases()):
+            return
+        # A command that holds the run writes the page itself, after its closing words.
+        if not run.books.is_locked(f"controller-{run.run_id}"):
+            refresh_project_page(run.project, get_run_logger().warning)
 
 
 def _rename(flow_run: FlowRun, name: str) -> None:

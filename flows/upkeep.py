@@ -10,6 +10,7 @@ from rungway.leasing.reap import reap_and_book
 from rungway.leasing.reconcile import reconcile as reconcile_leases
 from rungway.leasing.signals import holding_signals
 from rungway.ledger.errors import LedgerError
+from rungway.reports.refresh import refresh_project_page
 from rungway.settings.about import Form
 from rungway.settings.project import find_project
 from rungway.tasks.attempt import flow_controller
@@ -27,6 +28,8 @@ def reap(form: FilledForm) -> None:
     score_reaped(controller.books, findings)
     for finding in findings:
         get_run_logger().info("%s: %s: %s", finding.lease, finding.action, finding.reason)
+    if findings:
+        refresh_project_page(controller.books.root, get_run_logger().warning)
     billing = [f"{finding.lease}: {finding.reason}" for finding in findings if finding.action == "still-billing"]
     if billing:
         raise StillBillingError("\n".join(billing))
@@ -43,3 +46,4 @@ def reconcile(form: FilledForm) -> None:
     for line in reconcile_leases(controller):
         billed = "" if line.billed_usd is None else f", billed ${line.billed_usd}"
         get_run_logger().info("%s: booked $%s%s: %s", line.lease, line.estimate_usd, billed, line.state)
+    refresh_project_page(controller.books.root, get_run_logger().warning)

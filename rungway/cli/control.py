@@ -27,6 +27,7 @@ from rungway.jobs.work import Work
 from rungway.leasing.signals import HELD
 from rungway.ledger.errors import LedgerError
 from rungway.ledger.money import usd
+from rungway.reports.refresh import refresh_project_page
 from rungway.server.embedded import api_is_away, controller_for, prefect_api
 from rungway.settings.project import is_project, require_project
 from rungway.wording import short
@@ -105,6 +106,7 @@ def _control(work: Work, as_json: bool) -> None:
     code, ending = _judge(work, error, interruptions)
     save_ending(run, ending)
     _show_ending(work, code, ending, as_json)
+    refresh_project_page(run.project, warn)
     if outage:  # at a normal exit, Prefect would go on trying to deliver its logs for minutes
         sys.stdout.flush()
         os._exit(code)

@@ -60,6 +60,7 @@ def cancel(run_id: Annotated[str, Argument(metavar="RUN", help="Its id or name."
     from rungway.ladder.listing import list_runs
     from rungway.ladder.orphans import end_orphans
     from rungway.ledger.balance import total
+    from rungway.reports.refresh import refresh_project_page
 
     controller = common.controller()
     join_team(controller)
@@ -92,4 +93,5 @@ def cancel(run_id: Annotated[str, Argument(metavar="RUN", help="Its id or name."
     document = {"run_id": run.run_id, "status": status, "cost_usd": cost, "leases": list(map(asdict, findings))}
     answer(common.as_json, document, words)
     note_ledger_problem(ledger_problem)
+    refresh_project_page(root, warn)
     raise Exit(reaping_exit_code(findings, ledger_problem, is_billing=bool(left)))

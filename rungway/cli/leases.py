@@ -116,6 +116,7 @@ def reap(
     from rungway.ladder.orphans import score_reaped
     from rungway.leasing.reap import abandon, reap_and_book
     from rungway.leasing.signals import holding_signals
+    from rungway.reports.refresh import refresh_project_page
 
     controller = common.controller()
     unchecked = look_around(controller, tidy=not dry_run)
@@ -133,6 +134,8 @@ def reap(
     document = {"leases": list(map(asdict, findings)), "ledger_error": ledger_problem, "unchecked": unchecked}
     answer(common.as_json, document, *lines)
     note_ledger_problem(ledger_problem)
+    if not dry_run:
+        refresh_project_page(common.root(), warn)
     is_billing = any(finding.action == "still-billing" for finding in findings)
     raise Exit(reaping_exit_code(findings, ledger_problem, is_billing=is_billing))
 

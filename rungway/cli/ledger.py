@@ -88,6 +88,7 @@ def add(
     account = Account(common)
     book(account.writable_books(), [entry])
     account.show(f"Booked {usd(amount)}. ")
+    _refresh_page(common)
 
 
 def import_(
@@ -104,6 +105,7 @@ def import_(
     account.show(words, **asdict(done))
     for name in done.unknown_cost:
         warn(f"{short(name)} has no known cost, and is not booked. Add it with `rungway ledger add`.")
+    _refresh_page(common)
 
 
 def approve(
@@ -126,6 +128,7 @@ def approve(
     hard_cap = account.budget.hard_cap_usd
     if amount > hard_cap:
         warn(f"The hard cap of {usd(hard_cap)} still applies, until budget.hard_cap_usd in rungway.yaml is raised.")
+    _refresh_page(common)
 
 
 def restart(
@@ -143,6 +146,7 @@ def restart(
     decisions.restart(books, reason, datetime.now(UTC))
     words = f"The budget starts afresh, after {usd(before)}. The decision is in {short(books.decisions)}."
     answer(common.as_json, {"spent_before_usd": before, "decisions": books.decisions}, words)
+    _refresh_page(common)
 
 
 def reconcile(common: Common) -> None:
@@ -172,6 +176,13 @@ def reconcile(common: Common) -> None:
         answer(common.as_json, document, table_of(rows, right=(1, 2, 3)), closing)
     else:
         answer(common.as_json, document, "No paid leases to reconcile.")
+    _refresh_page(common)
+
+
+def _refresh_page(common: Common) -> None:
+    from rungway.reports.refresh import refresh_project_page
+
+    refresh_project_page(common.root(), warn)
 
 
 for function in (check, show, add, import_, approve, restart, reconcile):

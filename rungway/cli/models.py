@@ -11,7 +11,7 @@ from typer import Argument, Option
 
 from rungway.cli import options
 from rungway.cli.signatures import Flags, TableFlag, TableFlags
-from rungway.cli.terminal import answer, note, table_of
+from rungway.cli.terminal import answer, note, table_of, warn
 from rungway.errors import ConfigError
 from rungway.settings.about import FlagGroup
 from rungway.wording import METRIC_NAMES, short, span
@@ -35,6 +35,7 @@ def threshold(
     from rungway.ladder.summary import rule_in_words
     from rungway.ladder.work import LadderWork
     from rungway.reports.pages import write_run_page
+    from rungway.reports.refresh import refresh_project_page
     from rungway.settings.loading import flag_layer
 
     run = Run.open(common.root(), _run_meant_by(run_id))
@@ -50,6 +51,7 @@ def threshold(
     with run.locked("controller"):
         work.change_rule()
         write_run_page(run, run.config.budget)
+    refresh_project_page(run.project, warn)
     if rule_before and rule_before != rule_of(run).rule():
         flags = [f"--{key.replace('_', '-')}={value}" for key, value in rule_before.items()]
         note(f"The rule was {shlex.join(flags)} until now.")

@@ -52,7 +52,8 @@ def prune(
     """Free disk and storage: checkpoints, models that were not chosen, and staged data. It shows them first."""
     from rungway.jobs.upkeep import join_team, staged_data
     from rungway.ladder.pruning import Pruner, Scope
-    from rungway.reports.pages import refresh_pages
+    from rungway.reports.pages import refresh_run_pages
+    from rungway.reports.refresh import refresh_project_page
 
     if shipped and not whole:
         raise ConfigError("--shipped goes with --whole. Without that, a shipped model is never deleted.")
@@ -85,8 +86,9 @@ def prune(
             for item in deletion.items:
                 item["deleted"] = is_gone
         pruned_runs = [pruning.run for pruning in prunings if pruning.parts]
-        if config and pruned_runs:
-            refresh_pages(root, pruned_runs, config.budget)
+        if config:
+            refresh_run_pages(pruned_runs, config.budget)
+        refresh_project_page(root, warn)
 
     freed = sum(item["bytes"] for item in items if item["deleted"])
     all_gone = all(item["deleted"] for item in items)

@@ -3,13 +3,14 @@
 import typer
 
 from rungway.cli.options import Common, Spending
-from rungway.cli.terminal import answer, confirm, note
+from rungway.cli.terminal import answer, confirm, note, warn
 from rungway.jobs.upkeep import look_around
 from rungway.leasing.rental import RunFolder
 from rungway.leasing.rescue import rescue
 from rungway.leasing.reserve import Request
 from rungway.leasing.signals import holding_signals
 from rungway.ledger.rollup import roll_up
+from rungway.reports.refresh import refresh_project_page
 from rungway.wording import short
 
 
@@ -31,4 +32,5 @@ def rescue_without_folder(run_id: str, spending: Spending, common: Common) -> No
             roll_up(controller.books)
     document = {"run_id": run_id, "status": "collected", "outputs": folder.path}
     answer(common.as_json, document, f"The results of run {run_id} are in {short(folder.path)}.")
+    refresh_project_page(common.root(), warn)
     raise typer.Exit

@@ -67,13 +67,11 @@ def write_project_page(project: Path, budget: BudgetSettings, out: Path | None =
     return _write(out or project / "runs" / REPORT_FILE, "project.html", facts, _private_folders(books, reviews))
 
 
-def refresh_pages(project: Path, runs: list[Run], budget: BudgetSettings) -> None:
-    """Writes again those pages that exist, of these runs and of the project, so that none links to what is gone."""
+def refresh_run_pages(runs: list[Run], budget: BudgetSettings) -> None:
+    """Writes again the pages that these runs have, so that none links to what is gone."""
     for run in runs:
         if (run.path / REPORT_FILE).exists():
             write_run_page(run, budget)
-    if (project / "runs" / REPORT_FILE).exists():
-        write_project_page(project, budget)
 
 
 def write_evaluation_page(evaluation: "Evaluation", data: str, project: Path, out: Path, failure: str | None) -> None:

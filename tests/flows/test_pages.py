@@ -104,3 +104,17 @@ def test_a_phone_shows_the_whole_confusion_matrix_and_nothing_overflows(project)
             if name in ("run", "evaluation"):
                 assert page.locator(".matrix").first.locator("td.cell:visible").count() == 144
                 assert all(label in page.locator(".matrix-key").first.inner_text() for label in labels)
+
+
+def test_the_projects_page_follows_runs_that_fail_and_runs_that_no_command_started(served):
+    served.configure(rungs="classical-floor")
+    report = write_project_page(served.root, BudgetSettings())
+    served.run("exec", "--cap", "1", "--", "false", expect=1)
+    assert "The run failed" in Page(report)["runs"]
+    served.run("-c", AS_A_SCHEDULE_DOES, program=[sys.executable])
+    assert "The best model for data.csv is classical-floor" in Page(report)["top"]
+    assert "still going" not in Page(report)["runs"]
+
+    report.unlink()
+    report.mkdir()
+    assert "runs/report.html is out of date" in served.run("exec", "--cap", "1", "--", "true").stderr

@@ -427,3 +427,21 @@ def test_a_command_that_cannot_go_on_is_not_told_to_resume(tmp_path):
     top = run_page(run)["top"]
     assert "The run was cancelled. Stopped, with nothing left running. Only a command that was started with" in top
     assert "rungway resume" not in top
+
+
+def test_the_projects_page_follows_the_ledger_once_it_exists(tmp_path):
+    project, page = Project(tmp_path).configure(), tmp_path / "runs/report.html"
+    project.run("ledger", "add", "judge", "0.19")
+    assert not page.exists()
+    write_project_page(tmp_path, BUDGET)
+    project.run("ledger", "add", "judge", "3.28")
+    assert "the project has spent $3.47" in Page(page)["top"]
+    book(tmp_path, run_id="gone", collected=True, cleared_at=NOW)
+    project.run("reap")
+    assert "the project has spent $4.97" in Page(page)["top"]
+
+
+def test_a_page_that_cannot_be_written_costs_only_a_warning(tmp_path):
+    project = Project(tmp_path).configure()
+    (tmp_path / "runs/report.html").mkdir(parents=True)
+    assert "runs/report.html is out of date" in project.run("ledger", "add", "judge", "1").stderr
