@@ -85,6 +85,7 @@ def _insist_on_progress(attempt: Attempt, unfinished: list[str]) -> object:
         barren = f"{attempt.target.name} made no progress in {BARREN_LEASES} leases in a row ({endings})"
         if last and last.cut_short and last.lease.outcome == "expired":
             advice = f"To go on: {resume(run_id, higher_cap=True, instruction=True)}."
-            raise BudgetError(f"{barren}, which the caps cut short. {advice}", run_cap_advice=advice)
+            twice_as_much = 2 * last.lease.reserved_usd
+            raise BudgetError(f"{barren}, which the caps cut short. {advice}", advice, next_lease_usd=twice_as_much)
         raise JobError(f"{barren}, so no more are rented. See `rungway logs {run_id}`.")
     return mark

@@ -3,6 +3,7 @@
 import re
 from contextlib import suppress
 from datetime import UTC, datetime
+from decimal import Decimal
 from typing import Any
 
 from pydantic import AwareDatetime, BaseModel, Field
@@ -36,6 +37,8 @@ class Ending(BaseModel):
     """The sentence of the message that says how to resume the run, if it has one."""
     needs_higher_cap: bool = False
     """Whether the run's own cap is in the way. A limit of the project or of a rung is not lifted by `--cap`."""
+    next_lease_usd: Decimal | None = None
+    """The room under a cap that the run needs to go on, if the refusal knew it."""
     at: AwareDatetime = Field(default_factory=lambda: datetime.now(UTC))
 
     @property
@@ -53,6 +56,7 @@ def ending_with(failure: BaseException) -> Ending:
         message=describe(failure),
         advice=cap_advice,
         needs_higher_cap=bool(cap_advice),
+        next_lease_usd=failure.next_lease_usd if isinstance(failure, BudgetError) else None,
     )
 
 

@@ -100,7 +100,7 @@ class _Search:
             return SoldOutError(f"No machine could be had. {tried}")
         if not self.attempts:
             return self.refusal
-        return BudgetError(f"{self.refusal}\n{tried}", self.refusal.run_cap_advice)
+        return BudgetError(f"{self.refusal}\n{tried}", self.refusal.run_cap_advice, self.refusal.next_lease_usd)
 
     def _candidates(self, is_first_pass: bool) -> Iterator[_Candidate]:
         """This is a generator, so that a provider is asked only when its turn comes."""

@@ -24,8 +24,8 @@ class Limit:
     advice: str
     is_run_cap: bool = False
 
-    def refusal(self, problem: str) -> BudgetError:
-        return BudgetError(f"{problem} {self.advice}", self.advice if self.is_run_cap else "")
+    def refusal(self, problem: str, next_lease_usd: Decimal | None = None) -> BudgetError:
+        return BudgetError(f"{problem} {self.advice}", self.advice if self.is_run_cap else "", next_lease_usd)
 
     @property
     def unspent(self) -> Decimal:

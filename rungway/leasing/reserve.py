@@ -22,6 +22,8 @@ from rungway.providers.errors import AccountError, NoCapacityError, ProviderErro
 from rungway.providers.protocol import HasInventory, Offer, Provider
 
 RECHECK_S = 2.0
+WORTHWHILE_S = 3600
+"""A job of unknown length that a cap refuses is told the price of a lease this long."""
 CLOCK_TOLERANCE = timedelta(minutes=2)
 
 
@@ -164,9 +166,11 @@ def _amount(controller: Controller, request: Request, offer: Offer, balance: Bal
     # The poorest limit has the least left once others' holds are released, and the tightest has the least right now.
     poorest = min(limits, key=lambda limit: limit.unspent)
     if poorest.unspent < least:
+        worthwhile_s = seconds if request.needs_s(offer) else min(seconds, max(WORTHWHILE_S, offer.shortest_s))
         raise poorest.refusal(
             f"No room for another lease: {poorest}. The shortest lease at {usd(offer.hourly_usd)} an hour needs "
-            f"{usd(least)}."
+            f"{usd(least)}.",
+            next_lease_usd=price_of(offer, worthwhile_s),
         )
     tightest = min(limits, key=lambda limit: limit.room)
     # Leases that share a cap would otherwise wait for each other, over a cent that one of them has booked.

@@ -2,6 +2,7 @@
 
 import os
 import re
+import shlex
 from datetime import UTC, datetime
 from decimal import Decimal
 from pathlib import Path
@@ -215,6 +216,7 @@ def _environment(private_folders: list[Path]) -> Environment:
         "prose": _prose,
         "rate": lambda name: RATE_NAMES[name],
         "score": _score,
+        "shell_word": shlex.quote,
         "span": lambda interval: span(interval, " to "),
         "usd": usd,
     }

@@ -1,6 +1,7 @@
 """The facts of stop.html: a run's `Status` in a page's words, with the rungs that it left."""
 
 from dataclasses import dataclass
+from decimal import ROUND_UP, Decimal
 
 from rungway.jobs.ending import CANCELLED, COMPLETED, FAILED, INVALID, NO_CAPACITY, OVER_BUDGET, STILL_BILLING
 from rungway.jobs.run import RESULT_FILE
@@ -34,6 +35,7 @@ REFUSED_BY_CAP = Words("The run was refused by a cap", "halted", "refused")
 OUT_OF_TIME = Words("The run reached its deadline", "halted", "out of time")
 NOT_TRAINED = Words("The run ended", "halted", "not trained")
 FLOWS_WITH_A_FORM = ("ladder", "sweep", "smoke")
+CAP_STEP_USD = Decimal("0.1")
 
 
 @dataclass(frozen=True)
@@ -43,6 +45,7 @@ class Stop:
     reason: str | None
     rungs_left: list[str]
     needs_higher_cap: bool
+    next_lease_usd: Decimal | None
     deployment: str | None
     """The form of this deployment can resume the run."""
 
@@ -61,6 +64,13 @@ class Stop:
             return "."
         left = in_turn(self.rungs_left)
         return f", with {left} left to finish." if self.status == RUNNING else f" before {left} finished."
+
+    def cap_to_go_on(self, spent: Decimal) -> str | None:
+        """Gives a cap for the run, as it is typed, that leaves room for its next lease."""
+        if self.next_lease_usd is None:
+            return None
+        cap = (spent + self.next_lease_usd).quantize(CAP_STEP_USD, ROUND_UP)
+        return f"{cap:.2f}"
 
     def status_of(self, rung: Results) -> str:
         """A result calls the rung that stopped the ladder failed, whatever the cause."""
@@ -83,7 +93,16 @@ def stop_of(work: Work, result: Results | None, leases: list[Lease]) -> Stop | N
     if not rungs and status.ending is None and status.name != RUNNING:
         return None
     deployment = f"{work.flow}/default" if work.flow in FLOWS_WITH_A_FORM else None
-    return Stop(status.name, _words_for(status, leases), status.reason, left, status.needs_higher_cap, deployment)
+    words = _words_for(status, leases)
+    next_lease_usd = _next_lease_usd(status, leases)
+    return Stop(status.name, words, status.reason, left, status.needs_higher_cap, next_lease_usd, deployment)
+
+
+def _next_lease_usd(status: Status, leases: list[Lease]) -> Decimal | None:
+    """Where no refusal has named an amount, that of the last paid lease will do, since it was enough for one."""
+    if status.ending and status.ending.next_lease_usd:
+        return status.ending.next_lease_usd
+    return next((lease.reserved_usd for lease in reversed(leases) if lease.reserved_usd), None)
 
 
 def _words_for(status: Status, leases: list[Lease]) -> Words:

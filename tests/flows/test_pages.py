@@ -51,10 +51,10 @@ def test_a_page_says_what_stopped_its_run_and_how_to_go_on(served, tiny_model):
     report = served.run_folder() / "report.html"
     top = Page(report)["top"]
     assert "The run was refused by a cap before classical-floor and lora finished. No room for another lease" in top
-    assert f"To go on, run rungway resume {run_id} --cap USD." in top
-    assert f"ladder/default with run_id set to {run_id} and a higher cap_usd" in top
+    [command] = re.findall(r"To go on, run rungway (resume \S+ --cap \d+\.\d\d)\.", top)
+    assert f"ladder/default with run_id set to {run_id} and cap_usd to {command.split()[-1]}." in top
 
-    served.run("resume", run_id, "--yes", "--cap", "20", expect=3)
+    served.run(*command.split(), "--yes", expect=3)
     page = Page(report)
     assert '<h1><strong class="halted">The run stopped at a cap</strong> before lora finished.' in page.source
     assert re.search("raise budget.rung_caps_usd.lora.*What the finished rungs show Use classical-floor", page["top"])

@@ -1,6 +1,7 @@
 """A run has one status, whoever asks."""
 
 import json
+import re
 from decimal import Decimal
 
 import pytest
@@ -11,16 +12,17 @@ from rungway.jobs.run import ENDING_FILE, RUN_FILE, Run
 from rungway.ladder.kinds import work_of
 from rungway.ladder.listing import list_runs
 from rungway.leasing.failover import rent
-from rungway.leasing.reserve import Request
+from rungway.leasing.reserve import Request, reserve
 from rungway.ledger.errors import BudgetError
 from rungway.ledger.settings import BudgetSettings
 from rungway.providers.job import Job
 from rungway.providers.protocol import Offer
+from rungway.reports.pages import write_run_page
 from rungway.reports.review import Review
 from rungway.settings.form_words import FormSpelling
 from rungway.spelling import spelt_for
 from tests.ladder.helpers import draft
-from tests.ledger.helpers import lease
+from tests.ledger.helpers import NOW, lease
 from tests.standins.cloud import World
 from tests.support import labelled_rows
 
@@ -123,3 +125,32 @@ def test_only_the_runs_own_cap_is_one_that_a_resume_can_raise(run, caps, needs_h
     save_ending(run, ending_with(refusal.value))
     stop = stop_on_page(run)
     assert (stop.needs_higher_cap, "To go on" in stop.reason) == (needs_higher_cap, not needs_higher_cap)
+
+
+def cap_on_page(run):
+    page = write_run_page(run, BudgetSettings()).read_text()
+    [cap] = re.findall(r"<code>rungway resume run --cap (.*?)</code>", page)
+    return Decimal(cap)
+
+
+@pytest.mark.parametrize(("needs_s", "granted_s"), [(None, 3600), (1500, 1500)])
+def test_the_cap_that_a_page_names_buys_the_lease_that_was_refused(run, needs_s, granted_s):
+    world, offer = World(run.project), Offer(Decimal(6), "A100")
+    book(run, run_id=run.run_id, hourly_usd=Decimal("3.47"), cleared_at=NOW)
+
+    def reserve_under(cap):
+        budget = BudgetSettings(run_cap_usd=cap)
+        request = Request(run.run_id, "classical-floor", budget, 12 * 3600, needs_s=lambda _: needs_s)
+        return reserve(world.controller, request, world.cloud, offer).lease
+
+    with pytest.raises(BudgetError, match=r"\$3.47 of it is spent") as refusal:
+        reserve_under("3.60")
+    save_ending(run, ending_with(refusal.value))
+    granted = reserve_under(cap_on_page(run))
+    assert (granted.deadline - granted.created_at).total_seconds() == pytest.approx(granted_s, abs=61)
+
+
+def test_a_run_whose_lease_used_up_its_cap_is_told_a_cap_for_another_such_lease(run):
+    book(run, run_id=run.run_id, hourly_usd=Decimal("3.47"), reserved_usd=Decimal("3.50"), outcome="expired")
+    save_ending(run, ending_with(BudgetError("It reached the run's cap. Raise it.", "Raise it.")))
+    assert cap_on_page(run) == 7
