@@ -112,7 +112,9 @@ class Errors:
     """The errors are pooled over cells, so a row counts once for each cell that tested it."""
 
     task: "Task"
+    abstained: int
     predictions: int
+    """It counts the rows that the model answered, as does everything below."""
     wrong: int
     classes: list[dict[str, Any]]
     matrix: list[list[int]] | None
@@ -129,7 +131,10 @@ def read_errors(run: Run, model: str) -> Errors:
 
 
 def errors_in(table: pa.Table, task: "Task", look_up: LookUp) -> Errors:
-    """`table` is laid out like a cell's predictions."""
+    """`table` is laid out like a cell's predictions. A row on which the model abstained has no answer to be wrong."""
+    tested = len(table)
+    if "abstained" in table.column_names:
+        table = table.filter(np.logical_not(table["abstained"].to_numpy()))
     labels = np.array(task.labels, dtype=object)
     rows = table["row"].to_pylist()
     has_label = task.indicators(task.encode(table["label"].to_pylist()))
@@ -152,6 +157,7 @@ def errors_in(table: pa.Table, task: "Task", look_up: LookUp) -> Errors:
     has_matrix = task.labels_compete and len(labels) <= MOST_CLASSES_IN_A_MATRIX
     return Errors(
         task,
+        abstained=tested - len(rows),
         predictions=len(rows),
         wrong=len(wrong_places),
         classes=[{"label": label, **of_label} for label, of_label in zip(task.labels, scores, strict=True)],

@@ -7,6 +7,7 @@ from datetime import timedelta
 from html.parser import HTMLParser
 from urllib.parse import unquote
 
+import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 from sklearn.metrics import confusion_matrix, f1_score
@@ -26,7 +27,7 @@ from rungway.reports.ladder import read_curves
 from rungway.reports.money import billed_time
 from rungway.reports.pages import write_project_page, write_run_page
 from rungway.reports.review import Review
-from tests.ladder.helpers import train
+from tests.ladder.helpers import hard_rows, ship, train, with_rule
 from tests.ledger.helpers import NOW, books_with, lease
 from tests.support import HEADER, Project, labelled_rows, new_run, read_lines
 
@@ -341,8 +342,9 @@ def test_the_page_leads_with_what_to_ship_and_says_where_the_next_dollar_goes(fe
     work = LadderWork(few.configure())
     work.ship()
     work.conclude()
-    page, ship = run_page(few), work.results()["ship"]
-    assert page["top"].startswith(f"Rungway · run few Ship {ship['name']}: it scores {ship['metrics']['macro_f1']:.3f}")
+    page, shipped = run_page(few), work.results()["ship"]
+    headline = f"Rungway · run few Ship {shipped['name']}: it scores {shipped['metrics']['macro_f1']:.3f}"
+    assert page["top"].startswith(headline)
     assert re.search(
         r"It is in runs/few/ship, refitted and calibrated, and takes .* MB.* Use \S+ next time.* The evidence is thin",
         page["top"],
@@ -351,7 +353,9 @@ def test_the_page_leads_with_what_to_ship_and_says_where_the_next_dollar_goes(fe
     assert page.rows("quality")[0][0] == "Rung, over 4 cells"
     assert [row[0] for row in page.rows("advice")] == ["More labels", "Corrected labels", "A dearer rung"]
     assert re.search(r"Training rows.*measured.*too few to say", page["advice"])
-    assert re.match(rf"What the shipped model gets wrong \w+ of {ship['test_rows']} test predictions", page["errors"])
+    assert re.match(
+        rf"What the shipped model gets wrong \w+ of {shipped['test_rows']} test predictions", page["errors"]
+    )
     assert not {"script", "img", "b"} & set(page.tags)
     assert all((few.path / link).is_file() for link in page.links)
 
@@ -445,3 +449,35 @@ def test_a_page_that_cannot_be_written_costs_only_a_warning(tmp_path):
     project = Project(tmp_path).configure()
     (tmp_path / "runs/report.html").mkdir(parents=True)
     assert "runs/report.html is out of date" in project.run("ledger", "add", "judge", "1").stderr
+
+
+@pytest.fixture(scope="module")
+def shipped_project(tmp_path_factory):
+    root = tmp_path_factory.mktemp("shipped")
+    rows = [(text, "<b>spam" if label == "NA" else "ham") for text, label in hard_rows(600)]
+    ship(root, "mail", rows, rungs=["classical-floor"])
+    return root
+
+
+@pytest.fixture
+def mail(shipped_project, tmp_path):
+    """A run that has shipped a model of two classes, which makes mistakes."""
+    return Run.open(shutil.copytree(shipped_project, tmp_path / "project"), "mail")
+
+
+def test_a_row_on_which_the_model_abstained_is_no_mistake(mail):
+    with_rule(mail.path, max_abstain=0.3)
+    path = mail.path / "ship/predictions.parquet"
+    table = pq.read_table(path)
+    rows = table.to_pylist()
+    answered = [row for row in rows if not row["abstained"]]
+    wrong = sum(row["label"] != row["prediction"] for row in answered)
+    assert 1 < wrong < sum(row["label"] != row["prediction"] for row in rows)
+    page = run_page(mail)
+    assert f"The model abstained on {len(rows) - len(answered)} test rows" in page["errors"]
+    assert f"{wrong} of {len(answered)} test predictions are wrong" in page["errors"]
+    assert sum(int(count) for row in page.rows("errors")[2:4] for count in row[1:3]) == len(answered)
+
+    pq.write_table(table.drop_columns("abstained").append_column("abstained", pa.array([True] * len(rows))), path)
+    of_the_shipped_model = run_page(mail)["errors"].partition(" What classical-floor")[0]
+    assert of_the_shipped_model.endswith(f"abstained on {len(rows)} test rows, which this section leaves out.")
