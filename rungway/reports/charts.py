@@ -1,6 +1,7 @@
 """The charts, as SVG to place in a page. Users' labels and texts stay out of them: a browser sets those better."""
 
 import io
+import math
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -13,7 +14,7 @@ from markupsafe import Markup
 from matplotlib.axes import Axes
 from matplotlib.dates import AutoDateLocator, ConciseDateFormatter, date2num
 from matplotlib.figure import Figure
-from matplotlib.ticker import FuncFormatter, MaxNLocator
+from matplotlib.ticker import FuncFormatter, MaxNLocator, NullLocator
 
 from rungway.ladder.comparison import Comparison
 from rungway.reports.ladder import Curve
@@ -32,6 +33,8 @@ CURVE_AXES = {
     "roc": ("fpr", "recall"),
     "precision_recall": ("recall", "precision"),
 }
+BOUND_STYLE: dict[str, Any] = {"color": MUTED, "linewidth": 1, "linestyle": (0, (4, 3))}
+LOWEST_POWER_OF_TEN = -4  # the labels of any more powers would run into each other
 SIZE_INCHES = (4.8, 3.0)  # as wide as a phone, so that the text is legible without a second layout
 STYLE = {
     "svg.fonttype": "none",
@@ -175,8 +178,12 @@ def learning_chart(more_labels: dict[str, Any], metric: str) -> Markup:
     return _svg(f"The linear rungs' held-out {METRIC_NAMES[metric]} by training rows", draw)
 
 
-def rule_chart(name: str, points: list[list[float]], rates: dict[str, float]) -> Markup:
-    """Draws one of a model's curves, with a dot where its rule's `rates` put it."""
+def rule_chart(name: str, points: list[list[float]], rule: dict[str, Any] | None) -> Markup:
+    """Draws one of a model's curves, with a dot where its rule puts it and a dashed line at what was asked."""
+    rule = rule or {}
+    rates = rule.get("metrics", {})
+    # A rule that abstains is about whole answers, and any other is about labels. Each has its own curves.
+    is_about_this_curve = ("coverage" in rates) == (name == "coverage")
     across, up = CURVE_AXES[name]
     x_name = RATE_NAMES[across]
     y_name = "Accuracy of the answers" if name == "coverage" else RATE_NAMES[up]
@@ -184,13 +191,36 @@ def rule_chart(name: str, points: list[list[float]], rates: dict[str, float]) ->
     def draw(axes: Axes) -> None:
         axes.plot(*points, color=ACCENT, linewidth=1.6, clip_on=False)
         if across in rates and up in rates:
-            axes.plot(rates[across], rates[up], "o", color=INK, clip_on=False)
+            axes.plot(rates[across], rates[up], "o", color=INK, clip_on=False, zorder=3)
+        if is_about_this_curve:
+            _mark_bounds(axes, across, up, rule)
         axes.set(xlabel=x_name, ylabel=y_name, xlim=(0, 1))
+        if across == "fpr":
+            _spread_low_rates(axes, [*points[0], rates.get("fpr"), rule.get("max_fpr")])
+            axes.set_xlabel(f"{x_name}, on a logarithmic scale")
         _score_ticks(axes)
         for axis in (axes.xaxis, axes.yaxis):
             axis.set_major_formatter(FuncFormatter(lambda share, _: f"{round(100 * share, 4):g}%"))
 
     return _svg(f"{y_name} against {x_name.lower()}", draw)
+
+
+def _mark_bounds(axes: Axes, across: str, up: str, rule: dict[str, Any]) -> None:
+    if across == "fpr" and rule.get("max_fpr"):
+        axes.axvline(rule["max_fpr"], **BOUND_STYLE)
+    if across == "coverage" and rule.get("max_abstain"):
+        axes.axvline(1 - rule["max_abstain"], **BOUND_STYLE)
+    if up == "precision" and rule.get("min_precision"):
+        axes.axhline(rule["min_precision"], **BOUND_STYLE)
+
+
+def _spread_low_rates(axes: Axes, rates: list[float | None]) -> None:
+    """A useful rule has few false positives. The axis is logarithmic from the lowest rate up, and still shows 0."""
+    lowest = min([0.01, *(rate for rate in rates if rate)])
+    first_power = max(math.floor(math.log10(lowest)), LOWEST_POWER_OF_TEN)
+    axes.set_xscale("symlog", linthresh=10.0**first_power, linscale=0.6)
+    axes.set_xticks([0, *(10.0**power for power in range(first_power, 1))])
+    axes.xaxis.set_minor_locator(NullLocator())
 
 
 def spend_chart(spend: Spend, run_id: str | None) -> Markup:

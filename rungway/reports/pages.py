@@ -133,6 +133,7 @@ def _training_facts(run: Run, result: Results) -> dict[str, Any]:
     cards = {model: model_folder(run, model) / "README.md" for model in models if is_on_disk(run, model)}
     return {
         "evidence": evidence,
+        "positive_label": evidence["test"].get("positive_label") if evidence else None,
         "errors": errors,
         "curves": curves,
         "loss": {rung: of_rung.loss for rung, of_rung in curves.items()},

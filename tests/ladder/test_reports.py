@@ -23,6 +23,7 @@ from rungway.ledger.balance import read_balance, total
 from rungway.ledger.books import Books
 from rungway.ledger.rollup import roll_up
 from rungway.ledger.settings import BudgetSettings
+from rungway.reports.charts import rule_chart
 from rungway.reports.ladder import read_curves
 from rungway.reports.money import billed_time
 from rungway.reports.pages import write_project_page, write_run_page
@@ -481,3 +482,21 @@ def test_a_row_on_which_the_model_abstained_is_no_mistake(mail):
     pq.write_table(table.drop_columns("abstained").append_column("abstained", pa.array([True] * len(rows))), path)
     of_the_shipped_model = run_page(mail)["errors"].partition(" What classical-floor")[0]
     assert of_the_shipped_model.endswith(f"abstained on {len(rows)} test rows, which this section leaves out.")
+
+
+def test_the_section_on_the_rule_says_what_was_asked_and_of_which_label(mail):
+    assert "The positive label is “<b>spam”." in run_page(mail)["rule"]
+    with_rule(mail.path, max_fpr=0.05, min_precision=0.7, positive="ham")
+    section = run_page(mail)["rule"]
+    bounds = "a precision of at least 70% and a false-positive rate of at most 5%"
+    assert f"The rule was asked for {bounds} for the label “ham”. The positive label is “ham”." in section
+    assert section.endswith("the ranges are 95% intervals.")
+    with_rule(mail.path, max_abstain=0.1)
+    assert "The rule was asked for abstentions on at most 10% of texts." in run_page(mail)["rule"]
+
+
+def test_the_roc_gives_most_of_its_width_to_low_false_positive_rates():
+    svg = rule_chart("roc", [[0, 0, 0.002, 0.05, 1], [0, 0.3, 0.6, 0.9, 1]], None)
+    ticks = {text: float(x) for x, text in re.findall(r'text-anchor: middle[^>]* x="([\d.]+)"[^>]*>([\d.]+%)<', svg)}
+    assert list(ticks) == ["0%", "0.1%", "1%", "10%", "100%"]
+    assert ticks["10%"] - ticks["0%"] > 2 * (ticks["100%"] - ticks["10%"])
