@@ -58,6 +58,7 @@ class Placed:
 @dataclass(frozen=True)
 class Comparison:
     runs: list[Run]
+    """The newest comes first."""
     metric: str
     models: int
     placed: list[Placed]

@@ -21,6 +21,7 @@ from rungway.models.evidence import HELD_OUT_FILE, Evidence
 from rungway.models.predictions import RANKING_METRICS, Integers, Predictions
 from rungway.trainer.errors import SetupError
 from rungway.trainer.rungs.table import RUNGS
+from rungway.trainer.runtime.decider import Decider
 from rungway.trainer.runtime.model_spec import SHIP, ModelSpec
 from rungway.trainer.spec import ROWS_FILE
 
@@ -92,6 +93,8 @@ class Entrant:
     held_out: Predictions | None
     """Their `rows` are keys. A shipped model whose held-out rows are lost has none, and goes by `stored_score`."""
     stored_score: float | None = None
+    rule: dict[str, Any] | None = None
+    """A shipped model may have a decision rule. Its cutoffs count in `test` and `held_out`, and abstentions do not."""
 
     @property
     def is_shipped(self) -> bool:
@@ -180,7 +183,7 @@ class EntrantReader:
         with suppress(SetupError, *UNREADABLE):
             saved = SavedModel.open(run.outputs(SHIP))
             encoders = [part.spec.encoder.model.name for part in saved.parts.values() if part.spec.encoder]
-            held_out = self._cross_validated(run, saved.spec)
+            held_out = self._under_its_cutoffs(run, saved.spec, self._cross_validated(run, saved.spec))
         chosen_from = frozenset(evidence["basis"]["rungs"])
         paid_for = [rung for rung in rungs if rung["rung"] in chosen_from]
         return Entrant(
@@ -194,7 +197,17 @@ class EntrantReader:
             test=self._on_test(run, SHIP),
             held_out=held_out,
             stored_score=evidence["held_out_score"] if training_of(run).experiment.metric == self.metric else None,
+            rule=evidence.get("rule"),
         )
+
+    def _under_its_cutoffs(self, run: Run, spec: ModelSpec, held_out: Predictions | None) -> Predictions | None:
+        """A model is ranked as it would answer, or one that its rule has made the worst could be named the best."""
+        decider = Decider(spec)
+        if held_out is None or not decider.cutoffs:
+            return held_out
+        probabilities = load_file(run.outputs(SHIP) / HELD_OUT_FILE)["probabilities"]
+        answers = training_of(run).task.names(decider.decide(probabilities))
+        return replace(held_out, predicted=held_out.task.encode(answers))
 
     def _on_test(self, run: Run, model: str) -> Predictions:
         predictions = self._first_cell(run, model, "test")

@@ -30,7 +30,7 @@ from rungway.reports.pages import write_project_page, write_run_page
 from rungway.reports.review import Review
 from tests.ladder.helpers import hard_rows, ship, train, with_rule
 from tests.ledger.helpers import NOW, books_with, lease
-from tests.support import HEADER, Project, labelled_rows, new_run, read_lines
+from tests.support import HEADER, Project, labelled_rows, new_run, read_lines, write_csv
 
 BUDGET = BudgetSettings()
 MARKUP = "<script>alert(1)</script><img src=x> {{ 7*7 }} $a_b$"
@@ -50,7 +50,7 @@ class Page(HTMLParser):
         attributes = dict(attributes)
         self.tags[tag] += 1
         if tag == "section":
-            self._at = attributes.get("id") or f"{attributes['class']}-{self.tags[tag]}"
+            self._at = attributes["id"]
             self._text[self._at], self._rows[self._at] = "", []
         elif tag == "a":
             self.links.append(unquote(attributes["href"]))
@@ -500,3 +500,30 @@ def test_the_roc_gives_most_of_its_width_to_low_false_positive_rates():
     ticks = {text: float(x) for x, text in re.findall(r'text-anchor: middle[^>]* x="([\d.]+)"[^>]*>([\d.]+%)<', svg)}
     assert list(ticks) == ["0%", "0.1%", "1%", "10%", "100%"]
     assert ticks["10%"] - ticks["0%"] > 2 * (ticks["100%"] - ticks["10%"])
+
+
+def test_a_model_that_its_rule_has_made_worse_is_shown_with_it_and_is_not_the_best(mail):
+    report = write_project_page(mail.project, BUDGET)
+    assert "The best model for mail.csv is the shipped" in Page(report)["top"]
+    Project(mail.project).run("threshold", "mail", "--max-fpr", "0.02", "--positive", "<b>spam")
+    page = Page(report)
+    assert "The best model for mail.csv is classical-floor of run mail" in page["top"]
+    rule = "Rule: a false-positive rate of at most 2% for the label “<b>spam”"
+    best, ruled = page.rows("comparison-1")[1:]
+    assert (best[0], ruled[0].partition(", ")[2]) == ("classical-floor mail", f"shipped mail {rule}")
+    assert rule in page["runs"]
+    assert "b" not in page.tags
+
+    with_rule(mail.path, max_abstain=0.1)
+    top = Page(write_project_page(mail.project, BUDGET))["top"]
+    assert re.search("is the shipped .* Its decision rule was asked for abstentions on at most 10% of texts", top)
+
+
+def test_two_test_sets_of_one_file_have_different_names(mail):
+    data = {"train": str(mail.project / "mail.csv")}
+    write_csv(mail.project / "mail.csv", hard_rows(90))
+    train(mail.project, "later", hard_rows(90), rungs=["classical-floor"], data=data)
+    page = Page(write_project_page(mail.project, BUDGET))
+    for number, run_id in enumerate(("later", "mail"), start=1):
+        assert f"For mail.csv (the test set of run {run_id}), it is" in page["top"]
+        assert page[f"comparison-{number}"].startswith(f"Models for mail.csv (the test set of run {run_id})")
