@@ -36,6 +36,8 @@ if TYPE_CHECKING:
 
 FOLDERS_OF_A_PATH = re.compile(r"(?<![\w.:/~<-])/(?:[^\s/'\"`<>]+/)+(?=[^\s/])")
 """Matches an absolute path up to its last part, but not a URL or a closing tag."""
+SECTION_HEADING = re.compile(r'<section id="([\w-]+)"(?:(?!</section>).)*?<h2[^>]*>(.*?)</h2>', re.DOTALL)
+"""It can match only a template's own tags, since users' text is escaped."""
 
 
 def write_run_page(run: Run, budget: BudgetSettings, out: Path | None = None) -> Path:
@@ -210,6 +212,7 @@ def _environment(private_folders: list[Path]) -> Environment:
         "count": counted,
         "date": _date,
         "duration": _duration,
+        "headings": _headings,
         "in_turn": in_turn,
         "local": local,
         "metric": lambda name: METRIC_NAMES[name],
@@ -222,6 +225,11 @@ def _environment(private_folders: list[Path]) -> Environment:
         "usd": usd,
     }
     return environment
+
+
+def _headings(html: str) -> list[tuple[str, str]]:
+    """Gives the id and the heading, as plain text, of each section that was rendered."""
+    return [(section_id, Markup(heading).striptags()) for section_id, heading in SECTION_HEADING.findall(str(html))]
 
 
 def _duration(seconds: float) -> str:

@@ -43,15 +43,18 @@ class Page(HTMLParser):
     def __init__(self, path):
         super().__init__()
         self.source, self.tags, self.links = path.read_text(), Counter(), []
+        self.anchors = []
         self._text, self._rows, self._at, self._cell = {"top": ""}, {}, "top", False
         self.feed(self.source.partition("<body>")[2])
 
     def handle_starttag(self, tag, attributes):
         attributes = dict(attributes)
         self.tags[tag] += 1
-        if tag == "section":
-            self._at = attributes["id"]
+        if tag in ("section", "nav"):
+            self._at = attributes.get("id", tag)
             self._text[self._at], self._rows[self._at] = "", []
+        elif tag == "a" and self._at == "nav":
+            self.anchors.append(attributes["href"])
         elif tag == "a":
             self.links.append(unquote(attributes["href"]))
         elif tag == "tr":
@@ -61,6 +64,8 @@ class Page(HTMLParser):
             self._cell = True
 
     def handle_endtag(self, tag):
+        if tag == "nav":
+            self._at = "top"
         self._cell &= tag not in ("td", "th")
 
     def handle_data(self, text):
@@ -527,3 +532,14 @@ def test_two_test_sets_of_one_file_have_different_names(mail):
     for number, run_id in enumerate(("later", "mail"), start=1):
         assert f"For mail.csv (the test set of run {run_id}), it is" in page["top"]
         assert page[f"comparison-{number}"].startswith(f"Models for mail.csv (the test set of run {run_id})")
+
+
+def test_a_page_links_to_the_sections_that_it_has(mail):
+    of_a_ladder = ["#ship", "#rule", "#advice", "#quality", "#training", "#errors", "#time", "#spend", "#about"]
+    assert [anchor for anchor in run_page(mail).anchors if anchor in of_a_ladder] == of_a_ladder
+    assert run_page(command_run(mail.project, "own")).anchors == ["#time", "#spend", "#about"]
+
+    train(mail.project, "<h2>&", hard_rows(90), rungs=["classical-floor"])
+    page = Page(write_project_page(mail.project, BUDGET))
+    assert page.anchors == ["#comparison-1", "#comparison-2", "#runs", "#time", "#spend"]
+    assert page["nav"].startswith("Models for <h2>&.csv Models for mail.csv 3 runs")
