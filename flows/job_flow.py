@@ -138,8 +138,7 @@ def _refresh_page_if_ended() -> None:
     run = opened_by(this_flow_run())
     if not is_outermost() or run is None:
         return
-    # The run has ended, so neither an error nor a signal may change how.
-    with suppress(Exception, *SIGNALLED):
+    with suppress(Exception):  # the run has ended, and no error may change how
         if not (run.path / ENDING_FILE).exists() or any(lease.is_open for lease in run.leases()):
             return
         # A command that holds the run writes the page itself, after its closing words.
