@@ -197,7 +197,7 @@ def rule_chart(name: str, points: list[list[float]], rule: dict[str, Any] | None
         axes.set(xlabel=x_name, ylabel=y_name, xlim=(0, 1))
         if across == "fpr":
             _spread_low_rates(axes, [*points[0], rates.get("fpr"), rule.get("max_fpr")])
-            axes.set_xlabel(f"{x_name}, on a logarithmic scale")
+            axes.set(xlabel=f"{x_name}, on a logarithmic scale", ylim=(0, 1))
         _score_ticks(axes)
         for axis in (axes.xaxis, axes.yaxis):
             axis.set_major_formatter(FuncFormatter(lambda share, _: f"{round(100 * share, 4):g}%"))

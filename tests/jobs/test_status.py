@@ -22,6 +22,7 @@ from rungway.reports.review import Review
 from rungway.settings.form_words import FormSpelling
 from rungway.spelling import spelt_for
 from tests.ladder.helpers import draft
+from tests.ladder.test_reports import Page
 from tests.ledger.helpers import NOW, lease
 from tests.standins.cloud import World
 from tests.support import labelled_rows
@@ -128,8 +129,8 @@ def test_only_the_runs_own_cap_is_one_that_a_resume_can_raise(run, caps, needs_h
 
 
 def cap_on_page(run):
-    page = write_run_page(run, BudgetSettings()).read_text()
-    [cap] = re.findall(r"<code>rungway resume run --cap (.*?)</code>", page)
+    page = Page(write_run_page(run, BudgetSettings()))
+    [cap] = re.findall(r"To go on, run rungway resume run --cap (\S+)\. ", page["top"])
     return Decimal(cap)
 
 

@@ -490,11 +490,11 @@ def test_a_row_on_which_the_model_abstained_is_no_mistake(mail):
 
 
 def test_the_section_on_the_rule_says_what_was_asked_and_of_which_label(mail):
-    assert "The positive label is “<b>spam”." in run_page(mail)["rule"]
+    assert "take “<b>spam” as the positive label" in run_page(mail)["rule"]
     with_rule(mail.path, max_fpr=0.05, min_precision=0.7, positive="ham")
     section = run_page(mail)["rule"]
     bounds = "a precision of at least 70% and a false-positive rate of at most 5%"
-    assert f"The rule was asked for {bounds} for the label “ham”. The positive label is “ham”." in section
+    assert f"The rule was asked for {bounds} for the label “ham”. The curves of recall take “ham”" in section
     assert section.endswith("the ranges are 95% intervals.")
     with_rule(mail.path, max_abstain=0.1)
     assert "The rule was asked for abstentions on at most 10% of texts." in run_page(mail)["rule"]
@@ -513,6 +513,7 @@ def test_a_model_that_its_rule_has_made_worse_is_shown_with_it_and_is_not_the_be
     Project(mail.project).run("threshold", "mail", "--max-fpr", "0.02", "--positive", "<b>spam")
     page = Page(report)
     assert "The best model for mail.csv is classical-floor of run mail" in page["top"]
+    assert "It has no decision rule" in page["top"]
     rule = "Rule: a false-positive rate of at most 2% for the label “<b>spam”"
     best, ruled = page.rows("comparison-1")[1:]
     assert (best[0], ruled[0].partition(", ")[2]) == ("classical-floor mail", f"shipped mail {rule}")
