@@ -2,6 +2,7 @@
 
 import os
 import re
+import shlex
 from datetime import UTC, datetime
 from decimal import Decimal
 from pathlib import Path
@@ -35,6 +36,8 @@ if TYPE_CHECKING:
 
 FOLDERS_OF_A_PATH = re.compile(r"(?<![\w.:/~<-])/(?:[^\s/'\"`<>]+/)+(?=[^\s/])")
 """Matches an absolute path up to its last part, but not a URL or a closing tag."""
+SECTION_HEADING = re.compile(r'<section id="([\w-]+)"(?:(?!</section>).)*?<h2[^>]*>(.*?)</h2>', re.DOTALL)
+"""It can match only a template's own tags, since users' text is escaped."""
 
 
 def write_run_page(run: Run, budget: BudgetSettings, out: Path | None = None) -> Path:
@@ -67,13 +70,11 @@ def write_project_page(project: Path, budget: BudgetSettings, out: Path | None =
     return _write(out or project / "runs" / REPORT_FILE, "project.html", facts, _private_folders(books, reviews))
 
 
-def refresh_pages(project: Path, runs: list[Run], budget: BudgetSettings) -> None:
-    """Writes again those pages that exist, of these runs and of the project, so that none links to what is gone."""
+def refresh_run_pages(runs: list[Run], budget: BudgetSettings) -> None:
+    """Writes again the pages that these runs have, so that none links to what is gone."""
     for run in runs:
         if (run.path / REPORT_FILE).exists():
             write_run_page(run, budget)
-    if (project / "runs" / REPORT_FILE).exists():
-        write_project_page(project, budget)
 
 
 def write_evaluation_page(evaluation: "Evaluation", data: str, project: Path, out: Path, failure: str | None) -> None:
@@ -134,6 +135,7 @@ def _training_facts(run: Run, result: Results) -> dict[str, Any]:
     cards = {model: model_folder(run, model) / "README.md" for model in models if is_on_disk(run, model)}
     return {
         "evidence": evidence,
+        "positive_label": evidence["test"].get("positive_label") if evidence else None,
         "errors": errors,
         "curves": curves,
         "loss": {rung: of_rung.loss for rung, of_rung in curves.items()},
@@ -210,6 +212,7 @@ def _environment(private_folders: list[Path]) -> Environment:
         "count": counted,
         "date": _date,
         "duration": _duration,
+        "headings": _headings,
         "in_turn": in_turn,
         "local": local,
         "metric": lambda name: METRIC_NAMES[name],
@@ -217,10 +220,16 @@ def _environment(private_folders: list[Path]) -> Environment:
         "prose": _prose,
         "rate": lambda name: RATE_NAMES[name],
         "score": _score,
+        "shell_word": shlex.quote,
         "span": lambda interval: span(interval, " to "),
         "usd": usd,
     }
     return environment
+
+
+def _headings(html: str) -> list[tuple[str, str]]:
+    """Gives the id and the heading, as plain text, of each section that was rendered."""
+    return [(section_id, Markup(heading).striptags()) for section_id, heading in SECTION_HEADING.findall(str(html))]
 
 
 def _duration(seconds: float) -> str:

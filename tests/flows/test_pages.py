@@ -51,10 +51,10 @@ def test_a_page_says_what_stopped_its_run_and_how_to_go_on(served, tiny_model):
     report = served.run_folder() / "report.html"
     top = Page(report)["top"]
     assert "The run was refused by a cap before classical-floor and lora finished. No room for another lease" in top
-    assert f"To go on, run rungway resume {run_id} --cap USD." in top
-    assert f"ladder/default with run_id set to {run_id} and a higher cap_usd" in top
+    [command] = re.findall(r"To go on, run rungway (resume \S+ --cap \d+\.\d\d)\.", top)
+    assert f"ladder/default with run_id set to {run_id} and cap_usd to {command.split()[-1]}." in top
 
-    served.run("resume", run_id, "--yes", "--cap", "20", expect=3)
+    served.run(*command.split(), "--yes", expect=3)
     page = Page(report)
     assert '<h1><strong class="halted">The run stopped at a cap</strong> before lora finished.' in page.source
     assert re.search("raise budget.rung_caps_usd.lora.*What the finished rungs show Use classical-floor", page["top"])
@@ -104,3 +104,17 @@ def test_a_phone_shows_the_whole_confusion_matrix_and_nothing_overflows(project)
             if name in ("run", "evaluation"):
                 assert page.locator(".matrix").first.locator("td.cell:visible").count() == 144
                 assert all(label in page.locator(".matrix-key").first.inner_text() for label in labels)
+
+
+def test_the_projects_page_follows_runs_that_fail_and_runs_that_no_command_started(served):
+    served.configure(rungs="classical-floor")
+    report = write_project_page(served.root, BudgetSettings())
+    served.run("exec", "--cap", "1", "--", "false", expect=1)
+    assert "The run failed" in Page(report)["runs"]
+    served.run("-c", AS_A_SCHEDULE_DOES, program=[sys.executable])
+    assert "The best model for data.csv is classical-floor" in Page(report)["top"]
+    assert "still going" not in Page(report)["runs"]
+
+    report.unlink()
+    report.mkdir()
+    assert "runs/report.html is out of date" in served.run("exec", "--cap", "1", "--", "true").stderr
