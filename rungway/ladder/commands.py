@@ -30,6 +30,10 @@ class Commands(Protocol):
     def list_suspects(self) -> str | None: ...
 
 
+def rule_as_flags(asked: dict[str, Any]) -> str:
+    return shlex.join(word for name, value in asked.items() for word in (OPTIONS[name].flag, str(value)))
+
+
 @dataclass(frozen=True)
 class RunCommands:
     run: Run

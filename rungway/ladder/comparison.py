@@ -128,8 +128,9 @@ def _test_rows(run: Run, result: dict[str, Any]) -> Integers | None:
     for rung in result["rungs"]:
         if rung["metrics"]:
             with suppress(*UNREADABLE):
-                [table] = prediction_tables(run, rung["rung"], "test", ["row"], cells=1)
-                return np.array(table["row"])
+                cells = training_of(run).cells_for_the_kept_model("test")
+                tables = prediction_tables(run, rung["rung"], "test", ["row"], cells)
+                return np.concatenate([table["row"] for table in tables])
     return None
 
 

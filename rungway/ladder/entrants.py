@@ -172,7 +172,7 @@ class EntrantReader:
             cost_usd=rung["cost_usd"],
             seconds=rung["seconds"],
             test=self._on_test(run, name),
-            held_out=self._with_keys(run, self._first_cell(run, name, "validation")),
+            held_out=self._with_keys(run, self._of_the_kept_model(run, name, "validation")),
         )
 
     def _ship(self, run: Run, evidence: Evidence, rungs: list[dict[str, Any]]) -> Entrant:
@@ -183,7 +183,7 @@ class EntrantReader:
         with suppress(SetupError, *UNREADABLE):
             saved = SavedModel.open(run.outputs(SHIP))
             encoders = [part.spec.encoder.model.name for part in saved.parts.values() if part.spec.encoder]
-            held_out = self._under_its_cutoffs(run, saved.spec, self._cross_validated(run, saved.spec))
+            held_out = self._cross_validated(run, saved.spec)
         chosen_from = frozenset(evidence["basis"]["rungs"])
         paid_for = [rung for rung in rungs if rung["rung"] in chosen_from]
         return Entrant(
@@ -200,26 +200,17 @@ class EntrantReader:
             rule=evidence.get("rule"),
         )
 
-    def _under_its_cutoffs(self, run: Run, spec: ModelSpec, held_out: Predictions | None) -> Predictions | None:
-        """A model is ranked as it would answer, or one that its rule has made the worst could be named the best."""
-        decider = Decider(spec)
-        if held_out is None or not decider.cutoffs:
-            return held_out
-        probabilities = load_file(run.outputs(SHIP) / HELD_OUT_FILE)["probabilities"]
-        answers = training_of(run).task.names(decider.decide(probabilities))
-        return replace(held_out, predicted=held_out.task.encode(answers))
-
     def _on_test(self, run: Run, model: str) -> Predictions:
-        predictions = self._first_cell(run, model, "test")
+        predictions = self._of_the_kept_model(run, model, "test")
         keys = self.contents.read(run, predictions.rows).keys
         return predictions.at(np.argsort(keys, kind="stable"))
 
-    def _first_cell(self, run: Run, model: str, split: str) -> Predictions:
-        [predictions] = predictions_by_cell(run, model, split, self.metric, cells=1)
-        return self._in_common_terms(predictions)
+    def _of_the_kept_model(self, run: Run, model: str, split: str) -> Predictions:
+        cells = training_of(run).cells_for_the_kept_model(split)
+        return self._in_common_terms(Predictions.pooled(predictions_by_cell(run, model, split, self.metric, cells)))
 
     def _cross_validated(self, run: Run, spec: ModelSpec) -> Predictions | None:
-        """A decision rule gives up score on purpose and a rung has none, so the model decides without it here."""
+        """A model is ranked as it would answer, or one that its rule has made the worst could be named the best."""
         stored = load_file(run.outputs(SHIP) / HELD_OUT_FILE)
         rows, probabilities = stored["rows"], stored["probabilities"]
         labels = self.contents.read(run, rows).labels
@@ -230,7 +221,7 @@ class EntrantReader:
             task,
             rows,
             truth=task.encode(labels),
-            predicted=task.decide(probabilities, spec.thresholds),
+            predicted=Decider(spec).decide(probabilities),
             probabilities=probabilities if self.metric in RANKING_METRICS else None,
         )
         return self._with_keys(run, self._in_common_terms(predictions))

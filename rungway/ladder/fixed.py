@@ -48,7 +48,7 @@ def _other_data(training: Training, flags: Layer) -> str | None:
     if "extends" in changed:  # it decides the splits, and not the rows
         return "extends"
     try:
-        is_same = load_dataset(asked).sha256() == training.data_sha256
+        is_same = load_dataset(asked, training.inputs.normal_form).sha256() == training.data_sha256
     except DataError:
         is_same = not changed  # the run has its own copy of a file that is gone
     if is_same:

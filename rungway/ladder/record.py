@@ -85,6 +85,13 @@ class Training(BaseModel):
         """Names the rows by which rungs and recipes are compared. They are never the kept model's test rows."""
         return "validation" if self.has_validation else "test"
 
+    def cells_for_the_kept_model(self, split: str) -> int:
+        """Counts the cells whose rows of this split score the model that is kept, of those that have any."""
+        first = self.cells[0]
+        if not first.is_whole or (split == "test" and self.own_test):
+            return 1
+        return sum(cell.seed == first.seed for cell in self.cells[1:])
+
     @property
     def paired(self) -> bool:
         return self.experiment.data.pair_column is not None

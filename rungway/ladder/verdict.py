@@ -20,7 +20,7 @@ from rungway.models.outcomes import bounds_in_words, on_one_line
 from rungway.models.predictions import FEW_ROWS, Score
 from rungway.trainer.rungs.table import RUNGS
 from rungway.trainer.runtime.model_spec import SHIP
-from rungway.wording import METRIC_NAMES, counted, duration, percent, span
+from rungway.wording import METRIC_NAMES, counted, duration, percent, significant, span
 
 OPENINGS = {
     CORRECTED_LABELS: "Check the labels.",
@@ -56,9 +56,9 @@ class Headline:
 def ship_entry(summary: dict[str, Any], evidence: Evidence, headline: Headline, commands: Commands) -> VerdictEntry:
     ship, metric = summary["ship"], headline.metric
     folder = commands.folder_of(SHIP)
-    facts = [f"{folder} ({ship['name']})" if folder else ship["name"], f"{_rounded(ship['size_mb'])} MB"]
+    facts = [f"{folder} ({ship['name']})" if folder else ship["name"], f"{significant(ship['size_mb'])} MB"]
     if ship["latency_ms"] is not None:
-        facts.append(f"{_rounded(ship['latency_ms'])} ms a text")
+        facts.append(f"{significant(ship['latency_ms'])} ms a text")
 
     baseline = summary["baseline"]
     scores = f'{headline} Always answering "{on_one_line(baseline["label"])}" scores {baseline["metrics"][metric]:.3f}.'
@@ -202,7 +202,3 @@ def _on_the_next_rung(advice: Advice) -> str | None:
 
 def _adds(gain: float) -> str:
     return f"should add about {gain:.3f}" if gain >= WORTH_HAVING else f"would probably add under {WORTH_HAVING}"
-
-
-def _rounded(amount: float) -> str:
-    return f"{amount:,.0f}" if amount >= 9.95 else f"{amount:.2g}"

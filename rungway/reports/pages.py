@@ -17,6 +17,7 @@ from rungway.files import write_text
 from rungway.jobs.run import REPORT_FILE, Run, run_ids
 from rungway.jobs.work import Results
 from rungway.ladder.cells import shipped
+from rungway.ladder.commands import rule_as_flags
 from rungway.ladder.comparison import compare
 from rungway.ladder.entrants import UNREADABLE, is_on_disk, model_folder
 from rungway.ledger.balance import Charge, charges_so_far
@@ -29,7 +30,7 @@ from rungway.reports.ladder import errors_in, read_curves, read_errors
 from rungway.reports.money import PARTS, UNRECORDED, Spend, add_up, billed_time, by_target
 from rungway.reports.review import Review
 from rungway.trainer.runtime.model_spec import SHIP
-from rungway.wording import METRIC_NAMES, RATE_NAMES, counted, duration, in_turn, percent, printable, span
+from rungway.wording import METRIC_NAMES, RATE_NAMES, counted, duration, in_turn, percent, printable, significant, span
 
 if TYPE_CHECKING:
     from rungway.models.evaluation.scores import Evaluation
@@ -86,6 +87,7 @@ def write_evaluation_page(evaluation: "Evaluation", data: str, project: Path, ou
         "result": result,
         "errors": errors_in(evaluation.predictions, evaluation.task, look_up),
         "curves": evaluation.curves,
+        "positive_label": result["positive_label"],
         "data": data if data.startswith("hf://") else Path(data).name,
         "failure": failure,
     }
@@ -210,9 +212,11 @@ def _environment(private_folders: list[Path]) -> Environment:
         "breakable": _breakable,
         "clip": _clip,
         "count": counted,
+        "flags": rule_as_flags,
         "date": _date,
         "duration": _duration,
         "headings": _headings,
+        "in_the_project": _in_the_project,
         "in_turn": in_turn,
         "local": local,
         "metric": lambda name: METRIC_NAMES[name],
@@ -220,6 +224,7 @@ def _environment(private_folders: list[Path]) -> Environment:
         "prose": _prose,
         "rate": lambda name: RATE_NAMES[name],
         "score": _score,
+        "significant": significant,
         "shell_word": shlex.quote,
         "span": lambda interval: span(interval, " to "),
         "usd": usd,
@@ -230,6 +235,12 @@ def _environment(private_folders: list[Path]) -> Environment:
 def _headings(html: str) -> list[tuple[str, str]]:
     """Gives the id and the heading, as plain text, of each section that was rendered."""
     return [(section_id, Markup(heading).striptags()) for section_id, heading in SECTION_HEADING.findall(str(html))]
+
+
+def _in_the_project(command: str) -> str:
+    """A page names no folder of the user's, so its commands are for the project's folder."""
+    words = shlex.split(command)
+    return shlex.join(words[:-2] if words[-2] == "--project" else words)
 
 
 def _duration(seconds: float) -> str:

@@ -12,6 +12,7 @@ from rungway.ladder.record import Training, training_if_any
 from rungway.ledger.balance import Charge, total
 from rungway.ledger.leases import Lease
 from rungway.reports.stops import Stop, stop_of
+from rungway.wording import METRIC_NAMES
 
 
 class Review:
@@ -55,6 +56,18 @@ class Review:
         if self.problem:
             return self.problem
         return self.result["verdict"] if self.result else self._lease_outcomes()
+
+    @property
+    def verdict_in_brief(self) -> str:
+        """A ladder's is its model and its score, and any other run's is one sentence."""
+        result = self.result
+        if not (result and self.recommended):
+            return self.verdict.partition("\n")[0]
+        model = result.get("ship") or next(rung for rung in result["rungs"] if rung["rung"] == self.recommended)
+        what = f"Ship {model['name']}" if result.get("ship") else f"Use {model['rung']}"
+        score = (model.get("model_metrics") or model["metrics"])[result["metric"]]
+        how = "in cross-validation" if result.get("cross_validated") else "on the test rows"
+        return f"{what}: {score:.3f} {METRIC_NAMES[result['metric']]} {how}."
 
     def _lease_outcomes(self) -> str:
         """Leases may run in turn or side by side, so no one of them speaks for the run."""
