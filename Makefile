@@ -4,6 +4,8 @@ JOBS ?= 2
 # One more than two cores, since many tests wait for deadlines and schedules.
 TEST_JOBS ?= 3
 BENCH ?=
+# For `make truth`: a folder with clinc150/data_full.json and goemotions/train.tsv.
+DATA ?= $(wildcard ../shared/data)
 WHEELS ?= wheels
 GPU_PYTHON ?= 3.12
 GPU_PACKAGES ?= peft accelerate psutil pyarrow scipy scikit-learn joblib threadpoolctl narwhals cloudpickle
@@ -12,7 +14,7 @@ BIN := .venv/bin
 unexport PYTHONDONTWRITEBYTECODE
 READY := .venv/.ready
 
-.PHONY: demo test test-slow test-long faults simulate bench gpu-check gpu-wheels lint format install constraints
+.PHONY: demo test test-slow test-long faults simulate truth bench gpu-check gpu-wheels lint format install constraints
 
 demo: $(READY)
 	$(BIN)/rungway demo
@@ -31,6 +33,9 @@ faults: $(READY)
 
 simulate: $(READY)
 	$(BIN)/python -m tests.simulation.run --seed $(SEED) --jobs $(JOBS)
+
+truth: $(READY)
+	$(BIN)/python -m tests.truth.run --seed $(SEED) --jobs $(JOBS) $(if $(DATA),--data $(DATA))
 
 bench: $(READY)
 	$(BIN)/python -m benchmarks.operations

@@ -71,8 +71,16 @@ class Dataset:
 
     @cached_property
     def families(self) -> Numbers:
-        """Each row has a number, which it shares with its copies and near copies."""
-        return families_in(self.rows)
+        """Each row has a number, which it shares with its copies and near copies.
+
+        The user's own test rows join the families of the others, and change none of them.
+        """
+        of_the_others = families_in(self.train + self.validation)
+        if not self.test:
+            return of_the_others
+        others, tested = (part.tolist() for part in np.split(families_in(self.rows), [len(of_the_others)]))
+        joined = dict(zip(others, of_the_others.tolist(), strict=True))
+        return np.r_[of_the_others, [joined.get(family, len(self.rows) + family) for family in tested]]
 
     @cached_property
     def clusters(self) -> Numbers:

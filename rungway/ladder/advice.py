@@ -46,7 +46,7 @@ def advise(evidence: Evidence, validation: dict[str, Score], test: Score, labels
     held_out = evidence["held_out_score"]
     # A model with cutoffs gives up score on purpose, so its test score says nothing about the rows.
     has_cutoffs = evidence.get("has_cutoffs")
-    error_left = 1 - (held_out if has_cutoffs else max(held_out, test.value))
+    error_left = 1 - (held_out if has_cutoffs else max(held_out, test.value * (1 - test.untested_share)))
     test_rows_differ = own_test and not has_cutoffs and held_out - test.interval[1] > UNLIKE_BY
 
     *lower_rungs, top_rung = validation

@@ -180,7 +180,10 @@ def _on_correcting(advice: Advice, evidence: Evidence) -> str | None:
     if advice.from_correcting is None:
         return None
     wrong = f"Of the {evidence['checked_rows']:,} that were checked, about {evidence['likely_wrong']:,} are wrong"
-    return f"{wrong}, and correcting them {_adds(advice.from_correcting)} on new texts."
+    gain = f"{wrong}, and correcting them {_adds(advice.from_correcting)} on new texts."
+    if advice.from_correcting < WORTH_HAVING:
+        return f"{gain} But they hold down the scores above, and what can be promised."
+    return gain
 
 
 def _on_more_labels(advice: Advice, evidence: Evidence, rows: int) -> str:

@@ -58,9 +58,11 @@ class Pool:
         labels = [*(row.label for row in dataset.rows), *map(task.only, names)]
         pool = cls(dataset, Corpus(texts, task.encode(labels), task, dataset.clusters), np.array(rows), [])
 
-        pool.folds.extend(
-            Fold(np.array(unrelated(dataset, rows, part.tolist()), dtype=int), part) for part in first_parts
-        )
+        for part in first_parts:
+            train = np.array(unrelated(dataset, rows, part.tolist()), dtype=int)
+            if not pool.can_fit(train):  # the user's own validation file repeats nearly all of the training file
+                train = pool.rows[~np.isin(pool.rows, part)]
+            pool.folds.append(Fold(train, part))
         are_held_out = {row for part in first_parts for row in part.tolist()}
         others = [row for row in rows if row not in are_held_out]
         count = 3 if len(rows) >= MANY_ROWS else 5 - bool(first_parts)

@@ -71,11 +71,12 @@ def test_with_a_test_file_the_folds_take_turns_as_validation():
 def test_a_held_out_group_may_have_one_class_and_its_texts_are_not_trained_on():
     rows = [(text, label, "ab"[index % 2]) for index, (text, label) in enumerate(labelled_rows(60))]
     dataset = dataset_of([*rows, ("only here", "rare", "c"), (rows[0][0], "rare", "c")])
-    splits = make_splits(dataset, DataSettings(group_column="source"), [0])
+    whole, *splits = make_splits(dataset, DataSettings(group_column="source"), [0])
+    assert (whole.train, whole.validation, whole.test) == (list(range(62)), [], [])
     assert [split.group for split in splits] == ["a", "b", "c"]
     assert labels(dataset, splits[2].test) == {"rare": 2}
     assert 0 not in splits[2].train + splits[2].validation
-    assert "With group 'c' held out, no training rows are left for 'rare'." in split_notes(dataset, splits)
+    assert "With group 'c' held out, no training rows are left for 'rare'." in split_notes(dataset, [whole, *splits])
 
 
 def test_a_class_with_one_row_is_trained_on():
@@ -192,3 +193,30 @@ def test_what_cannot_keep_its_sides_is_said():
     new = dataset_of(rows[1:], [rows[index] for index in before[0].train[:3]])
     notes = split_notes(new, make_splits(new, DataSettings(), [0], earlier), earlier)
     assert "Test rows that run old trained on, which flatters its models: 3." in notes
+
+
+@pytest.mark.parametrize(("groups", "folds", "cells"), [(2, None, 2), (20, None, 20), (300, None, 5), (300, 3, 3)])
+def test_any_number_of_groups_is_held_out_whole_and_once(groups, folds, cells):
+    dataset = dataset_of([(text, label, f"g{n % groups}") for n, (text, label) in enumerate(labelled_rows(600))])
+    _, *splits = make_splits(dataset, DataSettings(group_column="source", folds=folds), [0])
+    assert len(splits) == cells
+    assert sorted(index for split in splits for index in split.test) == list(range(600))
+    for split in splits:
+        sides = [{dataset.rows[index].group for index in side} for side in (split.train, split.validation, split.test)]
+        assert sum(map(len, sides)) == len(set.union(*sides))
+
+
+def test_with_no_test_fraction_one_cell_trains_on_every_row_and_a_test_file_stays_as_it_is():
+    whole, other = make_splits(dataset_of(labelled_rows(100)), DataSettings(test_fraction=0), [0])
+    assert (len(whole.train), whole.test, len(other.train), len(other.test)) == (100, [], 80, 20)
+    [split] = make_splits(dataset_of(labelled_rows(100), labelled_rows(10)), DataSettings(test_fraction=0), [0])
+    assert split.test == list(range(100, 110))
+
+
+def test_a_new_near_copy_takes_the_side_of_its_original():
+    rows = [(f"{text} for order 1", label) for text, label in labelled_rows(200)]
+    old = dataset_of(rows)
+    new = dataset_of(rows + [(text.replace("order 1", "order 2"), label) for text, label in rows])
+    [was] = make_splits(old, DataSettings(), [0])
+    [now] = make_splits(new, DataSettings(), [0], as_earlier(old, [was]))
+    assert now.test == was.test + [index + 200 for index in was.test]

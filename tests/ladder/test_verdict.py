@@ -2,23 +2,19 @@
 
 import numpy as np
 import pytest
-from rungway.ladder.hints import InMemoryHints, RunHints
 
 from rungway.ladder.advice import advise
+from rungway.ladder.commands import InMemoryCommands
 from rungway.ladder.recommendation import recommend
-from rungway.models.predictions import Predictions, Score
+from rungway.ladder.verdict import next_entry
+from rungway.models.predictions import Predictions
 from rungway.trainer.task import SingleLabel
 
 TRUTH = np.arange(1000) % 4
-EVIDENCE = {
-    "rows": 1000,
-    "checked_rows": 1000,
-    "likely_wrong": 3,
-    "held_out_score": 0.8,
-    "curve": [{}],
-    "extrapolated": [0.8, 0.82],
-}
-ON_TEST = Score(0.8, np.array([0.7, 0.96]), 100)
+RISING = {"gain": 0.02, "standard_error": 0.004, "is_learning": True}
+FLAT = {"gain": 0.001, "standard_error": 0.001, "is_learning": False}
+NOISY = {"gain": 0.02, "standard_error": 0.03, "is_learning": True}
+EVIDENCE = {"rows": 1000, "checked_rows": 1000, "likely_wrong": 0, "is_english": True, "from_twice_the_rows": RISING}
 
 
 def wrong_on(rows):
@@ -46,37 +42,49 @@ def test_the_cheapest_rung_that_is_not_reliably_worse_is_recommended(cheap_error
     assert recommend(validation, dict(zip(validation, costs, strict=True))) == expected
 
 
+def advice_for(errors, **facts):
+    """Takes each rung's mistakes in a thousand rows. The best one is shipped."""
+    scores = {rung: wrong_on(np.r_[:count]).score("accuracy", resamples=50) for rung, count in errors.items()}
+    best = max(scores, key=lambda rung: scores[rung].value)
+    candidates = [{"name": rung, "held_out_score": score.value} for rung, score in scores.items()]
+    evidence = EVIDENCE | {"held_out_score": scores[best].value, "candidates": candidates, "rungs": [best]} | facts
+    return advise(evidence, scores, scores[best], labels=4, own_test=False), evidence
+
+
 @pytest.mark.parametrize(
-    ("errors", "facts", "expected"),
+    ("errors", "facts", "expected", "from_the_next_rung"),
     [
-        ({"classical-floor": 200}, {}, "dearer_rung"),
-        ({"frozen-probe": 200}, {}, "more_labels"),
-        ({"frozen-probe": 200, "lora": 150}, {}, "dearer_rung"),
-        ({"frozen-probe": 200, "lora": 195}, {}, "more_labels"),
-        ({"frozen-probe": 200, "lora": 195}, {"extrapolated": [0.8, 0.801]}, "dearer_rung"),
-        ({"lora": 200, "full-ft": 150}, {}, "more_labels"),
-        ({"lora": 200, "full-ft": 150}, {"extrapolated": [0.8, 0.801]}, "nothing"),
-        ({"full-ft": 150}, {"extrapolated": None, "curve": []}, "more_labels"),
-        ({"frozen-probe": 150, "lora": 200}, {"extrapolated": [0.8, 0.801]}, "nothing"),
-        ({"full-ft": 150}, {"extrapolated": [0.5, 0.5], "checked_rows": 300}, "more_labels"),
-        ({"frozen-probe": 200}, {"likely_wrong": 50}, "corrected_labels"),
-        ({"classical-floor": 0}, {"held_out_score": 1.0}, "nothing"),
+        ({"classical-floor": 200}, {}, "dearer_rung", 0.02),
+        ({"classical-floor": 200}, {"is_english": False}, "more_labels", None),
+        ({"classical-floor": 200}, {"from_twice_the_rows": FLAT}, "cannot_tell", None),
+        ({"classical-floor": 200}, {"from_twice_the_rows": NOISY}, "cannot_tell", None),
+        ({"classical-floor": 200}, {"from_twice_the_rows": RISING | {"is_learning": False}}, "cannot_tell", None),
+        # The probe's win over TF-IDF is no reason to fine-tune.
+        ({"classical-floor": 150, "frozen-probe": 80}, {}, "more_labels", 0),
+        ({"classical-floor": 150, "frozen-probe": 80}, {"from_twice_the_rows": FLAT}, "nothing", 0),
+        ({"classical-floor": 400, "frozen-probe": 410}, {"rows": 4000}, "dearer_rung", 0.016),
+        ({"classical-floor": 400, "frozen-probe": 700}, {"rows": 4000}, "more_labels", None),
+        ({"frozen-probe": 150, "lora": 200}, {"from_twice_the_rows": FLAT}, "nothing", 0),
+        ({"frozen-probe": 200, "lora": 150}, {"from_twice_the_rows": FLAT}, "cannot_tell", None),
+        ({"full-ft": 150}, {"from_twice_the_rows": None}, "cannot_tell", None),
+        ({"frozen-probe": 200}, {"from_correcting": 0.01, "likely_wrong": 50}, "corrected_labels", None),
     ],
 )
-def test_the_next_dollar_goes_where_it_buys_most(errors, facts, expected):
-    validation = {rung: wrong_on(np.r_[:count]).score("accuracy", resamples=0) for rung, count in errors.items()}
-    advice = advise(EVIDENCE | facts, validation, "accuracy", ON_TEST, RunHints("march"))
-    assert advice["next"] == expected
-    assert expected.replace("_", " ") in advice["text"]
-    command = f"`rungway resume march --rungs {advice['dearer_rung']['rung']}`"
-    assert (command in advice["text"]) == (expected == "dearer_rung")
+def test_only_a_gain_that_the_rows_show_is_advised(errors, facts, expected, from_the_next_rung):
+    advice, _ = advice_for(errors, **facts)
+    assert (advice.next, advice.from_next_rung) == (expected, pytest.approx(from_the_next_rung))
 
 
-@pytest.mark.parametrize(
-    ("facts", "words"), [({}, "add 'frozen-probe' to `rungs`"), ({"likely_wrong": 50}, "labels are likely wrong. ")]
-)
-def test_advice_for_a_fit_in_memory_names_no_command(facts, words):
-    validation = {"classical-floor": wrong_on(np.r_[:200]).score("accuracy", resamples=0)}
-    text = advise(EVIDENCE | facts, validation, "accuracy", ON_TEST, InMemoryHints())["text"]
-    assert words in text
-    assert "rungway" not in text
+def test_nothing_is_promised_beyond_a_perfect_score():
+    advice, _ = advice_for({"classical-floor": 0}, held_out_score=0.97)
+    assert not advice.from_more_labels
+
+
+def test_each_option_has_its_gain_or_is_said_to_be_unknown():
+    advice, evidence = advice_for({"classical-floor": 200}, is_english=False, from_correcting=0.012, likely_wrong=50)
+    entry = next_entry(advice, evidence, 1250, ["classical-floor"], InMemoryCommands(["classical-floor"]))
+    assert entry.lines == [
+        "Check the labels. Of the 1,000 that were checked, about 50 are wrong, and correcting them should add about "
+        "0.012 on new texts. Another 1,250 rows should add about 0.020. What a pretrained encoder (frozen-probe) would "
+        "add is not known."
+    ]

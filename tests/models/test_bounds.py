@@ -4,9 +4,21 @@ import re
 
 import numpy as np
 import pytest
-from scipy.stats import binom
+from scipy.stats import binom, binomtest
 
-from rungway.models.bounds import RISK, for_fpr, for_precision
+from rungway.models import bounds
+from rungway.models.bounds import RISK, Answers
+from rungway.models.margins import Estimate
+
+
+def for_precision(scores, right, precision, rows, clusters=None):
+    clusters = np.arange(len(scores)) if clusters is None else clusters
+    return bounds.for_precision([Answers(scores, right, clusters)], precision, rows)
+
+
+def for_fpr(scores, fpr, clusters=None):
+    clusters = np.arange(len(scores)) if clusters is None else clusters
+    return bounds.for_fpr([Answers(scores, np.zeros(len(scores), dtype=bool), clusters)], fpr)
 
 
 def answers(rng, count):
@@ -61,3 +73,59 @@ def test_the_precision_that_it_offers_instead_can_be_promised():
 def test_a_precision_that_no_rows_would_show_is_told_apart():
     scores = np.repeat([0.9, 0.5], 500)
     assert "reaches 50% at best" in for_precision(scores, np.arange(1000) % 2 == 0, 0.9, 1000).shortfall
+
+
+@pytest.mark.parametrize(("events", "rows"), [(0, 20), (3, 50), (199, 200), (7, 7)])
+@pytest.mark.parametrize("copies", [1, 8])
+def test_the_interval_is_the_exact_one_of_the_clusters_however_often_each_is_repeated(events, rows, copies):
+    clusters = np.arange(rows).repeat(copies)
+    interval = Estimate.of_cases(clusters < events, clusters).interval
+    assert interval == pytest.approx(binomtest(events, rows).proportion_ci(), abs=1e-6)
+
+
+def test_each_cutoffs_estimate_is_that_of_the_answers_which_it_gives():
+    rng = np.random.default_rng(0)
+    (scores, right), clusters = answers(rng, 400), rng.zipf(1.5, 400)
+    all_answers, cutoffs = Answers(scores, right, clusters), np.array([0.1, 0.5, 0.9])
+    errors, false_positives = all_answers.error_rates(cutoffs), all_answers.false_positive_rates(cutoffs)
+    for place, cutoff in enumerate(cutoffs):
+        given = scores >= cutoff
+        one_by_one = (
+            Estimate.of_cases(~right[given], clusters[given]),
+            Estimate.of_cases(given[~right], clusters[~right]),
+        )
+        at_once = [estimate.highest(RISK)[place] for estimate in (errors, false_positives)]
+        assert at_once == pytest.approx([float(estimate.highest(RISK)) for estimate in one_by_one])
+
+
+def test_a_rate_holds_where_whole_groups_go_wrong_together():
+    """One group in fifty is scored high throughout, so the true rate above a cutoff is known."""
+    rng = np.random.default_rng(0)
+    groups, broken = np.arange(150).repeat(30), 0
+    for _ in range(200):
+        scores = np.where((rng.random(150) < 0.02)[groups], 1 + rng.random(150)[groups], rng.random(len(groups)))
+        cutoff = for_fpr(scores, 0.05, groups)
+        true_rate = 0.98 * max(1 - cutoff.value, 0) + 0.02 * min(2 - cutoff.value, 1)
+        broken += cutoff.shortfall is None and true_rate > 0.05
+    assert broken <= 2
+
+
+def test_the_false_positive_rate_that_it_offers_instead_can_be_promised():
+    scores, clusters = np.linspace(0, 1, 800), np.arange(100).repeat(8)
+    shortfall = for_fpr(scores, 0.01, clusters).shortfall
+    assert "there are 800, in 100 groups or sets of near copies. These rows can promise 4.6%." in shortfall
+    assert (for_fpr(scores, 0.046, clusters).shortfall, bool(for_fpr(scores, 0.045, clusters).shortfall)) == (
+        None,
+        True,
+    )
+
+
+def test_a_cutoff_has_to_hold_in_every_future():
+    scores, right = answers(np.random.default_rng(0), 5000)
+    as_new = Answers(scores, right, np.arange(5000))
+    once_learnt = Answers(np.where(np.arange(5000) < 500, 0.85, scores), right, as_new.clusters)
+    assert (
+        bounds.for_precision([as_new], 0.85, 5000).value
+        < 0.85
+        < bounds.for_precision([as_new, once_learnt], 0.85, 5000).value
+    )

@@ -1,5 +1,6 @@
 """Blending, calibration and the choice among candidates, on made-up probabilities whose truth is known."""
 
+from dataclasses import replace
 from itertools import product
 
 import numpy as np
@@ -9,10 +10,9 @@ from scipy.special import expit, softmax
 from rungway.data.dataset import Dataset
 from rungway.data.rows import Row
 from rungway.models.choice import Candidate, HeldOut, candidates_of, choose, with_class_shares
-from rungway.models.curve import extrapolated
 from rungway.models.learners import Learner
 from rungway.models.pool import Pool, names_as_texts
-from rungway.models.suspects import find_suspects
+from rungway.models.suspects import audit_of
 from rungway.trainer.corpus import Corpus
 from rungway.trainer.recipe import AskedRecipe
 from rungway.trainer.rungs.table import PROBE
@@ -27,7 +27,12 @@ def part(name, signal, latency_ms=10.0, seed=None, temperature=1.0, rows=None, e
     """It sees the label through Gaussian noise. At a temperature of 1, its probabilities are exactly right."""
     seen = signal * np.eye(4)[truth] + np.random.default_rng(seed or ord(name[0])).normal(size=(len(ROWS), 4))
     probabilities = softmax(signal * seen / temperature, axis=1).astype(np.float32)
-    return HeldOut(name, ROWS[:rows], probabilities[:rows], latency_ms, encoder)
+    return HeldOut(name, ROWS[:rows], probabilities[:rows], latency_ms, int(encoder and (latency_ms or 1) * 1e6))
+
+
+def audit(corpus, parts):
+    rows = [Row(str(n), corpus.labels[label], None, "") for n, label in enumerate(corpus.targets)]
+    return audit_of(Pool(Dataset("", rows, [], None, []), corpus, ROWS, []), parts)
 
 
 def chosen(*parts, **options):
@@ -104,9 +109,8 @@ def test_thresholds_from_few_rows_do_not_flatter_a_candidate():
 
 def test_a_class_of_one_row_is_listed_and_not_called_wrong():
     corpus, seen = Corpus(CORPUS.texts, np.r_[4, TRUTH[1:]], SingleLabel(list("abcde"))), part("a", 5)
-    [suspect, *_] = find_suspects(
-        corpus, [HeldOut("", ROWS, np.c_[seen.probabilities, np.zeros(len(ROWS), "float32")])]
-    )
+    never_given = np.zeros(len(ROWS), "float32")
+    [suspect, *_] = audit(corpus, [HeldOut("", ROWS, np.c_[seen.probabilities, never_given])]).suspects
     assert (suspect.row, suspect.is_likely) == (0, False)
 
 
@@ -114,11 +118,11 @@ def test_folds_keep_copies_and_groups_apart_and_hold_out_little_of_much():
     def pool(count, group=lambda n: None, labels="ab"):
         rows = [Row(f"text {n % (count - 10)}", labels[n % len(labels)], group(n), "") for n in range(count)]
         return rows, Pool.of(
-            Dataset("", rows, [], None, []), SingleLabel(sorted(labels)), range(20, count), range(20)
+            Dataset("", rows, [], None, []), SingleLabel(sorted(labels)), range(count), [np.arange(20)]
         ).folds
 
     rows, (validation, *folds) = pool(200, lambda n: str(n % 7))
-    assert (list(validation.held_out), list(validation.train)) == (list(range(20)), list(range(20, 200)))
+    assert (list(validation.held_out), list(validation.train)) == (list(range(20)), list(range(20, 190)))
     assert sorted(row for fold in folds for row in fold.held_out) == list(range(20, 200))
     for fold, name in product(folds, ("text", "group")):
         assert not {getattr(rows[row], name) for row in fold.train} & {
@@ -131,7 +135,7 @@ def test_folds_keep_copies_and_groups_apart_and_hold_out_little_of_much():
 @pytest.mark.parametrize("flipped", [0, 150])
 def test_slips_are_counted_and_hard_rows_are_not(flipped):
     corpus = Corpus(CORPUS.texts, np.where(flipped > ROWS, (TRUTH + 1 + ROWS % 3) % 4, TRUTH), CORPUS.task)
-    suspects = find_suspects(corpus, [part("a", 3)])
+    suspects = audit(corpus, [part("a", 3)]).suspects
     likely = [suspect for suspect in suspects if suspect.is_likely]
     assert len(suspects) > 100 + 0.9 * flipped
     assert len(likely) == pytest.approx(flipped, abs=40)
@@ -152,11 +156,35 @@ def test_cross_validation_finds_the_regularisation_unless_the_user_set_it(asked,
     assert np.mean(learner.held_out().argmax(axis=1) == truth[pool.held_out]) == pytest.approx(accuracy, abs=0.1)
 
 
-def test_the_curve_follows_a_power_law_and_never_promises_a_loss():
-    curve = [{"rows": rows, "score": 1 - rows**-0.5} for rows in (25, 50, 100)]
-    assert extrapolated(curve, 200) == pytest.approx([1 - 200**-0.5, 0.95])
-    assert extrapolated([{"rows": 10, "score": 0.9}, {"rows": 20, "score": 0.8}], 40) == pytest.approx([0.8, 0.8])
-    assert extrapolated(curve[:1], 200) is None
+def test_no_label_is_called_wrong_where_the_model_sees_little_or_one_hard_text_repeats():
+    assert audit(CORPUS, [part("a", 0.7)]).likely_wrong == 0
+    seen = part("a", 4).probabilities
+    seen[:200], truth = seen[0], TRUTH.copy()
+    truth[:200] = 1
+    assert audit(Corpus(CORPUS.texts, truth, CORPUS.task), [HeldOut("", ROWS, seen)]).is_worth_checking
+    rows = [Row(str(n * (n >= 200)), "abcd"[label], None, "") for n, label in enumerate(truth)]
+    pool = Pool(Dataset("", rows, [], None, []), Corpus(CORPUS.texts, truth, CORPUS.task), ROWS, [])
+    assert audit_of(pool, [HeldOut("", ROWS, seen)]).likely_wrong == 0
+
+
+def test_a_part_that_is_wrong_on_the_held_out_rows_keeps_its_answers():
+    backwards = part("a", 2, truth=(TRUTH + 1) % 4)
+    assert (Candidate(CORPUS, [backwards]).predicted == backwards.probabilities.argmax(axis=1)).all()
+
+
+def test_the_choice_does_not_follow_the_clock():
+    def with_times(floor_ms, probe_ms):
+        floor, probe = part("floor", 1.99, seed=1, encoder=False), part("probe", 2, seed=1)
+        return chosen(replace(floor, latency_ms=floor_ms), replace(probe, latency_ms=probe_ms))
+
+    assert with_times(1, 10) == with_times(16, 10) == "floor"
+
+
+def test_a_tuned_rung_displaces_no_other_on_luck_alone():
+    floor, probe = part("floor", 1.2, encoder=False), part("probe", 2.5)
+    as_good = [chosen(floor, probe, part("tuned", 0.3, seed=seed, rows=100)) for seed in range(1, 21)]
+    assert sum("tuned" in name for name in as_good) <= 2
+    assert "tuned" in chosen(floor, probe, part("tuned", 4, rows=1000))
 
 
 @pytest.mark.parametrize(

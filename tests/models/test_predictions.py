@@ -103,3 +103,27 @@ def test_labels_that_no_row_has_change_no_score(task):
     among_more = predictions.among(list("gfedcba"))
     for metric, score in predictions.scores(resamples=0).items():
         assert among_more.value(metric) == pytest.approx(score.value)
+
+
+def test_copies_count_in_the_score_and_do_not_narrow_its_interval():
+    once = wrong_on(np.r_[:200])
+    copied = replace(Predictions.pooled([once] * 4), rows=np.arange(4000))
+    in_clusters = copied.in_clusters(np.arange(4000) % 1000, is_a_sample=False).score("accuracy")
+    assert (in_clusters.value, in_clusters.interval) == (0.8, pytest.approx(once.score("accuracy").interval))
+    assert np.diff(copied.score("accuracy").interval) < 0.6 * np.diff(in_clusters.interval)
+
+
+def test_a_sample_allows_for_the_large_clusters_and_the_labels_that_it_missed():
+    right = wrong_on([])
+    with_stock_phrases = np.r_[:1000, np.arange(2000, 2010).repeat(100)]
+    own, sample = (right.in_clusters(with_stock_phrases, is_a_sample=flag).scores() for flag in (False, True))
+    assert (own["accuracy"].interval[0], own["macro_f1"].interval[0]) == pytest.approx([0.996] * 2, abs=0.001)
+    assert sample["accuracy"].interval[0] < 0.85
+    assert (sample["macro_f1"].value, sample["macro_f1"].untested_share) == (1, 0.2)
+    assert sample["macro_f1"].interval[0] == pytest.approx(0.8 * sample["accuracy"].interval[0])
+
+
+def test_a_rare_label_that_was_always_found_leaves_macro_f1_uncertain():
+    truth = (np.arange(1000) < 3).astype(int)
+    scores = Predictions(SingleLabel(["no", "yes"]), np.arange(1000), truth, truth).scores()
+    assert scores["macro_f1"].interval[0] < 0.8 < 0.99 < scores["accuracy"].interval[0]

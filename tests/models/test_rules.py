@@ -3,6 +3,7 @@
 import json
 import os
 import random
+import re
 import shutil
 import signal
 import stat
@@ -13,11 +14,10 @@ import pytest
 
 from rungway import Classifier
 from rungway.data.errors import DataError
-from rungway.errors import ConfigError
+from rungway.errors import ConfigError, PromiseError
 from rungway.jobs.run import Run
-from rungway.ladder.summary import rule_in_words
 from rungway.ladder.work import LadderWork
-from tests.ladder.helpers import draft, from_the_card, hard_rows, predictions_of, ship, with_rule
+from tests.ladder.helpers import draft, from_the_card, hard_rows, predictions_of, ship, train, with_rule
 from tests.support import FILLER, MINILM, labelled_rows, read_csv, shared, tagged_rows, write_csv
 
 FLOOR = {"rungs": ["classical-floor"], "recipe": {"tfidf_c": 2}}
@@ -73,7 +73,10 @@ def test_a_false_positive_rate_holds_in_the_folder_and_in_its_card(run):
 @pytest.mark.parametrize(
     ("rule", "cause"),
     [
-        ({"max_fpr": 0.001, "positive": "01"}, "takes 4,603 held-out rows without the label, and there are 400"),
+        (
+            {"max_fpr": 0.001, "positive": "01"},
+            "takes 4,603 unrelated held-out rows without the label, and there are 400",
+        ),
         ({"min_precision": 0.85, "max_abstain": 0.01}, "it would abstain on"),
         ({"max_fpr": 0.05}, "add --positive"),
         ({"max_fpr": 0.05, "positive": "1"}, "no label '1'"),
@@ -87,20 +90,46 @@ def test_a_rule_that_cannot_be_kept_changes_nothing(run, rule, cause):
     assert {path: path.read_bytes() for path in (run / "ship").iterdir() if path.is_file()} == before
 
 
-def test_a_run_ships_the_nearest_rule_and_promises_nothing(tmp_path):
-    result, _ = ship(tmp_path, "run", labelled_rows(90), min_precision=0.99, **FLOOR)
-    assert "688 answers" in result["ship"]["rule"]["shortfall"]
-    assert ("cannot be promised" in result["verdict"], "vouch" in result["verdict"]) == (True, False)
+def refused(root, name, rows, **settings):
+    """Gives the error, the document of `run --json`, and the run."""
+    work = train(root, name, rows, **settings, **FLOOR)
+    with pytest.raises(PromiseError) as error:
+        work.ship()
+    work.conclude()
+    return str(error.value), work.results(), work.run
+
+
+def test_a_run_that_cannot_promise_keeps_its_model_and_says_what_it_could(tmp_path):
+    error, result, run = refused(tmp_path, "run", labelled_rows(90), min_precision=0.99)
+    assert "688 unrelated answers" in result["ship"]["rule"]["shortfall"]
+    assert ("cannot be promised" in result["verdict"], "It promises" in result["verdict"]) == (True, False)
+    assert Classifier(run.path).labels == ["01", "1.0", "NA"]
+    with pytest.raises(PromiseError):
+        LadderWork(run).ship()
+    offered = int(re.search(r"These rows can promise (\d+)%", error)[1]) / 100
+    assert "It promises" in with_rule(run.path, min_precision=offered)["verdict"]
 
 
 def test_the_test_rows_have_no_say_in_the_rule_and_may_contradict_it(tmp_path, run):
     wrong = [(text, "NA") for text, _ in FRESH[:150]]
     data = {"test": str(write_csv(tmp_path / "wrong.csv", wrong))}
-    result, other = ship(tmp_path, "other", hard_rows(600), data=data, min_precision=0.85, **FLOOR)
-    agreeing = rule_in_words(with_rule(run, min_precision=0.85)["ship"]["rule"])
+    error, _, other = refused(tmp_path, "other", hard_rows(600), data=data, min_precision=0.85)
+    with_rule(run, min_precision=0.85)
     ours, theirs = (json.loads((path / "ship/classifier.json").read_bytes())["rule"] for path in (run, other.path))
     assert ours == theirs
-    assert ("do not bear that out" in result["verdict"], "do not bear" in agreeing) == (True, False)
+    assert "the test rows contradict that" in error
+
+
+def test_each_rule_on_offer_can_be_set_and_does_about_what_was_said(run):
+    offered = with_rule(run, max_fpr=0.05, positive="01")["ship"]["offered_rules"]
+    assert {next(iter(offer["asked"])) for offer in offered} == {"min_precision", "max_fpr"}
+    for offer in offered:
+        rule = with_rule(run, **({"positive": None} | offer["asked"]))["ship"]["rule"]
+        assert rule["metrics"] == pytest.approx(offer["metrics"], abs=0.06)
+
+
+def test_a_false_positive_rate_rests_only_on_rows_without_the_label(run):
+    assert "its 400 held-out rows without that label" in with_rule(run, max_fpr=0.05, positive="01")["verdict"]
 
 
 @pytest.mark.slow
@@ -119,13 +148,13 @@ def test_distance_turns_away_more_real_strangers_than_the_probability_would(tmp_
     assert metrics["in_scope_accuracy"] > 0.9
 
 
-def test_unknown_rows_count_once_and_in_proportion_to_the_held_out_rows(tmp_path):
+def test_unknown_rows_count_as_often_as_they_occur_and_in_proportion_to_the_held_out_rows(tmp_path):
     def promise(name, rows, **data):
         result, _ = ship(tmp_path, name, rows, data={"unknown_label": "other", **data}, min_precision=0.8, **FLOOR)
         return result["ship"]["rule"]["held_out_unknown"], result["verdict"]
 
     validation = str(write_csv(tmp_path / "validation.csv", hard_rows(1000, 2) + strangers(10, 1) * 3))
-    assert promise("own", hard_rows(150) + strangers(100), validation=validation)[0] == 10
+    assert promise("own", hard_rows(150) + strangers(100), validation=validation)[0] == 30
     test = str(write_csv(tmp_path / "test.csv", hard_rows(30, 3) + strangers(10, 1)))
     assert promise("all", hard_rows(450) + strangers(20), test=test)[0] == 20
     assert "of which 0% have no class" in promise("none", hard_rows(450), test=test)[1]

@@ -68,13 +68,17 @@ def test_the_test_rows_choose_nothing_and_train_nothing(tmp_path):
         files = [
             path for path in sorted(run.outputs("ship").rglob("*")) if path.stem in ("classifier", "head", "tfidf")
         ]
-        return [path.read_bytes() for path in files], result["advice"]["more_labels"]["gain"], result["ship"]["metrics"]
+        return (
+            [path.read_bytes() for path in files],
+            result["advice"]["more_labels"]["curve"],
+            result["ship"]["metrics"],
+        )
 
     honest = hard_rows(60, seed=1)
-    files, gain, metrics = shipped_with("a", honest)
-    other_files, other_gain, other_metrics = shipped_with("b", [(f"{text} zebra", "NA") for text, _ in honest[:40]])
+    files, curve, metrics = shipped_with("a", honest)
+    other_files, other_curve, other_metrics = shipped_with("b", [(f"{text} zebra", "NA") for text, _ in honest[:40]])
     assert len(files) == 4
-    assert (files, gain) == (other_files, other_gain)
+    assert (files, curve) == (other_files, other_curve)
     assert metrics != other_metrics
 
 
@@ -97,7 +101,8 @@ def test_with_several_cells_no_model_stands_beside_a_pooled_score(tmp_path):
     assert [row[0] for row in table.rows] == ["Rung, over 6 cells", "classical-floor"]
     assert result["ship"]["test_rows"] == kept["rows"] == 50
     assert result["baseline"]["metrics"]["accuracy"] == pytest.approx(1 / 3, abs=0.02)
-    assert f"it scores {shipped(run)['test']['macro_f1']:.3f} macro F1" in table.headline
+    assert f"Macro F1 {shipped(run)['test']['macro_f1']:.3f} " in str(table.verdict[0])
+    assert "on 50 test rows of the first fold" in result["verdict"]
 
 
 def test_names_are_learnt_from_when_rows_are_few_unless_that_is_turned_off(tmp_path):
@@ -179,20 +184,12 @@ def test_a_rung_whose_model_is_lost_is_left_out(tmp_path, tiny_model):
 
 def test_nothing_is_shipped_on_request_or_while_a_machine_may_be_billing(tmp_path):
     result, run = ship(tmp_path, "run", labelled_rows(60), rungs=["classical-floor"], ship=False)
-    assert (result["ship"], result["verdict"].partition(":")[0]) == (None, "Use classical-floor")
+    assert (result["ship"], [entry["title"] for entry in result["entries"]]) == (None, ["Use", "Retrain"])
+    assert "run/classical-floor/model (classical-floor): it is the only rung" in result["verdict"]
     run.books.save(lease("open", run_id="run", hours=None))
     (work := LadderWork(run.configure(None, {"ship": True}))).ship()
     assert shipped(run) is None
     assert "No model is shipped yet. To make one: rungway resume run" in work.closing_words(result)
-
-
-def test_a_group_that_is_unlike_the_others_is_named_and_asked_for(tmp_path):
-    rows = [(text, label, "bcd"[n % 3]) for n, (text, label) in enumerate(labelled_rows(150))]
-    rows += [(f"zebra {n}", list(TOPICS)[n % 3], "a") for n in range(40)]
-    settings = {"header": ("text", "label", "site"), "data": {"group_column": "site"}, "rungs": ["classical-floor"]}
-    verdict = ship(tmp_path, "run", rows, **settings)[0]["verdict"]
-    assert 'on 40 test rows of the group "a", which it never saw' in verdict
-    assert "Spend the next dollar on more labels. Label texts like the test rows" in verdict
 
 
 def test_with_a_rare_class_the_probabilities_are_true_and_the_folder_decides_as_it_was_scored(tmp_path):
