@@ -176,7 +176,7 @@ def _saved_model(asked: Path, places: list[Path]) -> SavedModel:
     if not places:
         where = f"Models are in runs/RUN/{SHIP} and runs/RUN/RUNG/model."
         if (asked / "export.json").exists():
-            where += " This is an export, which only its own code loads."
+            where += " This is an export, which only `rungway evaluate` and its own code load."
         raise SetupError(f"{asked} is not a model: it has no readable {MODEL_FILE}. {where}")
     folder = places[0]
     try:

@@ -49,10 +49,10 @@ def checksums_of(folder: Path, about: dict[str, Any]) -> dict[str, str]:
     return {MODEL_FILE: checksum_of_content(about)} | {name.as_posix(): sha256_of(folder / name) for name in covered}
 
 
-def check_stays_inside(folder: Path) -> None:
-    """Refuses links that leave the folder, except to files beside the real classifier.json, as in the Hub's cache."""
+def check_stays_inside(folder: Path, description_file: str = MODEL_FILE) -> None:
+    """Refuses links that leave the folder, except to files beside the real description, as in the Hub's cache."""
     real_folder = folder.resolve()
-    download_folder = (folder / MODEL_FILE).resolve().parent
+    download_folder = (folder / description_file).resolve().parent
     for path in _without_hidden(folder):
         if not path.exists():
             raise _damage(path, "is a link to nothing")

@@ -44,7 +44,7 @@ def read_spec(folder: Path) -> ModelSpec:
             raise versions.NewerVersionError(f"{folder} has a rung from a newer Rungway. Upgrade to load it.")
         if version == 1:
             about = _from_version_1(about)
-        _check(about)
+        check_spec(about)
     except OSError as error:
         raise SetupError(f"{path} cannot be read: {error.strerror}. Copy the model again.") from None
     except (ValueError, RecursionError) as error:
@@ -59,7 +59,7 @@ def _from_version_1(about: About) -> About:
     return with_task_and_inputs(about) | {"holds_single_rows": abstains or has_terms, "checksums": None}
 
 
-def _check(about: About) -> None:
+def check_spec(about: About) -> None:
     """A value of the wrong shape would otherwise give a wrong answer, or an error that names nothing."""
 
     def require(key: str, is_right: Callable[[Any], object], what: str) -> None:

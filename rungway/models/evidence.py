@@ -1,5 +1,7 @@
 """evidence.json: what the shipped model was chosen from, and how it scored. Standard library only."""
 
+import json
+from pathlib import Path
 from typing import Any, NotRequired, TypedDict
 
 EVIDENCE_FILE = "evidence.json"
@@ -108,3 +110,12 @@ class BeforeTheRule(ChoiceEvidence, Outlook):
 
 class Evidence(BeforeTheRule, RuleEvidence):
     pass
+
+
+def shortfall_of(folder: Path) -> str | None:
+    """Says why the rule of the model in that folder was never promised. A copy that lacks its evidence cannot say."""
+    try:
+        shortfall = json.loads((folder / EVIDENCE_FILE).read_bytes())["rule"]["shortfall"]
+    except (OSError, ValueError, KeyError, TypeError, RecursionError):
+        return None
+    return str(shortfall) if shortfall else None

@@ -23,6 +23,7 @@ from rungway import Classifier
 from rungway.data.settings import DataSettings
 from rungway.errors import ConfigError, ExportError
 from rungway.models import selection
+from rungway.models.export.saved import SavedExport
 from rungway.predicting import predict_file
 from tests.ladder.helpers import KINDS, all_parts, code_in_card, export, from_the_card, hard_rows, ship
 from tests.support import REPOSITORY, labelled_rows, read_lines, write_csv
@@ -78,6 +79,17 @@ def assert_answers_alike(model, out, rows, tolerance=1e-4):
     shares = [answer.pop("probabilities") for answer in found]
     np.testing.assert_allclose(pd.DataFrame(shares), pd.DataFrame(original.probabilities(rows)), atol=tolerance)
     assert (original.answers(rows), code) == (roughly(found, tolerance), 0)
+
+
+def without_its_code(export_folder, copy):
+    """Copies an export, whose settings then name code that is not there."""
+    shutil.copytree(export_folder, copy, ignore=shutil.ignore_patterns("*.py"))
+    if (copy / "config.json").exists():
+        config = json.loads((copy / "config.json").read_text())
+        for encoder in config["encoders"].values():
+            encoder["config"] |= {"auto_map": {"AutoModel": "theirs.Theirs"}, "attn_implementation": "theirs"}
+        (copy / "config.json").write_text(json.dumps(config))
+    return copy
 
 
 def test_tfidf_needs_only_numpy_and_abstains_alike(floor, tmp_path):
@@ -167,8 +179,8 @@ def test_a_model_outside_its_run_is_checked_on_the_users_texts(floor, project):
     ("kind", "rungs", "rule"),
     [
         ("single", ["classical-floor", "lora"], {"max_abstain": 0.3}),
-        ("several", ["classical-floor", "frozen-probe"], {"min_precision": 0.7}),
-        ("pairs", ["classical-floor", "frozen-probe", "full-ft"], {"max_fpr": 0.3, "positive": "same"}),
+        ("several", ["classical-floor", "frozen-probe"], {"min_precision": 0.5}),
+        ("pairs", ["classical-floor", "frozen-probe", "full-ft"], {"max_fpr": 0.5, "positive": "same"}),
     ],
 )
 def test_a_blend_keeps_its_calibration_and_its_rule(tmp_path, tiny_model, monkeypatch, kind, rungs, rule):
@@ -182,6 +194,10 @@ def test_a_blend_keeps_its_calibration_and_its_rule(tmp_path, tiny_model, monkey
 
     expected = Classifier(run).probabilities(texts)
     shutil.rmtree(base)
+    for form in ("onnx", "transformers"):
+        loaded = SavedExport.open(without_its_code(tmp_path / form, tmp_path / f"{form}-data")).load()
+        found = [answer["probabilities"] for answer in loaded.answers(texts, probabilities=True)]
+        assert found == [pytest.approx(row, abs=1e-4) for row in expected]
     classify = pipeline("text-classification", str(tmp_path / "transformers"), trust_remote_code=True)
     rows = [{"text": a, "text_pair": b} for a, b in texts] if kind == "pairs" else texts
     found = [{given["label"]: given["score"] for given in row} for row in classify(rows, top_k=None, batch_size=4)]

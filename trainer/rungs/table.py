@@ -78,7 +78,7 @@ class Rung:
 
     @property
     def standalone_module(self) -> str:
-        """Only its name is given, since that module is bundled and never imported."""
+        """Only its name is given, since bundling that module must not import it."""
         return resolve_name(f"..standalone.rungs.{self.module_name}", __package__)
 
     @property

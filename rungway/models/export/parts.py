@@ -9,6 +9,7 @@ import numpy as np
 from safetensors.numpy import load_file
 
 from rungway.errors import ConfigError
+from rungway.models.evidence import shortfall_of
 from rungway.models.export.standalone.exported import LAYER_FILE, TOKENIZER_FILE, EncoderInput, ExportedPart, ExportSpec
 from rungway.trainer.bundle import bundle
 from rungway.trainer.inference import SavedModel, load_encoder_of
@@ -53,7 +54,7 @@ def write_parts(saved: SavedModel, folder: Path, precision: type) -> tuple[Expor
             parts[name] = ExportedPart(part.spec, compares, None)
     if saved.spec.abstention:
         shutil.copyfile(saved.folder / NEIGHBOURS_FILE, folder / NEIGHBOURS_FILE)
-    return ExportSpec(saved.spec, parts), encoders
+    return ExportSpec(saved.spec, parts, shortfall_of(saved.folder)), encoders
 
 
 def code_of(export: ExportSpec, script_module: str) -> str:

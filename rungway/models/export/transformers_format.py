@@ -3,6 +3,7 @@
 Its functions import torch and transformers themselves, so that the other formats need not wait for those.
 """
 
+import json
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -15,11 +16,13 @@ from rungway.models.export.parts import EncoderToExport, code_of
 from rungway.models.export.standalone.exported import LAYER_FILE, WEIGHTS_FILE, ExportSpec
 from rungway.trainer.runtime.decider import Answer
 from rungway.trainer.runtime.inputs import Text
+from rungway.trainer.runtime.model import Model
 from rungway.trainer.runtime.model_spec import MULTI_LABEL, ModelSpec
 
 MODULE = "modeling_pooled"
 TASK = "text-classification"
 AUTO_CLASS = "AutoModelForSequenceClassification"
+ENCODER_CLASSES = ("AutoModel", "AutoModelForTextEncoding")
 
 
 def write(folder: Path, export: ExportSpec, encoders: dict[str, EncoderToExport]) -> list[str]:
@@ -59,6 +62,40 @@ def load(folder: Path) -> AnswerText:
         return {"prediction": result["label"], "confidence": result["score"], "abstained": result.get("abstained")}
 
     return answer
+
+
+def load_as_data(folder: Path, export: ExportSpec) -> Model:
+    """Builds the network from our own classes, since `from_pretrained` would obey settings that can name other code."""
+    import torch
+    from safetensors.torch import load_file
+
+    from rungway.models.export.standalone import modeling
+
+    stored = json.loads((folder / "config.json").read_bytes())["encoders"]
+    encoders = {}
+    for name, part in export.parts.items():
+        if part.spec.encoder is None:
+            continue
+        if stored[name]["auto_class"] not in ENCODER_CLASSES:
+            raise ValueError("its config.json names a class that no export uses")
+        checked = {"config": _naming_no_code(stored[name]["config"]), "pooling": asdict(part.spec.encoder.pooling)}
+        encoders[name] = stored[name] | checked
+    config = modeling.PooledConfig()
+    config.encoders = encoders
+    network: Any = modeling.PooledForSequenceClassification(config)
+    weights = load_file(folder / WEIGHTS_FILE)
+    network.load_state_dict({key: tensor for key, tensor in weights.items() if key.startswith("parts.")})
+    network.name_or_path = str(folder)
+    return modeling.PipelineModel(network.float().eval(), torch.device("cpu"))
+
+
+def _naming_no_code(settings: dict[str, Any]) -> dict[str, Any]:
+    """Leaves out the settings by which transformers would import a module, or download a kernel."""
+    return {
+        key: _naming_no_code(value) if isinstance(value, dict) else value
+        for key, value in settings.items()
+        if key not in ("auto_map", "quantization_config") and "implementation" not in key
+    }
 
 
 def _config(spec: ModelSpec) -> Any:

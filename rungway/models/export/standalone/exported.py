@@ -58,15 +58,17 @@ class ExportSpec:
     spec: ModelSpec
     parts: dict[str, ExportedPart]
     """They go by their folders' names. A rung's model is its own one part."""
+    shortfall: str | None = None
+    """It says why the bounds that the rule was asked for were never promised."""
 
     @classmethod
     def from_json(cls, stored: Mapping[str, Any]) -> Self:
         parts = {name: ExportedPart.from_json(part) for name, part in stored["parts"].items()}
-        return cls(ModelSpec.from_json(stored["spec"]), parts)
+        return cls(ModelSpec.from_json(stored["spec"]), parts, stored.get("shortfall"))
 
     def to_json(self) -> dict[str, Any]:
         parts = {name: part.to_json() for name, part in self.parts.items()}
-        return {"labels": self.spec.labels, "spec": self.spec.to_json(), "parts": parts}
+        return {"labels": self.spec.labels, "spec": self.spec.to_json(), "parts": parts, "shortfall": self.shortfall}
 
 
 class ExportedVectors:
