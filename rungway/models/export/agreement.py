@@ -10,6 +10,7 @@ from rungway.data.new_rows import load_texts
 from rungway.data.settings import DataSettings
 from rungway.data.text_finder import TextFinder
 from rungway.errors import ConfigError
+from rungway.models.export.promise import PromiseCheck
 from rungway.models.rows import RowsOfModel
 from rungway.trainer.inference import SavedModel
 from rungway.trainer.runtime.decider import Answer
@@ -30,6 +31,8 @@ class ExportCheck:
     rows: int
     confidence_gap: float
     latency_ms: float
+    promise: PromiseCheck | None = None
+    """Only an int8 export of a model that makes a promise has it."""
 
 
 def texts_to_check(saved: SavedModel, data: DataSettings, rows_of_model: RowsOfModel) -> list[Text]:

@@ -2,7 +2,7 @@
 
 import shutil
 from collections.abc import Callable
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from functools import partial
 from importlib.metadata import version
 from pathlib import Path
@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from rungway.data.errors import some
+from rungway.data.rows import Row
 from rungway.data.settings import DataSettings
 from rungway.disk import explaining_failed_writes
 from rungway.errors import ConfigError, ExportError
@@ -20,13 +21,18 @@ from rungway.models.export.agreement import AnswerText, ExportCheck, check_expor
 from rungway.models.export.card import export_card
 from rungway.models.export.destination import checksums_of_files, refuse_to_lose, write_export_file
 from rungway.models.export.parts import EncoderToExport, write_parts
+from rungway.models.export.promise import Compared, PromiseCheck, keep_promise, promise_in_words
+from rungway.models.export.saved import SavedExport, read_texts
 from rungway.models.export.standalone.exported import ExportSpec
+from rungway.models.outcomes import bounds_in_words
 from rungway.models.rows import RowsOfModel
+from rungway.models.seen import were_seen
 from rungway.trainer.inference import SavedModel, read_unmixed
 from rungway.trainer.model_files import CARD_FILE, sha256_of
 from rungway.trainer.replacing import recover, whole
-from rungway.trainer.runtime.decider import Answer
+from rungway.trainer.runtime.decider import Decider
 from rungway.trainer.runtime.inputs import Text
+from rungway.trainer.runtime.model import Reading
 from rungway.wording import counted, percent, short, significant
 
 FEW_TEXTS = 100
@@ -41,6 +47,10 @@ class ExportFormat:
     min_agreement: float = 0.999
     confidence_tolerance: float = 0.01
     precision: type = np.float32
+
+    @property
+    def is_quantised(self) -> bool:
+        return self.precision is not np.float32
 
 
 FORMATS = {
@@ -61,8 +71,12 @@ class UncheckedExport:
     saved: SavedModel
     spec: ExportSpec
     checksums: dict[str, str]
-    expected: list[Answer]
-    """The model's own answers to the texts of the check."""
+    original: Reading
+    """What the model itself makes of the texts of the check."""
+
+    @property
+    def makes_a_promise(self) -> bool:
+        return bool(self.saved.spec.rule and bounds_in_words(self.saved.spec.asked) and not self.spec.shortfall)
 
 
 def export_model(
@@ -91,8 +105,13 @@ def export_model(
 
     with explaining_failed_writes(out), whole(out) as folder:
         export = read_unmixed(model_dir, lambda current: _write_unchecked(current, export_format, folder, texts))
+        promise = None
+        if export_format.is_quantised and export.makes_a_promise:
+            export, promise = _with_its_own_cutoff(export, folder, texts, rows_of_model)
         answer = export_format.load(folder)
-        check = check_export(format_name, answer, texts, export.expected, export_format.confidence_tolerance)
+        expected = Decider(export.saved.spec).answers(*export.original)
+        check = check_export(format_name, answer, texts, expected, export_format.confidence_tolerance)
+        check = replace(check, promise=promise)
         _refuse_disagreement(check, export_format, min_agreement)
         _record_check(export, folder, check)
         size_mb = sum(path.stat().st_size for path in folder.rglob("*") if path.is_file()) / 1e6
@@ -104,15 +123,19 @@ def export_model(
             "rows. Before you share it, ship it again with `rungway resume RUN`, and export runs/RUN/ship. If that "
             "run was pruned, train a new one."
         )
+    if export.spec.shortfall:
+        warn(f"The model's rule was never promised, so the export's is not either. {export.spec.shortfall}")
     costs = f"It takes {max(size_mb, 0.1):,.1f} MB, and {significant(check.latency_ms)} ms a text on this machine."
     text = f"{_agreement_in_words(check)}. {costs}"
+    if promise:
+        text += f"\n{promise_in_words(export.spec.spec, promise)}"
     return asdict(check) | {"size_mb": size_mb, "model_dir": saved.folder.resolve(), "out": out, "text": text}
 
 
 def _write_unchecked(
     saved: SavedModel, export_format: ExportFormat, folder: Path, texts: list[Text]
 ) -> UncheckedExport:
-    expected = saved.load().answers(texts)  # this comes first, since loading checks the model's files
+    original = read_texts(saved.load(), texts)  # this comes first, since loading checks the model's files
     shutil.rmtree(folder, ignore_errors=True)  # an attempt during which the model was replaced may have left it
     spec, encoders = write_parts(saved, folder, export_format.precision)
     packages = export_format.write(folder, spec, encoders)
@@ -120,7 +143,27 @@ def _write_unchecked(
     (folder / "requirements.txt").write_text(requirements, encoding="utf-8")
     checksums = checksums_of_files(folder)
     write_export_file(folder, spec.to_json(), checksums)
-    return UncheckedExport(saved, spec, checksums, expected)
+    return UncheckedExport(saved, spec, checksums, original)
+
+
+def _with_its_own_cutoff(
+    export: UncheckedExport, folder: Path, texts: list[Text], rows_of_model: RowsOfModel
+) -> tuple[UncheckedExport, PromiseCheck]:
+    rows = [_unlabelled_row(text) for text in texts]
+    was_seen = were_seen(export.saved.folder, rows, rows_of_model)
+    if was_seen is None:
+        warn("It is not known here which texts the model learnt from. The check of its promise holds only on new ones.")
+        was_seen = np.zeros(len(rows), dtype=bool)
+    exported = read_texts(SavedExport.open(folder).load(), texts)
+    tightened, promise = keep_promise(export.saved.spec, Compared(rows, was_seen, export.original, exported))
+    spec = replace(export.spec, spec=tightened)
+    write_export_file(folder, spec.to_json(), export.checksums)
+    return replace(export, spec=spec), promise
+
+
+def _unlabelled_row(text: Text) -> Row:
+    first, pair = (text, None) if isinstance(text, str) else text
+    return Row(first, label="", group=None, origin="", pair=pair)
 
 
 def _requirement(package: str) -> str:
@@ -135,10 +178,10 @@ def _refuse_disagreement(check: ExportCheck, export_format: ExportFormat, min_ag
     least = export_format.min_agreement if min_agreement is None else min_agreement
     if check.agreement >= least:
         return
-    if export_format.precision is np.float32:
-        advice = "To take it as it is, lower --min-agreement."
-    else:
+    if export_format.is_quantised:
         advice = "Use --format onnx, or lower --min-agreement."
+    else:
+        advice = "To take it as it is, lower --min-agreement."
     raise ExportError(f"{_agreement_in_words(check)}, and {percent(least)} is asked for. Nothing was written. {advice}")
 
 

@@ -3,9 +3,10 @@
 from collections.abc import Iterator
 
 from rungway.models.export.agreement import ExportCheck
+from rungway.models.export.promise import promise_in_words
 from rungway.models.export.standalone.exported import ExportSpec
 from rungway.trainer.card import example_row, quoted, script_usage, what_it_is
-from rungway.trainer.runtime.model_spec import MULTI_LABEL, ModelSpec
+from rungway.trainer.runtime.model_spec import MULTI_LABEL
 from rungway.wording import in_turn, percent
 
 EXPORT_CARD = """\
@@ -51,7 +52,7 @@ def export_card(export: ExportSpec, check: ExportCheck) -> str:
         classes=len(spec.labels),
         rows=check.rows,
         agreement=percent(check.agreement),
-        remarks="".join(f"\n{sentence}" for sentence in _remarks_on(spec)),
+        remarks="".join(f"\n{sentence}" for sentence in _remarks_on(export, check)),
         usage=usage,
     )
 
@@ -63,7 +64,8 @@ def _what_it_is_made_of(export: ExportSpec) -> str:
     return "It is a blend of these parts:\n\n" + "\n".join(f"- {description}" for description in descriptions)
 
 
-def _remarks_on(spec: ModelSpec) -> Iterator[str]:
+def _remarks_on(export: ExportSpec, check: ExportCheck) -> Iterator[str]:
+    spec = export.spec
     if spec.is_shipped:
         yield "Its probabilities are calibrated."
     if len(spec.inputs.columns) > 1:
@@ -72,7 +74,15 @@ def _remarks_on(spec: ModelSpec) -> Iterator[str]:
         yield "A text gets a list of labels, which may be empty."
     if spec.rule:
         bounds = [f"{name}: {value}" for name, value in spec.asked.items()]
-        yield f"Its decision rule is built in: {quoted(bounds)}."
+        if export.shortfall:
+            yield (
+                f"Its decision rule is built in. It was asked for {quoted(bounds)}, but that was never promised, for "
+                "the reason that `export.json` gives as `shortfall`."
+            )
+        else:
+            yield f"Its decision rule is built in: {quoted(bounds)}."
+        if check.promise:
+            yield promise_in_words(spec, check.promise)
         if spec.rule.cutoffs and spec.task != MULTI_LABEL:
             yield "So its answer need not be the likeliest label."
     if spec.abstention:
