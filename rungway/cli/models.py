@@ -3,7 +3,7 @@
 import os
 import shlex
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 from rich.table import Table
@@ -14,9 +14,13 @@ from rungway.cli.signatures import Flags, TableFlag, TableFlags
 from rungway.cli.terminal import answer, note, table_of, warn
 from rungway.errors import ConfigError
 from rungway.settings.about import FlagGroup
-from rungway.wording import METRIC_NAMES, short, span
+from rungway.wording import METRIC_NAMES, counted, printable, short
+
+if TYPE_CHECKING:
+    from rungway.models.evaluation.grids import Grid
 
 SHOWN_CLASSES = 5
+SHOWN_LINES = 20
 
 
 def threshold(
@@ -81,40 +85,37 @@ def _run_meant_by(given: str | None) -> str | None:
 
 
 def evaluate(
-    model_dir: options.ModelDir,
+    model_dir: Annotated[Path, Argument(help="A run's shipped model, runs/RUN/ship; a rung's own; or an export.")],
     data: Annotated[str, Argument(help="Labelled text, in any format that `run` reads.")],
     *,
     against: Annotated[Path | None, Option(metavar="MODEL_DIR", help="The model that this one might replace.")] = None,
     metric: Annotated[str | None, Option(metavar="NAME", help=f"One of {', '.join(METRIC_NAMES)}.")] = None,
+    by: Annotated[str | None, Option(metavar="COLUMN", help="Also score each value of this column.")] = None,
     min_score: Annotated[
-        float | None, Option(metavar="N", min=0, max=1, help="Exit with code 1 if the metric is lower.")
+        float | None, Option(metavar="N", min=0, max=1, help="Exit with code 1 if the metric is lower on unseen rows.")
     ] = None,
     out: Annotated[Path, Option(metavar="FILE", help="Where to write the page.")] = Path("evaluation.html"),
     columns: Annotated[Flags, TableFlags(FlagGroup.COLUMNS)],
     encoding: options.Encoding = None,
     common: options.Common,
 ) -> None:
-    """Score a saved model on labelled text, leaving out the rows that it was trained on."""
+    """Score a saved model on labelled text: on the rows that it has not seen, and on all."""
     from rungway.ladder.rows import rows_of_model
     from rungway.models.evaluation.scores import evaluate as evaluated
+    from rungway.models.evaluation.scores import open_saved
     from rungway.reports.pages import checked_page_name, write_evaluation_page
     from rungway.settings.loading import flag_layer, load_config
-    from rungway.trainer.inference import SavedModel
 
     page = checked_page_name(out)
-    multi_label = not SavedModel.open(model_dir).task.labels_compete
+    multi_label = not open_saved(model_dir).task.labels_compete
     flags = flag_layer(Path.cwd(), data=data, metric=metric, encoding=encoding, **columns)
     flags["data"] = _without_training_columns(multi_label) | flags["data"] | {"multi_label": multi_label}
     config = load_config(common.root(), common.config, flags)
-    evaluation = evaluated(model_dir, against, config.data, config.metric, rows_of_model)
+    evaluation = evaluated(model_dir, against, config.data, config.metric, rows_of_model, by=by, min_score=min_score)
     document = evaluation.document
-    score = document["metrics"][config.metric]
-    error = None
-    # The comparison is written this way round so that a score of NaN fails too.
-    if min_score is not None and not score >= min_score:
-        error = f"The {METRIC_NAMES[config.metric]} is {score:.4f}, and --min-score asks for {min_score:g}."
-    write_evaluation_page(evaluation, str(config.data.train), common.root(), page, error)
-    ending = {"report": page, "error": error, "exit_code": 1 if error else 0}
+    error = document["error"]
+    write_evaluation_page(evaluation, str(config.data.train), common.root(), page)
+    ending = {"report": page, "exit_code": 1 if error else 0}
     answer(common.as_json, document | ending, *_tables(document), document["verdict"], "", f"Report  {short(page)}")
     if error:
         note(f"Error: {error}", "red")
@@ -164,26 +165,31 @@ def export(
 
 
 def _tables(document: dict[str, Any]) -> list[Table | str]:
-    lines: list[Table | str] = [_scores_table(document), ""]
+    from rungway.models.evaluation.grids import scores_grid, slice_grids
+
+    lines: list[Table | str] = []
+    for grid in (scores_grid(document), *slice_grids(document)):
+        lines.append(_table_of_figures(grid))
+        if len(grid.lines) > SHOWN_LINES:
+            lines.append(f"The report has {counted(len(grid.lines) - SHOWN_LINES, 'more slice')}.")
+        lines.append("")
     if document["worst_classes"]:
         lines += [_worst_classes_table(document["worst_classes"]), ""]
     return lines
 
 
-def _scores_table(document: dict[str, Any]) -> Table:
-    models = {"This model (95%)": document}
-    if document["against"]:
-        models["The old one (95%)"] = document["against"]
-    rows = [["Metric", *models]]
-    for metric in document["metrics"]:
-        scores = [f"{model['metrics'][metric]:.3f} ({span(model['intervals'][metric])})" for model in models.values()]
-        rows.append([METRIC_NAMES[metric], *scores])
+def _table_of_figures(grid: "Grid") -> Table:
+    from rungway.models.outcomes import on_one_line
+
+    rows = [[printable(grid.title), *grid.headings]]
+    for line in grid.lines[:SHOWN_LINES]:
+        rows.append([on_one_line(line.name), *("" if figure is None else str(figure) for figure in line.figures)])
     return table_of(rows)
 
 
 def _worst_classes_table(worst_classes: list[dict[str, Any]]) -> Table:
     rows = [["Worst classes", "Rows", "Precision", "Recall", "F1"]]
     for worst in worst_classes[:SHOWN_CLASSES]:
-        rates = [f"{worst[rate] or 0:.3f}" for rate in ("precision", "recall", "f1")]
+        rates = ["" if worst[rate] is None else f"{worst[rate]:.3f}" for rate in ("precision", "recall", "f1")]
         rows.append([worst["label"], f"{worst['support']:,}", *rates])
     return table_of(rows, right=(1, 2, 3, 4))

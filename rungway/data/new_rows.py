@@ -3,12 +3,13 @@
 from typing import NamedTuple
 
 from rungway.data.columns import header_names
-from rungway.data.errors import DataError
+from rungway.data.errors import DataError, some
+from rungway.data.labels import label_name
 from rungway.data.reading import open_source
 from rungway.data.rows import Row, RowReader
 from rungway.data.settings import DataSettings
 from rungway.data.source import WHOLE
-from rungway.data.table import ReadOptions, Stream, Table
+from rungway.data.table import ReadOptions, Stream, Table, as_text
 from rungway.data.text_finder import TextFinder
 
 
@@ -39,6 +40,20 @@ def load_texts(settings: DataSettings, finder: TextFinder) -> list[str | tuple[s
     if not texts:
         raise DataError(f"{settings.train}: no row has a text.")
     return texts
+
+
+def load_column(settings: DataSettings, finder: TextFinder, name: str) -> dict[str, str]:
+    """Gives what the rows of `load_labelled` have in another column, by their origins. A blank cell gives ""."""
+    values = {}
+    for stream in _open(settings, finder).streams:
+        for part in stream.parts():
+            columns = [part.columns.index(name)] if part.columns.count(name) == 1 else part.matching([name])
+            if len(columns) != 1:
+                cause = f"{len(columns)} columns could be {name!r}" if columns else f"there is no column {name!r}"
+                raise DataError(f"{part.source}: {cause}. Its columns are {some(part.columns, 30)}.")
+            for index, cells in enumerate(part.rows):
+                values[part.where(index)] = label_name(as_text(cells[columns[0]]), finder.trained.normal_form)
+    return values
 
 
 def _open(settings: DataSettings, finder: TextFinder) -> _Opened:

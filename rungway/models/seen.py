@@ -14,6 +14,7 @@ from zipfile import BadZipFile
 import numpy as np
 from platformdirs import user_state_path
 
+from rungway.data.dataset import families_in
 from rungway.data.rows import Row
 from rungway.events import warn
 from rungway.files import replacing
@@ -48,6 +49,12 @@ def were_seen(folder: Path, rows: list[Row], rows_of_model: RowsOfModel) -> Any:
     if stored_rows is None:
         return None
     return np.isin(fingerprints(rows), fingerprints(stored_rows.seen))
+
+
+def resemble_seen(rows: list[Row], seen: list[Row]) -> Any:
+    """Marks the copies and near copies of the `seen` rows. Hashes could find only the copies."""
+    of_the_seen, of_the_rows = np.split(families_in([*seen, *rows]), [len(seen)])
+    return np.isin(of_the_rows, of_the_seen)
 
 
 def _key_file(name: bytes) -> Path:

@@ -26,6 +26,8 @@ from rungway.ledger.errors import LedgerError
 from rungway.ledger.leases import Lease
 from rungway.ledger.money import usd
 from rungway.ledger.settings import BudgetSettings
+from rungway.models.evaluation.grids import scores_grid, slice_grids
+from rungway.models.evaluation.words import leaves_rows_out
 from rungway.reports.ladder import errors_in, read_curves, read_errors
 from rungway.reports.money import PARTS, UNRECORDED, Spend, add_up, billed_time, by_target
 from rungway.reports.review import Review
@@ -78,18 +80,31 @@ def refresh_run_pages(runs: list[Run], budget: BudgetSettings) -> None:
             write_run_page(run, budget)
 
 
-def write_evaluation_page(evaluation: "Evaluation", data: str, project: Path, out: Path, failure: str | None) -> None:
+def write_evaluation_page(evaluation: "Evaluation", data: str, project: Path, out: Path) -> None:
     def look_up(rows: list[int]) -> dict[int, dict[str, Any]]:
         return {row: evaluation.rows[row]._asdict() for row in rows}
 
+    def name_of(folder: Path) -> str:
+        """Every shipped model's folder has the same name, so one outside the project also needs its run's."""
+        if folder.is_relative_to(project):
+            return str(folder.relative_to(project))
+        return f"{folder.parent.name}/{folder.name}" if folder.name in (SHIP, "model") else folder.name
+
     result = evaluation.document
+    rule = result["rule"] if result["rows"] else result["all_rows"]["rule"]
+    if rule and rule["shortfall"]:
+        rule = rule | {"shortfall": f"The run that shipped this model said: {rule['shortfall']}"}
     facts = {
         "result": result,
+        "leaves_rows_out": leaves_rows_out(result),
+        "scores": scores_grid(result),
+        "slices": slice_grids(result),
+        "rule": rule,
         "errors": errors_in(evaluation.predictions, evaluation.task, look_up),
         "curves": evaluation.curves,
         "positive_label": result["positive_label"],
         "data": data if data.startswith("hf://") else Path(data).name,
-        "failure": failure,
+        "name_of": name_of,
     }
     model_folders = [model["model_dir"] for model in (result, result["against"]) if model]
     outside_the_project = [folder.parent for folder in model_folders if not folder.is_relative_to(project)]

@@ -1,4 +1,4 @@
-"""The rows that saved models can fairly be scored on."""
+"""Reads the rows that saved models are to be scored on, and finds those that the models have not seen."""
 
 from dataclasses import dataclass
 from itertools import compress
@@ -6,65 +6,89 @@ from typing import Any
 
 import numpy as np
 
-from rungway.data.dataset import count_labels
+from rungway.data.dataset import count_labels, families_in
 from rungway.data.errors import DataError, some
 from rungway.data.labels import spelling_key
-from rungway.data.new_rows import load_labelled
+from rungway.data.new_rows import load_column, load_labelled
 from rungway.data.rows import Row
 from rungway.data.settings import DataSettings
 from rungway.data.text_finder import TextFinder
 from rungway.events import warn
+from rungway.models.export.saved import SavedExport
 from rungway.models.rows import RowsOfModel
-from rungway.models.seen import were_seen
+from rungway.models.seen import resemble_seen, were_seen
 from rungway.trainer.inference import SavedModel
 from rungway.wording import short
 
+Saved = SavedModel | SavedExport
+
 
 @dataclass(frozen=True)
-class UnseenRows:
+class Sample:
+    """Each array has a value for every row of the file."""
+
     as_read_by: list[list[Row]]
     """There is a list for each model. All have the same rows, with the text columns that the model reads."""
     is_unknown: Any
     """It marks the rows that have no class."""
-    with_a_class: list[Row]
-    """These are the other rows, as the first model reads them."""
+    was_seen: Any
+    """It marks the rows that training used, and is None if that is known of none of the models."""
+    is_near_copy: Any
+    """It marks the other rows that are near copies of training rows, and is None if no model's run is at hand."""
+    families: Any
     labels: list[str]
     """The models' labels, and then those that only the data has."""
-    left_out: list[str] | None
-    """The origins of the rows that training used, if that is known of any of the models."""
+
+    @property
+    def rows(self) -> list[Row]:
+        return self.as_read_by[0]
+
+    @property
+    def is_unseen(self) -> Any:
+        is_unseen = np.ones(len(self.rows), dtype=bool)
+        for is_left_out in (self.was_seen, self.is_near_copy):
+            if is_left_out is not None:
+                is_unseen &= ~is_left_out
+        return is_unseen
+
+    def with_a_class(self, among: Any = True) -> list[Row]:
+        return list(compress(self.rows, among & ~self.is_unknown))
 
 
-def read_unseen(models: list[SavedModel], settings: DataSettings, rows_of_model: RowsOfModel) -> UnseenRows:
+def read_sample(models: list[Saved], settings: DataSettings, rows_of_model: RowsOfModel) -> Sample:
     source = str(settings.train)
     as_read_by = [_read(model, settings) for model in models]
-    origins = [row.origin for row in as_read_by[0]]
-    if origins != [row.origin for row in as_read_by[-1]]:
+    rows = as_read_by[0]
+    if [row.origin for row in rows] != [row.origin for row in as_read_by[-1]]:
         raise DataError(f"{source}: the two models read different columns, and some rows lack one of them.")
-    unknown_label = _unknown_label(models[0], as_read_by[0], settings)
-
-    left_out = None
-    was_seen = _seen_by_any(models, as_read_by, rows_of_model)
-    if was_seen is not None:
-        left_out = list(compress(origins, was_seen))
-        as_read_by = [list(compress(rows, ~was_seen)) for rows in as_read_by]
-
-    is_unknown = np.array([row.label == unknown_label for row in as_read_by[0]], dtype=bool)
-    with_a_class = list(compress(as_read_by[0], ~is_unknown))
-    if not with_a_class:
-        why = f"training used {len(left_out):,}" if left_out else f"all have the unknown label, {unknown_label!r}"
+    unknown_label = _unknown_label(models[0], rows, settings)
+    is_unknown = np.array([row.label == unknown_label for row in rows], dtype=bool)
+    if is_unknown.all():
+        why = f"all have the unknown label, {unknown_label!r}" if rows else "all were left out"
         raise DataError(f"{source}: no row with a class is left to score, since {why}. Use other rows.")
 
-    counts = count_labels(with_a_class)
+    counts = count_labels(compress(rows, ~is_unknown))
     for model in models:
         _check_labels(model, counts, source)
     model_labels = [label for model in models for label in model.labels]
     labels = list(dict.fromkeys([*model_labels, *sorted(counts)]))
-    return UnseenRows(as_read_by, is_unknown, with_a_class, labels, left_out)
+    was_seen, is_near_copy = _seen_by_any(models, as_read_by, rows_of_model)
+    return Sample(as_read_by, is_unknown, was_seen, is_near_copy, families_in(rows), labels)
 
 
-def _read(model: SavedModel, settings: DataSettings) -> list[Row]:
+def values_in(column: str, model: Saved, settings: DataSettings, sample: Sample) -> list[str]:
+    """Gives what each row has in that column."""
+    by_origin = load_column(settings, _finder(model, settings), column)
+    return [by_origin[row.origin] for row in sample.rows]
+
+
+def _finder(model: Saved, settings: DataSettings) -> TextFinder:
+    return TextFinder(model.spec.inputs, settings.text_columns, settings.pair_column)
+
+
+def _read(model: Saved, settings: DataSettings) -> list[Row]:
     trained_on = model.spec.inputs
-    rows, notes = load_labelled(settings, TextFinder(trained_on, settings.text_columns, settings.pair_column))
+    rows, notes = load_labelled(settings, _finder(model, settings))
     for note in notes:
         warn(note)
     asked = tuple(settings.text_columns)
@@ -75,7 +99,7 @@ def _read(model: SavedModel, settings: DataSettings) -> list[Row]:
     return rows
 
 
-def _unknown_label(model: SavedModel, rows: list[Row], settings: DataSettings) -> str | None:
+def _unknown_label(model: Saved, rows: list[Row], settings: DataSettings) -> str | None:
     label = settings.unknown_label
     if label is None:
         return model.spec.unknown_label
@@ -91,20 +115,31 @@ def _unknown_label(model: SavedModel, rows: list[Row], settings: DataSettings) -
     return label
 
 
-def _seen_by_any(models: list[SavedModel], as_read_by: list[list[Row]], rows_of_model: RowsOfModel) -> Any:
-    """Marks the rows that either model was trained on. Gives None if that is known of neither."""
-    marks = []
+def _seen_by_any(models: list[Saved], as_read_by: list[list[Row]], rows_of_model: RowsOfModel) -> tuple[Any, Any]:
+    """Gives `Sample.was_seen` and `Sample.is_near_copy`."""
+    seen_marks, resembling_marks = [], []
     for model, rows in zip(models, as_read_by, strict=True):
-        was_seen = were_seen(model.folder, rows, rows_of_model)
-        if was_seen is None:
+        effect = "so rows that it was trained on cannot be left out"
+        if isinstance(model, SavedExport):
+            warn(f"{short(model.folder)} is an export, which has no list of its training rows, {effect}.")
+            continue
+        seen = were_seen(model.folder, rows, rows_of_model)
+        if seen is None:
             lost = f"{short(model.folder)} is no longer in its run, and has no list of its rows that you can read"
-            warn(f"{lost}, so rows that it was trained on cannot be left out.")
-        else:
-            marks.append(was_seen)
-    return np.any(marks, axis=0) if marks else None
+            warn(f"{lost}, {effect}.")
+            continue
+        seen_marks.append(seen)
+        if stored_rows := rows_of_model(model.folder):
+            resembling_marks.append(resemble_seen(rows, stored_rows.seen))
+    if not seen_marks:
+        return None, None
+    was_seen = np.any(seen_marks, axis=0)
+    if not resembling_marks:
+        return was_seen, None
+    return was_seen, np.any(resembling_marks, axis=0) & ~was_seen
 
 
-def _check_labels(model: SavedModel, counts: dict[str, int], source: str) -> None:
+def _check_labels(model: Saved, counts: dict[str, int], source: str) -> None:
     """Warns of labels that the model lacks, whose rows it will get wrong. Refuses the data if it lacks them all."""
     lacking = sorted(set(counts) - set(model.labels))
     if not lacking:

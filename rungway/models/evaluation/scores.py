@@ -1,38 +1,41 @@
-"""Scores a saved model on labelled rows, alone or against another."""
+"""Scores a saved model or an export on labelled rows, alone or against another."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+from itertools import compress
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
-from rungway.data.dataset import families_in
 from rungway.data.errors import DataError, some
 from rungway.data.rows import Row
 from rungway.data.settings import DataSettings
 from rungway.errors import ConfigError
-from rungway.events import warn
-from rungway.models.evaluation.sample import UnseenRows, read_unseen
-from rungway.models.evaluation.words import verdict
-from rungway.models.outcomes import Scored, curves, outcomes, sentence
-from rungway.models.predictions import RANKING_METRICS, Predictions, Scores, widened, with_intervals
+from rungway.events import Event, Notice, listening, warn
+from rungway.models.evaluation.exam import Examined, examine
+from rungway.models.evaluation.sample import Sample, Saved, read_sample, values_in
+from rungway.models.evaluation.words import Obstacle, failure, verdict
+from rungway.models.evidence import shortfall_of
+from rungway.models.export.saved import SavedExport, is_export
+from rungway.models.outcomes import bounds_in_words, curves, is_contradicted
+from rungway.models.predictions import RANKING_METRICS
 from rungway.models.rows import RowsOfModel, fingerprints
+from rungway.models.slices import MOST_SLICES, RESAMPLES_OF_A_SLICE
 from rungway.trainer.inference import SavedModel, read_unmixed
 from rungway.trainer.metrics import label_scores, worst_labels
-from rungway.trainer.runtime.decider import Decider
 from rungway.trainer.runtime.model import Model
 from rungway.trainer.runtime.model_spec import MULTI_LABEL
-from rungway.trainer.runtime.outputs import Matrix, Targets
-from rungway.trainer.task import MultiLabel, Task
+from rungway.trainer.task import Task
 from rungway.wording import METRIC_NAMES
 
-TEXTS_AT_ONCE = 2000
 SHOWN_ORIGINS = 100
 
 
 @dataclass(frozen=True)
 class Evaluation:
+    """All but the document is about the unseen rows; or if there are none, about all rows."""
+
     document: dict[str, Any]
     """The document of `rungway evaluate --json`."""
     task: Task
@@ -44,27 +47,15 @@ class Evaluation:
 
 
 @dataclass(frozen=True)
-class Exam:
-    """The rows that have a class, in terms of all labels. Both models are scored on these."""
-
-    task: Task
-    text_ids: Any
-    """Copies of a text share a number, so that they are resampled together."""
-    truth: Targets
-    positive: str | None
-    is_ranked: bool
+class Opened:
+    saved: Saved
+    model: Model
+    shortfall: str | None
+    """Why its rule was never promised."""
 
 
-@dataclass(frozen=True)
-class Examined:
-    """What one model made of the rows."""
-
-    model: SavedModel
-    all_rows: Scored
-    """These include the unknown rows, and are in terms of the model's labels."""
-    predicted: Targets
-    probabilities: Matrix
-    scores: Scores
+def open_saved(folder: Path) -> Saved:
+    return SavedExport.open(folder) if is_export(folder) else SavedModel.open(folder)
 
 
 def evaluate(
@@ -73,139 +64,169 @@ def evaluate(
     settings: DataSettings,
     metric: str,
     rows_of_model: RowsOfModel = lambda folder: None,
+    *,
+    by: str | None = None,
+    min_score: float | None = None,
 ) -> Evaluation:
-    opened = [read_unmixed(folder, lambda saved: (saved, saved.load())) for folder in (model_dir, against) if folder]
-    models = [saved for saved, _ in opened]
+    notes = []
+
+    def keep_note(event: Event, _target: str) -> None:
+        if isinstance(event, Notice) and event.message not in notes:
+            notes.append(event.message)
+
+    with listening(keep_note):
+        opened = [_open(folder) for folder in (model_dir, against) if folder]
+        evaluation = _evaluate(opened, settings, metric, rows_of_model, by, min_score)
+    evaluation.document["notes"] = notes
+    return evaluation
+
+
+def _open(folder: Path) -> Opened:
+    if is_export(folder):
+        export = SavedExport.open(folder)
+        return Opened(export, export.load(), export.description.shortfall)
+    return read_unmixed(folder, lambda saved: Opened(saved, saved.load(), shortfall_of(saved.folder)))
+
+
+def _evaluate(
+    opened: list[Opened],
+    settings: DataSettings,
+    metric: str,
+    rows_of_model: RowsOfModel,
+    by: str | None,
+    min_score: float | None,
+) -> Evaluation:
+    models = [one.saved for one in opened]
     _check_metric(models, metric)
     settings = settings.model_copy(update={"multi_label": models[0].task.name == MULTI_LABEL})
-    unseen = read_unseen(models, settings, rows_of_model)
-    exam = _exam(models[0], unseen, metric)
-    if metric in RANKING_METRICS and not exam.is_ranked:
-        raise DataError(
-            f"{settings.train}: {METRIC_NAMES[metric]} needs rows that have a label, and rows that lack it."
-        )
+    sample = read_sample(models, settings, rows_of_model)
+    values = None if by is None else values_in(by, models[0], settings, sample)
+    is_compared = len(opened) > 1
+    if is_compared or min_score is not None:
+        _require_unseen_rows(sample, settings, "--against" if is_compared else "--min-score")
 
-    examined = [
-        _examine(saved, _read(loaded, rows, unseen.is_unknown), exam)
-        for (saved, loaded), rows in zip(opened, unseen.as_read_by, strict=True)
-    ]
+    examined = examine([one.model for one in opened], sample, metric)
     new = examined[0]
-    has_label, was_given = exam.task.indicators(exam.truth), exam.task.indicators(new.predicted)
-    _warn_of_absent_labels(exam.task.labels, has_label, was_given)
-    document = _description(new) | {
-        "rows": len(unseen.with_a_class),
-        "distinct_rows": new.scores[metric].clusters,
-        "unknown_rows": int(unseen.is_unknown.sum()),
-        "seen_in_training": None if unseen.left_out is None else len(unseen.left_out),
-        "seen_origins": (unseen.left_out or [])[:SHOWN_ORIGINS],
+    document = _description(opened[0], new, sample) | _facts_of(sample)
+    if is_compared or min_score is not None or metric in RANKING_METRICS:
+        _require_defined(document, metric, settings)
+
+    is_shown = sample.is_unseen if document["rows"] else np.ones(len(sample.rows), dtype=bool)
+    document |= {
         "metric": metric,
-        "positive_label": exam.positive,
-        "worst_classes": worst_labels(exam.task.labels, label_scores(has_label, was_given)),
+        "positive_label": new.predictions.positive,
+        "worst_classes": _worst_classes(new, is_shown) if document["rows"] else [],
+        "by": by,
+        "slices": None if values is None else _slices(new, sample, values),
         "against": None,
         "gain": None,
         "replace": None,
     }
-    are_comparable = _kind_of_rule(models[0]) == _kind_of_rule(models[-1])
-    if against:
+    obstacle = None
+    if is_compared:
         old = examined[1]
-        gain = new.scores[metric] - old.scores[metric]
-        document["against"] = _description(old)
-        document["gain"] = {"over": old.model.folder.resolve(), "value": gain.value, "interval": gain.interval}
-        document["replace"] = gain.is_reliably_positive and are_comparable
-    document["verdict"] = verdict(document, are_comparable)
-    lines = curves(Decider(new.model.spec), new.all_rows, exam.positive)
-    return Evaluation(document, exam.task, unseen.with_a_class, _table(exam, new), lines)
+        gain = new.predictions_of(sample.is_unseen).against(old.predictions_of(sample.is_unseen), metric)
+        document["against"] = _description(opened[1], old, sample)
+        document["gain"] = {"over": models[1].folder.resolve(), "value": gain.value, "interval": gain.interval}
+        obstacle = _obstacle_to_replacing(opened, document)
+        document["replace"] = gain.is_reliably_positive and obstacle is None
+    document["verdict"] = verdict(document, obstacle)
+    document["error"] = failure(document, min_score)
+
+    lines = curves(new.decider, new.scored.at(is_shown), new.predictions.positive)
+    return Evaluation(document, new.predictions.task, sample.with_a_class(is_shown), new.table(is_shown), lines)
 
 
-def _check_metric(models: list[SavedModel], metric: str) -> None:
+def _check_metric(models: list[Saved], metric: str) -> None:
     if models[0].task.name != models[-1].task.name:
         raise ConfigError("One of these models gives a text one label and the other several, so no score suits both.")
     if metric not in (*models[0].task.metrics, *RANKING_METRICS):
         raise ConfigError(f"metric: {metric} is for multi-label models. With one label for each text, use accuracy.")
 
 
-def _exam(model: SavedModel, unseen: UnseenRows, metric: str) -> Exam:
-    rows = unseen.with_a_class
-    task = replace(model.task, labels=unseen.labels)
-    truth = task.encode([row.label for row in rows])
-    _, text_ids = np.unique(fingerprints(rows), return_inverse=True)
-    positive = _positive_label(model, rows)
-
-    has_label = task.indicators(truth)
-    can_be_ranked = has_label.any(axis=0) & ~has_label.all(axis=0)
-    if positive is None:
-        is_ranked = metric in RANKING_METRICS and can_be_ranked.any()
-    else:
-        is_ranked = can_be_ranked[task.labels.index(positive)]
-    return Exam(task, text_ids, truth, positive, bool(is_ranked))
+def _require_unseen_rows(sample: Sample, settings: DataSettings, flag: str) -> None:
+    if not sample.with_a_class(sample.is_unseen):
+        raise DataError(
+            f"{settings.train}: {flag} goes by unseen rows, and training used every row with a class, or a near copy "
+            "of it. Use other rows."
+        )
 
 
-def _positive_label(model: SavedModel, rows: list[Row]) -> str | None:
-    """A shipped model has stored the positive label of its training data. For a rung's model, these rows decide."""
-    if model.spec.is_shipped:
-        return model.spec.positive_label
-    known = set(model.labels)
-    targets = model.task.encode([row.label for row in rows if known.issuperset(row.labels)])
-    return model.task.positive(targets)
+def _require_defined(document: dict[str, Any], metric: str, settings: DataSettings) -> None:
+    scores = document if document["rows"] else document["all_rows"]
+    if metric not in scores["metrics"]:
+        raise DataError(
+            f"{settings.train}: {METRIC_NAMES[metric]} needs unseen rows that have a label, and rows that lack it. "
+            "Use other rows, or --metric accuracy."
+        )
 
 
-def _read(model: Model, rows: list[Row], is_unknown: Any) -> Scored:
-    texts = [row.input for row in rows]
-    readings = [model.read(texts[start : start + TEXTS_AT_ONCE]) for start in range(0, len(texts), TEXTS_AT_ONCE)]
-    known = set(model.spec.labels)
-    # Whatever the model's task, a row may have none of its labels, which only this encoding can say.
-    has_label = MultiLabel(model.spec.labels).encode([known.intersection(row.labels) for row in rows])
-    similarities = [reading.similarity for reading in readings]
-    return Scored(
-        truth=has_label & ~is_unknown[:, None],
-        unknown=is_unknown,
-        probabilities=np.vstack([reading.probabilities for reading in readings]),
-        clusters=families_in(rows),
-        similarity=np.concatenate(similarities) if model.spec.abstention else None,
-        foreign=np.array([not known.issuperset(row.labels) for row in rows]),
-    )
+def _description(opened: Opened, examined: Examined, sample: Sample) -> dict[str, Any]:
+    """Gives one model's figures. Its promise is about traffic, so all rows can contradict it as the unseen ones can."""
+    figures = examined.figures(np.ones(len(sample.rows), dtype=bool), sample.is_unseen)
+    asked = opened.saved.spec.asked
+    is_contradicted_by_either = False
+    for of_some_rows in (figures, figures["all_rows"]):
+        if of_some_rows["rule"]:
+            rule = of_some_rows["rule"] | asked | {"shortfall": opened.shortfall}
+            rule["contradicted"] = opened.shortfall is None and is_contradicted(rule)
+            is_contradicted_by_either |= rule["contradicted"]
+            of_some_rows["rule"] = rule
+    return {"model_dir": opened.saved.folder.resolve(), **figures, "promise_contradicted": is_contradicted_by_either}
 
 
-def _examine(model: SavedModel, all_rows: Scored, exam: Exam) -> Examined:
-    for_its_labels = all_rows.probabilities[~all_rows.unknown]
-    answers = model.task.names(Decider(model.spec).decide(for_its_labels))
-    predicted = exam.task.encode(answers)
-    probabilities = widened(for_its_labels, model.labels, exam.task.labels)
-    to_rank_by = probabilities if exam.is_ranked else None
-    predictions = Predictions(exam.task, exam.text_ids, exam.truth, predicted, to_rank_by, exam.positive)
-    return Examined(model, all_rows, predicted, probabilities, predictions.scores())
+def _facts_of(sample: Sample) -> dict[str, Any]:
+    seen = None if sample.was_seen is None else [row.origin for row in compress(sample.rows, sample.was_seen)]
+    return {
+        "distinct_rows": len(np.unique(fingerprints(sample.with_a_class(sample.is_unseen)))),
+        "families": len(np.unique(sample.families[sample.is_unseen & ~sample.is_unknown])),
+        "seen_in_training": None if seen is None else len(seen),
+        "near_copies": None if sample.is_near_copy is None else int(sample.is_near_copy.sum()),
+        "seen_origins": (seen or [])[:SHOWN_ORIGINS],
+    }
 
 
-def _warn_of_absent_labels(labels: list[str], has_label: Any, was_given: Any) -> None:
-    absent = [labels[place] for place in np.flatnonzero(was_given.any(axis=0) & ~has_label.any(axis=0))]
-    if absent:
+def _worst_classes(examined: Examined, among: Any) -> list[dict[str, Any]]:
+    predictions = examined.predictions_of(among)
+    task = predictions.task
+    has_label, was_given = task.indicators(predictions.truth), task.indicators(predictions.predicted)
+    absent = list(compress(task.labels, was_given.any(axis=0) & ~has_label.any(axis=0)))
+    has_macro_f1 = (has_label.any(axis=0) & ~has_label.all(axis=0)).any()
+    if absent and has_macro_f1:
         warn(f"No row has {some(absent)}, which the model gave to some. Each counts in the macro F1 with a score of 0.")
+    return worst_labels(task.labels, label_scores(has_label, was_given))
 
 
-def _description(examined: Examined) -> dict[str, Any]:
-    spec = examined.model.spec
-    rule = None
-    if spec.rule:
-        decider = Decider(spec)
-        measured = outcomes(decider, examined.all_rows)
-        rule = measured | spec.asked | {"text": sentence(decider, measured["metrics"])}
-    return {"model_dir": examined.model.folder.resolve(), **with_intervals(examined.scores), "rule": rule}
+def _slices(examined: Examined, sample: Sample, values: list[str]) -> list[dict[str, Any]]:
+    """Gives first the slices with the most mistakes. One whose rows were all seen still has its `all_rows`."""
+    names, numbers = np.unique(np.array(values, dtype=object), return_inverse=True)
+    if len(names) > MOST_SLICES:
+        warn(f"--by makes {len(names):,} slices, and only the {MOST_SLICES:,} with the most mistakes are given.")
+    most_mistakes_first = np.argsort(-np.bincount(numbers, examined.is_mistake), kind="stable")
+    is_unseen = sample.is_unseen
+    return [
+        {"value": names[number], **examined.figures(numbers == number, is_unseen, RESAMPLES_OF_A_SLICE)}
+        for number in most_mistakes_first[:MOST_SLICES]
+    ]
 
 
-def _kind_of_rule(model: SavedModel) -> dict[str, set[str]]:
+def _obstacle_to_replacing(opened: list[Opened], document: dict[str, Any]) -> Obstacle | None:
+    new, old = opened
+    if _kind_of_rule(new.saved) != _kind_of_rule(old.saved):
+        return Obstacle.OTHER_KIND_OF_RULE
+    if document["promise_contradicted"]:
+        return Obstacle.BROKEN_PROMISE
+    old_keeps_a_promise = _has_a_promise(old) and not document["against"]["promise_contradicted"]
+    if old_keeps_a_promise and not _has_a_promise(new):
+        return Obstacle.NO_PROMISE
+    return None
+
+
+def _has_a_promise(opened: Opened) -> bool:
+    return bool(bounds_in_words(opened.saved.spec.asked)) and opened.shortfall is None
+
+
+def _kind_of_rule(model: Saved) -> dict[str, set[str]]:
     """Gives what the rule sets, without the values."""
     rule = model.spec.rule.to_json() if model.spec.rule else {}
     return {kind: set(settings) for kind, settings in rule.items()}
-
-
-def _table(exam: Exam, examined: Examined) -> pa.Table:
-    """Lays the predictions out like a cell's."""
-    task = exam.task
-    columns: dict[str, Any] = {
-        "row": range(len(exam.truth)),
-        "label": task.names(exam.truth),
-        "prediction": task.names(examined.predicted),
-    }
-    for place, label in enumerate(task.labels):
-        columns[f"prob_{label}"] = examined.probabilities[:, place]
-    return pa.table(columns)
