@@ -76,7 +76,7 @@ class RunCommands:
         experiment = training.experiment
         yield self._path(str(experiment.data.train))
         yield from ("--rungs", ",".join(rungs))
-        defaults = Experiment().model_dump() | DataSettings().model_dump()
+        defaults = dict(Experiment()) | dict(DataSettings())
         overrides = self.run.record.overrides
         values = overrides | overrides.get("budget", {}) | dict(experiment) | dict(experiment.data)
         for option in OPTIONS.values():
