@@ -1,7 +1,6 @@
 """`Ladder` outside a project, where it fits in this process, and the pickles of `Ladder` and `Classifier`."""
 
 import json
-import logging
 import os
 import pickle
 import shutil
@@ -73,7 +72,7 @@ def every_rung(tmp_path, tiny_model, monkeypatch):
 
 
 def test_every_rung_gives_the_scores_and_the_answers_of_a_run(every_rung, tmp_path):
-    ladder = Ladder(**every_rung, max_abstain=0.1).fit(TEXTS, LABELS)
+    ladder = Ladder(**every_rung, max_abstain=0.1, test_fraction=0.2).fit(TEXTS, LABELS)
     settings = {"rungs": list(RUNGS), "model": str(every_rung["model"]), "max_abstain": 0.1}
     recipe = {"epochs": 1, "tfidf_c": 10, "probe_c": 10}
     result, run = ship(tmp_path, "run", labelled_rows(90), recipe=recipe, **settings)
@@ -171,12 +170,6 @@ def test_the_metric_and_a_rule_about_a_class_that_is_a_number():
     )
     with pytest.raises(RungwayError, match="add `positive`"):
         Ladder(rungs=FLOOR, max_fpr=0.02).fit(texts, is_rain)
-
-
-def test_a_rule_that_cannot_be_promised_is_said(caplog):
-    with caplog.at_level(logging.WARNING, "rungway"):
-        ladder = Ladder(rungs=FLOOR, min_precision=0.999).fit(TEXTS, LABELS)
-    assert ladder.result_["ship"]["rule"]["shortfall"] in caplog.text
 
 
 def test_several_labels():

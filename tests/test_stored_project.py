@@ -25,8 +25,12 @@ def test_its_ledger_adds_up_and_is_rebuilt_unchanged(stored):
     assert stored.json("reap")["leases"] == []
     assert stored.books.csv.read_bytes() == (STORED / "ledger" / "cost_ledger.csv").read_bytes()
     page = stored.json("report")["report"]
-    verdict = json.loads((stored.ladder / "result.json").read_text())["verdict"]
-    assert verdict.partition(":")[2][:30] in (stored.root / page).read_text()
+    result = json.loads((stored.ladder / "result.json").read_text())
+    assert f"Use {result['recommended']}: 1.000 macro F1" in (stored.root / page).read_text()
+    assert (
+        result["verdict"].partition(":")[2][:30]
+        in (stored.root / stored.json("report", stored.ladder.name)["report"]).read_text()
+    )
 
 
 @pytest.mark.parametrize("rung", ["classical-floor", "frozen-probe", "lora"])

@@ -186,7 +186,8 @@ def _show_table(table: Table) -> None:
     say()
     say(table_of([header, *rows[:SHOWN_ROWS]], table.number_columns, table.best_row))
     if len(rows) > SHOWN_ROWS:
-        say(f"({len(rows) - SHOWN_ROWS:,} more are in the table)")
+        place = "report" if table.subject == "groups" else "table"
+        say(f"({len(rows) - SHOWN_ROWS:,} more are in the {place})")
     for number, paragraph in enumerate(table.headline.splitlines()):
         say(f"\n{paragraph}", "bold" if number == 0 else None)
     if table.verdict:

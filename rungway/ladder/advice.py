@@ -16,6 +16,8 @@ UNLIKE_BY = 0.05
 """A test score whose whole interval is this far under the held-out score shows that the two kinds of rows differ."""
 MOST_OF_THE_ERROR = 0.5
 """No purchase is expected to remove more than this share of the error that is left."""
+ROWS_FOR_A_PLATEAU = 1000
+"""On fewer held-out rows, a gain of WORTH_HAVING is only a few rows, which can be missing by chance."""
 ROWS_A_LABEL_TO_FINE_TUNE = 300
 ENCODER_LEAD = 0.01
 """A probe that leads TF-IDF by this much has an encoder that knows the task already."""
@@ -103,11 +105,11 @@ def _from_more_labels(evidence: Evidence, error_left: float) -> float | None:
     forecast = evidence.get("from_twice_the_rows")
     if forecast is None:
         return None
-    gain, error = forecast["gain"], forecast["standard_error"]
+    gain, margin = forecast["gain"], forecast["margin"]
     at_most = MOST_OF_THE_ERROR * error_left
-    if forecast["is_learning"] and gain - error >= WORTH_HAVING:
+    if forecast["is_learning"] and gain - margin >= WORTH_HAVING:
         return min(gain, at_most) if at_most >= WORTH_HAVING else None
-    if min(gain + 2 * error, at_most) < WORTH_HAVING and evidence["checked_rows"] * WORTH_HAVING >= 2:
+    if min(gain + margin, at_most) < WORTH_HAVING and evidence["checked_rows"] >= ROWS_FOR_A_PLATEAU:
         return max(min(gain, at_most), 0)
     return None
 

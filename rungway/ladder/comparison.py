@@ -207,7 +207,12 @@ class Judge:
 
     def on_test(self, models: list[Entrant]) -> list[Score]:
         """The rows are numbered as the first model's are, so its interval is the one on its own run's page."""
-        return [self._score(replace(model.test, rows=models[0].test.rows)) for model in models]
+        first = models[0].test
+        alike = [
+            replace(model.test, rows=first.rows, clusters=first.clusters, population=first.population)
+            for model in models
+        ]
+        return list(map(self._score, alike))
 
     def _is_reliably_ahead(self, model: Entrant, rival: Entrant) -> bool:
         shared = _on_shared_rows(model, rival)

@@ -98,6 +98,8 @@ def for_precision(futures: Sequence[Answers], precision: float, rows: int, floor
             f"that takes {fewest_rows(1 - precision, PRECISION_RISK):,} unrelated answers without an error, or more "
             f"with some. At this model's rate it needs about {needed:,} held-out rows, and there are {rows:,}."
         )
+        if len(np.unique(held_out.clusters)) < rows:
+            why += " More rows of the same texts or groups would not help."
     else:
         best = np.argmax(np.where(is_useful, precisions, -1))
         cutoff = cutoffs[best]

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 import numpy as np
+from scipy.special import stdtrit
 
 from rungway.data.strata import carve
 from rungway.models.choice import Candidate, HeldOut
@@ -12,8 +13,11 @@ from rungway.models.pool import Fold, Pool
 from rungway.trainer.runtime.outputs import Matrix
 
 SHARES = (0.25, 0.5)
-SLOWING = 0.65
-"""Each doubling of the rows adds about this share of what the one before it did."""
+SHARE_OF_THE_LAST_DOUBLING = 0.45
+SHARE_OF_THE_ONE_BEFORE = 0.1
+"""The next doubling of the rows adds about these shares of what the two measured ones added."""
+ONE_SIDE = 0.07
+"""The true gain is under a forecast's margin about this often, and as often above it."""
 
 
 def learning_curve(learners: list[Learner], metric: str) -> tuple[list[CurvePoint], Forecast | None]:
@@ -52,13 +56,13 @@ def cost_of_wrong_labels(learners: list[Learner], wrong_share: float, metric: st
 
 
 def _forecast(quarter: Candidate, half: Candidate, whole: Candidate, *, metric: str) -> Forecast:
-    """Each of the two doublings that were measured gives a forecast, and we take their mean."""
-    first, second = half.lead_over(quarter, metric), whole.lead_over(half, metric)
-    of_first, of_second = 0.5 * SLOWING**2, 0.5 * SLOWING
+    first, last = half.lead_over(quarter, metric), whole.lead_over(half, metric)
+    resampled = SHARE_OF_THE_ONE_BEFORE * first.resampled + SHARE_OF_THE_LAST_DOUBLING * last.resampled
+    degrees_of_freedom = max(len(np.unique(whole.clusters)) - 1, 1)
     loss_saved, its_error = whole.loss_saved_over(quarter)
     return {
-        "gain": of_first * first.value + of_second * second.value,
-        "standard_error": float(np.std(of_first * first.resampled + of_second * second.resampled)),
+        "gain": SHARE_OF_THE_ONE_BEFORE * first.value + SHARE_OF_THE_LAST_DOUBLING * last.value,
+        "margin": float(stdtrit(degrees_of_freedom, 1 - ONE_SIDE) * resampled.std()),
         "is_learning": loss_saved > 2 * its_error,
     }
 

@@ -34,7 +34,7 @@ class CandidateFacts(TypedDict):
 
 class Forecast(TypedDict):
     gain: float
-    standard_error: float
+    margin: float
     is_learning: bool
     """Whether the log loss fell reliably as the rows grew."""
 

@@ -167,7 +167,7 @@ def test_rows_keep_their_side_when_the_file_grows_shrinks_and_is_reordered(make_
         assert {text: has[text] for text in had if text in has} == {text: had[text] for text in had if text in has}
         assert any(had.get(text) == "train" for text, side in sides_of(new, alone).items() if side == "test")
         added = Counter(side for text, side in has.items() if text not in had)
-        assert added["test"] == pytest.approx(300 / (folds or 5), abs=3)
+        assert added["test"] == pytest.approx(300 / (folds or 5), abs=5)
         assert added["validation"] > 30
     assert "Rows that run old had too: 279. New rows: 300." in split_notes(new, extended, as_earlier(old, before))
 

@@ -143,7 +143,8 @@ def test_a_paid_ladders_page_leads_with_its_verdict_and_shows_what_was_measured(
     result = summarise(few)
     page = run_page(few, BudgetSettings(review_usd=2, soft_cap_usd=3, hard_cap_usd=4))
 
-    assert page["top"].startswith("Rungway · run few Use classical-floor: it has the best macro F1")
+    assert page["top"].startswith("Rungway · run few Use classical-floor: 0.")
+    assert "(classical-floor): it has the best macro F1 on validation" in page["top"]
     assert "Quality against dollars" in page["quality"]
     lora = result["rungs"][1]
     score = "{:.3f} {:.3f} to {:.3f}".format(lora["metrics"]["macro_f1"], *lora["intervals"]["macro_f1"])
@@ -344,21 +345,21 @@ def test_a_bill_typed_into_the_csv_is_the_runs_cost_wherever_that_is_shown(few):
     assert page.rows("time")[1][-1] == "$9.25"
 
 
-def test_the_page_leads_with_what_to_ship_and_says_where_the_next_dollar_goes(few):
+def test_the_page_leads_with_what_to_ship_and_says_what_to_do_next(few):
     work = LadderWork(few.configure())
     work.ship()
     work.conclude()
     page, shipped = run_page(few), work.results()["ship"]
-    headline = f"Rungway · run few Ship {shipped['name']}: it scores {shipped['metrics']['macro_f1']:.3f}"
+    headline = f"Rungway · run few Ship {shipped['name']}: {shipped['metrics']['macro_f1']:.3f}"
     assert page["top"].startswith(headline)
     assert re.search(
-        r"It is in runs/few/ship, refitted and calibrated, and takes .* MB.* Use \S+ next time.* The evidence is thin",
+        r"Ship runs/few/ship .* MB.* The evidence is thin.* Next .* Retrain .* rungway run few.csv --rungs \S+ --fold",
         page["top"],
     )
     assert "is scored on that cell’s test rows alone" in page["ship"]  # noqa: RUF001
     assert page.rows("quality")[0][0] == "Rung, over 4 cells"
-    assert [row[0] for row in page.rows("advice")] == ["More labels", "Corrected labels", "A dearer rung"]
-    assert re.search(r"Training rows.*measured.*too few to say", page["advice"])
+    assert [row[0] for row in page.rows("advice")] == ["Twice the labels", "Corrected labels", "full-ft"]
+    assert re.search(r"Rows that a fold learns from.*measured.*Twice the labels", page["advice"])
     assert re.match(
         rf"What the shipped model gets wrong \w+ of {shipped['test_rows']} test predictions", page["errors"]
     )
@@ -417,7 +418,7 @@ def test_a_failed_runs_page_gives_the_error_as_text_and_without_folders(few):
     note_ending(without_lora(few), "failed", f"{MARKUP} in /home/ada/secret/train.py and {few.path}/run.json")
     page = run_page(few)
     assert f"The run failed before lora finished. {MARKUP} in …/train.py and runs/few/run.json" in page["top"]
-    assert re.search("rungway resume few.*What the finished rungs show Use classical-floor", page["top"])
+    assert re.search("rungway resume few.*What the finished rungs show Use runs/few/classical-floor", page["top"])
     assert not {"script", "img"} & set(page.tags)
 
 
@@ -495,7 +496,7 @@ def test_the_section_on_the_rule_says_what_was_asked_and_of_which_label(mail):
     section = run_page(mail)["rule"]
     bounds = "a precision of at least 70% and a false-positive rate of at most 5%"
     assert f"The rule was asked for {bounds} for the label “ham”. The curves of recall take “ham”" in section
-    assert section.endswith("the ranges are 95% intervals.")
+    assert section.count("the ranges are 95% intervals.") == 1
     with_rule(mail.path, max_abstain=0.1)
     assert "The rule was asked for abstentions on at most 10% of texts." in run_page(mail)["rule"]
 

@@ -11,9 +11,9 @@ from rungway.models.predictions import Predictions
 from rungway.trainer.task import SingleLabel
 
 TRUTH = np.arange(1000) % 4
-RISING = {"gain": 0.02, "standard_error": 0.004, "is_learning": True}
-FLAT = {"gain": 0.001, "standard_error": 0.001, "is_learning": False}
-NOISY = {"gain": 0.02, "standard_error": 0.03, "is_learning": True}
+RISING = {"gain": 0.02, "margin": 0.004, "is_learning": True}
+FLAT = {"gain": 0.001, "margin": 0.001, "is_learning": False}
+NOISY = {"gain": 0.02, "margin": 0.03, "is_learning": True}
 EVIDENCE = {"rows": 1000, "checked_rows": 1000, "likely_wrong": 0, "is_english": True, "from_twice_the_rows": RISING}
 
 

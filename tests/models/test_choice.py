@@ -159,7 +159,7 @@ def test_cross_validation_finds_the_regularisation_unless_the_user_set_it(asked,
 def test_no_label_is_called_wrong_where_the_model_sees_little_or_one_hard_text_repeats():
     assert audit(CORPUS, [part("a", 0.7)]).likely_wrong == 0
     seen = part("a", 4).probabilities
-    seen[:200], truth = seen[0], TRUTH.copy()
+    seen[:200], truth = seen[seen[:, 0].argmax()], TRUTH.copy()
     truth[:200] = 1
     assert audit(Corpus(CORPUS.texts, truth, CORPUS.task), [HeldOut("", ROWS, seen)]).is_worth_checking
     rows = [Row(str(n * (n >= 200)), "abcd"[label], None, "") for n, label in enumerate(truth)]

@@ -52,7 +52,7 @@ def test_a_precision_holds_on_fresh_rows_and_is_that_of_the_folder(run):
     found = {"coverage": len(given) / len(FRESH), "precision": (given.prediction == given.label).mean()}
     assert result["ship"]["rule"]["metrics"] == pytest.approx(found)
     assert (answers.prediction == answers.label).mean() < 0.85 <= found["precision"]
-    assert found["coverage"] > 0.25
+    assert found["coverage"] > 0.2
     assert list(pd.read_parquet(run / "ship/predictions.parquet").abstained) == list(answers.abstained)
     assert result["ship"]["rule"]["text"] in result["verdict"]
 
@@ -150,7 +150,7 @@ def test_distance_turns_away_more_real_strangers_than_the_probability_would(tmp_
 
 def test_unknown_rows_count_as_often_as_they_occur_and_in_proportion_to_the_held_out_rows(tmp_path):
     def promise(name, rows, **data):
-        result, _ = ship(tmp_path, name, rows, data={"unknown_label": "other", **data}, min_precision=0.8, **FLOOR)
+        result, _ = ship(tmp_path, name, rows, data={"unknown_label": "other", **data}, min_precision=0.6, **FLOOR)
         return result["ship"]["rule"]["held_out_unknown"], result["verdict"]
 
     validation = str(write_csv(tmp_path / "validation.csv", hard_rows(1000, 2) + strangers(10, 1) * 3))

@@ -109,7 +109,7 @@ def test_a_held_out_group_with_one_class_that_training_never_saw(tmp_path, tiny_
     job = TrainingJob(tmp_path, rung, tiny_model, rows, ("text", "label", "site"), {"group_column": "site"}).train()
     scores = json.loads((job.outputs / "cells" / "seed-42-fold-3" / "metrics.json").read_text())
     assert (scores["test"]["accuracy"], scores["test"]["auroc"], scores["test"]["auprc"]) == (0, None, None)
-    assert scores["validation"]["accuracy"] > 0.6
+    assert scores["validation"] is None
 
 
 def test_a_cell_does_not_depend_on_the_cells_before_it(tmp_path, tiny_model):

@@ -16,7 +16,7 @@ from rungway.models.predictions import Predictions
 from rungway.trainer.corpus import load_corpus
 from rungway.trainer.rungs.table import RUNGS
 from rungway.trainer.task import MultiLabel
-from rungway.trainer.thresholds import best_threshold
+from rungway.trainer.thresholds import choose_thresholds
 from tests.ladder.helpers import from_the_card, predictions_of, probabilities_of
 from tests.support import TOPICS, labelled_rows, paired_rows, tagged_rows
 from tests.trainer.helpers import TrainingJob, flat_gradient, loop_of, without_dropout
@@ -63,8 +63,9 @@ def test_multi_label_scores_are_scikit_learns_and_the_thresholds_come_from_valid
     )
     binary = MultiLabelBinarizer(classes=LABELS).fit_transform
     held, test = saved[saved.split == "validation"], saved[saved.split == "test"]
-    for label, has_it in zip(LABELS, binary(held.label).T > 0, strict=True):
-        assert thresholds[label] == best_threshold(has_it, held[f"prob_{label}"].to_numpy()) != 0.5
+    on_validation = binary(held.label) > 0, held.filter(like="prob_").to_numpy()
+    clusters = pd.read_parquet(job.inputs / "rows.parquet").cluster[held.row].to_numpy()
+    assert list(thresholds.values()) == choose_thresholds(*on_validation, clusters, 0)
     truth, guessed = binary(test.label), binary(test.prediction)
     assert (guessed == (test[[f"prob_{label}" for label in LABELS]] >= list(thresholds.values()))).all(axis=None)
     assert not truth.any(axis=1).all()
@@ -81,10 +82,29 @@ def test_multi_label_scores_are_scikit_learns_and_the_thresholds_come_from_valid
     )
 
 
-def test_a_threshold_lies_well_inside_the_gap_and_a_label_that_is_constant_is_never_fitted():
+def threshold_of(has_label, probabilities, clusters=None):
+    clusters = np.arange(len(has_label)) if clusters is None else clusters
+    [threshold] = choose_thresholds(has_label[:, None], probabilities[:, None], clusters, 0)
+    return threshold
+
+
+def test_a_threshold_moves_into_the_gap_only_if_enough_clusters_show_that_it_helps():
+    has_label = np.arange(200) < 20
+    probabilities = np.where(has_label, 0.25, 0.02)
+    assert 0.04 < threshold_of(has_label, probabilities) < 0.15
+    assert threshold_of(has_label, probabilities, np.arange(200) // 10) == 0.5
+    assert threshold_of(has_label, np.where(has_label, 0.99, 0.3)) == 0.5
+    assert threshold_of(has_label & False, probabilities) == 0.5
+
+
+def test_a_model_that_knows_nothing_does_not_give_a_label_to_every_text():
+    rng = np.random.default_rng(0)
+    has_label, probabilities = rng.random(2000) < 0.1, rng.beta(2, 18, 2000)
+    assert (probabilities >= threshold_of(has_label, probabilities)).mean() < 0.17
+
+
+def test_a_label_that_is_constant_is_never_fitted():
     has_label = np.array([True] * 2 + [False] * 8)
-    assert 0.05 < best_threshold(has_label, np.array([0.3, 0.2, *[0.02] * 8])) < 0.12
-    assert best_threshold(has_label & False, np.linspace(0, 1, 10)) == 0.5
     task, targets = MultiLabel(["some", "all", "none"]), np.c_[has_label, has_label | True, has_label & False]
     head, _ = task.fit(features := has_label[:, None] * 10.0, targets, 1.0, True)
     assert (task.decide(task.probabilities(head, features), [0.5] * 3) == targets).all()

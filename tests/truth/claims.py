@@ -68,7 +68,7 @@ def claims_about(outcomes):
     def estimate(run):
         return run.advice[run.advice["next"]]["gain"]
 
-    # Wrong labels are worth checking for the scores' sake, even where the verdict says that the model will gain nothing.
+    # Wrong labels are worth checking for the scores' sake, even where the verdict promises the model no gain.
     bought = [run for run in runs if run.true_gain is not None]
     advised = [run for run in bought if estimate(run) >= WORTH_HAVING]
     remark = ""
