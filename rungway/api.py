@@ -10,6 +10,8 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING, Any
 
+from rungway.files import FRAME_FILE
+
 if TYPE_CHECKING:
     from rungway.trainer.runtime.model import Model
 
@@ -89,7 +91,7 @@ def run(
             switches.append(opposite)
     with TemporaryDirectory(prefix="rungway-") as folder:  # the run keeps its own copy of the rows
         for key in ("data", "validation", "test"):
-            flags[key] = _address_of(flags[key], Path(folder, f"{key}-frame.parquet"))
+            flags[key] = _address_of(flags[key], Path(folder, FRAME_FILE.format(side=key)))
         return _command(["run", *switches], flags, flags.pop("data"))
 
 

@@ -9,6 +9,8 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
+FRAME_FILE = "{side}-frame.parquet"
+"""`rungway.run` hands a DataFrame to the command in a temporary file of this name."""
 MANY_FILES = 200
 FORMULA = re.compile(r"[\t\r ]*[=+\-@].", re.DOTALL)
 GUARD = re.compile(f"^ *'(?={FORMULA.pattern})", re.DOTALL | re.MULTILINE)

@@ -22,7 +22,10 @@ STRICTER_BY = 0.15
 HASHES = 128
 LARGE = 20
 """A family with more different texts than this may be held together by a signature or a prompt, and not by copying."""
+SLIPS = 3
+"""So many of a family's labels may differ by mistake, however rare those labels are."""
 OWN_WORDS = 10
+"""Texts that have this many words beside those that they share are no copies, whatever their labels."""
 FEWEST_WORDS = 3
 """In a text with fewer words than this beside its numbers, the numbers are the message."""
 
@@ -68,7 +71,7 @@ class _Finder:
         [(commonest, count)] = Counter(self.labels[member] for member in members).most_common(1)
         other_labels_here = 1 - count / len(members)
         other_labels_anywhere = 1 - self.label_counts[commonest] / len(self.labels)
-        return other_labels_here >= other_labels_anywhere / 2
+        return len(members) - count > SLIPS and other_labels_here >= other_labels_anywhere / 2
 
 
 def _without_common_words(texts: list[Words]) -> list[Words]:

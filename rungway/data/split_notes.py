@@ -96,7 +96,7 @@ def _extension_notes(dataset: Dataset, split: Split, earlier: EarlierRun) -> Ite
     earlier_sides = earlier.sides(dataset, earlier.splits[0].seed, earlier.splits[0].fold)
     new = earlier_sides.count(None)
     summary = f"Rows that run {earlier.name} had too: {len(earlier_sides) - new:,}. New rows: {new:,}."
-    if split.is_whole or earlier.splits[0].is_whole:
+    if split.is_whole:
         yield summary
         return
     moved = sum(

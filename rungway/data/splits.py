@@ -103,6 +103,11 @@ def make_splits(
     else:
         held_outs = _held_outs(dataset, settings, seeds[0], earlier)
         splits = [_make_split(dataset, settings, seed, held, earlier) for seed in seeds for held in held_outs]
+    if earlier and earlier.splits[0].is_whole and not has_whole_cell and not (splits[0].test and splits[0].validation):
+        raise DataError(
+            f"Run {earlier.name} learnt from every row, and too few new ones are here to test on. "
+            f"Add {option('--test-fraction', '0')}."
+        )
     for split in splits:
         _check_split(dataset, split, needs_both_sides=not has_whole_cell)
     return splits

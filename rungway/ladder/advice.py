@@ -18,12 +18,14 @@ MOST_OF_THE_ERROR = 0.5
 """No purchase is expected to remove more than this share of the error that is left."""
 ROWS_FOR_A_PLATEAU = 1000
 """On fewer held-out rows, a gain of WORTH_HAVING is only a few rows, which can be missing by chance."""
-ROWS_A_LABEL_TO_FINE_TUNE = 300
+FEW_ROWS_A_LABEL = 300
+MANY_ROWS_A_LABEL = 1000
+"""Between these two, fine-tuning gains something about as often as not."""
 ENCODER_LEAD = 0.01
 """A probe that leads TF-IDF by this much has an encoder that knows the task already."""
 ENCODER_LAG = 0.15
 """A probe that is further behind TF-IDF than this has an encoder that makes little of the texts."""
-LITTLE_LEFT = 0.2
+LITTLE_LEFT = 0.1
 FINE_TUNING_SHARE = 0.04
 """Where fine-tuning helps, it removes about this share of the error that is left."""
 
@@ -119,8 +121,8 @@ def _from_next_rung(
 ) -> float | None:
     if error_left < WORTH_HAVING and from_more_labels is not None:
         return 0
-    lacks_rows = (from_more_labels or 0) >= WORTH_HAVING
     if not top_rung.has_encoder:
+        lacks_rows = (from_more_labels or 0) >= WORTH_HAVING
         # What TF-IDF lacks for want of rows, a pretrained encoder has read elsewhere, if it knows the language.
         return from_more_labels if lacks_rows and evidence.get("is_english") else None
     if top_rung is not PROBE:
@@ -132,10 +134,17 @@ def _from_next_rung(
     if not without_encoder or PROBE.name not in cross_validated:
         return None
     probe_lead = cross_validated[PROBE.name] - max(without_encoder)
-    has_rows_to_tune_on = evidence["rows"] >= ROWS_A_LABEL_TO_FINE_TUNE * labels
-    if not has_rows_to_tune_on:
-        return 0 if probe_lead >= ENCODER_LEAD and error_left < LITTLE_LEFT else None
-    if lacks_rows and evidence.get("is_english") and probe_lead > -ENCODER_LAG:
+    rows_a_label = evidence["rows"] / labels
+    if rows_a_label < FEW_ROWS_A_LABEL and probe_lead >= ENCODER_LEAD and error_left < LITTLE_LEFT:
+        return 0
+    forecast = evidence.get("from_twice_the_rows")
+    is_still_learning = forecast and forecast["is_learning"]
+    if (
+        rows_a_label >= MANY_ROWS_A_LABEL
+        and is_still_learning
+        and evidence.get("is_english")
+        and probe_lead > -ENCODER_LAG
+    ):
         gain = FINE_TUNING_SHARE * error_left
         return gain if gain >= 2 * WORTH_HAVING else None
     return None

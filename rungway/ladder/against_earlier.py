@@ -34,7 +34,7 @@ def against_earlier(run: Run, ruling: Ruling) -> AgainstEarlier | None:
         earlier = Run.open(*home_of(run.project, experiment.data.extends))
         comparison["run"] = earlier.record.name or earlier.run_id
         ours, theirs = _on_unseen_rows(ruling, earlier, experiment.metric)
-    except (ConfigError, SetupError, OSError):
+    except (ConfigError, SetupError, OSError, ValueError):
         return comparison | {"problem": "its shipped model or its rows cannot be read."}
     except Incomparable as error:
         return comparison | {"problem": str(error)}

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any, Protocol
 
 from rungway.data.settings import DataSettings
+from rungway.files import FRAME_FILE
 from rungway.jobs.run import Run
 from rungway.ladder.record import training_of
 from rungway.settings.about import FlagGroup
@@ -42,10 +43,10 @@ class RunCommands:
         return self._path(self.run.path.parent / self._name / model)
 
     def retrain(self, rungs: list[str]) -> str:
-        return self._line("run", *self._as_it_was_run(rungs))
+        return self._run_again({"rungs": rungs})
 
     def extend(self, rungs: list[str]) -> str:
-        return self._line("run", *self._as_it_was_run(rungs), "--extends", self._name)
+        return self._run_again({"rungs": rungs, "extends": self._name})
 
     def add_rung(self, rung: str) -> str:
         return self._line("resume", self._name, "--rungs", rung)
@@ -71,21 +72,38 @@ class RunCommands:
         project = [] if self._is_in_the_project else ["--project", str(self.run.project)]
         return shlex.join(["rungway", *words, *project])
 
-    def _as_it_was_run(self, rungs: list[str]) -> Iterator[str]:
+    def _run_again(self, changes: dict[str, Any]) -> str:
         training = training_of(self.run)
-        experiment = training.experiment
-        yield self._path(str(experiment.data.train))
-        yield from ("--rungs", ",".join(rungs))
+        data, settings = str(training.experiment.data.train), changes | self._settings()
+        if Path(data).name == FRAME_FILE.format(side="data"):
+            return self._in_python(settings)
+        flags = [word for name, value in settings.items() for word in self._flag(OPTIONS[name], value)]
+        config = ["--config", self._path(training.config_file)] if training.config_file else []
+        return self._line("run", self._path(data), *flags, *config)
+
+    def _in_python(self, settings: dict[str, Any]) -> str:
+        """The files that `rungway.run` wrote for its DataFrames are gone once it returns."""
+        training = training_of(self.run)
+        arguments = ["data"]
+        for name, value in (settings | {"config": training.config_file, "project": str(self.run.project)}).items():
+            if Path(str(value)).name == FRAME_FILE.format(side=name):
+                arguments.append(f"{name}={name}")
+            elif value is not None:
+                arguments.append(f"{'cap_usd' if name == 'cap' else name}={value!r}")
+        return f"rungway.run({', '.join(arguments)})"
+
+    def _settings(self) -> dict[str, Any]:
+        """Gives those of the run's settings that are not at their defaults, and that `rungway run` has a flag for."""
+        experiment, overrides = training_of(self.run).experiment, self.run.record.overrides
         defaults = dict(Experiment()) | dict(DataSettings())
-        overrides = self.run.record.overrides
         values = overrides | overrides.get("budget", {}) | dict(experiment) | dict(experiment.data)
+        settings = {}
         for option in OPTIONS.values():
             value = values.get(option.field)
             is_a_flag = isinstance(option.about.flag_group, FlagGroup) or option.name in OTHER_FLAGS_OF_RUN
             if is_a_flag and option.name != "extends" and value not in (None, defaults.get(option.field)):
-                yield from self._flag(option, value)
-        if training.config_file:
-            yield from ("--config", self._path(training.config_file))
+                settings[option.name] = value
+        return settings
 
     def _flag(self, option: Option, value: Any) -> Iterator[str]:
         if option.shape is Shape.SWITCH:

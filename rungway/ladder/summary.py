@@ -207,12 +207,15 @@ def _retrain_entry(results: LadderResults, rungs: list[str], commands: Commands)
 
 def _headline(results: LadderResults, predictions: Predictions, scores: Scores) -> Headline:
     rows = np.unique(predictions.rows)
-    groups = len(set(results.rows.groups[rows]) - {None}) if _has_groups(results) else 0
+    groups = len(set(results.rows.groups[rows])) if _has_groups(results) else 0
     # With folds and no test file, each fold has other test rows, and the model that is kept only the first fold's.
     first, part = results.cells[0], ""
     if first.fold and not results.rows.own_test:
         part = f' of the group "{on_one_line(first.group)}"' if first.group else " of the first fold"
-    return Headline(results.metric, scores[results.metric], len(rows), results.is_cross_validated, groups, part)
+    is_most = 2 * len(rows) > results.rows.count
+    return Headline(
+        results.metric, scores[results.metric], len(rows), results.is_cross_validated, is_most, groups, part
+    )
 
 
 def _has_groups(results: LadderResults) -> bool:
@@ -280,10 +283,9 @@ def _groups(results: LadderResults, predictions: Predictions, evidence: Evidence
     """The groups' names stay out of the model's own folder, which gets passed on."""
     if not _has_groups(results):
         return []
-    of_a_group = predictions.at(np.not_equal(results.rows.groups[predictions.rows], np.array(None)))
-    within_a_group = of_a_group.in_clusters(results.rows.families, is_a_sample=False)
+    within_a_group = predictions.in_clusters(results.rows.families, is_a_sample=False)
     positive = evidence["asked"].get("positive", evidence["test"]["positive_label"])
-    return slices_of(within_a_group, results.rows.groups[of_a_group.rows], positive)
+    return slices_of(within_a_group, results.rows.groups[predictions.rows], positive)
 
 
 def _without_near_copies(rows: RowFacts, predictions: Predictions) -> dict[str, Any] | None:

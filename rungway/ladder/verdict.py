@@ -38,6 +38,8 @@ class Headline:
     score: Score
     rows: int
     is_cross_validated: bool
+    has_most_rows: bool
+    """A fine-tuned model of every row may be scored by one other fit, on the fifth that this held out."""
     groups: int = 0
     """How many groups the rows are from, if each was scored by a fit that had not seen it."""
     part: str = ""
@@ -48,8 +50,10 @@ class Headline:
         score = f"{name[0].upper()}{name[1:]} {self.score.value:.3f} ({span(self.score.interval, ' to ')})"
         if self.groups:
             return f"{score}, cross-validated on {counted(self.rows, 'row')} of {self.groups:,} held-out groups."
-        if self.is_cross_validated:
+        if self.is_cross_validated and self.has_most_rows:
             return f"{score}, cross-validated on {counted(self.rows, 'row')}."
+        if self.is_cross_validated:
+            return f"{score}, cross-validated on one held-out part of {counted(self.rows, 'row')}."
         return f"{score} on {counted(self.rows, 'test row')}{self.part}."
 
 
@@ -72,7 +76,7 @@ def ship_entry(summary: dict[str, Any], evidence: Evidence, headline: Headline, 
     if evidence["rule"]:
         lines.append(rule_in_words(evidence["rule"], is_cross_validated=headline.is_cross_validated))
     if ship["earlier"]:
-        lines.append(_against_earlier(ship["earlier"]))
+        lines.append(_against_earlier(ship["earlier"], headline))
     return VerdictEntry(title="Ship", lines=lines)
 
 
@@ -160,7 +164,7 @@ def _caution(headline: Headline) -> str | None:
     return " ".join(cautions) or None
 
 
-def _against_earlier(earlier: AgainstEarlier) -> str:
+def _against_earlier(earlier: AgainstEarlier, headline: Headline) -> str:
     run = earlier["run"]
     if earlier["interval"] is None:
         return f"It cannot be compared with the model of run {run}: {earlier['problem']}"
@@ -173,7 +177,8 @@ def _against_earlier(earlier: AgainstEarlier) -> str:
         outcome = f"The rows cannot tell whether it beats the model of run {run}"
     scores = f"{earlier['score']:.3f} against {earlier['earlier_score']:.3f}"
     rows = counted(earlier["rows"], "row")
-    return f"{outcome}: {scores} on {rows} that neither saw (a difference of {low:+.3f} to {high:+.3f})."
+    unseen = "that were held out of both" if headline.is_cross_validated else "that neither saw"
+    return f"{outcome}: {scores} on {rows} {unseen} (a difference of {low:+.3f} to {high:+.3f})."
 
 
 def _on_correcting(advice: Advice, evidence: Evidence) -> str | None:

@@ -26,30 +26,30 @@ Metrics = dict[str, NDArray[np.float64]]
 """Each metric has a value for each resample."""
 
 
-def resampled_weights(rows: int, resamples: int) -> Iterator[Weights]:
+def resampled_weights(clusters: int, resamples: int) -> Iterator[Weights]:
     """The seed is fixed, so two models that are scored on the same rows meet the same resamples, and can be paired."""
     rng = np.random.default_rng(0)
-    at_once = max(1, WEIGHTS_AT_ONCE // rows)
+    at_once = max(1, WEIGHTS_AT_ONCE // clusters)
     for start in range(0, resamples, at_once):
-        times_drawn = np.empty((min(at_once, resamples - start), rows), dtype=np.int32)
-        for resample, drawn in enumerate(rng.integers(rows, size=times_drawn.shape)):
-            times_drawn[resample] = np.bincount(drawn, minlength=rows)
+        times_drawn = np.empty((min(at_once, resamples - start), clusters), dtype=np.int32)
+        for resample, drawn in enumerate(rng.integers(clusters, size=times_drawn.shape)):
+            times_drawn[resample] = np.bincount(drawn, minlength=clusters)
         yield np.ascontiguousarray(times_drawn.T, dtype=float)
 
 
 class DecisionTallies:
-    """What each cluster adds to accuracy and F1. `row_of` numbers the cluster of each prediction."""
+    """What each cluster adds to accuracy and F1. `cluster_of` numbers the cluster of each prediction."""
 
-    def __init__(self, output: Output, truth: Targets, predicted: Targets, row_of: Any, rows: int) -> None:
+    def __init__(self, output: Output, truth: Targets, predicted: Targets, cluster_of: Any, clusters: int) -> None:
         has_label = _sparse_indicators(output, truth)
         was_given = _sparse_indicators(output, predicted)
         is_right = abs(has_label - was_given).sum(axis=1) == 0
-        sum_by_row = eye_array(rows, format="csr")[row_of].T
-        self.hits = (sum_by_row @ (has_label * was_given)).T
-        self.true = (sum_by_row @ has_label).T
-        self.true_and_given = (sum_by_row @ (has_label + was_given)).T
-        self.right = np.bincount(row_of, is_right, minlength=rows)
-        self.scored = np.bincount(row_of, minlength=rows).astype(float)
+        sum_by_cluster = eye_array(clusters, format="csr")[cluster_of].T
+        self.hits = (sum_by_cluster @ (has_label * was_given)).T
+        self.true = (sum_by_cluster @ has_label).T
+        self.true_and_given = (sum_by_cluster @ (has_label + was_given)).T
+        self.right = np.bincount(cluster_of, is_right, minlength=clusters)
+        self.scored = np.bincount(cluster_of, minlength=clusters).astype(float)
 
     def leverage_by_rows(self) -> float:
         shares = self.scored / self.scored.sum()
@@ -81,16 +81,16 @@ class LabelRanking:
     are the thresholds, from the highest down, and each row is tallied at the first threshold that it counts for.
     """
 
-    def __init__(self, is_positive: Any, probabilities: Any, row_of: Any, rows: int) -> None:
+    def __init__(self, is_positive: Any, probabilities: Any, cluster_of: Any, clusters: int) -> None:
         descending = -probabilities
         thresholds = np.unique(descending[is_positive])
         first_reached = np.searchsorted(thresholds, descending, "left")
         first_exceeded = np.searchsorted(thresholds, descending, "right")
 
         def tally(threshold_of: Any, among: Any) -> Any:
-            places = row_of[among], threshold_of[among]
+            places = cluster_of[among], threshold_of[among]
             # The last place is for the rows that are under every threshold.
-            return csr_array((np.ones(among.sum()), places), shape=(rows, len(thresholds) + 1)).T
+            return csr_array((np.ones(among.sum()), places), shape=(clusters, len(thresholds) + 1)).T
 
         self.positives = tally(first_reached, is_positive)
         self.negatives_reaching = tally(first_reached, ~is_positive)

@@ -29,11 +29,17 @@ class Cutoff:
 
 @dataclass(frozen=True)
 class Answers:
-    """The answers that a model could give. It gives those whose score reaches the cutoff."""
+    """The answers that a model could give. It gives those whose score reaches the cutoff.
+
+    For a rule about a label, each row's answer is that label, and it is right if the row has it.
+    """
 
     scores: Any
     is_right: Any
     clusters: Any
+
+    def at(self, places: Any) -> "Answers":
+        return Answers(self.scores[places], self.is_right[places], self.clusters[places])
 
     def error_rates(self, cutoffs: Any) -> Estimate:
         """Gives the share of wrong ones among the answers that each cutoff gives."""
@@ -52,7 +58,7 @@ class Answers:
 
     def false_positive_rates(self, cutoffs: Any) -> Estimate:
         """Gives the share of all the wrong answers that each cutoff gives."""
-        wrong = Answers(self.scores[~self.is_right], self.is_right[~self.is_right], self.clusters[~self.is_right])
+        wrong = self.at(~self.is_right)
         order, given = wrong._from_the_highest(cutoffs)
         _, clusters, sizes = np.unique(wrong.clusters[order], return_inverse=True, return_counts=True)
         errors = _running_counts(np.ones(len(order), dtype=bool), clusters)
@@ -75,30 +81,36 @@ def fewest_rows(error_rate: float, risk: float = RISK) -> int:
     return math.ceil(math.log(risk) / math.log1p(-error_rate))
 
 
-def for_precision(futures: Sequence[Answers], precision: float, rows: int, floor: float = 0) -> Cutoff:
-    """Gives the lowest cutoff from `floor` on that keeps the promise in each of the `futures`.
+def for_precision(scenarios: Sequence[Answers], precision: float, rows: int, floor: float = 0) -> Cutoff:
+    """Gives the lowest cutoff from `floor` on that keeps the promise in each of the `scenarios`.
 
     The first of those has the held-out answers, which are from so many `rows`.
     """
-    held_out = futures[0]
+    right_answers = int(scenarios[0].is_right.sum())
+    is_repeated = len(np.unique(scenarios[0].clusters)) < rows
+    # With many labels, nearly all the answers are far under any cutoff that could keep the promise.
+    most_answers = min(math.ceil(2 * right_answers / precision) + 1, len(scenarios[0].scores))
+    lowest_score = np.partition(scenarios[0].scores, -most_answers)[-most_answers]
+    scenarios = [scenario.at(scenario.scores >= lowest_score) for scenario in scenarios]
+    held_out = scenarios[0]
     cutoffs = _thinned(np.maximum(held_out.scores.astype(float), floor))
-    estimates = [future.error_rates(cutoffs) for future in futures]
+    estimates = [scenario.error_rates(cutoffs) for scenario in scenarios]
     lowest_precisions = 1 - _highest(estimates, PRECISION_RISK)
     keeps_the_promise = lowest_precisions >= precision
     if keeps_the_promise.any():
         return Cutoff(float(cutoffs[keeps_the_promise][0]))
 
     precisions = 1 - np.max([estimate.rate for estimate in estimates], axis=0)
-    is_useful = held_out.hits(cutoffs) >= USEFUL_SHARE * held_out.is_right.sum()
+    is_useful = held_out.hits(cutoffs) >= USEFUL_SHARE * right_answers
     reaches_it = is_useful & (precisions > precision)
     if reaches_it.any():
         cutoff = cutoffs[reaches_it][0]
-        needed = math.ceil(_times_as_many_rows(futures, cutoffs[reaches_it], precision) * rows)
+        needed = math.ceil(_times_as_many_rows(scenarios, cutoffs[reaches_it], precision) * rows)
         why = (
             f"that takes {fewest_rows(1 - precision, PRECISION_RISK):,} unrelated answers without an error, or more "
             f"with some. At this model's rate it needs about {needed:,} held-out rows, and there are {rows:,}."
         )
-        if len(np.unique(held_out.clusters)) < rows:
+        if is_repeated:
             why += " More rows of the same texts or groups would not help."
     else:
         best = np.argmax(np.where(is_useful, precisions, -1))
@@ -114,19 +126,22 @@ def for_precision(futures: Sequence[Answers], precision: float, rows: int, floor
     return Cutoff(float(cutoff), shortfall)
 
 
-def for_fpr(futures: Sequence[Answers], fpr: float) -> Cutoff:
-    """Gives the lowest cutoff that keeps the promise in each of the `futures`. The first has the held-out answers."""
-    is_negative = ~futures[0].is_right
-    negatives = np.concatenate([future.scores[~future.is_right] for future in futures]).astype(float)
+def for_fpr(scenarios: Sequence[Answers], fpr: float) -> Cutoff:
+    """Gives the lowest cutoff that keeps the promise in each of the `scenarios`. The first has the held-out answers."""
+    is_negative = ~scenarios[0].is_right
+    negatives = np.concatenate([scenario.scores[~scenario.is_right] for scenario in scenarios]).astype(float)
     cutoffs = np.nextafter(_thinned(negatives), np.inf) if len(negatives) else np.array([0.5])
-    estimates = [future.false_positive_rates(cutoffs) for future in futures]
+    estimates = [scenario.false_positive_rates(cutoffs) for scenario in scenarios]
     highest_rates = _highest(estimates, RISK)
     keeps_the_promise = highest_rates <= fpr
     if keeps_the_promise.any():
         return Cutoff(float(cutoffs[keeps_the_promise][0]))
 
-    rows, clusters = int(is_negative.sum()), len(np.unique(futures[0].clusters[is_negative]))
-    there_are = f"{rows:,}" if clusters == rows else f"{rows:,}, in {clusters:,} groups or sets of near copies"
+    rows = int(is_negative.sum())
+    unrelated = math.floor(1 / estimates[0].leverage + 1e-6)
+    there_are = (
+        f"{rows:,}" if unrelated >= rows else f"{rows:,}, whose groups or copies make them weigh as {unrelated:,}"
+    )
     shortfall = (
         f"A false-positive rate of {percent(fpr)} cannot be promised: that takes {fewest_rows(fpr):,} unrelated "
         f"held-out rows without the label, and there are {there_are}."
@@ -150,10 +165,10 @@ def _thinned(scores: Any) -> Any:
     return np.unique(distinct[-np.r_[evenly, near_the_top].round().astype(int)])
 
 
-def _times_as_many_rows(futures: Sequence[Answers], cutoffs: Any, precision: float) -> float:
+def _times_as_many_rows(scenarios: Sequence[Answers], cutoffs: Any, precision: float) -> float:
     """Finds how many times the rows it would take, at the same rates, for one of the cutoffs to keep the promise."""
     some_cutoffs = cutoffs[:: math.ceil(len(cutoffs) / 200)]
-    estimates = [future.error_rates(some_cutoffs) for future in futures]
+    estimates = [scenario.error_rates(some_cutoffs) for scenario in scenarios]
     for times in 1.05 ** np.arange(1, 300):
         with_more_rows = [estimate.with_more_rows(times) for estimate in estimates]
         if _highest(with_more_rows, PRECISION_RISK).min() <= 1 - precision:

@@ -16,7 +16,7 @@ SHARES = (0.25, 0.5)
 SHARE_OF_THE_LAST_DOUBLING = 0.45
 SHARE_OF_THE_ONE_BEFORE = 0.1
 """The next doubling of the rows adds about these shares of what the two measured ones added."""
-ONE_SIDE = 0.07
+BEYOND_THE_MARGIN = 0.07
 """The true gain is under a forecast's margin about this often, and as often above it."""
 
 
@@ -62,7 +62,7 @@ def _forecast(quarter: Candidate, half: Candidate, whole: Candidate, *, metric: 
     loss_saved, its_error = whole.loss_saved_over(quarter)
     return {
         "gain": SHARE_OF_THE_ONE_BEFORE * first.value + SHARE_OF_THE_LAST_DOUBLING * last.value,
-        "margin": float(stdtrit(degrees_of_freedom, 1 - ONE_SIDE) * resampled.std()),
+        "margin": float(stdtrit(degrees_of_freedom, 1 - BEYOND_THE_MARGIN) * resampled.std()),
         "is_learning": loss_saved > 2 * its_error,
     }
 

@@ -183,15 +183,17 @@ class Predictions:
     def _bootstrap(self, resamples: int) -> Scores:
         from rungway.models import bootstrap  # SciPy, which a command's run never needs
 
-        row_of = self.cluster_numbers
-        rows = int(row_of.max()) + 1
-        decisions = bootstrap.DecisionTallies(self.task, self.truth, self.predicted, row_of, rows)
+        cluster_of = self.cluster_numbers
+        clusters = int(cluster_of.max()) + 1
+        decisions = bootstrap.DecisionTallies(self.task, self.truth, self.predicted, cluster_of, clusters)
         rankings = []
         if self.probabilities is not None:
             has_label, labels = self.task.indicators(self.truth), self.task.labels
             ranked_places = range(len(labels)) if self.positive is None else [labels.index(self.positive)]
             for place in ranked_places:
-                rankings.append(bootstrap.LabelRanking(has_label[:, place], self.probabilities[:, place], row_of, rows))
+                rankings.append(
+                    bootstrap.LabelRanking(has_label[:, place], self.probabilities[:, place], cluster_of, clusters)
+                )
 
         def metrics_of(weights: bootstrap.Weights) -> bootstrap.Metrics:
             metrics = decisions.metrics(weights)
@@ -199,14 +201,14 @@ class Predictions:
                 metrics |= bootstrap.ranking_metrics(rankings, weights)
             return metrics
 
-        as_they_are = metrics_of(np.ones((rows, 1)))
-        batches = [as_they_are, *map(metrics_of, bootstrap.resampled_weights(rows, resamples))]
+        as_they_are = metrics_of(np.ones((clusters, 1)))
+        batches = [as_they_are, *map(metrics_of, bootstrap.resampled_weights(clusters, resamples))]
         scores = {}
         for metric in as_they_are:
             values = np.concatenate([batch[metric] for batch in batches])
             leverage = self._leverage(metric, decisions)
             scores[metric] = Score(
-                float(values[0]), values[1:], rows, leverage, self._untested_share(metric, decisions)
+                float(values[0]), values[1:], clusters, leverage, self._untested_share(metric, decisions)
             )
         return scores
 

@@ -46,13 +46,20 @@ class SplitRows:
         return not len(self.cell.test)
 
     @cached_property
+    def choosing(self) -> Indices:
+        """These rows take part in cross-validation. A row without a group could be from the one that is held out."""
+        rows = np.r_[self.cell.train, self.cell.validation]
+        has_a_group = np.array([self.dataset.rows[row].group is not None for row in rows])
+        return rows[has_a_group] if self.cell.cell.is_whole and has_a_group.any() else rows
+
+    @cached_property
     def held_out_places(self) -> list[Indices]:
         """For `cell` and then each other cell, gives the places among its `scored` rows that may choose the model.
 
-        No row is given twice, and no test row of `cell` at all.
+        No row is given twice.
         """
-        is_taken = np.zeros(len(self.dataset.rows), dtype=bool)
-        is_taken[self.cell.test] = True
+        is_taken = np.ones(len(self.dataset.rows), dtype=bool)
+        is_taken[self.choosing] = False
         places = []
         for cell in (self.cell, *self.other_cells):
             places.append(np.flatnonzero(~is_taken[cell.scored]))

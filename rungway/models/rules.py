@@ -81,10 +81,10 @@ def foreseen_shortfall(rule: Rule, rows: int) -> str | None:
     return None
 
 
-def fit_cutoffs(rule: Rule, decider: Decider, futures: Sequence[Scored]) -> FittedRule:
+def fit_cutoffs(rule: Rule, decider: Decider, scenarios: Sequence[Scored]) -> FittedRule:
     """The cutoff is for the positive label, or for all labels of a multi-label model.
 
-    The first of the `futures` has the held-out rows. The promise must hold in the others too.
+    The first of the `scenarios` has the held-out rows. The promise must hold in the others too.
     """
     labels = decider.labels if rule.positive is None else [rule.positive]
     columns = [decider.labels.index(label) for label in labels]
@@ -92,14 +92,14 @@ def fit_cutoffs(rule: Rule, decider: Decider, futures: Sequence[Scored]) -> Fitt
         Answers(
             rows.probabilities[:, columns].ravel(), rows.truth[:, columns].ravel(), rows.clusters.repeat(len(columns))
         )
-        for rows in futures
+        for rows in scenarios
     ]
     cutoffs = []
     if rule.max_fpr:
         cutoffs.append(for_fpr(answers, rule.max_fpr))
     if rule.min_precision:
         at_least = cutoffs[0].value if cutoffs else 0
-        cutoffs.append(for_precision(answers, rule.min_precision, len(futures[0].truth), at_least))
+        cutoffs.append(for_precision(answers, rule.min_precision, len(scenarios[0].truth), at_least))
     # Below the last row that has the label, a lower cutoff would add nothing but errors.
     held_out = answers[0]
     value = max(cutoffs[-1].value, float(held_out.scores[held_out.is_right].min(initial=0.5)))
@@ -107,21 +107,21 @@ def fit_cutoffs(rule: Rule, decider: Decider, futures: Sequence[Scored]) -> Fitt
     return FittedRule(DecisionRule(cutoffs=dict.fromkeys(labels, value)), " ".join(shortfalls) or None)
 
 
-def fit_abstention(rule: Rule, decider: Decider, futures: Sequence[Scored], abstention: Abstention) -> FittedRule:
-    """Takes `futures` as `fit_cutoffs` does."""
+def fit_abstention(rule: Rule, decider: Decider, scenarios: Sequence[Scored], abstention: Abstention) -> FittedRule:
+    """Takes `scenarios` as `fit_cutoffs` does."""
     answers = [
         Answers(
             sureness(abstention, decider.confidence(rows.probabilities), rows.similarity),
             rows.right(decider),
             rows.clusters,
         )
-        for rows in futures
+        for rows in scenarios
     ]
-    of_the_known = answers[0].scores[~futures[0].unknown]
+    of_the_known = answers[0].scores[~scenarios[0].unknown]
     highest_allowed = float(np.quantile(of_the_known, rule.max_abstain or 0, method="lower"))
     cutoff = Cutoff(highest_allowed)
     if rule.min_precision:
-        cutoff = for_precision(answers, rule.min_precision, len(futures[0].truth))
+        cutoff = for_precision(answers, rule.min_precision, len(scenarios[0].truth))
         if rule.max_abstain is not None and cutoff.value > highest_allowed:
             needed = percent((of_the_known < cutoff.value).mean())
             conflict = f"it would abstain on {needed} of texts, and max_abstain is {percent(rule.max_abstain)}"

@@ -125,16 +125,16 @@ class Ruling:
             return self._fit_without_distances(rule)
         held_out = self._held_out_with_distances
         abstention = weighing(self._without_a_rule, held_out, self.distances.part, self.distances.by_terms)
-        fitted = fit_abstention(rule, self._without_a_rule, self._futures(held_out), abstention)
+        fitted = fit_abstention(rule, self._without_a_rule, self._scenarios(held_out), abstention)
         if fitted.shortfall and not (by_confidence := self._fit_without_distances(rule)).shortfall:
             return by_confidence
         return fitted
 
     def _fit_without_distances(self, rule: Rule) -> FittedRule:
-        futures = self._futures(self._held_out)
+        scenarios = self._scenarios(self._held_out)
         if not abstains(rule, self.rows.task):
-            return fit_cutoffs(rule, self._without_a_rule, futures)
-        return fit_abstention(rule, self._without_a_rule, futures, Abstention(self.distances.part, near=1, power=0))
+            return fit_cutoffs(rule, self._without_a_rule, scenarios)
+        return fit_abstention(rule, self._without_a_rule, scenarios, Abstention(self.distances.part, near=1, power=0))
 
     def _facts(self, rule: Rule, fitted: FittedRule, decider: Decider, test: Scored) -> dict[str, Any]:
         measured = rule.model_dump() | outcomes(decider, test)
@@ -172,7 +172,7 @@ class Ruling:
                     "metrics": measured["metrics"],
                 }
 
-    def _futures(self, held_out: Scored) -> list[Scored]:
+    def _scenarios(self, held_out: Scored) -> list[Scored]:
         """A text that repeats was held out as a new one. It may instead come again, to a model that has learnt it."""
         as_new = held_out.at(slice(self._vouching + self._unknown.in_proportion))
         if self._recurring is None:

@@ -104,7 +104,7 @@ def select(
     """A `second_encoder` gets a probe of its own, beside the probe among the `rungs`."""
     started = time.monotonic()
     metric, limit = settings.metric, settings.max_latency_ms
-    pool_rows = [*rows.cell.train.tolist(), *rows.cell.validation.tolist()]
+    pool_rows = rows.choosing.tolist()
     pool = Pool.of(rows.dataset, rows.task, pool_rows, rows.held_out_parts, label_names=settings.label_names)
 
     announce(Phase(phase="cross-validating"), SHIP)

@@ -68,7 +68,9 @@ class QualityPoint:
     is_ringed: bool
 
 
-def quality_chart(rungs: list[dict[str, Any]], metric: str, recommended: str | None = None) -> Markup:
+def quality_chart(
+    rungs: list[dict[str, Any]], metric: str, recommended: str | None = None, rows: str = "Test"
+) -> Markup:
     points = [
         QualityPoint(
             rung["rung"],
@@ -80,7 +82,7 @@ def quality_chart(rungs: list[dict[str, Any]], metric: str, recommended: str | N
         )
         for rung in rungs
     ]
-    return _quality_against_cost(points, metric)
+    return _quality_against_cost(points, metric, rows)
 
 
 def comparison_chart(comparison: Comparison) -> Markup:
@@ -98,7 +100,7 @@ def comparison_chart(comparison: Comparison) -> Markup:
     return _quality_against_cost(points, comparison.metric)
 
 
-def _quality_against_cost(points: list[QualityPoint], metric: str) -> Markup:
+def _quality_against_cost(points: list[QualityPoint], metric: str, rows: str = "Test") -> Markup:
     """The cost is in dollars, or in time if every model was free."""
     are_free = not any(point.cost_usd for point in points)
     unit, seconds_a_unit = _unit_of_time(max(point.seconds for point in points))
@@ -121,11 +123,11 @@ def _quality_against_cost(points: list[QualityPoint], metric: str) -> Markup:
         axes.xaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10]))
         if not are_free:
             axes.xaxis.set_major_formatter(FuncFormatter(_dollars))
-        axes.set(xlabel=f"Time, in {unit}" if are_free else "Cost", ylabel=f"Test {METRIC_NAMES[metric]}")
+        axes.set(xlabel=f"Time, in {unit}" if are_free else "Cost", ylabel=f"{rows} {METRIC_NAMES[metric]}")
         _score_ticks(axes)
         _legend(axes)
 
-    return _svg(f"Test {METRIC_NAMES[metric]} against {'time' if are_free else 'dollars'}, with 95% intervals", draw)
+    return _svg(f"{rows} {METRIC_NAMES[metric]} against {'time' if are_free else 'dollars'}, with 95% intervals", draw)
 
 
 def _unit_of_time(longest_seconds: float) -> tuple[str, int]:

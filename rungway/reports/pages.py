@@ -254,6 +254,8 @@ def _headings(html: str) -> list[tuple[str, str]]:
 
 def _in_the_project(command: str) -> str:
     """A page names no folder of the user's, so its commands are for the project's folder."""
+    if not command.startswith("rungway "):
+        return command
     words = shlex.split(command)
     return shlex.join(words[:-2] if words[-2] == "--project" else words)
 

@@ -34,6 +34,7 @@ WORDS = {
 REFUSED_BY_CAP = Words("The run was refused by a cap", "halted", "refused")
 OUT_OF_TIME = Words("The run reached its deadline", "halted", "out of time")
 NOT_TRAINED = Words("The run ended", "halted", "not trained")
+NOT_PROMISED = Words("The model is kept, but its rule cannot be promised", "halted", "not trained")
 FLOWS_WITH_A_FORM = ("ladder", "sweep", "smoke")
 CAP_STEP_USD = Decimal("0.1")
 
@@ -56,6 +57,11 @@ class Stop:
     @property
     def tone(self) -> str:
         return self.words.tone
+
+    @property
+    def needs_another_rule(self) -> bool:
+        """Resuming would change nothing."""
+        return self.words is NOT_PROMISED
 
     @property
     def rest(self) -> str:
@@ -94,8 +100,15 @@ def stop_of(work: Work, result: Results | None, leases: list[Lease]) -> Stop | N
         return None
     deployment = f"{work.flow}/default" if work.flow in FLOWS_WITH_A_FORM else None
     words = _words_for(status, leases)
+    if status.name == FAILED and not left and _has_a_refused_rule(result):
+        words = NOT_PROMISED
     next_lease_usd = _next_lease_usd(status, leases)
     return Stop(status.name, words, status.reason, left, status.needs_higher_cap, next_lease_usd, deployment)
+
+
+def _has_a_refused_rule(result: Results | None) -> bool:
+    ship = result.get("ship") if result else None
+    return bool(ship and ship.get("rule") and ship["rule"]["shortfall"])
 
 
 def _next_lease_usd(status: Status, leases: list[Lease]) -> Decimal | None:

@@ -62,6 +62,14 @@ def test_a_signature_does_not_make_texts_copies(has_it):
     assert len(set(families(rows))) > 290
 
 
+@pytest.mark.parametrize("other_label", ["usual", "rare"])
+def test_a_family_outlives_a_wrong_label_and_needs_no_second_label(other_label):
+    family = [(f"please send my parcel to the depot, order {n}", "usual") for n in range(30)]
+    others = [(text, "usual" if n % 20 else other_label) for n, (text, _) in enumerate(tickets(400))]
+    family[0] = family[0][0], other_label
+    assert len(set(families(family + others)[:30])) == 1
+
+
 def test_texts_that_differ_only_in_the_number_that_decides_their_label_are_no_copies():
     assert len(set(families([(f"the sensor now reads {n} degrees", "ab"[n > 50]) for n in range(100)]))) == 100
 

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
+import rungway
 from rungway import Classifier, Ladder
 from rungway.data.errors import DataError
 from rungway.ladder.cells import shipped
@@ -64,6 +65,20 @@ def test_with_groups_the_headline_is_pooled_each_is_shown_and_the_model_learns_f
     assert "a-set" in write_run_page(run, run.config.budget).read_text()
     assert "Ship classical-floor" in write_project_page(tmp_path, run.config.budget).read_text()
     assert not any(b"a-set" in path.read_bytes() for path in (run.path / "ship").rglob("*") if path.is_file())
+
+
+def test_with_groups_the_users_validation_rows_are_learnt_from_and_score_nothing(tmp_path):
+    rows = [(text, label, "abc"[n // 30]) for n, (text, label) in enumerate(hard_rows(90))]
+    data = {"group_column": "source", "validation": str(write_csv(tmp_path / "validation.csv", hard_rows(60, 1)))}
+    result, run = ship(tmp_path, "run", rows, data=data, **BY_SOURCE)
+    assert "on 90 rows of 3 held-out groups" in result["verdict"]
+    assert ("only 3 groups" in result["verdict"], shipped(run)["rows"]) == (True, 150)
+
+
+def test_no_test_rows_can_be_taken_from_a_run_of_every_row(tmp_path):
+    ship(tmp_path, "old", hard_rows(60), data={"test_fraction": 0}, **FLOOR)
+    with pytest.raises(DataError, match="Run old learnt from every row"):
+        draft(tmp_path, "new", hard_rows(60), data={"extends": "old"}, **FLOOR)
 
 
 @pytest.mark.parametrize("kind", KINDS)
@@ -169,5 +184,17 @@ def test_a_refused_promise_exits_1_until_another_rule_is_set(served):
     result = json.loads(served.run("run", "data.csv", "--rungs", "classical-floor", *asked, expect=1).stdout)
     assert ("These rows can promise" in result["error"], result["status"]) == (True, "failed")
     assert Classifier(result["ship"]["model_dir"]).labels == ["class_0", "class_1", "class_2"]
+    page = (served.run_folder() / "report.html").read_text()
+    assert ("its rule cannot be promised" in page, "Once that is dealt with" in page) == (True, False)
     served.run("threshold", "--max-fpr", "0.2")
     assert [run["status"] for run in served.json("runs")["runs"]] == ["completed"]
+
+
+@pytest.mark.slow
+def test_a_run_of_data_frames_is_retrained_from_python(served, monkeypatch):
+    for name, value in served.env.items():
+        monkeypatch.setenv(name, value)
+    data, test = (pd.DataFrame(hard_rows(60, seed), columns=["text", "label"]) for seed in (0, 1))
+    first = rungway.run(data, test=test, project=served.root, **FLOOR)
+    again = eval(first["entries"][-1]["command"], {"rungway": rungway, "data": data, "test": test})
+    assert (again["ship"]["metrics"], again["ship"]["test_rows"]) == (first["ship"]["metrics"], 60)

@@ -113,14 +113,14 @@ def test_a_rate_holds_where_whole_groups_go_wrong_together():
 def test_the_false_positive_rate_that_it_offers_instead_can_be_promised():
     scores, clusters = np.linspace(0, 1, 800), np.arange(100).repeat(8)
     shortfall = for_fpr(scores, 0.01, clusters).shortfall
-    assert "there are 800, in 100 groups or sets of near copies. These rows can promise 4.6%." in shortfall
+    assert "there are 800, whose groups or copies make them weigh as 100. These rows can promise 4.6%." in shortfall
     assert (for_fpr(scores, 0.046, clusters).shortfall, bool(for_fpr(scores, 0.045, clusters).shortfall)) == (
         None,
         True,
     )
 
 
-def test_a_cutoff_has_to_hold_in_every_future():
+def test_a_cutoff_has_to_hold_in_every_scenario():
     scores, right = answers(np.random.default_rng(0), 5000)
     as_new = Answers(scores, right, np.arange(5000))
     once_learnt = Answers(np.where(np.arange(5000) < 500, 0.85, scores), right, as_new.clusters)

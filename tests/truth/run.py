@@ -53,7 +53,7 @@ def main():
         return 0
 
     kinds = options.kinds or [name for name, kind in KINDS.items() if options.data or not kind.is_real]
-    trials = [(kind, options.sabotage, options.seeds) for kind in kinds]
+    trials = [(kind, options.sabotage, min(options.seeds, KINDS[kind].most_seeds or options.seeds)) for kind in kinds]
     if not options.kinds and not options.sabotage:
         trials += [(sabotage.kind, name, SEEDS_OF_A_SABOTAGE) for name, sabotage in SABOTAGES.items()]
         if not options.data:

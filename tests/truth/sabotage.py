@@ -46,5 +46,5 @@ SABOTAGES = {
         "several-labels",
         ("Shipping", "labels are given"),
     ),
-    "counting": Sabotage(lambda: mock.patch.object(Ruling, "_futures", _each_text_once), "repeats", ("promised",)),
+    "counting": Sabotage(lambda: mock.patch.object(Ruling, "_scenarios", _each_text_once), "repeats", ("promised",)),
 }

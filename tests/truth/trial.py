@@ -82,8 +82,14 @@ def play(kind_name, seed, data=None):
         outcome.best_rung = max(fresh.score(_own_model(rung.kept)) for rung in ladder.rungs.values())
         outcome.promises = [_try_promise(ladder, model, rule, fresh) for rule in _rules(world, rows, seed)]
         outcome.advice = result["advice"]
-        with mock.patch.object(Selection, "outlook", return_value=ladder.evidence):  # no advice is needed from here on
-            bought = _buy(result["advice"], ladder, rows, more_rows, fit)
+
+    can_remember = kind.is_real and outcome.advice["next"] != "dearer_rung"
+    with (
+        listening(lambda event, target: None),
+        _embedding_each_text_once(can_remember),
+        mock.patch.object(Selection, "outlook", return_value=ladder.evidence),  # no more advice is needed
+    ):
+        bought = _buy(outcome.advice, ladder, rows, more_rows, fit)
         if bought:
             outcome.true_gain = fresh.score(_shipped_model(bought)) - outcome.true_score
     return outcome
@@ -202,8 +208,6 @@ def _embedding_each_text_once(is_needed):
     embed = Feeder.embed
 
     def remembering(self, encoder, tokens, rows, on_progress=lambda *_: None):
-        if any("lora" in name for name, _ in encoder.named_modules()):
-            return embed(self, encoder, tokens, rows, on_progress)
         keys = [tokens.ids[tokens.offsets[text] : tokens.offsets[text + 1]].tobytes() for text in tokens.text_ids[rows]]
         new = [place for place, key in enumerate(keys) if key not in _EMBEDDED]
         if new:

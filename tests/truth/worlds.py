@@ -112,14 +112,14 @@ class NearCopies(World):
     def __init__(self, source):
         super().__init__(source)
         self.copies = self.rng.choice([[8], [2, 3], [1, 1, 1, 2, 5, 12]])
-        self.endings = self.rng.choice(
-            [lambda: f"order {self.rng.randint(1000, 9999)}", lambda: f"regards {self.rng.choice(NAMES)}"]
-        )
+        orders, names = [f"order {number}" for number in range(1000, 10_000)], [f"regards {name}" for name in NAMES]
+        self.endings = self.rng.choice([orders, names])
 
     def burst(self, is_fresh):
         first = self.source.one()
-        copies = 1 if is_fresh else self.rng.choice(self.copies)
-        return [example(f"{first.text} {self.endings()}", first.label) for _ in range(copies)]
+        # One ending for all fresh rows spares the encoder from reading each real text again in every world.
+        endings = self.endings[:1] if is_fresh else self.rng.choices(self.endings, k=self.rng.choice(self.copies))
+        return [example(f"{first.text} {ending}", first.label) for ending in endings]
 
 
 class Groups(World):
@@ -210,6 +210,14 @@ def emotions(rng, data):
     return RealTexts(rng, labelled + others[:3000])
 
 
+def sentiment(rng, data):
+    """Each comment of GoEmotions that has one label, as positive, negative or neither."""
+    positive, negative = {0, 1, 4, 5, 8, 13, 15, 17, 18, 20, 21, 23}, {2, 3, 9, 10, 11, 12, 14, 16, 19, 24, 25}
+    names = dict.fromkeys(map(str, positive), "positive") | dict.fromkeys(map(str, negative), "negative")
+    rows = [example(text, names.get(min(labels), "neither")) for text, labels in _emotions(data) if len(labels) == 1]
+    return RealTexts(rng, rows)
+
+
 @cache
 def _intents(data):
     splits = json.loads(Path(data, "clinc150/data_full.json").read_text())
@@ -221,7 +229,7 @@ def _intents(data):
 
 @cache
 def _emotions(data):
-    comments = pd.read_csv(Path(data, "goemotions/train.tsv"), sep="\t", header=None, quoting=3, nrows=14_000)
+    comments = pd.read_csv(Path(data, "goemotions/train.tsv"), sep="\t", header=None, quoting=3, nrows=16_000)
     return [(text, set(labels.split(","))) for text, labels in zip(comments[0], comments[1], strict=True)]
 
 
@@ -231,8 +239,12 @@ class Kind:
     """Takes a generator of random numbers, the number of rows, and the folder of the real texts."""
     is_real: bool = False
     """Real texts get the probe too, so that there is a choice to make."""
+    only_size: int | None = None
+    most_seeds: int | None = None
 
     def size(self, seed):
+        if self.only_size:
+            return self.only_size
         sizes = SIZES_OF_REAL_TEXTS if self.is_real else SIZES
         return sizes[seed % len(sizes)]
 
@@ -255,4 +267,6 @@ KINDS = {
     "intents-near-copies": Kind(lambda rng, size, data: NearCopies(intents(rng, data)), is_real=True),
     "intents-flipped": Kind(lambda rng, size, data: Flipped(intents(rng, data)), is_real=True),
     "emotions": Kind(lambda rng, size, data: Emotions(emotions(rng, data)), is_real=True),
+    # Only here are the rows enough for fine-tuning to be advised, and buying that takes minutes.
+    "sentiment": Kind(lambda rng, size, data: World(sentiment(rng, data)), is_real=True, only_size=4000, most_seeds=4),
 }
