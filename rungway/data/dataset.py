@@ -80,7 +80,7 @@ class Dataset:
             return of_the_others
         others, tested = (part.tolist() for part in np.split(families_in(self.rows), [len(of_the_others)]))
         joined = dict(zip(others, of_the_others.tolist(), strict=True))
-        return np.r_[of_the_others, [joined.get(family, len(self.rows) + family) for family in tested]]
+        return np.array([*of_the_others, *(joined.get(family, len(self.rows) + family) for family in tested)])
 
     @cached_property
     def clusters(self) -> Numbers:

@@ -1,13 +1,12 @@
 """Finds the families among texts: each text with its copies and near copies. The time grows with the number of texts.
 
-Texts are near copies if they share most of their words and pairs of words, with all numbers counting as one word.
+Texts are near copies if they share many of their shingles, which are runs of characters. All numbers count as one.
 MinHash estimates that share, and only texts whose signatures agree in a whole band are compared.
 """
 
 import re
 from collections import Counter
 from collections.abc import Hashable, Sequence
-from itertools import pairwise
 from zlib import crc32
 
 import numpy as np
@@ -16,8 +15,16 @@ from numpy.typing import NDArray
 Numbers = NDArray[np.int64]
 Words = list[str]
 
-SIMILARITY = 0.6
-"""This is the Jaccard similarity of a text of eight words and one that has another word in the middle."""
+SHINGLE = 4
+MOST_CHARACTERS = 2000
+"""Texts that are much longer than this share many shingles by their language alone."""
+SIMILARITY = 0.68
+"""Texts of a few words need this Jaccard similarity."""
+SHARED_BY_CHANCE = 25
+LESS_FOR_EACH_MORE = 0.012
+MOST_LESS = 0.33
+"""Unrelated texts seldom share more shingles than SHARED_BY_CHANCE, so each further one lowers the similarity that is
+asked for. That finds a text which a reply quotes, or which has another greeting at each end."""
 STRICTER_BY = 0.15
 HASHES = 128
 LARGE = 20
@@ -34,6 +41,7 @@ UNSPACED = "\u0e00-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff"
 SIGNS = "\u0300-\u036f\u0900-\u0963\u0981-\u0dff"
 WORD = re.compile(f"[{UNSPACED}]|(?:[^\\W{UNSPACED}]|[{SIGNS}])+")
 DIGIT = re.compile(r"\d")
+NUMBER = "0"
 
 
 def families_of(keys: Sequence[str], labels: Sequence[Hashable]) -> Numbers:
@@ -84,33 +92,43 @@ def _linked(texts: list[Words], similarity: float) -> Numbers:
     from scipy.sparse import coo_array  # SciPy, which a command's run never needs
     from scipy.sparse.csgraph import connected_components
 
-    signatures = _signatures(texts)
+    signatures, sizes = _signatures(texts)
     links = []
-    for band in signatures.view(np.uint64).T:
+    for band in signatures.view(np.uint32).T:
         # Each text is compared only with the next in its bucket, so that a crowded bucket takes no longer.
         order = np.argsort(band, kind="stable")
         in_one_bucket = np.flatnonzero(band[order[:-1]] == band[order[1:]])
         neighbours = np.stack([order[in_one_bucket], order[in_one_bucket + 1]])
         agreement = (signatures[neighbours[0]] == signatures[neighbours[1]]).mean(axis=1)
-        links.append(neighbours[:, agreement >= similarity])
+        shared = agreement / (1 + agreement) * sizes[neighbours].sum(axis=0)
+        allowance = np.clip(LESS_FOR_EACH_MORE * (shared - SHARED_BY_CHANCE), 0, MOST_LESS)
+        links.append(neighbours[:, agreement >= similarity - allowance])
     first, second = np.hstack(links)
     graph = coo_array((np.ones(len(first), dtype=bool), (first, second)), shape=(len(texts), len(texts)))
     _, components = connected_components(graph, directed=False)
     return np.asarray(components, dtype=np.int64)
 
 
-def _signatures(texts: list[Words]) -> NDArray[np.uint16]:
-    """Sixteen bits of each hash are plenty, and four of those make a band."""
+def _signatures(texts: list[Words]) -> tuple[NDArray[np.uint16], Numbers]:
+    """Also counts each text's shingles. Sixteen bits of each hash are plenty, and two of those make a band."""
     from datasketch import MinHash
 
-    signatures = np.empty((len(texts), HASHES), dtype=np.uint16)
-    for row, sketch in enumerate(MinHash.generator(map(_shingles, texts), num_perm=HASHES, hashfunc=crc32)):
-        signatures[row] = sketch.hashvalues.astype(np.uint16)
-    return signatures
+    sizes: list[int] = []
+
+    def counted_shingles(words: Words) -> set[bytes]:
+        shingles = _shingles(words)
+        sizes.append(len(shingles))
+        return shingles
+
+    sketches = MinHash.generator(map(counted_shingles, texts), num_perm=HASHES, hashfunc=crc32)
+    signatures = np.fromiter((sketch.hashvalues.astype(np.uint16) for sketch in sketches), (np.uint16, HASHES))
+    return signatures, np.array(sizes, dtype=np.int64)
 
 
-def _shingles(words: Words) -> list[bytes]:
-    masked = ["0" if DIGIT.search(word) else word for word in words]
-    if len(masked) - masked.count("0") >= FEWEST_WORDS:
+def _shingles(words: Words) -> set[bytes]:
+    masked = [NUMBER if DIGIT.search(word) else word for word in words]
+    if len(masked) - masked.count(NUMBER) >= FEWEST_WORDS:
         words = masked
-    return [shingle.encode(errors="replace") for shingle in {*words, *map(" ".join, pairwise(words))}]
+    text = f" {' '.join(words)[:MOST_CHARACTERS]} "
+    starts = range(max(len(text) - SHINGLE, 0) + 1)
+    return {text[start : start + SHINGLE].encode(errors="replace") for start in starts}

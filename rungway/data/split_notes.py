@@ -108,7 +108,8 @@ def _extension_notes(dataset: Dataset, split: Split, earlier: EarlierRun) -> Ite
 
     sides_of_test_rows = [earlier_sides[index] for index in split.test]
     if not dataset.test and "test" not in sides_of_test_rows:
-        yield f"None of that run's test rows is here, so there are only {len(split.test):,}. Add {option('--test')}."
+        why = "That run has no test rows" if earlier.splits[0].is_whole else "None of that run's test rows is here"
+        yield f"{why}, so there are only {len(split.test):,}. Add {option('--test')}."
     trained_on = sides_of_test_rows.count("train")
     if trained_on:
         yield f"Test rows that run {earlier.name} trained on, which flatters its models: {trained_on:,}."

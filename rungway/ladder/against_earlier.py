@@ -67,7 +67,7 @@ def _on_unseen_rows(ruling: Ruling, earlier: Run, metric: str) -> tuple[Predicti
     seen_groups = {row.group for row in seen} - {None}
     is_unseen = ~np.isin(of_the_scored, of_the_seen) & np.array([row.group not in seen_groups for row in scored])
     places = np.sort(np.random.default_rng(0).permutation(np.flatnonzero(is_unseen))[:MOST_ROWS])
-    ours = ours.at(places).in_clusters(dataset.clusters, is_a_sample=False)
+    ours = replace(ours, is_a_part=True).at(places).in_clusters(dataset.clusters, is_a_sample=False)
     if metric not in scores_on(ours, resamples=1)["metrics"]:
         raise Incomparable("too few of the rows that score this one are new to it.")
 

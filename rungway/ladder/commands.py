@@ -54,6 +54,10 @@ class RunCommands:
     def list_suspects(self) -> str:
         return self._line("audit", "--run", self._name, "--out", "suspects.csv")
 
+    def set_rule(self) -> str:
+        """The rule's flags have to be added to this one."""
+        return self._line("threshold", self._name)
+
     @property
     def _name(self) -> str:
         return self.run.record.name or self.run.run_id

@@ -51,8 +51,9 @@ def check_ranking(experiment: Experiment, dataset: Dataset, splits: list[Split])
         cells = splits if splits[0].is_whole else splits[:1]
         labels = {dataset.rows[row].label for split in cells for row in getattr(split, side)}
         if len(labels) == 1:
+            rows = "held-out" if splits[0].is_whole else side
             raise DataError(
-                f"{METRIC_NAMES[experiment.metric]} needs two classes, and every {side} row has the label "
+                f"{METRIC_NAMES[experiment.metric]} needs two classes, and every {rows} row has the label "
                 f"{labels.pop()!r}. Add rows of another class, or choose another {option('--metric')}."
             )
 

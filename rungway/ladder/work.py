@@ -13,6 +13,7 @@ from rungway.jobs.events import Table, VerdictEntry
 from rungway.jobs.run import DATA_FOLDER, REPORT_FILE, RESULT_FILE, Run
 from rungway.jobs.work import Results, Target, Work
 from rungway.ladder.cells import cells_without, finished_rungs, shipped
+from rungway.ladder.commands import RunCommands
 from rungway.ladder.estimates import estimate
 from rungway.ladder.fixed import require_same_experiment, rungs_in
 from rungway.ladder.record import training_of
@@ -196,7 +197,7 @@ class LadderWork(Work):
         if evidence and evidence["rule"] and evidence["rule"]["shortfall"]:
             raise PromiseError(
                 f"{evidence['rule']['shortfall']} The model is kept, with the nearest rule and no promise. "
-                f"`rungway threshold {self.run.run_id}` gives it another rule without training."
+                f"`{RunCommands(self.run).set_rule()}` takes another rule's flags, and trains nothing."
             )
 
     def change_rule(self) -> None:

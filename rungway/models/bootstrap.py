@@ -62,11 +62,11 @@ class DecisionTallies:
         shares = (1 / np.maximum(counts, 1)) @ true / max(np.count_nonzero(counts), 1)
         return float(shares @ shares)
 
-    def metrics(self, weights: Weights) -> Metrics:
+    def metrics(self, weights: Weights, *, only_true_labels: bool) -> Metrics:
         hits = self.hits @ weights
         true_and_given = self.true_and_given @ weights
         f1_by_label = 2 * hits / np.maximum(true_and_given, 1)
-        labels_present = (true_and_given > 0).sum(axis=0)
+        labels_present = ((self.true @ weights if only_true_labels else true_and_given) > 0).sum(axis=0)
         return {
             "accuracy": (self.right @ weights) / (self.scored @ weights),
             "macro_f1": f1_by_label.sum(axis=0) / np.maximum(labels_present, 1),

@@ -16,6 +16,9 @@ PRECISION_RISK = 0.001
 """A precision needs more room: the lowest of many cutoffs is taken, and the refitted model is surer than its folds."""
 USEFUL_SHARE = 0.05
 """A precision that is reached by less than this share of the right answers says little of what more rows would do."""
+LEAST_USEFUL_PRECISION = 0.5
+MOST_USEFUL_FPR = 0.25
+"""A weaker promise than these would cost answers and assure nobody, so it is not offered."""
 MOST_CUTOFFS = 5000
 
 
@@ -87,7 +90,7 @@ def for_precision(scenarios: Sequence[Answers], precision: float, rows: int, flo
     The first of those has the held-out answers, which are from so many `rows`.
     """
     right_answers = int(scenarios[0].is_right.sum())
-    is_repeated = len(np.unique(scenarios[0].clusters)) < rows
+    clusters = len(np.unique(scenarios[0].clusters))
     # With many labels, nearly all the answers are far under any cutoff that could keep the promise.
     most_answers = min(math.ceil(2 * right_answers / precision) + 1, len(scenarios[0].scores))
     lowest_score = np.partition(scenarios[0].scores, -most_answers)[-most_answers]
@@ -105,13 +108,15 @@ def for_precision(scenarios: Sequence[Answers], precision: float, rows: int, flo
     reaches_it = is_useful & (precisions > precision)
     if reaches_it.any():
         cutoff = cutoffs[reaches_it][0]
-        needed = math.ceil(_times_as_many_rows(scenarios, cutoffs[reaches_it], precision) * rows)
+        times = _times_as_many_rows(scenarios, cutoffs[reaches_it], precision)
+        if clusters < rows:
+            needs = f"{math.ceil(times * clusters):,} groups or unrelated texts, and there are {clusters:,}"
+        else:
+            needs = f"{math.ceil(times * rows):,} held-out rows, and there are {rows:,}"
         why = (
             f"that takes {fewest_rows(1 - precision, PRECISION_RISK):,} unrelated answers without an error, or more "
-            f"with some. At this model's rate it needs about {needed:,} held-out rows, and there are {rows:,}."
+            f"with some. At this model's rate it needs about {needs}."
         )
-        if is_repeated:
-            why += " More rows of the same texts or groups would not help."
     else:
         best = np.argmax(np.where(is_useful, precisions, -1))
         cutoff = cutoffs[best]
@@ -121,7 +126,7 @@ def for_precision(scenarios: Sequence[Answers], precision: float, rows: int, flo
         )
     shortfall = f"A precision of {percent(precision)} cannot be promised: {why}"
     highest = math.floor(100 * lowest_precisions.max()) / 100
-    if highest:
+    if highest >= LEAST_USEFUL_PRECISION:
         shortfall += f" These rows can promise {percent(highest)}."
     return Cutoff(float(cutoff), shortfall)
 
@@ -147,7 +152,7 @@ def for_fpr(scenarios: Sequence[Answers], fpr: float) -> Cutoff:
         f"held-out rows without the label, and there are {there_are}."
     )
     lowest = math.ceil(1000 * highest_rates.min()) / 1000
-    if lowest < 1:
+    if lowest <= MOST_USEFUL_FPR:
         shortfall += f" These rows can promise {percent(lowest)}."
     return Cutoff(float(cutoffs[-1]), shortfall)
 

@@ -104,6 +104,8 @@ class Predictions:
     """The cluster of each prediction's row. Without them, each row is a cluster of its own."""
     population: Population | None = None
     """Without one, the rows stand for texts and labels like their own, as a user's own test file does."""
+    is_a_part: bool = False
+    """A part, such as one group, may lack a label by its nature. Its macro F1 is over the labels that it has."""
 
     @classmethod
     def pooled(cls, cells: Sequence["Predictions"]) -> "Predictions":
@@ -196,7 +198,7 @@ class Predictions:
                 )
 
         def metrics_of(weights: bootstrap.Weights) -> bootstrap.Metrics:
-            metrics = decisions.metrics(weights)
+            metrics = decisions.metrics(weights, only_true_labels=self.is_a_part)
             if rankings:
                 metrics |= bootstrap.ranking_metrics(rankings, weights)
             return metrics

@@ -48,7 +48,7 @@ class SplitRows:
     @cached_property
     def choosing(self) -> Indices:
         """These rows take part in cross-validation. A row without a group could be from the one that is held out."""
-        rows = np.r_[self.cell.train, self.cell.validation]
+        rows = np.concatenate([self.cell.train, self.cell.validation])
         has_a_group = np.array([self.dataset.rows[row].group is not None for row in rows])
         return rows[has_a_group] if self.cell.cell.is_whole and has_a_group.any() else rows
 

@@ -21,7 +21,7 @@ def slices_of(predictions: Predictions, values: Sequence[str], positive: str | N
     names, numbers = np.unique(np.array(values, dtype=object), return_inverse=True)
     is_wrong = (predictions.truth != predictions.predicted).reshape(len(numbers), -1).any(axis=1)
     most_mistakes_first = np.argsort(-np.bincount(numbers, is_wrong), kind="stable")
-    on_their_own = replace(predictions, population=None)
+    on_their_own = replace(predictions, population=None, is_a_part=True)
     return [
         {"value": names[number], **scores_on(on_their_own.at(numbers == number), positive, RESAMPLES_OF_A_SLICE)}
         for number in most_mistakes_first[:MOST_SLICES]

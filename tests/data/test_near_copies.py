@@ -35,6 +35,8 @@ def tickets(count):
         ("Dear Ana, your parcel has left our depot today", "Dear Tom, your parcel has left our depot today", True),
         ("我的订单已经过了一个星期还没有发货请尽快处理", "我的订单已经过了两个星期还没有发货请尽快处理", True),
         ("मेरा ऑर्डर अभी तक नहीं आया है कृपया जल्दी भेजें", "मेरा ऑर्डर अभी तक नहीं आया है कृपया जल्दी भेजें धन्यवाद", True),
+        ("I was charged twice for the same order", "I was chargd twice for the same order", True),
+        ("I was charged twice for the same order", "Any news?\n> I was charged twice for the same order", True),
         ("Where is my order?", "Where is the nearest shop?", False),
         ("error 404", "error 500", False),
         ("😀", "😡", False),

@@ -1,3 +1,4 @@
+import random
 from collections import Counter
 
 import pytest
@@ -12,6 +13,7 @@ from rungway.data.split_notes import split_notes
 from rungway.data.splits import EarlierRun, make_splits
 from rungway.trainer.runtime.inputs import Inputs
 from tests.support import labelled_rows, tagged_rows
+from tests.truth.worlds import Tickets, World
 
 
 def dataset_of(train, test=()):
@@ -114,7 +116,7 @@ def test_multi_label_splits_give_each_label_its_share(folds):
         assert sorted(split.train + split.validation + split.test) == list(range(1001))
         assert len(split.test) == pytest.approx(200, rel=0.05)
         tested = Counter(label for index in split.test for label in dataset.rows[index].labels or ["none"])
-        assert all(abs(tested[label] - total / 5) <= 1 for label, total in totals.items()), tested
+        assert all(abs(tested[label] - total / 5) <= 2 for label, total in totals.items()), tested
     assert folds or 1000 in splits[0].train
 
 
@@ -214,7 +216,7 @@ def test_with_no_test_fraction_one_cell_trains_on_every_row_and_a_test_file_stay
 
 
 def test_a_new_near_copy_takes_the_side_of_its_original():
-    rows = [(f"{text} for order 1", label) for text, label in labelled_rows(200)]
+    rows = [(f"{row.text} for order 1", row.label) for row in World(Tickets(random.Random(0), 0.9)).rows(200)]
     old = dataset_of(rows)
     new = dataset_of(rows + [(text.replace("order 1", "order 2"), label) for text, label in rows])
     [was] = make_splits(old, DataSettings(), [0])

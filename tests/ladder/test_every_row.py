@@ -14,7 +14,10 @@ from rungway.data.errors import DataError
 from rungway.ladder.cells import shipped
 from rungway.ladder.work import LadderWork
 from rungway.models import selection
+from rungway.models.predictions import Predictions
+from rungway.models.slices import slices_of
 from rungway.reports.pages import write_project_page, write_run_page
+from rungway.trainer.task import SingleLabel
 from tests.ladder.helpers import KINDS, all_parts, draft, hard_rows, ship
 from tests.support import labelled_rows, read_csv, write_csv
 from tests.truth.worlds import Flipped, NearCopies, SeveralLabels, Tickets, World
@@ -65,6 +68,13 @@ def test_with_groups_the_headline_is_pooled_each_is_shown_and_the_model_learns_f
     assert "a-set" in write_run_page(run, run.config.budget).read_text()
     assert "Ship classical-floor" in write_project_page(tmp_path, run.config.budget).read_text()
     assert not any(b"a-set" in path.read_bytes() for path in (run.path / "ship").rglob("*") if path.is_file())
+
+
+def test_a_groups_macro_f1_is_over_the_labels_that_it_has():
+    task, truth = SingleLabel(list("abc")), np.arange(30) % 2
+    predictions = Predictions(task, np.arange(30), truth, np.r_[2, truth[1:]])
+    [group] = slices_of(predictions, ["site"] * 30, None)
+    assert group["metrics"]["macro_f1"] == pytest.approx((28 / 29 + 1) / 2)
 
 
 def test_with_groups_the_users_validation_rows_are_learnt_from_and_score_nothing(tmp_path):

@@ -107,19 +107,26 @@ class Repeats(World):
 
 
 class NearCopies(World):
-    """Each customer sends one text several times, with another order number or another name under it."""
+    """Each customer sends one text several times, with another order number or name under it, and perhaps a slip."""
 
     def __init__(self, source):
         super().__init__(source)
         self.copies = self.rng.choice([[8], [2, 3], [1, 1, 1, 2, 5, 12]])
         orders, names = [f"order {number}" for number in range(1000, 10_000)], [f"regards {name}" for name in NAMES]
         self.endings = self.rng.choice([orders, names])
+        self.slips = self.rng.choice([0, 0, 0.5])
 
     def burst(self, is_fresh):
         first = self.source.one()
         # One ending for all fresh rows spares the encoder from reading each real text again in every world.
         endings = self.endings[:1] if is_fresh else self.rng.choices(self.endings, k=self.rng.choice(self.copies))
-        return [example(f"{first.text} {ending}", first.label) for ending in endings]
+        return [example(f"{self.typed(first.text, is_fresh)} {ending}", first.label) for ending in endings]
+
+    def typed(self, text, is_fresh):
+        if self.rng.random() >= self.slips or (is_fresh and isinstance(self.source, RealTexts)):
+            return text
+        lost = self.rng.randrange(len(text))
+        return text[:lost] + text[lost + 1 :]
 
 
 class Groups(World):
