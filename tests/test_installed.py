@@ -108,6 +108,6 @@ def test_its_command_trains_reports_and_finds_its_deployments(installed, user, s
     user.env["PREFECT_API_URL"] = server.url
     result = json.loads(user.run("run", "data.csv", "--rungs", "classical-floor", "--json", program=command).stdout)
     assert result["ship"]["metrics"]["accuracy"] > 0.9
-    assert "Use classical-floor" in (user.root / result["report"]).read_text()
+    assert "Ship classical-floor" in (user.root / result["report"]).read_text()
     printed = user.run("serve", "--prefect-file", program=command).stdout
     assert printed == f"{site_packages(installed)}/rungway/prefect.yaml\n"

@@ -126,7 +126,9 @@ def _from_next_rung(
         # What TF-IDF lacks for want of rows, a pretrained encoder has read elsewhere, if it knows the language.
         return from_more_labels if lacks_rows and evidence.get("is_english") else None
     if top_rung is not PROBE:
-        return None if top_rung.name in evidence.get("rungs", [top_rung.name]) else 0
+        judged_on = {candidate["name"]: candidate["held_out_rows"] for candidate in evidence["candidates"]}
+        has_no_place = top_rung.name not in evidence.get("rungs", [top_rung.name])
+        return 0 if has_no_place and judged_on.get(top_rung.name, 0) >= ROWS_FOR_A_PLATEAU else None
     cross_validated = {candidate["name"]: candidate["held_out_score"] for candidate in evidence["candidates"]}
     without_encoder = [
         score for name, score in cross_validated.items() if name in RUNGS and not RUNGS[name].has_encoder

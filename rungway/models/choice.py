@@ -21,7 +21,7 @@ SEVERAL_TIMES = 3
 SAME_SCORE = 0.005
 """A lead up to this in the metric is too small to pay for."""
 HARM = 0.02
-"""A cheaper candidate is not taken if the rows leave it open that it is this much worse."""
+"""To ship a candidate that is this much worse than another would be a harm."""
 SAME_LOSS = 0.02
 """A lead up to this share of the log loss is too small to pay for."""
 RESAMPLES = 400
@@ -123,10 +123,11 @@ class Candidate:
         return bool(decides_otherwise and lead.value > -SAME_SCORE and saved > worth_saving)
 
     def earns_its_place_over(self, other: "Candidate", metric: str) -> bool:
-        """The lead must be plain in the metric, or show in both the metric and the log loss."""
+        """The lead must be plain in the metric; or show in the log loss, where the metric says that it could matter."""
         lead = self.lead_over(other, metric)
         saved, error = self.loss_saved_over(other)
-        return lead.value > 2 * lead.standard_error or (lead.value > lead.standard_error and saved > error)
+        could_matter = lead.value > SAME_SCORE or lead.value + lead.standard_error > HARM
+        return lead.value > 2 * lead.standard_error or (could_matter and saved > error)
 
     def _of_the_parts(self) -> list[Matrix]:
         return [part.probabilities[: len(self.rows)] for part in self.parts]

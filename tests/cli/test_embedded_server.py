@@ -35,7 +35,7 @@ def test_it_is_silent_loses_no_task_run_and_leaves_no_process(embedded):
     assert not embedded.processes()
     said = {line.split()[0] for line in done.stderr.splitlines()}
     assert said - {"ship:"} == {"Data", "Rows", "Run", "classical-floor:"}  # a slow machine reports its progress
-    assert "Use classical-floor" in done.stdout
+    assert "/ship (classical-floor)" in done.stdout
     sql = "select t.state_name from task_run t join flow_run f on f.id = t.flow_run_id where f.parameters like ?"
     assert query(embedded, sql) == [("Completed",)] * 12  # nine steps, the rung, shipping and the report
 

@@ -24,7 +24,7 @@ def test_a_ladder_trains_books_recommends_and_predicts(served, server, tiny_mode
     assert lora["gain"]["value"] == pytest.approx(lora["metrics"]["macro_f1"] - floor["metrics"]["macro_f1"])
     assert result["recommended"] == "classical-floor"
     assert lora["train_rows_per_s"] > 0
-    assert "Use classical-floor" in (served.root / result["report"]).read_text()
+    assert "Ship classical-floor" in (served.root / result["report"]).read_text()
     assert [row["target"] for row in served.ledger_rows()] == ["classical-floor", "lora"]
     assert not served.processes()
     assert not list(served.books.home.path.glob("machines/*"))

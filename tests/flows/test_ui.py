@@ -92,8 +92,8 @@ def test_a_run_starts_from_the_form_and_shows_its_graph_artifacts_and_report(rou
     expect(page.get_by_role("cell", name="classical-floor")).to_be_visible()
     folder = route.project.run_folder()
     places = f"Model: {folder}/ship", f"Report: {folder}/report.html"
-    for words in (f"It is in runs/{folder.name}/ship", "Use classical-floor next time", *places):
-        expect(page.get_by_test_id("markdown-display").get_by_text(words)).to_be_visible()
+    for words in (f"runs/{folder.name}/ship (classical-floor)", "--rungs classical-floor", *places):
+        expect(page.get_by_test_id("markdown-display").get_by_text(words).first).to_be_visible()
     page.screenshot(path=pictures / "results.png")
 
     page.goto((route.project.run_folder() / "report.html").as_uri())

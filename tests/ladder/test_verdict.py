@@ -46,7 +46,9 @@ def advice_for(errors, **facts):
     """Takes each rung's mistakes in a thousand rows. The best one is shipped."""
     scores = {rung: wrong_on(np.r_[:count]).score("accuracy", resamples=50) for rung, count in errors.items()}
     best = max(scores, key=lambda rung: scores[rung].value)
-    candidates = [{"name": rung, "held_out_score": score.value} for rung, score in scores.items()]
+    candidates = [
+        {"name": rung, "held_out_score": score.value, "held_out_rows": 1000} for rung, score in scores.items()
+    ]
     evidence = EVIDENCE | {"held_out_score": scores[best].value, "candidates": candidates, "rungs": [best]} | facts
     return advise(evidence, scores, scores[best], labels=4, own_test=False), evidence
 

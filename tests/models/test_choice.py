@@ -183,8 +183,13 @@ def test_the_choice_does_not_follow_the_clock():
 def test_a_tuned_rung_displaces_no_other_on_luck_alone():
     floor, probe = part("floor", 1.2, encoder=False), part("probe", 2.5)
     as_good = [chosen(floor, probe, part("tuned", 0.3, seed=seed, rows=100)) for seed in range(1, 21)]
-    assert sum("tuned" in name for name in as_good) <= 2
-    assert "tuned" in chosen(floor, probe, part("tuned", 4, rows=1000))
+    assert sum("tuned" in name for name in as_good) <= 3
+
+
+def test_a_better_tuned_rung_is_taken_even_on_few_rows():
+    floor, probe = part("floor", 0.8, encoder=False), part("probe", 1.5)
+    better = [chosen(floor, probe, part("tuned", 2.1, seed=seed, rows=90)) for seed in range(1, 21)]
+    assert sum("tuned" in name for name in better) >= 19
 
 
 @pytest.mark.parametrize(

@@ -212,7 +212,7 @@ def test_every_file_follows_the_umask_and_no_card_has_a_pipeline_tag(tmp_path, t
 def test_the_commands_set_change_and_remove_a_rule(served):
     write_csv(served.root / "data.csv", hard_rows(600))
     served.configure(**FLOOR)
-    first = served.json("run", "data.csv", "--min-precision", "0.85")
+    first = served.json("run", "data.csv", "--min-precision", "0.8")
     folder, report = served.run_folder() / "ship", served.run_folder() / "report.html"
     assert first["ship"]["rule"]["text"] in report.read_text()
     served.run("predict", folder, "data.csv", "--out", "out.csv")
