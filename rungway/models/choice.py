@@ -184,7 +184,7 @@ def with_class_shares(chosen: Candidate, counts: Any, metric: str) -> Candidate:
     divisors = [None, *((shares**power).tolist() for power in (0.25, 0.5))]
     best = max(map(calibrated.deciding_by, divisors), key=lambda candidate: candidate.score(metric))
     lead = best.lead_over(calibrated, metric)
-    return best if lead.value > lead.standard_error else calibrated
+    return best if lead.value > 2 * lead.standard_error else calibrated
 
 
 def _is_cheaper(candidate: Candidate, than: Candidate) -> bool:

@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 
 import numpy as np
-from scipy.special import stdtrit
 
 from rungway.data.strata import carve
 from rungway.models.choice import Candidate, HeldOut
@@ -16,8 +15,10 @@ SHARES = (0.25, 0.5)
 SHARE_OF_THE_LAST_DOUBLING = 0.45
 SHARE_OF_THE_ONE_BEFORE = 0.1
 """The next doubling of the rows adds about these shares of what the two measured ones added."""
-BEYOND_THE_MARGIN = 0.07
-"""The true gain is under a forecast's margin about this often, and as often above it."""
+FEWEST_CLUSTERS = 20
+"""With fewer, a fold lacks so much of the data that its curve says little about the whole."""
+STANDARD_ERRORS = 1.7
+"""A forecast's margin is so many."""
 
 
 def learning_curve(learners: list[Learner], metric: str) -> tuple[list[CurvePoint], Forecast | None]:
@@ -35,7 +36,8 @@ def learning_curve(learners: list[Learner], metric: str) -> tuple[list[CurvePoin
         for folds, blend in zip([*smaller, whole_folds], blends, strict=True)
     ]
     has_grown = len({point["rows"] for point in points}) > len(SHARES)
-    return points, _forecast(*blends, metric=metric) if has_grown else None
+    can_tell = has_grown and len(np.unique(blends[-1].clusters)) >= FEWEST_CLUSTERS
+    return points, _forecast(*blends, metric=metric) if can_tell else None
 
 
 def cost_of_wrong_labels(learners: list[Learner], wrong_share: float, metric: str) -> float:
@@ -58,11 +60,10 @@ def cost_of_wrong_labels(learners: list[Learner], wrong_share: float, metric: st
 def _forecast(quarter: Candidate, half: Candidate, whole: Candidate, *, metric: str) -> Forecast:
     first, last = half.lead_over(quarter, metric), whole.lead_over(half, metric)
     resampled = SHARE_OF_THE_ONE_BEFORE * first.resampled + SHARE_OF_THE_LAST_DOUBLING * last.resampled
-    degrees_of_freedom = max(len(np.unique(whole.clusters)) - 1, 1)
     loss_saved, its_error = whole.loss_saved_over(quarter)
     return {
         "gain": SHARE_OF_THE_ONE_BEFORE * first.value + SHARE_OF_THE_LAST_DOUBLING * last.value,
-        "margin": float(stdtrit(degrees_of_freedom, 1 - BEYOND_THE_MARGIN) * resampled.std()),
+        "margin": STANDARD_ERRORS * float(resampled.std()),
         "is_learning": loss_saved > 2 * its_error,
     }
 

@@ -9,7 +9,7 @@ import numpy as np
 from joblib import Parallel, cpu_count, delayed
 from threadpoolctl import threadpool_limits
 
-from rungway.models.calibration import fit_blend, log_losses
+from rungway.models.choice import Candidate, HeldOut
 from rungway.models.pool import Pool
 from rungway.trainer.corpus import Corpus
 from rungway.trainer.data import Fitted, Indices
@@ -22,7 +22,7 @@ T = TypeVar("T")
 R = TypeVar("R")
 
 STEP = 5
-"""The search for `c` multiplies or divides it by this, for as long as that lowers the log loss by WORTH_A_STEP."""
+"""The search for `c` multiplies or divides it by this, while that reliably lowers the log loss by WORTH_A_STEP."""
 MOST_STEPS = 3
 WORTH_A_STEP = 0.005
 MOST_AT_ONCE = 4
@@ -74,19 +74,19 @@ class Learner:
         # The default usually stands, so its other folds are fitted in the same go, which keeps the cores busy.
         neighbours = product((self.c * STEP, self.c / STEP), self.pool.some_folds)
         self._fit_folds([*product([self.c], range(len(self.pool.folds))), *neighbours])
-        factor = min(STEP, 1 / STEP, key=lambda factor: self._loss(self.c * factor))
+        factor = min(STEP, 1 / STEP, key=lambda factor: self._calibrated(self.c * factor).losses.mean())
         for _ in range(MOST_STEPS):
-            if self._loss(self.c * factor) > self._loss(self.c) * (1 - WORTH_A_STEP):
+            present = self._calibrated(self.c)
+            saved, its_error = self._calibrated(self.c * factor).loss_saved_over(present)
+            if saved < max(WORTH_A_STEP * present.losses.mean(), its_error):
                 break
             self.c *= factor
 
-    def _loss(self, c: float) -> float:
-        """Gives the log loss after calibration, since a blend's weight makes up for over- or underconfidence."""
-        pool, task = self.pool, self.pool.corpus.task
-        parts = [self.held_out(pool.some_folds, c)]
-        targets = pool.corpus.targets[np.concatenate([pool.folds[fold].held_out for fold in pool.some_folds])]
-        calibrated = fit_blend(task, parts, targets).probabilities(task, parts)
-        return float(log_losses(task, calibrated, targets).mean())
+    def _calibrated(self, c: float) -> Candidate:
+        """Losses are compared after calibration, since a blend's weight makes up for over- or underconfidence."""
+        pool = self.pool
+        rows = np.concatenate([pool.folds[fold].held_out for fold in pool.some_folds])
+        return Candidate(pool.corpus, [HeldOut("", rows, self.held_out(pool.some_folds, c))])
 
     def _fit_folds(self, keys: Iterable[tuple[float, int]]) -> None:
         def predict(key: tuple[float, int]) -> Matrix:

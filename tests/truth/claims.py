@@ -9,7 +9,7 @@ HARM = 0.02
 WORTH_HAVING = 0.005
 LEARNABLE_FROM = 400
 """With fewer rows, the models of these worlds make about as many mistakes as there are flipped labels."""
-FULL_RUN = 100
+ENOUGH = 30
 
 
 @dataclass(frozen=True)
@@ -22,8 +22,8 @@ class Claim:
 
     @property
     def holds(self):
-        """On fewer than a hundred, a count fails only if the allowed rate would seldom give so many."""
-        if self.tried >= FULL_RUN:
+        """On few cases, a count fails only if the allowed rate would seldom give so many."""
+        if self.tried >= ENOUGH:
             return len(self.failed_seeds) <= self.most_failures * self.tried
         return not self.tried or len(self.failed_seeds) <= binom.ppf(0.95, self.tried, self.most_failures)
 
