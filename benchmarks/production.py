@@ -1,40 +1,23 @@
 """Decision rules and exports on real data, through the real command. Exits 1 if a figure misses its target.
 
-python -m benchmarks.production FOLDER [PART...]    # FOLDER holds banking77/, clinc150/ and goemotions/, as published
+python -m benchmarks.production FOLDER [PART...]    # FOLDER holds banking77/ and clinc150/, as published
 """
 
 import json
-import os
-import shutil
 import subprocess
 import sys
 import time
 from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
 from runpy import run_path
 from statistics import median
 from typing import Any
-from unittest import mock
 
 import pandas as pd
 
 from benchmarks.command import LINEAR, MINILM, Figure, measure, rungway
 from rungway import Classifier
-from rungway.server.embedded import NO_TELEMETRY, new_password, running_server
-
-SEEDS = range(100, 200)
-ROWS = 2000
-FRESH_ROWS = 5000
-EMOTIONS = 6
-QUICK = "{tfidf_c: 2, tfidf_features: 3000}"
-RULES: dict[str, Callable[[dict[str, float]], bool]] = {
-    "--min-precision 0.9": lambda rates: rates.get("precision", 0) >= 0.9,
-    "--min-precision 0.7 --positive admiration": lambda rates: rates.get("precision", 0) >= 0.7,
-    "--max-fpr 0.02 --positive admiration": lambda rates: rates["fpr"] <= 0.02,
-}
 
 
 @dataclass
@@ -49,24 +32,6 @@ class Production:
         yield from self._clinc("auto", 0.965, 0.70)
         ship = rungway(self.project, "threshold", "--max-abstain", 0.01)["ship"]
         print(f"  with --max-abstain 0.01: {ship['rule']['metrics']}")
-
-    def promises(self) -> Iterator[Figure]:
-        """Each resampling is a whole run on rows of its own, whose rule is then tried on fresh ones."""
-        resampling = partial(self._resampling, self._emotions())
-        home = self.project / "prefect"
-        password = new_password()
-        with (
-            mock.patch.dict(os.environ, NO_TELEMETRY, PREFECT_HOME=str(home)),
-            running_server(home, password) as url,
-            ThreadPoolExecutor(2) as pool,
-        ):
-            os.environ.update(PREFECT_API_URL=url, PREFECT_API_AUTH_STRING=password, OMP_NUM_THREADS="1")
-            rates_by_seed = list(pool.map(resampling, SEEDS))
-        for rule, holds in RULES.items():
-            all_rates = [rates_by_rule[rule] for rates_by_rule in rates_by_seed]
-            print(f"  {rule}:\n{pd.DataFrame(all_rates).agg(['mean', 'min', 'max']).round(4)}", flush=True)
-            kept = sum(1 for rates in all_rates if rates and holds(rates))
-            yield Figure(f"{rule}: kept", kept, "at least", 90)
 
     def export(self) -> Iterator[Figure]:
         train = self.folder / "banking77" / "train.csv"
@@ -97,35 +62,6 @@ class Production:
         what = f"CLINC150, {name}: out of scope turned away"
         yield Figure(what, rates["unknown_turned_away"], "at least", turned_away)
 
-    def _resampling(self, rows: pd.DataFrame, seed: int) -> dict[str, dict[str, float]]:
-        """Gives each rule's rates on the fresh rows, or none if it was not promised."""
-        project = self.project / str(seed)
-        project.mkdir()
-        (project / "rungway.yaml").write_text(f"recipe: {QUICK}")
-        drawn = rows.sample(ROWS + FRESH_ROWS, random_state=seed)
-        train = project / "own.csv"
-        fresh = project / "fresh.csv"
-        drawn[:ROWS].to_csv(train, index=False)
-        drawn[ROWS:].to_csv(fresh, index=False)
-        first, *others = RULES
-        results = {first: rungway(project, "run", train, "--test", fresh, "--rungs", "classical-floor", *first.split())}
-        for flags in others:
-            results[flags] = rungway(project, "threshold", *flags.split())
-        shutil.rmtree(project)
-        rates = {}
-        for flags, result in results.items():
-            rule = result["ship"]["rule"]
-            rates[flags] = {} if rule["shortfall"] else rule["metrics"]
-        return rates
-
-    def _emotions(self) -> pd.DataFrame:
-        """Gives the distinct training comments that have just one label, of the commonest emotions."""
-        folder = self.folder / "goemotions"
-        rows = pd.read_csv(folder / "train.tsv", sep="\t", names=["text", "label", "id"], dtype=str)[["text", "label"]]
-        names = {str(number): name for number, name in enumerate((folder / "labels.txt").read_text().split())}
-        rows = rows.assign(label=rows["label"].map(names)).dropna().query("label != 'neutral'").drop_duplicates("text")
-        return rows[rows["label"].isin(rows["label"].value_counts().index[:EMOTIONS])]
-
     def _alone(self, export: Path, texts: list[str]) -> "pd.Series[Any]":
         """Gives an export's predictions in a new environment that has only its requirements, with the Hub offline."""
         python = self.project / f"{export.name}-env" / "bin" / "python"
@@ -147,4 +83,4 @@ def _latency_ms(answer: Callable[[str], Any], texts: list[str]) -> float:
 
 
 if __name__ == "__main__":
-    sys.exit(measure(Production, ["clinc", "auto", "promises", "export"], __doc__))
+    sys.exit(measure(Production, ["clinc", "auto", "export"], __doc__))

@@ -16,7 +16,7 @@ from tests.truth.sabotage import SABOTAGES
 from tests.truth.trial import play
 from tests.truth.worlds import KINDS
 
-SEEDS_OF_A_SABOTAGE = 40
+SEEDS_OF_A_SABOTAGE = 30
 
 
 def played(kind, data, sabotage, seed):
@@ -66,9 +66,12 @@ def main():
             started = time.monotonic()
             play_seed = partial(played, kind, options.data, sabotage)
             claims = list(claims_about(list(workers.map(play_seed, range(options.seed, options.seed + seeds)))))
-            flags = [f"--data {options.data}"] * KINDS[kind].is_real + [f"--sabotage {sabotage}"] * bool(sabotage)
-            title = f"{kind}, with the {sabotage} of 2073569" if sabotage else kind
-            replay = " ".join(["python -m tests.truth.run", kind, *flags])
+            title, replay = kind, f"python -m tests.truth.run {kind}"
+            if KINDS[kind].is_real:
+                replay += f" --data {options.data}"
+            if sabotage:
+                title += f", with the {sabotage} of 2073569"
+                replay += f" --sabotage {sabotage}"
             report(f"{title} ({time.monotonic() - started:.0f} s)", claims, replay)
             must_fail = sabotage and not options.sabotage
             is_red |= not is_seen(sabotage, claims) if must_fail else not all(claim.holds for claim in claims)

@@ -9,7 +9,7 @@ from tests.truth.worlds import KINDS
 
 pytestmark = pytest.mark.slow
 SEEDS = (0, 1, 2, 5, 7)
-TELLING_SEEDS = {"splitting": (2, 3, 7), "thresholds": (0, 1, 2), "counting": (3, 4, 8)}
+TELLING_SEEDS = {"splitting": (0, 1, 2), "thresholds": (0, 1, 3), "counting": (12, 14, 18, 28)}
 
 
 def failed(claims):

@@ -210,11 +210,11 @@ def intents(rng, data):
 
 
 def emotions(rng, data):
-    """Five of GoEmotions' labels, on the comments that have one of those and as many that have none."""
+    """Five of GoEmotions' labels, on the comments that have one of those and about as many that have none."""
     chosen = {str(label) for label in rng.sample(range(27), 4)} | {"0"}
     rows = [example(text, tuple(sorted(chosen & labels))) for text, labels in _emotions(data)]
     labelled, others = [row for row in rows if row.label][:3000], [row for row in rows if not row.label]
-    return RealTexts(rng, labelled + others[:3000])
+    return RealTexts(rng, (labelled + others)[:6000])
 
 
 def sentiment(rng, data):
