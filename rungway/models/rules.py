@@ -5,6 +5,8 @@ from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
+from scipy.special import expit, logit
+from sklearn.metrics import roc_auc_score
 
 from rungway.data.errors import some
 from rungway.errors import ConfigError
@@ -14,6 +16,7 @@ from rungway.settings.experiment import Rule
 from rungway.spelling import option
 from rungway.trainer.runtime.decider import Decider, sureness
 from rungway.trainer.runtime.model_spec import Abstention, DecisionRule
+from rungway.trainer.runtime.outputs import FLOOR
 from rungway.trainer.task import Task
 from rungway.wording import percent
 
@@ -29,6 +32,8 @@ ENOUGH_UNKNOWN = 30
 """With at least this many unknown rows, the share and the power are chosen from the values below."""
 FAR_SHARES = (0.05, 0.25, 1.0)
 POWERS = (0.0, 1.0, 2.0, 4.0)
+WIDER_ONCE_REFITTED = 0.15
+"""Scores that are noise spread with the root of the rows, and a fold has three quarters of them or more."""
 USUAL_PRECISIONS = (0.8, 0.9, 0.95, 0.99)
 USUAL_PRECISIONS_OF_LABELS = (0.7, 0.8, 0.9, 0.95)
 USUAL_FPRS = (0.1, 0.05, 0.01, 0.001)
@@ -96,7 +101,7 @@ def fit_cutoffs(rule: Rule, decider: Decider, scenarios: Sequence[Scored]) -> Fi
     ]
     cutoffs = []
     if rule.max_fpr:
-        cutoffs.append(for_fpr(answers, rule.max_fpr))
+        cutoffs.append(_for_the_refitted_model(for_fpr(answers, rule.max_fpr), answers[0]))
     if rule.min_precision:
         at_least = cutoffs[0].value if cutoffs else 0
         cutoffs.append(for_precision(answers, rule.min_precision, len(scenarios[0].truth), at_least))
@@ -105,6 +110,21 @@ def fit_cutoffs(rule: Rule, decider: Decider, scenarios: Sequence[Scored]) -> Fi
     value = max(cutoffs[-1].value, float(held_out.scores[held_out.is_right].min(initial=0.5)))
     shortfalls = [cutoff.shortfall for cutoff in cutoffs if cutoff.shortfall]
     return FittedRule(DecisionRule(cutoffs=dict.fromkeys(labels, value)), " ".join(shortfalls) or None)
+
+
+def _for_the_refitted_model(cutoff: Cutoff, held_out: Answers) -> Cutoff:
+    """More rows spread a model's scores. As far as it tells the rows apart, the negatives then leave the cutoff.
+
+    As far as it cannot, some of them cross it, so the cutoff moves out with them.
+    """
+    if held_out.is_right.all() or not held_out.is_right.any():
+        return cutoff
+    separation = max(2 * roc_auc_score(held_out.is_right, held_out.scores) - 1, 0)
+    usual, at_the_cutoff = logit(
+        np.clip([np.median(held_out.scores[~held_out.is_right]), cutoff.value], FLOOR, 1 - FLOOR)
+    )
+    moved = expit(at_the_cutoff + WIDER_ONCE_REFITTED * (1 - separation) * (at_the_cutoff - usual))
+    return replace(cutoff, value=max(cutoff.value, float(moved)))
 
 
 def fit_abstention(rule: Rule, decider: Decider, scenarios: Sequence[Scored], abstention: Abstention) -> FittedRule:
