@@ -162,7 +162,7 @@ def test_a_ladder_that_stopped_at_a_cap_is_finished_from_the_rungs_form_by_its_n
     after = run.read_json("result.json")
     assert [[each["status"] for each in own["rungs"]][1] for own in (before, after)] == ["failed", "completed"]
     assert before["cost_usd"] < after["cost_usd"] == pytest.approx(float(run.spent()))
-    assert ["the only rung" in text for text in (page, (run.path / "report.html").read_text())] == [True, False]
+    assert ["before lora finished" in text for text in (page, (run.path / "report.html").read_text())] == [True, False]
     assert shipped(run)["basis"]["rungs"] == ["classical-floor", "lora"]
     assert_tells_the_result(route, rung, run, "ship")
     steps = [step["id"] for step in route.api.steps({"id": rung}, 11)]

@@ -30,7 +30,7 @@ def test_a_ladder_trains_books_recommends_and_predicts(served, server, tiny_mode
     assert not list(served.books.home.path.glob("machines/*"))
     ours = [path for path in served.root.rglob("*.json") if path.parent.name != "adapter"]
     versions = {(path.name, json.loads(path.read_text())["format_version"]) for path in ours}
-    assert {(name, version) for name, version in versions if version != 1} == {("classifier.json", 2)}
+    assert {(name, version) for name, version in versions if version != 1} == {("classifier.json", 2), ("run.json", 2)}
 
     flow_run = server.flow_runs(served, "train-rung")[1]
     steps = server.steps(flow_run, 9)

@@ -57,9 +57,7 @@ def test_a_page_says_what_stopped_its_run_and_how_to_go_on(served, tiny_model):
     served.run(*command.split(), "--yes", expect=3)
     page = Page(report)
     assert '<h1><strong class="halted">The run stopped at a cap</strong> before lora finished.' in page.source
-    assert re.search(
-        "raise budget.rung_caps_usd.lora.*What the finished rungs show Ship .*classical-floor", page["top"]
-    )
+    assert re.search("raise budget.rung_caps_usd.lora.*What the finished rungs show Use .*classical-floor", page["top"])
     assert page.rows("quality")[2][:2] == ["lora", "stopped at a cap"]
 
     process = served.configure(**settings).start("resume", run_id, "--yes")
