@@ -24,6 +24,7 @@ from rungway.leasing.manifest import Manifest
 from rungway.ledger.balance import Charge, total
 from rungway.ledger.leases import Lease
 from rungway.ledger.money import usd
+from rungway.models.evidence import shortfall_of
 from rungway.providers.job import Files, Job, files_under
 from rungway.providers.protocol import Offer
 from rungway.settings.loading import Layer
@@ -193,10 +194,10 @@ class LadderWork(Work):
             self._require_the_promise()
 
     def _require_the_promise(self) -> None:
-        evidence = shipped(self.run)
-        if evidence and evidence["rule"] and evidence["rule"]["shortfall"]:
+        shortfall = shortfall_of(self.run.outputs(SHIP))
+        if shortfall:
             raise PromiseError(
-                f"{evidence['rule']['shortfall']} The model is kept, with the nearest rule and no promise. "
+                f"{shortfall} The model is kept, with the nearest rule and no promise. "
                 f"`{RunCommands(self.run).set_rule()}` takes another rule's flags, and trains nothing."
             )
 
@@ -209,10 +210,9 @@ class LadderWork(Work):
             raise ConfigError(f"Run {run.run_id} has not finished. Go on with {resume(run.run_id)} first.")
         if not run.config.ship:
             raise ConfigError("A decision rule is for the shipped model, and `ship` is false. Turn that on.")
-        before = shipped(run)
+        was_refused = bool(shortfall_of(run.outputs(SHIP)))
         build_ship(run, only_the_rule=True)
         run.save()
-        was_refused = before and before["rule"] and before["rule"]["shortfall"]
         if was_refused and self.is_complete():
             note_ending(run, COMPLETED)
         with suppress(ConfigError, KeyError):  # why a rung did not finish is known only from the stored result
