@@ -10,7 +10,7 @@ from unittest import mock
 
 import pytest
 
-from rungway.server.embedded import NO_TELEMETRY
+from rungway.server.launching import NO_TELEMETRY
 from tests import forks, services, support
 
 CLOUD_ADDRESSES = ("RUNPOD_API_BASE_URL", "RUNGWAY_DOCKER_HUB", "MODAL_SERVER_URL", "MODAL_STREAMS_URL")

@@ -294,13 +294,14 @@ def is_healthy(url):
 
 def _start_shared_server():
     """This is Rungway's own server process, which makes concurrent writers wait where Prefect's would fail them."""
-    from rungway.server.embedded import EMBEDDED, PROMPT
+    from rungway.server.launching import EMBEDDED, PROMPT
 
     def start(home):
         with socket.socket() as listener:
             listener.bind(("127.0.0.1", 0))
             url = f"http://127.0.0.1:{listener.getsockname()[1]}/api"
-            command = [sys.executable, "-m", "rungway.server.api_process", str(listener.fileno())]
+            imports = "import socket; from rungway.server.api_process import serve"
+            command = [sys.executable, "-c", f"{imports}; serve(socket.socket(fileno={listener.fileno()}))"]
             variables = {**PROMPT, **EMBEDDED, "PREFECT_HOME": str(home)}
             services.launch(command, home, variables, lambda: is_healthy(url), pass_fds=[listener.fileno()])
         with closing(sqlite3.connect(home / "prefect.db", timeout=60)) as database:
@@ -327,7 +328,7 @@ def give_migrated_database(home):
 @contextmanager
 def prefect_server(home):
     """Prefect's own server, for one test alone."""
-    from rungway.server.embedded import NO_TELEMETRY, PROMPT
+    from rungway.server.launching import NO_TELEMETRY, PROMPT
 
     give_migrated_database(home)
     port = free_port()

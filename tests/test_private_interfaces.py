@@ -9,7 +9,7 @@ import torch
 from peft import LoraConfig, get_peft_model
 from transformers import AutoModel
 
-from rungway.server.embedded import EMBEDDED
+from rungway.server.launching import EMBEDDED
 from rungway.trainer.recipe import Recipe
 from rungway.trainer.speed.adapters import projections, with_adapters
 from rungway.trainer.speed.packing import packed_varlen

@@ -33,6 +33,7 @@ from rungway.settings.project import is_project, require_project
 from rungway.wording import short
 
 SHOWN_ROWS = 20
+NEEDED_BY_EVERY_FLOW = ("rungway.flows.ladder", "pandera.pandas")
 
 
 def start(work: Work, spending: Spending, common: Common) -> None:
@@ -94,7 +95,7 @@ def _control(work: Work, as_json: bool) -> None:
     note(f"Run    {run.run_id}" + (f", called {run.record.name}" if run.record.name else ""))
     try:
         attend(run)
-        with view, listening(listen), prefect_api():
+        with view, listening(listen), prefect_api([*NEEDED_BY_EVERY_FLOW, *work.slow_imports]):
             _run_flow(work)
     except BaseException as raised:
         error = raised

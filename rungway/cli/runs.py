@@ -13,6 +13,7 @@ from rungway.cli.terminal import answer, note, say, table_of, warn
 from rungway.errors import ConfigError
 from rungway.files import write_text
 from rungway.ledger.money import usd
+from rungway.server.launching import server_getting_ready
 from rungway.settings.about import FlagGroup
 from rungway.settings.project import CONFIG_FILE, is_project
 from rungway.trainer.rungs.table import STEPPED
@@ -80,6 +81,7 @@ def _show_costs(planned: "Plan") -> None:
     say(f"Left        {usd(left)} after the high figure, of {usd(room)} free under {tightest.name}")
 
 
+@server_getting_ready()
 def run(ladder: LadderFlags, spending: Spending, common: Common) -> None:
     """Train the ladder on labelled text and hand over the best model."""
     from rungway.cli.control import start
@@ -107,6 +109,7 @@ def demo(
     run({}, Spending(name=name), Common(root, config, as_json))
 
 
+@server_getting_ready()
 def smoke(
     *,
     data: options.Data = None,
@@ -138,6 +141,7 @@ def smoke(
     start(work, Spending(yes=yes), common)
 
 
+@server_getting_ready()
 def exec_(
     command: Annotated[list[str], Argument(metavar="-- COMMAND...", help="Runs as typed, without a shell.")],
     job: OwnCommand,
@@ -159,6 +163,7 @@ def exec_(
     start(CommandWork.draft(new_run, job.asked(command, resumable=resumable)), spending, common)
 
 
+@server_getting_ready()
 def sweep(
     *,
     words: Annotated[
@@ -201,6 +206,7 @@ def sweep(
     start(work, spending, common)
 
 
+@server_getting_ready()
 def map_(
     command: Annotated[list[str], Argument(metavar="-- COMMAND...", help="With {item}, or {COLUMN} for a table.")],
     *,
@@ -225,6 +231,7 @@ def map_(
     start(work, spending, common)
 
 
+@server_getting_ready()
 def resume(
     *,
     run_id: Annotated[str | None, Argument(metavar="[RUN]", help="Default: the latest run.")] = None,

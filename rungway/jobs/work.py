@@ -63,6 +63,8 @@ class Work(ABC):
     """The template that shows its results in a report."""
     page_when_done = False
     """Whether its flow ends by writing the report."""
+    slow_imports: tuple[str, ...] = ()
+    """Its steps will import these modules, which a command does for them while it waits for its server."""
     is_extended = False
     """Whether the request in hand adds to a stored run, which must stay as it is if that cannot be paid for."""
 

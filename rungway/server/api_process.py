@@ -1,39 +1,27 @@
-"""The process of a Prefect server that we start. It lives until its standard input closes, however its parent ends."""
+"""The process of a Prefect server that we start. It lives until its standard input closes, however its parent ends.
 
+It first imports the server, which is most of its start and touches no database. It serves once a line on its standard
+input has named its log.
+"""
+
+import gc
 import os
 import socket
 import sys
 import threading
 import time
-from contextlib import AbstractAsyncContextManager
-
-import uvicorn
-from prefect.server.database.configurations import AioSqliteConfiguration
-from prefect.server.database.dependencies import set_database_config
-from prefect.settings import PREFECT_API_DATABASE_CONNECTION_URL
-from sqlalchemy.ext.asyncio import AsyncSession, AsyncSessionTransaction
+from contextlib import suppress
+from importlib import import_module
 
 SHUTDOWN_LIMIT_S = 15
 
 
-class WaitingSqlite(AioSqliteConfiguration):
-    """Takes the write lock as a transaction begins, which is when SQLite can wait for it.
-
-    Most of Prefect's transactions read before they write. If another one writes in between, SQLite fails them at once,
-    whatever its timeout, and the UI does not try again.
-    Requests that only read begin no transaction, and wait for nothing.
-    """
-
-    def begin_transaction(  # type: ignore[override]
-        self, session: AsyncSession, with_for_update: bool = False
-    ) -> AbstractAsyncContextManager[AsyncSessionTransaction]:
-        return super().begin_transaction(session, with_for_update=True)
-
-
 def serve(listener: socket.socket) -> None:
-    database = PREFECT_API_DATABASE_CONNECTION_URL.value()
-    if database.startswith("sqlite"):
-        set_database_config(WaitingSqlite(connection_url=database))
+    import uvicorn
+
+    from rungway.server.waiting_sqlite import make_writers_wait
+
+    make_writers_wait()
     config = uvicorn.Config(
         "prefect.server.api.server:create_app",
         factory=True,
@@ -54,5 +42,21 @@ def serve(listener: socket.socket) -> None:
     server.run(sockets=[listener])
 
 
-if __name__ == "__main__":
+def main() -> None:
+    # Prefect is a great many objects that live to the end. Searching them for cycles takes seconds.
+    gc.set_threshold(200_000)
+    with suppress(Exception):  # it fails again in `serve`, when there is a log to say why
+        import_module("prefect.server.api.server")
+    log_path = sys.stdin.buffer.readline().removesuffix(b"\n")
+    if not log_path:
+        return
+    log = os.open(log_path, os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o666)
+    for stream in (sys.stdout, sys.stderr):
+        os.dup2(log, stream.fileno())
+    gc.freeze()
     serve(socket.socket(fileno=int(sys.argv[1])))
+    gc.freeze()  # the command waits for this process, whose exit would search for cycles too
+
+
+if __name__ == "__main__":
+    main()

@@ -6,15 +6,11 @@ Prefect's own temporary server has no password, dies with the first Ctrl-C, outl
 import json
 import logging
 import os
-import secrets
-import socket
-import subprocess
-import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
+from importlib import import_module
 from pathlib import Path
-from typing import Any
 from uuid import UUID
 
 from filelock import FileLock, Timeout
@@ -26,29 +22,14 @@ from rungway.jobs.events import StepEnded
 from rungway.leasing.controller import Controller
 from rungway.ledger.books import Books
 from rungway.providers.errors import AccountError
+from rungway.server.launching import NO_TELEMETRY, ServerProcess, bypass_proxies
 
-NO_TELEMETRY = {
-    "DO_NOT_TRACK": "1",
-    "PREFECT_SERVER_ANALYTICS_ENABLED": "false",
-    "PREFECT_CLOUD_ENABLE_ORCHESTRATION_TELEMETRY": "false",
-    "PREFECT_TELEMETRY_ENABLE_RESOURCE_METRICS": "false",
-}
 # Only the console is silenced: run logs still reach the API. With Prefect's own 5 retries, each call to an API
 # that has gone away would take a minute.
 QUIET = {
     "PREFECT_CLIENT_MAX_RETRIES": "2",
     "PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL": "CRITICAL",
     "PREFECT_LOGGING_INTERNAL_LEVEL": "CRITICAL",
-}
-EMBEDDED = {
-    "PREFECT_SERVER_UI_ENABLED": "false",
-    "PREFECT__SERVER_EPHEMERAL": "1",
-}
-WITH_UI = {"PREFECT_SERVER_UI_ENABLED": "true", "PREFECT_SERVER_UI_SHOW_PROMOTIONAL_CONTENT": "false"}
-# The server writes task runs and events in batches, and a command waits for them before it ends.
-PROMPT = {
-    "PREFECT_SERVER_SERVICES_TASK_RUN_RECORDER_FLUSH_INTERVAL": "1",
-    "PREFECT_SERVER_SERVICES_EVENT_PERSISTER_FLUSH_INTERVAL": "1",
 }
 SERVE_LOCK = "rungway-serve.lock"
 SERVE_FILE = "rungway-serve.json"
@@ -57,7 +38,7 @@ FLUSH_LIMIT_S = 15
 
 
 @contextmanager
-def prefect_api() -> Iterator[None]:
+def prefect_api(needed_later: Sequence[str] = ()) -> Iterator[None]:
     """Enter this before anything imports Prefect, which reads its settings once."""
     os.environ.update(NO_TELEMETRY)
     # Otherwise Python would complain about each batch of logs that cannot be sent.
@@ -68,6 +49,7 @@ def prefect_api() -> Iterator[None]:
 
     settings = get_current_settings()
     if settings.api.url:
+        ServerProcess.drop_spare()
         check_reachable(settings.api.url)
         yield
         return
@@ -77,14 +59,15 @@ def prefect_api() -> Iterator[None]:
         if isinstance(event, StepEnded) and event.task_run_id:
             task_runs.add(event.task_run_id)
 
-    _bypass_proxies()
+    bypass_proxies()
     with ExitStack() as stack:
         if served := _served(settings.home):
-            url = served["url"]
-            password = served["password"]
+            ServerProcess.drop_spare()
+            url, password = served["url"], served["password"]
         else:
-            password = new_password()
-            url = stack.enter_context(running_server(settings.home, password))
+            server = ServerProcess.embedded()
+            url, password = server.url, server.password
+            stack.enter_context(running_server(settings.home, server, needed_later))
             stack.enter_context(listening(note_task_run))
         stack.enter_context(temporary_settings({PREFECT_API_URL: url, PREFECT_API_AUTH_STRING: password}))
         try:
@@ -93,10 +76,6 @@ def prefect_api() -> Iterator[None]:
             # A failure here must not hide the run's own outcome.
             with suppress(Exception):
                 _wait_until_recorded(task_runs)
-
-
-def new_password() -> str:
-    return f"rungway:{secrets.token_urlsafe(24)}"
 
 
 def controller_for(project: Path) -> Controller:
@@ -150,57 +129,31 @@ def _served(home: Path) -> dict[str, str] | None:
     return None
 
 
-def _bypass_proxies() -> None:
-    listed = os.environ.get("no_proxy") or os.environ.get("NO_PROXY")
-    for name in ("no_proxy", "NO_PROXY"):
-        os.environ[name] = f"{listed},127.0.0.1" if listed else "127.0.0.1"
-
-
 @contextmanager
-def running_server(home: Path, password: str, port: int | None = None) -> Iterator[str]:
-    """With a port, it has its UI and its scheduler too."""
-    _bypass_proxies()
-    home.mkdir(parents=True, exist_ok=True)
-    log_path = home / "rungway-server.log"
-    # The socket is bound here and handed over, so that no other process can take the port in between.
-    with socket.socket() as listener, log_path.open("ab") as log:
-        listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
-        try:
-            listener.bind(("127.0.0.1", port or 0))
-        except OSError as error:
-            raise ConfigError(f"Port {port} cannot be used ({error.strerror}). Choose another with --port.") from None
-        url = f"http://127.0.0.1:{listener.getsockname()[1]}/api"
-        kind = EMBEDDED if port is None else {"PREFECT_SERVER_UI_API_URL": "/api", **WITH_UI}
-        # Servers start one at a time, because two that both find a new database would both migrate it.
-        starting = FileLock(home / "rungway-server.lock")
-        starting.acquire()
-        process = subprocess.Popen(
-            [sys.executable, "-P", "-m", "rungway.server.api_process", str(listener.fileno())],
-            env={**os.environ, **PROMPT, **kind, "PREFECT_SERVER_API_AUTH_STRING": password},
-            stdin=subprocess.PIPE,
-            stdout=log,
-            stderr=log,
-            pass_fds=[listener.fileno()],
-            # Ctrl-C must not reach the server, which has to outlast the teardown.
-            start_new_session=True,
-        )
+def running_server(home: Path, server: ServerProcess, needed_later: Sequence[str] = ()) -> Iterator[None]:
+    """The modules that are `needed_later` are imported while the server starts."""
     try:
-        _wait_until_healthy(process, url, log_path)
-        starting.release()
-        yield url
+        home.mkdir(parents=True, exist_ok=True)
+        log_path = home / "rungway-server.log"
+        # Servers start one at a time, because two that both find a new database would both migrate it.
+        with FileLock(home / "rungway-server.lock"):
+            server.serve(log_path)
+            for name in needed_later:
+                import_module(name)
+            _wait_until_healthy(server, log_path)
+        yield
     finally:
-        starting.release(force=True)
-        process.communicate()
+        server.stop()
 
 
-def _wait_until_healthy(process: subprocess.Popen[Any], url: str, log_path: Path) -> None:
+def _wait_until_healthy(server: ServerProcess, log_path: Path) -> None:
     import httpx
 
     give_up_at = time.monotonic() + START_LIMIT_S
     with httpx.Client(trust_env=False, timeout=5) as client:
-        while process.poll() is None and time.monotonic() < give_up_at:
+        while server.process.poll() is None and time.monotonic() < give_up_at:
             with suppress(httpx.TransportError):
-                if client.get(f"{url}/health").is_success:
+                if client.get(f"{server.url}/health").is_success:
                     return
             time.sleep(0.05)
     raise JobError(f"The Prefect server did not start. Its log: {log_path}")

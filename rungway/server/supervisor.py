@@ -21,15 +21,8 @@ from rungway.leasing.errors import StillBillingError
 from rungway.leasing.reap import reap_and_book
 from rungway.ledger.books import Books
 from rungway.providers.machine.runner import process_table
-from rungway.server.embedded import (
-    NO_TELEMETRY,
-    SERVE_FILE,
-    SERVE_LOCK,
-    check_reachable,
-    controller_for,
-    new_password,
-    running_server,
-)
+from rungway.server.embedded import SERVE_FILE, SERVE_LOCK, check_reachable, controller_for, running_server
+from rungway.server.launching import NO_TELEMETRY, ServerProcess, new_password
 from rungway.wording import in_turn
 
 SERVE_LOG = "serve.log"
@@ -119,7 +112,9 @@ def serving_api(port: int) -> Iterator[Api]:
     path.touch(mode=0o600)
     path.write_text(json.dumps({"format_version": 1, "url": None, "password": password}))
     try:
-        with running_server(settings.home, password, port) as url:
+        server = ServerProcess(password, port)
+        url = server.url
+        with running_server(settings.home, server):
             path.write_text(json.dumps({"format_version": 1, "url": url, "password": password}))
             yield Api(url, url.removesuffix("/api"), password)
     finally:

@@ -10,6 +10,7 @@ import httpx
 import psutil
 import pytest
 
+from rungway.server.launching import bypass_proxies
 from tests.support import free_port, wait_for
 
 
@@ -55,6 +56,22 @@ def test_it_needs_a_password_and_goes_with_its_controller(embedded, number):
     wait_for(lambda: server not in embedded.processes(), "the server to go", 30)
     if number == signal.SIGINT:
         assert query(embedded, "select state_name from flow_run where parameters like ?") == [("Cancelled",)]
+
+
+def test_a_refused_command_leaves_no_process_and_no_database(project, tmp_path):
+    project.env["PREFECT_HOME"] = str(tmp_path / "prefect")
+    project.run("run", "missing.csv", expect=2)
+    assert not project.processes()
+    assert not (tmp_path / "prefect/prefect.db").exists()
+
+
+@pytest.mark.parametrize(("listed", "expected"), [("", "127.0.0.1"), ("*", "*"), ("a.example", "a.example,127.0.0.1")])
+def test_loopback_joins_the_hosts_that_need_no_proxy_once(monkeypatch, listed, expected):
+    monkeypatch.delenv("NO_PROXY", raising=False)
+    monkeypatch.setenv("no_proxy", listed)
+    bypass_proxies()
+    bypass_proxies()
+    assert os.environ["no_proxy"] == os.environ["NO_PROXY"] == expected
 
 
 def test_a_configured_server_that_is_down_is_named(project):
