@@ -21,7 +21,7 @@ from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline, make_union
 
 from rungway import Ladder
-from rungway.trainer.linear import MAX_ITERATIONS
+from rungway.trainer.logistic import MOST_ITERATIONS
 from rungway.trainer.privacy import FEWEST_TEXTS
 from rungway.trainer.recipe import Recipe
 
@@ -34,7 +34,7 @@ def grid_search() -> Any:
     features = make_union(
         TfidfVectorizer(ngram_range=(1, 2), **alike), TfidfVectorizer(analyzer="char_wb", ngram_range=(3, 5), **alike)
     )
-    pipeline = make_pipeline(features, LogisticRegression(class_weight="balanced", max_iter=MAX_ITERATIONS))
+    pipeline = make_pipeline(features, LogisticRegression(class_weight="balanced", max_iter=MOST_ITERATIONS))
     return GridSearchCV(pipeline, {"logisticregression__C": VALUES_OF_C}, cv=5, scoring="f1_macro")
 
 

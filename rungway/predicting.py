@@ -1,7 +1,8 @@
 """Labels a file or a DataFrame with a saved model, a part at a time."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import chain
 from pathlib import Path
 
 from rungway.data.columns import header_names
@@ -14,9 +15,10 @@ from rungway.data.source import WHOLE
 from rungway.data.table import ReadOptions, Several, Stream, Table
 from rungway.data.text_finder import TextFinder
 from rungway.trainer.inference import load_model
+from rungway.trainer.runtime.batches import batches_of
+from rungway.trainer.runtime.decider import rounded
 from rungway.trainer.runtime.inputs import Text
 from rungway.trainer.runtime.model import Model
-from rungway.trainer.runtime.model_spec import ModelSpec
 
 
 @dataclass
@@ -30,7 +32,7 @@ class Survey:
 
 
 def predict_file(
-    model_dir: Path, address: str, out: Path, settings: DataSettings, *, verbatim: bool
+    model_dir: Path, address: str, out: Path, settings: DataSettings, *, verbatim: bool, top: int | None = None
 ) -> tuple[int, list[str]]:
     """Writes the input's columns and the model's answers. Returns the number of rows, and notes for the user."""
     writer = writer_for(out, verbatim=verbatim)
@@ -41,7 +43,9 @@ def predict_file(
     source = open_source(address, ReadOptions(names, finder.columns, settings.encoding, False, settings.no_header))
     shards = source.tables("test")
     head = shards[0].head
-    example = _example_cells(model)
+    answers = AnswerColumns(model, top)
+    example = answers.examples()
+    example_cells = list(example.values())
     columns = [*_renamed(head.columns, list(example)), *example]
 
     # A first pass finds a fault in the last row before the model has spent hours on the others.
@@ -53,7 +57,7 @@ def predict_file(
             survey.first_without_text = part.where(blank[0])
         survey.rows += len(part.rows)
         survey.without_text += len(blank)
-        writer.plan(replace(part, columns=columns, rows=[[*row, *example.values()] for row in part.rows]))
+        writer.plan(replace(part, columns=columns, rows=[row + example_cells for row in part.rows]))
     if not survey.rows:
         raise DataError(f"{head.source}: there are no rows.")
 
@@ -68,27 +72,62 @@ def predict_file(
             f"Rows with no text get no prediction: {survey.without_text:,}, first at {survey.first_without_text}."
         )
 
-    answered = (_answered(part, finder.texts(part, survey.text_columns), model) for part in _parts(shards))
+    answered = (answers.added_to(part, finder.texts(part, survey.text_columns)) for part in _parts(shards))
     notes += write_table(writer, columns, answered, out)
     return survey.rows - survey.without_text, notes
 
 
-def _answer_columns(spec: ModelSpec) -> list[str]:
-    """A rung's own model is not calibrated, so it states no confidence."""
-    columns = ["prediction"]
-    if spec.is_shipped:
-        columns.append("confidence")
-    if spec.abstention:
-        columns.append("abstained")
-    return columns
+@dataclass(frozen=True)
+class AnswerColumns:
+    """The columns that `predict` adds."""
 
+    model: Model
+    top: int | None
+    """With this, only so many of each row's likeliest labels have their probability given."""
 
-def _example_cells(model: Model) -> dict[str, object]:
-    """Gives a value of the right type for each new column, for the writer to plan with."""
-    labels = model.spec.labels
-    prediction = labels[0] if model.decider.output.labels_compete else [labels[0]]
-    examples = {"prediction": prediction, "confidence": 0.0, "abstained": False}
-    return {name: examples[name] for name in _answer_columns(model.spec)} | {f"prob_{label}": 0.0 for label in labels}
+    def examples(self) -> dict[str, object]:
+        """Gives a value of the right type for each column, for the writer to plan with."""
+        labels = self.model.spec.labels
+        prediction = labels[0] if self.model.decider.output.labels_compete else [labels[0]]
+        answer = {"prediction": prediction, "confidence": 0.0, "abstained": False}
+        examples: dict[str, object] = {key: answer[key] for key in self._keys}
+        if self.top is None:
+            return examples | {f"prob_{label}": 0.0 for label in labels}
+        for rank in range(1, min(self.top, len(labels)) + 1):
+            examples |= {f"top_{rank}_label": labels[0], f"top_{rank}_prob": 0.0}
+        return examples
+
+    def added_to(self, part: Table, texts: list[Text | None]) -> Table:
+        found = [text for text in texts if text is not None]
+        cells = chain.from_iterable(map(self._cells, batches_of(found)))
+        empty = [None] * len(self.examples())
+        for row, text in zip(part.rows, texts, strict=True):
+            row.extend(empty if text is None else next(cells))
+        return part
+
+    @property
+    def _keys(self) -> list[str]:
+        """A rung's own model is not calibrated, so it states no confidence."""
+        keys = ["prediction"]
+        if self.model.spec.is_shipped:
+            keys.append("confidence")
+        if self.model.spec.abstention:
+            keys.append("abstained")
+        return keys
+
+    def _cells(self, texts: Sequence[Text]) -> list[list[object]]:
+        decider, reading = self.model.decider, self.model.read(texts)
+        answers = decider.columns(*reading)
+        if not decider.output.labels_compete:
+            separator = separator_for(decider.labels)
+            answers["prediction"] = [Several(labels, separator) for labels in answers["prediction"]]
+        if self.top is None:
+            of_the_labels = rounded(reading.probabilities)
+        else:
+            ranked = zip(*decider.likeliest(reading.probabilities, self.top), strict=True)
+            of_the_labels = [chain.from_iterable(zip(labels, numbers, strict=True)) for labels, numbers in ranked]
+        rows = zip(*(answers[key] for key in self._keys), strict=True)
+        return [[*answer, *others] for answer, others in zip(rows, of_the_labels, strict=True)]
 
 
 def _parts(shards: list[Stream]) -> Iterator[Table]:
@@ -108,14 +147,3 @@ def _renamed(columns: list[str], added: list[str]) -> list[str]:
                 new_name = f"input_{new_name}"
             renamed[index] = new_name
     return renamed
-
-
-def _answered(part: Table, texts: list[Text | None], model: Model) -> Table:
-    names, separator = _answer_columns(model.spec), separator_for(model.spec.labels)
-    answers = model.answers(texts, probabilities=True)
-    for row, answer in zip(part.rows, answers, strict=True):
-        if isinstance(answer["prediction"], list):
-            answer["prediction"] = Several(answer["prediction"], separator)
-        row.extend(answer[name] for name in names)
-        row.extend(answer["probabilities"].values())
-    return part

@@ -23,7 +23,7 @@ from .runtime.model_spec import EncoderSpec, ModelSpec
 from .runtime.outputs import Matrix, Targets
 from .spec import DENSE_FILE, RECORD_FILE, TrainSpec, cell_folder, predictions_file
 
-LIBRARIES = ("torch", "transformers", "tokenizers", "peft", "safetensors", "scikit-learn", "numpy", "pyarrow")
+LIBRARIES = ("torch", "transformers", "tokenizers", "peft", "safetensors", "scipy", "numpy", "pyarrow")
 
 
 def write_cell(inputs: Path, outputs: Path, spec: TrainSpec, corpus: Corpus, rows: CellRows, trained: Trained) -> None:
@@ -34,7 +34,7 @@ def write_cell(inputs: Path, outputs: Path, spec: TrainSpec, corpus: Corpus, row
         with whole(outputs / "model") as folder:
             folder.mkdir()
             trained.save_model(folder)
-            if spec.pooling.layers:
+            if spec.pooling.dense_layers:
                 shutil.copy(inputs / DENSE_FILE, folder)
             encoder = EncoderSpec(spec.model, trained.details["max_length"], spec.pooling) if spec.model else None
             model = ModelSpec(spec.rung, corpus.task.name, spec.labels, spec.inputs, thresholds[-1], encoder)

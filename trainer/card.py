@@ -48,14 +48,15 @@ printf '{line}\\n' | python predict.py
 ```
 
 `predict.py` reads a text a line, and prints a JSON object a line, with `prediction` and `confidence`. For texts with
-line breaks, add `--json` and write each as JSON. `--probabilities` adds that of every label. An empty line gets a
-`prediction` of null. So does a line that cannot be read, with an `error`, and the exit code is then 1.
+line breaks, add `--json` and write each as JSON. `--probabilities` adds that of every label, and `--top N` those of the
+N likeliest. An empty line gets a `prediction` of null. So does a line that cannot be read, with an `error`, and the
+exit code is then 1.
 
 ```python
 from predict import Model
 
 model = Model()
-print(model.answer({row}))
+print(model.answer({row}))  # `answers` takes a list, and is faster for each text
 ```
 """
 """It begins inside a block of shell commands, after the one that installs the packages."""

@@ -11,7 +11,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from .data import Indices
-from .runtime.inputs import Text
+from .runtime.inputs import Text, characters_in
 from .runtime.outputs import Matrix, Targets
 from .spec import ROWS_FILE
 from .task import Task, task_for
@@ -56,6 +56,10 @@ class Corpus:
     def positive(self) -> str | None:
         """It goes by the whole dataset, so that every cell and split scores the same label."""
         return self.task.positive(self.targets)
+
+    @property
+    def characters(self) -> int:
+        return self.of_the_texts.get("characters", lambda: sum(map(characters_in, self.texts)))
 
     def clusters_of(self, rows: Indices) -> Indices:
         return rows if self.clusters is None else self.clusters[rows]

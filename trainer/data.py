@@ -59,6 +59,8 @@ class Fitted:
     log: dict[str, Any]
     features: OwnFeatures | None = None
     """A rung with an encoder has none."""
+    with_c: Callable[[float], "Fitted"] | None = None
+    """It fits the same features with another `c`, starting from this head. Only a rung with a regulariser has it."""
 
     def save(self, folder: Path) -> None:
         if self.features:

@@ -19,6 +19,7 @@ from .data import CellRows
 from .device import Device
 from .execution import Execution
 from .gpus import BatchRow, memory_gb
+from .known_vectors import KnownVectors
 from .linear import Head
 from .loading import on_device
 from .loop import Loop, Network
@@ -28,6 +29,9 @@ from .recipe import Recipe
 from .rungs.table import Rung
 from .runtime.outputs import Matrix
 from .tokens import Tokens
+
+FIRST_LOGITS = 0.3
+"""The spread of the logits under a random head."""
 
 
 def tokens_held(footprint: Footprint, rung: Rung, device: Device, precision: str) -> int:
@@ -53,34 +57,48 @@ class FineTuner:
         self.footprint = Footprint.of(self.encoder)
         self.frozen = self._execution(self.encoder, {})
 
-    def embed(self) -> Matrix:
+    def embed(self, known: KnownVectors | None) -> Matrix:
         """Gives the vector of every row of the tokens, from the encoder as it came."""
 
         def on_progress(done: int, total: int) -> None:
             self.context.raise_if_stopped()
             self.context.progress("embedding", done, total)
 
-        return self.frozen.embed(self.tokens, np.arange(len(self.tokens.lengths)), on_progress)
+        rows = np.arange(len(self.tokens.lengths))
+        if known is None:
+            return self.frozen.embed(self.tokens, rows, on_progress)
+        vectors = np.empty((len(rows), known.vectors.shape[1]), dtype=np.float32)
+        vectors[known.places] = known.vectors
+        others = np.delete(rows, known.places)
+        if len(others):
+            vectors[others] = self.frozen.embed(self.tokens, others, on_progress)
+        return vectors
 
-    def new_loop(self, rows: CellRows, head: Head, checkpoint: Path | None) -> Loop:
+    def new_loop(self, rows: CellRows, head: Head, checkpoint: Path | None, *, is_kept: bool = False) -> Loop:
+        """`is_kept` says that the cell's model may be shipped."""
         gc.collect()  # the last cell's objects refer to each other, and hold its whole encoder on the device
         torch.manual_seed(rows.cell.seed)
         shared = {} if self.rung.tunes_encoder else {id(weight): weight for weight in self.encoder.parameters()}
         # deepcopy does not copy what is in its memo, so the cells share any weights that stay frozen.
         encoder = self.rung.module.adapt(copy.deepcopy(self.encoder, shared), self.recipe)
         network = Network(self._execution(encoder, self.frozen.passed_over), head)
-        return Loop(network, self.corpus, self.tokens, rows, self.recipe, self.context, checkpoint)
+        keeps_vectors = is_kept and len(rows.validation) > 0 and not self.corpus.paired
+        return Loop(network, self.corpus, self.tokens, rows, self.recipe, self.context, checkpoint, keeps_vectors)
 
     def blank_head(self) -> Head:
-        shortest = np.array([self.tokens.lengths.argmin()])
-        width = self.frozen.embed(self.tokens, shortest, lambda *_: None).shape[1]
-        labels = len(self.corpus.labels)
+        labels, width = len(self.corpus.labels), len(self._any_vector())
         return Head(np.zeros((labels, width), dtype=np.float32), np.zeros(labels, dtype=np.float32))
 
     def random_head(self) -> Head:
-        """Under a blank head, the encoder's first gradient would be zero."""
-        blank = self.blank_head()
-        return Head(np.random.default_rng(0).normal(0, 0.02, blank.weight.shape).astype(np.float32), blank.bias)
+        """Under a blank head, the encoder's first gradient would be zero. Short vectors need large weights."""
+        labels, vector = len(self.corpus.labels), self._any_vector()
+        spread = FIRST_LOGITS / (float(np.linalg.norm(vector)) or 1)
+        weight = np.random.default_rng(0).normal(0, spread, (labels, len(vector)))
+        return Head(weight.astype(np.float32), np.zeros(labels, dtype=np.float32))
+
+    def _any_vector(self) -> Any:
+        shortest = np.array([self.tokens.lengths.argmin()])
+        return self.frozen.embed(self.tokens, shortest, lambda *_: None)[0]
 
     def _execution(self, encoder: Any, passed_over: dict[str, str]) -> Execution:
         held = partial(tokens_held, self.footprint, self.rung, self.device)

@@ -213,7 +213,7 @@ def _load_embedder(folder: Path, spec: ModelSpec) -> "Embedder":
 
     assert spec.encoder is not None
     pooling = spec.encoder.pooling
-    dense = load_file(folder / DENSE_FILE) if pooling.layers else {}
+    dense = load_file(folder / DENSE_FILE) if pooling.dense_layers else {}
     return Embedder(*load_encoder_of(folder, spec), pooling, dense, spec.encoder.max_length)
 
 

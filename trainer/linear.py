@@ -1,23 +1,18 @@
 """The linear layer that ends every rung."""
 
-import warnings
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from safetensors.numpy import load_file, save_file
 
+from .logistic import MOST_ITERATIONS, EachLabelAlone, Layer, Loss, OneOfTheLabels, minimise
 from .runtime.outputs import Matrix, Targets
 
-if TYPE_CHECKING:
-    from .wide_fit import Solution
-
 HEAD_FILE = "head.safetensors"
-MAX_ITERATIONS = 5000
 NEVER = -100.0
 """This is the bias of a class with no training rows. It is finite, so that fine-tuning can start from it."""
-NOTHING_TO_FIT = {"iterations": 0, "converged": True}
 
 
 @dataclass(frozen=True)
@@ -37,42 +32,41 @@ class Head:
         return cls(**load_file(folder / name))
 
 
-def fit_head(features: Any, targets: Targets, classes: int, c: float, balanced: bool) -> tuple[Head, dict[str, Any]]:
-    """Fits a logistic regression, and gives a line for the log that says whether it converged."""
-    from .wide_fit import fit_in_the_span, is_wide  # SciPy's optimisers, which predicting should not wait for
+Fit = tuple[Head, dict[str, Any]]
+"""A head, and a line for the log that says whether its fit converged."""
 
+
+def fit_one_of(features: Any, targets: Targets, classes: int, c: float, balanced: bool, start: Head | None) -> Fit:
+    """Fits a logistic regression for one class in each row. A `start` that is near the solution saves time."""
     weight = np.zeros((classes, features.shape[1]), dtype=np.float32)
     bias = np.full(classes, NEVER, dtype=np.float32)
     present, positions, counts = np.unique(targets, return_inverse=True, return_counts=True)
-    if len(present) < 2:
-        bias[present] = 0
-        return Head(weight, bias), dict(NOTHING_TO_FIT)
-    if is_wide(features, len(present)):
-        class_weights = len(targets) / (len(present) * counts) if balanced else np.ones(len(present))
-        solution = fit_in_the_span(features, positions, class_weights[positions], c, MAX_ITERATIONS)
-    else:
-        solution = fit_with_scikit_learn(features, targets, c, balanced)
-    weight[present], bias[present] = solution.coefficients, solution.intercepts
-    return Head(weight, bias), {"iterations": solution.iterations, "converged": solution.iterations < MAX_ITERATIONS}
+    class_weights = len(targets) / (len(present) * counts) if balanced else np.ones(len(present))
+    log_shares = np.log(class_weights * counts)
+    bias[present] = log_shares - log_shares.mean()
+    if len(present) == 2:  # a softmax splits the log-odds over two rows of weights, which halves their penalty
+        c /= 2
+    loss = OneOfTheLabels(positions, (c * class_weights[positions]).astype(np.float32))
+    return _fit(features, loss, Head(weight, bias), present, start)
 
 
-def fit_with_scikit_learn(features: Any, targets: Targets, c: float, balanced: bool) -> "Solution":
-    from sklearn.exceptions import ConvergenceWarning
-    from sklearn.linear_model import LogisticRegression
+def fit_each_alone(features: Any, has_label: Targets, c: float, start: Head | None) -> Fit:
+    """Fits a logistic regression for each column of `has_label`."""
+    weight = np.zeros((has_label.shape[1], features.shape[1]), dtype=np.float32)
+    bias = np.where(has_label.all(axis=0), -NEVER, NEVER).astype(np.float32)
+    varying = np.flatnonzero(has_label.any(axis=0) & ~has_label.all(axis=0))
+    shares = has_label[:, varying].mean(axis=0)
+    bias[varying] = np.log(shares / (1 - shares))
+    loss = EachLabelAlone(has_label[:, varying], np.full(len(has_label), c, dtype=np.float32))
+    return _fit(features, loss, Head(weight, bias), varying, start)
 
-    from .wide_fit import Solution
 
-    if 2 * len(np.unique(targets)) > len(targets):
-        # With so few rows a class, scikit-learn warns that the task may be a regression. Fits run in threads, which
-        # undo each other's warning filters. So it gets each row twice at half the weight, which has the same solution.
-        twice = np.tile(np.arange(len(targets)), 2)
-        features, targets, c = features[twice], targets[twice], c / 2
-    model = LogisticRegression(C=c, class_weight="balanced" if balanced else None, max_iter=MAX_ITERATIONS)
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore", ConvergenceWarning)
-        model.fit(features, targets)
-    coefficients, intercepts = model.coef_, model.intercept_
-    if len(model.classes_) == 2:  # it has one row of log-odds, which a softmax needs as two
-        coefficients = np.vstack([-coefficients, coefficients]) / 2
-        intercepts = np.concatenate([-intercepts, intercepts]) / 2
-    return Solution(coefficients, intercepts, int(model.n_iter_.max()))
+def _fit(features: Any, loss: Loss, head: Head, labels: Any, start: Head | None) -> Fit:
+    """Fills in the rows of the `head` for those labels."""
+    iterations = 0
+    if len(labels):
+        start = start or head
+        layer = Layer(np.ascontiguousarray(start.weight[labels].T), start.bias[None, labels])
+        iterations = minimise(features.astype(np.float32, copy=False), loss, layer)
+        head.weight[labels], head.bias[labels] = layer.weights.T, layer.biases[0]
+    return head, {"iterations": iterations, "converged": iterations < MOST_ITERATIONS}

@@ -21,6 +21,7 @@ from .execution import Execution
 from .linear import Head
 from .privacy import lone_labels
 from .recipe import EFFECTIVE_BATCH, Recipe
+from .runtime.outputs import Matrix
 from .speed.cpu import tune_for_cpu
 from .tokens import Tokens
 
@@ -89,6 +90,8 @@ class Loop:
     context: Context
     checkpoint: Path | None
     """Without one, nothing is written, and an interrupted cell starts anew."""
+    keeps_vectors: bool = False
+    """If so, `run` ends by embedding every row, for a head that learns from the validation rows too."""
 
     def __post_init__(self) -> None:
         self.schedule = Schedule(self.rows.train, self.rows.cell.seed, self.recipe)
@@ -102,6 +105,7 @@ class Loop:
         biases_and_norms = [parameter for parameter in self.parameters.values() if parameter.ndim <= 1]
         groups: list[dict[str, Any]] = [{"params": matrices}, {"params": biases_and_norms, "weight_decay": 0.0}]
         self.optimizer = torch.optim.AdamW(groups, weight_decay=self.recipe.weight_decay, fused=True)
+        self.vectors: Matrix | None = None
         self._prefetched: dict[int, list[MicroBatch]] = {}
 
     def run(self, about: dict[str, Any]) -> Progress:
@@ -273,7 +277,11 @@ class Loop:
             progress.probabilities.append(np.zeros((0, len(self.task.labels)), dtype=np.float32))
             return
         self._prefetched = {}  # they were made for an attention path that may give way now
-        vectors = self.execution.embed(self.tokens, self.rows.scored, on_progress)
+        if self.keeps_vectors and progress.step == self.schedule.steps:
+            self.vectors = self.execution.embed(self.tokens, np.arange(len(self.tokens.lengths)), on_progress)
+            vectors = self.vectors[self.rows.scored]
+        else:
+            vectors = self.execution.embed(self.tokens, self.rows.scored, on_progress)
         probabilities = self.task.probabilities(self.network.head(), vectors)
         if not np.isfinite(probabilities).all():
             raise TrainerError(

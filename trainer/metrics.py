@@ -28,13 +28,16 @@ def label_scores(truth: Any, guessed: Any, probabilities: Any = None) -> list[di
 
 
 def _ranking_scores(has_label: Any, probability: Any) -> dict[str, float | None]:
-    from sklearn.metrics import average_precision_score, roc_auc_score  # which a rented machine never needs
-
+    """These are scikit-learn's scores. Its own functions take milliseconds, which many labels make seconds."""
     if has_label.all() or not has_label.any():
         return {"auroc": None, "auprc": None}
+    positives, negatives = np.sort(probability[has_label]), np.sort(probability[~has_label])
+    negatives_under, negatives_up_to = negatives.searchsorted(positives), negatives.searchsorted(positives, "right")
+    true_positives = len(positives) - positives.searchsorted(positives)
+    false_positives = len(negatives) - negatives_under
     return {
-        "auroc": float(roc_auc_score(has_label, probability)),
-        "auprc": float(average_precision_score(has_label, probability)),
+        "auroc": float(np.mean(negatives_under + negatives_up_to) / 2 / len(negatives)),
+        "auprc": float(np.mean(true_positives / (true_positives + false_positives))),
     }
 
 

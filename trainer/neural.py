@@ -19,6 +19,7 @@ from .device import Device, device_for, make_repeatable
 from .execution import Execution
 from .fine_tuning import FineTuner
 from .gpus import row_for
+from .known_vectors import KnownVectors, known_file
 from .linear import Head
 from .loading import auto_class, load_encoder, load_tokenizer
 from .loop import Loop
@@ -26,7 +27,7 @@ from .pooling import Pooler
 from .probing import Embeddings, Probe
 from .rungs.table import RUNGS
 from .runtime.model_spec import ModelRef
-from .spec import HEADS_FOLDER, MODEL_FOLDER, TOKENIZER_FOLDER, TrainSpec
+from .spec import HEADS_FOLDER, MODEL_FOLDER, TOKENIZER_FOLDER, TUNED_FILE, TrainSpec
 from .speed.rotary import fuse_rotary
 from .tokens import Tokens, tokens_file
 
@@ -66,6 +67,8 @@ class NeuralTrainer(FineTuner):
         loop = self.loop(rows)
         batching = {"batch": asdict(self.batch_row), "batching": self.recipe.batching}
         progress = loop.run(batching)
+        if loop.vectors is not None:
+            Embeddings(loop.vectors, 0, {}).save(self.context.outputs / TUNED_FILE)
         details = {
             "steps": progress.step,
             "adapted_modules": sum(hasattr(module, "base_layer") for module in loop.network.modules()),
@@ -86,7 +89,8 @@ class NeuralTrainer(FineTuner):
         checkpoint = self.context.checkpoints / f"{rows.cell.name}.safetensors"
         if head is None:
             head = self.blank_head() if checkpoint.exists() else self._first_head(rows)
-        return self.new_loop(rows, head, checkpoint)
+        is_kept = self.spec.may_ship and rows.cell.name == self.spec.model_cell
+        return self.new_loop(rows, head, checkpoint, is_kept=is_kept)
 
     def embeddings(self) -> Embeddings:
         """The cells and trials of one machine share these."""
@@ -104,7 +108,8 @@ class NeuralTrainer(FineTuner):
 
     def _timed_embeddings(self) -> Embeddings:
         started = time.perf_counter()
-        vectors = self.embed()
+        path = self.context.inputs / known_file(self.recipe.max_length)
+        vectors = self.embed(KnownVectors.load(path) if path.exists() else None)
         return Embeddings(vectors, time.perf_counter() - started, self._details(self.frozen) | describe_host())
 
     @contextmanager
@@ -128,8 +133,7 @@ class NeuralTrainer(FineTuner):
             return Head.load(folder, name)
         probe = self.probe
         self.context.emit("phase", phase="fitting the probe")
-        head, _ = probe.fit(rows)
-        return head
+        return probe.fit(rows).head
 
     def _save_tokenizer(self, folder: Path) -> None:
         sent = self.context.inputs / TOKENIZER_FOLDER

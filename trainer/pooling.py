@@ -22,7 +22,7 @@ class Pooler:
 
     @classmethod
     def load(cls, pooling: Pooling, folder: Path, device: Device) -> "Pooler":
-        return cls(pooling, load_file(folder / DENSE_FILE, device.kind) if pooling.layers else {})
+        return cls(pooling, load_file(folder / DENSE_FILE, device.kind) if pooling.dense_layers else {})
 
     @property
     def needs_padding(self) -> bool:

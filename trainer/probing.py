@@ -3,6 +3,7 @@
 import json
 import time
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +13,7 @@ from safetensors.numpy import save_file
 
 from . import versions
 from .corpus import Corpus
-from .data import CellRows, Indices, Trained
+from .data import CellRows, Fitted, Indices, Trained
 from .linear import Head
 from .privacy import without_lone_labels
 from .recipe import Recipe
@@ -33,8 +34,8 @@ class Embeddings:
 
     def save(self, path: Path) -> None:
         about = json.dumps({versions.KEY: versions.EMBEDDINGS, "seconds": self.seconds, "details": self.details})
-        with whole(path) as partial:
-            save_file({"vectors": self.vectors}, partial, {"about": about})
+        with whole(path) as scratch:
+            save_file({"vectors": self.vectors}, scratch, {"about": about})
 
     @classmethod
     def load(cls, path: Path) -> "Embeddings":
@@ -51,7 +52,7 @@ def features_of(corpus: Corpus, vectors: Matrix, rows: Indices) -> Matrix:
     return np.asarray(compared(unit_rows(halves)))
 
 
-def fit_probe(corpus: Corpus, vectors: Matrix, recipe: Recipe, rows: Indices) -> tuple[Head, dict[str, Any]]:
+def fit_probe(corpus: Corpus, vectors: Matrix, recipe: Recipe, rows: Indices) -> Fitted:
     """Fits on standardised features, so that one `c` suits every encoder, and folds the scaling into the head."""
     features = features_of(corpus, vectors, rows)
     mean, spread = features.mean(axis=0), features.std(axis=0)
@@ -59,10 +60,21 @@ def fit_probe(corpus: Corpus, vectors: Matrix, recipe: Recipe, rows: Indices) ->
     scale = np.maximum(spread, 0.5 * spread.mean() + 1e-12) * np.float32(np.sqrt(features.shape[1]))
     if corpus.paired:  # the cosine says more than any other column, so it weighs as much as all of them
         scale[-1] /= np.sqrt(features.shape[1])
-    standard = (features - mean) / scale
-    head, log = corpus.task.fit(standard, corpus.targets[rows], recipe.probe_c, recipe.class_weights)
-    weight = (head.weight / scale).astype(np.float32)
-    return Head(weight, head.bias - weight @ mean), log
+    features -= mean
+    features /= scale
+
+    def with_c(c: float, start: Head | None) -> Fitted:
+        standard, log = corpus.task.fit(features, corpus.targets[rows], c, recipe.class_weights, start)
+        weight = (standard.weight / scale).astype(np.float32)
+        head = Head(weight, standard.bias - weight @ mean)
+        return Fitted(
+            head=head,
+            probabilities=lambda others: corpus.task.probabilities(head, features_of(corpus, vectors, others)),
+            log=log,
+            with_c=partial(with_c, start=standard),
+        )
+
+    return with_c(recipe.probe_c, None)
 
 
 @dataclass(frozen=True)
@@ -72,20 +84,19 @@ class Probe:
     recipe: Recipe
     outputs: Path
 
-    def fit(self, rows: CellRows) -> tuple[Head, dict[str, Any]]:
+    def fit(self, rows: CellRows) -> Fitted:
         corpus, train = without_lone_labels(self.corpus, rows.train)
-        head, log = fit_probe(corpus, self.embeddings.vectors, self.recipe, train)
+        fitted = fit_probe(corpus, self.embeddings.vectors, self.recipe, train)
         if not self.corpus.paired:  # the rungs above start from this head, unless they read a pair at once
-            with whole(self.outputs / HEADS_FOLDER / f"{rows.cell.name}.safetensors") as partial:
-                head.save(partial.parent, partial.name)
-        return head, log
+            with whole(self.outputs / HEADS_FOLDER / f"{rows.cell.name}.safetensors") as scratch:
+                fitted.head.save(scratch.parent, scratch.name)
+        return fitted
 
     def train(self, rows: CellRows) -> Trained:
         started = time.perf_counter()
-        head, log = self.fit(rows)
+        fitted = self.fit(rows)
         fit_s = time.perf_counter() - started
         embedding_s = self.embeddings.seconds * len(rows.train) / len(self.corpus.targets)
         seconds = fit_s + embedding_s
-        features = features_of(self.corpus, self.embeddings.vectors, rows.scored)
-        probabilities = self.corpus.task.probabilities(head, features)
-        return Trained([probabilities], [log], len(rows.train), seconds, head.save, dict(self.embeddings.details))
+        probabilities, details = fitted.probabilities(rows.scored), dict(self.embeddings.details)
+        return Trained([probabilities], [fitted.log], len(rows.train), seconds, fitted.save, details)

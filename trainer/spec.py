@@ -23,6 +23,8 @@ DENSE_FILE = "dense.safetensors"
 HEADS_FOLDER = "heads"
 """It holds the probe's solution for each cell, both among the inputs and among the outputs."""
 EMBEDDINGS_FILE = "embeddings.safetensors"
+TUNED_FILE = "tuned-embeddings.safetensors"
+"""It has the vector that a fine-tuned rung's kept encoder gives each row."""
 RECORD_FILE = "record.json"
 METRICS_FILE = "metrics.json"
 SMOKE_FILE = "smoke.json"
@@ -60,6 +62,8 @@ class TrainSpec:
     """Whether the job only embeds the texts, and leaves the probe's fits to the controller."""
     pooling: Pooling = field(default_factory=Pooling)
     cells_per_gpu: int | None = None
+    may_ship: bool = False
+    """Whether the model that is kept is a candidate for shipping."""
 
     def dumps(self) -> str:
         return json.dumps({versions.KEY: versions.SPEC, **asdict(self)}, indent=2)

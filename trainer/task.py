@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 
-from .linear import NEVER, NOTHING_TO_FIT, Head, fit_head
+from .linear import Fit, Head, fit_each_alone, fit_one_of
 from .metrics import calibration_error, label_scores, mean_of
 from .runtime.model_spec import MULTI_LABEL, SINGLE_LABEL, ModelSpec
 from .runtime.outputs import Matrix, MultiLabelOutput, Output, SingleLabelOutput, Targets
@@ -37,8 +37,8 @@ class Task(Output):
         """Names the one label that AUROC and AUPRC are about. Without one, they are means over the labels."""
 
     @abstractmethod
-    def fit(self, features: Any, targets: Targets, c: float, balanced: bool) -> tuple[Head, dict[str, Any]]:
-        """Fits a logistic regression, and gives a line for the log that says whether it converged."""
+    def fit(self, features: Any, targets: Targets, c: float, balanced: bool, start: Head | None = None) -> Fit:
+        """Fits a logistic regression. It is quicker from the `start` that a fit with another `c` gave."""
 
     @abstractmethod
     def forgetting(self, is_lone: Any, targets: Targets) -> tuple[Any, Targets]:
@@ -121,8 +121,8 @@ class SingleLabel(SingleLabelOutput, Task):
             return None
         return self.labels[1] if targets.mean() <= 0.5 else self.labels[0]
 
-    def fit(self, features: Any, targets: Targets, c: float, balanced: bool) -> tuple[Head, dict[str, Any]]:
-        return fit_head(features, targets, len(self.labels), c, balanced)
+    def fit(self, features: Any, targets: Targets, c: float, balanced: bool, start: Head | None = None) -> Fit:
+        return fit_one_of(features, targets, len(self.labels), c, balanced, start)
 
     def forgetting(self, is_lone: Any, targets: Targets) -> tuple[Any, Targets]:
         is_kept = ~is_lone[targets]
@@ -185,19 +185,12 @@ class MultiLabel(MultiLabelOutput, Task):
     def positive(self, targets: Targets) -> None:
         return None
 
-    def fit(self, features: Any, targets: Targets, c: float, balanced: bool) -> tuple[Head, dict[str, Any]]:
+    def fit(self, features: Any, targets: Targets, c: float, balanced: bool, start: Head | None = None) -> Fit:
         """A label's weight shifts its log-odds after the fit. Within the fit, it would overfit a rare label's rows."""
-        weight = np.zeros((len(self.labels), features.shape[1]), dtype=np.float32)
-        bias = np.where(targets.all(axis=0), -NEVER, NEVER).astype(np.float32)
-        logs = []
-        for index in np.flatnonzero(targets.any(axis=0) & ~targets.all(axis=0)):
-            head, log = fit_head(features, targets[:, index].astype(int), 2, c, balanced=False)
-            weight[index] = head.weight[1] - head.weight[0]
-            bias[index] = head.bias[1] - head.bias[0]
-            logs.append(log)
-        if balanced:
-            bias += np.log(self.class_weights(targets))
-        return Head(weight, bias), max(logs, key=lambda log: log["iterations"], default=dict(NOTHING_TO_FIT))
+        shift = np.log(self.class_weights(targets)) if balanced else np.float32(0)
+        unshifted = Head(start.weight, start.bias - shift) if start else None
+        head, log = fit_each_alone(features, targets, c, unshifted)
+        return Head(head.weight, head.bias + shift), log
 
     def forgetting(self, is_lone: Any, targets: Targets) -> tuple[Any, Targets]:
         """A row's other labels are still worth learning, so it stays, and takes the usual value for the lone one."""

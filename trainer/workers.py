@@ -247,8 +247,6 @@ def _gpus_of(context: JobContext) -> list[GpuSlot]:
 
 
 def _import_what_workers_need(spec: TrainSpec) -> None:
-    import sklearn.linear_model  # noqa: F401
-
     if RUNGS[spec.rung].passes:
         from .speed import adapters  # noqa: F401
 

@@ -79,6 +79,10 @@ def predict(
     verbatim: Annotated[
         bool, Option("--verbatim", help="In CSV and TSV, put no apostrophe before text that looks like a formula.")
     ] = False,
+    top: Annotated[
+        int | None,
+        Option(min=0, metavar="N", help="Give only the N likeliest labels' probabilities, or none with 0."),
+    ] = None,
     common: options.Common,
 ) -> None:
     """Label new texts with a trained model."""
@@ -87,7 +91,7 @@ def predict(
     # The project's own settings for these describe its training file, and the model knows its columns.
     given = {"text_column": text_column, "pair_column": pair_column, "no_header": bool(no_header)}
     settings = common.load(encoding=encoding).data.model_copy(update=given)
-    rows, notes = predict_file(model_dir, data, out, settings, verbatim=verbatim)
+    rows, notes = predict_file(model_dir, data, out, settings, verbatim=verbatim, top=top)
     for message in notes:
         warn(message)
     words = f"Wrote {counted(rows, 'prediction')} to {short(out)}."

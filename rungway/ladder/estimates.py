@@ -37,6 +37,8 @@ LOCAL_SET_UP_S = 3.0
 ENCODER_SET_UP_S = 12.0
 LATE_CONTROLLER_S = 600
 SHARE_OF_PEAK = 0.25
+MOST_KNOWN = 0.5
+"""A probe that was given more of its vectors than this says little about the machine's speed."""
 
 
 @dataclass(frozen=True)
@@ -120,6 +122,8 @@ def _sample(run: Run, lease: Lease) -> Sample | None:
         modelled_s = measured["steps"] * step_seconds(training, rung, lease.gpu)
     else:
         rung = RUNGS[lease.target]
+        if rung.only_embeds and training.known_share > MOST_KNOWN:
+            return None
         recipe = training.recipe_of(rung.name)
         embeds = any(isinstance(event, Progress) and event.phase == "embedding" for event in events)
         modelled_s = work_seconds(training, rung, recipe, lease.gpu, len(done_times), embeds, lease.gpu_count)
@@ -152,7 +156,7 @@ def work_seconds(
         return cells * (0.2 + training.characters * rung.seconds_a_character + fit_s)
     size = training.size
     speed = speed_of(gpu)
-    embedding_s = _forward_seconds(size, speed) * size.distinct_tokens / size.tokens
+    embedding_s = _forward_seconds(size, speed) * size.distinct_tokens / size.tokens * (1 - training.known_share)
     if rung.only_embeds:
         return embedding_s
     steps = math.ceil(training.rows * training.train_share / EFFECTIVE_BATCH)
@@ -161,7 +165,10 @@ def work_seconds(
     first_head_s = 0.0
     if embeds and not training.paired:
         first_head_s = embedding_s + turns * fit_s / 4
-    return turns * recipe.epochs * epoch_s + first_head_s
+    # The cell that is kept ends by embedding its training rows too.
+    keeps_vectors = not training.paired and not training.cells[0].is_whole
+    tuned_vectors_s = training.train_share * _forward_seconds(size, speed) if keeps_vectors else 0
+    return turns * recipe.epochs * epoch_s + first_head_s + tuned_vectors_s
 
 
 def step_seconds(training: Training, rung: Rung, gpu: str | None) -> float:

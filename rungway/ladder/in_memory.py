@@ -20,6 +20,7 @@ from rungway.models.base_model import BaseEncoder
 from rungway.models.distances import Distances
 from rungway.models.encoder_facts import Trial
 from rungway.models.evidence import BeforeTheRule
+from rungway.models.fit_memory import check_memory
 from rungway.models.predictions import RANKING_METRICS, Predictions
 from rungway.models.rows import SplitRows, cells_to_ship_by, fingerprints
 from rungway.models.rules import checked_rule
@@ -31,6 +32,7 @@ from rungway.models.training import RungTrainer, TrainedCells
 from rungway.settings.experiment import Rule
 from rungway.settings.loading import Config
 from rungway.trainer.data import CellRows, Indices
+from rungway.trainer.known_vectors import KnownVectors
 from rungway.trainer.rungs.table import PROBE, RUNGS
 from rungway.trainer.runtime.decider import Decider
 from rungway.trainer.runtime.model import Model
@@ -120,6 +122,7 @@ def train_in_memory(dataset: Dataset, config: Config) -> TrainedLadder:
     check_metric(config)
     splits = make_splits(dataset, config.data, config.seeds)
     check_ranking(config, dataset, splits)
+    check_memory(dataset, config.rungs, config.recipe)
     for note in [*dataset.notes, *split_notes(dataset, splits)]:
         warn(note)
     cells = [_cell_of(split) for split in splits]
@@ -133,14 +136,15 @@ def train_in_memory(dataset: Dataset, config: Config) -> TrainedLadder:
         other_cells=cells[1 : len(cells_to_ship_by([split.cell for split in splits]))],
     )
 
-    base, trial = None, None
+    base, trial, known = None, None, None
     if any(RUNGS[name].has_encoder for name in config.rungs):
-        address, trial = choose_base(config, config, dataset, splits)
+        address, trial, from_the_trial = choose_base(config, config, dataset, splits)
+        known = KnownVectors.among(rows.corpus.texts, from_the_trial)
         base = BaseEncoder(address, config.rungs)
         tokens = base.tokenise(list(rows.corpus.texts), base.own.pooling, config.recipe.max_length)
         for note in note_on_cut_texts(base, tokens, config.recipe.max_length):
             warn(note)
-    trainer = RungTrainer(rows.corpus, cells, dataset.inputs, config.recipe, base, config.batch_table)
+    trainer = RungTrainer(rows.corpus, cells, dataset.inputs, config.recipe, base, config.batch_table, known)
     trained = {name: trainer.train(RUNGS[name]) for name in config.rungs}
 
     started = time.monotonic()

@@ -141,7 +141,7 @@ class RecipeBatch(SeriesTarget, TrainerDemand):
 
     def score(self, go_on: Callable[[], bool] = lambda: True) -> None:
         super().score(go_on)
-        from rungway.trainer.scoring import score_cells  # scikit-learn is slow to import
+        from rungway.trainer.scoring import score_cells  # safetensors, which a command's run never needs
 
         last_cell = self._training.cells[-1].name
         for result in self.store.results(self.name):

@@ -52,6 +52,8 @@ class Training(BaseModel):
     own_test: bool = False
     has_validation: bool = True
     """Whether any cell has validation rows."""
+    known_share: float = 0
+    """The share of the texts whose vectors come from the trial or from an earlier run."""
     config_file: str | None = None
     """The `--config` that the run began with."""
     climbs_to: str | None = Field(default=None, exclude_if=lambda rung: rung is None)

@@ -40,7 +40,7 @@ from rungway.trainer.rungs.table import PROBE, RUNGS
 from rungway.trainer.runtime.model_spec import SHIP
 from rungway.trainer.runtime.neighbours import NEIGHBOURS_FILE
 from rungway.trainer.runtime.outputs import Matrix
-from rungway.trainer.spec import EMBEDDINGS_FILE
+from rungway.trainer.spec import EMBEDDINGS_FILE, TUNED_FILE
 from rungway.trainer.versions import NewerVersionError
 
 
@@ -204,9 +204,17 @@ def _trained_rung(run: Run, name: str) -> TrainedRung:
     return TrainedRung(
         model=saved.as_part(),
         probabilities=[probabilities_in(table, saved.labels) for table in tables],
-        embeddings=Embeddings.load(outputs / EMBEDDINGS_FILE).vectors if rung.only_embeds else None,
+        embeddings=Embeddings.load(outputs / EMBEDDINGS_FILE).vectors if rung.only_embeds else _tuned_vectors(outputs),
         base_parameters=size.parameters if size else 0,
     )
+
+
+def _tuned_vectors(outputs: Path) -> Matrix | None:
+    """Without them, a fine-tuned rung is a candidate with the head that it was trained with."""
+    try:
+        return Embeddings.load(outputs / TUNED_FILE).vectors
+    except (OSError, SafetensorError):
+        return None
 
 
 @contextmanager

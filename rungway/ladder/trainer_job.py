@@ -28,8 +28,8 @@ from rungway.trainer.spec import MODEL_FOLDER, TrainSpec
 
 # `kernels` is how transformers fetches a prebuilt flash-attention kernel, where one exists for the machine.
 PINNED = (
-    "transformers", "tokenizers", "peft", "accelerate", "safetensors", "huggingface-hub", "kernels", "scikit-learn",
-    "scipy", "numpy", "pyarrow",
+    "transformers", "tokenizers", "peft", "accelerate", "safetensors", "huggingface-hub", "kernels", "scipy", "numpy",
+    "pyarrow", "joblib", "threadpoolctl",
 )  # fmt: skip
 
 
@@ -135,7 +135,7 @@ def trainer_job(
     return replace(
         bare_trainer_job(offer, units, files_under(run.path / DATA_FOLDER, "inputs") | files),
         secrets=hub_secrets(model),
-        # scikit-learn is silent while it fits, however long that takes.
+        # A linear fit is silent, however long it takes.
         no_progress_s=run.config.no_progress_minutes * 60 if model else None,
     )
 

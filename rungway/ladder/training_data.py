@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from functools import partial
 from itertools import product
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -19,15 +19,18 @@ from rungway.files import replacing
 from rungway.jobs.run import DATA_FOLDER, Run
 from rungway.ladder.earlier import earlier_run, stored_splits
 from rungway.ladder.record import Training, training_of
+from rungway.ladder.reuse import vectors_of_an_earlier_run
 from rungway.ladder.rows import UNKNOWN_FILE, stored_rows
 from rungway.ledger.books import Books
 from rungway.models.base_model import BaseEncoder
 from rungway.models.encoder_facts import Trial
+from rungway.models.fit_memory import check_memory
 from rungway.models.predictions import RANKING_METRICS
 from rungway.settings.experiment import Experiment
 from rungway.settings.loading import Config
 from rungway.settings.paths import AUTO
 from rungway.spelling import option
+from rungway.trainer.known_vectors import KnownVectors, VectorsByText, embedded_texts, known_file
 from rungway.trainer.model_folders import find_folder
 from rungway.trainer.rungs.table import RUNGS
 from rungway.trainer.runtime.inputs import Text
@@ -36,6 +39,13 @@ from rungway.trainer.runtime.pairs import apart
 from rungway.trainer.spec import DENSE_FILE, ROWS_FILE, SPLITS_FILE, TOKENIZER_FOLDER
 from rungway.trainer.tokens import Tokens, tokens_file
 from rungway.wording import METRIC_NAMES, counted, in_turn, short
+
+
+class ChosenBase(NamedTuple):
+    address: str
+    trial: Trial | None
+    vectors: VectorsByText
+    """What it gave the texts of the trial."""
 
 
 def check_metric(experiment: Experiment) -> None:
@@ -67,6 +77,7 @@ def draft_training(
     earlier = earlier_run(run.project, experiment.data.extends)
     splits = make_splits(dataset, experiment.data, experiment.seeds, earlier)
     check_ranking(experiment, dataset, splits)
+    check_memory(dataset, experiment.rungs, experiment.recipe)
     if not keeps_a_model:
         splits = [split for split in splits if not split.is_whole]
     run.before_saving.append(partial(_save_rows, run, dataset, splits))
@@ -108,6 +119,7 @@ def draft_more_rungs(run: Run, rungs: list[str]) -> None:
         dataset, splits = stored_rows(run.path, stored).dataset, stored_splits(run)
     except (OSError, ValueError) as error:
         raise ConfigError(f"The rows of run {run.run_id} cannot be read, so it takes no rung ({error}).") from None
+    check_memory(dataset, rungs, experiment.recipe)
     if stored.model is None:
         encoder_settings = _pin_encoder(run, dataset, splits, ())
         _describe(training_of(run), splits[0], encoder_settings)
@@ -125,7 +137,7 @@ def _pin_encoder(run: Run, dataset: Dataset, splits: list[Split], other_lengths:
     """Adds the encoder to the run's training, and describes the settings that it brings with it."""
     training = training_of(run)
     experiment = training.experiment
-    address, trial = choose_base(run.config, experiment, dataset, splits, run.books)
+    address, trial, from_the_trial = choose_base(run.config, experiment, dataset, splits, run.books)
     encoder = BaseEncoder(address, experiment.rungs)
     texts = [row.input for row in dataset.rows]
     length = experiment.recipe.max_length
@@ -139,7 +151,28 @@ def _pin_encoder(run: Run, dataset: Dataset, splits: list[Split], other_lengths:
         "notes": [*training.notes, *note_on_cut_texts(encoder, tokens, length)],
     }
     run.define(training=training.model_copy(update=pinned))
+    _pass_on_known_vectors(run, texts, from_the_trial)
     return encoder.own.describe()
+
+
+def _pass_on_known_vectors(run: Run, texts: list[Text], from_the_trial: VectorsByText) -> None:
+    """A rented GPU gets only the trial's, since it embeds a whole dataset sooner than its vectors are uploaded."""
+    from_earlier = vectors_of_an_earlier_run(run, texts) if _trains_here(run.config) else {}
+    known = KnownVectors.among(texts, {**from_earlier, **from_the_trial})
+    if known is None:
+        return
+    training = training_of(run)
+    run.define(training=training.model_copy(update={"known_share": len(known.places) / len(embedded_texts(texts))}))
+
+    def save() -> None:
+        with replacing(run.path / DATA_FOLDER / known_file(training.experiment.recipe.max_length)) as scratch:
+            known.save(scratch)
+
+    run.before_saving.append(save)
+
+
+def _trains_here(config: Config) -> bool:
+    return all(entry["provider"] == "local" for entry in config.compute)
 
 
 def note_on_cut_texts(encoder: BaseEncoder, tokens: Tokens, asked_length: int) -> list[str]:
@@ -155,25 +188,25 @@ def note_on_cut_texts(encoder: BaseEncoder, tokens: Tokens, asked_length: int) -
 
 def choose_base(
     config: Config, experiment: Experiment, dataset: Dataset, splits: list[Split], books: Books | None = None
-) -> tuple[str, Trial | None]:
+) -> ChosenBase:
     """Gives the encoder that is named, or else the winner of a trial, in which the first cell's test rows have no say.
 
     A project, whose `books` are given, remembers its trials.
     """
     if isinstance(experiment.model, str) and experiment.model != AUTO:
-        return experiment.model, None
+        return ChosenBase(experiment.model, None, {})
     from rungway.models.serving import is_cpu_only
     from rungway.models.trial import choose_encoder  # scikit-learn, which a command's run never needs
 
     first = splits[0]
     cpu_passes = 0.0
-    if all(entry["provider"] == "local" for entry in config.compute) and is_cpu_only():
+    if _trains_here(config) and is_cpu_only():
         epochs = experiment.recipe.fitted(len(first.train), None).epochs
         passes_an_epoch = sum(RUNGS[rung].passes for rung in experiment.rungs) * len(first.train) / len(dataset.rows)
         cpu_passes = 1 + len(splits) * epochs * passes_an_epoch
     memory = books.private() / "trials" if books else None
-    trial = choose_encoder(config, dataset, [*first.train, *first.validation], cpu_passes, memory)
-    return trial.winner.address, trial
+    outcome = choose_encoder(config, dataset, [*first.train, *first.validation], cpu_passes, memory)
+    return ChosenBase(outcome.trial.winner.address, outcome.trial, outcome.winners_vectors)
 
 
 def _address_today(run: Run, model: ModelRef) -> str:

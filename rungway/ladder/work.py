@@ -32,7 +32,7 @@ from rungway.spelling import document_at_the_terminal, option, resume
 from rungway.trainer.errors import SetupError
 from rungway.trainer.rungs.table import RUNGS, Rung
 from rungway.trainer.runtime.model_spec import SHIP
-from rungway.trainer.spec import EMBEDDINGS_FILE, HEADS_FOLDER, METRICS_FILE, RECORD_FILE, SPEC_FILE, Cell
+from rungway.trainer.spec import EMBEDDINGS_FILE, HEADS_FOLDER, METRICS_FILE, RECORD_FILE, SPEC_FILE, TUNED_FILE, Cell
 from rungway.wording import METRIC_NAMES, RATE_NAMES, duration, short, span
 
 NO_VERDICT = "No rung finished."
@@ -52,7 +52,8 @@ class RungTarget(Target, TrainerDemand):
         return [cell.name for cell in self._untrained()]
 
     def job(self, offer: Offer, earlier: list[Lease]) -> Job:
-        spec = spec_for(self.run, self.name, cells=self._untrained(), embed_only=self.rung.only_embeds)
+        cells, may_ship = self._untrained(), self.run.config.ship
+        spec = spec_for(self.run, self.name, cells=cells, embed_only=self.rung.only_embeds, may_ship=may_ship)
         files = files_under(self.run.checkpoints(self.name), "checkpoints") | self._heads()
         return trainer_job(self.run, offer, spec.model, self.unfinished(), {SPEC_FILE: spec}, files)
 
@@ -64,7 +65,7 @@ class RungTarget(Target, TrainerDemand):
         outputs = run.outputs(self.name)
         cells = cells_without(run, self.name, METRICS_FILE) if outputs.exists() else []
         if cells:
-            from rungway.trainer.scoring import score_cells  # scikit-learn, which a command's run never needs
+            from rungway.trainer.scoring import score_cells  # safetensors, which a command's run never needs
 
             score_cells(spec_for(run, self.name, cells=cells), run.path / DATA_FOLDER, outputs, go_on)
 
@@ -92,6 +93,7 @@ class LadderWork(Work):
     flow = "ladder"
     page_section = "ladder.html"
     page_when_done = True
+    slow_imports = "rungway.ladder.shipping", "matplotlib.figure"
     failed_rung: str | None = None
     cancelled_rung: str | None = None
     reason_to_stop: str | None = None
@@ -170,7 +172,8 @@ class LadderWork(Work):
         return {
             "the rungs' own models": [folder / "model" for folder in folders],
             "embeddings and tokens": [
-                *(folder / EMBEDDINGS_FILE for folder in folders),
+                *(folder / name for folder in folders for name in (EMBEDDINGS_FILE, TUNED_FILE)),
+                *sorted((run.path / DATA_FOLDER).glob("known-*.safetensors")),
                 *sorted((run.path / DATA_FOLDER).glob("tokens-*.safetensors")),
             ],
         }

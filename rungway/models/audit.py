@@ -76,7 +76,7 @@ def _embeddings(pool: Pool, settings: ChoiceSettings, trials: Path | None) -> Ma
     name = settings.model
     if not isinstance(name, str) or name == AUTO:
         cpu_passes = AUDIT_PASSES if is_cpu_only() else 0
-        name = choose_encoder(settings, pool.dataset, pool.rows.tolist(), cpu_passes, trials).winner.address
+        name = choose_encoder(settings, pool.dataset, pool.rows.tolist(), cpu_passes, trials).trial.winner.address
     inform(f"Embedding {len(pool.rows):,} rows with {short(name.partition('@')[0])}")
     embedder = BaseEncoder(name, ()).load(settings.recipe.max_length)
     return embed_rows(embedder, pool.corpus, np.r_[pool.rows, pool.names])

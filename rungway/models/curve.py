@@ -8,15 +8,16 @@ from rungway.data.strata import carve
 from rungway.models.choice import Candidate, HeldOut
 from rungway.models.evidence import CurvePoint, Forecast
 from rungway.models.learners import Learner, side_by_side
-from rungway.models.pool import Fold, Pool
+from rungway.models.pool import FEWEST_CLUSTERS, Fold, Pool
 from rungway.trainer.runtime.outputs import Matrix
 
 SHARES = (0.25, 0.5)
 SHARE_OF_THE_LAST_DOUBLING = 0.45
 SHARE_OF_THE_ONE_BEFORE = 0.1
 """The next doubling of the rows adds about these shares of what the two measured ones added."""
-FEWEST_CLUSTERS = 20
-"""With fewer, a fold lacks so much of the data that its curve says little about the whole."""
+SHARE_OF_THE_SPOILING = 0.45
+"""Correcting gains about this share of what as many more wrong labels cost. An audit lists only some of the wrong
+ones, and each further one does more harm than the last."""
 STANDARD_ERRORS = 1.7
 """A forecast's margin is so many."""
 
@@ -40,8 +41,8 @@ def learning_curve(learners: list[Learner], metric: str) -> tuple[list[CurvePoin
     return points, _forecast(*blends, metric=metric) if can_tell else None
 
 
-def cost_of_wrong_labels(learners: list[Learner], wrong_share: float, metric: str) -> float:
-    """Spoils as many labels again as are wrong already, and gives what that costs. Correcting them gains about as much.
+def gain_from_correcting(learners: list[Learner], wrong_share: float, metric: str) -> float:
+    """Spoils as many labels again as are wrong already, and goes by what that costs.
 
     Fitting without the suspects would flatter the gain, since the model itself has picked them.
     """
@@ -54,7 +55,8 @@ def cost_of_wrong_labels(learners: list[Learner], wrong_share: float, metric: st
     misled = [learner.with_targets(targets) for learner in learners]
     folds = [pool.folds[number] for number in pool.some_folds]
     with_spoilt_labels = _blend(pool, folds, _predicted(misled, folds))
-    return max(_as_they_are(learners).score(metric) - with_spoilt_labels.score(metric), 0)
+    cost = _as_they_are(learners).score(metric) - with_spoilt_labels.score(metric)
+    return SHARE_OF_THE_SPOILING * max(cost, 0)
 
 
 def _forecast(quarter: Candidate, half: Candidate, whole: Candidate, *, metric: str) -> Forecast:
@@ -86,7 +88,7 @@ def _predicted(learners: list[Learner], folds: list[Fold]) -> list[Matrix]:
         return learner.fit(fold.train).probabilities(fold.held_out)
 
     fits = [(learner, fold) for learner in learners for fold in folds]
-    predicted = iter(side_by_side(predict, fits, len(learners[0].pool.rows)))
+    predicted = iter(side_by_side(predict, fits, max(learner.fit_bytes for learner in learners)))
     return [np.concatenate([next(predicted) for _ in folds]) for _ in learners]
 
 

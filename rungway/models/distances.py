@@ -6,7 +6,6 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
-from scipy.sparse import csr_array
 
 from rungway.models.prototypes import GROUP, prototypes_of
 from rungway.models.rows import SplitRows
@@ -15,10 +14,12 @@ from rungway.trainer.part_model import PartModel
 from rungway.trainer.privacy import FEWEST_TEXTS, wordings_of
 from rungway.trainer.probing import features_of
 from rungway.trainer.rungs.table import PROBE, RUNGS
+from rungway.trainer.runtime.batches import batches_of
 from rungway.trainer.runtime.inputs import Text
 from rungway.trainer.runtime.model import Part
 from rungway.trainer.runtime.neighbours import Neighbours, narrowed
 from rungway.trainer.runtime.outputs import Matrix
+from rungway.trainer.runtime.sparse import SparseRows
 
 # These bound the size of the model, and the time for one text.
 MOST_ROWS = 20_000
@@ -136,21 +137,21 @@ class Distances:
     def _without_rare_terms(self, rows: Indices) -> Any:
         """A held-out row loses the terms that are in the vocabulary only thanks to it, as a new text lacks them."""
         texts_of = self.rows.corpus.texts_of
-        texts_with_term = sum((chunk != 0).sum(axis=0) for chunk in self._in_chunks(texts_of(self._distinct)))
+        texts_with_term = sum(
+            np.bincount(cells.columns, minlength=cells.shape[1])
+            for cells in map(SparseRows.of, self._in_chunks(texts_of(self._distinct)))
+        )
         needed_for_a_term = 1 if self.parts[self.part].spec.holds_single_rows else FEWEST_TEXTS
-        stays_without_it = texts_with_term > needed_for_a_term
+        stays_without_it = np.greater(texts_with_term, needed_for_a_term)
         features = []
-        for whole in self._in_chunks(texts_of(rows)):
-            left = whole * stays_without_it
-            features.append(narrowed(csr_array(left)) * _lengths(whole) / np.maximum(_lengths(left), 1e-12))
+        for whole in map(SparseRows.of, self._in_chunks(texts_of(rows))):
+            left = whole.with_values(whole.values * stays_without_it[whole.columns])
+            lengthened_by = whole.row_lengths() / np.maximum(left.row_lengths(), 1e-12)
+            features.append(narrowed(left) * lengthened_by[:, None])
         return np.vstack(features)
 
     def _read(self, texts: list[Text]) -> Any:
         return np.vstack([narrowed(chunk) for chunk in self._in_chunks(texts)])
 
     def _in_chunks(self, texts: list[Text]) -> Iterator[Any]:
-        return (self._loaded.features(texts[start : start + AT_ONCE]) for start in range(0, len(texts), AT_ONCE))
-
-
-def _lengths(vectors: Any) -> Any:
-    return np.sqrt((vectors * vectors).sum(axis=1))[:, None]
+        return map(self._loaded.features, batches_of(texts))

@@ -1,16 +1,20 @@
 """Cross-validates the rungs that are cheap to fit, and chooses their regularisation."""
 
+from collections import defaultdict
 from collections.abc import Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
+from functools import cache
 from itertools import product
 from typing import TypeVar
 
 import numpy as np
-from joblib import Parallel, cpu_count, delayed
-from threadpoolctl import threadpool_limits
+from joblib import cpu_count
+from threadpoolctl import ThreadpoolController
 
 from rungway.models.choice import Candidate, HeldOut
-from rungway.models.pool import Pool
+from rungway.models.fit_memory import bytes_of_a_fit, fits_at_once
+from rungway.models.pool import FEWEST_CLUSTERS, Pool
 from rungway.trainer.corpus import Corpus
 from rungway.trainer.data import Fitted, Indices
 from rungway.trainer.privacy import without_lone_labels
@@ -26,7 +30,6 @@ STEP = 5
 MOST_STEPS = 3
 WORTH_A_STEP = 0.005
 MOST_AT_ONCE = 4
-ROWS_AT_ONCE = 400_000
 
 
 @dataclass
@@ -42,6 +45,11 @@ class Learner:
     def __post_init__(self) -> None:
         self._setting = str(self.rung.regulariser)
         self.c = getattr(self.recipe, self._setting) or getattr(Recipe, self._setting)
+
+    @property
+    def fit_bytes(self) -> int:
+        width = 0 if self.vectors is None else self.vectors.shape[1]
+        return bytes_of_a_fit(self.rung, self.pool.corpus, len(self.pool.rows), self.recipe, width)
 
     def fit(self, rows: Indices, c: float | None = None) -> Fitted:
         """Fits a model that only judges held-out rows and is never saved, so it may learn labels of a single text."""
@@ -68,17 +76,20 @@ class Learner:
         return np.concatenate([self._held_out[key] for key in keys])
 
     def tune(self) -> None:
-        """Chooses `c` by cross-validation, unless the user has set it."""
-        if getattr(self.recipe, self._setting):
+        """Chooses `c` by cross-validation, unless the user has set it or the evidence is too thin."""
+        clusters = np.unique(self.pool.corpus.clusters_of(self.pool.held_out))
+        if getattr(self.recipe, self._setting) or len(clusters) < FEWEST_CLUSTERS:
             return
         # The default usually stands, so its other folds are fitted in the same go, which keeps the cores busy.
         neighbours = product((self.c * STEP, self.c / STEP), self.pool.some_folds)
         self._fit_folds([*product([self.c], range(len(self.pool.folds))), *neighbours])
         factor = min(STEP, 1 / STEP, key=lambda factor: self._calibrated(self.c * factor).losses.mean())
         for _ in range(MOST_STEPS):
-            present = self._calibrated(self.c)
-            saved, its_error = self._calibrated(self.c * factor).loss_saved_over(present)
+            present, stepped = self._calibrated(self.c), self._calibrated(self.c * factor)
+            saved, its_error = stepped.loss_saved_over(present)
             if saved < max(WORTH_A_STEP * present.losses.mean(), its_error):
+                break
+            if stepped.score("macro_f1") < present.score("macro_f1"):  # a model can be surer, and yet decide worse
                 break
             self.c *= factor
 
@@ -89,20 +100,33 @@ class Learner:
         return Candidate(pool.corpus, [HeldOut("", rows, self.held_out(pool.some_folds, c))])
 
     def _fit_folds(self, keys: Iterable[tuple[float, int]]) -> None:
-        def predict(key: tuple[float, int]) -> Matrix:
-            c, fold_number = key
+        """A fold's features are made once, and its other values of `c` start from the fit with its first."""
+        missing: dict[int, list[float]] = defaultdict(list)
+        for c, fold_number in dict.fromkeys(keys):
+            if (c, fold_number) not in self._held_out:
+                missing[fold_number].append(c)
+
+        def predict(fold_number: int) -> None:
             fold = self.pool.folds[fold_number]
-            return self.fit(fold.train, c).probabilities(fold.held_out)
+            first_c, *other_cs = missing[fold_number]
+            first = self.fit(fold.train, first_c)
+            self._held_out[first_c, fold_number] = first.probabilities(fold.held_out)
+            assert first.with_c is not None
+            for c in other_cs:
+                self._held_out[c, fold_number] = first.with_c(c).probabilities(fold.held_out)
 
-        missing = [key for key in dict.fromkeys(keys) if key not in self._held_out]
-        probabilities = side_by_side(predict, missing, len(self.pool.rows))
-        self._held_out.update(zip(missing, probabilities, strict=True))
+        longest_first = sorted(missing, key=lambda fold_number: len(missing[fold_number]), reverse=True)
+        side_by_side(predict, longest_first, self.fit_bytes)
 
 
-def side_by_side(function: Callable[[T], R], items: list[T], rows: int) -> list[R]:
-    """Each fit gets a core, which is quicker than all cores on one. Fits on many `rows` take turns, to save memory."""
-    at_once = min(cpu_count(), MOST_AT_ONCE, len(items), ROWS_AT_ONCE // rows)
+def side_by_side(function: Callable[[T], R], items: list[T], fit_bytes: int) -> list[R]:
+    """Each fit gets a core, which is quicker than all cores on one. Large fits take turns."""
+    at_once = min(cpu_count(), MOST_AT_ONCE, len(items), fits_at_once(fit_bytes))
     if at_once < 2:
         return list(map(function, items))
-    with threadpool_limits(1):
-        return list(Parallel(at_once, backend="threading")(map(delayed(function), items)))
+    with _thread_pools().limit(limits=1), ThreadPoolExecutor(at_once) as threads:
+        return list(threads.map(function, items))
+
+
+_thread_pools = cache(ThreadpoolController)
+"""Finding the loaded libraries takes as long as a small fit."""

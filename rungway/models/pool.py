@@ -17,6 +17,8 @@ from rungway.trainer.task import Task
 FEW_ROWS_A_LABEL = 50
 ENOUGH_HELD_OUT = 2000
 """This many held-out rows are enough to compare two settings."""
+FEWEST_CLUSTERS = 20
+"""With fewer, a fold lacks so much of the data that its fits say little about a fit on the whole."""
 MANY_ROWS = 4000
 """With at least this many rows, there are three folds and not five."""
 MOST_HELD_OUT = 60_000

@@ -12,7 +12,7 @@ from safetensors.numpy import load_file, save_file
 
 from rungway.events import Phase, announce
 from rungway.models.choice import Candidate, candidates_of, choose, with_class_shares
-from rungway.models.curve import cost_of_wrong_labels, learning_curve
+from rungway.models.curve import gain_from_correcting, learning_curve
 from rungway.models.encoders import are_english
 from rungway.models.evidence import HELD_OUT_FILE, CandidateFacts, ChoiceEvidence, Outlook
 from rungway.models.pool import Pool
@@ -73,7 +73,7 @@ class Selection:
         curve, forecast = learning_curve(learners, self.metric) if learners else ([], None)
         from_correcting = None
         if learners and self.audit.is_worth_checking:
-            from_correcting = cost_of_wrong_labels(learners, self.audit.wrong_share, self.metric)
+            from_correcting = gain_from_correcting(learners, self.audit.wrong_share, self.metric)
         return {
             "curve": curve,
             "from_twice_the_rows": forecast,
@@ -122,7 +122,7 @@ def select(
     announce(Phase(phase="refitting"), SHIP)
     shipped = _sources_of(winner, sources)
     chosen = _finish(winner, shipped, rows)
-    learners = {source.held_out.name: source.learner for source in shipped if source.learner}
+    learners = [source.learner for source in shipped if source.learner]
     evidence: ChoiceEvidence = {
         **_facts_of(winner, metric),
         "basis": {
@@ -132,8 +132,8 @@ def select(
         },
         "rungs": list(dict.fromkeys(part.spec.rung for part in chosen.parts.values())),
         "candidates": [_facts_of(candidate, metric) for candidate in candidates],
-        "regularisation": {name: learner.c for name, learner in learners.items()},
-        "label_names": max((len(learner.pool.names) for learner in learners.values()), default=0),
+        "regularisation": {source.held_out.name: source.c for source in shipped if source.c},
+        "label_names": max((len(learner.pool.names) for learner in learners), default=0),
         "commonest_label": rows.task.labels[label_counts.argmax()],
         "rows": len(rows.learnt),
         "seconds": time.monotonic() - started,

@@ -29,12 +29,11 @@ class SentenceModel:
     def describe(self) -> str:
         """Names all that differs from a plain encoder."""
         pooling = self.pooling
-        dense_layers = sum(layer != "Normalize" for layer in pooling.layers)
         differences = []
         if pooling.modes != Pooling().modes:
             differences.append(f"{' and '.join(pooling.modes)} pooling")
-        if dense_layers:
-            differences.append(counted(dense_layers, "dense layer"))
+        if pooling.dense_layers:
+            differences.append(counted(pooling.dense_layers, "dense layer"))
         if pooling.prompt:
             differences.append(f"the prompt {pooling.prompt!r}")
         if pooling.lower_case:
@@ -86,9 +85,6 @@ def _after_the_encoder(model: ModelRef, modules: list[Any]) -> tuple[dict[str, A
             layers.append(kind)
         elif kind != "Transformer" or folder:
             raise ConfigError(f"model: {model.name} has a {kind} module where Rungway cannot run one. Choose another.")
-    # A last normalisation serves cosine similarity, and a linear layer is better off knowing the length.
-    while layers and layers[-1] == "Normalize":
-        layers.pop()
     return pooling_settings, layers, dense
 
 

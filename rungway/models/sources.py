@@ -9,7 +9,7 @@ import numpy as np
 
 from rungway.errors import ConfigError
 from rungway.models.base_model import BaseEncoder
-from rungway.models.choice import HeldOut
+from rungway.models.choice import Candidate, HeldOut
 from rungway.models.learners import Learner
 from rungway.models.pool import Pool
 from rungway.models.rows import SplitRows
@@ -36,7 +36,7 @@ class TrainedRung:
     probabilities: list[Matrix]
     """The first cell and each of `SplitRows.other_cells` have those of their `scored` rows."""
     embeddings: Matrix | None = None
-    """Only the probe has these. They are laid out as `Embeddings.vectors`."""
+    """They are laid out as `Embeddings.vectors`. The probe has them, and a fine-tuned rung may."""
     base_parameters: int = 0
     """The size of its base model."""
     train_on_all: Callable[[], PartModel] | None = None
@@ -62,6 +62,9 @@ class Source:
     base_parameters: int = 0
     """The size of a base model that the part refers to, and does not hold."""
     learner: Learner | None = None
+    """It can fit the part on any of the pool's rows."""
+    c: float | None = None
+    """It is None unless the part is refitted."""
 
 
 @dataclass(frozen=True)
@@ -84,7 +87,8 @@ class Sources:
         if rung.regulariser:
             learner = Learner(rung, self.pool, self.recipe)
             return self._refitted(rung.name, trained.model.spec, learner, latency, trained.encoder_size)
-        return self._as_it_is(trained, latency)
+        as_it_is = self._as_it_is(trained, latency)
+        return as_it_is if trained.embeddings is None else self._with_a_new_head(trained, as_it_is)
 
     def of_second_encoder(self, model: ModelRef, first_probe: ModelSpec) -> Source | None:
         """Its embeddings are made here, for free. Those of the test rows are made only if it is shipped."""
@@ -124,6 +128,20 @@ class Sources:
             base_parameters=trained.base_parameters if rung.has_encoder and not rung.tunes_encoder else 0,
         )
 
+    def _with_a_new_head(self, trained: TrainedRung, as_it_is: Source) -> Source:
+        """A fine-tuned model has not learnt from the validation rows, and a head on its vectors can.
+
+        Only the first fold can judge that head, since the encoder has learnt the rows of the others.
+        """
+        pool = replace(self.pool.without_names(), folds=self.pool.folds[:1])
+        learner = Learner(PROBE, pool, self.recipe, trained.embeddings)
+        own, model = as_it_is.held_out, trained.model
+        refitted = self._refitted(own.name, model.spec, learner, own.latency_ms, own.encoder_size, model.body)
+        lost, its_error = Candidate(pool.corpus, [own]).loss_saved_over(Candidate(pool.corpus, [refitted.held_out]))
+        if lost > its_error:
+            return as_it_is
+        return replace(refitted, base_parameters=as_it_is.base_parameters, learner=None)
+
     def _probe(self, trained: TrainedRung, part: Part | None) -> Source:
         """The labels' names are learnt from only if they can be embedded here."""
         assert trained.embeddings is not None
@@ -153,7 +171,7 @@ class Sources:
         """Without an `encoder`, the refit makes features of its own."""
         learner.tune()
         corpus = self.pool.corpus
-        held_out = HeldOut(name, self.pool.held_out, learner.held_out(), latency, size)
+        held_out = HeldOut(name, learner.pool.held_out, learner.held_out(), latency, size)
 
         def finish() -> Finished:
             fitted = learner.fit_to_save(self.rows.learnt)
@@ -163,7 +181,7 @@ class Sources:
             model = PartModel(replace(spec, thresholds=thresholds, holds_single_rows=False), body, fitted.head)
             return Finished(model, fitted.probabilities(self.rows.cell.test))
 
-        return Source(held_out, spec.rung, finish, learner=learner)
+        return Source(held_out, spec.rung, finish, learner=learner, c=learner.c)
 
     def _loaded(self, trained: TrainedRung) -> Part | None:
         """A model that cannot be loaded on this machine can be shipped all the same."""

@@ -14,6 +14,7 @@ from rungway.trainer.context import Context
 from rungway.trainer.corpus import Corpus
 from rungway.trainer.data import CellRows, Fitted
 from rungway.trainer.gpus import BatchRow, row_for
+from rungway.trainer.known_vectors import KnownVectors
 from rungway.trainer.linear import Head
 from rungway.trainer.part_model import Body, EncoderInMemory, FeaturesInMemory, PartModel
 from rungway.trainer.privacy import without_lone_labels
@@ -53,7 +54,10 @@ class RungTrainer:
     base: BaseEncoder | None
     """Only rungs with an encoder need one."""
     batch_table: dict[str, BatchRow]
+    known: KnownVectors | None = None
     _embeddings: Matrix | None = field(default=None, init=False)
+    _tuned_embeddings: dict[str, Matrix | None] = field(default_factory=dict, init=False)
+    """The keys are rungs."""
 
     def train(self, rung: Rung) -> TrainedCells:
         """A first cell that scores no row is left until its model is needed."""
@@ -67,7 +71,7 @@ class RungTrainer:
         kept = TrainedRung(
             model=model,
             probabilities=probabilities[: len(cells_to_ship_by([cell.cell for cell in self.cells]))],
-            embeddings=self._embeddings if rung.only_embeds else None,
+            embeddings=self._embeddings if rung.only_embeds else self._tuned_embeddings.get(rung.name),
             base_parameters=self.base.parameters if self.base else 0,
             train_on_all=(lambda: self._train(rung, [first])[0]) if can_wait else None,
         )
@@ -100,7 +104,7 @@ class RungTrainer:
     def _linear_fit(self, rung: Rung, recipe: Recipe, cell: CellRows) -> Fitted:
         if rung.has_encoder and self._embeddings is None:
             with _leaving_torch_as_it_was():
-                self._embeddings = self._tuner(PROBE, recipe).embed()
+                self._embeddings = self._tuner(PROBE, recipe).embed(self.known)
         corpus, rows = without_lone_labels(self.corpus, cell.train)
         return rung.module.fit(corpus, self._embeddings, recipe, rows)
 
@@ -110,10 +114,11 @@ class RungTrainer:
         for cell in cells:
             # The probe compares two vectors, and a pair that is read at once gives one.
             first_head = tuner.random_head() if self.corpus.paired else self._linear_fit(PROBE, recipe, cell).head
-            loop = tuner.new_loop(cell, first_head, checkpoint=None)
+            loop = tuner.new_loop(cell, first_head, checkpoint=None, is_kept=cell is self.cells[0])
             probabilities.append(loop.run({}).probabilities[-1])
             if cell is cells[0]:
                 body, head = self._for_predicting(rung, loop.network.encoder), loop.network.head()
+                self._tuned_embeddings[rung.name] = loop.vectors
         return body, head, probabilities
 
     def _tuner(self, rung: Rung, recipe: Recipe) -> "FineTuner":

@@ -6,7 +6,7 @@ import math
 import time
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -29,8 +29,10 @@ from rungway.settings.paths import AUTO
 from rungway.spelling import option
 from rungway.trainer import versions
 from rungway.trainer.errors import SetupError
+from rungway.trainer.known_vectors import VectorsByText, embedded_texts
 from rungway.trainer.rungs.table import PROBE
 from rungway.trainer.runtime.model_spec import ModelRef
+from rungway.trainer.runtime.outputs import Matrix
 from rungway.trainer.task import task_for
 from rungway.wording import METRIC_NAMES, duration, short
 
@@ -60,11 +62,19 @@ class Contender:
     model: ModelRef
     alone: Candidate
     seconds_a_row: float
+    vectors: Matrix
+
+
+@dataclass(frozen=True)
+class TrialOutcome:
+    trial: Trial
+    winners_vectors: VectorsByText = field(default_factory=dict)
+    """A trial that was remembered has none."""
 
 
 def choose_encoder(
     settings: ChoiceSettings, dataset: Dataset, rows: Sequence[int], cpu_passes: float, memory: Path | None = None
-) -> Trial:
+) -> TrialOutcome:
     """Only `rows` have a say. `cpu_passes` counts the forward passes over the data that will be made without a GPU.
 
     The outcome is kept in the folder `memory`, so that `plan`, `run` and a repeated sweep agree.
@@ -77,17 +87,17 @@ def choose_encoder(
     encoders, passed_over = _open(names, settings)
     passed_over += [Tried(name=listed.name, passed_over=reason) for listed, reason in skipped.items()]
     if memory:
-        trial = _remembered_or_compared(memory, encoders, settings, dataset, rows)
+        outcome = _remembered_or_compared(memory, encoders, settings, dataset, rows)
     else:
-        trial = _compare(encoders, settings, dataset, rows)
-    trial = trial.model_copy(update={"encoders": [*trial.encoders, *passed_over]})
+        outcome = _compare(encoders, settings, dataset, rows)
+    trial = outcome.trial.model_copy(update={"encoders": [*outcome.trial.encoders, *passed_over]})
     _describe(trial, settings.metric)
-    return trial
+    return replace(outcome, trial=trial)
 
 
 def _remembered_or_compared(
     memory: Path, encoders: list[BaseEncoder], settings: ChoiceSettings, dataset: Dataset, rows: Sequence[int]
-) -> Trial:
+) -> TrialOutcome:
     asked = {
         "recipe": asdict(settings.recipe),
         "metric": settings.metric,
@@ -98,11 +108,12 @@ def _remembered_or_compared(
     key = json.dumps([dataset.sha256(), rows, [encoder.model for encoder in encoders], asked], default=str)
     path = memory / f"{hashlib.sha256(key.encode()).hexdigest()[:32]}.json"
     with suppress(OSError, ValueError):
-        return Trial.model_validate_json(path.read_bytes())
-    trial = _compare(encoders, settings, dataset, rows)
+        return TrialOutcome(Trial.model_validate_json(path.read_bytes()))
+    outcome = _compare(encoders, settings, dataset, rows)
+    trial = outcome.trial
     if all(tried.revision for tried in trial.encoders):  # a download that failed may work next time
         write_text(path, json.dumps({versions.KEY: versions.RECORD, **trial.model_dump()}))
-    return trial
+    return outcome
 
 
 def _open(names: list[str], settings: ChoiceSettings) -> tuple[list[BaseEncoder], list[Tried]]:
@@ -122,12 +133,14 @@ def _lost(name: str, error: Exception, settings: ChoiceSettings) -> Tried:
     return Tried(name=name, passed_over=NOT_DOWNLOADED)
 
 
-def _compare(encoders: list[BaseEncoder], settings: ChoiceSettings, dataset: Dataset, rows: Sequence[int]) -> Trial:
+def _compare(
+    encoders: list[BaseEncoder], settings: ChoiceSettings, dataset: Dataset, rows: Sequence[int]
+) -> TrialOutcome:
     if not encoders:
         raise ConfigError(NONE_DOWNLOADED)
     if len(encoders) == 1:
         model = encoders[0].model
-        return Trial(rows=0, encoders=[Tried(name=model.name, revision=model.revision)], winner=model)
+        return TrialOutcome(Trial(rows=0, encoders=[Tried(name=model.name, revision=model.revision)], winner=model))
     for encoder in encoders:
         if not fits_here(encoder.parameters):
             name = encoder.model.name
@@ -138,12 +151,13 @@ def _compare(encoders: list[BaseEncoder], settings: ChoiceSettings, dataset: Dat
         raise ConfigError(NONE_DOWNLOADED)
     chosen = choose([contender.alone for contender in contenders], settings.metric, settings.max_latency_ms)
     winner = next(contender for contender in contenders if contender.alone is chosen)
-    return Trial(
+    trial = Trial(
         rows=len(pool.rows),
         encoders=[*_ranked(contenders, winner, settings.metric), *passed_over],
         winner=winner.model,
         second=_second(contenders, winner, settings, len(dataset.rows)),
     )
+    return TrialOutcome(trial, dict(zip(embedded_texts(pool.corpus.texts), winner.vectors, strict=True)))
 
 
 def _try_in_turn(
@@ -211,7 +225,7 @@ def _try(
     latency = embedding_latency_ms(embedder, corpus, pool.rows)
     probabilities = Learner(PROBE, pool, settings.recipe, vectors).held_out()
     held_out = HeldOut(encoder.model.name, pool.held_out, probabilities, latency, encoder.block_parameters)
-    return Contender(encoder.model, Candidate(corpus, [held_out]), seconds_a_row)
+    return Contender(encoder.model, Candidate(corpus, [held_out]), seconds_a_row, vectors)
 
 
 def _ranked(contenders: list[Contender], winner: Contender, metric: str) -> list[Tried]:

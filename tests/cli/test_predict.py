@@ -59,6 +59,19 @@ def test_labels_that_look_missing_or_alike_stay_apart_through_every_format(predi
         assert len(row) == 1 + 6 * (1 + len(LOOKALIKES))
 
 
+@pytest.mark.parametrize(("top", "given"), [(0, 0), (2, 2), (99, len(LOOKALIKES))])
+def test_top_gives_only_the_likeliest_labels(model, project, top, given):
+    write_csv(project.root / "new.csv", [(1, "null aa"), (2, "")], ("id", "text"))
+    project.run("predict", model, "new.csv", "--out", "out.jsonl", "--top", top)
+    answered, without_text = (list(row.items())[3:] for row in read_lines(project.root / "out.jsonl"))
+    [shares] = Classifier(model).probabilities(["null aa"])
+    expected = []
+    for rank, label in enumerate(sorted(shares, key=shares.get, reverse=True)[:given], 1):
+        expected += [(f"top_{rank}_label", label), (f"top_{rank}_prob", shares[label])]
+    assert answered == expected
+    assert without_text == [(name, None) for name, _ in expected]
+
+
 def test_the_input_is_read_as_leniently_as_training_data(predict, tmp_path):
     (tmp_path / "new.csv").write_bytes('New;\r\n;\r\nid; TEXT ;\r\n007;"null\né";\r\n\r\n8;;\r\n'.encode("cp1252"))
     rows = read_lines(predict(tmp_path / "new.csv", "out.jsonl"))

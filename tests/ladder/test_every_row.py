@@ -54,11 +54,9 @@ def test_with_groups_the_headline_is_pooled_each_is_shown_and_the_model_learns_f
     assert "cross-validated on 510 rows of 4 held-out groups" in result["verdict"]
 
     unlike, *others = model["groups"]
-    assert (unlike["value"], unlike["rows"], set(unlike["metrics"])) == (
-        "a-set",
-        60,
-        {"accuracy", "precision", "recall"},
-    )
+    finds_any = (predictions.prediction[predictions.row < 60] == "attack").any()
+    defined = {"accuracy", "recall", "precision"} if finds_any else {"accuracy", "recall"}
+    assert (unlike["value"], unlike["rows"], set(unlike["metrics"])) == ("a-set", 60, defined)
     assert unlike["metrics"]["recall"] < 0.5 < 0.9 < min(group["metrics"]["auprc"] for group in others)
     assert np.mean(np.array(Classifier(run.path).predict([text for text, _, _ in rows[:60]])) == "attack") > 0.9
 

@@ -137,6 +137,35 @@ def test_every_line_gets_its_own_answer(floor, tmp_path):
     assert ({answer["prediction"] for answer in found}, code) == ({None}, 1)
 
 
+def test_a_line_on_a_pipe_is_answered_at_once_and_lines_are_counted_across_reads(floor, tmp_path):
+    export(floor, out := tmp_path / "out")
+    pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
+    with subprocess.Popen([sys.executable, out / "predict.py", "--top", "2"], bufsize=0, **pipes) as process:
+        process.stdin.write(b"rain storm\nsoup t")
+        first = json.loads(process.stdout.readline())
+        others, errors = process.communicate(b"ea\n\xff\n")
+    second, unread = map(json.loads, others.splitlines())
+    for answer, shares in zip(
+        (first, second), Classifier(floor).probabilities(["rain storm", "soup tea"]), strict=True
+    ):
+        likeliest = sorted(shares, key=shares.get, reverse=True)[:2]
+        assert list(answer["probabilities"].items()) == [(label, pytest.approx(shares[label])) for label in likeliest]
+    assert (unread["probabilities"], errors.decode().partition(":")[0]) == ({}, "Line 3")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("form", ["onnx", "onnx-int8"])
+def test_an_answer_does_not_depend_on_the_texts_beside_it(tmp_path, tiny_model, form):
+    run = ship(tmp_path, "run", labelled_rows(110), rungs=["frozen-probe"], model=str(tiny_model))[1].path
+    export(run, out := tmp_path / "out", form)
+    texts = [
+        *AWKWARD[:-1],
+        *(" ".join(text.split()[: 1 + number % 7]) for number, (text, _) in enumerate(hard_rows(200))),
+    ]
+    for model in (from_the_card(out), from_the_card(run / "ship")):
+        assert model.answers(texts) == roughly([model.answer(text) for text in texts], 1e-3)
+
+
 def test_several_columns_come_by_tabs_as_a_list_or_by_name(tmp_path):
     rows = [(*text.split(" ", 1), label) for text, label in labelled_rows(60)]
     header, data = ("subject", "body", "label"), {"text_column": ["subject", "body"]}
@@ -155,7 +184,7 @@ def test_only_an_earlier_export_is_replaced_and_only_by_one_that_agrees(floor, t
     before = {path: path.read_bytes() for path in out.rglob("*") if path.is_file()}
     monkeypatch.setattr(
         "rungway.models.export.onnx_format.code_of",
-        lambda *_: before[out / "predict.py"].decode().replace("text.lower()", "text[::-1]"),
+        lambda *_: before[out / "predict.py"].decode().replace("map(str.lower,", "map(str.upper,"),
     )
     with pytest.raises(ExportError, match=r"of 32 texts, and 99\.9% is asked for"):
         export(floor, out)

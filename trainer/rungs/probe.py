@@ -6,17 +6,11 @@ from typing import Any
 
 from ..context import JobContext
 from ..corpus import Corpus
-from ..data import Fitted, Indices
 from ..job import neural_trainer
-from ..probing import Probe, features_of, fit_probe
-from ..recipe import Recipe
-from ..runtime.outputs import Matrix
+from ..probing import Probe, fit_probe
 from ..spec import TrainSpec
 
-
-def fit(corpus: Corpus, vectors: Matrix, recipe: Recipe, rows: Indices) -> Fitted:
-    head, log = fit_probe(corpus, vectors, recipe, rows)
-    return Fitted(head, lambda others: corpus.task.probabilities(head, features_of(corpus, vectors, others)), log)
+fit = fit_probe
 
 
 def trainer(spec: TrainSpec, corpus: Corpus, context: JobContext) -> Probe:

@@ -3,21 +3,27 @@
 import re
 import time
 import unicodedata
-from dataclasses import dataclass
-from pathlib import Path
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass
+from functools import partial
+from itertools import count
 from typing import Any
 
 import numpy as np
-from scipy.sparse import csr_array, hstack
 
 from ..context import JobContext
 from ..corpus import Corpus
 from ..data import CellRows, Fitted, Indices, Trained
+from ..linear import Head
 from ..privacy import shared_terms, without_lone_labels
 from ..recipe import Recipe
+from ..runtime.batches import MOST_TEXTS, batches_of
+from ..runtime.inputs import Text
 from ..runtime.outputs import Matrix
 from ..runtime.pairs import apart, compared
-from ..runtime.terms import DEFAULT_WORD, SparseRows, TermVectors, Vectorizer
+from ..runtime.sparse import SparseRows
+from ..runtime.terms import Analyser, TermVectors, Vectorizer, tf_idf
 from ..spec import TrainSpec
 
 # `\w` leaves out the vowel signs of Hindi and its relatives, and so cuts their words apart.
@@ -26,15 +32,6 @@ SIGNS = "".join(sign for sign in map(chr, range(0x900, 0x1AB0)) if unicodedata.c
 UNSPACED = "[\u0e00-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff\uf900-\ufaff\uff66-\uff9f\U00020000-\U0003134f]"
 UNSPACED_SHARE = 0.01
 """Below this share of the texts, such characters are more likely part of an emoticon."""
-
-
-@dataclass(frozen=True)
-class Analyser:
-    """One way to cut a text into terms. The fields have scikit-learn's names."""
-
-    analyzer: str
-    ngram_range: tuple[int, int]
-    token_pattern: str = DEFAULT_WORD
 
 
 WORDS = Analyser("word", (1, 2))
@@ -55,39 +52,51 @@ class Counts:
 class Block:
     """The columns that one analyser gives one fit."""
 
-    vectorizer: Vectorizer
+    analyser: Analyser
     counts: Counts
     kept: Indices
-    weighting: Any
+    idf: Any
 
-    def vectors(self, documents: Indices) -> Any:
-        counts = self.counts.matrix[documents][:, self.kept]
-        return self.weighting.transform(counts, copy=False) if len(documents) else counts
+    def vectors(self, documents: Indices) -> SparseRows:
+        counts = self.counts.matrix[documents][:, self.kept].tocoo()
+        return tf_idf(SparseRows(counts.data, counts.row, counts.col, counts.shape), self.idf)
+
+    def vectorizer(self) -> Vectorizer:
+        vocabulary = self.counts.terms[self.kept].tolist()
+        return Vectorizer(**asdict(self.analyser), vocabulary=vocabulary, idf=self.idf.tolist())
 
 
 def fit(corpus: Corpus, vectors: Matrix | None, recipe: Recipe, rows: Indices) -> Fitted:
     candidates = (_block(corpus, rows, analyser, recipe.tfidf_features) for analyser in _analysers_for(corpus, rows))
-    blocks = [block for block in candidates if block is not None]
+    blocks = [block for block in candidates if len(block.kept)]
+    # If the texts share nothing, a term that no text has leaves the model with the shares of its labels.
+    term_vectors = TermVectors([block.vectorizer() for block in blocks] or [Vectorizer("word", (1, 2), [""], [1.0])])
 
     def features_of(some_rows: Indices) -> Any:
+        return _stacked(list(map(features_of_few, np.split(some_rows, range(MOST_TEXTS, len(some_rows), MOST_TEXTS)))))
+
+    def features_of_few(some_rows: Indices) -> Any:
         documents = _documents_of(corpus, some_rows)
         if blocks:
-            joined = csr_array(hstack([block.vectors(documents) for block in blocks], format="csr"))
+            cells = SparseRows.side_by_side([block.vectors(documents) for block in blocks])
         else:
-            joined = csr_array((len(documents), 1), dtype=np.float32)
-        return compared(joined) if corpus.paired else joined
+            cells = SparseRows.of(np.zeros((len(documents), 1), dtype=np.float32))
+        return _for_scipy(compared(cells) if corpus.paired else cells)
 
     features = features_of(rows)
-    c = recipe.tfidf_c * corpus.task.tfidf_c_share
-    head, log = corpus.task.fit(features, corpus.targets[rows], c, recipe.class_weights)
-    # If the texts share nothing, a term that no text has leaves the model with the shares of its labels.
-    vectorizers = [block.vectorizer for block in blocks] or [Vectorizer("word", (1, 2), [""], [1.0])]
-    return Fitted(
-        head=head,
-        probabilities=lambda others: corpus.task.probabilities(head, features_of(others)),
-        log=log | {"features": features.shape[1]},
-        features=TermVectors(vectorizers, _sparse),
-    )
+
+    def with_c(c: float, start: Head | None) -> Fitted:
+        task = corpus.task
+        head, log = task.fit(features, corpus.targets[rows], c * task.tfidf_c_share, recipe.class_weights, start)
+        return Fitted(
+            head=head,
+            probabilities=lambda others: task.probabilities(head, features_of(others)),
+            log=log | {"features": features.shape[1]},
+            features=term_vectors,
+            with_c=partial(with_c, start=head),
+        )
+
+    return with_c(recipe.tfidf_c, None)
 
 
 class TfidfTrainer:
@@ -108,15 +117,20 @@ class TfidfTrainer:
 
 
 trainer = TfidfTrainer
+load_features = TermVectors.load
 
 
-def load_features(folder: Path) -> TermVectors:
-    """A model keeps the analysers that it was trained with, whatever a new one would get."""
-    return TermVectors.load(folder, _sparse)
+def _for_scipy(cells: SparseRows) -> Any:
+    from scipy.sparse import csr_array  # which predicting should not wait for
+
+    columns, row_bounds = cells.columns.astype(np.int32), cells.row_bounds.astype(np.int32)
+    return csr_array((cells.values, columns, row_bounds), shape=cells.shape)
 
 
-def _sparse(cells: SparseRows) -> Any:
-    return csr_array((cells.values, (cells.rows, cells.columns)), shape=cells.shape)
+def _stacked(matrices: list[Any]) -> Any:
+    from scipy.sparse import vstack
+
+    return vstack(matrices, format="csr")
 
 
 def _documents_of(corpus: Corpus, rows: Indices) -> Indices:
@@ -124,10 +138,13 @@ def _documents_of(corpus: Corpus, rows: Indices) -> Indices:
     return np.r_[rows, rows + len(corpus.texts)] if corpus.paired else rows
 
 
+def _texts_of_documents(texts: Sequence[Text], are_pairs: bool) -> list[str]:
+    return list(map(str, apart(texts) if are_pairs else texts))
+
+
 def _analysers_for(corpus: Corpus, rows: Indices) -> list[Analyser]:
     """Gives words and pieces of words; and, in scripts that put no spaces between words, runs of a few characters."""
-    texts = corpus.texts_of(rows)
-    documents = list(map(str, apart(texts) if corpus.paired else texts))
+    documents = _texts_of_documents(corpus.texts_of(rows), corpus.paired)
     beyond_ascii = [document for document in documents if not document.isascii()]
     has_signs = any(re.search(f"\\w[{SIGNS}]", document) for document in beyond_ascii)
     analysers = [WORDS_WITH_SIGNS if has_signs else WORDS, PIECES_OF_WORDS]
@@ -137,38 +154,29 @@ def _analysers_for(corpus: Corpus, rows: Indices) -> list[Analyser]:
     return analysers
 
 
-def _block(corpus: Corpus, rows: Indices, analyser: Analyser, most_terms: int) -> Block | None:
-    """The terms are stored as they are, so none may come from one text alone. Gives None if no term is left."""
-    from sklearn.feature_extraction.text import TfidfTransformer  # predicting should not wait for scikit-learn
-
+def _block(corpus: Corpus, rows: Indices, analyser: Analyser, most_terms: int) -> Block:
+    """The terms are stored as they are, so none may come from one text alone."""
     counts = corpus.of_the_texts.get(analyser, lambda: _count(corpus, analyser))
-    if counts is None:
-        return None
     of_these_rows = counts.matrix[_documents_of(corpus, rows)]
+    documents, width = of_these_rows.shape
     shared = np.flatnonzero(shared_terms(of_these_rows, corpus, rows))
-    occurrences = of_these_rows.sum(axis=0).A1
+    occurrences = np.bincount(of_these_rows.indices, of_these_rows.data, minlength=width)
     commonest_first = np.argsort(-occurrences[shared], kind="stable")
     kept = np.sort(shared[commonest_first[:most_terms]])
-    if len(kept) == 0:
-        return None
-    weighting = TfidfTransformer(sublinear_tf=True).fit(of_these_rows[:, kept])
-    vocabulary, idf = counts.terms[kept].tolist(), weighting.idf_.tolist()
-    vectorizer = Vectorizer(analyser.analyzer, analyser.ngram_range, vocabulary, idf, analyser.token_pattern)
-    return Block(vectorizer, counts, kept, weighting)
+    documents_with_term = np.bincount(of_these_rows.indices, minlength=width)[kept]
+    idf = 1 + np.log((documents + 1) / (documents_with_term + 1))
+    return Block(analyser, counts, kept, idf.astype(np.float32))
 
 
-def _count(corpus: Corpus, analyser: Analyser) -> Counts | None:
-    from sklearn.feature_extraction.text import CountVectorizer
-
-    counter = CountVectorizer(
-        analyzer=analyser.analyzer,
-        ngram_range=analyser.ngram_range,
-        token_pattern=analyser.token_pattern,
-        dtype=np.float32,
-    )
-    try:
-        matrix = counter.fit_transform(apart(corpus.texts) if corpus.paired else corpus.texts)
-    except ValueError:  # texts of emoji or single letters have characters but no words
-        return None
-    matrix.sort_indices()
-    return Counts(matrix, counter.get_feature_names_out())
+def _count(corpus: Corpus, analyser: Analyser) -> Counts:
+    column_of: dict[str, int] = defaultdict(count().__next__)
+    batches = []
+    for texts in batches_of(_texts_of_documents(corpus.texts, corpus.paired)):
+        rows, columns = analyser.occurrences(texts, partial(map, column_of.__getitem__))
+        batches.append(_for_scipy(SparseRows.counting(rows, columns, (len(texts), len(column_of)))))
+    for batch in batches:
+        batch.resize(batch.shape[0], len(column_of))
+    # In the order in which they were met, the terms of a model would spell out its texts.
+    terms = sorted(column_of)
+    matrix = _stacked(batches)[:, np.fromiter(map(column_of.__getitem__, terms), np.intp)]
+    return Counts(matrix.sorted_indices(), np.array(terms, dtype=object))

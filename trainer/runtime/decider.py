@@ -12,6 +12,11 @@ Answer = dict[str, Any]
 DECIMALS = 8
 
 
+def rounded(probabilities: Any) -> list[Any]:
+    numbers: list[Any] = probabilities.astype(float).round(DECIMALS).tolist()
+    return numbers
+
+
 def sureness(abstention: Abstention, confidence: Any, similarity: Any) -> Any:
     """Lowers the confidence of the texts that are unlike the training rows."""
     return confidence * np.minimum(similarity / abstention.near, 1) ** abstention.power
@@ -46,13 +51,25 @@ class Decider:
 
     def answers(self, probabilities: Matrix, similarity: Any = None) -> list[Answer]:
         """A row on which the model abstains still has its best guess."""
+        columns = self.columns(probabilities, similarity)
+        return [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
+
+    def columns(self, probabilities: Matrix, similarity: Any) -> dict[str, list[Any]]:
+        """Gives the `answers` as a list for each of their keys."""
+        decided = self.decide(probabilities)
         columns = {
-            "prediction": self.output.names(self.decide(probabilities)),
-            "confidence": self.confidence(probabilities).astype(float).round(DECIMALS).tolist(),
+            "prediction": self.output.names(decided),
+            "confidence": rounded(self.output.confidence(probabilities, decided)),
         }
         if self.abstention:
             columns["abstained"] = self.abstains(probabilities, similarity).tolist()
-        return [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
+        return columns
+
+    def likeliest(self, probabilities: Matrix, count: int) -> tuple[list[list[str]], list[list[float]]]:
+        """Gives each row's likeliest labels in their order, and the probabilities of those."""
+        order = np.argsort(-probabilities, axis=1, kind="stable")[:, :count]
+        labels = np.array(self.labels, dtype=object)[order]
+        return labels.tolist(), rounded(np.take_along_axis(probabilities, order, axis=1))
 
     def no_answer(self) -> Answer:
         """A row without text gets this."""

@@ -58,6 +58,8 @@ class Inputs:
         """
         if row is None:
             return None
+        if isinstance(row, str) and not self.is_paired:  # this usual case is worth a short cut
+            return without_half_characters(row) if row.strip() else None
         cells = [_readable(cell) for cell in self._cells_of(row)]
         text = self.compose(cells)
         halves = [text] if isinstance(text, str) else text
@@ -77,6 +79,10 @@ class Inputs:
     def __str__(self) -> str:
         joined = " + ".join(map(repr, self.text_columns))
         return f"{joined}, paired with {self.pair_column!r}" if self.is_paired else joined
+
+
+def characters_in(text: Text) -> int:
+    return len(text) if isinstance(text, str) else len(text[0]) + len(text[1])
 
 
 def in_form(text: str, normal_form: NormalForm) -> str:

@@ -5,7 +5,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .decider import DECIMALS, Answer, Decider
+from .batches import batches_of
+from .decider import Answer, Decider, rounded
 from .inputs import Text
 from .model_spec import ModelSpec
 from .neighbours import Neighbours, unit_rows
@@ -28,7 +29,7 @@ class Part:
         self.spec = spec
         self.vectorise = vectorise
         self.compares = compares
-        self.matrix = np.ascontiguousarray(weight.T, dtype=np.float32)  # or SciPy would copy it for each product
+        self.matrix = np.ascontiguousarray(weight.T, dtype=np.float32)  # each feature's weights lie together
         self.bias = bias
         self.output = OUTPUTS[spec.task](spec.labels)
 
@@ -61,6 +62,13 @@ class Model:
 
     def read(self, texts: Sequence[Text]) -> Reading:
         """Takes at least one text, and none that is empty."""
+        readings = [self._read_batch(batch) for batch in batches_of(texts)]
+        probabilities = np.concatenate([reading.probabilities for reading in readings])
+        if readings[0].similarity is None:
+            return Reading(probabilities, None)
+        return Reading(probabilities, np.concatenate([reading.similarity for reading in readings]))
+
+    def _read_batch(self, texts: Sequence[Text]) -> Reading:
         features = {name: part.features(texts) for name, part in self.parts.items()}
         probabilities = self._blended({name: part.probabilities(features[name]) for name, part in self.parts.items()})
         if not np.isfinite(probabilities).all():
@@ -71,14 +79,30 @@ class Model:
         neighbourhoods = self.decider.neighbourhoods(probabilities)
         return Reading(probabilities, self.neighbours.similarity(features[abstention.part], neighbourhoods))
 
-    def answers(self, rows: Iterable[object], probabilities: bool = False) -> list[Answer]:
-        """Takes rows as `Inputs.text_of` does. For a row without text, every value of the answer is None."""
-        texts = [self.spec.inputs.text_of(row) for row in rows]
-        found = iter(self._answers([text for text in texts if text is not None], probabilities))
-        return [self._no_answer(probabilities) if text is None else next(found) for text in texts]
+    def answers(self, rows: Iterable[object], probabilities: bool = False, top: int | None = None) -> list[Answer]:
+        """Takes rows as `Inputs.text_of` does. For a row without text, every value of the answer is None.
 
-    def answer(self, row: object, probabilities: bool = False) -> Answer:
-        return self.answers([row], probabilities)[0]
+        With `top`, the probabilities are those of only so many labels, the likeliest first.
+        """
+        return self.answers_to([self.spec.inputs.text_of(row) for row in rows], probabilities, top)
+
+    def answer(self, row: object, probabilities: bool = False, top: int | None = None) -> Answer:
+        return self.answers([row], probabilities, top)[0]
+
+    def answers_to(self, texts: Sequence[Text | None], probabilities: bool, top: int | None) -> list[Answer]:
+        """Takes what `Inputs.text_of` has given."""
+        if top is not None and top < 1:
+            raise ValueError(f"top must be 1 or more, not {top}")
+        found: list[Answer] = []
+        for batch in batches_of([text for text in texts if text is not None]):
+            reading = self.read(batch)
+            answers = self.decider.answers(*reading)
+            if probabilities or top:
+                for answer, by_label in zip(answers, self._by_label(reading.probabilities, top), strict=True):
+                    answer["probabilities"] = by_label
+            found += answers
+        in_turn = iter(found)
+        return [self._no_answer(probabilities, top) if text is None else next(in_turn) for text in texts]
 
     def _blended(self, probabilities: dict[str, Matrix]) -> Matrix:
         if self.spec.bias is None:
@@ -88,19 +112,16 @@ class Model:
         weights = [part.weight for part in parts]
         return self.decider.output.blend([probabilities[part.folder] for part in parts], weights, self.spec.bias)
 
-    def _answers(self, texts: list[Text], with_probabilities: bool) -> list[Answer]:
-        if not texts:
-            return []
-        reading = self.read(texts)
-        answers = self.decider.answers(reading.probabilities, reading.similarity)
-        if with_probabilities:
-            rounded = reading.probabilities.astype(float).round(DECIMALS).tolist()
-            for answer, row in zip(answers, rounded, strict=True):
-                answer["probabilities"] = dict(zip(self.spec.labels, row, strict=True))
-        return answers
+    def _by_label(self, probabilities: Matrix, top: int | None) -> list[dict[str, float]]:
+        if not top:
+            return [dict(zip(self.spec.labels, row, strict=True)) for row in rounded(probabilities)]
+        labels, of_those = self.decider.likeliest(probabilities, top)
+        return [dict(zip(*row, strict=True)) for row in zip(labels, of_those, strict=True)]
 
-    def _no_answer(self, with_probabilities: bool) -> Answer:
+    def _no_answer(self, with_probabilities: bool, top: int | None) -> Answer:
         answer = self.decider.no_answer()
-        if with_probabilities:
+        if top:
+            answer["probabilities"] = {}
+        elif with_probabilities:
             answer["probabilities"] = dict.fromkeys(self.spec.labels)
         return answer

@@ -47,6 +47,11 @@ class Pooling:
     layers: list[str] = field(default_factory=list)
     """What follows the pooling: `Normalize`, or the activation of a linear layer, by its name in torch.nn."""
 
+    @property
+    def dense_layers(self) -> int:
+        """Counts the `layers` that have weights."""
+        return sum(layer != "Normalize" for layer in self.layers)
+
     def prepared(self, texts: Iterable[Text]) -> list[Text]:
         """A pair that is read as one sequence has the prompt once."""
         case = str.lower if self.lower_case else str

@@ -6,6 +6,8 @@ from typing import Any, Self
 
 import numpy as np
 
+from .sparse import SparseRows
+
 NEIGHBOURS_FILE = "neighbours.npz"
 NEAREST = 3
 WIDEST = 1024
@@ -13,14 +15,14 @@ WIDEST = 1024
 
 def narrowed(features: Any) -> Any:
     """Folds wider features, dense or sparse, into WIDEST columns. Alternating signs keep the cosines about the same."""
-    if features.shape[1] <= WIDEST:
-        return features if isinstance(features, np.ndarray) else features.toarray()
-    folded = np.zeros((features.shape[0], WIDEST), dtype=np.float32)
-    rows, columns = features.nonzero()
-    if len(rows):
-        signs = 1 - 2 * (columns // WIDEST % 2)
-        np.add.at(folded, (rows, columns % WIDEST), features[rows, columns] * signs)
-    return folded
+    if isinstance(features, np.ndarray) and features.shape[1] <= WIDEST:
+        return features
+    cells = SparseRows.of(features)
+    texts, width = cells.shape[0], min(cells.shape[1], WIDEST)
+    folds, columns = np.divmod(cells.columns, width)
+    signs = 1 - 2 * (folds % 2)
+    folded = np.bincount(cells.rows * width + columns, cells.values * signs, minlength=texts * width)
+    return folded.reshape(texts, width).astype(np.float32)
 
 
 def directions(features: Any, centre: Any) -> Any:

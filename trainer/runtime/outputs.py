@@ -88,7 +88,7 @@ class SingleLabelOutput(Output):
         return probabilities[np.arange(len(decided)), decided]
 
     def names(self, targets: Targets) -> list[str]:
-        return [self.labels[target] for target in targets]
+        return [self.labels[target] for target in targets.tolist()]
 
     def indicators(self, targets: Targets) -> Any:
         return targets[:, None] == np.arange(len(self.labels))

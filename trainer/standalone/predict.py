@@ -11,7 +11,7 @@ from ..runtime.file_names import HEAD_FILE, MODEL_FILE, PARTS_FOLDER
 from ..runtime.model import Part
 from ..runtime.model_spec import ModelSpec, with_task_and_inputs
 from .command_line import answer_lines
-from .folder_model import LOADERS, FolderModel, make_part
+from .folder_model import LOADERS, FolderModel
 
 
 class Model(FolderModel):
@@ -45,7 +45,7 @@ def load_part(folder: Path) -> Part:
     loader = LOADERS[spec.rung]
     head = load_file(folder / HEAD_FILE)
     compares = spec.inputs.is_paired and loader.compares_pairs
-    return make_part(spec, loader.load(folder, spec), head["weight"], head["bias"], compares=compares)
+    return Part(spec, loader.load(folder, spec), head["weight"], head["bias"], compares=compares)
 
 
 if __name__ == "__main__":

@@ -9,6 +9,7 @@ import torch
 from safetensors.numpy import load_file
 from transformers import AutoConfig, AutoModel, AutoModelForTextEncoding, AutoTokenizer
 
+from ..runtime.batches import in_their_places, of_equal_length
 from ..runtime.file_names import DENSE_FILE
 from ..runtime.inputs import Text
 from ..runtime.model_spec import ModelSpec, is_encoder_half
@@ -35,19 +36,25 @@ class PretrainedVectors:
         self.pooling = spec.encoder.pooling
         self.max_length = spec.encoder.max_length
         self.tokenizer = tokenizer
-        dense_weights = load_file(folder / DENSE_FILE) if self.pooling.layers else {}
-        self.pooled = PooledEncoder.with_weights(encoder, self.pooling, dense_weights)
+        dense_weights = load_file(folder / DENSE_FILE) if self.pooling.dense_layers else {}
+        self.device = "cuda" if torch.cuda.is_available() else "cpu"
+        self.pooled = PooledEncoder.with_weights(encoder, self.pooling, dense_weights).to(self.device)
         self._tokenizer_lock = threading.Lock()  # a tokenizer that truncates is not safe for two threads at once
 
     def __call__(self, texts: Sequence[Text]) -> Any:
-        with torch.no_grad():
-            return torch.cat([self._vector(text) for text in self.pooling.prepared(texts)]).numpy()
-
-    def _vector(self, text: Text) -> Any:
         with self._tokenizer_lock:
-            tokens = self.tokenizer([text], truncation=True, max_length=self.max_length)
-        input_ids = torch.tensor([tokens["input_ids"][0] or [self.tokenizer.pad_token_id or 0]])
-        segments = None
-        if isinstance(text, tuple) and "token_type_ids" in tokens:
-            segments = torch.tensor([tokens["token_type_ids"][0] or [0]])
-        return self.pooled(input_ids, torch.ones_like(input_ids), segments)
+            tokens = self.tokenizer(self.pooling.prepared(texts), truncation=True, max_length=self.max_length)
+        ids = [of_a_text or [self.tokenizer.pad_token_id or 0] for of_a_text in tokens["input_ids"]]
+        has_segments = isinstance(texts[0], tuple) and "token_type_ids" in tokens
+
+        @torch.no_grad()
+        def encode(places: list[int]) -> Any:
+            input_ids = torch.tensor([ids[place] for place in places], device=self.device)
+            segments = None
+            if has_segments:
+                marks = [tokens["token_type_ids"][place] or [0] for place in places]
+                segments = torch.tensor(marks, device=self.device)
+            return self.pooled(input_ids, torch.ones_like(input_ids), segments).cpu().numpy()
+
+        batches = of_equal_length(list(map(len, ids)))
+        return in_their_places(list(map(encode, batches)), batches)

@@ -306,15 +306,20 @@ class DelimitedWriter:
 
     def write(self, columns: list[str], parts: Iterable[Table], path: Path) -> list[str]:
         defused = 0
+
+        def spelt(cell: object) -> str:
+            nonlocal defused
+            text = as_text(cell)
+            written = text if self.verbatim else defuse(text)
+            defused += written != text
+            return written
+
         rows: Iterable[Sequence[object]] = chain([columns], (row for part in parts for row in part.rows))
         with path.open("w", encoding="utf-8", newline="") as file:
             writer = csv.writer(file, delimiter=self.delimiter)
             for row in rows:
-                cells = [as_text(cell) for cell in row]
-                written = cells if self.verbatim else [defuse(cell) for cell in cells]
-                if written != cells:
-                    defused += sum(before != after for before, after in zip(cells, written, strict=True))
-                writer.writerow(written)
+                # Most cells of `predict` are probabilities, which the csv module spells as we would.
+                writer.writerow([cell if type(cell) is float and cell >= 0 else spelt(cell) for cell in row])
         if not defused:
             return []
         return [

@@ -8,7 +8,6 @@ import pyarrow as pa
 
 from rungway.data.rows import Row
 from rungway.models.evaluation.sample import Sample
-from rungway.models.export.saved import read_texts
 from rungway.models.outcomes import Scored, outcomes, sentence
 from rungway.models.predictions import RANKING_METRICS, RESAMPLES, Predictions, widened
 from rungway.models.slices import scores_on
@@ -122,7 +121,7 @@ def _positive_label(spec: ModelSpec, rows: list[Row]) -> str | None:
 
 
 def _read(model: Model, rows: list[Row], sample: Sample) -> Scored:
-    reading = read_texts(model, [row.input for row in rows])
+    reading = model.read([row.input for row in rows])
     known = set(model.spec.labels)
     # Whatever the model's task, a row may have none of its labels, which only this encoding can say.
     has_label = MultiLabel(model.spec.labels).encode([known.intersection(row.labels) for row in rows])

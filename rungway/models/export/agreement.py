@@ -1,10 +1,9 @@
 """Checks an export against the model that it came from."""
 
 import random
-import time
 from collections.abc import Callable
 from dataclasses import dataclass
-from statistics import mean, median
+from statistics import mean
 
 from rungway.data.new_rows import load_texts
 from rungway.data.settings import DataSettings
@@ -12,6 +11,7 @@ from rungway.data.text_finder import TextFinder
 from rungway.errors import ConfigError
 from rungway.models.export.promise import PromiseCheck
 from rungway.models.rows import RowsOfModel
+from rungway.models.serving import latency_ms
 from rungway.trainer.inference import SavedModel
 from rungway.trainer.runtime.decider import Answer
 from rungway.trainer.runtime.inputs import Text
@@ -19,7 +19,7 @@ from rungway.wording import short
 
 MOST_ROWS = 5000
 
-AnswerText = Callable[[Text], Answer]
+AnswerTexts = Callable[[list[Text]], list[Answer]]
 
 
 @dataclass(frozen=True)
@@ -51,19 +51,15 @@ def texts_to_check(saved: SavedModel, data: DataSettings, rows_of_model: RowsOfM
 
 
 def check_export(
-    format_name: str, answer: AnswerText, texts: list[Text], expected: list[Answer], tolerance: float
+    format_name: str, answers: AnswerTexts, texts: list[Text], expected: list[Answer], tolerance: float
 ) -> ExportCheck:
     """Two answers agree if they predict and abstain alike, and their confidences are within `tolerance`."""
-    seconds: list[float] = []
     gaps: list[float] = []
     agreeing = 0
-    for text, original in zip(texts, expected, strict=True):
-        started = time.perf_counter()
-        exported = answer(text)
-        seconds.append(time.perf_counter() - started)
+    for exported, original in zip(answers(texts), expected, strict=True):
         gap = abs(exported["confidence"] - original["confidence"])
         gaps.append(gap)
         decides_alike = all(exported.get(key) == original.get(key) for key in ("prediction", "abstained"))
         if decides_alike and gap <= tolerance:
             agreeing += 1
-    return ExportCheck(format_name, agreeing / len(texts), len(texts), mean(gaps), 1000 * median(seconds))
+    return ExportCheck(format_name, agreeing / len(texts), len(texts), mean(gaps), latency_ms(answers, texts))

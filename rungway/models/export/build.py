@@ -17,12 +17,12 @@ from rungway.disk import explaining_failed_writes
 from rungway.errors import ConfigError, ExportError
 from rungway.events import warn
 from rungway.models.export import onnx_format, transformers_format
-from rungway.models.export.agreement import AnswerText, ExportCheck, check_export, texts_to_check
+from rungway.models.export.agreement import AnswerTexts, ExportCheck, check_export, texts_to_check
 from rungway.models.export.card import export_card
 from rungway.models.export.destination import checksums_of_files, refuse_to_lose, write_export_file
 from rungway.models.export.parts import EncoderToExport, write_parts
 from rungway.models.export.promise import Compared, PromiseCheck, keep_promise, promise_in_words
-from rungway.models.export.saved import SavedExport, read_texts
+from rungway.models.export.saved import SavedExport
 from rungway.models.export.standalone.exported import ExportSpec
 from rungway.models.outcomes import bounds_in_words
 from rungway.models.rows import RowsOfModel
@@ -42,7 +42,7 @@ FEW_TEXTS = 100
 class ExportFormat:
     write: Callable[[Path, ExportSpec, dict[str, EncoderToExport]], list[str]]
     """Adds the encoders and the code to the folder, and gives the packages that those need."""
-    load: Callable[[Path], AnswerText]
+    load: Callable[[Path], AnswerTexts]
     """Opens the folder as its users will."""
     min_agreement: float = 0.999
     confidence_tolerance: float = 0.01
@@ -108,9 +108,9 @@ def export_model(
         promise = None
         if export_format.is_quantised and export.makes_a_promise:
             export, promise = _with_its_own_cutoff(export, folder, texts, rows_of_model)
-        answer = export_format.load(folder)
+        answers = export_format.load(folder)
         expected = Decider(export.saved.spec).answers(*export.original)
-        check = check_export(format_name, answer, texts, expected, export_format.confidence_tolerance)
+        check = check_export(format_name, answers, texts, expected, export_format.confidence_tolerance)
         check = replace(check, promise=promise)
         _refuse_disagreement(check, export_format, min_agreement)
         _record_check(export, folder, check)
@@ -135,7 +135,7 @@ def export_model(
 def _write_unchecked(
     saved: SavedModel, export_format: ExportFormat, folder: Path, texts: list[Text]
 ) -> UncheckedExport:
-    original = read_texts(saved.load(), texts)  # this comes first, since loading checks the model's files
+    original = saved.load().read(texts)  # this comes first, since loading checks the model's files
     shutil.rmtree(folder, ignore_errors=True)  # an attempt during which the model was replaced may have left it
     spec, encoders = write_parts(saved, folder, export_format.precision)
     packages = export_format.write(folder, spec, encoders)
@@ -154,7 +154,7 @@ def _with_its_own_cutoff(
     if was_seen is None:
         warn("It is not known here which texts the model learnt from. The check of its promise holds only on new ones.")
         was_seen = np.zeros(len(rows), dtype=bool)
-    exported = read_texts(SavedExport.open(folder).load(), texts)
+    exported = SavedExport.open(folder).load().read(texts)
     tightened, promise = keep_promise(export.saved.spec, Compared(rows, was_seen, export.original, exported))
     spec = replace(export.spec, spec=tightened)
     write_export_file(folder, spec.to_json(), export.checksums)

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from rungway.errors import ConfigError
-from rungway.models.export.agreement import AnswerText
+from rungway.models.export.agreement import AnswerTexts
 from rungway.models.export.parts import EncoderToExport, code_of
 from rungway.models.export.standalone.exported import ExportSpec
 from rungway.models.export.standalone.predict import GRAPH_FILE  # it also turns ONNX Runtime's telemetry off
@@ -18,7 +18,8 @@ from rungway.trainer.model_files import SCRIPT_FILE
 
 BLOCK = 32
 """So many weights, and so many inputs, share one int8 scale. With one scale for a whole layer's input, a few outliers
-leave ModernBERT's embeddings nine times as far from the original's."""
+leave ModernBERT's embeddings nine times as far from the original's. One for each token would double MiniLM's speed,
+and nearly triple its error."""
 MOST_BYTES_IN_A_GRAPH = 1_500_000_000
 """Protobuf cannot write more than 2 GB, so larger weights go into a file beside the graph."""
 
@@ -34,10 +35,10 @@ def write(folder: Path, export: ExportSpec, encoders: dict[str, EncoderToExport]
     return ["numpy", "onnxruntime", "tokenizers"] if encoders else ["numpy"]
 
 
-def load(folder: Path) -> AnswerText:
+def load(folder: Path) -> AnswerTexts:
     model_class = runpy.run_path(str(folder / SCRIPT_FILE))["Model"]
-    answer: AnswerText = model_class(folder).answer
-    return answer
+    answers: AnswerTexts = model_class(folder).answers
+    return answers
 
 
 def _write_graph(encoder: EncoderToExport, path: Path, int8: bool) -> None:

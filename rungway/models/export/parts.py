@@ -81,7 +81,7 @@ def _load_encoder(part: SavedModel, spec: EncoderSpec, compares: bool) -> Encode
     reads_pairs_whole = part.spec.inputs.is_paired and not compares
     if reads_pairs_whole and "token_type_ids" in tokenizer.model_input_names:
         inputs.append("token_type_ids")
-    dense_weights = load_file(part.folder / DENSE_FILE) if spec.pooling.layers else {}
+    dense_weights = load_file(part.folder / DENSE_FILE) if spec.pooling.dense_layers else {}
     pooled = PooledEncoder.with_weights(encoder, spec.pooling, dense_weights)
     return EncoderToExport(pooled, tokenizer, EncoderInput(spec.pooling.prompt, tokenizer.pad_token_id or 0, inputs))
 

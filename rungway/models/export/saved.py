@@ -1,13 +1,10 @@
 """Opens an export with the classes that are installed here, so that none of the folder's own code runs."""
 
 import json
-from collections.abc import Sequence
 from dataclasses import dataclass
 from importlib import import_module
 from pathlib import Path
 from typing import Any, Self
-
-import numpy as np
 
 from rungway.models.export import transformers_format
 from rungway.models.export.destination import EXPORT_VERSION
@@ -18,13 +15,9 @@ from rungway.trainer.errors import SetupError, in_brief
 from rungway.trainer.model_files import check_stays_inside
 from rungway.trainer.model_format import PART_NAME, check_spec
 from rungway.trainer.rungs.table import RUNGS
-from rungway.trainer.runtime.inputs import Text
-from rungway.trainer.runtime.model import Model, Reading
+from rungway.trainer.runtime.model import Model
 from rungway.trainer.runtime.model_spec import ModelSpec
-from rungway.trainer.standalone.folder_model import FolderModel
 from rungway.trainer.task import Task, task_of
-
-TEXTS_AT_ONCE = 2000
 
 
 @dataclass(frozen=True)
@@ -84,16 +77,6 @@ class SavedExport:
 
 def is_export(folder: Path) -> bool:
     return (folder / EXPORT_FILE).exists()
-
-
-def read_texts(model: Model, texts: Sequence[Text]) -> Reading:
-    """An export reads one text at a time, as it does for its users. Its features are too wide for a large batch."""
-    at_once = 1 if isinstance(model, FolderModel) else TEXTS_AT_ONCE
-    readings = [model.read(texts[start : start + at_once]) for start in range(0, len(texts), at_once)]
-    probabilities = np.vstack([reading.probabilities for reading in readings])
-    if model.spec.abstention is None:
-        return Reading(probabilities, None)
-    return Reading(probabilities, np.concatenate([reading.similarity for reading in readings]))
 
 
 def _check(stored: dict[str, Any]) -> None:

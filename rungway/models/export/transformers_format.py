@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from rungway.errors import ConfigError
-from rungway.models.export.agreement import AnswerText
+from rungway.models.export.agreement import AnswerTexts
 from rungway.models.export.parts import EncoderToExport, code_of
 from rungway.models.export.standalone.exported import LAYER_FILE, WEIGHTS_FILE, ExportSpec
 from rungway.trainer.runtime.decider import Answer
@@ -49,7 +49,7 @@ def write(folder: Path, export: ExportSpec, encoders: dict[str, EncoderToExport]
     return ["numpy", "tokenizers", "torch", "transformers"]
 
 
-def load(folder: Path) -> AnswerText:
+def load(folder: Path) -> AnswerTexts:
     from transformers import pipeline
 
     classify: Any = pipeline("text-classification", str(folder), trust_remote_code=True, device="cpu")
@@ -61,7 +61,7 @@ def load(folder: Path) -> AnswerText:
             return {**classify.runtime.answer(text), "prediction": [given["label"] for given in result]}
         return {"prediction": result["label"], "confidence": result["score"], "abstained": result.get("abstained")}
 
-    return answer
+    return lambda texts: list(map(answer, texts))
 
 
 def load_as_data(folder: Path, export: ExportSpec) -> Model:

@@ -8,11 +8,12 @@ from typing import Any, Self
 
 import numpy as np
 
+from rungway.trainer.runtime.batches import in_their_places, of_equal_length
 from rungway.trainer.runtime.inputs import Text
 from rungway.trainer.runtime.model import Part, Vectorise
 from rungway.trainer.runtime.model_spec import ModelSpec, Pooling
 from rungway.trainer.runtime.neighbours import NEIGHBOURS_FILE
-from rungway.trainer.standalone.folder_model import LOADERS, FolderModel, make_part
+from rungway.trainer.standalone.folder_model import LOADERS, FolderModel
 
 EXPORT_FILE = "export.json"
 WEIGHTS_FILE = "model.safetensors"
@@ -20,8 +21,8 @@ LAYER_FILE = "head.npz"
 """Its `weight` has a column for each label."""
 TOKENIZER_FILE = "tokenizer.json"
 
-Encode = Callable[[dict[str, Any]], Any]
-"""Takes the tokens of one text, as a batch of one, and gives a batch of one vector."""
+Encode = Callable[[list[dict[str, Any]]], list[Any]]
+"""Takes the encoder's arguments for each of some batches, and gives the vectors of each."""
 
 
 @dataclass(frozen=True)
@@ -81,13 +82,19 @@ class ExportedVectors:
         self.encode = encode
 
     def __call__(self, texts: Sequence[Text]) -> Any:
-        return np.concatenate([self.encode(self._arguments(text)) for text in self.pooling.prepared(texts)])
+        encoded = self.tokenizer.encode_batch_fast(self.pooling.prepared(texts))
+        ids = [tokens.ids or [self.encoder_input.pad] for tokens in encoded]
 
-    def _arguments(self, text: Text) -> dict[str, Any]:
-        tokens = self.tokenizer.encode(text) if isinstance(text, str) else self.tokenizer.encode(*text)
-        ids = tokens.ids or [self.encoder_input.pad]
-        arguments = {"input_ids": ids, "attention_mask": [1] * len(ids), "token_type_ids": tokens.type_ids or [0]}
-        return {name: np.array([arguments[name]], dtype=np.int64) for name in self.encoder_input.inputs}
+        def arguments_for(places: list[int]) -> dict[str, Any]:
+            input_ids = np.array([ids[place] for place in places], dtype=np.int64)
+            arguments = {"input_ids": input_ids, "attention_mask": np.ones_like(input_ids)}
+            if "token_type_ids" in self.encoder_input.inputs:
+                segments = [encoded[place].type_ids or [0] for place in places]
+                arguments["token_type_ids"] = np.array(segments, dtype=np.int64)
+            return arguments
+
+        batches = of_equal_length(list(map(len, ids)))
+        return in_their_places(self.encode(list(map(arguments_for, batches))), batches)
 
 
 class ExportedModel(FolderModel):
@@ -111,4 +118,4 @@ class ExportedModel(FolderModel):
         else:
             vectorise = LOADERS[part.spec.rung].load(folder, part.spec)
         with np.load(folder / LAYER_FILE) as layer:
-            return make_part(part.spec, vectorise, layer["weight"].T, layer["bias"], compares=part.compares)
+            return Part(part.spec, vectorise, layer["weight"].T, layer["bias"], compares=part.compares)

@@ -90,7 +90,7 @@ class PipelineModel(ExportedModel):
             tensors = {name: torch.from_numpy(array).to(self.device) for name, array in arguments.items()}
             return self.network.parts[part_folder.name](**tensors).float().cpu().numpy()
 
-        return encode
+        return lambda batches: list(map(encode, batches))
 
 
 class AnsweringPipeline(TextClassificationPipeline):  # type: ignore[misc]
