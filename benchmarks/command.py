@@ -6,7 +6,7 @@ import os
 import subprocess
 import sys
 import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -56,16 +56,18 @@ def rungway(project: Path, name: str, *arguments: object) -> dict[str, Any]:
     return dict(json.loads(done.stdout))
 
 
-def measure(benchmark: Callable[[Path, Path], Any], parts: list[str], description: str | None) -> int:
+def measure(
+    benchmark: Callable[[Path, Path], Any], parts: list[str], description: str | None, only_if_named: Sequence[str] = ()
+) -> int:
     """`benchmark` takes the data's folder and a project's. Its `parts` are methods that yield figures."""
     parser = argparse.ArgumentParser(description=description)
     parser.add_argument("folder", type=Path)
-    parser.add_argument("parts", nargs="*", metavar="PART", help=f"Any of {', '.join(parts)}. Default: all.")
+    parser.add_argument("parts", nargs="*", metavar="PART", help=f"Any of {', '.join([*parts, *only_if_named])}.")
     options = parser.parse_args()
     missed = False
     with scratch_folder() as project:
         for part in options.parts or parts:
-            run_part = getattr(benchmark(options.folder, Path(project)), part)
+            run_part = getattr(benchmark(options.folder.resolve(), Path(project)), part)
             for figure in run_part():
                 print(f"{figure.what} {figure.value:.4f} ({figure.bound} {figure.target})", flush=True)
                 if figure.is_missed:

@@ -1,6 +1,6 @@
-"""CPU time and peak memory at two sizes, ten times in_own_process. Exits 1 if a cost outgrows its input.
+"""CPU time and peak memory at two sizes, ten times apart. Exits 1 if a cost outgrows its input.
 
-python -m benchmarks.scale [inspect] [ledger] [predict]
+python -m benchmarks.scale [inspect] [ledger] [predict] [run] [classes]
 """
 
 import argparse
@@ -26,6 +26,7 @@ CLASSES = 10
 PREDICT_FORMATS = ("csv", "jsonl", "parquet")
 NOISE = 1.25
 """A cost may grow this much faster than its input, since larger heaps miss the processor's caches more often."""
+MOST_MIB_FOR_MANY_CLASSES = 4e9 / 2**20
 RSS_PER_MIB = 2**20 if sys.platform == "darwin" else 2**10
 
 Result = TypeVar("Result")
@@ -51,12 +52,12 @@ def command(folder: Path, *arguments: object) -> Cost:
     return Cost(usage.ru_utime + usage.ru_stime, usage.ru_maxrss / RSS_PER_MIB)
 
 
-def write_texts(path: Path, rows: int) -> Path:
+def write_texts(path: Path, rows: int, classes: int = CLASSES) -> Path:
     """Writes texts of about 100 characters, which are nearly all distinct."""
     rng = random.Random(0)
     words = ["".join(rng.choices("etaoinshrdlu", k=rng.randint(2, 9))) for _ in range(5000)]
-    topics = [words[index::CLASSES] for index in range(CLASSES)]
-    labels = rng.choices(range(CLASSES), k=rows)
+    topics = [words[index::classes] for index in range(classes)]
+    labels = rng.choices(range(classes), k=rows)
     texts = [" ".join(rng.choices(topics[label], k=4) + rng.choices(words, k=rng.randint(2, 20))) for label in labels]
     records = [{"text": text, "label": f"class-{label}"} for text, label in zip(texts, labels, strict=True)]
     if path.suffix == ".parquet":
@@ -122,13 +123,13 @@ def train_floor(folder: Path) -> Path:
 
 def report(name: str, rows: tuple[int, int], costs: list[Cost], *, flat_memory: bool = False) -> bool:
     for count, cost in zip(rows, costs, strict=True):
-        print(f"{name:16} {count:>9,} rows {cost.cpu_s:7.2f} CPU s {cost.peak_mib:6.0f} MiB", flush=True)
+        print(f"{name:16} {count:>9,} {cost.cpu_s:7.2f} CPU s {cost.peak_mib:6.0f} MiB", flush=True)
     small, large = costs
     growth = rows[1] / rows[0]
     cpu = large.cpu_s / small.cpu_s
     memory = large.peak_mib / small.peak_mib
     met = cpu <= NOISE * growth and memory <= NOISE * (1 if flat_memory else growth)
-    print(f"{'':16} {growth:8.0f}x rows {cpu:6.1f}x CPU   {memory:5.2f}x memory{'' if met else '  MISSED'}")
+    print(f"{'':16} {growth:8.0f}x {cpu:6.1f}x CPU   {memory:5.2f}x memory{'' if met else '  MISSED'}")
     return met
 
 
@@ -156,8 +157,24 @@ def predict(folder: Path) -> Iterator[bool]:
         yield report(f"predict {kind}", rows, costs, flat_memory=True)
 
 
+def run_tf_idf(folder: Path, rows: int, classes: int) -> Cost:
+    data = in_own_process(write_texts, folder / "texts.csv", rows, classes)
+    return command(folder, "run", data, "--rungs", "classical-floor")
+
+
+def run(folder: Path) -> Iterator[bool]:
+    rows = 10_000, 100_000
+    yield report("run, by rows", rows, [run_tf_idf(folder, count, CLASSES) for count in rows])
+
+
+def classes(folder: Path) -> Iterator[bool]:
+    counts = 100, 1000
+    costs = [run_tf_idf(folder, 5000, count) for count in counts]
+    yield report("run, by classes", counts, costs) and costs[-1].peak_mib <= MOST_MIB_FOR_MANY_CLASSES
+
+
 def main() -> int:
-    parts = {part.__name__: part for part in (inspect, ledger, predict)}
+    parts = {part.__name__: part for part in (inspect, ledger, predict, run, classes)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", metavar="PART", help=f"any of {', '.join(parts)}; default: all")
     chosen = parser.parse_args().parts or list(parts)
