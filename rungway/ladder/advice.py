@@ -25,7 +25,8 @@ ENCODER_LEAD = 0.01
 """A probe that leads TF-IDF by this much has an encoder that knows the task already."""
 ENCODER_LAG = 0.15
 """A probe that is further behind TF-IDF than this has an encoder that makes little of the texts."""
-LITTLE_LEFT = 0.1
+LITTLE_LEFT = 0.04
+"""With few rows a label, fine-tuning removes up to an eighth of the error, and an eighth of this is too little."""
 FINE_TUNING_SHARE = 0.04
 """Where fine-tuning helps, it removes about this share of the error that is left."""
 
