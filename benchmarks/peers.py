@@ -86,7 +86,7 @@ class Peers:
         table = self.project / "texts.csv"
         pd.DataFrame({"text": texts.read_text(encoding="utf-8").splitlines()}).to_csv(table, index=False)
         predict = partial(rungway, self.project, "predict", ship["model_dir"], table, "--out", self.project / "out.csv")
-        sides = {
+        sides: dict[str, Callable[[], object]] = {
             "predict": predict,
             "predict --top 1": partial(predict, "--top", 1),
             "The export": self._export_on(texts, ship, "onnx"),
