@@ -27,12 +27,13 @@ from rungway.data.dataset import DataSettings, load_dataset
 from rungway.ledger.sheet import read_sheet
 
 pyarrow.set_memory_pool(pyarrow.system_memory_pool())  # the default pool reserves address space by the gigabyte
-mapped = int(Path("/proc/self/statm").read_text().split()[0]) * resource.getpagesize()
-resource.setrlimit(resource.RLIMIT_AS, (mapped + 2**29,) * 2)
 resource.setrlimit(resource.RLIMIT_CPU, (60, 60))
 readers = {".yaml": read_yaml, ".ledger": read_sheet}
 outcomes = {}
-for path in Path(sys.argv[1]).iterdir():
+for path in sorted(Path(sys.argv[1]).iterdir()):
+    # Each file gets the same room, whatever threads and libraries the ones before it have left mapped.
+    mapped = int(Path("/proc/self/statm").read_text().split()[0]) * resource.getpagesize()
+    resource.setrlimit(resource.RLIMIT_AS, (mapped + 2**29, resource.getrlimit(resource.RLIMIT_AS)[1]))
     try:
         readers.get(path.suffix, lambda path: load_dataset(DataSettings(train=str(path))))(path)
         outcomes[path.name] = "accepted"

@@ -6,6 +6,7 @@ import pytest
 
 import rungway
 from rungway.jobs.command import CommandWork
+from rungway.trainer.spec import TUNED_FILE
 from tests.ladder.helpers import draft, ship
 from tests.support import labelled_rows, new_run
 
@@ -55,7 +56,7 @@ def test_an_unfinished_run_keeps_its_base_model_and_its_data(moved):
     draft(moved.root, "waiting", ROWS, model=f"{runs}/base/full-ft/model/encoder", rungs="lora").run.save()
     asked = {"argv": ["true"], "include": [], "data": [f"rows={runs}/base/data"]}
     CommandWork.draft(new_run(moved.root, "reading"), asked).run.save()
-    before = set((runs / BASE).rglob("*.safetensors"))
+    before = set((runs / BASE).rglob("*.safetensors")) - {runs / BASE / "full-ft" / TUNED_FILE}
     [kept] = moved.json("prune", "base", "--yes")["kept"]
     assert ("run waiting needs" in kept, "run reading needs" in kept) == (True, True)
     assert set((runs / BASE).rglob("*.safetensors")) == before

@@ -49,7 +49,8 @@ def test_every_split_gives_the_loss_and_gradient_of_one_plain_batch(tmp_path, ru
     for step in (full, short):
         batch = AutoTokenizer.from_pretrained(MINILM)(corpus.texts_of(step), padding=True, return_tensors="pt")
         mask = batch["attention_mask"].unsqueeze(-1)
-        logits = torch.nn.functional.linear((plain(**batch).last_hidden_state * mask).sum(1) / mask.sum(1), *head)
+        means = (plain(**batch).last_hidden_state * mask).sum(1) / mask.sum(1)
+        logits = torch.nn.functional.linear(torch.nn.functional.normalize(means), *head)
         expected = torch.nn.functional.cross_entropy(logits, torch.tensor(corpus.targets[step]), weights.float())
         for each in (*head, *plain.parameters()):
             each.grad = None
