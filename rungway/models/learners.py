@@ -85,11 +85,9 @@ class Learner:
         self._fit_folds([*product([self.c], range(len(self.pool.folds))), *neighbours])
         factor = min(STEP, 1 / STEP, key=lambda factor: self._calibrated(self.c * factor).losses.mean())
         for _ in range(MOST_STEPS):
-            present, stepped = self._calibrated(self.c), self._calibrated(self.c * factor)
-            saved, its_error = stepped.loss_saved_over(present)
+            present = self._calibrated(self.c)
+            saved, its_error = self._calibrated(self.c * factor).loss_saved_over(present)
             if saved < max(WORTH_A_STEP * present.losses.mean(), its_error):
-                break
-            if stepped.score("macro_f1") < present.score("macro_f1"):  # a model can be surer, and yet decide worse
                 break
             self.c *= factor
 
