@@ -1,7 +1,8 @@
 """The rows of a cell, and what it hands back once it is trained."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -66,6 +67,16 @@ class Fitted:
         if self.features:
             self.features.save(folder)
         self.head.save(folder)
+
+
+FitFrom = Callable[[float, Head | None], tuple[Fitted, Head]]
+"""Takes `c` and the solver's start. Gives the model, and the solver's own head, from which another fit can start."""
+
+
+def refittable(fit_from: FitFrom, c: float, start: Head | None = None) -> Fitted:
+    """Gives the model its `with_c`. A closure that named itself would hold its features until a garbage collection."""
+    fitted, solution = fit_from(c, start)
+    return replace(fitted, with_c=partial(refittable, fit_from, start=solution))
 
 
 class Trainer(Protocol):

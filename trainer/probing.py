@@ -3,7 +3,6 @@
 import json
 import time
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +12,7 @@ from safetensors.numpy import save_file
 
 from . import versions
 from .corpus import Corpus
-from .data import CellRows, Fitted, Indices, Trained
+from .data import CellRows, Fitted, Indices, Trained, refittable
 from .linear import Head
 from .privacy import without_lone_labels
 from .recipe import Recipe
@@ -63,18 +62,18 @@ def fit_probe(corpus: Corpus, vectors: Matrix, recipe: Recipe, rows: Indices) ->
     features -= mean
     features /= scale
 
-    def with_c(c: float, start: Head | None) -> Fitted:
+    def fit_from(c: float, start: Head | None) -> tuple[Fitted, Head]:
         standard, log = corpus.task.fit(features, corpus.targets[rows], c, recipe.class_weights, start)
         weight = (standard.weight / scale).astype(np.float32)
         head = Head(weight, standard.bias - weight @ mean)
-        return Fitted(
+        fitted = Fitted(
             head=head,
             probabilities=lambda others: corpus.task.probabilities(head, features_of(corpus, vectors, others)),
             log=log,
-            with_c=partial(with_c, start=standard),
         )
+        return fitted, standard
 
-    return with_c(recipe.probe_c, None)
+    return refittable(fit_from, recipe.probe_c)
 
 
 @dataclass(frozen=True)

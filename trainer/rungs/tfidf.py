@@ -14,7 +14,7 @@ import numpy as np
 
 from ..context import JobContext
 from ..corpus import Corpus
-from ..data import CellRows, Fitted, Indices, Trained
+from ..data import CellRows, Fitted, Indices, Trained, refittable
 from ..linear import Head
 from ..privacy import shared_terms, without_lone_labels
 from ..recipe import Recipe
@@ -85,18 +85,18 @@ def fit(corpus: Corpus, vectors: Matrix | None, recipe: Recipe, rows: Indices) -
 
     features = features_of(rows)
 
-    def with_c(c: float, start: Head | None) -> Fitted:
+    def fit_from(c: float, start: Head | None) -> tuple[Fitted, Head]:
         task = corpus.task
         head, log = task.fit(features, corpus.targets[rows], c * task.tfidf_c_share, recipe.class_weights, start)
-        return Fitted(
+        fitted = Fitted(
             head=head,
             probabilities=lambda others: task.probabilities(head, features_of(others)),
             log=log | {"features": features.shape[1]},
             features=term_vectors,
-            with_c=partial(with_c, start=head),
         )
+        return fitted, head
 
-    return with_c(recipe.tfidf_c, None)
+    return refittable(fit_from, recipe.tfidf_c)
 
 
 class TfidfTrainer:
