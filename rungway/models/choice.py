@@ -116,18 +116,27 @@ class Candidate:
         lead = self.lead_over(other, metric)
         if lead.value > SAME_SCORE or lead.value + 2 * lead.standard_error > HARM:
             return True
+        return self._is_surer_than(other, lead)
+
+    def earns_its_place_over(self, other: "Candidate", metric: str) -> bool:
+        """The lead must be plain in the metric; or show in the log loss, where the metric says that it could matter.
+
+        A thousand rows hide a lead of SAME_SCORE half of the time. So one that costs no more needs only to be surer.
+        """
+        lead = self.lead_over(other, metric)
+        saved, error = self.loss_saved_over(other)
+        could_matter = lead.value > SAME_SCORE or lead.value + lead.standard_error > HARM
+        if lead.value > 2 * lead.standard_error or (could_matter and saved > error):
+            return True
+        return not _is_cheaper(other, self) and self._is_surer_than(other, lead)
+
+    def _is_surer_than(self, other: "Candidate", lead: Gain) -> bool:
+        """Says whether the log loss is clearly lower, while the `lead` in the metric does not speak against it."""
         # Where no row is decided better, as when both get all of them right, more confidence is worth nothing.
         decides_otherwise = lead.standard_error > 0
         saved, error = self.loss_saved_over(other)
         worth_saving = max(error, SAME_LOSS * other.losses.mean())
         return bool(decides_otherwise and lead.value > -SAME_SCORE and saved > worth_saving)
-
-    def earns_its_place_over(self, other: "Candidate", metric: str) -> bool:
-        """The lead must be plain in the metric; or show in the log loss, where the metric says that it could matter."""
-        lead = self.lead_over(other, metric)
-        saved, error = self.loss_saved_over(other)
-        could_matter = lead.value > SAME_SCORE or lead.value + lead.standard_error > HARM
-        return lead.value > 2 * lead.standard_error or (could_matter and saved > error)
 
     def _of_the_parts(self) -> list[Matrix]:
         return [part.probabilities[: len(self.rows)] for part in self.parts]

@@ -186,6 +186,16 @@ def test_a_tuned_rung_displaces_no_other_on_luck_alone():
     assert sum("tuned" in name for name in as_good) <= 3
 
 
+def test_a_tuned_rung_that_is_only_surer_replaces_a_probe_and_adds_no_encoder():
+    tuned = Candidate(CORPUS, [part("tuned", 4.03, seed=1, rows=1000)])
+    probe = Candidate(CORPUS, [part("probe", 3.9, seed=1)])
+    floor = Candidate(CORPUS, [part("floor", 3.9, seed=1, encoder=False)])
+
+    assert 0 < tuned.lead_over(probe, "accuracy").value < 0.005
+    assert tuned.earns_its_place_over(probe, "accuracy")
+    assert not tuned.earns_its_place_over(floor, "accuracy")
+
+
 def test_a_better_tuned_rung_is_taken_even_on_few_rows():
     floor, probe = part("floor", 0.8, encoder=False), part("probe", 1.5)
     better = [chosen(floor, probe, part("tuned", 2.1, seed=seed, rows=90)) for seed in range(1, 21)]
