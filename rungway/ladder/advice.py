@@ -26,7 +26,8 @@ ENCODER_LEAD = 0.01
 ENCODER_LAG = 0.15
 """A probe that is further behind TF-IDF than this has an encoder that makes little of the texts."""
 LITTLE_LEFT = 0.04
-"""With few rows a label, fine-tuning removes up to an eighth of the error, and an eighth of this is too little."""
+"""The last errors are often ones that no model avoids. A purchase may remove only an eighth of them, which is too
+little under this."""
 FINE_TUNING_SHARE = 0.04
 """Where fine-tuning helps, it removes about this share of the error that is left."""
 
@@ -111,7 +112,7 @@ def _from_more_labels(evidence: Evidence, error_left: float) -> float | None:
     gain, margin = forecast["gain"], forecast["margin"]
     at_most = MOST_OF_THE_ERROR * error_left
     if forecast["is_learning"] and gain - margin >= WORTH_HAVING:
-        return min(gain, at_most) if at_most >= WORTH_HAVING else None
+        return min(gain, at_most) if error_left >= LITTLE_LEFT else None
     if min(gain + margin, at_most) < WORTH_HAVING and evidence["checked_rows"] >= ROWS_FOR_A_PLATEAU:
         return max(min(gain, at_most), 0)
     return None

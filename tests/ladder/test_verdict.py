@@ -63,7 +63,8 @@ def advice_for(errors, **facts):
         ({"classical-floor": 200}, {"from_twice_the_rows": RISING | {"is_learning": False}}, "cannot_tell", None),
         # The probe's win over TF-IDF is no reason to fine-tune.
         ({"classical-floor": 150, "frozen-probe": 80}, {}, "more_labels", None),
-        ({"classical-floor": 150, "frozen-probe": 30}, {}, "more_labels", 0),
+        # A curve that has nearly reached the top says little of the errors that are left.
+        ({"classical-floor": 150, "frozen-probe": 30}, {}, "cannot_tell", 0),
         ({"classical-floor": 150, "frozen-probe": 30}, {"from_twice_the_rows": FLAT}, "nothing", 0),
         ({"classical-floor": 400, "frozen-probe": 410}, {"rows": 4000}, "dearer_rung", 0.016),
         ({"classical-floor": 400, "frozen-probe": 700}, {"rows": 4000}, "more_labels", None),
