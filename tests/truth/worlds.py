@@ -118,12 +118,14 @@ class NearCopies(World):
 
     def burst(self, is_fresh):
         first = self.source.one()
-        # One ending for all fresh rows spares the encoder from reading each real text again in every world.
-        endings = self.endings[:1] if is_fresh else self.rng.choices(self.endings, k=self.rng.choice(self.copies))
-        return [example(f"{self.typed(first.text, is_fresh)} {ending}", first.label) for ending in endings]
+        if is_fresh and isinstance(self.source, RealTexts):
+            # A text that is the same in every world is embedded only once.
+            return [example(f"{first.text} {random.Random(first.text).choice(self.endings)}", first.label)]
+        endings = self.rng.choices(self.endings, k=1 if is_fresh else self.rng.choice(self.copies))
+        return [example(f"{self.typed(first.text)} {ending}", first.label) for ending in endings]
 
-    def typed(self, text, is_fresh):
-        if self.rng.random() >= self.slips or (is_fresh and isinstance(self.source, RealTexts)):
+    def typed(self, text):
+        if self.rng.random() >= self.slips:
             return text
         lost = self.rng.randrange(len(text))
         return text[:lost] + text[lost + 1 :]
