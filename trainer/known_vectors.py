@@ -11,7 +11,7 @@ from safetensors.numpy import load_file, save_file
 from .data import Indices
 from .runtime.inputs import Text
 from .runtime.outputs import Matrix
-from .runtime.pairs import apart
+from .runtime.pairs import single_texts
 
 VectorsByText = Mapping[Text, Any]
 
@@ -21,21 +21,16 @@ def known_file(max_length: int) -> str:
     return f"known-{max_length}.safetensors"
 
 
-def embedded_texts(texts: Sequence[Text]) -> Sequence[Text]:
-    """Gives the text of each of the probe's `Embeddings.vectors`."""
-    return texts if isinstance(texts[0], str) else apart(texts)
-
-
 @dataclass(frozen=True)
 class KnownVectors:
     places: Indices
-    """They are places among the `embedded_texts`."""
+    """They are places among the `single_texts`."""
     vectors: Matrix
 
     @classmethod
     def among(cls, texts: Sequence[Text], by_text: VectorsByText) -> Self | None:
         """Takes the texts of all the rows."""
-        found = {place: by_text[text] for place, text in enumerate(embedded_texts(texts)) if text in by_text}
+        found = {place: by_text[text] for place, text in enumerate(single_texts(texts)) if text in by_text}
         return cls(np.array(list(found)), np.stack(list(found.values()))) if found else None
 
     @classmethod

@@ -11,22 +11,23 @@ from rungway.ladder.estimates import RUNS_LOOKED_AT
 from rungway.ladder.record import Training, training_of, training_runs
 from rungway.ladder.rows import stored_columns
 from rungway.trainer.errors import SetupError
-from rungway.trainer.known_vectors import VectorsByText, embedded_texts
+from rungway.trainer.known_vectors import VectorsByText
 from rungway.trainer.probing import Embeddings
 from rungway.trainer.rungs.table import PROBE
 from rungway.trainer.runtime.inputs import Text
+from rungway.trainer.runtime.pairs import single_texts
 from rungway.trainer.spec import EMBEDDINGS_FILE
 
 
 def vectors_of_an_earlier_run(run: Run, texts: Sequence[Text]) -> VectorsByText:
     """Takes the newest run that has some of these texts, and its probe's embeddings whole."""
-    wanted = set(embedded_texts(texts))
+    wanted = set(single_texts(texts))
     for earlier in training_runs(islice(readable_runs(run.project), RUNS_LOOKED_AT)):
         path = earlier.outputs(PROBE.name) / EMBEDDINGS_FILE
         if _encoder_of(training_of(earlier)) != _encoder_of(training_of(run)) or not path.exists():
             continue
         with suppress(OSError, KeyError, ValueError, SafetensorError, SetupError):
-            its_texts = embedded_texts(_stored_texts(earlier))
+            its_texts = single_texts(_stored_texts(earlier))
             if not wanted.isdisjoint(its_texts):
                 return dict(zip(its_texts, Embeddings.load(path).vectors, strict=True))
     return {}

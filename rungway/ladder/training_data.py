@@ -30,12 +30,12 @@ from rungway.settings.experiment import Experiment
 from rungway.settings.loading import Config
 from rungway.settings.paths import AUTO
 from rungway.spelling import option
-from rungway.trainer.known_vectors import KnownVectors, VectorsByText, embedded_texts, known_file
+from rungway.trainer.known_vectors import KnownVectors, VectorsByText, known_file
 from rungway.trainer.model_folders import find_folder
 from rungway.trainer.rungs.table import RUNGS
 from rungway.trainer.runtime.inputs import Text
 from rungway.trainer.runtime.model_spec import ModelRef
-from rungway.trainer.runtime.pairs import apart
+from rungway.trainer.runtime.pairs import apart, single_texts
 from rungway.trainer.spec import DENSE_FILE, ROWS_FILE, SPLITS_FILE, TOKENIZER_FOLDER
 from rungway.trainer.tokens import Tokens, tokens_file
 from rungway.wording import METRIC_NAMES, counted, in_turn, short
@@ -162,7 +162,7 @@ def _pass_on_known_vectors(run: Run, texts: list[Text], from_the_trial: VectorsB
     if known is None:
         return
     training = training_of(run)
-    run.define(training=training.model_copy(update={"known_share": len(known.places) / len(embedded_texts(texts))}))
+    run.define(training=training.model_copy(update={"known_share": len(known.places) / len(single_texts(texts))}))
 
     def save() -> None:
         with replacing(run.path / DATA_FOLDER / known_file(training.experiment.recipe.max_length)) as scratch:

@@ -29,10 +29,11 @@ from rungway.settings.paths import AUTO
 from rungway.spelling import option
 from rungway.trainer import versions
 from rungway.trainer.errors import SetupError
-from rungway.trainer.known_vectors import VectorsByText, embedded_texts
+from rungway.trainer.known_vectors import VectorsByText
 from rungway.trainer.rungs.table import PROBE
 from rungway.trainer.runtime.model_spec import ModelRef
 from rungway.trainer.runtime.outputs import Matrix
+from rungway.trainer.runtime.pairs import single_texts
 from rungway.trainer.task import task_for
 from rungway.wording import METRIC_NAMES, duration, short
 
@@ -157,7 +158,7 @@ def _compare(
         winner=winner.model,
         second=_second(contenders, winner, settings, len(dataset.rows)),
     )
-    return TrialOutcome(trial, dict(zip(embedded_texts(pool.corpus.texts), winner.vectors, strict=True)))
+    return TrialOutcome(trial, dict(zip(single_texts(pool.corpus.texts), winner.vectors, strict=True)))
 
 
 def _try_in_turn(

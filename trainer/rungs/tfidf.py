@@ -4,7 +4,6 @@ import re
 import time
 import unicodedata
 from collections import defaultdict
-from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from functools import partial
 from itertools import count
@@ -19,9 +18,8 @@ from ..linear import Head
 from ..privacy import shared_terms, without_lone_labels
 from ..recipe import Recipe
 from ..runtime.batches import MOST_TEXTS, batches_of
-from ..runtime.inputs import Text
 from ..runtime.outputs import Matrix
-from ..runtime.pairs import apart, compared
+from ..runtime.pairs import compared, single_texts
 from ..runtime.sparse import SparseRows
 from ..runtime.terms import Analyser, TermVectors, Vectorizer, tf_idf
 from ..spec import TrainSpec
@@ -138,13 +136,9 @@ def _documents_of(corpus: Corpus, rows: Indices) -> Indices:
     return np.r_[rows, rows + len(corpus.texts)] if corpus.paired else rows
 
 
-def _texts_of_documents(texts: Sequence[Text], are_pairs: bool) -> list[str]:
-    return list(map(str, apart(texts) if are_pairs else texts))
-
-
 def _analysers_for(corpus: Corpus, rows: Indices) -> list[Analyser]:
     """Gives words and pieces of words; and, in scripts that put no spaces between words, runs of a few characters."""
-    documents = _texts_of_documents(corpus.texts_of(rows), corpus.paired)
+    documents = single_texts(corpus.texts_of(rows))
     beyond_ascii = [document for document in documents if not document.isascii()]
     has_signs = any(re.search(f"\\w[{SIGNS}]", document) for document in beyond_ascii)
     analysers = [WORDS_WITH_SIGNS if has_signs else WORDS, PIECES_OF_WORDS]
@@ -171,7 +165,7 @@ def _block(corpus: Corpus, rows: Indices, analyser: Analyser, most_terms: int) -
 def _count(corpus: Corpus, analyser: Analyser) -> Counts:
     column_of: dict[str, int] = defaultdict(count().__next__)
     batches = []
-    for texts in batches_of(_texts_of_documents(corpus.texts, corpus.paired)):
+    for texts in batches_of(single_texts(corpus.texts)):
         rows, columns = analyser.occurrences(texts, partial(map, column_of.__getitem__))
         batches.append(_for_scipy(SparseRows.counting(rows, columns, (len(texts), len(column_of)))))
     for batch in batches:

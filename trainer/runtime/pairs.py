@@ -14,6 +14,12 @@ def apart(pairs: Sequence[Text]) -> list[Text]:
     return [pair[side] for side in (0, 1) for pair in pairs]
 
 
+def single_texts(texts: Sequence[Text]) -> list[str]:
+    """Gives the texts that each get a vector: those of pairs `apart`, and others as they are."""
+    are_pairs = bool(texts) and not isinstance(texts[0], str)
+    return list(map(str, apart(texts) if are_pairs else texts))
+
+
 def compared(vectors: Any) -> Any:
     """From the vectors of `apart`, makes one row for each pair. The last column is the two vectors' inner product."""
     if isinstance(vectors, SparseRows):
