@@ -54,6 +54,8 @@ definitions:
     max_abstain: "{{ kept.max_abstain }}"
     name: "{{ kept.name }}"
     test_fraction: "{{ kept.test_fraction }}"
+    labels: "{{ kept.labels }}"
+    classes: "{{ kept.classes }}"
   train-rung: &train-rung
     rung: "{{ kept.rung }}"
     data: "{{ kept.data }}"
@@ -77,6 +79,8 @@ definitions:
     extends: "{{ kept.extends }}"
     unknown_label: "{{ kept.unknown_label }}"
     name: "{{ kept.name }}"
+    labels: "{{ kept.labels }}"
+    classes: "{{ kept.classes }}"
   smoke: &smoke
     rung: "{{ kept.rung }}"
     steps: "{{ kept.steps }}"
@@ -116,6 +120,8 @@ definitions:
     multi_label: "{{ kept.multi_label }}"
     no_header: "{{ kept.no_header }}"
     unknown_label: "{{ kept.unknown_label }}"
+    labels: "{{ kept.labels }}"
+    classes: "{{ kept.classes }}"
   reap: &reap
     project: "{{ kept.project }}"
   reconcile: &reconcile

@@ -75,6 +75,8 @@ def run(
     name: str | None = None,
     metric: str | None = None,
     test_fraction: float | None = None,
+    labels: StrPath | Sequence[StrPath] | None = None,
+    classes: StrPath | None = None,
 ) -> dict[str, Any]:
     """Trains the ladder, and gives the document of `rungway run --json`. A run that costs money needs `yes=True`."""
     flags = dict(locals())

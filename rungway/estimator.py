@@ -27,7 +27,9 @@ from rungway.spelling import Spelling, spelt_for
 from rungway.trainer.inference import SavedModel, load_model
 from rungway.trainer.runtime.model import Model
 
-PROJECTS_OWN_DATA = ("validation", "test", "split_column", "group_column", "label_separator", "extends")
+PROJECTS_OWN_DATA = (
+    "validation", "test", "labels", "classes", "split_column", "group_column", "label_separator", "extends",
+)  # fmt: skip
 """These settings of rungway.yaml are about the project's own file, and not about the rows that `fit` is given."""
 NOT_SETTINGS = ("project", "config", "yes")
 GIVEN_BY_Y = {"label_column": "`y`", "multi_label": "a 0/1 column of `y` for each label"}

@@ -6,6 +6,9 @@ data:
   train: null
   test: null                # Your own test file. Without one, test rows are split off.
   validation: null          # Your own validation file. Without one, validation rows are split off.
+  labels: null              # A sheet of labels to lay over the data, or a folder of sheets.
+  # The classes that a sheet may name: one on each line, or a table with label and description.
+  classes: null
   split_column: null        # The column that says train, validation or test for each row.
   extends: null             # An earlier run, whose rows keep the side that they had.
   text_column: null         # The column that holds the text, or several to join. It is found by name unless you set it.

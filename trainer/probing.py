@@ -45,10 +45,13 @@ class Embeddings:
 
 
 def features_of(corpus: Corpus, vectors: Matrix, rows: Indices) -> Matrix:
-    if not corpus.paired:
-        return vectors[rows]
-    halves = vectors[np.r_[rows, rows + len(corpus.targets)]]
-    return np.asarray(compared(unit_rows(halves)))
+    places = np.r_[rows, rows + len(corpus.targets)] if corpus.paired else rows
+    return features_from(vectors[places], corpus.paired)
+
+
+def features_from(vectors: Matrix, are_pairs: bool) -> Matrix:
+    """Takes the vectors of some rows' `single_texts`."""
+    return np.asarray(compared(unit_rows(vectors))) if are_pairs else vectors
 
 
 def fit_probe(corpus: Corpus, vectors: Matrix, recipe: Recipe, rows: Indices) -> Fitted:

@@ -76,6 +76,10 @@ class Task(Output):
         """
 
     @abstractmethod
+    def margins(self, probabilities: Matrix) -> Matrix:
+        """Says of each row how far it is from getting another answer."""
+
+    @abstractmethod
     def decisions_about(self, marked: Any) -> Any:
         """Takes a truth value for each row and label, and marks the decisions of `likelihoods` that they bear on."""
 
@@ -158,6 +162,10 @@ class SingleLabel(SingleLabelOutput, Task):
     def likelihoods(self, probabilities: Matrix, truth: Any, noise: float) -> tuple[Any, float]:
         return (1 - noise) * probabilities[truth][:, None], noise / len(self.labels)
 
+    def margins(self, probabilities: Matrix) -> Matrix:
+        second, first = np.partition(probabilities, -2, axis=1)[:, -2:].T
+        return np.asarray(first - second)
+
     def decisions_about(self, marked: Any) -> Any:
         return marked.any(axis=1, keepdims=True)
 
@@ -225,6 +233,9 @@ class MultiLabel(MultiLabelOutput, Task):
     def likelihoods(self, probabilities: Matrix, truth: Any, noise: float) -> tuple[Any, float]:
         by_noise = noise / len(self.labels)
         return (1 - 2 * by_noise) * np.where(truth, probabilities, 1 - probabilities), by_noise
+
+    def margins(self, probabilities: Matrix) -> Matrix:
+        return np.asarray(np.abs(probabilities - 0.5).min(axis=1))
 
     def decisions_about(self, marked: Any) -> Any:
         return marked

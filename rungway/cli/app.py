@@ -7,7 +7,20 @@ from typing import Annotated
 import typer
 
 from rungway import __version__
-from rungway.cli import clouds, data, housekeeping, leases, ledger, models, new_project, prune, runs, serve, shell
+from rungway.cli import (
+    clouds,
+    data,
+    housekeeping,
+    labelling,
+    leases,
+    ledger,
+    models,
+    new_project,
+    prune,
+    runs,
+    serve,
+    shell,
+)
 from rungway.cli.signatures import add_command
 
 app = typer.Typer(
@@ -21,7 +34,7 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
 )
 COMMANDS = (
-    runs.demo, new_project.init, data.inspect, data.audit, runs.plan, runs.run, data.predict,
+    runs.demo, new_project.init, data.inspect, labelling.label, data.audit, runs.plan, runs.run, data.predict,
     models.threshold, models.evaluate, models.export, runs.report, runs.exec_, runs.smoke, runs.sweep, runs.map_,
     shell.shell, serve.serve, housekeeping.runs, runs.resume, housekeeping.cancel, leases.status, leases.logs,
     leases.reap, prune.prune, clouds.gpus, clouds.doctor,

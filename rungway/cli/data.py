@@ -10,6 +10,7 @@ from rungway.cli.signatures import Flags, TableFlags
 from rungway.cli.terminal import answer, say, table_of, warn
 from rungway.data.errors import some
 from rungway.errors import ConfigError
+from rungway.settings.about import ROW_FLAGS
 from rungway.trainer.runtime.inputs import Inputs
 from rungway.wording import counted, short
 
@@ -38,7 +39,7 @@ def audit(
     *,
     data: options.Data = None,
     out: options.Out,
-    columns: Annotated[Flags, TableFlags(*options.ROW_FLAGS)],
+    columns: Annotated[Flags, TableFlags(*ROW_FLAGS)],
     model: options.Model = None,
     rungs: Annotated[str | None, Option(metavar="A,B", help="The linear rungs that judge the labels.")] = None,
     encoding: options.Encoding = None,
@@ -55,7 +56,7 @@ def audit(
 
     if of_run is None:
         run = common.new_run(data=data, model=model, rungs=rungs, encoding=encoding, **columns)
-        found = audit_labels(run.config.data, run.config.rungs, run.config, out, run.books.private() / "trials")
+        found = audit_labels(run.config.data, run.config.rungs, run.config, out, run.books.private())
     elif any((data, model, rungs, encoding, *columns.values())):
         raise ConfigError("With --run, the rows and the models are that run's. Leave out the data and its flags.")
     else:
@@ -64,7 +65,8 @@ def audit(
         f"The model disagrees with {found['suspects']:,} of {found['rows']:,} labels; "
         f"{found['likely_wrong']:,} are likely wrong."
     )
-    answer(common.as_json, found | {"out": out.resolve()}, words, f"They are in {short(out)}, most suspect first.")
+    where = f"They are in {short(out)}, most suspect first. Correct its column `label`, and give it to --labels."
+    answer(common.as_json, found | {"out": out.resolve()}, words, where)
 
 
 def predict(
@@ -131,8 +133,10 @@ def _headline(summary: dict[str, Any]) -> str:
     for side in ("validation", "test"):
         if side_rows := summary[f"{side}_rows"]:
             counts += f", and {side_rows:,} {side} rows"
+    if summary["picked_rows"] or summary["unlabelled_rows"]:
+        counts += f". {summary['picked_rows']:,} were picked, and {summary['unlabelled_rows']:,} more have no label"
     inputs = Inputs(summary["text_columns"], summary["pair_column"])
-    return f"{counts}. Text: {inputs}. Label: {some(summary['label_columns'])}."
+    return f"{counts}. Text: {inputs}. Label: {some(summary['label_columns']) or 'from the sheets'}."
 
 
 def _labels_table(summary: dict[str, Any]) -> Table:

@@ -22,7 +22,7 @@ LINE_EVERY_S = 15
 class View:
     """One line at the foot of the terminal, under the notes."""
 
-    def __init__(self) -> None:
+    def __init__(self, first_words: str = "starting Prefect") -> None:
         self._last_line = time.monotonic()
         self._bar = progress.Progress(
             progress.SpinnerColumn(),
@@ -35,7 +35,7 @@ class View:
             refresh_per_second=4,
             redirect_stdout=False,
         )
-        self._task = self._bar.add_task("starting Prefect", total=None, tail="")
+        self._task = self._bar.add_task(first_words, total=None, tail="")
 
     def __enter__(self) -> None:
         self._bar.start()
@@ -50,7 +50,17 @@ class View:
         self._bar.tasks[0].finished_time = None  # a full bar is the end of a phase, and the spinner goes on
         if also_as_line and not err.is_terminal and time.monotonic() - self._last_line >= LINE_EVERY_S:
             self._last_line = time.monotonic()
-            note(f"{description}, {', '.join(parts)}")
+            note(", ".join([description, *parts]))
+
+
+class PhaseView(View):
+    """It shows work that is done in this process."""
+
+    def listen(self, event: Event, target: str) -> None:
+        if isinstance(event, Progress):
+            self._show(event.phase, event.done / event.total, [f"{event.done:,} of {event.total:,}"])
+        elif isinstance(event, Phase):
+            self._show(event.phase, None, [])
 
 
 class SeriesView(View):

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Argument, Option
 
 from rungway.cli.signatures import Flags, TableFlag
-from rungway.settings.about import FlagGroup
+from rungway.settings.about import ROW_FLAGS
 from rungway.settings.project import find_project
 
 if TYPE_CHECKING:
@@ -15,7 +15,6 @@ if TYPE_CHECKING:
     from rungway.leasing.controller import Controller
     from rungway.settings.loading import Config
 
-ROW_FLAGS = (FlagGroup.COLUMNS, FlagGroup.SPLITS)
 DATASET_FLAGS = (*ROW_FLAGS, "data", "group_column", "folds", "encoding")
 
 Repeated = list[str] | None

@@ -7,20 +7,21 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Argument, Option
 
 from rungway.cli import options
-from rungway.cli.options import DATASET_FLAGS, ROW_FLAGS, Common, OwnCommand, Spending
+from rungway.cli.options import DATASET_FLAGS, Common, OwnCommand, Spending
 from rungway.cli.signatures import Flags, TableFlag, TableFlags
 from rungway.cli.terminal import answer, note, say, table_of, warn
 from rungway.errors import ConfigError
 from rungway.files import write_text
 from rungway.ledger.money import usd
 from rungway.server.launching import server_getting_ready
-from rungway.settings.about import FlagGroup
+from rungway.settings.about import ROW_FLAGS, FlagGroup
 from rungway.settings.project import CONFIG_FILE, is_project
 from rungway.trainer.rungs.table import STEPPED
 from rungway.wording import short
 
 if TYPE_CHECKING:
     from rungway.jobs.plan import Plan
+    from rungway.ladder.record import training_of
 
 DEMO_FOLDER = "rungway-demo"
 EXAMPLE_DATA = "messages.csv"
@@ -46,7 +47,7 @@ def plan(
     planned = Plan(common.controller(), work.demands(), guess=True)
     check_budget_was_not_loosened(work.run.books, planned.balance, work.run.config.budget)
     if common.as_json:
-        answer(True, planned.as_json())
+        answer(True, planned.as_json() | {"unlabelled_rows": training_of(work.run).unlabelled_rows})
         return
     _show_offers(planned)
     _show_costs(planned)

@@ -14,12 +14,15 @@ FAULTY_CELL = "0"
 class ColumnReader:
     """Reads one part of a table. The faults are collected, to be reported in the order of the rows."""
 
-    def __init__(self, part: Table, skip_empty: bool, normal_form: NormalForm) -> None:
+    def __init__(self, part: Table, skip_empty: bool, normal_form: NormalForm, may_lack_labels: bool = False) -> None:
         self.part = part
         self.normal_form = normal_form
         self.skipped: set[int] = set()
         """The positions of the rows that are left out for an empty cell."""
+        self.unlabelled: set[int] = set()
+        """An empty cell is no fault in these rows, which only leave a smaller pool."""
         self._skip_empty = skip_empty
+        self._may_lack_labels = may_lack_labels
         self._faults: list[tuple[int, str]] = []
 
     def texts(self, role: str, columns: list[int], inputs: Inputs) -> list[str]:
@@ -43,7 +46,7 @@ class ColumnReader:
         for index, name in enumerate(names):
             if name:
                 continue
-            if role == "label" and isinstance(cells[index], Unlabelled):
+            if role == "label" and (self._may_lack_labels or isinstance(cells[index], Unlabelled)):
                 names[index] = None
             else:
                 self._found_empty(index, role, [column])
@@ -91,7 +94,7 @@ class ColumnReader:
         return FAULTY_CELL
 
     def _found_empty(self, index: int, role: str, columns: list[int]) -> None:
-        if self._skip_empty:
+        if self._skip_empty or index in self.unlabelled:
             self.skipped.add(index)
         else:
             self.report(index, role, columns, f"is empty; {option('--skip-empty')} leaves such rows out")

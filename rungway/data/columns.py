@@ -71,6 +71,19 @@ def find_labels(table: Table, stream: Stream | None, settings: DataSettings, tak
     return columns
 
 
+def has_labels(table: Table, stream: Stream | None, settings: DataSettings, taken: list[int]) -> bool:
+    """Says whether `find_labels` has any column to go by."""
+    if settings.label_columns:
+        return bool(table.matching(settings.label_columns))
+    if table.marked_label or prodigy.chosen_column(table) is not None:
+        return True
+    if table.numbered:
+        return bool(_repeating_columns(table, taken, MOST_DISTINCT_LABELS))
+    if set(table.matching(_usual_label_names(table))) - set(taken):
+        return True
+    return settings.multi_label and len(flag_columns(stream.parts() if stream else [], taken)) > 1
+
+
 def _named_labels(table: Table, name: str, settings: DataSettings) -> list[int]:
     """Jira exports a field that has several values as that many columns of one name."""
     if settings.multi_label and (repeats := table.repeats_of([name])):
@@ -143,9 +156,14 @@ def _likely_label(table: Table, taken: Sequence[int], most_distinct: float) -> i
     free = list(_free_samples(table, taken, rows=None))
     if len(free) == 1:
         return free[0]
-    distinct = {column: len({as_text(row[column]) for row in table.rows}) for column in free}
-    repeating = [column for column, count in distinct.items() if 1 < count <= most_distinct * len(table.rows)]
+    repeating = _repeating_columns(table, taken, most_distinct)
     return repeating[0] if len(repeating) == 1 else None
+
+
+def _repeating_columns(table: Table, taken: Sequence[int], most_distinct: float) -> list[int]:
+    free = _free_samples(table, taken, rows=None)
+    distinct = {column: len({as_text(row[column]) for row in table.rows}) for column in free}
+    return [column for column, count in distinct.items() if 1 < count <= most_distinct * len(table.rows)]
 
 
 def unused_notes(table: Table, used: list[int], settings: DataSettings) -> Iterator[str]:

@@ -10,18 +10,20 @@ from typing import Any
 
 import numpy as np
 
-from rungway.data.columns import find_inputs, find_labels, header_names
+from rungway.data.columns import find_inputs, find_labels, has_labels, header_names
 from rungway.data.errors import DataError, some
-from rungway.data.labels import label_notes
+from rungway.data.keys import text_key
+from rungway.data.labels import label_notes, spelling_key
 from rungway.data.near_copies import Numbers, families_of
 from rungway.data.reading import open_source
 from rungway.data.rows import Row, RowReader
 from rungway.data.settings import DataSettings
+from rungway.data.sheets.overlay import Overlay, lay_sheets_over
 from rungway.data.source import Source
 from rungway.data.table import ReadOptions, Stream, Table
 from rungway.data.unknown import take_unknown
-from rungway.files import without_guard
-from rungway.trainer.runtime.inputs import NFC, Inputs, NormalForm, in_form
+from rungway.spelling import option
+from rungway.trainer.runtime.inputs import NFC, Inputs, NormalForm
 
 HELD_OUT = ("test", "validation")
 
@@ -41,6 +43,11 @@ class Dataset:
     validation: list[Row] = field(default_factory=list)
     unknown: dict[str, list[Row]] = field(default_factory=dict)
     """The rows of each side that belong to no class. They are not part of `rows`."""
+    overlay: Overlay = field(default_factory=Overlay)
+    awaited_labels: list[str] = field(default_factory=list)
+    """These classes have no training row yet."""
+    tables: list[Stream] = field(default_factory=list, repr=False, compare=False)
+    """The rows came from these, which have their other cells too."""
 
     @cached_property
     def rows(self) -> list[Row]:
@@ -61,7 +68,15 @@ class Dataset:
 
     @cached_property
     def labels(self) -> list[str]:
-        return sorted(self.label_counts)
+        return sorted({*self.label_counts, *self.awaited_labels})
+
+    @cached_property
+    def has_picked_rows(self) -> bool:
+        return any(row.is_picked for row in self.train)
+
+    def at_random(self, rows: Iterable[int]) -> list[int]:
+        """Keeps the rows that may be held out to score a model."""
+        return [row for row in rows if not self.rows[row].is_picked]
 
     @cached_property
     def text_ids(self) -> list[int]:
@@ -110,16 +125,11 @@ class Dataset:
         for mark, rows in sides:
             for row in rows:
                 digest.update(json.dumps([row.input, row.label, row.group, mark]).encode())
+        picked = [place for place, row in enumerate(self.train) if row.is_picked]
+        unlabelled = [row.input for row in self.overlay.sample]
+        if picked or unlabelled or self.awaited_labels:
+            digest.update(json.dumps([picked, unlabelled, self.awaited_labels]).encode())
         return digest.hexdigest()
-
-
-def text_key(text: str, pair: str | None = None) -> str:
-    """Texts that differ only in case, spacing, Unicode form or a spreadsheet's guard have one key.
-
-    So do pairs of such texts, in either order. Models store hashes of the keys, so those of other texts must stay.
-    """
-    key = " ".join(in_form(without_guard(text), NFC).casefold().split())
-    return key if pair is None else "\n".join(sorted([key, text_key(pair)]))
 
 
 def families_in(rows: Sequence[Row]) -> Numbers:
@@ -130,12 +140,16 @@ def count_labels(rows: Iterable[Row]) -> Counter[str]:
     return Counter(label for row in rows for label in row.labels)
 
 
-def load_dataset(settings: DataSettings, normal_form: NormalForm = NFC) -> Dataset:
-    """With the `normal_form` of a stored run, it gives the rows and the hash that the run got from the same file."""
+def load_dataset(settings: DataSettings, normal_form: NormalForm = NFC, *, rows_to_pick: int = 0) -> Dataset:
+    """With the `normal_form` of a stored run, it gives the rows and the hash that the run got from the same file.
+
+    If there are `rows_to_pick` for labelling, the dataset may have no labelled row at all.
+    """
     if settings.train is None:
         raise DataError("No data was given. Name a file, as in `rungway run data.csv`, or set data.train.")
-    source = open_source(settings.train, _read_options(settings))
-    return _build(settings.train, source, _held_out_files(settings), settings, normal_form)
+    reader = RowReader(settings, normal_form, awaits_sheets=bool(settings.labels or rows_to_pick))
+    source = open_source(settings.train, _read_options(settings, reader.awaits_sheets))
+    return _build(settings.train, source, _held_out_files(settings), reader, rows_to_pick)
 
 
 def dataset_of_frames(train: Any, settings: DataSettings, validation: Any = None, test: Any = None) -> Dataset:
@@ -148,7 +162,7 @@ def dataset_of_frames(train: Any, settings: DataSettings, validation: Any = None
         if frame is not None:
             held_out[side] = partial(_open_frame, frame, f"The {side} DataFrame")
     source = _open_frame(train, "The DataFrame")
-    return _build(source.name, source, held_out, settings, NFC)
+    return _build(source.name, source, held_out, RowReader(settings, NFC, awaits_sheets=bool(settings.labels)))
 
 
 def _open_frame(frame: Any, name: str) -> Source:
@@ -157,10 +171,11 @@ def _open_frame(frame: Any, name: str) -> Source:
     return Source.whole(name, Stream.of_table(frame_as_typed_table(frame, name)))
 
 
-def _read_options(settings: DataSettings) -> ReadOptions:
+def _read_options(settings: DataSettings, may_lack_labels: bool = False) -> ReadOptions:
     def find_columns(table: Table) -> None:
         _, text_columns = find_inputs(table, settings.text_columns, settings.pair_column)
-        find_labels(table, None, settings, text_columns)
+        if not may_lack_labels or has_labels(table, None, settings, text_columns):
+            find_labels(table, None, settings, text_columns)
 
     return ReadOptions(header_names(settings), find_columns, settings.encoding, no_header=settings.no_header)
 
@@ -172,10 +187,10 @@ def _held_out_files(settings: DataSettings) -> dict[str, SourceOpener]:
 
 
 def _build(
-    name: str, source: Source, named: Mapping[str, SourceOpener], settings: DataSettings, normal_form: NormalForm
+    name: str, source: Source, named: Mapping[str, SourceOpener], reader: RowReader, rows_to_pick: int = 0
 ) -> Dataset:
     """`named` opens the held-out rows that the user has named. They outrank those that come with the `source`."""
-    reader = RowReader(settings, normal_form)
+    settings = reader.settings
     reader.notes += source.notes
     marked = reader.read(source.tables("train"), training=True)
     train = marked.get(None) or marked.get("train")
@@ -195,8 +210,18 @@ def _build(
         else:
             held[side] = _read_bundled_split(source, side, reader)
 
-    reader.settle_labels(train, *held.values())
-    if not train:
+    reader.resolve_label_sets(train, *held.values())
+    overlay = Overlay()
+    if reader.awaits_sheets:
+        overlay = lay_sheets_over(reader, train, *held.values(), wanted_rows=rows_to_pick)
+        if not (train or rows_to_pick):
+            raise DataError(
+                f"{name}: no row has a label yet. Fill in the column 'label' of a sheet from `rungway label`."
+            )
+    elif settings.classes:
+        reader.notes.append(f"{option('--classes')} plays no part without {option('--labels')}.")
+    reader.skip_labels(train, *held.values())
+    if not (train or rows_to_pick):
         raise DataError(f"{name}: no training row is left once those that are to be skipped are gone.")
     for side in HELD_OUT:
         is_bundled = side not in named and side not in marked
@@ -214,9 +239,25 @@ def _build(
         notes=list(dict.fromkeys(reader.notes)),
         validation=held["validation"],
         unknown=unknown,
+        overlay=overlay,
+        awaited_labels=_awaited_labels(settings, overlay, train, held),
+        tables=reader.tables,
     )
     dataset.notes += label_notes(dataset.labels, settings.multi_label)
     return dataset
+
+
+def _awaited_labels(
+    settings: DataSettings, overlay: Overlay, train: list[Row], held: dict[str, list[Row]]
+) -> list[str]:
+    """A few picked rows may miss a class that is listed, or that the user's own test rows have."""
+    if not overlay.unlabelled_rows:
+        return []
+    trained = set(count_labels(train))
+    spellings = set(map(spelling_key, trained))
+    held_out = {label for rows in held.values() for label in count_labels(rows) if spelling_key(label) not in spellings}
+    expected = set(overlay.classes) if settings.classes else held_out
+    return sorted(expected - trained - {settings.unknown_label, *settings.skipped_labels})
 
 
 def _read_bundled_split(source: Source, side: str, reader: RowReader) -> list[Row]:

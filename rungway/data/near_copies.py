@@ -44,19 +44,20 @@ DIGIT = re.compile(r"\d")
 NUMBER = "0"
 
 
-def families_of(keys: Sequence[str], labels: Sequence[Hashable]) -> Numbers:
-    """Takes the `text_key` and the label of each row, and gives the rows of one family the same number."""
-    label_of_key = dict(zip(keys, labels, strict=True))
+def families_of(keys: Sequence[str], labels: Sequence[Hashable] | None) -> Numbers:
+    """Takes the `text_key` and any label of each row, and gives the rows of one family the same number."""
+    label_of_key = dict.fromkeys(keys) if labels is None else dict(zip(keys, labels, strict=True))
     texts = [WORD.findall(key) or [key] for key in label_of_key]
-    finder = _Finder(list(label_of_key.values()))
+    finder = _Finder(list(label_of_key.values()), has_labels=labels is not None)
     families = finder.families(np.arange(len(texts)), texts, SIMILARITY)
     family_of_key = dict(zip(label_of_key, families.tolist(), strict=True))
     return np.array([family_of_key[key] for key in keys], dtype=np.int64)
 
 
 class _Finder:
-    def __init__(self, labels: list[Hashable]) -> None:
+    def __init__(self, labels: list[Hashable], *, has_labels: bool) -> None:
         self.labels = labels
+        self.has_labels = has_labels
         self.label_counts = Counter(labels)
 
     def families(self, members: Numbers, texts: list[Words], similarity: float) -> Numbers:
@@ -68,11 +69,18 @@ class _Finder:
             places = np.flatnonzero(components == component)
             alike = [texts[place] for place in places]
             own_words = _without_common_words(alike)
-            if self._says_little_of_the_label(members[places]) or np.median(list(map(len, own_words))) >= OWN_WORDS:
+            if self._are_no_copies(members[places], own_words):
                 is_a_chain = own_words == alike  # each text is like the next, and yet they have nothing in common
                 stricter = similarity + STRICTER_BY if is_a_chain else similarity
                 families[places] = self.families(members[places], own_words, stricter)
         return families
+
+    def _are_no_copies(self, members: Numbers, own_words: list[Words]) -> bool:
+        """Without labels to go by, a few words of their own must do. Otherwise a signature would join a whole pool."""
+        if self.has_labels:
+            return self._says_little_of_the_label(members) or bool(np.median(list(map(len, own_words))) >= OWN_WORDS)
+        beside_numbers = [sum(not DIGIT.search(word) for word in words) for words in own_words]
+        return bool(np.median(beside_numbers) >= FEWEST_WORDS)
 
     def _says_little_of_the_label(self, members: Numbers) -> bool:
         """Copies have one label, or nearly. Texts that only share a signature have the labels of any other texts."""

@@ -11,6 +11,7 @@ from rungway.data.columns import (
     explaining_a_missing_header,
     find_inputs,
     find_labels,
+    has_labels,
     starts_with_data,
     unused_flags_notes,
     unused_notes,
@@ -24,6 +25,7 @@ from rungway.data.limits import check_rows
 from rungway.data.settings import DataSettings
 from rungway.data.source import side_of
 from rungway.data.table import Stream, Table
+from rungway.events import Phase, announce
 from rungway.spelling import option
 from rungway.trainer.runtime.inputs import Inputs, NormalForm
 
@@ -31,11 +33,13 @@ from rungway.trainer.runtime.inputs import Inputs, NormalForm
 class Row(NamedTuple):
     text: str
     label: Any
-    """This is a string; in multi-label data, a sorted tuple of them."""
+    """This is a string; in multi-label data, a sorted tuple of them. A row that has none yet has None."""
     group: str | None
     origin: str
     """The file and line, for messages and for tracing a prediction back."""
     pair: str | None = None
+    is_picked: bool = False
+    """A row that was not drawn at random only trains. It neither scores a model nor vouches for a rule."""
 
     @property
     def labels(self) -> tuple[str, ...]:
@@ -63,7 +67,11 @@ class RowReader:
     settings: DataSettings
     normal_form: NormalForm
     """The texts, the labels and the groups are all brought to it."""
-    inputs: Inputs = field(init=False)
+    awaits_sheets: bool = False
+    """If so, the training rows need no labels, and those that lack one are kept."""
+    inputs: Inputs = field(default=Inputs(()), init=False)
+    tables: list[Stream] = field(default_factory=list)
+    """These have been read."""
     label_columns: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     _labels_are_flags: bool = False
@@ -73,22 +81,27 @@ class RowReader:
         by_split: dict[str | None, list[Row]] = defaultdict(list)
         problems = Problems()
         left_out: dict[str, Problems] = defaultdict(Problems)
+        may_lack_labels = self.awaits_sheets and training
+        self.tables += streams
         for part, roles in self._parts(streams, training):
-            reader = ColumnReader(part, self.settings.skip_empty, self.normal_form)
-            for index, (split, row) in enumerate(self._rows(reader, roles)):
+            reader = ColumnReader(part, self.settings.skip_empty, self.normal_form, may_lack_labels)
+            for index, (split, row) in enumerate(self._rows(reader, roles, may_lack_labels)):
                 if index in reader.skipped:
                     left_out["an empty cell"].add(row.origin)
-                elif row.label is None:
+                elif row.label is None and not may_lack_labels:
                     left_out["no agreed label yet"].add(row.origin)
                 else:
                     by_split[split].append(row)
             for problem in reader.problems():
                 problems.add(problem)
-            check_rows(part.source, sum(map(len, by_split.values())))
+            rows = sum(map(len, by_split.values()))
+            check_rows(part.source, rows)
+            if may_lack_labels:
+                announce(Phase(phase=f"reading row {rows:,}"))
         problems.raise_any()
 
         if not by_split:
-            lacking = "rows with a label" if left_out else "rows"
+            lacking = "rows with a label" if left_out and not may_lack_labels else "rows"
             raise DataError(f"{streams[0].head.source}: there are no {lacking}.")
         for reason, origins in left_out.items():
             self.notes.append(f"Rows with {reason} are left out: {origins.count:,}, first at {origins.shown[0]}.")
@@ -96,34 +109,39 @@ class RowReader:
 
     def settle_labels(self, *sides: list[Row]) -> None:
         """Gives the rows their final labels, in place, and takes out those that are to be skipped."""
-        rows_before = sum(map(len, sides))
-        if self.settings.multi_label:
-            self._settle_label_sets(sides)
-            left_out = "no label"
-        else:
-            skipped = self._labels_to_skip(sides)
-            for rows in sides:
-                rows[:] = [row for row in rows if row.label not in skipped]
-            left_out = f"the label {some(sorted(skipped))}"
-        removed = rows_before - sum(map(len, sides))
-        if removed:
-            self.notes.append(f"Rows with {left_out} are left out: {removed:,}.")
+        self.resolve_label_sets(*sides)
+        self.skip_labels(*sides)
 
-    def _settle_label_sets(self, sides: Sequence[list[Row]]) -> None:
-        """A skipped label is taken off its rows, which stay even if it was their only one."""
-        typed_sets = {row.label for rows in sides for row in rows}
+    def resolve_label_sets(self, *sides: list[Row]) -> None:
+        """An empty cell says that a text has none of the labels, unless such rows are to be skipped or all are so."""
+        if not self.settings.multi_label:
+            return
+        typed_sets = {row.label for rows in sides for row in rows} - {None}
+        labels_of: dict[Any, Any]
         labels_of, notes = resolve_label_sets(
             typed_sets, self.settings.label_separator, self._labels_are_flags, self.normal_form
         )
         self.notes += notes
+        if self.settings.skip_empty or (self.awaits_sheets and not any(labels_of.values())):
+            labels_of = {typed: labels for typed, labels in labels_of.items() if labels}
         for rows in sides:
-            rows[:] = [row._replace(label=labels_of[row.label]) for row in rows]
+            rows[:] = [row._replace(label=labels_of.get(row.label)) for row in rows]
+
+    def skip_labels(self, *sides: list[Row]) -> None:
+        """Of several labels, a skipped one is taken off its rows, which stay even if it was their only one."""
+        rows_before = sum(map(len, sides))
+        for rows in sides:
+            rows[:] = [row for row in rows if row.label is not None]
         skipped = self._labels_to_skip(sides)
-        for rows in sides:
-            if self.settings.skip_empty:
-                rows[:] = [row for row in rows if row.label]
-            if skipped:
+        for rows in sides if skipped else ():
+            if self.settings.multi_label:
                 rows[:] = [row._replace(label=tuple(sorted(set(row.label) - skipped))) for row in rows]
+            else:
+                rows[:] = [row for row in rows if row.label not in skipped]
+        removed = rows_before - sum(map(len, sides))
+        if removed:
+            left_out = "no label" if self.settings.multi_label else f"the label {some(sorted(skipped))}"
+            self.notes.append(f"Rows with {left_out} are left out: {removed:,}.")
 
     def _labels_to_skip(self, sides: Sequence[list[Row]]) -> set[str]:
         """Gives those that some row has, and notes the others."""
@@ -154,9 +172,12 @@ class RowReader:
         group = first.find_column("group", settings.group_column) if training and settings.group_column else None
         split = first.find_column("split", settings.split_column) if training and settings.split_column else None
         taken = input_columns + [column for column in (group, split) if column is not None]
-        labels = find_labels(first, stream, settings, taken)
+        has_none = self.awaits_sheets and training and not has_labels(first, stream, settings, taken)
+        labels = [] if has_none else find_labels(first, stream, settings, taken)
+        if has_none and settings.label_columns:
+            self.notes.append(f"{first.source} has no column {some(settings.label_columns)}, so only sheets label it.")
 
-        is_first_table = not self.label_columns
+        is_first_table = not self.inputs.text_columns
         if is_first_table:
             self.inputs = replace(inputs, normal_form=self.normal_form)
             self.label_columns = list(dict.fromkeys(first.columns[column] for column in labels))
@@ -167,7 +188,7 @@ class RowReader:
             if self._labels_are_flags and not settings.label_column:
                 self.notes += unused_flags_notes(stream, taken + labels)
             if first.numbered or self._labels_are_flags:  # Another file's contents might lead to another guess.
-                found = {"text_column": list(inputs.text_columns), "label_column": self.label_columns}
+                found = {"text_column": list(inputs.text_columns), "label_column": self.label_columns or None}
                 self.settings = settings.model_copy(update=found)
 
         if inputs.pair_column is None:
@@ -179,7 +200,8 @@ class RowReader:
         labels = some(self.label_columns, 30)
         both_are_named = settings.text_column and settings.label_column
         if first.numbered and not both_are_named:
-            yield f"{first.source}: by their contents, the text is column {self.inputs} and the label is {labels}."
+            and_the_label = f" and the label is {labels}" if labels else ""
+            yield f"{first.source}: by their contents, the text is column {self.inputs}{and_the_label}."
         elif self._labels_are_flags and not settings.label_column:
             yield f"{first.source}: the labels are its 0/1 columns, {labels}."
         if first.may_lack_header and both_are_named and starts_with_data(first):
@@ -190,16 +212,20 @@ class RowReader:
         if isinstance(settings.label_column, list) and not settings.multi_label:
             yield f"Only the last label column, {labels}, is learnt. Add {option('--multi-label')} to learn them all."
 
-    def _rows(self, reader: ColumnReader, roles: _Roles) -> Iterator[tuple[str | None, Row]]:
+    def _rows(self, reader: ColumnReader, roles: _Roles, may_lack_labels: bool) -> Iterator[tuple[str | None, Row]]:
         """Gives each row with what its split column says."""
         absent = [None] * len(reader.part.rows)
-        texts = reader.texts("text", roles.texts, self.inputs)
-        pairs = absent if roles.pair is None else reader.texts("pair", [roles.pair], self.inputs)
         labels: Sequence[object]
-        if self.settings.multi_label:
+        if not roles.labels:
+            labels = absent
+        elif self.settings.multi_label:
             labels = read_label_sets(reader, roles.labels, self._labels_are_flags)
         else:
             labels = reader.names("label", roles.labels[0])
+        if may_lack_labels:
+            reader.unlabelled = {index for index, label in enumerate(labels) if label is None}
+        texts = reader.texts("text", roles.texts, self.inputs)
+        pairs = absent if roles.pair is None else reader.texts("pair", [roles.pair], self.inputs)
         groups = absent if roles.group is None else reader.names("group", roles.group)
         splits = absent if roles.split is None else reader.sides(roles.split)
         origins = map(reader.part.where, range(len(texts)))

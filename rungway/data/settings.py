@@ -21,6 +21,10 @@ def _without_needless_list(names: str | list[str]) -> str | list[str] | None:
     return names[0] if names else None
 
 
+def _without_empty_names(names: str | list[str] | None) -> str | list[str] | None:
+    return _without_needless_list([name for name in _listed(names) if name])
+
+
 def _unset_if_empty(text: str | None) -> str | None:
     """An empty text is how a flag takes back what rungway.yaml has set."""
     return text or None
@@ -63,6 +67,29 @@ class DataSettings(Section):
         About(
             "Your own validation file. Without one, validation rows are split off.",
             flag_group=FlagGroup.SPLITS,
+            forms=DATA_FORMS,
+            metavar="FILE",
+            is_path=True,
+        ),
+    ] = None
+    labels: Annotated[
+        str | list[str] | None,
+        AfterValidator(_without_empty_names),
+        STORED_ONLY_IF_SET,
+        About(
+            "A sheet of labels to lay over the data, or a folder of sheets.",
+            flag_group=FlagGroup.SHEETS,
+            forms=DATA_FORMS,
+            metavar="SHEET",
+            is_path=True,
+        ),
+    ] = None
+    classes: Annotated[
+        OptionalText,
+        STORED_ONLY_IF_SET,
+        About(
+            "The classes that a sheet may name: one on each line, or a table with label and description.",
+            flag_group=FlagGroup.SHEETS,
             forms=DATA_FORMS,
             metavar="FILE",
             is_path=True,
@@ -201,8 +228,18 @@ class DataSettings(Section):
         return _listed(self.skip_label)
 
     @property
+    def sheets(self) -> list[str]:
+        """Each is a file or a folder."""
+        return _listed(self.labels)
+
+    @property
     def files(self) -> list[str]:
         return [file for file in (self.train, self.validation, self.test) if file]
+
+    @property
+    def other_files(self) -> list[str]:
+        """These are no sheets, even if they lie in a folder of sheets."""
+        return [*self.files, self.classes] if self.classes else self.files
 
     @field_validator("encoding")
     @classmethod

@@ -5,12 +5,15 @@ from collections.abc import Iterator
 
 from rungway.data.dataset import HELD_OUT, Dataset
 from rungway.data.errors import some
-from rungway.data.splits import EarlierRun, Split
+from rungway.data.settings import DataSettings
+from rungway.data.splits import EarlierRun, Split, why_not_split
 from rungway.spelling import option
 from rungway.wording import counted
 
 
-def split_notes(dataset: Dataset, splits: list[Split], earlier: EarlierRun | None = None) -> list[str]:
+def split_notes(
+    dataset: Dataset, settings: DataSettings, splits: list[Split], earlier: EarlierRun | None = None
+) -> list[str]:
     """`splits` is empty for data that could not be divided."""
     if not splits:
         return [*_lone_label_notes(dataset, dataset.positions("train")), *_own_rows_notes(dataset)]
@@ -22,6 +25,18 @@ def split_notes(dataset: Dataset, splits: list[Split], earlier: EarlierRun | Non
         *_validation_overlap_notes(dataset, first),
         *_held_out_notes(dataset, [split for split in splits if split.seed == first.seed]),
     ]
+    if cause := why_not_split(dataset, settings):
+        notes.append(f"{cause}. No test rows are split off, and the scores are cross-validated.")
+    if dataset.awaited_labels:
+        notes.append(
+            f"Classes with no labelled row, of which a model knows only the name: {some(dataset.awaited_labels)}."
+        )
+    elif unmet := [
+        name for name in dataset.overlay.classes if name not in dataset.label_counts and not settings.classes
+    ]:
+        notes.append(
+            f"The sheets offer classes that no row has: {some(unmet)}. {option('--classes')} adds them by name."
+        )
     if earlier:
         notes += _extension_notes(dataset, first, earlier)
     return notes
@@ -46,9 +61,10 @@ def _lone_label_notes(dataset: Dataset, rows: list[int]) -> Iterator[str]:
     labelled_texts = {(label, dataset.text_ids[index]) for index in rows for label in dataset.rows[index].labels}
     lone = sorted(label for label, texts in Counter(label for label, _ in labelled_texts).items() if texts == 1)
     if lone:
+        unless = ", unless the label is spread to similar texts" if dataset.overlay.sample else ""
         yield (
             f"Classes with a single text to train on: {some(lone)}. The weights of such a class would give that text "
-            "away, so no model learns from it. Add a second text."
+            f"away, so no model learns from it{unless}. Add a second text."
         )
 
 
@@ -79,7 +95,8 @@ def _held_out_notes(dataset: Dataset, splits: list[Split]) -> Iterator[str]:
             yield f"With {held_out} held out, no training rows are left for {some(sorted(missing))}."
             if split is splits[0]:
                 yield "The saved models come from that cell, so they will never predict what it lacks."
-        dropped = len(dataset.rows) - len(split.train) - len(split.validation) - len(split.test)
+        placed = {*split.train, *split.validation, *split.test}
+        dropped = len(dataset.at_random(set(range(len(dataset.rows))) - placed))
         most_dropped = max(most_dropped, dropped)
     if most_dropped:
         rows = counted(most_dropped, "row")

@@ -4,7 +4,7 @@ A text and its near copies always stay on one side, and so does a group. The tes
 every seed is scored on the same rows; a cell's own seed carves its validation rows from the rest.
 
 With groups, or with no test rows at all, the model that is kept comes from a first cell that trains on every row. The
-other cells then hold rows out to say how good that model is.
+other cells then hold rows out to say how good that model is. Rows that were picked for labelling are never held out.
 """
 
 from collections.abc import Sequence
@@ -13,8 +13,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from rungway.data.dataset import HELD_OUT, Dataset, text_key
+from rungway.data.dataset import HELD_OUT, Dataset
 from rungway.data.errors import DataError, Problems, some
+from rungway.data.keys import text_key
 from rungway.data.labels import spelling_key
 from rungway.data.limits import MAX_CLASSES
 from rungway.data.settings import DataSettings
@@ -26,6 +27,11 @@ from rungway.trainer.spec import Cell
 MOST_GROUPS_IN_TURN = 20
 """Each fold trains every rung once more, so more groups than this share GROUP_FOLDS folds."""
 GROUP_FOLDS = 5
+USUAL_TEST_FRACTION = DataSettings().test_fraction
+FEWEST_RANDOM_ROWS = 5
+ENOUGH_RANDOM_ROWS = 1000
+MOST_OF_THE_RANDOM_ROWS = 0.5
+ENOUGH_FAMILIES = 20
 
 
 @dataclass(frozen=True)
@@ -91,13 +97,15 @@ def make_splits(
 ) -> list[Split]:
     _check_training_labels(dataset)
     _check_held_out_labels(dataset, settings)
+    _check_random_rows(dataset)
     if (settings.folds or settings.group_column) and dataset.test and dataset.validation:
         raise DataError("With validation and test rows of your own, no rows are left for folds or groups to hold out.")
     if earlier and not any(earlier.sides(dataset, seeds[0], None)):
         raise DataError(
             f"{dataset.source}: none of its texts is in run {earlier.name}, whose text was {earlier.inputs}."
         )
-    has_whole_cell = bool(settings.group_column) or not (settings.test_fraction or dataset.test)
+    has_no_test_rows = not (settings.test_fraction or dataset.test) or why_not_split(dataset, settings)
+    has_whole_cell = bool(settings.group_column or has_no_test_rows)
     if has_whole_cell:
         splits = _splits_around_a_whole_cell(dataset, settings, seeds)
     else:
@@ -113,16 +121,31 @@ def make_splits(
     return splits
 
 
+def why_not_split(dataset: Dataset, settings: DataSettings) -> str | None:
+    """Says why every row is cross-validated although the settings leave the usual test split."""
+    is_as_usual = settings.test_fraction == USUAL_TEST_FRACTION and not (settings.folds or settings.group_column)
+    if dataset.test or not is_as_usual:
+        return None
+    rows = dataset.positions("train")
+    at_random = len(dataset.at_random(rows))
+    if dataset.has_picked_rows and at_random < ENOUGH_RANDOM_ROWS:
+        return f"Only the {at_random:,} random rows can score a model"
+    families = len({dataset.bundles[index] for index in rows})
+    if families < ENOUGH_FAMILIES <= len(rows) / 2 and not (dataset.validation or settings.extends):
+        return f"The rows are copies and near copies of only {families} texts"
+    return None
+
+
 def _splits_around_a_whole_cell(dataset: Dataset, settings: DataSettings, seeds: list[int]) -> list[Split]:
     """No validation rows are carved, since the held-out rows serve to compare the rungs too."""
     train, validation, test = (dataset.positions(side) for side in ("train", "validation", "test"))
     splits = [Split(seeds[0], None, None, train + validation, [], test, is_whole=True)]
-    usual_fraction = DataSettings().test_fraction
-    held_outs = _held_outs(dataset, settings.model_copy(update={"test_fraction": usual_fraction}), seeds[0], None)
+    held_outs = _held_outs(dataset, settings.model_copy(update={"test_fraction": USUAL_TEST_FRACTION}), seeds[0], None)
     for seed in seeds:
         for held in held_outs:
-            split = Split(seed, held.fold, held.group, unrelated(dataset, train, held.rows), validation, held.rows)
-            splits.append(replace(split, validation=held.rows, test=test) if test else split)
+            scored = dataset.at_random(held.rows)
+            split = Split(seed, held.fold, held.group, unrelated(dataset, train, held.rows), validation, scored)
+            splits.append(replace(split, validation=scored, test=test) if test else split)
     return splits
 
 
@@ -147,7 +170,7 @@ def _make_split(
 def _held_outs(dataset: Dataset, settings: DataSettings, seed: int, earlier: EarlierRun | None) -> list[_HeldOut]:
     rng = np.random.default_rng(settings.split_seed)
     if settings.group_column:
-        return _held_out_groups(dataset, settings, rng)
+        return [held for held in _held_out_groups(dataset, settings, rng) if dataset.at_random(held.rows)]
     if settings.folds:
         folds = _folds(dataset, settings.folds, rng, seed, earlier)
         return [_HeldOut(rows, fold) for fold, rows in enumerate(folds, start=1)]
@@ -179,7 +202,7 @@ def _folds(
     dataset: Dataset, count: int, rng: np.random.Generator, seed: int, earlier: EarlierRun | None
 ) -> list[list[int]]:
     """A row that the `earlier` run had keeps its fold."""
-    free = dataset.positions("train")
+    free = dataset.at_random(dataset.positions("train"))
     distinct = len({dataset.bundles[index] for index in free})
     if distinct < count:
         raise DataError(f"{dataset.source}: {count} folds need at least {count} distinct texts; there are {distinct}.")
@@ -216,11 +239,14 @@ def _set_aside(
     If there are neither, the share comes from any rows that the earlier run did not train on.
     """
     kept: list[int] = []
-    trained: list[int] = []
+    trained = [index for index in rows if dataset.rows[index].is_picked]
+    if trained:  # the fraction is of all the rows, and the random ones have to make it up
+        fraction = max(fraction, min(fraction * len(rows) / max(len(rows) - len(trained), 1), MOST_OF_THE_RANDOM_ROWS))
+        rows = dataset.at_random(rows)
     free = rows
     if any(earlier_sides):
         kept = [index for index in rows if earlier_sides[index] == side]
-        trained = [index for index in rows if earlier_sides[index] == "train"]
+        trained += [index for index in rows if earlier_sides[index] == "train"]
         free = [index for index in rows if earlier_sides[index] is None]
         if not kept and not free:
             free = [index for index in rows if earlier_sides[index] != "train"]
@@ -239,7 +265,7 @@ def _usual_validation_fraction(rows: int) -> float:
 
 def _check_training_labels(dataset: Dataset) -> None:
     source = dataset.source
-    column = some(dataset.label_columns)
+    column = some(dataset.label_columns or ["label"])
     if len({row.label for row in dataset.train}) < 2:
         labels = dataset.train[0].labels
         if not labels:
@@ -249,7 +275,7 @@ def _check_training_labels(dataset: Dataset) -> None:
         else:
             shared = f"the labels {some(labels)}"
         raise DataError(f"{source}: every row has {shared}; a classifier needs two.")
-    if len(dataset.labels) == dataset.label_counts.total():
+    if len(dataset.label_counts) == dataset.label_counts.total():
         raise DataError(
             f"{source}: every row has its own value of {column}, so there is nothing to learn from. "
             f"Add rows, or choose another column with {option('--label-column')}."
@@ -261,13 +287,22 @@ def _check_training_labels(dataset: Dataset) -> None:
         )
 
 
+def _check_random_rows(dataset: Dataset) -> None:
+    at_random = len(dataset.at_random(dataset.positions("train")))
+    if dataset.has_picked_rows and at_random < FEWEST_RANDOM_ROWS and not (dataset.test and dataset.validation):
+        raise DataError(
+            f"{dataset.source}: only rows that were drawn at random can score a model, and {at_random} of those have "
+            f"a label. Label at least {FEWEST_RANDOM_ROWS} rows of a sheet whose column 'picked' says random."
+        )
+
+
 def _check_held_out_labels(dataset: Dataset, settings: DataSettings) -> None:
     trained_on = f"the training rows of {dataset.source}" if settings.split_column else dataset.source
     spellings = {spelling_key(label): label for label in dataset.labels}
     problems = []
     for row in (*dataset.validation, *dataset.test):
         for label in row.labels:
-            if label not in dataset.label_counts:
+            if label not in dataset.label_counts and label not in dataset.awaited_labels:
                 twin = spellings.get(spelling_key(label))
                 hint = "" if twin is None else f", which has {twin!r}"
                 problems.append(f"{row.origin}: the label {label!r} does not occur in {trained_on}{hint}.")

@@ -29,11 +29,13 @@ def summarise(dataset: Dataset, settings: DataSettings, seed: int, earlier: Earl
         "text_column": dataset.inputs.text_columns[0],
         "text_columns": dataset.inputs.text_columns,
         "pair_column": dataset.inputs.pair_column,
-        "label_column": dataset.label_columns[0],
+        "label_column": dataset.label_columns[0] if dataset.label_columns else None,
         "label_columns": dataset.label_columns,
         "multi_label": dataset.multi_label,
         "labels": dict(dataset.label_counts.most_common()),
         "rows_without_labels": sum(not row.label for row in dataset.train),
+        "picked_rows": sum(row.is_picked for row in dataset.train),
+        "unlabelled_rows": dataset.overlay.unlabelled_rows,
         "validation_rows": len(dataset.validation),
         "test_rows": len(dataset.test),
         "unknown_rows": {side: len(rows) for side, rows in dataset.unknown.items()},
@@ -49,7 +51,7 @@ def summarise(dataset: Dataset, settings: DataSettings, seed: int, earlier: Earl
             "words": _spread([len(text.split()) for text in texts]),
         },
         "splits": [_describe(dataset, split) for split in splits],
-        "notes": dataset.notes + split_notes(dataset, splits, earlier),
+        "notes": dataset.notes + split_notes(dataset, settings, splits, earlier),
         "problems": problems,
     }
 

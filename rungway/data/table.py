@@ -127,6 +127,8 @@ class Table:
             f"{brief} Its columns are {', '.join(map(repr, self.columns))}. "
             f"Choose with {option(f'--{role}-column')}, or data.{role}_column in rungway.yaml."
         )
+        if role == "label" and not found:
+            message += f" If the texts have no labels, `rungway label` and {option('--labels')} add them."
         if self.may_lack_header and not found:
             message += f" If those are a row of data and not names, use {option('--no-header')}."
         raise DataError(message, brief=brief)

@@ -20,7 +20,10 @@ def take_unknown(
     held: dict[str, list[Row]],
     families_in: Callable[[list[Row]], Numbers],
 ) -> dict[str, list[Row]]:
-    """Removes the unknown rows from `train` and `held`, in place, and gives them by side."""
+    """Removes the unknown rows from `train` and `held`, in place, and gives them by side.
+
+    Those that were picked can show nothing, and are a side of their own.
+    """
     label = settings.unknown_label
     if label is None:
         return {}
@@ -38,7 +41,8 @@ def take_unknown(
         if unknown[side] and not rows and side != "validation":
             raise DataError(f"{source}: every {side} row has the unknown label, {label!r}. Add other rows.")
 
-    of_the_file = unknown["train"]
+    of_the_file = [row for row in unknown["train"] if not row.is_picked]
+    picked = [row for row in unknown["train"] if row.is_picked]
     families = families_in(of_the_file)
     has_test_rows_to_carve = not (has_own_test or settings.group_column)
     shuffled = np.random.default_rng(settings.split_seed).permutation(np.unique(families))
@@ -48,4 +52,5 @@ def take_unknown(
         "train": list(compress(of_the_file, ~is_tested)),
         "validation": unknown["validation"],
         "test": [*compress(of_the_file, is_tested), *unknown["test"]],
+        **({"picked": picked} if picked else {}),
     }

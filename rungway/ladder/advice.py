@@ -6,18 +6,13 @@ A gain is None where the rows cannot tell. `make truth` buys what is advised, an
 from dataclasses import dataclass
 from typing import Any
 
+from rungway.models.curve import LITTLE_LEFT, ROWS_FOR_A_PLATEAU, WORTH_HAVING, gain_from_twice_the_rows
 from rungway.models.evidence import Evidence
 from rungway.models.predictions import Score
 from rungway.trainer.rungs.table import PROBE, RUNGS, Rung
 
-WORTH_HAVING = 0.005
-"""A smaller gain in the metric is not worth paying for."""
 UNLIKE_BY = 0.05
 """A test score whose whole interval is this far under the held-out score shows that the two kinds of rows differ."""
-MOST_OF_THE_ERROR = 0.5
-"""No purchase is expected to remove more than this share of the error that is left."""
-ROWS_FOR_A_PLATEAU = 1000
-"""On fewer held-out rows, a gain of WORTH_HAVING is only a few rows, which can be missing by chance."""
 FEW_ROWS_A_LABEL = 300
 MANY_ROWS_A_LABEL = 1000
 """Between these two, fine-tuning gains something about as often as not."""
@@ -25,9 +20,6 @@ ENCODER_LEAD = 0.01
 """A probe that leads TF-IDF by this much has an encoder that knows the task already."""
 ENCODER_LAG = 0.15
 """A probe that is further behind TF-IDF than this has an encoder that makes little of the texts."""
-LITTLE_LEFT = 0.04
-"""The last errors are often ones that no model avoids. A purchase may remove only an eighth of them, which is too
-little under this."""
 FINE_TUNING_SHARE = 0.04
 """Where fine-tuning helps, it removes about this share of the error that is left."""
 
@@ -62,7 +54,8 @@ def advise(evidence: Evidence, validation: dict[str, Score], test: Score, labels
     if lower_rungs:
         last_gain = validation[top_rung].value - max(validation[rung].value for rung in lower_rungs)
 
-    from_more_labels = None if test_rows_differ else _from_more_labels(evidence, error_left)
+    forecast = None if test_rows_differ else evidence.get("from_twice_the_rows")
+    from_more_labels = gain_from_twice_the_rows(forecast, error_left, evidence["checked_rows"])
     from_next_rung = (
         _from_next_rung(evidence, RUNGS[top_rung], from_more_labels, error_left, labels) if next_rung else None
     )
@@ -102,20 +95,6 @@ def as_json(advice: Advice, evidence: Evidence, test: Score) -> dict[str, Any]:
         },
         DEARER_RUNG: {"rung": advice.next_rung, "last_gain": advice.last_gain, "gain": advice.from_next_rung},
     }
-
-
-def _from_more_labels(evidence: Evidence, error_left: float) -> float | None:
-    """Gives a gain only if the rows show on which side of WORTH_HAVING it is."""
-    forecast = evidence.get("from_twice_the_rows")
-    if forecast is None:
-        return None
-    gain, margin = forecast["gain"], forecast["margin"]
-    at_most = MOST_OF_THE_ERROR * error_left
-    if forecast["is_learning"] and gain - margin >= WORTH_HAVING:
-        return min(gain, at_most) if error_left >= LITTLE_LEFT else None
-    if min(gain + margin, at_most) < WORTH_HAVING and evidence["checked_rows"] >= ROWS_FOR_A_PLATEAU:
-        return max(min(gain, at_most), 0)
-    return None
 
 
 def _from_next_rung(

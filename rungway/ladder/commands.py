@@ -7,16 +7,22 @@ from pathlib import Path
 from typing import Any, Protocol
 
 from rungway.data.settings import DataSettings
+from rungway.data.sheets.layout import USUAL_ROWS
+from rungway.data.sheets.reading import next_sheet
 from rungway.files import FRAME_FILE
 from rungway.jobs.run import Run
 from rungway.ladder.record import training_of
-from rungway.settings.about import FlagGroup
+from rungway.settings.about import ROW_FLAGS, FlagGroup
 from rungway.settings.experiment import Experiment
 from rungway.settings.options import Option, Shape
 from rungway.settings.schema import OPTIONS
+from rungway.trainer.rungs.table import RUNGS
 
 OTHER_FLAGS_OF_RUN = ("group_column", "folds", "encoding", "model", "provider", "gpus", "cap")
 """`rungway run` takes these beside the flags of every group."""
+OTHER_FLAGS_OF_LABEL = ("group_column", "encoding", "model", "metric")
+"""`rungway label` takes these beside the flags about the rows."""
+SHEETS_FOLDER = "labels"
 
 
 class Commands(Protocol):
@@ -24,7 +30,7 @@ class Commands(Protocol):
 
     def retrain(self, rungs: list[str]) -> str: ...
 
-    def extend(self, rungs: list[str]) -> str | None: ...
+    def pick_rows(self) -> str | None: ...
 
     def add_rung(self, rung: str) -> str: ...
 
@@ -35,6 +41,10 @@ def rule_as_flags(asked: dict[str, Any]) -> str:
     return shlex.join(word for name, value in asked.items() for word in (OPTIONS[name].flag, str(value)))
 
 
+def _is_a_flag_of_label(option: Option) -> bool:
+    return option.about.flag_group in ROW_FLAGS or option.name in OTHER_FLAGS_OF_LABEL
+
+
 @dataclass(frozen=True)
 class RunCommands:
     run: Run
@@ -43,10 +53,20 @@ class RunCommands:
         return self._path(self.run.path.parent / self._name / model)
 
     def retrain(self, rungs: list[str]) -> str:
-        return self._run_again({"rungs": rungs})
+        settings = {"rungs": rungs} | self._settings()
+        return self._in_python(settings) if self._is_of_a_frame else self._command("run", settings)
 
-    def extend(self, rungs: list[str]) -> str:
-        return self._run_again({"rungs": rungs, "extends": self._name})
+    def pick_rows(self) -> str | None:
+        """Gives None for a DataFrame, whose file is gone."""
+        data = training_of(self.run).experiment.data
+        if self._is_of_a_frame:
+            return None
+        settings = {name: value for name, value in self._settings().items() if _is_a_flag_of_label(OPTIONS[name])}
+        rungs = training_of(self.run).experiment.rungs
+        if not any(RUNGS[rung].has_encoder for rung in rungs):
+            settings["rungs"] = rungs
+        sheet = next_sheet(data.sheets, self.run.project / SHEETS_FOLDER)
+        return self._command("label", settings, "--rows", str(USUAL_ROWS), "--out", self._path(sheet))
 
     def add_rung(self, rung: str) -> str:
         return self._line("resume", self._name, "--rungs", rung)
@@ -76,14 +96,15 @@ class RunCommands:
         project = [] if self._is_in_the_project else ["--project", str(self.run.project)]
         return shlex.join(["rungway", *words, *project])
 
-    def _run_again(self, changes: dict[str, Any]) -> str:
+    @property
+    def _is_of_a_frame(self) -> bool:
+        return Path(str(training_of(self.run).experiment.data.train)).name == FRAME_FILE.format(side="data")
+
+    def _command(self, name: str, settings: dict[str, Any], *words: str) -> str:
         training = training_of(self.run)
-        data, settings = str(training.experiment.data.train), changes | self._settings()
-        if Path(data).name == FRAME_FILE.format(side="data"):
-            return self._in_python(settings)
         flags = [word for name, value in settings.items() for word in self._flag(OPTIONS[name], value)]
         config = ["--config", self._path(training.config_file)] if training.config_file else []
-        return self._line("run", self._path(data), *flags, *config)
+        return self._line(name, self._path(str(training.experiment.data.train)), *flags, *config, *words)
 
     def _in_python(self, settings: dict[str, Any]) -> str:
         """The files that `rungway.run` wrote for its DataFrames are gone once it returns."""
@@ -130,7 +151,7 @@ class InMemoryCommands:
     def retrain(self, rungs: list[str]) -> str:
         return f"ladder.set_params(rungs={rungs}).fit(X, y)"
 
-    def extend(self, rungs: list[str]) -> None:
+    def pick_rows(self) -> None:
         return None
 
     def add_rung(self, rung: str) -> str:

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pyarrow.parquet as pq
 
-from rungway.data.dataset import text_key
+from rungway.data.keys import text_key
 from rungway.data.splits import EarlierRun, Split
 from rungway.errors import ConfigError
 from rungway.jobs.run import DATA_FOLDER, Run, home_of

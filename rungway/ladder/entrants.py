@@ -12,7 +12,7 @@ import pyarrow.parquet as pq
 from safetensors import SafetensorError
 from safetensors.numpy import load_file
 
-from rungway.data.dataset import text_key
+from rungway.data.keys import text_key
 from rungway.errors import ConfigError
 from rungway.jobs.run import DATA_FOLDER, Run
 from rungway.ladder.cells import predictions_by_cell, shipped

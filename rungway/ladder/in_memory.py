@@ -15,7 +15,7 @@ from rungway.data.splits import Split, make_splits
 from rungway.events import warn
 from rungway.ladder.commands import InMemoryCommands
 from rungway.ladder.summary import LadderResults, RowFacts, RungOutlay, RungResults, summary_of
-from rungway.ladder.training_data import check_metric, check_ranking, choose_base, note_on_cut_texts
+from rungway.ladder.training_data import check_ranking, choose_base, note_on_cut_texts
 from rungway.models.base_model import BaseEncoder
 from rungway.models.distances import Distances
 from rungway.models.encoder_facts import Trial
@@ -95,11 +95,15 @@ class TrainedLadder:
         ruled = self.ruling.apply(rule)
         scorer = _Scorer(rows, self.config.metric)
         scored_rows, probabilities = self.ruling.scored_rows
-        groups = np.array([row.group for row in rows.dataset.rows], dtype=object)
+        dataset = rows.dataset
+        groups = np.array([row.group for row in dataset.rows], dtype=object)
+        picked = sum(row.is_picked for row in dataset.rows)
         results = LadderResults(
             metric=self.config.metric,
             cells=[cell.cell for cell in self.cells],
-            rows=RowFacts(len(groups), rows.own_test, rows.dataset.families, groups),
+            rows=RowFacts(
+                len(groups), rows.own_test, dataset.families, groups, dataset.overlay.unlabelled_rows, picked
+            ),
             model=self.base.model if self.base else None,
             trial=self.trial,
             outlays={name: RungOutlay("completed", 0.0, 0.0, rung.seconds, None) for name, rung in self.rungs.items()},
@@ -119,11 +123,11 @@ def fit_in_memory(dataset: Dataset, config: Config) -> tuple[ShippedInMemory, di
 
 
 def train_in_memory(dataset: Dataset, config: Config) -> TrainedLadder:
-    check_metric(config)
+    config.check_metric()
     splits = make_splits(dataset, config.data, config.seeds)
     check_ranking(config, dataset, splits)
     check_memory(dataset, config.rungs, config.recipe)
-    for note in [*dataset.notes, *split_notes(dataset, splits)]:
+    for note in [*dataset.notes, *split_notes(dataset, config.data, splits)]:
         warn(note)
     cells = [_cell_of(split) for split in splits]
     rows = SplitRows(

@@ -54,6 +54,8 @@ class Training(BaseModel):
     """Whether any cell has validation rows."""
     known_share: float = 0
     """The share of the texts whose vectors come from the trial or from an earlier run."""
+    unlabelled_rows: int = 0
+    picked_rows: int = 0
     config_file: str | None = None
     """The `--config` that the run began with."""
     climbs_to: str | None = Field(default=None, exclude_if=lambda rung: rung is None)

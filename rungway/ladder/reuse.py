@@ -1,4 +1,4 @@
-"""Finds the texts that an earlier run of the project has embedded with the same encoder."""
+"""Finds the texts that `rungway label` or an earlier run of the project has embedded with the same encoder."""
 
 from collections.abc import Sequence
 from contextlib import suppress
@@ -10,6 +10,7 @@ from rungway.jobs.run import Run, readable_runs
 from rungway.ladder.estimates import RUNS_LOOKED_AT
 from rungway.ladder.record import Training, training_of, training_runs
 from rungway.ladder.rows import stored_columns
+from rungway.models.vector_store import VectorStore
 from rungway.trainer.errors import SetupError
 from rungway.trainer.known_vectors import VectorsByText
 from rungway.trainer.probing import Embeddings
@@ -19,7 +20,14 @@ from rungway.trainer.runtime.pairs import single_texts
 from rungway.trainer.spec import EMBEDDINGS_FILE
 
 
-def vectors_of_an_earlier_run(run: Run, texts: Sequence[Text]) -> VectorsByText:
+def vectors_at_hand(run: Run, texts: Sequence[Text]) -> VectorsByText:
+    training = training_of(run)
+    assert training.model is not None
+    store = VectorStore(run.books.private(), training.model, training.experiment.recipe.max_length)
+    return {**_vectors_of_an_earlier_run(run, texts), **store.known(texts)}
+
+
+def _vectors_of_an_earlier_run(run: Run, texts: Sequence[Text]) -> VectorsByText:
     """Takes the newest run that has some of these texts, and its probe's embeddings whole."""
     wanted = set(single_texts(texts))
     for earlier in training_runs(islice(readable_runs(run.project), RUNS_LOOKED_AT)):

@@ -8,6 +8,7 @@ import pyarrow.parquet as pq
 
 from rungway.data.dataset import Dataset
 from rungway.data.rows import Row
+from rungway.data.sheets.overlay import Overlay
 from rungway.jobs.run import DATA_FOLDER, RUN_FILE
 from rungway.ladder.record import Training, training_in
 from rungway.models.rows import ModelRows, SplitRows, cells_to_ship_by
@@ -17,6 +18,7 @@ from rungway.trainer.runtime.model_spec import SHIP
 from rungway.trainer.spec import ROWS_FILE
 
 UNKNOWN_FILE = "unknown.parquet"
+UNLABELLED_FILE = "unlabelled.parquet"
 
 
 def stored_rows(home: Path, training: Training) -> SplitRows:
@@ -27,6 +29,8 @@ def stored_rows(home: Path, training: Training) -> SplitRows:
     if unknown_label:
         sides = ("train", "validation", "test")
         dataset.unknown = {side: _read(folder / UNKNOWN_FILE, ("side", "==", side)) for side in sides}
+    if (folder / UNLABELLED_FILE).exists():
+        dataset.overlay = Overlay(training.unlabelled_rows, _read(folder / UNLABELLED_FILE))
     if "family" in pq.read_schema(folder / ROWS_FILE).names:
         dataset.families = pq.read_table(folder / ROWS_FILE, columns=["family"])["family"].to_numpy()
     cell, *others = (load_cell_rows(folder, cell) for cell in cells_to_ship_by(training.cells))
@@ -58,6 +62,7 @@ def rows_of_model(folder: Path) -> ModelRows | None:
 
 def _read(path: Path, *filters: tuple[str, str, str]) -> list[Row]:
     table = pq.read_table(path, filters=list(filters) or None).to_pydict()
-    labels = [label if isinstance(label, str) else tuple(label) for label in table["label"]]
+    labels = [tuple(label) if isinstance(label, list) else label for label in table["label"]]
     pairs = table.get("pair", [None] * len(labels))
-    return list(map(Row, table["text"], labels, table["group"], table["origin"], pairs))
+    are_picked = table.get("is_picked", [False] * len(labels))
+    return list(map(Row, table["text"], labels, table["group"], table["origin"], pairs, are_picked))

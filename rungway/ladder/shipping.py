@@ -9,7 +9,7 @@ from pathlib import Path
 import pyarrow.parquet as pq
 from safetensors import SafetensorError
 
-from rungway.data.files import refuse_to_overwrite
+from rungway.data.sheets.writing import check_destination
 from rungway.disk import explaining_failed_writes
 from rungway.errors import ConfigError
 from rungway.events import warn
@@ -84,13 +84,15 @@ def write_suspects_of(run: Run, out: Path) -> dict[str, int]:
     if evidence is None or not path.exists():
         raise ConfigError(f"Run {run.run_id} has no shipped model with a list of suspects. Give `audit` its data.")
     training = training_of(run)
-    refuse_to_overwrite(out, training.experiment.data.files)
+    data = training.experiment.data
+    check_destination(out, data)
     try:
         dataset, suspects = stored_rows(run.path, training).dataset, load_suspects(path)
     except (OSError, ValueError) as error:
         raise ConfigError(f"The rows of run {run.run_id} cannot be read ({error}). Give `audit` its data.") from None
     dataset.inputs = training.inputs
-    return write_suspects(dataset, training.labels, suspects, evidence["checked_rows"], out)
+    found = write_suspects(dataset, data, training.labels, suspects, out)
+    return {"rows": evidence["checked_rows"], **found, "unlabelled_rows": training.unlabelled_rows}
 
 
 def _stored_evidence(run: Run) -> Evidence | None:
@@ -118,7 +120,7 @@ def _build(run: Run, basis: Basis, rule: Rule, *, only_if_promised: bool) -> Non
     training = training_of(run)
     rows = stored_rows(run.path, training)
     rungs, notes = _trained_rungs(run, basis["rungs"])
-    selection = select(rows, rungs, run.config, training.trial.second if training.trial else None)
+    selection = select(rows, rungs, run.config, training.trial.second if training.trial else None, run.books.private())
     chosen, outlook = selection.chosen, selection.outlook()
     notes += selection.evidence["notes"]
     ruling = _ruling(run, chosen, rows, selection.evidence["latency_ms"])

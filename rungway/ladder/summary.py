@@ -56,6 +56,8 @@ class RowFacts:
     families: Any = None
     groups: Any = None
     """These and the `families` have a value for each row, or are None if they are not known."""
+    unlabelled: int = 0
+    picked: int = 0
 
 
 @dataclass(frozen=True)
@@ -103,7 +105,14 @@ def summarise(run: Run, failed: str | None = None, reason: str | None = None) ->
     results = LadderResults(
         metric=metric,
         cells=training.cells,
-        rows=RowFacts(training.rows, training.own_test, columns.get("family"), columns.get("group")),
+        rows=RowFacts(
+            training.rows,
+            training.own_test,
+            columns.get("family"),
+            columns.get("group"),
+            training.unlabelled_rows,
+            training.picked_rows,
+        ),
         model=training.model,
         trial=training.trial,
         outlays=_outlays(run, finished, failed, reason),
@@ -156,6 +165,7 @@ def summary_of(results: LadderResults, commands: Commands) -> dict[str, Any]:
         "run_id": None,
         "metric": metric,
         "cross_validated": results.is_cross_validated,
+        "unlabelled_rows": results.rows.unlabelled,
         "recommended": None,
         "verdict": None,
         "entries": [],
@@ -183,7 +193,7 @@ def summary_of(results: LadderResults, commands: Commands) -> dict[str, Any]:
         labels = len(results.shipped.task.labels)
         advice = advise(evidence, validation, headline.score, labels, own_test=results.rows.own_test)
         labelled_rows = results.rows.count - results.rows.own_test * headline.rows
-        what_next = next_entry(advice, evidence, labelled_rows, rungs, commands)
+        what_next = next_entry(advice, evidence, labelled_rows, results.rows.unlabelled, commands)
         summary["advice"] = as_json(advice, evidence, headline.score) | {
             "text": what_next.lines[0],
             "command": what_next.command,
@@ -212,9 +222,10 @@ def _headline(results: LadderResults, predictions: Predictions, scores: Scores) 
     first, part = results.cells[0], ""
     if first.fold and not results.rows.own_test:
         part = f' of the group "{on_one_line(first.group)}"' if first.group else " of the first fold"
-    is_most = 2 * len(rows) > results.rows.count
+    is_most = 2 * len(rows) > results.rows.count - results.rows.picked
+    unit = "random row" if results.rows.picked else "row"
     return Headline(
-        results.metric, scores[results.metric], len(rows), results.is_cross_validated, is_most, groups, part
+        results.metric, scores[results.metric], len(rows), results.is_cross_validated, is_most, groups, part, unit
     )
 
 

@@ -14,6 +14,7 @@ from rungway.jobs.demand import Compute, Demand
 from rungway.jobs.run import DATA_FOLDER, Run
 from rungway.ladder.estimates import Sample, least_memory_gb, read_history, stored_gb
 from rungway.ladder.record import training_of
+from rungway.ladder.rows import UNLABELLED_FILE
 from rungway.leasing.manifest import Manifest
 from rungway.providers import torch_range
 from rungway.providers.job import Files, Job, files_under
@@ -133,7 +134,7 @@ def trainer_job(
     for name, spec in specs.items():
         files = files | {f"inputs/{name}": replace(spec, model=model, **machine).dumps().encode()}
     return replace(
-        bare_trainer_job(offer, units, files_under(run.path / DATA_FOLDER, "inputs") | files),
+        bare_trainer_job(offer, units, _stored_inputs(run) | files),
         secrets=hub_secrets(model),
         # A linear fit is silent, however long it takes.
         no_progress_s=run.config.no_progress_minutes * 60 if model else None,
@@ -182,3 +183,9 @@ def judge_trainer(name: str, manifest: Manifest, log: str) -> None:
         raise kind(f"{name} failed: {manifest.error.message}\nIts log: {log}")
     if manifest.outcome == "failed":
         raise TransientJobError(f"The trainer of {name} {how_it_ended(manifest.exit_code)}. Its log: {log}")
+
+
+def _stored_inputs(run: Run) -> dict[str, Any]:
+    """No job needs the unlabelled texts, so they never leave this machine."""
+    files = files_under(run.path / DATA_FOLDER, "inputs")
+    return {name: file for name, file in files.items() if name != f"inputs/{UNLABELLED_FILE}"}

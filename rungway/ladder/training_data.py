@@ -19,8 +19,8 @@ from rungway.files import replacing
 from rungway.jobs.run import DATA_FOLDER, Run
 from rungway.ladder.earlier import earlier_run, stored_splits
 from rungway.ladder.record import Training, training_of
-from rungway.ladder.reuse import vectors_of_an_earlier_run
-from rungway.ladder.rows import UNKNOWN_FILE, stored_rows
+from rungway.ladder.reuse import vectors_at_hand
+from rungway.ladder.rows import UNKNOWN_FILE, UNLABELLED_FILE, stored_rows
 from rungway.ledger.books import Books
 from rungway.models.base_model import BaseEncoder
 from rungway.models.encoder_facts import Trial
@@ -48,11 +48,6 @@ class ChosenBase(NamedTuple):
     """What it gave the texts of the trial."""
 
 
-def check_metric(experiment: Experiment) -> None:
-    if experiment.metric == "micro_f1" and not experiment.data.multi_label:
-        raise ConfigError("metric: micro_f1 is for multi-label data. With one label for each text, it is the accuracy.")
-
-
 def check_ranking(experiment: Experiment, dataset: Dataset, splits: list[Split]) -> None:
     """Refuses a metric that the rows which would be scored do not define."""
     if experiment.metric not in RANKING_METRICS or dataset.multi_label:
@@ -72,7 +67,7 @@ def draft_training(
     run: Run, experiment: Experiment, other_lengths: Iterable[int] = (), *, keeps_a_model: bool = True
 ) -> None:
     """`other_lengths` are the values of max_length that a sweep needs tokens for."""
-    check_metric(experiment)
+    experiment.check_metric()
     dataset = load_dataset(experiment.data)
     earlier = earlier_run(run.project, experiment.data.extends)
     splits = make_splits(dataset, experiment.data, experiment.seeds, earlier)
@@ -95,10 +90,12 @@ def draft_training(
         train_share=sum(len(split.train) for split in splits) / in_all_cells,
         scored_share=sum(len(split.validation) + len(split.test) for split in splits) / in_all_cells,
         size=None,
-        notes=dataset.notes + split_notes(dataset, splits, earlier),
+        notes=dataset.notes + split_notes(dataset, experiment.data, splits, earlier),
         own_validation=bool(dataset.validation) and splits[0].validation == dataset.positions("validation"),
         own_test=bool(dataset.test),
         has_validation=any(split.validation for split in splits),
+        unlabelled_rows=dataset.overlay.unlabelled_rows,
+        picked_rows=sum(row.is_picked for row in dataset.rows),
         config_file=str(run.config_file.resolve()) if run.config_file else None,
     )
     run.define(training=training)
@@ -157,7 +154,7 @@ def _pin_encoder(run: Run, dataset: Dataset, splits: list[Split], other_lengths:
 
 def _pass_on_known_vectors(run: Run, texts: list[Text], from_the_trial: VectorsByText) -> None:
     """A rented GPU gets only the trial's, since it embeds a whole dataset sooner than its vectors are uploaded."""
-    from_earlier = vectors_of_an_earlier_run(run, texts) if _trains_here(run.config) else {}
+    from_earlier = vectors_at_hand(run, texts) if _trains_here(run.config) else {}
     known = KnownVectors.among(texts, {**from_earlier, **from_the_trial})
     if known is None:
         return
@@ -204,8 +201,8 @@ def choose_base(
         epochs = experiment.recipe.fitted(len(first.train), None).epochs
         passes_an_epoch = sum(RUNGS[rung].passes for rung in experiment.rungs) * len(first.train) / len(dataset.rows)
         cpu_passes = 1 + len(splits) * epochs * passes_an_epoch
-    memory = books.private() / "trials" if books else None
-    outcome = choose_encoder(config, dataset, [*first.train, *first.validation], cpu_passes, memory)
+    private_folder = books.private() if books else None
+    outcome = choose_encoder(config, dataset, [*first.train, *first.validation], cpu_passes, private_folder)
     return ChosenBase(outcome.trial.winner.address, outcome.trial, outcome.winners_vectors)
 
 
@@ -233,6 +230,9 @@ def _describe(training: Training, first: Split, encoder_settings: str) -> None:
         inform(
             f"Rows   {len(first.train):,} train, {len(first.validation):,} validation, {len(first.test):,} test{cells}"
         )
+    picked, unlabelled = training.picked_rows, training.unlabelled_rows
+    if picked or unlabelled:
+        inform(f"       {picked:,} were picked and only train, and {unlabelled:,} more have no label")
     if training.model:
         inform(f"Model  {short(training.model.name)} at {training.model.revision.removeprefix('sha256:')[:12]}")
     if encoder_settings:
@@ -248,6 +248,8 @@ def _save_rows(run: Run, dataset: Dataset, splits: list[Split]) -> None:
     names = ["text", "label", "group", "origin"]
     if training_of(run).paired:
         names.append("pair")
+    if dataset.has_picked_rows:
+        names.append("is_picked")
     columns = {name: [getattr(row, name) for row in rows] for name in names}
     tables = {
         ROWS_FILE: pa.table(
@@ -258,6 +260,8 @@ def _save_rows(run: Run, dataset: Dataset, splits: list[Split]) -> None:
     if dataset.unknown:
         unknown = [row._asdict() | {"side": side} for side, of_side in dataset.unknown.items() for row in of_side]
         tables[UNKNOWN_FILE] = pa.Table.from_pylist(unknown)
+    if dataset.overlay.sample:
+        tables[UNLABELLED_FILE] = pa.Table.from_pylist([row._asdict() for row in dataset.overlay.sample])
     for name, table in tables.items():
         with replacing(run.path / DATA_FOLDER / name) as scratch:
             pq.write_table(table, scratch)

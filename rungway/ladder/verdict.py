@@ -10,11 +10,11 @@ from rungway.ladder.advice import (
     DEARER_RUNG,
     MORE_LABELS,
     NOTHING,
-    WORTH_HAVING,
     Advice,
 )
 from rungway.ladder.commands import Commands
 from rungway.ledger.money import usd
+from rungway.models.curve import WORTH_HAVING
 from rungway.models.evidence import AgainstEarlier, Evidence
 from rungway.models.outcomes import bounds_in_words, on_one_line
 from rungway.models.predictions import FEW_ROWS, Score
@@ -28,6 +28,8 @@ OPENINGS = {
     NOTHING: "There is nothing more to buy.",
     CANNOT_TELL: "These rows cannot tell what would help most.",
 }
+MANY_UNTESTED = 0.1
+"""If the rows lack this share of the labels, a mean over the labels says little."""
 
 
 @dataclass(frozen=True)
@@ -44,16 +46,17 @@ class Headline:
     """How many groups the rows are from, if each was scored by a fit that had not seen it."""
     part: str = ""
     """Words for the rows, if they are only those of the first fold."""
+    unit: str = "row"
 
     def __str__(self) -> str:
         name = METRIC_NAMES[self.metric]
         score = f"{name[0].upper()}{name[1:]} {self.score.value:.3f} ({span(self.score.interval, ' to ')})"
         if self.groups:
-            return f"{score}, cross-validated on {counted(self.rows, 'row')} of {self.groups:,} held-out groups."
+            return f"{score}, cross-validated on {counted(self.rows, self.unit)} of {self.groups:,} held-out groups."
         if self.is_cross_validated and self.has_most_rows:
-            return f"{score}, cross-validated on {counted(self.rows, 'row')}."
+            return f"{score}, cross-validated on {counted(self.rows, self.unit)}."
         if self.is_cross_validated:
-            return f"{score}, cross-validated on one held-out part of {counted(self.rows, 'row')}."
+            return f"{score}, cross-validated on one held-out part of {counted(self.rows, self.unit)}."
         return f"{score} on {counted(self.rows, 'test row')}{self.part}."
 
 
@@ -73,6 +76,9 @@ def ship_entry(summary: dict[str, Any], evidence: Evidence, headline: Headline, 
         lines.append(_without_near_copies(unseen, headline))
     if caution := _caution(headline):
         lines.append(caution)
+    if headline.score.untested_share >= MANY_UNTESTED:
+        accuracy = f"{ship['metrics']['accuracy']:.3f} ({span(ship['intervals']['accuracy'], ' to ')})"
+        lines.append(f"Accuracy needs no row of each label, and is {accuracy}.")
     if evidence["rule"]:
         lines.append(rule_in_words(evidence["rule"], is_cross_validated=headline.is_cross_validated))
     if ship["earlier"]:
@@ -86,8 +92,8 @@ def rung_entry(rung: str, reason: str, headline: Headline, commands: Commands) -
     return VerdictEntry(title="Use", lines=list(filter(None, lines)))
 
 
-def next_entry(advice: Advice, evidence: Evidence, rows: int, rungs: list[str], commands: Commands) -> VerdictEntry:
-    """`rows` counts the labelled rows outside the user's own test file, and `rungs` are those of the shipped model."""
+def next_entry(advice: Advice, evidence: Evidence, rows: int, unlabelled: int, commands: Commands) -> VerdictEntry:
+    """`rows` counts the labelled rows outside the user's own test file."""
     prospects = {
         CORRECTED_LABELS: _on_correcting(advice, evidence),
         MORE_LABELS: _on_more_labels(advice, evidence, rows),
@@ -100,11 +106,14 @@ def next_entry(advice: Advice, evidence: Evidence, rows: int, rungs: list[str], 
     if advice.next == CORRECTED_LABELS:
         command = commands.list_suspects()
     elif advice.next == MORE_LABELS:
-        command = commands.extend(rungs)
-        if command:
-            lines.append("Once they are in the file:")
+        command = commands.pick_rows()
+        if command and not unlabelled:
+            lines.append("Add unlabelled texts to the data, and pick those that are most worth a label:")
     elif advice.next_rung and advice.next == DEARER_RUNG:
         command = commands.add_rung(advice.next_rung)
+    elif advice.next == CANNOT_TELL and unlabelled:
+        command = commands.pick_rows()
+        lines.append("Another batch of labels would help to tell:")
     elif advice.next_rung and advice.from_next_rung is None:
         lines.append("To find that out:")
         command = commands.add_rung(advice.next_rung)

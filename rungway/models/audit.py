@@ -1,28 +1,23 @@
 """Lists a dataset's likely label errors. Every row is judged by linear rungs that have not seen it."""
 
 from pathlib import Path
-from typing import Any
-
-import numpy as np
 
 from rungway.data.dataset import Dataset, load_dataset
 from rungway.data.errors import DataError
-from rungway.data.files import refuse_to_overwrite, write_table, writer_for
-from rungway.data.labels import separator_for
 from rungway.data.settings import DataSettings
-from rungway.data.table import Several, Table
-from rungway.errors import ConfigError
+from rungway.data.sheets import layout
+from rungway.data.sheets.writing import Question, check_destination, write_sheet
 from rungway.events import inform, warn
-from rungway.models.base_model import BaseEncoder
+from rungway.models.base_model import resolve_model
 from rungway.models.choice import HeldOut
-from rungway.models.learners import Learner
+from rungway.models.learners import Learner, linear_rungs
 from rungway.models.pool import Pool
-from rungway.models.serving import embed_rows, is_cpu_only
+from rungway.models.serving import is_cpu_only
 from rungway.models.settings import ChoiceSettings
 from rungway.models.suspects import Suspect, audit_of
 from rungway.models.trial import choose_encoder
+from rungway.models.vector_store import VectorStore
 from rungway.settings.paths import AUTO
-from rungway.trainer.rungs.table import RUNGS
 from rungway.trainer.runtime.outputs import Matrix
 from rungway.trainer.task import task_for
 from rungway.wording import short
@@ -32,16 +27,11 @@ AUDIT_PASSES = 30
 
 
 def audit_labels(
-    data: DataSettings, rung_names: list[str], settings: ChoiceSettings, out: Path, trials: Path | None = None
+    data: DataSettings, rung_names: list[str], settings: ChoiceSettings, out: Path, private_folder: Path | None = None
 ) -> dict[str, int]:
-    """Writes the suspects to `out`, and counts them. `trials` is the `memory` of `choose_encoder`."""
-    writer_for(out)  # it refuses an unknown format before the work is done
-    refuse_to_overwrite(out, data.files)
-    linear = [rung for rung in RUNGS.values() if rung.regulariser]
-    rungs = [rung for rung in linear if rung.name in rung_names]
-    if not rungs:
-        choices = " or ".join(rung.name for rung in linear)
-        raise ConfigError(f"An audit needs a linear rung. Add {choices} to the rungs.")
+    """Writes the suspects to `out`, and counts them. The project keeps trials and vectors in its `private_folder`."""
+    check_destination(out, data)
+    rungs = linear_rungs(rung_names)
     dataset = load_dataset(data)
     for message in dataset.notes:
         warn(message)
@@ -52,47 +42,41 @@ def audit_labels(
 
     judges = []
     for rung in rungs:
-        vectors = _embeddings(pool, settings, trials) if rung.has_encoder else None
+        vectors = _embeddings(pool, settings, private_folder) if rung.has_encoder else None
         inform(f"Cross-validating {rung.name}")
         learner = Learner(rung, pool, settings.recipe, vectors)
         learner.tune()
         judges.append(HeldOut(rung.name, pool.held_out, learner.held_out()))
-    return write_suspects(dataset, task.labels, audit_of(pool, judges).suspects, len(pool.held_out), out)
+    found = write_suspects(dataset, data, task.labels, audit_of(pool, judges).suspects, out)
+    return {"rows": len(pool.held_out), **found, "unlabelled_rows": dataset.overlay.unlabelled_rows}
 
 
 def write_suspects(
-    dataset: Dataset, labels: list[str], suspects: list[Suspect], checked: int, out: Path
+    dataset: Dataset, data: DataSettings, labels: list[str], suspects: list[Suspect], out: Path
 ) -> dict[str, int]:
-    """Gives the counts of `audit --json`."""
-    writer, table = writer_for(out), _table(dataset, labels, suspects)
-    writer.plan(table)
-    for message in write_table(writer, table.columns, [table], out):
+    """Writes them as a sheet, and counts them. The text is there as the model reads it, whatever its columns are."""
+    inputs = dataset.inputs
+    has_the_usual_columns = inputs.columns == ["text", "pair"][: len(inputs.columns)] and len(inputs.text_columns) == 1
+    text_columns = [] if dataset.tables and has_the_usual_columns else ["text", "pair"][: 1 + inputs.is_paired]
+    questions = []
+    for suspect in suspects:
+        row = dataset.rows[suspect.row]
+        details = {"text": row.text, "pair": row.pair, "doubt": round(suspect.doubt, 4), "origin": short(row.origin)}
+        questions.append(Question(row, layout.SUSPECT, suspect.suggested, details))
+    classes = dict.fromkeys(labels, "") | dataset.overlay.classes
+    more_columns = [layout.OLD_LABEL, "doubt", "origin"]
+    for message in write_sheet(out, questions, dataset, data, classes, text_columns, more_columns):
         warn(message)
-    likely_wrong = sum(suspect.is_likely for suspect in suspects)
-    return {"rows": checked, "suspects": len(suspects), "likely_wrong": likely_wrong}
+    return {"suspects": len(suspects), "likely_wrong": sum(suspect.is_likely for suspect in suspects)}
 
 
-def _embeddings(pool: Pool, settings: ChoiceSettings, trials: Path | None) -> Matrix:
+def _embeddings(pool: Pool, settings: ChoiceSettings, private_folder: Path | None) -> Matrix:
     name = settings.model
     if not isinstance(name, str) or name == AUTO:
         cpu_passes = AUDIT_PASSES if is_cpu_only() else 0
-        name = choose_encoder(settings, pool.dataset, pool.rows.tolist(), cpu_passes, trials).trial.winner.address
+        name = choose_encoder(
+            settings, pool.dataset, pool.rows.tolist(), cpu_passes, private_folder
+        ).trial.winner.address
     inform(f"Embedding {len(pool.rows):,} rows with {short(name.partition('@')[0])}")
-    embedder = BaseEncoder(name, ()).load(settings.recipe.max_length)
-    return embed_rows(embedder, pool.corpus, np.r_[pool.rows, pool.names])
-
-
-def _table(dataset: Dataset, labels: list[str], suspects: list[Suspect]) -> Table:
-    separator = separator_for(labels)
-
-    def cell(label: Any) -> object:
-        return label if isinstance(label, str) else Several(label, separator)
-
-    text_columns = ["text", "pair"] if dataset.inputs.is_paired else ["text"]
-    rows: list[list[object]] = []
-    for suspect in suspects:
-        row = dataset.rows[suspect.row]
-        texts = [getattr(row, name) for name in text_columns]
-        rows.append([*texts, cell(row.label), cell(suspect.suggested), round(suspect.doubt, 4), short(row.origin)])
-    columns = [*text_columns, "label", "suggested", "doubt", "origin"]
-    return Table("The audit", columns, rows, list(range(1, len(rows) + 1)), "row")
+    model, _ = resolve_model(name)
+    return VectorStore(private_folder, model, settings.recipe.max_length).embed(pool.corpus.texts)

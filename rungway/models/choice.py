@@ -40,6 +40,8 @@ class HeldOut:
     """It is None if the part cannot be timed on this machine."""
     encoder_size: int = 0
     """The parameters of its encoder, if it has one. Costs are compared by this, since a time varies with the load."""
+    instead_of: str | None = None
+    """It names another fit of the same part. No blend has both."""
 
 
 class Candidate:
@@ -147,6 +149,8 @@ def candidates_of(corpus: Corpus, parts: list[HeldOut]) -> list[Candidate]:
     candidates = []
     for size in range(1, len(parts) + 1):
         for subset in combinations(parts, size):
+            if any(part.instead_of == other.name for part in subset for other in subset):
+                continue
             candidate = Candidate(corpus, subset)
             if size == 1 or min(candidate.blend.weights) > LEAST_WEIGHT:
                 candidates.append(candidate)

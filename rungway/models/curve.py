@@ -20,6 +20,15 @@ SHARE_OF_THE_SPOILING = 0.45
 ones, and each further one does more harm than the last."""
 STANDARD_ERRORS = 1.7
 """A forecast's margin is so many."""
+WORTH_HAVING = 0.005
+"""A smaller gain in the metric is not worth paying for."""
+MOST_OF_THE_ERROR = 0.5
+"""No purchase is expected to remove more than this share of the error that is left."""
+LITTLE_LEFT = 0.04
+"""The last errors are often ones that no model avoids. A purchase may remove only an eighth of them, which is too
+little under this."""
+ROWS_FOR_A_PLATEAU = 1000
+"""On fewer held-out rows, a gain of WORTH_HAVING is only a few rows, which can be missing by chance."""
 
 
 def learning_curve(learners: list[Learner], metric: str) -> tuple[list[CurvePoint], Forecast | None]:
@@ -39,6 +48,19 @@ def learning_curve(learners: list[Learner], metric: str) -> tuple[list[CurvePoin
     has_grown = len({point["rows"] for point in points}) > len(SHARES)
     can_tell = has_grown and len(np.unique(blends[-1].clusters)) >= FEWEST_CLUSTERS
     return points, _forecast(*blends, metric=metric) if can_tell else None
+
+
+def gain_from_twice_the_rows(forecast: Forecast | None, error_left: float, held_out_rows: int) -> float | None:
+    """Gives a gain only if the rows show on which side of WORTH_HAVING it is."""
+    if forecast is None:
+        return None
+    gain, margin = forecast["gain"], forecast["margin"]
+    at_most = MOST_OF_THE_ERROR * error_left
+    if forecast["is_learning"] and gain - margin >= WORTH_HAVING:
+        return min(gain, at_most) if error_left >= LITTLE_LEFT else None
+    if min(gain + margin, at_most) < WORTH_HAVING and held_out_rows >= ROWS_FOR_A_PLATEAU:
+        return max(min(gain, at_most), 0)
+    return None
 
 
 def gain_from_correcting(learners: list[Learner], wrong_share: float, metric: str) -> float:
@@ -93,8 +115,16 @@ def _predicted(learners: list[Learner], folds: list[Fold]) -> list[Matrix]:
 
 
 def _with_fewer_rows(pool: Pool, fold: Fold, share: float) -> Fold:
-    """With one seed, the smaller sample lies mostly within the larger."""
-    sample = carve(pool.dataset, fold.train.tolist(), share, np.random.default_rng(0))
+    """With one seed, the smaller sample lies mostly within the larger.
+
+    Picked rows are taken back newest first. Without the earlier ones they teach far less, and the curve would be steep.
+    """
+    rows, dataset = np.sort(fold.train), pool.dataset
+    first_picked = next((place for place, row in enumerate(rows) if dataset.rows[row].is_picked), len(rows))
+    if share * len(rows) >= first_picked:
+        return Fold(rows[: round(share * len(rows))], fold.held_out)
+    before_picking = fold.train[np.isin(fold.train, rows[:first_picked])].tolist()
+    sample = carve(dataset, before_picking, share * (len(rows) / first_picked), np.random.default_rng(0))
     return Fold(np.array(sample, dtype=int), fold.held_out)
 
 

@@ -12,6 +12,7 @@ import numpy as np
 from joblib import cpu_count
 from threadpoolctl import ThreadpoolController
 
+from rungway.errors import ConfigError
 from rungway.models.choice import Candidate, HeldOut
 from rungway.models.fit_memory import bytes_of_a_fit, fits_at_once
 from rungway.models.pool import FEWEST_CLUSTERS, Pool
@@ -19,7 +20,7 @@ from rungway.trainer.corpus import Corpus
 from rungway.trainer.data import Fitted, Indices
 from rungway.trainer.privacy import without_lone_labels
 from rungway.trainer.recipe import AskedRecipe, Recipe
-from rungway.trainer.rungs.table import Rung
+from rungway.trainer.rungs.table import RUNGS, Rung
 from rungway.trainer.runtime.outputs import Matrix, Targets
 
 T = TypeVar("T")
@@ -53,7 +54,7 @@ class Learner:
 
     def fit(self, rows: Indices, c: float | None = None) -> Fitted:
         """Fits a model that only judges held-out rows and is never saved, so it may learn labels of a single text."""
-        return self._fit(self.pool.corpus, rows, c or self.c)
+        return self._fit(*self._examples(rows), c or self.c)
 
     def with_targets(self, targets: Targets) -> "Learner":
         """Gives one that has the same `c`, and learns other labels."""
@@ -62,7 +63,11 @@ class Learner:
         return other
 
     def fit_to_save(self, rows: Indices) -> Fitted:
-        return self._fit(*without_lone_labels(self.pool.corpus, rows), self.c)
+        return self._fit(*without_lone_labels(*self._examples(rows)), self.c)
+
+    def _examples(self, rows: Indices) -> tuple[Corpus, Indices]:
+        """Gives what a fit on these rows learns from."""
+        return self.pool.corpus, rows
 
     def _fit(self, corpus: Corpus, rows: Indices, c: float) -> Fitted:
         """The labels' names are learnt from as well."""
@@ -115,6 +120,16 @@ class Learner:
 
         longest_first = sorted(missing, key=lambda fold_number: len(missing[fold_number]), reverse=True)
         side_by_side(predict, longest_first, self.fit_bytes)
+
+
+def linear_rungs(names: list[str]) -> list[Rung]:
+    """Gives those of the rungs that are cheap to fit, and refuses a list that has none."""
+    linear = [rung for rung in RUNGS.values() if rung.regulariser]
+    rungs = [rung for rung in linear if rung.name in names]
+    if not rungs:
+        choices = " or ".join(rung.name for rung in linear)
+        raise ConfigError(f"This command needs a linear rung. Add {choices} to the rungs.")
+    return rungs
 
 
 def side_by_side(function: Callable[[T], R], items: list[T], fit_bytes: int) -> list[R]:

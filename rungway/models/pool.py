@@ -52,7 +52,10 @@ class Pool:
         label_names: bool = False,
         hold_out_all: bool = False,
     ) -> Self:
-        """The `first_parts` are the first folds, so that a refitted rung meets those rows as a fine-tuned one did."""
+        """The `first_parts` are the first folds, so that a refitted rung meets those rows as a fine-tuned one did.
+
+        Rows that were picked are held out only with `hold_out_all`, which is not for scoring.
+        """
         are_few = len(rows) < FEW_ROWS_A_LABEL * len(task.labels)
         is_paired = dataset.rows[0].pair is not None
         names = names_as_texts(task.labels) if label_names and are_few and not is_paired else {}
@@ -61,12 +64,12 @@ class Pool:
         pool = cls(dataset, Corpus(texts, task.encode(labels), task, dataset.clusters), np.array(rows), [])
 
         for part in first_parts:
-            train = np.array(unrelated(dataset, rows, part.tolist()), dtype=int)
+            train = _apart_from(dataset, rows, part.tolist())
             if not pool.can_fit(train):  # the user's own validation file repeats nearly all of the training file
                 train = pool.rows[~np.isin(pool.rows, part)]
             pool.folds.append(Fold(train, part))
         are_held_out = {row for part in first_parts for row in part.tolist()}
-        others = [row for row in rows if row not in are_held_out]
+        others = [row for row in (rows if hold_out_all else dataset.at_random(rows)) if row not in are_held_out]
         count = 3 if len(rows) >= MANY_ROWS else 5 - bool(first_parts)
         most = len(others) if hold_out_all else min(MOST_HELD_OUT, MOST_PROBABILITIES // len(task.labels))
         pool.folds.extend(fold for fold in _folds(dataset, others, rows, count, most) if pool.can_fit(fold.train))
@@ -97,16 +100,21 @@ class Pool:
 
 
 def _folds(dataset: Dataset, to_deal: list[int], rows: Sequence[int], count: int, most: int) -> Iterator[Fold]:
-    """Holds out parts of `to_deal`, and trains on those of the `rows` that share no group or near copy with them."""
+    """Holds out parts of `to_deal`, and trains on the other `rows`."""
     rng = np.random.default_rng(0)
     parts = deal_folds(dataset, to_deal, count, rng)
     if len(to_deal) > most:
         share = min(most / 3 / len(parts[0]), 1)
         parts = [carve(dataset, parts[0], share, rng)]
     for part in filter(None, parts):
-        held_groups = {dataset.rows[row].group for row in part} - {None}
-        train = [row for row in unrelated(dataset, rows, part) if dataset.rows[row].group not in held_groups]
-        yield Fold(np.array(train, dtype=int), np.array(part))
+        yield Fold(_apart_from(dataset, rows, part), np.array(part))
+
+
+def _apart_from(dataset: Dataset, rows: Sequence[int], part: list[int]) -> Indices:
+    """Gives the rows that share no group or near copy with the `part`."""
+    held_groups = {dataset.rows[row].group for row in part} - {None}
+    apart = [row for row in unrelated(dataset, rows, part) if dataset.rows[row].group not in held_groups]
+    return np.array(apart, dtype=int)
 
 
 def names_as_texts(labels: list[str]) -> dict[str, str]:

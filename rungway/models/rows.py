@@ -9,7 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from rungway.data.dataset import Dataset, text_key
+from rungway.data.dataset import Dataset
+from rungway.data.keys import text_key
 from rungway.data.rows import Row
 from rungway.trainer.corpus import Corpus
 from rungway.trainer.data import CellRows, Indices

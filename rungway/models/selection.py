@@ -99,9 +99,16 @@ class Selection:
 
 
 def select(
-    rows: SplitRows, rungs: Sequence[TrainedRung], settings: ChoiceSettings, second_encoder: ModelRef | None = None
+    rows: SplitRows,
+    rungs: Sequence[TrainedRung],
+    settings: ChoiceSettings,
+    second_encoder: ModelRef | None = None,
+    private_folder: Path | None = None,
 ) -> Selection:
-    """A `second_encoder` gets a probe of its own, beside the probe among the `rungs`."""
+    """A `second_encoder` gets a probe of its own, beside the probe among the `rungs`.
+
+    The vectors of unlabelled texts are kept in the project's `private_folder`.
+    """
     started = time.monotonic()
     metric, limit = settings.metric, settings.max_latency_ms
     pool_rows = rows.choosing.tolist()
@@ -109,7 +116,7 @@ def select(
 
     announce(Phase(phase="cross-validating"), SHIP)
     maker = Sources(rows, pool, settings.recipe)
-    sources = _all_sources(maker, rungs, second_encoder)
+    sources = _all_sources(maker, rungs, second_encoder, settings.auto_minutes, private_folder)
     candidates = candidates_of(pool.corpus, [source.held_out for source in sources])
     winner = choose(candidates, metric, limit)
     notes = maker.notes
@@ -134,7 +141,7 @@ def select(
         "candidates": [_facts_of(candidate, metric) for candidate in candidates],
         "regularisation": {source.held_out.name: source.c for source in shipped if source.c},
         "label_names": max((len(learner.pool.names) for learner in learners), default=0),
-        "commonest_label": rows.task.labels[label_counts.argmax()],
+        "commonest_label": _commonest_label(pool),
         "rows": len(rows.learnt),
         "seconds": time.monotonic() - started,
         "notes": notes,
@@ -142,15 +149,25 @@ def select(
     return Selection(chosen, evidence, _base_parameters(chosen, shipped), pool, candidates, sources, metric)
 
 
-def _all_sources(maker: Sources, rungs: Sequence[TrainedRung], second_encoder: ModelRef | None) -> list[Source]:
-    sources = []
+def _commonest_label(pool: Pool) -> str:
+    """Picked rows have more than their share of the rare labels."""
+    corpus = pool.corpus
+    counts = corpus.task.indicators(corpus.targets[pool.dataset.at_random(pool.rows)]).sum(axis=0)
+    return str(corpus.labels[counts.argmax()])
+
+
+def _all_sources(
+    maker: Sources, rungs: Sequence[TrainedRung], second_encoder: ModelRef | None, minutes: float, private: Path | None
+) -> list[Source]:
+    sources: list[Source | None] = []
     for trained in rungs:
-        sources.append(maker.of_rung(trained))
-        if second_encoder and RUNGS[trained.model.spec.rung].only_embeds:
-            second = maker.of_second_encoder(second_encoder, trained.model.spec)
-            if second:
-                sources.append(second)
-    return sources
+        own = maker.of_rung(trained)
+        sources.append(own)
+        if RUNGS[trained.model.spec.rung].only_embeds:
+            sources.append(maker.of_spreading(own, trained, minutes, private))
+            if second_encoder:
+                sources.append(maker.of_second_encoder(second_encoder, trained.model.spec))
+    return [source for source in sources if source]
 
 
 def _sources_of(candidate: Candidate, sources: list[Source]) -> list[Source]:

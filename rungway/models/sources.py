@@ -8,12 +8,14 @@ from typing import TYPE_CHECKING, cast
 import numpy as np
 
 from rungway.errors import ConfigError
+from rungway.models import spreading
 from rungway.models.base_model import BaseEncoder
 from rungway.models.choice import Candidate, HeldOut
 from rungway.models.learners import Learner
 from rungway.models.pool import Pool
 from rungway.models.rows import SplitRows
 from rungway.models.serving import embed_rows, embedding_latency_ms, fits_here, latency_ms
+from rungway.models.vector_store import VectorStore
 from rungway.trainer.errors import SetupError
 from rungway.trainer.part_model import Body, EncoderInMemory, FeaturesInMemory, PartModel
 from rungway.trainer.recipe import AskedRecipe
@@ -111,6 +113,23 @@ class Sources:
             return source.finish()
 
         return replace(source, folder=SECOND_PROBE, finish=finish, base_parameters=base.parameters)
+
+    def of_spreading(self, probe: Source, trained: TrainedRung, minutes: float, private: Path | None) -> Source | None:
+        """The unlabelled texts are embedded here, for free, unless the `private` folder has their vectors."""
+        spec, plain = trained.model.spec, probe.learner
+        assert spec.encoder is not None
+        assert plain is not None
+        texts = spreading.texts_to_spread_over(self.rows, trained.base_parameters, spec.encoder.max_length, minutes)
+        can_be_loaded_here = probe.held_out.latency_ms is not None
+        if not (texts and can_be_loaded_here):
+            return None
+        embedder = cast("Embedder", trained.model.load().vectorise)
+        vectors = VectorStore(private, spec.encoder.model, self.recipe.max_length, embedder).embed(texts)
+        learner = spreading.SpreadingLearner.beside(plain, texts, vectors)
+        own = probe.held_out
+        source = self._refitted(spreading.NAME, spec, learner, own.latency_ms, own.encoder_size, trained.model.body)
+        held_out = replace(source.held_out, instead_of=own.name)
+        return replace(source, held_out=held_out, base_parameters=probe.base_parameters)
 
     def _as_it_is(self, trained: TrainedRung, latency: float | None) -> Source:
         rung, rows = RUNGS[trained.model.spec.rung], self.rows

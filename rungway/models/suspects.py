@@ -73,7 +73,8 @@ def audit_of(pool: Pool, parts: Sequence[HeldOut]) -> Audit:
     _, one_of_each = np.unique(bundles, return_index=True)
     truth = task.indicators(corpus.targets[rows])
     is_too_rare = task.decisions_about(truth & (truth[one_of_each].sum(axis=0) < FEWEST_TEXTS))
-    with_a_say = one_of_each[~is_too_rare[one_of_each].any(axis=1)]
+    is_at_random = np.isin(rows, pool.dataset.at_random(rows))  # a row that was picked for being hard seems wrong
+    with_a_say = one_of_each[~is_too_rare[one_of_each].any(axis=1) & is_at_random[one_of_each]]
     if not len(with_a_say):
         with_a_say = one_of_each
     sample = [HeldOut(part.name, rows[with_a_say], part.probabilities[with_a_say]) for part in parts]

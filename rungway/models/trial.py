@@ -74,11 +74,15 @@ class TrialOutcome:
 
 
 def choose_encoder(
-    settings: ChoiceSettings, dataset: Dataset, rows: Sequence[int], cpu_passes: float, memory: Path | None = None
+    settings: ChoiceSettings,
+    dataset: Dataset,
+    rows: Sequence[int],
+    cpu_passes: float,
+    private_folder: Path | None = None,
 ) -> TrialOutcome:
     """Only `rows` have a say. `cpu_passes` counts the forward passes over the data that will be made without a GPU.
 
-    The outcome is kept in the folder `memory`, so that `plan`, `run` and a repeated sweep agree.
+    The outcome is kept in the project's `private_folder`, so that `plan`, `run` and a repeated sweep agree.
     """
     if settings.model == AUTO:
         skipped = unsuited([row.input for row in dataset.rows], settings.recipe.max_length, cpu_passes)
@@ -87,8 +91,8 @@ def choose_encoder(
         skipped, names = {}, list(settings.model)
     encoders, passed_over = _open(names, settings)
     passed_over += [Tried(name=listed.name, passed_over=reason) for listed, reason in skipped.items()]
-    if memory:
-        outcome = _remembered_or_compared(memory, encoders, settings, dataset, rows)
+    if private_folder:
+        outcome = _remembered_or_compared(private_folder / "trials", encoders, settings, dataset, rows)
     else:
         outcome = _compare(encoders, settings, dataset, rows)
     trial = outcome.trial.model_copy(update={"encoders": [*outcome.trial.encoders, *passed_over]})
@@ -202,14 +206,27 @@ def _sample(encoders: list[BaseEncoder], settings: ChoiceSettings, dataset: Data
         kept = set(rng.permutation(dataset.labels)[: int(count / FEWEST_ROWS_A_CLASS)])
         rows = [row for row in rows if dataset.rows[row].label in kept]
     if count < len(rows):
-        rows = carve(dataset, list(rows), count / len(rows), rng)
+        rows = _some_of(dataset, rows, count, rng)
     # The sample is a dataset of its own, so that no array has room for a million rows that are never embedded.
-    sample = replace(dataset, train=[dataset.rows[row] for row in rows], validation=[], test=[])
+    sample = replace(dataset, train=[dataset.rows[row] for row in rows], validation=[], test=[], awaited_labels=[])
     task = task_for(sample.labels, sample.multi_label)
     pool = Pool.of(sample, task, range(len(rows)), label_names=settings.label_names)
     if not pool.folds:
         raise ConfigError(f"model: there are too few rows to compare encoders on. Name one with {option('--model')}.")
     return pool
+
+
+def _some_of(dataset: Dataset, rows: Sequence[int], count: float, rng: np.random.Generator) -> list[int]:
+    """Only random rows can compare the encoders, so they may fill half of the sample however few they are."""
+    at_random = dataset.at_random(rows)
+    picked = sorted(set(rows) - set(at_random))
+    random_count = min(len(at_random), max(count / 2, count - len(picked)))
+    sample = (
+        at_random if random_count == len(at_random) else carve(dataset, at_random, random_count / len(at_random), rng)
+    )
+    if picked:
+        sample += carve(dataset, picked, (count - random_count) / len(picked), rng)
+    return sample
 
 
 def _try(

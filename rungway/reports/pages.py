@@ -189,7 +189,8 @@ def _private_folders(books: Books, reviews: list[Review]) -> list[Path]:
     for review in reviews:
         names += review.encoders
         if review.training:
-            names += review.training.experiment.data.files
+            data = review.training.experiment.data
+            names += [*data.files, *data.sheets, data.classes or ""]
     return [books.root, *(Path(name).parent for name in names if name and Path(name).is_absolute())]
 
 

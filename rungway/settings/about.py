@@ -9,8 +9,12 @@ class FlagGroup(Enum):
 
     COLUMNS = auto()
     SPLITS = auto()
+    SHEETS = auto()
     RULE = auto()
     LADDER = auto()
+
+
+ROW_FLAGS = (FlagGroup.COLUMNS, FlagGroup.SPLITS, FlagGroup.SHEETS)
 
 
 class Form(Enum):

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 from pydantic import Field, field_validator
 
 from rungway.data.settings import DataSettings
+from rungway.errors import ConfigError
 from rungway.settings.about import JOB_FORMS, TRAINING_FORMS, About, FlagGroup, Form
 from rungway.settings.kinds import ONE_OR_MANY, Section
 from rungway.settings.paths import AUTO
@@ -67,6 +68,12 @@ class Experiment(Section):
             flag_group=FlagGroup.LADDER,
         ),
     ] = "macro_f1"
+
+    def check_metric(self) -> None:
+        if self.metric == "micro_f1" and not self.data.multi_label:
+            raise ConfigError(
+                "metric: micro_f1 is for multi-label data. With one label for each text, it is the accuracy."
+            )
 
     @field_validator("rungs")
     @classmethod

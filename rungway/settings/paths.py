@@ -9,7 +9,7 @@ from pydantic import AfterValidator, BaseModel, Field, ValidationInfo, create_mo
 
 from rungway.data.settings import DataSettings
 from rungway.errors import ConfigError
-from rungway.settings.options import options_of
+from rungway.settings.options import Shape, options_of
 from rungway.settings.yaml_file import BACKSLASH_ADVICE
 
 AUTO = "auto"
@@ -39,6 +39,10 @@ def _origin(info: ValidationInfo) -> Origin:
     return info.context
 
 
+def _data_files(paths: str | list[str], info: ValidationInfo) -> str | list[str]:
+    return _data_file(paths, info) if isinstance(paths, str) else [_data_file(path, info) for path in paths]
+
+
 def _data_file(path: str, info: ValidationInfo) -> str:
     takes_back_the_setting = path == "" and info.field_name != "train"
     if takes_back_the_setting or "://" in path:
@@ -53,9 +57,12 @@ def _earlier_run(given: str, info: ValidationInfo) -> str:
 
 def _data_paths() -> type[BaseModel]:
     data_file = Annotated[str, AfterValidator(_data_file)] | None
+    data_files = Annotated[str | list[str], AfterValidator(_data_files)] | None
     earlier_run = Annotated[str, Field(coerce_numbers_to_str=True), AfterValidator(_earlier_run)] | None
     files: dict[str, Any] = {
-        option.field: (data_file, None) for option in options_of(DataSettings) if option.about.is_path
+        option.field: (data_files if option.shape is Shape.TEXT_OR_TEXTS else data_file, None)
+        for option in options_of(DataSettings)
+        if option.about.is_path
     }
     return create_model("DataPaths", __config__={"extra": "allow"}, extends=(earlier_run, None), **files)
 

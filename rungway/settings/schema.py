@@ -174,12 +174,16 @@ class KeylessOptions(Section):
     ]
 
 
+def _each_with_slashes(paths: str | list[str]) -> str | list[str]:
+    return with_slashes(paths) if isinstance(paths, str) else list(map(with_slashes, paths))
+
+
 def _type_in_schedules(option: Option) -> Any:
     """The value goes to Prefect as it stands, and is made absolute or tidied only when the run starts."""
     if option.shape is Shape.DOLLARS:
         return Annotated[option.bounded_type, AS_TYPED]
     if option.about.is_path:
-        return Annotated[option.bounded_type, AfterValidator(with_slashes)]
+        return Annotated[option.bounded_type, AfterValidator(_each_with_slashes)]
     return option.bounded_type
 
 

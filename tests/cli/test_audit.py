@@ -46,7 +46,8 @@ def test_pairs_with_an_encoder(tmp_path, tiny_model):
 @pytest.mark.parametrize("suffix", ["csv", "xlsx", "parquet", "json"])
 def test_clean_labels_give_an_empty_list(tmp_path, suffix):
     rows = [(f"{word} {n}", word) for word in ("apple", "banana") for n in range(20)]
-    assert audit(tmp_path, rows, f"out.{suffix}") == {"rows": 40, "suspects": 0, "likely_wrong": 0}
+    found = audit(tmp_path, rows, f"out.{suffix}")
+    assert found == {"rows": 40, "suspects": 0, "likely_wrong": 0, "unlabelled_rows": 0}
     assert (tmp_path / f"out.{suffix}").stat().st_size
 
 

@@ -87,7 +87,7 @@ def test_one_template_for_each_class_can_be_trained_on_and_is_three_pieces_of_ev
     dataset = dataset_of([(f"{text} order {n}", str(at)) for at, (text, _) in enumerate(tickets(3)) for n in range(30)])
     splits = make_splits(dataset, DataSettings(), [0])
     assert (len(splits[0].test), len(set(dataset.clusters))) == (18, 3)
-    assert "near copies of only 3 texts" in split_notes(dataset, splits)[0]
+    assert "near copies of only 3 texts" in split_notes(dataset, DataSettings(), splits)[0]
 
 
 def test_a_test_file_changes_no_family_of_the_training_rows():

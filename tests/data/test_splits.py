@@ -5,8 +5,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from rungway.data.dataset import Dataset, text_key
+from rungway.data.dataset import Dataset
 from rungway.data.errors import DataError
+from rungway.data.keys import text_key
 from rungway.data.rows import Row
 from rungway.data.settings import DataSettings
 from rungway.data.split_notes import split_notes
@@ -78,14 +79,16 @@ def test_a_held_out_group_may_have_one_class_and_its_texts_are_not_trained_on():
     assert [split.group for split in splits] == ["a", "b", "c"]
     assert labels(dataset, splits[2].test) == {"rare": 2}
     assert 0 not in splits[2].train + splits[2].validation
-    assert "With group 'c' held out, no training rows are left for 'rare'." in split_notes(dataset, [whole, *splits])
+    assert "With group 'c' held out, no training rows are left for 'rare'." in split_notes(
+        dataset, DataSettings(), [whole, *splits]
+    )
 
 
 def test_a_class_with_one_row_is_trained_on():
     dataset = dataset_of([*labelled_rows(40), ("alone", "rare")])
     splits = make_splits(dataset, DataSettings(), [0])
     assert 40 in splits[0].train
-    assert "'rare'" in split_notes(dataset, splits)[0]
+    assert "'rare'" in split_notes(dataset, DataSettings(), splits)[0]
 
 
 @pytest.mark.parametrize(
@@ -138,13 +141,15 @@ def test_the_users_own_validation_rows_are_used_as_they_are():
     splits = make_splits(dataset, DataSettings(), [1, 2])
     assert [split.validation for split in splits] == [list(range(100, 110))] * 2
     assert (len(splits[0].train), len(splits[0].test)) == (80, 20)
-    assert "Validation rows that repeat a training text, which flatters the scores: 1." in split_notes(dataset, splits)
+    assert "Validation rows that repeat a training text, which flatters the scores: 1." in split_notes(
+        dataset, DataSettings(), splits
+    )
 
 
 def test_validation_rows_that_are_test_rows_too_are_pointed_out():
     dataset = dataset_of(labelled_rows(60), labelled_rows(9, seed=1))
     dataset.validation = dataset.test[:4]
-    assert "choices: 4." in split_notes(dataset, make_splits(dataset, DataSettings(), [0]))[0]
+    assert "choices: 4." in split_notes(dataset, DataSettings(), make_splits(dataset, DataSettings(), [0]))[0]
 
 
 def sides_of(dataset, split):
@@ -171,7 +176,9 @@ def test_rows_keep_their_side_when_the_file_grows_shrinks_and_is_reordered(make_
         added = Counter(side for text, side in has.items() if text not in had)
         assert added["test"] == pytest.approx(300 / (folds or 5), abs=5)
         assert added["validation"] > 30
-    assert "Rows that run old had too: 279. New rows: 300." in split_notes(new, extended, as_earlier(old, before))
+    assert "Rows that run old had too: 279. New rows: 300." in split_notes(
+        new, DataSettings(), extended, as_earlier(old, before)
+    )
 
 
 def test_a_run_that_had_a_test_file_lends_none_of_its_training_rows_to_a_new_test_set():
@@ -182,7 +189,7 @@ def test_a_run_that_had_a_test_file_lends_none_of_its_training_rows_to_a_new_tes
     assert set(was.train) <= set(now.train)
     assert set(was.validation) <= set(now.validation)
     assert len(now.test) == 20
-    assert "there are only 20. Add --test." in split_notes(new, [now], as_earlier(old, [was]))[-1]
+    assert "there are only 20. Add --test." in split_notes(new, DataSettings(), [now], as_earlier(old, [was]))[-1]
 
 
 def test_what_cannot_keep_its_sides_is_said():
@@ -193,7 +200,7 @@ def test_what_cannot_keep_its_sides_is_said():
     with pytest.raises(DataError, match="none of its texts is in run old"):
         make_splits(dataset_of([(f"new {text}", label) for text, label in rows]), DataSettings(), [0], earlier)
     new = dataset_of(rows[1:], [rows[index] for index in before[0].train[:3]])
-    notes = split_notes(new, make_splits(new, DataSettings(), [0], earlier), earlier)
+    notes = split_notes(new, DataSettings(), make_splits(new, DataSettings(), [0], earlier), earlier)
     assert "Test rows that run old trained on, which flatters its models: 3." in notes
 
 

@@ -121,7 +121,7 @@ def test_folds_keep_copies_and_groups_apart_and_hold_out_little_of_much():
             Dataset("", rows, [], None, []), SingleLabel(sorted(labels)), range(count), [np.arange(20)]
         ).folds
 
-    rows, (validation, *folds) = pool(200, lambda n: str(n % 7))
+    rows, (validation, *folds) = pool(200, lambda n: str(n % 7) if n >= 20 else "held out")
     assert (list(validation.held_out), list(validation.train)) == (list(range(20)), list(range(20, 190)))
     assert sorted(row for fold in folds for row in fold.held_out) == list(range(20, 200))
     for fold, name in product(folds, ("text", "group")):

@@ -10,7 +10,7 @@ import pytest
 from safetensors.numpy import load_file
 
 from rungway import Classifier
-from rungway.data.dataset import text_key
+from rungway.data.keys import text_key
 from rungway.data.settings import DataSettings
 from rungway.ladder.record import training_of
 from rungway.models import selection

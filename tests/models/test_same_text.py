@@ -12,8 +12,9 @@ from tokenizers import Tokenizer, models, pre_tokenizers
 from transformers import PreTrainedTokenizerFast
 
 from rungway import Classifier, Ladder
-from rungway.data.dataset import load_dataset, text_key
+from rungway.data.dataset import load_dataset
 from rungway.data.files import write_table, writer_for
+from rungway.data.keys import text_key
 from rungway.data.rows import Row
 from rungway.data.settings import DataSettings
 from rungway.data.summary import summarise

@@ -4,26 +4,21 @@ from collections import Counter
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
-from tempfile import gettempdir
+from tempfile import TemporaryDirectory
 from unittest import mock
 
 import numpy as np
-import pandas as pd
 from sklearn.metrics import accuracy_score, f1_score
 
-from rungway.data.dataset import dataset_of_frames
 from rungway.data.errors import DataError
 from rungway.events import listening
-from rungway.ladder.in_memory import train_in_memory
 from rungway.models.selection import Selection
 from rungway.settings.experiment import Rule
-from rungway.settings.loading import flag_layer, load_config
 from rungway.trainer.runtime.model import Model
+from tests.truth.labellers import AtRandom, BySheets
 from tests.truth.worlds import KINDS
 
 FRESH_ROWS = 4000
-ENCODER = "sentence-transformers/all-MiniLM-L6-v2"
-NO_PROJECT = Path(gettempdir(), "no-rungway-project")
 _EMBEDDED = {}
 
 
@@ -42,6 +37,7 @@ class Outcome:
     seed: int
     rows: int
     has_wrong_labels: bool
+    is_picked: bool
     refused: str | None = None
     score: float = 0
     interval: list = field(default_factory=list)
@@ -57,69 +53,56 @@ class Outcome:
 def play(kind_name, seed, data=None):
     kind = KINDS[kind_name]
     world, size = kind.world(kind_name, seed, data), kind.size(seed)
-    rows = world.rows(size)
-    more_rows = world.rows(size)
-    fresh = Fresh(world.rows(FRESH_ROWS, is_fresh=True), world, rows)
-    outcome = Outcome(kind_name, seed, size, world.has_wrong_labels)
+    outcome = Outcome(kind_name, seed, size, world.has_wrong_labels, kind.is_picked)
     rungs = ["classical-floor", "frozen-probe"] if kind.is_real else ["classical-floor"]
     # Each size meets both ways of scoring.
     test_fraction = 0.2 * (seed // (4 if kind.is_real else 1) % 2)
+    with TemporaryDirectory() as folder, listening(lambda event, target: None):
+        with _embedding_each_text_once(kind.is_real):
+            if kind.is_picked:
+                labeller = BySheets(world, size, Path(folder), rungs, kind.is_real)
+            else:
+                labeller = AtRandom(world, size, Path(folder), test_fraction)
+            fresh = Fresh(world.rows(FRESH_ROWS, is_fresh=True), world, labeller.rows)
+            try:
+                ladder = labeller.fit(rungs)
+            except DataError as error:
+                outcome.refused = str(error)
+                return outcome
+            _judge(outcome, ladder, fresh, _rules(world, labeller.rows, seed))
 
-    def fit(rows, rungs=rungs):
-        return _fit(rows, world, rungs, test_fraction)
-
-    with listening(lambda event, target: None), _embedding_each_text_once(kind.is_real):
-        try:
-            ladder = fit(rows)
-        except DataError as error:
-            outcome.refused = str(error)
-            return outcome
-        shipped, result = ladder.ship(Rule())
-        outcome.score, outcome.interval = (result["ship"][key][world.metric] for key in ("metrics", "intervals"))
-        model = fresh.remembered_by(shipped.model)
-        outcome.true_score = fresh.score(model)
-        outcome.labels_given = fresh.given(model).sum() / fresh.has_label.sum()
-        outcome.best_rung = max(fresh.score(_own_model(rung.kept)) for rung in ladder.rungs.values())
-        outcome.promises = [_try_promise(ladder, model, rule, fresh) for rule in _rules(world, rows, seed)]
-        outcome.advice = result["advice"]
-
-    can_remember = kind.is_real and outcome.advice["next"] != "dearer_rung"
-    with (
-        listening(lambda event, target: None),
-        _embedding_each_text_once(can_remember),
-        mock.patch.object(Selection, "outlook", return_value=ladder.evidence),  # no more advice is needed
-    ):
-        bought = _buy(outcome.advice, ladder, rows, more_rows, fit)
-        if bought:
-            outcome.true_gain = fresh.score(_shipped_model(bought)) - outcome.true_score
+        can_remember = kind.is_real and outcome.advice["next"] != "dearer_rung"
+        with (
+            _embedding_each_text_once(can_remember),
+            mock.patch.object(Selection, "outlook", return_value=ladder.evidence),  # no more advice is needed
+        ):
+            if bought := _buy(outcome.advice, ladder, labeller):
+                outcome.true_gain = fresh.score(_shipped_model(bought)) - outcome.true_score
     return outcome
 
 
-def _fit(rows, world, rungs, test_fraction):
-    frame = pd.DataFrame(
-        {
-            "text": [row.text for row in rows],
-            "label": [list(row.label) if world.multi_label else row.label for row in rows],
-            "group": [row.group or "" for row in rows],
-        }
-    )
-    flags = {"text_column": "text", "label_column": "label", "multi_label": world.multi_label, "metric": world.metric}
-    flags |= {"rungs": rungs, "model": ENCODER, "test_fraction": test_fraction}
-    if world.has_groups:
-        flags["group_column"] = "group"
-    config = load_config(NO_PROJECT, None, flag_layer(NO_PROJECT, **flags))
-    return train_in_memory(dataset_of_frames(frame, config.data), config)
+def _judge(outcome, ladder, fresh, rules):
+    shipped, result = ladder.ship(Rule())
+    outcome.score, outcome.interval = (result["ship"][key][fresh.metric] for key in ("metrics", "intervals"))
+    model = fresh.remembered_by(shipped.model)
+    outcome.true_score = fresh.score(model)
+    outcome.labels_given = fresh.given(model).sum() / fresh.has_label.sum()
+    outcome.best_rung = max(fresh.score(_own_model(rung.kept)) for rung in ladder.rungs.values())
+    outcome.promises = [_try_promise(ladder, model, rule, fresh) for rule in rules]
+    outcome.advice = result["advice"]
 
 
-def _buy(advice, ladder, rows, more_rows, fit):
+def _buy(advice, ladder, labeller):
+    rungs = list(ladder.rungs)
     if advice["next"] == "more_labels":
-        return fit(rows + more_rows)
-    if advice["next"] == "dearer_rung":
-        return fit(rows, [*ladder.rungs, advice["dearer_rung"]["rung"]])
-    if advice["next"] == "corrected_labels":  # a person looks at the rows that `audit` lists, and at no other
-        listed = {suspect.row for suspect in ladder.selection.audit.suspects}
-        return fit([row._replace(label=row.right_label) if at in listed else row for at, row in enumerate(rows)])
-    return None
+        labeller.double(rungs)
+    elif advice["next"] == "dearer_rung":
+        rungs.append(advice["dearer_rung"]["rung"])
+    elif advice["next"] == "corrected_labels":  # a person looks at the rows that `audit` lists, and at no other
+        labeller.correct({suspect.row for suspect in ladder.selection.audit.suspects})
+    else:
+        return None
+    return labeller.fit(rungs)
 
 
 def _rules(world, rows, seed):

@@ -95,15 +95,17 @@ class World:
 class Repeats(World):
     """Three rows in ten are a few stock phrases, whose label is the usual one 85% of the time."""
 
-    def __init__(self, source):
+    def __init__(self, source, usual_share=0.85):
         super().__init__(source)
+        self.usual_share = usual_share
         self.stock = [source.one() for _ in range(self.rng.choice([4, 12, 40]))]
 
     def burst(self, is_fresh):
         if self.rng.random() > 0.3:
             return [self.source.one()]
         phrase = self.rng.choice(self.stock)
-        return [phrase if self.rng.random() < 0.85 else example(phrase.text, self.another_label(phrase.label))]
+        is_usual = self.rng.random() < self.usual_share
+        return [phrase if is_usual else example(phrase.text, self.another_label(phrase.label))]
 
 
 class NearCopies(World):
@@ -248,6 +250,8 @@ class Kind:
     """Takes a generator of random numbers, the number of rows, and the folder of the real texts."""
     is_real: bool = False
     """Real texts get the probe too, so that there is a choice to make."""
+    is_picked: bool = False
+    """Its rows come from the sheets of `rungway label`."""
     only_size: int | None = None
     most_seeds: int | None = None
 
@@ -272,9 +276,14 @@ KINDS = {
     "flipped": Kind(lambda rng, size, data: Flipped(Tickets(rng, 0.9))),
     "hidden-signal": Kind(lambda rng, size, data: HiddenSignal(Tickets(rng, 0.9))),
     "no-signal": Kind(lambda rng, size, data: World(Tickets(rng, 0))),
+    "picked": Kind(lambda rng, size, data: World(Tickets(rng, rng.choice([0.75, 0.95]))), is_picked=True),
+    # A sheet asks about each text once, so its copies have one label.
+    "picked-repeats": Kind(lambda rng, size, data: Repeats(Tickets(rng, 0.9), usual_share=1), is_picked=True),
+    "picked-imbalance": Kind(lambda rng, size, data: imbalance(rng, size), is_picked=True),
     "intents": Kind(lambda rng, size, data: World(intents(rng, data)), is_real=True),
     "intents-near-copies": Kind(lambda rng, size, data: NearCopies(intents(rng, data)), is_real=True),
     "intents-flipped": Kind(lambda rng, size, data: Flipped(intents(rng, data)), is_real=True),
+    "intents-picked": Kind(lambda rng, size, data: World(intents(rng, data)), is_real=True, is_picked=True),
     "emotions": Kind(lambda rng, size, data: Emotions(emotions(rng, data)), is_real=True),
     # Only here are the rows enough for fine-tuning to be advised, and buying that takes minutes.
     "sentiment": Kind(lambda rng, size, data: World(sentiment(rng, data)), is_real=True, only_size=4000, most_seeds=4),

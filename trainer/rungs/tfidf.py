@@ -79,7 +79,7 @@ def fit(corpus: Corpus, vectors: Matrix | None, recipe: Recipe, rows: Indices) -
             cells = SparseRows.side_by_side([block.vectors(documents) for block in blocks])
         else:
             cells = SparseRows.of(np.zeros((len(documents), 1), dtype=np.float32))
-        return _for_scipy(compared(cells) if corpus.paired else cells)
+        return for_scipy(compared(cells) if corpus.paired else cells)
 
     features = features_of(rows)
 
@@ -118,7 +118,7 @@ trainer = TfidfTrainer
 load_features = TermVectors.load
 
 
-def _for_scipy(cells: SparseRows) -> Any:
+def for_scipy(cells: SparseRows) -> Any:
     from scipy.sparse import csr_array  # which predicting should not wait for
 
     columns, row_bounds = cells.columns.astype(np.int32), cells.row_bounds.astype(np.int32)
@@ -167,7 +167,7 @@ def _count(corpus: Corpus, analyser: Analyser) -> Counts:
     batches = []
     for texts in batches_of(single_texts(corpus.texts)):
         rows, columns = analyser.occurrences(texts, partial(map, column_of.__getitem__))
-        batches.append(_for_scipy(SparseRows.counting(rows, columns, (len(texts), len(column_of)))))
+        batches.append(for_scipy(SparseRows.counting(rows, columns, (len(texts), len(column_of)))))
     for batch in batches:
         batch.resize(batch.shape[0], len(column_of))
     # In the order in which they were met, the terms of a model would spell out its texts.

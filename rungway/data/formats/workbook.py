@@ -264,10 +264,10 @@ class WorkbookWriter:
         sheet = workbook.create_sheet("predictions")
         sheet.freeze_panes = "A2"
         try:
-            sheet.append([_cell(sheet, name) for name in columns])
+            sheet.append([cell_for(sheet, name) for name in columns])
             for part in parts:
                 for row in part.rows:
-                    sheet.append([_cell(sheet, value) for value in row])
+                    sheet.append([cell_for(sheet, value) for value in row])
         finally:
             sheet.close()  # A sheet that an error left open would complain when the program exits.
         workbook.save(path)
@@ -278,7 +278,7 @@ def _escaped(text: str) -> str:
     return NEEDS_ESCAPE.sub(lambda match: f"_x{ord(match[0]):04X}_", text)
 
 
-def _cell(sheet: Any, value: Any) -> Any:
+def cell_for(sheet: Any, value: Any) -> Any:
     if isinstance(value, Shown):
         cell = WriteOnlyCell(sheet, cast(Any, value.value))
         cell.number_format = value.number_format

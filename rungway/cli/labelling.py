@@ -1,0 +1,124 @@
+"""`rungway label`."""
+
+from collections import Counter
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+from typer import Option
+
+from rungway.cli import options
+from rungway.cli.signatures import Flags, TableFlags
+from rungway.cli.terminal import answer, warn
+from rungway.data.errors import some
+from rungway.data.sheets.layout import USUAL_ROWS
+from rungway.settings.about import ROW_FLAGS
+from rungway.wording import counted, in_turn, short
+
+if TYPE_CHECKING:
+    from rungway.data.dataset import Dataset
+    from rungway.data.settings import DataSettings
+    from rungway.models.labelling.batch import Batch
+
+
+def label(
+    *,
+    data: options.Data = None,
+    out: Annotated[Path, Option(metavar="SHEET", help="The sheet to write: .xlsx, .csv, .tsv, .jsonl or .parquet.")],
+    rows: Annotated[int, Option(min=1, metavar="N", help="How many rows to pick.")] = USUAL_ROWS,
+    flags: Annotated[Flags, TableFlags(*ROW_FLAGS, "group_column", "encoding", "metric")],
+    model: Annotated[
+        str | None,
+        Option(metavar="NAME", help="An encoder on the Hugging Face Hub, or a folder. Default: a small one."),
+    ] = None,
+    rungs: Annotated[str | None, Option(metavar="A,B", help="The linear rungs that judge the texts.")] = None,
+    common: options.Common,
+) -> None:
+    """Pick the unlabelled rows that are most worth a label, and write them as a sheet. It runs here, for free."""
+    from rungway.cli.live import PhaseView
+    from rungway.data.dataset import load_dataset
+    from rungway.data.sheets.writing import check_destination, write_sheet
+    from rungway.events import listening
+    from rungway.ledger.books import Books
+    from rungway.models.labelling.batch import next_batch
+
+    config = common.load(data=data, model=model, rungs=rungs, **flags)
+    config.check_metric()
+    settings = _for_labelling(config.data, out)
+    check_destination(out, settings)
+    view = PhaseView("reading")
+    with view, listening(view.listen):
+        dataset = load_dataset(settings, rows_to_pick=rows)
+        for message in dataset.notes:
+            warn(message)
+        batch = next_batch(dataset, config, config.rungs, rows, settings.split_seed, Books(common.root()).private())
+        if batch.questions:
+            for message in write_sheet(out, batch.questions, dataset, settings, batch.classes):
+                warn(message)
+    answer(common.as_json, _document(dataset, batch, out), *_report(dataset, batch, out, config.data))
+
+
+def _for_labelling(settings: "DataSettings", out: Path) -> "DataSettings":
+    """A sheet that is to be replaced takes no rows. And the model should learn to know texts of no class too."""
+    from rungway.data.sheets.reading import sheet_files
+
+    # The folder of the first sheet is not there yet.
+    addresses = [path for path in map(Path, settings.sheets) if path.exists() or path.resolve() != out.resolve().parent]
+    sheets = [
+        str(file)
+        for file in sheet_files(list(map(str, addresses)), settings.other_files)
+        if file.resolve() != out.resolve()
+    ]
+    return settings.model_copy(update={"labels": sheets, "unknown_label": None})
+
+
+def _document(dataset: "Dataset", batch: "Batch", out: Path) -> dict[str, Any]:
+    return {
+        "rows": len(batch.questions),
+        "out": out.resolve() if batch.questions else None,
+        "picked": Counter(question.picked for question in batch.questions),
+        "labelled_rows": len(dataset.train),
+        "unlabelled_rows": dataset.overlay.unlabelled_rows,
+        "waiting_rows": dataset.overlay.waiting_rows,
+        "classes": list(batch.classes),
+        "standing": batch.standing.as_json() if batch.standing else None,
+    }
+
+
+def _report(dataset: "Dataset", batch: "Batch", out: Path, settings: "DataSettings") -> list[str]:
+    from rungway.jobs.events import VerdictEntry
+
+    overlay = dataset.overlay
+    counts = f"{counted(len(dataset.train), 'labelled row')}, and {overlay.unlabelled_rows:,} without a label."
+    if overlay.waiting_rows:
+        counts += f" Of those, {overlay.waiting_rows:,} wait in earlier sheets, and are not offered again."
+    entries = [VerdictEntry(title="So far", lines=[counts])]
+    if batch.standing:
+        entries[0].lines.append(batch.standing.score_in_words())
+        entries.append(VerdictEntry(title="Outlook", lines=batch.standing.outlook_in_words()))
+    lines = _on_the_sheet(batch, out, settings) if batch.questions else _on_an_empty_pool(dataset)
+    return list(map(str, [*entries, VerdictEntry(title="Sheet", lines=lines)]))
+
+
+def _on_the_sheet(batch: "Batch", out: Path, settings: "DataSettings") -> list[str]:
+    from rungway.data.sheets.layout import NO_LABEL
+    from rungway.data.sheets.reading import sheet_files
+
+    reasons = Counter(question.picked for question in batch.questions)
+    shares = in_turn([f"{count:,} {reason}" for reason, count in reasons.most_common()])
+    lines = [f"{short(out)} has {counted(len(batch.questions), 'row')}: {shares}.", "Fill in its column `label`."]
+    if settings.multi_label:
+        lines[-1] += f" Put {settings.label_separator or ';'} between labels, and write {NO_LABEL} if none applies."
+    is_given = out.resolve() in {file.resolve() for file in sheet_files(settings.sheets, [])}
+    flags = "the same --labels" if is_given else f"--labels {short(out)}"
+    return [*lines, f"Then give {flags} to `rungway run` to train, or to `rungway label` for another batch."]
+
+
+def _on_an_empty_pool(dataset: "Dataset") -> list[str]:
+    if dataset.overlay.unlabelled_rows:
+        return ["None was written: each unlabelled row is in a sheet already, or is a near copy of a labelled one."]
+    lines = ["None was written, since every row has a label. Add texts to the data, and leave their labels empty."]
+    if dataset.label_columns:
+        lines.append(f"If the column {some(dataset.label_columns)} is not your label, add --label-column none.")
+    if dataset.multi_label and dataset.label_columns:
+        lines.append("An empty cell says that a text has none of the labels, unless you add --skip-empty.")
+    return lines

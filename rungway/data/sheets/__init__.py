@@ -1,0 +1,1 @@
+"""Sheets: tables of labels that are laid over the user's data, which itself is never changed."""

@@ -1,0 +1,82 @@
+"""The blend of the linear rungs that the labels so far give, and what it makes of the unlabelled texts."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from rungway.data.dataset import Dataset
+from rungway.models.calibration import Blend
+from rungway.models.choice import Candidate, HeldOut
+from rungway.models.learners import Learner
+from rungway.models.pool import FEWEST_CLUSTERS, Pool
+from rungway.trainer.data import Fitted, Indices
+from rungway.trainer.probing import features_from
+from rungway.trainer.recipe import AskedRecipe
+from rungway.trainer.rungs.table import Rung
+from rungway.trainer.rungs.tfidf import for_scipy
+from rungway.trainer.runtime.batches import batches_of
+from rungway.trainer.runtime.inputs import Text
+from rungway.trainer.runtime.outputs import Matrix, Targets
+from rungway.trainer.runtime.sparse import SparseRows
+from rungway.trainer.task import task_for
+
+Embed = Callable[[Sequence[Text]], Matrix]
+"""Gives a vector for each of the `single_texts`."""
+
+
+@dataclass(frozen=True)
+class ModelSoFar:
+    learners: list[Learner]
+    unlabelled: list[Text]
+    embed: Embed
+
+    @classmethod
+    def of(
+        cls, dataset: Dataset, rungs: list[Rung], recipe: AskedRecipe, unlabelled: list[Text], embed: Embed
+    ) -> "ModelSoFar | None":
+        """Gives None until the rows have two different labels. The `dataset` has no test rows."""
+        if len({row.label for row in dataset.rows}) < 2:
+            return None
+        pool = Pool.of(dataset, task_for(dataset.labels, dataset.multi_label), range(len(dataset.rows)))
+        learners = [
+            Learner(rung, pool, recipe, embed(pool.corpus.texts) if rung.has_encoder else None) for rung in rungs
+        ]
+        return cls(learners, unlabelled, embed)
+
+    @property
+    def pool(self) -> Pool:
+        return self.learners[0].pool
+
+    @cached_property
+    def blend(self) -> Candidate | None:
+        """It is None if too few random rows can be held out to weigh the rungs by."""
+        if not self.pool.folds or len(self.pool.held_out) < FEWEST_CLUSTERS:
+            return None
+        parts = [HeldOut(learner.rung.name, self.pool.held_out, learner.held_out()) for learner in self.learners]
+        return Candidate(self.pool.corpus, parts)
+
+    @cached_property
+    def probabilities(self) -> Matrix:
+        return self.probabilities_from(self.pool.rows, len(self.unlabelled))
+
+    def probabilities_from(self, rows: Indices, count: int) -> Matrix:
+        """Fits on those rows, and reads the first `count` unlabelled texts."""
+        task, texts = self.pool.corpus.task, self.unlabelled[:count]
+        parts = []
+        for learner in self.learners:
+            fitted = learner.fit(rows)
+            features = (self._features(fitted, batch) for batch in batches_of(texts))
+            parts.append(np.vstack([task.probabilities(fitted.head, of_a_batch) for of_a_batch in features]))
+        evenly = Blend([1 / len(parts)] * len(parts), [0.0] * len(task.labels))
+        return (self.blend.blend if self.blend else evenly).probabilities(task, parts)
+
+    def decide(self, probabilities: Matrix) -> Targets:
+        return self.pool.corpus.task.decide(probabilities, self.blend.thresholds if self.blend else None)
+
+    def _features(self, fitted: Fitted, texts: Sequence[Text]) -> Any:
+        if fitted.features is None:
+            return features_from(self.embed(texts), self.pool.corpus.paired)
+        return for_scipy(SparseRows.of(fitted.features(texts)))  # whose product with many classes is far faster
