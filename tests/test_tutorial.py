@@ -1,4 +1,4 @@
-"""The tutorial's commands, taken from the page and run in order. The paid run goes to the RunPod stand-in."""
+"""The tutorials' commands, taken from their pages and run in order. The paid run goes to the RunPod stand-in."""
 
 import json
 import os
@@ -11,8 +11,6 @@ import pytest
 from tests.standins.runpod import serving_runpod
 from tests.support import REPOSITORY, booked
 
-PAGE = (REPOSITORY / "docs" / "tutorial.md").read_text()
-STEPS = re.findall(r"```sh\n([^`]*)```\n\n```text\n(.*?)```", PAGE, re.DOTALL)
 CUT = "..."
 RUN_ID, DURATION, NUMBER = r"\d{8}-\d{6}-[0-9a-f]{6}", r"\b(?:\d+m )?\d+s\b", r"[+-]?\d+\.\d+|\b100(?=% of)"
 SHIP_SCORE = r"^ship +(\d\.\d+)"
@@ -45,18 +43,33 @@ def type_in(project, commands, folder, scratch):
     return printed, scratch.read_text().strip()
 
 
+def follow(page_name, project, scratch):
+    page = (REPOSITORY / "docs" / page_name).read_text()
+    steps = re.findall(r"```sh\n([^`]*)```\n\n```text\n(.*?)```", page, re.DOTALL)
+    assert len(steps) == page.count("```sh")
+    folder = project.root
+    for commands, shown in steps:
+        printed, folder = type_in(project, commands, folder, scratch)
+        print(commands, printed, sep="")
+        assert "Traceback" not in printed
+        assert_shows(printed, shown)
+        scores = [list(map(float, re.findall(SHIP_SCORE, text, re.MULTILINE))) for text in (printed, shown)]
+        assert not scores[1] or scores[0] == pytest.approx(scores[1], abs=0.03)
+
+
+def test_the_tutorial_without_labels_ends_with_a_good_export(served, tmp_path):
+    follow("tutorial-unlabelled.md", served, tmp_path / "folder")
+
+    folder = served.root / "inbox"
+    scores = served.json("evaluate", folder / "router", folder / "answers.csv", "--project", folder)
+    assert scores["all_rows"]["metrics"]["accuracy"] > 0.75
+    assert served.processes() == []
+
+
 def test_the_tutorial_does_what_it_shows(served, tmp_path):
-    assert len(STEPS) == PAGE.count("```sh")
-    folder = served.root
     with serving_runpod() as standin:
         served.env.update(standin.environment)
-        for commands, shown in STEPS:
-            printed, folder = type_in(served, commands, folder, tmp_path / "folder")
-            print(commands, printed, sep="")
-            assert "Traceback" not in printed
-            assert_shows(printed, shown)
-            scores = [list(map(float, re.findall(SHIP_SCORE, text, re.MULTILINE))) for text in (printed, shown)]
-            assert scores[0] == pytest.approx(scores[1], abs=0.03)
+        follow("tutorial.md", served, tmp_path / "folder")
 
         project = served.root / "messages"
         assert (len(standin.pods), standin.live_pods(), standin.live_volumes()) == (1, [], [])

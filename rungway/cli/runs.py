@@ -21,7 +21,6 @@ from rungway.wording import short
 
 if TYPE_CHECKING:
     from rungway.jobs.plan import Plan
-    from rungway.ladder.record import training_of
 
 DEMO_FOLDER = "rungway-demo"
 EXAMPLE_DATA = "messages.csv"
@@ -40,6 +39,7 @@ def plan(
 ) -> None:
     """Show what `run` would rent, how long it would take and what it would cost. It rents nothing."""
     from rungway.jobs.plan import Plan
+    from rungway.ladder.record import training_of
     from rungway.ladder.work import LadderWork
     from rungway.leasing.limits import check_budget_was_not_loosened
 

@@ -4,12 +4,14 @@ import random
 
 import pytest
 
-from rungway.data.dataset import families_in
+from rungway.data.dataset import families_in, load_dataset
 from rungway.data.rows import Row
 from rungway.data.settings import DataSettings
 from rungway.data.split_notes import split_notes
 from rungway.data.splits import make_splits
 from tests.data.test_splits import dataset_of
+from tests.labelling import helpers
+from tests.support import write_csv
 from tests.truth.worlds import NAMES, Tickets
 
 SIGNATURE = (
@@ -96,3 +98,12 @@ def test_a_test_file_changes_no_family_of_the_training_rows():
     first, second, tested = dataset_of(train, [(" ".join(words), "a")]).families
     assert first != second
     assert tested in (first, second)
+
+
+def test_copies_of_a_few_texts_are_cross_validated_unless_a_split_is_asked_for(tmp_path):
+    rows = [(f"{text} order {1000 + copy}", label) for text, label in helpers.tickets(9) for copy in range(8)]
+    dataset = load_dataset(DataSettings(train=str(write_csv(tmp_path / "rows.csv", rows))))
+    splits = make_splits(dataset, DataSettings(), [0])
+    assert (len(splits[0].train), splits[0].test) == (72, [])
+    assert "near copies of only 9 texts" in split_notes(dataset, DataSettings(), splits)[-1]
+    assert make_splits(dataset, DataSettings(test_fraction=0.25), [0])[0].test

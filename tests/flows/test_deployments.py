@@ -14,7 +14,9 @@ from rungway.jobs.ending import ending_of
 from rungway.jobs.presence import ask_to_stop
 from rungway.jobs.run import Run
 from rungway.ladder.cells import shipped
+from rungway.ladder.record import training_of
 from tests.flows.routes import PAUSE, running
+from tests.labelling.helpers import Desk, tickets
 from tests.support import REPOSITORY, labelled_rows, tagged_rows, wait_for, write_csv
 
 SCHEDULES = [
@@ -240,6 +242,21 @@ def test_a_schedule_fires_and_is_skipped_when_live_late_or_unchanged(route):
     skipped = ended(route, route.fire(emptied))["state"]
     assert (skipped["name"], "rungway.yaml owns its schedule" in skipped["message"]) == ("Skipped", True)
     project.run("-P", "-c", again, project.root, program=[sys.executable])
+
+
+def test_a_schedule_trains_again_when_a_sheet_brings_answers(route):
+    desk = Desk(route.project.root, tickets(200))
+    desk.round("1.csv", 60)
+
+    def fire():
+        parameters = {"schedule": "leap-day", "data": "pool.csv", "labels": "labels"}
+        return ended(route, route.start_run("train-rung/classical-floor", **parameters))
+
+    assert fire()["state_name"] == "Completed"
+    desk.pick("2.csv", 30)
+    assert "as they were" in fire()["state"]["message"]
+    desk.save("2.csv", desk.answered("2.csv"))
+    assert training_of(run_of(route, fire()["id"])).rows == 90
 
 
 def test_full_ft_waits_for_approval_before_renting_and_the_example_sends_word(route):

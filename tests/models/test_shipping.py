@@ -218,7 +218,10 @@ def test_a_sweep_that_was_begun_with_the_former_defaults_goes_on(tmp_path):
 ODD = {
     "the fewest rows": ([("a b", "x"), ("a c", "x"), ("a d", "x"), ("e f", "y")], {}),
     "classes of one row": ([*labelled_rows(30), ("zebra", "z"), ("okapi", "o")], {}),
-    "copies with conflicting labels": (labelled_rows(12) * 3 + [(text, "NA") for text, _ in labelled_rows(12)], {}),
+    "copies with conflicting labels": (
+        labelled_rows(12) * 3 + [(text, "NA") for text, _ in labelled_rows(12)],
+        {"test_fraction": 0.25},
+    ),
     "one rare label": ([(f"text {n}", "x" * (n < 3)) for n in range(20)], {"multi_label": True}),
     "validation is the training file": (labelled_rows(30), {"validation": "run.csv"}),
     "validation is the test file": (labelled_rows(30), {"validation": "run.csv", "test": "run.csv"}),
