@@ -1,6 +1,8 @@
 """`rungway label`."""
 
+import shlex
 from collections import Counter
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -9,7 +11,7 @@ from typer import Option
 from rungway.cli import options
 from rungway.cli.signatures import Flags, TableFlags
 from rungway.cli.terminal import answer, warn
-from rungway.data.errors import some
+from rungway.data.errors import DataError, some
 from rungway.data.sheets.layout import USUAL_ROWS
 from rungway.settings.about import ROW_FLAGS
 from rungway.wording import counted, in_turn, short
@@ -17,7 +19,10 @@ from rungway.wording import counted, in_turn, short
 if TYPE_CHECKING:
     from rungway.data.dataset import Dataset
     from rungway.data.settings import DataSettings
-    from rungway.models.labelling.batch import Batch
+    from rungway.models.labelling.batch import Round
+
+LARGEST_SHEET = 1_000_000
+"""A file of more bytes than this is not opened merely to see whether it is a forgotten sheet."""
 
 
 def label(
@@ -45,6 +50,7 @@ def label(
     config.check_metric()
     settings = _for_labelling(config.data, out)
     check_destination(out, settings)
+    _warn_of_forgotten_sheets(settings, out)
     view = PhaseView("reading")
     with view, listening(view.listen):
         dataset = load_dataset(settings, rows_to_pick=rows)
@@ -52,13 +58,12 @@ def label(
             warn(message)
         batch = next_batch(dataset, config, config.rungs, rows, settings.split_seed, Books(common.root()).private())
         if batch.questions:
-            for message in write_sheet(out, batch.questions, dataset, settings, batch.classes):
-                warn(message)
+            write_sheet(out, batch.questions, dataset, settings, batch.classes)
     answer(common.as_json, _document(dataset, batch, out), *_report(dataset, batch, out, config.data))
 
 
 def _for_labelling(settings: "DataSettings", out: Path) -> "DataSettings":
-    """A sheet that is to be replaced takes no rows. And the model should learn to know texts of no class too."""
+    """A sheet that is to be replaced takes no rows."""
     from rungway.data.sheets.reading import sheet_files
 
     # The folder of the first sheet is not there yet.
@@ -68,10 +73,20 @@ def _for_labelling(settings: "DataSettings", out: Path) -> "DataSettings":
         for file in sheet_files(list(map(str, addresses)), settings.other_files)
         if file.resolve() != out.resolve()
     ]
-    return settings.model_copy(update={"labels": sheets, "unknown_label": None})
+    return settings.model_copy(update={"labels": sheets})
 
 
-def _document(dataset: "Dataset", batch: "Batch", out: Path) -> dict[str, Any]:
+def _warn_of_forgotten_sheets(settings: "DataSettings", out: Path) -> None:
+    from rungway.data.sheets.reading import count_answers, sheet_files
+
+    beside = sheet_files([str(out.parent)], [*settings.other_files, *settings.sheets]) if out.parent.is_dir() else []
+    for file in beside:
+        with suppress(DataError):  # it is no sheet
+            if file.suffix == out.suffix and file.stat().st_size < LARGEST_SHEET and count_answers(file):
+                warn(f"{short(file)} holds answers, and is not among --labels. Its rows may be offered again.")
+
+
+def _document(dataset: "Dataset", batch: "Round", out: Path) -> dict[str, Any]:
     return {
         "rows": len(batch.questions),
         "out": out.resolve() if batch.questions else None,
@@ -79,12 +94,12 @@ def _document(dataset: "Dataset", batch: "Batch", out: Path) -> dict[str, Any]:
         "labelled_rows": len(dataset.train),
         "unlabelled_rows": dataset.overlay.unlabelled_rows,
         "waiting_rows": dataset.overlay.waiting_rows,
-        "classes": list(batch.classes),
+        "classes": batch.classes,
         "standing": batch.standing.as_json() if batch.standing else None,
     }
 
 
-def _report(dataset: "Dataset", batch: "Batch", out: Path, settings: "DataSettings") -> list[str]:
+def _report(dataset: "Dataset", batch: "Round", out: Path, settings: "DataSettings") -> list[str]:
     from rungway.jobs.events import VerdictEntry
 
     overlay = dataset.overlay
@@ -95,30 +110,42 @@ def _report(dataset: "Dataset", batch: "Batch", out: Path, settings: "DataSettin
     if batch.standing:
         entries[0].lines.append(batch.standing.score_in_words())
         entries.append(VerdictEntry(title="Outlook", lines=batch.standing.outlook_in_words()))
-    lines = _on_the_sheet(batch, out, settings) if batch.questions else _on_an_empty_pool(dataset)
+    lines = _on_the_sheet(batch, out, settings) if batch.questions else _on_an_empty_pool(dataset, settings)
     return list(map(str, [*entries, VerdictEntry(title="Sheet", lines=lines)]))
 
 
-def _on_the_sheet(batch: "Batch", out: Path, settings: "DataSettings") -> list[str]:
+def _on_the_sheet(batch: "Round", out: Path, settings: "DataSettings") -> list[str]:
     from rungway.data.sheets.layout import NO_LABEL
-    from rungway.data.sheets.reading import sheet_files
 
     reasons = Counter(question.picked for question in batch.questions)
     shares = in_turn([f"{count:,} {reason}" for reason, count in reasons.most_common()])
     lines = [f"{short(out)} has {counted(len(batch.questions), 'row')}: {shares}.", "Fill in its column `label`."]
+    if batch.classes:
+        lines[0] += f" The classes so far are {some(batch.classes, 3)}."
     if settings.multi_label:
         lines[-1] += f" Put {settings.label_separator or ';'} between labels, and write {NO_LABEL} if none applies."
-    is_given = out.resolve() in {file.resolve() for file in sheet_files(settings.sheets, [])}
-    flags = "the same --labels" if is_given else f"--labels {short(out)}"
+    flags = shlex.join(_flags_with(out, settings))
     return [*lines, f"Then give {flags} to `rungway run` to train, or to `rungway label` for another batch."]
 
 
-def _on_an_empty_pool(dataset: "Dataset") -> list[str]:
+def _flags_with(out: Path, settings: "DataSettings") -> list[str]:
+    """Gives the flags that name the earlier sheets and this one. A folder that holds nothing else stands for it."""
+    from rungway.data.sheets.reading import sheet_files
+
+    sheets, out = list(settings.sheets), out.resolve()
+    if out not in {file.resolve() for file in sheet_files(sheets, [])}:
+        is_alone = list(out.parent.iterdir()) == [out]
+        sheets.append(str(out.parent if is_alone else out))
+    flags = [word for sheet in sheets for word in ("--labels", short(sheet))]
+    return [*flags, "--classes", short(settings.classes)] if settings.classes else flags
+
+
+def _on_an_empty_pool(dataset: "Dataset", settings: "DataSettings") -> list[str]:
     if dataset.overlay.unlabelled_rows:
         return ["None was written: each unlabelled row is in a sheet already, or is a near copy of a labelled one."]
     lines = ["None was written, since every row has a label. Add texts to the data, and leave their labels empty."]
     if dataset.label_columns:
         lines.append(f"If the column {some(dataset.label_columns)} is not your label, add --label-column none.")
-    if dataset.multi_label and dataset.label_columns:
+    if settings.multi_label and dataset.label_columns:
         lines.append("An empty cell says that a text has none of the labels, unless you add --skip-empty.")
     return lines

@@ -6,12 +6,14 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property, partial
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from rungway.data.columns import find_inputs, find_labels, has_labels, header_names
 from rungway.data.errors import DataError, some
+from rungway.data.files import open_table
 from rungway.data.keys import text_key
 from rungway.data.labels import label_notes, spelling_key
 from rungway.data.near_copies import Numbers, families_of
@@ -72,11 +74,11 @@ class Dataset:
 
     @cached_property
     def has_picked_rows(self) -> bool:
-        return any(row.is_picked for row in self.train)
+        return any(row.only_trains for row in self.train)
 
     def at_random(self, rows: Iterable[int]) -> list[int]:
         """Keeps the rows that may be held out to score a model."""
-        return [row for row in rows if not self.rows[row].is_picked]
+        return [row for row in rows if not self.rows[row].only_trains]
 
     @cached_property
     def text_ids(self) -> list[int]:
@@ -125,7 +127,7 @@ class Dataset:
         for mark, rows in sides:
             for row in rows:
                 digest.update(json.dumps([row.input, row.label, row.group, mark]).encode())
-        picked = [place for place, row in enumerate(self.train) if row.is_picked]
+        picked = [place for place, row in enumerate(self.train) if row.only_trains]
         unlabelled = [row.input for row in self.overlay.sample]
         if picked or unlabelled or self.awaited_labels:
             digest.update(json.dumps([picked, unlabelled, self.awaited_labels]).encode())
@@ -147,9 +149,24 @@ def load_dataset(settings: DataSettings, normal_form: NormalForm = NFC, *, rows_
     """
     if settings.train is None:
         raise DataError("No data was given. Name a file, as in `rungway run data.csv`, or set data.train.")
-    reader = RowReader(settings, normal_form, awaits_sheets=bool(settings.labels or rows_to_pick))
-    source = open_source(settings.train, _read_options(settings, reader.awaits_sheets))
-    return _build(settings.train, source, _held_out_files(settings), reader, rows_to_pick)
+    name, held_out = settings.train, _held_out_files(settings)
+    awaits_sheets = bool(settings.labels or rows_to_pick)
+    if awaits_sheets and _is_one_text_a_line(name, settings):
+        settings = settings.model_copy(update={"no_header": True})
+    source = open_source(name, _read_options(settings, awaits_sheets))
+    return _build(name, source, held_out, RowReader(settings, normal_form, awaits_sheets), rows_to_pick)
+
+
+def _is_one_text_a_line(name: str, settings: DataSettings) -> bool:
+    """That is how most .txt files of unlabelled texts are. One that begins with a text column's name is a table."""
+    if not (name.lower().endswith(".txt") and Path(name).is_file()):
+        return False
+    try:
+        head = open_table(Path(name), _read_options(settings, may_lack_labels=True)).head
+        find_inputs(head, settings.text_columns, settings.pair_column)
+    except DataError:
+        return True
+    return False
 
 
 def dataset_of_frames(train: Any, settings: DataSettings, validation: Any = None, test: Any = None) -> Dataset:
@@ -228,7 +245,8 @@ def _build(
         if is_bundled and held[side] and (cause := _why_unusable(side, held, train, settings)):
             held[side] = []
             reader.notes.append(f"The dataset's {side} split is not used: {cause}.")
-    unknown = take_unknown(name, settings, train, held, families_in)
+    # While rows are picked, the model should learn to know the texts of no class, or it would keep asking about them.
+    unknown = {} if rows_to_pick else take_unknown(name, settings, train, held, families_in)
 
     dataset = Dataset(
         source=name,
@@ -251,7 +269,7 @@ def _awaited_labels(
     settings: DataSettings, overlay: Overlay, train: list[Row], held: dict[str, list[Row]]
 ) -> list[str]:
     """A few picked rows may miss a class that is listed, or that the user's own test rows have."""
-    if not overlay.unlabelled_rows:
+    if not (overlay.unlabelled_rows or (settings.classes and settings.labels)):
         return []
     trained = set(count_labels(train))
     spellings = set(map(spelling_key, trained))

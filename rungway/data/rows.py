@@ -23,6 +23,7 @@ from rungway.data.label_sets import read_label_sets, resolve_label_sets
 from rungway.data.labels import label_name
 from rungway.data.limits import check_rows
 from rungway.data.settings import DataSettings
+from rungway.data.sheets import layout
 from rungway.data.source import side_of
 from rungway.data.table import Stream, Table
 from rungway.events import Phase, announce
@@ -38,8 +39,8 @@ class Row(NamedTuple):
     origin: str
     """The file and line, for messages and for tracing a prediction back."""
     pair: str | None = None
-    is_picked: bool = False
-    """A row that was not drawn at random only trains. It neither scores a model nor vouches for a rule."""
+    only_trains: bool = False
+    """A row that was picked for labelling, or has a model's label, neither scores a model nor vouches for a rule."""
 
     @property
     def labels(self) -> tuple[str, ...]:
@@ -58,6 +59,8 @@ class _Roles(NamedTuple):
     labels: list[int]
     group: int | None
     split: int | None
+    picked: int | None
+    """A sheet that is given as the data says which of its rows were picked."""
 
 
 @dataclass
@@ -133,8 +136,8 @@ class RowReader:
         for rows in sides:
             rows[:] = [row for row in rows if row.label is not None]
         skipped = self._labels_to_skip(sides)
-        for rows in sides if skipped else ():
-            if self.settings.multi_label:
+        for rows in sides:
+            if self.settings.multi_label and skipped:
                 rows[:] = [row._replace(label=tuple(sorted(set(row.label) - skipped))) for row in rows]
             else:
                 rows[:] = [row for row in rows if row.label not in skipped]
@@ -191,9 +194,11 @@ class RowReader:
                 found = {"text_column": list(inputs.text_columns), "label_column": self.label_columns or None}
                 self.settings = settings.model_copy(update=found)
 
+        is_a_sheet = training and {layout.PICKED, layout.ROW_KEY} <= set(first.columns)
+        picked = first.columns.index(layout.PICKED) if is_a_sheet else None
         if inputs.pair_column is None:
-            return _Roles(input_columns, None, labels, group, split)
-        return _Roles(input_columns[:-1], input_columns[-1], labels, group, split)
+            return _Roles(input_columns, None, labels, group, split, picked)
+        return _Roles(input_columns[:-1], input_columns[-1], labels, group, split, picked)
 
     def _guess_notes(self, first: Table) -> Iterator[str]:
         settings = self.settings
@@ -229,7 +234,8 @@ class RowReader:
         groups = absent if roles.group is None else reader.names("group", roles.group)
         splits = absent if roles.split is None else reader.sides(roles.split)
         origins = map(reader.part.where, range(len(texts)))
-        return zip(splits, map(Row, texts, labels, groups, origins, pairs), strict=True)
+        only_train = [roles.picked is not None and cells[roles.picked] != layout.RANDOM for cells in reader.part.rows]
+        return zip(splits, map(Row, texts, labels, groups, origins, pairs, only_train), strict=True)
 
 
 def _by_side(by_split: dict[str | None, list[Row]]) -> dict[str | None, list[Row]]:

@@ -31,12 +31,9 @@ def split_notes(
         notes.append(
             f"Classes with no labelled row, of which a model knows only the name: {some(dataset.awaited_labels)}."
         )
-    elif unmet := [
-        name for name in dataset.overlay.classes if name not in dataset.label_counts and not settings.classes
-    ]:
-        notes.append(
-            f"The sheets offer classes that no row has: {some(unmet)}. {option('--classes')} adds them by name."
-        )
+    accounted_for = {*dataset.labels, *settings.skipped_labels, settings.unknown_label}
+    if unmet := [name for name in dataset.overlay.classes if name not in accounted_for]:
+        notes.append(f"No row has the listed classes {some(unmet)}. {option('--classes')} adds them by name.")
     if earlier:
         notes += _extension_notes(dataset, first, earlier)
     return notes

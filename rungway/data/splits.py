@@ -127,7 +127,7 @@ def why_not_split(dataset: Dataset, settings: DataSettings) -> str | None:
     if dataset.test or not is_as_usual:
         return None
     rows = dataset.positions("train")
-    at_random = len(dataset.at_random(rows))
+    at_random = _random_texts(dataset)
     if dataset.has_picked_rows and at_random < ENOUGH_RANDOM_ROWS:
         return f"Only the {at_random:,} random rows can score a model"
     families = len({dataset.bundles[index] for index in rows})
@@ -239,7 +239,7 @@ def _set_aside(
     If there are neither, the share comes from any rows that the earlier run did not train on.
     """
     kept: list[int] = []
-    trained = [index for index in rows if dataset.rows[index].is_picked]
+    trained = [index for index in rows if dataset.rows[index].only_trains]
     if trained:  # the fraction is of all the rows, and the random ones have to make it up
         fraction = max(fraction, min(fraction * len(rows) / max(len(rows) - len(trained), 1), MOST_OF_THE_RANDOM_ROWS))
         rows = dataset.at_random(rows)
@@ -287,8 +287,12 @@ def _check_training_labels(dataset: Dataset) -> None:
         )
 
 
+def _random_texts(dataset: Dataset) -> int:
+    return len({dataset.text_ids[index] for index in dataset.at_random(dataset.positions("train"))})
+
+
 def _check_random_rows(dataset: Dataset) -> None:
-    at_random = len(dataset.at_random(dataset.positions("train")))
+    at_random = _random_texts(dataset)
     if dataset.has_picked_rows and at_random < FEWEST_RANDOM_ROWS and not (dataset.test and dataset.validation):
         raise DataError(
             f"{dataset.source}: only rows that were drawn at random can score a model, and {at_random} of those have "

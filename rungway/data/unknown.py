@@ -41,8 +41,8 @@ def take_unknown(
         if unknown[side] and not rows and side != "validation":
             raise DataError(f"{source}: every {side} row has the unknown label, {label!r}. Add other rows.")
 
-    of_the_file = [row for row in unknown["train"] if not row.is_picked]
-    picked = [row for row in unknown["train"] if row.is_picked]
+    of_the_file = [row for row in unknown["train"] if not row.only_trains]
+    picked = [row for row in unknown["train"] if row.only_trains]
     families = families_in(of_the_file)
     has_test_rows_to_carve = not (has_own_test or settings.group_column)
     shuffled = np.random.default_rng(settings.split_seed).permutation(np.unique(families))

@@ -97,7 +97,7 @@ class TrainedLadder:
         scored_rows, probabilities = self.ruling.scored_rows
         dataset = rows.dataset
         groups = np.array([row.group for row in dataset.rows], dtype=object)
-        picked = sum(row.is_picked for row in dataset.rows)
+        picked = sum(row.only_trains for row in dataset.rows)
         results = LadderResults(
             metric=self.config.metric,
             cells=[cell.cell for cell in self.cells],

@@ -64,5 +64,5 @@ def _read(path: Path, *filters: tuple[str, str, str]) -> list[Row]:
     table = pq.read_table(path, filters=list(filters) or None).to_pydict()
     labels = [tuple(label) if isinstance(label, list) else label for label in table["label"]]
     pairs = table.get("pair", [None] * len(labels))
-    are_picked = table.get("is_picked", [False] * len(labels))
+    are_picked = table.get("only_trains", [False] * len(labels))
     return list(map(Row, table["text"], labels, table["group"], table["origin"], pairs, are_picked))

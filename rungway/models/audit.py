@@ -56,17 +56,17 @@ def write_suspects(
 ) -> dict[str, int]:
     """Writes them as a sheet, and counts them. The text is there as the model reads it, whatever its columns are."""
     inputs = dataset.inputs
-    has_the_usual_columns = inputs.columns == ["text", "pair"][: len(inputs.columns)] and len(inputs.text_columns) == 1
-    text_columns = [] if dataset.tables and has_the_usual_columns else ["text", "pair"][: 1 + inputs.is_paired]
+    text_columns = ["text", "pair"] if inputs.is_paired else ["text"]
+    if dataset.tables and inputs.columns == text_columns:  # the data's own columns are just these
+        text_columns = []
     questions = []
     for suspect in suspects:
         row = dataset.rows[suspect.row]
         details = {"text": row.text, "pair": row.pair, "doubt": round(suspect.doubt, 4), "origin": short(row.origin)}
         questions.append(Question(row, layout.SUSPECT, suspect.suggested, details))
-    classes = dict.fromkeys(labels, "") | dataset.overlay.classes
+    classes = list(dict.fromkeys([*dataset.overlay.classes, *labels]))
     more_columns = [layout.OLD_LABEL, "doubt", "origin"]
-    for message in write_sheet(out, questions, dataset, data, classes, text_columns, more_columns):
-        warn(message)
+    write_sheet(out, questions, dataset, data, classes, text_columns, more_columns)
     return {"suspects": len(suspects), "likely_wrong": sum(suspect.is_likely for suspect in suspects)}
 
 

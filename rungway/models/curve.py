@@ -120,7 +120,7 @@ def _with_fewer_rows(pool: Pool, fold: Fold, share: float) -> Fold:
     Picked rows are taken back newest first. Without the earlier ones they teach far less, and the curve would be steep.
     """
     rows, dataset = np.sort(fold.train), pool.dataset
-    first_picked = next((place for place, row in enumerate(rows) if dataset.rows[row].is_picked), len(rows))
+    first_picked = next((place for place, row in enumerate(rows) if dataset.rows[row].only_trains), len(rows))
     if share * len(rows) >= first_picked:
         return Fold(rows[: round(share * len(rows))], fold.held_out)
     before_picking = fold.train[np.isin(fold.train, rows[:first_picked])].tolist()

@@ -16,7 +16,7 @@ ROWS_AT_ONCE = 1000
 
 
 @dataclass(frozen=True)
-class Graph:
+class NeighbourGraph:
     centre: Matrix
     directions: Matrix
     """Each text's vector, as seen from the centre."""

@@ -7,8 +7,9 @@ import numpy as np
 
 from rungway.data.sheets.overlay import unrelated_rows
 from rungway.models.encoders import cpu_seconds, token_counts
-from rungway.models.graph import Graph
+from rungway.models.graph import NeighbourGraph
 from rungway.models.learners import Learner
+from rungway.models.pool import FEW_ROWS_A_LABEL
 from rungway.models.rows import SplitRows
 from rungway.trainer.corpus import Corpus
 from rungway.trainer.data import Indices
@@ -18,8 +19,6 @@ from rungway.trainer.runtime.outputs import Matrix
 NAME = "frozen-probe with spread labels"
 MOST_TEXTS = 10_000
 FEWEST_TEXTS = 50
-FEW_ROWS_A_LABEL = 50
-"""With more labelled rows than this, spreading has nothing to add."""
 PASSED_ON = 0.9
 STEPS = 20
 SUREST_SHARE = 0.8
@@ -48,14 +47,14 @@ class SpreadingLearner(Learner):
     """Only unlabelled texts are in the graph, so a row that is held out has no part in a fit."""
 
     unlabelled: list[Text]
-    graph: Graph
+    graph: NeighbourGraph
     links: Any
     """They lead from the rows of the pool's corpus into the graph."""
 
     @classmethod
     def beside(cls, plain: Learner, texts: list[Text], vectors: Matrix) -> "SpreadingLearner":
         assert plain.vectors is not None
-        graph = Graph.of(vectors)
+        graph = NeighbourGraph.of(vectors)
         all_vectors, links = np.vstack([plain.vectors, vectors]), graph.links_from(plain.vectors)
         return cls(plain.rung, plain.pool, plain.recipe, all_vectors, unlabelled=texts, graph=graph, links=links)
 

@@ -34,6 +34,10 @@ def test_two_rounds_and_what_inspect_makes_of_them(project):
     assert sum(row["suggested"] == row["label"] for row in desk.answered("2.csv")) > 80
     summary = project.json("inspect", "pool.csv", "--labels", "labels/1.csv", "--labels", "labels/2.csv")
     assert (summary["rows"], summary["picked_rows"], summary["unlabelled_rows"]) == (100, 80, 200)
+    third = project.run("label", "pool.csv", "--labels", "labels/1.csv", *FLOOR, "--out", "3.csv").stdout
+    assert "give --labels labels/1.csv --labels 3.csv to `rungway run`" in third
+    forgetful = project.run("label", "pool.csv", *FLOOR, "--out", "labels/4.csv").stderr
+    assert "labels/1.csv holds answers, and is not among --labels" in forgetful
     assert "100 answers" in project.run("label", "pool.csv", "--out", "labels/1.csv", expect=2).stderr
     assert "`rungway label`" in project.run("inspect", "pool.csv", expect=2).stderr
     assert (project.root / "pool.csv").read_bytes() == before

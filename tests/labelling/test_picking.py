@@ -13,7 +13,7 @@ from rungway.models.labelling.picking import Knowledge, Picker
 from rungway.models.labelling.standing import Change, Standing
 from rungway.settings.experiment import Rule
 from tests.labelling.helpers import Desk, tickets
-from tests.support import write_csv
+from tests.support import paired_rows, tagged_rows, write_csv
 
 
 def test_a_first_batch_covers_every_topic_where_random_rows_would_not():
@@ -60,7 +60,8 @@ def test_a_signature_under_every_text_does_not_make_the_pool_one_text(tmp_path):
 def test_a_common_text_is_asked_about_once_and_counts_as_often_as_it_was_drawn(tmp_path):
     desk = Desk(tmp_path, [*tickets(1500), *[("thank you so much", "refund")] * 1500])
     offered = desk.round("1.csv", 250)
-    at_random = [row.text for row in desk.dataset().train if not row.is_picked]
+    desk.pick("unanswered.csv", 250)
+    at_random = [row.text for row in desk.dataset().train if not row.only_trains]
     assert [row["text"] for row in offered].count("thank you so much") == 1
     assert at_random.count("thank you so much") / len(at_random) == pytest.approx(0.5, abs=0.12)
 
@@ -127,3 +128,27 @@ def test_a_task_that_is_learnt_is_told_to_stop_and_one_that_is_not_is_not(tmp_pa
 def test_a_gain_that_the_rows_show_outranks_settled_answers():
     standing = Standing("accuracy", 300, gain=0.012, is_worth_doubling=True, change=Change(300, 0.01, has_settled=True))
     assert (standing.advice, standing.outlook_in_words()[0]) == ("go_on", "Another 300 labels should add about 0.012.")
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_a_model_that_has_hardly_met_a_class_is_not_told_to_stop(tmp_path, seed):
+    desk = Desk(tmp_path, tickets(1000, seed, shares=(197, 2, 1)))
+    desk.round("1.csv", 120)
+    assert desk.pick("2.csv", 10).standing.advice != "stop"
+
+
+@pytest.mark.parametrize("rungs", ["classical-floor", "classical-floor,frozen-probe"])
+@pytest.mark.parametrize("kind", ["pairs", "several labels"])
+def test_rounds_and_a_ladder_for_other_kinds_of_rows(tmp_path, tiny_model, kind, rungs):
+    flags = {"rungs": rungs, "model": str(tiny_model)}
+    if kind == "pairs":
+        desk = Desk(tmp_path, paired_rows(400), pair_column="other", **flags)
+    else:
+        rows = [(text, ";".join(labels) or "none") for text, labels in tagged_rows(400)]
+        desk = Desk(tmp_path, rows, multi_label=True, **flags)
+    desk.round("1.csv", 100)
+    second = desk.round("2.csv", 50)
+    assert {row["picked"] for row in second} == {"random", "diverse", "unsure"}
+    assert sum(row["suggested"] == row["label"] for row in second) > 10
+    _, result = train_in_memory(desk.dataset(), desk.config()).ship(Rule())
+    assert (result["ship"]["test_rows"], result["unlabelled_rows"]) == (30, 250)

@@ -132,7 +132,7 @@ def test_only_rows_that_are_known_to_be_random_may_score(desk):
     dataset = desk.dataset()
 
     assert labels_in(dataset)[text] == label
-    assert {row.text for row in dataset.train if not row.is_picked} == {row["text"] for row in at_random[1:]}
+    assert {row.text for row in dataset.train if not row.only_trains} == {row["text"] for row in at_random[1:]}
 
 
 def test_a_partly_labelled_file_keeps_its_labels_and_the_rest_is_the_pool(desk):
@@ -184,8 +184,8 @@ def test_only_a_sheet_without_answers_is_replaced(desk):
     with pytest.raises(DataError, match="holds 1 answer, which would be lost"):
         desk.pick("1.csv", 10)
     assert path.read_bytes() == before
-    with pytest.raises(DataError, match="is no sheet"):
-        check_destination(write_csv(desk.root / "other.csv", [("a", "b")], ("x", "y")), settings)
+    with pytest.raises(DataError, match="is no sheet of ours"):
+        check_destination(write_csv(desk.root / "other.csv", [("a text", "")]), settings)
     with pytest.raises(DataError, match="would overwrite the input"):
         check_destination(desk.root / "pool.csv", settings)
 
@@ -212,3 +212,85 @@ def test_only_new_answers_change_the_datas_hash(desk):
 def test_a_list_of_classes_as_people_write_it(tmp_path, name, content, expected):
     (tmp_path / name).write_text(content, newline="")
     assert read_classes(str(tmp_path / name), "NFC") == expected
+
+
+def test_an_unanswered_sheet_leaves_the_hash_of_a_sampled_pool(desk, monkeypatch):
+    monkeypatch.setattr("rungway.data.sheets.overlay.SAMPLE_ROWS", 20)
+    desk.round("1.csv", 10)
+    before = desk.dataset().sha256()
+    desk.pick("2.csv", 10)
+    assert desk.dataset().sha256() == before
+
+
+def test_two_formats_of_one_sheet_may_not_disagree(desk):
+    rows = desk.round("1.csv", 10)
+    desk.save("1.tsv", rows, delimiter="\t")
+    assert len(desk.dataset().train) == 10
+    desk.save("1.csv", [rows[0] | {"label": "another"}])
+    with pytest.raises(DataError, match=r"1.tsv, line 2: the same text has another label at .*1.csv, line 2"):
+        desk.dataset()
+
+
+def test_an_unlabelled_test_row_takes_neither_a_picked_label_nor_a_models(desk):
+    rows = desk.round("1.csv", 30)
+    at_random = [row for row in rows if row["picked"] == "random"]
+    at_random[0]["source"] = "some-model"
+    desk.save("1.csv", rows)
+    sides = [(text, "train") for text, _ in tickets(200)] + [(row["text"], "test") for row in rows]
+    write_csv(desk.root / "pool.csv", sides, ("text", "split"))
+    assert {row.text for row in desk.dataset(split_column="split").test} == {row["text"] for row in at_random[1:]}
+
+
+def test_texts_of_no_class_need_no_place_in_the_list_and_only_random_ones_vouch(desk):
+    (desk.root / "classes.txt").write_text("billing\nrefund")
+    flags = {"classes": "classes.txt", "unknown_label": "card_arrival"}
+    rows = [*desk.round("1.csv", 50, **flags), *desk.round("2.csv", 50, **flags)]
+    unknown = desk.dataset(**flags).unknown
+    expected = {row["text"] for row in rows if (row["label"], row["picked"]) == ("card_arrival", "random")}
+    assert {row.text for side in ("train", "validation", "test") for row in unknown[side]} == expected != set()
+
+
+def test_a_correction_wins_whatever_its_sheet_is_called_and_another_change_is_noted(desk):
+    first, second, *_ = desk.round("batch.csv", 30)
+    desk.save("audit.csv", [first | {"label": "fixed", "old_label": first["label"], "picked": "suspect"}])
+    desk.save("a-copy.csv", [second | {"label": "overruled"}])
+    dataset = desk.dataset()
+    assert (labels_in(dataset)[first["text"]], labels_in(dataset)[second["text"]]) == ("fixed", second["label"])
+    assert any("changes: 1." in note and "a-copy.csv, line 2 gives way to" in note for note in dataset.notes)
+
+
+@pytest.mark.parametrize(("own_classes", "own_rows_score"), [(CLASSES, True), (["refund"], False)])
+def test_a_files_own_labels_score_only_if_they_are_like_the_random_ones(tmp_path, own_classes, own_rows_score):
+    desk = Desk(tmp_path, tickets(600))
+    rows = [(at, text, label * (at < 200 and label in own_classes)) for at, (text, label) in enumerate(tickets(600))]
+    write_csv(tmp_path / "pool.csv", rows, ("id", "text", "label"))
+    desk.round("1.csv", 100)
+    assert {row.only_trains for row in desk.dataset().train[:-100]} == {not own_rows_score}
+
+
+def test_a_sheet_that_is_given_as_the_data_keeps_its_picks_from_scoring(desk):
+    rows = desk.round("1.csv", 30)
+    dataset = desk.dataset(data="labels/1.csv", labels="")
+    assert [row.only_trains for row in dataset.train] == [row["picked"] != "random" for row in rows]
+
+
+def test_a_text_file_has_a_text_on_each_line(desk):
+    texts = ["Hello, where is my card?", 'It says "declined", twice, today', *(text for text, _ in tickets(8))]
+    (desk.root / "pool.txt").write_text("\n".join(texts))
+    assert {question.row.text for question in desk.pick("1.csv", 10, data="pool.txt").questions} == set(texts)
+
+
+def test_a_renamed_class_leaves_the_drop_down_and_a_number_finds_its_zeros(desk):
+    rows = desk.round("1.csv", 30)
+    desk.pick("2.xlsx", 5)
+    desk.save("1.csv", [row | {"label": "007" if row["label"] == "refund" else row["label"]} for row in rows])
+    assert desk.pick("3.csv", 5).classes == ["007", "billing", "card_arrival"]
+    desk.save("3.csv", [row | {"label": "7", "suggested": "007"} for row in desk.read("3.csv")])
+    assert desk.dataset().labels == ["007", "billing", "card_arrival"]
+
+
+@pytest.mark.parametrize("content", ["", "bug, praise, other", "bug,It broke\npraise,It works"])
+def test_a_list_that_would_be_misread_is_refused(tmp_path, content):
+    (tmp_path / "classes.csv").write_text(content)
+    with pytest.raises(DataError, match=r"one .*on each line"):
+        read_classes(str(tmp_path / "classes.csv"), "NFC")

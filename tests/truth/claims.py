@@ -43,7 +43,8 @@ def claims_about(outcomes):
     yield claim(
         "The true score is under the interval", 0.08, runs, lambda run: run.true_score < run.interval[0], on_scores
     )
-    if runs[0].is_picked:  # a score on rows that were picked for being hard would be far too low
+    # A score on rows that were picked for being hard would be far too low. So, on purpose, is one on texts that recur.
+    if runs[0].is_picked and not runs[0].has_recurring_texts:
         yield claim("The true score is over the interval", 0.1, runs, lambda run: run.true_score > run.interval[1])
     yield claim("Shipping loses over 0.02", 0.05, runs, lambda run: run.true_score < run.best_rung - HARM, on_shipping)
     yield claim("Twice the true labels are given", 0.05, runs, lambda run: run.labels_given > 2)

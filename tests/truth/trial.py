@@ -16,7 +16,7 @@ from rungway.models.selection import Selection
 from rungway.settings.experiment import Rule
 from rungway.trainer.runtime.model import Model
 from tests.truth.labellers import AtRandom, BySheets
-from tests.truth.worlds import KINDS
+from tests.truth.worlds import KINDS, Repeats
 
 FRESH_ROWS = 4000
 _EMBEDDED = {}
@@ -38,6 +38,7 @@ class Outcome:
     rows: int
     has_wrong_labels: bool
     is_picked: bool
+    has_recurring_texts: bool
     refused: str | None = None
     score: float = 0
     interval: list = field(default_factory=list)
@@ -53,7 +54,7 @@ class Outcome:
 def play(kind_name, seed, data=None):
     kind = KINDS[kind_name]
     world, size = kind.world(kind_name, seed, data), kind.size(seed)
-    outcome = Outcome(kind_name, seed, size, world.has_wrong_labels, kind.is_picked)
+    outcome = Outcome(kind_name, seed, size, world.has_wrong_labels, kind.is_picked, isinstance(world, Repeats))
     rungs = ["classical-floor", "frozen-probe"] if kind.is_real else ["classical-floor"]
     # Each size meets both ways of scoring.
     test_fraction = 0.2 * (seed // (4 if kind.is_real else 1) % 2)

@@ -1,8 +1,9 @@
 """What a set of sheets says of each row, once their disagreements are settled and their answers checked."""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass, field
+from itertools import groupby
 from typing import Any
 
 from rungway.data.errors import Problems, some
@@ -17,6 +18,9 @@ from rungway.trainer.runtime.inputs import Inputs
 
 SHOWN_CLASSES = 3
 
+NamesOf = dict[Typed | None, tuple[str, ...]]
+"""The classes that each answer names, as they were typed."""
+
 
 @dataclass(frozen=True)
 class Answer:
@@ -24,72 +28,112 @@ class Answer:
     """It is as in a `Row`."""
     source: str
     where: str
+    corrects: Any = None
+    """The label that an audit showed, and that the answer replaces."""
 
 
 @dataclass
-class Answers:
+class SheetAnswers:
     by_key: dict[str, Answer] = field(default_factory=dict)
     """They are in the order of the sheets that first answered them, and shuffled within a sheet."""
     reasons: dict[str, set[str]] = field(default_factory=lambda: defaultdict(set))
     """For each row of any sheet, answered or not, this has the reasons for which it was picked."""
     classes: Classes = field(default_factory=dict)
-    """The user's list, or else the drop-down of the last workbook."""
-    passed_over: set[str] = field(default_factory=set)
-    """These keys are left open in a sheet that somebody has begun."""
+    """The user's list, which the last workbook may have remembered."""
+    begun: set[str] = field(default_factory=set)
+    """These are all the keys of the sheets that have any answer."""
     notes: list[str] = field(default_factory=list)
 
 
-def read_answers(settings: DataSettings, inputs: Inputs, keys: Collection[str], own_labels: Collection[str]) -> Answers:
+def read_answers(
+    settings: DataSettings, inputs: Inputs, keys: Collection[str], own_labels: Collection[str]
+) -> SheetAnswers:
     """`keys` and `own_labels` are those of the data's rows."""
     files = sheet_files(settings.sheets, settings.other_files)
-    sheets = [read_sheet(file, inputs) for file in files]
-    answers = Answers(classes=_listed_classes(settings, inputs, sheets))
+    sheets = [read_sheet(file, inputs, settings.encoding) for file in files]
+    answers = SheetAnswers(classes=_listed_classes(settings, inputs, sheets))
     answered = [row for sheet in sheets for row in sheet.rows if row.answer is not None]
     known = [*own_labels, *answers.classes, *settings.skipped_labels, *filter(None, [settings.unknown_label])]
     if not (settings.classes or settings.multi_label):
         known += [label_name(row.suggested) for sheet in sheets for row in sheet.rows if row.suggested]
-    names_of = _names_in({row.answer for row in answered if row.answer is not None}, known, settings, inputs, answers)
+    typed_answers = {typed for row in answered for typed in (row.answer, row.old_label) if typed is not None}
+    names_of, notes = _names_in(typed_answers, known, settings, inputs)
     typed_names = (name for row in answered for name in names_of[row.answer])
-    spellings = Spellings.of(typed_names, dict.fromkeys(known), settings.classes)
+    checker = _Checker(settings, keys, names_of, Spellings.of(typed_names, dict.fromkeys(known), settings.classes))
 
-    problems = Problems()
-    for sheet in sheets:
-        answers.notes += sheet.notes
-        in_this_sheet: dict[str, Answer] = {}
-        for row in sheet.rows:
+    overruled: list[str] = []
+    # The same sheet may have been saved in two formats, and nothing says which of those is the later.
+    for _, versions in groupby(sheets, key=lambda sheet: sheet.path.with_suffix("")):
+        rows = [row for sheet in versions for row in sheet.rows]
+        in_this_sheet = checker.answers_in(rows)
+        overruled += _lay_over(answers.by_key, in_this_sheet)
+        for row in rows:
             answers.reasons[row.key].add(row.picked)
+        if in_this_sheet:
+            answers.begun.update(row.key for row in rows)
+    checker.problems.raise_any()
+    of_the_sheets = [note for sheet in sheets for note in sheet.notes]
+    answers.notes = [*of_the_sheets, *notes, *_on_single_answers(answers, checker.spellings)]
+    if overruled:
+        answers.notes.append(f"Answers that a later sheet changes: {len(overruled):,}. The first: {overruled[0]}.")
+    return answers
+
+
+@dataclass(frozen=True)
+class _Checker:
+    settings: DataSettings
+    keys: Collection[str]
+    names_of: NamesOf
+    spellings: Spellings
+    problems: Problems = field(default_factory=Problems)
+
+    def answers_in(self, rows: list[SheetRow]) -> dict[str, Answer]:
+        answers: dict[str, Answer] = {}
+        for row in rows:
             if row.answer is None:
                 continue
-            names = names_of[row.answer]
-            faults = list(_faults_in(row, names, keys, spellings, settings))
+            faults = list(self._faults_in(row))
             if not faults:
-                meant = tuple(sorted(set(map(spellings.meant, names))))
-                answer = Answer(meant if settings.multi_label else meant[0], row.source, row.where)
-                earlier = in_this_sheet.setdefault(row.key, answer)
+                label = self._label_of(map(self.spellings.meant, self.names_of[row.answer]))
+                corrects = self._label_of(self.names_of[row.old_label]) if row.old_label else None
+                answer = Answer(label, row.source, row.where, corrects)
+                earlier = answers.setdefault(row.key, answer)
                 if earlier.label != answer.label:
                     faults.append(f"the same text has another label at {earlier.where}.")
             for fault in faults:
-                problems.add(f"{row.where}: {fault}")
-        _lay_over(answers.by_key, in_this_sheet)
-        if in_this_sheet:
-            answers.passed_over.update(row.key for row in sheet.rows)
-    problems.raise_any()
-    answers.passed_over.difference_update(answers.by_key)
-    answers.notes += _on_single_answers(answers, spellings)
-    return answers
+                self.problems.add(f"{row.where}: {fault}")
+        return answers
+
+    def _label_of(self, names: Iterable[str]) -> Any:
+        labels = tuple(sorted(set(names)))
+        return labels if self.settings.multi_label else labels[0]
+
+    def _faults_in(self, row: SheetRow) -> Iterator[str]:
+        names = self.names_of[row.answer]
+        if row.key not in self.keys:
+            yield (
+                "no row of the data has this text. If the row was changed or removed there, delete it here. "
+                "If the sheet is for other text columns, name those."
+            )
+        elif row.key_of_its_text != row.key and row.key_of_its_text in self.keys:
+            yield f"its text and its {layout.ROW_KEY!r} are of different rows. Were only some of the columns sorted?"
+        if len(names) != 1 and not self.settings.multi_label:
+            yield f"it has {len(names)} labels. Give one, or add {option('--multi-label')}."
+        yield from filter(None, map(self.spellings.fault_in, names))
 
 
 def _listed_classes(settings: DataSettings, inputs: Inputs, sheets: list[Sheet]) -> Classes:
     if settings.classes:
         return read_classes(settings.classes, inputs.normal_form)
-    return next((sheet.drop_down for sheet in reversed(sheets) if sheet.drop_down), {})
+    return next((sheet.listed_classes for sheet in reversed(sheets) if sheet.listed_classes), {})
 
 
 def _names_in(
-    typed_answers: set[Typed], known: list[str], settings: DataSettings, inputs: Inputs, answers: Answers
-) -> dict[Typed | None, tuple[str, ...]]:
+    typed_answers: set[Typed], known: list[str], settings: DataSettings, inputs: Inputs
+) -> tuple[NamesOf, list[str]]:
+    """Also gives notes for the user."""
     if not settings.multi_label:
-        return {typed: (typed,) if isinstance(typed, str) else typed for typed in typed_answers}
+        return {typed: (typed,) if isinstance(typed, str) else typed for typed in typed_answers}, []
     means_none = {layout.NO_LABEL, "-"} - set(map(spelling_key, known))
 
     def as_typed(typed: Typed) -> TypedLabels:
@@ -100,33 +144,30 @@ def _names_in(
     # The known names show that a comma or a space in one of them is no separator.
     typed_sets = {*map(as_typed, typed_answers), *((TypedLabel(name, uncut=False),) for name in known)}
     names_of, notes = resolve_label_sets(typed_sets, settings.label_separator, False, inputs.normal_form)
-    answers.notes += notes
-    return {typed: names_of[as_typed(typed)] for typed in typed_answers}
+    return {typed: names_of[as_typed(typed)] for typed in typed_answers}, notes
 
 
-def _faults_in(
-    row: SheetRow, names: tuple[str, ...], keys: Collection[str], spellings: Spellings, settings: DataSettings
-) -> Iterator[str]:
-    if row.key not in keys:
-        yield (
-            "no row of the data has this text. If the row was changed or removed there, delete it here. "
-            "If the sheet is for other text columns, name those."
-        )
-    elif row.key_of_its_text != row.key and row.key_of_its_text in keys:
-        yield f"its text and its {layout.ROW_KEY!r} are those of different rows. Were only some of the columns sorted?"
-    if len(names) != 1 and not settings.multi_label:
-        yield f"it has {len(names)} labels. Give one, or add {option('--multi-label')}."
-    yield from filter(None, map(spellings.fault_in, names))
-
-
-def _lay_over(earlier: dict[str, Answer], later: dict[str, Answer]) -> None:
-    """The later answer counts, unless it is a model's and the earlier one is a person's."""
+def _lay_over(so_far: dict[str, Answer], later: dict[str, Answer]) -> list[str]:
+    """Also says where a person's answer was changed other than through an audit."""
+    overruled = []
     for key, answer in sorted(later.items()):  # a key is a hash, so this undoes any sorting by the user
-        if not answer.source or key not in earlier or earlier[key].source:
-            earlier[key] = answer
+        earlier = so_far.get(key)
+        if earlier and _stands(earlier, answer):
+            continue
+        if earlier and not earlier.source and earlier.label not in (answer.label, answer.corrects):
+            overruled.append(f"{earlier.where} gives way to {answer.where}")
+        so_far[key] = answer
+    return overruled
 
 
-def _on_single_answers(answers: Answers, spellings: Spellings) -> list[str]:
+def _stands(earlier: Answer, later: Answer) -> bool:
+    """A person beats a model. And a correction beats the label that it corrects, whatever their sheets are called."""
+    if earlier.source or later.source:
+        return not earlier.source
+    return bool(earlier.corrects == later.label and later.corrects != earlier.label)
+
+
+def _on_single_answers(answers: SheetAnswers, spellings: Spellings) -> list[str]:
     """A slip that resembles no class ends up here."""
     places = {}
     for answer in answers.by_key.values():

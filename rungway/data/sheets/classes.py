@@ -18,7 +18,8 @@ from rungway.trainer.runtime.inputs import NormalForm
 Classes = dict[str, str]
 """Each name has its description, which may be empty."""
 
-NAME_COLUMNS = ("label", "labels", "class", "classes", "category", "intent", "name")
+LONE_HEADERS = ("label", "labels", "class", "classes", "category", "intent")
+NAME_COLUMNS = (*LONE_HEADERS, "name")
 DESCRIPTION = "description"
 MOST_USES_OF_A_SLIP = 2
 SHORTEST_WORD = 4
@@ -35,11 +36,14 @@ def read_classes(address: str, normal_form: NormalForm) -> Classes:
             line for line in open_text(address, DataFile.on_disk(path, address).open, None).lines() if line.strip()
         ]
         header = re.split("[,;\t]", lines[0].replace('"', "")) if lines else []
-        has_a_header = any(column_key(cell) in NAME_COLUMNS for cell in header)
-        if has_a_header and len(header) > 1:
+        if len(header) > 1 and any(column_key(cell) in NAME_COLUMNS for cell in header):
             described = _described_in_a_table(path)
+        elif lines and all(re.match('[^"].*[,;\t]', line) for line in lines):
+            raise DataError(f"{address}: put one class on each line, or begin a table with `label,description`.")
         else:
-            described = [(_unquoted(line), "") for line in lines[has_a_header:]]
+            has_a_header = bool(lines) and column_key(header[0]) in LONE_HEADERS
+            names = lines[1:] if has_a_header else lines
+            described = [(_unquoted(name), "") for name in names]
     classes = {label_name(name, normal_form): description.strip() for name, description in described}
     classes.pop("", None)
     if not classes:
@@ -82,7 +86,11 @@ class Spellings:
     def of(cls, typed: Iterable[str], known: Collection[str], list_file: str | None) -> "Spellings":
         counts = Counter(typed)
         usual: dict[str, str] = {}
-        for name in (*known, *(name for name, _ in counts.most_common())):
+        for name in known:
+            usual.setdefault(_loosely(name), name)
+        for name in filter(str.isdecimal, known):  # a spreadsheet makes 7 of 007
+            usual.setdefault(str(int(name)), name)
+        for name, _ in counts.most_common():
             usual.setdefault(_loosely(name), name)
         spellings = cls(known, Counter(), usual, list_file)
         spellings.uses.update(map(spellings.meant, counts.elements()))

@@ -5,7 +5,9 @@ import heapq
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from itertools import chain
+from typing import Any
 
 import numpy as np
 
@@ -14,7 +16,7 @@ from rungway.data.keys import row_key, text_key
 from rungway.data.near_copies import Numbers, families_of
 from rungway.data.rows import Row, RowReader
 from rungway.data.sheets import layout
-from rungway.data.sheets.answers import Answers, read_answers
+from rungway.data.sheets.answers import SheetAnswers, read_answers
 from rungway.data.sheets.classes import Classes
 from rungway.spelling import option
 from rungway.wording import counted
@@ -25,6 +27,11 @@ ROWS_FOR_EACH_OFFERED = 3
 MOST_DRAWS_A_ROW = 10
 """On average, a random row stands for no more draws than this."""
 ENOUGH_TO_COMPARE = 10
+PERMUTATIONS = 1000
+BY_CHANCE = 0.005
+
+Keyed = tuple[str, Row]
+"""A row, after its `row_key`."""
 
 
 @dataclass
@@ -38,51 +45,121 @@ class Overlay:
     """These have a label, even one that is left out of the dataset, or wait for theirs in a sheet."""
     waiting_rows: int = 0
     answered_rows: int = 0
-    """The last so many training rows have their labels from sheets, and are in the order of those."""
+    """So many rows got their labels from sheets. They follow the other training rows, in the order of the sheets."""
     classes: Classes = field(default_factory=dict)
 
 
 def lay_sheets_over(reader: RowReader, train: list[Row], *held: list[Row], wanted_rows: int = 0) -> Overlay:
     """Changes the lists in place, so that all their rows have labels. The sample has room for `wanted_rows` picks."""
-    settings = reader.settings
-    keys, *keys_of_the_held = ([row_key(row.text, row.pair) for row in rows] for rows in (train, *held))
-    own_labels = {label for row in chain(train, *held) if row.label is not None for label in row.labels}
-    answers = read_answers(settings, reader.inputs, set(chain(keys, *keys_of_the_held)), sorted(own_labels))
-    _check_that_they_label_one_thing(reader, train, keys, answers)
+    keyed_train, *keyed_held = ([(row_key(row.text, row.pair), row) for row in rows] for rows in (train, *held))
+    every_row = list(chain(keyed_train, *keyed_held))
+    own_labels = sorted({label for _, row in every_row if row.label is not None for label in row.labels})
+    answers = read_answers(reader.settings, reader.inputs, {key for key, _ in every_row}, own_labels)
+    labelled = [(key, row) for key, row in keyed_train if row.label is not None]
+    _check_that_they_label_one_thing(reader, labelled, answers)
+    unlabelled = [(key, row) for key, row in keyed_train if row.label is None]
+    draw = _Draw(unlabelled, answers, reader.settings.split_seed, wanted_rows)
 
-    for rows, their_keys in zip(held, keys_of_the_held, strict=True):
-        relabelled = [_relabelled(row, key, answers) for row, key in zip(rows, their_keys, strict=True)]
-        rows[:] = [row._replace(is_picked=False) for row in relabelled if row.label is not None]
-        if len(rows) < len(relabelled):
-            reader.notes.append(
-                f"Test or validation rows without a label are left out: {len(relabelled) - len(rows):,}."
-            )
-
-    pool = [place for place, row in enumerate(train) if row.label is None]
-    first_with_key = {keys[place]: place for place in reversed(pool)}
-    in_a_sheet = {key: train[first_with_key[key]] for key in answers.reasons if key in first_with_key}
-    size = SAMPLE_ROWS + ROWS_FOR_EACH_OFFERED * (len(in_a_sheet) + wanted_rows)
-    drawn = _in_random_order(pool, keys, size, settings.split_seed)
-    at_random = {key: row for key, row in in_a_sheet.items() if layout.RANDOM in answers.reasons[key]}
-    draws = dict(zip(at_random, _times_drawn(list(at_random.values()), [train[place] for place in drawn]), strict=True))
-
-    labelled = [_relabelled(row, key, answers) for row, key in zip(train, keys, strict=True) if row.label is not None]
-    with_own_labels = len(labelled)
-    for key in answers.by_key:
-        if key in in_a_sheet:
-            labelled += [_relabelled(in_a_sheet[key], key, answers)] * draws.get(key, 1)
-    waiting = {key: row for key, row in in_a_sheet.items() if key not in answers.by_key}
-    overlay = Overlay(
-        unlabelled_rows=sum(keys[place] not in answers.by_key for place in pool),
-        sample=list({keys[place]: train[place] for place in drawn if keys[place] not in answers.by_key}.values()),
-        taken=[*labelled, *chain(*held), *waiting.values()],
-        waiting_rows=len(waiting),
-        answered_rows=len(labelled) - with_own_labels,
+    answered = draw.answered_rows()
+    own = [_corrected(row, key, answers) for key, row in labelled]
+    if _are_unlike(own, answered):
+        own = [row._replace(only_trains=True) for row in own]
+        reader.notes.append("The data's own labels only train, since the random rows have another mix of classes.")
+    train[:] = [*own, *answered]
+    for rows, keyed in zip(held, keyed_held, strict=True):
+        rows[:] = _held_out(keyed, answers)
+        if len(rows) < len(keyed):
+            left_out = len(keyed) - len(rows)
+            reader.notes.append(f"Test or validation rows with no label that may score are left out: {left_out:,}.")
+    reader.notes += [*answers.notes, *draw.notes(), *_on_models_labels(answers)]
+    return Overlay(
+        unlabelled_rows=sum(key not in answers.by_key for key, _ in unlabelled),
+        sample=list({key: row for key, row in draw.in_order if key not in answers.by_key}.values()),
+        taken=[*train, *chain(*held), *draw.waiting],
+        waiting_rows=len(draw.waiting),
+        answered_rows=len(answered),
         classes=answers.classes,
     )
-    train[:] = labelled
-    reader.notes += [*answers.notes, *_notes_on(answers, in_a_sheet, draws)]
-    return overlay
+
+
+@dataclass(frozen=True)
+class _Draw:
+    """The random draw from the rows that came without a label, and what the sheets have made of those rows."""
+
+    rows: list[Keyed]
+    answers: SheetAnswers
+    seed: int
+    wanted_rows: int
+
+    @cached_property
+    def in_a_sheet(self) -> dict[str, Row]:
+        """It has the first row with each key."""
+        return {key: row for key, row in reversed(self.rows) if key in self.answers.reasons}
+
+    @cached_property
+    def waiting(self) -> list[Row]:
+        return [row for key, row in self.in_a_sheet.items() if key not in self.answers.by_key]
+
+    @cached_property
+    def in_order(self) -> list[Keyed]:
+        """These are the first rows of the draw. It goes by the texts, so it stays when the file is sorted or grows."""
+        # An unanswered sheet must not change a run's rows, or a schedule would train again.
+        offered = len(self.in_a_sheet) + self.wanted_rows if self.wanted_rows else len(self.answers.by_key)
+        copies: Counter[str] = Counter()
+
+        def lot(keyed: Keyed) -> bytes:
+            key, _ = keyed
+            copies[key] += 1
+            return hashlib.blake2b(f"{self.seed} {key} {copies[key]}".encode(), digest_size=8).digest()
+
+        return heapq.nsmallest(SAMPLE_ROWS + ROWS_FOR_EACH_OFFERED * offered, self.rows, key=lot)
+
+    @cached_property
+    def times_drawn(self) -> dict[str, int]:
+        """Nobody is asked about a text twice, but a draw that meets it again must count, or common texts would not.
+
+        It has the keys of the random rows.
+        """
+        keys = [key for key in self.answers.by_key if key in self.in_a_sheet and self._is_random(key)]
+        if not keys:
+            return {}
+        drawn = [row for _, row in self.in_order[: MOST_DRAWS_A_ROW * len(keys)]]
+        families = _families([*(self.in_a_sheet[key] for key in keys), *drawn]).tolist()
+        draws: Counter[int] = Counter()
+        for family in families[len(keys) :]:
+            if family not in draws and len(draws) == len(keys):
+                break
+            draws[family] += 1
+        answers_for = Counter(families[: len(keys)])
+        return {key: max(draws[family] // answers_for[family], 1) for key, family in zip(keys, families, strict=False)}
+
+    def answered_rows(self) -> list[Row]:
+        """A row only trains unless it is known to be random, and to have a person's label."""
+        rows = []
+        for key, answer in self.answers.by_key.items():
+            if key in self.in_a_sheet:
+                may_score = self._is_random(key) and not answer.source
+                row = self.in_a_sheet[key]._replace(label=answer.label, only_trains=not may_score)
+                rows += [row] * self.times_drawn.get(key, 1)
+        return rows
+
+    def notes(self) -> Iterator[str]:
+        answers = self.answers
+        if skipped := sum(map(self._is_random, answers.begun - answers.by_key.keys())):
+            yield (
+                f"Random rows of the sheets that have no label yet: {skipped:,}. "
+                "If they were passed over for being hard, the scores are too high."
+            )
+        if repeats := sum(self.times_drawn.values()) - len(self.times_drawn):
+            yield f"The random draw met some labelled texts again, so they count as {counted(repeats, 'more row')}."
+        if unexplained := sum(answers.reasons[key] == {""} for key in answers.by_key if key in self.in_a_sheet):
+            yield (
+                f"Labels whose sheet does not say how they were picked only train: {unexplained:,}. "
+                f"If they were drawn at random, write {layout.RANDOM} in a column {layout.PICKED!r}."
+            )
+
+    def _is_random(self, key: str) -> bool:
+        return layout.RANDOM in self.answers.reasons[key]
 
 
 def unrelated_rows(rows: list[Row], taken: Sequence[Row]) -> list[Row]:
@@ -99,71 +176,64 @@ def _families(rows: Sequence[Row]) -> Numbers:
     return families_of([text_key(row.text, row.pair) for row in rows], None)
 
 
-def _relabelled(row: Row, key: str, answers: Answers) -> Row:
-    """A row is taken for picked unless it is known to be random. One that came with its label is as its file is."""
-    answer, reasons = answers.by_key.get(key), answers.reasons.get(key, set())
-    is_random = layout.RANDOM in reasons
-    if row.label is None:
-        return row._replace(label=answer.label, is_picked=bool(answer.source) or not is_random) if answer else row
-    label = answer.label if answer and not answer.source else row.label
-    return row._replace(label=label, is_picked=not is_random and bool(reasons & {layout.DIVERSE, layout.UNSURE}))
+def _was_picked(key: str, answers: SheetAnswers) -> bool:
+    reasons = answers.reasons.get(key, set())
+    return layout.RANDOM not in reasons and not reasons.isdisjoint({layout.DIVERSE, layout.UNSURE})
 
 
-def _in_random_order(places: list[int], keys: list[str], count: int, seed: int) -> list[int]:
-    """Gives the first of the places. The order goes by the texts, so it stays when the file is sorted or grows."""
-    copies: Counter[str] = Counter()
-
-    def lot(place: int) -> bytes:
-        key = keys[place]
-        copies[key] += 1
-        return hashlib.blake2b(f"{seed} {key} {copies[key]}".encode(), digest_size=8).digest()
-
-    return heapq.nsmallest(count, places, key=lot)
+def _persons_label(key: str, answers: SheetAnswers, otherwise: Any) -> Any:
+    answer = answers.by_key.get(key)
+    return answer.label if answer and not answer.source else otherwise
 
 
-def _times_drawn(offered: list[Row], in_order: list[Row]) -> list[int]:
-    """Nobody is asked about a text twice, but a draw that meets it again must count, or common texts would not."""
-    if not offered:
-        return []
-    families = _families([*offered, *in_order[: MOST_DRAWS_A_ROW * len(offered)]]).tolist()
-    of_the_offered = families[: len(offered)]
-    draws: Counter[int] = Counter()
-    for family in families[len(offered) :]:
-        if family not in draws and len(draws) == len(offered):
-            break
-        draws[family] += 1
-    offers = Counter(of_the_offered)
-    return [max(draws[family] // offers[family], 1) for family in of_the_offered]
+def _corrected(row: Row, key: str, answers: SheetAnswers) -> Row:
+    """A row that came with its label counts as random, unless that label was copied there from a sheet of picks."""
+    only_trains = row.only_trains or _was_picked(key, answers)
+    return row._replace(label=_persons_label(key, answers, row.label), only_trains=only_trains)
 
 
-def _check_that_they_label_one_thing(reader: RowReader, train: list[Row], keys: list[str], answers: Answers) -> None:
-    """A column such as `category` is taken for the labels by its name, and the sheets may be about something else."""
-    both = [
-        (row.labels, _relabelled(row, key, answers).labels)
-        for row, key in zip(train, keys, strict=True)
-        if row.label is not None and key in answers.by_key and layout.SUSPECT not in answers.reasons[key]
+def _are_unlike(own: list[Row], answered: list[Row]) -> bool:
+    """Whoever labelled a part of a file may have chosen that part. A permutation test of the classes can show it."""
+    counts = [Counter(row.label for row in set(rows) if not row.only_trains) for rows in (own, answered)]
+    if not all(counts):
+        return False
+    labels = sorted({*counts[0], *counts[1]})
+    of_the_file, at_random = np.array([[count[label] for label in labels] for count in counts])
+    together = of_the_file + at_random
+    by_chance = np.random.default_rng(0).multivariate_hypergeometric(together, at_random.sum(), PERMUTATIONS)
+    expected = together * at_random.sum() / together.sum()
+    distances = ((np.vstack([at_random, by_chance]) - expected) ** 2 / expected).sum(axis=1)
+    return bool((distances[1:] >= distances[0]).mean() < BY_CHANCE)
+
+
+def _held_out(rows: list[Keyed], answers: SheetAnswers) -> list[Row]:
+    """The user's own test and validation rows score, so neither a model's label nor a picked row's may fill one in."""
+    relabelled = [
+        row._replace(label=_persons_label(key, answers, row.label))
+        for key, row in rows
+        if row.label is not None or not _was_picked(key, answers)
     ]
-    own, answered = ({label for pair in both for label in pair[side]} for side in (0, 1))
-    if len(both) >= ENOUGH_TO_COMPARE and len(answered) > 1 and len(own) > 1 and own.isdisjoint(answered):
+    return [row for row in relabelled if row.label is not None]
+
+
+def _check_that_they_label_one_thing(reader: RowReader, labelled: list[Keyed], answers: SheetAnswers) -> None:
+    """A column such as `category` is taken for the labels by its name, and the sheets may be about something else."""
+    answered = [
+        (key, row) for key, row in labelled if key in answers.by_key and layout.SUSPECT not in answers.reasons[key]
+    ]
+    own_labels = {label for _, row in answered for label in row.labels}
+    new_labels = {label for key, row in answered for label in _corrected(row, key, answers).labels}
+    if len(answered) >= ENOUGH_TO_COMPARE and len(new_labels) > 1 and own_labels.isdisjoint(new_labels):
         raise DataError(
             f"The data's column {some(reader.label_columns)} is read as labels, and the sheets have quite other "
             f"classes. To leave it out, name a column that the data lacks, as in {option('--label-column', 'none')}."
         )
 
 
-def _notes_on(answers: Answers, in_a_sheet: dict[str, Row], draws: dict[str, int]) -> Iterator[str]:
-    answered = [key for key in in_a_sheet if key in answers.by_key]
-    if skipped := len(answers.passed_over.intersection(draws)):
+def _on_models_labels(answers: SheetAnswers) -> Iterator[str]:
+    places = [answer.where for answer in answers.by_key.values() if answer.source]
+    if places:
         yield (
-            f"Random rows of the sheets that have no label yet: {skipped:,}. "
-            "If they were passed over for being hard, the scores are too high."
-        )
-    if repeats := sum(draws.get(key, 1) - 1 for key in answered):
-        yield f"The random draw met some labelled texts again, so they count as {counted(repeats, 'more row')}."
-    if of_models := sum(bool(answers.by_key[key].source) for key in answered):
-        yield f"Labels that name a {layout.SOURCE!r} are taken for a model's, and only train: {of_models:,}."
-    if unexplained := sum(answers.reasons[key] == {""} for key in answered):
-        yield (
-            f"Labels whose sheet does not say how they were picked only train: {unexplained:,}. "
-            f"If they were drawn at random, write {layout.RANDOM} in a column {layout.PICKED!r}."
+            f"Labels that name a {layout.SOURCE!r} are taken for a model's: {len(places):,}, as at {places[0]}. They "
+            "only train, and replace no label that the data has. If they are a person's, empty that column."
         )

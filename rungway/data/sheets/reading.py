@@ -31,6 +31,7 @@ class SheetRow:
     key_of_its_text: str | None
     """It differs from `key` if the text was edited or mangled, or if only some columns were sorted."""
     answer: Typed | None
+    old_label: Typed | None
     suggested: str
     picked: str
     source: str
@@ -40,7 +41,8 @@ class SheetRow:
 class Sheet:
     path: Path
     rows: list[SheetRow]
-    drop_down: Classes
+    listed_classes: Classes
+    """A workbook remembers the user's list."""
     notes: list[str]
 
 
@@ -74,9 +76,14 @@ def _in_natural_order(file: Path) -> list[str | int]:
     return [int(part) if place % 2 else part for place, part in enumerate(re.split(r"(\d+)", file.name.casefold()))]
 
 
-def read_sheet(path: Path, inputs: Inputs) -> Sheet:
+def read_sheet(path: Path, inputs: Inputs, encoding: str | None) -> Sheet:
     """A sheet without `row_key`, such as one that was made by hand, names its rows by their texts."""
-    table = _open(path, inputs.columns)
+    try:
+        table = _open(path, inputs.columns)
+    except DataError:
+        if encoding is None:
+            raise
+        table = _open(path, inputs.columns, encoding)  # we write UTF-8 whatever the data is in, so that comes first
     if not (table.matching([layout.ROW_KEY]) or _text_columns(table, inputs)):
         raise DataError(
             f"{table.source}: it has neither {layout.ROW_KEY!r} nor {inputs}, so its rows cannot be found in the data."
@@ -84,15 +91,28 @@ def read_sheet(path: Path, inputs: Inputs) -> Sheet:
     problems = Problems()
     rows = list(_rows_of(table, inputs, problems))
     problems.raise_any()
-    return Sheet(path, rows, _drop_down_of(path, inputs), table.notes)
+    if emptied := _emptied(table):
+        table.note(
+            f"Rows whose label was emptied keep the old one: {len(emptied):,}, first at {table.where(emptied[0])}. "
+            f"With several labels, write {layout.NO_LABEL} to take them all off."
+        )
+    return Sheet(path, rows, _classes_listed_in(path, inputs), table.notes)
 
 
 def count_answers(path: Path) -> int:
+    """Raises DataError unless the file is a sheet of ours. A label that was taken out of an audit's counts too."""
     table = _open(path, [])
-    return sum(answer is not None for answer in _answers_in(table))
+    if table.rows and not table.matching([layout.ROW_KEY]):
+        raise DataError(f"{table.source}: it has no column {layout.ROW_KEY!r}.")
+    return sum(answer is not None for answer in _answers_in(table)) + len(_emptied(table))
 
 
-def _open(path: Path, text_columns: Sequence[str]) -> Table:
+def _emptied(table: Table) -> list[int]:
+    pairs = enumerate(zip(_column(table, layout.LABEL), _column(table, layout.OLD_LABEL), strict=True))
+    return [index for index, (label, old) in pairs if _typed(label) is None and _typed(old)]
+
+
+def _open(path: Path, text_columns: Sequence[str], encoding: str | None = None) -> Table:
     def require_a_label(table: Table) -> None:
         if len(table.matching([layout.LABEL])) != 1:
             columns = some(table.columns, 30)
@@ -100,7 +120,7 @@ def _open(path: Path, text_columns: Sequence[str]) -> Table:
                 f"{table.source}: a sheet needs one column called {layout.LABEL!r}, and this has {columns}."
             )
 
-    table = open_table(path, ReadOptions([*layout.COLUMNS, *text_columns], require_a_label)).whole()
+    table = open_table(path, ReadOptions([*layout.COLUMNS, *text_columns], require_a_label, encoding)).whole()
     if table.rows:  # an empty JSON file has no columns either
         require_a_label(table)
     return table
@@ -112,6 +132,7 @@ def _rows_of(table: Table, inputs: Inputs, problems: Problems) -> Iterator[Sheet
         for name in (layout.ROW_KEY, layout.SUGGESTED, layout.PICKED, layout.SOURCE)
     )
     labels, text_columns = _column(table, layout.LABEL), _text_columns(table, inputs)
+    old_labels = list(map(_typed, _column(table, layout.OLD_LABEL)))
     for index, answer in enumerate(_answers_in(table)):
         where, picked, label = table.where(index), reasons[index].lower(), labels[index]
         key_of_its_text = _key_of([as_text(table.rows[index][column]) for column in text_columns], inputs)
@@ -121,17 +142,23 @@ def _rows_of(table: Table, inputs: Inputs, problems: Problems) -> Iterator[Sheet
         elif picked and picked not in layout.REASONS:
             problems.add(f"{where}: {layout.PICKED!r} is {reasons[index]!r}, and none of {some(layout.REASONS)}.")
         elif key:
-            yield SheetRow(where, key, key_of_its_text, answer, suggestions[index], picked, sources[index])
+            yield SheetRow(
+                where, key, key_of_its_text, answer, old_labels[index], suggestions[index], picked, sources[index]
+            )
         elif answer is not None:
             problems.add(f"{where}: it has a label, but neither a {layout.ROW_KEY!r} nor a text.")
 
 
 def _answers_in(table: Table) -> Iterator[Typed | None]:
     for label, old_label in zip(_column(table, layout.LABEL), _column(table, layout.OLD_LABEL), strict=True):
-        items = listed(label)
-        typed = label_name(as_text(label)) if items is None else tuple(label_name(as_text(item)) for item in items)
-        is_unchanged = label_name(as_text(label)) == label_name(as_text(old_label))
-        yield None if is_unchanged or typed == "" else typed
+        yield None if _typed(label) == _typed(old_label) else _typed(label)
+
+
+def _typed(cell: object) -> Typed | None:
+    items = listed(cell)
+    if items is None:
+        return label_name(as_text(cell)) or None
+    return tuple(label_name(as_text(item)) for item in items)
 
 
 def _column(table: Table, name: str) -> list[object]:
@@ -157,8 +184,8 @@ def _key_of(cells: list[str], inputs: Inputs) -> str | None:
     return row_key(text) if isinstance(text, str) else row_key(*text)
 
 
-def _drop_down_of(path: Path, inputs: Inputs) -> Classes:
+def _classes_listed_in(path: Path, inputs: Inputs) -> Classes:
     if path.suffix.lower() in WORKBOOK_SUFFIXES:
-        with suppress(DataError):  # it has no such tab
+        with suppress(DataError):  # it was written without a list
             return read_classes(f"{path}#{layout.CLASSES_TAB}", inputs.normal_form)
     return {}

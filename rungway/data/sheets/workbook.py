@@ -29,7 +29,9 @@ AS_TEXT = "@"
 
 @dataclass(frozen=True)
 class FormWriter:
-    classes: Classes
+    classes: list[str]
+    listed: Classes
+    """These are the user's own list, which the workbook keeps for the next round."""
     multi_label: bool
 
     def plan(self, part: Table) -> None:
@@ -44,7 +46,7 @@ class FormWriter:
         tab.freeze_panes = "A2"
         tab.auto_filter.ref = f"A1:{get_column_letter(len(columns))}{len(rows) + 1}"
         for column, name in enumerate(columns):
-            cells = list(self.classes) if column == label_column else [row[column] for row in rows]
+            cells = self.classes if column == label_column else [row[column] for row in rows]
             tab.column_dimensions[get_column_letter(column + 1)].width = _width_for(name, cells)
 
         header = [_wrapped(tab, name) for name in columns]
@@ -66,7 +68,9 @@ class FormWriter:
         """A list within the rule could hold only 255 characters, and no comma. Other names may still be typed."""
         tab = workbook.create_sheet(layout.CLASSES_TAB)
         tab.sheet_state = "hidden"
-        for row in [(layout.LABEL, DESCRIPTION), *self.classes.items()]:
+        tab.append(["choice", layout.LABEL, DESCRIPTION])
+        for name in self.classes:
+            row = [name, name, self.listed[name]] if name in self.listed else [name]
             tab.append([cell_for(tab, _shortened(text)) for text in row])
         several = f"Put ; between several labels, and write {layout.NO_LABEL} if none applies."
         return DataValidation(

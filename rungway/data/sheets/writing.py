@@ -13,7 +13,6 @@ from rungway.data.labels import separator_for
 from rungway.data.rows import Row
 from rungway.data.settings import DataSettings
 from rungway.data.sheets import layout
-from rungway.data.sheets.classes import Classes
 from rungway.data.sheets.reading import count_answers
 from rungway.data.table import Several, Stream, Table
 from rungway.wording import counted, short
@@ -41,7 +40,7 @@ def check_destination(out: Path, settings: DataSettings) -> None:
     try:
         answers = count_answers(out)
     except DataError:
-        raise DataError(f"{short(out)} is there already, and is no sheet. Choose another name.") from None
+        raise DataError(f"{short(out)} is there already, and is no sheet of ours. Choose another name.") from None
     if answers:
         raise DataError(f"{short(out)} holds {counted(answers, 'answer')}, which would be lost. Choose another name.")
 
@@ -51,15 +50,15 @@ def write_sheet(
     questions: Sequence[Question],
     dataset: Dataset,
     settings: DataSettings,
-    classes: Classes,
+    classes: list[str],
     text_columns: Sequence[str] = (),
     more_columns: Sequence[str] = (),
-) -> list[str]:
-    """The `text_columns` and `more_columns` are filled from the questions' details. Gives notes for the user."""
+) -> None:
+    """The `text_columns` and `more_columns` are filled from the questions' details."""
     own_cells = _own_cells(dataset.tables, {question.row.origin for question in questions})
     found_columns = dict.fromkeys(column for cells in own_cells.values() for column in cells)
     own_columns = [column for column in found_columns if column[0] not in dataset.label_columns]
-    separator = settings.label_separator or separator_for(list(classes))
+    separator = settings.label_separator or separator_for(classes)
 
     def cell(label: Any) -> object:
         return Several(label, separator) if isinstance(label, tuple | list) else label
@@ -93,10 +92,11 @@ def write_sheet(
     if out.suffix.lower() == ".xlsx":
         from rungway.data.sheets.workbook import FormWriter  # This imports openpyxl.
 
-        writer = FormWriter(classes, settings.multi_label)
+        writer = FormWriter(classes, dataset.overlay.classes, settings.multi_label)
     writer.plan(table)
     check_destination(out, settings)  # somebody may have saved answers there while we worked
-    return write_table(writer, table.columns, [table], out)
+    # The writer's notes are about apostrophes before formulas, which make no difference when a sheet is read back.
+    write_table(writer, table.columns, [table], out)
 
 
 def _own_cells(tables: Sequence[Stream], origins: set[str]) -> dict[str, OwnCells]:

@@ -36,9 +36,9 @@ TOKENS_OF_A_LONG_TEXT = 256
 
 
 @dataclass(frozen=True)
-class Batch:
+class Round:
     questions: list[Question]
-    classes: Classes
+    classes: list[str]
     """These are the listed classes, and any others that the answers name."""
     standing: Standing | None
     """It is None before the first label."""
@@ -51,7 +51,7 @@ def next_batch(
     count: int,
     seed: int,
     private_folder: Path | None,
-) -> Batch:
+) -> Round:
     """The texts' vectors are kept in the `private_folder`. The user's own test rows play no part in the model."""
     rungs, overlay = linear_rungs(rung_names), dataset.overlay
     labelled = replace(dataset, train=dataset.validation + dataset.train, validation=[], test=[], awaited_labels=[])
@@ -70,7 +70,7 @@ def next_batch(
         announce(Phase(phase="scoring"))
         standing = standing_of(model, settings.metric, count)
     if not candidates:
-        return Batch([], classes, standing)
+        return Round([], list(classes), standing)
 
     def vectors_of(texts: Sequence[Text]) -> Matrix:
         return features_from(embed(texts), dataset.inputs.is_paired)
@@ -89,7 +89,7 @@ def next_batch(
     can_go_by_names = bool(likeness) and len(likeness) == len(classes)
     suggestions = _suggestions(places, model, likeness if can_go_by_names else {})
     questions = [Question(candidates[place], reasons[place], suggestions[place]) for place in places]
-    return Batch(questions, classes, standing)
+    return Round(questions, list(classes), standing)
 
 
 def _within_the_limit(sample: list[Row], fewest: int) -> list[Row]:

@@ -20,6 +20,7 @@ from rungway.trainer.rungs.tfidf import for_scipy
 from rungway.trainer.runtime.batches import batches_of
 from rungway.trainer.runtime.inputs import Text
 from rungway.trainer.runtime.outputs import Matrix, Targets
+from rungway.trainer.runtime.pairs import compared, single_texts
 from rungway.trainer.runtime.sparse import SparseRows
 from rungway.trainer.task import task_for
 
@@ -79,4 +80,5 @@ class ModelSoFar:
     def _features(self, fitted: Fitted, texts: Sequence[Text]) -> Any:
         if fitted.features is None:
             return features_from(self.embed(texts), self.pool.corpus.paired)
-        return for_scipy(SparseRows.of(fitted.features(texts)))  # whose product with many classes is far faster
+        terms = SparseRows.of(fitted.features(single_texts(texts)))
+        return for_scipy(compared(terms) if self.pool.corpus.paired else terms)  # SciPy multiplies far faster

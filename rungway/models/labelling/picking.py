@@ -9,7 +9,7 @@ from sklearn.cluster import KMeans
 from sklearn.exceptions import ConvergenceWarning
 
 from rungway.data.sheets.layout import DIVERSE, RANDOM, UNSURE
-from rungway.models.graph import Graph
+from rungway.models.graph import NeighbourGraph
 from rungway.trainer.data import Indices
 from rungway.trainer.runtime.neighbours import unit_rows
 from rungway.trainer.runtime.outputs import Matrix
@@ -63,9 +63,11 @@ class Picker:
             self._take(self._covering(free, count - at_random), DIVERSE)
             return self._reasons
 
-        free = self._without(free, self._of_rare_classes(free, int(MOST_FOR_RARE_CLASSES * count), knowledge), DIVERSE)
+        self._take(self._of_rare_classes(free, int(MOST_FOR_RARE_CLASSES * count), knowledge), DIVERSE)
+        free = np.setdiff1d(free, list(self._reasons))
         exploring = min(int(EXPLORING_SHARE * count), count - len(self._reasons))
-        free = self._without(free, self._varied(self.vectors, self._far(free, exploring), exploring), DIVERSE)
+        self._take(self._varied(self.vectors, self._far(free, exploring), exploring), DIVERSE)
+        free = np.setdiff1d(free, list(self._reasons))
         unsure = count - len(self._reasons)
         shortlist = free[np.argsort(knowledge.margins[free], kind="stable")[: SHORTLIST * unsure]]
         self._take(self._varied(self.vectors, shortlist, unsure), UNSURE)
@@ -74,13 +76,9 @@ class Picker:
     def _take(self, places: Indices, reason: str) -> None:
         self._reasons.update(dict.fromkeys(places.tolist(), reason))
 
-    def _without(self, free: Indices, places: Indices, reason: str) -> Indices:
-        self._take(places, reason)
-        return np.setdiff1d(free, places)
-
     def _covering(self, free: Indices, count: int) -> Indices:
         """Smoothing draws each topic's texts together, so that a centre falls in a topic and not between two."""
-        graph = Graph.of(self.vectors)
+        graph = NeighbourGraph.of(self.vectors)
         smooth = unit_rows(graph.spread(graph.directions, SMOOTHING, SMOOTHING_STEPS))
         return self._varied(smooth, self._far(free, count), count)
 

@@ -18,6 +18,8 @@ LEAST_SHARE_OF_NEW_LABELS = 0.2
 """A smaller share of the labels changes few answers however much is left to learn."""
 SETTLED = 0.98
 """Labels that leave the answers this much as they were have added little, since some changes are for the worse."""
+FEWEST_ROWS_A_CLASS = 10
+"""A model may never answer a class of fewer rows, and its answers then seem settled."""
 
 GO_ON, STOP, CANNOT_TELL = "go_on", "stop", "cannot_tell"
 
@@ -46,7 +48,7 @@ class Standing:
     def advice(self) -> str:
         if self.is_worth_doubling:
             return GO_ON
-        if self.gain is not None or (self.change and self.change.has_settled):
+        if self.gain is not None or (self.scores and self.change and self.change.has_settled):
             return STOP
         return CANNOT_TELL
 
@@ -62,7 +64,7 @@ class Standing:
 
     def score_in_words(self) -> str:
         if self.scores is None:
-            return f"There is no score yet. It needs {FEWEST_CLUSTERS} unrelated random rows, and two classes."
+            return f"There is no score yet. It needs two classes in {FEWEST_CLUSTERS} unrelated random rows, or groups."
         scores = [
             f"{METRIC_NAMES[metric]} {self.scores[metric].value:.3f} ({span(self.scores[metric].interval, ' to ')})"
             for metric in dict.fromkeys([self.metric, "accuracy"])
@@ -85,7 +87,8 @@ class Standing:
             lines.append(f"The last {labels} changed the model's answer for {share} of the unlabelled texts.")
         if self.advice == STOP:
             return [*lines, "You can stop here."]
-        return [*lines, f"Stop when the score is good enough, or a batch changes under {percent(1 - SETTLED)}."]
+        settled = f"a batch changes under {percent(1 - SETTLED)} of the answers, for rare classes too"
+        return [*lines, f"Stop when the score is good enough, or {settled}."]
 
 
 def standing_of(model: ModelSoFar, metric: str, batch: int) -> Standing:
@@ -113,4 +116,7 @@ def _change_by_the_newest_labels(model: ModelSoFar, batch: int) -> Change | None
     agreement = Predictions(task, np.arange(compared), model.decide(now), model.decide(before)).scores(resamples=0)
     # Macro F1 is among these, so a rare class that is still moving keeps the labelling going.
     lowest = min(score.value for metric, score in agreement.items() if metric not in RANKING_METRICS)
-    return Change(count, 1 - agreement["accuracy"].value, lowest >= SETTLED)
+    rarest_class = task.indicators(pool.corpus.targets[earlier_rows]).sum(axis=0).min()
+    gives_each_class = task.indicators(model.decide(model.probabilities)).any(axis=0).all()
+    has_settled = lowest >= SETTLED and rarest_class >= FEWEST_ROWS_A_CLASS and gives_each_class
+    return Change(count, 1 - agreement["accuracy"].value, bool(has_settled))
