@@ -17,7 +17,7 @@ from rungway.ledger.money import usd
 from rungway.models.curve import WORTH_HAVING
 from rungway.models.evidence import AgainstEarlier, Evidence
 from rungway.models.outcomes import bounds_in_words, on_one_line
-from rungway.models.predictions import FEW_ROWS, Score
+from rungway.models.predictions import FEW_ROWS, MANY_UNTESTED, Score
 from rungway.trainer.rungs.table import RUNGS
 from rungway.trainer.runtime.model_spec import SHIP
 from rungway.wording import METRIC_NAMES, counted, duration, percent, significant, span
@@ -28,8 +28,6 @@ OPENINGS = {
     NOTHING: "There is nothing more to buy.",
     CANNOT_TELL: "These rows cannot tell what would help most.",
 }
-MANY_UNTESTED = 0.1
-"""If the rows lack this share of the labels, a mean over the labels says little."""
 
 
 @dataclass(frozen=True)

@@ -20,6 +20,8 @@ METRICS_BY_LABEL = ("macro_f1", *RANKING_METRICS)
 """These weigh each label alike, so a rare label's few rows decide much of them."""
 FEW_ROWS = 200
 """A verdict says that a score on fewer clusters is thin evidence."""
+MANY_UNTESTED = 0.1
+"""If the rows lack this share of the labels, a mean over the labels says little."""
 
 Integers = NDArray[np.int64]
 

@@ -127,7 +127,10 @@ def test_a_task_that_is_learnt_is_told_to_stop_and_one_that_is_not_is_not(tmp_pa
 
 def test_a_gain_that_the_rows_show_outranks_settled_answers():
     standing = Standing("accuracy", 300, gain=0.012, is_worth_doubling=True, change=Change(300, 0.01, has_settled=True))
-    assert (standing.advice, standing.outlook_in_words()[0]) == ("go_on", "Another 300 labels should add about 0.012.")
+    assert (standing.advice, standing.outlook_in_words()[0]) == (
+        "go_on",
+        "Another 300 labels should add about 0.012 to the accuracy.",
+    )
 
 
 @pytest.mark.parametrize("seed", range(4))

@@ -9,7 +9,7 @@ import numpy as np
 from rungway.models.curve import WORTH_HAVING, gain_from_twice_the_rows, learning_curve
 from rungway.models.labelling.model_so_far import ModelSoFar
 from rungway.models.pool import FEWEST_CLUSTERS
-from rungway.models.predictions import RANKING_METRICS, Predictions, Scores, with_intervals
+from rungway.models.predictions import MANY_UNTESTED, RANKING_METRICS, Predictions, Scores, with_intervals
 from rungway.wording import METRIC_NAMES, counted, percent, span
 
 COMPARED_TEXTS = 2000
@@ -40,7 +40,7 @@ class Standing:
     random_rows: int = 0
     scores: Scores | None = None
     gain: float | None = None
-    """What another batch should add to the metric. It is None where the rows cannot tell."""
+    """What another batch should add. It is None where the rows cannot tell."""
     is_worth_doubling: bool = False
     change: Change | None = None
 
@@ -58,6 +58,7 @@ class Standing:
             "metric": self.metric,
             "random_rows": self.random_rows,
             "gain": self.gain,
+            "gain_metric": _metric_to_go_by(self.metric, self.scores),
             "changed_answers": self.change.share_of_answers if self.change else None,
             "advice": self.advice,
         }
@@ -79,7 +80,8 @@ class Standing:
         if self.gain is None:
             lines = [f"The random rows cannot tell yet what {batch.lower()} would add."]
         elif self.is_worth_doubling:
-            lines = [f"{batch} should add about {max(self.gain, 0.001):.3f}."]
+            metric = METRIC_NAMES[_metric_to_go_by(self.metric, self.scores)]
+            lines = [f"{batch} should add about {max(self.gain, 0.001):.3f} to the {metric}."]
         else:
             lines = [f"Even twice the labels would probably add under {WORTH_HAVING}."]
         if self.change:
@@ -96,10 +98,15 @@ def standing_of(model: ModelSoFar, metric: str, batch: int) -> Standing:
     if blend is None or len(np.unique(blend.clusters)) < FEWEST_CLUSTERS or not model.pool.can_fit(blend.rows):
         return Standing(metric, batch, change=change)
     scores = blend.predictions(metric).in_clusters(model.pool.dataset.clusters, is_a_sample=True).scores()
-    _, forecast = learning_curve(model.learners, metric)
-    from_twice = gain_from_twice_the_rows(forecast, 1 - scores[metric].value, len(blend.rows))
+    gain_metric = _metric_to_go_by(metric, scores)
+    _, forecast = learning_curve(model.learners, gain_metric)
+    from_twice = gain_from_twice_the_rows(forecast, 1 - scores[gain_metric].value, len(blend.rows))
     gain = None if from_twice is None else from_twice * min(math.log2(1 + batch / len(model.pool.rows)), 1)
     return Standing(metric, batch, len(blend.rows), scores, gain, (from_twice or 0) >= WORTH_HAVING, change)
+
+
+def _metric_to_go_by(metric: str, scores: Scores | None) -> str:
+    return "accuracy" if scores and scores[metric].untested_share >= MANY_UNTESTED else metric
 
 
 def _change_by_the_newest_labels(model: ModelSoFar, batch: int) -> Change | None:
