@@ -7,7 +7,7 @@ import numpy as np
 from rungway.data.strata import carve
 from rungway.models.choice import Candidate, HeldOut
 from rungway.models.evidence import CurvePoint, Forecast
-from rungway.models.learners import Learner, side_by_side
+from rungway.models.learners import Learner, predicted_in_folds
 from rungway.models.pool import FEWEST_CLUSTERS, Fold, Pool
 from rungway.trainer.runtime.outputs import Matrix
 
@@ -76,7 +76,7 @@ def gain_from_correcting(learners: list[Learner], wrong_share: float, metric: st
     targets[spoilt] = targets[rng.choice(pool.rows, len(spoilt))]
     misled = [learner.with_targets(targets) for learner in learners]
     folds = [pool.folds[number] for number in pool.some_folds]
-    with_spoilt_labels = _blend(pool, folds, _predicted(misled, folds))
+    with_spoilt_labels = _blend(pool, folds, predicted_in_folds(misled, folds))
     cost = _as_they_are(learners).score(metric) - with_spoilt_labels.score(metric)
     return SHARE_OF_THE_SPOILING * max(cost, 0)
 
@@ -99,19 +99,7 @@ def _as_they_are(learners: list[Learner]) -> Candidate:
 
 
 def _fitted_again(learners: list[Learner], folds: list[Fold]) -> Candidate:
-    return _blend(learners[0].pool, folds, _predicted(learners, folds))
-
-
-def _predicted(learners: list[Learner], folds: list[Fold]) -> list[Matrix]:
-    """Gives each learner's probabilities for all the folds' held-out rows."""
-
-    def predict(fit: tuple[Learner, Fold]) -> Matrix:
-        learner, fold = fit
-        return learner.fit(fold.train).probabilities(fold.held_out)
-
-    fits = [(learner, fold) for learner in learners for fold in folds]
-    predicted = iter(side_by_side(predict, fits, max(learner.fit_bytes for learner in learners)))
-    return [np.concatenate([next(predicted) for _ in folds]) for _ in learners]
+    return _blend(learners[0].pool, folds, predicted_in_folds(learners, folds))
 
 
 def _with_fewer_rows(pool: Pool, fold: Fold, share: float) -> Fold:

@@ -15,7 +15,7 @@ from threadpoolctl import ThreadpoolController
 from rungway.errors import ConfigError
 from rungway.models.choice import Candidate, HeldOut
 from rungway.models.fit_memory import bytes_of_a_fit, fits_at_once
-from rungway.models.pool import FEWEST_CLUSTERS, Pool
+from rungway.models.pool import FEWEST_CLUSTERS, Fold, Pool
 from rungway.trainer.corpus import Corpus
 from rungway.trainer.data import Fitted, Indices
 from rungway.trainer.privacy import without_lone_labels
@@ -120,6 +120,18 @@ class Learner:
 
         longest_first = sorted(missing, key=lambda fold_number: len(missing[fold_number]), reverse=True)
         side_by_side(predict, longest_first, self.fit_bytes)
+
+
+def predicted_in_folds(learners: list[Learner], folds: list[Fold]) -> list[Matrix]:
+    """Gives each learner's probabilities for all the folds' held-out rows."""
+
+    def predict(fit: tuple[Learner, Fold]) -> Matrix:
+        learner, fold = fit
+        return learner.fit(fold.train).probabilities(fold.held_out)
+
+    fits = [(learner, fold) for learner in learners for fold in folds]
+    predicted = iter(side_by_side(predict, fits, max(learner.fit_bytes for learner in learners)))
+    return [np.concatenate([next(predicted) for _ in folds]) for _ in learners]
 
 
 def linear_rungs(names: list[str]) -> list[Rung]:

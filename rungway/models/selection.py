@@ -15,6 +15,7 @@ from rungway.models.choice import Candidate, candidates_of, choose, with_class_s
 from rungway.models.curve import gain_from_correcting, learning_curve
 from rungway.models.encoders import are_english
 from rungway.models.evidence import HELD_OUT_FILE, CandidateFacts, ChoiceEvidence, Outlook
+from rungway.models.learners import Learner, predicted_in_folds
 from rungway.models.pool import Pool
 from rungway.models.rows import SplitRows
 from rungway.models.settings import ChoiceSettings
@@ -128,8 +129,11 @@ def select(
 
     announce(Phase(phase="refitting"), SHIP)
     shipped = _sources_of(winner, sources)
-    chosen = _finish(winner, shipped, rows)
     learners = [source.learner for source in shipped if source.learner]
+    thresholds = winner.thresholds
+    if not rows.task.labels_compete and len(learners) == len(shipped) and _are_mostly_picked(pool):
+        thresholds = _thresholds_from_every_row(winner, learners, pool)
+    chosen = _finish(winner, thresholds, shipped, rows)
     evidence: ChoiceEvidence = {
         **_facts_of(winner, metric),
         "basis": {
@@ -175,7 +179,22 @@ def _sources_of(candidate: Candidate, sources: list[Source]) -> list[Source]:
     return [by_part[part] for part in candidate.parts]
 
 
-def _finish(winner: Candidate, sources: list[Source], rows: SplitRows) -> Chosen:
+def _are_mostly_picked(pool: Pool) -> bool:
+    return 2 * len(pool.dataset.at_random(pool.rows)) < len(pool.rows)
+
+
+def _thresholds_from_every_row(winner: Candidate, learners: list[Learner], pool: Pool) -> list[float] | None:
+    """The random rows have too few of each label to learn its threshold from, so the picked ones train that too."""
+    corpus = pool.corpus
+    every_row = Pool.of(pool.dataset, corpus.task, pool.rows.tolist(), hold_out_all=True)
+    probabilities = winner.blend.probabilities(corpus.task, predicted_in_folds(learners, every_row.folds))
+    rows = every_row.held_out
+    return corpus.task.choose_thresholds(
+        corpus.targets[rows], probabilities, corpus.clusters_of(rows), winner.blend.bias
+    )
+
+
+def _finish(winner: Candidate, thresholds: list[float] | None, sources: list[Source], rows: SplitRows) -> Chosen:
     finished = {source.folder: source.finish() for source in sources}
     parts = {folder: part.model for folder, part in finished.items()}
     spec = ModelSpec(
@@ -183,7 +202,7 @@ def _finish(winner: Candidate, sources: list[Source], rows: SplitRows) -> Chosen
         task=rows.task.name,
         labels=rows.task.labels,
         inputs=parts[sources[0].folder].spec.inputs,
-        thresholds=winner.thresholds,
+        thresholds=thresholds,
         parts=[
             PartSpec(source.held_out.name, source.folder, weight)
             for source, weight in zip(sources, winner.blend.weights, strict=True)

@@ -12,6 +12,7 @@ from rungway.ladder.in_memory import train_in_memory
 from rungway.models.labelling.picking import Knowledge, Picker
 from rungway.models.labelling.standing import Change, Standing
 from rungway.settings.experiment import Rule
+from rungway.trainer.thresholds import FEWEST_CLUSTERS
 from tests.labelling.helpers import Desk, tickets
 from tests.support import paired_rows, tagged_rows, write_csv
 
@@ -155,3 +156,16 @@ def test_rounds_and_a_ladder_for_other_kinds_of_rows(tmp_path, tiny_model, kind,
     assert sum(row["suggested"] == row["label"] for row in second) > 10
     _, result = train_in_memory(desk.dataset(), desk.config()).ship(Rule())
     assert (result["ship"]["test_rows"], result["unlabelled_rows"]) == (30, 250)
+
+
+def test_picked_rows_set_the_thresholds_that_a_few_random_rows_cannot(tmp_path):
+    rows = [
+        (text, "refund" if label == "refund" else "none") for text, label in tickets(1500, shares=(4, 4, 1), cues=1)
+    ]
+    desk = Desk(tmp_path, rows, multi_label=True)
+    desk.round("1.csv", 100)
+    desk.round("2.csv", 100)
+    selection = train_in_memory(desk.dataset(), desk.config()).selection
+    [from_the_random_rows] = selection.candidates
+    assert from_the_random_rows.targets.sum() < FEWEST_CLUSTERS
+    assert selection.chosen.spec.thresholds[0] < from_the_random_rows.thresholds[0]

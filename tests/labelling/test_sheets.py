@@ -59,6 +59,7 @@ def test_a_workbook_is_ready_to_fill_in_and_keeps_text_as_text(tmp_path):
     assert header == ["id", "text", "Source (data)", "label", "suggested", "picked", "source", "row_key"]
     assert (tab.freeze_panes, tab["B2"].alignment.wrap_text, tab["A2"].value) == ("A2", True, "007")
     assert {cell.data_type for cell in (*tab["B"], *workbook["classes"]["A"])} == {"s"}
+    assert {tab.row_dimensions[row].height for row in range(2, 12)} == {18, 409}
     [drop_down] = tab.data_validations.dataValidation
     assert (str(drop_down.sqref), drop_down.formula1) == ("D2:D11", "classes!$A$2:$A$4")
     for cell, label in zip(tab["D"][1:], ["007", "Bills, overdue"] * 5, strict=True):

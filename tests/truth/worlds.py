@@ -280,6 +280,9 @@ KINDS = {
     # A sheet asks about each text once, so its copies have one label.
     "picked-repeats": Kind(lambda rng, size, data: Repeats(Tickets(rng, 0.9), usual_share=1), is_picked=True),
     "picked-imbalance": Kind(lambda rng, size, data: imbalance(rng, size), is_picked=True),
+    "picked-several-labels": Kind(
+        lambda rng, size, data: SeveralLabels(Tickets(rng, 0.95, [1] * 6), size), is_picked=True
+    ),
     "intents": Kind(lambda rng, size, data: World(intents(rng, data)), is_real=True),
     "intents-near-copies": Kind(lambda rng, size, data: NearCopies(intents(rng, data)), is_real=True),
     "intents-flipped": Kind(lambda rng, size, data: Flipped(intents(rng, data)), is_real=True),

@@ -1,5 +1,6 @@
 """A sheet as a workbook that is pleasant to fill in."""
 
+import math
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
@@ -18,10 +19,12 @@ from rungway.data.table import Table, as_text
 
 NARROWEST, WIDEST = 10, 70
 """Widths are in characters."""
+LINE_HEIGHT, TALLEST_ROW = 15, 409
+"""Heights are in points, and the second is Excel's limit."""
 LONGEST_SHOWN = LONGEST_CELL // 2
 """A cell has room for this many characters even if many need escaping. The row's key stands for the whole text."""
 WRAPPED = Alignment(wrap_text=True, vertical="top")
-BOLD = Font(bold=True)
+BOLD = Font(name="Calibri", size=11, bold=True)
 TO_FILL_IN = PatternFill("solid", fgColor="FFF9E5")
 AS_TEXT = "@"
 """With this format, Excel keeps a label such as 007 or 1-2 as it is typed."""
@@ -45,15 +48,18 @@ class FormWriter:
         label_column = columns.index(layout.LABEL)
         tab.freeze_panes = "A2"
         tab.auto_filter.ref = f"A1:{get_column_letter(len(columns))}{len(rows) + 1}"
+        widths = []
         for column, name in enumerate(columns):
             cells = self.classes if column == label_column else [row[column] for row in rows]
-            tab.column_dimensions[get_column_letter(column + 1)].width = _width_for(name, cells)
+            widths.append(_width_for(name, cells))
+            tab.column_dimensions[get_column_letter(column + 1)].width = widths[-1]
 
         header = [_wrapped(tab, name) for name in columns]
         for cell in header:
             cell.font = BOLD
         tab.append(header)
-        for row in rows:
+        for number, row in enumerate(rows, start=2):
+            tab.row_dimensions[number].height = _height_for(row, widths)
             wrapped = [_wrapped(tab, value) for value in row]
             wrapped[label_column].number_format = AS_TEXT
             wrapped[label_column].fill = TO_FILL_IN
@@ -94,6 +100,15 @@ def _shortened(value: object) -> object:
 def _width_for(name: str, cells: list[Any]) -> int:
     longest = max([len(name) + 2, *(len(as_text(cell)) for cell in cells)])  # the header has the filter's button
     return min(max(longest + 2, 2 * NARROWEST if name == layout.LABEL else NARROWEST), WIDEST)
+
+
+def _height_for(row: list[object], widths: list[int]) -> int:
+    """Not every spreadsheet fits a row to its wrapped text by itself."""
+    lines = (
+        sum(math.ceil(max(len(line), 1) / (width - 2)) for line in as_text(cell).split("\n"))
+        for cell, width in zip(row, widths, strict=True)
+    )
+    return min(LINE_HEIGHT * max(lines) + 3, TALLEST_ROW)
 
 
 def _wrapped(tab: Any, value: object) -> Any:
