@@ -169,3 +169,17 @@ def test_picked_rows_set_the_thresholds_that_a_few_random_rows_cannot(tmp_path):
     [from_the_random_rows] = selection.candidates
     assert from_the_random_rows.targets.sum() < FEWEST_CLUSTERS
     assert selection.chosen.spec.thresholds[0] < from_the_random_rows.thresholds[0]
+
+
+def test_the_random_rows_labels_do_not_steer_which_rows_are_unsure(tmp_path):
+    desk = Desk(tmp_path, tickets(600))
+    first = desk.round("1.csv", 50)
+
+    def next_rows():
+        rows = [question.row.text for question in desk.pick("2.csv", 50).questions]
+        (tmp_path / "labels" / "2.csv").unlink()
+        return set(rows)
+
+    before = next_rows()
+    desk.save("1.csv", [row | {"label": "refund"} if row["picked"] == "random" else row for row in first])
+    assert next_rows() == before

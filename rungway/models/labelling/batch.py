@@ -77,8 +77,10 @@ def next_batch(
 
     vectors = vectors_of(texts)
     announce(Phase(phase="picking"))
-    own_test = {row.input for row in dataset.test}
-    taken = [row.input for row in overlay.taken if row.input not in own_test]
+    ignored = {row.input for row in dataset.test}
+    if model:
+        ignored.update(model.pool.corpus.texts_of(np.setdiff1d(model.pool.rows, model.rows_to_pick_by)))
+    taken = [row.input for row in overlay.taken if row.input not in ignored]
     unmet = {name: description for name, description in classes.items() if name not in labelled.label_counts}
     likeness = {} if dataset.inputs.is_paired else _likeness_to(unmet, vectors, embed)
     picker = Picker(vectors, vectors_of(taken) if taken else vectors[:0], seed)
@@ -127,11 +129,12 @@ def _likeness_to(classes: Classes, vectors: Matrix, embed: Embed) -> dict[str, M
 
 
 def _knowledge(model: ModelSoFar, likeness: dict[str, Matrix]) -> Knowledge:
-    corpus = model.pool.corpus
-    class_rows = corpus.task.indicators(corpus.targets).sum(axis=0)
+    corpus, rows = model.pool.corpus, model.rows_to_pick_by
+    class_rows = corpus.task.indicators(corpus.targets[rows]).sum(axis=0)
+    probabilities = model.probabilities(rows, model.unlabelled)
     return Knowledge(
-        margins=corpus.task.margins(model.probabilities),
-        affinities=np.column_stack([model.probabilities, *likeness.values()]),
+        margins=corpus.task.margins(probabilities),
+        affinities=np.column_stack([probabilities, *likeness.values()]),
         class_rows=np.r_[class_rows, np.zeros(len(likeness), dtype=int)],
     )
 
@@ -139,7 +142,8 @@ def _knowledge(model: ModelSoFar, likeness: dict[str, Matrix]) -> Knowledge:
 def _suggestions(places: list[int], model: ModelSoFar | None, likeness: dict[str, Matrix]) -> dict[int, Any]:
     names: list[Any] = [None] * len(places)
     if model:
-        names = model.pool.corpus.task.names(model.decide(model.probabilities[places]))
+        probabilities = model.probabilities(model.pool.rows, [model.unlabelled[place] for place in places])
+        names = model.pool.corpus.task.names(model.decide(probabilities))
     elif likeness:
         nearest = np.argmax([cosines[places] for cosines in likeness.values()], axis=0)
         names = [list(likeness)[column] for column in nearest]

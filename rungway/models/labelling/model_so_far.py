@@ -60,12 +60,24 @@ class ModelSoFar:
         return Candidate(self.pool.corpus, parts)
 
     @cached_property
-    def probabilities(self) -> Matrix:
-        return self.probabilities_from(self.pool.rows, len(self.unlabelled))
+    def rows_to_pick_by(self) -> Indices:
+        """These are all but the sheets' random rows, unless a class is known from those alone.
 
-    def probabilities_from(self, rows: Indices, count: int) -> Matrix:
-        """Fits on those rows, and reads the first `count` unlabelled texts."""
-        task, texts = self.pool.corpus.task, self.unlabelled[:count]
+        Picks that knew a random row would avoid what it teaches. It would then be harder than a new text when it is
+        held out, and the score would be too low.
+        """
+        pool, dataset = self.pool, self.pool.dataset
+        is_from_a_sheet = pool.rows >= len(pool.rows) - dataset.overlay.answered_rows
+        is_random = is_from_a_sheet & np.isin(pool.rows, dataset.at_random(pool.rows))
+        has_label = pool.corpus.task.indicators(pool.corpus.targets)
+        is_unmet = ~has_label[~is_random].any(axis=0)
+        rows: Indices = pool.rows[~is_random | has_label[:, is_unmet].any(axis=1)]
+        has_most_rows = 2 * len(rows) >= len(pool.rows)
+        return rows if has_most_rows and pool.can_fit(rows) else pool.rows
+
+    def probabilities(self, rows: Indices, texts: Sequence[Text]) -> Matrix:
+        """Fits on those rows, and reads the texts."""
+        task = self.pool.corpus.task
         parts = []
         for learner in self.learners:
             fitted = learner.fit(rows)

@@ -119,11 +119,11 @@ def _change_by_the_newest_labels(model: ModelSoFar, batch: int) -> Change | None
     if not pool.can_fit(earlier_rows):
         return None
     task = pool.corpus.task
-    now, before = model.probabilities[:compared], model.probabilities_from(earlier_rows, compared)
+    now, before = (model.probabilities(rows, model.unlabelled[:compared]) for rows in (pool.rows, earlier_rows))
     agreement = Predictions(task, np.arange(compared), model.decide(now), model.decide(before)).scores(resamples=0)
     # Macro F1 is among these, so a rare class that is still moving keeps the labelling going.
     lowest = min(score.value for metric, score in agreement.items() if metric not in RANKING_METRICS)
     rarest_class = task.indicators(pool.corpus.targets[earlier_rows]).sum(axis=0).min()
-    gives_each_class = task.indicators(model.decide(model.probabilities)).any(axis=0).all()
+    gives_each_class = task.indicators(model.decide(now)).any(axis=0).all()
     has_settled = lowest >= SETTLED and rarest_class >= FEWEST_ROWS_A_CLASS and gives_each_class
     return Change(count, 1 - agreement["accuracy"].value, bool(has_settled))
