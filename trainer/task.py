@@ -77,7 +77,7 @@ class Task(Output):
 
     @abstractmethod
     def margins(self, probabilities: Matrix) -> Matrix:
-        """Says of each row how far it is from getting another answer."""
+        """Gives a number for each row, which is smallest for those that are closest to getting another answer."""
 
     @abstractmethod
     def decisions_about(self, marked: Any) -> Any:
@@ -235,7 +235,9 @@ class MultiLabel(MultiLabelOutput, Task):
         return (1 - 2 * by_noise) * np.where(truth, probabilities, 1 - probabilities), by_noise
 
     def margins(self, probabilities: Matrix) -> Matrix:
-        return np.asarray(np.abs(probabilities - 0.5).min(axis=1))
+        """Each label ranks the rows, and a row takes its best rank. By distance, common labels would fill the top."""
+        ranks = np.abs(probabilities - 0.5).argsort(axis=0).argsort(axis=0)
+        return np.asarray(ranks.min(axis=1), dtype=np.float32)
 
     def decisions_about(self, marked: Any) -> Any:
         return marked

@@ -12,6 +12,7 @@ from rungway.ladder.in_memory import train_in_memory
 from rungway.models.labelling.picking import Knowledge, Picker
 from rungway.models.labelling.standing import Change, Standing
 from rungway.settings.experiment import Rule
+from rungway.trainer.task import MultiLabel
 from rungway.trainer.thresholds import FEWEST_CLUSTERS
 from tests.labelling.helpers import Desk, tickets
 from tests.support import paired_rows, tagged_rows, write_csv
@@ -183,3 +184,8 @@ def test_the_random_rows_labels_do_not_steer_which_rows_are_unsure(tmp_path):
     before = next_rows()
     desk.save("1.csv", [row | {"label": "refund"} if row["picked"] == "random" else row for row in first])
     assert next_rows() == before
+
+
+def test_a_rare_labels_closest_row_is_as_unsure_as_a_common_labels():
+    probabilities = np.array([[0.5, 0.01], [0.45, 0.02], [0.4, 0.03], [0.01, 0.2], [0.02, 0.001]])
+    assert sorted(MultiLabel(["common", "rare"]).margins(probabilities).argsort()[:2]) == [0, 3]
