@@ -15,6 +15,7 @@ from rungway.models.vector_store import VectorStore
 from rungway.trainer.recipe import AskedRecipe
 from rungway.trainer.rungs.table import PROBE
 from rungway.trainer.task import SingleLabel
+from tests.labelling.helpers import Desk, tickets
 from tests.support import labelled_rows
 
 
@@ -90,3 +91,10 @@ def test_a_held_out_rows_label_has_no_part_in_a_fit():
     targets[30:] = 0
     heads = [learner.fit(np.arange(30)).head.weight for learner in (spreading, spreading.with_targets(targets))]
     assert heads[0] == pytest.approx(heads[1])
+
+
+def test_the_first_round_embeds_the_whole_pool_for_the_later_ones(tmp_path, tiny_model):
+    rows = [(f"{text} order {1000 + copy}", label) for text, label in tickets(60) for copy in range(2)]
+    Desk(tmp_path, rows, rungs="frozen-probe", model=str(tiny_model)).pick("1.csv", 10)
+    store = VectorStore(tmp_path / "private", resolve_model(str(tiny_model))[0], AskedRecipe.max_length)
+    assert len(store.known([text for text, _ in rows])) == len(rows)

@@ -64,6 +64,8 @@ def next_batch(
     embed: Embed = _hashed_terms
     if any(rung.has_encoder for rung in rungs):
         embed = _store_for(settings, [row.input for row in (*overlay.taken, *sample)], private_folder).embed
+        if candidates:  # another of a family's texts may be its candidate next time, which must not load the encoder
+            embed([row.input for row in sample])
     model = ModelSoFar.of(labelled, rungs, settings.recipe, texts, embed)
     standing = Standing(settings.metric, count) if labelled.rows else None
     if model:
