@@ -98,3 +98,12 @@ def test_the_first_round_embeds_the_whole_pool_for_the_later_ones(tmp_path, tiny
     Desk(tmp_path, rows, rungs="frozen-probe", model=str(tiny_model)).pick("1.csv", 10)
     store = VectorStore(tmp_path / "private", resolve_model(str(tiny_model))[0], AskedRecipe.max_length)
     assert len(store.known([text for text, _ in rows])) == len(rows)
+
+
+def test_a_later_round_embeds_nothing_however_a_texts_copies_are_spelt(tmp_path, tiny_model):
+    rows = [(spelling, label) for text, label in tickets(60) for spelling in (text, text.upper(), f" {text}")]
+    desk = Desk(tmp_path, rows, rungs="frozen-probe", model=str(tiny_model))
+    desk.round("1.csv", 30)
+    files = set(tmp_path.rglob("*.safetensors"))
+    desk.pick("2.csv", 10)
+    assert set(tmp_path.rglob("*.safetensors")) == files

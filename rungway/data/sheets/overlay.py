@@ -74,7 +74,7 @@ def lay_sheets_over(reader: RowReader, train: list[Row], *held: list[Row], wante
     reader.notes += [*answers.notes, *draw.notes(), *_on_models_labels(answers)]
     return Overlay(
         unlabelled_rows=sum(key not in answers.by_key for key, _ in unlabelled),
-        sample=list({key: row for key, row in draw.in_order if key not in answers.by_key}.values()),
+        sample=draw.sample(),
         taken=[*train, *chain(*held), *draw.waiting],
         waiting_rows=len(draw.waiting),
         answered_rows=len(answered),
@@ -132,6 +132,12 @@ class _Draw:
             draws[family] += 1
         answers_for = Counter(families[: len(keys)])
         return {key: max(draws[family] // answers_for[family], 1) for key, family in zip(keys, families, strict=False)}
+
+    def sample(self) -> list[Row]:
+        """The first copy of a text stands for all, as it will once it is in a sheet, so they share one vector."""
+        keys = dict.fromkeys(key for key, _ in self.in_order if key not in self.answers.by_key)
+        first_copies = {key: row for key, row in reversed(self.rows) if key in keys}
+        return [first_copies[key] for key in keys]
 
     def answered_rows(self) -> list[Row]:
         """A row only trains unless it is known to be random, and to have a person's label."""
