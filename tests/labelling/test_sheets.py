@@ -295,3 +295,14 @@ def test_a_list_that_would_be_misread_is_refused(tmp_path, content):
     (tmp_path / "classes.csv").write_text(content)
     with pytest.raises(DataError, match=r"one .*on each line"):
         read_classes(str(tmp_path / "classes.csv"), "NFC")
+
+
+def test_labels_in_the_wrong_column_outlive_their_sheet(desk):
+    desk.pick("1.csv", 10)
+    desk.save("1.csv", [row | {"suggested": "refund"} for row in desk.read("1.csv")])
+    typed = desk.read("1.csv")
+    desk.pick("1.csv", 5, labels="")
+    [copy] = (desk.root / "labels").glob(".1.*.csv")
+    assert (desk.read(copy.name), len(desk.read("1.csv"))) == (typed, 5)
+    desk.save("1.csv", desk.answered("1.csv"))
+    assert desk.dataset().overlay.waiting_rows == 0

@@ -1,5 +1,6 @@
 """Writes a sheet, and never over anybody's answers."""
 
+import hashlib
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -15,6 +16,8 @@ from rungway.data.settings import DataSettings
 from rungway.data.sheets import layout
 from rungway.data.sheets.reading import count_answers
 from rungway.data.table import Several, Stream, Table
+from rungway.events import warn
+from rungway.files import replacing
 from rungway.wording import counted, short
 
 OwnCells = dict[tuple[str, int], object]
@@ -95,8 +98,19 @@ def write_sheet(
         writer = FormWriter(classes, dataset.overlay.classes, settings.multi_label)
     writer.plan(table)
     check_destination(out, settings)  # somebody may have saved answers there while we worked
+    _keep_a_copy(out)
     # The writer's notes are about apostrophes before formulas, which make no difference when a sheet is read back.
     write_table(writer, table.columns, [table], out)
+
+
+def _keep_a_copy(sheet: Path) -> None:
+    """A sheet without answers may still hold work, such as labels that were typed into another column."""
+    content = sheet.read_bytes() if sheet.is_file() else b""
+    if content:
+        copy = sheet.with_name(f".{sheet.stem}.{hashlib.sha256(content).hexdigest()[:8]}{sheet.suffix}")
+        with replacing(copy) as scratch:
+            scratch.write_bytes(content)
+        warn(f"{short(sheet)} had no answer in its column {layout.LABEL!r}. The old one is kept as {short(copy)}.")
 
 
 def _own_cells(tables: Sequence[Stream], origins: set[str]) -> dict[str, OwnCells]:
