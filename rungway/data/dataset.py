@@ -73,8 +73,8 @@ class Dataset:
         return sorted({*self.label_counts, *self.awaited_labels})
 
     @cached_property
-    def has_picked_rows(self) -> bool:
-        return any(row.only_trains for row in self.train)
+    def picked_rows(self) -> int:
+        return sum(row.only_trains for row in self.train)
 
     def at_random(self, rows: Iterable[int]) -> list[int]:
         """Keeps the rows that may be held out to score a model."""

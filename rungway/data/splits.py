@@ -127,9 +127,8 @@ def why_not_split(dataset: Dataset, settings: DataSettings) -> str | None:
     if dataset.test or not is_as_usual:
         return None
     rows = dataset.positions("train")
-    at_random = _random_texts(dataset)
-    if dataset.has_picked_rows and at_random < ENOUGH_RANDOM_ROWS:
-        return f"Only the {at_random:,} random rows can score a model"
+    if dataset.picked_rows and _random_texts(dataset) < ENOUGH_RANDOM_ROWS:
+        return f"Only the {_random_texts(dataset):,} random rows can score a model"
     families = len({dataset.bundles[index] for index in rows})
     if families < ENOUGH_FAMILIES <= len(rows) / 2 and not (dataset.validation or settings.extends):
         return f"The rows are copies and near copies of only {families} texts"
@@ -292,8 +291,10 @@ def _random_texts(dataset: Dataset) -> int:
 
 
 def _check_random_rows(dataset: Dataset) -> None:
+    if not dataset.picked_rows or (dataset.test and dataset.validation):
+        return
     at_random = _random_texts(dataset)
-    if dataset.has_picked_rows and at_random < FEWEST_RANDOM_ROWS and not (dataset.test and dataset.validation):
+    if at_random < FEWEST_RANDOM_ROWS:
         raise DataError(
             f"{dataset.source}: only rows that were drawn at random can score a model, and {at_random} of those have "
             f"a label. Label at least {FEWEST_RANDOM_ROWS} rows of a sheet whose column 'picked' says random."

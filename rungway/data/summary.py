@@ -34,7 +34,7 @@ def summarise(dataset: Dataset, settings: DataSettings, seed: int, earlier: Earl
         "multi_label": dataset.multi_label,
         "labels": dict(dataset.label_counts.most_common()),
         "rows_without_labels": sum(not row.label for row in dataset.train),
-        "picked_rows": sum(row.only_trains for row in dataset.train),
+        "picked_rows": dataset.picked_rows,
         "unlabelled_rows": dataset.overlay.unlabelled_rows,
         "validation_rows": len(dataset.validation),
         "test_rows": len(dataset.test),

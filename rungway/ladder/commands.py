@@ -58,14 +58,13 @@ class RunCommands:
 
     def pick_rows(self) -> str | None:
         """Gives None for a DataFrame, whose file is gone."""
-        data = training_of(self.run).experiment.data
         if self._is_of_a_frame:
             return None
+        experiment = training_of(self.run).experiment
         settings = {name: value for name, value in self._settings().items() if _is_a_flag_of_label(OPTIONS[name])}
-        rungs = training_of(self.run).experiment.rungs
-        if not any(RUNGS[rung].has_encoder for rung in rungs):
-            settings["rungs"] = rungs
-        sheet = next_sheet(data.sheets, self.run.project / SHEETS_FOLDER)
+        if not any(RUNGS[rung].has_encoder for rung in experiment.rungs):
+            settings["rungs"] = experiment.rungs
+        sheet = next_sheet(experiment.data.sheets, self.run.project / SHEETS_FOLDER)
         return self._command("label", settings, "--rows", str(USUAL_ROWS), "--out", self._path(sheet))
 
     def add_rung(self, rung: str) -> str:

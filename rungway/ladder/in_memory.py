@@ -97,12 +97,16 @@ class TrainedLadder:
         scored_rows, probabilities = self.ruling.scored_rows
         dataset = rows.dataset
         groups = np.array([row.group for row in dataset.rows], dtype=object)
-        picked = sum(row.only_trains for row in dataset.rows)
         results = LadderResults(
             metric=self.config.metric,
             cells=[cell.cell for cell in self.cells],
             rows=RowFacts(
-                len(groups), rows.own_test, dataset.families, groups, dataset.overlay.unlabelled_rows, picked
+                len(groups),
+                rows.own_test,
+                dataset.families,
+                groups,
+                dataset.overlay.unlabelled_rows,
+                dataset.picked_rows,
             ),
             model=self.base.model if self.base else None,
             trial=self.trial,

@@ -95,7 +95,7 @@ def draft_training(
         own_test=bool(dataset.test),
         has_validation=any(split.validation for split in splits),
         unlabelled_rows=dataset.overlay.unlabelled_rows,
-        picked_rows=sum(row.only_trains for row in dataset.rows),
+        picked_rows=dataset.picked_rows,
         config_file=str(run.config_file.resolve()) if run.config_file else None,
     )
     run.define(training=training)
@@ -248,7 +248,7 @@ def _save_rows(run: Run, dataset: Dataset, splits: list[Split]) -> None:
     names = ["text", "label", "group", "origin"]
     if training_of(run).paired:
         names.append("pair")
-    if dataset.has_picked_rows:
+    if dataset.picked_rows:
         names.append("only_trains")
     columns = {name: [getattr(row, name) for row in rows] for name in names}
     tables = {

@@ -74,9 +74,8 @@ def _embeddings(pool: Pool, settings: ChoiceSettings, private_folder: Path | Non
     name = settings.model
     if not isinstance(name, str) or name == AUTO:
         cpu_passes = AUDIT_PASSES if is_cpu_only() else 0
-        name = choose_encoder(
-            settings, pool.dataset, pool.rows.tolist(), cpu_passes, private_folder
-        ).trial.winner.address
+        outcome = choose_encoder(settings, pool.dataset, pool.rows.tolist(), cpu_passes, private_folder)
+        name = outcome.trial.winner.address
     inform(f"Embedding {len(pool.rows):,} rows with {short(name.partition('@')[0])}")
     model, _ = resolve_model(name)
     return VectorStore(private_folder, model, settings.recipe.max_length).embed(pool.corpus.texts)

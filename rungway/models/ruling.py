@@ -281,7 +281,6 @@ class Ruling:
         random.Random(0).shuffle(others)
         training_file = cell.train if self.rows.own_validation else np.r_[cell.train, cell.validation]
         at_random = self.rows.dataset.at_random(training_file)
-        share_held_out = np.isin(
-            at_random or training_file, self.chosen.probabilities.held_out_rows[: self._vouching]
-        ).mean()
+        vouching = self.chosen.probabilities.held_out_rows[: self._vouching]
+        share_held_out = np.isin(at_random or training_file, vouching).mean()
         return UnknownRows([*in_validation, *others], len(in_validation) + round(share_held_out * len(others)))
