@@ -56,6 +56,9 @@ definitions:
     test_fraction: "{{ kept.test_fraction }}"
     labels: "{{ kept.labels }}"
     classes: "{{ kept.classes }}"
+    teacher: "{{ kept.teacher }}"
+    teacher_url: "{{ kept.teacher_url }}"
+    teacher_price: "{{ kept.teacher_price }}"
   train-rung: &train-rung
     rung: "{{ kept.rung }}"
     data: "{{ kept.data }}"
@@ -81,6 +84,9 @@ definitions:
     name: "{{ kept.name }}"
     labels: "{{ kept.labels }}"
     classes: "{{ kept.classes }}"
+    teacher: "{{ kept.teacher }}"
+    teacher_url: "{{ kept.teacher_url }}"
+    teacher_price: "{{ kept.teacher_price }}"
   smoke: &smoke
     rung: "{{ kept.rung }}"
     steps: "{{ kept.steps }}"
@@ -122,6 +128,30 @@ definitions:
     unknown_label: "{{ kept.unknown_label }}"
     labels: "{{ kept.labels }}"
     classes: "{{ kept.classes }}"
+  label: &label
+    data: "{{ kept.data }}"
+    classes: "{{ kept.classes }}"
+    teacher: "{{ kept.teacher }}"
+    cap_usd: "{{ kept.cap_usd }}"
+    out: "{{ kept.out }}"
+    rows: "{{ kept.rows }}"
+    teacher_url: "{{ kept.teacher_url }}"
+    teacher_price: "{{ kept.teacher_price }}"
+    labels: "{{ kept.labels }}"
+    test: "{{ kept.test }}"
+    validation: "{{ kept.validation }}"
+    split_column: "{{ kept.split_column }}"
+    text_column: "{{ kept.text_column }}"
+    pair_column: "{{ kept.pair_column }}"
+    label_column: "{{ kept.label_column }}"
+    multi_label: "{{ kept.multi_label }}"
+    no_header: "{{ kept.no_header }}"
+    unknown_label: "{{ kept.unknown_label }}"
+    model: "{{ kept.model }}"
+    config: "{{ kept.config }}"
+    project: "{{ kept.project }}"
+    run_id: "{{ kept.run_id }}"
+    name: "{{ kept.name }}"
   reap: &reap
     project: "{{ kept.project }}"
   reconcile: &reconcile
@@ -174,3 +204,8 @@ deployments:
     entrypoint: rungway.deployments:sweep
     push: [rungway.deployments.keep_edits: {<<: *step, deployment: sweep}]
     parameters: *sweep
+  - <<: *pool
+    name: default
+    entrypoint: rungway.deployments:label
+    push: [rungway.deployments.keep_edits: {<<: *step, deployment: label}]
+    parameters: *label

@@ -13,6 +13,7 @@ from rungway.errors import JobError
 from rungway.failures import worst
 from rungway.flows.chain import RETRIES, Chain, retrying_only_what_may_pass, will_be_retried
 from rungway.flows.job_flow import ignore_further_signals, is_outermost, job_flow, note_outcome
+from rungway.flows.label import label
 from rungway.flows.parameters import FilledForm, with_form
 from rungway.flows.scheduling import taking_turn
 from rungway.flows.single_job import smoke
@@ -21,10 +22,11 @@ from rungway.jobs.demand import Demand
 from rungway.jobs.events import ApprovalNeeded
 from rungway.jobs.plan import Plan
 from rungway.jobs.run import REPORT_FILE, RESULT_FILE, Run
-from rungway.ladder.kinds import work_as
+from rungway.ladder.kinds import work_as, work_of
 from rungway.ladder.recommendation import reason_to_stop
 from rungway.ladder.record import training_of
 from rungway.ladder.smoke import SmokeWork
+from rungway.ladder.taught import TaughtLadder, draft_ladder
 from rungway.ladder.trainer_job import rung_of
 from rungway.ladder.work import LadderWork, RungTarget
 from rungway.ledger.money import usd
@@ -88,6 +90,9 @@ def train_rung(
 def _admit(run: Run, flags: Layer) -> None:
     if not run.exists:
         return
+    if isinstance(taught := work_of(run), TaughtLadder):
+        taught.admit(flags)
+        return
     work = work_as(LadderWork, run)
     work.admit(flags)
     if work.is_extended:
@@ -96,7 +101,12 @@ def _admit(run: Run, flags: Layer) -> None:
 
 def _ladder_of(run: Run) -> LadderWork:
     if not run.exists:
-        LadderWork.draft(run).run.save()
+        draft_ladder(run).run.save()
+    if isinstance(taught := work_of(run), TaughtLadder):
+        steps = Chain()
+        steps.run(label, project=str(run.project), run_id=run.run_id)
+        steps.finish()
+        return taught.as_ladder()
     return work_as(LadderWork, run)
 
 

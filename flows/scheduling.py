@@ -1,6 +1,7 @@
 """Decides whether a scheduled run goes ahead. Prefect's concurrency limit would crash it at a server's restart."""
 
 import json
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass, replace
@@ -85,7 +86,7 @@ def _claim_turn(run: Run, name: str) -> str | None:
         return "The previous run of this schedule is still live."
 
     memory = _recall(run, name)
-    if any(lease.is_open for lease in run.books.select(run_id=memory.run_id)):
+    if any(lease.has_machine for lease in run.books.select(run_id=memory.run_id)):
         lock.release()
         return f"The previous run of this schedule, {memory.run_id}, still has a machine."
     fingerprint = _fingerprint(run) if schedule.skip_unchanged else None
@@ -128,7 +129,12 @@ def _differences(schedule: Schedule) -> list[str]:
 
 
 def _fingerprint(run: Run) -> str:
-    return digest(run.config.experiment().model_dump(mode="json"), load_dataset(run.config.data).sha256())
+    config = run.config
+    experiment = config.experiment().model_dump(mode="json")
+    if config.teacher.model:  # the data may have no labels yet, and any new text is a change
+        dataset = load_dataset(config.data, rows_to_pick=sys.maxsize)
+        return digest(experiment, dataset.sha256(), config.teacher.model, dataset.classes)
+    return digest(experiment, load_dataset(config.data).sha256())
 
 
 def _memory_file(run: Run, name: str) -> Path:

@@ -54,7 +54,7 @@ def shares(charges: Iterable[Charge], name_of: Callable[[Charge], str]) -> list[
 @dataclass(frozen=True)
 class Balance:
     charges: list[Charge]
-    """The closed leases, and the costs from outside."""
+    """The closed leases, the settled calls, and the costs from outside."""
     budget: BudgetSettings
     """The project's own settings, or its team's where those are stricter."""
     now: datetime
@@ -218,9 +218,9 @@ def _add_up(books: Books, budget: BudgetSettings, now: datetime, stale: str | No
         # Without one transaction, a lease that closes between the two reads could be in neither list.
         with journal.writing():
             unsettled = read_leases(journal, live=True)
-            closed = [lease for lease in unsettled if not lease.is_open]
-            charges, caps = _charges_and_caps(journal, closed, now)
-        unsettled_caps = [lease.hard_cap_usd for lease in unsettled if lease.hourly_usd]
+            charged = [lease for lease in unsettled if not lease.has_machine]
+            charges, caps = _charges_and_caps(journal, charged, now)
+        unsettled_caps = [lease.hard_cap_usd for lease in unsettled if lease.is_paid]
         return Balance(
             charges=charges,
             budget=budget,

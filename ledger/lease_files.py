@@ -31,7 +31,7 @@ class LeaseSummary(NamedTuple):
     usd: Decimal
     is_billed: bool
     hard_cap_usd: Decimal | None
-    """It is None for a machine that was free."""
+    """It is None for a lease that was free."""
 
     def encode(self) -> str:
         billed = "True" if self.is_billed else ""
@@ -54,7 +54,7 @@ def record_of(lease: Lease) -> Record:
             provider=lease.provider,
             usd=lease.cost(lease.gone_at),
             is_billed=lease.billed_usd is not None,
-            hard_cap_usd=lease.hard_cap_usd if lease.hourly_usd else None,
+            hard_cap_usd=lease.hard_cap_usd if lease.is_paid else None,
         ).encode()
     body = lease.model_dump_json()
     return Record(LEASE, lease.name, lease.rank, body, lease.run_id, live=not lease.is_settled, summary=summary)

@@ -1,4 +1,4 @@
-"""The record of one machine rented once. The CSV is derived from these."""
+"""The record of one machine rented once, or of one command's paid calls. The CSV is derived from these."""
 
 import json
 import math
@@ -11,7 +11,7 @@ from decimal import Decimal
 from pathlib import Path
 from typing import Any, Literal, NamedTuple, Self
 
-from pydantic import AwareDatetime, BaseModel, ConfigDict, Field, ValidationError
+from pydantic import AwareDatetime, BaseModel, ConfigDict, Field, ValidationError, model_validator
 
 from rungway.ledger.errors import LedgerError
 from rungway.ledger.folder import fingerprint
@@ -19,7 +19,10 @@ from rungway.ledger.formats import VERSION_KEY, Format
 from rungway.ledger.money import cost_of, in_millionths
 from rungway.ledger.settings import Usd
 
-LEASE_FORMAT = Format()
+LEASE_FORMAT = Format([dict])
+"""Version 2 adds `calls`. A machine's lease is still written as version 1, so that any release can end it."""
+API = "api"
+"""This is the provider of a lease that has `calls`."""
 SAFE_NAME = r"^[A-Za-z0-9][A-Za-z0-9._-]*$"  # These names become those of folders.
 
 Outcome = Literal[
@@ -54,10 +57,17 @@ class JobOrigin(BaseModel):
         return self.fingerprint is not None and fingerprint(path) == self.fingerprint
 
 
+class Calls(BaseModel):
+    host: str
+    model: str
+    count: int = Field(default=0, ge=0)
+    """The calls that were billed or may have been. In an open lease, it includes those that are reserved for."""
+
+
 class Lease(BaseModel):
     model_config = ConfigDict(extra="allow")
 
-    format_version: int = LEASE_FORMAT.version
+    format_version: int = 1
     name: str = Field(pattern=SAFE_NAME)
     owner: str
     """The copy of the project that rented the machine. Only the members of its team may touch it too."""
@@ -75,7 +85,9 @@ class Lease(BaseModel):
     storage_hourly_usd: Usd = Decimal(0)
     """The price of what outlives the machine, for each hour begun until `cleared_at`."""
     extra_usd: Usd = Decimal(0)
-    """Costs that do not run with the clock, such as building the image."""
+    """Costs that do not run with the clock, such as building the image, or the calls that are settled."""
+    calls: Calls | None = Field(default=None, exclude_if=lambda calls: calls is None)
+    """A lease that has these has no machine. It spends only while its controller lives."""
     reserved_usd: Usd
     hard_cap_usd: Usd
     """The project's hard cap when this was reserved."""
@@ -116,6 +128,12 @@ class Lease(BaseModel):
     results_in: str | None = None
     """The host and folder of the team member that collected its results, if that was not its owner."""
 
+    @model_validator(mode="after")
+    def _in_the_version_that_it_needs(self) -> Self:
+        if self.calls:
+            self.format_version = LEASE_FORMAT.version
+        return self
+
     @property
     def rank(self) -> str:
         """Of two versions of a record, the one that is further along counts, then the later, then the costlier."""
@@ -130,7 +148,18 @@ class Lease(BaseModel):
 
     @property
     def place(self) -> str:
+        if self.calls:
+            return f"{self.calls.model} at {self.calls.host}"
         return " ".join(filter(None, (self.provider, self.hardware, self.datacenter)))
+
+    @property
+    def is_paid(self) -> bool:
+        return bool(self.reserved_usd if self.calls else self.hourly_usd)
+
+    @property
+    def has_machine(self) -> bool:
+        """Whether a machine may be up, and may bill without a controller."""
+        return self.is_open and not self.calls
 
     @property
     def hardware(self) -> str | None:
@@ -172,6 +201,8 @@ class Lease(BaseModel):
         """Another copy's lease may have closed long ago, so only our team's go on accruing."""
         if not self.is_open:
             return Decimal(0)
+        if self.calls:  # Those that are settled count as spent already, since nobody should wait for that money.
+            return max(self.reserved_usd - self.extra_usd, Decimal(0))
         if self.owner not in team:
             return self.reserved_usd
         return max(self.reserved_usd, self.estimate(now))

@@ -7,7 +7,7 @@ from typing import Annotated, Literal, Self
 from pydantic import BeforeValidator, Field, field_validator, model_validator
 
 from rungway.ledger.cells import Notation
-from rungway.settings.about import JOB_FORMS, About
+from rungway.settings.about import RUN_FORMS, About
 from rungway.settings.kinds import Section
 
 
@@ -37,7 +37,7 @@ class BudgetSettings(Section):
         About(
             "The most that one run may spend in all, in dollars. The project's caps still apply.",
             template_note="--cap overrides it.",
-            forms=JOB_FORMS,
+            forms=RUN_FORMS,
             name="cap",
             form_name="cap_usd",
             metavar="USD",

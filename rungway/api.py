@@ -77,11 +77,14 @@ def run(
     test_fraction: float | None = None,
     labels: StrPath | Sequence[StrPath] | None = None,
     classes: StrPath | None = None,
+    teacher: str | None = None,
+    teacher_url: str | None = None,
+    teacher_price: str | Sequence[float] | None = None,
 ) -> dict[str, Any]:
     """Trains the ladder, and gives the document of `rungway run --json`. A run that costs money needs `yes=True`."""
     flags = dict(locals())
     flags["cap"] = flags.pop("cap_usd")
-    for key in ("rungs", "seeds", "model"):
+    for key in ("rungs", "seeds", "model", "teacher_price"):
         if flags[key] is not None:
             flags[key] = ",".join(map(str, _several(flags[key])))
     switches = []

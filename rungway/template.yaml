@@ -102,6 +102,19 @@ sweep:
   seed: 0                   # The seed of that draw.
   max_parallel: 1           # How many machines work at once.
 
+teacher:
+  model: null               # A language model to buy labels from. Your texts are sent to its host.
+  # The teacher's OpenAI-compatible API, as in http://localhost:8000/v1. Default: OpenAI's or Anthropic's.
+  url: null
+  # The teacher's dollars for a million tokens, in and out, as in 0.10,0.40. Default: its list price.
+  price: null
+  key_block: null           # A Prefect Secret block with the key for that url, in place of an environment variable.
+  examples: 10              # How many similar rows that a person has labelled are shown with each text.
+  max_characters: 4000      # A longer text is cut here before it is sent.
+  max_output_tokens: 2000   # The limit on the reply of a model that reasons before it answers.
+  parallel: 8               # The most calls at once.
+  timeout_seconds: 120      # A call that is silent for this long is booked at its bound.
+
 # These are for `rungway serve` and `prefect deploy`. A scheduled run spends without asking.
 # Leave out `rung` to run the ladder.
 schedules:

@@ -13,6 +13,7 @@ from prefect.cache_policies import NO_CACHE
 from prefect.context import TaskRunContext
 
 from rungway.errors import JobError, TransientJobError
+from rungway.jobs.run import Run
 from rungway.jobs.work import Target
 from rungway.leasing.controller import Controller
 from rungway.leasing.errors import PullError
@@ -72,18 +73,28 @@ def _symptom(manifest: Manifest) -> object:
     return manifest.outcome, manifest.exit_code, words
 
 
-class Attempt:
-    """One try at taking a target through the steps. All that matters after a crash is in the leases and the run.
+class Accounts:
+    """What the steps that book a run's costs need.
 
     It is not a dataclass, because Prefect would copy one on its way into each task.
     """
 
-    def __init__(self, target: Target) -> None:
-        self.target = target
-        self.run = target.run
-        self.config = target.run.config
-        self.controller = flow_controller(self.run.project, self.run.run_id, target.name)
+    def __init__(self, run: Run, target: str) -> None:
+        self.run = run
+        self.config = run.config
+        self.controller = flow_controller(run.project, run.run_id, target)
         self.controller.books.join(self.config.budget)
+
+    def balance(self) -> Balance:
+        return read_balance(self.controller.books, self.config.budget, self.controller.clock.now())
+
+
+class Attempt(Accounts):
+    """One try at taking a target through the steps. All that matters after a crash is in the leases and the run."""
+
+    def __init__(self, target: Target) -> None:
+        super().__init__(target.run, target.name)
+        self.target = target
         longest_s = min(self.config.max_runtime_hours * 3600, target.longest_s)
         self.request = Request(self.run.run_id, target.name, self.config.budget, longest_s)
         self.held = ExitStack()
@@ -119,9 +130,6 @@ class Attempt:
             last = parse_manifest((self.run.logs(earlier[-1].name) / layout.MANIFEST).read_bytes())
             return _symptom(last) == _symptom(manifest)
         return False
-
-    def balance(self) -> Balance:
-        return read_balance(self.controller.books, self.config.budget, self.controller.clock.now())
 
     def unsettled(self) -> list[Lease]:
         return [lease for lease in self.target.leases() if lease.needs_controller]

@@ -4,20 +4,20 @@ from rungway.jobs.events import BudgetLevel, Table
 from rungway.ledger.balance import total
 from rungway.ledger.gate import level_of, pass_gate, warning_for
 from rungway.ledger.money import usd
-from rungway.tasks.attempt import Attempt, step
+from rungway.tasks.attempt import Accounts, step
 
 
 @step("gate")
-def gate(attempt: Attempt) -> None:
-    balance = attempt.balance()
-    notify = attempt.controller.notify
+def gate(accounts: Accounts) -> None:
+    balance = accounts.balance()
+    notify = accounts.controller.notify
     budget = balance.budget
     for problem in filter(None, (balance.stale, balance.overruled)):
-        attempt.controller.warn(problem)
+        accounts.controller.warn(problem)
     spent = balance.spent
     level = level_of(spent, budget)
     amounts = {
-        "Spent by this run": total(balance.charges, run_id=attempt.run.run_id),
+        "Spent by this run": total(balance.charges, run_id=accounts.run.run_id),
         "This run's cap": budget.run_cap,
         "Spent by the project": spent,
         "Held by open leases": balance.held,

@@ -30,6 +30,8 @@ DESCRIPTIONS = {
     "budget": "The budget at the gate.",
     "results": "The results.",
     "groups": "The shipped model on each held-out group.",
+    "calls": "The calls that are planned.",
+    "labels": "The labels that were bought.",
 }
 
 

@@ -3,12 +3,12 @@
 from rungway.jobs.upkeep import tend_staged_data
 from rungway.leasing.staged import billing_data
 from rungway.ledger.rollup import roll_up
-from rungway.tasks.attempt import Attempt, step
+from rungway.tasks.attempt import Accounts, step
 
 
 @step("rollup")
-def rollup(attempt: Attempt) -> None:
-    if billing_data(attempt.controller) and not attempt.controller.cancelled():
-        for message in tend_staged_data(attempt.controller, attempt.config):
-            attempt.controller.warn(message)
-    roll_up(attempt.controller.books)
+def rollup(accounts: Accounts) -> None:
+    if billing_data(accounts.controller) and not accounts.controller.cancelled():
+        for message in tend_staged_data(accounts.controller, accounts.config):
+            accounts.controller.warn(message)
+    roll_up(accounts.controller.books)

@@ -18,7 +18,7 @@ RUNG_CARD = """\
 
 {what} Its {classes} labels are listed in `classifier.json`.{remarks}
 
-{scores} Data SHA-256: `{data}`.
+{scores}{on_the_labels} Data SHA-256: `{data}`.
 """
 TESTED = """\
 {table}
@@ -74,9 +74,20 @@ def write_rung_card(folder: Path, spec: ModelSpec, record: Mapping[str, Any], te
         classes=len(spec.labels),
         remarks=as_paragraphs(remarks_on(spec)),
         scores=scores,
+        on_the_labels=on_model_labels(record.get("model_labels")),
         data=record.get("data_sha256"),
     )
     write_card_and_script(folder, card, spec.inputs, [spec.rung])
+
+
+def on_model_labels(model_labels: Mapping[str, Any] | None) -> str:
+    """Gives the sentences that follow a card's scores, after a space."""
+    if not model_labels:
+        return ""
+    words = f" Of its data, {model_labels['rows']:,} rows are model-labelled, by {quoted([model_labels['teacher']])}."
+    if model_labels["scores_are_agreement"]:
+        return f"{words} Its scores are agreement with that teacher, and do not say how often either is right."
+    return f"{words} The rows that score it are not."
 
 
 def write_card_and_script(folder: Path, card: str, inputs: Inputs, rungs: Iterable[str]) -> None:

@@ -6,6 +6,8 @@ import subprocess
 import sys
 import time
 import traceback
+from decimal import Decimal
+from pathlib import Path
 from types import FrameType
 
 import typer
@@ -17,14 +19,16 @@ from rungway.cli.terminal import answer, ask, can_ask, confirm, err, note, say, 
 from rungway.errors import JobError
 from rungway.events import Event, listening
 from rungway.failures import exit_code, is_explained, worst
-from rungway.jobs.demand import costs_money
+from rungway.jobs.demand import CallsPlan, costs_money
 from rungway.jobs.ending import CANCELLED, COMPLETED, Ending, cancelled_ending, ending_with, failure_of, save_ending
 from rungway.jobs.events import AttemptEnded, Table
 from rungway.jobs.plan import Plan
 from rungway.jobs.presence import attend, require_no_other_controller
 from rungway.jobs.run import CONTROLLER_LOG, RESULT_FILE, Run
 from rungway.jobs.work import Work
+from rungway.ladder.kinds import work_of
 from rungway.leasing.signals import HELD
+from rungway.ledger.balance import Balance, read_balance
 from rungway.ledger.errors import LedgerError
 from rungway.ledger.money import usd
 from rungway.reports.refresh import refresh_project_page
@@ -53,30 +57,52 @@ def get_consent(work: Work, yes: bool) -> None:
     controller.books.join(work.run.config.budget)
     controller.books.share()
     demands = work.demands()
-    if not any(costs_money(demand.compute) for demand in demands):
-        return
+    rents = any(costs_money(demand.compute) for demand in demands)
+    calls = work.calls_plan(controller)
+    if calls and calls.wanted_rows:
+        work.check_key(controller)
+    if rents or (calls and calls.is_paid):
+        _require_a_project(project, yes)
+    if calls:
+        note(f"Plan   {calls.target}: {calls}")
+        for message in calls.notes:
+            warn(message)
+    if rents:
+        _show_what_is_rented(work, Plan(controller, demands), calls, yes)
+    elif calls and calls.is_paid:
+        _show_the_budget(read_balance(controller.books, work.run.config.budget, controller.clock.now()), calls.most_usd)
+    if rents or (calls and calls.needs_consent):
+        confirm(yes, "costs money" if rents or (calls and calls.is_paid) else "sends your texts to another machine")
+
+
+def _require_a_project(project: Path, yes: bool) -> None:
     if not (yes or is_project(project)) and can_ask() and ask(f"A paid run needs a project. Create one in {project}?"):
         create_project(project)
     require_project(project)
-    plan = Plan(controller, demands)
+
+
+def _show_what_is_rented(work: Work, plan: Plan, calls: CallsPlan | None, yes: bool) -> None:
     try:
-        so_far = f"The project has spent {usd(plan.balance.spent)} and holds {usd(plan.balance.held)}"
-        summaries = [f"Plan   {target}: {plan.summary(target)}" for target in plan.quotes]
+        balance = plan.balance
     except LedgerError:
         if yes:  # preflight refuses to rent, once it has reaped what earlier runs left
             return
         raise
-    if plan.balance.stale and not any(lease.needs_controller for lease in work.run.leases()):
-        raise LedgerError(plan.balance.stale)
+    if balance.stale and not any(lease.needs_controller for lease in work.run.leases()):
+        raise LedgerError(balance.stale)
     if work.is_extended:
         plan.require_room()
-    note("\n".join(summaries))
+    note("\n".join(f"Plan   {target}: {plan.summary(target)}" for target in plan.quotes))
     risks = [risk for target in plan.quotes for risk in plan.risks(target)]
     for message in (*risks, *plan.notes):
         warn(message)
-    hard_cap = usd(plan.balance.budget.hard_cap_usd)
-    note(f"Budget at most {usd(plan.worst_case_usd)} for this run. {so_far}, under a hard cap of {hard_cap}.")
-    confirm(yes)
+    _show_the_budget(balance, plan.worst_case_with(calls))
+
+
+def _show_the_budget(balance: Balance, most_usd: Decimal) -> None:
+    so_far = f"The project has spent {usd(balance.spent)} and holds {usd(balance.held)}"
+    hard_cap = usd(balance.budget.hard_cap_usd)
+    note(f"Budget at most {usd(most_usd)} for this run. {so_far}, under a hard cap of {hard_cap}.")
 
 
 def _control(work: Work, as_json: bool) -> None:
@@ -101,6 +127,8 @@ def _control(work: Work, as_json: bool) -> None:
         error = raised
     for number in HELD:  # only the closing words are left
         signal.signal(number, signal.SIG_IGN)
+    if run.record.teaching:  # it may have become a ladder
+        work = work_of(run)
     outage = api_is_away(error)
     if outage:
         error = _outcome_without_api(work, attempts)
@@ -117,12 +145,13 @@ def _control(work: Work, as_json: bool) -> None:
 def _run_flow(work: Work) -> None:
     from rungway.flows import (  # Prefect, which reads its settings when it is imported
         current_run,
+        label,
         ladder,
         series,
         single_job,
     )
 
-    flows = ladder.ladder, single_job.run_command, single_job.smoke, series.sweep, series.map_items
+    flows = ladder.ladder, single_job.run_command, single_job.smoke, series.sweep, series.map_items, label.label
     current_run.share(work.run)
     flow = next(flow for flow in flows if flow.name == work.flow)
     flow(project=str(work.run.project), run_id=work.run.run_id)

@@ -134,7 +134,9 @@ def _headline(summary: dict[str, Any]) -> str:
         if side_rows := summary[f"{side}_rows"]:
             counts += f", and {side_rows:,} {side} rows"
     if summary["picked_rows"] or summary["unlabelled_rows"]:
-        counts += f". {summary['picked_rows']:,} were picked, and {summary['unlabelled_rows']:,} more have no label"
+        counts += f". {summary['picked_rows']:,} only train, and {summary['unlabelled_rows']:,} more have no label"
+    if summary["model_labelled_rows"]:
+        counts += f". {summary['model_labelled_rows']:,} are model-labelled"
     inputs = Inputs(summary["text_columns"], summary["pair_column"])
     return f"{counts}. Text: {inputs}. Label: {some(summary['label_columns']) or 'from the sheets'}."
 

@@ -13,13 +13,16 @@ from rungway.cli.signatures import Flags, TableFlags
 from rungway.cli.terminal import answer, warn
 from rungway.data.errors import DataError, some
 from rungway.data.sheets.layout import USUAL_ROWS
-from rungway.settings.about import ROW_FLAGS
+from rungway.errors import ConfigError
+from rungway.server.launching import server_getting_ready
+from rungway.settings.about import ROW_FLAGS, TEACHER_FLAGS
 from rungway.wording import counted, in_turn, short
 
 if TYPE_CHECKING:
     from rungway.data.dataset import Dataset
     from rungway.data.settings import DataSettings
     from rungway.models.labelling.batch import Round
+    from rungway.settings.loading import Config
 
 LARGEST_SHEET = 1_000_000
 """A file of more bytes than this is not opened merely to see whether it is a forgotten sheet."""
@@ -29,26 +32,56 @@ def label(
     *,
     data: options.Data = None,
     out: Annotated[Path, Option(metavar="SHEET", help="The sheet to write: .xlsx, .csv, .tsv, .jsonl or .parquet.")],
-    rows: Annotated[int, Option(min=1, metavar="N", help="How many rows to pick.")] = USUAL_ROWS,
-    flags: Annotated[Flags, TableFlags(*ROW_FLAGS, "group_column", "encoding", "metric")],
+    rows: Annotated[
+        int | None,
+        Option(min=1, metavar="N", help=f"How many rows to pick. Default: {USUAL_ROWS}, or all for a teacher."),
+    ] = None,
+    flags: Annotated[Flags, TableFlags(*ROW_FLAGS, "group_column", "encoding", "metric", *TEACHER_FLAGS)],
     model: Annotated[
         str | None,
         Option(metavar="NAME", help="An encoder on the Hugging Face Hub, or a folder. Default: a small one."),
     ] = None,
     rungs: Annotated[str | None, Option(metavar="A,B", help="The linear rungs that judge the texts.")] = None,
+    cap: options.Cap = None,
+    yes: options.Yes = False,
+    detach: options.Detach = False,
+    name: options.Name = None,
     common: options.Common,
 ) -> None:
-    """Pick the unlabelled rows that are most worth a label, and write them as a sheet. It runs here, for free."""
+    """Pick the unlabelled rows that are most worth a label, and write them as a sheet.
+
+    That runs here, for free. With --teacher, a language model fills the sheet in, under --cap.
+    """
+    flags = flags | {"data": data, "model": model, "rungs": rungs}
+    config = common.load(**flags)
+    if config.teacher.model:
+        _buy(flags, out, rows, options.Spending(cap=cap, yes=yes, detach=detach, name=name), common)
+    elif cap or detach or name or flags["teacher_url"] or flags["teacher_price"]:
+        raise ConfigError("Some of these options are for buying labels. Name a language model with --teacher MODEL.")
+    else:
+        _pick(config, out, rows or USUAL_ROWS, common)
+
+
+@server_getting_ready()
+def _buy(flags: Flags, out: Path, rows: int | None, spending: options.Spending, common: options.Common) -> None:
+    from rungway.cli.control import start
+    from rungway.teacher.work import LabelWork
+
+    run = common.new_run(may_be_new=True, name=spending.name, cap=spending.cap, **flags)
+    start(LabelWork.draft(run, out, rows), spending, common)
+
+
+def _pick(config: "Config", out: Path, rows: int, common: options.Common) -> None:
     from rungway.cli.live import PhaseView
     from rungway.data.dataset import load_dataset
+    from rungway.data.sheets.reading import without_sheet
     from rungway.data.sheets.writing import check_destination, write_sheet
     from rungway.events import listening
     from rungway.ledger.books import Books
     from rungway.models.labelling.batch import next_batch
 
-    config = common.load(data=data, model=model, rungs=rungs, **flags)
     config.check_metric()
-    settings = _for_labelling(config.data, out)
+    settings = without_sheet(config.data, out)
     check_destination(out, settings)
     _warn_of_forgotten_sheets(settings, out)
     view = PhaseView("reading")
@@ -60,20 +93,6 @@ def label(
         if batch.questions:
             write_sheet(out, batch.questions, dataset, settings, batch.classes)
     answer(common.as_json, _document(dataset, batch, out), *_report(dataset, batch, out, config.data))
-
-
-def _for_labelling(settings: "DataSettings", out: Path) -> "DataSettings":
-    """A sheet that is to be replaced takes no rows."""
-    from rungway.data.sheets.reading import sheet_files
-
-    # The folder of the first sheet is not there yet.
-    addresses = [path for path in map(Path, settings.sheets) if path.exists() or path.resolve() != out.resolve().parent]
-    sheets = [
-        str(file)
-        for file in sheet_files(list(map(str, addresses)), settings.other_files)
-        if file.resolve() != out.resolve()
-    ]
-    return settings.model_copy(update={"labels": sheets})
 
 
 def _warn_of_forgotten_sheets(settings: "DataSettings", out: Path) -> None:
@@ -107,6 +126,8 @@ def _report(dataset: "Dataset", batch: "Round", out: Path, settings: "DataSettin
     if overlay.waiting_rows:
         counts += f" Of those, {overlay.waiting_rows:,} wait in earlier sheets, and are not offered again."
     entries = [VerdictEntry(title="So far", lines=[counts])]
+    if dataset.teacher and dataset.teacher.rows:
+        entries[0].lines.append(f"Of the labelled rows, {dataset.teacher.rows:,} are model-labelled.")
     if batch.standing:
         entries[0].lines.append(batch.standing.score_in_words())
         entries.append(VerdictEntry(title="Outlook", lines=batch.standing.outlook_in_words()))

@@ -14,7 +14,7 @@ from rungway.cli import options
 from rungway.cli.prune import described_data
 from rungway.cli.terminal import answer, log_line, note, out, say, table_of, warn
 from rungway.ledger.money import usd
-from rungway.wording import amount_of_data, duration
+from rungway.wording import amount_of_data, counted, duration
 
 if TYPE_CHECKING:
     from rungway.leasing.reap import Finding
@@ -61,20 +61,15 @@ def status(common: options.Common) -> None:
 
 
 def _leases_table(leases: list["LeaseStatus"]) -> Table:
-    from rungway.ledger.leases import hardware_of
-
-    rows = [
-        [
-            f"{lease.run_id} {lease.target}\n{lease.lease}",
-            " ".join(filter(None, (lease.provider, hardware_of(lease.gpu, lease.gpu_count), lease.datacenter))),
-            lease.state,
-            f"{usd(lease.hourly_usd)}/h",
-            f"{usd(lease.accrued_usd)} of {usd(lease.reserved_usd)}",
-            f"in {duration(lease.seconds_left)}" if lease.seconds_left > 0 else "passed",
-        ]
-        for lease in leases
-    ]
-    return table_of([["Run", "Machine", "State", "Rate", "Spent", "Deadline"], *rows])
+    rows = [["Run", "Machine", "State", "Rate", "Spent", "Deadline"]]
+    for lease in leases:
+        rate = f"{usd(lease.hourly_usd)}/h"
+        deadline = f"in {duration(lease.seconds_left)}" if lease.seconds_left > 0 else "passed"
+        if lease.api_calls is not None:
+            rate, deadline = counted(lease.api_calls, "call"), ""
+        spent = f"{usd(lease.accrued_usd)} of {usd(lease.reserved_usd)}"
+        rows.append([f"{lease.run_id} {lease.target}\n{lease.lease}", lease.place, lease.state, rate, spent, deadline])
+    return table_of(rows)
 
 
 def _advice_on(leases: list["LeaseStatus"]) -> Iterator[str]:

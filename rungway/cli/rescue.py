@@ -18,7 +18,7 @@ def rescue_without_folder(run_id: str, spending: Spending, common: Common) -> No
     """Returns only if the run has nothing left to collect."""
     controller = common.controller()
     look_around(controller)
-    leases = [lease for lease in controller.books.select(run_id=run_id) if lease.needs_controller]
+    leases = [lease for lease in controller.books.select(run_id=run_id) if lease.needs_controller and not lease.calls]
     if not leases:
         return
     config = common.load(cap=spending.cap)

@@ -1,5 +1,6 @@
 """The commands that plan, start, resume or report on a run."""
 
+from dataclasses import asdict
 from importlib.resources import files
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -14,18 +15,21 @@ from rungway.errors import ConfigError
 from rungway.files import write_text
 from rungway.ledger.money import usd
 from rungway.server.launching import server_getting_ready
-from rungway.settings.about import ROW_FLAGS, FlagGroup
+from rungway.settings.about import ROW_FLAGS, TEACHER_FLAGS, FlagGroup
 from rungway.settings.project import CONFIG_FILE, is_project
 from rungway.trainer.rungs.table import STEPPED
 from rungway.wording import short
 
 if TYPE_CHECKING:
+    from rungway.jobs.demand import CallsPlan
     from rungway.jobs.plan import Plan
 
 DEMO_FOLDER = "rungway-demo"
 EXAMPLE_DATA = "messages.csv"
 
-LadderFlags = Annotated[Flags, TableFlags(*DATASET_FLAGS, FlagGroup.RULE, "rungs", "model", FlagGroup.LADDER)]
+LadderFlags = Annotated[
+    Flags, TableFlags(*DATASET_FLAGS, FlagGroup.RULE, "rungs", "model", FlagGroup.LADDER, *TEACHER_FLAGS)
+]
 RowFlags = Annotated[Flags, TableFlags(*ROW_FLAGS)]
 Fresh = Annotated[bool, Option("--fresh", help="Start a new run, and do not go on with an earlier one.")]
 
@@ -40,18 +44,46 @@ def plan(
     """Show what `run` would rent, how long it would take and what it would cost. It rents nothing."""
     from rungway.jobs.plan import Plan
     from rungway.ladder.record import training_of
-    from rungway.ladder.work import LadderWork
+    from rungway.ladder.taught import draft_ladder
     from rungway.leasing.limits import check_budget_was_not_loosened
 
-    work = LadderWork.draft(common.new_run(**ladder, provider=provider, gpus=gpu_count, cap=cap))
+    work = draft_ladder(common.new_run(**ladder, provider=provider, gpus=gpu_count, cap=cap))
     planned = Plan(common.controller(), work.demands(), guess=True)
     check_budget_was_not_loosened(work.run.books, planned.balance, work.run.config.budget)
+    if calls := work.calls_plan(common.controller()):
+        _show_the_plan_of_a_taught_ladder(planned, calls, common.as_json)
+        return
     if common.as_json:
         answer(True, planned.as_json() | {"unlabelled_rows": training_of(work.run).unlabelled_rows})
         return
     _show_offers(planned)
     _show_costs(planned)
     for message in planned.advice():
+        warn(message)
+
+
+def _show_the_plan_of_a_taught_ladder(planned: "Plan", calls: "CallsPlan", as_json: bool) -> None:
+    notes = [*calls.notes, *planned.notes]
+    if planned.paid:
+        notes.append(
+            "The rungs' time and cost are estimated once the labels exist, so the expected cost leaves them out."
+        )
+    document = {
+        "teacher": asdict(calls),
+        "rungs": [],
+        "expected_usd": calls.expected_usd,
+        "high_usd": None,
+        "worst_case_usd": planned.worst_case_with(calls),
+        "room_usd": planned.room_usd(),
+        "left_usd": None,
+        "notes": notes,
+        "unlabelled_rows": calls.wanted_rows,
+    }
+    lines = [f"{calls.target}: {calls}", *(f"{rung}: {planned.summary(rung)}" for rung in planned.quotes)]
+    lines.append(f"\nExpected    {usd(calls.expected_usd)}")
+    lines.append(f"Worst case  {usd(planned.worst_case_with(calls))}, where the caps would stop it")
+    answer(as_json, document, *lines)
+    for message in notes:
         warn(message)
 
 
@@ -84,12 +116,12 @@ def _show_costs(planned: "Plan") -> None:
 
 @server_getting_ready()
 def run(ladder: LadderFlags, spending: Spending, common: Common) -> None:
-    """Train the ladder on labelled text and hand over the best model."""
+    """Train the ladder and hand over the best model. With --teacher, it buys the labels first."""
     from rungway.cli.control import start
-    from rungway.ladder.work import LadderWork
+    from rungway.ladder.taught import draft_ladder
 
     new_run = common.new_run(may_be_new=True, name=spending.name, **ladder, **spending.flags)
-    start(LadderWork.draft(new_run), spending, common)
+    start(draft_ladder(new_run), spending, common)
 
 
 def demo(

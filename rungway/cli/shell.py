@@ -107,7 +107,7 @@ def _wait_for_machine(controller: "Controller", run: "Run", named_lease: "Lease 
     has_said_so = False
     while not controller.cancelled():
         has_controller = run.has_controller
-        open_leases = [lease for lease in run.leases() if lease.is_open]
+        open_leases = [lease for lease in run.leases() if lease.has_machine]
         if named_lease:
             open_leases = [lease for lease in open_leases if lease.name == named_lease.name]
         running = [lease for lease in open_leases if _is_running(controller, run, lease, has_controller)]

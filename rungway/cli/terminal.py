@@ -100,10 +100,9 @@ def ask(question: str) -> bool:
     return sys.stdin.readline().strip().lower() in ("y", "yes")
 
 
-def confirm(yes: bool) -> None:
-
+def confirm(yes: bool, what_it_does: str = "costs money") -> None:
     if not yes and not can_ask():
-        raise ConfigError("This run costs money, and there is no terminal to ask. Pass --yes to go ahead.")
+        raise ConfigError(f"This run {what_it_does}, and there is no terminal to ask. Pass --yes to go ahead.")
     if not yes and not ask("Go ahead?"):
         note("Nothing was started.")
         raise typer.Exit(1)

@@ -14,13 +14,16 @@ import numpy as np
 from rungway.data.columns import find_inputs, find_labels, has_labels, header_names
 from rungway.data.errors import DataError, some
 from rungway.data.files import open_table
-from rungway.data.keys import text_key
+from rungway.data.keys import row_key, text_key
 from rungway.data.labels import label_notes, spelling_key
 from rungway.data.near_copies import Numbers, families_of
 from rungway.data.reading import open_source
 from rungway.data.rows import Row, RowReader
 from rungway.data.settings import DataSettings
+from rungway.data.sheets.classes import Classes
 from rungway.data.sheets.overlay import Overlay, lay_sheets_over
+from rungway.data.sheets.teacher_facts import TeacherFacts
+from rungway.data.sheets.teachers import facts_of
 from rungway.data.source import Source
 from rungway.data.table import ReadOptions, Stream, Table
 from rungway.data.unknown import take_unknown
@@ -73,8 +76,28 @@ class Dataset:
         return sorted({*self.label_counts, *self.awaited_labels})
 
     @cached_property
+    def classes(self) -> Classes:
+        """These are what a labeller may answer: the listed classes, and any others that the rows name."""
+        named = sorted(count_labels(self.train + self.validation))
+        return self.overlay.classes | {label: "" for label in named if label not in self.overlay.classes}
+
+    @cached_property
     def picked_rows(self) -> int:
         return sum(row.only_trains for row in self.train)
+
+    @cached_property
+    def teacher(self) -> TeacherFacts | None:
+        return facts_of(self.train, self.test, self.validation, list(self.overlay.teachers_answers.values()))
+
+    @cached_property
+    def teachers_labels(self) -> dict[int, Any]:
+        """Gives the teacher's own answer, or None if it gave no label, for each row that may score it."""
+        if self.teacher is None or self.teacher.scores_are_agreement:
+            return {}
+        answers = self.overlay.teachers_answers
+        scoring = ((place, row) for place, row in enumerate(self.rows) if not (row.only_trains or row.teacher))
+        asked = ((place, answers.get(row_key(row.text, row.pair))) for place, row in scoring)
+        return {place: answer.label for place, answer in asked if answer and answer.source == self.teacher.name}
 
     def at_random(self, rows: Iterable[int]) -> list[int]:
         """Keeps the rows that may be held out to score a model."""
@@ -131,6 +154,8 @@ class Dataset:
         unlabelled = [row.input for row in self.overlay.sample]
         if picked or unlabelled or self.awaited_labels:
             digest.update(json.dumps([picked, unlabelled, self.awaited_labels]).encode())
+        if self.teacher:
+            digest.update(json.dumps([row.teacher for row in self.rows]).encode())
         return digest.hexdigest()
 
 
@@ -230,13 +255,13 @@ def _build(
     reader.resolve_label_sets(train, *held.values())
     overlay = Overlay()
     if reader.awaits_sheets:
-        overlay = lay_sheets_over(reader, train, *held.values(), wanted_rows=rows_to_pick)
+        overlay = lay_sheets_over(reader, train, held["test"], held["validation"], rows_to_pick)
         if not (train or rows_to_pick):
             raise DataError(
                 f"{name}: no row has a label yet. Fill in the column 'label' of a sheet from `rungway label`."
             )
     elif settings.classes:
-        reader.notes.append(f"{option('--classes')} plays no part without {option('--labels')}.")
+        reader.notes.append(f"{option('--classes')} plays no part without {option('--labels')} or a teacher.")
     reader.skip_labels(train, *held.values())
     if not (train or rows_to_pick):
         raise DataError(f"{name}: no training row is left once those that are to be skipped are gone.")

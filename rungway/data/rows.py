@@ -25,7 +25,7 @@ from rungway.data.limits import check_rows
 from rungway.data.settings import DataSettings
 from rungway.data.sheets import layout
 from rungway.data.source import side_of
-from rungway.data.table import Stream, Table
+from rungway.data.table import Stream, Table, as_text
 from rungway.events import Phase, announce
 from rungway.spelling import option
 from rungway.trainer.runtime.inputs import Inputs, NormalForm
@@ -40,7 +40,9 @@ class Row(NamedTuple):
     """The file and line, for messages and for tracing a prediction back."""
     pair: str | None = None
     only_trains: bool = False
-    """A row that was picked for labelling, or has a model's label, neither scores a model nor vouches for a rule."""
+    """Such a row neither scores a model nor vouches for a rule, as when it was picked for labelling."""
+    teacher: str = ""
+    """The model that gave the label. It is empty for a person's."""
 
     @property
     def labels(self) -> tuple[str, ...]:
@@ -60,7 +62,8 @@ class _Roles(NamedTuple):
     group: int | None
     split: int | None
     picked: int | None
-    """A sheet that is given as the data says which of its rows were picked."""
+    source: int | None
+    """A sheet that is given as the data says which of its rows were picked, and which are model-labelled."""
 
 
 @dataclass
@@ -194,11 +197,12 @@ class RowReader:
                 found = {"text_column": list(inputs.text_columns), "label_column": self.label_columns or None}
                 self.settings = settings.model_copy(update=found)
 
-        is_a_sheet = training and {layout.PICKED, layout.ROW_KEY} <= set(first.columns)
-        picked = first.columns.index(layout.PICKED) if is_a_sheet else None
+        is_a_sheet = {layout.PICKED, layout.ROW_KEY} <= set(first.columns)
+        picked = first.columns.index(layout.PICKED) if is_a_sheet and training else None
+        source = first.columns.index(layout.SOURCE) if is_a_sheet and layout.SOURCE in first.columns else None
         if inputs.pair_column is None:
-            return _Roles(input_columns, None, labels, group, split, picked)
-        return _Roles(input_columns[:-1], input_columns[-1], labels, group, split, picked)
+            return _Roles(input_columns, None, labels, group, split, picked, source)
+        return _Roles(input_columns[:-1], input_columns[-1], labels, group, split, picked, source)
 
     def _guess_notes(self, first: Table) -> Iterator[str]:
         settings = self.settings
@@ -235,7 +239,8 @@ class RowReader:
         splits = absent if roles.split is None else reader.sides(roles.split)
         origins = map(reader.part.where, range(len(texts)))
         only_train = [roles.picked is not None and cells[roles.picked] != layout.RANDOM for cells in reader.part.rows]
-        return zip(splits, map(Row, texts, labels, groups, origins, pairs, only_train), strict=True)
+        teachers = ["" if roles.source is None else as_text(cells[roles.source]).strip() for cells in reader.part.rows]
+        return zip(splits, map(Row, texts, labels, groups, origins, pairs, only_train, teachers), strict=True)
 
 
 def _by_side(by_split: dict[str | None, list[Row]]) -> dict[str | None, list[Row]]:

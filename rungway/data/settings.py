@@ -5,7 +5,7 @@ from typing import Annotated, Self
 
 from pydantic import AfterValidator, ConfigDict, Field, field_validator, model_validator
 
-from rungway.settings.about import DATA_FORMS, JOB_FORMS, About, FlagGroup, Form
+from rungway.settings.about import DATA_FORMS, ROW_FORMS, RUN_FORMS, About, FlagGroup, Form
 from rungway.settings.kinds import Section
 
 
@@ -45,7 +45,7 @@ class DataSettings(Section):
         About(
             "Labelled text: CSV, TSV, JSON, Parquet, .xlsx or fastText, packed or not; a folder; or hf://OWNER/NAME.",
             template_note="A folder may hold a folder for each class.",
-            forms=JOB_FORMS,
+            forms=RUN_FORMS,
             name="data",
             is_argument=True,
             is_path=True,
@@ -56,7 +56,7 @@ class DataSettings(Section):
         About(
             "Your own test file. Without one, test rows are split off.",
             flag_group=FlagGroup.SPLITS,
-            forms=DATA_FORMS,
+            forms=ROW_FORMS,
             metavar="FILE",
             is_path=True,
         ),
@@ -67,7 +67,7 @@ class DataSettings(Section):
         About(
             "Your own validation file. Without one, validation rows are split off.",
             flag_group=FlagGroup.SPLITS,
-            forms=DATA_FORMS,
+            forms=ROW_FORMS,
             metavar="FILE",
             is_path=True,
         ),
@@ -79,7 +79,7 @@ class DataSettings(Section):
         About(
             "A sheet of labels to lay over the data, or a folder of sheets.",
             flag_group=FlagGroup.SHEETS,
-            forms=DATA_FORMS,
+            forms=ROW_FORMS,
             metavar="SHEET",
             is_path=True,
         ),
@@ -90,7 +90,7 @@ class DataSettings(Section):
         About(
             "The classes that a sheet may name: one on each line, or a table with label and description.",
             flag_group=FlagGroup.SHEETS,
-            forms=DATA_FORMS,
+            forms=ROW_FORMS,
             metavar="FILE",
             is_path=True,
         ),
@@ -101,7 +101,7 @@ class DataSettings(Section):
         About(
             "The column that says train, validation or test for each row.",
             flag_group=FlagGroup.SPLITS,
-            forms=DATA_FORMS,
+            forms=ROW_FORMS,
         ),
     ] = None
     extends: Annotated[
@@ -120,20 +120,20 @@ class DataSettings(Section):
             "The column that holds the text, or several to join.",
             template_note="It is found by name unless you set it.",
             flag_group=FlagGroup.COLUMNS,
-            forms=DATA_FORMS,
+            forms=ROW_FORMS,
         ),
     ] = None
     pair_column: Annotated[
         OptionalText,
         STORED_ONLY_IF_SET,
-        About("The column that holds the second text of a pair.", flag_group=FlagGroup.COLUMNS, forms=DATA_FORMS),
+        About("The column that holds the second text of a pair.", flag_group=FlagGroup.COLUMNS, forms=ROW_FORMS),
     ] = None
     label_column: Annotated[
         NameOrNames | None,
         About(
             "The column that holds the label; or with {multi_label}, a 0/1 column for each label.",
             flag_group=FlagGroup.COLUMNS,
-            forms=DATA_FORMS,
+            forms=ROW_FORMS,
         ),
     ] = None
     multi_label: Annotated[
@@ -142,7 +142,7 @@ class DataSettings(Section):
         About(
             "A text may have any number of labels.",
             flag_group=FlagGroup.COLUMNS,
-            forms=DATA_FORMS,
+            forms=ROW_FORMS,
             opposite="--single-label",
         ),
     ] = False
@@ -161,7 +161,7 @@ class DataSettings(Section):
         About(
             "The first row is data, and the columns are called 1, 2 and so on.",
             flag_group=FlagGroup.COLUMNS,
-            forms=DATA_FORMS,
+            forms=ROW_FORMS,
             opposite="--header",
         ),
     ] = False
@@ -185,7 +185,7 @@ class DataSettings(Section):
         About(
             "The label of rows that belong to no class, and should be turned away.",
             flag_group=FlagGroup.COLUMNS,
-            forms=DATA_FORMS,
+            forms=ROW_FORMS,
             metavar="LABEL",
         ),
     ] = None

@@ -35,6 +35,7 @@ def summarise(dataset: Dataset, settings: DataSettings, seed: int, earlier: Earl
         "labels": dict(dataset.label_counts.most_common()),
         "rows_without_labels": sum(not row.label for row in dataset.train),
         "picked_rows": dataset.picked_rows,
+        "model_labelled_rows": dataset.teacher.rows if dataset.teacher else 0,
         "unlabelled_rows": dataset.overlay.unlabelled_rows,
         "validation_rows": len(dataset.validation),
         "test_rows": len(dataset.test),

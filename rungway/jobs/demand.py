@@ -6,6 +6,7 @@ from decimal import Decimal
 from itertools import groupby
 from typing import Any
 
+from rungway.jobs.events import Table
 from rungway.jobs.run import Run
 from rungway.leasing.failover import in_order
 from rungway.leasing.reserve import price_of
@@ -13,7 +14,7 @@ from rungway.ledger.money import cost_of, usd
 from rungway.providers.protocol import Offer, Provider
 from rungway.settings.schema import Strategy
 from rungway.trainer.gpus import GPUS, best_match
-from rungway.wording import duration
+from rungway.wording import counted, duration
 
 BUFFER = 1.2
 # A reservation only has to be enough, since what is not used is freed.
@@ -79,6 +80,48 @@ class Demand:
 
     def check_offers(self, offers: list[tuple[str, Offer]]) -> None:
         """Raises if these offers, each with its provider's name, show that there is no point in starting."""
+
+
+@dataclass(frozen=True)
+class CallsPlan:
+    """What a run will ask of a paid API, beside any machines."""
+
+    target: str
+    model: str
+    host: str
+    leaves_this_machine: bool
+    wanted_rows: int
+    rows: int
+    """So many of the `wanted_rows` should fit under the caps."""
+    examples: int
+    expected_usd: Decimal
+    every_row_usd: Decimal
+    most_usd: Decimal
+    is_paid: bool
+    notes: list[str]
+
+    @property
+    def needs_consent(self) -> bool:
+        return self.is_paid or (self.leaves_this_machine and self.wanted_rows > 0)
+
+    def __str__(self) -> str:
+        if not self.wanted_rows:
+            return f"{self.model} has nothing left to be asked"
+        texts = counted(self.wanted_rows, "text")
+        if self.rows < self.wanted_rows:
+            texts = f"about {self.rows:,} of {texts}"
+        line = f"sends {texts} to {self.model} at {self.host}"
+        if self.examples:
+            line += f", each with {counted(self.examples, 'labelled one')}"
+        if not self.is_paid:
+            return f"{line}, for free"
+        line += f"; about {usd(self.expected_usd)}; at most {usd(self.most_usd)}"
+        return line if self.rows == self.wanted_rows else f"{line} (all would cost about {usd(self.every_row_usd)})"
+
+    def table(self) -> Table:
+        header = ["Model", "Host", "Texts", "Expected", "At most"]
+        row = [self.model, self.host, f"{self.rows:,}", usd(self.expected_usd), usd(self.most_usd)]
+        return Table(subject="calls", rows=[header, row])
 
 
 def costs_money(compute: Compute) -> bool:

@@ -73,7 +73,7 @@ def cancelled_ending(run: Run, *, resumable: bool) -> Ending:
 
 def failure_of(run: Run, error: BaseException, *, cancelled: bool) -> BaseException | None:
     """A machine that is left without a controller outranks any error. A cancellation that left none is no failure."""
-    left = [lease.name for lease in run.leases() if lease.is_open and not run.books.is_locked(lease.name)]
+    left = [lease.name for lease in run.leases() if lease.has_machine and not run.books.is_locked(lease.name)]
     if not left:
         return None if cancelled else error
     if isinstance(error, StillBillingError):

@@ -61,7 +61,7 @@ class VerdictEntry(BaseModel):
 
 
 class Table(Event):
-    subject: Literal["plan", "failover", "budget", "results", "groups"]
+    subject: Literal["plan", "failover", "budget", "results", "groups", "calls", "labels"]
     rows: list[list[str]]
     """The header comes first."""
     headline: str = ""

@@ -43,7 +43,8 @@ def job_output(controller: Controller, given: str | None, *, follow: bool) -> It
     while True:
         # These are asked before reading, so that the last lines are never missed.
         is_driven = follow and not named and run.has_controller
-        leases = [lease for lease in run.leases() if named is None or lease.name == named.name]
+        machines = [lease for lease in run.leases() if not lease.calls]
+        leases = [lease for lease in machines if named is None or lease.name == named.name]
         running = {lease.name for lease in leases if follow and _is_running(controller, lease)}
         for lease in leases:
             if lease.name not in offsets:

@@ -5,7 +5,7 @@ from decimal import Decimal
 from functools import cached_property
 from typing import Any
 
-from rungway.jobs.demand import Demand, Quote, by_gpu, cheapest, likely, quotes_for
+from rungway.jobs.demand import CallsPlan, Demand, Quote, by_gpu, cheapest, likely, quotes_for
 from rungway.jobs.offers import Survey, survey, unlisted_offers
 from rungway.jobs.transfer_limits import staging_in_words
 from rungway.leasing.controller import Controller
@@ -88,6 +88,9 @@ class Plan:
     @property
     def worst_case_usd(self) -> Decimal:
         return min(sum(map(self.most_usd, self.paid), NOTHING), self.most_usd())
+
+    def worst_case_with(self, calls: CallsPlan | None) -> Decimal:
+        return min(self.worst_case_usd + (calls.most_usd if calls else NOTHING), self.most_usd())
 
     def require_room(self) -> None:
         """Refuses now what the first reservation would, for a request that must change nothing if it is refused."""

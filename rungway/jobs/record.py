@@ -63,6 +63,7 @@ class RunRecord(BaseModel, extra="allow"):
     overrides: dict[str, Any] = Field(default_factory=dict)
     """What `--config` and flags laid over rungway.yaml, outside the experiment. A resume lays it over today's file."""
     training: SerializeAsAny[PartWithSettings] | None = None
+    teaching: SerializeAsAny[PartWithSettings] | None = Field(default=None, exclude_if=lambda part: part is None)
     command: Command | None = None
     smoke: SerializeAsAny[Part] | None = None
     series: Series | None = None

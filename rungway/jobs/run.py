@@ -122,7 +122,7 @@ class Run(RunFolder):
 
     def configure(self, file: Path | None = None, flags: Layer | None = None) -> Self:
         """A run that exists keeps its experiment. Its caps and machines are today's, under its own overrides."""
-        part = self.record.training
+        part = self.record.training or self.record.teaching
         self.config_file = file
         fixed = part.experiment.model_dump(mode="json") if part else {}
         self.config = load_config(self.project, file, flags or {}, fixed, stored=self.record.overrides)
@@ -207,6 +207,9 @@ class Run(RunFolder):
     def charges(self) -> list[Charge]:
         """Their total is the run's cost: what the gate counts, and what its open leases have run up."""
         return charges_so_far(self.books, datetime.now(UTC), run_id=self.run_id)
+
+    def api_calls(self) -> int:
+        return sum(lease.calls.count for lease in self.leases() if lease.calls)
 
     def spent(self, but: str = "") -> Decimal:
         """The run's cost without its open leases, and without the one named."""

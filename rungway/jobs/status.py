@@ -65,7 +65,7 @@ def status_by_machines(run: Run, leases: Sequence[Lease]) -> Status | None:
     unsettled = [lease for lease in leases if lease.needs_controller]
     if run.has_controller or any(has_controller(run.books, lease) for lease in unsettled):
         return Status(RUNNING)
-    if any(lease.is_open for lease in unsettled):
+    if any(lease.has_machine for lease in unsettled):
         return Status(STILL_BILLING, "Nothing is working on the run, and one of its leases is still open.")
     return None
 
@@ -80,6 +80,8 @@ def _without_ending(work: Work, leases: Sequence[Lease]) -> Status:
     if work.is_complete() and not any(lease.needs_controller for lease in leases):
         return Status(COMPLETED)
     outcome = leases[-1].outcome if leases else None
+    if leases and leases[-1].calls and outcome != "cancelled":
+        return Status(INTERRUPTED, "Its controller died while it was buying labels, or just after.")
     name, reason = BY_LAST_OUTCOME.get(outcome, (INTERRUPTED, "It left no record of why."))
     if reason:
         reason = reason.format(run_id=work.run.run_id)

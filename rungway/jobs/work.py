@@ -8,9 +8,10 @@ from pathlib import Path
 from typing import Any
 
 from rungway.errors import ConfigError
-from rungway.jobs.demand import Demand
+from rungway.jobs.demand import CallsPlan, Demand
 from rungway.jobs.events import Table
 from rungway.jobs.run import FORMATS, RESULT_FILE, Run
+from rungway.leasing.controller import Controller
 from rungway.leasing.manifest import Manifest
 from rungway.ledger.balance import Charge, total
 from rungway.ledger.leases import Lease
@@ -87,6 +88,13 @@ class Work(ABC):
     @abstractmethod
     def demands(self) -> Sequence[Demand]:
         """Lists the jobs that machines may still be rented for."""
+
+    def calls_plan(self, controller: Controller) -> CallsPlan | None:
+        """Says what is still to be asked of a paid API."""
+        return None
+
+    def check_key(self, controller: Controller) -> None:  # noqa: B027
+        """Raises if that API's key is plainly missing."""
 
     @abstractmethod
     def is_done(self) -> bool:

@@ -1,7 +1,7 @@
 """The commands in a verdict, each of which runs as it stands. A fit in memory gets Python in their place."""
 
 import shlex
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Protocol
@@ -14,6 +14,7 @@ from rungway.jobs.run import Run
 from rungway.ladder.record import training_of
 from rungway.settings.about import ROW_FLAGS, FlagGroup
 from rungway.settings.experiment import Experiment
+from rungway.settings.loading import load_config
 from rungway.settings.options import Option, Shape
 from rungway.settings.schema import OPTIONS
 from rungway.trainer.rungs.table import RUNGS
@@ -36,6 +37,8 @@ class Commands(Protocol):
 
     def list_suspects(self) -> str | None: ...
 
+    def check_teacher(self) -> str | None: ...
+
 
 def rule_as_flags(asked: dict[str, Any]) -> str:
     return shlex.join(word for name, value in asked.items() for word in (OPTIONS[name].flag, str(value)))
@@ -43,6 +46,10 @@ def rule_as_flags(asked: dict[str, Any]) -> str:
 
 def _is_a_flag_of_label(option: Option) -> bool:
     return option.about.flag_group in ROW_FLAGS or option.name in OTHER_FLAGS_OF_LABEL
+
+
+def _is_a_flag_of_audit(option: Option) -> bool:
+    return option.about.flag_group in ROW_FLAGS or option.name in ("encoding", "model")
 
 
 @dataclass(frozen=True)
@@ -57,15 +64,11 @@ class RunCommands:
         return self._in_python(settings) if self._is_of_a_frame else self._command("run", settings)
 
     def pick_rows(self) -> str | None:
-        """Gives None for a DataFrame, whose file is gone."""
-        if self._is_of_a_frame:
-            return None
-        experiment = training_of(self.run).experiment
-        settings = {name: value for name, value in self._settings().items() if _is_a_flag_of_label(OPTIONS[name])}
-        if not any(RUNGS[rung].has_encoder for rung in experiment.rungs):
-            settings["rungs"] = experiment.rungs
-        sheet = next_sheet(experiment.data.sheets, self.run.project / SHEETS_FOLDER)
-        return self._command("label", settings, "--rows", str(USUAL_ROWS), "--out", self._path(sheet))
+        return self._for_the_next_sheet("label", _is_a_flag_of_label, "--rows", str(USUAL_ROWS))
+
+    def check_teacher(self) -> str | None:
+        """The run's own list of suspects has only the rows that were held out."""
+        return self._for_the_next_sheet("audit", _is_a_flag_of_audit)
 
     def add_rung(self, rung: str) -> str:
         return self._line("resume", self._name, "--rungs", rung)
@@ -76,6 +79,21 @@ class RunCommands:
     def set_rule(self) -> str:
         """The rule's flags have to be added to this one."""
         return self._line("threshold", self._name)
+
+    def _for_the_next_sheet(self, command: str, takes: Callable[[Option], bool], *words: str) -> str | None:
+        """Gives None for a DataFrame, whose file is gone."""
+        if self._is_of_a_frame:
+            return None
+        experiment = training_of(self.run).experiment
+        settings = {name: value for name, value in self._settings().items() if takes(OPTIONS[name])}
+        if not any(RUNGS[rung].has_encoder for rung in experiment.rungs):
+            settings["rungs"] = experiment.rungs
+        if command == "label" and load_config(self.run.project).teacher.model:
+            settings["teacher"] = ""
+        runs = self.run.path.parent
+        own_sheets = [sheet for sheet in experiment.data.sheets if not Path(sheet).is_relative_to(runs)]
+        sheet = next_sheet(own_sheets, self.run.project / SHEETS_FOLDER)
+        return self._command(command, settings, *words, "--out", self._path(sheet))
 
     @property
     def _name(self) -> str:
@@ -157,4 +175,7 @@ class InMemoryCommands:
         return self.retrain([*self.rungs, rung])
 
     def list_suspects(self) -> None:
+        return None
+
+    def check_teacher(self) -> None:
         return None

@@ -79,6 +79,10 @@ class Comparison:
         return hashes.pop() if len(hashes) == 1 else None
 
     @property
+    def is_agreement(self) -> bool:
+        return any(training_of(run).scores_are_agreement for run in self.runs)
+
+    @property
     def has_several_cells(self) -> bool:
         return any(len(training_of(run).cells) > 1 for run in self.runs)
 

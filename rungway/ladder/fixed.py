@@ -9,6 +9,7 @@ from rungway.ladder.record import Training, training_if_any
 from rungway.settings.experiment import Experiment
 from rungway.settings.loading import Layer
 from rungway.settings.validation import validated
+from rungway.teacher.record import SHEET_FILE
 
 
 def rungs_in(flags: Layer) -> list[str]:
@@ -35,9 +36,17 @@ def require_same_experiment(run: Run, flags: Layer) -> None:
     model = training.model
     if model and "model" in flags and asked.model not in (stored.model, model.name, model.address):
         raise contradiction(run, "model", f"its model is {model.name}")
-    parameter = _other_data(training, flags["data"]) if flags.get("data") else None
+    parameter = _other_data(training, _with_its_own_sheet(run, flags["data"])) if flags.get("data") else None
     if parameter:
         raise contradiction(run, parameter, f"it keeps the rows and splits that it made from {training.data_name}")
+
+
+def _with_its_own_sheet(run: Run, flags: Layer) -> Layer:
+    """A request that repeats the run's sheets does not know of the one that its teacher has added."""
+    own_sheet = run.path / SHEET_FILE
+    if "labels" not in flags or not own_sheet.exists():
+        return flags
+    return flags | {"labels": [*validated(DataSettings, {"labels": flags["labels"]}).sheets, str(own_sheet)]}
 
 
 def _other_data(training: Training, flags: Layer) -> str | None:

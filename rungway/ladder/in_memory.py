@@ -114,6 +114,8 @@ class TrainedLadder:
             rungs={name: scorer.results(rung, self.cells) for name, rung in self.rungs.items()},
             shipped=scorer.predictions(scored_rows, self.ruling.decide(Decider(ruled.spec)), probabilities),
             evidence=with_rule(self.evidence, ruled),
+            teacher=dataset.teacher,
+            teachers_labels=dataset.teachers_labels,
         )
         summary = summary_of(results, InMemoryCommands(list(self.rungs))) | {"report": None}
         seen = fingerprints(rows.of_a_model(is_shipped=True).seen)

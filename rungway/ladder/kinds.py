@@ -10,7 +10,10 @@ from rungway.jobs.work import Work
 from rungway.ladder.recipe_sweep import RecipeSweep
 from rungway.ladder.record import smoke_of, training_if_any
 from rungway.ladder.smoke import SmokeWork
+from rungway.ladder.taught import TaughtLadder
 from rungway.ladder.work import LadderWork
+from rungway.teacher.record import teaching_if_any
+from rungway.teacher.work import LabelWork
 
 Kind = TypeVar("Kind", bound=Work)
 
@@ -27,6 +30,8 @@ def work_of(run: Run) -> Work:
         return CommandWork(run)
     if training:
         return LadderWork(run)
+    if teaching := teaching_if_any(run):
+        return TaughtLadder(run) if teaching.trains else LabelWork(run)
     raise ConfigError(f"The record of run {run.run_id} names no work.")
 
 

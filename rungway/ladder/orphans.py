@@ -22,7 +22,7 @@ def end_orphans(controller: Controller, run: Run) -> tuple[list[Finding], str | 
         )
     findings = [finding for finding in findings if finding.run_id == run.run_id]
     score_reaped(controller.books, findings)
-    if had_machine and run.leases()[-1].outcome == "cancelled":
+    if had_machine and (run.leases()[-1].outcome == "cancelled" or run.leases()[-1].calls):
         note_ending(run, CANCELLED)
     if any(finding.action == "closed" for finding in findings):
         with suppress(ConfigError), run.locked("controller", wait_s=0):  # its folder may be gone
@@ -33,7 +33,7 @@ def end_orphans(controller: Controller, run: Run) -> tuple[list[Finding], str | 
 def score_reaped(books: Books, findings: list[Finding]) -> None:
     """Scores the rungs that `reap` collected. A series is left to its next command, which deals out the rest anyway."""
     closed = [books.lease(finding.lease) for finding in findings if finding.action == "closed"]
-    for lease in closed:
+    for lease in (lease for lease in closed if not lease.calls):
         with suppress(ConfigError):
             ladder = work_as(LadderWork, Run.open(books.root, lease.run_id))
             target = RungTarget(ladder.run, lease.target)

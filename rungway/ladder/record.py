@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from pydantic import BaseModel, Field, field_serializer, model_validator
 
+from rungway.data.sheets.teacher_facts import TeacherFacts
 from rungway.errors import ConfigError
 from rungway.jobs.record import RunRecord
 from rungway.jobs.run import RUN_FILE, Run
@@ -56,6 +57,7 @@ class Training(BaseModel):
     """The share of the texts whose vectors come from the trial or from an earlier run."""
     unlabelled_rows: int = 0
     picked_rows: int = 0
+    teacher: TeacherFacts | None = Field(default=None, exclude_if=lambda teacher: teacher is None)
     config_file: str | None = None
     """The `--config` that the run began with."""
     climbs_to: str | None = Field(default=None, exclude_if=lambda rung: rung is None)
@@ -79,6 +81,10 @@ class Training(BaseModel):
     def is_cross_validated(self) -> bool:
         """If so, the model that is kept has no test rows, and the other cells' scores stand for it."""
         return self.cells[0].is_whole and not self.own_test
+
+    @property
+    def scores_are_agreement(self) -> bool:
+        return self.teacher is not None and self.teacher.scores_are_agreement
 
     @property
     def scored_cells(self) -> list[Cell]:

@@ -19,6 +19,7 @@ from rungway.trainer.spec import ROWS_FILE
 
 UNKNOWN_FILE = "unknown.parquet"
 UNLABELLED_FILE = "unlabelled.parquet"
+TEACHERS_FILE = "teachers-labels.parquet"
 
 
 def stored_rows(home: Path, training: Training) -> SplitRows:
@@ -47,6 +48,15 @@ def stored_columns(home: Path, *names: str) -> dict[str, Any]:
     return {name: table[name].to_numpy() for name in table.column_names}
 
 
+def stored_teachers_labels(home: Path) -> dict[int, Any]:
+    """Gives what `Dataset.teachers_labels` did, or none if the run's rows are lost."""
+    try:
+        table = pq.read_table(home / DATA_FOLDER / TEACHERS_FILE).to_pydict()
+    except (OSError, ValueError):
+        return {}
+    return dict(zip(table["row"], table["label"], strict=True))
+
+
 def rows_of_model(folder: Path) -> ModelRows | None:
     """Gives None for a model that is no longer in its run, or whose run has lost its rows."""
     folder = folder.resolve()
@@ -65,4 +75,5 @@ def _read(path: Path, *filters: tuple[str, str, str]) -> list[Row]:
     labels = [tuple(label) if isinstance(label, list) else label for label in table["label"]]
     pairs = table.get("pair", [None] * len(labels))
     are_picked = table.get("only_trains", [False] * len(labels))
-    return list(map(Row, table["text"], labels, table["group"], table["origin"], pairs, are_picked))
+    teachers = table.get("teacher", [""] * len(labels))
+    return list(map(Row, table["text"], labels, table["group"], table["origin"], pairs, are_picked, teachers))

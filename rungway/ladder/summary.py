@@ -6,14 +6,16 @@ from typing import Any
 
 import numpy as np
 
+from rungway.data.sheets.teacher_facts import TeacherFacts
 from rungway.jobs.events import VerdictEntry
 from rungway.jobs.run import Run
 from rungway.ladder.advice import advise, as_json
+from rungway.ladder.against_teacher import against_teacher, teacher_entry
 from rungway.ladder.cells import cell_records, finished_rungs, predictions_by_cell, shipped
 from rungway.ladder.commands import Commands, RunCommands
 from rungway.ladder.recommendation import reason_for, recommend
 from rungway.ladder.record import training_of
-from rungway.ladder.rows import stored_columns
+from rungway.ladder.rows import stored_columns, stored_teachers_labels
 from rungway.ladder.verdict import Headline, next_entry, retrain_entry, rung_entry, ship_entry
 from rungway.ledger.balance import total
 from rungway.ledger.leases import NOT_STARTED
@@ -73,6 +75,13 @@ class LadderResults:
     """It has the rungs that finished."""
     shipped: Predictions | None
     evidence: Evidence | None
+    teacher: TeacherFacts | None
+    teachers_labels: dict[int, Any]
+    """See `Dataset.teachers_labels`."""
+
+    @property
+    def scores_are_agreement(self) -> bool:
+        return self.teacher is not None and self.teacher.scores_are_agreement
 
     @property
     def is_cross_validated(self) -> bool:
@@ -119,6 +128,8 @@ def summarise(run: Run, failed: str | None = None, reason: str | None = None) ->
         rungs={rung: _rung_results(run, rung) for rung in finished},
         shipped=predictions_by_cell(run, SHIP, "test", metric)[0] if evidence and finished else None,
         evidence=evidence,
+        teacher=training.teacher,
+        teachers_labels=stored_teachers_labels(run.path),
     )
     summary = summary_of(results, RunCommands(run))
     for rung in summary["rungs"]:
@@ -126,7 +137,7 @@ def summarise(run: Run, failed: str | None = None, reason: str | None = None) ->
             rung["model_dir"] = f"{rung['rung']}/model"
     if summary["ship"]:
         summary["ship"]["model_dir"] = SHIP
-    return summary | {"run_id": run.run_id, "cost_usd": float(total(run.charges()))}
+    return summary | {"run_id": run.run_id, "cost_usd": float(total(run.charges())), "api_calls": run.api_calls()}
 
 
 def _outlays(run: Run, finished: list[str], failed: str | None, reason: str | None) -> dict[str, RungOutlay]:
@@ -165,6 +176,8 @@ def summary_of(results: LadderResults, commands: Commands) -> dict[str, Any]:
         "run_id": None,
         "metric": metric,
         "cross_validated": results.is_cross_validated,
+        "agreement": results.scores_are_agreement,
+        "teacher": None,
         "unlabelled_rows": results.rows.unlabelled,
         "recommended": None,
         "verdict": None,
@@ -173,6 +186,7 @@ def summary_of(results: LadderResults, commands: Commands) -> dict[str, Any]:
         "baseline": None,
         "advice": None,
         "cost_usd": 0.0,
+        "api_calls": 0,
         "cells": len(results.cells) - results.cells[0].is_whole,
         "model": results.model.name if results.model else None,
         "encoders": results.trial.model_dump()["encoders"] if results.trial else [],
@@ -203,6 +217,11 @@ def summary_of(results: LadderResults, commands: Commands) -> dict[str, Any]:
         rungs = [recommended]
         headline = _headline(results, results.kept(recommended), scores.kept[recommended])
         entries = [rung_entry(recommended, reason_for(recommended, validation, metric), headline, commands)]
+    if results.teacher:
+        ours = results.shipped if evidence and results.shipped else results.kept(recommended)
+        machines_usd = sum(outlay.cost_usd for outlay in results.outlays.values())
+        summary["teacher"] = against_teacher(results.teacher, results.teachers_labels, ours, metric, machines_usd)
+        entries.insert(1, teacher_entry(summary["teacher"], metric, results.scores_are_agreement, commands))
     entries.append(_retrain_entry(results, rungs, commands))
     summary["entries"] = [entry.model_dump() for entry in entries]
     summary["verdict"] = "\n".join(map(str, entries))
@@ -225,7 +244,15 @@ def _headline(results: LadderResults, predictions: Predictions, scores: Scores) 
     is_most = 2 * len(rows) > results.rows.count - results.rows.picked
     unit = "random row" if results.rows.picked else "row"
     return Headline(
-        results.metric, scores[results.metric], len(rows), results.is_cross_validated, is_most, groups, part, unit
+        metric=results.metric,
+        score=scores[results.metric],
+        rows=len(rows),
+        is_cross_validated=results.is_cross_validated,
+        has_most_rows=is_most,
+        groups=groups,
+        part=part,
+        unit=unit,
+        is_agreement=results.scores_are_agreement,
     )
 
 

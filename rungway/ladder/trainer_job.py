@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from rungway import trainer
+from rungway.data.sheets.teacher_facts import TeacherFacts
 from rungway.errors import JobError, TransientJobError
 from rungway.failures import how_it_ended
 from rungway.jobs.demand import Compute, Demand
@@ -114,9 +115,16 @@ def spec_for(run: Run, rung: str, **changes: Any) -> TrainSpec:
             **run.record.model_dump(include={"run_id", "git_commit", "git_dirty"}),
             "data_sha256": training.data_sha256,
             "rungway": version("rungway"),
+            "model_labels": _model_labels(training.teacher),
         },
     )
     return replace(spec, **changes)
+
+
+def _model_labels(teacher: TeacherFacts | None) -> dict[str, Any] | None:
+    if teacher is None or not teacher.rows:
+        return None
+    return {"teacher": teacher.name, "rows": teacher.rows, "scores_are_agreement": teacher.scores_are_agreement}
 
 
 def trainer_job(

@@ -18,9 +18,9 @@ from rungway.events import inform, warn
 from rungway.files import replacing
 from rungway.jobs.run import DATA_FOLDER, Run
 from rungway.ladder.earlier import earlier_run, stored_splits
-from rungway.ladder.record import Training, training_of
+from rungway.ladder.record import Training, training_if_any, training_of
 from rungway.ladder.reuse import vectors_at_hand
-from rungway.ladder.rows import UNKNOWN_FILE, UNLABELLED_FILE, stored_rows
+from rungway.ladder.rows import TEACHERS_FILE, UNKNOWN_FILE, UNLABELLED_FILE, stored_rows
 from rungway.ledger.books import Books
 from rungway.models.base_model import BaseEncoder
 from rungway.models.encoder_facts import Trial
@@ -96,6 +96,7 @@ def draft_training(
         has_validation=any(split.validation for split in splits),
         unlabelled_rows=dataset.overlay.unlabelled_rows,
         picked_rows=dataset.picked_rows,
+        teacher=dataset.teacher,
         config_file=str(run.config_file.resolve()) if run.config_file else None,
     )
     run.define(training=training)
@@ -232,7 +233,9 @@ def _describe(training: Training, first: Split, encoder_settings: str) -> None:
         )
     picked, unlabelled = training.picked_rows, training.unlabelled_rows
     if picked or unlabelled:
-        inform(f"       {picked:,} were picked and only train, and {unlabelled:,} more have no label")
+        inform(f"       {picked:,} only train, and {unlabelled:,} more have no label")
+    if training.teacher and training.teacher.rows:
+        inform(f"       {training.teacher.rows:,} are model-labelled, by {training.teacher.name}")
     if training.model:
         inform(f"Model  {short(training.model.name)} at {training.model.revision.removeprefix('sha256:')[:12]}")
     if encoder_settings:
@@ -241,8 +244,13 @@ def _describe(training: Training, first: Split, encoder_settings: str) -> None:
         warn(message)
 
 
+def _stored_training(run: Run) -> Training | None:
+    """A run that has bought its labels exists before it has any."""
+    return training_if_any(Run(run.project, run.run_id, run.books).load()) if run.exists else None
+
+
 def _save_rows(run: Run, dataset: Dataset, splits: list[Split]) -> None:
-    if run.exists:  # a sweep that goes on keeps the splits that its finished trials had
+    if _stored_training(run):  # a sweep that goes on keeps the splits that its finished trials had
         return
     rows = dataset.rows
     names = ["text", "label", "group", "origin"]
@@ -250,6 +258,8 @@ def _save_rows(run: Run, dataset: Dataset, splits: list[Split]) -> None:
         names.append("pair")
     if dataset.picked_rows:
         names.append("only_trains")
+    if dataset.teacher:
+        names.append("teacher")
     columns = {name: [getattr(row, name) for row in rows] for name in names}
     tables = {
         ROWS_FILE: pa.table(
@@ -262,6 +272,8 @@ def _save_rows(run: Run, dataset: Dataset, splits: list[Split]) -> None:
         tables[UNKNOWN_FILE] = pa.Table.from_pylist(unknown)
     if dataset.overlay.sample:
         tables[UNLABELLED_FILE] = pa.Table.from_pylist([row._asdict() for row in dataset.overlay.sample])
+    if answers := dataset.teachers_labels:
+        tables[TEACHERS_FILE] = pa.table({"row": list(answers), "label": list(answers.values())})
     for name, table in tables.items():
         with replacing(run.path / DATA_FOLDER / name) as scratch:
             pq.write_table(table, scratch)
@@ -274,7 +286,8 @@ def _save_inputs(
     folder = run.path / DATA_FOLDER
     training = training_of(run)
     rungs = [RUNGS[name] for name in training.experiment.rungs]
-    had_encoder = run.exists and training_of(Run(run.project, run.run_id, run.books).load()).model is not None
+    stored = _stored_training(run)
+    had_encoder = stored is not None and stored.model is not None
     embeds_halves = training.paired and any(rung.only_embeds for rung in rungs)
     for length, halves in product({*tokens_by_length, *other_lengths}, {False, embeds_halves}):
         path = folder / tokens_file(length, halves)

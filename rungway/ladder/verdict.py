@@ -45,9 +45,12 @@ class Headline:
     part: str = ""
     """Words for the rows, if they are only those of the first fold."""
     unit: str = "row"
+    is_agreement: bool = False
 
     def __str__(self) -> str:
         name = METRIC_NAMES[self.metric]
+        if self.is_agreement:
+            name = f"agreement with the teacher: {name}"
         score = f"{name[0].upper()}{name[1:]} {self.score.value:.3f} ({span(self.score.interval, ' to ')})"
         if self.groups:
             return f"{score}, cross-validated on {counted(self.rows, self.unit)} of {self.groups:,} held-out groups."
@@ -76,7 +79,8 @@ def ship_entry(summary: dict[str, Any], evidence: Evidence, headline: Headline, 
         lines.append(caution)
     if headline.score.untested_share >= MANY_UNTESTED:
         accuracy = f"{ship['metrics']['accuracy']:.3f} ({span(ship['intervals']['accuracy'], ' to ')})"
-        lines.append(f"Accuracy needs no row of each label, and is {accuracy}.")
+        name = "The share of rows that agree" if headline.is_agreement else "Accuracy"
+        lines.append(f"{name} needs no row of each label, and is {accuracy}.")
     if evidence["rule"]:
         lines.append(rule_in_words(evidence["rule"], is_cross_validated=headline.is_cross_validated))
     if ship["earlier"]:

@@ -192,7 +192,7 @@ class LadderWork(Work):
         """Does nothing while a lease is open, since shipping takes minutes and would delay the warning about that."""
         from rungway.ladder.shipping import build_ship  # scikit-learn, which a command's run never needs
 
-        if self.run.config.ship and not any(lease.is_open for lease in self.run.leases()):
+        if self.run.config.ship and not any(lease.has_machine for lease in self.run.leases()):
             build_ship(self.run)
             self._require_the_promise()
 
@@ -209,7 +209,7 @@ class LadderWork(Work):
         from rungway.ladder.shipping import build_ship
 
         run = self.run
-        if not finished_rungs(run) or any(lease.is_open for lease in run.leases()):
+        if not finished_rungs(run) or any(lease.has_machine for lease in run.leases()):
             raise ConfigError(f"Run {run.run_id} has not finished. Go on with {resume(run.run_id)} first.")
         if not run.config.ship:
             raise ConfigError("A decision rule is for the shipped model, and `ship` is false. Turn that on.")
@@ -244,10 +244,11 @@ class LadderWork(Work):
         results = self.stored_results("report")
         if results is None:
             results = super().results() | {"recommended": None, "report": None, "rungs": []}
-        for key in ("ship", "baseline", "advice"):
+        for key in ("ship", "baseline", "advice", "teacher"):
             results.setdefault(key, None)
         results.setdefault("entries", [])
         results.setdefault("cross_validated", False)
+        results.setdefault("agreement", False)
         for model in filter(None, [*results["rungs"], results["ship"]]):
             folder = self.run.path / model["model_dir"] if model["model_dir"] else None
             model["model_dir"] = folder if folder and folder.exists() else None  # `prune` takes the rungs' own
@@ -269,13 +270,17 @@ class LadderWork(Work):
             is_that_rung = results["ship"]["name"] == compared_with and not results["ship"]["gain"]["value"]
             gain = None if is_that_rung else results["ship"]["gain"]
             models.append(results["ship"] | {"rung": name, "cost_usd": 0, "gain": gain})
+        teacher = results["teacher"]
+        if teacher and teacher["metrics"] and (cells == 1 or results["cross_validated"]):
+            models.append(teacher | {"rung": _name_in_the_table(teacher), "seconds": 0})
         other_metrics = []
         # Multi-label data is scored both over its labels and over all their decisions.
         if "micro_f1" in training.task.metrics:
             other_metrics = [name for name in ("macro_f1", "micro_f1") if name != metric]
+        rows_are = "Held-out" if results["cross_validated"] else "Test"
         header = [
             "Rung" if cells == 1 else f"Rung, over {cells} cells",
-            f"{'Held-out' if results['cross_validated'] else 'Test'} {METRIC_NAMES[metric]} (95%)",
+            f"{'Agreement,' if results['agreement'] else rows_are} {METRIC_NAMES[metric]} (95%)",
             *(METRIC_NAMES[name].title() for name in other_metrics),
             "Gain (95%)",
             "Time",
@@ -326,6 +331,8 @@ class LadderWork(Work):
         score = (model.get("model_metrics") or model["metrics"])[metric]
         name = f"The shipped model, {ship['name']}," if ship else f"The model of {model['rung']}"
         how = "in cross-validation" if results["cross_validated"] else "on test"
+        if results["agreement"]:
+            how += ", as agreement with its teacher"
         lines = [f"{name} scores {score:.3f} {METRIC_NAMES[metric]} {how}.", self.cost_in_words(results)]
         lines += [f"Model: {model['model_dir']}", *report]
         if self.run.config.ship and not ship:
@@ -348,6 +355,10 @@ class LadderWork(Work):
         return summary | {"verdict": summary["verdict"] or NO_VERDICT}
 
 
+def _name_in_the_table(teacher: Results) -> str:
+    return "teacher" if teacher["has_all_test_rows"] else f"teacher, on {teacher['test_rows']:,} rows"
+
+
 def _table_row(model: Results, metric: str, other_metrics: list[str]) -> list[str]:
     scores = model["metrics"]
     if scores:
@@ -360,4 +371,6 @@ def _table_row(model: Results, metric: str, other_metrics: list[str]) -> list[st
         low, high = model["gain"]["interval"]
         gain = f"{model['gain']['value']:+.3f} ({low:+.3f},{high:+.3f})"
     spent = [duration(model["seconds"]), usd(model["cost_usd"])] if model["seconds"] else ["", ""]
+    if model.get("usd_per_1000_texts") is not None:
+        spent[-1] = f"{usd(model['usd_per_1000_texts'])} per 1,000"
     return [model["rung"], *quality, gain, *spent]

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from decimal import Decimal
 
-from rungway.ledger.balance import Balance, freed_by_the_month, may_go_by_the_month, total
+from rungway.ledger.balance import Balance, freed_by_the_month, may_go_by_the_month, note_period, total
 from rungway.ledger.books import Books
 from rungway.ledger.errors import BudgetError
 from rungway.ledger.leases import Lease
@@ -87,6 +87,12 @@ def limits_for(balance: Balance, run_id: str, target: str) -> list[Limit]:
             )
         )
     return limits
+
+
+def accept_terms(books: Books, balance: Balance, budget: BudgetSettings) -> None:
+    """Comes before any money is reserved under the `budget`."""
+    check_budget_was_not_loosened(books, balance, budget)
+    note_period(books.journal, balance.budget.period, balance.decided.count)
 
 
 def check_budget_was_not_loosened(books: Books, balance: Balance, budget: BudgetSettings) -> None:

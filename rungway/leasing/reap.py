@@ -11,7 +11,8 @@ from typing import Literal, NamedTuple
 from rungway.leasing.controller import Controller
 from rungway.leasing.errors import PullError, PullStoppedError, ResultsWaitingError, StillBillingError
 from rungway.leasing.pull import collect
-from rungway.leasing.rental import Rental
+from rungway.leasing.rental import Rental, has_controller
+from rungway.leasing.tab import close_abandoned
 from rungway.leasing.teardown import tear_down
 from rungway.ledger.books import Books
 from rungway.ledger.errors import LedgerError
@@ -92,6 +93,8 @@ def _reap_one(
     books = controller.books
     if lease.owner not in books.owners():
         return "left", "another copy of the project rented it"
+    if lease.calls:
+        return _reap_calls(controller, lease, dry_run)
     is_ours = lease.owner == books.home.id
     rental = Rental.adopt(controller, lease)
     if rental is None:
@@ -114,6 +117,15 @@ def _reap_one(
         return _close(rental, ending, was_open=lease.is_open, insist=insist)
     finally:
         rental.release()
+
+
+def _reap_calls(controller: Controller, lease: Lease, dry_run: bool) -> tuple[Action, str]:
+    reason = "its controller died, so the calls that it had reserved for are booked at their bound"
+    if dry_run and not has_controller(controller.books, lease):
+        return "would-close", reason
+    if not dry_run and close_abandoned(controller, lease):
+        return "closed", reason
+    return "left", "its controller is alive"
 
 
 def _keep_deadline_for_its_controller(controller: Controller, lease: Lease, dry_run: bool) -> None:
@@ -229,7 +241,9 @@ def abandon(controller: Controller, name: str) -> str:
     known = next((lease for lease in unsettled if lease.name == name), None)
     if known is None:
         raise LedgerError(f"There is no unsettled lease {name}. `rungway status` lists them.")
-    rental = Rental.adopt(controller, known)
+    if known.calls and close_abandoned(controller, known):
+        return "its calls are booked at all that it had reserved"
+    rental = None if known.calls else Rental.adopt(controller, known)
     if rental is None:
         raise LedgerError(books.share() or f"Lease {name} has a live controller. Stop that instead.")
     try:

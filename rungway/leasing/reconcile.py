@@ -40,6 +40,8 @@ def _reconcile_one(controller: Controller, lease: Lease) -> BillCheck:
     is_final = lease.billed_usd is not None and lease.bill is not None and now - lease.bill.since > RECHECKED_FOR
     if lease.owner not in controller.books.owners():
         why_no_bill = "another copy of the project rented it"
+    elif lease.calls:
+        why_no_bill = "calls are booked from the usage that their host reports"
     elif not lease.is_settled:
         why_no_bill = "its storage is still kept"
     elif not is_final and (rental := Rental.adopt(controller, lease)):

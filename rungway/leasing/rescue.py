@@ -40,7 +40,8 @@ def take_over(controller: Controller, lease: Lease, request: Request) -> Rental 
 
 def rescue(controller: Controller, request: Request) -> None:
     """Follows a run's jobs to their end, and collects their results. It starts no job."""
-    for lease in controller.books.select(run_id=request.run_id, live=True):
+    leases = controller.books.select(run_id=request.run_id, live=True)
+    for lease in (lease for lease in leases if not lease.calls):
         # A machine that went with its results still on their storage takes a second round.
         for _ in range(2):
             if rental := take_over(controller, lease, request):

@@ -6,14 +6,15 @@ from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from datetime import timedelta
 from decimal import ROUND_DOWN, Decimal
+from typing import TypeVar
 
 from rungway.leasing.controller import Controller
 from rungway.leasing.errors import Cancelled
 from rungway.leasing.inventory import look_before_renting
-from rungway.leasing.limits import Limit, check_budget_was_not_loosened, limits_for
+from rungway.leasing.limits import Limit, accept_terms, limits_for
 from rungway.leasing.rental import Hold, Rental
 from rungway.leasing.staged import accrue_staged, note_use
-from rungway.ledger.balance import Balance, note_period, read_balance, total
+from rungway.ledger.balance import Balance, read_balance, total
 from rungway.ledger.errors import BudgetError
 from rungway.ledger.leases import JobOrigin, Lease, new_name
 from rungway.ledger.money import MICRO, cost_of, usd
@@ -21,6 +22,8 @@ from rungway.ledger.settings import BudgetSettings
 from rungway.providers.errors import AccountError, NoCapacityError, ProviderError
 from rungway.providers.protocol import HasInventory, Offer, Provider
 from rungway.wording import counted
+
+T = TypeVar("T")
 
 RECHECK_S = 2.0
 WORTHWHILE_S = 3600
@@ -48,24 +51,32 @@ class WaitedInVainError(BudgetError):
     """Other leases' holds outlasted the wait."""
 
 
-class _HeldByOthers(Exception):
+class HeldByOthers(Exception):
     """There would be room, were it not for other leases' holds."""
+
+    def __init__(self, limit: Limit) -> None:
+        holders = ", ".join(f"{usd(held)} by {name}" for name, held in limit.holders.items())
+        super().__init__(f"No room yet: {limit}. Other leases hold {holders}.")
 
 
 def reserve(controller: Controller, request: Request, provider: Provider, offer: Offer) -> Rental:
+    return wait_for_room(controller, request.budget, lambda: _try_to_reserve(controller, request, provider, offer))
+
+
+def wait_for_room(controller: Controller, budget: BudgetSettings, try_to_reserve: Callable[[], T]) -> T:
     """Waits, holding nothing, while only other leases' holds are in the way."""
-    give_up_at = controller.clock.now() + timedelta(minutes=request.budget.wait_minutes)
+    give_up_at = controller.clock.now() + timedelta(minutes=budget.wait_minutes)
     announced = False
     while not controller.cancelled():
         try:
-            return _try_to_reserve(controller, request, provider, offer)
-        except _HeldByOthers as blocked:
+            return try_to_reserve()
+        except HeldByOthers as blocked:
             if controller.clock.now() >= give_up_at:
                 raise WaitedInVainError(
                     f"{blocked} See `rungway status`; `rungway reap` frees abandoned holds."
                 ) from None
             if not announced:
-                controller.warn(f"{blocked} Waiting up to {counted(request.budget.wait_minutes, 'minute')}.")
+                controller.warn(f"{blocked} Waiting up to {counted(budget.wait_minutes, 'minute')}.")
                 announced = True
         controller.pause(RECHECK_S)
     raise Cancelled
@@ -154,8 +165,7 @@ def _draft(controller: Controller, request: Request, provider: Provider, offer: 
 
 def _amount(controller: Controller, request: Request, offer: Offer, balance: Balance) -> tuple[Decimal, Limit | None]:
     """Gives what to reserve, and the limit that this uses up, if any."""
-    check_budget_was_not_loosened(controller.books, balance, request.budget)
-    note_period(controller.books.journal, balance.budget.period, balance.decided.count)
+    accept_terms(controller.books, balance, request.budget)
     limits = limits_for(balance, request.run_id, request.target)
     needed_s = request.needs_s(offer) or request.max_runtime_s
     seconds = min(max(needed_s, offer.shortest_s), request.max_runtime_s)
@@ -177,7 +187,7 @@ def _amount(controller: Controller, request: Request, offer: Offer, balance: Bal
     # Leases that share a cap would otherwise wait for each other, over a cent that one of them has booked.
     worth_waiting = poorest.unspent >= wanted and request.side_by_side == 1
     if tightest.room < wanted and (worth_waiting or tightest.room < least):
-        raise _HeldByOthers(_describe_holds(tightest))
+        raise HeldByOthers(tightest)
     amount = min(wanted, tightest.room)
     if amount < wanted and request.side_by_side == 1:
         controller.warn(f"The lease is cut to {usd(amount)}, because {tightest}.")
@@ -198,8 +208,3 @@ def price_of(offer: Offer, seconds: float) -> Decimal:
 def seconds_bought(offer: Offer, amount: Decimal) -> float:
     by_the_second = amount - offer.storage_hourly_usd - offer.set_aside_usd
     return float(by_the_second / _worst_hourly(offer) * 3600) - offer.margin_s
-
-
-def _describe_holds(limit: Limit) -> str:
-    holders = ", ".join(f"{usd(held)} by {name}" for name, held in limit.holders.items())
-    return f"No room yet: {limit}. Other leases hold {holders}."

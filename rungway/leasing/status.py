@@ -19,6 +19,9 @@ class LeaseStatus:
     run_id: str
     target: str
     provider: str
+    place: str
+    api_calls: int | None
+    """It is None for a machine."""
     gpu: str | None
     gpu_count: int
     datacenter: str | None
@@ -55,7 +58,9 @@ def _sight(controller: Controller, lease: Lease, controlled: bool, now: datetime
         state = "gone, storage kept" if lease.collected else "gone, results waiting"
         return _Sighting(state, False, lease.estimate(now), now)
 
-    if lease.owner != books.home.id and lease.provider not in CLOUDS:
+    if lease.calls:
+        sighting = _Sighting("calling" if controlled else "stopped", False, lease.estimate(now), now)
+    elif lease.owner != books.home.id and lease.provider not in CLOUDS:
         sighting = _Sighting("a team member's", True, lease.estimate(now), now)
     else:
         sighting = _ask_provider(controller, lease, now)
@@ -94,6 +99,8 @@ def _status(controller: Controller, lease: Lease) -> LeaseStatus:
         run_id=lease.run_id,
         target=lease.target,
         provider=lease.provider,
+        place=lease.place,
+        api_calls=lease.calls.count if lease.calls else None,
         gpu=lease.gpu,
         gpu_count=lease.gpu_count,
         datacenter=lease.datacenter,

@@ -22,6 +22,7 @@ from rungway.trainer.runtime.outputs import Matrix
 from rungway.trainer.task import task_for
 from rungway.wording import short
 
+OLD_SOURCE = "old_source"
 AUDIT_PASSES = 30
 """An audit's one pass over the texts counts as this many, so that `auto` skips encoders that take over two minutes."""
 
@@ -60,12 +61,15 @@ def write_suspects(
     if dataset.tables and inputs.columns == text_columns:  # the data's own columns are just these
         text_columns = []
     questions = []
-    for suspect in suspects:
+    # A teacher's labels come first. They are wrong far more often, and correcting them flatters no score.
+    for suspect in sorted(suspects, key=lambda suspect: not dataset.rows[suspect.row].teacher):
         row = dataset.rows[suspect.row]
         details = {"text": row.text, "pair": row.pair, "doubt": round(suspect.doubt, 4), "origin": short(row.origin)}
-        questions.append(Question(row, layout.SUSPECT, suspect.suggested, details))
+        questions.append(Question(row, layout.SUSPECT, suspect.suggested, details | {OLD_SOURCE: row.teacher}))
     classes = list(dict.fromkeys([*dataset.overlay.classes, *labels]))
     more_columns = [layout.OLD_LABEL, "doubt", "origin"]
+    if dataset.teacher:
+        more_columns.insert(1, OLD_SOURCE)
     write_sheet(out, questions, dataset, data, classes, text_columns, more_columns)
     return {"suspects": len(suspects), "likely_wrong": sum(suspect.is_likely for suspect in suspects)}
 

@@ -4,7 +4,15 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from rungway.models.evidence import Evidence
-from rungway.trainer.card import as_paragraphs, quoted, remarks_on, scores_table, what_it_is, write_card_and_script
+from rungway.trainer.card import (
+    as_paragraphs,
+    on_model_labels,
+    quoted,
+    remarks_on,
+    scores_table,
+    what_it_is,
+    write_card_and_script,
+)
 from rungway.trainer.runtime.model_spec import ModelSpec
 
 SHIPPED_CARD = """\
@@ -20,7 +28,8 @@ It adds up the log-probabilities of its parts, with weights that were fitted on 
 {scores}
 
 {scored_on}
-They say little about text unlike that data. `evidence.json` has what it was chosen from. Data SHA-256: `{data}`.
+They say little about text unlike that data.{on_the_labels}
+`evidence.json` has what it was chosen from. Data SHA-256: `{data}`.
 """
 TESTED = "These are this folder's own scores, on rows that trained nothing and chose nothing."
 CROSS_VALIDATED = (
@@ -35,11 +44,19 @@ def write_card(folder: Path, spec: ModelSpec, parts: dict[str, ModelSpec], evide
         classes=len(spec.labels),
         remarks=as_paragraphs([*remarks_on(spec), *_remarks_on_the_rule(spec, evidence)]),
         parts="\n".join(rows),
-        scores=scores_table(evidence["test"], _rows_in_words(evidence).capitalize()),
+        scores=scores_table(evidence["test"], _heading(evidence)),
         scored_on=CROSS_VALIDATED if evidence.get("is_cross_validated") else TESTED,
+        on_the_labels=on_model_labels(evidence.get("model_labels")),
         data=evidence["data_sha256"],
     )
     write_card_and_script(folder, card, spec.inputs, [part.rung for part in parts.values()])
+
+
+def _heading(evidence: Evidence) -> str:
+    model_labels = evidence.get("model_labels")
+    if model_labels and model_labels["scores_are_agreement"]:
+        return f"Agreement on {_rows_in_words(evidence)}"
+    return _rows_in_words(evidence).capitalize()
 
 
 def _rows_in_words(evidence: Evidence) -> str:

@@ -72,6 +72,16 @@ class OfferedRule(TypedDict):
     metrics: dict[str, float]
 
 
+class ModelLabels(TypedDict):
+    """The labels that a language model gave."""
+
+    teacher: str
+    rows: int
+    scores_are_agreement: bool
+    are_held_out: bool
+    """If so, the rows can promise nothing."""
+
+
 class ChoiceEvidence(CandidateFacts):
     """The facts of the chosen candidate, and of the choice."""
 
@@ -96,6 +106,7 @@ class RuleEvidence(TypedDict):
     has_cutoffs: NotRequired[bool]
     is_cross_validated: NotRequired[bool]
     """If so, the `test` scores and the rule's are on the held-out rows."""
+    model_labels: NotRequired[ModelLabels | None]
     offered: NotRequired[list[OfferedRule]]
     curves: dict[str, list[list[float]]]
     test: dict[str, Any]

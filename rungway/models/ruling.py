@@ -13,7 +13,7 @@ from rungway.data.dataset import families_in
 from rungway.data.rows import Row
 from rungway.events import Phase, announce
 from rungway.models.distances import Distances
-from rungway.models.evidence import OfferedRule, RuleEvidence
+from rungway.models.evidence import ModelLabels, OfferedRule, RuleEvidence
 from rungway.models.outcomes import Scored, bounds_in_words, curves, is_contradicted, outcomes, sentence
 from rungway.models.rows import SplitRows
 from rungway.models.rules import FittedRule, abstains, fit_abstention, fit_cutoffs, usual_rules, weighing
@@ -32,6 +32,9 @@ ENOUGH_OF_THEIR_OWN = 1000
 RECURS_FROM = 5
 """A family with this many rows is likely to come again."""
 MOST_RECURRING_TEXTS = 2000
+ON_MODEL_LABELS = (
+    "The held-out rows are model-labelled, so nothing can be promised. Label some random rows with `rungway label`."
+)
 
 
 @dataclass(frozen=True)
@@ -88,6 +91,7 @@ class Ruling:
             "rule": facts,
             "has_cutoffs": bool(decider.cutoffs),
             "is_cross_validated": self.rows.is_cross_validated,
+            "model_labels": self._model_labels(rows),
             "offered": list(self._offered(corpus.positive if rule.positive is None else rule.positive)),
             "curves": curves(decider, test, corpus.positive),
             "test": corpus.task.score(corpus.targets[rows], predicted, probabilities, corpus.positive),
@@ -116,6 +120,21 @@ class Ruling:
         fairly[:, with_cutoffs] = decided[:, with_cutoffs]
         return fairly
 
+    def _model_labels(self, scored: Indices) -> ModelLabels | None:
+        dataset = self.rows.dataset
+        if dataset.teacher is None or not dataset.teacher.rows:
+            return None
+        return {
+            "teacher": dataset.teacher.name,
+            "rows": dataset.teacher.rows,
+            "scores_are_agreement": any(dataset.rows[row].teacher for row in scored),
+            "are_held_out": self._is_held_out_by_a_teacher,
+        }
+
+    @cached_property
+    def _is_held_out_by_a_teacher(self) -> bool:
+        return any(self.rows.dataset.rows[row].teacher for row in self.chosen.probabilities.held_out_rows)
+
     def _fit(self, rule: Rule) -> FittedRule:
         is_abstention = abstains(rule, self.rows.task)
         if not (is_abstention or rule.min_precision or rule.max_fpr):
@@ -139,7 +158,12 @@ class Ruling:
     def _facts(self, rule: Rule, fitted: FittedRule, decider: Decider, test: Scored) -> dict[str, Any]:
         measured = rule.model_dump() | outcomes(decider, test)
         shortfall = fitted.shortfall
-        if not shortfall and is_contradicted(measured):
+        text = sentence(decider, measured["metrics"])
+        if any(self.rows.dataset.rows[row].teacher for row in self.scored_rows[0]):
+            text += ", going by the teacher's labels"
+        if self._is_held_out_by_a_teacher and (rule.min_precision or rule.max_fpr):
+            shortfall = ON_MODEL_LABELS
+        elif not shortfall and is_contradicted(measured):
             shortfall = (
                 f"The held-out rows allow {bounds_in_words(measured)}, but the test rows contradict that, so it "
                 "cannot be promised. Add rows that are like the test rows."
@@ -151,7 +175,7 @@ class Ruling:
         return {
             **measured,
             "shortfall": shortfall,
-            "text": sentence(decider, measured["metrics"]),
+            "text": text,
             "held_out_rows": int((~vouching.unknown).sum()),
             "held_out_unknown": self._unknown.in_proportion if self.rows.unknown_label else None,
             "cutoff": max(decider.cutoffs.values(), default=0) if decider.output.labels_compete else 0,
@@ -159,6 +183,8 @@ class Ruling:
 
     def _offered(self, positive: str | None) -> Iterator[OfferedRule]:
         """Distances would take too long here. They change a result little, and never whether it can be promised."""
+        if self._is_held_out_by_a_teacher:
+            return
         for rule in usual_rules(self.rows.task, positive):
             fitted = self._fit_without_distances(rule)
             if fitted.shortfall:

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from rungway.data.sheets.overlay import unrelated_rows
+from rungway.data.sheets.draw import unrelated_rows
 from rungway.models.encoders import cpu_seconds, token_counts
 from rungway.models.graph import NeighbourGraph
 from rungway.models.learners import Learner

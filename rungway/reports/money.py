@@ -1,6 +1,7 @@
 """The facts of money.html: where each lease's billed time went, and what the project has spent."""
 
-from collections.abc import Iterable
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from datetime import datetime
 from decimal import Decimal
@@ -93,6 +94,24 @@ def add_up(billed: Iterable[Billed]) -> Total:
 def by_target(billed: list[Billed]) -> dict[str, Total]:
     targets = dict.fromkeys(bill.lease.target for bill in billed)
     return {target: add_up(bill for bill in billed if bill.lease.target == target) for target in targets}
+
+
+@dataclass(frozen=True)
+class Called:
+    place: str
+    calls: int
+    usd: Decimal
+
+
+def by_host(leases: Iterable[Lease], costs: Mapping[str | None, Decimal]) -> list[Called]:
+    """Adds up the calls to each model at each host. `costs` has each lease's, by its name."""
+    calls: Counter[str] = Counter()
+    amounts: dict[str, Decimal] = defaultdict(Decimal)
+    for lease in leases:
+        if lease.calls:
+            calls[lease.place] += lease.calls.count
+            amounts[lease.place] += costs.get(lease.name, Decimal(0))
+    return [Called(place, calls[place], amount) for place, amount in amounts.items()]
 
 
 class Spend:

@@ -29,7 +29,7 @@ from rungway.ledger.settings import BudgetSettings
 from rungway.models.evaluation.grids import scores_grid, slice_grids
 from rungway.models.evaluation.words import leaves_rows_out
 from rungway.reports.ladder import errors_in, read_curves, read_errors
-from rungway.reports.money import PARTS, UNRECORDED, Spend, add_up, billed_time, by_target
+from rungway.reports.money import PARTS, UNRECORDED, Spend, add_up, billed_time, by_host, by_target
 from rungway.reports.review import Review
 from rungway.trainer.runtime.model_spec import SHIP
 from rungway.wording import METRIC_NAMES, RATE_NAMES, counted, duration, in_turn, percent, printable, significant, span
@@ -167,7 +167,8 @@ def _training_facts(run: Run, result: Results) -> dict[str, Any]:
 def _money_facts(books: Books, leases: list[Lease], charges: list[Charge], budget: BudgetSettings) -> dict[str, Any]:
     now = datetime.now(UTC)
     costs = {charge.lease: charge.usd for charge in charges}
-    billed = [billed_time(books.root, lease, costs.get(lease.name, Decimal(0)), now) for lease in leases]
+    machines = [lease for lease in leases if not lease.calls]
+    billed = [billed_time(books.root, lease, costs.get(lease.name, Decimal(0)), now) for lease in machines]
     spend = ledger_problem = None
     try:
         spend = Spend(books, budget, now)
@@ -175,6 +176,7 @@ def _money_facts(books: Books, leases: list[Lease], charges: list[Charge], budge
         ledger_problem = str(error)
     return {
         "billed": billed,
+        "called": by_host(leases, costs),
         "targets": by_target(billed),
         "parts": (*PARTS, UNRECORDED),
         "add_up": add_up,
@@ -188,8 +190,9 @@ def _private_folders(books: Books, reviews: list[Review]) -> list[Path]:
     names = []
     for review in reviews:
         names += review.encoders
-        if review.training:
-            data = review.training.experiment.data
+        part = review.training or review.run.record.teaching
+        if part:
+            data = part.experiment.data
             names += [*data.files, *data.sheets, data.classes or ""]
     return [books.root, *(Path(name).parent for name in names if name and Path(name).is_absolute())]
 

@@ -67,6 +67,8 @@ class Review:
         what = f"Ship {model['name']}" if result.get("ship") else f"Use {model['rung']}"
         score = (model.get("model_metrics") or model["metrics"])[result["metric"]]
         how = "in cross-validation" if result.get("cross_validated") else "on the test rows"
+        if result.get("agreement"):
+            how = "in agreement with its teacher"
         return f"{what}: {score:.3f} {METRIC_NAMES[result['metric']]} {how}."
 
     def _lease_outcomes(self) -> str:

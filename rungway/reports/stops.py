@@ -35,7 +35,7 @@ REFUSED_BY_CAP = Words("The run was refused by a cap", "halted", "refused")
 OUT_OF_TIME = Words("The run reached its deadline", "halted", "out of time")
 NOT_TRAINED = Words("The run ended", "halted", "not trained")
 NOT_PROMISED = Words("The model is kept, but its rule cannot be promised", "halted", "not trained")
-FLOWS_WITH_A_FORM = ("ladder", "sweep", "smoke")
+FLOWS_WITH_A_FORM = ("ladder", "sweep", "smoke", "label")
 CAP_STEP_USD = Decimal("0.1")
 
 

@@ -13,6 +13,7 @@ from prefect.client.schemas.responses import DeploymentResponse
 from prefect.exceptions import ObjectNotFound
 from pydantic import Field, TypeAdapter, ValidationError
 
+from rungway.flows.label import label
 from rungway.flows.ladder import ladder, train_rung
 from rungway.flows.series import sweep
 from rungway.flows.single_job import smoke
@@ -21,9 +22,10 @@ from rungway.ledger.settings import BudgetSettings
 from rungway.server.supervisor import prefect_file
 from rungway.settings.schedules import CAP
 from rungway.settings.schema import OPTIONS, SMOKE
+from rungway.settings.teacher import TEACHER
 from rungway.wording import in_turn
 
-FLOWS: tuple[Flow[..., Any], ...] = ladder, train_rung, smoke, sweep, reap, reconcile
+FLOWS: tuple[Flow[..., Any], ...] = ladder, train_rung, smoke, sweep, label, reap, reconcile
 REAP = "reap"
 
 
@@ -109,6 +111,8 @@ def describe_default_caps(budget: BudgetSettings) -> None:
     for flow in FLOWS:
         if flow is smoke:
             _describe_cap(flow, f"{opening} {_dollars(min(budget.run_cap, caps[SMOKE]))}.")
+        elif flow is label:
+            _describe_cap(flow, f"{opening} {_dollars(min(budget.run_cap, caps.get(TEACHER, budget.run_cap)))}.")
         elif CAP in flow.parameters.properties:
             _describe_cap(flow, f"{opening} {_dollars(budget.run_cap)}. Either way, rungway.yaml holds {rung_caps}.")
 

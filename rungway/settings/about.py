@@ -15,6 +15,7 @@ class FlagGroup(Enum):
 
 
 ROW_FLAGS = (FlagGroup.COLUMNS, FlagGroup.SPLITS, FlagGroup.SHEETS)
+TEACHER_FLAGS = ("teacher", "teacher_url", "teacher_price")
 
 
 class Form(Enum):
@@ -24,12 +25,16 @@ class Form(Enum):
     TRAIN_RUNG = auto()
     SWEEP = auto()
     SMOKE = auto()
+    LABEL = auto()
     UPKEEP = auto()
 
 
 TRAINING_FORMS = (Form.LADDER, Form.TRAIN_RUNG)
 DATA_FORMS = (*TRAINING_FORMS, Form.SWEEP)
 JOB_FORMS = (*DATA_FORMS, Form.SMOKE)
+ROW_FORMS = (*DATA_FORMS, Form.LABEL)
+RUN_FORMS = (*JOB_FORMS, Form.LABEL)
+TEACHER_FORMS = (*TRAINING_FORMS, Form.LABEL)
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ from pydantic import Field, field_validator
 
 from rungway.data.settings import DataSettings
 from rungway.errors import ConfigError
-from rungway.settings.about import JOB_FORMS, TRAINING_FORMS, About, FlagGroup, Form
+from rungway.settings.about import RUN_FORMS, TRAINING_FORMS, About, FlagGroup, Form
 from rungway.settings.kinds import ONE_OR_MANY, Section
 from rungway.settings.paths import AUTO
 from rungway.trainer.recipe import AskedRecipe
@@ -32,7 +32,7 @@ class Experiment(Section):
             "An encoder on the Hugging Face Hub, a folder, A,B to compare them, or auto (default).",
             template_note="auto tries a few encoders and goes on with the best. On the Hub, give NAME or "
             "NAME@REVISION, such as answerdotai/ModernBERT-base.",
-            forms=JOB_FORMS,
+            forms=RUN_FORMS,
             is_path=True,
             is_one_text=True,
         ),

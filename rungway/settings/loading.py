@@ -10,6 +10,7 @@ from rungway.errors import ConfigError
 from rungway.events import warn
 from rungway.ledger.settings import PROJECT_ONLY, BudgetSettings
 from rungway.providers.registry import PROVIDERS
+from rungway.settings import teacher
 from rungway.settings.experiment import Experiment, Rule
 from rungway.settings.options import Shape
 from rungway.settings.paths import Origin, Paths, refuse_credentials
@@ -109,7 +110,10 @@ def merge(below: Layer, above: Layer) -> Layer:
     merged = dict(below)
     for key, value in above.items():
         is_section = isinstance(value, dict) and isinstance(below.get(key), dict) and key != "values"
-        merged[key] = merge(below[key], value) if is_section else value
+        if is_section:
+            merged[key] = teacher.laid_over(below[key], value) if key == "teacher" else merge(below[key], value)
+        else:
+            merged[key] = value
     return merged
 
 
@@ -156,6 +160,8 @@ def _read_layer(path: Path) -> Layer:
     layer = _without_nulls(read_yaml(path))
     if isinstance(layer.get("data"), str):
         layer["data"] = {"train": layer["data"]}
+    if isinstance(layer.get("teacher"), str):
+        layer["teacher"] = {"model": layer["teacher"]}
     if isinstance(layer.get("compute"), dict):
         layer["compute"] = [layer["compute"]]
     return _located(layer, str(path), Origin(path.resolve().parent, is_file=True))

@@ -9,11 +9,12 @@ from cronsim import CronSim, CronSimError
 from pydantic import AfterValidator, ConfigDict, Field, create_model, field_validator, model_validator
 
 from rungway.ledger.settings import AS_TYPED, BudgetSettings
-from rungway.settings.about import JOB_FORMS, TRAINING_FORMS, About, FlagGroup, Form
+from rungway.settings.about import JOB_FORMS, RUN_FORMS, TRAINING_FORMS, About, FlagGroup, Form
 from rungway.settings.experiment import Experiment, Rule, RungName
 from rungway.settings.kinds import ONE_OR_MANY, GpuCount, Names, Positive, Section
 from rungway.settings.options import Option, Shape, options_of, table_of_options
 from rungway.settings.paths import with_slashes
+from rungway.settings.teacher import TEACHER, TeacherSettings
 from rungway.trainer.gpus import BatchRow
 from rungway.trainer.rungs.table import RUNGS, STEPPED
 
@@ -24,7 +25,7 @@ DEFAULT_CAPS_USD = {rung.name: Decimal(rung.cap_usd) for rung in RUNGS.values() 
 if TYPE_CHECKING:
     DeploymentName = str
 else:
-    DeploymentName = Literal["reap", "ladder", *RUNGS, "reconcile", "smoke", "sweep"]
+    DeploymentName = Literal["reap", "ladder", *RUNGS, "reconcile", "smoke", "sweep", "label"]
 Strategy = Literal["ordered", "cheapest", "fastest"]
 
 
@@ -131,12 +132,13 @@ class RunSettings(Experiment, Rule):
         About("Where results go after teardown: a folder, a URL such as s3://BUCKET/runs, or hf://OWNER/NAME."),
     ] = None
     sweep: Sweep = Sweep()
+    teacher: TeacherSettings = TeacherSettings()
     budget: BudgetSettings = Field(default=BudgetSettings(), validate_default=True)
 
     @field_validator("budget")
     @classmethod
     def _with_default_caps(cls, budget: BudgetSettings) -> BudgetSettings:
-        unknown = set(budget.rung_caps_usd) - {*RUNGS, SMOKE}
+        unknown = set(budget.rung_caps_usd) - {*RUNGS, SMOKE, TEACHER}
         if unknown:
             raise ValueError(f"rung_caps_usd names {', '.join(sorted(unknown))}; the rungs are {', '.join(RUNGS)}")
         return budget.model_copy(update={"rung_caps_usd": DEFAULT_CAPS_USD | budget.rung_caps_usd})
@@ -153,7 +155,7 @@ class KeylessOptions(Section):
 
     provider: Annotated[str, About("Use only this provider: local, ssh, runpod or modal.", forms=JOB_FORMS)]
     config: Annotated[
-        str, About("A file of settings to lay over rungway.yaml. It cannot change the thresholds.", forms=JOB_FORMS)
+        str, About("A file of settings to lay over rungway.yaml. It cannot change the thresholds.", forms=RUN_FORMS)
     ]
     project: Annotated[
         str, About("The project's folder. Other paths are relative to it.", forms=tuple(Form), schedulable=False)
@@ -162,12 +164,12 @@ class KeylessOptions(Section):
         str,
         About(
             "An earlier run's id, name or folder, to go on with its data and recipe.",
-            forms=JOB_FORMS,
+            forms=RUN_FORMS,
             schedulable=False,
         ),
     ]
     name: Annotated[
-        str, About("A name for the run, which then stands for its id.", forms=JOB_FORMS, schedulable=False, metavar="N")
+        str, About("A name for the run, which then stands for its id.", forms=RUN_FORMS, schedulable=False, metavar="N")
     ]
     schedule: Annotated[
         str, About("Set by a schedule of rungway.yaml. Leave it empty.", forms=TRAINING_FORMS, schedulable=False)

@@ -216,7 +216,7 @@ def test_a_list_of_classes_as_people_write_it(tmp_path, name, content, expected)
 
 
 def test_an_unanswered_sheet_leaves_the_hash_of_a_sampled_pool(desk, monkeypatch):
-    monkeypatch.setattr("rungway.data.sheets.overlay.SAMPLE_ROWS", 20)
+    monkeypatch.setattr("rungway.data.sheets.draw.SAMPLE_ROWS", 20)
     desk.round("1.csv", 10)
     before = desk.dataset().sha256()
     desk.pick("2.csv", 10)

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import groupby
 from typing import Any
 
@@ -15,6 +15,7 @@ from rungway.data.sheets.classes import Classes, Spellings, read_classes
 from rungway.data.sheets.reading import Sheet, SheetRow, Typed, read_sheet, sheet_files
 from rungway.spelling import option
 from rungway.trainer.runtime.inputs import Inputs
+from rungway.wording import short
 
 SHOWN_CLASSES = 3
 
@@ -30,6 +31,9 @@ class Answer:
     where: str
     corrects: Any = None
     """The label that an audit showed, and that the answer replaces."""
+    usd: float | None = None
+    examples: tuple[str, ...] = ()
+    """The keys of the rows whose labels a teacher was shown."""
 
 
 @dataclass
@@ -37,11 +41,15 @@ class SheetAnswers:
     by_key: dict[str, Answer] = field(default_factory=dict)
     """They are in the order of the sheets that first answered them, and shuffled within a sheet."""
     reasons: dict[str, set[str]] = field(default_factory=lambda: defaultdict(set))
-    """For each row of any sheet, answered or not, this has the reasons for which it was picked."""
+    """For each row that a person was given, answered or not, this has the reasons for which it was picked."""
+    of_teachers: dict[str, Answer] = field(default_factory=dict)
+    """It includes the answers that a person has overruled, and those that gave no label, whose `label` is None."""
+    drawn_for_a_teacher: set[str] = field(default_factory=set)
+    """These rows are random, whoever has labelled them since."""
     classes: Classes = field(default_factory=dict)
     """The user's list, which the last workbook may have remembered."""
     begun: set[str] = field(default_factory=set)
-    """These are all the keys of the sheets that have any answer."""
+    """These are all the keys of the sheets in which a person has answered any."""
     notes: list[str] = field(default_factory=list)
 
 
@@ -50,7 +58,7 @@ def read_answers(
 ) -> SheetAnswers:
     """`keys` and `own_labels` are those of the data's rows."""
     files = sheet_files(settings.sheets, settings.other_files)
-    sheets = [read_sheet(file, inputs, settings.encoding) for file in files]
+    sheets = [_without_stray_purchases(read_sheet(file, inputs, settings.encoding), keys) for file in files]
     answers = SheetAnswers(classes=_listed_classes(settings, inputs, sheets))
     answered = [row for sheet in sheets for row in sheet.rows if row.answer is not None]
     known = [*own_labels, *answers.classes, *settings.skipped_labels, *filter(None, [settings.unknown_label])]
@@ -67,16 +75,35 @@ def read_answers(
         rows = [row for sheet in versions for row in sheet.rows]
         in_this_sheet = checker.answers_in(rows)
         overruled += _lay_over(answers.by_key, in_this_sheet)
-        for row in rows:
-            answers.reasons[row.key].add(row.picked)
-        if in_this_sheet:
-            answers.begun.update(row.key for row in rows)
+        _note_who_was_asked(answers, rows, in_this_sheet)
     checker.problems.raise_any()
     of_the_sheets = [note for sheet in sheets for note in sheet.notes]
     answers.notes = [*of_the_sheets, *notes, *_on_single_answers(answers, checker.spellings)]
     if overruled:
         answers.notes.append(f"Answers that a later sheet changes: {len(overruled):,}. The first: {overruled[0]}.")
     return answers
+
+
+def _without_stray_purchases(sheet: Sheet, keys: Collection[str]) -> Sheet:
+    """A teacher may have been asked about test rows that this command is not given, or rows that have gone since."""
+    kept = [row for row in sheet.rows if row.key in keys or not (row.source and row.usd is not None)]
+    if not kept or len(kept) == len(sheet.rows):  # if none is left, the sheet is for other data, which is an error
+        return sheet
+    note = f"{short(sheet.path)}: a teacher's labels for texts that the data lacks: {len(sheet.rows) - len(kept):,}."
+    return replace(sheet, rows=kept, notes=[*sheet.notes, note])
+
+
+def _note_who_was_asked(answers: SheetAnswers, rows: list[SheetRow], in_this_sheet: dict[str, Answer]) -> None:
+    for row in rows:
+        if not row.is_a_teachers:
+            answers.reasons[row.key].add(row.picked)
+        elif row.picked == layout.RANDOM:
+            answers.drawn_for_a_teacher.add(row.key)
+        if row.source:
+            label = in_this_sheet[row.key].label if row.key in in_this_sheet else None
+            answers.of_teachers[row.key] = Answer(label, row.source, row.where, usd=row.usd, examples=row.examples)
+    if any(not answer.source for answer in in_this_sheet.values()):
+        answers.begun.update(row.key for row in rows if not row.is_a_teachers)
 
 
 @dataclass(frozen=True)
@@ -96,7 +123,7 @@ class _Checker:
             if not faults:
                 label = self._label_of(map(self.spellings.meant, self.names_of[row.answer]))
                 corrects = self._label_of(self.names_of[row.old_label]) if row.old_label else None
-                answer = Answer(label, row.source, row.where, corrects)
+                answer = Answer(label, row.source, row.where, corrects, row.usd, row.examples)
                 earlier = answers.setdefault(row.key, answer)
                 if earlier.label != answer.label:
                     faults.append(f"the same text has another label at {earlier.where}.")

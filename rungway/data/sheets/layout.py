@@ -11,8 +11,12 @@ SOURCE = "source"
 """It is empty for a person's label, and otherwise names the model that gave it."""
 OLD_LABEL = "old_label"
 """An audit fills this in, and `label` too. Only a `label` that differs from it is an answer."""
+PRICE = "label_usd"
+"""Only a label that was bought has this, so it also shows a row that the teacher's sheet picked."""
+EXAMPLES = "example_keys"
+"""It has the keys of the labelled rows that the teacher was shown with the text."""
 ROW_KEY = "row_key"
-COLUMNS = (LABEL, SUGGESTED, PICKED, SOURCE, OLD_LABEL, ROW_KEY)
+COLUMNS = (LABEL, SUGGESTED, PICKED, SOURCE, OLD_LABEL, PRICE, EXAMPLES, ROW_KEY)
 
 RANDOM, DIVERSE, UNSURE, SUSPECT = REASONS = ("random", "diverse", "unsure", "suspect")
 """These are the values of `picked`."""

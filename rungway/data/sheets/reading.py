@@ -1,5 +1,6 @@
 """Reads sheets as people hand them back: sorted, half done, and saved by another program."""
 
+import math
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
@@ -10,6 +11,7 @@ from rungway.data.errors import DataError, Problems, some
 from rungway.data.files import SUFFIXES, WORKBOOK_SUFFIXES, open_table, split_part
 from rungway.data.keys import row_key
 from rungway.data.labels import label_name, listed
+from rungway.data.settings import DataSettings
 from rungway.data.sheets import layout
 from rungway.data.sheets.classes import Classes, read_classes
 from rungway.data.table import Failed, ReadOptions, Table, as_text, trimmed
@@ -35,6 +37,13 @@ class SheetRow:
     suggested: str
     picked: str
     source: str
+    usd: float | None
+    examples: tuple[str, ...]
+
+    @property
+    def is_a_teachers(self) -> bool:
+        """That stays so if a person corrects the row where it is, and empties its `source`."""
+        return bool(self.source) or self.usd is not None
 
 
 @dataclass(frozen=True)
@@ -57,6 +66,14 @@ def sheet_files(addresses: Sequence[str], not_sheets: Sequence[str]) -> list[Pat
         else:
             files.append(path)
     return list(dict.fromkeys(files))
+
+
+def without_sheet(settings: DataSettings, out: Path) -> DataSettings:
+    """A sheet that is to be replaced takes no rows. The folder of the first sheet may not be there yet."""
+    folder = out.resolve().parent
+    addresses = [address for address in settings.sheets if Path(address).exists() or Path(address).resolve() != folder]
+    files = sheet_files(addresses, settings.other_files)
+    return settings.model_copy(update={"labels": [str(file) for file in files if file.resolve() != out.resolve()]})
 
 
 def next_sheet(addresses: Sequence[str], usual_folder: Path) -> Path:
@@ -127,9 +144,9 @@ def _open(path: Path, text_columns: Sequence[str], encoding: str | None = None) 
 
 
 def _rows_of(table: Table, inputs: Inputs, problems: Problems) -> Iterator[SheetRow]:
-    keys, suggestions, reasons, sources = (
+    keys, suggestions, reasons, sources, prices, examples = (
         [trimmed(as_text(cell)) for cell in _column(table, name)]
-        for name in (layout.ROW_KEY, layout.SUGGESTED, layout.PICKED, layout.SOURCE)
+        for name in (layout.ROW_KEY, layout.SUGGESTED, layout.PICKED, layout.SOURCE, layout.PRICE, layout.EXAMPLES)
     )
     labels, text_columns = _column(table, layout.LABEL), _text_columns(table, inputs)
     old_labels = list(map(_typed, _column(table, layout.OLD_LABEL)))
@@ -143,10 +160,26 @@ def _rows_of(table: Table, inputs: Inputs, problems: Problems) -> Iterator[Sheet
             problems.add(f"{where}: {layout.PICKED!r} is {reasons[index]!r}, and none of {some(layout.REASONS)}.")
         elif key:
             yield SheetRow(
-                where, key, key_of_its_text, answer, old_labels[index], suggestions[index], picked, sources[index]
+                where=where,
+                key=key,
+                key_of_its_text=key_of_its_text,
+                answer=answer,
+                old_label=old_labels[index],
+                suggested=suggestions[index],
+                picked=picked,
+                source=sources[index],
+                usd=_price_in(prices[index]),
+                examples=tuple(examples[index].lower().split()),
             )
         elif answer is not None:
             problems.add(f"{where}: it has a label, but neither a {layout.ROW_KEY!r} nor a text.")
+
+
+def _price_in(cell: str) -> float | None:
+    with suppress(ValueError):
+        price = float(cell.replace(",", "."))  # a spreadsheet may have saved it with a decimal comma
+        return price if 0 <= price < math.inf else None
+    return None
 
 
 def _answers_in(table: Table) -> Iterator[Typed | None]:

@@ -8,7 +8,7 @@ from typing import Any
 
 from rungway.data.dataset import Dataset
 from rungway.data.errors import DataError
-from rungway.data.files import refuse_to_overwrite, write_table, writer_for
+from rungway.data.files import Writer, refuse_to_overwrite, write_table, writer_for
 from rungway.data.keys import row_key
 from rungway.data.labels import separator_for
 from rungway.data.rows import Row
@@ -57,6 +57,22 @@ def write_sheet(
     text_columns: Sequence[str] = (),
     more_columns: Sequence[str] = (),
 ) -> None:
+    writer, table = table_for(out, questions, dataset, settings, classes, text_columns, more_columns)
+    check_destination(out, settings)  # somebody may have saved answers there while we worked
+    keep_a_copy(out)
+    # The writer's notes are about apostrophes before formulas, which make no difference when a sheet is read back.
+    write_table(writer, table.columns, [table], out)
+
+
+def table_for(
+    out: Path,
+    questions: Sequence[Question],
+    dataset: Dataset,
+    settings: DataSettings,
+    classes: list[str],
+    text_columns: Sequence[str] = (),
+    more_columns: Sequence[str] = (),
+) -> tuple[Writer, Table]:
     """The `text_columns` and `more_columns` are filled from the questions' details."""
     own_cells = _own_cells(dataset.tables, {question.row.origin for question in questions})
     found_columns = dict.fromkeys(column for cells in own_cells.values() for column in cells)
@@ -97,13 +113,10 @@ def write_sheet(
 
         writer = FormWriter(classes, dataset.overlay.classes, settings.multi_label)
     writer.plan(table)
-    check_destination(out, settings)  # somebody may have saved answers there while we worked
-    _keep_a_copy(out)
-    # The writer's notes are about apostrophes before formulas, which make no difference when a sheet is read back.
-    write_table(writer, table.columns, [table], out)
+    return writer, table
 
 
-def _keep_a_copy(sheet: Path) -> None:
+def keep_a_copy(sheet: Path) -> None:
     """A sheet without answers may still hold work, such as labels that were typed into another column."""
     content = sheet.read_bytes() if sheet.is_file() else b""
     if content:

@@ -114,6 +114,7 @@ def _evaluate(
     is_shown = sample.is_unseen if document["rows"] else np.ones(len(sample.rows), dtype=bool)
     document |= {
         "metric": metric,
+        "model_labelled_rows": sum(bool(row.teacher) for row in sample.rows),
         "positive_label": new.predictions.positive,
         "worst_classes": _worst_classes(new, is_shown) if document["rows"] else [],
         "by": by,

@@ -36,6 +36,10 @@ def verdict(document: Document, obstacle: Obstacle | None) -> str:
     if old and old["promise_contradicted"]:
         paragraphs.append("The rows contradict the old model's promise.")
 
+    if document["model_labelled_rows"]:
+        rows = counted(document["model_labelled_rows"], "row")
+        paragraphs.append(f"The data has {rows} that a model labelled, so these scores are agreement with that model.")
+
     families = document["families"]
     if families < document["rows"]:
         texts = counted(families, "unrelated text")

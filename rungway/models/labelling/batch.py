@@ -2,44 +2,42 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from sklearn.feature_extraction.text import HashingVectorizer
 
 from rungway.data.dataset import Dataset
 from rungway.data.rows import Row
 from rungway.data.sheets.classes import Classes
-from rungway.data.sheets.overlay import ROWS_FOR_EACH_OFFERED, unrelated_rows
+from rungway.data.sheets.draw import ROWS_FOR_EACH_OFFERED, unrelated_rows
+from rungway.data.sheets.layout import RANDOM
 from rungway.data.sheets.writing import Question
 from rungway.events import Phase, announce
-from rungway.models.base_model import resolve_model
-from rungway.models.encoders import LISTED, token_counts, unsuited
-from rungway.models.labelling.model_so_far import Embed, ModelSoFar
+from rungway.models.encoders import token_counts
+from rungway.models.labelling.likeness import TOKENS_OF_A_LONG_TEXT, Embed, embedder_for
+from rungway.models.labelling.model_so_far import ModelSoFar
 from rungway.models.labelling.picking import Knowledge, Picker
 from rungway.models.labelling.standing import Standing, standing_of
 from rungway.models.learners import linear_rungs
 from rungway.models.pool import names_as_texts
 from rungway.models.settings import ChoiceSettings
-from rungway.models.vector_store import VectorStore
-from rungway.settings.paths import AUTO
 from rungway.trainer.probing import features_from
 from rungway.trainer.runtime.inputs import Text
-from rungway.trainer.runtime.neighbours import WIDEST, unit_rows
+from rungway.trainer.runtime.neighbours import unit_rows
 from rungway.trainer.runtime.outputs import Matrix
-from rungway.trainer.runtime.pairs import single_texts
 
 MOST_TOKENS = 1_000_000
 """Of long texts, fewer are candidates, so that a CPU embeds them in minutes."""
-TOKENS_OF_A_LONG_TEXT = 256
+ENOUGH_TO_JUDGE_A_TEACHER = 200
+"""Until a person has been given so many random rows, their sheets beside a teacher's have no other rows."""
 
 
 @dataclass(frozen=True)
 class Round:
     questions: list[Question]
     classes: list[str]
-    """These are the listed classes, and any others that the answers name."""
     standing: Standing | None
     """It is None before the first label."""
 
@@ -52,71 +50,97 @@ def next_batch(
     seed: int,
     private_folder: Path | None,
 ) -> Round:
-    """The texts' vectors are kept in the `private_folder`. The user's own test rows play no part in the model."""
-    rungs, overlay = linear_rungs(rung_names), dataset.overlay
-    labelled = replace(dataset, train=dataset.validation + dataset.train, validation=[], test=[], awaited_labels=[])
-    classes = overlay.classes | {label: "" for label in labelled.labels if label not in overlay.classes}
-    announce(Phase(phase="looking for near copies"))
-    sample = _within_the_limit(overlay.sample, ROWS_FOR_EACH_OFFERED * (overlay.answered_rows + count))
-    candidates = unrelated_rows(sample, overlay.taken)
-    texts = [row.input for row in candidates]
+    """Gives a person's next sheet. The texts' vectors are kept in the `private_folder`."""
+    labelling = Labelling(dataset, settings, rung_names, count, seed, private_folder)
+    standing = labelling.standing()
+    questions = _check_on_the_teacher(dataset, count) if _needs_random_rows(dataset) else labelling.questions()
+    return Round(questions, list(dataset.classes), standing)
 
-    embed: Embed = _hashed_terms
-    if any(rung.has_encoder for rung in rungs):
-        embed = _store_for(settings, [row.input for row in (*overlay.taken, *sample)], private_folder).embed
-        if candidates:  # another of a family's texts may be its candidate next time, which must not load the encoder
-            embed([row.input for row in sample])
-    model = ModelSoFar.of(labelled, rungs, settings.recipe, texts, embed)
-    standing = Standing(settings.metric, count) if labelled.rows else None
-    if model:
+
+def _needs_random_rows(dataset: Dataset) -> bool:
+    overlay = dataset.overlay
+    has_few = len(overlay.drawn_for_a_person) < ENOUGH_TO_JUDGE_A_TEACHER
+    return bool(overlay.teachers_answers) and (has_few or not overlay.sample)
+
+
+def _check_on_the_teacher(dataset: Dataset, count: int) -> list[Question]:
+    """The draw takes no notice of any label that a row has. Nothing is suggested, since that would sway the answer."""
+    overlay = dataset.overlay
+    drawn = unrelated_rows(overlay.whole_draw, overlay.drawn_for_a_person)
+    return [Question(row, RANDOM) for row in drawn[:count]]
+
+
+@dataclass(frozen=True)
+class Labelling:
+    """What the labels so far make of the pool. The user's own test rows play no part in the model."""
+
+    dataset: Dataset
+    settings: ChoiceSettings
+    rung_names: list[str]
+    count: int
+    seed: int
+    private_folder: Path | None
+
+    def standing(self) -> Standing | None:
+        metric = self.settings.metric
+        if self._model is None:
+            return Standing(metric, self.count) if self._labelled.rows else None
         announce(Phase(phase="scoring"))
-        standing = standing_of(model, settings.metric, count)
-    if not candidates:
-        return Round([], list(classes), standing)
+        return standing_of(self._model, metric, self.count)
 
-    def vectors_of(texts: Sequence[Text]) -> Matrix:
-        return features_from(embed(texts), dataset.inputs.is_paired)
+    def questions(self) -> list[Question]:
+        if not self._candidates:
+            return []
+        dataset, model = self.dataset, self._model
+        vectors = self._vectors_of([row.input for row in self._candidates])
+        announce(Phase(phase="picking"))
+        ignored = {row.input for row in dataset.test}
+        if model:
+            ignored.update(model.pool.corpus.texts_of(np.setdiff1d(model.pool.rows, model.rows_to_pick_by)))
+        taken = [row.input for row in dataset.overlay.taken if row.input not in ignored]
+        unmet = {name: about for name, about in dataset.classes.items() if name not in self._labelled.label_counts}
+        likeness = {} if dataset.inputs.is_paired else _likeness_to(unmet, vectors, self._embed)
+        picker = Picker(vectors, self._vectors_of(taken) if taken else vectors[:0], self.seed)
+        reasons = picker.pick(self.count, _knowledge(model, likeness) if model else None)
 
-    vectors = vectors_of(texts)
-    announce(Phase(phase="picking"))
-    ignored = {row.input for row in dataset.test}
-    if model:
-        ignored.update(model.pool.corpus.texts_of(np.setdiff1d(model.pool.rows, model.rows_to_pick_by)))
-    taken = [row.input for row in overlay.taken if row.input not in ignored]
-    unmet = {name: description for name, description in classes.items() if name not in labelled.label_counts}
-    likeness = {} if dataset.inputs.is_paired else _likeness_to(unmet, vectors, embed)
-    picker = Picker(vectors, vectors_of(taken) if taken else vectors[:0], seed)
-    reasons = picker.pick(count, _knowledge(model, likeness) if model else None)
+        # Any part of a shuffled sheet has its share of random rows, so a half-done one is of use.
+        places = np.random.default_rng(self.seed).permutation(list(reasons)).tolist()
+        can_go_by_names = bool(likeness) and len(likeness) == len(dataset.classes)
+        suggestions = _suggestions(places, model, likeness if can_go_by_names else {})
+        return [Question(self._candidates[place], reasons[place], suggestions[place]) for place in places]
 
-    # Any part of a shuffled sheet has its share of random rows, so a half-done one is of use.
-    places = np.random.default_rng(seed).permutation(list(reasons)).tolist()
-    can_go_by_names = bool(likeness) and len(likeness) == len(classes)
-    suggestions = _suggestions(places, model, likeness if can_go_by_names else {})
-    questions = [Question(candidates[place], reasons[place], suggestions[place]) for place in places]
-    return Round(questions, list(classes), standing)
+    @cached_property
+    def _labelled(self) -> Dataset:
+        dataset = self.dataset
+        return replace(dataset, train=dataset.validation + dataset.train, validation=[], test=[], awaited_labels=[])
 
+    @cached_property
+    def _sample(self) -> list[Row]:
+        overlay = self.dataset.overlay
+        tokens = np.minimum(token_counts([row.input for row in overlay.sample]), TOKENS_OF_A_LONG_TEXT)
+        fewest = ROWS_FOR_EACH_OFFERED * (overlay.answered_rows + self.count)
+        return overlay.sample[: max(int(np.searchsorted(tokens.cumsum(), MOST_TOKENS)), fewest)]
 
-def _within_the_limit(sample: list[Row], fewest: int) -> list[Row]:
-    tokens = np.minimum(token_counts([row.input for row in sample]), TOKENS_OF_A_LONG_TEXT)
-    return sample[: max(int(np.searchsorted(tokens.cumsum(), MOST_TOKENS)), fewest)]
+    @cached_property
+    def _candidates(self) -> list[Row]:
+        announce(Phase(phase="looking for near copies"))
+        return unrelated_rows(self._sample, self.dataset.overlay.taken)
 
+    @cached_property
+    def _embed(self) -> Embed:
+        texts = [row.input for row in (*self.dataset.overlay.taken, *self._sample)]
+        embed = embedder_for(self.settings, self.rung_names, texts, self.private_folder)
+        if self._candidates:  # another of a family's texts may be its candidate next time, with no encoder loaded
+            embed([row.input for row in self._sample])
+        return embed
 
-def _store_for(settings: ChoiceSettings, texts: list[Text], private_folder: Path | None) -> VectorStore:
-    """No trial can be held without labels, so `auto` is the smallest encoder that suits the texts."""
-    name = settings.model if isinstance(settings.model, str) else settings.model[0]
-    if name == AUTO:
-        passed_over = unsuited(texts, TOKENS_OF_A_LONG_TEXT // 2, cpu_passes=0)
-        listed = next(encoder for encoder in LISTED if encoder not in passed_over)
-        name = f"{listed.name}@{listed.revision}"
-    model, _ = resolve_model(name)
-    return VectorStore(private_folder, model, settings.recipe.max_length)
+    @cached_property
+    def _model(self) -> ModelSoFar | None:
+        texts = [row.input for row in self._candidates]
+        return ModelSoFar.of(self._labelled, linear_rungs(self.rung_names), self.settings.recipe, texts, self._embed)
 
-
-def _hashed_terms(texts: Sequence[Text]) -> Matrix:
-    """These stand in for an encoder's vectors, where the rungs have none."""
-    vectorizer = HashingVectorizer(n_features=WIDEST, analyzer="char_wb", ngram_range=(4, 4), dtype=np.float32)
-    vectors: Matrix = vectorizer.transform(single_texts(texts)).toarray()
-    return vectors
+    def _vectors_of(self, texts: Sequence[Text]) -> Matrix:
+        return features_from(self._embed(texts), self.dataset.inputs.is_paired)
 
 
 def _likeness_to(classes: Classes, vectors: Matrix, embed: Embed) -> dict[str, Matrix]:

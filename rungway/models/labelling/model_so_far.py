@@ -1,6 +1,6 @@
 """The blend of the linear rungs that the labels so far give, and what it makes of the unlabelled texts."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -10,6 +10,7 @@ import numpy as np
 from rungway.data.dataset import Dataset
 from rungway.models.calibration import Blend
 from rungway.models.choice import Candidate, HeldOut
+from rungway.models.labelling.likeness import Embed
 from rungway.models.learners import Learner
 from rungway.models.pool import FEWEST_CLUSTERS, Pool
 from rungway.trainer.data import Fitted, Indices
@@ -23,9 +24,6 @@ from rungway.trainer.runtime.outputs import Matrix, Targets
 from rungway.trainer.runtime.pairs import compared, single_texts
 from rungway.trainer.runtime.sparse import SparseRows
 from rungway.trainer.task import task_for
-
-Embed = Callable[[Sequence[Text]], Matrix]
-"""Gives a vector for each of the `single_texts`."""
 
 
 @dataclass(frozen=True)

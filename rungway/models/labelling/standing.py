@@ -43,6 +43,8 @@ class Standing:
     """What another batch should add. It is None where the rows cannot tell."""
     is_worth_doubling: bool = False
     change: Change | None = None
+    is_agreement: bool = False
+    """Whether the random rows are model-labelled."""
 
     @property
     def advice(self) -> str:
@@ -57,6 +59,7 @@ class Standing:
         return scores | {
             "metric": self.metric,
             "random_rows": self.random_rows,
+            "agreement": self.is_agreement,
             "gain": self.gain,
             "gain_metric": _metric_to_go_by(self.metric, self.scores),
             "changed_answers": self.change.share_of_answers if self.change else None,
@@ -71,6 +74,8 @@ class Standing:
             for metric in dict.fromkeys([self.metric, "accuracy"])
         ]
         words = f"The linear rungs score {' and '.join(scores)}, cross-validated on {self.random_rows:,} random rows."
+        if self.is_agreement:
+            words += " Those are model-labelled, so this is agreement with the teacher."
         if untested := self.scores[self.metric].untested_share:
             words += f" Those lack {percent(untested)} of the classes, which only the interval allows for."
         return words
@@ -102,7 +107,9 @@ def standing_of(model: ModelSoFar, metric: str, batch: int) -> Standing:
     _, forecast = learning_curve(model.learners, gain_metric)
     from_twice = gain_from_twice_the_rows(forecast, 1 - scores[gain_metric].value, len(blend.rows))
     gain = None if from_twice is None else from_twice * min(math.log2(1 + batch / len(model.pool.rows)), 1)
-    return Standing(metric, batch, len(blend.rows), scores, gain, (from_twice or 0) >= WORTH_HAVING, change)
+    is_agreement = any(model.pool.dataset.rows[row].teacher for row in blend.rows)
+    is_worth_doubling = (from_twice or 0) >= WORTH_HAVING
+    return Standing(metric, batch, len(blend.rows), scores, gain, is_worth_doubling, change, is_agreement)
 
 
 def _metric_to_go_by(metric: str, scores: Scores | None) -> str:

@@ -1,0 +1,152 @@
+"""A ladder that buys its labels first. Once they are bought, it becomes a run like any other."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from decimal import Decimal
+from typing import TYPE_CHECKING
+
+from rungway.data.dataset import load_dataset
+from rungway.data.keys import row_key
+from rungway.data.rows import Row
+from rungway.data.splits import ENOUGH_RANDOM_ROWS, make_splits
+from rungway.errors import ConfigError
+from rungway.events import warn
+from rungway.jobs.demand import Demand, costs_money
+from rungway.jobs.run import Run
+from rungway.jobs.work import Results
+from rungway.ladder.earlier import earlier_run
+from rungway.ladder.work import LadderWork
+from rungway.leasing.controller import Controller
+from rungway.ledger.balance import total
+from rungway.settings.experiment import Rule
+from rungway.settings.teacher import TEACHER
+from rungway.spelling import option
+from rungway.teacher.record import teaching_of, with_the_runs_sheet
+from rungway.teacher.work import LabelWork
+from rungway.trainer.rungs.table import RUNGS
+
+if TYPE_CHECKING:
+    from rungway.teacher.purchase import Purchase
+
+SHARE_BESIDE_MACHINES = Decimal("0.75")
+"""If the rungs' machines cost money, the labels may take this share of what the caps leave."""
+MOST_FOR_THE_TEST_ROWS = Decimal("0.2")
+TO_SPARE = Decimal("1.1")
+
+
+@dataclass
+class FutureRung(Demand):
+    """Its time cannot be estimated before its rows are known."""
+
+    run: Run
+    name: str
+
+    @property
+    def is_always_local(self) -> bool:
+        return RUNGS[self.name].local
+
+
+class TaughtLadder(LabelWork):
+    flow = "ladder"
+    page_when_done = False
+    slow_imports = (*LabelWork.slow_imports, *LadderWork.slow_imports)
+
+    def demands(self) -> Sequence[Demand]:
+        return [FutureRung(self.run, rung) for rung in teaching_of(self.run).experiment.rungs]
+
+    def is_done(self) -> bool:
+        return False
+
+    def shortfall(self) -> str:
+        return "Nothing is trained yet."
+
+    def closing_words(self, results: Results) -> list[str]:
+        return list(self.remarks(results))
+
+    def check_rule(self) -> None:
+        """Refuses before anything is bought what would be refused afterwards."""
+        from rungway.data.sheets.teachers import ENOUGH_FROM_PEOPLE
+        from rungway.models.rules import checked_rule
+        from rungway.trainer.task import task_for
+
+        pool, config = self.pool, self.run.config
+        classes = sorted(set(pool.prompt.classes) - {pool.data.unknown_label})
+        checked_rule(Rule(**config.rule()), task_for(classes, pool.data.multi_label), pool.data.unknown_label)
+        has_rows_to_vouch = len(self._random_rows_of_people()) >= ENOUGH_FROM_PEOPLE or pool.dataset.validation
+        if (config.min_precision or config.max_fpr) and not has_rows_to_vouch:
+            flag = option("--min-precision" if config.min_precision else "--max-fpr")
+            raise ConfigError(
+                f"Nothing can be promised on a teacher's labels. Leave out {flag}, or first label some random rows "
+                "with `rungway label`."
+            )
+
+    def as_ladder(self) -> LadderWork:
+        run = self.run
+        for remark in self.remarks(self.results()):
+            warn(remark)
+        run.config = run.config.model_copy(update={"data": with_the_runs_sheet(run)})
+        ladder = LadderWork.draft(run)
+        run.save()
+        return ladder
+
+    def _allowance(self, controller: Controller) -> Decimal:
+        allowance = super()._allowance(controller)
+        if not any(costs_money(demand.compute) for demand in self.demands()):
+            return allowance
+        spent = total(self.run.charges(), target=TEACHER)
+        share = SHARE_BESIDE_MACHINES * (self._unspent(controller, "") + spent) - spent
+        return max(min(allowance, share), Decimal(0))
+
+    def _other_rows(self) -> list[Row]:
+        """Which rows are for testing is known only once the pool has its labels."""
+        pool = self.pool
+        at_random = self._random_rows_of_people()
+        count = len(at_random) if len(at_random) < ENOUGH_RANDOM_ROWS else pool.data.test_fraction * len(at_random)
+        return self._unasked_among(pool.dataset.test or at_random[: round(count) or None])
+
+    def _random_rows_of_people(self) -> list[Row]:
+        shown = {row_key(row.text, row.pair) for row in self.pool.examples.rows} if self.pool.unasked() else set()
+        rows = (row for row in self.pool.dataset.train if not (row.only_trains or row.teacher))
+        return [row for row in rows if row_key(row.text, row.pair) not in shown]
+
+    def _unasked_among(self, rows: Sequence[Row]) -> list[Row]:
+        """They are in the order of their keys, so that a cap leaves a random part."""
+        by_key = self.pool.not_in_the_sheets(rows)
+        return [by_key[key] for key in sorted(by_key) if key not in self.pool.store.answers]
+
+    def _spend(self, purchase: "Purchase", controller: Controller) -> None:
+        budget, test_rows = self.run.config.budget, self._other_rows()
+        allowance = self._allowance(controller)
+        in_all = total(self.run.charges(), target=TEACHER) + allowance
+        for_the_test = TO_SPARE * len(test_rows) * self.pool.usd_a_row(test_rows)
+        purchase.spend_at_most(in_all - min(for_the_test, MOST_FOR_THE_TEST_ROWS * allowance), budget)
+        purchase.label_the_pool()
+        stopped_by = purchase.stopped_by
+        if test_rows and len(self.pool.unasked()) < max(len(self.pool.rows), 1):
+            purchase.spend_at_most(in_all, budget)
+            self._ask_about_the_test_rows(purchase)
+            purchase.stopped_by = stopped_by
+
+    def _ask_about_the_test_rows(self, purchase: "Purchase") -> None:
+        """No model learns from these answers, so any row that is not a test row may be an example."""
+        from rungway.teacher.examples import apart_from
+
+        purchase.write_the_runs_sheet()
+        data = with_the_runs_sheet(self.run)
+        dataset = load_dataset(data)
+        if dataset.teacher and dataset.teacher.scores_are_agreement:
+            return
+        seeds = teaching_of(self.run).experiment.seeds
+        splits = make_splits(dataset, data, seeds, earlier_run(self.run.project, data.extends))
+        tested = [dataset.rows[row] for row in sorted({row for split in splits for row in split.test})]
+        examples = apart_from([row for row in dataset.train if not row.teacher], tested)
+        rows = self._unasked_among(tested)
+        purchase.buy(rows, [""] * len(rows), self.pool.examples_among(examples), expected_rows=len(rows))
+
+
+def draft_ladder(run: Run) -> LadderWork | TaughtLadder:
+    if not run.config.teacher.model:
+        return LadderWork.draft(run)
+    work = TaughtLadder.draft(run)
+    work.check_rule()
+    return work

@@ -1,0 +1,102 @@
+"""The fields of a request, which hosts do not agree on, and how many tokens a request can take."""
+
+import json
+import math
+import re
+from dataclasses import dataclass, field
+
+from rungway.teacher.hosts import OPENAI, OPENROUTER
+from rungway.teacher.line import Body
+from rungway.teacher.prompt import Message, Prompt
+from rungway.teacher.replies import Usage
+
+LIMITS = ("max_tokens", "max_completion_tokens")
+"""A host may know only one, and ignore the other in silence. So both are sent until it complains."""
+OPTIONAL = {
+    "provider": "requested parameters",
+    "response_format": "response.?format|json.?schema|structured output",
+    "temperature": "temperature",
+    "service_tier": "service.?tier",
+    "reasoning_effort": "reasoning.?effort",
+}
+"""Each field that a call can do without has the words by which a host complains of it."""
+LEFT_OUT_AT_FIRST = {
+    OPENAI: {"max_tokens", "provider"},
+    OPENROUTER: {"max_completion_tokens", "service_tier"},  # with `provider`, it refuses what its providers lack
+}
+TEMPLATE_TOKENS = 256
+"""A host's chat template may add these. The tokens around each message are fewer than the bytes of its JSON."""
+BYTES_A_TOKEN = 4
+TOKENS_AROUND_A_MESSAGE = 4
+TOKENS_AROUND_A_NAME = 4
+
+
+@dataclass
+class RequestForm:
+    """It learns what its host accepts, and lasts for one command."""
+
+    model: str
+    origin: str
+    prompt: Prompt
+    reasoning_tokens: int
+    is_for_reasoning: bool = False
+    left_out: set[str] = field(init=False)
+
+    def __post_init__(self) -> None:
+        self.left_out = set(LEFT_OUT_AT_FIRST.get(self.origin, {"provider"}))
+
+    @property
+    def output_limit(self) -> int:
+        return max(self.prompt.answer_tokens, self.reasoning_tokens if self.is_for_reasoning else 0)
+
+    def body(self, messages: list[Message]) -> Body:
+        fields: Body = {
+            **dict.fromkeys(LIMITS, self.output_limit),
+            "response_format": self.prompt.response_format,
+            "temperature": 0,
+            "service_tier": "default",  # a project's own default may cost more than the list price
+            "provider": {"require_parameters": True},
+        }
+        if self.is_for_reasoning:
+            fields["reasoning_effort"] = "low"
+        sent = {name: value for name, value in fields.items() if name not in self.left_out}
+        return {"model": self.model, "messages": messages, **sent}
+
+    def leave_out_what_is_named(self, complaint: str, sent: Body) -> bool:
+        """Says whether another try may go better. One limit on the output always stays."""
+        patterns = {name: pattern for name, pattern in OPTIONAL.items() if name in sent}
+        if all(name in sent for name in LIMITS):
+            patterns = {name: name for name in LIMITS} | patterns
+        # A complaint names the field at fault first, and then perhaps the one to use in its place.
+        found = re.search(
+            "|".join(f"(?P<{name}>{words})" for name, words in patterns.items()), complaint, re.IGNORECASE
+        )
+        named = found.lastgroup if found else None
+        is_the_last_limit = named in LIMITS and not self.left_out.isdisjoint(LIMITS)
+        if named and not is_the_last_limit:
+            self.left_out.add(named)
+        return named is not None
+
+    def leave_out_all_that_is_optional(self) -> bool:
+        """Says whether there was any."""
+        had_any = not self.left_out.issuperset(OPTIONAL)
+        self.left_out.update(OPTIONAL)
+        return had_any
+
+    def guess(self, messages: list[Message]) -> Usage:
+        """Only OpenAI is known to bill for the schema."""
+        texts = [message["content"] for message in messages]
+        if self.origin == OPENAI:
+            texts.append(json.dumps(self.prompt.response_format, ensure_ascii=False))
+        tokens = sum(_size_of(text) / BYTES_A_TOKEN + TOKENS_AROUND_A_MESSAGE for text in texts)
+        name_tokens = sum(map(_size_of, self.prompt.classes)) / len(self.prompt.classes) / BYTES_A_TOKEN
+        return Usage(math.ceil(tokens), math.ceil(name_tokens + TOKENS_AROUND_A_NAME))
+
+
+def most_input_tokens(body: Body) -> int:
+    """A tokenizer makes at most one token of a byte."""
+    return _size_of(json.dumps(body, ensure_ascii=False)) + TEMPLATE_TOKENS
+
+
+def _size_of(text: str) -> int:
+    return len(text.encode(errors="replace"))
