@@ -63,11 +63,9 @@ class ChatLine:
         import httpx2
         import openai
 
-        fields = {name: value for name, value in body.items() if name not in ("model", "messages")}
         try:
-            response = self._client.chat.completions.with_raw_response.create(
-                model=body["model"], messages=body["messages"], extra_body=fields
-            ).http_response
+            # The reply is taken as it comes, since many hosts' replies do not fit the client's own types.
+            response = self._client.post("/chat/completions", body=body, cast_to=httpx2.Response)
         except openai.APIStatusError as error:
             return self._reply_of(error.response, self._masked(error.response.text))
         except Exception as error:
