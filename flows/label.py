@@ -8,8 +8,9 @@ from prefect.states import Completed
 from pydantic import Field
 
 from rungway.events import announce
+from rungway.failures import worst
 from rungway.flows.chain import Chain
-from rungway.flows.job_flow import ignore_further_signals, job_flow
+from rungway.flows.job_flow import ignore_further_signals, job_flow, note_outcome
 from rungway.flows.parameters import FilledForm, with_form
 from rungway.jobs.events import AttemptEnded
 from rungway.ladder.kinds import work_as
@@ -55,6 +56,7 @@ def label(
                 steps.run(rollup, accounts)
         steps.run(validate_ledger, accounts)
         steps.run(gate, accounts)
+        note_outcome(worst(steps.errors) if steps.errors else None)
         steps.run(report, work, TEACHER)
     announce(AttemptEnded(errors=steps.errors))
     steps.finish()

@@ -17,6 +17,7 @@ from rungway.settings.experiment import Experiment
 from rungway.settings.loading import load_config
 from rungway.settings.options import Option, Shape
 from rungway.settings.schema import OPTIONS
+from rungway.teacher.record import teaching_if_any
 from rungway.trainer.rungs.table import RUNGS
 
 OTHER_FLAGS_OF_RUN = ("group_column", "folds", "encoding", "model", "provider", "gpus", "cap")
@@ -37,6 +38,8 @@ class Commands(Protocol):
 
     def list_suspects(self) -> str | None: ...
 
+    def more_labels(self) -> str | None: ...
+
     def check_teacher(self) -> str | None: ...
 
 
@@ -46,6 +49,10 @@ def rule_as_flags(asked: dict[str, Any]) -> str:
 
 def _is_a_flag_of_label(option: Option) -> bool:
     return option.about.flag_group in ROW_FLAGS or option.name in OTHER_FLAGS_OF_LABEL
+
+
+def _is_a_flag_for_a_teacher(option: Option) -> bool:
+    return _is_a_flag_of_label(option) or option.name == "cap"
 
 
 def _is_a_flag_of_audit(option: Option) -> bool:
@@ -64,7 +71,18 @@ class RunCommands:
         return self._in_python(settings) if self._is_of_a_frame else self._command("run", settings)
 
     def pick_rows(self) -> str | None:
-        return self._for_the_next_sheet("label", _is_a_flag_of_label, "--rows", str(USUAL_ROWS))
+        for_a_person = ["--teacher", ""] if load_config(self.run.project).teacher.model else []
+        return self._for_the_next_sheet("label", _is_a_flag_of_label, *for_a_person, "--rows", str(USUAL_ROWS))
+
+    def more_labels(self) -> str | None:
+        """They come from the run's teacher, if it had one."""
+        teaching = teaching_if_any(self.run)
+        if teaching is None:
+            return self.pick_rows()
+        teacher = teaching.teacher
+        given = {"--teacher": teacher.model, "--teacher-url": teacher.url, "--teacher-price": teacher.price}
+        flags = [word for flag, value in given.items() if value for word in (flag, value)]
+        return self._for_the_next_sheet("label", _is_a_flag_for_a_teacher, *flags, suffix=".csv")
 
     def check_teacher(self) -> str | None:
         """The run's own list of suspects has only the rows that were held out."""
@@ -80,7 +98,9 @@ class RunCommands:
         """The rule's flags have to be added to this one."""
         return self._line("threshold", self._name)
 
-    def _for_the_next_sheet(self, command: str, takes: Callable[[Option], bool], *words: str) -> str | None:
+    def _for_the_next_sheet(
+        self, command: str, takes: Callable[[Option], bool], *words: str, suffix: str = ".xlsx"
+    ) -> str | None:
         """Gives None for a DataFrame, whose file is gone."""
         if self._is_of_a_frame:
             return None
@@ -88,12 +108,10 @@ class RunCommands:
         settings = {name: value for name, value in self._settings().items() if takes(OPTIONS[name])}
         if not any(RUNGS[rung].has_encoder for rung in experiment.rungs):
             settings["rungs"] = experiment.rungs
-        if command == "label" and load_config(self.run.project).teacher.model:
-            settings["teacher"] = ""
         runs = self.run.path.parent
         own_sheets = [sheet for sheet in experiment.data.sheets if not Path(sheet).is_relative_to(runs)]
         sheet = next_sheet(own_sheets, self.run.project / SHEETS_FOLDER)
-        return self._command(command, settings, *words, "--out", self._path(sheet))
+        return self._command(command, settings, *words, "--out", self._path(sheet.with_suffix(suffix)))
 
     @property
     def _name(self) -> str:
@@ -175,6 +193,9 @@ class InMemoryCommands:
         return self.retrain([*self.rungs, rung])
 
     def list_suspects(self) -> None:
+        return None
+
+    def more_labels(self) -> None:
         return None
 
     def check_teacher(self) -> None:

@@ -138,7 +138,10 @@ class TaughtLadder(LabelWork):
             return
         seeds = teaching_of(self.run).experiment.seeds
         splits = make_splits(dataset, data, seeds, earlier_run(self.run.project, data.extends))
-        tested = [dataset.rows[row] for row in sorted({row for split in splits for row in split.test})]
+        places = {row for split in splits for row in split.test}
+        if splits[0].is_whole and not dataset.test:  # the shipped model is then cross-validated on every random row
+            places.update(dataset.at_random(splits[0].train))
+        tested = [dataset.rows[row] for row in sorted(places)]
         examples = apart_from([row for row in dataset.train if not row.teacher], tested)
         rows = self._unasked_among(tested)
         purchase.buy(rows, [""] * len(rows), self.pool.examples_among(examples), expected_rows=len(rows))

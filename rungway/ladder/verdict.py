@@ -108,13 +108,13 @@ def next_entry(advice: Advice, evidence: Evidence, rows: int, unlabelled: int, c
     if advice.next == CORRECTED_LABELS:
         command = commands.list_suspects()
     elif advice.next == MORE_LABELS:
-        command = commands.pick_rows()
+        command = commands.more_labels()
         if command and not unlabelled:
             lines.append("Add unlabelled texts to the data, and pick those that are most worth a label:")
     elif advice.next_rung and advice.next == DEARER_RUNG:
         command = commands.add_rung(advice.next_rung)
     elif advice.next == CANNOT_TELL and unlabelled:
-        command = commands.pick_rows()
+        command = commands.more_labels()
         lines.append("Another batch of labels would help to tell:")
     elif advice.next_rung and advice.from_next_rung is None:
         lines.append("To find that out:")

@@ -8,11 +8,15 @@ from contextlib import closing, contextmanager
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
+from filelock import Timeout
+
+from rungway.leasing.controller import Controller
+from rungway.leasing.errors import Cancelled
 from rungway.ledger.books import Books
 from rungway.ledger.errors import LedgerError
-from rungway.ledger.locks import Lock
 from rungway.teacher.prompt import Label
 
+LOOK_EVERY_S = 1
 VERSION = 1
 TABLES = f"""
     CREATE TABLE IF NOT EXISTS answers (row_key TEXT PRIMARY KEY, answer TEXT NOT NULL);
@@ -45,9 +49,24 @@ class AnswerStore:
         self._reasoning_tokens = reasoning_tokens
         self.refresh()
 
-    def lock(self) -> Lock:
-        """Whoever buys holds this, or two commands would pay for the same rows."""
-        return self._books.lock(f"answers-{self._identity}")
+    @contextmanager
+    def held(self, controller: Controller) -> Iterator[None]:
+        """Whoever buys holds the store, or two commands would pay for the same rows."""
+        lock = self._books.lock(f"answers-{self._identity}")
+        has_waited = False
+        while not lock.is_held:
+            try:
+                lock.acquire(timeout=0)
+            except Timeout:
+                if controller.cancelled():
+                    raise Cancelled from None
+                if not has_waited:
+                    controller.warn("Another command is buying labels from this teacher. Waiting for its answers.")
+                has_waited = True
+                controller.pause(LOOK_EVERY_S)
+        with lock:
+            self.refresh()
+            yield
 
     def refresh(self) -> None:
         if not self.path.exists():

@@ -2,16 +2,19 @@
 
 from collections import Counter, deque
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from datetime import timedelta
 from decimal import Decimal
 from itertools import count, islice
 
 from rungway.errors import JobError
+from rungway.failures import is_explained
 from rungway.leasing.controller import Controller
 from rungway.leasing.errors import Cancelled
 from rungway.leasing.tab import Tab
 from rungway.ledger.errors import BudgetError
+from rungway.ledger.leases import Outcome
 from rungway.ledger.money import usd
 from rungway.providers.errors import AccountError
 from rungway.spelling import option
@@ -85,6 +88,21 @@ class Buyer:
         self._sent: dict[int, Call] = {}
         self._unclear_tries: Counter[str] = Counter()
         self._in_vain = 0
+
+    @contextmanager
+    def open(self) -> Iterator[None]:
+        """Waits for any other command that is asking this teacher the same, and closes the tab on the way out."""
+        outcome: Outcome = "cancelled"
+        with self._store.held(self._controller):
+            try:
+                yield
+                outcome = "completed"
+            except Exception as error:
+                if is_explained(error) and not isinstance(error, Cancelled):
+                    outcome = "failed"
+                raise
+            finally:
+                self._tab.close(outcome)
 
     def buy(self, asks: Iterable[Ask], on_progress: Callable[[], None] = lambda: None) -> None:
         """Whatever stops it, the answers that are on their way are stored first."""

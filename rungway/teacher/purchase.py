@@ -1,25 +1,20 @@
 """Spends a budget on a teacher's labels: every row if the money reaches, and otherwise picked rows, in rounds."""
 
 import math
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from dataclasses import replace
 from decimal import Decimal
-
-from filelock import Timeout
 
 from rungway.data.dataset import load_dataset
 from rungway.data.keys import row_key
 from rungway.data.rows import Row
 from rungway.data.sheets.layout import RANDOM
 from rungway.events import Progress
-from rungway.failures import is_explained
 from rungway.leasing.controller import Controller
-from rungway.leasing.errors import Cancelled
 from rungway.leasing.events import Tick
 from rungway.leasing.signals import holding_signals
 from rungway.leasing.tab import NoRoomForCallError, Tab
-from rungway.ledger.leases import Calls, Outcome
+from rungway.ledger.leases import Calls
 from rungway.ledger.settings import BudgetSettings
 from rungway.models.labelling.batch import Labelling
 from rungway.settings.teacher import TEACHER
@@ -49,29 +44,6 @@ class Purchase:
         self.stopped_by: NoRoomForCallError | None = None
         """The cap that ended the latest buying, if one did."""
         self._controller = controller
-
-    @contextmanager
-    def open(self) -> Iterator[None]:
-        """Waits for any other command that is asking this teacher the same, and closes the tab on the way out."""
-        lock = self.pool.store.lock()
-        try:
-            lock.acquire(timeout=1)
-        except Timeout:
-            self._controller.warn("Another command is buying labels from this teacher. This one waits for its answers.")
-            lock.acquire()
-        outcome: Outcome = "cancelled"
-        try:
-            self.pool.store.refresh()
-            yield
-            outcome = "completed"
-        except Exception as error:
-            if is_explained(error) and not isinstance(error, Cancelled):
-                outcome = "failed"
-            raise
-        finally:
-            with holding_signals():
-                self.tab.close(outcome)
-                lock.release()
 
     def spend_at_most(self, amount: Decimal, budget: BudgetSettings) -> None:
         """The amount includes what the run's teacher has cost so far."""

@@ -4,6 +4,7 @@ import json
 import math
 import re
 from dataclasses import dataclass, field
+from functools import lru_cache
 
 from rungway.teacher.hosts import OPENAI, OPENROUTER
 from rungway.teacher.line import Body
@@ -27,6 +28,7 @@ LEFT_OUT_AT_FIRST = {
 TEMPLATE_TOKENS = 256
 """A host's chat template may add these. The tokens around each message are fewer than the bytes of its JSON."""
 BYTES_A_TOKEN = 4
+LIKE_A_TOKEN = re.compile(r"[A-Za-z]{1,8}|[0-9]{1,3}|[\u0080-\u07ff]{1,3}|[^ ]")
 TOKENS_AROUND_A_MESSAGE = 4
 TOKENS_AROUND_A_NAME = 4
 
@@ -88,14 +90,20 @@ class RequestForm:
         texts = [message["content"] for message in messages]
         if self.origin == OPENAI:
             texts.append(json.dumps(self.prompt.response_format, ensure_ascii=False))
-        tokens = sum(_size_of(text) / BYTES_A_TOKEN + TOKENS_AROUND_A_MESSAGE for text in texts)
-        name_tokens = sum(map(_size_of, self.prompt.classes)) / len(self.prompt.classes) / BYTES_A_TOKEN
+        tokens = sum(_likely_tokens(text) + TOKENS_AROUND_A_MESSAGE for text in texts)
+        name_tokens = sum(map(_likely_tokens, self.prompt.classes)) / len(self.prompt.classes)
         return Usage(math.ceil(tokens), math.ceil(name_tokens + TOKENS_AROUND_A_NAME))
 
 
 def most_input_tokens(body: Body) -> int:
     """A tokenizer makes at most one token of a byte."""
     return _size_of(json.dumps(body, ensure_ascii=False)) + TEMPLATE_TOKENS
+
+
+@lru_cache(16)  # every call has the same list of classes
+def _likely_tokens(text: str) -> float:
+    """Tokenizers differ. Bytes alone give too few for lists and numbers, and words alone too few for rare words."""
+    return (_size_of(text) / BYTES_A_TOKEN + len(LIKE_A_TOKEN.findall(text))) / 2
 
 
 def _size_of(text: str) -> int:

@@ -128,7 +128,7 @@ class LabelWork(Work):
         from rungway.teacher.purchase import Purchase
 
         purchase = self._purchase = Purchase(self.pool, controller)
-        with purchase.open():
+        with purchase.buyer.open():
             self._spend(purchase, controller)
         # Without a number of rows, a cap is only the budget. It is a failure if it leaves nothing at all.
         has_no_answers = len(self.pool.unasked()) == len(self.pool.rows)

@@ -9,11 +9,14 @@ import sys
 from concurrent.futures import ThreadPoolExecutor
 
 from tests import conftest  # noqa: F401  (its environment keeps the commands away from the real clouds)
+from tests.faults import calls
 from tests.faults.cases import Case, cases
 from tests.faults.sabotage import BREAKAGES
 from tests.faults.sides import SIDES
 from tests.faults.trial import Figures, trial
 from tests.support import shared_prefect_server
+
+TEACHER = "teacher"
 
 
 def run_matrix(provider, api, seed=0, short=False, broken=""):
@@ -56,19 +59,21 @@ def turns_red(broken, api):
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--seed", type=int, default=0)
-    parser.add_argument("--provider", choices=SIDES, action="append")
+    parser.add_argument("--provider", choices=[*SIDES, TEACHER], action="append")
     parser.add_argument("--short", action="store_true")
     parser.add_argument("--break", choices=BREAKAGES, default="", dest="broken")
     parser.add_argument("--jobs", type=int, default=2, help="providers at a time")
     asked = parser.parse_args()
 
     def judge(provider):
+        if provider == TEACHER:
+            return calls.run_matrix(api, asked.seed, asked.short)
         passed = run_matrix(provider, api, asked.seed, asked.short, asked.broken)
         return passed if asked.short else run_exceptions(provider, api, asked.broken) and passed
 
     api = shared_prefect_server()
     with ThreadPoolExecutor(asked.jobs) as pool:
-        passed = list(pool.map(judge, asked.provider or reversed(SIDES)))
+        passed = list(pool.map(judge, asked.provider or [*reversed(SIDES), TEACHER]))
         passed += [] if asked.provider else [turns_red(broken, api) for broken in BREAKAGES]
     return int(not all(passed))
 

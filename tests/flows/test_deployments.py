@@ -16,7 +16,8 @@ from rungway.jobs.run import Run
 from rungway.ladder.cells import shipped
 from rungway.ladder.record import training_of
 from tests.flows.routes import PAUSE, running
-from tests.labelling.helpers import Desk, tickets
+from tests.labelling.helpers import CLASSES, Desk, tickets
+from tests.standins.teacher import TeacherServer
 from tests.support import REPOSITORY, labelled_rows, tagged_rows, wait_for, write_csv
 
 SCHEDULES = [
@@ -103,7 +104,7 @@ def test_both_routes_register_the_same_deployments_and_schedules(route):
     assert {name: {(each["slug"], each["active"]) for each in own["schedules"]} for name, own in stored.items()} == {
         "train-rung/classical-floor": {("leap-day", True)},
         **{f"train-rung/{rung}": set() for rung in ("frozen-probe", "lora", "full-ft")},
-        **{f"{flow}/default": set() for flow in ("ladder", "smoke", "sweep")},
+        **{f"{flow}/default": set() for flow in ("ladder", "smoke", "sweep", "label")},
         "reap/default": {("every-five-minutes", True)},
         "reconcile/default": {("daily", True)},
     }
@@ -257,6 +258,22 @@ def test_a_schedule_trains_again_when_a_sheet_brings_answers(route):
     assert "as they were" in fire()["state"]["message"]
     desk.save("2.csv", desk.answered("2.csv"))
     assert training_of(run_of(route, fire()["id"])).rows == 90
+
+
+def test_labels_are_bought_by_a_deployment_and_by_a_schedule_only_for_new_texts(route):
+    root, rows = route.project.root, tickets(80)
+    write_csv(root / "texts.csv", [[text] for text, _ in rows[:60]], ["text"])
+    route.project.write("classes.txt", "\n".join(CLASSES))
+    with TeacherServer(dict(rows)) as host:
+        asked = {"data": "texts.csv", "classes": "classes.txt", "cap_usd": 1}
+        asked |= {"teacher": "stand-in", "teacher_url": host.url, "teacher_price": "1,4"}
+        bought = ended(route, start(route, "label/default", out="bought.csv", **asked))
+        assert f"60 rows of stand-in: {root / 'bought.csv'}" in bought["state"]["message"]
+
+        write_csv(root / "texts.csv", [[text] for text, _ in rows], ["text"])
+        scheduled = ended(route, route.start_run("train-rung/classical-floor", schedule="leap-day", **asked))
+        assert "as agreement with its teacher" in scheduled["state"]["message"]
+        assert run_of(route, scheduled["id"]).api_calls() == 20
 
 
 def test_full_ft_waits_for_approval_before_renting_and_the_example_sends_word(route):

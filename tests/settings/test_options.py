@@ -66,7 +66,7 @@ def test_a_new_option_is_one_field(project, tmp_path):
     found = json.loads(done.stdout)
 
     assert (found["flag_help"], found["setting"]) == ("Rows to play with.", 5)
-    assert list(found["form"]) == [*ladder.parameters.properties, "toy_rows"]
+    assert set(found["form"]) == {*ladder.parameters.properties, "toy_rows"}
     assert found["form"]["toy_rows"]["description"] == "Rows to play with."
     assert {"type": "integer", "minimum": 3} in found["form"]["toy_rows"]["anyOf"]
     assert found["schedule"]["toy_rows"] == 7
@@ -99,7 +99,8 @@ def test_a_schedule_takes_every_parameter_that_is_not_about_one_run(project):
 
 
 def test_a_sweep_reads_its_data_as_a_rung_does():
-    assert set(train_rung.parameters.properties) - set(sweep.parameters.properties) == {"seeds", "schedule"}
+    only_a_rung_has = set(train_rung.parameters.properties) - set(sweep.parameters.properties)
+    assert only_a_rung_has == {"seeds", "schedule", "teacher", "teacher_url", "teacher_price"}
 
 
 def test_a_filled_form_becomes_settings_and_leaves_what_is_empty_to_the_project(project):

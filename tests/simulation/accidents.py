@@ -118,8 +118,8 @@ def move_a_damaged_journal_away(history):
 
 
 def lose_every_file(history):
-    """While the cloud still has something of each machine. Of one that is wholly gone, no record would be left."""
-    if all(map(history.cloud.has_storage, history.cloud.pods.values())):
+    """While the cloud still has something of each machine. Of one that is gone, or of calls, nothing would tell."""
+    if all(map(history.cloud.has_storage, history.cloud.pods.values())) and not history.host.is_used:
         for process in history.scheduler.running():
             process.kill()
         for path in [*history.root.iterdir(), *history.state.iterdir()]:

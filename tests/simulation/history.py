@@ -8,6 +8,7 @@ from functools import partial
 from itertools import count
 from unittest import mock
 
+from rungway.errors import JobError
 from rungway.leasing.controller import Controller
 from rungway.leasing.errors import Cancelled, PullError, SoldOutError, StillBillingError
 from rungway.leasing.reconcile import reconcile
@@ -16,14 +17,14 @@ from rungway.ledger.decisions import approve
 from rungway.ledger.errors import BudgetError, LedgerError
 from rungway.ledger.settings import BudgetSettings
 from rungway.providers.errors import ProviderError
-from tests.simulation import accidents, commands, verdict
+from tests.simulation import accidents, commands, teacher, verdict
 from tests.simulation.cloud import RemoteCloud
 from tests.simulation.processes import MortalBooks, Process, Scheduler
 from tests.support import git
 
 START = datetime(2026, 3, 31, 23, 50, tzinfo=UTC)  # so that a month ends in the middle
 # The command reports these to its user. Any other exception fails the history.
-REPORTED = (BudgetError, LedgerError, PullError, StillBillingError, SoldOutError, Cancelled, ProviderError)
+REPORTED = (BudgetError, LedgerError, PullError, StillBillingError, SoldOutError, Cancelled, ProviderError, JobError)
 
 
 class History:
@@ -32,6 +33,7 @@ class History:
         self._places = (folder / f"project-{number}" for number in count())
         self.root, self.state = self.new_place(), folder / "state"
         self.cloud = RemoteCloud(self.scheduler, self.rng, self.look_for_results)
+        self.host = teacher.Host(self.scheduler, random.Random(f"teacher {seed}"))
         self.accidents = self.commits = 0
         self.delivered = set()
         """The machines whose results have been on the user's disk, whole. What the user deletes is not our loss."""
@@ -94,6 +96,9 @@ class History:
                 ]
             )
             self.scheduler.after(rng.uniform(0, 1200), partial(self._start, *command))
+        for at, run_id, rows in self.host.commands(times):
+            order = teacher.Order(self.host, self._request(run_id), rows)
+            self.scheduler.after(at, partial(self._start, f"label {run_id}", teacher.label, order))
         drawn = rng.choices(rng.choice(accidents.FAMILIES), k=rng.randint(3, 7))
         if {*drawn} & {*accidents.TO_THE_TREE}:
             git(self.root, "init", "--template=")

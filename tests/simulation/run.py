@@ -42,6 +42,7 @@ def live(seed):
         {
             "accidents": history.accidents,
             "machines": len(cloud.pods),
+            "paid calls": len(history.host.charges),
             "results delivered": len(history.delivered),
             "refusals at a cap": sum("No room" in line for line in history.log),
             "machines past their deadline by an exception": sum(is_excused(cloud, name) for name in overran),

@@ -1,7 +1,11 @@
+from decimal import Decimal
+
 import pytest
 
-from rungway.leasing import pull, reserve
+from rungway.leasing import pull, reserve, tab
+from rungway.leasing.limits import Limit
 from rungway.ledger import lease_files
+from rungway.teacher.answer_store import AnswerStore
 from tests.simulation import commands
 from tests.simulation.run import live, simulate
 from tests.standins.cloud import Cloud
@@ -26,6 +30,9 @@ def test_a_seed_replays_its_history():
         (Cloud, "discard", lambda *_: None, "storage left"),
         (reserve, "seconds_bought", lambda *_: 2000, "cap passed"),
         (lease_files.Lease, "seconds", lambda *_: 0, "not booked"),
+        (tab.Tab, "_limits", lambda tab, balance: [Limit("no cap", Decimal(99), Decimal(0), {}, "")], "cap passed"),
+        (tab.Tab, "settle", lambda tab, bound, cost: tab.release(bound), "not booked"),
+        (AnswerStore, "refresh", lambda *_: None, "bought again"),
         (commands, "take_inventory", lambda *_: None, "not booked"),
     ],
 )

@@ -17,6 +17,8 @@ def judge(history):
         *(f"storage left: {name}" for name, pod in cloud.pods.items() if cloud.has_storage(pod)),
         *_caps_passed(history),
         *_misbooked(history),
+        *_calls_misbooked(history),
+        *(f"bought again: {text}" for text in history.host.bought_again),
         *_results_lost(history),
     ]
 
@@ -50,6 +52,10 @@ def _caps_passed(history):
             spent[f"the cap of run {run_id}", budget.run_cap] += cost
             if target in budget.rung_caps_usd:
                 spent[f"the cap of {target} in run {run_id}", budget.rung_caps_usd[target]] += cost
+    for charge in history.host.charges:
+        period = (charge.when.month - 3) * (budget.period == "month")
+        spent[f"the hard cap of period {period}", budget.hard_cap_usd] += charge.usd
+        spent[f"the cap of run {charge.run_id}", budget.run_cap] += charge.usd
     return [f"cap passed: {name} is ${cap}, and ${usd} was charged" for (name, cap), usd in spent.items() if usd > cap]
 
 
@@ -70,6 +76,22 @@ def _misbooked(history):
         unseen = pod.hourly_usd * hours if overran else Decimal(pod.launch.label.split()[3])
         if usd > charged + (Decimal("0.01") if cloud.tells_gone_at else unseen) + pod.storage_hourly_usd * hours:
             yield f"overbooked: {name} was charged ${charged}, and booked at ${usd}"
+
+
+def _calls_misbooked(history):
+    """A command that nothing befell is booked to the cent."""
+    path = history.root / "ledger" / "cost_ledger.csv"
+    rows = [row for row in read_csv(path) if row["target"] == "teacher"] if path.exists() else []
+    for run_id in {charge.run_id for charge in history.host.charges}:
+        charges = [charge.usd for charge in history.host.charges if charge.run_id == run_id]
+        of_the_run = [row for row in rows if row["run_id"] == run_id]
+        usd = sum(Decimal(row["est_cost_usd"]) for row in of_the_run)
+        calls = sum(int(row["api_calls"]) for row in of_the_run)
+        if usd < sum(charges) or calls < len(charges):
+            yield f"not booked: run {run_id} made {len(charges)} calls for ${sum(charges)}, and has {calls} for ${usd}"
+        went_well = all(row["outcome"] == "completed" for row in of_the_run) and not history.host.fault_rate
+        if went_well and usd > sum(charges) + ROUNDING:
+            yield f"overbooked: run {run_id} made calls for ${sum(charges)}, and has ${usd}"
 
 
 def _results_lost(history):

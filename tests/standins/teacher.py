@@ -1,12 +1,15 @@
 """A chat host that keeps its own bill, and behaves as one of the real ones is documented to.
 
-python -m tests.standins.teacher answers.csv strong    # replays that column for the column `text`, and prints its URL
+python -m tests.standins.teacher answers.csv strong
+
+That replays a column of answers for the column `text`. It prints the flags that reach it, and its bill when it ends.
 """
 
+import argparse
 import csv
 import json
 import re
-import sys
+import signal
 import threading
 import time
 from collections import Counter, deque
@@ -14,6 +17,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from decimal import Decimal
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
 from typing import NamedTuple
 
 FIELDS = {"model", "messages", "max_tokens", "max_completion_tokens", "temperature", "response_format", "service_tier"}
@@ -90,7 +94,7 @@ class Teacher:
         self.bill, self.credit = Decimal(0), Decimal("inf")
         self.billed = Counter()
         """How often each text was paid for."""
-        self.requests, self.arrivals = [], []
+        self.requests, self.arrivals, self.paid_for = [], [], []
         self.faults = deque()
         """Each request takes the next. None is a call that goes well."""
         self.retry_after = "0"
@@ -147,6 +151,7 @@ class Teacher:
         cost *= (2 if tier == "priority" else 1) * (manner.markup or 1)
         self.bill += cost
         self.billed[text] += 1
+        self.paid_for.append(body)
         usage = {
             "prompt_tokens": prompt,
             "completion_tokens": output,
@@ -243,14 +248,31 @@ def _handler_for(teacher):
     return Handler
 
 
-def recorded_answers(path, column):
-    with open(path, newline="", encoding="utf-8") as file:  # noqa: PTH123
-        return {row["text"].strip(): row[column] for row in csv.DictReader(file) if row[column]}
+def tokens_by(model):
+    """Counts as a real model's tokenizer does."""
+    from tokenizers import Tokenizer
+
+    tokenizer = Tokenizer.from_pretrained(model)
+    return lambda text: len(tokenizer.encode(text, add_special_tokens=False))
 
 
-if __name__ == "__main__":
-    with TeacherServer(recorded_answers(*sys.argv[1:3]), *sys.argv[3:4]) as server:
+def main():
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("answers", type=Path)
+    parser.add_argument("column")
+    parser.add_argument("--manner", choices=MANNERS, default="vllm")
+    parser.add_argument("--tokenizer", help="a model on the Hub")
+    asked = parser.parse_args()
+    with asked.answers.open(newline="", encoding="utf-8") as file:
+        labels = {row["text"].strip(): row[asked.column] for row in csv.DictReader(file) if row[asked.column]}
+    count_tokens = tokens_by(asked.tokenizer) if asked.tokenizer else word_pieces
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    with TeacherServer(labels, asked.manner, count_tokens=count_tokens) as server:
         print(f"--teacher stand-in --teacher-url {server.url} --teacher-price 1,4", flush=True)
         with suppress(KeyboardInterrupt):
             threading.Event().wait()
-        print(f"It has billed ${server.bill} for {server.billed.total()} calls.")
+        print(json.dumps({"bill_usd": float(server.bill), "calls": server.billed.total()}))
+
+
+if __name__ == "__main__":
+    main()
