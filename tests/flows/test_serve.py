@@ -161,8 +161,11 @@ def test_with_room_for_five_deployments_reap_comes_first_and_the_user_chooses_th
         facts, said = serve()
         rungs = [f"train-rung/{rung}" for rung in ("full-ft", "classical-floor", "frozen-probe")]
         assert facts["deployments"] == ["reap/default", rungs[0], "ladder/default", *rungs[1:]]
-        assert facts["did_not_fit"] == ["train-rung/lora", "reconcile/default", "smoke/default", "sweep/default"]
-        assert "no room for train-rung/lora, reconcile/default, smoke/default and sweep/default" in said
+        assert facts["did_not_fit"] == [
+            "train-rung/lora",
+            *(f"{flow}/default" for flow in ("reconcile", "smoke", "sweep", "label")),
+        ]
+        assert "no room for train-rung/lora, reconcile/default, smoke/default, sweep/default and label/default" in said
 
         facts, said = serve("--deployments", "lora,ladder")
         assert facts["deployments"] == ["reap/default", "train-rung/lora", "ladder/default"]
