@@ -14,7 +14,7 @@ import numpy as np
 from rungway.data.columns import find_inputs, find_labels, has_labels, header_names
 from rungway.data.errors import DataError, some
 from rungway.data.files import open_table
-from rungway.data.keys import row_key, text_key
+from rungway.data.keys import text_key
 from rungway.data.labels import label_notes, spelling_key
 from rungway.data.near_copies import Numbers, families_of
 from rungway.data.reading import open_source
@@ -96,7 +96,7 @@ class Dataset:
             return {}
         answers = self.overlay.teachers_answers
         scoring = ((place, row) for place, row in enumerate(self.rows) if not (row.only_trains or row.teacher))
-        asked = ((place, answers.get(row_key(row.text, row.pair))) for place, row in scoring)
+        asked = ((place, answers.get(row.key)) for place, row in scoring)
         return {place: answer.label for place, answer in asked if answer and answer.source == self.teacher.name}
 
     def at_random(self, rows: Iterable[int]) -> list[int]:

@@ -19,6 +19,7 @@ from rungway.data.columns import (
 from rungway.data.errors import DataError, Problems, some
 from rungway.data.flags import flag_columns
 from rungway.data.formats.prodigy import AnswerFilter
+from rungway.data.keys import row_key
 from rungway.data.label_sets import read_label_sets, resolve_label_sets
 from rungway.data.labels import label_name
 from rungway.data.limits import check_rows
@@ -47,6 +48,10 @@ class Row(NamedTuple):
     @property
     def labels(self) -> tuple[str, ...]:
         return (self.label,) if isinstance(self.label, str) else self.label
+
+    @property
+    def key(self) -> str:
+        return row_key(self.text, self.pair)
 
     @property
     def input(self) -> str | tuple[str, str]:

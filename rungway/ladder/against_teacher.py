@@ -65,7 +65,11 @@ def _predictions_of_the_teacher(ours: Predictions, teachers_labels: dict[int, An
             answer if answer in task.labels else wrong for answer, wrong in zip(answers, wrong_answers, strict=True)
         ]
     else:
-        answers = [[label for label in answer or () if label in task.labels] for answer in answers]
+        wrong_sets = ([] if truth else task.labels[:1] for truth in truths)
+        answers = [
+            wrong if answer is None else [label for label in answer if label in task.labels]
+            for answer, wrong in zip(answers, wrong_sets, strict=True)
+        ]
     predicted = task.encode(answers)
     probabilities = None if ours.probabilities is None else task.indicators(predicted).astype(np.float32)
     return replace(ours, predicted=predicted, probabilities=probabilities)

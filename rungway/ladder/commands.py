@@ -2,6 +2,7 @@
 
 import shlex
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Protocol
@@ -9,6 +10,7 @@ from typing import Any, Protocol
 from rungway.data.settings import DataSettings
 from rungway.data.sheets.layout import USUAL_ROWS
 from rungway.data.sheets.reading import next_sheet
+from rungway.errors import ConfigError
 from rungway.files import FRAME_FILE
 from rungway.jobs.run import Run
 from rungway.ladder.record import training_of
@@ -71,7 +73,9 @@ class RunCommands:
         return self._in_python(settings) if self._is_of_a_frame else self._command("run", settings)
 
     def pick_rows(self) -> str | None:
-        for_a_person = ["--teacher", ""] if load_config(self.run.project).teacher.model else []
+        for_a_person = []
+        with suppress(ConfigError):  # a file that was broken during the run must not cost it its verdict
+            for_a_person = ["--teacher", ""] if load_config(self.run.project).teacher.model else []
         return self._for_the_next_sheet("label", _is_a_flag_of_label, *for_a_person, "--rows", str(USUAL_ROWS))
 
     def more_labels(self) -> str | None:

@@ -15,14 +15,14 @@ from rungway.ledger.books import Books
 
 def end_orphans(controller: Controller, run: Run) -> tuple[list[Finding], str | None]:
     """Ends the leases that have no controller. A machine that has the only copy of its results is left up."""
-    had_machine = any(lease.is_open for lease in run.leases())
+    was_open = any(lease.is_open for lease in run.leases())
     with holding_signals() as controller.cancelled:
         findings, ledger_problem = reap_and_book(
             controller, now=True, careful=True, only=lambda lease: lease.run_id == run.run_id
         )
     findings = [finding for finding in findings if finding.run_id == run.run_id]
     score_reaped(controller.books, findings)
-    if had_machine and (run.leases()[-1].outcome == "cancelled" or run.leases()[-1].calls):
+    if was_open and (run.leases()[-1].outcome == "cancelled" or run.leases()[-1].calls):
         note_ending(run, CANCELLED)
     if any(finding.action == "closed" for finding in findings):
         with suppress(ConfigError), run.locked("controller", wait_s=0):  # its folder may be gone

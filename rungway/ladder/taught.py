@@ -6,7 +6,6 @@ from decimal import Decimal
 from typing import TYPE_CHECKING
 
 from rungway.data.dataset import load_dataset
-from rungway.data.keys import row_key
 from rungway.data.rows import Row
 from rungway.data.splits import ENOUGH_RANDOM_ROWS, make_splits
 from rungway.errors import ConfigError
@@ -48,6 +47,7 @@ class FutureRung(Demand):
 
 class TaughtLadder(LabelWork):
     flow = "ladder"
+    trains = True
     page_when_done = False
     slow_imports = (*LabelWork.slow_imports, *LadderWork.slow_imports)
 
@@ -61,7 +61,7 @@ class TaughtLadder(LabelWork):
         return "Nothing is trained yet."
 
     def closing_words(self, results: Results) -> list[str]:
-        return list(self.remarks(results))
+        return self.remarks()
 
     def check_rule(self) -> None:
         """Refuses before anything is bought what would be refused afterwards."""
@@ -82,7 +82,7 @@ class TaughtLadder(LabelWork):
 
     def as_ladder(self) -> LadderWork:
         run = self.run
-        for remark in self.remarks(self.results()):
+        for remark in self.remarks():
             warn(remark)
         run.config = run.config.model_copy(update={"data": with_the_runs_sheet(run)})
         ladder = LadderWork.draft(run)
@@ -105,9 +105,9 @@ class TaughtLadder(LabelWork):
         return self._unasked_among(pool.dataset.test or at_random[: round(count) or None])
 
     def _random_rows_of_people(self) -> list[Row]:
-        shown = {row_key(row.text, row.pair) for row in self.pool.examples.rows} if self.pool.unasked() else set()
+        shown = {row.key for row in self.pool.examples.rows} if self.pool.unasked() else set()
         rows = (row for row in self.pool.dataset.train if not (row.only_trains or row.teacher))
-        return [row for row in rows if row_key(row.text, row.pair) not in shown]
+        return [row for row in rows if row.key not in shown]
 
     def _unasked_among(self, rows: Sequence[Row]) -> list[Row]:
         """They are in the order of their keys, so that a cap leaves a random part."""
@@ -115,21 +115,17 @@ class TaughtLadder(LabelWork):
         return [by_key[key] for key in sorted(by_key) if key not in self.pool.store.answers]
 
     def _spend(self, purchase: "Purchase", controller: Controller) -> None:
-        budget, test_rows = self.run.config.budget, self._other_rows()
-        allowance = self._allowance(controller)
-        in_all = total(self.run.charges(), target=TEACHER) + allowance
+        allowance, test_rows = self._allowance(controller), self._other_rows()
         for_the_test = TO_SPARE * len(test_rows) * self.pool.usd_a_row(test_rows)
-        purchase.spend_at_most(in_all - min(for_the_test, MOST_FOR_THE_TEST_ROWS * allowance), budget)
+        purchase.tab.share_usd = allowance - min(for_the_test, MOST_FOR_THE_TEST_ROWS * allowance)
         purchase.label_the_pool()
-        stopped_by = purchase.stopped_by
-        if test_rows and len(self.pool.unasked()) < max(len(self.pool.rows), 1):
-            purchase.spend_at_most(in_all, budget)
+        if test_rows and not self.pool.has_no_answers:
+            purchase.tab.share_usd = allowance
             self._ask_about_the_test_rows(purchase)
-            purchase.stopped_by = stopped_by
 
     def _ask_about_the_test_rows(self, purchase: "Purchase") -> None:
         """No model learns from these answers, so any row that is not a test row may be an example."""
-        from rungway.teacher.examples import apart_from
+        from rungway.teacher.examples import apart_from, own_held_out_rows
 
         purchase.write_the_runs_sheet()
         data = with_the_runs_sheet(self.run)
@@ -142,7 +138,7 @@ class TaughtLadder(LabelWork):
         if splits[0].is_whole and not dataset.test:  # the shipped model is then cross-validated on every random row
             places.update(dataset.at_random(splits[0].train))
         tested = [dataset.rows[row] for row in sorted(places)]
-        examples = apart_from([row for row in dataset.train if not row.teacher], tested)
+        examples = apart_from([row for row in dataset.train if not row.teacher], [*tested, *own_held_out_rows(dataset)])
         rows = self._unasked_among(tested)
         purchase.buy(rows, [""] * len(rows), self.pool.examples_among(examples), expected_rows=len(rows))
 

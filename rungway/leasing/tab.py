@@ -32,11 +32,13 @@ class Tab:
     """It has no lease until its first reservation. One thread uses it."""
 
     def __init__(self, controller: Controller, budget: BudgetSettings, run_id: str, target: str, calls: Calls) -> None:
-        self.budget = budget
+        self.share_usd: Decimal | None = None
+        """The most that it may spend, where the run needs the rest of its cap for something else."""
         self.settled_usd = NOTHING
         self.settled_calls = 0
         self._controller = controller
         self._books = controller.books
+        self._budget = budget
         self._run_id = run_id
         self._target = target
         self._calls = calls
@@ -56,7 +58,7 @@ class Tab:
         That may be none while earlier calls are unsettled, since those will cost less than their bounds. Otherwise it
         waits for money that other leases hold, or raises BudgetError.
         """
-        return wait_for_room(self._controller, self.budget, lambda: self._try_to_reserve(bounds))
+        return wait_for_room(self._controller, self._budget, lambda: self._try_to_reserve(bounds))
 
     def settle(self, bound: Decimal, cost: Decimal) -> None:
         """Only a cost over its bound is written at once, since the record covers any other."""
@@ -90,7 +92,7 @@ class Tab:
             tightest = min(limits, key=lambda limit: limit.room)
             count = len(bounds)
             if is_paid:
-                accept_terms(self._books, balance, self.budget)
+                accept_terms(self._books, balance, self._budget)
                 sums = accumulate(bounds, initial=sum(self._bounds, NOTHING))
                 count = sum(rounded_up(held) <= tightest.room for held in list(sums)[1:])
             if count or (self._lease and not self._bounds):  # a tab that is about to wait gives back what it holds
@@ -105,7 +107,7 @@ class Tab:
         raise NoRoomForCallError(str(refusal), refusal.run_cap_advice)
 
     def _balance(self) -> Balance:
-        return read_balance(self._books, self.budget, self._controller.clock.now())
+        return read_balance(self._books, self._budget, self._controller.clock.now())
 
     def _limits(self, balance: Balance) -> list[Limit]:
         """Our own lease counts at what is settled by now, and holds nothing."""
@@ -117,7 +119,14 @@ class Tab:
             charge._replace(usd=rounded_up(self.settled_usd)) if charge.lease == name else charge
             for charge in balance.charges
         ]
-        return limits_for(replace(balance, charges=charges, unsettled=others), self._run_id, self._target)
+        limits = limits_for(replace(balance, charges=charges, unsettled=others), self._run_id, self._target)
+        if self.share_usd is not None:
+            run_cap = next(limit for limit in limits if limit.is_run_cap)
+            name = f"the {self._target}'s share of the cap"
+            limits.append(
+                replace(run_cap, name=name, cap=self.share_usd, spent=rounded_up(self.settled_usd), holders={})
+            )
+        return limits
 
     def _figures(self, new_bounds: Sequence[Decimal] = ()) -> dict[str, object]:
         bounds = [*self._bounds, *new_bounds]

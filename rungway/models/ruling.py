@@ -91,7 +91,7 @@ class Ruling:
             "rule": facts,
             "has_cutoffs": bool(decider.cutoffs),
             "is_cross_validated": self.rows.is_cross_validated,
-            "model_labels": self._model_labels(rows),
+            "model_labels": self._model_labels(),
             "offered": list(self._offered(corpus.positive if rule.positive is None else rule.positive)),
             "curves": curves(decider, test, corpus.positive),
             "test": corpus.task.score(corpus.targets[rows], predicted, probabilities, corpus.positive),
@@ -120,16 +120,20 @@ class Ruling:
         fairly[:, with_cutoffs] = decided[:, with_cutoffs]
         return fairly
 
-    def _model_labels(self, scored: Indices) -> ModelLabels | None:
+    def _model_labels(self) -> ModelLabels | None:
         dataset = self.rows.dataset
         if dataset.teacher is None or not dataset.teacher.rows:
             return None
         return {
             "teacher": dataset.teacher.name,
             "rows": dataset.teacher.rows,
-            "scores_are_agreement": any(dataset.rows[row].teacher for row in scored),
+            "scores_are_agreement": self._is_scored_by_a_teacher,
             "are_held_out": self._is_held_out_by_a_teacher,
         }
+
+    @cached_property
+    def _is_scored_by_a_teacher(self) -> bool:
+        return any(self.rows.dataset.rows[row].teacher for row in self.scored_rows[0])
 
     @cached_property
     def _is_held_out_by_a_teacher(self) -> bool:
@@ -159,7 +163,7 @@ class Ruling:
         measured = rule.model_dump() | outcomes(decider, test)
         shortfall = fitted.shortfall
         text = sentence(decider, measured["metrics"])
-        if any(self.rows.dataset.rows[row].teacher for row in self.scored_rows[0]):
+        if self._is_scored_by_a_teacher:
             text += ", going by the teacher's labels"
         if self._is_held_out_by_a_teacher and (rule.min_precision or rule.max_fpr):
             shortfall = ON_MODEL_LABELS

@@ -1,10 +1,10 @@
 """The `teacher:` section of the configuration."""
 
 from decimal import Decimal, InvalidOperation
-from typing import Annotated, Any
+from typing import Annotated, Any, Self
 from urllib.parse import urlsplit
 
-from pydantic import ConfigDict, Field, field_validator
+from pydantic import ConfigDict, Field, field_validator, model_validator
 
 from rungway.data.settings import OptionalText
 from rungway.settings.about import TEACHER_FORMS, About
@@ -84,15 +84,20 @@ class TeacherSettings(Section):
             raise ValueError("should be two amounts with a comma between them, as in 0.10,0.40, or 0,0 if it is free")
         return ",".join(f"{amount:f}" for amount in amounts)
 
+    @model_validator(mode="after")
+    def _a_key_has_its_host(self) -> Self:
+        if self.key_block and not self.url:
+            raise ValueError("key_block needs the url that its key is for, as in https://api.openai.com/v1")
+        return self
+
 
 def laid_over(below: dict[str, Any], above: dict[str, Any]) -> dict[str, Any]:
     """A price is for one model at one host, and a key for one host. So neither passes on to another."""
     changed = {name for name in ("model", "url") if name in above and above[name] != below.get(name)}
+    is_for_the_whole_host = below.get("url") and not below.get("model")
     outdated = set()
-    if changed and below.get("model"):
-        outdated.add("price")
-    if "url" in changed or ("model" in changed and below.get("model") and not below.get("url")):
-        outdated.add("key_block")
-    if "url" in changed and below.get("url"):
-        outdated.add("price")
+    if "url" in changed:
+        outdated = {"price", "key_block"}
+    elif "model" in changed and not is_for_the_whole_host:
+        outdated = {"price"}
     return {name: value for name, value in below.items() if name not in outdated} | above

@@ -20,6 +20,7 @@ LOOK_EVERY_S = 1
 VERSION = 1
 TABLES = f"""
     CREATE TABLE IF NOT EXISTS answers (row_key TEXT PRIMARY KEY, answer TEXT NOT NULL);
+    CREATE TABLE IF NOT EXISTS refused (row_key TEXT PRIMARY KEY);
     CREATE TABLE IF NOT EXISTS sheets (sha256 TEXT PRIMARY KEY);
     PRAGMA user_version = {VERSION};
 """
@@ -44,6 +45,8 @@ class AnswerStore:
     def __init__(self, books: Books, identity: str, reasoning_tokens: int) -> None:
         self.path = books.home.path / "answers" / f"{identity}.sqlite"
         self.answers: dict[str, Bought] = {}
+        self.refused: set[str] = set()
+        """The host has refused these texts before. That was free, so they are still asked about."""
         self._books = books
         self._identity = identity
         self._reasoning_tokens = reasoning_tokens
@@ -72,6 +75,7 @@ class AnswerStore:
         if not self.path.exists():
             return
         with self._connected() as connection:
+            self.refused.update(key for (key,) in connection.execute("SELECT row_key FROM refused"))
             for key, text in connection.execute("SELECT row_key, answer FROM answers"):
                 stored = json.loads(text)
                 label = stored["label"]
@@ -84,6 +88,22 @@ class AnswerStore:
         self.answers[key] = bought
         with self._connected() as connection:
             connection.execute("INSERT OR REPLACE INTO answers VALUES (?, ?)", (key, json.dumps(asdict(bought))))
+
+    def note_refusal(self, key: str) -> None:
+        self.refused.add(key)
+        with self._connected() as connection:
+            connection.execute("INSERT OR IGNORE INTO refused VALUES (?)", (key,))
+
+    @property
+    def has_a_label(self) -> bool:
+        return any(bought.label is not None for bought in self.answers.values())
+
+    def forget_if_it_never_worked(self) -> None:
+        """Answers that are all no label show a fault of the host's, so its rows are asked again once that is fixed."""
+        if not self.has_a_label:
+            self.answers.clear()
+            with self._connected() as connection:
+                connection.execute("DELETE FROM answers")
 
     @property
     def booked_over_guessed(self) -> float | None:

@@ -1,4 +1,4 @@
-"""Asks a teacher about rows: reserve, send, store the answer, settle."""
+"""Asks a teacher about rows: reserve, send, settle, and store the answer."""
 
 from collections import Counter, deque
 from collections.abc import Callable, Iterable, Iterator
@@ -23,7 +23,7 @@ from rungway.teacher.hosts import Host
 from rungway.teacher.line import Body, Line
 from rungway.teacher.pace import Pace
 from rungway.teacher.prices import Price
-from rungway.teacher.prompt import Message, without_thoughts
+from rungway.teacher.prompt import Label, Message, without_thoughts
 from rungway.teacher.replies import Answered, BadAccount, BadRequest, Busy, Reply, Unclear
 from rungway.teacher.request_form import RequestForm, most_input_tokens
 
@@ -38,6 +38,10 @@ MOST_IN_VAIN = 25
 MOST_REFUSED_AT_FIRST = 3
 OVER_THE_LIMIT_BY = 16
 """A host may count a few tokens of its own beside the limit on the output."""
+
+
+class NoLabelsError(JobError):
+    pass
 
 
 @dataclass(frozen=True)
@@ -87,7 +91,8 @@ class Buyer:
         self._reserved: deque[Call] = deque()
         self._sent: dict[int, Call] = {}
         self._unclear_tries: Counter[str] = Counter()
-        self._in_vain = 0
+        self._refused_in_a_row: list[Ask] = []
+        self._unlabelled_in_a_row = 0
 
     @contextmanager
     def open(self) -> Iterator[None]:
@@ -98,6 +103,8 @@ class Buyer:
                 yield
                 outcome = "completed"
             except Exception as error:
+                if isinstance(error, NoLabelsError):
+                    self._store.forget_if_it_never_worked()
                 if is_explained(error) and not isinstance(error, Cancelled):
                     outcome = "failed"
                 raise
@@ -199,20 +206,28 @@ class Buyer:
             self.given_up[call.ask.key] = reply.message
 
     def _take_bad_request(self, call: Call, reply: BadRequest) -> None:
-        is_first = not self._pace.has_been_answered
+        key = call.ask.key
         if self._form.leave_out_what_is_named(reply.message, call.body):
             self._ask_again_in_the_new_form(call.ask)
             return
-        self.given_up[call.ask.key] = reply.message
-        self._in_vain += 1
-        if self._in_vain < (MOST_REFUSED_AT_FIRST if is_first else MOST_IN_VAIN):
+        self.given_up[key] = reply.message
+        if key in self._store.refused:  # this says nothing new of the host
             return
-        if not (is_first and self._form.leave_out_all_that_is_optional()):
+        self._store.note_refusal(key)
+        self._refused_in_a_row.append(call.ask)
+        has_never_answered = not self._pace.has_been_answered
+        if has_never_answered and len(self._refused_in_a_row) >= MOST_REFUSED_AT_FIRST:
+            self._try_without_optional_fields()
+        if len(self._refused_in_a_row) >= MOST_IN_VAIN:
             raise JobError(f"{self._host.name} refuses text after text ({reply.message}).")
-        # It was not the texts, then, but some field that the host does not name.
-        self.given_up.clear()
-        self._in_vain = 0
-        self._ask_again_in_the_new_form(call.ask)
+
+    def _try_without_optional_fields(self) -> None:
+        """The fault may be in some field that the host does not name, and not in the texts."""
+        if self._form.leave_out_all_that_is_optional():
+            while self._refused_in_a_row:
+                ask = self._refused_in_a_row.pop()
+                del self.given_up[ask.key]
+                self._ask_again_in_the_new_form(ask)
 
     def _ask_again_in_the_new_form(self, ask: Ask) -> None:
         self._release_the_unsent()
@@ -221,24 +236,29 @@ class Buyer:
     def _take_answer(self, call: Call, reply: Answered) -> None:
         cost = self._price.cost(reply.usage) if reply.usage else call.bound
         self._tab.settle(call.bound, cost)
-        self._pace.note_answer()
         self.unclear_calls += reply.usage is None
-        was_still_reasoning = reply.reached_the_limit and not without_thoughts(reply.content)
-        if was_still_reasoning and call.output_limit < self._form.reasoning_tokens:
+        self._pace.note_answer()
+        self._form.note_answer(call.body)
+        self._refused_in_a_row.clear()
+        label = self._form.prompt.label_in(reply.content)
+        ran_out = label is None and reply.reached_the_limit and self._may_have_been_reasoning(reply)
+        if ran_out and call.output_limit < self._form.reasoning_tokens:
             self._make_room_for_reasoning()
             self._ask_again_in_the_new_form(call.ask)
         else:
-            self._keep(call, reply, cost, was_still_reasoning)
-        if not self._price.is_free:
-            self._check_the_bound(call, reply, cost)
-        if self._in_vain >= MOST_IN_VAIN:
-            cause = "runs out of teacher.max_output_tokens" if was_still_reasoning else "names none of the classes"
-            raise JobError(f"{self._form.model} gave no label for {MOST_IN_VAIN} texts in a row. It {cause}.")
+            self._keep(call, reply, label, cost, ran_out)
+            self._unlabelled_in_a_row = self._unlabelled_in_a_row + 1 if label is None else 0
+        self._check_the_bound(call, reply, cost)
+        if self._unlabelled_in_a_row >= MOST_IN_VAIN:
+            cause = "runs out of teacher.max_output_tokens" if ran_out else "names none of the classes"
+            raise NoLabelsError(f"{self._form.model} gave no label for {MOST_IN_VAIN} texts in a row. It {cause}.")
 
-    def _keep(self, call: Call, reply: Answered, cost: Decimal, was_still_reasoning: bool) -> None:
+    def _may_have_been_reasoning(self, reply: Answered) -> bool:
+        """Reasoning without tags looks like any other rambling, which needs no room once labels have come."""
+        return not without_thoughts(reply.content) or not self._store.has_a_label
+
+    def _keep(self, call: Call, reply: Answered, label: Label | None, cost: Decimal, ran_out: bool) -> None:
         ask = call.ask
-        label = self._form.prompt.label_in(reply.content)
-        self._in_vain = self._in_vain + 1 if label is None else 0
         guess = self._price.cost(self._form.guess(ask.messages))
         bought = Bought(
             label=label,
@@ -247,7 +267,7 @@ class Buyer:
             usd=float(cost if reply.usage else guess),
             booked_usd=float(cost),
             guessed_usd=float(guess),
-            ran_out_at=call.output_limit if was_still_reasoning else None,
+            ran_out_at=call.output_limit if ran_out else None,
         )
         self._store.add(ask.key, bought)
 
@@ -255,12 +275,12 @@ class Buyer:
         if not self._form.is_for_reasoning:
             self._form.is_for_reasoning = True
             self._controller.warn(
-                f"{self._form.model} reasons before it answers, so it gets up to {self._form.output_limit:,} tokens "
-                "for each text. That may cost far more than was planned, though never more than the cap."
+                f"{self._form.model} seems to reason before it answers, so it gets up to {self._form.output_limit:,} "
+                "tokens for each text. That may cost far more than was planned, though never more than the cap."
             )
 
     def _check_the_bound(self, call: Call, reply: Answered, cost: Decimal) -> None:
-        if reply.usage and reply.usage.output > call.output_limit + OVER_THE_LIMIT_BY:
+        if call.bound and reply.usage and reply.usage.output > call.output_limit + OVER_THE_LIMIT_BY:
             cause = f"ignores the limit on output: it wrote {reply.usage.output:,} tokens of {call.output_limit:,}"
             advice = "Use another host or model"
         elif cost > call.bound:

@@ -7,9 +7,8 @@ from functools import cached_property
 import numpy as np
 
 from rungway.data.dataset import Dataset
-from rungway.data.keys import row_key
 from rungway.data.rows import Row
-from rungway.data.sheets.draw import are_related, families_by_text
+from rungway.data.sheets.draw import are_related
 from rungway.data.sheets.teachers import ENOUGH_FROM_PEOPLE
 from rungway.models.labelling.likeness import Embed
 from rungway.trainer.probing import features_from
@@ -21,28 +20,31 @@ ROWS_AT_A_TIME = 500
 
 
 def examples_for_the_pool(dataset: Dataset, *, must_promise: bool) -> list[Row]:
-    """A row that a teacher has seen can never score, so half of the random rows are kept from it.
+    """A row that a teacher has seen can never score, so some of the random rows are kept from it.
 
-    None need be if the user has other rows to score on, or if too few would be left to score anyway.
+    Those are the ones that it has been tested on, and the half that their keys choose, which stays as rows are added.
+    No half is kept if the user has other rows to score on, or if it would be too small to score anyway.
     """
     by_people = [row for row in dataset.train if not row.teacher]
-    picked = [row for row in by_people if row.only_trains]
-    at_random = sorted({row for row in by_people if not row.only_trains}, key=_key_of)
+    at_random = [row for row in by_people if not row.only_trains]
+    tested_on = [row for row in at_random if row.key in dataset.overlay.teachers_answers]
+    half = [row for row in at_random if int(row.key[-1], 16) % 2]
     has_own_rows = dataset.test and (dataset.validation or not must_promise)
-    kept_back = []
-    if not has_own_rows and len(at_random) >= 2 * ENOUGH_FROM_PEOPLE:
-        families = families_by_text(at_random)
-        every_second = np.unique(families)[::2]
-        kept_back = [row for row, is_kept in zip(at_random, np.isin(families, every_second), strict=True) if is_kept]
-    unknown_held_out = [*dataset.unknown.get("test", []), *dataset.unknown.get("validation", [])]
-    return apart_from([*picked, *at_random], [*kept_back, *dataset.test, *dataset.validation, *unknown_held_out])
+    if has_own_rows or len({row.key for row in half}) < ENOUGH_FROM_PEOPLE:
+        half = []
+    return apart_from(by_people, [*tested_on, *half, *own_held_out_rows(dataset)])
+
+
+def own_held_out_rows(dataset: Dataset) -> list[Row]:
+    unknown = dataset.unknown
+    return [*dataset.test, *dataset.validation, *unknown.get("test", []), *unknown.get("validation", [])]
 
 
 def apart_from(rows: Sequence[Row], held_out: Sequence[Row]) -> list[Row]:
     """Gives one row for each text, unless a held-out row is that text, a near copy, or in the same group."""
     groups = {row.group for row in held_out} - {None}
     pairs = zip(rows, are_related(rows, held_out), strict=True)
-    by_key = {_key_of(row): row for row, is_related in pairs if not is_related and row.group not in groups}
+    by_key = {row.key: row for row, is_related in pairs if not is_related and row.group not in groups}
     return [by_key[key] for key in sorted(by_key)[:MOST_EXAMPLES]]
 
 
@@ -75,7 +77,3 @@ class Examples:
         features = features_from(self._embed([row.input for row in rows]), rows[0].pair is not None)
         vectors: Matrix = unit_rows(features)
         return vectors
-
-
-def _key_of(row: Row) -> str:
-    return row_key(row.text, row.pair)

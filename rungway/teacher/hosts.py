@@ -61,7 +61,7 @@ class Host:
         """Gives None for a host that may need none."""
         key = (load_secret(block) if block else os.environ.get(self.key_variable, "")).strip()
         if not key and self.origin in USUAL_VARIABLES:
-            raise AccountError(f"{self.name} needs a key. Set {self.key_variable}, or name a teacher.key_block.")
+            raise AccountError(f"{self.name} needs a key. Set {self.key_variable}.")
         if not re.fullmatch("[!-~]*", key):
             where = f"the Secret block {block!r}" if block else self.key_variable
             raise AccountError(f"The key in {where} has a space, or a character that no key has. Copy it again.")

@@ -2,14 +2,15 @@
 
 import queue
 import threading
+import time
 from typing import Any, Protocol
 
 from rungway.teacher.hosts import Host
+from rungway.teacher.prompt import texts_in
 from rungway.teacher.replies import Reply, Unclear, Unreachable, reply_of
 
 CONNECT_LIMIT_S = 15
 PLAIN_HEADERS = ("host", "accept", "accept-encoding", "connection", "content-length", "content-type", "user-agent")
-MASK = "***"
 
 Body = dict[str, Any]
 
@@ -28,6 +29,8 @@ class ChatLine:
 
         self._host = host
         self._key = key
+        self._timeout_s = timeout_s
+        self._deadlines: dict[int, float] = {}
         self._replies: queue.Queue[tuple[int, Reply]] = queue.Queue()
         # A redirect would take the texts to a host that the user has not named. So would a proxy, from this machine.
         http_client = openai.DefaultHttpxClient(
@@ -43,13 +46,20 @@ class ChatLine:
 
     def send(self, number: int, body: Body) -> None:
         """Its thread is a daemon, so that a call which hangs cannot keep a cancelled command alive."""
-        threading.Thread(target=lambda: self._replies.put((number, self._call(body))), daemon=True).start()
+        self._deadlines[number] = time.monotonic() + self._timeout_s + CONNECT_LIMIT_S
+        threading.Thread(target=lambda: self._replies.put((number, self._reply_to(body))), daemon=True).start()
 
     def receive(self, wait_s: float) -> tuple[int, Reply] | None:
+        """The client's own time-out is for each read, which a host that sends blanks while it works never meets."""
         try:
-            return self._replies.get(timeout=wait_s)
+            number, reply = self._replies.get(timeout=wait_s)
         except queue.Empty:
-            return None
+            overdue = [number for number, deadline in self._deadlines.items() if deadline < time.monotonic()]
+            if not overdue:
+                return None
+            number, reply = overdue[0], Unclear("it did not finish its reply in time")
+        was_given_up = self._deadlines.pop(number, None) is None
+        return None if was_given_up else (number, reply)
 
     def _set_headers(self, request: Any) -> None:
         """The client adds headers from OPENAI_ORG_ID, OPENAI_CUSTOM_HEADERS and the like, whatever the host is."""
@@ -59,26 +69,26 @@ class ChatLine:
         if self._key:
             request.headers["authorization"] = f"Bearer {self._key}"
 
-    def _call(self, body: Body) -> Reply:
+    def _reply_to(self, body: Body) -> Reply:
+        """It never raises, since the buyer waits for a reply to each call."""
+        import httpx2
+
+        try:
+            response = self._post(body)
+            private = [self._key or "", *texts_in(body["messages"])]
+            return reply_of(response.status_code, dict(response.headers), response.text, private)
+        except Exception as error:
+            cause = error.__cause__ or error
+            if isinstance(cause, httpx2.ConnectError | httpx2.ConnectTimeout | httpx2.ProxyError):
+                return Unreachable(f"{type(cause).__name__}: {cause}".rstrip(".: "))
+            return Unclear(type(cause).__name__)
+
+    def _post(self, body: Body) -> Any:
+        """The reply is taken as it comes, since many hosts' replies do not fit the client's own types."""
         import httpx2
         import openai
 
         try:
-            # The reply is taken as it comes, since many hosts' replies do not fit the client's own types.
-            response = self._client.post("/chat/completions", body=body, cast_to=httpx2.Response)
+            return self._client.post("/chat/completions", body=body, cast_to=httpx2.Response)
         except openai.APIStatusError as error:
-            return self._reply_of(error.response, self._masked(error.response.text))
-        except Exception as error:
-            cause = error.__cause__ or error
-            message = self._masked(f"{type(cause).__name__}: {cause}").rstrip(".: ")
-            was_never_sent = isinstance(cause, httpx2.ConnectError | httpx2.ConnectTimeout | httpx2.ProxyError)
-            return Unreachable(message) if was_never_sent else Unclear(message)
-        reply = self._reply_of(response, response.text)
-        return self._reply_of(response, self._masked(response.text)) if isinstance(reply, Unclear) else reply
-
-    def _reply_of(self, response: Any, text: str) -> Reply:
-        return reply_of(response.status_code, dict(response.headers), text)
-
-    def _masked(self, text: str) -> str:
-        """A host may quote the key that it refuses."""
-        return text.replace(self._key, MASK) if self._key else text
+            return error.response

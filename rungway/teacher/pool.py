@@ -8,7 +8,6 @@ from functools import cached_property, partial
 import numpy as np
 
 from rungway.data.dataset import Dataset, load_dataset
-from rungway.data.keys import row_key
 from rungway.data.rows import Row
 from rungway.data.settings import DataSettings
 from rungway.data.sheets.classes import Classes
@@ -55,11 +54,16 @@ class TeachersPool:
     def not_in_the_sheets(self, rows: Sequence[Row]) -> dict[str, Row]:
         """Leaves out the rows for which the user's sheets have this teacher's answer, even if that is no label."""
         answers = self.dataset.overlay.teachers_answers
-        by_key = {row_key(row.text, row.pair): row for row in rows}
+        by_key = {row.key: row for row in rows}
         return {key: row for key, row in by_key.items() if key not in answers or answers[key].source != self.model}
 
     def unasked(self) -> list[Row]:
         return [row for key, row in self.rows.items() if key not in self.store.answers]
+
+    @property
+    def has_no_answers(self) -> bool:
+        """Whether there are rows to label, and not one has an answer."""
+        return bool(self.rows) and self.rows.keys().isdisjoint(self.store.answers)
 
     def still_wanted(self) -> int:
         unasked = len(self.unasked())
@@ -86,8 +90,8 @@ class TeachersPool:
 
     def asks(self, rows: Sequence[Row], reasons: Sequence[str], examples: Examples) -> Iterator[Ask]:
         for row, reason, shown in zip(rows, reasons, examples.most_like(rows), strict=True):
-            keys = [row_key(example.text, example.pair) for example in shown]
-            yield Ask(row_key(row.text, row.pair), self.prompt.messages(row, shown), keys, reason)
+            keys = [example.key for example in shown]
+            yield Ask(row.key, self.prompt.messages(row, shown), keys, reason)
 
     def usd_a_row(self, rows: Sequence[Row]) -> Decimal:
         """Guesses from the rows' own lengths, and corrects that by what this teacher's earlier answers have cost."""

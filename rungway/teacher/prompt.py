@@ -27,7 +27,8 @@ SHORT_LIST = 200
 LONGEST_EXAMPLE = 500
 TOKENS_AROUND_AN_ANSWER = 32
 MOST_TOKENS_OF_AN_ANSWER = 500
-THOUGHTS = re.compile(r"<(think|thinking)>.*?(</\1>|\Z)", re.DOTALL)
+THOUGHTS = re.compile(r"\A.*</think(ing)?>|<think(ing)?>.*", re.DOTALL)
+"""A chat template may have written the opening tag, and a limit may have cut off the closing one."""
 AROUND_A_NAME = " \t\n\"'`*.“”‘’"  # noqa: RUF001
 BEFORE_A_NAME = re.compile(r"\bis\b:?|:")
 
@@ -131,6 +132,12 @@ class Prompt:
         names = ", ".join(self.classes)
         choices = f": {names}" if len(names) < SHORT_LIST else ""
         return (ASK_FOR_ANY if self.multi_label else ASK_FOR_ONE).format(choices=choices)
+
+
+def texts_in(messages: Sequence[Message]) -> list[str]:
+    """Gives the lines of the user's own text that were sent."""
+    shown = (message["content"] for message in messages if message["role"] == "user")
+    return [line for content in shown for line in content.splitlines()[1:]]
 
 
 def without_thoughts(content: str) -> str:

@@ -1,12 +1,12 @@
 """Spends a budget on a teacher's labels: every row if the money reaches, and otherwise picked rows, in rounds."""
 
 import math
+import time
 from collections.abc import Sequence
 from dataclasses import replace
-from decimal import Decimal
+from itertools import islice
 
 from rungway.data.dataset import load_dataset
-from rungway.data.keys import row_key
 from rungway.data.rows import Row
 from rungway.data.sheets.layout import RANDOM
 from rungway.events import Progress
@@ -15,7 +15,6 @@ from rungway.leasing.events import Tick
 from rungway.leasing.signals import holding_signals
 from rungway.leasing.tab import NoRoomForCallError, Tab
 from rungway.ledger.leases import Calls
-from rungway.ledger.settings import BudgetSettings
 from rungway.models.labelling.batch import Labelling
 from rungway.settings.teacher import TEACHER
 from rungway.teacher.buyer import Buyer
@@ -42,19 +41,14 @@ class Purchase:
         line = ChatLine(pool.host, pool.host.key(settings.key_block, controller.load_secret), settings.timeout_seconds)
         self.buyer = Buyer(controller, self.tab, pool.store, pool.host, line, pool.form, pool.price, settings.parallel)
         self.stopped_by: NoRoomForCallError | None = None
-        """The cap that ended the latest buying, if one did."""
+        """The cap that left some of the pool unlabelled, if one did."""
         self._controller = controller
-
-    def spend_at_most(self, amount: Decimal, budget: BudgetSettings) -> None:
-        """The amount includes what the run's teacher has cost so far."""
-        caps = budget.rung_caps_usd | {TEACHER: min(amount, budget.rung_caps_usd.get(TEACHER, amount))}
-        self.tab.budget = budget.model_copy(update={"rung_caps_usd": caps})
 
     def label_the_pool(self) -> None:
         pool = self.pool
         round_rows = 0
         while not self.stopped_by:
-            unasked = [row for row in pool.unasked() if row_key(row.text, row.pair) not in self.buyer.given_up]
+            unasked = [row for row in pool.unasked() if row.key not in self.buyer.given_up]
             wanted = min(pool.still_wanted(), len(unasked))
             if not wanted:
                 return
@@ -72,10 +66,12 @@ class Purchase:
                 rows, reasons = self._pick(min(count, wanted))
             if not rows:  # only near copies of labelled rows are left
                 return
-            self.buy(rows, reasons, pool.examples, expected_rows=reachable)
+            self.stopped_by = self.buy(rows, reasons, pool.examples, expected_rows=reachable)
 
-    def buy(self, rows: Sequence[Row], reasons: Sequence[str], examples: Examples, expected_rows: int) -> None:
-        """Stops at a cap without an error. `expected_rows` counts those of later rounds too."""
+    def buy(
+        self, rows: Sequence[Row], reasons: Sequence[str], examples: Examples, expected_rows: int
+    ) -> NoRoomForCallError | None:
+        """Gives the refusal of any cap that stopped it. `expected_rows` counts those of later rounds too."""
         controller, answers = self._controller, self.pool.store.answers
         answered_before, bought_before = len(answers), self.tab.settled_calls
         shown = -1
@@ -87,14 +83,17 @@ class Purchase:
                 shown = bought
                 controller.notify(Tick(lease_usd=self.tab.settled_usd))
                 total = max(bought_before + expected_rows, bought)
-                controller.notify(Progress(phase="labelling", done=bought, total=total))
+                controller.notify(Progress(phase="labelling", done=bought, total=total, time=time.time()))
 
-        self.stopped_by = None
-        with holding_signals() as controller.cancelled:
-            try:
-                self.buyer.buy(self.pool.asks(rows, reasons, examples), show_progress)
-            except NoRoomForCallError as refusal:
-                self.stopped_by = refusal
+        asks = self.pool.asks(rows, reasons, examples)
+        # Finding examples may take minutes, in which no signal should be held and no answer be left waiting.
+        while some_asks := list(islice(asks, LARGEST_ROUND)):
+            with holding_signals() as controller.cancelled:
+                try:
+                    self.buyer.buy(some_asks, show_progress)
+                except NoRoomForCallError as refusal:
+                    return refusal
+        return None
 
     def write_the_runs_sheet(self) -> None:
         sheet = TeachersSheet.of(self.pool, self.buyer.given_up)
@@ -108,9 +107,7 @@ class Purchase:
         dataset = load_dataset(with_the_runs_sheet(pool.run), rows_to_pick=count)
         overlay = dataset.overlay
         askable = {key for key in pool.rows if key not in pool.store.answers and key not in self.buyer.given_up}
-        dataset.overlay = replace(
-            overlay, sample=[row for row in overlay.sample if row_key(row.text, row.pair) in askable]
-        )
+        dataset.overlay = replace(overlay, sample=[row for row in overlay.sample if row.key in askable])
         config = pool.run.config
         labelling = Labelling(dataset, config, pool.linear_rungs, count, pool.data.split_seed, pool.run.books.private())
         place_in_the_draw = {row: place for place, row in enumerate(overlay.sample)}

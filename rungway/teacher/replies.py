@@ -3,14 +3,18 @@
 import json
 import math
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from decimal import Decimal
 from email.utils import parsedate_to_datetime
+from itertools import groupby
 from typing import Any
 
 LONGEST_MESSAGE = 300
+MASK = "***"
+SHORTEST_QUOTATION, LONG_QUOTATION = 6, 24
+"""These are in characters. Shorter texts are words that any complaint may have."""
 OUT_OF_MONEY = re.compile(
     r"insufficient[ _](quota|balance|credit|fund)|(spend(ing)?|hard|api usage)[ _]limit|credit[ _]balance",
     re.IGNORECASE,
@@ -75,35 +79,42 @@ class BadAccount(Refused):
 Reply = Answered | Unclear | Refused
 
 
-def reply_of(status: int, headers: Mapping[str, str], text: str) -> Reply:
-    """The names of the `headers` are in lower case."""
+def reply_of(status: int, headers: Mapping[str, str], text: str, private: Sequence[str] = ()) -> Reply:
+    """The names of the `headers` are in lower case.
+
+    A host may quote the key or the texts that it was sent, which are `private`. Those must neither reach a log, nor be
+    taken for its own words.
+    """
     try:
         body = json.loads(text)
     except (ValueError, RecursionError):
         body = None
+    if 200 <= status < 300 and (answer := _answer_in(body)):
+        return answer
+    complaint = _masked(_complaint_in(body, text), private)
+    message = f"{status}: {complaint[:LONGEST_MESSAGE]}".rstrip(".: ")
     if 200 <= status < 300:
-        return _answer_in(body)
-    message = f"{status}: {_message_in(body, text)}"
+        return Unclear(f"its reply is no chat completion, with the status {message}")
     wait_s = _wait_in(headers)
     if status >= 500 or status == 408:
         # A gateway also sends these when it has lost the reply of the server behind it.
         was_turned_away = status == OVERLOADED or (status == 503 and wait_s is not None)
         return Busy(message, wait_s) if was_turned_away else Unclear(message)
-    if OUT_OF_MONEY.search(text):
+    if status == 403 and MODERATED.search(complaint):
+        return BadRequest(message)
+    if OUT_OF_MONEY.search(f"{complaint} {_at(body, 'error', 'code')} {_at(body, 'error', 'type')}"):
         return BadAccount(message)
     if status == 429:
         return Busy(message, wait_s)
-    is_about_the_request = (
-        status in (400, 413, 422) or (status == 403 and MODERATED.search(text)) or "requested parameters" in text
-    )
+    is_about_the_request = status in (400, 413, 422) or "requested parameters" in complaint
     return BadRequest(message) if is_about_the_request else BadAccount(message)
 
 
-def _answer_in(body: Any) -> Answered | Unclear:
+def _answer_in(body: Any) -> Answered | None:
     choices = _at(body, "choices")
     choice = choices[0] if isinstance(choices, list) and choices else None
     if not isinstance(_at(choice, "message"), dict) or _at(choice, "finish_reason") == "error":
-        return Unclear(f"its reply is no chat completion: {_message_in(body, '')}".rstrip(": "))
+        return None
     content = _at(choice, "message", "content")
     if isinstance(content, list):
         content = "".join(text for part in content if isinstance(text := _at(part, "text"), str))
@@ -140,14 +151,34 @@ def _at(body: Any, *path: str) -> Any:
     return body
 
 
-def _message_in(body: Any, text: str) -> str:
-    """An error's `param` names the field that is at fault, where its message may not."""
-    message = _at(body, "error", "message")
-    if not isinstance(message, str):
-        message = text
-    elif isinstance(field := _at(body, "error", "param"), str) and field not in message:
-        message = f"{field}: {message}"
-    return " ".join(message.split())[:LONGEST_MESSAGE].rstrip(".")
+def _complaint_in(body: Any, text: str) -> str:
+    """It begins with the field that is at fault, if the host names one. The rest of the body may repeat the request."""
+    if body is None:
+        return text
+    error = body[0] if isinstance(body, list) and body else body
+    if isinstance(_at(error, "error"), dict):
+        error = error["error"]
+    said = next((value for name in ("message", "detail", "error") if (value := _at(error, name))), "")
+    if isinstance(said, dict):
+        said = said.get("detail", "")
+    if isinstance(said, list):  # these are pydantic's findings
+        return "; ".join(f"{_at(finding, 'loc')}: {_at(finding, 'msg')}" for finding in said)
+    field = _at(error, "param")
+    return f"{field}: {said}" if isinstance(field, str) and field not in str(said) else str(said)
+
+
+def _masked(complaint: str, private: Sequence[str]) -> str:
+    """A quotation may be cut short, so any long part of a private text is masked too."""
+    complaint = " ".join(complaint.split())[: 10 * LONGEST_MESSAGE]
+    texts = [" ".join(text.split()) for text in private]
+    is_private = [False] * len(complaint)
+    for text in (text for text in texts if len(text) >= SHORTEST_QUOTATION):
+        length = min(len(text), LONG_QUOTATION)
+        for start in range(len(complaint) - length + 1):
+            if complaint[start : start + length] in text:
+                is_private[start : start + length] = [True] * length
+    parts = groupby(zip(complaint, is_private, strict=True), key=lambda marked: marked[1])
+    return "".join(MASK if hidden else "".join(character for character, _ in part) for hidden, part in parts)
 
 
 def _wait_in(headers: Mapping[str, str]) -> float | None:

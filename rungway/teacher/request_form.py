@@ -13,6 +13,10 @@ from rungway.teacher.replies import Usage
 
 LIMITS = ("max_tokens", "max_completion_tokens")
 """A host may know only one, and ignore the other in silence. So both are sent until it complains."""
+NO_SUCH_FIELD = re.compile(
+    "unsupported|unknown|unrecogni[sz]ed|unexpected|extra|not (supported|permitted|allowed)|both|together",
+    re.IGNORECASE,
+)
 OPTIONAL = {
     "provider": "requested parameters",
     "response_format": "response.?format|json.?schema|structured output",
@@ -43,6 +47,7 @@ class RequestForm:
     reasoning_tokens: int
     is_for_reasoning: bool = False
     left_out: set[str] = field(init=False)
+    accepted: set[str] = field(default_factory=set)
 
     def __post_init__(self) -> None:
         self.left_out = set(LEFT_OUT_AT_FIRST.get(self.origin, {"provider"}))
@@ -64,20 +69,25 @@ class RequestForm:
         sent = {name: value for name, value in fields.items() if name not in self.left_out}
         return {"model": self.model, "messages": messages, **sent}
 
+    def note_answer(self, sent: Body) -> None:
+        self.accepted.update(sent)
+
     def leave_out_what_is_named(self, complaint: str, sent: Body) -> bool:
-        """Says whether another try may go better. One limit on the output always stays."""
+        """Says whether another try may go better. A field that has worked stays, and so does one limit on the output.
+
+        The complaint that a text is too long names a limit too, which is no reason to drop that.
+        """
         patterns = {name: pattern for name, pattern in OPTIONAL.items() if name in sent}
-        if all(name in sent for name in LIMITS):
-            patterns = {name: name for name in LIMITS} | patterns
+        if all(name in sent for name in LIMITS) and NO_SUCH_FIELD.search(complaint):
+            patterns |= {name: name for name in LIMITS}
         # A complaint names the field at fault first, and then perhaps the one to use in its place.
-        found = re.search(
-            "|".join(f"(?P<{name}>{words})" for name, words in patterns.items()), complaint, re.IGNORECASE
-        )
-        named = found.lastgroup if found else None
-        is_the_last_limit = named in LIMITS and not self.left_out.isdisjoint(LIMITS)
-        if named and not is_the_last_limit:
-            self.left_out.add(named)
-        return named is not None
+        groups = [f"(?P<{name}>{words})" for name, words in patterns.items() if name not in self.accepted]
+        found = re.search("|".join(groups), complaint, re.IGNORECASE)
+        if found is None or found.lastgroup is None:
+            return False
+        if found.lastgroup not in LIMITS or self.left_out.isdisjoint(LIMITS):
+            self.left_out.add(found.lastgroup)
+        return True
 
     def leave_out_all_that_is_optional(self) -> bool:
         """Says whether there was any."""

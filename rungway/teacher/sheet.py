@@ -2,12 +2,11 @@
 
 from collections.abc import Collection
 from dataclasses import dataclass
-from itertools import takewhile
 from pathlib import Path
 
 from rungway.data.labels import separator_for, spelling_key
 from rungway.data.sheets import layout
-from rungway.data.sheets.draw import ROWS_FOR_EACH_OFFERED, SAMPLE_ROWS, families_by_text
+from rungway.data.sheets.draw import unbroken_start
 from rungway.data.sheets.writing import Question, check_destination, keep_a_copy, table_for
 from rungway.disk import explaining_failed_writes
 from rungway.files import replacing
@@ -26,7 +25,7 @@ class TeachersSheet:
         answers = pool.store.answers
         rows = pool.not_in_the_sheets(pool.dataset.rows) | pool.rows
         rows = {key: row for key, row in rows.items() if key in answers and not row.teacher}
-        at_random = _random_keys(pool, {*answers, *given_up})
+        at_random = unbroken_start(pool.rows, {*answers, *given_up, *pool.store.refused}, pool.dataset.overlay.taken)
         questions = []
         for key, row in rows.items():
             bought = answers[key]
@@ -38,6 +37,10 @@ class TeachersSheet:
             }
             questions.append(Question(row, layout.RANDOM if key in at_random else bought.picked, details=details))
         return cls(pool, questions)
+
+    @property
+    def rows_without_a_label(self) -> int:
+        return sum(question.details[layout.LABEL] is None for question in self.questions)
 
     def write(self, out: Path, *, is_the_users: bool) -> None:
         pool = self.pool
@@ -53,21 +56,6 @@ class TeachersSheet:
             writer.write(table.columns, [table], scratch)
             if is_the_users:
                 pool.store.note_sheet(scratch)
-
-
-def _random_keys(pool: TeachersPool, asked: Collection[str]) -> set[str]:
-    """The rows are random as far into the draw as none was passed over, whichever commands bought them.
-
-    Near copies of a row that was asked about, or that has a label, are passed over on purpose.
-    """
-    if all(key in asked for key in pool.rows):
-        return set(pool.rows)
-    keys = list(pool.rows)[: SAMPLE_ROWS + ROWS_FOR_EACH_OFFERED * len(asked)]
-    taken = pool.dataset.overlay.taken
-    families = families_by_text([*(pool.rows[key] for key in keys), *taken]).tolist()
-    family_of = dict(zip(keys, families, strict=False))
-    met = {*families[len(keys) :], *(family for key, family in family_of.items() if key in asked)}
-    return set(takewhile(lambda key: family_of[key] in met, keys))
 
 
 def _cell_for(label: Label | None, pool: TeachersPool) -> str | None:

@@ -109,7 +109,7 @@ def test_a_real_server_with_a_small_model_labels_the_example(served):
     example = read_csv(REPOSITORY / "rungway/example/messages.csv")
     write_csv(served.root / "pool.csv", [[row["text"]] for row in example[:8]], ["text"])
     served.write("classes.txt", "\n".join(classes := sorted({row["label"] for row in example})))
-    served.configure(teacher={"parallel": 2, "timeout_seconds": 600})
+    served.configure(teacher={"parallel": 2, "timeout_seconds": 600, "max_output_tokens": 50})
     command = [sys.executable, BIN / "transformers", "serve", SMALL_MODEL, "--host", "127.0.0.1", "--port", str(port)]
     with (served.root.parent / "serve.log").open("w") as log:
         host = subprocess.Popen(

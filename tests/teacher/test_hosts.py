@@ -62,8 +62,8 @@ def test_a_field_that_a_host_refuses_is_left_out(shop, refuses):
 
 
 def test_the_last_limit_on_the_output_is_never_left_out(shop):
-    shop = shop(tickets(10), Manner(refuses={name: (400, f"no {name}") for name in Manner().limits}))
-    with pytest.raises(JobError, match="refuses text after text"):
+    shop = shop(tickets(10), Manner(refuses={name: (400, f"Unknown field {name}") for name in Manner().limits}))
+    with pytest.raises(JobError, match=r"no answer for any text .*Unknown field max_completion_tokens"):
         shop.label()
     assert shop.host.bill == shop.booked() == 0
 
@@ -188,11 +188,19 @@ def test_usage_past_its_bound_is_booked_and_stops_the_buying(shop, manner, cause
 
 def test_a_teacher_that_never_names_a_class_is_stopped_early(shop):
     shop = shop(tickets(200), "ollama")
-    shop.host.labels = {}
+    shop.host.labels = dict.fromkeys(shop.host.labels, "Sorry.")
     with pytest.raises(JobError, match="names none of the classes"):
         shop.label()
-    assert {row["label"] for row in shop.sheet()} == {""}
     assert shop.host.billed.total() < 40
+    shop.host.labels = dict(shop.rows)
+    assert (shop.label()["rows"], shop.label()["rows_without_a_label"]) == (200, 0)
+
+
+def test_reasoning_whose_opening_tag_is_in_the_chat_template_gets_room(shop):
+    shop = shop(tickets(10), "transformers")
+    shop.host.labels = {text: f"{'Let me see. ' * 50}</think>\n{label}" for text, label in shop.rows}
+    shop.label()
+    assert {(row["text"], row["label"]) for row in shop.sheet()} == set(shop.rows)
 
 
 def test_a_reply_that_was_still_reasoning_is_asked_for_again_only_with_more_room(shop):
@@ -202,13 +210,39 @@ def test_a_reply_that_was_still_reasoning_is_asked_for_again_only_with_more_room
     assert shop.label(settings={"max_output_tokens": 1000})["rows_without_a_label"] == 0
 
 
-def test_a_text_that_the_host_refuses_holds_up_no_other(shop):
-    shop = shop(tickets(30))
-    respond, (flagged, _) = shop.host.respond, shop.rows[7]
-    refusal = Response(403, {"error": {"message": "Your input was flagged by moderation"}})
-    shop.host.respond = lambda body, headers: refusal if flagged in str(body) else respond(body, headers)
-    assert shop.label()["failed_rows"] == 1
-    assert [row["picked"] for row in shop.sheet()] == ["random"] * 29
+def refusing(host, texts, refusal_of):
+    respond = host.respond
+    host.respond = lambda body, headers: (
+        refusal_of(host.text_of(body)) if host.text_of(body) in texts else respond(body, headers)
+    )
+
+
+@pytest.mark.parametrize(
+    "refusal_of",
+    [
+        lambda text: Response(403, {"error": {"message": "Input was flagged", "metadata": {"flagged_input": text}}}),
+        lambda text: Response(422, {"detail": [{"loc": ["body", "messages"], "msg": "Too long", "input": text}]}),
+        lambda text: Response(400, {"error": {"message": f"Cannot process '{text[:40]}...'"}}),
+        lambda text: Response(400, {"error": {"message": "input length and `max_tokens` exceed context limit"}}),
+    ],
+)
+def test_texts_that_the_host_refuses_hold_up_no_other_change_no_limit_and_are_not_repeated(shop, refusal_of):
+    shop = shop([(f"insufficient funds {text}", label) for text, label in tickets(100)], "ollama")
+    refused = [row.text for row in shop.draft().pool.rows.values()][::3]
+    refusing(shop.host, refused, refusal_of)
+    for _ in range(2):
+        results = shop.label()
+        assert (results["failed_rows"], results["rows"], results["picked"]) == (34, 66, {"random": 66})
+        assert "funds" not in results["first_failure"]
+    assert all("max_tokens" in body for body in shop.host.paid_for)
+
+
+def test_a_host_that_charges_for_a_model_that_was_called_free_is_stopped(shop):
+    shop = shop(tickets(50), "openrouter")
+    with pytest.raises(BudgetError, match=r"whose bound was \$0.00"):
+        shop.label(teacher_price="0,0")
+    assert shop.host.billed.total() == 1
+    assert shop.booked() >= shop.host.bill
 
 
 @pytest.mark.parametrize(
@@ -299,3 +333,8 @@ def test_a_price_and_a_key_do_not_pass_on_to_another_model_or_host(project):
     assert kept(teacher="a") == ("1,2", "of-a")
     assert kept(teacher="b") == (None, "of-a")
     assert kept(teacher_url="http://b.invalid/v1") == (None, None)
+    project.configure(teacher={"price": "0,0"})
+    assert kept(teacher="gpt-4o") == (None, None)
+    project.configure(teacher={"key_block": "of-some-host"})
+    with pytest.raises(ConfigError, match="key_block needs the url"):
+        kept()

@@ -190,8 +190,33 @@ def test_no_row_that_was_an_example_scores_a_model(shop, labelled):
     assert shop.examples_shown().isdisjoint(rows[row].text for row in scored)
     assert training.scores_are_agreement == (labelled == 30)
     if labelled == 120:
-        assert len(scored) >= 60
+        assert len(scored) >= 45
         assert stored_teachers_labels(run.path) == {row: rows[row].label for row in scored}
+
+
+def test_a_second_purchase_leaves_the_rows_that_score(shop):
+    shop = shop(tickets(300))
+    shop.give_labels_to(60)
+    shop.label(rows=100)
+    scoring = {row.text for row in shop.dataset().train if not row.only_trains}
+    shop.label("labels/more.csv", labels="labels")
+    assert {row.text for row in shop.dataset().train if not row.only_trains} == scoring
+    assert 20 <= len(scoring) < 60
+
+
+def test_rows_that_an_earlier_sheet_picked_are_random_once_the_draw_has_reached_them(shop):
+    shop = shop(tickets(300))
+    shop.label(rows=100)
+    assert shop.dataset().picked_rows == 80
+    shop.label("labels/more.csv", labels="labels")
+    assert shop.dataset().picked_rows == 0
+
+
+def test_a_cap_too_small_for_the_teachers_share_names_the_runs_cap(shop):
+    shop = shop(tickets(20))
+    shop.project.configure(compute=[{"provider": "local", "hourly_rate_usd": 1}])
+    with pytest.raises(BudgetError, match=r"teacher's share of the cap .*--cap USD"):
+        shop.teach(cap="0.001")
 
 
 def test_beside_paid_machines_the_labels_leave_a_part_of_the_cap_and_some_go_to_the_test_rows(shop):

@@ -3,9 +3,10 @@
 import hashlib
 import heapq
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import takewhile
 
 import numpy as np
 
@@ -116,14 +117,37 @@ class Draw:
             )
 
     def _is_random(self, key: str) -> bool:
-        if self.teachers_rows_score and key in self.answers.drawn_for_a_teacher:
-            return True
-        return is_a_persons_random_row(key, self.answers)
+        return key in self._drawn_for_a_teacher or is_a_persons_random_row(key, self.answers)
+
+    @cached_property
+    def _drawn_for_a_teacher(self) -> set[str]:
+        """A later sheet's draw passes over the rows that an earlier one picked. Without those, it would be too easy."""
+        answers = self.answers
+        if not (self.teachers_rows_score and answers.drawn_for_a_teacher):
+            return set()
+        if answers.by_key.keys() <= answers.drawn_for_a_teacher:
+            return answers.drawn_for_a_teacher
+        asked = {*answers.by_key, *answers.of_teachers}
+        return answers.drawn_for_a_teacher | unbroken_start(self.distinct, asked, taken=[])
 
 
 def is_a_persons_random_row(key: str, answers: SheetAnswers) -> bool:
     answer = answers.by_key.get(key)
     return answer is not None and not answer.source and layout.RANDOM in answers.reasons.get(key, ())
+
+
+def unbroken_start(draw: dict[str, Row], asked: Collection[str], taken: Sequence[Row]) -> set[str]:
+    """Gives the keys of the draw's first rows, as far as none was passed over. Those are a random sample.
+
+    Near copies of a row that was asked about, or is `taken`, are passed over on purpose.
+    """
+    if all(key in asked for key in draw):
+        return set(draw)
+    keys = list(draw)[: SAMPLE_ROWS + ROWS_FOR_EACH_OFFERED * len(asked)]
+    families = families_by_text([*(draw[key] for key in keys), *taken]).tolist()
+    family_of = dict(zip(keys, families, strict=False))
+    met = {*families[len(keys) :], *(family for key, family in family_of.items() if key in asked)}
+    return set(takewhile(lambda key: family_of[key] in met, keys))
 
 
 def unrelated_rows(rows: list[Row], taken: Sequence[Row]) -> list[Row]:

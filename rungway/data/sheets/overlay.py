@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 
 from rungway.data.errors import DataError, some
-from rungway.data.keys import row_key
 from rungway.data.rows import Row, RowReader
 from rungway.data.sheets import layout
 from rungway.data.sheets.answers import Answer, SheetAnswers, read_answers
@@ -47,7 +46,7 @@ def lay_sheets_over(
 ) -> Overlay:
     """Changes the lists in place, so that all their rows have labels. The sample has room for `wanted_rows` picks."""
     held = test, validation
-    keyed_train, *keyed_held = ([(row_key(row.text, row.pair), row) for row in rows] for rows in (train, *held))
+    keyed_train, *keyed_held = ([(row.key, row) for row in rows] for rows in (train, *held))
     every_row = list(chain(keyed_train, *keyed_held))
     own_labels = sorted({label for _, row in every_row if row.label is not None for label in row.labels})
     answers = read_answers(reader.settings, reader.inputs, {key for key, _ in every_row}, own_labels)

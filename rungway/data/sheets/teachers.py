@@ -3,7 +3,6 @@
 from collections import Counter
 from collections.abc import Sequence
 
-from rungway.data.keys import row_key
 from rungway.data.rows import Row
 from rungway.data.sheets.answers import Answer, SheetAnswers
 from rungway.data.sheets.draw import Keyed, are_related
@@ -45,4 +44,4 @@ def shown_to_a_teacher(rows: list[Keyed], unlabelled: list[Keyed], answers: Shee
 def only_training(rows: list[Row], keys: set[str]) -> list[Row]:
     if not keys:
         return rows
-    return [row._replace(only_trains=True) if row_key(row.text, row.pair) in keys else row for row in rows]
+    return [row._replace(only_trains=True) if row.key in keys else row for row in rows]

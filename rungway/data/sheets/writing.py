@@ -9,7 +9,6 @@ from typing import Any
 from rungway.data.dataset import Dataset
 from rungway.data.errors import DataError
 from rungway.data.files import Writer, refuse_to_overwrite, write_table, writer_for
-from rungway.data.keys import row_key
 from rungway.data.labels import separator_for
 from rungway.data.rows import Row
 from rungway.data.settings import DataSettings
@@ -100,7 +99,7 @@ def table_for(
             layout.SUGGESTED: cell(question.suggested),
             layout.PICKED: question.picked,
             layout.OLD_LABEL: cell(row.label),
-            layout.ROW_KEY: row_key(row.text, row.pair),
+            layout.ROW_KEY: row.key,
             **question.details,
         }
         rows.append([*map(own.get, own_columns), *map(cells.get, sheet_columns)])
