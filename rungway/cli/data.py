@@ -65,7 +65,7 @@ def audit(
         f"The model disagrees with {found['suspects']:,} of {found['rows']:,} labels; "
         f"{found['likely_wrong']:,} are likely wrong."
     )
-    where = f"They are in {short(out)}, most suspect first. Correct its column `label`, and give it to --labels."
+    where = f"{short(out)} has them all, most suspect first. Correct its column `label`, and give it to --labels."
     answer(common.as_json, found | {"out": out.resolve()}, words, where)
 
 

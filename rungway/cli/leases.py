@@ -65,10 +65,11 @@ def _leases_table(leases: list["LeaseStatus"]) -> Table:
     for lease in leases:
         rate = f"{usd(lease.hourly_usd)}/h"
         deadline = f"in {duration(lease.seconds_left)}" if lease.seconds_left > 0 else "passed"
+        state = lease.state
         if lease.api_calls is not None:
-            rate, deadline = counted(lease.api_calls, "call"), ""
+            state, rate, deadline = f"{state}, up to {counted(lease.api_calls, 'call')}", "", ""
         spent = f"{usd(lease.accrued_usd)} of {usd(lease.reserved_usd)}"
-        rows.append([f"{lease.run_id} {lease.target}\n{lease.lease}", lease.place, lease.state, rate, spent, deadline])
+        rows.append([f"{lease.run_id} {lease.target}\n{lease.lease}", lease.place, state, rate, spent, deadline])
     return table_of(rows)
 
 

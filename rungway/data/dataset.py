@@ -87,7 +87,7 @@ class Dataset:
 
     @cached_property
     def teacher(self) -> TeacherFacts | None:
-        return facts_of(self.train, self.test, self.validation, list(self.overlay.teachers_answers.values()))
+        return facts_of(self.train, self.test, self.validation, self.overlay.teachers_answers)
 
     @cached_property
     def teachers_labels(self) -> dict[int, Any]:

@@ -107,10 +107,8 @@ class CallsPlan:
     def __str__(self) -> str:
         if not self.wanted_rows:
             return f"{self.model} has nothing left to be asked"
-        texts = counted(self.wanted_rows, "text")
-        if self.rows < self.wanted_rows:
-            texts = f"about {self.rows:,} of {texts}"
-        line = f"sends {texts} to {self.model} at {self.host}"
+        share = f"about {self.rows:,} of" if self.rows < self.wanted_rows else "up to"
+        line = f"sends {share} {counted(self.wanted_rows, 'text')} to {self.model} at {self.host}"
         if self.examples:
             line += f", each with {counted(self.examples, 'labelled one')}"
         if not self.is_paid:

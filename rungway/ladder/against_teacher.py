@@ -26,6 +26,7 @@ def against_teacher(
     document: dict[str, Any] = {
         "name": teacher.name,
         "model_labelled_rows": teacher.rows,
+        "corrected_rows": teacher.corrected_rows,
         "cost_usd": teacher.cost_usd,
         "usd_per_1000_texts": None if teacher.usd_a_text is None else 1000 * teacher.usd_a_text,
         "break_even_texts": None,
@@ -33,7 +34,7 @@ def against_teacher(
         "has_all_test_rows": False,
         **dict.fromkeys(("metrics", "intervals", "gain")),
     }
-    if teacher.usd_a_text:
+    if teacher.usd_a_text and teacher.rows:
         texts = ((teacher.cost_usd or 0) + machines_usd) / teacher.usd_a_text
         document["break_even_texts"] = math.ceil(round(texts, 6))
 
@@ -81,13 +82,21 @@ def teacher_entry(teacher: dict[str, Any], metric: str, scores_are_agreement: bo
     if teacher["metrics"]:
         lines.append(_on_the_scores(teacher, name, metric))
     elif not scores_are_agreement:
-        lines.append("It has not labelled the test rows, so it has no score. A run that names it as teacher asks it.")
+        lines.append(
+            "It has no score, since it has answered too few test rows. "
+            "As a run's teacher it is asked about them, if the cap has room."
+        )
     if teacher["break_even_texts"]:
         lines.append(
             f"It costs {usd(teacher['usd_per_1000_texts'])} for 1,000 texts, so the model has paid for its labels and "
             f"machines after {counted(teacher['break_even_texts'], 'text')}, if it runs for free."
         )
     if scores_are_agreement:
+        if teacher["corrected_rows"]:
+            corrected = counted(teacher["corrected_rows"], "row")
+            lines.append(
+                f"The scores include {corrected} that a person has corrected, which flatters them after an audit."
+            )
         lines.append("Agreement does not say how often either is right. Label some random rows to learn that.")
         return VerdictEntry(title="Teacher", lines=lines, command=commands.pick_rows())
     command = commands.check_teacher() if rows else None

@@ -73,6 +73,9 @@ class RunCommands:
         return self._in_python(settings) if self._is_of_a_frame else self._command("run", settings)
 
     def pick_rows(self) -> str | None:
+        training = training_of(self.run)
+        if training.scores_are_agreement and not training.experiment.data.sheets:
+            return None  # the data is itself a teacher's sheet, and its rows have their labels
         for_a_person = []
         with suppress(ConfigError):  # a file that was broken during the run must not cost it its verdict
             for_a_person = ["--teacher", ""] if load_config(self.run.project).teacher.model else []

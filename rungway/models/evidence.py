@@ -123,6 +123,20 @@ class Evidence(BeforeTheRule, RuleEvidence):
     pass
 
 
+def model_labels_of(folder: Path) -> ModelLabels | None:
+    """A copy that lacks its evidence cannot say, and neither can a rung's own model."""
+    try:
+        stored = json.loads((folder / EVIDENCE_FILE).read_bytes())["model_labels"]
+        return ModelLabels(
+            teacher=str(stored["teacher"]),
+            rows=int(stored["rows"]),
+            scores_are_agreement=bool(stored["scores_are_agreement"]),
+            are_held_out=bool(stored["are_held_out"]),
+        )
+    except (OSError, ValueError, KeyError, TypeError, RecursionError):
+        return None
+
+
 def shortfall_of(folder: Path) -> str | None:
     """Says why the rule of the model in that folder was never promised. A copy that lacks its evidence cannot say."""
     try:

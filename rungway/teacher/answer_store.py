@@ -3,7 +3,7 @@
 import hashlib
 import json
 import sqlite3
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import closing, contextmanager
 from dataclasses import asdict, dataclass
 from pathlib import Path
@@ -20,8 +20,8 @@ LOOK_EVERY_S = 1
 VERSION = 1
 TABLES = f"""
     CREATE TABLE IF NOT EXISTS answers (row_key TEXT PRIMARY KEY, answer TEXT NOT NULL);
-    CREATE TABLE IF NOT EXISTS refused (row_key TEXT PRIMARY KEY);
-    CREATE TABLE IF NOT EXISTS sheets (sha256 TEXT PRIMARY KEY);
+    CREATE TABLE IF NOT EXISTS failed (row_key TEXT PRIMARY KEY);
+    CREATE TABLE IF NOT EXISTS sheets (sha256 TEXT, data TEXT, PRIMARY KEY (sha256, data));
     PRAGMA user_version = {VERSION};
 """
 
@@ -45,8 +45,8 @@ class AnswerStore:
     def __init__(self, books: Books, identity: str, reasoning_tokens: int) -> None:
         self.path = books.home.path / "answers" / f"{identity}.sqlite"
         self.answers: dict[str, Bought] = {}
-        self.refused: set[str] = set()
-        """The host has refused these texts before. That was free, so they are still asked about."""
+        self.failed_before: set[str] = set()
+        """These texts have stopped a command or been refused, so another failure of theirs says nothing new."""
         self._books = books
         self._identity = identity
         self._reasoning_tokens = reasoning_tokens
@@ -75,7 +75,7 @@ class AnswerStore:
         if not self.path.exists():
             return
         with self._connected() as connection:
-            self.refused.update(key for (key,) in connection.execute("SELECT row_key FROM refused"))
+            self.failed_before.update(key for (key,) in connection.execute("SELECT row_key FROM failed"))
             for key, text in connection.execute("SELECT row_key, answer FROM answers"):
                 stored = json.loads(text)
                 label = stored["label"]
@@ -89,21 +89,21 @@ class AnswerStore:
         with self._connected() as connection:
             connection.execute("INSERT OR REPLACE INTO answers VALUES (?, ?)", (key, json.dumps(asdict(bought))))
 
-    def note_refusal(self, key: str) -> None:
-        self.refused.add(key)
+    def note_failure(self, key: str) -> None:
+        self.failed_before.add(key)
         with self._connected() as connection:
-            connection.execute("INSERT OR IGNORE INTO refused VALUES (?)", (key,))
+            connection.execute("INSERT OR IGNORE INTO failed VALUES (?)", (key,))
 
     @property
     def has_a_label(self) -> bool:
         return any(bought.label is not None for bought in self.answers.values())
 
-    def forget_if_it_never_worked(self) -> None:
-        """Answers that are all no label show a fault of the host's, so its rows are asked again once that is fixed."""
-        if not self.has_a_label:
-            self.answers.clear()
+    def forget(self, keys: Iterable[str]) -> None:
+        for key in keys:
+            self.answers.pop(key, None)
+            self.note_failure(key)
             with self._connected() as connection:
-                connection.execute("DELETE FROM answers")
+                connection.execute("DELETE FROM answers WHERE row_key = ?", (key,))
 
     @property
     def booked_over_guessed(self) -> float | None:
@@ -112,16 +112,17 @@ class AnswerStore:
         booked = sum(bought.booked_usd for bought in self.answers.values() if bought.guessed_usd)
         return booked / guessed if booked else None
 
-    def note_sheet(self, sheet: Path) -> None:
+    def note_sheet(self, sheet: Path, data: str) -> None:
         with self._connected() as connection:
-            connection.execute("INSERT OR IGNORE INTO sheets VALUES (?)", (_sha256(sheet),))
+            connection.execute("INSERT OR IGNORE INTO sheets VALUES (?, ?)", (_sha256(sheet), data))
 
-    def has_written(self, sheet: Path) -> bool:
-        """If so, the sheet holds nothing but answers that are here too."""
+    def has_written(self, sheet: Path, data: str) -> bool:
+        """If so, the sheet holds nothing but answers for this data that are here too."""
         if not (self.path.exists() and sheet.is_file()):
             return False
         with self._connected() as connection:
-            return bool(connection.execute("SELECT 1 FROM sheets WHERE sha256 = ?", (_sha256(sheet),)).fetchone())
+            found = connection.execute("SELECT 1 FROM sheets WHERE sha256 = ? AND data = ?", (_sha256(sheet), data))
+            return bool(found.fetchone())
 
     @contextmanager
     def _connected(self) -> Iterator[sqlite3.Connection]:

@@ -92,7 +92,7 @@ class Buyer:
         self._sent: dict[int, Call] = {}
         self._unclear_tries: Counter[str] = Counter()
         self._refused_in_a_row: list[Ask] = []
-        self._unlabelled_in_a_row = 0
+        self._unlabelled_in_a_row: list[str] = []
 
     @contextmanager
     def open(self) -> Iterator[None]:
@@ -103,8 +103,8 @@ class Buyer:
                 yield
                 outcome = "completed"
             except Exception as error:
-                if isinstance(error, NoLabelsError):
-                    self._store.forget_if_it_never_worked()
+                if isinstance(error, NoLabelsError):  # the fault is the host's, so they are asked again once it works
+                    self._store.forget(self._unlabelled_in_a_row)
                 if is_explained(error) and not isinstance(error, Cancelled):
                     outcome = "failed"
                 raise
@@ -211,9 +211,9 @@ class Buyer:
             self._ask_again_in_the_new_form(call.ask)
             return
         self.given_up[key] = reply.message
-        if key in self._store.refused:  # this says nothing new of the host
+        if key in self._store.failed_before:  # this says nothing new of the host
             return
-        self._store.note_refusal(key)
+        self._store.note_failure(key)
         self._refused_in_a_row.append(call.ask)
         has_never_answered = not self._pace.has_been_answered
         if has_never_answered and len(self._refused_in_a_row) >= MOST_REFUSED_AT_FIRST:
@@ -247,11 +247,18 @@ class Buyer:
             self._ask_again_in_the_new_form(call.ask)
         else:
             self._keep(call, reply, label, cost, ran_out)
-            self._unlabelled_in_a_row = self._unlabelled_in_a_row + 1 if label is None else 0
+            self._count_if_unlabelled(call.ask.key, label)
         self._check_the_bound(call, reply, cost)
-        if self._unlabelled_in_a_row >= MOST_IN_VAIN:
+        if len(self._unlabelled_in_a_row) >= MOST_IN_VAIN:
             cause = "runs out of teacher.max_output_tokens" if ran_out else "names none of the classes"
             raise NoLabelsError(f"{self._form.model} gave no label for {MOST_IN_VAIN} texts in a row. It {cause}.")
+
+    def _count_if_unlabelled(self, key: str, label: Label | None) -> None:
+        is_no_news = key in self._store.failed_before and self._store.has_a_label
+        if label is None and not is_no_news:
+            self._unlabelled_in_a_row.append(key)
+        elif label is not None and len(self._unlabelled_in_a_row) < MOST_IN_VAIN:
+            self._unlabelled_in_a_row.clear()
 
     def _may_have_been_reasoning(self, reply: Answered) -> bool:
         """Reasoning without tags looks like any other rambling, which needs no room once labels have come."""

@@ -18,15 +18,16 @@ def plan_for(pool: TeachersPool, other_rows: list[Row], allowance: Callable[[], 
     usd_a_row = pool.usd_a_row(candidates)
     is_paid = wanted > 0 and not pool.price.is_free
     most_usd = allowance() if is_paid else Decimal(0)
+    rows = min(wanted, pool.rows_for(most_usd, candidates))
     return CallsPlan(
         target=TEACHER,
         model=pool.model,
         host=pool.host.name,
         leaves_this_machine=not pool.host.is_this_machine,
         wanted_rows=wanted,
-        rows=min(wanted, int(most_usd / usd_a_row)) if usd_a_row else wanted,
+        rows=rows,
         examples=min(len(pool.examples.rows), pool.settings.examples),
-        expected_usd=min(usd_a_row * wanted, most_usd),
+        expected_usd=usd_a_row * rows,
         every_row_usd=usd_a_row * wanted,
         most_usd=most_usd,
         is_paid=is_paid,

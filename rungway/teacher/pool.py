@@ -23,7 +23,7 @@ from rungway.teacher.hosts import Host
 from rungway.teacher.prices import price_of
 from rungway.teacher.prompt import Prompt
 from rungway.teacher.record import FIXED, Teaching
-from rungway.teacher.request_form import RequestForm
+from rungway.teacher.request_form import RequestForm, most_input_tokens
 from rungway.trainer.rungs.table import RUNGS
 
 GUESSED_FROM_ROWS = 1000
@@ -92,6 +92,15 @@ class TeachersPool:
         for row, reason, shown in zip(rows, reasons, examples.most_like(rows), strict=True):
             keys = [example.key for example in shown]
             yield Ask(row.key, self.prompt.messages(row, shown), keys, reason)
+
+    def rows_for(self, amount: Decimal, rows: Sequence[Row]) -> int:
+        """Says how many of them the amount should buy. The last call still needs room for its whole bound."""
+        usd_a_row = self.usd_a_row(rows)
+        if not usd_a_row:
+            return len(rows)
+        body = self.form.body(self.prompt.messages(rows[0], self.examples.rows[: self.settings.examples]))
+        bound = self.price.bound(most_input_tokens(body), self.form.output_limit)
+        return min(int((amount - bound) / usd_a_row) + 1, len(rows)) if amount >= bound else 0
 
     def usd_a_row(self, rows: Sequence[Row]) -> Decimal:
         """Guesses from the rows' own lengths, and corrects that by what this teacher's earlier answers have cost."""

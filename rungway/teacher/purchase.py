@@ -52,16 +52,15 @@ class Purchase:
             wanted = min(pool.still_wanted(), len(unasked))
             if not wanted:
                 return
-            usd_a_row = pool.usd_a_row(unasked)
-            affordable = int(self.tab.unspent() / usd_a_row) if usd_a_row else wanted
+            affordable = pool.rows_for(self.tab.unspent(), unasked)
             reachable = min(wanted, max(affordable, 1))
             if affordable >= wanted == len(unasked):
-                is_a_guess = bool(usd_a_row) and len(pool.store.answers) < TRIAL_ROWS
+                is_a_guess = not pool.price.is_free and len(pool.store.answers) < TRIAL_ROWS
                 rows = unasked[: TRIAL_ROWS if is_a_guess else None]
                 reasons = [""] * len(rows)
             else:
                 round_rows = round_rows or min(max(math.ceil(reachable / ROUNDS), SMALLEST_ROUND), LARGEST_ROUND)
-                is_the_last = affordable <= round_rows
+                is_the_last = affordable < wanted and affordable <= round_rows
                 count = math.ceil(TO_REACH_THE_CAP * reachable) if is_the_last else round_rows
                 rows, reasons = self._pick(min(count, wanted))
             if not rows:  # only near copies of labelled rows are left

@@ -25,12 +25,15 @@ class TeachersSheet:
         answers = pool.store.answers
         rows = pool.not_in_the_sheets(pool.dataset.rows) | pool.rows
         rows = {key: row for key, row in rows.items() if key in answers and not row.teacher}
-        at_random = unbroken_start(pool.rows, {*answers, *given_up, *pool.store.refused}, pool.dataset.overlay.taken)
+        at_random = unbroken_start(
+            pool.rows, {*answers, *given_up, *pool.store.failed_before}, pool.dataset.overlay.taken
+        )
         questions = []
         for key, row in rows.items():
             bought = answers[key]
             details = {
                 layout.LABEL: _cell_for(bought.label, pool),
+                layout.SUGGESTED: _cell_for(bought.label, pool),  # by this, a person's correction shows
                 layout.SOURCE: pool.model,
                 layout.PRICE: round(bought.usd, 10),
                 layout.EXAMPLES: " ".join(bought.examples) or None,
@@ -49,13 +52,13 @@ class TeachersSheet:
             more_columns.append(layout.EXAMPLES)
         classes = list(pool.prompt.classes)
         writer, table = table_for(out, self.questions, pool.dataset, pool.data, classes, more_columns=more_columns)
-        if is_the_users and not pool.store.has_written(out):
+        if is_the_users and not pool.store.has_written(out, str(pool.data.train)):
             check_destination(out, pool.data)  # somebody may have saved answers there while we worked
             keep_a_copy(out)
         with explaining_failed_writes(out), replacing(out) as scratch:
             writer.write(table.columns, [table], scratch)
             if is_the_users:
-                pool.store.note_sheet(scratch)
+                pool.store.note_sheet(scratch, str(pool.data.train))
 
 
 def _cell_for(label: Label | None, pool: TeachersPool) -> str | None:

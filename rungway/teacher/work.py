@@ -64,7 +64,7 @@ class LabelWork(Work):
         )
         run.define(teaching=teaching)
         work = cls(run)
-        if out and not work.pool.store.has_written(out):
+        if out and not work.pool.store.has_written(out, str(config.data.train)):
             check_destination(out, config.data)
         for message in work.pool.dataset.notes:
             warn(message)
@@ -184,7 +184,8 @@ class LabelWork(Work):
             "",
             *self.remarks(),
             f"Sheet   {short(results['out'])}",
-            f"Give {shlex.join(flags)} to `rungway run` to train, or to `rungway label` for rows to judge it by.",
+            f"With the same data and flags for its columns, give {shlex.join(flags)} to `rungway run` to train, or to "
+            "`rungway label` for rows to judge it by.",
         ]
 
     def remarks(self) -> list[str]:

@@ -20,7 +20,7 @@ def test_label_asks_first_and_is_a_flow_that_ends_at_the_gate(shop, served, serv
     shop = shop(tickets(60))
     command = "label", *shop.arguments, "--cap", 2, "--out", "labels/teacher.csv"
     refused = served.run(*command, expect=2)
-    assert f"sends 60 texts to stand-in at {shop.host.url[7:-3]}; about $" in refused.stderr
+    assert f"sends up to 60 texts to stand-in at {shop.host.url[7:-3]}; about $" in refused.stderr
     assert "at most $2.00" in refused.stderr
     assert shop.host.requests == []
 
@@ -88,6 +88,9 @@ def test_from_python_the_scores_are_agreement_until_a_person_has_labelled_random
         assert "agreement with its teacher" in page.read_text()
     evaluated = served.run("evaluate", result["ship"]["model_dir"], served.run_folder() / "teacher.csv")
     assert "agreement with that model" in evaluated.stdout
+
+    served.run("export", result["ship"]["model_dir"], "--format", "onnx", "--out", "exported")
+    assert "200 rows are model-labelled" in (served.root / "exported/README.md").read_text()
 
     commands = {entry["title"]: shlex.split(entry["command"] or "")[1:] for entry in result["entries"]}
     served.run(*commands["Teacher"][:-1], "labels/1.csv")

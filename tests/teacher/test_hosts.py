@@ -196,6 +196,18 @@ def test_a_teacher_that_never_names_a_class_is_stopped_early(shop):
     assert (shop.label()["rows"], shop.label()["rows_without_a_label"]) == (200, 0)
 
 
+def test_texts_that_met_a_broken_host_are_asked_about_once_more(shop):
+    shop = shop(tickets(100))
+    shop.label(rows=10)
+    shop.host.labels = dict.fromkeys(shop.host.labels, "Sorry.")
+    with pytest.raises(JobError, match="names none of the classes"):
+        shop.label()
+    hopeless = [shop.host.text_of(body) for body in shop.host.paid_for[10:]]
+    shop.host.labels |= {text: label for text, label in shop.rows if text not in hopeless}
+    assert shop.label()["rows_without_a_label"] == len(hopeless)
+    assert shop.label()["api_calls"] == 0
+
+
 def test_reasoning_whose_opening_tag_is_in_the_chat_template_gets_room(shop):
     shop = shop(tickets(10), "transformers")
     shop.host.labels = {text: f"{'Let me see. ' * 50}</think>\n{label}" for text, label in shop.rows}

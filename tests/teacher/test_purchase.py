@@ -118,7 +118,7 @@ def test_the_plan_goes_by_the_texts_lengths_and_sends_nothing(shop, times):
     work = shop.draft(cap="1")
     plan = work.calls_plan(shop.controller)
     assert shop.host.requests == []
-    assert f"sends 60 texts to stand-in at {shop.host.url[7:-3]}" in str(plan)
+    assert f"sends up to 60 texts to stand-in at {shop.host.url[7:-3]}" in str(plan)
     assert "at most $1.00" in str(plan)
     shop.finish(work)
     assert float(plan.expected_usd) == pytest.approx(float(shop.host.bill), rel=0.25)
@@ -288,10 +288,57 @@ def test_an_audit_lists_the_teachers_mistakes_and_corrections_never_pass_for_ran
     in_place = [row | {"source": ""} if place < 40 else row for place, row in enumerate(shop.sheet())]
     write_rows(shop.root / "labels/teacher.csv", in_place)
     assert shop.dataset().teacher.scores_are_agreement
+    assert "rows that a person has corrected, which flatters them" in fit(shop)[1]["verdict"]
 
     drawn = {row["text"] for row in label_by_hand(shop, "labels/2.csv", 100)}
     assert drawn == {row["text"] for row in in_place[:100]}
     assert {row.text for row in shop.dataset().train if not row.only_trains} == drawn
+
+
+def test_no_correction_changes_the_teachers_score_or_the_rows_that_give_it(shop):
+    shop = shop(tickets(300))
+    wrong = make_it_err(shop)
+    shop.label()
+    rows = label_by_hand(shop, "labels/1.csv", 300)
+    write_rows(shop.root / "labels/1.csv", [*rows[:60], *(row | {"label": ""} for row in rows[60:])])
+
+    def judged_by():
+        dataset = shop.dataset()
+        return {dataset.rows[row].text: label for row, label in dataset.teachers_labels.items()}
+
+    before = judged_by()
+    assert before == {row["text"]: shop.host.labels[row["text"]] for row in rows[:60]}
+    truth = dict(shop.rows)
+    config = shop.config()
+    audit_labels(config.data, config.rungs, config, shop.root / "labels/2.csv")
+    write_rows(shop.root / "labels/2.csv", [row | {"label": truth[row["text"]]} for row in shop.sheet("labels/2.csv")])
+    assert judged_by() == before
+
+    (shop.root / "labels/2.csv").unlink()
+    write_rows(shop.root / "labels/teacher.csv", [row | {"label": truth[row["text"]]} for row in shop.sheet()])
+    assert judged_by() == before
+    assert {(row.label, row.teacher) for row in shop.dataset().train if row.text in wrong} == {
+        (label, "") for label in CLASSES
+    }
+
+
+def test_a_sheet_for_other_data_or_in_no_folder_is_refused_before_anything_is_bought(shop):
+    shop = shop(tickets(10))
+    shop.label()
+    write_csv(shop.root / "other.csv", [[text] for text, _ in tickets(5, seed=1)], ["text"])
+    with pytest.raises(DataError, match="holds 10 answers"):
+        shop.draft(data="other.csv")
+    with pytest.raises(DataError, match="cannot be written"):
+        shop.draft("other.csv/sheet.csv")
+
+
+def test_with_every_row_labelled_the_plan_has_just_the_test_rows(shop):
+    shop = shop(tickets(100))
+    shop.give_labels_to(100)
+    assert draft_ladder(shop.run()).calls_plan(shop.controller).rows == 20
+    shop.teach()
+    assert shop.host.billed.total() == 20
+    assert not draft_ladder(shop.run()).calls_plan(shop.controller).needs_consent
 
 
 def test_with_a_test_file_the_scores_are_true_and_still_nothing_is_promised(shop):

@@ -44,6 +44,8 @@ class SheetAnswers:
     """For each row that a person was given, answered or not, this has the reasons for which it was picked."""
     of_teachers: dict[str, Answer] = field(default_factory=dict)
     """It includes the answers that a person has overruled, and those that gave no label, whose `label` is None."""
+    answered_unprompted: set[str] = field(default_factory=set)
+    """A person has labelled these rows other than by correcting one, which they do only if it was wrong."""
     drawn_for_a_teacher: set[str] = field(default_factory=set)
     """These rows are random, whoever has labelled them since."""
     classes: Classes = field(default_factory=dict)
@@ -65,8 +67,11 @@ def read_answers(
     if not (settings.classes or settings.multi_label):
         known += [label_name(row.suggested) for sheet in sheets for row in sheet.rows if row.suggested]
     typed_answers = {typed for row in answered for typed in (row.answer, row.old_label) if typed is not None}
+    overruled_in_place = [row for sheet in sheets for row in sheet.rows if row.teacher and not row.source]
+    of_teachers = [row.teachers_answer for row in overruled_in_place if row.teachers_answer is not None]
+    typed_answers.update(of_teachers)
     names_of, notes = _names_in(typed_answers, known, settings, inputs)
-    typed_names = (name for row in answered for name in names_of[row.answer])
+    typed_names = (name for typed in (*(row.answer for row in answered), *of_teachers) for name in names_of[typed])
     checker = _Checker(settings, keys, names_of, Spellings.of(typed_names, dict.fromkeys(known), settings.classes))
 
     overruled: list[str] = []
@@ -75,10 +80,11 @@ def read_answers(
         rows = [row for sheet in versions for row in sheet.rows]
         in_this_sheet = checker.answers_in(rows)
         overruled += _lay_over(answers.by_key, in_this_sheet)
-        _note_who_was_asked(answers, rows, in_this_sheet)
+        _note_who_was_asked(answers, rows, checker)
     checker.problems.raise_any()
     of_the_sheets = [note for sheet in sheets for note in sheet.notes]
     answers.notes = [*of_the_sheets, *notes, *_on_single_answers(answers, checker.spellings)]
+    answers.notes += _on_other_models_labels(answers)
     if overruled:
         answers.notes.append(f"Answers that a later sheet changes: {len(overruled):,}. The first: {overruled[0]}.")
     return answers
@@ -93,16 +99,18 @@ def _without_stray_purchases(sheet: Sheet, keys: Collection[str]) -> Sheet:
     return replace(sheet, rows=kept, notes=[*sheet.notes, note])
 
 
-def _note_who_was_asked(answers: SheetAnswers, rows: list[SheetRow], in_this_sheet: dict[str, Answer]) -> None:
+def _note_who_was_asked(answers: SheetAnswers, rows: list[SheetRow], checker: "_Checker") -> None:
     for row in rows:
         if not row.is_a_teachers:
             answers.reasons[row.key].add(row.picked)
         elif row.picked == layout.RANDOM:
             answers.drawn_for_a_teacher.add(row.key)
-        if row.source:
-            label = in_this_sheet[row.key].label if row.key in in_this_sheet else None
-            answers.of_teachers[row.key] = Answer(label, row.source, row.where, usd=row.usd, examples=row.examples)
-    if any(not answer.source for answer in in_this_sheet.values()):
+        if row.teacher:
+            label = checker.teachers_label(row)
+            answers.of_teachers[row.key] = Answer(label, row.teacher, row.where, usd=row.usd, examples=row.examples)
+    by_a_person = [row for row in rows if row.answer is not None and not row.is_a_teachers]
+    answers.answered_unprompted.update(row.key for row in by_a_person if row.picked != layout.SUSPECT)
+    if by_a_person:
         answers.begun.update(row.key for row in rows if not row.is_a_teachers)
 
 
@@ -130,6 +138,12 @@ class _Checker:
             for fault in faults:
                 self.problems.add(f"{row.where}: {fault}")
         return answers
+
+    def teachers_label(self, row: SheetRow) -> Any:
+        names = self.names_of[row.teachers_answer] if row.teachers_answer is not None else None
+        if names is None or not (names or self.settings.multi_label):
+            return None
+        return self._label_of(map(self.spellings.meant, names))
 
     def _label_of(self, names: Iterable[str]) -> Any:
         labels = tuple(sorted(set(names)))
@@ -192,6 +206,17 @@ def _stands(earlier: Answer, later: Answer) -> bool:
     if earlier.source or later.source:
         return not earlier.source
     return bool(earlier.corrects == later.label and later.corrects != earlier.label)
+
+
+def _on_other_models_labels(answers: SheetAnswers) -> list[str]:
+    """A table of the user's own may have a column of that name for something else."""
+    places = [answer.where for answer in answers.by_key.values() if answer.source and answer.usd is None]
+    if not places:
+        return []
+    return [
+        f"Labels that name a {layout.SOURCE!r} are taken for a model's: {len(places):,}, as at {places[0]}. "
+        "If they are a person's, empty that column."
+    ]
 
 
 def _on_single_answers(answers: SheetAnswers, spellings: Spellings) -> list[str]:

@@ -132,8 +132,7 @@ class Draw:
 
 
 def is_a_persons_random_row(key: str, answers: SheetAnswers) -> bool:
-    answer = answers.by_key.get(key)
-    return answer is not None and not answer.source and layout.RANDOM in answers.reasons.get(key, ())
+    return key in answers.answered_unprompted and layout.RANDOM in answers.reasons.get(key, ())
 
 
 def unbroken_start(draw: dict[str, Row], asked: Collection[str], taken: Sequence[Row]) -> set[str]:

@@ -37,13 +37,17 @@ class SheetRow:
     suggested: str
     picked: str
     source: str
+    """It is empty if a person gave the `answer`."""
+    teacher: str
+    teachers_answer: Typed | None
+    """This differs from `answer` where a person has corrected a teacher's own sheet."""
     usd: float | None
     examples: tuple[str, ...]
 
     @property
     def is_a_teachers(self) -> bool:
-        """That stays so if a person corrects the row where it is, and empties its `source`."""
-        return bool(self.source) or self.usd is not None
+        """That stays so if a person corrects the row where it is."""
+        return bool(self.teacher) or self.usd is not None
 
 
 @dataclass(frozen=True)
@@ -150,7 +154,10 @@ def _rows_of(table: Table, inputs: Inputs, problems: Problems) -> Iterator[Sheet
     )
     labels, text_columns = _column(table, layout.LABEL), _text_columns(table, inputs)
     old_labels = list(map(_typed, _column(table, layout.OLD_LABEL)))
+    as_bought = list(map(_typed, _column(table, layout.SUGGESTED))) if table.matching([layout.SUGGESTED]) else None
     for index, answer in enumerate(_answers_in(table)):
+        usd = _price_in(prices[index])
+        teachers_answer = as_bought[index] if as_bought and usd is not None else answer
         where, picked, label = table.where(index), reasons[index].lower(), labels[index]
         key_of_its_text = _key_of([as_text(table.rows[index][column]) for column in text_columns], inputs)
         key = keys[index].lower() or key_of_its_text
@@ -167,8 +174,10 @@ def _rows_of(table: Table, inputs: Inputs, problems: Problems) -> Iterator[Sheet
                 old_label=old_labels[index],
                 suggested=suggestions[index],
                 picked=picked,
-                source=sources[index],
-                usd=_price_in(prices[index]),
+                source=sources[index] if answer == teachers_answer else "",
+                teacher=sources[index],
+                teachers_answer=teachers_answer,
+                usd=usd,
                 examples=tuple(examples[index].lower().split()),
             )
         elif answer is not None:

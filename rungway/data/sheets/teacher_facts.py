@@ -11,6 +11,8 @@ class TeacherFacts:
     """So many of the dataset's rows are model-labelled."""
     scores_are_agreement: bool
     """Whether the rows that score a model are model-labelled too."""
+    corrected_rows: int = 0
+    """A person has changed its label for so many of the rows that may score."""
     cost_usd: float | None = None
     usd_a_text: float | None = None
     """Both are None unless its sheets say what it cost."""

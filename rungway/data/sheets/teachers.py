@@ -13,18 +13,21 @@ ENOUGH_FROM_PEOPLE = 20
 
 
 def facts_of(
-    train: Sequence[Row], test: Sequence[Row], others: Sequence[Row], answers: Sequence[Answer]
+    train: Sequence[Row], test: Sequence[Row], others: Sequence[Row], by_key: dict[str, Answer]
 ) -> TeacherFacts | None:
     """Gives None if no model has had a hand in the labels."""
+    answers = list(by_key.values())
     names = [row.teacher for rows in (train, test, others) for row in rows if row.teacher]
     if not (names or answers):
         return None
     [(name, _)] = Counter(names or [answer.source for answer in answers]).most_common(1)
     own_prices = [answer.usd for answer in answers if answer.source == name and answer.usd is not None]
+    of_people = (row for row in train if not (row.teacher or row.only_trains))
     return TeacherFacts(
         name=name,
         rows=len(names),
         scores_are_agreement=any(row.teacher and not row.only_trains for row in test or train),
+        corrected_rows=sum(row.key in by_key and by_key[row.key].label != row.label for row in of_people),
         cost_usd=sum(answer.usd or 0 for answer in answers) if own_prices else None,
         usd_a_text=sum(own_prices) / len(own_prices) if own_prices else None,
     )

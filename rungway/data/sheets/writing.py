@@ -1,6 +1,7 @@
 """Writes a sheet, and never over anybody's answers."""
 
 import hashlib
+import os
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -37,6 +38,9 @@ def check_destination(out: Path, settings: DataSettings) -> None:
     """Only a sheet that nobody has answered may be replaced."""
     writer_for(out)
     refuse_to_overwrite(out, settings.other_files)
+    nearest = next(folder for folder in out.resolve().parents if folder.exists())
+    if out.is_dir() or not (nearest.is_dir() and os.access(nearest, os.W_OK)):
+        raise DataError(f"{short(out)} cannot be written. Choose a file in a folder that you may write to.")
     if not out.is_file() or not out.stat().st_size:
         return
     try:

@@ -16,6 +16,7 @@ from rungway.data.settings import DataSettings
 from rungway.disk import explaining_failed_writes
 from rungway.errors import ConfigError, ExportError
 from rungway.events import warn
+from rungway.models.evidence import model_labels_of
 from rungway.models.export import onnx_format, transformers_format
 from rungway.models.export.agreement import AnswerTexts, ExportCheck, check_export, texts_to_check
 from rungway.models.export.card import export_card
@@ -190,6 +191,7 @@ def _agreement_in_words(check: ExportCheck) -> str:
 
 
 def _record_check(export: UncheckedExport, folder: Path, check: ExportCheck) -> None:
-    (folder / CARD_FILE).write_text(export_card(export.spec, check), encoding="utf-8")
+    card = export_card(export.spec, check, model_labels_of(export.saved.folder))
+    (folder / CARD_FILE).write_text(card, encoding="utf-8")
     checksums = export.checksums | {CARD_FILE: sha256_of(folder / CARD_FILE)}
     write_export_file(folder, export.spec.to_json() | {"check": asdict(check)}, checksums)

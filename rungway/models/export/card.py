@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from rungway.models.evidence import ModelLabels
 from rungway.models.export.agreement import ExportCheck
 from rungway.models.export.promise import promise_in_words
 from rungway.models.export.standalone.exported import ExportSpec
@@ -40,7 +41,7 @@ calibration and the decision rule, which the library's own classes lack. Give th
 """
 
 
-def export_card(export: ExportSpec, check: ExportCheck) -> str:
+def export_card(export: ExportSpec, check: ExportCheck, model_labels: ModelLabels | None) -> str:
     spec = export.spec
     if check.format == "transformers":
         usage = PIPELINE_USAGE.format(row=example_row(spec.inputs))
@@ -52,7 +53,7 @@ def export_card(export: ExportSpec, check: ExportCheck) -> str:
         classes=len(spec.labels),
         rows=check.rows,
         agreement=percent(check.agreement),
-        remarks="".join(f"\n{sentence}" for sentence in _remarks_on(export, check)),
+        remarks="".join(f"\n{sentence}" for sentence in _remarks_on(export, check, model_labels)),
         usage=usage,
     )
 
@@ -64,9 +65,13 @@ def _what_it_is_made_of(export: ExportSpec) -> str:
     return "It is a blend of these parts:\n\n" + "\n".join(f"- {description}" for description in descriptions)
 
 
-def _remarks_on(export: ExportSpec, check: ExportCheck) -> Iterator[str]:
+def _remarks_on(export: ExportSpec, check: ExportCheck, model_labels: ModelLabels | None) -> Iterator[str]:
     spec = export.spec
-    if spec.is_shipped:
+    if model_labels:
+        yield f"Of its data, {model_labels['rows']:,} rows are model-labelled, by {quoted([model_labels['teacher']])}."
+    if model_labels and model_labels["are_held_out"]:
+        yield "Its probabilities are those of agreeing with that teacher, and not of being right."
+    elif spec.is_shipped:
         yield "Its probabilities are calibrated."
     if len(spec.inputs.columns) > 1:
         yield f"It takes {in_turn([quoted([column]) for column in spec.inputs.columns])}, in that order."
