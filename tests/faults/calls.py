@@ -34,7 +34,7 @@ class Figures(NamedTuple):
     leases_left: int
 
     def __str__(self):
-        return ", ".join(f"{name.replace('_', ' ')} {figure}" for name, figure in self._asdict().items())
+        return ", ".join(f"{name.replace('_', ' ')} {float(figure):g}" for name, figure in self._asdict().items())
 
 
 class Trial:

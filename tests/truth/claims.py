@@ -65,7 +65,7 @@ def claims_about(outcomes):
         learnable = [run for run in runs if run.rows >= LEARNABLE_FROM]
         remark = f"under {LEARNABLE_FROM} rows, advised in {sum(map(is_told_to_correct, small))} of {len(small)}"
         yield claim("Correcting is not advised", 0.2, learnable, lambda run: not is_told_to_correct(run), remark)
-    else:
+    elif not runs[0].has_a_teacher:  # beside a teacher's labels, `audit` is always offered
         yield claim("Correcting right labels is advised", 0.02, runs, is_told_to_correct)
 
     def estimate(run):

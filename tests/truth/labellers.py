@@ -1,4 +1,4 @@
-"""How a world's user comes by labelled rows: all at random, or by answering the sheets of `rungway label`."""
+"""How a world's user comes by labelled rows: all at random, from the sheets of `rungway label`, or from a teacher."""
 
 import pandas as pd
 
@@ -13,6 +13,8 @@ ROUNDS = 3
 POOL_TIMES = 6
 MOST_REAL_TEXTS = 1950
 """The worlds of real texts have 6,000, and the fresh sample takes 4,000."""
+TAUGHT_TIMES = 2
+"""A teacher labels so many rows for each that the world's size counts."""
 
 
 class AtRandom:
@@ -50,7 +52,7 @@ class BySheets:
         pd.DataFrame({"text": [row.text for row in self.pool]}).to_csv(folder / "pool.csv", index_label="id")
         (folder / "labels").mkdir()
         self.rows = []
-        self.double(rungs)
+        self._begin(rungs)
 
     def fit(self, rungs):
         config = self._config(rungs)
@@ -74,8 +76,40 @@ class BySheets:
     def correct(self, listed):
         pass
 
+    def _begin(self, rungs):
+        self.double(rungs)
+
     def _config(self, rungs):
         return _config(self.world, self.folder, rungs, data="pool.csv", labels="labels")
+
+
+class AfterATeacher(BySheets):
+    """A teacher labels a part of the pool, and a person then answers the sheets, rightly, for a third as many rows."""
+
+    def _begin(self, rungs):
+        taught = self.pool[: TAUGHT_TIMES * self.size]
+        labels = [self.world.teachers_label(row) for row in taught]
+        self.teachers_sheet = pd.DataFrame(
+            {"text": [row.text for row in taught], "label": labels, "suggested": labels, "source": "a-teacher"}
+        )
+        self._save_the_teachers_sheet()
+        self.size = TAUGHT_TIMES * self.size // 3
+        self.double(rungs)
+
+    def fit(self, rungs):
+        config = self._config(rungs)
+        self.dataset = load_dataset(config.data)
+        return train_in_memory(self.dataset, config)
+
+    def correct(self, listed):
+        right_labels = {row.text: row.label for row in self.pool}
+        texts = self.teachers_sheet["text"]
+        is_listed = texts.isin([self.dataset.rows[place].text for place in listed])
+        self.teachers_sheet.loc[is_listed, "label"] = texts[is_listed].map(right_labels)
+        self._save_the_teachers_sheet()
+
+    def _save_the_teachers_sheet(self):
+        self.teachers_sheet.assign(picked="random").to_csv(self.folder / "labels" / "teacher.csv", index=False)
 
 
 def _config(world, folder, rungs, **flags):

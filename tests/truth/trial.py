@@ -15,7 +15,7 @@ from rungway.events import listening
 from rungway.models.selection import Selection
 from rungway.settings.experiment import Rule
 from rungway.trainer.runtime.model import Model
-from tests.truth.labellers import AtRandom, BySheets
+from tests.truth.labellers import AfterATeacher, AtRandom, BySheets
 from tests.truth.worlds import KINDS, Repeats
 
 FRESH_ROWS = 4000
@@ -39,6 +39,7 @@ class Outcome:
     has_wrong_labels: bool
     is_picked: bool
     has_recurring_texts: bool
+    has_a_teacher: bool
     refused: str | None = None
     score: float = 0
     interval: list = field(default_factory=list)
@@ -54,13 +55,17 @@ class Outcome:
 def play(kind_name, seed, data=None):
     kind = KINDS[kind_name]
     world, size = kind.world(kind_name, seed, data), kind.size(seed)
-    outcome = Outcome(kind_name, seed, size, world.has_wrong_labels, kind.is_picked, isinstance(world, Repeats))
+    outcome = Outcome(
+        kind_name, seed, size, world.has_wrong_labels, kind.is_picked, isinstance(world, Repeats), world.has_a_teacher
+    )
     rungs = ["classical-floor", "frozen-probe"] if kind.is_real else ["classical-floor"]
     # Each size meets both ways of scoring.
     test_fraction = 0.2 * (seed // (4 if kind.is_real else 1) % 2)
     with TemporaryDirectory() as folder, listening(lambda event, target: None):
         with _embedding_each_text_once(kind.is_real):
-            if kind.is_picked:
+            if world.has_a_teacher:
+                labeller = AfterATeacher(world, size, Path(folder), rungs, kind.is_real)
+            elif kind.is_picked:
                 labeller = BySheets(world, size, Path(folder), rungs, kind.is_real)
             else:
                 labeller = AtRandom(world, size, Path(folder), test_fraction)

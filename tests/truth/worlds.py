@@ -13,6 +13,7 @@ import pandas as pd
 SIZES = (60, 150, 400, 700, 1200)
 SIZES_OF_REAL_TEXTS = (60, 150, 400, 800)
 FLIPPED = 0.1
+TEACHERS_SLIPS = 0.03
 NAMES = "ana ben cho dev eli fay gus hal ida jon kim lou max nia oto pam quin raj sue tom uma vic wes yan zoe".split()  # noqa: SIM905
 
 
@@ -73,6 +74,7 @@ class World:
     multi_label = False
     has_groups = False
     has_wrong_labels = False
+    has_a_teacher = False
     metric = "macro_f1"
 
     def __init__(self, source):
@@ -160,6 +162,23 @@ class Flipped(World):
     def burst(self, is_fresh):
         row = self.source.one()
         return [row._replace(label=self.another_label(row.label)) if self.rng.random() < FLIPPED else row]
+
+
+class Taught(World):
+    """Its teacher slips now and then. It also misreads some cues every time, and a model learns that from it."""
+
+    has_a_teacher = True
+
+    def __init__(self, source):
+        super().__init__(source)
+        self.misread = {}
+        for label, cues in source.cues.items():
+            self.misread |= dict.fromkeys(cues[: len(cues) // 12], self.another_label(label))
+
+    def teachers_label(self, row):
+        if self.rng.random() < TEACHERS_SLIPS:
+            return self.another_label(row.label)
+        return next((self.misread[word] for word in row.text.split() if word in self.misread), row.label)
 
 
 class HiddenSignal(World):
@@ -283,6 +302,7 @@ KINDS = {
     "picked-several-labels": Kind(
         lambda rng, size, data: SeveralLabels(Tickets(rng, 0.95, [1] * 6), size), is_picked=True
     ),
+    "taught": Kind(lambda rng, size, data: Taught(Tickets(rng, 0.95)), is_picked=True),
     "intents": Kind(lambda rng, size, data: World(intents(rng, data)), is_real=True),
     "intents-near-copies": Kind(lambda rng, size, data: NearCopies(intents(rng, data)), is_real=True),
     "intents-flipped": Kind(lambda rng, size, data: Flipped(intents(rng, data)), is_real=True),
