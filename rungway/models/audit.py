@@ -70,6 +70,8 @@ def write_suspects(
     more_columns = [layout.OLD_LABEL, "doubt", "origin"]
     if dataset.teacher:
         more_columns.insert(1, OLD_SOURCE)
+    if any(row.teacher for row in dataset.rows):
+        warn("A model learns its teacher's mistakes, so far more labels may be wrong than it finds likely.")
     write_sheet(out, questions, dataset, data, classes, text_columns, more_columns)
     return {"suspects": len(suspects), "likely_wrong": sum(suspect.is_likely for suspect in suspects)}
 

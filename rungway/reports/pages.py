@@ -186,7 +186,7 @@ def _money_facts(books: Books, leases: list[Lease], charges: list[Charge], budge
 
 
 def _private_folders(books: Books, reviews: list[Review]) -> list[Path]:
-    """Gives the project's folder, and those that the runs' data and encoders came from."""
+    """Gives the project's folder, and those outside it that the runs' data and encoders came from."""
     names = []
     for review in reviews:
         names += review.encoders
@@ -194,7 +194,8 @@ def _private_folders(books: Books, reviews: list[Review]) -> list[Path]:
         if part:
             data = part.experiment.data
             names += [*data.files, *data.sheets, data.classes or ""]
-    return [books.root, *(Path(name).parent for name in names if name and Path(name).is_absolute())]
+    folders = (Path(name).parent for name in names if name and Path(name).is_absolute())
+    return [books.root, *(folder for folder in folders if not folder.is_relative_to(books.root))]
 
 
 def _write(out: Path, template: str, facts: dict[str, Any], private_folders: list[Path]) -> Path:

@@ -345,6 +345,18 @@ def test_a_bill_typed_into_the_csv_is_the_runs_cost_wherever_that_is_shown(few):
     assert page.rows("time")[1][-1] == "$9.25"
 
 
+def test_a_pages_commands_keep_the_folders_within_the_project_and_drop_those_outside(tmp_path):
+    root = tmp_path / "project"
+    (root / "held").mkdir(parents=True)
+    write_csv(root / "held/test.csv", labelled_rows(90)[60:])
+    (tmp_path / "classes.txt").write_text("NA\n01\n1.0\n")
+    data = {"test": str(root / "held/test.csv"), "classes": str(tmp_path / "classes.txt")}
+    _, run = ship(root, "apart", labelled_rows(60), rungs=["classical-floor"], data=data)
+    top = run_page(run)["top"]
+    assert "--test held/test.csv --classes classes.txt" in top
+    assert str(tmp_path) not in top
+
+
 def test_the_page_leads_with_what_to_ship_and_says_what_to_do_next(few):
     work = LadderWork(few.configure())
     work.ship()

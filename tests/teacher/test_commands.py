@@ -68,11 +68,15 @@ def test_status_sees_the_calls_and_a_killed_run_is_resumed_into_a_model(shop, se
     [row] = (line for line in done.stdout.splitlines() if line.startswith("teacher"))
     assert "0.900" in row
     assert "per 1,000" in row
-    assert "for 1,000 texts" in (served.run_folder() / "report.html").read_text()
+    page = (served.run_folder() / "report.html").read_text()
+    assert "for 1,000 texts" in page
+    assert "Test accuracy" in page
+    assert "Agreement, accuracy" in page  # the candidates were held out on the teacher's labels
+    assert "no label to be wrong" not in page
     assert "200 rows are model-labelled" in (served.run_folder() / "classical-floor/model/README.md").read_text()
     for entry in result["entries"]:
         if entry["title"] == "Teacher":
-            served.run(*shlex.split(entry["command"])[1:])
+            assert "learns its teacher's mistakes" in served.run(*shlex.split(entry["command"])[1:]).stderr
     assert (served.root / "labels/1.xlsx").exists()
 
 
