@@ -42,6 +42,22 @@ def test_label_asks_first_and_is_a_flow_that_ends_at_the_gate(shop, served, serv
     assert served.json("ledger", "check")["total_usd"] == results["cost_usd"]
 
 
+def test_a_key_from_a_secret_block_goes_only_to_the_address_beside_it(shop, served):
+    key = "sk-kept-in-a-block"
+    elsewhere, shop = shop(tickets(4)), shop(tickets(4), key=key)
+    save = f"from prefect.blocks.system import Secret; Secret(value={key!r}).save('teacher-key', overwrite=True)"
+    served.run("-c", save, program=[sys.executable])
+    served.configure(teacher={"url": shop.host.url, "key_block": "teacher-key"})
+    elsewhere.teacher_flags["teacher"] = "another"
+
+    served.run("label", *shop.arguments, "--cap", 1, "--yes", "--out", "one.csv")
+    served.run("label", *elsewhere.arguments, "--cap", 1, "--yes", "--out", "other.csv")
+
+    assert shop.host.billed.total() == elsewhere.host.billed.total() == 4
+    assert key not in repr(elsewhere.host.requests)
+    assert [path for path in served.root.rglob("*") if path.is_file() and key.encode() in path.read_bytes()] == []
+
+
 def test_status_sees_the_calls_and_a_killed_run_is_resumed_into_a_model(shop, served):
     shop = shop(tickets(200))
     test = tickets(60, seed=1)
