@@ -89,6 +89,11 @@ def limits_for(balance: Balance, run_id: str, target: str) -> list[Limit]:
     return limits
 
 
+def least_unspent(limits: list[Limit]) -> Decimal:
+    """A cap that has been passed leaves nothing."""
+    return max(min(limit.unspent for limit in limits), Decimal(0))
+
+
 def accept_terms(books: Books, balance: Balance, budget: BudgetSettings) -> None:
     """Comes before any money is reserved under the `budget`."""
     check_budget_was_not_loosened(books, balance, budget)

@@ -74,6 +74,19 @@ class Hold:
         self.lock.release()
 
 
+def hold_abandoned(books: Books, lease: Lease) -> tuple[Hold, Lease] | None:
+    """Gives its hold and its record as it now stands, or None while it has a controller, or that cannot be told."""
+    hold = Hold(books, lease.name)
+    if not hold.take(is_ours=lease.owner == books.home.id, wait_s=OUTLAST_A_LOOK_S):
+        return None
+    try:
+        books.share()
+        return hold, books.find(lease.name) or lease  # The last controller may have just closed it.
+    except BaseException:
+        hold.release()
+        raise
+
+
 def has_controller(books: Books, lease: Lease) -> bool:
     if books.is_locked(lease.name):
         return True
@@ -110,13 +123,11 @@ class Rental:
     @classmethod
     def adopt(cls, controller: Controller, lease: Lease) -> "Rental | None":
         """Takes over a lease whose controller is dead. Gives None while it has one, or that cannot be told."""
-        books = controller.books
-        hold = Hold(books, lease.name)
-        if not hold.take(is_ours=lease.owner == books.home.id, wait_s=OUTLAST_A_LOOK_S):
+        taken = hold_abandoned(controller.books, lease)
+        if taken is None:
             return None
+        hold, lease = taken
         try:
-            books.share()
-            lease = books.find(lease.name) or lease  # The last controller may have just closed it.
             return cls(controller, lease, controller.provider(lease.compute), hold)
         except BaseException:
             hold.release()

@@ -11,8 +11,8 @@ from decimal import Decimal
 from itertools import accumulate
 
 from rungway.leasing.controller import Controller
-from rungway.leasing.limits import Limit, accept_terms, limits_for
-from rungway.leasing.rental import OUTLAST_A_LOOK_S, Hold
+from rungway.leasing.limits import Limit, accept_terms, least_unspent, limits_for
+from rungway.leasing.rental import Hold, hold_abandoned
 from rungway.leasing.reserve import HeldByOthers, wait_for_room
 from rungway.ledger.balance import Balance, read_balance
 from rungway.ledger.errors import BudgetError, LedgerError
@@ -50,7 +50,7 @@ class Tab:
 
     def unspent(self) -> Decimal:
         """Gives what the caps leave, which includes what other leases may yet give back."""
-        return max(min(limit.unspent for limit in self._limits(self._balance())), NOTHING)
+        return least_unspent(self._limits(self._balance()))
 
     def reserve(self, bounds: Sequence[Decimal]) -> int:
         """Reserves for the first calls, as many as fit, and counts them.
@@ -173,13 +173,11 @@ class Tab:
 
 def close_abandoned(controller: Controller, lease: Lease) -> bool:
     """Books a tab at all that it had reserved. Says False if it has a controller, or that cannot be told."""
-    books = controller.books
-    hold = Hold(books, lease.name)
-    if not hold.take(is_ours=lease.owner == books.home.id, wait_s=OUTLAST_A_LOOK_S):
+    taken = hold_abandoned(controller.books, lease)
+    if taken is None:
         return False
+    hold, lease = taken
     try:
-        books.share()
-        lease = books.find(lease.name) or lease  # The last controller may have just closed it.
         if lease.is_open:
             _close(controller, lease, hold, outcome="lost", extra_usd=lease.reserved_usd)
     finally:

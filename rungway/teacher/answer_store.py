@@ -1,6 +1,5 @@
 """Every answer that a project has bought. They are kept beside its journal, where git cannot reach, without texts."""
 
-import hashlib
 import json
 import sqlite3
 from collections.abc import Iterable, Iterator
@@ -14,6 +13,7 @@ from rungway.leasing.controller import Controller
 from rungway.leasing.errors import Cancelled
 from rungway.ledger.books import Books
 from rungway.ledger.errors import LedgerError
+from rungway.providers.machine.layout import sha256_of
 from rungway.teacher.prompt import Label
 
 LOOK_EVERY_S = 1
@@ -114,14 +114,14 @@ class AnswerStore:
 
     def note_sheet(self, sheet: Path, data: str) -> None:
         with self._connected() as connection:
-            connection.execute("INSERT OR IGNORE INTO sheets VALUES (?, ?)", (_sha256(sheet), data))
+            connection.execute("INSERT OR IGNORE INTO sheets VALUES (?, ?)", (sha256_of(sheet), data))
 
     def has_written(self, sheet: Path, data: str) -> bool:
         """If so, the sheet holds nothing but answers for this data that are here too."""
         if not (self.path.exists() and sheet.is_file()):
             return False
         with self._connected() as connection:
-            found = connection.execute("SELECT 1 FROM sheets WHERE sha256 = ? AND data = ?", (_sha256(sheet), data))
+            found = connection.execute("SELECT 1 FROM sheets WHERE sha256 = ? AND data = ?", (sha256_of(sheet), data))
             return bool(found.fetchone())
 
     @contextmanager
@@ -141,7 +141,3 @@ class AnswerStore:
                 "full, make room. If it is damaged, move it away, and give your sheets to --labels so that their rows "
                 "are not paid for again."
             ) from None
-
-
-def _sha256(path: Path) -> str:
-    return hashlib.sha256(path.read_bytes()).hexdigest()

@@ -1,6 +1,6 @@
 """How many calls may be under way, when to wait, and when to give up on a host."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from datetime import datetime, timedelta
 
 from rungway.leasing.controller import Clock
@@ -24,7 +24,7 @@ class Pace:
     _failures: int = 0
     _waits: int = 0
     _paused_until: datetime | None = None
-    _troubled_since: datetime | None = field(default=None, repr=False)
+    _troubled_since: datetime | None = None
 
     @property
     def is_paused(self) -> bool:

@@ -37,7 +37,8 @@ class Purchase:
     def __init__(self, pool: TeachersPool, controller: Controller) -> None:
         settings = pool.settings
         self.pool = pool
-        self.tab = Tab(controller, pool.run.config.budget, pool.run.run_id, TEACHER, _calls_of(pool))
+        calls = Calls(host=pool.host.name, model=pool.model)
+        self.tab = Tab(controller, pool.run.config.budget, pool.run.run_id, TEACHER, calls)
         line = ChatLine(pool.host, pool.host.key(settings.key_block, controller.load_secret), settings.timeout_seconds)
         self.buyer = Buyer(controller, self.tab, pool.store, pool.host, line, pool.form, pool.price, settings.parallel)
         self.stopped_by: NoRoomForCallError | None = None
@@ -48,7 +49,7 @@ class Purchase:
         pool = self.pool
         round_rows = 0
         while not self.stopped_by:
-            unasked = [row for row in pool.unasked() if row.key not in self.buyer.given_up]
+            unasked = self._askable()
             wanted = min(pool.still_wanted(), len(unasked))
             if not wanted:
                 return
@@ -99,13 +100,16 @@ class Purchase:
         if sheet.questions:
             sheet.write(self.pool.run.path / SHEET_FILE, is_the_users=False)
 
+    def _askable(self) -> list[Row]:
+        return [row for row in self.pool.unasked() if row.key not in self.buyer.given_up]
+
     def _pick(self, count: int) -> tuple[list[Row], list[str]]:
         """The random rows go first, so that a cap leaves no gap in the draw. Their place in it shows them to be so."""
         pool = self.pool
         self.write_the_runs_sheet()
         dataset = load_dataset(with_the_runs_sheet(pool.run), rows_to_pick=count)
         overlay = dataset.overlay
-        askable = {key for key in pool.rows if key not in pool.store.answers and key not in self.buyer.given_up}
+        askable = {row.key for row in self._askable()}
         dataset.overlay = replace(overlay, sample=[row for row in overlay.sample if row.key in askable])
         config = pool.run.config
         labelling = Labelling(dataset, config, pool.linear_rungs, count, pool.data.split_seed, pool.run.books.private())
@@ -115,7 +119,3 @@ class Purchase:
         picked = [question for question in questions if question.picked != RANDOM]
         rows = [*sorted(at_random, key=place_in_the_draw.__getitem__), *(question.row for question in picked)]
         return rows, [""] * len(at_random) + [question.picked for question in picked]
-
-
-def _calls_of(pool: TeachersPool) -> Calls:
-    return Calls(host=pool.host.name, model=pool.model)

@@ -18,7 +18,7 @@ from rungway.jobs.events import Table
 from rungway.jobs.run import Run
 from rungway.jobs.work import Results, Work, contradiction
 from rungway.leasing.controller import Controller
-from rungway.leasing.limits import limits_for
+from rungway.leasing.limits import least_unspent, limits_for
 from rungway.ledger.balance import Charge, read_balance, total
 from rungway.ledger.errors import BudgetError, LedgerError
 from rungway.ledger.money import usd
@@ -217,4 +217,4 @@ class LabelWork(Work):
 
     def _unspent(self, controller: Controller, target: str) -> Decimal:
         balance = read_balance(controller.books, self.run.config.budget, controller.clock.now())
-        return max(min(limit.unspent for limit in limits_for(balance, self.run.run_id, target)), Decimal(0))
+        return least_unspent(limits_for(balance, self.run.run_id, target))
