@@ -17,7 +17,7 @@ from rungway.errors import ConfigError
 from rungway.jobs.run import DATA_FOLDER, Run
 from rungway.ladder.cells import predictions_by_cell, shipped
 from rungway.ladder.record import training_if_any, training_of
-from rungway.models.evidence import HELD_OUT_FILE, Evidence
+from rungway.models.evidence import HELD_OUT_FILE, Evidence, model_labels_of
 from rungway.models.predictions import RANKING_METRICS, Integers, Predictions
 from rungway.trainer.errors import SetupError
 from rungway.trainer.rungs.table import RUNGS
@@ -107,6 +107,12 @@ class Entrant:
     @property
     def is_on_disk(self) -> bool:
         return is_on_disk(self.run, self.rung)
+
+    @property
+    def held_out_is_agreement(self) -> bool:
+        """A person's test rows do not rule that out. The shipped model's evidence says it for the whole run."""
+        model_labels = model_labels_of(self.run.outputs(SHIP))
+        return model_labels["are_held_out"] if model_labels else training_of(self.run).scores_are_agreement
 
     def was_chosen_over(self, other: "Entrant") -> bool:
         """Says whether this model was chosen from all of the other's rungs and encoders, on at least as many rows."""

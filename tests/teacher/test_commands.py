@@ -89,6 +89,8 @@ def test_status_sees_the_calls_and_a_killed_run_is_resumed_into_a_model(shop, se
     assert "Test accuracy" in page
     assert "Agreement, accuracy" in page  # the candidates were held out on the teacher's labels
     assert "no label to be wrong" not in page
+    served.run("report")
+    assert "<small>agreement with its teacher</small>" in (served.root / "runs/report.html").read_text()
     assert "200 rows are model-labelled" in (served.run_folder() / "classical-floor/model/README.md").read_text()
     for entry in result["entries"]:
         if entry["title"] == "Teacher":
