@@ -13,7 +13,7 @@ from rungway.ledger.settings import BudgetSettings
 from rungway.reports.pages import write_project_page, write_run_page
 from tests.flows.test_ui import CHROMIUM, OFFLINE
 from tests.ladder.helpers import ship, train
-from tests.ladder.test_reports import Page
+from tests.ladder.pages import Page
 from tests.support import wait_for, write_csv
 
 pytestmark = pytest.mark.slow

@@ -22,7 +22,7 @@ from rungway.reports.review import Review
 from rungway.settings.form_words import FormSpelling
 from rungway.spelling import spelt_for
 from tests.ladder.helpers import draft
-from tests.ladder.test_reports import Page
+from tests.ladder.pages import Page
 from tests.ledger.helpers import NOW, lease
 from tests.standins.cloud import World
 from tests.support import labelled_rows
