@@ -40,7 +40,7 @@ def count(folder: Path, rung: str) -> int:
     )
     spec = write_inputs(folder, model, rung, np.random.default_rng(0).integers(6, 30, 104), Recipe(attention="sdpa"))
     context = JobContext(folder, folder, folder, folder / "events")
-    neural = NeuralTrainer(spec, load_corpus(folder, spec.labels), context, Device("cpu", "NVIDIA L4", "bf16"))
+    neural = NeuralTrainer(spec, load_corpus(folder, spec), context, Device("cpu", "NVIDIA L4", "bf16"))
     loop = neural.loop(load_cell_rows(folder, spec.cells[0]), neural.random_head())
     progress = Progress()
     loop.step(progress)

@@ -56,6 +56,8 @@ definitions:
     test_fraction: "{{ kept.test_fraction }}"
     labels: "{{ kept.labels }}"
     classes: "{{ kept.classes }}"
+    scores: "{{ kept.scores }}"
+    long_texts: "{{ kept.long_texts }}"
     teacher: "{{ kept.teacher }}"
     teacher_url: "{{ kept.teacher_url }}"
     teacher_price: "{{ kept.teacher_price }}"
@@ -84,6 +86,8 @@ definitions:
     name: "{{ kept.name }}"
     labels: "{{ kept.labels }}"
     classes: "{{ kept.classes }}"
+    scores: "{{ kept.scores }}"
+    long_texts: "{{ kept.long_texts }}"
     teacher: "{{ kept.teacher }}"
     teacher_url: "{{ kept.teacher_url }}"
     teacher_price: "{{ kept.teacher_price }}"
@@ -128,6 +132,8 @@ definitions:
     unknown_label: "{{ kept.unknown_label }}"
     labels: "{{ kept.labels }}"
     classes: "{{ kept.classes }}"
+    scores: "{{ kept.scores }}"
+    long_texts: "{{ kept.long_texts }}"
   label: &label
     data: "{{ kept.data }}"
     classes: "{{ kept.classes }}"
@@ -145,6 +151,7 @@ definitions:
     pair_column: "{{ kept.pair_column }}"
     label_column: "{{ kept.label_column }}"
     multi_label: "{{ kept.multi_label }}"
+    scores: "{{ kept.scores }}"
     no_header: "{{ kept.no_header }}"
     unknown_label: "{{ kept.unknown_label }}"
     model: "{{ kept.model }}"
@@ -152,6 +159,14 @@ definitions:
     project: "{{ kept.project }}"
     run_id: "{{ kept.run_id }}"
     name: "{{ kept.name }}"
+  drift: &drift
+    model_dir: "{{ kept.model_dir }}"
+    texts: "{{ kept.texts }}"
+    out: "{{ kept.out }}"
+    text_column: "{{ kept.text_column }}"
+    pair_column: "{{ kept.pair_column }}"
+    no_header: "{{ kept.no_header }}"
+    project: "{{ kept.project }}"
   reap: &reap
     project: "{{ kept.project }}"
   reconcile: &reconcile
@@ -209,3 +224,8 @@ deployments:
     entrypoint: rungway.deployments:label
     push: [rungway.deployments.keep_edits: {<<: *step, deployment: label}]
     parameters: *label
+  - <<: *pool
+    name: default
+    entrypoint: rungway.deployments:drift
+    push: [rungway.deployments.keep_edits: {<<: *step, deployment: drift}]
+    parameters: *drift

@@ -11,8 +11,11 @@ from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING, Any
 
 from rungway.files import FRAME_FILE
+from rungway.trainer.runtime.model_spec import MULTI_LABEL
 
 if TYPE_CHECKING:
+    from rungway.models.drift.profile import Profile
+    from rungway.trainer.inference import SavedModel
     from rungway.trainer.runtime.model import Model
 
 StrPath = str | PathLike[str]
@@ -20,6 +23,7 @@ Data = StrPath | Any
 """An address as the command takes it, or a DataFrame."""
 SWITCHES = {
     "multi_label": "--single-label",
+    "scores": "--no-scores",
     "no_header": "--header",
     "skip_empty": "--no-skip-empty",
     "yes": None,
@@ -80,6 +84,8 @@ def run(
     teacher: str | None = None,
     teacher_url: str | None = None,
     teacher_price: str | Sequence[float] | None = None,
+    scores: bool | None = None,
+    long_texts: str | None = None,
 ) -> dict[str, Any]:
     """Trains the ladder, and gives the document of `rungway run --json`. A run that costs money needs `yes=True`."""
     flags = dict(locals())
@@ -109,10 +115,10 @@ class Classifier:
     """A model that a run shipped or a rung left, from its folder. A pickle of it holds all its weights."""
 
     def __init__(self, model_dir: StrPath) -> None:
-        from rungway.trainer.inference import load_model
+        from rungway.trainer.inference import read_unmixed
 
         with as_our_error():
-            self._model = load_model(Path(model_dir))
+            self._model, self._profile = read_unmixed(Path(model_dir), _with_its_profile)
 
     @property
     def labels(self) -> list[str]:
@@ -122,35 +128,69 @@ class Classifier:
     def thresholds(self) -> dict[str, float]:
         """For a multi-label model, this is the probability from which each label is given."""
         spec = self._model.spec
-        if self._model.decider.output.labels_compete or spec.thresholds is None:
+        if spec.task != MULTI_LABEL or spec.thresholds is None:
             return {}
         return dict(zip(spec.labels, spec.thresholds, strict=True)) | (spec.rule.cutoffs if spec.rule else {})
 
-    def answers(self, texts: Sequence[Any] | Any) -> list[dict[str, Any]]:
+    def answers(self, texts: Sequence[Any] | Any, *, explain: bool = False) -> list[dict[str, Any]]:
         """Gives each row's `prediction` and `confidence`; and if the model has a rule for that, `abstained`.
 
         It takes texts, a tuple of the model's columns for each row, or a DataFrame that has those columns. For a row
-        without text, each value is None.
+        without text, each value is None. A score has `low` and `high` in place of a `confidence`. With
+        `explain`, `words` lists the three that moved the answer most.
         """
-        return answers_of(self._model, texts)
+        return answers_of(self._model, texts, explain=explain)
 
     def predict(self, texts: Sequence[Any] | Any) -> list[Any]:
         """Gives each row's label; a multi-label model gives a list of them, which may be empty."""
         return [answer["prediction"] for answer in self.answers(texts)]
 
     def probabilities(self, texts: Sequence[Any] | Any) -> list[dict[str, float]]:
+        if self._model.spec.scale:
+            raise RungwayError("This model gives scores, which have no probabilities. `answers` gives their intervals.")
         return [answer["probabilities"] for answer in answers_of(self._model, texts, probabilities=True)]
 
+    def drift(self, texts: Sequence[Any] | Any) -> dict[str, Any]:
+        """Says whether the texts are still like the training rows, as `rungway drift --json` does, without a page."""
+        from rungway.models.drift.check import NewText, drift_of
 
-def answers_of(model: "Model", rows: Any, *, probabilities: bool = False) -> list[dict[str, Any]]:
+        if isinstance(self._profile, Exception):
+            raise RungwayError(str(self._profile))
+        with as_our_error():
+            found = enumerate(_as_texts(self._model, texts), start=1)
+            new_texts = [NewText(text, f"row {number}") for number, text in found if text]
+            if not new_texts:
+                raise RungwayError("No row has a text.")
+            return drift_of(self._model, self._profile, new_texts).as_json()
+
+
+def _with_its_profile(saved: "SavedModel") -> tuple["Model", "Profile | Exception"]:
+    """A model answers without its profile, so a fault in that is kept for whoever asks for it."""
+    from rungway.models.drift.profile import Profile
+    from rungway.trainer.errors import SetupError
+
+    model = saved.load()
+    try:
+        return model, Profile.load(saved.folder)
+    except SetupError as error:
+        return model, error
+
+
+def answers_of(
+    model: "Model", rows: Any, *, probabilities: bool = False, explain: bool = False
+) -> list[dict[str, Any]]:
+    with as_our_error():
+        return model.answers_to(_as_texts(model, rows), probabilities, None, explain)
+
+
+def _as_texts(model: "Model", rows: Any) -> list[Any]:
     if isinstance(rows, str | dict):
         raise TypeError("pass a list of rows or a DataFrame, and not one row")
-    with as_our_error():
-        if is_frame(rows):
-            rows = _texts_in(rows, model)
-        elif hasattr(rows, "to_pylist"):  # The items of an Arrow array are no strings.
-            rows = rows.to_pylist()
-        return model.answers(rows, probabilities)
+    if is_frame(rows):
+        rows = _texts_in(rows, model)
+    elif hasattr(rows, "to_pylist"):  # The items of an Arrow array are no strings.
+        rows = rows.to_pylist()
+    return list(map(model.spec.inputs.text_of, rows))
 
 
 def _texts_in(frame: Any, model: "Model") -> list[Any]:

@@ -6,6 +6,7 @@ from typing import Any
 from prefect import get_client
 from prefect.client.orchestration import SyncPrefectClient
 
+from rungway.flows.drift import drift
 from rungway.flows.label import label
 from rungway.flows.ladder import ladder, train_rung
 from rungway.flows.series import sweep
@@ -18,7 +19,18 @@ from rungway.server.supervisor import refuse_another_projects_server
 from rungway.settings.loading import load_config
 from rungway.settings.project import find_project
 
-__all__ = ["keep_edits", "label", "ladder", "locate_project", "reap", "reconcile", "smoke", "sweep", "train_rung"]
+__all__ = [
+    "drift",
+    "keep_edits",
+    "label",
+    "ladder",
+    "locate_project",
+    "reap",
+    "reconcile",
+    "smoke",
+    "sweep",
+    "train_rung",
+]
 
 
 def locate_project() -> dict[str, str]:

@@ -12,6 +12,9 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 from sklearn.base import BaseEstimator, ClassifierMixin
+from sklearn.metrics import accuracy_score, r2_score
+from sklearn.utils import RegressorTags
+from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_consistent_length, check_is_fitted
 
 from rungway.api import RungwayError, StrPath, answers_of, as_our_error, run
@@ -33,6 +36,7 @@ PROJECTS_OWN_DATA = (
 """These settings of rungway.yaml are about the project's own file, and not about the rows that `fit` is given."""
 NOT_SETTINGS = ("project", "config", "yes")
 GIVEN_BY_Y = {"label_column": "`y`", "multi_label": "a 0/1 column of `y` for each label"}
+SWITCHES_IN_WORDS = {"scores": "`scores=True`", "no_scores": "`scores=False`"}
 
 log = logging.getLogger("rungway")
 
@@ -43,7 +47,8 @@ class Ladder(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
     In a project, or with a `provider`, each `fit` is a run. Otherwise it stays in this process and writes nothing.
 
     `X` holds texts, or is a table. Of a table, the `text_column`s are joined; by default, all but the `pair_column`.
-    `y` holds a label for each row, or for multi-label data a 0/1 column for each label.
+    `y` holds a label for each row, or for multi-label data a 0/1 column for each label. With `scores`, it holds a
+    number for each row, and the ladder is a regressor.
     """
 
     def __init__(
@@ -67,6 +72,8 @@ class Ladder(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         max_abstain: float | None = None,
         unknown_label: Any = None,
         test_fraction: float | None = None,
+        scores: bool | None = None,
+        long_texts: str | None = None,
     ) -> None:
         self.rungs = rungs
         self.model = model
@@ -86,10 +93,12 @@ class Ladder(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         self.max_abstain = max_abstain
         self.unknown_label = unknown_label
         self.test_fraction = test_fraction
+        self.scores = scores
+        self.long_texts = long_texts
 
     def fit(self, X: Any, y: Any) -> Self:
         table = as_table(X)
-        labels = Labels.of(y)
+        labels = Labels.of_scores(y) if self.scores else Labels.of(y)
         check_consistent_length(table, labels.of_rows)
         label_column = "y"
         while label_column in table.columns:
@@ -122,8 +131,20 @@ class Ladder(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
 
     def predict(self, X: Any) -> NDArray[Any]:
         """Gives the best guess, even where the model abstains."""
-        return self._as_classes([answer["prediction"] for answer in self._answers(X)])
+        predictions = [answer["prediction"] for answer in self._answers(X)]
+        return np.array(predictions, dtype=float) if self.scores else self._as_classes(predictions)
 
+    @available_if(lambda self: self.scores)  # type: ignore[untyped-decorator]
+    def predict_interval(self, X: Any) -> NDArray[np.float64]:
+        """Gives the two ends of each score's 90% interval."""
+        return np.array([[answer["low"], answer["high"]] for answer in self._answers(X)], dtype=float).reshape(-1, 2)
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """As scikit-learn's own estimators do, it gives the accuracy, or with `scores` the R squared."""
+        metric = r2_score if self.scores else accuracy_score
+        return float(metric(y, self.predict(X), sample_weight=sample_weight))
+
+    @available_if(lambda self: not self.scores)  # type: ignore[untyped-decorator]
     def predict_proba(self, X: Any) -> NDArray[np.float64]:
         """Has a column for each of `classes_`."""
         rows = [answer["probabilities"] for answer in self._answers(X, probabilities=True)]
@@ -177,6 +198,8 @@ class Ladder(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         tags.input_tags.string = True
         tags.input_tags.one_d_array = True
         tags.classifier_tags.multi_label = True
+        if self.scores:
+            tags.estimator_type, tags.classifier_tags, tags.regressor_tags = "regressor", None, RegressorTags()
         return tags
 
     def _options_for(self, table: pd.DataFrame, labels: Labels) -> dict[str, Any]:
@@ -253,6 +276,8 @@ class _Parameters(Spelling):
 
     def option(self, flag: str, value: str | None) -> str:
         name = flag.removeprefix("--").replace("-", "_")
+        if name in SWITCHES_IN_WORDS:
+            return SWITCHES_IN_WORDS[name]
         if name in GIVEN_BY_Y:
             return GIVEN_BY_Y[name]
         if name in Ladder().get_params():

@@ -1,5 +1,6 @@
 """Labels a file or a DataFrame with a saved model, a part at a time."""
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import chain
@@ -16,9 +17,11 @@ from rungway.data.table import ReadOptions, Several, Stream, Table
 from rungway.data.text_finder import TextFinder
 from rungway.trainer.inference import load_model
 from rungway.trainer.runtime.batches import batches_of
-from rungway.trainer.runtime.decider import rounded
 from rungway.trainer.runtime.inputs import Text
 from rungway.trainer.runtime.model import Model
+from rungway.trainer.runtime.model_spec import MULTI_LABEL, SCORES, SINGLE_LABEL
+from rungway.trainer.runtime.outputs import rounded
+from rungway.wording import counted
 
 
 @dataclass
@@ -32,7 +35,14 @@ class Survey:
 
 
 def predict_file(
-    model_dir: Path, address: str, out: Path, settings: DataSettings, *, verbatim: bool, top: int | None = None
+    model_dir: Path,
+    address: str,
+    out: Path,
+    settings: DataSettings,
+    *,
+    verbatim: bool,
+    top: int | None = None,
+    explain: bool = False,
 ) -> tuple[int, list[str]]:
     """Writes the input's columns and the model's answers. Returns the number of rows, and notes for the user."""
     writer = writer_for(out, verbatim=verbatim)
@@ -43,7 +53,7 @@ def predict_file(
     source = open_source(address, ReadOptions(names, finder.columns, settings.encoding, False, settings.no_header))
     shards = source.tables("test")
     head = shards[0].head
-    answers = AnswerColumns(model, top)
+    answers = AnswerColumns(model, top if model.decider.output.has_classes else 0, explain)
     example = answers.examples()
     example_cells = list(example.values())
     columns = [*_renamed(head.columns, list(example)), *example]
@@ -74,6 +84,7 @@ def predict_file(
 
     answered = (answers.added_to(part, finder.texts(part, survey.text_columns)) for part in _parts(shards))
     notes += write_table(writer, columns, answered, out)
+    notes += [f"{counted(rows, 'long text')}: {note}" for note, rows in answers.notes.items()]
     return survey.rows - survey.without_text, notes
 
 
@@ -84,13 +95,18 @@ class AnswerColumns:
     model: Model
     top: int | None
     """With this, only so many of each row's likeliest labels have their probability given."""
+    explain: bool
+    notes: Counter[str] = field(default_factory=Counter)
+    """It counts what the model has said of long texts so far."""
 
     def examples(self) -> dict[str, object]:
         """Gives a value of the right type for each column, for the writer to plan with."""
         labels = self.model.spec.labels
-        prediction = labels[0] if self.model.decider.output.labels_compete else [labels[0]]
-        answer = {"prediction": prediction, "confidence": 0.0, "abstained": False}
+        prediction = {SINGLE_LABEL: labels[0], MULTI_LABEL: [labels[0]], SCORES: 0.0}[self.model.spec.task]
+        answer = {"prediction": prediction, "confidence": 0.0, "low": 0.0, "high": 0.0, "abstained": False}
         examples: dict[str, object] = {key: answer[key] for key in self._keys}
+        if self.explain:
+            examples["words"] = ""
         if self.top is None:
             return examples | {f"prob_{label}": 0.0 for label in labels}
         for rank in range(1, min(self.top, len(labels)) + 1):
@@ -109,8 +125,8 @@ class AnswerColumns:
     def _keys(self) -> list[str]:
         """A rung's own model is not calibrated, so it states no confidence."""
         keys = ["prediction"]
-        if self.model.spec.is_shipped:
-            keys.append("confidence")
+        if self.model.spec.is_shipped or self.model.spec.scale:
+            keys += self.model.decider.output.detail_keys
         if self.model.spec.abstention:
             keys.append("abstained")
         return keys
@@ -118,7 +134,7 @@ class AnswerColumns:
     def _cells(self, texts: Sequence[Text]) -> list[list[object]]:
         decider, reading = self.model.decider, self.model.read(texts)
         answers = decider.columns(*reading)
-        if not decider.output.labels_compete:
+        if self.model.spec.task == MULTI_LABEL:
             separator = separator_for(decider.labels)
             answers["prediction"] = [Several(labels, separator) for labels in answers["prediction"]]
         if self.top is None:
@@ -126,7 +142,11 @@ class AnswerColumns:
         else:
             ranked = zip(*decider.likeliest(reading.probabilities, self.top), strict=True)
             of_the_labels = [chain.from_iterable(zip(labels, numbers, strict=True)) for labels, numbers in ranked]
-        rows = zip(*(answers[key] for key in self._keys), strict=True)
+        self.notes.update(self.model.notes(texts).values())
+        columns = [answers[key] for key in self._keys]
+        if self.explain:
+            columns.append([" ".join(words) for words in self.model.moving_words(texts, reading)])
+        rows = zip(*columns, strict=True)
         return [[*answer, *others] for answer, others in zip(rows, of_the_labels, strict=True)]
 
 

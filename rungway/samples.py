@@ -9,8 +9,8 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 from scipy.sparse import issparse
-from sklearn.utils.multiclass import check_classification_targets, is_multilabel
-from sklearn.utils.validation import column_or_1d
+from sklearn.utils.multiclass import check_classification_targets, is_multilabel, type_of_target
+from sklearn.utils.validation import check_array, column_or_1d
 
 from rungway.api import is_frame
 from rungway.data.formats.frames import frame_as_table
@@ -88,6 +88,8 @@ class Labels:
         with warnings.catch_warnings():
             # With few rows a class, scikit-learn wrongly suspects that the task is a regression.
             warnings.filterwarnings("ignore", "The number of unique classes")
+            if type_of_target(y) == "continuous":
+                raise ValueError("Unknown label type: continuous. To predict such numbers, set scores=True.")
             check_classification_targets(y)
         if is_multilabel(y):
             return cls._of_flags(y)
@@ -98,6 +100,11 @@ class Labels:
         for label, position in commonest.items():
             names[position] = label
         return cls(classes, names, [labels[position] for position in positions], are_several=False)
+
+    @classmethod
+    def of_scores(cls, y: Any) -> Self:
+        scores = check_array(column_or_1d(_as_plain_values(y), warn=True), ensure_2d=False, dtype=float, input_name="y")
+        return cls(np.empty(0), [], list(map(repr, scores.tolist())), are_several=False)
 
     @classmethod
     def _of_flags(cls, y: Any) -> Self:

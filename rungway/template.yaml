@@ -7,7 +7,7 @@ data:
   test: null                # Your own test file. Without one, test rows are split off.
   validation: null          # Your own validation file. Without one, validation rows are split off.
   labels: null              # A sheet of labels to lay over the data, or a folder of sheets.
-  # The classes that a sheet may name: one on each line, or a table with label and description.
+  # The classes that a sheet may name: one on each line, a table with label and description, or a model.
   classes: null
   split_column: null        # The column that says train, validation or test for each row.
   extends: null             # An earlier run, whose rows keep the side that they had.
@@ -15,6 +15,9 @@ data:
   pair_column: null         # The column that holds the second text of a pair.
   label_column: null        # The column that holds the label; or with multi_label, a 0/1 column for each label.
   multi_label: false        # A text may have any number of labels.
+  # The labels are numbers to predict, such as stars or similarities.
+  # With false, any numbers are classes.
+  scores: null
   label_separator: null     # What stands between the labels in a cell. It is found out unless you set it.
   no_header: false          # The first row is data, and the columns are called 1, 2 and so on.
   skip_empty: false         # Leave out rows that lack their text or their label, in place of refusing them.
@@ -36,7 +39,8 @@ model: auto
 auto_minutes: 5
 rungs: [classical-floor, frozen-probe, lora] # The rungs to train: any of classical-floor, frozen-probe, lora, full-ft.
 seeds: [42]                 # Train once for each seed.
-# What the verdict goes by: macro_f1, accuracy, auroc, auprc, or micro_f1 for multi-label data.
+# What the verdict goes by: macro_f1, accuracy, auroc, auprc, or micro_f1 for multi-label data. With scores, it is
+# spearman, or kappa for whole grades.
 metric: macro_f1
 ship: true                  # End with a blended, refitted and calibrated model.
 max_latency_ms: null        # The most milliseconds that the shipped model may take for one text, on this machine.
@@ -68,6 +72,9 @@ recipe:
   attention: torch_flash    # It falls back to sdpa, then eager. flash_attention_2 is tried first if you name it.
   batching: length          # With table in place of length, the device's batch_table row is run literally.
   checkpoint_seconds: 300.0
+# How to read a text that is too long for the encoder: by its first window, the mean of its windows, or the strongest
+# (max). With auto, held-out rows choose.
+long_texts: auto
 
 # The machines to use, which are tried in order.
 compute:

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from decimal import Decimal
 from pathlib import Path
 
@@ -12,6 +12,9 @@ METRIC_NAMES = {
     "accuracy": "accuracy",
     "auroc": "AUROC",
     "auprc": "AUPRC",
+    "spearman": "Spearman",
+    "kappa": "quadratic kappa",
+    "mae": "MAE",
 }
 RATE_NAMES = {
     "coverage": "Texts answered",
@@ -23,6 +26,20 @@ RATE_NAMES = {
 }
 # These are control characters, overrides of the writing direction, and the surrogates of a file name that is not UTF-8.
 UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+
+
+def metric_heading(metric: str) -> str:
+    name = METRIC_NAMES[metric]
+    return name[0].upper() + name[1:]
+
+
+def metrics_beside(metric: str, scored: Collection[str]) -> list[str]:
+    """Names the metrics that a table of rungs shows beside the main one. With one label a text, that is enough."""
+    if "mae" in scored or "micro_f1" in scored:
+        return [
+            name for name in ("macro_f1", "micro_f1", "spearman", "kappa", "mae") if name in scored and name != metric
+        ]
+    return []
 
 
 def printable(text: str) -> str:
@@ -74,7 +91,9 @@ def amount_of_data(size: float) -> str:
 def span(interval: Sequence[float], between: str = "-") -> str:
     """No number of rows makes a score certain, so its interval never reads 1.000 to 1.000."""
     low, high = interval
-    return f"{min(low, 0.999):.3f}{between}{max(high, 0.001):.3f}"
+    if 0 <= low <= high <= 1:
+        low, high = min(low, 0.999), max(high, 0.001)
+    return f"{low:.3f}{' to ' if low < 0 else between}{high:.3f}"
 
 
 def percent(share: float) -> str:

@@ -32,6 +32,7 @@ DESCRIPTIONS = {
     "groups": "The shipped model on each held-out group.",
     "calls": "The calls that are planned.",
     "labels": "The labels that were bought.",
+    "drift": "How the new texts compare with the training rows.",
 }
 
 

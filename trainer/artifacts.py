@@ -36,8 +36,12 @@ def write_cell(inputs: Path, outputs: Path, spec: TrainSpec, corpus: Corpus, row
             trained.save_model(folder)
             if spec.pooling.dense_layers:
                 shutil.copy(inputs / DENSE_FILE, folder)
-            encoder = EncoderSpec(spec.model, trained.details["max_length"], spec.pooling) if spec.model else None
-            model = ModelSpec(spec.rung, corpus.task.name, spec.labels, spec.inputs, thresholds[-1], encoder)
+            encoder = None
+            if spec.model:
+                encoder = EncoderSpec(spec.model, trained.details["max_length"], spec.pooling, trained.windowing)
+            model = ModelSpec(
+                spec.rung, corpus.task.name, spec.labels, spec.inputs, thresholds[-1], encoder, scale=spec.scale
+            )
             write_spec(folder, model)
 
     with whole(cell_folder(outputs, rows.cell.name)) as folder:
@@ -65,7 +69,7 @@ def write_json(path: Path, content: dict[str, Any]) -> None:
 
 def predictions_table(corpus: Corpus, rows: CellRows, probabilities: Matrix, predicted: Targets) -> pa.Table:
     task = corpus.task
-    kind = pa.array([task.only("a label")]).type  # rows that have no label would leave Arrow guessing
+    kind = pa.array([task.only("0")]).type  # rows that have no label would leave Arrow guessing
     return pa.table(
         {
             "row": rows.scored,
@@ -96,6 +100,7 @@ def _record(spec: TrainSpec, rows: CellRows, trained: Trained) -> dict[str, Any]
         **trained.details,
         "model": asdict(spec.model) if spec.model else None,
         "pooling": asdict(spec.pooling) if spec.model else None,
+        "windowing": asdict(trained.windowing) if spec.model else None,
         "inputs": asdict(spec.inputs),
         "recipe": asdict(spec.recipe),
         **spec.provenance,

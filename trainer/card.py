@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from .bundle import bundle
-from .model_files import CARD_FILE, SCRIPT_FILE
+from .model_files import CARD_FILE, MODEL_FILE, SCRIPT_FILE
 from .rungs.table import RUNGS
 from .runtime.inputs import Inputs
 from .runtime.model_spec import MULTI_LABEL, ModelSpec
@@ -16,7 +16,7 @@ SCRIPT_MODULE = f"{__package__}.standalone.predict"
 RUNG_CARD = """\
 # Text classifier: {rung}
 
-{what} Its {classes} labels are listed in `classifier.json`.{remarks}
+{what} {what_it_gives}{remarks}
 
 {scores}{on_the_labels} Data SHA-256: `{data}`.
 """
@@ -27,10 +27,15 @@ These are the scores of cell `{cell}`, which trained this model on {train:,} row
 held out. They say little about text unlike that data."""
 UNTESTED = "It was trained on all {train:,} rows, so it has no score of its own. Its run has a cross-validated one."
 
-SCORES = """\
-| {heading} | {first_metric} | Macro F1 | Calibration error |
-|---|---|---|---|
-| {rows:,} | {first_score:.4f} | {macro_f1:.4f} | {calibration_error:.4f} |"""
+HEADINGS = {
+    "accuracy": "Accuracy",
+    "micro_f1": "Micro F1",
+    "macro_f1": "Macro F1",
+    "calibration_error": "Calibration error",
+    "mae": "MAE",
+    "spearman": "Spearman",
+    "kappa": "Quadratic kappa",
+}
 
 WITHOUT_RUNGWAY = """
 ## Load it without Rungway
@@ -47,10 +52,11 @@ SCRIPT_USAGE = """\
 printf '{line}\\n' | python predict.py
 ```
 
-`predict.py` reads a text a line, and prints a JSON object a line, with `prediction` and `confidence`. For texts with
-line breaks, add `--json` and write each as JSON. `--probabilities` adds that of every label, and `--top N` those of the
-N likeliest. An empty line gets a `prediction` of null. So does a line that cannot be read, with an `error`, and the
-exit code is then 1.
+`predict.py` reads a text a line, and prints a JSON object a line, with {keys}. For texts with
+line breaks, add `--json` and write each as JSON. An empty line gets a `prediction` of null. So does a line that cannot
+be read, with an `error`, and the exit code is then 1.
+
+{flags}
 
 ```python
 from predict import Model
@@ -71,13 +77,13 @@ def write_rung_card(folder: Path, spec: ModelSpec, record: Mapping[str, Any], te
     card = RUNG_CARD.format(
         rung=spec.rung,
         what=what_it_is(spec),
-        classes=len(spec.labels),
+        what_it_gives=what_it_gives(spec, MODEL_FILE),
         remarks=as_paragraphs(remarks_on(spec)),
         scores=scores,
         on_the_labels=on_model_labels(record.get("model_labels")),
         data=record.get("data_sha256"),
     )
-    write_card_and_script(folder, card, spec.inputs, [spec.rung])
+    write_card_and_script(folder, card, spec, [spec.rung])
 
 
 def on_model_labels(model_labels: Mapping[str, Any] | None) -> str:
@@ -90,16 +96,21 @@ def on_model_labels(model_labels: Mapping[str, Any] | None) -> str:
     return f"{words} The rows that score it are not."
 
 
-def write_card_and_script(folder: Path, card: str, inputs: Inputs, rungs: Iterable[str]) -> None:
+def write_card_and_script(folder: Path, card: str, spec: ModelSpec, rungs: Iterable[str]) -> None:
     """Ends the card with how to use the script, which can load the parts that these rungs trained."""
     script = bundle([*(RUNGS[rung].standalone_module for rung in rungs), SCRIPT_MODULE])
     (folder / SCRIPT_FILE).write_text(script.code, encoding="utf-8")
-    section = WITHOUT_RUNGWAY.format(packages=" ".join(script.packages), usage=script_usage(inputs))
+    section = WITHOUT_RUNGWAY.format(packages=" ".join(script.packages), usage=script_usage(spec))
     (folder / CARD_FILE).write_text(card + section, encoding="utf-8")
 
 
-def script_usage(inputs: Inputs) -> str:
-    return SCRIPT_USAGE.format(line="\\t".join(_example_cells(inputs)), row=example_row(inputs))
+def script_usage(spec: ModelSpec) -> str:
+    keys, flags = "`prediction`, `low` and `high`", "`--explain` adds the words that moved the answer most."
+    if spec.scale is None:
+        keys = "`prediction` and `confidence`"
+        flags += " `--probabilities` adds that of every label, and `--top N` those of the N likeliest."
+    line = "\\t".join(_example_cells(spec.inputs))
+    return SCRIPT_USAGE.format(line=line, row=example_row(spec.inputs), keys=keys, flags=flags)
 
 
 def example_row(inputs: Inputs) -> str:
@@ -115,9 +126,24 @@ def _example_cells(inputs: Inputs) -> list[str]:
 
 
 def scores_table(test: Mapping[str, Any], heading: str = "Test rows") -> str:
-    if "micro_f1" in test:
-        return SCORES.format(**test, heading=heading, first_metric="Micro F1", first_score=test["micro_f1"])
-    return SCORES.format(**test, heading=heading, first_metric="Accuracy", first_score=test["accuracy"])
+    metrics = [metric for metric in HEADINGS if test.get(metric) is not None]
+    if "micro_f1" in metrics:  # with several labels, accuracy asks for all of them to be right
+        metrics.remove("accuracy")
+    lines = [
+        [heading, *(HEADINGS[metric] for metric in metrics)],
+        ["---"] * (len(metrics) + 1),
+        [f"{test['rows']:,}", *(f"{test[metric]:.4f}" for metric in metrics)],
+    ]
+    return "\n".join(f"| {' | '.join(cells)} |" for cells in lines)
+
+
+def what_it_gives(spec: ModelSpec, description_file: str) -> str:
+    if spec.scale is None:
+        return f"Its {len(spec.labels)} labels are listed in `{description_file}`."
+    gives = f"It gives a score from {spec.scale.lowest:g} to {spec.scale.highest:g}"
+    if spec.thresholds is None:
+        return f"{gives}. Too few rows were held out to measure its errors, so `low` and `high` span that whole scale."
+    return f"{gives}, with a 90% interval from `low` to `high` that was set on held-out rows."
 
 
 def what_it_is(spec: ModelSpec) -> str:
@@ -131,9 +157,11 @@ def remarks_on(spec: ModelSpec) -> Iterator[str]:
         yield f"Its text is the columns {quoted(columns)}, in that order, one on each line, less any that is empty."
     if spec.inputs.pair_column is not None:
         yield f"It takes pairs, whose second text was in the column {quoted([spec.inputs.pair_column])}."
+    if spec.encoder:
+        yield spec.encoder.in_words()
     if spec.task == MULTI_LABEL:
         yield "A text gets every label whose probability reaches its threshold, which was chosen on held-out rows."
-    elif spec.thresholds:
+    elif spec.thresholds and spec.scale is None:
         yield "Its answer favours the rare labels: it is the likeliest once each probability is divided by its divisor."
 
 

@@ -13,7 +13,7 @@ import pyarrow.parquet as pq
 from .data import Indices
 from .runtime.inputs import Text, characters_in
 from .runtime.outputs import Matrix, Targets
-from .spec import ROWS_FILE
+from .spec import ROWS_FILE, TrainSpec
 from .task import Task, task_for
 
 T = TypeVar("T")
@@ -64,7 +64,7 @@ class Corpus:
     def clusters_of(self, rows: Indices) -> Indices:
         return rows if self.clusters is None else self.clusters[rows]
 
-    def thresholds_from(self, rows: Indices, probabilities: Matrix) -> list[float] | None:
+    def thresholds_from(self, rows: Indices, probabilities: Matrix) -> list[Any] | None:
         """Takes the probabilities of those rows, which may be followed by others."""
         return self.task.choose_thresholds(self.targets[rows], probabilities[: len(rows)], self.clusters_of(rows))
 
@@ -72,11 +72,11 @@ class Corpus:
         return [self.texts[row] for row in rows]
 
 
-def load_corpus(inputs: Path, labels: list[str]) -> Corpus:
+def load_corpus(inputs: Path, spec: TrainSpec) -> Corpus:
     schema = pq.read_schema(inputs / ROWS_FILE)
     wanted = [name for name in ("text", "pair", "label", "cluster") if name in schema.names]
     rows = pq.read_table(inputs / ROWS_FILE, columns=wanted).to_pydict()
     texts = list(zip(rows["text"], rows["pair"], strict=True)) if "pair" in rows else rows["text"]
-    task = task_for(labels, multi_label=pa.types.is_list(schema.field("label").type))
+    task = task_for(spec.labels, pa.types.is_list(schema.field("label").type), spec.scale)
     clusters = np.array(rows["cluster"]) if "cluster" in rows else None
     return Corpus(texts, task.encode(rows["label"]), task, clusters)

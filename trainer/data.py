@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from .linear import Head
 from .runtime.inputs import Text
+from .runtime.model_spec import Windowing
 from .runtime.outputs import Matrix
 from .spec import SPLITS_FILE, Cell
 
@@ -48,6 +49,7 @@ class Trained:
     save_model: Callable[[Path], None]
     details: dict[str, Any] = field(default_factory=dict)
     """What the rung adds to the cell's record."""
+    windowing: Windowing = field(default_factory=Windowing)
 
 
 @dataclass(frozen=True)

@@ -2,6 +2,7 @@
 
 import threading
 from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -12,11 +13,12 @@ from .device import find_device
 from .loading import EncoderState, on_device
 from .pooling import Pooler
 from .runtime.inputs import Text
-from .runtime.model_spec import Pooling
+from .runtime.model_spec import MEAN, Pooling, Windowing
 from .runtime.outputs import Matrix
+from .runtime.windows import Cutter, bags_of
 from .spec import DENSE_FILE
 from .speed.attention import choose_attention
-from .tokens import Tokens
+from .tokens import Tokens, count_tokens
 
 
 class Embedder:
@@ -38,6 +40,16 @@ class Embedder:
         with self._turn:
             tokens = Tokens.of(self.tokenizer, self.pooling.prepared(texts), self.max_length)
             return self._feeder.embed(self.encoder, tokens, np.arange(len(texts)), on_progress)
+
+    def count_tokens(self, texts: Sequence[Text]) -> list[int]:
+        with self._turn:
+            return count_tokens(self.tokenizer, self.pooling, texts)
+
+    def whole(self, texts: Sequence[Text], on_progress: Callable[[int, int], None] = lambda *_: None) -> Matrix:
+        """Gives a long text the mean of its windows' vectors, where a plain call cuts it."""
+        windows = Cutter(self.count_tokens, self.max_length, self.pooling.prompt).cut(texts, Windowing(MEAN))
+        vectors: Matrix = bags_of(partial(self, on_progress=on_progress), windows).means()
+        return vectors
 
     def save_dense(self, folder: Path) -> None:
         if self._dense:

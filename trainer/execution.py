@@ -14,6 +14,7 @@ from .data import Indices
 from .device import Device
 from .encoder import Feeder
 from .errors import Crowded, DeviceLost, SetupError, Stopped, TrainerError, in_brief, is_out_of_memory
+from .examples import Examples
 from .gpus import BatchRow
 from .memory import token_budget
 from .pooling import Pooler
@@ -71,9 +72,9 @@ class Execution:
         if state["gradient_checkpointing"]:
             self._recompute()
 
-    def split(self, tokens: Tokens, rows: Indices) -> list[Indices]:
-        ordered = tokens.longest_first(rows)
-        return self.batching.split(ordered, tokens.lengths[ordered])
+    def split(self, examples: Examples, some: Indices) -> list[Indices]:
+        ordered = examples.longest_first(some)
+        return self.batching.split(ordered, examples.lengths[ordered])
 
     def make_room_for(self, tokens: int) -> None:
         if tokens > self.tokens_held(self.feeder.device.precision):

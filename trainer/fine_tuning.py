@@ -15,18 +15,22 @@ import torch
 
 from .context import Context
 from .corpus import Corpus
-from .data import CellRows
+from .data import CellRows, Indices
 from .device import Device
+from .examples import Start
 from .execution import Execution
 from .gpus import BatchRow, memory_gb
 from .known_vectors import KnownVectors
 from .linear import Head
 from .loading import on_device
+from .long_texts import WindowedRows
 from .loop import Loop, Network
 from .memory import TABLE_TOKENS, Footprint
 from .pooling import Pooler
+from .probing import TextVectors
 from .recipe import Recipe
 from .rungs.table import Rung
+from .runtime.model_spec import Windowing
 from .runtime.outputs import Matrix
 from .tokens import Tokens
 
@@ -57,33 +61,43 @@ class FineTuner:
         self.footprint = Footprint.of(self.encoder)
         self.frozen = self._execution(self.encoder, {})
 
-    def embed(self, known: KnownVectors | None) -> Matrix:
-        """Gives the vector of every row of the tokens, from the encoder as it came."""
+    def embed(self, known: KnownVectors | None, asked: Windowing, choosing: Indices) -> TextVectors:
+        """Gives the vector of every row of the tokens, from the encoder as it came. No text is embedded twice.
+
+        If the way to read long texts is left open, the `choosing` rows settle it.
+        """
 
         def on_progress(done: int, total: int) -> None:
             self.context.raise_if_stopped()
             self.context.progress("embedding", done, total)
 
-        rows = np.arange(len(self.tokens.lengths))
-        if known is None:
-            return self.frozen.embed(self.tokens, rows, on_progress)
-        vectors = np.empty((len(rows), known.vectors.shape[1]), dtype=np.float32)
-        vectors[known.places] = known.vectors
-        others = np.delete(rows, known.places)
-        if len(others):
-            vectors[others] = self.frozen.embed(self.tokens, others, on_progress)
-        return vectors
+        tokens = self.tokens
+        by_text: dict[int, Any] = {}
+        if known:
+            fits = ~np.isin(known.places, tokens.long_rows)  # a long text may have been read in another way
+            by_text.update(zip(tokens.text_ids[known.places[fits]].tolist(), known.vectors[fits], strict=True))
 
-    def new_loop(self, rows: CellRows, head: Head, checkpoint: Path | None, *, is_kept: bool = False) -> Loop:
+        def embed_texts(text_ids: Indices) -> Matrix:
+            missing = np.setdiff1d(text_ids, np.fromiter(by_text, np.int64))
+            if len(missing):
+                vectors = self.frozen.embed(tokens.of_texts(missing), np.arange(len(missing)), on_progress)
+                by_text.update(zip(missing.tolist(), vectors, strict=True))
+            return np.stack([by_text[text] for text in text_ids.tolist()])
+
+        return WindowedRows(self.corpus, tokens, embed_texts, self.recipe).vectors(asked, choosing)
+
+    def new_loop(self, rows: CellRows, start: Start, checkpoint: Path | None, *, is_kept: bool = False) -> Loop:
         """`is_kept` says that the cell's model may be shipped."""
         gc.collect()  # the last cell's objects refer to each other, and hold its whole encoder on the device
         torch.manual_seed(rows.cell.seed)
         shared = {} if self.rung.tunes_encoder else {id(weight): weight for weight in self.encoder.parameters()}
         # deepcopy does not copy what is in its memo, so the cells share any weights that stay frozen.
         encoder = self.rung.module.adapt(copy.deepcopy(self.encoder, shared), self.recipe)
-        network = Network(self._execution(encoder, self.frozen.passed_over), head)
+        network = Network(self._execution(encoder, self.frozen.passed_over), start.head)
         keeps_vectors = is_kept and len(rows.validation) > 0 and not self.corpus.paired
-        return Loop(network, self.corpus, self.tokens, rows, self.recipe, self.context, checkpoint, keeps_vectors)
+        return Loop(
+            network, self.corpus, self.tokens, start, rows, self.recipe, self.context, checkpoint, keeps_vectors
+        )
 
     def blank_head(self) -> Head:
         labels, width = len(self.corpus.labels), len(self._any_vector())

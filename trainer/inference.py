@@ -17,6 +17,7 @@ from .model_format import read_spec
 from .part_model import PartModel
 from .replacing import set_aside
 from .rungs.table import RUNGS
+from .runtime.file_names import EXPORT_FILE
 from .runtime.inputs import Text
 from .runtime.model import DamagedWeightsError, Model, Part, Reading, Vectorise
 from .runtime.model_spec import SHIP, ModelRef, ModelSpec
@@ -175,7 +176,7 @@ def _stamps(folder: Path) -> dict[Path, tuple[int, int]]:
 def _saved_model(asked: Path, places: list[Path]) -> SavedModel:
     if not places:
         where = f"Models are in runs/RUN/{SHIP} and runs/RUN/RUNG/model."
-        if (asked / "export.json").exists():
+        if (asked / EXPORT_FILE).exists():
             where += " This is an export, which only `rungway evaluate` and its own code load."
         raise SetupError(f"{asked} is not a model: it has no readable {MODEL_FILE}. {where}")
     folder = places[0]

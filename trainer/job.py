@@ -27,7 +27,7 @@ def neural_trainer(spec: TrainSpec, corpus: Corpus, context: JobContext) -> "Neu
 def train_cells(context: JobContext, spec: TrainSpec | None = None) -> None:
     """Trains them one after another, in this process."""
     spec = spec or TrainSpec.load(context.inputs / SPEC_FILE)
-    corpus = load_corpus(context.inputs, spec.labels)
+    corpus = load_corpus(context.inputs, spec)
     if spec.embed_only:
         neural = neural_trainer(spec, corpus, context)
         context.emit("unit_started", unit=EMBEDDINGS_FILE)

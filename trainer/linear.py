@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from safetensors.numpy import load_file, save_file
 
-from .logistic import MOST_ITERATIONS, EachLabelAlone, Layer, Loss, OneOfTheLabels, minimise
+from .logistic import MOST_ITERATIONS, EachLabelAlone, Layer, Loss, OneOfTheLabels, SquaredError, minimise
 from .runtime.outputs import Matrix, Targets
 
 HEAD_FILE = "head.safetensors"
@@ -24,12 +24,12 @@ class Head:
     def logits(self, features: Any) -> Any:
         return features @ self.weight.T + self.bias
 
-    def save(self, folder: Path, name: str = HEAD_FILE) -> None:
-        save_file({"weight": np.ascontiguousarray(self.weight), "bias": self.bias}, folder / name)
+    def save(self, folder: Path) -> None:
+        save_file({"weight": np.ascontiguousarray(self.weight), "bias": self.bias}, folder / HEAD_FILE)
 
     @classmethod
-    def load(cls, folder: Path, name: str = HEAD_FILE) -> "Head":
-        return cls(**load_file(folder / name))
+    def load(cls, folder: Path) -> "Head":
+        return cls(**load_file(folder / HEAD_FILE))
 
 
 Fit = tuple[Head, dict[str, Any]]
@@ -59,6 +59,13 @@ def fit_each_alone(features: Any, has_label: Targets, c: float, start: Head | No
     bias[varying] = np.log(shares / (1 - shares))
     loss = EachLabelAlone(has_label[:, varying], np.full(len(has_label), c, dtype=np.float32))
     return _fit(features, loss, Head(weight, bias), varying, start)
+
+
+def fit_numbers(features: Any, numbers: Matrix, c: float, start: Head | None) -> Fit:
+    """Fits a ridge regression to one column of numbers."""
+    head = Head(np.zeros((1, features.shape[1]), dtype=np.float32), numbers.mean(axis=0))
+    loss = SquaredError(numbers, np.full(len(numbers), c, dtype=np.float32))
+    return _fit(features, loss, head, np.arange(1), start)
 
 
 def _fit(features: Any, loss: Loss, head: Head, labels: Any, start: Head | None) -> Fit:

@@ -1,6 +1,6 @@
-"""Logistic regression with scikit-learn's objective, by conjugate gradients in single precision.
+"""Logistic and ridge regression with scikit-learn's objective, by conjugate gradients in single precision.
 
-The objective is `c` times the rows' weighted log loss, plus half the sum of the squared weights. scikit-learn's L-BFGS
+The objective is `c` times the rows' weighted loss, plus half the sum of the squared weights. scikit-learn's L-BFGS
 holds fifty times the memory of the weights, and spends most of its time on that. This holds five times. And since the
 logits are linear in the weights, the search along a direction needs no further pass over the features.
 """
@@ -124,6 +124,28 @@ class EachLabelAlone(Loss):
         slopes = (probabilities - self.truth) * change
         curvatures = probabilities * (1 - probabilities) * change**2
         return Parabola(self.row_weights @ slopes, self.row_weights @ curvatures)
+
+    def dot(self, left: Any, right: Any) -> Any:
+        return np.einsum("ij,ij->j", left, right)
+
+
+class SquaredError(Loss):
+    """Half the square of each error. The `truth` is one column of numbers, which the logits are to equal."""
+
+    def probabilities(self, logits: Any) -> Any:
+        return logits
+
+    def errors(self, probabilities: Any) -> Any:
+        return (probabilities - self.truth) * self.row_weights[:, None]
+
+    def value(self, probabilities: Any) -> Any:
+        return self.row_weights @ (probabilities - self.truth) ** 2 / 2
+
+    def label_weights(self) -> Any:
+        return self.row_weights.sum()
+
+    def along(self, change: Any, probabilities: Any) -> Parabola:
+        return Parabola(self.row_weights @ ((probabilities - self.truth) * change), self.row_weights @ change**2)
 
     def dot(self, left: Any, right: Any) -> Any:
         return np.einsum("ij,ij->j", left, right)

@@ -3,10 +3,10 @@
 import math
 import time
 import zlib
+from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -17,17 +17,28 @@ from .corpus import Corpus
 from .data import CellRows, Indices
 from .encoder import Batch
 from .errors import DeviceLost, Stopped, TrainerError
+from .examples import Examples, Start
 from .execution import Execution
 from .linear import Head
 from .privacy import lone_labels
 from .recipe import EFFECTIVE_BATCH, Recipe
+from .runtime.model_spec import MAX
 from .runtime.outputs import Matrix
+from .runtime.windows import Bags, starts_of, windows_at
 from .speed.cpu import tune_for_cpu
 from .tokens import Tokens
 
 SCALE_GROWS_EVERY = 200
-MicroBatch = tuple[Batch, torch.Tensor, torch.Tensor]
-"""A batch, its targets, and their shares of the step's loss."""
+
+
+class MicroBatch(NamedTuple):
+    batch: Batch
+    targets: torch.Tensor
+    shares: torch.Tensor
+    """What each example counts in the step's loss."""
+    places: torch.Tensor | None = None
+    """Where examples have several windows, it has the places of each one's in the batch."""
+    allowances: torch.Tensor | None = None
 
 
 class Schedule:
@@ -85,6 +96,7 @@ class Loop:
     network: Network
     corpus: Corpus
     tokens: Tokens
+    start: Start
     rows: CellRows
     recipe: Recipe
     context: Context
@@ -98,6 +110,9 @@ class Loop:
         self.execution = self.network.execution
         self.parameters = self.network.trainable()
         self.task = self.corpus.task
+        self.examples = Examples.of(self.tokens, self.start)
+        _, self._window_starts = self.tokens.in_windows(self.start.windowing.combine)
+        self._watched = self.start.windowing.place_among(self.task.labels)
         balanced = self.task.class_weights(self.corpus.targets[self.rows.train])
         self.class_weights = balanced if self.recipe.class_weights else np.ones_like(balanced)
         self.is_learnt = ~lone_labels(self.corpus, self.rows.train)
@@ -145,13 +160,22 @@ class Loop:
         return progress
 
     def prepare(self, rows: Indices) -> list[MicroBatch]:
-        feeder, targets = self.execution.feeder, self.corpus.targets
-        shares = partial(self.task.shares, self.class_weights, self.is_learnt, targets[rows])
-        put = feeder.device.put
-        return [
-            (feeder.batch(self.tokens, micro), put(targets[micro]), put(shares(targets[micro])))
-            for micro in self.execution.split(self.tokens, rows)
-        ]
+        return [self._micro_batch(examples, rows) for examples in self._split(rows)]
+
+    def _split(self, rows: Indices) -> list[Indices]:
+        return self.execution.split(self.examples, self.examples.of_rows(rows))
+
+    def _micro_batch(self, examples: Indices, rows_of_the_step: Indices) -> MicroBatch:
+        feeder, rows = self.execution.feeder, self.examples.rows[examples]
+        put, targets = feeder.device.put, self.corpus.targets[rows]
+        shares = self.task.shares(self.class_weights, self.is_learnt, self.corpus.targets[rows_of_the_step], targets)
+        shares = np.ascontiguousarray((shares.T * self.examples.shares_of_their_rows(examples)).T)
+        windows, places = self.examples.windows_of(examples)
+        micro_batch = MicroBatch(feeder.batch(self.examples.windows, windows), put(targets), put(shares))
+        if places is None:
+            return micro_batch
+        allowances = self.task.allowances(self._window_starts[rows + 1] - self._window_starts[rows], self._watched)
+        return micro_batch._replace(places=put(places), allowances=put(allowances))
 
     def accumulate(self, micro_batches: list[MicroBatch], scale: float = 1.0) -> torch.Tensor:
         """Leaves the gradient of the step's loss, times `scale`, on the parameters. It never waits for the device."""
@@ -159,9 +183,12 @@ class Loop:
             self.network.train()
         self.optimizer.zero_grad()
         losses = []
-        for batch, targets, shares in micro_batches:
+        for batch, targets, shares, places, allowances in micro_batches:
             self.context.raise_if_stopped()
-            loss = (self.task.losses(self.network(batch), targets) * shares).sum()
+            logits = self.network(batch)
+            if places is not None:
+                logits = self.task.against_the_unwatched(logits, self._watched)[places].amax(dim=1) - allowances
+            loss = (self.task.losses(logits, targets) * shares).sum()
             (loss * scale).backward()
             losses.append(loss.detach())
         return torch.stack(losses).sum()
@@ -180,9 +207,10 @@ class Loop:
                     parameter.grad = torch.zeros_like(parameter)
                 self._update(0.0)
             largest, longest = self._hardest(steps)
-            self.execution.make_room_for(self.execution.batching.size(self.tokens.lengths[largest]))
+            self.execution.make_room_for(self.execution.batching.size(self.examples.lengths[largest]))
             # The largest comes second, so that it runs with gradients in memory, as most micro-batches do.
-            loss = self.accumulate([*self.prepare(longest), *self.prepare(largest)])
+            hardest = [self._micro_batch(examples, self.examples.rows[examples]) for examples in (longest, largest)]
+            loss = self.accumulate(hardest)
             _, norm = self._gradient_norm()
             if not (loss + norm).isfinite():
                 raise TrainerError("The gradient is not finite in a trial of the first step.")
@@ -193,16 +221,16 @@ class Loop:
             self.optimizer.state.clear()
 
     def _hardest(self, steps: list[Indices]) -> tuple[Indices, Indices]:
-        """Gives the micro-batch with the most tokens, and the longest row alone."""
-        lengths, size = self.tokens.lengths, self.execution.batching.size
-        micro_batches = [micro for rows in steps for micro in self.execution.split(self.tokens, rows)]
+        """Gives the micro-batch with the most tokens, and the longest example alone."""
+        lengths, size = self.examples.lengths, self.execution.batching.size
+        micro_batches = [micro for rows in steps for micro in self._split(rows)]
         longest = max(micro_batches, key=lambda micro: lengths[micro[0]])[:1]
         largest = max(micro_batches, key=lambda micro: size(lengths[micro]))
         return largest, longest
 
     def _lengths_in_largest(self, steps: list[Indices]) -> Indices:
         largest, _ = self._hardest(steps)
-        return self.tokens.lengths[largest]
+        return self.examples.lengths[largest]
 
     def step(self, progress: Progress) -> None:
         started = time.perf_counter()
@@ -277,17 +305,26 @@ class Loop:
             progress.probabilities.append(np.zeros((0, len(self.task.labels)), dtype=np.float32))
             return
         self._prefetched = {}  # they were made for an attention path that may give way now
-        if self.keeps_vectors and progress.step == self.schedule.steps:
-            self.vectors = self.execution.embed(self.tokens, np.arange(len(self.tokens.lengths)), on_progress)
-            vectors = self.vectors[self.rows.scored]
+        head, scored = self.network.head(), self.rows.scored
+        if self.start.windowing.combine == MAX and len(self.tokens.long_rows):
+            bags = self._embed(scored, on_progress)
+            probabilities = self.task.activation(
+                self.task.strongest(head.logits(bags.vectors), bags.starts, self._watched)
+            )
+        elif self.keeps_vectors and progress.step == self.schedule.steps:
+            self.vectors = self._embed(np.arange(len(self.tokens.lengths)), on_progress).means()
+            probabilities = self.task.probabilities(head, self.vectors[scored])
         else:
-            vectors = self.execution.embed(self.tokens, self.rows.scored, on_progress)
-        probabilities = self.task.probabilities(self.network.head(), vectors)
+            probabilities = self.task.probabilities(head, self._embed(scored, on_progress).means())
         if not np.isfinite(probabilities).all():
             raise TrainerError(
                 f"The predictions are not finite after step {progress.step}. Lower recipe.learning_rate."
             )
         progress.probabilities.append(probabilities)
+
+    def _embed(self, rows: Indices, on_progress: Callable[[int, int], None]) -> Bags:
+        vectors = self.execution.embed(self.examples.windows, windows_at(self._window_starts, rows), on_progress)
+        return Bags(vectors, starts_of(np.diff(self._window_starts)[rows]))
 
     def _save(self, progress: Progress) -> None:
         if self.checkpoint is None:

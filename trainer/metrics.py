@@ -1,4 +1,4 @@
-"""The scores that both tasks are built from. A score that the rows do not define is None."""
+"""The metrics that the tasks are built from. One that the rows do not define is None."""
 
 from typing import Any
 
@@ -52,6 +52,29 @@ def calibration_error(confidence: Any, correct: Any) -> float:
     """Gives the expected calibration error, over bins of equal width."""
     bins = np.minimum((confidence * CALIBRATION_BINS).astype(int), CALIBRATION_BINS - 1)
     return float(np.abs(np.bincount(bins, weights=confidence - correct)).sum() / len(correct))
+
+
+def rank_correlation(truth: Any, predicted: Any) -> float | None:
+    """This is Spearman's. A model that gives every row the same score has put nothing in order, and gets 0."""
+    if np.ptp(truth) == 0:
+        return None
+    if np.ptp(predicted) == 0:
+        return 0.0
+    return float(np.corrcoef(_ranks(truth), _ranks(predicted))[0, 1])
+
+
+def _ranks(values: Any) -> Any:
+    _, places, counts = np.unique(values, return_inverse=True, return_counts=True)
+    return (counts.cumsum() - counts / 2)[places]
+
+
+def quadratic_kappa(truth: Any, predicted: Any) -> float | None:
+    """Each prediction counts as the grade that it is nearest to."""
+    if np.ptp(truth) == 0:
+        return None
+    truth, grades = truth.astype(float), predicted.astype(float).round()
+    by_chance = truth.var() + grades.var() + (truth.mean() - grades.mean()) ** 2
+    return float(1 - ((truth - grades) ** 2).mean() / by_chance)
 
 
 def mean_of(values: list[float | None]) -> float | None:

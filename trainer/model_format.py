@@ -14,7 +14,20 @@ from .model_files import MODEL_FILE, checksums_of
 from .replacing import whole
 from .rungs.table import RUNGS
 from .runtime.inputs import NFC
-from .runtime.model_spec import MULTI_LABEL, SHIP, THRESHOLD_KEYS, Abstention, ModelSpec, Pooling, with_task_and_inputs
+from .runtime.model_spec import (
+    FIRST,
+    MAX,
+    MEAN,
+    MULTI_LABEL,
+    PASSAGE_WORDS,
+    SCORES,
+    SHIP,
+    THRESHOLD_KEYS,
+    Abstention,
+    ModelSpec,
+    Pooling,
+    with_task_and_inputs,
+)
 from .spec import ACTIVATIONS, POOLING_MODES
 
 PART_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_-]*")
@@ -82,6 +95,11 @@ def check_spec(about: About) -> None:
         require("thresholds", is_for_each_label, for_each_label)
     else:
         require("thresholds", lambda value: value is None, "absent from a model that gives one label")
+    if about["task"] == SCORES:
+        require("scale", lambda value: _is_scale(value) and len(labels) == 1, "the range and spread of its one score")
+        require("margins", lambda value: value is None or _is_list_of(value, _is_margin), "scores with their margins")
+    else:
+        require("scale", lambda value: value is None, "absent from a model that gives labels")
     require("checksums", lambda value: value is None or isinstance(value, dict), "a SHA-256 for each file")
     if about["rung"] == SHIP:
         require("parts", _are_parts, "a list of parts, each with a plain name as its folder, and a finite weight")
@@ -89,6 +107,12 @@ def check_spec(about: About) -> None:
         require("divisors", lambda value: value is None or are_divisors(value), f"{for_each_label}, above 0")
         require("rule", lambda value: value is None or _is_rule(value, about), "its labels' cutoffs, or an abstention")
         require("asked", lambda value: isinstance(value, dict) or not about.get("rule"), "the bounds of its rule")
+        require("longer_texts", lambda value: value is None or _is_windowing(value, labels), "a way to read windows")
+        require(
+            "known_words",
+            lambda value: _is_count(value) or (value, about.get("longer_texts")) == (None, None),
+            "a number of words",
+        )
         return
     for key in ("parts", "bias", "divisors", "rule"):
         require(key, lambda value: value is None, "absent from a rung's own model")
@@ -96,6 +120,7 @@ def check_spec(about: About) -> None:
         require("model", lambda value: _has_fields(value, name=_is_text, revision=_is_text), "a name and a revision")
         require("max_length", lambda value: _is_count(value) and value > 0, "a number of tokens")
         require("pooling", lambda value: value is None or _is_pooling(value), "a way to pool that Rungway knows")
+        require("windowing", lambda value: value is None or _is_windowing(value, labels), "a way to read windows")
     else:
         require("model", lambda value: value is None, "absent from a model without an encoder")
 
@@ -112,6 +137,25 @@ def _are_inputs(value: Any) -> bool:
         separator=_is_text,
         normal_form=lambda form: form in (None, NFC),
     )
+
+
+def _is_windowing(value: Any, labels: list[str]) -> bool:
+    return _has_fields(
+        value,
+        combine=lambda way: way in (FIRST, MEAN, MAX),
+        watched=lambda label: label is None or label in labels,
+        words=lambda words: _is_count(words) and words >= PASSAGE_WORDS,
+        is_learnt=lambda flag: isinstance(flag, bool),
+    )
+
+
+def _is_scale(value: Any) -> bool:
+    numbers = dict.fromkeys(("lowest", "highest", "centre", "spread"), _is_number)
+    return _has_fields(value, is_whole=lambda flag: isinstance(flag, bool), **numbers) and value["spread"] > 0
+
+
+def _is_margin(value: Any) -> bool:
+    return _is_list_of(value, _is_number) and len(value) == 2 and value[1] >= 0
 
 
 def _are_parts(value: Any) -> bool:

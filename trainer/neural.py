@@ -11,23 +11,27 @@ from itertools import count
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from .artifacts import describe_host
 from .context import JobContext
 from .corpus import Corpus
-from .data import CellRows, Trained
+from .data import CellRows, Trained, load_cell_rows
 from .device import Device, device_for, make_repeatable
+from .examples import Start
 from .execution import Execution
 from .fine_tuning import FineTuner
 from .gpus import row_for
 from .known_vectors import KnownVectors, known_file
 from .linear import Head
 from .loading import auto_class, load_encoder, load_tokenizer
+from .long_texts import unchosen
 from .loop import Loop
 from .pooling import Pooler
-from .probing import Embeddings, Probe
+from .probing import Embeddings, Probe, start_file
 from .rungs.table import RUNGS
 from .runtime.model_spec import ModelRef
-from .spec import HEADS_FOLDER, MODEL_FOLDER, TOKENIZER_FOLDER, TUNED_FILE, TrainSpec
+from .spec import MODEL_FOLDER, TOKENIZER_FOLDER, TUNED_FILE, Cell, TrainSpec
 from .speed.rotary import fuse_rotary
 from .tokens import Tokens, tokens_file
 
@@ -68,7 +72,9 @@ class NeuralTrainer(FineTuner):
         batching = {"batch": asdict(self.batch_row), "batching": self.recipe.batching}
         progress = loop.run(batching)
         if loop.vectors is not None:
-            Embeddings(loop.vectors, 0, {}).save(self.context.outputs / TUNED_FILE)
+            Embeddings(loop.vectors, loop.start.windowing, seconds=0, details={}).save(
+                self.context.outputs / TUNED_FILE
+            )
         details = {
             "steps": progress.step,
             "adapted_modules": sum(hasattr(module, "base_layer") for module in loop.network.modules()),
@@ -83,14 +89,17 @@ class NeuralTrainer(FineTuner):
             module.save(module.adapter_of(encoder) or encoder, folder, self._save_tokenizer)
 
         seen = len(rows.train) * self.recipe.epochs
-        return Trained(progress.probabilities, progress.log, seen, progress.seconds, save, details)
+        return Trained(
+            progress.probabilities, progress.log, seen, progress.seconds, save, details, loop.start.windowing
+        )
 
     def loop(self, rows: CellRows, head: Head | None = None) -> Loop:
         checkpoint = self.context.checkpoints / f"{rows.cell.name}.safetensors"
-        if head is None:
-            head = self.blank_head() if checkpoint.exists() else self._first_head(rows)
+        if head is None and checkpoint.exists() and not len(self.tokens.long_rows):
+            head = self.blank_head()  # the checkpoint has all that the probe would give
+        start = Start(head, unchosen(self.spec.windowing)) if head else self._start(rows)
         is_kept = self.spec.may_ship and rows.cell.name == self.spec.model_cell
-        return self.new_loop(rows, head, checkpoint, is_kept=is_kept)
+        return self.new_loop(rows, start, checkpoint, is_kept=is_kept)
 
     def embeddings(self) -> Embeddings:
         """The cells and trials of one machine share these."""
@@ -109,8 +118,13 @@ class NeuralTrainer(FineTuner):
     def _timed_embeddings(self) -> Embeddings:
         started = time.perf_counter()
         path = self.context.inputs / known_file(self.recipe.max_length)
-        vectors = self.embed(KnownVectors.load(path) if path.exists() else None)
-        return Embeddings(vectors, time.perf_counter() - started, self._details(self.frozen) | describe_host())
+        first = load_cell_rows(self.context.inputs, Cell(self.spec.model_cell, seed=0))
+        known = KnownVectors.load(path) if path.exists() else None
+        read = self.embed(known, self.spec.windowing, np.r_[first.train, first.validation])
+        details = self._details(self.frozen) | describe_host()
+        return Embeddings(
+            read.vectors, read.windowing, read.passages, seconds=time.perf_counter() - started, details=details
+        )
 
     @contextmanager
     def _turn_to_write(self, path: Path) -> Iterator[None]:
@@ -125,15 +139,16 @@ class NeuralTrainer(FineTuner):
                 time.sleep(0.1)
             yield
 
-    def _first_head(self, rows: CellRows) -> Head:
+    def _start(self, rows: CellRows) -> Start:
         if self.corpus.paired:  # the probe compares two vectors, and a pair that is read at once gives one
-            return self.random_head()
-        folder, name = self.context.inputs / HEADS_FOLDER, f"{rows.cell.name}.safetensors"
-        if (folder / name).exists():
-            return Head.load(folder, name)
+            return Start(self.random_head(), unchosen(self.spec.windowing))
+        sent, own = (folder / start_file(rows.cell) for folder in (self.context.inputs, self.context.outputs))
+        if sent.exists():
+            return Start.load(sent)
         probe = self.probe
         self.context.emit("phase", phase="fitting the probe")
-        return probe.fit(rows).head
+        probe.fit(rows)
+        return Start.load(own)
 
     def _save_tokenizer(self, folder: Path) -> None:
         sent = self.context.inputs / TOKENIZER_FOLDER
@@ -148,6 +163,6 @@ class NeuralTrainer(FineTuner):
             "auto_class": auto_class(self.encoder.config).__name__,
             "gpu_index": self.context.gpu_index,
             "max_length": self.tokens.max_length,
-            "rows_at_max_length": int((self.tokens.lengths >= self.tokens.max_length).sum()),
+            "long_rows": len(self.tokens.long_rows),
             "peak_memory_mb": self.device.peak_memory_mb(),
         }

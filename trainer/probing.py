@@ -2,7 +2,8 @@
 
 import json
 import time
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -13,35 +14,57 @@ from safetensors.numpy import save_file
 from . import versions
 from .corpus import Corpus
 from .data import CellRows, Fitted, Indices, Trained, refittable
+from .examples import Start
 from .linear import Head
 from .privacy import without_lone_labels
 from .recipe import Recipe
 from .replacing import whole
+from .runtime.model_spec import Windowing
 from .runtime.neighbours import unit_rows
 from .runtime.outputs import Matrix
 from .runtime.pairs import compared
-from .spec import HEADS_FOLDER
+from .runtime.windows import Bags
+from .spec import HEADS_FOLDER, Cell
+from .strongest import Passages, fit_strongest
 
 
 @dataclass(frozen=True)
-class Embeddings:
+class TextVectors:
     vectors: Matrix
     """There is one for each row. For pairs, those of the first texts come first, and then those of the second."""
+    windowing: Windowing = field(default_factory=Windowing)
+    """A long text was read in this way, and has the mean of those windows' vectors."""
+    passages: Passages | None = None
+    """They are kept where some rows are long and the strongest window decides."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Embeddings(TextVectors):
     seconds: float
     details: dict[str, Any]
     """Where and how they were made, for the record of each cell."""
 
     def save(self, path: Path) -> None:
-        about = json.dumps({versions.KEY: versions.EMBEDDINGS, "seconds": self.seconds, "details": self.details})
+        about: dict[str, Any] = {"seconds": self.seconds, "details": self.details, "windowing": asdict(self.windowing)}
+        arrays = {"vectors": self.vectors}
+        if self.passages:
+            arrays |= {"passages": self.passages.bags.vectors, "starts": self.passages.bags.starts}
+            about["watched"] = self.passages.watched
         with whole(path) as scratch:
-            save_file({"vectors": self.vectors}, scratch, {"about": about})
+            save_file(arrays, scratch, {"about": json.dumps({versions.KEY: versions.EMBEDDINGS, **about})})
 
     @classmethod
     def load(cls, path: Path) -> "Embeddings":
         with safe_open(path, "numpy") as file:
             about = json.loads(file.metadata()["about"])
             versions.version_of(about, versions.EMBEDDINGS, path)
-            return cls(file.get_tensor("vectors"), about["seconds"], about["details"])
+            passages = None
+            if "watched" in about:
+                passages = Passages(Bags(file.get_tensor("passages"), file.get_tensor("starts")), about["watched"])
+            windowing = Windowing(**about.get("windowing", {}))
+            return cls(
+                file.get_tensor("vectors"), windowing, passages, seconds=about["seconds"], details=about["details"]
+            )
 
 
 def features_of(corpus: Corpus, vectors: Matrix, rows: Indices) -> Matrix:
@@ -54,9 +77,13 @@ def features_from(vectors: Matrix, are_pairs: bool) -> Matrix:
     return np.asarray(compared(unit_rows(vectors))) if are_pairs else vectors
 
 
-def fit_probe(corpus: Corpus, vectors: Matrix, recipe: Recipe, rows: Indices) -> Fitted:
+def fit_probe(
+    corpus: Corpus, vectors: Matrix, recipe: Recipe, rows: Indices, passages: Passages | None = None
+) -> Fitted:
     """Fits on standardised features, so that one `c` suits every encoder, and folds the scaling into the head."""
-    features = features_of(corpus, vectors, rows)
+    task, targets = corpus.task, corpus.targets[rows]
+    bags = passages.bags.at(rows) if passages else None
+    features = bags.vectors if bags else features_of(corpus, vectors, rows)
     mean, spread = features.mean(axis=0), features.std(axis=0)
     # Some encoders have dimensions that never move; dividing by their spread would amplify rounding noise.
     scale = np.maximum(spread, 0.5 * spread.mean() + 1e-12) * np.float32(np.sqrt(features.shape[1]))
@@ -66,17 +93,29 @@ def fit_probe(corpus: Corpus, vectors: Matrix, recipe: Recipe, rows: Indices) ->
     features /= scale
 
     def fit_from(c: float, start: Head | None) -> tuple[Fitted, Head]:
-        standard, log = corpus.task.fit(features, corpus.targets[rows], c, recipe.class_weights, start)
+        if passages and bags:
+            standard, log = fit_strongest(task, bags, passages.watched, targets, c, recipe.class_weights, start)
+        else:
+            standard, log = task.fit(features, targets, c, recipe.class_weights, start)
         weight = (standard.weight / scale).astype(np.float32)
         head = Head(weight, standard.bias - weight @ mean)
-        fitted = Fitted(
-            head=head,
-            probabilities=lambda others: corpus.task.probabilities(head, features_of(corpus, vectors, others)),
-            log=log,
-        )
-        return fitted, standard
+        return Fitted(head, partial(probabilities_under, head), log), standard
+
+    def probabilities_under(head: Head, others: Indices) -> Matrix:
+        if passages and len(others):
+            return passages.probabilities(task, head, others)
+        return task.probabilities(head, features_of(corpus, vectors, others))
 
     return refittable(fit_from, recipe.probe_c)
+
+
+def start_from(probe: Fitted, vectors: TextVectors, corpus: Corpus) -> Start:
+    kept = vectors.passages.worth_tuning_on(corpus.task, probe.head, corpus.targets) if vectors.passages else None
+    return Start(probe.head, vectors.windowing, kept)
+
+
+def start_file(cell: Cell) -> str:
+    return f"{HEADS_FOLDER}/{cell.name}.safetensors"
 
 
 @dataclass(frozen=True)
@@ -88,10 +127,9 @@ class Probe:
 
     def fit(self, rows: CellRows) -> Fitted:
         corpus, train = without_lone_labels(self.corpus, rows.train)
-        fitted = fit_probe(corpus, self.embeddings.vectors, self.recipe, train)
+        fitted = fit_probe(corpus, self.embeddings.vectors, self.recipe, train, self.embeddings.passages)
         if not self.corpus.paired:  # the rungs above start from this head, unless they read a pair at once
-            with whole(self.outputs / HEADS_FOLDER / f"{rows.cell.name}.safetensors") as scratch:
-                fitted.head.save(scratch.parent, scratch.name)
+            start_from(fitted, self.embeddings, self.corpus).save(self.outputs / start_file(rows.cell))
         return fitted
 
     def train(self, rows: CellRows) -> Trained:
@@ -101,4 +139,5 @@ class Probe:
         embedding_s = self.embeddings.seconds * len(rows.train) / len(self.corpus.targets)
         seconds = fit_s + embedding_s
         probabilities, details = fitted.probabilities(rows.scored), dict(self.embeddings.details)
-        return Trained([probabilities], [fitted.log], len(rows.train), seconds, fitted.save, details)
+        windowing = self.embeddings.windowing
+        return Trained([probabilities], [fitted.log], len(rows.train), seconds, fitted.save, details, windowing)

@@ -19,7 +19,7 @@ from .spec import EMBEDDINGS_FILE, METRICS_FILE, RECORD_FILE, TrainSpec, cell_fo
 
 def score_cells(spec: TrainSpec, inputs: Path, outputs: Path, go_on: Callable[[], bool] = lambda: True) -> None:
     """Does what it can for each of the spec's cells, with what has been downloaded so far."""
-    corpus = load_corpus(inputs, spec.labels)
+    corpus = load_corpus(inputs, spec)
     probe = None
     if (outputs / EMBEDDINGS_FILE).exists():
         probe = Probe(Embeddings.load(outputs / EMBEDDINGS_FILE), corpus, spec.recipe, outputs)

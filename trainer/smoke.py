@@ -94,13 +94,13 @@ def _recipe(context: JobContext, steps: int) -> tuple[Step, Details]:
     rows = load_cell_rows(context.inputs, spec.cells[0])
     epochs = max(spec.recipe.epochs, steps * EFFECTIVE_BATCH // len(rows.train) + 1)
     spec = replace(spec, recipe=replace(spec.recipe, epochs=epochs))
-    trainer = NeuralTrainer(spec, load_corpus(context.inputs, spec.labels), context)
+    trainer = NeuralTrainer(spec, load_corpus(context.inputs, spec), context)
     loop = trainer.loop(rows, trainer.random_head())
     progress = Progress()
     loop.rehearse()
 
     def step() -> tuple[float, int]:
-        tokens = int(trainer.tokens.lengths[loop.schedule.rows(progress.step)].sum())
+        tokens = int(loop.examples.lengths[loop.examples.of_rows(loop.schedule.rows(progress.step))].sum())
         loop.step(progress)
         return progress.log[-1]["loss"], tokens
 

@@ -9,7 +9,7 @@ from . import versions
 from .gpus import BatchRow
 from .recipe import Recipe
 from .runtime.inputs import Inputs
-from .runtime.model_spec import ModelRef, Pooling
+from .runtime.model_spec import ModelRef, Pooling, Scale, Windowing
 
 SPEC_FILE = "spec.json"
 ROWS_FILE = "rows.parquet"
@@ -64,6 +64,9 @@ class TrainSpec:
     cells_per_gpu: int | None = None
     may_ship: bool = False
     """Whether the model that is kept is a candidate for shipping."""
+    scale: Scale | None = None
+    windowing: Windowing = field(default_factory=Windowing)
+    """How long texts are to be read."""
 
     def dumps(self) -> str:
         return json.dumps({versions.KEY: versions.SPEC, **asdict(self)}, indent=2)
@@ -77,6 +80,8 @@ class TrainSpec:
         raw["inputs"] = Inputs(**raw["inputs"])
         raw["model"] = ModelRef(**raw["model"]) if raw["model"] else None
         raw["pooling"] = Pooling(**raw["pooling"])
+        raw["scale"] = Scale(**raw["scale"]) if raw["scale"] else None
+        raw["windowing"] = Windowing(**raw["windowing"])
         raw["recipe"] = Recipe(**raw["recipe"])
         raw["batch_table"] = {name: BatchRow(**row) for name, row in raw["batch_table"].items()}
         return cls(**raw)

@@ -1,6 +1,7 @@
-"""One label for each text, or any number: how each kind is encoded, learnt, calibrated and scored.
+"""One label for each text, any number, or a score: how each kind is encoded, learnt, calibrated and scored.
 
-Code elsewhere calls a task's methods. Where it must choose a wording or a policy, it asks `labels_compete`.
+Code elsewhere calls a task's methods. Where it must choose a wording or a policy, it asks `labels_compete` or
+`has_classes`.
 """
 
 from abc import abstractmethod
@@ -9,10 +10,11 @@ from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 
-from .linear import Fit, Head, fit_each_alone, fit_one_of
-from .metrics import calibration_error, label_scores, mean_of
-from .runtime.model_spec import MULTI_LABEL, SINGLE_LABEL, ModelSpec
-from .runtime.outputs import Matrix, MultiLabelOutput, Output, SingleLabelOutput, Targets
+from .linear import Fit, Head, fit_each_alone, fit_numbers, fit_one_of
+from .metrics import calibration_error, label_scores, mean_of, quadratic_kappa, rank_correlation
+from .runtime.model_spec import MULTI_LABEL, SCORES, SINGLE_LABEL, ModelSpec, Scale
+from .runtime.outputs import Matrix, MultiLabelOutput, Output, ScoresOutput, SingleLabelOutput, Targets
+from .score_intervals import choose_margins
 from .thresholds import FOLDS, choose_thresholds
 
 if TYPE_CHECKING:
@@ -20,10 +22,13 @@ if TYPE_CHECKING:
 
 
 class Task(Output):
-    metrics: ClassVar[tuple[str, ...]]
-    """Rungs are compared by these."""
     tfidf_c_share: ClassVar[float] = 1
     """The share of `recipe.tfidf_c` that applies."""
+
+    @property
+    @abstractmethod
+    def metrics(self) -> tuple[str, ...]:
+        """These are reported for every rung. Any rows define the first."""
 
     @abstractmethod
     def encode(self, names: Sequence[Any]) -> Targets: ...
@@ -38,7 +43,7 @@ class Task(Output):
 
     @abstractmethod
     def fit(self, features: Any, targets: Targets, c: float, balanced: bool, start: Head | None = None) -> Fit:
-        """Fits a logistic regression. It is quicker from the `start` that a fit with another `c` gave."""
+        """Fits a linear layer. It is quicker from the `start` that a fit with another `c` gave."""
 
     @abstractmethod
     def forgetting(self, is_lone: Any, targets: Targets) -> tuple[Any, Targets]:
@@ -61,7 +66,7 @@ class Task(Output):
     @abstractmethod
     def choose_thresholds(
         self, targets: Targets, probabilities: Matrix, clusters: Any, bias: Any = 0.0
-    ) -> list[float] | None:
+    ) -> list[Any] | None:
         """A `bias` that calibration added to the logits is taken back, so that it changes no answer unasked."""
 
     @abstractmethod
@@ -72,7 +77,7 @@ class Task(Output):
     def likelihoods(self, probabilities: Matrix, truth: Any, noise: float) -> tuple[Any, float]:
         """For each decision of each row, gives how likely the model makes the true answer, and how likely noise does.
 
-        `truth` holds `indicators`, and `noise` is the share of labels that are random.
+        `truth` is what `ideal` gives, and `noise` is the share of labels that are random.
         """
 
     @abstractmethod
@@ -92,6 +97,36 @@ class Task(Output):
     def probabilities(self, head: Head, features: Any) -> Matrix:
         return self.activation(head.logits(features))
 
+    def against_the_unwatched(self, logits: Any, watched: int | None) -> Any:
+        """Of two labels, it sets the logit of the other to 0. Each label's maximum is then the `strongest` window's.
+
+        It takes NumPy's arrays and torch's alike.
+        """
+        return logits if watched is None else logits - logits[:, 1 - watched, None]
+
+    def ideal(self, targets: Targets) -> Any:
+        """Gives the probabilities of a model that is sure and right."""
+        return self.indicators(targets)
+
+    def slopes(self, probabilities: Matrix, truth: Any) -> Any:
+        """Gives the gradient of the loss in the logits. `truth` is what `ideal` gives."""
+        return probabilities - truth
+
+    def errors(self, targets: Targets, predicted: Targets) -> Any:
+        """Gives a number for each row, which is 0 if its answer is right."""
+        return (targets != predicted).reshape(len(targets), -1).any(axis=1)
+
+    def severities(self, targets: Targets, predicted: Targets, probabilities: Matrix) -> Any:
+        """Gives how sure the model is of each row's surest wrong decision."""
+        has_label, was_given = self.indicators(targets), self.indicators(predicted)
+        # Where labels compete, leaving the true one out is no decision of its own.
+        of_leaving_out = 0 if self.labels_compete else 1 - probabilities
+        return np.where(has_label != was_given, np.where(was_given, probabilities, of_leaving_out), 0).max(axis=1)
+
+    def usual_answer(self, targets: Targets) -> str:
+        """Names the best answer for a model that cannot read, as `only` takes it."""
+        return self.labels[int(self.indicators(targets).sum(axis=0).argmax())]
+
     def _common_scores(
         self, targets: Targets, predicted: Targets, probabilities: Matrix, positive: str | None
     ) -> dict[str, Any]:
@@ -110,7 +145,9 @@ class Task(Output):
 
 
 class SingleLabel(SingleLabelOutput, Task):
-    metrics = ("accuracy", "macro_f1")
+    @property
+    def metrics(self) -> tuple[str, ...]:
+        return "accuracy", "macro_f1"
 
     def encode(self, names: Sequence[str]) -> Targets:
         position = {label: index for index, label in enumerate(self.labels)}
@@ -177,8 +214,11 @@ class SingleLabel(SingleLabelOutput, Task):
 
 
 class MultiLabel(MultiLabelOutput, Task):
-    metrics = ("accuracy", "macro_f1", "micro_f1")
     tfidf_c_share = 0.1  # one label against all others overfits sooner
+
+    @property
+    def metrics(self) -> tuple[str, ...]:
+        return "accuracy", "macro_f1", "micro_f1"
 
     def encode(self, names: Sequence[Iterable[str]]) -> Targets:
         position = {label: index for index, label in enumerate(self.labels)}
@@ -251,13 +291,94 @@ class MultiLabel(MultiLabelOutput, Task):
         }
 
 
-TASKS: dict[str, type[Task]] = {SINGLE_LABEL: SingleLabel, MULTI_LABEL: MultiLabel}
+class Scores(ScoresOutput, Task):
+    C_SHARE = 0.1
+    """A squared error curves about ten times as much as a log loss does, so it takes this share of `c`."""
+    BY_CHANCE = 0.4
+    """How likely a random score is, beside one that the model hits exactly."""
+
+    @property
+    def metrics(self) -> tuple[str, ...]:
+        return ("mae", "spearman", "kappa") if self.scale.is_whole else ("mae", "spearman")
+
+    def encode(self, names: Sequence[float]) -> Targets:
+        return np.array(names, dtype=np.float32)
+
+    def only(self, label: str) -> float:
+        return float(label)
+
+    def positive(self, targets: Targets) -> None:
+        return None
+
+    def fit(self, features: Any, targets: Targets, c: float, balanced: bool, start: Head | None = None) -> Fit:
+        return fit_numbers(features, self.logits(self.ideal(targets)), c * self.C_SHARE, start)
+
+    def forgetting(self, is_lone: Any, targets: Targets) -> tuple[Any, Targets]:
+        return np.ones(len(targets), dtype=bool), targets
+
+    def class_weights(self, targets: Targets) -> Matrix:
+        return np.ones(1, dtype=np.float32)
+
+    def shares(self, class_weights: Matrix, is_learnt: Any, step: Targets, micro_batch: Targets) -> Matrix:
+        return np.full(len(micro_batch), 1 / len(step), dtype=np.float32)
+
+    def losses(self, logits: "torch.Tensor", targets: "torch.Tensor") -> "torch.Tensor":
+        return (logits[:, 0] - (targets - self.scale.centre) / self.scale.spread) ** 2 / 2
+
+    def choose_thresholds(
+        self, targets: Targets, probabilities: Matrix, clusters: Any, bias: Any = 0.0
+    ) -> list[list[float]] | None:
+        return choose_margins(targets, self.decide(probabilities, None), clusters)
+
+    def decide_fairly(self, targets: Targets, probabilities: Matrix, clusters: Any, bias: Any = 0.0) -> Targets:
+        return self.decide(probabilities, None)
+
+    def likelihoods(self, probabilities: Matrix, truth: Any, noise: float) -> tuple[Any, float]:
+        return (1 - noise) * np.exp(-(self.slopes(probabilities, truth) ** 2) / 2), noise * self.BY_CHANCE
+
+    def margins(self, probabilities: Matrix) -> Matrix:
+        return np.zeros(len(probabilities), dtype=np.float32)
+
+    def decisions_about(self, marked: Any) -> Any:
+        return marked
+
+    def score(
+        self, targets: Targets, predicted: Targets, probabilities: Matrix, positive: str | None
+    ) -> dict[str, Any]:
+        return {
+            "rows": len(targets),
+            "mae": float(self.errors(targets, predicted).mean()),
+            "spearman": rank_correlation(targets, predicted),
+            "kappa": quadratic_kappa(targets, predicted) if self.scale.is_whole else None,
+            "positive_label": None,
+            "calibration_error": None,
+        }
+
+    def ideal(self, targets: Targets) -> Any:
+        return targets[:, None]
+
+    def slopes(self, probabilities: Matrix, truth: Any) -> Any:
+        return (probabilities - truth) / self.scale.spread
+
+    def errors(self, targets: Targets, predicted: Targets) -> Any:
+        return abs(targets.astype(float) - predicted)
+
+    def severities(self, targets: Targets, predicted: Targets, probabilities: Matrix) -> Any:
+        return self.errors(targets, predicted)
+
+    def usual_answer(self, targets: Targets) -> str:
+        return f"{np.median(targets):g}"
 
 
-def task_for(labels: list[str], multi_label: bool) -> Task:
+TASKS: dict[str, type[Task]] = {SINGLE_LABEL: SingleLabel, MULTI_LABEL: MultiLabel, SCORES: Scores}
+
+
+def task_for(labels: list[str], multi_label: bool, scale: Scale | None = None) -> Task:
     """This is the one place where the data's settings become a task."""
+    if scale:
+        return Scores(labels, scale)
     return MultiLabel(labels) if multi_label else SingleLabel(labels)
 
 
 def task_of(spec: ModelSpec) -> Task:
-    return TASKS[spec.task](spec.labels)
+    return TASKS[spec.task](spec.labels, spec.scale)

@@ -35,9 +35,9 @@ app = typer.Typer(
 )
 COMMANDS = (
     runs.demo, new_project.init, data.inspect, labelling.label, data.audit, runs.plan, runs.run, data.predict,
-    models.threshold, models.evaluate, models.export, runs.report, runs.exec_, runs.smoke, runs.sweep, runs.map_,
-    shell.shell, serve.serve, housekeeping.runs, runs.resume, housekeeping.cancel, leases.status, leases.logs,
-    leases.reap, prune.prune, clouds.gpus, clouds.doctor,
+    models.threshold, models.evaluate, models.drift, models.export, runs.report, runs.exec_, runs.smoke, runs.sweep,
+    runs.map_, shell.shell, serve.serve, housekeeping.runs, runs.resume, housekeeping.cancel, leases.status,
+    leases.logs, leases.reap, prune.prune, clouds.gpus, clouds.doctor,
 )  # fmt: skip
 for function in COMMANDS:
     # Whatever follows the user's command in `exec` belongs to that command, even without a `--`.

@@ -21,6 +21,7 @@ def inspect(dataset: Annotated[Flags, TableFlags(*options.DATASET_FLAGS)], commo
     """Show a dataset's counts, duplicates, leakage and text lengths."""
     from rungway.data.dataset import load_dataset
     from rungway.data.summary import summarise
+    from rungway.models.long_texts import guessed_windows
 
     config = common.load(**dataset)
     earlier = None
@@ -29,7 +30,9 @@ def inspect(dataset: Annotated[Flags, TableFlags(*options.DATASET_FLAGS)], commo
         from rungway.ladder.earlier import earlier_run
 
         earlier = earlier_run(common.root(), config.data.extends)
-    summary = summarise(load_dataset(config.data), config.data, config.seeds[0], earlier)
+    rows = load_dataset(config.data)
+    summary = summarise(rows, config.data, config.seeds[0], earlier)
+    summary["long_texts"] = guessed_windows(rows, config.long_texts, config.recipe.max_length)
     answer(common.as_json, summary)
     if not common.as_json:
         _show_summary(summary)
@@ -85,6 +88,7 @@ def predict(
         int | None,
         Option(min=0, metavar="N", help="Give only the N likeliest labels' probabilities, or none with 0."),
     ] = None,
+    explain: Annotated[bool, Option("--explain", help="Add the three words that moved each answer most.")] = False,
     common: options.Common,
 ) -> None:
     """Label new texts with a trained model."""
@@ -93,7 +97,7 @@ def predict(
     # The project's own settings for these describe its training file, and the model knows its columns.
     given = {"text_column": text_column, "pair_column": pair_column, "no_header": bool(no_header)}
     settings = common.load(encoding=encoding).data.model_copy(update=given)
-    rows, notes = predict_file(model_dir, data, out, settings, verbatim=verbatim, top=top)
+    rows, notes = predict_file(model_dir, data, out, settings, verbatim=verbatim, top=top, explain=explain)
     for message in notes:
         warn(message)
     words = f"Wrote {counted(rows, 'prediction')} to {short(out)}."
@@ -117,6 +121,12 @@ def _show_summary(summary: dict[str, Any]) -> None:
         say(f"  conflict: {'; '.join(map(short, origins))}")
     for origin in summary["leakage"]["examples"]:
         say(f"  also in train: {short(origin)}")
+    long_texts = summary["long_texts"]
+    if long_texts["rows"]:
+        say(
+            f"Texts of over about {long_texts['max_length']:,} tokens: {long_texts['rows']:,}. An encoder of that "
+            f"length reads them in about {counted(long_texts['windows'], 'window')}, which `rungway plan` counts."
+        )
     for message in summary["notes"]:
         warn(message)
     for message in summary["problems"]:
@@ -126,7 +136,9 @@ def _show_summary(summary: dict[str, Any]) -> None:
 def _headline(summary: dict[str, Any]) -> str:
     label_count = len(summary["labels"])
     counts = f"{summary['rows']:,} rows "
-    if summary["multi_label"]:
+    if scale := summary["scores"]:
+        counts += f"with scores from {scale['lowest']:g} to {scale['highest']:g}"
+    elif summary["multi_label"]:
         counts += f"with any of {label_count:,} labels ({summary['rows_without_labels']:,} with none)"
     else:
         counts += f"in {label_count:,} classes"
@@ -143,7 +155,7 @@ def _headline(summary: dict[str, Any]) -> str:
 
 def _labels_table(summary: dict[str, Any]) -> Table:
     test_counts = summary["test_labels"]
-    header = ["Label", "Rows", "Share"]
+    header = ["Score" if summary["scores"] else "Label", "Rows", "Share"]
     if test_counts:
         header.append("Test rows")
     rows = []

@@ -36,6 +36,9 @@ def label(
         int | None,
         Option(min=1, metavar="N", help=f"How many rows to pick. Default: {USUAL_ROWS}, or all for a teacher."),
     ] = None,
+    at_random: Annotated[
+        bool, Option("--random", help="Draw every row at random, for a sheet that `rungway evaluate` can score on.")
+    ] = False,
     flags: Annotated[Flags, TableFlags(*ROW_FLAGS, "group_column", "encoding", "metric", *TEACHER_FLAGS)],
     model: Annotated[
         str | None,
@@ -54,12 +57,14 @@ def label(
     """
     flags = flags | {"data": data, "model": model, "rungs": rungs}
     config = common.load(**flags)
-    if config.teacher.model:
+    if at_random and flags["teacher"]:
+        raise ConfigError("--random draws rows for a person to label. Leave out --teacher.")
+    if config.teacher.model and not at_random:
         _buy(flags, out, rows, options.Spending(cap=cap, yes=yes, detach=detach, name=name), common)
     elif cap or detach or name or flags["teacher_url"] or flags["teacher_price"]:
         raise ConfigError("Some of these options are for buying labels. Name a language model with --teacher MODEL.")
     else:
-        _pick(config, out, rows or USUAL_ROWS, common)
+        _pick(config, out, rows or USUAL_ROWS, common, at_random=at_random)
 
 
 @server_getting_ready()
@@ -71,7 +76,7 @@ def _buy(flags: Flags, out: Path, rows: int | None, spending: options.Spending, 
     start(LabelWork.draft(run, out, rows), spending, common)
 
 
-def _pick(config: "Config", out: Path, rows: int, common: options.Common) -> None:
+def _pick(config: "Config", out: Path, rows: int, common: options.Common, *, at_random: bool) -> None:
     from rungway.cli.live import PhaseView
     from rungway.data.dataset import load_dataset
     from rungway.data.sheets.reading import without_sheet
@@ -89,7 +94,8 @@ def _pick(config: "Config", out: Path, rows: int, common: options.Common) -> Non
         dataset = load_dataset(settings, rows_to_pick=rows)
         for message in dataset.notes:
             warn(message)
-        batch = next_batch(dataset, config, config.rungs, rows, settings.split_seed, Books(common.root()).private())
+        private = Books(common.root()).private()
+        batch = next_batch(dataset, config, config.rungs, rows, settings.split_seed, private, at_random=at_random)
         if batch.questions:
             write_sheet(out, batch.questions, dataset, settings, batch.classes)
     answer(common.as_json, _document(dataset, batch, out), *_report(dataset, batch, out, config.data))

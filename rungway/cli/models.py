@@ -1,4 +1,4 @@
-"""The commands that take a model towards production: `threshold`, `evaluate` and `export`."""
+"""The commands that take a model towards production: `threshold`, `evaluate`, `drift` and `export`."""
 
 import os
 import shlex
@@ -14,7 +14,7 @@ from rungway.cli.signatures import Flags, TableFlag, TableFlags
 from rungway.cli.terminal import answer, note, table_of, warn
 from rungway.errors import ConfigError
 from rungway.settings.about import FlagGroup
-from rungway.wording import METRIC_NAMES, counted, printable, short
+from rungway.wording import counted, printable, short
 
 if TYPE_CHECKING:
     from rungway.models.evaluation.grids import Grid
@@ -64,6 +64,8 @@ def threshold(
     words = "The model has no decision rule, and answers every text."
     if ship["rule"]:
         words = rule_in_words(ship["rule"], is_cross_validated=results["cross_validated"])
+    if ship["rule"] and ship["long_texts"]:
+        words += f" {ship['long_texts']}"
     places = [f"Model   {short(ship['model_dir'])}", f"Report  {short(results['report'])}"]
     answer(common.as_json, {"run_id": run.run_id, "ship": ship, "report": results["report"]}, words, "", *places)
 
@@ -89,7 +91,7 @@ def evaluate(
     data: Annotated[str, Argument(help="Labelled text, in any format that `run` reads.")],
     *,
     against: Annotated[Path | None, Option(metavar="MODEL_DIR", help="The model that this one might replace.")] = None,
-    metric: Annotated[str | None, Option(metavar="NAME", help=f"One of {', '.join(METRIC_NAMES)}.")] = None,
+    metric: Annotated[str | None, Option(metavar="NAME", help="What the verdict goes by, as in `run`.")] = None,
     by: Annotated[str | None, Option(metavar="COLUMN", help="Also score each value of this column.")] = None,
     min_score: Annotated[
         float | None, Option(metavar="N", min=0, max=1, help="Exit with code 1 if the metric is lower on unseen rows.")
@@ -102,14 +104,14 @@ def evaluate(
     """Score a saved model on labelled text: on the rows that it has not seen, and on all."""
     from rungway.ladder.rows import rows_of_model
     from rungway.models.evaluation.scores import evaluate as evaluated
-    from rungway.models.evaluation.scores import open_saved
+    from rungway.models.evaluation.scores import kind_of_labels, open_saved
     from rungway.reports.pages import checked_page_name, write_evaluation_page
     from rungway.settings.loading import flag_layer, load_config
 
     page = checked_page_name(out)
-    multi_label = not open_saved(model_dir).task.labels_compete
+    kind = kind_of_labels(open_saved(model_dir))
     flags = flag_layer(Path.cwd(), data=data, metric=metric, encoding=encoding, **columns)
-    flags["data"] = _without_training_columns(multi_label) | flags["data"] | {"multi_label": multi_label}
+    flags["data"] = _without_training_columns(kind["multi_label"]) | flags["data"] | kind
     config = load_config(common.root(), common.config, flags)
     evaluation = evaluated(model_dir, against, config.data, config.metric, rows_of_model, by=by, min_score=min_score)
     document = evaluation.document
@@ -125,12 +127,38 @@ def evaluate(
 def _without_training_columns(multi_label: bool) -> dict[str, Any]:
     """Takes back the project's settings that describe its training file. The model knows its own columns."""
     unset: dict[str, Any] = dict.fromkeys(
-        ("text_column", "pair_column", "split_column", "group_column", "unknown_label")
+        ("text_column", "pair_column", "split_column", "group_column", "unknown_label", "classes")
     )
     unset["no_header"] = False
     if not multi_label:
         unset["label_separator"] = None
     return unset
+
+
+def drift(
+    model_dir: Annotated[Path, Argument(help="A run's shipped model, runs/RUN/ship, or an export of it.")],
+    data: Annotated[str, Argument(help="New texts, in any format that `run` reads. They need no labels.")],
+    *,
+    out: Annotated[Path, Option(metavar="FILE", help="Where to write the page.")] = Path("drift.html"),
+    text_column: options.TextColumn = None,
+    pair_column: options.PairColumn = None,
+    no_header: options.NoHeader = None,
+    encoding: options.Encoding = None,
+    common: options.Common,
+) -> None:
+    """Say whether new texts are still like a model's training rows. It exits with code 1 if they have changed."""
+    from rungway.reports.drift import report_drift
+
+    given = {"train": data, "text_column": text_column, "pair_column": pair_column, "no_header": bool(no_header)}
+    texts = common.load(encoding=encoding).data.model_copy(update=given)
+    report = report_drift(model_dir, texts, common.root(), out)
+    changed = report.drift.changed
+    lines: list[Table | str] = [table_of(report.table.rows), "", report.drift.verdict, f"Report   {short(report.page)}"]
+    if report.next:
+        lines.append(str(report.next))
+    answer(common.as_json, report.document | {"exit_code": int(changed)}, *lines)
+    if changed:
+        raise typer.Exit(1)
 
 
 def export(

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from rungway.leasing.controller import Controller
     from rungway.settings.loading import Config
 
-DATASET_FLAGS = (*ROW_FLAGS, "data", "group_column", "folds", "encoding")
+DATASET_FLAGS = (*ROW_FLAGS, "data", "group_column", "folds", "encoding", "long_texts")
 
 Repeated = list[str] | None
 

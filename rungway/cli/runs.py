@@ -54,7 +54,9 @@ def plan(
         _show_the_plan_of_a_taught_ladder(planned, calls, common.as_json)
         return
     if common.as_json:
-        answer(True, planned.as_json() | {"unlabelled_rows": training_of(work.run).unlabelled_rows})
+        training = training_of(work.run)
+        windows = training.size.windows if training.size else 0
+        answer(True, planned.as_json() | {"unlabelled_rows": training.unlabelled_rows, "windows": windows})
         return
     _show_offers(planned)
     _show_costs(planned)

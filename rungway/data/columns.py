@@ -9,6 +9,7 @@ from statistics import fmean
 from rungway.data.errors import DataError, some
 from rungway.data.flags import flag_columns, tally_columns
 from rungway.data.formats import prodigy
+from rungway.data.scores import numbers_in
 from rungway.data.settings import DataSettings
 from rungway.data.source import side_of
 from rungway.data.table import SAMPLE_ROWS, Stream, Table, as_text, column_key, numbers
@@ -23,10 +24,12 @@ LABEL_NAMES = ("label", "labels", "category", "class", "target", "intent", "sent
 # These two count only where no column has one of the names above.
 MORE_TEXT_NAMES = ("subject", "title", "headline", "summary", "comment_text", "data")
 MORE_LABEL_NAMES = ("tags", "categories", "topics", "classes", "intents", "cats")
+SCORE_NAMES = ("score", "rating", "stars", "grade", "similarity", "mark")
 SPLIT_NAMES = ("split", "set", "subset", "partition", "data_split")
 # In Thai, Japanese and Chinese, which have no spaces, two characters count as a word.
 WORD = re.compile(r"[\u0e00-\u0eff\u3040-\u30ff\u3400-\u9fff]{2}|(?<![^\s\"'(])[^\W\d_][^\s\d_/@\u0e00-\u9fff]*")
 PROSE_WORDS = 3
+MOSTLY = 0.9
 # A column of labels has at most this many distinct values for each row. Labels combine, so their sets are more.
 MOST_DISTINCT_LABELS = 0.6
 MOST_DISTINCT_LABEL_SETS = 0.9
@@ -38,6 +41,8 @@ def header_names(settings: DataSettings) -> list[str]:
     names = [*TEXT_NAMES, *LABEL_NAMES, *filter(None, named)]
     if settings.multi_label:
         names += MORE_LABEL_NAMES
+    if settings.scores:
+        names += SCORE_NAMES
     return names
 
 
@@ -57,6 +62,8 @@ def find_labels(table: Table, stream: Stream | None, settings: DataSettings, tak
     """`table` is the start of the `stream`, and `taken` are the columns that serve for something else."""
     if settings.label_columns:
         columns = [column for name in settings.label_columns for column in _named_labels(table, name, settings)]
+    elif settings.scores and table.matching(SCORE_NAMES):
+        columns = [table.find_column("label", None, SCORE_NAMES)]
     elif table.marked_label:
         columns = [table.columns.index(table.marked_label)]
     elif (chosen := prodigy.chosen_column(table)) is not None:
@@ -76,6 +83,8 @@ def has_labels(table: Table, stream: Stream | None, settings: DataSettings, take
     if settings.label_columns:
         return bool(table.matching(settings.label_columns))
     if table.marked_label or prodigy.chosen_column(table) is not None:
+        return True
+    if settings.scores and table.matching(SCORE_NAMES):
         return True
     if table.numbered:
         return bool(_repeating_columns(table, taken, MOST_DISTINCT_LABELS))
@@ -189,6 +198,17 @@ def unused_notes(table: Table, used: list[int], settings: DataSettings) -> Itera
             yield (
                 f"{table.source}: {name!r} seems to hold splits of your own. "
                 f"Keep them with {option('--split-column', name)}."
+            )
+
+
+def numeric_text_notes(table: Table, text_columns: list[int]) -> Iterator[str]:
+    samples = _samples(table)
+    for column in text_columns:
+        numbers = numbers_in(samples[column])
+        if sum(cell in numbers for cell in samples[column]) > MOSTLY * len(samples[column]):
+            yield (
+                f"{table.source}: {table.columns[column]!r} holds numbers, which a model reads as words. "
+                "It cannot tell which of two is larger, so put such values into words, or leave the column out."
             )
 
 

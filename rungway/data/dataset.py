@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property, partial
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -19,6 +19,7 @@ from rungway.data.labels import label_notes, spelling_key
 from rungway.data.near_copies import Numbers, families_of
 from rungway.data.reading import open_source
 from rungway.data.rows import Row, RowReader
+from rungway.data.scores import scale_of, stray_notes
 from rungway.data.settings import DataSettings
 from rungway.data.sheets.classes import Classes
 from rungway.data.sheets.overlay import Overlay, lay_sheets_over
@@ -29,8 +30,13 @@ from rungway.data.table import ReadOptions, Stream, Table
 from rungway.data.unknown import take_unknown
 from rungway.spelling import option
 from rungway.trainer.runtime.inputs import NFC, Inputs, NormalForm
+from rungway.trainer.runtime.model_spec import Scale
+
+if TYPE_CHECKING:
+    from rungway.trainer.task import Task
 
 HELD_OUT = ("test", "validation")
+BANDS_OF_SCORES = 10
 
 SourceOpener = Callable[[], Source]
 
@@ -65,7 +71,28 @@ class Dataset:
 
     @property
     def multi_label(self) -> bool:
-        return not isinstance(self.train[0].label, str)
+        return isinstance(self.train[0].label, tuple)
+
+    @cached_property
+    def scale(self) -> Scale | None:
+        """It is None unless the labels are scores."""
+        has_scores = bool(self.train) and isinstance(self.train[0].label, float)
+        return scale_of([row.label for row in self.train]) if has_scores else None
+
+    @property
+    def task(self) -> "Task":
+        from rungway.trainer.task import task_for  # SciPy, which a command's run never needs
+
+        return task_for(self.labels, self.multi_label, self.scale)
+
+    @cached_property
+    def strata(self) -> list[Any]:
+        """A split gives each side its share of the rows that have the same value here: a class, or a band of scores."""
+        labels = [row.label for row in self.rows]
+        if self.scale is None:
+            return labels
+        cuts = np.quantile(labels[: len(self.train)], np.arange(1, BANDS_OF_SCORES) / BANDS_OF_SCORES)
+        return list(np.searchsorted(cuts, labels))
 
     @cached_property
     def label_counts(self) -> Counter[str]:
@@ -78,6 +105,8 @@ class Dataset:
     @cached_property
     def classes(self) -> Classes:
         """These are what a labeller may answer: the listed classes, and any others that the rows name."""
+        if self.scale:
+            return {}
         named = sorted(count_labels(self.train + self.validation))
         return self.overlay.classes | {label: "" for label in named if label not in self.overlay.classes}
 
@@ -286,7 +315,7 @@ def _build(
         awaited_labels=_awaited_labels(settings, overlay, train, held),
         tables=reader.tables,
     )
-    dataset.notes += label_notes(dataset.labels, settings.multi_label)
+    dataset.notes += stray_notes(train) if dataset.scale else label_notes(dataset.labels, settings.multi_label)
     return dataset
 
 
@@ -317,6 +346,8 @@ def _read_bundled_split(source: Source, side: str, reader: RowReader) -> list[Ro
 def _why_unusable(side: str, held: dict[str, list[Row]], train: list[Row], settings: DataSettings) -> str | None:
     """Says why a split that came with the dataset cannot serve, or gives None if it can."""
     labels = set(count_labels(held[side]))
+    if settings.scores and len({row.label for row in held[side]}) == 1:
+        return "its scores are withheld"
     trained_labels = set(count_labels(train))
     if labels.isdisjoint(trained_labels):
         return "its labels are withheld"

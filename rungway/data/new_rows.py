@@ -1,5 +1,6 @@
 """New rows for a saved model to be scored or checked on."""
 
+from collections.abc import Iterator
 from typing import NamedTuple
 
 from rungway.data.columns import header_names
@@ -11,6 +12,7 @@ from rungway.data.settings import DataSettings
 from rungway.data.source import WHOLE
 from rungway.data.table import ReadOptions, Stream, Table, as_text
 from rungway.data.text_finder import TextFinder
+from rungway.trainer.runtime.inputs import Text
 
 
 class _Opened(NamedTuple):
@@ -31,15 +33,28 @@ def load_labelled(settings: DataSettings, finder: TextFinder) -> tuple[list[Row]
     return rows, list(dict.fromkeys([*notes, *reader.notes]))
 
 
-def load_texts(settings: DataSettings, finder: TextFinder) -> list[str | tuple[str, str]]:
+def load_texts(settings: DataSettings, finder: TextFinder) -> list[Text]:
     """Reads the same rows as `load_labelled`, but needs no labels."""
-    texts: list[str | tuple[str, str]] = []
+    return [text for text, _ in texts_with_origins(settings, finder)]
+
+
+def texts_with_origins(settings: DataSettings, finder: TextFinder) -> Iterator[tuple[Text, str]]:
+    """Holds only a part of the file at a time. Rows without a text are passed over."""
+    has_any = False
     for stream in _open(settings, finder).streams:
         for part in stream.parts():
-            texts += [text for text in finder.texts(part, finder.columns(part)) if text]
-    if not texts:
+            for index, text in enumerate(finder.texts(part, finder.columns(part))):
+                if text:
+                    has_any = True
+                    yield text, part.where(index)
+    if not has_any:
         raise DataError(f"{settings.train}: no row has a text.")
-    return texts
+
+
+def text_columns_in(settings: DataSettings, finder: TextFinder) -> list[str]:
+    """Names the columns that the texts are read from, with a pair's second last."""
+    first_part = _open(settings, finder).first_part
+    return [first_part.columns[column] for column in finder.columns(first_part)]
 
 
 def load_column(settings: DataSettings, finder: TextFinder, name: str) -> dict[str, str]:

@@ -12,6 +12,7 @@ from rungway.data.columns import (
     find_inputs,
     find_labels,
     has_labels,
+    numeric_text_notes,
     starts_with_data,
     unused_flags_notes,
     unused_notes,
@@ -23,6 +24,7 @@ from rungway.data.keys import row_key
 from rungway.data.label_sets import read_label_sets, resolve_label_sets
 from rungway.data.labels import label_name
 from rungway.data.limits import check_rows
+from rungway.data.scores import read_scores
 from rungway.data.settings import DataSettings
 from rungway.data.sheets import layout
 from rungway.data.source import side_of
@@ -30,12 +32,13 @@ from rungway.data.table import Stream, Table, as_text
 from rungway.events import Phase, announce
 from rungway.spelling import option
 from rungway.trainer.runtime.inputs import Inputs, NormalForm
+from rungway.trainer.runtime.model_spec import SCORE
 
 
 class Row(NamedTuple):
     text: str
     label: Any
-    """This is a string; in multi-label data, a sorted tuple of them. A row that has none yet has None."""
+    """A string, a sorted tuple of them in multi-label data, or a score as a float. It is None until there is one."""
     group: str | None
     origin: str
     """The file and line, for messages and for tracing a prediction back."""
@@ -47,6 +50,8 @@ class Row(NamedTuple):
 
     @property
     def labels(self) -> tuple[str, ...]:
+        if isinstance(self.label, float):
+            return (SCORE,)
         return (self.label,) if isinstance(self.label, str) else self.label
 
     @property
@@ -153,6 +158,8 @@ class RowReader:
         if removed:
             left_out = "no label" if self.settings.multi_label else f"the label {some(sorted(skipped))}"
             self.notes.append(f"Rows with {left_out} are left out: {removed:,}.")
+        if self.settings.scores:  # only now, since a label that is skipped need be no number
+            read_scores(*sides)
 
     def _labels_to_skip(self, sides: Sequence[list[Row]]) -> set[str]:
         """Gives those that some row has, and notes the others."""
@@ -195,6 +202,7 @@ class RowReader:
             if len(self.label_columns) > 1:
                 self._labels_are_flags = not set(labels).isdisjoint(flag_columns(stream.parts()))
             self.notes += unused_notes(first, taken + labels, settings)
+            self.notes += numeric_text_notes(first, input_columns)
             self.notes += self._guess_notes(first)
             if self._labels_are_flags and not settings.label_column:
                 self.notes += unused_flags_notes(stream, taken + labels)

@@ -5,7 +5,7 @@ from typing import Annotated, Self
 
 from pydantic import AfterValidator, ConfigDict, Field, field_validator, model_validator
 
-from rungway.settings.about import DATA_FORMS, ROW_FORMS, RUN_FORMS, About, FlagGroup, Form
+from rungway.settings.about import DATA_FORMS, ROW_FORMS, RUN_FORMS, TEXT_FORMS, About, FlagGroup, Form
 from rungway.settings.kinds import Section
 
 
@@ -88,7 +88,7 @@ class DataSettings(Section):
         OptionalText,
         STORED_ONLY_IF_SET,
         About(
-            "The classes that a sheet may name: one on each line, or a table with label and description.",
+            "The classes that a sheet may name: one on each line, a table with label and description, or a model.",
             flag_group=FlagGroup.SHEETS,
             forms=ROW_FORMS,
             metavar="FILE",
@@ -120,13 +120,13 @@ class DataSettings(Section):
             "The column that holds the text, or several to join.",
             template_note="It is found by name unless you set it.",
             flag_group=FlagGroup.COLUMNS,
-            forms=ROW_FORMS,
+            forms=TEXT_FORMS,
         ),
     ] = None
     pair_column: Annotated[
         OptionalText,
         STORED_ONLY_IF_SET,
-        About("The column that holds the second text of a pair.", flag_group=FlagGroup.COLUMNS, forms=ROW_FORMS),
+        About("The column that holds the second text of a pair.", flag_group=FlagGroup.COLUMNS, forms=TEXT_FORMS),
     ] = None
     label_column: Annotated[
         NameOrNames | None,
@@ -146,6 +146,17 @@ class DataSettings(Section):
             opposite="--single-label",
         ),
     ] = False
+    scores: Annotated[
+        bool | None,
+        Field(exclude_if=lambda value: value is None),
+        About(
+            "The labels are numbers to predict, such as stars or similarities.",
+            template_note="With false, any numbers are classes.",
+            flag_group=FlagGroup.COLUMNS,
+            forms=ROW_FORMS,
+            opposite="--no-scores",
+        ),
+    ] = None
     label_separator: Annotated[
         OptionalText,
         STORED_ONLY_IF_SET,
@@ -161,7 +172,7 @@ class DataSettings(Section):
         About(
             "The first row is data, and the columns are called 1, 2 and so on.",
             flag_group=FlagGroup.COLUMNS,
-            forms=ROW_FORMS,
+            forms=TEXT_FORMS,
             opposite="--header",
         ),
     ] = False
@@ -257,4 +268,6 @@ class DataSettings(Section):
             raise ValueError("label_separator is for multi_label data, so set that too")
         if self.unknown_label and self.multi_label:
             raise ValueError("unknown_label is for single-label data; in multi-label data, give such rows no label")
+        if self.scores and (self.multi_label or self.unknown_label or self.classes):
+            raise ValueError("with scores there are no classes, so leave out multi_label, unknown_label and classes")
         return self

@@ -18,6 +18,7 @@ from rungway.data.errors import DataError, Problems, some
 from rungway.data.keys import text_key
 from rungway.data.labels import spelling_key
 from rungway.data.limits import MAX_CLASSES
+from rungway.data.scores import are_continuous
 from rungway.data.settings import DataSettings
 from rungway.data.strata import carve, deal_folds, unrelated
 from rungway.spelling import option
@@ -95,7 +96,7 @@ class _HeldOut(NamedTuple):
 def make_splits(
     dataset: Dataset, settings: DataSettings, seeds: list[int], earlier: EarlierRun | None = None
 ) -> list[Split]:
-    _check_training_labels(dataset)
+    _check_training_labels(dataset, settings)
     _check_held_out_labels(dataset, settings)
     _check_random_rows(dataset)
     if (settings.folds or settings.group_column) and dataset.test and dataset.validation:
@@ -262,10 +263,14 @@ def _usual_validation_fraction(rows: int) -> float:
     return min(0.2, max(1000 / max(rows, 1), 0.05))
 
 
-def _check_training_labels(dataset: Dataset) -> None:
+def _check_training_labels(dataset: Dataset, settings: DataSettings) -> None:
     source = dataset.source
     column = some(dataset.label_columns or ["label"])
     if len({row.label for row in dataset.train}) < 2:
+        if dataset.scale:
+            raise DataError(
+                f"{source}: every row has the score {dataset.scale.lowest:g}, so there is nothing to learn."
+            )
         labels = dataset.train[0].labels
         if not labels:
             shared = f"no label in {column}"
@@ -274,6 +279,11 @@ def _check_training_labels(dataset: Dataset) -> None:
         else:
             shared = f"the labels {some(labels)}"
         raise DataError(f"{source}: every row has {shared}; a classifier needs two.")
+    if settings.scores is None and not dataset.multi_label and are_continuous(dataset.labels, len(dataset.train)):
+        raise DataError(
+            f"{source}: {column} holds {len(dataset.labels):,} different numbers, which look like scores. Add "
+            f"{option('--scores')} to predict them as numbers. If they name classes, add {option('--no-scores')}."
+        )
     if len(dataset.label_counts) == dataset.label_counts.total():
         raise DataError(
             f"{source}: every row has its own value of {column}, so there is nothing to learn from. "
@@ -319,7 +329,8 @@ def _check_held_out_labels(dataset: Dataset, settings: DataSettings) -> None:
 def _check_split(dataset: Dataset, split: Split, *, needs_both_sides: bool) -> None:
     held = f" with group {split.group!r} held out" if split.group else ""
     if len({dataset.rows[index].label for index in split.train}) < 2:
-        raise DataError(f"{dataset.source}: fewer than two classes are left to train on{held}.")
+        kind = "different scores" if dataset.scale else "classes"
+        raise DataError(f"{dataset.source}: fewer than two {kind} are left to train on{held}.")
     if split.is_whole:
         return
     if not split.test or (needs_both_sides and not split.validation):

@@ -65,7 +65,7 @@ def _carve_classes(
         for bundle in bundles:
             if last_resort and rows_due < 0.5:  # Not even a single row would fit.
                 break
-            labels = {dataset.rows[index].label for index in bundle}
+            labels = {label for index in bundle for label in dataset.rows[index].labels}
             if any(texts_left[label] <= leaving for label in labels):
                 continue
             last_resort = last_resort or bundle
@@ -100,7 +100,7 @@ def _shuffled_classes(dataset: Dataset, bundles: list[Bundle], rng: np.random.Ge
     """Gives each class's bundles. A bundle belongs to the class of its first row."""
     by_label = defaultdict(list)
     for bundle in bundles:
-        by_label[dataset.rows[bundle[0]].label].append(bundle)
+        by_label[dataset.strata[bundle[0]]].append(bundle)
     return [_shuffled(by_label[label], rng) for label in sorted(by_label)]
 
 

@@ -1,17 +1,21 @@
 """What `rungway inspect` reports about a dataset."""
 
 from collections import Counter, defaultdict
+from dataclasses import asdict
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
 
 from rungway.data.dataset import Dataset, count_labels
 from rungway.data.errors import DataError
+from rungway.data.rows import Row
 from rungway.data.settings import DataSettings
 from rungway.data.split_notes import leaked_rows, split_notes
 from rungway.data.splits import EarlierRun, Split, make_splits
 
 EXAMPLES = 5
+MOST_BANDS = 10
 
 
 def summarise(dataset: Dataset, settings: DataSettings, seed: int, earlier: EarlierRun | None = None) -> dict[str, Any]:
@@ -32,15 +36,16 @@ def summarise(dataset: Dataset, settings: DataSettings, seed: int, earlier: Earl
         "label_column": dataset.label_columns[0] if dataset.label_columns else None,
         "label_columns": dataset.label_columns,
         "multi_label": dataset.multi_label,
-        "labels": dict(dataset.label_counts.most_common()),
-        "rows_without_labels": sum(not row.label for row in dataset.train),
+        "scores": asdict(dataset.scale) if dataset.scale else None,
+        "labels": _counts(dataset, dataset.train),
+        "rows_without_labels": sum(not row.labels for row in dataset.train),
         "picked_rows": dataset.picked_rows,
         "model_labelled_rows": dataset.teacher.rows if dataset.teacher else 0,
         "unlabelled_rows": dataset.overlay.unlabelled_rows,
         "validation_rows": len(dataset.validation),
         "test_rows": len(dataset.test),
         "unknown_rows": {side: len(rows) for side, rows in dataset.unknown.items()},
-        "test_labels": dict(count_labels(dataset.test).most_common()),
+        "test_labels": _counts(dataset, dataset.test),
         "duplicates": _duplicates(dataset),
         "leakage": {
             "test_rows": len(leaked),
@@ -55,6 +60,19 @@ def summarise(dataset: Dataset, settings: DataSettings, seed: int, earlier: Earl
         "notes": dataset.notes + split_notes(dataset, settings, splits, earlier),
         "problems": problems,
     }
+
+
+def _counts(dataset: Dataset, rows: list[Row]) -> dict[str, int]:
+    """Classes come commonest first. Scores come in their order, and in bands unless they are a few grades."""
+    scale = dataset.scale
+    if scale is None or not rows:
+        return dict(count_labels(rows).most_common())
+    scores = [row.label for row in rows]
+    if scale.is_whole and scale.highest - scale.lowest <= MOST_BANDS:
+        return {f"{grade:g}": count for grade, count in sorted(Counter(scores).items())}
+    span = scale.lowest, scale.highest
+    counts, edges = np.histogram(np.clip(scores, *span), MOST_BANDS, span)
+    return {f"{low:g} to {high:g}": int(count) for count, (low, high) in zip(counts, pairwise(edges), strict=True)}
 
 
 def _duplicates(dataset: Dataset) -> dict[str, Any]:

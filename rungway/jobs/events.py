@@ -50,6 +50,13 @@ class ApprovalNeeded(Message):
     alert = "approval_needed"
 
 
+class DriftFound(Message):
+    alert = "drift"
+    model_dir: str
+    texts: str
+    signals: list[str]
+
+
 class VerdictEntry(BaseModel):
     title: str
     lines: list[str]
@@ -61,7 +68,7 @@ class VerdictEntry(BaseModel):
 
 
 class Table(Event):
-    subject: Literal["plan", "failover", "budget", "results", "groups", "calls", "labels"]
+    subject: Literal["plan", "failover", "budget", "results", "groups", "calls", "labels", "drift"]
     rows: list[list[str]]
     """The header comes first."""
     headline: str = ""

@@ -22,7 +22,7 @@ from rungway.settings.schema import OPTIONS
 from rungway.teacher.record import teaching_if_any
 from rungway.trainer.rungs.table import RUNGS
 
-OTHER_FLAGS_OF_RUN = ("group_column", "folds", "encoding", "model", "provider", "gpus", "cap")
+OTHER_FLAGS_OF_RUN = ("group_column", "folds", "encoding", "model", "long_texts", "provider", "gpus", "cap")
 """`rungway run` takes these beside the flags of every group."""
 OTHER_FLAGS_OF_LABEL = ("group_column", "encoding", "model", "metric")
 """`rungway label` takes these beside the flags about the rows."""
@@ -174,7 +174,7 @@ class RunCommands:
 
     def _flag(self, option: Option, value: Any) -> Iterator[str]:
         if option.shape is Shape.SWITCH:
-            yield option.flag
+            yield option.flag if value else str(option.about.opposite)
             return
         values = [str(item) for item in (value if isinstance(value, list) else [value])]
         if option.shape is not Shape.TEXT_OR_TEXTS:

@@ -33,6 +33,8 @@ def require_same_experiment(run: Run, flags: Layer) -> None:
     asked = validated(Experiment, {key: flags[key] for key in ("model", "seeds") if key in flags})
     if "seeds" in flags and asked.seeds != stored.seeds:
         raise contradiction(run, "seeds", f"its seeds are {', '.join(map(str, stored.seeds))}")
+    if flags.get("long_texts", stored.long_texts) != stored.long_texts:
+        raise contradiction(run, "long_texts", f"its long_texts is {stored.long_texts}")
     model = training.model
     if model and "model" in flags and asked.model not in (stored.model, model.name, model.address):
         raise contradiction(run, "model", f"its model is {model.name}")

@@ -15,12 +15,15 @@ from rungway.data.splits import Split, make_splits
 from rungway.events import warn
 from rungway.ladder.commands import InMemoryCommands
 from rungway.ladder.summary import LadderResults, RowFacts, RungOutlay, RungResults, summary_of
-from rungway.ladder.training_data import check_ranking, choose_base, note_on_cut_texts
+from rungway.ladder.training_data import check_ranking, choose_base
 from rungway.models.base_model import BaseEncoder
 from rungway.models.distances import Distances
+from rungway.models.drift.profile import Profile
+from rungway.models.drift.profiling import profile_of
 from rungway.models.encoder_facts import Trial
 from rungway.models.evidence import BeforeTheRule
 from rungway.models.fit_memory import check_memory
+from rungway.models.long_texts import asked_windowing, notes_on_windows
 from rungway.models.predictions import RANKING_METRICS, Predictions
 from rungway.models.rows import SplitRows, cells_to_ship_by, fingerprints
 from rungway.models.rules import checked_rule
@@ -37,7 +40,6 @@ from rungway.trainer.rungs.table import PROBE, RUNGS
 from rungway.trainer.runtime.decider import Decider
 from rungway.trainer.runtime.model import Model
 from rungway.trainer.runtime.outputs import Matrix, Targets
-from rungway.trainer.task import task_for
 
 
 @dataclass
@@ -47,6 +49,7 @@ class ShippedInMemory:
     chosen: Chosen
     ruled: Ruled
     evidence: BeforeTheRule
+    profile: Profile
     seen: Any
     """The `fingerprints` of the rows that it has seen, or None once it has been pickled."""
 
@@ -56,14 +59,14 @@ class ShippedInMemory:
         return Model(self.ruled.spec, parts, self.ruled.neighbours)
 
     def write(self, folder: Path) -> None:
-        write_chosen(folder, self.chosen)
+        write_chosen(folder, self.chosen, self.profile)
         if self.seen is not None:
             write_seen(folder, self.seen)
         write_ruled(folder, self.chosen, self.ruled, self.evidence)
 
     def __getstate__(self) -> dict[str, Any]:
         """Plain fingerprints would let whoever has the pickle test a guessed text."""
-        return {"chosen": self.chosen, "ruled": self.ruled, "evidence": self.evidence, "seen": None}
+        return {name: value for name, value in vars(self).items() if name != "model"} | {"seen": None}
 
 
 def needs_a_run(config: Config) -> bool:
@@ -119,12 +122,13 @@ class TrainedLadder:
         )
         summary = summary_of(results, InMemoryCommands(list(self.rungs))) | {"report": None}
         seen = fingerprints(rows.of_a_model(is_shipped=True).seen)
-        return ShippedInMemory(self.selection.chosen, ruled, self.evidence, seen), summary
+        chosen = self.selection.chosen
+        profile = profile_of(chosen, rows, self.ruling.distances)
+        return ShippedInMemory(chosen, ruled, self.evidence, profile, seen), summary
 
 
 def fit_in_memory(dataset: Dataset, config: Config) -> tuple[ShippedInMemory, dict[str, Any]]:
-    task = task_for(dataset.labels, dataset.multi_label)
-    rule = checked_rule(Rule(**config.rule()), task, config.data.unknown_label)
+    rule = checked_rule(Rule(**config.rule()), dataset.task, config.data.unknown_label, config.long_texts)
     return train_in_memory(dataset, config).ship(rule)
 
 
@@ -138,7 +142,7 @@ def train_in_memory(dataset: Dataset, config: Config) -> TrainedLadder:
     cells = [_cell_of(split) for split in splits]
     rows = SplitRows(
         dataset,
-        task_for(dataset.labels, dataset.multi_label),
+        dataset.task,
         cells[0],
         own_validation=bool(dataset.validation) and splits[0].validation == dataset.positions("validation"),
         unknown_label=config.data.unknown_label,
@@ -146,15 +150,16 @@ def train_in_memory(dataset: Dataset, config: Config) -> TrainedLadder:
         other_cells=cells[1 : len(cells_to_ship_by([split.cell for split in splits]))],
     )
 
+    windowing = asked_windowing(config.long_texts, dataset, config.positive)
     base, trial, known = None, None, None
     if any(RUNGS[name].has_encoder for name in config.rungs):
         address, trial, from_the_trial = choose_base(config, config, dataset, splits)
         known = KnownVectors.among(rows.corpus.texts, from_the_trial)
         base = BaseEncoder(address, config.rungs)
-        tokens = base.tokenise(list(rows.corpus.texts), base.own.pooling, config.recipe.max_length)
-        for note in note_on_cut_texts(base, tokens, config.recipe.max_length):
+        tokens = base.tokenise(list(rows.corpus.texts), base.own.pooling, config.recipe.max_length, config.long_texts)
+        for note in notes_on_windows(tokens, config.long_texts):
             warn(note)
-    trainer = RungTrainer(rows.corpus, cells, dataset.inputs, config.recipe, base, config.batch_table, known)
+    trainer = RungTrainer(rows.corpus, cells, dataset.inputs, config.recipe, base, config.batch_table, windowing, known)
     trained = {name: trainer.train(RUNGS[name]) for name in config.rungs}
 
     started = time.monotonic()
@@ -173,7 +178,9 @@ def train_in_memory(dataset: Dataset, config: Config) -> TrainedLadder:
     }
     for note in evidence["notes"]:
         warn(note)
-    return TrainedLadder(config, cells, trained, base, trial, selection, Ruling(chosen, rows, distances), evidence)
+    return TrainedLadder(
+        config, cells, trained, base, trial, selection, Ruling(chosen, rows, distances, windowing), evidence
+    )
 
 
 def _cell_of(split: Split) -> CellRows:

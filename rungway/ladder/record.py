@@ -18,7 +18,7 @@ from rungway.spelling import at_the_terminal
 from rungway.trainer.recipe import AskedRecipe, Recipe
 from rungway.trainer.rungs.table import RUNGS, STEPPED
 from rungway.trainer.runtime.inputs import Inputs
-from rungway.trainer.runtime.model_spec import ModelRef, Pooling
+from rungway.trainer.runtime.model_spec import ModelRef, Pooling, Scale, Windowing
 from rungway.trainer.spec import Cell
 from rungway.wording import in_turn
 
@@ -57,6 +57,9 @@ class Training(BaseModel):
     """The share of the texts whose vectors come from the trial or from an earlier run."""
     unlabelled_rows: int = 0
     picked_rows: int = 0
+    scale: Scale | None = Field(default=None, exclude_if=lambda scale: scale is None)
+    windowing: Windowing = Field(default_factory=Windowing)
+    """How long texts are to be read. A run of an earlier release has cut them."""
     teacher: TeacherFacts | None = Field(default=None, exclude_if=lambda teacher: teacher is None)
     config_file: str | None = None
     """The `--config` that the run began with."""
@@ -110,7 +113,7 @@ class Training(BaseModel):
     def task(self) -> "Task":
         from rungway.trainer.task import task_for  # SciPy, which a command's run never needs
 
-        return task_for(self.labels, self.experiment.data.multi_label)
+        return task_for(self.labels, self.experiment.data.multi_label, self.scale)
 
     @property
     def data_name(self) -> str:

@@ -4,6 +4,7 @@ import shutil
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 
 import pyarrow.parquet as pq
@@ -20,6 +21,8 @@ from rungway.ladder.record import training_of
 from rungway.ladder.rows import rows_of_model, stored_rows
 from rungway.models.audit import write_suspects
 from rungway.models.distances import Distances
+from rungway.models.drift.profile import PROFILE_FILE
+from rungway.models.drift.profiling import profile_of
 from rungway.models.evidence import HELD_OUT_FILE, SUSPECTS_FILE, Basis, BeforeTheRule, Evidence
 from rungway.models.rows import SplitRows, cells_to_ship_by, fingerprints
 from rungway.models.rules import checked_rule
@@ -48,7 +51,7 @@ def rule_of(run: Run) -> Rule:
     """Refuses a rule that makes no sense for the run."""
     asked = Rule(**run.config.rule())
     training = training_of(run)
-    rule = checked_rule(asked, training.task, training.experiment.data.unknown_label)
+    rule = checked_rule(asked, training.task, training.experiment.data.unknown_label, training.experiment.long_texts)
     if asked.rule() and not run.config.ship:
         raise ConfigError("A decision rule is for the shipped model, and `ship` is false. Turn that on.")
     return rule
@@ -112,7 +115,8 @@ def _is_outdated(run: Run, evidence: Evidence, basis: Basis) -> bool:
     except SetupError:
         return True
     gives_rows_away = saved.holds_single_rows or (saved.folder / UNKEYED_FILE).exists()
-    return evidence["basis"] != basis or bool(evidence["notes"]) or gives_rows_away
+    lacks_a_profile = not (saved.folder / PROFILE_FILE).exists()
+    return evidence["basis"] != basis or bool(evidence["notes"]) or gives_rows_away or lacks_a_profile
 
 
 def _build(run: Run, basis: Basis, rule: Rule, *, only_if_promised: bool) -> None:
@@ -125,9 +129,10 @@ def _build(run: Run, basis: Basis, rule: Rule, *, only_if_promised: bool) -> Non
     notes += selection.evidence["notes"]
     ruling = _ruling(run, chosen, rows, selection.evidence["latency_ms"])
     ruled = _ruled(ruling, rule, only_if_promised)
+    profile = profile_of(chosen, rows, ruling.distances)
     earlier = against_earlier(run, ruling)
     with _new_model(run) as folder:
-        write_chosen(folder, chosen)
+        write_chosen(folder, chosen, profile)
         write_seen(folder, fingerprints(rows.of_a_model(is_shipped=True).seen))
         own_bytes = sum(path.stat().st_size for path in folder.rglob("*") if path.is_file())
         own_bytes -= (folder / HELD_OUT_FILE).stat().st_size
@@ -170,14 +175,14 @@ def _ruling(run: Run, chosen: Chosen, rows: SplitRows, latency_ms: float | None)
         return Embeddings.load(path).vectors if path.exists() else None
 
     distances = Distances(rows, chosen.parts, probe_embeddings, latency_ms, run.config.auto_minutes)
-    return Ruling(chosen, rows, distances)
+    return Ruling(chosen, rows, distances, training_of(run).windowing)
 
 
 def _ruled(ruling: Ruling, rule: Rule, only_if_promised: bool) -> Ruled:
     ruled = ruling.apply(rule)
     if ruled.shortfall and only_if_promised:
         raise ConfigError(f"{ruled.shortfall} The model is unchanged.")
-    return ruled
+    return replace(ruled, predictions=ruling.with_moving_words(ruled.predictions))
 
 
 def _trained_rungs(run: Run, names: list[str]) -> tuple[list[TrainedRung], list[str]]:
@@ -203,11 +208,13 @@ def _trained_rung(run: Run, name: str) -> TrainedRung:
         saved.check()  # a damaged file would otherwise be shipped with a checksum that matches it
     records = list(cell_records(run, name).items())[: len(cells_to_ship_by(training_of(run).cells))]
     tables = [pq.read_table(folder / record["predictions"]) for folder, record in records]
+    frozen = Embeddings.load(outputs / EMBEDDINGS_FILE) if rung.only_embeds else None
     return TrainedRung(
         model=saved.as_part(),
         probabilities=[probabilities_in(table, saved.labels) for table in tables],
-        embeddings=Embeddings.load(outputs / EMBEDDINGS_FILE).vectors if rung.only_embeds else _tuned_vectors(outputs),
+        embeddings=frozen.vectors if frozen else _tuned_vectors(outputs),
         base_parameters=size.parameters if size else 0,
+        passages=frozen.passages if frozen else None,
     )
 
 

@@ -308,6 +308,8 @@ def _ship(
         "model_dir": None,
         **with_intervals(kept[SHIP]),
         "calibration_error": evidence["test"]["calibration_error"],
+        "score_intervals": evidence.get("score_intervals"),
+        "long_texts": evidence.get("long_texts"),
         "test_rows": evidence["test"]["rows"],
         "gain": _gain_over(best_rung, over_the_rung),
         "over_baseline": _gain(kept, SHIP, BASELINE, metric),

@@ -75,7 +75,9 @@ class TaughtLadder(LabelWork):
 
         pool, config = self.pool, self.run.config
         classes = sorted(set(pool.prompt.classes) - {pool.data.unknown_label})
-        checked_rule(Rule(**config.rule()), task_for(classes, pool.data.multi_label), pool.data.unknown_label)
+        checked_rule(
+            Rule(**config.rule()), task_for(classes, pool.data.multi_label), pool.data.unknown_label, config.long_texts
+        )
         has_rows_to_vouch = len(self._random_rows_of_people()) >= ENOUGH_FROM_PEOPLE or pool.dataset.validation
         if (config.min_precision or config.max_fpr) and not has_rows_to_vouch:
             flag = option("--min-precision" if config.min_precision else "--max-fpr")

@@ -111,6 +111,8 @@ def spec_for(run: Run, rung: str, **changes: Any) -> TrainSpec:
         recipe=training.recipe_of(rung),
         batch_table={},
         pooling=training.pooling,
+        scale=training.scale,
+        windowing=training.windowing,
         provenance={
             **run.record.model_dump(include={"run_id", "git_commit", "git_dirty"}),
             "data_sha256": training.data_sha256,

@@ -25,6 +25,7 @@ from rungway.ledger.books import Books
 from rungway.models.base_model import BaseEncoder
 from rungway.models.encoder_facts import Trial
 from rungway.models.fit_memory import check_memory
+from rungway.models.long_texts import asked_windowing, notes_on_windows
 from rungway.models.predictions import RANKING_METRICS
 from rungway.settings.experiment import Experiment
 from rungway.settings.loading import Config
@@ -50,6 +51,8 @@ class ChosenBase(NamedTuple):
 
 def check_ranking(experiment: Experiment, dataset: Dataset, splits: list[Split]) -> None:
     """Refuses a metric that the rows which would be scored do not define."""
+    if experiment.metric == "kappa" and dataset.scale and not dataset.scale.is_whole:
+        raise DataError(f"{dataset.source}: kappa is for whole grades, and these scores are none. Use spearman.")
     if experiment.metric not in RANKING_METRICS or dataset.multi_label:
         return
     for side in ("validation", "test"):
@@ -83,6 +86,8 @@ def draft_training(
         rows=len(dataset.rows),
         characters=sum(len(row.text) + len(row.pair or "") for row in dataset.rows),
         labels=dataset.labels,
+        scale=dataset.scale,
+        windowing=asked_windowing(experiment.long_texts, dataset, run.config.positive),
         text_column=dataset.inputs.text_columns[0],
         inputs=dataset.inputs,
         cells=[split.cell for split in splits],
@@ -139,14 +144,14 @@ def _pin_encoder(run: Run, dataset: Dataset, splits: list[Split], other_lengths:
     encoder = BaseEncoder(address, experiment.rungs)
     texts = [row.input for row in dataset.rows]
     length = experiment.recipe.max_length
-    tokens = encoder.tokenise(texts, encoder.own.pooling, length)
+    tokens = encoder.tokenise(texts, encoder.own.pooling, length, training.windowing.combine)
     run.before_saving.append(partial(_save_inputs, run, encoder, texts, {length: tokens}, other_lengths))
     pinned = {
         "model": encoder.model,
         "size": encoder.size(tokens),
         "pooling": encoder.own.pooling,
         "trial": trial,
-        "notes": [*training.notes, *note_on_cut_texts(encoder, tokens, length)],
+        "notes": [*training.notes, *notes_on_windows(tokens, training.windowing.combine)],
     }
     run.define(training=training.model_copy(update=pinned))
     _pass_on_known_vectors(run, texts, from_the_trial)
@@ -171,17 +176,6 @@ def _pass_on_known_vectors(run: Run, texts: list[Text], from_the_trial: VectorsB
 
 def _trains_here(config: Config) -> bool:
     return all(entry["provider"] == "local" for entry in config.compute)
-
-
-def note_on_cut_texts(encoder: BaseEncoder, tokens: Tokens, asked_length: int) -> list[str]:
-    """Gives one note, or none."""
-    cut = int((tokens.lengths >= tokens.max_length).sum())
-    if not cut:
-        return []
-    note = f"{cut:,} texts reach the limit of {tokens.max_length:,} tokens and are cut there."
-    if tokens.max_length == encoder.own.max_length and tokens.max_length != asked_length:
-        note += " The model was made for that length; set recipe.max_length to choose another."
-    return [note]
 
 
 def choose_base(
@@ -219,8 +213,10 @@ def _address_today(run: Run, model: ModelRef) -> str:
 def _describe(training: Training, first: Split, encoder_settings: str) -> None:
     cells = f", in the first of {len(training.cells)} cells" if len(training.cells) > 1 else ""
     data, inputs = training.experiment.data, training.inputs
-    kind = "labels, any number for each text" if data.multi_label else "classes"
-    inform(f"Data   {in_turn(list(map(short, data.files)))}: {len(training.labels):,} {kind}")
+    kind = f"{len(training.labels):,} {'labels, any number for each text' if data.multi_label else 'classes'}"
+    if training.scale:
+        kind = f"scores from {training.scale.lowest:g} to {training.scale.highest:g}"
+    inform(f"Data   {in_turn(list(map(short, data.files)))}: {kind}")
     if inputs and len(inputs.columns) > 1:
         inform(f"Text   {inputs}")
     if first.is_whole:
@@ -294,11 +290,11 @@ def _save_inputs(
         if had_encoder and path.exists():
             continue
         if halves:
-            tokens = encoder.tokenise(apart(texts), training.pooling, length)
+            tokens = encoder.tokenise(apart(texts), training.pooling, length, training.windowing.combine)
         elif length in tokens_by_length:
             tokens = tokens_by_length[length]
         else:
-            tokens = encoder.tokenise(texts, training.pooling, length)
+            tokens = encoder.tokenise(texts, training.pooling, length, training.windowing.combine)
         with replacing(path) as scratch:
             tokens.save(scratch)
     if encoder.own.dense and not had_encoder:

@@ -16,7 +16,7 @@ from rungway.ladder.commands import Commands
 from rungway.ledger.money import usd
 from rungway.models.curve import WORTH_HAVING
 from rungway.models.evidence import AgainstEarlier, Evidence
-from rungway.models.outcomes import bounds_in_words, on_one_line
+from rungway.models.outcomes import bounds_in_words, intervals_in_words, on_one_line
 from rungway.models.predictions import FEW_ROWS, MANY_UNTESTED, Score
 from rungway.trainer.rungs.table import RUNGS
 from rungway.trainer.runtime.model_spec import SHIP
@@ -73,6 +73,10 @@ def ship_entry(summary: dict[str, Any], evidence: Evidence, headline: Headline, 
     if ship["over_baseline"]["interval"][0] <= 0:
         scores += " The model may be no better than that."
     lines = [", ".join(facts), scores]
+    if outcome := ship["score_intervals"]:
+        error = f"{ship['metrics']['mae']:.3f} ({span(ship['intervals']['mae'], ' to ')})"
+        lines.append(f"Its mean error (MAE) is {error}, and that answer's is {baseline['metrics']['mae']:.3f}.")
+        lines.append(intervals_in_words(outcome, "held-out rows" if headline.is_cross_validated else "test rows"))
     if unseen := ship["without_near_copies"]:
         lines.append(_without_near_copies(unseen, headline))
     if caution := _caution(headline):
@@ -83,6 +87,8 @@ def ship_entry(summary: dict[str, Any], evidence: Evidence, headline: Headline, 
         lines.append(f"{name} needs no row of each label, and is {accuracy}.")
     if evidence["rule"]:
         lines.append(rule_in_words(evidence["rule"], is_cross_validated=headline.is_cross_validated))
+    if ship["long_texts"]:
+        lines.append(ship["long_texts"])
     if ship["earlier"]:
         lines.append(_against_earlier(ship["earlier"], headline))
     return VerdictEntry(title="Ship", lines=lines)

@@ -33,7 +33,7 @@ from rungway.trainer.errors import SetupError
 from rungway.trainer.rungs.table import RUNGS, Rung
 from rungway.trainer.runtime.model_spec import SHIP
 from rungway.trainer.spec import EMBEDDINGS_FILE, HEADS_FOLDER, METRICS_FILE, RECORD_FILE, SPEC_FILE, TUNED_FILE, Cell
-from rungway.wording import METRIC_NAMES, RATE_NAMES, duration, short, span
+from rungway.wording import METRIC_NAMES, RATE_NAMES, duration, metric_heading, metrics_beside, short, span
 
 NO_VERDICT = "No rung finished."
 
@@ -273,15 +273,12 @@ class LadderWork(Work):
         teacher = results["teacher"]
         if teacher and teacher["metrics"] and (cells == 1 or results["cross_validated"]):
             models.append(teacher | {"rung": _name_in_the_table(teacher), "seconds": 0})
-        other_metrics = []
-        # Multi-label data is scored both over its labels and over all their decisions.
-        if "micro_f1" in training.task.metrics:
-            other_metrics = [name for name in ("macro_f1", "micro_f1") if name != metric]
+        other_metrics = metrics_beside(metric, training.task.metrics)
         rows_are = "Held-out" if results["cross_validated"] else "Test"
         header = [
             "Rung" if cells == 1 else f"Rung, over {cells} cells",
             f"{'Agreement,' if results['agreement'] else rows_are} {METRIC_NAMES[metric]} (95%)",
-            *(METRIC_NAMES[name].title() for name in other_metrics),
+            *(metric_heading(name) for name in other_metrics),
             "Gain (95%)",
             "Time",
             "Cost",
@@ -300,7 +297,7 @@ class LadderWork(Work):
         if not groups:
             return None
         names = METRIC_NAMES | RATE_NAMES
-        wanted = dict.fromkeys([results["metric"], "accuracy", "recall", "fpr"])
+        wanted = dict.fromkeys([results["metric"], "accuracy", "mae", "recall", "fpr"])
         columns = [name for name in wanted if any(name in group["metrics"] for group in groups)]
         rows = [["Held-out group", "Rows", *(names[name][0].upper() + names[name][1:] for name in columns)]]
         for group in groups:

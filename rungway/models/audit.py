@@ -36,7 +36,7 @@ def audit_labels(
     dataset = load_dataset(data)
     for message in dataset.notes:
         warn(message)
-    task = task_for(sorted({label for row in dataset.rows for label in row.labels}), dataset.multi_label)
+    task = task_for(sorted({label for row in dataset.rows for label in row.labels}), dataset.multi_label, dataset.scale)
     pool = Pool.of(dataset, task, range(len(dataset.rows)), label_names=settings.label_names, hold_out_all=True)
     if not pool.folds:
         raise DataError(f"{dataset.source}: there are too few texts or labels to judge some rows by the others.")
@@ -66,7 +66,7 @@ def write_suspects(
         row = dataset.rows[suspect.row]
         details = {"text": row.text, "pair": row.pair, "doubt": round(suspect.doubt, 4), "origin": short(row.origin)}
         questions.append(Question(row, layout.SUSPECT, suspect.suggested, details | {OLD_SOURCE: row.teacher}))
-    classes = list(dict.fromkeys([*dataset.overlay.classes, *labels]))
+    classes = [] if dataset.scale else list(dict.fromkeys([*dataset.overlay.classes, *labels]))
     more_columns = [layout.OLD_LABEL, "doubt", "origin"]
     if dataset.teacher:
         more_columns.insert(1, OLD_SOURCE)

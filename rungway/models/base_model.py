@@ -2,6 +2,8 @@
 
 import json
 from collections.abc import Iterable
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -11,14 +13,16 @@ from rungway.errors import ConfigError
 from rungway.models.encoder_facts import Size
 from rungway.models.sentence_model import read_sentence_model
 from rungway.trainer.cores import share_cores
+from rungway.trainer.long_texts import MOST_ROWS, ways_to_compare
 from rungway.trainer.memory import Footprint
 from rungway.trainer.model_folders import revision_of
 from rungway.trainer.recipe import Recipe
 from rungway.trainer.rungs.table import RUNGS
 from rungway.trainer.runtime.inputs import Text
-from rungway.trainer.runtime.model_spec import ModelRef, Pooling
+from rungway.trainer.runtime.model_spec import FIRST, ModelRef, Pooling, Windowing
+from rungway.trainer.runtime.windows import Cutter
 from rungway.trainer.spec import is_encoder_half
-from rungway.trainer.tokens import Tokens
+from rungway.trainer.tokens import Tokens, count_tokens
 
 if TYPE_CHECKING:
     from rungway.trainer.embedder import Embedder
@@ -122,8 +126,31 @@ class BaseEncoder:
 
         return Embedder(encoder, self.tokenizer, self.own.pooling, self.own.dense, self.longest(max_length))
 
-    def tokenise(self, texts: list[Text], pooling: Pooling, max_length: int) -> Tokens:
-        tokens = Tokens.of(self.tokenizer, pooling.prepared(texts), self.longest(max_length))
+    def tokenise(self, texts: list[Text], pooling: Pooling, max_length: int, long_texts: str) -> Tokens:
+        """A long text gets its windows too, for each way of reading that `long_texts` leaves open."""
+        limit = self.longest(max_length)
+        tokens = Tokens.of(self.tokenizer, pooling.prepared(texts), limit)
+        cutter = Cutter(partial(count_tokens, self.tokenizer, pooling), limit, pooling.prompt)
+        at_the_limit = np.flatnonzero(tokens.lengths >= limit)
+        too_long = {
+            at_the_limit[place]: count for place, count in cutter.too_long([texts[row] for row in at_the_limit]).items()
+        }
+        if too_long:
+            windows = {}
+            for way in ways_to_compare(long_texts, len(too_long), not isinstance(texts[0], str)):
+                if way != FIRST:
+                    windows[way] = [
+                        pooling.prepared(
+                            cutter.windows_of(text, too_long[row], Windowing(way)) if row in too_long else [text]
+                        )
+                        for row, text in enumerate(texts)
+                    ]
+            tokens = replace(
+                Tokens.with_windows(self.tokenizer, pooling.prepared(texts), limit, windows),
+                long_rows=np.array(list(too_long)),
+                rows_with_gaps=sum(map(cutter.leaves_gaps, too_long.values())),
+            )
+
         known = getattr(self._outline.config, "vocab_size", None)
         if known and tokens.ids.max() >= known:
             raise ConfigError(
@@ -135,7 +162,8 @@ class BaseEncoder:
     def size(self, tokens: Tokens) -> Size:
         config = self._outline.config
         layers = getattr(config, "num_hidden_layers", 12)
-        lengths = tokens.lengths
+        # A step reads a row in the first of its ways, which is the usual one.
+        lengths = tokens.in_windows(next(iter(tokens.windows), FIRST))[0].lengths
         sliding_layers = list(getattr(config, "layer_types", None) or []).count("sliding_attention")
         window = 2 * (getattr(config, "sliding_window", None) or 0)
         pairs_in_a_full_layer = (lengths**2).sum()
@@ -148,7 +176,18 @@ class BaseEncoder:
             width=getattr(config, "hidden_size", 768),
             token_bytes=Footprint.of(self._outline).token_bytes,
             tokens=int(lengths.sum()),
-            distinct_tokens=len(tokens.ids),
+            distinct_tokens=_tokens_to_embed(tokens),
+            windows=tokens.windows_to_read,
             longest=int(lengths.max()),
             attended_pairs=int(attended_pairs),
         )
+
+
+def _tokens_to_embed(tokens: Tokens) -> int:
+    """Where there is a choice, a sample is embedded in every way, and then all the rows in one."""
+    of_texts = np.diff(tokens.offsets)
+    of_each_way = [int(of_texts[np.unique(text_ids)].sum()) for text_ids, _ in tokens.windows.values()]
+    if len(of_each_way) < 2:
+        return of_each_way[0] if of_each_way else len(tokens.ids)
+    sampled = min(MOST_ROWS / len(tokens.long_rows), 1)
+    return round(sampled * len(tokens.ids) + (1 - sampled) * max(of_each_way))

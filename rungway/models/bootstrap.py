@@ -5,6 +5,7 @@ counts is tallied once, in a sparse matrix, so that the counts of all resamples 
 a call for each resample. The tests hold these metrics equal to the trainer's, which are for one set of rows.
 """
 
+from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from typing import Any
 
@@ -12,6 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.sparse import csr_array, eye_array
 
+from rungway.trainer.runtime.model_spec import Scale
 from rungway.trainer.runtime.outputs import Output, Targets
 
 WEIGHTS_AT_ONCE = 5_000_000
@@ -37,10 +39,34 @@ def resampled_weights(clusters: int, resamples: int) -> Iterator[Weights]:
         yield np.ascontiguousarray(times_drawn.T, dtype=float)
 
 
-class DecisionTallies:
-    """What each cluster adds to accuracy and F1. `cluster_of` numbers the cluster of each prediction."""
+class Tallies(ABC):
+    """`cluster_of` numbers the cluster of each prediction."""
+
+    def __init__(self, cluster_of: Any, clusters: int) -> None:
+        self.scored = np.bincount(cluster_of, minlength=clusters).astype(float)
+
+    @abstractmethod
+    def metrics(self, weights: Weights, *, only_true_labels: bool) -> Metrics: ...
+
+    def bounds(self, metric: str) -> tuple[float, float]:
+        return 0, 1
+
+    def leverage_by_rows(self) -> float:
+        shares = self.scored / self.scored.sum()
+        return float(shares @ shares)
+
+
+def tallies_of(output: Output, truth: Targets, predicted: Targets, cluster_of: Any, clusters: int) -> Tallies:
+    if output.scale:
+        return ScoreTallies(output.scale, truth, predicted, cluster_of, clusters)
+    return DecisionTallies(output, truth, predicted, cluster_of, clusters)
+
+
+class DecisionTallies(Tallies):
+    """What each cluster adds to accuracy and F1."""
 
     def __init__(self, output: Output, truth: Targets, predicted: Targets, cluster_of: Any, clusters: int) -> None:
+        super().__init__(cluster_of, clusters)
         has_label = _sparse_indicators(output, truth)
         was_given = _sparse_indicators(output, predicted)
         is_right = abs(has_label - was_given).sum(axis=1) == 0
@@ -49,11 +75,6 @@ class DecisionTallies:
         self.true = (sum_by_cluster @ has_label).T
         self.true_and_given = (sum_by_cluster @ (has_label + was_given)).T
         self.right = np.bincount(cluster_of, is_right, minlength=clusters)
-        self.scored = np.bincount(cluster_of, minlength=clusters).astype(float)
-
-    def leverage_by_rows(self) -> float:
-        shares = self.scored / self.scored.sum()
-        return float(shares @ shares)
 
     def leverage_by_labels(self, labels: list[int] | None = None) -> float:
         """Each of the labels that the rows have gets an equal share, which its rows divide."""
@@ -72,6 +93,52 @@ class DecisionTallies:
             "macro_f1": f1_by_label.sum(axis=0) / np.maximum(labels_present, 1),
             "micro_f1": 2 * hits.sum(axis=0) / np.maximum(true_and_given.sum(axis=0), 1),
         }
+
+
+class ScoreTallies(Tallies):
+    """What each cluster adds to the metrics of scores. A correlation that a resample does not define counts as 0."""
+
+    def __init__(self, scale: Scale, truth: Targets, predicted: Targets, cluster_of: Any, clusters: int) -> None:
+        super().__init__(cluster_of, clusters)
+        self.cluster_of = cluster_of
+        self.sum_by_cluster = eye_array(clusters, format="csr")[cluster_of].T
+        errors = abs(truth.astype(float) - predicted)
+        self.errors = self.sum_by_cluster @ errors
+        self.largest_error = max(scale.highest - scale.lowest, float(errors.max()))
+        self.ranked = [self._by_value(values) for values in (truth, predicted)]
+        grades = np.array([truth, predicted.round()], dtype=float) - scale.centre
+        self.moments = (self.sum_by_cluster @ np.vstack([grades, grades**2, grades.prod(axis=0)]).T).T
+
+    def bounds(self, metric: str) -> tuple[float, float]:
+        return (0, self.largest_error) if metric == "mae" else (-1, 1)
+
+    def metrics(self, weights: Weights, *, only_true_labels: bool) -> Metrics:
+        rows = self.scored @ weights
+        true, given, true_squared, given_squared, product = self.moments @ weights / rows
+        by_chance = true_squared + given_squared - 2 * true * given
+        # Ranks are taken row by row, and a cluster may have thousands of rows.
+        at_once = max(1, WEIGHTS_AT_ONCE // len(self.cluster_of))
+        parts = np.split(weights, range(at_once, weights.shape[1], at_once), axis=1)
+        return {
+            "mae": self.errors @ weights / rows,
+            "spearman": np.concatenate(list(map(self._rank_correlations, parts))),
+            "kappa": 2 * (product - true * given) / np.maximum(by_chance, 1e-9),
+        }
+
+    def _by_value(self, values: Any) -> tuple[Any, Any]:
+        """Gives each row's place among the distinct values, and how many rows each cluster has of each value."""
+        distinct, places = np.unique(values, return_inverse=True)
+        return places, (self.sum_by_cluster @ eye_array(len(distinct), format="csr")[places]).T
+
+    def _rank_correlations(self, weights: Weights) -> Any:
+        ranks, spreads = [], []
+        for places, tally in self.ranked:
+            counts = tally @ weights
+            from_the_middle = counts.cumsum(axis=0) - counts / 2 - counts.sum(axis=0) / 2
+            ranks.append(from_the_middle[places])
+            spreads.append(np.sqrt((counts * from_the_middle**2).sum(axis=0)))
+        together = np.einsum("ij,ij,ij->j", weights[self.cluster_of], *ranks)
+        return (together / np.maximum(spreads[0] * spreads[1], 1e-9)).clip(-1, 1)
 
 
 class LabelRanking:

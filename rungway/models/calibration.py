@@ -37,7 +37,7 @@ def fitted_biases(task: Task) -> int:
 def fit_blend(task: Task, parts: Sequence[Matrix], targets: Targets, bias: Any = 0.0, noise: float = NOISE) -> Blend:
     """A bias that is not fitted stays as it is given."""
     logits = np.stack([task.logits(part) for part in parts])
-    truth = task.indicators(targets)
+    truth = task.ideal(targets)
     given_bias = np.zeros(len(task.labels)) + bias
     weight_count, bias_count = len(parts), fitted_biases(task)
     start = np.r_[np.full(weight_count, 1 / weight_count), given_bias[:bias_count]]
@@ -51,7 +51,7 @@ def fit_blend(task: Task, parts: Sequence[Matrix], targets: Targets, bias: Any =
         weighted = np.tensordot(np.array(blend.weights, dtype=np.float32), logits, 1)
         probabilities = task.activation(weighted + np.array(blend.bias, dtype=np.float32))
         by_model, by_noise = task.likelihoods(probabilities, truth, noise)
-        slopes = (probabilities - truth) * (by_model / (by_model + by_noise))
+        slopes = task.slopes(probabilities, truth) * (by_model / (by_model + by_noise))
         gradient = np.r_[np.tensordot(logits, slopes, 2), slopes.sum(axis=0)[:bias_count]]
         strayed = (values - start) / PRIOR_SPREAD
         loss = -np.log(by_model + by_noise).sum(dtype=np.float64) + strayed @ strayed / 2
@@ -64,5 +64,5 @@ def fit_blend(task: Task, parts: Sequence[Matrix], targets: Targets, bias: Any =
 
 def log_losses(task: Task, probabilities: Matrix, targets: Targets, noise: float = NOISE) -> Any:
     """Gives the log loss of each row."""
-    by_model, by_noise = task.likelihoods(probabilities, task.indicators(targets), noise)
+    by_model, by_noise = task.likelihoods(probabilities, task.ideal(targets), noise)
     return -np.log(by_model + by_noise).sum(axis=1, dtype=np.float64)

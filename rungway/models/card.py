@@ -4,22 +4,25 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from rungway.models.evidence import Evidence
+from rungway.models.outcomes import intervals_in_words
 from rungway.trainer.card import (
     as_paragraphs,
     on_model_labels,
     quoted,
     remarks_on,
     scores_table,
+    what_it_gives,
     what_it_is,
     write_card_and_script,
 )
+from rungway.trainer.runtime.file_names import MODEL_FILE
 from rungway.trainer.runtime.model_spec import ModelSpec
 
 SHIPPED_CARD = """\
 # Text classifier
 
-It adds up the log-probabilities of its parts, with weights that were fitted on held-out rows and calibrate it. Its
-{classes} labels are listed in `classifier.json`.{remarks}
+It adds up the {added} of its parts, with weights that were fitted on held-out rows and calibrate it.
+{what_it_gives}{remarks}
 
 | Part | Weight | What it is |
 |---|---|---|
@@ -41,7 +44,8 @@ def write_card(folder: Path, spec: ModelSpec, parts: dict[str, ModelSpec], evide
     """Also writes the script that the card refers to."""
     rows = [f"| `{part.folder}` | {part.weight:.3f} | {what_it_is(parts[part.folder])} |" for part in spec.parts]
     card = SHIPPED_CARD.format(
-        classes=len(spec.labels),
+        added="scores" if spec.scale else "log-probabilities",
+        what_it_gives=what_it_gives(spec, MODEL_FILE),
         remarks=as_paragraphs([*remarks_on(spec), *_remarks_on_the_rule(spec, evidence)]),
         parts="\n".join(rows),
         scores=scores_table(evidence["test"], _heading(evidence)),
@@ -49,7 +53,7 @@ def write_card(folder: Path, spec: ModelSpec, parts: dict[str, ModelSpec], evide
         on_the_labels=on_model_labels(evidence.get("model_labels")),
         data=evidence["data_sha256"],
     )
-    write_card_and_script(folder, card, spec.inputs, [part.rung for part in parts.values()])
+    write_card_and_script(folder, card, spec, [part.rung for part in parts.values()])
 
 
 def _heading(evidence: Evidence) -> str:
@@ -68,5 +72,9 @@ def _remarks_on_the_rule(spec: ModelSpec, evidence: Evidence) -> Iterator[str]:
     if rule:
         shortfall = f" {rule['shortfall']}" if rule["shortfall"] else ""
         yield f"By its decision rule, on the {_rows_in_words(evidence)}, it {quoted([rule['text']])}.{shortfall}"
+    if long_texts := evidence.get("long_texts"):
+        yield long_texts
+    if outcome := evidence.get("score_intervals"):
+        yield intervals_in_words(outcome, _rows_in_words(evidence))
     if spec.abstention:
         yield "The scores below count its best guess for every text, also where it abstains."

@@ -1,5 +1,6 @@
 """How like the training rows a text is, in the features of one part of the shipped model."""
 
+import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
@@ -24,7 +25,8 @@ from rungway.trainer.runtime.sparse import SparseRows
 # These bound the size of the model, and the time for one text.
 MOST_ROWS = 20_000
 MOST_A_CLASS = 1000
-MOST_WITHOUT_CLASSES = 5000
+CLASSES_IN_ALL = 5
+"""Where all the rows are one neighbourhood, it may have as many as this many classes."""
 AT_ONCE = 2000
 FOLDS = 10
 
@@ -38,6 +40,7 @@ class Distances:
     latency_ms: float | None
     minutes: float
     """How long the part may take to read the training rows."""
+    most_a_class: int = MOST_A_CLASS
 
     @cached_property
     def part(self) -> str:
@@ -52,6 +55,12 @@ class Distances:
     @property
     def by_terms(self) -> bool:
         return self.parts[self.part].spec.encoder is None
+
+    @property
+    def rows_in_time(self) -> float:
+        if self._embeddings is None and self.latency_ms:
+            return 60_000 * self.minutes / self.latency_ms
+        return math.inf
 
     @cached_property
     def neighbours(self) -> Neighbours:
@@ -92,14 +101,12 @@ class Distances:
     def _samples(self) -> list[Indices]:
         """Gives a sample of the training rows for each neighbourhood."""
         rows = np.random.default_rng(0).permutation(self._distinct)
-        most = float(MOST_ROWS)
-        if self._embeddings is None and self.latency_ms:
-            most = min(most, 60_000 * self.minutes / self.latency_ms)
+        most = min(MOST_ROWS, self.rows_in_time)
         corpus = self.rows.corpus
         if not corpus.task.labels_compete:
-            return [self._without_repeats(rows, min(most, MOST_WITHOUT_CLASSES))]
+            return [self._without_repeats(rows, min(most, CLASSES_IN_ALL * self.most_a_class))]
         classes, targets = len(corpus.labels), corpus.targets[rows]
-        most_a_class = min(most / classes, MOST_A_CLASS)
+        most_a_class = min(most / classes, self.most_a_class)
         return [self._without_repeats(rows[targets == label], most_a_class) for label in range(classes)]
 
     def _without_repeats(self, rows: Indices, most: float) -> Indices:

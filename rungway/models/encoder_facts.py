@@ -22,6 +22,8 @@ class Size(BaseModel):
     """The pairs of tokens that attention compares, over all rows and layers."""
     token_bytes: int | None = None
     """What a step keeps of each token. A run of an earlier release has none."""
+    windows: int = 0
+    """The texts that are too long for the encoder are read in up to so many."""
 
     @property
     def footprint(self) -> Footprint:

@@ -6,15 +6,12 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from sklearn.feature_extraction.text import ENGLISH_STOP_WORDS
 
 from rungway.trainer.cores import cpu_flops
 from rungway.trainer.runtime.inputs import Text
 
 LONGEST_ON_A_CPU_S = 3600
 CHARACTERS_A_TOKEN = 4
-MOST_CUT = 0.25
-"""The share of texts that an encoder may cut short, if another takes them whole."""
 ENGLISH_FROM = 0.25
 """Texts count as English if this share of their words are among English's commonest."""
 FOREIGN_FROM = 0.5
@@ -26,19 +23,18 @@ class ListedEncoder:
     name: str
     revision: str
     block_parameters: float
-    max_length: int
     multilingual: bool = False
 
 
 # Smallest first. Each is under the Apache License 2.0, and needs no remote code.
 LISTED = (
-    ListedEncoder("sentence-transformers/all-MiniLM-L6-v2", "1110a243fdf4706b3f48f1d95db1a4f5529b4d41", 11e6, 256),
+    ListedEncoder("sentence-transformers/all-MiniLM-L6-v2", "1110a243fdf4706b3f48f1d95db1a4f5529b4d41", 11e6),
     ListedEncoder(
         "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2", "e8f8c211226b894fcb81acc59f3b34ba3efd5f42",
-        21e6, 128, multilingual=True,
+        21e6, multilingual=True,
     ),
-    ListedEncoder("sentence-transformers/all-mpnet-base-v2", "e8c3b32edf5434bc2275fc9bab85f82640a19130", 85e6, 384),
-    ListedEncoder("nomic-ai/modernbert-embed-base", "d556a88e332558790b210f7bdbe87da2fa94a8d8", 110e6, 8192),
+    ListedEncoder("sentence-transformers/all-mpnet-base-v2", "e8c3b32edf5434bc2275fc9bab85f82640a19130", 85e6),
+    ListedEncoder("nomic-ai/modernbert-embed-base", "d556a88e332558790b210f7bdbe87da2fa94a8d8", 110e6),
 )  # fmt: skip
 
 
@@ -53,6 +49,8 @@ def cpu_seconds(block_parameters: float, lengths: Any) -> float:
 
 
 def are_english(texts: Sequence[Text]) -> bool:
+    from sklearn.feature_extraction.text import ENGLISH_STOP_WORDS  # which a command's run never needs
+
     words = _some_words(texts)
     return sum(word in ENGLISH_STOP_WORDS for word in words) > ENGLISH_FROM * len(words)
 
@@ -63,37 +61,29 @@ def _some_words(texts: Sequence[Text]) -> list[str]:
     return re.findall(r"[^\W\d_]+", sample.lower())
 
 
-def unsuited(texts: Sequence[Text], max_length: int, cpu_passes: float) -> dict[ListedEncoder, str]:
+def unsuited(texts: Sequence[Text], cpu_passes: float) -> dict[ListedEncoder, str]:
     """Gives the encoders that do not suit, each with the reason. At least one encoder is always left.
 
     `cpu_passes` counts the run's forward passes on a CPU.
     """
     words, is_english = _some_words(texts), are_english(texts)
     is_foreign = sum(len(word) for word in words if not word.isascii()) > FOREIGN_FROM * sum(map(len, words))
-    lengths = np.minimum(token_counts(texts), max_length)
+    lengths = token_counts(texts)
     reasons: dict[ListedEncoder, str] = {}
 
-    def rule_out(reason: str, applies: Callable[[ListedEncoder], bool], preference: Callable[..., float]) -> None:
-        """If the reason applies to all that are left, the one with the highest `preference` stays."""
+    def rule_out(reason: str, applies: Callable[[ListedEncoder], bool]) -> None:
+        """If the reason applies to all that are left, the smallest stays."""
         left = [encoder for encoder in LISTED if encoder not in reasons]
         ruled_out = [encoder for encoder in left if applies(encoder)]
         if ruled_out == left:
-            ruled_out.remove(max(left, key=preference))
+            ruled_out.remove(left[0])
         reasons.update(dict.fromkeys(ruled_out, reason))
 
     def is_too_slow(encoder: ListedEncoder) -> bool:
-        one_pass_s = cpu_seconds(encoder.block_parameters, lengths.clip(max=encoder.max_length))
+        one_pass_s = cpu_seconds(encoder.block_parameters, lengths)
         return one_pass_s * cpu_passes > LONGEST_ON_A_CPU_S
 
-    def cuts_too_many(encoder: ListedEncoder) -> bool:
-        return bool(is_english and (lengths > encoder.max_length).mean() > MOST_CUT)
-
-    rule_out("the texts are in English", lambda encoder: is_english and encoder.multilingual, _smallness)
-    rule_out("the texts are not in English", lambda encoder: is_foreign and not encoder.multilingual, _smallness)
-    rule_out("it would take too long without a GPU", is_too_slow, _smallness)
-    rule_out("it would cut too many texts short", cuts_too_many, lambda encoder: encoder.max_length)
+    rule_out("the texts are in English", lambda encoder: is_english and encoder.multilingual)
+    rule_out("the texts are not in English", lambda encoder: is_foreign and not encoder.multilingual)
+    rule_out("it would take too long without a GPU", is_too_slow)
     return reasons
-
-
-def _smallness(encoder: ListedEncoder) -> float:
-    return -encoder.block_parameters

@@ -72,6 +72,15 @@ class OfferedRule(TypedDict):
     metrics: dict[str, float]
 
 
+class IntervalOutcome(TypedDict):
+    """How the 90% intervals of a model of scores fare on some rows."""
+
+    coverage: float
+    interval: list[float]
+    """This is the 95% interval of the coverage."""
+    width: float
+
+
 class ModelLabels(TypedDict):
     """The labels that a language model gave."""
 
@@ -93,6 +102,7 @@ class ChoiceEvidence(CandidateFacts):
     """The `c` of each part that was refitted."""
     label_names: int
     commonest_label: str
+    """It is that of the rows that were drawn at random. Of scores, it is the median."""
     rows: int
     seconds: float
     notes: list[str]
@@ -110,6 +120,9 @@ class RuleEvidence(TypedDict):
     offered: NotRequired[list[OfferedRule]]
     curves: dict[str, list[list[float]]]
     test: dict[str, Any]
+    long_texts: NotRequired[str | None]
+    """How it reads them, in words."""
+    score_intervals: NotRequired[IntervalOutcome | None]
     neighbours_mb: float
 
 

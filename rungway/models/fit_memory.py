@@ -13,7 +13,6 @@ from rungway.trainer.logistic import bytes_to_fit
 from rungway.trainer.memory import host_memory_bytes
 from rungway.trainer.recipe import AskedRecipe
 from rungway.trainer.rungs.table import RUNGS, Rung
-from rungway.trainer.task import task_for
 
 NARROW_ENCODER = 384
 """A run is checked before its encoder is known, and is refused only if even this one would be too much."""
@@ -47,8 +46,7 @@ def fits_at_once(fit_bytes: int) -> int:
 
 def check_memory(dataset: Dataset, rungs: Iterable[str], recipe: AskedRecipe) -> None:
     """Refuses a rung whose fit this machine would run out of memory for."""
-    task = task_for(dataset.labels, dataset.multi_label)
-    corpus = Corpus([row.input for row in dataset.rows], np.empty(0), task)
+    corpus = Corpus([row.input for row in dataset.rows], np.empty(0), dataset.task)
     rows, room = len(dataset.train) + len(dataset.validation), host_memory_bytes()
     for rung in (RUNGS[name] for name in rungs if RUNGS[name].regulariser):
         needed = bytes_of_a_fit(rung, corpus, rows, recipe)

@@ -19,9 +19,11 @@ from rungway.models.pool import FEWEST_CLUSTERS, Fold, Pool
 from rungway.trainer.corpus import Corpus
 from rungway.trainer.data import Fitted, Indices
 from rungway.trainer.privacy import without_lone_labels
+from rungway.trainer.probing import fit_probe
 from rungway.trainer.recipe import AskedRecipe, Recipe
 from rungway.trainer.rungs.table import RUNGS, Rung
 from rungway.trainer.runtime.outputs import Matrix, Targets
+from rungway.trainer.strongest import Passages
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -40,6 +42,8 @@ class Learner:
     recipe: AskedRecipe
     vectors: Matrix | None = None
     """These are the embeddings of the pool's corpus, if the rung has an encoder."""
+    passages: Passages | None = None
+    """The probe has them where the strongest window of a long row decides."""
     c: float = field(init=False)
     _held_out: dict[tuple[float, int], Matrix] = field(init=False, default_factory=dict)
 
@@ -50,7 +54,8 @@ class Learner:
     @property
     def fit_bytes(self) -> int:
         width = 0 if self.vectors is None else self.vectors.shape[1]
-        return bytes_of_a_fit(self.rung, self.pool.corpus, len(self.pool.rows), self.recipe, width)
+        rows = len(self.passages.bags.vectors) if self.passages else len(self.pool.rows)
+        return bytes_of_a_fit(self.rung, self.pool.corpus, rows, self.recipe, width)
 
     def fit(self, rows: Indices, c: float | None = None) -> Fitted:
         """Fits a model that only judges held-out rows and is never saved, so it may learn labels of a single text."""
@@ -72,7 +77,10 @@ class Learner:
     def _fit(self, corpus: Corpus, rows: Indices, c: float) -> Fitted:
         """The labels' names are learnt from as well."""
         recipe = replace(self.recipe, **{self._setting: c}).fitted(len(rows), None)  # type: ignore[arg-type]
-        return self.rung.module.fit(corpus, self.vectors, recipe, np.r_[rows, self.pool.names])
+        rows = np.r_[rows, self.pool.names]
+        if self.passages and self.vectors is not None:
+            return fit_probe(corpus, self.vectors, recipe, rows, self.passages)
+        return self.rung.module.fit(corpus, self.vectors, recipe, rows)
 
     def held_out(self, folds: list[int] | None = None, c: float | None = None) -> Matrix:
         """Gives the probabilities of these folds' rows, or of all folds', each from a fit that did not see them."""

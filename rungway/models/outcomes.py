@@ -5,10 +5,12 @@ from typing import Any
 
 import numpy as np
 
+from rungway.models.evidence import IntervalOutcome
 from rungway.models.margins import Estimate
 from rungway.trainer.runtime.decider import Decider
-from rungway.trainer.runtime.outputs import Matrix
-from rungway.wording import percent
+from rungway.trainer.runtime.outputs import Matrix, ScoresOutput
+from rungway.trainer.score_intervals import COVERAGE
+from rungway.wording import percent, significant
 
 CURVE_POINTS = 200
 
@@ -89,6 +91,24 @@ def rates_of(cases: Cases, clusters: Any) -> dict[str, Any]:
     }
 
 
+def interval_outcome(decider: Decider, scores: Any, predicted: Any, clusters: Any) -> IntervalOutcome | None:
+    """Says how the intervals of a model of scores fare on these rows. Any other model has none."""
+    if not (isinstance(decider.output, ScoresOutput) and len(scores)):
+        return None
+    low, high = decider.output.intervals(predicted, decider.thresholds)
+    covered = Estimate.of_cases((low <= scores) & (scores <= high), clusters)
+    return {"coverage": float(covered.rate), "interval": covered.interval, "width": float(np.mean(high - low))}
+
+
+def intervals_in_words(outcome: IntervalOutcome, rows: str) -> str:
+    low, high = outcome["interval"]
+    words = (
+        f"Its 90% intervals are {significant(outcome['width'], 3)} wide on average, and hold for "
+        f"{percent(outcome['coverage'])} ({percent(low)} to {percent(high)}) of the {rows}."
+    )
+    return f"{words} So they are too narrow for such rows." if high < COVERAGE else words
+
+
 def sentence(decider: Decider, metrics: dict[str, float]) -> str:
     """Says what the model does, as in "answers 87% of texts at 98% precision"."""
     rates = {name: percent(value) for name, value in metrics.items()}
@@ -149,6 +169,8 @@ def is_contradicted(rule: dict[str, Any]) -> bool:
 
 def curves(decider: Decider, rows: Scored, positive: str | None) -> dict[str, list[list[float]]]:
     """Gives the x and y values of each curve that applies: `coverage` against accuracy, `roc`, `precision_recall`."""
+    if not decider.output.has_classes:
+        return {}
     columns = list(decider.cutoffs)
     if not columns and positive is not None:
         columns = [decider.labels.index(positive)]

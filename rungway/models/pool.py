@@ -58,7 +58,7 @@ class Pool:
         """
         are_few = len(rows) < FEW_ROWS_A_LABEL * len(task.labels)
         is_paired = dataset.rows[0].pair is not None
-        names = names_as_texts(task.labels) if label_names and are_few and not is_paired else {}
+        names = names_as_texts(task.labels) if label_names and task.has_classes and are_few and not is_paired else {}
         texts = [*(row.input for row in dataset.rows), *names.values()]
         labels = [*(row.label for row in dataset.rows), *map(task.only, names)]
         pool = cls(dataset, Corpus(texts, task.encode(labels), task, dataset.clusters), np.array(rows), [])

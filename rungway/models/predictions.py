@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,7 +11,7 @@ from rungway.models.margins import ONE_SIDE, Estimate
 from rungway.trainer.runtime.outputs import Matrix, Targets
 
 if TYPE_CHECKING:
-    from rungway.models.bootstrap import DecisionTallies
+    from rungway.models.bootstrap import DecisionTallies, Tallies
     from rungway.trainer.task import Task
 
 RESAMPLES = 1000
@@ -62,13 +62,18 @@ class Score:
     """See `Estimate`."""
     untested_share: float = 0
     """The share of the labels that the score is a mean over on new rows, and that these rows lack."""
+    bounds: tuple[float, float] = (0, 1)
+    """The metric cannot leave these. Its interval is that of a rate, stretched between them."""
 
     @property
     def interval(self) -> list[float]:
         """An untested label could score anything."""
-        low, high = Estimate(self.value, float(self.resampled.var()), self.leverage).interval
+        least, most = self.bounds
+        reach = most - least
+        rate, variance = (self.value - least) / reach, float(self.resampled.var()) / reach**2
+        low, high = Estimate(rate, variance, self.leverage).interval
         tested_share = 1 - self.untested_share
-        return [low * tested_share, high * tested_share + self.untested_share]
+        return [least + reach * low * tested_share, least + reach * (high * tested_share + self.untested_share)]
 
     def __sub__(self, other: "Score") -> Gain:
         return Gain(self.value - other.value, self.resampled - other.resampled, 1 / self.clusters)
@@ -189,9 +194,9 @@ class Predictions:
 
         cluster_of = self.cluster_numbers
         clusters = int(cluster_of.max()) + 1
-        decisions = bootstrap.DecisionTallies(self.task, self.truth, self.predicted, cluster_of, clusters)
+        tallies = bootstrap.tallies_of(self.task, self.truth, self.predicted, cluster_of, clusters)
         rankings = []
-        if self.probabilities is not None:
+        if self.probabilities is not None and self.task.has_classes:
             has_label, labels = self.task.indicators(self.truth), self.task.labels
             ranked_places = range(len(labels)) if self.positive is None else [labels.index(self.positive)]
             for place in ranked_places:
@@ -200,7 +205,7 @@ class Predictions:
                 )
 
         def metrics_of(weights: bootstrap.Weights) -> bootstrap.Metrics:
-            metrics = decisions.metrics(weights, only_true_labels=self.is_a_part)
+            metrics = tallies.metrics(weights, only_true_labels=self.is_a_part)
             if rankings:
                 metrics |= bootstrap.ranking_metrics(rankings, weights)
             return metrics
@@ -210,29 +215,30 @@ class Predictions:
         scores = {}
         for metric in as_they_are:
             values = np.concatenate([batch[metric] for batch in batches])
-            leverage = self._leverage(metric, decisions)
+            leverage, untested_share = self._leverage(metric, tallies), self._untested_share(metric, tallies)
             scores[metric] = Score(
-                float(values[0]), values[1:], clusters, leverage, self._untested_share(metric, decisions)
+                float(values[0]), values[1:], clusters, leverage, untested_share, tallies.bounds(metric)
             )
         return scores
 
-    def _leverage(self, metric: str, tallies: "DecisionTallies") -> float:
+    def _leverage(self, metric: str, tallies: "Tallies") -> float:
         by_rows = leverage = tallies.leverage_by_rows()
-        if metric in RANKING_METRICS and self.positive is not None:
-            leverage = tallies.leverage_by_labels([self.task.labels.index(self.positive)])
-        elif metric in METRICS_BY_LABEL:
-            leverage = tallies.leverage_by_labels()
+        if metric in METRICS_BY_LABEL:
+            is_about_one = metric in RANKING_METRICS and self.positive is not None
+            labels = [self.task.labels.index(str(self.positive))] if is_about_one else None
+            leverage = cast("DecisionTallies", tallies).leverage_by_labels(labels)
         leverage = max(leverage, by_rows)
         if self.population is None:
             return leverage
         own_cluster_size = by_rows * len(np.unique(self.rows))
         return min(leverage * max(self.population.cluster_size / own_cluster_size, 1), 1)
 
-    def _untested_share(self, metric: str, tallies: "DecisionTallies") -> float:
+    def _untested_share(self, metric: str, tallies: "Tallies") -> float:
         is_mean_over_labels = metric == "macro_f1" or (metric in RANKING_METRICS and self.positive is None)
         if self.population is None or not is_mean_over_labels:
             return 0
-        counted = tallies.true_and_given if metric == "macro_f1" else tallies.true
+        decisions = cast("DecisionTallies", tallies)
+        counted = decisions.true_and_given if metric == "macro_f1" else decisions.true
         return float((counted.sum(axis=1) == 0).mean())
 
 

@@ -15,7 +15,7 @@ from rungway.models.outcomes import Scored
 from rungway.settings.experiment import Rule
 from rungway.spelling import option
 from rungway.trainer.runtime.decider import Decider, sureness
-from rungway.trainer.runtime.model_spec import Abstention, DecisionRule
+from rungway.trainer.runtime.model_spec import AUTO, MAX, Abstention, DecisionRule
 from rungway.trainer.runtime.outputs import FLOOR
 from rungway.trainer.task import Task
 from rungway.wording import percent
@@ -45,16 +45,18 @@ class FittedRule(NamedTuple):
     """Why the rule cannot be promised."""
 
 
-def checked_rule(rule: Rule, task: Task, unknown_label: str | None) -> Rule:
+def checked_rule(rule: Rule, task: Task, unknown_label: str | None, long_texts: str = AUTO) -> Rule:
     """Refuses a rule that makes no sense for the data. An unknown label without a rule gets the default one."""
     labels = task.labels
+    if rule.rule() and not task.has_classes:
+        raise ConfigError(f"{some(list(rule.rule()))}: a decision rule is for classes. A score has its 90% interval.")
     sets_a_bound = rule.max_fpr or rule.min_precision
     if rule.max_fpr and rule.positive is None:
         advice = f"add {option('--positive')} with one of {some(labels)}"
         raise ConfigError(f"max_fpr needs the label that it is about: {advice}.")
     if rule.positive is not None and rule.positive not in labels:
         raise ConfigError(f"positive: there is no label {rule.positive!r}. The labels are {some(labels)}.")
-    if rule.positive is not None and not sets_a_bound:
+    if rule.positive is not None and not sets_a_bound and long_texts != MAX:
         advice = f"add {option('--max-fpr')} or {option('--min-precision')}"
         raise ConfigError(f"positive names the label that a rule is about, so {advice}.")
     if rule.max_abstain and sets_a_bound and _is_about_labels(rule, task):
@@ -69,6 +71,8 @@ def abstains(rule: Rule, task: Task) -> bool:
 
 
 def usual_rules(task: Task, positive: str | None) -> list[Rule]:
+    if not task.has_classes:
+        return []
     precisions = USUAL_PRECISIONS if task.labels_compete else USUAL_PRECISIONS_OF_LABELS
     rules = [Rule(min_precision=precision) for precision in precisions]
     if positive is not None:

@@ -14,7 +14,17 @@ from rungway.data.rows import Row
 from rungway.events import Phase, announce
 from rungway.models.distances import Distances
 from rungway.models.evidence import ModelLabels, OfferedRule, RuleEvidence
-from rungway.models.outcomes import Scored, bounds_in_words, curves, is_contradicted, outcomes, sentence
+from rungway.models.long_texts import lengths_in_words, with_its_lengths
+from rungway.models.mistakes import with_moving_words
+from rungway.models.outcomes import (
+    Scored,
+    bounds_in_words,
+    curves,
+    interval_outcome,
+    is_contradicted,
+    outcomes,
+    sentence,
+)
 from rungway.models.rows import SplitRows
 from rungway.models.rules import FittedRule, abstains, fit_abstention, fit_cutoffs, usual_rules, weighing
 from rungway.models.selection import Chosen
@@ -23,9 +33,10 @@ from rungway.trainer.artifacts import predictions_table
 from rungway.trainer.data import Indices
 from rungway.trainer.runtime.decider import Decider
 from rungway.trainer.runtime.model import Model
-from rungway.trainer.runtime.model_spec import SHIP, Abstention, ModelSpec
+from rungway.trainer.runtime.model_spec import MULTI_LABEL, SHIP, Abstention, ModelSpec, Windowing
 from rungway.trainer.runtime.neighbours import Neighbours
 from rungway.trainer.runtime.outputs import Matrix, Targets
+from rungway.trainer.runtime.words import word_count
 
 ENOUGH_OF_THEIR_OWN = 1000
 """If the user chose this many validation rows, those resemble new texts better than the training rows do."""
@@ -61,6 +72,8 @@ class Ruling:
     chosen: Chosen
     rows: SplitRows
     distances: Distances
+    windowing: Windowing
+    """How the user asked for long texts to be read."""
 
     def apply(self, rule: Rule) -> Ruled:
         fitted = self._fit(rule)
@@ -73,9 +86,14 @@ class Ruling:
             positive_label=corpus.positive,
             holds_single_rows=any(part.spec.holds_single_rows for part in self.chosen.parts.values()),
         )
+        parts = [part.spec for part in self.chosen.parts.values()]
+        spec = with_its_lengths(spec, parts, corpus.texts_of(self.rows.learnt), self.windowing)
         decider = Decider(spec)
         rows, probabilities = self.scored_rows
         predicted = self.decide(decider)
+        if spec.longer_texts and not self.rows.is_cross_validated and self.distances.latency_ms is not None:
+            probabilities = self._with_longer_texts(spec, rows, probabilities)
+            predicted = decider.decide(probabilities)
         test = self._test_with_distances if spec.abstention else self._test
 
         only_these = replace(self.rows.cell, validation=rows[:0], test=rows)
@@ -95,6 +113,8 @@ class Ruling:
             "offered": list(self._offered(corpus.positive if rule.positive is None else rule.positive)),
             "curves": curves(decider, test, corpus.positive),
             "test": corpus.task.score(corpus.targets[rows], predicted, probabilities, corpus.positive),
+            "score_intervals": interval_outcome(decider, corpus.targets[rows], predicted, corpus.clusters_of(rows)),
+            "long_texts": lengths_in_words(spec, parts),
             "neighbours_mb": neighbours.stored_bytes / 1e6 if neighbours else 0,
         }
         return Ruled(spec, neighbours, predictions, evidence, facts["shortfall"] if facts else None)
@@ -112,13 +132,29 @@ class Ruling:
         rows, probabilities = self.scored_rows
         corpus = self.rows.corpus
         decided = decider.decide(probabilities)
-        if corpus.task.labels_compete or not self.rows.is_cross_validated:
+        if corpus.task.name != MULTI_LABEL or not self.rows.is_cross_validated:
             return decided
         bias = self.chosen.spec.bias
         fairly = corpus.task.decide_fairly(corpus.targets[rows], probabilities, corpus.clusters_of(rows), bias)
         with_cutoffs = list(decider.cutoffs)
         fairly[:, with_cutoffs] = decided[:, with_cutoffs]
         return fairly
+
+    def _with_longer_texts(self, spec: ModelSpec, rows: Indices, probabilities: Matrix) -> Matrix:
+        """Reads the few test rows that are past the model's known length again, as the finished model will."""
+        texts = self.rows.corpus.texts_of(rows)
+        places = [place for place, text in enumerate(texts) if word_count(text) > (spec.known_words or 0)]
+        probabilities = probabilities.copy()
+        if places:
+            model = Model(replace(spec, rule=None), self._model.parts)
+            probabilities[places] = model.read([texts[place] for place in places]).probabilities
+        return probabilities
+
+    def with_moving_words(self, predictions: Any) -> Any:
+        """Marks the words of the worst mistakes, for the report, if the model can be loaded here."""
+        if self.distances.latency_ms is None:
+            return predictions
+        return with_moving_words(predictions, self.rows.task, self._model, self.rows.corpus.texts.__getitem__)
 
     def _model_labels(self) -> ModelLabels | None:
         dataset = self.rows.dataset

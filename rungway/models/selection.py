@@ -24,7 +24,7 @@ from rungway.models.suspects import Audit, audit_of
 from rungway.trainer.data import Indices
 from rungway.trainer.part_model import PartModel
 from rungway.trainer.rungs.table import RUNGS
-from rungway.trainer.runtime.model_spec import SHIP, ModelRef, ModelSpec, PartSpec
+from rungway.trainer.runtime.model_spec import MULTI_LABEL, SHIP, ModelRef, ModelSpec, PartSpec
 from rungway.trainer.runtime.outputs import Matrix
 
 
@@ -131,7 +131,7 @@ def select(
     shipped = _sources_of(winner, sources)
     learners = [source.learner for source in shipped if source.learner]
     thresholds = winner.thresholds
-    if not rows.task.labels_compete and len(learners) == len(shipped) and _are_mostly_picked(pool):
+    if rows.task.name == MULTI_LABEL and len(learners) == len(shipped) and _are_mostly_picked(pool):
         thresholds = _thresholds_from_every_row(winner, learners, pool)
     chosen = _finish(winner, thresholds, shipped, rows)
     evidence: ChoiceEvidence = {
@@ -145,19 +145,12 @@ def select(
         "candidates": [_facts_of(candidate, metric) for candidate in candidates],
         "regularisation": {source.held_out.name: source.c for source in shipped if source.c},
         "label_names": max((len(learner.pool.names) for learner in learners), default=0),
-        "commonest_label": _commonest_label(pool),
+        "commonest_label": rows.task.usual_answer(pool.corpus.targets[pool.dataset.at_random(pool.rows)]),
         "rows": len(rows.learnt),
         "seconds": time.monotonic() - started,
         "notes": notes,
     }
     return Selection(chosen, evidence, _base_parameters(chosen, shipped), pool, candidates, sources, metric)
-
-
-def _commonest_label(pool: Pool) -> str:
-    """Picked rows have more than their share of the rare labels."""
-    corpus = pool.corpus
-    counts = corpus.task.indicators(corpus.targets[pool.dataset.at_random(pool.rows)]).sum(axis=0)
-    return str(corpus.labels[counts.argmax()])
 
 
 def _all_sources(
@@ -203,6 +196,7 @@ def _finish(winner: Candidate, thresholds: list[float] | None, sources: list[Sou
         labels=rows.task.labels,
         inputs=parts[sources[0].folder].spec.inputs,
         thresholds=thresholds,
+        scale=rows.task.scale,
         parts=[
             PartSpec(source.held_out.name, source.folder, weight)
             for source, weight in zip(sources, winner.blend.weights, strict=True)

@@ -32,7 +32,7 @@ def embed_rows(
 ) -> Matrix:
     """Fills in those rows of the `vectors` of a whole corpus, which are laid out as the probe's own."""
     texts, size = corpus.texts_of(rows), len(corpus.texts)
-    found = embed(apart(texts) if corpus.paired else texts, on_progress)
+    found = embed.whole(apart(texts) if corpus.paired else texts, on_progress)
     if vectors is None:
         vectors = np.zeros((2 * size if corpus.paired else size, found.shape[1]), dtype=np.float32)
     vectors[np.r_[rows, rows + size] if corpus.paired else rows] = found
@@ -40,7 +40,7 @@ def embed_rows(
 
 
 def embedding_latency_ms(embed: "Embedder", corpus: Corpus, rows: Indices) -> float:
-    return latency_ms(lambda texts: embed(apart(texts) if corpus.paired else texts), corpus.texts_of(rows))
+    return latency_ms(lambda texts: embed.whole(apart(texts) if corpus.paired else texts), corpus.texts_of(rows))
 
 
 def latency_ms(predict: Callable[[list[Text]], object], texts: Sequence[Text]) -> float:

@@ -11,6 +11,7 @@ from rungway.data.errors import some
 from rungway.disk import explaining_failed_writes, require_a_place_for_a_folder
 from rungway.errors import ConfigError
 from rungway.models.card import write_card
+from rungway.models.drift.profile import PROFILE_FILES, Profile
 from rungway.models.evidence import (
     EVIDENCE_FILE,
     HELD_OUT_FILE,
@@ -31,7 +32,7 @@ from rungway.wording import short
 
 OWN_FILES = {
     MODEL_FILE, PARTS_FOLDER, NEIGHBOURS_FILE, EVIDENCE_FILE, PREDICTIONS_FILE, HELD_OUT_FILE, SEEN_FILE, SUSPECTS_FILE,
-    *FOR_READERS,
+    *PROFILE_FILES, *FOR_READERS,
 }  # fmt: skip
 
 
@@ -49,11 +50,12 @@ def replacing_a_model(folder: Path) -> Iterator[Path]:
         yield draft
 
 
-def write_chosen(folder: Path, chosen: Chosen) -> None:
+def write_chosen(folder: Path, chosen: Chosen, profile: Profile) -> None:
     """Writes the files that stay the same under any decision rule."""
     for name, part in chosen.parts.items():
         part.save(folder / PARTS_FOLDER / name)
     chosen.probabilities.save(folder)
+    profile.save(folder)
 
 
 def write_ruled(folder: Path, chosen: Chosen, ruled: Ruled, evidence: BeforeTheRule) -> None:

@@ -19,8 +19,8 @@ def slices_of(predictions: Predictions, values: Sequence[str], positive: str | N
     A `positive` label adds its precision, recall and false-positive rate.
     """
     names, numbers = np.unique(np.array(values, dtype=object), return_inverse=True)
-    is_wrong = (predictions.truth != predictions.predicted).reshape(len(numbers), -1).any(axis=1)
-    most_mistakes_first = np.argsort(-np.bincount(numbers, is_wrong), kind="stable")
+    errors = predictions.task.errors(predictions.truth, predictions.predicted)
+    most_mistakes_first = np.argsort(-np.bincount(numbers, errors), kind="stable")
     on_their_own = replace(predictions, population=None, is_a_part=True)
     return [
         {"value": names[number], **scores_on(on_their_own.at(numbers == number), positive, RESAMPLES_OF_A_SLICE)}
@@ -46,6 +46,8 @@ def scores_on(predictions: Predictions, positive: str | None = None, resamples: 
 
 def _undefined_metrics(predictions: Predictions, has_label: Any) -> tuple[str, ...]:
     """A mean over labels, or a ranking, needs rows that have a label and rows that lack it."""
+    if not predictions.task.has_classes:
+        return () if np.ptp(predictions.truth) else ("spearman", "kappa")
     divides_the_rows = has_label.any(axis=0) & ~has_label.all(axis=0)
     if not has_label.any():
         return (*METRICS_BY_LABEL, "micro_f1")

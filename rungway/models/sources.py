@@ -21,8 +21,9 @@ from rungway.trainer.part_model import Body, EncoderInMemory, FeaturesInMemory, 
 from rungway.trainer.recipe import AskedRecipe
 from rungway.trainer.rungs.table import PROBE, RUNGS
 from rungway.trainer.runtime.model import Model, Part
-from rungway.trainer.runtime.model_spec import EncoderSpec, ModelRef, ModelSpec
+from rungway.trainer.runtime.model_spec import MEAN, EncoderSpec, ModelRef, ModelSpec, Windowing
 from rungway.trainer.runtime.outputs import Matrix
+from rungway.trainer.strongest import Passages
 
 if TYPE_CHECKING:
     from rungway.trainer.embedder import Embedder
@@ -43,6 +44,7 @@ class TrainedRung:
     """The size of its base model."""
     train_on_all: Callable[[], PartModel] | None = None
     """With this, `model` only stands in for the first cell's, which is not trained unless it is shipped."""
+    passages: Passages | None = None
 
     @property
     def encoder_size(self) -> int:
@@ -102,7 +104,9 @@ class Sources:
             self.notes.append(f"The second encoder was left out of the shipped model: {error}")
             return None
         vectors = embed_rows(embedder, pool.corpus, np.r_[pool.rows, pool.names])
-        spec = replace(first_probe, encoder=EncoderSpec(base.model, embedder.max_length, embedder.pooling))
+        spec = replace(
+            first_probe, encoder=EncoderSpec(base.model, embedder.max_length, embedder.pooling, Windowing(MEAN))
+        )
         learner = Learner(PROBE, pool, self.recipe, vectors)
         latency = embedding_latency_ms(embedder, pool.corpus, pool.rows)
         name = f"a probe of {Path(model.name).name}"
@@ -119,9 +123,12 @@ class Sources:
         spec, plain = trained.model.spec, probe.learner
         assert spec.encoder is not None
         assert plain is not None
-        texts = spreading.texts_to_spread_over(self.rows, trained.base_parameters, spec.encoder.max_length, minutes)
+        texts = spreading.texts_to_spread_over(self.rows, trained.base_parameters, minutes)
         can_be_loaded_here = probe.held_out.latency_ms is not None
-        if not (texts and can_be_loaded_here):
+        # The unlabelled texts get the mean of their windows, so the labelled ones must have that too.
+        windowing = spec.encoder.windowing
+        is_read_alike = not plain.passages and (windowing.combine == MEAN or not windowing.is_learnt)
+        if not (texts and can_be_loaded_here and is_read_alike):
             return None
         embedder = cast("Embedder", trained.model.load().vectorise)
         vectors = VectorStore(private, spec.encoder.model, self.recipe.max_length, embedder).embed(texts)
@@ -164,7 +171,7 @@ class Sources:
     def _probe(self, trained: TrainedRung, part: Part | None) -> Source:
         """The labels' names are learnt from only if they can be embedded here."""
         assert trained.embeddings is not None
-        pool, vectors = self.pool, trained.embeddings
+        pool, vectors, passages = self.pool, trained.embeddings, trained.passages
         latency = None
         if part is None:
             pool = pool.without_names()
@@ -172,9 +179,10 @@ class Sources:
             embedder = cast("Embedder", part.vectorise)
             latency = embedding_latency_ms(embedder, pool.corpus, pool.rows)
             if len(pool.names):
-                vectors = np.vstack([vectors, embedder(pool.corpus.texts_of(pool.names))])
+                of_the_names = embedder(pool.corpus.texts_of(pool.names))
+                vectors, passages = np.vstack([vectors, of_the_names]), passages and passages.followed_by(of_the_names)
         spec = trained.model.spec
-        learner = Learner(RUNGS[spec.rung], pool, self.recipe, vectors)
+        learner = Learner(RUNGS[spec.rung], pool, self.recipe, vectors, passages)
         source = self._refitted(spec.rung, spec, learner, latency, trained.encoder_size, trained.model.body)
         return replace(source, base_parameters=trained.base_parameters)
 

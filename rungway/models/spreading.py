@@ -25,7 +25,7 @@ SUREST_SHARE = 0.8
 """Of the texts that a label reaches first, this share is learnt from."""
 
 
-def texts_to_spread_over(rows: SplitRows, parameters: int, max_length: int, minutes: float) -> list[Text]:
+def texts_to_spread_over(rows: SplitRows, parameters: int, minutes: float) -> list[Text]:
     """Gives none where spreading cannot help, or could not be scored fairly. It takes what `minutes` should embed."""
     dataset, task = rows.dataset, rows.task
     # The unlabelled texts of a held-out group would show the model a source that its score takes for new.
@@ -37,7 +37,7 @@ def texts_to_spread_over(rows: SplitRows, parameters: int, max_length: int, minu
     labelled = [row for place, row in enumerate(dataset.rows) if place not in own_test]
     # The near copy of a held-out row would show its text to the fit, and copies would link only to each other.
     texts = [row.input for row in unrelated_rows(dataset.overlay.sample[:MOST_TEXTS], labelled)]
-    seconds = np.cumsum([cpu_seconds(parameters, min(tokens, max_length)) for tokens in token_counts(texts)])
+    seconds = np.cumsum([cpu_seconds(parameters, tokens) for tokens in token_counts(texts)])
     texts = texts[: np.searchsorted(seconds, 60 * minutes)]
     return texts if len(texts) >= FEWEST_TEXTS else []
 

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, fields
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import pyarrow as pa
@@ -11,6 +11,7 @@ import pyarrow.parquet as pq
 
 from rungway.models.choice import Candidate, HeldOut
 from rungway.models.pool import Pool
+from rungway.trainer.task import Scores
 
 NOISE_LEVELS = (0.003, 0.01, 0.02, 0.04, 0.07, 0.1, 0.14, 0.2, 0.28, 0.4, 0.6)
 """These are shares of labels that are random. The first stands for none."""
@@ -69,6 +70,8 @@ def audit_of(pool: Pool, parts: Sequence[HeldOut]) -> Audit:
     """
     corpus, task = pool.corpus, pool.corpus.task
     rows = min((part.rows for part in parts), key=len)
+    if not task.has_classes:
+        return _missed_scores(Candidate(corpus, parts))
     bundles = np.array(pool.dataset.bundles)[rows]
     _, one_of_each = np.unique(bundles, return_index=True)
     truth = task.indicators(corpus.targets[rows])
@@ -91,6 +94,18 @@ def audit_of(pool: Pool, parts: Sequence[HeldOut]) -> Audit:
     order = disputed[np.argsort(-doubts[disputed], kind="stable")]
     suspects = map(Suspect, rows[order].tolist(), task.names(suggested[order]), doubts[order].tolist())
     return Audit(list(suspects), wrong_share)
+
+
+def _missed_scores(model: Candidate) -> Audit:
+    """Lists the rows outside their intervals. Nothing tells a wrong score from a hard text, so none is likely wrong."""
+    task = cast(Scores, model.corpus.task)
+    low, high = task.intervals(model.predicted, model.thresholds)
+    errors = task.errors(model.targets, model.predicted)
+    missed = np.flatnonzero((model.targets < low) | (model.targets > high))
+    order = missed[np.argsort(-errors[missed], kind="stable")]
+    doubts = NO_VERDICT * errors[order] / errors.max(initial=1e-12)
+    suspects = map(Suspect, model.rows[order].tolist(), task.names(model.predicted[order]), doubts.tolist())
+    return Audit(list(suspects), 0)
 
 
 def _with_its_noise(pool: Pool, parts: list[HeldOut]) -> tuple[Candidate, float]:

@@ -6,6 +6,8 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
 from rungway.events import warn
 from rungway.models.base_model import BaseEncoder
 from rungway.models.rows import cells_to_ship_by
@@ -13,15 +15,18 @@ from rungway.models.sources import TrainedRung
 from rungway.trainer.context import Context
 from rungway.trainer.corpus import Corpus
 from rungway.trainer.data import CellRows, Fitted
+from rungway.trainer.examples import Start
 from rungway.trainer.gpus import BatchRow, row_for
 from rungway.trainer.known_vectors import KnownVectors
 from rungway.trainer.linear import Head
+from rungway.trainer.long_texts import unchosen
 from rungway.trainer.part_model import Body, EncoderInMemory, FeaturesInMemory, PartModel
 from rungway.trainer.privacy import without_lone_labels
+from rungway.trainer.probing import TextVectors, fit_probe, start_from
 from rungway.trainer.recipe import AskedRecipe, Recipe
 from rungway.trainer.rungs.table import PROBE, Rung
 from rungway.trainer.runtime.inputs import Inputs
-from rungway.trainer.runtime.model_spec import EncoderSpec, ModelSpec
+from rungway.trainer.runtime.model_spec import EncoderSpec, ModelSpec, Windowing
 from rungway.trainer.runtime.outputs import Matrix
 from rungway.trainer.runtime.pairs import apart
 
@@ -54,8 +59,10 @@ class RungTrainer:
     base: BaseEncoder | None
     """Only rungs with an encoder need one."""
     batch_table: dict[str, BatchRow]
+    windowing: Windowing
+    """How long texts are to be read."""
     known: KnownVectors | None = None
-    _embeddings: Matrix | None = field(default=None, init=False)
+    _embeddings: TextVectors | None = field(default=None, init=False)
     _tuned_embeddings: dict[str, Matrix | None] = field(default_factory=dict, init=False)
     """The keys are rungs."""
 
@@ -68,12 +75,14 @@ class RungTrainer:
         model, probabilities = self._train(rung, cells)
         if can_wait:
             probabilities.insert(0, probabilities[0][:0])
+        frozen = self._embeddings if rung.only_embeds else None
         kept = TrainedRung(
             model=model,
             probabilities=probabilities[: len(cells_to_ship_by([cell.cell for cell in self.cells]))],
-            embeddings=self._embeddings if rung.only_embeds else self._tuned_embeddings.get(rung.name),
+            embeddings=frozen.vectors if frozen else self._tuned_embeddings.get(rung.name),
             base_parameters=self.base.parameters if self.base else 0,
             train_on_all=(lambda: self._train(rung, [first])[0]) if can_wait else None,
+            passages=frozen.passages if frozen else None,
         )
         epochs = self._recipe_of(rung).epochs if rung.passes else 1
         rows_seen = epochs * sum(len(cell.train) for cell in cells)
@@ -103,18 +112,28 @@ class RungTrainer:
 
     def _linear_fit(self, rung: Rung, recipe: Recipe, cell: CellRows) -> Fitted:
         if rung.has_encoder and self._embeddings is None:
+            choosing = np.r_[self.cells[0].train, self.cells[0].validation]
             with _leaving_torch_as_it_was():
-                self._embeddings = self._tuner(PROBE, recipe).embed(self.known)
+                self._embeddings = self._tuner(PROBE, recipe).embed(self.known, self.windowing, choosing)
         corpus, rows = without_lone_labels(self.corpus, cell.train)
-        return rung.module.fit(corpus, self._embeddings, recipe, rows)
+        if rung.has_encoder and self._embeddings:
+            return fit_probe(corpus, self._embeddings.vectors, recipe, rows, self._embeddings.passages)
+        return rung.module.fit(corpus, None, recipe, rows)
+
+    def _start(self, tuner: "FineTuner", recipe: Recipe, cell: CellRows) -> Start:
+        if self.corpus.paired:  # the probe compares two vectors, and a pair that is read at once gives one
+            return Start(tuner.random_head(), unchosen(self.windowing))
+        probe = self._linear_fit(PROBE, recipe, cell)
+        assert self._embeddings is not None
+        return start_from(probe, self._embeddings, self.corpus)
 
     def _fine_tune(self, rung: Rung, recipe: Recipe, cells: list[CellRows]) -> tuple[Body, Head, list[Matrix]]:
         tuner = self._tuner(rung, recipe)
         probabilities: list[Matrix] = []
         for cell in cells:
-            # The probe compares two vectors, and a pair that is read at once gives one.
-            first_head = tuner.random_head() if self.corpus.paired else self._linear_fit(PROBE, recipe, cell).head
-            loop = tuner.new_loop(cell, first_head, checkpoint=None, is_kept=cell is self.cells[0])
+            loop = tuner.new_loop(
+                cell, self._start(tuner, recipe, cell), checkpoint=None, is_kept=cell is self.cells[0]
+            )
             probabilities.append(loop.run({}).probabilities[-1])
             if cell is cells[0]:
                 body, head = self._for_predicting(rung, loop.network.encoder), loop.network.head()
@@ -137,7 +156,7 @@ class RungTrainer:
         own = self.base.own
         in_halves = self.corpus.paired and rung.compares_pairs
         texts = apart(self.corpus.texts) if in_halves else list(self.corpus.texts)
-        tokens = self.base.tokenise(texts, own.pooling, recipe.max_length)
+        tokens = self.base.tokenise(texts, own.pooling, recipe.max_length, self.windowing.combine)
         pooler = Pooler(own.pooling, {name: tensor.to(device.kind) for name, tensor in own.dense.items()})
         return FineTuner(rung, recipe, self.corpus, tokens, self.base.weights(), pooler, device, batch_row, context)
 
@@ -153,8 +172,13 @@ class RungTrainer:
         task = self.corpus.task
         encoder = None
         if rung.has_encoder and self.base:
-            encoder = EncoderSpec(self.base.model, self.base.longest(self.recipe.max_length), self.base.own.pooling)
-        return ModelSpec(rung.name, task.name, task.labels, self.inputs, thresholds, encoder)
+            follows_the_probe = rung.only_embeds or not self.corpus.paired
+            windowing = (
+                self._embeddings.windowing if self._embeddings and follows_the_probe else unchosen(self.windowing)
+            )
+            max_length = self.base.longest(self.recipe.max_length)
+            encoder = EncoderSpec(self.base.model, max_length, self.base.own.pooling, windowing)
+        return ModelSpec(rung.name, task.name, task.labels, self.inputs, thresholds, encoder, scale=task.scale)
 
 
 @contextmanager

@@ -34,7 +34,6 @@ from rungway.trainer.rungs.table import PROBE
 from rungway.trainer.runtime.model_spec import ModelRef
 from rungway.trainer.runtime.outputs import Matrix
 from rungway.trainer.runtime.pairs import single_texts
-from rungway.trainer.task import task_for
 from rungway.wording import METRIC_NAMES, duration, short
 
 if TYPE_CHECKING:
@@ -85,7 +84,7 @@ def choose_encoder(
     The outcome is kept in the project's `private_folder`, so that `plan`, `run` and a repeated sweep agree.
     """
     if settings.model == AUTO:
-        skipped = unsuited([row.input for row in dataset.rows], settings.recipe.max_length, cpu_passes)
+        skipped = unsuited([row.input for row in dataset.rows], cpu_passes)
         names = [f"{listed.name}@{listed.revision}" for listed in LISTED if listed not in skipped]
     else:
         skipped, names = {}, list(settings.model)
@@ -195,22 +194,18 @@ def _try_in_turn(
 def _sample(encoders: list[BaseEncoder], settings: ChoiceSettings, dataset: Dataset, rows: Sequence[int]) -> Pool:
     """The sample's size goes by an estimate and not by the clock, so that the same data gives the same sample."""
     lengths = np.array(token_counts([dataset.rows[row].input for row in rows]))
-    seconds_for_all = sum(
-        cpu_seconds(encoder.block_parameters, lengths.clip(max=encoder.longest(settings.recipe.max_length)))
-        for encoder in encoders
-    )
+    seconds_for_all = sum(cpu_seconds(encoder.block_parameters, lengths) for encoder in encoders)
     affordable = len(rows) * PLANNED_SHARE * 60 * settings.auto_minutes / seconds_for_all
     count = min(max(affordable, FEWEST_ROWS), MOST_ROWS)
     rng = np.random.default_rng(0)
-    if count < len(rows) and not dataset.multi_label:  # with too many classes, some of them stand for all
+    if count < len(rows) and dataset.task.labels_compete:  # with too many classes, some of them stand for all
         kept = set(rng.permutation(dataset.labels)[: int(count / FEWEST_ROWS_A_CLASS)])
         rows = [row for row in rows if dataset.rows[row].label in kept]
     if count < len(rows):
         rows = _some_of(dataset, rows, count, rng)
     # The sample is a dataset of its own, so that no array has room for a million rows that are never embedded.
     sample = replace(dataset, train=[dataset.rows[row] for row in rows], validation=[], test=[], awaited_labels=[])
-    task = task_for(sample.labels, sample.multi_label)
-    pool = Pool.of(sample, task, range(len(rows)), label_names=settings.label_names)
+    pool = Pool.of(sample, sample.task, range(len(rows)), label_names=settings.label_names)
     if not pool.folds:
         raise ConfigError(f"model: there are too few rows to compare encoders on. Name one with {option('--model')}.")
     return pool

@@ -19,7 +19,7 @@ from rungway.files import replacing
 from rungway.models.base_model import BaseEncoder
 from rungway.trainer import versions
 from rungway.trainer.runtime.inputs import Text
-from rungway.trainer.runtime.model_spec import ModelRef
+from rungway.trainer.runtime.model_spec import MEAN, ModelRef
 from rungway.trainer.runtime.outputs import Matrix
 from rungway.trainer.runtime.pairs import single_texts
 
@@ -64,7 +64,7 @@ class VectorStore:
         if self.embedder is None:
             on_progress(0, 1)
             self.embedder = BaseEncoder(self.model.address, ()).load(self.max_length)
-        return self.embedder(texts, on_progress)
+        return self.embedder.whole(texts, on_progress)
 
     def _add(self, digests: list[bytes], vectors: Matrix) -> None:
         self._vectors.update(zip(digests, vectors, strict=True))
@@ -92,7 +92,7 @@ class VectorStore:
     def _folder(self) -> Path | None:
         if self.private_folder is None:
             return None
-        encoder = json.dumps([versions.EMBEDDINGS, self.model.name, self.model.revision, self.max_length])
+        encoder = json.dumps([versions.EMBEDDINGS, self.model.name, self.model.revision, self.max_length, MEAN])
         return self.private_folder / VECTORS_FOLDER / hashlib.sha256(encoder.encode()).hexdigest()[:32]
 
 

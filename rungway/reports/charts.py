@@ -10,6 +10,7 @@ from itertools import cycle
 from typing import Any
 
 import matplotlib.style
+import numpy as np
 from markupsafe import Markup
 from matplotlib.axes import Axes
 from matplotlib.dates import AutoDateLocator, ConciseDateFormatter, date2num
@@ -180,6 +181,21 @@ def learning_chart(more_labels: dict[str, Any], metric: str, rows_are: str) -> M
     return _svg(f"The linear rungs' held-out {METRIC_NAMES[metric]} by training rows", draw)
 
 
+def scores_chart(points: list[list[float]], are_grades: bool) -> Markup:
+    true, predicted = np.array(points)
+    if are_grades:  # or each grade's points would hide each other on one line
+        true = true + np.random.default_rng(0).uniform(-0.15, 0.15, len(true))
+
+    def draw(axes: Axes) -> None:
+        ends = [min(map(min, points)), max(map(max, points))]
+        axes.plot(ends, ends, **BOUND_STYLE)
+        axes.plot(true, predicted, "o", color=ACCENT, markersize=3, markeredgewidth=0, alpha=0.45)
+        axes.set(xlabel="True score", ylabel="Predicted score")
+        axes.xaxis.set_major_locator(MaxNLocator(6, integer=are_grades))
+
+    return _svg("Predicted scores against the true ones", draw)
+
+
 def rule_chart(name: str, points: list[list[float]], rule: dict[str, Any] | None) -> Markup:
     """Draws one of a model's curves, with a dot where its rule puts it and a dashed line at what was asked."""
     rule = rule or {}
@@ -268,10 +284,12 @@ def _dollars(amount: float, _: object = None) -> str:
 
 
 def _score_ticks(axes: Axes) -> None:
-    """The margins may reach past 0 or 1, where no score can be, so they get no tick there."""
+    """The margins may reach past 1, where no score can be, so they get no tick there. A correlation may be negative."""
     low, high = axes.get_ylim()
     ticks = MaxNLocator(5, steps=[1, 2, 5, 10]).tick_values(low, high)
-    axes.set_yticks([tick for tick in ticks if max(low, 0) <= round(tick, 9) <= min(high, 1)])
+    axes.set_yticks(
+        [tick for tick in ticks if (low if axes.dataLim.y0 < 0 else max(low, 0)) <= round(tick, 9) <= min(high, 1)]
+    )
 
 
 def _legend(axes: Axes) -> None:

@@ -5,6 +5,7 @@ import re
 import shlex
 from datetime import UTC, datetime
 from decimal import Decimal
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 from urllib.parse import quote
@@ -14,6 +15,7 @@ from markupsafe import Markup
 
 from rungway.errors import ConfigError
 from rungway.files import write_text
+from rungway.jobs.events import VerdictEntry
 from rungway.jobs.run import REPORT_FILE, Run, run_ids
 from rungway.jobs.work import Results
 from rungway.ladder.cells import shipped
@@ -28,13 +30,27 @@ from rungway.ledger.money import usd
 from rungway.ledger.settings import BudgetSettings
 from rungway.models.evaluation.grids import scores_grid, slice_grids
 from rungway.models.evaluation.words import leaves_rows_out
-from rungway.reports.ladder import errors_in, read_curves, read_errors
+from rungway.reports.errors import errors_in, read_errors
+from rungway.reports.ladder import read_curves
 from rungway.reports.money import PARTS, UNRECORDED, Spend, add_up, billed_time, by_host, by_target
 from rungway.reports.review import Review
 from rungway.trainer.runtime.model_spec import SHIP
-from rungway.wording import METRIC_NAMES, RATE_NAMES, counted, duration, in_turn, percent, printable, significant, span
+from rungway.wording import (
+    METRIC_NAMES,
+    RATE_NAMES,
+    counted,
+    duration,
+    in_turn,
+    metric_heading,
+    metrics_beside,
+    percent,
+    printable,
+    significant,
+    span,
+)
 
 if TYPE_CHECKING:
+    from rungway.models.drift.check import Drift
     from rungway.models.evaluation.scores import Evaluation
 
 FOLDERS_OF_A_PATH = re.compile(r"(?<![\w.:/~<-])/(?:[^\s/'\"`<>]+/)+(?=[^\s/])")
@@ -84,12 +100,6 @@ def write_evaluation_page(evaluation: "Evaluation", data: str, project: Path, ou
     def look_up(rows: list[int]) -> dict[int, dict[str, Any]]:
         return {row: evaluation.rows[row]._asdict() for row in rows}
 
-    def name_of(folder: Path) -> str:
-        """Every shipped model's folder has the same name, so one outside the project also needs its run's."""
-        if folder.is_relative_to(project):
-            return str(folder.relative_to(project))
-        return f"{folder.parent.name}/{folder.name}" if folder.name in (SHIP, "model") else folder.name
-
     result = evaluation.document
     rule = result["rule"] if result["rows"] else result["all_rows"]["rule"]
     if rule and rule["shortfall"]:
@@ -103,12 +113,31 @@ def write_evaluation_page(evaluation: "Evaluation", data: str, project: Path, ou
         "errors": errors_in(evaluation.predictions, evaluation.task, look_up),
         "curves": evaluation.curves,
         "positive_label": result["positive_label"],
-        "data": data if data.startswith("hf://") else Path(data).name,
-        "name_of": name_of,
+        "data": _name_of_data(data),
+        "name_of": partial(_name_of_model, project),
     }
     model_folders = [model["model_dir"] for model in (result, result["against"]) if model]
     outside_the_project = [folder.parent for folder in model_folders if not folder.is_relative_to(project)]
     _write(out, "evaluation.html", facts, [project, Path(data).parent, *outside_the_project])
+
+
+def write_drift_page(
+    drift: "Drift", what_next: VerdictEntry | None, model: Path, data: str, project: Path, out: Path
+) -> None:
+    model = model.resolve()
+    facts = {"drift": drift, "next": what_next, "model": _name_of_model(project, model), "data": _name_of_data(data)}
+    _write(out, "drift.html", facts, [project, Path(data).parent])
+
+
+def _name_of_model(project: Path, folder: Path) -> str:
+    """Every shipped model's folder has the same name, so one outside the project also needs its run's."""
+    if folder.is_relative_to(project):
+        return str(folder.relative_to(project))
+    return f"{folder.parent.name}/{folder.name}" if folder.name in (SHIP, "model") else folder.name
+
+
+def _name_of_data(address: str) -> str:
+    return address if address.startswith("hf://") else Path(address).name
 
 
 def checked_page_name(out: Path) -> Path:
@@ -240,6 +269,8 @@ def _environment(private_folders: list[Path]) -> Environment:
         "in_turn": in_turn,
         "local": local,
         "metric": lambda name: METRIC_NAMES[name],
+        "metric_heading": metric_heading,
+        "metrics_beside": metrics_beside,
         "percent": percent,
         "prose": _prose,
         "rate": lambda name: RATE_NAMES[name],

@@ -13,6 +13,7 @@ from prefect.client.schemas.responses import DeploymentResponse
 from prefect.exceptions import ObjectNotFound
 from pydantic import Field, TypeAdapter, ValidationError
 
+from rungway.flows.drift import drift
 from rungway.flows.label import label
 from rungway.flows.ladder import ladder, train_rung
 from rungway.flows.series import sweep
@@ -25,7 +26,7 @@ from rungway.settings.schema import OPTIONS, SMOKE
 from rungway.settings.teacher import TEACHER
 from rungway.wording import in_turn
 
-FLOWS: tuple[Flow[..., Any], ...] = ladder, train_rung, smoke, sweep, label, reap, reconcile
+FLOWS: tuple[Flow[..., Any], ...] = ladder, train_rung, smoke, sweep, label, drift, reap, reconcile
 REAP = "reap"
 
 

@@ -26,6 +26,7 @@ class Form(Enum):
     SWEEP = auto()
     SMOKE = auto()
     LABEL = auto()
+    DRIFT = auto()
     UPKEEP = auto()
 
 
@@ -33,6 +34,7 @@ TRAINING_FORMS = (Form.LADDER, Form.TRAIN_RUNG)
 DATA_FORMS = (*TRAINING_FORMS, Form.SWEEP)
 JOB_FORMS = (*DATA_FORMS, Form.SMOKE)
 ROW_FORMS = (*DATA_FORMS, Form.LABEL)
+TEXT_FORMS = (*ROW_FORMS, Form.DRIFT)
 RUN_FORMS = (*JOB_FORMS, Form.LABEL)
 TEACHER_FORMS = (*TRAINING_FORMS, Form.LABEL)
 

@@ -1,14 +1,15 @@
 """The settings that decide what model comes out. They know nothing of machines or money."""
 
-from typing import TYPE_CHECKING, Annotated, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
-from pydantic import Field, field_validator
+from pydantic import Field, field_validator, model_validator
 
 from rungway.data.settings import DataSettings
 from rungway.errors import ConfigError
-from rungway.settings.about import RUN_FORMS, TRAINING_FORMS, About, FlagGroup, Form
+from rungway.settings.about import DATA_FORMS, RUN_FORMS, TRAINING_FORMS, About, FlagGroup, Form
 from rungway.settings.kinds import ONE_OR_MANY, Section
 from rungway.settings.paths import AUTO
+from rungway.spelling import option
 from rungway.trainer.recipe import AskedRecipe
 from rungway.trainer.rungs.table import RUNGS, STEPPED
 
@@ -18,6 +19,7 @@ if TYPE_CHECKING:
 else:
     RungName = Literal[*RUNGS]
     SteppedRungName = Literal[*STEPPED]
+METRICS_OF_SCORES = ("spearman", "kappa")
 Seed = Annotated[int, Field(ge=0, lt=2**32)]
 
 
@@ -62,18 +64,41 @@ class Experiment(Section):
     ] = Field(default=[42])
     recipe: AskedRecipe = AskedRecipe()
     metric: Annotated[
-        Literal["macro_f1", "micro_f1", "accuracy", "auroc", "auprc"],
+        Literal["macro_f1", "micro_f1", "accuracy", "auroc", "auprc", "spearman", "kappa"],
         About(
-            "What the verdict goes by: macro_f1, accuracy, auroc, auprc, or micro_f1 for multi-label data.",
+            "What the verdict goes by: macro_f1, accuracy, auroc, auprc, or micro_f1 for multi-label data. "
+            "With {scores}, it is spearman, or kappa for whole grades.",
             flag_group=FlagGroup.LADDER,
         ),
     ] = "macro_f1"
 
+    long_texts: Annotated[
+        Literal["auto", "first", "mean", "max"],
+        Field(exclude_if=lambda way: way == AUTO),
+        About(
+            "How to read a text that is too long for the encoder: by its first window, the mean of its windows, or "
+            "the strongest (max). With auto, held-out rows choose.",
+            forms=DATA_FORMS,
+            metavar="WAY",
+        ),
+    ] = "auto"
+
     def check_metric(self) -> None:
+        if self.data.scores and self.metric not in METRICS_OF_SCORES:
+            raise ConfigError(f"metric: {self.metric} is for classes. With scores, use spearman or kappa.")
+        if self.metric in METRICS_OF_SCORES and not self.data.scores:
+            raise ConfigError(f"metric: {self.metric} is for scores. Add {option('--scores')}, or choose another.")
         if self.metric == "micro_f1" and not self.data.multi_label:
             raise ConfigError(
                 "metric: micro_f1 is for multi-label data. With one label for each text, it is the accuracy."
             )
+
+    @model_validator(mode="after")
+    def _with_a_metric_for_scores(self) -> Self:
+        """rungway.yaml spells the default out, so that one gives way even where it is set."""
+        if self.data.scores and self.metric == Experiment.model_fields["metric"].default:
+            object.__setattr__(self, "metric", METRICS_OF_SCORES[0])
+        return self
 
     @field_validator("rungs")
     @classmethod

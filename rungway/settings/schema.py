@@ -25,7 +25,7 @@ DEFAULT_CAPS_USD = {rung.name: Decimal(rung.cap_usd) for rung in RUNGS.values() 
 if TYPE_CHECKING:
     DeploymentName = str
 else:
-    DeploymentName = Literal["reap", "ladder", *RUNGS, "reconcile", "smoke", "sweep", "label"]
+    DeploymentName = Literal["reap", "ladder", *RUNGS, "reconcile", "smoke", "sweep", "label", "drift"]
 Strategy = Literal["ordered", "cheapest", "fastest"]
 
 

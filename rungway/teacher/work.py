@@ -54,6 +54,8 @@ class LabelWork(Work):
         config = run.config
         if not config.teacher.model:
             raise ConfigError(f"No teacher was given. Name a language model with {option('--teacher', 'MODEL')}.")
+        if config.data.scores:
+            raise ConfigError(f"A teacher chooses among classes, and gives no scores. Leave out {option('--teacher')}.")
         config.check_metric()
         teaching = Teaching(
             experiment=config.experiment(data=without_sheet(config.data, out) if out else config.data),

@@ -64,7 +64,7 @@ def make_loop(tmp_path, model, device):
         spec = write_inputs(tmp_path, model(architecture), rung, lengths, Recipe(**recipe))
         context = JobContext(tmp_path, tmp_path, tmp_path, tmp_path / "events", encoder=loaded(architecture))
         on = replace(device, precision=precision or device.precision)
-        neural = NeuralTrainer(spec, load_corpus(tmp_path, spec.labels), context, on)
+        neural = NeuralTrainer(spec, load_corpus(tmp_path, spec), context, on)
         loop = neural.loop(load_cell_rows(tmp_path, spec.cells[0]), neural.random_head())
         for module in [] if dropout else loop.network.modules():
             if isinstance(module, torch.nn.Dropout):

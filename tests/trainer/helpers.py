@@ -88,7 +88,7 @@ class TrainingJob:
 
 def loop_of(job, device=None, width=None):
     spec = job.spec
-    neural = NeuralTrainer(spec, load_corpus(job.inputs, spec.labels), job.context(), device)
+    neural = NeuralTrainer(spec, load_corpus(job.inputs, spec), job.context(), device)
     head = width and Head(np.random.default_rng(0).normal(0, 0.2, (3, width)).astype("float32"), np.zeros(3, "float32"))
     return neural.loop(load_cell_rows(job.inputs, spec.cells[0]), head)
 

@@ -35,7 +35,7 @@ EXTRA = {"modernbert": {"local_attention": 16}, "qwen3": {"num_key_value_heads":
 def made_up_loop(folder, architecture, rung, device, lengths, **recipe):
     model = write_model(folder / "files", architecture, **NARROW, **EXTRA[architecture], initializer_range=0.1)
     spec = write_inputs(folder, model, rung, np.asarray(lengths), Recipe(**recipe))
-    neural = NeuralTrainer(spec, load_corpus(folder, spec.labels), JobContext(*[folder] * 3, folder / "events"), device)
+    neural = NeuralTrainer(spec, load_corpus(folder, spec), JobContext(*[folder] * 3, folder / "events"), device)
     return neural.loop(load_cell_rows(folder, spec.cells[0]), neural.random_head())
 
 
@@ -150,7 +150,7 @@ def test_the_memory_of_a_token_is_near_what_autograd_keeps(tmp_path, architectur
         tmp_path / "files", architecture, num_hidden_layers=2, **{"head_dim": 128} if architecture == "qwen3" else {}
     )
     spec, kept = write_inputs(tmp_path, model, "lora", np.full(40, 16), Recipe(attention="sdpa")), []
-    neural = NeuralTrainer(spec, load_corpus(tmp_path, spec.labels), JobContext(*[tmp_path] * 3, tmp_path / "e"), L4)
+    neural = NeuralTrainer(spec, load_corpus(tmp_path, spec), JobContext(*[tmp_path] * 3, tmp_path / "e"), L4)
     loop = neural.loop(load_cell_rows(tmp_path, spec.cells[0]), neural.random_head())
     for rows in (1, 2):
         sizes = {}

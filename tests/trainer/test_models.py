@@ -31,7 +31,7 @@ TEXTS = ["rain storm today", "a very good soup was more cake"]
 
 
 def assert_embeds_as(job, expected):
-    texts = load_corpus(job.inputs, job.spec.labels).texts
+    texts = load_corpus(job.inputs, job.spec).texts
     np.testing.assert_allclose(
         Embeddings.load(job.outputs / "embeddings.safetensors").vectors, expected(texts), atol=2e-5
     )
@@ -43,7 +43,7 @@ def assert_loads_alike(job):
     ours = [list(row.values()) for row in Classifier(folder).probabilities(TEXTS)]
     np.testing.assert_allclose(probabilities_of(from_the_card(folder), TEXTS), ours, atol=1e-4)
     scored = pq.read_table(job.cell / job.record()["predictions"]).to_pydict()
-    again = Classifier(folder).probabilities(load_corpus(job.inputs, job.spec.labels).texts_of(scored["row"]))
+    again = Classifier(folder).probabilities(load_corpus(job.inputs, job.spec).texts_of(scored["row"]))
     np.testing.assert_allclose([row["NA"] for row in again], scored["prob_NA"], atol=1e-4)
 
 

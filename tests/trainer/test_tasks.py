@@ -45,7 +45,7 @@ def trained(tmp_path_factory, tiny_model):
 def test_the_saved_model_and_its_cards_code_repeat_the_predictions_that_were_scored(trained, kind, rung):
     job = trained(kind, rung)
     saved, model = pd.read_parquet(job.cell / job.record()["predictions"]), Classifier(job.outputs / "model")
-    texts = load_corpus(job.inputs, job.spec.labels).texts_of(saved.row)
+    texts = load_corpus(job.inputs, job.spec).texts_of(saved.row)
     expected = saved[[f"prob_{label}" for label in model.labels]]
     np.testing.assert_allclose(pd.DataFrame(model.probabilities(texts)), expected, atol=1e-4)
     assert model.predict(texts) == [given if isinstance(given, str) else list(given) for given in saved.prediction]

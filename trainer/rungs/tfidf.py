@@ -22,12 +22,12 @@ from ..runtime.outputs import Matrix
 from ..runtime.pairs import compared, single_texts
 from ..runtime.sparse import SparseRows
 from ..runtime.terms import Analyser, TermVectors, Vectorizer, tf_idf
+from ..runtime.words import UNSPACED_LETTERS
 from ..spec import TrainSpec
 
 # `\w` leaves out the vowel signs of Hindi and its relatives, and so cuts their words apart.
 SIGNS = "".join(sign for sign in map(chr, range(0x900, 0x1AB0)) if unicodedata.category(sign) in ("Mn", "Mc"))
-# These are the letters of Thai, Lao, Tibetan, Burmese and Khmer, and the kana and Chinese characters.
-UNSPACED = "[\u0e00-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff\uf900-\ufaff\uff66-\uff9f\U00020000-\U0003134f]"
+UNSPACED = f"[{UNSPACED_LETTERS}]"
 UNSPACED_SHARE = 0.01
 """Below this share of the texts, such characters are more likely part of an emoticon."""
 

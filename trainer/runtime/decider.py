@@ -5,16 +5,10 @@ from typing import Any
 import numpy as np
 
 from .model_spec import Abstention, ModelSpec
-from .outputs import OUTPUTS, Matrix, Targets
+from .outputs import Matrix, Targets, output_of, rounded
 
 Answer = dict[str, Any]
-"""It has `prediction` and `confidence`, and `abstained` if the model can abstain."""
-DECIMALS = 8
-
-
-def rounded(probabilities: Any) -> list[Any]:
-    numbers: list[Any] = probabilities.astype(float).round(DECIMALS).tolist()
-    return numbers
+"""It has `prediction` and `confidence`, and `abstained` if the model can abstain. A score has `low` and `high`."""
 
 
 def sureness(abstention: Abstention, confidence: Any, similarity: Any) -> Any:
@@ -24,7 +18,7 @@ def sureness(abstention: Abstention, confidence: Any, similarity: Any) -> Any:
 
 class Decider:
     def __init__(self, spec: ModelSpec) -> None:
-        self.output = OUTPUTS[spec.task](spec.labels)
+        self.output = output_of(spec)
         self.labels = spec.labels
         self.thresholds = spec.thresholds
         self.abstention = spec.abstention
@@ -57,10 +51,8 @@ class Decider:
     def columns(self, probabilities: Matrix, similarity: Any) -> dict[str, list[Any]]:
         """Gives the `answers` as a list for each of their keys."""
         decided = self.decide(probabilities)
-        columns = {
-            "prediction": self.output.names(decided),
-            "confidence": rounded(self.output.confidence(probabilities, decided)),
-        }
+        details = self.output.details(probabilities, decided, self.thresholds)
+        columns = {"prediction": self.output.names(decided), **dict(zip(self.output.detail_keys, details, strict=True))}
         if self.abstention:
             columns["abstained"] = self.abstains(probabilities, similarity).tolist()
         return columns
@@ -73,5 +65,5 @@ class Decider:
 
     def no_answer(self) -> Answer:
         """A row without text gets this."""
-        answer = {"prediction": None, "confidence": None}
+        answer = dict.fromkeys(["prediction", *self.output.detail_keys])
         return answer | {"abstained": None} if self.abstention else answer

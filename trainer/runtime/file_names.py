@@ -1,6 +1,8 @@
 """What the files in a model's folder are called."""
 
 MODEL_FILE = "classifier.json"
+EXPORT_FILE = "export.json"
+"""An export has this in its place."""
 PARTS_FOLDER = "parts"
 HEAD_FILE = "head.safetensors"
 DENSE_FILE = "dense.safetensors"

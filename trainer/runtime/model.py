@@ -1,20 +1,29 @@
 """A loaded model: texts in, and features, probabilities and answers out."""
 
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol, cast
 
 import numpy as np
 
 from .batches import batches_of
-from .decider import Answer, Decider, rounded
-from .inputs import Text
-from .model_spec import ModelSpec
+from .decider import Answer, Decider
+from .explaining import Explainer
+from .inputs import Text, characters_in
+from .model_spec import FIRST, MAX, ModelSpec
 from .neighbours import Neighbours, unit_rows
-from .outputs import OUTPUTS, Matrix
+from .outputs import Matrix, output_of, rounded
 from .pairs import apart, compared
+from .windows import MOST_WINDOWS, Bags, Cutter, bags_of, passages_of, starts_of
+from .words import word_count
 
 Vectorise = Callable[[Sequence[Text]], Any]
 """Gives a vector for each text. Whoever loads a model brings this, be it TF-IDF, torch or ONNX Runtime."""
+
+
+class Encoding(Protocol):
+    """The `Vectorise` of a part with an encoder cuts a text at the encoder's length, and has this too."""
+
+    def count_tokens(self, texts: Sequence[Text]) -> list[int]: ...
 
 
 class DamagedWeightsError(ValueError):
@@ -31,17 +40,56 @@ class Part:
         self.compares = compares
         self.matrix = np.ascontiguousarray(weight.T, dtype=np.float32)  # each feature's weights lie together
         self.bias = bias
-        self.output = OUTPUTS[spec.task](spec.labels)
+        self.output = output_of(spec)
+
+    @property
+    def cutter(self) -> Cutter | None:
+        """A part without an encoder takes a text of any length."""
+        encoder = self.spec.encoder
+        if encoder is None:
+            return None
+        return Cutter(cast(Encoding, self.vectorise).count_tokens, encoder.max_length, encoder.pooling.prompt)
 
     def features(self, texts: Sequence[Text]) -> Any:
-        texts = [self.spec.inputs.normalised(text) for text in texts]
+        """A long text gets the mean of its windows' vectors."""
+        vectors = self._bags(texts).means() if self.spec.encoder else self.vectorise(self._as_encoded(texts))
         if not self.compares:
-            return self.vectorise(texts)
-        vectors = self.vectorise(apart(texts))
+            return vectors
         return compared(unit_rows(vectors) if self.spec.encoder else vectors)
 
-    def probabilities(self, features: Any) -> Matrix:
-        return self.output.activation(features @ self.matrix + self.bias)
+    def read(self, texts: Sequence[Text]) -> tuple[Any, Matrix]:
+        """Gives the texts' `features` and their probabilities."""
+        encoder = self.spec.encoder
+        if encoder is None or encoder.windowing.combine != MAX:
+            features = self.features(texts)
+            return features, self.output.activation(features @ self.matrix + self.bias)
+
+        bags = self._bags(texts)
+        watched = encoder.windowing.place_among(self.spec.labels)
+        logits = self.output.strongest(bags.vectors @ self.matrix + self.bias, bags.starts, watched)
+        return bags.means(), self.output.activation(logits)
+
+    def unread(self, texts: Sequence[Text]) -> dict[int, str]:
+        """Gives the places of the texts that it does not read whole, each with a note that says so."""
+        encoder, cutter = self.spec.encoder, self.cutter
+        if encoder is None or cutter is None:
+            return {}
+        notes = {}
+        for place, tokens in cutter.too_long(self._as_encoded(texts)).items():
+            if encoder.windowing.combine == FIRST:
+                notes[place % len(texts)] = f"Only the first {encoder.max_length:,} tokens were read."
+            elif cutter.leaves_gaps(tokens):
+                notes[place % len(texts)] = f"It was read in {MOST_WINDOWS} windows, which leave gaps between them."
+        return notes
+
+    def _as_encoded(self, texts: Sequence[Text]) -> list[Text]:
+        normalised = [self.spec.inputs.normalised(text) for text in texts]
+        return apart(normalised) if self.compares else normalised
+
+    def _bags(self, texts: Sequence[Text]) -> Bags:
+        assert self.spec.encoder is not None
+        assert self.cutter is not None
+        return bags_of(self.vectorise, self.cutter.cut(self._as_encoded(texts), self.spec.encoder.windowing))
 
 
 class Reading(NamedTuple):
@@ -68,9 +116,53 @@ class Model:
             return Reading(probabilities, None)
         return Reading(probabilities, np.concatenate([reading.similarity for reading in readings]))
 
+    def is_overlong(self, text: Text) -> bool:
+        """Says whether the text is longer than those that the model's scores and its promise are for."""
+        known = self.spec.known_words
+        return known is not None and characters_in(text) > known and word_count(text) > known
+
+    def notes(self, texts: Sequence[Text]) -> dict[int, str]:
+        """Gives the places of the texts whose length the reader of their answers should know of, each with a note."""
+        spec = self.spec
+        notes: dict[int, str] = {}
+        overlong = [place for place, text in enumerate(texts) if self.is_overlong(text)]
+        for part in self.parts.values():
+            notes |= part.unread(texts)
+        has_a_promise = bool(spec.asked.keys() & {"min_precision", "max_fpr"})
+        over_the_known = (
+            f"The model's {'promise does' if has_a_promise else 'scores do'} not cover over {spec.known_words} words."
+        )
+        for place in overlong:
+            if spec.longer_texts:
+                notes[place] = f"The strongest window decided. {over_the_known}"
+            elif has_a_promise:
+                notes[place] = f"{notes.get(place, '')} {over_the_known}".strip()
+        return notes
+
+    @property
+    def explainer(self) -> Explainer:
+        return Explainer(lambda texts: self.read(texts).probabilities, self.decider.output)
+
     def _read_batch(self, texts: Sequence[Text]) -> Reading:
-        features = {name: part.features(texts) for name, part in self.parts.items()}
-        probabilities = self._blended({name: part.probabilities(features[name]) for name, part in self.parts.items()})
+        windowing, output = self.spec.longer_texts, self.decider.output
+        if windowing is None:
+            return self._read_whole(texts)
+
+        windows = [passages_of(text, windowing.words) if self.is_overlong(text) else [text] for text in texts]
+        starts = starts_of(list(map(len, windows)))
+        probabilities, similarity = self._read_whole([window for own in windows for window in own])
+        logits = output.strongest(output.logits(probabilities), starts, windowing.place_among(self.spec.labels))
+        is_whole = np.diff(starts) == 1
+        return Reading(
+            np.where(is_whole[:, None], probabilities[starts[:-1]], output.activation(logits)),
+            None if similarity is None else np.maximum.reduceat(similarity, starts[:-1]),
+        )
+
+    def _read_whole(self, texts: Sequence[Text]) -> Reading:
+        features, of_the_parts = {}, {}
+        for name, part in self.parts.items():
+            features[name], of_the_parts[name] = part.read(texts)
+        probabilities = self._blended(of_the_parts)
         if not np.isfinite(probabilities).all():
             raise DamagedWeightsError("The model gives probabilities that are not numbers, so its weights are damaged.")
         abstention = self.spec.abstention
@@ -79,20 +171,28 @@ class Model:
         neighbourhoods = self.decider.neighbourhoods(probabilities)
         return Reading(probabilities, self.neighbours.similarity(features[abstention.part], neighbourhoods))
 
-    def answers(self, rows: Iterable[object], probabilities: bool = False, top: int | None = None) -> list[Answer]:
+    def answers(
+        self, rows: Iterable[object], probabilities: bool = False, top: int | None = None, explain: bool = False
+    ) -> list[Answer]:
         """Takes rows as `Inputs.text_of` does. For a row without text, every value of the answer is None.
 
-        With `top`, the probabilities are those of only so many labels, the likeliest first.
+        With `top`, the probabilities are those of only so many labels, the likeliest first. `explain` adds the
+        `words` that moved the answer most. The answer to a text that is too long for the model has a `note`.
         """
-        return self.answers_to([self.spec.inputs.text_of(row) for row in rows], probabilities, top)
+        return self.answers_to([self.spec.inputs.text_of(row) for row in rows], probabilities, top, explain)
 
-    def answer(self, row: object, probabilities: bool = False, top: int | None = None) -> Answer:
-        return self.answers([row], probabilities, top)[0]
+    def answer(self, row: object, probabilities: bool = False, top: int | None = None, explain: bool = False) -> Answer:
+        return self.answers([row], probabilities, top, explain)[0]
 
-    def answers_to(self, texts: Sequence[Text | None], probabilities: bool, top: int | None) -> list[Answer]:
+    def answers_to(
+        self, texts: Sequence[Text | None], probabilities: bool, top: int | None, explain: bool = False
+    ) -> list[Answer]:
         """Takes what `Inputs.text_of` has given."""
         if top is not None and top < 1:
             raise ValueError(f"top must be 1 or more, not {top}")
+        if not self.decider.output.has_classes:  # a score has its interval, and no probabilities
+            probabilities, top = False, None
+
         found: list[Answer] = []
         for batch in batches_of([text for text in texts if text is not None]):
             reading = self.read(batch)
@@ -100,9 +200,17 @@ class Model:
             if probabilities or top:
                 for answer, by_label in zip(answers, self._by_label(reading.probabilities, top), strict=True):
                     answer["probabilities"] = by_label
+            if explain:
+                for answer, words in zip(answers, self.moving_words(batch, reading), strict=True):
+                    answer["words"] = words
+            for place, note in self.notes(batch).items():
+                answers[place]["note"] = note
             found += answers
         in_turn = iter(found)
-        return [self._no_answer(probabilities, top) if text is None else next(in_turn) for text in texts]
+        return [self._no_answer(probabilities, top, explain) if text is None else next(in_turn) for text in texts]
+
+    def moving_words(self, texts: Sequence[Text], reading: Reading) -> list[list[str]]:
+        return self.explainer.words(texts, self.decider.decide(reading.probabilities))
 
     def _blended(self, probabilities: dict[str, Matrix]) -> Matrix:
         if self.spec.bias is None:
@@ -118,8 +226,10 @@ class Model:
         labels, of_those = self.decider.likeliest(probabilities, top)
         return [dict(zip(*row, strict=True)) for row in zip(labels, of_those, strict=True)]
 
-    def _no_answer(self, with_probabilities: bool, top: int | None) -> Answer:
+    def _no_answer(self, with_probabilities: bool, top: int | None, explain: bool) -> Answer:
         answer = self.decider.no_answer()
+        if explain:
+            answer["words"] = None
         if top:
             answer["probabilities"] = {}
         elif with_probabilities:

@@ -8,9 +8,25 @@ from .inputs import Inputs, Text
 
 SHIP = "ship"
 """The shipped model's folder in a run, and what its classifier.json has in place of a rung."""
-SINGLE_LABEL, MULTI_LABEL = "single-label", "multi-label"
-THRESHOLD_KEYS = {SINGLE_LABEL: "divisors", MULTI_LABEL: "thresholds"}
+SINGLE_LABEL, MULTI_LABEL, SCORES = "single-label", "multi-label", "scores"
+THRESHOLD_KEYS = {SINGLE_LABEL: "divisors", MULTI_LABEL: "thresholds", SCORES: "margins"}
 """What classifier.json calls the thresholds of each task."""
+AUTO, FIRST, MEAN, MAX = "auto", "first", "mean", "max"
+PASSAGE_WORDS = 16
+SCORE = "score"
+"""A model of scores has this one label, which names its one output."""
+
+
+@dataclass(frozen=True)
+class Scale:
+    """The scores that a model was trained on. Its linear layer works in units of `spread`, from the `centre`."""
+
+    lowest: float
+    highest: float
+    centre: float
+    spread: float
+    is_whole: bool
+    """Whether they are whole grades."""
 
 
 @dataclass(frozen=True)
@@ -62,10 +78,32 @@ class Pooling:
 
 
 @dataclass(frozen=True)
+class Windowing:
+    """How a text that is too long is read. The default is the way of the models that state none."""
+
+    combine: str = FIRST
+    """It is FIRST, MEAN or MAX. Until rows have chosen, it may be AUTO."""
+    watched: str | None = None
+    """With MAX, this label's strongest window decides. Without one, each label has its own strongest."""
+    words: int = PASSAGE_WORDS
+    """With MAX, a window has about so many."""
+    is_learnt: bool = False
+    """Whether the model was trained on long texts that were read this way."""
+
+    def place_among(self, labels: list[str]) -> int | None:
+        return None if self.watched is None else labels.index(self.watched)
+
+
+@dataclass(frozen=True)
 class EncoderSpec:
     model: ModelRef
     max_length: int
     pooling: Pooling = field(default_factory=Pooling)
+    windowing: Windowing = field(default_factory=Windowing)
+
+    def in_words(self) -> str:
+        ways = {FIRST: "its first window alone", MEAN: "the mean of its windows", MAX: "its strongest window"}
+        return f"A text of over {self.max_length:,} tokens is judged by {ways[self.windowing.combine]}."
 
 
 @dataclass(frozen=True)
@@ -116,12 +154,14 @@ class ModelSpec:
     task: str
     labels: list[str]
     inputs: Inputs
-    thresholds: list[float] | None = None
-    """One for each label. Each task says how it decides by them."""
+    thresholds: list[Any] | None = None
+    """They were chosen on held-out rows. Each task says how it answers by them."""
     encoder: EncoderSpec | None = None
     """A shipped model leaves this to its parts."""
     holds_single_rows: bool = False
     """Whether it has terms or vectors of single training rows, as models of version 1 do."""
+    scale: Scale | None = None
+    """Only a model of scores has one."""
 
     # Only a shipped model has the rest.
     parts: list[PartSpec] = field(default_factory=list)
@@ -132,6 +172,10 @@ class ModelSpec:
     unknown_label: str | None = None
     positive_label: str | None = None
     """The label that AUROC and AUPRC are about, if there are two classes."""
+    known_words: int | None = None
+    """Its scores and its promise are for texts of up to so many words."""
+    longer_texts: Windowing | None = None
+    """A filter judges any longer text by its strongest window. Without this, each part reads it in its own way."""
 
     @property
     def is_shipped(self) -> bool:
@@ -148,7 +192,8 @@ class ModelSpec:
         encoder = None
         if stored.get("model"):
             pooling = Pooling(**stored.get("pooling") or {})
-            encoder = EncoderSpec(ModelRef(**stored["model"]), stored["max_length"], pooling)
+            windowing = Windowing(**stored.get("windowing") or {})
+            encoder = EncoderSpec(ModelRef(**stored["model"]), stored["max_length"], pooling, windowing)
         return cls(
             rung=stored["rung"],
             task=stored["task"],
@@ -159,6 +204,7 @@ class ModelSpec:
             thresholds=stored.get(THRESHOLD_KEYS[stored["task"]]),
             encoder=encoder,
             holds_single_rows=bool(stored.get("holds_single_rows")),
+            scale=Scale(**stored["scale"]) if stored.get("scale") else None,
             parts=[
                 PartSpec(part.get("name", part["folder"]), part["folder"], part["weight"])
                 for part in stored.get("parts") or []
@@ -168,6 +214,8 @@ class ModelSpec:
             asked=stored.get("asked") or {},
             unknown_label=stored.get("unknown_label"),
             positive_label=stored.get("positive_label"),
+            known_words=stored.get("known_words"),
+            longer_texts=Windowing(**stored["longer_texts"]) if stored.get("longer_texts") else None,
         )
 
     def to_json(self) -> dict[str, Any]:
@@ -179,6 +227,7 @@ class ModelSpec:
             **dict.fromkeys(THRESHOLD_KEYS.values()),
             THRESHOLD_KEYS[self.task]: self.thresholds,
             "holds_single_rows": self.holds_single_rows,
+            "scale": asdict(self.scale) if self.scale else None,
         }
         if self.encoder:
             return stored | asdict(self.encoder)
@@ -191,6 +240,8 @@ class ModelSpec:
             "asked": self.asked,
             "unknown_label": self.unknown_label,
             "positive_label": self.positive_label,
+            "known_words": self.known_words,
+            "longer_texts": asdict(self.longer_texts) if self.longer_texts else None,
         }
 
 

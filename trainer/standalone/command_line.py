@@ -19,6 +19,7 @@ def answer_lines(load_model: Callable[[], FolderModel], description: str | None)
     parser.add_argument("--json", action="store_true", help="Each line is JSON: a text, a list of them, or an object.")
     parser.add_argument("--probabilities", action="store_true", help="Add the probability of each label.")
     parser.add_argument("--top", type=int, metavar="N", help="Add the probabilities of only the N likeliest labels.")
+    parser.add_argument("--explain", action="store_true", help="Add the words that moved each answer most.")
     flags = parser.parse_args()
     if flags.top is not None and flags.top < 1:
         parser.error("--top must be 1 or more")
@@ -31,7 +32,7 @@ def answer_lines(load_model: Callable[[], FolderModel], description: str | None)
     for lines in lines_at_hand(sys.stdin.fileno()):
         texts, errors = texts_on_lines(lines, model.spec.inputs, flags.json)
         try:
-            answers = model.answers_to(texts, flags.probabilities, flags.top)
+            answers = model.answers_to(texts, flags.probabilities, flags.top, flags.explain)
         except DamagedWeightsError as error:
             parser.exit(2, f"{error}\n")
         for place, message in errors.items():

@@ -41,6 +41,10 @@ class PretrainedVectors:
         self.pooled = PooledEncoder.with_weights(encoder, self.pooling, dense_weights).to(self.device)
         self._tokenizer_lock = threading.Lock()  # a tokenizer that truncates is not safe for two threads at once
 
+    def count_tokens(self, texts: Sequence[Text]) -> list[int]:
+        with self._tokenizer_lock:
+            return list(map(len, self.tokenizer(self.pooling.prepared(texts), verbose=False)["input_ids"]))
+
     def __call__(self, texts: Sequence[Text]) -> Any:
         with self._tokenizer_lock:
             tokens = self.tokenizer(self.pooling.prepared(texts), truncation=True, max_length=self.max_length)

@@ -9,6 +9,7 @@ from typing import Any
 from rungway.data.errors import Problems, some
 from rungway.data.label_sets import TypedLabel, TypedLabels, resolve_label_sets
 from rungway.data.labels import label_name, spelling_key
+from rungway.data.scores import numbers_in
 from rungway.data.settings import DataSettings
 from rungway.data.sheets import layout
 from rungway.data.sheets.classes import Classes, Spellings, read_classes
@@ -83,7 +84,9 @@ def read_answers(
         _note_who_was_asked(answers, rows, checker)
     checker.problems.raise_any()
     of_the_sheets = [note for sheet in sheets for note in sheet.notes]
-    answers.notes = [*of_the_sheets, *notes, *_on_single_answers(answers, checker.spellings)]
+    answers.notes = [*of_the_sheets, *notes]
+    if not settings.scores:
+        answers.notes += _on_single_answers(answers, checker.spellings)
     answers.notes += _on_other_models_labels(answers)
     if overruled:
         answers.notes.append(f"Answers that a later sheet changes: {len(overruled):,}. The first: {overruled[0]}.")
@@ -160,7 +163,10 @@ class _Checker:
             yield f"its text and its {layout.ROW_KEY!r} are of different rows. Were only some of the columns sorted?"
         if len(names) != 1 and not self.settings.multi_label:
             yield f"it has {len(names)} labels. Give one, or add {option('--multi-label')}."
-        yield from filter(None, map(self.spellings.fault_in, names))
+        if not self.settings.scores:
+            yield from filter(None, map(self.spellings.fault_in, names))
+        elif not all(name in self.settings.skipped_labels or numbers_in([name]) for name in names):
+            yield f"the score {some(names)} is not a number."
 
 
 def _listed_classes(settings: DataSettings, inputs: Inputs, sheets: list[Sheet]) -> Classes:

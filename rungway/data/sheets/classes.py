@@ -1,8 +1,10 @@
 """The classes that a sheet's answers may name: the user's list of them, and the slips that people make in typing."""
 
+import json
 import re
 from collections import Counter
 from collections.abc import Collection, Iterable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -13,6 +15,7 @@ from rungway.data.files import JSON_SUFFIXES, WORKBOOK_SUFFIXES, open_table, spl
 from rungway.data.labels import label_name, spelling_key
 from rungway.data.table import ReadOptions, Table, as_text, column_key
 from rungway.spelling import option
+from rungway.trainer.runtime.file_names import EXPORT_FILE, MODEL_FILE
 from rungway.trainer.runtime.inputs import NormalForm
 
 Classes = dict[str, str]
@@ -27,9 +30,11 @@ SHORTEST_WORD = 4
 
 
 def read_classes(address: str, normal_form: NormalForm) -> Classes:
-    """Reads a table with `label` and perhaps `description`, or a file with a name on each line."""
+    """Reads a table with `label` and perhaps `description`, a file with a name on each line, or a model's folder."""
     path = Path(address)
-    if split_part(path)[0].suffix.lower() in (*WORKBOOK_SUFFIXES, *JSON_SUFFIXES, ".parquet"):
+    if path.is_dir():
+        described = [(label, "") for label in _labels_of_a_model(path)]
+    elif split_part(path)[0].suffix.lower() in (*WORKBOOK_SUFFIXES, *JSON_SUFFIXES, ".parquet"):
         described = _described_in_a_table(path)
     else:
         lines = [
@@ -49,6 +54,13 @@ def read_classes(address: str, normal_form: NormalForm) -> Classes:
     if not classes:
         raise DataError(f"{address}: it names no class. Write one on each line.")
     return classes
+
+
+def _labels_of_a_model(folder: Path) -> list[str]:
+    for name in (MODEL_FILE, EXPORT_FILE):
+        with suppress(OSError, ValueError, KeyError, TypeError):
+            return list(map(str, json.loads((folder / name).read_bytes())["labels"]))
+    raise DataError(f"{folder} is a folder, and holds no model to take the classes from.")
 
 
 def _described_in_a_table(path: Path) -> list[tuple[str, str]]:

@@ -51,7 +51,8 @@ def lay_sheets_over(
     own_labels = sorted({label for _, row in every_row if row.label is not None for label in row.labels})
     answers = read_answers(reader.settings, reader.inputs, {key for key, _ in every_row}, own_labels)
     labelled = [(key, row) for key, row in keyed_train if row.label is not None]
-    _check_that_they_label_one_thing(reader, labelled, answers)
+    if not reader.settings.scores:
+        _check_that_they_label_one_thing(reader, labelled, answers)
     unlabelled = [(key, row) for key, row in keyed_train if row.label is None]
 
     by_people = [(key, row) for key, row in every_row if _persons_label(key, answers, row.label) is not None]

@@ -1,5 +1,6 @@
 """What a model makes of every row, and its figures on any part of them."""
 
+from collections import Counter
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -7,8 +8,9 @@ import numpy as np
 import pyarrow as pa
 
 from rungway.data.rows import Row
+from rungway.events import warn
 from rungway.models.evaluation.sample import Sample
-from rungway.models.outcomes import Scored, outcomes, sentence
+from rungway.models.outcomes import Scored, interval_outcome, outcomes, sentence
 from rungway.models.predictions import RANKING_METRICS, RESAMPLES, Predictions, widened
 from rungway.models.slices import scores_on
 from rungway.trainer.runtime.decider import Decider
@@ -16,7 +18,7 @@ from rungway.trainer.runtime.model import Model
 from rungway.trainer.runtime.model_spec import ModelSpec
 from rungway.trainer.runtime.outputs import Matrix
 from rungway.trainer.task import MultiLabel, task_of
-from rungway.wording import percent
+from rungway.wording import counted, percent
 
 
 @dataclass(frozen=True)
@@ -30,13 +32,19 @@ class Examined:
     """These are for the rows that have a class, in terms of all labels."""
     probabilities: Matrix
     """They go with the `predictions`, which carry them only where they are to be ranked."""
+    is_covered: Any
+    """It marks the rows of a length that the model's promise is about."""
 
     @property
     def is_answered(self) -> Any:
         return ~self.decider.abstains(self.scored.probabilities, self.scored.similarity)
 
     @property
-    def is_mistake(self) -> Any:
+    def errors(self) -> Any:
+        """Gives a number for each row, which is 0 unless the model answers it wrongly."""
+        task = self.predictions.task
+        if not task.has_classes:
+            return task.errors(self.predictions.truth, self.predictions.predicted)
         return self.is_answered & ~self.scored.right(self.decider)
 
     def predictions_of(self, among: Any) -> Predictions:
@@ -70,8 +78,13 @@ class Examined:
         if self.decider.abstention or self.decider.cutoffs:
             measured = outcomes(self.decider, self.scored.at(among))
             rule = measured | {"text": self._rule_in_words(measured["metrics"])}
-        scores = scores_on(self.predictions_of(among), resamples=resamples)
-        return scores | {"unknown_rows": int(self.scored.unknown[among].sum()), "rule": rule}
+            if not self.is_covered[among].all():
+                rule["on_covered_lengths"] = outcomes(self.decider, self.scored.at(among & self.is_covered))
+        predictions = self.predictions_of(among)
+        intervals = interval_outcome(self.decider, predictions.truth, predictions.predicted, predictions.clusters)
+        unknown_rows = int(self.scored.unknown[among].sum())
+        scores = scores_on(predictions, resamples=resamples)
+        return scores | {"unknown_rows": unknown_rows, "rule": rule, "score_intervals": intervals}
 
     def _rule_in_words(self, rates: dict[str, float]) -> str | None:
         """The usual sentence begins with the coverage or the recall, which some rows do not define."""
@@ -108,7 +121,11 @@ def examine(models: list[Model], sample: Sample, metric: str) -> list[Examined]:
             positive=positive,
             clusters=sample.families[has_class],
         )
-        examined.append(Examined(decider, scored, predictions, probabilities))
+        texts = [row.input for row in as_it_reads_them]
+        for note, rows_with_it in Counter(model.notes(texts).values()).items():
+            warn(f"{counted(rows_with_it, 'long text')}: {note}")
+        is_covered = ~np.array(list(map(model.is_overlong, texts)))
+        examined.append(Examined(decider, scored, predictions, probabilities, is_covered))
     return examined
 
 

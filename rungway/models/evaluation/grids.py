@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from rungway.models.evaluation.words import Document, leaves_rows_out
-from rungway.wording import METRIC_NAMES, RATE_NAMES, percent, span
+from rungway.wording import METRIC_NAMES, RATE_NAMES, metric_heading, percent, span
 
 BLANK = "(blank)"
 
@@ -56,7 +56,7 @@ def slice_grids(document: Document) -> list[Grid]:
     slices, by = document["slices"], document["by"]
     if not slices:
         return []
-    metrics = list(dict.fromkeys([document["metric"], "accuracy"]))
+    metrics = list(dict.fromkeys([document["metric"], "accuracy", "mae"]))
     on_all_rows = {part["value"]: part["all_rows"] for part in slices}
     if not leaves_rows_out(document):
         return [_grid_of_slices(by, on_all_rows, metrics)]
@@ -83,7 +83,7 @@ def _figures(figures: Document, metrics: list[str]) -> dict[str, Figure]:
     for metric in metrics:
         if metric in figures["metrics"]:
             interval = span(figures["intervals"][metric], " to ")
-            named[_heading(metric)] = Figure(f"{figures['metrics'][metric]:.3f}", interval)
+            named[metric_heading(metric)] = Figure(f"{figures['metrics'][metric]:.3f}", interval)
     rule = figures["rule"]
     if rule:
         for rate, share in rule["metrics"].items():
@@ -93,10 +93,5 @@ def _figures(figures: Document, metrics: list[str]) -> dict[str, Figure]:
 
 def _names_in(figures: list[dict[str, Figure]]) -> list[str]:
     """Gives the names that any of them has, in their usual order."""
-    usual_order = ["Rows", "Rows without a class", *map(_heading, METRIC_NAMES), *RATE_NAMES.values()]
+    usual_order = ["Rows", "Rows without a class", *map(metric_heading, METRIC_NAMES), *RATE_NAMES.values()]
     return [name for name in usual_order if any(name in named for named in figures)]
-
-
-def _heading(metric: str) -> str:
-    name = METRIC_NAMES[metric]
-    return name[0].upper() + name[1:]

@@ -18,14 +18,16 @@ from rungway.models.evaluation.sample import Sample, Saved, read_sample, values_
 from rungway.models.evaluation.words import Obstacle, failure, verdict
 from rungway.models.evidence import shortfall_of
 from rungway.models.export.saved import SavedExport, is_export
+from rungway.models.mistakes import with_moving_words
 from rungway.models.outcomes import bounds_in_words, curves, is_contradicted
 from rungway.models.predictions import RANKING_METRICS
 from rungway.models.rows import RowsOfModel, fingerprints
 from rungway.models.slices import MOST_SLICES, RESAMPLES_OF_A_SLICE
+from rungway.settings.experiment import METRICS_OF_SCORES
 from rungway.trainer.inference import SavedModel, read_unmixed
 from rungway.trainer.metrics import label_scores, worst_labels
 from rungway.trainer.runtime.model import Model
-from rungway.trainer.runtime.model_spec import MULTI_LABEL
+from rungway.trainer.runtime.model_spec import MULTI_LABEL, SCORES
 from rungway.trainer.task import Task
 from rungway.wording import METRIC_NAMES
 
@@ -56,6 +58,11 @@ class Opened:
 
 def open_saved(folder: Path) -> Saved:
     return SavedExport.open(folder) if is_export(folder) else SavedModel.open(folder)
+
+
+def kind_of_labels(model: Saved) -> dict[str, bool]:
+    """Gives the settings under which a file's labels are read as the model's were."""
+    return {"multi_label": model.spec.task == MULTI_LABEL, "scores": model.spec.task == SCORES}
 
 
 def evaluate(
@@ -98,7 +105,7 @@ def _evaluate(
 ) -> Evaluation:
     models = [one.saved for one in opened]
     _check_metric(models, metric)
-    settings = settings.model_copy(update={"multi_label": models[0].task.name == MULTI_LABEL})
+    settings = settings.model_copy(update=kind_of_labels(models[0]))
     sample = read_sample(models, settings, rows_of_model)
     values = None if by is None else values_in(by, models[0], settings, sample)
     is_compared = len(opened) > 1
@@ -135,12 +142,22 @@ def _evaluate(
     document["error"] = failure(document, min_score)
 
     lines = curves(new.decider, new.scored.at(is_shown), new.predictions.positive)
-    return Evaluation(document, new.predictions.task, sample.with_a_class(is_shown), new.table(is_shown), lines)
+    task, rows = new.predictions.task, sample.with_a_class(is_shown)
+    table = with_moving_words(new.table(is_shown), task, opened[0].model, lambda row: rows[row].input)
+    return Evaluation(document, task, rows, table, lines)
 
 
 def _check_metric(models: list[Saved], metric: str) -> None:
     if models[0].task.name != models[-1].task.name:
-        raise ConfigError("One of these models gives a text one label and the other several, so no score suits both.")
+        kinds = f"One of these models is {models[0].task.name} and the other {models[-1].task.name}"
+        raise ConfigError(f"{kinds}, so no metric suits both.")
+    task = models[0].task
+    if not task.has_classes:
+        if metric not in task.metrics:
+            raise ConfigError(f"metric: {metric} does not suit this model's scores. Use spearman.")
+        return
+    if metric in METRICS_OF_SCORES:
+        raise ConfigError(f"metric: {metric} is for scores, and this model gives labels.")
     if metric not in (*models[0].task.metrics, *RANKING_METRICS):
         raise ConfigError(f"metric: {metric} is for multi-label models. With one label for each text, use accuracy.")
 
@@ -155,6 +172,8 @@ def _require_unseen_rows(sample: Sample, settings: DataSettings, flag: str) -> N
 
 def _require_defined(document: dict[str, Any], metric: str, settings: DataSettings) -> None:
     scores = document if document["rows"] else document["all_rows"]
+    if metric in METRICS_OF_SCORES and metric not in scores["metrics"]:
+        raise DataError(f"{settings.train}: {METRIC_NAMES[metric]} needs unseen rows whose scores differ.")
     if metric not in scores["metrics"]:
         raise DataError(
             f"{settings.train}: {METRIC_NAMES[metric]} needs unseen rows that have a label, and rows that lack it. "
@@ -170,7 +189,9 @@ def _description(opened: Opened, examined: Examined, sample: Sample) -> dict[str
     for of_some_rows in (figures, figures["all_rows"]):
         if of_some_rows["rule"]:
             rule = of_some_rows["rule"] | asked | {"shortfall": opened.shortfall}
-            rule["contradicted"] = opened.shortfall is None and is_contradicted(rule)
+            rule["contradicted"] = opened.shortfall is None and is_contradicted(
+                rule | rule.get("on_covered_lengths", {})
+            )
             is_contradicted_by_either |= rule["contradicted"]
             of_some_rows["rule"] = rule
     return {"model_dir": opened.saved.folder.resolve(), **figures, "promise_contradicted": is_contradicted_by_either}
@@ -203,7 +224,7 @@ def _slices(examined: Examined, sample: Sample, values: list[str]) -> list[dict[
     names, numbers = np.unique(np.array(values, dtype=object), return_inverse=True)
     if len(names) > MOST_SLICES:
         warn(f"--by makes {len(names):,} slices, and only the {MOST_SLICES:,} with the most mistakes are given.")
-    most_mistakes_first = np.argsort(-np.bincount(numbers, examined.is_mistake), kind="stable")
+    most_mistakes_first = np.argsort(-np.bincount(numbers, examined.errors), kind="stable")
     is_unseen = sample.is_unseen
     return [
         {"value": names[number], **examined.figures(numbers == number, is_unseen, RESAMPLES_OF_A_SLICE)}

@@ -3,7 +3,7 @@
 from enum import Enum
 from typing import Any
 
-from rungway.models.outcomes import bounds_in_words
+from rungway.models.outcomes import bounds_in_words, intervals_in_words
 from rungway.models.predictions import FEW_ROWS, RANKING_METRICS
 from rungway.wording import METRIC_NAMES, RATE_NAMES, counted, percent, span
 
@@ -26,6 +26,8 @@ def verdict(document: Document, obstacle: Obstacle | None) -> str:
     if old:
         paragraphs += [_advice(document, obstacle), _on_the_gain(document)]
     paragraphs += _on_the_scores(document)
+    if outcome := document["score_intervals"]:
+        paragraphs.append(intervals_in_words(outcome, "unseen rows" if leaves_rows_out(document) else "rows"))
     if document["rule"]:
         paragraphs.append(_on_the_rule(document))
     elif unknown_rows := document["all_rows"]["unknown_rows"]:
@@ -83,15 +85,14 @@ def _on_the_scores(document: Document) -> list[str]:
         )
     metric = document["metric"]
     if metric not in document["metrics"]:
-        paragraphs.append(
-            f"There is no {METRIC_NAMES[metric]}, which needs rows that have a label and rows that lack it."
-        )
+        needs = "whose scores differ" if "mae" in document["metrics"] else "that have a label and rows that lack it"
+        paragraphs.append(f"There is no {METRIC_NAMES[metric]}, which needs rows {needs}.")
     return paragraphs
 
 
 def _score(document: Document, figures: Document) -> str:
-    """Any rows define an accuracy."""
-    metric = document["metric"] if document["metric"] in figures["metrics"] else "accuracy"
+    """Any rows define an accuracy, or a mean error."""
+    metric = next(metric for metric in (document["metric"], "accuracy", "mae") if metric in figures["metrics"])
     score = f"{figures['metrics'][metric]:.3f} {METRIC_NAMES[metric]} ({span(figures['intervals'][metric], ' to ')})"
     if metric in RANKING_METRICS and document["positive_label"] is not None:
         score += f" for {document['positive_label']!r}"

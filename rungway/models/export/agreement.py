@@ -15,6 +15,7 @@ from rungway.models.serving import latency_ms
 from rungway.trainer.inference import SavedModel
 from rungway.trainer.runtime.decider import Answer
 from rungway.trainer.runtime.inputs import Text
+from rungway.trainer.runtime.model_spec import Scale
 from rungway.wording import short
 
 MOST_ROWS = 5000
@@ -51,15 +52,26 @@ def texts_to_check(saved: SavedModel, data: DataSettings, rows_of_model: RowsOfM
 
 
 def check_export(
-    format_name: str, answers: AnswerTexts, texts: list[Text], expected: list[Answer], tolerance: float
+    format_name: str,
+    answers: AnswerTexts,
+    texts: list[Text],
+    expected: list[Answer],
+    tolerance: float,
+    scale: Scale | None,
 ) -> ExportCheck:
-    """Two answers agree if they predict and abstain alike, and their confidences are within `tolerance`."""
+    """Two answers agree if they predict and abstain alike, and their confidences are within `tolerance`.
+
+    Two scores agree if they are that many of the `scale`'s standard deviations apart, or fewer.
+    """
     gaps: list[float] = []
     agreeing = 0
     for exported, original in zip(answers(texts), expected, strict=True):
-        gap = abs(exported["confidence"] - original["confidence"])
+        if scale:
+            gap, decides_alike = abs(exported["prediction"] - original["prediction"]) / scale.spread, True
+        else:
+            gap = abs(exported["confidence"] - original["confidence"])
+            decides_alike = all(exported.get(key) == original.get(key) for key in ("prediction", "abstained"))
         gaps.append(gap)
-        decides_alike = all(exported.get(key) == original.get(key) for key in ("prediction", "abstained"))
         if decides_alike and gap <= tolerance:
             agreeing += 1
     return ExportCheck(format_name, agreeing / len(texts), len(texts), mean(gaps), latency_ms(answers, texts))

@@ -111,7 +111,9 @@ def export_model(
             export, promise = _with_its_own_cutoff(export, folder, texts, rows_of_model)
         answers = export_format.load(folder)
         expected = Decider(export.saved.spec).answers(*export.original)
-        check = check_export(format_name, answers, texts, expected, export_format.confidence_tolerance)
+        check = check_export(
+            format_name, answers, texts, expected, export_format.confidence_tolerance, saved.spec.scale
+        )
         check = replace(check, promise=promise)
         _refuse_disagreement(check, export_format, min_agreement)
         _record_check(export, folder, check)

@@ -6,7 +6,9 @@ from rungway.models.evidence import ModelLabels
 from rungway.models.export.agreement import ExportCheck
 from rungway.models.export.promise import promise_in_words
 from rungway.models.export.standalone.exported import ExportSpec
-from rungway.trainer.card import example_row, quoted, script_usage, what_it_is
+from rungway.models.long_texts import lengths_in_words
+from rungway.trainer.card import example_row, quoted, script_usage, what_it_gives, what_it_is
+from rungway.trainer.runtime.file_names import EXPORT_FILE
 from rungway.trainer.runtime.model_spec import MULTI_LABEL
 from rungway.wording import in_turn, percent
 
@@ -15,7 +17,7 @@ EXPORT_CARD = """\
 
 {what}
 
-Its {classes} labels are listed in `export.json`. On {rows:,} texts it agreed with the model that it came from
+{what_it_gives} On {rows:,} texts it agreed with the model that it came from
 {agreement} of the time.{remarks}
 
 ## Use it
@@ -46,11 +48,11 @@ def export_card(export: ExportSpec, check: ExportCheck, model_labels: ModelLabel
     if check.format == "transformers":
         usage = PIPELINE_USAGE.format(row=example_row(spec.inputs))
     else:
-        usage = script_usage(spec.inputs)
+        usage = script_usage(spec)
     return EXPORT_CARD.format(
         format=check.format,
         what=_what_it_is_made_of(export),
-        classes=len(spec.labels),
+        what_it_gives=what_it_gives(spec, EXPORT_FILE),
         rows=check.rows,
         agreement=percent(check.agreement),
         remarks="".join(f"\n{sentence}" for sentence in _remarks_on(export, check, model_labels)),
@@ -71,7 +73,7 @@ def _remarks_on(export: ExportSpec, check: ExportCheck, model_labels: ModelLabel
         yield f"Of its data, {model_labels['rows']:,} rows are model-labelled, by {quoted([model_labels['teacher']])}."
     if model_labels and model_labels["are_held_out"]:
         yield "Its probabilities are those of agreeing with that teacher, and not of being right."
-    elif spec.is_shipped:
+    elif spec.is_shipped and spec.scale is None:
         yield "Its probabilities are calibrated."
     if len(spec.inputs.columns) > 1:
         yield f"It takes {in_turn([quoted([column]) for column in spec.inputs.columns])}, in that order."
@@ -90,5 +92,8 @@ def _remarks_on(export: ExportSpec, check: ExportCheck, model_labels: ModelLabel
             yield promise_in_words(spec, check.promise)
         if spec.rule.cutoffs and spec.task != MULTI_LABEL:
             yield "So its answer need not be the likeliest label."
+    parts = [part.spec for part in export.parts.values()]
+    if long_texts := lengths_in_words(spec, parts):
+        yield long_texts
     if spec.abstention:
         yield "When `abstained` is true, the label is only its best guess."

@@ -8,9 +8,9 @@ from typing import Any
 from rungway.data.errors import some
 from rungway.disk import require_a_place_for_a_folder
 from rungway.errors import ConfigError
-from rungway.models.export.standalone.exported import EXPORT_FILE
 from rungway.trainer import versions
 from rungway.trainer.model_files import BYTECODE_FOLDER, checksum_of_content, sha256_of
+from rungway.trainer.runtime.file_names import EXPORT_FILE
 from rungway.wording import short
 
 EXPORT_VERSION = 2

@@ -1,4 +1,4 @@
-"""Writes what every format holds: the linear layers, the tokenizers, the features and the rule's prototypes."""
+"""Writes what every format holds: the linear layers, the tokenizers, the features, the prototypes and the profile."""
 
 import shutil
 from dataclasses import dataclass
@@ -9,6 +9,7 @@ import numpy as np
 from safetensors.numpy import load_file
 
 from rungway.errors import ConfigError
+from rungway.models.drift.profile import PROFILE_FILES
 from rungway.models.evidence import shortfall_of
 from rungway.models.export.standalone.exported import LAYER_FILE, TOKENIZER_FILE, EncoderInput, ExportedPart, ExportSpec
 from rungway.trainer.bundle import bundle
@@ -54,6 +55,9 @@ def write_parts(saved: SavedModel, folder: Path, precision: type) -> tuple[Expor
             parts[name] = ExportedPart(part.spec, compares, None)
     if saved.spec.abstention:
         shutil.copyfile(saved.folder / NEIGHBOURS_FILE, folder / NEIGHBOURS_FILE)
+    for name in PROFILE_FILES:
+        if (saved.folder / name).exists():
+            shutil.copyfile(saved.folder / name, folder / name)
     return ExportSpec(saved.spec, parts, shortfall_of(saved.folder)), encoders
 
 

@@ -9,12 +9,13 @@ from typing import Any, Self
 from rungway.models.export import transformers_format
 from rungway.models.export.destination import EXPORT_VERSION
 from rungway.models.export.standalone import predict
-from rungway.models.export.standalone.exported import EXPORT_FILE, WEIGHTS_FILE, ExportSpec
+from rungway.models.export.standalone.exported import WEIGHTS_FILE, ExportSpec
 from rungway.trainer import versions
 from rungway.trainer.errors import SetupError, in_brief
 from rungway.trainer.model_files import check_stays_inside
 from rungway.trainer.model_format import PART_NAME, check_spec
 from rungway.trainer.rungs.table import RUNGS
+from rungway.trainer.runtime.file_names import EXPORT_FILE
 from rungway.trainer.runtime.model import Model
 from rungway.trainer.runtime.model_spec import ModelSpec
 from rungway.trainer.task import Task, task_of

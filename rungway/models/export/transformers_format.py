@@ -17,11 +17,16 @@ from rungway.models.export.standalone.exported import LAYER_FILE, WEIGHTS_FILE, 
 from rungway.trainer.runtime.decider import Answer
 from rungway.trainer.runtime.inputs import Text
 from rungway.trainer.runtime.model import Model
-from rungway.trainer.runtime.model_spec import MULTI_LABEL, ModelSpec
+from rungway.trainer.runtime.model_spec import MULTI_LABEL, SCORES, SINGLE_LABEL, ModelSpec
 
 MODULE = "modeling_pooled"
 TASK = "text-classification"
 AUTO_CLASS = "AutoModelForSequenceClassification"
+PROBLEM_TYPES: dict[str, Any] = {
+    SINGLE_LABEL: "single_label_classification",
+    MULTI_LABEL: "multi_label_classification",
+    SCORES: "regression",
+}
 ENCODER_CLASSES = ("AutoModel", "AutoModelForTextEncoding")
 
 
@@ -59,6 +64,8 @@ def load(folder: Path) -> AnswerTexts:
         if classify.runtime.spec.task == MULTI_LABEL:
             # The list of labels may be empty, and then says nothing of confidence or abstention.
             return {**classify.runtime.answer(text), "prediction": [given["label"] for given in result]}
+        if classify.runtime.spec.task == SCORES:
+            return {"prediction": result["score"]}
         return {"prediction": result["label"], "confidence": result["score"], "abstained": result.get("abstained")}
 
     return lambda texts: list(map(answer, texts))
@@ -105,7 +112,7 @@ def _config(spec: ModelSpec) -> Any:
     config = modeling.PooledConfig(
         id2label=dict(enumerate(spec.labels)),
         label2id={label: position for position, label in enumerate(spec.labels)},
-        problem_type="multi_label_classification" if spec.task == MULTI_LABEL else "single_label_classification",
+        problem_type=PROBLEM_TYPES[spec.task],
         architectures=[model_class],
         dtype="float32",
     )
@@ -148,6 +155,7 @@ def _single_head(
         segments="token_type_ids" in encoders[name].input.inputs,
         weight=export.spec.parts[0].weight if export.spec.is_shipped else 1.0,
         bias=export.spec.bias,
+        scale=asdict(export.spec.scale) if export.spec.scale else None,
     )
     return asdict(settings), {"classifier.weight": weight, "classifier.bias": bias}
 

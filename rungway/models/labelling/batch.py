@@ -16,7 +16,7 @@ from rungway.data.sheets.layout import RANDOM
 from rungway.data.sheets.writing import Question
 from rungway.events import Phase, announce
 from rungway.models.encoders import token_counts
-from rungway.models.labelling.likeness import TOKENS_OF_A_LONG_TEXT, Embed, embedder_for
+from rungway.models.labelling.likeness import Embed, embedder_for
 from rungway.models.labelling.model_so_far import ModelSoFar
 from rungway.models.labelling.picking import Knowledge, Picker
 from rungway.models.labelling.standing import Standing, standing_of
@@ -49,11 +49,16 @@ def next_batch(
     count: int,
     seed: int,
     private_folder: Path | None,
+    *,
+    at_random: bool = False,
 ) -> Round:
     """Gives a person's next sheet. The texts' vectors are kept in the `private_folder`."""
+    if at_random:
+        return Round(_random_rows(dataset, count), list(dataset.classes), None)
+
     labelling = Labelling(dataset, settings, rung_names, count, seed, private_folder)
     standing = labelling.standing()
-    questions = _check_on_the_teacher(dataset, count) if _needs_random_rows(dataset) else labelling.questions()
+    questions = _random_rows(dataset, count) if _needs_random_rows(dataset) else labelling.questions()
     return Round(questions, list(dataset.classes), standing)
 
 
@@ -63,7 +68,7 @@ def _needs_random_rows(dataset: Dataset) -> bool:
     return bool(overlay.teachers_answers) and (has_few or not overlay.sample)
 
 
-def _check_on_the_teacher(dataset: Dataset, count: int) -> list[Question]:
+def _random_rows(dataset: Dataset, count: int) -> list[Question]:
     """The draw takes no notice of any label that a row has. Nothing is suggested, since that would sway the answer."""
     overlay = dataset.overlay
     drawn = unrelated_rows(overlay.whole_draw, overlay.drawn_for_a_person)
@@ -101,7 +106,7 @@ class Labelling:
         unmet = {name: about for name, about in dataset.classes.items() if name not in self._labelled.label_counts}
         likeness = {} if dataset.inputs.is_paired else _likeness_to(unmet, vectors, self._embed)
         picker = Picker(vectors, self._vectors_of(taken) if taken else vectors[:0], self.seed)
-        reasons = picker.pick(self.count, _knowledge(model, likeness) if model else None)
+        reasons = picker.pick(self.count, _knowledge(model, likeness) if model and not dataset.scale else None)
 
         # Any part of a shuffled sheet has its share of random rows, so a half-done one is of use.
         places = np.random.default_rng(self.seed).permutation(list(reasons)).tolist()
@@ -117,7 +122,7 @@ class Labelling:
     @cached_property
     def _sample(self) -> list[Row]:
         overlay = self.dataset.overlay
-        tokens = np.minimum(token_counts([row.input for row in overlay.sample]), TOKENS_OF_A_LONG_TEXT)
+        tokens = np.array(token_counts([row.input for row in overlay.sample]))
         fewest = ROWS_FOR_EACH_OFFERED * (overlay.answered_rows + self.count)
         return overlay.sample[: max(int(np.searchsorted(tokens.cumsum(), MOST_TOKENS)), fewest)]
 
@@ -167,7 +172,7 @@ def _knowledge(model: ModelSoFar, likeness: dict[str, Matrix]) -> Knowledge:
 
 def _suggestions(places: list[int], model: ModelSoFar | None, likeness: dict[str, Matrix]) -> dict[int, Any]:
     names: list[Any] = [None] * len(places)
-    if model:
+    if model and model.pool.corpus.task.has_classes:  # a suggested score would anchor the answer
         probabilities = model.probabilities(model.pool.rows, [model.unlabelled[place] for place in places])
         names = model.pool.corpus.task.names(model.decide(probabilities))
     elif likeness:

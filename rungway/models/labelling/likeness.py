@@ -17,8 +17,6 @@ from rungway.trainer.runtime.neighbours import WIDEST
 from rungway.trainer.runtime.outputs import Matrix
 from rungway.trainer.runtime.pairs import single_texts
 
-TOKENS_OF_A_LONG_TEXT = 256
-
 Embed = Callable[[Sequence[Text]], Matrix]
 """Gives a vector for each of the `single_texts`."""
 
@@ -29,7 +27,7 @@ def embedder_for(settings: ChoiceSettings, rung_names: list[str], texts: list[Te
         return _hashed_terms
     name = settings.model if isinstance(settings.model, str) else settings.model[0]
     if name == AUTO:
-        passed_over = unsuited(texts, TOKENS_OF_A_LONG_TEXT // 2, cpu_passes=0)
+        passed_over = unsuited(texts, cpu_passes=0)
         listed = next(encoder for encoder in LISTED if encoder not in passed_over)
         name = f"{listed.name}@{listed.revision}"
     model, _ = resolve_model(name)

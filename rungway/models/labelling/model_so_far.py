@@ -23,7 +23,6 @@ from rungway.trainer.runtime.inputs import Text
 from rungway.trainer.runtime.outputs import Matrix, Targets
 from rungway.trainer.runtime.pairs import compared, single_texts
 from rungway.trainer.runtime.sparse import SparseRows
-from rungway.trainer.task import task_for
 
 
 @dataclass(frozen=True)
@@ -39,7 +38,7 @@ class ModelSoFar:
         """Gives None until the rows have two different labels. The `dataset` has no test rows."""
         if len({row.label for row in dataset.rows}) < 2:
             return None
-        pool = Pool.of(dataset, task_for(dataset.labels, dataset.multi_label), range(len(dataset.rows)))
+        pool = Pool.of(dataset, dataset.task, range(len(dataset.rows)))
         learners = [
             Learner(rung, pool, recipe, embed(pool.corpus.texts) if rung.has_encoder else None) for rung in rungs
         ]

@@ -10,6 +10,7 @@ from rungway.models.curve import WORTH_HAVING, gain_from_twice_the_rows, learnin
 from rungway.models.labelling.model_so_far import ModelSoFar
 from rungway.models.pool import FEWEST_CLUSTERS
 from rungway.models.predictions import MANY_UNTESTED, RANKING_METRICS, Predictions, Scores, with_intervals
+from rungway.settings.experiment import METRICS_OF_SCORES
 from rungway.wording import METRIC_NAMES, counted, percent, span
 
 COMPARED_TEXTS = 2000
@@ -71,7 +72,8 @@ class Standing:
             return f"There is no score yet. It needs two classes in {FEWEST_CLUSTERS} unrelated random rows, or groups."
         scores = [
             f"{METRIC_NAMES[metric]} {self.scores[metric].value:.3f} ({span(self.scores[metric].interval, ' to ')})"
-            for metric in dict.fromkeys([self.metric, "accuracy"])
+            for metric in dict.fromkeys([self.metric, "accuracy", "mae"])
+            if metric in self.scores
         ]
         words = f"The linear rungs score {' and '.join(scores)}, cross-validated on {self.random_rows:,} random rows."
         if self.is_agreement:
@@ -94,6 +96,8 @@ class Standing:
             lines.append(f"The last {labels} changed the model's answer for {share} of the unlabelled texts.")
         if self.advice == STOP:
             return [*lines, "You can stop here."]
+        if self.metric in METRICS_OF_SCORES:
+            return [*lines, "Stop when the score is good enough."]
         settled = f"a batch changes under {percent(1 - SETTLED)} of the answers, for rare classes too"
         return [*lines, f"Stop when the score is good enough, or {settled}."]
 
@@ -123,7 +127,7 @@ def _change_by_the_newest_labels(model: ModelSoFar, batch: int) -> Change | None
     if not 0 < count <= dataset.overlay.answered_rows or compared < FEWEST_COMPARED:
         return None
     earlier_rows = pool.rows[:-count]
-    if not pool.can_fit(earlier_rows):
+    if not (pool.can_fit(earlier_rows) and pool.corpus.task.has_classes):
         return None
     task = pool.corpus.task
     now, before = (model.probabilities(rows, model.unlabelled[:compared]) for rows in (pool.rows, earlier_rows))

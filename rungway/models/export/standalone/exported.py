@@ -3,19 +3,20 @@
 from abc import abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
 
 from rungway.trainer.runtime.batches import in_their_places, of_equal_length
+from rungway.trainer.runtime.file_names import EXPORT_FILE
 from rungway.trainer.runtime.inputs import Text
 from rungway.trainer.runtime.model import Part, Vectorise
 from rungway.trainer.runtime.model_spec import ModelSpec, Pooling
 from rungway.trainer.runtime.neighbours import NEIGHBOURS_FILE
 from rungway.trainer.standalone.folder_model import LOADERS, FolderModel
 
-EXPORT_FILE = "export.json"
 WEIGHTS_FILE = "model.safetensors"
 LAYER_FILE = "head.npz"
 """Its `weight` has a column for each label."""
@@ -80,6 +81,15 @@ class ExportedVectors:
         self.pooling = pooling
         self.encoder_input = encoder_input
         self.encode = encode
+
+    @cached_property
+    def _without_a_limit(self) -> Any:
+        tokenizer = type(self.tokenizer).from_str(self.tokenizer.to_str())
+        tokenizer.no_truncation()
+        return tokenizer
+
+    def count_tokens(self, texts: Sequence[Text]) -> list[int]:
+        return list(map(len, self._without_a_limit.encode_batch_fast(self.pooling.prepared(texts))))
 
     def __call__(self, texts: Sequence[Text]) -> Any:
         encoded = self.tokenizer.encode_batch_fast(self.pooling.prepared(texts))

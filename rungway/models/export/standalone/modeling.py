@@ -9,7 +9,7 @@ import transformers
 from transformers.modeling_outputs import SequenceClassifierOutput
 
 from rungway.models.export.standalone.exported import Encode, ExportedModel
-from rungway.trainer.runtime.model_spec import Pooling
+from rungway.trainer.runtime.model_spec import SCORE, Pooling
 from rungway.trainer.runtime.outputs import FLOOR
 from rungway.trainer.standalone.pooled import PooledEncoder
 
@@ -37,6 +37,7 @@ class HeadSettings:
     weight: float
     bias: list[float] | None
     """With `weight`, this calibrates a shipped model. A rung's own model has none."""
+    scale: dict[str, Any] | None = None
 
 
 class PooledConfig(transformers.PreTrainedConfig):
@@ -61,16 +62,20 @@ class PooledForSequenceClassification(transformers.PreTrainedModel):
         self.post_init()  # type: ignore[no-untyped-call]
 
     def forward(self, input_ids: Any, attention_mask: Any, token_type_ids: Any = None) -> Any:
-        """Gives calibrated logits. The decision rule is the pipeline's."""
+        """Gives calibrated logits, or the score. Only the pipeline has the decision rule, and reads in windows."""
         if self.head is None:
             raise TypeError('This model needs the texts themselves, so use it through pipeline("text-classification").')
         [encoder] = self.parts.values()
         logits = self.classifier(encoder(input_ids, attention_mask, token_type_ids if self.head.segments else None))
         if self.head.bias is not None:
             logits = self.head.weight * self._floored(logits) + logits.new_tensor(self.head.bias)
+        if scale := self.head.scale:
+            logits = (scale["centre"] + scale["spread"] * logits).clamp(scale["lowest"], scale["highest"])
         return SequenceClassifierOutput(logits=logits)
 
     def _floored(self, logits: torch.Tensor) -> torch.Tensor:
+        if self.config.problem_type == "regression":
+            return logits
         if self.config.problem_type == "multi_label_classification":
             return logits.sigmoid().logit(FLOOR)
         return logits.softmax(1).clamp(FLOOR).log()
@@ -115,12 +120,15 @@ class AnsweringPipeline(TextClassificationPipeline):  # type: ignore[misc]
 
     def postprocess(self, model_outputs: Any, top_k: int | None = 1, _legacy: bool = True, **_: Any) -> Any:
         """`_legacy` is how transformers says that no `top_k` was given. A row without text gets a label of None."""
+        if self.runtime.spec.scale:
+            return {"label": SCORE, "score": model_outputs.pop("prediction"), **model_outputs}
+
         probabilities = model_outputs["probabilities"]
         prediction = model_outputs["prediction"]
-        abstention = {"abstained": model_outputs["abstained"]} if "abstained" in model_outputs else {}
+        remarks = {key: model_outputs[key] for key in ("abstained", "note") if key in model_outputs}
 
         def scored(label: str | None) -> dict[str, Any]:
-            return {"label": label, "score": probabilities.get(label), **abstention}
+            return {"label": label, "score": probabilities.get(label), **remarks}
 
         wants_the_decision = _legacy and top_k == 1
         if wants_the_decision and self.runtime.decider.output.labels_compete:

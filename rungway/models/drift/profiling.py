@@ -1,0 +1,82 @@
+"""Sums up how the chosen model meets texts like its training rows. Rows that it held out stand for those."""
+
+from collections import Counter
+from dataclasses import replace
+
+import numpy as np
+
+from rungway.models.distances import Distances
+from rungway.models.drift.measures import BREVITY, LENGTH, answers_given, measures_of, words_in
+from rungway.models.drift.profile import Profile, Summary, Tail, leverage_of
+from rungway.models.prototypes import GROUP
+from rungway.models.rows import SplitRows
+from rungway.models.selection import Chosen
+from rungway.trainer.data import Indices
+from rungway.trainer.runtime.decider import Decider
+
+MOST_HELD_OUT = 5000
+MOST_TEXTS = 20_000
+"""The words of so many texts are counted."""
+MOST_WORDS = 20_000
+TAIL_SHARES = (0.05, 0.15)
+"""Texts of another kind crowd into the narrow tail, and those of a neighbouring class spread over the wide one."""
+LENGTH_SHARES = (0.15,)
+BANDS = 5
+MOST_A_CLASS = 200
+MINUTES_TO_READ = 0.5
+"""An encoder whose vectors are not at hand reads training rows for this long."""
+
+
+def profile_of(chosen: Chosen, rows: SplitRows, distances: Distances) -> Profile:
+    stored, decider = chosen.probabilities, Decider(replace(chosen.spec, rule=None))
+    distances = replace(distances, minutes=MINUTES_TO_READ, most_a_class=MOST_A_CLASS)
+    # A vocabulary's own vectors say nothing of the words that it lacks, so with TF-IDF the rarity has to do.
+    has_distances = not distances.by_terms and distances.latency_ms is not None
+    most = min(MOST_HELD_OUT, distances.rows_in_time) if has_distances else MOST_HELD_OUT
+    places = np.random.default_rng(0).permutation(len(stored.held_out_rows))[: max(int(most), 500)]
+    held_out, probabilities = stored.held_out_rows[places], stored.held_out[places]
+
+    similarity = None
+    if has_distances:
+        similarity = distances.of_held_out_rows(held_out, decider.neighbourhoods(probabilities))
+    counts, texts = _word_counts(rows, held_out)
+    shared = {word: count for word, count in counts.most_common(MOST_WORDS) if count >= GROUP}
+    rarest_share = 1 / max(texts, 2)
+
+    def share_without_its_own_text(word: str) -> float:
+        """A new text has not added to the counts, as a held-out one has."""
+        others = shared.get(word, 0) - 1
+        return others / texts if others >= GROUP else rarest_share
+
+    measures = measures_of(
+        rows.corpus.texts_of(held_out), probabilities, similarity, decider, share_without_its_own_text
+    )
+    edges = []
+    if not decider.output.has_classes:
+        edges = np.unique(np.quantile(decider.decide(probabilities), np.arange(1, BANDS) / BANDS)).tolist()
+    summary = Summary(
+        rows=len(held_out),
+        leverage=leverage_of(rows.dataset.families[held_out]),
+        answers=answers_given(probabilities, decider, edges).mean(axis=0).tolist(),
+        band_edges=edges,
+        tails={name: _tails(name, values) for name, values in measures.items()},
+        word_shares={word: round(shared[word] / texts, 6) for word in sorted(shared)},
+        rarest_share=rarest_share,
+        part=distances.part if has_distances else None,
+    )
+    return Profile(summary, distances.neighbours if has_distances else None)
+
+
+def _word_counts(rows: SplitRows, held_out: Indices) -> tuple[Counter[str], int]:
+    """Counts the families that have each word, among the `held_out` rows and a sample of the others."""
+    sample = np.r_[held_out, np.random.default_rng(0).permutation(rows.learnt)[:MOST_TEXTS]]
+    words_of_family: dict[int, set[str]] = {}
+    for row in np.unique(sample).tolist():
+        words_of_family.setdefault(int(rows.dataset.families[row]), set()).update(words_in(rows.corpus.texts[row]))
+    return Counter(word for words in words_of_family.values() for word in sorted(words)), len(words_of_family)
+
+
+def _tails(measure: str, values: np.ndarray) -> list[Tail]:
+    shares = LENGTH_SHARES if measure in (LENGTH, BREVITY) else TAIL_SHARES
+    cutoffs = np.quantile(values, 1 - np.array(shares), method="higher") + 1e-9
+    return [Tail(cutoff=cutoff, share=(values > cutoff).mean()) for cutoff in cutoffs]

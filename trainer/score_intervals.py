@@ -1,0 +1,36 @@
+"""How far a score's interval reaches, measured on held-out rows by split conformal prediction.
+
+A model errs more at some scores than at others. So we first find its usual error along the scale, and then the
+multiple of that which covers enough of the rows.
+"""
+
+import math
+from typing import Any
+
+import numpy as np
+
+COVERAGE = 0.9
+FEWEST_CLUSTERS = 9
+"""With fewer, even the largest error is exceeded by more than a tenth of new rows."""
+CLUSTERS_IN_A_BAND = 200
+MOST_BANDS = 8
+NARROWEST = 0.25
+"""No band's usual error counts as less than this share of the mean, or its rare misses would widen all the others."""
+
+
+def choose_margins(scores: Any, predicted: Any, clusters: Any) -> list[list[float]] | None:
+    """Gives some predictions from the lowest up, each with its margin. Between those, the margin runs straight."""
+    independent = len(np.unique(clusters))
+    if independent < FEWEST_CLUSTERS:
+        return None
+
+    errors = abs(scores.astype(float) - predicted)
+    band_count = min(max(independent // CLUSTERS_IN_A_BAND, 1), MOST_BANDS)
+    bands = np.array_split(np.argsort(predicted, kind="stable"), band_count)
+    centres, distinct = np.unique([predicted[band].mean(dtype=float) for band in bands], return_index=True)
+    usual_errors = np.array([errors[band].mean() for band in bands])[distinct]
+    usual_errors = np.maximum(usual_errors, NARROWEST * errors.mean() + 1e-12)
+
+    share = min(math.ceil(COVERAGE * (independent + 1)) / independent, 1)
+    multiple = np.quantile(errors / np.interp(predicted, centres, usual_errors), share, method="inverted_cdf")
+    return [[float(centre), float(multiple * usual)] for centre, usual in zip(centres, usual_errors, strict=True)]
