@@ -4,6 +4,7 @@ python -m benchmarks.stsb FOLDER [PART...]    # holds train.csv, dev.csv and tes
 """
 
 import csv
+import random
 import sys
 from collections.abc import Iterator
 from pathlib import Path
@@ -31,6 +32,15 @@ class Stsb:
     def ladder(self) -> Iterator[Figure]:
         yield from self._figures(MINILM)
 
+    def dealt_anew(self) -> Iterator[Figure]:
+        """The published test rows are partly from other sources. Here they are like the others, as intervals assume."""
+        rows = [row for name in ("train", "dev", "test") for row in _rows_of(self.folder / f"{name}.csv")]
+        random.Random(31).shuffle(rows)
+        for name, part in (("train", rows[:5749]), ("dev", rows[5749:7249]), ("test", rows[7249:])):
+            with (self.project / f"{name}.csv").open("w", encoding="utf-8", newline="") as file:
+                csv.writer(file).writerows(part)
+        yield from Stsb(self.project, self.project).linear()
+
     def all_rungs(self) -> Iterator[Figure]:
         yield from self._figures(MINILM, "--rungs", ",".join(RUNGS))
 
@@ -55,12 +65,16 @@ class Stsb:
         yield Figure("Coverage", coverage, "at most", 0.92)
 
     def _of_cosines(self, model: str) -> float:
-        with (self.folder / "test.csv").open(encoding="utf-8", newline="") as file:
-            first, second, scores = zip(*csv.reader(file), strict=True)
+        first, second, scores = zip(*_rows_of(self.folder / "test.csv"), strict=True)
         embed = BaseEncoder(model, ()).load(Recipe.max_length)
         cosines = (unit_rows(embed(first)) * unit_rows(embed(second))).sum(axis=1)
         return round(float(spearmanr(cosines, list(map(float, scores))).statistic), 4)
 
 
+def _rows_of(path: Path) -> list[list[str]]:
+    with path.open(encoding="utf-8", newline="") as file:
+        return list(csv.reader(file))
+
+
 if __name__ == "__main__":
-    sys.exit(measure(Stsb, ["linear", "ladder"], __doc__, only_if_named=["all_rungs", "larger_encoder"]))
+    sys.exit(measure(Stsb, ["linear", "ladder", "dealt_anew"], __doc__, only_if_named=["all_rungs", "larger_encoder"]))

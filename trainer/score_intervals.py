@@ -17,9 +17,11 @@ MOST_BANDS = 8
 NARROWEST = 0.25
 """No band's usual error counts as less than this share of the mean, or its rare misses would widen all the others."""
 
+Margins = list[list[float]]
+"""Some predictions from the lowest up, each with its margin. Between those, the margin runs straight."""
 
-def choose_margins(scores: Any, predicted: Any, clusters: Any) -> list[list[float]] | None:
-    """Gives some predictions from the lowest up, each with its margin. Between those, the margin runs straight."""
+
+def choose_margins(scores: Any, predicted: Any, clusters: Any) -> Margins | None:
     independent = len(np.unique(clusters))
     if independent < FEWEST_CLUSTERS:
         return None
@@ -34,3 +36,9 @@ def choose_margins(scores: Any, predicted: Any, clusters: Any) -> list[list[floa
     share = min(math.ceil(COVERAGE * (independent + 1)) / independent, 1)
     multiple = np.quantile(errors / np.interp(predicted, centres, usual_errors), share, method="inverted_cdf")
     return [[float(centre), float(multiple * usual)] for centre, usual in zip(centres, usual_errors, strict=True)]
+
+
+def wider_of(first: Margins | None, second: Margins | None, predicted: Any) -> Margins | None:
+    if first is None or second is None:
+        return first or second
+    return max(first, second, key=lambda margins: np.interp(predicted, *np.transpose(margins)).mean())

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from safetensors.numpy import load_file, save_file
@@ -24,8 +25,11 @@ from rungway.models.suspects import Audit, audit_of
 from rungway.trainer.data import Indices
 from rungway.trainer.part_model import PartModel
 from rungway.trainer.rungs.table import RUNGS
-from rungway.trainer.runtime.model_spec import MULTI_LABEL, SHIP, ModelRef, ModelSpec, PartSpec
+from rungway.trainer.runtime.model_spec import MULTI_LABEL, SCORES, SHIP, ModelRef, ModelSpec, PartSpec
 from rungway.trainer.runtime.outputs import Matrix
+from rungway.trainer.score_intervals import wider_of
+
+ENOUGH_TO_WIDEN_BY = 100
 
 
 @dataclass(frozen=True)
@@ -133,6 +137,8 @@ def select(
     thresholds = winner.thresholds
     if rows.task.name == MULTI_LABEL and len(learners) == len(shipped) and _are_mostly_picked(pool):
         thresholds = _thresholds_from_every_row(winner, learners, pool)
+    if rows.task.name == SCORES and rows.own_validation and len(rows.cell.validation) >= ENOUGH_TO_WIDEN_BY:
+        thresholds = _margins_that_also_hold_on(len(rows.cell.validation), winner)
     chosen = _finish(winner, thresholds, shipped, rows)
     evidence: ChoiceEvidence = {
         **_facts_of(winner, metric),
@@ -185,6 +191,13 @@ def _thresholds_from_every_row(winner: Candidate, learners: list[Learner], pool:
     return corpus.task.choose_thresholds(
         corpus.targets[rows], probabilities, corpus.clusters_of(rows), winner.blend.bias
     )
+
+
+def _margins_that_also_hold_on(own_rows: int, winner: Candidate) -> list[Any] | None:
+    """The user's own validation rows come first among those held out. They may be harder than the training rows."""
+    probabilities = winner.probabilities()[:own_rows]
+    theirs = winner.corpus.task.choose_thresholds(winner.targets[:own_rows], probabilities, winner.clusters[:own_rows])
+    return wider_of(winner.thresholds, theirs, probabilities[:, 0])
 
 
 def _finish(winner: Candidate, thresholds: list[float] | None, sources: list[Source], rows: SplitRows) -> Chosen:

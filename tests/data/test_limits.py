@@ -168,7 +168,7 @@ def test_a_file_at_the_limits_is_read(tmp_path):
 
 
 def test_too_many_classes_stop_a_run(tmp_path):
-    (tmp_path / "a.csv").write_text("text,label\nb,0\n" + "".join(f"a,{n}\n" for n in range(limits.MAX_CLASSES + 1)))
+    (tmp_path / "a.csv").write_text("text,label\nb,c0\n" + "".join(f"a,c{n}\n" for n in range(limits.MAX_CLASSES + 1)))
     settings = DataSettings(train=str(tmp_path / "a.csv"))
     with pytest.raises(DataError, match="10,001 different values, and the limit is 10,000 classes"):
         make_splits(load_dataset(settings), settings, [0])

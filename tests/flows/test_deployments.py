@@ -104,16 +104,15 @@ def test_both_routes_register_the_same_deployments_and_schedules(route):
     assert {name: {(each["slug"], each["active"]) for each in own["schedules"]} for name, own in stored.items()} == {
         "train-rung/classical-floor": {("leap-day", True)},
         **{f"train-rung/{rung}": set() for rung in ("frozen-probe", "lora", "full-ft")},
-        **{f"{flow}/default": set() for flow in ("ladder", "smoke", "sweep", "label")},
+        **{f"{flow}/default": set() for flow in ("ladder", "smoke", "sweep", "label", "drift")},
         "reap/default": {("every-five-minutes", True)},
         "reconcile/default": {("daily", True)},
     }
     assert {each["parameters"]["project"] for each in stored.values()} == {str(route.project.root)}
     for each in stored.values():
         assert all(field["description"] for field in each["parameter_openapi_schema"]["properties"].values())
-    caps = {
-        name: stored[name]["parameter_openapi_schema"]["properties"]["cap_usd"] for name in stored if name[:2] != "re"
-    }
+    renting = stored.keys() - {"reap/default", "reconcile/default", "drift/default"}
+    caps = {name: stored[name]["parameter_openapi_schema"]["properties"]["cap_usd"] for name in renting}
     assert "Left empty, it is the deployment's, or else $125. " in caps["train-rung/lora"]["description"]
     assert "lora to $60" in caps["ladder/default"]["description"]
     assert caps["smoke/default"]["description"].endswith("or else $5.")

@@ -163,9 +163,9 @@ def test_with_room_for_five_deployments_reap_comes_first_and_the_user_chooses_th
         assert facts["deployments"] == ["reap/default", rungs[0], "ladder/default", *rungs[1:]]
         assert facts["did_not_fit"] == [
             "train-rung/lora",
-            *(f"{flow}/default" for flow in ("reconcile", "smoke", "sweep", "label")),
+            *(f"{flow}/default" for flow in ("reconcile", "smoke", "sweep", "label", "drift")),
         ]
-        assert "no room for train-rung/lora, reconcile/default, smoke/default, sweep/default and label/default" in said
+        assert "no room for train-rung/lora, reconcile/default, smoke/default, sweep/default, label/default and" in said
 
         facts, said = serve("--deployments", "lora,ladder")
         assert facts["deployments"] == ["reap/default", "train-rung/lora", "ladder/default"]

@@ -32,7 +32,7 @@ ENGLISH = "I would like to know where my card is, since it has not come. "
         (ENGLISH, 100, 7, [SMALL, BASE, LONG]),
         (ENGLISH, 10_000, 10_000, [SMALL]),
         (ENGLISH, 10_000, 0, [SMALL, BASE, LONG]),
-        (ENGLISH * 50, 100, 0, [LONG]),
+        (ENGLISH * 50, 100, 0, [SMALL, BASE, LONG]),
         (ENGLISH * 50, 100, 100_000, [SMALL]),
         ("Ich möchte wissen, wo meine Karte bleibt.", 100, 7, list(LISTED)),
         ("我的银行卡还没有寄到。", 100, 7, [MULTILINGUAL]),
@@ -41,7 +41,7 @@ ENGLISH = "I would like to know where my card is, since it has not come. "
     ],
 )
 def test_the_list_suits_the_language_the_length_and_the_hardware(text, rows, cpu_passes, suited):
-    assert [encoder for encoder in LISTED if encoder not in unsuited([text] * rows, 8192, cpu_passes)] == suited
+    assert [encoder for encoder in LISTED if encoder not in unsuited([text] * rows, cpu_passes)] == suited
 
 
 @pytest.mark.parametrize(("listed", "prompt"), [(LONG, "classification: "), (BASE, "")])

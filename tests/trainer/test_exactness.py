@@ -103,7 +103,7 @@ def test_a_split_keeps_every_row_and_stays_under_its_ceiling(lengths, ceiling, p
 
 def test_short_rows_merge_and_the_table_is_literal(tmp_path, tiny_model):
     loops = [loop_of(TrainingJob(tmp_path / how, "lora", tiny_model, batching=how)) for how in ("length", "table")]
-    assert [[len(targets) for _, targets, _ in loop.prepare(loop.schedule.rows(0))] for loop in loops] == [
+    assert [[len(micro.targets) for micro in loop.prepare(loop.schedule.rows(0))] for loop in loops] == [
         [32],
         [8] * 4,
     ]

@@ -135,7 +135,7 @@ def footprint_of(architecture):
 @pytest.mark.parametrize("architecture", ["bert", "modernbert"])
 def test_32_texts_of_200_tokens_are_one_micro_batch_on_an_l4(tmp_path, architecture, max_length):
     loop = made_up_loop(tmp_path, architecture, "lora", L4, [200] * 40, max_length=max_length, attention="sdpa")
-    assert [len(targets) for _, targets, _ in loop.prepare(loop.schedule.rows(0))] == [32]
+    assert [len(micro.targets) for micro in loop.prepare(loop.schedule.rows(0))] == [32]
     for rung in ("lora", "full-ft"):  # and so at the model's real size
         assert tokens_held(footprint_of(architecture), RUNGS[rung], L4, "bf16") >= 32 * 200
 
@@ -186,7 +186,7 @@ def test_the_table_stays_literal_when_memory_runs_out(tmp_path, tiny_model):
     with memory_for(40):
         loop.step(Progress())
     assert loop.execution.recomputes
-    assert [len(targets) for _, targets, _ in loop.prepare(loop.schedule.rows(1))] == [8] * 4
+    assert [len(micro.targets) for micro in loop.prepare(loop.schedule.rows(1))] == [8] * 4
 
 
 def test_a_resume_after_running_out_of_memory_splits_its_steps_as_before(tmp_path, tiny_model):

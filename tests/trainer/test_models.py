@@ -101,8 +101,8 @@ def test_the_models_own_length_holds_unless_the_user_chooses_one(tmp_path, recip
     data = write_csv(tmp_path / "data.csv", [*labelled_rows(60), ("rain " * 600, "NA")])
     run = new_run(tmp_path, data={"train": str(data)}, model=MINILM, rungs=["lora"], recipe=recipe)
     LadderWork.draft(run)
-    assert training_of(run).size.longest == length
-    assert any("made for that length" in note for note in training_of(run).notes) == (not recipe)
+    assert length * 0.8 < training_of(run).size.longest <= length
+    assert any(f"over the encoder's {length} tokens: 1." in note for note in training_of(run).notes)
 
 
 def test_a_model_stored_without_its_pooling_takes_the_mean_whatever_its_base_says(tmp_path, tiny_model):

@@ -32,10 +32,14 @@ def measures_of(
     surprises = [[-math.log(share_of(word)) for word in words_in(text) or {""}] for text in texts]
     measures = {RARITY: np.array([sum(own) / len(own) for own in surprises]), LENGTH: lengths, BREVITY: -lengths}
     if decider.output.has_classes:
-        measures[DOUBT] = 1 - decider.confidence(probabilities).astype(float)
+        measures[DOUBT] = doubts_of(probabilities, decider)
     if similarity is not None:
         measures[DISTANCE] = 1 - similarity
     return measures
+
+
+def doubts_of(probabilities: Matrix, decider: Decider) -> Any:
+    return 1 - decider.confidence(probabilities).astype(float)
 
 
 def answers_given(probabilities: Matrix, decider: Decider, band_edges: list[float]) -> Any:

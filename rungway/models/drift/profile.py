@@ -21,10 +21,12 @@ PROFILE_FILES = (PROFILE_FILE, PROTOTYPES_FILE)
 
 
 class Tail(BaseModel):
-    """The share of the held-out rows whose measure was over a cutoff."""
+    """The share of some held-out rows whose measure was over a cutoff."""
 
     cutoff: float
     share: float
+    leverage: float
+    """That of those rows."""
 
 
 class Summary(BaseModel):

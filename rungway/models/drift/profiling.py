@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from rungway.models.distances import Distances
-from rungway.models.drift.measures import BREVITY, LENGTH, answers_given, measures_of, words_in
+from rungway.models.drift.measures import BREVITY, DOUBT, LENGTH, answers_given, doubts_of, measures_of, words_in
 from rungway.models.drift.profile import Profile, Summary, Tail, leverage_of
 from rungway.models.prototypes import GROUP
 from rungway.models.rows import SplitRows
@@ -15,6 +15,7 @@ from rungway.trainer.data import Indices
 from rungway.trainer.runtime.decider import Decider
 
 MOST_HELD_OUT = 5000
+ENOUGH_TEST_ROWS = 500
 MOST_TEXTS = 20_000
 """The words of so many texts are counted."""
 MOST_WORDS = 20_000
@@ -54,12 +55,17 @@ def profile_of(chosen: Chosen, rows: SplitRows, distances: Distances) -> Profile
     edges = []
     if not decider.output.has_classes:
         edges = np.unique(np.quantile(decider.decide(probabilities), np.arange(1, BANDS) / BANDS)).tolist()
+    families = rows.dataset.families
+    tails = {name: _tails(name, values, families[held_out]) for name, values in measures.items()}
+    if DOUBT in tails and not rows.own_test and len(rows.cell.test) >= ENOUGH_TEST_ROWS:
+        # The folds' models learnt from fewer rows. Their greater doubt would hide a rise in that of the shipped one.
+        tails[DOUBT] = _tails(DOUBT, doubts_of(stored.test, decider), families[rows.cell.test])
     summary = Summary(
         rows=len(held_out),
-        leverage=leverage_of(rows.dataset.families[held_out]),
+        leverage=leverage_of(families[held_out]),
         answers=answers_given(probabilities, decider, edges).mean(axis=0).tolist(),
         band_edges=edges,
-        tails={name: _tails(name, values) for name, values in measures.items()},
+        tails=tails,
         word_shares={word: round(shared[word] / texts, 6) for word in sorted(shared)},
         rarest_share=rarest_share,
         part=distances.part if has_distances else None,
@@ -76,7 +82,8 @@ def _word_counts(rows: SplitRows, held_out: Indices) -> tuple[Counter[str], int]
     return Counter(word for words in words_of_family.values() for word in sorted(words)), len(words_of_family)
 
 
-def _tails(measure: str, values: np.ndarray) -> list[Tail]:
+def _tails(measure: str, values: np.ndarray, families: Indices) -> list[Tail]:
     shares = LENGTH_SHARES if measure in (LENGTH, BREVITY) else TAIL_SHARES
     cutoffs = np.quantile(values, 1 - np.array(shares), method="higher") + 1e-9
-    return [Tail(cutoff=cutoff, share=(values > cutoff).mean()) for cutoff in cutoffs]
+    leverage = leverage_of(families)
+    return [Tail(cutoff=cutoff, share=(values > cutoff).mean(), leverage=leverage) for cutoff in cutoffs]

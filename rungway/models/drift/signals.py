@@ -46,7 +46,7 @@ class Comparison:
     def of_answers(self, given: Any, names: list[str], are_exclusive: bool) -> Signal:
         """Takes what `answers_given` gives, and words for each of its columns."""
         shares, expected = given.mean(axis=0), np.array(self.summary.answers)
-        strengths = abs(self._standard_errors(shares, expected))
+        strengths = abs(self._standard_errors(shares, expected, self.summary.leverage))
         is_plain = strengths > -ndtri(RISK / 2 / len(shares))
         has_changed = is_plain & (abs(shares - expected) >= LEAST_CHANGE_OF_AN_ANSWER)
         # Of two answers that trade places, the one that grew says more.
@@ -65,7 +65,7 @@ class Comparison:
         for measure, tails in self.summary.tails.items():
             for tail in tails:
                 share = float((measures[measure] > tail.cutoff).mean())
-                strength = float(self._standard_errors(share, tail.share))
+                strength = float(self._standard_errors(share, tail.share, tail.leverage))
                 least = LEAST_RISE_IN_LENGTH if measure in (LENGTH, BREVITY) else LEAST_RISE
                 changed = bool(strength > -ndtri(RISK) and share - tail.share >= least)
                 text = f"{percent(share)} of the texts {_in_words(measure, tail)}, against {percent(tail.share)}."
@@ -80,10 +80,10 @@ class Comparison:
         angle = np.arcsin(np.sqrt(expected)) - ndtri(RISK) * np.sqrt(self.leverage + self.summary.leverage) / 2
         return float(max(np.sin(min(angle, np.pi / 2)) ** 2 - expected, LEAST_RISE) / (1 - expected))
 
-    def _standard_errors(self, share: Any, expected: Any) -> Any:
+    def _standard_errors(self, share: Any, expected: Any, its_leverage: float) -> Any:
         """Under the arcsine of its root, a share has the same variance whatever its size."""
         difference = 2 * (np.arcsin(np.sqrt(share)) - np.arcsin(np.sqrt(expected)))
-        return difference / np.sqrt(self.leverage + self.summary.leverage)
+        return difference / np.sqrt(self.leverage + its_leverage)
 
     def _share_that_moved(self, shares: Any, expected: Any) -> float:
         """Gives 0 unless the two mixes differ beyond chance. With many labels, chance alone moves a good share."""
