@@ -85,6 +85,30 @@ def paired_rows(count, seed=0):
     return pairs
 
 
+def scored_rows(count, seed=0, noise=0.4):
+    """Distinct texts, whose score from 1 to 5 rises with their words of weather and falls with those of food."""
+    rng = random.Random(seed)
+    rows = {}
+    while len(rows) < count:
+        good = rng.randint(0, 4)
+        words = rng.choices(TOPICS["NA"], k=good) + rng.choices(TOPICS["01"], k=4 - good)
+        words += rng.choices(FILLER, k=rng.randint(2, 6))
+        rng.shuffle(words)
+        rows[" ".join(words)] = round(min(max(rng.gauss(1 + good, noise), 1), 5), 2)
+    return list(rows.items())
+
+
+def in_long_texts(rows, sentences=20, seed=0):
+    """Puts each text, as a sentence, at a random place among sentences that decide nothing."""
+    rng = random.Random(seed)
+    planted = []
+    for text, label in rows:
+        pieces = [" ".join(rng.choices(FILLER, k=8)) for _ in range(sentences)]
+        pieces.insert(rng.randrange(sentences + 1), text)
+        planted.append((". ".join(pieces) + ".", label))
+    return planted
+
+
 def write_csv(path, rows, header=("text", "label")):
     with path.open("w", newline="", encoding="utf-8") as file:
         csv.writer(file).writerows([header, *rows])

@@ -10,8 +10,11 @@ from typing import Any
 import numpy as np
 
 COVERAGE = 0.9
-FEWEST_CLUSTERS = 9
-"""With fewer, even the largest error is exceeded by more than a tenth of new rows."""
+LEAST_COVERAGE = 0.85
+"""Few rows can mislead. Only one model in twenty may then cover less than this."""
+ONE_IN_TWENTY = 1.645
+FEWEST_CLUSTERS = 19
+"""With fewer, even the largest error is too small for that."""
 CLUSTERS_IN_A_BAND = 200
 MOST_BANDS = 8
 NARROWEST = 0.25
@@ -22,8 +25,9 @@ Margins = list[list[float]]
 
 
 def choose_margins(scores: Any, predicted: Any, clusters: Any) -> Margins | None:
-    independent = len(np.unique(clusters))
-    if independent < FEWEST_CLUSTERS:
+    _, sizes = np.unique(clusters, return_counts=True)
+    independent = int(sizes.sum() ** 2 // max(sizes @ sizes, 1))  # clusters of unequal size are worth fewer
+    if len(sizes) < FEWEST_CLUSTERS:
         return None
 
     errors = abs(scores.astype(float) - predicted)
@@ -33,9 +37,15 @@ def choose_margins(scores: Any, predicted: Any, clusters: Any) -> Margins | None
     usual_errors = np.array([errors[band].mean() for band in bands])[distinct]
     usual_errors = np.maximum(usual_errors, NARROWEST * errors.mean() + 1e-12)
 
-    share = min(math.ceil(COVERAGE * (independent + 1)) / independent, 1)
-    multiple = np.quantile(errors / np.interp(predicted, centres, usual_errors), share, method="inverted_cdf")
+    multiples = errors / np.interp(predicted, centres, usual_errors)
+    multiple = np.quantile(multiples, _share_to_cover(independent), method="inverted_cdf")
     return [[float(centre), float(multiple * usual)] for centre, usual in zip(centres, usual_errors, strict=True)]
+
+
+def _share_to_cover(independent: int) -> float:
+    on_average = math.ceil(COVERAGE * (independent + 1)) / independent
+    standard_error = math.sqrt(LEAST_COVERAGE * (1 - LEAST_COVERAGE) / independent)
+    return min(max(on_average, LEAST_COVERAGE + ONE_IN_TWENTY * standard_error), 1)
 
 
 def wider_of(first: Margins | None, second: Margins | None, predicted: Any) -> Margins | None:

@@ -17,6 +17,7 @@ from rungway.ladder.cells import shipped
 from rungway.ladder.record import training_of
 from tests.flows.routes import PAUSE, running
 from tests.labelling.helpers import CLASSES, Desk, tickets
+from tests.ladder.helpers import ship
 from tests.standins.teacher import TeacherServer
 from tests.support import REPOSITORY, labelled_rows, tagged_rows, wait_for, write_csv
 
@@ -129,6 +130,22 @@ def test_a_deployment_takes_several_columns_and_labels_and_no_header(route):
     [path] = route.project.root.glob(f"runs/*{flow_run_id[-6:]}/classical-floor/model/classifier.json")
     about = json.loads(path.read_text())
     assert (about["inputs"]["text_columns"], len(about["thresholds"])) == (["1", "2"], 3)
+
+
+def test_the_drift_deployment_fails_and_sends_an_event_when_the_texts_have_changed(route, tmp_path):
+    model = ship(tmp_path, "run", labelled_rows(400), rungs=["classical-floor"])[1].path / "ship"
+    write_csv(route.project.root / "alike.csv", labelled_rows(300, seed=1))
+    write_csv(route.project.root / "other.csv", [(f"{text} zebra quartz", "") for text, _ in labelled_rows(300)])
+    alike, other = (
+        start(route, "drift/default", model_dir=str(model), texts=name) for name in ("alike.csv", "other.csv")
+    )
+    assert [ended(route, each)["state_type"] for each in (alike, other)] == ["COMPLETED", "FAILED"]
+    assert "differ from the training rows" in route.flow_run(other)["state"]["message"]
+    assert "rungway label" in route.artifacts(other)["drift"]
+    wanted = {"event": {"name": ["rungway.drift"]}}
+    [event] = wait_for(lambda: route.api.read("events", filter=wanted)["events"], "the event")
+    assert "words" in event["payload"]["signals"]
+    assert "zebra" not in json.dumps([event, route.artifacts(other), route.log_of(other)])
 
 
 def test_a_deployment_trains_a_rung_and_shows_it(route):

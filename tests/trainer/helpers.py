@@ -13,6 +13,7 @@ from rungway.providers.protocol import Offer
 from rungway.trainer.context import JobContext
 from rungway.trainer.corpus import load_corpus
 from rungway.trainer.data import load_cell_rows
+from rungway.trainer.examples import Start
 from rungway.trainer.job import run_job
 from rungway.trainer.linear import Head
 from rungway.trainer.neural import NeuralTrainer
@@ -86,11 +87,18 @@ class TrainingJob:
         return json.loads((self.cell / "record.json").read_text())
 
 
-def loop_of(job, device=None, width=None):
+def loop_of(job, device=None, width=None, windowing=None):
+    """With a `width`, it starts from a random head."""
     spec = job.spec
-    neural = NeuralTrainer(spec, load_corpus(job.inputs, spec), job.context(), device)
-    head = width and Head(np.random.default_rng(0).normal(0, 0.2, (3, width)).astype("float32"), np.zeros(3, "float32"))
-    return neural.loop(load_cell_rows(job.inputs, spec.cells[0]), head)
+    corpus, rows = load_corpus(job.inputs, spec), load_cell_rows(job.inputs, spec.cells[0])
+    neural = NeuralTrainer(spec, corpus, job.context(), device)
+    head = None
+    if width:
+        weight = np.random.default_rng(0).normal(0, 0.2, (len(corpus.labels), width)).astype("float32")
+        head = Head(weight, np.zeros(len(weight), "float32"))
+    if windowing:
+        return neural.new_loop(rows, Start(head, windowing), job.checkpoints / "loop.safetensors", is_kept=False)
+    return neural.loop(rows, head)
 
 
 def without_dropout(loop):

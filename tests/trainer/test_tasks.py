@@ -18,7 +18,7 @@ from rungway.trainer.rungs.table import RUNGS
 from rungway.trainer.task import MultiLabel
 from rungway.trainer.thresholds import choose_thresholds
 from tests.ladder.helpers import from_the_card, predictions_of, probabilities_of
-from tests.support import TOPICS, labelled_rows, paired_rows, tagged_rows
+from tests.support import TOPICS, labelled_rows, paired_rows, scored_rows, tagged_rows
 from tests.trainer.helpers import TrainingJob, flat_gradient, loop_of, without_dropout
 
 LABELS = sorted(TOPICS)
@@ -134,6 +134,23 @@ def test_every_split_of_a_step_of_multi_label_pairs_gives_the_gradient_of_one_pl
     expected = (
         torch.nn.BCEWithLogitsLoss(reduction="sum", pos_weight=((1 - share) / share).sqrt())(logits, targets[step]) / 32
     )
+    expected.backward()
+    gradient = flat_gradient([*head, *plain.parameters()])
+    for loop.execution.batching in [replace(loop.execution.batching, rows=size) for size in (None, 1, 5, 32)]:
+        assert loop.accumulate(loop.prepare(step)).item() == pytest.approx(expected.item(), rel=1e-5)
+        assert (flat_gradient(loop.network.parameters()) - gradient).norm() < 1e-5 * gradient.norm()
+
+
+def test_every_split_of_a_step_of_scores_gives_the_gradient_of_one_plain_batch(tmp_path, tiny_model):
+    job = TrainingJob(tmp_path, "full-ft", tiny_model, scored_rows(110), data={"scores": True})
+    loop = without_dropout(loop_of(job, width=32))
+    step, plain, scale = loop.schedule.rows(0), AutoModel.from_pretrained(tiny_model), loop.task.scale
+    head = [tensor.detach().clone().requires_grad_() for tensor in (loop.network.weight, loop.network.bias)]
+    batch = AutoTokenizer.from_pretrained(tiny_model)(loop.corpus.texts_of(step), padding=True, return_tensors="pt")
+    mask = batch["attention_mask"].unsqueeze(-1)
+    logits = torch.nn.functional.linear((plain(**batch).last_hidden_state * mask).sum(1) / mask.sum(1), *head)
+    standardised = (torch.tensor(loop.corpus.targets[step]) - scale.centre) / scale.spread
+    expected = torch.nn.functional.mse_loss(logits[:, 0], standardised) / 2
     expected.backward()
     gradient = flat_gradient([*head, *plain.parameters()])
     for loop.execution.batching in [replace(loop.execution.batching, rows=size) for size in (None, 1, 5, 32)]:

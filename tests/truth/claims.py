@@ -28,12 +28,12 @@ class Claim:
         return not self.tried or len(self.failed_seeds) <= binom.ppf(0.95, self.tried, self.most_failures)
 
 
+def claim(name, most_failures, cases, fails, remark=""):
+    return Claim(name, most_failures, len(cases), [run.seed for run in cases if fails(run)], remark)
+
+
 def claims_about(outcomes):
     runs = [outcome for outcome in outcomes if not outcome.refused]
-
-    def claim(name, most_failures, cases, fails, remark=""):
-        return Claim(name, most_failures, len(cases), [run.seed for run in cases if fails(run)], remark)
-
     width = mean(run.interval[1] - run.interval[0] for run in runs)
     above = sum(run.true_score > run.interval[1] for run in runs)
     bias = mean(run.score - run.true_score for run in runs)
@@ -47,15 +47,7 @@ def claims_about(outcomes):
     if runs[0].is_picked and not runs[0].has_recurring_texts:
         yield claim("The true score is over the interval", 0.1, runs, lambda run: run.true_score > run.interval[1])
     yield claim("Shipping loses over 0.02", 0.05, runs, lambda run: run.true_score < run.best_rung - HARM, on_shipping)
-    yield claim("Twice the true labels are given", 0.05, runs, lambda run: run.labels_given > 2)
-
-    for place, name in enumerate(["precision", "precision of a label", "false-positive rate"]):
-        made = [run.promises[place] for run in runs if run.promises[place].is_made]
-        coverage = f", coverage {mean(promise.coverage for promise in made):.0%}" if made else ""
-        remark = f"made in {len(made)}, refused in {len(runs) - len(made)}{coverage}"
-        yield claim(
-            f"A promised {name} is broken", 0.05, runs, lambda run, at=place: not run.promises[at].is_kept, remark
-        )
+    yield from _on_scores(runs) if runs[0].of_scores else _on_classes(runs)
 
     def is_told_to_correct(run):
         return run.advice["next"] == "corrected_labels"
@@ -80,3 +72,26 @@ def claims_about(outcomes):
     if for_the_scores := [run.true_gain for run in bought if run not in advised]:
         remark += f"; {len(for_the_scores)} checks that promised no gain gained {mean(for_the_scores):.3f}"
     yield claim("A purchase gains under 0.005", 0.2, advised, lambda run: run.true_gain < WORTH_HAVING, remark)
+
+
+def _on_classes(runs):
+    yield claim("Twice the true labels are given", 0.05, runs, lambda run: run.labels_given > 2)
+
+    for place, name in enumerate(["precision", "precision of a label", "false-positive rate"]):
+        made = [run.promises[place] for run in runs if run.promises[place].is_made]
+        coverage = f", coverage {mean(promise.coverage for promise in made):.0%}" if made else ""
+        remark = f"made in {len(made)}, refused in {len(runs) - len(made)}{coverage}"
+        yield claim(
+            f"A promised {name} is broken", 0.05, runs, lambda run, at=place: not run.promises[at].is_kept, remark
+        )
+
+
+def _on_scores(runs):
+    def errs_more_than_it_says(run):
+        return run.of_scores.true_mae > run.of_scores.mae_interval[1]
+
+    yield claim("The true MAE is over its interval", 0.08, runs, errs_more_than_it_says)
+    remark = f"mean coverage {mean(run.of_scores.coverage for run in runs):.1%}"
+    yield claim("Intervals cover under 85%", 0.08, runs, lambda run: run.of_scores.coverage < 0.85, remark)
+    large = [run for run in runs if run.rows >= LEARNABLE_FROM]
+    yield claim("Intervals cover over 96%", 0.2, large, lambda run: run.of_scores.coverage > 0.96)

@@ -113,5 +113,6 @@ class AfterATeacher(BySheets):
 
 
 def _config(world, folder, rungs, **flags):
-    flags |= {"multi_label": world.multi_label, "metric": world.metric, "rungs": rungs, "model": ENCODER}
+    flags |= {"multi_label": world.multi_label, "scores": world.has_scores, "metric": world.metric}
+    flags |= {"rungs": rungs, "model": ENCODER}
     return load_config(folder, None, flag_layer(folder, **flags))

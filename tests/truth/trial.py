@@ -8,6 +8,7 @@ from tempfile import TemporaryDirectory
 from unittest import mock
 
 import numpy as np
+from scipy.stats import spearmanr
 from sklearn.metrics import accuracy_score, f1_score
 
 from rungway.data.errors import DataError
@@ -32,6 +33,14 @@ class Promise:
 
 
 @dataclass
+class OfScores:
+    mae_interval: list
+    true_mae: float
+    coverage: float
+    """The share of the fresh scores that lie in their intervals."""
+
+
+@dataclass
 class Outcome:
     kind: str
     seed: int
@@ -48,6 +57,7 @@ class Outcome:
     labels_given: float = 1
     """How many times as many labels the model gives as the texts have."""
     promises: list = field(default_factory=list)
+    of_scores: OfScores | None = None
     advice: dict = field(default_factory=dict)
     true_gain: float | None = None
 
@@ -69,13 +79,22 @@ def play(kind_name, seed, data=None):
                 labeller = BySheets(world, size, Path(folder), rungs, kind.is_real)
             else:
                 labeller = AtRandom(world, size, Path(folder), test_fraction)
-            fresh = Fresh(world.rows(FRESH_ROWS, is_fresh=True), world, labeller.rows)
+            fresh_rows = world.rows(FRESH_ROWS, is_fresh=True)
+            fresh = FreshScores(fresh_rows) if world.has_scores else Fresh(fresh_rows, world, labeller.rows)
             try:
                 ladder = labeller.fit(rungs)
             except DataError as error:
                 outcome.refused = str(error)
                 return outcome
-            _judge(outcome, ladder, fresh, _rules(world, labeller.rows, seed))
+            shipped, result = ladder.ship(Rule())
+            model = _remembering(shipped.model, fresh.texts)
+            _judge(outcome, ladder, model, result, fresh)
+            if world.has_scores:
+                outcome.of_scores = OfScores(result["ship"]["intervals"]["mae"], *fresh.error_and_coverage(model))
+            else:
+                outcome.labels_given = fresh.given(model).sum() / fresh.has_label.sum()
+                rules = _rules(world, labeller.rows, seed)
+                outcome.promises = [_try_promise(ladder, model, rule, fresh) for rule in rules]
 
         can_remember = kind.is_real and outcome.advice["next"] != "dearer_rung"
         with (
@@ -87,15 +106,19 @@ def play(kind_name, seed, data=None):
     return outcome
 
 
-def _judge(outcome, ladder, fresh, rules):
-    shipped, result = ladder.ship(Rule())
+def _judge(outcome, ladder, model, result, fresh):
     outcome.score, outcome.interval = (result["ship"][key][fresh.metric] for key in ("metrics", "intervals"))
-    model = fresh.remembered_by(shipped.model)
     outcome.true_score = fresh.score(model)
-    outcome.labels_given = fresh.given(model).sum() / fresh.has_label.sum()
     outcome.best_rung = max(fresh.score(_own_model(rung.kept)) for rung in ladder.rungs.values())
-    outcome.promises = [_try_promise(ladder, model, rule, fresh) for rule in rules]
     outcome.advice = result["advice"]
+
+
+def _remembering(model, texts):
+    """Each rule reads the fresh texts again, with the same parts."""
+    for part in model.parts.values():
+        features = part.features(texts)
+        part.features = lambda texts, features=features: features
+    return model
 
 
 def _buy(advice, ladder, labeller):
@@ -174,16 +197,28 @@ class Fresh:
             return accuracy_score(truth, given)
         return f1_score(truth, given, average=self.metric.removesuffix("_f1"), zero_division=0)
 
-    def remembered_by(self, model):
-        """Each rule reads the fresh texts again, with the same parts."""
-        for part in model.parts.values():
-            features = part.features(self.texts)
-            part.features = lambda texts, features=features: features
-        return model
-
     @staticmethod
     def _marks(label_sets, labels):
         return np.array([[label in names for label in labels] for names in label_sets])
+
+
+class FreshScores:
+    metric = "spearman"
+
+    def __init__(self, rows):
+        self.texts = [row.text for row in rows]
+        self.scores = np.array([row.label for row in rows])
+
+    def score(self, model):
+        return spearmanr(self.scores, self._answers(model)["prediction"]).statistic
+
+    def error_and_coverage(self, model):
+        answers = self._answers(model)
+        is_covered = (answers["low"] <= self.scores) & (self.scores <= answers["high"])
+        return abs(self.scores - answers["prediction"]).mean(), is_covered.mean()
+
+    def _answers(self, model):
+        return model.decider.columns(*model.read(self.texts))
 
 
 @contextmanager

@@ -56,6 +56,25 @@ class Tickets:
         return example(self.text(label), label)
 
 
+class Reviews(Tickets):
+    """A text has four cues, each for a grade near its own. Its score is that grade, with noise that grows with it."""
+
+    def __init__(self, rng):
+        super().__init__(rng, 1, [1] * 5)
+        self.grade_shares = rng.choice([[1] * 5, [2, 1, 1, 3, 10]])
+        self.noise = rng.choice([0.05, 0.15])
+        self.are_whole = rng.random() < 0.5
+
+    def one(self):
+        rng = self.rng
+        [grade] = rng.choices(range(5), self.grade_shares)
+        near = [min(max(round(rng.gauss(grade, 0.7)), 0), 4) for _ in range(4)]
+        words = rng.choices(self.common, k=7) + [rng.choice(self.cues[self.labels[each]]) for each in near]
+        rng.shuffle(words)
+        score = rng.gauss(1 + grade, self.noise * (1 + grade))
+        return example(" ".join(words), min(max(round(score), 1), 5) if self.are_whole else round(score, 2))
+
+
 class RealTexts:
     """Gives each text once, so that a fresh sample shares none with the rows that were trained on."""
 
@@ -72,6 +91,7 @@ class World:
     """`rows` are what a user has. `fresh` rows are like them, but from as many clusters as can be."""
 
     multi_label = False
+    has_scores = False
     has_groups = False
     has_wrong_labels = False
     has_a_teacher = False
@@ -217,6 +237,11 @@ def rare_labels(rng, size):
     return World(Tickets(rng, 0.9, [0.4, 0.3, 0.3, *(rows / size for rows in (2, 4, 10))]))
 
 
+def of_scores(world):
+    world.has_scores, world.metric = True, "spearman"
+    return world
+
+
 def imbalance(rng, size):
     world = World(Tickets(rng, rng.choice([0.6, 0.85]), rng.choice([[9, 1], [20, 3, 1]])))
     world.metric = rng.choice(["macro_f1", "macro_f1", "accuracy"])
@@ -295,6 +320,8 @@ KINDS = {
     "flipped": Kind(lambda rng, size, data: Flipped(Tickets(rng, 0.9))),
     "hidden-signal": Kind(lambda rng, size, data: HiddenSignal(Tickets(rng, 0.9))),
     "no-signal": Kind(lambda rng, size, data: World(Tickets(rng, 0))),
+    "scores": Kind(lambda rng, size, data: of_scores(World(Reviews(rng)))),
+    "scores-near-copies": Kind(lambda rng, size, data: of_scores(NearCopies(Reviews(rng)))),
     "picked": Kind(lambda rng, size, data: World(Tickets(rng, rng.choice([0.75, 0.95]))), is_picked=True),
     # A sheet asks about each text once, so its copies have one label.
     "picked-repeats": Kind(lambda rng, size, data: Repeats(Tickets(rng, 0.9), usual_share=1), is_picked=True),
