@@ -36,7 +36,7 @@ PROJECTS_OWN_DATA = (
 """These settings of rungway.yaml are about the project's own file, and not about the rows that `fit` is given."""
 NOT_SETTINGS = ("project", "config", "yes")
 GIVEN_BY_Y = {"label_column": "`y`", "multi_label": "a 0/1 column of `y` for each label"}
-SWITCHES_IN_WORDS = {"scores": "`scores=True`", "no_scores": "`scores=False`"}
+
 
 log = logging.getLogger("rungway")
 
@@ -72,7 +72,7 @@ class Ladder(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         max_abstain: float | None = None,
         unknown_label: Any = None,
         test_fraction: float | None = None,
-        scores: bool | None = None,
+        scores: bool = False,
         long_texts: str | None = None,
     ) -> None:
         self.rungs = rungs
@@ -276,8 +276,6 @@ class _Parameters(Spelling):
 
     def option(self, flag: str, value: str | None) -> str:
         name = flag.removeprefix("--").replace("-", "_")
-        if name in SWITCHES_IN_WORDS:
-            return SWITCHES_IN_WORDS[name]
         if name in GIVEN_BY_Y:
             return GIVEN_BY_Y[name]
         if name in Ladder().get_params():

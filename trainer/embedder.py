@@ -4,7 +4,7 @@ import threading
 from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 from safetensors.torch import save_file
@@ -13,12 +13,16 @@ from .device import find_device
 from .loading import EncoderState, on_device
 from .pooling import Pooler
 from .runtime.inputs import Text
-from .runtime.model_spec import MEAN, Pooling, Windowing
+from .runtime.model_spec import FIRST, MEAN, Pooling, Windowing
 from .runtime.outputs import Matrix
 from .runtime.windows import Cutter, bags_of
 from .spec import DENSE_FILE
 from .speed.attention import choose_attention
 from .tokens import Tokens, count_tokens
+
+
+class Embed(Protocol):
+    def __call__(self, texts: Sequence[Text], on_progress: Callable[[int, int], None] = ...) -> Matrix: ...
 
 
 class Embedder:
@@ -50,6 +54,10 @@ class Embedder:
         windows = Cutter(self.count_tokens, self.max_length, self.pooling.prompt).cut(texts, Windowing(MEAN))
         vectors: Matrix = bags_of(partial(self, on_progress=on_progress), windows).means()
         return vectors
+
+    def reading(self, combine: str) -> Embed:
+        """Gives one vector for each text, from its first window if `combine` asks for that, and else from all."""
+        return self if combine == FIRST else self.whole
 
     def save_dense(self, folder: Path) -> None:
         if self._dense:

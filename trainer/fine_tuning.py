@@ -84,7 +84,7 @@ class FineTuner:
                 by_text.update(zip(missing.tolist(), vectors, strict=True))
             return np.stack([by_text[text] for text in text_ids.tolist()])
 
-        return WindowedRows(self.corpus, tokens, embed_texts, self.recipe).vectors(asked, choosing)
+        return WindowedRows(self.corpus, tokens, embed_texts).vectors(asked, choosing)
 
     def new_loop(self, rows: CellRows, start: Start, checkpoint: Path | None, *, is_kept: bool = False) -> Loop:
         """`is_kept` says that the cell's model may be shipped."""

@@ -49,7 +49,6 @@ class WindowedRows:
     tokens: Tokens
     """For pairs, they have each half as a row."""
     embed: Embed
-    recipe: Recipe
 
     def vectors(self, asked: Windowing, choosing: Indices) -> TextVectors:
         """Only the `choosing` rows have a say in how long texts are read."""
@@ -76,7 +75,8 @@ class WindowedRows:
         return TextVectors(bags.means(), windowing, passages)
 
     def _chosen(self, asked: Windowing, long_rows: Indices, short_rows: Indices) -> Windowing:
-        ways = [Windowing(way) for way in ways_to_compare(asked.combine, len(long_rows), self.corpus.paired)]
+        names = ways_to_compare(asked.combine, len(long_rows), self.corpus.paired)
+        ways = [Windowing(way) for way in names if way == FIRST or way in self.tokens.windows]
         if ways[-1].combine == MAX and asked.watched is not None:
             ways.append(Windowing(MAX, asked.watched))
         if len(ways) == 1:
@@ -90,7 +90,7 @@ class WindowedRows:
         return ways[int(np.where(is_better, np.mean(losses, axis=1), np.inf).argmin())]
 
     def _losses(self, windowing: Windowing, long_rows: Indices, short_rows: Indices) -> Any:
-        """Gives the cross-validated loss of each long row."""
+        """Gives the cross-validated loss of each long row. It takes the default recipe, since a sweep chooses once."""
         rows, task = np.r_[long_rows, short_rows], self.corpus.task
         sample = Corpus(self.corpus.texts_of(rows), self.corpus.targets[rows], task)
         read = self._vectors_of(rows, windowing)
@@ -103,7 +103,7 @@ class WindowedRows:
             is_held = clusters % FOLDS == fold
             held = np.flatnonzero(is_held[: len(long_rows)])
             if len(held):
-                fitted = fit_probe(sample, read.vectors, self.recipe, np.flatnonzero(~is_held), read.passages)
+                fitted = fit_probe(sample, read.vectors, Recipe(), np.flatnonzero(~is_held), read.passages)
                 logits[held] = task.logits(fitted.probabilities(held))
 
         def losses_at(sharpness: float) -> Any:

@@ -21,7 +21,7 @@ def inspect(dataset: Annotated[Flags, TableFlags(*options.DATASET_FLAGS)], commo
     """Show a dataset's counts, duplicates, leakage and text lengths."""
     from rungway.data.dataset import load_dataset
     from rungway.data.summary import summarise
-    from rungway.models.long_texts import guessed_windows
+    from rungway.models.window_counts import guessed_windows
 
     config = common.load(**dataset)
     earlier = None

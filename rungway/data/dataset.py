@@ -4,7 +4,7 @@ import hashlib
 import json
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -79,11 +79,21 @@ class Dataset:
         has_scores = bool(self.train) and isinstance(self.train[0].label, float)
         return scale_of([row.label for row in self.train]) if has_scores else None
 
+    def scale_without(self, test_rows: Sequence[int]) -> Scale | None:
+        """A model's scale bounds and steers its answers, so the rows that test it may not set that."""
+        if self.scale is None:
+            return None
+        others = set(range(len(self.train))).difference(test_rows)
+        return replace(scale_of([self.train[row].label for row in sorted(others)]), is_whole=self.scale.is_whole)
+
     @property
     def task(self) -> "Task":
+        return self.task_without(())
+
+    def task_without(self, test_rows: Sequence[int]) -> "Task":
         from rungway.trainer.task import task_for  # SciPy, which a command's run never needs
 
-        return task_for(self.labels, self.multi_label, self.scale)
+        return task_for(self.labels, self.multi_label, self.scale_without(test_rows))
 
     @cached_property
     def strata(self) -> list[Any]:

@@ -78,7 +78,8 @@ def stray_notes(rows: Sequence["Row"]) -> Iterator[str]:
     """A code such as -999 for "no answer" would otherwise pull every prediction towards it."""
     scores = np.array([row.label for row in rows])
     distances = abs(scores - np.median(scores))
-    usual_distance = np.quantile(distances, 0.95)
+    of_the_others = distances[scores != scores[distances.argmax()]]  # a code may be common
+    usual_distance = np.quantile(of_the_others, 0.95) if len(of_the_others) else 0
     strays = np.flatnonzero(distances > STRAY_FROM * usual_distance)
     if usual_distance and len(strays):
         first = rows[strays[0]]

@@ -17,6 +17,7 @@ from rungway.trainer.errors import SetupError
 from rungway.trainer.inference import load_model
 from rungway.trainer.runtime.decider import Decider
 from rungway.trainer.runtime.model_spec import SHIP
+from rungway.trainer.task import task_of
 
 MOST_ROWS = 5000
 """The earlier model has to read each one."""
@@ -72,7 +73,7 @@ def _on_unseen_rows(ruling: Ruling, earlier: Run, metric: str) -> tuple[Predicti
         raise Incomparable("too few of the rows that score this one are new to it.")
 
     labels = sorted({*corpus.labels, *model.spec.labels})
-    their_task = replace(corpus.task, labels=model.spec.labels)
+    their_task = task_of(model.spec)
     their_probabilities = model.read(corpus.texts_of(ours.rows)).probabilities
     answers = their_task.names(their_task.decide(their_probabilities, model.spec.thresholds))
     ours = ours.among(labels)

@@ -23,7 +23,7 @@ from rungway.models.drift.profiling import profile_of
 from rungway.models.encoder_facts import Trial
 from rungway.models.evidence import BeforeTheRule
 from rungway.models.fit_memory import check_memory
-from rungway.models.long_texts import asked_windowing, notes_on_windows
+from rungway.models.long_texts import asked_windowing
 from rungway.models.predictions import RANKING_METRICS, Predictions
 from rungway.models.rows import SplitRows, cells_to_ship_by, fingerprints
 from rungway.models.rules import checked_rule
@@ -32,12 +32,12 @@ from rungway.models.seen import write_seen
 from rungway.models.selection import Chosen, Selection, select
 from rungway.models.shipped import with_rule, write_chosen, write_ruled
 from rungway.models.training import RungTrainer, TrainedCells
+from rungway.models.window_counts import notes_on_windows
 from rungway.settings.experiment import Rule
 from rungway.settings.loading import Config
 from rungway.trainer.data import CellRows, Indices
 from rungway.trainer.known_vectors import KnownVectors
 from rungway.trainer.rungs.table import PROBE, RUNGS
-from rungway.trainer.runtime.decider import Decider
 from rungway.trainer.runtime.model import Model
 from rungway.trainer.runtime.outputs import Matrix, Targets
 
@@ -97,7 +97,7 @@ class TrainedLadder:
         rows = self.ruling.rows
         ruled = self.ruling.apply(rule)
         scorer = _Scorer(rows, self.config.metric)
-        scored_rows, probabilities = self.ruling.scored_rows
+        scored_rows, _ = self.ruling.scored_rows
         dataset = rows.dataset
         groups = np.array([row.group for row in dataset.rows], dtype=object)
         results = LadderResults(
@@ -115,7 +115,7 @@ class TrainedLadder:
             trial=self.trial,
             outlays={name: RungOutlay("completed", 0.0, 0.0, rung.seconds, None) for name, rung in self.rungs.items()},
             rungs={name: scorer.results(rung, self.cells) for name, rung in self.rungs.items()},
-            shipped=scorer.predictions(scored_rows, self.ruling.decide(Decider(ruled.spec)), probabilities),
+            shipped=scorer.predictions(scored_rows, ruled.predicted, ruled.probabilities),
             evidence=with_rule(self.evidence, ruled),
             teacher=dataset.teacher,
             teachers_labels=dataset.teachers_labels,
@@ -142,7 +142,7 @@ def train_in_memory(dataset: Dataset, config: Config) -> TrainedLadder:
     cells = [_cell_of(split) for split in splits]
     rows = SplitRows(
         dataset,
-        dataset.task,
+        dataset.task_without(splits[0].test),
         cells[0],
         own_validation=bool(dataset.validation) and splits[0].validation == dataset.positions("validation"),
         unknown_label=config.data.unknown_label,

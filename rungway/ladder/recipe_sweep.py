@@ -203,7 +203,7 @@ def recipe_for(base: AskedRecipe, values: Values) -> AskedRecipe:
 
 
 def trains_alike(earlier: Run, run: Run) -> bool:
-    """Earlier releases pooled in another way, or kept the terms of single rows, so their trials cannot be reused."""
+    """Trials cannot be reused if they read the texts in another way, or kept the terms of single rows."""
     from rungway.trainer.inference import SavedModel  # SciPy is slow to import
 
     for model in earlier.path.glob("outputs/*/model"):
@@ -211,7 +211,7 @@ def trains_alike(earlier: Run, run: Run) -> bool:
             if SavedModel.open(model).holds_single_rows:
                 return False
     theirs, ours = training_of(earlier), training_of(run)
-    return (theirs.inputs, theirs.pooling, theirs.cells) == (ours.inputs, ours.pooling, ours.cells)
+    return all(getattr(theirs, key) == getattr(ours, key) for key in ("inputs", "pooling", "windowing", "cells"))
 
 
 def _require_an_effect(setting: str, rung_name: str) -> None:

@@ -25,8 +25,9 @@ from rungway.ledger.books import Books
 from rungway.models.base_model import BaseEncoder
 from rungway.models.encoder_facts import Trial
 from rungway.models.fit_memory import check_memory
-from rungway.models.long_texts import asked_windowing, notes_on_windows
+from rungway.models.long_texts import asked_windowing
 from rungway.models.predictions import RANKING_METRICS
+from rungway.models.window_counts import notes_on_windows
 from rungway.settings.experiment import Experiment
 from rungway.settings.loading import Config
 from rungway.settings.paths import AUTO
@@ -86,7 +87,7 @@ def draft_training(
         rows=len(dataset.rows),
         characters=sum(len(row.text) + len(row.pair or "") for row in dataset.rows),
         labels=dataset.labels,
-        scale=dataset.scale,
+        scale=dataset.scale_without(splits[0].test),
         windowing=asked_windowing(experiment.long_texts, dataset, run.config.positive),
         text_column=dataset.inputs.text_columns[0],
         inputs=dataset.inputs,
@@ -154,18 +155,21 @@ def _pin_encoder(run: Run, dataset: Dataset, splits: list[Split], other_lengths:
         "notes": [*training.notes, *notes_on_windows(tokens, training.windowing.combine)],
     }
     run.define(training=training.model_copy(update=pinned))
-    _pass_on_known_vectors(run, texts, from_the_trial)
+    _pass_on_known_vectors(run, texts, tokens, from_the_trial)
     return encoder.own.describe()
 
 
-def _pass_on_known_vectors(run: Run, texts: list[Text], from_the_trial: VectorsByText) -> None:
+def _pass_on_known_vectors(run: Run, texts: list[Text], tokens: Tokens, from_the_trial: VectorsByText) -> None:
     """A rented GPU gets only the trial's, since it embeds a whole dataset sooner than its vectors are uploaded."""
     from_earlier = vectors_at_hand(run, texts) if _trains_here(run.config) else {}
-    known = KnownVectors.among(texts, {**from_earlier, **from_the_trial})
+    long_texts = set(single_texts([texts[row] for row in tokens.long_rows]))  # their windows are embedded anew
+    vectors = {text: vector for text, vector in {**from_earlier, **from_the_trial}.items() if text not in long_texts}
+    known = KnownVectors.among(texts, vectors)
     if known is None:
         return
     training = training_of(run)
-    run.define(training=training.model_copy(update={"known_share": len(known.places) / len(single_texts(texts))}))
+    lengths = np.array(list(map(len, single_texts(texts))))
+    run.define(training=training.model_copy(update={"known_share": float(lengths[known.places].sum() / lengths.sum())}))
 
     def save() -> None:
         with replacing(run.path / DATA_FOLDER / known_file(training.experiment.recipe.max_length)) as scratch:

@@ -11,6 +11,7 @@ import numpy as np
 
 from rungway.errors import ConfigError
 from rungway.models.encoder_facts import Size
+from rungway.models.fit_memory import has_room_for_passages
 from rungway.models.sentence_model import read_sentence_model
 from rungway.trainer.cores import share_cores
 from rungway.trainer.long_texts import MOST_ROWS, ways_to_compare
@@ -19,7 +20,7 @@ from rungway.trainer.model_folders import revision_of
 from rungway.trainer.recipe import Recipe
 from rungway.trainer.rungs.table import RUNGS
 from rungway.trainer.runtime.inputs import Text
-from rungway.trainer.runtime.model_spec import FIRST, ModelRef, Pooling, Windowing
+from rungway.trainer.runtime.model_spec import FIRST, MAX, ModelRef, Pooling, Windowing
 from rungway.trainer.runtime.windows import Cutter
 from rungway.trainer.spec import is_encoder_half
 from rungway.trainer.tokens import Tokens, count_tokens
@@ -100,6 +101,10 @@ class BaseEncoder:
         named = self._outline.named_parameters()
         return sum(parameter.numel() for name, parameter in named if any(map(str.isdigit, name.split("."))))
 
+    @property
+    def _width(self) -> int:
+        return int(getattr(self._outline.config, "hidden_size", 768))
+
     def longest(self, max_length: int) -> int:
         """The length that the model was made for holds unless the user has chosen one."""
         from rungway.trainer.loading import longest_input
@@ -136,19 +141,19 @@ class BaseEncoder:
             at_the_limit[place]: count for place, count in cutter.too_long([texts[row] for row in at_the_limit]).items()
         }
         if too_long:
-            windows = {}
+            windows, with_gaps = {}, set()
             for way in ways_to_compare(long_texts, len(too_long), not isinstance(texts[0], str)):
-                if way != FIRST:
-                    windows[way] = [
-                        pooling.prepared(
-                            cutter.windows_of(text, too_long[row], Windowing(way)) if row in too_long else [text]
-                        )
-                        for row, text in enumerate(texts)
-                    ]
+                if way == FIRST:
+                    continue
+                cuts = {row: cutter.windows_of(texts[row], count, Windowing(way)) for row, count in too_long.items()}
+                of_rows = [cuts[row].windows if row in cuts else [text] for row, text in enumerate(texts)]
+                if way != MAX or has_room_for_passages(sum(map(len, of_rows)), self._width, long_texts):
+                    windows[way] = list(map(pooling.prepared, of_rows))
+                    with_gaps |= {row for row, cut in cuts.items() if cut.has_gaps}
             tokens = replace(
                 Tokens.with_windows(self.tokenizer, pooling.prepared(texts), limit, windows),
                 long_rows=np.array(list(too_long)),
-                rows_with_gaps=sum(map(cutter.leaves_gaps, too_long.values())),
+                rows_with_gaps=len(with_gaps),
             )
 
         known = getattr(self._outline.config, "vocab_size", None)
@@ -173,7 +178,7 @@ class BaseEncoder:
             parameters=self.parameters,
             block_parameters=self.block_parameters,
             layers=layers,
-            width=getattr(config, "hidden_size", 768),
+            width=self._width,
             token_bytes=Footprint.of(self._outline).token_bytes,
             tokens=int(lengths.sum()),
             distinct_tokens=_tokens_to_embed(tokens),

@@ -77,14 +77,14 @@ class Candidate:
         return self.blend.probabilities(self.corpus.task, self._of_the_parts())
 
     @cached_property
-    def thresholds(self) -> list[float] | None:
+    def thresholds(self) -> list[Any] | None:
         return self.corpus.task.choose_thresholds(self.targets, self.probabilities(), self.clusters, self.blend.bias)
 
     @cached_property
     def predicted(self) -> Targets:
         return self.corpus.task.decide_fairly(self.targets, self.probabilities(), self.clusters, self.blend.bias)
 
-    def deciding_by(self, thresholds: list[float] | None) -> "Candidate":
+    def deciding_by(self, thresholds: list[Any] | None) -> "Candidate":
         other = copy.copy(self)
         other.thresholds = thresholds
         other.predicted = self.corpus.task.decide(self.probabilities(), thresholds)

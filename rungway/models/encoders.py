@@ -9,7 +9,10 @@ import numpy as np
 
 from rungway.trainer.cores import cpu_flops
 from rungway.trainer.runtime.inputs import Text
+from rungway.trainer.runtime.model_spec import FIRST, MEAN
 
+USUAL_WINDOW = 256
+"""MiniLM takes this many tokens at once."""
 LONGEST_ON_A_CPU_S = 3600
 CHARACTERS_A_TOKEN = 4
 ENGLISH_FROM = 0.25
@@ -61,14 +64,18 @@ def _some_words(texts: Sequence[Text]) -> list[str]:
     return re.findall(r"[^\W\d_]+", sample.lower())
 
 
-def unsuited(texts: Sequence[Text], cpu_passes: float) -> dict[ListedEncoder, str]:
+def tokens_read(texts: Sequence[Text], long_texts: str) -> Any:
+    return np.minimum(token_counts(texts), USUAL_WINDOW if long_texts == FIRST else np.inf)
+
+
+def unsuited(texts: Sequence[Text], cpu_passes: float, long_texts: str = MEAN) -> dict[ListedEncoder, str]:
     """Gives the encoders that do not suit, each with the reason. At least one encoder is always left.
 
     `cpu_passes` counts the run's forward passes on a CPU.
     """
     words, is_english = _some_words(texts), are_english(texts)
     is_foreign = sum(len(word) for word in words if not word.isascii()) > FOREIGN_FROM * sum(map(len, words))
-    lengths = token_counts(texts)
+    lengths = tokens_read(texts, long_texts)
     reasons: dict[ListedEncoder, str] = {}
 
     def rule_out(reason: str, applies: Callable[[ListedEncoder], bool]) -> None:

@@ -75,8 +75,9 @@ class OfferedRule(TypedDict):
 class IntervalOutcome(TypedDict):
     """How the 90% intervals of a model of scores fare on some rows."""
 
-    coverage: float
-    interval: list[float]
+    coverage: float | None
+    """It is None on the rows that the intervals were set on."""
+    interval: list[float] | None
     """This is the 95% interval of the coverage."""
     width: float
 

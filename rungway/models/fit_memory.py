@@ -8,11 +8,14 @@ import numpy as np
 from rungway.data.dataset import Dataset
 from rungway.data.limits import spell
 from rungway.errors import ConfigError
+from rungway.events import warn
+from rungway.spelling import option
 from rungway.trainer.corpus import Corpus
 from rungway.trainer.logistic import bytes_to_fit
 from rungway.trainer.memory import host_memory_bytes
 from rungway.trainer.recipe import AskedRecipe
 from rungway.trainer.rungs.table import RUNGS, Rung
+from rungway.trainer.runtime.model_spec import MAX, MEAN
 
 NARROW_ENCODER = 384
 """A run is checked before its encoder is known, and is refused only if even this one would be too much."""
@@ -42,6 +45,18 @@ def bytes_of_a_fit(rung: Rung, corpus: Corpus, rows: int, recipe: AskedRecipe, w
 
 def fits_at_once(fit_bytes: int) -> int:
     return max(min(MOST_BYTES_SIDE_BY_SIDE, host_memory_bytes() // 4) // fit_bytes, 1)
+
+
+def has_room_for_passages(passages: int, width: int, long_texts: str) -> bool:
+    """Refuses the run if the user asked for them. Otherwise another way of reading will do."""
+    needed, room = BYTES_A_FEATURE * width * passages, host_memory_bytes()
+    if needed <= room:
+        return True
+    problem = f"The vectors of {passages:,} passages need about {spell(needed)}, and this machine has {spell(room)}."
+    if long_texts == MAX:
+        raise ConfigError(f"{problem} Train on a sample of the rows, or use {option('--long-texts', MEAN)}.")
+    warn(f"{problem} So long texts cannot be judged by their strongest window.")
+    return False
 
 
 def check_memory(dataset: Dataset, rungs: Iterable[str], recipe: AskedRecipe) -> None:

@@ -1,33 +1,24 @@
 """Which label a filter looks for in a long text, and what a model says of texts that are longer than its rows."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
 
 from rungway.data.dataset import Dataset
 from rungway.errors import ConfigError
-from rungway.models.encoders import token_counts
 from rungway.models.outcomes import on_one_line
 from rungway.spelling import option
-from rungway.trainer.long_texts import FEWEST_LONG_ROWS, ways_to_compare
-from rungway.trainer.recipe import Recipe
 from rungway.trainer.runtime.inputs import Text
-from rungway.trainer.runtime.model_spec import AUTO, FIRST, MAX, MULTI_LABEL, PASSAGE_WORDS, ModelSpec, Windowing
-from rungway.trainer.runtime.windows import MOST_WINDOWS, Cutter
+from rungway.trainer.runtime.model_spec import AUTO, MAX, MULTI_LABEL, PASSAGE_WORDS, ModelSpec, Windowing
 from rungway.trainer.runtime.words import word_count
-from rungway.trainer.tokens import Tokens
-from rungway.wording import counted
 
 ORDINARY_NAMES = {
     "0", "false", "no", "none", "other", "ok", "ham", "safe", "benign", "clean", "normal", "legit", "legitimate",
     "harmless",
 }  # fmt: skip
 """Of two classes, one with such a name is not the one that a filter looks for, however rare it is."""
-USUAL_LENGTH = 256
-"""The smallest of the listed encoders takes this many tokens."""
-TEXTS_TO_CUT = 200
 MEASURED_TEXTS = 20_000
 FEWEST_KNOWN_WORDS = 2 * PASSAGE_WORDS
 
@@ -47,34 +38,6 @@ def asked_windowing(long_texts: str, dataset: Dataset, positive: str | None) -> 
     return Windowing(long_texts, min(dataset.labels, key=ordinariness))
 
 
-def guessed_windows(dataset: Dataset, long_texts: str, max_length: int) -> dict[str, int]:
-    """Counts the long rows and their windows before any encoder is known, from a sample of those rows."""
-    cutter = Cutter(token_counts, USUAL_LENGTH if max_length == Recipe.max_length else max_length)
-    texts = [row.input for row in dataset.rows]
-    too_long = list(cutter.too_long(texts))
-    sample = [texts[place] for place in too_long[:: len(too_long) // TEXTS_TO_CUT + 1]]
-    ways = ways_to_compare(long_texts, len(too_long), dataset.inputs.is_paired)
-    most = max(sum(map(len, cutter.cut(sample, Windowing(way)))) for way in ways)
-    windows = round(most * len(too_long) / max(len(sample), 1))
-    return {"max_length": cutter.max_length, "rows": len(too_long), "windows": windows}
-
-
-def notes_on_windows(tokens: Tokens, asked: str) -> Iterator[str]:
-    long_rows = len(tokens.long_rows)
-    if not long_rows:
-        return
-    these = f"Texts over the encoder's {tokens.max_length:,} tokens: {long_rows:,}."
-    if asked == FIRST:
-        yield f"{these} Only their first window is read, as {option('--long-texts', FIRST)} asks."
-        return
-    windows = counted(tokens.windows_to_read, "window")
-    yield f"{these} They are read in up to {windows}, and at most {MOST_WINDOWS} for one text."
-    if asked == AUTO and long_rows < FEWEST_LONG_ROWS:
-        yield f"Those are too few to choose by, so their windows are averaged unless you set {option('--long-texts')}."
-    if tokens.rows_with_gaps:
-        yield f"Texts that need more windows, which then leave gaps between them: {tokens.rows_with_gaps:,}."
-
-
 def with_its_lengths(spec: ModelSpec, parts: list[ModelSpec], texts: Sequence[Text], asked: Windowing) -> ModelSpec:
     """Adds to a shipped model how long its texts were, and for a filter that it judges longer ones by their windows."""
     sample = np.random.default_rng(0).permutation(len(texts))[:MEASURED_TEXTS]
@@ -89,8 +52,8 @@ def with_its_lengths(spec: ModelSpec, parts: list[ModelSpec], texts: Sequence[Te
     has_learnt_a_way = any(part.encoder and part.encoder.windowing.is_learnt for part in parts)
     if not is_wanted or has_learnt_a_way or spec.inputs.is_paired:
         return spec
-    if watched is None and spec.task != MULTI_LABEL:  # with nothing to look for, each encoder takes its surest window
-        return spec
+    if watched is None and spec.task != MULTI_LABEL and any(part.encoder for part in parts):
+        return spec  # with nothing to look for, each encoder takes its surest window
     words = max(math.ceil(np.median(lengths)), PASSAGE_WORDS)
     return replace(spec, longer_texts=Windowing(MAX, None if spec.task == MULTI_LABEL else watched, words))
 
@@ -100,10 +63,9 @@ def lengths_in_words(spec: ModelSpec, parts: list[ModelSpec]) -> str | None:
     if spec.longer_texts:
         label = spec.longer_texts.watched
         looked_for = "" if label is None else f' for "{on_one_line(label)}"'
-        what = "promise does" if spec.asked.keys() & {"min_precision", "max_fpr"} else "scores do"
         return (
-            f"A text of over {spec.known_words:,} words is judged by its strongest window{looked_for}. The model's "
-            f"{what} not cover such lengths, where each window is one more chance of a false positive."
+            f"A text of over {spec.known_words:,} words is judged by its strongest window{looked_for}. "
+            f"{spec.not_covering('such lengths')}, where each window is one more chance of a false positive."
         )
     for encoder in filter(None, (part.encoder for part in parts)):
         if encoder.windowing.is_learnt:

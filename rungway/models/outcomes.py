@@ -91,21 +91,26 @@ def rates_of(cases: Cases, clusters: Any) -> dict[str, Any]:
     }
 
 
-def interval_outcome(decider: Decider, scores: Any, predicted: Any, clusters: Any) -> IntervalOutcome | None:
+def interval_outcome(
+    decider: Decider, scores: Any, predicted: Any, clusters: Any, *, are_new: bool = True
+) -> IntervalOutcome | None:
     """Says how the intervals of a model of scores fare on these rows. Any other model has none."""
     if not (isinstance(decider.output, ScoresOutput) and len(scores)):
         return None
     low, high = decider.output.intervals(predicted, decider.thresholds)
+    width = float(np.mean(high - low))
+    if not are_new:
+        return {"coverage": None, "interval": None, "width": width}
     covered = Estimate.of_cases((low <= scores) & (scores <= high), clusters)
-    return {"coverage": float(covered.rate), "interval": covered.interval, "width": float(np.mean(high - low))}
+    return {"coverage": float(covered.rate), "interval": covered.interval, "width": width}
 
 
 def intervals_in_words(outcome: IntervalOutcome, rows: str) -> str:
+    width = f"Its 90% intervals are {significant(outcome['width'], 3)} wide on average"
+    if outcome["coverage"] is None or outcome["interval"] is None:
+        return f"{width}. They were set on the {rows}, so only new rows can test them."
     low, high = outcome["interval"]
-    words = (
-        f"Its 90% intervals are {significant(outcome['width'], 3)} wide on average, and hold for "
-        f"{percent(outcome['coverage'])} ({percent(low)} to {percent(high)}) of the {rows}."
-    )
+    words = f"{width}, and hold for {percent(outcome['coverage'])} ({percent(low)} to {percent(high)}) of the {rows}."
     return f"{words} So they are too narrow for such rows." if high < COVERAGE else words
 
 

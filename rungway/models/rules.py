@@ -15,7 +15,7 @@ from rungway.models.outcomes import Scored
 from rungway.settings.experiment import Rule
 from rungway.spelling import option
 from rungway.trainer.runtime.decider import Decider, sureness
-from rungway.trainer.runtime.model_spec import AUTO, MAX, Abstention, DecisionRule
+from rungway.trainer.runtime.model_spec import MAX, Abstention, DecisionRule
 from rungway.trainer.runtime.outputs import FLOOR
 from rungway.trainer.task import Task
 from rungway.wording import percent
@@ -45,7 +45,7 @@ class FittedRule(NamedTuple):
     """Why the rule cannot be promised."""
 
 
-def checked_rule(rule: Rule, task: Task, unknown_label: str | None, long_texts: str = AUTO) -> Rule:
+def checked_rule(rule: Rule, task: Task, unknown_label: str | None, long_texts: str) -> Rule:
     """Refuses a rule that makes no sense for the data. An unknown label without a rule gets the default one."""
     labels = task.labels
     if rule.rule() and not task.has_classes:

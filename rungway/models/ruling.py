@@ -36,7 +36,6 @@ from rungway.trainer.runtime.model import Model
 from rungway.trainer.runtime.model_spec import MULTI_LABEL, SHIP, Abstention, ModelSpec, Windowing
 from rungway.trainer.runtime.neighbours import Neighbours
 from rungway.trainer.runtime.outputs import Matrix, Targets
-from rungway.trainer.runtime.words import word_count
 
 ENOUGH_OF_THEIR_OWN = 1000
 """If the user chose this many validation rows, those resemble new texts better than the training rows do."""
@@ -56,6 +55,9 @@ class Ruled:
     neighbours: Neighbours | None
     predictions: Any
     """An Arrow table of the test rows; or if there are none, of the held-out rows."""
+    probabilities: Matrix
+    predicted: Targets
+    """These two are of the same rows."""
     evidence: RuleEvidence
     shortfall: str | None
     """Why the rule that was asked for cannot be promised."""
@@ -91,10 +93,14 @@ class Ruling:
         decider = Decider(spec)
         rows, probabilities = self.scored_rows
         predicted = self.decide(decider)
-        if spec.longer_texts and not self.rows.is_cross_validated and self.distances.latency_ms is not None:
-            probabilities = self._with_longer_texts(spec, rows, probabilities)
-            predicted = decider.decide(probabilities)
         test = self._test_with_distances if spec.abstention else self._test
+        overlong = self._overlong_test_rows(spec)
+        if overlong and spec.longer_texts and self.distances.latency_ms is not None:
+            model = Model(replace(spec, rule=None), self._model.parts)
+            test = replace(test, probabilities=test.probabilities.copy())
+            test.probabilities[overlong] = model.read(corpus.texts_of(rows[overlong])).probabilities
+            probabilities = test.probabilities[: len(rows)]
+            predicted = decider.decide(probabilities)
 
         only_these = replace(self.rows.cell, validation=rows[:0], test=rows)
         predictions = predictions_table(corpus, only_these, probabilities, predicted)
@@ -103,7 +109,7 @@ class Ruling:
             neighbours = self.distances.neighbours
             abstained = decider.abstains(test.probabilities, test.similarity)[: len(rows)]
             predictions = predictions.append_column("abstained", [abstained])
-        facts = self._facts(rule, fitted, decider, test) if fitted.rule else None
+        facts = self._facts(rule, fitted, decider, test, overlong) if fitted.rule else None
         evidence: RuleEvidence = {
             "asked": rule.rule(),
             "rule": facts,
@@ -113,11 +119,19 @@ class Ruling:
             "offered": list(self._offered(corpus.positive if rule.positive is None else rule.positive)),
             "curves": curves(decider, test, corpus.positive),
             "test": corpus.task.score(corpus.targets[rows], predicted, probabilities, corpus.positive),
-            "score_intervals": interval_outcome(decider, corpus.targets[rows], predicted, corpus.clusters_of(rows)),
+            "score_intervals": interval_outcome(
+                decider,
+                corpus.targets[rows],
+                predicted,
+                corpus.clusters_of(rows),
+                are_new=not self.rows.is_cross_validated,
+            ),
             "long_texts": lengths_in_words(spec, parts),
             "neighbours_mb": neighbours.stored_bytes / 1e6 if neighbours else 0,
         }
-        return Ruled(spec, neighbours, predictions, evidence, facts["shortfall"] if facts else None)
+        return Ruled(
+            spec, neighbours, predictions, probabilities, predicted, evidence, facts["shortfall"] if facts else None
+        )
 
     @property
     def scored_rows(self) -> tuple[Indices, Matrix]:
@@ -140,15 +154,10 @@ class Ruling:
         fairly[:, with_cutoffs] = decided[:, with_cutoffs]
         return fairly
 
-    def _with_longer_texts(self, spec: ModelSpec, rows: Indices, probabilities: Matrix) -> Matrix:
-        """Reads the few test rows that are past the model's known length again, as the finished model will."""
-        texts = self.rows.corpus.texts_of(rows)
-        places = [place for place, text in enumerate(texts) if word_count(text) > (spec.known_words or 0)]
-        probabilities = probabilities.copy()
-        if places:
-            model = Model(replace(spec, rule=None), self._model.parts)
-            probabilities[places] = model.read([texts[place] for place in places]).probabilities
-        return probabilities
+    def _overlong_test_rows(self, spec: ModelSpec) -> list[int]:
+        """Gives the places of those that are past the model's known length, which its promise does not cover."""
+        texts = self.rows.corpus.texts_of(self.rows.cell.test)
+        return [place for place, text in enumerate(texts) if spec.is_overlong(text)]
 
     def with_moving_words(self, predictions: Any) -> Any:
         """Marks the words of the worst mistakes, for the report, if the model can be loaded here."""
@@ -195,15 +204,18 @@ class Ruling:
             return fit_cutoffs(rule, self._without_a_rule, scenarios)
         return fit_abstention(rule, self._without_a_rule, scenarios, Abstention(self.distances.part, near=1, power=0))
 
-    def _facts(self, rule: Rule, fitted: FittedRule, decider: Decider, test: Scored) -> dict[str, Any]:
+    def _facts(
+        self, rule: Rule, fitted: FittedRule, decider: Decider, test: Scored, overlong: list[int]
+    ) -> dict[str, Any]:
         measured = rule.model_dump() | outcomes(decider, test)
+        covered = test.at(np.delete(np.arange(len(test.truth)), overlong))
         shortfall = fitted.shortfall
         text = sentence(decider, measured["metrics"])
         if self._is_scored_by_a_teacher:
             text += ", going by the teacher's labels"
         if self._is_held_out_by_a_teacher and (rule.min_precision or rule.max_fpr):
             shortfall = ON_MODEL_LABELS
-        elif not shortfall and is_contradicted(measured):
+        elif not shortfall and is_contradicted(measured | outcomes(decider, covered)):
             shortfall = (
                 f"The held-out rows allow {bounds_in_words(measured)}, but the test rows contradict that, so it "
                 "cannot be promised. Add rows that are like the test rows."

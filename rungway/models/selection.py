@@ -200,7 +200,7 @@ def _margins_that_also_hold_on(own_rows: int, winner: Candidate) -> list[Any] | 
     return wider_of(winner.thresholds, theirs, probabilities[:, 0])
 
 
-def _finish(winner: Candidate, thresholds: list[float] | None, sources: list[Source], rows: SplitRows) -> Chosen:
+def _finish(winner: Candidate, thresholds: list[Any] | None, sources: list[Source], rows: SplitRows) -> Chosen:
     finished = {source.folder: source.finish() for source in sources}
     parts = {folder: part.model for folder, part in finished.items()}
     spec = ModelSpec(

@@ -16,7 +16,7 @@ from rungway.trainer.runtime.outputs import Matrix
 from rungway.trainer.runtime.pairs import apart
 
 if TYPE_CHECKING:
-    from rungway.trainer.embedder import Embedder
+    from rungway.trainer.embedder import Embed
 
 TIMED_TEXTS = 11
 REPEATS = 3
@@ -24,7 +24,7 @@ LONGEST_S = 2.0
 
 
 def embed_rows(
-    embed: "Embedder",
+    embed: "Embed",
     corpus: Corpus,
     rows: Indices,
     vectors: Matrix | None = None,
@@ -32,15 +32,15 @@ def embed_rows(
 ) -> Matrix:
     """Fills in those rows of the `vectors` of a whole corpus, which are laid out as the probe's own."""
     texts, size = corpus.texts_of(rows), len(corpus.texts)
-    found = embed.whole(apart(texts) if corpus.paired else texts, on_progress)
+    found = embed(apart(texts) if corpus.paired else texts, on_progress)
     if vectors is None:
         vectors = np.zeros((2 * size if corpus.paired else size, found.shape[1]), dtype=np.float32)
     vectors[np.r_[rows, rows + size] if corpus.paired else rows] = found
     return vectors
 
 
-def embedding_latency_ms(embed: "Embedder", corpus: Corpus, rows: Indices) -> float:
-    return latency_ms(lambda texts: embed.whole(apart(texts) if corpus.paired else texts), corpus.texts_of(rows))
+def embedding_latency_ms(embed: "Embed", corpus: Corpus, rows: Indices) -> float:
+    return latency_ms(lambda texts: embed(apart(texts) if corpus.paired else texts), corpus.texts_of(rows))
 
 
 def latency_ms(predict: Callable[[list[Text]], object], texts: Sequence[Text]) -> float:

@@ -18,6 +18,9 @@ class ChoiceSettings(Protocol):
     def metric(self) -> str: ...
 
     @property
+    def long_texts(self) -> str: ...
+
+    @property
     def auto_minutes(self) -> float: ...
 
     @property

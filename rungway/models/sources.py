@@ -21,7 +21,7 @@ from rungway.trainer.part_model import Body, EncoderInMemory, FeaturesInMemory, 
 from rungway.trainer.recipe import AskedRecipe
 from rungway.trainer.rungs.table import PROBE, RUNGS
 from rungway.trainer.runtime.model import Model, Part
-from rungway.trainer.runtime.model_spec import MEAN, EncoderSpec, ModelRef, ModelSpec, Windowing
+from rungway.trainer.runtime.model_spec import FIRST, MEAN, EncoderSpec, ModelRef, ModelSpec, Windowing
 from rungway.trainer.runtime.outputs import Matrix
 from rungway.trainer.strongest import Passages
 
@@ -103,17 +103,18 @@ class Sources:
         except (ConfigError, SetupError) as error:
             self.notes.append(f"The second encoder was left out of the shipped model: {error}")
             return None
-        vectors = embed_rows(embedder, pool.corpus, np.r_[pool.rows, pool.names])
-        spec = replace(
-            first_probe, encoder=EncoderSpec(base.model, embedder.max_length, embedder.pooling, Windowing(MEAN))
-        )
+        assert first_probe.encoder is not None
+        windowing = Windowing(FIRST if first_probe.encoder.windowing.combine == FIRST else MEAN)
+        embed = embedder.reading(windowing.combine)
+        vectors = embed_rows(embed, pool.corpus, np.r_[pool.rows, pool.names])
+        spec = replace(first_probe, encoder=EncoderSpec(base.model, embedder.max_length, embedder.pooling, windowing))
         learner = Learner(PROBE, pool, self.recipe, vectors)
-        latency = embedding_latency_ms(embedder, pool.corpus, pool.rows)
+        latency = embedding_latency_ms(embed, pool.corpus, pool.rows)
         name = f"a probe of {Path(model.name).name}"
         source = self._refitted(name, spec, learner, latency, base.parameters, EncoderInMemory(PROBE.name, embedder))
 
         def finish() -> Finished:
-            embed_rows(embedder, pool.corpus, self.rows.cell.test, vectors)
+            embed_rows(embed, pool.corpus, self.rows.cell.test, vectors)
             return source.finish()
 
         return replace(source, folder=SECOND_PROBE, finish=finish, base_parameters=base.parameters)

@@ -20,7 +20,7 @@ from rungway.files import write_text
 from rungway.models.base_model import BaseEncoder
 from rungway.models.choice import Candidate, HeldOut, choose
 from rungway.models.encoder_facts import Trial, Tried
-from rungway.models.encoders import LISTED, cpu_seconds, token_counts, unsuited
+from rungway.models.encoders import LISTED, cpu_seconds, tokens_read, unsuited
 from rungway.models.learners import Learner
 from rungway.models.pool import Pool
 from rungway.models.serving import embed_rows, embedding_latency_ms, fits_here
@@ -84,7 +84,7 @@ def choose_encoder(
     The outcome is kept in the project's `private_folder`, so that `plan`, `run` and a repeated sweep agree.
     """
     if settings.model == AUTO:
-        skipped = unsuited([row.input for row in dataset.rows], cpu_passes)
+        skipped = unsuited([row.input for row in dataset.rows], cpu_passes, settings.long_texts)
         names = [f"{listed.name}@{listed.revision}" for listed in LISTED if listed not in skipped]
     else:
         skipped, names = {}, list(settings.model)
@@ -108,6 +108,7 @@ def _remembered_or_compared(
         "auto_minutes": settings.auto_minutes,
         "max_latency_ms": settings.max_latency_ms,
         "label_names": settings.label_names,
+        "long_texts": settings.long_texts,
     }
     key = json.dumps([dataset.sha256(), rows, [encoder.model for encoder in encoders], asked], default=str)
     path = memory / f"{hashlib.sha256(key.encode()).hexdigest()[:32]}.json"
@@ -193,7 +194,7 @@ def _try_in_turn(
 
 def _sample(encoders: list[BaseEncoder], settings: ChoiceSettings, dataset: Dataset, rows: Sequence[int]) -> Pool:
     """The sample's size goes by an estimate and not by the clock, so that the same data gives the same sample."""
-    lengths = np.array(token_counts([dataset.rows[row].input for row in rows]))
+    lengths = tokens_read([dataset.rows[row].input for row in rows], settings.long_texts)
     seconds_for_all = sum(cpu_seconds(encoder.block_parameters, lengths) for encoder in encoders)
     affordable = len(rows) * PLANNED_SHARE * 60 * settings.auto_minutes / seconds_for_all
     count = min(max(affordable, FEWEST_ROWS), MOST_ROWS)
@@ -231,11 +232,11 @@ def _try(
         if time.monotonic() > deadline:
             raise OutOfTime
 
-    corpus = pool.corpus
+    corpus, embed = pool.corpus, embedder.reading(settings.long_texts)
     started = time.monotonic()
-    vectors = embed_rows(embedder, corpus, np.arange(len(corpus.texts)), on_progress=watch_the_time)
+    vectors = embed_rows(embed, corpus, np.arange(len(corpus.texts)), on_progress=watch_the_time)
     seconds_a_row = (time.monotonic() - started) / len(corpus.texts)
-    latency = embedding_latency_ms(embedder, corpus, pool.rows)
+    latency = embedding_latency_ms(embed, corpus, pool.rows)
     probabilities = Learner(PROBE, pool, settings.recipe, vectors).held_out()
     held_out = HeldOut(encoder.model.name, pool.held_out, probabilities, latency, encoder.block_parameters)
     return Contender(encoder.model, Candidate(corpus, [held_out]), seconds_a_row, vectors)

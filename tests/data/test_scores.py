@@ -60,8 +60,9 @@ def test_numbers_that_may_be_codes_stay_classes(tmp_path, labels):
     assert dataset_of(tmp_path, labels * 70).scale is None
 
 
-def test_a_code_for_no_answer_is_pointed_out(tmp_path):
-    dataset = dataset_of(tmp_path, [1, 2, -999, *[1, 2, 3, 4, 5] * 30], scores=True)
+@pytest.mark.parametrize("times", [1, 30])
+def test_a_code_for_no_answer_is_pointed_out(tmp_path, times):
+    dataset = dataset_of(tmp_path, [1, 2, *[-999] * times, *[1, 2, 3, 4, 5] * 30], scores=True)
     assert any("first -999 at" in note and "--skip-label=-999" in note for note in dataset.notes)
 
 

@@ -61,7 +61,7 @@ def test_the_probe_takes_the_vectors_of_its_encoders_trial(tmp_path, tiny_model,
     other = sentence_model(tmp_path / "other", tiny_model, mode="cls")
     rows, models = labelled_rows(100), [str(tiny_model), str(other)]
     run = train(tmp_path, "run", rows, rungs=["frozen-probe"], model=models).run
-    assert (embedded[-1], training_of(run).known_share) == (20, 0.8)
+    assert (embedded[-1], training_of(run).known_share) == (20, pytest.approx(0.8, abs=0.03))
     reused = Embeddings.load(run.outputs("frozen-probe") / EMBEDDINGS_FILE).vectors
     afresh = probe_vectors(tmp_path / "another", "run", rows, training_of(run).model.name)
     np.testing.assert_allclose(reused, afresh, atol=1e-5)

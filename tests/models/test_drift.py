@@ -128,3 +128,10 @@ def test_a_model_without_a_whole_profile_still_answers_and_says_what_to_do(tmp_p
     assert Classifier(model).predict(["rain snow"]) == ["NA"]
     with pytest.raises(RungwayError, match="rungway resume"):
         Classifier(model).drift(["rain"])
+
+
+def test_a_text_that_is_in_many_pairs_counts_as_one(tmp_path):
+    rows = [(*texts_of(2), label) for label in ("a", "b") * 60]
+    rows[:12] = [("is Wojciechowski ill", " ".join(texts_of(6)), label) for _, _, label in rows[:12]]
+    _, run = ship(tmp_path, "run", rows, header=("text", "other", "label"), data={"pair_column": "other"}, **FLOOR)
+    assert "wojciechowski" not in (run.path / "ship" / PROFILE_FILE).read_text()

@@ -7,6 +7,7 @@ import pytest
 
 from rungway import Classifier
 from rungway.data.settings import DataSettings
+from rungway.errors import ConfigError
 from rungway.ladder.record import training_of
 from rungway.models import selection
 from rungway.models.evaluation.scores import evaluate
@@ -99,6 +100,32 @@ def test_a_filter_that_learnt_from_short_texts_finds_its_sentence_and_withholds_
     assert any(long["note"] in note for note in evaluated["notes"])
     export(run.path, tmp_path / "onnx")
     assert from_the_card(tmp_path / "onnx").answer(long_rows[0][0]) == pytest.approx(long, abs=1e-4)
+
+
+def test_a_filters_rates_on_long_test_rows_are_those_of_the_model_that_is_shipped(tmp_path):
+    def flagged(rows):
+        return [(text, "hit" if label == "1.0" else "ok") for text, label in rows]
+
+    padding = ". ".join(text for text, label in labelled_rows(60, seed=2) if label != "1.0")
+    test_rows = flagged((f"{padding}. {text}", label) for text, label in labelled_rows(100, seed=1))
+    data = {"test": str(write_csv(tmp_path / "test.csv", test_rows))}
+    rule = {"max_fpr": 0.02, "positive": "hit"}
+    result, run = ship(tmp_path, "run", flagged(labelled_rows(900)), rungs=["classical-floor"], data=data, **rule)
+    recall = accuracy(run.path / "ship", [row for row in test_rows if row[1] == "hit"])
+    assert result["ship"]["rule"]["metrics"]["recall"] == recall > 0.8
+
+
+def test_passages_that_memory_cannot_hold_are_refused_or_left_out_before_the_run(tmp_path, tiny_model, monkeypatch):
+    monkeypatch.setattr("rungway.models.fit_memory.host_memory_bytes", lambda: 2_500_000)
+    rows = in_long_texts(labelled_rows(110), sentences=80)
+    with pytest.raises(ConfigError, match=r"passages need about .* --long-texts mean"):
+        draft(tmp_path, "asked", rows, model=str(tiny_model), long_texts="max", **PROBE)
+    assert windowing_of(ship(tmp_path, "run", rows, model=str(tiny_model), **PROBE)[1])["combine"] != "max"
+
+
+def test_the_plan_counts_long_texts_again_that_an_earlier_run_has_read(planted, tiny_model):
+    work = draft(planted[1].project, "again", in_long_texts(labelled_rows(300)), model=str(tiny_model), **PROBE)
+    assert training_of(work.run).known_share == 0
 
 
 def test_the_plan_counts_the_windows(tmp_path, tiny_model):

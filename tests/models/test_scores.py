@@ -1,5 +1,7 @@
 """A model of scores, from its rungs to its exports. Its figures are checked against SciPy's and scikit-learn's."""
 
+import json
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -110,6 +112,21 @@ def test_predict_evaluate_and_the_page_speak_of_scores(floor, tmp_path):
     )
     source = run_page(run).source
     assert ["Spearman" in source, "90% intervals" in source, "macro F1" in source] == [True, True, False]
+
+
+def test_the_test_rows_have_no_say_in_the_scale(floor):
+    ship_folder = floor[1].path / "ship"
+    tested = pd.read_parquet(ship_folder / "predictions.parquet")["row"]
+    others = np.delete([score for _, score in scored_rows(900)], tested)
+    scale = json.loads((ship_folder / "classifier.json").read_text())["scale"]
+    assert [scale["centre"], scale["spread"]] == pytest.approx([others.mean(), others.std()])
+
+
+def test_the_rows_that_set_the_intervals_do_not_vouch_for_them(tmp_path):
+    result, run = ship(tmp_path, "run", scored_rows(200), data={"scores": True, "test_fraction": 0}, **FLOOR)
+    assert result["ship"]["score_intervals"]["coverage"] is None
+    assert "only new rows can test them" in result["verdict"]
+    assert "200 rows with scores from 1" in run_page(run)["top"]
 
 
 def test_intervals_hold_on_the_users_own_validation_rows_if_those_are_harder(tmp_path):

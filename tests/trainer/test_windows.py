@@ -56,8 +56,17 @@ def test_the_windows_of_one_text_are_bounded_and_reach_its_end(combine):
     assert len(windows) <= MOST_WINDOWS
     assert text.startswith(windows[0])
     assert text.endswith(windows[-1])
-    assert cutter.leaves_gaps(40_000)
-    assert not cutter.leaves_gaps(10_000)
+
+
+@pytest.mark.parametrize("combine", [MEAN, MAX])
+@pytest.mark.parametrize("words", [8000, 11_000, 12_000, 13_000, 16_000])
+def test_it_says_whether_the_windows_leave_gaps(combine, words):
+    text = numbered(words, 20)
+    windows, has_gaps = Cutter(count_words, 32).windows_of(text, words + 2, Windowing(combine))
+    is_whole = {word for window in windows for word in window.split()} >= set(text.split())
+    assert has_gaps or is_whole
+    assert words < 16_000 or has_gaps
+    assert words > 8000 or not has_gaps
 
 
 @pytest.mark.parametrize("text", ["雨が降る" * 500, "x" * 5000])

@@ -1,6 +1,6 @@
 """Finds the words that moved an answer most, by reading the text again without each of them."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -74,5 +74,4 @@ class Explainer:
 
 
 def _largest(losses: dict[str, float], count: int) -> list[str]:
-    words: Iterable[str] = losses
-    return sorted(words, key=lambda word: -losses[word])[:count]
+    return sorted(losses, key=lambda word: -losses[word])[:count]

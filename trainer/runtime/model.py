@@ -8,13 +8,12 @@ import numpy as np
 from .batches import batches_of
 from .decider import Answer, Decider
 from .explaining import Explainer
-from .inputs import Text, characters_in
+from .inputs import Text
 from .model_spec import FIRST, MAX, ModelSpec
 from .neighbours import Neighbours, unit_rows
 from .outputs import Matrix, output_of, rounded
 from .pairs import apart, compared
 from .windows import MOST_WINDOWS, Bags, Cutter, bags_of, passages_of, starts_of
-from .words import word_count
 
 Vectorise = Callable[[Sequence[Text]], Any]
 """Gives a vector for each text. Whoever loads a model brings this, be it TF-IDF, torch or ONNX Runtime."""
@@ -75,10 +74,11 @@ class Part:
         if encoder is None or cutter is None:
             return {}
         notes = {}
-        for place, tokens in cutter.too_long(self._as_encoded(texts)).items():
+        encoded = self._as_encoded(texts)
+        for place, tokens in cutter.too_long(encoded).items():
             if encoder.windowing.combine == FIRST:
                 notes[place % len(texts)] = f"Only the first {encoder.max_length:,} tokens were read."
-            elif cutter.leaves_gaps(tokens):
+            elif tokens > MOST_WINDOWS and cutter.windows_of(encoded[place], tokens, encoder.windowing).has_gaps:
                 notes[place % len(texts)] = f"It was read in {MOST_WINDOWS} windows, which leave gaps between them."
         return notes
 
@@ -116,26 +116,18 @@ class Model:
             return Reading(probabilities, None)
         return Reading(probabilities, np.concatenate([reading.similarity for reading in readings]))
 
-    def is_overlong(self, text: Text) -> bool:
-        """Says whether the text is longer than those that the model's scores and its promise are for."""
-        known = self.spec.known_words
-        return known is not None and characters_in(text) > known and word_count(text) > known
-
     def notes(self, texts: Sequence[Text]) -> dict[int, str]:
         """Gives the places of the texts whose length the reader of their answers should know of, each with a note."""
         spec = self.spec
         notes: dict[int, str] = {}
-        overlong = [place for place, text in enumerate(texts) if self.is_overlong(text)]
+        overlong = [place for place, text in enumerate(texts) if self.spec.is_overlong(text)]
         for part in self.parts.values():
             notes |= part.unread(texts)
-        has_a_promise = bool(spec.asked.keys() & {"min_precision", "max_fpr"})
-        over_the_known = (
-            f"The model's {'promise does' if has_a_promise else 'scores do'} not cover over {spec.known_words} words."
-        )
+        over_the_known = spec.not_covering(f"over {spec.known_words} words") + "."
         for place in overlong:
             if spec.longer_texts:
                 notes[place] = f"The strongest window decided. {over_the_known}"
-            elif has_a_promise:
+            elif spec.asks_a_promise:
                 notes[place] = f"{notes.get(place, '')} {over_the_known}".strip()
         return notes
 
@@ -148,7 +140,7 @@ class Model:
         if windowing is None:
             return self._read_whole(texts)
 
-        windows = [passages_of(text, windowing.words) if self.is_overlong(text) else [text] for text in texts]
+        windows = [passages_of(text, windowing.words) if self.spec.is_overlong(text) else [text] for text in texts]
         starts = starts_of(list(map(len, windows)))
         probabilities, similarity = self._read_whole([window for own in windows for window in own])
         logits = output.strongest(output.logits(probabilities), starts, windowing.place_among(self.spec.labels))

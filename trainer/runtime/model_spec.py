@@ -4,7 +4,8 @@ from collections.abc import Iterable, Mapping
 from dataclasses import asdict, dataclass, field
 from typing import Any, Self
 
-from .inputs import Inputs, Text
+from .inputs import Inputs, Text, characters_in
+from .words import word_count
 
 SHIP = "ship"
 """The shipped model's folder in a run, and what its classifier.json has in place of a rung."""
@@ -184,6 +185,18 @@ class ModelSpec:
     @property
     def abstention(self) -> Abstention | None:
         return self.rule.abstention if self.rule else None
+
+    @property
+    def asks_a_promise(self) -> bool:
+        return bool(self.asked.keys() & {"min_precision", "max_fpr"})
+
+    def is_overlong(self, text: Text) -> bool:
+        """Says whether the text is longer than those that the model's scores and its promise are for."""
+        known = self.known_words
+        return known is not None and characters_in(text) > known and word_count(text) > known
+
+    def not_covering(self, lengths: str) -> str:
+        return f"The model's {'promise does' if self.asks_a_promise else 'scores do'} not cover {lengths}"
 
     @classmethod
     def from_json(cls, stored: Mapping[str, Any]) -> Self:

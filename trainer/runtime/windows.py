@@ -9,7 +9,7 @@ from bisect import bisect_left
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -69,6 +69,12 @@ def windows_at(starts: Any, texts: Any) -> Any:
     return np.arange(counts.sum()) + np.repeat(starts[texts] - starts_of(counts)[:-1], counts)
 
 
+class Cut(NamedTuple):
+    windows: list[Text]
+    has_gaps: bool
+    """Whether some of the text is in no window."""
+
+
 @dataclass(frozen=True)
 class Cutter:
     count_tokens: CountTokens
@@ -88,22 +94,29 @@ class Cutter:
         windows = [[text] for text in texts]
         if windowing.combine != FIRST:
             for place, tokens in self.too_long(texts).items():
-                windows[place] = self.windows_of(texts[place], tokens, windowing)
+                windows[place] = self.windows_of(texts[place], tokens, windowing).windows
         return windows
 
-    def windows_of(self, text: Text, tokens: int, windowing: Windowing) -> list[Text]:
-        windows = passages_of(text, windowing.words) if windowing.combine == MAX else self._spans_of(text, tokens)
+    def windows_of(self, text: Text, tokens: int, windowing: Windowing) -> Cut:
+        """A text whose passages are too many is read in long windows."""
+        if windowing.combine == MAX:
+            in_passages = self._fitted(passages_of(text, windowing.words))
+            if not in_passages.has_gaps:
+                return in_passages
+        return self._fitted(self._spans_of(text, tokens))
+
+    def _fitted(self, windows: list[Text]) -> Cut:
+        """Cuts again those windows that have more tokens than their length suggested."""
+        has_gaps = False
         for _ in range(MOST_RECUTS):
+            has_gaps |= len(windows) > MOST_WINDOWS
             windows = thinned_out(windows)
             too_long = self.too_long(windows)
             if not too_long:
-                break
+                return Cut(windows, has_gaps)
             for place in reversed(too_long):
                 windows[place : place + 1] = self._spans_of(windows[place], too_long[place])
-        return thinned_out(windows)
-
-    def leaves_gaps(self, tokens: int) -> bool:
-        return tokens > MOST_WINDOWS * FILLED * (1 - OVERLAP) * self.max_length
+        return Cut(thinned_out(windows), has_gaps or len(windows) > MOST_WINDOWS or bool(self.too_long(windows)))
 
     def _spans_of(self, text: Text, tokens: int) -> list[Text]:
         characters = max(int(characters_in(text) * FILLED * self.max_length / tokens), 2)

@@ -63,7 +63,8 @@ class Profile:
         if not (folder / PROFILE_FILE).exists():
             raise SetupError(
                 f"{folder} has no summary of its rows to compare texts with. A run's shipped model has one, and so "
-                "have its exports. If an earlier Rungway shipped it, `rungway resume RUN` ships it again."
+                "have its exports. If an earlier Rungway shipped it, `rungway resume RUN` ships it again, unless "
+                "the run was pruned."
             )
         try:
             stored = json.loads((folder / PROFILE_FILE).read_bytes())

@@ -12,7 +12,9 @@ from rungway.models.prototypes import GROUP
 from rungway.models.rows import SplitRows
 from rungway.models.selection import Chosen
 from rungway.trainer.data import Indices
+from rungway.trainer.privacy import wordings_of
 from rungway.trainer.runtime.decider import Decider
+from rungway.trainer.runtime.words import halves_of
 
 MOST_HELD_OUT = 5000
 ENOUGH_TEST_ROWS = 500
@@ -40,8 +42,7 @@ def profile_of(chosen: Chosen, rows: SplitRows, distances: Distances) -> Profile
     similarity = None
     if has_distances:
         similarity = distances.of_held_out_rows(held_out, decider.neighbourhoods(probabilities))
-    counts, texts = _word_counts(rows, held_out)
-    shared = {word: count for word, count in counts.most_common(MOST_WORDS) if count >= GROUP}
+    shared, texts = _word_counts(rows, held_out)
     rarest_share = 1 / max(texts, 2)
 
     def share_without_its_own_text(word: str) -> float:
@@ -73,13 +74,22 @@ def profile_of(chosen: Chosen, rows: SplitRows, distances: Distances) -> Profile
     return Profile(summary, distances.neighbours if has_distances else None)
 
 
-def _word_counts(rows: SplitRows, held_out: Indices) -> tuple[Counter[str], int]:
-    """Counts the families that have each word, among the `held_out` rows and a sample of the others."""
-    sample = np.r_[held_out, np.random.default_rng(0).permutation(rows.learnt)[:MOST_TEXTS]]
-    words_of_family: dict[int, set[str]] = {}
-    for row in np.unique(sample).tolist():
-        words_of_family.setdefault(int(rows.dataset.families[row]), set()).update(words_in(rows.corpus.texts[row]))
-    return Counter(word for words in words_of_family.values() for word in sorted(words)), len(words_of_family)
+def _word_counts(rows: SplitRows, held_out: Indices) -> tuple[dict[str, int], int]:
+    """Counts the families that have each word, among the `held_out` rows and a sample of the others.
+
+    It keeps the words that GROUP families have, in as many different texts, since one text may be in many pairs.
+    """
+    sample = np.unique(np.r_[held_out, np.random.default_rng(0).permutation(rows.learnt)[:MOST_TEXTS]])
+    of_family: dict[int, set[str]] = {}
+    of_wording: dict[str, set[str]] = {}
+    for row, wordings in zip(sample.tolist(), wordings_of(rows.corpus, sample), strict=True):
+        for half, wording in zip(halves_of(rows.corpus.texts[row]), wordings, strict=True):
+            words = of_wording.setdefault(wording, words_in(half))
+            of_family.setdefault(int(rows.dataset.families[row]), set()).update(words)
+    families = Counter(word for words in of_family.values() for word in sorted(words))
+    texts = Counter(word for words in of_wording.values() for word in words)
+    shared = {word: count for word, count in families.most_common(MOST_WORDS) if min(count, texts[word]) >= GROUP}
+    return shared, len(of_family)
 
 
 def _tails(measure: str, values: np.ndarray, families: Indices) -> list[Tail]:

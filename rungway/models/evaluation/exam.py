@@ -124,7 +124,7 @@ def examine(models: list[Model], sample: Sample, metric: str) -> list[Examined]:
         texts = [row.input for row in as_it_reads_them]
         for note, rows_with_it in Counter(model.notes(texts).values()).items():
             warn(f"{counted(rows_with_it, 'long text')}: {note}")
-        is_covered = ~np.array(list(map(model.is_overlong, texts)))
+        is_covered = ~np.array(list(map(model.spec.is_overlong, texts)))
         examined.append(Examined(decider, scored, predictions, probabilities, is_covered))
     return examined
 

@@ -128,6 +128,8 @@ def _on_the_broken_promise(document: Document) -> str:
     else:
         figures, which = document["all_rows"], "all rows, including those that training has seen"
     rule = figures["rule"]
+    if "on_covered_lengths" in rule:
+        rule, which = rule | rule["on_covered_lengths"], f"{which}, but for the texts that are too long for it"
     rates = []
     for bound, rate in (("min_precision", "precision"), ("max_fpr", "fpr")):
         if rule.get(bound) and rate in rule["metrics"]:
