@@ -152,16 +152,13 @@ class Classifier:
 
     def drift(self, texts: Sequence[Any] | Any) -> dict[str, Any]:
         """Says whether the texts are still like the training rows, as `rungway drift --json` does, without a page."""
-        from rungway.models.drift.check import NewText, drift_of
+        from rungway.models.drift.check import drift_of
 
         if isinstance(self._profile, Exception):
             raise RungwayError(str(self._profile))
         with as_our_error():
             found = enumerate(_as_texts(self._model, texts), start=1)
-            new_texts = [NewText(text, f"row {number}") for number, text in found if text]
-            if not new_texts:
-                raise RungwayError("No row has a text.")
-            return drift_of(self._model, self._profile, new_texts).as_json()
+            return drift_of(self._model, self._profile, ((text, f"row {number}") for number, text in found)).as_json()
 
 
 def _with_its_profile(saved: "SavedModel") -> tuple["Model", "Profile | Exception"]:

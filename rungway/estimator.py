@@ -258,7 +258,7 @@ class Ladder(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         answers = answers_of(self._model(), table, probabilities=probabilities) if len(table) else []
         for number, answer in enumerate(answers, start=1):
             if answer["prediction"] is None:
-                raise ValueError(f"Row {number} of X has no text, so it has no class. Drop such rows, or fill them.")
+                raise ValueError(f"Row {number} of X has no text, so it has no answer. Drop such rows, or fill them.")
         return answers
 
     def _as_classes(self, predictions: list[Any]) -> NDArray[Any]:

@@ -84,7 +84,8 @@ def predict_file(
 
     answered = (answers.added_to(part, finder.texts(part, survey.text_columns)) for part in _parts(shards))
     notes += write_table(writer, columns, answered, out)
-    notes += [f"{counted(rows, 'long text')}: {note}" for note, rows in answers.notes.items()]
+    for note, rows in answers.notes.items():
+        notes.append(f"{counted(rows, 'long text')}, first at {answers.first_with_note[note]}: {note}")
     return survey.rows - survey.without_text, notes
 
 
@@ -98,6 +99,7 @@ class AnswerColumns:
     explain: bool
     notes: Counter[str] = field(default_factory=Counter)
     """It counts what the model has said of long texts so far."""
+    first_with_note: dict[str, str] = field(default_factory=dict)
 
     def examples(self) -> dict[str, object]:
         """Gives a value of the right type for each column, for the writer to plan with."""
@@ -107,6 +109,8 @@ class AnswerColumns:
         examples: dict[str, object] = {key: answer[key] for key in self._keys}
         if self.explain:
             examples["words"] = ""
+        if self._has_a_note_column:
+            examples["note"] = ""
         if self.top is None:
             return examples | {f"prob_{label}": 0.0 for label in labels}
         for rank in range(1, min(self.top, len(labels)) + 1):
@@ -114,11 +118,18 @@ class AnswerColumns:
         return examples
 
     def added_to(self, part: Table, texts: list[Text | None]) -> Table:
-        found = [text for text in texts if text is not None]
-        cells = chain.from_iterable(map(self._cells, batches_of(found)))
-        empty = [None] * len(self.examples())
+        found = {index: text for index, text in enumerate(texts) if text is not None}
+        indices = list(found)
+        cells: list[list[object]] = []
+        for batch in batches_of(list(found.values())):
+            notes = self.model.notes(batch)
+            for place, note in sorted(notes.items()):
+                self.notes[note] += 1
+                self.first_with_note.setdefault(note, part.where(indices[len(cells) + place]))
+            cells += self._cells(batch, notes)
+        empty, in_turn = [None] * len(self.examples()), iter(cells)
         for row, text in zip(part.rows, texts, strict=True):
-            row.extend(empty if text is None else next(cells))
+            row.extend(empty if text is None else next(in_turn))
         return part
 
     @property
@@ -131,7 +142,13 @@ class AnswerColumns:
             keys.append("abstained")
         return keys
 
-    def _cells(self, texts: Sequence[Text]) -> list[list[object]]:
+    @property
+    def _has_a_note_column(self) -> bool:
+        """It goes by the model and not by the texts, so that every file of one model has the same columns."""
+        encoders = [part.spec.encoder for part in self.model.parts.values() if part.spec.encoder]
+        return bool(self.model.spec.longer_texts or any(encoder.windowing.is_learnt for encoder in encoders))
+
+    def _cells(self, texts: Sequence[Text], notes: dict[int, str]) -> list[list[object]]:
         decider, reading = self.model.decider, self.model.read(texts)
         answers = decider.columns(*reading)
         if self.model.spec.task == MULTI_LABEL:
@@ -142,10 +159,11 @@ class AnswerColumns:
         else:
             ranked = zip(*decider.likeliest(reading.probabilities, self.top), strict=True)
             of_the_labels = [chain.from_iterable(zip(labels, numbers, strict=True)) for labels, numbers in ranked]
-        self.notes.update(self.model.notes(texts).values())
         columns = [answers[key] for key in self._keys]
         if self.explain:
             columns.append([" ".join(words) for words in self.model.moving_words(texts, reading)])
+        if self._has_a_note_column:
+            columns.append([notes.get(place) for place in range(len(texts))])
         rows = zip(*columns, strict=True)
         return [[*answer, *others] for answer, others in zip(rows, of_the_labels, strict=True)]
 

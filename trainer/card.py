@@ -14,7 +14,7 @@ from .runtime.model_spec import MULTI_LABEL, ModelSpec
 SCRIPT_MODULE = f"{__package__}.standalone.predict"
 
 RUNG_CARD = """\
-# Text classifier: {rung}
+# {title}: {rung}
 
 {what} {what_it_gives}{remarks}
 
@@ -75,6 +75,7 @@ def write_rung_card(folder: Path, spec: ModelSpec, record: Mapping[str, Any], te
     else:
         scores = UNTESTED.format(train=train)
     card = RUNG_CARD.format(
+        title=title_of(spec),
         rung=spec.rung,
         what=what_it_is(spec),
         what_it_gives=what_it_gives(spec, MODEL_FILE),
@@ -144,6 +145,10 @@ def what_it_gives(spec: ModelSpec, description_file: str) -> str:
     if spec.thresholds is None:
         return f"{gives}. Too few rows were held out to measure its errors, so `low` and `high` span that whole scale."
     return f"{gives}, with a 90% interval from `low` to `high` that was set on held-out rows."
+
+
+def title_of(spec: ModelSpec) -> str:
+    return "Text scorer" if spec.scale else "Text classifier"
 
 
 def what_it_is(spec: ModelSpec) -> str:

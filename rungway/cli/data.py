@@ -64,10 +64,8 @@ def audit(
         raise ConfigError("With --run, the rows and the models are that run's. Leave out the data and its flags.")
     else:
         found = write_suspects_of(Run.open(common.root(), of_run), out)
-    words = (
-        f"The model disagrees with {found['suspects']:,} of {found['rows']:,} labels; "
-        f"{found['likely_wrong']:,} are likely wrong."
-    )
+    likely_wrong = "" if found["likely_wrong"] is None else f"; {found['likely_wrong']:,} are likely wrong"
+    words = f"The model disagrees with {found['suspects']:,} of {found['rows']:,} labels{likely_wrong}."
     where = f"{short(out)} has them all, most suspect first. Correct its column `label`, and give it to --labels."
     answer(common.as_json, found | {"out": out.resolve()}, words, where)
 

@@ -19,7 +19,7 @@ from rungway.data.labels import label_notes, spelling_key
 from rungway.data.near_copies import Numbers, families_of
 from rungway.data.reading import open_source
 from rungway.data.rows import Row, RowReader
-from rungway.data.scores import scale_of, stray_notes
+from rungway.data.scores import outside_notes, scale_of, stray_notes
 from rungway.data.settings import DataSettings
 from rungway.data.sheets.classes import Classes
 from rungway.data.sheets.overlay import Overlay, lay_sheets_over
@@ -326,6 +326,11 @@ def _build(
         tables=reader.tables,
     )
     dataset.notes += stray_notes(train) if dataset.scale else label_notes(dataset.labels, settings.multi_label)
+    if dataset.scale:
+        for side in HELD_OUT:
+            dataset.notes += outside_notes(
+                dataset.scale, [row.label for row in held[side]], f"{side.capitalize()} rows"
+            )
     return dataset
 
 

@@ -35,18 +35,17 @@ def load_labelled(settings: DataSettings, finder: TextFinder) -> tuple[list[Row]
 
 def load_texts(settings: DataSettings, finder: TextFinder) -> list[Text]:
     """Reads the same rows as `load_labelled`, but needs no labels."""
-    return [text for text, _ in texts_with_origins(settings, finder)]
+    return [text for text, _ in texts_with_origins(settings, finder) if text]
 
 
-def texts_with_origins(settings: DataSettings, finder: TextFinder) -> Iterator[tuple[Text, str]]:
-    """Holds only a part of the file at a time. Rows without a text are passed over."""
+def texts_with_origins(settings: DataSettings, finder: TextFinder) -> Iterator[tuple[Text | None, str]]:
+    """Holds only a part of the file at a time."""
     has_any = False
     for stream in _open(settings, finder).streams:
         for part in stream.parts():
             for index, text in enumerate(finder.texts(part, finder.columns(part))):
-                if text:
-                    has_any = True
-                    yield text, part.where(index)
+                has_any |= bool(text)
+                yield text, part.where(index)
     if not has_any:
         raise DataError(f"{settings.train}: no row has a text.")
 

@@ -2,6 +2,7 @@
 
 import math
 import re
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING
 
@@ -17,6 +18,10 @@ if TYPE_CHECKING:
 NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?")
 THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2}(,\d{3})+(\.\d+)?")
 DECIMAL_COMMA = re.compile(r"[-+]?\d+,\d+")
+POINTED_THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2}\.\d{3}")
+UNIT = re.compile(r"(?<=[\d\s])(%|/\s*\d+)$")
+SLIPS = 0.03
+"""If under this share of the commas are plainly decimal marks, those are slips, and the others mark thousands."""
 LARGEST = 1e15
 """A model works in single precision, in which the square of a larger number would be near overflowing."""
 MOST_GRADES = 101
@@ -28,19 +33,26 @@ STRAY_FROM = 10
 
 
 def numbers_in(names: Iterable[str]) -> dict[str, float]:
-    """Reads those of a column's cells that are numbers. One plain decimal comma shows that all its commas are such."""
-    distinct = set(names)
-    has_decimal_commas = any(DECIMAL_COMMA.fullmatch(name) and not THOUSANDS.fullmatch(name) for name in distinct)
+    """Reads those of a column's cells that are numbers. All its commas mean the same, and so does any unit."""
+    written = _without_their_unit(set(names))
+    with_a_comma = [cell for cell in written.values() if DECIMAL_COMMA.fullmatch(cell)]
+    plainly_decimal = sum(not THOUSANDS.fullmatch(cell) for cell in with_a_comma)
     numbers = {}
-    for name in distinct:
-        plain = name.replace("\N{MINUS SIGN}", "-")
-        if has_decimal_commas:
-            plain = plain.replace(",", ".")
-        elif THOUSANDS.fullmatch(plain):
-            plain = plain.replace(",", "")
+    for name, cell in written.items():
+        if plainly_decimal > SLIPS * len(with_a_comma):
+            plain = cell.replace(",", ".")
+        else:
+            plain = cell.replace(",", "") if THOUSANDS.fullmatch(cell) else cell
         if NUMBER.fullmatch(plain) and abs(float(plain)) < LARGEST:
             numbers[name] = float(plain)
     return numbers
+
+
+def _without_their_unit(names: set[str]) -> dict[str, str]:
+    """Takes off the `%` or the `/5` that most of them end with."""
+    units = Counter(match[1] if (match := UNIT.search(name)) else "" for name in sorted(names))
+    unit = max(units, key=units.__getitem__, default="")
+    return {name: name.removesuffix(unit).strip().replace("\N{MINUS SIGN}", "-") for name in names}
 
 
 def read_scores(*sides: list["Row"]) -> None:
@@ -48,12 +60,31 @@ def read_scores(*sides: list["Row"]) -> None:
     problems = Problems()
     for rows in sides:
         numbers = numbers_in(row.label for row in rows)
+        if _may_have_points_for_thousands(numbers):
+            row = next(row for row in rows if row.label in numbers and "." in row.label)
+            problems.add(f"{row.origin}: the point in {row.label!r} may mark thousands. Save the scores without such.")
         for row in rows:
             if row.label not in numbers:
-                advice = f"{option('--skip-label')} leaves out the rows that have it"
-                problems.add(f"{row.origin}: the score {row.label[:40]!r} is not a number; {advice}.")
+                advice = f"Correct it, or leave out the rows that have it with {option('--skip-label')}."
+                problems.add(f"{row.origin}: the score {row.label[:40]!r} is not a number. {advice}")
         rows[:] = [row._replace(label=numbers.get(row.label)) for row in rows]
     problems.raise_any()
+
+
+def _may_have_points_for_thousands(numbers: dict[str, float]) -> bool:
+    """So it looks if every point has three digits after it, and several numbers in the hundreds have none."""
+    with_a_point = [name for name in numbers if "." in name]
+    in_the_hundreds = [name for name, number in numbers.items() if "." not in name and 100 <= abs(number) < 1000]
+    return bool(with_a_point) and all(map(POINTED_THOUSANDS.fullmatch, with_a_point)) and len(in_the_hundreds) >= 3
+
+
+def outside_notes(scale: Scale, scores: Sequence[float], which: str) -> Iterator[str]:
+    slack = (scale.highest - scale.lowest) / 10
+    if outside := sum(not scale.lowest - slack <= score <= scale.highest + slack for score in scores):
+        yield (
+            f"{which} with a score well outside the model's scale, which runs from {scale.lowest:g} to "
+            f"{scale.highest:g}: {outside:,}. No prediction can come near them."
+        )
 
 
 def scale_of(scores: Sequence[float]) -> Scale:

@@ -63,12 +63,12 @@ def summarise(dataset: Dataset, settings: DataSettings, seed: int, earlier: Earl
 
 
 def _counts(dataset: Dataset, rows: list[Row]) -> dict[str, int]:
-    """Classes come commonest first. Scores come in their order, and in bands unless they are a few grades."""
+    """Classes come commonest first. Scores come in their order, and in bands unless they have only a few values."""
     scale = dataset.scale
     if scale is None or not rows:
         return dict(count_labels(rows).most_common())
     scores = [row.label for row in rows]
-    if scale.is_whole and scale.highest - scale.lowest <= MOST_BANDS:
+    if len({row.label for row in dataset.rows}) <= MOST_BANDS + 1:
         return {f"{grade:g}": count for grade, count in sorted(Counter(scores).items())}
     span = scale.lowest, scale.highest
     counts, edges = np.histogram(np.clip(scores, *span), MOST_BANDS, span)

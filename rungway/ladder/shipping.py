@@ -80,7 +80,7 @@ def build_ship(run: Run, *, only_the_rule: bool = False) -> None:
         warn("The rungs' own models have been pruned, so the shipped model stays as it is.")
 
 
-def write_suspects_of(run: Run, out: Path) -> dict[str, int]:
+def write_suspects_of(run: Run, out: Path) -> dict[str, int | None]:
     """Writes the rows that the run's verdict counted, as `rungway audit` writes them."""
     path = run.outputs(SHIP) / SUSPECTS_FILE
     evidence = shipped(run)

@@ -74,8 +74,9 @@ def ship_entry(summary: dict[str, Any], evidence: Evidence, headline: Headline, 
         scores += " The model may be no better than that."
     lines = [", ".join(facts), scores]
     if outcome := ship["score_intervals"]:
-        error = f"{ship['metrics']['mae']:.3f} ({span(ship['intervals']['mae'], ' to ')})"
-        lines.append(f"Its mean error (MAE) is {error}, and that answer's is {baseline['metrics']['mae']:.3f}.")
+        errors = ship["metrics"]["mae"], *ship["intervals"]["mae"], baseline["metrics"]["mae"]
+        error, low, high, of_that_answer = (significant(amount, 3) for amount in errors)
+        lines.append(f"Its mean error (MAE) is {error} ({low} to {high}), and that answer's is {of_that_answer}.")
         lines.append(intervals_in_words(outcome, "held-out rows" if headline.is_cross_validated else "test rows"))
     if unseen := ship["without_near_copies"]:
         lines.append(_without_near_copies(unseen, headline))

@@ -29,7 +29,7 @@ AUDIT_PASSES = 30
 
 def audit_labels(
     data: DataSettings, rung_names: list[str], settings: ChoiceSettings, out: Path, private_folder: Path | None = None
-) -> dict[str, int]:
+) -> dict[str, int | None]:
     """Writes the suspects to `out`, and counts them. The project keeps trials and vectors in its `private_folder`."""
     check_destination(out, data)
     rungs = linear_rungs(rung_names)
@@ -54,7 +54,7 @@ def audit_labels(
 
 def write_suspects(
     dataset: Dataset, data: DataSettings, labels: list[str], suspects: list[Suspect], out: Path
-) -> dict[str, int]:
+) -> dict[str, int | None]:
     """Writes them as a sheet, and counts them. The text is there as the model reads it, whatever its columns are."""
     inputs = dataset.inputs
     text_columns = ["text", "pair"] if inputs.is_paired else ["text"]
@@ -73,7 +73,8 @@ def write_suspects(
     if any(row.teacher for row in dataset.rows):
         warn("A model learns its teacher's mistakes, so far more labels may be wrong than it finds likely.")
     write_sheet(out, questions, dataset, data, classes, text_columns, more_columns)
-    return {"suspects": len(suspects), "likely_wrong": sum(suspect.is_likely for suspect in suspects)}
+    likely_wrong = None if dataset.scale else sum(suspect.is_likely for suspect in suspects)
+    return {"suspects": len(suspects), "likely_wrong": likely_wrong}
 
 
 def _embeddings(pool: Pool, settings: ChoiceSettings, private_folder: Path | None) -> Matrix:

@@ -11,6 +11,7 @@ from rungway.trainer.card import (
     quoted,
     remarks_on,
     scores_table,
+    title_of,
     what_it_gives,
     what_it_is,
     write_card_and_script,
@@ -19,7 +20,7 @@ from rungway.trainer.runtime.file_names import MODEL_FILE
 from rungway.trainer.runtime.model_spec import ModelSpec
 
 SHIPPED_CARD = """\
-# Text classifier
+# {title}
 
 It adds up the {added} of its parts, with weights that were fitted on held-out rows and calibrate it.
 {what_it_gives}{remarks}
@@ -44,6 +45,7 @@ def write_card(folder: Path, spec: ModelSpec, parts: dict[str, ModelSpec], evide
     """Also writes the script that the card refers to."""
     rows = [f"| `{part.folder}` | {part.weight:.3f} | {what_it_is(parts[part.folder])} |" for part in spec.parts]
     card = SHIPPED_CARD.format(
+        title=title_of(spec),
         added="scores" if spec.scale else "log-probabilities",
         what_it_gives=what_it_gives(spec, MODEL_FILE),
         remarks=as_paragraphs([*remarks_on(spec), *_remarks_on_the_rule(spec, evidence)]),

@@ -1,8 +1,8 @@
 """Which label a filter looks for in a long text, and what a model says of texts that are longer than its rows."""
 
 import math
-from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from typing import Any, Self
 
 import numpy as np
 
@@ -10,7 +10,8 @@ from rungway.data.dataset import Dataset
 from rungway.errors import ConfigError
 from rungway.models.outcomes import on_one_line
 from rungway.spelling import option
-from rungway.trainer.runtime.inputs import Text
+from rungway.trainer.corpus import Corpus
+from rungway.trainer.data import Indices
 from rungway.trainer.runtime.model_spec import AUTO, MAX, MULTI_LABEL, PASSAGE_WORDS, ModelSpec, Windowing
 from rungway.trainer.runtime.words import word_count
 
@@ -20,6 +21,8 @@ ORDINARY_NAMES = {
 }  # fmt: skip
 """Of two classes, one with such a name is not the one that a filter looks for, however rare it is."""
 MEASURED_TEXTS = 20_000
+USUAL_SHARE = 0.95
+TOKENS_A_WORD = 1.3
 FEWEST_KNOWN_WORDS = 2 * PASSAGE_WORDS
 
 
@@ -38,24 +41,68 @@ def asked_windowing(long_texts: str, dataset: Dataset, positive: str | None) -> 
     return Windowing(long_texts, min(dataset.labels, key=ordinariness))
 
 
-def with_its_lengths(spec: ModelSpec, parts: list[ModelSpec], texts: Sequence[Text], asked: Windowing) -> ModelSpec:
-    """Adds to a shipped model how long its texts were, and for a filter that it judges longer ones by their windows."""
-    sample = np.random.default_rng(0).permutation(len(texts))[:MEASURED_TEXTS]
-    lengths = np.array([word_count(texts[place]) for place in sample])
-    # A few stray rows of great length show nothing of how the model does at that length.
-    known_words = max(int(min(lengths.max(), 2 * np.quantile(lengths, 0.99))), FEWEST_KNOWN_WORDS)
-    spec = replace(spec, known_words=known_words, longer_texts=None)
+@dataclass(frozen=True)
+class Lengths:
+    """The words in each of a sample of the training rows, and in those that have the label which is looked for."""
 
-    positive = spec.asked.get("positive")
-    watched = asked.watched if positive is None else positive
-    is_wanted = asked.combine == MAX or (asked.combine == AUTO and positive is not None)
-    has_learnt_a_way = any(part.encoder and part.encoder.windowing.is_learnt for part in parts)
-    if not is_wanted or has_learnt_a_way or spec.inputs.is_paired:
-        return spec
-    if watched is None and spec.task != MULTI_LABEL and any(part.encoder for part in parts):
-        return spec  # with nothing to look for, each encoder takes its surest window
-    words = max(math.ceil(np.median(lengths)), PASSAGE_WORDS)
-    return replace(spec, longer_texts=Windowing(MAX, None if spec.task == MULTI_LABEL else watched, words))
+    of_all: Any
+    of_the_watched: Any
+    watched: str | None
+
+    @classmethod
+    def of(cls, corpus: Corpus, rows: Indices, watched: str | None) -> Self:
+        def counts(among: Indices) -> Any:
+            sample = np.random.default_rng(0).permutation(among)[:MEASURED_TEXTS]
+            return np.array(list(map(word_count, corpus.texts_of(sample))))
+
+        with_it = rows
+        if watched is not None:
+            with_it = rows[corpus.task.indicators(corpus.targets[rows])[:, corpus.labels.index(watched)]]
+        return cls(counts(rows), counts(with_it if len(with_it) else rows), watched)
+
+    def added_to(self, spec: ModelSpec, parts: list[ModelSpec], asked: str) -> ModelSpec:
+        """Adds how long the model's texts were, and for a filter that it judges longer ones by their windows."""
+        known_words = _usual_limit(self.of_all)
+        if not self._judges_by_passages(spec, parts, asked):
+            return replace(spec, known_words=known_words, longer_texts=None)
+        # Long texts that all lack the label have not taught the model to find it in one. But if they are a good part
+        # of the traffic, the promise has to cover them, unless the user says otherwise.
+        of_most_rows = 0 if asked == MAX else int(np.quantile(self.of_all, USUAL_SHARE))
+        words = max(math.ceil(np.median(self.of_the_watched)), PASSAGE_WORDS)
+        return replace(
+            spec,
+            known_words=min(known_words, max(self._watched_limit, of_most_rows)),
+            longer_texts=Windowing(MAX, None if spec.task == MULTI_LABEL else self.watched, words),
+        )
+
+    def caution(self, spec: ModelSpec) -> str | None:
+        if not spec.longer_texts or (spec.known_words or 0) <= self._watched_limit:
+            return None
+        return (
+            f"Hardly any of that label's rows have over {self._watched_limit:,} words, so the model may miss it in a "
+            f"text between the two lengths. Add such rows, or train with {option('--long-texts', MAX)}."
+        )
+
+    @property
+    def _watched_limit(self) -> int:
+        return max(int(2 * np.quantile(self.of_the_watched, USUAL_SHARE)), FEWEST_KNOWN_WORDS)
+
+    def _judges_by_passages(self, spec: ModelSpec, parts: list[ModelSpec], asked: str) -> bool:
+        is_wanted = asked == MAX or (asked == AUTO and "positive" in spec.asked)
+        if not is_wanted or spec.inputs.is_paired:
+            return False
+        encoders = [part.encoder for part in parts if part.encoder]
+        if self.watched is None and spec.task != MULTI_LABEL and encoders:
+            return False  # with nothing to look for, each encoder takes its surest window
+        return not any(
+            encoder.windowing.is_learnt and self._watched_limit * TOKENS_A_WORD > encoder.max_length
+            for encoder in encoders
+        )
+
+
+def _usual_limit(lengths: Any) -> int:
+    """A few stray rows of great length show nothing of how the model does at that length."""
+    return max(int(min(lengths.max(), 2 * np.quantile(lengths, 0.99))), FEWEST_KNOWN_WORDS)
 
 
 def lengths_in_words(spec: ModelSpec, parts: list[ModelSpec]) -> str | None:

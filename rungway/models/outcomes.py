@@ -42,6 +42,9 @@ class Scored:
             foreign,
         )
 
+    def without(self, places: list[int]) -> "Scored":
+        return self.at(np.delete(np.arange(len(self.truth)), places))
+
     def given(self, decider: Decider) -> Any:
         return decider.output.indicators(decider.decide(self.probabilities))
 

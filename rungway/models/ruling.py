@@ -3,7 +3,7 @@
 import random
 from collections import defaultdict
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -14,7 +14,7 @@ from rungway.data.rows import Row
 from rungway.events import Phase, announce
 from rungway.models.distances import Distances
 from rungway.models.evidence import ModelLabels, OfferedRule, RuleEvidence
-from rungway.models.long_texts import lengths_in_words, with_its_lengths
+from rungway.models.long_texts import Lengths, lengths_in_words
 from rungway.models.mistakes import with_moving_words
 from rungway.models.outcomes import (
     Scored,
@@ -76,20 +76,18 @@ class Ruling:
     distances: Distances
     windowing: Windowing
     """How the user asked for long texts to be read."""
+    _lengths_by_label: dict[str | None, Lengths] = field(default_factory=dict, init=False)
 
     def apply(self, rule: Rule) -> Ruled:
         fitted = self._fit(rule)
         corpus = self.rows.corpus
         spec = replace(
-            self.chosen.spec,
+            self._with_lengths(rule),
             rule=fitted.rule,
-            asked=rule.rule(),
             unknown_label=self.rows.unknown_label,
             positive_label=corpus.positive,
             holds_single_rows=any(part.spec.holds_single_rows for part in self.chosen.parts.values()),
         )
-        parts = [part.spec for part in self.chosen.parts.values()]
-        spec = with_its_lengths(spec, parts, corpus.texts_of(self.rows.learnt), self.windowing)
         decider = Decider(spec)
         rows, probabilities = self.scored_rows
         predicted = self.decide(decider)
@@ -126,7 +124,7 @@ class Ruling:
                 corpus.clusters_of(rows),
                 are_new=not self.rows.is_cross_validated,
             ),
-            "long_texts": lengths_in_words(spec, parts),
+            "long_texts": self._on_long_texts(spec, rule),
             "neighbours_mb": neighbours.stored_bytes / 1e6 if neighbours else 0,
         }
         return Ruled(
@@ -153,6 +151,32 @@ class Ruling:
         with_cutoffs = list(decider.cutoffs)
         fairly[:, with_cutoffs] = decided[:, with_cutoffs]
         return fairly
+
+    def _lengths(self, rule: Rule) -> Lengths:
+        watched = self.windowing.watched if rule.positive is None else rule.positive
+        if watched not in self._lengths_by_label:
+            self._lengths_by_label[watched] = Lengths.of(self.rows.corpus, self.rows.learnt, watched)
+        return self._lengths_by_label[watched]
+
+    def _with_lengths(self, rule: Rule) -> ModelSpec:
+        spec = replace(self.chosen.spec, asked=rule.rule())
+        return self._lengths(rule).added_to(spec, self._part_specs, self.windowing.combine)
+
+    def _on_long_texts(self, spec: ModelSpec, rule: Rule) -> str | None:
+        sentences = lengths_in_words(spec, self._part_specs), self._lengths(rule).caution(spec)
+        return " ".join(filter(None, sentences)) or None
+
+    @property
+    def _part_specs(self) -> list[ModelSpec]:
+        return [part.spec for part in self.chosen.parts.values()]
+
+    def _covered(self, held_out: Scored, rule: Rule) -> Scored:
+        """Leaves out the rows that were held out whole, and that the finished model will cut into passages."""
+        spec = self._with_lengths(rule)
+        if not spec.longer_texts:
+            return held_out
+        texts = self.rows.corpus.texts_of(self.chosen.probabilities.held_out_rows[: self._vouching])
+        return held_out.without([place for place, text in enumerate(texts) if spec.is_overlong(text)])
 
     def _overlong_test_rows(self, spec: ModelSpec) -> list[int]:
         """Gives the places of those that are past the model's known length, which its promise does not cover."""
@@ -199,7 +223,7 @@ class Ruling:
         return fitted
 
     def _fit_without_distances(self, rule: Rule) -> FittedRule:
-        scenarios = self._scenarios(self._held_out)
+        scenarios = [self._covered(scenario, rule) for scenario in self._scenarios(self._held_out)]
         if not abstains(rule, self.rows.task):
             return fit_cutoffs(rule, self._without_a_rule, scenarios)
         return fit_abstention(rule, self._without_a_rule, scenarios, Abstention(self.distances.part, near=1, power=0))
@@ -208,19 +232,18 @@ class Ruling:
         self, rule: Rule, fitted: FittedRule, decider: Decider, test: Scored, overlong: list[int]
     ) -> dict[str, Any]:
         measured = rule.model_dump() | outcomes(decider, test)
-        covered = test.at(np.delete(np.arange(len(test.truth)), overlong))
         shortfall = fitted.shortfall
         text = sentence(decider, measured["metrics"])
         if self._is_scored_by_a_teacher:
             text += ", going by the teacher's labels"
         if self._is_held_out_by_a_teacher and (rule.min_precision or rule.max_fpr):
             shortfall = ON_MODEL_LABELS
-        elif not shortfall and is_contradicted(measured | outcomes(decider, covered)):
+        elif not shortfall and is_contradicted(measured | outcomes(decider, test.without(overlong))):
             shortfall = (
                 f"The held-out rows allow {bounds_in_words(measured)}, but the test rows contradict that, so it "
                 "cannot be promised. Add rows that are like the test rows."
             )
-        vouching = self._held_out.at(slice(self._vouching + self._unknown.in_proportion))
+        vouching = self._covered(self._held_out.at(slice(self._vouching + self._unknown.in_proportion)), rule)
         if rule.max_fpr:
             column = decider.labels.index(str(rule.positive))
             vouching = vouching.at(~vouching.truth[:, column])

@@ -11,7 +11,7 @@ from rungway.data.settings import DataSettings
 from rungway.data.sheets.layout import USUAL_ROWS
 from rungway.data.text_finder import TextFinder
 from rungway.jobs.events import Table, VerdictEntry
-from rungway.models.drift.check import Drift, NewText, drift_of
+from rungway.models.drift.check import Drift, drift_of
 from rungway.models.drift.profile import Profile
 from rungway.models.evaluation.scores import open_saved
 from rungway.reports.pages import checked_page_name, write_drift_page
@@ -44,7 +44,7 @@ def report_drift(model_dir: Path, data: DataSettings, project: Path, out: Path) 
     saved = open_saved(model_dir)
     profile = Profile.load(saved.folder)
     finder = TextFinder(saved.spec.inputs, data.text_columns, data.pair_column)
-    drift = drift_of(saved.load(), profile, map(NewText._make, texts_with_origins(data, finder)))
+    drift = drift_of(saved.load(), profile, texts_with_origins(data, finder))
     what_next = _to_settle_it(saved.spec, saved.folder, data, finder, page.parent) if drift.changed else None
     write_drift_page(drift, what_next, saved.folder, str(data.train), project, page)
     return DriftReport(drift, what_next, page)

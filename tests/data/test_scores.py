@@ -26,6 +26,8 @@ def dataset_of(tmp_path, labels, header=("text", "label"), **settings):
         (["1", "2.0", " 3 ", "-4", "+5", ".5", "1e1", "\N{MINUS SIGN}2"], [1, 2, 3, -4, 5, 0.5, 10, -2]),
         (["3,5", "4", "1,250"], [3.5, 4, 1.25]),
         (["1,250", "980", "12,000.5"], [1250, 980, 12000.5]),
+        (["85%", "2.5 %", "100%"], [85, 2.5, 100]),
+        (["4/5", "3,5/5", "1/5", "2"], [4, 3.5, 1, 2]),
     ],
 )
 def test_scores_are_read_as_people_write_them(tmp_path, cells, numbers):
@@ -43,9 +45,28 @@ def test_a_workbooks_numbers_are_scores_and_their_column_is_found_by_its_name(tm
 @pytest.mark.parametrize("word", ["n/a", "nan", "inf", "4 stars"])
 def test_a_score_that_is_no_number_is_named_with_its_line(tmp_path, word):
     labels = ["1", "2", word, *["3"] * 40]
-    with pytest.raises(DataError, match=f"line 4: the score '{word}' is not a number; --skip-label"):
+    with pytest.raises(DataError, match=f"line 4: the score '{word}' is not a number. .* --skip-label"):
         dataset_of(tmp_path, labels, scores=True)
     assert len(dataset_of(tmp_path, labels, scores=True, skip_label=[word]).rows) == 42
+
+
+@pytest.mark.parametrize(
+    ("labels", "message"),
+    [
+        ([*(f"{n},{n + 200}" for n in range(1, 99)), "3,5"], "line 100: the score '3,5' is not a number"),
+        (["750", "4.523", "120", "1.063", "980"] * 9, "line 3: the point in '4.523' may mark thousands"),
+        (["4/5", "3/5", "7/10"] * 9, "line 4: the score '7/10' is not a number"),
+    ],
+)
+def test_a_column_that_could_be_read_a_thousand_times_off_is_refused(tmp_path, labels, message):
+    with pytest.raises(DataError, match=message):
+        dataset_of(tmp_path, labels, scores=True)
+
+
+def test_test_rows_on_another_scale_are_pointed_out(tmp_path):
+    test = write_csv(tmp_path / "test.csv", [(f"{text} too", n % 10 + 1) for n, text in enumerate(TEXTS[:40])])
+    notes = dataset_of(tmp_path, [1, 2, 3, 4, 5] * 30, scores=True, test=str(test)).notes
+    assert any("Test rows with a score well outside the model's scale, which runs from 1 to 5: 20." in n for n in notes)
 
 
 def test_continuous_labels_are_refused_as_classes_unless_the_user_insists(tmp_path):

@@ -67,8 +67,15 @@ def test_stock_phrases_that_keep_coming_raise_no_alarm(tmp_path):
     assert sum(classifier.drift([row.text for row in world.rows(500)])["changed"] for _ in range(20)) <= 1
 
 
+def test_a_flood_of_one_text_is_a_change_and_blank_rows_are_counted(model):
+    assert "repeats" in changed(model, texts_of(260) + ["Error 502: upstream timed out"] * 400)
+    found = Classifier(model).drift(texts_of(200) + ["", None] * 150)
+    assert (found["rows"], found["rows_without_text"]) == (200, 300)
+    assert found["verdict"].endswith("left out: 300.")
+
+
 def test_too_few_texts_to_tell_are_called_that(model):
-    assert "so few rows would not show it" in Classifier(model).drift(texts_of(12))["verdict"]
+    assert "so few different rows would not show it" in Classifier(model).drift(texts_of(12))["verdict"]
 
 
 def test_an_encoder_measures_the_distance_and_so_does_its_export(tmp_path, tiny_model):

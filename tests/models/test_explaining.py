@@ -49,6 +49,15 @@ def test_it_finds_them_in_a_text_of_many_words(run):
     assert set(words(run.path / "ship", f"{padding} soup and rice. {padding}")) == {"soup", "rice"}
 
 
+def test_it_names_words_where_a_long_text_leaves_no_doubt(tmp_path):
+    rows = [(text, "hit" if label == "1.0" else "ok") for text, label in labelled_rows(900)]
+    _, run = ship(tmp_path, "run", rows, max_fpr=0.05, positive="hit", **FLOOR)
+    padding = " ".join(f"w{n} ." if n % 9 == 8 else f"w{n}" for n in range(400))
+    named = words(run.path / "ship", f"{padding} goal team. {padding} match coach. {padding} goal ball.")
+    assert len(named) == 3
+    assert set(named) <= {"goal", "team", "match", "coach", "ball"}
+
+
 def test_predict_and_an_export_name_the_same_words_and_none_for_a_row_without_text(run, tmp_path):
     texts = [text for text, _ in labelled_rows(20)]
     expected = [words(run.path / "ship", text) for text in texts]

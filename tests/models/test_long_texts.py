@@ -14,7 +14,7 @@ from rungway.models.evaluation.scores import evaluate
 from rungway.predicting import predict_file
 from tests.ladder.helpers import all_parts, draft, export, from_the_card, probabilities_of, ship, with_rule
 from tests.ladder.pages import run_page
-from tests.support import FILLER, in_long_texts, labelled_rows, write_csv
+from tests.support import FILLER, in_long_texts, labelled_rows, read_csv, write_csv
 
 PROBE = {"rungs": ["frozen-probe"], "recipe": {"probe_c": 20}}
 PADDING = " ".join(FILLER * 12)
@@ -74,6 +74,8 @@ def test_short_texts_get_the_same_answers_however_long_ones_are_read(tmp_path, t
 def test_a_text_that_needs_more_windows_than_the_limit_says_so(planted):
     [answer] = Classifier(planted[1].path / "ship").answers([PADDING * 300])
     assert "512 windows, which leave gaps" in answer["note"]
+    [answer] = Classifier(planted[1].path / "ship").answers([PADDING * 50])
+    assert "passages had to grow" in answer["note"]
 
 
 def test_a_filter_that_learnt_from_short_texts_finds_its_sentence_and_withholds_its_promise(tmp_path):
@@ -95,11 +97,27 @@ def test_a_filter_that_learnt_from_short_texts_finds_its_sentence_and_withholds_
 
     path = str(write_csv(tmp_path / "long.csv", long_rows))
     _, notes = predict_file(run.path / "ship", path, tmp_path / "out.csv", DataSettings(), verbatim=True)
-    assert notes == [f"200 long texts: {long['note']}"]
+    assert notes == [f"200 long texts, first at {path}, line 2: {long['note']}"]
+    assert {row["note"] for row in read_csv(tmp_path / "out.csv")} == {long["note"]}
+    assert accuracy(run.path / "ship", [(". ".join([*padding * 20, hits[0][0]]), "hit")]) == 1
     evaluated = evaluate(run.path / "ship", None, DataSettings(train=path), "macro_f1").document
     assert any(long["note"] in note for note in evaluated["notes"])
     export(run.path, tmp_path / "onnx")
     assert from_the_card(tmp_path / "onnx").answer(long_rows[0][0]) == pytest.approx(long, abs=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("long_rows", "way", "finds_it"), [(15, "auto", True), (150, "auto", False), (150, "max", True)]
+)
+def test_long_rows_that_all_lack_the_label_do_not_blind_a_filter_in_silence(tmp_path, long_rows, way, finds_it):
+    padding = [text for text, label in labelled_rows(6000, seed=2) if label != "1.0"]
+    rows = [(text, "hit" if label == "1.0" else "ok") for text, label in labelled_rows(900)]
+    rows += [(". ".join(padding[n * 30 :][:30]), "ok") for n in range(long_rows)]
+    settings = {"rungs": ["classical-floor"], "long_texts": way, "max_fpr": 0.15, "positive": "hit"}
+    result, run = ship(tmp_path, "run", rows, **settings)
+    hits = [(". ".join([*padding[-20:], text]), label) for text, label in rows[:200] if label == "hit"]
+    assert (accuracy(run.path / "ship", hits) > 0.9) == finds_it
+    assert ("may miss it in a text between the two lengths" in result["verdict"]) != finds_it
 
 
 def test_a_filters_rates_on_long_test_rows_are_those_of_the_model_that_is_shipped(tmp_path):

@@ -101,7 +101,7 @@ CHEAPEST_FIRST = [
     Rung(
         name="classical-floor",
         module_name="tfidf",
-        about="TF-IDF features and logistic regression.",
+        about="A linear layer over TF-IDF features.",
         settings=("class_weights", "tfidf_"),
         local=True,
         seconds_a_character=2e-6,

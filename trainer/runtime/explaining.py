@@ -38,26 +38,30 @@ class Explainer:
 
     def words(self, texts: Sequence[Text], answers: Targets) -> list[list[str]]:
         """Gives the words without which each text would speak least for its answer, the strongest first."""
-        candidates = [self._candidates(text, answer) for text, answer in zip(texts, answers, strict=True)]
+        spellings = list(map(distinct_words, texts))
+        proposals = [
+            self._proposed(text, answer) if len(words) > MOST_WORDS_TRIED else []
+            for text, answer, words in zip(texts, answers, spellings, strict=True)
+        ]
+        tried = [
+            proposed or list(words)[:MOST_WORDS_TRIED] for proposed, words in zip(proposals, spellings, strict=True)
+        ]
         named = []
-        for text, losses in zip(texts, self._losses(texts, answers, candidates), strict=True):
-            spellings = distinct_words(text)
-            named.append([spellings[word] for word in _largest(losses, WORDS_NAMED) if losses[word] > 0])
+        for losses, proposed, spelling in zip(self._losses(texts, answers, tried), proposals, spellings, strict=True):
+            # An answer to a long text may be so sure that it moves without no single word. Its passages' answers do.
+            strongest = dict.fromkeys([*_most_missed(losses), *proposed])
+            named.append([spelling[word] for word in strongest][:WORDS_NAMED])
         return named
 
-    def _candidates(self, text: Text, answer: Any) -> list[str]:
-        words = distinct_words(text)
-        if len(words) <= MOST_WORDS_TRIED:
-            return list(words)
-
-        passages = passages_of(text)
+    def _proposed(self, text: Text, answer: Any) -> list[str]:
+        words, passages = distinct_words(text), passages_of(text)
         support = self._support(passages, np.array([answer] * len(passages)))
         strongest = [passages[place] for place in np.argsort(-support, kind="stable")[:PASSAGES_SEARCHED]]
         own_words = [list(distinct_words(passage))[:MOST_WORDS_TRIED] for passage in strongest]
         proposed: dict[str, float] = {}
         for losses in self._losses(strongest, np.array([answer] * len(strongest)), own_words):
             proposed |= {word: max(loss, proposed.get(word, loss)) for word, loss in losses.items() if word in words}
-        return _largest(proposed, WORDS_PROPOSED)
+        return _most_missed(proposed)[:WORDS_PROPOSED]
 
     def _losses(self, texts: Sequence[Text], answers: Targets, words: list[list[str]]) -> list[dict[str, float]]:
         """Gives the support that each text's answer loses without each of its `words`."""
@@ -73,5 +77,5 @@ class Explainer:
         return self.output.support(self.read(texts), answers)
 
 
-def _largest(losses: dict[str, float], count: int) -> list[str]:
-    return sorted(losses, key=lambda word: -losses[word])[:count]
+def _most_missed(losses: dict[str, float]) -> list[str]:
+    return sorted((word for word, loss in losses.items() if loss > 0), key=lambda word: -losses[word])

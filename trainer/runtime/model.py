@@ -1,5 +1,6 @@
 """A loaded model: texts in, and features, probabilities and answers out."""
 
+import math
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple, Protocol, cast
 
@@ -13,7 +14,9 @@ from .model_spec import FIRST, MAX, ModelSpec
 from .neighbours import Neighbours, unit_rows
 from .outputs import Matrix, output_of, rounded
 from .pairs import apart, compared
-from .windows import MOST_WINDOWS, Bags, Cutter, bags_of, passages_of, starts_of
+from .windows import MOST_WINDOWS, Bags, Cutter, bags_of, has_too_many_passages, passages_of, starts_of
+
+GROWN = f"Its passages had to grow to stay within {MOST_WINDOWS}, so one sentence may be lost in them."
 
 Vectorise = Callable[[Sequence[Text]], Any]
 """Gives a vector for each text. Whoever loads a model brings this, be it TF-IDF, torch or ONNX Runtime."""
@@ -80,6 +83,8 @@ class Part:
                 notes[place % len(texts)] = f"Only the first {encoder.max_length:,} tokens were read."
             elif tokens > MOST_WINDOWS and cutter.windows_of(encoded[place], tokens, encoder.windowing).has_gaps:
                 notes[place % len(texts)] = f"It was read in {MOST_WINDOWS} windows, which leave gaps between them."
+            elif encoder.windowing.combine == MAX and has_too_many_passages(encoded[place], encoder.windowing.words):
+                notes[place % len(texts)] = GROWN
         return notes
 
     def _as_encoded(self, texts: Sequence[Text]) -> list[Text]:
@@ -127,9 +132,15 @@ class Model:
         for place in overlong:
             if spec.longer_texts:
                 notes[place] = f"The strongest window decided. {over_the_known}"
+                if self._has_an_encoder and has_too_many_passages(texts[place], spec.longer_texts.words):
+                    notes[place] += f" {GROWN}"
             elif spec.asks_a_promise:
                 notes[place] = f"{notes.get(place, '')} {over_the_known}".strip()
         return notes
+
+    @property
+    def _has_an_encoder(self) -> bool:
+        return any(part.spec.encoder for part in self.parts.values())
 
     @property
     def explainer(self) -> Explainer:
@@ -140,7 +151,10 @@ class Model:
         if windowing is None:
             return self._read_whole(texts)
 
-        windows = [passages_of(text, windowing.words) if self.spec.is_overlong(text) else [text] for text in texts]
+        most = MOST_WINDOWS if self._has_an_encoder else math.inf  # TF-IDF takes no longer for them than for the whole
+        windows = [
+            passages_of(text, windowing.words, most) if self.spec.is_overlong(text) else [text] for text in texts
+        ]
         starts = starts_of(list(map(len, windows)))
         probabilities, similarity = self._read_whole([window for own in windows for window in own])
         logits = output.strongest(output.logits(probabilities), starts, windowing.place_among(self.spec.labels))

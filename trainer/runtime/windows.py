@@ -15,7 +15,7 @@ import numpy as np
 
 from .inputs import Text, characters_in
 from .model_spec import FIRST, MAX, PASSAGE_WORDS, Windowing
-from .words import SPACED_WORD, halves_of
+from .words import SPACED_WORD, halves_of, word_count
 
 MOST_WINDOWS = 512
 """A text that needs more is read in this many, which are spread evenly over it."""
@@ -159,19 +159,23 @@ def thinned_out(windows: list[Text]) -> list[Text]:
     return [windows[place] for place in np.linspace(0, len(windows) - 1, MOST_WINDOWS).round().astype(int)]
 
 
-def passages_of(text: Text, words: int = PASSAGE_WORDS) -> list[Text]:
-    """Gives at most MOST_WINDOWS, which grow for a text that would need more. Of a pair, the longer half is cut."""
+def passages_of(text: Text, words: int = PASSAGE_WORDS, most: float = MOST_WINDOWS) -> list[Text]:
+    """Gives at `most` so many, which grow for a text that would need more. Of a pair, the longer half is cut."""
     if not isinstance(text, str):
         first, second = halves_of(text)
         if len(first) >= len(second):
-            return [(str(passage), second) for passage in passages_of(first, words)]
-        return [(first, str(passage)) for passage in passages_of(second, words)]
+            return [(str(passage), second) for passage in passages_of(first, words, most)]
+        return [(first, str(passage)) for passage in passages_of(second, words, most)]
 
     spans = [word.span() for word in SPACED_WORD.finditer(text)]
     breaks = [place for place in range(1, len(spans)) if _ends_a_sentence(text, spans[place - 1], spans[place][0])]
-    while len(places := _passage_places([*breaks, len(spans)], words)) > MOST_WINDOWS:
+    while len(places := _passage_places([*breaks, len(spans)], words)) > most:
         words = words * 3 // 2
     return [text[spans[start][0] : spans[end - 1][1]] for start, end in places] or [text]
+
+
+def has_too_many_passages(text: Text, words: int) -> bool:
+    return word_count(text) > MOST_WINDOWS and len(passages_of(text, words, math.inf)) > MOST_WINDOWS
 
 
 def _ends_a_sentence(text: str, word: tuple[int, int], next_start: int) -> bool:

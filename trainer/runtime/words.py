@@ -29,11 +29,14 @@ def word_count(text: Text) -> int:
 
 
 def bare_words(text: str) -> list[Span]:
-    """Finds the words without the punctuation around them. One that has nothing else, such as `:)`, stays whole."""
+    """Finds the words without the punctuation around them. Several marks together, such as `:)`, are a word."""
     spans = []
     for word in SPACED_WORD.finditer(text):
         places = [place for place in range(*word.span()) if not unicodedata.category(text[place]).startswith("P")]
-        spans.append(Span(places[0], places[-1] + 1) if places else Span(*word.span()))
+        if places:
+            spans.append(Span(places[0], places[-1] + 1))
+        elif len(word[0]) > 1:
+            spans.append(Span(*word.span()))
     return spans
 
 

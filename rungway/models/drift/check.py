@@ -9,10 +9,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from rungway.data.errors import DataError
 from rungway.data.keys import text_key
 from rungway.data.near_copies import NUMBER, families_of
 from rungway.models.drift.measures import DISTANCE, RARITY, Measures, answers_given, measures_of, words_in
-from rungway.models.drift.profile import Profile, leverage_of
+from rungway.models.drift.profile import Profile, commonest_share, leverage_of
 from rungway.models.drift.signals import Comparison, Signal
 from rungway.models.outcomes import on_one_line
 from rungway.trainer.runtime.inputs import Text
@@ -44,6 +45,7 @@ class Strange(NamedTuple):
 @dataclass(frozen=True)
 class Drift:
     rows: int
+    rows_without_text: int
     sampled_rows: int
     held_out_rows: int
     signals: list[Signal]
@@ -57,13 +59,19 @@ class Drift:
 
     @property
     def verdict(self) -> str:
+        blank = f" Rows without a text were left out: {self.rows_without_text:,}." if self.rows_without_text else ""
+        return self._finding + blank
+
+    @property
+    def _finding(self) -> str:
         texts = counted(self.rows, "text")
         if self.changed:
             names = in_turn([signal.name for signal in self.signals if signal.changed])
             return f"The {texts} differ from the training rows in their {names}."
         if self.least_share_seen >= THIN_FROM:
             missed = percent(min(round(self.least_share_seen, 2), 1))
-            return f"No change shows in the {texts}, but so few rows would not show it if {missed} of them were new."
+            doubt = f"so few different rows would not show it if {missed} of them were new"
+            return f"No change shows in the {texts}, but {doubt}."
         return f"No change shows in the {texts}."
 
     def as_json(self) -> dict[str, Any]:
@@ -72,6 +80,7 @@ class Drift:
             "changed": self.changed,
             "verdict": self.verdict,
             "rows": self.rows,
+            "rows_without_text": self.rows_without_text,
             "sampled_rows": self.sampled_rows,
             "held_out_rows": self.held_out_rows,
             "signals": list(map(asdict, self.signals)),
@@ -79,9 +88,11 @@ class Drift:
         }
 
 
-def drift_of(model: Model, profile: Profile, new_texts: Iterable[NewText]) -> Drift:
-    """Takes at least one text."""
-    sample, rows = _sampled(new_texts)
+def drift_of(model: Model, profile: Profile, new_rows: Iterable[tuple[Text | None, str]]) -> Drift:
+    """Takes each row's text, and where the row is."""
+    sample, rows, rows_without_text = _sampled(new_rows)
+    if not sample:
+        raise DataError("No row has a text.")
     texts = [new.text for new in sample]
     summary = profile.summary
     # The profile is of the model without its rule. This one never abstains, and has the distances measured.
@@ -103,26 +114,35 @@ def drift_of(model: Model, profile: Profile, new_texts: Iterable[NewText]) -> Dr
     answers = model.answers([texts[place] for place in places])
     return Drift(
         rows=rows,
+        rows_without_text=rows_without_text,
         sampled_rows=len(sample),
         held_out_rows=summary.rows,
-        signals=[comparison.of_answers(given, names, are_exclusive), *comparison.of_measures(measures)],
+        signals=[
+            comparison.of_answers(given, names, are_exclusive),
+            *comparison.of_measures(measures),
+            comparison.of_repeats(commonest_share(families), len(families)),
+        ],
         strangest=[Strange(*sample[place], answer) for place, answer in zip(places, answers, strict=True)],
         new_words=_new_words(texts, families, profile),
         least_share_seen=comparison.least_share_seen,
     )
 
 
-def _sampled(new_texts: Iterable[NewText]) -> tuple[list[NewText], int]:
-    """Draws from all of a file, however large, in one pass. Also counts its texts."""
+def _sampled(new_rows: Iterable[tuple[Text | None, str]]) -> tuple[list[NewText], int, int]:
+    """Draws from all of a file, however large, in one pass. Also counts its rows with a text, and those without."""
     rng = random.Random(0)
     sample: list[NewText] = []
-    count = 0
-    for count, new in enumerate(new_texts, start=1):
+    with_text = without_text = 0
+    for text, origin in new_rows:
+        if not text:
+            without_text += 1
+            continue
+        with_text += 1
         if len(sample) < MOST_TEXTS:
-            sample.append(new)
-        elif (place := rng.randrange(count)) < MOST_TEXTS:
-            sample[place] = new
-    return sample, count
+            sample.append(NewText(text, origin))
+        elif (place := rng.randrange(with_text)) < MOST_TEXTS:
+            sample[place] = NewText(text, origin)
+    return sample, with_text, without_text
 
 
 def _answers_in_words(model: Model, band_edges: list[float]) -> list[str]:

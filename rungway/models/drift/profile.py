@@ -36,6 +36,8 @@ class Summary(BaseModel):
     answers: list[float]
     """The share of the rows that got each label, or a score in each band."""
     band_edges: list[float]
+    commonest_text: float
+    """The share of the rows that are copies and near copies of the text that has most."""
     tails: dict[str, list[Tail]]
     """The keys are measures."""
     word_shares: dict[str, float]
@@ -77,6 +79,10 @@ class Profile:
             return cls(summary, Neighbours.load(folder / PROTOTYPES_FILE))
         except (OSError, ValueError, KeyError, BadZipFile, RecursionError) as error:
             raise SetupError(f"{folder / PROFILE_FILE} is damaged ({in_brief(error)}). Copy the model again.") from None
+
+
+def commonest_share(families: Any) -> float:
+    return float(np.unique(families, return_counts=True)[1].max() / len(families))
 
 
 def leverage_of(families: Any) -> float:

@@ -7,7 +7,7 @@ import numpy as np
 
 from rungway.models.distances import Distances
 from rungway.models.drift.measures import BREVITY, DOUBT, LENGTH, answers_given, doubts_of, measures_of, words_in
-from rungway.models.drift.profile import Profile, Summary, Tail, leverage_of
+from rungway.models.drift.profile import Profile, Summary, Tail, commonest_share, leverage_of
 from rungway.models.prototypes import GROUP
 from rungway.models.rows import SplitRows
 from rungway.models.selection import Chosen
@@ -66,6 +66,7 @@ def profile_of(chosen: Chosen, rows: SplitRows, distances: Distances) -> Profile
         leverage=leverage_of(families[held_out]),
         answers=answers_given(probabilities, decider, edges).mean(axis=0).tolist(),
         band_edges=edges,
+        commonest_text=commonest_share(families[rows.learnt]),
         tails=tails,
         word_shares={word: round(shared[word] / texts, 6) for word in sorted(shared)},
         rarest_share=rarest_share,

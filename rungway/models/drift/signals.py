@@ -19,6 +19,8 @@ RISK = 0.003
 LEAST_RISE = 0.04
 """The share of the texts in a tail must rise by this much."""
 LEAST_RISE_IN_LENGTH = 0.1
+LEAST_RISE_IN_REPEATS = 0.15
+FEWEST_IN_A_FLOOD = 20
 LEAST_CHANGE_OF_AN_ANSWER = 0.05
 LEAST_CHANGE_OF_THE_MIX = 0.2
 """This share of all the answers must have moved, where no one of them has changed much."""
@@ -72,6 +74,13 @@ class Comparison:
                 name = SIGNAL_OF_MEASURE[measure]
                 by_name[name].append((changed, strength, Signal(name, changed, share, tail.share, text)))
         return [max(tried, key=lambda one: one[:2])[2] for tried in by_name.values() if tried]
+
+    def of_repeats(self, share: float, texts: int) -> Signal:
+        """The other signals take all copies of a text for little evidence, so they would miss a flood of one."""
+        expected = self.summary.commonest_text
+        changed = (share - expected) >= max(LEAST_RISE_IN_REPEATS, FEWEST_IN_A_FLOOD / texts)
+        text = f"{percent(share)} of the texts are copies of one, against {percent(expected)}."
+        return Signal("repeats", changed, share, expected, text)
 
     @property
     def least_share_seen(self) -> float:

@@ -8,6 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from rungway.data.rows import Row
+from rungway.data.scores import outside_notes
 from rungway.events import warn
 from rungway.models.evaluation.sample import Sample
 from rungway.models.outcomes import Scored, interval_outcome, outcomes, sentence
@@ -124,6 +125,9 @@ def examine(models: list[Model], sample: Sample, metric: str) -> list[Examined]:
         texts = [row.input for row in as_it_reads_them]
         for note, rows_with_it in Counter(model.notes(texts).values()).items():
             warn(f"{counted(rows_with_it, 'long text')}: {note}")
+        if model.spec.scale:
+            for note in outside_notes(model.spec.scale, truth.tolist(), "Rows"):
+                warn(note)
         is_covered = ~np.array(list(map(model.spec.is_overlong, texts)))
         examined.append(Examined(decider, scored, predictions, probabilities, is_covered))
     return examined

@@ -7,13 +7,13 @@ from rungway.models.export.agreement import ExportCheck
 from rungway.models.export.promise import promise_in_words
 from rungway.models.export.standalone.exported import ExportSpec
 from rungway.models.long_texts import lengths_in_words
-from rungway.trainer.card import example_row, quoted, script_usage, what_it_gives, what_it_is
+from rungway.trainer.card import example_row, quoted, script_usage, title_of, what_it_gives, what_it_is
 from rungway.trainer.runtime.file_names import EXPORT_FILE
 from rungway.trainer.runtime.model_spec import MULTI_LABEL
 from rungway.wording import in_turn, percent
 
 EXPORT_CARD = """\
-# Text classifier, as `{format}`
+# {title}, as `{format}`
 
 {what}
 
@@ -50,6 +50,7 @@ def export_card(export: ExportSpec, check: ExportCheck, model_labels: ModelLabel
     else:
         usage = script_usage(spec)
     return EXPORT_CARD.format(
+        title=title_of(spec),
         format=check.format,
         what=_what_it_is_made_of(export),
         what_it_gives=what_it_gives(spec, EXPORT_FILE),
