@@ -1,7 +1,7 @@
 """Which label a filter looks for in a long text, and what a model says of texts that are longer than its rows."""
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
 import numpy as np
@@ -9,6 +9,8 @@ import numpy as np
 from rungway.data.dataset import Dataset
 from rungway.errors import ConfigError
 from rungway.models.outcomes import on_one_line
+from rungway.models.rows import SplitRows
+from rungway.settings.experiment import Rule
 from rungway.spelling import option
 from rungway.trainer.corpus import Corpus
 from rungway.trainer.data import Indices
@@ -98,6 +100,34 @@ class Lengths:
             encoder.windowing.is_learnt and self._watched_limit * TOKENS_A_WORD > encoder.max_length
             for encoder in encoders
         )
+
+
+@dataclass(frozen=True)
+class LongTexts:
+    """How the chosen model meets long texts, which depends on the label that its rule is about."""
+
+    chosen: ModelSpec
+    parts: list[ModelSpec]
+    rows: SplitRows
+    asked: Windowing
+    _lengths_by_label: dict[str | None, Lengths] = field(default_factory=dict, init=False)
+
+    def spec_under(self, rule: Rule) -> ModelSpec:
+        return self._lengths(rule).added_to(replace(self.chosen, asked=rule.rule()), self.parts, self.asked.combine)
+
+    def in_words(self, rule: Rule) -> str | None:
+        spec = self.spec_under(rule)
+        return " ".join(filter(None, [lengths_in_words(spec, self.parts), self._lengths(rule).caution(spec)])) or None
+
+    def overlong(self, spec: ModelSpec, rows: Indices) -> list[int]:
+        """Gives the places of the rows that are past the model's known length, which its promise does not cover."""
+        return [place for place, text in enumerate(self.rows.corpus.texts_of(rows)) if spec.is_overlong(text)]
+
+    def _lengths(self, rule: Rule) -> Lengths:
+        watched = self.asked.watched if rule.positive is None else rule.positive
+        if watched not in self._lengths_by_label:
+            self._lengths_by_label[watched] = Lengths.of(self.rows.corpus, self.rows.learnt, watched)
+        return self._lengths_by_label[watched]
 
 
 def _usual_limit(lengths: Any) -> int:

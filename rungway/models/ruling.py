@@ -3,7 +3,7 @@
 import random
 from collections import defaultdict
 from collections.abc import Iterator
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -14,7 +14,7 @@ from rungway.data.rows import Row
 from rungway.events import Phase, announce
 from rungway.models.distances import Distances
 from rungway.models.evidence import ModelLabels, OfferedRule, RuleEvidence
-from rungway.models.long_texts import Lengths, lengths_in_words
+from rungway.models.long_texts import LongTexts
 from rungway.models.mistakes import with_moving_words
 from rungway.models.outcomes import (
     Scored,
@@ -76,13 +76,12 @@ class Ruling:
     distances: Distances
     windowing: Windowing
     """How the user asked for long texts to be read."""
-    _lengths_by_label: dict[str | None, Lengths] = field(default_factory=dict, init=False)
 
     def apply(self, rule: Rule) -> Ruled:
         fitted = self._fit(rule)
         corpus = self.rows.corpus
         spec = replace(
-            self._with_lengths(rule),
+            self._long_texts.spec_under(rule),
             rule=fitted.rule,
             unknown_label=self.rows.unknown_label,
             positive_label=corpus.positive,
@@ -92,7 +91,7 @@ class Ruling:
         rows, probabilities = self.scored_rows
         predicted = self.decide(decider)
         test = self._test_with_distances if spec.abstention else self._test
-        overlong = self._overlong_test_rows(spec)
+        overlong = self._long_texts.overlong(spec, self.rows.cell.test)
         if overlong and spec.longer_texts and self.distances.latency_ms is not None:
             model = Model(replace(spec, rule=None), self._model.parts)
             test = replace(test, probabilities=test.probabilities.copy())
@@ -124,12 +123,11 @@ class Ruling:
                 corpus.clusters_of(rows),
                 are_new=not self.rows.is_cross_validated,
             ),
-            "long_texts": self._on_long_texts(spec, rule),
+            "long_texts": self._long_texts.in_words(rule),
             "neighbours_mb": neighbours.stored_bytes / 1e6 if neighbours else 0,
         }
-        return Ruled(
-            spec, neighbours, predictions, probabilities, predicted, evidence, facts["shortfall"] if facts else None
-        )
+        shortfall = facts["shortfall"] if facts else None
+        return Ruled(spec, neighbours, predictions, probabilities, predicted, evidence, shortfall)
 
     @property
     def scored_rows(self) -> tuple[Indices, Matrix]:
@@ -152,36 +150,19 @@ class Ruling:
         fairly[:, with_cutoffs] = decided[:, with_cutoffs]
         return fairly
 
-    def _lengths(self, rule: Rule) -> Lengths:
-        watched = self.windowing.watched if rule.positive is None else rule.positive
-        if watched not in self._lengths_by_label:
-            self._lengths_by_label[watched] = Lengths.of(self.rows.corpus, self.rows.learnt, watched)
-        return self._lengths_by_label[watched]
-
-    def _with_lengths(self, rule: Rule) -> ModelSpec:
-        spec = replace(self.chosen.spec, asked=rule.rule())
-        return self._lengths(rule).added_to(spec, self._part_specs, self.windowing.combine)
-
-    def _on_long_texts(self, spec: ModelSpec, rule: Rule) -> str | None:
-        sentences = lengths_in_words(spec, self._part_specs), self._lengths(rule).caution(spec)
-        return " ".join(filter(None, sentences)) or None
-
-    @property
-    def _part_specs(self) -> list[ModelSpec]:
-        return [part.spec for part in self.chosen.parts.values()]
+    @cached_property
+    def _long_texts(self) -> LongTexts:
+        return LongTexts(
+            self.chosen.spec, [part.spec for part in self.chosen.parts.values()], self.rows, self.windowing
+        )
 
     def _covered(self, held_out: Scored, rule: Rule) -> Scored:
         """Leaves out the rows that were held out whole, and that the finished model will cut into passages."""
-        spec = self._with_lengths(rule)
+        spec = self._long_texts.spec_under(rule)
         if not spec.longer_texts:
             return held_out
-        texts = self.rows.corpus.texts_of(self.chosen.probabilities.held_out_rows[: self._vouching])
-        return held_out.without([place for place, text in enumerate(texts) if spec.is_overlong(text)])
-
-    def _overlong_test_rows(self, spec: ModelSpec) -> list[int]:
-        """Gives the places of those that are past the model's known length, which its promise does not cover."""
-        texts = self.rows.corpus.texts_of(self.rows.cell.test)
-        return [place for place, text in enumerate(texts) if spec.is_overlong(text)]
+        rows = self.chosen.probabilities.held_out_rows[: self._vouching]
+        return held_out.without(self._long_texts.overlong(spec, rows))
 
     def with_moving_words(self, predictions: Any) -> Any:
         """Marks the words of the worst mistakes, for the report, if the model can be loaded here."""
