@@ -50,7 +50,7 @@ def test_a_later_run_embeds_only_its_new_texts(tmp_path, tiny_model, embedded, k
 
 def test_vectors_of_another_length_or_from_a_damaged_file_are_not_reused(tmp_path, tiny_model, embedded):
     rows = labelled_rows(60)
-    probe_vectors(tmp_path, "short", rows, str(tiny_model), recipe={"max_length": 8})
+    probe_vectors(tmp_path, "short", rows, str(tiny_model), recipe={"max_length": 8}, long_texts="first")
     probe_vectors(tmp_path, "whole", rows, str(tiny_model))
     (tmp_path / "runs/whole/frozen-probe" / EMBEDDINGS_FILE).write_bytes(b"cut")
     probe_vectors(tmp_path, "again", rows, str(tiny_model))

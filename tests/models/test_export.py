@@ -258,7 +258,10 @@ def test_pooling_prompt_and_dense_layers_survive_with_modernberts_windows(tmp_pa
     tokenizer = AutoTokenizer.from_pretrained(out, trust_remote_code=True)
     batch = tokenizer([f"some {text}" for text in AWKWARD], padding=True, truncation=True, return_tensors="pt")
     expected = pd.DataFrame(Classifier(run).probabilities(AWKWARD))
-    np.testing.assert_allclose(model(**batch).logits.softmax(1).detach(), expected, atol=1e-4)
+    # The last text is too long for the encoder, and only the pipeline reads in windows.
+    np.testing.assert_allclose(model(**batch).logits.softmax(1).detach()[:-1], expected[:-1], atol=1e-4)
+    [of_the_last] = pipeline("text-classification", str(out), trust_remote_code=True)(AWKWARD[-1:], top_k=None)
+    assert {given["label"]: given["score"] for given in of_the_last} == pytest.approx(dict(expected.iloc[-1]), abs=1e-4)
 
 
 @pytest.mark.slow
