@@ -143,7 +143,7 @@ def what_it_gives(spec: ModelSpec, description_file: str) -> str:
         return f"Its {len(spec.labels)} labels are listed in `{description_file}`."
     gives = f"It gives a score from {spec.scale.lowest:g} to {spec.scale.highest:g}"
     if spec.thresholds is None:
-        return f"{gives}. Too few rows were held out to measure its errors, so `low` and `high` span that whole scale."
+        return f"{gives}. Too few rows were held out to measure its errors, so `low` and `high` are null."
     return f"{gives}, with a 90% interval from `low` to `high` that was set on held-out rows."
 
 

@@ -11,10 +11,10 @@ import numpy as np
 
 COVERAGE = 0.9
 LEAST_COVERAGE = 0.85
-"""Few rows can mislead. Only one model in twenty may then cover less than this."""
-ONE_IN_TWENTY = 1.645
+"""Few rows can mislead. The share that is covered on them must be so many standard errors above this."""
+STANDARD_ERRORS = 2
 FEWEST_CLUSTERS = 19
-"""With fewer, even the largest error is too small for that."""
+"""With fewer, even the largest error leaves one model in twenty under LEAST_COVERAGE."""
 CLUSTERS_IN_A_BAND = 200
 MOST_BANDS = 8
 NARROWEST = 0.25
@@ -45,7 +45,7 @@ def choose_margins(scores: Any, predicted: Any, clusters: Any) -> Margins | None
 def _share_to_cover(independent: int) -> float:
     on_average = math.ceil(COVERAGE * (independent + 1)) / independent
     standard_error = math.sqrt(LEAST_COVERAGE * (1 - LEAST_COVERAGE) / independent)
-    return min(max(on_average, LEAST_COVERAGE + ONE_IN_TWENTY * standard_error), 1)
+    return min(max(on_average, LEAST_COVERAGE + STANDARD_ERRORS * standard_error), 1)
 
 
 def wider_of(first: Margins | None, second: Margins | None, predicted: Any) -> Margins | None:

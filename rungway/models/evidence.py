@@ -79,7 +79,8 @@ class IntervalOutcome(TypedDict):
     """It is None on the rows that the intervals were set on."""
     interval: list[float] | None
     """This is the 95% interval of the coverage."""
-    width: float
+    width: float | None
+    """It is None if the model has no intervals."""
 
 
 class ModelLabels(TypedDict):

@@ -9,7 +9,7 @@ from rungway.models.evidence import IntervalOutcome
 from rungway.models.margins import Estimate
 from rungway.trainer.runtime.decider import Decider
 from rungway.trainer.runtime.outputs import Matrix, ScoresOutput
-from rungway.trainer.score_intervals import COVERAGE
+from rungway.trainer.score_intervals import COVERAGE, FEWEST_CLUSTERS
 from rungway.wording import percent, significant
 
 CURVE_POINTS = 200
@@ -100,6 +100,8 @@ def interval_outcome(
     """Says how the intervals of a model of scores fare on these rows. Any other model has none."""
     if not (isinstance(decider.output, ScoresOutput) and len(scores)):
         return None
+    if not decider.thresholds:
+        return {"coverage": None, "interval": None, "width": None}
     low, high = decider.output.intervals(predicted, decider.thresholds)
     width = float(np.mean(high - low))
     if not are_new:
@@ -109,6 +111,8 @@ def interval_outcome(
 
 
 def intervals_in_words(outcome: IntervalOutcome, rows: str) -> str:
+    if outcome["width"] is None:
+        return f"It gives no intervals, since those take {FEWEST_CLUSTERS} unrelated held-out rows."
     width = f"Its 90% intervals are {significant(outcome['width'], 3)} wide on average"
     if outcome["coverage"] is None or outcome["interval"] is None:
         return f"{width}. They were set on the {rows}, so only new rows can test them."

@@ -129,6 +129,20 @@ def test_the_rows_that_set_the_intervals_do_not_vouch_for_them(tmp_path):
     assert "200 rows with scores from 1" in run_page(run)["top"]
 
 
+def test_too_few_rows_give_no_interval_anywhere(tmp_path):
+    result, run = ship(tmp_path, "run", scored_rows(16), data={"scores": True}, **FLOOR)
+    assert "It gives no intervals" in result["verdict"]
+    assert "None, for too few rows" in run_page(run)["ship"]
+    path = str(write_csv(tmp_path / "new.csv", scored_rows(30, seed=1)))
+    predict_file(run.path / "ship", path, tmp_path / "out.parquet", DataSettings(), verbatim=True)
+    table = pd.read_parquet(tmp_path / "out.parquet")
+    assert table[["prediction", "low", "high"]].count().tolist() == [30, 0, 0]
+    document = evaluate(run.path / "ship", None, DataSettings(train=path), "spearman").document
+    assert set(document["score_intervals"].values()) == {None}
+    assert export(run.path, tmp_path / "onnx")["agreement"] == 1
+    assert from_the_card(tmp_path / "onnx").answer("rain")["low"] is None
+
+
 def test_intervals_hold_on_the_users_own_validation_rows_if_those_are_harder(tmp_path):
     validation = str(write_csv(tmp_path / "validation.csv", scored_rows(300, seed=2, noise=1.2)))
     _, run = ship(tmp_path, "run", scored_rows(900), data={"scores": True, "validation": validation}, **FLOOR)

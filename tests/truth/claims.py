@@ -91,7 +91,8 @@ def _on_scores(runs):
         return run.of_scores.true_mae > run.of_scores.mae_interval[1]
 
     yield claim("The true MAE is over its interval", 0.08, runs, errs_more_than_it_says)
-    remark = f"mean coverage {mean(run.of_scores.coverage for run in runs):.1%}"
-    yield claim("Intervals cover under 85%", 0.08, runs, lambda run: run.of_scores.coverage < 0.85, remark)
+    given = [run for run in runs if run.of_scores.coverage is not None]
+    remark = f"mean coverage {mean(run.of_scores.coverage for run in given):.1%}" if given else ""
+    yield claim("Intervals cover under 85%", 0.08, given, lambda run: run.of_scores.coverage < 0.85, remark)
     large = [run for run in runs if run.rows >= LEARNABLE_FROM]
-    yield claim("Intervals cover over 96%", 0.2, large, lambda run: run.of_scores.coverage > 0.96)
+    yield claim("Intervals are missing or cover over 96%", 0.2, large, lambda run: (run.of_scores.coverage or 1) > 0.96)

@@ -36,8 +36,8 @@ class Promise:
 class OfScores:
     mae_interval: list
     true_mae: float
-    coverage: float
-    """The share of the fresh scores that lie in their intervals."""
+    coverage: float | None
+    """The share of the fresh scores that lie in their intervals, if the model gives any."""
 
 
 @dataclass
@@ -214,8 +214,10 @@ class FreshScores:
 
     def error_and_coverage(self, model):
         answers = self._answers(model)
-        is_covered = (answers["low"] <= self.scores) & (self.scores <= answers["high"])
-        return abs(self.scores - answers["prediction"]).mean(), is_covered.mean()
+        error = abs(self.scores - answers["prediction"]).mean()
+        if answers["low"][0] is None:
+            return error, None
+        return error, ((answers["low"] <= self.scores) & (self.scores <= answers["high"])).mean()
 
     def _answers(self, model):
         return model.decider.columns(*model.read(self.texts))

@@ -75,7 +75,7 @@ class Output(ABC):
     def neighbourhoods(self, targets: Targets) -> Any:
         """Numbers the group of training rows that each of these is compared with."""
 
-    def details(self, probabilities: Matrix, decided: Targets, thresholds: Thresholds) -> list[list[float]]:
+    def details(self, probabilities: Matrix, decided: Targets, thresholds: Thresholds) -> list[list[Any]]:
         """Gives what an answer has beside its prediction, as a list for each of the `detail_keys`."""
         return [rounded(self.confidence(probabilities, decided))]
 
@@ -199,11 +199,17 @@ class ScoresOutput(Output):
         return self._on_the_scale(probabilities[:, 0])
 
     def intervals(self, decided: Targets, thresholds: Thresholds) -> tuple[Targets, Targets]:
-        """Without held-out rows to measure its errors on, a model can only say that the score is on its scale."""
         margins = np.interp(decided, *np.transpose(thresholds)) if thresholds else np.inf
-        return self._on_the_scale(decided - margins), self._on_the_scale(decided + margins)
+        low, high = decided - margins, decided + margins
+        # One margin stands for few rows, whose lowest and highest label are not yet the ends of a continuous scale.
+        if thresholds and len(thresholds) == 1 and not self.scale.is_whole:
+            return low, high
+        return self._on_the_scale(low), self._on_the_scale(high)
 
-    def details(self, probabilities: Matrix, decided: Targets, thresholds: Thresholds) -> list[list[float]]:
+    def details(self, probabilities: Matrix, decided: Targets, thresholds: Thresholds) -> list[list[Any]]:
+        """A model that has no margins gives no interval, since new scores may well lie outside its few labels."""
+        if not thresholds:
+            return [[None] * len(decided) for _ in self.detail_keys]
         return [self.names(end) for end in self.intervals(decided, thresholds)]
 
     def confidence(self, probabilities: Matrix, decided: Targets) -> Any:
