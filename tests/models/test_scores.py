@@ -79,7 +79,7 @@ def test_intervals_hold_nine_times_in_ten_and_widen_where_the_model_errs_more(ro
         errors = rng.standard_t(4, rows + 500) * predicted
         margins = choose_margins((predicted + errors)[:rows], predicted[:rows], np.arange(rows))
         covered.append(np.mean(abs(errors[rows:]) <= np.interp(predicted[rows:], *np.transpose(margins))))
-    assert 0.89 < np.mean(covered) < (0.92 if rows > 20 else 0.96)
+    assert 0.89 < np.mean(covered) < {20: 0.96, 100: 0.93, 2000: 0.91}[rows]  # few rows get a margin of safety
     assert np.mean(np.array(covered) < 0.85) < 0.1
     assert rows < 2000 or margins[-1][1] > 2 * margins[0][1]
 
