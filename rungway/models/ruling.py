@@ -12,6 +12,7 @@ import numpy as np
 from rungway.data.dataset import families_in
 from rungway.data.rows import Row
 from rungway.events import Phase, announce
+from rungway.models.calibration import log_losses
 from rungway.models.distances import Distances
 from rungway.models.evidence import ModelLabels, OfferedRule, RuleEvidence
 from rungway.models.long_texts import LongTexts
@@ -91,13 +92,12 @@ class Ruling:
         rows, probabilities = self.scored_rows
         predicted = self.decide(decider)
         test = self._test_with_distances if spec.abstention else self._test
-        overlong = self._long_texts.overlong(spec, self.rows.cell.test)
+        overlong = self._long_texts.overlong(spec, rows[: self._vouching] if self.rows.is_cross_validated else rows)
         if overlong and spec.longer_texts and self.distances.latency_ms is not None:
-            model = Model(replace(spec, rule=None), self._model.parts)
-            test = replace(test, probabilities=test.probabilities.copy())
-            test.probabilities[overlong] = model.read(corpus.texts_of(rows[overlong])).probabilities
-            probabilities = test.probabilities[: len(rows)]
-            predicted = decider.decide(probabilities)
+            by_passages = self._by_passages(spec, rows[overlong], probabilities[overlong])
+            test, probabilities = replace(test, probabilities=test.probabilities.copy()), probabilities.copy()
+            test.probabilities[overlong] = probabilities[overlong] = by_passages
+            predicted[overlong] = decider.decide(by_passages)
 
         only_these = replace(self.rows.cell, validation=rows[:0], test=rows)
         predictions = predictions_table(corpus, only_these, probabilities, predicted)
@@ -155,6 +155,16 @@ class Ruling:
         return LongTexts(
             self.chosen.spec, [part.spec for part in self.chosen.parts.values()], self.rows, self.windowing
         )
+
+    def _by_passages(self, spec: ModelSpec, rows: Indices, as_whole_texts: Matrix) -> Matrix:
+        """Reads overlong rows as the finished model will. If it has learnt them, that can only count against it."""
+        corpus = self.rows.corpus
+        read = Model(replace(spec, rule=None), self._model.parts).read(corpus.texts_of(rows)).probabilities
+        if not self.rows.is_cross_validated:
+            return read
+        targets = corpus.targets[rows]
+        is_worse = log_losses(corpus.task, read, targets) > log_losses(corpus.task, as_whole_texts, targets)
+        return np.where(is_worse[:, None], read, as_whole_texts)
 
     def _covered(self, held_out: Scored, rule: Rule) -> Scored:
         """Leaves out the rows that were held out whole, and that the finished model will cut into passages."""

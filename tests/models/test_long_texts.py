@@ -3,6 +3,7 @@
 import json
 
 import numpy as np
+import pandas as pd
 import pytest
 
 from rungway import Classifier
@@ -131,6 +132,17 @@ def test_a_filters_rates_on_long_test_rows_are_those_of_the_model_that_is_shippe
     result, run = ship(tmp_path, "run", flagged(labelled_rows(900)), rungs=["classical-floor"], data=data, **rule)
     recall = accuracy(run.path / "ship", [row for row in test_rows if row[1] == "hit"])
     assert result["ship"]["rule"]["metrics"]["recall"] == recall > 0.8
+
+
+def test_a_cross_validated_filter_counts_the_long_rows_that_its_passages_get_wrong(tmp_path):
+    rows = [(text, "hit" if label == "1.0" else "ok") for text, label in labelled_rows(900)]
+    padding = [text for text, label in labelled_rows(2000, seed=2) if label != "1.0"]
+    quoting = [(". ".join([*padding[n * 30 :][:30], "goal team match"]), "ok") for n in range(20)]
+    settings = {"rungs": ["classical-floor"], "max_fpr": 0.15, "positive": "hit", "data": {"test_fraction": 0}}
+    _, run = ship(tmp_path, "run", rows + quoting, **settings)
+    scored = pd.read_parquet(run.path / "ship/predictions.parquet").query("row >= 900")
+    assert accuracy(run.path / "ship", quoting) == 0
+    assert scored["prediction"].tolist() == ["hit"] * 20
 
 
 def test_passages_that_memory_cannot_hold_are_refused_or_left_out_before_the_run(tmp_path, tiny_model, monkeypatch):
