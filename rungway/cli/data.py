@@ -92,9 +92,7 @@ def predict(
     """Label new texts with a trained model."""
     from rungway.predicting import predict_file
 
-    # The project's own settings for these describe its training file, and the model knows its columns.
-    given = {"text_column": text_column, "pair_column": pair_column, "no_header": bool(no_header)}
-    settings = common.load(encoding=encoding).data.model_copy(update=given)
+    settings = common.new_texts(data, text_column, pair_column, no_header, encoding)
     rows, notes = predict_file(model_dir, data, out, settings, verbatim=verbatim, top=top, explain=explain)
     for message in notes:
         warn(message)

@@ -149,8 +149,7 @@ def drift(
     """Say whether new texts are still like a model's training rows. It exits with code 1 if they have changed."""
     from rungway.reports.drift import report_drift
 
-    given = {"train": data, "text_column": text_column, "pair_column": pair_column, "no_header": bool(no_header)}
-    texts = common.load(encoding=encoding).data.model_copy(update=given)
+    texts = common.new_texts(data, text_column, pair_column, no_header, encoding)
     report = report_drift(model_dir, texts, common.root(), out)
     changed = report.drift.changed
     lines: list[Table | str] = [table_of(report.table.rows), "", report.drift.verdict, f"Report   {short(report.page)}"]
@@ -186,8 +185,7 @@ def export(
     from rungway.ladder.rows import rows_of_model
     from rungway.models.export.build import export_model
 
-    given = {"train": data, "text_column": text_column, "pair_column": pair_column, "no_header": bool(no_header)}
-    texts = common.load(encoding=encoding).data.model_copy(update=given)
+    texts = common.new_texts(data, text_column, pair_column, no_header, encoding)
     done = export_model(model_dir, form, out, texts, min_agreement, rows_of_model=rows_of_model, overwrite=overwrite)
     answer(common.as_json, done, done["text"], "", f"Export  {short(done['out'])}")
 

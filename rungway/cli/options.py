@@ -11,6 +11,7 @@ from rungway.settings.about import ROW_FLAGS
 from rungway.settings.project import find_project
 
 if TYPE_CHECKING:
+    from rungway.data.settings import DataSettings
     from rungway.jobs.run import Run
     from rungway.leasing.controller import Controller
     from rungway.settings.loading import Config
@@ -49,6 +50,13 @@ class Common:
 
     def root(self, *, may_be_new: bool = False) -> Path:
         return find_project(self.project, may_be_new=may_be_new)
+
+    def new_texts(
+        self, data: str | None, text_column: Any, pair_column: str | None, no_header: bool | None, encoding: str | None
+    ) -> "DataSettings":
+        """The project's own columns describe its training file, and a saved model knows the ones that it needs."""
+        given = {"train": data, "text_column": text_column, "pair_column": pair_column, "no_header": bool(no_header)}
+        return self.load(encoding=encoding).data.model_copy(update=given)
 
     def load(self, **flags: Any) -> "Config":
         from rungway.settings.loading import flag_layer, load_config

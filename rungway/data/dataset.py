@@ -325,12 +325,13 @@ def _build(
         awaited_labels=_awaited_labels(settings, overlay, train, held),
         tables=reader.tables,
     )
-    dataset.notes += stray_notes(train) if dataset.scale else label_notes(dataset.labels, settings.multi_label)
     if dataset.scale:
+        dataset.notes += stray_notes(train)
         for side in HELD_OUT:
-            dataset.notes += outside_notes(
-                dataset.scale, [row.label for row in held[side]], f"{side.capitalize()} rows"
-            )
+            scores = [row.label for row in held[side]]
+            dataset.notes += outside_notes(dataset.scale, scores, f"{side.capitalize()} rows")
+    else:
+        dataset.notes += label_notes(dataset.labels, settings.multi_label)
     return dataset
 
 

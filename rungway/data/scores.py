@@ -95,8 +95,8 @@ def scale_of(scores: Sequence[float]) -> Scale:
 
 def are_continuous(labels: Sequence[str], rows: int) -> bool:
     """Whole numbers are taken for the codes of classes, unless nearly every row has one of its own."""
-    numbers = set(numbers_in(labels).values())
-    words = len(labels) - len(numbers_in(labels))
+    by_label = numbers_in(labels)
+    numbers, words = set(by_label.values()), len(labels) - len(by_label)
     if words > len(labels) / 10:  # a few, such as "n/a", do not make the others classes
         return False
     with_a_fraction = sum(number != math.floor(number) for number in numbers)

@@ -141,20 +141,7 @@ class BaseEncoder:
             at_the_limit[place]: count for place, count in cutter.too_long([texts[row] for row in at_the_limit]).items()
         }
         if too_long:
-            windows, with_gaps = {}, set()
-            for way in ways_to_compare(long_texts, len(too_long), not isinstance(texts[0], str)):
-                if way == FIRST:
-                    continue
-                cuts = {row: cutter.windows_of(texts[row], count, Windowing(way)) for row, count in too_long.items()}
-                of_rows = [cuts[row].windows if row in cuts else [text] for row, text in enumerate(texts)]
-                if way != MAX or has_room_for_passages(sum(map(len, of_rows)), self._width, long_texts):
-                    windows[way] = list(map(pooling.prepared, of_rows))
-                    with_gaps |= {row for row, cut in cuts.items() if cut.has_gaps}
-            tokens = replace(
-                Tokens.with_windows(self.tokenizer, pooling.prepared(texts), limit, windows),
-                long_rows=np.array(list(too_long)),
-                rows_with_gaps=len(with_gaps),
-            )
+            tokens = self._with_windows(texts, too_long, cutter, pooling, long_texts)
 
         known = getattr(self._outline.config, "vocab_size", None)
         if known and tokens.ids.max() >= known:
@@ -163,6 +150,22 @@ class BaseEncoder:
                 f"{known:,}. They do not belong together."
             )
         return tokens
+
+    def _with_windows(
+        self, texts: list[Text], too_long: dict[int, int], cutter: Cutter, pooling: Pooling, long_texts: str
+    ) -> Tokens:
+        """`too_long` has the number of tokens in each row that needs windows."""
+        windows, with_gaps = {}, set()
+        for way in ways_to_compare(long_texts, len(too_long), not isinstance(texts[0], str)):
+            if way == FIRST:
+                continue
+            cuts = {row: cutter.windows_of(texts[row], count, Windowing(way)) for row, count in too_long.items()}
+            of_rows = [cuts[row].windows if row in cuts else [text] for row, text in enumerate(texts)]
+            if way != MAX or has_room_for_passages(sum(map(len, of_rows)), self._width, long_texts):
+                windows[way] = list(map(pooling.prepared, of_rows))
+                with_gaps |= {row for row, cut in cuts.items() if cut.has_gaps}
+        tokens = Tokens.with_windows(self.tokenizer, pooling.prepared(texts), cutter.max_length, windows)
+        return replace(tokens, long_rows=np.array(list(too_long)), rows_with_gaps=len(with_gaps))
 
     def size(self, tokens: Tokens) -> Size:
         config = self._outline.config

@@ -48,7 +48,7 @@ class Explainer:
         ]
         named = []
         for losses, proposed, spelling in zip(self._losses(texts, answers, tried), proposals, spellings, strict=True):
-            # An answer to a long text may be so sure that it moves without no single word. Its passages' answers do.
+            # A long text's answer may be too sure for any one word to move it. Its passages' words then fill the list.
             strongest = dict.fromkeys([*_most_missed(losses), *proposed])
             named.append([spelling[word] for word in strongest][:WORDS_NAMED])
         return named
