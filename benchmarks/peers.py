@@ -3,7 +3,8 @@
 pip install '.[peers]'
 python -m benchmarks.peers FOLDER [PART...]    # FOLDER holds train.csv and test.csv, from PolyAI (CC BY 4.0)
 
-The part `setfit` takes half an hour on two cores, and runs only if it is named. `start_up` needs the git history.
+The part `few_rows` takes up to half an hour on two cores, and runs only if it is named.
+`start_up` needs the git history.
 """
 
 import json
@@ -23,6 +24,7 @@ from typing import Any
 import pandas as pd
 
 from benchmarks.command import LINEAR, MINILM, Figure, command_line, measure, rungway
+from benchmarks.peer_sides import SIDES
 
 REPOSITORY = Path(__file__).parent.parent
 RELEASE = "2073569"
@@ -63,9 +65,7 @@ class Peers:
         texts = self._texts(TEXTS_FOR_AN_ENCODER)
         rungway(self.project, "exec", "--", "true")
         peer = self._peer("sentence-transformers", texts)
-        started = time.perf_counter()
-        ship = self._run(*LINEAR, "--model", MINILM)
-        seconds = time.perf_counter() - started
+        ship, seconds = self._run(*LINEAR, "--model", MINILM)
         yield Figure("Two linear rungs: accuracy", ship["metrics"]["accuracy"], "at least", 0.945)
         against = f"{seconds:.0f} s against {peer['seconds']:.0f} s for {peer['accuracy']:.4f}"
         yield Figure(f"Two linear rungs: {against}, or", seconds / peer["seconds"], "at most", 1.5)
@@ -77,11 +77,12 @@ class Peers:
     def tf_idf(self) -> Iterator[Figure]:
         """Our times are those of a whole process, from file to file. The peers' texts and answers stay in memory."""
         texts = self._texts(TEXTS_FOR_TF_IDF)
-        ship = self._run("--rungs", "classical-floor")
+        ship, seconds = self._run("--rungs", "classical-floor")
         peers = {name: self._peer(name, texts) for name in ("scikit-learn", "fasttext")}
-        print(f"  Rungway: accuracy {ship['metrics']['accuracy']:.4f}")
+        print(f"  Rungway: accuracy {ship['metrics']['accuracy']:.4f} in {seconds:.0f} s")
         for name, peer in peers.items():
-            print(f"  {name}: accuracy {peer['accuracy']:.4f}, {peer['texts_a_second']:,.0f} texts a second")
+            speed = f"{peer['texts_a_second']:,.0f} texts a second"
+            print(f"  {name}: accuracy {peer['accuracy']:.4f} in {peer['seconds']:.0f} s, {speed}")
 
         table = self.project / "texts.csv"
         pd.DataFrame({"text": texts.read_text(encoding="utf-8").splitlines()}).to_csv(table, index=False)
@@ -95,17 +96,26 @@ class Peers:
         for name, side in sides.items():
             yield _speed(name, TEXTS_FOR_TF_IDF / _seconds(side), theirs, "scikit-learn", least=1)
 
-    def setfit(self) -> Iterator[Figure]:
+    def few_rows(self) -> Iterator[Figure]:
+        """Every side gets the same ten rows of each class."""
         few = self.project / "few.csv"
         pd.read_csv(self.folder / "train.csv").groupby("category").sample(10, random_state=0).to_csv(few, index=False)
-        peer = self._peer("setfit", train=few)
-        print(f"  SetFit: {peer['seconds']:.0f} s")
-        accuracy = self._run(*LINEAR, "--model", MINILM, train=few)["metrics"]["accuracy"]
-        yield Figure("10 rows a class: accuracy, beside SetFit's", accuracy, "at least", peer["accuracy"])
+        ship, seconds = self._run("--rungs", "classical-floor", train=few)
+        print(f"  Rungway's TF-IDF: accuracy {ship['metrics']['accuracy']:.4f} in {seconds:.0f} s", flush=True)
+        ship, seconds = self._run(*LINEAR, "--model", MINILM, train=few)
+        accuracy = ship["metrics"]["accuracy"]
+        print(f"  Rungway's linear rungs: accuracy {accuracy:.4f} in {seconds:.0f} s", flush=True)
+        for name in SIDES:
+            peer = self._peer(name, train=few)
+            what = f"10 rows a class: accuracy, beside that of {name} in {peer['seconds']:.0f} s"
+            yield Figure(what, accuracy, "at least", peer["accuracy"])
 
-    def _run(self, *flags: str, train: Path | None = None) -> dict[str, Any]:
+    def _run(self, *flags: str, train: Path | None = None) -> tuple[dict[str, Any], float]:
+        """Gives the shipped model, and the seconds that the whole command took."""
         data = train or self.folder / "train.csv", "--test", self.folder / "test.csv"
-        return dict(rungway(self.project, "run", *data, *flags)["ship"])
+        started = time.perf_counter()
+        ship = rungway(self.project, "run", *data, *flags)["ship"]
+        return ship, time.perf_counter() - started
 
     def _peer(self, name: str, texts: Path | None = None, train: Path | None = None) -> dict[str, float]:
         """Its `seconds` are those that it takes to train, and to score the test rows."""
@@ -151,4 +161,4 @@ def _speed(name: str, ours: float, theirs: float, peer: str, least: float) -> Fi
 
 
 if __name__ == "__main__":
-    sys.exit(measure(Peers, ["start_up", "encoder", "tf_idf"], __doc__, only_if_named=["setfit"]))
+    sys.exit(measure(Peers, ["start_up", "encoder", "tf_idf"], __doc__, only_if_named=["few_rows"]))
