@@ -41,7 +41,7 @@ class Planted:
         yield from self._from_short_texts(train, test, self.comments)
 
     def filter_from_short_texts(self) -> Iterator[Figure]:
-        """It tells banking queries from comments, so the other text is of the kind that it has learnt to pass."""
+        """It tells banking queries from comments, so the other text is of the kind that it has learned to pass."""
         queries = [text for text, _ in banking(self.folder, "train")]
         self.rng.shuffle(queries)
         train = [(text, "query") for text in queries[:600]] + [(text, "other") for text in self.comments[:3000]]

@@ -1,4 +1,4 @@
-"""Pulls many small results from an SSH host, against `tar` over the same connection.
+"""Downloads many small results from an SSH host, against `tar` over the same connection.
 
 python -m benchmarks.small_files HOST [--ssh-config FILE]
 """
@@ -13,8 +13,8 @@ from statistics import median
 
 from benchmarks.command import scratch_folder
 from rungway.leasing.controller import Controller
+from rungway.leasing.download import collect
 from rungway.leasing.failover import rent
-from rungway.leasing.pull import collect
 from rungway.leasing.reserve import Request
 from rungway.leasing.teardown import tear_down
 from rungway.ledger.books import Books
@@ -47,11 +47,11 @@ def one_run(root: Path, host: str, ssh_config: str | None) -> tuple[float, float
         subprocess.run(f"{shlex.join(ssh)} | tar x && sync -f .", shell=True, cwd=root / "tar", check=True)
         untarred = time.perf_counter()
         collect(rental)
-        pulled = time.perf_counter()
+        downloaded = time.perf_counter()
     finally:
         tear_down(rental)
     subprocess.run(["diff", "-r", root / "tar", rental.folder.outputs("command")], check=True)
-    return listed - ended, pulled - untarred, untarred - listed
+    return listed - ended, downloaded - untarred, untarred - listed
 
 
 def main() -> int:

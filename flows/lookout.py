@@ -80,7 +80,7 @@ class Lookout:
             return ending
         if ending.is_cancelled() and flow_run.deployment_id and state_name != DELETED:
             # It has no timeout, unlike the UI's, which would fail the run after five minutes.
-            ending = Suspended(message=f"{ending.message}\nResume goes on from the last checkpoint.")
+            ending = Suspended(message=f"{ending.message}\nResume continues from the last checkpoint.")
         if state_name in (SUSPENDED, "Failed"):  # nobody has resumed, cancelled or deleted it since
             with suppress(Exception), get_client(sync_client=True) as client:
                 client.set_flow_run_state(flow_run.id, ending, force=True)

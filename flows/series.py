@@ -52,7 +52,7 @@ def sweep(
     """Try recipe settings under one cap, and rank them on validation. What is left empty comes from rungway.yaml."""
     values = parse_values(settings_in(form.flags.get("values", "")))
     if fresh and form.run_id:
-        raise ConfigError("`fresh` starts a new run, and `run_id` goes on with an earlier one. Leave one of them out.")
+        raise ConfigError("`fresh` starts a new run, and `run_id` continues an earlier one. Leave one of them out.")
 
     def admit(run: Run, given: Layer) -> None:
         if run.exists:

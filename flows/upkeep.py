@@ -19,7 +19,7 @@ from rungway.tasks.attempt import flow_controller
 @flow(name="reap", flow_run_name="reap", persist_result=False)
 @with_form(Form.UPKEEP)
 def reap(form: FilledForm) -> None:
-    """Collect, end and book the leases that dead controllers left. It fails while a machine may still be billing."""
+    """Rescue, end and book the leases that dead controllers left. It fails while a machine may still be billing."""
     controller = flow_controller(find_project(form.project), "reap")
     for message in look_around(controller, tidy=True):
         get_run_logger().warning(message)

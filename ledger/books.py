@@ -243,7 +243,9 @@ class Books:
     def reserving(self, *, paid: bool) -> Iterator[None]:
         """Nobody who shares a cap with us can reserve meanwhile."""
         if self.folder.is_lost:
-            raise LedgerError("The project's folder was deleted or moved. Go on with `rungway resume` where it is now.")
+            raise LedgerError(
+                "The project's folder was deleted or moved. Continue with `rungway resume` where it is now."
+            )
         with self.lock(), self._holding_off_team() if paid else nullcontext():
             yield
 

@@ -24,7 +24,7 @@ from rungway.ledger.team import DECISION, VOID
 HEADING = (
     "# Cost decisions\n\n"
     "`rungway ledger approve` adds a line here for each decision to spend past the soft cap or to raise the hard cap,\n"
-    "and `rungway ledger restart` for one to start the budget afresh. Other text is yours.\n\n"
+    "and `rungway ledger restart` for one to restart the budget. Other text is yours.\n\n"
 )
 LINE = re.compile(
     r"^[-*] (?P<day>\d{4}-\d\d-\d\d): (?:approved up to \$(?P<amount>\d(?:[.,]?\d|[ '\u2019]\d{3})*)"

@@ -13,8 +13,8 @@ from rungway.jobs.run import new_run_id
 from rungway.jobs.upkeep import beyond_the_clouds, staged_data
 from rungway.ladder.trainer_job import bare_trainer_job
 from rungway.leasing.controller import Controller
+from rungway.leasing.download import collect
 from rungway.leasing.failover import rent
-from rungway.leasing.pull import collect
 from rungway.leasing.rental import Rental
 from rungway.leasing.reserve import Request, check_clock
 from rungway.leasing.signals import holding_signals
@@ -228,7 +228,9 @@ def examine_modal(controller: Controller, config: Config, entry: dict[str, Any],
         comes_true(rental, lambda: TRAINED.encode() in (rental.read(layout.LOG) or b""), INSTALL_AND_TRAIN_S)
         provider.stop(rental.name)
         ended = comes_true(rental, lambda: not provider.machine(rental.name).billing, patience_s)
-        outcome = "the Sandbox ended with it" if ended else "the Sandbox went on, so a cancelled job cannot checkpoint"
+        outcome = (
+            "the Sandbox ended with it" if ended else "the Sandbox kept running, so a cancelled job cannot checkpoint"
+        )
         show(Check("stop", passed(ended), f"the job was asked to stop, and {outcome}"))
         show(check_output(rental))
         show(check_training(rental))

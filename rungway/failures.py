@@ -5,7 +5,7 @@ from collections.abc import Iterable
 
 from rungway.data.errors import DataError
 from rungway.errors import ConfigError, ExportError, JobError, PromiseError, TransientJobError
-from rungway.leasing.errors import Cancelled, PullError, PullStoppedError, SoldOutError, StillBillingError
+from rungway.leasing.errors import Cancelled, DownloadError, DownloadStoppedError, SoldOutError, StillBillingError
 from rungway.ledger.errors import BudgetError, LedgerError
 from rungway.providers.errors import AccountError, ProviderError
 from rungway.trainer.errors import SetupError
@@ -16,9 +16,9 @@ EXIT_CODES: tuple[tuple[int, tuple[type[Exception], ...]], ...] = (
     (2, (ConfigError, DataError, LedgerError, SetupError, AccountError)),
     (3, (BudgetError,)),
     (4, (SoldOutError,)),
-    (1, (JobError, ExportError, Cancelled, PullStoppedError, PromiseError)),
+    (1, (JobError, ExportError, Cancelled, DownloadStoppedError, PromiseError)),
 )
-RETRIED = (TransientJobError, PullError, ProviderError)
+RETRIED = (TransientJobError, DownloadError, ProviderError)
 
 
 def _rank(error: BaseException) -> int:

@@ -78,7 +78,7 @@ class Labels:
 
     classes: NDArray[Any]
     names: list[str | None]
-    """The model's label for each class. Of classes that differ only in padding, all but the commonest have None."""
+    """The model's label for each class. Of classes that differ only in padding, all but the most common have None."""
     of_rows: list[Any]
     are_several: bool
 

@@ -39,7 +39,7 @@ TERMINAL = Spelling()
 class _Reader:
     spelling: Spelling
     terminal_words: dict[str, str] = field(default_factory=dict)
-    """For each phrase that was spelt for this reader, what the terminal's reader would have been told."""
+    """For each phrase that was spelled for this reader, what the terminal's reader would have been told."""
 
 
 _AT_THE_TERMINAL = _Reader(TERMINAL)
@@ -82,7 +82,7 @@ def options_title() -> str:
 
 
 def at_the_terminal(message: str) -> str:
-    """Puts the terminal's words back for each phrase that `option` or `resume` has spelt for the present reader."""
+    """Puts the terminal's words back for each phrase that `option` or `resume` has spelled for the present reader."""
     terminal_words = dict(_reader.get().terminal_words)  # another thread may add to it
     for phrase in sorted(terminal_words, key=len, reverse=True):
         message = message.replace(phrase, terminal_words[phrase])

@@ -22,7 +22,7 @@ RATE_NAMES = {
     "recall": "Recall",
     "fpr": "False-positive rate",
     "in_scope_accuracy": "Answered and right",
-    "unknown_turned_away": "Unknown texts turned away",
+    "unknown_turned_away": "Unknown texts rejected",
 }
 # These are control characters, overrides of the writing direction, and the surrogates of a file name that is not UTF-8.
 UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")

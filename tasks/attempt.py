@@ -16,7 +16,7 @@ from rungway.errors import JobError, TransientJobError
 from rungway.jobs.run import Run
 from rungway.jobs.work import Target
 from rungway.leasing.controller import Controller
-from rungway.leasing.errors import PullError
+from rungway.leasing.errors import DownloadError
 from rungway.leasing.manifest import Manifest, parse_manifest
 from rungway.leasing.rental import Rental
 from rungway.leasing.reserve import Request
@@ -126,7 +126,7 @@ class Attempt(Accounts):
         ]
         if not earlier:
             return False
-        with suppress(OSError, PullError):
+        with suppress(OSError, DownloadError):
             last = parse_manifest((self.run.logs(earlier[-1].name) / layout.MANIFEST).read_bytes())
             return _symptom(last) == _symptom(manifest)
         return False

@@ -1,9 +1,9 @@
-"""Step 4: pulls outputs and checkpoints, verified by hash, before the machine goes."""
+"""Step 4: downloads outputs and checkpoints, verified by hash, before the machine goes."""
 
 from contextlib import suppress
 
+from rungway.leasing.download import collect, final_manifest
 from rungway.leasing.errors import ResultsWaitingError
-from rungway.leasing.pull import collect, final_manifest
 from rungway.tasks.attempt import Attempt, step
 
 

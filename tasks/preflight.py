@@ -18,7 +18,7 @@ def preflight(attempt: Attempt) -> None:
     for lease in target.leases():
         if lease.results_in and not run.logs(lease.name).exists():
             attempt.controller.warn(
-                f"A team member collected the results of {lease.name}. They are in {lease.results_in}."
+                f"A team member downloaded the results of {lease.name}. They are in {lease.results_in}."
             )
     if attempt.unsettled():  # a broken ledger blocks renting, but never the rescue of what is already rented
         return

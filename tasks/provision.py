@@ -48,12 +48,14 @@ def _rent(attempt: Attempt) -> Rental | None:
         return None
     if not attempt.run.exists:
         raise ConfigError(
-            f"{attempt.run.path} was deleted or moved while the run went on, so no more is rented for it."
+            f"{attempt.run.path} was deleted or moved while the run was under way, so no more is rented for it."
         )
     last = attempt.previous
     if last and last.exhausts and last.lease.outcome == "expired" and target.resumable:
         cap = f"{last.exhausts.name} of {usd(last.exhausts.cap)}"
-        raise last.exhausts.refusal(f"{target.name} stopped, with its checkpoints pulled, because it reached {cap}.")
+        raise last.exhausts.refusal(
+            f"{target.name} stopped, with its checkpoints downloaded, because it reached {cap}."
+        )
     mark = _insist_on_progress(attempt, unfinished)
 
     estimate_of = cache(target.estimate)
@@ -84,7 +86,7 @@ def _insist_on_progress(attempt: Attempt, unfinished: list[str]) -> object:
         last = attempt.previous
         barren = f"{attempt.target.name} made no progress in {BARREN_LEASES} leases in a row ({endings})"
         if last and last.cut_short and last.lease.outcome == "expired":
-            advice = f"To go on: {resume(run_id, higher_cap=True, instruction=True)}."
+            advice = f"To continue: {resume(run_id, higher_cap=True, instruction=True)}."
             twice_as_much = 2 * last.lease.reserved_usd
             raise BudgetError(f"{barren}, which the caps cut short. {advice}", advice, next_lease_usd=twice_as_much)
         raise JobError(f"{barren}, so no more are rented. See `rungway logs {run_id}`.")

@@ -26,7 +26,7 @@ PROGRESS_EVERY_S = 10
 LONGEST_LOG_ENTRY = 20_000
 DESCRIPTIONS = {
     "plan": "The offers, in order.",
-    "failover": "The offers that were passed over.",
+    "failover": "The offers that were skipped.",
     "budget": "The budget at the gate.",
     "results": "The results.",
     "groups": "The shipped model on each held-out group.",

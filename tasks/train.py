@@ -2,8 +2,8 @@
 
 from contextlib import suppress
 
-from rungway.leasing.errors import Cancelled, PullError
-from rungway.leasing.pull import final_manifest
+from rungway.leasing.download import final_manifest
+from rungway.leasing.errors import Cancelled, DownloadError
 from rungway.leasing.watch import watch
 from rungway.providers.errors import ProviderError
 from rungway.tasks.attempt import Attempt, step
@@ -19,6 +19,6 @@ def train(attempt: Attempt) -> None:
     if rental.lease.outcome == "cancelled" and attempt.controller.cancelled():
         raise Cancelled
     manifest = None
-    with suppress(ProviderError, PullError):  # persist tries harder, and reports
+    with suppress(ProviderError, DownloadError):  # persist tries harder, and reports
         manifest = final_manifest(rental)
     attempt.raise_if_job_failed(manifest)

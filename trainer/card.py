@@ -109,7 +109,7 @@ def script_usage(spec: ModelSpec) -> str:
     keys, flags = "`prediction`, `low` and `high`", "`--explain` adds the words that moved the answer most."
     if spec.scale is None:
         keys = "`prediction` and `confidence`"
-        flags += " `--probabilities` adds that of every label, and `--top N` those of the N likeliest."
+        flags += " `--probabilities` adds that of every label, and `--top N` those of the N most likely."
     line = "\\t".join(_example_cells(spec.inputs))
     return SCRIPT_USAGE.format(line=line, row=example_row(spec.inputs), keys=keys, flags=flags)
 
@@ -156,7 +156,7 @@ def what_it_is(spec: ModelSpec) -> str:
 
 
 def remarks_on(spec: ModelSpec) -> Iterator[str]:
-    """Says where the model differs from one that takes a text and gives its likeliest label."""
+    """Says where the model differs from one that takes a text and gives its most likely label."""
     columns = spec.inputs.text_columns
     if len(columns) > 1:
         yield f"Its text is the columns {quoted(columns)}, in that order, one on each line, less any that is empty."
@@ -167,7 +167,7 @@ def remarks_on(spec: ModelSpec) -> Iterator[str]:
     if spec.task == MULTI_LABEL:
         yield "A text gets every label whose probability reaches its threshold, which was chosen on held-out rows."
     elif spec.thresholds and spec.scale is None:
-        yield "Its answer favours the rare labels: it is the likeliest once each probability is divided by its divisor."
+        yield "Its answer favours rare labels: it is the most likely once each probability is divided by its divisor."
 
 
 def as_paragraphs(sentences: Iterable[str]) -> str:

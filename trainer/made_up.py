@@ -53,7 +53,7 @@ def write_inputs(folder: Path, model: Path, rung: str, lengths: Indices, recipe:
     tokens = Tokens(ids, np.cumsum([0, *lengths]), np.arange(rows), pad=0, max_length=recipe.max_length)
     tokens.save(folder / tokens_file(recipe.max_length))
     labels = [LABELS[row % 5 % 3] for row in range(rows)]
-    texts = [f"row {row}" for row in range(rows)]  # No label is learnt from copies of a single text.
+    texts = [f"row {row}" for row in range(rows)]  # No label is learned from copies of a single text.
     pq.write_table(pa.table({"text": texts, "label": labels}), folder / ROWS_FILE)
     roles = ["train"] * (rows - 8) + ["validation", "test"] * 4
     pq.write_table(pa.table(dict.fromkeys(names, roles)), folder / SPLITS_FILE)

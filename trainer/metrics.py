@@ -42,7 +42,7 @@ def _ranking_scores(has_label: Any, probability: Any) -> dict[str, float | None]
 
 
 def worst_labels(labels: list[str], scores: list[dict[str, Any]], most: int = 10) -> list[dict[str, Any]]:
-    """Of two labels with the same F1, the commoner one is worse."""
+    """Of two labels with the same F1, the more common one is worse."""
     named = [{"label": label, **of_label} for label, of_label in zip(labels, scores, strict=True)]
     imperfect = [label for label in named if label["support"] and label["f1"] != 1]
     return sorted(imperfect, key=lambda label: (label["f1"], -label["support"]))[:most]

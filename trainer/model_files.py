@@ -103,14 +103,14 @@ def _check_tensors(path: Path) -> None:
             else:  # LoRA's B matrices begin as zeros, and stay so in a layer that is not used
                 is_zeroed = tensor.ndim == 2 and "lora_B" not in name and not tensor.any()
             if is_zeroed:
-                raise _damage(path, f"holds zeros in place of {name}")
+                raise _damage(path, f"holds zeros instead of {name}")
 
 
 def _has_zeroed_label(weight: Any, bias: Any) -> bool:
     """A label that no training row had, or that all had, rightly has no weights."""
-    learnt = weight[np.abs(bias) < abs(NEVER) / 2]
-    has_empty_row = not learnt.any(axis=1).all()
-    ends_in_zeros = len(learnt) > 0 and not learnt[-1, -ZEROED_TAIL:].any()
+    learned = weight[np.abs(bias) < abs(NEVER) / 2]
+    has_empty_row = not learned.any(axis=1).all()
+    ends_in_zeros = len(learned) > 0 and not learned[-1, -ZEROED_TAIL:].any()
     return has_empty_row or ends_in_zeros
 
 

@@ -1,4 +1,4 @@
-"""One label for each text, any number, or a score: how each kind is encoded, learnt, calibrated and scored.
+"""One label for each text, any number, or a score: how each kind is encoded, learned, calibrated and scored.
 
 Code elsewhere calls a task's methods. Where it must choose a wording or a policy, it asks `labels_compete` or
 `has_classes`.
@@ -47,7 +47,7 @@ class Task(Output):
 
     @abstractmethod
     def forgetting(self, is_lone: Any, targets: Targets) -> tuple[Any, Targets]:
-        """Keeps the marked labels from being learnt. Marks the rows to fit on, and gives the targets of all."""
+        """Keeps the marked labels from being learned. Marks the rows to fit on, and gives the targets of all."""
 
     @abstractmethod
     def class_weights(self, targets: Targets) -> Matrix:
@@ -55,7 +55,7 @@ class Task(Output):
 
     @abstractmethod
     def shares(self, class_weights: Matrix, is_learnt: Any, step: Targets, micro_batch: Targets) -> Matrix:
-        """Gives what each of a micro-batch's `losses` counts in the whole step's: nothing, for a label not learnt.
+        """Gives what each of a micro-batch's `losses` counts in the whole step's: nothing, for a label not learned.
 
         A mean for each micro-batch would make the gradient depend on how the step is split, and so on the GPU.
         """
@@ -169,7 +169,7 @@ class SingleLabel(SingleLabelOutput, Task):
         is_kept = ~is_lone[targets]
         if is_kept.any():
             return is_kept, targets
-        # No row would be left to fit on, so all get the commonest label, which the model will then always answer.
+        # No row would be left to fit on, so all get the most common label, which the model will then always answer.
         return np.ones(len(targets), dtype=bool), np.full_like(targets, np.bincount(targets).argmax())
 
     def class_weights(self, targets: Targets) -> Matrix:

@@ -42,7 +42,7 @@ for epoch in range(done + 1, asked.epochs + 1):
         loss.backward()
         optimizer.step()
     print(f"epoch {epoch}: loss {loss.item():.4f}")
-    # Rungway never pulls a name that ends in .partial, so the checkpoint is whole whenever it is seen.
+    # Rungway never downloads a name that ends in .partial, so the checkpoint is whole whenever it is seen.
     partial = checkpoint.with_suffix(".partial")
     torch.save({"model": model.state_dict(), "optimizer": optimizer.state_dict(), "epochs": epoch}, partial)
     partial.replace(checkpoint)

@@ -24,7 +24,11 @@ def gpus(
     gpu_count: options.GpuCount = None,
     common: options.Common,
 ) -> None:
-    """Show the clouds' live prices, and their stock by datacenter."""
+    """Show the clouds' prices, and their stock by datacenter.
+
+    Examples:
+        rungway gpus --provider runpod --all
+    """
     from rungway.jobs.offers import stock_reports
     from rungway.providers.registry import CLOUDS
 
@@ -63,7 +67,15 @@ def doctor(
     yes: options.Yes = False,
     common: options.Common,
 ) -> None:
-    """Check the configuration, the ledger and each provider."""
+    """Check the configuration, the ledger and each provider.
+
+    With --live, it rents each cloud's cheapest GPU under a cap of $0.50, and checks on your own account that a machine
+    boots, trains a small model, keeps its results and ends.
+
+    Examples:
+        rungway doctor
+        rungway doctor --live --provider runpod
+    """
     from rungway.doctor import Check, examine_modal, examine_runpod, free_checks
 
     config = common.load(provider=provider, cap=cap)

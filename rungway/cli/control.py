@@ -184,7 +184,7 @@ def _outcome_without_api(work: Work, attempts: list[list[BaseException]]) -> Bas
         warn(left)
     elif attempts:
         return None
-    return JobError(f"The run cannot go on without the Prefect API. To finish it: rungway resume {work.run.run_id}")
+    return JobError(f"The run cannot continue without the Prefect API. To finish it: rungway resume {work.run.run_id}")
 
 
 def _judge(work: Work, error: BaseException | None, interruptions: list[int]) -> tuple[int, Ending]:
@@ -246,6 +246,6 @@ def _detach(work: Work, as_json: bool) -> None:
     answer(
         as_json,
         {**work.results(), "status": "detached", "pid": pid},
-        f"Run {run.run_id} goes on in the background; `rungway cancel {called}` stops it and tears down.",
+        f"Run {run.run_id} continues in the background; `rungway cancel {called}` stops it and tears down.",
         f"Follow it with `rungway logs -f {called}`. Its result will be in {short(run.path / CONTROLLER_LOG)}.",
     )

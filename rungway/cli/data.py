@@ -18,7 +18,14 @@ SHOWN_LABELS = 20
 
 
 def inspect(dataset: Annotated[Flags, TableFlags(*options.DATASET_FLAGS)], common: options.Common) -> None:
-    """Show a dataset's counts, duplicates, leakage and text lengths."""
+    """Show how a dataset is read, and check it for problems.
+
+    It gives the columns, the classes, the splits, duplicates, near copies, leakage between splits and the texts'
+    lengths.
+
+    Examples:
+        rungway inspect tickets.csv --text-column subject --text-column body
+    """
     from rungway.data.dataset import load_dataset
     from rungway.data.summary import summarise
     from rungway.models.window_counts import guessed_windows
@@ -48,11 +55,19 @@ def audit(
     encoding: options.Encoding = None,
     of_run: Annotated[
         str | None,
-        Option("--run", metavar="RUN", help="In place of DATA: list the rows that this run's verdict counted."),
+        Option("--run", metavar="RUN", help="Instead of DATA: list the rows that this run's verdict counted."),
     ] = None,
     common: options.Common,
 ) -> None:
-    """List the rows whose labels are likely wrong, most suspect first. It runs on this machine, for free."""
+    """List the labels that are likely wrong, most suspect first.
+
+    It cross-validates the linear rungs over every row, on this machine and for free. The output is a sheet: correct its
+    column `label`, and give it to --labels. Its `doubt` is the probability that `old_label` is a mistake, and `origin`
+    is the file and line.
+
+    Examples:
+        rungway audit tickets.csv --out labels/suspects.xlsx
+    """
     from rungway.jobs.run import Run
     from rungway.ladder.shipping import write_suspects_of
     from rungway.models.audit import audit_labels
@@ -84,12 +99,22 @@ def predict(
     ] = False,
     top: Annotated[
         int | None,
-        Option(min=0, metavar="N", help="Give only the N likeliest labels' probabilities, or none with 0."),
+        Option(min=0, metavar="N", help="Give only the N most likely labels' probabilities, or none with 0."),
     ] = None,
     explain: Annotated[bool, Option("--explain", help="Add the three words that moved each answer most.")] = False,
     common: options.Common,
 ) -> None:
-    """Label new texts with a trained model."""
+    """Label new texts with a trained model.
+
+    The output has the input's columns, and then `prediction`, `confidence` and a `prob_LABEL` for each label. Depending
+    on the model, it also has `abstained`, `low` and `high`, or a `note` on a long text. An input column of such a name
+    is kept as `input_NAME`, and a row without text gets no prediction.
+
+    The input is read twice, so it cannot be a pipe. If it has splits, the test split is read.
+
+    Examples:
+        rungway predict runs/first/ship new.csv --out labelled.csv --explain
+    """
     from rungway.predicting import predict_file
 
     settings = common.new_texts(data, text_column, pair_column, no_header, encoding)
@@ -160,7 +185,7 @@ def _labels_table(summary: dict[str, Any]) -> Table:
         if test_counts:
             row.append(f"{test_counts.get(label, 0):,}")
         rows.append(row)
-    # The rarest classes matter as much as the commonest, so it is the middle that is left out.
+    # The rarest classes matter as much as the most common, so it is the middle that is left out.
     if len(rows) > SHOWN_LABELS:
         half = SHOWN_LABELS // 2
         rows[half:-half] = [[f"... {len(rows) - SHOWN_LABELS} more; --json lists all"]]

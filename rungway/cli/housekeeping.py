@@ -8,6 +8,7 @@ from typing import Annotated
 
 from typer import Argument, Exit, Option
 
+from rungway.cli.completion import run_names
 from rungway.cli.leases import note_ledger_problem, reaping_exit_code
 from rungway.cli.options import Common
 from rungway.cli.terminal import answer, note, table_of, warn
@@ -24,7 +25,14 @@ def runs(
     everything: Annotated[bool, Option("--all", help=f"List them all, and not only the latest {SHOWN_RUNS}.")] = False,
     common: Common,
 ) -> None:
-    """List the project's runs, newest first."""
+    """List the project's runs with their status and cost.
+
+    A status is how the run last ended, or one of these: running; still-billing (it has a machine and no controller);
+    interrupted (its controller died); damaged (its run.json cannot be read); newer (a later release wrote it).
+
+    Examples:
+        rungway runs --all
+    """
     from rungway.jobs.ending import STILL_BILLING
     from rungway.jobs.status import RUNNING
     from rungway.ladder.listing import list_runs
@@ -52,8 +60,18 @@ def _clipped(subject: str) -> str:
     return one_line if len(one_line) <= LONGEST_SUBJECT else f"{one_line[: LONGEST_SUBJECT - 3]}..."
 
 
-def cancel(run_id: Annotated[str, Argument(metavar="RUN", help="Its id or name.")], common: Common) -> None:
-    """Stop a run safely: it saves its checkpoint, its results are pulled, and its machines are ended and booked."""
+def cancel(
+    run_id: Annotated[str, Argument(metavar="RUN", help="Its id or name.", autocompletion=run_names)], common: Common
+) -> None:
+    """Stop a run safely, wherever it was started.
+
+    The job saves a checkpoint, its results are downloaded, and its machines are ended and booked. If the results cannot
+    be downloaded, or the run's controller is a team member's on another host, the machine stays up and the command
+    exits 5.
+
+    Examples:
+        rungway cancel first
+    """
     from rungway.jobs.presence import stop_controllers
     from rungway.jobs.run import Run, id_of
     from rungway.jobs.upkeep import join_team
@@ -71,7 +89,7 @@ def cancel(run_id: Annotated[str, Argument(metavar="RUN", help="Its id or name."
         run = Run.open(root, run_id)
     was_live = run.has_controller or any(lease.is_open for lease in run.leases())
     if was_live:
-        note(f"Stopping run {run.run_id}. It saves, and its results are pulled first.")
+        note(f"Stopping run {run.run_id}. It saves, and its results are downloaded first.")
     has_stopped = stop_controllers(controller, run)
     findings, ledger_problem = end_orphans(controller, run)
     for finding in findings:

@@ -51,9 +51,17 @@ def label(
     name: options.Name = None,
     common: options.Common,
 ) -> None:
-    """Pick the unlabelled rows that are most worth a label, and write them as a sheet.
+    """Pick the rows that are most worth a label.
 
-    That runs here, for free. With --teacher, a language model fills the sheet in, under --cap.
+    They are written as a sheet for you to fill in. That runs on this machine, for free. With --teacher, a language
+    model fills the sheet in, under --cap.
+
+    --out may replace only a sheet without answers, or a teacher's own sheet that nobody has edited.
+
+    Examples:
+        rungway label tickets.csv --rows 300 --out labels/1.xlsx
+        rungway label tickets.csv --labels labels --out labels/2.xlsx
+        rungway label tickets.csv --classes classes.txt --teacher gpt-4o-mini --cap 2 --out labels/teacher.csv
     """
     flags = flags | {"data": data, "model": model, "rungs": rungs}
     config = common.load(**flags)

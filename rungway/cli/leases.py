@@ -11,6 +11,7 @@ from rich.table import Table
 from typer import Argument, Exit, Option
 
 from rungway.cli import options
+from rungway.cli.completion import run_names
 from rungway.cli.prune import described_data
 from rungway.cli.terminal import answer, log_line, note, out, say, table_of, warn
 from rungway.ledger.money import usd
@@ -22,7 +23,13 @@ if TYPE_CHECKING:
 
 
 def status(common: options.Common) -> None:
-    """List live leases with their burn rate and deadline."""
+    """List live machines with their rate and deadline.
+
+    It also lists storage that costs money, and names any cloud that it could not ask.
+
+    Examples:
+        rungway status
+    """
     from rungway.jobs.upkeep import beyond_the_clouds, staged_data
     from rungway.leasing.status import unsettled_leases
 
@@ -75,18 +82,25 @@ def _leases_table(leases: list["LeaseStatus"]) -> Table:
 
 def _advice_on(leases: list["LeaseStatus"]) -> Iterator[str]:
     if daily_usd := sum(lease.storage_daily_usd for lease in leases):
-        yield f"Volumes cost {usd(daily_usd)} a day until their results are collected, or `reap --abandon LEASE`."
+        yield f"Volumes cost {usd(daily_usd)} a day until their results are downloaded, or `reap --abandon LEASE`."
     if not all(lease.has_controller for lease in leases):
         yield "`rungway resume RUN` takes over a lease with no controller; `rungway reap` closes finished ones."
 
 
 def logs(
-    run_id: Annotated[str | None, Argument(metavar="[RUN]", help="A run or a lease. Default: the latest run.")] = None,
+    run_id: Annotated[
+        str | None,
+        Argument(metavar="[RUN]", help="A run or a lease. Default: the latest run.", autocompletion=run_names),
+    ] = None,
     follow: Annotated[bool, Option("--follow", "-f", help="Keep printing until the run has no live lease.")] = False,
     project: options.Project = None,
     config: options.ConfigFile = None,
 ) -> None:
-    """Print the output of a run's jobs."""
+    """Print the output of a run's jobs.
+
+    Examples:
+        rungway logs first --follow
+    """
     from rungway.jobs.logs import job_output
 
     for is_output, line in job_output(options.Common(project).controller(), run_id, follow=follow):
@@ -103,11 +117,24 @@ def reap(
     now: Annotated[bool, Option("--now", help="Also end healthy jobs that have no controller.")] = False,
     dry_run: Annotated[bool, Option("--dry-run", help="Only say what would be done.")] = False,
     give_up: Annotated[
-        str | None, Option("--abandon", metavar="LEASE", help="Close this lease, deleting its uncollected results.")
+        str | None,
+        Option("--abandon", metavar="LEASE", help="Close this lease, and give up its results."),
     ] = None,
     common: options.Common,
 ) -> None:
-    """Rescue, end and book the leases that dead controllers left."""
+    """Rescue, end and book what dead Rungway processes left.
+
+    It downloads the results of finished jobs, and ends the jobs that were cancelled, have stalled, never started or are
+    past their deadline. It leaves a healthy job for `resume`. With --now it ends that too, even if the download fails
+    for any reason but a full disk or a signal.
+
+    --abandon deletes a lease's results that were not downloaded, ends what it can reach, and books the rest up to the
+    deadline.
+
+    Examples:
+        rungway reap --dry-run
+        rungway reap
+    """
     from rungway.jobs.upkeep import look_around
     from rungway.ladder.orphans import score_reaped
     from rungway.leasing.reap import abandon, reap_and_book

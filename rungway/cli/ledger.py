@@ -9,19 +9,34 @@ from typing import Annotated
 import typer
 from typer import Argument, Option
 
+from rungway.cli.help_pages import GroupedCommands
 from rungway.cli.options import Common
 from rungway.cli.signatures import add_command
 from rungway.cli.terminal import answer, say, table_of, warn
 from rungway.ledger.money import usd
 from rungway.wording import counted, short
 
-app = typer.Typer(help="Check, show and add to the cost ledger.", no_args_is_help=True, rich_markup_mode=None)
+SUMMARY = "Check, show and add to the cost ledger."
+app = typer.Typer(
+    cls=GroupedCommands,
+    help=SUMMARY,
+    short_help=SUMMARY,
+    epilog="Example: rungway ledger show",
+    no_args_is_help=True,
+    rich_markup_mode=None,
+)
 
 Csv = Annotated[Path | None, Argument(help="A ledger file. Default: the project's.")]
 
 
 def check(*, csv: Csv = None, common: Common) -> None:
-    """Validate the ledger and its total. Exits 2 if it is damaged or missing, 3 over the hard cap."""
+    """Validate the ledger and its total.
+
+    It exits 2 if the ledger is damaged or missing, and 3 if the project is over its hard cap.
+
+    Examples:
+        rungway ledger check
+    """
     from rungway.cli.account import Account
     from rungway.ledger.errors import LedgerError
 
@@ -39,7 +54,11 @@ def show(
     last: Annotated[int, Option(metavar="N", min=1, help="How many of the latest rows to list.")] = 20,
     common: Common,
 ) -> None:
-    """Show the latest rows, and the spend on each target."""
+    """Show the latest rows, and the spend on each target.
+
+    Examples:
+        rungway ledger show --last 50
+    """
     from rungway.cli.account import Account
     from rungway.ledger.balance import shares
 
@@ -70,13 +89,19 @@ def add(
     cost: Annotated[str, Argument(metavar="USD", help="How much it cost.")],
     *,
     billed: Annotated[bool, Option("--billed", help="The amount is from a bill, and not an estimate.")] = False,
-    gpu_hours: Annotated[str, Option(metavar="HOURS")] = "0",
-    api_calls: Annotated[int, Option(metavar="N", min=0)] = 0,
-    notes: Annotated[str, Option(metavar="TEXT")] = "",
+    gpu_hours: Annotated[str, Option(metavar="HOURS", help="The GPU hours that it paid for.")] = "0",
+    api_calls: Annotated[int, Option(metavar="N", min=0, help="The calls that it paid for.")] = 0,
+    notes: Annotated[str, Option(metavar="TEXT", help="For the ledger's column of notes.")] = "",
     date: Annotated[str | None, Option(metavar="2026-03-21", help="When it was spent. Default: now.")] = None,
     common: Common,
 ) -> None:
-    """Book a cost from outside Rungway, such as API calls."""
+    """Book a cost from outside Rungway, such as API calls.
+
+    It counts against the caps from then on, and does not shorten a lease that is running.
+
+    Examples:
+        rungway ledger add judge 1.25 --billed --notes "March invoice"
+    """
     from rungway.cli.account import Account, typed_amount, typed_time
     from rungway.ledger.outside import OutsideCost, book
 
@@ -95,7 +120,18 @@ def import_(
     paths: Annotated[list[Path], Argument(help="runpod-deploy manifests or their folders; API call logs (.jsonl).")],
     common: Common,
 ) -> None:
-    """Book costs from other tools' records. Importing the same records again adds nothing."""
+    """Book costs from other tools' records.
+
+    A runpod-deploy manifest is booked as an estimate, once for each run id. It leaves out boot time and storage, so
+    that is a lower bound.
+
+    An API call log is a JSON Lines file. Each line has `timestamp`, either `cost_usd` or `actual_cost_usd`, and may
+    have `target` or `model`. A log is known by its first line, so importing it again adds only the difference, and two
+    logs that overlap but begin differently both count in full.
+
+    Examples:
+        rungway ledger import logs/calls.jsonl
+    """
     from rungway.cli.account import Account
     from rungway.ledger.outside import import_paths
 
@@ -114,7 +150,14 @@ def approve(
     reason: Annotated[str, Option(metavar="TEXT", help="Why it is worth it.")],
     common: Common,
 ) -> None:
-    """Record the decision to spend past the soft cap, or to raise the hard cap."""
+    """Record the decision to spend past the soft cap.
+
+    The latest approval stands. You also need one to raise the hard cap, to free money by changing budget.period to
+    month, or to loosen a team's thresholds.
+
+    Examples:
+        rungway ledger approve --up-to 150 --reason "One more full fine-tune"
+    """
     from rungway.cli.account import Account, typed_amount
     from rungway.ledger.balance import approve_with_settings
 
@@ -135,7 +178,13 @@ def approve(
 def restart(
     reason: Annotated[str, Option(metavar="TEXT", help="Why the budget starts again.")], common: Common
 ) -> None:
-    """Record the decision to start the budget afresh. Earlier costs stay in the ledger, and count against no cap."""
+    """Record the decision to restart the budget from $0.
+
+    Earlier costs stay in the ledger, and count against no cap.
+
+    Examples:
+        rungway ledger restart --reason "A new quarter"
+    """
     from rungway.cli.account import Account
     from rungway.ledger import decisions
 
@@ -145,13 +194,19 @@ def restart(
     books = account.writable_books()
     before = account.balance.spent
     decisions.restart(books, reason, datetime.now(UTC))
-    words = f"The budget starts afresh, after {usd(before)}. The decision is in {short(books.decisions)}."
+    words = f"The budget restarts, after {usd(before)}. The decision is in {short(books.decisions)}."
     answer(common.as_json, {"spent_before_usd": before, "decisions": books.decisions}, words)
     _refresh_page(common)
 
 
 def reconcile(common: Common) -> None:
-    """Fill in billed amounts from the providers, and show the drift from our estimates."""
+    """Fill in the providers' bills beside Rungway's estimates.
+
+    A bill that is higher than the estimate counts at once. A lower one counts when it has stayed the same for an hour.
+
+    Examples:
+        rungway ledger reconcile
+    """
     from rungway.cli.account import Account
     from rungway.leasing.reconcile import reconcile as reconcile_leases
 

@@ -198,4 +198,4 @@ class JobView(View):
 
 
 def _ending(event: LeaseEnded) -> str:
-    return event.lease.outcome or "gone with its results uncollected"
+    return event.lease.outcome or "gone with its results not downloaded"

@@ -10,6 +10,7 @@ from rich.table import Table
 from typer import Argument, Option
 
 from rungway.cli import options
+from rungway.cli.completion import run_names
 from rungway.cli.signatures import Flags, TableFlag, TableFlags
 from rungway.cli.terminal import answer, note, table_of, warn
 from rungway.errors import ConfigError
@@ -25,12 +26,24 @@ SHOWN_LINES = 20
 
 def threshold(
     *,
-    run_id: Annotated[str | None, Argument(metavar="[RUN]", help="Its id or folder. Default: the latest run.")] = None,
+    run_id: Annotated[
+        str | None,
+        Argument(metavar="[RUN]", help="Its id or folder. Default: the latest run.", autocompletion=run_names),
+    ] = None,
     rule: Annotated[Flags, TableFlags(FlagGroup.RULE)],
     unknown_label: Annotated[str | None, TableFlag("unknown_label")] = None,
     common: options.Common,
 ) -> None:
-    """Change the shipped model's decision rule, without training. `--max-abstain 0` removes it."""
+    """Change the shipped model's decision rule, without training.
+
+    The new rule replaces the old one, and `--max-abstain 0` removes it. But --max-fpr alone keeps the old rule's label,
+    and --positive alone keeps its bounds. A rule that the rows cannot promise exits 2 and changes nothing. Earlier
+    exports keep the rule that they had.
+
+    Examples:
+        rungway threshold first --min-precision 0.98
+        rungway threshold first --max-fpr 0.01 --positive spam
+    """
     from rungway.jobs.run import Run
     from rungway.ladder.cells import shipped
     from rungway.ladder.kinds import work_as
@@ -50,7 +63,7 @@ def threshold(
     if unknown_label not in (None, training_of(run).experiment.data.unknown_label):
         raise ConfigError(
             f"Run {run.run_id} did not set aside the rows with the label {unknown_label!r}. "
-            "Give --unknown-label to `rungway run`, or to `rungway evaluate` to see how many this model turns away."
+            "Give --unknown-label to `rungway run`, or to `rungway evaluate` to see how many this model rejects."
         )
     with run.locked("controller"):
         work.change_rule()
@@ -91,7 +104,7 @@ def evaluate(
     data: Annotated[str, Argument(help="Labelled text, in any format that `run` reads.")],
     *,
     against: Annotated[Path | None, Option(metavar="MODEL_DIR", help="The model that this one might replace.")] = None,
-    metric: Annotated[str | None, Option(metavar="NAME", help="What the verdict goes by, as in `run`.")] = None,
+    metric: Annotated[str | None, Option(metavar="NAME", help="The metric that decides, as in `run`.")] = None,
     by: Annotated[str | None, Option(metavar="COLUMN", help="Also score each value of this column.")] = None,
     min_score: Annotated[
         float | None, Option(metavar="N", min=0, max=1, help="Exit with code 1 if the metric is lower on unseen rows.")
@@ -101,7 +114,15 @@ def evaluate(
     encoding: options.Encoding = None,
     common: options.Common,
 ) -> None:
-    """Score a saved model on labelled text: on the rows that it has not seen, and on all."""
+    """Score a saved model or an export on labelled text.
+
+    It scores the rows that the model has not seen, and all rows. A row whose label the model lacks counts as wrong. It
+    exits 1 if the rows contradict the model's promise.
+
+    Examples:
+        rungway evaluate runs/first/ship march.csv --by channel
+        rungway evaluate runs/second/ship march.csv --against runs/first/ship --min-score 0.9
+    """
     from rungway.ladder.rows import rows_of_model
     from rungway.models.evaluation.scores import evaluate as evaluated
     from rungway.models.evaluation.scores import kind_of_labels, open_saved
@@ -146,7 +167,13 @@ def drift(
     encoding: options.Encoding = None,
     common: options.Common,
 ) -> None:
-    """Say whether new texts are still like a model's training rows. It exits with code 1 if they have changed."""
+    """Check whether new texts are still like the training rows.
+
+    It needs no labels, and exits 1 if the texts have changed. Of a large file, the model reads a random sample.
+
+    Examples:
+        rungway drift runs/first/ship april.csv
+    """
     from rungway.reports.drift import report_drift
 
     texts = common.new_texts(data, text_column, pair_column, no_header, encoding)
@@ -179,7 +206,14 @@ def export(
     encoding: options.Encoding = None,
     common: options.Common,
 ) -> None:
-    """Write a folder that answers as the model does, without Rungway or the Hugging Face Hub."""
+    """Write a copy of a model that runs without Rungway.
+
+    It needs no network either. The export is compared with the original first. If the two agree on too few texts, the
+    command exits 1 and writes nothing. --out may not be the current folder, or hold other files than an export's.
+
+    Examples:
+        rungway export runs/first/ship --format onnx-int8 --out router
+    """
     # A GPU would give the original's answers in a lower precision.
     os.environ["CUDA_VISIBLE_DEVICES"] = ""
     from rungway.ladder.rows import rows_of_model

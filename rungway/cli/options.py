@@ -37,7 +37,7 @@ Project = Annotated[
 ConfigFile = Annotated[Path | None, Option(metavar="FILE", help="Settings to lay over the project's rungway.yaml.")]
 Json = Annotated[bool, Option("--json", help="Print one JSON document on standard output.")]
 Yes = Annotated[bool, Option("--yes", "-y", help="Spend money without asking.")]
-Detach = Annotated[bool, Option("--detach", help="Go on in the background, so that the terminal can close.")]
+Detach = Annotated[bool, Option("--detach", help="Continue in the background, so that the terminal can close.")]
 ModelDir = Annotated[Path, Argument(help="A run's shipped model, runs/RUN/ship, or a rung's own.")]
 Out = Annotated[Path, Option(metavar="FILE", help="Where to write: .csv, .tsv, .json, .jsonl, .parquet or .xlsx.")]
 

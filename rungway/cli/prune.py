@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Exit, Option
 
+from rungway.cli.completion import run_names
 from rungway.cli.options import Common
 from rungway.cli.terminal import answer, ask, can_ask, note, say, table_of, warn
 from rungway.errors import ConfigError
@@ -38,7 +39,10 @@ class Deletion:
 
 def prune(
     *,
-    given: Annotated[list[str] | None, Argument(metavar="[RUN]...", help="Default: all runs, and staged data.")] = None,
+    given: Annotated[
+        list[str] | None,
+        Argument(metavar="[RUN]...", help="Default: all runs, and staged data.", autocompletion=run_names),
+    ] = None,
     older_than: Annotated[
         float | None, Option(metavar="DAYS", min=0, max=36500, help="Only what has not been used for this long.")
     ] = None,
@@ -49,7 +53,19 @@ def prune(
     yes: Annotated[bool, Option("--yes", "-y", help="Delete without asking.")] = False,
     common: Common,
 ) -> None:
-    """Free disk and storage: checkpoints, models that were not chosen, and staged data. It shows them first."""
+    """Free disk space and staged data. It shows them first.
+
+    It takes the checkpoints of finished runs, a shipped ladder's embeddings and rungs' own models, the models of all
+    but a sweep's best trial, a command's copy of the project, and staged data. A pruned ladder keeps its shipped model,
+    scores and report, but cannot be shipped again or take more rungs.
+
+    It never takes the ledger, a running run, results that are still to be downloaded, or what another run of the
+    project needs. It cannot know of models that you have copied elsewhere.
+
+    Examples:
+        rungway prune --dry-run
+        rungway prune --whole --older-than 30
+    """
     from rungway.jobs.upkeep import join_team, staged_data
     from rungway.ladder.pruning import Pruner, Scope
     from rungway.reports.pages import refresh_run_pages

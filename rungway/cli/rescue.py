@@ -23,7 +23,9 @@ def rescue_without_folder(run_id: str, spending: Spending, common: Common) -> No
         return
     config = common.load(cap=spending.cap)
     folder = RunFolder(controller.books.folder, run_id)
-    note(f"Run {run_id} has no folder here, so it cannot go on. Its results are collected, which may rent a machine.")
+    note(
+        f"Run {run_id} has no folder here, so it cannot continue. Its results are downloaded, which may rent a machine."
+    )
     confirm(spending.yes)
     with holding_signals() as controller.cancelled:
         try:

@@ -1,13 +1,14 @@
 """The commands that plan, start, resume or report on a run."""
 
 from dataclasses import asdict
-from importlib.resources import files
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
 from rungway.cli import options
+from rungway.cli.completion import run_names
+from rungway.cli.new_project import EXAMPLE_DATA, example_file
 from rungway.cli.options import DATASET_FLAGS, Common, OwnCommand, Spending
 from rungway.cli.signatures import Flags, TableFlag, TableFlags
 from rungway.cli.terminal import answer, note, say, table_of, warn
@@ -25,13 +26,12 @@ if TYPE_CHECKING:
     from rungway.jobs.plan import Plan
 
 DEMO_FOLDER = "rungway-demo"
-EXAMPLE_DATA = "messages.csv"
 
 LadderFlags = Annotated[
     Flags, TableFlags(*DATASET_FLAGS, FlagGroup.RULE, "rungs", "model", FlagGroup.LADDER, *TEACHER_FLAGS)
 ]
 RowFlags = Annotated[Flags, TableFlags(*ROW_FLAGS)]
-Fresh = Annotated[bool, Option("--fresh", help="Start a new run, and do not go on with an earlier one.")]
+Fresh = Annotated[bool, Option("--fresh", help="Start a new run, and do not continue an earlier one.")]
 
 
 def plan(
@@ -41,7 +41,14 @@ def plan(
     gpu_count: options.GpuCount = None,
     cap: options.Cap = None,
 ) -> None:
-    """Show what `run` would rent, how long it would take and what it would cost. It rents nothing."""
+    """Show what `run` would rent and cost, and rent nothing.
+
+    It lists each rung's offers in the order in which a run would try them, with a range for the time and the cost.
+    Without credentials, it uses a dated table of prices.
+
+    Examples:
+        rungway plan tickets.csv --provider runpod --cap 5
+    """
     from rungway.jobs.plan import Plan
     from rungway.ladder.record import training_of
     from rungway.ladder.taught import draft_ladder
@@ -118,7 +125,15 @@ def _show_costs(planned: "Plan") -> None:
 
 @server_getting_ready()
 def run(ladder: LadderFlags, spending: Spending, common: Common) -> None:
-    """Train the ladder and hand over the best model. With --teacher, it buys the labels first."""
+    """Train the ladder and hand over the best model.
+
+    The model is written to runs/RUN/ship. A paid run shows its plan and asks first. With --teacher, it buys the labels
+    before it trains.
+
+    Examples:
+        rungway run tickets.csv --name first
+        rungway run tickets.csv --provider runpod --cap 5 --rungs classical-floor,frozen-probe,lora,full-ft
+    """
     from rungway.cli.control import start
     from rungway.ladder.taught import draft_ladder
 
@@ -132,14 +147,18 @@ def demo(
     as_json: options.Json = False,
     name: options.Name = None,
 ) -> None:
-    """Train all four rungs on the bundled example, for free."""
+    """Train all four rungs on the bundled example, for free.
+
+    Examples:
+        rungway demo
+    """
     root = (project or Path(DEMO_FOLDER)).resolve()
     if is_project(root) and not (root / EXAMPLE_DATA).exists():
         raise ConfigError(f"{root} is a project of yours. Give the example a folder of its own with --project.")
     for file in (EXAMPLE_DATA, CONFIG_FILE):
         # An example that is already there is kept, with any edits.
         if not (root / file).exists():
-            write_text(root / file, (files("rungway") / "example" / file).read_text(encoding="utf-8"))
+            write_text(root / file, example_file(file))
     note(f"The example is in {short(root)}. Its texts are model-written and model-labelled.")
     run({}, Spending(name=name), Common(root, config, as_json))
 
@@ -150,7 +169,7 @@ def smoke(
     data: options.Data = None,
     rung: Annotated[str, Option(metavar="NAME", help=f"{' or '.join(STEPPED)}.")] = STEPPED[0],
     model: Annotated[str | None, Option(metavar="NAME", help="An encoder, or a causal language model.")] = None,
-    steps: Annotated[int, Option(metavar="N")] = 50,
+    steps: Annotated[int, Option(metavar="N", help="How many steps to time.")] = 50,
     batch: Annotated[int, Option(metavar="N", help="For a language model: rows in a step.")] = 4,
     sequence_length: Annotated[
         int, Option("--sequence-length", "--seq-len", metavar="N", help="For a language model: tokens in a row.")
@@ -164,7 +183,15 @@ def smoke(
     name: options.Name = None,
     common: Common,
 ) -> None:
-    """Time a few real steps of your recipe, or of a causal language model, before paying for more."""
+    """Time a few real training steps before you pay for more.
+
+    It reports the load time, the time of a step, the peak memory and the cost, and later plans use those figures. With
+    a causal language model, it trains all weights on random tokens, and needs no data.
+
+    Examples:
+        rungway smoke tickets.csv --provider modal --rung full-ft
+        rungway smoke --model HuggingFaceTB/SmolLM2-135M-Instruct --batch 4
+    """
     from rungway.cli.control import start
     from rungway.ladder.smoke import SmokeWork
 
@@ -190,6 +217,9 @@ def exec_(
     """Run your own command under the same cap and ledger.
 
     It runs in a copy of the project. Write results to $RUNGWAY_OUTPUT_DIR and checkpoints to $RUNGWAY_CHECKPOINT_DIR.
+
+    Examples:
+        rungway exec --provider runpod --cap 5 --resumable -- python train.py --epochs 3
     """
     from rungway.cli.control import start
     from rungway.jobs.command import CommandWork
@@ -220,7 +250,16 @@ def sweep(
     spending: Spending,
     common: Common,
 ) -> None:
-    """Try a grid or a random sample of recipe settings, or of a command's arguments, under one cap."""
+    """Try many settings of a recipe or a command, under one cap.
+
+    Without a command, it varies the recipe of one --rung, and ranks the trials on the validation rows. With one, it
+    replaces each {NAME}, and ranks them by a key of the metrics.json that each writes to $RUNGWAY_OUTPUT_DIR. A range
+    needs --samples, and a sweep has at most 1,000 trials.
+
+    Examples:
+        rungway sweep tickets.csv --set learning_rate=1e-4,3e-4 --set lora_r=4,8 --cap 10
+        rungway sweep --set lr=log:1e-5..1e-2 --samples 20 --metric f1 --cap 10 -- python train.py --lr {lr}
+    """
     from rungway.cli.control import start
     from rungway.jobs.series.series import SeriesWork
     from rungway.jobs.series.units import names_in, parse_values
@@ -254,9 +293,13 @@ def map_(
     spending: Spending,
     common: Common,
 ) -> None:
-    """Run your own command once for each item, on several machines, under one cap.
+    """Run your own command once for each item, under one cap.
 
-    Each item gets a $RUNGWAY_OUTPUT_DIR of its own. The same command again skips the items that are done.
+    Each item gets a $RUNGWAY_OUTPUT_DIR of its own. The same command again skips the items that are done. An item that
+    fails is tried again alone, and then on each larger GPU in your lists. A map has at most 1,000,000 items.
+
+    Examples:
+        rungway map --items urls.csv --machines 4 --at-a-time 8 --cap 10 -- python embed.py {url}
     """
     from rungway.cli.control import start
     from rungway.jobs.series.series import SeriesWork
@@ -269,7 +312,9 @@ def map_(
 @server_getting_ready()
 def resume(
     *,
-    run_id: Annotated[str | None, Argument(metavar="[RUN]", help="Default: the latest run.")] = None,
+    run_id: Annotated[
+        str | None, Argument(metavar="[RUN]", help="Default: the latest run.", autocompletion=run_names)
+    ] = None,
     rungs: Annotated[str | None, Option(metavar="A,B", help="Add these rungs to a ladder, and ship it again.")] = None,
     model: Annotated[
         str | None, Option(metavar="NAME", help="The encoder for those rungs, if the run has none yet.")
@@ -278,7 +323,15 @@ def resume(
     spending: Spending,
     common: Common,
 ) -> None:
-    """Reattach to a run, collect it, finish it from its checkpoints, or give it one more rung."""
+    """Continue a run, or give it one more rung.
+
+    It reattaches to a live job, downloads the results of a finished one, or continues from the checkpoints. --cap is
+    the total for the run, including what it has spent.
+
+    Examples:
+        rungway resume first --cap 10
+        rungway resume first --rungs lora
+    """
     from rungway.cli.control import start
     from rungway.cli.rescue import rescue_without_folder
     from rungway.jobs.run import Run, id_of
@@ -300,11 +353,22 @@ def resume(
 
 def report(
     *,
-    run: Annotated[str | None, Argument(help="A run's id, name or folder. Default: the whole project.")] = None,
+    run: Annotated[
+        str | None, Argument(help="A run's id, name or folder. Default: the whole project.", autocompletion=run_names)
+    ] = None,
     out: Annotated[Path | None, Option(metavar="FILE", help="Default: report.html in runs/, or in the run's.")] = None,
     common: Common,
 ) -> None:
-    """Write one HTML page about the whole project, or about one run."""
+    """Write an HTML page about the project, or about one run.
+
+    The project's page names the best model that is still on disk, and compares the runs that have the same test rows.
+    Once it exists, Rungway keeps it up to date. The pages run no scripts and use no network. They quote test texts, so
+    share them only as you would share the data.
+
+    Examples:
+        rungway report
+        rungway report first
+    """
     from rungway.jobs.run import Run, run_ids
     from rungway.ladder.record import training_if_any
     from rungway.reports.pages import checked_page_name, write_project_page, write_run_page

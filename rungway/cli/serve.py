@@ -24,7 +24,15 @@ def serve(
     ] = False,
     common: Common,
 ) -> None:
-    """Start Prefect's server and UI, or join PREFECT_API_URL, and run the project's deployments and schedules."""
+    """Start Prefect's UI, and run the deployments and schedules.
+
+    With PREFECT_API_URL set, it joins that server instead. Stopping it cancels its runs and ends their machines. Its
+    log is .rungway/serve.log.
+
+    Examples:
+        rungway serve
+        rungway serve --deployments ladder,lora
+    """
     from rungway.leasing.signals import holding_signals
     from rungway.server.supervisor import prefect_file, running_deployments, serving_api
 

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Argument, Exit
 
 from rungway.cli import options
+from rungway.cli.completion import run_names
 from rungway.cli.options import Common, OwnCommand, Spending
 from rungway.cli.terminal import note
 from rungway.errors import ConfigError, JobError
@@ -22,7 +23,8 @@ LOOK_EVERY_S = 0.3
 def shell(
     *,
     run_id: Annotated[
-        str | None, Argument(metavar="[RUN]", help="A run or a lease. Without one, a machine is rented.")
+        str | None,
+        Argument(metavar="[RUN]", help="A run or a lease. Without one, a machine is rented.", autocompletion=run_names),
     ] = None,
     job: OwnCommand,
     provider: options.Provider = None,
@@ -33,9 +35,16 @@ def shell(
     project: options.Project = None,
     config: options.ConfigFile = None,
 ) -> None:
-    """Open a terminal on a run's machine. Or, with --cap, rent a machine for one, under the same deadline and books.
+    """Open a terminal on a run's machine, or rent one for it.
 
-    That machine goes when you leave the shell, and what you saved to $RUNGWAY_OUTPUT_DIR is pulled.
+    The shell has the job's folder and environment, and ends with the job. Nothing in it is logged or masked.
+
+    With --cap and no run, it rents a machine as `exec` would. When you leave the last shell, $RUNGWAY_OUTPUT_DIR is
+    downloaded and the machine is ended. If the connection drops, it waits two minutes for `rungway shell RUN`.
+
+    Examples:
+        rungway shell first
+        rungway shell --provider runpod --cap 3
     """
     common = Common(project, config)
     spending = Spending(provider=provider, gpu_count=gpu_count, cap=cap, yes=yes, name=name)
@@ -89,7 +98,7 @@ def _rent(job: OwnCommand, spending: Spending, common: Common) -> int:
         while run.has_controller:
             # Closing this window must not end another terminal's work.
             if controller.cancelled():
-                note(f"Run {run.run_id} goes on with that by itself. `rungway cancel {run.run_id}` ends it at once.")
+                note(f"Run {run.run_id} continues by itself. `rungway cancel {run.run_id}` ends it at once.")
                 return 1
             controller.pause(LOOK_EVERY_S)
     if (ending := ending_of(run)) is None:

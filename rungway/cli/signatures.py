@@ -12,6 +12,8 @@ from typing import TYPE_CHECKING, Annotated, Any, get_args
 import typer
 from typer.core import TyperCommand
 
+from rungway.cli.completion import values_of
+from rungway.cli.help_pages import CommandHelp
 from rungway.cli.terminal import explaining_errors
 from rungway.settings.about import FlagGroup
 
@@ -45,10 +47,14 @@ class TableFlags:
         return options
 
 
-def add_command(app: typer.Typer, function: Callable[..., None], **context_settings: Any) -> None:
+def add_command(
+    app: typer.Typer, function: Callable[..., None], purpose: str | None = None, **context_settings: Any
+) -> None:
     """The command has the function's name, without any underscore at its end."""
 
     class DeferredCommand(TyperCommand):
+        page = CommandHelp.of(function)
+
         def __init__(self, *arguments: Any, **named: Any) -> None:
             super().__init__(*arguments, **named)
             del self.params  # This lets the property below take over.
@@ -66,8 +72,17 @@ def add_command(app: typer.Typer, function: Callable[..., None], **context_setti
         def invoke(self, ctx: Any) -> Any:
             return self.whole_command.invoke(ctx)
 
+        def format_help_text(self, ctx: Any, formatter: Any) -> None:
+            self.page.write(formatter)
+
     name = function.__name__.rstrip("_")
-    register = app.command(name, cls=DeferredCommand, help=function.__doc__, context_settings=context_settings)
+    register = app.command(
+        name,
+        cls=DeferredCommand,
+        short_help=DeferredCommand.page.summary,
+        rich_help_panel=purpose,
+        context_settings=context_settings,
+    )
     register(lambda: None)
 
 
@@ -143,4 +158,4 @@ def _declaration(option: "Option") -> Any:
         return typer.Option(spellings, help=text)
     if option.shape is Shape.TEXT_OR_TEXTS:
         text += " Repeat it to give several."
-    return typer.Option(option.flag, metavar=option.about.metavar, help=text)
+    return typer.Option(option.flag, metavar=option.about.metavar, help=text, autocompletion=values_of(option))

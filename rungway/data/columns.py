@@ -114,7 +114,7 @@ def _usual_single_label(table: Table, taken: list[int]) -> int:
         names = some([table.columns[column] for column in flags], 10)
         raise DataError(
             f"{table.source}: {names} look like one 0/1 column for each label. "
-            f"Add {option('--multi-label')} to learn them all, or choose one with {option('--label-column')}."
+            f"Add {option('--multi-label')} to train on them all, or choose one with {option('--label-column')}."
         )
     return _usual_label(table, taken, MOST_DISTINCT_LABELS)
 
@@ -217,7 +217,7 @@ def unused_flags_notes(stream: Stream, used: list[int]) -> Iterator[str]:
     for column, tally in tally_columns(stream.parts(), used).items():
         if tally.resembles_flags:
             yield (
-                f"{stream.head.source}: {stream.head.columns[column]!r} is not learnt as a label, "
+                f"{stream.head.source}: {stream.head.columns[column]!r} is not used as a label, "
                 f"since besides 0 and 1 it holds {some(sorted(tally.strays), 3)}."
             )
 
@@ -267,7 +267,7 @@ def _free_samples(table: Table, taken: Sequence[int], rows: int | None = SAMPLE_
 
 
 def _samples(table: Table, rows: int | None = SAMPLE_ROWS) -> list[list[str]]:
-    """Gives the filled cells of each column's first rows. A list or an object is spelt as one word."""
+    """Gives the filled cells of each column's first rows. A list or an object is spelled as one word."""
     samples: list[list[str]] = [[] for _ in table.columns]
     for row in table.rows[:rows]:
         for sample, cell in zip(samples, row, strict=True):

@@ -1,4 +1,4 @@
-"""Labels as people write them: padded, spelt in near twins, or standing for no label at all."""
+"""Labels as people write them: padded, spelled in near twins, or standing for no label at all."""
 
 import ast
 import json

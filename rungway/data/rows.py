@@ -44,7 +44,7 @@ class Row(NamedTuple):
     """The file and line, for messages and for tracing a prediction back."""
     pair: str | None = None
     only_trains: bool = False
-    """Such a row neither scores a model nor vouches for a rule, as when it was picked for labelling."""
+    """Such a row neither scores a model nor checks a rule, as when it was picked for labelling."""
     teacher: str = ""
     """The model that gave the label. It is empty for a person's."""
 
@@ -232,7 +232,7 @@ class RowReader:
                 f"If it is one, use {option('--no-header')} to keep it."
             )
         if isinstance(settings.label_column, list) and not settings.multi_label:
-            yield f"Only the last label column, {labels}, is learnt. Add {option('--multi-label')} to learn them all."
+            yield f"Only the last label column, {labels}, is used. Add {option('--multi-label')} to train on them all."
 
     def _rows(self, reader: ColumnReader, roles: _Roles, may_lack_labels: bool) -> Iterator[tuple[str | None, Row]]:
         """Gives each row with what its split column says."""

@@ -116,5 +116,5 @@ def stray_notes(rows: Sequence["Row"]) -> Iterator[str]:
         first = rows[strays[0]]
         yield (
             f"Scores that lie far from the others, and so weigh heavily: {len(strays):,}, first {first.label:g} at "
-            f"{first.origin}. If that is a slip or a code, fix it or use {option('--skip-label')}={first.label:g}."
+            f"{first.origin}. If that is a typo or a code, fix it or use {option('--skip-label')}={first.label:g}."
         )

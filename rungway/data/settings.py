@@ -161,7 +161,7 @@ class DataSettings(Section):
         OptionalText,
         STORED_ONLY_IF_SET,
         About(
-            "What stands between the labels in a cell. It is found out unless you set it.",
+            "What stands between the labels in a cell. It is detected unless you set it.",
             flag_group=FlagGroup.COLUMNS,
             metavar="MARK",
         ),
@@ -180,7 +180,7 @@ class DataSettings(Section):
         bool,
         STORED_ONLY_IF_SET,
         About(
-            "Leave out rows that lack their text or their label, in place of refusing them.",
+            "Leave out rows that lack their text or their label, instead of refusing them.",
             flag_group=FlagGroup.COLUMNS,
             opposite="--no-skip-empty",
         ),
@@ -194,7 +194,7 @@ class DataSettings(Section):
         OptionalText,
         STORED_ONLY_IF_SET,
         About(
-            "The label of rows that belong to no class, and should be turned away.",
+            "The label of rows that belong to no class, and should be rejected.",
             flag_group=FlagGroup.COLUMNS,
             forms=ROW_FORMS,
             metavar="LABEL",
@@ -204,7 +204,7 @@ class DataSettings(Section):
         float,
         Field(ge=0, lt=1),
         About(
-            "The share of rows to test on. With 0, the model learns from every row and its score is cross-validated.",
+            "The share of rows to test on. With 0, the model is trained on every row and its score is cross-validated.",
             flag_group=FlagGroup.LADDER,
             forms=(Form.LADDER,),
             metavar="F",

@@ -61,7 +61,7 @@ def _lone_label_notes(dataset: Dataset, rows: list[int]) -> Iterator[str]:
         unless = ", unless the label is spread to similar texts" if dataset.overlay.sample else ""
         yield (
             f"Classes with a single text to train on: {some(lone)}. The weights of such a class would give that text "
-            f"away, so no model learns from it{unless}. Add a second text."
+            f"away, so no model is trained on it{unless}. Add a second text."
         )
 
 
@@ -69,10 +69,10 @@ def _own_rows_notes(dataset: Dataset) -> Iterator[str]:
     for side in HELD_OUT:
         leaked = leaked_rows(dataset, side)
         if leaked:
-            yield f"{side.title()} rows that repeat a training text, which flatters the scores: {len(leaked):,}."
+            yield f"{side.title()} rows that repeat a training text, which inflates the scores: {len(leaked):,}."
     if dataset.unknown:
         counts = ", ".join(f"{len(rows):,} {side}" for side, rows in dataset.unknown.items() if rows)
-        yield f"Rows with the unknown label, which no model learns from: {counts}."
+        yield f"Rows with the unknown label, on which no model is trained: {counts}."
 
 
 def _validation_overlap_notes(dataset: Dataset, split: Split) -> Iterator[str]:
@@ -126,7 +126,7 @@ def _extension_notes(dataset: Dataset, split: Split, earlier: EarlierRun) -> Ite
         yield f"{why}, so there are only {len(split.test):,}. Add {option('--test')}."
     trained_on = sides_of_test_rows.count("train")
     if trained_on:
-        yield f"Test rows that run {earlier.name} trained on, which flatters its models: {trained_on:,}."
+        yield f"Test rows that run {earlier.name} trained on, which inflates its models' scores: {trained_on:,}."
 
 
 def _labels_in(dataset: Dataset, rows: list[int]) -> set[str]:

@@ -114,7 +114,7 @@ def make_splits(
         splits = [_make_split(dataset, settings, seed, held, earlier) for seed in seeds for held in held_outs]
     if earlier and earlier.splits[0].is_whole and not has_whole_cell and not (splits[0].test and splits[0].validation):
         raise DataError(
-            f"Run {earlier.name} learnt from every row, and too few new ones are here to test on. "
+            f"Run {earlier.name} was trained on every row, and too few new ones are here to test on. "
             f"Add {option('--test-fraction', '0')}."
         )
     for split in splits:

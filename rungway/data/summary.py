@@ -63,7 +63,7 @@ def summarise(dataset: Dataset, settings: DataSettings, seed: int, earlier: Earl
 
 
 def _counts(dataset: Dataset, rows: list[Row]) -> dict[str, int]:
-    """Classes come commonest first. Scores come in their order, and in bands unless they have only a few values."""
+    """Classes come most common first. Scores come in their order, and in bands unless they have only a few values."""
     scale = dataset.scale
     if scale is None or not rows:
         return dict(count_labels(rows).most_common())

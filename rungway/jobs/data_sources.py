@@ -79,7 +79,9 @@ def require_nothing_added(folder: DataFolder) -> None:
             continue
         folders_above = [parent for parent in path.parents if root in parent.parents]
         if path.is_file() and not any(map(is_secret, [path, *folders_above])):
-            raise ConfigError(f"{path} has been added to the data since the run began. Move it away, or start anew.")
+            raise ConfigError(
+                f"{path} has been added to the data since the run began. Move it away, or start a new run."
+            )
 
 
 def _list_local(name: str, source: str) -> Listing:

@@ -66,7 +66,7 @@ def cancelled_ending(run: Run, *, resumable: bool) -> Ending:
         waiting = f"Its results wait on the provider's storage, which may bill; {resume(run.run_id)} gets them."
         return Ending(status=CANCELLED, message=f"{stopped} {waiting}")
     if resumable and run.exists:
-        advice = f"To go on: {resume(run.run_id, instruction=True)}."
+        advice = f"To continue: {resume(run.run_id, instruction=True)}."
         return Ending(status=CANCELLED, message=f"{stopped} {advice}", advice=advice)
     return Ending(status=CANCELLED, message=stopped)
 
@@ -78,7 +78,7 @@ def failure_of(run: Run, error: BaseException, *, cancelled: bool) -> BaseExcept
         return None if cancelled else error
     if isinstance(error, StillBillingError):
         return error
-    advice = f"{resume(run.run_id)} collects it, and `rungway cancel {run.run_id}` stops it safely."
+    advice = f"{resume(run.run_id)} downloads its results, and `rungway cancel {run.run_id}` stops it safely."
     billing = StillBillingError(f"{', '.join(left)} may still be billing: {advice}")
     return billing if cancelled else worst([billing, error])
 

@@ -65,7 +65,7 @@ def require_unchanged(run: Run, folder: DataFolder) -> None:
     for name, content in folder.files.items():
         if now.files[name] != content:
             path = Path(folder.address, name)
-            raise ConfigError(f"{path} has changed since the run began. Restore it, or start anew.")
+            raise ConfigError(f"{path} has changed since the run began. Restore it, or start a new run.")
 
 
 def save_inputs(run: Run, data: Data, in_place: DataFolder) -> None:

@@ -21,7 +21,7 @@ CHUNK_BYTES = 1 << 20
 
 
 def job_events(folder: RunFolder, lease: Lease, *kinds: type[Event]) -> list[Any]:
-    """Gives the events of those kinds that have been pulled. Of consecutive training steps it gives only the first."""
+    """Gives the downloaded events of those kinds. Of consecutive training steps it gives only the first."""
     events = []
     follows_a_step = False
     with suppress(OSError), (folder.logs(lease.name) / layout.EVENTS).open("rb") as file:

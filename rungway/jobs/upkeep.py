@@ -115,7 +115,7 @@ def _delete_what_is_due(controller: Controller, config: Config, found: list[Stag
                 if unstage(controller, data):
                     controller.warn(f"The staged data {data.names} was deleted from {data.provider.name}.")
             except ProviderError as error:
-                controller.warn(f"The staged data {data.names} goes on billing on {data.provider.name}: {error}")
+                controller.warn(f"The staged data {data.names} keeps billing on {data.provider.name}: {error}")
 
 
 def _left_by_vanished_projects() -> Iterator[str]:
@@ -127,7 +127,7 @@ def _left_by_vanished_projects() -> Iterator[str]:
             if any(lease.owner == home.id for lease in read_leases(journal, live=True)):
                 left.append(("unsettled leases", "reap", "--now"))
             if billing_data_of(journal, home.id):
-                left.append(("staged data that goes on billing", "prune", "--only data"))
+                left.append(("staged data that keeps billing", "prune", "--only data"))
             for what, command, flags in left:
                 home.shelter.mkdir(exist_ok=True)
                 yield (

@@ -84,7 +84,7 @@ class Upload:
             reason = "may hold a secret"
             self._secret.add(shown_name)
         elif reason is None and path not in self._wanted and (line := credential_in(path)):
-            reason = f"may hold a secret, on line {line}; `--include {name}` uploads it all the same"
+            reason = f"may hold a secret, on line {line}; `--include {name}` uploads it anyway"
             self.suspected.add(shown_name)
         elif reason is None and is_empty_folder(path):
             pass  # it is uploaded as it is, since a command may expect it

@@ -164,5 +164,5 @@ class Work(ABC):
 
 
 def contradiction(run: Run, parameter: str, fact: str) -> ConfigError:
-    advice = "Leave it out to go on with this run, or start a new one."
+    advice = "Leave it out to continue this run, or start a new one."
     return ConfigError(f"`{parameter}` contradicts run {run.run_id}: {fact}. {advice}")

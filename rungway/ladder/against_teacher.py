@@ -95,7 +95,7 @@ def teacher_entry(teacher: dict[str, Any], metric: str, scores_are_agreement: bo
         if teacher["corrected_rows"]:
             corrected = counted(teacher["corrected_rows"], "row")
             lines.append(
-                f"The scores include {corrected} that a person has corrected, which flatters them after an audit."
+                f"The scores include {corrected} that a person has corrected, which inflates them after an audit."
             )
         lines.append("Agreement does not say how often either is right. Label some random rows to learn that.")
         return VerdictEntry(title="Teacher", lines=lines, command=commands.pick_rows())

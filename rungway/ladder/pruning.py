@@ -139,7 +139,7 @@ def _pruning_at_rest(run: Run, scope: Scope, needs: list[Need]) -> Pruning:
 def _reason_to_keep_all(run: Run, scope: Scope) -> str | None:
     leases, damaged = run.books.unsettled()
     if any(lease.run_id == run.run_id and lease.needs_controller for lease in leases):
-        return f"it has a machine or results to collect, which {resume(run.run_id)} does"
+        return f"it has a machine or results to download, which {resume(run.run_id)} does"
     if any(run.logs(name).exists() for name in damaged):
         return "the record of one of its leases is damaged; see `rungway status`"
     if scope.whole and run.path.is_symlink():

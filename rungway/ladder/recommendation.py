@@ -1,4 +1,4 @@
-"""Which rung is enough, and when to stop climbing. Neither looks at the test rows."""
+"""Which rung is enough, and when to stop the ladder. Neither looks at the test rows."""
 
 from rungway.jobs.run import Run
 from rungway.ladder.cells import finished_rungs, predictions_by_cell

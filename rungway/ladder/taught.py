@@ -78,8 +78,8 @@ class TaughtLadder(LabelWork):
         checked_rule(
             Rule(**config.rule()), task_for(classes, pool.data.multi_label), pool.data.unknown_label, config.long_texts
         )
-        has_rows_to_vouch = len(self._random_rows_of_people()) >= ENOUGH_FROM_PEOPLE or pool.dataset.validation
-        if (config.min_precision or config.max_fpr) and not has_rows_to_vouch:
+        has_rows_to_check = len(self._random_rows_of_people()) >= ENOUGH_FROM_PEOPLE or pool.dataset.validation
+        if (config.min_precision or config.max_fpr) and not has_rows_to_check:
             flag = option("--min-precision" if config.min_precision else "--max-fpr")
             raise ConfigError(
                 f"Nothing can be promised on a teacher's labels. Leave out {flag}, or first label some random rows "

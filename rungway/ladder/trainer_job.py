@@ -136,7 +136,9 @@ def trainer_job(
     if model and model.is_folder:
         folder, unchanged = find_folder(model, near=run.path)
         if not unchanged:
-            raise SetupError(f"The base model {folder} has changed since the run began. Restore it, or start anew.")
+            raise SetupError(
+                f"The base model {folder} has changed since the run began. Restore it, or start a new run."
+            )
         model = replace(model, name=str(folder))
         if offer.remote:
             files = files | files_under(folder, f"inputs/{MODEL_FOLDER}", "*")

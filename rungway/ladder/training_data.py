@@ -210,7 +210,7 @@ def _address_today(run: Run, model: ModelRef) -> str:
         return model.address
     folder, unchanged = find_folder(model, near=run.path)
     if not unchanged:
-        raise ConfigError(f"The base model {folder} has changed since the run began. Restore it, or start anew.")
+        raise ConfigError(f"The base model {folder} has changed since the run began. Restore it, or start a new run.")
     return str(folder)
 
 

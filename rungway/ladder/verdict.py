@@ -142,7 +142,7 @@ def rule_in_words(rule: dict[str, Any], *, is_cross_validated: bool) -> str:
     elif bounds := bounds_in_words(rule):
         sentences.append(f"It promises {bounds} on texts like {_evidence_for(rule)}.")
     elif rule["metrics"].get("unknown_turned_away", 1) < 0.5:
-        sentences.append(f"To turn away more, raise max_abstain above {rule['max_abstain']:g}.")
+        sentences.append(f"To reject more, raise max_abstain above {rule['max_abstain']:g}.")
     if rule["positive"] is not None and rule.get("cutoff", 0) > 0.5:
         label = on_one_line(rule["positive"])
         sentences.append(

@@ -210,7 +210,7 @@ class LadderWork(Work):
 
         run = self.run
         if not finished_rungs(run) or any(lease.has_machine for lease in run.leases()):
-            raise ConfigError(f"Run {run.run_id} has not finished. Go on with {resume(run.run_id)} first.")
+            raise ConfigError(f"Run {run.run_id} has not finished. Continue with {resume(run.run_id)} first.")
         if not run.config.ship:
             raise ConfigError("A decision rule is for the shipped model, and `ship` is false. Turn that on.")
         was_refused = bool(shortfall_of(run.outputs(SHIP)))

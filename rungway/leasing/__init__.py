@@ -1,1 +1,1 @@
-"""The money rules: reserve, rent, watch, pull, tear down and reap, the same for every provider."""
+"""The money rules: reserve, rent, watch, download, tear down and reap, the same for every provider."""

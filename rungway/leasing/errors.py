@@ -5,11 +5,11 @@ class SoldOutError(Exception):
     """No offer could be had. The message lists every attempt."""
 
 
-class PullError(Exception):
-    """Results could not be pulled and verified. They stay where they are, for `reap` or `resume`."""
+class DownloadError(Exception):
+    """Results could not be downloaded and verified. They stay where they are, for `reap` or `resume`."""
 
 
-class ResultsWaitingError(PullError):
+class ResultsWaitingError(DownloadError):
     """The machine is gone, and its results are on storage that only another machine can read."""
 
     def __init__(self, message: str, reason: str = "") -> None:
@@ -18,11 +18,11 @@ class ResultsWaitingError(PullError):
         """What happened and what to do, without the lease's name, for a report that already shows that."""
 
 
-class PullStoppedError(PullError):
+class DownloadStoppedError(DownloadError):
     """The results can be read, and something on this side stands in the way. Trying again at once would not help."""
 
 
-class NoRoomError(PullStoppedError):
+class NoRoomError(DownloadStoppedError):
     """The disk is too full for them."""
 
 

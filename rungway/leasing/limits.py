@@ -48,7 +48,7 @@ def limits_for(balance: Balance, run_id: str, target: str) -> list[Limit]:
     approved = balance.decided.approved_usd
     held_in_project = holders(balance.unsettled)
     leases_of_run = [lease for lease in balance.unsettled if lease.run_id == run_id]
-    raise_hard_cap = f"To go on, raise budget.hard_cap_usd in rungway.yaml and record why with {APPROVE}."
+    raise_hard_cap = f"To continue, raise budget.hard_cap_usd in rungway.yaml and record why with {APPROVE}."
     limits = [
         Limit(
             name="the project's hard cap",
@@ -62,14 +62,14 @@ def limits_for(balance: Balance, run_id: str, target: str) -> list[Limit]:
             cap=max(budget.soft_cap_usd, approved),
             spent=balance.spent,
             holders=held_in_project,
-            advice=f"To go on, record a decision with {APPROVE}.",
+            advice=f"To continue, record a decision with {APPROVE}.",
         ),
         Limit(
             name="the run's cap",
             cap=budget.run_cap,
             spent=total(balance.charges, run_id=run_id),
             holders=holders(leases_of_run),
-            advice=f"To go on: {resume(run_id, higher_cap=True, instruction=True)}.",
+            advice=f"To continue: {resume(run_id, higher_cap=True, instruction=True)}.",
             is_run_cap=True,
         ),
     ]
@@ -81,7 +81,7 @@ def limits_for(balance: Balance, run_id: str, target: str) -> list[Limit]:
                 spent=total(balance.charges, run_id=run_id, target=target),
                 holders=holders([lease for lease in leases_of_run if lease.target == target]),
                 advice=(
-                    f"To go on, raise budget.rung_caps_usd.{target} in rungway.yaml, then "
+                    f"To continue, raise budget.rung_caps_usd.{target} in rungway.yaml, then "
                     f"{resume(run_id, instruction=True)}."
                 ),
             )

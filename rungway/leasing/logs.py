@@ -13,14 +13,14 @@ SHOWN_BYTES = 1 << 20
 """At most this much of what arrives at one time is shown. The rest is only stored."""
 
 
-def pull_logs(rental: Rental, go_on: Callable[[], bool], *, relay: bool = True) -> None:
+def download_logs(rental: Rental, go_on: Callable[[], bool], *, relay: bool = True) -> None:
     """What `go_on` cuts short comes with the next call."""
     notify = rental.controller.notify if relay else lambda event: None
-    _pull_events(rental, go_on, notify)
-    _pull_output(rental, go_on, notify)
+    _download_events(rental, go_on, notify)
+    _download_output(rental, go_on, notify)
 
 
-def _pull_events(rental: Rental, go_on: Callable[[], bool], notify: Callable[[Event], None]) -> None:
+def _download_events(rental: Rental, go_on: Callable[[], bool], notify: Callable[[Event], None]) -> None:
     start = _append_new(rental, layout.EVENTS, go_on, whole_lines=True)
     with suppress(FileNotFoundError), (rental.logs / layout.EVENTS).open("rb") as file:
         file.seek(start)
@@ -31,7 +31,7 @@ def _pull_events(rental: Rental, go_on: Callable[[], bool], notify: Callable[[Ev
             notify(event)
 
 
-def _pull_output(rental: Rental, go_on: Callable[[], bool], notify: Callable[[Event], None]) -> None:
+def _download_output(rental: Rental, go_on: Callable[[], bool], notify: Callable[[Event], None]) -> None:
     start = _append_new(rental, layout.LOG, go_on, whole_lines=False)
     with suppress(FileNotFoundError), (rental.logs / layout.LOG).open("rb") as file:
         new_bytes = file.seek(0, os.SEEK_END) - start

@@ -5,7 +5,7 @@ from collections.abc import Collection
 
 from pydantic import BaseModel, Field, TypeAdapter, ValidationError, field_validator
 
-from rungway.leasing.errors import PullError
+from rungway.leasing.errors import DownloadError
 from rungway.ledger.formats import Format, NewerFormatError
 from rungway.ledger.leases import Outcome
 from rungway.providers.machine.layout import BLOBS, CHECKPOINTS, OUTPUTS, PLAIN_MODE
@@ -55,8 +55,8 @@ def parse_manifest(raw: bytes) -> Manifest:
         content = MANIFEST_FORMAT.upgrade(TypeAdapter(object).validate_json(raw), "The job's manifest")
         return Manifest.model_validate(MANIFEST_FORMAT.stamped(content))
     except NewerFormatError as error:
-        raise PullError(str(error)) from None
+        raise DownloadError(str(error)) from None
     except ValidationError as error:
-        raise PullError(f"the job's manifest is not valid: {error.errors()[0]['msg']}") from None
+        raise DownloadError(f"the job's manifest is not valid: {error.errors()[0]['msg']}") from None
     except ValueError as error:
-        raise PullError(f"the job's manifest is not valid: {error}") from None
+        raise DownloadError(f"the job's manifest is not valid: {error}") from None

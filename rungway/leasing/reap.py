@@ -9,8 +9,8 @@ from datetime import timedelta
 from typing import Literal, NamedTuple
 
 from rungway.leasing.controller import Controller
-from rungway.leasing.errors import PullError, PullStoppedError, ResultsWaitingError, StillBillingError
-from rungway.leasing.pull import collect
+from rungway.leasing.download import collect
+from rungway.leasing.errors import DownloadError, DownloadStoppedError, ResultsWaitingError, StillBillingError
 from rungway.leasing.rental import Rental, has_controller
 from rungway.leasing.tab import close_abandoned
 from rungway.leasing.teardown import tear_down
@@ -52,7 +52,7 @@ def reap(
 ) -> list[Finding]:
     """One lease's trouble never keeps the others from being looked after.
 
-    `now` also ends healthy jobs and, unless `careful`, a machine whose results could not be pulled.
+    `now` also ends healthy jobs and, unless `careful`, a machine whose results could not be downloaded.
     """
     leases, damaged = controller.books.unsettled()
     findings = [Finding(name, None, "still-billing", error) for name, error in damaged.items()]
@@ -144,10 +144,10 @@ def _close(rental: Rental, ending: _Ending, *, was_open: bool, insist: bool) -> 
         collect(rental, patient=False)
     except ResultsWaitingError as error:  # Fetching them costs money, which is for `resume` to ask about.
         action, reason = "left", error.reason
-    except PullStoppedError as error:
+    except DownloadStoppedError as error:
         action, reason = "uncollected", str(error)
         insist = False  # The results can be read, so they are not given up.
-    except PullError as error:
+    except DownloadError as error:
         action, reason = "uncollected", str(error)
         if was_open and not (insist or rental.past_deadline):  # The machine may hold the only copy.
             return "still-billing", f"{error} It is left up until its deadline; `rungway reap --now` ends it."

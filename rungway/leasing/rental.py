@@ -1,4 +1,4 @@
-"""A lease in the hands of its one controller, and the folder that keeps what is pulled from its machine."""
+"""A lease in the hands of its one controller, and the folder that keeps what is downloaded from its machine."""
 
 import codecs
 from contextlib import suppress
@@ -115,8 +115,8 @@ class Rental:
         self.seen_billing = lease.termination_refused
         """Whether the machine was still up when we set about ending it."""
         self.reprieved_until: datetime | None = None
-        """Stands in for the deadline while the only copy is pulled from a machine that has long outlived it."""
-        self.bytes_pulled = 0
+        """Stands in for the deadline while the only copy is downloaded from a machine that has long outlived it."""
+        self.bytes_downloaded = 0
         self.verified: dict[str, str] = {}
         """The SHA-256 of each file known to be in place, so that it is not hashed again for every snapshot."""
 

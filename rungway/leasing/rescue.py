@@ -3,8 +3,8 @@
 from contextlib import suppress
 
 from rungway.leasing.controller import Controller
+from rungway.leasing.download import collect, recover
 from rungway.leasing.errors import ResultsWaitingError
-from rungway.leasing.pull import collect, recover
 from rungway.leasing.rental import Rental
 from rungway.leasing.reserve import Request
 from rungway.leasing.teardown import tear_down

@@ -72,7 +72,7 @@ def _spare_the_only_copy(rental: Rental, patience: timedelta) -> None:
             raise StillBillingError(
                 f"{lease.name} has the only copy of its results, so it is left up until "
                 f"{lease.deadline:%Y-%m-%d %H:%M:%S} UTC, at {usd(lease.hourly_usd)} an hour. "
-                f"{resume(lease.run_id)} collects them; `rungway reap --abandon {lease.name}` ends it without."
+                f"{resume(lease.run_id)} downloads them; `rungway reap --abandon {lease.name}` ends it without."
             )
         clock.sleep(1)
 

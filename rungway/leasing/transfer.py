@@ -12,7 +12,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from rungway.files import sync_files
-from rungway.leasing.errors import NoRoomError, PullError
+from rungway.leasing.errors import DownloadError, NoRoomError
 from rungway.leasing.manifest import ListedFile, Manifest
 from rungway.leasing.rental import Rental
 from rungway.providers.machine.layout import CHECKPOINTS, OUTPUTS, sha256_of
@@ -24,8 +24,8 @@ SPARE_BYTES = 1 << 20
 """This much of the disk is left free for the books."""
 
 
-def pull_files(rental: Rental, manifest: Manifest, attend: Callable[[], None], *, take_any: bool = False) -> None:
-    """Puts each area in place whole, or raises PullError. With `take_any`, good outputs do not wait for bad ones.
+def download_files(rental: Rental, manifest: Manifest, attend: Callable[[], None], *, take_any: bool = False) -> None:
+    """Puts each area in place whole, or raises DownloadError. With `take_any`, good outputs do not wait for bad ones.
 
     `attend` is called for each chunk, and raises to stop the transfer.
     """
@@ -103,7 +103,7 @@ class _Transfer:
             if _area_of(name) not in spoilt_areas:
                 self._place(name)
         if self.failed:
-            raise PullError(self._describe_failures())
+            raise DownloadError(self._describe_failures())
         shutil.rmtree(self.partial_folder)
         if CHECKPOINTS in self.manifest.areas:
             _keep_only({self._path_of(name) for name in self.manifest.files}, Path(self.area_folders[CHECKPOINTS]))
@@ -239,7 +239,7 @@ class _Stream:
                 raise
             if chunk is None:
                 return
-            self._rental.bytes_pulled += len(chunk)
+            self._rental.bytes_downloaded += len(chunk)
             self._chunk = memoryview(chunk)
             self._chunk_start = chunk_end
 

@@ -1,14 +1,14 @@
-"""Follows a running job: relays its events, pulls its checkpoints, and notices when it is over."""
+"""Follows a running job: relays its events, downloads its checkpoints, and notices when it is over."""
 
 from contextlib import suppress
 from datetime import timedelta
 
-from rungway.leasing.errors import NoRoomError, PullError
+from rungway.leasing.errors import DownloadError, NoRoomError
 from rungway.leasing.events import Tick
-from rungway.leasing.logs import pull_logs
+from rungway.leasing.logs import download_logs
 from rungway.leasing.manifest import parse_manifest
 from rungway.leasing.rental import Rental
-from rungway.leasing.transfer import pull_files
+from rungway.leasing.transfer import download_files
 from rungway.ledger.leases import Outcome
 from rungway.providers.errors import ProviderError
 from rungway.providers.machine import layout
@@ -47,7 +47,7 @@ def watch(rental: Rental) -> None:
             if now >= began + START_GRACE and rental.now() >= rental.lease.start_by and not has_started(rental):
                 rental.record(outcome="never-started")
                 return
-            follower.pull_snapshot()
+            follower.download_snapshot()
             pause_s = min(pause_s, _seconds_left(rental))
         except ProviderError as error:
             silence.add(now - last_look, error, is_listed)
@@ -103,50 +103,50 @@ class _Follower:
     def __init__(self, rental: Rental) -> None:
         self._rental = rental
         self._clock = rental.controller.clock
-        self._pulled: bytes | None = None
-        self._pulling: bytes | None = None
-        """A snapshot is pulled to its end, across lost connections, however many newer ones appear."""
+        self._downloaded: bytes | None = None
+        self._downloading: bytes | None = None
+        """A snapshot is downloaded to its end, across lost connections, however many newer ones appear."""
         self._looked_up_at = self._clock.now()
         self._has_warned = False
 
     def relay(self) -> None:
         until = self._clock.now() + LOOK_UP_EVERY
         with suppress(OSError):  # A full disk here is no reason to end a healthy job.
-            pull_logs(self._rental, lambda: self._clock.now() < until and not self._must_end())
+            download_logs(self._rental, lambda: self._clock.now() < until and not self._must_end())
 
     def tick(self) -> None:
         with suppress(ProviderError):
             self._rental.controller.notify(Tick(lease_usd=self._rental.lease.estimate(self._rental.now())))
 
-    def pull_snapshot(self) -> None:
+    def download_snapshot(self) -> None:
         rental = self._rental
-        snapshot = self._pulling or rental.read(layout.SNAPSHOT)
-        self._pulling = snapshot
+        snapshot = self._downloading or rental.read(layout.SNAPSHOT)
+        self._downloading = snapshot
         if not snapshot:
             self._tell_provider(up_to_date=True)
-        elif snapshot != self._pulled:
+        elif snapshot != self._downloaded:
             self._tell_provider(up_to_date=False)
             self._looked_up_at = self._clock.now()
             try:
-                pull_files(rental, parse_manifest(snapshot), self._attend)
-                self._pulled = snapshot
+                download_files(rental, parse_manifest(snapshot), self._attend)
+                self._downloaded = snapshot
                 self._tell_provider(up_to_date=snapshot == rental.read(layout.SNAPSHOT))
             except NoRoomError as error:
                 if not self._has_warned:
-                    rental.controller.warn(f"{error} The job goes on; make room before it ends.")
+                    rental.controller.warn(f"{error} The job continues; make room before it ends.")
                 self._has_warned = True
                 rental.controller.pause(min(5, _seconds_left(rental)))
-            except (PullError, OSError):  # The job has moved on, and will publish a newer snapshot.
-                self._pulled = snapshot
-        self._pulling = None
+            except (DownloadError, OSError):  # The job has moved on, and will publish a newer snapshot.
+                self._downloaded = snapshot
+        self._downloading = None
 
     def _attend(self) -> None:
         """A long transfer must not hide the deadline, a signal, the job's output or its end."""
         if self._must_end():
-            raise PullError("the lease is ending")
+            raise DownloadError("the lease is ending")
         if self._clock.now() >= self._looked_up_at + LOOK_UP_EVERY:
             if self._rental.provider.machine(self._rental.name).state != "running":
-                raise PullError("the job has ended")
+                raise DownloadError("the job has ended")
             self.relay()
             self.tick()
             self._looked_up_at = self._clock.now()

@@ -37,7 +37,7 @@ They say little about text unlike that data.{on_the_labels}
 """
 TESTED = "These are this folder's own scores, on rows that trained nothing and chose nothing."
 CROSS_VALIDATED = (
-    "It learnt from every row, so these scores are cross-validated: each row was scored by a fit without it."
+    "It was trained on every row, so these scores are cross-validated: each row was scored by a fit without it."
 )
 
 

@@ -30,7 +30,7 @@ RESAMPLES = 400
 
 @dataclass(frozen=True, eq=False)
 class HeldOut:
-    """What one part predicts for rows that it has not learnt from."""
+    """What one part predicts for rows that it has not learned from."""
 
     name: str
     rows: Indices

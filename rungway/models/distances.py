@@ -93,9 +93,9 @@ class Distances:
 
     @cached_property
     def _distinct(self) -> Indices:
-        learnt = self.rows.learnt
-        _, first_of_each_text = np.unique(self.rows.text_ids[learnt], return_index=True)
-        return learnt[first_of_each_text]
+        learned = self.rows.learned
+        _, first_of_each_text = np.unique(self.rows.text_ids[learned], return_index=True)
+        return learned[first_of_each_text]
 
     @cached_property
     def _samples(self) -> list[Indices]:

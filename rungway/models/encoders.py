@@ -16,7 +16,7 @@ USUAL_WINDOW = 256
 LONGEST_ON_A_CPU_S = 3600
 CHARACTERS_A_TOKEN = 4
 ENGLISH_FROM = 0.25
-"""Texts count as English if this share of their words are among English's commonest."""
+"""Texts count as English if this share of their words are among English's most common."""
 FOREIGN_FROM = 0.5
 """Texts count as foreign if this share of their letters are in words that are not ASCII."""
 

@@ -75,7 +75,7 @@ class Learner:
         return self.pool.corpus, rows
 
     def _fit(self, corpus: Corpus, rows: Indices, c: float) -> Fitted:
-        """The labels' names are learnt from as well."""
+        """The labels' names are learned from as well."""
         recipe = replace(self.recipe, **{self._setting: c}).fitted(len(rows), None)  # type: ignore[arg-type]
         rows = np.r_[rows, self.pool.names]
         if self.passages and self.vectors is not None:

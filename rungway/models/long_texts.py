@@ -126,7 +126,7 @@ class LongTexts:
     def _lengths(self, rule: Rule) -> Lengths:
         watched = self.asked.watched if rule.positive is None else rule.positive
         if watched not in self._lengths_by_label:
-            self._lengths_by_label[watched] = Lengths.of(self.rows.corpus, self.rows.learnt, watched)
+            self._lengths_by_label[watched] = Lengths.of(self.rows.corpus, self.rows.learned, watched)
         return self._lengths_by_label[watched]
 
 

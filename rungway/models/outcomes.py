@@ -132,7 +132,7 @@ def _on_abstaining(decider: Decider, rates: dict[str, str]) -> str:
     has_unknown_rows = "unknown_turned_away" in rates
     if has_unknown_rows:
         answers = (
-            f"answers {coverage} of the texts that have a class and turns away "
+            f"answers {coverage} of the texts that have a class and rejects "
             f"{rates['unknown_turned_away']} of those that have none"
         )
     else:

@@ -37,7 +37,7 @@ class Fold(NamedTuple):
 class Pool:
     dataset: Dataset
     corpus: Corpus
-    """The dataset's rows, and after them one for each label's name that is learnt from."""
+    """The dataset's rows, and after them one for each label's name that is learned from."""
     rows: Indices
     folds: list[Fold]
 

@@ -21,7 +21,7 @@ from rungway.trainer.task import Task
 @dataclass(frozen=True)
 class ModelRows:
     seen: list[Row]
-    """The model learnt from these, or was tuned on them."""
+    """The model learned from these, or was tuned on them."""
     unseen: list[Row]
     """For a model of every row, these are rows that it has seen."""
 
@@ -84,7 +84,7 @@ class SplitRows:
         return np.array(self.dataset.text_ids)
 
     @cached_property
-    def learnt(self) -> Indices:
+    def learned(self) -> Indices:
         """These are the rows that a refit learns from. A validation row may be a copy of a test row."""
         validation = self.cell.validation
         numbers = self.text_ids if self.own_test else np.array(self.dataset.bundles)

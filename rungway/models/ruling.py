@@ -92,7 +92,7 @@ class Ruling:
         rows, probabilities = self.scored_rows
         predicted = self.decide(decider)
         test = self._test_with_distances if spec.abstention else self._test
-        overlong = self._long_texts.overlong(spec, rows[: self._vouching] if self.rows.is_cross_validated else rows)
+        overlong = self._long_texts.overlong(spec, rows[: self._checking] if self.rows.is_cross_validated else rows)
         if overlong and spec.longer_texts and self.distances.latency_ms is not None:
             by_passages = self._by_passages(spec, rows[overlong], probabilities[overlong])
             test, probabilities = replace(test, probabilities=test.probabilities.copy()), probabilities.copy()
@@ -157,7 +157,7 @@ class Ruling:
         )
 
     def _by_passages(self, spec: ModelSpec, rows: Indices, as_whole_texts: Matrix) -> Matrix:
-        """Reads overlong rows as the finished model will. If it has learnt them, that can only count against it."""
+        """Reads overlong rows as the finished model will. If it has learned them, that can only count against it."""
         corpus = self.rows.corpus
         read = Model(replace(spec, rule=None), self._model.parts).read(corpus.texts_of(rows)).probabilities
         if not self.rows.is_cross_validated:
@@ -171,7 +171,7 @@ class Ruling:
         spec = self._long_texts.spec_under(rule)
         if not spec.longer_texts:
             return held_out
-        rows = self.chosen.probabilities.held_out_rows[: self._vouching]
+        rows = self.chosen.probabilities.held_out_rows[: self._checking]
         return held_out.without(self._long_texts.overlong(spec, rows))
 
     def with_moving_words(self, predictions: Any) -> Any:
@@ -234,15 +234,15 @@ class Ruling:
                 f"The held-out rows allow {bounds_in_words(measured)}, but the test rows contradict that, so it "
                 "cannot be promised. Add rows that are like the test rows."
             )
-        vouching = self._covered(self._held_out.at(slice(self._vouching + self._unknown.in_proportion)), rule)
+        checking = self._covered(self._held_out.at(slice(self._checking + self._unknown.in_proportion)), rule)
         if rule.max_fpr:
             column = decider.labels.index(str(rule.positive))
-            vouching = vouching.at(~vouching.truth[:, column])
+            checking = checking.at(~checking.truth[:, column])
         return {
             **measured,
             "shortfall": shortfall,
             "text": text,
-            "held_out_rows": int((~vouching.unknown).sum()),
+            "held_out_rows": int((~checking.unknown).sum()),
             "held_out_unknown": self._unknown.in_proportion if self.rows.unknown_label else None,
             "cutoff": max(decider.cutoffs.values(), default=0) if decider.output.labels_compete else 0,
         }
@@ -265,8 +265,8 @@ class Ruling:
                 }
 
     def _scenarios(self, held_out: Scored) -> list[Scored]:
-        """A text that repeats was held out as a new one. It may instead come again, to a model that has learnt it."""
-        as_new = held_out.at(slice(self._vouching + self._unknown.in_proportion))
+        """A text that repeats was held out as a new one. It may instead come again, to a model that has learned it."""
+        as_new = held_out.at(slice(self._checking + self._unknown.in_proportion))
         if self._recurring is None:
             return [as_new]
         places, own_probabilities = self._recurring
@@ -278,10 +278,10 @@ class Ruling:
     def _recurring(self) -> tuple[Indices, Matrix] | None:
         """Gives places among the held-out rows, and what the finished model makes of them.
 
-        Only a family whose labels differ matters, since a model that has learnt any other gets it right.
+        Only a family whose labels differ matters, since a model that has learned any other gets it right.
         """
         dataset = self.rows.dataset
-        rows = self.chosen.probabilities.held_out_rows[: self._vouching].tolist()
+        rows = self.chosen.probabilities.held_out_rows[: self._checking].tolist()
         places_of_family = defaultdict(list)
         for place, row in enumerate(rows):
             places_of_family[dataset.families[row]].append(place)
@@ -305,18 +305,18 @@ class Ruling:
         """These are the rows that a rule is fitted on, and after them all the unknown ones."""
         stored = self.chosen.probabilities
         return self._scored(
-            stored.held_out_rows[: self._vouching], stored.held_out[: self._vouching], self._unknown.rows
+            stored.held_out_rows[: self._checking], stored.held_out[: self._checking], self._unknown.rows
         )
 
     @cached_property
     def _held_out_with_distances(self) -> Scored:
-        rows = self.chosen.probabilities.held_out_rows[: self._vouching]
+        rows = self.chosen.probabilities.held_out_rows[: self._checking]
         return self._with_distances(self._held_out, rows, self._unknown.rows, were_learnt=True)
 
     @cached_property
     def _test(self) -> Scored:
         if self.rows.is_cross_validated:
-            return self._held_out.at(slice(self._vouching + self._unknown.in_proportion))
+            return self._held_out.at(slice(self._checking + self._unknown.in_proportion))
         return self._scored(*self.scored_rows, self.rows.dataset.unknown.get("test", []))
 
     @cached_property
@@ -355,7 +355,7 @@ class Ruling:
         return Model(replace(self.chosen.spec, rule=None), parts)
 
     @cached_property
-    def _vouching(self) -> int:
+    def _checking(self) -> int:
         """A rule is fitted on the first this many held-out rows."""
         validation = len(self.rows.cell.validation)
         if self.rows.own_validation and validation >= ENOUGH_OF_THEIR_OWN:
@@ -373,6 +373,6 @@ class Ruling:
         random.Random(0).shuffle(others)
         training_file = cell.train if self.rows.own_validation else np.r_[cell.train, cell.validation]
         at_random = self.rows.dataset.at_random(training_file)
-        vouching = self.chosen.probabilities.held_out_rows[: self._vouching]
-        share_held_out = np.isin(at_random or training_file, vouching).mean()
+        checking = self.chosen.probabilities.held_out_rows[: self._checking]
+        share_held_out = np.isin(at_random or training_file, checking).mean()
         return UnknownRows([*in_validation, *others], len(in_validation) + round(share_held_out * len(others)))

@@ -1,4 +1,4 @@
-"""Recognises the rows that a saved model has learnt from, so that `evaluate` can leave them out.
+"""Recognises the rows that a saved model has learned from, so that `evaluate` can leave them out.
 
 A plain hash of each row would let anyone who has the model test a guessed text. So the hashes are keyed, and the key
 stays in the state folder of the user who shipped the model.
@@ -39,7 +39,7 @@ def write_seen(folder: Path, seen: Any) -> None:
 
 
 def were_seen(folder: Path, rows: list[Row], rows_of_model: RowsOfModel) -> Any:
-    """Marks the rows that the model learnt from or was tuned on. Gives None if that cannot be known here."""
+    """Marks the rows that the model learned from or was tuned on. Gives None if that cannot be known here."""
     with suppress(OSError, ValueError, EOFError, KeyError, BadZipFile), np.load(folder / SEEN_FILE) as stored:
         key = _key_file(stored["key_name"].tobytes()).read_bytes()
         return np.isin(_keyed(fingerprints(rows), key), stored["rows"])

@@ -34,7 +34,7 @@ ENOUGH_TO_WIDEN_BY = 100
 
 @dataclass(frozen=True)
 class Probabilities:
-    """What the chosen model predicts for rows that it has not learnt from. Any decision rule is set on these."""
+    """What the chosen model predicts for rows that it has not learned from. Any decision rule is set on these."""
 
     held_out_rows: Indices
     held_out: Matrix
@@ -152,7 +152,7 @@ def select(
         "regularisation": {source.held_out.name: source.c for source in shipped if source.c},
         "label_names": max((len(learner.pool.names) for learner in learners), default=0),
         "commonest_label": rows.task.usual_answer(pool.corpus.targets[pool.dataset.at_random(pool.rows)]),
-        "rows": len(rows.learnt),
+        "rows": len(rows.learned),
         "seconds": time.monotonic() - started,
         "notes": notes,
     }

@@ -156,9 +156,9 @@ class Sources:
         )
 
     def _with_a_new_head(self, trained: TrainedRung, as_it_is: Source) -> Source:
-        """A fine-tuned model has not learnt from the validation rows, and a head on its vectors can.
+        """A fine-tuned model has not learned from the validation rows, and a head on its vectors can.
 
-        Only the first fold can judge that head, since the encoder has learnt the rows of the others.
+        Only the first fold can judge that head, since the encoder has learned the rows of the others.
         """
         pool = replace(self.pool.without_names(), folds=self.pool.folds[:1])
         learner = Learner(PROBE, pool, self.recipe, trained.embeddings)
@@ -170,7 +170,7 @@ class Sources:
         return replace(refitted, base_parameters=as_it_is.base_parameters, learner=None)
 
     def _probe(self, trained: TrainedRung, part: Part | None) -> Source:
-        """The labels' names are learnt from only if they can be embedded here."""
+        """The labels' names are learned from only if they can be embedded here."""
         assert trained.embeddings is not None
         pool, vectors, passages = self.pool, trained.embeddings, trained.passages
         latency = None
@@ -202,7 +202,7 @@ class Sources:
         held_out = HeldOut(name, learner.pool.held_out, learner.held_out(), latency, size)
 
         def finish() -> Finished:
-            fitted = learner.fit_to_save(self.rows.learnt)
+            fitted = learner.fit_to_save(self.rows.learned)
             body = FeaturesInMemory(fitted.features) if fitted.features else encoder
             assert body is not None
             thresholds = corpus.thresholds_from(held_out.rows, held_out.probabilities)

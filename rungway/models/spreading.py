@@ -22,7 +22,7 @@ FEWEST_TEXTS = 50
 PASSED_ON = 0.9
 STEPS = 20
 SUREST_SHARE = 0.8
-"""Of the texts that a label reaches first, this share is learnt from."""
+"""Of the texts that a label reaches first, this share is learned from."""
 
 
 def texts_to_spread_over(rows: SplitRows, parameters: int, minutes: float) -> list[Text]:
@@ -30,7 +30,7 @@ def texts_to_spread_over(rows: SplitRows, parameters: int, minutes: float) -> li
     dataset, task = rows.dataset, rows.task
     # The unlabelled texts of a held-out group would show the model a source that its score takes for new.
     has_groups = any(row.group is not None for row in dataset.rows)
-    has_enough_labels = len(rows.learnt) >= FEW_ROWS_A_LABEL * len(task.labels)
+    has_enough_labels = len(rows.learned) >= FEW_ROWS_A_LABEL * len(task.labels)
     if not dataset.overlay.sample or not task.labels_compete or rows.corpus.paired or has_groups or has_enough_labels:
         return []
     own_test = set(rows.cell.test.tolist()) if rows.own_test else set()

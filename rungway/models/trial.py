@@ -277,7 +277,7 @@ def _describe(trial: Trial, metric: str) -> None:
     for tried in trial.encoders:
         name = short(tried.name)
         if tried.passed_over == NOT_DOWNLOADED:
-            warn(f"{name} is passed over: {NOT_DOWNLOADED}.")
+            warn(f"{name} is skipped: {NOT_DOWNLOADED}.")
         elif tried.passed_over:
             inform(f"Passed {name} over: {tried.passed_over}")
         elif tried.score is not None:

@@ -69,7 +69,9 @@ class DataFolder:
     def check(self, path: str, sha256: str) -> None:
         """Raises if the file has changed, since other bytes must never reach a job or be kept under this hash."""
         if sha256 != self.files[path].sha256:
-            raise AccountError(f"{self.address}/{path} has changed since the run began. Restore it, or start anew.")
+            raise AccountError(
+                f"{self.address}/{path} has changed since the run began. Restore it, or start a new run."
+            )
 
     def in_batches(self, paths: Iterable[str], most_files: int) -> Iterator[list[str]]:
         """Groups the paths, so that an upload that is cut short keeps the batches that it finished."""

@@ -171,7 +171,7 @@ def learning_chart(more_labels: dict[str, Any], metric: str, rows_are: str) -> M
             scores_ahead = [scores[-1], more_labels["held_out_score"]]
             axes.plot(rows_ahead, scores_ahead, "o--", color=ACCENT, markerfacecolor="white", label="expected")
         axes.plot(rows, scores, "o-", color=ACCENT, label="measured")
-        axes.set(xlabel="Rows that a fold learns from", ylabel=f"{rows_are} {METRIC_NAMES[metric]}")
+        axes.set(xlabel="Training rows of a fold", ylabel=f"{rows_are} {METRIC_NAMES[metric]}")
         axes.set_xlim(left=0)
         axes.margins(y=0.15)
         axes.xaxis.set_major_locator(MaxNLocator(5, integer=True))

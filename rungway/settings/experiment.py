@@ -32,7 +32,7 @@ class Experiment(Section):
         Field(min_length=1),
         About(
             "An encoder on the Hugging Face Hub, a folder, A,B to compare them, or auto (default).",
-            template_note="auto tries a few encoders and goes on with the best. On the Hub, give NAME or "
+            template_note="auto tries a few encoders and trains with the best. On the Hub, give NAME or "
             "NAME@REVISION, such as answerdotai/ModernBERT-base.",
             forms=RUN_FORMS,
             is_path=True,
@@ -66,7 +66,7 @@ class Experiment(Section):
     metric: Annotated[
         Literal["macro_f1", "micro_f1", "accuracy", "auroc", "auprc", "spearman", "kappa"],
         About(
-            "What the verdict goes by: macro_f1, accuracy, auroc, auprc, or micro_f1 for multi-label data. "
+            "The metric that decides: macro_f1, accuracy, auroc, auprc, or micro_f1 for multi-label data. "
             "With {scores}, it is spearman, or kappa for whole grades.",
             flag_group=FlagGroup.LADDER,
         ),

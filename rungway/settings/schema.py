@@ -48,7 +48,7 @@ class Sweep(Section):
     samples: Annotated[
         int | None,
         Field(ge=1),
-        About("Draw this many trials, in place of the whole grid.", forms=(Form.SWEEP,), metavar="N"),
+        About("Draw this many trials, instead of the whole grid.", forms=(Form.SWEEP,), metavar="N"),
     ] = None
     seed: Annotated[int, About("The seed of that draw.", metavar="N")] = 0
     max_parallel: Annotated[
@@ -67,7 +67,7 @@ class RunSettings(Experiment, Rule):
     ] = 5
     ship: Annotated[bool, About("End with a blended, refitted and calibrated model.")] = True
     label_names: Annotated[
-        bool, About("The shipped model learns from the labels' names too, if they are words and the rows are few.")
+        bool, About("The shipped model is trained on the labels' names too, if they are words and the rows are few.")
     ] = True
     compute: Annotated[list[dict[str, Any]], About("The machines to use, which are tried in order.")] = Field(
         default=[{"provider": "local"}], min_length=1
@@ -91,7 +91,7 @@ class RunSettings(Experiment, Rule):
     cells_per_gpu: Annotated[
         int | None,
         Field(ge=1, le=16),
-        About("The most cells or trials side by side on a GPU.", template_note="null goes by memory and cores."),
+        About("The most cells or trials side by side on a GPU.", template_note="null decides by memory and cores."),
     ] = None
     allow_cpu: Annotated[bool, About("Start your own command even if its torch cannot use a rented GPU.")] = False
     keep_data_days: Annotated[
@@ -163,13 +163,19 @@ class KeylessOptions(Section):
     run_id: Annotated[
         str,
         About(
-            "An earlier run's id, name or folder, to go on with its data and recipe.",
+            "An earlier run's id, name or folder, to continue it with its data and recipe.",
             forms=RUN_FORMS,
             schedulable=False,
         ),
     ]
     name: Annotated[
-        str, About("A name for the run, which then stands for its id.", forms=RUN_FORMS, schedulable=False, metavar="N")
+        str,
+        About(
+            "A name for the run, which can then be used instead of its id.",
+            forms=RUN_FORMS,
+            schedulable=False,
+            metavar="N",
+        ),
     ]
     schedule: Annotated[
         str, About("Set by a schedule of rungway.yaml. Leave it empty.", forms=TRAINING_FORMS, schedulable=False)

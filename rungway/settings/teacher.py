@@ -45,7 +45,7 @@ class TeacherSettings(Section):
         ),
     ] = None
     key_block: Annotated[
-        OptionalText, About("A Prefect Secret block with the key for that url, in place of an environment variable.")
+        OptionalText, About("A Prefect Secret block with the key for that url, instead of an environment variable.")
     ] = None
     examples: Annotated[
         int, Field(ge=0, le=100), About("How many similar rows that a person has labelled are shown with each text.")

@@ -48,7 +48,7 @@ RECIPE_COMMENTS = {
     "tfidf_c": "The inverse regularisation of classical-floor: 10, and cross-validated for shipping.",
     "probe_c": "The inverse regularisation of frozen-probe, with the same default.",
     "attention": "It falls back to sdpa, then eager. flash_attention_2 is tried first if you name it.",
-    "batching": "With table in place of length, the device's batch_table row is run literally.",
+    "batching": "With table instead of length, the device's batch_table row is run literally.",
 }
 
 

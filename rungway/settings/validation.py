@@ -65,7 +65,7 @@ def _complaint(problem: Mapping[str, Any]) -> str:
 
 
 def _nearest(key: str, known: list[str]) -> str | None:
-    """Finds a sibling that is spelt nearly the same, or the same key in the section where it belongs."""
+    """Finds a sibling that is spelled nearly the same, or the same key in the section where it belongs."""
     section, _, name = key.lower().rpartition(".")
 
     def likeness(candidate: str) -> float:

@@ -199,7 +199,9 @@ class Buyer:
             return
         may_go_on = self._pace.slow_down(reply.wait_s) if isinstance(reply, Busy) else self._pace.note_failure()
         if not may_go_on:
-            raise JobError(f"{self._host.name} gives no answers ({reply.message}). The same command goes on from here.")
+            raise JobError(
+                f"{self._host.name} gives no answers ({reply.message}). The same command continues from here."
+            )
         if self._unclear_tries[call.ask.key] < MOST_UNCLEAR_TRIES:
             self._unreserved.appendleft(call.ask)
         else:

@@ -7,8 +7,8 @@ from decimal import Decimal
 
 import pytest
 
-from rungway.leasing.errors import PullError
-from rungway.leasing.pull import collect
+from rungway.leasing.download import collect
+from rungway.leasing.errors import DownloadError
 from rungway.leasing.reap import reap
 from rungway.leasing.reconcile import reconcile
 from rungway.leasing.teardown import tear_down
@@ -42,7 +42,7 @@ def test_a_signal_stops_a_download_and_the_results_are_kept(world):
     watch(rental)
     signalled_at = world.after(100)
     world.controller.cancelled = lambda: world.clock.now() >= signalled_at
-    with pytest.raises(PullError, match="resume run"):
+    with pytest.raises(DownloadError, match="resume run"):
         collect(rental)
     tear_down(rental)
     assert world.clock.now() < signalled_at + timedelta(seconds=30)

@@ -10,9 +10,9 @@ from pathlib import Path
 
 import pytest
 
-from rungway.leasing.errors import PullError, StillBillingError
+from rungway.leasing.download import collect
+from rungway.leasing.errors import DownloadError, StillBillingError
 from rungway.leasing.events import Output
-from rungway.leasing.pull import collect
 from rungway.leasing.reap import reap
 from rungway.leasing.teardown import tear_down
 from rungway.leasing.watch import watch
@@ -35,7 +35,7 @@ def checkpoints(account):
     return account.root / "runs/run/checkpoints/command"
 
 
-def once_pulled(path):
+def once_downloaded(path):
     return f"until [ -e {path} ]; do sleep 0.1; done"
 
 
@@ -63,7 +63,7 @@ def test_an_unreadable_output_costs_only_itself_and_is_named(account):
     indirect=["account"],
 )
 def test_a_file_may_turn_into_a_folder(account, variable, place):
-    script = f'cd "$RUNGWAY_{variable}_DIR"; echo 1 > last; {once_pulled(place(account) / "last")}; '
+    script = f'cd "$RUNGWAY_{variable}_DIR"; echo 1 > last; {once_downloaded(place(account) / "last")}; '
     script += f"rm last; mkdir last; echo 2 > last/step; sleep 2; {WRITES}"
     assert (account.finish(account.rent(script)).outcome, account.model()) == ("completed", "weights\n")
     assert (place(account) / "last/step").read_text() == "2\n"
@@ -84,7 +84,7 @@ def test_a_full_disk_keeps_the_only_copy_and_says_how_much_room_is_needed(accoun
     rental = account.rent('head -c 40000000 /dev/zero > "$RUNGWAY_OUTPUT_DIR/model"', volume="none")
     wait_for(lambda: rental.read("manifest.json"), "the job to end")
     with no_file_larger_than(20 * 10**6):
-        with pytest.raises(PullError, match="they need 42 MB"):
+        with pytest.raises(DownloadError, match="they need 42 MB"):
             collect(rental, patient=False)
         with pytest.raises(StillBillingError, match="only copy"):
             tear_down(rental, patient=False)
@@ -109,18 +109,18 @@ def test_a_full_disk_does_not_end_a_healthy_job_and_the_controller_waits_for_roo
     assert (rental.lease.outcome, world.clock.now() >= room_at) == ("completed", True)
 
 
-def pulls_a_whole_checkpoint(account, rental):
+def downloads_a_whole_checkpoint(account, rental):
     """Every version is one byte over and over."""
     done = threading.Event()
     account.controller.cancelled = done.is_set
     (watcher := threading.Thread(target=watch, args=[rental])).start()
 
-    def pulled():
+    def downloaded():
         with suppress(FileNotFoundError):
             return (checkpoints(account) / "step").read_bytes()
 
     try:
-        return len(set(wait_for(pulled, "a checkpoint", 60))) == 1
+        return len(set(wait_for(downloaded, "a checkpoint", 60))) == 1
     finally:
         done.set()
         watcher.join()
@@ -139,12 +139,12 @@ def replacing_a_checkpoint(size, every_s):
 
 
 @on("local", "runpod")
-def test_a_checkpoint_that_is_never_at_rest_is_pulled(account):
-    assert pulls_a_whole_checkpoint(account, account.rent(replacing_a_checkpoint(1000, 0.1)))
+def test_a_checkpoint_that_is_never_at_rest_is_downloaded(account):
+    assert downloads_a_whole_checkpoint(account, account.rent(replacing_a_checkpoint(1000, 0.1)))
 
 
 @on("local")
-def test_a_checkpoint_that_is_replaced_faster_than_it_travels_is_pulled(account):
+def test_a_checkpoint_that_is_replaced_faster_than_it_travels_is_downloaded(account):
     rental = account.rent(replacing_a_checkpoint(12 * 10**6, 1))
     call = rental.provider.link.call
 
@@ -154,7 +154,7 @@ def test_a_checkpoint_that_is_replaced_faster_than_it_travels_is_pulled(account)
         return reply
 
     rental.provider.link.call = over_a_slow_link
-    assert pulls_a_whole_checkpoint(account, rental)
+    assert downloads_a_whole_checkpoint(account, rental)
 
 
 @on("ssh")
@@ -225,7 +225,7 @@ def test_a_lost_machines_outputs_that_still_match_are_kept(world):
 
 
 @on("runpod")
-def test_a_controller_that_has_pulled_nothing_does_not_delete_a_lost_pods_volume(account):
+def test_a_controller_that_has_downloaded_nothing_does_not_delete_a_lost_pods_volume(account):
     lease = account.abandon_a_job('echo 7 > "$RUNGWAY_CHECKPOINT_DIR/step"; echo up; sleep 600')
     wait_for(lambda: list(account.standin.live_volumes()[0].folder.rglob("snapshot.json")), "the volume's copy")
     controller = account.new_controller()

@@ -166,7 +166,7 @@ def test_a_volume_is_not_pruned_while_results_wait_on_it(project, account, data)
     for command in ("status", "reap"):
         assert "could not be asked what it runs and stores" in project.json(command)["unchecked"][-1]
     account.standin.key_lacks = {"volumes:write"}
-    assert "The staged data set goes on billing on runpod" in project.run("reap").stderr
+    assert "The staged data set keeps billing on runpod" in project.run("reap").stderr
     account.standin.key_lacks = set()
     assert "The staged data set was deleted" in project.run("reap").stderr
     assert account.standin.live_volumes() == []
@@ -193,7 +193,7 @@ def test_the_data_of_a_project_that_was_deleted_is_named_and_can_be_pruned(proje
     shutil.rmtree(project.root)
     (other := tmp_path / "other").mkdir()
     [message] = project.run("status", cwd=other).stderr.splitlines()
-    assert "staged data that goes on billing" in message
+    assert "staged data that keeps billing" in message
     project.run(*shlex.split(message.rpartition(": rungway ")[2]), "--yes", cwd=other)
     assert (account.standin.live_volumes(), project.run("status", cwd=other).stderr) == ([], "")
 

@@ -36,7 +36,7 @@ print(json.dumps(peaks))
 
 @pytest.fixture(scope="module")
 def model(tmp_path_factory):
-    """Has learnt that each of LOOKALIKES is its own label."""
+    """Has learned that each of LOOKALIKES is its own label."""
     rows = [(f"{label} {chr(97 + n) * 2}", label) for label in LOOKALIKES for n in range(12)]
     return TrainingJob(tmp_path_factory.mktemp("model"), "classical-floor", "none", rows).train().outputs / "model"
 

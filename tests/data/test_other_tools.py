@@ -127,7 +127,7 @@ def test_no_share_of_stray_values_hides_a_column_of_flags(tmp_path, cells):
 def test_ratings_numbers_and_codes_are_no_labels(tmp_path, cells, is_noted):
     dataset = load(tmp_path, "a.csv", flags_with(cells), multi_label=True)
     assert dataset.labels == ["a", "b"]
-    assert any("'c' is not learnt as a label" in note for note in dataset.notes) == is_noted
+    assert any("'c' is not used as a label" in note for note in dataset.notes) == is_noted
 
 
 @pytest.mark.parametrize("text", ["Hello,\nHi team, resend it\nThanks,\nSam", "Not mine, I think.\n", "A, b\nC, d"])

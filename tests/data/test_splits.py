@@ -141,7 +141,7 @@ def test_the_users_own_validation_rows_are_used_as_they_are():
     splits = make_splits(dataset, DataSettings(), [1, 2])
     assert [split.validation for split in splits] == [list(range(100, 110))] * 2
     assert (len(splits[0].train), len(splits[0].test)) == (80, 20)
-    assert "Validation rows that repeat a training text, which flatters the scores: 1." in split_notes(
+    assert "Validation rows that repeat a training text, which inflates the scores: 1." in split_notes(
         dataset, DataSettings(), splits
     )
 
@@ -201,7 +201,7 @@ def test_what_cannot_keep_its_sides_is_said():
         make_splits(dataset_of([(f"new {text}", label) for text, label in rows]), DataSettings(), [0], earlier)
     new = dataset_of(rows[1:], [rows[index] for index in before[0].train[:3]])
     notes = split_notes(new, DataSettings(), make_splits(new, DataSettings(), [0], earlier), earlier)
-    assert "Test rows that run old trained on, which flatters its models: 3." in notes
+    assert "Test rows that run old trained on, which inflates its models' scores: 3." in notes
 
 
 @pytest.mark.parametrize(("groups", "folds", "cells"), [(2, None, 2), (20, None, 20), (300, None, 5), (300, 3, 3)])

@@ -1,7 +1,7 @@
 """Strikes the real command with each fault, and judges what is left from the provider's side. Exits 1 unless all is 0.
 
 python -m tests.faults.matrix                                   # also shows that each breakage turns it red
-python -m tests.faults.matrix --provider runpod --break pull    # the matrix itself, with that part broken
+python -m tests.faults.matrix --provider runpod --break download    # the matrix itself, with that part broken
 """
 
 import argparse

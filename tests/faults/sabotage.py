@@ -4,10 +4,10 @@ import os
 import sys
 
 
-def break_the_pull():
-    from rungway.leasing import pull
+def break_the_download():
+    from rungway.leasing import download
 
-    pull.pull_files = lambda *arguments, **options: None
+    download.download_files = lambda *arguments, **options: None
 
 
 def break_the_volumes_deletion():
@@ -37,7 +37,7 @@ def book_twice():
 
 # Each with the figure that must show it.
 BREAKAGES = {
-    "pull": (break_the_pull, "results_lost"),
+    "download": (break_the_download, "results_lost"),
     "volume-deletion": (break_the_volumes_deletion, "storage_left"),
     "booking": (book_nothing, "not_booked"),
     "booking-once": (book_twice, "booked_twice"),

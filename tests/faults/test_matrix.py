@@ -21,4 +21,4 @@ def test_the_short_form_of_the_faults_that_strike_a_teachers_calls(server):
 
 
 def test_the_matrix_can_fail(server):
-    assert turns_red("pull", server)
+    assert turns_red("download", server)

@@ -100,7 +100,7 @@ def test_cancel_stops_a_detached_run_and_one_whose_controller_was_killed(served)
     controller.kill()
     assert f"from {step}" in controller.communicate()[1] + served.run("logs", "long").stdout
     assert listed(served) == [("long", "exec", "still-billing")]
-    assert "results to collect" in served.json("prune", "long", "--whole", "--shipped", "--yes")["kept"][0]
+    assert "results to download" in served.json("prune", "long", "--whole", "--shipped", "--yes")["kept"][0]
     assert "is cancelled, with nothing left running" in served.run("cancel", "long").stdout
     assert ([row["outcome"] for row in served.ledger_rows()], served.job_processes()) == (["cancelled"] * 2, [])
     assert int((served.root / "runs/long/checkpoints/command/step").read_text()) > step

@@ -114,7 +114,7 @@ def test_a_job_killed_in_mid_training_resumes_from_its_checkpoint(
     served, server, tiny_model, victim, outcome, attempts
 ):
     controller = start_long_lora(served, tiny_model)
-    wait_for(lambda: list(served.root.glob("runs/*/checkpoints/lora/*")), "a pulled checkpoint")
+    wait_for(lambda: list(served.root.glob("runs/*/checkpoints/lora/*")), "a downloaded checkpoint")
     served.job_process(victim).kill()
     served.finish(controller)
     assert_resumed_without_repeating_a_step(served)
@@ -125,7 +125,7 @@ def test_a_job_killed_in_mid_training_resumes_from_its_checkpoint(
 
 def test_ctrl_c_checkpoints_and_resume_goes_on_at_another_batch_row(served, tiny_model):
     controller = start_long_lora(served, tiny_model, compute=DOLLAR_A_SECOND)
-    wait_for(lambda: list(served.root.glob("runs/*/checkpoints/lora/*")), "a pulled checkpoint")
+    wait_for(lambda: list(served.root.glob("runs/*/checkpoints/lora/*")), "a downloaded checkpoint")
     controller.send_signal(signal.SIGINT)
     assert "rungway resume" in served.finish(controller, expect=130).stderr
     assert not served.processes()
@@ -161,7 +161,7 @@ def test_a_host_that_is_down_is_passed_over_for_one_that_trains_over_ssh(served,
 
 def test_a_signal_between_two_retries_is_a_cancellation_too(served, server, tiny_model):
     controller = start_long_lora(served, tiny_model)
-    wait_for(lambda: list(served.root.glob("runs/*/checkpoints/lora/*")), "a pulled checkpoint")
+    wait_for(lambda: list(served.root.glob("runs/*/checkpoints/lora/*")), "a downloaded checkpoint")
     served.job_process("trainer").kill()
     wait_for(lambda: server.flow_runs(served, "train-rung")[0]["state_name"] == "AwaitingRetry", "the wait")
     controller.terminate()

@@ -51,7 +51,7 @@ def test_a_page_says_what_stopped_its_run_and_how_to_go_on(served, tiny_model):
     report = served.run_folder() / "report.html"
     top = Page(report)["top"]
     assert "The run was refused by a cap before classical-floor and lora finished. No room for another lease" in top
-    [command] = re.findall(r"To go on, run rungway (resume \S+ --cap \d+\.\d\d)\.", top)
+    [command] = re.findall(r"To continue, run rungway (resume \S+ --cap \d+\.\d\d)\.", top)
     assert f"ladder/default with run_id set to {run_id} and cap_usd to {command.split()[-1]}." in top
 
     served.run(*command.split(), "--yes", expect=3)

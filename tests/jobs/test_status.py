@@ -91,8 +91,8 @@ def test_an_ending_under_a_form_is_stored_for_the_terminal(run):
     with spelt_for(FormSpelling(["run_id"])):
         ending = cancelled_ending(run, resumable=True)
         save_ending(run, ending)
-    assert ending.message.endswith("To go on: start a run with `run_id` set to run.")
-    assert ending_of(run).message.endswith("To go on: `rungway resume run`.")
+    assert ending.message.endswith("To continue: start a run with `run_id` set to run.")
+    assert ending_of(run).message.endswith("To continue: `rungway resume run`.")
     assert stop_on_page(run).reason == "Stopped, with nothing left running."
 
 
@@ -125,12 +125,12 @@ def test_only_the_runs_own_cap_is_one_that_a_resume_can_raise(run, caps, needs_h
         rent(world.controller, request, [world.cloud], lambda _: Job(["one"], ["true"]))
     save_ending(run, ending_with(refusal.value))
     stop = stop_on_page(run)
-    assert (stop.needs_higher_cap, "To go on" in stop.reason) == (needs_higher_cap, not needs_higher_cap)
+    assert (stop.needs_higher_cap, "To continue" in stop.reason) == (needs_higher_cap, not needs_higher_cap)
 
 
 def cap_on_page(run):
     page = Page(write_run_page(run, BudgetSettings()))
-    [cap] = re.findall(r"To go on, run rungway resume run --cap (\S+)\. ", page["top"])
+    [cap] = re.findall(r"To continue, run rungway resume run --cap (\S+)\. ", page["top"])
     return Decimal(cap)
 
 

@@ -87,7 +87,7 @@ def test_a_rare_class_gets_far_more_than_its_share(tmp_path):
 @pytest.mark.parametrize(
     "flags", [{}, {"test_fraction": 0.3}, {"folds": 3}, {"test": "test.csv"}, {"group_column": "other"}]
 )
-def test_no_picked_row_scores_or_vouches(tmp_path, flags):
+def test_no_picked_row_scores_or_checks_a_rule(tmp_path, flags):
     desk = Desk(
         tmp_path, [(text, f"team {len(text) + place % 4}", label) for place, (text, label) in enumerate(tickets(600))]
     )
@@ -103,7 +103,7 @@ def test_no_picked_row_scores_or_vouches(tmp_path, flags):
         *(row for cell in ladder.cells for row in cell.scored),
     ]
     assert picked.isdisjoint(dataset.rows[row].text for row in judging)
-    assert picked <= {dataset.rows[row].text for row in ladder.ruling.rows.learnt}
+    assert picked <= {dataset.rows[row].text for row in ladder.ruling.rows.learned}
     assert ladder.ship(Rule())[1]["unlabelled_rows"] == 400
 
 

@@ -74,8 +74,8 @@ def test_a_workbook_is_ready_to_fill_in_and_keeps_text_as_text(tmp_path):
 @pytest.mark.parametrize(
     ("change", "flags", "message"),
     [
-        ({"label": "biling"}, {}, "line 4: 'biling' looks like a slip for 'billing'"),
-        ({"label": "card arirval"}, {}, "line 4: 'card arirval' looks like a slip for 'card_arrival'"),
+        ({"label": "biling"}, {}, "line 4: 'biling' looks like a typo for 'billing'"),
+        ({"label": "card arirval"}, {}, "line 4: 'card arirval' looks like a typo for 'card_arrival'"),
         ({"label": "fraud"}, {"classes": "classes.txt"}, "line 4: 'fraud' is not a class of"),
         ({"row_key": "r123"}, {}, "line 4: no row of the data has this text"),
         ({"picked": "rnadom"}, {}, "line 4: 'picked' is 'rnadom'"),
@@ -240,7 +240,7 @@ def test_an_unlabelled_test_row_takes_neither_a_picked_label_nor_a_models(desk):
     assert {row.text for row in desk.dataset(split_column="split").test} == {row["text"] for row in at_random[1:]}
 
 
-def test_texts_of_no_class_need_no_place_in_the_list_and_only_random_ones_vouch(desk):
+def test_texts_of_no_class_need_no_place_in_the_list_and_only_random_ones_check_a_rule(desk):
     (desk.root / "classes.txt").write_text("billing\nrefund")
     flags = {"classes": "classes.txt", "unknown_label": "card_arrival"}
     rows = [*desk.round("1.csv", 50, **flags), *desk.round("2.csv", 50, **flags)]
@@ -255,7 +255,7 @@ def test_a_correction_wins_whatever_its_sheet_is_called_and_another_change_is_no
     desk.save("a-copy.csv", [second | {"label": "overruled"}])
     dataset = desk.dataset()
     assert (labels_in(dataset)[first["text"]], labels_in(dataset)[second["text"]]) == ("fixed", second["label"])
-    assert any("changes: 1." in note and "a-copy.csv, line 2 gives way to" in note for note in dataset.notes)
+    assert any("changes: 1." in note and "a-copy.csv, line 2 is overridden by" in note for note in dataset.notes)
 
 
 @pytest.mark.parametrize(("own_classes", "own_rows_score"), [(CLASSES, True), (["refund"], False)])

@@ -85,7 +85,7 @@ def test_with_groups_the_users_validation_rows_are_learnt_from_and_score_nothing
 
 def test_no_test_rows_can_be_taken_from_a_run_of_every_row(tmp_path):
     ship(tmp_path, "old", hard_rows(60), data={"test_fraction": 0}, **FLOOR)
-    with pytest.raises(DataError, match="Run old learnt from every row"):
+    with pytest.raises(DataError, match="Run old was trained on every row"):
         draft(tmp_path, "new", hard_rows(60), data={"extends": "old"}, **FLOOR)
 
 
@@ -144,9 +144,9 @@ def test_a_run_says_whether_it_beats_the_one_that_it_extends(tmp_path, test_frac
     _, old = ship(tmp_path, "old", rows[:50], **FLOOR)
     result, new = ship(tmp_path, "new", rows, data={"extends": "old", "test_fraction": test_fraction}, **FLOOR)
     scored = set(pd.read_parquet(new.path / "ship/predictions.parquet").row)
-    learnt = set(np.flatnonzero(pd.read_parquet(old.path / "data/splits.parquet")["seed-42"] != "test"))
+    learned = set(np.flatnonzero(pd.read_parquet(old.path / "data/splits.parquet")["seed-42"] != "test"))
     earlier = result["ship"]["earlier"]
-    assert earlier["rows"] == len(scored - learnt)
+    assert earlier["rows"] == len(scored - learned)
     assert earlier["gain"] == pytest.approx(earlier["score"] - earlier["earlier_score"])
     assert "It beats the model of run old" in result["verdict"]
 

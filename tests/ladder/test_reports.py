@@ -312,7 +312,7 @@ def test_the_page_leads_with_what_to_ship_and_says_what_to_do_next(few):
     assert "is scored on that cell’s test rows alone" in page["ship"]  # noqa: RUF001
     assert page.rows("quality")[0][0] == "Rung, over 4 cells"
     assert [row[0] for row in page.rows("advice")] == ["Twice the labels", "Corrected labels", "full-ft"]
-    assert re.search(r"Rows that a fold learns from.*measured.*Twice the labels", page["advice"])
+    assert re.search(r"Training rows of a fold.*measured.*Twice the labels", page["advice"])
     assert re.match(
         rf"What the shipped model gets wrong \w+ of {shipped['test_rows']} test predictions", page["errors"]
     )

@@ -6,7 +6,7 @@ from decimal import Decimal
 
 import pytest
 
-from rungway.leasing.errors import PullError, StillBillingError
+from rungway.leasing.errors import DownloadError, StillBillingError
 from rungway.leasing.manifest import parse_manifest
 from rungway.leasing.reap import abandon, reap, reap_and_book
 from rungway.leasing.reconcile import reconcile
@@ -172,10 +172,10 @@ def test_a_corrupt_download_is_fetched_again(world):
     assert (rental.folder.outputs("lora") / "model").read_bytes() == b"weights"
 
 
-def test_results_that_cannot_be_pulled_outlive_the_machine_until_they_can(world):
+def test_results_that_cannot_be_downloaded_outlive_the_machine_until_they_can(world):
     world.cloud.corrupt_reads = 3
     rental = world.rent()
-    with pytest.raises(PullError, match="does not match its SHA-256"):
+    with pytest.raises(DownloadError, match="does not match its SHA-256"):
         world.finish(rental)
     model = rental.folder.outputs("lora") / "model"
     assert world.cloud.alive() == []
@@ -188,7 +188,7 @@ def test_results_that_cannot_be_pulled_outlive_the_machine_until_they_can(world)
 @pytest.mark.parametrize("name", ["outputs/../../x", "/etc/x", "outputs//etc/x", "code/x", "outputs"])
 def test_a_manifest_cannot_name_a_file_outside_the_run(name):
     files = {name: {"size": 0, "sha256": "0" * 64}}
-    with pytest.raises(PullError, match="outside"):
+    with pytest.raises(DownloadError, match="outside"):
         parse_manifest(json.dumps({"format_version": 1, "areas": [], "files": files}).encode())
 
 

@@ -1,6 +1,6 @@
 import pytest
 
-from rungway.leasing.errors import PullError
+from rungway.leasing.errors import DownloadError
 from rungway.leasing.manifest import MANIFEST_FORMAT, parse_manifest
 from rungway.providers.machine import layout
 
@@ -22,5 +22,5 @@ def test_the_controller_reads_the_version_that_the_runner_writes(tmp_path):
     ids=["newer", "no version", "half a character", "not text", "too deep"],
 )
 def test_a_manifest_that_cannot_be_read_leaves_the_results_where_they_are(raw, message):
-    with pytest.raises(PullError, match=message):
+    with pytest.raises(DownloadError, match=message):
         parse_manifest(raw)

@@ -6,9 +6,9 @@ from decimal import Decimal
 import pytest
 
 from rungway.leasing.controller import Controller
+from rungway.leasing.download import collect
 from rungway.leasing.errors import Cancelled, SoldOutError
 from rungway.leasing.failover import rent
-from rungway.leasing.pull import collect
 from rungway.leasing.reserve import Request, reserve
 from rungway.leasing.teardown import tear_down
 from rungway.leasing.watch import watch

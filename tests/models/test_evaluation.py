@@ -22,7 +22,7 @@ OWN, NEW = hard_rows(450), hard_rows(300, seed=1)
 
 @pytest.fixture(scope="module")
 def runs(tmp_path_factory):
-    """Gives the run of a good model, and that of one which has learnt from few rows."""
+    """Gives the run of a good model, and that of one which has learned from few rows."""
     root = tmp_path_factory.mktemp("runs")
     return [ship(root, name, rows, **FLOOR)[1].path for name, rows in (("good", OWN), ("poor", hard_rows(24, seed=2)))]
 
@@ -86,7 +86,7 @@ def test_a_file_of_training_rows_gets_only_flattering_figures(runs, scored):
     assert (found["rows"], found["metrics"], found["all_rows"]["rows"]) == (0, {}, len(trained))
     assert "flatters" in found["verdict"].splitlines()[0]
     for flag, options in (("--min-score", {"min_score": 0}), ("--against", {"against": runs[1]})):
-        with pytest.raises(DataError, match=f"{flag} goes by unseen rows"):
+        with pytest.raises(DataError, match=f"{flag} needs unseen rows"):
             scored(runs[0], trained, **options)
 
 
@@ -150,8 +150,8 @@ def test_a_contradicted_promise_fails_the_command_without_a_least_score(promisin
 
 
 def test_all_rows_can_contradict_a_promise_that_the_unseen_ones_keep(promising, scored):
-    learnt = [row for row in OWN[:90] if scored(promising, [row])["seen_in_training"]]
-    found = scored(promising, [*NEW, *with_wrong_labels(promising, learnt) * 6])
+    learned = [row for row in OWN[:90] if scored(promising, [row])["seen_in_training"]]
+    found = scored(promising, [*NEW, *with_wrong_labels(promising, learned) * 6])
     assert (found["rule"]["contradicted"], found["all_rows"]["rule"]["contradicted"]) == (False, True)
     assert "On all rows, including those that training has seen" in found["error"]
 

@@ -122,7 +122,7 @@ def test_the_test_rows_have_no_say_in_the_scale(floor):
     assert [scale["centre"], scale["spread"]] == pytest.approx([others.mean(), others.std()])
 
 
-def test_the_rows_that_set_the_intervals_do_not_vouch_for_them(tmp_path):
+def test_the_rows_that_set_the_intervals_do_not_check_them(tmp_path):
     result, run = ship(tmp_path, "run", scored_rows(200), data={"scores": True, "test_fraction": 0}, **FLOOR)
     assert result["ship"]["score_intervals"]["coverage"] is None
     assert "only new rows can test them" in result["verdict"]

@@ -4,8 +4,8 @@ import pytest
 
 from rungway.events import Notice
 from rungway.leasing.controller import Controller
+from rungway.leasing.download import collect
 from rungway.leasing.failover import rent
-from rungway.leasing.pull import collect
 from rungway.leasing.reserve import Request
 from rungway.leasing.teardown import tear_down
 from rungway.leasing.watch import watch

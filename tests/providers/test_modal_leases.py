@@ -13,8 +13,8 @@ import pytest
 from grpclib import Status
 
 from rungway.errors import ConfigError
+from rungway.leasing.download import collect
 from rungway.leasing.errors import SoldOutError, StillBillingError
-from rungway.leasing.pull import collect
 from rungway.leasing.reap import reap
 from rungway.leasing.reconcile import reconcile
 from rungway.leasing.teardown import tear_down

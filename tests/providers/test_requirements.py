@@ -103,7 +103,7 @@ def test_the_machines_torch_is_kept_and_every_way_to_start_python_sees_the_rest(
         "torch 1+cu128 machine",
     ]
     assert [warning.partition(". ")[0] for warning in warnings] == [
-        "With the machine's torch 1+cu128 kept, pip passed over the newest vision"
+        "With the machine's torch 1+cu128 kept, pip skipped the newest vision"
     ]
 
 

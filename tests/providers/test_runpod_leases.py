@@ -10,9 +10,9 @@ from decimal import Decimal
 
 import pytest
 
+from rungway.leasing.download import collect, recover
 from rungway.leasing.errors import Cancelled, ResultsWaitingError, SoldOutError, StillBillingError
 from rungway.leasing.events import Failover
-from rungway.leasing.pull import collect, recover
 from rungway.leasing.reap import abandon, reap
 from rungway.leasing.reconcile import reconcile
 from rungway.leasing.rental import Rental
@@ -198,7 +198,7 @@ def test_the_users_own_volume_is_used_and_left_as_it_was(account):
 def test_without_a_volume_a_finished_pod_waits_for_its_controller(account):
     account.standin.refuses_volumes = True
     rental = account.rent(collect_within_minutes=0.01)
-    assert any("must be collected by" in str(event) for event in account.events)
+    assert any("must be downloaded by" in str(event) for event in account.events)
     rental.release()
     time.sleep(3)
     assert [finding.action for finding in reap(account.new_controller())] == ["closed"]
@@ -238,7 +238,7 @@ def test_the_bill_counts_only_once_its_hours_have_closed_and_been_published(acco
     assert float(line.billed_usd) == pytest.approx(account.standin.charged(), abs=1e-5)
 
 
-def test_an_outage_during_the_last_pull_does_not_cost_the_only_copy(account):
+def test_an_outage_during_the_last_download_does_not_cost_the_only_copy(account):
     rental = account.rent(volume="none")
     watch(rental)
     [pod] = account.standin.pods.values()

@@ -12,9 +12,9 @@ from rungway.jobs.command import CommandWork
 from rungway.jobs.plan import Plan
 from rungway.ladder.trainer_job import judge_trainer, trainer_packages
 from rungway.ladder.work import LadderWork
+from rungway.leasing.download import collect
 from rungway.leasing.failover import rent
 from rungway.leasing.manifest import parse_manifest
-from rungway.leasing.pull import collect
 from rungway.leasing.teardown import tear_down
 from rungway.leasing.watch import watch
 from rungway.providers.errors import AccountError

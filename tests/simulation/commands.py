@@ -2,10 +2,10 @@
 
 from contextlib import suppress
 
+from rungway.leasing.download import collect
 from rungway.leasing.errors import ResultsWaitingError
 from rungway.leasing.failover import rent
 from rungway.leasing.inventory import take_inventory
-from rungway.leasing.pull import collect
 from rungway.leasing.reap import reap, reap_and_book
 from rungway.leasing.rescue import rescue
 from rungway.leasing.teardown import tear_down

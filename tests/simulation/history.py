@@ -10,7 +10,7 @@ from unittest import mock
 
 from rungway.errors import JobError
 from rungway.leasing.controller import Controller
-from rungway.leasing.errors import Cancelled, PullError, SoldOutError, StillBillingError
+from rungway.leasing.errors import Cancelled, DownloadError, SoldOutError, StillBillingError
 from rungway.leasing.reconcile import reconcile
 from rungway.leasing.reserve import Request
 from rungway.ledger.decisions import approve
@@ -24,7 +24,16 @@ from tests.support import git
 
 START = datetime(2026, 3, 31, 23, 50, tzinfo=UTC)  # so that a month ends in the middle
 # The command reports these to its user. Any other exception fails the history.
-REPORTED = (BudgetError, LedgerError, PullError, StillBillingError, SoldOutError, Cancelled, ProviderError, JobError)
+REPORTED = (
+    BudgetError,
+    LedgerError,
+    DownloadError,
+    StillBillingError,
+    SoldOutError,
+    Cancelled,
+    ProviderError,
+    JobError,
+)
 
 
 class History:

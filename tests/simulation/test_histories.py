@@ -2,7 +2,7 @@ from decimal import Decimal
 
 import pytest
 
-from rungway.leasing import pull, reserve, tab
+from rungway.leasing import download, reserve, tab
 from rungway.leasing.limits import Limit
 from rungway.ledger import lease_files
 from rungway.teacher.answer_store import AnswerStore
@@ -26,7 +26,7 @@ def test_a_seed_replays_its_history():
 @pytest.mark.parametrize(
     ("owner", "name", "broken", "fault"),
     [
-        (pull, "pull_files", lambda *_, **__: None, "result lost"),
+        (download, "download_files", lambda *_, **__: None, "result lost"),
         (Cloud, "discard", lambda *_: None, "storage left"),
         (reserve, "seconds_bought", lambda *_: 2000, "cap passed"),
         (lease_files.Lease, "seconds", lambda *_: 0, "not booked"),

@@ -10,8 +10,8 @@ from decimal import Decimal
 from functools import lru_cache
 
 from rungway.leasing.controller import Controller
+from rungway.leasing.download import collect
 from rungway.leasing.failover import rent
-from rungway.leasing.pull import collect
 from rungway.leasing.reserve import Request
 from rungway.leasing.teardown import tear_down
 from rungway.leasing.watch import watch

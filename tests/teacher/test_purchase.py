@@ -288,7 +288,7 @@ def test_an_audit_lists_the_teachers_mistakes_and_corrections_never_pass_for_ran
     in_place = [row | {"source": ""} if place < 40 else row for place, row in enumerate(shop.sheet())]
     write_rows(shop.root / "labels/teacher.csv", in_place)
     assert shop.dataset().teacher.scores_are_agreement
-    assert "rows that a person has corrected, which flatters them" in fit(shop)[1]["verdict"]
+    assert "rows that a person has corrected, which inflates them" in fit(shop)[1]["verdict"]
 
     drawn = {row["text"] for row in label_by_hand(shop, "labels/2.csv", 100)}
     assert drawn == {row["text"] for row in in_place[:100]}

@@ -29,16 +29,16 @@ def dense(cells):
 
 @pytest.mark.parametrize("analyser", [tfidf.WORDS, tfidf.PIECES_OF_WORDS, tfidf.UNSPACED_RUNS])
 @settings(max_examples=60, deadline=None)
-@given(learnt=TEXTS, new=TEXTS)
-def test_any_texts_get_scikit_learns_vectors(analyser, learnt, new):
+@given(learned=TEXTS, new=TEXTS)
+def test_any_texts_get_scikit_learns_vectors(analyser, learned, new):
     pattern = analyser.token_pattern if analyser.analyzer == "word" else None
     theirs = TfidfVectorizer(
         analyzer=analyser.analyzer, ngram_range=analyser.ngram_range, token_pattern=pattern, sublinear_tf=True
-    ).fit([*learnt, "ab ba 雨が"])
+    ).fit([*learned, "ab ba 雨が"])
     ours = Vectorizer(
         analyser.analyzer, analyser.ngram_range, list(theirs.get_feature_names_out()), theirs.idf_, pattern
     )
-    texts = [*new, *learnt, ""]
+    texts = [*new, *learned, ""]
     np.testing.assert_allclose(dense(ours(texts)), theirs.transform(texts).toarray(), atol=1e-6)
 
 

@@ -58,7 +58,7 @@ class Decider:
         return columns
 
     def likeliest(self, probabilities: Matrix, count: int) -> tuple[list[list[str]], list[list[float]]]:
-        """Gives each row's likeliest labels in their order, and the probabilities of those."""
+        """Gives each row's most likely labels in their order, and the probabilities of those."""
         order = np.argsort(-probabilities, axis=1, kind="stable")[:, :count]
         labels = np.array(self.labels, dtype=object)[order]
         return labels.tolist(), rounded(np.take_along_axis(probabilities, order, axis=1))

@@ -2,7 +2,7 @@
 
 A model of scores has one column in place of the probabilities, which holds the score that it expects.
 
-This is the half of a task that a finished model needs. The trainer's `Task` adds how it is learnt and scored.
+This is the half of a task that a finished model needs. The trainer's `Task` adds how it is learned and scored.
 """
 
 from abc import ABC, abstractmethod
@@ -114,7 +114,7 @@ class SingleLabelOutput(Output):
         return np.asarray(np.log(probabilities.clip(FLOOR)))
 
     def decide(self, probabilities: Matrix, thresholds: Thresholds, cutoffs: Cutoffs | None = None) -> Targets:
-        """Gives the label that is likeliest once each probability is divided by its threshold.
+        """Gives the label that is most likely once each probability is divided by its threshold.
 
         A label with a cutoff wins whenever it reaches that, and otherwise never.
         """
@@ -166,7 +166,7 @@ class MultiLabelOutput(Output):
         return np.where(decided, probabilities, 1 - probabilities).min(axis=1)
 
     def support(self, probabilities: Matrix, answers: Targets) -> Any:
-        """An answer without a label is as strong as the likeliest label is weak."""
+        """An answer without a label is as strong as the most likely label is weak."""
         logits = self.logits(probabilities)
         return np.where(answers.any(axis=1), (logits * answers).sum(axis=1), -logits.max(axis=1))
 

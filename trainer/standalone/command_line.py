@@ -18,7 +18,7 @@ def answer_lines(load_model: Callable[[], FolderModel], description: str | None)
     parser = argparse.ArgumentParser(description=description)
     parser.add_argument("--json", action="store_true", help="Each line is JSON: a text, a list of them, or an object.")
     parser.add_argument("--probabilities", action="store_true", help="Add the probability of each label.")
-    parser.add_argument("--top", type=int, metavar="N", help="Add the probabilities of only the N likeliest labels.")
+    parser.add_argument("--top", type=int, metavar="N", help="Add the probabilities of only the N most likely labels.")
     parser.add_argument("--explain", action="store_true", help="Add the words that moved each answer most.")
     flags = parser.parse_args()
     if flags.top is not None and flags.top < 1:

@@ -307,7 +307,7 @@ class DelimitedWriter:
     def write(self, columns: list[str], parts: Iterable[Table], path: Path) -> list[str]:
         defused = 0
 
-        def spelt(cell: object) -> str:
+        def spelled(cell: object) -> str:
             nonlocal defused
             text = as_text(cell)
             written = text if self.verbatim else defuse(text)
@@ -319,7 +319,7 @@ class DelimitedWriter:
             writer = csv.writer(file, delimiter=self.delimiter)
             for row in rows:
                 # Most cells of `predict` are probabilities, which the csv module spells as we would.
-                writer.writerow([cell if type(cell) is float and cell >= 0 else spelt(cell) for cell in row])
+                writer.writerow([cell if type(cell) is float and cell >= 0 else spelled(cell) for cell in row])
         if not defused:
             return []
         return [

@@ -62,5 +62,5 @@ class AnswerFilter:
             return []
         note = f"{self._source}: Prodigy's 'answer' leaves out {' and '.join(counts)}."
         if self._left_out[REJECT] and len(self._labels) == 1:
-            note += f" To learn its one label from the rejected rows too, use {option('--label-column', 'answer')}."
+            note += f" To train its one label on the rejected rows too, use {option('--label-column', 'answer')}."
         return [note]

@@ -202,7 +202,7 @@ def _lay_over(so_far: dict[str, Answer], later: dict[str, Answer]) -> list[str]:
         if earlier and _stands(earlier, answer):
             continue
         if earlier and not earlier.source and earlier.label not in (answer.label, answer.corrects):
-            overruled.append(f"{earlier.where} gives way to {answer.where}")
+            overruled.append(f"{earlier.where} is overridden by {answer.where}")
         so_far[key] = answer
     return overruled
 

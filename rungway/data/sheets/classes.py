@@ -86,7 +86,7 @@ class Spellings:
     """Takes each name that was typed for the class that was meant."""
 
     known: Collection[str]
-    """These names are spelt right."""
+    """These names are spelled right."""
     uses: Counter[str]
     """How often each class was answered, in any spelling."""
     usual: Mapping[str, str]
@@ -122,7 +122,7 @@ class Spellings:
             return f"{typed!r} is not a class of {self.list_file}.{guess} If it is a new class, add it to that file."
         if near and self.uses[name] <= MOST_USES_OF_A_SLIP:
             return (
-                f"{typed!r} looks like a slip for {near!r}. If both are classes, list all with {option('--classes')}."
+                f"{typed!r} looks like a typo for {near!r}. If both are classes, list all with {option('--classes')}."
             )
         return None
 

@@ -106,7 +106,7 @@ class Draw:
         if skipped := sum(not is_a_persons_random_row(key, answers) for key in drawn):
             yield (
                 f"Random rows of the sheets that have no label yet: {skipped:,}. "
-                "If they were passed over for being hard, the scores are too high."
+                "If they were skipped for being hard, the scores are too high."
             )
         if repeats := sum(self.times_drawn.values()) - len(self.times_drawn):
             yield f"The random draw met some labelled texts again, so they count as {counted(repeats, 'more row')}."

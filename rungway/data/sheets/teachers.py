@@ -36,7 +36,7 @@ def facts_of(
 def shown_to_a_teacher(rows: list[Keyed], unlabelled: list[Keyed], answers: SheetAnswers) -> set[str]:
     """Gives the keys of those `rows` that a teacher saw as examples for labels which are in use, with near copies.
 
-    A model has learnt their labels at second hand, so a score on them would be too high.
+    A model has learned their labels at second hand, so a score on them would be too high.
     """
     in_use = (answers.by_key[key] for key, _ in unlabelled if key in answers.by_key)
     keys = {key for answer in in_use if answer.source for key in answer.examples}

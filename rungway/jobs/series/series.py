@@ -108,7 +108,9 @@ class SeriesWork(Work):
             run.define(series=series, command=command)
             work = cls(run, units)
             done = f"{len(same.store.finished()):,} of them"
-            inform(f"Again  run {run.run_id} has done {done}, and its spend counts. {option('--fresh')} starts anew.")
+            inform(
+                f"Again  run {run.run_id} has done {done}, and its spend counts. {option('--fresh')} starts a new run."
+            )
         else:
             work = cls(run, units)
             for earlier in relatives:
@@ -287,7 +289,7 @@ class SeriesWork(Work):
         return [*lines, f"Table: {results['table']}"]
 
     def _best_is_lost(self) -> str:
-        advice = f"Give the sweep again with {option('--fresh')} to run its trials anew."
+        advice = f"Give the sweep again with {option('--fresh')} to run its trials again."
         return f"The best trial no longer has its {self.product}. {advice}"
 
     def review(self, charges: list[Charge]) -> Results | None:

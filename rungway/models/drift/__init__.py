@@ -1,1 +1,1 @@
-"""`rungway drift`: whether new texts are still like those that a model learnt from. It needs no labels."""
+"""`rungway drift`: whether new texts are still like those that a model learned from. It needs no labels."""

@@ -162,7 +162,7 @@ def _strangest(measures: Measures, families: Any) -> list[int]:
 
 
 def _new_words(texts: Sequence[Text], families: Any, profile: Profile) -> list[str]:
-    """Gives the commonest words that the profile lacks, if they are far commoner than it would have let them be."""
+    """Gives the most common words that the profile lacks, if they are far more common than it allows."""
     _, one_of_each = np.unique(families, return_index=True)
     summary = profile.summary
     uses = Counter(

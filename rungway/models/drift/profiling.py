@@ -59,14 +59,14 @@ def profile_of(chosen: Chosen, rows: SplitRows, distances: Distances) -> Profile
     families = rows.dataset.families
     tails = {name: _tails(name, values, families[held_out]) for name, values in measures.items()}
     if DOUBT in tails and not rows.own_test and len(rows.cell.test) >= ENOUGH_TEST_ROWS:
-        # The folds' models learnt from fewer rows. Their greater doubt would hide a rise in that of the shipped one.
+        # The folds' models learned from fewer rows. Their greater doubt would hide a rise in that of the shipped one.
         tails[DOUBT] = _tails(DOUBT, doubts_of(stored.test, decider), families[rows.cell.test])
     summary = Summary(
         rows=len(held_out),
         leverage=leverage_of(families[held_out]),
         answers=answers_given(probabilities, decider, edges).mean(axis=0).tolist(),
         band_edges=edges,
-        commonest_text=commonest_share(families[rows.learnt]),
+        commonest_text=commonest_share(families[rows.learned]),
         tails=tails,
         word_shares={word: round(shared[word] / texts, 6) for word in sorted(shared)},
         rarest_share=rarest_share,
@@ -80,7 +80,7 @@ def _word_counts(rows: SplitRows, held_out: Indices) -> tuple[dict[str, int], in
 
     It keeps the words that GROUP families have, in as many different texts, since one text may be in many pairs.
     """
-    sample = np.unique(np.r_[held_out, np.random.default_rng(0).permutation(rows.learnt)[:MOST_TEXTS]])
+    sample = np.unique(np.r_[held_out, np.random.default_rng(0).permutation(rows.learned)[:MOST_TEXTS]])
     of_family: dict[int, set[str]] = {}
     of_wording: dict[str, set[str]] = {}
     for row, wordings in zip(sample.tolist(), wordings_of(rows.corpus, sample), strict=True):

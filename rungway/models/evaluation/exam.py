@@ -92,7 +92,7 @@ class Examined:
         if "coverage" in rates or "recall" in rates:
             return sentence(self.decider, rates)
         if "unknown_turned_away" in rates:
-            return f"turns away {percent(rates['unknown_turned_away'])} of the texts that have no class"
+            return f"rejects {percent(rates['unknown_turned_away'])} of the texts that have no class"
         if "fpr" in rates:
             return f"has a false-positive rate of {percent(rates['fpr'])}, on rows that give it nothing to find"
         return None

@@ -39,7 +39,7 @@ def scores_grid(document: Document) -> Grid:
     if not leaves_rows_out(document):
         columns |= models
     elif not document["rows"]:
-        columns["All rows (flattering)"] = document["all_rows"]
+        columns["All rows (optimistic)"] = document["all_rows"]
     elif len(models) == 1:
         columns |= {"Unseen rows": document, "All rows": document["all_rows"]}
     else:
@@ -61,7 +61,7 @@ def slice_grids(document: Document) -> list[Grid]:
     if not leaves_rows_out(document):
         return [_grid_of_slices(by, on_all_rows, metrics)]
     if not document["rows"]:
-        return [_grid_of_slices(f"{by}, on all rows (flattering)", on_all_rows, metrics)]
+        return [_grid_of_slices(f"{by}, on all rows (optimistic)", on_all_rows, metrics)]
     on_unseen_rows = {part["value"]: part for part in slices}
     return [
         _grid_of_slices(f"{by}, on unseen rows", on_unseen_rows, metrics),

@@ -165,7 +165,7 @@ def _check_metric(models: list[Saved], metric: str) -> None:
 def _require_unseen_rows(sample: Sample, settings: DataSettings, flag: str) -> None:
     if not sample.with_a_class(sample.is_unseen):
         raise DataError(
-            f"{settings.train}: {flag} goes by unseen rows, and training used every row with a class, or a near copy "
+            f"{settings.train}: {flag} needs unseen rows, and training used every row with a class, or a near copy "
             "of it. Use other rows."
         )
 

@@ -73,7 +73,7 @@ def _on_the_scores(document: Document) -> list[str]:
     of_all = document["all_rows"]
     if not document["rows"]:
         return [
-            f"The model scores {_score(document, of_all)} on {counted(of_all['rows'], 'row')}, which flatters it.",
+            f"The model scores {_score(document, of_all)} on {counted(of_all['rows'], 'row')}, which is optimistic.",
             f"No row with a class is unseen: there are {_left_out(document)}.",
         ]
     noun = "row" if document["seen_in_training"] is None else "unseen row"

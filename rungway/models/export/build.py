@@ -155,7 +155,7 @@ def _with_its_own_cutoff(
     rows = [_unlabelled_row(text) for text in texts]
     was_seen = were_seen(export.saved.folder, rows, rows_of_model)
     if was_seen is None:
-        warn("It is not known here which texts the model learnt from. The check of its promise holds only on new ones.")
+        warn("The model's training texts are not known here. The check of its promise holds only on new ones.")
         was_seen = np.zeros(len(rows), dtype=bool)
     exported = SavedExport.open(folder).load().read(texts)
     tightened, promise = keep_promise(export.saved.spec, Compared(rows, was_seen, export.original, exported))

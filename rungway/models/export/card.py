@@ -92,7 +92,7 @@ def _remarks_on(export: ExportSpec, check: ExportCheck, model_labels: ModelLabel
         if check.promise:
             yield promise_in_words(spec, check.promise)
         if spec.rule.cutoffs and spec.task != MULTI_LABEL:
-            yield "So its answer need not be the likeliest label."
+            yield "So its answer need not be the most likely label."
     parts = [part.spec for part in export.parts.values()]
     if long_texts := lengths_in_words(spec, parts):
         yield long_texts

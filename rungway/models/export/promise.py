@@ -55,7 +55,7 @@ class Compared:
 
     rows: list[Row]
     was_seen: Any
-    """Marks the texts that the model learnt from."""
+    """Marks the texts that the model learned from."""
     original: Reading
     exported: Reading
 
@@ -107,7 +107,7 @@ def promise_in_words(spec: ModelSpec, check: PromiseCheck) -> str:
 
 
 def _may_verify(families: Any, was_seen: Any) -> Any:
-    """A model is surer of the texts that it learnt than of new ones, so those may only help to set the margin."""
+    """A model is surer of the texts that it learned than of new ones, so those may only help to set the margin."""
     new_families = np.setdiff1d(families, families[was_seen]).tolist()
     random.Random(0).shuffle(new_families)
     return np.isin(families, new_families[round(SHARE_FOR_THE_MARGIN * len(new_families)) :])
@@ -186,7 +186,7 @@ def _verify(spec: ModelSpec, allowed: float, is_extra: Any, among: Any, families
     if extra_answers:
         found += f" In {extra_answers:,} of those, only the export answers."
     if compared.was_seen.any():
-        found += f" The model learnt from {int(compared.was_seen.sum()):,} of the texts, and those verify nothing."
+        found += f" The model was trained on {int(compared.was_seen.sum()):,} of the texts, and those verify nothing."
     raise ExportError(
         f"The check has too few texts to tell whether the int8 export keeps {promise}. That takes at least "
         f"{fewest_rows(room, RISK):,} unrelated cases. {found} Nothing was written. Use --format onnx, or give --data "

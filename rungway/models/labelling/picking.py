@@ -36,7 +36,7 @@ class Knowledge:
     margins: Matrix
     """The model is least sure where these are smallest."""
     affinities: Matrix
-    """There is a column for each class, which is highest for the candidates that are likeliest to have it."""
+    """There is a column for each class, which is highest for the candidates that are most likely to have it."""
     class_rows: Indices
 
 
@@ -91,7 +91,7 @@ class Picker:
         return free[np.argsort(likeness, kind="stable")[: max(int(FAR_SHARE * len(free)), SHORTLIST * count)]]
 
     def _of_rare_classes(self, free: Indices, most: int, knowledge: Knowledge) -> Indices:
-        """The rarest class takes its likeliest row, in turn. A class that the pool lacks cannot use up all turns."""
+        """The rarest class takes its most likely row, in turn. A class that the pool lacks cannot use up all turns."""
         rows = knowledge.class_rows.astype(float)
         enough = np.minimum(max(RARE_UNDER * rows.mean(), 2), rows + max(FEWEST_TURNS, most // len(rows)))
         affinities = knowledge.affinities[free]

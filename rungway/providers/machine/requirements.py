@@ -58,7 +58,7 @@ def install(job: Path, python: str, warn: Callable[[str], None]) -> str:
     held_back = _run_keeping_torch(pip, torch, root)
     if held_back:
         warn(
-            f"With the machine's torch {torch} kept, pip passed over the newest {', '.join(held_back)}. "
+            f"With the machine's torch {torch} kept, pip skipped the newest {', '.join(held_back)}. "
             "To get a newer release, and the torch that it needs, name its version in the requirements."
         )
     if torch:

@@ -1,7 +1,7 @@
 """Lists a job's results with their sizes and SHA-256 sums: in snapshots while it runs, and last in the manifest.
 
 An entry with `at` says that its bytes lie in that blob, from `offset` on. A checkpoint is copied to a blob, so that it
-can be pulled at any pace while the job replaces it. Small files share one, so that they travel as one file.
+can be downloaded at any pace while the job replaces it. Small files share one, so that they travel as one file.
 """
 
 from __future__ import annotations
@@ -224,7 +224,7 @@ class Lister:
                     settled_at = time.monotonic()
                 elif not self.ended.is_set() and not has_warned and started > settled_at + WARN_AFTER_S:
                     has_warned = True
-                    warn(f"No checkpoint can be pulled while {unsteady!a} keeps changing. Rename it into place.")
+                    warn(f"No checkpoint can be downloaded while {unsteady!a} keeps changing. Rename it into place.")
 
     def _tidy_blobs(self) -> None:
         with self._turn, suppress(OSError):

@@ -25,7 +25,7 @@ from rungway.providers.machine import gpu_check, in_place, layout, masking, nvid
 
 TICK_S = 0.05
 BEAT_S = 0.25
-STOP_GRACE_S = 15.0  # Prefect kills a cancelled run after 30 s, and the pull and teardown must fit in as well.
+STOP_GRACE_S = 15.0  # Prefect kills a cancelled run after 30 s, and the download and teardown must fit in as well.
 DEADLINE_GRACE_S = 120.0
 GRACE_SHARE = 0.2
 """A command is asked to stop `DEADLINE_GRACE_S` before its deadline, or this share of its time if that is less."""

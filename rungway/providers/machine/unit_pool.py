@@ -1,6 +1,6 @@
 """The command of a job with many units: runs them some at a time, and packs their outputs in batches.
 
-One file for each batch keeps the cost of hashing, committing and pulling from growing with the number of units.
+One file for each batch keeps the cost of hashing, committing and downloading from growing with the number of units.
 """
 
 from __future__ import annotations
@@ -276,7 +276,7 @@ class UnitPool:
         if complaint:
             self.must_stop = True
             self.data_has_changed = True
-            advice = "No result that may have seen the change is kept. Restore it to go on, or start anew."
+            advice = "No result that may have seen the change is kept. Restore it to continue, or start a new run."
             self.report("error", kind="fatal", message=f"{complaint} {advice}")
         self.pack_every_s = max(PACK_EVERY_S, (time.monotonic() - began) / LOOKING_SHARE)
         return not self.data_has_changed

@@ -33,7 +33,7 @@ FAREWELL = "farewell.json"
 NO_START_SCRIPT = b"rungway: this image has no start script\r\n"
 FAILURES_BEFORE_WARNING = 5
 ONLY_COPY = (
-    "The pod has their only copy. Once the job is over, it bills until they are collected, "
+    "The pod has their only copy. Once the job is over, it bills until they are downloaded, "
     "and they go with it at its deadline."
 )
 

@@ -54,7 +54,7 @@ def boot(pod: Pod, launch: Launch, volume_id: str | None) -> None:
         _create_volume(pod, launch)
     created = _create_pod(pod, launch)
     if pod.notes.volume_id is None:
-        launch.warn(f"This pod has no volume. Its results must be collected by {launch.deadline:%Y-%m-%d %H:%M} UTC.")
+        launch.warn(f"This pod has no volume. Its results must be downloaded by {launch.deadline:%Y-%m-%d %H:%M} UTC.")
     launch.on_phase(f"booting {offer.gpu} in {offer.datacenter}")
     _check_price(pod, launch, created)
     _wait_until_ready(pod, launch, start_by)

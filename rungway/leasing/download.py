@@ -6,14 +6,20 @@ from dataclasses import replace
 from datetime import datetime, timedelta
 
 from rungway.files import write_text
-from rungway.leasing.errors import NoRoomError, PullError, PullStoppedError, ResultsWaitingError, StillBillingError
+from rungway.leasing.errors import (
+    DownloadError,
+    DownloadStoppedError,
+    NoRoomError,
+    ResultsWaitingError,
+    StillBillingError,
+)
 from rungway.leasing.failover import rent
-from rungway.leasing.logs import pull_logs
+from rungway.leasing.logs import download_logs
 from rungway.leasing.manifest import Manifest, parse_manifest
 from rungway.leasing.rental import Rental
 from rungway.leasing.reserve import Request
 from rungway.leasing.teardown import end_machine, holds_only_copy, note_overrun, tear_down
-from rungway.leasing.transfer import NO_ROOM, SPARE_BYTES, free_bytes, no_room, pull_files
+from rungway.leasing.transfer import NO_ROOM, SPARE_BYTES, download_files, free_bytes, no_room
 from rungway.leasing.watch import has_started
 from rungway.ledger.leases import Outcome
 from rungway.providers.errors import AccountError, ProviderError, StorageOfflineError
@@ -22,11 +28,11 @@ from rungway.providers.machine import layout, runner
 from rungway.providers.protocol import HasInventory, HasOfflineStorage
 from rungway.spelling import resume
 
-PULL_TRIES = 3
+DOWNLOAD_TRIES = 3
 OUTAGE_PATIENCE = timedelta(minutes=30)
 STOP_PATIENCE = timedelta(seconds=runner.STOP_GRACE_S + 120)  # Large results take time to hash.
 SIGNAL_GRACE = timedelta(seconds=5)
-"""After a signal, what arrives within this time is still pulled."""
+"""After a signal, what arrives within this time is still downloaded."""
 REPRIEVE = timedelta(minutes=2)
 RECOVERY = "recovery"
 TRANSFER_S = 4 * 3600
@@ -35,7 +41,7 @@ NAMED_FILES = 10
 
 
 def collect(rental: Rental, *, patient: bool = True) -> None:
-    """Ends the job if it is still running, and pulls all that it left.
+    """Ends the job if it is still running, and downloads all that it left.
 
     With `patient`, it waits out a lost connection, and a full disk while the machine has the only copy. The
     deadline and a cancellation still win.
@@ -44,7 +50,7 @@ def collect(rental: Rental, *, patient: bool = True) -> None:
         return
     try:
         _reprieve_the_only_copy(rental)
-        _keep_pulling(rental, patient)
+        _keep_downloading(rental, patient)
     finally:
         rental.reprieved_until = None
     if rental.lease.is_booked_to_its_limit and not isinstance(rental.provider, HasInventory):
@@ -61,10 +67,10 @@ def _reprieve_the_only_copy(rental: Rental) -> None:
                 rental.reprieved_until = now + REPRIEVE
 
 
-def _keep_pulling(rental: Rental, patient: bool) -> None:
+def _keep_downloading(rental: Rental, patient: bool) -> None:
     controller = rental.controller
     run_id = rental.lease.run_id
-    bytes_pulled = rental.bytes_pulled
+    bytes_downloaded = rental.bytes_downloaded
     give_up_at = controller.clock.now() + OUTAGE_PATIENCE
     attempts = mismatches = 0
     has_warned = False
@@ -73,7 +79,7 @@ def _keep_pulling(rental: Rental, patient: bool) -> None:
         try:
             if rental.lease.is_open:
                 _end_job(rental)
-            _pull_everything(rental, last_try=mismatches >= PULL_TRIES - 1)
+            _download_everything(rental, last_try=mismatches >= DOWNLOAD_TRIES - 1)
             return
         except StorageOfflineError as error:
             reason = f"{error}. {resume(run_id)} fetches them."
@@ -87,18 +93,20 @@ def _keep_pulling(rental: Rental, patient: bool) -> None:
                 until = f"{rental.lease.deadline:%Y-%m-%d %H:%M:%S} UTC"
                 controller.warn(f"{error} Its machine has the only copy, so it bills on until there is, or {until}.")
             has_warned = True
-        except PullStoppedError:
+        except DownloadStoppedError:
             raise
-        except (PullError, ProviderError, OSError) as error:
-            if isinstance(error, PullError):
+        except (DownloadError, ProviderError, OSError) as error:
+            if isinstance(error, DownloadError):
                 mismatches += 1
-            if rental.bytes_pulled > bytes_pulled:  # The transfer is making progress, so the patience starts again.
-                bytes_pulled = rental.bytes_pulled
+            if (
+                rental.bytes_downloaded > bytes_downloaded
+            ):  # The transfer is making progress, so the patience starts again.
+                bytes_downloaded = rental.bytes_downloaded
                 give_up_at = controller.clock.now() + OUTAGE_PATIENCE
             can_wait = _can_wait_out(rental, error, give_up_at)
-            if attempts >= PULL_TRIES and not (patient and can_wait):
-                raise PullError(
-                    f"The results of {rental.name} could not be pulled: {error}. What is stored of them is kept; "
+            if attempts >= DOWNLOAD_TRIES and not (patient and can_wait):
+                raise DownloadError(
+                    f"The results of {rental.name} could not be downloaded: {error}. What is stored of them is kept; "
                     f"{resume(run_id)} tries again."
                 ) from error
         controller.clock.sleep(min(attempts, 5))
@@ -165,9 +173,9 @@ class _Attendant:
             if self._stop_at is None:
                 self._stop_at = controller.clock.now() + SIGNAL_GRACE
             if controller.clock.now() >= self._stop_at:
-                raise PullStoppedError(
-                    f"The pull of {self._rental.name} was stopped. Its results are kept, and "
-                    f"{resume(self._rental.lease.run_id)} goes on with it."
+                raise DownloadStoppedError(
+                    f"The download of {self._rental.name} was stopped. Its results are kept, and "
+                    f"{resume(self._rental.lease.run_id)} continues it."
                 )
 
     def go_on(self) -> bool:
@@ -175,18 +183,18 @@ class _Attendant:
         return True
 
 
-def _pull_everything(rental: Rental, last_try: bool) -> None:
+def _download_everything(rental: Rental, last_try: bool) -> None:
     """The results come before the logs, which may be large and matter less."""
     attend = _Attendant(rental)
     manifest = final_manifest(rental)
     if manifest:
-        pull_files(rental, manifest, attend, take_any=last_try)
+        download_files(rental, manifest, attend, take_any=last_try)
     else:
-        manifest = _pull_without_manifest(rental, attend, last_try)
+        manifest = _download_without_manifest(rental, attend, last_try)
     try:
         if manifest:
             write_text(rental.logs / layout.MANIFEST, manifest.model_dump_json(exclude_defaults=True))
-        pull_logs(rental, attend.go_on, relay=False)
+        download_logs(rental, attend.go_on, relay=False)
     except OSError as error:
         if error.errno in NO_ROOM:
             raise no_room(rental, SPARE_BYTES) from None
@@ -203,13 +211,13 @@ def _pull_everything(rental: Rental, last_try: bool) -> None:
             rental.provider.acknowledge(rental.name)
 
 
-def _pull_without_manifest(rental: Rental, attend: _Attendant, last_try: bool) -> Manifest | None:
-    """Pulls the last snapshot of a job that did not end in order. If it ran out of memory, gives a manifest for it."""
+def _download_without_manifest(rental: Rental, attend: _Attendant, last_try: bool) -> Manifest | None:
+    """Downloads the last snapshot of a job that did not end in order. If it ran out of memory, gives a manifest."""
     machine = rental.provider.machine(rental.name)
     if machine.billing and rental.lease.outcome != "never-started":
-        raise PullError("the job has not ended")
+        raise DownloadError("the job has not ended")
     if rental.read(layout.ENDING) is not None:
-        raise PullError("the job has ended, and its machine could not list them; is that machine's disk full?")
+        raise DownloadError("the job has ended, and its machine could not list them; is that machine's disk full?")
     if snapshot := rental.read(layout.SNAPSHOT):
         _salvage(rental, parse_manifest(snapshot), attend, last_try)
     if machine.out_of_memory:
@@ -238,9 +246,9 @@ def _outcome_of(rental: Rental, manifest: Manifest | None) -> Outcome:
 def _salvage(rental: Rental, snapshot: Manifest, attend: _Attendant, last_try: bool) -> None:
     """A lost machine may have moved on from its last snapshot. Then each area that still matches is taken alone."""
     try:
-        pull_files(rental, snapshot, attend, take_any=last_try)
-    except PullError as error:
-        if isinstance(error, PullStoppedError) or not last_try:
+        download_files(rental, snapshot, attend, take_any=last_try)
+    except DownloadError as error:
+        if isinstance(error, DownloadStoppedError) or not last_try:
             raise
         rental.controller.warn(f"{rental.name} was lost with a part of its results: {error}.")
 
