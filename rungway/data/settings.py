@@ -219,7 +219,9 @@ class DataSettings(Section):
         None
     )
     group_column: Annotated[OptionalText, About("Score on groups that the model has not seen, by this column.")] = None
-    split_seed: Annotated[int, Field(ge=0)] = 42
+    split_seed: Annotated[
+        int, Field(ge=0), About("The seed of the test rows, and of the random rows that `label` draws.")
+    ] = 42
     encoding: Annotated[
         str | None, About("The data's encoding, if it has no byte order mark and is not UTF-8 or Windows-1252.")
     ] = None

@@ -6,22 +6,28 @@ from typing import Annotated, ClassVar
 from pydantic import BaseModel, Field, field_validator
 
 from rungway.ledger.settings import AS_TYPED, Usd
+from rungway.settings.about import About
 from rungway.settings.kinds import GpuCount
+
+HourlyLimit = Annotated[Decimal, Field(gt=0, allow_inf_nan=False), AS_TYPED]
 
 
 class ComputeSettings(BaseModel, extra="forbid", frozen=True):
     provider: str
-    gpus: GpuCount = 1
+    gpus: Annotated[GpuCount, About("The number of GPUs in the machine. Rates are for the whole machine.")] = 1
 
 
 class OwnMachineSettings(ComputeSettings, frozen=True):
-    hourly_rate_usd: Usd = Decimal(0)
+    hourly_rate_usd: Annotated[Usd, About("The rate at which its time is booked.")] = Decimal(0)
 
 
 class CloudSettings(ComputeSettings, frozen=True):
     why_no_spot: ClassVar[str]
-    max_hourly_usd: Annotated[Decimal, Field(gt=0, allow_inf_nan=False), AS_TYPED] | None = None
-    spot: bool = False
+    max_hourly_usd: Annotated[
+        HourlyLimit | None,
+        About("The highest rate to accept. A --config file keeps the project's, unless it sets its own."),
+    ] = None
+    spot: Annotated[bool, About("It must be false, since neither cloud has a spot tier.")] = False
 
     @field_validator("spot")
     @classmethod

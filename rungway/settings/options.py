@@ -77,7 +77,7 @@ def options_of(model: type[BaseModel], section: str | None = None) -> list[Optio
         if isinstance(field.annotation, type) and issubclass(field.annotation, BaseModel):
             options += options_of(field.annotation, name)
         else:
-            options.append(_option_of(section, name, field))
+            options.append(option_of(section, name, field))
     return options
 
 
@@ -91,7 +91,7 @@ def table_of_options(options: Iterable[Option]) -> dict[str, Option]:
     return table
 
 
-def _option_of(section: str | None, name: str, field: FieldInfo) -> Option:
+def option_of(section: str | None, name: str, field: FieldInfo) -> Option:
     plain_type, inner_metadata = _unwrapped(field.annotation)
     metadata = [*field.metadata, *inner_metadata]
     about = next((entry for entry in metadata if isinstance(entry, About)), About())

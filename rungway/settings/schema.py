@@ -210,15 +210,21 @@ else:
 
 
 class Schedule(Section):
-    name: str = Field(pattern=r"^[a-z0-9][a-z0-9-]*$")
-    rung: RungName | None = None
-    """Without one, the schedule runs the whole ladder."""
-    cron: str | None = None
-    every_minutes: float | None = Field(default=None, ge=0.1, le=10**7)
-    timezone: str = "UTC"
-    active: bool = True
-    skip_unchanged: bool = False
-    parameters: ScheduledParameters = ScheduledParameters()
+    name: Annotated[str, About("Lower-case letters, digits and dashes.")] = Field(pattern=r"^[a-z0-9][a-z0-9-]*$")
+    rung: Annotated[RungName | None, About("The one rung to train. Without it, the schedule runs the ladder.")] = None
+    cron: Annotated[str | None, About("When to run, in cron's five fields.")] = None
+    every_minutes: Annotated[float | None, About("Instead of cron: the time between runs.")] = Field(
+        default=None, ge=0.1, le=10**7
+    )
+    timezone: Annotated[str, About("The time zone of cron, as in Europe/Berlin.")] = "UTC"
+    active: Annotated[bool, About("With false, it is registered as paused.")] = True
+    skip_unchanged: Annotated[
+        bool, About("Skip a run if the data, the sheets and the recipe are as they were when it last completed.")
+    ] = False
+    parameters: Annotated[
+        ScheduledParameters,
+        About("Any fields of the train-rung form, except project, rung, run_id, name and schedule."),
+    ] = ScheduledParameters()
 
     @field_validator("timezone")
     @classmethod

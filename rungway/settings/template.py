@@ -43,17 +43,24 @@ RECIPE_COMMENTS = {
     "epochs": "Unless you set it: 2, or up to 6 where the rows are few.",
     "max_length": "In tokens, within the model's limit. At 8192, a sentence model keeps its own length.",
     "learning_rate": "Unless you set it: 1.0e-3 for lora, and 1.0e-4 for full-ft.",
+    "warmup_fraction": "The share of the steps in which the learning rate rises, before its cosine decay.",
+    "weight_decay": "AdamW's, for all weights but biases and norms.",
+    "max_grad_norm": "The gradient is clipped to this norm.",
     "class_weights": "Balance the classes.",
+    "lora_r": "The rank of the adapters.",
+    "lora_alpha": "An adapter's update is scaled by this over lora_r.",
+    "lora_dropout": "The dropout before each adapter.",
     "tfidf_features": "This many for words, and again for characters.",
     "tfidf_c": "The inverse regularisation of classical-floor: 10, and cross-validated for shipping.",
     "probe_c": "The inverse regularisation of frozen-probe, with the same default.",
     "attention": "It falls back to sdpa, then eager. flash_attention_2 is tried first if you name it.",
     "batching": "With table instead of length, the device's batch_table row is run literally.",
+    "checkpoint_seconds": "The time between checkpoints. One is also written when the job is stopped.",
 }
 
 
 def template_text() -> str:
-    defaults = _defaults()
+    defaults = default_settings()
     shapes = fields_of(Settings)
     other_keys = [key for key in shapes if key not in (*FIRST_KEYS, LAST_KEY)]
     lines = [OPENING]
@@ -71,20 +78,20 @@ def template_text() -> str:
     return "\n".join(lines) + "\n"
 
 
-def _defaults() -> Settings:
+def default_settings() -> Settings:
     """The run's cap is None while nobody has set it, and the template shows the amount that this stands for."""
     return Settings.model_validate({"budget": {"run_cap_usd": DEFAULT_RUN_CAP_USD}})
 
 
 def _setting_lines(section: str | None, key: str, value: Any) -> list[str]:
     indent = "  " if section else ""
-    comments = _comments_on(section, key)
+    comments = comments_on(section, key)
     above = [line for comment in comments for line in _comment_lines(comment, indent)]
     if key in LIST_EXAMPLES:
         return [*above, f"{key}:", *(f"  {line}" for line in LIST_EXAMPLES[key])]
 
     heading = _comment_lines(HEADINGS.get(key, ""), indent)
-    setting = f"{indent}{key}: {_as_yaml(value)}"
+    setting = f"{indent}{key}: {as_yaml(value)}"
     if not above:
         return [*heading, setting]
     commented = f"{setting:<{COMMENT_COLUMN - 1}} # {' '.join(comments).strip()}"
@@ -93,7 +100,7 @@ def _setting_lines(section: str | None, key: str, value: Any) -> list[str]:
     return [*heading, *above, setting]
 
 
-def _comments_on(section: str | None, key: str) -> list[str]:
+def comments_on(section: str | None, key: str) -> list[str]:
     if section == "recipe":
         return [RECIPE_COMMENTS.get(key, "")]
     [option] = (option for option in OPTIONS.values() if (option.section, option.field) == (section, key))
@@ -105,10 +112,10 @@ def _comment_lines(comment: str, indent: str) -> list[str]:
     return textwrap.wrap(comment, LINE_WIDTH, initial_indent=start, subsequent_indent=start, break_on_hyphens=False)
 
 
-def _as_yaml(value: Any) -> str:
+def as_yaml(value: Any) -> str:
     if isinstance(value, Decimal):
         return str(value)
     if isinstance(value, dict):
-        return "{" + ", ".join(f"{key}: {_as_yaml(inner)}" for key, inner in value.items()) + "}"
+        return "{" + ", ".join(f"{key}: {as_yaml(inner)}" for key, inner in value.items()) + "}"
     # PyYAML ends a lone scalar with a line of dots.
     return yaml.safe_dump(value, default_flow_style=True, width=float("inf")).removesuffix("...\n").strip()

@@ -1,12 +1,13 @@
 """A `provider: modal` entry of the `compute:` list."""
 
-from typing import Literal
+from typing import Annotated, Literal
 
 from pydantic import Field, field_validator
 
 from rungway.providers.errors import suggestion
 from rungway.providers.modal.prices import ALIASES, PRICES
 from rungway.providers.settings import CloudSettings
+from rungway.settings.about import About
 from rungway.settings.kinds import Names, Positive
 
 NAME = r"^[A-Za-z0-9][A-Za-z0-9._-]{0,62}$"
@@ -17,24 +18,53 @@ MOST_MEMORY_GB = 1024
 class ModalSettings(CloudSettings, frozen=True):
     why_no_spot = "Modal has no spot tier: every GPU is preemptible, at the list price"
     provider: Literal["modal"] = "modal"
-    gpu_order: Names = Field(default=["L4", "A10", "L40S", "A100-80GB", "H100"])
-    cpu: float = Field(default=2, ge=0.125, le=MOST_CORES)
-    """Physical cores. Both this and the memory are for each GPU, and are limits, since Modal bills what is used."""
-    memory_gb: int = Field(default=16, ge=1, le=MOST_MEMORY_GB)
-    region: str | None = None
-    image: str | None = None
-    """A public image with Python. Without one, we build on Debian."""
-    app: str = Field(default="rungway", pattern=NAME)
-    volume: str = Field(default="rungway", pattern=NAME)
-    environment: str | None = None
-    token_block: str | None = None
-    """The name of a Prefect Secret block that holds TOKEN_ID:TOKEN_SECRET."""
-    queue_minutes: float = Field(default=5, gt=0, le=20)
-    """Modal shows a stock-out as a wait. This is how long we wait for each GPU."""
-    boot_limit_minutes: Positive = 5
-    margin_seconds: Positive = 120
-    """How long Modal may take to list a new Sandbox, to end one, or to show its last commit."""
-    poll_seconds: float = Field(default=2, gt=0, le=60)
+    gpu_order: Annotated[
+        Names,
+        About(
+            "The GPUs to try, as `rungway gpus --all` names them. A machine has at most 8, or 4 of the A10. "
+            "Modal may upgrade one at the same price, except for H100!."
+        ),
+    ] = Field(default=["L4", "A10", "L40S", "A100-80GB", "H100"])
+    cpu: Annotated[
+        float, About("Physical cores for each GPU, up to 64 in all. It is a limit, since Modal bills what is used.")
+    ] = Field(default=2, ge=0.125, le=MOST_CORES)
+    memory_gb: Annotated[
+        int, About("Memory for each GPU, up to 1,024 GB in all. It is a limit, and part of the rate.")
+    ] = Field(default=16, ge=1, le=MOST_MEMORY_GB)
+    region: Annotated[
+        str | None,
+        About("Where the Sandbox must run. us, eu and ap cost 1.15 times as much, and a narrower region 1.75 times."),
+    ] = None
+    image: Annotated[
+        str | None, About("A public image with python3. Unless you set it: Debian with your version of torch.")
+    ] = None
+    app: Annotated[str, About("The App of the Sandboxes, which is created if it is missing.")] = Field(
+        default="rungway", pattern=NAME
+    )
+    volume: Annotated[
+        str,
+        About(
+            "The Volume for results and cached models, which is created if it is missing. "
+            "Staged data has its own, with -data after this name."
+        ),
+    ] = Field(default="rungway", pattern=NAME)
+    environment: Annotated[str | None, About("The Modal environment.")] = None
+    token_block: Annotated[str | None, About("A Prefect Secret block that holds TOKEN_ID:TOKEN_SECRET.")] = None
+    queue_minutes: Annotated[
+        float, About("How long to wait for each GPU, since Modal shows one that is sold out as a queue.")
+    ] = Field(default=5, gt=0, le=20)
+    boot_limit_minutes: Annotated[
+        Positive,
+        About("How long a Sandbox may take to be ready. With queue_minutes, it is the length of the shortest lease."),
+    ] = 5
+    margin_seconds: Annotated[
+        Positive,
+        About(
+            "The time reserved beyond the deadline. "
+            "Within it, Modal must list a new Sandbox, end one, or show its last commit."
+        ),
+    ] = 120
+    poll_seconds: Annotated[float, About("How often the job is checked on.")] = Field(default=2, gt=0, le=60)
 
     @property
     def data_volume(self) -> str:

@@ -1,11 +1,12 @@
 """A `provider: runpod` entry of the `compute:` list."""
 
 import re
-from typing import Literal
+from typing import Annotated, Literal
 
 from pydantic import Field, field_validator
 
 from rungway.providers.settings import CloudSettings
+from rungway.settings.about import About
 from rungway.settings.kinds import Names, Positive
 
 DEFAULT_IMAGE = "runpod/pytorch:1.4.0-cu1300-torch2130-ubuntu2404"
@@ -29,24 +30,59 @@ DEFAULT_GPUS = [
 class RunPodSettings(CloudSettings, frozen=True):
     why_no_spot = "RunPod withdrew spot pods in 2026, so every pod is on demand"
     provider: Literal["runpod"] = "runpod"
-    gpu_order: Names = DEFAULT_GPUS
-    datacenters: Names = Field(default=["US-MD-1", "US-WA-1", "US-CA-2"])
-    image: str = Field(default=DEFAULT_IMAGE, min_length=1)
-    min_cuda: str | None = Field(default=None, pattern=r"^\d+\.\d+$")
-    """Without it, the image's tag decides."""
-    disk_gb: int = Field(default=40, ge=5)
-    volume: str = Field(default="auto", min_length=1)
-    """`auto` creates a volume for each lease, and `none` uses none. Anything else names one of the user's own."""
-    volume_gb: int = Field(default=10, ge=10, le=4096)
-    key_block: str | None = None
-    """The name of a Prefect Secret block that holds the API key."""
-    profile: str = "default"
-    boot_limit_minutes: Positive = 10
-    collect_within_minutes: Positive = 3
-    """How long a finished job waits for its controller before it removes its pod."""
-    margin_seconds: Positive = 60
-    """How long RunPod may take to list a new pod or to remove one."""
-    poll_seconds: float = Field(default=1, gt=0, le=60)
+    gpu_order: Annotated[
+        Names,
+        About(
+            "The GPUs to try, by RunPod's ids or display names. "
+            "A word such as H100 stands for every GPU of that kind, cheapest first."
+        ),
+    ] = DEFAULT_GPUS
+    datacenters: Annotated[
+        Names,
+        About("The places to try. Those that have network volumes come first, and US-MD-1 is reported to have none."),
+    ] = Field(default=["US-MD-1", "US-WA-1", "US-CA-2"])
+    image: Annotated[str, About("The pod's image. It must be public, and have python3 and RunPod's /start.sh.")] = (
+        Field(default=DEFAULT_IMAGE, min_length=1)
+    )
+    min_cuda: Annotated[
+        str | None,
+        About(
+            "The CUDA version that the host's driver must support. "
+            "Unless you set it: that of the image's tag, and at least 12.8."
+        ),
+    ] = Field(default=None, pattern=r"^\d+\.\d+$")
+    disk_gb: Annotated[
+        int,
+        About(
+            "The size of the container disk, where the job works. The default grows to hold the checkpoints of full-ft."
+        ),
+    ] = Field(default=40, ge=5)
+    volume: Annotated[
+        str,
+        About(
+            "auto creates a network volume for each lease, and none uses none. "
+            "Anything else names a volume of your own, which fixes the datacenter."
+        ),
+    ] = Field(default="auto", min_length=1)
+    volume_gb: Annotated[
+        int,
+        About(
+            "The size of each lease's volume, at $0.07 or $0.14 a GB-month. "
+            "The default grows to hold the checkpoints of full-ft."
+        ),
+    ] = Field(default=10, ge=10, le=4096)
+    key_block: Annotated[str | None, About("A Prefect Secret block that holds the API key.")] = None
+    profile: Annotated[str, About("The profile in ~/.runpod/config.toml that holds the key.")] = "default"
+    boot_limit_minutes: Annotated[
+        Positive, About("How long a pod may take to be ready. It is also the length of the shortest lease.")
+    ] = 10
+    collect_within_minutes: Annotated[
+        Positive, About("How long a finished job waits for Rungway before it removes its pod.")
+    ] = 3
+    margin_seconds: Annotated[
+        Positive, About("The time reserved beyond the deadline, in which RunPod must list a new pod or remove one.")
+    ] = 60
+    poll_seconds: Annotated[float, About("How often the job is checked on.")] = Field(default=1, gt=0, le=60)
 
     @property
     def names_users_volume(self) -> bool:

@@ -4,7 +4,7 @@ import hashlib
 import shlex
 from dataclasses import replace
 from pathlib import Path
-from typing import Literal
+from typing import Annotated, Literal
 
 from pydantic import Field
 
@@ -13,6 +13,7 @@ from rungway.providers.protocol import Launch, Offer, Pipe, ProviderContext
 from rungway.providers.settings import OwnMachineSettings
 from rungway.providers.ssh.session import Session
 from rungway.providers.staging import FOLDER
+from rungway.settings.about import About
 
 # Each set of pins has one venv, made on first use. It sees the system's packages, so an installed torch is reused.
 # Jobs that start together take turns: the lock belongs to the open file, which the subshell keeps open.
@@ -28,14 +29,19 @@ ANOTHER_PYTHON = "Change its torch, or set compute.python to a Python there that
 
 class SshSettings(OwnMachineSettings, frozen=True):
     provider: Literal["ssh"] = "ssh"
-    host: str = Field(pattern=r"^[^\s-]\S*$")
-    """Whatever `ssh HOST` accepts: a name from ~/.ssh/config, or user@address."""
-    port: int | None = Field(default=None, gt=0, lt=65536)
-    ssh_config: str | None = None
-    """A file to use in place of ~/.ssh/config."""
-    python: str | None = None
-    """A Python on the host that already has the trainer's packages. Without one, we keep a venv in `folder`."""
-    folder: str = "~/.cache/rungway"
+    host: Annotated[
+        str, About("Whatever `ssh HOST` reaches without a prompt: a name from ~/.ssh/config, or user@address.")
+    ] = Field(pattern=r"^[^\s-]\S*$")
+    port: Annotated[int | None, About("Another SSH port.")] = Field(default=None, gt=0, lt=65536)
+    ssh_config: Annotated[str | None, About("A file to use instead of ~/.ssh/config.")] = None
+    python: Annotated[
+        str | None,
+        About(
+            "A Python on the host that has the trainer's packages, whose torch is not checked. "
+            "Unless you set it: a venv that Rungway keeps in `folder`."
+        ),
+    ] = None
+    folder: Annotated[str, About("Where jobs run on the host.")] = "~/.cache/rungway"
 
 
 class SshProvider(OwnMachine):
