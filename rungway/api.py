@@ -87,7 +87,11 @@ def run(
     scores: bool | None = None,
     long_texts: str | None = None,
 ) -> dict[str, Any]:
-    """Trains the ladder, and gives the document of `rungway run --json`. A run that costs money needs `yes=True`."""
+    """Trains the ladder, and gives the document of `rungway run --json`. A run that costs money needs `yes=True`.
+
+    The parameters are the command's flags, and `cap_usd` is `--cap`. `rungs`, `model`, `seeds` and any flag that may be
+    repeated take lists. `data`, `validation` and `test` may be DataFrames, whose rows messages count from 1.
+    """
     flags = dict(locals())
     flags["cap"] = flags.pop("cap_usd")
     for key in ("rungs", "seeds", "model", "teacher_price"):
@@ -112,7 +116,10 @@ def check_ledger(csv: StrPath | None = None, *, project: StrPath | None = None) 
 
 
 class Classifier:
-    """A model that a run shipped or a rung left, from its folder. A pickle of it holds all its weights."""
+    """A model that a run shipped or a rung left, from its folder. Threads may share it.
+
+    A pickle of it holds all its weights, including those of its base model.
+    """
 
     def __init__(self, model_dir: StrPath) -> None:
         from rungway.trainer.inference import read_unmixed

@@ -44,7 +44,10 @@ log = logging.getLogger("rungway")
 class Ladder(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
     """Trains the rungs, and predicts with the model that it would ship.
 
-    In a project, or with a `provider`, each `fit` is a run. Otherwise it stays in this process and writes nothing.
+    In a project, or with a `provider`, each `fit` is a run, which holds out test rows as the command does. So is a fit
+    whose `config` asks for what only a run does, such as a rented machine, an early stop or `copy_to`. Any other fit
+    stays in this process, trains on every row unless `test_fraction` is set, and writes nothing but the Hub's cache.
+    Its notes go to the logger `rungway`, and the run's id and the paths in its `result_` are None.
 
     `X` holds texts, or is a table. Of a table, the `text_column`s are joined; by default, all but the `pair_column`.
     `y` holds a label for each row, or for multi-label data a 0/1 column for each label. With `scores`, it holds a
@@ -159,7 +162,11 @@ class Ladder(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         return np.array([answer.get("abstained", False) for answer in self._answers(X)], dtype=bool)
 
     def save(self, folder: StrPath) -> Path:
-        """Writes a model's folder, as `rungway predict`, `export` and `Classifier` take it, and gives its path."""
+        """Writes a model's folder, as `rungway predict`, `export` and `Classifier` take it, and gives its path.
+
+        It replaces only another model. The state folder gets a key with which `evaluate` recognises the training rows,
+        unless the model was fitted in memory and has since been pickled.
+        """
         check_is_fitted(self)
         path = Path(folder).expanduser().resolve()
         with as_our_error(), listening(_log), replacing_a_model(path) as draft:

@@ -95,7 +95,10 @@ class AnswerColumns:
 
     model: Model
     top: int | None
-    """With this, only so many of each row's most likely labels have their probability given."""
+    """With this, only so many of each row's most likely labels have their probability given.
+
+    With many labels, a column for each makes the file large and slow to write.
+    """
     explain: bool
     notes: Counter[str] = field(default_factory=Counter)
     """It counts what the model has said of long texts so far."""

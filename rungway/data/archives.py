@@ -81,6 +81,7 @@ def decompressed(file: DataFile, in_memory: bool) -> DataFile:
 
 
 def zip_members(file: DataFile, in_memory: bool) -> dict[PurePosixPath, DataFile]:
+    """Refuses the archive if any file in it is damaged or has a password, even one that is not data."""
     try:
         archive = zipfile.ZipFile(file.as_path())
     except DAMAGE as error:

@@ -7,6 +7,7 @@ MIB = 2**20
 GIB = 2**30
 
 # Training holds its rows in memory. `predict` streams, so these two do not apply to it.
+# A million short texts take about 0.8 GiB, so a file within these limits can still be too large for a small machine.
 MAX_DATASET_BYTES = 8 * GIB
 MAX_ROWS = 10_000_000
 

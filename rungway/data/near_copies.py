@@ -2,6 +2,9 @@
 
 Texts are near copies if they share many of their shingles, which are runs of characters. All numbers count as one.
 MinHash estimates that share, and only texts whose signatures agree in a whole band are compared.
+
+Paraphrases, translations and a short text within a much longer one are not found. Short texts that differ in one word,
+such as many queries of one intent, often count as near copies, which lowers a score a little.
 """
 
 import re

@@ -60,7 +60,11 @@ class Split:
 
 @dataclass(frozen=True)
 class EarlierRun:
-    """How the run that this one extends divided its rows."""
+    """How the run that this one extends divided its rows.
+
+    A new split of a longer file would put some of that run's training rows into the test set. Rows are known by their
+    texts, so the user may reorder, remove or relabel them.
+    """
 
     name: str
     keys: list[str]

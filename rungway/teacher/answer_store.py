@@ -40,7 +40,11 @@ class Bought:
 
 
 class AnswerStore:
-    """It has the answers of one teacher to one question."""
+    """It has the answers of one teacher to one question, each as the JSON of a `Bought` under its `row_key`.
+
+    An answer is stored as it arrives, so only the calls that were under way at a kill are sent again. The store is on
+    this computer alone, and another one reuses the answers through a sheet.
+    """
 
     def __init__(self, books: Books, identity: str, reasoning_tokens: int) -> None:
         self.path = books.home.path / "answers" / f"{identity}.sqlite"

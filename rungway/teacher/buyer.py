@@ -31,7 +31,10 @@ LOOK_EVERY_S = 0.2
 GRACE = timedelta(seconds=10)
 """A cancelled command waits this long for its last answers. Prefect kills a cancelled flow after 30 seconds."""
 RESERVED_FOR_EACH_AT_ONCE = 2
-"""One reservation is for several calls, since in a team each takes a turn at the database."""
+"""One reservation is for several calls, since in a team each takes a turn at the database.
+
+A killed command books what it had reserved or sent at the bounds, which is up to three times `parallel` calls.
+"""
 MOST_UNCLEAR_TRIES = 3
 MOST_IN_VAIN = 25
 """After so many texts in a row without a label, the rest of the cap would go the same way."""

@@ -1,4 +1,7 @@
-"""Sends calls side by side, and hands back their replies."""
+"""Sends calls side by side, and hands back their replies.
+
+Every host is called through OpenAI's chat completions. Batch APIs and vendors' own protocols are not supported.
+"""
 
 import queue
 import threading

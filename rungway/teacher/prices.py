@@ -1,4 +1,7 @@
-"""What a call cost, and the most that it can."""
+"""What a call cost, and the most that it can.
+
+List prices are read from the installed genai-prices without a network, so they are only as recent as that package.
+"""
 
 from contextlib import suppress
 from dataclasses import dataclass

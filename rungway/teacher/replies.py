@@ -1,4 +1,7 @@
-"""What a host's reply means for the money, and for the next call."""
+"""What a host's reply means for the money, and for the next call.
+
+The paid hosts' statuses and messages come from their documentation, and have not been checked against real replies.
+"""
 
 import json
 import math

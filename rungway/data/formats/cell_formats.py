@@ -1,4 +1,7 @@
-"""A workbook's numbers and dates as their cells display them."""
+"""A workbook's numbers and dates as their cells display them.
+
+Regional settings are not followed: the decimal mark is always a point, and months and days have English names.
+"""
 
 import re
 from datetime import date, datetime, time, timedelta

@@ -1,4 +1,7 @@
-"""Prodigy's exports, in which a row's `answer` says whether its label was accepted."""
+"""Prodigy's exports, in which a row's `answer` says whether its label was accepted.
+
+Each task is one row, so several yes-or-no tasks about one text are not merged into a set of labels.
+"""
 
 from collections import Counter
 from dataclasses import replace

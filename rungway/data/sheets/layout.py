@@ -14,7 +14,10 @@ OLD_LABEL = "old_label"
 PRICE = "label_usd"
 """Only a label that was bought has this, so it also shows a row that the teacher's sheet picked."""
 EXAMPLES = "example_keys"
-"""It has the keys of the labelled rows that the teacher was shown with the text."""
+"""It has the keys of the labelled rows that the teacher was shown with the text, separated by spaces.
+
+If this column is deleted, those rows can score a model again, and the score is too high.
+"""
 ROW_KEY = "row_key"
 COLUMNS = (LABEL, SUGGESTED, PICKED, SOURCE, OLD_LABEL, PRICE, EXAMPLES, ROW_KEY)
 
