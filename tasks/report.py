@@ -23,5 +23,6 @@ def report(work: Work, target: str = "") -> None:
         publish(table.model_copy(update={"headline": headline}), work.run.run_id, target)
     if breakdown := work.breakdown(results):
         publish(breakdown, work.run.run_id, target)
+    # The flow's final state has these lines too, but Prefect replaces its message if the run is cancelled in the UI.
     publish(Concluded(message=lines), work.run.run_id, target)
     writer.flush(LAST_FLUSH_S)

@@ -1,4 +1,8 @@
-"""From `--data NAME=SOURCE` to the files that are staged."""
+"""From `--data NAME=SOURCE` to the files that are staged.
+
+Unlike code, data is not searched for credentials. Only the files that `is_secret` knows are left out, and in a bucket
+that goes by their names alone.
+"""
 
 import os
 import re

@@ -239,7 +239,7 @@ class Run(RunFolder):
         return [name for name in self.books.lock_names(f"{PRESENCE}-{self.run_id}-*") if self.books.is_locked(name)]
 
     def name_as(self, name: str | None) -> None:
-        """A name stands for the run's id, so no other run may have it."""
+        """A name stands for the run's id, so no other run may have it, and rungway.yaml has no key for it."""
         if not name or name == self.record.name:
             return
         if not re.fullmatch(SAFE_NAME, name) or len(name) > LONGEST_NAME:

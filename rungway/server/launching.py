@@ -36,6 +36,7 @@ PROMPT = {
 
 
 def new_password() -> str:
+    """Our servers need one even on loopback, since a run costs money and any web page can send requests there."""
     return f"rungway:{secrets.token_urlsafe(24)}"
 
 

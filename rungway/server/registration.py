@@ -1,4 +1,8 @@
-"""Registers the deployments of `rungway serve`: `reap` first, and then as many others as the server has room for."""
+"""Registers the deployments of `rungway serve`: `reap` first, and then as many others as the server has room for.
+
+Prefect Cloud's free tier is reported to allow five. The refusal is tested against a proxy that answers as Prefect's
+client expects, and not against Prefect Cloud itself.
+"""
 
 from collections.abc import Sequence
 from pathlib import Path

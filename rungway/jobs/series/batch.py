@@ -1,4 +1,7 @@
-"""A batch is one machine's share of a series. Its job is the unit pool, which runs the units there."""
+"""A batch is one machine's share of a series. Its job is the unit pool, which runs the units there.
+
+Units travel in batches so that a machine's boot is paid for once, and not for each of them.
+"""
 
 import json
 import math
@@ -28,6 +31,7 @@ POOL_START_S = 2
 LAUNCHER = re.compile(
     r"(?<![\w.-])(torchrun|torch\.distributed\.(run|launch)|accelerate launch|deepspeed|mpirun)(?![\w./-])"
 )
+"""A command that names one of these sees all of its machine's GPUs. One that a script starts is not noticed."""
 
 
 @dataclass(frozen=True)

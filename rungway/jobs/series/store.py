@@ -1,4 +1,12 @@
-"""A series in its run's folder: its units, the batches that they were dealt into, and what has come back."""
+"""A series in its run's folder: its units, the batches that they were dealt into, and what has come back.
+
+units.json                    each unit's values, by its id
+batches/BATCH.json            a `Batch`
+batches/BATCH/LEASE-N.json    the `results` of one pack, and the `memory_gb` of the GPU that they ran on
+batches/earlier/RUN.json      the same, for the finished units that were copied from that run
+outputs/UNIT/, logs/UNIT.log  each unit's outputs and log
+outputs/stray/BATCH/          the files that a command wrote in its copy of the project
+"""
 
 import errno
 import json
