@@ -162,7 +162,8 @@ def take_in(journal: Journal, sheet: Sheet, entries: list[Entry]) -> Matching:
 
 Mark = Callable[[Cost], Hashable]
 
-# Each of these is what a row and its cost still have in common after one cell was corrected.
+# Each of these is what a row and its cost still have in common after one cell was corrected. If several cells
+# change between two commands, or the date of a row without notes does, the row may count as a second cost.
 LIKENESSES: tuple[Mark, ...] = (
     lambda cost: (cost.minute, cost.target),
     lambda cost: (cost.cells.get("timestamp", cost.key), cost.target),

@@ -1,4 +1,19 @@
-"""Which project a folder is, and that project's home in the user's state folder, where git cannot reach."""
+"""Which project a folder is, and that project's home in the user's state folder, where git cannot reach.
+
+The state folder holds:
+
+    folders/                  the id of each project folder, by its fingerprint
+    model-keys/               the key of each shipped model's seen.npz
+    projects/ID/
+      journal.sqlite          leases, the CSV's own costs, decisions, and the providers' notes on each lease
+      address.json            where the project was last seen
+      answers/HASH.sqlite     a teacher's answers to one list of classes, without the texts
+      locks/
+      machines/, staged/      local jobs, and the buckets that are staged for them
+      runpod/                 each pod's SSH key and known host
+      hashes/                 remembered hashes of input files
+      shelter/runs/           results that arrived while the project's folder could not be found
+"""
 
 import hashlib
 import json
@@ -78,6 +93,7 @@ def recognise(root: Path) -> Home:
     """After a clean or a rename, the folder is known by its fingerprint. After a move, its files say what it was.
 
     A new project's id is worked out from its folder, so that it can find its machines with no file at all.
+    A folder that is moved to another disk without `.git`, `.rungway/` and `ledger/` is a new project.
     """
     folder = fingerprint(root)
     root = root.resolve()

@@ -65,6 +65,8 @@ class Calls(BaseModel):
 
 
 class Lease(BaseModel):
+    """Its state follows from three fields: `gone_at`, `collected` and `cleared_at`."""
+
     model_config = ConfigDict(extra="allow")
 
     format_version: int = 1
@@ -82,6 +84,7 @@ class Lease(BaseModel):
     """The GPU that the driver reports, since a provider may hand over another."""
     datacenter: str | None = None
     hourly_usd: Usd
+    """This and `reserved_usd` are for the whole machine, however many GPUs it has."""
     storage_hourly_usd: Usd = Decimal(0)
     """The price of what outlives the machine, for each hour begun until `cleared_at`."""
     extra_usd: Usd = Decimal(0)
@@ -114,11 +117,13 @@ class Lease(BaseModel):
     cleared_at: AwareDatetime | None = None
     """When the storage that outlived the machine was deleted."""
     termination_refused: bool = False
+    """Whether teardown could not confirm that the machine was gone, or found it up past `paid_until`."""
     bill: Bill | None = None
     """The latest bill that was read from the provider."""
     billed_usd: Usd | None = None
     """The bill that counts in place of our estimate."""
     revision: int = 0
+    """Counts the saves of this record. `rank` says which of two versions counts."""
     reopened: int = 0
     """How often the provider's inventory showed something of it after it was closed."""
     found: bool = False

@@ -2,6 +2,7 @@
 
 Each value is a record. An approval begins a new round of them, and only the latest round counts. A value that the
 team has had before is not stated again, so an old checkout limits itself and does not undo the approval.
+A setting that a member leaves out counts as its default, and so can lower the team's.
 """
 
 import json

@@ -41,6 +41,7 @@ class _Meter(NamedTuple):
 
 
 def book_cache(controller: Controller, provider: Provider) -> None:
+    """Projects that share a cache each book all of it."""
     if isinstance(provider, HasCache):
         cache = cache_of(provider.name, provider)
         rate = provider.cache_hourly_usd()

@@ -132,6 +132,7 @@ def _confirm_gone(rental: Rental, patience: timedelta) -> tuple[Machine, datetim
 
 
 def _billing_ended(rental: Rental, machine: Machine) -> datetime:
+    """A machine that outlived its deadline and then ended unseen is booked too low, until its bill is reconciled."""
     lease = rental.lease
     if machine.state == "absent":
         return lease.created_at

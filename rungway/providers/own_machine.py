@@ -26,7 +26,12 @@ class JobNotes(BaseModel):
 
 
 class OwnMachine(Provider):
-    """The user's own hardware. Its "machine" is the job's processes: terminating ends them and nothing else."""
+    """The user's own hardware. Its "machine" is the job's processes: terminating ends them and nothing else.
+
+    The runner is the only watchdog. If it is killed, the processes that the command started run until `reap`, and any
+    that end unseen are booked only up to the runner's death. Work that the job hands to another service, such as a
+    Docker daemon, is out of reach. On macOS, so is a process that detaches twice.
+    """
 
     reads_in_place = False
     """Whether its jobs see the controller's own folders, which then need no staging."""

@@ -176,7 +176,10 @@ class StockReport:
 
 
 class Provider(ABC):
-    """A machine is addressed by its lease's name. Any call may raise ProviderError."""
+    """A machine is addressed by its lease's name. Any call may raise ProviderError.
+
+    A cloud must also implement `HasInventory`. The other `Has...` protocols are optional.
+    """
 
     name: str
     poll_s: float

@@ -1,4 +1,8 @@
-"""Modal's prices, and the all-in rate of a Sandbox."""
+"""Modal's prices, and the all-in rate of a Sandbox.
+
+Egress is not booked. It costs $0.04 a GB above a workspace's monthly allowance of 1 TB or more, and applies only to
+what a job itself sends out. Our own transfers go through the Volume, which is exempt.
+"""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field

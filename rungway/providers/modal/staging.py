@@ -1,6 +1,8 @@
 """Staged data on Modal: a folder for each hash, on a Volume of its own, so that it cannot crowd out results.
 
 Modal may refuse to list a large folder. So each has a manifest, which is written ahead of the files that it counts.
+The layout is `staged/PROJECT/HASH/`, with `manifest.json` and `files/`. The Volume for results may hold only 500,000
+files. Any data in its own `staged/` has no manifest, and is booked and pruned, but no job uses it.
 """
 
 import asyncio

@@ -95,6 +95,7 @@ def _start_job(pod: Pod, launch: Launch) -> None:
     ends_at = launch.deadline.timestamp() - launch.drain_s(pod.now()) + skew_of(pod.session, pod.now)
     files = upload(pod.session, pod.name, job, go_on)
     pod.note(launched=True)
+    # The secrets travel over SSH, so that they are not in the pod's settings, which RunPod's API shows.
     pod.session.call("launch", pod.name, ends_at, job.secrets, files)
 
 
@@ -153,6 +154,7 @@ def _pod_request(pod: Pod, launch: Launch) -> Json:
         "ports": ["22/tcp"],
         "env": environment,
         # The image's own entrypoint would get the watchdog as its arguments, and might never run it.
+        # An image without python3 cannot start the watchdog, so its pod looks like one that never boots.
         "entrypoint": ["python3", "-I", "-c"],
         "cmd": [START_COMMAND],
     }
@@ -187,7 +189,10 @@ def _watchdog_in_pieces() -> dict[str, str]:
 
 
 def _look_for_pod(pod: Pod, launch: Launch, unclear: ProviderError) -> Json:
-    """A new pod can be listed late. After the margin we go on without it, and book what it could cost meanwhile."""
+    """A new pod can be listed late. After the margin we go on without it, and book what it could cost meanwhile.
+
+    If the pod exists after all, it gets no job and removes itself at the boot limit, or the next `reap` ends it.
+    """
     boot_s = (pod.notes.start_by or 0) - (pod.notes.create_sent_at or 0) + pod.settings.margin_seconds
     pod.note_if_possible(create_sent_at=pod.now())  # The request may have timed out, so the margin starts afresh.
     give_up_at = pod.now() + 2 * pod.settings.margin_seconds

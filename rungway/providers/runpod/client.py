@@ -254,6 +254,10 @@ class Client:
 
 
 def _with_fallback(by_rest: Callable[[], T], by_graphql: Callable[[], T]) -> T:
+    """Pods can be listed and ended through GraphQL, but renting, volumes and bills have no fallback.
+
+    Nor has the inventory, since it needs the list of volumes.
+    """
     try:
         return by_rest()
     except ProviderError as error:

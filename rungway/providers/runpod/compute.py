@@ -260,7 +260,10 @@ class RunPodProvider(Provider):
             pod.session.call("stop", name)
 
     def acknowledge(self, name: str) -> None:
-        """Deletes our folder on the volume, which may be the user's own, while a pod can still reach it."""
+        """Deletes our folder on the volume, which may be the user's own, while a pod can still reach it.
+
+        If the pod was lost in mid-job and no other was rented to read its volume, the folder stays there.
+        """
         pod = self._pod(name)
         reader = self._readers.pop(name, pod)
         if not pod.notes.launched or pod.notes.stale_volume:
