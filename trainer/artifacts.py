@@ -1,4 +1,11 @@
-"""What a trained cell leaves behind. Each folder appears whole or not at all."""
+"""What a trained cell leaves behind. Each folder appears whole or not at all.
+
+- `predictions-epoch-N.parquet` has the columns row, split, label, prediction, and a prob_LABEL for each label. In
+  multi-label data, label and prediction are lists.
+- `log.jsonl` has a line for each step, and an `adjusted` line when the attention path or the micro-batches change.
+- `record.json` has what it takes to repeat the cell, with the value that was used for each setting of the recipe.
+- `metrics.json`, which `scoring.py` adds, has the validation and test scores, or null where the cell has no such rows.
+"""
 
 import json
 import os

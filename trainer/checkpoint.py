@@ -1,4 +1,10 @@
-"""A cell's training state in one safetensors file, replaced atomically and read without unpickling."""
+"""A cell's training state in one safetensors file, replaced atomically and read without unpickling.
+
+The tensors are `weight/NAME`, `optimizer/MOMENT/NAME`, `probabilities/EPOCH` and `state`. The last is the bytes of a
+JSON object, with the format's version and the fields in IN_STATE.
+
+A cell that continues on another device or BATCH_TABLE row keeps its rows and schedule, but draws other dropout masks.
+"""
 
 import json
 from dataclasses import dataclass, field

@@ -12,6 +12,8 @@ def share_cores() -> None:
 
     With another process on one of two cores, that makes training over ten times slower. A short spin still bridges
     the gap between two operations on an idle machine.
+
+    The libraries read these variables as they load, so this has no effect in a program that has imported torch already.
     """
     if "OMP_WAIT_POLICY" not in os.environ:
         os.environ.setdefault("GOMP_SPINCOUNT", SPINS)  # GNU's OpenMP, which torch uses on Linux

@@ -16,6 +16,8 @@ from .errors import SetupError, in_brief
 
 HALVES = {"bf16": torch.bfloat16, "fp16": torch.float16}
 MPS_VARIABLE = "RUNGWAY_USE_MPS"
+"""MPS is used only on request, since this code has never been run on it. MPS compiles a graph for each shape, and most
+steps have a new one, so its memory can grow over a long run despite `trim_cache`."""
 
 
 @dataclass(frozen=True)

@@ -55,6 +55,8 @@ GPUS = {
     "T4": Gpu(16, 65, BatchRow(1, 32)),
 }
 BATCH_TABLE = {name: gpu.batch for name, gpu in GPUS.items()} | {"MPS": BatchRow(4, 8), "CPU": BatchRow(8, 4)}
+"""The rows follow each device's memory, and have not been measured on GPUs. Only `batching: table` runs a row
+literally. Otherwise it sets a budget of tokens for a micro-batch, in `memory.token_budget`."""
 UNLISTED = BatchRow(2, 16)
 SPELLINGS = {"80GB": "80G", "40GB": "40G", "A10G": "A10"}
 

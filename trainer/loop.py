@@ -93,6 +93,12 @@ class Network(torch.nn.Module):
 
 @dataclass
 class Loop:
+    """Trains one cell. The model and the scores that are kept are those of the last epoch.
+
+    It has no contrastive term and does not average weights over steps, since neither helped full-ft on sets of 6,000 to
+    9,000 rows.
+    """
+
     network: Network
     corpus: Corpus
     tokens: Tokens

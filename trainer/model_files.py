@@ -68,7 +68,10 @@ def check_stays_inside(folder: Path, description_file: str = MODEL_FILE) -> None
 
 
 def check_checksums(folder: Path) -> bool:
-    """Raises if a file does not match its checksum. Gives False for a model of version 1, which has none."""
+    """Raises if a file does not match its checksum. Gives False for a model of version 1, which has none.
+
+    This finds accidents. It is no signature, since whoever edits a file can edit its checksum too.
+    """
     about = json.loads((folder / MODEL_FILE).read_bytes())
     if about.get("checksums") is None:
         return False

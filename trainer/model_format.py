@@ -66,6 +66,7 @@ def read_spec(folder: Path) -> ModelSpec:
 
 
 def _from_version_1(about: About) -> About:
+    """Version 1 has no checksums, scores or windows, and its terms and neighbours may come from single rows."""
     rule = about.get("rule")
     abstains = isinstance(rule, dict) and bool(rule.get("abstention"))
     has_terms = about["rung"] != SHIP and not RUNGS[about["rung"]].has_encoder

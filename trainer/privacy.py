@@ -1,4 +1,9 @@
-"""Tells what several training texts share, which a model may store, from what only one of them holds."""
+"""Tells what several training texts share, which a model may store, from what only one of them holds.
+
+This is not differential privacy. A name or a number that recurs, or that a reply quotes, is stored in plain text. The
+weights of a small class resemble its rows, and any weights let an expert estimate whether a text was trained on. A
+fully fine-tuned encoder also shows which tokens it met.
+"""
 
 import re
 import unicodedata

@@ -12,6 +12,7 @@ MAY_BE_ZERO = ("warmup_fraction", "weight_decay", "lora_dropout", "checkpoint_se
 BELOW_ONE = ("warmup_fraction", "lora_dropout")
 ENOUGH_STEPS = 200
 MOST_EPOCHS = 6
+"""On four sets of under 1,000 rows, six epochs beat two on all for lora, and on three for full-ft."""
 
 
 @dataclass(frozen=True)
@@ -65,6 +66,8 @@ class Recipe(AskedRecipe):
     """As a job is given it, with nothing left open."""
 
     epochs: int = 2
+    """On 6,500 rows, five epochs of full-ft were no better than two."""
     learning_rate: float = 1e-4
+    """This is full-ft's. It beat 3e-5 on each of four small sets, with one seed."""
     tfidf_c: float = 10.0
     probe_c: float = 10.0

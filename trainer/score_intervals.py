@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 COVERAGE = 0.9
+"""This is an average over texts like the held-out rows. It does not hold for each kind of text, or another source."""
 LEAST_COVERAGE = 0.85
 """Few rows can mislead. The share that is covered on them must be so many standard errors above this."""
 STANDARD_ERRORS = 2

@@ -2,6 +2,8 @@
 
 The plain thresholds are moved together, and then one by one. A move is kept only if, when it is chosen on some clusters
 of rows, it raises the F1 on the others.
+
+A rung's validation scores are slightly optimistic, since the same rows chose its thresholds. Its test scores are not.
 """
 
 from typing import Any

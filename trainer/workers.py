@@ -3,6 +3,9 @@
 On short texts one process cannot keep a GPU busy. Each has its own random streams, and splits its steps as it would
 alone, so its results are the same to the bit. The model is loaded once, here, and the workers are forked from this
 process, which therefore never starts CUDA or a pool of threads.
+
+The cores are divided by the number of cells that may run at once, so the last bits of what is computed on the CPU can
+change with `cells_per_gpu`.
 """
 
 import gc

@@ -1,4 +1,16 @@
-"""Reads the data of a new run, pins its model and tokenises for it, once for all of the run's leases."""
+"""Reads the data of a new run, pins its model and tokenises for it, once for all of the run's leases.
+
+It writes the run's `data/` folder:
+
+- `rows.parquet` has row, text, label, group, origin (the file and line), family (of near copies) and cluster. It has
+  pair, only_trains and teacher where the data has those. The texts are in the run's normal form.
+- `splits.parquet` has a column for each cell, which says train, validation, test or unused.
+- `unknown.parquet` has the rows with the unknown label, and the side of each.
+- `unlabelled.parquet` has a random sample of the texts without a label.
+- `teachers-labels.parquet` has the teacher's answers for the rows that may score.
+- `tokens-N.safetensors` has the token ids for a max_length of N, and `known-N.safetensors` any vectors made earlier.
+- `tokenizer/` and `dense.safetensors` are the base model's tokenizer and Dense layers.
+"""
 
 from collections.abc import Iterable
 from functools import partial
@@ -188,6 +200,8 @@ def choose_base(
     """Gives the encoder that is named, or else the winner of a trial, in which the first cell's test rows have no say.
 
     A project, whose `books` are given, remembers its trials.
+
+    A plan needs to know the encoder, so the trial comes before the plan and before the user is asked to spend.
     """
     if isinstance(experiment.model, str) and experiment.model != AUTO:
         return ChosenBase(experiment.model, None, {})

@@ -158,7 +158,10 @@ def candidates_of(corpus: Corpus, parts: list[HeldOut]) -> list[Candidate]:
 
 
 def choose(candidates: list[Candidate], metric: str, max_latency_ms: float | None = None) -> Candidate:
-    """Gives the best candidate, or a much cheaper one that is no worse. If all are too slow, gives the fastest."""
+    """Gives the best candidate, or a much cheaper one that is no worse. If all are too slow, gives the fastest.
+
+    What a rung cost to train plays no part, and a measured time plays none without `max_latency_ms`.
+    """
     allowed = [candidate for candidate in candidates if candidate.latency_ms <= (max_latency_ms or math.inf)]
     if not allowed:
         return min(candidates, key=lambda candidate: candidate.latency_ms)

@@ -1,4 +1,7 @@
-"""What more labels, and corrected ones, would add. The linear rungs are fitted again on fewer rows, or worse labels."""
+"""What more labels, and corrected ones, would add. The linear rungs are fitted again on fewer rows, or worse labels.
+
+A forecast assumes that the new rows are like the old ones.
+"""
 
 from collections.abc import Sequence
 

@@ -130,6 +130,7 @@ class RuleEvidence(TypedDict):
 
 class BeforeTheRule(ChoiceEvidence, Outlook):
     size_mb: float
+    """It counts the model's folder, and in fp32 the encoders that the model refers to."""
     data_sha256: str
     earlier: NotRequired[AgainstEarlier | None]
 
@@ -153,7 +154,10 @@ def model_labels_of(folder: Path) -> ModelLabels | None:
 
 
 def shortfall_of(folder: Path) -> str | None:
-    """Says why the rule of the model in that folder was never promised. A copy that lacks its evidence cannot say."""
+    """Says why the rule of the model in that folder was never promised. A copy that lacks its evidence cannot say.
+
+    Its bounds then count as promised, in `evaluate` and in an export.
+    """
     try:
         shortfall = json.loads((folder / EVIDENCE_FILE).read_bytes())["rule"]["shortfall"]
     except (OSError, ValueError, KeyError, TypeError, RecursionError):

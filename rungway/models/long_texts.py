@@ -1,4 +1,8 @@
-"""Which label a filter looks for in a long text, and what a model says of texts that are longer than its rows."""
+"""Which label a filter looks for in a long text, and what a model says of texts that are longer than its rows.
+
+A text of up to `known_words` is read whole, so a sentence that is padded to just under that length is found less often.
+Where one sentence decides among more than two classes, a model does far better if it is trained on long texts.
+"""
 
 import math
 from dataclasses import dataclass, field, replace

@@ -132,7 +132,11 @@ def _for_the_refitted_model(cutoff: Cutoff, held_out: Answers) -> Cutoff:
 
 
 def fit_abstention(rule: Rule, decider: Decider, scenarios: Sequence[Scored], abstention: Abstention) -> FittedRule:
-    """Takes `scenarios` as `fit_cutoffs` does."""
+    """Takes `scenarios` as `fit_cutoffs` does.
+
+    `max_abstain` is a plain quantile with no bound, so new texts meet it only roughly. A precision assumes that texts
+    of no class will be as common as they are among the held-out rows.
+    """
     answers = [
         Answers(
             sureness(abstention, decider.confidence(rows.probabilities), rows.similarity),

@@ -81,6 +81,7 @@ def _after_the_encoder(model: ModelRef, modules: list[Any]) -> tuple[dict[str, A
             for name, tensor in tensors.items():
                 dense[f"{len(layers)}.{name.removeprefix('linear.')}"] = tensor.float()
             layers.append(activation)
+        # A last Normalize is kept too, since it lowers the log loss, and more so after fine-tuning.
         elif kind == "Normalize":
             layers.append(kind)
         elif kind != "Transformer" or folder:

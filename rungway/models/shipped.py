@@ -1,4 +1,12 @@
-"""Writes the folder of a shipped model."""
+"""Writes the folder of a shipped model.
+
+- `classifier.json` describes the model. Each folder in `parts/` is a rung's model, which loads on its own.
+- `neighbours.npz` has each class's prototypes, if the model abstains.
+- `held-out.safetensors` has the probabilities from which another rule can be set.
+- `predictions.parquet` has the answers on the test rows, or else on the held-out rows, laid out like a cell's.
+- `suspects.parquet` has the numbers of the rows whose labels the model doubts.
+- `seen.npz` has a keyed hash of each training text, and the name of the key.
+"""
 
 from collections.abc import Iterator
 from contextlib import contextmanager

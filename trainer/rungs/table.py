@@ -124,6 +124,8 @@ CHEAPEST_FIRST = [
         cap_usd=60,
         weight_copies=2,
         passes=2.9,
+        # On four small sets, with one seed, this beat 1e-4 on all and 3e-3 on three. With 8,000 rows or a larger
+        # encoder, the rate made little difference.
         learning_rate=1e-3,
     ),
     Rung(

@@ -1,4 +1,7 @@
-"""Finds the words that moved an answer most, by reading the text again without each of them."""
+"""Finds the words that moved an answer most, by reading the text again without each of them.
+
+Two words that mean the same can hide each other, since either is enough for the answer.
+"""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass

@@ -119,6 +119,8 @@ class PartSpec:
 
 @dataclass(frozen=True)
 class Abstention:
+    """The model abstains if `confidence * min(similarity / near, 1) ** power` is under `least`."""
+
     part: str
     """The folder of the part whose features the distances are measured in."""
     near: float
@@ -150,13 +152,20 @@ class DecisionRule:
 
 @dataclass(frozen=True)
 class ModelSpec:
+    """The fields are the keys of classifier.json, with a few exceptions.
+
+    The file has `thresholds` under its task's name in THRESHOLD_KEYS, and the fields of `encoder` at its top level. It
+    also has `format_version`, and `checksums` with the SHA-256 of each file that the answers depend on.
+    """
+
     rung: str
     """The rung that trained it, or SHIP."""
     task: str
     labels: list[str]
     inputs: Inputs
     thresholds: list[Any] | None = None
-    """They were chosen on held-out rows. Each task says how it answers by them."""
+    """They were chosen on held-out rows. Each task says how it answers by them. Divisors and thresholds are in the
+    order of `labels`. Each margin is a prediction and the interval's reach on either side of it."""
     encoder: EncoderSpec | None = None
     """A shipped model leaves this to its parts."""
     holds_single_rows: bool = False
@@ -167,6 +176,7 @@ class ModelSpec:
     # Only a shipped model has the rest.
     parts: list[PartSpec] = field(default_factory=list)
     bias: list[float] | None = None
+    """It has a value for each label, which is added to the weighted sum of the parts' logits."""
     rule: DecisionRule | None = None
     asked: dict[str, Any] = field(default_factory=dict)
     """The bounds that the user set, which `rule` is to keep."""

@@ -19,6 +19,7 @@ from rungway.trainer.runtime.model_spec import Scale
 from rungway.wording import short
 
 MOST_ROWS = 5000
+"""With so many texts, an int8 export cannot verify a promise that allows under about 0.4% of errors."""
 
 AnswerTexts = Callable[[list[Text]], list[Answer]]
 

@@ -1,4 +1,9 @@
-"""The `onnx` and `onnx-int8` formats: a graph for each encoder, and `predict.py`."""
+"""The `onnx` and `onnx-int8` formats: a graph for each encoder, and `predict.py`.
+
+A graph is `PART/encoder.onnx`. It takes `input_ids`, `attention_mask` and for some pairs `token_type_ids`, and gives
+the pooled `vector`. All else is computed in NumPy. An int8 graph uses ONNX Runtime's own operator `MatMulNBits`, so it
+needs that runtime.
+"""
 
 import logging
 import runpy

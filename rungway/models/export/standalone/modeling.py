@@ -62,7 +62,10 @@ class PooledForSequenceClassification(transformers.PreTrainedModel):
         self.post_init()  # type: ignore[no-untyped-call]
 
     def forward(self, input_ids: Any, attention_mask: Any, token_type_ids: Any = None) -> Any:
-        """Gives calibrated logits, or the score. Only the pipeline has the decision rule, and reads in windows."""
+        """Gives calibrated logits, or the score. Only the pipeline has the decision rule, and reads in windows.
+
+        If export.json gives a `prompt` for the encoder, put it before each text before you tokenise.
+        """
         if self.head is None:
             raise TypeError('This model needs the texts themselves, so use it through pipeline("text-classification").')
         [encoder] = self.parts.values()
@@ -99,7 +102,10 @@ class PipelineModel(ExportedModel):
 
 
 class AnsweringPipeline(TextClassificationPipeline):  # type: ignore[misc]
-    """Answers in the usual shape, with the model's own decision. A multi-label model gives a list for each text."""
+    """Answers in the usual shape, with the model's own decision. A multi-label model gives a list for each text.
+
+    It reads one text at a time, whatever the `batch_size`, and ignores `function_to_apply`.
+    """
 
     def __init__(self, **options: Any) -> None:
         transformers.Pipeline.__init__(self, **options)  # the class between knows only the library's own models

@@ -22,7 +22,10 @@ os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # ONNX Runtime reads this w
 
 
 class Graph:
-    """An encoder in ONNX Runtime. It runs on a GPU if that is installed as onnxruntime-gpu."""
+    """An encoder in ONNX Runtime. It runs on a GPU if that is installed as onnxruntime-gpu.
+
+    That has not been tried, and the export was checked on a CPU.
+    """
 
     def __init__(self, path: Path, threads: int) -> None:
         import onnxruntime  # an export without an encoder does not require it
