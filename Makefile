@@ -14,7 +14,7 @@ BIN := .venv/bin
 unexport PYTHONDONTWRITEBYTECODE
 READY := .venv/.ready
 
-.PHONY: demo test test-slow test-long faults simulate truth bench gpu-check gpu-wheels lint format install constraints
+.PHONY: demo test test-slow test-long faults simulate truth bench gpu-check gpu-wheels lint format generate install constraints
 
 demo: $(READY)
 	$(BIN)/rungway demo
@@ -69,6 +69,11 @@ lint: $(READY)
 format: $(READY)
 	$(BIN)/ruff check --fix .
 	$(BIN)/ruff format .
+
+# Run it after you change a command, an option or docs/json_keys.yaml.
+generate: $(READY)
+	$(BIN)/python deployments/generate.py
+	$(BIN)/python docs/generate.py
 
 install: $(READY)
 

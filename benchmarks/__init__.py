@@ -1,1 +1,1 @@
-"""Each figure in docs/benchmarks.md comes from one of these."""
+"""Each figure in docs/reference/benchmarks.md comes from one of these."""

@@ -18,11 +18,12 @@ def main() -> int:
     folder = parser.parse_args().folder
     with scratch_folder() as project:
         data = folder / "train.csv", "--test", folder / "test.csv"
-        rungs = rungway(Path(project), "run", *data, "--model", MINILM, "--rungs", ",".join(TARGETS))["rungs"]
-    accuracy = {rung["rung"]: rung["metrics"]["accuracy"] for rung in rungs}
+        result = rungway(Path(project), "run", *data, "--model", MINILM, "--rungs", ",".join(TARGETS))
+    accuracy = {rung["rung"]: rung["metrics"]["accuracy"] for rung in result["rungs"]}
     targets = TARGETS | {"lora": accuracy["frozen-probe"]}
     for name, target in targets.items():
         print(f"{name:16} accuracy {accuracy[name]:.4f} (target {target:.4f})")
+    print(f"Shipped: {result['ship']['name']}, accuracy {result['ship']['metrics']['accuracy']:.4f}")
     return int(any(accuracy[name] < target for name, target in targets.items()))
 
 

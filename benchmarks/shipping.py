@@ -47,6 +47,8 @@ class Banking:
         seconds = time.monotonic() - started
         yield Figure("MiniLM: accuracy", ship["metrics"]["accuracy"], "at least", 0.942)
         yield Figure("MiniLM: calibration error", ship["calibration_error"], "at most", 0.02)
+        apart = ship["without_near_copies"]
+        print(f"  On the {apart['rows']:,} rows that are no near copy: accuracy {apart['metrics']['accuracy']:.4f}")
         slowdown = seconds / (seconds - ship["seconds"])
         yield Figure(f"MiniLM: {seconds:.0f} s, over those without shipping", slowdown, "at most", 2)
         expected = half["advice"]["more_labels"]["expected_score"]

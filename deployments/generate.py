@@ -1,22 +1,19 @@
-"""Writes the two files that are made from the table of options. Run it after changing an option."""
+"""Writes the part of prefect.yaml that is made from the table of options. `make generate` runs it."""
 
 import re
 from pathlib import Path
 
 from rungway.server.entries import FLOWS
-from rungway.settings.template import template_text
 
 REPOSITORY = Path(__file__).resolve().parent.parent
 PREFECT_FILE = REPOSITORY / "deployments" / "prefect.yaml"
-TEMPLATE_FILE = REPOSITORY / "rungway" / "template.yaml"
-"""`rungway init` makes the text itself. This copy is for the manual's links."""
 GENERATED_PART = re.compile(r"(?<=  # deployments/generate.py writes the rest of this section.\n)(?:  .*\n)*")
 
 
 def current_texts() -> dict[Path, str]:
     prefect_text, found = GENERATED_PART.subn(_kept_parameters(), PREFECT_FILE.read_text())
     assert found == 1, f"{PREFECT_FILE} has lost the comment that marks its generated part."
-    return {PREFECT_FILE: prefect_text, TEMPLATE_FILE: template_text()}
+    return {PREFECT_FILE: prefect_text}
 
 
 def _kept_parameters() -> str:

@@ -5,6 +5,10 @@
 #   prefect --no-prompt deploy --all --prefect-file "$(rungway serve --prefect-file)"
 #   prefect worker start --pool rungway
 #
+# `prefect deploy` ignores the `deployments` key of rungway.yaml, and stops at the first one that the server refuses. To
+# choose, replace --all with --name reap/default --name ladder/default and so on. It also resets a deployment's work
+# queue, job variables and concurrency limit.
+#
 # A deployment spends without asking, up to the caps in the project's rungway.yaml.
 name: rungway
 

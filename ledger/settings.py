@@ -43,7 +43,9 @@ class BudgetSettings(Section):
             metavar="USD",
         ),
     ] = None
-    rung_caps_usd: dict[str, Usd] = Field(default_factory=dict)
+    rung_caps_usd: Annotated[dict[str, Usd], About("Caps within a run, for each rung, for smoke and for teacher.")] = (
+        Field(default_factory=dict)
+    )
     """The keys are targets. The configuration fills in the defaults, since the books know nothing of rungs."""
     wait_minutes: Annotated[
         float, Field(ge=0, allow_inf_nan=False), About("How long to wait for money that other runs are holding.")

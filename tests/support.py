@@ -25,6 +25,7 @@ import yaml
 
 from rungway.ledger.books import Books
 from tests import forks, services
+from tests.json_keys import check_json_keys
 
 # Started in the background or under nohup, this process ignores these, and the commands under test would inherit that.
 signal.signal(signal.SIGINT, signal.default_int_handler)
@@ -230,6 +231,7 @@ class Project:
         out, err = process.communicate(timeout=600)
         assert process.returncode == expect, f"exit {process.returncode}\n{out}\n{err}"
         assert "Traceback" not in (err or ""), err
+        check_json_keys(process.args, out)
         return subprocess.CompletedProcess(process.args, process.returncode, out, err)
 
     def json(self, *arguments, expect=0):

@@ -183,7 +183,10 @@ def _are_mostly_picked(pool: Pool) -> bool:
 
 
 def _thresholds_from_every_row(winner: Candidate, learners: list[Learner], pool: Pool) -> list[float] | None:
-    """The random rows have too few of each label to learn its threshold from, so the picked ones train that too."""
+    """The random rows have too few of each label to learn its threshold from, so the picked ones train that too.
+
+    The cross-validated score lacks that help, so it is a little low.
+    """
     corpus = pool.corpus
     every_row = Pool.of(pool.dataset, corpus.task, pool.rows.tolist(), hold_out_all=True)
     probabilities = winner.blend.probabilities(corpus.task, predicted_in_folds(learners, every_row.folds))

@@ -103,7 +103,7 @@ class RunSettings(Experiment, Rule):
         Positive, About("Your link at its best. An upload that would outlast its lease even so is refused.")
     ] = 50
     max_runtime_hours: Annotated[float, Field(gt=0, le=24 * 365), About("The longest that one lease may last.")] = 24
-    no_progress_minutes: Annotated[Positive, About("A trainer that is silent for this long is stopped.")] = 30
+    no_progress_minutes: Annotated[Positive, About("A neural rung that is silent for this long is stopped.")] = 30
     strategy: Annotated[
         Strategy,
         About("How to choose offers: ordered, cheapest for the whole job, or fastest.", flag_group=FlagGroup.LADDER),
@@ -125,7 +125,10 @@ class RunSettings(Experiment, Rule):
     ] = False
     before_full_ft: Annotated[
         Literal["nothing", "smoke", "approval"],
-        About("What full-ft waits for: nothing, smoke, or approval in the Prefect UI."),
+        About(
+            "What full-ft waits for: nothing, smoke, or approval.",
+            template_note="Only a deployment waits for an approval, in the UI and for up to 24 hours.",
+        ),
     ] = "nothing"
     copy_to: Annotated[
         str | None,
@@ -217,7 +220,7 @@ class Schedule(Section):
         default=None, ge=0.1, le=10**7
     )
     timezone: Annotated[str, About("The time zone of cron, as in Europe/Berlin.")] = "UTC"
-    active: Annotated[bool, About("With false, it is registered as paused.")] = True
+    active: Annotated[bool, About("With false, it is removed from Prefect, and does not run.")] = True
     skip_unchanged: Annotated[
         bool, About("Skip a run if the data, the sheets and the recipe are as they were when it last completed.")
     ] = False

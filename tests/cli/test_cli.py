@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from tests.support import DOLLAR_A_SECOND, HEADER, labelled_rows, shared, write_csv
+from tests.support import DOLLAR_A_SECOND, HEADER, labelled_rows, read_csv, shared, write_csv
 
 PYTHON = (sys.executable,)
 
@@ -39,6 +39,18 @@ def test_inspect_reports_counts_duplicates_leakage_and_lengths(project):
     assert (summary["duplicates"]["rows"], summary["duplicates"]["conflicting_texts"]) == (2, 1)
     assert summary["lengths"]["words"]["max"] == max(len(text.split()) for text, _ in rows)
     assert "[red]\\x1b[2J" in project.run("inspect", "train.csv").stdout
+
+
+def test_init_brings_the_example_with_and_without_labels_and_overwrites_nothing(project):
+    project.write("inbox.csv", "mine")
+    assert "inbox.csv already exists" in project.run("init", "--example", expect=2).stderr
+    assert ((project.root / "inbox.csv").read_text(), (project.root / "rungway.yaml").exists()) == ("mine", False)
+    assert "brings its own data" in project.run("init", "data.csv", "--example", expect=2).stderr
+
+    project.run("init", "--example", "--project", "new")
+    labelled, unlabelled = (read_csv(project.root / "new" / name) for name in ("messages.csv", "inbox.csv"))
+    assert unlabelled == [{"text": row["text"]} for row in labelled]
+    assert project.json("inspect", "--project", "new")["rows"] == 540
 
 
 def test_init_makes_a_project_and_never_overwrites_one(project):

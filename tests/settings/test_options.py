@@ -75,9 +75,9 @@ def test_a_new_option_is_one_field(project, tmp_path):
 
 
 def test_the_generated_files_are_current():
-    texts = runpy.run_path(REPOSITORY / "deployments/generate.py")["current_texts"]()
+    texts = runpy.run_path(f"{REPOSITORY}/deployments/generate.py")["current_texts"]()
     for path, text in texts.items():
-        assert path.read_text() == text, "Run `python deployments/generate.py`."
+        assert path.read_text() == text, "Run `make generate`."
 
 
 @pytest.mark.parametrize(

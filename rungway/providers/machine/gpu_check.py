@@ -1,4 +1,7 @@
-"""Warns if the user's own command would run on the CPU. It checks its torch first, and then watches the GPUs."""
+"""Warns if the user's own command would run on the CPU. It checks its torch first, and then watches the GPUs.
+
+It can miss a use that is briefer than its pause. It has been tested only against a stand-in for `nvidia-smi`.
+"""
 
 from __future__ import annotations
 

@@ -2,6 +2,7 @@
 
 An entry with `at` says that its bytes lie in that blob, from `offset` on. A checkpoint is copied to a blob, so that it
 can be downloaded at any pace while the job replaces it. Small files share one, so that they travel as one file.
+The modes of files and empty folders survive a transfer, but the modes of folders do not.
 """
 
 from __future__ import annotations

@@ -3,6 +3,8 @@
 Modal may refuse to list a large folder. So each has a manifest, which is written ahead of the files that it counts.
 The layout is `staged/PROJECT/HASH/`, with `manifest.json` and `files/`. The Volume for results may hold only 500,000
 files. Any data in its own `staged/` has no manifest, and is booked and pruned, but no job uses it.
+
+A bucket's files wait in the temporary folder on their way, which needs room for the largest one plus 256 MiB.
 """
 
 import asyncio

@@ -1,6 +1,8 @@
 """Staged data on RunPod: a network volume for each set of data and datacenter, which outlives its leases.
 
-A pod can mount only one volume, so that one also holds the pod's results, as the user's own volume would.
+A pod can mount only one volume, so that one also holds the pod's results, as the user's own volume would. Pods
+that run side by side share its `volume_gb` for those. Data on the user's own volume is reused, but is not booked,
+listed or pruned.
 """
 
 import math
