@@ -95,12 +95,17 @@ def _command(name: str, command: Any, shared: list[tuple[str, str]]) -> Iterator
     yield command.page.text
     yield "\n".join(["```sh", *command.page.examples, "```"])
     arguments = [parameter for parameter in command.params if parameter.param_type_name == "argument"]
-    rows = [(f"`{argument.metavar or argument.name.upper()}`", argument.help) for argument in arguments]
+    rows = [(f"`{_argument_name(argument)}`", argument.help) for argument in arguments]
     rows += [row for row in map(_flag_row, _flags_of(command)) if row not in shared]
     if rows:
         yield _table(("Argument or flag", "Meaning"), rows)
     others = [f"`{flag.opts[0]}`" for flag in _flags_of(command) if _flag_row(flag) in shared]
     yield f"[Shared flags](#shared-flags): {', '.join(others)}."
+
+
+def _argument_name(argument: Any) -> str:
+    name = argument.name.upper()
+    return str(argument.metavar or (name if argument.required else f"[{name}]"))
 
 
 def _flags_of(command: Any) -> list[Any]:
@@ -142,8 +147,9 @@ def _setting_row(section: str | None, key: str, values: object) -> tuple[str, ..
 
 
 def _flag_for(section: str | None, key: str) -> str:
+    """Other commands have flags that are named like a key, and mean something else."""
     root: Any = typer.main.get_command(app)
-    flags = {flag.opts[0] for name in ("run", "sweep", "serve") for flag in _flags_of(root.commands[name])}
+    flags = {flag.opts[0] for flag in _flags_of(root.commands["sweep" if section == "sweep" else "run"])}
     for option in OPTIONS.values():
         if (option.section, option.field) == (section, key) and option.flag in flags and not option.about.is_argument:
             return f"`{option.flag}`"

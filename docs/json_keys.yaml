@@ -15,7 +15,7 @@ documents:
     verdict: The text of `entries`, as the terminal shows it.
     entries:
       _: The verdict's parts.
-      title: Ship, Next or Retrain.
+      title: Ship, Teacher, Next or Retrain.
       lines: Its sentences.
       command: A command that runs as it stands, or `null`.
     ship: {_: "The shipped model, or `null`.", _shape: shipped model}
@@ -33,7 +33,7 @@ documents:
         rows: How many rows that comes to.
         gain: What they should add.
         expected_score: The score that they should give.
-        held_out_score: The held-out score now.
+        held_out_score: The held-out score that they should give.
         curve: The learning curve, as `rows` and `score`.
       corrected_labels:
         _: Correcting the labels that are likely wrong.
@@ -102,19 +102,18 @@ documents:
     unasked_rows: The rows that it was not asked about.
     capped: Whether a cap stopped it.
     classes: The classes.
-    seconds: How long it took.
 
   A command's run:
     _commands: [exec, resume]
     _shape: ending
-    seconds: How long it took.
     outputs: The folder of its results.
 
   A smoke run:
     _commands: [smoke, resume]
     _shape: ending
-    seconds: How long it took.
-    smoke: "`device`, `load_s`, `steps`, `step_median_s`, `step_p95_s`, `tokens_per_s` and `peak_memory_mb`."
+    smoke: >-
+      `device`, `precision`, `attention`, `load_s`, `steps`, `step_median_s`, `step_p95_s`, `tokens_per_s`,
+      `peak_memory_mb`, `first_loss` and `last_loss`.
 
   A sweep or a map:
     _commands: [sweep, map, resume]
@@ -125,7 +124,7 @@ documents:
     outputs: The folder of their results.
     table: The CSV that lists them.
     metric: What a sweep ranks by.
-    best: A sweep's best trial.
+    best: The `id` of a sweep's best trial, or `null`.
     trials: {_: "A sweep's trials, ranked.", _shape: trial or item}
     failures: {_: A map's first 100 failures., _shape: trial or item}
 
@@ -152,16 +151,16 @@ documents:
         source: What the estimate rests on.
         taken: Whether a run would try it first.
         cheapest: Whether it is the cheapest for the whole job.
-    expected_usd: The expected cost.
+    expected_usd: The expected cost. With a teacher, it leaves out the rungs.
     high_usd: The top of the ranges, or `null` with a teacher.
     worst_case_usd: Where the caps would stop it.
     room_usd: What the tightest cap has free.
-    left_usd: What would be left after `high_usd`.
+    left_usd: What would be left after `high_usd`, or `null` with a teacher.
     unlabelled_rows: The rows that have no label.
-    windows: The windows in which the texts are read.
+    windows: The windows in which the texts are read. It is absent with a teacher.
     teacher: >-
-      If there is one: `model`, `host`, `wanted_rows`, `rows` (those that the caps should reach), `examples`,
-      `expected_usd`, `every_row_usd` and `most_usd`.
+      If there is one: `target`, `model`, `host`, `leaves_this_machine`, `wanted_rows`, `rows` (those that the caps
+      should reach), `examples`, `expected_usd`, `every_row_usd`, `most_usd`, `is_paid` and `notes`.
     notes: Warnings and advice.
 
   A dataset:
@@ -182,7 +181,7 @@ documents:
     unlabelled_rows: The rows that have no label yet.
     validation_rows: Your own validation rows.
     test_rows: Your own test rows.
-    unknown_rows: The rows that have the unknown label.
+    unknown_rows: For each split, the rows that have the unknown label.
     duplicates: "`rows`, `near_copies`, `conflicting_texts` and `examples`."
     leakage: "What your own test rows share with the training rows: `test_rows`, `near_copies` and `examples`."
     lengths: The `min`, `median`, `p95` and `max` of `words` and of `characters`.
@@ -236,7 +235,7 @@ documents:
     _shape: scored rows
     model_dir: The model.
     all_rows: {_: The same for every row., _shape: scored rows}
-    distinct_rows: The number of different texts.
+    distinct_rows: The number of different unseen texts.
     families: The unseen texts, with each one's near copies counted as one.
     seen_in_training: The rows that the model was trained on, or `null` if it cannot recognise them.
     near_copies: Near copies of its training rows, or `null` unless the model is in its run.
@@ -271,8 +270,8 @@ documents:
       _: Each comparison.
       name: "`answers`, `confidence`, `length`, `words`, `repeats` or `distance`."
       changed: Whether it has changed.
-      share: The share of the new texts.
-      expected: The share of the held-out rows.
+      share: The share of the new texts that show the signal.
+      expected: That share among the held-out rows.
       text: The comparison in words.
     strangest: The places in the file of the most unusual texts.
     command: The command that draws a sample to label.
@@ -283,7 +282,7 @@ documents:
     format: The format.
     model_dir: The original.
     out: The export.
-    agreement: The share of the texts on which the two agree.
+    agreement: The share of the texts on which the two give the same answer, with about the same confidence.
     rows: The number of those texts.
     confidence_gap: The mean difference of their confidences.
     latency_ms: The export's median time for one text.
@@ -348,7 +347,7 @@ documents:
       deadline: When it must end.
       seconds_left: The time until then.
     hourly_usd: The sum of the rates that are billing.
-    waiting_runs: The runs that wait for money.
+    waiting_runs: The runs that are starting, waiting for money or between leases.
     staged: Staged data, each with `where`, `what`, `bytes`, `monthly_usd` and `last_used`.
     problems: Damaged records.
     unchecked: Each cloud, team store or project that could not be asked.
@@ -402,9 +401,10 @@ documents:
 
 shapes:
   ending:
-    _: Every command that starts a run has these keys.
+    _: Every command that starts a run has these keys, except that `--detach` leaves out `exit_code` and `error`.
     run_id: The run.
-    status: How it ended, as under [Exit codes](exit-codes.md).
+    status: How it ended, as under [Exit codes](exit-codes.md). It is `collected` if `resume` found no folder for the run.
+    seconds: The time of its leases. A ladder, a sweep or a map has it only until it has results.
     exit_code: The command's exit code.
     error: The message, or `null`.
     cost_usd: What the gate counts for the run, plus what its open leases have cost so far.
@@ -439,9 +439,9 @@ shapes:
     rule:
       _: Its decision rule, or `null`.
       _shape: rule
-      held_out_rows: The rows that set it.
+      held_out_rows: The rows that set it. With `max_fpr`, only those without the label.
       held_out_unknown: Those of them that have the unknown label.
-      cutoff: The least probability for the positive label.
+      cutoff: The least probability for the positive label, or 0 if the rule has no such cutoff.
     offered_rules: The usual rules that its rows can promise, each with what is `asked`, a `text` and its `metrics`.
     groups: Each held-out group's `value`, `rows`, `metrics` and `intervals`.
     without_near_copies: If your own test file has near copies, the `rows`, `metrics` and `intervals` of the others.

@@ -64,8 +64,9 @@ class TeamJournal(Journal):
         sql.event.listen(engine, "do_connect", self._open)
         sql.event.listen(engine, "begin", self._apply_settings)
         error_template = (
-            f"The budget store {address} cannot be used ({{cause}}). Nothing is rented until it can; teardown works, "
-            f"and is booked there afterwards. Its password comes from {PASSWORD_VARIABLE} or budget.store_block."
+            f"The budget store {address} cannot be used ({{cause}}). Nothing is rented until it can. "
+            "Teardown still works, and is booked there afterwards. "
+            f"Its password comes from {PASSWORD_VARIABLE} or budget.store_block."
         )
         super().__init__(engine, error_template)
 

@@ -22,7 +22,7 @@ from tests.support import REPOSITORY
 README = REPOSITORY / "README.md"
 PAGES = [*sorted(REPOSITORY.glob("*.md")), REPOSITORY / "examples/README.md", *sorted(REPOSITORY.glob("docs/*/*.md"))]
 ROOT = typer.main.get_command(app)
-ODD_WORDS = r"\b(?:dear(?:er|est)|climb\w*|mend(?:s|ed)?|vouch\w*|learnt|pull(?:s|ed|ing)?)\b"
+ODD_WORDS = r"\b(?:dear(?:er|est)|climb\w*|mend(?:s|ed)?|vouch\w*|learnt|pull(?:s|ed|ing)?(?! request))\b"
 
 every_page = pytest.mark.parametrize("path", PAGES, ids=lambda path: str(path.relative_to(REPOSITORY)))
 
@@ -62,7 +62,7 @@ def test_every_command_flag_and_setting_on_a_page_exists(path, tmp_path):
         _, name, *words = shlex.split(line.partition(" -- ")[0], comments=True)
         command = ROOT.commands[name]
         command = command.commands[words[0]] if name == "ledger" else command
-        known = {flag for parameter in command.params for flag in parameter.opts}
+        known = {flag for parameter in command.params for flag in (*parameter.opts, *parameter.secondary_opts)}
         assert set(re.findall(r"(?<![\w-])--?[a-z][a-z-]*", " ".join(words))) <= known, line
     for block in blocks(text, "yaml"):
         (tmp_path / "rungway.yaml").write_text(block)

@@ -151,7 +151,7 @@ class Workers:
         if assignment.context.crowded and found_no_room:
             assignment.alone = True
             gpu.most_at_once = max(gpu.most_at_once - 1, 1)
-            print(f"{assignment.name} found no room beside others, and continues alone.", flush=True)
+            print(f"{assignment.name} found no room beside others, and will run alone.", flush=True)
         elif crashed and note and note.exists():
             failed_path = _read_note(note)
             if not failed_path:  # no other attention path is left to try

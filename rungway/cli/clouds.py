@@ -69,8 +69,8 @@ def doctor(
 ) -> None:
     """Check the configuration, the ledger and each provider.
 
-    With --live, it rents each cloud's cheapest GPU under a cap of $0.50, and checks on your own account that a machine
-    boots, trains a small model, keeps its results and ends.
+    With --live, it rents each cloud's cheapest GPU for at most $0.50 each, and checks on your own account that a
+    machine boots, trains a small model, keeps its results and ends.
 
     Examples:
         rungway doctor

@@ -7,6 +7,7 @@ import typer
 
 from rungway.errors import ConfigError
 from rungway.settings.project import find_project
+from rungway.trainer.rungs.table import RUNGS
 
 if TYPE_CHECKING:
     from rungway.settings.options import Option
@@ -21,23 +22,31 @@ def run_names(context: typer.Context) -> list[str]:
     return sorted(record.parent.name for record in project.glob("runs/*/run.json"))
 
 
+def rung_names(incomplete: str) -> list[str]:
+    """Completes the last name of a list with commas."""
+    earlier, comma, _ = incomplete.rpartition(",")
+    return [f"{earlier}{comma}{name}" for name in RUNGS]
+
+
+def export_formats() -> list[str]:
+    from rungway.models.export.build import FORMATS
+
+    return list(FORMATS)
+
+
 def values_of(option: "Option") -> Callable[..., list[str]] | None:
     """Gives None if the option takes any value, and the shell then offers the names of files."""
     from rungway.settings.options import Shape
-    from rungway.trainer.rungs.table import RUNGS
 
-    if option.name == "provider":
-        return _provider_names
-    known = {"rung": RUNGS, "rungs": RUNGS}
-    choices = get_args(option.type) if option.shape is Shape.CHOICE else known.get(option.name)
-    if not choices:
-        return None
-
-    def complete(incomplete: str) -> list[str]:
-        earlier, comma, _ = incomplete.rpartition(",")
-        return [f"{earlier}{comma}{choice}" for choice in choices]
-
-    return complete
+    if option.shape is Shape.CHOICE:
+        return lambda: list(get_args(option.type))
+    by_name: dict[str, Callable[..., list[str]]] = {
+        "provider": _provider_names,
+        "rung": rung_names,
+        "rungs": rung_names,
+        "extends": run_names,
+    }
+    return by_name.get(option.name)
 
 
 def _provider_names() -> list[str]:

@@ -6,6 +6,7 @@ from rich.table import Table
 from typer import Argument, Option
 
 from rungway.cli import options
+from rungway.cli.completion import run_names
 from rungway.cli.signatures import Flags, TableFlags
 from rungway.cli.terminal import answer, say, table_of, warn
 from rungway.data.errors import some
@@ -55,7 +56,12 @@ def audit(
     encoding: options.Encoding = None,
     of_run: Annotated[
         str | None,
-        Option("--run", metavar="RUN", help="Instead of DATA: list the rows that this run's verdict counted."),
+        Option(
+            "--run",
+            metavar="RUN",
+            help="Instead of DATA: list the rows that this run's verdict counted.",
+            autocompletion=run_names,
+        ),
     ] = None,
     common: options.Common,
 ) -> None:
@@ -63,7 +69,7 @@ def audit(
 
     It cross-validates the linear rungs over every row, on this machine and for free. The output is a sheet: correct its
     column `label`, and give it to --labels. Its `doubt` is the probability that `old_label` is a mistake, and `origin`
-    is the file and line.
+    is the file and line. A teacher's labels come first.
 
     Examples:
         rungway audit tickets.csv --out labels/suspects.xlsx

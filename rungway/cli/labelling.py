@@ -6,7 +6,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
-from typer import Option
+from typer import Argument, Option
 
 from rungway.cli import options
 from rungway.cli.signatures import Flags, TableFlags
@@ -30,7 +30,9 @@ LARGEST_SHEET = 1_000_000
 
 def label(
     *,
-    data: options.Data = None,
+    data: Annotated[
+        str | None, Argument(help="The texts, with or without labels, in any format that `run` reads.")
+    ] = None,
     out: Annotated[Path, Option(metavar="SHEET", help="The sheet to write: .xlsx, .csv, .tsv, .jsonl or .parquet.")],
     rows: Annotated[
         int | None,

@@ -92,7 +92,9 @@ def add(
     gpu_hours: Annotated[str, Option(metavar="HOURS", help="The GPU hours that it paid for.")] = "0",
     api_calls: Annotated[int, Option(metavar="N", min=0, help="The calls that it paid for.")] = 0,
     notes: Annotated[str, Option(metavar="TEXT", help="For the ledger's column of notes.")] = "",
-    date: Annotated[str | None, Option(metavar="2026-03-21", help="When it was spent. Default: now.")] = None,
+    date: Annotated[
+        str | None, Option(metavar="DATE", help="When it was spent, as in 2026-03-21. Default: now.")
+    ] = None,
     common: Common,
 ) -> None:
     """Book a cost from outside Rungway, such as API calls.

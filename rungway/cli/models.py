@@ -10,7 +10,7 @@ from rich.table import Table
 from typer import Argument, Option
 
 from rungway.cli import options
-from rungway.cli.completion import run_names
+from rungway.cli.completion import export_formats, run_names
 from rungway.cli.signatures import Flags, TableFlag, TableFlags
 from rungway.cli.terminal import answer, note, table_of, warn
 from rungway.errors import ConfigError
@@ -28,7 +28,7 @@ def threshold(
     *,
     run_id: Annotated[
         str | None,
-        Argument(metavar="[RUN]", help="Its id or folder. Default: the latest run.", autocompletion=run_names),
+        Argument(metavar="[RUN]", help="Its id, name or folder. Default: the latest run.", autocompletion=run_names),
     ] = None,
     rule: Annotated[Flags, TableFlags(FlagGroup.RULE)],
     unknown_label: Annotated[str | None, TableFlag("unknown_label")] = None,
@@ -190,11 +190,14 @@ def drift(
 def export(
     model_dir: options.ModelDir,
     *,
-    form: Annotated[str, Option("--format", metavar="NAME", help="onnx, onnx-int8 or transformers.")] = "onnx",
+    form: Annotated[
+        str, Option("--format", metavar="NAME", help="onnx, onnx-int8 or transformers.", autocompletion=export_formats)
+    ] = "onnx",
     out: Annotated[Path, Option(metavar="DIR", help="A new folder, or an earlier export to replace.")],
     overwrite: Annotated[bool, Option("--overwrite", help="Replace an earlier export even if it was edited.")] = False,
     data: Annotated[
-        str | None, Option(metavar="FILE", help="Texts to check it on. Default: the held-out rows of the model's run.")
+        str | None,
+        Option(metavar="FILE", help="Texts to check it on. Default: those that scored the model in its run."),
     ] = None,
     min_agreement: Annotated[
         float | None,

@@ -43,7 +43,11 @@ def init(
         if data or config:
             raise ConfigError("--example brings its own data, so leave out the file and --config.")
         path = create_example(root)
-        answer(as_json, {"project": root, "config": path}, f"Created {short(path)}, {EXAMPLE_DATA} and {INBOX}.")
+        answer(
+            as_json,
+            {"project": root, "config": path},
+            f"Created {short(path)}, {EXAMPLE_DATA} and {INBOX}. Next: rungway run",
+        )
         return
     if data and not data.startswith("hf://"):
         if not Path(data).exists():

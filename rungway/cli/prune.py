@@ -46,7 +46,7 @@ def prune(
     older_than: Annotated[
         float | None, Option(metavar="DAYS", min=0, max=36500, help="Only what has not been used for this long.")
     ] = None,
-    only: Annotated[Kind | None, Option(help="Only the runs' files, or only staged data.")] = None,
+    only: Annotated[Kind | None, Option(help="With runs, only the runs' files. With data, only staged data.")] = None,
     whole: Annotated[bool, Option("--whole", help="Delete the runs' whole folders, with their results.")] = False,
     shipped: Annotated[bool, Option("--shipped", help="With --whole, also runs that have a shipped model.")] = False,
     dry_run: Annotated[bool, Option("--dry-run", help="Only show what would go.")] = False,

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Argument, Option
 
 from rungway.cli import options
-from rungway.cli.completion import run_names
+from rungway.cli.completion import run_names, rung_names
 from rungway.cli.new_project import EXAMPLE_DATA, example_file
 from rungway.cli.options import DATASET_FLAGS, Common, OwnCommand, Spending
 from rungway.cli.signatures import Flags, TableFlag, TableFlags
@@ -167,7 +167,9 @@ def demo(
 def smoke(
     *,
     data: options.Data = None,
-    rung: Annotated[str, Option(metavar="NAME", help=f"{' or '.join(STEPPED)}.")] = STEPPED[0],
+    rung: Annotated[
+        str, Option(metavar="NAME", help=f"{' or '.join(STEPPED)}.", autocompletion=lambda: list(STEPPED))
+    ] = STEPPED[0],
     model: Annotated[str | None, Option(metavar="NAME", help="An encoder, or a causal language model.")] = None,
     steps: Annotated[int, Option(metavar="N", help="How many steps to time.")] = 50,
     batch: Annotated[int, Option(metavar="N", help="For a language model: rows in a step.")] = 4,
@@ -242,7 +244,7 @@ def sweep(
     model: options.Model = None,
     rows: RowFlags,
     metric: Annotated[
-        str | None, Option(metavar="KEY", help="Rank by this: a key of a command's metrics.json.")
+        str | None, Option(metavar="KEY", help="Rank by this: a metric of `run`, or a key of a command's metrics.json.")
     ] = None,
     minimise: Annotated[bool, Option("--minimise", "--minimize", help="A command's lowest --metric is best.")] = False,
     job: OwnCommand,
@@ -315,7 +317,10 @@ def resume(
     run_id: Annotated[
         str | None, Argument(metavar="[RUN]", help="Default: the latest run.", autocompletion=run_names)
     ] = None,
-    rungs: Annotated[str | None, Option(metavar="A,B", help="Add these rungs to a ladder, and ship it again.")] = None,
+    rungs: Annotated[
+        str | None,
+        Option(metavar="A,B", help="Add these rungs to a ladder, and ship it again.", autocompletion=rung_names),
+    ] = None,
     model: Annotated[
         str | None, Option(metavar="NAME", help="The encoder for those rungs, if the run has none yet.")
     ] = None,

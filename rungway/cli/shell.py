@@ -98,7 +98,7 @@ def _rent(job: OwnCommand, spending: Spending, common: Common) -> int:
         while run.has_controller:
             # Closing this window must not end another terminal's work.
             if controller.cancelled():
-                note(f"Run {run.run_id} continues by itself. `rungway cancel {run.run_id}` ends it at once.")
+                note(f"Run {run.run_id} finishes that by itself. `rungway cancel {run.run_id}` ends it at once.")
                 return 1
             controller.pause(LOOK_EVERY_S)
     if (ending := ending_of(run)) is None:

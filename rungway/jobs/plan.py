@@ -153,7 +153,7 @@ class Plan:
             bought_hours = float(self.most_usd(target) / max(offer.hourly_usd for offer in without_volume))
             yield (
                 f"With no volume in {', '.join(datacenters)}, a finished "
-                "pod there bills until it is downloaded, and its results go with it at its deadline, which the "
+                "pod there bills until its results are downloaded, and loses them at its deadline, which the "
                 f"cap alone can bring under {min(self._run.config.max_runtime_hours, bought_hours):.1f} hours. "
                 "The exact time is shown when the pod starts."
             )

@@ -148,7 +148,7 @@ class Rule(Section):
         float | None,
         Field(ge=0, lt=1),
         About(
-            "Abstain on at most this share of the texts, the least sure ones.",
+            "Abstain on about this share of the texts, the least sure ones.",
             template_note="With an unknown_label, it is 0.02 unless you set a rule.",
             flag_group=FlagGroup.RULE,
             forms=(Form.LADDER,),

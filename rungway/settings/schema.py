@@ -177,7 +177,6 @@ class KeylessOptions(Section):
             "A name for the run, which can then be used instead of its id.",
             forms=RUN_FORMS,
             schedulable=False,
-            metavar="N",
         ),
     ]
     schedule: Annotated[

@@ -57,6 +57,8 @@ def test_bash_completes_commands_flags_choices_runs_and_files(with_a_run, tmp_pa
         "rungway run --rungs lora,fu": "rungway run --rungs lora,full-ft",
         "rungway run --long-texts fi": "rungway run --long-texts first",
         "rungway resume ma": "rungway resume march",
+        "rungway run --extends ma": "rungway run --extends march",
+        "rungway export --format tr": "rungway export --format transformers",
         "rungway inspect data.c": "rungway inspect data.csv",
     }
     lines = tmp_path / "lines"
