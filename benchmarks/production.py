@@ -59,7 +59,7 @@ class Production:
         rates = result["ship"]["rule"]["metrics"]
         print(f"  {result['model']}: {result['ship']['name']}; {result['ship']['rule']['text']}", flush=True)
         yield Figure(f"CLINC150, {name}: in-scope accuracy", rates["in_scope_accuracy"], "at least", accuracy)
-        what = f"CLINC150, {name}: out of scope turned away"
+        what = f"CLINC150, {name}: out of scope rejected"
         yield Figure(what, rates["unknown_turned_away"], "at least", turned_away)
 
     def _alone(self, export: Path, texts: list[str]) -> "pd.Series[Any]":

@@ -25,7 +25,7 @@ class CloudSettings(ComputeSettings, frozen=True):
     why_no_spot: ClassVar[str]
     max_hourly_usd: Annotated[
         HourlyLimit | None,
-        About("The highest rate to accept. A --config file keeps the project's, unless it sets its own."),
+        About("The highest rate to accept. Another file of settings keeps the project's, unless it sets its own."),
     ] = None
     spot: Annotated[bool, About("It must be false, since neither cloud has a spot tier.")] = False
 

@@ -80,11 +80,11 @@ def test_rows_that_it_was_trained_on_are_left_out_where_it_can_know(runs, scored
     assert [scored(rung, rows)[key] for key in ("seen_in_training", "rows")] == [None, len(OWN)]
 
 
-def test_a_file_of_training_rows_gets_only_flattering_figures(runs, scored):
+def test_a_file_of_training_rows_gets_only_optimistic_figures(runs, scored):
     trained = [OWN[row] for row in pd.read_parquet(runs[0] / "data/splits.parquet").query("`seed-42` == 'train'").index]
     found = scored(runs[0], trained)
     assert (found["rows"], found["metrics"], found["all_rows"]["rows"]) == (0, {}, len(trained))
-    assert "flatters" in found["verdict"].splitlines()[0]
+    assert "optimistic" in found["verdict"].splitlines()[0]
     for flag, options in (("--min-score", {"min_score": 0}), ("--against", {"against": runs[1]})):
         with pytest.raises(DataError, match=f"{flag} needs unseen rows"):
             scored(runs[0], trained, **options)

@@ -74,7 +74,7 @@ def test_an_export_has_its_own_cutoff_and_is_not_verified_on_training_texts(tmp_
     ladder = Ladder(rungs=["classical-floor"], min_precision=0.65, test_fraction=0)
     ladder.fit(*map(list, zip(*own, strict=True))).save(model := tmp_path / "model")
     out = tmp_path / "out"
-    with pytest.raises(ExportError, match="learned from 450 of the texts"):
+    with pytest.raises(ExportError, match="was trained on 450 of the texts"):
         export(model, out, "onnx-int8", texts=write_csv(tmp_path / "own.csv", own))
     assert not out.exists()
 
