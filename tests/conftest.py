@@ -76,6 +76,8 @@ def pytest_runtest_logfinish():
 
 @pytest.hookimpl(tryfirst=True)  # The marks must be there before `-m` and xdist read them.
 def pytest_collection_modifyitems(items):
+    # The tutorials take minutes each. At the end of the run, they would leave the other workers idle.
+    items.sort(key=lambda test: test.path.name != "test_tutorials.py")
     for test in items:
         if SLOW_FIXTURES.keys() & test.fixturenames:
             test.add_marker(pytest.mark.slow)

@@ -124,6 +124,7 @@ def test_the_prompt_injection_filter(served, runpod, small_encoder, tmp_path):
     assert {row["outcome"] for row in rented if row["gpu"] == A100} == {"no-capacity"}
 
     assert serving[0].startswith("rungway serve ")
+    served.configure(**settings | quicker | {"rungs": ["classical-floor", "frozen-probe"]})
     assert let_the_schedule_fire(served, tmp_path / "prefect") == ["Completed", "Skipped"]
     assert (runpod.live_pods(), runpod.live_volumes()) == ([], [])
     assert booked(served.root) == pytest.approx(runpod.charged(), abs=0.02)
