@@ -38,7 +38,7 @@ def assert_shows(printed, shown):
 def assert_scores_alike(printed, shown):
     printed_scores, shown_scores = (re.findall(SHIP_SCORE, text, re.MULTILINE) for text in (printed, shown))
     if shown_scores:
-        assert list(map(float, printed_scores)) == pytest.approx(list(map(float, shown_scores)), abs=0.05)
+        assert list(map(float, printed_scores)) == pytest.approx(list(map(float, shown_scores)), abs=0.03)
 
 
 class Terminal:

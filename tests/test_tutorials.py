@@ -69,8 +69,9 @@ def test_the_first_tutorial_ends_with_a_paid_run(served, runpod, tmp_path):
     Terminal(served, tmp_path).follow(*steps_of(tutorial("labelled.md")))
 
     project = served.root / "messages"
+    assert len(runpod.pods) == 2, "one for `doctor --live`, and one for the run"
     assert (runpod.live_pods(), runpod.live_volumes(), served.processes()) == ([], [], [])
-    assert booked(project) == pytest.approx(runpod.charged(), abs=0.01)
+    assert booked(project) == pytest.approx(runpod.charged(), abs=0.005)
     assert 0 < booked(project) < 1
     for name in ("first", "rented"):
         assert json.loads((project / "runs" / name / "ship" / "classifier.json").read_text())["parts"]
