@@ -19,6 +19,7 @@ from rungway.settings.validation import fields_of
 from rungway.wording import in_turn
 
 DOCS = Path(__file__).resolve().parent
+ROOT: Any = typer.main.get_command(app)
 NOTICE = "<!-- `make generate` writes this page. Edit the code that it describes. -->"
 SHARED_BY = 5
 """A flag that this many commands take, with the same meaning, is explained once."""
@@ -64,8 +65,7 @@ def _table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
 
 
 def _commands() -> Iterator[str]:
-    root: Any = typer.main.get_command(app)
-    groups = {purpose: dict(_with_subcommands(commands)) for purpose, commands in root.by_purpose().items()}
+    groups = {purpose: dict(_with_subcommands(commands)) for purpose, commands in ROOT.by_purpose().items()}
     commands = {name: command for group in groups.values() for name, command in group.items()}
     uses = Counter(_flag_row(flag) for command in commands.values() for flag in _flags_of(command))
     shared = [row for row, count in uses.items() if count >= SHARED_BY]
@@ -148,8 +148,7 @@ def _setting_row(section: str | None, key: str, values: object) -> tuple[str, ..
 
 def _flag_for(section: str | None, key: str) -> str:
     """Other commands have flags that are named like a key, and mean something else."""
-    root: Any = typer.main.get_command(app)
-    flags = {flag.opts[0] for flag in _flags_of(root.commands["sweep" if section == "sweep" else "run"])}
+    flags = {flag.opts[0] for flag in _flags_of(ROOT.commands["sweep" if section == "sweep" else "run"])}
     for option in OPTIONS.values():
         if (option.section, option.field) == (section, key) and option.flag in flags and not option.about.is_argument:
             return f"`{option.flag}`"

@@ -20,9 +20,14 @@ def undocumented(value, entry, prefix=""):
         return set()
     if isinstance(value, list):
         return {key for member in value for key in undocumented(member, entry, prefix)}
+    if not isinstance(value, dict):
+        return set()
     found, known = set(), keys_of(entry)
-    for key, inner in value.items() if isinstance(value, dict) else ():
-        found |= undocumented(inner, known[key], f"{prefix}{key}.") if key in known else {prefix + key}
+    for key, inner in value.items():
+        if key in known:
+            found |= undocumented(inner, known[key], f"{prefix}{key}.")
+        else:
+            found.add(prefix + key)
     return found
 
 
